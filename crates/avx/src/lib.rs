@@ -1,0 +1,1 @@
+//! Ulna's backend for x86-64 processors with AVX2.

@@ -1,0 +1,1 @@
+//! A test suite that holds any Ulna backend to the reference.

@@ -1,0 +1,138 @@
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::{Error, Graph, NodeView, Tensor};
+
+/// A way to run layers. The runtime gives each backend whole partitions, which it may fuse and lay out as it likes.
+pub trait Backend: Send + Sync {
+    /// The id by which users list it, such as `neon`.
+    fn id(&self) -> &str;
+
+    /// What the backend would run on here, or why it cannot run here.
+    fn availability(&self) -> Result<String, String>;
+
+    /// Whether it takes a layer; if not, the reason.
+    fn supports(&self, node: NodeView<'_>) -> Result<(), String>;
+
+    /// Prepares a graph that has no states and only layers that [`Self::supports`] took.
+    fn compile(&self, graph: &Graph, options: &BackendOptions) -> Result<Arc<dyn Program>, BackendError>;
+}
+
+/// A compiled partition. It is immutable, and shared by all sessions of a model.
+pub trait Program: Send + Sync {
+    /// The working memory for one session.
+    fn executor(self: Arc<Self>) -> Result<Box<dyn Executor>, BackendError>;
+}
+
+/// One session's use of a [`Program`].
+pub trait Executor: Send {
+    /// Computes the outputs. Both lists are in the graph's order and have its shapes and types.
+    fn run(&mut self, inputs: Inputs<'_>, outputs: &mut [Tensor]) -> Result<(), BackendError>;
+
+    /// Like [`Self::run`], and tells how long each step took. A backend that has no steps to show gives none.
+    fn profile(&mut self, inputs: Inputs<'_>, outputs: &mut [Tensor]) -> Result<Vec<Step>, BackendError> {
+        self.run(inputs, outputs).map(|()| Vec::new())
+    }
+}
+
+/// The inputs of one run: a choice from a list of tensors, so that making one allocates nothing.
+#[derive(Clone, Copy, Debug)]
+pub struct Inputs<'a> {
+    tensors: &'a [Tensor],
+    chosen: Option<&'a [usize]>,
+}
+
+impl<'a> Inputs<'a> {
+    /// The tensors at the `chosen` positions.
+    pub fn chosen(tensors: &'a [Tensor], chosen: &'a [usize]) -> Self {
+        Self { tensors, chosen: Some(chosen) }
+    }
+
+    /// The input at a position.
+    pub fn get(self, position: usize) -> &'a Tensor {
+        &self.tensors[self.chosen.map_or(position, |chosen| chosen[position])]
+    }
+
+    /// All inputs, in order.
+    pub fn iter(self) -> impl ExactSizeIterator<Item = &'a Tensor> {
+        (0..self.chosen.map_or(self.tensors.len(), <[usize]>::len)).map(move |position| self.get(position))
+    }
+}
+
+impl<'a> From<&'a [Tensor]> for Inputs<'a> {
+    fn from(tensors: &'a [Tensor]) -> Self {
+        Self { tensors, chosen: None }
+    }
+}
+
+/// One timed piece of a run.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Step {
+    /// The kinds of the layers that it computes.
+    pub layers: Vec<&'static str>,
+    /// The backend's name for how it computes them.
+    pub kernel: String,
+    /// The multiply-adds of those layers, by their definition.
+    pub multiply_adds: u64,
+    /// Whether those are products of 8-bit integers.
+    pub integer: bool,
+    /// The bytes of its operands, weights included, and of its results.
+    pub bytes: u64,
+    /// How long it took.
+    pub time: Duration,
+}
+
+/// Threads that an application lends to Ulna. Any `Fn(job)` is one, such as `|job| pool.spawn(job)`.
+pub trait ThreadPool: Send + Sync {
+    /// Runs a job on another thread. A run never waits for a job that has not started.
+    fn spawn(&self, job: Box<dyn FnOnce() + Send>);
+}
+
+impl<F: Fn(Box<dyn FnOnce() + Send>) + Send + Sync> ThreadPool for F {
+    fn spawn(&self, job: Box<dyn FnOnce() + Send>) {
+        self(job);
+    }
+}
+
+/// What a backend is told when it compiles.
+#[derive(Clone, Default)]
+#[non_exhaustive]
+pub struct BackendOptions {
+    /// The most threads for one run, the caller's included. `None` is one for each fast core.
+    pub threads: Option<usize>,
+    /// Where further threads come from. `None` is a pool that all models of the process share.
+    pub pool: Option<Arc<dyn ThreadPool>>,
+}
+
+impl BackendOptions {
+    /// The default options with a number of threads.
+    pub fn with_threads(threads: usize) -> Self {
+        Self { threads: Some(threads), pool: None }
+    }
+}
+
+impl fmt::Debug for BackendOptions {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("BackendOptions").field("threads", &self.threads).finish_non_exhaustive()
+    }
+}
+
+/// Why a backend could not compile or run.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[error("{0}")]
+pub struct BackendError(String);
+
+impl BackendError {
+    /// An error with a message that names the cause.
+    pub fn new(message: impl Into<String>) -> Self {
+        Self(message.into())
+    }
+}
+
+impl From<Error> for BackendError {
+    fn from(error: Error) -> Self {
+        Self(error.to_string())
+    }
+}

@@ -1,0 +1,27 @@
+/// Why a tensor or a graph could not be made, or a tensor could not be read as asked.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A shape, a quantization or a length is impossible, or is not the one that was asked for.
+    #[error("{0}")]
+    Tensor(String),
+    /// A layer does not suit its operands.
+    #[error("layer {index} {name:?} ({kind}): {reason}")]
+    #[non_exhaustive]
+    Layer {
+        /// The position that the layer would have had.
+        index: usize,
+        /// The name that it was given.
+        name: String,
+        /// Its kind, such as `Convolution2d`.
+        kind: &'static str,
+        /// What is wrong.
+        reason: String,
+    },
+    /// An output, a state or a signature does not fit the graph or the network.
+    #[error("{0}")]
+    Binding(String),
+    /// The system has no memory for a tensor.
+    #[error("out of memory for a tensor of {0} bytes")]
+    OutOfMemory(usize),
+}

@@ -1,0 +1,352 @@
+use std::fmt;
+
+use crate::layers::Operands;
+use crate::{Encoding, Error, Layer, Tensor, TensorInfo};
+
+/// A tensor of one [`Graph`]: an input, a constant, or a layer's result.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ValueId(usize);
+
+impl ValueId {
+    /// A number below [`Graph::value_count`], for tables.
+    pub fn index(self) -> usize {
+        self.0
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+enum Value {
+    Given(TensorInfo),
+    Constant(Tensor),
+    Result { info: TensorInfo, node: usize },
+}
+
+/// A layer with its place in a graph.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Node {
+    /// A name for messages; it may be empty and need not be unique.
+    pub name: String,
+    /// What is computed.
+    pub layer: Layer,
+    /// The operands, in the order that the layer's descriptor gives.
+    pub inputs: Vec<ValueId>,
+    /// The results.
+    pub outputs: Vec<ValueId>,
+}
+
+/// A named input or output.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Binding {
+    /// The name.
+    pub name: String,
+    /// The value.
+    pub value: ValueId,
+}
+
+/// A tensor that a session keeps from one run to the next. Graphs of one network share states of equal name.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct State {
+    /// The name.
+    pub name: String,
+    /// What a new or reset session holds.
+    pub initial: Tensor,
+    /// The value as a run begins.
+    pub before: ValueId,
+    /// The value that is kept for the next run.
+    pub after: ValueId,
+}
+
+/// Layers and the tensors between them, in an order in which they can run.
+///
+/// Methods that read a [`ValueId`] panic, as indexing does, if it is not of this graph.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Graph {
+    values: Vec<Value>,
+    nodes: Vec<Node>,
+    inputs: Vec<Binding>,
+    outputs: Vec<Binding>,
+    states: Vec<State>,
+}
+
+impl Graph {
+    /// An empty graph.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds an input.
+    pub fn input(&mut self, name: impl Into<String>, info: TensorInfo) -> ValueId {
+        let value = self.push(Value::Given(info));
+        self.inputs.push(Binding { name: name.into(), value });
+        value
+    }
+
+    /// Adds a constant.
+    pub fn constant(&mut self, tensor: Tensor) -> ValueId {
+        self.push(Value::Constant(tensor.into_shared()))
+    }
+
+    /// Adds a state, and returns its value as a run begins. It stays as it is unless [`Self::update_state`] is called.
+    pub fn state(&mut self, name: impl Into<String>, initial: Tensor) -> Result<ValueId, Error> {
+        let name = name.into();
+        if self.states.iter().any(|state| state.name == name) {
+            return Err(Error::Binding(format!("there already is a state {name:?}")));
+        }
+        let before = self.push(Value::Given(initial.info().clone()));
+        self.states.push(State { name, initial: initial.into_shared(), before, after: before });
+        Ok(before)
+    }
+
+    /// Makes `after` what the next run finds in the state that begins as `before`.
+    pub fn update_state(&mut self, before: ValueId, after: ValueId) -> Result<(), Error> {
+        let new = self.checked_info(after).map_err(Error::Binding)?.clone();
+        let state = self.states.iter_mut().find(|state| state.before == before);
+        let state = state.ok_or_else(|| Error::Binding(format!("value {} is no state", before.0)))?;
+        let old = state.initial.info();
+        if (old.shape(), old.data_type()) != (new.shape(), new.data_type()) {
+            return Err(Error::Binding(format!("state {:?} is {old}, but is given {new}", state.name)));
+        }
+        state.after = after;
+        Ok(())
+    }
+
+    /// Adds a layer that has one result, stored as its operands are.
+    pub fn add(&mut self, layer: impl Into<Layer>, inputs: &[ValueId]) -> Result<ValueId, Error> {
+        self.add_single(layer.into(), inputs, &[])
+    }
+
+    /// Adds a layer whose one result has its own encoding: another quantization or, for a conversion, another type.
+    pub fn add_as(
+        &mut self,
+        layer: impl Into<Layer>,
+        inputs: &[ValueId],
+        encoding: impl Into<Encoding>,
+    ) -> Result<ValueId, Error> {
+        self.add_single(layer.into(), inputs, &[encoding.into()])
+    }
+
+    /// Adds a named layer with any number of results. `encodings` has one entry for each of them, or none.
+    pub fn add_node(
+        &mut self,
+        name: impl Into<String>,
+        layer: impl Into<Layer>,
+        inputs: &[ValueId],
+        encodings: &[Encoding],
+    ) -> Result<Vec<ValueId>, Error> {
+        let (name, layer) = (name.into(), layer.into());
+        let results = self.infer(&name, &layer, inputs, encodings)?;
+        Ok(self.push_node(name, layer, inputs, results))
+    }
+
+    /// Adds an output. Any value can be one, also more than once.
+    pub fn output(&mut self, name: impl Into<String>, value: ValueId) -> Result<(), Error> {
+        self.checked_info(value).map_err(Error::Binding)?;
+        self.outputs.push(Binding { name: name.into(), value });
+        Ok(())
+    }
+
+    /// The inputs, in order.
+    pub fn inputs(&self) -> &[Binding] {
+        &self.inputs
+    }
+
+    /// The outputs, in order.
+    pub fn outputs(&self) -> &[Binding] {
+        &self.outputs
+    }
+
+    /// The states.
+    pub fn states(&self) -> &[State] {
+        &self.states
+    }
+
+    /// The layers, each after those whose results it reads.
+    pub fn nodes(&self) -> impl DoubleEndedIterator<Item = NodeView<'_>> + ExactSizeIterator {
+        (0..self.nodes.len()).map(|index| self.node(index))
+    }
+
+    /// The layer at a position.
+    pub fn node(&self, index: usize) -> NodeView<'_> {
+        NodeView { graph: self, node: &self.nodes[index], index }
+    }
+
+    /// The number of values.
+    pub fn value_count(&self) -> usize {
+        self.values.len()
+    }
+
+    /// A value's shape and encoding.
+    pub fn info(&self, value: ValueId) -> &TensorInfo {
+        match &self.values[value.0] {
+            Value::Given(info) | Value::Result { info, .. } => info,
+            Value::Constant(tensor) => tensor.info(),
+        }
+    }
+
+    /// A value's contents, if it is a constant.
+    pub fn constant_value(&self, value: ValueId) -> Option<&Tensor> {
+        match &self.values[value.0] {
+            Value::Constant(tensor) => Some(tensor),
+            _ => None,
+        }
+    }
+
+    /// The layer whose result a value is.
+    pub fn producer(&self, value: ValueId) -> Option<NodeView<'_>> {
+        match self.values[value.0] {
+            Value::Result { node, .. } => Some(self.node(node)),
+            _ => None,
+        }
+    }
+
+    /// The values that outlive a run: the outputs, then what each state becomes.
+    pub fn results(&self) -> impl Iterator<Item = ValueId> {
+        self.outputs.iter().map(|output| output.value).chain(self.states.iter().map(|state| state.after))
+    }
+
+    /// For each value, how often it is an operand or one of [`Self::results`].
+    pub fn use_counts(&self) -> Vec<usize> {
+        let mut counts = vec![0; self.values.len()];
+        for value in self.nodes.iter().flat_map(|node| node.inputs.iter().copied()).chain(self.results()) {
+            counts[value.0] += 1;
+        }
+        counts
+    }
+
+    fn push(&mut self, value: Value) -> ValueId {
+        self.values.push(value);
+        ValueId(self.values.len() - 1)
+    }
+
+    fn push_node(&mut self, name: String, layer: Layer, inputs: &[ValueId], results: Vec<TensorInfo>) -> Vec<ValueId> {
+        let node = self.nodes.len();
+        let outputs: Vec<_> = results.into_iter().map(|info| self.push(Value::Result { info, node })).collect();
+        self.nodes.push(Node { name, layer, inputs: inputs.to_vec(), outputs: outputs.clone() });
+        outputs
+    }
+
+    fn add_single(&mut self, layer: Layer, inputs: &[ValueId], encodings: &[Encoding]) -> Result<ValueId, Error> {
+        let results = self.infer("", &layer, inputs, encodings)?;
+        if results.len() != 1 {
+            return Err(self.refusal("", &layer, format!("it has {} results; use `add_node`", results.len())));
+        }
+        Ok(self.push_node(String::new(), layer, inputs, results)[0])
+    }
+
+    fn infer(
+        &self,
+        name: &str,
+        layer: &Layer,
+        inputs: &[ValueId],
+        encodings: &[Encoding],
+    ) -> Result<Vec<TensorInfo>, Error> {
+        let infos: Result<Vec<_>, _> = inputs.iter().map(|&value| self.checked_info(value)).collect();
+        infos
+            .and_then(|inputs| layer.infer(&Operands { inputs: &inputs, encodings }))
+            .map_err(|reason| self.refusal(name, layer, reason))
+    }
+
+    fn refusal(&self, name: &str, layer: &Layer, reason: String) -> Error {
+        Error::Layer { index: self.nodes.len(), name: name.into(), kind: layer.kind(), reason }
+    }
+
+    fn checked_info(&self, value: ValueId) -> Result<&TensorInfo, String> {
+        if value.0 < self.values.len() { Ok(self.info(value)) } else { Err("a value is of another graph".into()) }
+    }
+}
+
+/// One line for each input, layer, state and output. Constants appear where they are used, after a `#`.
+impl fmt::Display for Graph {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let used = |&value: &ValueId| match self.constant_value(value) {
+            Some(tensor) => format!("#{}", tensor.info()),
+            None => format!("%{}", value.0),
+        };
+        let made = |&value: &ValueId| format!("%{}: {}", value.0, self.info(value));
+        for input in &self.inputs {
+            writeln!(f, "{} = input {:?}", made(&input.value), input.name)?;
+        }
+        for node in &self.nodes {
+            let (outputs, inputs): (Vec<_>, Vec<_>) =
+                (node.outputs.iter().map(made).collect(), node.inputs.iter().map(used).collect());
+            writeln!(f, "{} = {}({})", outputs.join(", "), node.layer.kind(), inputs.join(", "))?;
+        }
+        for state in &self.states {
+            writeln!(f, "state {:?}: {} becomes {}", state.name, used(&state.before), used(&state.after))?;
+        }
+        self.outputs.iter().try_for_each(|output| writeln!(f, "output {:?} = {}", output.name, used(&output.value)))
+    }
+}
+
+/// A [`Node`] together with its graph, through which its tensors and constants can be seen.
+#[derive(Clone, Copy)]
+pub struct NodeView<'a> {
+    graph: &'a Graph,
+    node: &'a Node,
+    index: usize,
+}
+
+impl<'a> NodeView<'a> {
+    /// The position in the graph.
+    pub fn index(self) -> usize {
+        self.index
+    }
+
+    /// What is computed.
+    pub fn layer(self) -> &'a Layer {
+        &self.node.layer
+    }
+
+    /// An operand's shape and encoding.
+    pub fn input(self, position: usize) -> &'a TensorInfo {
+        self.graph.info(self.node.inputs[position])
+    }
+
+    /// A result's shape and encoding.
+    pub fn output(self, position: usize) -> &'a TensorInfo {
+        self.graph.info(self.node.outputs[position])
+    }
+
+    /// An operand's contents, if there is such an operand and it is a constant.
+    pub fn constant(self, position: usize) -> Option<&'a Tensor> {
+        self.graph.constant_value(*self.node.inputs.get(position)?)
+    }
+
+    /// The shape and encoding of every operand.
+    pub fn input_infos(self) -> impl ExactSizeIterator<Item = &'a TensorInfo> {
+        self.node.inputs.iter().map(|&value| self.graph.info(value))
+    }
+
+    /// The shape and encoding of every result.
+    pub fn output_infos(self) -> impl ExactSizeIterator<Item = &'a TensorInfo> {
+        self.node.outputs.iter().map(|&value| self.graph.info(value))
+    }
+
+    /// The encoding of every result, as [`Graph::add_node`] takes them.
+    pub fn encodings(self) -> Vec<Encoding> {
+        self.output_infos().map(|info| info.encoding().clone()).collect()
+    }
+
+    /// The number of multiply-adds of a convolution or a matrix product; zero for other layers.
+    pub fn multiply_adds(self) -> u64 {
+        self.layer().multiply_adds(&self.input_infos().collect::<Vec<_>>(), &self.output_infos().collect::<Vec<_>>())
+    }
+}
+
+impl std::ops::Deref for NodeView<'_> {
+    type Target = Node;
+
+    fn deref(&self) -> &Node {
+        self.node
+    }
+}
+
+/// How messages name a layer: `layer 12 "conv_3" (Convolution2d)`.
+impl fmt::Display for NodeView<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "layer {} {:?} ({})", self.index, self.name, self.layer.kind())
+    }
+}

@@ -1,0 +1,129 @@
+//! Layers that trade space, batch and channels for each other.
+
+use super::operands::axis;
+use super::{DataLayout, Infer, Inferred, Operands};
+use crate::TensorInfo;
+
+descriptor! {
+    /// Moves each square of pixels into the channels of one pixel.
+    SpaceToDepth {
+        /// The side of the square.
+        block_size: usize;
+        /// The layout of input and result.
+        layout: DataLayout = DataLayout::ChannelsLast,
+    }
+}
+
+impl Infer for SpaceToDepth {
+    fn infer(&self, operands: &Operands<'_>) -> Inferred {
+        let ([input], block) = (operands.exactly()?, self.block_size);
+        let [batch, height, width, channels] = self.layout.dims("input", input)?;
+        require!(block > 0 && height % block == 0 && width % block == 0, "{input} is not made of blocks of {block}");
+        let channels = channels.saturating_mul(block).saturating_mul(block);
+        operands.moved(self.layout.write(batch, &[height / block, width / block], channels), input)
+    }
+}
+
+descriptor! {
+    /// The inverse of [`SpaceToDepth`].
+    DepthToSpace {
+        /// The side of the square.
+        block_size: usize;
+        /// The layout of input and result.
+        layout: DataLayout = DataLayout::ChannelsLast,
+    }
+}
+
+impl Infer for DepthToSpace {
+    fn infer(&self, operands: &Operands<'_>) -> Inferred {
+        let ([input], block) = (operands.exactly()?, self.block_size);
+        let [batch, height, width, channels] = self.layout.dims("input", input)?;
+        let area = block.saturating_mul(block);
+        require!(block > 0 && channels % area == 0, "{channels} channels do not fill blocks of {block} by {block}");
+        let size = [height, width].map(|dim| dim.saturating_mul(block));
+        operands.moved(self.layout.write(batch, &size, channels / area), input)
+    }
+}
+
+descriptor! {
+    /// Pads the spatial axes with zeros, then makes a batch entry of each position within a block.
+    SpaceToBatchNd {
+        /// The block's size along each spatial axis.
+        block_shape: Vec<usize>,
+        /// Zeros before and after each spatial axis.
+        padding: Vec<[usize; 2]>;
+        /// The layout of input and result.
+        layout: DataLayout = DataLayout::ChannelsLast,
+    }
+}
+
+impl Infer for SpaceToBatchNd {
+    fn infer(&self, operands: &Operands<'_>) -> Inferred {
+        let [input] = operands.exactly()?;
+        let (mut batch, mut extent, channels) = spatial(self.layout, input, &self.block_shape, &self.padding)?;
+        for ((dim, &block), &[before, after]) in extent.iter_mut().zip(&self.block_shape).zip(&self.padding) {
+            let padded = dim.saturating_add(before).saturating_add(after);
+            require!(padded % block == 0, "a padded axis of {padded} is not made of blocks of {block}");
+            (*dim, batch) = (padded / block, batch.saturating_mul(block));
+        }
+        operands.moved(self.layout.write(batch, &extent, channels), input)
+    }
+}
+
+descriptor! {
+    /// The inverse of [`SpaceToBatchNd`].
+    BatchToSpaceNd {
+        /// The block's size along each spatial axis.
+        block_shape: Vec<usize>,
+        /// What is cut off before and after each spatial axis.
+        crops: Vec<[usize; 2]>;
+        /// The layout of input and result.
+        layout: DataLayout = DataLayout::ChannelsLast,
+    }
+}
+
+impl Infer for BatchToSpaceNd {
+    fn infer(&self, operands: &Operands<'_>) -> Inferred {
+        let [input] = operands.exactly()?;
+        let (mut batch, mut extent, channels) = spatial(self.layout, input, &self.block_shape, &self.crops)?;
+        for ((dim, &block), &[before, after]) in extent.iter_mut().zip(&self.block_shape).zip(&self.crops) {
+            require!(batch % block == 0, "the batch of {input} is not made of blocks of {:?}", self.block_shape);
+            let cropped = dim.saturating_mul(block).checked_sub(before.saturating_add(after));
+            (*dim, batch) = (cropped.ok_or_else(|| format!("crops {:?} are too large", self.crops))?, batch / block);
+        }
+        operands.moved(self.layout.write(batch, &extent, channels), input)
+    }
+}
+
+/// The batch, the spatial dimensions and the channels of an input that is cut into blocks.
+fn spatial(
+    layout: DataLayout,
+    input: &TensorInfo,
+    block: &[usize],
+    margins: &[[usize; 2]],
+) -> Result<(usize, Vec<usize>, usize), String> {
+    require!(!block.contains(&0) && margins.len() == block.len(), "block {block:?} does not fit {margins:?}");
+    match *layout.read(input) {
+        [batch, ref extent @ .., channels] if extent.len() == block.len() => Ok((batch, extent.to_vec(), channels)),
+        _ => Err(format!("block {block:?} does not fit {input}")),
+    }
+}
+
+descriptor! {
+    /// Deals out the channels of several groups in turn, as ShuffleNet does.
+    ChannelShuffle {
+        /// The number of groups.
+        groups: usize,
+        /// The axis of the channels.
+        axis: i32;
+    }
+}
+
+impl Infer for ChannelShuffle {
+    fn infer(&self, operands: &Operands<'_>) -> Inferred {
+        let [input] = operands.exactly()?;
+        let (channels, groups) = (input.shape()[axis(input, self.axis)?], self.groups);
+        require!(groups > 0 && channels % groups == 0, "{channels} channels do not divide into {groups} groups");
+        operands.moved(input.shape(), input)
+    }
+}

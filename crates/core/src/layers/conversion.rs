@@ -1,0 +1,72 @@
+use super::operands::{info, reals};
+use super::{Clamp, Infer, Inferred, Operands};
+use crate::DataType;
+
+descriptor! {
+    /// Converts stored numbers to the type given to [`Graph::add_as`](crate::Graph::add_as), with no regard to
+    /// quantization. Floats are truncated, and integers wrap round.
+    Cast {;}
+}
+
+impl Infer for Cast {
+    fn infer(&self, operands: &Operands<'_>) -> Inferred {
+        let [input] = operands.exactly()?;
+        let target = operands.encodings.first().ok_or("the result's type must be given")?;
+        Ok(vec![info(input.shape(), target.clone())?])
+    }
+}
+
+descriptor! {
+    /// Rounds floats, or quantized numbers, to the encoding given to [`Graph::add_as`](crate::Graph::add_as).
+    Quantize {;}
+}
+
+impl Infer for Quantize {
+    fn infer(&self, operands: &Operands<'_>) -> Inferred {
+        let [input] = operands.exactly()?;
+        let target = operands.encodings.first().filter(|encoding| encoding.quantization.is_some());
+        let result = info(input.shape(), target.ok_or("the result's quantization must be given")?.clone())?;
+        let grids = result.quantization().map_or(&[][..], |quantization| quantization.grids());
+        require!(grids.iter().all(|grid| grid.scale > 0.0), "{result} has a quantization scale of zero");
+        if input.data_type() != DataType::I32 || input.quantization().is_none() {
+            reals(input)?;
+        }
+        Ok(vec![result])
+    }
+}
+
+descriptor! {
+    /// Gives the `f32` numbers that a quantized or `f16` tensor stands for.
+    Dequantize {;}
+}
+
+impl Infer for Dequantize {
+    fn infer(&self, operands: &Operands<'_>) -> Inferred {
+        let [input] = operands.exactly()?;
+        require!(input.quantization().is_some() || input.data_type().is_float(), "{input} is not quantized");
+        Ok(vec![info(input.shape(), DataType::F32)?])
+    }
+}
+
+descriptor! {
+    /// Rounds floats to the evenly spaced values that a quantization of a range would have, and keeps them floats.
+    /// The range is shifted so that zero is one of those values.
+    FakeQuantization {;
+        /// The least value.
+        min: f32 = -6.0,
+        /// The greatest value.
+        max: f32 = 6.0,
+        /// The bits of the imagined integers.
+        bits: u32 = 8,
+    }
+}
+
+impl Infer for FakeQuantization {
+    fn infer(&self, operands: &Operands<'_>) -> Inferred {
+        let [input] = operands.exactly()?;
+        Clamp { min: self.min, max: self.max }.check()?;
+        require!(input.data_type().is_float(), "input must be float, but is {input}");
+        require!((2..=16).contains(&self.bits) && self.min < self.max, "it needs 2 to 16 bits and a range");
+        operands.real(input.shape(), input)
+    }
+}

@@ -1,0 +1,157 @@
+use super::operands::{dims, weighted};
+use super::window::Window;
+use super::{Clamp, DataLayout, Infer, Inferred, Operands};
+use crate::TensorInfo;
+
+descriptor! {
+    /// Operands: input, filter, \[bias\]. The filter is OHWI, or OIHW with the channels first. A filter with fewer
+    /// input channels than the input makes a grouped convolution.
+    ///
+    /// An 8-bit filter with a float input is dynamic-range quantization.
+    Convolution2d {;
+        /// Zeros before and after each axis: `[[top, bottom], [left, right]]`.
+        padding: [[usize; 2]; 2] = [[0; 2]; 2],
+        /// The step between windows.
+        stride: [usize; 2] = [1; 2],
+        /// The step between a window's taps.
+        dilation: [usize; 2] = [1; 2],
+        /// The layout of input, filter and result.
+        layout: DataLayout = DataLayout::ChannelsLast,
+        /// The range of the result.
+        clamp: Clamp = Clamp::NONE,
+    }
+}
+
+impl Infer for Convolution2d {
+    fn infer(&self, operands: &Operands<'_>) -> Inferred {
+        let ([input, filter], bias) = operands.with_optional()?;
+        let [batch, height, width, channels] = self.layout.dims("input", input)?;
+        let [outputs, rows, columns, depth] = self.layout.dims("filter", filter)?;
+        weighted(input, filter, 0, bias)?;
+        self.clamp.check()?;
+        require!(channels > 0 && channels % depth == 0, "filter has {depth} input channels, input has {channels}");
+        let groups = channels / depth;
+        require!(outputs % groups == 0, "{outputs} output channels do not divide into {groups} groups");
+        let window =
+            Window { size: [rows, columns], stride: self.stride, dilation: self.dilation, padding: self.padding };
+        operands.real(self.layout.write(batch, &window.positions([height, width], false)?, outputs), input)
+    }
+
+    fn multiply_adds(&self, inputs: &[&TensorInfo], outputs: &[&TensorInfo]) -> u64 {
+        filter_per_result(inputs[1], 0, outputs[0])
+    }
+}
+
+descriptor! {
+    /// Operands: input, filter, \[bias\]. The filter is `[1, height, width, channels × multiplier]` in either layout.
+    DepthwiseConvolution2d {;
+        /// Zeros before and after each axis: `[[top, bottom], [left, right]]`.
+        padding: [[usize; 2]; 2] = [[0; 2]; 2],
+        /// The step between windows.
+        stride: [usize; 2] = [1; 2],
+        /// The step between a window's taps.
+        dilation: [usize; 2] = [1; 2],
+        /// The layout of input and result.
+        layout: DataLayout = DataLayout::ChannelsLast,
+        /// The range of the result.
+        clamp: Clamp = Clamp::NONE,
+    }
+}
+
+impl Infer for DepthwiseConvolution2d {
+    fn infer(&self, operands: &Operands<'_>) -> Inferred {
+        let ([input, filter], bias) = operands.with_optional()?;
+        let [batch, height, width, channels] = self.layout.dims("input", input)?;
+        let [one, rows, columns, outputs] = dims("filter", filter)?;
+        weighted(input, filter, 3, bias)?;
+        self.clamp.check()?;
+        require!(
+            one == 1 && outputs.is_multiple_of(channels),
+            "filter {filter} does not fit {channels} input channels"
+        );
+        let window =
+            Window { size: [rows, columns], stride: self.stride, dilation: self.dilation, padding: self.padding };
+        operands.real(self.layout.write(batch, &window.positions([height, width], false)?, outputs), input)
+    }
+
+    fn multiply_adds(&self, inputs: &[&TensorInfo], outputs: &[&TensorInfo]) -> u64 {
+        filter_per_result(inputs[1], 3, outputs[0])
+    }
+}
+
+descriptor! {
+    /// Spreads each input pixel over a window of the result. Operands: input, filter, \[bias\], as for
+    /// [`Convolution2d`].
+    TransposeConvolution2d {;
+        /// What is cut from the result before and after each axis.
+        padding: [[usize; 2]; 2] = [[0; 2]; 2],
+        /// The step between the windows of neighbouring input pixels.
+        stride: [usize; 2] = [1; 2],
+        /// The result's height and width. If given, it takes the place of the padding after each axis.
+        output_size: Option<[usize; 2]> = None,
+        /// The layout of input, filter and result.
+        layout: DataLayout = DataLayout::ChannelsLast,
+        /// The range of the result.
+        clamp: Clamp = Clamp::NONE,
+    }
+}
+
+impl Infer for TransposeConvolution2d {
+    fn infer(&self, operands: &Operands<'_>) -> Inferred {
+        let ([input, filter], bias) = operands.with_optional()?;
+        let [batch, height, width, channels] = self.layout.dims("input", input)?;
+        let [outputs, rows, columns, depth] = self.layout.dims("filter", filter)?;
+        weighted(input, filter, 0, bias)?;
+        self.clamp.check()?;
+        require!(depth == channels, "filter has {depth} input channels, input has {channels}");
+        Window { size: [rows, columns], stride: self.stride, dilation: [1; 2], padding: self.padding }.check()?;
+        let natural = |axis: usize, input: usize, kernel: usize| {
+            let spread = input.saturating_sub(1).saturating_mul(self.stride[axis]).saturating_add(kernel);
+            spread.saturating_sub(self.padding[axis].iter().sum())
+        };
+        let size = self.output_size.unwrap_or([natural(0, height, rows), natural(1, width, columns)]);
+        operands.real(self.layout.write(batch, &size, outputs), input)
+    }
+
+    fn multiply_adds(&self, inputs: &[&TensorInfo], _: &[&TensorInfo]) -> u64 {
+        filter_per_result(inputs[1], if self.layout == DataLayout::ChannelsLast { 3 } else { 1 }, inputs[0])
+    }
+}
+
+descriptor! {
+    /// Operands: input, filter, \[bias\]. The filter is DHWIO in either layout.
+    Convolution3d {;
+        /// Zeros before and after depth, height and width.
+        padding: [[usize; 2]; 3] = [[0; 2]; 3],
+        /// The step between windows.
+        stride: [usize; 3] = [1; 3],
+        /// The step between a window's taps.
+        dilation: [usize; 3] = [1; 3],
+        /// The layout of input and result.
+        layout: DataLayout = DataLayout::ChannelsLast,
+        /// The range of the result.
+        clamp: Clamp = Clamp::NONE,
+    }
+}
+
+impl Infer for Convolution3d {
+    fn infer(&self, operands: &Operands<'_>) -> Inferred {
+        let ([input, filter], bias) = operands.with_optional()?;
+        let [batch, extent @ .., channels] = self.layout.dims::<5>("input", input)?;
+        let [size @ .., depth, outputs] = dims::<5>("filter", filter)?;
+        weighted(input, filter, 4, bias)?;
+        self.clamp.check()?;
+        require!(depth == channels, "filter has {depth} input channels, input has {channels}");
+        let window = Window { size, stride: self.stride, dilation: self.dilation, padding: self.padding };
+        operands.real(self.layout.write(batch, &window.positions(extent, false)?, outputs), input)
+    }
+
+    fn multiply_adds(&self, inputs: &[&TensorInfo], outputs: &[&TensorInfo]) -> u64 {
+        filter_per_result(inputs[1], 4, outputs[0])
+    }
+}
+
+/// The products when each element of `result` takes one slice of the filter across `axis`.
+pub(super) fn filter_per_result(filter: &TensorInfo, axis: usize, result: &TensorInfo) -> u64 {
+    (filter.elements() / filter.shape()[axis]) as u64 * result.elements() as u64
+}

@@ -1,0 +1,74 @@
+use super::operands::{dims, info, of_type, reals};
+use super::{Infer, Inferred, Operands};
+use crate::DataType;
+
+descriptor! {
+    /// Decodes an SSD detector's boxes and keeps the best. Operands: encodings `[1, boxes, 4 or more]`, scores
+    /// `[1, boxes, classes]` (with one more leading column if there is a background class), anchors `[boxes, 4]`.
+    ///
+    /// Results, all `F32`: boxes `[1, n, 4]` as top, left, bottom and right; classes `[1, n]`; scores `[1, n]`; and the
+    /// number found `[1]`. `n` is `max_detections × max_classes_per_detection`, and unused entries are zero.
+    DetectionPostProcess {
+        /// The number of classes, without the background.
+        classes: usize,
+        /// The most boxes that are kept.
+        max_detections: usize;
+        /// How many classes are reported for each box, without `regular_nms`.
+        max_classes_per_detection: usize = 1,
+        /// The most boxes of one class, with `regular_nms`.
+        detections_per_class: usize = 100,
+        /// The least score of a box.
+        score_threshold: f32 = 0.0,
+        /// The greatest overlap, as intersection over union, of two boxes that are kept.
+        iou_threshold: f32 = 0.5,
+        /// Whether boxes compete within each class. If not, they compete by their best class.
+        regular_nms: bool = false,
+        /// The divisors of the encoded y, x, height and width.
+        scales: [f32; 4] = [10.0, 10.0, 5.0, 5.0],
+    }
+}
+
+impl Infer for DetectionPostProcess {
+    fn infer(&self, operands: &Operands<'_>) -> Inferred {
+        let [encodings, scores, anchors] = operands.exactly()?;
+        operands.inputs.iter().copied().try_for_each(reals)?;
+        let [batch, boxes, coordinates] = dims("box encodings", encodings)?;
+        require!(batch == 1 && coordinates >= 4, "box encodings {encodings} are not one batch of boxes");
+        require!(anchors.shape() == [boxes, 4], "anchors {anchors} do not fit {boxes} boxes");
+        let [batch, scored, columns] = dims("scores", scores)?;
+        let fits = [batch, scored] == [1, boxes]
+            && self.classes > 0
+            && matches!(columns.checked_sub(self.classes), Some(0 | 1));
+        require!(fits, "scores {scores} do not fit {boxes} boxes of {} classes", self.classes);
+        require!(self.max_classes_per_detection > 0, "no class is reported for a detection");
+        let count = self.max_detections.saturating_mul(self.max_classes_per_detection);
+        [&[1, count, 4][..], &[1, count], &[1, count], &[1]].into_iter().map(|dims| info(dims, DataType::F32)).collect()
+    }
+}
+
+descriptor! {
+    /// Keeps the best of overlapping boxes. Operands, all `F32`: boxes `[n, 4]` as two opposite corners, scores `[n]`,
+    /// the overlap at which a box is dropped, the score that a box must exceed, \[sigma\]. With a positive sigma, lesser
+    /// overlaps lower a box's score (soft suppression).
+    ///
+    /// Results: the positions of the boxes kept, their scores, and their number. Unused entries are zero.
+    NonMaxSuppression {
+        /// The most boxes that are kept.
+        max_boxes: usize;
+    }
+}
+
+impl Infer for NonMaxSuppression {
+    fn infer(&self, operands: &Operands<'_>) -> Inferred {
+        let ([boxes, scores, _, _], _) = operands.with_optional()?;
+        operands.inputs.iter().try_for_each(|input| of_type("each operand", input, DataType::F32))?;
+        let [count] = dims("scores", scores)?;
+        require!(boxes.shape() == [count, 4], "boxes {boxes} do not fit scores {scores}");
+        require!(operands.inputs[2..].iter().all(|input| input.elements() == 1), "a threshold is not one number");
+        Ok(vec![
+            info([self.max_boxes], DataType::I32)?,
+            info([self.max_boxes], DataType::F32)?,
+            info([], DataType::I32)?,
+        ])
+    }
+}

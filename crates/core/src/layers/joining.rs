@@ -1,0 +1,125 @@
+use super::movement::check_box;
+use super::operands::{axis, one_each, one_grid, same_type};
+use super::{Infer, Inferred, Operands, Slice};
+use crate::Shape;
+
+descriptor! {
+    /// Joins operands of one type. Those with another quantization than the result's are rescaled.
+    Concat {
+        /// The axis along which they follow each other.
+        axis: i32;
+        /// Where each operand's first corner lies in the result. If given, the axis is not used, and the operands
+        /// must fill the result without overlap.
+        origins: Option<Vec<Vec<usize>>> = None,
+    }
+}
+
+impl Concat {
+    /// Joins operands at the given corners.
+    pub fn at(origins: Vec<Vec<usize>>) -> Self {
+        Self::new(0).origins(Some(origins))
+    }
+
+    /// Where the first corner of each operand lies in the result.
+    pub fn corners(&self, shapes: &[Shape]) -> Vec<Vec<usize>> {
+        if let Some(origins) = &self.origins {
+            return origins.clone();
+        }
+        let mut end = 0;
+        let corner = |shape: &Shape| {
+            let mut corner = vec![0; shape.rank()];
+            if let Some(axis) = shape.axis(self.axis) {
+                corner[axis] = end;
+                end += shape[axis];
+            }
+            corner
+        };
+        shapes.iter().map(corner).collect()
+    }
+}
+
+impl Infer for Concat {
+    fn infer(&self, operands: &Operands<'_>) -> Inferred {
+        let &first = operands.inputs.first().ok_or("it has no operands")?;
+        let shapes: Vec<_> = operands.inputs.iter().map(|input| input.shape()).collect();
+        let corners = self.corners(&shapes);
+        require!(corners.len() == shapes.len(), "{} origins do not fit {} operands", corners.len(), shapes.len());
+        let mut dims = vec![0; first.shape().rank()];
+        for (input, corner) in operands.inputs.iter().zip(&corners) {
+            same_type(first, input)?;
+            require!(input.shape().rank() == dims.len(), "operands differ in rank: {first} and {input}");
+            one_each("coordinates", corner.len(), input)?;
+            for (axis, dim) in dims.iter_mut().enumerate() {
+                *dim = corner[axis].saturating_add(input.shape()[axis]).max(*dim);
+            }
+        }
+        let result = operands.moved(&dims, first)?;
+        let overlap = |a: usize, b: usize| {
+            let (a, a_size, b, b_size) = (&corners[a], shapes[a], &corners[b], shapes[b]);
+            (0..dims.len()).all(|at| a[at].max(b[at]) < (a[at] + a_size[at]).min(b[at] + b_size[at]))
+        };
+        let disjoint = match self.origins {
+            Some(_) => !(0..shapes.len()).any(|a| (0..a).any(|b| overlap(a, b))),
+            None => axis(first, self.axis).map(|_| true)?,
+        };
+        let filled = shapes.iter().map(Shape::elements).sum::<usize>() == result[0].elements();
+        require!(disjoint && filled, "operands of shapes {shapes:?} do not fit together");
+        Ok(result)
+    }
+}
+
+descriptor! {
+    /// Cuts boxes out of the input, which may overlap: one result for each.
+    Splitter {
+        /// The boxes.
+        views: Vec<Slice>;
+    }
+}
+
+impl Splitter {
+    /// Cuts a tensor of the given shape into consecutive pieces along an axis.
+    pub fn along(shape: &[usize], axis: usize, sizes: &[usize]) -> Self {
+        let mut start = 0usize;
+        let view = |&piece: &usize| {
+            let begin = (0..shape.len()).map(|at| if at == axis { start } else { 0 }).collect();
+            start = start.saturating_add(piece);
+            Slice::new(begin, (0..shape.len()).map(|at| if at == axis { piece } else { shape[at] }).collect())
+        };
+        Self::new(sizes.iter().map(view).collect())
+    }
+}
+
+impl Infer for Splitter {
+    fn infer(&self, operands: &Operands<'_>) -> Inferred {
+        let [input] = operands.exactly()?;
+        one_grid(input)?;
+        require!(!self.views.is_empty(), "it has no views");
+        let result = |(position, view): (usize, &Slice)| {
+            check_box(&view.begin, &view.size, input)?;
+            operands.result(position, &view.size, input)
+        };
+        self.views.iter().enumerate().map(result).collect()
+    }
+}
+
+descriptor! {
+    /// Joins operands of one shape along a new axis.
+    Stack {
+        /// The new axis, among those of the result.
+        axis: i32;
+    }
+}
+
+impl Infer for Stack {
+    fn infer(&self, operands: &Operands<'_>) -> Inferred {
+        let &first = operands.inputs.first().ok_or("it has no operands")?;
+        for input in operands.inputs {
+            same_type(first, input)?;
+            require!(input.shape() == first.shape(), "operands differ in shape: {first} and {input}");
+        }
+        let mut dims = first.shape().to_vec();
+        let position = axis(&super::operands::info(vec![1; dims.len() + 1], first.data_type())?, self.axis)?;
+        dims.insert(position, operands.inputs.len());
+        operands.moved(dims, first)
+    }
+}

@@ -1,0 +1,85 @@
+use super::convolution::filter_per_result;
+use super::operands::{broadcast, dims, reals, weighted};
+use super::{Clamp, Infer, Inferred, Operands};
+use crate::{DataType, TensorInfo};
+
+descriptor! {
+    /// Operands: input, weights, \[bias\]. The weights are `[outputs, inputs]`, and the input is read as rows of that
+    /// many values.
+    ///
+    /// 8-bit weights with a float input are dynamic-range quantization: each row is quantized as it is met.
+    FullyConnected {;
+        /// Whether the weights are `[inputs, outputs]`.
+        inputs_first: bool = false,
+        /// Whether the result keeps the input's leading dimensions. If not, it has two.
+        keep_dims: bool = false,
+        /// Whether dynamic-range quantization gives each row a zero point.
+        asymmetric_inputs: bool = true,
+        /// The range of the result.
+        clamp: Clamp = Clamp::NONE,
+    }
+}
+
+impl Infer for FullyConnected {
+    fn infer(&self, operands: &Operands<'_>) -> Inferred {
+        let ([input, weights], bias) = operands.with_optional()?;
+        let output_axis = usize::from(self.inputs_first);
+        let size = dims::<2>("weights", weights)?;
+        let (outputs, depth) = (size[output_axis], size[1 - output_axis]);
+        weighted(input, weights, output_axis, bias)?;
+        self.clamp.check()?;
+        let mut dims = input.shape().to_vec();
+        let fits = if self.keep_dims { dims.pop() == Some(depth) } else { input.elements().is_multiple_of(depth) };
+        require!(fits, "input {input} is not made of rows of {depth} values");
+        if !self.keep_dims {
+            dims = vec![input.elements() / depth];
+        }
+        dims.push(outputs);
+        operands.real(dims, input)
+    }
+
+    fn multiply_adds(&self, inputs: &[&TensorInfo], outputs: &[&TensorInfo]) -> u64 {
+        filter_per_result(inputs[1], usize::from(self.inputs_first), outputs[0])
+    }
+}
+
+descriptor! {
+    /// Multiplies the matrices in the last two dimensions of `x` and `y`; the other dimensions broadcast.
+    /// An 8-bit `y` with a float `x` is dynamic-range quantization. Two int8 operands may give raw int32 sums.
+    BatchMatMul {;
+        /// Whether the matrices of `x` are transposed first.
+        transpose_x: bool = false,
+        /// Whether the matrices of `y` are transposed first.
+        transpose_y: bool = false,
+        /// Whether dynamic-range quantization gives each row a zero point.
+        asymmetric_inputs: bool = true,
+    }
+}
+
+impl Infer for BatchMatMul {
+    fn infer(&self, operands: &Operands<'_>) -> Inferred {
+        let [x, y] = operands.exactly()?;
+        reals(y)?;
+        let narrow_y = y.data_type() == DataType::I8 && matches!(x.data_type(), DataType::F32 | DataType::I16);
+        require!(x.data_type() == y.data_type() || narrow_y, "operands differ in type: {x} and {y}");
+        let split = |tensor: &TensorInfo, transposed: bool| match *tensor.shape() {
+            [ref batch @ .., rows, columns] if transposed => Ok((batch.to_vec(), columns, rows)),
+            [ref batch @ .., rows, columns] => Ok((batch.to_vec(), rows, columns)),
+            _ => Err(format!("{tensor} holds no matrices")),
+        };
+        let ((x_batch, rows, depth), (y_batch, y_depth, columns)) =
+            (split(x, self.transpose_x)?, split(y, self.transpose_y)?);
+        require!(depth == y_depth, "the inner dimensions differ: {depth} of {x} and {y_depth} of {y}");
+        let dims = [&broadcast(&x_batch, &y_batch)?[..], &[rows, columns]].concat();
+        if x.data_type() == DataType::I8 && operands.encoding(0, x.encoding()).data_type == DataType::I32 {
+            reals(x)?;
+            return Ok(vec![super::operands::info(dims, DataType::I32)?]);
+        }
+        operands.real(dims, x)
+    }
+
+    fn multiply_adds(&self, inputs: &[&TensorInfo], outputs: &[&TensorInfo]) -> u64 {
+        let x = inputs[0].shape();
+        x[x.rank() - 1 - usize::from(self.transpose_x)] as u64 * outputs[0].elements() as u64
+    }
+}

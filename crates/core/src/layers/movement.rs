@@ -1,0 +1,349 @@
+use super::operands::{axis, broadcast, info, one_each, one_grid, same_type};
+use super::{Infer, Inferred, Operands};
+use crate::{DataType, Encoding, Quantization, Shape, TensorInfo};
+
+descriptor! {
+    /// The same elements in another shape.
+    Reshape {
+        /// The new dimensions.
+        shape: Vec<usize>;
+    }
+}
+
+impl Infer for Reshape {
+    fn infer(&self, operands: &Operands<'_>) -> Inferred {
+        let [input] = operands.exactly()?;
+        let result = operands.result(0, &self.shape, input)?;
+        require!(result.elements() == input.elements(), "{input} cannot be reshaped to {}", result.shape());
+        Ok(vec![result])
+    }
+}
+
+descriptor! {
+    /// Reorders the axes, as NumPy does. Scales per channel follow their axis.
+    Transpose {
+        /// For each axis of the result, the axis of the input that it is.
+        sources: Vec<usize>;
+    }
+}
+
+impl Transpose {
+    /// From NCHW to NHWC, or their like of another rank.
+    pub fn to_channels_last(rank: usize) -> Self {
+        let mut sources: Vec<_> = (0..rank).collect();
+        if rank > 2 {
+            sources[1..].rotate_left(1);
+        }
+        Self { sources }
+    }
+
+    /// The transposition that undoes this one.
+    #[must_use]
+    pub fn inverse(&self) -> Self {
+        let mut sources: Vec<_> = (0..self.sources.len()).collect();
+        sources.sort_by_key(|&axis| self.sources[axis]);
+        Self { sources }
+    }
+}
+
+impl Infer for Transpose {
+    fn infer(&self, operands: &Operands<'_>) -> Inferred {
+        let [input] = operands.exactly()?;
+        check_permutation(&self.sources, input)?;
+        let dims: Vec<_> = self.sources.iter().map(|&axis| input.shape()[axis]).collect();
+        let Some((axis, grids)) = input.quantization().and_then(|all| Some((all.axis()?, all.grids()))) else {
+            return operands.moved(dims, input);
+        };
+        let followed = Quantization::per_channel(self.inverse().sources[axis], grids.iter().copied());
+        Ok(vec![info(dims, Encoding::with(input.data_type(), followed))?])
+    }
+}
+
+descriptor! {
+    /// Reorders the axes by the inverse of [`Transpose`]'s convention.
+    Permute {
+        /// For each axis of the input, the axis of the result that it becomes.
+        destinations: Vec<usize>;
+    }
+}
+
+impl Permute {
+    /// The same reordering as a [`Transpose`].
+    pub fn as_transpose(&self) -> Transpose {
+        Transpose::new(self.destinations.clone()).inverse()
+    }
+}
+
+impl Infer for Permute {
+    fn infer(&self, operands: &Operands<'_>) -> Inferred {
+        check_permutation(&self.destinations, operands.exactly::<1>()?[0])?;
+        self.as_transpose().infer(operands)
+    }
+}
+
+fn check_permutation(axes: &[usize], input: &TensorInfo) -> Result<(), String> {
+    let rank = input.shape().rank();
+    require!(axes.len() == rank && (0..rank).all(|axis| axes.contains(&axis)), "{axes:?} is no order of {rank} axes");
+    Ok(())
+}
+
+descriptor! {
+    /// A box out of the input.
+    Slice {
+        /// Its first corner.
+        begin: Vec<usize>,
+        /// Its dimensions.
+        size: Vec<usize>;
+    }
+}
+
+impl Infer for Slice {
+    fn infer(&self, operands: &Operands<'_>) -> Inferred {
+        let [input] = operands.exactly()?;
+        check_box(&self.begin, &self.size, input)?;
+        operands.moved(&self.size, input)
+    }
+}
+
+pub(super) fn check_box(begin: &[usize], size: &[usize], input: &TensorInfo) -> Result<(), String> {
+    one_each("starts", begin.len(), input)?;
+    one_each("sizes", size.len(), input)?;
+    let inside = (0..begin.len()).all(|axis| begin[axis].saturating_add(size[axis]) <= input.shape()[axis]);
+    require!(inside, "a box of {size:?} at {begin:?} does not lie within {input}");
+    Ok(())
+}
+
+descriptor! {
+    /// Slices as Python does. Bit `i` of a mask belongs to entry `i` of the three lists.
+    StridedSlice {
+        /// The first positions; negative ones count from the end.
+        begin: Vec<i64>,
+        /// The positions at which to stop.
+        end: Vec<i64>,
+        /// The steps.
+        stride: Vec<i64>;
+        /// Entries whose `begin` is left open.
+        begin_mask: u32 = 0,
+        /// Entries whose `end` is left open.
+        end_mask: u32 = 0,
+        /// Entries that take the one element at `begin` and drop the axis.
+        shrink_axis_mask: u32 = 0,
+        /// The entry that stands for all axes not otherwise named.
+        ellipsis_mask: u32 = 0,
+        /// Entries that add an axis of size 1.
+        new_axis_mask: u32 = 0,
+    }
+}
+
+/// The positions that a [`StridedSlice`] takes along one axis of its input.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Span {
+    /// The first.
+    pub start: usize,
+    /// The distance to the next.
+    pub step: isize,
+    /// How many there are.
+    pub count: usize,
+}
+
+impl StridedSlice {
+    /// The span along each axis of an input, and the result's dimensions.
+    pub fn resolve(&self, shape: Shape) -> Result<(Vec<Span>, Vec<usize>), String> {
+        let entries = self.begin.len();
+        require!(self.end.len() == entries && self.stride.len() == entries, "begin, end and stride differ in length");
+        require!(entries < 32 && self.ellipsis_mask.count_ones() <= 1, "there are too many entries or ellipses");
+        let has = |mask: u32, entry: usize| mask >> entry & 1 == 1;
+        let named = (0..entries).filter(|&entry| !has(self.ellipsis_mask | self.new_axis_mask, entry)).count();
+        require!(named <= shape.rank(), "{named} axes are sliced, but the input is {shape}");
+        let (mut spans, mut dims) = (Vec::new(), Vec::new());
+        for entry in 0..=entries {
+            if entry == entries || has(self.ellipsis_mask, entry) {
+                let whole = if entry == entries { shape.rank() - spans.len() } else { shape.rank() - named };
+                for &count in &shape[spans.len()..][..whole] {
+                    spans.push(Span { start: 0, step: 1, count });
+                    dims.push(count);
+                }
+            } else if has(self.new_axis_mask, entry) {
+                dims.push(1);
+            } else {
+                let shrink = has(self.shrink_axis_mask, entry);
+                let begin = (!has(self.begin_mask, entry)).then_some(self.begin[entry]);
+                let end = (!has(self.end_mask, entry) && !shrink).then_some(self.end[entry]);
+                let mut span = span(begin, end, self.stride[entry], shape[spans.len()])?;
+                if shrink {
+                    require!(
+                        span.count > 0,
+                        "position {} is outside axis {} of {shape}",
+                        self.begin[entry],
+                        spans.len()
+                    );
+                    span.count = 1;
+                } else {
+                    dims.push(span.count);
+                }
+                spans.push(span);
+            }
+        }
+        Ok((spans, dims))
+    }
+}
+
+fn span(begin: Option<i64>, end: Option<i64>, step: i64, size: usize) -> Result<Span, String> {
+    require!(step != 0, "a stride is zero");
+    let size = size as i64;
+    let step = step.clamp(-size.max(1), size.max(1));
+    let (first, last) = if step > 0 { (0, size) } else { (size - 1, -1) };
+    let place = |at: i64| (if at < 0 { at + size } else { at }).clamp(first.min(last), first.max(last));
+    let (start, stop) = (begin.map_or(first, place), end.map_or(last, place));
+    let count = (((stop - start) * step.signum()).max(0) as usize).div_ceil(step.unsigned_abs() as usize);
+    Ok(Span { start: start.max(0) as usize, step: step as isize, count })
+}
+
+impl Infer for StridedSlice {
+    fn infer(&self, operands: &Operands<'_>) -> Inferred {
+        let [input] = operands.exactly()?;
+        operands.moved(self.resolve(input.shape())?.1, input)
+    }
+}
+
+/// What a [`Pad`] puts round its input.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum PaddingMode {
+    /// One value.
+    Constant,
+    /// A mirror image that does not repeat the edge.
+    Reflect,
+    /// A mirror image that repeats the edge.
+    Symmetric,
+}
+
+descriptor! {
+    /// Operands: input, \[value\]. Extends each axis at both ends.
+    Pad {
+        /// The number of elements before and after each axis.
+        padding: Vec<[usize; 2]>;
+        /// What they hold.
+        mode: PaddingMode = PaddingMode::Constant,
+        /// The real number for `Constant`, unless the second operand gives one in the stored type.
+        value: f32 = 0.0,
+    }
+}
+
+impl Infer for Pad {
+    fn infer(&self, operands: &Operands<'_>) -> Inferred {
+        let ([input], value) = operands.with_optional()?;
+        one_each("paddings", self.padding.len(), input)?;
+        if let Some(value) = value {
+            same_type(input, value)?;
+            require!(value.elements() == 1, "the padding's value is {value}, not one number");
+        }
+        let mut dims = input.shape().to_vec();
+        for (dim, &[before, after]) in dims.iter_mut().zip(&self.padding) {
+            let most = match self.mode {
+                PaddingMode::Constant => usize::MAX,
+                PaddingMode::Reflect => dim.saturating_sub(1),
+                PaddingMode::Symmetric => *dim,
+            };
+            require!(
+                before.max(after) <= most,
+                "an axis of {dim} is too short to mirror {before} and {after} elements"
+            );
+            *dim = dim.saturating_add(before).saturating_add(after);
+        }
+        operands.moved(dims, input)
+    }
+}
+
+descriptor! {
+    /// Repeats the input along each axis.
+    Tile {
+        /// How often.
+        multiples: Vec<usize>;
+    }
+}
+
+impl Infer for Tile {
+    fn infer(&self, operands: &Operands<'_>) -> Inferred {
+        let [input] = operands.exactly()?;
+        one_each("multiples", self.multiples.len(), input)?;
+        let shape = input.shape();
+        let dims: Vec<_> = shape.iter().zip(&self.multiples).map(|(dim, &times)| dim.saturating_mul(times)).collect();
+        operands.moved(dims, input)
+    }
+}
+
+descriptor! {
+    /// Stretches the input's axes of size 1, aligned at the right.
+    BroadcastTo {
+        /// The result's dimensions.
+        shape: Vec<usize>;
+    }
+}
+
+impl Infer for BroadcastTo {
+    fn infer(&self, operands: &Operands<'_>) -> Inferred {
+        let [input] = operands.exactly()?;
+        require!(*broadcast(&input.shape(), &self.shape)? == *self.shape, "{input} is larger than {:?}", self.shape);
+        operands.moved(&self.shape, input)
+    }
+}
+
+descriptor! {
+    /// Reverses the order along some axes.
+    ReverseV2 {
+        /// The axes.
+        axes: Vec<i32>;
+    }
+}
+
+impl Infer for ReverseV2 {
+    fn infer(&self, operands: &Operands<'_>) -> Inferred {
+        let [input] = operands.exactly()?;
+        self.axes.iter().try_for_each(|&listed| axis(input, listed).map(drop))?;
+        operands.moved(input.shape(), input)
+    }
+}
+
+descriptor! {
+    /// No operands. A tensor of one value, `F32` unless another encoding is asked for.
+    Fill {
+        /// The dimensions.
+        shape: Vec<usize>;
+        /// The real number.
+        value: f32 = 0.0,
+    }
+}
+
+impl Infer for Fill {
+    fn infer(&self, operands: &Operands<'_>) -> Inferred {
+        operands.exactly::<0>()?;
+        let result = info(&self.shape, operands.encoding(0, &DataType::F32.into()))?;
+        one_grid(&result)?;
+        require!(result.data_type() != DataType::Complex64, "it cannot fill {result}");
+        Ok(vec![result])
+    }
+}
+
+descriptor! {
+    /// The input's dimensions, as `I32` unless `I64` is asked for. Arm NN's `Shape`.
+    ShapeOf {;}
+}
+
+impl Infer for ShapeOf {
+    fn infer(&self, operands: &Operands<'_>) -> Inferred {
+        operands.positions([operands.exactly::<1>()?[0].shape().rank()])
+    }
+}
+
+descriptor! {
+    /// The number of the input's dimensions.
+    Rank {;}
+}
+
+impl Infer for Rank {
+    fn infer(&self, operands: &Operands<'_>) -> Inferred {
+        operands.exactly::<1>()?;
+        operands.positions([])
+    }
+}

@@ -1,0 +1,158 @@
+use super::operands::{axis, info, reals};
+use super::{DataLayout, Infer, Inferred, Operands};
+use crate::{DataType, TensorInfo};
+
+descriptor! {
+    /// `exp(beta x)` over its sum along an axis. Quantized input may give a wider quantized result.
+    Softmax {;
+        /// The factor of the input.
+        beta: f32 = 1.0,
+        /// The axis.
+        axis: i32 = -1,
+    }
+}
+
+impl Infer for Softmax {
+    fn infer(&self, operands: &Operands<'_>) -> Inferred {
+        let [input] = operands.exactly()?;
+        axis(input, self.axis)?;
+        require!(self.beta.is_finite(), "beta is {}", self.beta);
+        let asked = operands.encoding(0, input.encoding());
+        if input.is_quantized() && asked.data_type == DataType::I16 {
+            reals(input)?;
+            return operands.real(input.shape(), &info(input.shape(), asked)?);
+        }
+        operands.real(input.shape(), input)
+    }
+}
+
+descriptor! {
+    /// The logarithm of [`Softmax`].
+    LogSoftmax {;
+        /// The factor of the input.
+        beta: f32 = 1.0,
+        /// The axis.
+        axis: i32 = -1,
+    }
+}
+
+impl Infer for LogSoftmax {
+    fn infer(&self, operands: &Operands<'_>) -> Inferred {
+        Softmax { beta: self.beta, axis: self.axis }.infer(operands)
+    }
+}
+
+descriptor! {
+    /// Divides each pixel's channels by their Euclidean length.
+    L2Normalization {;
+        /// The least square of a length that is divided by.
+        epsilon: f32 = 1e-12,
+        /// The layout of input and result.
+        layout: DataLayout = DataLayout::ChannelsLast,
+    }
+}
+
+impl Infer for L2Normalization {
+    fn infer(&self, operands: &Operands<'_>) -> Inferred {
+        let [input] = operands.exactly()?;
+        channels(self.layout, input)?;
+        operands.real(input.shape(), input)
+    }
+}
+
+/// The neighbours of which a [`Normalization`] takes account.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum NormalizationChannel {
+    /// The neighbouring channels of the same pixel.
+    Across,
+    /// A square of pixels in the same channel.
+    Within,
+}
+
+/// What a [`Normalization`] evens out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum NormalizationMethod {
+    /// Values are taken as they are.
+    LocalBrightness,
+    /// The neighbours' mean is first taken from the value and from each neighbour.
+    LocalContrast,
+}
+
+descriptor! {
+    /// Local response normalization: `x / (k + alpha Σ neighbours²)^beta`.
+    Normalization {
+        /// The neighbourhood's extent: it reaches `size / 2` to either side.
+        size: usize;
+        /// Which elements are neighbours.
+        channel: NormalizationChannel = NormalizationChannel::Across,
+        /// Whether their mean is taken off.
+        method: NormalizationMethod = NormalizationMethod::LocalBrightness,
+        /// The factor of the sum.
+        alpha: f32 = 1.0,
+        /// The exponent.
+        beta: f32 = 0.5,
+        /// The offset of the sum.
+        k: f32 = 1.0,
+        /// The layout of input and result.
+        layout: DataLayout = DataLayout::ChannelsLast,
+    }
+}
+
+impl Infer for Normalization {
+    fn infer(&self, operands: &Operands<'_>) -> Inferred {
+        let [input] = operands.exactly()?;
+        self.layout.dims::<4>("input", input)?;
+        operands.real(input.shape(), input)
+    }
+}
+
+descriptor! {
+    /// Operands: input, mean, variance, beta, gamma; the last four have one value for each channel.
+    /// Gives `gamma (x - mean) / √(variance + epsilon) + beta`.
+    BatchNormalization {;
+        /// What is added to the variance.
+        epsilon: f32 = 1e-4,
+        /// The layout of input and result.
+        layout: DataLayout = DataLayout::ChannelsLast,
+    }
+}
+
+impl Infer for BatchNormalization {
+    fn infer(&self, operands: &Operands<'_>) -> Inferred {
+        let [input, statistics @ ..] = operands.exactly::<5>()?;
+        let channels = channels(self.layout, input)?;
+        for tensor in statistics {
+            reals(tensor)?;
+            require!(tensor.shape() == [channels], "{tensor} does not fit {channels} channels");
+        }
+        operands.real(input.shape(), input)
+    }
+}
+
+descriptor! {
+    /// Gives each channel of each image the mean `beta` and the deviation `gamma`.
+    InstanceNormalization {;
+        /// The factor of the result.
+        gamma: f32 = 1.0,
+        /// The offset of the result.
+        beta: f32 = 0.0,
+        /// What is added to the variance.
+        epsilon: f32 = 1e-12,
+        /// The layout of input and result.
+        layout: DataLayout = DataLayout::ChannelsLast,
+    }
+}
+
+impl Infer for InstanceNormalization {
+    fn infer(&self, operands: &Operands<'_>) -> Inferred {
+        let [input] = operands.exactly()?;
+        self.layout.dims::<4>("input", input)?;
+        operands.real(input.shape(), input)
+    }
+}
+
+fn channels(layout: DataLayout, input: &TensorInfo) -> Result<usize, String> {
+    layout.read(input).pop().ok_or_else(|| format!("{input} has no channels"))
+}

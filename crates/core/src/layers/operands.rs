@@ -1,0 +1,177 @@
+//! What shape rules are given, and the checks that they share.
+
+use crate::{DataType, Encoding, Shape, TensorInfo};
+
+/// A layer's results, or why it does not suit its operands.
+pub(crate) type Inferred = Result<Vec<TensorInfo>, String>;
+
+/// The rules of one kind of layer.
+pub(crate) trait Infer {
+    fn infer(&self, operands: &Operands<'_>) -> Inferred;
+
+    fn multiply_adds(&self, _inputs: &[&TensorInfo], _outputs: &[&TensorInfo]) -> u64 {
+        0
+    }
+}
+
+/// A layer's inputs, and the encodings that were asked for its results.
+pub(crate) struct Operands<'a> {
+    pub inputs: &'a [&'a TensorInfo],
+    pub encodings: &'a [Encoding],
+}
+
+impl<'a> Operands<'a> {
+    pub fn exactly<const N: usize>(&self) -> Result<[&'a TensorInfo; N], String> {
+        self.inputs.try_into().map_err(|_| format!("expected {N} operands, found {}", self.inputs.len()))
+    }
+
+    /// `N` operands and perhaps one more.
+    pub fn with_optional<const N: usize>(&self) -> Result<([&'a TensorInfo; N], Option<&'a TensorInfo>), String> {
+        match self.inputs.split_first_chunk() {
+            Some((&required, rest)) if rest.len() <= 1 => Ok((required, rest.first().copied())),
+            _ => Err(format!("expected {N} or {} operands, found {}", N + 1, self.inputs.len())),
+        }
+    }
+
+    /// The encoding that was asked for a result, or else the default.
+    pub fn encoding(&self, position: usize, default: &Encoding) -> Encoding {
+        self.encodings.get(position).unwrap_or(default).clone()
+    }
+
+    /// A result of the same type as `like`, whose quantization the caller may choose.
+    pub fn result(&self, position: usize, dims: impl AsRef<[usize]>, like: &TensorInfo) -> Result<TensorInfo, String> {
+        let mut encoding = self.encoding(position, like.encoding());
+        encoding.data_type = like.data_type();
+        info(dims, encoding)
+    }
+
+    /// The only result of a layer that moves elements, or compares them, without computing new ones.
+    pub fn moved(&self, dims: impl AsRef<[usize]>, like: &TensorInfo) -> Inferred {
+        one_grid(like)?;
+        Ok(vec![self.result(0, dims, like)?])
+    }
+
+    /// The only result of a layer that computes with floats, quantized numbers or plain integers.
+    pub fn computed(&self, dims: impl AsRef<[usize]>, like: &TensorInfo) -> Inferred {
+        numbers(like)?;
+        let result = self.result(0, dims, like)?;
+        numbers(&result)?;
+        require!(like.is_quantized() == result.is_quantized(), "only one of operand and result is quantized");
+        Ok(vec![result])
+    }
+
+    /// The only result of a layer that computes with real numbers: floats or quantized ones.
+    pub fn real(&self, dims: impl AsRef<[usize]>, like: &TensorInfo) -> Inferred {
+        reals(like)?;
+        self.computed(dims, like)
+    }
+
+    /// The only result, which holds positions: `I32` unless `I64` was asked for.
+    pub fn positions(&self, dims: impl AsRef<[usize]>) -> Inferred {
+        let wide = self.encodings.first().is_some_and(|encoding| encoding.data_type == DataType::I64);
+        Ok(vec![info(dims, if wide { DataType::I64 } else { DataType::I32 })?])
+    }
+
+    pub fn check_encodings(&self, results: &[TensorInfo]) -> Result<(), String> {
+        let asked = self.encodings.len();
+        require!(asked == 0 || asked == results.len(), "it has {} results, not {asked}", results.len());
+        for (result, encoding) in results.iter().zip(self.encodings) {
+            require!(result.data_type() == encoding.data_type, "its result is {result}, not {}", encoding.data_type);
+        }
+        Ok(())
+    }
+}
+
+pub fn info(dims: impl AsRef<[usize]>, encoding: impl Into<Encoding>) -> Result<TensorInfo, String> {
+    TensorInfo::new(dims, encoding).map_err(|error| error.to_string())
+}
+
+pub fn dims<const RANK: usize>(role: &str, tensor: &TensorInfo) -> Result<[usize; RANK], String> {
+    (*tensor.shape()).try_into().map_err(|_| format!("{role} must have {RANK} dimensions, but is {tensor}"))
+}
+
+pub fn axis(tensor: &TensorInfo, axis: i32) -> Result<usize, String> {
+    tensor.shape().axis(axis).ok_or_else(|| format!("{tensor} has no axis {axis}"))
+}
+
+pub fn one_grid(tensor: &TensorInfo) -> Result<(), String> {
+    let per_channel = tensor.quantization().is_some_and(|quantization| quantization.axis().is_some());
+    require!(!per_channel, "{tensor} is quantized per channel, which only weights may be");
+    Ok(())
+}
+
+/// Requires floats, quantized numbers or plain integers.
+pub fn numbers(tensor: &TensorInfo) -> Result<(), String> {
+    require!(tensor.data_type().is_float() || tensor.data_type().is_integer(), "it cannot compute with {tensor}");
+    require!(!tensor.is_quantized() || tensor.grid().scale > 0.0, "{tensor} has a quantization scale of zero");
+    one_grid(tensor)
+}
+
+/// Requires floats or quantized numbers.
+pub fn reals(tensor: &TensorInfo) -> Result<(), String> {
+    require!(tensor.data_type().is_float() || tensor.is_quantized(), "{tensor} is neither float nor quantized");
+    numbers(tensor)
+}
+
+pub fn of_type(role: &str, tensor: &TensorInfo, data_type: DataType) -> Result<(), String> {
+    require!(tensor.data_type() == data_type, "{role} must be {data_type}, but is {tensor}");
+    Ok(())
+}
+
+pub fn indices(tensor: &TensorInfo) -> Result<(), String> {
+    require!(tensor.data_type().is_integer(), "indices must be integers, but are {tensor}");
+    Ok(())
+}
+
+pub fn same_type(a: &TensorInfo, b: &TensorInfo) -> Result<(), String> {
+    require!(a.data_type() == b.data_type(), "operands differ in type: {a} and {b}");
+    one_grid(b)
+}
+
+pub fn one_each(what: &str, count: usize, tensor: &TensorInfo) -> Result<(), String> {
+    require!(count == tensor.shape().rank(), "{count} {what} do not fit the dimensions of {tensor}");
+    Ok(())
+}
+
+/// The dimensions to which two shapes stretch when they are aligned at the right.
+pub fn broadcast(a: &[usize], b: &[usize]) -> Result<Shape, String> {
+    let (long, short) = if a.len() < b.len() { (b, a) } else { (a, b) };
+    let mut dims = long.to_vec();
+    for (dim, &other) in dims.iter_mut().rev().zip(short.iter().rev()) {
+        require!(*dim == other || *dim == 1 || other == 1, "shapes {a:?} and {b:?} do not broadcast");
+        *dim = if *dim == 1 { other } else { *dim };
+    }
+    Shape::new(dims).map_err(|error| error.to_string())
+}
+
+/// Checks the weights and the bias of a convolution or a dense layer, whose output channels lie along `axis`.
+pub fn weighted(
+    input: &TensorInfo,
+    weights: &TensorInfo,
+    axis: usize,
+    bias: Option<&TensorInfo>,
+) -> Result<(), String> {
+    use DataType::{F16, F32, I8, I16, I32, I64, U8};
+    reals(input)?;
+    let suitable = match (input.data_type(), weights.data_type()) {
+        (F32 | F16, F32 | F16) => true,
+        (F32, I8 | U8) | (I8 | U8 | I16, I8) | (U8, U8) | (I16, I16) => weights.is_quantized(),
+        _ => false,
+    };
+    require!(suitable, "weights {weights} do not suit input {input}, or lack a quantization");
+    require!(weights.elements() > 0, "weights {weights} are empty");
+    if let Some(found) = weights.quantization().and_then(|quantization| quantization.axis()) {
+        require!(found == axis, "the weights' scales lie on axis {found}, but the output channels on axis {axis}");
+    }
+    if let Some(bias) = bias {
+        let channels = weights.shape()[axis];
+        require!(bias.elements() == channels, "bias {bias} does not fit {channels} output channels");
+        let suitable = match input.data_type() {
+            F32 | F16 => bias.data_type().is_float(),
+            I16 => matches!(bias.data_type(), I32 | I64),
+            _ => bias.data_type() == I32,
+        };
+        require!(suitable, "bias {bias} does not suit input {input}");
+    }
+    Ok(())
+}

@@ -1,0 +1,201 @@
+use super::operands::{dims, of_type, reals};
+use super::{Activation, ActivationFunction, Clamp, Infer, Inferred, Operands};
+use crate::{DataType, Grid, TensorInfo};
+
+descriptor! {
+    /// Long short-term memory over a sequence `[batch, time, features]`, or for one step `[batch, features]`.
+    /// [`LstmOperands`] gives the operands' order. Results: the outputs of all steps, the new output state and the new
+    /// cell state.
+    ///
+    /// It runs in float, in float with 8-bit weights, or in integers: an int8 input, output state and weights, with
+    /// an int16 cell state whose scale is a power of two.
+    Lstm {;
+        /// The function of the cell gate and of the cell's output. In integers it is always `tanh`.
+        activation: Activation = Activation::new(ActivationFunction::TanH),
+        /// The greatest magnitude of the cell state; 0 for no limit.
+        cell_clip: f32 = 0.0,
+        /// The greatest magnitude of the projection's result; 0 for no limit.
+        projection_clip: f32 = 0.0,
+        /// Whether the input gate is one minus the forget gate (CIFG), and so has no operands.
+        coupled_gates: bool = false,
+        /// Whether the gates also see the cell state.
+        peephole: bool = false,
+        /// Whether the output is projected.
+        projection: bool = false,
+        /// Whether the projection has a bias.
+        projection_bias: bool = false,
+        /// Whether each gate is normalized before its bias is added.
+        layer_norm: bool = false,
+        /// Whether a sequence is `[time, batch, features]`.
+        time_major: bool = false,
+        /// Whether dynamic-range quantization gives each row a zero point.
+        asymmetric_inputs: bool = false,
+        /// In integers with `layer_norm`: the scale of the input, forget, cell and output gates before normalization.
+        gate_scales: [f32; 4] = [1.0 / 4096.0; 4],
+        /// In integers: the grid of the output before projection. `None` is that of the output state.
+        hidden_grid: Option<Grid> = None,
+    }
+}
+
+/// The operands of one gate of an [`Lstm`], in order.
+#[derive(Clone, Copy, Debug)]
+pub struct LstmGate<T> {
+    /// `[cells, features]`
+    pub input_weights: T,
+    /// `[cells, outputs]`
+    pub recurrent_weights: T,
+    /// `[cells]`
+    pub bias: T,
+    /// `[cells]`, with `peephole`; the cell gate never has one.
+    pub peephole: Option<T>,
+    /// `[cells]`, with `layer_norm`.
+    pub norm: Option<T>,
+}
+
+/// The operands of an [`Lstm`], in order.
+#[derive(Clone, Copy, Debug)]
+pub struct LstmOperands<T> {
+    /// The sequence.
+    pub input: T,
+    /// `[batch, outputs]`
+    pub output_state: T,
+    /// `[batch, cells]`
+    pub cell_state: T,
+    /// The input gate, unless it is coupled; then the forget, cell and output gates.
+    pub gates: [Option<LstmGate<T>>; 4],
+    /// `[outputs, cells]`, with `projection`.
+    pub projection: Option<T>,
+    /// `[outputs]`, with `projection_bias`.
+    pub projection_bias: Option<T>,
+}
+
+impl Lstm {
+    /// Names the entries of a list of operands; `None` if there are too few or too many.
+    pub fn operands<T>(&self, list: impl IntoIterator<Item = T>) -> Option<LstmOperands<T>> {
+        let mut list = list.into_iter();
+        let mut next_if = |present: bool| if present { list.next().map(Some) } else { Some(None) };
+        let (input, output_state, cell_state) = (next_if(true)??, next_if(true)??, next_if(true)??);
+        let mut gates = [None, None, None, None];
+        for (index, gate) in gates.iter_mut().enumerate().skip(usize::from(self.coupled_gates)) {
+            *gate = Some(LstmGate {
+                input_weights: next_if(true)??,
+                recurrent_weights: next_if(true)??,
+                bias: next_if(true)??,
+                peephole: next_if(self.peephole && index != 2)?,
+                norm: next_if(self.layer_norm)?,
+            });
+        }
+        let (projection, projection_bias) =
+            (next_if(self.projection)?, next_if(self.projection && self.projection_bias)?);
+        let operands = LstmOperands { input, output_state, cell_state, gates, projection, projection_bias };
+        list.next().is_none().then_some(operands)
+    }
+
+    /// The number of sequences and of steps in an input of the given shape.
+    pub fn batch_and_steps(&self, input: &[usize]) -> (usize, usize) {
+        match *input {
+            [steps, batch, _] if self.time_major => (batch, steps),
+            [batch, steps, _] => (batch, steps),
+            _ => (input.first().copied().unwrap_or(0), 1),
+        }
+    }
+}
+
+impl Infer for Lstm {
+    fn infer(&self, operands: &Operands<'_>) -> Inferred {
+        use DataType::{F32, I8, I16, I32, U8};
+        let named = self.operands(operands.inputs.iter().copied());
+        let named = named.ok_or_else(|| format!("{} operands do not fit its options", operands.inputs.len()))?;
+        let (input, shape) = (named.input, named.input.shape());
+        require!(matches!(shape.rank(), 2 | 3) && input.elements() > 0, "input {input} is no sequence");
+        let (batch, features) = (self.batch_and_steps(&shape).0, shape[shape.rank() - 1]);
+        let (outputs, cells) = (named.output_state.elements() / batch, named.cell_state.elements() / batch);
+        require!(outputs > 0 && cells > 0, "its states are too small for a batch of {batch}");
+        require!(self.projection || outputs == cells, "{cells} cells need a projection to give {outputs} outputs");
+        require!(self.cell_clip >= 0.0 && self.projection_clip >= 0.0, "a clipping threshold is negative");
+
+        let integer = input.data_type() == I8;
+        let check = |role: &str, tensor: &TensorInfo, size: &[usize], in_float: &[DataType], in_integers: DataType| {
+            let fits =
+                tensor.elements() == size.iter().product::<usize>() && (size.len() < 2 || *tensor.shape() == *size);
+            require!(fits, "{role} must have shape {size:?}, but is {tensor}");
+            let suits =
+                if integer { tensor.data_type() == in_integers } else { in_float.contains(&tensor.data_type()) };
+            require!(suits, "{role} {tensor} does not suit input {input}");
+            if tensor.data_type() == I32 { Ok(()) } else { reals(tensor) }
+        };
+        check("input", input, &shape, &[F32], I8)?;
+        check("output state", named.output_state, &[batch * outputs], &[F32], I8)?;
+        check("cell state", named.cell_state, &[batch * cells], &[F32], I16)?;
+        for gate in named.gates.iter().flatten() {
+            check("input weights", gate.input_weights, &[cells, features], &[F32, I8, U8], I8)?;
+            check("recurrent weights", gate.recurrent_weights, &[cells, outputs], &[F32, I8, U8], I8)?;
+            check("bias", gate.bias, &[cells], &[F32], I32)?;
+            gate.peephole.map_or(Ok(()), |tensor| check("peephole", tensor, &[cells], &[F32, I8, U8], I16))?;
+            gate.norm.map_or(Ok(()), |tensor| check("normalization", tensor, &[cells], &[F32], I16))?;
+        }
+        named.projection.map_or(Ok(()), |tensor| check("projection", tensor, &[outputs, cells], &[F32, I8, U8], I8))?;
+        named.projection_bias.map_or(Ok(()), |tensor| check("projection bias", tensor, &[outputs], &[F32], I32))?;
+        if integer {
+            let exponent = named.cell_state.grid().scale.log2();
+            let power = (exponent - exponent.round()).abs() < 1e-3 && (-15.0..=-9.0).contains(&exponent.round());
+            require!(power, "the cell state's scale must be a power of two from 2^-15 to 2^-9");
+            let mut scales = self.gate_scales.into_iter().chain(self.hidden_grid.map(|grid| grid.scale));
+            require!(scales.all(|scale| scale.is_normal() && scale > 0.0), "an intermediate scale is not positive");
+        }
+        let dims = [&shape[..shape.rank() - 1], &[outputs]].concat();
+        Ok(vec![operands.result(0, dims, named.output_state)?, named.output_state.clone(), named.cell_state.clone()])
+    }
+
+    fn multiply_adds(&self, inputs: &[&TensorInfo], _: &[&TensorInfo]) -> u64 {
+        let (batch, steps) = self.batch_and_steps(&inputs[0].shape());
+        let matrices = inputs[3..].iter().filter(|operand| operand.shape().rank() == 2);
+        matrices.map(|weights| weights.elements() as u64).sum::<u64>() * (batch * steps) as u64
+    }
+}
+
+descriptor! {
+    /// A low-rank filter over time, used in keyword spotting. Operands: input `[batch, features]`, feature weights
+    /// `[filters, features]`, time weights `[filters, memory]`, state `[batch, filters × memory]`, \[bias\].
+    /// Results: the output `[batch, filters / rank]` and the new state.
+    ///
+    /// It runs in float, in float with 8-bit weights, or with an int8 input and int16 time weights and state.
+    Svdf {
+        /// How many filters add up to one output.
+        rank: usize;
+        /// The range of a float output.
+        clamp: Clamp = Clamp::NONE,
+        /// Whether dynamic-range quantization gives each row a zero point.
+        asymmetric_inputs: bool = false,
+    }
+}
+
+impl Infer for Svdf {
+    fn infer(&self, operands: &Operands<'_>) -> Inferred {
+        let ([input, feature, time, state], bias) = operands.with_optional()?;
+        let [batch, features] = dims("input", input)?;
+        let [filters, memory] = dims("time weights", time)?;
+        self.clamp.check()?;
+        require!(feature.shape() == [filters, features], "feature weights {feature} do not fit {input} and {time}");
+        require!(feature.elements() > 0 && memory > 0, "its weights are empty");
+        require!(self.rank > 0 && filters % self.rank == 0, "{filters} filters do not divide by rank {}", self.rank);
+        require!(state.shape() == [batch, filters * memory], "state {state} does not fit {input} and {time}");
+        [input, feature, time, state].into_iter().try_for_each(reals)?;
+        let integer = input.is_quantized();
+        let expected = if integer { [DataType::I8, DataType::I16, DataType::I32] } else { [DataType::F32; 3] };
+        of_type("input", input, expected[0])?;
+        of_type("state", state, expected[1])?;
+        require!(!integer || feature.is_quantized() && time.is_quantized(), "float weights do not suit {input}");
+        if let Some(bias) = bias {
+            of_type("bias", bias, expected[2])?;
+            require!(bias.elements() == filters / self.rank, "bias {bias} does not fit {} units", filters / self.rank);
+        }
+        let mut results = operands.real([batch, filters / self.rank], input)?;
+        results.push(state.clone());
+        Ok(results)
+    }
+
+    fn multiply_adds(&self, inputs: &[&TensorInfo], _: &[&TensorInfo]) -> u64 {
+        inputs[0].shape()[0] as u64 * (inputs[1].elements() + inputs[2].elements()) as u64
+    }
+}

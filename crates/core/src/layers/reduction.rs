@@ -1,0 +1,131 @@
+use super::operands::{axis, info, numbers, of_type};
+use super::{Infer, Inferred, Operands};
+use crate::{DataType, Shape};
+
+/// What a [`Reduce`] makes of many elements.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ReduceOperation {
+    /// Their sum.
+    Sum,
+    /// The greatest.
+    Max,
+    /// Their mean.
+    Mean,
+    /// The least.
+    Min,
+    /// Their product.
+    Prod,
+    /// Whether any bool is true.
+    Any,
+    /// Whether all bools are true.
+    All,
+}
+
+descriptor! {
+    /// Combines the elements along some axes.
+    Reduce {
+        /// What is made of them.
+        operation: ReduceOperation;
+        /// The axes, in any order and perhaps repeated. `None` is all of them.
+        axes: Option<Vec<i32>> = None,
+        /// Whether those axes stay, with size 1.
+        keep_dims: bool = false,
+    }
+}
+
+impl Reduce {
+    /// Whether each axis of an input is reduced.
+    pub fn reduced(&self, shape: Shape) -> Vec<bool> {
+        let listed = |position, axes: &Vec<i32>| axes.iter().any(|&axis| shape.axis(axis) == Some(position));
+        (0..shape.rank()).map(|position| self.axes.as_ref().is_none_or(|axes| listed(position, axes))).collect()
+    }
+}
+
+impl Infer for Reduce {
+    fn infer(&self, operands: &Operands<'_>) -> Inferred {
+        let [input] = operands.exactly()?;
+        self.axes.iter().flatten().try_for_each(|&listed| axis(input, listed).map(drop))?;
+        let shape = input.shape();
+        let size = |(&dim, reduced): (&usize, bool)| if reduced { self.keep_dims.then_some(1) } else { Some(dim) };
+        let dims: Vec<_> = shape.iter().zip(self.reduced(shape)).filter_map(size).collect();
+        if matches!(self.operation, ReduceOperation::Any | ReduceOperation::All) {
+            of_type("input", input, DataType::Bool)?;
+            return operands.moved(dims, input);
+        }
+        operands.computed(dims, input)
+    }
+}
+
+/// Which extreme an [`ArgMinMax`] looks for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ArgMinMaxFunction {
+    /// The least.
+    Min,
+    /// The greatest.
+    Max,
+}
+
+descriptor! {
+    /// The first position of the extreme along an axis, as `I32` unless `I64` is asked for.
+    ArgMinMax {
+        /// Which extreme.
+        function: ArgMinMaxFunction;
+        /// The axis, which the result lacks.
+        axis: i32 = -1,
+    }
+}
+
+impl Infer for ArgMinMax {
+    fn infer(&self, operands: &Operands<'_>) -> Inferred {
+        let [input] = operands.exactly()?;
+        if input.data_type() != DataType::Bool {
+            numbers(input)?;
+        }
+        let mut dims = input.shape().to_vec();
+        require!(dims.remove(axis(input, self.axis)?) > 0, "axis {} of {input} is empty", self.axis);
+        operands.positions(dims)
+    }
+}
+
+descriptor! {
+    /// Running sums along an axis.
+    CumulativeSum {
+        /// The axis.
+        axis: i32;
+        /// Whether each sum leaves out the element at its own position.
+        exclusive: bool = false,
+        /// Whether the sums run from the end.
+        reverse: bool = false,
+    }
+}
+
+impl Infer for CumulativeSum {
+    fn infer(&self, operands: &Operands<'_>) -> Inferred {
+        let [input] = operands.exactly()?;
+        axis(input, self.axis)?;
+        operands.computed(input.shape(), input)
+    }
+}
+
+descriptor! {
+    /// The greatest values along the last axis, in falling order, and their positions. Equal values keep their order.
+    TopK {
+        /// How many.
+        k: usize;
+    }
+}
+
+impl Infer for TopK {
+    fn infer(&self, operands: &Operands<'_>) -> Inferred {
+        let [input] = operands.exactly()?;
+        numbers(input)?;
+        let mut dims = input.shape().to_vec();
+        require!(dims.pop().is_some_and(|last| last >= self.k), "the last axis of {input} is shorter than {}", self.k);
+        dims.push(self.k);
+        let asked = operands.encodings.get(1).map(|encoding| encoding.data_type);
+        let positions = asked.filter(|data_type| data_type.is_integer()).unwrap_or(DataType::I32);
+        Ok(vec![operands.result(0, &dims, input)?, info(&dims, positions)?])
+    }
+}

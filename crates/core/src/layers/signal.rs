@@ -1,0 +1,22 @@
+use super::operands::{info, of_type};
+use super::{Infer, Inferred, Operands};
+use crate::DataType;
+
+descriptor! {
+    /// The Fourier transform of the last two axes of floats. Of the last axis it gives the first `width / 2 + 1`
+    /// frequencies; the others mirror them.
+    Rfft2d {
+        /// The height and width to which the input is cut, or padded with zeros: powers of two.
+        size: [usize; 2];
+    }
+}
+
+impl Infer for Rfft2d {
+    fn infer(&self, operands: &Operands<'_>) -> Inferred {
+        let ([input], [height, width]) = (operands.exactly()?, self.size);
+        of_type("input", input, DataType::F32)?;
+        require!(height.is_power_of_two() && width.is_power_of_two(), "{height} and {width} are not powers of two");
+        let [ref batch @ .., _, _] = *input.shape() else { return Err(format!("{input} has fewer than two axes")) };
+        Ok(vec![info([batch, &[height, width / 2 + 1]].concat(), DataType::Complex64)?])
+    }
+}

@@ -1,0 +1,88 @@
+//! Layouts, and the geometry of windows that slide over spatial axes.
+
+use crate::TensorInfo;
+
+/// Where the channels of an image or a volume are.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum DataLayout {
+    /// NHWC or NDHWC: the layout of TFLite, and of the fast kernels.
+    #[default]
+    ChannelsLast,
+    /// NCHW or NCDHW.
+    ChannelsFirst,
+}
+
+impl DataLayout {
+    /// The dimensions of a tensor in this layout, in channels-last order.
+    pub(crate) fn read(self, tensor: &TensorInfo) -> Vec<usize> {
+        let mut dims = tensor.shape().to_vec();
+        if self == Self::ChannelsFirst && dims.len() > 2 {
+            dims[1..].rotate_left(1);
+        }
+        dims
+    }
+
+    /// The same for a tensor of a known rank.
+    pub(crate) fn dims<const RANK: usize>(self, role: &str, tensor: &TensorInfo) -> Result<[usize; RANK], String> {
+        self.read(tensor).try_into().map_err(|_| format!("{role} must have {RANK} dimensions, but is {tensor}"))
+    }
+
+    /// The dimensions of a tensor in this layout.
+    pub(crate) fn write(self, batch: usize, spatial: &[usize], channels: usize) -> Vec<usize> {
+        match self {
+            Self::ChannelsLast => [&[batch], spatial, &[channels]].concat(),
+            Self::ChannelsFirst => [&[batch, channels], spatial].concat(),
+        }
+    }
+}
+
+/// The padding before and after an axis that gives `input / stride` results, rounded up. An odd element goes last.
+pub fn same_padding(input: usize, kernel: usize, stride: usize, dilation: usize) -> [usize; 2] {
+    let last_start = input.saturating_sub(1) / stride.max(1) * stride;
+    let reach = kernel.saturating_sub(1).saturating_mul(dilation).saturating_add(1);
+    let total = last_start.saturating_add(reach).saturating_sub(input);
+    [total / 2, total - total / 2]
+}
+
+/// Far beyond any real model, and small enough that products of these numbers cannot overflow.
+const MAX_EXTENT: usize = 1 << 20;
+
+pub(crate) struct Window<const N: usize> {
+    pub size: [usize; N],
+    pub stride: [usize; N],
+    pub dilation: [usize; N],
+    pub padding: [[usize; 2]; N],
+}
+
+impl<const N: usize> Window<N> {
+    pub fn check(&self) -> Result<(), String> {
+        for (what, values) in [("window", self.size), ("stride", self.stride), ("dilation", self.dilation)] {
+            require!(
+                values.iter().all(|n| (1..=MAX_EXTENT).contains(n)),
+                "{what} {values:?} is not in 1..={MAX_EXTENT}"
+            );
+        }
+        let padding = self.padding;
+        require!(padding.as_flattened().iter().all(|&n| n <= MAX_EXTENT), "padding {padding:?} is past {MAX_EXTENT}");
+        Ok(())
+    }
+
+    /// How many positions the window takes along each axis; with `round_up`, also one that overhangs the end.
+    pub fn positions(&self, input: [usize; N], round_up: bool) -> Result<[usize; N], String> {
+        self.check()?;
+        let mut counts = [0; N];
+        for (axis, count) in counts.iter_mut().enumerate() {
+            let ([before, after], stride) = (self.padding[axis], self.stride[axis]);
+            let reach = (self.size[axis] - 1).saturating_mul(self.dilation[axis]).saturating_add(1);
+            let Some(room) = (before + input[axis] + after).checked_sub(reach) else {
+                return Err(format!("a window of {reach} does not fit {} elements and their padding", input[axis]));
+            };
+            *count = room / stride + 1;
+            if round_up && !room.is_multiple_of(stride) && *count * stride < before + input[axis] {
+                *count += 1;
+            }
+        }
+        Ok(counts)
+    }
+}

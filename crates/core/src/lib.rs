@@ -1,0 +1,45 @@
+//! Tensors, layers, graphs and the [`Backend`] trait: what every other Ulna crate speaks.
+//!
+//! A [`Graph`] checks types and infers shapes as each layer is added, so an invalid one cannot exist and no backend
+//! checks them again.
+//!
+//! ```
+//! use ulna_core::layers::{Activation, Convolution2d};
+//! use ulna_core::{DataType, Graph, Tensor, TensorInfo};
+//!
+//! let mut graph = Graph::new();
+//! let image = graph.input("image", TensorInfo::new([1, 8, 8, 3], DataType::F32)?);
+//! let filter = graph.constant(Tensor::from_values([16, 3, 3, 3], &[0.1f32; 432])?);
+//! let features = graph.add(Convolution2d::new().stride([2, 2]), &[image, filter])?;
+//! let active = graph.add(Activation::relu(), &[features])?;
+//! graph.output("features", active)?;
+//! assert_eq!(graph.info(active).shape(), [1, 3, 3, 16]);
+//! # Ok::<(), ulna_core::Error>(())
+//! ```
+
+mod backend;
+mod buffer;
+mod data_type;
+mod error;
+mod graph;
+pub mod layers;
+mod network;
+mod quantization;
+mod registry;
+mod shape;
+mod tensor;
+mod tensor_info;
+
+pub use backend::{Backend, BackendError, BackendOptions, Executor, Inputs, Program, Step, ThreadPool};
+pub use buffer::{Buffer, Storage};
+pub use data_type::{Complex, DataType, Element};
+pub use error::Error;
+pub use graph::{Binding, Graph, Node, NodeView, State, ValueId};
+pub use half::f16;
+pub use layers::Layer;
+pub use network::{Network, Signature};
+pub use quantization::{Grid, Quantization};
+pub use registry::BackendRegistry;
+pub use shape::{MAX_RANK, Shape};
+pub use tensor::Tensor;
+pub use tensor_info::{Encoding, TensorInfo};

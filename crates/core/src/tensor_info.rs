@@ -1,0 +1,108 @@
+use std::fmt;
+
+use crate::{DataType, Error, Grid, Quantization, Shape};
+
+/// How numbers are stored: a type and, for integers that stand for real numbers, a quantization.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Encoding {
+    /// The stored type.
+    pub data_type: DataType,
+    /// What the stored integers stand for.
+    pub quantization: Option<Quantization>,
+}
+
+impl Encoding {
+    /// Integers with one scale and one zero point.
+    pub fn quantized(data_type: DataType, scale: f32, zero_point: i32) -> Self {
+        Self::with(data_type, Quantization::per_tensor(scale, zero_point))
+    }
+
+    /// Integers with any quantization.
+    pub fn with(data_type: DataType, quantization: Quantization) -> Self {
+        Self { data_type, quantization: Some(quantization) }
+    }
+}
+
+impl From<DataType> for Encoding {
+    fn from(data_type: DataType) -> Self {
+        Self { data_type, quantization: None }
+    }
+}
+
+/// All there is to know of a tensor but its values.
+#[derive(Clone, Debug, PartialEq)]
+pub struct TensorInfo {
+    shape: Shape,
+    encoding: Encoding,
+}
+
+impl TensorInfo {
+    /// Checks that the shape is within the limits and that the quantization fits it.
+    pub fn new(shape: impl AsRef<[usize]>, encoding: impl Into<Encoding>) -> Result<Self, Error> {
+        let (shape, encoding) = (Shape::new(shape)?, encoding.into());
+        if let Some(quantization) = &encoding.quantization {
+            quantization.check(&shape, encoding.data_type)?;
+        }
+        if shape.elements().checked_mul(encoding.data_type.size()).is_none_or(|bytes| bytes > isize::MAX as usize) {
+            return Err(Error::Tensor(format!("{}{shape} is too large for this address space", encoding.data_type)));
+        }
+        Ok(Self { shape, encoding })
+    }
+
+    /// The same encoding with another shape.
+    pub fn with_shape(&self, shape: impl AsRef<[usize]>) -> Result<Self, Error> {
+        Self::new(shape, self.encoding.clone())
+    }
+
+    /// The dimensions.
+    pub fn shape(&self) -> Shape {
+        self.shape
+    }
+
+    /// The stored type with its quantization.
+    pub fn encoding(&self) -> &Encoding {
+        &self.encoding
+    }
+
+    /// The stored type.
+    pub fn data_type(&self) -> DataType {
+        self.encoding.data_type
+    }
+
+    /// The quantization, if there is one.
+    pub fn quantization(&self) -> Option<&Quantization> {
+        self.encoding.quantization.as_ref()
+    }
+
+    /// Whether this is an 8-bit or 16-bit tensor with a quantization.
+    pub fn is_quantized(&self) -> bool {
+        self.quantization().is_some() && self.data_type().size() <= 2
+    }
+
+    /// The grid of a tensor that has a single one; [`Grid::UNIT`] without a quantization.
+    pub fn grid(&self) -> Grid {
+        self.channel_grid(0)
+    }
+
+    /// The grid at a position along the quantization's axis.
+    pub fn channel_grid(&self, channel: usize) -> Grid {
+        self.quantization().map_or(Grid::UNIT, |all| all.grids()[channel % all.grids().len()])
+    }
+
+    /// The number of elements.
+    pub fn elements(&self) -> usize {
+        self.shape.elements()
+    }
+
+    /// The number of bytes that the elements take.
+    pub fn bytes(&self) -> usize {
+        self.elements() * self.data_type().size()
+    }
+}
+
+impl fmt::Display for TensorInfo {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{}", self.data_type(), self.shape)
+    }
+}

@@ -1,0 +1,1 @@
+//! Ulna's reference backend: the plain meaning of every layer.

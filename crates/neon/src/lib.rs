@@ -1,0 +1,1 @@
+//! Ulna's backend for AArch64 processors.

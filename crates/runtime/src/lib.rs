@@ -1,0 +1,1 @@
+//! Optimizes Ulna networks, assigns them to backends and runs them.

@@ -1,0 +1,1 @@
+//! Reads TFLite (LiteRT) models into Ulna networks.

@@ -1,0 +1,1 @@
+//! A fast neural-network inference engine for TFLite models.
