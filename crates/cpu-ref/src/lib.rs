@@ -1,1 +1,41 @@
-//! Ulna's reference backend: the plain meaning of every layer.
+//! The reference backend: the plain meaning of every layer, and the one evaluator of constants.
+//!
+//! Kernels compute on copies of their operands, widened to `f32` or `i64`. For 8-bit tensors they round where and how
+//! LiteRT's reference kernels do, and so give the same integers. A quantized layer for which LiteRT has no integer
+//! arithmetic is dequantized, computed in float and quantized again.
+//!
+//! ```
+//! use ulna_core::layers::Activation;
+//! use ulna_core::{Graph, Tensor};
+//!
+//! let values = Tensor::from_values([3], &[-1.0f32, 0.5, 2.0])?;
+//! let mut graph = Graph::new();
+//! let input = graph.input("x", values.info().clone());
+//! graph.add(Activation::relu(), &[input])?;
+//! let results = ulna_cpu_ref::evaluate(graph.node(0), &[&values])?;
+//! assert_eq!(results[0].values::<f32>()?, [0.0, 0.5, 2.0]);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod backend;
+mod fixed_point;
+mod layers;
+mod positions;
+mod values;
+
+pub use backend::CpuRef;
+use ulna_core::{BackendError, NodeView, Tensor};
+
+type Result<T, E = BackendError> = std::result::Result<T, E>;
+
+/// Computes the results of one layer from tensors that have the shapes and types of its operands.
+///
+/// It fails on data that the layer cannot take, such as an index out of range, and on layers that [`CpuRef`] declines.
+pub fn evaluate(node: NodeView<'_>, inputs: &[&Tensor]) -> Result<Vec<Tensor>> {
+    let form = |info: &ulna_core::TensorInfo| (info.shape(), info.data_type());
+    if !inputs.iter().map(|input| form(input.info())).eq(node.input_infos().map(form)) {
+        return Err(BackendError::new(format!("{node}: the tensors do not have its operands' shapes and types")));
+    }
+    layers::compute(node.layer(), inputs, &node.output_infos().collect::<Vec<_>>())
+        .map_err(|reason| BackendError::new(format!("{node}: {reason}")))
+}

@@ -1,0 +1,108 @@
+use std::sync::Arc;
+use std::time::Instant;
+
+use ulna_core::{
+    Backend, BackendOptions, Executor, Graph, Inputs, Layer, NodeView, Program, Step, Tensor, TensorInfo, ValueId,
+};
+
+use crate::{Result, evaluate};
+
+/// The backend `cpu-ref`. It runs anywhere, on one thread, and takes every layer that computes something itself.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct CpuRef;
+
+impl CpuRef {
+    /// The backend.
+    pub fn new() -> Self {
+        Self
+    }
+}
+
+impl Backend for CpuRef {
+    fn id(&self) -> &str {
+        "cpu-ref"
+    }
+
+    fn availability(&self) -> Result<String, String> {
+        Ok("portable reference kernels".into())
+    }
+
+    fn supports(&self, node: NodeView<'_>) -> Result<(), String> {
+        match node.layer() {
+            Layer::If(_) | Layer::While(_) => Err("control flow is the runtime's".into()),
+            Layer::StandIn(layer) => Err(format!("operator {:?} is unknown", layer.operator)),
+            _ => Ok(()),
+        }
+    }
+
+    fn compile(&self, graph: &Graph, _: &BackendOptions) -> Result<Arc<dyn Program>> {
+        Ok(Arc::new(Interpreter { graph: graph.clone(), use_counts: graph.use_counts() }))
+    }
+}
+
+/// Evaluates a graph layer by layer, and drops each result after its last use.
+struct Interpreter {
+    graph: Graph,
+    use_counts: Vec<usize>,
+}
+
+impl Interpreter {
+    fn run(&self, inputs: Inputs<'_>, outputs: &mut [Tensor], mut done: impl FnMut(NodeView<'_>)) -> Result<()> {
+        let mut results = vec![None; self.graph.value_count()];
+        let mut uses_left = self.use_counts.clone();
+        for node in self.graph.nodes() {
+            let operands: Vec<_> = node.inputs.iter().map(|&value| self.find(value, &results, inputs)).collect();
+            for (value, result) in node.outputs.iter().zip(evaluate(node, &operands)?) {
+                results[value.index()] = Some(result);
+            }
+            for value in &node.inputs {
+                uses_left[value.index()] -= 1;
+                if uses_left[value.index()] == 0 {
+                    results[value.index()] = None;
+                }
+            }
+            done(node);
+        }
+        for (output, binding) in outputs.iter_mut().zip(self.graph.outputs()) {
+            output.bytes_mut().copy_from_slice(self.find(binding.value, &results, inputs).bytes());
+        }
+        Ok(())
+    }
+
+    fn find<'a>(&'a self, value: ValueId, results: &'a [Option<Tensor>], inputs: Inputs<'a>) -> &'a Tensor {
+        let given = || self.graph.inputs().iter().position(|input| input.value == value).map(|at| inputs.get(at));
+        let found = results[value.index()].as_ref().or_else(|| self.graph.constant_value(value)).or_else(given);
+        found.expect("in a graph without states, a value is a result, a constant or an input")
+    }
+}
+
+impl Program for Interpreter {
+    fn executor(self: Arc<Self>) -> Result<Box<dyn Executor>> {
+        Ok(Box::new(Session(self)))
+    }
+}
+
+struct Session(Arc<Interpreter>);
+
+impl Executor for Session {
+    fn run(&mut self, inputs: Inputs<'_>, outputs: &mut [Tensor]) -> Result<()> {
+        self.0.run(inputs, outputs, |_| ())
+    }
+
+    fn profile(&mut self, inputs: Inputs<'_>, outputs: &mut [Tensor]) -> Result<Vec<Step>> {
+        let (mut steps, mut start) = (Vec::new(), Instant::now());
+        self.0.run(inputs, outputs, |node| {
+            let mut step = Step::default();
+            step.time = start.elapsed();
+            step.layers = vec![node.layer().kind()];
+            step.kernel = "reference".into();
+            step.multiply_adds = node.multiply_adds();
+            step.integer = node.input_infos().next().is_some_and(|input| input.data_type().size() == 1);
+            step.bytes = node.input_infos().chain(node.output_infos()).map(TensorInfo::bytes).sum::<usize>() as u64;
+            steps.push(step);
+            start = Instant::now();
+        })?;
+        Ok(steps)
+    }
+}

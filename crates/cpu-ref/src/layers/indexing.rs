@@ -1,0 +1,106 @@
+use ulna_core::layers::{BinaryOperation, DynamicSlice, Gather, OneHot, ReverseSequence, ScatterNd, ScatterNdFunction};
+use ulna_core::{BackendError, Tensor, TensorInfo};
+
+use super::elementwise::integer;
+use super::movement::{filled, repeat};
+use crate::Result;
+use crate::positions::{OUTSIDE, boxed, put, take, take_into};
+use crate::values::{axis, from_integers, from_reals, is_real};
+
+/// An index that must be below `end`.
+fn checked(what: &str, index: i64, end: usize) -> Result<usize> {
+    let within = usize::try_from(index).ok().filter(|&index| index < end);
+    within.ok_or_else(|| BackendError::new(format!("{what} {index} is not in 0..{end}")))
+}
+
+pub fn gather(layer: &Gather, input: &Tensor, indices: &Tensor, output: &TensorInfo) -> Result<Tensor> {
+    let shape = input.shape();
+    let [outer, size, _] = shape.around(axis(shape, layer.axis));
+    let batch: usize = shape[..layer.batch_dims].iter().product();
+    let indices =
+        indices.to_i64().into_iter().map(|index| checked("index", index, size)).collect::<Result<Vec<_>>>()?;
+    let count = indices.len() / batch;
+    let of_row = |row: usize| indices[row / (outer / batch) * count..][..count].iter().map(move |at| row * size + at);
+    take(input, &(0..outer).flat_map(of_row).collect::<Vec<_>>(), output)
+}
+
+/// The slices to which coordinates point, and the number of elements in each.
+fn slices(shape: &[usize], coordinates: &Tensor) -> Result<(Vec<usize>, usize)> {
+    let depth = coordinates.shape()[coordinates.shape().rank() - 1];
+    let flatten = |point: &[i64]| {
+        point.iter().zip(shape).try_fold(0, |outer, (&index, &size)| Ok(outer * size + checked("index", index, size)?))
+    };
+    Ok((coordinates.to_i64().chunks(depth).map(flatten).collect::<Result<_>>()?, shape[depth..].iter().product()))
+}
+
+pub fn gather_nd(input: &Tensor, coordinates: &Tensor, output: &TensorInfo) -> Result<Tensor> {
+    take(input, &slices(&input.shape(), coordinates)?.0, output)
+}
+
+pub fn scatter_nd(layer: &ScatterNd, inputs: &[&Tensor], output: &TensorInfo) -> Result<Tensor> {
+    let ((slices, run), updates) = (slices(&layer.shape, inputs[0])?, inputs[1]);
+    let positions = slices.into_iter().flat_map(|slice| slice * run..(slice + 1) * run);
+    let base = inputs.get(2).map_or_else(|| filled(0.0, output), |&input| Ok(input.clone()))?;
+    let operation = match layer.function {
+        ScatterNdFunction::Add => Some(BinaryOperation::Add),
+        ScatterNdFunction::Sub => Some(BinaryOperation::Sub),
+        ScatterNdFunction::Max => Some(BinaryOperation::Maximum),
+        ScatterNdFunction::Min => Some(BinaryOperation::Minimum),
+        ScatterNdFunction::Mul => Some(BinaryOperation::Mul),
+        _ => None,
+    };
+    if is_real(output) {
+        let mut values = base.to_f32();
+        for (at, update) in positions.zip(updates.to_f32()) {
+            values[at] = operation.map_or(update, |operation| operation.evaluate(values[at], update));
+        }
+        return from_reals(output, values);
+    }
+    let mut values = base.to_i64();
+    for (at, update) in positions.zip(updates.to_i64()) {
+        values[at] = operation.map_or(Ok(update), |operation| integer(operation, values[at], update))?;
+    }
+    from_integers(output, values)
+}
+
+pub fn one_hot(layer: &OneHot, inputs: &[&Tensor], output: &TensorInfo) -> Result<Tensor> {
+    let (indices, on, off) = (inputs[0].to_i64(), inputs[1], inputs[2]);
+    let [_, depth, inner] = output.shape().around(axis(output.shape(), layer.axis));
+    let hot = |at: usize| indices[at / (depth * inner) * inner + at % inner] == (at / inner % depth) as i64;
+    let positions: Vec<_> = (0..output.elements()).map(|at| if hot(at) { 0 } else { OUTSIDE }).collect();
+    take_into(repeat(off, output)?, on, &positions)
+}
+
+pub fn dynamic_slice(layer: &DynamicSlice, input: &Tensor, begin: &Tensor, output: &TensorInfo) -> Result<Tensor> {
+    let shape = input.shape();
+    let start = |(axis, start): (usize, i64)| checked("start", start, shape[axis] - layer.size[axis] + 1);
+    let begin = begin.to_i64().into_iter().enumerate().map(start).collect::<Result<Vec<_>>>()?;
+    take(input, &boxed(shape, &begin, &layer.size), output)
+}
+
+pub fn dynamic_update_slice(inputs: &[&Tensor], output: &TensorInfo) -> Result<Tensor> {
+    let (shape, update) = (output.shape(), inputs[1]);
+    let start = |(axis, start): (usize, i64)| start.clamp(0, (shape[axis] - update.shape()[axis]) as i64) as usize;
+    let begin: Vec<_> = inputs[2].to_i64().into_iter().enumerate().map(start).collect();
+    let mut result = inputs[0].clone().reinterpret(output.clone())?;
+    put(&mut result, &boxed(shape, &begin, &update.shape()), update);
+    Ok(result)
+}
+
+pub fn reverse_sequence(
+    layer: &ReverseSequence,
+    input: &Tensor,
+    lengths: &Tensor,
+    output: &TensorInfo,
+) -> Result<Tensor> {
+    let shape = input.shape();
+    let [[_, steps, step], [_, entries, entry]] =
+        [layer.sequence_axis, layer.batch_axis].map(|at| shape.around(axis(shape, at)));
+    let lengths = lengths.to_i64().into_iter().map(|length| checked("length", length, steps + 1));
+    let lengths = lengths.collect::<Result<Vec<_>>>()?;
+    let source = |at: usize| {
+        let (time, length) = (at / step % steps, lengths[at / entry % entries]);
+        if time < length { at - time * step + (length - 1 - time) * step } else { at }
+    };
+    take(input, &(0..shape.elements()).map(source).collect::<Vec<_>>(), output)
+}

@@ -1,0 +1,124 @@
+use ulna_core::layers::{
+    BatchNormalization, Clamp, InstanceNormalization, L2Normalization, LogSoftmax, Normalization, NormalizationChannel,
+    NormalizationMethod, Softmax,
+};
+use ulna_core::{DataType, Grid, Shape, Tensor, TensorInfo};
+
+use crate::Result;
+use crate::fixed_point::{Multiplier, Word32, shift_right};
+use crate::positions::by_axis;
+use crate::values::{axis, from_reals, from_steps, map_lanes, steps};
+
+/// Whether an 8-bit layer's result has the one grid for which LiteRT's integer kernel is made.
+fn has_grid(input: &Tensor, output: &TensorInfo, scale: f32, zero_point: i64) -> bool {
+    let grid: Grid = output.grid();
+    input.data_type().size() == 1 && (grid.scale / scale - 1.0).abs() < 1e-3 && i64::from(grid.zero_point) == zero_point
+}
+
+pub fn softmax(layer: &Softmax, input: &Tensor, output: &TensorInfo) -> Result<Tensor> {
+    let (shape, bits) = (input.shape(), 8 * output.data_type().size() as i32);
+    let axis = axis(shape, layer.axis);
+    if layer.beta > 0.0 && has_grid(input, output, 0.5f32.powi(bits), output.data_type().limits().0) {
+        let results = map_lanes(steps(input), shape, axis, |lane| {
+            let inverse = Multiplier::reciprocal(exponents(lane, layer.beta, input.info().grid()));
+            let share = |x| Word32::multiply(inverse.fraction, Word32::exp(x, EXPONENT_BITS));
+            lane.iter_mut().for_each(|x| *x = shift_right(share(*x), SUM_BITS - inverse.exponent - bits));
+        });
+        return from_steps(output, Clamp::NONE, results);
+    }
+    from_reals(output, log_shares(input, layer.beta, axis).into_iter().map(|log| log.exp() as f32))
+}
+
+pub fn log_softmax(layer: &LogSoftmax, input: &Tensor, output: &TensorInfo) -> Result<Tensor> {
+    let (shape, axis) = (input.shape(), axis(input.shape(), layer.axis));
+    if layer.beta > 0.0 && has_grid(input, output, 1.0 / 16.0, output.data_type().limits().1) {
+        let results = map_lanes(steps(input), shape, axis, |lane| {
+            let sum = exponents(lane, layer.beta, input.info().grid()) as f64 / 2f64.powi(31 - SUM_BITS);
+            let log = (sum.ln() * 2f64.powi(31 - EXPONENT_BITS)).round() as i64;
+            lane.iter_mut().for_each(|x| *x = shift_right(*x - log, 31 - EXPONENT_BITS - 4));
+        });
+        return from_steps(output, Clamp::NONE, results);
+    }
+    from_reals(output, log_shares(input, layer.beta, axis).into_iter().map(|log| log as f32))
+}
+
+/// The integer bits of a fixed-point softmax's exponents, and of the sum of its powers.
+const EXPONENT_BITS: i32 = 5;
+const SUM_BITS: i32 = 12;
+
+/// Turns steps into exponents, the greatest of which is zero, and gives the sum of their powers.
+fn exponents(lane: &mut [i64], beta: f32, grid: Grid) -> i64 {
+    let rescale = Multiplier::new(f64::from(beta) * f64::from(grid.scale) * 2f64.powi(31 - EXPONENT_BITS));
+    let greatest = lane.iter().copied().fold(i64::MIN, i64::max);
+    // Beyond this distance an exponent would not fit, and its power counts as nothing.
+    let radius = (31i64 << (31 - EXPONENT_BITS)) >> rescale.exponent.clamp(0, 63);
+    lane.iter_mut()
+        .for_each(|x| *x = if greatest - *x > radius { i32::MIN.into() } else { rescale.apply(*x - greatest) });
+    lane.iter().map(|&x| shift_right(Word32::exp(x, EXPONENT_BITS), SUM_BITS)).sum()
+}
+
+fn log_shares(input: &Tensor, beta: f32, axis: usize) -> Vec<f64> {
+    let scaled = input.to_f32().into_iter().map(|x| f64::from(x) * f64::from(beta)).collect();
+    map_lanes(scaled, input.shape(), axis, |lane| {
+        let greatest = lane.iter().copied().fold(f64::NEG_INFINITY, f64::max);
+        let log = lane.iter().map(|x| (x - greatest).exp()).sum::<f64>().ln();
+        lane.iter_mut().for_each(|x| *x = *x - greatest - log);
+    })
+}
+
+pub fn l2(layer: &L2Normalization, input: &Tensor, output: &TensorInfo) -> Result<Tensor> {
+    let (shape, unsigned) = (input.shape(), output.data_type() == DataType::U8);
+    if has_grid(input, output, 1.0 / 128.0, if unsigned { 128 } else { 0 }) {
+        let results = map_lanes(steps(input), shape, shape.rank() - 1, |lane| {
+            let inverse = Multiplier::inverse_root(lane.iter().map(|x| x * x).sum());
+            lane.iter_mut()
+                .for_each(|x| *x = if unsigned { inverse.apply(*x << 7) } else { inverse.shifted(7).apply(*x) });
+        });
+        return from_steps(output, Clamp::NONE, results);
+    }
+    let results = map_lanes(input.to_f32(), shape, shape.rank() - 1, |lane| {
+        let length = lane.iter().map(|x| x * x).sum::<f32>().max(layer.epsilon).sqrt();
+        lane.iter_mut().for_each(|x| *x /= length);
+    });
+    from_reals(output, results)
+}
+
+pub fn local_response(layer: &Normalization, input: &Tensor, output: &TensorInfo) -> Result<Tensor> {
+    let (shape, values, radius) = (input.shape(), input.to_f32(), layer.size / 2);
+    let (strides, across) = (shape.strides(), layer.channel == NormalizationChannel::Across);
+    let reach = if across { [0, 0, 0, radius] } else { [0, radius, radius, 0] };
+    let normalize = |at: usize| {
+        let centre: [usize; 4] = std::array::from_fn(|axis| at / strides[axis] % shape[axis]);
+        let begin: [usize; 4] = std::array::from_fn(|axis| centre[axis].saturating_sub(reach[axis]));
+        let size: [usize; 4] =
+            std::array::from_fn(|axis| (centre[axis] + reach[axis] + 1).min(shape[axis]) - begin[axis]);
+        let near: Vec<_> =
+            by_axis(shape, &size, |axis, at| Some(begin[axis] + at)).into_iter().map(|at| values[at]).collect();
+        let mean = if layer.method == NormalizationMethod::LocalContrast { mean_and_variance(&near).0 } else { 0.0 };
+        let squares: f32 = near.iter().map(|x| (x - mean).powi(2)).sum();
+        (values[at] - mean) * (layer.k + layer.alpha * squares).powf(-layer.beta)
+    };
+    from_reals(output, (0..values.len()).map(normalize))
+}
+
+pub fn batch(layer: &BatchNormalization, inputs: &[&Tensor], output: &TensorInfo) -> Result<Tensor> {
+    let [values, mean, variance, beta, gamma] = std::array::from_fn(|at| inputs[at].to_f32());
+    let normalize =
+        |(x, at): (f32, usize)| gamma[at] * (x - mean[at]) / (variance[at] + layer.epsilon).sqrt() + beta[at];
+    from_reals(output, values.into_iter().zip((0..mean.len()).cycle()).map(normalize))
+}
+
+pub fn instance(layer: &InstanceNormalization, input: &Tensor, output: &TensorInfo) -> Result<Tensor> {
+    let shape = input.shape();
+    let results = map_lanes(input.to_f32(), Shape::new([shape[0], shape[1] * shape[2], shape[3]])?, 1, |lane| {
+        let (mean, variance) = mean_and_variance(lane);
+        lane.iter_mut().for_each(|x| *x = layer.gamma * (*x - mean) / (variance + layer.epsilon).sqrt() + layer.beta);
+    });
+    from_reals(output, results)
+}
+
+pub fn mean_and_variance(values: &[f32]) -> (f32, f32) {
+    let (values, count) = (values.iter().copied().map(f64::from), values.len() as f64);
+    let mean = values.clone().sum::<f64>() / count;
+    (mean as f32, (values.map(|x| (x - mean).powi(2)).sum::<f64>() / count) as f32)
+}

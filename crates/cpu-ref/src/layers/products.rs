@@ -1,0 +1,106 @@
+//! What convolutions and matrix products share, in every precision.
+//!
+//! Products are summed in `f64`. That is exact for quantized operands, and as good as exact for `f32`.
+
+use ndarray::ArrayView2;
+use ulna_core::layers::Clamp;
+use ulna_core::{DataType, Tensor, TensorInfo};
+
+use crate::Result;
+use crate::fixed_point::Multiplier;
+use crate::values::{from_reals, from_steps, steps};
+
+pub fn matrix<T>(rows: usize, columns: usize, values: &[T]) -> ArrayView2<'_, T> {
+    ArrayView2::from_shape((rows, columns), values).expect("the values fill the matrix")
+}
+
+/// How float activations are rounded before they meet 8-bit weights: in runs, each with a grid of its own.
+#[derive(Clone, Copy)]
+pub struct DynamicRange {
+    pub run: usize,
+    pub asymmetric: bool,
+}
+
+impl DynamicRange {
+    /// The real numbers that are multiplied by `weights` in place of `values`.
+    pub fn round(self, mut values: Vec<f32>, weights: &TensorInfo) -> Vec<f64> {
+        if weights.is_quantized() {
+            values.chunks_mut(self.run.max(1)).for_each(|run| self.round_run(run));
+        }
+        values.into_iter().map(f64::from).collect()
+    }
+
+    fn round_run(self, values: &mut [f32]) {
+        let (min, max) = values.iter().fold((0f32, 0f32), |(min, max), &x| (min.min(x), max.max(x)));
+        if min == max {
+            return;
+        }
+        let (scale, inverse, zero_point) = if self.asymmetric {
+            let scale = (f64::from(max) - f64::from(min)) / 255.0;
+            (scale as f32, 1.0 / scale as f32, (-128.0 - f64::from(min) / scale).round() as f32)
+        } else {
+            (max.max(-min) / 127.0, 127.0 / max.max(-min), 0.0)
+        };
+        for x in values {
+            *x = ((zero_point + *x * inverse).round().clamp(-128.0, 127.0) - zero_point) * scale;
+        }
+    }
+}
+
+/// How a sum of integer products is brought to the result's scale. LiteRT's kernels differ in this.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Rescaling {
+    /// By a fixed-point multiplier.
+    FixedPoint,
+    /// By a fixed-point multiplier whose first two scales are multiplied in `f32`.
+    FixedPointFromSingle,
+    /// In `f64`, rounded once.
+    Double,
+}
+
+/// The operands of a weighted sum.
+pub struct Products<'a> {
+    pub input: &'a Tensor,
+    pub weights: &'a Tensor,
+    pub bias: Option<&'a Tensor>,
+}
+
+impl<'a> Products<'a> {
+    pub fn new(operands: &[&'a Tensor]) -> Self {
+        Self { input: operands[0], weights: operands[1], bias: operands.get(2).copied() }
+    }
+
+    /// Input and weights as they are multiplied: steps if the input is quantized, else real numbers.
+    pub fn factors(&self, dynamic: DynamicRange) -> [Vec<f64>; 2] {
+        if self.input.info().is_quantized() {
+            return [self.input, self.weights].map(|tensor| steps(tensor).into_iter().map(|x| x as f64).collect());
+        }
+        let weights = self.weights.to_f32().into_iter().map(f64::from).collect();
+        [dynamic.round(self.input.to_f32(), self.weights.info()), weights]
+    }
+
+    /// Adds the bias to sums whose innermost axis is the channels, then rescales and clamps them.
+    pub fn finish(&self, sums: Vec<f64>, rescaling: Rescaling, clamp: Clamp, output: &TensorInfo) -> Result<Tensor> {
+        if !output.is_quantized() {
+            let bias = self.bias.map_or(vec![0.0], Tensor::to_f32);
+            let biased = sums.into_iter().zip(bias.iter().cycle()).map(|(sum, &bias)| sum + f64::from(bias));
+            return from_reals(output, biased.map(|sum| clamp.apply(sum as f32)));
+        }
+        let (from, to) = (self.input.info().grid().scale, f64::from(output.grid().scale));
+        let factor = |channel| {
+            let scale = self.weights.info().channel_grid(channel).scale;
+            let single = rescaling == Rescaling::FixedPointFromSingle;
+            let real = if single { f64::from(from * scale) } else { f64::from(from) * f64::from(scale) } / to;
+            (real, Multiplier::new(real))
+        };
+        let factors: Vec<_> = (0..output.shape()[output.shape().rank() - 1]).map(factor).collect();
+        let bias = self.bias.map_or(vec![0], Tensor::to_i64);
+        let biased = sums.into_iter().zip(bias.iter().cycle()).map(|(sum, &bias)| bias.saturating_add(sum as i64));
+        let rescaled = biased.zip(factors.iter().cycle()).map(|(sum, &(real, multiplier))| match rescaling {
+            Rescaling::Double => (sum as f64 * real).round() as i64,
+            _ if output.data_type() == DataType::I16 => multiplier.apply_wide(sum),
+            _ => multiplier.apply(sum),
+        });
+        from_steps(output, clamp, rescaled)
+    }
+}

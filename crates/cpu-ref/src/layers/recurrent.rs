@@ -1,0 +1,271 @@
+use ndarray::{Array2, aview1};
+use ulna_core::layers::{Activation, ActivationFunction, Clamp, Lstm, LstmGate, LstmOperands, Svdf};
+use ulna_core::{Tensor, TensorInfo};
+
+use super::normalization::mean_and_variance;
+use super::products::DynamicRange;
+use crate::Result;
+use crate::fixed_point::{Multiplier, Word16, divide, shift_right};
+use crate::values::{from_integers, from_reals, from_steps, steps};
+
+/// A matrix of weights that multiplies one vector after another.
+struct Weights<'a> {
+    info: &'a TensorInfo,
+    values: Array2<f64>,
+}
+
+impl<'a> Weights<'a> {
+    /// Holds steps for a layer that computes in integers, else real numbers.
+    fn new(tensor: &'a Tensor, integer: bool) -> Self {
+        let values = match integer {
+            true => steps(tensor).into_iter().map(|x| x as f64).collect(),
+            false => tensor.to_f32().into_iter().map(f64::from).collect(),
+        };
+        let size = (tensor.shape()[0], tensor.shape()[1]);
+        Self { info: tensor.info(), values: Array2::from_shape_vec(size, values).expect("the weights are a matrix") }
+    }
+
+    fn times_reals(&self, vector: &[f32], asymmetric: bool) -> Vec<f32> {
+        let vector = DynamicRange { run: vector.len(), asymmetric }.round(vector.to_vec(), self.info);
+        self.values.dot(&aview1(&vector)).into_iter().map(|sum| sum as f32).collect()
+    }
+
+    fn times_steps(&self, vector: &[i64]) -> Vec<i64> {
+        let vector: Vec<_> = vector.iter().map(|&x| x as f64).collect();
+        self.values.dot(&aview1(&vector)).into_iter().map(|sum| sum as i64).collect()
+    }
+}
+
+/// A gate's operands, with the vectors as `T`.
+struct Gate<'a, T> {
+    tensors: LstmGate<&'a Tensor>,
+    input_weights: Weights<'a>,
+    recurrent_weights: Weights<'a>,
+    bias: Vec<T>,
+    peephole: Option<Vec<T>>,
+    norm: Option<Vec<T>>,
+}
+
+const INPUT: usize = 0;
+const FORGET: usize = 1;
+const CELL: usize = 2;
+const OUTPUT: usize = 3;
+
+/// An LSTM that computes with `f32`, or with `i64` steps.
+struct Cell<'a, T> {
+    layer: &'a Lstm,
+    operands: LstmOperands<&'a Tensor>,
+    read: fn(&Tensor) -> Vec<T>,
+    gates: [Option<Gate<'a, T>>; 4],
+    projection: Option<(Weights<'a>, Vec<T>)>,
+}
+
+pub fn lstm(layer: &Lstm, inputs: &[&Tensor], outputs: &[&TensorInfo]) -> Result<Vec<Tensor>> {
+    let operands = layer.operands(inputs.iter().copied()).expect("the operands were counted when the layer was added");
+    if operands.input.info().is_quantized() {
+        let results = Cell::new(layer, operands, steps).run(Cell::integer_step);
+        outputs.iter().zip(results).map(|(info, steps)| from_steps(info, Clamp::NONE, steps)).collect()
+    } else {
+        let results = Cell::new(layer, operands, Tensor::to_f32).run(Cell::float_step);
+        outputs.iter().zip(results).map(|(info, reals)| from_reals(info, reals)).collect()
+    }
+}
+
+impl<'a, T: Copy + Default> Cell<'a, T> {
+    fn new(layer: &'a Lstm, operands: LstmOperands<&'a Tensor>, read: fn(&Tensor) -> Vec<T>) -> Self {
+        let weights = |tensor| Weights::new(tensor, operands.input.info().is_quantized());
+        let gate = |tensors: LstmGate<&'a Tensor>| Gate {
+            tensors,
+            input_weights: weights(tensors.input_weights),
+            recurrent_weights: weights(tensors.recurrent_weights),
+            bias: read(tensors.bias),
+            peephole: tensors.peephole.map(read),
+            norm: tensors.norm.map(read),
+        };
+        let projection = operands.projection.map(|tensor| {
+            (weights(tensor), operands.projection_bias.map_or(vec![T::default(); tensor.shape()[0]], read))
+        });
+        Self { layer, operands, read, gates: operands.gates.map(|tensors| tensors.map(gate)), projection }
+    }
+
+    /// The outputs of all steps, and the two states. `step` turns an input and the states into the next states.
+    fn run(&self, step: fn(&Self, &[T], &mut [T], &mut [T])) -> [Vec<T>; 3] {
+        let LstmOperands { input, output_state, cell_state, .. } = self.operands;
+        let (batch, steps) = self.layer.batch_and_steps(&input.shape());
+        let [input, mut output, mut cell] = [input, output_state, cell_state].map(self.read);
+        let (outputs, cells, mut sequence) = (output.len() / batch, cell.len() / batch, Vec::new());
+        for (row, input) in input.chunks(input.len() / (batch * steps)).enumerate() {
+            let entry = if self.layer.time_major { row % batch } else { row / steps };
+            let output = &mut output[entry * outputs..][..outputs];
+            step(self, input, output, &mut cell[entry * cells..][..cells]);
+            sequence.extend_from_slice(output);
+        }
+        [sequence, output, cell]
+    }
+
+    fn gate(&self, index: usize) -> &Gate<'a, T> {
+        self.gates[index].as_ref().expect("only a coupled input gate is missing")
+    }
+}
+
+impl Cell<'_, f32> {
+    fn float_step(&self, input: &[f32], output: &mut [f32], cell: &mut [f32]) {
+        let (layer, sigmoid) = (self.layer, Activation::new(ActivationFunction::Sigmoid));
+        let clip = |x: f32, limit: f32| if limit > 0.0 { x.clamp(-limit, limit) } else { x };
+        let gate = |index, cell: &[f32]| -> Vec<f32> {
+            let function = if index == CELL { &layer.activation } else { &sigmoid };
+            self.float_gate(self.gate(index), input, output, cell).into_iter().map(|x| function.evaluate(x)).collect()
+        };
+        let (forget, update) = (gate(FORGET, cell), gate(CELL, cell));
+        let admit = if layer.coupled_gates { forget.iter().map(|x| 1.0 - x).collect() } else { gate(INPUT, cell) };
+        for (at, cell) in cell.iter_mut().enumerate() {
+            *cell = clip(*cell * forget[at] + update[at] * admit[at], layer.cell_clip);
+        }
+        let mut hidden = gate(OUTPUT, cell);
+        hidden.iter_mut().zip(cell).for_each(|(hidden, cell)| *hidden *= layer.activation.evaluate(*cell));
+        if let Some((weights, bias)) = &self.projection {
+            let sums = weights.times_reals(&hidden, layer.asymmetric_inputs).into_iter().zip(bias);
+            hidden = sums.map(|(sum, bias)| clip(sum + bias, layer.projection_clip)).collect();
+        }
+        output.copy_from_slice(&hidden);
+    }
+
+    fn float_gate(&self, gate: &Gate<'_, f32>, input: &[f32], output: &[f32], cell: &[f32]) -> Vec<f32> {
+        let mut sums = gate.input_weights.times_reals(input, self.layer.asymmetric_inputs);
+        let recurrent = gate.recurrent_weights.times_reals(output, self.layer.asymmetric_inputs);
+        for (at, sum) in sums.iter_mut().enumerate() {
+            *sum += recurrent[at] + gate.peephole.as_ref().map_or(0.0, |weights| weights[at] * cell[at]);
+        }
+        if let Some(norm) = &gate.norm {
+            let (mean, variance) = mean_and_variance(&sums);
+            sums.iter_mut().zip(norm).for_each(|(sum, norm)| *sum = (*sum - mean) / (variance + 1e-8).sqrt() * norm);
+        }
+        sums.iter().zip(&gate.bias).map(|(sum, bias)| sum + bias).collect()
+    }
+}
+
+fn scale(tensor: &Tensor) -> f32 {
+    tensor.info().grid().scale
+}
+
+impl Cell<'_, i64> {
+    /// Gates are Q3 before their function and Q0 after it.
+    fn integer_step(&self, input: &[i64], output: &mut [i64], cell: &mut [i64]) {
+        let (layer, state) = (self.layer, self.operands.output_state.info().grid());
+        let clip = |x: i64, limit: i64| if limit > 0 { x.clamp(-limit, limit) } else { x };
+        let cell_bits = 15 + scale(self.operands.cell_state).log2().round() as i32;
+        let gate = |index, cell: &[i64]| -> Vec<i64> {
+            let function = if index == CELL { Word16::tanh } else { Word16::sigmoid };
+            self.integer_gate(index, input, output, cell).into_iter().map(|x| function(x, 3)).collect()
+        };
+        let (forget, update) = (gate(FORGET, cell), gate(CELL, cell));
+        let admit =
+            if layer.coupled_gates { forget.iter().map(|x| Word16::ONE - x).collect() } else { gate(INPUT, cell) };
+        let limit = Word16::saturate((layer.cell_clip / scale(self.operands.cell_state)) as i64);
+        for (at, cell) in cell.iter_mut().enumerate() {
+            let sum = shift_right(*cell * forget[at], 15) + shift_right(update[at] * admit[at], 15 + cell_bits);
+            *cell = clip(Word16::saturate(sum), limit);
+        }
+        let grid = layer.hidden_grid.unwrap_or(state);
+        let (rescale, zero_point) = (Multiplier::new(0.5f32.powi(30) / grid.scale), i64::from(grid.zero_point));
+        let hidden = gate(OUTPUT, cell)
+            .into_iter()
+            .zip(cell)
+            .map(|(gate, cell)| rescale.apply(gate * Word16::tanh(*cell, cell_bits)));
+        let stored: Vec<_> = match &self.projection {
+            None => hidden.map(|x| (x + zero_point).clamp(-128, 127)).collect(),
+            Some((weights, bias)) => {
+                // LiteRT saturates these with the zero point's sign reversed, and clips the stored result.
+                let hidden: Vec<_> = hidden.map(|x| (x - zero_point).clamp(-128, 127) + zero_point).collect();
+                let rescale = Multiplier::new(weights.info.grid().scale * grid.scale / state.scale);
+                let limit = ((layer.projection_clip / state.scale) as i64).min(127);
+                let sums =
+                    weights.times_steps(&hidden).into_iter().zip(bias).map(|(sum, bias)| rescale.apply(sum + bias));
+                sums.map(|x| clip((x + i64::from(state.zero_point)).clamp(-128, 127), limit)).collect()
+            }
+        };
+        output.iter_mut().zip(stored).for_each(|(output, stored)| *output = stored - i64::from(state.zero_point));
+    }
+
+    fn integer_gate(&self, index: usize, input: &[i64], output: &[i64], cell: &[i64]) -> Vec<i64> {
+        let gate = self.gate(index);
+        let gate_scale = if gate.norm.is_some() { self.layer.gate_scales[index] } else { 1.0 / 4096.0 };
+        let mut sums = vec![0; cell.len()];
+        let mut add = |terms: Vec<i64>, weights: &Tensor, source: &Tensor| {
+            let rescale = Multiplier::new(scale(weights) * scale(source) / gate_scale);
+            sums.iter_mut().zip(terms).for_each(|(sum, term)| *sum = Word16::saturate(*sum + rescale.apply(term)));
+        };
+        let mut direct = gate.input_weights.times_steps(input);
+        if gate.norm.is_none() {
+            direct.iter_mut().zip(&gate.bias).for_each(|(sum, bias)| *sum += bias);
+        }
+        add(direct, gate.tensors.input_weights, self.operands.input);
+        add(gate.recurrent_weights.times_steps(output), gate.tensors.recurrent_weights, self.operands.output_state);
+        if let Some((weights, tensor)) = gate.peephole.as_ref().zip(gate.tensors.peephole) {
+            add(
+                weights.iter().zip(cell).map(|(weight, cell)| weight * cell).collect(),
+                tensor,
+                self.operands.cell_state,
+            );
+        }
+        match gate.norm.as_ref().zip(gate.tensors.norm) {
+            Some((norm, tensor)) => integer_layer_norm(&sums, norm, scale(tensor), &gate.bias),
+            None => sums,
+        }
+    }
+}
+
+/// Normalizes with ten fraction bits, and gives Q3.
+fn integer_layer_norm(values: &[i64], weights: &[i64], scale: f32, bias: &[i64]) -> Vec<i64> {
+    let count = values.len() as i64;
+    let mean = values.iter().sum::<i64>() * 1024 / count;
+    let variance = (values.iter().map(|x| x * x).sum::<i64>() * ((1 << 20) / count) - mean * mean) / (1 << 20);
+    let inverse = Multiplier::inverse_root(if variance < 1 { (10_000.0 * scale) as i64 } else { variance });
+    let rescale = Multiplier::new(scale).shifted(12);
+    let normalize = |at: usize| divide(inverse.apply(1024 * values[at] - mean) * weights[at] + bias[at], 1024);
+    (0..values.len()).map(|at| Word16::saturate(rescale.apply(normalize(at)))).collect()
+}
+
+pub fn svdf(layer: &Svdf, inputs: &[&Tensor], outputs: &[&TensorInfo]) -> Result<Vec<Tensor>> {
+    let (input, feature, time, state, bias) = (inputs[0], inputs[1], inputs[2], inputs[3], inputs.get(4));
+    let (features, units) = (input.shape()[1], outputs[0].shape()[1]);
+    let weights = Weights::new(feature, input.info().is_quantized());
+    if input.info().is_quantized() {
+        let to_state = Multiplier::new(scale(input) * scale(feature) / scale(state));
+        let to_output = Multiplier::new(scale(state) * scale(time) / outputs[0].grid().scale);
+        let newest: Vec<_> = steps(input).chunks(features).flat_map(|row| weights.times_steps(row)).collect();
+        let newest = newest.into_iter().map(|sum| Word16::saturate(to_state.apply(sum)));
+        let bias = bias.map_or(vec![0; units], |bias| bias.to_i64());
+        let (sums, state) = filter_over_time(state.to_i64(), newest, &time.to_i64(), time.shape()[1], &bias);
+        let output = from_steps(outputs[0], Clamp::NONE, sums.into_iter().map(|sum| to_output.apply(sum)))?;
+        return Ok(vec![output, from_integers(outputs[1], state)?]);
+    }
+    let input = input.to_f32();
+    let newest = input.chunks(features).flat_map(|row| weights.times_reals(row, layer.asymmetric_inputs));
+    let bias = bias.map_or(vec![0.0; units], |bias| bias.to_f32());
+    let (sums, state) = filter_over_time(state.to_f32(), newest, &time.to_f32(), time.shape()[1], &bias);
+    Ok(vec![
+        from_reals(outputs[0], sums.into_iter().map(|sum| layer.clamp.apply(sum)))?,
+        from_reals(outputs[1], state)?,
+    ])
+}
+
+/// Moves each filter's memory on by one value. Gives each unit's weighted sum of its filters, and the new state.
+fn filter_over_time<T>(
+    mut state: Vec<T>,
+    newest: impl Iterator<Item = T>,
+    weights: &[T],
+    memory: usize,
+    bias: &[T],
+) -> (Vec<T>, Vec<T>)
+where
+    T: ndarray::LinalgScalar,
+{
+    for (filter, value) in state.chunks_mut(memory).zip(newest) {
+        filter.rotate_left(1);
+        filter[memory - 1] = value;
+    }
+    let run = weights.len() / bias.len();
+    let units = state.chunks(run).zip(weights.chunks(run).zip(bias).cycle());
+    (units.map(|(state, (weights, &bias))| aview1(state).dot(&aview1(weights)) + bias).collect(), state)
+}
