@@ -1,0 +1,170 @@
+//! Assigns layers to backends and compiles the partitions into a [`Plan`].
+
+use std::sync::Arc;
+
+use ulna_core::{Backend, Graph, Layer, NodeView, Program, Step, ValueId};
+
+use crate::control::Control;
+use crate::partition::{self, Owner};
+use crate::plan::{Plan, Slot, Stage};
+use crate::{Error, Options, Partition, Refusal};
+
+pub(crate) struct Compiler<'a> {
+    backends: Vec<&'a dyn Backend>,
+    unavailable: Vec<Refusal>,
+    options: &'a Options,
+    pub partitions: Vec<Partition>,
+    pub warnings: Vec<String>,
+}
+
+impl<'a> Compiler<'a> {
+    pub fn new(backends: Vec<&'a dyn Backend>, unavailable: Vec<Refusal>, options: &'a Options) -> Self {
+        let mut compiler = Self { backends, unavailable, options, partitions: Vec::new(), warnings: Vec::new() };
+        for Refusal { backend, reason } in compiler.unavailable.clone() {
+            compiler.warn(format!("{backend} is unavailable and is skipped: {reason}"));
+        }
+        compiler
+    }
+
+    pub fn compile(&mut self, graph: &Graph) -> Result<Arc<Plan>, Error> {
+        let mut draft = Draft::new(graph);
+        self.place(&mut draft, &(0..graph.nodes().len()).collect::<Vec<_>>(), &[])?;
+        Ok(Arc::new(draft.finish()))
+    }
+
+    /// Adds stages for some layers, without the backends that have `failed` to compile them.
+    fn place(&mut self, draft: &mut Draft<'_>, layers: &[usize], failed: &[Refusal]) -> Result<(), Error> {
+        let graph = draft.graph;
+        let owners: Vec<_> =
+            layers.iter().map(|&layer| self.assign(graph.node(layer), failed)).collect::<Result<_, _>>()?;
+        for (owner, members) in partition::group(graph, layers, &owners, self.backends.len()) {
+            match owner {
+                Owner::Backend(position) => self.add_partition(draft, self.backends[position], &members, failed)?,
+                Owner::Runtime => self.add_control(draft, graph.node(members[0]))?,
+            }
+        }
+        Ok(())
+    }
+
+    fn assign(&self, node: NodeView<'_>, failed: &[Refusal]) -> Result<Owner, Error> {
+        if matches!(node.layer(), Layer::If(_) | Layer::While(_)) {
+            return Ok(Owner::Runtime);
+        }
+        let mut refusals = Vec::new();
+        for (position, backend) in self.backends.iter().enumerate() {
+            let failure = failed.iter().find(|failure| failure.backend == backend.id());
+            match failure.map_or_else(|| backend.supports(node), |failure| Err(failure.reason.clone())) {
+                Ok(()) => return Ok(Owner::Backend(position)),
+                Err(reason) => refusals.push(Refusal { backend: backend.id().into(), reason }),
+            }
+        }
+        refusals.extend_from_slice(&self.unavailable);
+        Err(Error::Unsupported { layer: node.to_string(), refusals })
+    }
+
+    fn add_partition(
+        &mut self,
+        draft: &mut Draft<'_>,
+        backend: &dyn Backend,
+        layers: &[usize],
+        failed: &[Refusal],
+    ) -> Result<(), Error> {
+        let id = backend.id();
+        let _span = tracing::debug_span!("partition", backend = id, layers = layers.len()).entered();
+        let cut = partition::cut(draft.graph, &draft.uses, layers)?;
+        match backend.compile(&cut.graph, &self.options.backend_options) {
+            Ok(program) => {
+                let summary = summarize(cut.graph.nodes(), id);
+                let (layers, multiply_adds) = (summary.layers.clone(), summary.multiply_adds);
+                self.partitions.push(Partition { backend: id.into(), layers, multiply_adds });
+                draft.push(id.into(), program, &cut.inputs, &cut.outputs, summary);
+                Ok(())
+            }
+            Err(error) => {
+                let failure = Refusal { backend: id.into(), reason: format!("compiling failed: {error}") };
+                self.warn(format!("{failure}; the partition's layers go to the next backend"));
+                self.place(draft, layers, &[failed, &[failure]].concat())
+            }
+        }
+    }
+
+    fn add_control(&mut self, draft: &mut Draft<'_>, node: NodeView<'_>) -> Result<(), Error> {
+        let control = match node.layer() {
+            Layer::If(layer) => {
+                Control::If { then: self.compile(&layer.then_branch)?, otherwise: self.compile(&layer.else_branch)? }
+            }
+            Layer::While(layer) => Control::While {
+                condition: self.compile(&layer.condition)?,
+                body: self.compile(&layer.body)?,
+                limit: self.options.max_iterations,
+            },
+            _ => unreachable!("the runtime is assigned nothing but control flow"),
+        };
+        draft.push(node.to_string(), Arc::new(control), &node.inputs, &node.outputs, summarize([node], "runtime"));
+        Ok(())
+    }
+
+    fn warn(&mut self, warning: String) {
+        tracing::warn!("{warning}");
+        self.warnings.push(warning);
+    }
+}
+
+/// Layers as one step of a profile.
+fn summarize<'a>(nodes: impl IntoIterator<Item = NodeView<'a>>, kernel: &str) -> Step {
+    let mut step = Step::default();
+    step.kernel = kernel.into();
+    for node in nodes {
+        step.layers.push(node.layer().kind());
+        step.multiply_adds = step.multiply_adds.saturating_add(node.multiply_adds());
+        step.bytes += node.input_infos().chain(node.output_infos()).map(|info| info.bytes() as u64).sum::<u64>();
+    }
+    step
+}
+
+/// A plan in the making.
+struct Draft<'a> {
+    graph: &'a Graph,
+    uses: Vec<usize>,
+    slots: Vec<Option<usize>>,
+    plan: Plan,
+}
+
+impl<'a> Draft<'a> {
+    fn new(graph: &'a Graph) -> Self {
+        let uses = graph.use_counts();
+        let inputs = graph.inputs().iter().map(|input| input.value);
+        let inputs_read = inputs.clone().map(|value| uses[value.index()] > 0).collect();
+        let mut draft =
+            Self { graph, slots: vec![None; uses.len()], uses, plan: Plan { inputs_read, ..Plan::default() } };
+        draft.slots_of(inputs.chain(graph.states().iter().map(|state| state.before)));
+        draft
+    }
+
+    /// The slots of some values. Those that have none yet get the next ones.
+    fn slots_of(&mut self, values: impl IntoIterator<Item = ValueId>) -> Vec<usize> {
+        let slot = |value: ValueId| {
+            *self.slots[value.index()].get_or_insert_with(|| {
+                self.plan.slots.push(match self.graph.constant_value(value) {
+                    Some(tensor) => Slot::Constant(tensor.clone()),
+                    None => Slot::Variable(self.graph.info(value).clone()),
+                });
+                self.plan.slots.len() - 1
+            })
+        };
+        values.into_iter().map(slot).collect()
+    }
+
+    fn push(&mut self, owner: String, program: Arc<dyn Program>, reads: &[ValueId], gives: &[ValueId], summary: Step) {
+        let inputs = self.slots_of(reads.iter().copied());
+        let first = self.plan.slots.len();
+        self.slots_of(gives.iter().copied());
+        self.plan.stages.push(Stage { owner, program, inputs, outputs: first..self.plan.slots.len(), summary });
+    }
+
+    fn finish(mut self) -> Plan {
+        self.plan.outputs = self.slots_of(self.graph.results());
+        self.plan.next_states = self.plan.outputs.split_off(self.graph.outputs().len());
+        self.plan
+    }
+}

@@ -1,0 +1,101 @@
+//! Groups layers into partitions, and cuts a partition out as a graph of its own.
+
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, HashMap};
+
+use ulna_core::{Error, Graph, ValueId};
+
+/// Who runs a layer.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Owner {
+    /// The backend at this position in the list.
+    Backend(usize),
+    /// The runtime, for control flow.
+    Runtime,
+}
+
+/// Groups some of a graph's layers, given in order with their owners, into partitions that can run one after another.
+///
+/// A partition grows for as long as its backend has a layer whose operands are ready, so there can be no cycle.
+/// Control flow stands alone.
+pub(crate) fn group(graph: &Graph, layers: &[usize], owners: &[Owner], backends: usize) -> Vec<(Owner, Vec<usize>)> {
+    let mut waiting_for = vec![0; layers.len()];
+    let mut readers = vec![Vec::new(); layers.len()];
+    for (reader, &layer) in layers.iter().enumerate() {
+        for producer in graph.node(layer).inputs.iter().filter_map(|&value| graph.producer(value)) {
+            if let Ok(producer) = layers.binary_search(&producer.index()) {
+                waiting_for[reader] += 1;
+                readers[producer].push(reader);
+            }
+        }
+    }
+
+    let queue_of = |position: usize| match owners[position] {
+        Owner::Backend(backend) => backend,
+        Owner::Runtime => backends,
+    };
+    let mut ready = vec![BinaryHeap::new(); backends + 1];
+    for position in (0..layers.len()).filter(|&position| waiting_for[position] == 0) {
+        ready[queue_of(position)].push(Reverse(position));
+    }
+
+    let mut partitions = Vec::new();
+    // The least preferred backend goes first, so that the partitions of the better ones are as large as they can be.
+    while let Some(queue) = ready.iter().rposition(|queue| !queue.is_empty()) {
+        let owner = if queue == backends { Owner::Runtime } else { Owner::Backend(queue) };
+        let mut members = Vec::new();
+        while let Some(Reverse(position)) = ready[queue].pop() {
+            members.push(layers[position]);
+            for &reader in &readers[position] {
+                waiting_for[reader] -= 1;
+                if waiting_for[reader] == 0 {
+                    ready[queue_of(reader)].push(Reverse(reader));
+                }
+            }
+            if owner == Owner::Runtime {
+                break;
+            }
+        }
+        partitions.push((owner, members));
+    }
+    partitions
+}
+
+/// A partition as a backend is given it, with the values of the whole graph that it reads and gives.
+pub(crate) struct Cut {
+    pub graph: Graph,
+    pub inputs: Vec<ValueId>,
+    pub outputs: Vec<ValueId>,
+}
+
+/// Cuts layers out of a graph whose [`Graph::use_counts`] are `uses`.
+pub(crate) fn cut(whole: &Graph, uses: &[usize], layers: &[usize]) -> Result<Cut, Error> {
+    let mut cut = Cut { graph: Graph::new(), inputs: Vec::new(), outputs: Vec::new() };
+    let mut copies = HashMap::new();
+    for node in layers.iter().map(|&layer| whole.node(layer)) {
+        let copy = |&value: &ValueId| {
+            *copies.entry(value).or_insert_with(|| match whole.constant_value(value) {
+                Some(tensor) => cut.graph.constant(tensor.clone()),
+                None => {
+                    cut.inputs.push(value);
+                    cut.graph.input("", whole.info(value).clone())
+                }
+            })
+        };
+        let operands: Vec<_> = node.inputs.iter().map(copy).collect();
+        let results = cut.graph.add_node(&node.name, node.layer().clone(), &operands, &node.encodings())?;
+        copies.extend(node.outputs.iter().copied().zip(results));
+    }
+
+    let inner_uses = cut.graph.use_counts();
+    for &layer in layers {
+        for &value in &whole.node(layer).outputs {
+            let copy = copies[&value];
+            if inner_uses[copy.index()] < uses[value.index()] {
+                cut.graph.output("", copy)?;
+                cut.outputs.push(value);
+            }
+        }
+    }
+    Ok(cut)
+}

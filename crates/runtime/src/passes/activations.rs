@@ -1,0 +1,44 @@
+//! Moves ReLU and its like into the `clamp` of the layer before.
+
+use ulna_core::layers::{Activation, BinaryOperation, Clamp};
+use ulna_core::{Layer, Node, ValueId};
+
+use super::normalization::with_constant;
+use super::{Replacement, Rewriter};
+
+/// Turns a maximum or a minimum with one constant number into a bounded ReLU.
+pub(super) fn extremes_as_clamps(rewriter: &mut Rewriter, node: &Node) -> Replacement {
+    let Layer::ElementwiseBinary(binary) = &node.layer else { return None };
+    let (operand, constant) = with_constant(rewriter, node).filter(|(_, constant)| constant.info().elements() == 1)?;
+    let bound = constant.to_f32()[0];
+    let clamp = match binary.operation {
+        BinaryOperation::Maximum => Clamp { min: bound, ..Clamp::NONE },
+        BinaryOperation::Minimum => Clamp { max: bound, ..Clamp::NONE },
+        _ => return None,
+    };
+    let same_grid = constant.info().encoding() == rewriter.info(operand).encoding();
+    (same_grid && !bound.is_nan() && only_clamps(rewriter, operand, node.outputs[0])).then_some(())?;
+    rewriter.add_like(node, bounded_relu(clamp.then(binary.clamp)), &[operand])
+}
+
+/// Fuses an activation that only clamps into the layer before it.
+pub(super) fn fuse(rewriter: &mut Rewriter, node: &Node) -> Replacement {
+    let Layer::Activation(activation) = &node.layer else { return None };
+    let clamp = activation.as_clamp().filter(|_| only_clamps(rewriter, node.inputs[0], node.outputs[0]))?;
+    let mut producer = Node::clone(&*rewriter.sole_producer(node.inputs[0])?);
+    match &mut producer.layer {
+        Layer::Activation(first) => *first = bounded_relu(first.as_clamp()?.then(clamp)),
+        layer => layer.clamp_mut().map(|own| *own = own.then(clamp))?,
+    }
+    rewriter.add_like(&producer, producer.layer.clone(), &producer.inputs)
+}
+
+/// Whether real numbers go from one value to the other without being rounded to another grid.
+fn only_clamps(rewriter: &Rewriter, input: ValueId, output: ValueId) -> bool {
+    let info = rewriter.info(input);
+    info == rewriter.info(output) && (info.data_type().is_float() || info.is_quantized())
+}
+
+fn bounded_relu(clamp: Clamp) -> Activation {
+    Activation::bounded_relu(clamp.min, clamp.max)
+}

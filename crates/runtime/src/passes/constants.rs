@@ -1,0 +1,66 @@
+//! Works out at load what does not depend on the inputs, but leaves weights as narrow as they are stored.
+
+use ulna_core::layers::Dequantize;
+use ulna_core::{DataType, Graph, Layer, Node, Tensor, ValueId};
+
+use super::{Replacement, Rewriter};
+
+/// Evaluates a layer whose operands are constants, or that reads only a shape. One that fails is left for the run,
+/// which may never reach it.
+pub(super) fn fold(rewriter: &mut Rewriter, node: &Node) -> Replacement {
+    let results = match node.layer {
+        // Its readers decide whether they need it wide.
+        Layer::Dequantize(_) if !rewriter.outlook.outlives_run => return None,
+        Layer::ShapeOf(_) | Layer::Rank(_) => {
+            let shape = rewriter.info(node.inputs[0]).shape();
+            let numbers = if matches!(node.layer, Layer::Rank(_)) { &[shape.rank()] } else { &*shape };
+            let mut result = Tensor::zeros(rewriter.info(node.outputs[0]).clone()).ok()?;
+            result.set_i64(&numbers.iter().map(|&number| number as i64).collect::<Vec<_>>()).ok()?;
+            vec![result]
+        }
+        _ => {
+            let operands: Option<Vec<_>> = node.inputs.iter().map(|&value| rewriter.constant_value(value)).collect();
+            let (operands, view) = (operands?, rewriter.producer(*node.outputs.first()?)?);
+            match node.layer {
+                Layer::Reshape(_) => vec![operands[0].clone().reinterpret(view.output(0).clone()).ok()?],
+                _ => ulna_cpu_ref::evaluate(view, &operands).ok()?,
+            }
+        }
+    };
+    Some(results.into_iter().map(|tensor| rewriter.constant(tensor)).collect())
+}
+
+/// Gathers from a narrow table and dequantizes the few rows found, rather than the whole table.
+pub(super) fn gather_first(rewriter: &mut Rewriter, node: &Node) -> Replacement {
+    let (Layer::Gather(_), &[table, indices]) = (&node.layer, &node.inputs[..]) else { return None };
+    let table = narrow_constant(rewriter, table).filter(|_| rewriter.constant_value(indices).is_none())?;
+    let rows = rewriter.add(node, node.layer.clone(), &[table, indices])?;
+    rewriter.add_like(node, Dequantize::new(), &[rows])
+}
+
+/// Replaces each operand that is a dequantized constant: with the `f16` constant where the layer takes one, else with
+/// the `f32` numbers.
+pub(super) fn resolve_dequantized(rewriter: &mut Rewriter, node: &Node) -> Replacement {
+    node.inputs.iter().find_map(|&value| narrow_constant(rewriter, value))?;
+    let has_weights = matches!(
+        node.layer,
+        Layer::Convolution2d(_)
+            | Layer::Convolution3d(_)
+            | Layer::DepthwiseConvolution2d(_)
+            | Layer::FullyConnected(_)
+            | Layer::TransposeConvolution2d(_)
+    );
+    let resolve = |(position, &value): (usize, &ValueId)| match narrow_constant(rewriter, value) {
+        Some(half) if has_weights && position > 0 && rewriter.info(half).data_type() == DataType::F16 => Some(half),
+        Some(_) => rewriter.widened(value),
+        None => Some(value),
+    };
+    let inputs: Vec<_> = node.inputs.iter().enumerate().map(resolve).collect::<Option<_>>()?;
+    rewriter.add_like(node, node.layer.clone(), &inputs)
+}
+
+/// The constant of which a value is the dequantization.
+fn narrow_constant(graph: &Graph, value: ValueId) -> Option<ValueId> {
+    let producer = graph.producer(value).filter(|node| matches!(node.layer(), Layer::Dequantize(_)))?;
+    producer.constant(0).map(|_| producer.inputs[0])
+}

@@ -1,0 +1,172 @@
+//! Puts the channels last, and moves transposes towards the outputs until they meet and cancel.
+
+use ulna_core::layers::{LogSoftmax, Reshape, Slice, Softmax, Transpose};
+use ulna_core::{Graph, Layer, Node, Shape, ValueId};
+
+use super::movement::keeps_order;
+use super::{Replacement, Rewriter};
+
+/// Wraps the channels-last twin of a layer in transposes.
+pub(super) fn lower_channels_first(rewriter: &mut Rewriter, node: &Node) -> Replacement {
+    let (twin, transposed) = node.layer.with_channels_last()?;
+    let forth = Transpose::to_channels_last(rewriter.info(node.inputs[0]).shape().rank());
+    let mut inputs = node.inputs.clone();
+    for input in &mut inputs[..transposed] {
+        *input = rewriter.add(node, forth.clone(), &[*input])?;
+    }
+    let results = rewriter.add_like(node, twin, &inputs)?;
+    rewriter.add_like(node, forth.inverse(), &results)
+}
+
+/// Applies a layer before the transpose of its operands rather than after it. That is done if it makes the transpose
+/// dead, or takes it towards another.
+pub(super) fn sink_transposes(rewriter: &mut Rewriter, node: &Node) -> Replacement {
+    let operands = &node.inputs[..spatial_operands(&node.layer, node.inputs.len()).filter(|_| !rewriter.sinking)?];
+    let rank = operands.iter().map(|&value| rewriter.info(value).shape().rank()).max()?;
+    let transpose = operands.iter().find_map(|&value| {
+        let pays = rewriter.outlook.reaches_transpose || !rewriter.is_shared(value);
+        transpose_before(rewriter, value).filter(|transpose| pays && transpose.sources.len() == rank).cloned()
+    })?;
+    let back = transpose.inverse();
+    operands.iter().all(|&value| is_free_to_transpose(rewriter, value, &back)).then_some(())?;
+    let (layer, after) = before_transpose(&node.layer, &transpose, rewriter.info(node.inputs[0]).shape())?;
+
+    let mut inputs = node.inputs.clone();
+    for input in inputs[..operands.len()].iter_mut() {
+        if rewriter.info(*input).elements() > 1 || rewriter.info(*input).shape().rank() == rank {
+            let aligned =
+                rewriter.add(node, Reshape::new(with_rank(rewriter.info(*input).shape(), rank)), &[*input])?;
+            *input = rewriter.add(node, back.clone(), &[aligned])?;
+        }
+    }
+    rewriter.sinking = true;
+    let results = rewriter.add_like(node, layer, &inputs);
+    rewriter.sinking = false;
+    results?.into_iter().map(|result| rewriter.add(node, after.clone(), &[result])).collect()
+}
+
+/// For each value, whether it reaches a transpose or a channels-first layer through layers that a transpose can pass.
+pub(super) fn values_that_reach_a_transpose(graph: &Graph) -> Vec<bool> {
+    let mut reaches = vec![false; graph.value_count()];
+    for node in graph.nodes().rev() {
+        let passes = spatial_operands(node.layer(), node.inputs.len()).is_some();
+        if passes && node.outputs.iter().any(|value| reaches[value.index()])
+            || matches!(node.layer(), Layer::Transpose(_) | Layer::Permute(_))
+            || node.layer().with_channels_last().is_some()
+        {
+            node.inputs.iter().for_each(|value| reaches[value.index()] = true);
+        }
+    }
+    reaches
+}
+
+/// For a layer that a transpose can pass: how many of its leading operands have the transposed axes.
+fn spatial_operands(layer: &Layer, operands: usize) -> Option<usize> {
+    match layer {
+        Layer::Pad(_) => Some(1),
+        Layer::ArgMinMax(_)
+        | Layer::ChannelShuffle(_)
+        | Layer::Concat(_)
+        | Layer::LogSoftmax(_)
+        | Layer::Reduce(_)
+        | Layer::Slice(_)
+        | Layer::Softmax(_)
+        | Layer::Splitter(_)
+        | Layer::StridedSlice(_)
+        | Layer::Tile(_) => Some(operands),
+        _ => is_elementwise(layer).then_some(operands),
+    }
+}
+
+fn is_elementwise(layer: &Layer) -> bool {
+    matches!(
+        layer,
+        Layer::Activation(_)
+            | Layer::Cast(_)
+            | Layer::Comparison(_)
+            | Layer::Dequantize(_)
+            | Layer::ElementwiseBinary(_)
+            | Layer::ElementwiseUnary(_)
+            | Layer::FakeQuantization(_)
+            | Layer::LogicalBinary(_)
+            | Layer::Prelu(_)
+            | Layer::Quantize(_)
+            | Layer::Select(_)
+    )
+}
+
+fn transpose_before(rewriter: &Rewriter, value: ValueId) -> Option<&Transpose> {
+    let producer = rewriter.producer(value)?;
+    let Layer::Transpose(transpose) = producer.layer() else { return None };
+    rewriter.keeps_encoding(&producer).then_some(transpose)
+}
+
+/// Whether transposing a value adds no work to a run.
+fn is_free_to_transpose(rewriter: &Rewriter, value: ValueId, transpose: &Transpose) -> bool {
+    rewriter.constant_value(value).is_some()
+        || transpose_before(rewriter, value).is_some_and(|before| before.inverse() == *transpose)
+        || rewriter.has_transpose(value, transpose)
+        || keeps_order(transpose, &with_rank(rewriter.info(value).shape(), transpose.sources.len()))
+}
+
+/// The dimensions with ones before them, as broadcasting sees them.
+fn with_rank(shape: Shape, rank: usize) -> Vec<usize> {
+    [&vec![1; rank - shape.rank()][..], &shape].concat()
+}
+
+/// The layer that does before a transpose what `layer` does after it, to an operand of `shape`; and the transpose that
+/// must then follow.
+fn before_transpose(layer: &Layer, transpose: &Transpose, shape: Shape) -> Option<(Layer, Transpose)> {
+    let (sources, back) = (&transpose.sources, transpose.inverse());
+    let source = |axis: i32| Some(sources[shape.axis(axis)?] as i32);
+    let reorder = |list: &[usize]| reordered(list, &back);
+    let reorder_box = |slice: &Slice| Slice::new(reorder(&slice.begin), reorder(&slice.size));
+    let (mut layer, mut after) = (layer.clone(), transpose.clone());
+    match &mut layer {
+        Layer::ChannelShuffle(shuffle) => shuffle.axis = source(shuffle.axis)?,
+        Layer::Concat(concat) => match &mut concat.origins {
+            Some(origins) => origins.iter_mut().for_each(|origin| *origin = reorder(origin)),
+            None => concat.axis = source(concat.axis)?,
+        },
+        Layer::Pad(pad) => pad.padding = reordered(&pad.padding, &back),
+        Layer::Slice(slice) => *slice = reorder_box(slice),
+        Layer::Splitter(splitter) => splitter.views.iter_mut().for_each(|view| *view = reorder_box(view)),
+        Layer::StridedSlice(slice) => {
+            let (spans, size) = slice.resolve(shape).ok()?;
+            let plain = spans.iter().all(|span| span.step == 1) && spans.iter().map(|span| span.count).eq(size.clone());
+            let begin = plain.then(|| spans.iter().map(|span| span.start).collect())?;
+            layer = reorder_box(&Slice::new(begin, size)).into();
+        }
+        Layer::Tile(tile) => tile.multiples = reorder(&tile.multiples),
+        // Kernels want these along the last axis.
+        Layer::Softmax(Softmax { axis, .. }) | Layer::LogSoftmax(LogSoftmax { axis, .. }) => {
+            *axis = source(*axis).filter(|&axis| axis as usize + 1 == shape.rank())?;
+        }
+        Layer::ArgMinMax(extreme) => {
+            extreme.axis = source(extreme.axis).filter(|&axis| axis as usize + 1 == shape.rank())?;
+            after = without_axes(transpose, &[extreme.axis]);
+        }
+        Layer::Reduce(reduce) => {
+            let axes: Vec<_> = reduce.axes.as_ref()?.iter().map(|&axis| source(axis)).collect::<Option<_>>()?;
+            // Elements must be combined in the same order: a quantized product rounds after each.
+            let reduced = reduce.reduced(shape);
+            (0..shape.rank()).filter(|&axis| reduced[axis]).map(|axis| sources[axis]).is_sorted().then_some(())?;
+            if !reduce.keep_dims {
+                after = without_axes(transpose, &axes);
+            }
+            reduce.axes = Some(axes);
+        }
+        other => is_elementwise(other).then_some(())?,
+    }
+    Some((layer, after))
+}
+
+fn reordered<T: Copy>(list: &[T], transpose: &Transpose) -> Vec<T> {
+    transpose.sources.iter().map(|&axis| list[axis]).collect()
+}
+
+/// What is left of a transpose when its operand loses some axes.
+fn without_axes(transpose: &Transpose, lost: &[i32]) -> Transpose {
+    let kept = |axis: &usize| !lost.contains(&(*axis as i32));
+    Transpose::new(transpose.sources.iter().copied().filter(kept).map(|axis| (0..axis).filter(kept).count()).collect())
+}

@@ -1,0 +1,70 @@
+//! Moves a factor and an offset for each channel into the weights before them.
+
+use ulna_core::layers::{BinaryOperation, Clamp, DataLayout, ElementwiseBinary};
+use ulna_core::{DataType, Layer, Node, Tensor, ValueId};
+
+use super::{Replacement, Rewriter};
+
+/// Turns a float `BatchNormalization` with constant statistics into a product and a sum.
+pub(super) fn expand_batch_normalization(rewriter: &mut Rewriter, node: &Node) -> Replacement {
+    let Layer::BatchNormalization(layer) = &node.layer else { return None };
+    (layer.layout == DataLayout::ChannelsLast && is_f32(rewriter, node.inputs[0])).then_some(())?;
+    let statistic = |position: usize| rewriter.constant_value(node.inputs[position]).map(Tensor::to_f32);
+    let (mean, variance, beta, gamma) = (statistic(1)?, statistic(2)?, statistic(3)?, statistic(4)?);
+    let factors: Vec<_> = (0..mean.len()).map(|at| gamma[at] / (variance[at] + layer.epsilon).sqrt()).collect();
+    let offsets: Vec<_> = (0..mean.len()).map(|at| beta[at] - mean[at] * factors[at]).collect();
+    let (factors, offsets) = (vector(rewriter, &factors)?, vector(rewriter, &offsets)?);
+    let scaled = rewriter.add(node, ElementwiseBinary::new(BinaryOperation::Mul), &[node.inputs[0], factors])?;
+    rewriter.add_like(node, ElementwiseBinary::new(BinaryOperation::Add), &[scaled, offsets])
+}
+
+/// Folds a product with, or a sum with, one constant for each channel into a float convolution or dense layer.
+pub(super) fn fold_into_weights(rewriter: &mut Rewriter, node: &Node) -> Replacement {
+    let Layer::ElementwiseBinary(binary) = &node.layer else { return None };
+    let scales = binary.operation == BinaryOperation::Mul;
+    (scales || binary.operation == BinaryOperation::Add).then_some(())?;
+    let (operand, constant) = with_constant(rewriter, node)?;
+    let producer = rewriter.sole_producer(operand).filter(|_| is_f32(rewriter, operand))?;
+    let channel_axis = match producer.layer() {
+        Layer::Convolution2d(_) | Layer::TransposeConvolution2d(_) => 0,
+        Layer::DepthwiseConvolution2d(_) => 3,
+        Layer::Convolution3d(_) => 4,
+        Layer::FullyConnected(dense) => usize::from(dense.inputs_first),
+        _ => return None,
+    };
+    let mut layer = producer.layer().clone();
+    let channels_last = layer.layout_mut().is_none_or(|layout| *layout == DataLayout::ChannelsLast);
+    (channels_last && std::mem::replace(layer.clamp_mut()?, binary.clamp) == Clamp::NONE).then_some(())?;
+
+    let [_, channels, run] = producer.input(1).shape().around(channel_axis);
+    (constant.shape().last() == Some(&channels) && constant.info().elements() == channels).then_some(())?;
+    let terms = Some(constant.to_f32()).filter(|terms| terms.iter().all(|term| term.is_finite()))?;
+    let mut bias = if producer.inputs.len() > 2 { producer.constant(2)?.to_f32() } else { vec![0.0; channels] };
+    bias.iter_mut().zip(&terms).for_each(|(bias, &term)| *bias = binary.operation.evaluate(*bias, term));
+
+    let mut filter = None;
+    if scales {
+        let filter =
+            filter.insert(producer.constant(1).filter(|old| old.data_type().is_float())?.encode(DataType::F32).ok()?);
+        for (weights, factor) in filter.values_mut::<f32>().ok()?.chunks_mut(run).zip(terms.iter().cycle()) {
+            weights.iter_mut().for_each(|weight| *weight *= factor);
+        }
+    }
+    let producer = Node::clone(&producer);
+    let filter = filter.map_or(producer.inputs[1], |scaled| rewriter.constant(scaled));
+    let bias = vector(rewriter, &bias)?;
+    rewriter.add_like(&producer, layer, &[producer.inputs[0], filter, bias])
+}
+
+/// Of a binary layer with a constant operand on either side: the other operand, and the constant.
+pub(super) fn with_constant<'a>(rewriter: &'a Rewriter, node: &Node) -> Option<(ValueId, &'a Tensor)> {
+    (0..2).find_map(|side| Some((node.inputs[side], rewriter.constant_value(node.inputs[1 - side])?)))
+}
+
+fn is_f32(rewriter: &Rewriter, value: ValueId) -> bool {
+    rewriter.info(value).data_type() == DataType::F32
+}
+
+fn vector(rewriter: &mut Rewriter, values: &[f32]) -> Option<ValueId> {
+    Some(rewriter.constant(Tensor::from_values([values.len()], values).ok()?))
+}

@@ -1,0 +1,221 @@
+//! The walk that copies a graph and lets rules replace each layer as it arrives.
+//!
+//! Rules see the new graph, in which everything before their layer is already rewritten. They never edit it: they add
+//! what is better and leave the old layers dead. So whether a value has other readers decides only whether a rule
+//! pays, never whether it is right.
+
+use std::collections::HashMap;
+use std::ops::Deref;
+
+use ulna_core::layers::Transpose;
+use ulna_core::{Encoding, Error, Graph, Layer, Node, NodeView, Shape, Tensor, ValueId};
+
+use super::layout;
+
+/// The values that take the place of a layer's results, or `None` if the rule does not apply.
+pub(super) type Replacement = Option<Vec<ValueId>>;
+
+pub(super) type Rule = fn(&mut Rewriter, &Node) -> Replacement;
+
+/// How deep rules may call rules. It keeps the walk linear, whatever the graph.
+const MAX_DEPTH: usize = 12;
+
+/// What the old graph does with the results of the layer that is being copied.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Outlook {
+    /// One of them is an output or the next value of a state.
+    pub outlives_run: bool,
+    /// One of them reaches a transpose, by way of layers that a transpose can pass.
+    pub reaches_transpose: bool,
+}
+
+/// The new graph, which it reads as.
+#[derive(Default)]
+pub(super) struct Rewriter {
+    graph: Graph,
+    rules: &'static [Rule],
+    depth: usize,
+    /// For each value, whether it has several readers.
+    shared: Vec<bool>,
+    /// The reshapes, transposes and dequantizations made so far, so that none is made twice.
+    views: HashMap<View, ValueId>,
+    pub outlook: Outlook,
+    /// Whether a layer is being moved before a transpose. It must not be moved straight back.
+    pub sinking: bool,
+}
+
+/// An operand, a kind of layer, and its parameters.
+type View = (ValueId, &'static str, Shape);
+
+impl Deref for Rewriter {
+    type Target = Graph;
+
+    fn deref(&self) -> &Graph {
+        &self.graph
+    }
+}
+
+impl Rewriter {
+    pub fn constant(&mut self, tensor: Tensor) -> ValueId {
+        self.graph.constant(tensor)
+    }
+
+    /// Adds a layer, with the name of `like` and the encodings of its results.
+    pub fn add_like(&mut self, like: &Node, layer: impl Into<Layer>, inputs: &[ValueId]) -> Replacement {
+        let encodings: Vec<_> = like.outputs.iter().map(|&value| self.info(value).encoding().clone()).collect();
+        self.add_node(&like.name, layer.into(), inputs, &encodings).ok()
+    }
+
+    /// Adds a layer with the name of `like` and one result, stored as its operands are.
+    pub fn add(&mut self, like: &Node, layer: impl Into<Layer>, inputs: &[ValueId]) -> Option<ValueId> {
+        self.add_node(&like.name, layer.into(), inputs, &[]).ok()?.pop()
+    }
+
+    /// Gives a node another layer, which no rule will see.
+    pub fn replace_finally(&mut self, node: &Node, layer: Layer) -> Replacement {
+        self.graph.add_node(&node.name, layer, &node.inputs, &[]).ok()
+    }
+
+    /// The layer that makes a value, if nothing else reads that value.
+    pub fn sole_producer(&self, value: ValueId) -> Option<NodeView<'_>> {
+        self.producer(value).filter(|_| !self.is_shared(value))
+    }
+
+    pub fn is_shared(&self, value: ValueId) -> bool {
+        self.shared.get(value.index()) == Some(&true)
+    }
+
+    /// Whether a layer's first result is stored as its first operand is.
+    pub fn keeps_encoding(&self, node: &Node) -> bool {
+        self.info(node.inputs[0]).encoding() == self.info(node.outputs[0]).encoding()
+    }
+
+    /// Whether the graph already has this transpose of a value.
+    pub fn has_transpose(&self, value: ValueId, transpose: &Transpose) -> bool {
+        view(&transpose.clone().into(), &[value]).is_some_and(|view| self.views.contains_key(&view))
+    }
+
+    /// The constant that a dequantization of a constant gives. It is worked out once.
+    pub fn widened(&mut self, value: ValueId) -> Option<ValueId> {
+        let key = (value, "Dequantize", Shape::default());
+        if !self.views.contains_key(&key) {
+            let node = self.graph.producer(value)?;
+            let narrow = node.constant(0)?;
+            let wide = ulna_cpu_ref::evaluate(node, &[narrow]).ok()?.pop()?;
+            narrow.release();
+            self.views.insert(key, self.graph.constant(wide));
+        }
+        Some(self.views[&key])
+    }
+
+    fn add_node(
+        &mut self,
+        name: &str,
+        layer: Layer,
+        inputs: &[ValueId],
+        encodings: &[Encoding],
+    ) -> Result<Vec<ValueId>, Error> {
+        let view = view(&layer, inputs);
+        if let Some(&twin) = view.and_then(|view| self.views.get(&view))
+            && self.info(twin).encoding() == encodings.first().unwrap_or(self.info(inputs[0]).encoding())
+        {
+            self.share(twin);
+            return Ok(vec![twin]);
+        }
+        let mut results = self.graph.add_node(name, layer, inputs, encodings)?;
+        if !self.rules.is_empty() && self.depth < MAX_DEPTH {
+            self.depth += 1;
+            results = self.apply_rules().unwrap_or(results);
+            self.depth -= 1;
+        }
+        self.views.extend(view.map(|view| (view, results[0])));
+        Ok(results)
+    }
+
+    /// Offers the newest layer to each rule. A replacement counts only if its results are like the layer's.
+    fn apply_rules(&mut self) -> Replacement {
+        let node = Node::clone(&*self.nodes().next_back()?);
+        self.rules.iter().find_map(|rule| {
+            let results = rule(self, &node)?;
+            let expected = node.outputs.iter().map(|&value| self.info(value));
+            expected.eq(results.iter().map(|&value| self.info(value))).then_some(results)
+        })
+    }
+
+    /// Notes that a value has several readers. Rules look through views, so the same goes for what it is a view of.
+    fn share(&mut self, mut value: ValueId) {
+        self.shared.resize(self.graph.value_count(), false);
+        while !std::mem::replace(&mut self.shared[value.index()], true) {
+            match self.producer(value) {
+                Some(node) if matches!(node.layer(), Layer::Transpose(_) | Layer::Reshape(_)) => value = node.inputs[0],
+                _ => break,
+            }
+        }
+    }
+
+    /// The new value for one of the old graph. Constants are copied when they are first read.
+    fn copy_of(&mut self, old: &Graph, copies: &mut [Option<ValueId>], value: ValueId) -> ValueId {
+        *copies[value.index()].get_or_insert_with(|| {
+            self.constant(old.constant_value(value).expect("all other values are made before they are read").clone())
+        })
+    }
+}
+
+fn view(layer: &Layer, inputs: &[ValueId]) -> Option<View> {
+    let parameters = match layer {
+        Layer::Reshape(reshape) => &reshape.shape,
+        Layer::Transpose(transpose) => &transpose.sources,
+        _ => return None,
+    };
+    Some((inputs[0], layer.kind(), Shape::new(parameters).ok()?))
+}
+
+/// Like [`Graph::use_counts`], but without the layers on which no result depends.
+pub(super) fn live_use_counts(graph: &Graph) -> Vec<usize> {
+    let mut uses = vec![0; graph.value_count()];
+    graph.results().for_each(|value| uses[value.index()] += 1);
+    for node in graph.nodes().rev() {
+        if node.outputs.iter().any(|value| uses[value.index()] > 0) {
+            node.inputs.iter().for_each(|value| uses[value.index()] += 1);
+        }
+    }
+    uses
+}
+
+/// Copies the live layers of a graph through the rules.
+pub(super) fn rewrite(old: &Graph, rules: &'static [Rule]) -> Result<Graph, Error> {
+    let uses = live_use_counts(old);
+    let reaches_transpose = layout::values_that_reach_a_transpose(old);
+    let mut outlives_run = vec![false; uses.len()];
+    old.results().for_each(|value| outlives_run[value.index()] = true);
+
+    let mut new = Rewriter { rules, ..Rewriter::default() };
+    let mut copies = vec![None; uses.len()];
+    for input in old.inputs() {
+        copies[input.value.index()] = Some(new.graph.input(&input.name, old.info(input.value).clone()));
+    }
+    for state in old.states() {
+        copies[state.before.index()] = Some(new.graph.state(&state.name, state.initial.clone())?);
+    }
+    for node in old.nodes().filter(|node| node.outputs.iter().any(|value| uses[value.index()] > 0)) {
+        let any = |flags: &[bool]| node.outputs.iter().any(|value| flags[value.index()]);
+        new.outlook = Outlook { outlives_run: any(&outlives_run), reaches_transpose: any(&reaches_transpose) };
+        let inputs: Vec<_> = node.inputs.iter().map(|&value| new.copy_of(old, &mut copies, value)).collect();
+        let results = new.add_node(&node.name, node.layer().clone(), &inputs, &node.encodings())?;
+        for (value, result) in node.outputs.iter().zip(results) {
+            copies[value.index()] = Some(result);
+            if uses[value.index()] > 1 {
+                new.share(result);
+            }
+        }
+    }
+    for output in old.outputs() {
+        let value = new.copy_of(old, &mut copies, output.value);
+        new.graph.output(&output.name, value)?;
+    }
+    for state in old.states() {
+        let [before, after] = [state.before, state.after].map(|value| new.copy_of(old, &mut copies, value));
+        new.graph.update_state(before, after)?;
+    }
+    Ok(new.graph)
+}

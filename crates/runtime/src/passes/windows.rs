@@ -1,0 +1,117 @@
+//! Lets convolutions and pools do their own padding and dilation.
+
+use ulna_core::layers::{
+    Convolution2d, Convolution3d, DataLayout, DepthwiseConvolution2d, OutputShapeRounding, PaddingMethod, PaddingMode,
+    Pooling2d, PoolingAlgorithm, Slice,
+};
+use ulna_core::{Layer, Node, NodeView, Tensor, ValueId};
+
+use super::{Replacement, Rewriter};
+
+/// Adds a `Pad` of the spatial axes to the padding of the layer that reads it, where that gives the same answer.
+pub(super) fn fold_padding(rewriter: &mut Rewriter, node: &Node) -> Replacement {
+    let producer = rewriter.producer(*node.inputs.first()?)?;
+    let Layer::Pad(pad) = producer.layer() else { return None };
+    let [[0, 0], ref added @ .., [0, 0]] = pad.padding[..] else { return None };
+    let mut layer = node.layer.clone();
+    let plain = pad.mode == PaddingMode::Constant && rewriter.keeps_encoding(&producer);
+    (plain && *layer.layout_mut()? == DataLayout::ChannelsLast).then_some(())?;
+
+    let (unpadded, filler) = (producer.inputs[0], filler(producer, pad.value)?);
+    let padding = match &mut layer {
+        Layer::Convolution2d(Convolution2d { padding, .. })
+        | Layer::DepthwiseConvolution2d(DepthwiseConvolution2d { padding, .. })
+            if filler == 0.0 =>
+        {
+            &mut padding[..]
+        }
+        Layer::Convolution3d(Convolution3d { padding, .. }) if filler == 0.0 => padding,
+        Layer::Pooling2d(pool) => {
+            prepare_pool(rewriter, pool, unpadded, filler, added)?;
+            &mut pool.padding
+        }
+        _ => return None,
+    };
+    padding.as_flattened_mut().iter_mut().zip(added.as_flattened()).for_each(|(own, more)| *own += more);
+    rewriter.add_like(node, layer, &[&[unpadded], &node.inputs[1..]].concat())
+}
+
+/// The real number that a constant `Pad` writes.
+fn filler(pad: NodeView<'_>, value: f32) -> Option<f32> {
+    let mut stored = Tensor::from_f32(pad.input(0).with_shape([1]).ok()?, &[value]).ok()?;
+    if pad.inputs.len() > 1 {
+        stored.bytes_mut().copy_from_slice(pad.constant(1)?.bytes());
+    }
+    stored.to_f32().pop()
+}
+
+/// Makes a pool treat its own padding as it would treat `filler`, if it can.
+fn prepare_pool(
+    rewriter: &Rewriter,
+    pool: &mut Pooling2d,
+    input: ValueId,
+    filler: f32,
+    added: &[[usize; 2]],
+) -> Option<()> {
+    let info = rewriter.info(input);
+    let every_window_meets_the_input = (0..2).all(|axis| {
+        let most = (0..2).map(|end| pool.padding[axis][end] + added[axis][end]).max();
+        info.shape()[axis + 1] > 0 && most < Some(pool.size[axis])
+    });
+    (every_window_meets_the_input && pool.rounding == OutputShapeRounding::Floor).then_some(())?;
+    if pool.algorithm == PoolingAlgorithm::Max {
+        return (filler <= least_value(rewriter, input)).then_some(());
+    }
+    let counts_padding = pool.padding_method == PaddingMethod::IgnoreValue || pool.padding == [[0; 2]; 2];
+    pool.padding_method = PaddingMethod::IgnoreValue;
+    (filler == 0.0 && counts_padding && info.data_type().is_float()).then_some(())
+}
+
+/// A real number below which no element of a value lies, as far as its type and the clamp of its producer tell.
+fn least_value(rewriter: &Rewriter, value: ValueId) -> f32 {
+    let clamp = rewriter.producer(value).and_then(|producer| match producer.layer() {
+        Layer::Activation(activation) => activation.as_clamp(),
+        layer => layer.clone().clamp_mut().copied(),
+    });
+    let (info, least) = (rewriter.info(value), clamp.map_or(f32::NEG_INFINITY, |clamp| clamp.min));
+    if info.data_type().is_float() {
+        least
+    } else {
+        info.grid().dequantize(info.grid().quantize(least, info.data_type()))
+    }
+}
+
+/// Turns `SpaceToBatchNd`, a convolution and `BatchToSpaceNd` into one dilated convolution.
+pub(super) fn dilate(rewriter: &mut Rewriter, node: &Node) -> Replacement {
+    let Layer::BatchToSpaceNd(join) = &node.layer else { return None };
+    let convolution = rewriter.sole_producer(node.inputs[0])?;
+    let first = rewriter.producer(*convolution.inputs.first()?)?;
+    let Layer::SpaceToBatchNd(split) = first.layer() else { return None };
+    let mut layer = convolution.layer().clone();
+    let layouts = [split.layout, *layer.layout_mut()?, join.layout];
+    let (Layer::Convolution2d(Convolution2d { padding, dilation, stride: [1, 1], .. })
+    | Layer::DepthwiseConvolution2d(DepthwiseConvolution2d { padding, dilation, stride: [1, 1], .. })) = &mut layer
+    else {
+        return None;
+    };
+    // Dynamic-range quantization takes its scale from each image, and so from each block.
+    let dynamic_range = convolution.input(1).is_quantized() && !convolution.input(0).is_quantized();
+    let matched = split.block_shape == join.block_shape && layouts == [DataLayout::ChannelsLast; 3];
+    (matched && !dynamic_range && rewriter.keeps_encoding(&first) && rewriter.keeps_encoding(node)).then_some(())?;
+
+    // A crop is less padding, as far as there is any. A slice cuts off the rest.
+    let mut begin = vec![0; 4];
+    for (axis, &block) in join.block_shape.iter().enumerate() {
+        dilation[axis] = dilation[axis].checked_mul(block)?;
+        let whole = [0, 1].map(|end| padding[axis][end].saturating_mul(block).saturating_add(split.padding[axis][end]));
+        padding[axis] = [0, 1].map(|end| whole[end].saturating_sub(join.crops[axis][end]));
+        begin[axis + 1] = join.crops[axis][0].saturating_sub(whole[0]);
+    }
+    let (inputs, convolution) = ([&first.inputs[..], &convolution.inputs[1..]].concat(), Node::clone(&convolution));
+    let results = rewriter.add_like(&convolution, layer, &inputs)?;
+    let size = rewriter.info(node.outputs[0]).shape();
+    if rewriter.info(results[0]).shape() == size {
+        return Some(results);
+    }
+    rewriter.add_like(node, Slice::new(begin, size.to_vec()), &results)
+}

@@ -1,0 +1,114 @@
+use std::sync::Arc;
+
+use ulna_conformance::{Suite, Tolerance};
+use ulna_core::layers::*;
+use ulna_core::{Backend, BackendError, BackendOptions, BackendRegistry, Graph, NodeView, Program};
+use ulna_cpu_ref::CpuRef;
+use ulna_runtime::{Error, Model, Options};
+
+use crate::{binary, floats, run};
+
+/// The reference, limited to some layers. Its id says what else is wrong with it.
+struct Limited(&'static str, fn(NodeView<'_>) -> bool);
+
+impl Backend for Limited {
+    fn id(&self) -> &str {
+        self.0
+    }
+
+    fn availability(&self) -> Result<String, String> {
+        if self.0 == "absent" { Err("no such device".into()) } else { Ok(String::new()) }
+    }
+
+    fn supports(&self, node: NodeView<'_>) -> Result<(), String> {
+        self.1(node).then_some(()).ok_or_else(|| format!("no kernel for {}", node.layer().kind()))
+    }
+
+    fn compile(&self, graph: &Graph, options: &BackendOptions) -> Result<Arc<dyn Program>, BackendError> {
+        let uses = graph.use_counts();
+        assert!(graph.inputs().iter().all(|input| uses[input.value.index()] > 0));
+        assert!(graph.outputs().iter().all(|output| graph.producer(output.value).is_some()));
+        assert!(graph.nodes().all(self.1));
+        if self.0 == "broken" {
+            Err(BackendError::new("out of registers"))
+        } else {
+            CpuRef::new().compile(graph, options)
+        }
+    }
+}
+
+fn compile(graph: &Graph, backends: &[&str]) -> Result<Model, Error> {
+    let mut registry = BackendRegistry::new();
+    registry
+        .register(Limited("binary", |node| matches!(node.layer(), Layer::ElementwiseBinary(_))))
+        .register(Limited("odd", |node| node.output(0).elements() % 2 == 1 || node.inputs.len() == 3))
+        .register(Limited("broken", |_| true))
+        .register(Limited("absent", |_| true))
+        .register(CpuRef::new());
+    Model::compile(&graph.clone().into(), &registry, &Options::new(backends.iter().copied()))
+}
+
+/// `-2x + |x²| + 2x`, whose binary and unary layers alternate in the order given.
+fn diamond() -> Graph {
+    let mut graph = Graph::new();
+    let x = graph.input("x", floats(&[2]));
+    let double = binary(&mut graph, BinaryOperation::Add, x, x);
+    let negated = graph.add_node("minus", ElementwiseUnary::new(UnaryOperation::Neg), &[double], &[]).unwrap()[0];
+    let square = binary(&mut graph, BinaryOperation::Mul, x, x);
+    let size = graph.add(ElementwiseUnary::new(UnaryOperation::Abs), &[square]).unwrap();
+    let sum = binary(&mut graph, BinaryOperation::Add, negated, size);
+    let y = binary(&mut graph, BinaryOperation::Add, sum, double);
+    graph.output("y", y).unwrap();
+    graph
+}
+
+#[test]
+fn layers_go_to_the_first_backend_that_takes_them() {
+    let split = vec![("binary", 2), ("cpu-ref", 2), ("binary", 2)];
+    let table = [
+        (&["cpu-ref", "binary"][..], vec![("cpu-ref", 6)], None),
+        (&["binary", "cpu-ref"], split.clone(), None),
+        (&["absent", "binary", "cpu-ref"], split.clone(), Some("absent is unavailable and is skipped: no such device")),
+        (&["broken", "binary", "cpu-ref"], split, Some("broken: compiling failed: out of registers")),
+    ];
+    for (backends, expected, warning) in table {
+        let model = compile(&diamond(), backends).unwrap();
+        let partitions = model.signatures()[0].partitions.iter();
+        assert_eq!(partitions.map(|part| (&*part.backend, part.layers.len())).collect::<Vec<_>>(), expected);
+        assert_eq!(model.warnings().len(), usize::from(warning.is_some()));
+        assert!(warning.is_none_or(|start| model.warnings()[0].starts_with(start)), "{:?}", model.warnings());
+        assert_eq!(run(&mut model.session().unwrap(), &[&[3.0, -4.0]]).unwrap(), [[9.0, 16.0]]);
+    }
+}
+
+#[test]
+fn refusals_give_every_reason() {
+    let lists: [&[&str]; 4] = [&["binary", "broken", "absent"], &["absent"], &[], &["cpu-ref", "npu"]];
+    let messages = lists.map(|backends| compile(&diamond(), backends).unwrap_err().to_string());
+    insta::assert_snapshot!(messages.join("\n"));
+}
+
+#[test]
+fn a_profile_joins_the_partitions() {
+    let steps = compile(&diamond(), &["binary", "cpu-ref"]).unwrap().session().unwrap().profile().unwrap();
+    let (binary, unary) = ("ElementwiseBinary", "ElementwiseUnary");
+    let layers: Vec<_> = steps.iter().flat_map(|step| step.layers.clone()).collect();
+    assert_eq!(layers, [binary, binary, unary, unary, binary, binary]);
+}
+
+#[test]
+fn partitioning_never_changes_an_answer() {
+    let mut most_partitions = 0;
+    for case in Suite::new().seed(1).only("graph:").cases().filter(|case| !case.kind.contains("large")) {
+        let model = compile(&case.graph, &["binary", "odd", "cpu-ref"]).unwrap();
+        most_partitions = most_partitions.max(model.signatures()[0].partitions.len());
+        let mut session = model.session().unwrap();
+        for (position, input) in case.inputs.iter().enumerate() {
+            session.set_input(position, input.clone()).unwrap();
+        }
+        session.run().unwrap();
+        let outcome = Tolerance::EXACT.check(session.outputs(), &case.reference().unwrap());
+        assert_eq!(outcome, Ok(()), "{}\n{case}", case.name);
+    }
+    assert!(most_partitions > 5);
+}
