@@ -1,0 +1,95 @@
+//! Recurrent layers, detection and signals.
+
+use ulna_core::layers::*;
+use ulna_core::{DataType, Encoding};
+
+use super::Precision::{DynamicRange, F32, I8};
+use super::{FLOAT, Kind};
+use crate::Tolerance;
+use crate::sketch::Sketch;
+
+pub const KINDS: &[Kind] = &[
+    ("Lstm", &[F32, DynamicRange, I8], 24, lstm),
+    ("Svdf", &[F32, DynamicRange, I8], 4, svdf),
+    ("Rfft2d", FLOAT, 4, rfft),
+    ("DetectionPostProcess", FLOAT, 4, detection),
+    ("NonMaxSuppression", FLOAT, 4, suppression),
+];
+
+/// A matrix with one scale, as recurrent layers have them.
+fn matrix(s: &Sketch, rows: usize, columns: usize) -> ulna_core::ValueId {
+    let reach = (1.0 / columns as f32).sqrt();
+    let encoding =
+        if s.precision == F32 { DataType::F32.into() } else { Encoding::quantized(DataType::I8, reach / 127.0, 0) };
+    s.constant(s.numbers([rows, columns], encoding, [-reach, reach]))
+}
+
+/// `f32`, or in an integer case another type with a scale.
+fn float_or(s: &Sketch, data_type: DataType, scale: f32) -> Encoding {
+    if s.is_quantized() { Encoding::quantized(data_type, scale, 0) } else { DataType::F32.into() }
+}
+
+fn lstm(s: &Sketch) {
+    let rare = s.one_in(3);
+    let option = || rare && s.one_in(2);
+    let layer = Lstm::new().time_major(s.one_in(2)).cell_clip(s.pick(&[0.0, 0.8])).asymmetric_inputs(s.one_in(2));
+    let layer = layer
+        .coupled_gates(option())
+        .peephole(option())
+        .projection(option())
+        .layer_norm(option() && s.precision == F32);
+    let (batch, steps, features, cells) = (s.int(1..=3), s.int(1..=4), s.channels(), s.channels().max(3));
+    let outputs = if layer.projection { s.channels() } else { cells };
+    let vector = |data_type, scale| s.constant(s.numbers([cells], float_or(s, data_type, scale), [-0.5, 0.5]));
+
+    let mut operands = vec![
+        s.input(if layer.time_major { [steps, batch, features] } else { [batch, steps, features] }),
+        s.feed(s.numbers([batch, outputs], s.covering([-1.0, 1.0]), [-1.0, 1.0])),
+        s.feed(s.numbers([batch, cells], float_or(s, DataType::I16, 1.0 / 2048.0), [-1.0, 1.0])),
+    ];
+    for gate in usize::from(layer.coupled_gates)..4 {
+        let weights = matrix(s, cells, features);
+        let bias = vector(DataType::I32, s.info(operands[0]).grid().scale * s.info(weights).grid().scale);
+        operands.extend([weights, matrix(s, cells, outputs), bias]);
+        operands.extend((layer.peephole && gate != 2).then(|| vector(DataType::I16, 1.0 / 32768.0)));
+        operands.extend(layer.layer_norm.then(|| vector(DataType::I16, 1.0 / 32768.0)));
+    }
+    operands.extend(layer.projection.then(|| matrix(s, outputs, cells)));
+    // Each step is a layer of its own, in effect.
+    let (tolerance, steps) = (s.tolerance.get(), steps as i64);
+    s.tolerance.set(Tolerance { steps: tolerance.steps * steps, wide_steps: 32 * steps, ..tolerance });
+    s.add(layer, &operands);
+}
+
+fn svdf(s: &Sketch) {
+    let (batch, features, rank, memory) = (s.int(1..=2), s.channels(), s.int(1..=2), s.int(2..=6));
+    let filters = rank * s.channels();
+    let time = s.numbers([filters, memory], float_or(s, DataType::I16, 1e-4), [-0.5, 0.5]);
+    let time = if s.precision == DynamicRange { matrix(s, filters, memory) } else { s.constant(time) };
+    let state = s.feed(s.numbers([batch, filters * memory], float_or(s, DataType::I16, 2e-4), [-1.0, 1.0]));
+    s.add(Svdf::new(rank), &[s.input([batch, features]), matrix(s, filters, features), time, state]);
+}
+
+fn rfft(s: &Sketch) {
+    s.add(Rfft2d::new([s.pick(&[1, 4]), s.pick(&[8, 32])]), &[s.input([2, s.int(1..=5), s.int(5..=33)])]);
+}
+
+fn detection(s: &Sketch) {
+    let (boxes, classes) = (s.int(5..=30), s.int(1..=3));
+    let floats = |dims: &[usize], span| s.numbers(dims, DataType::F32, span);
+    let operands = [
+        s.feed(floats(&[1, boxes, 4], [-2.0, 2.0])),
+        s.feed(floats(&[1, boxes, classes + 1], [0.0, 1.0])),
+        s.constant(floats(&[boxes, 4], [0.2, 0.8])),
+    ];
+    s.add(DetectionPostProcess::new(classes, 4).score_threshold(0.3).regular_nms(s.one_in(2)), &operands);
+}
+
+fn suppression(s: &Sketch) {
+    let boxes = s.int(1..=30);
+    let [corners, scores] = [&[boxes, 4][..], &[boxes]].map(|dims| s.feed(s.numbers(dims, DataType::F32, [0.0, 1.0])));
+    let threshold = || s.constant(s.numbers([1], DataType::F32, [0.2, 0.5]));
+    let mut operands = vec![corners, scores, threshold(), threshold()];
+    operands.extend(s.one_in(2).then(threshold));
+    s.add(NonMaxSuppression::new(5), &operands);
+}

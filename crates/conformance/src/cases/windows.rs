@@ -1,0 +1,172 @@
+//! Convolutions, matrix products, pools and resizing.
+
+use std::array;
+
+use ulna_core::layers::*;
+use ulna_core::{DataType, Encoding, ValueId};
+
+use super::Precision::{DynamicRange, F32, I8, I16};
+use super::{Kind, REALS, WEIGHTED};
+use crate::sketch::Sketch;
+
+pub const KINDS: &[Kind] = &[
+    ("Convolution2d", WEIGHTED, 48, convolution),
+    ("DepthwiseConvolution2d", WEIGHTED, 48, depthwise),
+    ("TransposeConvolution2d", WEIGHTED, 16, transpose_convolution),
+    ("Convolution3d", &[F32, I8], 4, convolution_3d),
+    ("FullyConnected", WEIGHTED, 32, fully_connected),
+    ("BatchMatMul", &[F32, DynamicRange, I8, I16], 24, batch_mat_mul),
+    ("Pooling2d", REALS, 40, pooling),
+    ("Pooling3d", &[F32, I8], 6, pooling_3d),
+    ("Resize", REALS, 32, resize),
+];
+
+/// An input of the given extent and channels, mostly with the channels last.
+pub fn image(s: &Sketch, extent: &[usize], channels: usize) -> (ValueId, DataLayout) {
+    let layout = if s.one_in(8) { DataLayout::ChannelsFirst } else { DataLayout::ChannelsLast };
+    (s.input(in_layout(layout, s.pick(&[1, 1, 1, 2]), extent, channels)), layout)
+}
+
+pub fn in_layout(layout: DataLayout, outer: usize, extent: &[usize], channels: usize) -> Vec<usize> {
+    match layout {
+        DataLayout::ChannelsFirst => [&[outer, channels], extent].concat(),
+        _ => [&[outer], extent, &[channels]].concat(),
+    }
+}
+
+/// A window, and an extent over which it can slide.
+struct Geometry<const N: usize> {
+    extent: [usize; N],
+    size: [usize; N],
+    stride: [usize; N],
+    dilation: [usize; N],
+    padding: [[usize; 2]; N],
+}
+
+impl<const N: usize> Geometry<N> {
+    /// Mostly the square windows of real models; otherwise anything.
+    fn draw(s: &Sketch, squares: &[usize], may_dilate: bool) -> Self {
+        let usual = !s.one_in(3);
+        let each = |square: usize, most: usize| array::from_fn(|_| if usual { square } else { s.int(1..=most) });
+        let (size, stride): ([usize; N], [usize; N]) = (each(s.pick(squares), 4), each(s.pick(&[1, 1, 2]), 3));
+        let dilation = if may_dilate { each(s.pick(&[1, 1, 1, 1, 2]), 3) } else { [1; N] };
+        let mut extent: [usize; N] = array::from_fn(|_| s.int(1..=if N == 2 { 13 } else { 4 }));
+        let same = !s.one_in(3);
+        let padding = array::from_fn(|axis| {
+            let reach = (size[axis] - 1) * dilation[axis] + 1;
+            let padding = match (usual, same) {
+                (true, true) => same_padding(extent[axis], size[axis], stride[axis], dilation[axis]),
+                (true, false) => [0, 0],
+                (false, _) => [s.int(0..=reach), s.int(0..=reach)],
+            };
+            extent[axis] = extent[axis].max(reach.saturating_sub(padding[0] + padding[1]));
+            padding
+        });
+        Self { extent, size, stride, dilation, padding }
+    }
+}
+
+fn convolution(s: &Sketch) {
+    let Geometry { extent, size, stride, dilation, padding } = Geometry::draw(s, &[1, 1, 3, 3, 5], true);
+    let groups = s.pick(&[1, 1, 1, 1, 1, 2, 3]);
+    let (depth, outputs) = (s.channels().div_ceil(groups), s.channels().div_ceil(groups) * groups);
+    let (x, layout) = image(s, &extent, depth * groups);
+    let layer = Convolution2d::new().stride(stride).dilation(dilation).padding(padding).layout(layout);
+    s.weighted(layer.clamp(s.clamp()), x, &in_layout(layout, outputs, &size, depth), 0);
+}
+
+fn depthwise(s: &Sketch) {
+    let Geometry { extent, size, stride, dilation, padding } = Geometry::draw(s, &[3, 3, 3, 5, 5, 7], true);
+    let channels = s.channels();
+    let (x, layout) = image(s, &extent, channels);
+    let layer = DepthwiseConvolution2d::new().stride(stride).dilation(dilation).padding(padding).layout(layout);
+    s.weighted(layer.clamp(s.clamp()), x, &[1, size[0], size[1], channels * s.pick(&[1, 1, 1, 1, 2, 3])], 3);
+}
+
+fn transpose_convolution(s: &Sketch) {
+    let Geometry { size, stride, .. } = Geometry::<2>::draw(s, &[2, 2, 3, 4], false);
+    let (extent, channels) = ([s.int(1..=6), s.int(1..=7)], s.channels());
+    let (x, layout) = image(s, &extent, channels);
+    let mut layer = TransposeConvolution2d::new().stride(stride).layout(layout).clamp(s.clamp());
+    if s.one_in(2) {
+        let wanted = [0, 1].map(|axis| extent[axis] * stride[axis] - s.int(0..=stride[axis] - 1));
+        layer.padding = [0, 1].map(|axis| same_padding(wanted[axis], size[axis], stride[axis], 1));
+        layer.output_size = Some(wanted);
+    }
+    s.weighted(layer, x, &in_layout(layout, s.channels(), &size, channels), 0);
+}
+
+fn convolution_3d(s: &Sketch) {
+    let Geometry { extent, size, stride, dilation, padding } = Geometry::<3>::draw(s, &[1, 3], true);
+    let channels = s.int(1..=5);
+    let (x, layout) = image(s, &extent, channels);
+    let layer = Convolution3d::new().stride(stride).dilation(dilation).padding(padding).layout(layout);
+    s.weighted(layer.clamp(s.clamp()), x, &[size[0], size[1], size[2], channels, s.int(1..=9)], 4);
+}
+
+fn fully_connected(s: &Sketch) {
+    // The long rows overflow a 32-bit sum of 16-bit products.
+    let (depth, outputs) = (if s.one_in(3) { s.int(100..=1200) } else { s.channels() }, s.channels());
+    let x = s.input(s.pick(&[vec![1, depth], vec![s.int(2..=19), depth], vec![2, s.int(1..=7), depth]]));
+    let layer = FullyConnected::new().keep_dims(s.one_in(2)).asymmetric_inputs(s.one_in(2)).clamp(s.clamp());
+    if s.one_in(8) {
+        s.weighted(layer.inputs_first(true), x, &[depth, outputs], 1);
+    } else {
+        s.weighted(layer, x, &[outputs, depth], 0);
+    }
+}
+
+fn batch_mat_mul(s: &Sketch) {
+    let layer = BatchMatMul::new().transpose_x(s.one_in(4)).transpose_y(s.one_in(2));
+    let (rows, depth, columns) = (s.int(1..=19), s.channels(), s.channels());
+    let (x_batch, y_batch): (&[usize], &[usize]) =
+        s.pick(&[(&[][..], &[][..]), (&[3], &[3]), (&[1, 2], &[1, 2]), (&[2], &[]), (&[2, 1], &[3])]);
+    let matrices = |batch, a, b, transposed| [batch, &if transposed { [b, a] } else { [a, b] }[..]].concat();
+    let x = s.input(matrices(x_batch, rows, depth, layer.transpose_x));
+    let (dims, reach) = (matrices(y_batch, depth, columns, layer.transpose_y), (3.0 / depth as f32).sqrt());
+    let y = match s.precision {
+        DynamicRange => {
+            s.constant(s.numbers(dims, Encoding::quantized(DataType::I8, reach / 127.0, 0), [-reach, reach]))
+        }
+        _ => s.feed_or_constant(s.numbers(dims, s.covering([-reach, 0.8 * reach]), [-reach, 0.8 * reach])),
+    };
+    s.compute(layer, &[x, y]);
+}
+
+fn algorithm(s: &Sketch) -> PoolingAlgorithm {
+    use PoolingAlgorithm::{Average, L2, Max};
+    if !s.is_quantized() && s.one_in(8) { L2 } else { s.pick(&[Max, Average]) }
+}
+
+fn pooling(s: &Sketch) {
+    let mut geometry = Geometry::<2>::draw(s, &[2, 2, 3, 3, 5], false);
+    if s.one_in(6) {
+        (geometry.size, geometry.padding) = (geometry.extent, [[0; 2]; 2]);
+    }
+    let (x, layout) = image(s, &geometry.extent, s.channels());
+    let mut layer = Pooling2d::new(algorithm(s), geometry.size).stride(geometry.stride).padding(geometry.padding);
+    if s.one_in(5) {
+        layer.padding_method = PaddingMethod::IgnoreValue;
+    }
+    if s.one_in(6) {
+        layer.rounding = OutputShapeRounding::Ceiling;
+    }
+    s.add(layer.layout(layout).clamp(s.clamp()), &[x]);
+}
+
+fn pooling_3d(s: &Sketch) {
+    let Geometry { extent, size, stride, padding, .. } = Geometry::<3>::draw(s, &[2, 3], false);
+    let (x, layout) = image(s, &extent, s.int(1..=9));
+    s.add(Pooling3d::new(algorithm(s), size).stride(stride).padding(padding).layout(layout), &[x]);
+}
+
+fn resize(s: &Sketch) {
+    let extent = [s.int(1..=7), s.int(1..=7)];
+    let (x, layout) = image(s, &extent, s.channels());
+    let size = if s.one_in(2) { extent.map(|dim| 2 * dim) } else { [s.int(1..=15), s.int(1..=15)] };
+    let (align_corners, half_pixel_centers) = s.pick(&[(false, false), (true, false), (false, true)]);
+    let layer = Resize::new(s.pick(&[ResizeMethod::Bilinear, ResizeMethod::NearestNeighbor]), size).layout(layout);
+    // LiteRT's positions have ten fractional bits.
+    s.allow_wide_steps(512);
+    s.add(layer.align_corners(align_corners).half_pixel_centers(half_pixel_centers), &[x]);
+}

@@ -1,0 +1,132 @@
+use std::collections::BTreeMap;
+use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use ulna_core::{Backend, BackendError, BackendOptions, Tensor};
+
+use crate::Case;
+use crate::cases::{self, Precision};
+
+/// How many failures are shown with their layers. The others get one line each.
+const DETAILED_FAILURES: usize = 5;
+
+/// A choice of cases.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Suite {
+    seed: u64,
+    only: String,
+}
+
+impl Suite {
+    /// All cases of the seed 0.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Other cases of the same kinds.
+    pub fn seed(mut self, seed: u64) -> Self {
+        self.seed = seed;
+        self
+    }
+
+    /// Only the cases whose [`Case::name`] contains a text, such as `Convolution2d I8` or `graph:`.
+    pub fn only(mut self, text: impl Into<String>) -> Self {
+        self.only = text.into();
+        self
+    }
+
+    /// The cases, made one at a time.
+    pub fn cases(&self) -> impl Iterator<Item = Case> {
+        cases::all(self.seed, &self.only)
+    }
+
+    /// Runs every case whose layers the backend takes, and skips the others.
+    pub fn run(&self, backend: &dyn Backend) -> Report {
+        let mut report = Report::default();
+        for case in self.cases() {
+            let count = report.counts.entry(case.kind).or_default().entry(case.precision).or_default();
+            count.offered += 1;
+            if case.graph.nodes().all(|node| backend.supports(node).is_ok()) {
+                count.taken += 1;
+                let outcome = catch_unwind(AssertUnwindSafe(|| check(backend, &case)));
+                if let Err(fault) = outcome.unwrap_or_else(|_| Err(BackendError::new("it panicked"))) {
+                    report.failures.push((case, fault));
+                }
+            }
+        }
+        report
+    }
+}
+
+fn check(backend: &dyn Backend, case: &Case) -> Result<(), BackendError> {
+    let expected = case.reference()?;
+    let alone = run(backend, case, 1, 1)?;
+    case.tolerance.check(&alone, &expected).map_err(BackendError::new)?;
+    if run(backend, case, 3, 2)? != alone {
+        return Err(BackendError::new("a second run with three threads gives other bytes than a first with one"));
+    }
+    Ok(())
+}
+
+fn run(backend: &dyn Backend, case: &Case, threads: usize, runs: u8) -> Result<Vec<Tensor>, BackendError> {
+    let mut executor = backend.compile(&case.graph, &BackendOptions::with_threads(threads))?.executor()?;
+    let outputs = case.graph.outputs().iter().map(|output| Tensor::zeros(case.graph.info(output.value).clone()));
+    let mut outputs: Vec<_> = outputs.collect::<Result<_, _>>()?;
+    for run in 0..runs {
+        // Whatever a backend does not write will differ from run to run.
+        outputs.iter_mut().for_each(|output| output.bytes_mut().fill(run));
+        executor.run(case.inputs[..].into(), &mut outputs)?;
+    }
+    Ok(outputs)
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Count {
+    offered: usize,
+    taken: usize,
+}
+
+/// What a backend took, and where it failed. It prints as a table and a list.
+#[derive(Debug, Default)]
+#[must_use]
+pub struct Report {
+    counts: BTreeMap<&'static str, BTreeMap<Precision, Count>>,
+    failures: Vec<(Case, BackendError)>,
+}
+
+impl Report {
+    /// How many cases of a [`Case::kind`] the backend took.
+    pub fn taken(&self, kind: &str) -> usize {
+        self.counts.get(kind).map_or(0, |counts| counts.values().map(|count| count.taken).sum())
+    }
+
+    /// Each case that failed, with what was wrong.
+    pub fn failures(&self) -> &[(Case, BackendError)] {
+        &self.failures
+    }
+
+    /// Panics with the whole report if a case failed, or if the backend took none.
+    #[track_caller]
+    pub fn assert_passed(&self) {
+        assert!(self.failures.is_empty() && self.counts.keys().any(|kind| self.taken(kind) > 0), "\n{self}");
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (kind, counts) in &self.counts {
+            write!(f, "{kind:<28}")?;
+            counts.iter().try_for_each(|(precision, n)| write!(f, " {precision:?} {}/{}", n.taken, n.offered))?;
+            writeln!(f)?;
+        }
+        for (position, (case, fault)) in self.failures.iter().enumerate() {
+            writeln!(f, "FAILED {}: {fault}", case.name)?;
+            if position < DETAILED_FAILURES {
+                write!(f, "{case}")?;
+            }
+        }
+        let taken: usize = self.counts.keys().map(|kind| self.taken(kind)).sum();
+        write!(f, "{} of the {taken} cases taken failed", self.failures.len())
+    }
+}

@@ -1,0 +1,69 @@
+//! Tests of the suite itself: that it covers every layer, and that it notices faults.
+
+use std::sync::Arc;
+
+use ulna_conformance::Suite;
+use ulna_core::{Backend, BackendError, BackendOptions, Executor, Graph, Inputs, Layer, NodeView, Program, Tensor};
+use ulna_cpu_ref::CpuRef;
+
+#[test]
+fn the_reference_passes_and_takes_every_kind_of_layer() {
+    let report = Suite::new().run(&CpuRef::new());
+    report.assert_passed();
+    let untested: Vec<_> = Layer::KINDS.iter().copied().filter(|kind| report.taken(kind) == 0).collect();
+    assert_eq!(untested, ["If", "StandIn", "While"]);
+}
+
+/// Changes an output, given the number of threads.
+type Fault = fn(&mut Tensor, usize);
+
+/// The reference with a fault.
+struct Faulty<Inner>(Inner, Fault, usize);
+
+impl Backend for Faulty<CpuRef> {
+    fn id(&self) -> &str {
+        "faulty"
+    }
+
+    fn availability(&self) -> Result<String, String> {
+        self.0.availability()
+    }
+
+    fn supports(&self, node: NodeView<'_>) -> Result<(), String> {
+        self.0.supports(node)
+    }
+
+    fn compile(&self, graph: &Graph, options: &BackendOptions) -> Result<Arc<dyn Program>, BackendError> {
+        Ok(Arc::new(Faulty(self.0.compile(graph, options)?, self.1, options.threads.unwrap())))
+    }
+}
+
+impl Program for Faulty<Arc<dyn Program>> {
+    fn executor(self: Arc<Self>) -> Result<Box<dyn Executor>, BackendError> {
+        Ok(Box::new(Faulty(Arc::clone(&self.0).executor()?, self.1, self.2)))
+    }
+}
+
+impl Executor for Faulty<Box<dyn Executor>> {
+    fn run(&mut self, inputs: Inputs<'_>, outputs: &mut [Tensor]) -> Result<(), BackendError> {
+        self.0.run(inputs, outputs)?;
+        self.1(&mut outputs[0], self.2);
+        Ok(())
+    }
+}
+
+#[test]
+fn faults_are_noticed() {
+    let faults: [(&str, Fault, &str); 5] = [
+        ("Pooling2d I8", |output, _| output.bytes_mut()[0] ^= 2, "1 elements are off; element 0"),
+        ("Pooling2d F32", |output, _| output.values_mut().unwrap()[0] = f32::NAN, "element 0 is NaN"),
+        ("Pooling2d U8", |output, threads| output.bytes_mut()[0] ^= u8::from(threads > 1), "three threads"),
+        ("Resize U8", |output, _| output.bytes_mut().iter_mut().for_each(|x| *x = x.saturating_add(1)), "on average"),
+        ("Rank", |_, _| panic!("a kernel's bug"), "it panicked"),
+    ];
+    for (cases, fault, message) in faults {
+        let report = Suite::new().only(cases).run(&Faulty(CpuRef::new(), fault, 0));
+        assert!(!report.failures().is_empty(), "{cases}");
+        assert!(report.failures().iter().all(|(_, fault)| fault.to_string().contains(message)), "{report}");
+    }
+}
