@@ -1,0 +1,243 @@
+//! Turns subgraphs into a graph. Calling a subgraph adds its layers, so a loop is unrolled by calling its body again.
+
+use std::cell::Cell;
+use std::collections::{BTreeMap, HashMap};
+
+use ulna_core::{Encoding, Graph, Layer, Tensor, TensorInfo, ValueId};
+
+use crate::error::Result;
+use crate::model::{Model, entry};
+use crate::operator::Op;
+use crate::schema::{Operator, Subgraph};
+use crate::signature::Entry;
+use crate::{layers, tensors};
+
+/// The most operators that are translated for one model, counting those in a loop each time round.
+const MAX_OPERATORS: usize = 250_000;
+/// How deeply subgraphs may call each other.
+const MAX_DEPTH: usize = 24;
+/// Constant layers are evaluated if no tensor of theirs has more elements. That covers shapes and loop counters.
+const SMALL: usize = 64;
+
+/// What all graphs of one model share.
+pub struct Translation<'a> {
+    model: &'a Model<'a>,
+    /// What CALL_ONCE puts in each variable.
+    initial: BTreeMap<String, Tensor>,
+    operators: Cell<usize>,
+    depth: Cell<usize>,
+}
+
+impl<'a> Translation<'a> {
+    /// Runs the subgraphs that are to be called once.
+    pub fn new(model: &'a Model<'a>, operators: &[Operator<'a>]) -> Result<Self> {
+        let fresh = |initial| Self { model, initial, operators: Cell::new(0), depth: Cell::new(0) };
+        let setup = fresh(BTreeMap::new());
+        let mut builder = Builder { evaluates_all: true, ..Builder::new(&setup) };
+        for options in operators.iter().filter_map(Operator::options_as_call_once_options) {
+            builder.call(options.subgraph(), &[])?;
+        }
+        let initial = builder.assigned.iter().map(|(name, &value)| match builder.graph.constant_value(value) {
+            Some(tensor) => Ok((name.clone(), tensor.clone())),
+            None => Err(format!("variable {name:?} does not start as a constant").into()),
+        });
+        Ok(fresh(initial.collect::<Result<_>>()?))
+    }
+
+    /// The graph of one signature.
+    pub fn graph(&self, entry: &Entry) -> Result<Graph> {
+        let mut builder = Builder::new(self);
+        let inputs = entry.info.inputs.iter().map(|input| builder.graph.input(&input.name, input.info.clone()).into());
+        let inputs: Vec<_> = inputs.collect();
+        for (name, value) in entry.output_names.iter().zip(builder.call(entry.subgraph, &inputs)?) {
+            builder.graph.output(name, value.tensor()?)?;
+        }
+        for state in builder.graph.states().to_vec() {
+            builder
+                .graph
+                .update_state(state.before, builder.assigned.get(&state.name).copied().unwrap_or(state.before))?;
+        }
+        Ok(builder.graph)
+    }
+}
+
+/// What a tensor of the file stands for.
+#[derive(Clone, PartialEq)]
+pub enum Value {
+    Tensor(ValueId),
+    /// The name of a resource variable.
+    Handle(String),
+}
+
+impl Value {
+    pub fn tensor(&self) -> Result<ValueId> {
+        match self {
+            Self::Tensor(value) => Ok(*value),
+            Self::Handle(name) => Err(format!("expected a tensor, found the handle of variable {name:?}").into()),
+        }
+    }
+}
+
+impl From<ValueId> for Value {
+    fn from(value: ValueId) -> Self {
+        Self::Tensor(value)
+    }
+}
+
+/// One call of a subgraph.
+pub struct Frame<'a> {
+    pub index: u32,
+    pub subgraph: Subgraph<'a>,
+    values: HashMap<i32, Value>,
+}
+
+impl Frame<'_> {
+    pub fn bind(&mut self, tensor: i32, value: Value) {
+        self.values.insert(tensor, value);
+    }
+
+    /// The name of the state that a variable tensor is.
+    pub fn state_name(&self, tensor: i32) -> String {
+        format!("subgraph {} tensor {tensor}", self.index)
+    }
+}
+
+/// A graph in the making.
+#[derive(Clone)]
+pub struct Builder<'a> {
+    translation: &'a Translation<'a>,
+    pub graph: Graph,
+    /// What each variable holds by now, if not what its state began with.
+    pub assigned: BTreeMap<String, ValueId>,
+    /// By subgraph and tensor, so that all rounds of a loop share their weights.
+    constants: HashMap<(u32, i32), ValueId>,
+    evaluates_all: bool,
+}
+
+impl<'a> Builder<'a> {
+    fn new(translation: &'a Translation<'a>) -> Self {
+        Self {
+            translation,
+            graph: Graph::new(),
+            assigned: BTreeMap::new(),
+            constants: HashMap::new(),
+            evaluates_all: false,
+        }
+    }
+
+    /// A builder for another graph of the same model.
+    pub fn sibling(&self) -> Self {
+        Self::new(self.translation)
+    }
+
+    pub fn model(&self) -> &'a Model<'a> {
+        self.translation.model
+    }
+
+    /// Whether so much has been translated that loops should no longer be unrolled.
+    pub fn is_crowded(&self) -> bool {
+        self.translation.operators.get() > MAX_OPERATORS / 2
+    }
+
+    /// Adds the layers of a subgraph, and gives its outputs.
+    pub fn call(&mut self, index: u32, arguments: &[Value]) -> Result<Vec<Value>> {
+        let (Translation { model, operators, depth, .. }, found) = (self.translation, arguments.len());
+        let subgraph = model.subgraph(index)?;
+        let inputs = subgraph.inputs().unwrap_or_default();
+        require!(inputs.len() == found, "subgraph {index} takes {} inputs, but is given {found}", inputs.len());
+        require!(depth.get() < MAX_DEPTH, "subgraphs call each other more than {MAX_DEPTH} deep");
+        let list = subgraph.operators().unwrap_or_default();
+        operators.set(operators.get() + list.len() + 1);
+        require!(operators.get() <= MAX_OPERATORS, "the model is past the limit of {MAX_OPERATORS} operators");
+
+        let mut frame = Frame { index, subgraph, values: inputs.iter().zip(arguments.iter().cloned()).collect() };
+        depth.set(depth.get() + 1);
+        for (position, table) in list.iter().enumerate() {
+            let kind = model.kind(table)?;
+            layers::translate(kind, &mut Op { builder: self, frame: &mut frame, table }).map_err(|reason| {
+                let of = if index == 0 { String::new() } else { format!(" of subgraph {index}") };
+                reason.within(format_args!("operator {position} ({kind}){of}"))
+            })?;
+        }
+        depth.set(depth.get() - 1);
+        subgraph.outputs().into_iter().flatten().map(|tensor| self.value(&frame, tensor)).collect()
+    }
+
+    /// What a tensor of a subgraph stands for at this point.
+    pub fn value(&mut self, frame: &Frame<'a>, index: i32) -> Result<Value> {
+        let known = || self.constants.get(&(frame.index, index)).copied().map(Value::from);
+        if let Some(value) = frame.values.get(&index).cloned().or_else(known) {
+            return Ok(value);
+        }
+        let tensor = entry("tensor", frame.subgraph.tensors(), index)?;
+        let mut read = || -> Result<_> {
+            if tensor.is_variable() {
+                return self.variable(&frame.state_name(index), &tensors::info(tensor)?);
+            }
+            let constant = match self.model().blob(tensor)? {
+                Some(bytes) => tensors::constant(tensor, bytes)?,
+                None => {
+                    let info = tensors::info(tensor)?;
+                    require!(info.elements() == 0, "it has no data, and no operator before this point writes it");
+                    Tensor::zeros(info)?
+                }
+            };
+            let value = self.graph.constant(constant);
+            self.constants.insert((frame.index, index), value);
+            Ok(value)
+        };
+        let name = tensor.name().unwrap_or_default();
+        read().map(Value::from).map_err(|reason| reason.within(format_args!("tensor {index} {name:?}")))
+    }
+
+    /// What a variable holds. On first use it becomes a state, of zeros like `info` unless CALL_ONCE set it.
+    pub fn variable(&mut self, name: &str, info: &TensorInfo) -> Result<ValueId> {
+        let before = || self.graph.states().iter().find(|state| state.name == name).map(|state| state.before);
+        if let Some(value) = self.assigned.get(name).copied().or_else(before) {
+            return Ok(value);
+        }
+        let initial = match self.translation.initial.get(name) {
+            Some(initial) => initial.clone(),
+            None => {
+                let mut zeros = Tensor::zeros(info.clone())?;
+                if info.data_type().size() == 1 {
+                    zeros.bytes_mut().fill(info.grid().zero_point as u8);
+                }
+                zeros
+            }
+        };
+        Ok(self.graph.state(name, initial)?)
+    }
+
+    pub fn assign(&mut self, name: &str, value: ValueId) -> Result<()> {
+        self.variable(name, &self.graph.info(value).clone())?;
+        self.assigned.insert(name.into(), value);
+        Ok(())
+    }
+
+    /// Adds a layer or, if it is small and constant, its results.
+    pub fn add(
+        &mut self,
+        name: &str,
+        layer: Layer,
+        inputs: &[ValueId],
+        encodings: &[Encoding],
+    ) -> Result<Vec<ValueId>> {
+        match self.evaluate(&layer, inputs, encodings) {
+            Some(results) => Ok(results.into_iter().map(|tensor| self.graph.constant(tensor)).collect()),
+            None => Ok(self.graph.add_node(name, layer, inputs, encodings)?),
+        }
+    }
+
+    /// A layer that fails here is added as it is: core then refuses it, or it fails if it ever runs.
+    fn evaluate(&self, layer: &Layer, inputs: &[ValueId], encodings: &[Encoding]) -> Option<Vec<Tensor>> {
+        let small = |info: &TensorInfo| self.evaluates_all || info.elements() <= SMALL;
+        let constant = |&value: &ValueId| self.graph.constant_value(value).filter(|tensor| small(tensor.info()));
+        let tensors: Vec<_> = inputs.iter().map(constant).collect::<Option<_>>()?;
+        let mut scratch = Graph::new();
+        let operands: Vec<_> = tensors.iter().map(|tensor| scratch.input("", tensor.info().clone())).collect();
+        scratch.add_node("", layer.clone(), &operands, encodings).ok()?;
+        let node = scratch.node(0);
+        node.output_infos().all(small).then(|| ulna_cpu_ref::evaluate(node, &tensors).ok())?
+    }
+}

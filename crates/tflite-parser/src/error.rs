@@ -1,0 +1,71 @@
+use std::path::PathBuf;
+
+/// Why a model could not be read.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The file cannot be opened or mapped.
+    #[error("cannot read {path:?}: {cause}")]
+    #[non_exhaustive]
+    Io {
+        /// The file.
+        path: PathBuf,
+        /// What the system said.
+        cause: std::io::Error,
+    },
+    /// The bytes are of another format.
+    #[error("not a TFLite model: {0}")]
+    NotTflite(String),
+    /// The bytes begin as a model does, but fail verification.
+    #[error("the model is damaged or cut off: {0}")]
+    Damaged(String),
+    /// The model has operators that Ulna does not know. These are all of them.
+    #[error("unsupported operators: {}", .0.join(", "))]
+    UnknownOperators(Vec<String>),
+    /// An operator or a tensor contradicts itself, or has a form that Ulna does not support.
+    #[error("{0}")]
+    Invalid(String),
+    /// A shape among the options does not suit the model.
+    #[error("{0}")]
+    InputShape(String),
+}
+
+/// What is wrong with a part of a model. Each caller that knows more of where that part is, adds it.
+#[derive(Debug)]
+pub struct Reason(String);
+
+pub type Result<T, E = Reason> = std::result::Result<T, E>;
+
+impl Reason {
+    pub fn within(self, place: impl std::fmt::Display) -> Self {
+        Self(format!("{place}: {}", self.0))
+    }
+}
+
+impl From<String> for Reason {
+    fn from(reason: String) -> Self {
+        Self(reason)
+    }
+}
+
+impl From<&str> for Reason {
+    fn from(reason: &str) -> Self {
+        Self(reason.into())
+    }
+}
+
+impl From<ulna_core::Error> for Reason {
+    fn from(error: ulna_core::Error) -> Self {
+        match error {
+            // The file's operator says where; a layer's position in the graph would only mislead.
+            ulna_core::Error::Layer { reason, .. } => Self(reason),
+            error => Self(error.to_string()),
+        }
+    }
+}
+
+impl From<Reason> for Error {
+    fn from(reason: Reason) -> Self {
+        Self::Invalid(reason.0)
+    }
+}

@@ -1,0 +1,45 @@
+#![allow(unsafe_code)]
+
+use std::fs::File;
+use std::io;
+use std::path::Path;
+
+use memmap2::Mmap;
+use ulna_core::{Buffer, Storage};
+
+use crate::Error;
+
+/// Maps a file, so that only the parts which are read take memory. The file must not change while the buffer, or a
+/// network made of it, is alive: replace a model in use by renaming another over it.
+pub fn read_file(path: impl AsRef<Path>) -> Result<Buffer, Error> {
+    let path = path.as_ref();
+    map(path).map(Buffer::new).map_err(|cause| Error::Io { path: path.into(), cause })
+}
+
+fn map(path: &Path) -> io::Result<Mapping> {
+    if !path.metadata()?.is_file() {
+        return Err(io::Error::other("it is not a regular file"));
+    }
+    // SAFETY: the mapping is read-only, and `read_file` requires that the file does not change.
+    unsafe { Mmap::map(&File::open(path)?) }.map(Mapping)
+}
+
+struct Mapping(Mmap);
+
+impl Storage for Mapping {
+    fn bytes(&self) -> &[u8] {
+        &self.0
+    }
+
+    #[cfg(unix)]
+    fn release(&self, range: std::ops::Range<usize>) {
+        /// A multiple of every usual page size. Pages that a range only touches may hold what is read next.
+        const PAGE: usize = 1 << 16;
+        let (start, end) = (range.start.next_multiple_of(PAGE), range.end.min(self.0.len()) / PAGE * PAGE);
+        if start < end {
+            // SAFETY: the range is within a read-only mapping of a file, so a later read brings the same bytes back.
+            // It is only a hint, and may fail.
+            let _ = unsafe { self.0.unchecked_advise_range(memmap2::UncheckedAdvice::DontNeed, start, end - start) };
+        }
+    }
+}

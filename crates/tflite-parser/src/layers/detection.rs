@@ -1,0 +1,39 @@
+use flexbuffers::Reader;
+use ulna_core::layers::{DetectionPostProcess, NonMaxSuppression};
+
+use crate::error::Result;
+use crate::operator::Op;
+use crate::tensors::size;
+
+pub fn post_process(op: &mut Op<'_, '_>) -> Result<()> {
+    let bytes = op.table.custom_options().unwrap_or_default().bytes();
+    let options =
+        Reader::get_root(bytes).and_then(|root| root.get_map()).map_err(|_| "its options are not a FlexBuffer map")?;
+    let option = |name: &str| Result::<_>::Ok(options.index(name).map_err(|_| format!("option {name} is missing"))?);
+    let (count, real) = (|name| size(option(name)?.as_i64()), |name| option(name).map(|value| value.as_f32()));
+    let mut layer = DetectionPostProcess::new(count("num_classes")?, count("max_detections")?)
+        .max_classes_per_detection(count("max_classes_per_detection")?)
+        .score_threshold(real("nms_score_threshold")?)
+        .iou_threshold(real("nms_iou_threshold")?)
+        .regular_nms(option("use_regular_nms").is_ok_and(|value| value.as_bool()))
+        .scales([real("y_scale")?, real("x_scale")?, real("h_scale")?, real("w_scale")?]);
+    if option("detections_per_class").is_ok() {
+        layer.detections_per_class = count("detections_per_class")?;
+    }
+    // Converters leave the results' types unset, or give them those of the operands.
+    let operands = op.inputs()?;
+    let results = op.add_node(layer, &operands, &[])?;
+    op.finish(results)
+}
+
+/// Operands: boxes, scores, the most boxes, two thresholds and, if it is `soft`, sigma. Only then are scores a result.
+pub fn non_max_suppression(op: &mut Op<'_, '_>, soft: bool) -> Result<()> {
+    let [most] = op.array(2)?;
+    let positions = if soft { &[0, 1, 3, 4, 5][..] } else { &[0, 1, 3, 4] };
+    let operands = positions.iter().map(|&position| op.input(position)).collect::<Result<Vec<_>>>()?;
+    let mut results = op.add_node(NonMaxSuppression::new(most), &operands, &[])?;
+    if !soft {
+        results.remove(1);
+    }
+    op.finish(results)
+}

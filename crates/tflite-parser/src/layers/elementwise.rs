@@ -1,0 +1,61 @@
+use ulna_core::layers::{
+    Activation, ActivationFunction, BinaryOperation, Comparison, ComparisonOperation, ElementwiseBinary,
+    ElementwiseUnary, FakeQuantization, Reshape, Select, UnaryOperation,
+};
+
+use crate::error::Result;
+use crate::operator::{Op, clamp};
+use crate::schema::{Fused, FusedOptions, Operator};
+
+pub fn activation(op: &mut Op<'_, '_>, function: ActivationFunction) -> Result<()> {
+    op.emit_first(Activation::new(function), 1)
+}
+
+pub fn leaky_relu(op: &mut Op<'_, '_>) -> Result<()> {
+    let alpha = op.table.options_as_leaky_relu_options().map_or(0.0, |of| of.alpha());
+    op.emit_first(Activation::new(ActivationFunction::LeakyReLu).a(alpha), 1)
+}
+
+pub fn gelu(op: &mut Op<'_, '_>) -> Result<()> {
+    let approximate = op.table.options_as_gelu_options().is_some_and(|of| of.approximate());
+    activation(op, if approximate { ActivationFunction::GeluTanH } else { ActivationFunction::Gelu })
+}
+
+pub fn fake_quantize(op: &mut Op<'_, '_>) -> Result<()> {
+    let of = op.options(Operator::options_as_fake_quant_options)?;
+    require!(!of.narrow(), "a narrow range is not supported");
+    op.emit_first(FakeQuantization::new().min(of.min()).max(of.max()).bits(of.bits() as u32), 1)
+}
+
+pub fn unary(op: &mut Op<'_, '_>, operation: UnaryOperation) -> Result<()> {
+    op.emit_first(ElementwiseUnary::new(operation), 1)
+}
+
+pub fn binary(op: &mut Op<'_, '_>, operation: BinaryOperation) -> Result<()> {
+    arithmetic(op, operation, None)
+}
+
+pub fn arithmetic(op: &mut Op<'_, '_>, operation: BinaryOperation, options: Option<FusedOptions<'_>>) -> Result<()> {
+    op.emit_first(ElementwiseBinary::new(operation).clamp(clamp(options.map_or(Fused::NONE, |of| of.fused()))?), 2)
+}
+
+pub fn add_n(op: &mut Op<'_, '_>) -> Result<()> {
+    let mut sum = op.input(0)?;
+    for term in op.inputs()?.into_iter().skip(1) {
+        sum = op.add(ElementwiseBinary::new(BinaryOperation::Add), &[sum, term])?;
+    }
+    op.emit_stored(sum)
+}
+
+pub fn compare(op: &mut Op<'_, '_>, operation: ComparisonOperation) -> Result<()> {
+    op.emit_first(Comparison::new(operation), 2)
+}
+
+/// Unlike in SELECT_V2, a list of conditions chooses along the first axis.
+pub fn select(op: &mut Op<'_, '_>) -> Result<()> {
+    let (mut operands, rank) = ([op.input(0)?, op.input(1)?, op.input(2)?], op.shape(1)?.rank());
+    if let ([count], 2..) = (&*op.shape(0)?, rank) {
+        operands[0] = op.add(Reshape::new([vec![*count], vec![1; rank - 1]].concat()), &operands[..1])?;
+    }
+    op.emit(Select::new(), &operands)
+}

@@ -1,0 +1,111 @@
+use ulna_core::ValueId;
+use ulna_core::layers::{Activation, ActivationFunction, Lstm, Svdf};
+
+use crate::error::Result;
+use crate::model::entry;
+use crate::operator::{Op, clamp};
+use crate::schema::{Fused, Operator};
+use crate::tensors;
+
+// Where an LSTM's operands are. Each run has the input, forget, cell and output gates; peepholes lack the cell's.
+const INPUT_WEIGHTS: usize = 1;
+const RECURRENT_WEIGHTS: usize = 5;
+const PEEPHOLES: [Option<usize>; 4] = [Some(9), Some(10), None, Some(11)];
+const BIASES: usize = 12;
+const PROJECTION: usize = 16;
+const PROJECTION_BIAS: usize = 17;
+const STATES: [usize; 2] = [18, 19];
+const NORMS: usize = 20;
+
+pub fn sequence_lstm(op: &mut Op<'_, '_>) -> Result<()> {
+    let of = op.options(Operator::options_as_sequence_lstm_options)?;
+    require!(!of.diagonal(), "diagonal recurrent weights are not supported");
+    let layer = Lstm::new().cell_clip(of.cell_clip()).projection_clip(of.projection_clip()).time_major(of.time_major());
+    lstm(op, layer.activation(activation(of.fused())?).asymmetric_inputs(of.asymmetric()))
+}
+
+pub fn lstm_step(op: &mut Op<'_, '_>) -> Result<()> {
+    let of = op.options(Operator::options_as_lstm_options)?;
+    require!(!of.basic(), "the basic kernel is not supported");
+    let layer = Lstm::new().cell_clip(of.cell_clip()).projection_clip(of.projection_clip());
+    lstm(op, layer.activation(activation(of.fused())?).asymmetric_inputs(of.asymmetric()))
+}
+
+fn activation(fused: Fused) -> Result<Activation> {
+    Ok(match fused {
+        Fused::TANH => Activation::new(ActivationFunction::TanH),
+        _ => clamp(fused).map(|range| Activation::bounded_relu(range.min, range.max))?,
+    })
+}
+
+fn lstm(op: &mut Op<'_, '_>, layer: Lstm) -> Result<()> {
+    let has = |position| op.index(position).is_some();
+    let layer =
+        layer.coupled_gates(!has(INPUT_WEIGHTS)).peephole(PEEPHOLES[1].is_some_and(has)).layer_norm(has(NORMS + 1));
+    let mut layer = layer.projection(has(PROJECTION)).projection_bias(has(PROJECTION) && has(PROJECTION_BIAS));
+    let (input, (batch, _)) = (op.input(0)?, layer.batch_and_steps(&op.shape(0)?));
+    if op.info(input).is_quantized() {
+        read_intermediates(op, &mut layer)?;
+    }
+    let mut operands = vec![input, state(op, STATES[0], batch)?, state(op, STATES[1], batch)?];
+    for (gate, peephole) in PEEPHOLES.into_iter().enumerate().skip(layer.coupled_gates.into()) {
+        operands.extend([
+            op.weights(INPUT_WEIGHTS + gate, 0)?,
+            op.weights(RECURRENT_WEIGHTS + gate, 0)?,
+            op.input(BIASES + gate)?,
+        ]);
+        operands.extend(peephole.filter(|_| layer.peephole).map(|position| op.weights(position, 0)).transpose()?);
+        operands.extend(layer.layer_norm.then(|| op.input(NORMS + gate)).transpose()?);
+    }
+    operands.extend(layer.projection.then(|| op.weights(PROJECTION, 0)).transpose()?);
+    operands.extend(layer.projection_bias.then(|| op.input(PROJECTION_BIAS)).transpose()?);
+    let results = op.add_node(layer, &operands, &[])?;
+    update(op, STATES[0], results[1])?;
+    update(op, STATES[1], results[2])?;
+    op.emit_stored(results[0])
+}
+
+/// An integer LSTM lists five tensors for their quantizations alone: its four gates and its unprojected output.
+fn read_intermediates(op: &Op<'_, '_>, layer: &mut Lstm) -> Result<()> {
+    let listed = op.table.intermediates().unwrap_or_default();
+    require!(matches!(listed.len(), 0 | 5), "an integer LSTM with {} intermediates is not supported", listed.len());
+    for (position, index) in listed.iter().enumerate() {
+        let grid = tensors::grids(entry("tensor", op.frame.subgraph.tensors(), index)?)?
+            .pop()
+            .filter(|grid| grid.scale != 0.0);
+        match (layer.gate_scales.get_mut(position), grid) {
+            (Some(scale), Some(grid)) if layer.layer_norm => *scale = grid.scale,
+            (Some(_), _) => {}
+            (None, grid) => layer.hidden_grid = grid,
+        }
+    }
+    Ok(())
+}
+
+/// Operands: input, feature weights, time weights, bias, state.
+pub fn svdf(op: &mut Op<'_, '_>) -> Result<()> {
+    let of = op.options(Operator::options_as_svdf_options)?;
+    let [batch, _] = op.dims(0)?;
+    let mut operands = vec![op.input(0)?, op.weights(1, 0)?, op.weights(2, 0)?, state(op, 4, batch)?];
+    operands.extend(op.optional(3)?);
+    let layer = Svdf::new(tensors::size(of.rank())?).clamp(clamp(of.fused())?).asymmetric_inputs(of.asymmetric());
+    let results = op.add_node(layer, &operands, &[op.encoding(0)?, op.info(operands[3]).encoding().clone()])?;
+    update(op, 4, results[1])?;
+    op.finish([results[0]])
+}
+
+/// An operand that the operator writes to. It has a row for each entry of the batch, also if the user chose another.
+fn state(op: &mut Op<'_, '_>, position: usize, batch: usize) -> Result<ValueId> {
+    let index = op.index(position).ok_or_else(|| format!("operand {position} is missing"))?;
+    let tensor = entry("tensor", op.frame.subgraph.tensors(), index)?;
+    require!(tensor.is_variable(), "operand {position} is not a variable");
+    let mut info = tensors::info(tensor)?;
+    if let [_, size] = *info.shape() {
+        info = info.with_shape([batch, size])?;
+    }
+    op.builder.variable(&op.frame.state_name(index), &info)
+}
+
+fn update(op: &mut Op<'_, '_>, position: usize, value: ValueId) -> Result<()> {
+    op.index(position).map_or(Ok(()), |index| op.builder.assign(&op.frame.state_name(index), value))
+}

@@ -1,0 +1,117 @@
+//! A verified file, and checked ways to follow the positions in it.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use flatbuffers::{Follow, Vector};
+use ulna_core::Buffer;
+
+use crate::Error;
+use crate::error::Result;
+use crate::schema::{self, Builtin, Operator, Subgraph};
+
+pub struct Model<'a> {
+    bytes: &'a Buffer,
+    pub root: schema::Model<'a>,
+}
+
+/// What an operator does.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind<'a> {
+    Builtin(Builtin),
+    Custom(&'a str),
+}
+
+impl fmt::Display for Kind<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Builtin(builtin) => match builtin.variant_name() {
+                Some(name) => f.write_str(name),
+                None => write!(f, "builtin {}", builtin.0),
+            },
+            Self::Custom(name) => name.escape_debug().fmt(f),
+        }
+    }
+}
+
+/// The entry of a list that the file may have left out.
+pub fn entry<'a, T: Follow<'a> + 'a>(
+    what: &str,
+    list: Option<Vector<'a, T>>,
+    index: impl Into<i64>,
+) -> Result<T::Inner> {
+    let (list, index) = (list.unwrap_or_default(), index.into());
+    let found = usize::try_from(index).ok().filter(|&index| index < list.len()).map(|index| list.get(index));
+    found.ok_or_else(|| format!("there is no {what} {index}, only {}", list.len()).into())
+}
+
+impl<'a> Model<'a> {
+    pub fn new(bytes: &'a Buffer) -> Result<Self, Error> {
+        match bytes.get(4..8) {
+            Some(b"TFL3") => {}
+            Some(found) => {
+                let found = found.escape_ascii();
+                return Err(Error::NotTflite(format!("expected \"TFL3\" at byte 4, found \"{found}\"")));
+            }
+            None if bytes.is_empty() => return Err(Error::NotTflite("it is empty".into())),
+            None => return Err(Error::NotTflite(format!("it has only {} bytes", bytes.len()))),
+        }
+        let root = schema::root_as_model(bytes).map_err(|fault| {
+            let fault = fault.to_string();
+            let cause = fault.lines().next().unwrap_or_default().trim_end_matches(['.', ' ']);
+            Error::Damaged(format!("{cause} (it has {} bytes)", bytes.len()))
+        })?;
+        if root.version() != 3 {
+            return Err(Error::Invalid(format!("expected format version 3, found {}", root.version())));
+        }
+        Ok(Self { bytes, root })
+    }
+
+    pub fn subgraph(&self, index: u32) -> Result<Subgraph<'a>> {
+        entry("subgraph", self.root.subgraphs(), index)
+    }
+
+    pub fn kind(&self, operator: Operator<'a>) -> Result<Kind<'a>> {
+        let kind = entry("operator code", self.root.operator_kinds(), operator.kind())?;
+        Ok(match Builtin(kind.builtin().0.max(kind.small_builtin().into())) {
+            Builtin::CUSTOM => Kind::Custom(kind.custom_name().unwrap_or("CUSTOM")),
+            builtin => Kind::Builtin(builtin),
+        })
+    }
+
+    /// A tensor's stored bytes, if it has any.
+    pub fn blob(&self, tensor: schema::Tensor<'a>) -> Result<Option<Buffer>> {
+        if tensor.blob() == 0 {
+            return Ok(None);
+        }
+        let blob = entry("buffer", self.root.blobs(), tensor.blob())?;
+        let (start, size) = match blob.data().map(|data| data.bytes()) {
+            Some(data) if !data.is_empty() => (data.as_ptr().addr() - self.bytes.as_ptr().addr(), data.len()),
+            // Converters write an offset of 1 for "none".
+            _ if blob.offset() <= 1 => return Ok(None),
+            _ => (blob.offset().try_into().unwrap_or(usize::MAX), blob.size().try_into().unwrap_or(usize::MAX)),
+        };
+        let (end, length) = (start.saturating_add(size), self.bytes.len());
+        let bytes = self.bytes.slice(start..end);
+        Ok(Some(bytes.ok_or_else(|| format!("its data ends at byte {end}, but the model is cut off at {length}"))?))
+    }
+
+    /// The operators of some subgraphs and of all that those call.
+    pub fn reachable_operators(&self, subgraphs: impl Iterator<Item = u32>) -> Result<Vec<Operator<'a>>> {
+        let (mut waiting, mut seen, mut operators) = (subgraphs.collect::<Vec<_>>(), BTreeSet::new(), Vec::new());
+        while let Some(index) = waiting.pop() {
+            if !seen.insert(index) {
+                continue;
+            }
+            for operator in self.subgraph(index)?.operators().unwrap_or_default() {
+                let branches = operator.options_as_if_options().map(|of| [of.then_subgraph(), of.else_subgraph()]);
+                let parts = operator.options_as_while_options().map(|of| [of.condition_subgraph(), of.body_subgraph()]);
+                waiting.extend(branches.or(parts).into_iter().flatten());
+                waiting.extend(operator.options_as_call_once_options().map(|of| of.subgraph()));
+                waiting.extend(operator.more_options_as_composite_options().map(|of| of.decomposition_subgraph()));
+                operators.push(operator);
+            }
+        }
+        Ok(operators)
+    }
+}

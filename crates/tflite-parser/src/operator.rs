@@ -1,0 +1,222 @@
+//! The one checked view of an operator, against which every translation is written.
+
+use ulna_core::layers::{Clamp, Reshape};
+use ulna_core::{DataType, Encoding, Layer, Shape, Tensor, TensorInfo, ValueId};
+
+use crate::builder::{Builder, Frame, Value};
+use crate::error::Result;
+use crate::model::entry;
+use crate::schema::{self, Fused, Operator};
+use crate::tensors;
+
+pub struct Op<'b, 'a> {
+    pub builder: &'b mut Builder<'a>,
+    pub frame: &'b mut Frame<'a>,
+    pub table: Operator<'a>,
+}
+
+/// Operands, by their position in the file.
+impl<'a> Op<'_, 'a> {
+    /// The options of an operator that cannot do without.
+    pub fn options<T>(&self, read: fn(&Operator<'a>) -> Option<T>) -> Result<T> {
+        Ok(read(&self.table).ok_or("its options are missing")?)
+    }
+
+    /// An operand's position among the subgraph's tensors, unless it is -1 or the list ends before it.
+    pub fn index(&self, position: usize) -> Option<i32> {
+        self.table.inputs()?.iter().nth(position).filter(|&index| index != -1)
+    }
+
+    pub fn value(&mut self, position: usize) -> Result<Value> {
+        let index = self.index(position).ok_or_else(|| format!("operand {position} is missing"))?;
+        self.builder.value(self.frame, index)
+    }
+
+    pub fn values(&mut self) -> Result<Vec<Value>> {
+        (0..self.table.inputs().unwrap_or_default().len()).map(|position| self.value(position)).collect()
+    }
+
+    pub fn input(&mut self, position: usize) -> Result<ValueId> {
+        self.value(position)?.tensor()
+    }
+
+    pub fn optional(&mut self, position: usize) -> Result<Option<ValueId>> {
+        self.index(position).map(|_| self.input(position)).transpose()
+    }
+
+    /// All operands that are present.
+    pub fn inputs(&mut self) -> Result<Vec<ValueId>> {
+        (0..self.table.inputs().unwrap_or_default().len()).filter_map(|at| self.optional(at).transpose()).collect()
+    }
+
+    /// Weights that multiply the operand at `input`. With a float input, old files call signed bytes uint8.
+    pub fn weights(&mut self, position: usize, input: usize) -> Result<ValueId> {
+        let (weights, input) = (self.input(position)?, self.input(input)?);
+        let info = self.info(weights);
+        if info.data_type() != DataType::U8 || self.info(input).is_quantized() {
+            return Ok(weights);
+        }
+        let mut signed =
+            Tensor::zeros(TensorInfo::new(info.shape(), Encoding::quantized(DataType::I8, info.grid().scale, 0))?)?;
+        signed.bytes_mut().copy_from_slice(self.constant(position)?.bytes());
+        Ok(self.builder.graph.constant(signed))
+    }
+
+    pub fn info(&self, value: ValueId) -> &TensorInfo {
+        self.builder.graph.info(value)
+    }
+
+    pub fn shape(&mut self, position: usize) -> Result<Shape> {
+        self.input(position).map(|value| self.info(value).shape())
+    }
+
+    pub fn dims<const RANK: usize>(&mut self, position: usize) -> Result<[usize; RANK]> {
+        let shape = self.shape(position)?;
+        Ok((*shape)
+            .try_into()
+            .map_err(|_| format!("operand {position} must have {RANK} dimensions, but is {shape}"))?)
+    }
+
+    pub fn is_constant(&mut self, position: usize) -> Result<bool> {
+        self.input(position).map(|value| self.builder.graph.constant_value(value).is_some())
+    }
+
+    pub fn constant(&mut self, position: usize) -> Result<&Tensor> {
+        let value = self.input(position)?;
+        let missing =
+            || format!("operand {position} depends on the data, but must be constant for shapes to be static");
+        Ok(self.builder.graph.constant_value(value).ok_or_else(missing)?)
+    }
+
+    pub fn integers(&mut self, position: usize) -> Result<Vec<i64>> {
+        let constant = self.constant(position)?;
+        require!(
+            constant.data_type().is_integer(),
+            "operand {position} must hold integers, but is {}",
+            constant.info()
+        );
+        Ok(constant.to_i64())
+    }
+
+    pub fn sizes(&mut self, position: usize) -> Result<Vec<usize>> {
+        tensors::sizes(self.integers(position)?)
+    }
+
+    pub fn array<const N: usize>(&mut self, position: usize) -> Result<[usize; N]> {
+        exactly(position, self.sizes(position)?)
+    }
+
+    /// Amounts before and after each axis.
+    pub fn pairs(&mut self, position: usize) -> Result<Vec<[usize; 2]>> {
+        self.sizes(position)?.chunks(2).map(|pair| exactly(position, pair.to_vec())).collect()
+    }
+
+    pub fn axes(&mut self, position: usize) -> Result<Vec<i32>> {
+        let axis = |axis: i64| Ok(axis.try_into().map_err(|_| format!("there is no axis {axis}"))?);
+        self.integers(position)?.into_iter().map(axis).collect()
+    }
+
+    pub fn axis(&mut self, position: usize) -> Result<i32> {
+        exactly(position, self.axes(position)?).map(|[axis]| axis)
+    }
+}
+
+/// Results.
+impl<'a> Op<'_, 'a> {
+    pub fn output_count(&self) -> usize {
+        self.table.outputs().unwrap_or_default().len()
+    }
+
+    /// A result as the file declares it. Its shape there need not be right.
+    pub fn declared(&self, position: usize) -> Result<schema::Tensor<'a>> {
+        entry("tensor", self.frame.subgraph.tensors(), entry("result", self.table.outputs(), position as i64)?)
+    }
+
+    pub fn encoding(&self, position: usize) -> Result<Encoding> {
+        tensors::encoding(self.declared(position)?)
+    }
+
+    /// Adds a layer on the way to the operator's results.
+    pub fn add_node(
+        &mut self,
+        layer: impl Into<Layer>,
+        inputs: &[ValueId],
+        encodings: &[Encoding],
+    ) -> Result<Vec<ValueId>> {
+        let name = self.declared(0).ok().and_then(|tensor| tensor.name()).unwrap_or_default();
+        self.builder.add(name, layer.into(), inputs, encodings)
+    }
+
+    /// The same for a layer with one result, stored as its operands are.
+    pub fn add(&mut self, layer: impl Into<Layer>, inputs: &[ValueId]) -> Result<ValueId> {
+        Ok(self.add_node(layer, inputs, &[])?[0])
+    }
+
+    /// Says what the operator's results are.
+    pub fn finish<T: Into<Value>>(
+        &mut self,
+        results: impl IntoIterator<Item = T, IntoIter: ExactSizeIterator>,
+    ) -> Result<()> {
+        let (results, listed) = (results.into_iter(), self.output_count());
+        require!(results.len() == listed, "it has {} results, but the file lists {listed}", results.len());
+        for (index, value) in self.table.outputs().into_iter().flatten().zip(results) {
+            self.frame.bind(index, value.into());
+        }
+        Ok(())
+    }
+
+    /// Adds the layer whose results are the operator's.
+    pub fn emit(&mut self, layer: impl Into<Layer>, inputs: &[ValueId]) -> Result<()> {
+        let encodings = (0..self.output_count()).map(|position| self.encoding(position)).collect::<Result<Vec<_>>>()?;
+        let results = self.add_node(layer, inputs, &encodings)?;
+        self.finish(results)
+    }
+
+    /// The same for a layer whose operands are the operator's first `count`.
+    pub fn emit_first(&mut self, layer: impl Into<Layer>, count: usize) -> Result<()> {
+        let inputs = (0..count).map(|position| self.input(position)).collect::<Result<Vec<_>>>()?;
+        self.emit(layer, &inputs)
+    }
+
+    /// Makes a value's stored numbers the only result, whichever quantization the file declares for that.
+    pub fn emit_stored(&mut self, value: ValueId) -> Result<()> {
+        if *self.info(value).encoding() == self.encoding(0)? {
+            return self.finish([value]);
+        }
+        self.emit(Reshape::new(self.info(value).shape().to_vec()), &[value])
+    }
+
+    /// Makes integers the only result, in its declared type.
+    pub fn emit_integers(&mut self, dims: &[usize], integers: &[i64]) -> Result<()> {
+        let mut tensor = Tensor::zeros(TensorInfo::new(dims, self.encoding(0)?)?)?;
+        tensor.set_i64(integers)?;
+        let value = self.builder.graph.constant(tensor);
+        self.finish([value])
+    }
+}
+
+fn exactly<T, const N: usize>(position: usize, list: Vec<T>) -> Result<[T; N]> {
+    Ok(list
+        .try_into()
+        .map_err(|list: Vec<T>| format!("expected {N} numbers in operand {position}, found {}", list.len()))?)
+}
+
+/// The position of an axis that may count from the end.
+pub fn resolve(axis: i32, rank: usize) -> Result<usize> {
+    let position = usize::try_from(i64::from(axis) + if axis < 0 { rank as i64 } else { 0 });
+    Ok(position
+        .ok()
+        .filter(|&position| position < rank)
+        .ok_or_else(|| format!("there is no axis {axis} among {rank}"))?)
+}
+
+/// The range of a fused activation.
+pub fn clamp(fused: Fused) -> Result<Clamp> {
+    match fused {
+        Fused::NONE => Ok(Clamp::NONE),
+        Fused::RELU => Ok(Clamp::RELU),
+        Fused::RELU6 => Ok(Clamp::RELU6),
+        Fused::RELU_N1_TO_1 => Ok(Clamp { min: -1.0, max: 1.0 }),
+        other => Err(format!("activation {other:?} cannot be fused into it").into()),
+    }
+}

@@ -1,0 +1,76 @@
+//! The types, quantizations and contents of a file's tensors.
+
+use ulna_core::{Buffer, DataType, Encoding, Grid, Quantization, Tensor, TensorInfo};
+
+use crate::error::Result;
+use crate::schema::{self, Element};
+use crate::sparse;
+
+/// A number from the file that counts something.
+pub fn size(number: impl Into<i64>) -> Result<usize> {
+    let number = number.into();
+    usize::try_from(number).map_err(|_| format!("expected a size, found {number}").into())
+}
+
+pub fn sizes<T: Into<i64>>(numbers: impl IntoIterator<Item = T>) -> Result<Vec<usize>> {
+    numbers.into_iter().map(size).collect()
+}
+
+pub fn info(tensor: schema::Tensor<'_>) -> Result<TensorInfo> {
+    Ok(TensorInfo::new(sizes(tensor.shape().unwrap_or_default())?, encoding(tensor)?)?)
+}
+
+pub fn encoding(tensor: schema::Tensor<'_>) -> Result<Encoding> {
+    let data_type = match tensor.element() {
+        Element::FLOAT32 => DataType::F32,
+        Element::FLOAT16 => DataType::F16,
+        Element::INT8 | Element::INT4 | Element::INT2 => DataType::I8,
+        Element::UINT8 => DataType::U8,
+        Element::INT16 => DataType::I16,
+        Element::INT32 => DataType::I32,
+        Element::INT64 => DataType::I64,
+        Element::BOOL => DataType::Bool,
+        Element::COMPLEX64 => DataType::Complex64,
+        other => return Err(format!("tensors of type {other:?} are not supported").into()),
+    };
+    let Some(stored) = tensor.quantization().filter(|_| data_type.is_integer()) else { return Ok(data_type.into()) };
+    require!(stored.scheme() == 0, "quantization by blocks, or by a custom scheme, is not supported");
+    // A bias's scales follow from those of input and weights, and some converters put them on the weights' axis.
+    let is_bias = data_type.size() > 2 && stored.scales().is_some_and(|scales| scales.len() > 1);
+    Ok(match if is_bias { Vec::new() } else { grids(tensor)? }[..] {
+        [] | [Grid { scale: 0.0, .. }] => data_type.into(),
+        ref grids => Encoding::with(data_type, Quantization::per_channel(size(stored.axis())?, grids.iter().copied())),
+    })
+}
+
+pub fn grids(tensor: schema::Tensor<'_>) -> Result<Vec<Grid>> {
+    let Some(stored) = tensor.quantization() else { return Ok(Vec::new()) };
+    let (scales, zero_points) = (stored.scales().unwrap_or_default(), stored.zero_points().unwrap_or_default());
+    let (count, found) = (scales.len(), zero_points.len());
+    require!(count == 0 || found <= 1 || found == count, "{count} scales have {found} zero points");
+    let grid = |(at, scale)| {
+        let zero_point = if found == 0 { 0 } else { zero_points.get(at % found) };
+        Ok(Grid { scale, zero_point: zero_point.try_into().map_err(|_| format!("a zero point is {zero_point}"))? })
+    };
+    scales.iter().enumerate().map(grid).collect()
+}
+
+/// A constant shares its bytes with the file, unless they are sparse or narrower than a byte.
+pub fn constant(tensor: schema::Tensor<'_>, bytes: Buffer) -> Result<Tensor> {
+    let info = info(tensor)?;
+    let bytes = match tensor.element() {
+        Element::INT4 => widen(&bytes, 4, info.elements()),
+        Element::INT2 => widen(&bytes, 2, info.elements()),
+        _ => bytes,
+    };
+    match tensor.sparsity() {
+        Some(sparsity) => sparse::densify(sparsity, &bytes, info),
+        None => Ok(Tensor::from_buffer(info.clone(), bytes.slice(0..info.bytes()).unwrap_or(bytes))?),
+    }
+}
+
+/// Unpacks signed numbers of a few bits each, the first of which is in a byte's lowest bits.
+fn widen(packed: &[u8], bits: u8, count: usize) -> Buffer {
+    let unpack = |&byte: &u8| (1..=8 / bits).map(move |place| ((byte << (8 - place * bits)) as i8 >> (8 - bits)) as u8);
+    packed.iter().flat_map(unpack).take(count).collect::<Vec<_>>().into()
+}
