@@ -1,1 +1,44 @@
-//! Ulna's backend for AArch64 processors.
+//! Ulna's backend for AArch64 processors. On others it builds, and says why it is unavailable.
+//!
+//! One binary serves all of them: it finds out at run time whether there is the dot product of ARMv8.2, or the matrix
+//! product of ARMv8.6.
+//!
+//! ```
+//! use ulna_core::Backend;
+//!
+//! match ulna_neon::Neon::new().availability() {
+//!     Ok(instructions) => println!("running on {instructions}"),
+//!     Err(reason) => println!("unavailable: {reason}"),
+//! }
+//! ```
+#![allow(unsafe_code)]
+// Tiles are arrays of registers. Loops over their constant bounds unroll where iterators and closures may not.
+#![allow(clippy::needless_range_loop)]
+
+#[cfg(target_arch = "aarch64")]
+mod aarch64;
+
+use ulna_cpu_engine::CpuBackend;
+
+/// The `neon` backend.
+#[derive(Clone, Debug)]
+pub struct Neon(CpuBackend);
+
+impl Neon {
+    /// The backend, with the best kernels for this processor.
+    pub fn new() -> Self {
+        #[cfg(target_arch = "aarch64")]
+        let kernels = Ok(aarch64::best_kernels());
+        #[cfg(not(target_arch = "aarch64"))]
+        let kernels = Err(format!("it needs an AArch64 processor, and this is {}", std::env::consts::ARCH));
+        Self(CpuBackend::new("neon", kernels))
+    }
+}
+
+impl Default for Neon {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+ulna_cpu_engine::delegate_backend!(Neon);

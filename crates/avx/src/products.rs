@@ -1,0 +1,109 @@
+//! The inner loops of matrix products in AVX2.
+
+use std::arch::asm;
+use std::arch::x86_64::*;
+
+use ulna_cpu_engine::{ConvertedTaps, Isa, Prefetch, Simd, Tile};
+
+use crate::vectors::Avx2;
+
+/// Runs the body for each step along the depth, four at a time with one prefetch.
+macro_rules! for_steps {
+    ($step:ident in $steps:expr, $prefetch:ident => $body:block) => {
+        let (steps, mut done) = ($steps, 0);
+        while done + 4 <= steps {
+            _mm_prefetch::<_MM_HINT_T1>($prefetch.next.cast());
+            $prefetch.next = $prefetch.next.wrapping_add($prefetch.step);
+            for offset in 0..4 {
+                let $step = done + offset;
+                $body
+            }
+            done += 4;
+        }
+        for $step in done..steps $body
+    };
+}
+
+impl Isa for Avx2 {
+    const NAME: &'static str = "AVX2 with FMA";
+    const FLOAT_TILES: &'static [Tile] =
+        &[Tile::float::<Self, 6, 2>(), Tile::float::<Self, 4, 3>(), Tile::float::<Self, 8, 1>()];
+    const INTEGER_TILES: &'static [Tile] = &[Tile::integer::<Self, 6, 2>(), Tile::integer::<Self, 8, 1>()];
+    const DEPTH_STEP: usize = 2;
+    type Input = i16;
+    type IntegerTaps = ConvertedTaps;
+    type OffsetTaps = ConvertedTaps;
+
+    #[inline(always)]
+    unsafe fn multiply_f32<const ROWS: usize, const VECTORS: usize>(
+        self,
+        sums: &mut [[__m256; VECTORS]; ROWS],
+        rows: [*const f32; ROWS],
+        weights: *const f32,
+        depth: usize,
+        prefetch: &mut Prefetch,
+    ) {
+        // SAFETY: `self` proves the features, and the caller vouches for the pointers.
+        unsafe {
+            for_steps!(step in depth, prefetch => {
+                let mut columns = [self.splat(0.0); VECTORS];
+                for vector in 0..VECTORS {
+                    columns[vector] = self.load(weights.add((step * VECTORS + vector) * 8));
+                }
+                for row in 0..ROWS {
+                    let value = self.splat(*rows[row].add(step));
+                    for vector in 0..VECTORS {
+                        sums[row][vector] = self.mul_add(value, columns[vector], sums[row][vector]);
+                    }
+                }
+            });
+        }
+    }
+
+    /// A pair of widened inputs is broadcast against a pair of weights in each column, so no sum is ever added across
+    /// lanes. Widening the weights here is free: it takes a port that the multiplications cannot use.
+    #[inline(always)]
+    unsafe fn multiply_i8<const ROWS: usize, const VECTORS: usize>(
+        self,
+        sums: &mut [[__m256i; VECTORS]; ROWS],
+        rows: [*const i16; ROWS],
+        weights: *const i8,
+        depth: usize,
+        prefetch: &mut Prefetch,
+    ) {
+        // SAFETY: `self` proves the features, and the caller vouches for the pointers.
+        unsafe {
+            for_steps!(step in depth / 2, prefetch => {
+                let mut columns = [_mm256_setzero_si256(); VECTORS];
+                for vector in 0..VECTORS {
+                    columns[vector] = _mm256_cvtepi8_epi16(_mm_loadu_si128(weights.add((step * VECTORS + vector) * 16).cast()));
+                }
+                for row in 0..ROWS {
+                    let pair = _mm256_set1_epi32(rows[row].add(2 * step).cast::<i32>().read_unaligned());
+                    for vector in 0..VECTORS {
+                        sums[row][vector] = add_products(sums[row][vector], pair, columns[vector]);
+                    }
+                }
+            });
+        }
+    }
+}
+
+/// In assembly, because the compiler would regroup the additions of an unrolled loop and run out of registers.
+#[inline]
+#[target_feature(enable = "avx2")]
+fn add_products(mut sum: __m256i, a: __m256i, b: __m256i) -> __m256i {
+    // SAFETY: this only computes in registers.
+    unsafe {
+        asm!(
+            "vpmaddwd {products}, {a}, {b}",
+            "vpaddd {sum}, {sum}, {products}",
+            sum = inout(ymm_reg) sum,
+            a = in(ymm_reg) a,
+            b = in(ymm_reg) b,
+            products = out(ymm_reg) _,
+            options(pure, nomem, nostack, preserves_flags),
+        );
+    }
+    sum
+}

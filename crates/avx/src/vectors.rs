@@ -1,0 +1,148 @@
+//! The engine's vector operations in AVX2.
+
+use std::arch::x86_64::*;
+
+use ulna_cpu_engine::{Narrowing, Simd};
+
+/// Proof that the processor has AVX2 and FMA.
+#[derive(Clone, Copy)]
+pub struct Avx2(());
+
+impl Avx2 {
+    pub fn detect() -> Option<&'static Self> {
+        (is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma")).then_some(&Self(()))
+    }
+}
+
+impl Simd for Avx2 {
+    const LANES: usize = 8;
+    type F32 = __m256;
+    type I32 = __m256i;
+
+    unsafe fn assume() -> Self {
+        Self(())
+    }
+
+    #[inline(always)]
+    fn vectorize<R>(self, code: impl FnOnce() -> R) -> R {
+        #[inline]
+        #[target_feature(enable = "avx2,fma")]
+        fn with_features<R>(code: impl FnOnce() -> R) -> R {
+            code()
+        }
+        // SAFETY: `self` proves the features.
+        unsafe { with_features(code) }
+    }
+
+    /// Sums are rescaled in float.
+    fn encode_scale(scale: f64) -> i32 {
+        (scale as f32).to_bits() as i32
+    }
+
+    ulna_cpu_engine::intrinsics! {
+        fn splat(value: f32) -> __m256 { _mm256_set1_ps(value) }
+        fn add(a: __m256, b: __m256) -> __m256 { _mm256_add_ps(a, b) }
+        fn sub(a: __m256, b: __m256) -> __m256 { _mm256_sub_ps(a, b) }
+        fn mul(a: __m256, b: __m256) -> __m256 { _mm256_mul_ps(a, b) }
+        fn div(a: __m256, b: __m256) -> __m256 { _mm256_div_ps(a, b) }
+        fn mul_add(a: __m256, b: __m256, c: __m256) -> __m256 { _mm256_fmadd_ps(a, b, c) }
+        fn min(a: __m256, b: __m256) -> __m256 { _mm256_min_ps(a, b) }
+        fn max(a: __m256, b: __m256) -> __m256 { _mm256_max_ps(a, b) }
+        fn abs(a: __m256) -> __m256 { _mm256_andnot_ps(_mm256_set1_ps(-0.0), a) }
+        fn sqrt(a: __m256) -> __m256 { _mm256_sqrt_ps(a) }
+        fn if_negative(test: __m256, negative: __m256, otherwise: __m256) -> __m256 {
+            _mm256_blendv_ps(otherwise, negative, test)
+        }
+        fn shift_into_exponent(a: __m256) -> __m256 {
+            _mm256_castsi256_ps(_mm256_slli_epi32::<23>(_mm256_castps_si256(a)))
+        }
+        fn sum_lanes(a: __m256) -> f32 {
+            let four = _mm_add_ps(_mm256_castps256_ps128(a), _mm256_extractf128_ps::<1>(a));
+            let two = _mm_add_ps(four, _mm_movehl_ps(four, four));
+            _mm_cvtss_f32(_mm_add_ss(two, _mm_movehdup_ps(two)))
+        }
+        fn max_lane(a: __m256) -> f32 {
+            let four = _mm_max_ps(_mm256_castps256_ps128(a), _mm256_extractf128_ps::<1>(a));
+            let two = _mm_max_ps(four, _mm_movehl_ps(four, four));
+            _mm_cvtss_f32(_mm_max_ss(two, _mm_movehdup_ps(two)))
+        }
+        fn sub_i32(a: __m256i, b: __m256i) -> __m256i { _mm256_sub_epi32(a, b) }
+        fn to_f32(a: __m256i) -> __m256 { _mm256_cvtepi32_ps(a) }
+        fn round(a: __m256) -> __m256i { _mm256_cvtps_epi32(a) }
+        fn rescale(sums: __m256i, scales: __m256i) -> __m256i {
+            _mm256_cvtps_epi32(_mm256_mul_ps(_mm256_cvtepi32_ps(sums), _mm256_castsi256_ps(scales)))
+        }
+    }
+
+    ulna_cpu_engine::intrinsics! {
+        unsafe fn load(from: *const f32) -> __m256 { _mm256_loadu_ps(from) }
+        unsafe fn store(to: *mut f32, value: __m256) { _mm256_storeu_ps(to, value) }
+        unsafe fn load_i32(from: *const i32) -> __m256i { _mm256_loadu_si256(from.cast()) }
+        unsafe fn store_i32(to: *mut i32, value: __m256i) { _mm256_storeu_si256(to.cast(), value) }
+        unsafe fn load_i8(from: *const i8) -> __m256i { _mm256_cvtepi8_epi32(_mm_loadl_epi64(from.cast())) }
+    }
+
+    #[inline(always)]
+    unsafe fn load_i8x4(self, from: *const i8) -> [__m256i; 4] {
+        // SAFETY: the caller vouches for 32 bytes.
+        unsafe {
+            [self.load_i8(from), self.load_i8(from.add(8)), self.load_i8(from.add(16)), self.load_i8(from.add(24))]
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn store_i8x4<const RUN: usize>(self, to: [*mut i8; 4], values: [__m256i; 4], narrowing: Narrowing) {
+        // SAFETY: `self` proves the features, and the caller vouches for the pointers.
+        unsafe {
+            let zero_point = _mm256_set1_epi16(narrowing.zero_point.into());
+            let low = _mm256_adds_epi16(_mm256_packs_epi32(values[0], values[1]), zero_point);
+            let high = _mm256_adds_epi16(_mm256_packs_epi32(values[2], values[3]), zero_point);
+            let bytes = _mm256_max_epi8(_mm256_packs_epi16(low, high), _mm256_set1_epi8(narrowing.min));
+            let bytes = _mm256_min_epi8(bytes, _mm256_set1_epi8(narrowing.max));
+            // Packing works within each half of the register, so the halves hold alternate groups of four bytes.
+            let (front, back) = (_mm256_castsi256_si128(bytes), _mm256_extracti128_si256::<1>(bytes));
+            let pairs = [_mm_unpacklo_epi32(front, back), _mm_unpackhi_epi32(front, back)];
+            for pair in 0..2 {
+                match RUN {
+                    4 => _mm_storeu_si128(to[0].add(16 * pair).cast(), pairs[pair]),
+                    2 => _mm_storeu_si128(to[pair].cast(), pairs[pair]),
+                    _ => {
+                        let halves: [f64; 2] = std::mem::transmute(pairs[pair]);
+                        to[2 * pair].cast::<f64>().write_unaligned(halves[0]);
+                        to[2 * pair + 1].cast::<f64>().write_unaligned(halves[1]);
+                    }
+                }
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn look_up(self, table: &[u8; 256], input: &[u8], output: &mut [u8]) {
+        let ((blocks, rest), (results, last)) = (input[..output.len()].as_chunks::<32>(), output.as_chunks_mut::<32>());
+        // SAFETY: `self` proves the features, and every access is to a whole array.
+        unsafe {
+            // A shuffle gives zero for a negative index, and else looks at its low four bits. With each row of the table
+            // stored as its difference from the row before, an index that falls by 16 at a time collects the
+            // differences up to its own row.
+            let (rows, mut steps) = (table.as_chunks::<16>().0, [_mm256_setzero_si256(); 16]);
+            for row in 0..16 {
+                steps[row] = _mm256_broadcastsi128_si256(_mm_loadu_si128(rows[row].as_ptr().cast()));
+            }
+            for row in (0..16).rev().filter(|row| row % 8 != 0) {
+                steps[row] = _mm256_xor_si256(steps[row], steps[row - 1]);
+            }
+            for (block, result) in blocks.iter().zip(results) {
+                let bytes = _mm256_loadu_si256(block.as_ptr().cast());
+                let mut index = _mm256_and_si256(bytes, _mm256_set1_epi8(0x7f));
+                let (mut low, mut high) = (_mm256_setzero_si256(), _mm256_setzero_si256());
+                for row in 0..8 {
+                    low = _mm256_xor_si256(low, _mm256_shuffle_epi8(steps[row], index));
+                    high = _mm256_xor_si256(high, _mm256_shuffle_epi8(steps[8 + row], index));
+                    index = _mm256_sub_epi8(index, _mm256_set1_epi8(16));
+                }
+                _mm256_storeu_si256(result.as_mut_ptr().cast(), _mm256_blendv_epi8(low, high, bytes));
+            }
+        }
+        last.iter_mut().zip(rest).for_each(|(result, &byte)| *result = table[usize::from(byte)]);
+    }
+}

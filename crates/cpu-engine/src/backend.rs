@@ -1,0 +1,76 @@
+use std::sync::Arc;
+
+use ulna_core::{Backend, BackendError, BackendOptions, Graph, NodeView, Program};
+
+use crate::program::CpuProgram;
+use crate::{Kernels, support};
+
+/// The engine as a backend, with the kernels of one instruction set.
+#[derive(Clone)]
+pub struct CpuBackend {
+    id: &'static str,
+    kernels: Result<&'static dyn Kernels, String>,
+}
+
+impl CpuBackend {
+    /// A backend with kernels, or with the reason why this processor has none.
+    pub fn new(id: &'static str, kernels: Result<&'static dyn Kernels, String>) -> Self {
+        Self { id, kernels }
+    }
+}
+
+impl std::fmt::Debug for CpuBackend {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}: {:?}", self.id, self.availability())
+    }
+}
+
+impl Backend for CpuBackend {
+    fn id(&self) -> &str {
+        self.id
+    }
+
+    fn availability(&self) -> Result<String, String> {
+        self.kernels.clone().map(|kernels| kernels.name().into())
+    }
+
+    fn supports(&self, node: NodeView<'_>) -> Result<(), String> {
+        support::check(node)
+    }
+
+    fn compile(&self, graph: &Graph, options: &BackendOptions) -> Result<Arc<dyn Program>, BackendError> {
+        let kernels = self.kernels.clone().map_err(BackendError::new)?;
+        for node in graph.nodes() {
+            support::check(node).map_err(|reason| BackendError::new(format!("{node}: {reason}")))?;
+        }
+        Ok(Arc::new(CpuProgram::compile(kernels, graph, options)?))
+    }
+}
+
+/// Implements [`Backend`] for a newtype of [`CpuBackend`], which keeps the engine out of a backend's public interface.
+#[macro_export]
+macro_rules! delegate_backend {
+    ($backend:ty) => {
+        impl ulna_core::Backend for $backend {
+            fn id(&self) -> &str {
+                self.0.id()
+            }
+
+            fn availability(&self) -> Result<String, String> {
+                self.0.availability()
+            }
+
+            fn supports(&self, node: ulna_core::NodeView<'_>) -> Result<(), String> {
+                self.0.supports(node)
+            }
+
+            fn compile(
+                &self,
+                graph: &ulna_core::Graph,
+                options: &ulna_core::BackendOptions,
+            ) -> Result<std::sync::Arc<dyn ulna_core::Program>, ulna_core::BackendError> {
+                self.0.compile(graph, options)
+            }
+        }
+    };
+}

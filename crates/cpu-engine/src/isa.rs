@@ -1,0 +1,61 @@
+use crate::{Simd, Taps, Tile};
+
+/// Weights that will be needed next, to be fetched a little at a time.
+#[derive(Clone, Copy, Debug)]
+pub struct Prefetch {
+    /// The next address. It is never read, so it may be out of bounds.
+    pub next: *const u8,
+    /// The bytes by which to advance for every four rows of packed weights.
+    pub step: usize,
+}
+
+/// The innermost loops for one instruction set.
+///
+/// A matrix product is computed in tiles of `ROWS` rows by `VECTORS` vectors of columns. Its weights are packed so
+/// that the loop reads them in order: for each step along the depth, each column's weights for that step.
+pub trait Isa: Simd {
+    /// A name for people, such as `NEON with dotprod`.
+    const NAME: &'static str;
+    /// The float tiles, in order of preference. One of them is one vector wide.
+    const FLOAT_TILES: &'static [Tile];
+    /// The 8-bit tiles, likewise.
+    const INTEGER_TILES: &'static [Tile];
+    /// The 8-bit weights of one column in one step along the depth: 1, 2, 4 or 8.
+    const DEPTH_STEP: usize;
+    /// `i8`, or `i16` where inputs are widened once before they are multiplied.
+    type Input: Copy;
+    /// The arithmetic of 8-bit depthwise convolution.
+    type IntegerTaps: Taps<Self, Element = i8>;
+    /// The same for weights with a zero point, which need nine bits once that is taken off.
+    type OffsetTaps: Taps<Self, Element = i8>;
+
+    /// Adds the products of `depth` values of each row with the weights.
+    ///
+    /// # Safety
+    /// Each row has `depth` values, and there are weights for all of them.
+    unsafe fn multiply_f32<const ROWS: usize, const VECTORS: usize>(
+        self,
+        sums: &mut [[Self::F32; VECTORS]; ROWS],
+        rows: [*const f32; ROWS],
+        weights: *const f32,
+        depth: usize,
+        prefetch: &mut Prefetch,
+    );
+
+    /// The same in integers, without saturation. `depth` is a multiple of [`Self::DEPTH_STEP`].
+    ///
+    /// # Safety
+    /// As for [`Self::multiply_f32`].
+    unsafe fn multiply_i8<const ROWS: usize, const VECTORS: usize>(
+        self,
+        sums: &mut [[Self::I32; VECTORS]; ROWS],
+        rows: [*const Self::Input; ROWS],
+        weights: *const i8,
+        depth: usize,
+        prefetch: &mut Prefetch,
+    );
+
+    /// Rearranges a tile between rows of columns and the order that [`Self::multiply_i8`] keeps it in; its own inverse.
+    #[inline(always)]
+    fn swizzle<const ROWS: usize, const VECTORS: usize>(self, _sums: &mut [[Self::I32; VECTORS]; ROWS]) {}
+}

@@ -1,0 +1,328 @@
+//! One output row of a depthwise convolution.
+//!
+//! The loop keeps a block of neighbouring output pixels in registers, so that each loaded pixel serves every tap that
+//! meets it. What a tap is made of is left to [`Taps`].
+
+use ulna_core::layers::Clamp;
+
+use crate::{Narrowing, Simd};
+
+/// How weights are packed for one kind of [`Taps`].
+///
+/// Each group of channels has their biases, then their scales if the sums are integers, and then for each group of
+/// filter rows, column and channel the weights of those rows.
+#[derive(Clone, Copy, Debug)]
+pub struct TapFormat {
+    /// The channels in a group.
+    pub channels: usize,
+    /// The filter rows in a group: at most 4.
+    pub rows: usize,
+    /// 4 for float weights, which have the scales folded in; 2 or 1 for integers.
+    pub weight_size: usize,
+}
+
+impl TapFormat {
+    pub(crate) const fn header_bytes(self) -> usize {
+        self.channels * if self.weight_size == 4 { 4 } else { 8 }
+    }
+
+    const fn tap_bytes(self) -> usize {
+        self.channels * self.rows * self.weight_size
+    }
+
+    /// The bytes of one group of channels, for a filter of this size.
+    pub(crate) const fn group_bytes(self, rows: usize, columns: usize) -> usize {
+        self.header_bytes() + rows.div_ceil(self.rows) * columns * self.tap_bytes()
+    }
+}
+
+/// Which of an instruction set's [`Taps`] a layer needs.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum TapKind {
+    Float,
+    Integer,
+    /// Integers whose weights have a zero point.
+    Offset,
+}
+
+/// The arithmetic of a depthwise convolution, on one group of channels.
+#[allow(clippy::missing_safety_doc, reason = "each pointer must be valid for a group of channels, in the `FORMAT`")]
+pub trait Taps<S: Simd> {
+    /// The packing that it reads.
+    const FORMAT: TapFormat;
+    /// The type of inputs and results.
+    type Element;
+    /// One pixel of each row of a group.
+    type Pixel: Copy;
+    /// The weights for a [`Self::Pixel`].
+    type Weights: Copy;
+    /// The sums of one output pixel.
+    type Sum: Copy;
+
+    /// Loads from the first `FORMAT.rows` pointers.
+    unsafe fn pixel(s: S, rows: [*const Self::Element; 4]) -> Self::Pixel;
+    /// Loads one tap.
+    unsafe fn weights(s: S, from: *const u8) -> Self::Weights;
+    /// Loads the biases.
+    unsafe fn start(s: S, header: *const u8) -> Self::Sum;
+    /// Adds one tap's products.
+    fn add(s: S, sum: Self::Sum, pixel: Self::Pixel, weights: Self::Weights) -> Self::Sum;
+    /// Stores four output pixels, some of which may be the same.
+    unsafe fn store(
+        s: S,
+        to: [*mut Self::Element; 4],
+        sums: [Self::Sum; 4],
+        header: *const u8,
+        clamp: Clamp,
+        narrowing: Narrowing,
+    );
+}
+
+/// Declares taps that multiply in float.
+macro_rules! float_taps {
+    ($(#[$doc:meta])* $name:ident, $element:ty, |$s:ident, $from:ident| $load:expr,
+     |$to:ident, $sums:ident, $clamp:pat_param, $narrowing:pat_param| $store:expr) => {
+        $(#[$doc])*
+        pub struct $name;
+
+        impl<S: Simd> Taps<S> for $name {
+            const FORMAT: TapFormat = TapFormat { channels: S::LANES, rows: 1, weight_size: 4 };
+            type Element = $element;
+            type Pixel = S::F32;
+            type Weights = S::F32;
+            type Sum = S::F32;
+
+            #[inline(always)]
+            unsafe fn pixel($s: S, [$from, ..]: [*const $element; 4]) -> S::F32 {
+                // SAFETY: the caller vouches for the pointer.
+                unsafe { $load }
+            }
+
+            #[inline(always)]
+            unsafe fn weights(s: S, from: *const u8) -> S::F32 {
+                // SAFETY: the caller vouches for the pointer.
+                unsafe { s.load(from.cast()) }
+            }
+
+            #[inline(always)]
+            unsafe fn start(s: S, header: *const u8) -> S::F32 {
+                // SAFETY: the caller vouches for the pointer.
+                unsafe { s.load(header.cast()) }
+            }
+
+            #[inline(always)]
+            fn add(s: S, sum: S::F32, pixel: S::F32, weights: S::F32) -> S::F32 {
+                s.mul_add(pixel, weights, sum)
+            }
+
+            #[inline(always)]
+            unsafe fn store($s: S, $to: [*mut $element; 4], $sums: [S::F32; 4], _: *const u8, $clamp: Clamp, $narrowing: Narrowing) {
+                // SAFETY: the caller vouches for the pointers.
+                unsafe { $store }
+            }
+        }
+    };
+}
+
+float_taps! {
+    /// Float inputs and results.
+    FloatTaps, f32, |s, from| s.load(from),
+    |to, sums, clamp, _| for pixel in 0..4 {
+        s.store(to[pixel], s.clamp(sums[pixel], clamp.min, clamp.max));
+    }
+}
+
+float_taps! {
+    /// 8-bit inputs and results, for processors that multiply floats as fast as they would widened integers.
+    ConvertedTaps, i8, |s, from| s.to_f32(s.load_i8(from)),
+    |to, sums, _, narrowing| {
+        s.store_i8x4::<1>(to, [s.round(sums[0]), s.round(sums[1]), s.round(sums[2]), s.round(sums[3])], narrowing)
+    }
+}
+
+/// The most filter rows that a depthwise convolution may have.
+pub const MOST_ROWS: usize = 32;
+
+/// One row of results. Lengths are in pixels.
+pub struct DepthwiseRow<'a> {
+    /// The input row under each filter row, padded to whole groups. Above and below the image it is `padding`.
+    pub rows: &'a [&'a [u8]],
+    /// A row that holds the zero point.
+    pub padding: &'a [u8],
+    pub weights: &'a [u8],
+    pub output: &'a mut [u8],
+    pub channels: usize,
+    pub columns: usize,
+    pub stride: usize,
+    pub dilation: usize,
+    pub left_padding: usize,
+    pub clamp: Clamp,
+    pub narrowing: Narrowing,
+}
+
+/// Evenly spaced output pixels. Distances are in bytes.
+#[derive(Clone, Copy)]
+struct Run {
+    count: usize,
+    /// From the start of an input row to the first tap of the first pixel.
+    input: isize,
+    /// Between loaded pixels.
+    input_step: isize,
+    /// How many times the filter columns of the kernel are repeated along a filter row, and how far apart.
+    repeats: usize,
+    repeat_step: isize,
+    output: usize,
+    output_step: usize,
+}
+
+#[inline(always)]
+pub fn row<S: Simd, T: Taps<S>>(s: S, row: &mut DepthwiseRow<'_>) {
+    let (format, pixel) = (T::FORMAT, row.channels * size_of::<T::Element>());
+    let group_bytes = format.group_bytes(row.rows.len(), row.columns);
+    assert!(row.channels >= format.channels && row.rows.len().is_multiple_of(format.rows));
+    assert!(row.weights.len() == row.channels.div_ceil(format.channels) * group_bytes);
+    assert!(row.padding.len().is_multiple_of(pixel) && row.rows.iter().all(|input| input.len() == row.padding.len()));
+    assert!(!row.padding.is_empty());
+
+    let (width, step) = (row.output.len() / pixel, pixel as isize);
+    let (stride, dilation) = (row.stride as isize, row.dilation as isize);
+    let input = -(row.left_padding as isize) * step;
+    let dense =
+        Run { count: width, input, input_step: step, repeats: 1, repeat_step: 0, output: 0, output_step: pixel };
+    // SAFETY: the lengths were checked above, every run stays within `width`, and loads are checked against the row.
+    unsafe {
+        match (row.columns, stride, dilation) {
+            (3, 2, 1) => run::<S, T, 3, 2>(s, row, dense),
+            (5, 2, 1) => run::<S, T, 5, 2>(s, row, dense),
+            // With a dilation, every so many pixels form an undilated convolution of their own.
+            (3 | 5, 1, _) => {
+                for phase in 0..row.dilation.min(width) {
+                    let pixels = Run {
+                        count: (width - phase).div_ceil(row.dilation),
+                        input: input + phase as isize * step,
+                        input_step: dilation * step,
+                        output: phase * pixel,
+                        output_step: row.dilation * pixel,
+                        ..dense
+                    };
+                    if row.columns == 3 { run::<S, T, 3, 1>(s, row, pixels) } else { run::<S, T, 5, 1>(s, row, pixels) }
+                }
+            }
+            _ => {
+                let pixels =
+                    Run { input_step: stride * step, repeats: row.columns, repeat_step: dilation * step, ..dense };
+                run::<S, T, 1, 1>(s, row, pixels);
+            }
+        }
+    }
+}
+
+/// Covers a run with blocks of pixels. The last block may overlap its neighbour.
+#[inline(always)]
+unsafe fn run<S: Simd, T: Taps<S>, const COLUMNS: usize, const STRIDE: usize>(
+    s: S,
+    row: &mut DepthwiseRow<'_>,
+    run: Run,
+) {
+    let mut done = 0;
+    while done < run.count {
+        let size = match run.count - done {
+            left if run.count < 4 => left.min(1),
+            left if left <= 4 || run.count < 6 => 4,
+            left if left <= 6 || left == 12 || left == 13 || left == 14 || run.count < 8 => 6,
+            _ => 8,
+        };
+        done = run.count.min(done + size);
+        let first = done - size;
+        let input = run.input + (first * STRIDE) as isize * run.input_step;
+        let last = input + ((size - 1) * STRIDE + COLUMNS - 1) as isize * run.input_step;
+        let inside = input >= 0 && last + (run.repeats - 1) as isize * run.repeat_step < row.padding.len() as isize;
+        let block_run = Run { input, output: run.output + first * run.output_step, ..run };
+        // SAFETY: the block lies within the run, and goes unchecked only if all its taps are inside the row.
+        unsafe {
+            match (size, inside) {
+                (8, true) => block::<S, T, COLUMNS, STRIDE, 8, false>(s, row, &block_run),
+                (8, false) => block::<S, T, COLUMNS, STRIDE, 8, true>(s, row, &block_run),
+                (6, _) => block::<S, T, COLUMNS, STRIDE, 6, true>(s, row, &block_run),
+                (4, _) => block::<S, T, COLUMNS, STRIDE, 4, true>(s, row, &block_run),
+                _ => block::<S, T, COLUMNS, STRIDE, 1, true>(s, row, &block_run),
+            }
+        }
+    }
+}
+
+#[inline(never)]
+unsafe fn block<
+    S: Simd,
+    T: Taps<S>,
+    const COLUMNS: usize,
+    const STRIDE: usize,
+    const PIXELS: usize,
+    const EDGE: bool,
+>(
+    s: S,
+    row: &mut DepthwiseRow<'_>,
+    run: &Run,
+) {
+    let (format, run, clamp, narrowing) = (T::FORMAT, *run, row.clamp, row.narrowing);
+    let (groups, channels, row_bytes) = (row.rows, row.channels, row.padding.len());
+    let (padding, output, mut packed) = (row.padding.as_ptr(), row.output.as_mut_ptr(), row.weights.as_ptr());
+    // SAFETY: `row` checked the weights and the output. Loads are checked here or, without `EDGE`, by the caller.
+    s.vectorize(#[inline(always)] move || unsafe {
+        let outside = T::pixel(s, [padding.cast(); 4]);
+        super::for_vectors!(channel in channels, format.channels => {
+            let (header, channel) = (packed, channel * size_of::<T::Element>());
+            packed = packed.add(format.header_bytes());
+            let mut sums = [T::start(s, header); PIXELS];
+            for group in groups.chunks_exact(format.rows) {
+                for repeat in 0..if COLUMNS == 1 { run.repeats } else { 1 } {
+                    let mut weights = [T::weights(s, packed); COLUMNS];
+                    for column in 0..COLUMNS {
+                        weights[column] = T::weights(s, packed);
+                        packed = packed.add(format.tap_bytes());
+                    }
+                    let mut offset = run.input + repeat as isize * run.repeat_step + channel as isize - run.input_step;
+                    unrolled!(loaded < (PIXELS - 1) * STRIDE + COLUMNS => {
+                        let mut pixel = outside;
+                        offset += run.input_step;
+                        if !EDGE || (offset as usize) < row_bytes {
+                            let mut rows = [padding.cast(); 4];
+                            for member in 0..format.rows {
+                                rows[member] = group[member].as_ptr().offset(offset).cast();
+                            }
+                            pixel = T::pixel(s, rows);
+                        }
+                        for column in 0..COLUMNS.min(loaded + 1) {
+                            let target = (loaded - column) / STRIDE;
+                            if (loaded - column).is_multiple_of(STRIDE) && target < PIXELS {
+                                sums[target] = T::add(s, sums[target], pixel, weights[column]);
+                            }
+                        }
+                    });
+                }
+            }
+            for quad in 0..PIXELS.div_ceil(4) {
+                let (mut to, mut values) = ([output.cast(); 4], [sums[0]; 4]);
+                for slot in 0..4 {
+                    let pixel = (4 * quad + slot).min(PIXELS - 1);
+                    (to[slot], values[slot]) = (output.add(run.output + pixel * run.output_step + channel).cast(), sums[pixel]);
+                }
+                T::store(s, to, values, header, clamp, narrowing);
+            }
+        });
+    });
+}
+
+/// A loop of at most 19 rounds that is always unrolled, so that its sums stay in registers.
+macro_rules! unrolled {
+    ($index:ident < $end:expr => $body:block) => {
+        unrolled!($index, $end, $body, 0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18)
+    };
+    ($index:ident, $end:expr, $body:block, $($round:literal)*) => {
+        $(if const { $round < $end } {
+            let $index: usize = $round;
+            $body
+        })*
+    };
+}
+use unrolled;

@@ -1,0 +1,282 @@
+//! Loops over slices of equal length.
+
+use ulna_core::Grid;
+use ulna_core::layers::{Activation, ActivationFunction, BinaryOperation, Clamp, UnaryOperation};
+
+use super::math;
+use crate::{Narrowing, Simd};
+
+/// A function of one float.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Function {
+    Activation(Activation),
+    Unary(UnaryOperation),
+    /// `x sigmoid(x)`
+    Silu,
+}
+
+impl Function {
+    pub fn evaluate(&self, x: f32) -> f32 {
+        match self {
+            Self::Activation(activation) => activation.evaluate(x),
+            Self::Unary(operation) => operation.evaluate(x),
+            Self::Silu => x / (1.0 + (-x).exp()),
+        }
+    }
+}
+
+/// Four vectors of the widest kind.
+const LARGEST_BLOCK: usize = 64;
+
+/// Calls `block` with pointers that are valid for four vectors, until the slices are covered. Slices that are
+/// shorter than that go through the stack.
+#[inline(always)]
+fn blocks<S: Simd, I: Copy + Default, O: Copy + Default, const N: usize>(
+    inputs: [&[I]; N],
+    output: &mut [O],
+    block: impl Fn([*const I; N], *mut O),
+) {
+    let (length, width) = (output.len(), 4 * S::LANES);
+    let (mut short_inputs, mut short_output);
+    let (mut from, mut to) = ([std::ptr::null(); N], output.as_mut_ptr());
+    for operand in 0..N {
+        from[operand] = inputs[operand][..length].as_ptr();
+    }
+    if length < width {
+        (short_inputs, short_output) = ([[I::default(); LARGEST_BLOCK]; N], [O::default(); LARGEST_BLOCK]);
+        for operand in 0..N {
+            short_inputs[operand][..length].copy_from_slice(&inputs[operand][..length]);
+        }
+        for operand in 0..N {
+            from[operand] = short_inputs[operand].as_ptr();
+        }
+        to = short_output.as_mut_ptr();
+    }
+    super::for_vectors!(at in length.max(width), width => {
+        let mut from = from;
+        for operand in 0..N {
+            from[operand] = from[operand].wrapping_add(at);
+        }
+        block(from, to.wrapping_add(at));
+    });
+    if length < width {
+        // SAFETY: `to` points into `short_output`, which is longer than `length`.
+        output.copy_from_slice(unsafe { std::slice::from_raw_parts(to, length) });
+    }
+}
+
+#[inline(always)]
+fn floats<S: Simd, const N: usize>(
+    s: S,
+    inputs: [&[f32]; N],
+    output: &mut [f32],
+    function: impl Fn([S::F32; N]) -> S::F32,
+) {
+    blocks::<S, _, _, N>(
+        inputs,
+        output,
+        #[inline(always)]
+        |from, to| {
+            let mut operands = [[s.splat(0.0); N]; 4];
+            for vector in 0..4 {
+                for operand in 0..N {
+                    // SAFETY: `blocks` gives pointers to four vectors.
+                    operands[vector][operand] = unsafe { s.load(from[operand].add(vector * S::LANES)) };
+                }
+            }
+            for vector in 0..4 {
+                // SAFETY: likewise.
+                unsafe { s.store(to.add(vector * S::LANES), function(operands[vector])) };
+            }
+        },
+    );
+}
+
+/// A plain loop, for what the compiler vectorizes by itself.
+#[inline(always)]
+pub fn each<I: Copy, O>(input: &[I], output: &mut [O], function: impl Fn(I) -> O) {
+    for (result, &value) in output.iter_mut().zip(input) {
+        *result = function(value);
+    }
+}
+
+#[inline(always)]
+pub fn map<S: Simd>(s: S, function: &Function, input: &[f32], output: &mut [f32]) {
+    use {ActivationFunction as A, UnaryOperation as U};
+    macro_rules! apply {
+        ($x:ident => $result:expr) => {
+            floats(
+                s,
+                [input],
+                output,
+                #[inline(always)]
+                |[$x]| $result,
+            )
+        };
+    }
+    let one = s.splat(1.0);
+    match *function {
+        Function::Silu => apply!(x => math::times_sigmoid(s, x, x)),
+        Function::Activation(ref activation @ Activation { function, a, b, .. }) => match function {
+            A::ReLu => apply!(x => s.max(s.splat(0.0), x)),
+            A::BoundedReLu => apply!(x => s.clamp(x, b, a)),
+            A::Sigmoid => apply!(x => math::times_sigmoid(s, one, x)),
+            A::TanH => apply!(x => s.mul(s.splat(a), math::tanh(s, s.mul(s.splat(b), x)))),
+            A::Linear => apply!(x => s.mul_add(x, s.splat(a), s.splat(b))),
+            A::LeakyReLu => apply!(x => math::leaky(s, x, s.splat(a))),
+            A::Square => apply!(x => s.mul(x, x)),
+            A::HardSwish => apply!(x => math::hard_swish(s, x)),
+            A::Gelu => apply!(x => math::gelu(s, x)),
+            A::GeluTanH => apply!(x => math::gelu_tanh(s, x)),
+            _ => each(input, output, |x| activation.evaluate(x)),
+        },
+        Function::Unary(U::Abs) => apply!(x => s.abs(x)),
+        Function::Unary(U::Neg) => each(input, output, |x| -x),
+        Function::Unary(U::Sqrt) => apply!(x => s.sqrt(x)),
+        Function::Unary(U::Rsqrt) => apply!(x => s.div(one, s.sqrt(x))),
+        // The square of the root overflows and underflows where it should.
+        Function::Unary(U::Exp) => apply!(x => {
+            let root = math::exp(s, s.min(s.splat(88.0), s.mul(x, s.splat(0.5))));
+            s.mul(root, root)
+        }),
+        Function::Unary(operation) => each(input, output, |x| operation.evaluate(x)),
+    }
+}
+
+#[inline(always)]
+pub fn binary<S: Simd>(s: S, operation: BinaryOperation, clamp: Clamp, a: &[f32], b: &[f32], output: &mut [f32]) {
+    macro_rules! apply {
+        ($x:ident, $y:ident => $result:expr) => {
+            if clamp == Clamp::NONE {
+                floats(
+                    s,
+                    [a, b],
+                    output,
+                    #[inline(always)]
+                    |[$x, $y]| $result,
+                )
+            } else {
+                floats(
+                    s,
+                    [a, b],
+                    output,
+                    #[inline(always)]
+                    |[$x, $y]| s.clamp($result, clamp.min, clamp.max),
+                )
+            }
+        };
+    }
+    match operation {
+        BinaryOperation::Add => apply!(x, y => s.add(x, y)),
+        BinaryOperation::Sub => apply!(x, y => s.sub(x, y)),
+        BinaryOperation::Mul => apply!(x, y => s.mul(x, y)),
+        BinaryOperation::Div => apply!(x, y => s.div(x, y)),
+        BinaryOperation::Maximum => apply!(x, y => s.max(x, y)),
+        BinaryOperation::Minimum => apply!(x, y => s.min(x, y)),
+        BinaryOperation::SqDiff => apply!(x, y => s.mul(s.sub(x, y), s.sub(x, y))),
+        _ => {
+            for (result, (&x, &y)) in output.iter_mut().zip(a.iter().zip(b)) {
+                *result = clamp.apply(operation.evaluate(x, y));
+            }
+        }
+    }
+}
+
+#[inline(always)]
+pub fn prelu<S: Simd>(s: S, input: &[f32], alpha: &[f32], output: &mut [f32]) {
+    floats(
+        s,
+        [input, alpha],
+        output,
+        #[inline(always)]
+        |[x, slope]| math::leaky(s, x, slope),
+    );
+}
+
+/// A sum or a product of stored 8-bit numbers, with all scales and zero points folded into three factors.
+#[derive(Clone, Copy, Debug)]
+pub struct QuantizedBinary {
+    /// `(a + f[0]) (b f[1] + f[2])` if set, else `a f[0] + b f[1] + f[2]`. The result stays below 2³¹.
+    pub product: bool,
+    pub factors: [f32; 3],
+    pub narrowing: Narrowing,
+}
+
+#[inline(always)]
+pub fn binary_i8<S: Simd>(s: S, operation: &QuantizedBinary, a: &[i8], b: &[i8], output: &mut [i8]) {
+    let (f, narrowing) = (operation.factors, operation.narrowing);
+    let f = [s.splat(f[0]), s.splat(f[1]), s.splat(f[2])];
+    macro_rules! apply {
+        ($x:ident, $y:ident => $result:expr) => {
+            blocks::<S, _, _, 2>(
+                [a, b],
+                output,
+                #[inline(always)]
+                |from, to| {
+                    // SAFETY: `blocks` gives pointers to four vectors.
+                    let (mut a, b) = unsafe { (s.load_i8x4(from[0]), s.load_i8x4(from[1])) };
+                    for vector in 0..4 {
+                        let ($x, $y) = (s.to_f32(a[vector]), s.mul_add(s.to_f32(b[vector]), f[1], f[2]));
+                        a[vector] = s.round($result);
+                    }
+                    // SAFETY: likewise.
+                    unsafe { s.store_i8x4::<4>([to; 4], a, narrowing) };
+                },
+            )
+        };
+    }
+    if operation.product { apply!(x, y => s.mul(s.add(x, f[0]), y)) } else { apply!(x, y => s.mul_add(x, f[0], y)) }
+}
+
+#[inline(always)]
+pub fn dequantize<T: Copy + Into<i32>>(grid: Grid, input: &[T], output: &mut [f32]) {
+    each(
+        input,
+        output,
+        #[inline(always)]
+        |stored| (stored.into() - grid.zero_point) as f32 * grid.scale,
+    );
+}
+
+#[inline(always)]
+pub fn quantize_i8<S: Simd>(s: S, scale: f32, narrowing: Narrowing, input: &[f32], output: &mut [i8]) {
+    let inverse = s.splat(1.0 / scale);
+    blocks::<S, _, _, 1>(
+        [input],
+        output,
+        #[inline(always)]
+        |[from], to| {
+            let mut values = [s.round(inverse); 4];
+            for vector in 0..4 {
+                // SAFETY: `blocks` gives pointers to four vectors.
+                let real = unsafe { s.load(from.add(vector * S::LANES)) };
+                values[vector] = s.round(s.min(s.splat(512.0), s.mul(real, inverse)));
+            }
+            // SAFETY: likewise.
+            unsafe { s.store_i8x4::<4>([to; 4], values, narrowing) };
+        },
+    );
+}
+
+#[inline(always)]
+pub fn quantize_i16(grid: Grid, input: &[f32], output: &mut [i16]) {
+    // Adding this leaves the nearest whole number in the lowest bits.
+    const ROUNDER: f32 = 12_582_912.0;
+    let (inverse, zero) = (1.0 / grid.scale, grid.zero_point as f32);
+    let stored = Clamp { min: i16::MIN.into(), max: i16::MAX.into() };
+    each(
+        input,
+        output,
+        #[inline(always)]
+        |real| (stored.apply(real * inverse + zero) + ROUNDER).to_bits() as i16,
+    );
+}
+
+/// Turns the integer sums of one row, which was quantized to `row`, into the bits of floats.
+#[inline(always)]
+pub fn scale_sums(row: Grid, [totals, scales, biases]: [&[f32]; 3], clamp: Clamp, sums: &mut [i32]) {
+    for (sum, ((total, scale), &bias)) in sums.iter_mut().zip(totals.iter().zip(scales).zip(biases)) {
+        let real = total.mul_add(-row.zero_point as f32, *sum as f32).mul_add(scale * row.scale, bias);
+        *sum = clamp.apply(real).to_bits() as i32;
+    }
+}

@@ -1,0 +1,130 @@
+//! Vector loops, written once over [`Simd`] and compiled for each instruction set.
+
+pub mod depthwise;
+pub mod elementwise;
+mod math;
+pub mod pooling;
+pub mod reduction;
+pub mod resize;
+pub mod tile;
+pub mod winograd;
+
+use ulna_core::Grid;
+use ulna_core::layers::{BinaryOperation, Clamp};
+
+use self::depthwise::{DepthwiseRow, FloatTaps, TapKind};
+use self::elementwise::{Function, QuantizedBinary};
+use self::pooling::PoolingRow;
+use self::reduction::Fold;
+use self::resize::Blend;
+use self::winograd::{InputTile, OutputTile};
+use crate::{Isa, Narrowing, Simd, TapFormat, Taps, Tile};
+
+/// Declares [`Kernels`], and implements it for every [`Isa`] by compiling each body for that instruction set.
+macro_rules! kernels {
+    ($s:ident: $S:ident; $($(#[$doc:meta])* fn $name:ident($($argument:ident: $type:ty),*) $(-> $result:ty)? = $body:expr;)*) => {
+        /// The kernels of one instruction set, with its types erased, so that the rest of the engine is compiled once.
+        #[allow(missing_docs, reason = "each is described where it is written")]
+        pub trait Kernels: Send + Sync {
+            $($(#[$doc])* fn $name(&self, $($argument: $type),*) $(-> $result)?;)*
+        }
+
+        impl<$S: Isa> Kernels for $S {
+            $(fn $name(&self, $($argument: $type),*) $(-> $result)? {
+                let $s = *self;
+                $s.vectorize(#[inline(always)] move || $body)
+            })*
+        }
+    };
+}
+
+kernels! { s: S;
+    fn name() -> &'static str = S::NAME;
+    fn lanes() -> usize = S::LANES;
+    fn float_tiles() -> &'static [Tile] = S::FLOAT_TILES;
+    fn integer_tiles() -> &'static [Tile] = S::INTEGER_TILES;
+    fn depth_step() -> usize = S::DEPTH_STEP;
+    /// The bytes of each input of an 8-bit matrix product.
+    fn integer_input_size() -> usize = size_of::<S::Input>();
+    fn encoded_scale(scale: f64) -> i32 = S::encode_scale(scale);
+    fn tap_format(kind: TapKind) -> TapFormat = match kind {
+        TapKind::Float => <FloatTaps as Taps<S>>::FORMAT,
+        TapKind::Integer => <S::IntegerTaps as Taps<S>>::FORMAT,
+        TapKind::Offset => <S::OffsetTaps as Taps<S>>::FORMAT,
+    };
+
+    fn depthwise(kind: TapKind, row: &mut DepthwiseRow<'_>) = match kind {
+        TapKind::Float => depthwise::row::<S, FloatTaps>(s, row),
+        TapKind::Integer => depthwise::row::<S, S::IntegerTaps>(s, row),
+        TapKind::Offset => depthwise::row::<S, S::OffsetTaps>(s, row),
+    };
+    fn winograd_input(tile: &mut InputTile<'_>) = winograd::input(s, tile);
+    fn winograd_output(tile: &mut OutputTile<'_>) = winograd::output(s, tile);
+
+    fn map(function: &Function, input: &[f32], output: &mut [f32]) = elementwise::map(s, function, input, output);
+    fn binary_f32(operation: BinaryOperation, clamp: Clamp, a: &[f32], b: &[f32], output: &mut [f32]) =
+        elementwise::binary(s, operation, clamp, a, b, output);
+    fn prelu(input: &[f32], alpha: &[f32], output: &mut [f32]) = elementwise::prelu(s, input, alpha, output);
+    fn binary_i8(operation: &QuantizedBinary, a: &[i8], b: &[i8], output: &mut [i8]) =
+        elementwise::binary_i8(s, operation, a, b, output);
+    fn table(table: &[u8; 256], input: &[u8], output: &mut [u8]) = s.look_up(table, input, output);
+
+    fn flip_sign_bits(input: &[u8], output: &mut [u8]) = elementwise::each(input, output, |byte| byte ^ 0x80);
+    fn widen(input: &[i8], output: &mut [i16]) = elementwise::each(input, output, i16::from);
+    fn dequantize_i8(grid: Grid, input: &[i8], output: &mut [f32]) = elementwise::dequantize(grid, input, output);
+    fn dequantize_i16(grid: Grid, input: &[i16], output: &mut [f32]) = elementwise::dequantize(grid, input, output);
+    fn quantize_i8(scale: f32, narrowing: Narrowing, input: &[f32], output: &mut [i8]) =
+        elementwise::quantize_i8(s, scale, narrowing, input, output);
+    fn quantize_i16(grid: Grid, input: &[f32], output: &mut [i16]) = elementwise::quantize_i16(grid, input, output);
+    fn scale_sums(row: Grid, columns: [&[f32]; 3], clamp: Clamp, sums: &mut [i32]) = elementwise::scale_sums(row, columns, clamp, sums);
+
+    fn max_pool_f32(row: &PoolingRow<'_, f32>, output: &mut [f32]) = pooling::float::<S, true>(s, row, output);
+    fn mean_pool_f32(row: &PoolingRow<'_, f32>, output: &mut [f32]) = pooling::float::<S, false>(s, row, output);
+    fn max_pool_i8(row: &PoolingRow<'_, i8>, output: &mut [i8]) = pooling::max_i8(row, output);
+
+    fn fold_f32(fold: Fold, input: &[f32], output: &mut [f32]) = reduction::fold_f32(s, fold, input, output);
+    fn sum_i8(input: &[i8], output: &mut [f32]) = reduction::sum_i8(s, input, output);
+    fn softmax(beta: f32, length: usize, input: &[f32], output: &mut [f32]) =
+        reduction::softmax(s, beta, length, input, output);
+    fn arg_max_i8(length: usize, input: &[i8], output: &mut [i32]) = reduction::arg_max_i8(s, length, input, output);
+
+    fn blend_pixels(blends: &[Blend], input: &[f32], output: &mut [f32]) = resize::blend_pixels(s, blends, input, output);
+    fn blend_rows(weight: f32, a: &[f32], b: &[f32], output: &mut [f32]) = resize::blend_rows(weight, a, b, output);
+}
+
+/// Runs the body for the start of each vector of `width` that covers `0..length`, which must be at least `width`.
+/// The last vector overlaps its neighbour rather than the end, so the body must not mind writing an element twice.
+macro_rules! for_vectors {
+    ($at:ident in $length:expr, $width:expr => $body:block) => {{
+        let (last, mut $at) = ($length - $width, 0);
+        loop {
+            $body
+            if $at == last {
+                break;
+            }
+            $at = ($at + $width).min(last);
+        }
+    }};
+}
+use for_vectors;
+
+/// The first vector of a slice.
+#[inline(always)]
+fn read<S: Simd>(s: S, values: &[f32]) -> S::F32 {
+    // SAFETY: the slice is checked to be long enough.
+    unsafe { s.load(values[..S::LANES].as_ptr()) }
+}
+
+/// Overwrites the first vector of a slice.
+#[inline(always)]
+fn write<S: Simd>(s: S, values: &mut [f32], vector: S::F32) {
+    // SAFETY: the slice is checked to be long enough.
+    unsafe { s.store(values[..S::LANES].as_mut_ptr(), vector) }
+}
+
+/// The first vector of a slice of bytes, as floats.
+#[inline(always)]
+fn read_i8<S: Simd>(s: S, values: &[i8]) -> S::F32 {
+    // SAFETY: the slice is checked to be long enough.
+    s.to_f32(unsafe { s.load_i8(values[..S::LANES].as_ptr()) })
+}

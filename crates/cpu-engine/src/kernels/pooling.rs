@@ -1,0 +1,116 @@
+//! One output row of a pooling layer.
+
+use std::ops::Range;
+
+use super::for_vectors;
+use crate::Simd;
+
+/// The part of one window that lies within the image, along one axis.
+#[derive(Clone, Debug)]
+pub struct Reach {
+    pub pixels: Range<usize>,
+    /// One over the number of elements that count in a mean.
+    pub weight: f32,
+}
+
+pub struct PoolingRow<'a, T> {
+    /// The whole image rows under the windows.
+    pub input: &'a [T],
+    pub row_length: usize,
+    pub channels: usize,
+    /// The window of each output pixel; none is empty.
+    pub columns: &'a [Reach],
+    /// The vertical [`Reach::weight`].
+    pub weight: f32,
+}
+
+/// Folds `width` channels of a window, from `channel` on. `add` is given a pointer that is valid for that many.
+#[inline(always)]
+fn fold<T, A>(
+    row: &PoolingRow<'_, T>,
+    reach: &Reach,
+    channel: usize,
+    width: usize,
+    mut total: A,
+    add: impl Fn(A, *const T) -> A,
+) -> A {
+    assert!(channel + width <= row.channels && reach.pixels.end * row.channels <= row.row_length);
+    let mut start = 0;
+    while start + row.row_length <= row.input.len() {
+        for pixel in reach.pixels.clone() {
+            total = add(total, row.input.as_ptr().wrapping_add(start + pixel * row.channels + channel));
+        }
+        start += row.row_length;
+    }
+    total
+}
+
+#[inline(always)]
+pub fn float<S: Simd, const MAX: bool>(s: S, row: &PoolingRow<'_, f32>, output: &mut [f32]) {
+    for (reach, pixel) in row.columns.iter().zip(output.chunks_exact_mut(row.channels)) {
+        let (start, weight) = if MAX { (f32::NEG_INFINITY, 1.0) } else { (0.0, reach.weight * row.weight) };
+        if row.channels >= 4 * S::LANES {
+            float_pixel::<S, MAX, 4>(s, row, reach, start, weight, pixel);
+        } else if row.channels >= S::LANES {
+            float_pixel::<S, MAX, 1>(s, row, reach, start, weight, pixel);
+        } else {
+            for (channel, result) in pixel.iter_mut().enumerate() {
+                // SAFETY: `fold` gives valid pointers.
+                let add = |total: f32, from: *const f32| unsafe { if MAX { total.max(*from) } else { total + *from } };
+                *result = weight * fold(row, reach, channel, 1, start, add);
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn float_pixel<S: Simd, const MAX: bool, const VECTORS: usize>(
+    s: S,
+    row: &PoolingRow<'_, f32>,
+    reach: &Reach,
+    start: f32,
+    weight: f32,
+    pixel: &mut [f32],
+) {
+    for_vectors!(channel in pixel.len(), VECTORS * S::LANES => {
+        let totals = fold(row, reach, channel, VECTORS * S::LANES, [s.splat(start); VECTORS], #[inline(always)] |mut totals, from| {
+            for vector in 0..VECTORS {
+                // SAFETY: `fold` gives valid pointers.
+                let value = unsafe { s.load(from.add(vector * S::LANES)) };
+                totals[vector] = if MAX { s.max(value, totals[vector]) } else { s.add(value, totals[vector]) };
+            }
+            totals
+        });
+        for vector in 0..VECTORS {
+            let result = if MAX { totals[vector] } else { s.mul(totals[vector], s.splat(weight)) };
+            super::write(s, &mut pixel[channel + vector * S::LANES..], result);
+        }
+    });
+}
+
+#[inline(always)]
+pub fn max_i8(row: &PoolingRow<'_, i8>, output: &mut [i8]) {
+    match row.channels {
+        32.. => max_bytes::<32>(row, output),
+        16.. => max_bytes::<16>(row, output),
+        8.. => max_bytes::<8>(row, output),
+        _ => max_bytes::<1>(row, output),
+    }
+}
+
+#[inline(always)]
+fn max_bytes<const WIDTH: usize>(row: &PoolingRow<'_, i8>, output: &mut [i8]) {
+    for (reach, pixel) in row.columns.iter().zip(output.chunks_exact_mut(row.channels)) {
+        for_vectors!(channel in row.channels, WIDTH => {
+            let greatest = fold(row, reach, channel, WIDTH, [i8::MIN; WIDTH], #[inline(always)] |mut greatest, from| {
+                // SAFETY: `fold` gives valid pointers.
+                let values = unsafe { from.cast::<[i8; WIDTH]>().read() };
+                for lane in 0..WIDTH {
+                    greatest[lane] = greatest[lane].max(values[lane]);
+                }
+                greatest
+            });
+            pixel[channel..][..WIDTH].copy_from_slice(&greatest);
+        });
+    }
+}

@@ -1,0 +1,181 @@
+//! Loops that combine many values: sums, extremes, softmax.
+
+use super::{elementwise, for_vectors, math, read, read_i8, write};
+use crate::Simd;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Fold {
+    Sum,
+    Max,
+    Min,
+}
+
+impl Fold {
+    fn identity(self) -> f32 {
+        match self {
+            Self::Sum => 0.0,
+            Self::Max => f32::NEG_INFINITY,
+            Self::Min => f32::INFINITY,
+        }
+    }
+
+    #[inline(always)]
+    fn scalars(self, total: f32, value: f32) -> f32 {
+        match self {
+            Self::Sum => total + value,
+            Self::Max => total.max(value),
+            Self::Min => total.min(value),
+        }
+    }
+
+    #[inline(always)]
+    fn vectors<S: Simd>(self, s: S, total: S::F32, value: S::F32) -> S::F32 {
+        match self {
+            Self::Sum => s.add(value, total),
+            Self::Max => s.max(value, total),
+            Self::Min => s.min(value, total),
+        }
+    }
+}
+
+/// Combines the rows of the input, which are as long as the output.
+#[inline(always)]
+pub fn fold_f32<S: Simd>(s: S, fold: Fold, input: &[f32], output: &mut [f32]) {
+    macro_rules! fold_as {
+        ($fold:expr) => {
+            match output {
+                [total] => *total = fold_row(s, $fold, input),
+                // SAFETY: `fold_rows` gives pointers to whole vectors.
+                _ => fold_rows(
+                    s,
+                    $fold,
+                    input,
+                    output,
+                    #[inline(always)]
+                    |from| unsafe { s.load(from) },
+                ),
+            }
+        };
+    }
+    match fold {
+        Fold::Sum => fold_as!(Fold::Sum),
+        Fold::Max => fold_as!(Fold::Max),
+        Fold::Min => fold_as!(Fold::Min),
+    }
+}
+
+/// Adds up the rows of the input, which are as long as the output.
+#[inline(always)]
+pub fn sum_i8<S: Simd>(s: S, input: &[i8], output: &mut [f32]) {
+    match output {
+        [total] => *total = input.iter().map(|&value| i64::from(value)).sum::<i64>() as f32,
+        // SAFETY: `fold_rows` gives pointers to whole vectors.
+        _ => fold_rows(
+            s,
+            Fold::Sum,
+            input,
+            output,
+            #[inline(always)]
+            |from| s.to_f32(unsafe { s.load_i8(from) }),
+        ),
+    }
+}
+
+#[inline(always)]
+fn fold_row<S: Simd>(s: S, fold: Fold, row: &[f32]) -> f32 {
+    let mut totals = [s.splat(fold.identity()); 4];
+    let blocks = row.chunks_exact(4 * S::LANES);
+    let vectors = blocks.remainder().chunks_exact(S::LANES);
+    let rest = vectors.remainder();
+    for block in blocks {
+        for vector in 0..4 {
+            totals[vector] = fold.vectors(s, totals[vector], read(s, &block[vector * S::LANES..]));
+        }
+    }
+    let mut total = fold.vectors(s, fold.vectors(s, totals[0], totals[1]), fold.vectors(s, totals[2], totals[3]));
+    for vector in vectors {
+        total = fold.vectors(s, total, read(s, vector));
+    }
+    let total = match fold {
+        Fold::Sum => s.sum_lanes(total),
+        Fold::Max => s.max_lane(total),
+        Fold::Min => -s.max_lane(s.sub(s.splat(0.0), total)),
+    };
+    rest.iter().fold(total, |total, &value| fold.scalars(total, value))
+}
+
+#[inline(always)]
+fn fold_rows<S: Simd, T: Copy + Into<f32>>(
+    s: S,
+    fold: Fold,
+    input: &[T],
+    output: &mut [f32],
+    load: impl Fn(*const T) -> S::F32,
+) {
+    // Enough rows to make up for reading and writing the totals, and few enough to read the input almost in order.
+    const ROWS: usize = 8;
+    let length = output.len();
+    let whole = length / S::LANES * S::LANES;
+    output.fill(fold.identity());
+    let blocks = input.chunks_exact(ROWS * length);
+    for row in blocks.remainder().chunks_exact(length) {
+        for (total, &value) in output.iter_mut().zip(row) {
+            *total = fold.scalars(*total, value.into());
+        }
+    }
+    for block in blocks {
+        for (index, totals) in output.chunks_exact_mut(S::LANES).enumerate() {
+            let first = block.as_ptr().wrapping_add(index * S::LANES);
+            let mut total = load(first);
+            for row in 1..ROWS {
+                total = fold.vectors(s, total, load(first.wrapping_add(row * length)));
+            }
+            write(s, totals, fold.vectors(s, read(s, totals), total));
+        }
+        for at in whole..length {
+            output[at] = (0..ROWS).fold(output[at], |total, row| fold.scalars(total, block[row * length + at].into()));
+        }
+    }
+}
+
+/// Softmax of each row of `length` values. `beta` is positive.
+#[inline(always)]
+pub fn softmax<S: Simd>(s: S, beta: f32, length: usize, input: &[f32], output: &mut [f32]) {
+    for (row, results) in input.chunks_exact(length).zip(output.chunks_exact_mut(length)) {
+        let greatest = fold_row(s, Fold::Max, row);
+        if length < S::LANES {
+            elementwise::each(row, results, |value| ((value - greatest) * beta).exp());
+        } else {
+            for_vectors!(at in length, S::LANES => {
+                let below = s.mul(s.sub(read(s, &row[at..]), s.splat(greatest)), s.splat(beta));
+                write(s, &mut results[at..], math::exp(s, below));
+            });
+        }
+        let scale = 1.0 / fold_row(s, Fold::Sum, results);
+        results.iter_mut().for_each(
+            #[inline(always)]
+            |result| *result *= scale,
+        );
+    }
+}
+
+/// The longest row that [`arg_max_i8`] takes: a value and a position must fit the 24 bits of a float.
+pub const LONGEST_ARG_MAX: usize = 1 << 16;
+
+/// The first position of the greatest value in each row of `length` values, which is at least one vector.
+#[inline(always)]
+pub fn arg_max_i8<S: Simd>(s: S, length: usize, input: &[i8], output: &mut [i32]) {
+    const LANE_NUMBERS: [f32; 16] = [0., 1., 2., 3., 4., 5., 6., 7., 8., 9., 10., 11., 12., 13., 14., 15.];
+    let (lanes, weight) = (read(s, &LANE_NUMBERS), s.splat(LONGEST_ARG_MAX as f32));
+    let (step, last) = (s.splat(S::LANES as f32), s.sub(s.splat(S::LANES as f32 - length as f32), lanes));
+    for (row, result) in input.chunks_exact(length).zip(output) {
+        // The key is the value, less a fraction that grows with the position.
+        let mut greatest = s.mul_add(read_i8(s, &row[length - S::LANES..]), weight, last);
+        let mut penalty = s.sub(s.splat(0.0), lanes);
+        for vector in row.chunks_exact(S::LANES) {
+            greatest = s.max(s.mul_add(read_i8(s, vector), weight, penalty), greatest);
+            penalty = s.sub(penalty, step);
+        }
+        *result = (s.max_lane(greatest) as i32).wrapping_neg() & (LONGEST_ARG_MAX as i32 - 1);
+    }
+}

@@ -1,0 +1,36 @@
+//! The two passes of bilinear resizing.
+
+use super::{for_vectors, read, write};
+use crate::Simd;
+
+/// Two positions along an axis, and the weight of the second.
+#[derive(Clone, Copy, Debug)]
+pub struct Blend {
+    pub first: usize,
+    pub second: usize,
+    pub weight: f32,
+}
+
+/// Makes one output pixel for each blend of two input pixels.
+#[inline(always)]
+pub fn blend_pixels<S: Simd>(s: S, blends: &[Blend], input: &[f32], output: &mut [f32]) {
+    let channels = output.len() / blends.len();
+    for (blend, pixel) in blends.iter().zip(output.chunks_exact_mut(channels)) {
+        let (a, b) = (&input[blend.first * channels..][..channels], &input[blend.second * channels..][..channels]);
+        if channels < S::LANES {
+            blend_rows(blend.weight, a, b, pixel);
+            continue;
+        }
+        for_vectors!(at in channels, S::LANES => {
+            let start = read(s, &a[at..]);
+            write(s, &mut pixel[at..], s.mul_add(s.sub(read(s, &b[at..]), start), s.splat(blend.weight), start));
+        });
+    }
+}
+
+#[inline(always)]
+pub fn blend_rows(weight: f32, a: &[f32], b: &[f32], output: &mut [f32]) {
+    for (result, (&a, &b)) in output.iter_mut().zip(a.iter().zip(b)) {
+        *result = (b - a).mul_add(weight, a);
+    }
+}

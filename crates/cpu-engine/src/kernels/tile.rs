@@ -1,0 +1,237 @@
+//! The tiles of a matrix product: an instruction set's inner loop, between a bias and an epilogue.
+//!
+//! A tile has no edges. The last tile of a column or a row overlaps its neighbour, and writes the same values again.
+
+use ulna_core::layers::Clamp;
+
+use super::math;
+use crate::{Isa, Narrowing, Prefetch};
+
+/// What becomes of a float result, after the residual is added.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Activation {
+    None,
+    Clamp(Clamp),
+    /// Negative values are multiplied by their column's factor.
+    Leaky,
+    HardSwish,
+}
+
+/// What becomes of a tile's sums.
+#[derive(Clone, Copy, Debug)]
+pub enum Finish {
+    Float(Activation),
+    /// Integers are multiplied by their column's factor and narrowed.
+    Requantize(Narrowing),
+    /// Integers are stored as they are.
+    Sums,
+}
+
+/// The product of some rows with one panel of columns.
+pub struct PanelProduct<'a> {
+    pub input: *const u8,
+    /// The byte offset of each row.
+    pub rows: &'a [u32],
+    /// A row is made of segments of `depth` elements, at these byte offsets.
+    pub segments: &'a [u32],
+    pub depth: usize,
+    /// Each column's bias, then each column's factor, then the weights.
+    pub panel: *const u8,
+    pub output: *mut u8,
+    /// The bytes from one row of results to the next.
+    pub pitch: usize,
+    /// Null, or floats to add, laid out as the results are; or one vector of integers for each row, to subtract.
+    pub extra: *const u8,
+    pub finish: Finish,
+    pub prefetch: Prefetch,
+}
+
+/// A kernel for panels of one width.
+#[derive(Clone, Copy, Debug)]
+pub struct Tile {
+    pub(crate) rows: usize,
+    pub(crate) columns: usize,
+    /// The processor must have the instruction set, and every address that the product describes must be valid.
+    pub(crate) run: unsafe fn(&PanelProduct<'_>),
+}
+
+impl Tile {
+    /// A float tile of `ROWS` rows, at least 4, by `VECTORS` vectors.
+    pub const fn float<S: Isa, const ROWS: usize, const VECTORS: usize>() -> Self {
+        Self { rows: ROWS, columns: VECTORS * S::LANES, run: panel::<S, false, ROWS, VECTORS> }
+    }
+
+    /// An 8-bit tile of `ROWS` rows, at least 4, by 1, 2 or 4 vectors.
+    pub const fn integer<S: Isa, const ROWS: usize, const VECTORS: usize>() -> Self {
+        assert!(4usize.is_multiple_of(VECTORS));
+        Self { rows: ROWS, columns: VECTORS * S::LANES, run: panel::<S, true, ROWS, VECTORS> }
+    }
+}
+
+unsafe fn panel<S: Isa, const INTEGER: bool, const ROWS: usize, const VECTORS: usize>(product: &PanelProduct<'_>) {
+    let count = product.rows.len();
+    let mut prefetch = product.prefetch;
+    // SAFETY: the caller vouches for the processor and the addresses, and each call below stays within `count` rows.
+    unsafe {
+        let mut done = count / ROWS * ROWS;
+        tiles::<S, INTEGER, ROWS, VECTORS>(product, 0..done, &mut prefetch);
+        while done < count {
+            let left = count - done;
+            if left > 4 && count > ROWS {
+                return tiles::<S, INTEGER, ROWS, VECTORS>(product, count - ROWS..count, &mut prefetch);
+            } else if left > 2 && count >= 4 {
+                done = count.min(done + 4);
+                tiles::<S, INTEGER, 4, VECTORS>(product, done - 4..done, &mut prefetch);
+            } else if left >= 2 {
+                done += 2;
+                tiles::<S, INTEGER, 2, VECTORS>(product, done - 2..done, &mut prefetch);
+            } else {
+                return tiles::<S, INTEGER, 1, VECTORS>(product, done..count, &mut prefetch);
+            }
+        }
+    }
+}
+
+/// Computes a whole number of tiles.
+#[inline(never)]
+unsafe fn tiles<S: Isa, const INTEGER: bool, const ROWS: usize, const VECTORS: usize>(
+    product: &PanelProduct<'_>,
+    rows: std::ops::Range<usize>,
+    prefetch: &mut Prefetch,
+) {
+    // SAFETY: the caller vouches for the processor and the addresses.
+    unsafe {
+        let s = S::assume();
+        s.vectorize(
+            #[inline(always)]
+            || {
+                let (mut ahead, mut first) = (*prefetch, rows.start);
+                while first < rows.end {
+                    if INTEGER {
+                        integer_tile::<S, ROWS, VECTORS>(s, product, first, &mut ahead);
+                    } else {
+                        float_tile::<S, ROWS, VECTORS>(s, product, first, &mut ahead);
+                    }
+                    first += ROWS;
+                }
+                *prefetch = ahead;
+            },
+        );
+    }
+}
+
+/// Where a segment of each of a tile's rows begins.
+#[inline(always)]
+unsafe fn starts<T, const ROWS: usize>(product: &PanelProduct<'_>, first: usize, segment: u32) -> [*const T; ROWS] {
+    let mut starts = [std::ptr::null(); ROWS];
+    for row in 0..ROWS {
+        // SAFETY: the tile lies within the rows, whose addresses are valid.
+        starts[row] = unsafe {
+            product.input.add(segment as usize).add(*product.rows.get_unchecked(first + row) as usize).cast()
+        };
+    }
+    starts
+}
+
+/// Runs the body for each vector of a tile.
+macro_rules! for_tile {
+    ($row:ident, $vector:ident => $body:expr) => {
+        for $row in 0..ROWS {
+            for $vector in 0..VECTORS {
+                $body;
+            }
+        }
+    };
+}
+
+#[inline(always)]
+unsafe fn float_tile<S: Isa, const ROWS: usize, const VECTORS: usize>(
+    s: S,
+    product: &PanelProduct<'_>,
+    first: usize,
+    prefetch: &mut Prefetch,
+) {
+    let (columns, pitch) = (VECTORS * S::LANES, product.pitch);
+    // SAFETY: the caller vouches for the addresses.
+    unsafe {
+        let (biases, mut sums) = (product.panel.cast::<f32>(), [[s.splat(0.0); VECTORS]; ROWS]);
+        for_tile!(row, vector => sums[row][vector] = s.load(biases.add(vector * S::LANES)));
+        let mut weights = biases.add(2 * columns);
+        for &segment in product.segments {
+            s.multiply_f32(&mut sums, starts(product, first, segment), weights, product.depth, prefetch);
+            weights = weights.add(product.depth * columns);
+        }
+        if !product.extra.is_null() {
+            for_tile!(row, vector => {
+                let residual = product.extra.add((first + row) * pitch).cast::<f32>();
+                sums[row][vector] = s.add(sums[row][vector], s.load(residual.add(vector * S::LANES)))
+            });
+        }
+        let output = product.output.add(first * pitch);
+        macro_rules! store {
+            ($sum:ident, $vector:ident => $result:expr) => {
+                for_tile!(row, $vector => {
+                    let $sum = sums[row][$vector];
+                    s.store(output.add(row * pitch).cast::<f32>().add($vector * S::LANES), $result)
+                })
+            };
+        }
+        match product.finish {
+            Finish::Float(Activation::Clamp(Clamp::RELU)) => store!(sum, vector => s.max(s.splat(0.0), sum)),
+            Finish::Float(Activation::Clamp(Clamp { min, max })) => store!(sum, vector => s.clamp(sum, min, max)),
+            Finish::Float(Activation::HardSwish) => store!(sum, vector => math::hard_swish(s, sum)),
+            Finish::Float(Activation::Leaky) => {
+                store!(sum, vector => math::leaky(s, sum, s.load(biases.add(columns + vector * S::LANES))));
+            }
+            _ => store!(sum, vector => sum),
+        }
+    }
+}
+
+#[inline(always)]
+unsafe fn integer_tile<S: Isa, const ROWS: usize, const VECTORS: usize>(
+    s: S,
+    product: &PanelProduct<'_>,
+    first: usize,
+    prefetch: &mut Prefetch,
+) {
+    let (columns, pitch) = (VECTORS * S::LANES, product.pitch);
+    // SAFETY: the caller vouches for the addresses.
+    unsafe {
+        let biases = product.panel.cast::<i32>();
+        let mut sums = [[s.load_i32(biases); VECTORS]; ROWS];
+        for_tile!(row, vector => sums[row][vector] = s.load_i32(biases.add(vector * S::LANES)));
+        if !product.extra.is_null() {
+            let terms = product.extra.cast::<i32>().add(first * S::LANES);
+            for_tile!(row, vector => sums[row][vector] = s.sub_i32(sums[row][vector], s.load_i32(terms.add(row * S::LANES))));
+        }
+        let mut weights = biases.add(2 * columns).cast::<i8>();
+        s.swizzle(&mut sums);
+        for &segment in product.segments {
+            s.multiply_i8(&mut sums, starts(product, first, segment), weights, product.depth, prefetch);
+            weights = weights.add(product.depth * columns);
+        }
+        s.swizzle(&mut sums);
+        let output = product.output.add(first * pitch);
+        let Finish::Requantize(narrowing) = product.finish else {
+            for_tile!(row, vector => {
+                s.store_i32(output.add(row * pitch).cast::<i32>().add(vector * S::LANES), sums[row][vector])
+            });
+            return;
+        };
+        let mut scales = sums[0];
+        for vector in 0..VECTORS {
+            scales[vector] = s.load_i32(biases.add(columns + vector * S::LANES));
+        }
+        // Four vectors narrow into one, so narrow tiles go several rows at a time.
+        for group in 0..(ROWS * VECTORS).div_ceil(4) {
+            let (mut values, mut to) = ([scales[0]; 4], [output.cast::<i8>(); 4]);
+            for slot in 0..4 {
+                let row = ((4 * group + slot) / VECTORS).min(ROWS - 1);
+                values[slot] = s.rescale(sums[row][slot % VECTORS], scales[slot % VECTORS]);
+                to[slot / VECTORS] = output.add(row * pitch).cast();
+            }
+            s.store_i8x4::<VECTORS>(to, values, narrowing);
+        }
+    }
+}

@@ -1,0 +1,177 @@
+//! The transforms of Winograd's convolutions F(2×2, 3×3) and F(4×4, 3×3), on the points 0, ±1, (±2) and ∞.
+//!
+//! A tile of `size` by `size` results needs `(size + 2)²` input pixels, and as many products for each pair of channels.
+
+use ulna_core::layers::Clamp;
+
+use super::for_vectors;
+use crate::Simd;
+
+/// The filter's transform: one row for each point.
+pub fn filter_transform(size: usize) -> &'static [[f32; 3]] {
+    const TWO: [[f32; 3]; 4] = [[1.0, 0.0, 0.0], [0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [0.0, 0.0, 1.0]];
+    const FOUR: [[f32; 3]; 6] = [
+        [1.0 / 4.0, 0.0, 0.0],
+        [-1.0 / 6.0, -1.0 / 6.0, -1.0 / 6.0],
+        [-1.0 / 6.0, 1.0 / 6.0, -1.0 / 6.0],
+        [1.0 / 24.0, 1.0 / 12.0, 1.0 / 6.0],
+        [1.0 / 24.0, -1.0 / 12.0, 1.0 / 6.0],
+        [0.0, 0.0, 1.0],
+    ];
+    if size == 2 { &TWO } else { &FOUR }
+}
+
+pub struct InputTile<'a> {
+    /// 2 or 4.
+    pub size: usize,
+    pub channels: usize,
+    /// The image rows under the tile; empty above and below the image.
+    pub rows: [&'a [f32]; 6],
+    /// The pixel under the tile's first column, which may be left of the image.
+    pub left: isize,
+    /// One pixel of padding.
+    pub zeros: &'a [f32],
+    /// Gets the channels of each point, `plane` floats apart.
+    pub points: &'a mut [f32],
+    pub plane: usize,
+}
+
+#[inline(always)]
+pub fn input<S: Simd>(s: S, tile: &mut InputTile<'_>) {
+    if tile.size == 2 { input_of::<S, 4>(s, tile) } else { input_of::<S, 6>(s, tile) }
+}
+
+#[inline(always)]
+fn input_of<S: Simd, const N: usize>(s: S, tile: &mut InputTile<'_>) {
+    let (channels, plane) = (tile.channels, tile.plane);
+    assert!(channels >= S::LANES);
+    let points = tile.points[..(N * N - 1) * plane + channels].as_mut_ptr();
+    let mut pixels = [[tile.zeros[..channels].as_ptr(); N]; N];
+    for y in 0..N {
+        for x in 0..N {
+            let start = (tile.left + x as isize) * channels as isize;
+            if start >= 0 && start as usize + channels <= tile.rows[y].len() {
+                pixels[x][y] = tile.rows[y].as_ptr().wrapping_offset(start);
+            }
+        }
+    }
+    for_vectors!(channel in channels, S::LANES => {
+        let mut half = [[s.splat(0.0); N]; N];
+        for x in 0..N {
+            for y in 0..N {
+                // SAFETY: each pixel has `channels` floats.
+                half[x][y] = unsafe { s.load(pixels[x][y].add(channel)) };
+            }
+            half[x] = spread(s, half[x]);
+        }
+        for y in 0..N {
+            let line = spread(s, across::<S, N, N>(&half, y));
+            for x in 0..N {
+                // SAFETY: `points` was checked to reach the last point's channels.
+                unsafe { s.store(points.add((y * N + x) * plane + channel), line[x]) };
+            }
+        }
+    });
+}
+
+/// Element `index` of each line.
+#[inline(always)]
+fn across<S: Simd, const N: usize, const M: usize>(lines: &[[S::F32; M]; N], index: usize) -> [S::F32; N] {
+    let mut result = [lines[0][index]; N];
+    for line in 0..N {
+        result[line] = lines[line][index];
+    }
+    result
+}
+
+/// The input's transform along one axis.
+#[inline(always)]
+fn spread<S: Simd, const N: usize>(s: S, d: [S::F32; N]) -> [S::F32; N] {
+    let mut t = d;
+    if N == 4 {
+        (t[0], t[1], t[2], t[3]) = (s.sub(d[0], d[2]), s.add(d[1], d[2]), s.sub(d[2], d[1]), s.sub(d[1], d[3]));
+    } else {
+        let (four, minus_four) = (s.splat(4.0), s.splat(-4.0));
+        let (even, odd) = (s.mul_add(d[2], minus_four, d[4]), s.mul_add(d[1], minus_four, d[3]));
+        (t[1], t[2]) = (s.add(even, odd), s.sub(even, odd));
+        let (even, odd) = (s.sub(d[4], d[2]), s.sub(d[3], d[1]));
+        (t[3], t[4]) = (s.mul_add(odd, s.splat(2.0), even), s.mul_add(odd, s.splat(-2.0), even));
+        t[0] = s.mul_add(s.sub(d[0], d[2]), four, even);
+        t[5] = s.mul_add(odd, minus_four, s.sub(d[5], d[3]));
+    }
+    t
+}
+
+pub struct OutputTile<'a> {
+    /// 2 or 4.
+    pub size: usize,
+    pub channels: usize,
+    /// The channels of each point, `plane` floats apart.
+    pub points: &'a [f32],
+    pub plane: usize,
+    /// From the tile's first pixel on. Its rows are `pitch` floats apart.
+    pub output: &'a mut [f32],
+    /// What is added, laid out as the output is.
+    pub residual: Option<&'a [f32]>,
+    pub pitch: usize,
+    /// How many of the tile's rows and columns lie within the image.
+    pub extent: [usize; 2],
+    pub clamp: Clamp,
+}
+
+#[inline(always)]
+pub fn output<S: Simd>(s: S, tile: &mut OutputTile<'_>) {
+    if tile.size == 2 { output_of::<S, 4, 2>(s, tile) } else { output_of::<S, 6, 4>(s, tile) }
+}
+
+#[inline(always)]
+fn output_of<S: Simd, const N: usize, const SIZE: usize>(s: S, tile: &mut OutputTile<'_>) {
+    let OutputTile { channels, plane, pitch, extent: [height, width], clamp, .. } = *tile;
+    assert!(channels >= S::LANES && height > 0);
+    let points = tile.points[..(N * N - 1) * plane + channels].as_ptr();
+    let reach = (height - 1) * pitch + width * channels;
+    let (output, residual) = (tile.output[..reach].as_mut_ptr(), tile.residual.map(|all| all[..reach].as_ptr()));
+    for_vectors!(channel in channels, S::LANES => {
+        let mut half = [[s.splat(0.0); SIZE]; N];
+        for x in 0..N {
+            let mut line = [s.splat(0.0); N];
+            for y in 0..N {
+                // SAFETY: `points` was checked to reach the last point's channels.
+                line[y] = unsafe { s.load(points.add((y * N + x) * plane + channel)) };
+            }
+            half[x] = collect(s, line);
+        }
+        for y in 0..SIZE {
+            let mut line: [_; SIZE] = collect(s, across::<S, N, SIZE>(&half, y));
+            for x in 0..SIZE {
+                if y < height && x < width {
+                    let at = y * pitch + x * channels + channel;
+                    // SAFETY: `at` and the vector after it lie within `reach`.
+                    unsafe {
+                        if let Some(residual) = residual {
+                            line[x] = s.add(line[x], s.load(residual.add(at)));
+                        }
+                        s.store(output.add(at), s.clamp(line[x], clamp.min, clamp.max));
+                    }
+                }
+            }
+        }
+    });
+}
+
+/// The output's transform along one axis.
+#[inline(always)]
+fn collect<S: Simd, const N: usize, const SIZE: usize>(s: S, m: [S::F32; N]) -> [S::F32; SIZE] {
+    let (even, odd) = (s.add(m[1], m[2]), s.sub(m[1], m[2]));
+    let mut y = [s.add(m[0], even); SIZE];
+    if N == 4 {
+        y[1] = s.sub(odd, m[3]);
+    } else {
+        let (far_even, far_odd) = (s.add(m[3], m[4]), s.sub(m[3], m[4]));
+        y[0] = s.add(y[0], far_even);
+        y[1] = s.mul_add(far_odd, s.splat(2.0), odd);
+        y[2] = s.mul_add(far_even, s.splat(4.0), even);
+        y[3] = s.add(s.mul_add(far_odd, s.splat(8.0), odd), m[5]);
+    }
+    y
+}

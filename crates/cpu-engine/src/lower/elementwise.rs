@@ -1,0 +1,79 @@
+use ulna_core::layers::{BinaryOperation, Clamp};
+use ulna_core::{Grid, Layer, NodeView};
+
+use super::epilogue::Fusion;
+use super::{Lowering, Operand, is_8_bit};
+use crate::kernels::elementwise::{Function, QuantizedBinary};
+use crate::operations::binary::Binary;
+use crate::operations::elementwise::Map;
+use crate::operations::weights::{narrowing, signed, signed_grid};
+
+impl Lowering<'_> {
+    pub(super) fn elementwise(&mut self, node: NodeView<'_>, fusion: &Fusion) -> Operand {
+        if let Some(result) = self.tabulate(node, fusion) {
+            return result;
+        }
+        let (kernels, len) = (self.kernels, node.output(0).elements());
+        let shapes = || ([node.input(0).shape(), node.input(1).shape()], node.output(0).shape());
+        if let Some(operation) = quantized_binary(node) {
+            let (inputs, (operands, result)) = ([0, 1].map(|input| self.stored(node.inputs[input])), shapes());
+            let function = move |a: &[i8], b: &[i8], output: &mut [i8]| kernels.binary_i8(&operation, a, b, output);
+            return self.emit(Binary::new("binary i8", operands, result, function), &inputs, 1, len);
+        }
+        if let Layer::Cast(_) = node.layer() {
+            let stored = self.stored(node.inputs[0]);
+            return self.dequantize(stored, signed(Grid::UNIT, node.input(0).data_type()));
+        }
+        let inputs: Vec<_> = node.inputs.iter().map(|&input| self.reals(input)).collect();
+        let reals = match node.layer() {
+            Layer::Activation(_) if fusion.silu => self.map(Function::Silu, inputs[0]),
+            Layer::Activation(layer) => self.map(Function::Activation(layer.clone()), inputs[0]),
+            Layer::ElementwiseUnary(layer) => self.map(Function::Unary(layer.operation), inputs[0]),
+            Layer::ElementwiseBinary(layer) => {
+                let (operation, clamp, (operands, result)) = (layer.operation, layer.clamp, shapes());
+                let function =
+                    move |a: &[f32], b: &[f32], output: &mut [f32]| kernels.binary_f32(operation, clamp, a, b, output);
+                self.emit(Binary::new("binary f32", operands, result, function), &inputs, 4, len)
+            }
+            Layer::Prelu(_) => {
+                let (operands, result) = shapes();
+                let function =
+                    move |input: &[f32], alpha: &[f32], output: &mut [f32]| kernels.prelu(input, alpha, output);
+                self.emit(Binary::new("PReLU f32", operands, result, function), &inputs, 4, len)
+            }
+            _ => inputs[0],
+        };
+        self.encode(reals, node.output(0))
+    }
+
+    fn map(&mut self, function: Function, input: Operand) -> Operand {
+        let kernels = self.kernels;
+        let operation = Map::elements("function f32", 0.8, move |input, output| kernels.map(&function, input, output));
+        self.emit(operation, &[input], 4, input.len)
+    }
+
+    pub(super) fn clamp(&mut self, reals: Operand, clamp: Clamp) -> Operand {
+        let activation = ulna_core::layers::Activation::bounded_relu(clamp.min, clamp.max);
+        if clamp == Clamp::NONE { reals } else { self.map(Function::Activation(activation), reals) }
+    }
+}
+
+/// An 8-bit sum, difference or product, if its factors are small enough for the kernel.
+fn quantized_binary(node: NodeView<'_>) -> Option<QuantizedBinary> {
+    let Layer::ElementwiseBinary(layer) = node.layer() else { return None };
+    let (a, b, scale) = (signed_grid(node.input(0)), signed_grid(node.input(1)), node.output(0).grid().scale);
+    let (a_zero, b_zero) = (a.zero_point as f32, b.zero_point as f32);
+    let sum = |a: f32, b: f32| [a, b, -a * a_zero - b * b_zero];
+    let factors = match layer.operation {
+        BinaryOperation::Add => sum(a.scale / scale, b.scale / scale),
+        BinaryOperation::Sub => sum(a.scale / scale, -b.scale / scale),
+        BinaryOperation::Mul => [-a_zero, a.scale * b.scale / scale, -b_zero * a.scale * b.scale / scale],
+        _ => return None,
+    };
+    let fits = is_8_bit(node.output(0)) && factors[..2].iter().all(|factor| factor.abs() <= 1024.0);
+    fits.then(|| QuantizedBinary {
+        product: layer.operation == BinaryOperation::Mul,
+        factors,
+        narrowing: narrowing(node.output(0), layer.clamp),
+    })
+}

@@ -1,0 +1,128 @@
+use ulna_core::layers::{BatchMatMul, Clamp, FullyConnected, Lstm};
+use ulna_core::{DataType, Error, NodeView, Tensor};
+
+use super::convolution::{release_weights, weights};
+use super::epilogue::Fusion;
+use super::{Lowering, Operand, is_8_bit};
+use crate::operations::dynamic::DynamicDense;
+use crate::operations::geometry::Geometry;
+use crate::operations::lstm::{Gate, Matrix, Recurrence};
+use crate::operations::matmul::MatMul;
+use crate::operations::weights::Weights;
+
+/// Sums of more products of bytes could leave 32 bits.
+const DEEPEST_DYNAMIC: usize = 1 << 16;
+
+impl Lowering<'_> {
+    pub(super) fn fully_connected(
+        &mut self,
+        node: NodeView<'_>,
+        layer: &FullyConnected,
+        fusion: &Fusion,
+    ) -> Result<Operand, Error> {
+        self.dense(node, weights(node, layer.inputs_first), layer.asymmetric_inputs, fusion)
+    }
+
+    fn dense(
+        &mut self,
+        node: NodeView<'_>,
+        weights: Weights<'_>,
+        asymmetric: bool,
+        fusion: &Fusion,
+    ) -> Result<Operand, Error> {
+        let dynamic = node.input(0).data_type() == DataType::F32
+            && is_8_bit(node.input(1))
+            && weights.depth() <= DEEPEST_DYNAMIC
+            && (0..weights.rows).all(|row| weights.grid(row).zero_point == 0);
+        if !dynamic {
+            let geometry = Geometry::dense(node.input(0).elements() / weights.depth(), weights.depth(), weights.rows);
+            return self.product(node, weights, geometry, fusion);
+        }
+        let (biases, clamp) = (weights.real_biases(node.constant(2), 1.0), fusion.clamp().unwrap_or(Clamp::NONE));
+        let operation = DynamicDense::new(self.kernels, &mut self.allocator, weights, biases, asymmetric, clamp)?;
+        release_weights(node);
+        let input = self.stored(node.inputs[0]);
+        self.credit.integer = true;
+        Ok(self.emit(operation, &[input], 4, node.output(0).elements()))
+    }
+
+    pub(super) fn batch_matmul(&mut self, node: NodeView<'_>, layer: &BatchMatMul) -> Result<Operand, Error> {
+        let (x, y, result) = (node.input(0).shape(), node.input(1).shape(), node.output(0).shape());
+        let (batch, rows, columns) =
+            (&result[..result.rank() - 2], result[result.rank() - 2], result[result.rank() - 1]);
+        let depth = x[x.rank() - 1 - usize::from(layer.transpose_x)];
+        if let Some(tensor) = node.constant(1).filter(|_| y.elements() == depth * columns && !layer.transpose_x) {
+            let weights = Weights { tensor, rows: columns, transposed: !layer.transpose_y };
+            return self.dense(node, weights, layer.asymmetric_inputs, &Fusion::alone(node));
+        }
+        let (left, right, credit) =
+            (self.reals(node.inputs[0]), self.reals(node.inputs[1]), std::mem::take(&mut self.credit));
+        let mut axes = super::movement::stretched(&x[..x.rank() - 2], batch, rows * depth);
+        axes.extend(if layer.transpose_x {
+            [(rows, 1), (depth, rows as isize)]
+        } else {
+            [(rows, depth as isize), (depth, 1)]
+        });
+        let left = self.rearrange(left, 0, &axes);
+
+        let walk = |found: Vec<usize>, (size, stride): (usize, isize)| {
+            found.into_iter().flat_map(|start| (0..size).map(move |at| start + at * stride as usize)).collect()
+        };
+        let partners = super::movement::stretched(&y[..y.rank() - 2], batch, 1).into_iter().fold(vec![0], walk);
+        self.credit = credit;
+        let operation = MatMul::new(self.kernels, [rows, depth, columns], layer.transpose_y, partners);
+        let reals = self.emit(operation, &[left, right], 4, result.elements());
+        Ok(self.encode(reals, node.output(0)))
+    }
+
+    pub(super) fn lstm(&mut self, node: NodeView<'_>, layer: &Lstm) -> Result<(), Error> {
+        let named = layer.operands(0..node.inputs.len()).expect("the graph has checked the operands");
+        let constant = |input: usize| node.constant(input).expect("weights are constants");
+        let matrix = |input: usize| Weights::new(constant(input), false);
+        let gates: Vec<_> = named.gates.into_iter().flatten().collect();
+        let (batch, steps) = layer.batch_and_steps(&node.input(0).shape());
+        let (cells, outputs) = (node.input(2).elements() / batch, node.input(1).elements() / batch);
+
+        let [input, output_state, cell_state] = [0, 1, 2].map(|input| self.stored(node.inputs[input]));
+        let credit = std::mem::take(&mut self.credit);
+        let geometry = Geometry::dense(batch * steps, input.len / (batch * steps), gates.len() * cells);
+        let products = self.plain_product(input, geometry, |column, reals| {
+            matrix(gates[column / cells].input_weights).reals(column % cells, reals)
+        })?;
+
+        let vector = |input: Option<usize>| input.map(constant).map(Tensor::to_f32);
+        let recurrent: Vec<_> = gates.iter().map(|gate| matrix(gate.recurrent_weights)).collect();
+        let operation = Recurrence {
+            kernels: self.kernels,
+            layer: layer.clone(),
+            batch,
+            steps,
+            cells,
+            outputs,
+            gates: gates
+                .iter()
+                .map(|gate| Gate {
+                    bias: constant(gate.bias).to_f32(),
+                    peephole: vector(gate.peephole),
+                    norm: vector(gate.norm),
+                })
+                .collect(),
+            recurrent: Matrix::new(self.kernels, &mut self.allocator, &recurrent, None)?,
+            projection: named
+                .projection
+                .map(|weights| {
+                    Matrix::new(self.kernels, &mut self.allocator, &[matrix(weights)], vector(named.projection_bias))
+                })
+                .transpose()?,
+        };
+        release_weights(node);
+        self.credit = credit;
+        let len = operation.result_len();
+        let (all, mut start) = (self.emit(operation, &[products, output_state, cell_state], 4, len), 0);
+        for (value, info) in node.outputs.iter().zip(node.output_infos()) {
+            self.operands[value.index()] = Some(all.view(start..start + info.elements()));
+            start += info.elements();
+        }
+        Ok(())
+    }
+}

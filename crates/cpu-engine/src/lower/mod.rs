@@ -1,0 +1,298 @@
+//! Turns a graph's layers into operations.
+//!
+//! A quantized layer that has no 8-bit kernel is lowered *through float*: dequantize, compute, quantize. The scheduler
+//! chains those three, so the floats never leave the cache.
+
+mod convolution;
+mod elementwise;
+mod epilogue;
+mod matrix;
+mod movement;
+mod reduction;
+mod tables;
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use ulna_core::layers::Clamp;
+use ulna_core::{DataType, Error, Graph, Grid, Layer, NodeView, Tensor, TensorInfo, ValueId};
+
+use self::epilogue::Fusions;
+use self::tables::Tabulated;
+use crate::Kernels;
+use crate::memory::Allocator;
+use crate::operations::Operation;
+use crate::operations::convolution::Filter;
+use crate::operations::elementwise::Map;
+use crate::operations::weights::{narrowing, signed_grid};
+
+/// Where a tensor lives.
+pub enum Home {
+    Input(usize),
+    Output(usize),
+    Constant(Tensor),
+    /// In the arena or, a band at a time, in scratch memory.
+    Engine,
+}
+
+pub struct Slot {
+    pub element_size: usize,
+    pub len: usize,
+    pub home: Home,
+}
+
+/// Consecutive elements of a slot. Reshapes and contiguous slices are such views, and cost nothing.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Operand {
+    pub slot: usize,
+    pub start: usize,
+    pub len: usize,
+}
+
+impl Operand {
+    fn view(self, elements: Range<usize>) -> Self {
+        Self { start: self.start + elements.start, len: elements.len(), ..self }
+    }
+}
+
+/// The layers for which an operation stands in a profile.
+#[derive(Clone, Default)]
+pub struct Credit {
+    pub layers: Vec<&'static str>,
+    pub multiply_adds: u64,
+    pub integer: bool,
+}
+
+pub struct Instruction {
+    pub operation: Box<dyn Operation>,
+    pub inputs: Vec<Operand>,
+    /// The slot that it fills.
+    pub output: usize,
+    pub credit: Credit,
+}
+
+/// Operations in an order in which they can run, with the tensors between them.
+pub struct Listing {
+    pub slots: Vec<Slot>,
+    pub instructions: Vec<Instruction>,
+}
+
+/// What makes packed weights equal: the constants, and for 8-bit layers the bits of the input's and the result's grids.
+type FilterKey = (Vec<ValueId>, [u32; 4], crate::operations::geometry::Geometry);
+
+struct Lowering<'a> {
+    kernels: &'static dyn Kernels,
+    graph: &'a Graph,
+    allocator: Allocator,
+    listing: Listing,
+    /// Where each value is, once it has been lowered.
+    operands: Vec<Option<Operand>>,
+    tabulated: Vec<Option<Tabulated>>,
+    fusions: Fusions,
+    filters: HashMap<FilterKey, Arc<Filter>>,
+    /// For the next operation.
+    credit: Credit,
+}
+
+pub fn lower(kernels: &'static dyn Kernels, graph: &Graph) -> Result<Listing, Error> {
+    let mut lowering = Lowering {
+        kernels,
+        graph,
+        allocator: Allocator::new(packed_bytes(graph)),
+        listing: Listing { slots: Vec::new(), instructions: Vec::new() },
+        operands: vec![None; graph.value_count()],
+        tabulated: vec![None; graph.value_count()],
+        fusions: Fusions::find(graph, kernels.lanes()),
+        filters: HashMap::new(),
+        credit: Credit::default(),
+    };
+    for (index, input) in graph.inputs().iter().enumerate() {
+        let info = graph.info(input.value);
+        let given = lowering.slot(info.data_type().size(), info.elements(), Home::Input(index));
+        lowering.operands[input.value.index()] = Some(lowering.shift_unsigned(given, info));
+    }
+    for node in graph.nodes() {
+        lowering.node(node)?;
+    }
+    for (index, output) in graph.outputs().iter().enumerate() {
+        lowering.deliver(index, output.value);
+    }
+    Ok(lowering.listing.without_dead_instructions())
+}
+
+/// About how much memory the packed weights will take.
+fn packed_bytes(graph: &Graph) -> usize {
+    let weighted = graph.nodes().filter(|node| node.multiply_adds() > 0 && node.constant(1).is_some());
+    let bytes =
+        |node: NodeView<'_>| node.input(1).elements() * if node.input(1).data_type().is_float() { 4 } else { 1 };
+    weighted.map(|node| (node.inputs[1], bytes(node))).collect::<HashMap<_, _>>().values().sum()
+}
+
+impl Listing {
+    fn without_dead_instructions(mut self) -> Self {
+        let mut live: Vec<_> = self.slots.iter().map(|slot| matches!(slot.home, Home::Output(_))).collect();
+        for instruction in self.instructions.iter().rev() {
+            if live[instruction.output] {
+                instruction.inputs.iter().for_each(|input| live[input.slot] = true);
+            }
+        }
+        self.instructions.retain(|instruction| live[instruction.output]);
+        self
+    }
+}
+
+impl Lowering<'_> {
+    fn node(&mut self, node: NodeView<'_>) -> Result<(), Error> {
+        // A fused group is lowered in the place of its last layer, when all its operands are there.
+        let Some((node, fusion)) = self.fusions.take(self.graph, node) else { return Ok(()) };
+        self.credit = Credit {
+            layers: [node.layer().kind()].into_iter().chain(fusion.layers.iter().copied()).collect(),
+            multiply_adds: node.multiply_adds(),
+            integer: false,
+        };
+        let result = match node.layer() {
+            Layer::Convolution2d(layer) => self.convolution(node, layer, &fusion)?,
+            Layer::DepthwiseConvolution2d(layer) => self.depthwise(node, layer)?,
+            Layer::TransposeConvolution2d(layer) => self.transposed_convolution(node, layer)?,
+            Layer::FullyConnected(layer) => self.fully_connected(node, layer, &fusion)?,
+            Layer::BatchMatMul(layer) => self.batch_matmul(node, layer)?,
+            Layer::Lstm(layer) => return self.lstm(node, layer),
+            Layer::Pooling2d(layer) => self.pooling(node, layer),
+            Layer::Resize(layer) => self.resize(node, layer),
+            Layer::Softmax(layer) => self.softmax(node, layer),
+            Layer::Reduce(layer) => self.reduce(node, layer),
+            Layer::ArgMinMax(layer) => self.arg_min_max(node, layer),
+            Layer::Activation(_)
+            | Layer::Cast(_)
+            | Layer::Dequantize(_)
+            | Layer::ElementwiseBinary(_)
+            | Layer::ElementwiseUnary(_)
+            | Layer::Prelu(_)
+            | Layer::Quantize(_) => self.elementwise(node, &fusion),
+            _ => return self.movement(node),
+        };
+        self.operands[fusion.result.index()] = Some(result);
+        Ok(())
+    }
+
+    fn slot(&mut self, element_size: usize, len: usize, home: Home) -> Operand {
+        self.listing.slots.push(Slot { element_size, len, home });
+        Operand { slot: self.listing.slots.len() - 1, start: 0, len }
+    }
+
+    fn element_size(&self, operand: Operand) -> usize {
+        self.listing.slots[operand.slot].element_size
+    }
+
+    /// Adds an operation whose result has `len` elements of `element_size` bytes.
+    fn emit(
+        &mut self,
+        operation: impl Operation + 'static,
+        inputs: &[Operand],
+        element_size: usize,
+        len: usize,
+    ) -> Operand {
+        let result = self.slot(element_size, len, Home::Engine);
+        let (operation, credit) = (Box::new(operation), std::mem::take(&mut self.credit));
+        self.listing.instructions.push(Instruction { operation, inputs: inputs.to_vec(), output: result.slot, credit });
+        result
+    }
+
+    /// Adds an operation that only converts elements, and so leaves the credit for a layer to the one that computes it.
+    fn convert<I: bytemuck::Pod, O: bytemuck::Pod>(
+        &mut self,
+        name: &'static str,
+        input: Operand,
+        function: impl Fn(&[I], &mut [O]) + Send + Sync + 'static,
+    ) -> Operand {
+        let credit = std::mem::take(&mut self.credit);
+        let result = self.emit(Map::elements(name, 0.2, function), &[input], size_of::<O>(), input.len);
+        self.credit = credit;
+        result
+    }
+
+    /// Where a value is, in its stored type.
+    fn stored(&mut self, value: ValueId) -> Operand {
+        if let Some(operand) = self.operands[value.index()] {
+            return operand;
+        }
+        let mut tensor =
+            self.graph.constant_value(value).expect("all other values are lowered before their use").clone();
+        if tensor.data_type() == DataType::U8 {
+            tensor.bytes_mut().iter_mut().for_each(|byte| *byte ^= 0x80);
+        }
+        let operand = self.slot(tensor.data_type().size(), tensor.info().elements(), Home::Constant(tensor));
+        *self.operands[value.index()].insert(operand)
+    }
+
+    /// The floats that a value stands for.
+    fn reals(&mut self, value: ValueId) -> Operand {
+        let stored = self.stored(value);
+        self.dequantize(stored, signed_grid(self.graph.info(value)))
+    }
+
+    /// Floats stay as they are.
+    fn dequantize(&mut self, input: Operand, grid: Grid) -> Operand {
+        let kernels = self.kernels;
+        match self.element_size(input) {
+            1 => self.convert("dequantize i8", input, move |input, output| kernels.dequantize_i8(grid, input, output)),
+            2 => {
+                self.convert("dequantize i16", input, move |input, output| kernels.dequantize_i16(grid, input, output))
+            }
+            _ => input,
+        }
+    }
+
+    /// Rounds floats to a tensor's encoding.
+    fn encode(&mut self, reals: Operand, info: &TensorInfo) -> Operand {
+        let (kernels, grid) = (self.kernels, signed_grid(info));
+        match info.data_type() {
+            DataType::F32 => reals,
+            DataType::I16 => {
+                self.convert("quantize i16", reals, move |input, output| kernels.quantize_i16(grid, input, output))
+            }
+            _ => {
+                let narrowing = narrowing(info, Clamp::NONE);
+                self.convert("quantize i8", reals, move |input, output| {
+                    kernels.quantize_i8(grid.scale, narrowing, input, output)
+                })
+            }
+        }
+    }
+
+    /// From uint8 to the engine's int8, or back.
+    fn shift_unsigned(&mut self, operand: Operand, info: &TensorInfo) -> Operand {
+        let kernels = self.kernels;
+        if info.data_type() != DataType::U8 {
+            return operand;
+        }
+        self.convert("shift between uint8 and int8", operand, move |input, output| {
+            kernels.flip_sign_bits(input, output)
+        })
+    }
+
+    /// Has an output computed in the caller's tensor, or else copied there.
+    fn deliver(&mut self, index: usize, value: ValueId) {
+        let stored = self.stored(value);
+        let mut operand = self.shift_unsigned(stored, self.graph.info(value));
+        let Slot { element_size, len, ref home } = self.listing.slots[operand.slot];
+        if operand.len != len || !matches!(home, Home::Engine) {
+            operand = match element_size {
+                1 => self.copy::<u8>(operand),
+                2 => self.copy::<u16>(operand),
+                4 => self.copy::<u32>(operand),
+                _ => self.copy::<u64>(operand),
+            };
+        }
+        self.listing.slots[operand.slot].home = Home::Output(index);
+    }
+
+    fn copy<T: bytemuck::Pod>(&mut self, operand: Operand) -> Operand {
+        self.convert("copy", operand, |input: &[T], output: &mut [T]| output.copy_from_slice(input))
+    }
+}
+
+fn is_8_bit(info: &TensorInfo) -> bool {
+    matches!(info.data_type(), DataType::I8 | DataType::U8)
+}

@@ -1,0 +1,159 @@
+//! Layers that combine neighbours or whole axes: pooling, resizing, softmax and reductions.
+
+use ulna_core::layers::{
+    ArgMinMax, ArgMinMaxFunction, PaddingMethod, Pooling2d, PoolingAlgorithm, Reduce, ReduceOperation, Resize,
+    ResizeMethod, Softmax,
+};
+use ulna_core::{DataType, Grid, NodeView};
+
+use super::{Lowering, Operand, is_8_bit};
+use crate::Kernels;
+use crate::kernels::reduction::Fold;
+use crate::operations::elementwise::Map;
+use crate::operations::geometry::{Geometry, Window};
+use crate::operations::pooling::Pooling;
+use crate::operations::reduction;
+use crate::operations::resize::Resizing;
+use crate::operations::weights::{narrowing, signed};
+
+/// LiteRT takes means and blends of the stored integers, and rounds halves away from zero. The kernels round them to
+/// even, so the integers are first stretched by a hair.
+const STRETCHED: Grid = Grid { scale: 1.0 + 1.0 / (1 << 20) as f32, zero_point: 0 };
+
+impl Lowering<'_> {
+    /// The layer's input as floats that [`Self::round_stored`] makes a result of.
+    fn stored_as_floats(&mut self, node: NodeView<'_>) -> Operand {
+        let stored = self.stored(node.inputs[0]);
+        self.dequantize(stored, signed(STRETCHED, node.input(0).data_type()))
+    }
+
+    fn round_stored(&mut self, floats: Operand, node: NodeView<'_>) -> Operand {
+        let plain = ulna_core::TensorInfo::new([], node.output(0).data_type()).expect("a scalar is within every limit");
+        self.encode(floats, &plain)
+    }
+
+    pub(super) fn pooling(&mut self, node: NodeView<'_>, layer: &Pooling2d) -> Operand {
+        let (kernels, input, output) = (self.kernels, node.input(0), node.output(0));
+        let window = Window { size: layer.size, stride: layer.stride, dilation: [1; 2], padding: layer.padding };
+        let (geometry, len) = (Geometry::new(input.shape(), output.shape(), window), output.elements());
+        let (max, padded) = (layer.algorithm == PoolingAlgorithm::Max, layer.padding != [[0; 2]; 2]);
+        let counted = (layer.padding_method == PaddingMethod::IgnoreValue && padded)
+            .then(|| layer.padding.map(|[_, after]| after));
+        let global = !max && !padded && layer.size == input.shape()[1..3];
+        let shape = [layer.size[0] * layer.size[1], geometry.channels];
+
+        if is_8_bit(input) && counted.is_none() {
+            let stored = self.stored(node.inputs[0]);
+            let pooled = if max {
+                self.emit(Pooling::new(kernels, Kernels::max_pool_i8, geometry, None), &[stored], 1, len)
+            } else {
+                let means = if global {
+                    let grid =
+                        signed(Grid { scale: STRETCHED.scale / shape[0] as f32, ..STRETCHED }, input.data_type());
+                    self.emit(reduction::sum_quantized(kernels, shape, grid), &[stored], 4, len)
+                } else {
+                    let floats = self.stored_as_floats(node);
+                    self.emit(Pooling::new(kernels, Kernels::mean_pool_f32, geometry, None), &[floats], 4, len)
+                };
+                self.round_stored(means, node)
+            };
+            let crate::Narrowing { min, max, .. } = narrowing(output, layer.clamp);
+            if (min, max) == (i8::MIN, i8::MAX) {
+                return pooled;
+            }
+            return self.convert("clamp i8", pooled, move |input: &[i8], output: &mut [i8]| {
+                crate::kernels::elementwise::each(input, output, |value| value.clamp(min, max));
+            });
+        }
+        let reals = self.reals(node.inputs[0]);
+        let pooled = if global {
+            self.emit(reduction::fold(kernels, shape, Fold::Sum, 1.0 / shape[0] as f32), &[reals], 4, len)
+        } else {
+            let kernel = if max { Kernels::max_pool_f32 } else { Kernels::mean_pool_f32 };
+            self.emit(Pooling::new(kernels, kernel, geometry, counted), &[reals], 4, len)
+        };
+        let clamped = self.clamp(pooled, layer.clamp);
+        self.encode(clamped, output)
+    }
+
+    pub(super) fn resize(&mut self, node: NodeView<'_>, layer: &Resize) -> Operand {
+        let (shape, len) = (node.input(0).shape(), node.output(0).elements());
+        if shape[1..3] == layer.size {
+            return self.stored(node.inputs[0]);
+        }
+        if layer.method == ResizeMethod::NearestNeighbor || shape[1..3] == [1, 1] {
+            let (input, nearest) = (self.stored(node.inputs[0]), &mut layer.clone());
+            nearest.method = ResizeMethod::NearestNeighbor;
+            let size = self.element_size(input);
+            return self.emit(Resizing::new(self.kernels, nearest, shape, size), &[input], size, len);
+        }
+        let floats = self.stored_as_floats(node);
+        let resized = self.emit(Resizing::new(self.kernels, layer, shape, 4), &[floats], 4, len);
+        self.round_stored(resized, node)
+    }
+
+    pub(super) fn softmax(&mut self, node: NodeView<'_>, layer: &Softmax) -> Operand {
+        let (kernels, shape, beta) = (self.kernels, node.input(0).shape(), layer.beta);
+        let [outer, length, inner] = shape.around(shape.axis(layer.axis).expect("the graph has checked the axis"));
+        let swapped = |a: usize, b: usize| [(outer, (a * b) as isize), (b, 1), (a, b as isize)];
+        let reals = self.reals(node.inputs[0]);
+        let rows = self.rearrange(reals, 0, &swapped(length, inner));
+        let operation = Map::rows("softmax f32", 1.2, [length; 2], move |input, output| {
+            kernels.softmax(beta, length, input, output)
+        });
+        let rows = self.emit(operation, &[rows], 4, rows.len);
+        let result = self.rearrange(rows, 0, &swapped(inner, length));
+        self.encode(result, node.output(0))
+    }
+
+    pub(super) fn reduce(&mut self, node: NodeView<'_>, layer: &Reduce) -> Operand {
+        let (kernels, info, len) = (self.kernels, node.input(0), node.output(0).elements());
+        let (reduced, axes) = (layer.reduced(info.shape()), super::movement::dense_axes(&info.shape()));
+        // The reduced axes are brought together at the last of them, which moves nothing if they are neighbours.
+        let end = reduced.iter().rposition(|&reduced| reduced).map_or(0, |last| last + 1);
+        let mut order: Vec<_> = (0..axes.len()).collect();
+        order[..end].sort_by_key(|&axis| reduced[axis]);
+        let stored = self.stored(node.inputs[0]);
+        let input = self.rearrange(stored, 0, &order.iter().map(|&axis| axes[axis]).collect::<Vec<_>>());
+
+        let shape = [input.len / len, info.shape()[end..].iter().product()];
+        let factor = if layer.operation == ReduceOperation::Mean { 1.0 / shape[0] as f32 } else { 1.0 };
+        let grid = crate::operations::weights::signed_grid(info);
+        let reals = match layer.operation {
+            ReduceOperation::Sum | ReduceOperation::Mean if is_8_bit(info) => self.emit(
+                reduction::sum_quantized(kernels, shape, Grid { scale: grid.scale * factor, ..grid }),
+                &[input],
+                4,
+                len,
+            ),
+            operation => {
+                let fold = match operation {
+                    ReduceOperation::Max => Fold::Max,
+                    ReduceOperation::Min => Fold::Min,
+                    _ => Fold::Sum,
+                };
+                let reals = self.dequantize(input, grid);
+                self.emit(reduction::fold(kernels, shape, fold, factor), &[reals], 4, len)
+            }
+        };
+        self.encode(reals, node.output(0))
+    }
+
+    pub(super) fn arg_min_max(&mut self, node: NodeView<'_>, layer: &ArgMinMax) -> Operand {
+        let (input, shape, len) = (self.stored(node.inputs[0]), node.input(0).shape(), node.output(0).elements());
+        let [_, length, inner] = shape.around(shape.axis(layer.axis).expect("the graph has checked the axis"));
+        let (bytes, greatest) = (is_8_bit(node.input(0)), layer.function == ArgMinMaxFunction::Max);
+        let positions = match reduction::arg_max_bytes(self.kernels, length).filter(|_| bytes && greatest && inner == 1)
+        {
+            Some(operation) => self.emit(operation, &[input], 4, len),
+            None if bytes => self.emit(reduction::position::<i8>([length, inner], greatest), &[input], 4, len),
+            None => self.emit(reduction::position::<f32>([length, inner], greatest), &[input], 4, len),
+        };
+        if node.output(0).data_type() == DataType::I32 {
+            return positions;
+        }
+        self.convert("widen to int64", positions, |input: &[i32], output| {
+            crate::kernels::elementwise::each(input, output, i64::from)
+        })
+    }
+}

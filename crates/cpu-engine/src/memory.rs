@@ -1,0 +1,79 @@
+//! Aligned memory for packed weights and for a session's arena.
+
+use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
+
+use memmap2::{MmapMut, MmapRaw};
+use ulna_core::Error;
+
+/// The alignment of everything that the engine allocates: a cache line.
+pub const ALIGNMENT: usize = 64;
+const HUGE_PAGE: usize = 2 << 20;
+
+pub fn aligned(bytes: usize) -> usize {
+    bytes.next_multiple_of(ALIGNMENT)
+}
+
+/// Hands out pieces of a few large mappings. These can be backed by huge pages, which saves page faults at load time
+/// and TLB misses ever after.
+pub struct Allocator {
+    mapping: Option<Arc<MmapRaw>>,
+    used: usize,
+    expected: usize,
+}
+
+impl Allocator {
+    /// An allocator from which about `expected` bytes will be taken.
+    pub fn new(expected: usize) -> Self {
+        Self { mapping: None, used: 0, expected }
+    }
+
+    /// Zeroed bytes.
+    pub fn take(&mut self, len: usize) -> Result<Block, Error> {
+        let mapping = match &self.mapping {
+            Some(mapping) if len <= mapping.len() - self.used => Arc::clone(mapping),
+            _ => self.map(len)?,
+        };
+        let start = self.used;
+        self.used = aligned(start + len);
+        self.expected = self.expected.saturating_sub(len);
+        Ok(Block { mapping, start, len })
+    }
+
+    fn map(&mut self, least: usize) -> Result<Arc<MmapRaw>, Error> {
+        let wanted = least.max(self.expected);
+        // Pages that are never touched cost nothing, so there is room to spare for an alignment and for a low estimate.
+        let size = aligned(wanted.saturating_add(2 * HUGE_PAGE));
+        let mapping = MmapMut::map_anon(size).map_err(|_| Error::OutOfMemory(wanted))?;
+        self.used = mapping.as_ptr().align_offset(HUGE_PAGE);
+        #[cfg(any(target_os = "linux", target_os = "android"))]
+        if wanted >= HUGE_PAGE {
+            // Only a hint: without huge pages all is merely slower.
+            let _ = mapping.advise_range(memmap2::Advice::HugePage, self.used, wanted / HUGE_PAGE * HUGE_PAGE);
+        }
+        Ok(Arc::clone(self.mapping.insert(Arc::new(mapping.into()))))
+    }
+}
+
+/// The sole owner of a piece of a mapping.
+pub struct Block {
+    mapping: Arc<MmapRaw>,
+    start: usize,
+    len: usize,
+}
+
+impl Deref for Block {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        // SAFETY: the piece lies within the mapping, which `self` keeps alive, and no other block overlaps it.
+        unsafe { std::slice::from_raw_parts(self.mapping.as_ptr().add(self.start), self.len) }
+    }
+}
+
+impl DerefMut for Block {
+    fn deref_mut(&mut self) -> &mut [u8] {
+        // SAFETY: as for `deref`, and `self` is borrowed mutably.
+        unsafe { std::slice::from_raw_parts_mut(self.mapping.as_mut_ptr().add(self.start), self.len) }
+    }
+}

@@ -1,0 +1,157 @@
+//! The recurrent half of a float LSTM. What the inputs add to the gates is one matrix product beforehand.
+
+use bytemuck::cast_slice;
+use ulna_core::layers::{self, Activation, ActivationFunction, Clamp};
+use ulna_core::{BackendError, Error};
+
+use super::panels::{Epilogue, Offsets, Panels, Rows};
+use super::weights::Weights;
+use super::{Operation, Plan, Scratch, Target, Task};
+use crate::Kernels;
+use crate::kernels::elementwise::Function;
+use crate::kernels::tile::{self, Finish};
+use crate::memory::{Allocator, Block};
+
+/// A float matrix that multiplies one vector at a time.
+pub struct Matrix {
+    panels: Panels,
+    packed: Block,
+    zero: Offsets,
+}
+
+impl Matrix {
+    /// The rows of all the weights, one after the other.
+    pub fn new(
+        kernels: &dyn Kernels,
+        allocator: &mut Allocator,
+        stacked: &[Weights<'_>],
+        biases: Option<Vec<f32>>,
+    ) -> Result<Self, Error> {
+        let (rows, mut reals) = (stacked[0].rows, vec![0.0; stacked[0].depth()]);
+        let panels = Panels::float(kernels, stacked.len() * rows, 1, reals.len());
+        let mut packed = allocator.take(panels.bytes())?;
+        for column in 0..stacked.len() * rows {
+            stacked[column / rows].reals(column % rows, &mut reals);
+            panels.pack(&mut packed, column, [biases.as_ref().map_or(0.0, |all| all[column]), 0.0], cast_slice(&reals));
+        }
+        Ok(Self { panels, packed, zero: Offsets::new([0]) })
+    }
+
+    fn multiply(&self, vector: &[f32], result: &mut [f32]) {
+        let rows = Rows { bytes: cast_slice(vector), starts: &self.zero, count: 1, segments: &self.zero };
+        let epilogue = Epilogue { finish: Finish::Float(tile::Activation::None), extra: None, pitch: 0 };
+        self.panels.multiply(&self.packed, rows, epilogue, Target::of(result));
+    }
+}
+
+pub struct Gate {
+    pub bias: Vec<f32>,
+    pub peephole: Option<Vec<f32>>,
+    pub norm: Option<Vec<f32>>,
+}
+
+/// Inputs: each step's products with the input weights, the output state and the cell state.
+/// The result is all steps' outputs, then the new output state, then the new cell state.
+pub struct Recurrence {
+    pub kernels: &'static dyn Kernels,
+    pub layer: layers::Lstm,
+    pub batch: usize,
+    pub steps: usize,
+    pub cells: usize,
+    pub outputs: usize,
+    /// Those that have weights: the last three, or all four.
+    pub gates: Vec<Gate>,
+    pub recurrent: Matrix,
+    pub projection: Option<Matrix>,
+}
+
+impl Recurrence {
+    pub fn result_len(&self) -> usize {
+        self.batch * ((self.steps + 1) * self.outputs + self.cells)
+    }
+
+    /// Turns a gate's sums into its values.
+    fn open(&self, gate: usize, function: &Function, sums: &mut [f32], cell: &[f32], values: &mut [f32]) {
+        let (Gate { bias, peephole, norm }, sums) = (&self.gates[gate], &mut sums[gate * self.cells..][..self.cells]);
+        for ((sum, weight), cell) in sums.iter_mut().zip(peephole.iter().flatten()).zip(cell) {
+            *sum += weight * cell;
+        }
+        if let Some(norm) = norm {
+            let mean = sums.iter().sum::<f32>() / self.cells as f32;
+            let variance = sums.iter().map(|sum| (sum - mean) * (sum - mean)).sum::<f32>() / self.cells as f32;
+            let scale = 1.0 / (variance + 1e-8).sqrt();
+            sums.iter_mut().zip(norm).for_each(|(sum, weight)| *sum = (*sum - mean) * scale * weight);
+        }
+        sums.iter_mut().zip(bias).for_each(|(sum, bias)| *sum += bias);
+        self.kernels.map(function, sums, values);
+    }
+}
+
+fn clip(values: &mut [f32], limit: f32) {
+    if limit > 0.0 {
+        values.iter_mut().for_each(|value| *value = Clamp { min: -limit, max: limit }.apply(*value));
+    }
+}
+
+impl Operation for Recurrence {
+    fn plan(&self) -> Plan {
+        let plan =
+            Plan::new(format!("LSTM f32 {} steps of {}", self.steps, self.cells), self.result_len(), self.cells as f32);
+        Plan {
+            scratch_bytes: Scratch::bytes_for([16, 4, 4, 4].map(|bytes| bytes * self.cells)),
+            weight_bytes: self.recurrent.packed.len(),
+            ..plan
+        }
+    }
+
+    fn run(&self, mut task: Task<'_>) -> Result<(), BackendError> {
+        let Self { batch, steps, cells, outputs, .. } = *self;
+        let (width, forget) = (self.gates.len() * cells, self.gates.len() - 3);
+        let (sums, [keep, admit, candidate]) =
+            (task.scratch.take::<f32>(width), [(); 3].map(|()| task.scratch.take::<f32>(cells)));
+        let (products, states) = (
+            task.input::<f32>(0, 0..batch * steps * width),
+            [task.input(1, 0..batch * outputs), task.input(2, 0..batch * cells)],
+        );
+        let (sequences, rest) = task.target.into_slice::<f32>().split_at_mut(batch * steps * outputs);
+        let (all_outputs, all_cells) = rest.split_at_mut(batch * outputs);
+        all_outputs.copy_from_slice(states[0]);
+        all_cells.copy_from_slice(states[1]);
+        let sigmoid = Function::Activation(Activation::new(ActivationFunction::Sigmoid));
+        let squash = Function::Activation(self.layer.activation.clone());
+        for (sequence, (output, cell)) in
+            all_outputs.chunks_exact_mut(outputs).zip(all_cells.chunks_exact_mut(cells)).enumerate()
+        {
+            for step in 0..steps {
+                let row = if self.layer.time_major { step * batch + sequence } else { sequence * steps + step };
+                self.recurrent.multiply(output, sums);
+                sums.iter_mut().zip(&products[row * width..]).for_each(|(sum, product)| *sum += product);
+                self.open(forget, &sigmoid, sums, cell, keep);
+                self.open(forget + 1, &squash, sums, cell, candidate);
+                if self.layer.coupled_gates {
+                    admit.iter_mut().zip(&*keep).for_each(|(admit, keep)| *admit = 1.0 - keep);
+                } else {
+                    self.open(0, &sigmoid, sums, cell, admit);
+                }
+                for (cell, ((keep, admit), candidate)) in cell.iter_mut().zip(keep.iter().zip(&*admit).zip(&*candidate))
+                {
+                    *cell = keep * *cell + admit * candidate;
+                }
+                clip(cell, self.layer.cell_clip);
+                let (emit, hidden) = (&mut *admit, &mut *candidate);
+                self.open(forget + 2, &sigmoid, sums, cell, emit);
+                self.kernels.map(&squash, cell, hidden);
+                hidden.iter_mut().zip(&*emit).for_each(|(hidden, emit)| *hidden *= emit);
+                match &self.projection {
+                    Some(projection) => {
+                        projection.multiply(hidden, output);
+                        clip(output, self.layer.projection_clip);
+                    }
+                    None => output.copy_from_slice(hidden),
+                }
+                sequences[row * outputs..][..outputs].copy_from_slice(output);
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,57 @@
+//! Reductions of the middle axis of `[outer, length, inner]`.
+
+use bytemuck::Pod;
+use ulna_core::Grid;
+
+use super::Operation;
+use super::elementwise::Map;
+use crate::Kernels;
+use crate::kernels::reduction::{Fold, LONGEST_ARG_MAX};
+
+fn reduce<I: Pod, O: Pod>(
+    name: &'static str,
+    [length, inner]: [usize; 2],
+    one: impl Fn(&[I], &mut [O]) + Send + Sync,
+) -> impl Operation {
+    Map::rows(name, 0.15, [length * inner, inner], move |input: &[I], output: &mut [O]| {
+        input
+            .chunks_exact(length * inner)
+            .zip(output.chunks_exact_mut(inner))
+            .for_each(|(rows, totals)| one(rows, totals));
+    })
+}
+
+/// Folds floats, and multiplies the result by `factor`.
+pub fn fold(kernels: &'static dyn Kernels, shape: [usize; 2], fold: Fold, factor: f32) -> impl Operation {
+    reduce("reduction f32", shape, move |rows: &[f32], totals: &mut [f32]| {
+        kernels.fold_f32(fold, rows, totals);
+        totals.iter_mut().for_each(|total| *total *= factor);
+    })
+}
+
+/// The sum of the real numbers that bytes on `grid` stand for.
+pub fn sum_quantized(kernels: &'static dyn Kernels, shape: [usize; 2], grid: Grid) -> impl Operation {
+    let zero = shape[0] as f32 * grid.zero_point as f32;
+    reduce("reduction i8", shape, move |rows: &[i8], totals: &mut [f32]| {
+        kernels.sum_i8(rows, totals);
+        totals.iter_mut().for_each(|total| *total = (*total - zero) * grid.scale);
+    })
+}
+
+/// The first position of the extreme.
+pub fn position<T: Pod + PartialOrd>([length, inner]: [usize; 2], greatest: bool) -> impl Operation {
+    reduce("position of the extreme", [length, inner], move |rows: &[T], positions: &mut [i32]| {
+        for (column, position) in positions.iter_mut().enumerate() {
+            let values = rows[column..].iter().step_by(inner).zip(0..);
+            let better = |value: &T, best: &T| if greatest { value > best } else { value < best };
+            *position =
+                values.reduce(|best, next| if better(next.0, best.0) { next } else { best }).map_or(0, |best| best.1);
+        }
+    })
+}
+
+/// The same for the greatest of each row of bytes, if the rows suit the vector kernel.
+pub fn arg_max_bytes(kernels: &'static dyn Kernels, length: usize) -> Option<impl Operation> {
+    let run = move |rows: &[i8], positions: &mut [i32]| kernels.arg_max_i8(length, rows, positions);
+    (kernels.lanes()..=LONGEST_ARG_MAX).contains(&length).then(|| Map::rows("arg-max i8", 0.4, [length, 1], run))
+}

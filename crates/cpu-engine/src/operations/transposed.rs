@@ -1,0 +1,68 @@
+//! The second half of a transposed convolution. The first is a matrix product, which gives each input pixel's window.
+
+use std::ops::Range;
+
+use ulna_core::BackendError;
+use ulna_core::layers::Clamp;
+
+use super::geometry::{Axis, Geometry};
+use super::{Operation, Plan, Task};
+
+/// Adds up the windows where they overlap.
+pub struct OverlapWindows {
+    /// That of the convolution which is transposed: its `input` is the result here, and its `output` has the windows.
+    pub geometry: Geometry,
+    pub biases: Vec<f32>,
+    pub clamp: Clamp,
+}
+
+/// The windows that cover a position.
+fn covering(axis: &Axis, at: usize) -> Range<usize> {
+    let first = (at + axis.padding + 1).saturating_sub(axis.size).div_ceil(axis.stride);
+    first.min(axis.output)..((at + axis.padding) / axis.stride + 1).min(axis.output)
+}
+
+impl OverlapWindows {
+    /// The elements of some rows of windows.
+    fn windows(&self, image: usize, rows: Range<usize>) -> Range<usize> {
+        let Geometry { y, x, channels, .. } = self.geometry;
+        let row = x.output * y.size * x.size * channels;
+        (image * y.output + rows.start) * row..(image * y.output + rows.end) * row
+    }
+}
+
+impl Operation for OverlapWindows {
+    fn plan(&self) -> Plan {
+        Plan::new("overlap of windows", self.geometry.input_row(), 1.0)
+    }
+
+    fn needs(&self, _: usize, results: Range<usize>) -> Option<Range<usize>> {
+        let (y, length) = (&self.geometry.y, self.geometry.input_row());
+        let under = |row: usize| self.windows(row / y.input, covering(y, row % y.input));
+        Some(under(results.start / length).start..under(results.end / length - 1).end)
+    }
+
+    fn run(&self, task: Task<'_>) -> Result<(), BackendError> {
+        let (Geometry { y, x, channels, .. }, length) = (self.geometry, self.geometry.input_row());
+        let (input, window_row) = ((task.inputs)(0), x.size * channels);
+        for (row, output) in (task.range.start / length..).zip(task.target.into_slice::<f32>().chunks_exact_mut(length))
+        {
+            output.iter_mut().zip(self.biases.iter().cycle()).for_each(|(result, &bias)| *result = bias);
+            for source in covering(&y, row % y.input) {
+                let tap = row % y.input + y.padding - source * y.stride;
+                let windows = input.get::<f32>(self.windows(row / y.input, source..source + 1));
+                for (column, window) in windows.chunks_exact(y.size * window_row).enumerate() {
+                    let inside = x.under(column..column + 1);
+                    let skipped = (inside.start as isize - x.tap(column, 0)).clamp(0, x.size as isize) as usize;
+                    let values = &window[tap * window_row + skipped * channels..];
+                    for (result, value) in output[inside.start * channels..inside.end * channels].iter_mut().zip(values)
+                    {
+                        *result += value;
+                    }
+                }
+            }
+            output.iter_mut().for_each(|result| *result = self.clamp.apply(*result));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,95 @@
+/// How 32-bit results become 8-bit ones: add the zero point, then clamp.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Narrowing {
+    /// What is added.
+    pub zero_point: i8,
+    /// The least result.
+    pub min: i8,
+    /// The greatest result.
+    pub max: i8,
+}
+
+/// A processor's vectors. A value of this type proves that the processor has them, so arithmetic through it is safe.
+///
+/// Code that uses it is `#[inline(always)]` up to a call of [`Simd::vectorize`].
+#[allow(missing_docs, reason = "the plain operations are named for what they do")]
+#[allow(clippy::missing_safety_doc, reason = "each pointer must be valid for `LANES` elements, aligned or not")]
+pub trait Simd: Copy + Send + Sync + 'static {
+    /// The number of 32-bit lanes; at most 16.
+    const LANES: usize;
+    type F32: Copy;
+    type I32: Copy;
+
+    /// The proof, without the check.
+    unsafe fn assume() -> Self;
+    /// Runs code that is compiled for these vectors.
+    fn vectorize<R>(self, code: impl FnOnce() -> R) -> R;
+
+    fn splat(self, value: f32) -> Self::F32;
+    unsafe fn load(self, from: *const f32) -> Self::F32;
+    unsafe fn store(self, to: *mut f32, value: Self::F32);
+    fn add(self, a: Self::F32, b: Self::F32) -> Self::F32;
+    fn sub(self, a: Self::F32, b: Self::F32) -> Self::F32;
+    fn mul(self, a: Self::F32, b: Self::F32) -> Self::F32;
+    fn div(self, a: Self::F32, b: Self::F32) -> Self::F32;
+    /// `a * b + c`, rounded once.
+    fn mul_add(self, a: Self::F32, b: Self::F32, c: Self::F32) -> Self::F32;
+    /// NaN if `b` is.
+    fn min(self, a: Self::F32, b: Self::F32) -> Self::F32;
+    /// NaN if `b` is.
+    fn max(self, a: Self::F32, b: Self::F32) -> Self::F32;
+    fn abs(self, a: Self::F32) -> Self::F32;
+    fn sqrt(self, a: Self::F32) -> Self::F32;
+    /// `negative` where `test` is below zero, else `otherwise`. For -0 and NaN it may be either.
+    fn if_negative(self, test: Self::F32, negative: Self::F32, otherwise: Self::F32) -> Self::F32;
+    /// Moves each lane's lowest nine bits into the place of the sign and the exponent.
+    fn shift_into_exponent(self, a: Self::F32) -> Self::F32;
+    fn sum_lanes(self, a: Self::F32) -> f32;
+    fn max_lane(self, a: Self::F32) -> f32;
+
+    unsafe fn load_i32(self, from: *const i32) -> Self::I32;
+    unsafe fn store_i32(self, to: *mut i32, value: Self::I32);
+    fn sub_i32(self, a: Self::I32, b: Self::I32) -> Self::I32;
+    fn to_f32(self, a: Self::I32) -> Self::F32;
+    /// The nearest integer, or of two the even one. Lanes must be below 2³¹.
+    fn round(self, a: Self::F32) -> Self::I32;
+
+    /// A factor below 1, in the form that [`Simd::rescale`] takes.
+    fn encode_scale(scale: f64) -> i32;
+    /// Each sum times its factor, rounded.
+    fn rescale(self, sums: Self::I32, scales: Self::I32) -> Self::I32;
+
+    unsafe fn load_i8(self, from: *const i8) -> Self::I32;
+    /// Loads four vectors' worth.
+    unsafe fn load_i8x4(self, from: *const i8) -> [Self::I32; 4];
+    /// Narrows four vectors and stores them in runs of `RUN` (1, 2 or 4): run `i` goes to `to[i]`.
+    unsafe fn store_i8x4<const RUN: usize>(self, to: [*mut i8; 4], values: [Self::I32; 4], narrowing: Narrowing);
+
+    /// Replaces each byte by its entry of the table.
+    fn look_up(self, table: &[u8; 256], input: &[u8], output: &mut [u8]);
+
+    /// NaN stays NaN.
+    #[inline(always)]
+    fn clamp(self, a: Self::F32, min: f32, max: f32) -> Self::F32 {
+        self.min(self.splat(max), self.max(self.splat(min), a))
+    }
+}
+
+/// Writes methods of [`Simd`] whose bodies are intrinsics.
+#[macro_export]
+macro_rules! intrinsics {
+    ($(fn $name:ident($($argument:ident: $type:ty),*) -> $result:ty $body:block)*) => {$(
+        #[inline(always)]
+        fn $name(self, $($argument: $type),*) -> $result {
+            // SAFETY: `self` proves that the processor has the instructions.
+            unsafe { $body }
+        }
+    )*};
+    ($(unsafe fn $name:ident($($argument:ident: $type:ty),*) $(-> $result:ty)? $body:block)*) => {$(
+        #[inline(always)]
+        unsafe fn $name(self, $($argument: $type),*) $(-> $result)? {
+            // SAFETY: `self` proves that the processor has the instructions, and the caller vouches for the pointer.
+            unsafe { $body }
+        }
+    )*};
+}

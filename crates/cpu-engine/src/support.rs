@@ -1,0 +1,137 @@
+//! Which layers the engine takes. The answer is the same for every instruction set.
+
+use ulna_core::layers::{DataLayout, PaddingMode, PoolingAlgorithm, ReduceOperation, ResizeMethod};
+use ulna_core::{DataType, Layer, NodeView, TensorInfo};
+
+use crate::kernels::depthwise::MOST_ROWS;
+
+/// Keeps the offsets within a block of rows far below 2³².
+const MOST_WINDOW_ELEMENTS: usize = 1 << 26;
+
+fn unless(declined: bool, reason: &str) -> Result<(), String> {
+    if declined { Err(reason.into()) } else { Ok(()) }
+}
+
+/// Requires `f32` or quantized numbers.
+fn reals(info: &TensorInfo) -> Result<(), String> {
+    let one_grid = info.quantization().is_none_or(|quantization| quantization.axis().is_none());
+    if info.data_type() == DataType::F32 || info.is_quantized() && one_grid {
+        return Ok(());
+    }
+    Err(format!("it computes with float32 and with 8-bit and 16-bit numbers on one grid, not with {info}"))
+}
+
+fn all_reals(node: NodeView<'_>) -> Result<(), String> {
+    node.input_infos().chain(node.output_infos()).try_for_each(reals)
+}
+
+fn constant_from(node: NodeView<'_>, first: usize) -> Result<(), String> {
+    unless((first..node.inputs.len()).any(|input| node.constant(input).is_none()), "its weights are not constants")
+}
+
+fn weighted(node: NodeView<'_>) -> Result<(), String> {
+    constant_from(node, 1)?;
+    unless(node.input(1).elements() > 1 << 29, "its weights are too large")?;
+    reals(node.input(0))
+}
+
+fn convolution(node: NodeView<'_>, padding: [[usize; 2]; 2], stride: usize, dilation: usize) -> Result<(), String> {
+    let (input, reach) = (node.input(0).shape(), node.input(1).shape()[1].saturating_mul(dilation).max(stride));
+    let padded_row = (padding[1][0] + input[2] + padding[1][1]).saturating_mul(input[3]);
+    unless(padded_row.saturating_mul(reach) > MOST_WINDOW_ELEMENTS, "its padded rows are too long")?;
+    weighted(node)
+}
+
+pub fn check(node: NodeView<'_>) -> Result<(), String> {
+    unless(node.input_infos().chain(node.output_infos()).any(|info| info.elements() == 0), "it has an empty tensor")?;
+    let channels_first = node.layer().clone().layout_mut().is_some_and(|layout| *layout != DataLayout::ChannelsLast);
+    unless(channels_first, "its channels come first")?;
+    match node.layer() {
+        Layer::Convolution2d(layer) => convolution(node, layer.padding, layer.stride[0], layer.dilation[0]),
+        Layer::DepthwiseConvolution2d(layer) => {
+            unless(node.input(1).shape()[1] > MOST_ROWS, "its filter is too tall")?;
+            convolution(node, layer.padding, layer.stride[0], layer.dilation[0])
+        }
+        Layer::TransposeConvolution2d(_) => {
+            let windows = node.multiply_adds() / node.input(0).shape()[3] as u64;
+            unless(windows > 1 << 29 || node.input(0).shape()[3] > MOST_WINDOW_ELEMENTS, "its windows are too large")?;
+            weighted(node)
+        }
+        Layer::FullyConnected(_) | Layer::BatchMatMul(_) => {
+            unless(node.multiply_adds() / node.output(0).elements() as u64 > 1 << 22, "its rows are too long")?;
+            if matches!(node.layer(), Layer::FullyConnected(_)) { weighted(node) } else { all_reals(node) }
+        }
+        Layer::Lstm(_) => {
+            unless(node.input(0).data_type() != DataType::F32, "it has no kernel for an LSTM in integers")?;
+            unless(node.inputs.len() > 3 && node.input(3).shape()[1] > 1 << 22, "its rows are too long")?;
+            constant_from(node, 3)
+        }
+        Layer::Pooling2d(layer) => {
+            unless(layer.algorithm == PoolingAlgorithm::L2, "it has no kernel for L2 pooling")?;
+            let hollow = (0..2).any(|axis| layer.padding[axis].iter().any(|&padding| padding >= layer.size[axis]));
+            unless(hollow, "a window may hold only padding")?;
+            same_encoding(node)?;
+            all_reals(node)
+        }
+        Layer::Resize(layer) if layer.method == ResizeMethod::NearestNeighbor => Ok(()),
+        Layer::Resize(_) => same_encoding(node).and(all_reals(node)),
+        Layer::Activation(_)
+        | Layer::Dequantize(_)
+        | Layer::ElementwiseBinary(_)
+        | Layer::ElementwiseUnary(_)
+        | Layer::Prelu(_)
+        | Layer::Quantize(_) => all_reals(node),
+        Layer::Cast(_) => {
+            let widens = matches!(node.input(0).data_type(), DataType::I8 | DataType::U8 | DataType::I16);
+            unless(!widens || node.output(0).data_type() != DataType::F32, "it casts only short integers to float32")
+        }
+        Layer::Softmax(layer) => {
+            unless(layer.beta <= 0.0, "its beta is not positive")?;
+            all_reals(node)
+        }
+        Layer::Reduce(layer) => {
+            use ReduceOperation::{Max, Mean, Min, Sum};
+            unless(!matches!(layer.operation, Sum | Mean | Max | Min), "it has no kernel for this reduction")?;
+            if matches!(layer.operation, Max | Min) {
+                same_encoding(node)?;
+            }
+            all_reals(node)
+        }
+        Layer::ArgMinMax(_) => {
+            let plain = matches!(node.input(0).data_type(), DataType::F32 | DataType::I8 | DataType::U8);
+            unless(!plain, "it finds extremes only of float32 and of bytes")
+        }
+        Layer::Gather(layer) => {
+            unless(layer.batch_dims > 0, "it has no kernel for a gather with batch dimensions")?;
+            unless(node.input(1).data_type().size() < 4, "its indices are shorter than 32 bits")
+        }
+        Layer::Pad(layer) => {
+            unless(layer.mode != PaddingMode::Constant, "it has no kernel for mirrored padding")?;
+            unless(node.input(0).data_type() == DataType::Complex64, "it does not pad complex numbers")?;
+            constant_from(node, 1)
+        }
+        Layer::Concat(layer) => unless(layer.origins.is_some(), "it joins only along an axis"),
+        Layer::SpaceToBatchNd(_) => {
+            unless(node.input(0).data_type() == DataType::Complex64, "it does not pad complex numbers")
+        }
+        Layer::BatchToSpaceNd(_)
+        | Layer::BroadcastTo(_)
+        | Layer::ChannelShuffle(_)
+        | Layer::DepthToSpace(_)
+        | Layer::Permute(_)
+        | Layer::Reshape(_)
+        | Layer::ReverseV2(_)
+        | Layer::Slice(_)
+        | Layer::SpaceToDepth(_)
+        | Layer::Splitter(_)
+        | Layer::Stack(_)
+        | Layer::StridedSlice(_)
+        | Layer::Tile(_)
+        | Layer::Transpose(_) => Ok(()),
+        other => Err(format!("it has no kernel for {}", other.kind())),
+    }
+}
+
+fn same_encoding(node: NodeView<'_>) -> Result<(), String> {
+    unless(node.input(0).encoding() != node.output(0).encoding(), "its input and its result are quantized differently")
+}

@@ -1,0 +1,117 @@
+//! 8-bit arithmetic with `sdot`, which adds four products to each lane. Its intrinsics are not stable yet.
+
+use std::arch::aarch64::*;
+use std::arch::asm;
+
+use ulna_core::layers::Clamp;
+use ulna_cpu_engine::{Narrowing, Simd, TapFormat, Taps};
+
+use super::vectors::load_four;
+use super::widening::integer_sums;
+use super::{Sums, Tier, Vectors, advance};
+
+#[inline]
+#[target_feature(enable = "dotprod")]
+pub fn dot(mut sum: int32x4_t, a: int8x16_t, b: int8x16_t) -> int32x4_t {
+    // SAFETY: this only computes in registers.
+    unsafe {
+        asm!("sdot {0:v}.4s, {1:v}.16b, {2:v}.16b", inout(vreg) sum, in(vreg) a, in(vreg) b, options(pure, nomem, nostack, preserves_flags))
+    };
+    sum
+}
+
+/// The same with one lane of `b` for all of `a`.
+#[inline]
+#[target_feature(enable = "dotprod")]
+fn dot_lane<const LANE: usize>(mut sum: int32x4_t, a: int8x16_t, b: int8x16_t) -> int32x4_t {
+    // SAFETY: this only computes in registers.
+    unsafe {
+        asm!("sdot {0:v}.4s, {1:v}.16b, {2:v}.4b[{3}]", inout(vreg) sum, in(vreg) a, in(vreg) b, const LANE, options(pure, nomem, nostack, preserves_flags));
+    }
+    sum
+}
+
+#[derive(Clone, Copy)]
+pub struct DotProduct;
+
+/// A tier that has `sdot`.
+pub trait HasDot: Tier {}
+
+impl HasDot for DotProduct {}
+
+impl Tier for DotProduct {
+    const NAME: &'static str = "NEON with dotprod";
+    const DEPTH_STEP: usize = 4;
+    type Input = i8;
+    type Taps = DotTaps;
+
+    #[inline]
+    #[target_feature(enable = "dotprod")]
+    unsafe fn vectorize<R>(code: impl FnOnce() -> R) -> R {
+        code()
+    }
+
+    #[inline(always)]
+    unsafe fn multiply<const ROWS: usize, const VECTORS: usize>(
+        sums: &mut Sums<ROWS, VECTORS>,
+        mut rows: [*const i8; ROWS],
+        mut weights: *const i8,
+        depth: usize,
+    ) {
+        macro_rules! steps {
+            ($values:ident, $($lane:literal)*) => {$(
+                for vector in 0..VECTORS {
+                    let columns = vld1q_s8(weights);
+                    weights = weights.wrapping_add(16);
+                    for row in 0..ROWS {
+                        sums[row][vector] = dot_lane::<$lane>(sums[row][vector], columns, $values[row]);
+                    }
+                }
+            )*};
+        }
+        // SAFETY: the caller vouches for `sdot`, for `depth` values of each row, and for their weights.
+        unsafe {
+            for _ in 0..depth / 16 {
+                let values = advance!(rows by 16, from => vld1q_s8(from));
+                steps!(values, 0 1 2 3);
+            }
+            for _ in 0..depth % 16 / 4 {
+                let values = advance!(rows by 4, from => vcombine_s8(load_four(from), vdup_n_s8(0)));
+                steps!(values, 0);
+            }
+        }
+    }
+}
+
+/// Depthwise taps four filter rows at a time: each lane gets one channel's pixels from those rows.
+pub struct DotTaps;
+
+impl<T: HasDot> Taps<Vectors<T>> for DotTaps {
+    const FORMAT: TapFormat = TapFormat { channels: 8, rows: 4, weight_size: 1 };
+    type Pixel = [int8x16_t; 2];
+    type Weights = [int8x16_t; 2];
+
+    integer_sums!(T);
+
+    #[inline(always)]
+    unsafe fn pixel(_: Vectors<T>, rows: [*const i8; 4]) -> [int8x16_t; 2] {
+        // SAFETY: the caller vouches for the pointers.
+        unsafe {
+            let load = |row: usize| vcombine_s8(vld1_s8(rows[row]), vdup_n_s8(0));
+            let (even, odd) = (vzip1q_s8(load(0), load(2)), vzip1q_s8(load(1), load(3)));
+            [vzip1q_s8(even, odd), vzip2q_s8(even, odd)]
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn weights(_: Vectors<T>, from: *const u8) -> [int8x16_t; 2] {
+        // SAFETY: the caller vouches for the pointer.
+        unsafe { [vld1q_s8(from.cast()), vld1q_s8(from.add(16).cast())] }
+    }
+
+    #[inline(always)]
+    fn add(_: Vectors<T>, sum: Self::Sum, pixel: [int8x16_t; 2], weights: [int8x16_t; 2]) -> Self::Sum {
+        // SAFETY: the first argument proves `sdot`.
+        unsafe { [dot(sum[0], pixel[0], weights[0]), dot(sum[1], pixel[1], weights[1])] }
+    }
+}

@@ -1,0 +1,119 @@
+//! 8-bit products with `smmla`, which multiplies two rows by two columns, eight deep. Its intrinsics are not stable yet.
+
+use std::arch::aarch64::*;
+use std::arch::asm;
+
+use super::dot::{DotTaps, HasDot, dot};
+use super::{Sums, Tier, advance};
+
+#[inline]
+#[target_feature(enable = "i8mm")]
+fn multiply_pairs(mut sums: int32x4_t, rows: int8x16_t, columns: int8x16_t) -> int32x4_t {
+    // SAFETY: this only computes in registers.
+    unsafe {
+        asm!("smmla {0:v}.4s, {1:v}.16b, {2:v}.16b", inout(vreg) sums, in(vreg) rows, in(vreg) columns, options(pure, nomem, nostack, preserves_flags));
+    }
+    sums
+}
+
+#[derive(Clone, Copy)]
+pub struct MatrixProduct;
+
+impl HasDot for MatrixProduct {}
+
+impl Tier for MatrixProduct {
+    const NAME: &'static str = "NEON with dotprod and i8mm";
+    const DEPTH_STEP: usize = 8;
+    type Input = i8;
+    type Taps = DotTaps;
+
+    #[inline]
+    #[target_feature(enable = "dotprod,i8mm")]
+    unsafe fn vectorize<R>(code: impl FnOnce() -> R) -> R {
+        code()
+    }
+
+    #[inline(always)]
+    unsafe fn multiply<const ROWS: usize, const VECTORS: usize>(
+        sums: &mut Sums<ROWS, VECTORS>,
+        mut rows: [*const i8; ROWS],
+        mut weights: *const i8,
+        depth: usize,
+    ) {
+        const { assert!(ROWS == 1 || ROWS.is_multiple_of(2)) };
+        // Each even entry of `$pairs` holds eight values of its row and eight of the next.
+        macro_rules! step {
+            ($pairs:ident, $half:literal) => {
+                for vector in 0..2 * VECTORS {
+                    let columns = vld1q_s8(weights);
+                    weights = weights.wrapping_add(16);
+                    for pair in 0..ROWS / 2 {
+                        let sum = &mut sums[2 * pair + vector % 2][vector / 2];
+                        *sum = multiply_pairs(*sum, vreinterpretq_s8_s32($pairs[2 * pair + $half][0]), columns);
+                    }
+                }
+            };
+        }
+        // SAFETY: the caller vouches for the instructions, for `depth` values of each row, and for their weights.
+        unsafe {
+            if ROWS == 1 {
+                return multiply_one_row(&mut sums[0], rows[0], weights, depth);
+            }
+            for _ in 0..depth / 16 {
+                let mut pairs = advance!(rows by 16, from => [vreinterpretq_s32_s8(vld1q_s8(from))]);
+                Self::swizzle(&mut pairs);
+                step!(pairs, 0);
+                step!(pairs, 1);
+            }
+            for _ in 0..depth % 16 / 8 {
+                let mut pairs =
+                    advance!(rows by 8, from => [vreinterpretq_s32_s8(vcombine_s8(vld1_s8(from), vdup_n_s8(0)))]);
+                Self::swizzle(&mut pairs);
+                step!(pairs, 0);
+            }
+        }
+    }
+
+    /// Of each two rows, the first gets both low halves and the second both high halves.
+    #[inline(always)]
+    fn swizzle<const ROWS: usize, const VECTORS: usize>(sums: &mut Sums<ROWS, VECTORS>) {
+        for pair in 0..ROWS / 2 {
+            for vector in 0..VECTORS {
+                // SAFETY: every AArch64 processor has NEON.
+                unsafe {
+                    let (a, b) = (
+                        vreinterpretq_s64_s32(sums[2 * pair][vector]),
+                        vreinterpretq_s64_s32(sums[2 * pair + 1][vector]),
+                    );
+                    sums[2 * pair][vector] = vreinterpretq_s32_s64(vzip1q_s64(a, b));
+                    sums[2 * pair + 1][vector] = vreinterpretq_s32_s64(vzip2q_s64(a, b));
+                }
+            }
+        }
+    }
+}
+
+/// A lone row has no partner, so it takes `sdot`, which leaves two partial sums for each column.
+#[inline(always)]
+unsafe fn multiply_one_row<const VECTORS: usize>(
+    sums: &mut [int32x4_t; VECTORS],
+    row: *const i8,
+    weights: *const i8,
+    depth: usize,
+) {
+    // SAFETY: as for `multiply`.
+    unsafe {
+        let mut partial = [[vdupq_n_s32(0); 2]; VECTORS];
+        for step in 0..depth / 8 {
+            let values = vld1_s8(row.add(8 * step));
+            for vector in 0..2 * VECTORS {
+                let (sum, columns) =
+                    (&mut partial[vector / 2][vector % 2], vld1q_s8(weights.add(16 * (2 * VECTORS * step + vector))));
+                *sum = dot(*sum, vcombine_s8(values, values), columns);
+            }
+        }
+        for vector in 0..VECTORS {
+            sums[vector] = vaddq_s32(sums[vector], vpaddq_s32(partial[vector][0], partial[vector][1]));
+        }
+    }
+}

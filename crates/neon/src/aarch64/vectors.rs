@@ -1,0 +1,119 @@
+//! The engine's vector operations in NEON.
+
+use std::arch::aarch64::*;
+use std::marker::PhantomData;
+
+use ulna_cpu_engine::{Narrowing, Simd};
+
+use super::{Tier, Vectors};
+
+impl<T: Tier> Simd for Vectors<T> {
+    const LANES: usize = 4;
+    type F32 = float32x4_t;
+    type I32 = int32x4_t;
+
+    unsafe fn assume() -> Self {
+        Self(PhantomData)
+    }
+
+    #[inline(always)]
+    fn vectorize<R>(self, code: impl FnOnce() -> R) -> R {
+        // SAFETY: `self` proves the tier's instructions.
+        unsafe { T::vectorize(code) }
+    }
+
+    /// Sums are rescaled by one rounding multiplication in fixed point. The factor is off by at most 2⁻³², and so a
+    /// result by less than half a step.
+    fn encode_scale(scale: f64) -> i32 {
+        (scale * f64::from(1u32 << 31)).round() as i32
+    }
+
+    ulna_cpu_engine::intrinsics! {
+        fn splat(value: f32) -> float32x4_t { vdupq_n_f32(value) }
+        fn add(a: float32x4_t, b: float32x4_t) -> float32x4_t { vaddq_f32(a, b) }
+        fn sub(a: float32x4_t, b: float32x4_t) -> float32x4_t { vsubq_f32(a, b) }
+        fn mul(a: float32x4_t, b: float32x4_t) -> float32x4_t { vmulq_f32(a, b) }
+        fn div(a: float32x4_t, b: float32x4_t) -> float32x4_t { vdivq_f32(a, b) }
+        fn mul_add(a: float32x4_t, b: float32x4_t, c: float32x4_t) -> float32x4_t { vfmaq_f32(c, a, b) }
+        fn min(a: float32x4_t, b: float32x4_t) -> float32x4_t { vminq_f32(a, b) }
+        fn max(a: float32x4_t, b: float32x4_t) -> float32x4_t { vmaxq_f32(a, b) }
+        fn abs(a: float32x4_t) -> float32x4_t { vabsq_f32(a) }
+        fn sqrt(a: float32x4_t) -> float32x4_t { vsqrtq_f32(a) }
+        fn if_negative(test: float32x4_t, negative: float32x4_t, otherwise: float32x4_t) -> float32x4_t {
+            vbslq_f32(vcltzq_f32(test), negative, otherwise)
+        }
+        fn shift_into_exponent(a: float32x4_t) -> float32x4_t {
+            vreinterpretq_f32_s32(vshlq_n_s32::<23>(vreinterpretq_s32_f32(a)))
+        }
+        fn sum_lanes(a: float32x4_t) -> f32 { vaddvq_f32(a) }
+        fn max_lane(a: float32x4_t) -> f32 { vmaxvq_f32(a) }
+        fn sub_i32(a: int32x4_t, b: int32x4_t) -> int32x4_t { vsubq_s32(a, b) }
+        fn to_f32(a: int32x4_t) -> float32x4_t { vcvtq_f32_s32(a) }
+        fn round(a: float32x4_t) -> int32x4_t { vcvtnq_s32_f32(a) }
+        fn rescale(sums: int32x4_t, scales: int32x4_t) -> int32x4_t { vqrdmulhq_s32(sums, scales) }
+    }
+
+    ulna_cpu_engine::intrinsics! {
+        unsafe fn load(from: *const f32) -> float32x4_t { vld1q_f32(from) }
+        unsafe fn store(to: *mut f32, value: float32x4_t) { vst1q_f32(to, value) }
+        unsafe fn load_i32(from: *const i32) -> int32x4_t { vld1q_s32(from) }
+        unsafe fn store_i32(to: *mut i32, value: int32x4_t) { vst1q_s32(to, value) }
+        unsafe fn load_i8(from: *const i8) -> int32x4_t { vmovl_s16(vget_low_s16(vmovl_s8(load_four(from)))) }
+        unsafe fn load_i8x4(from: *const i8) -> [int32x4_t; 4] {
+            let bytes = vld1q_s8(from);
+            let (low, high) = (vmovl_s8(vget_low_s8(bytes)), vmovl_high_s8(bytes));
+            [vmovl_s16(vget_low_s16(low)), vmovl_high_s16(low), vmovl_s16(vget_low_s16(high)), vmovl_high_s16(high)]
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn store_i8x4<const RUN: usize>(self, to: [*mut i8; 4], values: [int32x4_t; 4], narrowing: Narrowing) {
+        // SAFETY: the caller vouches for the pointers.
+        unsafe {
+            let zero_point = vdupq_n_s16(narrowing.zero_point.into());
+            let low = vqaddq_s16(vqmovn_high_s32(vqmovn_s32(values[0]), values[1]), zero_point);
+            let high = vqaddq_s16(vqmovn_high_s32(vqmovn_s32(values[2]), values[3]), zero_point);
+            let bytes = vmaxq_s8(vqmovn_high_s16(vqmovn_s16(low), high), vdupq_n_s8(narrowing.min));
+            let bytes = vminq_s8(bytes, vdupq_n_s8(narrowing.max));
+            match RUN {
+                4 => vst1q_s8(to[0], bytes),
+                2 => {
+                    vst1_s8(to[0], vget_low_s8(bytes));
+                    to[1].cast::<f64>().write_unaligned(vgetq_lane_f64::<1>(vreinterpretq_f64_s8(bytes)));
+                }
+                _ => {
+                    let runs: [f32; 4] = std::mem::transmute(bytes);
+                    for run in 0..4 {
+                        to[run].cast::<f32>().write_unaligned(runs[run]);
+                    }
+                }
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn look_up(self, table: &[u8; 256], input: &[u8], output: &mut [u8]) {
+        let ((blocks, rest), (results, last)) = (input[..output.len()].as_chunks::<16>(), output.as_chunks_mut::<16>());
+        // SAFETY: every access is to a whole array.
+        unsafe {
+            let quarters = [0, 64, 128, 192].map(|start| vld1q_u8_x4(table[start..].as_ptr()));
+            for (block, result) in blocks.iter().zip(results) {
+                // A lookup leaves alone each byte whose index is outside its quarter.
+                let index = vld1q_u8(block.as_ptr());
+                let mut found = vqtbl4q_u8(quarters[0], index);
+                for quarter in 1..4 {
+                    found = vqtbx4q_u8(found, quarters[quarter], veorq_u8(index, vdupq_n_u8(64 * quarter as u8)));
+                }
+                vst1q_u8(result.as_mut_ptr(), found);
+            }
+        }
+        last.iter_mut().zip(rest).for_each(|(result, &byte)| *result = table[usize::from(byte)]);
+    }
+}
+
+/// Four bytes, in the low half.
+#[inline(always)]
+pub unsafe fn load_four(from: *const i8) -> int8x8_t {
+    // SAFETY: the caller vouches for the pointer.
+    unsafe { vreinterpret_s8_f32(vset_lane_f32::<0>(from.cast::<f32>().read_unaligned(), vdup_n_f32(0.0))) }
+}

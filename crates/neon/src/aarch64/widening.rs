@@ -1,0 +1,122 @@
+//! 8-bit arithmetic in ARMv8.0: operands are widened to 16 bits, and their products added in 32.
+
+use std::arch::aarch64::*;
+
+use ulna_core::layers::Clamp;
+use ulna_cpu_engine::{Narrowing, Simd, TapFormat, Taps};
+
+use super::vectors::load_four;
+use super::{Sums, Tier, Vectors, advance};
+
+#[derive(Clone, Copy)]
+pub struct Widening;
+
+impl Tier for Widening {
+    const NAME: &'static str = "NEON";
+    const DEPTH_STEP: usize = 1;
+    type Input = i16;
+    type Taps = WideningTaps;
+
+    #[inline(always)]
+    unsafe fn vectorize<R>(code: impl FnOnce() -> R) -> R {
+        code()
+    }
+
+    #[inline(always)]
+    unsafe fn multiply<const ROWS: usize, const VECTORS: usize>(
+        sums: &mut Sums<ROWS, VECTORS>,
+        mut rows: [*const i16; ROWS],
+        mut weights: *const i8,
+        depth: usize,
+    ) {
+        macro_rules! steps {
+            ($values:ident, $($lane:literal)*) => {$(
+                for pair in 0..VECTORS.div_ceil(2) {
+                    let columns = vmovl_s8(if VECTORS == 1 { load_four(weights) } else { vld1_s8(weights) });
+                    weights = weights.add(4 * VECTORS.min(2));
+                    for row in 0..ROWS {
+                        let sums = &mut sums[row][2 * pair..];
+                        sums[0] = vmlal_laneq_s16::<$lane>(sums[0], vget_low_s16(columns), $values[row]);
+                        if VECTORS > 1 {
+                            sums[1] = vmlal_high_laneq_s16::<$lane>(sums[1], columns, $values[row]);
+                        }
+                    }
+                }
+            )*};
+        }
+        // SAFETY: the caller vouches for `depth` values of each row, and for their weights.
+        unsafe {
+            for _ in 0..depth / 8 {
+                let values = advance!(rows by 8, from => vld1q_s16(from));
+                steps!(values, 0 1 2 3 4 5 6 7);
+            }
+            for _ in 0..depth % 8 {
+                let values = advance!(rows by 1, from => vld1q_dup_s16(from));
+                steps!(values, 0);
+            }
+        }
+    }
+}
+
+/// The items of [`Taps`] for eight channels whose sums are integers.
+macro_rules! integer_sums {
+    ($tier:ty) => {
+        type Element = i8;
+        type Sum = [int32x4_t; 2];
+
+        #[inline(always)]
+        unsafe fn start(_: Vectors<$tier>, header: *const u8) -> Self::Sum {
+            // SAFETY: the caller vouches for the pointer.
+            unsafe { [vld1q_s32(header.cast()), vld1q_s32(header.add(16).cast())] }
+        }
+
+        #[inline(always)]
+        unsafe fn store(
+            s: Vectors<$tier>,
+            to: [*mut i8; 4],
+            sums: [Self::Sum; 4],
+            header: *const u8,
+            _: Clamp,
+            narrowing: Narrowing,
+        ) {
+            // SAFETY: the caller vouches for the pointers.
+            unsafe {
+                let [low, high] = <Self as Taps<Vectors<$tier>>>::start(s, header.add(32));
+                for pair in 0..2 {
+                    let ([a, b], [c, d]) = (sums[2 * pair], sums[2 * pair + 1]);
+                    let values = [s.rescale(a, low), s.rescale(b, high), s.rescale(c, low), s.rescale(d, high)];
+                    s.store_i8x4::<2>([to[2 * pair], to[2 * pair + 1], to[0], to[0]], values, narrowing);
+                }
+            }
+        }
+    };
+}
+pub(super) use integer_sums;
+
+pub struct WideningTaps;
+
+impl<T: Tier> Taps<Vectors<T>> for WideningTaps {
+    const FORMAT: TapFormat = TapFormat { channels: 8, rows: 1, weight_size: 2 };
+    type Pixel = int16x8_t;
+    type Weights = int16x8_t;
+
+    integer_sums!(T);
+
+    #[inline(always)]
+    unsafe fn pixel(_: Vectors<T>, rows: [*const i8; 4]) -> int16x8_t {
+        // SAFETY: the caller vouches for the pointer.
+        unsafe { vmovl_s8(vld1_s8(rows[0])) }
+    }
+
+    #[inline(always)]
+    unsafe fn weights(_: Vectors<T>, from: *const u8) -> int16x8_t {
+        // SAFETY: the caller vouches for the pointer.
+        unsafe { vld1q_s16(from.cast()) }
+    }
+
+    #[inline(always)]
+    fn add(_: Vectors<T>, [low, high]: Self::Sum, pixel: int16x8_t, weights: int16x8_t) -> Self::Sum {
+        // SAFETY: every AArch64 processor has NEON.
+        unsafe { [vmlal_s16(low, vget_low_s16(pixel), vget_low_s16(weights)), vmlal_high_s16(high, pixel, weights)] }
+    }
+}
