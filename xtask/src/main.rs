@@ -1,3 +1,57 @@
-//! Development tasks.
+//! Development tasks, run as `cargo xtask`. This links no Ulna crate, so it works when they do not build.
 
-fn main() {}
+mod bench;
+mod codegen;
+mod cross;
+
+use std::env;
+use std::ffi::OsString;
+use std::path::Path;
+use std::process::{Command, ExitCode, Stdio};
+
+use anyhow::{Context, Result, ensure};
+use clap::Parser;
+
+/// Ulna's development tasks.
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Generates the FlatBuffers bindings from schemas/
+    Codegen(codegen::Arguments),
+    /// Builds for AArch64 Linux, or runs the tests there under an emulator
+    Cross(cross::Arguments),
+    /// Times standard architectures, or model files, on each backend
+    Bench(bench::Arguments),
+}
+
+fn main() -> ExitCode {
+    let outcome = match Task::parse() {
+        Task::Codegen(arguments) => codegen::codegen(&arguments),
+        Task::Cross(arguments) => cross::cross(&arguments),
+        Task::Bench(arguments) => bench::bench(&arguments),
+    };
+    outcome.inspect_err(|error| eprintln!("error: {error:#}")).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+}
+
+/// The workspace's folder.
+fn root() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("xtask lies within the workspace")
+}
+
+/// The program that an environment variable names, or else the usual one.
+fn program(variable: &str, usual: &str) -> OsString {
+    env::var_os(variable).unwrap_or_else(|| usual.into())
+}
+
+/// Runs a command, which must succeed, and gives what it prints.
+fn read(command: &mut Command) -> Result<String> {
+    let name = command.get_program().display().to_string();
+    let output = command.stderr(Stdio::inherit()).output().with_context(|| format!("cannot start {name}"))?;
+    ensure!(output.status.success(), "{name} failed ({})", output.status);
+    Ok(String::from_utf8_lossy(&output.stdout).into())
+}
+
+/// Runs a command, which must succeed, and lets it print.
+fn run(command: &mut Command) -> Result<()> {
+    read(command.stdout(Stdio::inherit())).map(drop)
+}

@@ -1,0 +1,46 @@
+//! `cargo xtask codegen`
+
+use std::fs;
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::{program, read, root, run};
+
+/// That of the `flatbuffers` crate. Other versions write other code.
+const FLATC_VERSION: &str = "25.12.19";
+
+/// Each schema, and the crate that holds its bindings.
+const SCHEMAS: &[(&str, &str)] = &[("tflite", "tflite-parser")];
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Changes nothing, and fails if the bindings are out of date
+    #[arg(long)]
+    check: bool,
+}
+
+pub fn codegen(arguments: &Arguments) -> Result<()> {
+    let flatc = || Command::new(program("FLATC", "flatc"));
+    let advice = format!(
+        "codegen needs flatc {FLATC_VERSION} on PATH or in FLATC; conda-forge has it as flatbuffers={FLATC_VERSION}"
+    );
+    let version = read(flatc().arg("--version")).context(advice.clone())?;
+    ensure!(version.trim().ends_with(FLATC_VERSION), "{advice}: found {}", version.trim());
+
+    let scratch = tempfile::tempdir()?;
+    for (schema, package) in SCHEMAS {
+        let source = format!("schemas/{schema}.fbs");
+        run(flatc().current_dir(root()).args(["--rust", "-o"]).arg(scratch.path()).arg(&source))?;
+        let name = format!("{schema}_generated.rs");
+        let (fresh, target) = (fs::read(scratch.path().join(&name))?, format!("crates/{package}/src/{name}"));
+        if fs::read(root().join(&target)).is_ok_and(|committed| committed == fresh) {
+            println!("{target} is up to date");
+        } else {
+            ensure!(!arguments.check, "{target} does not match {source}; run `cargo xtask codegen`");
+            fs::write(root().join(&target), fresh)?;
+            println!("wrote {target}");
+        }
+    }
+    Ok(())
+}
