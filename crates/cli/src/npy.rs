@@ -1,0 +1,93 @@
+//! NumPy's `.npy` files.
+
+use std::fmt;
+use std::io::{self, Read, Write};
+
+use anyhow::{Context, Result, bail, ensure};
+use npyz::{DType, Endianness, NpyHeader, Order, TypeChar, TypeStr, WriteOptions, WriterBuilder};
+use ulna::{DataType, Tensor};
+
+pub const MAGIC: &[u8] = b"\x93NUMPY";
+
+/// A file whose header has been read.
+pub struct Array<R> {
+    header: NpyHeader,
+    element: TypeStr,
+    data: R,
+}
+
+impl<R: Read> Array<R> {
+    pub fn open(mut data: R) -> Result<Self> {
+        let header = NpyHeader::from_reader(&mut data).context("the .npy header is damaged")?;
+        let DType::Plain(element) = header.dtype() else { bail!("expected an array of numbers, found one of records") };
+        Ok(Self { header, element, data })
+    }
+
+    pub fn shape(&self) -> Vec<usize> {
+        self.header.shape().iter().map(|&dim| dim.try_into().unwrap_or(usize::MAX)).collect()
+    }
+
+    /// NumPy's name for the type, which is also how a [`DataType`] prints.
+    pub fn type_name(&self) -> String {
+        let kind = match self.element.type_char() {
+            TypeChar::Bool => return "bool".into(),
+            TypeChar::Int => "int",
+            TypeChar::Uint => "uint",
+            TypeChar::Float => "float",
+            TypeChar::Complex => "complex",
+            _ => return self.element.to_string(),
+        };
+        format!("{kind}{}", self.element.size_field() * 8)
+    }
+
+    /// Reads the values into a tensor of the same type and shape.
+    pub fn read_into(mut self, tensor: &mut Tensor) -> Result<()> {
+        let info = tensor.info().clone();
+        ensure!(self.to_string() == info.to_string(), "the input must be {info}, but the file holds {self}");
+        let (size, bytes) = (info.data_type().size(), tensor.bytes_mut());
+        match self.data.read_exact(bytes) {
+            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
+                bail!("the file is cut off: expected {} bytes of values for {info}, found fewer", info.bytes())
+            }
+            outcome => outcome?,
+        }
+        if self.element.endianness() == Endianness::Big {
+            let number = if info.data_type() == DataType::Complex64 { size / 2 } else { size };
+            bytes.chunks_exact_mut(number).for_each(<[u8]>::reverse);
+        }
+        if info.data_type() == DataType::Bool {
+            bytes.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
+        }
+        if self.header.order() == Order::Fortran {
+            let (stored, shape, strides) = (bytes.to_vec(), info.shape(), info.shape().strides());
+            for (index, element) in bytes.chunks_exact_mut(size).enumerate() {
+                let offset = |axis: usize| index / strides[axis] % shape[axis] * self.header.strides()[axis] as usize;
+                element.copy_from_slice(&stored[(0..shape.rank()).map(offset).sum::<usize>() * size..][..size]);
+            }
+        }
+        Ok(())
+    }
+}
+
+impl<R: Read> fmt::Display for Array<R> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let dims: Vec<_> = self.header.shape().iter().map(u64::to_string).collect();
+        write!(f, "{}[{}]", self.type_name(), dims.join(","))
+    }
+}
+
+/// Writes a tensor in its stored type.
+pub fn write(tensor: &Tensor, out: impl Write) -> Result<()> {
+    let kind = match tensor.data_type() {
+        DataType::Bool => 'b',
+        DataType::U8 => 'u',
+        DataType::Complex64 => 'c',
+        other if other.is_float() => 'f',
+        _ => 'i',
+    };
+    let size = tensor.data_type().size();
+    let element = format!("{}{kind}{size}", if size == 1 { '|' } else { '<' }).parse()?;
+    let shape: Vec<_> = tensor.shape().iter().map(|&dim| dim as u64).collect();
+    let options = WriteOptions::new_header_only().dtype(DType::Plain(element)).shape(&shape);
+    Ok(options.writer(out).write_header_only()?.write_all(tensor.bytes())?)
+}
