@@ -47,3 +47,8 @@ fn kernels() -> Result<&'static dyn Kernels, String> {
 fn kernels() -> Result<&'static dyn Kernels, String> {
     Err(format!("it needs an x86-64 processor, and this is {}", std::env::consts::ARCH))
 }
+
+#[cfg(test)]
+mod tests {
+    ulna_cpu_engine::kernel_tests!(super::kernels());
+}

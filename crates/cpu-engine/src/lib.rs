@@ -23,6 +23,8 @@
 
 mod arena;
 mod backend;
+#[cfg(feature = "checks")]
+pub mod checks;
 mod executor;
 mod isa;
 mod kernels;

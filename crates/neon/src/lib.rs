@@ -18,7 +18,7 @@
 #[cfg(target_arch = "aarch64")]
 mod aarch64;
 
-use ulna_cpu_engine::CpuBackend;
+use ulna_cpu_engine::{CpuBackend, Kernels};
 
 /// The `neon` backend.
 #[derive(Clone, Debug)]
@@ -27,11 +27,7 @@ pub struct Neon(CpuBackend);
 impl Neon {
     /// The backend, with the best kernels for this processor.
     pub fn new() -> Self {
-        #[cfg(target_arch = "aarch64")]
-        let kernels = Ok(aarch64::best_kernels());
-        #[cfg(not(target_arch = "aarch64"))]
-        let kernels = Err(format!("it needs an AArch64 processor, and this is {}", std::env::consts::ARCH));
-        Self(CpuBackend::new("neon", kernels))
+        Self(CpuBackend::new("neon", kernels()))
     }
 }
 
@@ -42,3 +38,15 @@ impl Default for Neon {
 }
 
 ulna_cpu_engine::delegate_backend!(Neon);
+
+fn kernels() -> Result<&'static dyn Kernels, String> {
+    #[cfg(target_arch = "aarch64")]
+    return Ok(aarch64::best_kernels());
+    #[cfg(not(target_arch = "aarch64"))]
+    Err(format!("it needs an AArch64 processor, and this is {}", std::env::consts::ARCH))
+}
+
+#[cfg(test)]
+mod tests {
+    ulna_cpu_engine::kernel_tests!(super::kernels());
+}

@@ -5,39 +5,29 @@ use std::ops::Range;
 use super::for_vectors;
 use crate::Simd;
 
-/// The part of one window that lies within the image, along one axis.
-#[derive(Clone, Debug)]
-pub struct Reach {
-    pub pixels: Range<usize>,
-    /// One over the number of elements that count in a mean.
-    pub weight: f32,
-}
-
 pub struct PoolingRow<'a, T> {
     /// The whole image rows under the windows.
     pub input: &'a [T],
     pub row_length: usize,
     pub channels: usize,
-    /// The window of each output pixel; none is empty.
-    pub columns: &'a [Reach],
-    /// The vertical [`Reach::weight`].
-    pub weight: f32,
+    /// The pixels under each window; none is empty.
+    pub columns: &'a [Range<usize>],
 }
 
 /// Folds `width` channels of a window, from `channel` on. `add` is given a pointer that is valid for that many.
 #[inline(always)]
 fn fold<T, A>(
     row: &PoolingRow<'_, T>,
-    reach: &Reach,
+    reach: &Range<usize>,
     channel: usize,
     width: usize,
     mut total: A,
     add: impl Fn(A, *const T) -> A,
 ) -> A {
-    assert!(channel + width <= row.channels && reach.pixels.end * row.channels <= row.row_length);
+    assert!(channel + width <= row.channels && reach.end * row.channels <= row.row_length);
     let mut start = 0;
     while start + row.row_length <= row.input.len() {
-        for pixel in reach.pixels.clone() {
+        for pixel in reach.clone() {
             total = add(total, row.input.as_ptr().wrapping_add(start + pixel * row.channels + channel));
         }
         start += row.row_length;
@@ -47,8 +37,9 @@ fn fold<T, A>(
 
 #[inline(always)]
 pub fn float<S: Simd, const MAX: bool>(s: S, row: &PoolingRow<'_, f32>, output: &mut [f32]) {
+    let height = (row.input.len() / row.row_length) as f32;
     for (reach, pixel) in row.columns.iter().zip(output.chunks_exact_mut(row.channels)) {
-        let (start, weight) = if MAX { (f32::NEG_INFINITY, 1.0) } else { (0.0, reach.weight * row.weight) };
+        let (start, weight) = if MAX { (f32::NEG_INFINITY, 1.0) } else { (0.0, 1.0 / (reach.len() as f32 * height)) };
         if row.channels >= 4 * S::LANES {
             float_pixel::<S, MAX, 4>(s, row, reach, start, weight, pixel);
         } else if row.channels >= S::LANES {
@@ -67,7 +58,7 @@ pub fn float<S: Simd, const MAX: bool>(s: S, row: &PoolingRow<'_, f32>, output: 
 fn float_pixel<S: Simd, const MAX: bool, const VECTORS: usize>(
     s: S,
     row: &PoolingRow<'_, f32>,
-    reach: &Reach,
+    reach: &Range<usize>,
     start: f32,
     weight: f32,
     pixel: &mut [f32],

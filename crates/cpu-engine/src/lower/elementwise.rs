@@ -1,9 +1,9 @@
-use ulna_core::layers::{BinaryOperation, Clamp};
-use ulna_core::{Grid, Layer, NodeView};
+use ulna_core::layers::{Activation, BinaryOperation, Clamp};
+use ulna_core::{DataType, Grid, Layer, NodeView, TensorInfo};
 
 use super::epilogue::Fusion;
 use super::{Lowering, Operand, is_8_bit};
-use crate::kernels::elementwise::{Function, QuantizedBinary};
+use crate::kernels::elementwise::{Function, QuantizedBinary, each};
 use crate::operations::binary::Binary;
 use crate::operations::elementwise::Map;
 use crate::operations::weights::{narrowing, signed, signed_grid};
@@ -52,9 +52,19 @@ impl Lowering<'_> {
         self.emit(operation, &[input], 4, input.len)
     }
 
-    pub(super) fn clamp(&mut self, reals: Operand, clamp: Clamp) -> Operand {
-        let activation = ulna_core::layers::Activation::bounded_relu(clamp.min, clamp.max);
-        if clamp == Clamp::NONE { reals } else { self.map(Function::Activation(activation), reals) }
+    /// Clamps numbers that are stored as `info` says.
+    pub(super) fn clamp(&mut self, stored: Operand, info: &TensorInfo, clamp: Clamp) -> Operand {
+        fn between<T: Ord + Copy>(min: T, max: T) -> impl Fn(&[T], &mut [T]) {
+            move |input, output| each(input, output, |value| value.clamp(min, max))
+        }
+        match (info.data_type(), clamp.stored(info)) {
+            _ if clamp == Clamp::NONE => stored,
+            (DataType::F32, _) => {
+                self.map(Function::Activation(Activation::bounded_relu(clamp.min, clamp.max)), stored)
+            }
+            (DataType::I16, (min, max)) => self.convert("clamp i16", stored, between(min as i16, max as i16)),
+            _ => self.convert("clamp i8", stored, between(narrowing(info, clamp).min, narrowing(info, clamp).max)),
+        }
     }
 }
 

@@ -4,7 +4,8 @@ use ulna_core::{DataType, Error, NodeView, Tensor};
 use super::convolution::{release_weights, weights};
 use super::epilogue::Fusion;
 use super::{Lowering, Operand, is_8_bit};
-use crate::operations::dynamic::DynamicDense;
+use crate::operations::dynamic::{DynamicDense, coarsen_row};
+use crate::operations::elementwise::Map;
 use crate::operations::geometry::Geometry;
 use crate::operations::lstm::{Gate, Matrix, Recurrence};
 use crate::operations::matmul::MatMul;
@@ -83,9 +84,18 @@ impl Lowering<'_> {
         let (batch, steps) = layer.batch_and_steps(&node.input(0).shape());
         let (cells, outputs) = (node.input(2).elements() / batch, node.input(1).elements() / batch);
 
-        let [input, output_state, cell_state] = [0, 1, 2].map(|input| self.stored(node.inputs[input]));
+        let [mut input, output_state, cell_state] = [0, 1, 2].map(|input| self.stored(node.inputs[input]));
         let credit = std::mem::take(&mut self.credit);
         let geometry = Geometry::dense(batch * steps, input.len / (batch * steps), gates.len() * cells);
+        let (kernels, dynamic_range, asymmetric) = (self.kernels, is_8_bit(node.input(3)), layer.asymmetric_inputs);
+        if dynamic_range {
+            let coarsen = move |input: &[f32], output: &mut [f32]| {
+                let rows = input.chunks_exact(geometry.channels).zip(output.chunks_exact_mut(geometry.channels));
+                rows.for_each(|(row, coarse)| coarsen_row(kernels, asymmetric, row, coarse));
+            };
+            input =
+                self.emit(Map::rows("round to 8 bits", 4.0, [geometry.channels; 2], coarsen), &[input], 4, input.len);
+        }
         let products = self.plain_product(input, geometry, |column, reals| {
             matrix(gates[column / cells].input_weights).reals(column % cells, reals)
         })?;
@@ -93,7 +103,8 @@ impl Lowering<'_> {
         let vector = |input: Option<usize>| input.map(constant).map(Tensor::to_f32);
         let recurrent: Vec<_> = gates.iter().map(|gate| matrix(gate.recurrent_weights)).collect();
         let operation = Recurrence {
-            kernels: self.kernels,
+            kernels,
+            dynamic_range,
             layer: layer.clone(),
             batch,
             steps,

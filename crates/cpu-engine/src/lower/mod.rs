@@ -158,7 +158,7 @@ impl Lowering<'_> {
             Layer::FullyConnected(layer) => self.fully_connected(node, layer, &fusion)?,
             Layer::BatchMatMul(layer) => self.batch_matmul(node, layer)?,
             Layer::Lstm(layer) => return self.lstm(node, layer),
-            Layer::Pooling2d(layer) => self.pooling(node, layer),
+            Layer::Pooling2d(layer) => self.pooling(node, layer)?,
             Layer::Resize(layer) => self.resize(node, layer),
             Layer::Softmax(layer) => self.softmax(node, layer),
             Layer::Reduce(layer) => self.reduce(node, layer),

@@ -27,7 +27,7 @@ fn reordered(dims: &[usize], order: impl IntoIterator<Item = usize>) -> Vec<Axis
 }
 
 /// One element as the engine stores it: the constant if there is one, or else the real number.
-fn filler(info: &TensorInfo, constant: Option<&Tensor>, real: f32) -> Result<Vec<u8>, Error> {
+pub fn filler(info: &TensorInfo, constant: Option<&Tensor>, real: f32) -> Result<Vec<u8>, Error> {
     let mut bytes = match constant {
         Some(constant) => constant.bytes().to_vec(),
         None => Tensor::from_f32(info.with_shape([])?, &[real])?.bytes().to_vec(),
@@ -72,7 +72,7 @@ impl Lowering<'_> {
     }
 
     /// Pads one axis after the other, and gives the new dimensions.
-    fn pad(
+    pub(super) fn pad(
         &mut self,
         mut input: Operand,
         dims: &[usize],
@@ -95,7 +95,7 @@ impl Lowering<'_> {
         self.rearrange(input, start, &axes)
     }
 
-    /// Joins the operands after the first `outer_axes` of the result.
+    /// Joins the operands along an axis of the result.
     fn join(&mut self, node: NodeView<'_>, axis: i32, rescale: bool) -> Operand {
         let (result, credit) = (node.output(0), std::mem::take(&mut self.credit));
         let rows = result.shape().around(result.shape().axis(axis).expect("the graph has checked the axis"))[0];

@@ -4,7 +4,9 @@ use ulna_core::layers::{
     ArgMinMax, ArgMinMaxFunction, PaddingMethod, Pooling2d, PoolingAlgorithm, Reduce, ReduceOperation, Resize,
     ResizeMethod, Softmax,
 };
-use ulna_core::{DataType, Grid, NodeView};
+use ulna_core::{DataType, Error, Grid, NodeView, Shape, TensorInfo};
+
+use super::movement::{dense_axes, filler};
 
 use super::{Lowering, Operand, is_8_bit};
 use crate::Kernels;
@@ -14,66 +16,54 @@ use crate::operations::geometry::{Geometry, Window};
 use crate::operations::pooling::Pooling;
 use crate::operations::reduction;
 use crate::operations::resize::Resizing;
-use crate::operations::weights::{narrowing, signed};
+use crate::operations::weights::{signed, signed_grid};
 
 /// LiteRT takes means and blends of the stored integers, and rounds halves away from zero. The kernels round them to
 /// even, so the integers are first stretched by a hair.
 const STRETCHED: Grid = Grid { scale: 1.0 + 1.0 / (1 << 20) as f32, zero_point: 0 };
 
 impl Lowering<'_> {
-    /// The layer's input as floats that [`Self::round_stored`] makes a result of.
-    fn stored_as_floats(&mut self, node: NodeView<'_>) -> Operand {
-        let stored = self.stored(node.inputs[0]);
+    /// Stored numbers as floats that [`Self::round_stored`] makes a result of.
+    fn stored_as_floats(&mut self, stored: Operand, node: NodeView<'_>) -> Operand {
         self.dequantize(stored, signed(STRETCHED, node.input(0).data_type()))
     }
 
     fn round_stored(&mut self, floats: Operand, node: NodeView<'_>) -> Operand {
-        let plain = ulna_core::TensorInfo::new([], node.output(0).data_type()).expect("a scalar is within every limit");
+        let plain = TensorInfo::new([], node.output(0).data_type()).expect("a scalar is within every limit");
         self.encode(floats, &plain)
     }
 
-    pub(super) fn pooling(&mut self, node: NodeView<'_>, layer: &Pooling2d) -> Operand {
-        let (kernels, input, output) = (self.kernels, node.input(0), node.output(0));
-        let window = Window { size: layer.size, stride: layer.stride, dilation: [1; 2], padding: layer.padding };
-        let (geometry, len) = (Geometry::new(input.shape(), output.shape(), window), output.elements());
-        let (max, padded) = (layer.algorithm == PoolingAlgorithm::Max, layer.padding != [[0; 2]; 2]);
-        let counted = (layer.padding_method == PaddingMethod::IgnoreValue && padded)
-            .then(|| layer.padding.map(|[_, after]| after));
-        let global = !max && !padded && layer.size == input.shape()[1..3];
-        let shape = [layer.size[0] * layer.size[1], geometry.channels];
-
-        if is_8_bit(input) && counted.is_none() {
-            let stored = self.stored(node.inputs[0]);
-            let pooled = if max {
-                self.emit(Pooling::new(kernels, Kernels::max_pool_i8, geometry, None), &[stored], 1, len)
-            } else {
-                let means = if global {
-                    let grid =
-                        signed(Grid { scale: STRETCHED.scale / shape[0] as f32, ..STRETCHED }, input.data_type());
-                    self.emit(reduction::sum_quantized(kernels, shape, grid), &[stored], 4, len)
-                } else {
-                    let floats = self.stored_as_floats(node);
-                    self.emit(Pooling::new(kernels, Kernels::mean_pool_f32, geometry, None), &[floats], 4, len)
-                };
-                self.round_stored(means, node)
-            };
-            let crate::Narrowing { min, max, .. } = narrowing(output, layer.clamp);
-            if (min, max) == (i8::MIN, i8::MAX) {
-                return pooled;
-            }
-            return self.convert("clamp i8", pooled, move |input: &[i8], output: &mut [i8]| {
-                crate::kernels::elementwise::each(input, output, |value| value.clamp(min, max));
-            });
+    pub(super) fn pooling(&mut self, node: NodeView<'_>, layer: &Pooling2d) -> Result<Operand, Error> {
+        let (kernels, info, len) = (self.kernels, node.input(0), node.output(0).elements());
+        let (mut input, mut shape) = (self.stored(node.inputs[0]), info.shape());
+        let mut window = Window { size: layer.size, stride: layer.stride, dilation: [1; 2], padding: layer.padding };
+        let max = layer.algorithm == PoolingAlgorithm::Max;
+        if !max && layer.padding_method == PaddingMethod::IgnoreValue {
+            let [rows, columns] = std::mem::take(&mut window.padding);
+            let (padded, dims) = self.pad(input, &shape, &[[0; 2], rows, columns, [0; 2]], &filler(info, None, 0.0)?);
+            (input, shape) = (padded, Shape::new(dims)?);
         }
-        let reals = self.reals(node.inputs[0]);
-        let pooled = if global {
-            self.emit(reduction::fold(kernels, shape, Fold::Sum, 1.0 / shape[0] as f32), &[reals], 4, len)
+        let geometry = Geometry::new(shape, node.output(0).shape(), window);
+        let global = !max && window.padding == [[0; 2]; 2] && layer.size == shape[1..3];
+        let whole = [layer.size[0] * layer.size[1], geometry.channels];
+
+        let pooled = if is_8_bit(info) && max {
+            self.emit(Pooling::new(kernels, Kernels::max_pool_i8, geometry), &[input], 1, len)
+        } else if is_8_bit(info) && global {
+            let grid = signed(Grid { scale: STRETCHED.scale / whole[0] as f32, ..STRETCHED }, info.data_type());
+            let means = self.emit(reduction::sum_quantized(kernels, whole, grid), &[input], 4, len);
+            self.round_stored(means, node)
         } else {
-            let kernel = if max { Kernels::max_pool_f32 } else { Kernels::mean_pool_f32 };
-            self.emit(Pooling::new(kernels, kernel, geometry, counted), &[reals], 4, len)
+            let floats = self.stored_as_floats(input, node);
+            let pooled = if global {
+                self.emit(reduction::fold(kernels, whole, Fold::Sum, 1.0 / whole[0] as f32), &[floats], 4, len)
+            } else {
+                let kernel = if max { Kernels::max_pool_f32 } else { Kernels::mean_pool_f32 };
+                self.emit(Pooling::new(kernels, kernel, geometry), &[floats], 4, len)
+            };
+            self.round_stored(pooled, node)
         };
-        let clamped = self.clamp(pooled, layer.clamp);
-        self.encode(clamped, output)
+        Ok(self.clamp(pooled, node.output(0), layer.clamp))
     }
 
     pub(super) fn resize(&mut self, node: NodeView<'_>, layer: &Resize) -> Operand {
@@ -85,10 +75,11 @@ impl Lowering<'_> {
             let (input, nearest) = (self.stored(node.inputs[0]), &mut layer.clone());
             nearest.method = ResizeMethod::NearestNeighbor;
             let size = self.element_size(input);
-            return self.emit(Resizing::new(self.kernels, nearest, shape, size), &[input], size, len);
+            return self.emit(Resizing::new(self.kernels, nearest, node.input(0)), &[input], size, len);
         }
-        let floats = self.stored_as_floats(node);
-        let resized = self.emit(Resizing::new(self.kernels, layer, shape, 4), &[floats], 4, len);
+        let stored = self.stored(node.inputs[0]);
+        let floats = self.stored_as_floats(stored, node);
+        let resized = self.emit(Resizing::new(self.kernels, layer, node.input(0)), &[floats], 4, len);
         self.round_stored(resized, node)
     }
 
@@ -108,7 +99,7 @@ impl Lowering<'_> {
 
     pub(super) fn reduce(&mut self, node: NodeView<'_>, layer: &Reduce) -> Operand {
         let (kernels, info, len) = (self.kernels, node.input(0), node.output(0).elements());
-        let (reduced, axes) = (layer.reduced(info.shape()), super::movement::dense_axes(&info.shape()));
+        let (reduced, axes) = (layer.reduced(info.shape()), dense_axes(&info.shape()));
         // The reduced axes are brought together at the last of them, which moves nothing if they are neighbours.
         let end = reduced.iter().rposition(|&reduced| reduced).map_or(0, |last| last + 1);
         let mut order: Vec<_> = (0..axes.len()).collect();
@@ -118,7 +109,7 @@ impl Lowering<'_> {
 
         let shape = [input.len / len, info.shape()[end..].iter().product()];
         let factor = if layer.operation == ReduceOperation::Mean { 1.0 / shape[0] as f32 } else { 1.0 };
-        let grid = crate::operations::weights::signed_grid(info);
+        let grid = signed_grid(info);
         let reals = match layer.operation {
             ReduceOperation::Sum | ReduceOperation::Mean if is_8_bit(info) => self.emit(
                 reduction::sum_quantized(kernels, shape, Grid { scale: grid.scale * factor, ..grid }),

@@ -4,17 +4,42 @@ use std::ops::Range;
 
 use bytemuck::cast_slice;
 use ulna_core::layers::Clamp;
-use ulna_core::{BackendError, Error, Grid};
+use ulna_core::{BackendError, DataType, Error, Grid};
 
 use super::panels::{Epilogue, Offsets, Panels, Rows};
 use super::weights::Weights;
 use super::{Operation, Plan, Scratch, Task, even_pieces, same_rows};
+use crate::kernels::elementwise::each;
 use crate::kernels::reduction::Fold;
 use crate::kernels::tile::Finish;
 use crate::memory::{Allocator, Block};
 use crate::{Kernels, Narrowing};
 
 const MOST_BLOCK_ROWS: usize = 72;
+
+/// Quantizes a row to the grid that LiteRT would choose, and returns that.
+fn quantize_row(kernels: &dyn Kernels, asymmetric: bool, row: &[f32], integers: &mut [i8]) -> Grid {
+    let grid = grid_of(kernels, asymmetric, row);
+    let narrowing = Narrowing { zero_point: grid.zero_point as i8, min: i8::MIN, max: i8::MAX };
+    kernels.quantize_i8(grid.scale, narrowing, row, integers);
+    grid
+}
+
+fn grid_of(kernels: &dyn Kernels, asymmetric: bool, row: &[f32]) -> Grid {
+    let (mut least, mut greatest) = ([0.0], [0.0]);
+    kernels.fold_f32(Fold::Min, row, &mut least);
+    kernels.fold_f32(Fold::Max, row, &mut greatest);
+    let (least, greatest) = (least[0].min(0.0), greatest[0].max(0.0));
+    let scale = if asymmetric { (greatest - least) / 255.0 } else { greatest.max(-least) / 127.0 };
+    let scale = scale.max(f32::MIN_POSITIVE);
+    Grid { scale, zero_point: if asymmetric { ((-128.0 - least / scale).round() as i8).into() } else { 0 } }
+}
+
+/// Gives a row the rounding errors of that quantization, for layers that multiply in float but must follow LiteRT.
+pub fn coarsen_row(kernels: &dyn Kernels, asymmetric: bool, row: &[f32], coarse: &mut [f32]) {
+    let grid = grid_of(kernels, asymmetric, row);
+    each(row, coarse, |real| grid.dequantize(grid.quantize(real, DataType::I8)));
+}
 
 pub struct DynamicDense {
     kernels: &'static dyn Kernels,
@@ -55,19 +80,6 @@ impl DynamicDense {
         Ok(Self { kernels, depth, panels, packed, columns, asymmetric, clamp, block_rows, starts, segments })
     }
 
-    /// Quantizes a row to the grid that LiteRT would choose, and returns that.
-    fn quantize(&self, row: &[f32], integers: &mut [i8]) -> Grid {
-        let (mut least, mut greatest) = ([0.0], [0.0]);
-        self.kernels.fold_f32(Fold::Min, row, &mut least);
-        self.kernels.fold_f32(Fold::Max, row, &mut greatest);
-        let (least, greatest) = (least[0].min(0.0), greatest[0].max(0.0));
-        let scale = if self.asymmetric { (greatest - least) / 255.0 } else { greatest.max(-least) / 127.0 };
-        let scale = scale.max(f32::MIN_POSITIVE);
-        let zero_point = if self.asymmetric { (-128.0 - least / scale).round() as i8 } else { 0 };
-        self.kernels.quantize_i8(scale, Narrowing { zero_point, min: i8::MIN, max: i8::MAX }, row, integers);
-        Grid { scale, zero_point: zero_point.into() }
-    }
-
     fn staged(&self) -> usize {
         self.block_rows * self.depth + self.panels.overreach()
     }
@@ -98,7 +110,7 @@ impl Operation for DynamicDense {
             for ((row, integers), grid) in
                 input.chunks_exact(self.depth).zip(narrow.chunks_exact_mut(self.depth)).zip(&mut grids)
             {
-                *grid = self.quantize(row, integers);
+                *grid = quantize_row(self.kernels, self.asymmetric, row, integers);
             }
             let bytes = if self.panels.input_size() == 2 {
                 self.kernels.widen(&narrow[..input.len()], wide);

@@ -4,6 +4,7 @@ use bytemuck::cast_slice;
 use ulna_core::layers::{self, Activation, ActivationFunction, Clamp};
 use ulna_core::{BackendError, Error};
 
+use super::dynamic::coarsen_row;
 use super::panels::{Epilogue, Offsets, Panels, Rows};
 use super::weights::Weights;
 use super::{Operation, Plan, Scratch, Target, Task};
@@ -63,11 +64,21 @@ pub struct Recurrence {
     pub gates: Vec<Gate>,
     pub recurrent: Matrix,
     pub projection: Option<Matrix>,
+    /// Whether the weights were 8-bit, so that what they multiply is rounded as LiteRT rounds it.
+    pub dynamic_range: bool,
 }
 
 impl Recurrence {
     pub fn result_len(&self) -> usize {
         self.batch * ((self.steps + 1) * self.outputs + self.cells)
+    }
+
+    fn multiply(&self, matrix: &Matrix, vector: &[f32], spare: &mut [f32], result: &mut [f32]) {
+        if !self.dynamic_range {
+            return matrix.multiply(vector, result);
+        }
+        coarsen_row(self.kernels, self.layer.asymmetric_inputs, vector, spare);
+        matrix.multiply(spare, result);
     }
 
     /// Turns a gate's sums into its values.
@@ -98,7 +109,7 @@ impl Operation for Recurrence {
         let plan =
             Plan::new(format!("LSTM f32 {} steps of {}", self.steps, self.cells), self.result_len(), self.cells as f32);
         Plan {
-            scratch_bytes: Scratch::bytes_for([16, 4, 4, 4].map(|bytes| bytes * self.cells)),
+            scratch_bytes: Scratch::bytes_for([16, 4, 4, 4, 4].map(|bytes| bytes * self.cells.max(self.outputs))),
             weight_bytes: self.recurrent.packed.len(),
             ..plan
         }
@@ -109,6 +120,7 @@ impl Operation for Recurrence {
         let (width, forget) = (self.gates.len() * cells, self.gates.len() - 3);
         let (sums, [keep, admit, candidate]) =
             (task.scratch.take::<f32>(width), [(); 3].map(|()| task.scratch.take::<f32>(cells)));
+        let spare = task.scratch.take::<f32>(cells.max(outputs));
         let (products, states) = (
             task.input::<f32>(0, 0..batch * steps * width),
             [task.input(1, 0..batch * outputs), task.input(2, 0..batch * cells)],
@@ -124,7 +136,7 @@ impl Operation for Recurrence {
         {
             for step in 0..steps {
                 let row = if self.layer.time_major { step * batch + sequence } else { sequence * steps + step };
-                self.recurrent.multiply(output, sums);
+                self.multiply(&self.recurrent, output, spare, sums);
                 sums.iter_mut().zip(&products[row * width..]).for_each(|(sum, product)| *sum += product);
                 self.open(forget, &sigmoid, sums, cell, keep);
                 self.open(forget + 1, &squash, sums, cell, candidate);
@@ -144,7 +156,7 @@ impl Operation for Recurrence {
                 hidden.iter_mut().zip(&*emit).for_each(|(hidden, emit)| *hidden *= emit);
                 match &self.projection {
                     Some(projection) => {
-                        projection.multiply(hidden, output);
+                        self.multiply(projection, hidden, spare, output);
                         clip(output, self.layer.projection_clip);
                     }
                     None => output.copy_from_slice(hidden),

@@ -3,10 +3,10 @@ use std::ops::Range;
 use bytemuck::Pod;
 use ulna_core::BackendError;
 
-use super::geometry::{Axis, Geometry};
+use super::geometry::Geometry;
 use super::{Operation, Plan, Task};
 use crate::Kernels;
-use crate::kernels::pooling::{PoolingRow, Reach};
+use crate::kernels::pooling::PoolingRow;
 
 type RowKernel<T> = fn(&'static dyn Kernels, &PoolingRow<'_, T>, &mut [T]);
 
@@ -14,32 +14,18 @@ pub struct Pooling<T> {
     kernels: &'static dyn Kernels,
     kernel: RowKernel<T>,
     geometry: Geometry,
-    rows: Vec<Reach>,
-    columns: Vec<Reach>,
+    columns: Vec<Range<usize>>,
 }
 
 impl<T> Pooling<T> {
-    /// `counted_padding` is the padding after each axis, if padding counts in a mean.
-    pub fn new(
-        kernels: &'static dyn Kernels,
-        kernel: RowKernel<T>,
-        geometry: Geometry,
-        counted_padding: Option<[usize; 2]>,
-    ) -> Self {
-        let reaches = |axis: Axis, after: Option<usize>| {
-            let reach = |at: usize| {
-                let pixels = axis.under(at..at + 1);
-                let counted = after
-                    .map_or(pixels.len(), |after| axis.size.min(axis.padding + axis.input + after - at * axis.stride));
-                Reach { pixels, weight: 1.0 / counted as f32 }
-            };
-            (0..axis.output).map(reach).collect()
-        };
-        let (rows, columns) = (
-            reaches(geometry.y, counted_padding.map(|after| after[0])),
-            reaches(geometry.x, counted_padding.map(|after| after[1])),
-        );
-        Self { kernels, kernel, geometry, rows, columns }
+    /// Padding does not count in a mean.
+    pub fn new(kernels: &'static dyn Kernels, kernel: RowKernel<T>, geometry: Geometry) -> Self {
+        Self {
+            kernels,
+            kernel,
+            geometry,
+            columns: (0..geometry.x.output).map(|x| geometry.x.under(x..x + 1)).collect(),
+        }
     }
 }
 
@@ -60,11 +46,10 @@ impl<T: Pod> Operation for Pooling<T> {
             geometry.rows(task.range).zip(task.target.into_slice().chunks_exact_mut(geometry.output_row()))
         {
             let row = PoolingRow {
-                input: source.get(geometry.elements(image, self.rows[y].pixels.clone())),
+                input: source.get(geometry.elements(image, geometry.y.under(y..y + 1))),
                 row_length: geometry.input_row(),
                 channels: geometry.channels,
                 columns: &self.columns,
-                weight: self.rows[y].weight,
             };
             (self.kernel)(self.kernels, &row, output);
         }

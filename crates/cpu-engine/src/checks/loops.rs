@@ -1,0 +1,186 @@
+use fastrand::Rng;
+use ulna_core::layers::{Activation, ActivationFunction, BinaryOperation, Clamp, UnaryOperation};
+use ulna_core::{DataType, Grid};
+
+use super::{assert_near, assert_rounded, bytes, floats};
+use crate::kernels::elementwise::{Function, QuantizedBinary};
+use crate::kernels::reduction::Fold;
+use crate::kernels::resize::Blend;
+use crate::{Kernels, Narrowing};
+
+/// Past two blocks of four vectors.
+const LENGTHS: std::ops::RangeInclusive<usize> = 1..=70;
+
+fn filled<T: Clone + Default>(len: usize, fill: impl FnOnce(&mut [T])) -> Vec<T> {
+    let mut results = vec![T::default(); len];
+    fill(&mut results);
+    results
+}
+
+/// Functions of one and of two operands.
+pub fn elementwise(kernels: &'static dyn Kernels) {
+    use {ActivationFunction as A, BinaryOperation as B, UnaryOperation as U};
+    let mut random = Rng::with_seed(6);
+    let activations = [
+        A::Sigmoid,
+        A::TanH,
+        A::Linear,
+        A::ReLu,
+        A::BoundedReLu,
+        A::LeakyReLu,
+        A::Square,
+        A::HardSwish,
+        A::Gelu,
+        A::GeluTanH,
+        A::Elu,
+    ];
+    let activations = activations.map(|function| Function::Activation(Activation::new(function).a(1.5).b(0.5)));
+    for function in activations
+        .into_iter()
+        .chain([U::Abs, U::Neg, U::Sqrt, U::Rsqrt, U::Exp].map(Function::Unary))
+        .chain([Function::Silu])
+    {
+        let extremes =
+            vec![0.0, 1e-30, 1e-4, 17.0, 87.0, 88.5, 100.0, 1e12, f32::NAN].into_iter().flat_map(|x| [x, -x]).collect();
+        for input in
+            LENGTHS.map(|len| floats(&mut random, len).iter().map(|x| 4.0 * x).collect::<Vec<_>>()).chain([extremes])
+        {
+            let expected: Vec<_> = input.iter().map(|&x| function.evaluate(x)).collect();
+            assert_near(
+                &filled(input.len(), |found| kernels.map(&function, &input, found)),
+                &expected,
+                5e-6,
+                &function,
+            );
+        }
+    }
+    for len in LENGTHS {
+        let (a, b) = (floats(&mut random, len), floats(&mut random, len));
+        for operation in [B::Add, B::Sub, B::Mul, B::Div, B::Maximum, B::Minimum, B::SqDiff, B::FloorMod] {
+            let clamp = [Clamp::NONE, Clamp::RELU6][len % 2];
+            let expected: Vec<_> = a.iter().zip(&b).map(|(&a, &b)| clamp.apply(operation.evaluate(a, b))).collect();
+            assert_eq!(
+                filled(len, |found| kernels.binary_f32(operation, clamp, &a, &b, found)),
+                expected,
+                "{operation:?}"
+            );
+        }
+        let expected: Vec<_> = a.iter().zip(&b).map(|(&x, alpha)| if x < 0.0 { x * alpha } else { x }).collect();
+        assert_eq!(filled(len, |found| kernels.prelu(&a, &b, found)), expected);
+
+        let (a, b, narrowing) = (
+            bytes(&mut random, len),
+            bytes(&mut random, len),
+            Narrowing { zero_point: random.i8(..), min: -100, max: 127 },
+        );
+        for (product, factors) in [
+            (false, [0.7, -1.3, 4.1]),
+            (false, [1024.0, 1024.0, 0.0]),
+            (true, [5.0, 0.013, -0.4]),
+            (true, [-127.0, 1024.0, -130_048.0]),
+        ] {
+            let [f, g, h] = factors.map(f64::from);
+            let model = |(&a, &b): (&i8, &i8)| {
+                if product {
+                    (f64::from(a) + f) * (f64::from(b) * g + h)
+                } else {
+                    f64::from(a) * f + f64::from(b) * g + h
+                }
+            };
+            let found =
+                filled(len, |found| kernels.binary_i8(&QuantizedBinary { product, factors, narrowing }, &a, &b, found));
+            assert_rounded(&found, &a.iter().zip(&b).map(model).collect::<Vec<_>>(), narrowing, 1e-3, factors);
+        }
+    }
+}
+
+/// Tables, and conversions between floats and quantized numbers.
+pub fn conversions(kernels: &'static dyn Kernels) {
+    let mut random = Rng::with_seed(7);
+    for len in LENGTHS.chain([256]) {
+        let table: [u8; 256] = std::array::from_fn(|_| random.u8(..));
+        let input: Vec<_> = (0..len).map(|at| (at * 151 + len) as u8).collect();
+        assert_eq!(
+            filled(len, |found| kernels.table(&table, &input, found)),
+            input.iter().map(|&byte| table[usize::from(byte)]).collect::<Vec<_>>()
+        );
+
+        let (grid, stored) = (Grid { scale: 0.02, zero_point: random.i8(..).into() }, bytes(&mut random, len));
+        let expected: Vec<_> = stored.iter().map(|&stored| grid.dequantize(stored.into())).collect();
+        assert_eq!(filled(len, |found| kernels.dequantize_i8(grid, &stored, found)), expected);
+        let wide = filled(len, |wide| kernels.widen(&stored, wide));
+        assert_eq!(filled(len, |found| kernels.dequantize_i16(grid, &wide, found)), expected);
+
+        let mut reals = floats(&mut random, len);
+        reals[len / 2] = [f32::INFINITY, f32::NEG_INFINITY, 1e20, -1e20][len % 4];
+        let narrowing = Narrowing { zero_point: grid.zero_point as i8, min: i8::MIN, max: i8::MAX };
+        let exact: Vec<_> = reals.iter().map(|&real| f64::from(real / grid.scale)).collect();
+        assert_rounded(
+            &filled(len, |found| kernels.quantize_i8(grid.scale, narrowing, &reals, found)),
+            &exact,
+            narrowing,
+            1e-3,
+            grid,
+        );
+        let grid = Grid { scale: 1.0 / 20_000.0, zero_point: 0 };
+        for (found, &real) in filled(len, |found| kernels.quantize_i16(grid, &reals, found)).into_iter().zip(&reals) {
+            assert!((i64::from(found) - grid.quantize(real, DataType::I16)).abs() <= 1, "{real} became {found}");
+        }
+    }
+}
+
+/// Folds, softmax, arg-max and the passes of resizing.
+pub fn reductions(kernels: &'static dyn Kernels) {
+    let mut random = Rng::with_seed(8);
+    for len in LENGTHS {
+        for [rows, width] in [[len, 1], [len % 19 + 1, len]] {
+            let (input, narrow) = (floats(&mut random, rows * width), bytes(&mut random, rows * width));
+            for (fold, model) in
+                [(Fold::Sum, (|a, b| a + b) as fn(f32, f32) -> f32), (Fold::Max, f32::max), (Fold::Min, f32::min)]
+            {
+                let expected: Vec<_> = (0..width)
+                    .flat_map(|column| input[column..].iter().step_by(width).copied().reduce(model))
+                    .collect();
+                assert_near(
+                    &filled(width, |found| kernels.fold_f32(fold, &input, found)),
+                    &expected,
+                    1e-5,
+                    (fold, rows, width),
+                );
+            }
+            let sums: Vec<f32> =
+                (0..width).map(|column| narrow[column..].iter().step_by(width).copied().map(f32::from).sum()).collect();
+            assert_eq!(filled(width, |found| kernels.sum_i8(&narrow, found)), sums);
+        }
+
+        let mut logits: Vec<_> = floats(&mut random, len).iter().map(|x| 9.0 * x + 1e3).collect();
+        logits[1..].iter_mut().step_by(5).for_each(|masked| *masked = f32::NEG_INFINITY);
+        let powers: Vec<_> = logits.iter().map(|&x| (0.5 * f64::from(x - 1e3)).exp()).collect();
+        let expected: Vec<_> = powers.iter().map(|power| (power / powers.iter().sum::<f64>()) as f32).collect();
+        assert_near(&filled(len, |found| kernels.softmax(0.5, len, &logits, found)), &expected, 1e-6, len);
+
+        if len >= kernels.lanes() {
+            let rows = bytes(&mut random, 9 * len);
+            let first = |row: &[i8]| row.iter().position(|value| Some(value) == row.iter().max()).map(|at| at as i32);
+            assert_eq!(
+                filled(9, |found| kernels.arg_max_i8(len, &rows, found)),
+                rows.chunks(len).flat_map(first).collect::<Vec<_>>()
+            );
+        }
+
+        let pixels = floats(&mut random, 2 * len);
+        let expected: Vec<_> = pixels[len..].iter().zip(&pixels).map(|(a, b)| 0.75 * a + 0.25 * b).collect();
+        assert_near(
+            &filled(len, |found| kernels.blend_pixels(&[Blend { first: 1, second: 0, weight: 0.25 }], &pixels, found)),
+            &expected,
+            1e-6,
+            len,
+        );
+        assert_near(
+            &filled(len, |found| kernels.blend_rows(0.25, &pixels[len..], &pixels, found)),
+            &expected,
+            1e-6,
+            len,
+        );
+    }
+}

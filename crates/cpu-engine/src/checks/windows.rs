@@ -1,0 +1,167 @@
+use bytemuck::{Pod, cast_slice};
+use fastrand::Rng;
+use ulna_core::layers::Clamp;
+use ulna_core::{DataType, Encoding, Grid, Tensor, TensorInfo};
+
+use super::{assert_near, assert_rounded, bytes, floats};
+use crate::memory::Allocator;
+use crate::operations::depthwise::Depthwise;
+use crate::operations::geometry::{Axis, Geometry};
+use crate::operations::pooling::Pooling;
+use crate::operations::weights::{Quantized, Weights};
+use crate::operations::winograd::Winograd;
+use crate::operations::{Operation, Scratch, Source, Target, Task};
+use crate::{Kernels, Narrowing};
+
+/// A window that is padded so that there is a result for every `stride` pixels.
+fn geometry(
+    [height, width]: [usize; 2],
+    (size, stride, dilation): (usize, usize, usize),
+    [channels, output_channels]: [usize; 2],
+) -> Geometry {
+    let axis = |input: usize| Axis {
+        input,
+        output: input.div_ceil(stride),
+        size,
+        stride,
+        dilation,
+        padding: size / 2 * dilation,
+    };
+    Geometry { y: axis(height), x: axis(width), channels, output_channels }
+}
+
+fn run<T: Pod>(operation: &dyn Operation, geometry: &Geometry, input: &[T]) -> Vec<T> {
+    let (mut results, mut scratch) =
+        (vec![T::zeroed(); geometry.result_at(1, 0)], vec![0u64; operation.plan().scratch_bytes / 8]);
+    let inputs = |_| Source { bytes: cast_slice(input), start: 0 };
+    let task = Task {
+        range: 0..results.len(),
+        inputs: &inputs,
+        target: Target::of(&mut results),
+        scratch: Scratch(bytemuck::cast_slice_mut(&mut scratch)),
+    };
+    operation.run(task).expect("windows cannot fail");
+    results
+}
+
+/// For each result: its channel, and each tap that lies within the image with the position of its pixel.
+fn model<T>(geometry: &Geometry, result: impl Fn(usize, &mut dyn Iterator<Item = (usize, usize)>) -> T) -> Vec<T> {
+    let Geometry { y, x, channels, output_channels } = *geometry;
+    let one = |at: usize| {
+        let (row, column) = (at / geometry.output_row(), at / output_channels % x.output);
+        let pixel = |tap| {
+            Some((tap, (y.tap_inside(row, tap / x.size)? * x.input + x.tap_inside(column, tap % x.size)?) * channels))
+        };
+        result(at % output_channels, &mut (0..y.size * x.size).filter_map(pixel))
+    };
+    (0..geometry.result_at(1, 0)).map(one).collect()
+}
+
+/// Every depthwise kernel, at every width of a row up to three blocks.
+pub fn depthwise(kernels: &'static dyn Kernels) {
+    let (mut random, mut allocator) = (Rng::with_seed(3), Allocator::new(0));
+    for window @ (size, ..) in [(3, 1, 1), (3, 2, 1), (5, 1, 1), (5, 2, 1), (3, 1, 2), (2, 3, 1), (7, 1, 1)] {
+        for width in (1..=26).chain([35, 53]) {
+            let channels = 16 + width % 9;
+            let (geometry, shape) = (geometry([3, width], window, [channels; 2]), [1, size, size, channels]);
+            let [input, taps, biases] =
+                [3 * width * channels, size * size * channels, channels].map(|len| floats(&mut random, len));
+            let filter = Tensor::from_values(shape, &taps).expect("the lengths agree");
+            let operation = Depthwise::float(
+                kernels,
+                &mut allocator,
+                geometry,
+                (Weights::new(&filter, true), &biases),
+                Clamp::RELU6,
+            );
+            let expected = model(&geometry, |channel, window| {
+                Clamp::RELU6.apply(
+                    window.map(|(tap, pixel)| input[pixel + channel] * taps[tap * channels + channel]).sum::<f32>()
+                        + biases[channel],
+                )
+            });
+            assert_near(&run(&operation.expect("it is small"), &geometry, &input), &expected, 1e-5, geometry);
+
+            let (input, taps, zero) =
+                (bytes(&mut random, input.len()), bytes(&mut random, taps.len()), [0, 127][width % 2]);
+            let filter = TensorInfo::new(shape, Encoding::quantized(DataType::I8, 0.125, zero))
+                .and_then(|info| Tensor::new(info, &taps));
+            let filter = filter.expect("the lengths agree");
+            let narrowing = Narrowing { zero_point: random.i8(..), min: -120, max: 127 };
+            let (grid, biases) = (
+                Grid { scale: 0.25, zero_point: random.i8(..).into() },
+                (0..channels).map(|_| random.i64(-9999..9999)).collect(),
+            );
+            let layer = Quantized {
+                weights: Weights::new(&filter, true),
+                biases,
+                input: grid,
+                output_scale: 8.0 * size as f32,
+                narrowing,
+            };
+            let operation = Depthwise::integer(kernels, &mut allocator, geometry, &layer).expect("it is small");
+            let exact = model(&geometry, |channel, window| {
+                let product = |(tap, pixel): (usize, usize)| {
+                    (i32::from(input[pixel + channel]) - grid.zero_point)
+                        * (i32::from(taps[tap * channels + channel]) - zero)
+                };
+                (f64::from(window.map(product).sum::<i32>()) + layer.biases[channel] as f64) * layer.scale(channel)
+            });
+            assert_rounded(&run(&operation, &geometry, &input), &exact, narrowing, 0.01, geometry);
+        }
+    }
+}
+
+/// Both of Winograd's transforms, with every overhang of the last tile.
+pub fn winograd(kernels: &'static dyn Kernels) {
+    let (mut random, mut allocator) = (Rng::with_seed(4), Allocator::new(0));
+    for (size, side) in [2, 4].into_iter().flat_map(|size| (1..10).map(move |side| (size, side))) {
+        let (depth, columns) = (kernels.lanes() + side - 1, kernels.lanes() + 9 - side);
+        let geometry = geometry([side, 11 - side], (3, 1, 1), [depth, columns]);
+        let [input, taps, biases] =
+            [side * (11 - side) * depth, columns * 9 * depth, columns].map(|len| floats(&mut random, len));
+        let filter = Tensor::from_values([columns, 3, 3, depth], &taps).expect("the lengths agree");
+        let operation = Winograd::new(
+            kernels,
+            &mut allocator,
+            (geometry, size),
+            (Weights::new(&filter, false), &biases),
+            Clamp::RELU,
+            false,
+        );
+        let expected = model(&geometry, |column, window| {
+            let product = |(tap, pixel): (usize, usize)| {
+                input[pixel..][..depth].iter().zip(&taps[(column * 9 + tap) * depth..]).map(|(a, b)| a * b).sum::<f32>()
+            };
+            (window.map(product).sum::<f32>() + biases[column]).max(0.0)
+        });
+        assert_near(&run(&operation.expect("it is small"), &geometry, &input), &expected, 1e-3, (size, geometry));
+    }
+}
+
+/// Pooling, at every number of channels up to past the widest block.
+pub fn pooling(kernels: &'static dyn Kernels) {
+    let mut random = Rng::with_seed(5);
+    for channels in 1..=70 {
+        let geometry = geometry([4, 5], (3, 2, 1), [channels; 2]);
+        let (input, narrow) = (floats(&mut random, 20 * channels), bytes(&mut random, 20 * channels));
+        let greatest = model(&geometry, |channel, window| {
+            window.map(|(_, pixel)| input[pixel + channel]).fold(f32::MIN, f32::max)
+        });
+        assert_eq!(run(&Pooling::new(kernels, Kernels::max_pool_f32, geometry), &geometry, &input), greatest);
+        let greatest =
+            model(&geometry, |channel, window| window.map(|(_, pixel)| narrow[pixel + channel]).fold(i8::MIN, i8::max));
+        assert_eq!(run(&Pooling::new(kernels, Kernels::max_pool_i8, geometry), &geometry, &narrow), greatest);
+        let means = model(&geometry, |channel, window| {
+            let (sum, count) =
+                window.fold((0.0, 0.0), |(sum, count), (_, pixel)| (sum + input[pixel + channel], count + 1.0));
+            sum / count
+        });
+        assert_near(
+            &run(&Pooling::new(kernels, Kernels::mean_pool_f32, geometry), &geometry, &input),
+            &means,
+            1e-6,
+            geometry,
+        );
+    }
+}
