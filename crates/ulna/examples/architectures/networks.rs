@@ -1,0 +1,97 @@
+//! The architectures.
+
+use anyhow::Result;
+use ulna::ValueId;
+use ulna::layers::*;
+
+use crate::builder::{Build, Builder};
+
+pub const ALL: [(&str, Build); 4] = [
+    ("mobilenet_v1", mobilenet_v1),
+    ("mobilenet_v2", mobilenet_v2),
+    ("resnet18", resnet18),
+    ("transformer", transformer),
+];
+
+const IMAGE: &[usize] = &[1, 224, 224, 3];
+
+fn mobilenet_v1(net: &mut Builder) -> Result<ValueId> {
+    let image = net.input(IMAGE)?;
+    let mut x = net.convolution(image, 32, 3, 2, Clamp::RELU6)?;
+    for (channels, blocks, stride) in [(64, 1, 1), (128, 2, 2), (256, 2, 2), (512, 6, 2), (1024, 2, 2)] {
+        for block in 0..blocks {
+            x = net.depthwise(x, if block == 0 { stride } else { 1 })?;
+            x = net.convolution(x, channels, 1, 1, Clamp::RELU6)?;
+        }
+    }
+    classifier(net, x)
+}
+
+fn mobilenet_v2(net: &mut Builder) -> Result<ValueId> {
+    let image = net.input(IMAGE)?;
+    let mut x = net.convolution(image, 32, 3, 2, Clamp::RELU6)?;
+    x = net.depthwise(x, 1)?;
+    x = net.convolution(x, 16, 1, 1, Clamp::NONE)?;
+    for (channels, blocks, stride) in [(24, 2, 2), (32, 3, 2), (64, 4, 2), (96, 3, 1), (160, 3, 2), (320, 1, 1)] {
+        for block in 0..blocks {
+            let mut y = net.convolution(x, 6 * net.channels(x), 1, 1, Clamp::RELU6)?;
+            y = net.depthwise(y, if block == 0 { stride } else { 1 })?;
+            y = net.convolution(y, channels, 1, 1, Clamp::NONE)?;
+            x = if block == 0 { y } else { sum(net, x, y, Clamp::NONE)? };
+        }
+    }
+    x = net.convolution(x, 1280, 1, 1, Clamp::RELU6)?;
+    classifier(net, x)
+}
+
+fn resnet18(net: &mut Builder) -> Result<ValueId> {
+    let image = net.input(IMAGE)?;
+    let mut x = net.convolution(image, 64, 7, 2, Clamp::RELU)?;
+    x = net.add(Pooling2d::new(PoolingAlgorithm::Max, [3, 3]).stride([2, 2]).padding(net.same(x, 3, 2)), &[x])?;
+    for channels in [64, 64, 128, 128, 256, 256, 512, 512] {
+        let stride = channels / net.channels(x);
+        let mut y = net.convolution(x, channels, 3, stride, Clamp::RELU)?;
+        y = net.convolution(y, channels, 3, 1, Clamp::NONE)?;
+        if stride > 1 {
+            x = net.convolution(x, channels, 1, stride, Clamp::NONE)?;
+        }
+        x = sum(net, x, y, Clamp::RELU)?;
+    }
+    classifier(net, x)
+}
+
+/// Attention and feed-forward layers at the sizes of MiniLM, for 128 tokens, without the normalizations.
+fn transformer(net: &mut Builder) -> Result<ValueId> {
+    let (tokens, heads, depth) = (128, 12, 32);
+    let swap = || Transpose::new(vec![0, 2, 1, 3]);
+    let mut x = net.input(&[1, tokens, heads * depth])?;
+    for _ in 0..6 {
+        let mut project = || {
+            let all = net.dense(x, heads * depth, Clamp::NONE)?;
+            let split = net.add(Reshape::new(vec![1, tokens, heads, depth]), &[all])?;
+            net.add(swap(), &[split])
+        };
+        let (queries, keys, values) = (project()?, project()?, project()?);
+        let mut y = net.add(BatchMatMul::new().transpose_y(true), &[queries, keys])?;
+        y = net.softmax(y, 1.0 / (depth as f32).sqrt())?;
+        y = net.add(BatchMatMul::new(), &[y, values])?;
+        y = net.add(swap(), &[y])?;
+        y = net.add(Reshape::new(vec![1, tokens, heads * depth]), &[y])?;
+        y = net.dense(y, heads * depth, Clamp::NONE)?;
+        x = sum(net, x, y, Clamp { min: -2.0, max: 2.0 })?;
+        y = net.dense(x, 4 * heads * depth, Clamp::RELU)?;
+        y = net.dense(y, heads * depth, Clamp::NONE)?;
+        x = sum(net, x, y, Clamp { min: -2.0, max: 2.0 })?;
+    }
+    Ok(x)
+}
+
+fn sum(net: &mut Builder, a: ValueId, b: ValueId, clamp: Clamp) -> Result<ValueId> {
+    net.add(ElementwiseBinary::new(BinaryOperation::Add).clamp(clamp), &[a, b])
+}
+
+fn classifier(net: &mut Builder, features: ValueId) -> Result<ValueId> {
+    let pooled = net.add(Reduce::new(ReduceOperation::Mean).axes(Some(vec![1, 2])), &[features])?;
+    let logits = net.dense(pooled, 1000, Clamp::NONE)?;
+    net.softmax(logits, 1.0)
+}
