@@ -21,8 +21,8 @@ pub struct Multiplier {
 }
 
 impl Multiplier {
-    pub fn new(real: impl Into<f64>) -> Self {
-        let real = real.into().clamp(-2f64.powi(62), 2f64.powi(62));
+    pub fn new(real: f64) -> Self {
+        let real = real.clamp(-2f64.powi(62), 2f64.powi(62));
         let exponent = (real.to_bits() >> 52 & 0x7ff) as i32 - 1022;
         if exponent < -31 || real.is_nan() {
             return Self { fraction: 0, exponent: 0 };

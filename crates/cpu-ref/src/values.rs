@@ -11,6 +11,11 @@ pub fn is_real(info: &TensorInfo) -> bool {
     info.data_type().is_float() || info.is_quantized()
 }
 
+/// The scale of a tensor that has a single one. Factors between scales are worked out in `f64`.
+pub fn scale(info: &TensorInfo) -> f64 {
+    info.grid().scale.into()
+}
+
 /// The stored integers less their zero points: multiples of the scale.
 pub fn steps(tensor: &Tensor) -> Vec<i64> {
     let (info, mut values) = (tensor.info(), tensor.to_i64());

@@ -61,7 +61,7 @@ pub fn parse_file(path: impl AsRef<Path>, options: &ParserOptions) -> Result<Net
 
 /// Reads a model from bytes, which the network's constants go on sharing.
 pub fn parse(bytes: impl Into<Buffer>, options: &ParserOptions) -> Result<Network, Error> {
-    let _span = tracing::info_span!("load").entered();
+    let _span = tracing::debug_span!("parse").entered();
     let bytes = bytes.into();
     let model = Model::new(&bytes)?;
     let mut entries = signature::entries(&model)?;

@@ -51,6 +51,8 @@ impl Infer for Reduce {
         let dims: Vec<_> = shape.iter().zip(self.reduced(shape)).filter_map(size).collect();
         if matches!(self.operation, ReduceOperation::Any | ReduceOperation::All) {
             of_type("input", input, DataType::Bool)?;
+        }
+        if input.data_type() == DataType::Bool && self.operation != ReduceOperation::Mean {
             return operands.moved(dims, input);
         }
         operands.computed(dims, input)

@@ -52,6 +52,10 @@ impl Infer for Resize {
         require!(height > 0 && width > 0 && !self.size.contains(&0), "cannot resize {input} to {:?}", self.size);
         let both = self.align_corners && self.half_pixel_centers && self.method == ResizeMethod::Bilinear;
         require!(!both, "corners cannot be aligned when pixels are sampled at their centres");
-        operands.computed(self.layout.write(batch, &self.size, channels), input)
+        let dims = self.layout.write(batch, &self.size, channels);
+        if self.method == ResizeMethod::NearestNeighbor && !input.is_quantized() {
+            return operands.moved(dims, input);
+        }
+        operands.computed(dims, input)
     }
 }

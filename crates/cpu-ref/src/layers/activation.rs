@@ -5,10 +5,10 @@ use ulna_core::{Complex, DataType, Tensor, TensorInfo};
 
 use crate::Result;
 use crate::fixed_point::{Multiplier, Word16, shift_right};
-use crate::values::{from_integers, from_reals, from_steps, is_real, steps};
+use crate::values::{from_integers, from_reals, from_steps, is_real, scale, steps};
 
 pub fn activation(layer: &Activation, input: &Tensor, output: &TensorInfo) -> Result<Tensor> {
-    let (from, to) = (input.info().grid().scale, output.grid().scale);
+    let (from, to) = (scale(input.info()), scale(output));
     let rescale = Multiplier::new(from / to);
     match (layer.function, layer.as_clamp()) {
         _ if output.data_type().is_float() => map_reals(input, output, |x| layer.evaluate(x)),
@@ -22,7 +22,7 @@ pub fn activation(layer: &Activation, input: &Tensor, output: &TensorInfo) -> Re
             from_integers(output, input.to_i64().into_iter().map(|x| x.wrapping_mul(x)))
         }
         (ActivationFunction::LeakyReLu, _) => {
-            let (slope, sign) = (Multiplier::new(from * layer.a.abs() / to), layer.a.signum() as i64);
+            let (slope, sign) = (Multiplier::new(from * f64::from(layer.a.abs()) / to), layer.a.signum() as i64);
             map_steps(input, output, Clamp::NONE, |x| if x < 0 { sign * slope.apply(x) } else { rescale.apply(x) })
         }
         (ActivationFunction::HardSwish, _) if output.data_type().size() == 1 && from < 128.0 * to => {
@@ -33,7 +33,7 @@ pub fn activation(layer: &Activation, input: &Tensor, output: &TensorInfo) -> Re
 }
 
 /// Hard swish in 16 bits: the input times a gate that rises from 0 at -3 to 1 at 3.
-fn hard_swish(from: f32, to: f32) -> impl Fn(i64) -> i64 {
+fn hard_swish(from: f64, to: f64) -> impl Fn(i64) -> i64 {
     let (rescale, to_gate) = (Multiplier::new(from / 128.0 / to), Multiplier::new(from / 128.0 / (3.0 / 32768.0)));
     move |x| {
         let x = x * 128;
@@ -65,7 +65,7 @@ pub fn unary(operation: UnaryOperation, input: &Tensor, output: &TensorInfo) -> 
         };
         return from_integers(output, input.to_i64().into_iter().map(function));
     }
-    let (from, to) = (input.info().grid().scale, output.grid().scale);
+    let (from, to) = (scale(input.info()), scale(output));
     match operation {
         Abs if output.is_quantized() => {
             let rescale = Multiplier::new(from / to);
@@ -73,13 +73,13 @@ pub fn unary(operation: UnaryOperation, input: &Tensor, output: &TensorInfo) -> 
         }
         Rsqrt if output.data_type().size() == 1 => {
             const PRECISION: i32 = 20;
-            let rescale = Multiplier::new(1.0 / f64::from(from.sqrt() * to)).shifted(-PRECISION);
+            let rescale = Multiplier::new(1.0 / (from.sqrt() * to)).shifted(-PRECISION);
             let root = |x| rescale.apply(Multiplier::inverse_root(x).shifted(PRECISION).apply(1));
             map_steps(input, output, Clamp::NONE, |x| if x > 0 { root(x) } else { i64::MAX })
         }
         // LiteRT truncates this one result.
         Sqrt if output.is_quantized() => {
-            map_steps(input, output, Clamp::NONE, |x| ((from * x as f32).sqrt() / to) as i64)
+            map_steps(input, output, Clamp::NONE, |x| ((from as f32 * x as f32).sqrt() / to as f32) as i64)
         }
         Log if output.is_quantized() => map_reals(input, output, |x| x.max(0.0).ln()),
         _ => map_reals(input, output, |x| operation.evaluate(x)),

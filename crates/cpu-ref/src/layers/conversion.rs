@@ -3,7 +3,7 @@ use ulna_core::{Complex, DataType, Tensor, TensorInfo};
 
 use crate::Result;
 use crate::fixed_point::Multiplier;
-use crate::values::{from_integers, from_reals, from_steps, steps};
+use crate::values::{from_integers, from_reals, from_steps, scale, steps};
 
 pub fn cast(input: &Tensor, output: &TensorInfo) -> Result<Tensor> {
     let (from, to) = (input.data_type(), output.data_type());
@@ -30,7 +30,7 @@ pub fn quantize(input: &Tensor, output: &TensorInfo) -> Result<Tensor> {
     if input.data_type().is_float() || per_channel || !output.is_quantized() {
         return from_reals(output, input.to_f32());
     }
-    let rescale = Multiplier::new(f64::from(input.info().grid().scale) / f64::from(output.grid().scale));
+    let rescale = Multiplier::new(scale(input.info()) / scale(output));
     from_steps(output, Clamp::NONE, steps(input).into_iter().map(|steps| rescale.apply(steps)))
 }
 

@@ -1,7 +1,7 @@
 use ndarray::linalg::general_mat_mul;
 use ndarray::{Array2, ArrayView2, Axis, aview1, s};
-use ulna_core::layers::{Clamp, Convolution2d, Convolution3d, DepthwiseConvolution2d, TransposeConvolution2d};
-use ulna_core::{DataType, Tensor, TensorInfo};
+use ulna_core::layers::{Convolution2d, Convolution3d, DepthwiseConvolution2d, TransposeConvolution2d};
+use ulna_core::{Tensor, TensorInfo};
 
 use super::products::{DynamicRange, Products, Rescaling, matrix};
 use super::window::Windows;
@@ -16,7 +16,8 @@ pub fn convolution_2d(layer: &Convolution2d, inputs: &[&Tensor], output: &Tensor
     let asymmetric = filter[3] != shape[3] || (0..filter[0]).any(|at| weights.channel_grid(at) != weights.grid());
     let [input, weights] = factors(&products, asymmetric);
     let weights = matrix(filter[0], filter.elements() / filter[0], &weights);
-    finish(&products, convolve(&input, shape[3], filter[3], weights.t(), &windows, output), layer.clamp, output)
+    let sums = convolve(&input, shape[3], filter[3], weights.t(), &windows, output);
+    products.finish(sums, Rescaling::FixedPoint, layer.clamp, output)
 }
 
 pub fn transposed(layer: &TransposeConvolution2d, inputs: &[&Tensor], output: &TensorInfo) -> Result<Tensor> {
@@ -24,7 +25,8 @@ pub fn transposed(layer: &TransposeConvolution2d, inputs: &[&Tensor], output: &T
     let windows = Windows::spreading(shape, output.shape(), &filter[1..3], &layer.stride, &layer.padding);
     let [input, weights] = factors(&products, true);
     let weights = matrix(filter[0], filter.elements() / filter[0], &weights);
-    finish(&products, convolve(&input, shape[3], shape[3], weights.t(), &windows, output), layer.clamp, output)
+    let sums = convolve(&input, shape[3], shape[3], weights.t(), &windows, output);
+    products.finish(sums, Rescaling::FixedPoint, layer.clamp, output)
 }
 
 pub fn convolution_3d(layer: &Convolution3d, inputs: &[&Tensor], output: &TensorInfo) -> Result<Tensor> {
@@ -32,7 +34,8 @@ pub fn convolution_3d(layer: &Convolution3d, inputs: &[&Tensor], output: &Tensor
     let windows = Windows::sliding(shape, output.shape(), &filter[..3], &layer.stride, &layer.dilation, &layer.padding);
     let [input, weights] = factors(&products, true);
     let weights = matrix(filter.elements() / filter[4], filter[4], &weights);
-    finish(&products, convolve(&input, shape[4], shape[4], weights, &windows, output), layer.clamp, output)
+    let sums = convolve(&input, shape[4], shape[4], weights, &windows, output);
+    products.finish(sums, Rescaling::FixedPoint, layer.clamp, output)
 }
 
 pub fn depthwise(layer: &DepthwiseConvolution2d, inputs: &[&Tensor], output: &TensorInfo) -> Result<Tensor> {
@@ -49,7 +52,7 @@ pub fn depthwise(layer: &DepthwiseConvolution2d, inputs: &[&Tensor], output: &Te
             sums.iter_mut().zip(pairs).for_each(|(sum, (x, weight))| *sum += x * weight);
         }
     }
-    finish(&products, sums, layer.clamp, output)
+    products.finish(sums, Rescaling::FixedPoint, layer.clamp, output)
 }
 
 /// Lays each window out as a row and multiplies those rows by the weights, which have a column for each output
@@ -85,9 +88,4 @@ fn convolve(
 /// Dynamic-range quantization gives each entry of the batch one grid.
 fn factors(products: &Products<'_>, asymmetric: bool) -> [Vec<f64>; 2] {
     products.factors(DynamicRange { run: products.input.shape().around(0)[2], asymmetric })
-}
-
-fn finish(products: &Products<'_>, sums: Vec<f64>, clamp: Clamp, output: &TensorInfo) -> Result<Tensor> {
-    let unsigned = products.weights.data_type() == DataType::U8;
-    products.finish(sums, if unsigned { Rescaling::FixedPointFromSingle } else { Rescaling::FixedPoint }, clamp, output)
 }

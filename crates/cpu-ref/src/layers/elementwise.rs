@@ -7,7 +7,7 @@ use super::movement::broadcast_to;
 use crate::Result;
 use crate::fixed_point::{Multiplier, Word32, shift_right};
 use crate::positions::{OUTSIDE, broadcast, stretched, take_into};
-use crate::values::{from_integers, from_reals, from_steps, is_real, steps, wrap};
+use crate::values::{from_integers, from_reals, from_steps, is_real, scale, steps, wrap};
 
 /// The pair of operands for each element of the result, as `read` gives them.
 fn pairs<T: Copy>(
@@ -62,17 +62,17 @@ type OnSteps = Box<dyn Fn(i64, i64) -> i64>;
 /// The operation on steps of the operands' scales, if it has a form in integers.
 fn quantized(operation: BinaryOperation, a: &TensorInfo, b: &TensorInfo, output: &TensorInfo) -> Option<OnSteps> {
     use BinaryOperation::*;
-    let ([a, b, to], narrow) = ([a, b, output].map(|info| info.grid().scale), output.data_type().size() == 1);
+    let ([a, b, to], narrow) = ([a, b, output].map(scale), output.data_type().size() == 1);
     // Sums and differences are taken on a common grid that is `bits` finer than twice the coarser operand's.
     let common = |bits: i32| {
-        let coarse = 2.0 * f64::from(a.max(b));
-        let [a, b] = [a, b].map(|scale| Multiplier::new(f64::from(scale) / coarse));
+        let coarse = 2.0 * a.max(b);
+        let [a, b] = [a, b].map(|scale| Multiplier::new(scale / coarse));
         (move |x: i64, y: i64| (a.apply(x << bits), b.apply(y << bits)), coarse / f64::from(1 << bits))
     };
     Some(match operation {
         Add | Sub => {
             let (align, scale) = common(if narrow { 20 } else { 15 });
-            let (rescale, sign) = (Multiplier::new(scale / f64::from(to)), if operation == Add { 1 } else { -1 });
+            let (rescale, sign) = (Multiplier::new(scale / to), if operation == Add { 1 } else { -1 });
             Box::new(move |x, y| {
                 let (x, y) = align(x, y);
                 rescale.apply(x + sign * y)
@@ -80,7 +80,7 @@ fn quantized(operation: BinaryOperation, a: &TensorInfo, b: &TensorInfo, output:
         }
         SqDiff if narrow => {
             let (align, scale) = common(7);
-            let rescale = Multiplier::new(scale * scale / f64::from(to));
+            let rescale = Multiplier::new(scale * scale / to);
             Box::new(move |x, y| {
                 let (x, y) = align(x, y);
                 rescale.apply((x - y).pow(2))
@@ -121,7 +121,7 @@ pub fn prelu(input: &Tensor, alpha: &Tensor, output: &TensorInfo) -> Result<Tens
             pairs(Tensor::to_f32, input, alpha, output).map(|(x, a)| if x < 0.0 { x * a } else { x }),
         );
     }
-    let [from, slope, to] = [input.info(), alpha.info(), output].map(|info| info.grid().scale);
+    let [from, slope, to] = [input.info(), alpha.info(), output].map(scale);
     let (positive, negative) = (Multiplier::new(from / to), Multiplier::new(from * slope / to));
     let rectify = |(x, a): (i64, i64)| if x < 0 { negative.apply(x * a) } else { positive.apply(x) };
     from_steps(output, Clamp::NONE, pairs(steps, input, alpha, output).map(rectify))
@@ -130,7 +130,7 @@ pub fn prelu(input: &Tensor, alpha: &Tensor, output: &TensorInfo) -> Result<Tens
 pub fn compare(layer: &Comparison, a: &Tensor, b: &Tensor, output: &TensorInfo) -> Result<Tensor> {
     /// LiteRT compares 8-bit numbers after rounding them to 256ths.
     fn in_256ths(tensor: &Tensor) -> Vec<i64> {
-        let scale = Multiplier::new(tensor.info().grid().scale);
+        let scale = Multiplier::new(scale(tensor.info()));
         steps(tensor).into_iter().map(|steps| scale.apply(steps << 8)).collect()
     }
     let read = match a.data_type().size() {

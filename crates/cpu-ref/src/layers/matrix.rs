@@ -29,7 +29,7 @@ pub fn batch_mat_mul(layer: &BatchMatMul, x: &Tensor, y: &Tensor, output: &Tenso
     if output.data_type() == DataType::I32 {
         return from_integers(output, sums.into_iter().map(|sum| sum as i64));
     }
-    products.finish(sums, Rescaling::FixedPointFromSingle, Clamp::NONE, output)
+    products.finish(sums, Rescaling::FixedPoint, Clamp::NONE, output)
 }
 
 /// The dimensions of the batch, and those of each matrix.

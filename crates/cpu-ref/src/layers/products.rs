@@ -8,7 +8,7 @@ use ulna_core::{DataType, Tensor, TensorInfo};
 
 use crate::Result;
 use crate::fixed_point::Multiplier;
-use crate::values::{from_reals, from_steps, steps};
+use crate::values::{from_reals, from_steps, scale, steps};
 
 pub fn matrix<T>(rows: usize, columns: usize, values: &[T]) -> ArrayView2<'_, T> {
     ArrayView2::from_shape((rows, columns), values).expect("the values fill the matrix")
@@ -48,12 +48,11 @@ impl DynamicRange {
 }
 
 /// How a sum of integer products is brought to the result's scale. LiteRT's kernels differ in this.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy)]
 pub enum Rescaling {
     /// By a fixed-point multiplier.
     FixedPoint,
-    /// By a fixed-point multiplier whose first two scales are multiplied in `f32`.
-    FixedPointFromSingle,
+
     /// In `f64`, rounded once.
     Double,
 }
@@ -86,11 +85,9 @@ impl<'a> Products<'a> {
             let biased = sums.into_iter().zip(bias.iter().cycle()).map(|(sum, &bias)| sum + f64::from(bias));
             return from_reals(output, biased.map(|sum| clamp.apply(sum as f32)));
         }
-        let (from, to) = (self.input.info().grid().scale, f64::from(output.grid().scale));
+        let (from, to) = (scale(self.input.info()), scale(output));
         let factor = |channel| {
-            let scale = self.weights.info().channel_grid(channel).scale;
-            let single = rescaling == Rescaling::FixedPointFromSingle;
-            let real = if single { f64::from(from * scale) } else { f64::from(from) * f64::from(scale) } / to;
+            let real = from * f64::from(self.weights.info().channel_grid(channel).scale) / to;
             (real, Multiplier::new(real))
         };
         let factors: Vec<_> = (0..output.shape()[output.shape().rank() - 1]).map(factor).collect();

@@ -6,7 +6,7 @@ use super::normalization::mean_and_variance;
 use super::products::DynamicRange;
 use crate::Result;
 use crate::fixed_point::{Multiplier, Word16, divide, shift_right};
-use crate::values::{from_integers, from_reals, from_steps, steps};
+use crate::values::{self, from_integers, from_reals, from_steps, steps};
 
 /// A matrix of weights that multiplies one vector after another.
 struct Weights<'a> {
@@ -144,8 +144,8 @@ impl Cell<'_, f32> {
     }
 }
 
-fn scale(tensor: &Tensor) -> f32 {
-    tensor.info().grid().scale
+fn scale(tensor: &Tensor) -> f64 {
+    values::scale(tensor.info())
 }
 
 impl Cell<'_, i64> {
@@ -161,13 +161,14 @@ impl Cell<'_, i64> {
         let (forget, update) = (gate(FORGET, cell), gate(CELL, cell));
         let admit =
             if layer.coupled_gates { forget.iter().map(|x| Word16::ONE - x).collect() } else { gate(INPUT, cell) };
-        let limit = Word16::saturate((layer.cell_clip / scale(self.operands.cell_state)) as i64);
+        let limit = Word16::saturate((f64::from(layer.cell_clip) / scale(self.operands.cell_state)) as i64);
         for (at, cell) in cell.iter_mut().enumerate() {
             let sum = shift_right(*cell * forget[at], 15) + shift_right(update[at] * admit[at], 15 + cell_bits);
             *cell = clip(Word16::saturate(sum), limit);
         }
         let grid = layer.hidden_grid.unwrap_or(state);
-        let (rescale, zero_point) = (Multiplier::new(0.5f32.powi(30) / grid.scale), i64::from(grid.zero_point));
+        let (rescale, zero_point) =
+            (Multiplier::new(0.5f64.powi(30) / f64::from(grid.scale)), i64::from(grid.zero_point));
         let hidden = gate(OUTPUT, cell)
             .into_iter()
             .zip(cell)
@@ -177,7 +178,8 @@ impl Cell<'_, i64> {
             Some((weights, bias)) => {
                 // LiteRT saturates these with the zero point's sign reversed, and clips the stored result.
                 let hidden: Vec<_> = hidden.map(|x| (x - zero_point).clamp(-128, 127) + zero_point).collect();
-                let rescale = Multiplier::new(weights.info.grid().scale * grid.scale / state.scale);
+                let rescale =
+                    Multiplier::new(values::scale(weights.info) * f64::from(grid.scale) / f64::from(state.scale));
                 let limit = ((layer.projection_clip / state.scale) as i64).min(127);
                 let sums =
                     weights.times_steps(&hidden).into_iter().zip(bias).map(|(sum, bias)| rescale.apply(sum + bias));
@@ -189,7 +191,7 @@ impl Cell<'_, i64> {
 
     fn integer_gate(&self, index: usize, input: &[i64], output: &[i64], cell: &[i64]) -> Vec<i64> {
         let gate = self.gate(index);
-        let gate_scale = if gate.norm.is_some() { self.layer.gate_scales[index] } else { 1.0 / 4096.0 };
+        let gate_scale = if gate.norm.is_some() { self.layer.gate_scales[index].into() } else { 1.0 / 4096.0 };
         let mut sums = vec![0; cell.len()];
         let mut add = |terms: Vec<i64>, weights: &Tensor, source: &Tensor| {
             let rescale = Multiplier::new(scale(weights) * scale(source) / gate_scale);
@@ -216,7 +218,7 @@ impl Cell<'_, i64> {
 }
 
 /// Normalizes with ten fraction bits, and gives Q3.
-fn integer_layer_norm(values: &[i64], weights: &[i64], scale: f32, bias: &[i64]) -> Vec<i64> {
+fn integer_layer_norm(values: &[i64], weights: &[i64], scale: f64, bias: &[i64]) -> Vec<i64> {
     let count = values.len() as i64;
     let mean = values.iter().sum::<i64>() * 1024 / count;
     let variance = (values.iter().map(|x| x * x).sum::<i64>() * ((1 << 20) / count) - mean * mean) / (1 << 20);
@@ -232,7 +234,7 @@ pub fn svdf(layer: &Svdf, inputs: &[&Tensor], outputs: &[&TensorInfo]) -> Result
     let weights = Weights::new(feature, input.info().is_quantized());
     if input.info().is_quantized() {
         let to_state = Multiplier::new(scale(input) * scale(feature) / scale(state));
-        let to_output = Multiplier::new(scale(state) * scale(time) / outputs[0].grid().scale);
+        let to_output = Multiplier::new(scale(state) * scale(time) / values::scale(outputs[0]));
         let newest: Vec<_> = steps(input).chunks(features).flat_map(|row| weights.times_steps(row)).collect();
         let newest = newest.into_iter().map(|sum| Word16::saturate(to_state.apply(sum)));
         let bias = bias.map_or(vec![0; units], |bias| bias.to_i64());

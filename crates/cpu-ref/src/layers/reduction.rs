@@ -8,7 +8,7 @@ use super::conversion::on_input_grid;
 use crate::Result;
 use crate::fixed_point::{Multiplier, Word32};
 use crate::positions::{take, transposed};
-use crate::values::{axis, from_integers, from_reals, from_steps, is_real, map_lanes, steps};
+use crate::values::{axis, from_integers, from_reals, from_steps, is_real, map_lanes, scale, steps};
 
 /// Gives `combine` the values that belong to each element of a reduction's result.
 fn map_groups<T: Copy, R>(values: Vec<T>, shape: Shape, reduced: &[bool], combine: impl Fn(&[T]) -> R) -> Vec<R> {
@@ -36,7 +36,7 @@ pub fn reduce(layer: &Reduce, input: &Tensor, output: &TensorInfo) -> Result<Ten
         return from_reals(output, map_groups(input.to_f32(), shape, &reduced, combine));
     }
     if output.is_quantized() && matches!(operation, Sum | Mean | Prod) {
-        let [from, to] = [input.info(), output].map(|info| f64::from(info.grid().scale));
+        let [from, to] = [input.info(), output].map(scale);
         let combine = |group: &[i64]| match operation {
             _ if group.is_empty() => (f64::from(operation == Prod) / to).round() as i64,
             Sum => Multiplier::new(from / to).apply(group.iter().sum()),
