@@ -25,7 +25,7 @@ impl Simd for Avx2 {
 
     #[inline(always)]
     fn vectorize<R>(self, code: impl FnOnce() -> R) -> R {
-        #[inline]
+        #[inline(never)]
         #[target_feature(enable = "avx2,fma")]
         fn with_features<R>(code: impl FnOnce() -> R) -> R {
             code()

@@ -29,7 +29,7 @@ pub trait Isa: Simd {
     /// The same for weights with a zero point, which need nine bits once that is taken off.
     type OffsetTaps: Taps<Self, Element = i8>;
 
-    /// Adds the products of `depth` values of each row with the weights.
+    /// Adds the products of `depth` values of each row with the weights, and returns the end of those weights.
     ///
     /// # Safety
     /// Each row has `depth` values, and there are weights for all of them.
@@ -40,7 +40,7 @@ pub trait Isa: Simd {
         weights: *const f32,
         depth: usize,
         prefetch: &mut Prefetch,
-    );
+    ) -> *const f32;
 
     /// The same in integers, without saturation. `depth` is a multiple of [`Self::DEPTH_STEP`].
     ///
@@ -53,7 +53,7 @@ pub trait Isa: Simd {
         weights: *const i8,
         depth: usize,
         prefetch: &mut Prefetch,
-    );
+    ) -> *const i8;
 
     /// Rearranges a tile between rows of columns and the order that [`Self::multiply_i8`] keeps it in; its own inverse.
     #[inline(always)]

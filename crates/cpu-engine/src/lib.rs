@@ -42,4 +42,4 @@ pub use isa::{Isa, Prefetch};
 pub use kernels::Kernels;
 pub use kernels::depthwise::{ConvertedTaps, TapFormat, Taps};
 pub use kernels::tile::Tile;
-pub use simd::{Narrowing, Simd};
+pub use simd::{Narrowing, Simd, opaque, stepped};

@@ -93,3 +93,21 @@ macro_rules! intrinsics {
         }
     )*};
 }
+
+/// Hides from the compiler where a number came from. It otherwise precomputes each address in a loop nest, and spills
+/// them, which costs more than a shallow tile does.
+#[inline(always)]
+pub fn opaque(mut value: usize) -> usize {
+    #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+    // SAFETY: there is no instruction.
+    unsafe {
+        std::arch::asm!("/* {0} */", inout(reg) value, options(nomem, nostack, preserves_flags));
+    }
+    value
+}
+
+/// A pointer that is `count` elements further on, as an [`opaque`] number.
+#[inline(always)]
+pub fn stepped<T>(pointer: *const T, count: usize) -> *const T {
+    std::ptr::with_exposed_provenance(opaque(pointer.wrapping_add(count).expose_provenance()))
+}

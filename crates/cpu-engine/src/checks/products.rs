@@ -36,14 +36,10 @@ pub fn float_products(kernels: &'static dyn Kernels) {
         let residual = (columns >= kernels.lanes() && random.bool()).then_some(&residual[..]);
         let panels = Panels::float(kernels, columns, 2, depth);
         let mut packed = vec![0u32; panels.bytes() / 4];
-        for (column, weights) in weights.chunks(2 * depth).enumerate() {
-            panels.pack(
-                bytemuck::cast_slice_mut(&mut packed),
-                column,
-                [headers[column], headers[columns + column]],
-                cast_slice(weights),
-            );
-        }
+        panels.pack(bytemuck::cast_slice_mut(&mut packed), |column, taps: &mut [f32]| {
+            taps.copy_from_slice(&weights[column * 2 * depth..][..2 * depth]);
+            [headers[column], headers[columns + column]]
+        });
         let rows = Rows {
             bytes: cast_slice(&input),
             starts: &Offsets::evenly(count, 8 * depth),
@@ -85,14 +81,10 @@ pub fn integer_products(kernels: &'static dyn Kernels) {
         let headers: Vec<_> =
             (0..columns).map(|_| (random.i32(-9999..9999), random.f64() / (40 * depth) as f64)).collect();
         let mut packed = vec![0u32; panels.bytes() / 4];
-        for (column, (weights, &(bias, scale))) in weights.chunks(2 * depth).zip(&headers).enumerate() {
-            panels.pack(
-                bytemuck::cast_slice_mut(&mut packed),
-                column,
-                [bias, kernels.encoded_scale(scale)],
-                cast_slice(weights),
-            );
-        }
+        panels.pack(bytemuck::cast_slice_mut(&mut packed), |column, taps: &mut [i8]| {
+            taps.copy_from_slice(&weights[column * 2 * depth..][..2 * depth]);
+            [headers[column].0, kernels.encoded_scale(headers[column].1)]
+        });
         let (size, wide) = (panels.input_size(), input.iter().copied().map(i16::from).collect::<Vec<_>>());
         let bytes = if size == 2 { cast_slice(&wide) } else { cast_slice(&input) };
         let rows = Rows {

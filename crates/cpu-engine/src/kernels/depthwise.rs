@@ -5,7 +5,7 @@
 
 use ulna_core::layers::Clamp;
 
-use crate::{Narrowing, Simd};
+use crate::{Narrowing, Simd, opaque, stepped};
 
 /// How weights are packed for one kind of [`Taps`].
 ///
@@ -182,7 +182,7 @@ pub fn row<S: Simd, T: Taps<S>>(s: S, row: &mut DepthwiseRow<'_>) {
     assert!(row.channels >= format.channels && row.rows.len().is_multiple_of(format.rows));
     assert!(row.weights.len() == row.channels.div_ceil(format.channels) * group_bytes);
     assert!(row.padding.len().is_multiple_of(pixel) && row.rows.iter().all(|input| input.len() == row.padding.len()));
-    assert!(!row.padding.is_empty());
+    assert!(!row.padding.is_empty() && !row.rows.is_empty());
 
     let (width, step) = (row.output.len() / pixel, pixel as isize);
     let (stride, dilation) = (row.stride as isize, row.dilation as isize);
@@ -224,35 +224,48 @@ unsafe fn run<S: Simd, T: Taps<S>, const COLUMNS: usize, const STRIDE: usize>(
     row: &mut DepthwiseRow<'_>,
     run: Run,
 ) {
+    let reach = |size: usize| {
+        ((size - 1) * STRIDE + COLUMNS - 1) as isize * run.input_step + (run.repeats - 1) as isize * run.repeat_step
+    };
     let mut done = 0;
     while done < run.count {
-        let size = match run.count - done {
-            left if run.count < 4 => left.min(1),
-            left if left <= 4 || run.count < 6 => 4,
-            left if left <= 6 || left == 12 || left == 13 || left == 14 || run.count < 8 => 6,
+        let left = run.count - done;
+        let size = match left {
+            _ if run.count < 4 => 1,
+            _ if left <= 4 || run.count < 6 => 4,
+            5 | 6 | 11 | 12 => 6,
+            _ if run.count == 6 => 6,
+            7 | 13 | 14 | 21 | 28 => 7,
             _ => 8,
         };
-        done = run.count.min(done + size);
-        let first = done - size;
+        let first = done.min(run.count - size);
         let input = run.input + (first * STRIDE) as isize * run.input_step;
-        let last = input + ((size - 1) * STRIDE + COLUMNS - 1) as isize * run.input_step;
-        let inside = input >= 0 && last + (run.repeats - 1) as isize * run.repeat_step < row.padding.len() as isize;
-        let block_run = Run { input, output: run.output + first * run.output_step, ..run };
-        // SAFETY: the block lies within the run, and goes unchecked only if all its taps are inside the row.
+        // The blocks from here on whose taps all lie within the row.
+        let room = row.padding.len() as isize - input - reach(8);
+        let inside = if size == 8 && input >= 0 && room > 0 {
+            (room as usize).div_ceil(8 * STRIDE * run.input_step as usize).min(left / 8)
+        } else {
+            0
+        };
+        let blocks = Run { count: inside.max(1), input, output: run.output + first * run.output_step, ..run };
+        // SAFETY: the blocks lie within the run, and go unchecked only if all their taps are inside the row.
         unsafe {
-            match (size, inside) {
-                (8, true) => block::<S, T, COLUMNS, STRIDE, 8, false>(s, row, &block_run),
-                (8, false) => block::<S, T, COLUMNS, STRIDE, 8, true>(s, row, &block_run),
-                (6, _) => block::<S, T, COLUMNS, STRIDE, 6, true>(s, row, &block_run),
-                (4, _) => block::<S, T, COLUMNS, STRIDE, 4, true>(s, row, &block_run),
-                _ => block::<S, T, COLUMNS, STRIDE, 1, true>(s, row, &block_run),
+            match size {
+                8 if inside > 0 => run_blocks::<S, T, COLUMNS, STRIDE, 8, false>(s, row, &blocks),
+                8 => run_blocks::<S, T, COLUMNS, STRIDE, 8, true>(s, row, &blocks),
+                7 => run_blocks::<S, T, COLUMNS, STRIDE, 7, true>(s, row, &blocks),
+                6 => run_blocks::<S, T, COLUMNS, STRIDE, 6, true>(s, row, &blocks),
+                4 => run_blocks::<S, T, COLUMNS, STRIDE, 4, true>(s, row, &blocks),
+                _ => run_blocks::<S, T, COLUMNS, STRIDE, 1, true>(s, row, &blocks),
             }
         }
+        done = first + blocks.count * size;
     }
 }
 
-#[inline(never)]
-unsafe fn block<
+/// Computes `run.count` blocks of `PIXELS` pixels.
+#[inline(always)]
+unsafe fn run_blocks<
     S: Simd,
     T: Taps<S>,
     const COLUMNS: usize,
@@ -264,53 +277,93 @@ unsafe fn block<
     row: &mut DepthwiseRow<'_>,
     run: &Run,
 ) {
-    let (format, run, clamp, narrowing) = (T::FORMAT, *run, row.clamp, row.narrowing);
-    let (groups, channels, row_bytes) = (row.rows, row.channels, row.padding.len());
-    let (padding, output, mut packed) = (row.padding.as_ptr(), row.output.as_mut_ptr(), row.weights.as_ptr());
-    // SAFETY: `row` checked the weights and the output. Loads are checked here or, without `EDGE`, by the caller.
-    s.vectorize(#[inline(always)] move || unsafe {
-        let outside = T::pixel(s, [padding.cast(); 4]);
-        super::for_vectors!(channel in channels, format.channels => {
-            let (header, channel) = (packed, channel * size_of::<T::Element>());
-            packed = packed.add(format.header_bytes());
-            let mut sums = [T::start(s, header); PIXELS];
-            for group in groups.chunks_exact(format.rows) {
-                for repeat in 0..if COLUMNS == 1 { run.repeats } else { 1 } {
-                    let mut weights = [T::weights(s, packed); COLUMNS];
-                    for column in 0..COLUMNS {
-                        weights[column] = T::weights(s, packed);
-                        packed = packed.add(format.tap_bytes());
-                    }
-                    let mut offset = run.input + repeat as isize * run.repeat_step + channel as isize - run.input_step;
-                    unrolled!(loaded < (PIXELS - 1) * STRIDE + COLUMNS => {
-                        let mut pixel = outside;
-                        offset += run.input_step;
-                        if !EDGE || (offset as usize) < row_bytes {
-                            let mut rows = [padding.cast(); 4];
-                            for member in 0..format.rows {
-                                rows[member] = group[member].as_ptr().offset(offset).cast();
-                            }
-                            pixel = T::pixel(s, rows);
-                        }
-                        for column in 0..COLUMNS.min(loaded + 1) {
-                            let target = (loaded - column) / STRIDE;
-                            if (loaded - column).is_multiple_of(STRIDE) && target < PIXELS {
-                                sums[target] = T::add(s, sums[target], pixel, weights[column]);
-                            }
-                        }
-                    });
-                }
-            }
-            for quad in 0..PIXELS.div_ceil(4) {
-                let (mut to, mut values) = ([output.cast(); 4], [sums[0]; 4]);
-                for slot in 0..4 {
-                    let pixel = (4 * quad + slot).min(PIXELS - 1);
-                    (to[slot], values[slot]) = (output.add(run.output + pixel * run.output_step + channel).cast(), sums[pixel]);
-                }
-                T::store(s, to, values, header, clamp, narrowing);
-            }
-        });
+    s.vectorize(#[inline(always)] move || {
+        let (mut input, mut output) = (run.input, row.output.as_mut_ptr().wrapping_add(run.output));
+        let (run, row) = (*run, DepthwiseRow { output: &mut [], ..*row });
+        for _ in 0..if EDGE { 1 } else { run.count } {
+            let mut packed = row.weights.as_ptr();
+            super::for_vectors!(channel in row.channels, T::FORMAT.channels => {
+                let offset = channel * size_of::<T::Element>();
+                // SAFETY: the caller vouches for the blocks.
+                packed = unsafe { block::<S, T, COLUMNS, STRIDE, PIXELS, EDGE>(s, &row, &run, packed, input + offset as isize, output.add(offset)) };
+            });
+            input += (PIXELS * STRIDE) as isize * run.input_step;
+            output = output.wrapping_add(PIXELS * run.output_step);
+        }
     });
+}
+
+/// Computes one group of channels of one block, and returns the end of its weights.
+#[inline(always)]
+unsafe fn block<
+    S: Simd,
+    T: Taps<S>,
+    const COLUMNS: usize,
+    const STRIDE: usize,
+    const PIXELS: usize,
+    const EDGE: bool,
+>(
+    s: S,
+    row: &DepthwiseRow<'_>,
+    run: &Run,
+    header: *const u8,
+    input: isize,
+    mut output: *mut u8,
+) -> *const u8 {
+    // SAFETY: the weights and the output were checked. Loads are checked here or, without `EDGE`, by the caller.
+    unsafe {
+        let (mut sums, mut packed) = ([T::start(s, header); PIXELS], header.add(T::FORMAT.header_bytes()));
+        let mut group = row.rows.as_ptr();
+        loop {
+            let mut rows = [std::ptr::null::<u8>(); 4];
+            for member in 0..T::FORMAT.rows {
+                rows[member] = (*group.add(member)).as_ptr();
+            }
+            for repeat in 0..if COLUMNS == 1 { run.repeats } else { 1 } {
+                let mut weights = [T::weights(s, packed); COLUMNS];
+                for column in 1..COLUMNS {
+                    weights[column] = T::weights(s, packed.add(column * T::FORMAT.tap_bytes()));
+                }
+                packed = stepped(packed, COLUMNS * T::FORMAT.tap_bytes());
+                // Left of the row, this wraps round to beyond its end.
+                let mut offset = (input + repeat as isize * run.repeat_step) as usize;
+                unrolled!(loaded < (PIXELS - 1) * STRIDE + COLUMNS => {
+                    offset = opaque(offset.wrapping_add_signed(if loaded > 0 { run.input_step } else { 0 }));
+                    let mut from = [row.padding.as_ptr().cast(); 4];
+                    let pixel = if !EDGE || offset < row.padding.len() {
+                        for member in 0..T::FORMAT.rows {
+                            from[member] = rows[member].add(offset).cast();
+                        }
+                        T::pixel(s, from)
+                    } else {
+                        T::pixel(s, [stepped(from[0], 0); 4])
+                    };
+                    for column in 0..COLUMNS.min(loaded + 1) {
+                        let target = (loaded - column) / STRIDE;
+                        if (loaded - column).is_multiple_of(STRIDE) && target < PIXELS {
+                            sums[target] = T::add(s, sums[target], pixel, weights[column]);
+                        }
+                    }
+                });
+            }
+            group = group.add(T::FORMAT.rows);
+            if group == row.rows.as_ptr_range().end {
+                break;
+            }
+        }
+        for quad in 0..PIXELS.div_ceil(4) {
+            let (mut to, mut values) = ([output.cast(); 4], [sums[0]; 4]);
+            for slot in 0..4 {
+                let pixel = 4 * quad + slot;
+                if (1..PIXELS).contains(&pixel) {
+                    output = stepped(output, run.output_step).cast_mut();
+                }
+                (to[slot], values[slot]) = (output.cast(), sums[pixel.min(PIXELS - 1)]);
+            }
+            T::store(s, to, values, header, row.clamp, row.narrowing);
+        }
+        packed
+    }
 }
 
 /// A loop of at most 19 rounds that is always unrolled, so that its sums stay in registers.

@@ -5,7 +5,7 @@
 use ulna_core::layers::Clamp;
 
 use super::math;
-use crate::{Isa, Narrowing, Prefetch};
+use crate::{Isa, Narrowing, Prefetch, stepped};
 
 /// What becomes of a float result, after the residual is added.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -123,14 +123,38 @@ unsafe fn tiles<S: Isa, const INTEGER: bool, const ROWS: usize, const VECTORS: u
 /// Where a segment of each of a tile's rows begins.
 #[inline(always)]
 unsafe fn starts<T, const ROWS: usize>(product: &PanelProduct<'_>, first: usize, segment: u32) -> [*const T; ROWS] {
+    let (input, offsets) = (stepped(product.input, segment as usize), stepped(product.rows.as_ptr(), first));
     let mut starts = [std::ptr::null(); ROWS];
     for row in 0..ROWS {
-        // SAFETY: the tile lies within the rows, whose addresses are valid.
-        starts[row] = unsafe {
-            product.input.add(segment as usize).add(*product.rows.get_unchecked(first + row) as usize).cast()
-        };
+        // SAFETY: the tile lies within the rows.
+        starts[row] = stepped(input, unsafe { *offsets.add(row) } as usize).cast();
     }
     starts
+}
+
+/// Where each of a tile's rows begins, in memory that is laid out as the results are.
+#[inline(always)]
+fn lines<T, const ROWS: usize>(start: *const u8, first: usize, pitch: usize) -> [*mut T; ROWS] {
+    let mut lines = [start.wrapping_add(first * pitch).cast_mut().cast::<T>(); ROWS];
+    for row in 1..ROWS {
+        lines[row] = stepped(lines[row - 1].cast::<u8>(), pitch).cast_mut().cast();
+    }
+    lines
+}
+
+/// Runs the body for each segment. There always is one, which the compiler need not test.
+macro_rules! for_segments {
+    ($segment:ident in $product:ident => $body:block) => {
+        let mut next = $product.segments.as_ptr();
+        loop {
+            let $segment = *next;
+            $body
+            next = next.add(1);
+            if next == $product.segments.as_ptr_range().end {
+                break;
+            }
+        }
+    };
 }
 
 /// Runs the body for each vector of a tile.
@@ -157,22 +181,19 @@ unsafe fn float_tile<S: Isa, const ROWS: usize, const VECTORS: usize>(
         let (biases, mut sums) = (product.panel.cast::<f32>(), [[s.splat(0.0); VECTORS]; ROWS]);
         for_tile!(row, vector => sums[row][vector] = s.load(biases.add(vector * S::LANES)));
         let mut weights = biases.add(2 * columns);
-        for &segment in product.segments {
-            s.multiply_f32(&mut sums, starts(product, first, segment), weights, product.depth, prefetch);
-            weights = weights.add(product.depth * columns);
-        }
+        for_segments!(segment in product => {
+            weights = s.multiply_f32(&mut sums, starts(product, first, segment), weights, product.depth, prefetch);
+        });
         if !product.extra.is_null() {
-            for_tile!(row, vector => {
-                let residual = product.extra.add((first + row) * pitch).cast::<f32>();
-                sums[row][vector] = s.add(sums[row][vector], s.load(residual.add(vector * S::LANES)))
-            });
+            let residual = lines::<f32, ROWS>(product.extra, first, pitch);
+            for_tile!(row, vector => sums[row][vector] = s.add(sums[row][vector], s.load(residual[row].add(vector * S::LANES))));
         }
-        let output = product.output.add(first * pitch);
+        let output = lines::<f32, ROWS>(product.output, first, pitch);
         macro_rules! store {
             ($sum:ident, $vector:ident => $result:expr) => {
                 for_tile!(row, $vector => {
                     let $sum = sums[row][$vector];
-                    s.store(output.add(row * pitch).cast::<f32>().add($vector * S::LANES), $result)
+                    s.store(output[row].add($vector * S::LANES), $result)
                 })
             };
         }
@@ -207,15 +228,14 @@ unsafe fn integer_tile<S: Isa, const ROWS: usize, const VECTORS: usize>(
         }
         let mut weights = biases.add(2 * columns).cast::<i8>();
         s.swizzle(&mut sums);
-        for &segment in product.segments {
-            s.multiply_i8(&mut sums, starts(product, first, segment), weights, product.depth, prefetch);
-            weights = weights.add(product.depth * columns);
-        }
+        for_segments!(segment in product => {
+            weights = s.multiply_i8(&mut sums, starts(product, first, segment), weights, product.depth, prefetch);
+        });
         s.swizzle(&mut sums);
-        let output = product.output.add(first * pitch);
+        let output = lines::<i8, ROWS>(product.output, first, pitch);
         let Finish::Requantize(narrowing) = product.finish else {
             for_tile!(row, vector => {
-                s.store_i32(output.add(row * pitch).cast::<i32>().add(vector * S::LANES), sums[row][vector])
+                s.store_i32(output[row].cast::<i32>().add(vector * S::LANES), sums[row][vector])
             });
             return;
         };
@@ -225,11 +245,11 @@ unsafe fn integer_tile<S: Isa, const ROWS: usize, const VECTORS: usize>(
         }
         // Four vectors narrow into one, so narrow tiles go several rows at a time.
         for group in 0..(ROWS * VECTORS).div_ceil(4) {
-            let (mut values, mut to) = ([scales[0]; 4], [output.cast::<i8>(); 4]);
+            let (mut values, mut to) = ([scales[0]; 4], [output[0]; 4]);
             for slot in 0..4 {
                 let row = ((4 * group + slot) / VECTORS).min(ROWS - 1);
                 values[slot] = s.rescale(sums[row][slot % VECTORS], scales[slot % VECTORS]);
-                to[slot / VECTORS] = output.add(row * pitch).cast();
+                to[slot / VECTORS] = output[row];
             }
             s.store_i8x4::<VECTORS>(to, values, narrowing);
         }

@@ -52,10 +52,9 @@ impl Filter {
     ) -> Result<Self, Error> {
         let ((segments, depth), columns) = (Self::segments(geometry, groups), geometry.output_channels / groups);
         let panels = Panels::float(kernels, columns, segments, depth);
-        let (mut packed, mut weights) = (allocator.take(groups * panels.bytes())?, vec![0.0; segments * depth]);
-        for index in 0..geometry.output_channels {
-            let header = column(index, &mut weights);
-            panels.pack(&mut packed[index / columns * panels.bytes()..], index % columns, header, cast_slice(&weights));
+        let mut packed = allocator.take(groups * panels.bytes())?;
+        for (group, packed) in packed.chunks_exact_mut(panels.bytes()).enumerate() {
+            panels.pack(packed, |index, weights| column(group * columns + index, weights));
         }
         Ok(Self { panels, groups, packed, zero_points: None })
     }
@@ -69,19 +68,23 @@ impl Filter {
     ) -> Result<Self, Error> {
         let ((segments, depth), columns) = (Self::segments(geometry, groups), geometry.output_channels / groups);
         let panels = Panels::integer(kernels, columns, segments, depth);
-        let (mut packed, mut weights) = (allocator.take(groups * panels.bytes())?, vec![0; segments * depth]);
-        for index in 0..geometry.output_channels {
-            layer.weights.integers(index, &mut weights);
-            let header = [layer.bias(index, &weights), kernels.encoded_scale(layer.scale(index))];
-            panels.pack(&mut packed[index / columns * panels.bytes()..], index % columns, header, cast_slice(&weights));
+        let mut packed = allocator.take(groups * panels.bytes())?;
+        for (group, packed) in packed.chunks_exact_mut(panels.bytes()).enumerate() {
+            panels.pack(packed, |index, weights| {
+                let row = group * columns + index;
+                layer.weights.integers(row, weights);
+                [layer.bias(row, weights), kernels.encoded_scale(layer.scale(row))]
+            });
         }
         let mut zero_points = None;
         let zero_point = layer.weights.grid(0).zero_point;
         if zero_point != 0 {
             let panel = Panels::integer(kernels, kernels.lanes(), segments, depth);
             let mut packed = allocator.take(panel.bytes())?;
-            weights.fill(zero_point as i8);
-            (0..kernels.lanes()).for_each(|column| panel.pack(&mut packed, column, [0i32; 2], cast_slice(&weights)));
+            panel.pack(&mut packed, |_, weights| {
+                weights.fill(zero_point as i8);
+                [0i32; 2]
+            });
             zero_points = Some((panel, packed));
         }
         Ok(Self { panels, groups, packed, zero_points })

@@ -67,13 +67,12 @@ impl DynamicDense {
     ) -> Result<Self, Error> {
         let depth = weights.depth();
         let panels = Panels::integer(kernels, weights.rows, 1, depth);
-        let (mut packed, mut integers) = (allocator.take(panels.bytes())?, vec![0; depth]);
-        let pack = |column| {
-            weights.integers(column, &mut integers);
-            panels.pack(&mut packed, column, [0i32; 2], cast_slice(&integers));
-            integers.iter().map(|&weight| i32::from(weight)).sum::<i32>() as f32
-        };
-        let totals = (0..weights.rows).map(pack).collect();
+        let (mut packed, mut totals) = (allocator.take(panels.bytes())?, vec![0.0; weights.rows]);
+        panels.pack(&mut packed, |column, integers| {
+            weights.integers(column, integers);
+            totals[column] = integers.iter().map(|&weight| i32::from(weight)).sum::<i32>() as f32;
+            [0i32; 2]
+        });
         let columns = [totals, (0..weights.rows).map(|column| weights.grid(column).scale).collect(), biases];
         let block_rows = ((256 << 10) / depth).clamp(6, MOST_BLOCK_ROWS);
         let (starts, segments) = (Offsets::evenly(block_rows, depth * panels.input_size()), Offsets::new([0]));

@@ -28,13 +28,13 @@ impl Matrix {
         stacked: &[Weights<'_>],
         biases: Option<Vec<f32>>,
     ) -> Result<Self, Error> {
-        let (rows, mut reals) = (stacked[0].rows, vec![0.0; stacked[0].depth()]);
-        let panels = Panels::float(kernels, stacked.len() * rows, 1, reals.len());
+        let rows = stacked[0].rows;
+        let panels = Panels::float(kernels, stacked.len() * rows, 1, stacked[0].depth());
         let mut packed = allocator.take(panels.bytes())?;
-        for column in 0..stacked.len() * rows {
-            stacked[column / rows].reals(column % rows, &mut reals);
-            panels.pack(&mut packed, column, [biases.as_ref().map_or(0.0, |all| all[column]), 0.0], cast_slice(&reals));
-        }
+        panels.pack(&mut packed, |column, reals| {
+            stacked[column / rows].reals(column % rows, reals);
+            [biases.as_ref().map_or(0.0, |all| all[column]), 0.0]
+        });
         Ok(Self { panels, packed, zero: Offsets::new([0]) })
     }
 

@@ -65,8 +65,13 @@ impl Operation for MatMul {
             if packed_partner.replace(partner) != Some(partner) {
                 let right = task.input::<f32>(1, partner * size..(partner + 1) * size);
                 if self.transposed {
-                    for (column, weights) in right.chunks_exact(self.depth).enumerate() {
-                        self.panels.pack(packed, column, [0f32; 2], cast_slice(weights));
+                    for (panel, span) in self.panels.spans().enumerate() {
+                        self.panels.pack_panel::<f32>(
+                            packed,
+                            panel,
+                            &[],
+                            cast_slice(&right[same_rows(span, 1, self.depth)]),
+                        );
                     }
                 } else {
                     self.panels.pack_rows(packed, right);

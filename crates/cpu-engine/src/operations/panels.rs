@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use bytemuck::{Pod, cast_slice, cast_slice_mut};
+
 use super::{Part, Target};
 use crate::kernels::tile::{Finish, PanelProduct};
 use crate::memory::aligned;
@@ -116,22 +118,49 @@ impl Panels {
         (self.segments * self.padded_depth + 6) as f32 / (self.lanes * if self.weight_size == 4 { 2 } else { 3 }) as f32
     }
 
-    /// Packs one column. `header` is its bias and its factor. Padding is left as it is, and must be zero.
-    pub fn pack<T: bytemuck::Pod>(&self, packed: &mut [u8], column: usize, header: [T; 2], weights: &[u8]) {
-        let first = self.panels.partition_point(|panel| panel.column + panel.tile.columns <= column);
-        for panel in self.panels[first..].iter().take_while(|panel| panel.column <= column) {
-            let (width, within) = (panel.tile.columns, column - panel.column);
-            let (headers, body) = packed[panel.offset..].split_at_mut(8 * width);
-            let headers: &mut [T] = bytemuck::cast_slice_mut(headers);
-            (headers[within], headers[width + within]) = (header[0], header[1]);
-            let segments = body.chunks_mut(self.padded_depth * self.weight_size * width);
-            for (to, from) in segments.zip(weights.chunks_exact(self.depth * self.weight_size)) {
-                match self.step * self.weight_size {
-                    1 => interleave::<1>(from, to, within, width),
-                    2 => interleave::<2>(from, to, within, width),
-                    4 => interleave::<4>(from, to, within, width),
-                    _ => interleave::<8>(from, to, within, width),
-                }
+    /// The columns of each panel.
+    pub fn spans(&self) -> impl Iterator<Item = Range<usize>> {
+        self.panels.iter().map(|panel| panel.column..self.columns.min(panel.column + panel.tile.columns))
+    }
+
+    /// Packs a whole matrix. `column` writes one column's weights, and gives its bias and its factor.
+    pub fn pack<W: Pod, H: Pod>(&self, packed: &mut [u8], mut column: impl FnMut(usize, &mut [W]) -> [H; 2]) {
+        let (mut weights, mut headers) = (Vec::new(), Vec::new());
+        for (panel, span) in self.spans().enumerate() {
+            weights.resize(span.len() * self.segments * self.depth, W::zeroed());
+            headers.clear();
+            headers.extend(
+                span.zip(weights.chunks_exact_mut(self.segments * self.depth))
+                    .map(|(index, weights)| column(index, weights)),
+            );
+            self.pack_panel(packed, panel, &headers, cast_slice(&weights));
+        }
+    }
+
+    /// Packs one panel from its columns, one after the other. Padding is left as it is, and must be zero.
+    pub fn pack_panel<H: Pod>(&self, packed: &mut [u8], panel: usize, headers: &[[H; 2]], columns: &[u8]) {
+        let (Panel { tile, offset, .. }, bytes) = (self.panels[panel], self.depth * self.weight_size);
+        let (front, body) = packed[offset..].split_at_mut(8 * tile.columns);
+        let front: &mut [H] = cast_slice_mut(front);
+        front.fill(H::zeroed());
+        for (within, header) in headers.iter().enumerate() {
+            (front[within], front[tile.columns + within]) = (header[0], header[1]);
+        }
+        let interleave = match self.step * self.weight_size {
+            1 => interleave::<1>,
+            2 => interleave::<2>,
+            4 => interleave::<4>,
+            _ => interleave::<8>,
+        };
+        let (stride, count) = (self.segments * bytes, columns.len() / (self.segments * bytes));
+        for (segment, to) in
+            body.chunks_mut(self.padded_depth * self.weight_size * tile.columns).take(self.segments).enumerate()
+        {
+            for first in (0..count).step_by(4) {
+                // Spare columns are never stored, so they may hold anything.
+                let four = [0, 1, 2, 3]
+                    .map(|next| &columns[(first + next).min(count - 1) * stride + segment * bytes..][..bytes]);
+                interleave(four, to, first, tile.columns);
             }
         }
     }
@@ -140,7 +169,7 @@ impl Panels {
     pub fn pack_rows(&self, packed: &mut [u8], matrix: &[f32]) {
         for panel in &self.panels {
             let (width, taken) = (panel.tile.columns, panel.tile.columns.min(self.columns));
-            let floats: &mut [f32] = bytemuck::cast_slice_mut(&mut packed[panel.offset..]);
+            let floats: &mut [f32] = cast_slice_mut(&mut packed[panel.offset..]);
             floats[..width].fill(0.0);
             for (to, from) in floats[2 * width..].chunks_exact_mut(width).zip(matrix.chunks_exact(self.columns)) {
                 to[..taken].copy_from_slice(&from[panel.column..][..taken]);
@@ -235,13 +264,15 @@ impl Panels {
     }
 }
 
-/// Writes one column's steps of `STEP` bytes into a panel that is `width` columns wide.
-fn interleave<const STEP: usize>(column: &[u8], panel: &mut [u8], within: usize, width: usize) {
-    let ((steps, rest), slots) = (column.as_chunks::<STEP>(), panel.as_chunks_mut::<STEP>().0);
-    for (row, step) in slots.chunks_exact_mut(width).zip(steps) {
-        row[within] = *step;
+/// Writes four columns, in steps of `STEP` bytes, into a panel that is `width` columns wide.
+fn interleave<const STEP: usize>(columns: [&[u8]; 4], panel: &mut [u8], first: usize, width: usize) {
+    let ([a, b, c, d], slots) = (columns.map(|column| column.as_chunks::<STEP>().0), panel.as_chunks_mut::<STEP>().0);
+    for (row, (((&a, &b), &c), &d)) in slots.chunks_exact_mut(width).zip(a.iter().zip(b).zip(c).zip(d)) {
+        row[first..][..4].copy_from_slice(&[a, b, c, d]);
     }
-    if !rest.is_empty() {
-        slots[steps.len() * width + within][..rest.len()].copy_from_slice(rest);
+    for (next, rest) in
+        columns.map(|column| column.as_chunks::<STEP>().1).into_iter().enumerate().filter(|(_, rest)| !rest.is_empty())
+    {
+        slots[a.len() * width + first + next][..rest.len()].copy_from_slice(rest);
     }
 }

@@ -64,17 +64,27 @@ impl Winograd {
         let (channels, side, transform) = (geometry.channels, size + 2, filter_transform(size));
         let panels = Panels::float(kernels, geometry.output_channels, 1, channels);
         let mut packed = allocator.take(side * side * panels.bytes())?;
-        let (mut taps, mut half, mut point) = (vec![0.0; 9 * channels], vec![0.0; 3 * channels], vec![0.0; channels]);
-        for (column, &bias) in biases.iter().enumerate() {
-            weights.reals(column, &mut taps);
-            for y in 0..side {
-                combine(transform[y], &taps, &mut half);
-                for x in 0..side {
-                    combine(transform[x], &half, &mut point);
-                    // The point (1, 1) counts once in every result of a tile, so it can carry the bias.
-                    let header = [if (y, x) == (1, 1) { bias } else { 0.0 }, 0.0];
-                    panels.pack(&mut packed[(y * side + x) * panels.bytes()..], column, header, cast_slice(&point));
+        let mut taps = vec![0.0; 9 * channels];
+        for (panel, span) in panels.spans().enumerate() {
+            // Transformed along the height: for each row of points, each filter column and each output channel.
+            let matrix = span.len() * channels;
+            let (mut half, mut point) = (vec![0.0; side * 3 * matrix], vec![0.0; matrix]);
+            for (within, column) in span.clone().enumerate() {
+                weights.reals(column, &mut taps);
+                for (at, half) in half.chunks_exact_mut(matrix).enumerate() {
+                    combine(
+                        transform[at / 3],
+                        &taps[at % 3 * channels..],
+                        3 * channels,
+                        &mut half[within * channels..][..channels],
+                    );
                 }
+            }
+            let headers: Vec<_> = biases[span].iter().map(|&bias| [bias, 0.0]).collect();
+            for (at, packed) in packed.chunks_exact_mut(panels.bytes()).enumerate() {
+                combine(transform[at % side], &half[at / side * 3 * matrix..], matrix, &mut point);
+                // The point (1, 1) counts once in every result of a tile, so it can carry the bias.
+                panels.pack_panel(packed, panel, if at == side + 1 { &headers } else { &[] }, cast_slice(&point));
             }
         }
         // A block's points should stay in the cache, but weights that do not must be shared by many tiles.
@@ -107,11 +117,9 @@ impl Winograd {
     }
 }
 
-/// The weighted sum of the three thirds of `input`.
-fn combine(factors: [f32; 3], input: &[f32], output: &mut [f32]) {
-    let (first, rest) = input.split_at(output.len());
-    let (second, third) = rest.split_at(output.len());
-    for (result, ((a, b), c)) in output.iter_mut().zip(first.iter().zip(second).zip(third)) {
+/// The weighted sum of three rows that are `stride` apart.
+fn combine(factors: [f32; 3], input: &[f32], stride: usize, output: &mut [f32]) {
+    for (result, ((a, b), c)) in output.iter_mut().zip(input.iter().zip(&input[stride..]).zip(&input[2 * stride..])) {
         *result = factors[0] * a + factors[1] * b + factors[2] * c;
     }
 }

@@ -4,11 +4,11 @@ use std::arch::aarch64::*;
 use std::arch::asm;
 
 use ulna_core::layers::Clamp;
-use ulna_cpu_engine::{Narrowing, Simd, TapFormat, Taps};
+use ulna_cpu_engine::{Narrowing, Simd, TapFormat, Taps, stepped};
 
 use super::vectors::load_four;
 use super::widening::integer_sums;
-use super::{Sums, Tier, Vectors, advance};
+use super::{Sums, Tier, Vectors, for_steps};
 
 #[inline]
 #[target_feature(enable = "dotprod")]
@@ -29,6 +29,12 @@ fn dot_lane<const LANE: usize>(mut sum: int32x4_t, a: int8x16_t, b: int8x16_t) -
         asm!("sdot {0:v}.4s, {1:v}.16b, {2:v}.4b[{3}]", inout(vreg) sum, in(vreg) a, in(vreg) b, const LANE, options(pure, nomem, nostack, preserves_flags));
     }
     sum
+}
+
+#[inline(always)]
+unsafe fn load_lane(from: *const i8) -> int8x16_t {
+    // SAFETY: the caller vouches for four bytes.
+    unsafe { vcombine_s8(load_four(from), vdup_n_s8(0)) }
 }
 
 #[derive(Clone, Copy)]
@@ -54,10 +60,10 @@ impl Tier for DotProduct {
     #[inline(always)]
     unsafe fn multiply<const ROWS: usize, const VECTORS: usize>(
         sums: &mut Sums<ROWS, VECTORS>,
-        mut rows: [*const i8; ROWS],
+        rows: [*const i8; ROWS],
         mut weights: *const i8,
         depth: usize,
-    ) {
+    ) -> *const i8 {
         macro_rules! steps {
             ($values:ident, $($lane:literal)*) => {$(
                 for vector in 0..VECTORS {
@@ -71,15 +77,17 @@ impl Tier for DotProduct {
         }
         // SAFETY: the caller vouches for `sdot`, for `depth` values of each row, and for their weights.
         unsafe {
-            for _ in 0..depth / 16 {
-                let values = advance!(rows by 16, from => vld1q_s8(from));
+            let mut done = 0;
+            for_steps!(values = vld1q_s8, 16 of rows from done to depth => {
                 steps!(values, 0 1 2 3);
-            }
-            for _ in 0..depth % 16 / 4 {
-                let values = advance!(rows by 4, from => vcombine_s8(load_four(from), vdup_n_s8(0)));
+                weights = stepped(weights, 0);
+            });
+            for_steps!(values = load_lane, 4 of rows from done to depth => {
                 steps!(values, 0);
-            }
+                weights = stepped(weights, 0);
+            });
         }
+        weights
     }
 }
 

@@ -2,10 +2,10 @@
 
 use std::arch::aarch64::*;
 
-use ulna_cpu_engine::Tile;
+use ulna_cpu_engine::{Tile, stepped};
 
 use super::widening::Widening;
-use super::{Vectors, advance};
+use super::{Vectors, for_steps};
 
 type Plain = Vectors<Widening>;
 
@@ -14,10 +14,10 @@ pub const TILES: &[Tile] = &[Tile::float::<Plain, 6, 4>(), Tile::float::<Plain, 
 #[inline(always)]
 pub unsafe fn multiply<const ROWS: usize, const VECTORS: usize>(
     sums: &mut [[float32x4_t; VECTORS]; ROWS],
-    mut rows: [*const f32; ROWS],
+    rows: [*const f32; ROWS],
     mut weights: *const f32,
     depth: usize,
-) {
+) -> *const f32 {
     macro_rules! steps {
         ($values:ident, $($lane:literal)*) => {$(
             for vector in 0..VECTORS {
@@ -31,13 +31,15 @@ pub unsafe fn multiply<const ROWS: usize, const VECTORS: usize>(
     }
     // SAFETY: the caller vouches for `depth` values of each row, and for their weights.
     unsafe {
-        for _ in 0..depth / 4 {
-            let values = advance!(rows by 4, from => vld1q_f32(from));
+        let mut done = 0;
+        for_steps!(values = vld1q_f32, 4 of rows from done to depth => {
             steps!(values, 0 1 2 3);
-        }
-        for _ in 0..depth % 4 {
-            let values = advance!(rows by 1, from => vld1q_dup_f32(from));
+            weights = stepped(weights, 0);
+        });
+        for_steps!(values = vld1q_dup_f32, 1 of rows from done to depth => {
             steps!(values, 0);
-        }
+            weights = stepped(weights, 0);
+        });
     }
+    weights
 }

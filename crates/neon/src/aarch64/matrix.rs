@@ -3,8 +3,10 @@
 use std::arch::aarch64::*;
 use std::arch::asm;
 
+use ulna_cpu_engine::stepped;
+
 use super::dot::{DotTaps, HasDot, dot};
-use super::{Sums, Tier, advance};
+use super::{Sums, Tier, for_steps};
 
 #[inline]
 #[target_feature(enable = "i8mm")]
@@ -36,10 +38,10 @@ impl Tier for MatrixProduct {
     #[inline(always)]
     unsafe fn multiply<const ROWS: usize, const VECTORS: usize>(
         sums: &mut Sums<ROWS, VECTORS>,
-        mut rows: [*const i8; ROWS],
+        rows: [*const i8; ROWS],
         mut weights: *const i8,
         depth: usize,
-    ) {
+    ) -> *const i8 {
         const { assert!(ROWS == 1 || ROWS.is_multiple_of(2)) };
         // Each even entry of `$pairs` holds eight values of its row and eight of the next.
         macro_rules! step {
@@ -57,21 +59,27 @@ impl Tier for MatrixProduct {
         // SAFETY: the caller vouches for the instructions, for `depth` values of each row, and for their weights.
         unsafe {
             if ROWS == 1 {
-                return multiply_one_row(&mut sums[0], rows[0], weights, depth);
+                multiply_one_row(&mut sums[0], rows[0], weights, depth);
+                return weights.add(depth * 4 * VECTORS);
             }
-            for _ in 0..depth / 16 {
-                let mut pairs = advance!(rows by 16, from => [vreinterpretq_s32_s8(vld1q_s8(from))]);
+            let (sixteen, eight) = (
+                |from| [vreinterpretq_s32_s8(vld1q_s8(from))],
+                |from| [vreinterpretq_s32_s8(vcombine_s8(vld1_s8(from), vdup_n_s8(0)))],
+            );
+            let mut done = 0;
+            for_steps!(pairs = sixteen, 16 of rows from done to depth => {
                 Self::swizzle(&mut pairs);
                 step!(pairs, 0);
                 step!(pairs, 1);
-            }
-            for _ in 0..depth % 16 / 8 {
-                let mut pairs =
-                    advance!(rows by 8, from => [vreinterpretq_s32_s8(vcombine_s8(vld1_s8(from), vdup_n_s8(0)))]);
+                weights = stepped(weights, 0);
+            });
+            for_steps!(pairs = eight, 8 of rows from done to depth => {
                 Self::swizzle(&mut pairs);
                 step!(pairs, 0);
-            }
+                weights = stepped(weights, 0);
+            });
         }
+        weights
     }
 
     /// Of each two rows, the first gets both low halves and the second both high halves.

@@ -40,7 +40,7 @@ pub trait Tier: Copy + Send + Sync + 'static {
         rows: [*const Self::Input; ROWS],
         weights: *const i8,
         depth: usize,
-    );
+    ) -> *const i8;
 
     #[inline(always)]
     fn swizzle<const ROWS: usize, const VECTORS: usize>(_sums: &mut Sums<ROWS, VECTORS>) {}
@@ -64,7 +64,7 @@ impl<T: Tier> Isa for Vectors<T> {
         weights: *const f32,
         depth: usize,
         _: &mut Prefetch,
-    ) {
+    ) -> *const f32 {
         // SAFETY: the caller vouches for the pointers.
         unsafe { float::multiply(sums, rows, weights, depth) }
     }
@@ -77,7 +77,7 @@ impl<T: Tier> Isa for Vectors<T> {
         weights: *const i8,
         depth: usize,
         _: &mut Prefetch,
-    ) {
+    ) -> *const i8 {
         // SAFETY: `self` proves the instructions, and the caller vouches for the pointers.
         unsafe { T::multiply(sums, rows, weights, depth) }
     }
@@ -88,16 +88,18 @@ impl<T: Tier> Isa for Vectors<T> {
     }
 }
 
-/// Loads from each row, and moves it on by `$step` elements.
-macro_rules! advance {
-    ($rows:ident by $step:expr, $from:ident => $load:expr) => {{
-        let $from = $rows[0];
-        let mut values = [$load; ROWS];
-        for row in 0..ROWS {
-            let $from = $rows[row];
-            (values[row], $rows[row]) = ($load, $from.add($step));
+/// Runs the body for as long as `$count` more values of each row are left, with those values loaded.
+macro_rules! for_steps {
+    ($values:ident = $load:expr, $count:literal of $rows:ident from $done:ident to $depth:ident => $body:block) => {
+        let size = size_of_val(&*$rows[0]);
+        while $done < $depth / $count * $count * size {
+            let mut $values = [$load($rows[0].byte_add($done)); ROWS];
+            for row in 1..ROWS {
+                $values[row] = $load($rows[row].byte_add($done));
+            }
+            $done = ulna_cpu_engine::opaque($done + $count * size);
+            $body
         }
-        values
-    }};
+    };
 }
-use advance;
+use for_steps;

@@ -3,10 +3,10 @@
 use std::arch::aarch64::*;
 
 use ulna_core::layers::Clamp;
-use ulna_cpu_engine::{Narrowing, Simd, TapFormat, Taps};
+use ulna_cpu_engine::{Narrowing, Simd, TapFormat, Taps, stepped};
 
 use super::vectors::load_four;
-use super::{Sums, Tier, Vectors, advance};
+use super::{Sums, Tier, Vectors, for_steps};
 
 #[derive(Clone, Copy)]
 pub struct Widening;
@@ -25,10 +25,10 @@ impl Tier for Widening {
     #[inline(always)]
     unsafe fn multiply<const ROWS: usize, const VECTORS: usize>(
         sums: &mut Sums<ROWS, VECTORS>,
-        mut rows: [*const i16; ROWS],
+        rows: [*const i16; ROWS],
         mut weights: *const i8,
         depth: usize,
-    ) {
+    ) -> *const i8 {
         macro_rules! steps {
             ($values:ident, $($lane:literal)*) => {$(
                 for pair in 0..VECTORS.div_ceil(2) {
@@ -46,15 +46,17 @@ impl Tier for Widening {
         }
         // SAFETY: the caller vouches for `depth` values of each row, and for their weights.
         unsafe {
-            for _ in 0..depth / 8 {
-                let values = advance!(rows by 8, from => vld1q_s16(from));
+            let mut done = 0;
+            for_steps!(values = vld1q_s16, 8 of rows from done to depth => {
                 steps!(values, 0 1 2 3 4 5 6 7);
-            }
-            for _ in 0..depth % 8 {
-                let values = advance!(rows by 1, from => vld1q_dup_s16(from));
+                weights = stepped(weights, 0);
+            });
+            for_steps!(values = vld1q_dup_s16, 1 of rows from done to depth => {
                 steps!(values, 0);
-            }
+                weights = stepped(weights, 0);
+            });
         }
+        weights
     }
 }
 
