@@ -29,13 +29,18 @@ macro_rules! for_steps {
 
 impl Isa for Avx2 {
     const NAME: &'static str = "AVX2 with FMA";
-    const FLOAT_TILES: &'static [Tile] =
-        &[Tile::float::<Self, 6, 2>(), Tile::float::<Self, 4, 3>(), Tile::float::<Self, 8, 1>()];
-    const INTEGER_TILES: &'static [Tile] = &[Tile::integer::<Self, 6, 2>(), Tile::integer::<Self, 8, 1>()];
     const DEPTH_STEP: usize = 2;
     type Input = i16;
     type IntegerTaps = ConvertedTaps;
     type OffsetTaps = ConvertedTaps;
+
+    fn float_tiles(self) -> &'static [Tile] {
+        const { &[Tile::float::<Self, 6, 2>(), Tile::float::<Self, 4, 3>(), Tile::float::<Self, 8, 1>()] }
+    }
+
+    fn integer_tiles(self) -> &'static [Tile] {
+        const { &[Tile::integer::<Self, 6, 2>(), Tile::integer::<Self, 8, 1>()] }
+    }
 
     #[inline(always)]
     unsafe fn multiply_f32<const ROWS: usize, const VECTORS: usize>(

@@ -16,10 +16,7 @@ pub struct Prefetch {
 pub trait Isa: Simd {
     /// A name for people, such as `NEON with dotprod`.
     const NAME: &'static str;
-    /// The float tiles, in order of preference. One of them is one vector wide.
-    const FLOAT_TILES: &'static [Tile];
-    /// The 8-bit tiles, likewise.
-    const INTEGER_TILES: &'static [Tile];
+
     /// The 8-bit weights of one column in one step along the depth: 1, 2, 4 or 8.
     const DEPTH_STEP: usize;
     /// `i8`, or `i16` where inputs are widened once before they are multiplied.
@@ -28,6 +25,12 @@ pub trait Isa: Simd {
     type IntegerTaps: Taps<Self, Element = i8>;
     /// The same for weights with a zero point, which need nine bits once that is taken off.
     type OffsetTaps: Taps<Self, Element = i8>;
+
+    /// The float tiles, in order of preference. One of them is one vector wide.
+    fn float_tiles(self) -> &'static [Tile];
+
+    /// The 8-bit tiles, likewise.
+    fn integer_tiles(self) -> &'static [Tile];
 
     /// Adds the products of `depth` values of each row with the weights, and returns the end of those weights.
     ///

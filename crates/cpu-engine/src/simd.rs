@@ -106,6 +106,16 @@ pub fn opaque(mut value: usize) -> usize {
     value
 }
 
+/// Keeps later loads from being moved up to here, where they would crowd sums out of the registers.
+#[inline(always)]
+pub fn hold_loads() {
+    #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+    // SAFETY: there is no instruction.
+    unsafe {
+        std::arch::asm!("", options(nostack, preserves_flags));
+    }
+}
+
 /// A pointer that is `count` elements further on, as an [`opaque`] number.
 #[inline(always)]
 pub fn stepped<T>(pointer: *const T, count: usize) -> *const T {

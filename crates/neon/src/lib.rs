@@ -27,7 +27,7 @@ pub struct Neon(CpuBackend);
 impl Neon {
     /// The backend, with the best kernels for this processor.
     pub fn new() -> Self {
-        Self(CpuBackend::new("neon", kernels()))
+        Self(CpuBackend::new("neon", kernels(None)))
     }
 }
 
@@ -39,14 +39,20 @@ impl Default for Neon {
 
 ulna_cpu_engine::delegate_backend!(Neon);
 
-fn kernels() -> Result<&'static dyn Kernels, String> {
+/// The kernels for cores that issue in order, for those that do not, or for this processor's.
+#[cfg_attr(not(target_arch = "aarch64"), allow(unused_variables))]
+fn kernels(in_order: Option<bool>) -> Result<&'static dyn Kernels, String> {
     #[cfg(target_arch = "aarch64")]
-    return Ok(aarch64::best_kernels());
+    return Ok(aarch64::kernels(in_order.unwrap_or_else(aarch64::all_cores_in_order)));
     #[cfg(not(target_arch = "aarch64"))]
     Err(format!("it needs an AArch64 processor, and this is {}", std::env::consts::ARCH))
 }
 
 #[cfg(test)]
 mod tests {
-    ulna_cpu_engine::kernel_tests!(super::kernels());
+    ulna_cpu_engine::kernel_tests!(super::kernels(Some(false)));
+
+    mod in_order {
+        ulna_cpu_engine::kernel_tests!(crate::kernels(Some(true)); float_products integer_products);
+    }
 }

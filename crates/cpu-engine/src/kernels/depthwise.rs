@@ -344,6 +344,7 @@ unsafe fn block<
                             sums[target] = T::add(s, sums[target], pixel, weights[column]);
                         }
                     }
+                    crate::simd::hold_loads();
                 });
             }
             group = group.add(T::FORMAT.rows);

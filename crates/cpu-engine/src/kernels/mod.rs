@@ -41,8 +41,8 @@ macro_rules! kernels {
 kernels! { s: S;
     fn name() -> &'static str = S::NAME;
     fn lanes() -> usize = S::LANES;
-    fn float_tiles() -> &'static [Tile] = S::FLOAT_TILES;
-    fn integer_tiles() -> &'static [Tile] = S::INTEGER_TILES;
+    fn float_tiles() -> &'static [Tile] = Isa::float_tiles(s);
+    fn integer_tiles() -> &'static [Tile] = Isa::integer_tiles(s);
     fn depth_step() -> usize = S::DEPTH_STEP;
     /// The bytes of each input of an 8-bit matrix product.
     fn integer_input_size() -> usize = size_of::<S::Input>();

@@ -5,7 +5,7 @@
 use ulna_core::layers::Clamp;
 
 use super::math;
-use crate::{Isa, Narrowing, Prefetch, stepped};
+use crate::{Isa, Narrowing, Prefetch, opaque, stepped};
 
 /// What becomes of a float result, after the residual is added.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -222,12 +222,16 @@ unsafe fn integer_tile<S: Isa, const ROWS: usize, const VECTORS: usize>(
         let biases = product.panel.cast::<i32>();
         let mut sums = [[s.load_i32(biases); VECTORS]; ROWS];
         for_tile!(row, vector => sums[row][vector] = s.load_i32(biases.add(vector * S::LANES)));
-        if !product.extra.is_null() {
+        // With a swizzle in each branch, the one without row terms sees that all its rows are alike.
+        if product.extra.is_null() {
+            s.swizzle(&mut sums);
+        } else {
             let terms = product.extra.cast::<i32>().add(first * S::LANES);
             for_tile!(row, vector => sums[row][vector] = s.sub_i32(sums[row][vector], s.load_i32(terms.add(row * S::LANES))));
+            s.swizzle(&mut sums);
+            opaque(0);
         }
         let mut weights = biases.add(2 * columns).cast::<i8>();
-        s.swizzle(&mut sums);
         for_segments!(segment in product => {
             weights = s.multiply_i8(&mut sums, starts(product, first, segment), weights, product.depth, prefetch);
         });

@@ -2,56 +2,57 @@
 
 use std::arch::aarch64::*;
 use std::arch::asm;
+use std::convert::identity;
 
 use ulna_core::layers::Clamp;
 use ulna_cpu_engine::{Narrowing, Simd, TapFormat, Taps, stepped};
 
-use super::vectors::load_four;
+use super::lanes::{for_lanes, for_steps};
 use super::widening::integer_sums;
-use super::{Sums, Tier, Vectors, for_steps};
+use super::{Sums, Tier, Vectors};
 
 #[inline]
 #[target_feature(enable = "dotprod")]
 pub fn dot(mut sum: int32x4_t, a: int8x16_t, b: int8x16_t) -> int32x4_t {
     // SAFETY: this only computes in registers.
     unsafe {
-        asm!("sdot {0:v}.4s, {1:v}.16b, {2:v}.16b", inout(vreg) sum, in(vreg) a, in(vreg) b, options(pure, nomem, nostack, preserves_flags))
+        asm!("sdot {0:v}.4s, {1:v}.16b, {2:v}.16b", inout(vreg) sum, in(vreg) a, in(vreg) b, options(nomem, nostack, preserves_flags))
     };
     sum
 }
 
-/// The same with one lane of `b` for all of `a`.
 #[inline]
 #[target_feature(enable = "dotprod")]
-fn dot_lane<const LANE: usize>(mut sum: int32x4_t, a: int8x16_t, b: int8x16_t) -> int32x4_t {
+fn add_lane<const LANE: usize>(sums: &mut [int32x4_t], vector: usize, columns: int8x16_t, values: int8x16_t) {
     // SAFETY: this only computes in registers.
     unsafe {
-        asm!("sdot {0:v}.4s, {1:v}.16b, {2:v}.4b[{3}]", inout(vreg) sum, in(vreg) a, in(vreg) b, const LANE, options(pure, nomem, nostack, preserves_flags));
+        asm!("sdot {0:v}.4s, {1:v}.16b, {2:v}.4b[{3}]", inout(vreg) sums[vector], in(vreg) columns, in(vreg) values, const LANE, options(nostack, preserves_flags));
     }
-    sum
 }
 
 #[inline(always)]
-unsafe fn load_lane(from: *const i8) -> int8x16_t {
+unsafe fn load_first(from: *const i8) -> int8x16_t {
     // SAFETY: the caller vouches for four bytes.
-    unsafe { vcombine_s8(load_four(from), vdup_n_s8(0)) }
+    unsafe { vreinterpretq_s8_f32(vsetq_lane_f32::<0>(from.cast::<f32>().read_unaligned(), vdupq_n_f32(0.0))) }
 }
 
 #[derive(Clone, Copy)]
-pub struct DotProduct;
+pub struct DotProduct<const IN_ORDER: bool>;
 
 /// A tier that has `sdot`.
 pub trait HasDot: Tier {}
 
-impl HasDot for DotProduct {}
+impl<const IN_ORDER: bool> HasDot for DotProduct<IN_ORDER> {}
 
-impl Tier for DotProduct {
+impl<const IN_ORDER: bool> Tier for DotProduct<IN_ORDER> {
+    const IN_ORDER: bool = IN_ORDER;
+    type InOrder = DotProduct<true>;
     const NAME: &'static str = "NEON with dotprod";
     const DEPTH_STEP: usize = 4;
     type Input = i8;
     type Taps = DotTaps;
 
-    #[inline]
+    #[inline(never)]
     #[target_feature(enable = "dotprod")]
     unsafe fn vectorize<R>(code: impl FnOnce() -> R) -> R {
         code()
@@ -64,27 +65,18 @@ impl Tier for DotProduct {
         mut weights: *const i8,
         depth: usize,
     ) -> *const i8 {
-        macro_rules! steps {
-            ($values:ident, $($lane:literal)*) => {$(
-                for vector in 0..VECTORS {
-                    let columns = vld1q_s8(weights);
-                    weights = weights.wrapping_add(16);
-                    for row in 0..ROWS {
-                        sums[row][vector] = dot_lane::<$lane>(sums[row][vector], columns, $values[row]);
-                    }
-                }
-            )*};
-        }
         // SAFETY: the caller vouches for `sdot`, for `depth` values of each row, and for their weights.
         unsafe {
             let mut done = 0;
             for_steps!(values = vld1q_s8, 16 of rows from done to depth => {
-                steps!(values, 0 1 2 3);
-                weights = stepped(weights, 0);
+                let load = |index: usize| vld1q_s8(weights.add(16 * index));
+                for_lanes!([0 1 2 3], VECTORS, IN_ORDER, load, identity, add_lane, sums, values);
+                weights = stepped(weights, 64 * VECTORS);
             });
-            for_steps!(values = load_lane, 4 of rows from done to depth => {
-                steps!(values, 0);
-                weights = stepped(weights, 0);
+            for_steps!(values = load_first, 4 of rows from done to depth => {
+                let load = |index: usize| vld1q_s8(weights.add(16 * index));
+                for_lanes!([0], VECTORS, IN_ORDER, load, identity, add_lane, sums, values);
+                weights = stepped(weights, 16 * VECTORS);
             });
         }
         weights

@@ -1,44 +1,47 @@
 //! The float matrix product, which is the same in every tier.
 
 use std::arch::aarch64::*;
+use std::arch::asm;
+use std::convert::identity;
 
-use ulna_cpu_engine::{Tile, stepped};
+use ulna_cpu_engine::stepped;
 
-use super::widening::Widening;
-use super::{Vectors, for_steps};
+use super::lanes::{for_lanes, for_steps};
 
-type Plain = Vectors<Widening>;
+#[inline(always)]
+fn add_lane<const LANE: usize>(sums: &mut [float32x4_t], vector: usize, columns: float32x4_t, values: float32x4_t) {
+    // SAFETY: this only computes in registers.
+    unsafe {
+        asm!("fmla {0:v}.4s, {1:v}.4s, {2:v}.s[{3}]", inout(vreg) sums[vector], in(vreg) columns, in(vreg) values, const LANE, options(nostack, preserves_flags));
+    }
+}
 
-pub const TILES: &[Tile] = &[Tile::float::<Plain, 6, 4>(), Tile::float::<Plain, 8, 2>(), Tile::float::<Plain, 8, 1>()];
+#[inline(always)]
+unsafe fn load_first(from: *const f32) -> float32x4_t {
+    // SAFETY: the caller vouches for one float.
+    unsafe { vsetq_lane_f32::<0>(*from, vdupq_n_f32(0.0)) }
+}
 
 #[inline(always)]
 pub unsafe fn multiply<const ROWS: usize, const VECTORS: usize>(
+    in_order: bool,
     sums: &mut [[float32x4_t; VECTORS]; ROWS],
     rows: [*const f32; ROWS],
     mut weights: *const f32,
     depth: usize,
 ) -> *const f32 {
-    macro_rules! steps {
-        ($values:ident, $($lane:literal)*) => {$(
-            for vector in 0..VECTORS {
-                let columns = vld1q_f32(weights);
-                weights = weights.add(4);
-                for row in 0..ROWS {
-                    sums[row][vector] = vfmaq_laneq_f32::<$lane>(sums[row][vector], columns, $values[row]);
-                }
-            }
-        )*};
-    }
     // SAFETY: the caller vouches for `depth` values of each row, and for their weights.
     unsafe {
         let mut done = 0;
         for_steps!(values = vld1q_f32, 4 of rows from done to depth => {
-            steps!(values, 0 1 2 3);
-            weights = stepped(weights, 0);
+            let load = |index: usize| vld1q_f32(weights.add(4 * index));
+            for_lanes!([0 1 2 3], VECTORS, in_order, load, identity, add_lane, sums, values);
+            weights = stepped(weights, 16 * VECTORS);
         });
-        for_steps!(values = vld1q_dup_f32, 1 of rows from done to depth => {
-            steps!(values, 0);
-            weights = stepped(weights, 0);
+        for_steps!(values = load_first, 1 of rows from done to depth => {
+            let load = |index: usize| vld1q_f32(weights.add(4 * index));
+            for_lanes!([0], VECTORS, in_order, load, identity, add_lane, sums, values);
+            weights = stepped(weights, 4 * VECTORS);
         });
     }
     weights

@@ -6,16 +6,27 @@ use std::arch::asm;
 use ulna_cpu_engine::stepped;
 
 use super::dot::{DotTaps, HasDot, dot};
-use super::{Sums, Tier, for_steps};
+use super::{Sums, Tier};
 
 #[inline]
 #[target_feature(enable = "i8mm")]
 fn multiply_pairs(mut sums: int32x4_t, rows: int8x16_t, columns: int8x16_t) -> int32x4_t {
     // SAFETY: this only computes in registers.
     unsafe {
-        asm!("smmla {0:v}.4s, {1:v}.16b, {2:v}.16b", inout(vreg) sums, in(vreg) rows, in(vreg) columns, options(pure, nomem, nostack, preserves_flags));
+        asm!("smmla {0:v}.4s, {1:v}.16b, {2:v}.16b", inout(vreg) sums, in(vreg) rows, in(vreg) columns, options(nostack, preserves_flags));
     }
     sums
+}
+
+/// Eight bytes from each of two rows, which move on.
+#[inline(always)]
+unsafe fn load_pair([first, second]: &mut [*const i8; 2]) -> int8x16_t {
+    let pair;
+    // SAFETY: the caller vouches for the pointers.
+    unsafe {
+        asm!("ldr {0:d}, [{1}], #8", "ld1 {{{0:v}.d}}[1], [{2}], #8", out(vreg) pair, inout(reg) * first, inout(reg) * second, options(readonly, nostack, preserves_flags));
+    }
+    pair
 }
 
 #[derive(Clone, Copy)]
@@ -24,12 +35,14 @@ pub struct MatrixProduct;
 impl HasDot for MatrixProduct {}
 
 impl Tier for MatrixProduct {
+    const IN_ORDER: bool = false;
+    type InOrder = Self;
     const NAME: &'static str = "NEON with dotprod and i8mm";
     const DEPTH_STEP: usize = 8;
     type Input = i8;
     type Taps = DotTaps;
 
-    #[inline]
+    #[inline(never)]
     #[target_feature(enable = "dotprod,i8mm")]
     unsafe fn vectorize<R>(code: impl FnOnce() -> R) -> R {
         code()
@@ -38,20 +51,22 @@ impl Tier for MatrixProduct {
     #[inline(always)]
     unsafe fn multiply<const ROWS: usize, const VECTORS: usize>(
         sums: &mut Sums<ROWS, VECTORS>,
-        rows: [*const i8; ROWS],
+        mut rows: [*const i8; ROWS],
         mut weights: *const i8,
         depth: usize,
     ) -> *const i8 {
         const { assert!(ROWS == 1 || ROWS.is_multiple_of(2)) };
-        // Each even entry of `$pairs` holds eight values of its row and eight of the next.
         macro_rules! step {
-            ($pairs:ident, $half:literal) => {
-                for vector in 0..2 * VECTORS {
-                    let columns = vld1q_s8(weights);
-                    weights = weights.wrapping_add(16);
-                    for pair in 0..ROWS / 2 {
-                        let sum = &mut sums[2 * pair + vector % 2][vector / 2];
-                        *sum = multiply_pairs(*sum, vreinterpretq_s8_s32($pairs[2 * pair + $half][0]), columns);
+            ($first:expr) => {
+                let mut pairs = [vdupq_n_s8(0); ROWS];
+                for pair in 0..ROWS / 2 {
+                    pairs[pair] = load_pair(&mut rows.as_chunks_mut().0[pair]);
+                }
+                for vector in 0..VECTORS {
+                    let from = weights.add(32 * ($first + vector));
+                    let columns = [vld1q_s8(from), vld1q_s8(from.add(16))];
+                    for row in 0..ROWS {
+                        sums[row][vector] = multiply_pairs(sums[row][vector], pairs[row / 2], columns[row % 2]);
                     }
                 }
             };
@@ -62,22 +77,16 @@ impl Tier for MatrixProduct {
                 multiply_one_row(&mut sums[0], rows[0], weights, depth);
                 return weights.add(depth * 4 * VECTORS);
             }
-            let (sixteen, eight) = (
-                |from| [vreinterpretq_s32_s8(vld1q_s8(from))],
-                |from| [vreinterpretq_s32_s8(vcombine_s8(vld1_s8(from), vdup_n_s8(0)))],
-            );
-            let mut done = 0;
-            for_steps!(pairs = sixteen, 16 of rows from done to depth => {
-                Self::swizzle(&mut pairs);
-                step!(pairs, 0);
-                step!(pairs, 1);
-                weights = stepped(weights, 0);
-            });
-            for_steps!(pairs = eight, 8 of rows from done to depth => {
-                Self::swizzle(&mut pairs);
-                step!(pairs, 0);
-                weights = stepped(weights, 0);
-            });
+            let end = weights.add(depth / 16 * 64 * VECTORS);
+            while weights < end {
+                step!(0);
+                step!(VECTORS);
+                weights = stepped(weights, 64 * VECTORS);
+            }
+            if !depth.is_multiple_of(16) {
+                step!(0);
+                weights = weights.add(32 * VECTORS);
+            }
         }
         weights
     }

@@ -2,6 +2,7 @@
 
 mod dot;
 mod float;
+mod lanes;
 mod matrix;
 mod vectors;
 mod widening;
@@ -12,16 +13,41 @@ use std::marker::PhantomData;
 
 use ulna_cpu_engine::{Isa, Kernels, Prefetch, Taps, Tile};
 
+use self::dot::DotProduct;
+use self::matrix::MatrixProduct;
+use self::widening::Widening;
+
 /// Proof that the processor has a tier's instructions.
 #[derive(Clone, Copy)]
-pub struct Vectors<T>(PhantomData<T>);
+pub struct Vectors<T> {
+    /// Whether to use the tiles that are scheduled for cores which issue in order.
+    in_order: bool,
+    tier: PhantomData<T>,
+}
 
-pub fn best_kernels() -> &'static dyn Kernels {
-    match (is_aarch64_feature_detected!("dotprod"), is_aarch64_feature_detected!("i8mm")) {
-        (true, true) => &Vectors::<matrix::MatrixProduct>(PhantomData),
-        (true, false) => &Vectors::<dot::DotProduct>(PhantomData),
-        (false, _) => &Vectors::<widening::Widening>(PhantomData),
+/// The kernels of the best tier that the processor has, scheduled for one kind of core.
+pub fn kernels(in_order: bool) -> &'static dyn Kernels {
+    fn of<T: Tier>(in_order: bool) -> &'static dyn Kernels {
+        if in_order {
+            &Vectors::<T> { in_order: true, tier: PhantomData }
+        } else {
+            &Vectors::<T> { in_order: false, tier: PhantomData }
+        }
     }
+    match (is_aarch64_feature_detected!("dotprod"), is_aarch64_feature_detected!("i8mm")) {
+        (true, true) => of::<MatrixProduct>(in_order),
+        (true, false) => of::<DotProduct<false>>(in_order),
+        (false, _) => of::<Widening<false>>(in_order),
+    }
+}
+
+/// Whether every core is one that issues in order: a Cortex-A35, A53, A55, A510 or A520. Where there are others too,
+/// those do the work.
+pub fn all_cores_in_order() -> bool {
+    const PARTS: [&str; 5] = ["0xd04", "0xd03", "0xd05", "0xd46", "0xd80"];
+    let description = std::fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
+    let mut parts = description.lines().filter(|line| line.starts_with("CPU part")).peekable();
+    parts.peek().is_some() && parts.all(|line| PARTS.iter().any(|part| line.ends_with(part)))
 }
 
 pub type Sums<const ROWS: usize, const VECTORS: usize> = [[int32x4_t; VECTORS]; ROWS];
@@ -30,6 +56,10 @@ pub type Sums<const ROWS: usize, const VECTORS: usize> = [[int32x4_t; VECTORS]; 
 pub trait Tier: Copy + Send + Sync + 'static {
     const NAME: &'static str;
     const DEPTH_STEP: usize;
+    /// Whether its loops are scheduled for cores that issue in order.
+    const IN_ORDER: bool;
+    /// Its twin for which that holds.
+    type InOrder: Tier;
     type Input: Copy;
     type Taps: Taps<Vectors<Self>, Element = i8>;
 
@@ -46,15 +76,31 @@ pub trait Tier: Copy + Send + Sync + 'static {
     fn swizzle<const ROWS: usize, const VECTORS: usize>(_sums: &mut Sums<ROWS, VECTORS>) {}
 }
 
+impl<T: Tier> Vectors<T> {
+    const FLOAT_TILES: &[Tile] =
+        &[Tile::float::<Self, 6, 4>(), Tile::float::<Self, 8, 2>(), Tile::float::<Self, 8, 1>()];
+    const INTEGER_TILES: &[Tile] = &[
+        // A widened value must be in one of the first sixteen registers, which leaves no room for six rows.
+        if size_of::<T::Input>() == 2 { Tile::integer::<Self, 4, 4>() } else { Tile::integer::<Self, 6, 4>() },
+        Tile::integer::<Self, 8, 2>(),
+        Tile::integer::<Self, 8, 1>(),
+    ];
+}
+
 impl<T: Tier> Isa for Vectors<T> {
     const NAME: &'static str = T::NAME;
-    const FLOAT_TILES: &'static [Tile] = float::TILES;
-    const INTEGER_TILES: &'static [Tile] =
-        &[Tile::integer::<Self, 6, 4>(), Tile::integer::<Self, 8, 2>(), Tile::integer::<Self, 8, 1>()];
     const DEPTH_STEP: usize = T::DEPTH_STEP;
     type Input = T::Input;
     type IntegerTaps = T::Taps;
     type OffsetTaps = widening::WideningTaps;
+
+    fn float_tiles(self) -> &'static [Tile] {
+        if self.in_order { Vectors::<Widening<true>>::FLOAT_TILES } else { Vectors::<Widening<false>>::FLOAT_TILES }
+    }
+
+    fn integer_tiles(self) -> &'static [Tile] {
+        if self.in_order { Vectors::<T::InOrder>::INTEGER_TILES } else { Self::INTEGER_TILES }
+    }
 
     #[inline(always)]
     unsafe fn multiply_f32<const ROWS: usize, const VECTORS: usize>(
@@ -66,7 +112,7 @@ impl<T: Tier> Isa for Vectors<T> {
         _: &mut Prefetch,
     ) -> *const f32 {
         // SAFETY: the caller vouches for the pointers.
-        unsafe { float::multiply(sums, rows, weights, depth) }
+        unsafe { float::multiply(T::IN_ORDER, sums, rows, weights, depth) }
     }
 
     #[inline(always)]
@@ -87,19 +133,3 @@ impl<T: Tier> Isa for Vectors<T> {
         T::swizzle(sums);
     }
 }
-
-/// Runs the body for as long as `$count` more values of each row are left, with those values loaded.
-macro_rules! for_steps {
-    ($values:ident = $load:expr, $count:literal of $rows:ident from $done:ident to $depth:ident => $body:block) => {
-        let size = size_of_val(&*$rows[0]);
-        while $done < $depth / $count * $count * size {
-            let mut $values = [$load($rows[0].byte_add($done)); ROWS];
-            for row in 1..ROWS {
-                $values[row] = $load($rows[row].byte_add($done));
-            }
-            $done = ulna_cpu_engine::opaque($done + $count * size);
-            $body
-        }
-    };
-}
-use for_steps;

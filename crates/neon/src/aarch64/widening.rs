@@ -1,23 +1,48 @@
 //! 8-bit arithmetic in ARMv8.0: operands are widened to 16 bits, and their products added in 32.
 
 use std::arch::aarch64::*;
+use std::arch::asm;
 
 use ulna_core::layers::Clamp;
 use ulna_cpu_engine::{Narrowing, Simd, TapFormat, Taps, stepped};
 
+use super::lanes::{for_lanes, for_steps};
 use super::vectors::load_four;
-use super::{Sums, Tier, Vectors, for_steps};
+use super::{Sums, Tier, Vectors};
 
+#[inline(always)]
+fn widen(columns: int8x8_t) -> int16x8_t {
+    let wide;
+    // SAFETY: this only computes in registers.
+    unsafe { asm!("sxtl {0:v}.8h, {1:v}.8b", lateout(vreg) wide, in(vreg) columns, options(nostack, preserves_flags)) };
+    wide
+}
+
+/// Adds eight columns to a pair of vectors, or four to a lone one.
+#[inline(always)]
+fn add_lane<const LANE: usize>(sums: &mut [int32x4_t], pair: usize, columns: int16x8_t, values: int16x8_t) {
+    // SAFETY: this only computes in registers.
+    unsafe {
+        asm!("smlal {0:v}.4s, {1:v}.4h, {2:v}.h[{3}]", inout(vreg) sums[2 * pair], in(vreg) columns, in(vreg_low16) values, const LANE, options(nostack, preserves_flags));
+        if sums.len() > 1 {
+            asm!("smlal2 {0:v}.4s, {1:v}.8h, {2:v}.h[{3}]", inout(vreg) sums[2 * pair + 1], in(vreg) columns, in(vreg_low16) values, const LANE, options(nostack, preserves_flags));
+        }
+    }
+}
+
+/// `IN_ORDER` matters only to float: widened weights are always loaded ahead.
 #[derive(Clone, Copy)]
-pub struct Widening;
+pub struct Widening<const IN_ORDER: bool>;
 
-impl Tier for Widening {
+impl<const IN_ORDER: bool> Tier for Widening<IN_ORDER> {
+    const IN_ORDER: bool = IN_ORDER;
+    type InOrder = Self;
     const NAME: &'static str = "NEON";
     const DEPTH_STEP: usize = 1;
     type Input = i16;
     type Taps = WideningTaps;
 
-    #[inline(always)]
+    #[inline(never)]
     unsafe fn vectorize<R>(code: impl FnOnce() -> R) -> R {
         code()
     }
@@ -29,31 +54,19 @@ impl Tier for Widening {
         mut weights: *const i8,
         depth: usize,
     ) -> *const i8 {
-        macro_rules! steps {
-            ($values:ident, $($lane:literal)*) => {$(
-                for pair in 0..VECTORS.div_ceil(2) {
-                    let columns = vmovl_s8(if VECTORS == 1 { load_four(weights) } else { vld1_s8(weights) });
-                    weights = weights.add(4 * VECTORS.min(2));
-                    for row in 0..ROWS {
-                        let sums = &mut sums[row][2 * pair..];
-                        sums[0] = vmlal_laneq_s16::<$lane>(sums[0], vget_low_s16(columns), $values[row]);
-                        if VECTORS > 1 {
-                            sums[1] = vmlal_high_laneq_s16::<$lane>(sums[1], columns, $values[row]);
-                        }
-                    }
-                }
-            )*};
-        }
         // SAFETY: the caller vouches for `depth` values of each row, and for their weights.
         unsafe {
+            let load = |weights: *const i8, index: usize| {
+                if VECTORS == 1 { load_four(weights.add(4 * index)) } else { vld1_s8(weights.add(8 * index)) }
+            };
             let mut done = 0;
             for_steps!(values = vld1q_s16, 8 of rows from done to depth => {
-                steps!(values, 0 1 2 3 4 5 6 7);
-                weights = stepped(weights, 0);
+                for_lanes!([0 1 2 3 4 5 6 7], VECTORS.div_ceil(2), true, |index| load(weights, index), widen, add_lane, sums, values);
+                weights = stepped(weights, 32 * VECTORS);
             });
             for_steps!(values = vld1q_dup_s16, 1 of rows from done to depth => {
-                steps!(values, 0);
-                weights = stepped(weights, 0);
+                for_lanes!([0], VECTORS.div_ceil(2), true, |index| load(weights, index), widen, add_lane, sums, values);
+                weights = stepped(weights, 4 * VECTORS);
             });
         }
         weights

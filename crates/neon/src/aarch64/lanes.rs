@@ -1,0 +1,46 @@
+//! The loop that all lane-wise products share: a vector of each row's values, lane by lane, times vectors of columns.
+//!
+//! The arithmetic is assembly that is not declared pure, so that it and the loads between stay in the order written.
+//! A tile takes every register, and a core that issues in order runs no better than that order is.
+
+/// Runs the body for as long as `$count` more values of each row are left, with those values loaded.
+macro_rules! for_steps {
+    ($values:ident = $load:expr, $count:literal of $rows:ident from $done:ident to $depth:ident => $body:block) => {
+        let size = size_of_val(&*$rows[0]);
+        while $done < $depth / $count * $count * size {
+            let mut $values = [$load($rows[0].byte_add($done)); ROWS];
+            for row in 1..ROWS {
+                $values[row] = $load($rows[row].byte_add($done));
+            }
+            $done = ulna_cpu_engine::opaque($done + $count * size);
+            $body
+        }
+    };
+}
+pub(super) use for_steps;
+
+/// For each lane, each of `$groups` groups of columns and each row, calls `$add::<lane>(sums, group, columns, values)`.
+///
+/// `$load(index)` gives stored columns, and `$prepare` makes them ready to multiply. Out of order, they are loaded two
+/// at a time, which takes one instruction. In order, each is loaded while the one before is at work.
+macro_rules! for_lanes {
+    ([$($lane:literal)*], $groups:expr, $in_order:expr, $load:expr, $prepare:expr, $add:ident, $sums:ident, $values:ident) => {
+        let (count, mut index) = ([$($lane),*].len() * $groups, 0);
+        let mut columns = [$prepare($load(0)); 2];
+        $(for group in 0..$groups {
+            let even = index % 2 == 0;
+            if !$in_order && even && index > 0 {
+                columns[0] = $prepare($load(index));
+            }
+            index += 1;
+            let next = if index < count && ($in_order || even) { Some($load(index)) } else { None };
+            for row in 0..ROWS {
+                if let Some(next) = next && row == ROWS / 2 {
+                    columns[index % 2] = $prepare(next);
+                }
+                $add::<$lane>(&mut $sums[row], group, columns[usize::from(!even)], $values[row]);
+            }
+        })*
+    };
+}
+pub(super) use for_lanes;
