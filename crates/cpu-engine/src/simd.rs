@@ -106,18 +106,22 @@ pub fn opaque(mut value: usize) -> usize {
     value
 }
 
-/// Keeps later loads from being moved up to here, where they would crowd sums out of the registers.
-#[inline(always)]
-pub fn hold_loads() {
-    #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
-    // SAFETY: there is no instruction.
-    unsafe {
-        std::arch::asm!("", options(nostack, preserves_flags));
-    }
-}
-
 /// A pointer that is `count` elements further on, as an [`opaque`] number.
 #[inline(always)]
 pub fn stepped<T>(pointer: *const T, count: usize) -> *const T {
     std::ptr::with_exposed_provenance(opaque(pointer.wrapping_add(count).expose_provenance()))
+}
+
+/// A loop of at most 19 rounds that is always unrolled, so that the arrays which it indexes stay in registers.
+#[macro_export]
+macro_rules! unrolled {
+    ($index:ident < $end:expr => $body:block) => {
+        $crate::unrolled!($index, $end, $body, 0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18)
+    };
+    ($index:ident, $end:expr, $body:block, $($round:literal)*) => {
+        $(if const { $round < $end } {
+            let $index: usize = $round;
+            $body
+        })*
+    };
 }

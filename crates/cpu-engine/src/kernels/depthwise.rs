@@ -5,7 +5,7 @@
 
 use ulna_core::layers::Clamp;
 
-use crate::{Narrowing, Simd, opaque, stepped};
+use crate::{Narrowing, Simd, opaque, stepped, unrolled};
 
 /// How weights are packed for one kind of [`Taps`].
 ///
@@ -344,7 +344,7 @@ unsafe fn block<
                             sums[target] = T::add(s, sums[target], pixel, weights[column]);
                         }
                     }
-                    crate::simd::hold_loads();
+
                 });
             }
             group = group.add(T::FORMAT.rows);
@@ -366,17 +366,3 @@ unsafe fn block<
         packed
     }
 }
-
-/// A loop of at most 19 rounds that is always unrolled, so that its sums stay in registers.
-macro_rules! unrolled {
-    ($index:ident < $end:expr => $body:block) => {
-        unrolled!($index, $end, $body, 0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18)
-    };
-    ($index:ident, $end:expr, $body:block, $($round:literal)*) => {
-        $(if const { $round < $end } {
-            let $index: usize = $round;
-            $body
-        })*
-    };
-}
-use unrolled;

@@ -25,22 +25,25 @@ pub(super) use for_steps;
 /// at a time, which takes one instruction. In order, each is loaded while the one before is at work.
 macro_rules! for_lanes {
     ([$($lane:literal)*], $groups:expr, $in_order:expr, $load:expr, $prepare:expr, $add:ident, $sums:ident, $values:ident) => {
-        let (count, mut index) = ([$($lane),*].len() * $groups, 0);
+        let count = [$($lane),*].len() * $groups;
         let mut columns = [$prepare($load(0)); 2];
-        $(for group in 0..$groups {
-            let even = index % 2 == 0;
-            if !$in_order && even && index > 0 {
+        $(ulna_cpu_engine::unrolled!(group < $groups => {
+            let index = $lane * $groups + group;
+            let (current, other) = (index % 2, 1 - index % 2);
+            if !$in_order && current == 0 && index > 0 {
                 columns[0] = $prepare($load(index));
             }
-            index += 1;
-            let next = if index < count && ($in_order || even) { Some($load(index)) } else { None };
-            for row in 0..ROWS {
-                if let Some(next) = next && row == ROWS / 2 {
-                    columns[index % 2] = $prepare(next);
-                }
-                $add::<$lane>(&mut $sums[row], group, columns[usize::from(!even)], $values[row]);
+            let next = (index + 1 < count && ($in_order || current == 0)).then(#[inline(always)] || $load(index + 1));
+            for row in 0..ROWS / 2 {
+                $add::<$lane>(&mut $sums[row], group, columns[current], $values[row]);
             }
-        })*
+            if let Some(next) = next {
+                columns[other] = $prepare(next);
+            }
+            for row in ROWS / 2..ROWS {
+                $add::<$lane>(&mut $sums[row], group, columns[current], $values[row]);
+            }
+        });)*
     };
 }
 pub(super) use for_lanes;
