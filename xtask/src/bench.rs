@@ -34,18 +34,17 @@ pub struct Arguments {
 pub fn bench(arguments: &Arguments) -> Result<()> {
     let threads = arguments.threads.to_string();
     if arguments.kernels {
-        return run(&mut release(&["-p", "ulna", "--example", "kernels"]));
+        return run(&mut example("kernels"));
     }
     if arguments.models.is_empty() {
-        let mut example = release(&["-p", "ulna", "--example", "architectures"]);
-        return run(example
-            .args(["--threads", &threads])
-            .args(arguments.backends.iter().map(|id| format!("--backends={id}"))));
+        let backends = arguments.backends.iter().map(|id| format!("--backends={id}"));
+        return run(example("architectures").args(["--threads", &threads]).args(backends));
     }
     if arguments.vs_litert {
         read(python().args(["-c", "import ai_edge_litert"]))
             .context("--vs-litert needs `pip install ai-edge-litert`; PYTHON can name the Python that has it")?;
     }
+    run(&mut release("build", &["-p", "ulna-cli"]))?;
     let backends = if arguments.backends.is_empty() { available_backends()? } else { arguments.backends.clone() };
 
     let name = |model: &Path| model.file_stem().unwrap_or_default().display().to_string();
@@ -72,19 +71,19 @@ pub fn bench(arguments: &Arguments) -> Result<()> {
     Ok(())
 }
 
-/// Builds and runs a release binary; its arguments follow.
-fn release(target: &[&str]) -> Command {
+/// Builds or runs a release binary.
+fn release(verb: &str, target: &[&str]) -> Command {
     let mut cargo = Command::new(program("CARGO", "cargo"));
-    cargo
-        .args(["run", "--quiet", "--release", "--manifest-path"])
-        .arg(root().join("Cargo.toml"))
-        .args(target)
-        .arg("--");
+    cargo.args([verb, "--release", "--manifest-path"]).arg(root().join("Cargo.toml")).args(target);
     cargo
 }
 
+fn example(name: &str) -> Command {
+    release("run", &["-p", "ulna", "--example", name, "--"])
+}
+
 fn ulna() -> Command {
-    release(&["-p", "ulna-cli"])
+    release("run", &["--quiet", "-p", "ulna-cli", "--"])
 }
 
 fn python() -> Command {

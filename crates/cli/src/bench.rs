@@ -79,7 +79,7 @@ pub fn milliseconds(time: Duration) -> f64 {
     time.as_secs_f64() * 1e3
 }
 
-/// Floats from -1 to 1, quantized numbers of their whole range, and integers that are valid as indices and flags.
+/// Floats from -1 to 1, quantized numbers of their whole range, and zeros for the rest, which may be indices.
 fn fill(input: &mut Tensor, random: &mut fastrand::Rng) -> Result<()> {
     match input.data_type() {
         DataType::F32 => input.values_mut()?.fill_with(|| random.f32() * 2.0 - 1.0),
