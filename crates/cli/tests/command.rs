@@ -1,7 +1,7 @@
 //! The `ulna` command, as its users run it.
 
 use std::fs;
-use std::io::Cursor;
+use std::io::{Cursor, Read};
 use std::process::Command;
 
 use image::codecs::png::PngEncoder;
@@ -11,6 +11,8 @@ use tempfile::TempDir;
 
 const MODEL: &[u8] = include_bytes!("../sample/digits.tflite");
 const SEVEN: &[u8] = include_bytes!("../sample/seven.png");
+/// Small models, with inputs and LiteRT's outputs as NumPy saved them.
+const RECORDED: &[u8] = include_bytes!("../../ulna/tests/fixtures/recorded.zip");
 
 /// A folder with the sample in it, in which the command runs.
 struct Folder(TempDir);
@@ -64,6 +66,18 @@ fn encoded(picture: &DynamicImage, format: ImageFormat) -> Vec<u8> {
 fn npy(element: &str, fortran_order: &str, shape: &str, data: &[u8]) -> Vec<u8> {
     let header = format!("{{'descr': '{element}', 'fortran_order': {fortran_order}, 'shape': ({shape}), }}\n");
     [b"\x93NUMPY\x01\x00", &(header.len() as u16).to_le_bytes()[..], header.as_bytes(), data].concat()
+}
+
+fn recorded(path: &str) -> Vec<u8> {
+    let (mut archive, mut contents) = (zip::ZipArchive::new(Cursor::new(RECORDED)).unwrap(), Vec::new());
+    archive.by_name(path).unwrap().read_to_end(&mut contents).unwrap();
+    contents
+}
+
+/// The type, the shape and the data of an `.npy` file.
+fn parts(mut file: &[u8]) -> (String, Vec<u64>, &[u8]) {
+    let header = npyz::NpyHeader::from_reader(&mut file).unwrap();
+    (header.dtype().descr(), header.shape().into(), file)
 }
 
 /// A picture's pixels as the model's int8 input.
@@ -125,6 +139,51 @@ fn arrays_in_either_order_give_the_same_saved_output() {
     let saved = npyz::NpyFile::new(&c[..]).unwrap();
     assert_eq!(saved.shape(), [1, 10]);
     assert!(saved.into_vec::<i8>().unwrap()[7] > 100);
+}
+
+#[test]
+fn outputs_are_saved_as_numpy_saves_them() {
+    for case in ["open_batch/float32", "open_batch/int8", "RANK/float32", "CAST/float16", "CAST/bool"] {
+        let (folder, input) = (Folder::new(), recorded(&format!("{case}/0/in0.npy")));
+        let (element, shape, data) = parts(&input);
+        let size = element.trim_matches('\'')[2..].parse().unwrap();
+        let swapped: Vec<_> = data.chunks(size).flat_map(|number| number.iter().rev().copied()).collect();
+        let shape: String = shape.iter().map(|dim| format!("{dim},")).collect();
+        let big_endian = npy(&element.trim_matches('\'').replace('<', ">"), "False", &shape, &swapped);
+        for input in [&input, &big_endian] {
+            folder.write("model", recorded(&format!("{case}/model.tflite"))).write("in.npy", input);
+            folder.stdout("run model --input in.npy --output-dir .");
+            let saved = fs::read(folder.0.path().join("0.npy")).unwrap();
+            assert_eq!(parts(&saved), parts(&recorded(&format!("{case}/0/out0.npy"))), "{case}");
+        }
+    }
+}
+
+#[test]
+fn a_shape_sets_open_dimensions_only() {
+    let folder = Folder::new();
+    folder.write("model", recorded("open_batch/float32/model.tflite"));
+    folder.write("in.npy", recorded("open_batch/float32/0/in0.npy"));
+    assert!(folder.stdout("run model --input in.npy --shape 3x2x4").contains("float32[3,8]"));
+    assert!(folder.stdout("bench model --shape 5,2,4").contains("median"));
+    for (arguments, message) in [
+        ("bench model --shape 1,3,4", "must be float32[?,2,4], but --shape is [1, 3, 4]"),
+        ("run model --input in.npy --shape 5,2,4", "must be float32[5,2,4], but the file holds float32[3,2,4]"),
+        ("bench model --shape 4000000000,2,4", "past the limit"),
+    ] {
+        let (status, _, stderr) = folder.ulna(arguments);
+        assert!(status == 1 && stderr.contains(message), "{stderr}");
+    }
+}
+
+#[test]
+fn a_signature_is_chosen_by_name() {
+    let folder = Folder::new();
+    folder.write("model", recorded("signatures_share_a_variable/float32/model.tflite"));
+    for (name, run, output) in [("add", 0, "y: float32[3]"), ("scale", 1, "y: float32[2,3]")] {
+        folder.write("in.npy", recorded(&format!("signatures_share_a_variable/float32/{run}.{name}/in0.npy")));
+        assert!(folder.stdout(&format!("run model --signature {name} --input in.npy")).starts_with(output));
+    }
 }
 
 #[test]

@@ -1,0 +1,83 @@
+//! What an application can bring to a `Loader`: a backend of its own, and its threads.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use ulna::layers::{Activation, StandIn};
+use ulna::{
+    Backend, BackendError, BackendOptions, DataType, Executor, Graph, Inputs, Layer, Loader, NodeView, Program, Tensor,
+    TensorInfo,
+};
+use ulna_conformance::Suite;
+
+/// Runs one operator that Ulna does not know.
+struct Mirror;
+
+impl Backend for Mirror {
+    fn id(&self) -> &str {
+        "mirror"
+    }
+
+    fn availability(&self) -> Result<String, String> {
+        Ok("anywhere".into())
+    }
+
+    fn supports(&self, node: NodeView<'_>) -> Result<(), String> {
+        match node.layer() {
+            Layer::StandIn(layer) if layer.operator == "Mirror" => Ok(()),
+            _ => Err("it only mirrors".into()),
+        }
+    }
+
+    fn compile(&self, _: &Graph, _: &BackendOptions) -> Result<Arc<dyn Program>, BackendError> {
+        Ok(Arc::new(Self))
+    }
+}
+
+impl Program for Mirror {
+    fn executor(self: Arc<Self>) -> Result<Box<dyn Executor>, BackendError> {
+        Ok(Box::new(Self))
+    }
+}
+
+impl Executor for Mirror {
+    fn run(&mut self, inputs: Inputs<'_>, outputs: &mut [Tensor]) -> Result<(), BackendError> {
+        let mirrored: Vec<_> = inputs.get(0).to_f32().into_iter().rev().collect();
+        Ok(outputs[0].set_f32(&mirrored)?)
+    }
+}
+
+#[test]
+fn a_listed_backend_of_the_application_runs_a_stand_in() -> Result<(), ulna::Error> {
+    let (mut graph, info) = (Graph::new(), TensorInfo::new([3], DataType::F32)?);
+    let x = graph.input("x", info.clone());
+    let mirrored = graph.add(StandIn::new("Mirror".into(), vec![info]), &[x])?;
+    let y = graph.add(Activation::relu(), &[mirrored])?;
+    graph.output("y", y)?;
+
+    let loader = Loader::new().register(Mirror);
+    assert!(loader.compile(graph.clone()).unwrap_err().to_string().starts_with("no listed backend takes layer 0"));
+    let mut session = loader.backends(["mirror", "cpu-ref"]).compile(graph)?.session()?;
+    session.input_mut("x")?.set_f32(&[-1.0, 2.0, 3.0])?;
+    session.run()?;
+    assert_eq!(session.output("y")?.to_f32(), [3.0, 2.0, 0.0]);
+    assert_eq!(session.profile()?[0].kernel, "mirror");
+    Ok(())
+}
+
+#[test]
+fn further_threads_come_from_the_pool_that_is_given() -> Result<(), ulna::Error> {
+    static JOBS: AtomicUsize = AtomicUsize::new(0);
+    let pool = |job: Box<dyn FnOnce() + Send>| {
+        JOBS.fetch_add(1, Ordering::Relaxed);
+        std::thread::spawn(job);
+    };
+    let case = Suite::new().only("graph:large_dense I8").cases().next().unwrap();
+    let mut session = Loader::new().threads(2).pool(pool).compile(case.graph.clone())?.session()?;
+    session.set_input(0, case.inputs[0].clone())?;
+    session.run()?;
+    assert_eq!(case.tolerance.check(session.outputs(), &case.reference().unwrap()), Ok(()));
+    // The reference has no use for threads.
+    assert_eq!(JOBS.load(Ordering::Relaxed) > 0, ulna::default_backends() != ["cpu-ref"]);
+    Ok(())
+}
