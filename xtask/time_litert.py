@@ -17,12 +17,12 @@ def prepare(model: str, threads: int) -> Interpreter:
     interpreter.allocate_tensors()
     random = np.random.default_rng(0)
     for slot in interpreter.get_input_details():
-        dtype, values = np.dtype(slot["dtype"]), np.zeros(slot["shape"])
+        dtype, least, greatest = np.dtype(slot["dtype"]), 0, 0
         if dtype.kind == "f":
-            values = random.uniform(-1, 1, values.shape)
+            least, greatest = -1, 1
         elif dtype.kind in "iu" and dtype.itemsize <= 2:
-            values = random.uniform(np.iinfo(dtype).min, np.iinfo(dtype).max, values.shape)
-        interpreter.set_tensor(slot["index"], values.astype(dtype))
+            least, greatest = np.iinfo(dtype).min, np.iinfo(dtype).max
+        interpreter.set_tensor(slot["index"], np.asarray(random.uniform(least, greatest, slot["shape"]), dtype))
     interpreter.invoke()
     return interpreter
 
