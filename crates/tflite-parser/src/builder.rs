@@ -1,6 +1,6 @@
 //! Turns subgraphs into a graph. Calling a subgraph adds its layers, so a loop is unrolled by calling its body again.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, HashMap};
 
 use ulna_core::{Encoding, Graph, Layer, Tensor, TensorInfo, ValueId};
@@ -25,13 +25,14 @@ pub struct Translation<'a> {
     /// What CALL_ONCE puts in each variable.
     initial: BTreeMap<String, Tensor>,
     operators: Cell<usize>,
-    depth: Cell<usize>,
+    /// The subgraphs that are being called, outermost first.
+    calls: RefCell<Vec<u32>>,
 }
 
 impl<'a> Translation<'a> {
     /// Runs the subgraphs that are to be called once.
     pub fn new(model: &'a Model<'a>, operators: &[Operator<'a>]) -> Result<Self> {
-        let fresh = |initial| Self { model, initial, operators: Cell::new(0), depth: Cell::new(0) };
+        let fresh = |initial| Self { model, initial, operators: Cell::new(0), calls: RefCell::default() };
         let setup = fresh(BTreeMap::new());
         let mut builder = Builder { evaluates_all: true, ..Builder::new(&setup) };
         for options in operators.iter().filter_map(Operator::options_as_call_once_options) {
@@ -141,17 +142,18 @@ impl<'a> Builder<'a> {
 
     /// Adds the layers of a subgraph, and gives its outputs.
     pub fn call(&mut self, index: u32, arguments: &[Value]) -> Result<Vec<Value>> {
-        let (Translation { model, operators, depth, .. }, found) = (self.translation, arguments.len());
+        let (Translation { model, operators, calls, .. }, found) = (self.translation, arguments.len());
         let subgraph = model.subgraph(index)?;
         let inputs = subgraph.inputs().unwrap_or_default();
         require!(inputs.len() == found, "subgraph {index} takes {} inputs, but is given {found}", inputs.len());
-        require!(depth.get() < MAX_DEPTH, "subgraphs call each other more than {MAX_DEPTH} deep");
+        require!(!calls.borrow().contains(&index), "subgraph {index} calls itself");
+        require!(calls.borrow().len() < MAX_DEPTH, "subgraphs call each other more than {MAX_DEPTH} deep");
         let list = subgraph.operators().unwrap_or_default();
         operators.set(operators.get() + list.len() + 1);
         require!(operators.get() <= MAX_OPERATORS, "the model is past the limit of {MAX_OPERATORS} operators");
 
         let mut frame = Frame { index, subgraph, values: inputs.iter().zip(arguments.iter().cloned()).collect() };
-        depth.set(depth.get() + 1);
+        calls.borrow_mut().push(index);
         for (position, table) in list.iter().enumerate() {
             let kind = model.kind(table)?;
             layers::translate(kind, &mut Op { builder: self, frame: &mut frame, table }).map_err(|reason| {
@@ -159,7 +161,7 @@ impl<'a> Builder<'a> {
                 reason.within(format_args!("operator {position} ({kind}){of}"))
             })?;
         }
-        depth.set(depth.get() - 1);
+        calls.borrow_mut().pop();
         subgraph.outputs().into_iter().flatten().map(|tensor| self.value(&frame, tensor)).collect()
     }
 

@@ -23,12 +23,15 @@ macro_rules! require {
 mod builder;
 mod error;
 mod file;
+mod flexbuffer;
 mod layers;
 mod model;
 mod operator;
 mod signature;
 mod sparse;
 mod tensors;
+#[cfg(test)]
+mod tests;
 #[rustfmt::skip]
 #[allow(unsafe_code, warnings, clippy::all, clippy::undocumented_unsafe_blocks)]
 mod tflite_generated;

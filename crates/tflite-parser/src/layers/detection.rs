@@ -1,26 +1,24 @@
-use flexbuffers::Reader;
 use ulna_core::layers::{DetectionPostProcess, NonMaxSuppression};
 
 use crate::error::Result;
+use crate::flexbuffer;
 use crate::operator::Op;
 use crate::tensors::size;
 
 pub fn post_process(op: &mut Op<'_, '_>) -> Result<()> {
     let bytes = op.table.custom_options().unwrap_or_default().bytes();
-    let options =
-        Reader::get_root(bytes).and_then(|root| root.get_map()).map_err(|_| "its options are not a FlexBuffer map")?;
-    let option = |name: &str| Result::<_>::Ok(options.index(name).map_err(|_| format!("option {name} is missing"))?);
-    let (count, real) = (|name| size(option(name)?.as_i64()), |name| option(name).map(|value| value.as_f32()));
+    let options = flexbuffer::numbers(bytes).ok_or("its options are not a FlexBuffer map")?;
+    let option = |name: &str| options.get(name).copied().ok_or_else(|| format!("option {name} is missing"));
+    let (count, real) = (|name| size(option(name)? as i64), |name| option(name).map(|value| value as f32));
     let mut layer = DetectionPostProcess::new(count("num_classes")?, count("max_detections")?)
         .max_classes_per_detection(count("max_classes_per_detection")?)
         .score_threshold(real("nms_score_threshold")?)
         .iou_threshold(real("nms_iou_threshold")?)
-        .regular_nms(option("use_regular_nms").is_ok_and(|value| value.as_bool()))
+        .regular_nms(option("use_regular_nms").is_ok_and(|value| value != 0.0))
         .scales([real("y_scale")?, real("x_scale")?, real("h_scale")?, real("w_scale")?]);
     if option("detections_per_class").is_ok() {
         layer.detections_per_class = count("detections_per_class")?;
     }
-    // Converters leave the results' types unset, or give them those of the operands.
     let operands = op.inputs()?;
     let results = op.add_node(layer, &operands, &[])?;
     op.finish(results)

@@ -39,6 +39,7 @@ pub fn range(op: &mut Op<'_, '_>) -> Result<()> {
     }
     let float = op.encoding(0)?.data_type == DataType::F32;
     let (start, limit, step) = (bounds[0], bounds[1], bounds[2]);
+    require!(step.0 != 0.0, "its step is zero");
     let count = if float {
         f64::from((limit.0 - start.0) / step.0)
     } else {

@@ -1,0 +1,73 @@
+//! Tensors, and the rules of a graph that are not those of one layer.
+
+use ulna_core::layers::{Activation, TopK};
+use ulna_core::{Buffer, DataType, Encoding, Error, Graph, Grid, Network, Quantization, Tensor, TensorInfo};
+
+#[test]
+fn quantizing_rounds_halves_away_from_zero_and_saturates() -> Result<(), Error> {
+    let info = TensorInfo::new([5], Encoding::quantized(DataType::I8, 0.5, 10))?;
+    let tensor = Tensor::from_f32(info, &[0.25, -0.25, 1.2, 1e9, f32::NEG_INFINITY])?;
+    assert_eq!(tensor.values::<i8>()?, [11, 9, 12, 127, -128]);
+    assert_eq!(tensor.to_f32(), [0.5, -0.5, 1.0, 58.5, -69.0]);
+    Ok(())
+}
+
+#[test]
+fn scales_per_channel_lie_along_their_axis() -> Result<(), Error> {
+    let reals = |axis| {
+        let grids = [1.0, 10.0].map(|scale| Grid { scale, zero_point: 0 });
+        let info = TensorInfo::new([2, 2], Encoding::with(DataType::I8, Quantization::per_channel(axis, grids)))?;
+        Tensor::new(info, &[1i8, 2, 3, 4]).map(|tensor| tensor.to_f32())
+    };
+    assert_eq!(reals(0)?, [1.0, 2.0, 30.0, 40.0]);
+    assert_eq!(reals(1)?, [1.0, 20.0, 3.0, 40.0]);
+    Ok(())
+}
+
+#[test]
+fn writing_to_a_shared_tensor_leaves_the_others_alone() -> Result<(), Error> {
+    let original = Tensor::from_values([2], &[1, 2])?.into_shared();
+    let mut copy = original.clone();
+    assert_eq!(copy.bytes().as_ptr(), original.bytes().as_ptr());
+    copy.values_mut::<i32>()?[0] = 7;
+    assert_eq!((original.to_i64(), copy.to_i64()), (vec![1, 2], vec![7, 2]));
+    Ok(())
+}
+
+#[test]
+fn unaligned_bytes_read_as_aligned_ones_do() -> Result<(), Error> {
+    for start in 0..4 {
+        let bytes = Buffer::from([vec![0; start], vec![1, 2, 0, 0]].concat()).slice(start..start + 4).unwrap();
+        assert_eq!(Tensor::from_buffer(TensorInfo::new([], DataType::I32)?, bytes)?.values::<i32>()?, [513]);
+    }
+    Ok(())
+}
+
+#[test]
+fn misuse_is_an_error_that_says_why() -> Result<(), Error> {
+    let pair = Tensor::from_values([2], &[1.0f32, 2.0])?;
+    let (mut graph, mut other) = (Graph::new(), Graph::new());
+    let (state, input) = (graph.state("s", pair.clone())?, graph.input("x", TensorInfo::new([3], DataType::F32)?));
+    other.state("s", Tensor::from_values([2], &[0.0f32; 2])?)?;
+    let outcomes = [
+        TensorInfo::new([1; 7], DataType::F32).map(drop),
+        TensorInfo::new([0, 1 << 20, 1 << 20], DataType::F32).map(drop),
+        TensorInfo::new([1], Encoding::quantized(DataType::F32, 1.0, 0)).map(drop),
+        TensorInfo::new([1], Encoding::quantized(DataType::U8, f32::NAN, 0)).map(drop),
+        TensorInfo::new([1], Encoding::quantized(DataType::U8, 1.0, -1)).map(drop),
+        TensorInfo::new([3], Encoding::with(DataType::I8, Quantization::per_channel(0, [Grid::UNIT; 2]))).map(drop),
+        Tensor::from_values([3], &[1, 2]).map(drop),
+        Tensor::from_buffer(pair.info().clone(), vec![0; 7].into()).map(drop),
+        pair.values::<i32>().map(drop),
+        graph.add(TopK::new(1), &[input]).map(drop),
+        graph.add_as(Activation::relu(), &[input], DataType::I32).map(drop),
+        graph.state("s", pair).map(drop),
+        graph.update_state(state, input),
+        other.add(Activation::relu(), &[input]).map(drop),
+        Network::from(graph.clone()).add_signature("main", Graph::new()),
+        Network::from(graph.clone()).add_signature("other", other),
+    ];
+    assert_eq!(graph.nodes().len(), 0, "a refused layer leaves nothing behind");
+    insta::assert_snapshot!(outcomes.map(|outcome| outcome.unwrap_err().to_string()).join("\n"));
+    Ok(())
+}

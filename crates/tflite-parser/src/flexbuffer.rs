@@ -1,0 +1,45 @@
+//! The options of custom operators. The `flexbuffers` crate has no verifier and panics on damaged bytes, so the one
+//! form that is needed, a map of numbers, is read here.
+
+use std::collections::BTreeMap;
+use std::ffi::CStr;
+
+const INT: u8 = 1;
+const UINT: u8 = 2;
+const FLOAT: u8 = 3;
+const MAP: u8 = 9;
+const BOOL: u8 = 26;
+
+/// The entries of a map that are numbers or bools; `None` if the bytes are no map.
+pub fn numbers(bytes: &[u8]) -> Option<BTreeMap<&str, f64>> {
+    let word = |at: usize, width: usize| {
+        Some(bytes.get(at..)?.get(..width)?.iter().rfold(0, |high: u64, &low| high << 8 | u64::from(low)))
+    };
+    let count = |at, width| usize::try_from(word(at, width)?).ok().filter(|&count| count <= bytes.len());
+    // Offsets point backwards.
+    let follow = |at: usize, width| at.checked_sub(count(at, width)?);
+
+    // A tag is a type above the logarithm of a width. The root is at the end.
+    let &[tag, root_width] = bytes.last_chunk().filter(|[tag, _]| tag >> 2 == MAP)?;
+    let (root_width, width) = (usize::from(root_width), 1 << (tag & 3));
+    let values = follow(bytes.len().checked_sub(2 + root_width)?, root_width)?;
+    // Before the values come the offset of the keys, their width and their number; after them, their tags.
+    let header = values.checked_sub(3 * width)?;
+    let (keys, key_width) = (follow(header, width)?, count(header + width, width).filter(|&width| width <= 8)?);
+    let entries = count(header + 2 * width, width)?;
+
+    let mut numbers = BTreeMap::new();
+    for entry in 0..entries {
+        let key = CStr::from_bytes_until_nul(&bytes[follow(keys + entry * key_width, key_width)?..]).ok()?;
+        let (bits, unused) = (word(values + entry * width, width)?, 64 - 8 * width);
+        let number = match (bytes.get(values + entries * width + entry)? >> 2, width) {
+            (INT, _) => ((bits << unused) as i64 >> unused) as f64,
+            (UINT | BOOL, _) => bits as f64,
+            (FLOAT, 4) => f32::from_bits(bits as u32).into(),
+            (FLOAT, 8) => f64::from_bits(bits),
+            _ => continue,
+        };
+        numbers.insert(key.to_str().ok()?, number);
+    }
+    Some(numbers)
+}

@@ -1,0 +1,170 @@
+//! What the parser refuses and how it names things. Its answers are tested on the fixtures of the `ulna` crate.
+
+use flatbuffers::FlatBufferBuilder;
+use ulna_core::{Buffer, Layer};
+
+use crate::schema::{self, Builtin, Element};
+use crate::{ParserOptions, describe, parse, parse_file, read_file};
+
+/// A tensor's shape (-1 is an open dimension of 1), type and data.
+type Tensor<'a> = (&'a [i32], Element, &'a [u8]);
+/// An operator's name, operands and result.
+type Operator<'a> = (&'a str, &'a [i32], i32);
+
+const FLOATS: Tensor<'_> = (&[-1, 3], Element::FLOAT32, &[]);
+
+/// A model whose input is its first tensor, and whose output is its last. Its WHILE calls the model itself.
+fn model(tensors: &[Tensor<'_>], operators: &[Operator<'_>]) -> Vec<u8> {
+    let file = &mut FlatBufferBuilder::new();
+    let (mut blobs, mut stored, mut kinds, mut nodes) = (vec![], vec![], vec![], vec![]);
+    blobs.push(schema::Blob::create(file, &Default::default()));
+    for (index, &(shape, element, data)) in tensors.iter().enumerate() {
+        let data = Some(file.create_vector(data));
+        let tensor = schema::TensorArgs {
+            shape: Some(file.create_vector_from_iter(shape.iter().map(|dim| dim.abs()))),
+            open_shape: Some(file.create_vector(shape)),
+            name: Some(file.create_string(&format!("t{index}"))),
+            blob: blobs.len() as u32,
+            element,
+            ..Default::default()
+        };
+        blobs.push(schema::Blob::create(file, &schema::BlobArgs { data, ..Default::default() }));
+        stored.push(schema::Tensor::create(file, &tensor));
+    }
+    for &(name, inputs, output) in operators {
+        let builtin = (0..256).map(Builtin).find(|code| code.variant_name() == Some(name)).unwrap_or(Builtin::CUSTOM);
+        let kind = schema::OperatorKindArgs { builtin, custom_name: Some(file.create_string(name)), small_builtin: 0 };
+        let mut operator = schema::OperatorArgs {
+            kind: kinds.len() as u32,
+            inputs: Some(file.create_vector(inputs)),
+            outputs: Some(file.create_vector(&[output])),
+            custom_options: Some(file.create_vector(&[7u8, 36, 1])),
+            ..Default::default()
+        };
+        if builtin == Builtin::WHILE {
+            operator.options_type = schema::Options::WhileOptions;
+            operator.options = Some(schema::WhileOptions::create(file, &Default::default()).as_union_value());
+        }
+        kinds.push(schema::OperatorKind::create(file, &kind));
+        nodes.push(schema::Operator::create(file, &operator));
+    }
+    let subgraph = schema::SubgraphArgs {
+        tensors: Some(file.create_vector(&stored)),
+        inputs: Some(file.create_vector(&[0])),
+        outputs: Some(file.create_vector(&[tensors.len() as i32 - 1])),
+        operators: Some(file.create_vector(&nodes)),
+    };
+    let subgraph = schema::Subgraph::create(file, &subgraph);
+    let root = schema::ModelArgs {
+        version: 3,
+        operator_kinds: Some(file.create_vector(&kinds)),
+        subgraphs: Some(file.create_vector(&[subgraph])),
+        blobs: Some(file.create_vector(&blobs)),
+        signatures: None,
+    };
+    let root = schema::Model::create(file, &root);
+    schema::finish_model_buffer(file, root);
+    file.finished_data().into()
+}
+
+fn relu() -> Vec<u8> {
+    model(&[FLOATS; 2], &[("RELU", &[0], 1)])
+}
+
+fn refusal(bytes: Vec<u8>) -> String {
+    parse(bytes, &ParserOptions::default()).unwrap_err().to_string()
+}
+
+#[test]
+fn each_refusal_names_its_cause() {
+    let with = |second, name, inputs| model(&[FLOATS, second, FLOATS], &[(name, inputs, 2)]);
+    let integers = |data: &'static [u8]| (&[1][..], Element::INT32, data);
+    let cases = [
+        Vec::new(),
+        b"TFL3".to_vec(),
+        b"\x89PNG\r\n\x1a\n".to_vec(),
+        relu()[..40].to_vec(),
+        model(&[FLOATS; 2], &[("WHERE", &[0], 1), ("Flex\nErf", &[0], 1), ("RNN", &[0], 1), ("RNN", &[0], 1)]),
+        model(&[(&[2], Element::STRING, &[])], &[]),
+        model(&[(&[1; 7], Element::FLOAT32, &[])], &[]),
+        model(&[(&[1], Element::INT32, &[]), FLOATS], &[("RESHAPE", &[0, 0], 1)]),
+        model(&[FLOATS; 2], &[("WHILE", &[0], 1)]),
+        with(FLOATS, "ADD", &[0]),
+        with(FLOATS, "ADD", &[0, 9]),
+        with(FLOATS, "ADD", &[0, 1]),
+        with((&[2], Element::FLOAT32, &[0; 8]), "ADD", &[0, 1]),
+        with((&[3], Element::FLOAT32, &[0; 8]), "ADD", &[0, 1]),
+        with(integers(&[0; 4]), "ADD", &[0, 1]),
+        with(integers(&[5, 0, 0, 0]), "RESHAPE", &[0, 1]),
+        with(integers(&[5, 0, 0, 0]), "EXPAND_DIMS", &[0, 1]),
+        with(integers(&[255; 4]), "TILE", &[0, 1]),
+        with(integers(&[0; 4]), "RANGE", &[1, 1, 1]),
+        with(FLOATS, "CONV_2D", &[0, 0]),
+        with(FLOATS, "TFLite_Detection_PostProcess", &[0, 0, 0]),
+    ];
+    insta::assert_snapshot!(cases.map(refusal).join("\n"));
+}
+
+#[test]
+fn a_model_that_is_cut_anywhere_is_refused() {
+    let whole = model(&[FLOATS, (&[3], Element::FLOAT32, &[1; 12]), FLOATS], &[("ADD", &[0, 1], 2)]);
+    for length in 0..whole.len() - 4 {
+        assert!(parse(whole[..length].to_vec(), &ParserOptions::default()).is_err(), "{length}");
+    }
+}
+
+#[test]
+fn a_path_that_is_no_file_is_named() {
+    let folder = tempfile::tempdir().unwrap();
+    let refusal = |path: &std::path::Path| parse_file(path, &ParserOptions::default()).unwrap_err().to_string();
+    assert!(refusal(folder.path()).ends_with("it is not a regular file"));
+    let path = folder.path().join("model.tflite");
+    assert!(refusal(&path).starts_with(&format!("cannot read {path:?}: ")));
+    std::fs::write(&path, []).unwrap();
+    assert_eq!(refusal(&path), "not a TFLite model: it is empty");
+}
+
+#[test]
+fn weights_stay_in_the_mapping_and_survive_a_release() {
+    let data: Vec<u8> = (0..300_000u32).map(|at| (at % 251) as u8).collect();
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, model(&[FLOATS, (&[75_000], Element::INT32, &data)], &[])).unwrap();
+    let bytes = read_file(&file).unwrap();
+    let network = parse(bytes.clone(), &ParserOptions::default()).unwrap();
+    let weights = network.graph().constant_value(network.graph().outputs()[0].value).unwrap();
+    assert!(bytes.as_ptr_range().contains(&weights.bytes().as_ptr()));
+    weights.release();
+    assert!(weights.bytes() == data);
+}
+
+#[test]
+fn bytes_need_no_alignment() {
+    let whole = model(&[FLOATS, (&[1], Element::INT32, &[7, 0, 0, 0])], &[]);
+    let shifted = Buffer::from([&[0], &whole[..]].concat()).slice(1..whole.len() + 1).unwrap();
+    assert_eq!(parse(shifted, &ParserOptions::default()).unwrap(), parse(whole, &ParserOptions::default()).unwrap());
+}
+
+#[test]
+fn an_unknown_operator_can_become_a_stand_in() {
+    let bytes = model(&[FLOATS, (&[5], Element::INT32, &[])], &[("Mine", &[0, -1], 1)]);
+    let network = parse(bytes, &ParserOptions { stand_ins: true, ..ParserOptions::default() }).unwrap();
+    let node = network.graph().node(0);
+    let Layer::StandIn(layer) = node.layer() else { panic!("{node} is no stand-in") };
+    assert_eq!((&*layer.operator, &*layer.options), ("Mine", &[7, 36, 1][..]));
+    assert_eq!((node.inputs.len(), node.output(0).to_string()), (1, "int32[5]".into()));
+}
+
+#[test]
+fn only_open_dimensions_can_be_chosen() {
+    let input = &describe(&relu().into()).unwrap()[0].inputs[0];
+    assert_eq!((&*input.name, &*input.open), ("t0", &[true, false][..]));
+    let result = |name: &str, shape: &[usize]| {
+        let options = ParserOptions { input_shapes: vec![(name.into(), shape.into())], ..ParserOptions::default() };
+        parse(relu(), &options)
+            .map_or_else(|error| error.to_string(), |network| network.graph().node(0).output(0).to_string())
+    };
+    assert_eq!(result("t0", &[4, 3]), "float32[4,3]");
+    assert_eq!(result("t0", &[1, 4]), r#"input "t0" must have shape [-1, 3], but is given [1, 4]"#);
+    assert_eq!(result("t0", &[3]), r#"input "t0" must have shape [-1, 3], but is given [3]"#);
+    assert_eq!(result("x", &[4, 3]), r#"there is no input "x"; the model has ["t0"]"#);
+}
