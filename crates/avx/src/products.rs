@@ -3,7 +3,7 @@
 use std::arch::asm;
 use std::arch::x86_64::*;
 
-use ulna_cpu_engine::{ConvertedTaps, Isa, Prefetch, Simd, Tile, opaque, stepped};
+use ulna_cpu_engine::{ConvertedTaps, FloatProduct, Isa, Prefetch, Simd, Tile, opaque, stepped};
 
 use crate::vectors::Avx2;
 
@@ -27,6 +27,37 @@ macro_rules! for_steps {
     };
 }
 
+impl FloatProduct<Self> for Avx2 {
+    type Operand = f32;
+
+    #[inline(always)]
+    unsafe fn multiply<const ROWS: usize, const VECTORS: usize>(
+        s: Self,
+        sums: &mut [[__m256; VECTORS]; ROWS],
+        rows: [*const f32; ROWS],
+        mut weights: *const f32,
+        depth: usize,
+        prefetch: &mut Prefetch,
+    ) -> *const f32 {
+        // SAFETY: `s` proves the features, and the caller vouches for the pointers.
+        unsafe {
+            for_steps!(step in depth, next in weights by 8 * VECTORS, prefetch => {
+                let mut columns = [s.splat(0.0); VECTORS];
+                for vector in 0..VECTORS {
+                    columns[vector] = s.load(next.add(8 * vector));
+                }
+                for row in 0..ROWS {
+                    let value = s.splat(*rows[row].add(step));
+                    for vector in 0..VECTORS {
+                        sums[row][vector] = add_product(sums[row][vector], value, columns[vector]);
+                    }
+                }
+            });
+        }
+        weights
+    }
+}
+
 impl Isa for Avx2 {
     const NAME: &'static str = "AVX2 with FMA";
     const DEPTH_STEP: usize = 2;
@@ -35,38 +66,11 @@ impl Isa for Avx2 {
     type OffsetTaps = ConvertedTaps;
 
     fn float_tiles(self) -> &'static [Tile] {
-        const { &[Tile::float::<Self, 6, 2>(), Tile::float::<Self, 4, 3>(), Tile::float::<Self, 8, 1>()] }
+        const { &[Tile::float::<Self, Self, 6, 2>(), Tile::float::<Self, Self, 4, 3>(), Tile::float::<Self, Self, 8, 1>()] }
     }
 
     fn integer_tiles(self) -> &'static [Tile] {
         const { &[Tile::integer::<Self, 6, 2>(), Tile::integer::<Self, 8, 1>()] }
-    }
-
-    #[inline(always)]
-    unsafe fn multiply_f32<const ROWS: usize, const VECTORS: usize>(
-        self,
-        sums: &mut [[__m256; VECTORS]; ROWS],
-        rows: [*const f32; ROWS],
-        mut weights: *const f32,
-        depth: usize,
-        prefetch: &mut Prefetch,
-    ) -> *const f32 {
-        // SAFETY: `self` proves the features, and the caller vouches for the pointers.
-        unsafe {
-            for_steps!(step in depth, next in weights by 8 * VECTORS, prefetch => {
-                let mut columns = [self.splat(0.0); VECTORS];
-                for vector in 0..VECTORS {
-                    columns[vector] = self.load(next.add(8 * vector));
-                }
-                for row in 0..ROWS {
-                    let value = self.splat(*rows[row].add(step));
-                    for vector in 0..VECTORS {
-                        sums[row][vector] = add_product(sums[row][vector], value, columns[vector]);
-                    }
-                }
-            });
-        }
-        weights
     }
 
     /// A pair of widened inputs is broadcast against a pair of weights in each column, so no sum is ever added across

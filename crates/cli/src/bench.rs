@@ -7,6 +7,7 @@ use anyhow::Result;
 use serde_json::json;
 use ulna::{DataType, Partition, Session, Tensor, f16};
 
+use crate::limits::Limits;
 use crate::load;
 use crate::profile::Profile;
 
@@ -36,7 +37,8 @@ pub fn bench(arguments: &Arguments, out: &mut impl Write) -> Result<()> {
     }
     let first = time_run(session)?;
     let mut times: Vec<_> = (0..arguments.runs).map(|_| time_run(session)).collect::<Result<_>>()?;
-    let profile = arguments.profile.then(|| Profile::measure(session, arguments.runs)).transpose()?;
+    let measure = || Profile::measure(session, arguments.runs, Limits::measure(&arguments.setup.loader())?);
+    let profile = arguments.profile.then(measure).transpose()?;
     loaded.warn();
 
     let [load_ms, first_ms, median_ms, min_ms, max_ms] =
@@ -52,7 +54,7 @@ pub fn bench(arguments: &Arguments, out: &mut impl Write) -> Result<()> {
             "partitions": partitions.iter().map(describe).collect::<Vec<_>>(),
         });
         if let Some(profile) = &profile {
-            report["profile"] = profile.to_json();
+            profile.add_to(&mut report);
         }
         return Ok(writeln!(out, "{report}")?);
     }
@@ -75,7 +77,7 @@ pub fn median(times: &mut [Duration]) -> Duration {
     (times[(times.len() - 1) / 2] + times[times.len() / 2]) / 2
 }
 
-pub fn milliseconds(time: Duration) -> f64 {
+fn milliseconds(time: Duration) -> f64 {
     time.as_secs_f64() * 1e3
 }
 

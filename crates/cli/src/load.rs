@@ -26,6 +26,9 @@ pub struct Setup {
     /// The most threads to use [default: one for each fast core]
     #[arg(long, value_name = "N")]
     threads: Option<NonZeroUsize>,
+    /// Lets float layers compute in f16 where that is faster, at the cost of precision
+    #[arg(long)]
+    allow_f16: bool,
     /// The signature to run [default: the first]
     #[arg(long, value_name = "NAME")]
     signature: Option<String>,
@@ -135,8 +138,9 @@ impl Setup {
         Ok(Loaded { file, model, session, time, has_picture })
     }
 
-    fn loader(&self) -> Loader {
-        let mut loader = Loader::new();
+    /// A loader with the options that are not particular to the model.
+    pub fn loader(&self) -> Loader {
+        let mut loader = Loader::new().allow_f16(self.allow_f16);
         if !self.backends.is_empty() {
             loader = loader.backends(self.backends.iter().map(|id| id.trim()));
         }

@@ -2,6 +2,7 @@
 
 mod bench;
 mod labels;
+mod limits;
 mod load;
 mod npy;
 mod picture;

@@ -104,18 +104,23 @@ pub struct BackendOptions {
     pub threads: Option<usize>,
     /// Where further threads come from. `None` is a pool that all models of the process share.
     pub pool: Option<Arc<dyn ThreadPool>>,
+    /// Whether float layers may compute in `f16` where that is faster. Tensors stay `f32`.
+    pub allow_f16: bool,
 }
 
 impl BackendOptions {
     /// The default options with a number of threads.
     pub fn with_threads(threads: usize) -> Self {
-        Self { threads: Some(threads), pool: None }
+        Self { threads: Some(threads), ..Self::default() }
     }
 }
 
 impl fmt::Debug for BackendOptions {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("BackendOptions").field("threads", &self.threads).finish_non_exhaustive()
+        f.debug_struct("BackendOptions")
+            .field("threads", &self.threads)
+            .field("allow_f16", &self.allow_f16)
+            .finish_non_exhaustive()
     }
 }
 

@@ -32,23 +32,16 @@ pub trait Isa: Simd {
     /// The 8-bit tiles, likewise.
     fn integer_tiles(self) -> &'static [Tile];
 
-    /// Adds the products of `depth` values of each row with the weights, and returns the end of those weights.
+    /// Float tiles whose operands are `f16`, if the processor multiplies those faster.
+    fn half_tiles(self) -> &'static [Tile] {
+        &[]
+    }
+
+    /// As [`FloatProduct::multiply`], in integers and without saturation. `depth` is a multiple of
+    /// [`Self::DEPTH_STEP`].
     ///
     /// # Safety
     /// Each row has `depth` values, and there are weights for all of them.
-    unsafe fn multiply_f32<const ROWS: usize, const VECTORS: usize>(
-        self,
-        sums: &mut [[Self::F32; VECTORS]; ROWS],
-        rows: [*const f32; ROWS],
-        weights: *const f32,
-        depth: usize,
-        prefetch: &mut Prefetch,
-    ) -> *const f32;
-
-    /// The same in integers, without saturation. `depth` is a multiple of [`Self::DEPTH_STEP`].
-    ///
-    /// # Safety
-    /// As for [`Self::multiply_f32`].
     unsafe fn multiply_i8<const ROWS: usize, const VECTORS: usize>(
         self,
         sums: &mut [[Self::I32; VECTORS]; ROWS],
@@ -61,4 +54,32 @@ pub trait Isa: Simd {
     /// Rearranges a tile between rows of columns and the order that [`Self::multiply_i8`] keeps it in; its own inverse.
     #[inline(always)]
     fn swizzle<const ROWS: usize, const VECTORS: usize>(self, _sums: &mut [[Self::I32; VECTORS]; ROWS]) {}
+}
+
+/// The inner loop of a float tile.
+pub trait FloatProduct<S: Simd> {
+    /// The type of inputs and weights: `f32`, or the bits of an `f16`.
+    type Operand;
+
+    /// Runs code that is compiled for the loop's instructions.
+    ///
+    /// # Safety
+    /// The processor has them.
+    #[inline(always)]
+    unsafe fn vectorize(s: S, code: impl FnOnce()) {
+        s.vectorize(code);
+    }
+
+    /// Adds the products of `depth` values of each row with the weights, and returns the end of those weights.
+    ///
+    /// # Safety
+    /// The processor has the instructions, each row has `depth` values, and there are weights for all of them.
+    unsafe fn multiply<const ROWS: usize, const VECTORS: usize>(
+        s: S,
+        sums: &mut [[S::F32; VECTORS]; ROWS],
+        rows: [*const Self::Operand; ROWS],
+        weights: *const Self::Operand,
+        depth: usize,
+        prefetch: &mut Prefetch,
+    ) -> *const Self::Operand;
 }

@@ -38,7 +38,7 @@ mod support;
 mod team;
 
 pub use backend::CpuBackend;
-pub use isa::{Isa, Prefetch};
+pub use isa::{FloatProduct, Isa, Prefetch};
 pub use kernels::Kernels;
 pub use kernels::depthwise::{ConvertedTaps, TapFormat, Taps};
 pub use kernels::tile::Tile;

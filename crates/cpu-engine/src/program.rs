@@ -35,7 +35,7 @@ impl CpuProgram {
     ) -> Result<Self, BackendError> {
         let _span = tracing::debug_span!("compile", kernels = kernels.name()).entered();
         let threads = options.threads.unwrap_or_else(team::fast_cores).clamp(1, MOST_THREADS);
-        let listing = lower(kernels, graph)?;
+        let listing = lower(kernels, graph, options.allow_f16)?;
         let plans: Vec<_> = listing.instructions.iter().map(|instruction| instruction.operation.plan()).collect();
         let chains = schedule(&listing, &plans, threads);
         let (offsets, arena_bytes) = place(&listing, &chains);

@@ -83,6 +83,12 @@ impl Loader {
         self
     }
 
+    /// Whether float layers may compute in `f16` on processors where that is faster, at the cost of precision.
+    pub fn allow_f16(mut self, allow_f16: bool) -> Self {
+        self.options.backend_options.allow_f16 = allow_f16;
+        self
+    }
+
     /// The shape of an input whose dimensions the file leaves open.
     pub fn input_shape(mut self, name: impl Into<String>, shape: impl Into<Vec<usize>>) -> Self {
         self.parser.input_shapes.push((name.into(), shape.into()));

@@ -6,14 +6,14 @@ mod products;
 mod windows;
 
 pub use self::loops::{conversions, elementwise, reductions};
-pub use self::products::{float_products, integer_products};
+pub use self::products::{float_products, half_products, integer_products};
 pub use self::windows::{depthwise, pooling, winograd};
 
 /// Writes a `#[test]` for each check. `$kernels` gives the kernels, or the reason why there are none.
 #[macro_export]
 macro_rules! kernel_tests {
     ($kernels:expr) => {
-        $crate::kernel_tests!($kernels; float_products integer_products depthwise winograd pooling elementwise conversions reductions);
+        $crate::kernel_tests!($kernels; float_products half_products integer_products depthwise winograd pooling elementwise conversions reductions);
     };
     ($kernels:expr; $($check:ident)*) => {$(
         #[test]

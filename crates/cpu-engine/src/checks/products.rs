@@ -1,5 +1,6 @@
 use bytemuck::cast_slice;
 use fastrand::Rng;
+use ulna_core::f16;
 use ulna_core::layers::Clamp;
 
 use super::{assert_near, assert_rounded, bytes, floats};
@@ -67,6 +68,40 @@ pub fn float_products(kernels: &'static dyn Kernels) {
             1e-4,
             (count, columns, depth, activation),
         );
+    }
+}
+
+/// `f16` tiles, on small whole numbers, whose sums are exact.
+pub fn half_products(kernels: &'static dyn Kernels) {
+    let mut random = Rng::with_seed(9);
+    for [count, columns, depth] in sizes(&mut random).into_iter().chain([[5, 24, 203]]) {
+        let Some(panels) = Panels::half(kernels, columns, 1, depth) else { continue };
+        let [input, weights] =
+            [count, columns].map(|rows| (0..rows * depth).map(|_| f16::from(random.i8(-4..5))).collect::<Vec<_>>());
+        let mut packed = vec![0u32; panels.bytes() / 4];
+        panels.pack(bytemuck::cast_slice_mut(&mut packed), |column, taps: &mut [f16]| {
+            taps.copy_from_slice(&weights[column * depth..][..depth]);
+            [0.5f32, 0.0]
+        });
+        let rows = Rows {
+            bytes: cast_slice(&input),
+            starts: &Offsets::evenly(count, 2 * depth),
+            count,
+            segments: &Offsets::new([0]),
+        };
+        let (mut found, finish) = (vec![f32::NAN; count * columns], Finish::Float(Activation::None));
+        panels.multiply(
+            cast_slice(&packed),
+            rows,
+            Epilogue { finish, extra: None, pitch: columns },
+            Target::of(&mut found),
+        );
+        let dot = |row: &[f16], column: &[f16]| {
+            row.iter().zip(column).map(|(a, b)| a.to_f32() * b.to_f32()).sum::<f32>() + 0.5
+        };
+        let expected: Vec<_> =
+            input.chunks(depth).flat_map(|row| weights.chunks(depth).map(move |column| dot(row, column))).collect();
+        assert_eq!(found, expected, "{count} by {columns} by {depth}");
     }
 }
 

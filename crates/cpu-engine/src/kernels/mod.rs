@@ -42,6 +42,7 @@ kernels! { s: S;
     fn name() -> &'static str = S::NAME;
     fn lanes() -> usize = S::LANES;
     fn float_tiles() -> &'static [Tile] = Isa::float_tiles(s);
+    fn half_tiles() -> &'static [Tile] = Isa::half_tiles(s);
     fn integer_tiles() -> &'static [Tile] = Isa::integer_tiles(s);
     fn depth_step() -> usize = S::DEPTH_STEP;
     /// The bytes of each input of an 8-bit matrix product.

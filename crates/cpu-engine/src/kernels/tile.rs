@@ -2,10 +2,13 @@
 //!
 //! A tile has no edges. The last tile of a column or a row overlaps its neighbour, and writes the same values again.
 
+use std::marker::PhantomData;
+use std::ops::Range;
+
 use ulna_core::layers::Clamp;
 
 use super::math;
-use crate::{Isa, Narrowing, Prefetch, opaque, stepped};
+use crate::{FloatProduct, Isa, Narrowing, Prefetch, opaque, stepped};
 
 /// What becomes of a float result, after the residual is added.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -57,66 +60,111 @@ pub struct Tile {
 
 impl Tile {
     /// A float tile of `ROWS` rows, at least 4, by `VECTORS` vectors.
-    pub const fn float<S: Isa, const ROWS: usize, const VECTORS: usize>() -> Self {
-        Self { rows: ROWS, columns: VECTORS * S::LANES, run: panel::<S, false, ROWS, VECTORS> }
+    pub const fn float<S: Isa, P: FloatProduct<S>, const ROWS: usize, const VECTORS: usize>() -> Self {
+        Self { rows: ROWS, columns: VECTORS * S::LANES, run: panel::<Float<S, P>, ROWS, VECTORS> }
     }
 
     /// An 8-bit tile of `ROWS` rows, at least 4, by 1, 2 or 4 vectors.
     pub const fn integer<S: Isa, const ROWS: usize, const VECTORS: usize>() -> Self {
         assert!(4usize.is_multiple_of(VECTORS));
-        Self { rows: ROWS, columns: VECTORS * S::LANES, run: panel::<S, true, ROWS, VECTORS> }
+        Self { rows: ROWS, columns: VECTORS * S::LANES, run: panel::<Integer<S>, ROWS, VECTORS> }
     }
 }
 
-unsafe fn panel<S: Isa, const INTEGER: bool, const ROWS: usize, const VECTORS: usize>(product: &PanelProduct<'_>) {
+/// A kind of tile, at any height and width.
+trait Kind {
+    /// Computes a whole number of tiles.
+    unsafe fn tiles<const ROWS: usize, const VECTORS: usize>(
+        product: &PanelProduct<'_>,
+        rows: Range<usize>,
+        prefetch: &mut Prefetch,
+    );
+}
+
+struct Float<S, P>(PhantomData<(S, P)>);
+struct Integer<S>(PhantomData<S>);
+
+unsafe fn panel<K: Kind, const ROWS: usize, const VECTORS: usize>(product: &PanelProduct<'_>) {
     let count = product.rows.len();
     let mut prefetch = product.prefetch;
     // SAFETY: the caller vouches for the processor and the addresses, and each call below stays within `count` rows.
     unsafe {
         let mut done = count / ROWS * ROWS;
-        tiles::<S, INTEGER, ROWS, VECTORS>(product, 0..done, &mut prefetch);
+        K::tiles::<ROWS, VECTORS>(product, 0..done, &mut prefetch);
         while done < count {
             let left = count - done;
             if left > 4 && count > ROWS {
-                return tiles::<S, INTEGER, ROWS, VECTORS>(product, count - ROWS..count, &mut prefetch);
+                return K::tiles::<ROWS, VECTORS>(product, count - ROWS..count, &mut prefetch);
             } else if left > 2 && count >= 4 {
                 done = count.min(done + 4);
-                tiles::<S, INTEGER, 4, VECTORS>(product, done - 4..done, &mut prefetch);
+                K::tiles::<4, VECTORS>(product, done - 4..done, &mut prefetch);
             } else if left >= 2 {
                 done += 2;
-                tiles::<S, INTEGER, 2, VECTORS>(product, done - 2..done, &mut prefetch);
+                K::tiles::<2, VECTORS>(product, done - 2..done, &mut prefetch);
             } else {
-                return tiles::<S, INTEGER, 1, VECTORS>(product, done..count, &mut prefetch);
+                return K::tiles::<1, VECTORS>(product, done..count, &mut prefetch);
             }
         }
     }
 }
 
-/// Computes a whole number of tiles.
-#[inline(never)]
-unsafe fn tiles<S: Isa, const INTEGER: bool, const ROWS: usize, const VECTORS: usize>(
-    product: &PanelProduct<'_>,
-    rows: std::ops::Range<usize>,
-    prefetch: &mut Prefetch,
-) {
-    // SAFETY: the caller vouches for the processor and the addresses.
-    unsafe {
-        let s = S::assume();
-        s.vectorize(
-            #[inline(always)]
-            || {
-                let (mut ahead, mut first) = (*prefetch, rows.start);
-                while first < rows.end {
-                    if INTEGER {
-                        integer_tile::<S, ROWS, VECTORS>(s, product, first, &mut ahead);
-                    } else {
-                        float_tile::<S, ROWS, VECTORS>(s, product, first, &mut ahead);
-                    }
-                    first += ROWS;
-                }
-                *prefetch = ahead;
-            },
-        );
+/// Calls `tile` with the first row of each tile.
+#[inline(always)]
+fn each_tile<const ROWS: usize>(rows: Range<usize>, prefetch: &mut Prefetch, tile: impl Fn(usize, &mut Prefetch)) {
+    let (mut ahead, mut first) = (*prefetch, rows.start);
+    while first < rows.end {
+        tile(first, &mut ahead);
+        first += ROWS;
+    }
+    *prefetch = ahead;
+}
+
+impl<S: Isa, P: FloatProduct<S>> Kind for Float<S, P> {
+    unsafe fn tiles<const ROWS: usize, const VECTORS: usize>(
+        product: &PanelProduct<'_>,
+        rows: Range<usize>,
+        prefetch: &mut Prefetch,
+    ) {
+        // SAFETY: the caller vouches for the processor and the addresses.
+        unsafe {
+            let s = S::assume();
+            P::vectorize(
+                s,
+                #[inline(always)]
+                move || {
+                    each_tile::<ROWS>(
+                        rows,
+                        prefetch,
+                        #[inline(always)]
+                        |first, ahead| float_tile::<S, P, ROWS, VECTORS>(s, product, first, ahead),
+                    );
+                },
+            );
+        }
+    }
+}
+
+impl<S: Isa> Kind for Integer<S> {
+    unsafe fn tiles<const ROWS: usize, const VECTORS: usize>(
+        product: &PanelProduct<'_>,
+        rows: Range<usize>,
+        prefetch: &mut Prefetch,
+    ) {
+        // SAFETY: the caller vouches for the processor and the addresses.
+        unsafe {
+            let s = S::assume();
+            s.vectorize(
+                #[inline(always)]
+                move || {
+                    each_tile::<ROWS>(
+                        rows,
+                        prefetch,
+                        #[inline(always)]
+                        |first, ahead| integer_tile::<S, ROWS, VECTORS>(s, product, first, ahead),
+                    );
+                },
+            );
+        }
     }
 }
 
@@ -169,7 +217,7 @@ macro_rules! for_tile {
 }
 
 #[inline(always)]
-unsafe fn float_tile<S: Isa, const ROWS: usize, const VECTORS: usize>(
+unsafe fn float_tile<S: Isa, P: FloatProduct<S>, const ROWS: usize, const VECTORS: usize>(
     s: S,
     product: &PanelProduct<'_>,
     first: usize,
@@ -180,9 +228,9 @@ unsafe fn float_tile<S: Isa, const ROWS: usize, const VECTORS: usize>(
     unsafe {
         let (biases, mut sums) = (product.panel.cast::<f32>(), [[s.splat(0.0); VECTORS]; ROWS]);
         for_tile!(row, vector => sums[row][vector] = s.load(biases.add(vector * S::LANES)));
-        let mut weights = biases.add(2 * columns);
+        let mut weights = biases.add(2 * columns).cast();
         for_segments!(segment in product => {
-            weights = s.multiply_f32(&mut sums, starts(product, first, segment), weights, product.depth, prefetch);
+            weights = P::multiply(s,&mut sums, starts(product, first, segment), weights, product.depth, prefetch);
         });
         if !product.extra.is_null() {
             let residual = lines::<f32, ROWS>(product.extra, first, pitch);

@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use ulna_core::layers::{Clamp, Convolution2d, DepthwiseConvolution2d, TransposeConvolution2d};
-use ulna_core::{Error, NodeView, Tensor};
+use ulna_core::{DataType, Error, NodeView, Tensor};
 
 use super::epilogue::Fusion;
 use super::{Lowering, Operand, is_8_bit};
@@ -82,7 +82,9 @@ impl Lowering<'_> {
         );
         let shared = self.filters.get(&key).cloned();
 
-        if let Some(layer) = quantized(node, weights, fusion.clamp()) {
+        let half = self.half && node.input(0).data_type() == DataType::F32;
+        let winograd = self.winograd_size(node, &geometry).filter(|_| groups == 1).zip(fusion.clamp());
+        if let Some(layer) = quantized(node, weights, fusion.clamp()).filter(|_| winograd.is_none()) {
             let filter = shared.map_or_else(
                 || Filter::integer(kernels, &mut self.allocator, &geometry, groups, &layer).map(Arc::new),
                 Ok,
@@ -97,10 +99,7 @@ impl Lowering<'_> {
         let inputs: Vec<_> =
             [node.inputs[0]].into_iter().chain(fusion.residual).map(|value| self.reals(value)).collect();
         let (biases, residual) = (real_biases(node, weights), fusion.residual.is_some());
-        // Winograd's rounding errors would be several steps of int16.
-        let winograd =
-            Winograd::best_size(kernels.lanes(), &geometry).filter(|_| groups == 1 && !node.input(0).is_quantized());
-        let reals = if let Some((size, clamp)) = winograd.zip(fusion.clamp()) {
+        let reals = if let Some((size, clamp)) = winograd {
             let operation =
                 Winograd::new(kernels, &mut self.allocator, (geometry, size), (weights, &biases), clamp, residual)?;
             self.emit(operation, &inputs, 4, len)
@@ -110,7 +109,7 @@ impl Lowering<'_> {
                 [biases[channel], fusion.slope(channel)]
             };
             let filter = shared.map_or_else(
-                || Filter::float(kernels, &mut self.allocator, &geometry, groups, column).map(Arc::new),
+                || Filter::float(kernels, &mut self.allocator, &geometry, (groups, half), column).map(Arc::new),
                 Ok,
             )?;
             self.filters.insert(key, Arc::clone(&filter));
@@ -120,6 +119,20 @@ impl Lowering<'_> {
         Ok(self.encode(reals, node.output(0)))
     }
 
+    /// The size of Winograd's tile, if that is the fastest way. Without a dot product, it can be so even for 8-bit
+    /// layers, which then go through float: the errors are thousandths of a step.
+    fn winograd_size(&self, node: NodeView<'_>, geometry: &Geometry) -> Option<usize> {
+        let rival = match node.input(0).data_type() {
+            DataType::F32 if self.half => 2.0,
+            DataType::F32 => 1.0,
+            // Its errors would be several steps of int16.
+            DataType::I16 => return None,
+            // The figures allow for the conversions, and for weights that grow sixteenfold.
+            _ => [1.25, 1.9].get(self.kernels.depth_step() - 1).copied()?,
+        };
+        Winograd::best_size(self.kernels.lanes(), geometry, rival)
+    }
+
     /// A float product with no bias, for columns that are made on the spot.
     pub(super) fn plain_product(
         &mut self,
@@ -127,7 +140,7 @@ impl Lowering<'_> {
         geometry: Geometry,
         mut column: impl FnMut(usize, &mut [f32]),
     ) -> Result<Operand, Error> {
-        let filter = Filter::float(self.kernels, &mut self.allocator, &geometry, 1, |index, reals| {
+        let filter = Filter::float(self.kernels, &mut self.allocator, &geometry, (1, false), |index, reals| {
             column(index, reals);
             [0.0; 2]
         })?;

@@ -84,6 +84,8 @@ type FilterKey = (Vec<ValueId>, [u32; 4], crate::operations::geometry::Geometry)
 struct Lowering<'a> {
     kernels: &'static dyn Kernels,
     graph: &'a Graph,
+    /// Whether float products may be in `f16`, and can.
+    half: bool,
     allocator: Allocator,
     listing: Listing,
     /// Where each value is, once it has been lowered.
@@ -95,10 +97,11 @@ struct Lowering<'a> {
     credit: Credit,
 }
 
-pub fn lower(kernels: &'static dyn Kernels, graph: &Graph) -> Result<Listing, Error> {
+pub fn lower(kernels: &'static dyn Kernels, graph: &Graph, allow_f16: bool) -> Result<Listing, Error> {
     let mut lowering = Lowering {
         kernels,
         graph,
+        half: allow_f16 && !kernels.half_tiles().is_empty(),
         allocator: Allocator::new(packed_bytes(graph)),
         listing: Listing { slots: Vec::new(), instructions: Vec::new() },
         operands: vec![None; graph.value_count()],

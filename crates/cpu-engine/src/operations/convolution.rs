@@ -8,7 +8,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytemuck::{cast_slice, cast_slice_mut};
-use ulna_core::{BackendError, Error};
+use half::slice::HalfFloatSliceExt;
+use ulna_core::{BackendError, Error, f16};
 
 use super::geometry::Geometry;
 use super::panels::{Epilogue, Offsets, Panels, Rows};
@@ -42,19 +43,30 @@ impl Filter {
         if groups == 1 && x.dilation == 1 { (y.size, x.size * channels) } else { (y.size * x.size, channels / groups) }
     }
 
-    /// `column` writes an output channel's weights, and gives its bias and its slope.
+    /// `column` writes an output channel's weights, and gives its bias and its slope. With `half`, the product is in
+    /// `f16` where the processor has that.
     pub fn float(
         kernels: &dyn Kernels,
         allocator: &mut Allocator,
         geometry: &Geometry,
-        groups: usize,
+        (groups, half): (usize, bool),
         mut column: impl FnMut(usize, &mut [f32]) -> [f32; 2],
     ) -> Result<Self, Error> {
         let ((segments, depth), columns) = (Self::segments(geometry, groups), geometry.output_channels / groups);
-        let panels = Panels::float(kernels, columns, segments, depth);
-        let mut packed = allocator.take(groups * panels.bytes())?;
+        let narrow = half.then(|| Panels::half(kernels, columns, segments, depth)).flatten();
+        let panels = narrow.unwrap_or_else(|| Panels::float(kernels, columns, segments, depth));
+        let (mut packed, mut reals) = (allocator.take(groups * panels.bytes())?, Vec::new());
         for (group, packed) in packed.chunks_exact_mut(panels.bytes()).enumerate() {
-            panels.pack(packed, |index, weights| column(group * columns + index, weights));
+            if panels.input_size() == 4 {
+                panels.pack(packed, |index, weights| column(group * columns + index, weights));
+                continue;
+            }
+            panels.pack(packed, |index, weights: &mut [f16]| {
+                reals.resize(weights.len(), 0.0);
+                let header = column(group * columns + index, &mut reals);
+                weights.convert_from_f32_slice(&reals);
+                header
+            });
         }
         Ok(Self { panels, groups, packed, zero_points: None })
     }
@@ -183,7 +195,11 @@ impl Convolution {
         };
         let copy = |from: Range<usize>, to: &mut [u8]| {
             let from = input.get::<u8>(from.start * stored..from.end * stored);
-            if size == 2 { self.kernels.widen(cast_slice(from), cast_slice_mut(to)) } else { to.copy_from_slice(from) }
+            match (stored, size) {
+                (1, 2) => self.kernels.widen(cast_slice(from), cast_slice_mut(to)),
+                (4, 2) => cast_slice_mut::<u8, f16>(to).convert_from_f32_slice(cast_slice(from)),
+                _ => to.copy_from_slice(from),
+            }
         };
         let (inside, span) = (y.under(rows.clone()), y.span(rows.len()));
         let above = (inside.start as isize - y.tap(rows.start, 0)).clamp(0, span as isize) as usize;
@@ -212,7 +228,11 @@ fn element_size(finish: Finish) -> usize {
 impl Operation for Convolution {
     fn plan(&self) -> Plan {
         let (Filter { panels, packed, .. }, geometry) = (&*self.filter, &self.geometry);
-        let kind = if element_size(self.finish) == 4 { "f32" } else { "i8" };
+        let kind = match (self.finish, panels.input_size()) {
+            (Finish::Float(_), 2) => "f16",
+            (Finish::Float(_), _) => "f32",
+            _ => "i8",
+        };
         // Each task reads all the weights, so the further away they are, the more pixels must pay for that.
         let least_pixels = if packed.len() > LARGE_BLOCK { 4 * TILE_ROWS } else { 2 * TILE_ROWS };
         Plan {

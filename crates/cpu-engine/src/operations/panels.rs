@@ -71,6 +71,15 @@ impl Panels {
         Self::new(kernels.float_tiles(), [columns, segments, depth], 1, [4, 4])
     }
 
+    /// For `f16` operands, if there are tiles for them that are no wider than the matrix.
+    pub fn half(kernels: &dyn Kernels, columns: usize, segments: usize, depth: usize) -> Option<Self> {
+        let tiles = kernels.half_tiles();
+        tiles
+            .iter()
+            .any(|tile| tile.columns <= columns)
+            .then(|| Self::new(tiles, [columns, segments, depth], 1, [2, 2]))
+    }
+
     pub fn integer(kernels: &dyn Kernels, columns: usize, segments: usize, depth: usize) -> Self {
         let sizes = [1, kernels.integer_input_size()];
         Self::new(kernels.integer_tiles(), [columns, segments, depth], kernels.depth_step(), sizes)
@@ -115,7 +124,7 @@ impl Panels {
 
     /// A rough count of cycles for each result.
     pub fn cycles(&self) -> f32 {
-        (self.segments * self.padded_depth + 6) as f32 / (self.lanes * if self.weight_size == 4 { 2 } else { 3 }) as f32
+        (self.segments * self.padded_depth + 6) as f32 / (self.lanes * if self.weight_size == 1 { 3 } else { 2 }) as f32
     }
 
     /// The columns of each panel.
@@ -203,7 +212,7 @@ impl Panels {
         let reach = ((rows.count - 1) * epilogue.pitch + self.columns) * size;
         let last = starts[rows.count - 1] as usize + segments[self.segments - 1] as usize;
         assert!(last + self.padded_depth * self.input_size <= rows.bytes.len() && segments.len() == self.segments);
-        assert!(packed.len() >= self.bytes && float == (self.weight_size == 4));
+        assert!(packed.len() >= self.bytes && float == (self.weight_size > 1));
         if let Some(extra) = epilogue.extra {
             assert!(if float {
                 extra.len() >= reach && self.columns >= self.lanes

@@ -45,10 +45,11 @@ fn cycles(lanes: usize, geometry: &Geometry, size: usize) -> f32 {
 }
 
 impl Winograd {
-    /// The best size of tile, if the method applies and is clearly worth its larger weights.
-    pub fn best_size(lanes: usize, geometry: &Geometry) -> Option<usize> {
+    /// The best size of tile, if the method applies and is clearly worth its larger weights. The plain product that it
+    /// must beat is `rival` times as fast as one in `f32`.
+    pub fn best_size(lanes: usize, geometry: &Geometry, rival: f32) -> Option<usize> {
         let plain = [geometry.y, geometry.x].iter().all(|axis| (axis.size, axis.stride, axis.dilation) == (3, 1, 1));
-        let cost = |size: usize| cycles(lanes, geometry, size) * [1.0, 1.15, 1.25][size / 2];
+        let cost = |size: usize| cycles(lanes, geometry, size) * [1.0 / rival, 1.15, 1.25][size / 2];
         let best = [1, 2, 4].into_iter().min_by(|&a, &b| cost(a).total_cmp(&cost(b)))?;
         (plain && geometry.channels.min(geometry.output_channels) >= lanes && best > 1).then_some(best)
     }

@@ -45,7 +45,6 @@ pub trait HasDot: Tier {}
 impl<const IN_ORDER: bool> HasDot for DotProduct<IN_ORDER> {}
 
 impl<const IN_ORDER: bool> Tier for DotProduct<IN_ORDER> {
-    const IN_ORDER: bool = IN_ORDER;
     type InOrder = DotProduct<true>;
     const NAME: &'static str = "NEON with dotprod";
     const DEPTH_STEP: usize = 4;

@@ -1,12 +1,31 @@
-//! The float matrix product, which is the same in every tier.
+//! The float matrix product, in three schedules.
 
 use std::arch::aarch64::*;
 use std::arch::asm;
 use std::convert::identity;
 
-use ulna_cpu_engine::stepped;
+use ulna_cpu_engine::{FloatProduct, Prefetch, Tile, stepped, unrolled};
 
+use super::Vectors;
 use super::lanes::{for_lanes, for_steps};
+use super::widening::Widening;
+
+type Plain = Vectors<Widening>;
+
+/// For cores that reorder: the fewest instructions.
+pub const OUT_OF_ORDER: &[Tile] = &[
+    Tile::float::<Plain, Product<false>, 6, 4>(),
+    Tile::float::<Plain, Product<false>, 8, 2>(),
+    Tile::float::<Plain, Product<false>, 8, 1>(),
+];
+/// For a Cortex-A55 and its successors, which load while they multiply.
+pub const IN_ORDER: &[Tile] = &[
+    Tile::float::<Plain, Product<true>, 6, 4>(),
+    Tile::float::<Plain, Product<true>, 8, 2>(),
+    Tile::float::<Plain, Product<true>, 8, 1>(),
+];
+/// For a Cortex-A53, which cannot: only the narrow tiles, which have the registers to load a whole step at once.
+pub const IN_TURNS: &[Tile] = IN_ORDER.split_at(1).1;
 
 #[inline(always)]
 fn add_lane<const LANE: usize>(sums: &mut [float32x4_t], vector: usize, columns: float32x4_t, values: float32x4_t) {
@@ -22,27 +41,44 @@ unsafe fn load_first(from: *const f32) -> float32x4_t {
     unsafe { vsetq_lane_f32::<0>(*from, vdupq_n_f32(0.0)) }
 }
 
-#[inline(always)]
-pub unsafe fn multiply<const ROWS: usize, const VECTORS: usize>(
-    in_order: bool,
-    sums: &mut [[float32x4_t; VECTORS]; ROWS],
-    rows: [*const f32; ROWS],
-    mut weights: *const f32,
-    depth: usize,
-) -> *const f32 {
-    // SAFETY: the caller vouches for `depth` values of each row, and for their weights.
-    unsafe {
-        let mut done = 0;
-        for_steps!(values = vld1q_f32, 4 of rows from done to depth => {
-            let load = |index: usize| vld1q_f32(weights.add(4 * index));
-            for_lanes!([0 1 2 3], VECTORS, in_order, load, identity, add_lane, sums, values);
-            weights = stepped(weights, 16 * VECTORS);
-        });
-        for_steps!(values = load_first, 1 of rows from done to depth => {
-            let load = |index: usize| vld1q_f32(weights.add(4 * index));
-            for_lanes!([0], VECTORS, in_order, load, identity, add_lane, sums, values);
-            weights = stepped(weights, 4 * VECTORS);
-        });
+pub struct Product<const IN_ORDER: bool>;
+
+impl<const IN_ORDER: bool> FloatProduct<Plain> for Product<IN_ORDER> {
+    type Operand = f32;
+
+    #[inline(always)]
+    unsafe fn multiply<const ROWS: usize, const VECTORS: usize>(
+        _: Plain,
+        sums: &mut [[float32x4_t; VECTORS]; ROWS],
+        rows: [*const f32; ROWS],
+        mut weights: *const f32,
+        depth: usize,
+        _: &mut Prefetch,
+    ) -> *const f32 {
+        // SAFETY: the caller vouches for `depth` values of each row, and for their weights.
+        unsafe {
+            let mut done = 0;
+            for_steps!(values = vld1q_f32, 4 of rows from done to depth => {
+                let (at_once, from) = (IN_ORDER && VECTORS <= 2, weights);
+                let mut all = [values[0]; 8];
+                unrolled!(index < if IN_ORDER && VECTORS <= 2 { 4 * VECTORS } else { 0 } => {
+                    all[index % 8] = vld1q_f32(from.add(4 * index));
+                });
+                if at_once {
+                    weights = stepped(from, 16 * VECTORS);
+                }
+                let load = |index: usize| if at_once { all[index % 8] } else { vld1q_f32(from.add(4 * index)) };
+                for_lanes!([0 1 2 3], VECTORS, IN_ORDER, load, identity, add_lane, sums, values);
+                if !at_once {
+                    weights = stepped(from, 16 * VECTORS);
+                }
+            });
+            for_steps!(values = load_first, 1 of rows from done to depth => {
+                let load = |index: usize| vld1q_f32(weights.add(4 * index));
+                for_lanes!([0], VECTORS, IN_ORDER, load, identity, add_lane, sums, values);
+                weights = stepped(weights, 4 * VECTORS);
+            });
+        }
+        weights
     }
-    weights
 }

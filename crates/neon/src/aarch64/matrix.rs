@@ -35,7 +35,6 @@ pub struct MatrixProduct;
 impl HasDot for MatrixProduct {}
 
 impl Tier for MatrixProduct {
-    const IN_ORDER: bool = false;
     type InOrder = Self;
     const NAME: &'static str = "NEON with dotprod and i8mm";
     const DEPTH_STEP: usize = 8;

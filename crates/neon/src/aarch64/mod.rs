@@ -2,12 +2,13 @@
 
 mod dot;
 mod float;
+mod half;
 mod lanes;
 mod matrix;
 mod vectors;
 mod widening;
 
-use std::arch::aarch64::{float32x4_t, int32x4_t};
+use std::arch::aarch64::int32x4_t;
 use std::arch::is_aarch64_feature_detected;
 use std::marker::PhantomData;
 
@@ -37,7 +38,7 @@ pub fn kernels(in_order: bool) -> &'static dyn Kernels {
     match (is_aarch64_feature_detected!("dotprod"), is_aarch64_feature_detected!("i8mm")) {
         (true, true) => of::<MatrixProduct>(in_order),
         (true, false) => of::<DotProduct<false>>(in_order),
-        (false, _) => of::<Widening<false>>(in_order),
+        (false, _) => of::<Widening>(in_order),
     }
 }
 
@@ -56,9 +57,7 @@ pub type Sums<const ROWS: usize, const VECTORS: usize> = [[int32x4_t; VECTORS]; 
 pub trait Tier: Copy + Send + Sync + 'static {
     const NAME: &'static str;
     const DEPTH_STEP: usize;
-    /// Whether its loops are scheduled for cores that issue in order.
-    const IN_ORDER: bool;
-    /// Its twin for which that holds.
+    /// Its twin that is scheduled for cores which issue in order.
     type InOrder: Tier;
     type Input: Copy;
     type Taps: Taps<Vectors<Self>, Element = i8>;
@@ -77,8 +76,6 @@ pub trait Tier: Copy + Send + Sync + 'static {
 }
 
 impl<T: Tier> Vectors<T> {
-    const FLOAT_TILES: &[Tile] =
-        &[Tile::float::<Self, 6, 4>(), Tile::float::<Self, 8, 2>(), Tile::float::<Self, 8, 1>()];
     const INTEGER_TILES: &[Tile] = &[
         // A widened value must be in one of the first sixteen registers, which leaves no room for six rows.
         if size_of::<T::Input>() == 2 { Tile::integer::<Self, 4, 4>() } else { Tile::integer::<Self, 6, 4>() },
@@ -95,24 +92,19 @@ impl<T: Tier> Isa for Vectors<T> {
     type OffsetTaps = widening::WideningTaps;
 
     fn float_tiles(self) -> &'static [Tile] {
-        if self.in_order { Vectors::<Widening<true>>::FLOAT_TILES } else { Vectors::<Widening<false>>::FLOAT_TILES }
+        match (self.in_order, T::DEPTH_STEP) {
+            (false, _) => float::OUT_OF_ORDER,
+            (true, 1) => float::IN_TURNS,
+            (true, _) => float::IN_ORDER,
+        }
+    }
+
+    fn half_tiles(self) -> &'static [Tile] {
+        if is_aarch64_feature_detected!("fp16") { half::TILES } else { &[] }
     }
 
     fn integer_tiles(self) -> &'static [Tile] {
         if self.in_order { Vectors::<T::InOrder>::INTEGER_TILES } else { Self::INTEGER_TILES }
-    }
-
-    #[inline(always)]
-    unsafe fn multiply_f32<const ROWS: usize, const VECTORS: usize>(
-        self,
-        sums: &mut [[float32x4_t; VECTORS]; ROWS],
-        rows: [*const f32; ROWS],
-        weights: *const f32,
-        depth: usize,
-        _: &mut Prefetch,
-    ) -> *const f32 {
-        // SAFETY: the caller vouches for the pointers.
-        unsafe { float::multiply(T::IN_ORDER, sums, rows, weights, depth) }
     }
 
     #[inline(always)]

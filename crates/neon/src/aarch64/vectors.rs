@@ -13,7 +13,7 @@ impl<T: Tier> Simd for Vectors<T> {
     type I32 = int32x4_t;
 
     unsafe fn assume() -> Self {
-        Self { in_order: T::IN_ORDER, tier: PhantomData }
+        Self { in_order: false, tier: PhantomData }
     }
 
     #[inline(always)]

@@ -30,12 +30,11 @@ fn add_lane<const LANE: usize>(sums: &mut [int32x4_t], pair: usize, columns: int
     }
 }
 
-/// `IN_ORDER` matters only to float: widened weights are always loaded ahead.
+/// Widened weights are always loaded ahead, so there is one schedule for all cores.
 #[derive(Clone, Copy)]
-pub struct Widening<const IN_ORDER: bool>;
+pub struct Widening;
 
-impl<const IN_ORDER: bool> Tier for Widening<IN_ORDER> {
-    const IN_ORDER: bool = IN_ORDER;
+impl Tier for Widening {
     type InOrder = Self;
     const NAME: &'static str = "NEON";
     const DEPTH_STEP: usize = 1;

@@ -1,0 +1,119 @@
+//! Proof that the fast backends take their fast paths. Their answers are held to the reference elsewhere.
+
+use ulna::layers::*;
+use ulna::{DataType, Encoding, Graph, Layer, Loader, Step, Tensor, TensorInfo, ValueId};
+
+struct Net {
+    graph: Graph,
+    encoding: Encoding,
+    random: fastrand::Rng,
+}
+
+impl Net {
+    fn new(encoding: impl Into<Encoding>, shape: [usize; 4]) -> (Self, ValueId) {
+        let (mut graph, encoding) = (Graph::new(), encoding.into());
+        let input = graph.input("input", TensorInfo::new(shape, encoding.clone()).unwrap());
+        (Self { graph, encoding, random: fastrand::Rng::with_seed(0) }, input)
+    }
+
+    fn noise(&mut self, shape: &[usize]) -> Tensor {
+        let reals: Vec<_> = (0..shape.iter().product()).map(|_: usize| self.random.f32() - 0.5).collect();
+        Tensor::from_f32(TensorInfo::new(shape, self.encoding.clone()).unwrap(), &reals).unwrap()
+    }
+
+    fn add(&mut self, layer: impl Into<Layer>, operands: &[ValueId]) -> ValueId {
+        self.graph.add(layer, operands).unwrap()
+    }
+
+    fn weighted(&mut self, layer: impl Into<Layer>, input: ValueId, shape: [usize; 4]) -> ValueId {
+        let weights = self.noise(&shape);
+        let weights = self.graph.constant(weights);
+        self.add(layer, &[input, weights])
+    }
+
+    /// The steps and the result of one run, or `None` without a fast backend.
+    fn run(mut self, output: ValueId, loader: Loader) -> Option<(Vec<Step>, Vec<f32>)> {
+        let [fast, _] = ulna::default_backends()[..] else {
+            eprintln!("skipped: there is no fast backend for this processor");
+            return None;
+        };
+        self.graph.output("output", output).unwrap();
+        let input = self.noise(&self.graph.info(self.graph.inputs()[0].value).shape());
+        let mut session = loader.backends([fast]).threads(1).compile(self.graph).unwrap().session().unwrap();
+        session.set_input(0, input).unwrap();
+        Some((session.profile().unwrap(), session.output(0).unwrap().to_f32()))
+    }
+
+    /// Checks how each kernel's name begins, and its layers. A `+` marks one that is chained to the one before.
+    #[track_caller]
+    fn assert_steps(self, output: ValueId, expected: &[(&str, &[&str])]) {
+        let Some((steps, _)) = self.run(output, Loader::new()) else { return };
+        let matches = |(step, (kernel, layers)): (&Step, &(&str, &[&str]))| {
+            step.kernel.starts_with(kernel) && step.layers == *layers
+        };
+        assert!(steps.len() == expected.len() && steps.iter().zip(expected).all(matches), "{steps:#?}");
+    }
+}
+
+#[test]
+fn a_bottleneck_is_one_chain_with_the_sum_in_its_epilogue() {
+    let (mut net, x) = Net::new(DataType::F32, [1, 48, 48, 16]);
+    let wide = net.weighted(Convolution2d::new(), x, [96, 1, 1, 16]);
+    let wide = net.add(Activation::new(ActivationFunction::HardSwish), &[wide]);
+    let wide = net.weighted(DepthwiseConvolution2d::new().padding([[1; 2]; 2]), wide, [1, 3, 3, 96]);
+    let narrow = net.weighted(Convolution2d::new(), wide, [16, 1, 1, 96]);
+    let sum = net.add(ElementwiseBinary::new(BinaryOperation::Add), &[x, narrow]);
+    net.assert_steps(
+        sum,
+        &[
+            ("product f32", &["Convolution2d", "Activation"]),
+            ("+ depthwise f32", &["DepthwiseConvolution2d"]),
+            ("+ product f32", &["Convolution2d", "ElementwiseBinary"]),
+        ],
+    );
+}
+
+#[test]
+fn a_run_of_functions_on_bytes_is_one_table() {
+    let (mut net, x) = Net::new(Encoding::quantized(DataType::I8, 0.02, 3), [1, 4, 4, 8]);
+    let gate = net.add(Activation::new(ActivationFunction::Sigmoid), &[x]);
+    let silu = net.add(ElementwiseBinary::new(BinaryOperation::Mul), &[x, gate]);
+    let y = net.add(Activation::new(ActivationFunction::TanH), &[silu]);
+    net.assert_steps(y, &[("table i8", &["Activation", "ElementwiseBinary", "Activation"])]);
+}
+
+#[test]
+fn reshapes_and_contiguous_slices_move_nothing() {
+    let (mut net, x) = Net::new(DataType::F32, [2, 4, 4, 8]);
+    let half = net.add(Slice::new(vec![1, 0, 0, 0], vec![1, 4, 4, 8]), &[x]);
+    let rows = net.add(Reshape::new(vec![16, 8]), &[half]);
+    let y = net.add(Softmax::new(), &[rows]);
+    net.assert_steps(y, &[("softmax f32", &["Softmax"])]);
+}
+
+#[test]
+fn winograd_is_chosen_only_where_many_tiles_share_its_weights() {
+    for (side, kernel) in [(24, "Winograd F(4,3)"), (2, "product f32")] {
+        let (mut net, x) = Net::new(DataType::F32, [1, side, side, 32]);
+        let y = net.weighted(Convolution2d::new().padding([[1; 2]; 2]), x, [32, 3, 3, 32]);
+        net.assert_steps(y, &[(kernel, &["Convolution2d"])]);
+    }
+}
+
+#[test]
+fn f16_is_used_only_when_it_is_allowed_and_keeps_its_stated_error() {
+    let run = |allowed| {
+        let (mut net, x) = Net::new(DataType::F32, [1, 9, 9, 100]);
+        let y = net.weighted(Convolution2d::new().stride([2, 2]).padding([[1; 2]; 2]), x, [40, 3, 3, 100]);
+        net.run(y, Loader::new().allow_f16(allowed))
+    };
+    let Some(((plain, exact), (steps, found))) = run(false).zip(run(true)) else { return };
+    #[cfg(target_arch = "aarch64")]
+    let available = std::arch::is_aarch64_feature_detected!("fp16");
+    #[cfg(not(target_arch = "aarch64"))]
+    let available = false;
+    assert!(plain[0].kernel.starts_with("product f32"));
+    assert_eq!(steps[0].kernel.starts_with("product f16"), available);
+    let largest = exact.iter().fold(0.0f32, |largest, value| largest.max(value.abs()));
+    assert!(found.iter().zip(&exact).all(|(found, exact)| (found - exact).abs() <= 2e-3 * largest));
+}
