@@ -69,12 +69,12 @@ impl Lowering<'_> {
         let (kernels, len) = (self.kernels, node.output(0).elements());
         let groups = geometry.y.size * geometry.x.size * geometry.channels / weights.depth();
         let (input_grid, output_scale) = (signed_grid(node.input(0)), node.output(0).grid().scale);
-        let settings = [
-            input_grid.scale.to_bits(),
-            input_grid.zero_point as u32,
-            output_scale.to_bits(),
-            weights.transposed.into(),
-        ];
+        let settings = (
+            node.input(0).data_type(),
+            [input_grid.scale, output_scale].map(f32::to_bits),
+            input_grid.zero_point,
+            weights.transposed,
+        );
         let key = (
             [&node.inputs[1..], if fusion.slopes.is_empty() { &[] } else { &node.outputs }].concat(),
             settings,
@@ -162,7 +162,7 @@ impl Lowering<'_> {
         let geometry = Geometry {
             channels: padded,
             output_channels: padded,
-            ..Geometry::new(node.input(0).shape(), node.output(0).shape(), window)
+            ..Geometry::new(node.input(0).shape(), node.output(0).shape(), window).laid_flat()
         };
 
         let operation = match &integer {

@@ -25,6 +25,7 @@ use crate::memory::Allocator;
 use crate::operations::Operation;
 use crate::operations::convolution::Filter;
 use crate::operations::elementwise::Map;
+use crate::operations::geometry::Geometry;
 use crate::operations::weights::{narrowing, signed_grid};
 
 /// Where a tensor lives.
@@ -78,8 +79,9 @@ pub struct Listing {
     pub instructions: Vec<Instruction>,
 }
 
-/// What makes packed weights equal: the constants, and for 8-bit layers the bits of the input's and the result's grids.
-type FilterKey = (Vec<ValueId>, [u32; 4], crate::operations::geometry::Geometry);
+/// What makes packed weights equal: the constants; the input's type, the bits of its scale and of the result's, its zero
+/// point, and whether the weights are transposed; and the geometry.
+type FilterKey = (Vec<ValueId>, (DataType, [u32; 2], i32, bool), Geometry);
 
 struct Lowering<'a> {
     kernels: &'static dyn Kernels,

@@ -23,6 +23,10 @@ pub struct Tabulated {
 impl Lowering<'_> {
     /// Notes the layer's table if it has one, and lowers it as that table if its result is bytes.
     pub(super) fn tabulate(&mut self, node: NodeView<'_>, fusion: &Fusion) -> Option<Operand> {
+        // A cast gives the stored number, which is the real one only without a quantization.
+        if matches!(node.layer(), Layer::Cast(_)) && node.input(0).is_quantized() {
+            return None;
+        }
         let (result, mut source, mut layers) = (node.output(0), None, Vec::new());
         let mut operands = Vec::new();
         for (input, info) in node.input_infos().enumerate() {
@@ -108,7 +112,7 @@ fn evaluate(node: NodeView<'_>, fusion: &Fusion, a: f32, b: f32) -> f32 {
         Layer::ElementwiseUnary(layer) => layer.operation.evaluate(a),
         Layer::ElementwiseBinary(layer) => layer.clamp.apply(layer.operation.evaluate(a, b)),
         Layer::Prelu(_) if a < 0.0 => a * b,
-        Layer::Cast(_) => (a / node.input(0).grid().scale).round() + node.input(0).grid().zero_point as f32,
+
         _ => a,
     }
 }

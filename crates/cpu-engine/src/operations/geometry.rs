@@ -78,6 +78,11 @@ impl Geometry {
         Self { y, x, channels: input[3], output_channels: output[3] }
     }
 
+    /// An image that is one pixel wide, as one that is one pixel high: the same memory, in long rows.
+    pub fn laid_flat(self) -> Self {
+        if self.x == Axis::pointwise(1) { Self { y: self.x, x: self.y, ..self } } else { self }
+    }
+
     /// A matrix product: an image that is one pixel wide, so that it can be cut after any row.
     pub fn dense(rows: usize, depth: usize, columns: usize) -> Self {
         Self { y: Axis::pointwise(rows), x: Axis::pointwise(1), channels: depth, output_channels: columns }
