@@ -55,7 +55,7 @@ pub fn tanh<S: Simd>(s: S, x: S::F32) -> S::F32 {
 #[inline(always)]
 pub fn gelu<S: Simd>(s: S, x: S::F32) -> S::F32 {
     // Abramowitz and Stegun 7.1.28: erfc(z) is the polynomial to the power of -16, within 3e-7.
-    const SERIES: [f32; 7] = [4.30638e-5, 2.765_672e-4, 1.520_143e-4, 9.270_527e-3, 4.228_201_2e-2, 7.052_308e-2, 1.0];
+    const SERIES: [f32; 7] = [4.30638e-5, 2.765_672e-4, 1.520_143e-4, 9.270_527e-3, 4.228_201e-2, 7.052_308e-2, 1.0];
     let size = s.min(s.splat(12.0), s.abs(x));
     let mut power = polynomial(s, s.mul(size, s.splat(FRAC_1_SQRT_2)), SERIES);
     for _ in 0..4 {

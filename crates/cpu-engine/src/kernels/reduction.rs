@@ -45,15 +45,7 @@ pub fn fold_f32<S: Simd>(s: S, fold: Fold, input: &[f32], output: &mut [f32]) {
         ($fold:expr) => {
             match output {
                 [total] => *total = fold_row(s, $fold, input),
-                // SAFETY: `fold_rows` gives pointers to whole vectors.
-                _ => fold_rows(
-                    s,
-                    $fold,
-                    input,
-                    output,
-                    #[inline(always)]
-                    |from| unsafe { s.load(from) },
-                ),
+                _ => fold_floats(s, $fold, input, output),
             }
         };
     }
@@ -62,6 +54,21 @@ pub fn fold_f32<S: Simd>(s: S, fold: Fold, input: &[f32], output: &mut [f32]) {
         Fold::Max => fold_as!(Fold::Max),
         Fold::Min => fold_as!(Fold::Min),
     }
+}
+
+#[inline(always)]
+fn fold_floats<S: Simd>(s: S, fold: Fold, input: &[f32], output: &mut [f32]) {
+    fold_rows(
+        s,
+        fold,
+        input,
+        output,
+        #[inline(always)]
+        |from| {
+            // SAFETY: `fold_rows` gives pointers to whole vectors.
+            unsafe { s.load(from) }
+        },
+    );
 }
 
 /// Adds up the rows of the input, which are as long as the output.
