@@ -24,7 +24,7 @@ mod positions;
 mod values;
 
 pub use backend::CpuRef;
-use ulna_core::{BackendError, NodeView, Tensor};
+use ulna_core::{BackendError, NodeView, Tensor, TensorInfo};
 
 type Result<T, E = BackendError> = std::result::Result<T, E>;
 
@@ -32,10 +32,26 @@ type Result<T, E = BackendError> = std::result::Result<T, E>;
 ///
 /// It fails on data that the layer cannot take, such as an index out of range, and on layers that [`CpuRef`] declines.
 pub fn evaluate(node: NodeView<'_>, inputs: &[&Tensor]) -> Result<Vec<Tensor>> {
-    let form = |info: &ulna_core::TensorInfo| (info.shape(), info.data_type());
+    let form = |info: &TensorInfo| (info.shape(), info.data_type());
     if !inputs.iter().map(|input| form(input.info())).eq(node.input_infos().map(form)) {
         return Err(BackendError::new(format!("{node}: the tensors do not have its operands' shapes and types")));
     }
-    layers::compute(node.layer(), inputs, &node.output_infos().collect::<Vec<_>>())
+    let outputs: Vec<_> = node.output_infos().collect();
+    check_memory(&outputs)
+        .and_then(|()| layers::compute(node.layer(), inputs, &outputs))
         .map_err(|reason| BackendError::new(format!("{node}: {reason}")))
+}
+
+/// A kernel's wide copies are ordinary vectors, and failing to allocate one would abort the process. So for a large
+/// result, the room for them is asked for first, in a way that can fail.
+fn check_memory(outputs: &[&TensorInfo]) -> Result<()> {
+    const BYTES_PER_ELEMENT: usize = 4 * size_of::<i64>();
+    let bytes = outputs.iter().map(|info| info.elements()).max().unwrap_or(0).saturating_mul(BYTES_PER_ELEMENT);
+    let mut room = Vec::<u8>::new();
+    if bytes > 1 << 26 && room.try_reserve_exact(bytes).is_err() {
+        return Err(BackendError::new(format!("out of memory: it needs {bytes} bytes to work in")));
+    }
+    // The compiler may remove an allocation that nothing uses.
+    std::hint::black_box(room);
+    Ok(())
 }

@@ -49,7 +49,8 @@ pub fn grids(tensor: schema::Tensor<'_>) -> Result<Vec<Grid>> {
     let (count, found) = (scales.len(), zero_points.len());
     require!(count == 0 || found <= 1 || found == count, "{count} scales have {found} zero points");
     let grid = |(at, scale)| {
-        let zero_point = if found == 0 { 0 } else { zero_points.get(at % found) };
+        let halves = (found > 0).then(|| zero_points.get(at % found));
+        let zero_point = halves.map_or(0, |halves| i64::from(halves.high()) << 32 | i64::from(halves.low()));
         Ok(Grid { scale, zero_point: zero_point.try_into().map_err(|_| format!("a zero point is {zero_point}"))? })
     };
     scales.iter().enumerate().map(grid).collect()
