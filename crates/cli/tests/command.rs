@@ -212,7 +212,7 @@ fn bench_reports_times_and_steps() {
     let report: Value = serde_json::from_str(&folder.stdout("bench digits.tflite --runs 3 --profile --json")).unwrap();
     assert!(["load_ms", "first_ms", "median_ms"].iter().all(|key| report[key].as_f64().unwrap() > 0.0), "{report}");
     let steps = report["profile"].as_array().unwrap();
-    assert!(steps.iter().map(|step| step["median_ms"].as_f64().unwrap()).rev().is_sorted(), "{report}");
+    assert!(steps.iter().map(|step| step["lost_ms"].as_f64().unwrap()).rev().is_sorted(), "{report}");
     assert!(folder.stdout("bench digits.tflite --input seven.png --runs 1 --profile").contains("Convolution2d"));
 }
 

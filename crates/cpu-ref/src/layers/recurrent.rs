@@ -1,38 +1,46 @@
+use std::cell::OnceCell;
+
 use ndarray::{Array2, aview1};
 use ulna_core::layers::{Activation, ActivationFunction, Clamp, Lstm, LstmGate, LstmOperands, Svdf};
 use ulna_core::{Tensor, TensorInfo};
 
 use super::normalization::mean_and_variance;
-use super::products::DynamicRange;
+use super::products::{DynamicRange, matrix};
 use crate::Result;
 use crate::fixed_point::{Multiplier, Word16, divide, shift_right};
 use crate::values::{self, from_integers, from_reals, from_steps, steps};
 
 /// A matrix of weights that multiplies one vector after another.
 struct Weights<'a> {
-    info: &'a TensorInfo,
-    values: Array2<f64>,
+    tensor: &'a Tensor,
+    /// The real numbers, once a layer that computes in float has asked for them.
+    reals: OnceCell<Array2<f64>>,
 }
 
 impl<'a> Weights<'a> {
-    /// Holds steps for a layer that computes in integers, else real numbers.
-    fn new(tensor: &'a Tensor, integer: bool) -> Self {
-        let values = match integer {
-            true => steps(tensor).into_iter().map(|x| x as f64).collect(),
-            false => tensor.to_f32().into_iter().map(f64::from).collect(),
-        };
-        let size = (tensor.shape()[0], tensor.shape()[1]);
-        Self { info: tensor.info(), values: Array2::from_shape_vec(size, values).expect("the weights are a matrix") }
+    fn new(tensor: &'a Tensor) -> Self {
+        Self { tensor, reals: OnceCell::new() }
     }
 
     fn times_reals(&self, vector: &[f32], asymmetric: bool) -> Vec<f32> {
-        let vector = DynamicRange { run: vector.len(), asymmetric }.round(vector.to_vec(), self.info);
-        self.values.dot(&aview1(&vector)).into_iter().map(|sum| sum as f32).collect()
+        let size = (self.tensor.shape()[0], self.tensor.shape()[1]);
+        let reals = self.reals.get_or_init(|| matrix(size.0, size.1, &self.tensor.to_f32()).mapv(f64::from));
+        let vector = DynamicRange { run: vector.len(), asymmetric }.round(vector.to_vec(), self.tensor.info());
+        reals.dot(&aview1(&vector)).into_iter().map(|sum| sum as f32).collect()
     }
 
+    /// The vector holds steps of 8-bit numbers. int8 weights are read where they are, as a streaming model comes here
+    /// for every frame and has no other backend.
     fn times_steps(&self, vector: &[i64]) -> Vec<i64> {
-        let vector: Vec<_> = vector.iter().map(|&x| x as f64).collect();
-        self.values.dot(&aview1(&vector)).into_iter().map(|sum| sum as i64).collect()
+        let Ok(stored) = self.tensor.values::<i8>() else {
+            let dot = |row: &[i64]| row.iter().zip(vector).map(|(weight, x)| weight * x).sum();
+            return steps(self.tensor).chunks(vector.len()).map(dot).collect();
+        };
+        let short: Vec<_> = vector.iter().map(|&x| x as i16).collect();
+        let offset = i64::from(self.tensor.info().grid().zero_point) * vector.iter().sum::<i64>();
+        // Like LiteRT's, the sum has 32 bits.
+        let add = |sum: i32, (&weight, &x): (&i8, &i16)| sum.wrapping_add(i32::from(weight) * i32::from(x));
+        stored.chunks(short.len()).map(|row| i64::from(row.iter().zip(&short).fold(0, add)) - offset).collect()
     }
 }
 
@@ -73,17 +81,16 @@ pub fn lstm(layer: &Lstm, inputs: &[&Tensor], outputs: &[&TensorInfo]) -> Result
 
 impl<'a, T: Copy + Default> Cell<'a, T> {
     fn new(layer: &'a Lstm, operands: LstmOperands<&'a Tensor>, read: fn(&Tensor) -> Vec<T>) -> Self {
-        let weights = |tensor| Weights::new(tensor, operands.input.info().is_quantized());
         let gate = |tensors: LstmGate<&'a Tensor>| Gate {
             tensors,
-            input_weights: weights(tensors.input_weights),
-            recurrent_weights: weights(tensors.recurrent_weights),
+            input_weights: Weights::new(tensors.input_weights),
+            recurrent_weights: Weights::new(tensors.recurrent_weights),
             bias: read(tensors.bias),
             peephole: tensors.peephole.map(read),
             norm: tensors.norm.map(read),
         };
         let projection = operands.projection.map(|tensor| {
-            (weights(tensor), operands.projection_bias.map_or(vec![T::default(); tensor.shape()[0]], read))
+            (Weights::new(tensor), operands.projection_bias.map_or(vec![T::default(); tensor.shape()[0]], read))
         });
         Self { layer, operands, read, gates: operands.gates.map(|tensors| tensors.map(gate)), projection }
     }
@@ -178,8 +185,7 @@ impl Cell<'_, i64> {
             Some((weights, bias)) => {
                 // LiteRT saturates these with the zero point's sign reversed, and clips the stored result.
                 let hidden: Vec<_> = hidden.map(|x| (x - zero_point).clamp(-128, 127) + zero_point).collect();
-                let rescale =
-                    Multiplier::new(values::scale(weights.info) * f64::from(grid.scale) / f64::from(state.scale));
+                let rescale = Multiplier::new(scale(weights.tensor) * f64::from(grid.scale) / f64::from(state.scale));
                 let limit = ((layer.projection_clip / state.scale) as i64).min(127);
                 let sums =
                     weights.times_steps(&hidden).into_iter().zip(bias).map(|(sum, bias)| rescale.apply(sum + bias));
@@ -231,7 +237,7 @@ fn integer_layer_norm(values: &[i64], weights: &[i64], scale: f64, bias: &[i64])
 pub fn svdf(layer: &Svdf, inputs: &[&Tensor], outputs: &[&TensorInfo]) -> Result<Vec<Tensor>> {
     let (input, feature, time, state, bias) = (inputs[0], inputs[1], inputs[2], inputs[3], inputs.get(4));
     let (features, units) = (input.shape()[1], outputs[0].shape()[1]);
-    let weights = Weights::new(feature, input.info().is_quantized());
+    let weights = Weights::new(feature);
     if input.info().is_quantized() {
         let to_state = Multiplier::new(scale(input) * scale(feature) / scale(state));
         let to_output = Multiplier::new(scale(state) * scale(time) / values::scale(outputs[0]));
