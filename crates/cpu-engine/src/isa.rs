@@ -1,3 +1,6 @@
+use half::f16;
+use half::slice::HalfFloatSliceExt;
+
 use crate::{Simd, Taps, Tile};
 
 /// Weights that will be needed next, to be fetched a little at a time.
@@ -35,6 +38,11 @@ pub trait Isa: Simd {
     /// Float tiles whose operands are `f16`, if the processor multiplies those faster.
     fn half_tiles(self) -> &'static [Tile] {
         &[]
+    }
+
+    /// Rounds floats to `f16`, as the inputs of those tiles.
+    fn narrow(self, input: &[f32], output: &mut [f16]) {
+        output.convert_from_f32_slice(input);
     }
 
     /// As [`FloatProduct::multiply`], in integers and without saturation. `depth` is a multiple of

@@ -1,6 +1,6 @@
 use fastrand::Rng;
 use ulna_core::layers::{Activation, ActivationFunction, BinaryOperation, Clamp, UnaryOperation};
-use ulna_core::{DataType, Grid};
+use ulna_core::{DataType, Grid, f16};
 
 use super::{assert_near, assert_rounded, bytes, floats};
 use crate::kernels::elementwise::{Function, QuantizedBinary};
@@ -112,6 +112,10 @@ pub fn conversions(kernels: &'static dyn Kernels) {
         assert_eq!(filled(len, |found| kernels.dequantize_i16(grid, &wide, found)), expected);
 
         let mut reals = floats(&mut random, len);
+        assert_eq!(
+            filled(len, |found| kernels.narrow(&reals, found)),
+            reals.iter().copied().map(f16::from_f32).collect::<Vec<_>>()
+        );
         reals[len / 2] = [f32::INFINITY, f32::NEG_INFINITY, 1e20, -1e20][len % 4];
         let narrowing = Narrowing { zero_point: grid.zero_point as i8, min: i8::MIN, max: i8::MAX };
         let exact: Vec<_> = reals.iter().map(|&real| f64::from(real / grid.scale)).collect();

@@ -72,6 +72,7 @@ kernels! { s: S;
 
     fn flip_sign_bits(input: &[u8], output: &mut [u8]) = elementwise::each(input, output, |byte| byte ^ 0x80);
     fn widen(input: &[i8], output: &mut [i16]) = elementwise::each(input, output, i16::from);
+    fn narrow(input: &[f32], output: &mut [ulna_core::f16]) = Isa::narrow(s, input, output);
     fn dequantize_i8(grid: Grid, input: &[i8], output: &mut [f32]) = elementwise::dequantize(grid, input, output);
     fn dequantize_i16(grid: Grid, input: &[i16], output: &mut [f32]) = elementwise::dequantize(grid, input, output);
     fn quantize_i8(scale: f32, narrowing: Narrowing, input: &[f32], output: &mut [i8]) =

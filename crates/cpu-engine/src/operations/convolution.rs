@@ -8,7 +8,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytemuck::{cast_slice, cast_slice_mut};
-use half::slice::HalfFloatSliceExt;
+
 use ulna_core::{BackendError, Error, f16};
 
 use super::geometry::Geometry;
@@ -64,7 +64,7 @@ impl Filter {
             panels.pack(packed, |index, weights: &mut [f16]| {
                 reals.resize(weights.len(), 0.0);
                 let header = column(group * columns + index, &mut reals);
-                weights.convert_from_f32_slice(&reals);
+                kernels.narrow(&reals, weights);
                 header
             });
         }
@@ -197,7 +197,7 @@ impl Convolution {
             let from = input.get::<u8>(from.start * stored..from.end * stored);
             match (stored, size) {
                 (1, 2) => self.kernels.widen(cast_slice(from), cast_slice_mut(to)),
-                (4, 2) => cast_slice_mut::<u8, f16>(to).convert_from_f32_slice(cast_slice(from)),
+                (4, 2) => self.kernels.narrow(cast_slice(from), cast_slice_mut(to)),
                 _ => to.copy_from_slice(from),
             }
         };

@@ -103,6 +103,10 @@ impl<T: Tier> Isa for Vectors<T> {
         if is_aarch64_feature_detected!("fp16") { half::TILES } else { &[] }
     }
 
+    fn narrow(self, input: &[f32], output: &mut [ulna_core::f16]) {
+        half::narrow(input, output);
+    }
+
     fn integer_tiles(self) -> &'static [Tile] {
         if self.in_order { Vectors::<T::InOrder>::INTEGER_TILES } else { Self::INTEGER_TILES }
     }
