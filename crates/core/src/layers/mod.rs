@@ -133,41 +133,46 @@ layers! {
     StandIn StridedSlice Svdf Tile TopK Transpose TransposeConvolution2d While
 }
 
-impl Layer {
-    /// The range to which the layer clamps its result, if it is of a kind that can.
-    pub fn clamp_mut(&mut self) -> Option<&mut Clamp> {
-        match self {
-            Self::Convolution2d(Convolution2d { clamp, .. })
-            | Self::Convolution3d(Convolution3d { clamp, .. })
-            | Self::DepthwiseConvolution2d(DepthwiseConvolution2d { clamp, .. })
-            | Self::ElementwiseBinary(ElementwiseBinary { clamp, .. })
-            | Self::FullyConnected(FullyConnected { clamp, .. })
-            | Self::Pooling2d(Pooling2d { clamp, .. })
-            | Self::TransposeConvolution2d(TransposeConvolution2d { clamp, .. }) => Some(clamp),
+/// A field that several kinds of layer have, borrowed as the layer is.
+macro_rules! field {
+    ($layer:ident.clamp) => {
+        field!($layer.clamp of
+            Convolution2d Convolution3d DepthwiseConvolution2d ElementwiseBinary FullyConnected Pooling2d
+            TransposeConvolution2d)
+    };
+    ($layer:ident.layout) => {
+        field!($layer.layout of
+            BatchNormalization BatchToSpaceNd Convolution2d Convolution3d DepthToSpace DepthwiseConvolution2d
+            InstanceNormalization L2Normalization Normalization Pooling2d Pooling3d Resize SpaceToBatchNd SpaceToDepth
+            TransposeConvolution2d)
+    };
+    ($layer:ident.$field:ident of $($kind:ident)*) => {
+        match $layer {
+            $(Layer::$kind($kind { $field, .. }))|* => Some($field),
             _ => None,
         }
+    };
+}
+
+impl Layer {
+    /// The range to which the layer clamps its result, if it is of a kind into which any range can be fused.
+    pub fn clamp(&self) -> Option<Clamp> {
+        field!(self.clamp).copied()
+    }
+
+    /// [`Self::clamp`], to change.
+    pub fn clamp_mut(&mut self) -> Option<&mut Clamp> {
+        field!(self.clamp)
     }
 
     /// Where the layer expects the channels of its first operand and puts those of its result, if that matters to it.
+    pub fn layout(&self) -> Option<DataLayout> {
+        field!(self.layout).copied()
+    }
+
+    /// [`Self::layout`], to change.
     pub fn layout_mut(&mut self) -> Option<&mut DataLayout> {
-        match self {
-            Self::BatchNormalization(BatchNormalization { layout, .. })
-            | Self::BatchToSpaceNd(BatchToSpaceNd { layout, .. })
-            | Self::Convolution2d(Convolution2d { layout, .. })
-            | Self::Convolution3d(Convolution3d { layout, .. })
-            | Self::DepthToSpace(DepthToSpace { layout, .. })
-            | Self::DepthwiseConvolution2d(DepthwiseConvolution2d { layout, .. })
-            | Self::InstanceNormalization(InstanceNormalization { layout, .. })
-            | Self::L2Normalization(L2Normalization { layout, .. })
-            | Self::Normalization(Normalization { layout, .. })
-            | Self::Pooling2d(Pooling2d { layout, .. })
-            | Self::Pooling3d(Pooling3d { layout, .. })
-            | Self::Resize(Resize { layout, .. })
-            | Self::SpaceToBatchNd(SpaceToBatchNd { layout, .. })
-            | Self::SpaceToDepth(SpaceToDepth { layout, .. })
-            | Self::TransposeConvolution2d(TransposeConvolution2d { layout, .. }) => Some(layout),
-            _ => None,
-        }
+        field!(self.layout)
     }
 
     /// For a layer that has its channels first: its twin with the channels last, and how many of its leading operands
