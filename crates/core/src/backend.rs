@@ -2,7 +2,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::{Error, Graph, NodeView, Tensor};
+use crate::{Budget, Error, Graph, NodeView, Tensor};
 
 /// A way to run layers. The runtime gives each backend whole partitions, which it may fuse and lay out as it likes.
 pub trait Backend: Send + Sync {
@@ -106,6 +106,8 @@ pub struct BackendOptions {
     pub pool: Option<Arc<dyn ThreadPool>>,
     /// Whether float layers may compute in `f16` where that is faster. Tensors stay `f32`.
     pub allow_f16: bool,
+    /// Where a backend counts the memory of its program and of one executor. The runtime sets it from its limits.
+    pub budget: Budget,
 }
 
 impl BackendOptions {

@@ -1,3 +1,5 @@
+use crate::Limit;
+
 /// Why a tensor or a graph could not be made, or a tensor could not be read as asked.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[non_exhaustive]
@@ -21,6 +23,17 @@ pub enum Error {
     /// An output, a state or a signature does not fit the graph or the network.
     #[error("{0}")]
     Binding(String),
+    /// A model asks for more than its [`Limits`](crate::Limits) allow.
+    #[error("{what} is past the limit of {allowed} {limit}")]
+    #[non_exhaustive]
+    PastLimit {
+        /// What asks for too much.
+        what: String,
+        /// Which limit it meets.
+        limit: Limit,
+        /// That limit's value.
+        allowed: u64,
+    },
     /// The system has no memory for a tensor.
     #[error("out of memory for a tensor of {0} bytes")]
     OutOfMemory(usize),

@@ -5,7 +5,7 @@ use ulna_core::{
     Backend, BackendOptions, Executor, Graph, Inputs, Layer, NodeView, Program, Step, Tensor, TensorInfo, ValueId,
 };
 
-use crate::{Result, evaluate};
+use crate::{Result, evaluate, memory};
 
 /// The backend `cpu-ref`. It runs anywhere, on one thread, and takes every layer that computes something itself.
 #[derive(Clone, Copy, Debug, Default)]
@@ -36,7 +36,8 @@ impl Backend for CpuRef {
         }
     }
 
-    fn compile(&self, graph: &Graph, _: &BackendOptions) -> Result<Arc<dyn Program>> {
+    fn compile(&self, graph: &Graph, options: &BackendOptions) -> Result<Arc<dyn Program>> {
+        memory::borrow_for_run(graph, &options.budget)?;
         Ok(Arc::new(Interpreter { graph: graph.clone(), use_counts: graph.use_counts() }))
     }
 }

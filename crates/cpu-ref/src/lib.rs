@@ -20,11 +20,12 @@
 mod backend;
 mod fixed_point;
 mod layers;
+mod memory;
 mod positions;
 mod values;
 
 pub use backend::CpuRef;
-use ulna_core::{BackendError, NodeView, Tensor, TensorInfo};
+use ulna_core::{BackendError, Budget, NodeView, Tensor, TensorInfo};
 
 type Result<T, E = BackendError> = std::result::Result<T, E>;
 
@@ -37,21 +38,14 @@ pub fn evaluate(node: NodeView<'_>, inputs: &[&Tensor]) -> Result<Vec<Tensor>> {
         return Err(BackendError::new(format!("{node}: the tensors do not have its operands' shapes and types")));
     }
     let outputs: Vec<_> = node.output_infos().collect();
-    check_memory(&outputs)
+    memory::check_room(node)
         .and_then(|()| layers::compute(node.layer(), inputs, &outputs))
         .map_err(|reason| BackendError::new(format!("{node}: {reason}")))
 }
 
-/// A kernel's wide copies are ordinary vectors, and failing to allocate one would abort the process. So for a large
-/// result, the room for them is asked for first, in a way that can fail.
-fn check_memory(outputs: &[&TensorInfo]) -> Result<()> {
-    const BYTES_PER_ELEMENT: usize = 4 * size_of::<i64>();
-    let bytes = outputs.iter().map(|info| info.elements()).max().unwrap_or(0).saturating_mul(BYTES_PER_ELEMENT);
-    let mut room = Vec::<u8>::new();
-    if bytes > 1 << 26 && room.try_reserve_exact(bytes).is_err() {
-        return Err(BackendError::new(format!("out of memory: it needs {bytes} bytes to work in")));
-    }
-    // The compiler may remove an allocation that nothing uses.
-    std::hint::black_box(room);
-    Ok(())
+/// Like [`evaluate`], for results that are kept as constants. It fails without computing if they do not fit a budget.
+pub fn fold(node: NodeView<'_>, inputs: &[&Tensor], budget: &Budget) -> Result<Vec<Tensor>> {
+    budget.borrow(memory::scratch_bytes(node), node)?;
+    budget.hold(node.output_infos().map(|info| info.bytes() as u64).sum(), node)?;
+    evaluate(node, inputs)
 }

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use ulna_core::{Backend, Graph, Layer, NodeView, Program, Step, ValueId};
+use ulna_core::{Backend, Graph, Layer, NodeView, Step, ValueId};
 
 use crate::control::Control;
 use crate::partition::{self, Owner};
-use crate::plan::{Plan, Slot, Stage};
+use crate::plan::{Action, Plan, Slot, Stage};
 use crate::{Error, Options, Partition, Refusal};
 
 pub(crate) struct Compiler<'a> {
@@ -29,7 +29,9 @@ impl<'a> Compiler<'a> {
     pub fn compile(&mut self, graph: &Graph) -> Result<Arc<Plan>, Error> {
         let mut draft = Draft::new(graph);
         self.place(&mut draft, &(0..graph.nodes().len()).collect::<Vec<_>>(), &[])?;
-        Ok(Arc::new(draft.finish()))
+        let plan = draft.finish();
+        plan.hold_slots(&self.options.backend_options.budget)?;
+        Ok(Arc::new(plan))
     }
 
     /// Adds stages for some layers, without the backends that have `failed` to compile them.
@@ -77,7 +79,7 @@ impl<'a> Compiler<'a> {
                 let summary = summarize(cut.graph.nodes(), id);
                 let (layers, multiply_adds) = (summary.layers.clone(), summary.multiply_adds);
                 self.partitions.push(Partition { backend: id.into(), layers, multiply_adds });
-                draft.push(id.into(), program, &cut.inputs, &cut.outputs, summary);
+                draft.push(id.into(), Action::Program(program), &cut.inputs, &cut.outputs, summary);
                 Ok(())
             }
             Err(error) => {
@@ -93,14 +95,18 @@ impl<'a> Compiler<'a> {
             Layer::If(layer) => {
                 Control::If { then: self.compile(&layer.then_branch)?, otherwise: self.compile(&layer.else_branch)? }
             }
-            Layer::While(layer) => Control::While {
-                condition: self.compile(&layer.condition)?,
-                body: self.compile(&layer.body)?,
-                limit: self.options.max_iterations,
-            },
+            Layer::While(layer) => {
+                Control::While { condition: self.compile(&layer.condition)?, body: self.compile(&layer.body)? }
+            }
             _ => unreachable!("the runtime is assigned nothing but control flow"),
         };
-        draft.push(node.to_string(), Arc::new(control), &node.inputs, &node.outputs, summarize([node], "runtime"));
+        draft.push(
+            node.to_string(),
+            Action::Control(control),
+            &node.inputs,
+            &node.outputs,
+            summarize([node], "runtime"),
+        );
         Ok(())
     }
 
@@ -120,6 +126,11 @@ fn summarize<'a>(nodes: impl IntoIterator<Item = NodeView<'a>>, kernel: &str) ->
         step.bytes += node.input_infos().chain(node.output_infos()).map(|info| info.bytes() as u64).sum::<u64>();
     }
     step
+}
+
+/// The steps of copying a graph's inputs, as a branch or a loop does: one for each cache line.
+fn copy_work(graph: &Graph) -> u64 {
+    graph.inputs().iter().map(|input| graph.info(input.value).bytes().div_ceil(64) as u64).sum()
 }
 
 /// A plan in the making.
@@ -155,16 +166,17 @@ impl<'a> Draft<'a> {
         values.into_iter().map(slot).collect()
     }
 
-    fn push(&mut self, owner: String, program: Arc<dyn Program>, reads: &[ValueId], gives: &[ValueId], summary: Step) {
+    fn push(&mut self, owner: String, action: Action, reads: &[ValueId], gives: &[ValueId], summary: Step) {
         let inputs = self.slots_of(reads.iter().copied());
         let first = self.plan.slots.len();
         self.slots_of(gives.iter().copied());
-        self.plan.stages.push(Stage { owner, program, inputs, outputs: first..self.plan.slots.len(), summary });
+        self.plan.stages.push(Stage { owner, action, inputs, outputs: first..self.plan.slots.len(), summary });
     }
 
     fn finish(mut self) -> Plan {
         self.plan.outputs = self.slots_of(self.graph.results());
         self.plan.next_states = self.plan.outputs.split_off(self.graph.outputs().len());
+        self.plan.work = self.graph.nodes().map(NodeView::work).fold(copy_work(self.graph), u64::saturating_add);
         self.plan
     }
 }

@@ -1,52 +1,54 @@
-//! `If` and `While`, as programs whose parts are whole plans.
+//! `If` and `While`, whose parts are whole plans, and what a run may spend on them.
 
 use std::sync::Arc;
 
-use ulna_core::{BackendError, Executor, Inputs, Program, Tensor};
+use ulna_core::{Inputs, Limit, Limits, Tensor};
 
 use crate::Error;
 use crate::plan::{Frame, Plan, copy};
 
-/// Control flow over plans, which is a [`Program`], or over their frames, which is its [`Executor`].
+/// Control flow over plans, in a model, or over their frames, in a session.
 pub(crate) enum Control<Part> {
     If { then: Part, otherwise: Part },
-    While { condition: Part, body: Part, limit: u64 },
+    While { condition: Part, body: Part },
 }
 
-impl Program for Control<Arc<Plan>> {
-    fn executor(self: Arc<Self>) -> Result<Box<dyn Executor>, BackendError> {
-        let frame = |plan| Frame::new(plan).map_err(nested);
-        Ok(Box::new(match &*self {
-            Self::If { then, otherwise } => Control::If { then: frame(then)?, otherwise: frame(otherwise)? },
-            Self::While { condition, body, limit } => {
-                Control::While { condition: frame(condition)?, body: frame(body)?, limit: *limit }
+impl Control<Arc<Plan>> {
+    pub fn frames(&self) -> Result<Control<Frame>, Error> {
+        Ok(match self {
+            Self::If { then, otherwise } => Control::If { then: Frame::new(then)?, otherwise: Frame::new(otherwise)? },
+            Self::While { condition, body } => {
+                Control::While { condition: Frame::new(condition)?, body: Frame::new(body)? }
             }
-        }))
+        })
     }
 }
 
-impl Executor for Control<Frame> {
-    fn run(&mut self, inputs: Inputs<'_>, outputs: &mut [Tensor]) -> Result<(), BackendError> {
+impl Control<Frame> {
+    /// `layer` is whom errors name.
+    pub fn run(
+        &mut self,
+        layer: &str,
+        inputs: Inputs<'_>,
+        outputs: &mut [Tensor],
+        meter: &mut Meter<'_>,
+    ) -> Result<(), Error> {
         match self {
             Self::If { then, otherwise } => {
                 let branch = if holds(inputs.get(0)) { then } else { otherwise };
-                branch.call(inputs.iter().skip(1)).map_err(nested)?;
+                branch.call(inputs.iter().skip(1), meter)?;
                 copy(branch.outputs(), outputs);
-                Ok(())
             }
-            Self::While { condition, body, limit } => {
+            Self::While { condition, body } => {
                 copy(inputs.iter(), outputs);
-                for _ in 0..=*limit {
-                    condition.call(&*outputs).map_err(nested)?;
-                    if !holds(condition.output(0)) {
-                        return Ok(());
-                    }
-                    body.call(&*outputs).map_err(nested)?;
+                while condition.call(&*outputs, meter).map(|()| holds(condition.output(0)))? {
+                    meter.count_round(layer)?;
+                    body.call(&*outputs, meter)?;
                     copy(body.outputs(), outputs);
                 }
-                Err(BackendError::new(format!("the loop did not end within the limit of {limit} iterations")))
             }
         }
+        Ok(())
     }
 }
 
@@ -54,6 +56,25 @@ fn holds(condition: &Tensor) -> bool {
     condition.bytes()[0] != 0
 }
 
-fn nested(error: Error) -> BackendError {
-    BackendError::new(error.to_string())
+/// What one run has spent. All its loops share it, so that nesting them does not multiply the limits.
+pub(crate) struct Meter<'a> {
+    limits: &'a Limits,
+    iterations: u64,
+    work: u64,
+}
+
+impl<'a> Meter<'a> {
+    pub fn new(limits: &'a Limits) -> Self {
+        Self { limits, iterations: 0, work: 0 }
+    }
+
+    pub fn count_work(&mut self, steps: u64) {
+        self.work = self.work.saturating_add(steps);
+    }
+
+    fn count_round(&mut self, layer: &str) -> Result<(), ulna_core::Error> {
+        self.iterations += 1;
+        self.limits.check(Limit::Iterations, self.iterations, layer)?;
+        self.limits.check(Limit::Work, self.work, layer)
+    }
 }

@@ -47,12 +47,12 @@ pub enum Error {
     #[error("{backend}: {cause}")]
     #[non_exhaustive]
     Backend {
-        /// The backend's id; for a branch or a loop, the layer.
+        /// The backend's id.
         backend: String,
         /// What went wrong.
         cause: BackendError,
     },
-    /// A tensor or a graph could not be made, or a tensor could not be read as asked.
+    /// A limit was met, a tensor or a graph could not be made, or a tensor could not be read as asked.
     #[error(transparent)]
     Core(#[from] ulna_core::Error),
 }

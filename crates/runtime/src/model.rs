@@ -1,11 +1,13 @@
+use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 
-use ulna_core::{BackendOptions, BackendRegistry, Binding, Graph, Network, Tensor, TensorInfo};
+use ulna_core::{BackendOptions, BackendRegistry, Binding, Budget, Graph, Limits, Network, Tensor, TensorInfo};
 
 use crate::compiler::Compiler;
+use crate::passes::optimize_within;
 use crate::plan::Plan;
-use crate::{Error, Refusal, Session, optimize};
+use crate::{Error, Refusal, Session};
 
 /// How a network is compiled.
 #[derive(Clone, Debug)]
@@ -15,23 +17,20 @@ pub struct Options {
     pub backends: Vec<String>,
     /// What those backends are told.
     pub backend_options: BackendOptions,
-    /// Whether the graphs go through [`optimize`] first.
+    /// Whether the graphs go through [`optimize`](crate::optimize) first.
     pub optimize: bool,
-    /// How often the body of a `While` may run before the run fails.
-    pub max_iterations: u64,
+    /// How much the model, and each run of it, may ask for.
+    pub limits: Limits,
 }
 
 impl Options {
-    /// The default of [`Self::max_iterations`].
-    pub const MAX_ITERATIONS: u64 = 100_000;
-
     /// The default options with a list of backends.
     pub fn new(backends: impl IntoIterator<Item = impl Into<String>>) -> Self {
         Self {
             backends: backends.into_iter().map(Into::into).collect(),
             backend_options: BackendOptions::default(),
             optimize: true,
-            max_iterations: Self::MAX_ITERATIONS,
+            limits: Limits::default(),
         }
     }
 }
@@ -125,6 +124,7 @@ pub(crate) struct Compiled {
     pub interfaces: Vec<Interface>,
     pub entries: Vec<Entry>,
     pub initial_states: Vec<Tensor>,
+    pub limits: Limits,
     warnings: Vec<String>,
 }
 
@@ -136,18 +136,20 @@ impl Model {
     /// Compiles every signature. The model does not need the network afterwards.
     pub fn compile(network: &Network, registry: &BackendRegistry, options: &Options) -> Result<Self, Error> {
         let _span = tracing::info_span!("compile").entered();
-        let mut compiler = compiler(registry, options)?;
-        let mut compiled = Compiled::default();
-        let mut state_names = Vec::new();
+        options.limits.check_network(network)?;
+        let (budget, mut options) = (Budget::new(&options.limits), options.clone());
+        options.backend_options.budget = budget.clone();
+        let mut compiler = compiler(registry, &options)?;
+        let mut compiled = Compiled { limits: options.limits, ..Compiled::default() };
+        let mut state_positions = HashMap::new();
         for signature in network.signatures() {
-            let optimized = options.optimize.then(|| optimize(&signature.graph)).transpose()?;
+            let optimized = options.optimize.then(|| optimize_within(&signature.graph, &budget)).transpose()?;
             let graph = optimized.as_ref().unwrap_or(&signature.graph);
             let plan = compiler.compile(graph)?;
             let states = signature.graph.states().iter().map(|state| {
-                state_names.iter().position(|&name| name == &state.name).unwrap_or_else(|| {
-                    state_names.push(&state.name);
+                *state_positions.entry(&state.name).or_insert_with(|| {
                     compiled.initial_states.push(state.initial.clone());
-                    state_names.len() - 1
+                    compiled.initial_states.len() - 1
                 })
             });
             compiled.entries.push(Entry { plan, states: states.collect() });
@@ -157,6 +159,9 @@ impl Model {
                 outputs: ports(graph, graph.outputs()),
                 partitions: std::mem::take(&mut compiler.partitions),
             });
+        }
+        for state in &compiled.initial_states {
+            budget.hold(state.info().bytes() as u64, format_args!("a state of {}", state.info()))?;
         }
         compiled.warnings = compiler.warnings;
         Ok(Self(Arc::new(compiled)))

@@ -4,9 +4,10 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Instant;
 
-use ulna_core::{BackendError, Executor, Inputs, Program, Step, Tensor, TensorInfo};
+use ulna_core::{BackendError, Budget, Executor, Inputs, Program, Step, Tensor, TensorInfo};
 
 use crate::Error;
+use crate::control::{Control, Meter};
 
 /// A tensor that exists outside the partitions.
 pub(crate) enum Slot {
@@ -14,11 +15,23 @@ pub(crate) enum Slot {
     Constant(Tensor),
 }
 
+/// What a stage runs.
+pub(crate) enum Action {
+    Program(Arc<dyn Program>),
+    Control(Control<Arc<Plan>>),
+}
+
+/// One session's memory for an [`Action`].
+enum Runner {
+    Executor(Box<dyn Executor>),
+    Control(Box<Control<Frame>>),
+}
+
 /// A partition, a branch or a loop.
 pub(crate) struct Stage {
     /// Whom errors name.
     pub owner: String,
-    pub program: Arc<dyn Program>,
+    pub action: Action,
     pub inputs: Vec<usize>,
     /// These slots follow all that the stage reads, so that the table splits into what it reads and what it writes.
     pub outputs: Range<usize>,
@@ -27,6 +40,15 @@ pub(crate) struct Stage {
 }
 
 impl Stage {
+    fn runner(&self) -> Result<Runner, Error> {
+        Ok(match &self.action {
+            Action::Program(program) => {
+                Runner::Executor(Arc::clone(program).executor().map_err(|cause| self.failure(cause))?)
+            }
+            Action::Control(control) => Runner::Control(Box::new(control.frames()?)),
+        })
+    }
+
     fn failure(&self, cause: BackendError) -> Error {
         Error::Backend { backend: self.owner.clone(), cause }
     }
@@ -41,13 +63,25 @@ pub(crate) struct Plan {
     pub inputs_read: Vec<bool>,
     pub outputs: Vec<usize>,
     pub next_states: Vec<usize>,
+    /// The steps of one pass through the stages, without the plans that they hold.
+    pub work: u64,
+}
+
+impl Plan {
+    /// Counts the tensors that a [`Frame`] allocates.
+    pub fn hold_slots(&self, budget: &Budget) -> Result<(), ulna_core::Error> {
+        self.slots.iter().try_for_each(|slot| match slot {
+            Slot::Variable(info) => budget.hold(info.bytes() as u64, info),
+            Slot::Constant(_) => Ok(()),
+        })
+    }
 }
 
 /// One session's tensors and executors for a [`Plan`].
 pub(crate) struct Frame {
     plan: Arc<Plan>,
     tensors: Vec<Tensor>,
-    executors: Vec<Box<dyn Executor>>,
+    runners: Vec<Runner>,
 }
 
 impl Frame {
@@ -56,11 +90,10 @@ impl Frame {
             Slot::Variable(info) => Tensor::zeros(info.clone()),
             Slot::Constant(tensor) => Ok(tensor.clone()),
         });
-        let executor = |stage: &Stage| Arc::clone(&stage.program).executor().map_err(|cause| stage.failure(cause));
         Ok(Self {
             plan: Arc::clone(plan),
             tensors: tensors.collect::<Result<_, _>>()?,
-            executors: plan.stages.iter().map(executor).collect::<Result<_, _>>()?,
+            runners: plan.stages.iter().map(Stage::runner).collect::<Result<_, _>>()?,
         })
     }
 
@@ -85,34 +118,42 @@ impl Frame {
     }
 
     /// Runs every stage, and adds to the profile if there is one.
-    pub fn run(&mut self, mut profile: Option<&mut Vec<Step>>) -> Result<(), Error> {
-        for (stage, executor) in self.plan.stages.iter().zip(&mut self.executors) {
+    pub fn run(&mut self, meter: &mut Meter<'_>, mut profile: Option<&mut Vec<Step>>) -> Result<(), Error> {
+        meter.count_work(self.plan.work);
+        for (stage, runner) in self.plan.stages.iter().zip(&mut self.runners) {
             let (earlier, later) = self.tensors.split_at_mut(stage.outputs.start);
             let (inputs, outputs) = (Inputs::chosen(earlier, &stage.inputs), &mut later[..stage.outputs.len()]);
-            let Some(profile) = &mut profile else {
-                executor.run(inputs, outputs).map_err(|cause| stage.failure(cause))?;
-                continue;
-            };
-            let start = Instant::now();
-            let mut steps = executor.profile(inputs, outputs).map_err(|cause| stage.failure(cause))?;
-            let time = start.elapsed();
-            if steps.is_empty() {
-                steps.push(stage.summary.clone());
-                steps[0].time = time;
+            let (start, mut steps) = (profile.is_some().then(Instant::now), Vec::new());
+            match runner {
+                Runner::Control(control) => control.run(&stage.owner, inputs, outputs, meter)?,
+                Runner::Executor(executor) if profile.is_some() => {
+                    steps = executor.profile(inputs, outputs).map_err(|cause| stage.failure(cause))?;
+                }
+                Runner::Executor(executor) => executor.run(inputs, outputs).map_err(|cause| stage.failure(cause))?,
             }
-            profile.append(&mut steps);
+            if let (Some(profile), Some(start)) = (&mut profile, start) {
+                if steps.is_empty() {
+                    steps.push(stage.summary.clone());
+                    steps[0].time = start.elapsed();
+                }
+                profile.append(&mut steps);
+            }
         }
         Ok(())
     }
 
     /// Runs on copies of those arguments that the graph reads.
-    pub fn call<'a>(&mut self, arguments: impl IntoIterator<Item = &'a Tensor>) -> Result<(), Error> {
+    pub fn call<'a>(
+        &mut self,
+        arguments: impl IntoIterator<Item = &'a Tensor>,
+        meter: &mut Meter<'_>,
+    ) -> Result<(), Error> {
         for ((argument, input), &read) in arguments.into_iter().zip(&mut self.tensors).zip(&self.plan.inputs_read) {
             if read {
                 input.bytes_mut().copy_from_slice(argument.bytes());
             }
         }
-        self.run(None)
+        self.run(meter, None)
     }
 }
 

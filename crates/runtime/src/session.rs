@@ -2,6 +2,7 @@ use std::{fmt, mem};
 
 use ulna_core::{Step, Tensor};
 
+use crate::control::Meter;
 use crate::plan::{Frame, copy};
 use crate::{Error, Interface, Key, Model, Port};
 
@@ -102,7 +103,7 @@ impl Session {
         ports.iter().zip(self.frame.inputs_mut()).try_for_each(|(port, tensor)| check(port, tensor))?;
 
         self.swap_states();
-        self.frame.run(steps).inspect_err(|_| self.swap_states())?;
+        self.frame.run(&mut Meter::new(&self.model.0.limits), steps).inspect_err(|_| self.swap_states())?;
         for (&state, next) in self.model.0.entries[self.selected].states.iter().zip(self.frame.next_states()) {
             self.states[state].bytes_mut().copy_from_slice(next.bytes());
         }

@@ -3,7 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, HashMap};
 
-use ulna_core::{Encoding, Graph, Layer, Tensor, TensorInfo, ValueId};
+use ulna_core::{Encoding, Graph, Layer, Limit, Limits, Tensor, TensorInfo, ValueId};
 
 use crate::error::Result;
 use crate::model::{Model, entry};
@@ -12,16 +12,13 @@ use crate::schema::{Operator, Subgraph};
 use crate::signature::Entry;
 use crate::{layers, tensors};
 
-/// The most operators that are translated for one model, counting those in a loop each time round.
-const MAX_OPERATORS: usize = 250_000;
-/// How deeply subgraphs may call each other.
-const MAX_DEPTH: usize = 24;
 /// Constant layers are evaluated if no tensor of theirs has more elements. That covers shapes and loop counters.
 const SMALL: usize = 64;
 
 /// What all graphs of one model share.
 pub struct Translation<'a> {
     model: &'a Model<'a>,
+    limits: Limits,
     /// What CALL_ONCE puts in each variable.
     initial: BTreeMap<String, Tensor>,
     operators: Cell<usize>,
@@ -31,8 +28,8 @@ pub struct Translation<'a> {
 
 impl<'a> Translation<'a> {
     /// Runs the subgraphs that are to be called once.
-    pub fn new(model: &'a Model<'a>, operators: &[Operator<'a>]) -> Result<Self> {
-        let fresh = |initial| Self { model, initial, operators: Cell::new(0), calls: RefCell::default() };
+    pub fn new(model: &'a Model<'a>, operators: &[Operator<'a>], limits: Limits) -> Result<Self> {
+        let fresh = |initial| Self { model, limits, initial, operators: Cell::new(0), calls: RefCell::default() };
         let setup = fresh(BTreeMap::new());
         let mut builder = Builder { evaluates_all: true, ..Builder::new(&setup) };
         for options in operators.iter().filter_map(Operator::options_as_call_once_options) {
@@ -137,20 +134,20 @@ impl<'a> Builder<'a> {
 
     /// Whether so much has been translated that loops should no longer be unrolled.
     pub fn is_crowded(&self) -> bool {
-        self.translation.operators.get() > MAX_OPERATORS / 2
+        self.translation.operators.get() > self.translation.limits.layers / 2
     }
 
     /// Adds the layers of a subgraph, and gives its outputs.
     pub fn call(&mut self, index: u32, arguments: &[Value]) -> Result<Vec<Value>> {
-        let (Translation { model, operators, calls, .. }, found) = (self.translation, arguments.len());
+        let (Translation { model, limits, operators, calls, .. }, found) = (self.translation, arguments.len());
         let subgraph = model.subgraph(index)?;
         let inputs = subgraph.inputs().unwrap_or_default();
         require!(inputs.len() == found, "subgraph {index} takes {} inputs, but is given {found}", inputs.len());
         require!(!calls.borrow().contains(&index), "subgraph {index} calls itself");
-        require!(calls.borrow().len() < MAX_DEPTH, "subgraphs call each other more than {MAX_DEPTH} deep");
+        limits.check(Limit::Nesting, calls.borrow().len() as u64, format_args!("subgraph {index}"))?;
         let list = subgraph.operators().unwrap_or_default();
-        operators.set(operators.get() + list.len() + 1);
-        require!(operators.get() <= MAX_OPERATORS, "the model is past the limit of {MAX_OPERATORS} operators");
+        operators.set(operators.get() + list.len().max(1));
+        limits.check(Limit::Layers, operators.get() as u64, "the model")?;
 
         let mut frame = Frame { index, subgraph, values: inputs.iter().zip(arguments.iter().cloned()).collect() };
         calls.borrow_mut().push(index);

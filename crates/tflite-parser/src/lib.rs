@@ -42,7 +42,7 @@ pub use error::Error;
 pub use file::read_file;
 pub use signature::{InputInfo, SignatureInfo};
 use tflite_generated as schema;
-use ulna_core::{Buffer, Network};
+use ulna_core::{Buffer, Limits, Network};
 
 use crate::builder::Translation;
 use crate::model::Model;
@@ -55,6 +55,8 @@ pub struct ParserOptions {
     pub stand_ins: bool,
     /// Other dimensions for inputs, by name. They may differ from the file's only where it leaves them open.
     pub input_shapes: Vec<(String, Vec<usize>)>,
+    /// How much the model may ask for.
+    pub limits: Limits,
 }
 
 /// Reads a model from a file, which [`read_file`] maps.
@@ -73,7 +75,7 @@ pub fn parse(bytes: impl Into<Buffer>, options: &ParserOptions) -> Result<Networ
     if !options.stand_ins {
         layers::check_known(&model, &operators)?;
     }
-    let translation = Translation::new(&model, &operators)?;
+    let translation = Translation::new(&model, &operators, options.limits)?;
     let mut network = Network::new(&entries[0].info.name, translation.graph(&entries[0])?);
     for entry in &entries[1..] {
         let added = network.add_signature(&entry.info.name, translation.graph(entry)?);

@@ -26,9 +26,10 @@ mod loader;
 
 pub use loader::{Loader, default_backends, load, registry};
 pub use ulna_core::{
-    Backend, BackendError, BackendOptions, BackendRegistry, Binding, Buffer, Complex, DataType, Element, Encoding,
-    Error as CoreError, Executor, Graph, Grid, Inputs, Layer, MAX_RANK, Network, Node, NodeView, Program, Quantization,
-    Shape, Signature, State, Step, Storage, Tensor, TensorInfo, ThreadPool, ValueId, f16, layers,
+    Backend, BackendError, BackendOptions, BackendRegistry, Binding, Budget, Buffer, Complex, DataType, Element,
+    Encoding, Error as CoreError, Executor, Graph, Grid, Inputs, Layer, Limit, Limits, MAX_RANK, Network, Node,
+    NodeView, Program, Quantization, Shape, Signature, State, Step, Storage, Tensor, TensorInfo, ThreadPool, ValueId,
+    f16, layers,
 };
 pub use ulna_runtime::{Error as RuntimeError, Interface, Key, Model, Partition, Port, Refusal, Session, optimize};
 pub use ulna_tflite_parser as tflite;

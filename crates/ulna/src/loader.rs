@@ -109,7 +109,7 @@ impl Loader {
 
     /// How often the body of a loop may run before the run fails; by default 100,000 times.
     pub fn max_iterations(mut self, limit: u64) -> Self {
-        self.options.max_iterations = limit;
+        self.options.limits.iterations = limit;
         self
     }
 

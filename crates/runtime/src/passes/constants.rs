@@ -5,8 +5,8 @@ use ulna_core::{DataType, Graph, Layer, Node, Tensor, ValueId};
 
 use super::{Replacement, Rewriter};
 
-/// Evaluates a layer whose operands are constants, or that reads only a shape. One that fails is left for the run,
-/// which may never reach it.
+/// Evaluates a layer whose operands are constants, or that reads only a shape. One that fails, or does not fit
+/// the budget, is left for the run, which may never reach it.
 pub(super) fn fold(rewriter: &mut Rewriter, node: &Node) -> Replacement {
     let results = match node.layer {
         // Its readers decide whether they need it wide.
@@ -23,7 +23,7 @@ pub(super) fn fold(rewriter: &mut Rewriter, node: &Node) -> Replacement {
             let (operands, view) = (operands?, rewriter.producer(*node.outputs.first()?)?);
             match node.layer {
                 Layer::Reshape(_) => vec![operands[0].clone().reinterpret(view.output(0).clone()).ok()?],
-                _ => ulna_cpu_ref::evaluate(view, &operands).ok()?,
+                _ => ulna_cpu_ref::fold(view, &operands, &rewriter.budget).ok()?,
             }
         }
     };

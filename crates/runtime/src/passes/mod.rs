@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 use rewriter::{Replacement, Rewriter, Rule, live_use_counts, rewrite};
 use ulna_core::layers::{If, While};
-use ulna_core::{Error, Graph, Layer, Node};
+use ulna_core::{Budget, Error, Graph, Layer, Limits, Node};
 
 /// The first rule that applies to a layer replaces it, and what it adds meets all rules again.
 const RULES: &[Rule] = &[
@@ -42,12 +42,16 @@ const LAST_RULES: &[Rule] = &[movement::transpose_as_reshape, movement::merge_re
 /// A graph that gives the same answers with less work, and has its channels last.
 ///
 /// Integer results stay the same to the bit. Floats may be rounded in another order. Inputs, outputs and states keep
-/// their names and positions.
+/// their names and positions. Constants are folded for as long as they fit in the default [`Limits`].
 pub fn optimize(graph: &Graph) -> Result<Graph, Error> {
+    optimize_within(graph, &Budget::new(&Limits::default()))
+}
+
+pub(crate) fn optimize_within(graph: &Graph, budget: &Budget) -> Result<Graph, Error> {
     let _span = tracing::debug_span!("optimize").entered();
-    let mut graph = rewrite(graph, RULES)?;
+    let mut graph = rewrite(graph, RULES, budget)?;
     if graph.nodes().any(|node| movement::is_reshape_in_effect(&graph, &node)) {
-        graph = rewrite(&graph, LAST_RULES)?;
+        graph = rewrite(&graph, LAST_RULES, budget)?;
     }
     drop_dead_layers(graph)
 }
@@ -55,11 +59,11 @@ pub fn optimize(graph: &Graph) -> Result<Graph, Error> {
 fn drop_dead_layers(graph: Graph) -> Result<Graph, Error> {
     let uses = live_use_counts(&graph);
     let all_live = graph.nodes().all(|node| node.outputs.iter().any(|value| uses[value.index()] > 0));
-    if all_live { Ok(graph) } else { rewrite(&graph, &[]) }
+    if all_live { Ok(graph) } else { rewrite(&graph, &[], &Budget::default()) }
 }
 
 fn optimize_bodies(rewriter: &mut Rewriter, node: &Node) -> Replacement {
-    let optimized = |graph: &Graph| optimize(graph).ok().map(Arc::new);
+    let optimized = |graph: &Graph| optimize_within(graph, &rewriter.budget).ok().map(Arc::new);
     let layer: Layer = match &node.layer {
         Layer::If(layer) => If::new(optimized(&layer.then_branch)?, optimized(&layer.else_branch)?).into(),
         Layer::While(layer) => While::new(optimized(&layer.condition)?, optimized(&layer.body)?).into(),

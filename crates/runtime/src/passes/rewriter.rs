@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use std::ops::Deref;
 
 use ulna_core::layers::Transpose;
-use ulna_core::{Encoding, Error, Graph, Layer, Node, NodeView, Shape, Tensor, ValueId};
+use ulna_core::{Budget, Encoding, Error, Graph, Layer, Node, NodeView, Shape, Tensor, ValueId};
 
 use super::layout;
 
@@ -39,6 +39,8 @@ pub(super) struct Rewriter {
     shared: Vec<bool>,
     /// The reshapes, transposes and dequantizations made so far, so that none is made twice.
     views: HashMap<View, ValueId>,
+    /// Counts the constants that rules make.
+    pub budget: Budget,
     pub outlook: Outlook,
     /// Whether a layer is being moved before a transpose. It must not be moved straight back.
     pub sinking: bool,
@@ -101,7 +103,7 @@ impl Rewriter {
         if !self.views.contains_key(&key) {
             let node = self.graph.producer(value)?;
             let narrow = node.constant(0)?;
-            let wide = ulna_cpu_ref::evaluate(node, &[narrow]).ok()?.pop()?;
+            let wide = ulna_cpu_ref::fold(node, &[narrow], &self.budget).ok()?.pop()?;
             narrow.release();
             self.views.insert(key, self.graph.constant(wide));
         }
@@ -183,13 +185,13 @@ pub(super) fn live_use_counts(graph: &Graph) -> Vec<usize> {
 }
 
 /// Copies the live layers of a graph through the rules.
-pub(super) fn rewrite(old: &Graph, rules: &'static [Rule]) -> Result<Graph, Error> {
+pub(super) fn rewrite(old: &Graph, rules: &'static [Rule], budget: &Budget) -> Result<Graph, Error> {
     let uses = live_use_counts(old);
     let reaches_transpose = layout::values_that_reach_a_transpose(old);
     let mut outlives_run = vec![false; uses.len()];
     old.results().for_each(|value| outlives_run[value.index()] = true);
 
-    let mut new = Rewriter { rules, ..Rewriter::default() };
+    let mut new = Rewriter { rules, budget: budget.clone(), ..Rewriter::default() };
     let mut copies = vec![None; uses.len()];
     for input in old.inputs() {
         copies[input.value.index()] = Some(new.graph.input(&input.name, old.info(input.value).clone()));

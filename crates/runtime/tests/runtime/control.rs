@@ -38,12 +38,12 @@ fn a_loop_runs_until_its_condition_fails() {
 #[test]
 fn a_loop_has_a_limit() {
     let mut options = Options::new(["cpu-ref"]);
-    options.max_iterations = 3;
+    options.limits.iterations = 3;
     let mut session = compile_with(fibonacci(), &options).unwrap().session().unwrap();
     assert_eq!(run(&mut session, &[&[5.0]]).unwrap()[1], [5.0]);
     assert_eq!(
         run(&mut session, &[&[6.0]]).unwrap_err().to_string(),
-        "layer 0 \"fibonacci\" (While): the loop did not end within the limit of 3 iterations"
+        "layer 0 \"fibonacci\" (While) is past the limit of 3 loop iterations in one run"
     );
 }
 

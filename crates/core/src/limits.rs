@@ -1,0 +1,168 @@
+use std::fmt;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use crate::{Error, Graph, Layer, Network, TensorInfo};
+
+/// How much a model may ask for. One that asks for more is refused before that is allocated or computed.
+///
+/// ```
+/// let mut limits = ulna_core::Limits::default();
+/// limits.memory_bytes = 64 << 20;
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Limits {
+    /// The bytes of one tensor, unless it is a constant that the file holds; by default 1 GiB.
+    pub tensor_bytes: u64,
+    /// The bytes that a model and one session of it take besides the file; by default 3 GiB.
+    pub memory_bytes: u64,
+    /// The layers of all signatures, branches and loops together; by default 250,000.
+    pub layers: usize,
+    /// How deeply branches and loops may hold each other; by default 24.
+    pub nesting: usize,
+    /// The rounds of all loops together in one run; by default 100,000.
+    pub iterations: u64,
+    /// The [steps](crate::NodeView::work) of one run; by default 10¹⁰.
+    pub work: u64,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            tensor_bytes: 1 << 30,
+            memory_bytes: 3 << 30,
+            layers: 250_000,
+            nesting: 24,
+            iterations: 100_000,
+            work: 10_000_000_000,
+        }
+    }
+}
+
+/// One of the [`Limits`], as an error names it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Limit {
+    /// [`Limits::tensor_bytes`].
+    TensorBytes,
+    /// [`Limits::memory_bytes`].
+    MemoryBytes,
+    /// [`Limits::layers`].
+    Layers,
+    /// [`Limits::nesting`].
+    Nesting,
+    /// [`Limits::iterations`].
+    Iterations,
+    /// [`Limits::work`].
+    Work,
+}
+
+/// What the limit counts.
+impl fmt::Display for Limit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::TensorBytes => "bytes for one tensor",
+            Self::MemoryBytes => "bytes of memory",
+            Self::Layers => "layers",
+            Self::Nesting => "levels of nesting",
+            Self::Iterations => "loop iterations in one run",
+            Self::Work => "steps of work in one run",
+        })
+    }
+}
+
+impl Limits {
+    /// Refuses `what` if it takes the amount past a limit.
+    pub fn check(&self, limit: Limit, amount: u64, what: impl fmt::Display) -> Result<(), Error> {
+        let allowed = match limit {
+            Limit::TensorBytes => self.tensor_bytes,
+            Limit::MemoryBytes => self.memory_bytes,
+            Limit::Layers => self.layers as u64,
+            Limit::Nesting => self.nesting as u64,
+            Limit::Iterations => self.iterations,
+            Limit::Work => self.work,
+        };
+        if amount <= allowed { Ok(()) } else { Err(Error::PastLimit { what: what.to_string(), limit, allowed }) }
+    }
+
+    /// Refuses a tensor that is too large. `owner` says whose it is.
+    pub fn check_tensor(&self, info: &TensorInfo, owner: impl fmt::Display) -> Result<(), Error> {
+        self.check(Limit::TensorBytes, info.bytes() as u64, format_args!("{info} of {owner}"))
+    }
+
+    /// Checks all that the graphs alone decide: tensors, layers, nesting, and the work if each loop goes round once.
+    pub fn check_network(&self, network: &Network) -> Result<(), Error> {
+        let mut layers = 0;
+        network.signatures().iter().try_for_each(|signature| self.walk(&signature.graph, 0, &mut layers).map(drop))
+    }
+
+    /// Checks a graph and those that it holds, and gives its work.
+    fn walk(&self, graph: &Graph, depth: usize, layers: &mut u64) -> Result<u64, Error> {
+        *layers += graph.nodes().len() as u64;
+        self.check(Limit::Layers, *layers, "the model")?;
+        for input in graph.inputs() {
+            self.check_tensor(graph.info(input.value), format_args!("input {:?}", input.name))?;
+        }
+        for state in graph.states() {
+            self.check_tensor(state.initial.info(), format_args!("state {:?}", state.name))?;
+        }
+        let mut work = 0u64;
+        for node in graph.nodes() {
+            let mut inner = |graph| {
+                self.check(Limit::Nesting, depth as u64 + 1, node)?;
+                self.walk(graph, depth + 1, layers)
+            };
+            let held = match node.layer() {
+                // Narrow weights are widened only as far as their readers need them.
+                Layer::Dequantize(_) if node.constant(0).is_some() => continue,
+                Layer::If(layer) => inner(&layer.then_branch)?.max(inner(&layer.else_branch)?),
+                Layer::While(layer) => inner(&layer.condition)?.saturating_add(inner(&layer.body)?),
+                _ => 0,
+            };
+            node.output_infos().try_for_each(|info| self.check_tensor(info, node))?;
+            work = work.saturating_add(held).saturating_add(node.work());
+            self.check(Limit::Work, work, node)?;
+        }
+        Ok(work)
+    }
+}
+
+/// Counts memory against [`Limits::memory_bytes`]. Its clones share one count, and the default has no limit.
+#[derive(Clone, Debug, Default)]
+pub struct Budget(Option<Arc<Mutex<Account>>>);
+
+#[derive(Clone, Copy, Debug)]
+struct Account {
+    limits: Limits,
+    held: u64,
+    /// The most that is borrowed at one time.
+    borrowed: u64,
+}
+
+impl Budget {
+    /// A budget of which nothing is taken yet.
+    pub fn new(limits: &Limits) -> Self {
+        Self(Some(Arc::new(Mutex::new(Account { limits: *limits, held: 0, borrowed: 0 }))))
+    }
+
+    /// Counts bytes that stay for as long as the model or a session does. Call it before allocating them.
+    pub fn hold(&self, bytes: u64, what: impl fmt::Display) -> Result<(), Error> {
+        self.change(what, |account| account.held = account.held.saturating_add(bytes))
+    }
+
+    /// Counts bytes that are given back before anything else borrows.
+    pub fn borrow(&self, bytes: u64, what: impl fmt::Display) -> Result<(), Error> {
+        self.change(what, |account| account.borrowed = account.borrowed.max(bytes))
+    }
+
+    fn change(&self, what: impl fmt::Display, change: impl FnOnce(&mut Account)) -> Result<(), Error> {
+        let Some(shared) = &self.0 else { return Ok(()) };
+        let mut account = shared.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut changed = *account;
+        change(&mut changed);
+        let total = changed.held.saturating_add(changed.borrowed);
+        changed.limits.check(Limit::MemoryBytes, total, format_args!("with {what}, a total of {total} bytes"))?;
+        *account = changed;
+        Ok(())
+    }
+}

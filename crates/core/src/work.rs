@@ -1,0 +1,49 @@
+//! A measure of how long a layer takes, which needs no backend.
+
+use crate::layers::NormalizationChannel;
+use crate::{Layer, NodeView};
+
+const STEPS_PER_LAYER: u64 = 500;
+const STEPS_PER_TAP: u64 = 4;
+const MULTIPLY_ADDS_PER_STEP: u64 = 512;
+
+impl NodeView<'_> {
+    /// The steps that [`Limits::work`](crate::Limits::work) counts for this layer, without the graphs that it holds.
+    ///
+    /// Each element that is written is a step, as are 512 multiply-adds. Each value that a pool or a normalization
+    /// looks at, and each pair of boxes that may be compared, is four. Starting the layer is 500.
+    pub fn work(self) -> u64 {
+        let written: u64 = self.output_infos().map(|info| info.elements() as u64).sum();
+        let read = match self.layer() {
+            Layer::ArgMinMax(_) | Layer::Reduce(_) | Layer::TopK(_) => self.input(0).elements() as u64,
+            Layer::ScatterNd(_) => self.input(1).elements() as u64,
+            _ => 0,
+        };
+        let products = self.multiply_adds() / MULTIPLY_ADDS_PER_STEP;
+        self.taps().saturating_mul(STEPS_PER_TAP).saturating_add(STEPS_PER_LAYER + written + read + products)
+    }
+
+    /// The work that a few numbers in a descriptor can make as large as they like.
+    fn taps(self) -> u64 {
+        let windows = |size: &[usize]| {
+            let extents = self.layer().layout().unwrap_or_default().read(self.input(0));
+            let area: u64 = size.iter().zip(&extents[1..]).map(|(&size, &extent)| size.min(extent) as u64).product();
+            area * self.output(0).elements() as u64
+        };
+        let pairs = |boxes: usize, kept: usize| boxes as u64 * boxes.min(kept) as u64;
+        match self.layer() {
+            Layer::Pooling2d(layer) => windows(&layer.size),
+            Layer::Pooling3d(layer) => windows(&layer.size),
+            Layer::Normalization(layer) if layer.channel == NormalizationChannel::Across => {
+                windows(&[1, 1, layer.size])
+            }
+            Layer::Normalization(layer) => windows(&[layer.size; 2]),
+            Layer::NonMaxSuppression(layer) => pairs(self.input(1).elements(), layer.max_boxes),
+            Layer::DetectionPostProcess(layer) if layer.regular_nms => {
+                pairs(self.input(1).shape()[1], layer.detections_per_class).saturating_mul(layer.classes as u64)
+            }
+            Layer::DetectionPostProcess(layer) => pairs(self.input(1).shape()[1], layer.max_detections),
+            _ => 0,
+        }
+    }
+}
