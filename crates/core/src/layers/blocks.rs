@@ -8,9 +8,9 @@ descriptor! {
     /// Moves each square of pixels into the channels of one pixel.
     SpaceToDepth {
         /// The side of the square.
-        block_size: usize;
+        1 => block_size: usize;
         /// The layout of input and result.
-        layout: DataLayout = DataLayout::ChannelsLast,
+        2 => layout: DataLayout = DataLayout::ChannelsLast,
     }
 }
 
@@ -28,9 +28,9 @@ descriptor! {
     /// The inverse of [`SpaceToDepth`].
     DepthToSpace {
         /// The side of the square.
-        block_size: usize;
+        1 => block_size: usize;
         /// The layout of input and result.
-        layout: DataLayout = DataLayout::ChannelsLast,
+        2 => layout: DataLayout = DataLayout::ChannelsLast,
     }
 }
 
@@ -49,11 +49,11 @@ descriptor! {
     /// Pads the spatial axes with zeros, then makes a batch entry of each position within a block.
     SpaceToBatchNd {
         /// The block's size along each spatial axis.
-        block_shape: Vec<usize>,
+        1 => block_shape: Vec<usize>,
         /// Zeros before and after each spatial axis.
-        padding: Vec<[usize; 2]>;
+        2 => padding: Vec<[usize; 2]>;
         /// The layout of input and result.
-        layout: DataLayout = DataLayout::ChannelsLast,
+        3 => layout: DataLayout = DataLayout::ChannelsLast,
     }
 }
 
@@ -74,11 +74,11 @@ descriptor! {
     /// The inverse of [`SpaceToBatchNd`].
     BatchToSpaceNd {
         /// The block's size along each spatial axis.
-        block_shape: Vec<usize>,
+        1 => block_shape: Vec<usize>,
         /// What is cut off before and after each spatial axis.
-        crops: Vec<[usize; 2]>;
+        2 => crops: Vec<[usize; 2]>;
         /// The layout of input and result.
-        layout: DataLayout = DataLayout::ChannelsLast,
+        3 => layout: DataLayout = DataLayout::ChannelsLast,
     }
 }
 
@@ -113,9 +113,9 @@ descriptor! {
     /// Deals out the channels of several groups in turn, as ShuffleNet does.
     ChannelShuffle {
         /// The number of groups.
-        groups: usize,
+        1 => groups: usize,
         /// The axis of the channels.
-        axis: i32;
+        2 => axis: i32;
     }
 }
 

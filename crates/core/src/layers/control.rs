@@ -9,9 +9,9 @@ descriptor! {
     /// Operands: one bool, then the inputs of both branches. Runs one branch and gives its outputs.
     If {
         /// What runs if the bool is true.
-        then_branch: Arc<Graph>,
+        1 => then_branch: Arc<Graph>,
         /// What runs if it is false.
-        else_branch: Arc<Graph>;
+        2 => else_branch: Arc<Graph>;
     }
 }
 
@@ -29,9 +29,9 @@ descriptor! {
     /// Passes its operands through the body for as long as the condition holds of them.
     While {
         /// Takes the values and gives one bool.
-        condition: Arc<Graph>,
+        1 => condition: Arc<Graph>,
         /// Takes the values and gives the next ones, of the same shapes.
-        body: Arc<Graph>;
+        2 => body: Arc<Graph>;
     }
 }
 
@@ -73,11 +73,11 @@ descriptor! {
     /// An operator that Ulna does not know, with any operands. Only a backend of the user's can run it.
     StandIn {
         /// The operator's name.
-        operator: String,
+        1 => operator: String,
         /// Its results.
-        outputs: Vec<TensorInfo>;
+        2 => outputs: Vec<TensorInfo>;
         /// Its options, as the model stores them.
-        options: Vec<u8> = Vec::new(),
+        3 => options: Vec<u8> = Vec::new(),
     }
 }
 

@@ -53,11 +53,11 @@ descriptor! {
     /// The range is shifted so that zero is one of those values.
     FakeQuantization {;
         /// The least value.
-        min: f32 = -6.0,
+        1 => min: f32 = -6.0,
         /// The greatest value.
-        max: f32 = 6.0,
+        2 => max: f32 = 6.0,
         /// The bits of the imagined integers.
-        bits: u32 = 8,
+        3 => bits: u32 = 8,
     }
 }
 

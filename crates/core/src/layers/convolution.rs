@@ -10,15 +10,15 @@ descriptor! {
     /// An 8-bit filter with a float input is dynamic-range quantization.
     Convolution2d {;
         /// Zeros before and after each axis: `[[top, bottom], [left, right]]`.
-        padding: [[usize; 2]; 2] = [[0; 2]; 2],
+        1 => padding: [[usize; 2]; 2] = [[0; 2]; 2],
         /// The step between windows.
-        stride: [usize; 2] = [1; 2],
+        2 => stride: [usize; 2] = [1; 2],
         /// The step between a window's taps.
-        dilation: [usize; 2] = [1; 2],
+        3 => dilation: [usize; 2] = [1; 2],
         /// The layout of input, filter and result.
-        layout: DataLayout = DataLayout::ChannelsLast,
+        4 => layout: DataLayout = DataLayout::ChannelsLast,
         /// The range of the result.
-        clamp: Clamp = Clamp::NONE,
+        5 => clamp: Clamp = Clamp::NONE,
     }
 }
 
@@ -46,15 +46,15 @@ descriptor! {
     /// Operands: input, filter, \[bias\]. The filter is `[1, height, width, channels × multiplier]` in either layout.
     DepthwiseConvolution2d {;
         /// Zeros before and after each axis: `[[top, bottom], [left, right]]`.
-        padding: [[usize; 2]; 2] = [[0; 2]; 2],
+        1 => padding: [[usize; 2]; 2] = [[0; 2]; 2],
         /// The step between windows.
-        stride: [usize; 2] = [1; 2],
+        2 => stride: [usize; 2] = [1; 2],
         /// The step between a window's taps.
-        dilation: [usize; 2] = [1; 2],
+        3 => dilation: [usize; 2] = [1; 2],
         /// The layout of input and result.
-        layout: DataLayout = DataLayout::ChannelsLast,
+        4 => layout: DataLayout = DataLayout::ChannelsLast,
         /// The range of the result.
-        clamp: Clamp = Clamp::NONE,
+        5 => clamp: Clamp = Clamp::NONE,
     }
 }
 
@@ -84,15 +84,15 @@ descriptor! {
     /// [`Convolution2d`].
     TransposeConvolution2d {;
         /// What is cut from the result before and after each axis.
-        padding: [[usize; 2]; 2] = [[0; 2]; 2],
+        1 => padding: [[usize; 2]; 2] = [[0; 2]; 2],
         /// The step between the windows of neighbouring input pixels.
-        stride: [usize; 2] = [1; 2],
+        2 => stride: [usize; 2] = [1; 2],
         /// The result's height and width. If given, it takes the place of the padding after each axis.
-        output_size: Option<[usize; 2]> = None,
+        3 => output_size: Option<[usize; 2]> = None,
         /// The layout of input, filter and result.
-        layout: DataLayout = DataLayout::ChannelsLast,
+        4 => layout: DataLayout = DataLayout::ChannelsLast,
         /// The range of the result.
-        clamp: Clamp = Clamp::NONE,
+        5 => clamp: Clamp = Clamp::NONE,
     }
 }
 
@@ -122,15 +122,15 @@ descriptor! {
     /// Operands: input, filter, \[bias\]. The filter is DHWIO in either layout.
     Convolution3d {;
         /// Zeros before and after depth, height and width.
-        padding: [[usize; 2]; 3] = [[0; 2]; 3],
+        1 => padding: [[usize; 2]; 3] = [[0; 2]; 3],
         /// The step between windows.
-        stride: [usize; 3] = [1; 3],
+        2 => stride: [usize; 3] = [1; 3],
         /// The step between a window's taps.
-        dilation: [usize; 3] = [1; 3],
+        3 => dilation: [usize; 3] = [1; 3],
         /// The layout of input and result.
-        layout: DataLayout = DataLayout::ChannelsLast,
+        4 => layout: DataLayout = DataLayout::ChannelsLast,
         /// The range of the result.
-        clamp: Clamp = Clamp::NONE,
+        5 => clamp: Clamp = Clamp::NONE,
     }
 }
 

@@ -10,21 +10,21 @@ descriptor! {
     /// number found `[1]`. `n` is `max_detections × max_classes_per_detection`, and unused entries are zero.
     DetectionPostProcess {
         /// The number of classes, without the background.
-        classes: usize,
+        1 => classes: usize,
         /// The most boxes that are kept.
-        max_detections: usize;
+        2 => max_detections: usize;
         /// How many classes are reported for each box, without `regular_nms`.
-        max_classes_per_detection: usize = 1,
+        3 => max_classes_per_detection: usize = 1,
         /// The most boxes of one class, with `regular_nms`.
-        detections_per_class: usize = 100,
+        4 => detections_per_class: usize = 100,
         /// The least score of a box.
-        score_threshold: f32 = 0.0,
+        5 => score_threshold: f32 = 0.0,
         /// The greatest overlap, as intersection over union, of two boxes that are kept.
-        iou_threshold: f32 = 0.5,
+        6 => iou_threshold: f32 = 0.5,
         /// Whether boxes compete within each class. If not, they compete by their best class.
-        regular_nms: bool = false,
+        7 => regular_nms: bool = false,
         /// The divisors of the encoded y, x, height and width.
-        scales: [f32; 4] = [10.0, 10.0, 5.0, 5.0],
+        8 => scales: [f32; 4] = [10.0, 10.0, 5.0, 5.0],
     }
 }
 
@@ -54,7 +54,7 @@ descriptor! {
     /// Results: the positions of the boxes kept, their scores, and their number. Unused entries are zero.
     NonMaxSuppression {
         /// The most boxes that are kept.
-        max_boxes: usize;
+        1 => max_boxes: usize;
     }
 }
 

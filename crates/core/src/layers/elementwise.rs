@@ -50,49 +50,49 @@ impl Clamp {
     }
 }
 
-/// The function of an [`Activation`], which may use the descriptor's `a` and `b`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum ActivationFunction {
-    /// `1 / (1 + exp(-x))`
-    Sigmoid,
-    /// `a tanh(b x)`
-    TanH,
-    /// `a x + b`
-    Linear,
-    /// `max(x, 0)`
-    ReLu,
-    /// `min(max(x, b), a)`
-    BoundedReLu,
-    /// `ln(1 + exp(x))`
-    SoftReLu,
-    /// `x` if it is positive, else `a x`
-    LeakyReLu,
-    /// `|x|`
-    Abs,
-    /// `√x`
-    Sqrt,
-    /// `x²`
-    Square,
-    /// `x` if it is positive, else `a (exp(x) - 1)`
-    Elu,
-    /// `x min(max(x + 3, 0), 6) / 6`
-    HardSwish,
-    /// `x Φ(x)`, with the normal distribution's `Φ`
-    Gelu,
-    /// The usual approximation of `Gelu` by `tanh`
-    GeluTanH,
+choice! {
+    /// The function of an [`Activation`], which may use the descriptor's `a` and `b`.
+    ActivationFunction {
+        /// `1 / (1 + exp(-x))`
+        1 => Sigmoid,
+        /// `a tanh(b x)`
+        2 => TanH,
+        /// `a x + b`
+        3 => Linear,
+        /// `max(x, 0)`
+        4 => ReLu,
+        /// `min(max(x, b), a)`
+        5 => BoundedReLu,
+        /// `ln(1 + exp(x))`
+        6 => SoftReLu,
+        /// `x` if it is positive, else `a x`
+        7 => LeakyReLu,
+        /// `|x|`
+        8 => Abs,
+        /// `√x`
+        9 => Sqrt,
+        /// `x²`
+        10 => Square,
+        /// `x` if it is positive, else `a (exp(x) - 1)`
+        11 => Elu,
+        /// `x min(max(x + 3, 0), 6) / 6`
+        12 => HardSwish,
+        /// `x Φ(x)`, with the normal distribution's `Φ`
+        13 => Gelu,
+        /// The usual approximation of `Gelu` by `tanh`
+        14 => GeluTanH,
+    }
 }
 
 descriptor! {
     /// Applies a function to each element.
     Activation {
         /// The function.
-        function: ActivationFunction;
+        1 => function: ActivationFunction;
         /// Its first parameter.
-        a: f32 = 1.0,
+        2 => a: f32 = 1.0,
         /// Its second parameter: 1 for `TanH`, else 0.
-        b: f32 = if function == ActivationFunction::TanH { 1.0 } else { 0.0 },
+        3 => b: f32 = if function == ActivationFunction::TanH { 1.0 } else { 0.0 },
     }
 }
 
@@ -151,40 +151,40 @@ impl Infer for Activation {
     }
 }
 
-/// The function of an [`ElementwiseUnary`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum UnaryOperation {
-    /// `|x|`; of a complex number, a float.
-    Abs,
-    /// `eˣ`
-    Exp,
-    /// `√x`
-    Sqrt,
-    /// `1 / √x`
-    Rsqrt,
-    /// `-x`
-    Neg,
-    /// The opposite of a bool.
-    LogicalNot,
-    /// `ln x`
-    Log,
-    /// `sin x`
-    Sin,
-    /// `cos x`
-    Cos,
-    /// The next whole number upwards.
-    Ceil,
-    /// The next whole number downwards.
-    Floor,
-    /// The nearest whole number; of two, the even one.
-    Round,
-    /// -1, 0 or 1.
-    Sign,
-    /// The real part of a complex number.
-    Real,
-    /// The imaginary part of a complex number.
-    Imaginary,
+choice! {
+    /// The function of an [`ElementwiseUnary`].
+    UnaryOperation {
+        /// `|x|`; of a complex number, a float.
+        1 => Abs,
+        /// `eˣ`
+        2 => Exp,
+        /// `√x`
+        3 => Sqrt,
+        /// `1 / √x`
+        4 => Rsqrt,
+        /// `-x`
+        5 => Neg,
+        /// The opposite of a bool.
+        6 => LogicalNot,
+        /// `ln x`
+        7 => Log,
+        /// `sin x`
+        8 => Sin,
+        /// `cos x`
+        9 => Cos,
+        /// The next whole number upwards.
+        10 => Ceil,
+        /// The next whole number downwards.
+        11 => Floor,
+        /// The nearest whole number; of two, the even one.
+        12 => Round,
+        /// -1, 0 or 1.
+        13 => Sign,
+        /// The real part of a complex number.
+        14 => Real,
+        /// The imaginary part of a complex number.
+        15 => Imaginary,
+    }
 }
 
 impl UnaryOperation {
@@ -214,7 +214,7 @@ descriptor! {
     /// Applies a function without parameters to each element.
     ElementwiseUnary {
         /// The function.
-        operation: UnaryOperation;
+        1 => operation: UnaryOperation;
     }
 }
 
@@ -231,32 +231,32 @@ impl Infer for ElementwiseUnary {
     }
 }
 
-/// The function of an [`ElementwiseBinary`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum BinaryOperation {
-    /// `a + b`
-    Add,
-    /// `a - b`
-    Sub,
-    /// `a b`
-    Mul,
-    /// `a / b`; integers round towards zero.
-    Div,
-    /// The greater.
-    Maximum,
-    /// The lesser.
-    Minimum,
-    /// `(a - b)²`
-    SqDiff,
-    /// `aᵇ`
-    Power,
-    /// `a / b`, rounded downwards.
-    FloorDiv,
-    /// The remainder that has the sign of `b`.
-    FloorMod,
-    /// The angle of the point `(b, a)`.
-    Atan2,
+choice! {
+    /// The function of an [`ElementwiseBinary`].
+    BinaryOperation {
+        /// `a + b`
+        1 => Add,
+        /// `a - b`
+        2 => Sub,
+        /// `a b`
+        3 => Mul,
+        /// `a / b`; integers round towards zero.
+        4 => Div,
+        /// The greater.
+        5 => Maximum,
+        /// The lesser.
+        6 => Minimum,
+        /// `(a - b)²`
+        7 => SqDiff,
+        /// `aᵇ`
+        8 => Power,
+        /// `a / b`, rounded downwards.
+        9 => FloorDiv,
+        /// The remainder that has the sign of `b`.
+        10 => FloorMod,
+        /// The angle of the point `(b, a)`.
+        11 => Atan2,
+    }
 }
 
 impl BinaryOperation {
@@ -298,9 +298,9 @@ descriptor! {
     /// one by zero fails the run.
     ElementwiseBinary {
         /// The function.
-        operation: BinaryOperation;
+        1 => operation: BinaryOperation;
         /// The range of the result.
-        clamp: Clamp = Clamp::NONE,
+        2 => clamp: Clamp = Clamp::NONE,
     }
 }
 
@@ -332,22 +332,22 @@ impl Infer for Prelu {
     }
 }
 
-/// The test of a [`Comparison`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum ComparisonOperation {
-    /// `a == b`
-    Equal,
-    /// `a != b`
-    NotEqual,
-    /// `a > b`
-    Greater,
-    /// `a >= b`
-    GreaterOrEqual,
-    /// `a < b`
-    Less,
-    /// `a <= b`
-    LessOrEqual,
+choice! {
+    /// The test of a [`Comparison`].
+    ComparisonOperation {
+        /// `a == b`
+        1 => Equal,
+        /// `a != b`
+        2 => NotEqual,
+        /// `a > b`
+        3 => Greater,
+        /// `a >= b`
+        4 => GreaterOrEqual,
+        /// `a < b`
+        5 => Less,
+        /// `a <= b`
+        6 => LessOrEqual,
+    }
 }
 
 impl ComparisonOperation {
@@ -368,7 +368,7 @@ descriptor! {
     /// Compares two operands of one type, which broadcast, and gives bools.
     Comparison {
         /// The test.
-        operation: ComparisonOperation;
+        1 => operation: ComparisonOperation;
     }
 }
 
@@ -383,21 +383,21 @@ impl Infer for Comparison {
     }
 }
 
-/// The function of a [`LogicalBinary`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum LogicalBinaryOperation {
-    /// Both.
-    LogicalAnd,
-    /// Either.
-    LogicalOr,
+choice! {
+    /// The function of a [`LogicalBinary`].
+    LogicalBinaryOperation {
+        /// Both.
+        1 => LogicalAnd,
+        /// Either.
+        2 => LogicalOr,
+    }
 }
 
 descriptor! {
     /// Combines two bool operands, which broadcast.
     LogicalBinary {
         /// The function.
-        operation: LogicalBinaryOperation;
+        1 => operation: LogicalBinaryOperation;
     }
 }
 

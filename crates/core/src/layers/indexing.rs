@@ -9,9 +9,9 @@ descriptor! {
     /// Operands: input, indices. Takes slices along an axis, which the indices' dimensions replace.
     Gather {;
         /// The axis.
-        axis: i32 = 0,
+        1 => axis: i32 = 0,
         /// How many leading dimensions input and indices share.
-        batch_dims: usize = 0,
+        2 => batch_dims: usize = 0,
     }
 }
 
@@ -47,22 +47,22 @@ fn addressed(shape: &[usize], coordinates: &TensorInfo) -> Result<Vec<usize>, St
     }
 }
 
-/// How a [`ScatterNd`] combines an update with what is already there.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum ScatterNdFunction {
-    /// The update replaces it.
-    Update,
-    /// The update is added.
-    Add,
-    /// The update is subtracted.
-    Sub,
-    /// The greater stays.
-    Max,
-    /// The lesser stays.
-    Min,
-    /// They are multiplied.
-    Mul,
+choice! {
+    /// How a [`ScatterNd`] combines an update with what is already there.
+    ScatterNdFunction {
+        /// The update replaces it.
+        1 => Update,
+        /// The update is added.
+        2 => Add,
+        /// The update is subtracted.
+        3 => Sub,
+        /// The greater stays.
+        4 => Max,
+        /// The lesser stays.
+        5 => Min,
+        /// They are multiplied.
+        6 => Mul,
+    }
 }
 
 descriptor! {
@@ -70,9 +70,9 @@ descriptor! {
     /// or to zeros.
     ScatterNd {
         /// How an update is applied.
-        function: ScatterNdFunction,
+        1 => function: ScatterNdFunction,
         /// The dimensions of the input and of the result.
-        shape: Vec<usize>;
+        2 => shape: Vec<usize>;
     }
 }
 
@@ -97,9 +97,9 @@ descriptor! {
     /// range gives `off` throughout.
     OneHot {
         /// The new axis's size.
-        depth: usize;
+        1 => depth: usize;
         /// The new axis, among those of the result.
-        axis: i32 = -1,
+        2 => axis: i32 = -1,
     }
 }
 
@@ -119,7 +119,7 @@ descriptor! {
     /// Operands: input, begin. A [`Slice`](super::Slice) whose first corner is data.
     DynamicSlice {
         /// The box's dimensions.
-        size: Vec<usize>;
+        1 => size: Vec<usize>;
     }
 }
 
@@ -156,9 +156,9 @@ descriptor! {
     /// Operands: input, lengths. Reverses the first elements of each sequence; `lengths` says how many.
     ReverseSequence {
         /// The axis along which a sequence runs.
-        sequence_axis: i32,
+        1 => sequence_axis: i32,
         /// The axis that has one length for each position.
-        batch_axis: i32;
+        2 => batch_axis: i32;
     }
 }
 

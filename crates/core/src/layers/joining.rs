@@ -1,16 +1,18 @@
+use std::collections::HashMap;
+
 use super::movement::check_box;
 use super::operands::{axis, one_each, one_grid, same_type};
 use super::{Infer, Inferred, Operands, Slice};
-use crate::Shape;
+use crate::{MAX_RANK, Shape};
 
 descriptor! {
     /// Joins operands of one type. Those with another quantization than the result's are rescaled.
     Concat {
         /// The axis along which they follow each other.
-        axis: i32;
+        1 => axis: i32;
         /// Where each operand's first corner lies in the result. If given, the axis is not used, and the operands
         /// must fill the result without overlap.
-        origins: Option<Vec<Vec<usize>>> = None,
+        2 => origins: Option<Vec<Vec<usize>>> = None,
     }
 }
 
@@ -54,12 +56,8 @@ impl Infer for Concat {
             }
         }
         let result = operands.moved(&dims, first)?;
-        let overlap = |a: usize, b: usize| {
-            let (a, a_size, b, b_size) = (&corners[a], shapes[a], &corners[b], shapes[b]);
-            (0..dims.len()).all(|at| a[at].max(b[at]) < (a[at] + a_size[at]).min(b[at] + b_size[at]))
-        };
         let disjoint = match self.origins {
-            Some(_) => !(0..shapes.len()).any(|a| (0..a).any(|b| overlap(a, b))),
+            Some(_) => tile(&corners, &shapes, &dims),
             None => axis(first, self.axis).map(|_| true)?,
         };
         let filled = shapes.iter().map(Shape::elements).sum::<usize>() == result[0].elements();
@@ -68,11 +66,26 @@ impl Infer for Concat {
     }
 }
 
+/// Whether boxes fill the whole without overlap. They do if their vertices, with alternating signs, cancel all but
+/// those of the whole; comparing them pair by pair would take quadratic time.
+fn tile(corners: &[Vec<usize>], sizes: &[Shape], whole: &[usize]) -> bool {
+    let mut weights = HashMap::<[usize; MAX_RANK], isize>::new();
+    let mut add = |corner: &[usize], size: &[usize], sign: isize| {
+        for far in 0..1usize << size.len() {
+            let vertex = std::array::from_fn(|at| size.get(at).map_or(0, |size| corner[at] + (far >> at & 1) * size));
+            *weights.entry(vertex).or_default() += if far.count_ones() % 2 == 0 { sign } else { -sign };
+        }
+    };
+    corners.iter().zip(sizes).for_each(|(corner, size)| add(corner, size, 1));
+    add(&[0; MAX_RANK], whole, -1);
+    weights.values().all(|&weight| weight == 0)
+}
+
 descriptor! {
     /// Cuts boxes out of the input, which may overlap: one result for each.
     Splitter {
         /// The boxes.
-        views: Vec<Slice>;
+        1 => views: Vec<Slice>;
     }
 }
 
@@ -106,7 +119,7 @@ descriptor! {
     /// Joins operands of one shape along a new axis.
     Stack {
         /// The new axis, among those of the result.
-        axis: i32;
+        1 => axis: i32;
     }
 }
 

@@ -10,13 +10,13 @@ descriptor! {
     /// 8-bit weights with a float input are dynamic-range quantization: each row is quantized as it is met.
     FullyConnected {;
         /// Whether the weights are `[inputs, outputs]`.
-        inputs_first: bool = false,
+        1 => inputs_first: bool = false,
         /// Whether the result keeps the input's leading dimensions. If not, it has two.
-        keep_dims: bool = false,
+        2 => keep_dims: bool = false,
         /// Whether dynamic-range quantization gives each row a zero point.
-        asymmetric_inputs: bool = true,
+        3 => asymmetric_inputs: bool = true,
         /// The range of the result.
-        clamp: Clamp = Clamp::NONE,
+        4 => clamp: Clamp = Clamp::NONE,
     }
 }
 
@@ -48,11 +48,11 @@ descriptor! {
     /// An 8-bit `y` with a float `x` is dynamic-range quantization. Two int8 operands may give raw int32 sums.
     BatchMatMul {;
         /// Whether the matrices of `x` are transposed first.
-        transpose_x: bool = false,
+        1 => transpose_x: bool = false,
         /// Whether the matrices of `y` are transposed first.
-        transpose_y: bool = false,
+        2 => transpose_y: bool = false,
         /// Whether dynamic-range quantization gives each row a zero point.
-        asymmetric_inputs: bool = true,
+        3 => asymmetric_inputs: bool = true,
     }
 }
 

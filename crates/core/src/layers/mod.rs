@@ -4,48 +4,8 @@
 //! documentation lists its operands; one in brackets may be left out. Sizes, strides and paddings run from the
 //! outermost spatial axis to the innermost, so `[height, width]`. An axis may count from the end, as -1 does.
 
-/// Declares a descriptor. Fields before the `;` are arguments of `new`; those after it have defaults and setters.
-macro_rules! descriptor {
-    ($(#[$doc:meta])* $name:ident {
-        $($(#[$required_doc:meta])* $required:ident: $required_type:ty),*;
-        $($(#[$optional_doc:meta])* $optional:ident: $optional_type:ty = $default:expr),* $(,)?
-    }) => {
-        $(#[$doc])*
-        #[derive(Clone, Debug, PartialEq)]
-        #[non_exhaustive]
-        pub struct $name {
-            $($(#[$required_doc])* pub $required: $required_type,)*
-            $($(#[$optional_doc])* pub $optional: $optional_type,)*
-        }
-
-        #[allow(clippy::new_without_default)]
-        impl $name {
-            /// The descriptor with its other fields at their defaults.
-            pub fn new($($required: $required_type),*) -> Self {
-                Self { $($required,)* $($optional: $default,)* }
-            }
-
-            $(
-                $(#[$optional_doc])*
-                #[must_use]
-                pub fn $optional(mut self, $optional: $optional_type) -> Self {
-                    self.$optional = $optional;
-                    self
-                }
-            )*
-        }
-    };
-}
-
-/// Returns the formatted reason as an error unless the condition holds.
-macro_rules! require {
-    ($condition:expr, $($reason:tt)+) => {
-        let holds: bool = $condition;
-        if !holds {
-            return Err(format!($($reason)+));
-        }
-    };
-}
+#[macro_use]
+mod declare;
 
 mod blocks;
 mod control;
@@ -53,6 +13,8 @@ mod conversion;
 mod convolution;
 mod detection;
 mod elementwise;
+#[cfg(test)]
+mod format_page;
 mod indexing;
 mod joining;
 mod matrix;
@@ -64,6 +26,8 @@ mod recurrent;
 mod reduction;
 mod resize;
 mod signal;
+#[doc(hidden)]
+pub mod stored;
 mod window;
 
 pub use blocks::*;
@@ -88,49 +52,18 @@ pub use window::{DataLayout, same_padding};
 
 use crate::TensorInfo;
 
-macro_rules! layers {
-    ($($name:ident)*) => {
-        /// Any layer. Each variant holds the descriptor of its name, and each descriptor converts into it.
-        #[derive(Clone, Debug, PartialEq)]
-        #[non_exhaustive]
-        pub enum Layer {
-            $(#[doc = concat!("See [`", stringify!($name), "`].")] $name($name),)*
-        }
-
-        impl Layer {
-            /// The name of every kind of layer.
-            pub const KINDS: &[&str] = &[$(stringify!($name)),*];
-
-            /// The descriptor's name, such as `Convolution2d`.
-            pub fn kind(&self) -> &'static str {
-                match self {
-                    $(Self::$name(_) => stringify!($name),)*
-                }
-            }
-
-            fn rules(&self) -> &dyn Infer {
-                match self {
-                    $(Self::$name(descriptor) => descriptor,)*
-                }
-            }
-        }
-
-        $(impl From<$name> for Layer {
-            fn from(descriptor: $name) -> Self {
-                Self::$name(descriptor)
-            }
-        })*
-    };
-}
-
 layers! {
-    Activation ArgMinMax BatchMatMul BatchNormalization BatchToSpaceNd BroadcastTo Cast ChannelShuffle Comparison
-    Concat Convolution2d Convolution3d CumulativeSum DepthToSpace DepthwiseConvolution2d Dequantize
-    DetectionPostProcess DynamicSlice DynamicUpdateSlice ElementwiseBinary ElementwiseUnary FakeQuantization Fill
-    FullyConnected Gather GatherNd If InstanceNormalization L2Normalization LogicalBinary LogSoftmax Lstm
-    NonMaxSuppression Normalization OneHot Pad Permute Pooling2d Pooling3d Prelu Quantize Rank Reduce Reshape Resize
-    ReverseSequence ReverseV2 Rfft2d ScatterNd Select ShapeOf Slice Softmax SpaceToBatchNd SpaceToDepth Splitter Stack
-    StandIn StridedSlice Svdf Tile TopK Transpose TransposeConvolution2d While
+    1 => Activation, 2 => ArgMinMax, 3 => BatchMatMul, 4 => BatchNormalization, 5 => BatchToSpaceNd, 6 => BroadcastTo,
+    7 => Cast, 8 => ChannelShuffle, 9 => Comparison, 10 => Concat, 11 => Convolution2d, 12 => Convolution3d,
+    13 => CumulativeSum, 14 => DepthToSpace, 15 => DepthwiseConvolution2d, 16 => Dequantize, 17 => DetectionPostProcess,
+    18 => DynamicSlice, 19 => DynamicUpdateSlice, 20 => ElementwiseBinary, 21 => ElementwiseUnary,
+    22 => FakeQuantization, 23 => Fill, 24 => FullyConnected, 25 => Gather, 26 => GatherNd, 27 => If,
+    28 => InstanceNormalization, 29 => L2Normalization, 30 => LogicalBinary, 31 => LogSoftmax, 32 => Lstm,
+    33 => NonMaxSuppression, 34 => Normalization, 35 => OneHot, 36 => Pad, 37 => Permute, 38 => Pooling2d,
+    39 => Pooling3d, 40 => Prelu, 41 => Quantize, 42 => Rank, 43 => Reduce, 44 => Reshape, 45 => Resize,
+    46 => ReverseSequence, 47 => ReverseV2, 48 => Rfft2d, 49 => ScatterNd, 50 => Select, 51 => ShapeOf, 52 => Slice,
+    53 => Softmax, 54 => SpaceToBatchNd, 55 => SpaceToDepth, 56 => Splitter, 57 => Stack, 58 => StandIn,
+    59 => StridedSlice, 60 => Svdf, 61 => Tile, 62 => TopK, 63 => Transpose, 64 => TransposeConvolution2d, 65 => While,
 }
 
 /// A field that several kinds of layer have, borrowed as the layer is.

@@ -6,7 +6,7 @@ descriptor! {
     /// The same elements in another shape.
     Reshape {
         /// The new dimensions.
-        shape: Vec<usize>;
+        1 => shape: Vec<usize>;
     }
 }
 
@@ -23,7 +23,7 @@ descriptor! {
     /// Reorders the axes, as NumPy does. Scales per channel follow their axis.
     Transpose {
         /// For each axis of the result, the axis of the input that it is.
-        sources: Vec<usize>;
+        1 => sources: Vec<usize>;
     }
 }
 
@@ -63,7 +63,7 @@ descriptor! {
     /// Reorders the axes by the inverse of [`Transpose`]'s convention.
     Permute {
         /// For each axis of the input, the axis of the result that it becomes.
-        destinations: Vec<usize>;
+        1 => destinations: Vec<usize>;
     }
 }
 
@@ -91,9 +91,9 @@ descriptor! {
     /// A box out of the input.
     Slice {
         /// Its first corner.
-        begin: Vec<usize>,
+        1 => begin: Vec<usize>,
         /// Its dimensions.
-        size: Vec<usize>;
+        2 => size: Vec<usize>;
     }
 }
 
@@ -117,21 +117,21 @@ descriptor! {
     /// Slices as Python does. Bit `i` of a mask belongs to entry `i` of the three lists.
     StridedSlice {
         /// The first positions; negative ones count from the end.
-        begin: Vec<i64>,
+        1 => begin: Vec<i64>,
         /// The positions at which to stop.
-        end: Vec<i64>,
+        2 => end: Vec<i64>,
         /// The steps.
-        stride: Vec<i64>;
+        3 => stride: Vec<i64>;
         /// Entries whose `begin` is left open.
-        begin_mask: u32 = 0,
+        4 => begin_mask: u32 = 0,
         /// Entries whose `end` is left open.
-        end_mask: u32 = 0,
+        5 => end_mask: u32 = 0,
         /// Entries that take the one element at `begin` and drop the axis.
-        shrink_axis_mask: u32 = 0,
+        6 => shrink_axis_mask: u32 = 0,
         /// The entry that stands for all axes not otherwise named.
-        ellipsis_mask: u32 = 0,
+        7 => ellipsis_mask: u32 = 0,
         /// Entries that add an axis of size 1.
-        new_axis_mask: u32 = 0,
+        8 => new_axis_mask: u32 = 0,
     }
 }
 
@@ -206,27 +206,27 @@ impl Infer for StridedSlice {
     }
 }
 
-/// What a [`Pad`] puts round its input.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum PaddingMode {
-    /// One value.
-    Constant,
-    /// A mirror image that does not repeat the edge.
-    Reflect,
-    /// A mirror image that repeats the edge.
-    Symmetric,
+choice! {
+    /// What a [`Pad`] puts round its input.
+    PaddingMode {
+        /// One value.
+        1 => Constant,
+        /// A mirror image that does not repeat the edge.
+        2 => Reflect,
+        /// A mirror image that repeats the edge.
+        3 => Symmetric,
+    }
 }
 
 descriptor! {
     /// Operands: input, \[value\]. Extends each axis at both ends.
     Pad {
         /// The number of elements before and after each axis.
-        padding: Vec<[usize; 2]>;
+        1 => padding: Vec<[usize; 2]>;
         /// What they hold.
-        mode: PaddingMode = PaddingMode::Constant,
+        2 => mode: PaddingMode = PaddingMode::Constant,
         /// The real number for `Constant`, unless the second operand gives one in the stored type.
-        value: f32 = 0.0,
+        3 => value: f32 = 0.0,
     }
 }
 
@@ -259,7 +259,7 @@ descriptor! {
     /// Repeats the input along each axis.
     Tile {
         /// How often.
-        multiples: Vec<usize>;
+        1 => multiples: Vec<usize>;
     }
 }
 
@@ -277,7 +277,7 @@ descriptor! {
     /// Stretches the input's axes of size 1, aligned at the right.
     BroadcastTo {
         /// The result's dimensions.
-        shape: Vec<usize>;
+        1 => shape: Vec<usize>;
     }
 }
 
@@ -293,7 +293,7 @@ descriptor! {
     /// Reverses the order along some axes.
     ReverseV2 {
         /// The axes.
-        axes: Vec<i32>;
+        1 => axes: Vec<i32>;
     }
 }
 
@@ -309,9 +309,9 @@ descriptor! {
     /// No operands. A tensor of one value, `F32` unless another encoding is asked for.
     Fill {
         /// The dimensions.
-        shape: Vec<usize>;
+        1 => shape: Vec<usize>;
         /// The real number.
-        value: f32 = 0.0,
+        2 => value: f32 = 0.0,
     }
 }
 

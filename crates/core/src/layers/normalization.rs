@@ -6,9 +6,9 @@ descriptor! {
     /// `exp(beta x)` over its sum along an axis. Quantized input may give a wider quantized result.
     Softmax {;
         /// The factor of the input.
-        beta: f32 = 1.0,
+        1 => beta: f32 = 1.0,
         /// The axis.
-        axis: i32 = -1,
+        2 => axis: i32 = -1,
     }
 }
 
@@ -30,9 +30,9 @@ descriptor! {
     /// The logarithm of [`Softmax`].
     LogSoftmax {;
         /// The factor of the input.
-        beta: f32 = 1.0,
+        1 => beta: f32 = 1.0,
         /// The axis.
-        axis: i32 = -1,
+        2 => axis: i32 = -1,
     }
 }
 
@@ -46,9 +46,9 @@ descriptor! {
     /// Divides each pixel's channels by their Euclidean length.
     L2Normalization {;
         /// The least square of a length that is divided by.
-        epsilon: f32 = 1e-12,
+        1 => epsilon: f32 = 1e-12,
         /// The layout of input and result.
-        layout: DataLayout = DataLayout::ChannelsLast,
+        2 => layout: DataLayout = DataLayout::ChannelsLast,
     }
 }
 
@@ -60,43 +60,43 @@ impl Infer for L2Normalization {
     }
 }
 
-/// The neighbours of which a [`Normalization`] takes account.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum NormalizationChannel {
-    /// The neighbouring channels of the same pixel.
-    Across,
-    /// A square of pixels in the same channel.
-    Within,
+choice! {
+    /// The neighbours of which a [`Normalization`] takes account.
+    NormalizationChannel {
+        /// The neighbouring channels of the same pixel.
+        1 => Across,
+        /// A square of pixels in the same channel.
+        2 => Within,
+    }
 }
 
-/// What a [`Normalization`] evens out.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum NormalizationMethod {
-    /// Values are taken as they are.
-    LocalBrightness,
-    /// The neighbours' mean is first taken from the value and from each neighbour.
-    LocalContrast,
+choice! {
+    /// What a [`Normalization`] evens out.
+    NormalizationMethod {
+        /// Values are taken as they are.
+        1 => LocalBrightness,
+        /// The neighbours' mean is first taken from the value and from each neighbour.
+        2 => LocalContrast,
+    }
 }
 
 descriptor! {
     /// Local response normalization: `x / (k + alpha Σ neighbours²)^beta`.
     Normalization {
         /// The neighbourhood's extent: it reaches `size / 2` to either side.
-        size: usize;
+        1 => size: usize;
         /// Which elements are neighbours.
-        channel: NormalizationChannel = NormalizationChannel::Across,
+        2 => channel: NormalizationChannel = NormalizationChannel::Across,
         /// Whether their mean is taken off.
-        method: NormalizationMethod = NormalizationMethod::LocalBrightness,
+        3 => method: NormalizationMethod = NormalizationMethod::LocalBrightness,
         /// The factor of the sum.
-        alpha: f32 = 1.0,
+        4 => alpha: f32 = 1.0,
         /// The exponent.
-        beta: f32 = 0.5,
+        5 => beta: f32 = 0.5,
         /// The offset of the sum.
-        k: f32 = 1.0,
+        6 => k: f32 = 1.0,
         /// The layout of input and result.
-        layout: DataLayout = DataLayout::ChannelsLast,
+        7 => layout: DataLayout = DataLayout::ChannelsLast,
     }
 }
 
@@ -113,9 +113,9 @@ descriptor! {
     /// Gives `gamma (x - mean) / √(variance + epsilon) + beta`.
     BatchNormalization {;
         /// What is added to the variance.
-        epsilon: f32 = 1e-4,
+        1 => epsilon: f32 = 1e-4,
         /// The layout of input and result.
-        layout: DataLayout = DataLayout::ChannelsLast,
+        2 => layout: DataLayout = DataLayout::ChannelsLast,
     }
 }
 
@@ -135,13 +135,13 @@ descriptor! {
     /// Gives each channel of each image the mean `beta` and the deviation `gamma`.
     InstanceNormalization {;
         /// The factor of the result.
-        gamma: f32 = 1.0,
+        1 => gamma: f32 = 1.0,
         /// The offset of the result.
-        beta: f32 = 0.0,
+        2 => beta: f32 = 0.0,
         /// What is added to the variance.
-        epsilon: f32 = 1e-12,
+        3 => epsilon: f32 = 1e-12,
         /// The layout of input and result.
-        layout: DataLayout = DataLayout::ChannelsLast,
+        4 => layout: DataLayout = DataLayout::ChannelsLast,
     }
 }
 

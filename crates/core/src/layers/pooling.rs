@@ -1,36 +1,36 @@
 use super::window::Window;
 use super::{Clamp, DataLayout, Infer, Inferred, Operands};
 
-/// What a pooling layer makes of a window.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum PoolingAlgorithm {
-    /// The greatest value.
-    Max,
-    /// The mean.
-    Average,
-    /// The root of the mean square.
-    L2,
+choice! {
+    /// What a pooling layer makes of a window.
+    PoolingAlgorithm {
+        /// The greatest value.
+        1 => Max,
+        /// The mean.
+        2 => Average,
+        /// The root of the mean square.
+        3 => L2,
+    }
 }
 
-/// Whether padding counts in the divisor of a mean. It never wins a maximum.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum PaddingMethod {
-    /// It does not count.
-    Exclude,
-    /// It counts, as zeros.
-    IgnoreValue,
+choice! {
+    /// Whether padding counts in the divisor of a mean. It never wins a maximum.
+    PaddingMethod {
+        /// It does not count.
+        1 => Exclude,
+        /// It counts, as zeros.
+        2 => IgnoreValue,
+    }
 }
 
-/// What becomes of a last window that overhangs the padded input.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum OutputShapeRounding {
-    /// It is dropped.
-    Floor,
-    /// It is kept, if it starts within the input.
-    Ceiling,
+choice! {
+    /// What becomes of a last window that overhangs the padded input.
+    OutputShapeRounding {
+        /// It is dropped.
+        1 => Floor,
+        /// It is kept, if it starts within the input.
+        2 => Ceiling,
+    }
 }
 
 macro_rules! pooling {
@@ -39,21 +39,21 @@ macro_rules! pooling {
             $(#[$doc])*
             $name {
                 /// What is made of each window.
-                algorithm: PoolingAlgorithm,
+                1 => algorithm: PoolingAlgorithm,
                 /// The window.
-                size: [usize; $axes];
+                2 => size: [usize; $axes];
                 /// Padding before and after each axis.
-                padding: [[usize; 2]; $axes] = [[0; 2]; $axes],
+                3 => padding: [[usize; 2]; $axes] = [[0; 2]; $axes],
                 /// The step between windows.
-                stride: [usize; $axes] = [1; $axes],
+                4 => stride: [usize; $axes] = [1; $axes],
                 /// Whether padding counts in a mean.
-                padding_method: PaddingMethod = PaddingMethod::Exclude,
+                5 => padding_method: PaddingMethod = PaddingMethod::Exclude,
                 /// Whether an overhanging window is kept.
-                rounding: OutputShapeRounding = OutputShapeRounding::Floor,
+                6 => rounding: OutputShapeRounding = OutputShapeRounding::Floor,
                 /// The layout of input and result.
-                layout: DataLayout = DataLayout::ChannelsLast,
+                7 => layout: DataLayout = DataLayout::ChannelsLast,
                 /// The range of the result.
-                clamp: Clamp = Clamp::NONE,
+                8 => clamp: Clamp = Clamp::NONE,
             }
         }
 

@@ -11,29 +11,29 @@ descriptor! {
     /// an int16 cell state whose scale is a power of two.
     Lstm {;
         /// The function of the cell gate and of the cell's output. In integers it is always `tanh`.
-        activation: Activation = Activation::new(ActivationFunction::TanH),
+        1 => activation: Activation = Activation::new(ActivationFunction::TanH),
         /// The greatest magnitude of the cell state; 0 for no limit.
-        cell_clip: f32 = 0.0,
+        2 => cell_clip: f32 = 0.0,
         /// The greatest magnitude of the projection's result; 0 for no limit.
-        projection_clip: f32 = 0.0,
+        3 => projection_clip: f32 = 0.0,
         /// Whether the input gate is one minus the forget gate (CIFG), and so has no operands.
-        coupled_gates: bool = false,
+        4 => coupled_gates: bool = false,
         /// Whether the gates also see the cell state.
-        peephole: bool = false,
+        5 => peephole: bool = false,
         /// Whether the output is projected.
-        projection: bool = false,
+        6 => projection: bool = false,
         /// Whether the projection has a bias.
-        projection_bias: bool = false,
+        7 => projection_bias: bool = false,
         /// Whether each gate is normalized before its bias is added.
-        layer_norm: bool = false,
+        8 => layer_norm: bool = false,
         /// Whether a sequence is `[time, batch, features]`.
-        time_major: bool = false,
+        9 => time_major: bool = false,
         /// Whether dynamic-range quantization gives each row a zero point.
-        asymmetric_inputs: bool = false,
+        10 => asymmetric_inputs: bool = false,
         /// In integers with `layer_norm`: the scale of the input, forget, cell and output gates before normalization.
-        gate_scales: [f32; 4] = [1.0 / 4096.0; 4],
+        11 => gate_scales: [f32; 4] = [1.0 / 4096.0; 4],
         /// In integers: the grid of the output before projection. `None` is that of the output state.
-        hidden_grid: Option<Grid> = None,
+        12 => hidden_grid: Option<Grid> = None,
     }
 }
 
@@ -162,11 +162,11 @@ descriptor! {
     /// It runs in float, in float with 8-bit weights, or with an int8 input and int16 time weights and state.
     Svdf {
         /// How many filters add up to one output.
-        rank: usize;
+        1 => rank: usize;
         /// The range of a float output.
-        clamp: Clamp = Clamp::NONE,
+        2 => clamp: Clamp = Clamp::NONE,
         /// Whether dynamic-range quantization gives each row a zero point.
-        asymmetric_inputs: bool = false,
+        3 => asymmetric_inputs: bool = false,
     }
 }
 

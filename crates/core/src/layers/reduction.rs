@@ -2,35 +2,35 @@ use super::operands::{axis, info, numbers, of_type};
 use super::{Infer, Inferred, Operands};
 use crate::{DataType, Shape};
 
-/// What a [`Reduce`] makes of many elements.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum ReduceOperation {
-    /// Their sum.
-    Sum,
-    /// The greatest.
-    Max,
-    /// Their mean.
-    Mean,
-    /// The least.
-    Min,
-    /// Their product.
-    Prod,
-    /// Whether any bool is true.
-    Any,
-    /// Whether all bools are true.
-    All,
+choice! {
+    /// What a [`Reduce`] makes of many elements.
+    ReduceOperation {
+        /// Their sum.
+        1 => Sum,
+        /// The greatest.
+        2 => Max,
+        /// Their mean.
+        3 => Mean,
+        /// The least.
+        4 => Min,
+        /// Their product.
+        5 => Prod,
+        /// Whether any bool is true.
+        6 => Any,
+        /// Whether all bools are true.
+        7 => All,
+    }
 }
 
 descriptor! {
     /// Combines the elements along some axes.
     Reduce {
         /// What is made of them.
-        operation: ReduceOperation;
+        1 => operation: ReduceOperation;
         /// The axes, in any order and perhaps repeated. `None` is all of them.
-        axes: Option<Vec<i32>> = None,
+        2 => axes: Option<Vec<i32>> = None,
         /// Whether those axes stay, with size 1.
-        keep_dims: bool = false,
+        3 => keep_dims: bool = false,
     }
 }
 
@@ -59,23 +59,23 @@ impl Infer for Reduce {
     }
 }
 
-/// Which extreme an [`ArgMinMax`] looks for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum ArgMinMaxFunction {
-    /// The least.
-    Min,
-    /// The greatest.
-    Max,
+choice! {
+    /// Which extreme an [`ArgMinMax`] looks for.
+    ArgMinMaxFunction {
+        /// The least.
+        1 => Min,
+        /// The greatest.
+        2 => Max,
+    }
 }
 
 descriptor! {
     /// The first position of the extreme along an axis, as `I32` unless `I64` is asked for.
     ArgMinMax {
         /// Which extreme.
-        function: ArgMinMaxFunction;
+        1 => function: ArgMinMaxFunction;
         /// The axis, which the result lacks.
-        axis: i32 = -1,
+        2 => axis: i32 = -1,
     }
 }
 
@@ -95,11 +95,11 @@ descriptor! {
     /// Running sums along an axis.
     CumulativeSum {
         /// The axis.
-        axis: i32;
+        1 => axis: i32;
         /// Whether each sum leaves out the element at its own position.
-        exclusive: bool = false,
+        2 => exclusive: bool = false,
         /// Whether the sums run from the end.
-        reverse: bool = false,
+        3 => reverse: bool = false,
     }
 }
 
@@ -115,7 +115,7 @@ descriptor! {
     /// The greatest values along the last axis, in falling order, and their positions. Equal values keep their order.
     TopK {
         /// How many.
-        k: usize;
+        1 => k: usize;
     }
 }
 

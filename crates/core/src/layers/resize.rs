@@ -1,28 +1,28 @@
 use super::{DataLayout, Infer, Inferred, Operands};
 
-/// How a [`Resize`] finds values between pixels.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum ResizeMethod {
-    /// A blend of the four nearest pixels.
-    Bilinear,
-    /// The nearest pixel.
-    NearestNeighbor,
+choice! {
+    /// How a [`Resize`] finds values between pixels.
+    ResizeMethod {
+        /// A blend of the four nearest pixels.
+        1 => Bilinear,
+        /// The nearest pixel.
+        2 => NearestNeighbor,
+    }
 }
 
 descriptor! {
     /// Scales an image. The result has the input's quantization.
     Resize {
         /// How values between pixels are found.
-        method: ResizeMethod,
+        1 => method: ResizeMethod,
         /// The result's height and width.
-        size: [usize; 2];
+        2 => size: [usize; 2];
         /// Whether the centres of the corner pixels stay in place.
-        align_corners: bool = false,
+        3 => align_corners: bool = false,
         /// Whether pixels are sampled at their centres.
-        half_pixel_centers: bool = false,
+        4 => half_pixel_centers: bool = false,
         /// The layout of input and result.
-        layout: DataLayout = DataLayout::ChannelsLast,
+        5 => layout: DataLayout = DataLayout::ChannelsLast,
     }
 }
 
@@ -42,6 +42,18 @@ impl Resize {
         let exact = exact - centre;
         let first = within(exact);
         (first, within(exact.ceil()), exact - first as f32)
+    }
+
+    /// [`Self::source`] as LiteRT finds it for a blend of signed integers: in steps of 1/1024 of a pixel, whose error
+    /// adds up.
+    pub fn fixed_point_source(&self, position: usize, input: usize, output: usize) -> (usize, usize, f32) {
+        let corner = usize::from(self.align_corners && output > 1);
+        let (from, to) = ((input - corner) as u64, (output - corner) as u64);
+        let step = (1024 * from + to / 2) / to;
+        let start = position as u64 * step;
+        let exact = if self.half_pixel_centers { (start + step / 2).saturating_sub(512) } else { start };
+        let within = |at: u64| at.min(input as u64 - 1) as usize;
+        (within(exact / 1024), within(exact.div_ceil(1024)), (exact % 1024) as f32 / 1024.0)
     }
 }
 

@@ -7,7 +7,7 @@ descriptor! {
     /// frequencies; the others mirror them.
     Rfft2d {
         /// The height and width to which the input is cut, or padded with zeros: powers of two.
-        size: [usize; 2];
+        1 => size: [usize; 2];
     }
 }
 

@@ -2,15 +2,16 @@
 
 use crate::TensorInfo;
 
-/// Where the channels of an image or a volume are.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum DataLayout {
-    /// NHWC or NDHWC: the layout of TFLite, and of the fast kernels.
-    #[default]
-    ChannelsLast,
-    /// NCHW or NCDHW.
-    ChannelsFirst,
+choice! {
+    /// Where the channels of an image or a volume are.
+    #[derive(Default)]
+    DataLayout {
+        /// NHWC or NDHWC: the layout of TFLite, and of the fast kernels.
+        #[default]
+        1 => ChannelsLast,
+        /// NCHW or NCDHW.
+        2 => ChannelsFirst,
+    }
 }
 
 impl DataLayout {

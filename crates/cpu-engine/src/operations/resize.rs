@@ -17,22 +17,13 @@ pub struct Resizing {
     columns: Vec<Blend>,
 }
 
-/// [`Resize::source`] as LiteRT finds it for signed integers: in steps of 1/1024 of a pixel, whose error adds up.
-fn coarse_source(layer: &Resize, position: usize, input: usize, output: usize) -> (usize, usize, f32) {
-    let corner = usize::from(layer.align_corners && output > 1);
-    let step = (1024 * (input - corner) + (output - corner) / 2) / (output - corner);
-    let exact =
-        if layer.half_pixel_centers { (position * step + step / 2).saturating_sub(512) } else { position * step };
-    ((exact / 1024).min(input - 1), exact.div_ceil(1024).min(input - 1), (exact % 1024) as f32 / 1024.0)
-}
-
 impl Resizing {
     pub fn new(kernels: &'static dyn Kernels, layer: &Resize, info: &TensorInfo) -> Self {
         let (input, element_size) = (info.shape(), info.data_type().size());
         let bilinear = layer.method == ResizeMethod::Bilinear;
         let coarse = bilinear && matches!(info.data_type(), DataType::I8 | DataType::I16);
         let [rows, columns] = [0, 1].map(|axis| {
-            let source = if coarse { coarse_source } else { Resize::source };
+            let source = if coarse { Resize::fixed_point_source } else { Resize::source };
             let blend = |at| {
                 let (first, second, weight) = source(layer, at, input[axis + 1], layer.size[axis]);
                 Blend { first, second, weight }
