@@ -173,6 +173,11 @@ impl Graph {
         NodeView { graph: self, node: &self.nodes[index], index }
     }
 
+    /// The value with an [index](ValueId::index). Values are numbered in the order in which they were added.
+    pub fn value(&self, index: usize) -> Option<ValueId> {
+        (index < self.values.len()).then_some(ValueId(index))
+    }
+
     /// The number of values.
     pub fn value_count(&self) -> usize {
         self.values.len()

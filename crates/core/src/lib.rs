@@ -24,6 +24,7 @@ mod error;
 mod graph;
 pub mod layers;
 mod limits;
+mod mapping;
 mod network;
 mod quantization;
 mod registry;

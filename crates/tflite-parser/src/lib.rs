@@ -22,7 +22,6 @@ macro_rules! require {
 
 mod builder;
 mod error;
-mod file;
 mod flexbuffer;
 mod layers;
 mod model;
@@ -39,7 +38,6 @@ mod tflite_generated;
 use std::path::Path;
 
 pub use error::Error;
-pub use file::read_file;
 pub use signature::{InputInfo, SignatureInfo};
 use tflite_generated as schema;
 use ulna_core::{Buffer, Limits, Network};
@@ -57,6 +55,11 @@ pub struct ParserOptions {
     pub input_shapes: Vec<(String, Vec<usize>)>,
     /// How much the model may ask for.
     pub limits: Limits,
+}
+
+/// Maps a file with [`Buffer::map`]. An error names the path.
+pub fn read_file(path: impl AsRef<Path>) -> Result<Buffer, Error> {
+    Buffer::map(&path).map_err(|cause| Error::Io { path: path.as_ref().into(), cause })
 }
 
 /// Reads a model from a file, which [`read_file`] maps.

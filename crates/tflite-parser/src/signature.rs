@@ -30,6 +30,17 @@ pub struct InputInfo {
     pub open: Vec<bool>,
 }
 
+/// A network's shapes are fixed, so no dimension is open.
+impl From<&ulna_core::Signature> for SignatureInfo {
+    fn from(signature: &ulna_core::Signature) -> Self {
+        let inputs = signature.graph.inputs().iter().map(|input| {
+            let info = signature.graph.info(input.value).clone();
+            InputInfo { name: input.name.clone(), open: vec![false; info.shape().rank()], info }
+        });
+        Self { name: signature.name.clone(), inputs: inputs.collect() }
+    }
+}
+
 pub struct Entry {
     pub info: SignatureInfo,
     pub subgraph: u32,

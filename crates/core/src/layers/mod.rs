@@ -30,6 +30,8 @@ mod signal;
 pub mod stored;
 mod window;
 
+use std::sync::Arc;
+
 pub use blocks::*;
 pub use control::*;
 pub use conversion::*;
@@ -50,7 +52,7 @@ pub use resize::*;
 pub use signal::*;
 pub use window::{DataLayout, same_padding};
 
-use crate::TensorInfo;
+use crate::{Graph, TensorInfo};
 
 layers! {
     1 => Activation, 2 => ArgMinMax, 3 => BatchMatMul, 4 => BatchNormalization, 5 => BatchToSpaceNd, 6 => BroadcastTo,
@@ -106,6 +108,16 @@ impl Layer {
     /// [`Self::layout`], to change.
     pub fn layout_mut(&mut self) -> Option<&mut DataLayout> {
         field!(self.layout)
+    }
+
+    /// The graphs that the layer holds: the branches of an `If`, or the condition and the body of a `While`.
+    pub fn subgraphs(&self) -> impl Iterator<Item = &Arc<Graph>> {
+        let both = match self {
+            Self::If(layer) => Some([&layer.then_branch, &layer.else_branch]),
+            Self::While(layer) => Some([&layer.condition, &layer.body]),
+            _ => None,
+        };
+        both.into_iter().flatten()
     }
 
     /// For a layer that has its channels first: its twin with the channels last, and how many of its leading operands

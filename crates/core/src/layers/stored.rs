@@ -73,7 +73,8 @@ impl Record {
     }
 }
 
-pub(super) fn unknown(what: &str, number: u32) -> String {
+/// The refusal of a number that this release has not given out.
+pub fn unknown(what: &str, number: u32) -> String {
     format!("Ulna {} knows no {what} {number}; the file may come from a later release", env!("CARGO_PKG_VERSION"))
 }
 

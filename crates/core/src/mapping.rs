@@ -5,23 +5,19 @@ use std::io;
 use std::path::Path;
 
 use memmap2::Mmap;
-use ulna_core::{Buffer, Storage};
 
-use crate::Error;
+use crate::{Buffer, Storage};
 
-/// Maps a file, so that only the parts which are read take memory. The file must not change while the buffer, or a
-/// network made of it, is alive: replace a model in use by renaming another over it.
-pub fn read_file(path: impl AsRef<Path>) -> Result<Buffer, Error> {
-    let path = path.as_ref();
-    map(path).map(Buffer::new).map_err(|cause| Error::Io { path: path.into(), cause })
-}
-
-fn map(path: &Path) -> io::Result<Mapping> {
-    if !path.metadata()?.is_file() {
-        return Err(io::Error::other("it is not a regular file"));
+impl Buffer {
+    /// Maps a file, so that only the parts which are read take memory. The file must not change while the buffer, or
+    /// a network made of it, is alive: replace a model in use by renaming another over it.
+    pub fn map(path: impl AsRef<Path>) -> io::Result<Self> {
+        if !path.as_ref().metadata()?.is_file() {
+            return Err(io::Error::other("it is not a regular file"));
+        }
+        // SAFETY: the mapping is read-only, and the caller is told that the file must not change.
+        unsafe { Mmap::map(&File::open(path)?) }.map(Mapping).map(Self::new)
     }
-    // SAFETY: the mapping is read-only, and `read_file` requires that the file does not change.
-    unsafe { Mmap::map(&File::open(path)?) }.map(Mapping)
 }
 
 struct Mapping(Mmap);
