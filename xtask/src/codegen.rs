@@ -11,7 +11,7 @@ use crate::{program, read, root, run};
 const FLATC_VERSION: &str = "25.12.19";
 
 /// Each schema, and the crate that holds its bindings.
-const SCHEMAS: &[(&str, &str)] = &[("tflite", "tflite-parser")];
+const SCHEMAS: &[(&str, &str)] = &[("tflite", "tflite-parser"), ("ulna", "serializer")];
 
 #[derive(clap::Args)]
 pub struct Arguments {

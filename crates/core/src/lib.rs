@@ -17,6 +17,8 @@
 //! # Ok::<(), ulna_core::Error>(())
 //! ```
 
+#[cfg(feature = "ndarray")]
+mod arrays;
 mod backend;
 mod buffer;
 mod data_type;

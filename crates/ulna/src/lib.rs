@@ -16,15 +16,30 @@
 //!
 //! # Features
 //!
-//! `avx` and `neon`, both on by default, put those backends into [`registry`]. `cpu-ref` is always there.
+//! | Feature | Adds | Default |
+//! |---|---|---|
+//! | `avx`, `neon` | those backends to [`registry`]; `cpu-ref` is always there | on |
+//! | `ndarray` | methods of [`Tensor`] that take and give arrays and views | on |
 
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/library.md")]
-mod manual {}
+mod library_page {}
 
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/format.md")]
+mod format_page {}
+
+mod backends;
+mod files;
 mod loader;
+#[cfg(test)]
+mod tests;
 
-pub use loader::{Loader, default_backends, load, registry};
+pub use backends::{default_backends, registry};
+pub use files::{load, read_file, save};
+pub use loader::Loader;
+#[cfg(feature = "ndarray")]
+pub use ndarray;
 pub use ulna_core::{
     Backend, BackendError, BackendOptions, BackendRegistry, Binding, Budget, Buffer, Complex, DataType, Element,
     Encoding, Error as CoreError, Executor, Graph, Grid, Inputs, Layer, Limit, Limits, MAX_RANK, Network, Node,
@@ -32,18 +47,45 @@ pub use ulna_core::{
     f16, layers,
 };
 pub use ulna_runtime::{Error as RuntimeError, Interface, Key, Model, Partition, Port, Refusal, Session, optimize};
-pub use ulna_tflite_parser as tflite;
+pub use ulna_serializer as serializer;
+pub use ulna_tflite_parser::{self as tflite, InputInfo, SignatureInfo};
 
 /// Any error of this crate, so that one `?` serves a whole program.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
+    /// A file cannot be opened or mapped.
+    #[error("cannot read {path:?}: {cause}")]
+    #[non_exhaustive]
+    Io {
+        /// The file.
+        path: std::path::PathBuf,
+        /// What the system said.
+        cause: std::io::Error,
+    },
     /// A file could not be read as a TFLite model.
     #[error(transparent)]
     Parse(#[from] tflite::Error),
+    /// A `.ulna` file could not be read or written.
+    #[error(transparent)]
+    Serializer(#[from] serializer::Error),
     /// A model could not be compiled or run.
     #[error(transparent)]
     Runtime(#[from] RuntimeError),
+    /// An input was given another shape than the one with which a `.ulna` file was saved.
+    #[error(
+        "input {name:?} is given shape {given:?}, but a .ulna file keeps the shape that it was saved with, {saved}; \
+         convert the model again with that shape"
+    )]
+    #[non_exhaustive]
+    FixedShape {
+        /// The input's name.
+        name: String,
+        /// Its shape in the file.
+        saved: Shape,
+        /// The shape that was asked for.
+        given: Vec<usize>,
+    },
     /// A tensor or a graph could not be made, or a tensor could not be read as asked.
     #[error(transparent)]
     Core(#[from] CoreError),

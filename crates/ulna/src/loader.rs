@@ -4,30 +4,10 @@ use std::sync::Arc;
 use ulna_runtime::{Key, Options};
 use ulna_tflite_parser::ParserOptions;
 
-use crate::{Backend, BackendRegistry, Buffer, Error, Model, Network, ThreadPool};
-
-/// Every backend of this build, whether it can run here or not.
-pub fn registry() -> BackendRegistry {
-    let mut registry = BackendRegistry::new();
-    #[cfg(feature = "avx")]
-    registry.register(ulna_avx::Avx::new());
-    #[cfg(feature = "neon")]
-    registry.register(ulna_neon::Neon::new());
-    registry.register(ulna_cpu_ref::CpuRef::new());
-    registry
-}
-
-/// The backends that are used unless others are listed: the fastest CPU backend that can run here, then `cpu-ref`.
-pub fn default_backends() -> Vec<&'static str> {
-    let registry = registry();
-    let available = |id: &&str| registry.get(id).is_some_and(|backend| backend.availability().is_ok());
-    ["avx", "neon"].into_iter().find(available).into_iter().chain(["cpu-ref"]).collect()
-}
-
-/// Loads a `.tflite` file with the defaults of [`Loader`].
-pub fn load(path: impl AsRef<Path>) -> Result<Model, Error> {
-    Loader::new().load(path)
-}
+use crate::{
+    Backend, BackendRegistry, Buffer, Error, Limits, Model, Network, SignatureInfo, ThreadPool, default_backends,
+    read_file, registry,
+};
 
 /// Loads and compiles models, with options.
 ///
@@ -38,10 +18,10 @@ pub fn load(path: impl AsRef<Path>) -> Result<Model, Error> {
 /// # Ok::<(), ulna::Error>(())
 /// ```
 #[must_use]
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Loader {
-    registry: BackendRegistry,
-    options: Options,
+    pub(crate) registry: BackendRegistry,
+    pub(crate) options: Options,
     parser: ParserOptions,
     signature: Option<String>,
 }
@@ -89,13 +69,14 @@ impl Loader {
         self
     }
 
-    /// The shape of an input whose dimensions the file leaves open.
+    /// The shape of an input whose dimensions a `.tflite` file leaves open. A `.ulna` file leaves none open.
     pub fn input_shape(mut self, name: impl Into<String>, shape: impl Into<Vec<usize>>) -> Self {
         self.parser.input_shapes.push((name.into(), shape.into()));
         self
     }
 
     /// Whether unknown operators become `StandIn` layers, which a registered backend may run. If not, they are refused.
+    /// A `.ulna` file always keeps those that it was saved with.
     pub fn stand_ins(mut self, stand_ins: bool) -> Self {
         self.parser.stand_ins = stand_ins;
         self
@@ -113,23 +94,62 @@ impl Loader {
         self
     }
 
-    /// Loads a `.tflite` file. It is mapped into memory, and must not change while the model lives.
-    pub fn load(&self, path: impl AsRef<Path>) -> Result<Model, Error> {
-        self.compile(ulna_tflite_parser::parse_file(path, &self.parser)?)
+    /// How much memory, work and nesting a model may ask for.
+    pub fn limits(mut self, limits: Limits) -> Self {
+        (self.options.limits, self.parser.limits) = (limits, limits);
+        self
     }
 
-    /// Loads the contents of a `.tflite` file: a `Vec<u8>`, static bytes or a [`Buffer`].
+    /// Loads a `.tflite` or `.ulna` file, whatever its name. It is mapped, and must not change while the model lives.
+    pub fn load(&self, path: impl AsRef<Path>) -> Result<Model, Error> {
+        self.load_bytes(read_file(path)?)
+    }
+
+    /// Loads the contents of such a file: a `Vec<u8>`, static bytes or a [`Buffer`].
     pub fn load_bytes(&self, bytes: impl Into<Buffer>) -> Result<Model, Error> {
-        self.compile(ulna_tflite_parser::parse(bytes, &self.parser)?)
+        self.compile(self.parse(bytes)?)
+    }
+
+    /// The network in the contents of a file, to look at, to [`save`](crate::save) or to [compile](Self::compile).
+    pub fn parse(&self, bytes: impl Into<Buffer>) -> Result<Network, Error> {
+        let bytes = bytes.into();
+        if !ulna_serializer::is_ulna(&bytes) {
+            return self.chosen(ulna_tflite_parser::parse(bytes, &self.parser)?);
+        }
+        let network = self.chosen(ulna_serializer::read(bytes, &self.parser.limits)?)?;
+        self.parser.input_shapes.iter().try_for_each(|(name, shape)| check_saved_shape(&network, name, shape))?;
+        Ok(network)
+    }
+
+    /// All signatures in the contents of a file, with their inputs and the dimensions that those leave open.
+    pub fn describe(&self, bytes: &Buffer) -> Result<Vec<SignatureInfo>, Error> {
+        if !ulna_serializer::is_ulna(bytes) {
+            return Ok(ulna_tflite_parser::describe(bytes)?);
+        }
+        Ok(ulna_serializer::read(bytes.clone(), &self.parser.limits)?.signatures().iter().map(Into::into).collect())
     }
 
     /// Compiles a [`Network`], or a [`Graph`](crate::Graph) that was built in code.
     pub fn compile(&self, network: impl Into<Network>) -> Result<Model, Error> {
-        let mut network = network.into();
-        if let Some(name) = &self.signature {
-            let names = network.signatures().iter().map(|signature| &*signature.name);
-            network = Network::new(name, network.signatures()[Key::Name(name).find("signature", names)?].graph.clone());
-        }
-        Ok(Model::compile(&network, &self.registry, &self.options)?)
+        Ok(Model::compile(&self.chosen(network.into())?, &self.registry, &self.options)?)
     }
+
+    /// The network with only the signature that was asked for, if one was.
+    pub(crate) fn chosen(&self, network: Network) -> Result<Network, Error> {
+        let Some(name) = &self.signature else { return Ok(network) };
+        let signatures = network.signatures();
+        let position = Key::Name(name).find("signature", signatures.iter().map(|signature| &*signature.name))?;
+        Ok(if signatures.len() == 1 { network } else { Network::new(name, signatures[position].graph.clone()) })
+    }
+}
+
+/// Refuses a shape that no input of its name has.
+fn check_saved_shape(network: &Network, name: &str, given: &[usize]) -> Result<(), Error> {
+    let inputs: Vec<_> =
+        network.signatures().iter().flat_map(|signature| SignatureInfo::from(signature).inputs).collect();
+    let first = Key::Name(name).find("input", inputs.iter().map(|input| &*input.name))?;
+    if inputs.iter().any(|input| input.name == name && *input.info.shape() == *given) {
+        return Ok(());
+    }
+    Err(Error::FixedShape { name: name.into(), saved: inputs[first].info.shape(), given: given.into() })
 }

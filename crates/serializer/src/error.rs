@@ -1,0 +1,64 @@
+use std::path::PathBuf;
+
+/// Why a network could not be saved or loaded.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The file cannot be opened or mapped.
+    #[error("cannot read {path:?}: {cause}")]
+    #[non_exhaustive]
+    Read {
+        /// The file.
+        path: PathBuf,
+        /// What the system said.
+        cause: std::io::Error,
+    },
+    /// The file cannot be written. One that was there before is as it was.
+    #[error("cannot write {path:?}: {cause}")]
+    #[non_exhaustive]
+    Write {
+        /// The file.
+        path: PathBuf,
+        /// What the system said.
+        cause: std::io::Error,
+    },
+    /// The bytes are of another format.
+    #[error("not a .ulna file: it does not begin with \"ULNA\"")]
+    NotUlna,
+    /// The file has this version of the format, which is later than [`VERSION`](crate::VERSION).
+    #[error(
+        "the file has version {0} of the .ulna format, but Ulna {release} reads up to version {known}; update Ulna",
+        release = env!("CARGO_PKG_VERSION"),
+        known = crate::VERSION
+    )]
+    LaterVersion(u32),
+    /// The bytes begin as a `.ulna` file does, but fail verification.
+    #[error("the model is damaged or cut off: {0}")]
+    Damaged(String),
+    /// A part of the network contradicts itself, or uses what only a later release knows.
+    #[error("{0}")]
+    Invalid(String),
+    /// The network asks for more than the [`Limits`](ulna_core::Limits) allow.
+    #[error(transparent)]
+    PastLimit(ulna_core::Error),
+    /// The network's names, descriptors and options are too large for the format. Weights do not count.
+    #[error("the network's description is past the limit of 2 GiB")]
+    TooLarge,
+}
+
+impl Error {
+    /// Says where in the file an invalid part is.
+    pub(crate) fn within(self, place: impl std::fmt::Display) -> Self {
+        match self {
+            Self::Invalid(reason) => Self::Invalid(format!("{place}: {reason}")),
+            error => error,
+        }
+    }
+
+    pub(crate) fn from_core(error: ulna_core::Error) -> Self {
+        match error {
+            ulna_core::Error::PastLimit { .. } => Self::PastLimit(error),
+            error => Self::Invalid(error.to_string()),
+        }
+    }
+}

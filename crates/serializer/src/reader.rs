@@ -1,0 +1,178 @@
+//! From a description to its network. Time and memory grow in step with the description, whatever it holds.
+
+use std::sync::Arc;
+
+use flatbuffers::VerifierOptions;
+use ulna_core::layers::stored::{Record, StoredLayer, Value};
+use ulna_core::{
+    Budget, Buffer, Encoding, Graph, Grid, Layer, Limit, Limits, Network, Quantization, Tensor, TensorInfo, ValueId,
+};
+
+use crate::container::{self, ALIGNMENT};
+use crate::{Error, data_types, schema};
+
+/// How many times its size a description may seem to have, when a part counts once for each reference to it. The
+/// writer shares only the layouts of tables; a file that shares more could unfold without bound.
+const MOST_UNFOLDING: usize = 8;
+
+pub fn read(description: &[u8], data: Buffer, limits: &Limits) -> Result<Network, Error> {
+    let root = verify(description)?;
+    let mut reader = Reader { data, limits, budget: Budget::new(limits), layers: 0, subgraphs: Vec::new(), depth: 0 };
+    for (position, stored) in root.subgraphs().iter().enumerate() {
+        reader.depth = 0;
+        let graph = reader.graph(stored).map_err(|error| error.within(format_args!("subgraph {position}")))?;
+        // Checked here, as even dropping a chain of graphs recurses.
+        limits
+            .check(Limit::Nesting, reader.depth + 1, format_args!("subgraph {position}"))
+            .map_err(Error::from_core)?;
+        reader.subgraphs.push((Arc::new(graph), reader.depth + 1));
+    }
+    let mut network: Option<Network> = None;
+    for signature in root.signatures() {
+        let name = signature.name();
+        let graph =
+            reader.graph(signature.graph()).map_err(|error| error.within(format_args!("signature {name:?}")))?;
+        match &mut network {
+            None => network = Some(Network::new(name, graph)),
+            Some(network) => network.add_signature(name, graph).map_err(Error::from_core)?,
+        }
+    }
+    let network = network.ok_or_else(|| Error::Invalid("the model has no signature".into()))?;
+    limits.check_network(&network).map_err(Error::from_core)?;
+    Ok(network)
+}
+
+fn verify(description: &[u8]) -> Result<schema::Network<'_>, Error> {
+    let max_apparent_size = description.len().saturating_mul(MOST_UNFOLDING);
+    let options = VerifierOptions { max_apparent_size, max_tables: usize::MAX, ..VerifierOptions::default() };
+    schema::root_as_network_with_opts(&options, description).map_err(|fault| {
+        Error::Damaged(fault.to_string().lines().next().unwrap_or_default().trim_end_matches(['.', ' ']).into())
+    })
+}
+
+struct Reader<'a> {
+    data: Buffer,
+    limits: &'a Limits,
+    budget: Budget,
+    layers: u64,
+    /// Those that have been read, each with its levels of nesting.
+    subgraphs: Vec<(Arc<Graph>, u64)>,
+    /// The most levels of any subgraph that the present graph holds.
+    depth: u64,
+}
+
+impl Reader<'_> {
+    fn graph(&mut self, stored: schema::Graph<'_>) -> Result<Graph, Error> {
+        let (mut graph, mut updates) = (Graph::new(), Vec::new());
+        for definition in stored.definitions() {
+            let (name, next) = (definition.name(), graph.value_count());
+            let place = |error: Error| error.within(format_args!("tensor {next}"));
+            if let Some(input) = definition.source_as_input() {
+                graph.input(name, info(input.info()).map_err(place)?);
+            } else if let Some(constant) = definition.source_as_constant() {
+                graph.constant(self.constant(constant).map_err(place)?);
+            } else if let Some(state) = definition.source_as_state() {
+                let initial = self.constant(state.initial()).map_err(place)?;
+                updates.push((graph.state(name, initial).map_err(Error::from_core)?, state.after()));
+            } else if let Some(node) = definition.source_as_node() {
+                self.node(&mut graph, name, node)?;
+            } else {
+                return Err(place(unknown("source", definition.source_type().0)));
+            }
+        }
+        for (before, after) in updates {
+            graph.update_state(before, tensor(&graph, after)?).map_err(Error::from_core)?;
+        }
+        for output in stored.outputs() {
+            graph.output(output.name(), tensor(&graph, output.tensor())?).map_err(Error::from_core)?;
+        }
+        Ok(graph)
+    }
+
+    fn constant(&self, stored: schema::Constant<'_>) -> Result<Tensor, Error> {
+        let (info, offset) = (info(stored.info())?, stored.offset());
+        let bytes = container::range(&self.data, offset, info.bytes() as u64);
+        let Some(bytes) = bytes.filter(|_| offset.is_multiple_of(ALIGNMENT)) else {
+            let length = self.data.len();
+            return Err(Error::Invalid(format!("{info} cannot begin at byte {offset} of the data's {length}")));
+        };
+        if !bytes.as_ptr().addr().is_multiple_of(info.data_type().size()) {
+            let copy = format_args!("an aligned copy of {info}");
+            self.budget.hold(bytes.len() as u64, copy).map_err(Error::from_core)?;
+        }
+        Tensor::from_buffer(info, bytes).map_err(Error::from_core)
+    }
+
+    fn node(&mut self, graph: &mut Graph, name: &str, stored: schema::Node<'_>) -> Result<(), Error> {
+        self.layers += 1;
+        self.limits.check(Limit::Layers, self.layers, "the model").map_err(Error::from_core)?;
+        let index = graph.nodes().len();
+        let place = |error: Error| error.within(format_args!("layer {index} {name:?}"));
+        let descriptor = self.value(stored.descriptor()).map_err(place)?;
+        let layer = Layer::restore(stored.kind(), descriptor).map_err(Error::Invalid).map_err(place)?;
+        let operands = stored.operands().iter().map(|number| tensor(graph, number));
+        let operands: Vec<_> = operands.collect::<Result<_, _>>().map_err(place)?;
+        let results: Vec<_> = stored.results().iter().map(info).collect::<Result<_, _>>().map_err(place)?;
+        let encodings: Vec<_> = results.iter().map(|result| result.encoding().clone()).collect();
+        graph.add_node(name, layer, &operands, &encodings).map_err(Error::from_core)?;
+        let node = graph.node(index);
+        if !node.output_infos().eq(&results) {
+            return Err(Error::Invalid(format!("{node}: its results are not those that the file states")));
+        }
+        Ok(())
+    }
+
+    fn value(&mut self, stored: schema::Value<'_>) -> Result<Value, Error> {
+        Ok(if let Some(natural) = stored.content_as_natural() {
+            Value::Natural(natural.value())
+        } else if let Some(integer) = stored.content_as_integer() {
+            Value::Integer(integer.value())
+        } else if let Some(real) = stored.content_as_real() {
+            Value::Real(real.value().to_bits())
+        } else if let Some(text) = stored.content_as_text() {
+            Value::Text(text.value().into())
+        } else if let Some(bytes) = stored.content_as_bytes() {
+            Value::Bytes(bytes.value().bytes().into())
+        } else if let Some(stored) = stored.content_as_info() {
+            Value::Info(Box::new(info(stored)?))
+        } else if let Some(subgraph) = stored.content_as_subgraph() {
+            Value::Graph(self.subgraph(subgraph.index())?)
+        } else if let Some(list) = stored.content_as_list() {
+            Value::List(list.items().iter().map(|item| self.value(item)).collect::<Result<_, _>>()?)
+        } else if let Some(record) = stored.content_as_record() {
+            let fields = record.fields().iter().map(|field| Ok((field.number(), self.value(field.value())?)));
+            Value::Record(Record(fields.collect::<Result<_, Error>>()?))
+        } else {
+            return Err(unknown("type of value", stored.content_type().0));
+        })
+    }
+
+    fn subgraph(&mut self, index: u32) -> Result<Arc<Graph>, Error> {
+        let (graph, depth) = self.subgraphs.get(index as usize).ok_or_else(|| undefined("subgraph", index))?;
+        self.depth = self.depth.max(*depth);
+        Ok(Arc::clone(graph))
+    }
+}
+
+fn tensor(graph: &Graph, number: u32) -> Result<ValueId, Error> {
+    graph.value(number as usize).ok_or_else(|| undefined("tensor", number))
+}
+
+fn info(stored: schema::Info<'_>) -> Result<TensorInfo, Error> {
+    let data_type = stored.data_type();
+    let mut encoding = Encoding::from(data_types::restore(data_type).ok_or_else(|| unknown("data type", data_type.0))?);
+    encoding.quantization = stored.grids().map(|grids| {
+        let grids = grids.iter().map(|grid| Grid { scale: grid.scale(), zero_point: grid.zero_point() });
+        Quantization::per_channel(stored.axis().into(), grids)
+    });
+    let shape: Vec<_> = stored.shape().iter().map(|dim| dim as usize).collect();
+    TensorInfo::new(shape, encoding).map_err(Error::from_core)
+}
+
+fn undefined(what: &str, number: u32) -> Error {
+    Error::Invalid(format!("{what} {number} is used before it is defined"))
+}
+
+fn unknown(what: &str, number: u8) -> Error {
+    Error::Invalid(ulna_core::layers::stored::unknown(what, number.into()))
+}

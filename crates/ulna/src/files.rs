@@ -1,0 +1,18 @@
+use std::path::Path;
+
+use crate::{Buffer, Error, Loader, Model, Network};
+
+/// Loads a `.tflite` or `.ulna` file with the defaults of [`Loader`].
+pub fn load(path: impl AsRef<Path>) -> Result<Model, Error> {
+    Loader::new().load(path)
+}
+
+/// Maps a file for [`Loader::parse`] or [`Loader::describe`]. It must not change while anything made of it lives.
+pub fn read_file(path: impl AsRef<Path>) -> Result<Buffer, Error> {
+    Buffer::map(&path).map_err(|cause| Error::Io { path: path.as_ref().into(), cause })
+}
+
+/// Saves a network as a `.ulna` file, which appears whole or not at all.
+pub fn save(network: &Network, path: impl AsRef<Path>) -> Result<(), Error> {
+    Ok(ulna_serializer::save(network, path)?)
+}
