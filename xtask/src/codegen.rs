@@ -10,8 +10,17 @@ use crate::{program, read, root, run};
 /// That of the `flatbuffers` crate. Other versions write other code.
 const FLATC_VERSION: &str = "25.12.19";
 
-/// Each schema, and the crate that holds its bindings.
-const SCHEMAS: &[(&str, &str)] = &[("tflite", "tflite-parser"), ("ulna", "serializer")];
+/// Texts in flatc's output, and what takes their place.
+type Edits = &'static [(&'static str, &'static str)];
+
+/// Each schema, the crate that holds its bindings, and the edits to them.
+const SCHEMAS: &[(&str, &str, Edits)] = &[("tflite", "tflite-parser", OPTIONAL_UNIONS), ("ulna", "serializer", &[])];
+
+/// LiteRT accepts a union's tag without its table; see the parser's `unions.rs`.
+const OPTIONAL_UNIONS: Edits = &[
+    (".visit_union::", ".visit_optional_union::"),
+    ("extern crate alloc;\n", "extern crate alloc;\nuse crate::unions::OptionalUnion as _;\n"),
+];
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -29,12 +38,14 @@ pub fn codegen(arguments: &Arguments) -> Result<()> {
     ensure!(version.trim().ends_with(FLATC_VERSION), "{advice}: found {}", version.trim());
 
     let scratch = tempfile::tempdir()?;
-    for (schema, package) in SCHEMAS {
+    for (schema, package, edits) in SCHEMAS {
         let source = format!("schemas/{schema}.fbs");
         run(flatc().current_dir(root()).args(["--rust", "-o"]).arg(scratch.path()).arg(&source))?;
         let name = format!("{schema}_generated.rs");
-        let (fresh, target) = (fs::read(scratch.path().join(&name))?, format!("crates/{package}/src/{name}"));
-        if fs::read(root().join(&target)).is_ok_and(|committed| committed == fresh) {
+        let written = fs::read_to_string(scratch.path().join(&name))?;
+        let fresh = edits.iter().fold(written, |text, (old, new)| text.replace(old, new));
+        let target = format!("crates/{package}/src/{name}");
+        if fs::read_to_string(root().join(&target)).is_ok_and(|committed| committed == fresh) {
             println!("{target} is up to date");
         } else {
             ensure!(!arguments.check, "{target} does not match {source}; run `cargo xtask codegen`");
