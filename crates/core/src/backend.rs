@@ -15,6 +15,12 @@ pub trait Backend: Send + Sync {
     /// Whether it takes a layer; if not, the reason.
     fn supports(&self, node: NodeView<'_>) -> Result<(), String>;
 
+    /// Whether each run copies its inputs to another device and its outputs back. The runtime then passes on a
+    /// partition that is too cheap to pay for the copies, if later backends take its layers.
+    fn copies_tensors(&self) -> bool {
+        false
+    }
+
     /// Prepares a graph that has no states and only layers that [`Self::supports`] took.
     fn compile(&self, graph: &Graph, options: &BackendOptions) -> Result<Arc<dyn Program>, BackendError>;
 }
@@ -23,6 +29,11 @@ pub trait Backend: Send + Sync {
 pub trait Program: Send + Sync {
     /// The working memory for one session.
     fn executor(self: Arc<Self>) -> Result<Box<dyn Executor>, BackendError>;
+
+    /// The bytes of working memory that each executor takes, if the backend knows them.
+    fn arena_bytes(&self) -> Option<usize> {
+        None
+    }
 }
 
 /// One session's use of a [`Program`].

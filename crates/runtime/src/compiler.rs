@@ -1,5 +1,6 @@
 //! Assigns layers to backends and compiles the partitions into a [`Plan`].
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use ulna_core::{Backend, Graph, Layer, NodeView, Step, ValueId};
@@ -9,17 +10,28 @@ use crate::partition::{self, Owner};
 use crate::plan::{Action, Plan, Slot, Stage};
 use crate::{Error, Options, Partition, Refusal};
 
+/// Which layers of its graph a [`Partition`] holds, and how they came there.
+pub(crate) struct Placed {
+    pub layers: Vec<usize>,
+    pub backend: String,
+    /// For each of the layers, the backends that took it but did not keep it.
+    pub failed: Vec<Vec<Refusal>>,
+    pub arena_bytes: Option<usize>,
+}
+
 pub(crate) struct Compiler<'a> {
     backends: Vec<&'a dyn Backend>,
     unavailable: Vec<Refusal>,
     options: &'a Options,
     pub partitions: Vec<Partition>,
+    pub placed: Vec<Placed>,
     pub warnings: Vec<String>,
 }
 
 impl<'a> Compiler<'a> {
     pub fn new(backends: Vec<&'a dyn Backend>, unavailable: Vec<Refusal>, options: &'a Options) -> Self {
-        let mut compiler = Self { backends, unavailable, options, partitions: Vec::new(), warnings: Vec::new() };
+        let mut compiler =
+            Self { backends, unavailable, options, partitions: Vec::new(), placed: Vec::new(), warnings: Vec::new() };
         for Refusal { backend, reason } in compiler.unavailable.clone() {
             compiler.warn(format!("{backend} is unavailable and is skipped: {reason}"));
         }
@@ -37,15 +49,54 @@ impl<'a> Compiler<'a> {
     /// Adds stages for some layers, without the backends that have `failed` to compile them.
     fn place(&mut self, draft: &mut Draft<'_>, layers: &[usize], failed: &[Refusal]) -> Result<(), Error> {
         let graph = draft.graph;
-        let owners: Vec<_> =
+        let mut owners: Vec<_> =
             layers.iter().map(|&layer| self.assign(graph.node(layer), failed)).collect::<Result<_, _>>()?;
-        for (owner, members) in partition::group(graph, layers, &owners, self.backends.len()) {
+        let mut partitions = partition::group(graph, layers, &owners, self.backends.len());
+        // Once cheap partitions have moved, their neighbours can join up with them.
+        let mut moved = HashMap::new();
+        for (owner, members) in &partitions {
+            let Some((refusal, heirs)) = self.pass_on_if_cheap(draft, *owner, members, failed)? else { continue };
+            for (layer, heir) in members.iter().zip(heirs) {
+                owners[layers.partition_point(|earlier| earlier < layer)] = heir;
+                moved.insert(*layer, refusal.clone());
+            }
+        }
+        if !moved.is_empty() {
+            partitions = partition::group(graph, layers, &owners, self.backends.len());
+        }
+        draft.moved.extend(moved);
+        for (owner, members) in partitions {
             match owner {
                 Owner::Backend(position) => self.add_partition(draft, self.backends[position], &members, failed)?,
                 Owner::Runtime => self.add_control(draft, graph.node(members[0]))?,
             }
         }
         Ok(())
+    }
+
+    /// Why a partition should leave its device, and the new owners of its layers. A whole graph stays: it was asked for.
+    fn pass_on_if_cheap(
+        &self,
+        draft: &Draft<'_>,
+        owner: Owner,
+        layers: &[usize],
+        failed: &[Refusal],
+    ) -> Result<Option<(Refusal, Vec<Owner>)>, Error> {
+        let Owner::Backend(position) = owner else { return Ok(None) };
+        let backend = self.backends[position];
+        if !backend.copies_tensors()
+            || layers.len() == draft.graph.nodes().len()
+            || partition::cut(draft.graph, &draft.uses, layers)?.pays_for_its_copies()
+        {
+            return Ok(None);
+        }
+        let refusal = Refusal {
+            backend: backend.id().into(),
+            reason: "copying to it and back would cost more than it saves".into(),
+        };
+        let failed = [failed, std::slice::from_ref(&refusal)].concat();
+        let heirs = layers.iter().map(|&layer| self.assign(draft.graph.node(layer), &failed).ok());
+        Ok(heirs.collect::<Option<_>>().map(|heirs| (refusal, heirs)))
     }
 
     fn assign(&self, node: NodeView<'_>, failed: &[Refusal]) -> Result<Owner, Error> {
@@ -76,6 +127,13 @@ impl<'a> Compiler<'a> {
         let cut = partition::cut(draft.graph, &draft.uses, layers)?;
         match backend.compile(&cut.graph, &self.options.backend_options) {
             Ok(program) => {
+                let refusals = |layer| failed.iter().chain(draft.moved.get(layer)).cloned().collect();
+                self.placed.push(Placed {
+                    layers: layers.to_vec(),
+                    backend: id.into(),
+                    failed: layers.iter().map(refusals).collect(),
+                    arena_bytes: program.arena_bytes(),
+                });
                 let summary = summarize(cut.graph.nodes(), id);
                 let (layers, multiply_adds) = (summary.layers.clone(), summary.multiply_adds);
                 self.partitions.push(Partition { backend: id.into(), layers, multiply_adds });
@@ -138,6 +196,8 @@ struct Draft<'a> {
     graph: &'a Graph,
     uses: Vec<usize>,
     slots: Vec<Option<usize>>,
+    /// The layers that were too cheap for the device that took them.
+    moved: HashMap<usize, Refusal>,
     plan: Plan,
 }
 
@@ -146,8 +206,13 @@ impl<'a> Draft<'a> {
         let uses = graph.use_counts();
         let inputs = graph.inputs().iter().map(|input| input.value);
         let inputs_read = inputs.clone().map(|value| uses[value.index()] > 0).collect();
-        let mut draft =
-            Self { graph, slots: vec![None; uses.len()], uses, plan: Plan { inputs_read, ..Plan::default() } };
+        let mut draft = Self {
+            graph,
+            slots: vec![None; uses.len()],
+            uses,
+            moved: HashMap::new(),
+            plan: Plan { inputs_read, ..Plan::default() },
+        };
         draft.slots_of(inputs.chain(graph.states().iter().map(|state| state.before)));
         draft
     }

@@ -68,6 +68,22 @@ pub(crate) struct Cut {
     pub outputs: Vec<ValueId>,
 }
 
+impl Cut {
+    /// Whether the work outweighs a round trip to another device.
+    pub fn pays_for_its_copies(&self) -> bool {
+        // Both in multiply-adds, of which a processor core does some thirty each nanosecond.
+        const ROUND_TRIP: u64 = 1 << 22;
+        const COPIED_BYTE: u64 = 4;
+        let graph = &self.graph;
+        let work = graph
+            .nodes()
+            .map(|node| node.multiply_adds().max(node.output_infos().map(|info| info.elements() as u64).sum()));
+        let copied: u64 =
+            graph.inputs().iter().chain(graph.outputs()).map(|port| graph.info(port.value).bytes() as u64).sum();
+        work.fold(0, u64::saturating_add) >= ROUND_TRIP + COPIED_BYTE * copied
+    }
+}
+
 /// Cuts layers out of a graph whose [`Graph::use_counts`] are `uses`.
 pub(crate) fn cut(whole: &Graph, uses: &[usize], layers: &[usize]) -> Result<Cut, Error> {
     let mut cut = Cut { graph: Graph::new(), inputs: Vec::new(), outputs: Vec::new() };

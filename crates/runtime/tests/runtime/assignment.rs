@@ -24,6 +24,10 @@ impl Backend for Limited {
         self.1(node).then_some(()).ok_or_else(|| format!("no kernel for {}", node.layer().kind()))
     }
 
+    fn copies_tensors(&self) -> bool {
+        self.0 == "device"
+    }
+
     fn compile(&self, graph: &Graph, options: &BackendOptions) -> Result<Arc<dyn Program>, BackendError> {
         let uses = graph.use_counts();
         assert!(graph.inputs().iter().all(|input| uses[input.value.index()] > 0));
@@ -42,6 +46,8 @@ fn compile(graph: &Graph, backends: &[&str]) -> Result<Model, Error> {
     registry
         .register(Limited("binary", |node| matches!(node.layer(), Layer::ElementwiseBinary(_))))
         .register(Limited("odd", |node| node.output(0).elements() % 2 == 1 || node.inputs.len() == 3))
+        .register(Limited("device", |node| !matches!(node.layer(), Layer::ElementwiseUnary(_))))
+        .register(Limited("unary", |node| matches!(node.layer(), Layer::ElementwiseUnary(_))))
         .register(Limited("broken", |_| true))
         .register(Limited("absent", |_| true))
         .register(CpuRef::new());
@@ -111,4 +117,31 @@ fn partitioning_never_changes_an_answer() {
         assert_eq!(outcome, Ok(()), "{}\n{case}", case.name);
     }
     assert!(most_partitions > 5);
+}
+
+#[test]
+fn a_device_keeps_only_partitions_that_pay_for_their_copies() {
+    let backends = |graph: &Graph, listed: &[&str]| -> Vec<_> {
+        compile(graph, listed).unwrap().signatures()[0]
+            .partitions
+            .iter()
+            .map(|partition| partition.backend.clone())
+            .collect()
+    };
+    let mut graph = Graph::new();
+    let x = graph.input("x", floats(&[2]));
+    let double = binary(&mut graph, BinaryOperation::Add, x, x);
+    graph.output("double", double).unwrap();
+    assert_eq!(backends(&graph, &["device", "cpu-ref"]), ["device"], "a whole model was asked for");
+
+    assert_eq!(backends(&diamond(), &["device", "cpu-ref"]), ["cpu-ref"]);
+    assert_eq!(backends(&diamond(), &["device", "unary"]), ["device", "unary", "device"], "nothing else takes them");
+
+    let mut graph = Graph::new();
+    let x = graph.input("x", floats(&[256, 256]));
+    let square = graph.add(BatchMatMul::new(), &[x, x]).unwrap();
+    let negated = graph.add(ElementwiseUnary::new(UnaryOperation::Neg), &[square]).unwrap();
+    let y = binary(&mut graph, BinaryOperation::Add, negated, x);
+    graph.output("y", y).unwrap();
+    assert_eq!(backends(&graph, &["device", "cpu-ref"]), ["device", "cpu-ref"]);
 }

@@ -1,0 +1,115 @@
+//! Most layers that only move elements are one strided read.
+
+use crate::layers::{Slice, Transpose};
+use crate::{Layer, NodeView, Shape};
+
+/// How a result is read from a layer's only operand: pad it, walk it at strides, and crop what the walk gives.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Rearrangement {
+    /// The real zeros before and after each axis of the operand, if it is padded.
+    pub padding: Option<Vec<[usize; 2]>>,
+    /// The element of the padded operand at which the walk starts.
+    pub start: usize,
+    /// The loops of the walk, outermost first: how many steps each takes, and how many elements a step moves on.
+    pub axes: Vec<(usize, isize)>,
+    /// What the walk gives before and after each axis of the result, if it gives more than the result.
+    pub crops: Option<Vec<[usize; 2]>>,
+}
+
+impl Rearrangement {
+    /// Every element of an array, in its own order.
+    fn dense(dims: &[usize]) -> Self {
+        let axis = |at: usize| (dims[at], dims[at + 1..].iter().product::<usize>() as isize);
+        Self { padding: None, start: 0, axes: (0..dims.len()).map(axis).collect(), crops: None }
+    }
+
+    /// An array whose axes of size 1 stretch to those of `target`, aligned at the right.
+    pub fn broadcast(dims: &[usize], target: &[usize]) -> Self {
+        let mut walk = Self::dense(&[&vec![1; target.len().saturating_sub(dims.len())], dims].concat());
+        for (axis, &size) in walk.axes.iter_mut().zip(target).filter(|(axis, _)| axis.0 == 1) {
+            *axis = (size, 0);
+        }
+        walk
+    }
+
+    /// An array with its axes in another order.
+    pub fn reordered(dims: &[usize], order: impl IntoIterator<Item = usize>) -> Self {
+        let dense = Self::dense(dims);
+        Self { axes: order.into_iter().map(|axis| dense.axes[axis]).collect(), ..dense }
+    }
+
+    /// Along each axis of an array: the first position, the step and the number of steps.
+    pub fn sliced(dims: &[usize], spans: impl IntoIterator<Item = (usize, isize, usize)>) -> Self {
+        let mut walk = Self::dense(dims);
+        for (axis, (first, step, count)) in walk.axes.iter_mut().zip(spans) {
+            walk.start += first * axis.1 as usize;
+            *axis = (count, step * axis.1);
+        }
+        walk
+    }
+
+    fn boxed(shape: Shape, slice: &Slice) -> Self {
+        Self::sliced(&shape, slice.begin.iter().zip(&slice.size).map(|(&first, &count)| (first, 1, count)))
+    }
+}
+
+impl NodeView<'_> {
+    /// How a result is read from the operand, if the layer does nothing else. Channels must come last.
+    pub fn rearrangement(self, result: usize) -> Option<Rearrangement> {
+        let (from, to) = (self.input_infos().next()?.shape(), self.output(result).shape());
+        let transposed = |layer: &Transpose| Rearrangement::reordered(&from, layer.sources.iter().copied());
+        let middle_swapped = |dims: [usize; 4]| Rearrangement::reordered(&dims, [0, 2, 1, 3]);
+        let spatial = |margins: &[[usize; 2]]| Some([&[[0; 2]], margins, &[[0; 2]]].concat());
+        Some(match self.layer() {
+            layer if layer.layout().is_some_and(|layout| layout != Default::default()) => return None,
+            Layer::Reshape(_) => Rearrangement::dense(&from),
+            Layer::Transpose(layer) => transposed(layer),
+            Layer::Permute(layer) => transposed(&layer.as_transpose()),
+            Layer::BroadcastTo(_) => Rearrangement::broadcast(&from, &to),
+            Layer::Slice(layer) => Rearrangement::boxed(from, layer),
+            Layer::Splitter(layer) => Rearrangement::boxed(from, &layer.views[result]),
+            Layer::StridedSlice(layer) => {
+                let spans = layer.resolve(from).ok()?.0;
+                Rearrangement::sliced(&from, spans.iter().map(|span| (span.start, span.step, span.count)))
+            }
+            Layer::ReverseV2(layer) => {
+                let span = |(position, &size): (usize, &usize)| {
+                    let reversed = layer.axes.iter().any(|&axis| from.axis(axis) == Some(position));
+                    if reversed { (size.saturating_sub(1), -1, size) } else { (0, 1, size) }
+                };
+                Rearrangement::sliced(&from, from.iter().enumerate().map(span))
+            }
+            Layer::Tile(layer) => {
+                let dense = Rearrangement::dense(&from);
+                let axes = dense.axes.iter().zip(&layer.multiples).flat_map(|(&axis, &times)| [(times, 0), axis]);
+                Rearrangement { axes: axes.collect(), ..dense }
+            }
+            Layer::ChannelShuffle(layer) => {
+                let [outer, channels, inner] = from.around(from.axis(layer.axis)?);
+                middle_swapped([outer, layer.groups, channels / layer.groups, inner])
+            }
+            Layer::SpaceToDepth(layer) => {
+                middle_swapped([to[0] * to[1], layer.block_size, to[2], layer.block_size * from[3]])
+            }
+            Layer::DepthToSpace(layer) => {
+                middle_swapped([from[0] * from[1], from[2], layer.block_size, layer.block_size * to[3]])
+            }
+            Layer::SpaceToBatchNd(layer) => {
+                let count = layer.block_shape.len();
+                let blocks = (0..count).flat_map(|axis| [to[axis + 1], layer.block_shape[axis]]);
+                let dims: Vec<_> = [from[0]].into_iter().chain(blocks).chain([from[count + 1]]).collect();
+                let order = (1..=count).map(|axis| 2 * axis).chain([0]).chain((0..=count).map(|axis| 2 * axis + 1));
+                Rearrangement { padding: spatial(&layer.padding), ..Rearrangement::reordered(&dims, order) }
+            }
+            Layer::BatchToSpaceNd(layer) => {
+                let count = layer.block_shape.len();
+                let dims = [&layer.block_shape[..], &[to[0]], &from[1..]].concat();
+                let interleaved = (0..count).flat_map(|axis| [count + 1 + axis, axis]);
+                let order = [count].into_iter().chain(interleaved).chain([2 * count + 1]);
+                Rearrangement { crops: spatial(&layer.crops), ..Rearrangement::reordered(&dims, order) }
+            }
+            _ => return None,
+        })
+    }
+}
