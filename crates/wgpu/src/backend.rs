@@ -1,0 +1,79 @@
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
+
+use ulna_core::{Backend, BackendError, BackendOptions, Graph, NodeView, Program};
+
+use crate::device::Gpu;
+use crate::program::GpuProgram;
+use crate::{adapter, support};
+
+/// The backend `wgpu`. It opens its device when it is first used, and its clones share that device.
+#[derive(Clone, Debug, Default)]
+pub struct Wgpu {
+    adapter: Option<String>,
+    cache_folder: Option<PathBuf>,
+    gpu: Arc<OnceLock<Result<Arc<Gpu>, String>>>,
+}
+
+impl Wgpu {
+    /// The backend on the best of the [`adapters`](crate::adapters).
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The backend on an application's own device, within that device's limits.
+    ///
+    /// If the device has them, `SHADER_F16` allows f16 arithmetic, `TIMESTAMP_QUERY` gives profiles their steps, and
+    /// `PIPELINE_CACHE` serves [`Self::cache_folder`].
+    pub fn with_wgpu31(device: wgpu::Device, queue: wgpu::Queue) -> Self {
+        Self::on(Gpu::new(device, queue))
+    }
+
+    pub(crate) fn on(gpu: Result<Gpu, String>) -> Self {
+        Self { gpu: Arc::new(gpu.map(Arc::new).into()), ..Self::default() }
+    }
+
+    /// Chooses an adapter by its position in [`adapters`](crate::adapters), or by a part of its description.
+    #[must_use]
+    pub fn adapter(self, position_or_name: impl Into<String>) -> Self {
+        Self { adapter: Some(position_or_name.into()), gpu: Arc::default(), ..self }
+    }
+
+    /// Keeps compiled pipelines in a folder, to shorten later loads. Only Vulkan has such a cache.
+    ///
+    /// The driver trusts what it finds there, so only this user should be able to write to the folder.
+    #[must_use]
+    pub fn cache_folder(self, folder: impl Into<PathBuf>) -> Self {
+        Self { cache_folder: Some(folder.into()), ..self }
+    }
+
+    fn gpu(&self) -> Result<&Arc<Gpu>, String> {
+        let open = || Gpu::open(&adapter::choose(self.adapter.as_deref())?).map(Arc::new);
+        self.gpu.get_or_init(open).as_ref().map_err(String::clone)
+    }
+}
+
+impl Backend for Wgpu {
+    fn id(&self) -> &str {
+        "wgpu"
+    }
+
+    fn availability(&self) -> Result<String, String> {
+        let gpu = self.gpu()?;
+        gpu.check_not_lost().map_err(|error| error.to_string())?;
+        Ok(gpu.adapter.to_string())
+    }
+
+    fn supports(&self, node: NodeView<'_>) -> Result<(), String> {
+        support::check(node, self.gpu()?)
+    }
+
+    fn copies_tensors(&self) -> bool {
+        true
+    }
+
+    fn compile(&self, graph: &Graph, options: &BackendOptions) -> Result<Arc<dyn Program>, BackendError> {
+        let gpu = self.gpu().map_err(BackendError::new)?;
+        Ok(Arc::new(GpuProgram::new(gpu, graph, options, self.cache_folder.as_deref())?))
+    }
+}

@@ -1,0 +1,35 @@
+// What every kernel may use.
+
+const LANES_OF_A_QUAD = vec4u(0, 1, 2, 3);
+
+// The position of an element that lies in the padding.
+const OUTSIDE = 0xffffffffu;
+
+// Four 64-bit integers.
+struct Longs {
+    low: vec4i,
+    high: vec4i,
+}
+
+fn widened(value: vec4i) -> Longs {
+    return Longs(value, value >> vec4u(31));
+}
+
+fn saturated(value: Longs) -> vec4i {
+    return select((value.high >> vec4u(31)) ^ vec4i(0x7fffffff), value.low, value.high == widened(value.low).high);
+}
+
+// Rounds halves away from zero, as LiteRT does; `round` takes them to the even neighbour.
+fn nearest(value: vec4f) -> vec4f {
+    return trunc(value + select(vec4f(0.5), vec4f(-0.5), value < vec4f()));
+}
+
+// Unlike `clamp`, keeps a NaN.
+fn limited(value: vec4f, least: f32, greatest: f32) -> vec4f {
+    return select(select(value, vec4f(greatest), value > vec4f(greatest)), vec4f(least), value < vec4f(least));
+}
+
+// Which lanes of a slice hold one of a tensor's channels.
+fn used_lanes(slice: u32, channels: u32) -> vec4<bool> {
+    return (vec4(channels % 4 == 0)) | (slice * 4 + LANES_OF_A_QUAD < vec4(channels));
+}

@@ -1,0 +1,27 @@
+// A thread computes a strip of STRIP pixels, one below the other, which share most of the input that it reads.
+// The results lie STEP lines apart, so the strip covers SPAN lines.
+
+fn compute(item: u32, slice: u32) {
+    let window = window_at(item);
+    var sums: array<vec4f, STRIP>;
+    for (var column = 0u; column < FILTER.z; column++) {
+        var quads: array<vec4f, SPAN>;
+        for (var line = 0u; line < SPAN; line++) { // unrolled
+            let row = row_under(window, vec3i(0, i32(line), i32(column)));
+            quads[line] = select(load_input(slice, readable(row)), vec4f(), PADDED & (row == OUTSIDE));
+        }
+        for (var line = 0u; line < FILTER_LINES; line++) { // unrolled
+            let weights = load_weights(slice, line * FILTER.z + column);
+            for (var pixel = 0u; pixel < STRIP; pixel++) { // unrolled
+                sums[pixel] = fma(weights, quads[pixel * STEP + line], sums[pixel]);
+            }
+        }
+    }
+    let bias = load_bias(slice, 0);
+    for (var pixel = 0u; pixel < STRIP; pixel++) { // unrolled
+        let place = vec3i(0, window.position.y * i32(STRIP) + i32(pixel), window.position.z);
+        if RESULT.y % STRIP == 0 || inside(place, RESULT) {
+            finish(sums[pixel] + bias, slice, row_of(window.image, place, RESULT));
+        }
+    }
+}

@@ -1,0 +1,20 @@
+// Pools stored numbers, so that means round as LiteRT's do.
+
+fn compute(item: u32, slice: u32) {
+    let window = window_at(item);
+    let zero = vec4f(numbers.zero);
+    var pooled = select(vec4f(), vec4f(-numbers.infinity), MAXIMUM);
+    var count = 0.0;
+    for (var tap = 0u; tap < volume(FILTER); tap++) {
+        let offset = coordinates(tap, FILTER);
+        let row = row_under(window, offset);
+        let stored = select(load_input(slice, readable(row)), zero, PADDED & (row == OUTSIDE));
+        if row != OUTSIDE || (PADDING_COUNTS && all(pixel_under(window, offset) < PADDED_END)) {
+            let steps = stored - zero;
+            pooled = select(pooled + select(stored, steps * steps, ROOT_OF_SQUARES), max(pooled, stored), MAXIMUM);
+            count += 1.0;
+        }
+    }
+    let mean = select(pooled / count, pooled, MAXIMUM);
+    finish(real_input(select(select(mean, sqrt(mean) + zero, ROOT_OF_SQUARES), zero, count == 0.0)), slice, item);
+}

@@ -1,0 +1,19 @@
+// The entry of kernels in which SPLITS threads share each sum, and meet in workgroup memory.
+//
+// A lane past the last item repeats that item's work, because every thread must reach the barriers.
+
+struct Member {
+    // The workgroup's position among those that cover the items, and among the BLOCKS of results.
+    across: u32,
+    block: u32,
+    lane: u32,
+    split: u32,
+}
+
+@compute @workgroup_size(LANES, SPLITS)
+fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_id) thread: vec3u) {
+    let group = id.y * GROUPS_PER_ROW + id.x;
+    if group < GROUPS_ACROSS * BLOCKS {
+        compute(Member(group % GROUPS_ACROSS, group / GROUPS_ACROSS, thread.x, select(thread.y, 0, SPLITS == 1)));
+    }
+}

@@ -1,0 +1,161 @@
+//! Convolutions and dense layers, in floats and in packed bytes.
+
+use bytemuck::cast_slice;
+use ulna_core::{DataType, NodeView, Tensor, TensorInfo, f16};
+
+use super::filter::{Blocking, Filter};
+use super::{Lowered, Lowering};
+use crate::layout::Layout;
+use crate::plan::Operand;
+use crate::shader::{Shader, kernel};
+
+impl Lowering<'_> {
+    pub(super) fn convolution(&mut self, node: NodeView<'_>) -> Lowered {
+        let filter = Filter::of(node).expect("the layer has weights");
+        let blocking @ Blocking { pixels, slices, blocks, depth } = filter.blocking(self.tuning);
+        let bytes = filter.arranged_count(&blocking) * self.layout(node.input(0)).data_type.size();
+        self.budget.hold(bytes as u64, format_args!("the weights of {node}")).map_err(|error| error.to_string())?;
+        let (items, all_blocks) = (filter.windows.count(), blocks * filter.phase_count());
+        let runs = items.div_ceil(pixels);
+        // Each member of a team leaves its whole tile in workgroup memory.
+        let room = self.gpu.limits.max_compute_workgroup_storage_size as usize / (16 * pixels * slices);
+        let team @ [_, splits] = self.tuning.team(runs, runs * all_blocks, depth, room);
+
+        let packed = node.input(0).is_quantized();
+        let (products, precision) = if packed {
+            (kernel!("products_packed"), "i8")
+        } else {
+            (kernel!("products_float"), if self.half { "f16" } else { "f32" })
+        };
+        let split = if splits > 1 { format!(" split {splits}") } else { String::new() };
+        let name = format!("{} {precision} {pixels}x{}{split}", filter.name, 4 * slices);
+        let mut shader = Shader::new(name, &[kernel!("window"), products, kernel!("convolution")]);
+        filter.windows.declare(&mut shader);
+        shader.extent("PHASES", filter.phases).offset("SHIFT", filter.shift).in_teams(team, items, pixels, all_blocks);
+        shader.count("PIXELS", pixels).count("SLICES", slices).count("SUMS", pixels * slices);
+        shader.count("CHANNEL_BLOCKS", blocks).count("DEPTH", depth);
+        shader.count("GROUP_INPUTS", filter.group_inputs).count("GROUP_OUTPUTS", filter.group_outputs);
+
+        let input = self.operand(node.inputs[0]);
+        let input = self.aside(|lowering| lowering.reshaped(input, filter.inputs))?;
+        shader.read("input", input, &node.input(0).data_type().into());
+        if packed {
+            self.credit.integer = true;
+            self.packed_weights(&mut shader, node, &filter, &blocking)?;
+        } else {
+            shader.flag("HALF", self.half).declare(format_args!("alias Real = {precision};"));
+            self.float_weights(&mut shader, node, &filter, &blocking)?;
+            self.bias(&mut shader, node)?;
+        }
+        node.constant(1).inspect(|weights| weights.release());
+        self.conclude(node, shader)
+    }
+
+    fn float_weights(
+        &mut self,
+        shader: &mut Shader,
+        node: NodeView<'_>,
+        filter: &Filter,
+        blocking: &Blocking,
+    ) -> Lowered {
+        fn arranged<T>(filter: &Filter, blocking: &Blocking, entry: impl Fn(Option<usize>) -> T) -> Vec<T> {
+            let mut entries = Vec::with_capacity(filter.arranged_count(blocking));
+            filter.arrange(blocking, false, |_, _, position| entries.push(entry(position)));
+            entries
+        }
+        let Some(weights) = node.constant(1).map(Tensor::to_f32) else {
+            let positions =
+                arranged(filter, blocking, |position| position.map_or(u32::MAX, |position| position as u32));
+            let weights = self.operand(node.inputs[1]);
+            let Operand { storage, layout, .. } = self.aside(|lowering| lowering.picked(weights, &positions))?;
+            shader.bind("weights", "array<Weights>", storage, false, layout.bytes());
+            return Ok(());
+        };
+        let weight = |position: Option<usize>| position.map_or(0.0, |position| weights[position]);
+        if self.half {
+            self.table(
+                shader,
+                "weights",
+                "Weights",
+                cast_slice(&arranged(filter, blocking, |at| f16::from_f32(weight(at)))),
+            )
+        } else {
+            self.table(shader, "weights", "Weights", cast_slice(&arranged(filter, blocking, weight)))
+        }
+    }
+
+    /// Unsigned bytes are shifted to signed ones. Where the filter has no weight its zero point stands in.
+    fn packed_weights(
+        &mut self,
+        shader: &mut Shader,
+        node: NodeView<'_>,
+        filter: &Filter,
+        blocking: &Blocking,
+    ) -> Lowered {
+        let (input, weights) = (node.input(0), node.constant(1).expect("quantized weights are constants"));
+        let flip = |info: &TensorInfo| if info.data_type() == DataType::U8 { 0x80 } else { 0 };
+        let signed = |stored: u8, info: &TensorInfo| (stored ^ flip(info)) as i8;
+        let outputs = blocking.blocks * blocking.slices * 4;
+        let grids: Vec<_> = (0..outputs).map(|output| weights.info().channel_grid(output)).collect();
+        let zeros: Vec<_> = grids.iter().map(|grid| signed(grid.zero_point as u8, weights.info())).collect();
+
+        let (mut packed, mut sums) =
+            (Vec::with_capacity(filter.arranged_count(blocking)), vec![0i32; filter.phase_count() * outputs]);
+        let stored = weights.bytes();
+        filter.arrange(blocking, true, |phase, output, position| {
+            let weight = position.map_or(zeros[output], |position| signed(stored[position], weights.info()));
+            sums[phase * outputs + output] += i32::from(weight) - i32::from(zeros[output]);
+            packed.push(weight);
+        });
+
+        let input_zero = input.grid().zero_point as u8;
+        let biases = node.constant(2).map(Tensor::to_i64).unwrap_or_default();
+        let mut channels = Vec::<[u32; 4]>::new();
+        for (slice, sums) in sums.chunks(4).enumerate() {
+            let output = |lane: usize| slice * 4 % outputs + lane;
+            let bias = |lane| {
+                biases.get(output(lane)).copied().unwrap_or(0)
+                    - i64::from(signed(input_zero, input)) * i64::from(sums[lane])
+            };
+            channels.push(std::array::from_fn(|lane| bias(lane) as u32));
+            channels.push(std::array::from_fn(|lane| (input.grid().scale * grids[output(lane)].scale).to_bits()));
+            channels.push(std::array::from_fn(|lane| zeros[output(lane)] as u32));
+        }
+        shader.count("TO_SIGNED", usize::from(flip(input)) * 0x0101_0101).named_number("zero", input_zero.into());
+        shader.flag("SYMMETRIC", zeros.iter().all(|&zero| zero == 0));
+        self.table(shader, "weights", "Weights", cast_slice(&packed))?;
+        self.table(shader, "channels", "Channels", cast_slice(&channels))
+    }
+
+    /// Binds `bias`, as one row of real numbers.
+    pub(super) fn bias(&mut self, shader: &mut Shader, node: NodeView<'_>) -> Lowered {
+        let Layout { channels, .. } = self.layout(node.output(0));
+        let bias = match (node.inputs.get(2), node.constant(2)) {
+            (None, _) => self.reals(&vec![0.0; channels], channels)?,
+            (_, Some(bias)) if bias.data_type().is_float() => self.reals(&bias.to_f32(), channels)?,
+            (_, Some(bias)) => {
+                let scale = |channel| node.input(0).grid().scale * node.input(1).channel_grid(channel).scale;
+                let reals: Vec<_> = bias
+                    .to_i64()
+                    .into_iter()
+                    .enumerate()
+                    .map(|(channel, steps)| steps as f32 * scale(channel))
+                    .collect();
+                self.reals(&reals, channels)?
+            }
+            (Some(&bias), None) => {
+                let bias = self.operand(bias);
+                self.aside(|lowering| lowering.reshaped(bias, channels))?
+            }
+        };
+        shader.read("bias", bias, &DataType::F32.into());
+        Ok(())
+    }
+
+    /// A constant of real numbers, in rows.
+    pub(super) fn reals(&mut self, values: &[f32], channels: usize) -> Lowered<Operand> {
+        let tensor =
+            Tensor::from_values([values.len() / channels, channels], values).map_err(|error| error.to_string())?;
+        Ok(self.constant(&tensor))
+    }
+}

@@ -1,0 +1,35 @@
+//! Products of batches of matrices, neither of which need be a constant.
+
+use ulna_core::layers::BatchMatMul;
+use ulna_core::{NodeView, Rearrangement};
+
+use super::{Lowered, Lowering};
+use crate::shader::{Shader, kernel};
+
+impl Lowering<'_> {
+    pub(super) fn matrix_product(&mut self, node: NodeView<'_>, layer: &BatchMatMul) -> Lowered {
+        let (shape, result) = (node.output(0).shape(), self.layout(node.output(0)));
+        let (batches, &[rows, _]) = shape.split_last_chunk().expect("the result holds matrices");
+        let batch_count = result.rows / rows;
+        let strip = self.tuning.strip(rows, batch_count * result.slices());
+        let strips = rows.div_ceil(strip);
+
+        let mut shader = Shader::new(format!("matrix product {strip}x4"), &[kernel!("matrix")]);
+        shader.count("ROWS", rows).count("STRIP", strip).count("STRIPS", strips);
+        shader.for_each(self.tuning, batch_count * strips, result.slices());
+        for (position, (name, transposed)) in
+            [("left", layer.transpose_x), ("right", layer.transpose_y)].into_iter().enumerate()
+        {
+            let (info, mut operand) = (node.input(position), self.operand(node.inputs[position]));
+            let shape = info.shape();
+            let (own_batches, &[height, width]) = shape.split_last_chunk().expect("an operand holds matrices");
+            if transposed {
+                let walk = Rearrangement::reordered(&[operand.layout.rows / height, height, width], [0, 2, 1]);
+                operand = self.aside(|lowering| lowering.walked(operand, &walk, height))?;
+            }
+            shader.read(name, operand, info.encoding());
+            shader.walk(&format!("{name}_matrix"), 0, &Rearrangement::broadcast(own_batches, batches).axes);
+        }
+        self.conclude(node, shader)
+    }
+}

@@ -1,0 +1,160 @@
+//! From a partition's layers to a [`Plan`].
+
+mod convolution;
+mod depthwise;
+mod elementwise;
+mod epilogue;
+mod filter;
+mod joining;
+mod matrix;
+mod movement;
+mod pooling;
+mod reduction;
+mod window;
+
+pub use filter::Filter;
+pub use pooling::Pool;
+use ulna_core::{BackendOptions, Budget, Graph, Layer, NodeView, Step, Tensor, TensorInfo, ValueId};
+use wgpu::BufferUsages;
+
+use crate::device::Gpu;
+use crate::layout::{Layout, Staging};
+use crate::plan::{Operand, Plan, Storage, StorageId};
+use crate::shader::Shader;
+use crate::tuning::Tuning;
+
+/// It fails only for want of memory: past the model's budget, or where a tensor between two kernels is too large to bind.
+type Lowered<T = ()> = Result<T, String>;
+
+struct Lowering<'a> {
+    gpu: &'a Gpu,
+    tuning: Tuning,
+    graph: &'a Graph,
+    budget: &'a Budget,
+    /// Whether floats are `f16` on the device.
+    half: bool,
+    /// For each value: the layers that read it, and whether it is an output.
+    readers: Vec<Vec<usize>>,
+    is_output: Vec<bool>,
+    operands: Vec<Option<Operand>>,
+    /// For each layer, whether an earlier one's epilogue computes it.
+    fused: Vec<bool>,
+    /// The layers whose kernel is the next to be emitted.
+    credit: Step,
+    staging: Staging,
+    plan: Plan,
+}
+
+pub fn lower(gpu: &Gpu, graph: &Graph, options: &BackendOptions) -> Lowered<Plan> {
+    let (values, fault) = (graph.value_count(), Storage::Variable(size_of::<u32>()));
+    let mut lowering = Lowering {
+        gpu,
+        tuning: gpu.tuning,
+        graph,
+        budget: &options.budget,
+        half: options.allow_f16 && gpu.has(wgpu::Features::SHADER_F16),
+        readers: vec![Vec::new(); values],
+        is_output: vec![false; values],
+        operands: vec![None; values],
+        fused: vec![false; graph.nodes().len()],
+        credit: Step::default(),
+        staging: Staging::default(),
+        plan: Plan { storages: vec![fault], ..Plan::default() },
+    };
+    for node in graph.nodes() {
+        node.inputs.iter().for_each(|input| lowering.readers[input.index()].push(node.index()));
+    }
+    graph.results().for_each(|output| lowering.is_output[output.index()] = true);
+    for input in graph.inputs() {
+        let operand = lowering.variable(lowering.layout(graph.info(input.value)))?;
+        lowering.operands[input.value.index()] = Some(operand);
+        lowering.plan.inputs.push(operand);
+    }
+    for node in graph.nodes() {
+        if !lowering.fused[node.index()] {
+            lowering.credit_with(node);
+            lowering.layer(node)?;
+        }
+    }
+    lowering.plan.outputs = graph.results().map(|output| lowering.operand(output)).collect();
+    Ok(lowering.plan)
+}
+
+impl Lowering<'_> {
+    fn layer(&mut self, node: NodeView<'_>) -> Lowered {
+        match node.layer() {
+            _ if elementwise::is_elementwise(node) => self.elementwise(node),
+            Layer::DepthwiseConvolution2d(layer) if depthwise::suits(node) => self.depthwise(node, layer),
+            _ if Filter::of(node).is_some() => self.convolution(node),
+            Layer::BatchMatMul(layer) => self.matrix_product(node, layer),
+            Layer::Pooling2d(_) | Layer::Pooling3d(_) => self.pooling(node),
+            Layer::Resize(layer) => self.resize(node, layer),
+            Layer::Reduce(layer) => self.reduce(node, layer),
+            Layer::ArgMinMax(layer) => self.extreme(node, layer),
+            Layer::Softmax(layer) => self.softmax(node, layer.axis, layer.beta, false),
+            Layer::LogSoftmax(layer) => self.softmax(node, layer.axis, layer.beta, true),
+            Layer::L2Normalization(_) | Layer::InstanceNormalization(_) => self.normalization(node),
+            Layer::Normalization(layer) => self.local_response(node, layer),
+            Layer::Concat(_) | Layer::Stack(_) => self.join(node),
+            Layer::Gather(_) | Layer::GatherNd(_) => self.gather(node),
+            Layer::Pad(layer) => self.pad(node, layer),
+            _ => self.rearrangement(node),
+        }
+    }
+
+    fn layout(&self, info: &TensorInfo) -> Layout {
+        Layout::of(info, self.half)
+    }
+
+    /// A value that has been computed, or a constant.
+    fn operand(&mut self, value: ValueId) -> Operand {
+        if let Some(operand) = self.operands[value.index()] {
+            return operand;
+        }
+        let operand = self.constant(self.graph.constant_value(value).expect("layers follow their operands"));
+        *self.operands[value.index()].insert(operand)
+    }
+
+    fn constant(&mut self, tensor: &Tensor) -> Operand {
+        let layout = self.layout(tensor.info());
+        let buffer = self.gpu.upload(self.staging.packed(layout, tensor), BufferUsages::STORAGE);
+        tensor.release();
+        Operand { storage: self.add(Storage::Constant(buffer)), first_quad: 0, layout }
+    }
+
+    /// Binds a table that only this shader reads, as an array of some type.
+    fn table(&mut self, shader: &mut Shader, name: &str, entry: &str, bytes: &[u8]) -> Lowered {
+        self.gpu.check_size(name, bytes.len())?;
+        let storage = self.add(Storage::Constant(self.gpu.upload(bytes, BufferUsages::STORAGE)));
+        shader.bind(name, format_args!("array<{entry}>"), storage, false, bytes.len());
+        Ok(())
+    }
+
+    fn variable(&mut self, layout: Layout) -> Lowered<Operand> {
+        self.gpu.check_size("a tensor between two kernels", layout.bytes())?;
+        Ok(Operand { storage: self.add(Storage::Variable(layout.bytes())), first_quad: 0, layout })
+    }
+
+    fn add(&mut self, storage: Storage) -> StorageId {
+        self.plan.storages.push(storage);
+        self.plan.storages.len() - 1
+    }
+
+    fn credit_with(&mut self, node: NodeView<'_>) {
+        self.credit.layers.push(node.layer().kind());
+        self.credit.multiply_adds += node.multiply_adds();
+    }
+
+    fn emit(&mut self, shader: Shader) {
+        let widest = self.gpu.limits.max_compute_workgroups_per_dimension as usize;
+        self.plan.dispatches.push(shader.into_dispatch(std::mem::take(&mut self.credit), widest, self.half));
+    }
+
+    /// Emits a kernel that only prepares another's operand, and so gets no credit.
+    fn aside<T>(&mut self, prepare: impl FnOnce(&mut Self) -> T) -> T {
+        let credit = std::mem::take(&mut self.credit);
+        let prepared = prepare(self);
+        self.credit = credit;
+        prepared
+    }
+}

@@ -1,0 +1,90 @@
+//! Pooling and resizing: each result is a mean or a choice of nearby pixels.
+
+use ulna_core::layers::{PaddingMethod, PoolingAlgorithm, Reduce, ReduceOperation, Resize, ResizeMethod};
+use ulna_core::{DataType, Layer, NodeView};
+
+use super::window::{Windows, three};
+use super::{Lowered, Lowering};
+use crate::shader::{Shader, kernel};
+
+/// What `Pooling2d` and `Pooling3d` share.
+pub struct Pool {
+    algorithm: PoolingAlgorithm,
+    padding_method: PaddingMethod,
+    /// Where the padding after the image ends.
+    end: [isize; 3],
+    pub windows: Windows,
+}
+
+impl Pool {
+    pub fn of(node: NodeView<'_>) -> Self {
+        let (algorithm, padding_method, size, stride, padding) = match node.layer() {
+            Layer::Pooling2d(pool) => {
+                (pool.algorithm, pool.padding_method, &pool.size[..], &pool.stride[..], &pool.padding[..])
+            }
+            Layer::Pooling3d(pool) => {
+                (pool.algorithm, pool.padding_method, &pool.size[..], &pool.stride[..], &pool.padding[..])
+            }
+            other => unreachable!("{} is no pooling", other.kind()),
+        };
+        let windows = Windows::of(node, size, stride, &[], padding);
+        let end = std::array::from_fn(|axis| (windows.image[axis] + three(padding, [0; 2])[axis][1]) as isize);
+        Self { algorithm, padding_method, end, windows }
+    }
+
+    /// The same as a reduction, if the one window is a whole image and has enough pixels for a team of threads.
+    pub fn as_reduction(&self, rank: usize) -> Option<Reduce> {
+        let Windows { image, filter, result, .. } = self.windows;
+        let operation = match self.algorithm {
+            _ if filter != image || result != [1; 3] || self.windows.is_padded() || self.windows.taps() < 32 => {
+                return None;
+            }
+            PoolingAlgorithm::Max => ReduceOperation::Max,
+            PoolingAlgorithm::Average => ReduceOperation::Mean,
+            _ => return None,
+        };
+        Some(Reduce::new(operation).axes(Some((1..rank as i32 - 1).collect())))
+    }
+}
+
+impl Lowering<'_> {
+    pub(super) fn pooling(&mut self, node: NodeView<'_>) -> Lowered {
+        let (pool, result) = (Pool::of(node), self.layout(node.output(0)));
+        if let Some(reduction) = pool.as_reduction(node.input(0).shape().rank()) {
+            return self.reduce(node, &reduction);
+        }
+        let maximum = pool.algorithm == PoolingAlgorithm::Max;
+        let mut shader = Shader::new("pooling", &[kernel!("window"), kernel!("pooling")]);
+        pool.windows.declare(&mut shader);
+        shader.flag("MAXIMUM", maximum).flag("ROOT_OF_SQUARES", pool.algorithm == PoolingAlgorithm::L2);
+        shader
+            .flag("PADDING_COUNTS", !maximum && pool.padding_method == PaddingMethod::IgnoreValue)
+            .offset("PADDED_END", pool.end);
+        shader
+            .for_each(self.tuning, result.rows, result.slices())
+            .read_stored(self.operand(node.inputs[0]), node.input(0));
+        self.conclude(node, shader)
+    }
+
+    pub(super) fn resize(&mut self, node: NodeView<'_>, layer: &Resize) -> Lowered {
+        let (input, result, bilinear) =
+            (node.input(0), self.layout(node.output(0)), layer.method == ResizeMethod::Bilinear);
+        let fixed_point = bilinear && matches!(input.data_type(), DataType::I8 | DataType::I16);
+        let source = if fixed_point { Resize::fixed_point_source } else { Resize::source };
+        let along = |axis: usize| {
+            (0..layer.size[axis])
+                .map(move |position| source(layer, position, input.shape()[axis + 1], layer.size[axis]))
+        };
+        let entry = |(first, second, weight): (usize, usize, f32)| [first as u32, second as u32, weight.to_bits()];
+        let sources: Vec<_> = along(0).chain(along(1)).map(entry).collect();
+
+        let mut shader = Shader::new("resize", &[kernel!("resize")]);
+        shader
+            .flag("BILINEAR", bilinear)
+            .extent("IMAGE", three(&input.shape()[1..3], 1))
+            .extent("RESULT", three(&layer.size, 1));
+        shader.for_each(self.tuning, result.rows, result.slices()).read_stored(self.operand(node.inputs[0]), input);
+        self.table(&mut shader, "sources", "Source", bytemuck::cast_slice(&sources))?;
+        self.conclude(node, shader)
+    }
+}

@@ -1,0 +1,114 @@
+//! A plan with its pipelines built.
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::Arc;
+use std::thread;
+
+use ulna_core::{BackendError, BackendOptions, Executor, Graph, Program};
+use wgpu::{BufferBindingType, BufferUsages};
+
+use crate::cache::Cache;
+use crate::device::Gpu;
+use crate::executor::GpuExecutor;
+use crate::lower::lower;
+use crate::plan::{Dispatch, Plan, Pool};
+
+pub struct GpuProgram {
+    pub gpu: Arc<Gpu>,
+    pub plan: Plan,
+    pub pool: Pool,
+    /// For each dispatch: its pipeline, and where its numbers start.
+    pub kernels: Vec<(wgpu::ComputePipeline, u64)>,
+    pub numbers: wgpu::Buffer,
+}
+
+impl GpuProgram {
+    pub fn new(
+        gpu: &Arc<Gpu>,
+        graph: &Graph,
+        options: &BackendOptions,
+        cache_folder: Option<&Path>,
+    ) -> Result<Self, BackendError> {
+        gpu.guarded(|| {
+            let mut plan = lower(gpu, graph, options).map_err(BackendError::new)?;
+            let pool = plan.pool();
+            options.budget.hold(pool.sizes.iter().sum::<usize>() as u64, "the tensors on the GPU")?;
+            let alignment = (gpu.limits.min_uniform_buffer_offset_alignment as usize / 4).max(4);
+            let (mut numbers, mut offsets) = (Vec::new(), Vec::new());
+            for dispatch in &plan.dispatches {
+                offsets.push(4 * numbers.len() as u64);
+                numbers.extend(&dispatch.numbers);
+                numbers.resize(numbers.len().next_multiple_of(alignment), 0f32);
+            }
+            let numbers = gpu.upload(bytemuck::cast_slice(&numbers), BufferUsages::UNIFORM);
+            // The weights travel while the shaders compile.
+            gpu.queue.submit([]);
+
+            let cache = cache_folder.and_then(|folder| Cache::open(gpu, folder));
+            let pipelines = pipelines(gpu, &plan.dispatches, cache.as_ref().map(|cache| &cache.pipelines))?;
+            cache.inspect(Cache::save);
+            plan.dispatches.iter_mut().for_each(|dispatch| dispatch.source = String::new());
+            let kernels = pipelines.into_iter().zip(offsets).collect();
+            Ok(Self { gpu: Arc::clone(gpu), pool, plan, kernels, numbers })
+        })
+    }
+}
+
+impl Program for GpuProgram {
+    fn executor(self: Arc<Self>) -> Result<Box<dyn Executor>, BackendError> {
+        Ok(Box::new(self.gpu.guarded(|| Ok(GpuExecutor::new(Arc::clone(&self))))?))
+    }
+
+    fn arena_bytes(&self) -> Option<usize> {
+        Some(self.pool.sizes.iter().sum())
+    }
+}
+
+/// The pipeline of each dispatch. Equal sources are compiled once, and different ones on all cores.
+fn pipelines(
+    gpu: &Gpu,
+    dispatches: &[Dispatch],
+    cache: Option<&wgpu::PipelineCache>,
+) -> Result<Vec<wgpu::ComputePipeline>, BackendError> {
+    let distinct: HashMap<_, _> = dispatches.iter().map(|dispatch| (&dispatch.source, dispatch)).collect();
+    let distinct: Vec<_> = distinct.into_values().collect();
+    let _span = tracing::debug_span!("pipelines", count = distinct.len()).entered();
+    let share = distinct.len().div_ceil(thread::available_parallelism().map_or(1, usize::from)).max(1);
+    let built = thread::scope(|scope| {
+        let build = |&dispatch| (dispatch, pipeline(gpu, dispatch, cache));
+        let work = |share| scope.spawn(move || gpu.guarded(|| Ok(<[_]>::iter(share).map(build).collect::<Vec<_>>())));
+        let workers: Vec<_> = distinct.chunks(share).map(work).collect();
+        let panicked = |_| Err(BackendError::new("the shader compiler panicked"));
+        workers.into_iter().map(|worker| worker.join().unwrap_or_else(panicked)).collect::<Result<Vec<_>, _>>()
+    })?;
+    let built: HashMap<_, _> = built.into_iter().flatten().map(|(dispatch, built)| (&dispatch.source, built)).collect();
+    Ok(dispatches.iter().map(|dispatch| built[&dispatch.source].clone()).collect())
+}
+
+fn pipeline(gpu: &Gpu, dispatch: &Dispatch, cache: Option<&wgpu::PipelineCache>) -> wgpu::ComputePipeline {
+    let label = Some(&*dispatch.step.kernel);
+    let storage = dispatch.bindings.iter().map(|binding| BufferBindingType::Storage { read_only: !binding.writes });
+    let entry = |(binding, ty)| wgpu::BindGroupLayoutEntry {
+        binding,
+        visibility: wgpu::ShaderStages::COMPUTE,
+        ty: wgpu::BindingType::Buffer { ty, has_dynamic_offset: false, min_binding_size: None },
+        count: None,
+    };
+    let entries: Vec<_> = (0..).zip([BufferBindingType::Uniform].into_iter().chain(storage)).map(entry).collect();
+    let bindings = gpu.device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor { label, entries: &entries });
+    let layout = wgpu::PipelineLayoutDescriptor { label, bind_group_layouts: &[Some(&bindings)], immediate_size: 0 };
+    let source = wgpu::ShaderSource::Wgsl(dispatch.source.as_str().into());
+    gpu.device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
+        label,
+        layout: Some(&gpu.device.create_pipeline_layout(&layout)),
+        module: &gpu.device.create_shader_module(wgpu::ShaderModuleDescriptor { label, source }),
+        entry_point: Some("main"),
+        // Every kernel writes its workgroup memory before it reads it.
+        compilation_options: wgpu::PipelineCompilationOptions {
+            constants: &[],
+            zero_initialize_workgroup_memory: false,
+        },
+        cache,
+    })
+}
