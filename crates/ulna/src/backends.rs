@@ -7,6 +7,8 @@ pub fn registry() -> BackendRegistry {
     registry.register(ulna_avx::Avx::new());
     #[cfg(feature = "neon")]
     registry.register(ulna_neon::Neon::new());
+    #[cfg(feature = "wgpu")]
+    registry.register(ulna_wgpu::Wgpu::new());
     registry.register(ulna_cpu_ref::CpuRef::new());
     registry
 }

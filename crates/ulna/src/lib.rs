@@ -20,6 +20,7 @@
 //! |---|---|---|
 //! | `avx`, `neon` | those backends to [`registry`]; `cpu-ref` is always there | on |
 //! | `ndarray` | methods of [`Tensor`] that take and give arrays and views | on |
+//! | `wgpu` | the GPU backend to [`registry`], and the module `gpu`; it runs only where it is listed | off |
 
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/library.md")]
@@ -49,6 +50,8 @@ pub use ulna_core::{
 pub use ulna_runtime::{Error as RuntimeError, Interface, Key, Model, Partition, Port, Refusal, Session, optimize};
 pub use ulna_serializer as serializer;
 pub use ulna_tflite_parser::{self as tflite, InputInfo, SignatureInfo};
+#[cfg(feature = "wgpu")]
+pub use ulna_wgpu as gpu;
 
 /// Any error of this crate, so that one `?` serves a whole program.
 #[derive(Debug, thiserror::Error)]
