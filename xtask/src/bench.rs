@@ -15,7 +15,7 @@ const MILLISECONDS_PER_ROUND: f64 = 400.0;
 #[derive(clap::Args)]
 #[command(after_help = "PYTHON names the Python that has LiteRT; by default python3.")]
 pub struct Arguments {
-    /// .tflite files [default: standard architectures, built through the graph API]
+    /// .tflite or .ulna files [default: standard architectures, built through the graph API]
     models: Vec<PathBuf>,
     /// The backends to time, each with cpu-ref behind it [default: all that are available]
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
@@ -34,30 +34,33 @@ pub struct Arguments {
 pub fn bench(arguments: &Arguments) -> Result<()> {
     let threads = arguments.threads.to_string();
     if arguments.kernels {
-        return run(&mut example("kernels"));
+        return run(&mut example("kernels", false));
     }
+    // Compiling the GPU backend takes minutes.
+    let gpu = arguments.backends.is_empty() || arguments.backends.iter().any(|id| id == "wgpu");
     if arguments.models.is_empty() {
         let backends = arguments.backends.iter().map(|id| format!("--backends={id}"));
-        return run(example("architectures").args(["--threads", &threads]).args(backends));
+        return run(example("architectures", gpu).args(["--threads", &threads]).args(backends));
     }
     if arguments.vs_litert {
         read(python().args(["-c", "import ai_edge_litert"]))
             .context("--vs-litert needs `pip install ai-edge-litert`; PYTHON can name the Python that has it")?;
     }
-    run(&mut release("build", &["-p", "ulna-cli"]))?;
-    let backends = if arguments.backends.is_empty() { available_backends()? } else { arguments.backends.clone() };
+    run(&mut command("build", gpu))?;
+    let backends = backends(&arguments.backends, gpu)?;
 
     let name = |model: &Path| model.file_stem().unwrap_or_default().display().to_string();
     let width = arguments.models.iter().map(|model| name(model).len()).fold("model".len(), usize::max);
     let more = if arguments.vs_litert { "   LiteRT ms  speed-up" } else { "" };
-    println!("{:width$}  backend          ms    GMAC/s{more}", "model");
+    println!("{:width$}  {:16}{:>11}{:>10}{more}", "model", "backend", "ms", "GMAC/s");
     for model in &arguments.models {
-        for backend in &backends {
-            let runs = (MILLISECONDS_PER_ROUND / time_ulna(model, backend, &threads, "1")?[0]).clamp(1.0, 1e5);
+        for (id, label) in &backends {
+            let time_ulna = |runs: &str| time_ulna(ulna(gpu), model, id, &threads, runs);
+            let runs = (MILLISECONDS_PER_ROUND / time_ulna("1")?[0]).clamp(1.0, 1e5);
             let runs = format!("{runs:.0}");
             let (mut ours, mut theirs) = (Vec::new(), Vec::new());
             for _ in 0..ROUNDS {
-                ours.push(time_ulna(model, backend, &threads, &runs)?);
+                ours.push(time_ulna(&runs)?);
                 theirs.extend(arguments.vs_litert.then(|| time_litert(model, &threads, &runs)).transpose()?);
             }
             ours.sort_by(|a, b| a[0].total_cmp(&b[0]));
@@ -65,7 +68,7 @@ pub fn bench(arguments: &Arguments) -> Result<()> {
             let [ms, rate] = ours[ROUNDS / 2];
             let more =
                 theirs.get(ROUNDS / 2).map_or(String::new(), |litert| format!("{litert:>12.3}{:>10.2}", litert / ms));
-            println!("{:width$}  {backend:<8}{ms:>11.3}{rate:>10.1}{more}", name(model));
+            println!("{:width$}  {label:16}{ms:>11.3}{rate:>10.1}{more}", name(model));
         }
     }
     Ok(())
@@ -78,30 +81,54 @@ fn release(verb: &str, target: &[&str]) -> Command {
     cargo
 }
 
-fn example(name: &str) -> Command {
-    release("run", &["-p", "ulna", "--example", name, "--"])
+fn example(name: &str, gpu: bool) -> Command {
+    let mut cargo = release("run", &["-p", "ulna", "--example", name]);
+    cargo.args(gpu.then_some("--features=wgpu")).arg("--");
+    cargo
 }
 
-fn ulna() -> Command {
-    release("run", &["--quiet", "-p", "ulna-cli", "--"])
+fn command(verb: &str, gpu: bool) -> Command {
+    let mut cargo = release(verb, &["-p", "ulna-cli"]);
+    cargo.args((!gpu).then_some("--no-default-features"));
+    cargo
+}
+
+fn ulna(gpu: bool) -> Command {
+    let mut cargo = command("run", gpu);
+    cargo.args(["--quiet", "--"]);
+    cargo
 }
 
 fn python() -> Command {
     Command::new(program("PYTHON", "python3"))
 }
 
-fn available_backends() -> Result<Vec<String>> {
-    let id = |line: &str| {
-        let mut words = line.split_whitespace();
-        words.next().filter(|_| words.next() == Some("available")).map(String::from)
+/// The id and the label of each chosen backend, or else of each that is available.
+fn backends(chosen: &[String], gpu: bool) -> Result<Vec<(String, String)>> {
+    let listing = read(ulna(gpu).arg("backends"))?;
+    let available: Vec<_> = listing.lines().filter_map(available_backend).collect();
+    if chosen.is_empty() {
+        return Ok(available);
+    }
+    // Or else cpu-ref would be timed under another's name.
+    let find = |id: &String| {
+        let found = available.iter().find(|backend| backend.0 == *id).cloned();
+        found.with_context(|| format!("backend {id} is not available:\n{}", listing.trim_end()))
     };
-    Ok(read(ulna().arg("backends"))?.lines().filter_map(id).collect())
+    chosen.iter().map(find).collect()
+}
+
+/// Reads a line of `ulna backends`.
+fn available_backend(line: &str) -> Option<(String, String)> {
+    let mut words = line.split_whitespace();
+    let id = words.next().filter(|_| words.next() == Some("available"))?;
+    Some((id.into(), if line.contains(", software)") { format!("{id} (software)") } else { id.into() }))
 }
 
 /// The median milliseconds, and the GMAC/s.
-fn time_ulna(model: &Path, backend: &str, threads: &str, runs: &str) -> Result<[f64; 2]> {
+fn time_ulna(mut ulna: Command, model: &Path, backend: &str, threads: &str, runs: &str) -> Result<[f64; 2]> {
     let options = ["--json", "--threads", threads, "--runs", runs, "--backends", &format!("{backend},cpu-ref")];
-    let report: Value = serde_json::from_str(&read(ulna().arg("bench").arg(model).args(options))?)?;
+    let report: Value = serde_json::from_str(&read(ulna.arg("bench").arg(model).args(options))?)?;
     let number = |key: &str| report[key].as_f64().with_context(|| format!("ulna bench gave no {key}"));
     Ok([number("median_ms")?, number("gmac_per_s")?])
 }

@@ -6,22 +6,28 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
+use crate::targets::{Emulator, Target};
 use crate::{program, read, root, run};
 
-const TARGET: &str = "aarch64-unknown-linux-gnu";
 const TOOLCHAIN: &str = "ULNA_CROSS_TOOLCHAIN";
-const LINKER: &str = "CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER";
-const RUNNER: &str = "CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER";
-const EMULATOR: &str = "qemu-aarch64";
+
+/// The packages whose tests reach the kernels, which differ from one processor to the next.
+const KERNEL_PACKAGES: &str = "ulna-neon|ulna";
 
 #[derive(clap::Args)]
 #[command(after_help = "ULNA_CROSS_TOOLCHAIN names another Rust: a rustup toolchain, or a folder with bin/cargo.")]
 pub struct Arguments {
+    /// What to build for
+    #[arg(long, default_value = "aarch64-unknown-linux-gnu")]
+    target: Target,
+    /// Includes the GPU backend
+    #[arg(long)]
+    gpu: bool,
     /// Runs the tests under qemu, instead of building the release binaries
     #[arg(long)]
     test: bool,
-    /// The processors to emulate: by default one with plain NEON, one with dotprod and one with i8mm
-    #[arg(long, requires = "test", value_delimiter = ',', default_value = "cortex-a53,cortex-a76,max")]
+    /// The processors to emulate. After the first, only the kernels' tests run [default: cortex-a53,cortex-a76,max]
+    #[arg(long, requires = "test", value_delimiter = ',')]
     cpu: Vec<String>,
     /// Further arguments for cargo, such as `-- -p ulna-neon`
     #[arg(last = true)]
@@ -29,48 +35,79 @@ pub struct Arguments {
 }
 
 pub fn cross(arguments: &Arguments) -> Result<()> {
-    let linker = program(LINKER, "aarch64-linux-gnu-gcc");
-    let mut missing = Vec::new();
-    let libraries = read(rust("rustc")?.args(["--print", "target-libdir", "--target", TARGET]))?;
-    if !Path::new(libraries.trim()).is_dir() {
-        missing.push(format!(
-            "Rust's library for Arm: rustup target add {TARGET} (or set {TOOLCHAIN} to a Rust that has it)"
-        ));
+    let target = arguments.target;
+    ensure!(!(arguments.gpu && target == Target::Musl), "a static binary cannot load a GPU driver; leave out --gpu");
+    if arguments.test {
+        return test(arguments, &target.emulator().context("qemu cannot run Android's programs; leave out --test")?);
     }
-    if read(Command::new(&linker).arg("--version")).is_err() {
-        missing.push(format!(
-            "the linker {}: sudo apt install gcc-aarch64-linux-gnu libc6-dev-arm64-cross",
-            linker.display()
-        ));
-    }
-    if arguments.test && read(Command::new(EMULATOR).arg("--version")).is_err() {
-        missing.push(format!("the emulator {EMULATOR}: sudo apt install qemu-user"));
-    }
-    ensure!(
-        missing.is_empty(),
-        "these are missing (the packages are Debian's and Ubuntu's):\n  {}",
-        missing.join("\n  ")
-    );
+    check_tools(target, None)?;
+    let binaries = ["-p", "ulna-cli", "-p", "ulna", "--bin", "ulna", "--example", "architectures"];
+    run(arguments.cargo("build", &binaries)?.arg("--release").args(&arguments.cargo))?;
+    println!("the binaries are in {}/{}/release", program("CARGO_TARGET_DIR", "target").display(), target.triple());
+    Ok(())
+}
 
-    let cargo = |verb: &str, packages: &[&str]| {
-        let mut cargo = rust("cargo")?;
-        let chosen = arguments.cargo.iter().any(|word| word.starts_with("-p") || word.starts_with("--package"));
-        cargo.env(LINKER, &linker).args([verb, "--target", TARGET]).args(if chosen { &[] } else { packages });
-        anyhow::Ok(cargo)
-    };
-    if !arguments.test {
-        let mut build = cargo("build", &["-p", "ulna-cli", "-p", "ulna"])?;
-        run(build.args(["--release", "--bins", "--examples"]).args(&arguments.cargo))?;
-        println!("built ulna and examples/architectures in target/{TARGET}/release");
-        return Ok(());
+fn test(arguments: &Arguments, emulator: &Emulator) -> Result<()> {
+    let target = arguments.target;
+    check_tools(target, Some(emulator))?;
+    let given: Vec<_> = arguments.cpu.iter().map(String::as_str).collect();
+    let mut packages = vec!["--workspace", "--exclude", "xtask"];
+    if !arguments.gpu {
+        packages.extend(["--exclude", "ulna-wgpu"]);
     }
-    let system = program("QEMU_LD_PREFIX", "/usr/aarch64-linux-gnu");
-    for cpu in &arguments.cpu {
+    for (position, cpu) in if given.is_empty() { emulator.processors } else { &given }.iter().enumerate() {
         println!("testing on {cpu}");
-        let mut test = cargo("test", &["--workspace", "--exclude", "xtask"])?;
-        test.env(RUNNER, EMULATOR).env("QEMU_CPU", cpu).env("QEMU_LD_PREFIX", &system);
+        let mut test = arguments.cargo("test", &packages)?;
+        test.env("QEMU_CPU", cpu).env("QEMU_LD_PREFIX", program("QEMU_LD_PREFIX", emulator.libraries));
+        // For tests that start a program of their own.
+        test.env("ULNA_EMULATOR", emulator.program);
+        if position == 0 || arguments.chooses_packages() {
+            test.env(target.variable("RUNNER"), emulator.program);
+        } else {
+            // The runner chooses, because fewer packages would mean other features, and so another build.
+            let script =
+                format!(r#"case $CARGO_PKG_NAME in {KERNEL_PACKAGES}) exec {} "$0" "$@";; esac"#, emulator.program);
+            let runner = format!("target.{}.runner = ['sh', '-c', '{script}']", target.triple());
+            test.env_remove(target.variable("RUNNER")).args(["--config", &runner]);
+        }
         run(test.arg("--tests").args(&arguments.cargo)).with_context(|| format!("the tests on {cpu}"))?;
     }
+    Ok(())
+}
+
+impl Arguments {
+    fn chooses_packages(&self) -> bool {
+        self.cargo.iter().any(|word| word.starts_with("-p") || word.starts_with("--package"))
+    }
+
+    /// Cargo for the target. Unless the user chooses packages, it gets the usual ones, which include the command.
+    fn cargo(&self, verb: &str, usual: &[&str]) -> Result<Command> {
+        let (mut cargo, triple, linker) = (rust("cargo")?, self.target.triple(), self.target.linker());
+        // The command's reader of .npy files has a dependency with a little assembly.
+        let compiler = format!("CC_{}", triple.replace('-', "_"));
+        cargo.env(&compiler, env::var_os(&compiler).as_ref().unwrap_or(&linker));
+        cargo.env(self.target.variable("LINKER"), linker).args([verb, "--target", &triple]);
+        if !self.chooses_packages() {
+            cargo.args(usual).args((!self.gpu).then_some("--no-default-features"));
+        }
+        Ok(cargo)
+    }
+}
+
+/// Names everything that is missing at once.
+fn check_tools(target: Target, emulator: Option<&Emulator>) -> Result<()> {
+    let (triple, linker, mut missing) = (target.triple(), target.linker(), Vec::new());
+    let libraries = read(rust("rustc")?.args(["--print", "target-libdir", "--target", &triple]))?;
+    if !Path::new(libraries.trim()).is_dir() {
+        missing.push(format!("Rust's library: rustup target add {triple} (or set {TOOLCHAIN} to a Rust that has it)"));
+    }
+    if read(Command::new(&linker).arg("--version")).is_err() {
+        missing.push(format!("the linker {}: {}", linker.display(), target.linker_advice()));
+    }
+    if let Some(emulator) = emulator.filter(|emulator| read(Command::new(emulator.program).arg("--version")).is_err()) {
+        missing.push(format!("the emulator {}: sudo apt install qemu-user", emulator.program));
+    }
+    ensure!(missing.is_empty(), "these are missing (packages are Debian's and Ubuntu's):\n  {}", missing.join("\n  "));
     Ok(())
 }
 

@@ -3,6 +3,7 @@
 mod bench;
 mod codegen;
 mod cross;
+mod targets;
 
 use std::env;
 use std::ffi::OsString;
@@ -18,7 +19,7 @@ use clap::Parser;
 enum Task {
     /// Generates the FlatBuffers bindings from schemas/
     Codegen(codegen::Arguments),
-    /// Builds for AArch64 Linux, or runs the tests there under an emulator
+    /// Builds for Arm boards and phones, or runs the tests there under an emulator
     Cross(cross::Arguments),
     /// Times standard architectures, or model files, on each backend
     Bench(bench::Arguments),
