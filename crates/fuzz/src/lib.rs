@@ -1,0 +1,39 @@
+//! What the fuzz targets share. `docs/limits.md` says how to run them.
+
+use ulna::{Limits, Network};
+use ulna_runtime::{Model, Options};
+
+/// Limits so low that a model which is merely large is refused, and anything slow or large is a finding.
+pub fn limits() -> Limits {
+    let mut limits = Limits::default();
+    limits.tensor_bytes = 1 << 20;
+    limits.memory_bytes = 16 << 20;
+    limits.layers = 1000;
+    limits.iterations = 50;
+    limits.work = 500_000;
+    limits
+}
+
+/// Runs each signature on zeros and on arbitrary bytes, with the fast backend and with the reference alone.
+pub fn run(network: &Network) {
+    for backends in [ulna::default_backends(), vec!["cpu-ref"]] {
+        let mut options = Options::new(backends);
+        options.limits = limits();
+        options.backend_options.threads = Some(3);
+        // Work is cut for three threads, but no helper comes, so that a finding can be repeated.
+        options.backend_options.pool = Some(std::sync::Arc::new(drop));
+        let Ok(model) = Model::compile(network, &ulna::registry(), &options) else { continue };
+        let mut session = model.session().expect("a model within these limits has room for a session");
+        for (position, signature) in model.signatures().iter().enumerate() {
+            session.select(position).expect("the signature is there");
+            for step in [0u8, 157] {
+                for position in 0..signature.inputs.len() {
+                    let bytes = session.input_mut(position).expect("the input is there").bytes_mut();
+                    bytes.iter_mut().enumerate().for_each(|(at, byte)| *byte = (at as u8).wrapping_mul(step));
+                }
+                // An index may be out of range, or a loop endless.
+                let _ = session.run();
+            }
+        }
+    }
+}
