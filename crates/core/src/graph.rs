@@ -1,3 +1,4 @@
+use std::collections::BTreeMap;
 use std::fmt;
 
 use crate::layers::Operands;
@@ -69,6 +70,7 @@ pub struct Graph {
     inputs: Vec<Binding>,
     outputs: Vec<Binding>,
     states: Vec<State>,
+    state_positions: BTreeMap<String, usize>,
 }
 
 impl Graph {
@@ -92,10 +94,11 @@ impl Graph {
     /// Adds a state, and returns its value as a run begins. It stays as it is unless [`Self::update_state`] is called.
     pub fn state(&mut self, name: impl Into<String>, initial: Tensor) -> Result<ValueId, Error> {
         let name = name.into();
-        if self.states.iter().any(|state| state.name == name) {
+        if self.find_state(&name).is_some() {
             return Err(Error::Binding(format!("there already is a state {name:?}")));
         }
         let before = self.push(Value::Given(initial.info().clone()));
+        self.state_positions.insert(name.clone(), self.states.len());
         self.states.push(State { name, initial: initial.into_shared(), before, after: before });
         Ok(before)
     }
@@ -103,8 +106,9 @@ impl Graph {
     /// Makes `after` what the next run finds in the state that begins as `before`.
     pub fn update_state(&mut self, before: ValueId, after: ValueId) -> Result<(), Error> {
         let new = self.checked_info(after).map_err(Error::Binding)?.clone();
-        let state = self.states.iter_mut().find(|state| state.before == before);
-        let state = state.ok_or_else(|| Error::Binding(format!("value {} is no state", before.0)))?;
+        let position = self.states.binary_search_by_key(&before, |state| state.before);
+        let state =
+            &mut self.states[position.map_err(|_| Error::Binding(format!("value {} is no state", before.0)))?];
         let old = state.initial.info();
         if (old.shape(), old.data_type()) != (new.shape(), new.data_type()) {
             return Err(Error::Binding(format!("state {:?} is {old}, but is given {new}", state.name)));
@@ -148,6 +152,27 @@ impl Graph {
         Ok(())
     }
 
+    /// Takes back all that was added since [`Self::value_count`] was `count`. Outputs that were such values go too,
+    /// and a state that became one stays as it is again.
+    pub fn truncate(&mut self, mut count: usize) {
+        if let Some(&Value::Result { node, .. }) = self.values.get(count) {
+            count = self.nodes[node].outputs[0].0;
+        }
+        let gone = |value: &ValueId| value.0 >= count;
+        self.values.truncate(count);
+        // A layer without results may stay, so this looks back as far as the last one that has any.
+        let settled = self.nodes.iter().rposition(|node| node.outputs.first().is_some_and(|first| !gone(first)));
+        let mut recent = self.nodes.split_off(settled.map_or(0, |position| position + 1));
+        recent.retain(|node| !node.inputs.iter().chain(&node.outputs).any(gone));
+        self.nodes.append(&mut recent);
+        while self.inputs.pop_if(|input| gone(&input.value)).is_some() {}
+        while let Some(state) = self.states.pop_if(|state| gone(&state.before)) {
+            self.state_positions.remove(&state.name);
+        }
+        self.states.iter_mut().filter(|state| gone(&state.after)).for_each(|state| state.after = state.before);
+        self.outputs.retain(|output| !gone(&output.value));
+    }
+
     /// The inputs, in order.
     pub fn inputs(&self) -> &[Binding] {
         &self.inputs
@@ -161,6 +186,11 @@ impl Graph {
     /// The states.
     pub fn states(&self) -> &[State] {
         &self.states
+    }
+
+    /// The state of a name.
+    pub fn find_state(&self, name: &str) -> Option<&State> {
+        self.state_positions.get(name).map(|&position| &self.states[position])
     }
 
     /// The layers, each after those whose results it reads.

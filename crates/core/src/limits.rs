@@ -108,7 +108,7 @@ impl Limits {
         }
         let mut work = 0u64;
         for node in graph.nodes() {
-            let mut inner = |graph| {
+            let mut inner = |graph: &Graph| {
                 self.check(Limit::Nesting, depth as u64 + 1, node)?;
                 self.walk(graph, depth + 1, layers)
             };

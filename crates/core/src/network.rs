@@ -1,4 +1,6 @@
-use crate::{Error, Graph};
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::{Error, Graph, Tensor};
 
 /// One way into a network.
 #[derive(Clone, Debug, PartialEq)]
@@ -14,28 +16,32 @@ pub struct Signature {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Network {
     signatures: Vec<Signature>,
+    names: BTreeSet<String>,
+    /// What each state starts as.
+    states: BTreeMap<String, Tensor>,
 }
 
 impl Network {
     /// A network of one signature.
     pub fn new(name: impl Into<String>, graph: Graph) -> Self {
-        Self { signatures: vec![Signature { name: name.into(), graph }] }
+        let mut network = Self { signatures: Vec::new(), names: BTreeSet::new(), states: BTreeMap::new() };
+        network.push(name.into(), graph);
+        network
     }
 
     /// Adds a signature. Its name must be new, and its states must be like those of equal name in the others.
     pub fn add_signature(&mut self, name: impl Into<String>, graph: Graph) -> Result<(), Error> {
         let name = name.into();
-        if self.signatures.iter().any(|signature| signature.name == name) {
+        if self.names.contains(&name) {
             return Err(Error::Binding(format!("there already is a signature {name:?}")));
         }
-        for known in self.signatures.iter().flat_map(|signature| signature.graph.states()) {
-            if let Some(new) = graph.states().iter().find(|new| new.name == known.name && new.initial != known.initial)
-            {
-                let (old, state) = (known.initial.info(), &new.name);
+        for new in graph.states() {
+            if let Some(known) = self.states.get(&new.name).filter(|&known| *known != new.initial) {
+                let (old, state) = (known.info(), &new.name);
                 return Err(Error::Binding(format!("state {state:?} of {name:?} does not start as the same {old}")));
             }
         }
-        self.signatures.push(Signature { name, graph });
+        self.push(name, graph);
         Ok(())
     }
 
@@ -47,6 +53,12 @@ impl Network {
     /// The default signature's graph.
     pub fn graph(&self) -> &Graph {
         &self.signatures[0].graph
+    }
+
+    fn push(&mut self, name: String, graph: Graph) {
+        self.names.insert(name.clone());
+        self.states.extend(graph.states().iter().map(|state| (state.name.clone(), state.initial.clone())));
+        self.signatures.push(Signature { name, graph });
     }
 }
 

@@ -247,7 +247,7 @@ fn invalid_bytes(_: bytemuck::checked::CheckedCastError) -> Error {
 
 impl PartialEq for Tensor {
     fn eq(&self, other: &Self) -> bool {
-        self.info == other.info && self.bytes() == other.bytes()
+        self.info == other.info && (std::ptr::eq(self.bytes(), other.bytes()) || self.bytes() == other.bytes())
     }
 }
 

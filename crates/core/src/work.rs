@@ -1,6 +1,6 @@
 //! A measure of how long a layer takes, which needs no backend.
 
-use crate::layers::NormalizationChannel;
+use crate::layers::{NormalizationChannel, PaddingMethod};
 use crate::{Layer, NodeView};
 
 const STEPS_PER_LAYER: u64 = 500;
@@ -32,6 +32,9 @@ impl NodeView<'_> {
         };
         let pairs = |boxes: usize, kept: usize| boxes as u64 * boxes.min(kept) as u64;
         match self.layer() {
+            Layer::Pooling2d(layer) if layer.padding_method == PaddingMethod::IgnoreValue => {
+                (layer.size[0] as u64 * layer.size[1] as u64).saturating_mul(self.output(0).elements() as u64)
+            }
             Layer::Pooling2d(layer) => windows(&layer.size),
             Layer::Pooling3d(layer) => windows(&layer.size),
             Layer::Normalization(layer) if layer.channel == NormalizationChannel::Across => {

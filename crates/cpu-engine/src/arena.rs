@@ -1,6 +1,7 @@
 //! Places tensors in one block of memory, so that those which are never alive together share it.
 
-use std::collections::BTreeMap;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 use std::ops::RangeInclusive;
 
 use crate::memory::aligned;
@@ -9,6 +10,12 @@ pub struct Request {
     pub bytes: usize,
     /// The steps from the one that writes the tensor to the last that reads it.
     pub alive: RangeInclusive<usize>,
+}
+
+impl Request {
+    fn room(&self) -> usize {
+        aligned(self.bytes.max(1))
+    }
 }
 
 /// Beyond this many tensors, comparing each with all others takes too long.
@@ -23,7 +30,7 @@ pub fn plan(requests: &[Request]) -> (Vec<usize>, usize) {
 
 fn largest_first(requests: &[Request]) -> Vec<usize> {
     let mut order: Vec<_> = (0..requests.len()).collect();
-    order.sort_by_key(|&index| std::cmp::Reverse(requests[index].bytes));
+    order.sort_by_key(|&index| Reverse(requests[index].bytes));
     let mut offsets = vec![0; requests.len()];
     let mut placed: Vec<usize> = Vec::new();
     for index in order {
@@ -43,14 +50,58 @@ fn earliest_first(requests: &[Request]) -> Vec<usize> {
     let mut order: Vec<_> = (0..requests.len()).collect();
     order.sort_by_key(|&index| *requests[index].alive.start());
     let mut offsets = vec![0; requests.len()];
-    let mut alive: BTreeMap<usize, &Request> = BTreeMap::new();
+    let (mut gaps, mut alive) = (Gaps::default(), BinaryHeap::new());
+    gaps.insert(0, usize::MAX);
     for index in order {
         let request = &requests[index];
-        alive.retain(|_, other| other.alive.end() >= request.alive.start());
-        offsets[index] = first_gap(alive.iter().map(|(&offset, other)| (offset, other.bytes)), request.bytes);
-        alive.insert(offsets[index], request);
+        while let Some(&Reverse((_, dead))) = alive.peek().filter(|Reverse((end, _))| end < request.alive.start()) {
+            alive.pop();
+            gaps.give_back(offsets[dead], Request::room(&requests[dead]));
+        }
+        offsets[index] = gaps.take(request.room());
+        alive.push(Reverse((*request.alive.end(), index)));
     }
     offsets
+}
+
+/// The free stretches of an arena, of which the last has no end.
+#[derive(Default)]
+struct Gaps {
+    sizes: BTreeMap<usize, usize>,
+    /// Size and offset.
+    by_size: BTreeSet<(usize, usize)>,
+}
+
+impl Gaps {
+    /// Takes the front of the smallest gap that has room.
+    fn take(&mut self, bytes: usize) -> usize {
+        let &(size, offset) = self.by_size.range((bytes, 0)..).next().expect("the last gap has no end");
+        self.remove(offset);
+        if size > bytes {
+            self.insert(offset + bytes, size - bytes);
+        }
+        offset
+    }
+
+    fn give_back(&mut self, mut offset: usize, mut bytes: usize) {
+        bytes += self.remove(offset + bytes);
+        if let Some((&before, _)) = self.sizes.range(..offset).next_back().filter(|&(at, size)| at + size == offset) {
+            (offset, bytes) = (before, bytes + self.remove(before));
+        }
+        self.insert(offset, bytes);
+    }
+
+    fn insert(&mut self, offset: usize, size: usize) {
+        self.sizes.insert(offset, size);
+        self.by_size.insert((size, offset));
+    }
+
+    /// Gives the size of the gap that began at an offset, or zero.
+    fn remove(&mut self, offset: usize) -> usize {
+        let size = self.sizes.remove(&offset).unwrap_or(0);
+        self.by_size.remove(&(size, offset));
+        size
+    }
 }
 
 /// The lowest offset with room for `bytes`, among (offset, size) pairs in rising order.
@@ -90,5 +141,6 @@ mod tests {
     fn a_chain_needs_room_for_two_tensors() {
         let requests: Vec<_> = (0..50).map(|step| Request { bytes: 1024, alive: step..=step + 1 }).collect();
         assert_eq!(plan(&requests).1, 2048);
+        assert_eq!(earliest_first(&requests).iter().max(), Some(&1024));
     }
 }

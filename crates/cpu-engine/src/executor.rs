@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
-use ulna_core::{BackendError, Executor, Inputs, Step, Tensor};
+use ulna_core::{BackendError, Budget, Executor, Inputs, Step, Tensor};
 
 use crate::lower::{Home, Operand};
 use crate::memory::{Allocator, Block};
@@ -47,7 +47,8 @@ pub struct CpuExecutor {
 
 impl CpuExecutor {
     pub fn new(program: Arc<CpuProgram>) -> Result<Self, BackendError> {
-        let mut allocator = Allocator::new(program.arena_bytes + program.threads * program.scratch_bytes);
+        // The program has counted this memory already.
+        let mut allocator = Allocator::new(program.working_bytes(), Budget::default());
         let mut desk = || {
             Ok(Mutex::new(Desk {
                 memory: allocator.take(program.scratch_bytes)?,
@@ -86,6 +87,7 @@ impl CpuExecutor {
         let run = Run { program, inputs, outputs: &self.outputs, arena: Shared(self.arena.as_mut_ptr()) };
         let failure = OnceLock::new();
         for chain in &program.chains {
+            let _span = tracing::trace_span!("step", name = program.name_of(chain)).entered();
             self.turns += 1;
             self.team.for_each((chain.cuts.len() - 1) * chain.parts, &|task, seat| {
                 let mut desk = self.desks[seat].lock().unwrap_or_else(PoisonError::into_inner);

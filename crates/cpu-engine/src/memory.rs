@@ -4,11 +4,13 @@ use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
 use memmap2::{MmapMut, MmapRaw};
-use ulna_core::Error;
+use ulna_core::{Budget, Error};
 
 /// The alignment of everything that the engine allocates: a cache line.
 pub const ALIGNMENT: usize = 64;
 const HUGE_PAGE: usize = 2 << 20;
+/// A model may have thousands of partitions that need less than this, and so they get little room to spare.
+const SMALL: usize = 64 << 10;
 
 pub fn aligned(bytes: usize) -> usize {
     bytes.next_multiple_of(ALIGNMENT)
@@ -20,16 +22,18 @@ pub struct Allocator {
     mapping: Option<Arc<MmapRaw>>,
     used: usize,
     expected: usize,
+    budget: Budget,
 }
 
 impl Allocator {
-    /// An allocator from which about `expected` bytes will be taken.
-    pub fn new(expected: usize) -> Self {
-        Self { mapping: None, used: 0, expected }
+    /// An allocator from which about `expected` bytes will be taken, each counted in the budget.
+    pub fn new(expected: usize, budget: Budget) -> Self {
+        Self { mapping: None, used: 0, expected, budget }
     }
 
     /// Zeroed bytes.
     pub fn take(&mut self, len: usize) -> Result<Block, Error> {
+        self.budget.hold(len as u64, "packed weights")?;
         let mapping = match &self.mapping {
             Some(mapping) if len <= mapping.len() - self.used => Arc::clone(mapping),
             _ => self.map(len)?,
@@ -43,9 +47,10 @@ impl Allocator {
     fn map(&mut self, least: usize) -> Result<Arc<MmapRaw>, Error> {
         let wanted = least.max(self.expected);
         // Pages that are never touched cost nothing, so there is room to spare for an alignment and for a low estimate.
-        let size = aligned(wanted.saturating_add(2 * HUGE_PAGE));
+        let small = wanted < SMALL && self.mapping.is_none();
+        let size = aligned(wanted.saturating_add(if small { wanted + 4096 } else { 2 * HUGE_PAGE }));
         let mapping = MmapMut::map_anon(size).map_err(|_| Error::OutOfMemory(wanted))?;
-        self.used = mapping.as_ptr().align_offset(HUGE_PAGE);
+        self.used = if small { 0 } else { mapping.as_ptr().align_offset(HUGE_PAGE) };
         #[cfg(any(target_os = "linux", target_os = "android"))]
         if wanted >= HUGE_PAGE {
             // Only a hint: without huge pages all is merely slower.

@@ -34,8 +34,8 @@ impl CpuProgram {
         options: &BackendOptions,
     ) -> Result<Self, BackendError> {
         let _span = tracing::debug_span!("compile", kernels = kernels.name()).entered();
-        let threads = options.threads.unwrap_or_else(team::fast_cores).clamp(1, MOST_THREADS);
-        let listing = lower(kernels, graph, options.allow_f16)?;
+        let threads = options.threads.unwrap_or_else(|| *team::FAST_CORES).clamp(1, MOST_THREADS);
+        let listing = lower(kernels, graph, options)?;
         let plans: Vec<_> = listing.instructions.iter().map(|instruction| instruction.operation.plan()).collect();
         let chains = schedule(&listing, &plans, threads);
         let (offsets, arena_bytes) = place(&listing, &chains);
@@ -47,7 +47,7 @@ impl CpuProgram {
             bindings.iter().map(|binding| graph.info(binding.value).bytes()).collect()
         };
         let most_tasks = chains.iter().map(|chain| (chain.cuts.len() - 1) * chain.parts).max();
-        Ok(Self {
+        let program = Self {
             scratch_bytes: chains.iter().map(scratch).max().unwrap_or(0),
             input_bytes: bytes(graph.inputs()),
             output_bytes: bytes(graph.outputs()),
@@ -58,7 +58,18 @@ impl CpuProgram {
             chains,
             offsets,
             arena_bytes,
-        })
+        };
+        options.budget.hold(program.working_bytes() as u64, "the tensors between a partition's layers")?;
+        Ok(program)
+    }
+
+    /// The memory of one executor.
+    pub fn working_bytes(&self) -> usize {
+        self.arena_bytes + self.threads * self.scratch_bytes
+    }
+
+    pub fn name_of(&self, chain: &Chain) -> String {
+        chain.members.iter().map(|&member| &*self.plans[member].name).collect::<Vec<_>>().join(" + ")
     }
 }
 

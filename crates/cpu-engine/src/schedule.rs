@@ -19,6 +19,8 @@ const BAND_BYTES: usize = 96 << 10;
 const CHAIN_BYTES: usize = 384 << 10;
 /// Smaller results stay in the cache anyway.
 const LEAST_CHAINED_BYTES: usize = 24 << 10;
+/// Working out what an operation needs takes a pass over all its inputs, for each of them.
+const MOST_CHAINED_INPUTS: usize = 64;
 /// The least work that is worth handing to another thread.
 const TASK_CYCLES: f32 = 6000.0;
 /// Spare tasks even out threads that start late or run slowly.
@@ -104,7 +106,8 @@ impl Scheduler<'_> {
             let reader = readers[slot].first()?.0;
             let private = matches!(slots[slot].home, Home::Engine)
                 && readers[slot].iter().all(|&read| read == (reader, slots[slot].len));
-            let worthwhile = private && self.bytes(producer) >= LEAST_CHAINED_BYTES;
+            let allowed = !self.plans[producer].fallible && instructions[reader].inputs.len() <= MOST_CHAINED_INPUTS;
+            let worthwhile = private && allowed && self.bytes(producer) >= LEAST_CHAINED_BYTES;
             (worthwhile && needed(self.listing, self.plans, [producer, reader], 0..self.len(reader)).is_some())
                 .then_some((producer, reader))
         };

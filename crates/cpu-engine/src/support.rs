@@ -42,12 +42,22 @@ fn convolution(node: NodeView<'_>, padding: [[usize; 2]; 2], stride: usize, dila
     weighted(node)
 }
 
+/// Each block of results has all that lies under it written out, also between the taps of a dilated window.
+fn stages_mostly_padding(node: NodeView<'_>, padding: [[usize; 2]; 2]) -> bool {
+    let (input, result) = (node.input(0).shape(), node.output(0).shape());
+    let padded: usize = (0..2).map(|axis| padding[axis][0] + input[axis + 1] + padding[axis][1]).product();
+    let most_staged = padded.saturating_mul(input[3]).saturating_mul(result[0] * result[1]);
+    padded / 64 > input[1] * input[2] && most_staged > 1 << 30
+}
+
 pub fn check(node: NodeView<'_>) -> Result<(), String> {
     unless(node.input_infos().chain(node.output_infos()).any(|info| info.elements() == 0), "it has an empty tensor")?;
-    let channels_first = node.layer().clone().layout_mut().is_some_and(|layout| *layout != DataLayout::ChannelsLast);
-    unless(channels_first, "its channels come first")?;
+    unless(node.layer().layout() == Some(DataLayout::ChannelsFirst), "its channels come first")?;
     match node.layer() {
-        Layer::Convolution2d(layer) => convolution(node, layer.padding, layer.stride[0], layer.dilation[0]),
+        Layer::Convolution2d(layer) => {
+            unless(stages_mostly_padding(node, layer.padding), "its windows hold little but padding")?;
+            convolution(node, layer.padding, layer.stride[0], layer.dilation[0])
+        }
         Layer::DepthwiseConvolution2d(layer) => {
             unless(node.input(1).shape()[1] > MOST_ROWS, "its filter is too tall")?;
             convolution(node, layer.padding, layer.stride[0], layer.dilation[0])

@@ -152,7 +152,7 @@ static SHARED_POOL: LazyLock<Option<rayon::ThreadPool>> =
     LazyLock::new(|| rayon::ThreadPoolBuilder::new().thread_name(|index| format!("ulna-{index}")).build().ok());
 
 /// The number of cores that this process may use, without the slow ones of a processor that has both kinds.
-pub fn fast_cores() -> usize {
+pub static FAST_CORES: LazyLock<usize> = LazyLock::new(|| {
     let available = std::thread::available_parallelism().map_or(1, usize::from);
     let capacity = |core| std::fs::read_to_string(format!("/sys/devices/system/cpu/cpu{core}/cpu_capacity")).ok();
     let capacities: Vec<u32> = (0..).map_while(|core: usize| capacity(core)?.trim().parse().ok()).collect();
@@ -161,7 +161,7 @@ pub fn fast_cores() -> usize {
         0 => available,
         fast => fast.min(available),
     }
-}
+});
 
 #[cfg(test)]
 mod tests {

@@ -53,6 +53,7 @@ impl Interpreter {
         let mut results = vec![None; self.graph.value_count()];
         let mut uses_left = self.use_counts.clone();
         for node in self.graph.nodes() {
+            let _span = tracing::trace_span!("step", name = node.layer().kind()).entered();
             let operands: Vec<_> = node.inputs.iter().map(|&value| self.find(value, &results, inputs)).collect();
             for (value, result) in node.outputs.iter().zip(evaluate(node, &operands)?) {
                 results[value.index()] = Some(result);
@@ -72,7 +73,8 @@ impl Interpreter {
     }
 
     fn find<'a>(&'a self, value: ValueId, results: &'a [Option<Tensor>], inputs: Inputs<'a>) -> &'a Tensor {
-        let given = || self.graph.inputs().iter().position(|input| input.value == value).map(|at| inputs.get(at));
+        let given =
+            || self.graph.inputs().binary_search_by_key(&value, |input| input.value).ok().map(|at| inputs.get(at));
         let found = results[value.index()].as_ref().or_else(|| self.graph.constant_value(value)).or_else(given);
         found.expect("in a graph without states, a value is a result, a constant or an input")
     }

@@ -43,9 +43,8 @@ pub fn evaluate(node: NodeView<'_>, inputs: &[&Tensor]) -> Result<Vec<Tensor>> {
         .map_err(|reason| BackendError::new(format!("{node}: {reason}")))
 }
 
-/// Like [`evaluate`], for results that are kept as constants. It fails without computing if they do not fit a budget.
-pub fn fold(node: NodeView<'_>, inputs: &[&Tensor], budget: &Budget) -> Result<Vec<Tensor>> {
+/// Counts the memory that [`evaluate`] takes for a layer whose results are kept as constants.
+pub fn reserve(node: NodeView<'_>, budget: &Budget) -> Result<(), ulna_core::Error> {
     budget.borrow(memory::scratch_bytes(node), node)?;
-    budget.hold(node.output_infos().map(|info| info.bytes() as u64).sum(), node)?;
-    evaluate(node, inputs)
+    budget.hold(memory::result_bytes(node), node)
 }

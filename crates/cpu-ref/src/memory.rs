@@ -1,17 +1,28 @@
 //! How much memory the kernels take, known before they run.
 
+use ulna_core::layers::Transpose;
 use ulna_core::{BackendError, Budget, Error, Graph, Layer, NodeView, TensorInfo};
 
 use crate::Result;
+use crate::layers::movement;
+
+/// How many of a convolution's windows are laid out as rows at one time.
+pub const WINDOWS_AT_ONCE: usize = 256;
+
+pub fn result_bytes(node: NodeView<'_>) -> u64 {
+    node.output_infos().map(|info| info.bytes() as u64).sum()
+}
 
 /// An upper bound on the wide copies and tables of positions that a layer's kernel holds at one time.
 pub fn scratch_bytes(node: NodeView<'_>) -> u64 {
-    let elements = |info: &TensorInfo| info.elements() as u64;
-    let (read, written) =
-        (node.input_infos().map(elements).sum::<u64>(), node.output_infos().map(elements).sum::<u64>());
+    let read: u64 = node.input_infos().map(elements).sum();
+    let written: u64 = node.output_infos().map(elements).sum();
+    let products = |extra: u64| extra.saturating_add(20 * read + 32 * written);
+    if let Some((twin, count)) = node.layer().with_channels_last() {
+        return twin_bytes(node, twin, count).unwrap_or(u64::MAX).saturating_add(24 * (read + written));
+    }
     match node.layer() {
         Layer::Rank(_) | Layer::Reshape(_) | Layer::ShapeOf(_) => 0,
-        Layer::Dequantize(_) if node.input(0).data_type().is_float() => 8 * written,
         Layer::Dequantize(_) => 16 * written,
         // These read their first operand where it is.
         Layer::DynamicSlice(_)
@@ -19,16 +30,59 @@ pub fn scratch_bytes(node: NodeView<'_>) -> u64 {
         | Layer::GatherNd(_)
         | Layer::Slice(_)
         | Layer::Splitter(_)
-        | Layer::StridedSlice(_) => 16 * (read - elements(node.input(0))) + 24 * written,
-        _ => 20 * read + 32 * written,
+        | Layer::StridedSlice(_) => 32 * (read - elements(node.input(0)) + written),
+        Layer::BatchMatMul(_) | Layer::FullyConnected(_) => products(0),
+        Layer::Convolution2d(_) | Layer::TransposeConvolution2d(_) => {
+            products(convolution_bytes(node, &node.input(1).shape()[1..3], node.input(1).shape()[3]))
+        }
+        Layer::Convolution3d(_) => {
+            products(convolution_bytes(node, &node.input(1).shape()[..3], node.input(1).shape()[3]))
+        }
+        Layer::DepthwiseConvolution2d(_) => {
+            let (input, filter) = (node.input(0), node.input(1).shape());
+            let repeated = elements(input).saturating_mul((filter[3] / input.shape()[3].max(1)) as u64);
+            products(repeated.saturating_mul(16).saturating_add(window_bytes(node, &filter[1..3])))
+        }
+        Layer::Pooling2d(layer) => products(window_bytes(node, &layer.size)),
+        Layer::Pooling3d(layer) => products(window_bytes(node, &layer.size)),
+        Layer::Rfft2d(_) => 192 * written + 8 * read,
+        _ => 40 * read + 32 * written,
     }
+}
+
+/// The scratch memory of a layer's channels-last twin, whose first `count` operands are transposed.
+fn twin_bytes(node: NodeView<'_>, twin: Layer, count: usize) -> Result<u64, Error> {
+    let (mut graph, order) = (Graph::new(), Transpose::to_channels_last(node.output(0).shape().rank()));
+    let mut operands: Vec<_> = node.input_infos().map(|info| graph.input("", info.clone())).collect();
+    for (operand, info) in operands[..count].iter_mut().zip(node.input_infos()) {
+        *operand = graph.input("", movement::transposed_info(&order, info)?);
+    }
+    graph.add_node("", twin, &operands, &node.encodings())?;
+    Ok(scratch_bytes(graph.node(0)))
+}
+
+fn elements(info: &TensorInfo) -> u64 {
+    info.elements() as u64
+}
+
+/// Each position along each axis of the result has a list of its taps, and one pixel's lists are multiplied out.
+fn window_bytes(node: NodeView<'_>, size: &[usize]) -> u64 {
+    let (input, output) = (node.input(0).shape(), node.output(0).shape());
+    let taps = |axis: usize| size[axis].min(input[axis + 1]) as u64;
+    let lists: u64 = (0..size.len()).map(|axis| output[axis + 1] as u64 * (96 + 32 * taps(axis))).sum();
+    lists + 64 * output[0] as u64 + 48 * (0..size.len()).map(taps).product::<u64>()
+}
+
+fn convolution_bytes(node: NodeView<'_>, size: &[usize], depth: usize) -> u64 {
+    let taps = size.iter().product::<usize>() as u64;
+    window_bytes(node, size) + WINDOWS_AT_ONCE as u64 * taps * (16 + 8 * depth as u64)
 }
 
 /// Counts the most that a graph's results and scratch memory take at one time.
 pub fn borrow_for_run(graph: &Graph, budget: &Budget) -> Result<(), Error> {
     let (mut uses_left, mut alive) = (graph.use_counts(), 0);
     for node in graph.nodes() {
-        alive += node.output_infos().map(|info| info.bytes() as u64).sum::<u64>();
+        alive += result_bytes(node);
         budget.borrow(alive.saturating_add(scratch_bytes(node)), node)?;
         for &value in &node.inputs {
             uses_left[value.index()] -= 1;

@@ -28,6 +28,9 @@ pub fn combine(axes: impl IntoIterator<Item = Offsets>) -> Vec<usize> {
 
 /// The positions when `source(axis, at)` gives the input's coordinate for each of the result's, or `None` for padding.
 pub fn by_axis(input: Shape, result: &[usize], source: impl Fn(usize, usize) -> Option<usize>) -> Vec<usize> {
+    if result.contains(&0) {
+        return Vec::new();
+    }
     let offsets = |(axis, stride): (usize, usize)| {
         (0..result[axis]).map(|at| source(axis, at).map_or(OUTSIDE, |at| at * stride)).collect()
     };
@@ -41,6 +44,9 @@ pub fn boxed(input: Shape, begin: &[usize], size: &[usize]) -> Vec<usize> {
 
 /// The positions when the axes are visited in another order.
 pub fn transposed(dims: &[usize], order: &[usize]) -> Vec<usize> {
+    if dims.contains(&0) {
+        return Vec::new();
+    }
     combine(order.iter().map(|&axis| evenly(dims[axis], dims[axis + 1..].iter().product())))
 }
 

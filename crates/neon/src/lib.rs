@@ -43,7 +43,7 @@ ulna_cpu_engine::delegate_backend!(Neon);
 #[cfg_attr(not(target_arch = "aarch64"), allow(unused_variables))]
 fn kernels(in_order: Option<bool>) -> Result<&'static dyn Kernels, String> {
     #[cfg(target_arch = "aarch64")]
-    return Ok(aarch64::kernels(in_order.unwrap_or_else(aarch64::all_cores_in_order)));
+    return Ok(aarch64::kernels(in_order.unwrap_or_else(|| *aarch64::ALL_CORES_IN_ORDER)));
     #[cfg(not(target_arch = "aarch64"))]
     Err(format!("it needs an AArch64 processor, and this is {}", std::env::consts::ARCH))
 }

@@ -121,6 +121,7 @@ impl Frame {
     pub fn run(&mut self, meter: &mut Meter<'_>, mut profile: Option<&mut Vec<Step>>) -> Result<(), Error> {
         meter.count_work(self.plan.work);
         for (stage, runner) in self.plan.stages.iter().zip(&mut self.runners) {
+            let _span = tracing::trace_span!("stage", name = stage.owner).entered();
             let (earlier, later) = self.tensors.split_at_mut(stage.outputs.start);
             let (inputs, outputs) = (Inputs::chosen(earlier, &stage.inputs), &mut later[..stage.outputs.len()]);
             let (start, mut steps) = (profile.is_some().then(Instant::now), Vec::new());

@@ -1,10 +1,12 @@
 //! Turns subgraphs into a graph. Calling a subgraph adds its layers, so a loop is unrolled by calling its body again.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::collections::{BTreeMap, HashMap};
+use std::rc::Rc;
 
-use ulna_core::{Encoding, Graph, Layer, Limit, Limits, Tensor, TensorInfo, ValueId};
+use ulna_core::{Encoding, Graph, Layer, Tensor, TensorInfo, ValueId};
 
+use crate::allowance::Allowance;
 use crate::error::Result;
 use crate::model::{Model, entry};
 use crate::operator::Op;
@@ -18,18 +20,17 @@ const SMALL: usize = 64;
 /// What all graphs of one model share.
 pub struct Translation<'a> {
     model: &'a Model<'a>,
-    limits: Limits,
+    allowance: &'a Allowance,
     /// What CALL_ONCE puts in each variable.
     initial: BTreeMap<String, Tensor>,
-    operators: Cell<usize>,
     /// The subgraphs that are being called, outermost first.
     calls: RefCell<Vec<u32>>,
 }
 
 impl<'a> Translation<'a> {
     /// Runs the subgraphs that are to be called once.
-    pub fn new(model: &'a Model<'a>, operators: &[Operator<'a>], limits: Limits) -> Result<Self> {
-        let fresh = |initial| Self { model, limits, initial, operators: Cell::new(0), calls: RefCell::default() };
+    pub fn new(model: &'a Model<'a>, operators: &[Operator<'a>], allowance: &'a Allowance) -> Result<Self> {
+        let fresh = |initial| Self { model, allowance, initial, calls: RefCell::default() };
         let setup = fresh(BTreeMap::new());
         let mut builder = Builder { evaluates_all: true, ..Builder::new(&setup) };
         for options in operators.iter().filter_map(Operator::options_as_call_once_options) {
@@ -64,7 +65,7 @@ impl<'a> Translation<'a> {
 pub enum Value {
     Tensor(ValueId),
     /// The name of a resource variable.
-    Handle(String),
+    Handle(Rc<str>),
 }
 
 impl Value {
@@ -101,7 +102,6 @@ impl Frame<'_> {
 }
 
 /// A graph in the making.
-#[derive(Clone)]
 pub struct Builder<'a> {
     translation: &'a Translation<'a>,
     pub graph: Graph,
@@ -109,7 +109,16 @@ pub struct Builder<'a> {
     pub assigned: BTreeMap<String, ValueId>,
     /// By subgraph and tensor, so that all rounds of a loop share their weights.
     constants: HashMap<(u32, i32), ValueId>,
+    /// The keys of `constants`, in the order in which they came.
+    constants_read: Vec<(u32, i32)>,
     evaluates_all: bool,
+}
+
+/// How far a [`Builder`] had come.
+pub struct Checkpoint {
+    values: usize,
+    constants: usize,
+    assigned: BTreeMap<String, ValueId>,
 }
 
 impl<'a> Builder<'a> {
@@ -119,6 +128,7 @@ impl<'a> Builder<'a> {
             graph: Graph::new(),
             assigned: BTreeMap::new(),
             constants: HashMap::new(),
+            constants_read: Vec::new(),
             evaluates_all: false,
         }
     }
@@ -132,27 +142,44 @@ impl<'a> Builder<'a> {
         self.translation.model
     }
 
-    /// Whether so much has been translated that loops should no longer be unrolled.
-    pub fn is_crowded(&self) -> bool {
-        self.translation.operators.get() > self.translation.limits.layers / 2
+    pub fn allowance(&self) -> &'a Allowance {
+        self.translation.allowance
+    }
+
+    pub fn checkpoint(&self) -> Result<Checkpoint> {
+        self.allowance().references(self.graph.states().len() + self.assigned.len())?;
+        self.allowance().text(self.assigned.keys().map(String::len).sum())?;
+        let (values, constants) = (self.graph.value_count(), self.constants_read.len());
+        Ok(Checkpoint { values, constants, assigned: self.assigned.clone() })
+    }
+
+    /// Takes back all that was added since a checkpoint.
+    pub fn restore(&mut self, checkpoint: Checkpoint) {
+        self.graph.truncate(checkpoint.values);
+        for key in self.constants_read.drain(checkpoint.constants..) {
+            self.constants.remove(&key);
+        }
+        self.assigned = checkpoint.assigned;
     }
 
     /// Adds the layers of a subgraph, and gives its outputs.
     pub fn call(&mut self, index: u32, arguments: &[Value]) -> Result<Vec<Value>> {
-        let (Translation { model, limits, operators, calls, .. }, found) = (self.translation, arguments.len());
+        let (Translation { model, allowance, calls, .. }, found) = (self.translation, arguments.len());
         let subgraph = model.subgraph(index)?;
         let inputs = subgraph.inputs().unwrap_or_default();
         require!(inputs.len() == found, "subgraph {index} takes {} inputs, but is given {found}", inputs.len());
         require!(!calls.borrow().contains(&index), "subgraph {index} calls itself");
-        limits.check(Limit::Nesting, calls.borrow().len() as u64, format_args!("subgraph {index}"))?;
         let list = subgraph.operators().unwrap_or_default();
-        operators.set(operators.get() + list.len().max(1));
-        limits.check(Limit::Layers, operators.get() as u64, "the model")?;
+        allowance.call(index, calls.borrow().len(), list.len())?;
+        allowance.references(inputs.len() + subgraph.outputs().unwrap_or_default().len())?;
 
         let mut frame = Frame { index, subgraph, values: inputs.iter().zip(arguments.iter().cloned()).collect() };
         calls.borrow_mut().push(index);
         for (position, table) in list.iter().enumerate() {
             let kind = model.kind(table)?;
+            allowance
+                .references(table.inputs().unwrap_or_default().len() + table.outputs().unwrap_or_default().len())?;
+            allowance.text(table.custom_options().unwrap_or_default().len())?;
             layers::translate(kind, &mut Op { builder: self, frame: &mut frame, table }).map_err(|reason| {
                 let of = if index == 0 { String::new() } else { format!(" of subgraph {index}") };
                 reason.within(format_args!("operator {position} ({kind}){of}"))
@@ -170,11 +197,12 @@ impl<'a> Builder<'a> {
         }
         let tensor = entry("tensor", frame.subgraph.tensors(), index)?;
         let mut read = || -> Result<_> {
+            self.allowance().description(tensor)?;
             if tensor.is_variable() {
                 return self.variable(&frame.state_name(index), &tensors::info(tensor)?);
             }
             let constant = match self.model().blob(tensor)? {
-                Some(bytes) => tensors::constant(tensor, bytes)?,
+                Some(bytes) => tensors::constant(tensor, bytes, self.allowance())?,
                 None => {
                     let info = tensors::info(tensor)?;
                     require!(info.elements() == 0, "it has no data, and no operator before this point writes it");
@@ -183,6 +211,7 @@ impl<'a> Builder<'a> {
             };
             let value = self.graph.constant(constant);
             self.constants.insert((frame.index, index), value);
+            self.constants_read.push((frame.index, index));
             Ok(value)
         };
         let name = tensor.name().unwrap_or_default();
@@ -191,13 +220,15 @@ impl<'a> Builder<'a> {
 
     /// What a variable holds. On first use it becomes a state, of zeros like `info` unless CALL_ONCE set it.
     pub fn variable(&mut self, name: &str, info: &TensorInfo) -> Result<ValueId> {
-        let before = || self.graph.states().iter().find(|state| state.name == name).map(|state| state.before);
+        self.allowance().text(name.len())?;
+        let before = || self.graph.find_state(name).map(|state| state.before);
         if let Some(value) = self.assigned.get(name).copied().or_else(before) {
             return Ok(value);
         }
         let initial = match self.translation.initial.get(name) {
             Some(initial) => initial.clone(),
             None => {
+                self.allowance().tensor(info, 0)?;
                 let mut zeros = Tensor::zeros(info.clone())?;
                 if info.data_type().size() == 1 {
                     zeros.bytes_mut().fill(info.grid().zero_point as u8);
@@ -222,21 +253,28 @@ impl<'a> Builder<'a> {
         inputs: &[ValueId],
         encodings: &[Encoding],
     ) -> Result<Vec<ValueId>> {
-        match self.evaluate(&layer, inputs, encodings) {
+        self.allowance().values(encodings.len().max(1))?;
+        self.allowance().text(name.len())?;
+        match self.evaluate(&layer, inputs, encodings)? {
             Some(results) => Ok(results.into_iter().map(|tensor| self.graph.constant(tensor)).collect()),
             None => Ok(self.graph.add_node(name, layer, inputs, encodings)?),
         }
     }
 
     /// A layer that fails here is added as it is: core then refuses it, or it fails if it ever runs.
-    fn evaluate(&self, layer: &Layer, inputs: &[ValueId], encodings: &[Encoding]) -> Option<Vec<Tensor>> {
+    fn evaluate(&self, layer: &Layer, inputs: &[ValueId], encodings: &[Encoding]) -> Result<Option<Vec<Tensor>>> {
         let small = |info: &TensorInfo| self.evaluates_all || info.elements() <= SMALL;
         let constant = |&value: &ValueId| self.graph.constant_value(value).filter(|tensor| small(tensor.info()));
-        let tensors: Vec<_> = inputs.iter().map(constant).collect::<Option<_>>()?;
+        let Some(tensors) = inputs.iter().map(constant).collect::<Option<Vec<_>>>() else { return Ok(None) };
         let mut scratch = Graph::new();
         let operands: Vec<_> = tensors.iter().map(|tensor| scratch.input("", tensor.info().clone())).collect();
-        scratch.add_node("", layer.clone(), &operands, encodings).ok()?;
-        let node = scratch.node(0);
-        node.output_infos().all(small).then(|| ulna_cpu_ref::evaluate(node, &tensors).ok())?
+        if scratch.add_node("", layer.clone(), &operands, encodings).is_err()
+            || !scratch.node(0).output_infos().all(small)
+        {
+            return Ok(None);
+        }
+        self.allowance().evaluation(scratch.node(0))?;
+        ulna_cpu_ref::reserve(scratch.node(0), &self.allowance().budget)?;
+        Ok(ulna_cpu_ref::evaluate(scratch.node(0), &tensors).ok())
     }
 }

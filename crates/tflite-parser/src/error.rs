@@ -1,5 +1,7 @@
 use std::path::PathBuf;
 
+use ulna_core::Limit;
+
 /// Why a model could not be read.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -25,6 +27,15 @@ pub enum Error {
     /// An operator or a tensor contradicts itself, or has a form that Ulna does not support.
     #[error("{0}")]
     Invalid(String),
+    /// The model asks for more than the limits among the options allow.
+    #[error("{message}")]
+    #[non_exhaustive]
+    PastLimit {
+        /// Which limit it meets.
+        limit: Limit,
+        /// Where it meets it, and that limit's value.
+        message: String,
+    },
     /// A shape among the options does not suit the model.
     #[error("{0}")]
     InputShape(String),
@@ -32,25 +43,28 @@ pub enum Error {
 
 /// What is wrong with a part of a model. Each caller that knows more of where that part is, adds it.
 #[derive(Debug)]
-pub struct Reason(String);
+pub struct Reason {
+    message: String,
+    limit: Option<Limit>,
+}
 
 pub type Result<T, E = Reason> = std::result::Result<T, E>;
 
 impl Reason {
     pub fn within(self, place: impl std::fmt::Display) -> Self {
-        Self(format!("{place}: {}", self.0))
+        Self { message: format!("{place}: {}", self.message), ..self }
     }
 }
 
 impl From<String> for Reason {
-    fn from(reason: String) -> Self {
-        Self(reason)
+    fn from(message: String) -> Self {
+        Self { message, limit: None }
     }
 }
 
 impl From<&str> for Reason {
     fn from(reason: &str) -> Self {
-        Self(reason.into())
+        String::from(reason).into()
     }
 }
 
@@ -58,14 +72,18 @@ impl From<ulna_core::Error> for Reason {
     fn from(error: ulna_core::Error) -> Self {
         match error {
             // The file's operator says where; a layer's position in the graph would only mislead.
-            ulna_core::Error::Layer { reason, .. } => Self(reason),
-            error => Self(error.to_string()),
+            ulna_core::Error::Layer { reason, .. } => reason.into(),
+            ulna_core::Error::PastLimit { limit, .. } => Self { message: error.to_string(), limit: Some(limit) },
+            error => error.to_string().into(),
         }
     }
 }
 
 impl From<Reason> for Error {
-    fn from(reason: Reason) -> Self {
-        Self::Invalid(reason.0)
+    fn from(Reason { message, limit }: Reason) -> Self {
+        match limit {
+            Some(limit) => Self::PastLimit { limit, message },
+            None => Self::Invalid(message),
+        }
     }
 }

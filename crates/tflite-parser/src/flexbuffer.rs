@@ -9,6 +9,8 @@ const UINT: u8 = 2;
 const FLOAT: u8 = 3;
 const MAP: u8 = 9;
 const BOOL: u8 = 26;
+/// Keys may overlap, so without a bound a few bytes could stand for any amount of text.
+const LONGEST_KEY: usize = 64;
 
 /// The entries of a map that are numbers or bools; `None` if the bytes are no map.
 pub fn numbers(bytes: &[u8]) -> Option<BTreeMap<&str, f64>> {
@@ -30,7 +32,8 @@ pub fn numbers(bytes: &[u8]) -> Option<BTreeMap<&str, f64>> {
 
     let mut numbers = BTreeMap::new();
     for entry in 0..entries {
-        let key = CStr::from_bytes_until_nul(&bytes[follow(keys + entry * key_width, key_width)?..]).ok()?;
+        let text = &bytes[follow(keys + entry * key_width, key_width)?..];
+        let Ok(key) = CStr::from_bytes_until_nul(&text[..text.len().min(LONGEST_KEY)]) else { continue };
         let (bits, unused) = (word(values + entry * width, width)?, 64 - 8 * width);
         let number = match (bytes.get(values + entries * width + entry)? >> 2, width) {
             (INT, _) => ((bits << unused) as i64 >> unused) as f64,

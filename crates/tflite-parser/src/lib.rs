@@ -20,6 +20,7 @@ macro_rules! require {
     };
 }
 
+mod allowance;
 mod builder;
 mod error;
 mod flexbuffer;
@@ -34,6 +35,7 @@ mod tests;
 #[rustfmt::skip]
 #[allow(unsafe_code, warnings, clippy::all, clippy::undocumented_unsafe_blocks)]
 mod tflite_generated;
+mod unions;
 
 use std::path::Path;
 
@@ -42,6 +44,7 @@ pub use signature::{InputInfo, SignatureInfo};
 use tflite_generated as schema;
 use ulna_core::{Buffer, Limits, Network};
 
+use crate::allowance::Allowance;
 use crate::builder::Translation;
 use crate::model::Model;
 
@@ -72,13 +75,14 @@ pub fn parse(bytes: impl Into<Buffer>, options: &ParserOptions) -> Result<Networ
     let _span = tracing::debug_span!("parse").entered();
     let bytes = bytes.into();
     let model = Model::new(&bytes)?;
-    let mut entries = signature::entries(&model)?;
+    let allowance = Allowance::new(options.limits);
+    let mut entries = signature::entries(&model, &allowance)?;
     signature::reshape_inputs(&mut entries, &options.input_shapes)?;
     let operators = model.reachable_operators(entries.iter().map(|entry| entry.subgraph))?;
     if !options.stand_ins {
         layers::check_known(&model, &operators)?;
     }
-    let translation = Translation::new(&model, &operators, options.limits)?;
+    let translation = Translation::new(&model, &operators, &allowance)?;
     let mut network = Network::new(&entries[0].info.name, translation.graph(&entries[0])?);
     for entry in &entries[1..] {
         let added = network.add_signature(&entry.info.name, translation.graph(entry)?);
@@ -89,7 +93,8 @@ pub fn parse(bytes: impl Into<Buffer>, options: &ParserOptions) -> Result<Networ
 
 /// The signatures of a model and their inputs, as [`parse`] would give them by default. It reads no operators.
 pub fn describe(bytes: &Buffer) -> Result<Vec<SignatureInfo>, Error> {
-    Ok(signature::entries(&Model::new(bytes)?)?.into_iter().map(|entry| entry.info).collect())
+    let entries = signature::entries(&Model::new(bytes)?, &Allowance::new(Limits::default()))?;
+    Ok(entries.into_iter().map(|entry| entry.info).collect())
 }
 
 /// The name of every operator that the parser reads, builtin or custom.

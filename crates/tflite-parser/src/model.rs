@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
-use flatbuffers::{Follow, Vector};
+use flatbuffers::{Follow, Vector, VerifierOptions};
 use ulna_core::Buffer;
 
 use crate::Error;
@@ -56,7 +56,10 @@ impl<'a> Model<'a> {
             None if bytes.is_empty() => return Err(Error::NotTflite("it is empty".into())),
             None => return Err(Error::NotTflite(format!("it has only {} bytes", bytes.len()))),
         }
-        let root = schema::root_as_model(bytes).map_err(|fault| {
+        // A table counts each time it is referred to, so this keeps the time in step with the file.
+        let max_apparent_size = bytes.len().saturating_mul(16).saturating_add(1 << 16);
+        let bounds = VerifierOptions { max_apparent_size, max_tables: usize::MAX, ..VerifierOptions::default() };
+        let root = schema::root_as_model_with_opts(&bounds, bytes).map_err(|fault| {
             let fault = fault.to_string();
             let cause = fault.lines().next().unwrap_or_default().trim_end_matches(['.', ' ']);
             Error::Damaged(format!("{cause} (it has {} bytes)", bytes.len()))

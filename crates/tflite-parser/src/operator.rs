@@ -9,6 +9,9 @@ use crate::model::entry;
 use crate::schema::{self, Fused, Operator};
 use crate::tensors;
 
+/// The most numbers in an operand that lists axes, sizes or the like, unless it has one for each result.
+const LONGEST_LIST: usize = 64;
+
 pub struct Op<'b, 'a> {
     pub builder: &'b mut Builder<'a>,
     pub frame: &'b mut Frame<'a>,
@@ -24,7 +27,7 @@ impl<'a> Op<'_, 'a> {
 
     /// An operand's position among the subgraph's tensors, unless it is -1 or the list ends before it.
     pub fn index(&self, position: usize) -> Option<i32> {
-        self.table.inputs()?.iter().nth(position).filter(|&index| index != -1)
+        entry("operand", self.table.inputs(), position as i64).ok().filter(|&index| index != -1)
     }
 
     pub fn value(&mut self, position: usize) -> Result<Value> {
@@ -56,8 +59,9 @@ impl<'a> Op<'_, 'a> {
         if info.data_type() != DataType::U8 || self.info(input).is_quantized() {
             return Ok(weights);
         }
-        let mut signed =
-            Tensor::zeros(TensorInfo::new(info.shape(), Encoding::quantized(DataType::I8, info.grid().scale, 0))?)?;
+        let signed = TensorInfo::new(info.shape(), Encoding::quantized(DataType::I8, info.grid().scale, 0))?;
+        self.builder.allowance().tensor(&signed, 0)?;
+        let mut signed = Tensor::zeros(signed)?;
         signed.bytes_mut().copy_from_slice(self.constant(position)?.bytes());
         Ok(self.builder.graph.constant(signed))
     }
@@ -89,7 +93,13 @@ impl<'a> Op<'_, 'a> {
     }
 
     pub fn integers(&mut self, position: usize) -> Result<Vec<i64>> {
+        let most = self.output_count().max(LONGEST_LIST);
         let constant = self.constant(position)?;
+        require!(
+            constant.info().elements() <= most,
+            "operand {position} must be a short list, but is {}",
+            constant.info()
+        );
         require!(
             constant.data_type().is_integer(),
             "operand {position} must hold integers, but is {}",
@@ -132,8 +142,15 @@ impl<'a> Op<'_, 'a> {
         entry("tensor", self.frame.subgraph.tensors(), entry("result", self.table.outputs(), position as i64)?)
     }
 
+    pub fn declared_info(&self, position: usize) -> Result<TensorInfo> {
+        let shape = tensors::sizes(self.declared(position)?.shape().unwrap_or_default())?;
+        Ok(TensorInfo::new(shape, self.encoding(position)?)?)
+    }
+
     pub fn encoding(&self, position: usize) -> Result<Encoding> {
-        tensors::encoding(self.declared(position)?)
+        let tensor = self.declared(position)?;
+        self.builder.allowance().description(tensor)?;
+        tensors::encoding(tensor)
     }
 
     /// Adds a layer on the way to the operator's results.

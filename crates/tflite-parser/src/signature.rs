@@ -1,11 +1,14 @@
 //! The ways into a model, and the names and shapes of their inputs.
 
+use std::collections::{HashMap, HashSet};
+
 use flatbuffers::{ForwardsUOffset, Vector};
 use ulna_core::TensorInfo;
 
+use crate::allowance::Allowance;
 use crate::error::Result;
 use crate::model::{Model, entry};
-use crate::schema::{Alias, Signature};
+use crate::schema::{Alias, Signature, Subgraph};
 use crate::{Error, tensors};
 
 /// One way into a model.
@@ -48,37 +51,49 @@ pub struct Entry {
 }
 
 /// All ways into a model. The first leads to subgraph 0, which is what LiteRT runs by default.
-pub fn entries(model: &Model<'_>) -> Result<Vec<Entry>> {
+pub fn entries(model: &Model<'_>, allowance: &Allowance) -> Result<Vec<Entry>> {
     let mut signatures: Vec<_> = model.root.signatures().into_iter().flatten().map(Some).collect();
     let first = signatures.iter().flatten().position(|signature| signature.subgraph() == 0);
     let first = first.and_then(|position| signatures.remove(position));
-    [first].into_iter().chain(signatures).map(|signature| read_entry(model, signature)).collect()
+    [first].into_iter().chain(signatures).map(|signature| read_entry(model, signature, allowance)).collect()
 }
 
-fn read_entry<'a>(model: &Model<'a>, signature: Option<Signature<'a>>) -> Result<Entry> {
+fn read_entry<'a>(model: &Model<'a>, signature: Option<Signature<'a>>, allowance: &Allowance) -> Result<Entry> {
     let index = signature.map_or(0, |signature| signature.subgraph());
     let subgraph = model.subgraph(index)?;
-    let name = |role: &str, position: usize, index: i32, aliases: Option<Vector<'a, ForwardsUOffset<Alias<'a>>>>| {
-        let alias = aliases.into_iter().flatten().find(|alias| alias.tensor() == index as u32);
-        let name = alias.and_then(|alias| alias.name()).or(entry("tensor", subgraph.tensors(), index)?.name());
-        Result::<_>::Ok(name.filter(|name| !name.is_empty()).map_or_else(|| format!("{role}{position}"), String::from))
-    };
-    let mut inputs: Vec<InputInfo> = Vec::new();
-    for (position, index) in subgraph.inputs().into_iter().flatten().enumerate() {
-        let mut name = name("input", position, index, signature.and_then(|signature| signature.inputs()))?;
-        if inputs.iter().any(|input| input.name == name) {
-            name = format!("{name}:{position}");
+    let input_names = names("input", subgraph, subgraph.inputs(), signature.and_then(|of| of.inputs()), allowance)?;
+    let output_names = names("output", subgraph, subgraph.outputs(), signature.and_then(|of| of.outputs()), allowance)?;
+    let (mut inputs, mut taken) = (Vec::new(), HashSet::new());
+    for (mut name, index) in input_names.into_iter().zip(subgraph.inputs().unwrap_or_default()) {
+        if !taken.insert(name.clone()) {
+            name = format!("{name}:{}", inputs.len());
         }
         let tensor = entry("tensor", subgraph.tensors(), index)?;
         let info = tensors::info(tensor).map_err(|reason| reason.within(format_args!("input {name:?}")))?;
-        let mut open: Vec<_> = tensor.open_shape().into_iter().flatten().map(|dim| dim < 0).collect();
-        open.resize(info.shape().rank(), false);
-        inputs.push(InputInfo { name, info, open });
+        let open = tensor.open_shape().into_iter().flatten().map(|dim| dim < 0).chain(std::iter::repeat(false));
+        inputs.push(InputInfo { name, open: open.take(info.shape().rank()).collect(), info });
     }
-    let output_name = |(position, index)| name("output", position, index, signature.and_then(|of| of.outputs()));
-    let output_names = subgraph.outputs().into_iter().flatten().enumerate().map(output_name).collect::<Result<_>>()?;
     let name = signature.and_then(|signature| signature.name()).unwrap_or("main").into();
     Ok(Entry { info: SignatureInfo { name, inputs }, subgraph: index, output_names })
+}
+
+/// For each of some tensors: the signature's name for it, or else its own, or else its role and position.
+fn names<'a>(
+    role: &str,
+    subgraph: Subgraph<'a>,
+    tensors: Option<Vector<'a, i32>>,
+    aliases: Option<Vector<'a, ForwardsUOffset<Alias<'a>>>>,
+    allowance: &Allowance,
+) -> Result<Vec<String>> {
+    let aliases: HashMap<_, _> = aliases.into_iter().flatten().rev().map(|of| (of.tensor(), of.name())).collect();
+    let name = |(position, index): (usize, i32)| {
+        let tensor = entry("tensor", subgraph.tensors(), index)?;
+        let name = aliases.get(&(index as u32)).copied().flatten().or(tensor.name()).unwrap_or_default();
+        allowance.description(tensor)?;
+        allowance.text(name.len())?;
+        Ok(if name.is_empty() { format!("{role}{position}") } else { name.into() })
+    };
+    tensors.into_iter().flatten().enumerate().map(name).collect()
 }
 
 /// Gives each shape to the inputs of its name that it suits. There must be one, in some signature.

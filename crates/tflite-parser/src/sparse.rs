@@ -2,9 +2,13 @@
 
 use ulna_core::{MAX_RANK, Tensor, TensorInfo};
 
+use crate::allowance::Allowance;
 use crate::error::Result;
 use crate::schema::{self, ByteIndices, ShortIndices, Sparsity, WideIndices};
 use crate::tensors::{size, sizes};
+
+/// For each dense element, while it is made: its position and its parent's, in lists that grow by doubling.
+pub const SCRATCH_BYTES: u64 = 32;
 
 /// One level of the tree of stored elements.
 struct Level {
@@ -16,9 +20,13 @@ struct Level {
     listed: Option<(Vec<usize>, Vec<usize>)>,
 }
 
-pub fn densify(sparsity: Sparsity<'_>, stored: &[u8], info: TensorInfo) -> Result<Tensor> {
+pub fn densify(sparsity: Sparsity<'_>, stored: &[u8], info: TensorInfo, allowance: &Allowance) -> Result<Tensor> {
+    if info.elements() == 0 {
+        return Ok(Tensor::zeros(info)?);
+    }
     let mut positions = vec![0];
     for level in levels(sparsity, &info)? {
+        allowance.text(level.listed.as_ref().map_or(0, |(starts, children)| starts.len() + children.len()))?;
         positions = level.descend(&positions).ok_or("its sparse indices are out of range")?;
     }
     let (width, count) = (info.data_type().size(), positions.len());
@@ -40,7 +48,8 @@ impl Level {
                 positions.extend((0..self.size).map(|child| parent + child * self.stride));
                 continue;
             };
-            for &child in children.get(*starts.get(node)?..*starts.get(node + 1)?)? {
+            let listed = children.get(*starts.get(node)?..*starts.get(node + 1)?)?;
+            for &child in Some(listed).filter(|listed| listed.len() <= self.size)? {
                 positions.push((child < self.size).then(|| parent + child * self.stride)?);
             }
         }

@@ -2,6 +2,7 @@
 
 use ulna_core::{Buffer, DataType, Encoding, Grid, Quantization, Tensor, TensorInfo};
 
+use crate::allowance::Allowance;
 use crate::error::Result;
 use crate::schema::{self, Element};
 use crate::sparse;
@@ -56,16 +57,22 @@ pub fn grids(tensor: schema::Tensor<'_>) -> Result<Vec<Grid>> {
     scales.iter().enumerate().map(grid).collect()
 }
 
-/// A constant shares its bytes with the file, unless they are sparse or narrower than a byte.
-pub fn constant(tensor: schema::Tensor<'_>, bytes: Buffer) -> Result<Tensor> {
+/// A constant shares its bytes with the file, unless they are sparse, unaligned or narrower than a byte.
+pub fn constant(tensor: schema::Tensor<'_>, bytes: Buffer, allowance: &Allowance) -> Result<Tensor> {
     let info = info(tensor)?;
+    let packed = matches!(tensor.element(), Element::INT4 | Element::INT2);
+    if tensor.sparsity().is_some() {
+        allowance.tensor(&info, sparse::SCRATCH_BYTES)?;
+    } else if packed || !bytes.as_ptr().addr().is_multiple_of(info.data_type().size()) {
+        allowance.tensor(&info, 0)?;
+    }
     let bytes = match tensor.element() {
         Element::INT4 => widen(&bytes, 4, info.elements()),
         Element::INT2 => widen(&bytes, 2, info.elements()),
         _ => bytes,
     };
     match tensor.sparsity() {
-        Some(sparsity) => sparse::densify(sparsity, &bytes, info),
+        Some(sparsity) => sparse::densify(sparsity, &bytes, info, allowance),
         None => Ok(Tensor::from_buffer(info.clone(), bytes.slice(0..info.bytes()).unwrap_or(bytes))?),
     }
 }

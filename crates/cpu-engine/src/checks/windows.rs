@@ -1,7 +1,7 @@
 use bytemuck::{Pod, cast_slice};
 use fastrand::Rng;
 use ulna_core::layers::Clamp;
-use ulna_core::{DataType, Encoding, Grid, Tensor, TensorInfo};
+use ulna_core::{Budget, DataType, Encoding, Grid, Tensor, TensorInfo};
 
 use super::{assert_near, assert_rounded, bytes, floats};
 use crate::memory::Allocator;
@@ -59,7 +59,7 @@ fn model<T>(geometry: &Geometry, result: impl Fn(usize, &mut dyn Iterator<Item =
 
 /// Every depthwise kernel, at every width of a row up to three blocks.
 pub fn depthwise(kernels: &'static dyn Kernels) {
-    let (mut random, mut allocator) = (Rng::with_seed(3), Allocator::new(0));
+    let (mut random, mut allocator) = (Rng::with_seed(3), Allocator::new(0, Budget::default()));
     for window @ (size, ..) in [(3, 1, 1), (3, 2, 1), (5, 1, 1), (5, 2, 1), (3, 1, 2), (2, 3, 1), (7, 1, 1)] {
         for width in (1..=26).chain([35, 53]) {
             let channels = 16 + width % 9;
@@ -114,7 +114,7 @@ pub fn depthwise(kernels: &'static dyn Kernels) {
 
 /// Both of Winograd's transforms, with every overhang of the last tile.
 pub fn winograd(kernels: &'static dyn Kernels) {
-    let (mut random, mut allocator) = (Rng::with_seed(4), Allocator::new(0));
+    let (mut random, mut allocator) = (Rng::with_seed(4), Allocator::new(0, Budget::default()));
     for (size, side) in [2, 4].into_iter().flat_map(|size| (1..10).map(move |side| (size, side))) {
         let (depth, columns) = (kernels.lanes() + side - 1, kernels.lanes() + 9 - side);
         let geometry = geometry([side, 11 - side], (3, 1, 1), [depth, columns]);

@@ -26,7 +26,7 @@ pub struct Fusion {
 impl Fusion {
     /// Nothing but the layer itself.
     pub fn alone(node: NodeView<'_>) -> Self {
-        let clamp = node.layer().clone().clamp_mut().map_or(Clamp::NONE, |clamp| *clamp);
+        let clamp = node.layer().clamp().unwrap_or(Clamp::NONE);
         Self {
             layers: Vec::new(),
             result: node.outputs[0],

@@ -16,11 +16,12 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use ulna_core::layers::Clamp;
-use ulna_core::{DataType, Error, Graph, Grid, Layer, NodeView, Tensor, TensorInfo, ValueId};
+use ulna_core::{BackendOptions, DataType, Error, Graph, Grid, Layer, NodeView, Shape, Tensor, TensorInfo, ValueId};
 
 use self::epilogue::Fusions;
 use self::tables::Tabulated;
 use crate::Kernels;
+use crate::kernels::resize::Blend;
 use crate::memory::Allocator;
 use crate::operations::Operation;
 use crate::operations::convolution::Filter;
@@ -99,12 +100,12 @@ struct Lowering<'a> {
     credit: Credit,
 }
 
-pub fn lower(kernels: &'static dyn Kernels, graph: &Graph, allow_f16: bool) -> Result<Listing, Error> {
+pub fn lower(kernels: &'static dyn Kernels, graph: &Graph, options: &BackendOptions) -> Result<Listing, Error> {
     let mut lowering = Lowering {
         kernels,
         graph,
-        half: allow_f16 && !kernels.half_tiles().is_empty(),
-        allocator: Allocator::new(packed_bytes(graph)),
+        half: options.allow_f16 && !kernels.half_tiles().is_empty(),
+        allocator: Allocator::new(packed_bytes(graph), options.budget.clone()),
         listing: Listing { slots: Vec::new(), instructions: Vec::new() },
         operands: vec![None; graph.value_count()],
         tabulated: vec![None; graph.value_count()],
@@ -118,12 +119,16 @@ pub fn lower(kernels: &'static dyn Kernels, graph: &Graph, allow_f16: bool) -> R
         lowering.operands[input.value.index()] = Some(lowering.shift_unsigned(given, info));
     }
     for node in graph.nodes() {
+        options.budget.hold(table_bytes(node), node)?;
         lowering.node(node)?;
     }
     for (index, output) in graph.outputs().iter().enumerate() {
         lowering.deliver(index, output.value);
     }
-    Ok(lowering.listing.without_dead_instructions())
+    let listing = lowering.listing.without_dead_instructions();
+    // Operands that are written out stretched or padded are held to the size that any tensor may have.
+    listing.slots.iter().try_for_each(|slot| Shape::new([slot.len]).map(drop))?;
+    Ok(listing)
 }
 
 /// About how much memory the packed weights will take.
@@ -132,6 +137,28 @@ fn packed_bytes(graph: &Graph) -> usize {
     let bytes =
         |node: NodeView<'_>| node.input(1).elements() * if node.input(1).data_type().is_float() { 4 } else { 1 };
     weighted.map(|node| (node.inputs[1], bytes(node))).collect::<HashMap<_, _>>().values().sum()
+}
+
+/// An upper bound on what a layer's operations keep on the heap: tables of positions, and copies of small operands.
+fn table_bytes(node: NodeView<'_>) -> u64 {
+    let (result, constants) = (node.output(0).shape(), (0..node.inputs.len()).filter_map(|input| node.constant(input)));
+    let channels = result.last().copied().unwrap_or(1);
+    let bytes = match node.layer() {
+        Layer::Resize(_) => size_of::<Blend>() * (result[1] + result[2]),
+        Layer::Pooling2d(_) => size_of::<Range<usize>>() * result[2],
+        Layer::Convolution2d(_) => 4 * result[2] + 64 * channels,
+        Layer::DepthwiseConvolution2d(_) => {
+            let input = node.input(0).shape();
+            (4 * input[1].max(input[2])).saturating_mul(channels.max(16))
+        }
+        Layer::TransposeConvolution2d(_) => 8 * node.input(1).elements(),
+        Layer::BatchMatMul(_) => 24 * result[..result.rank() - 2].iter().product::<usize>() + 64 * channels,
+        Layer::FullyConnected(_) => 64 * channels,
+        Layer::Lstm(_) => 128 * node.input(2).elements(),
+        // Such constants are copied as int8.
+        _ => constants.filter(|tensor| tensor.data_type() == DataType::U8).map(|tensor| tensor.bytes().len()).sum(),
+    };
+    bytes as u64
 }
 
 impl Listing {

@@ -60,9 +60,8 @@ impl Lowering<'_> {
         if before + after == 0 {
             return input;
         }
-        let mut pieces =
-            vec![Piece::Filler(element.repeat(before)), Piece::Input(0, row), Piece::Filler(element.repeat(after))];
-        pieces.retain(|piece| !matches!(piece, Piece::Filler(bytes) if bytes.is_empty()));
+        let mut pieces = vec![Piece::filler(element, before), Piece::Input(0, row), Piece::filler(element, after)];
+        pieces.retain(|piece| !matches!(piece, Piece::Filler(_, 0)));
         self.emit(
             Join { element_size: element.len(), pieces },
             &[input],

@@ -50,13 +50,24 @@ pub struct Plan {
     pub weight_bytes: usize,
     /// A rough count of processor cycles for each result.
     pub cycles: f32,
+    /// Whether it checks its data, so that all its results must be computed even if its reader skips some.
+    pub fallible: bool,
 }
 
 impl Plan {
     /// The plan of an operation that reads no weights and needs no scratch memory.
     pub fn new(name: impl Into<String>, grain: usize, cycles: f32) -> Self {
         let grain = Grain { size: grain, period: grain };
-        Self { name: name.into(), grain, least_band: 1024, most_parts: 1, scratch_bytes: 0, weight_bytes: 0, cycles }
+        Self {
+            name: name.into(),
+            grain,
+            least_band: 1024,
+            most_parts: 1,
+            scratch_bytes: 0,
+            weight_bytes: 0,
+            cycles,
+            fallible: false,
+        }
     }
 }
 

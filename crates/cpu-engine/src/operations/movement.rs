@@ -77,8 +77,22 @@ impl Operation for Strided {
 pub enum Piece {
     /// A row of an input, with its length.
     Input(usize, usize),
-    /// The same bytes every time.
-    Filler(Vec<u8>),
+    /// Copies of one element, and how many of them it takes.
+    Filler(Vec<u8>, usize),
+}
+
+impl Piece {
+    /// A longer stretch than this is filled in several goes.
+    const MOST_COPIES: usize = 1024;
+
+    pub fn filler(element: &[u8], length: usize) -> Self {
+        Self::Filler(element.repeat(length.min(Self::MOST_COPIES)), length)
+    }
+
+    fn length(&self) -> usize {
+        let (Self::Input(_, length) | Self::Filler(_, length)) = self;
+        *length
+    }
 }
 
 /// Makes each row of the result from pieces: concatenation, or padding, along one axis.
@@ -88,15 +102,8 @@ pub struct Join {
 }
 
 impl Join {
-    fn length(&self, piece: &Piece) -> usize {
-        match piece {
-            Piece::Input(_, length) => *length,
-            Piece::Filler(bytes) => bytes.len() / self.element_size,
-        }
-    }
-
     fn row(&self) -> usize {
-        self.pieces.iter().map(|piece| self.length(piece)).sum()
+        self.pieces.iter().map(Piece::length).sum()
     }
 }
 
@@ -107,22 +114,26 @@ impl Operation for Join {
 
     fn needs(&self, input: usize, results: Range<usize>) -> Option<Range<usize>> {
         let piece = self.pieces.iter().find(|piece| matches!(piece, Piece::Input(index, _) if *index == input))?;
-        Some(same_rows(results, self.row(), self.length(piece)))
+        Some(same_rows(results, self.row(), piece.length()))
     }
 
     fn run(&self, task: Task<'_>) -> Result<(), BackendError> {
         let (rows, row_bytes) = (same_rows(task.range, self.row(), 1), self.row() * self.element_size);
         let (output, mut at) = (task.target.into_slice::<u8>(), 0);
         for piece in &self.pieces {
-            let bytes = self.length(piece) * self.element_size;
-            let (from, step) = match piece {
+            let bytes = piece.length() * self.element_size;
+            let (from, step): (&[u8], _) = match piece {
                 Piece::Input(input, _) => ((task.inputs)(*input).get(same_rows(rows.clone(), 1, bytes)), bytes),
-                Piece::Filler(filler) => (&filler[..], 0),
+                Piece::Filler(filler, _) => (filler, 0),
             };
-            for (row, result) in output.chunks_exact_mut(row_bytes).enumerate() {
-                result[at..][..bytes].copy_from_slice(&from[row * step..][..bytes]);
+            let end = at + bytes;
+            while at < end {
+                let bytes = from.len().min(end - at);
+                for (row, result) in output.chunks_exact_mut(row_bytes).enumerate() {
+                    result[at..][..bytes].copy_from_slice(&from[row * step..][..bytes]);
+                }
+                at += bytes;
             }
-            at += bytes;
         }
         Ok(())
     }
@@ -140,7 +151,7 @@ pub struct Gather {
 
 impl Operation for Gather {
     fn plan(&self) -> Plan {
-        Plan::new("gather", self.table[2], 0.2 * self.element_size as f32)
+        Plan { fallible: true, ..Plan::new("gather", self.table[2], 0.2 * self.element_size as f32) }
     }
 
     fn run(&self, task: Task<'_>) -> Result<(), BackendError> {
@@ -156,7 +167,7 @@ impl Operation for Gather {
                 cast_slice::<u8, i32>(indices)[at].into()
             };
             if !(0..length as i64).contains(&index) {
-                return Err(BackendError::new(format!("{}: index {index} is outside an axis of {length}", self.layer)));
+                return Err(BackendError::new(format!("{}: index {index} is not in 0..{length}", self.layer)));
             }
             result.copy_from_slice(&table[(row / self.indices * length + index as usize) * bytes..][..bytes]);
         }

@@ -6,6 +6,7 @@ use ulna_core::{Tensor, TensorInfo};
 use super::products::{DynamicRange, Products, Rescaling, matrix};
 use super::window::Windows;
 use crate::Result;
+use crate::memory::WINDOWS_AT_ONCE;
 
 pub fn convolution_2d(layer: &Convolution2d, inputs: &[&Tensor], output: &TensorInfo) -> Result<Tensor> {
     let (products, shape, filter) = (Products::new(inputs), inputs[0].shape(), inputs[1].shape());
@@ -65,11 +66,10 @@ fn convolve(
     windows: &Windows,
     output: &TensorInfo,
 ) -> Vec<f64> {
-    const ROWS_AT_ONCE: usize = 256;
     let (groups, outputs) = (channels / depth, weights.ncols());
     let mut sums = Array2::zeros((output.elements() / outputs, outputs));
-    for (block, mut sums) in sums.axis_chunks_iter_mut(Axis(0), ROWS_AT_ONCE).enumerate() {
-        let windows: Vec<_> = (0..sums.nrows()).map(|row| windows.taps(block * ROWS_AT_ONCE + row)).collect();
+    for (block, mut sums) in sums.axis_chunks_iter_mut(Axis(0), WINDOWS_AT_ONCE).enumerate() {
+        let windows: Vec<_> = (0..sums.nrows()).map(|row| windows.taps(block * WINDOWS_AT_ONCE + row)).collect();
         for group in 0..groups {
             let mut patches = Array2::zeros((sums.nrows(), weights.nrows()));
             for (mut patch, taps) in patches.rows_mut().into_iter().zip(&windows) {

@@ -1,5 +1,5 @@
 use ulna_core::layers::{BinaryOperation, DynamicSlice, Gather, OneHot, ReverseSequence, ScatterNd, ScatterNdFunction};
-use ulna_core::{BackendError, Tensor, TensorInfo};
+use ulna_core::{BackendError, Layer, Tensor, TensorInfo};
 
 use super::elementwise::integer;
 use super::movement::{filled, repeat};
@@ -13,12 +13,26 @@ fn checked(what: &str, index: i64, end: usize) -> Result<usize> {
     within.ok_or_else(|| BackendError::new(format!("{what} {index} is not in 0..{end}")))
 }
 
+/// An index that is out of range is an error even where it would move no element.
+pub fn check_indices(layer: &Layer, inputs: &[&Tensor]) -> Result<()> {
+    match layer {
+        Layer::Gather(layer) => along_axis(layer, inputs[0], inputs[1]).map(drop),
+        Layer::GatherNd(_) => slices(&inputs[0].shape(), inputs[1]).map(drop),
+        Layer::ScatterNd(layer) => slices(&layer.shape, inputs[0]).map(drop),
+        _ => Ok(()),
+    }
+}
+
+fn along_axis(layer: &Gather, input: &Tensor, indices: &Tensor) -> Result<Vec<usize>> {
+    let size = input.shape()[axis(input.shape(), layer.axis)];
+    indices.to_i64().into_iter().map(|index| checked("index", index, size)).collect()
+}
+
 pub fn gather(layer: &Gather, input: &Tensor, indices: &Tensor, output: &TensorInfo) -> Result<Tensor> {
     let shape = input.shape();
     let [outer, size, _] = shape.around(axis(shape, layer.axis));
     let batch: usize = shape[..layer.batch_dims].iter().product();
-    let indices =
-        indices.to_i64().into_iter().map(|index| checked("index", index, size)).collect::<Result<Vec<_>>>()?;
+    let indices = along_axis(layer, input, indices)?;
     let count = indices.len() / batch;
     let of_row = |row: usize| indices[row / (outer / batch) * count..][..count].iter().map(move |at| row * size + at);
     take(input, &(0..outer).flat_map(of_row).collect::<Vec<_>>(), output)

@@ -9,7 +9,7 @@ mod elementwise;
 mod indexing;
 mod joining;
 mod matrix;
-mod movement;
+pub mod movement;
 mod normalization;
 mod pooling;
 mod products;
@@ -44,8 +44,7 @@ pub fn compute(layer: &Layer, inputs: &[&Tensor], outputs: &[&TensorInfo]) -> Re
 /// Transposes the first `count` operands to suit a layer's channels-last twin, and its result back.
 fn with_channels_first(twin: &Layer, count: usize, inputs: &[&Tensor], output: &TensorInfo) -> Result<Tensor> {
     let order = Transpose::to_channels_last(output.shape().rank());
-    let last =
-        |info: &TensorInfo| info.with_shape(order.sources.iter().map(|&at| info.shape()[at]).collect::<Vec<_>>());
+    let last = |info: &TensorInfo| movement::transposed_info(&order, info);
     let moved = inputs[..count].iter().map(|input| movement::transpose(&order, input, &last(input.info())?));
     let moved = moved.collect::<Result<Vec<_>>>()?;
     let operands: Vec<_> = moved.iter().chain(inputs[count..].iter().copied()).collect();
@@ -55,6 +54,7 @@ fn with_channels_first(twin: &Layer, count: usize, inputs: &[&Tensor], output: &
 /// A layer with one result. Its kernel may count on that result not being empty.
 fn single(layer: &Layer, inputs: &[&Tensor], output: &TensorInfo) -> Result<Tensor> {
     if output.elements() == 0 {
+        indexing::check_indices(layer, inputs)?;
         return Ok(Tensor::zeros(output.clone())?);
     }
     match layer {

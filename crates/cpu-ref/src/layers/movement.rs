@@ -9,6 +9,10 @@ pub fn transpose(layer: &Transpose, input: &Tensor, output: &TensorInfo) -> Resu
     take(input, &transposed(&input.shape(), &layer.sources), output)
 }
 
+pub fn transposed_info(layer: &Transpose, input: &TensorInfo) -> Result<TensorInfo, ulna_core::Error> {
+    input.with_shape(layer.sources.iter().map(|&axis| input.shape()[axis]).collect::<Vec<_>>())
+}
+
 pub fn slice(layer: &Slice, input: &Tensor, output: &TensorInfo) -> Result<Tensor> {
     take(input, &boxed(input.shape(), &layer.begin, &layer.size), output)
 }

@@ -23,7 +23,7 @@ pub(super) fn fold(rewriter: &mut Rewriter, node: &Node) -> Replacement {
             let (operands, view) = (operands?, rewriter.producer(*node.outputs.first()?)?);
             match node.layer {
                 Layer::Reshape(_) => vec![operands[0].clone().reinterpret(view.output(0).clone()).ok()?],
-                _ => ulna_cpu_ref::fold(view, &operands, &rewriter.budget).ok()?,
+                _ => rewriter.evaluate(view, &operands)?,
             }
         }
     };

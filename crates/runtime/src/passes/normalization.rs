@@ -33,7 +33,7 @@ pub(super) fn fold_into_weights(rewriter: &mut Rewriter, node: &Node) -> Replace
         _ => return None,
     };
     let mut layer = producer.layer().clone();
-    let channels_last = layer.layout_mut().is_none_or(|layout| *layout == DataLayout::ChannelsLast);
+    let channels_last = layer.layout().is_none_or(|layout| layout == DataLayout::ChannelsLast);
     (channels_last && std::mem::replace(layer.clamp_mut()?, binary.clamp) == Clamp::NONE).then_some(())?;
 
     let [_, channels, run] = producer.input(1).shape().around(channel_axis);
@@ -44,6 +44,7 @@ pub(super) fn fold_into_weights(rewriter: &mut Rewriter, node: &Node) -> Replace
 
     let mut filter = None;
     if scales {
+        rewriter.budget.hold(4 * producer.input(1).elements() as u64, producer).ok()?;
         let filter =
             filter.insert(producer.constant(1).filter(|old| old.data_type().is_float())?.encode(DataType::F32).ok()?);
         for (weights, factor) in filter.values_mut::<f32>().ok()?.chunks_mut(run).zip(terms.iter().cycle()) {
@@ -66,5 +67,6 @@ fn is_f32(rewriter: &Rewriter, value: ValueId) -> bool {
 }
 
 fn vector(rewriter: &mut Rewriter, values: &[f32]) -> Option<ValueId> {
+    rewriter.budget.hold(size_of_val(values) as u64, "a constant").ok()?;
     Some(rewriter.constant(Tensor::from_values([values.len()], values).ok()?))
 }

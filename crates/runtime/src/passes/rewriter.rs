@@ -97,13 +97,19 @@ impl Rewriter {
         view(&transpose.clone().into(), &[value]).is_some_and(|view| self.views.contains_key(&view))
     }
 
+    /// The results of a constant layer, unless it fails or they do not fit the budget.
+    pub fn evaluate(&self, node: NodeView<'_>, operands: &[&Tensor]) -> Option<Vec<Tensor>> {
+        ulna_cpu_ref::reserve(node, &self.budget).ok()?;
+        ulna_cpu_ref::evaluate(node, operands).ok()
+    }
+
     /// The constant that a dequantization of a constant gives. It is worked out once.
     pub fn widened(&mut self, value: ValueId) -> Option<ValueId> {
         let key = (value, "Dequantize", Shape::default());
         if !self.views.contains_key(&key) {
             let node = self.graph.producer(value)?;
             let narrow = node.constant(0)?;
-            let wide = ulna_cpu_ref::fold(node, &[narrow], &self.budget).ok()?.pop()?;
+            let wide = self.evaluate(node, &[narrow])?.pop()?;
             narrow.release();
             self.views.insert(key, self.graph.constant(wide));
         }

@@ -15,7 +15,7 @@ pub(super) fn fold_padding(rewriter: &mut Rewriter, node: &Node) -> Replacement 
     let [[0, 0], ref added @ .., [0, 0]] = pad.padding[..] else { return None };
     let mut layer = node.layer.clone();
     let plain = pad.mode == PaddingMode::Constant && rewriter.keeps_encoding(&producer);
-    (plain && *layer.layout_mut()? == DataLayout::ChannelsLast).then_some(())?;
+    (plain && layer.layout()? == DataLayout::ChannelsLast).then_some(())?;
 
     let (unpadded, filler) = (producer.inputs[0], filler(producer, pad.value)?);
     let padding = match &mut layer {
@@ -71,7 +71,7 @@ fn prepare_pool(
 fn least_value(rewriter: &Rewriter, value: ValueId) -> f32 {
     let clamp = rewriter.producer(value).and_then(|producer| match producer.layer() {
         Layer::Activation(activation) => activation.as_clamp(),
-        layer => layer.clone().clamp_mut().copied(),
+        layer => layer.clamp(),
     });
     let (info, least) = (rewriter.info(value), clamp.map_or(f32::NEG_INFINITY, |clamp| clamp.min));
     if info.data_type().is_float() {
@@ -88,7 +88,7 @@ pub(super) fn dilate(rewriter: &mut Rewriter, node: &Node) -> Replacement {
     let first = rewriter.producer(*convolution.inputs.first()?)?;
     let Layer::SpaceToBatchNd(split) = first.layer() else { return None };
     let mut layer = convolution.layer().clone();
-    let layouts = [split.layout, *layer.layout_mut()?, join.layout];
+    let layouts = [split.layout, layer.layout()?, join.layout];
     let (Layer::Convolution2d(Convolution2d { padding, dilation, stride: [1, 1], .. })
     | Layer::DepthwiseConvolution2d(DepthwiseConvolution2d { padding, dilation, stride: [1, 1], .. })) = &mut layer
     else {

@@ -1,6 +1,7 @@
 //! Operators that call subgraphs, and resource variables.
 
 use std::collections::BTreeMap;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use ulna_core::layers::{If, While};
@@ -10,7 +11,6 @@ use crate::builder::{Builder, Value};
 use crate::error::Result;
 use crate::operator::Op;
 use crate::schema::Operator;
-use crate::tensors;
 
 /// The most rounds of a loop that are unrolled.
 const MAX_ROUNDS: usize = 2048;
@@ -25,10 +25,11 @@ pub fn composite(op: &mut Op<'_, '_>) -> Result<()> {
 pub fn variable_handle(op: &mut Op<'_, '_>) -> Result<()> {
     let of = op.options(Operator::options_as_variable_options)?;
     let parts: Vec<_> = [of.container(), of.name()].into_iter().flatten().filter(|part| !part.is_empty()).collect();
-    op.finish([Value::Handle(parts.join("/"))])
+    op.builder.allowance().text(parts.iter().map(|part| part.len()).sum())?;
+    op.finish([Value::Handle(parts.join("/").into())])
 }
 
-fn handle(op: &mut Op<'_, '_>) -> Result<String> {
+fn handle(op: &mut Op<'_, '_>) -> Result<Rc<str>> {
     match op.value(0)? {
         Value::Handle(name) => Ok(name),
         Value::Tensor(_) => Err("operand 0 is not the handle of a variable".into()),
@@ -36,7 +37,7 @@ fn handle(op: &mut Op<'_, '_>) -> Result<String> {
 }
 
 pub fn read_variable(op: &mut Op<'_, '_>) -> Result<()> {
-    let (name, info) = (handle(op)?, tensors::info(op.declared(0)?)?);
+    let (name, info) = (handle(op)?, op.declared_info(0)?);
     let value = op.builder.variable(&name, &info)?;
     op.emit_stored(value)
 }
@@ -90,15 +91,15 @@ pub fn repeat(op: &mut Op<'_, '_>) -> Result<()> {
 
 /// The results of a loop whose condition is constant in every round. Of any other loop, nothing that was tried stays.
 fn unroll(builder: &mut Builder<'_>, condition: u32, body: u32, arguments: &[Value]) -> Result<Option<Vec<Value>>> {
-    let (before, mut values) = (builder.clone(), arguments.to_vec());
+    let (before, mut values) = (builder.checkpoint()?, arguments.to_vec());
     for _ in 0..=MAX_ROUNDS {
         match builder.call(condition, &values)?.first().and_then(|condition| truth(builder, condition)) {
             Some(false) => return Ok(Some(values)),
-            Some(true) if !builder.is_crowded() => values = builder.call(body, &values)?,
+            Some(true) if !builder.allowance().is_crowded() => values = builder.call(body, &values)?,
             _ => break,
         }
     }
-    *builder = before;
+    builder.restore(before);
     Ok(None)
 }
 
@@ -147,6 +148,8 @@ impl Call {
     }
 
     fn graph(&self, outer: &Builder<'_>, (subgraph, gives): (u32, Gives)) -> Result<Graph> {
+        outer.allowance().values(self.arguments.len() + self.variables.len())?;
+        outer.allowance().text(self.variables.keys().map(String::len).sum())?;
         let mut inner = outer.sibling();
         let pass = |(value, fixed): &(Value, bool)| match *value {
             Value::Tensor(value) => match outer.graph.constant_value(value).filter(|_| *fixed) {

@@ -2,7 +2,7 @@ use ulna_core::layers::{
     BinaryOperation, Cast, Comparison, ComparisonOperation, DynamicSlice, ElementwiseBinary, Gather, OneHot, Reshape,
     ReverseSequence, ScatterNd, ScatterNdFunction, Select, Slice, StridedSlice,
 };
-use ulna_core::{DataType, Tensor};
+use ulna_core::{DataType, Tensor, TensorInfo};
 
 use crate::error::Result;
 use crate::operator::Op;
@@ -29,14 +29,14 @@ pub fn embedding_lookup(op: &mut Op<'_, '_>) -> Result<()> {
     );
     let plain = op.constant(1)?.clone();
     let plain = match plain.data_type() {
-        DataType::I8 => {
-            op.builder.graph.constant(plain.reinterpret(ulna_core::TensorInfo::new(info.shape(), DataType::I8)?)?)
-        }
+        DataType::I8 => op.builder.graph.constant(plain.reinterpret(TensorInfo::new(info.shape(), DataType::I8)?)?),
         _ => table,
     };
     let rows = op.add(Gather::new(), &[plain, indices])?;
     let rows = op.add_node(Cast::new(), &[rows], &[DataType::F32.into()])?[0];
-    let scales: Vec<_> = (0..axis.map_or(1, |_| info.shape()[0])).map(|row| info.channel_grid(row).scale).collect();
+    let count = axis.map_or(1, |_| info.shape()[0]);
+    op.builder.allowance().text(count)?;
+    let scales: Vec<_> = (0..count).map(|row| info.channel_grid(row).scale).collect();
     let dims = [vec![scales.len()], vec![1; info.shape().rank() - 1]].concat();
     let mut scales = op.builder.graph.constant(Tensor::from_values(dims, &scales)?);
     if axis.is_some() {

@@ -17,11 +17,11 @@ use std::collections::BTreeSet;
 
 use ulna_core::layers::*;
 
+use crate::Error;
 use crate::error::Result;
 use crate::model::{Kind, Model};
 use crate::operator::Op;
 use crate::schema::{Builtin, Operator};
-use crate::{Error, tensors};
 
 type Translate = fn(&mut Op<'_, '_>) -> Result<()>;
 
@@ -197,9 +197,9 @@ pub fn translate(kind: Kind<'_>, op: &mut Op<'_, '_>) -> Result<()> {
     if let Some(translate) = find(kind) {
         return translate(op);
     }
-    let outputs =
-        (0..op.output_count()).map(|position| tensors::info(op.declared(position)?)).collect::<Result<_>>()?;
+    let outputs = (0..op.output_count()).map(|position| op.declared_info(position)).collect::<Result<_>>()?;
     let options = op.table.custom_options().unwrap_or_default().bytes().to_vec();
-    let inputs = op.inputs()?;
-    op.emit(StandIn::new(kind.to_string(), outputs).options(options), &inputs)
+    let (name, inputs) = (kind.to_string(), op.inputs()?);
+    op.builder.allowance().text(name.len())?;
+    op.emit(StandIn::new(name, outputs).options(options), &inputs)
 }

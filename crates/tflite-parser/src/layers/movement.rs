@@ -24,8 +24,8 @@ pub fn pad(op: &mut Op<'_, '_>) -> Result<()> {
     let Some(value) = op.optional(2)? else { return op.emit(layer, &[input]) };
     // A real constant goes into the descriptor, where passes and backends look for it.
     let is_real = op.info(value).data_type().is_float() || op.info(value).is_quantized();
-    match op.builder.graph.constant_value(value).map(|constant| constant.to_f32()).as_deref() {
-        Some(&[real]) if is_real => op.emit(layer.value(real), &[input]),
+    match op.builder.graph.constant_value(value).filter(|constant| is_real && constant.info().elements() == 1) {
+        Some(constant) => op.emit(layer.value(constant.to_f32()[0]), &[input]),
         _ => op.emit(layer, &[input, value]),
     }
 }

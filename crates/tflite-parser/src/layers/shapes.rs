@@ -1,14 +1,11 @@
 //! Operators that read, compute or change only shapes.
 
 use ulna_core::layers::{BroadcastTo, Reshape};
-use ulna_core::{DataType, Tensor};
+use ulna_core::{DataType, Tensor, TensorInfo};
 
 use crate::error::Result;
 use crate::operator::{Op, resolve};
 use crate::tensors::size;
-
-/// The longest RANGE. It is made as the model loads.
-const MAX_RANGE: usize = 1 << 24;
 
 pub fn shape(op: &mut Op<'_, '_>) -> Result<()> {
     let dims: Vec<_> = op.shape(0)?.iter().map(|&dim| dim as i64).collect();
@@ -45,8 +42,9 @@ pub fn range(op: &mut Op<'_, '_>) -> Result<()> {
     } else {
         limit.1.saturating_sub(start.1) as f64 / step.1 as f64
     };
-    require!((0.0..=MAX_RANGE as f64).contains(&count), "a range must have 0 to {MAX_RANGE} steps, but has {count}");
+    require!(count >= 0.0, "it has {count} steps");
     let count = count.ceil() as usize;
+    op.builder.allowance().tensor(&TensorInfo::new([count], op.encoding(0)?)?, 20)?;
     if !float {
         return op.emit_integers(
             &[count],

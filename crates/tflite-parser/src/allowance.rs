@@ -1,0 +1,81 @@
+//! Holds the reading of a model to its limits.
+//!
+//! Parts of a file can be referred to many times, and subgraphs can be called many times. So what is counted is not
+//! the file, but each thing that is made of it.
+
+use std::cell::Cell;
+
+use ulna_core::{Budget, Limit, Limits, NodeView, TensorInfo};
+
+use crate::error::Result;
+use crate::schema;
+
+/// What a graph takes to describe a tensor and to refer to one. Compiling copies the graph a few times.
+const BYTES_PER_TENSOR: usize = 1024;
+const BYTES_PER_REFERENCE: usize = 64;
+const COPIES_OF_TEXT: usize = 4;
+
+pub struct Allowance {
+    limits: Limits,
+    pub budget: Budget,
+    layers: Cell<usize>,
+    work: Cell<u64>,
+}
+
+impl Allowance {
+    pub fn new(limits: Limits) -> Self {
+        Self { limits, budget: Budget::new(&limits), layers: Cell::new(0), work: Cell::new(0) }
+    }
+
+    /// Whether so much has been translated that loops should no longer be unrolled.
+    pub fn is_crowded(&self) -> bool {
+        self.layers.get() > self.limits.layers / 2
+    }
+
+    /// Counts the operators of a subgraph that is called from `depth` others.
+    pub fn call(&self, index: u32, depth: usize, operators: usize) -> Result<()> {
+        self.limits.check(Limit::Nesting, depth as u64, format_args!("subgraph {index}"))?;
+        self.layers.set(self.layers.get().saturating_add(operators.max(1)));
+        Ok(self.limits.check(Limit::Layers, self.layers.get() as u64, "the model")?)
+    }
+
+    /// Counts entries in lists of operands and results.
+    pub fn references(&self, count: usize) -> Result<()> {
+        self.graph_bytes(count.saturating_mul(BYTES_PER_REFERENCE))
+    }
+
+    /// Counts the descriptions of tensors that have no name and share their quantization.
+    pub fn values(&self, count: usize) -> Result<()> {
+        self.graph_bytes(count.saturating_mul(BYTES_PER_TENSOR))
+    }
+
+    /// Counts what is copied from the file as it is: a name, an operator's own options, a list of indices.
+    pub fn text(&self, bytes: usize) -> Result<()> {
+        self.graph_bytes(bytes.saturating_mul(COPIES_OF_TEXT))
+    }
+
+    /// Counts reading a tensor's description from the file.
+    pub fn description(&self, tensor: schema::Tensor<'_>) -> Result<()> {
+        let grids = tensor.quantization().and_then(|stored| stored.scales()).unwrap_or_default().len();
+        self.text(tensor.name().unwrap_or_default().len())?;
+        self.graph_bytes(BYTES_PER_TENSOR + 8 * grids)
+    }
+
+    /// Counts a tensor that is about to be made, with `scratch` further bytes for each element while it is.
+    pub fn tensor(&self, info: &TensorInfo, scratch: u64) -> Result<()> {
+        self.limits.check(Limit::TensorBytes, info.bytes() as u64, info)?;
+        self.budget.borrow(scratch * info.elements() as u64, info)?;
+        Ok(self.budget.hold(info.bytes() as u64, info)?)
+    }
+
+    /// Counts a constant layer that is about to be evaluated.
+    pub fn evaluation(&self, node: NodeView<'_>) -> Result<()> {
+        node.output_infos().try_for_each(|info| self.limits.check_tensor(info, "its result"))?;
+        self.work.set(self.work.get().saturating_add(node.work()));
+        Ok(self.limits.check(Limit::Work, self.work.get(), "computing the constants")?)
+    }
+
+    fn graph_bytes(&self, bytes: usize) -> Result<()> {
+        Ok(self.budget.hold(bytes as u64, "the graph")?)
+    }
+}
