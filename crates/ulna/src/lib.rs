@@ -30,6 +30,10 @@ mod library_page {}
 #[doc = include_str!("../../../docs/format.md")]
 mod format_page {}
 
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/writing-a-backend.md")]
+mod backend_page {}
+
 mod backends;
 mod files;
 mod loader;

@@ -23,8 +23,9 @@ impl Page {
     }
 
     pub fn field<T: Stored>(&mut self, number: u16, name: &str, default: Option<&str>) -> String {
-        let default = default.map(|default| default.split_whitespace().collect::<Vec<_>>().join(" "));
-        let default = default.map(|default| format!(" = {default}")).unwrap_or_default();
+        // Compilers differ in the spaces that `stringify!` gives.
+        let default = default.map(|default| format!(" = {}", default.replace(char::is_whitespace, "")));
+        let default = default.unwrap_or_default().replace("= if", "= if ");
         format!("{number} `{name}: {}{default}`", T::document(self))
     }
 

@@ -137,6 +137,7 @@ descriptor! {
 
 /// The positions that a [`StridedSlice`] takes along one axis of its input.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Span {
     /// The first.
     pub start: usize,

@@ -39,6 +39,7 @@ descriptor! {
 
 /// The operands of one gate of an [`Lstm`], in order.
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub struct LstmGate<T> {
     /// `[cells, features]`
     pub input_weights: T,
@@ -54,6 +55,7 @@ pub struct LstmGate<T> {
 
 /// The operands of an [`Lstm`], in order.
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub struct LstmOperands<T> {
     /// The sequence.
     pub input: T,
