@@ -21,13 +21,16 @@
 mod arrays;
 mod backend;
 mod buffer;
+mod cost;
 mod data_type;
+mod dot;
 mod error;
 mod graph;
 pub mod layers;
 mod limits;
 mod mapping;
 mod network;
+mod parameters;
 mod quantization;
 mod rearrangement;
 mod registry;
@@ -38,7 +41,9 @@ mod work;
 
 pub use backend::{Backend, BackendError, BackendOptions, Executor, Inputs, Program, Step, ThreadPool};
 pub use buffer::{Buffer, Storage};
+pub use cost::{Bound, Cost, Prediction, Rates};
 pub use data_type::{Complex, DataType, Element};
+pub use dot::Dot;
 pub use error::Error;
 pub use graph::{Binding, Graph, Node, NodeView, State, ValueId};
 pub use half::f16;

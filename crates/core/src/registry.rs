@@ -23,9 +23,16 @@ impl BackendRegistry {
         self
     }
 
-    /// The backend with an id.
+    /// The backend with an id, or with one of Arm NN's names: `CpuRef` is `cpu-ref`, `GpuAcc` is `wgpu`, and `CpuAcc`
+    /// is whichever of `neon` and `avx` can run here.
     pub fn get(&self, id: &str) -> Option<&Arc<dyn Backend>> {
-        self.iter().find(|backend| backend.id() == id)
+        let exactly = |id: &str| self.iter().find(|backend| backend.id() == id);
+        exactly(id).or_else(|| match id {
+            "CpuRef" => exactly("cpu-ref"),
+            "GpuAcc" => exactly("wgpu"),
+            "CpuAcc" => ["neon", "avx"].into_iter().filter_map(exactly).min_by_key(|fast| fast.availability().is_err()),
+            _ => None,
+        })
     }
 
     /// All backends, whether they can run here or not.
