@@ -105,4 +105,8 @@ impl Program for CpuProgram {
     fn executor(self: Arc<Self>) -> Result<Box<dyn Executor>, BackendError> {
         Ok(Box::new(CpuExecutor::new(self)?))
     }
+
+    fn arena_bytes(&self) -> Option<usize> {
+        Some(self.arena_bytes + self.threads * self.scratch_bytes)
+    }
 }

@@ -10,8 +10,13 @@ use crate::partition::{self, Owner};
 use crate::plan::{Action, Plan, Slot, Stage};
 use crate::{Error, Options, Partition, Refusal};
 
+/// In the place of a backend, for a branch or a loop.
+pub(crate) const RUNTIME: &str = "runtime";
+
 /// Which layers of its graph a [`Partition`] holds, and how they came there.
 pub(crate) struct Placed {
+    /// The way to that graph: for each level of nesting, a layer and which of its graphs.
+    pub within: Vec<usize>,
     pub layers: Vec<usize>,
     pub backend: String,
     /// For each of the layers, the backends that took it but did not keep it.
@@ -23,6 +28,8 @@ pub(crate) struct Compiler<'a> {
     backends: Vec<&'a dyn Backend>,
     unavailable: Vec<Refusal>,
     options: &'a Options,
+    /// The way to the graph that is being compiled.
+    within: Vec<usize>,
     pub partitions: Vec<Partition>,
     pub placed: Vec<Placed>,
     pub warnings: Vec<String>,
@@ -30,12 +37,24 @@ pub(crate) struct Compiler<'a> {
 
 impl<'a> Compiler<'a> {
     pub fn new(backends: Vec<&'a dyn Backend>, unavailable: Vec<Refusal>, options: &'a Options) -> Self {
-        let mut compiler =
-            Self { backends, unavailable, options, partitions: Vec::new(), placed: Vec::new(), warnings: Vec::new() };
+        let mut compiler = Self {
+            backends,
+            unavailable,
+            options,
+            within: Vec::new(),
+            partitions: Vec::new(),
+            placed: Vec::new(),
+            warnings: Vec::new(),
+        };
         for Refusal { backend, reason } in compiler.unavailable.clone() {
             compiler.warn(format!("{backend} is unavailable and is skipped: {reason}"));
         }
         compiler
+    }
+
+    /// Adds a backend after those that are listed.
+    pub fn add_last_resort(&mut self, backend: &'a dyn Backend) {
+        self.backends.push(backend);
     }
 
     pub fn compile(&mut self, graph: &Graph) -> Result<Arc<Plan>, Error> {
@@ -129,6 +148,7 @@ impl<'a> Compiler<'a> {
             Ok(program) => {
                 let refusals = |layer| failed.iter().chain(draft.moved.get(layer)).cloned().collect();
                 self.placed.push(Placed {
+                    within: self.within.clone(),
                     layers: layers.to_vec(),
                     backend: id.into(),
                     failed: layers.iter().map(refusals).collect(),
@@ -149,22 +169,22 @@ impl<'a> Compiler<'a> {
     }
 
     fn add_control(&mut self, draft: &mut Draft<'_>, node: NodeView<'_>) -> Result<(), Error> {
+        let mut compile = |position: usize, graph: &Graph| {
+            self.within.extend([node.index(), position]);
+            let plan = self.compile(graph);
+            self.within.truncate(self.within.len() - 2);
+            plan
+        };
         let control = match node.layer() {
             Layer::If(layer) => {
-                Control::If { then: self.compile(&layer.then_branch)?, otherwise: self.compile(&layer.else_branch)? }
+                Control::If { then: compile(0, &layer.then_branch)?, otherwise: compile(1, &layer.else_branch)? }
             }
             Layer::While(layer) => {
-                Control::While { condition: self.compile(&layer.condition)?, body: self.compile(&layer.body)? }
+                Control::While { condition: compile(0, &layer.condition)?, body: compile(1, &layer.body)? }
             }
             _ => unreachable!("the runtime is assigned nothing but control flow"),
         };
-        draft.push(
-            node.to_string(),
-            Action::Control(control),
-            &node.inputs,
-            &node.outputs,
-            summarize([node], "runtime"),
-        );
+        draft.push(node.to_string(), Action::Control(control), &node.inputs, &node.outputs, summarize([node], RUNTIME));
         Ok(())
     }
 

@@ -24,14 +24,20 @@
 
 mod compiler;
 mod control;
+mod difference;
+mod divergence;
 mod error;
+mod explanation;
 mod model;
 mod partition;
 mod passes;
 mod plan;
 mod session;
 
+pub use difference::Difference;
+pub use divergence::{Divergence, LayerDifference, Tolerance, compare};
 pub use error::{Error, Refusal};
+pub use explanation::{Explanation, Placement, explain};
 pub use model::{Interface, Key, Model, Options, Partition, Port};
 pub use passes::optimize;
 pub use session::Session;

@@ -1,3 +1,4 @@
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
@@ -19,6 +20,9 @@ pub struct Options {
     pub backend_options: BackendOptions,
     /// Whether the graphs go through [`optimize`](crate::optimize) first.
     pub optimize: bool,
+    /// Whether sessions keep the results of every layer, for [`Session::layers`]. That takes memory for all of them,
+    /// and keeps backends from fusing layers.
+    pub keep_layers: bool,
     /// How much the model, and each run of it, may ask for.
     pub limits: Limits,
 }
@@ -30,6 +34,7 @@ impl Options {
             backends: backends.into_iter().map(Into::into).collect(),
             backend_options: BackendOptions::default(),
             optimize: true,
+            keep_layers: false,
             limits: Limits::default(),
         }
     }
@@ -117,6 +122,8 @@ pub(crate) struct Entry {
     pub plan: Arc<Plan>,
     /// For each of the plan's states, its position among the model's.
     pub states: Vec<usize>,
+    /// The graph, if the results of all its layers follow the signature's outputs in the plan.
+    pub kept: Option<Graph>,
 }
 
 #[derive(Default)]
@@ -137,22 +144,22 @@ impl Model {
     pub fn compile(network: &Network, registry: &BackendRegistry, options: &Options) -> Result<Self, Error> {
         let _span = tracing::info_span!("compile").entered();
         options.limits.check_network(network)?;
-        let (budget, mut options) = (Budget::new(&options.limits), options.clone());
-        options.backend_options.budget = budget.clone();
+        let options = budgeted(options);
+        let budget = &options.backend_options.budget;
         let mut compiler = compiler(registry, &options)?;
         let mut compiled = Compiled { limits: options.limits, ..Compiled::default() };
         let mut state_positions = HashMap::new();
         for signature in network.signatures() {
-            let optimized = options.optimize.then(|| optimize_within(&signature.graph, &budget)).transpose()?;
-            let graph = optimized.as_ref().unwrap_or(&signature.graph);
-            let plan = compiler.compile(graph)?;
+            let graph = &*prepared(&signature.graph, &options)?;
+            let kept = options.keep_layers.then(|| with_all_results(graph)).transpose()?;
+            let plan = compiler.compile(kept.as_ref().unwrap_or(graph))?;
             let states = signature.graph.states().iter().map(|state| {
                 *state_positions.entry(&state.name).or_insert_with(|| {
                     compiled.initial_states.push(state.initial.clone());
                     compiled.initial_states.len() - 1
                 })
             });
-            compiled.entries.push(Entry { plan, states: states.collect() });
+            compiled.entries.push(Entry { plan, states: states.collect(), kept });
             compiled.interfaces.push(Interface {
                 name: signature.name.clone(),
                 inputs: ports(graph, graph.inputs()),
@@ -199,8 +206,28 @@ impl fmt::Debug for Model {
     }
 }
 
+/// The options with a fresh budget for one model.
+pub(crate) fn budgeted(options: &Options) -> Options {
+    let mut options = options.clone();
+    options.backend_options.budget = Budget::new(&options.limits);
+    options
+}
+
+/// A graph as the backends are given it.
+pub(crate) fn prepared<'a>(graph: &'a Graph, options: &Options) -> Result<Cow<'a, Graph>, Error> {
+    let optimized = options.optimize.then(|| optimize_within(graph, &options.backend_options.budget)).transpose()?;
+    Ok(optimized.map_or(Cow::Borrowed(graph), Cow::Owned))
+}
+
+/// A graph with further outputs: the results of all its layers, in order.
+fn with_all_results(graph: &Graph) -> Result<Graph, Error> {
+    let mut all = graph.clone();
+    graph.nodes().flat_map(|node| node.outputs.clone()).try_for_each(|result| all.output("", result))?;
+    Ok(all)
+}
+
 /// A compiler for those of the listed backends that can run here.
-fn compiler<'a>(registry: &'a BackendRegistry, options: &'a Options) -> Result<Compiler<'a>, Error> {
+pub(crate) fn compiler<'a>(registry: &'a BackendRegistry, options: &'a Options) -> Result<Compiler<'a>, Error> {
     if options.backend_options.threads == Some(0) {
         return Err(Error::Options("the number of threads must be at least 1".into()));
     }
@@ -210,7 +237,7 @@ fn compiler<'a>(registry: &'a BackendRegistry, options: &'a Options) -> Result<C
         let backend = registry.get(id).ok_or_else(|| Key::Name(id).not_found("backend", known))?;
         match backend.availability() {
             Ok(_) => available.push(&**backend),
-            Err(reason) => unavailable.push(Refusal { backend: id.clone(), reason }),
+            Err(reason) => unavailable.push(Refusal { backend: backend.id().into(), reason }),
         }
     }
     if available.is_empty() {

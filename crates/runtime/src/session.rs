@@ -1,6 +1,6 @@
 use std::{fmt, mem};
 
-use ulna_core::{Step, Tensor};
+use ulna_core::{Graph, NodeView, Step, Tensor};
 
 use crate::control::Meter;
 use crate::plan::{Frame, copy};
@@ -46,6 +46,11 @@ impl Session {
         Ok(())
     }
 
+    /// The model of which this is a session.
+    pub fn model(&self) -> &Model {
+        &self.model
+    }
+
     /// The selected signature.
     pub fn signature(&self) -> &Interface {
         &self.model.signatures()[self.selected]
@@ -88,7 +93,15 @@ impl Session {
 
     /// All outputs of the last run, in the model's order.
     pub fn outputs(&self) -> impl ExactSizeIterator<Item = &Tensor> {
-        self.frame.outputs()
+        self.frame.outputs().take(self.signature().outputs.len())
+    }
+
+    /// Each layer with its results in the last run; a branch or a loop is one layer. There are none unless the model
+    /// was compiled with [`Options::keep_layers`](crate::Options::keep_layers).
+    pub fn layers(&self) -> impl Iterator<Item = (NodeView<'_>, Vec<&Tensor>)> {
+        let mut results = self.frame.outputs().skip(self.signature().outputs.len());
+        let nodes = self.model.0.entries[self.selected].kept.iter().flat_map(Graph::nodes);
+        nodes.map(move |node| (node, results.by_ref().take(node.outputs.len()).collect()))
     }
 
     /// Gives every state the value that it has in a new session.

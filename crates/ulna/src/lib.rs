@@ -36,6 +36,7 @@ mod backend_page {}
 
 mod backends;
 mod files;
+mod insight;
 mod loader;
 #[cfg(test)]
 mod tests;
@@ -46,12 +47,15 @@ pub use loader::Loader;
 #[cfg(feature = "ndarray")]
 pub use ndarray;
 pub use ulna_core::{
-    Backend, BackendError, BackendOptions, BackendRegistry, Binding, Budget, Buffer, Complex, DataType, Element,
-    Encoding, Error as CoreError, Executor, Graph, Grid, Inputs, Layer, Limit, Limits, MAX_RANK, Network, Node,
-    NodeView, Program, Quantization, Shape, Signature, State, Step, Storage, Tensor, TensorInfo, ThreadPool, ValueId,
-    f16, layers,
+    Backend, BackendError, BackendOptions, BackendRegistry, Binding, Bound, Budget, Buffer, Complex, Cost, DataType,
+    Dot, Element, Encoding, Error as CoreError, Executor, Graph, Grid, Inputs, Layer, Limit, Limits, MAX_RANK, Network,
+    Node, NodeView, Prediction, Program, Quantization, Rates, Shape, Signature, State, Step, Storage, Tensor,
+    TensorInfo, ThreadPool, ValueId, f16, layers,
 };
-pub use ulna_runtime::{Error as RuntimeError, Interface, Key, Model, Partition, Port, Refusal, Session, optimize};
+pub use ulna_runtime::{
+    Difference, Divergence, Error as RuntimeError, Explanation, Interface, Key, LayerDifference, Model, Partition,
+    Placement, Port, Refusal, Session, Tolerance, optimize,
+};
 pub use ulna_serializer as serializer;
 pub use ulna_tflite_parser::{self as tflite, InputInfo, SignatureInfo};
 #[cfg(feature = "wgpu")]

@@ -41,7 +41,7 @@ impl Backend for Limited {
     }
 }
 
-fn compile(graph: &Graph, backends: &[&str]) -> Result<Model, Error> {
+pub fn registry() -> BackendRegistry {
     let mut registry = BackendRegistry::new();
     registry
         .register(Limited("binary", |node| matches!(node.layer(), Layer::ElementwiseBinary(_))))
@@ -51,11 +51,15 @@ fn compile(graph: &Graph, backends: &[&str]) -> Result<Model, Error> {
         .register(Limited("broken", |_| true))
         .register(Limited("absent", |_| true))
         .register(CpuRef::new());
-    Model::compile(&graph.clone().into(), &registry, &Options::new(backends.iter().copied()))
+    registry
+}
+
+fn compile(graph: &Graph, backends: &[&str]) -> Result<Model, Error> {
+    Model::compile(&graph.clone().into(), &registry(), &Options::new(backends.iter().copied()))
 }
 
 /// `-2x + |x²| + 2x`, whose binary and unary layers alternate in the order given.
-fn diamond() -> Graph {
+pub fn diamond() -> Graph {
     let mut graph = Graph::new();
     let x = graph.input("x", floats(&[2]));
     let double = binary(&mut graph, BinaryOperation::Add, x, x);

@@ -19,7 +19,7 @@ fn less(graph: &mut Graph, a: ValueId, b: ValueId) -> ValueId {
 }
 
 /// Goes through Fibonacci's numbers up to a bound. The body passes one value on as it is, and moves another.
-fn fibonacci() -> Graph {
+pub fn fibonacci() -> Graph {
     let condition = graph(|g, [_, b, bound]| vec![less(g, b, bound)]);
     let body = graph(|g, [a, b, bound]| vec![b, binary(g, Add, a, b), bound]);
     graph(|g, [bound]| {

@@ -2,6 +2,7 @@
 
 mod assignment;
 mod control;
+mod insight;
 mod passes;
 mod sessions;
 

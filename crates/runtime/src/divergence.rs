@@ -1,0 +1,183 @@
+//! Finds the layer at which two backends start to differ.
+
+use std::fmt;
+
+use ulna_core::{BackendRegistry, DataType, Graph, NodeView, Tensor, TensorInfo};
+
+use crate::compiler::RUNTIME;
+use crate::model::{budgeted, prepared};
+use crate::{Difference, Error, Model, Options, Refusal, Session, partition};
+
+/// How two lists of backends differ on one graph and its inputs.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Divergence {
+    /// One entry for each result of each layer, in order. A branch or a loop is one layer.
+    pub layers: Vec<LayerDifference>,
+    /// The name and the error of each output, when the backends are free to fuse layers as they usually are.
+    pub outputs: Vec<(String, Difference)>,
+    /// The [warnings](Model::warnings) of both sides.
+    pub warnings: Vec<String>,
+}
+
+/// The error in one result of one layer. It prints as messages name the layer.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct LayerDifference {
+    /// The layer's position in the graph that the backends were given.
+    pub position: usize,
+    /// Its name.
+    pub name: String,
+    /// Its kind.
+    pub kind: &'static str,
+    /// Which of its results this is.
+    pub result: usize,
+    /// That result's shape and encoding.
+    pub info: TensorInfo,
+    /// Who ran the layer for the reference, and who for the candidate.
+    pub backends: [String; 2],
+    /// When both get the reference's operands: the layer's own error.
+    pub on_equal_inputs: Difference,
+    /// When each side works on its own results from the graph's inputs on.
+    pub accumulated: Difference,
+    /// Whether it computes with fewer bits than a float result has.
+    coarse: bool,
+}
+
+/// How far one layer may be off on equal inputs. Plain integers and bools must be equal.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Tolerance {
+    /// For floats, as a share of the largest value; by default 0.001.
+    pub float: f64,
+    /// The same for floats that are computed with 8-bit weights or in `f16`; by default 0.03.
+    pub coarse_float: f64,
+    /// For quantized 8-bit numbers, in steps; by default 1.
+    pub steps: u64,
+    /// For quantized 16-bit numbers, in steps; by default 8.
+    pub wide_steps: u64,
+}
+
+impl Default for Tolerance {
+    fn default() -> Self {
+        Self { float: 1e-3, coarse_float: 3e-2, steps: 1, wide_steps: 8 }
+    }
+}
+
+impl Tolerance {
+    /// Whether a layer's own error is within the tolerance.
+    pub fn allows(&self, layer: &LayerDifference) -> bool {
+        match layer.on_equal_inputs.steps {
+            None => layer.on_equal_inputs.relative <= if layer.coarse { self.coarse_float } else { self.float },
+            Some(steps) if !layer.info.is_quantized() => steps == 0,
+            Some(steps) if layer.info.data_type() == DataType::I16 => steps <= self.wide_steps,
+            Some(steps) => steps <= self.steps,
+        }
+    }
+}
+
+impl Divergence {
+    /// The first layer whose own error is past a tolerance.
+    pub fn first_past(&self, tolerance: &Tolerance) -> Option<&LayerDifference> {
+        self.layers.iter().find(|layer| !tolerance.allows(layer))
+    }
+}
+
+impl fmt::Display for LayerDifference {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "layer {} {:?} ({})", self.position, self.name, self.kind)
+    }
+}
+
+/// Runs a graph from a fresh state on the backends of `options` and on those of `reference`, and compares each layer.
+///
+/// The first backend of each list must be available. The reference never computes in `f16`.
+pub fn compare(
+    graph: &Graph,
+    inputs: &[Tensor],
+    registry: &BackendRegistry,
+    options: &Options,
+    reference: impl IntoIterator<Item = impl Into<String>>,
+) -> Result<Divergence, Error> {
+    if inputs.len() != graph.inputs().len() {
+        return Err(Error::Options(format!("expected {} inputs, found {}", graph.inputs().len(), inputs.len())));
+    }
+    options.limits.check_network(&graph.clone().into())?;
+    let graph = &*prepared(graph, &budgeted(options))?;
+    let candidate = Side::new(registry, options.clone())?;
+    let mut options = Options { backends: reference.into_iter().map(Into::into).collect(), ..options.clone() };
+    options.backend_options.allow_f16 = false;
+    let reference = Side::new(registry, options)?;
+
+    let (outputs, warnings) = {
+        let [expected, found] = [reference.run(graph, inputs, false)?, candidate.run(graph, inputs, false)?];
+        let errors = expected.outputs().zip(found.outputs()).map(|(a, b)| Difference::between(a, b));
+        let outputs = graph.outputs().iter().map(|output| output.name.clone()).zip(errors).collect();
+        (outputs, [expected.model().warnings(), found.model().warnings()].concat())
+    };
+
+    let [expected, found] = [reference.run(graph, inputs, true)?, candidate.run(graph, inputs, true)?];
+    let mut values = vec![None; graph.value_count()];
+    graph.inputs().iter().zip(inputs).for_each(|(input, tensor)| values[input.value.index()] = Some(tensor));
+    graph.states().iter().for_each(|state| values[state.before.index()] = Some(&state.initial));
+    let all_used = vec![usize::MAX; graph.value_count()];
+    let mut layers = Vec::new();
+    for ((node, expected), (_, found)) in expected.layers().zip(found.layers()) {
+        let cut = partition::cut(graph, &all_used, &[node.index()])?;
+        let operands: Vec<_> = cut.inputs.iter().filter_map(|value| values[value.index()].cloned()).collect();
+        let alone = [reference.run(&cut.graph, &operands, false)?, candidate.run(&cut.graph, &operands, false)?];
+        for (result, value) in node.outputs.iter().enumerate() {
+            values[value.index()] = Some(expected[result]);
+            layers.push(LayerDifference {
+                position: node.index(),
+                name: node.name.clone(),
+                kind: node.layer().kind(),
+                result,
+                info: node.output(result).clone(),
+                backends: alone.each_ref().map(|session| backend_of(node, session)),
+                on_equal_inputs: Difference::between(alone[0].output(result)?, alone[1].output(result)?),
+                accumulated: Difference::between(expected[result], found[result]),
+                coarse: candidate.options.backend_options.allow_f16 || is_coarse(node),
+            });
+        }
+    }
+    Ok(Divergence { layers, outputs, warnings })
+}
+
+/// One of the two lists of backends.
+struct Side<'a> {
+    registry: &'a BackendRegistry,
+    options: Options,
+}
+
+impl<'a> Side<'a> {
+    /// If the first backend were skipped, the fallback would be compared with itself.
+    fn new(registry: &'a BackendRegistry, options: Options) -> Result<Self, Error> {
+        if let Some(first) = options.backends.first().and_then(|id| registry.get(id))
+            && let Err(reason) = first.availability()
+        {
+            return Err(Error::Unavailable(vec![Refusal { backend: first.id().into(), reason }]));
+        }
+        Ok(Self { registry, options })
+    }
+
+    fn run(&self, graph: &Graph, inputs: &[Tensor], keep_layers: bool) -> Result<Session, Error> {
+        let options = Options { optimize: false, keep_layers, ..self.options.clone() };
+        let mut session = Model::compile(&graph.clone().into(), self.registry, &options)?.session()?;
+        inputs.iter().enumerate().try_for_each(|(position, input)| session.set_input(position, input.clone()))?;
+        session.run()?;
+        Ok(session)
+    }
+}
+
+/// Who runs a layer in a session of that layer alone.
+fn backend_of(node: NodeView<'_>, session: &Session) -> String {
+    let partition = session.signature().partitions.first().filter(|_| node.layer().subgraphs().next().is_none());
+    partition.map_or(RUNTIME, |partition| &partition.backend).into()
+}
+
+fn is_coarse(node: NodeView<'_>) -> bool {
+    node.cost().integer
+        || node.output_infos().any(|info| info.data_type() == DataType::F16)
+        || node.layer().subgraphs().any(|graph| graph.nodes().any(is_coarse))
+}
