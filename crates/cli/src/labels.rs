@@ -1,39 +1,45 @@
 //! The names of classes: text with one on each line.
 
+use std::fs::File;
 use std::io::{Cursor, Read};
 use std::path::Path;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use zip::ZipArchive;
 
-/// Far more than the labels of any model take.
-const MAX_BYTES: u64 = 64 << 20;
+use crate::files;
 
 pub struct Labels(Vec<String>);
 
 impl Labels {
-    pub fn from_file(path: &Path) -> Result<Self> {
-        Self::read(std::fs::File::open(path)?)
+    /// The labels in a file, which must fit one of the numbers of `classes`; or else whatever the model brings.
+    pub fn find(path: Option<&Path>, model: &[u8], classes: &[usize]) -> Result<Vec<Self>> {
+        let Some(path) = path else {
+            return Ok(if classes.is_empty() { Vec::new() } else { Self::from_model(model) });
+        };
+        ensure!(!classes.is_empty(), "--labels needs an output that is one list of scores, and the model has none");
+        let read = || {
+            let labels = Self::read(File::open(path)?)?;
+            let expected = classes.iter().map(usize::to_string).collect::<Vec<_>>().join(" or ");
+            let fits = classes.iter().any(|&classes| labels.for_classes(classes).is_some());
+            ensure!(fits, "expected {expected} labels, one on each line, found {}", labels.count());
+            Ok(vec![labels])
+        };
+        read().with_context(|| path.display().to_string())
     }
 
     /// The text files in the zip archive that may be appended to a model.
-    pub fn from_model(model: &[u8]) -> Vec<Self> {
+    fn from_model(model: &[u8]) -> Vec<Self> {
         let Ok(mut archive) = ZipArchive::new(Cursor::new(model)) else { return Vec::new() };
         (0..archive.len()).filter_map(|index| Self::read(archive.by_index(index).ok()?).ok()).collect()
     }
 
     fn read(file: impl Read) -> Result<Self> {
-        let mut bytes = Vec::new();
-        file.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
-        ensure!(bytes.len() as u64 <= MAX_BYTES, "the labels are past the limit of {} MiB", MAX_BYTES >> 20);
-        let (text, encoding, malformed) = encoding_rs::UTF_8.decode(&bytes);
-        ensure!(!malformed, "the labels are not {} text; save them as UTF-8", encoding.name());
-        let text = text.replace("\r\n", "\n");
-        Ok(Self(text.trim_end().split_terminator(['\n', '\r']).map(|line| line.trim().into()).collect()))
+        Ok(Self(files::read_text(file)?.trim_end().lines().map(|line| line.trim().into()).collect()))
     }
 
     /// The number of lines that are not blank.
-    pub fn count(&self) -> usize {
+    fn count(&self) -> usize {
         self.0.iter().filter(|line| !line.is_empty()).count()
     }
 

@@ -1,13 +1,19 @@
-//! The `ulna` command: runs and times TFLite models.
+//! The `ulna` command: runs, times, draws and converts models.
 
-mod bench;
+mod commands;
+mod files;
+#[cfg(feature = "wgpu")]
+mod gpu;
+mod inputs;
 mod labels;
-mod limits;
-mod load;
+mod model_file;
 mod npy;
-mod picture;
+mod options;
+mod outputs;
 mod profile;
-mod run;
+mod rates;
+mod terminal;
+mod trace;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -15,50 +21,60 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::Parser;
 
-/// Runs and times TFLite models.
+use crate::commands::{backends, bench, compare, convert, dot, inspect, run};
+
+/// Runs, times, draws and converts .tflite and .ulna models.
 #[derive(Parser)]
 #[command(name = "ulna", version)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+    /// Prints JSON
+    #[arg(long, global = true, display_order = 100)]
+    json: bool,
+}
+
+#[derive(clap::Subcommand)]
 enum Command {
-    /// Runs a model once, and prints or saves its outputs
+    /// Runs a model, and prints or saves its outputs
     Run(run::Arguments),
     /// Times a model
     Bench(bench::Arguments),
+    /// Lists a model's inputs, outputs, costs and layers
+    Inspect(inspect::Arguments),
+    /// Draws a model's graph
+    Dot(dot::Arguments),
+    /// Finds the layer at which two backends start to differ
+    Compare(compare::Arguments),
+    /// Saves a model as a .ulna file
+    Convert(convert::Arguments),
     /// Lists the backends, and says why one is unavailable
     Backends,
 }
 
 fn main() -> ExitCode {
-    let out = &mut io::stdout().lock();
-    let outcome = match Command::parse() {
-        Command::Run(arguments) => run::run(&arguments, out),
-        Command::Bench(arguments) => bench::bench(&arguments, out),
-        Command::Backends => backends(out),
-    };
-    match outcome {
+    match execute(Arguments::parse(), &mut io::stdout().lock()) {
         Err(error) if !reader_left(&error) => {
-            eprintln!("error: {}", printable(&format!("{error:#}")));
+            terminal::complain("error", &options::with_flag_for_limit(format!("{error:#}")));
             ExitCode::FAILURE
         }
         _ => ExitCode::SUCCESS,
     }
 }
 
-fn backends(out: &mut impl Write) -> Result<()> {
-    for backend in ulna::registry().iter() {
-        match backend.availability() {
-            Ok(device) => writeln!(out, "{:<8} available    {device}", backend.id())?,
-            Err(reason) => writeln!(out, "{:<8} unavailable  {reason}", backend.id())?,
-        }
+fn execute(Arguments { command, json }: Arguments, out: &mut impl Write) -> Result<()> {
+    match command {
+        Command::Run(arguments) => run::run(&arguments, json, out),
+        Command::Bench(arguments) => bench::bench(&arguments, json, out),
+        Command::Inspect(arguments) => inspect::inspect(&arguments, json, out),
+        Command::Dot(arguments) => dot::dot(&arguments, json, out),
+        Command::Compare(arguments) => compare::compare(&arguments, json, out),
+        Command::Convert(arguments) => convert::convert(&arguments, json, out),
+        Command::Backends => backends::list(json, out),
     }
-    Ok(writeln!(out, "\ndefault: --backends {}", ulna::default_backends().join(","))?)
 }
 
 /// Whether the output went to a command such as `head`, which has seen enough.
 fn reader_left(error: &anyhow::Error) -> bool {
     error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
-}
-
-/// Text from a file, with the characters that could steer a terminal spelled out.
-fn printable(text: &str) -> String {
-    text.chars().map(|c| if c.is_control() { c.escape_default().to_string() } else { c.to_string() }).collect()
 }

@@ -5,7 +5,7 @@ use std::io::{self, Read, Write};
 
 use anyhow::{Context, Result, bail, ensure};
 use npyz::{DType, Endianness, NpyHeader, Order, TypeChar, TypeStr, WriteOptions, WriterBuilder};
-use ulna::{DataType, Tensor};
+use ulna::{DataType, Shape, Tensor};
 
 pub const MAGIC: &[u8] = b"\x93NUMPY";
 
@@ -20,7 +20,15 @@ impl<R: Read> Array<R> {
     pub fn open(mut data: R) -> Result<Self> {
         let header = NpyHeader::from_reader(&mut data).context("the .npy header is damaged")?;
         let DType::Plain(element) = header.dtype() else { bail!("expected an array of numbers, found one of records") };
-        Ok(Self { header, element, data })
+        let array = Self { header, element, data };
+        let (kind, size) = array.element();
+        let holds_numbers = match kind {
+            TypeChar::Bool | TypeChar::Int | TypeChar::Uint | TypeChar::Float => size <= 8,
+            TypeChar::Complex => size <= 16,
+            _ => false,
+        };
+        ensure!(holds_numbers, "expected an array of numbers of at most 64 bits, found {array}");
+        Ok(array)
     }
 
     pub fn shape(&self) -> Vec<usize> {
@@ -40,26 +48,30 @@ impl<R: Read> Array<R> {
         format!("{kind}{}", self.element.size_field() * 8)
     }
 
-    /// Reads the values into a tensor of the same type and shape.
-    pub fn read_into(mut self, tensor: &mut Tensor) -> Result<()> {
-        let info = tensor.info().clone();
-        ensure!(self.to_string() == info.to_string(), "the input must be {info}, but the file holds {self}");
-        let (size, bytes) = (info.data_type().size(), tensor.bytes_mut());
+    /// The kind of the elements, and the bytes of each.
+    pub fn element(&self) -> (TypeChar, usize) {
+        (self.element.type_char(), self.element.num_bytes().unwrap_or(usize::MAX))
+    }
+
+    /// Reads the values, little-endian and with the last axis innermost, into as many bytes as they take.
+    pub fn read_into(mut self, bytes: &mut [u8]) -> Result<()> {
+        let (kind, size) = self.element();
         match self.data.read_exact(bytes) {
             Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
-                bail!("the file is cut off: expected {} bytes of values for {info}, found fewer", info.bytes())
+                bail!("the file is cut off: expected {} bytes of values for {self}, found fewer", bytes.len())
             }
             outcome => outcome?,
         }
         if self.element.endianness() == Endianness::Big {
-            let number = if info.data_type() == DataType::Complex64 { size / 2 } else { size };
+            let number = if kind == TypeChar::Complex { size / 2 } else { size };
             bytes.chunks_exact_mut(number).for_each(<[u8]>::reverse);
         }
-        if info.data_type() == DataType::Bool {
+        if kind == TypeChar::Bool {
             bytes.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
         }
         if self.header.order() == Order::Fortran {
-            let (stored, shape, strides) = (bytes.to_vec(), info.shape(), info.shape().strides());
+            let (stored, shape) = (bytes.to_vec(), Shape::new(self.shape())?);
+            let strides = shape.strides();
             for (index, element) in bytes.chunks_exact_mut(size).enumerate() {
                 let offset = |axis: usize| index / strides[axis] % shape[axis] * self.header.strides()[axis] as usize;
                 element.copy_from_slice(&stored[(0..shape.rank()).map(offset).sum::<usize>() * size..][..size]);

@@ -1,89 +1,121 @@
 //! The table of `ulna bench --profile`.
 
 use std::io::Write;
+use std::time::Duration;
 
 use anyhow::Result;
 use serde_json::{Value, json};
-use ulna::{Session, Step};
+use ulna::{Rates, Session, Step};
 
-use crate::bench::median;
-use crate::limits::Limits;
+use crate::rates;
+use crate::terminal::table;
 
 struct Row {
     position: usize,
     step: Step,
-    seconds: f64,
-    /// What it would take at the machine's limit.
-    least_seconds: f64,
+    ms: f64,
+    /// What it would take at the machine's rates.
+    least_ms: Option<f64>,
 }
 
 impl Row {
-    fn lost_ms(&self) -> f64 {
-        1e3 * (self.seconds - self.least_seconds).max(0.0)
+    fn lost_ms(&self) -> Option<f64> {
+        self.least_ms.map(|least| (self.ms - least).max(0.0))
+    }
+
+    fn share_of_limit(&self) -> Option<f64> {
+        self.least_ms.map(|least| least / self.ms)
     }
 
     fn billions_per_second(&self) -> [f64; 2] {
-        [self.step.multiply_adds, self.step.bytes].map(|count| count as f64 / self.seconds / 1e9)
+        [self.step.multiply_adds, self.step.bytes].map(|count| count as f64 / self.ms / 1e6)
     }
 }
 
-/// The steps of a run with their median times, those that lose the most time to the limit first.
+/// The steps of a run with their median times, those that lose the most time first.
 pub struct Profile {
     rows: Vec<Row>,
-    limits: Limits,
+    rates: Option<Rates>,
 }
 
 impl Profile {
-    pub fn measure(session: &mut Session, runs: u32, limits: Limits) -> Result<Self> {
+    pub fn measure(session: &mut Session, runs: u32, rates: Option<Rates>) -> Result<Self> {
         let steps = session.profile()?;
         let mut times: Vec<_> = steps.iter().map(|step| vec![step.time]).collect();
         for _ in 1..runs {
             times.iter_mut().zip(session.profile()?).for_each(|(times, step)| times.push(step.time));
         }
-        let row = |(position, (step, times)): (usize, (Step, &mut Vec<_>))| Row {
+        let row = |(position, (step, times)): (usize, (Step, Vec<_>))| Row {
             position,
-            seconds: median(times).as_secs_f64().max(1e-9),
-            least_seconds: limits.least_time(&step),
+            ms: Times::new(times).median_ms().max(1e-6),
+            least_ms: rates.map(|rates| 1e3 * rates.predict(&step).seconds),
             step,
         };
-        let mut rows: Vec<_> = steps.into_iter().zip(&mut times).enumerate().map(row).collect();
-        rows.sort_by(|a, b| b.lost_ms().total_cmp(&a.lost_ms()));
-        Ok(Self { rows, limits })
-    }
-
-    fn limits_in_billions(&self) -> [f64; 3] {
-        [self.limits.float_multiply_adds, self.limits.integer_multiply_adds, self.limits.bytes].map(|rate| rate / 1e9)
+        let mut rows: Vec<_> = steps.into_iter().zip(times).enumerate().map(row).collect();
+        rows.sort_by(|a, b| b.lost_ms().unwrap_or(b.ms).total_cmp(&a.lost_ms().unwrap_or(a.ms)));
+        Ok(Self { rows, rates })
     }
 
     pub fn print(&self, out: &mut impl Write) -> Result<()> {
-        let [float, integer, bytes] = self.limits_in_billions();
-        writeln!(out, "limits  {float:.1} GMAC/s in float, {integer:.1} GMAC/s in int8, {bytes:.1} GB/s")?;
-        let width = self.rows.iter().map(|row| row.step.kernel.len()).fold("kernel".len(), usize::max);
-        writeln!(out, "\nstep        ms   ms lost  of limit   GMAC/s     GB/s  {:width$}  layers", "kernel")?;
-        for row in &self.rows {
-            let (position, ms, lost, share) =
-                (row.position, 1e3 * row.seconds, row.lost_ms(), 100.0 * row.least_seconds / row.seconds);
-            let ([gmac, gb], kernel, layers) =
-                (row.billions_per_second(), &row.step.kernel, row.step.layers.join(" + "));
-            writeln!(
-                out,
-                "{position:>4} {ms:>9.4} {lost:>9.4} {share:>8.0}% {gmac:>8.1} {gb:>8.1}  {kernel:width$}  {layers}"
-            )?;
+        if let Some(rates) = &self.rates {
+            writeln!(out, "rates   {}", rates::to_text(rates))?;
         }
-        Ok(())
+        let cells = |row: &Row| {
+            let [gmac, gb] = row.billions_per_second().map(|rate| format!("{rate:.1}"));
+            let lost = row.lost_ms().map_or("-".into(), |ms| format!("{ms:.4}"));
+            let share = row.share_of_limit().map_or("-".into(), |share| format!("{:.0}%", 100.0 * share));
+            let (kernel, layers) = (row.step.kernel.clone(), row.step.layers.join(" + "));
+            [row.position.to_string(), format!("{:.4}", row.ms), lost, share, gmac, gb, kernel, layers]
+        };
+        let headings = [">step", ">ms", ">ms lost", ">of limit", ">GMAC/s", ">GB/s", "kernel", "layers"];
+        writeln!(out)?;
+        Ok(table(out, headings, self.rows.iter().map(cells))?)
     }
 
     pub fn add_to(&self, report: &mut Value) {
         let describe = |row: &Row| {
             let [gmac, gb] = row.billions_per_second();
             json!({
-                "step": row.position, "layers": row.step.layers, "kernel": row.step.kernel, "median_ms": 1e3 * row.seconds,
-                "lost_ms": row.lost_ms(), "share_of_limit": row.least_seconds / row.seconds,
-                "gmac_per_s": gmac, "gb_per_s": gb,
+                "step": row.position, "layers": row.step.layers, "kernel": row.step.kernel, "median_ms": row.ms,
+                "lost_ms": row.lost_ms(), "share_of_limit": row.share_of_limit(), "gmac_per_s": gmac, "gb_per_s": gb,
             })
         };
-        let [float, integer, bytes] = self.limits_in_billions();
         report["profile"] = self.rows.iter().map(describe).collect();
-        report["limits"] = json!({ "float_gmac_per_s": float, "int8_gmac_per_s": integer, "gb_per_s": bytes });
+        report["rates"] = self.rates.as_ref().map(rates::to_json).into();
+    }
+}
+
+/// The times of one or more runs, in rising order.
+pub struct Times(Vec<Duration>);
+
+impl Times {
+    pub fn new(mut times: Vec<Duration>) -> Self {
+        times.sort_unstable();
+        Self(times)
+    }
+
+    pub fn median_ms(&self) -> f64 {
+        milliseconds((self.0[(self.0.len() - 1) / 2] + self.0[self.0.len() / 2]) / 2)
+    }
+
+    /// The least time that this share of the runs kept to.
+    pub fn percentile_ms(&self, percent: usize) -> f64 {
+        milliseconds(self.0[(self.0.len() * percent).div_ceil(100).saturating_sub(1)])
+    }
+}
+
+pub fn milliseconds(time: Duration) -> f64 {
+    time.as_secs_f64() * 1e3
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_percentile_is_the_time_of_a_run() {
+        let times = Times::new((1..=50).rev().map(Duration::from_secs).collect());
+        assert_eq!([0, 90, 99, 100].map(|percent| times.percentile_ms(percent)), [1e3, 45e3, 50e3, 50e3]);
+        assert_eq!(times.median_ms(), 25.5e3);
     }
 }

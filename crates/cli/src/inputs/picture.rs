@@ -1,12 +1,21 @@
 //! PNG and JPEG files as inputs.
 
+use std::fs;
 use std::io::{BufRead, Seek};
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use image::imageops::{self, FilterType};
-use image::{DynamicImage, ImageDecoder, ImageReader, Limits, Pixel};
-use ulna::tflite::InputInfo;
-use ulna::{DataType, Tensor, TensorInfo};
+use image::{DynamicImage, ImageDecoder, ImageFormat, ImageReader, Pixel};
+use ulna::{DataType, InputInfo, Limits, Tensor, TensorInfo};
+
+use super::sized;
+use crate::files;
+
+/// More than cameras give. Each takes 8 bytes while it is scaled.
+const MAX_PIXELS: u64 = 128_000_000;
+/// Pixels are scaled with 16 bits, in which one step of 8 bits is this many.
+const FINE_STEPS: f32 = 257.0;
 
 /// How a picture's values from 0 to 255 become an input's.
 #[derive(clap::Args)]
@@ -51,23 +60,47 @@ impl Normalization {
     }
 }
 
-/// A picture, turned as its EXIF data says.
-pub fn decode(file: impl BufRead + Seek) -> Result<DynamicImage> {
-    let reader = ImageReader::new(file).with_guessed_format()?;
-    match reader.format() {
-        Some(format) if format.reading_enabled() => {}
-        Some(format) => bail!("expected an .npy, PNG or JPEG file, found a {format:?} picture"),
-        None => bail!("expected an .npy, PNG or JPEG file, found none of these"),
+/// The pictures in a folder, by name. Hidden files, such as those that macOS leaves beside others, are none.
+pub fn list(folder: &Path) -> Result<Vec<PathBuf>> {
+    let entries = fs::read_dir(folder).and_then(Iterator::collect::<Result<Vec<_>, _>>);
+    let entries = entries.with_context(|| folder.display().to_string())?.into_iter();
+    let visible = entries.filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."));
+    // A format that cannot be decoded is listed too, so that it is reported and not passed over.
+    let is_picture = |path: &PathBuf| ImageFormat::from_extension(files::extension(path)).is_some() && !path.is_dir();
+    let mut pictures: Vec<_> = visible.map(|entry| entry.path()).filter(is_picture).collect();
+    ensure!(!pictures.is_empty(), "{}: the folder holds no PNG or JPEG files", folder.display());
+    pictures.sort();
+    Ok(pictures)
+}
+
+/// A picture, stretched to an input's size. Where the model leaves that open, the picture keeps its own.
+pub fn read(
+    file: impl BufRead + Seek,
+    format: ImageFormat,
+    input: &InputInfo,
+    normalization: &Normalization,
+    limits: &Limits,
+) -> Result<Tensor> {
+    let (axes, mut shape) = (Axes::of(&input.info)?, input.info.shape().to_vec());
+    let picture = decode(file, format).map_err(|error| anyhow!("the picture cannot be decoded: {error}"))?;
+    for (axis, size) in [(axes.height, picture.height()), (axes.width, picture.width())] {
+        if input.open[axis] {
+            shape[axis] = size as usize;
+        }
     }
-    let decode = || {
-        let mut decoder = reader.into_decoder()?;
-        Limits::default().reserve(decoder.total_bytes())?;
-        let orientation = decoder.orientation()?;
-        let mut picture = DynamicImage::from_decoder(decoder)?;
-        picture.apply_orientation(orientation);
-        image::ImageResult::Ok(picture)
-    };
-    decode().map_err(|error| anyhow::anyhow!("the picture cannot be decoded: {error}"))
+    to_tensor(picture, &axes, normalization, sized(input, &shape, limits)?)
+}
+
+/// A picture, turned as its EXIF data says.
+fn decode(file: impl BufRead + Seek, format: ImageFormat) -> Result<DynamicImage> {
+    let mut decoder = ImageReader::with_format(file, format).into_decoder()?;
+    let (width, height) = decoder.dimensions();
+    let pixels = u64::from(width) * u64::from(height);
+    ensure!(pixels <= MAX_PIXELS, "{width} by {height} is past the limit of {MAX_PIXELS} pixels");
+    let orientation = decoder.orientation()?;
+    let mut picture = DynamicImage::from_decoder(decoder)?;
+    picture.apply_orientation(orientation);
+    Ok(picture)
 }
 
 /// The axes along which an input holds a picture.
@@ -91,28 +124,17 @@ impl Axes {
     }
 }
 
-/// An input's shape for a picture, whose size decides where the model leaves it open.
-pub fn shape(picture: &DynamicImage, input: &InputInfo) -> Result<Vec<usize>> {
-    let (axes, mut shape) = (Axes::of(&input.info)?, input.info.shape().to_vec());
-    for (axis, size) in [(axes.height, picture.height()), (axes.width, picture.width())] {
-        if input.open[axis] {
-            shape[axis] = size as usize;
-        }
-    }
-    Ok(shape)
-}
-
-/// Stretches a picture to an input's size. Unless the input has four channels, white shows through transparent parts.
-pub fn write_into(picture: &DynamicImage, normalization: &Normalization, input: &mut Tensor) -> Result<()> {
-    let (axes, shape) = (Axes::of(input.info())?, input.shape());
+/// Unless the input has four channels, white shows through transparent parts.
+fn to_tensor(picture: DynamicImage, axes: &Axes, normalization: &Normalization, input: TensorInfo) -> Result<Tensor> {
+    let shape = input.shape();
     let channels = axes.channels.map_or(1, |axis| shape[axis]);
-    let normalization = normalization.per_channel(input.info(), channels)?;
+    let normalization = normalization.per_channel(&input, channels)?;
 
-    let mut pixels = picture.to_rgba8();
+    let mut pixels = picture.into_rgba16();
     if channels < 4 {
         for pixel in pixels.pixels_mut() {
-            let alpha = u16::from(pixel[3]);
-            pixel.apply_without_alpha(|value| 255 - ((u16::from(255 - value) * alpha + 127) / 255) as u8);
+            let (white, alpha) = (u16::MAX, u32::from(pixel[3]));
+            pixel.apply_without_alpha(|value| white - (u32::from(white - value) * alpha / u32::from(white)) as u16);
         }
     }
     let pixels = imageops::resize(&pixels, shape[axes.width] as u32, shape[axes.height] as u32, FilterType::Triangle);
@@ -124,8 +146,8 @@ pub fn write_into(picture: &DynamicImage, normalization: &Normalization, input: 
         let first = y as usize * strides[axes.height] + x as usize * strides[axes.width];
         for (channel, (mean, std)) in normalization.iter().enumerate() {
             let value = if channels == 1 { pixel.to_luma()[0] } else { pixel[channel] };
-            reals[first + channel * channel_stride] = (f32::from(value) - mean) / std;
+            reals[first + channel * channel_stride] = (f32::from(value) / FINE_STEPS - mean) / std;
         }
     }
-    input.set_f32(&reals).context("the input cannot hold a picture")
+    Tensor::from_f32(input, &reals).context("the input cannot hold a picture")
 }

@@ -1,0 +1,119 @@
+//! `ulna compare`
+
+use std::io::Write;
+
+use anyhow::{Result, bail, ensure};
+use clap::error::ErrorKind;
+use serde_json::{Value, json};
+use ulna::{Difference, Divergence, LayerDifference, Tolerance};
+
+use crate::inputs::InputOptions;
+use crate::model_file::ModelOptions;
+use crate::options::Compilation;
+use crate::terminal::{table, warn};
+
+/// What runs the layers that a compared backend declines.
+const FALLBACK: &str = "cpu-ref";
+
+#[derive(clap::Args)]
+#[command(mut_arg("backends", |backends| {
+    backends.help("The reference and the backend that is held to it [default: cpu-ref and the fastest CPU backend]")
+}))]
+pub struct Arguments {
+    /// How far a float layer may be off, as a share of its largest value [default: 0.001; 0.03 where it is quantized]
+    #[arg(long, value_name = "SHARE", value_parser = parse_share)]
+    tolerance: Option<f64>,
+    /// How many steps a quantized layer may be off [default: 1; 8 in int16]
+    #[arg(long, value_name = "N")]
+    steps: Option<u64>,
+    #[command(flatten)]
+    inputs: InputOptions,
+    #[command(flatten)]
+    compilation: Compilation,
+    #[command(flatten)]
+    model: ModelOptions,
+}
+
+fn parse_share(text: &str) -> Result<f64> {
+    let share: f64 = text.parse()?;
+    ensure!(share >= 0.0, "a tolerance cannot be negative");
+    Ok(share)
+}
+
+impl Arguments {
+    fn tolerance(&self) -> Tolerance {
+        let mut tolerance = Tolerance::default();
+        if let Some(share) = self.tolerance {
+            (tolerance.float, tolerance.coarse_float) = (share, share);
+        }
+        if let Some(steps) = self.steps {
+            (tolerance.steps, tolerance.wide_steps) = (steps, steps);
+        }
+        tolerance
+    }
+}
+
+pub fn compare(arguments: &Arguments, json: bool, out: &mut impl Write) -> Result<()> {
+    let [reference, candidate] = match &arguments.compilation.backends[..] {
+        [] => [FALLBACK, ulna::default_backends()[0]],
+        [reference, candidate] => [&**reference, candidate],
+        _ => clap::Error::raw(ErrorKind::WrongNumberOfValues, "--backends needs two, such as cpu-ref,neon\n").exit(),
+    };
+    let model = arguments.model.open()?;
+    let tensors = arguments.inputs.read_or_invent(&model)?;
+    let loader = model.prepare(arguments.compilation.loader(), &tensors).backends([candidate, FALLBACK]);
+    let network = model.parse(&loader)?;
+    let divergence = loader.compare(&network.signatures()[model.chosen].graph, &tensors, [reference, FALLBACK])?;
+
+    let tolerance = arguments.tolerance();
+    let first_past = divergence.first_past(&tolerance);
+    if json {
+        let outputs = divergence.outputs.iter().map(|(name, error)| json!({ "name": name, "error": to_json(error) }));
+        let report = json!({
+            "backends": [reference, candidate],
+            "layers": divergence.layers.iter().map(|layer| layer_to_json(layer, &tolerance)).collect::<Vec<_>>(),
+            "outputs": outputs.collect::<Vec<_>>(),
+            "first_past_tolerance": first_past.map(|layer| layer_to_json(layer, &tolerance)),
+        });
+        writeln!(out, "{report}")?;
+    } else {
+        print(&divergence, &tolerance, out)?;
+    }
+    if let Some(layer) = first_past {
+        let (backends, error) = (layer.backends.join(" and "), layer.on_equal_inputs);
+        bail!("{layer} is the first past the tolerance: on equal inputs, {backends} differ by {error}");
+    }
+    warn(&divergence.warnings);
+    Ok(())
+}
+
+fn print(divergence: &Divergence, tolerance: &Tolerance, out: &mut impl Write) -> Result<()> {
+    let cells = |layer: &LayerDifference| {
+        let mark = if tolerance.allows(layer) { "" } else { "PAST" };
+        let (alone, accumulated) = (layer.on_equal_inputs.to_string(), layer.accumulated.to_string());
+        let (position, backends, result) =
+            (layer.position.to_string(), layer.backends.join(","), layer.info.to_string());
+        [position, layer.kind.into(), result, backends, alone, mark.into(), accumulated, layer.name.clone()]
+    };
+    let headings = [">layer", "kind", "result", "backends", ">on equal inputs", "", ">accumulated", "name"];
+    table(out, headings, divergence.layers.iter().map(cells))?;
+    writeln!(out)?;
+    let outputs = divergence.outputs.iter().map(|(name, error)| [error.to_string(), name.clone()]);
+    table(out, [">whole model", "output"], outputs)?;
+    if divergence.first_past(tolerance).is_none() {
+        writeln!(out, "\nOn equal inputs, every layer is within the tolerance.")?;
+    }
+    Ok(())
+}
+
+fn layer_to_json(layer: &LayerDifference, tolerance: &Tolerance) -> Value {
+    json!({
+        "layer": layer.position, "name": layer.name, "kind": layer.kind, "result": layer.result,
+        "backends": layer.backends, "within_tolerance": tolerance.allows(layer),
+        "on_equal_inputs": to_json(&layer.on_equal_inputs), "accumulated": to_json(&layer.accumulated),
+    })
+}
+
+fn to_json(error: &Difference) -> Value {
+    json!({ "absolute": error.absolute, "relative": error.relative, "steps": error.steps })
+}

@@ -1,0 +1,221 @@
+//! `ulna inspect`
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::Write;
+
+use anyhow::Result;
+use serde_json::{Map, Value, json};
+use ulna::{Bound, Explanation, Graph, Layer, Network, Placement, Rates, TensorInfo};
+
+use crate::model_file::{self, ModelFile, ModelOptions};
+use crate::options::Compilation;
+use crate::outputs::describe;
+use crate::rates::{self, RateFlags};
+use crate::terminal::{printable, scaled, table, warn};
+
+/// In the place of a backend, for a layer that none takes.
+const NOBODY: &str = "none";
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Also lists each layer with its cost, its backend, and why earlier backends declined it
+    #[arg(long)]
+    layers: bool,
+    #[command(flatten)]
+    rates: RateFlags,
+    #[command(flatten)]
+    compilation: Compilation,
+    #[command(flatten)]
+    model: ModelOptions,
+}
+
+pub fn inspect(arguments: &Arguments, json: bool, out: &mut impl Write) -> Result<()> {
+    let model = arguments.model.open()?;
+    let loader = model.prepare(arguments.compilation.loader(), &[]).stand_ins(true);
+    let network = model.parse(&loader)?;
+    let explanation = loader.explain(&network.signatures()[model.chosen].graph)?;
+    let rates =
+        arguments.rates.given().map_or_else(|| rates::measure(&arguments.compilation), |given| Ok(Some(given)))?;
+    warn(explanation.warnings());
+
+    let report =
+        Report { model: &model, network: &network, layers: explanation.layers(), explanation: &explanation, rates };
+    if json {
+        let mut object = report.to_json();
+        if arguments.layers {
+            object["layers"] = report.layers.iter().map(|layer| report.layer_to_json(layer)).collect();
+        }
+        return Ok(writeln!(out, "{object}")?);
+    }
+    report.print_signatures(out)?;
+    if arguments.layers {
+        report.print_layers(out)?;
+    }
+    report.print_totals(out)
+}
+
+/// All signatures of a model, and the layers of the chosen one.
+struct Report<'a> {
+    model: &'a ModelFile,
+    network: &'a Network,
+    explanation: &'a Explanation,
+    layers: Vec<Placement<'a>>,
+    rates: Option<Rates>,
+}
+
+impl Report<'_> {
+    fn weight_bytes(&self) -> u64 {
+        self.network.signatures()[self.model.chosen].graph.weight_bytes()
+    }
+
+    /// Multiply-adds and bytes.
+    fn total_cost(&self) -> (u64, u64) {
+        let costs = self.layers.iter().map(|layer| layer.node.cost());
+        costs.fold((0, 0), |(macs, bytes), cost| (cost.multiply_adds.saturating_add(macs), bytes + cost.bytes))
+    }
+
+    /// The predicted milliseconds, and how many of them are spent in compute-bound layers.
+    fn total_time(&self) -> Option<(f64, f64)> {
+        let rates = self.rates?;
+        let predictions = self.layers.iter().map(|layer| rates.predict(layer.node.cost()));
+        Some(predictions.fold((0.0, 0.0), |(all, computing), prediction| {
+            let ms = 1e3 * prediction.seconds;
+            (all + ms, computing + if prediction.bound == Bound::Compute { ms } else { 0.0 })
+        }))
+    }
+
+    fn prediction(&self, layer: &Placement<'_>) -> Option<(f64, &'static str)> {
+        let prediction = self.rates?.predict(layer.node.cost());
+        Some((1e3 * prediction.seconds, if prediction.bound == Bound::Compute { "compute" } else { "memory" }))
+    }
+
+    fn layers_by_backend(&self) -> BTreeMap<&str, usize> {
+        let mut counts = BTreeMap::new();
+        self.layers.iter().for_each(|layer| *counts.entry(layer.backend.unwrap_or(NOBODY)).or_default() += 1);
+        counts
+    }
+
+    fn unknown_operators(&self) -> BTreeSet<&str> {
+        let operators = self.layers.iter().filter_map(|layer| match layer.node.layer() {
+            Layer::StandIn(stand_in) => Some(&*stand_in.operator),
+            _ => None,
+        });
+        operators.collect()
+    }
+
+    fn print_signatures(&self, out: &mut impl Write) -> Result<()> {
+        for (signature, stored) in self.network.signatures().iter().zip(&self.model.signatures) {
+            let mut rows = Vec::new();
+            for (role, ports) in ["input", "output", "state"].into_iter().zip(ports(&signature.graph)) {
+                for (position, (name, info)) in ports.into_iter().enumerate() {
+                    let open = stored.inputs.get(position).filter(|it| role == "input" && it.open.contains(&true));
+                    let open = open.map_or(String::new(), |input| format!(" of {}", model_file::describe(input)));
+                    rows.push([format!("{role} {position}"), format!("{info}{open}"), quantization(info), name.into()]);
+                }
+            }
+            writeln!(out, "signature {}", printable(&signature.name))?;
+            table(out, ["", "tensor", "quantization", "name"], rows)?;
+            writeln!(out)?;
+        }
+        Ok(())
+    }
+
+    fn print_layers(&self, out: &mut impl Write) -> Result<()> {
+        let cells = |layer: &Placement<'_>| {
+            let (node, cost) = (layer.node, layer.node.cost());
+            let results: Vec<_> = node.output_infos().map(TensorInfo::to_string).collect();
+            let (ms, bound) = self.prediction(layer).map_or(("-".into(), "-"), |(ms, it)| (format!("{ms:.4}"), it));
+            let refusals: String = layer.refusals.iter().map(|refusal| format!("[declined by {refusal}] ")).collect();
+            [
+                layer.path.iter().map(usize::to_string).collect::<Vec<_>>().join("."),
+                node.layer().kind().into(),
+                if results.len() > 2 { format!("{} tensors", results.len()) } else { results.join(" ") },
+                scaled(cost.multiply_adds),
+                scaled(cost.bytes),
+                ms,
+                bound.into(),
+                layer.backend.unwrap_or(NOBODY).into(),
+                refusals + &node.name,
+            ]
+        };
+        let headings = ["layer", "kind", "result", ">MACs", ">bytes", ">ms", "bound", "backend", "name"];
+        table(out, headings, self.layers.iter().map(cells))?;
+        Ok(writeln!(out)?)
+    }
+
+    fn print_totals(&self, out: &mut impl Write) -> Result<()> {
+        let mut line = |key: &str, value: &str| writeln!(out, "{key:<10} {}", printable(value));
+        if self.network.signatures().len() > 1 {
+            line("totals of", &self.network.signatures()[self.model.chosen].name)?;
+        }
+        let counts: Vec<_> = self.layers_by_backend().iter().map(|(id, count)| format!("{count} on {id}")).collect();
+        line("layers", &if counts.is_empty() { "0".into() } else { counts.join(", ") })?;
+        let unknown = Vec::from_iter(self.unknown_operators());
+        if !unknown.is_empty() {
+            line("unknown", &unknown.join(", "))?;
+        }
+        line("weights", &format!("{}B", scaled(self.weight_bytes())))?;
+        let arena = self.explanation.arena_bytes().map(|bytes| format!("{}B", scaled(bytes)));
+        line("arena", arena.as_deref().unwrap_or("none of these backends plans one"))?;
+        let (macs, bytes) = self.total_cost();
+        line("cost", &format!("{} multiply-adds, {}B moved", scaled(macs).trim_end(), scaled(bytes)))?;
+        let Some((rates, (all, computing))) = self.rates.zip(self.total_time()) else {
+            return Ok(line("predicted", "for a GPU, give --gmac-per-s and --gb-per-s")?);
+        };
+        line("rates", &rates::to_text(&rates))?;
+        Ok(line(
+            "predicted",
+            &format!("{all:.3} ms: {computing:.3} compute-bound, {:.3} memory-bound", all - computing),
+        )?)
+    }
+
+    fn to_json(&self) -> Value {
+        let signatures = self.network.signatures().iter().zip(&self.model.signatures).map(|(signature, stored)| {
+            let describe_all = |ports: Vec<_>| ports.into_iter().map(|(name, info)| describe(name, info)).collect();
+            let [mut inputs, outputs, states]: [Vec<_>; 3] = ports(&signature.graph).map(describe_all);
+            inputs.iter_mut().zip(&stored.inputs).for_each(|(input, stored)| input["open"] = json!(stored.open));
+            json!({ "name": signature.name, "inputs": inputs, "outputs": outputs, "states": states })
+        });
+        let (macs, bytes) = self.total_cost();
+        json!({
+            "signatures": signatures.collect::<Vec<_>>(),
+            "signature": self.network.signatures()[self.model.chosen].name,
+            "backends": self.layers_by_backend(),
+            "unknown_operators": self.unknown_operators(),
+            "weight_bytes": self.weight_bytes(),
+            "arena_bytes": self.explanation.arena_bytes(),
+            "macs": macs,
+            "bytes_moved": bytes,
+            "rates": self.rates.as_ref().map(rates::to_json),
+            "predicted_ms": self.total_time().map(|(all, _)| all),
+        })
+    }
+
+    fn layer_to_json(&self, layer: &Placement<'_>) -> Value {
+        let (node, cost, (ms, bound)) = (layer.node, layer.node.cost(), self.prediction(layer).unzip());
+        let parameters: Map<_, _> = node.parameters().into_iter().map(|(key, value)| (key, value.into())).collect();
+        let refusals = layer.refusals.iter().map(|it| json!({ "backend": it.backend, "reason": it.reason }));
+        json!({
+            "path": layer.path, "name": node.name, "kind": node.layer().kind(), "parameters": parameters,
+            "inputs": node.input_infos().map(TensorInfo::to_string).collect::<Vec<_>>(),
+            "outputs": node.output_infos().map(TensorInfo::to_string).collect::<Vec<_>>(),
+            "backend": layer.backend, "declined": refusals.collect::<Vec<_>>(),
+            "macs": cost.multiply_adds, "bytes_moved": cost.bytes, "predicted_ms": ms, "bound": bound,
+        })
+    }
+}
+
+/// The inputs, the outputs and the states.
+fn ports(graph: &Graph) -> [Vec<(&str, &TensorInfo)>; 3] {
+    let [inputs, outputs] = [graph.inputs(), graph.outputs()]
+        .map(|all| all.iter().map(|port| (&*port.name, graph.info(port.value))).collect());
+    [inputs, outputs, graph.states().iter().map(|state| (&*state.name, state.initial.info())).collect()]
+}
+
+fn quantization(info: &TensorInfo) -> String {
+    match info.quantization().map(|quantization| (quantization.axis(), quantization.grids())) {
+        Some((None, [grid])) => format!("scale {}, zero point {}", grid.scale, grid.zero_point),
+        Some((Some(axis), grids)) => format!("{} scales along axis {axis}", grids.len()),
+        _ => "-".into(),
+    }
+}

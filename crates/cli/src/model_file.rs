@@ -1,0 +1,105 @@
+//! A model's file, in either format, with the signature and the input shapes that were asked for.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use ulna::{Buffer, InputInfo, Key, Limits, Loader, Network, Session, SignatureInfo, Tensor};
+
+use crate::options::LimitFlags;
+
+#[derive(clap::Args)]
+pub struct ModelOptions {
+    /// The .tflite or .ulna file
+    #[arg(index = 1, help_heading = None)]
+    model: PathBuf,
+    /// The signature to use [default: the first]
+    #[arg(long, value_name = "NAME", help_heading = "Model")]
+    pub signature: Option<String>,
+    /// The shape of an input that the model leaves open; without a name, of the next input in order
+    #[arg(long = "shape", value_name = "[NAME=]1,224,224,3", value_parser = parse_shape, help_heading = "Model")]
+    shapes: Vec<(Option<String>, Vec<usize>)>,
+    #[command(flatten)]
+    limits: LimitFlags,
+}
+
+fn parse_shape(text: &str) -> Result<(Option<String>, Vec<usize>)> {
+    let (name, dims) = text.rsplit_once('=').map_or((None, text), |(name, dims)| (Some(name.into()), dims));
+    let dims = dims.trim_matches(['[', ']']).split([',', 'x']).map(|dim| dim.trim().parse());
+    Ok((name, dims.collect::<Result<_, _>>().context("expected sizes such as 1,224,224,3")?))
+}
+
+pub struct ModelFile {
+    name: String,
+    pub bytes: Buffer,
+    pub limits: Limits,
+    /// As the file has them.
+    pub signatures: Vec<SignatureInfo>,
+    pub chosen: usize,
+    /// Those of the chosen signature. What `--shape` has decided is no longer open.
+    pub inputs: Vec<InputInfo>,
+}
+
+impl ModelOptions {
+    pub fn open(&self) -> Result<ModelFile> {
+        let (name, limits) = (self.model.display().to_string(), self.limits.limits());
+        let bytes = ulna::read_file(&self.model)?;
+        let signatures = Loader::new().limits(limits).describe(&bytes).context(name.clone())?;
+        let key = self.signature.as_deref().map_or(Key::Position(0), Key::Name);
+        let chosen = key.find("signature", signatures.iter().map(|signature| &*signature.name))?;
+        let inputs = self.with_shapes(signatures[chosen].inputs.clone())?;
+        Ok(ModelFile { name, bytes, limits, signatures, chosen, inputs })
+    }
+
+    fn with_shapes(&self, mut inputs: Vec<InputInfo>) -> Result<Vec<InputInfo>> {
+        let mut given = vec![false; inputs.len()];
+        for (position, (name, shape)) in self.shapes.iter().enumerate() {
+            let key = name.as_deref().map_or(Key::Position(position), Key::Name);
+            let position = key.find("input", inputs.iter().map(|input| &*input.name)).context("--shape")?;
+            let input = &mut inputs[position];
+            ensure!(!std::mem::replace(&mut given[position], true), "--shape is given twice for {:?}", input.name);
+            ensure!(fits(input, shape), "input {:?} must be {}, but --shape is {shape:?}", input.name, describe(input));
+            input.info = input.info.with_shape(shape).context("--shape")?;
+            input.open.fill(false);
+        }
+        Ok(inputs)
+    }
+}
+
+impl ModelFile {
+    /// Tells a loader the limits and the shapes: those of the tensors, if there are any, or else those asked for.
+    pub fn prepare(&self, loader: Loader, tensors: &[Tensor]) -> Loader {
+        let mut loader = loader.limits(self.limits);
+        for (position, stored) in self.signatures[self.chosen].inputs.iter().enumerate() {
+            let shape = tensors.get(position).map_or(self.inputs[position].info.shape(), Tensor::shape);
+            if shape != stored.info.shape() {
+                loader = loader.input_shape(&stored.name, shape.to_vec());
+            }
+        }
+        loader
+    }
+
+    /// The network, as a [prepared](Self::prepare) loader reads it.
+    pub fn parse(&self, loader: &Loader) -> Result<Network> {
+        loader.parse(self.bytes.clone()).context(self.name.clone())
+    }
+
+    /// The chosen signature, compiled for some inputs.
+    pub fn session(&self, loader: Loader, tensors: &[Tensor]) -> Result<Session> {
+        let loader = self.prepare(loader, tensors).signature(&self.signatures[self.chosen].name);
+        let model = loader.load_bytes(self.bytes.clone()).context(self.name.clone())?;
+        Ok(model.session()?)
+    }
+}
+
+/// Whether a shape differs from an input's only where that is open.
+pub fn fits(input: &InputInfo, shape: &[usize]) -> bool {
+    let stored = input.info.shape();
+    shape.len() == stored.rank() && (0..shape.len()).all(|axis| shape[axis] == stored[axis] || input.open[axis])
+}
+
+/// An input's type and shape, with `?` for each open dimension.
+pub fn describe(input: &InputInfo) -> String {
+    let dim = |(size, &open): (&usize, &bool)| if open { "?".into() } else { size.to_string() };
+    let dims: Vec<_> = input.info.shape().iter().zip(&input.open).map(dim).collect();
+    format!("{}[{}]", input.info.data_type(), dims.join(","))
+}

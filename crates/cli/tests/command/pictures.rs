@@ -1,0 +1,86 @@
+use std::fs;
+use std::io::Cursor;
+
+use image::codecs::png::PngEncoder;
+use image::{DynamicImage, ImageBuffer, ImageEncoder, ImageFormat, Luma, Rgba, RgbaImage};
+use serde_json::Value;
+use ulna::{DataType, TensorInfo};
+
+use crate::{Folder, SEVEN};
+
+fn seven() -> DynamicImage {
+    image::load_from_memory(SEVEN).unwrap()
+}
+
+fn encoded(picture: &DynamicImage, format: ImageFormat) -> Vec<u8> {
+    let mut file = Cursor::new(Vec::new());
+    picture.write_to(&mut file, format).unwrap();
+    file.into_inner()
+}
+
+#[test]
+fn pictures_of_every_form_give_the_same_class() {
+    let grey = seven().to_luma8();
+    let ink_only = RgbaImage::from_fn(grey.width(), grey.height(), |x, y| Rgba([0, 0, 0, 255 - grey[(x, y)][0]]));
+    // One EXIF entry: orientation 6, to be turned clockwise by a quarter.
+    let exif = b"II*\0\x08\0\0\0\x01\0\x12\x01\x03\0\x01\0\0\0\x06\0\0\0\0\0\0\0";
+    let mut sideways = Vec::new();
+    let mut encoder = PngEncoder::new(&mut sideways);
+    encoder.set_exif_metadata(exif.to_vec()).unwrap();
+    seven().rotate270().write_with_encoder(encoder).unwrap();
+
+    let folder = Folder::new();
+    for (name, file) in [
+        ("grey.jpg", encoded(&seven(), ImageFormat::Jpeg)),
+        ("colour.jpg", encoded(&seven().to_rgb8().into(), ImageFormat::Jpeg)),
+        ("deep.png", encoded(&seven().to_rgb16().into(), ImageFormat::Png)),
+        ("transparent.png", encoded(&ink_only.into(), ImageFormat::Png)),
+        ("sideways.png", sideways),
+        ("palette.png", include_bytes!("pictures/palette.png").into()),
+        ("CMYK.JPG", include_bytes!("pictures/cmyk.jpg").into()),
+        ("no-extension", encoded(&seven().thumbnail_exact(90, 40), ImageFormat::Png)),
+    ] {
+        assert_eq!(folder.write(name, file).classify(&format!("--input {name}")), "seven", "{name}");
+    }
+}
+
+#[test]
+fn mean_and_std_apply_to_the_pixels() {
+    let folder = Folder::new();
+    let scores = |options: &str| folder.stdout(&format!("run digits.tflite --top 10 --input seven.png{options}"));
+    assert_eq!(scores(" --mean 0 --std 255"), scores(""));
+    assert_ne!(scores(" --mean -250 --std 510"), scores(""));
+}
+
+#[test]
+fn sixteen_bits_reach_a_float_input() {
+    let fine = ImageBuffer::from_fn(2, 2, |x, y| Luma([30_000 + (2 * y + x) as u16]));
+    let folder = Folder::new();
+    folder.write_identity("model", &[("x", &TensorInfo::new([1, 2, 2, 1], DataType::F32).unwrap())]);
+    let report =
+        folder.write("fine.png", encoded(&fine.into(), ImageFormat::Png)).json("run model --input fine.png --mean 0");
+    let values = report["outputs"][0]["values"].as_array().unwrap().iter();
+    let stored: Vec<_> = values.map(|value| (value.as_f64().unwrap() * 257.0).round()).collect();
+    assert_eq!(stored, [30_000.0, 30_001.0, 30_002.0, 30_003.0]);
+}
+
+#[test]
+fn a_folder_runs_picture_by_picture() {
+    let folder = Folder::new();
+    fs::create_dir(folder.path("all")).unwrap();
+    assert!(folder.refusal("run digits.tflite --input all").contains("holds no PNG or JPEG files"));
+    folder.write("all/b.PNG", SEVEN).write("all/a.jpeg", encoded(&seven().flipv(), ImageFormat::Jpeg));
+    folder.write("all/notes.txt", "no picture").write("all/._b.PNG", "no picture");
+
+    let lines = folder.stdout("run digits.tflite --input all --output-dir out --json");
+    let reports: Vec<Value> = lines.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    assert_eq!(reports.iter().map(|report| &report["picture"]).collect::<Vec<_>>(), ["all/a.jpeg", "all/b.PNG"]);
+    assert_eq!(reports[1]["outputs"][0]["classes"][0]["label"], "seven");
+    folder.stdout("run digits.tflite --input seven.png --output-dir alone");
+    assert_eq!(folder.read("out/b.PNG/0.npy"), folder.read("alone/0.npy"));
+    assert_ne!(folder.read("out/a.jpeg/0.npy"), folder.read("alone/0.npy"));
+
+    let (status, stdout, stderr) = folder.write("all/a.jpeg", &SEVEN[..99]).ulna("run digits.tflite --input all");
+    assert!(status == 1 && stdout.starts_with("== all/b.PNG\n") && stdout.contains("seven"), "{stdout}");
+    assert!(stderr.starts_with("error: 1 of 2 pictures did not run: all/a.jpeg: the picture cannot"), "{stderr}");
+}

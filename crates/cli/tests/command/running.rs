@@ -1,0 +1,138 @@
+//! `run`, `bench`, `convert` and `backends`.
+
+use std::fs;
+
+use serde_json::Value;
+
+use crate::{Folder, parts, recorded};
+
+#[test]
+fn the_sample_is_a_seven() {
+    let stdout = Folder::new().stdout("run digits.tflite --input seven.png --backends cpu-ref --top 2");
+    insta::assert_snapshot!(stdout);
+}
+
+#[test]
+fn a_signature_is_chosen_by_name() {
+    let folder = Folder::new();
+    folder.write("model", recorded("signatures_share_a_variable/float32/model.tflite"));
+    for (name, run, output) in [("add", 0, "y: float32[3]"), ("scale", 1, "y: float32[2,3]")] {
+        folder.write("in.npy", recorded(&format!("signatures_share_a_variable/float32/{run}.{name}/in0.npy")));
+        assert!(folder.stdout(&format!("run model --signature {name} --input in.npy")).starts_with(output));
+    }
+}
+
+#[test]
+fn labels_are_read_as_editors_save_them() {
+    let text = "null\neins\nzwei\ndrei\nvier\nfünf\nsechs\nsieben\nacht\nneun";
+    let utf16 = |text: &str| text.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let folder = Folder::new();
+    for file in [
+        text.into(),
+        format!("\u{feff}{}\r\n\r\n", text.replace('\n', " \r\n")).into(),
+        text.replace('\n', "\r").into(),
+        text.replace('\n', "\n\n").into(),
+        text.replace("null", "").into(),
+        utf16(&format!("\u{feff}{text}")),
+    ] as [Vec<u8>; _]
+    {
+        assert_eq!(folder.write("labels.txt", &file).classify("--input seven.png --labels labels.txt"), "sieben");
+    }
+    folder.write("labels.txt", text.replace("sieben", "\x1b[2J"));
+    assert_eq!(folder.classify("--input seven.png --labels labels.txt"), "\\u{1b}[2J");
+}
+
+#[test]
+fn outputs_are_dequantized_if_asked() {
+    let folder = Folder::new();
+    let stored = &folder.json("run digits.tflite --input seven.png --output-dir stored")["outputs"][0];
+    let real = &folder.json("run digits.tflite --input seven.png --output-dir real --dequantize")["outputs"][0];
+    let [scale, zero_point] = ["scales", "zero_points"].map(|key| stored["quantization"][key][0].as_f64().unwrap());
+    assert_eq!(real["values"][7], scale * (stored["values"][7].as_f64().unwrap() - zero_point));
+    assert_eq!(["stored/0.npy", "real/0.npy"].map(|file| parts(&folder.read(file)).0), ["'|i1'", "'<f4'"]);
+}
+
+#[test]
+fn dumped_layers_are_those_that_inspect_lists() {
+    let folder = Folder::new();
+    folder.stdout("run digits.tflite --input seven.png --output-dir out --dump-layers layers");
+    let index: Vec<Value> = serde_json::from_slice(&folder.read("layers/layers.json")).unwrap();
+    let report = folder.json("inspect digits.tflite --layers --gmac-per-s 1 --gb-per-s 1");
+    assert!(index.iter().map(|it| &it["kind"]).eq(report["layers"].as_array().unwrap().iter().map(|it| &it["kind"])));
+    assert_eq!(fs::read_dir(folder.path("layers")).unwrap().count(), index.len() + 1);
+    let last = index.last().unwrap()["file"].as_str().unwrap();
+    assert_eq!(folder.read(&format!("layers/{last}")), folder.read("out/0.npy"));
+}
+
+#[test]
+fn a_converted_model_gives_the_same_bytes() {
+    let folder = Folder::new();
+    assert_eq!(folder.json("convert digits.tflite digits.ulna")["bytes"], folder.read("digits.ulna").len());
+    let [original, converted] = ["tflite", "ulna"].map(|format| {
+        folder.stdout(&format!("run digits.{format} --input seven.png --output-dir {format}"));
+        (folder.read(&format!("{format}/0.npy")), folder.stdout(&format!("dot digits.{format}")))
+    });
+    assert_eq!(original, converted);
+    assert!(folder.refusal("convert digits.ulna digits.tflite").contains("must end in .ulna"));
+
+    folder.write("open", recorded("open_batch/float32/model.tflite"));
+    assert!(folder.ulna("convert open fixed.ulna").2.contains("--shape chooses another"));
+    folder.stdout("convert open fixed.ulna --shape 3,2,4");
+    folder.write("in.npy", recorded("open_batch/float32/0/in0.npy"));
+    assert!(folder.stdout("run fixed.ulna --input in.npy").contains("float32[3,8]"));
+}
+
+#[test]
+fn bench_reports_times_and_steps() {
+    let folder = Folder::new();
+    let report = folder.json("bench digits.tflite --runs 3 --profile");
+    assert!(["load_ms", "first_ms", "median_ms"].iter().all(|key| report[key].as_f64().unwrap() > 0.0), "{report}");
+    let times = ["min_ms", "median_ms", "p90_ms", "p99_ms", "max_ms"].map(|key| report[key].as_f64().unwrap());
+    assert!(times.is_sorted(), "{report}");
+    let steps = report["profile"].as_array().unwrap();
+    assert!(steps.iter().map(|step| step["lost_ms"].as_f64().unwrap()).rev().is_sorted(), "{report}");
+    assert!(folder.stdout("bench digits.tflite --input seven.png --runs 1 --profile").contains("Convolution2d"));
+}
+
+#[test]
+fn a_trace_has_the_load_the_runs_and_their_steps() {
+    let folder = Folder::new();
+    folder.stdout("bench digits.tflite --runs 2 --backends cpu-ref --trace trace.json");
+    let events: Vec<Value> = serde_json::from_slice(&folder.read("trace.json")).unwrap();
+    let count = |name: &str, phase: &str| events.iter().filter(|it| it["name"] == name && it["ph"] == phase).count();
+    for (name, expected) in [("parse", 1), ("optimize", 1), ("run", 3), ("Softmax", 3)] {
+        assert_eq!([count(name, "B"), count(name, "E")], [expected; 2], "{name}: {events:?}");
+    }
+}
+
+#[test]
+fn an_unavailable_backend_is_explained_and_skipped() {
+    let (folder, foreign) = (Folder::new(), if cfg!(target_arch = "aarch64") { "avx" } else { "neon" });
+    let list = folder.stdout("backends");
+    assert!(list.contains(&format!("{foreign:<8} unavailable")) && list.contains("cpu-ref  available"), "{list}");
+    let run = |backends: &str| folder.ulna(&format!("run digits.tflite --input seven.png --backends {backends}"));
+    let (status, _, stderr) = run(&format!("{foreign},cpu-ref"));
+    assert!(status == 0 && stderr.starts_with(&format!("warning: {foreign} is unavailable")), "{stderr}");
+    assert_eq!(run(foreign).0, 1);
+}
+
+#[test]
+fn arm_nns_names_choose_backends() {
+    let folder = Folder::new();
+    let fastest = folder.json("backends")["default"][0].clone();
+    for (names, backend) in [("CpuRef", "cpu-ref".into()), ("CpuAcc,CpuRef", fastest)] {
+        let (_, stdout, _) = folder.ulna(&format!("bench digits.tflite --runs 1 --json --backends {names}"));
+        assert_eq!(serde_json::from_str::<Value>(&stdout).unwrap()["partitions"][0]["backend"], backend);
+    }
+}
+
+#[test]
+fn a_closed_pipe_ends_quietly() {
+    let folder = Folder::new();
+    for arguments in ["run digits.tflite --input seven.png", "dot digits.tflite", "compare digits.tflite --json"] {
+        let (reader, writer) = std::io::pipe().unwrap();
+        drop(reader);
+        let output = folder.command(arguments).stdout(writer).output().unwrap();
+        assert_eq!((output.status.code(), &*output.stderr), (Some(0), &b""[..]), "{arguments}");
+    }
+}
