@@ -16,6 +16,7 @@ const DETAILED_FAILURES: usize = 5;
 pub struct Suite {
     seed: u64,
     only: String,
+    float: f32,
 }
 
 impl Suite {
@@ -36,9 +37,18 @@ impl Suite {
         self
     }
 
+    /// Allows floats to be off by at least this share of the largest value, for a device with coarser arithmetic.
+    pub fn float_tolerance(mut self, share: f32) -> Self {
+        self.float = share;
+        self
+    }
+
     /// The cases, made one at a time.
     pub fn cases(&self) -> impl Iterator<Item = Case> {
-        cases::all(self.seed, &self.only)
+        cases::all(self.seed, &self.only).map(|mut case| {
+            case.tolerance.float = case.tolerance.float.max(self.float);
+            case
+        })
     }
 
     /// Runs every case whose layers the backend takes, and skips the others.

@@ -68,3 +68,11 @@ fn faults_are_noticed() {
         assert!(report.failures().iter().all(|(_, fault)| fault.to_string().contains(message)), "{report}");
     }
 }
+
+#[test]
+fn a_device_can_be_allowed_coarser_floats() {
+    let coarse: Fault = |output, _| output.values_mut().unwrap().iter_mut().for_each(|x: &mut f32| *x *= 1.0005);
+    let (suite, backend) = (Suite::new().only("Softmax F32"), Faulty(CpuRef::new(), coarse, 0));
+    assert!(!suite.run(&backend).failures().is_empty());
+    suite.float_tolerance(1e-3).run(&backend).assert_passed();
+}

@@ -13,6 +13,7 @@
 //! ```
 //!
 //! A [`Loader`] chooses backends, threads and input shapes, and also compiles a [`Graph`] that was built in code.
+//! It takes `.tflite` files, and the `.ulna` files that [`save`] writes.
 //!
 //! # Features
 //!
@@ -35,6 +36,7 @@ mod format_page {}
 mod backend_page {}
 
 mod backends;
+mod error;
 mod files;
 mod insight;
 mod loader;
@@ -42,6 +44,7 @@ mod loader;
 mod tests;
 
 pub use backends::{default_backends, registry};
+pub use error::Error;
 pub use files::{load, read_file, save};
 pub use loader::Loader;
 #[cfg(feature = "ndarray")]
@@ -60,44 +63,3 @@ pub use ulna_serializer as serializer;
 pub use ulna_tflite_parser::{self as tflite, InputInfo, SignatureInfo};
 #[cfg(feature = "wgpu")]
 pub use ulna_wgpu as gpu;
-
-/// Any error of this crate, so that one `?` serves a whole program.
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum Error {
-    /// A file cannot be opened or mapped.
-    #[error("cannot read {path:?}: {cause}")]
-    #[non_exhaustive]
-    Io {
-        /// The file.
-        path: std::path::PathBuf,
-        /// What the system said.
-        cause: std::io::Error,
-    },
-    /// A file could not be read as a TFLite model.
-    #[error(transparent)]
-    Parse(#[from] tflite::Error),
-    /// A `.ulna` file could not be read or written.
-    #[error(transparent)]
-    Serializer(#[from] serializer::Error),
-    /// A model could not be compiled or run.
-    #[error(transparent)]
-    Runtime(#[from] RuntimeError),
-    /// An input was given another shape than the one with which a `.ulna` file was saved.
-    #[error(
-        "input {name:?} is given shape {given:?}, but a .ulna file keeps the shape that it was saved with, {saved}; \
-         convert the model again with that shape"
-    )]
-    #[non_exhaustive]
-    FixedShape {
-        /// The input's name.
-        name: String,
-        /// Its shape in the file.
-        saved: Shape,
-        /// The shape that was asked for.
-        given: Vec<usize>,
-    },
-    /// A tensor or a graph could not be made, or a tensor could not be read as asked.
-    #[error(transparent)]
-    Core(#[from] CoreError),
-}

@@ -1,6 +1,6 @@
 //! What the front door adds to the crates behind it.
 
-use crate::{Error, Limits, Loader, Model, load, read_file, save};
+use crate::{Error, Limit, Limits, Loader, Model, load, read_file, save};
 
 const SAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../cli/sample/digits.tflite");
 
@@ -33,8 +33,10 @@ fn a_saved_model_is_known_by_its_contents_and_keeps_its_shapes() -> anyhow::Resu
     limits.layers = 1;
     for file in [&path, &SAMPLE.into()] {
         let refusal = Loader::new().limits(limits).parse(read_file(file)?).unwrap_err();
-        assert!(refusal.to_string().contains("1 layers"), "{refusal}");
+        assert_eq!(refusal.limit(), Some(Limit::Layers), "{refusal}");
     }
+    let network = Loader::new().parse(read_file(SAMPLE)?)?;
+    assert_eq!(Loader::new().limits(limits).compile(network).unwrap_err().limit(), Some(Limit::Layers));
     Ok(())
 }
 

@@ -1,7 +1,7 @@
 //! Layers whose positions are data. A position that is out of range fails the run, unless the layer says otherwise.
 
-use super::movement::check_box;
 use super::operands::{axis, indices, info, numbers, one_each, same_type};
+use super::slicing::check_box;
 use super::{Infer, Inferred, Operands};
 use crate::TensorInfo;
 

@@ -1,7 +1,7 @@
 use std::collections::HashMap;
 
-use super::movement::check_box;
 use super::operands::{axis, one_each, one_grid, same_type};
+use super::slicing::check_box;
 use super::{Infer, Inferred, Operands, Slice};
 use crate::{MAX_RANK, Shape};
 

@@ -7,6 +7,7 @@
 #[macro_use]
 mod declare;
 
+mod activation;
 mod blocks;
 mod control;
 mod conversion;
@@ -26,12 +27,14 @@ mod recurrent;
 mod reduction;
 mod resize;
 mod signal;
+mod slicing;
 #[doc(hidden)]
 pub mod stored;
 mod window;
 
 use std::sync::Arc;
 
+pub use activation::*;
 pub use blocks::*;
 pub use control::*;
 pub use conversion::*;
@@ -50,6 +53,7 @@ pub use recurrent::*;
 pub use reduction::*;
 pub use resize::*;
 pub use signal::*;
+pub use slicing::*;
 pub use window::{DataLayout, same_padding};
 
 use crate::{Graph, TensorInfo};
@@ -95,7 +99,8 @@ impl Layer {
         field!(self.clamp).copied()
     }
 
-    /// [`Self::clamp`], to change.
+    /// [`Self::clamp`], for the optimizer to change.
+    #[doc(hidden)]
     pub fn clamp_mut(&mut self) -> Option<&mut Clamp> {
         field!(self.clamp)
     }
@@ -103,11 +108,6 @@ impl Layer {
     /// Where the layer expects the channels of its first operand and puts those of its result, if that matters to it.
     pub fn layout(&self) -> Option<DataLayout> {
         field!(self.layout).copied()
-    }
-
-    /// [`Self::layout`], to change.
-    pub fn layout_mut(&mut self) -> Option<&mut DataLayout> {
-        field!(self.layout)
     }
 
     /// The graphs that the layer holds: the branches of an `If`, or the condition and the body of a `While`.
@@ -122,11 +122,14 @@ impl Layer {
 
     /// For a layer that has its channels first: its twin with the channels last, and how many of its leading operands
     /// must be transposed to suit that twin. The result must be transposed back.
+    #[doc(hidden)]
     pub fn with_channels_last(&self) -> Option<(Self, usize)> {
+        self.layout().filter(|&layout| layout == DataLayout::ChannelsFirst)?;
         let mut twin = self.clone();
-        let layout = std::mem::replace(twin.layout_mut()?, DataLayout::ChannelsLast);
+        let layer = &mut twin;
+        *field!(layer.layout)? = DataLayout::ChannelsLast;
         let filter_too = matches!(self, Self::Convolution2d(_) | Self::TransposeConvolution2d(_));
-        (layout == DataLayout::ChannelsFirst).then_some((twin, 1 + usize::from(filter_too)))
+        Some((twin, 1 + usize::from(filter_too)))
     }
 
     pub(crate) fn infer(&self, operands: &Operands<'_>) -> Inferred {

@@ -1,0 +1,57 @@
+use std::path::PathBuf;
+
+use crate::{CoreError, Limit, RuntimeError, Shape, serializer, tflite};
+
+/// Any error of this crate, so that one `?` serves a whole program.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A file cannot be opened or mapped.
+    #[error("cannot read {path:?}: {cause}")]
+    #[non_exhaustive]
+    Io {
+        /// The file.
+        path: PathBuf,
+        /// What the system said.
+        cause: std::io::Error,
+    },
+    /// A file could not be read as a TFLite model.
+    #[error(transparent)]
+    Parse(#[from] tflite::Error),
+    /// A `.ulna` file could not be read or written.
+    #[error(transparent)]
+    Serializer(#[from] serializer::Error),
+    /// A model could not be compiled or run.
+    #[error(transparent)]
+    Runtime(#[from] RuntimeError),
+    /// An input was given another shape than the one with which a `.ulna` file was saved.
+    #[error(
+        "input {name:?} is given shape {given:?}, but a .ulna file keeps the shape that it was saved with, {saved}; \
+         convert the model again with that shape"
+    )]
+    #[non_exhaustive]
+    FixedShape {
+        /// The input's name.
+        name: String,
+        /// Its shape in the file.
+        saved: Shape,
+        /// The shape that was asked for.
+        given: Vec<usize>,
+    },
+    /// A tensor or a graph could not be made, or a tensor could not be read as asked.
+    #[error(transparent)]
+    Core(#[from] CoreError),
+}
+
+impl Error {
+    /// Which of the [`Limits`](crate::Limits) the model is past, if that is the cause, at whatever stage it was found.
+    pub fn limit(&self) -> Option<Limit> {
+        match self {
+            Self::Parse(tflite::Error::PastLimit { limit, .. })
+            | Self::Serializer(serializer::Error::PastLimit(CoreError::PastLimit { limit, .. }))
+            | Self::Runtime(RuntimeError::Core(CoreError::PastLimit { limit, .. }))
+            | Self::Core(CoreError::PastLimit { limit, .. }) => Some(*limit),
+            _ => None,
+        }
+    }
+}
