@@ -15,7 +15,7 @@ const MOST_BUFFER_BYTES: u64 = 1 << 30;
 /// A convolution binds its input, its weights, its bias and its result.
 const LEAST_BINDINGS: u32 = 4;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Gpu {
     pub device: wgpu::Device,
     pub queue: wgpu::Queue,

@@ -35,8 +35,8 @@ pub struct Binding {
 
 pub struct Dispatch {
     pub source: String,
-    /// The uniform numbers, at binding 0. Layers that differ only in these share a pipeline.
-    pub numbers: Vec<f32>,
+    /// The bits of the uniform numbers, at binding 0. Layers that differ only in these share a pipeline.
+    pub numbers: Vec<u32>,
     /// The storage buffers, from binding 1 on.
     pub bindings: Vec<Binding>,
     pub groups: [u32; 2],

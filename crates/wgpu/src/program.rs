@@ -39,7 +39,7 @@ impl GpuProgram {
             for dispatch in &plan.dispatches {
                 offsets.push(4 * numbers.len() as u64);
                 numbers.extend(&dispatch.numbers);
-                numbers.resize(numbers.len().next_multiple_of(alignment), 0f32);
+                numbers.resize(numbers.len().next_multiple_of(alignment), 0u32);
             }
             let numbers = gpu.upload(bytemuck::cast_slice(&numbers), BufferUsages::UNIFORM);
             // The weights travel while the shaders compile.

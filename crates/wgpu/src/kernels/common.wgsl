@@ -33,3 +33,18 @@ fn limited(value: vec4f, least: f32, greatest: f32) -> vec4f {
 fn used_lanes(slice: u32, channels: u32) -> vec4<bool> {
     return (vec4(channels % 4 == 0)) | (slice * 4 + LANES_OF_A_QUAD < vec4(channels));
 }
+
+// The row to read for one that may be OUTSIDE. A read whose value is dropped costs less than a branch.
+fn readable(row: u32, may_be_outside: bool) -> u32 {
+    return select(row, 0, may_be_outside & (row == OUTSIDE));
+}
+
+// A workgroup's place in the grid. A grid that is too long for the device is REFOLDED into rows of GROUPS_PER_ROW.
+fn group_at(id: vec3u) -> vec2u {
+    load_open_sizes();
+    if REFOLDED {
+        let index = id.y * GROUPS_PER_ROW + id.x;
+        return vec2(index % GROUPS_ACROSS, index / GROUPS_ACROSS);
+    }
+    return id.xy;
+}

@@ -1,16 +1,13 @@
 // Convolutions of every kind, and dense layers. A thread keeps PIXELS by SLICES quads of sums in registers.
 //
 // The threads of a workgroup take different pixels and the same output channels, so they all read the same weights.
-// A transposed convolution is one convolution for each of PHASES, whose results interleave.
-
-const TAPS = FILTER.x * FILTER.y * FILTER.z;
 
 var<workgroup> shares: array<Sum, select(SUMS * SPLITS * LANES, 1, SPLITS == 1)>;
 
 fn compute(member: Member) {
     let first_item = member.across * PIXELS * LANES + member.lane;
-    let first_output = member.block % CHANNEL_BLOCKS * SLICES;
-    let first_input = min(first_output * 4 / GROUP_OUTPUTS * GROUP_INPUTS / 4, INPUT_SLICES - DEPTH);
+    let first_output = channel_block(member.block) * SLICES;
+    let first_input = select(0, min(first_output * 4 / GROUP_OUTPUTS * GROUP_INPUTS / 4, INPUT_SLICES - DEPTH), GROUPED);
 
     var windows: array<Window, PIXELS>;
     for (var pixel = 0u; pixel < PIXELS; pixel++) { // unrolled
@@ -22,12 +19,12 @@ fn compute(member: Member) {
     for (var tap = 0u; tap < TAPS; tap++) {
         var rows: array<u32, PIXELS>;
         for (var pixel = 0u; pixel < PIXELS; pixel++) { // unrolled
-            rows[pixel] = row_under(windows[pixel], coordinates(tap, FILTER));
+            rows[pixel] = input_row(windows[pixel], tap);
         }
         for (var depth = member.split; depth < DEPTH; depth += SPLITS) {
             var factors: array<Factor, PIXELS>;
             for (var pixel = 0u; pixel < PIXELS; pixel++) { // unrolled
-                let quad = input_quad((first_input + depth) * INPUT_ROWS + readable(rows[pixel]));
+                let quad = input_quad((first_input + depth) * INPUT_ROWS + readable(rows[pixel], PADDED));
                 factors[pixel] = factor(quad, PADDED & (rows[pixel] == OUTSIDE));
                 tallies[pixel] += tally(factors[pixel]);
             }
@@ -60,13 +57,11 @@ fn compute(member: Member) {
         }
     }
 
-    let phase = coordinates(member.block / CHANNEL_BLOCKS, PHASES);
     for (var pixel = 0u; pixel < PIXELS; pixel++) { // unrolled
-        let place = windows[pixel].position * vec3i(PHASES) + phase + SHIFT;
-        if first_item + pixel * LANES < ITEMS && inside(place, RESULT) {
-            let row = row_of(windows[pixel].image, place, RESULT);
+        let row = output_row(windows[pixel], member.block);
+        if first_item + pixel * LANES < ITEMS && row != OUTSIDE {
             for (var slice = 0u; slice < SLICES; slice++) { // unrolled
-                if OUTPUT_SLICES % SLICES == 0 || first_output + slice < OUTPUT_SLICES {
+                if WHOLE_BLOCKS || first_output + slice < OUTPUT_SLICES {
                     let sum = sums[slice * PIXELS + pixel];
                     finish(real_sum(sum, first_output + slice, member.block * SLICES + slice), first_output + slice, row);
                 }

@@ -8,7 +8,7 @@ fn compute(item: u32, slice: u32) {
         var quads: array<vec4f, SPAN>;
         for (var line = 0u; line < SPAN; line++) { // unrolled
             let row = row_under(window, vec3i(0, i32(line), i32(column)));
-            quads[line] = select(load_input(slice, readable(row)), vec4f(), PADDED & (row == OUTSIDE));
+            quads[line] = select(load_input(slice, readable(row, PADDED)), vec4f(), PADDED & (row == OUTSIDE));
         }
         for (var line = 0u; line < FILTER_LINES; line++) { // unrolled
             let weights = load_weights(slice, line * FILTER.z + column);

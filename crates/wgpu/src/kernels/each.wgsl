@@ -5,9 +5,9 @@
 
 @compute @workgroup_size(LANES, LAYERS)
 fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_id) thread: vec3u) {
-    let group = id.y * GROUPS_PER_ROW + id.x;
-    let item = group % GROUPS_ACROSS * LANES + thread.x;
-    let slice = group / GROUPS_ACROSS * LAYERS + select(thread.y, 0, LAYERS == 1);
+    let group = group_at(id);
+    let item = group.x * LANES + thread.x;
+    let slice = group.y * LAYERS + select(thread.y, 0, LAYERS == 1);
     if item < ITEMS && slice < ITEM_SLICES {
         compute(item, slice);
     }

@@ -8,7 +8,7 @@ fn compute(item: u32, slice: u32) {
     for (var tap = 0u; tap < volume(FILTER); tap++) {
         let offset = coordinates(tap, FILTER);
         let row = row_under(window, offset);
-        let stored = select(load_input(slice, readable(row)), zero, PADDED & (row == OUTSIDE));
+        let stored = select(load_input(slice, readable(row, PADDED)), zero, PADDED & (row == OUTSIDE));
         if row != OUTSIDE || (PADDING_COUNTS && all(pixel_under(window, offset) < PADDED_END)) {
             let steps = stored - zero;
             pooled = select(pooled + select(stored, steps * steps, ROOT_OF_SQUARES), max(pooled, stored), MAXIMUM);

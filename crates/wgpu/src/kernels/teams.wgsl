@@ -12,8 +12,8 @@ struct Member {
 
 @compute @workgroup_size(LANES, SPLITS)
 fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_id) thread: vec3u) {
-    let group = id.y * GROUPS_PER_ROW + id.x;
-    if group < GROUPS_ACROSS * BLOCKS {
-        compute(Member(group % GROUPS_ACROSS, group / GROUPS_ACROSS, thread.x, select(thread.y, 0, SPLITS == 1)));
+    let group = group_at(id);
+    if !REFOLDED || group.y < BLOCKS {
+        compute(Member(group.x, group.y, thread.x, select(thread.y, 0, SPLITS == 1)));
     }
 }

@@ -35,8 +35,3 @@ fn row_under(window: Window, tap: vec3i) -> u32 {
     let pixel = pixel_under(window, tap);
     return select(OUTSIDE, row_of(window.image, pixel, IMAGE), !PADDED | inside(pixel, IMAGE));
 }
-
-// The row to read for one that may be OUTSIDE. A read whose value is dropped costs less than a branch.
-fn readable(row: u32) -> u32 {
-    return select(row, 0, PADDED & (row == OUTSIDE));
-}

@@ -29,12 +29,19 @@ impl Lowering<'_> {
         };
         let split = if splits > 1 { format!(" split {splits}") } else { String::new() };
         let name = format!("{} {precision} {pixels}x{}{split}", filter.name, 4 * slices);
-        let mut shader = Shader::new(name, &[kernel!("window"), products, kernel!("convolution")]);
-        filter.windows.declare(&mut shader);
-        shader.extent("PHASES", filter.phases).offset("SHIFT", filter.shift).in_teams(team, items, pixels, all_blocks);
+        let mut shader = if filter.slides() {
+            let mut shader = Shader::new(name, &[kernel!("window"), kernel!("taps"), products, kernel!("convolution")]);
+            filter.windows.declare(&mut shader);
+            shader.extent("PHASES", filter.phases).offset("SHIFT", filter.shift).count("CHANNEL_BLOCKS", blocks);
+            shader
+        } else {
+            Shader::new(name, &[kernel!("rows"), products, kernel!("convolution")]).with_open_sizes()
+        };
+        shader.in_teams(team, items, pixels, all_blocks).size("DEPTH", depth);
         shader.count("PIXELS", pixels).count("SLICES", slices).count("SUMS", pixels * slices);
-        shader.count("CHANNEL_BLOCKS", blocks).count("DEPTH", depth);
-        shader.count("GROUP_INPUTS", filter.group_inputs).count("GROUP_OUTPUTS", filter.group_outputs);
+        shader.flag("WHOLE_BLOCKS", blocks * slices == filter.outputs.div_ceil(4));
+        shader.flag("GROUPED", filter.group_outputs < filter.outputs);
+        shader.size("GROUP_INPUTS", filter.group_inputs).size("GROUP_OUTPUTS", filter.group_outputs);
 
         let input = self.operand(node.inputs[0]);
         let input = self.aside(|lowering| lowering.reshaped(input, filter.inputs))?;

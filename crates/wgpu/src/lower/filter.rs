@@ -75,9 +75,8 @@ impl Filter {
             }
             _ => return None,
         };
-        let windows = filter.windows;
-        if filter.name == "convolution" && windows.taps() == 1 && windows.stride == [1; 3] && !windows.is_padded() {
-            (filter.name, filter.windows) = ("pointwise", Windows::rows(windows.count()));
+        if filter.name == "convolution" && !filter.slides() {
+            filter.name = "pointwise";
         }
         Some(filter)
     }
@@ -94,6 +93,13 @@ impl Filter {
             self.shift[axis] = -((cut % stride) as isize);
         }
         Self { phases, ..self }
+    }
+
+    /// Whether any row of the result depends on another row of the input than its own.
+    pub fn slides(&self) -> bool {
+        let windows = self.windows;
+        let aligned = windows.origin == [0; 3] && windows.image == windows.result;
+        !(aligned && windows.taps() == 1 && windows.stride == [1; 3] && self.phases == [1; 3])
     }
 
     pub fn phase_count(&self) -> usize {

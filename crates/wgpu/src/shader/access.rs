@@ -73,11 +73,11 @@ impl Shader {
         let ([stored, numbers, _], value) = (codec(layout.data_type), Kind::of(layout.data_type).quad());
         let meaning = grid(encoding).map_or(numbers.into(), |grid| self.dequantized(numbers, grid));
         self.bind(name, format_args!("array<{stored}>"), storage, false, layout.bytes()).dimensions(name, layout);
-        self.declare(format_args!(
-            "fn {name}_quad(index: u32) -> {stored} {{ return {name}[{first_quad} + index]; }}\n\
+        let capitals = name.to_uppercase();
+        self.size(&format!("{capitals}_START"), first_quad).declare(format_args!(
+            "fn {name}_quad(index: u32) -> {stored} {{ return {name}[{capitals}_START + index]; }}\n\
              fn {name}_at(index: u32) -> {value} {{ let quad = {name}_quad(index); return {meaning}; }}\n\
-             fn load_{name}(slice: u32, row: u32) -> {value} {{ return {name}_at(slice * {} + row); }}",
-            layout.rows
+             fn load_{name}(slice: u32, row: u32) -> {value} {{ return {name}_at(slice * {capitals}_ROWS + row); }}"
         ))
     }
 
@@ -98,7 +98,7 @@ impl Shader {
         let ([stored, _, packed], kind) = (codec(layout.data_type), Kind::of(layout.data_type));
         let mut value =
             grid(encoding).map_or("result".into(), |grid| self.quantized("result", grid, encoding.data_type));
-        if kind != Kind::Long {
+        if kind != Kind::Long && !layout.channels.is_multiple_of(4) {
             value = format!("select(Value(), {value}, used_lanes(slice, OUTPUT_CHANNELS))");
         }
         self.bind("output", format_args!("array<{stored}>"), storage, true, layout.bytes())
@@ -132,7 +132,7 @@ impl Shader {
 
     fn dimensions(&mut self, name: &str, layout: Layout) {
         for (what, count) in [("ROWS", layout.rows), ("CHANNELS", layout.channels), ("SLICES", layout.slices())] {
-            self.count(&format!("{}_{what}", name.to_uppercase()), count);
+            self.size(&format!("{}_{what}", name.to_uppercase()), count);
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Specialises kernels: a shader is the files of `kernels/`, with the constants and accessors that they refer to.
 //!
 //! Shapes become constants, so that a driver can fold them. Scales and other real numbers are uniform, so that layers
-//! of equal shape share a pipeline.
+//! of equal shape share a pipeline. A kernel that gains nothing from knowing its sizes may leave those open too.
 
 mod access;
 mod unroll;
@@ -30,7 +30,10 @@ pub struct Shader {
     counts: HashMap<String, usize>,
     numbers: Vec<(String, f32)>,
     bindings: Vec<Binding>,
-    groups: usize,
+    /// The sizes that are uniform, if the shader leaves them open.
+    open_sizes: Option<Vec<(String, u32)>>,
+    /// How many workgroups there are across and down.
+    groups: [usize; 2],
     /// The bytes that it reads and writes.
     traffic: usize,
 }
@@ -45,9 +48,15 @@ impl Shader {
             // WGSL has no way to write these two.
             numbers: vec![("infinity".into(), f32::INFINITY), ("nan".into(), f32::NAN)],
             bindings: Vec::new(),
-            groups: 0,
+            open_sizes: None,
+            groups: [0; 2],
             traffic: 0,
         }
+    }
+
+    /// The same shader for tensors of any size: compiling takes far longer than anything else in a load.
+    pub fn with_open_sizes(self) -> Self {
+        Self { open_sizes: Some(Vec::new()), ..self }
     }
 
     pub fn declare(&mut self, declaration: impl Display) -> &mut Self {
@@ -58,6 +67,13 @@ impl Shader {
     pub fn count(&mut self, name: &str, value: usize) -> &mut Self {
         self.counts.insert(name.into(), value);
         self.declare(format_args!("const {name} = {value}u;"))
+    }
+
+    /// A count that need not be a constant.
+    pub fn size(&mut self, name: &str, value: usize) -> &mut Self {
+        let Some(sizes) = &mut self.open_sizes else { return self.count(name, value) };
+        sizes.push((name.into(), value as u32));
+        self.declare(format_args!("var<private> {name}: u32;"))
     }
 
     pub fn flag(&mut self, name: &str, value: bool) -> &mut Self {
@@ -125,32 +141,35 @@ impl Shader {
         let lanes = tuning.lanes(items);
         let (layers, across) = (tuning.subgroup.div_ceil(lanes), items.div_ceil(lanes));
         self.files.push(kernel!("each"));
-        self.groups = across * slices.div_ceil(layers);
-        self.count("ITEMS", items).count("ITEM_SLICES", slices).count("GROUPS_ACROSS", across);
-        self.count("LANES", lanes).count("LAYERS", layers)
+        self.groups = [across, slices.div_ceil(layers)];
+        self.size("ITEMS", items).size("ITEM_SLICES", slices).count("LANES", lanes).count("LAYERS", layers)
     }
 
     /// Gives each `run` of items in each block a team of threads; see `teams.wgsl`.
     pub fn in_teams(&mut self, [lanes, splits]: [usize; 2], items: usize, run: usize, blocks: usize) -> &mut Self {
-        let across = items.div_ceil(lanes * run);
         self.files.push(kernel!("teams"));
-        self.groups = across * blocks;
-        self.count("ITEMS", items).count("BLOCKS", blocks).count("GROUPS_ACROSS", across);
-        self.count("LANES", lanes).count("SPLITS", splits)
+        self.groups = [items.div_ceil(lanes * run), blocks];
+        self.size("ITEMS", items).size("BLOCKS", blocks).count("LANES", lanes).count("SPLITS", splits)
     }
 
-    /// Workgroups are laid out in rows of at most `widest`.
+    /// The device takes at most `widest` workgroups along an axis.
     pub fn into_dispatch(mut self, mut step: Step, widest: usize, half: bool) -> Dispatch {
-        let rows = self.groups.div_ceil(widest);
-        let per_row = self.groups.div_ceil(rows);
-        let fields: String = self.numbers.iter().map(|(name, _)| format!("{name}: f32, ")).collect();
-        self.count("GROUPS_PER_ROW", per_row).declare(format_args!("struct Numbers {{ {fields}}}"));
+        let ([across, down], refolded) = (self.groups, self.groups.iter().any(|&count| count > widest));
+        let rows = if refolded { (across * down).div_ceil(widest) } else { down };
+        let per_row = (across * down).div_ceil(rows);
+        self.flag("REFOLDED", refolded).size("GROUPS_ACROSS", across).size("GROUPS_PER_ROW", per_row);
+
+        let sizes = self.open_sizes.take().unwrap_or_default();
+        let reals = self.numbers.iter().map(|(name, value)| (format!("{name}: f32, "), value.to_bits()));
+        let (fields, numbers): (String, _) =
+            reals.chain(sizes.iter().map(|(name, size)| (format!("{name}: u32, "), *size))).unzip();
+        let loads: String = sizes.iter().map(|(name, _)| format!("{name} = numbers.{name}; ")).collect();
+        self.declare(format_args!("struct Numbers {{ {fields}}}\nfn load_open_sizes() {{ {loads}}}"));
         self.declare("@group(0) @binding(0) var<uniform> numbers: Numbers;");
 
         let mut source = String::from(if half { "enable f16;\n" } else { "" }) + &self.declarations;
         self.files.iter().for_each(|file| unroll::append(&mut source, file, &self.counts));
         (step.kernel, step.bytes) = (self.name, self.traffic as u64);
-        let numbers = self.numbers.into_iter().map(|(_, value)| value).collect();
         Dispatch { source, numbers, bindings: self.bindings, groups: [per_row as u32, rows as u32], step }
     }
 }

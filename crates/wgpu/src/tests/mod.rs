@@ -1,10 +1,25 @@
 //! These tests reach inside the crate, to run every tuning and every limit on whatever adapter there is.
 
 mod conformance;
+mod failures;
+mod programs;
+
+use ulna_core::{Backend, BackendError, BackendOptions, DataType, Graph, Tensor, TensorInfo};
 
 use crate::device::Gpu;
 use crate::tuning::Tuning;
-use crate::{AdapterKind, adapter};
+use crate::{AdapterKind, Wgpu, adapter};
+
+fn floats(shape: &[usize]) -> TensorInfo {
+    TensorInfo::new(shape, DataType::F32).unwrap()
+}
+
+fn run(backend: &Wgpu, graph: &Graph, inputs: &[Tensor]) -> Result<Vec<Tensor>, BackendError> {
+    let mut outputs: Vec<_> =
+        graph.results().map(|output| Tensor::zeros(graph.info(output).clone()).unwrap()).collect();
+    backend.compile(graph, &BackendOptions::default())?.executor()?.run(inputs.into(), &mut outputs)?;
+    Ok(outputs)
+}
 
 /// The best adapter within some limits, tuned as another kind. Without one the test is skipped, except in CI.
 fn gpu(kind: AdapterKind, limits: wgpu::Limits) -> Option<Gpu> {
