@@ -42,8 +42,9 @@ pub fn cross(arguments: &Arguments) -> Result<()> {
     }
     check_tools(target, None)?;
     let binaries = ["-p", "ulna-cli", "-p", "ulna", "--bin", "ulna", "--example", "architectures"];
-    run(arguments.cargo("build", &binaries)?.arg("--release").args(&arguments.cargo))?;
-    println!("the binaries are in {}/{}/release", program("CARGO_TARGET_DIR", "target").display(), target.triple());
+    let release = (!arguments.has("--profile")).then_some("--release");
+    run(arguments.cargo("build", &binaries)?.args(release).args(&arguments.cargo))?;
+    println!("the binaries are under {}/{}", program("CARGO_TARGET_DIR", "target").display(), target.triple());
     Ok(())
 }
 
@@ -76,8 +77,12 @@ fn test(arguments: &Arguments, emulator: &Emulator) -> Result<()> {
 }
 
 impl Arguments {
+    fn has(&self, flag: &str) -> bool {
+        self.cargo.iter().any(|word| word.starts_with(flag))
+    }
+
     fn chooses_packages(&self) -> bool {
-        self.cargo.iter().any(|word| word.starts_with("-p") || word.starts_with("--package"))
+        self.has("-p") || self.has("--package")
     }
 
     /// Cargo for the target. Unless the user chooses packages, it gets the usual ones, which include the command.
