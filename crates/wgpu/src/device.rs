@@ -110,6 +110,8 @@ impl Gpu {
         match errors.first() {
             None => outcome,
             Some(wgpu::Error::OutOfMemory { .. }) => Err(BackendError::new("the GPU is out of memory")),
+            // A lost device shows only in that its buffers are invalid, and that its queue takes nothing.
+            Some(_) if self.queue.submit([]).is_none() => Err(lost("it takes no more work")),
             Some(error) => {
                 let words: Vec<_> = error.to_string().split_whitespace().map(String::from).collect();
                 Err(BackendError::new(format!("the GPU refuses the work: {}", words.join(" "))))
