@@ -7,7 +7,7 @@ use ulna_core::{DataType, Layer, NodeView, TensorInfo};
 
 use crate::device::Gpu;
 use crate::layout::Layout;
-use crate::lower::{Filter, Pool};
+use crate::lower::{Blocking, Filter, Pool};
 use crate::tuning::{MOST_FOLDED, MOST_TURNS};
 
 type Verdict = Result<(), String>;
@@ -68,7 +68,8 @@ pub fn check(node: NodeView<'_>, gpu: &Gpu) -> Verdict {
             }
             reals(node)
         }
-        Layer::Resize(_) | Layer::L2Normalization(_) => reals(node).and(foldable(Layout::of(input(), false).channels)),
+        Layer::Resize(_) => reals(node),
+        Layer::L2Normalization(_) => reals(node).and(foldable(Layout::of(input(), false).channels)),
         Layer::Reduce(layer) => {
             require(layer.operation != ReduceOperation::Prod || !input().is_quantized(), "it multiplies only floats")?;
             foldable(input().elements() / result().elements())?;
@@ -113,9 +114,9 @@ fn weighted(node: NodeView<'_>, filter: &Filter, gpu: &Gpu) -> Verdict {
         require(node.input(position).data_type() == DataType::F32, "its quantized weights are not constants")?;
         storable(node.input(position), gpu)?;
     }
-    let blocking = filter.blocking(gpu.tuning);
+    let blocking = Blocking::new(filter, gpu.tuning);
     short_loop(filter.windows.taps() * (blocking.depth + 1))?;
-    gpu.check_size("its weights", filter.arranged_count(&blocking).saturating_mul(input.size()))
+    gpu.check_size("its weights", blocking.weight_count().saturating_mul(input.size()))
 }
 
 fn softmax(node: NodeView<'_>, axis: i32) -> Verdict {

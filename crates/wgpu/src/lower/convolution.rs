@@ -3,7 +3,8 @@
 use bytemuck::cast_slice;
 use ulna_core::{DataType, NodeView, Tensor, TensorInfo, f16};
 
-use super::filter::{Blocking, Filter};
+use super::blocking::Blocking;
+use super::filter::Filter;
 use super::{Lowered, Lowering};
 use crate::layout::Layout;
 use crate::plan::Operand;
@@ -12,8 +13,8 @@ use crate::shader::{Shader, kernel};
 impl Lowering<'_> {
     pub(super) fn convolution(&mut self, node: NodeView<'_>) -> Lowered {
         let filter = Filter::of(node).expect("the layer has weights");
-        let blocking @ Blocking { pixels, slices, blocks, depth } = filter.blocking(self.tuning);
-        let bytes = filter.arranged_count(&blocking) * self.layout(node.input(0)).data_type.size();
+        let blocking @ Blocking { pixels, slices, blocks, depth, .. } = Blocking::new(&filter, self.tuning);
+        let bytes = blocking.weight_count() * self.layout(node.input(0)).data_type.size();
         self.budget.hold(bytes as u64, format_args!("the weights of {node}")).map_err(|error| error.to_string())?;
         let (items, all_blocks) = (filter.windows.count(), blocks * filter.phase_count());
         let runs = items.div_ceil(pixels);
@@ -48,31 +49,24 @@ impl Lowering<'_> {
         shader.read("input", input, &node.input(0).data_type().into());
         if packed {
             self.credit.integer = true;
-            self.packed_weights(&mut shader, node, &filter, &blocking)?;
+            self.packed_weights(&mut shader, node, blocking)?;
         } else {
             shader.flag("HALF", self.half).declare(format_args!("alias Real = {precision};"));
-            self.float_weights(&mut shader, node, &filter, &blocking)?;
+            self.float_weights(&mut shader, node, blocking)?;
             self.bias(&mut shader, node)?;
         }
         node.constant(1).inspect(|weights| weights.release());
         self.conclude(node, shader)
     }
 
-    fn float_weights(
-        &mut self,
-        shader: &mut Shader,
-        node: NodeView<'_>,
-        filter: &Filter,
-        blocking: &Blocking,
-    ) -> Lowered {
-        fn arranged<T>(filter: &Filter, blocking: &Blocking, entry: impl Fn(Option<usize>) -> T) -> Vec<T> {
-            let mut entries = Vec::with_capacity(filter.arranged_count(blocking));
-            filter.arrange(blocking, false, |_, _, position| entries.push(entry(position)));
+    fn float_weights(&mut self, shader: &mut Shader, node: NodeView<'_>, blocking: Blocking<'_>) -> Lowered {
+        fn arranged<T>(blocking: Blocking<'_>, entry: impl Fn(Option<usize>) -> T) -> Vec<T> {
+            let mut entries = Vec::with_capacity(blocking.weight_count());
+            blocking.arrange(false, |_, _, position| entries.push(entry(position)));
             entries
         }
         let Some(weights) = node.constant(1).map(Tensor::to_f32) else {
-            let positions =
-                arranged(filter, blocking, |position| position.map_or(u32::MAX, |position| position as u32));
+            let positions = arranged(blocking, |position| position.map_or(u32::MAX, |position| position as u32));
             let weights = self.operand(node.inputs[1]);
             let Operand { storage, layout, .. } = self.aside(|lowering| lowering.picked(weights, &positions))?;
             shader.bind("weights", "array<Weights>", storage, false, layout.bytes());
@@ -80,25 +74,14 @@ impl Lowering<'_> {
         };
         let weight = |position: Option<usize>| position.map_or(0.0, |position| weights[position]);
         if self.half {
-            self.table(
-                shader,
-                "weights",
-                "Weights",
-                cast_slice(&arranged(filter, blocking, |at| f16::from_f32(weight(at)))),
-            )
+            self.table(shader, "weights", "Weights", cast_slice(&arranged(blocking, |at| f16::from_f32(weight(at)))))
         } else {
-            self.table(shader, "weights", "Weights", cast_slice(&arranged(filter, blocking, weight)))
+            self.table(shader, "weights", "Weights", cast_slice(&arranged(blocking, weight)))
         }
     }
 
     /// Unsigned bytes are shifted to signed ones. Where the filter has no weight its zero point stands in.
-    fn packed_weights(
-        &mut self,
-        shader: &mut Shader,
-        node: NodeView<'_>,
-        filter: &Filter,
-        blocking: &Blocking,
-    ) -> Lowered {
+    fn packed_weights(&mut self, shader: &mut Shader, node: NodeView<'_>, blocking: Blocking<'_>) -> Lowered {
         let (input, weights) = (node.input(0), node.constant(1).expect("quantized weights are constants"));
         let flip = |info: &TensorInfo| if info.data_type() == DataType::U8 { 0x80 } else { 0 };
         let signed = |stored: u8, info: &TensorInfo| (stored ^ flip(info)) as i8;
@@ -107,9 +90,9 @@ impl Lowering<'_> {
         let zeros: Vec<_> = grids.iter().map(|grid| signed(grid.zero_point as u8, weights.info())).collect();
 
         let (mut packed, mut sums) =
-            (Vec::with_capacity(filter.arranged_count(blocking)), vec![0i32; filter.phase_count() * outputs]);
+            (Vec::with_capacity(blocking.weight_count()), vec![0i32; blocking.filter.phase_count() * outputs]);
         let stored = weights.bytes();
-        filter.arrange(blocking, true, |phase, output, position| {
+        blocking.arrange(true, |phase, output, position| {
             let weight = position.map_or(zeros[output], |position| signed(stored[position], weights.info()));
             sums[phase * outputs + output] += i32::from(weight) - i32::from(zeros[output]);
             packed.push(weight);

@@ -1,5 +1,6 @@
 //! From a partition's layers to a [`Plan`].
 
+mod blocking;
 mod convolution;
 mod depthwise;
 mod elementwise;
@@ -12,6 +13,7 @@ mod pooling;
 mod reduction;
 mod window;
 
+pub use blocking::Blocking;
 pub use filter::Filter;
 pub use pooling::Pool;
 use ulna_core::{BackendOptions, Budget, Graph, Layer, NodeView, Step, Tensor, TensorInfo, ValueId};
