@@ -50,5 +50,5 @@ fn kernels() -> Result<&'static dyn Kernels, String> {
 
 #[cfg(test)]
 mod tests {
-    ulna_cpu_engine::kernel_tests!(super::kernels());
+    ulna_cpu_engine::backend_tests!(super::Avx::new(), super::kernels());
 }

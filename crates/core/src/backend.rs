@@ -139,18 +139,26 @@ impl fmt::Debug for BackendOptions {
 
 /// Why a backend could not compile or run.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
-#[error("{0}")]
-pub struct BackendError(String);
+#[error("{message}")]
+pub struct BackendError {
+    message: String,
+    past_limit: Option<Box<Error>>,
+}
 
 impl BackendError {
     /// An error with a message that names the cause.
     pub fn new(message: impl Into<String>) -> Self {
-        Self(message.into())
+        Self { message: message.into(), past_limit: None }
+    }
+
+    /// The cause, if it is an [`Error::PastLimit`]. That refuses the model: no other backend is tried.
+    pub fn past_limit(&self) -> Option<&Error> {
+        self.past_limit.as_deref()
     }
 }
 
 impl From<Error> for BackendError {
     fn from(error: Error) -> Self {
-        Self(error.to_string())
+        Self { message: error.to_string(), past_limit: matches!(error, Error::PastLimit { .. }).then(|| error.into()) }
     }
 }

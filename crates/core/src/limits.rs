@@ -1,7 +1,7 @@
 use std::fmt;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use crate::{Error, Graph, Layer, Network, TensorInfo};
+use crate::{Error, Graph, Layer, Network, NodeView, TensorInfo};
 
 /// How much a model may ask for. One that asks for more is refused before that is allocated or computed.
 ///
@@ -92,14 +92,16 @@ impl Limits {
 
     /// Checks all that the graphs alone decide: tensors, layers, nesting, and the work if each loop goes round once.
     pub fn check_network(&self, network: &Network) -> Result<(), Error> {
-        let mut layers = 0;
-        network.signatures().iter().try_for_each(|signature| self.walk(&signature.graph, 0, &mut layers).map(drop))
+        let mut totals = Totals::default();
+        network.signatures().iter().try_for_each(|signature| self.walk(&signature.graph, 0, &mut totals).map(drop))
     }
 
     /// Checks a graph and those that it holds, and gives its work.
-    fn walk(&self, graph: &Graph, depth: usize, layers: &mut u64) -> Result<u64, Error> {
-        *layers += graph.nodes().len() as u64;
-        self.check(Limit::Layers, *layers, "the model")?;
+    fn walk(&self, graph: &Graph, depth: usize, totals: &mut Totals) -> Result<u64, Error> {
+        totals.layers += graph.nodes().len() as u64;
+        totals.bytes += description_bytes(graph);
+        self.check(Limit::Layers, totals.layers, "the model")?;
+        self.check(Limit::MemoryBytes, totals.bytes, "the graph")?;
         for input in graph.inputs() {
             self.check_tensor(graph.info(input.value), format_args!("input {:?}", input.name))?;
         }
@@ -110,7 +112,7 @@ impl Limits {
         for node in graph.nodes() {
             let mut inner = |graph: &Graph| {
                 self.check(Limit::Nesting, depth as u64 + 1, node)?;
-                self.walk(graph, depth + 1, layers)
+                self.walk(graph, depth + 1, totals)
             };
             let held = match node.layer() {
                 // Narrow weights are widened only as far as their readers need them.
@@ -125,6 +127,26 @@ impl Limits {
         }
         Ok(work)
     }
+}
+
+/// A graph that several layers hold counts for each of them, since each gets a compiled copy.
+#[derive(Default)]
+struct Totals {
+    layers: u64,
+    bytes: u64,
+}
+
+/// About what the copies of a graph take while it is compiled, without the contents of its tensors.
+fn description_bytes(graph: &Graph) -> u64 {
+    let of_node = |node: NodeView<'_>| match node.layer() {
+        Layer::StandIn(layer) => layer.operator.len() + layer.options.len(),
+        Layer::Reduce(layer) => 4 * layer.axes.as_ref().map_or(0, Vec::len),
+        Layer::ReverseV2(layer) => 4 * layer.axes.len(),
+        _ => 0,
+    };
+    let nodes = graph.nodes().map(|node| node.name.len() + 16 * node.inputs.len() + of_node(node));
+    let bindings = graph.inputs().iter().chain(graph.outputs()).map(|binding| binding.name.len() + 32);
+    4 * (nodes.chain(bindings).sum::<usize>() + 128 * graph.value_count()) as u64
 }
 
 /// Counts memory against [`Limits::memory_bytes`]. Its clones share one count, and the default has no limit.

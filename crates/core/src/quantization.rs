@@ -15,6 +15,15 @@ impl Grid {
     /// Integers that stand for themselves.
     pub const UNIT: Self = Self { scale: 1.0, zero_point: 0 };
 
+    /// The int8 grid to which dynamic-range quantization rounds values between two extremes. It always holds zero, and
+    /// has that in its middle unless it is `asymmetric`.
+    pub fn for_range(least: f32, greatest: f32, asymmetric: bool) -> Self {
+        let (least, greatest) = (f64::from(least.min(0.0)), f64::from(greatest.max(0.0)));
+        let scale = if asymmetric { (greatest - least) / 255.0 } else { greatest.max(-least) / 127.0 };
+        let zero_point = if asymmetric { (-128.0 - least / scale).round() as i8 } else { 0 };
+        Self { scale: (scale as f32).max(f32::MIN_POSITIVE), zero_point: zero_point.into() }
+    }
+
     /// The nearest integer of the type, with halves rounded away from zero.
     pub fn quantize(self, real: f32, data_type: DataType) -> i64 {
         let (least, greatest) = data_type.limits();

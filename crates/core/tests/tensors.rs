@@ -71,3 +71,23 @@ fn misuse_is_an_error_that_says_why() -> Result<(), Error> {
     insta::assert_snapshot!(outcomes.map(|outcome| outcome.unwrap_err().to_string()).join("\n"));
     Ok(())
 }
+
+#[test]
+fn a_graph_can_be_cut_back_to_what_it_was() -> Result<(), ulna_core::Error> {
+    let mut graph = ulna_core::Graph::new();
+    let x = graph.input("x", TensorInfo::new([2], DataType::F32)?);
+    let kept = graph.state("kept", Tensor::from_values([2], &[0.0f32; 2])?)?;
+    let y = graph.add(ulna_core::layers::Activation::relu(), &[x])?;
+    graph.output("y", y)?;
+    let before = graph.clone();
+    for within_the_layer in [0, 1] {
+        let halves = graph.add_node("", ulna_core::layers::Splitter::along(&[2], 0, &[1, 1]), &[y], &[])?;
+        let gone = graph.state("gone", Tensor::from_values([2], &[0.0f32; 2])?)?;
+        graph.input("z", TensorInfo::new([2], DataType::F32)?);
+        graph.update_state(kept, gone)?;
+        graph.output("half", halves[0])?;
+        graph.truncate(before.value_count() + within_the_layer);
+        assert_eq!(graph, before);
+    }
+    Ok(())
+}

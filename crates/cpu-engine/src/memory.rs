@@ -1,6 +1,7 @@
 //! Aligned memory for packed weights and for a session's arena.
 
 use std::ops::{Deref, DerefMut};
+use std::slice;
 use std::sync::Arc;
 
 use memmap2::{MmapMut, MmapRaw};
@@ -34,6 +35,10 @@ impl Allocator {
     /// Zeroed bytes.
     pub fn take(&mut self, len: usize) -> Result<Block, Error> {
         self.budget.hold(len as u64, "packed weights")?;
+        #[cfg(feature = "checks")]
+        if crate::checks::fence::is_fenced() {
+            return Ok(Block(Place::Fenced(vec![0; len])));
+        }
         let mapping = match &self.mapping {
             Some(mapping) if len <= mapping.len() - self.used => Arc::clone(mapping),
             _ => self.map(len)?,
@@ -41,7 +46,7 @@ impl Allocator {
         let start = self.used;
         self.used = aligned(start + len);
         self.expected = self.expected.saturating_sub(len);
-        Ok(Block { mapping, start, len })
+        Ok(Block(Place::Piece { mapping, start, len }))
     }
 
     fn map(&mut self, least: usize) -> Result<Arc<MmapRaw>, Error> {
@@ -60,25 +65,43 @@ impl Allocator {
     }
 }
 
-/// The sole owner of a piece of a mapping.
-pub struct Block {
-    mapping: Arc<MmapRaw>,
-    start: usize,
-    len: usize,
+/// Bytes that have one owner.
+pub struct Block(Place);
+
+enum Place {
+    Piece {
+        mapping: Arc<MmapRaw>,
+        start: usize,
+        len: usize,
+    },
+    #[cfg(feature = "checks")]
+    Fenced(Vec<u8>),
 }
 
 impl Deref for Block {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {
-        // SAFETY: the piece lies within the mapping, which `self` keeps alive, and no other block overlaps it.
-        unsafe { std::slice::from_raw_parts(self.mapping.as_ptr().add(self.start), self.len) }
+        match &self.0 {
+            // SAFETY: the piece lies within the mapping, which `self` keeps alive, and no other block overlaps it.
+            Place::Piece { mapping, start, len } => unsafe {
+                slice::from_raw_parts(mapping.as_ptr().add(*start), *len)
+            },
+            #[cfg(feature = "checks")]
+            Place::Fenced(bytes) => bytes,
+        }
     }
 }
 
 impl DerefMut for Block {
     fn deref_mut(&mut self) -> &mut [u8] {
-        // SAFETY: as for `deref`, and `self` is borrowed mutably.
-        unsafe { std::slice::from_raw_parts_mut(self.mapping.as_mut_ptr().add(self.start), self.len) }
+        match &mut self.0 {
+            // SAFETY: as for `deref`, and `self` is borrowed mutably.
+            Place::Piece { mapping, start, len } => unsafe {
+                slice::from_raw_parts_mut(mapping.as_mut_ptr().add(*start), *len)
+            },
+            #[cfg(feature = "checks")]
+            Place::Fenced(bytes) => bytes,
+        }
     }
 }

@@ -107,6 +107,6 @@ impl Program for CpuProgram {
     }
 
     fn arena_bytes(&self) -> Option<usize> {
-        Some(self.arena_bytes + self.threads * self.scratch_bytes)
+        Some(self.working_bytes())
     }
 }

@@ -1,7 +1,6 @@
-//! What the fuzz targets share. `docs/limits.md` says how to run them.
+//! What the fuzz targets and the mutation test of the `ulna` crate share. `docs/limits.md` says how to run them.
 
-use ulna::{Limits, Network};
-use ulna_runtime::{Model, Options};
+use ulna::{Limits, Loader, Network};
 
 /// Limits so low that a model which is merely large is refused, and anything slow or large is a finding.
 pub fn limits() -> Limits {
@@ -16,13 +15,9 @@ pub fn limits() -> Limits {
 
 /// Runs each signature on zeros and on arbitrary bytes, with the fast backend and with the reference alone.
 pub fn run(network: &Network) {
-    for backends in [ulna::default_backends(), vec!["cpu-ref"]] {
-        let mut options = Options::new(backends);
-        options.limits = limits();
-        options.backend_options.threads = Some(3);
+    for loader in [Loader::new(), Loader::new().backends(["cpu-ref"])] {
         // Work is cut for three threads, but no helper comes, so that a finding can be repeated.
-        options.backend_options.pool = Some(std::sync::Arc::new(drop));
-        let Ok(model) = Model::compile(network, &ulna::registry(), &options) else { continue };
+        let Ok(model) = loader.limits(limits()).threads(3).pool(drop).compile(network.clone()) else { continue };
         let mut session = model.session().expect("a model within these limits has room for a session");
         for (position, signature) in model.signatures().iter().enumerate() {
             session.select(position).expect("the signature is there");

@@ -50,7 +50,7 @@ fn kernels(in_order: Option<bool>) -> Result<&'static dyn Kernels, String> {
 
 #[cfg(test)]
 mod tests {
-    ulna_cpu_engine::kernel_tests!(super::kernels(Some(false)));
+    ulna_cpu_engine::backend_tests!(super::Neon::new(), super::kernels(Some(false)));
 
     mod in_order {
         ulna_cpu_engine::kernel_tests!(crate::kernels(Some(true)); float_products integer_products);

@@ -161,6 +161,9 @@ impl<'a> Compiler<'a> {
                 Ok(())
             }
             Err(error) => {
+                if let Some(refusal) = error.past_limit() {
+                    return Err(refusal.clone().into());
+                }
                 let failure = Refusal { backend: id.into(), reason: format!("compiling failed: {error}") };
                 self.warn(format!("{failure}; the partition's layers go to the next backend"));
                 self.place(draft, layers, &[failed, &[failure]].concat())

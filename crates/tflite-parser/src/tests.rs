@@ -1,10 +1,10 @@
 //! What the parser refuses and how it names things. Its answers are tested on the fixtures of the `ulna` crate.
 
 use flatbuffers::FlatBufferBuilder;
-use ulna_core::{Buffer, Layer};
+use ulna_core::{Buffer, Layer, Limit};
 
 use crate::schema::{self, Builtin, Element};
-use crate::{ParserOptions, describe, parse, parse_file, read_file};
+use crate::{Error, ParserOptions, describe, parse, parse_file, read_file};
 
 /// A tensor's shape (-1 is an open dimension of 1), type and data.
 type Tensor<'a> = (&'a [i32], Element, &'a [u8]);
@@ -103,6 +103,30 @@ fn each_refusal_names_its_cause() {
         with(FLOATS, "TFLite_Detection_PostProcess", &[0, 0, 0]),
     ];
     insta::assert_snapshot!(cases.map(refusal).join("\n"));
+}
+
+#[test]
+fn what_a_file_unfolds_to_is_held_to_the_limits() {
+    let limit = |bytes: Vec<u8>| {
+        let mut options = ParserOptions::default();
+        (options.limits.layers, options.limits.memory_bytes) = (2, 1 << 20);
+        match parse(bytes, &options) {
+            Err(Error::PastLimit { limit, .. }) => Some(limit),
+            other => other.map(|_| None).unwrap(),
+        }
+    };
+    let range = |end: i32| {
+        let numbers = [0, end, 1].map(i32::to_le_bytes);
+        let [start, end, step] = numbers.each_ref().map(|bytes| (&[][..], Element::INT32, &bytes[..]));
+        model(&[FLOATS, start, end, step, (&[], Element::INT32, &[])], &[("RANGE", &[1, 2, 3], 4)])
+    };
+    assert_eq!(limit(range(1000)), None);
+    assert_eq!(limit(range(1 << 20)), Some(Limit::MemoryBytes));
+    assert_eq!(limit(range(1 << 30)), Some(Limit::TensorBytes));
+    assert_eq!(limit(model(&[FLOATS; 2], &[("RELU", &[0][..], 1); 2])), None);
+    assert_eq!(limit(model(&[FLOATS; 2], &[("RELU", &[0][..], 1); 3])), Some(Limit::Layers));
+    assert_eq!(limit(model(&[FLOATS; 2], &[("ADD_N", &[0; 2000], 1)])), Some(Limit::MemoryBytes));
+    assert_eq!(limit(model(&[FLOATS, (&[1 << 21], Element::INT4, &[0; 1 << 20])], &[])), Some(Limit::MemoryBytes));
 }
 
 #[test]

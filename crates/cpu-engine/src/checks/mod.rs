@@ -1,29 +1,71 @@
-//! Holds an instruction set's kernels to scalar models, at every edge size and at extreme values.
-//! The backends' tests call these. Each function panics at the first difference.
+//! Holds an instruction set's kernels to scalar models, at every edge size and at extreme values, with every buffer
+//! against a guard page. The backends' tests call these. Each function panics at the first difference.
 
+pub mod fence;
+mod isolated;
 mod loops;
 mod products;
 mod windows;
 
+pub use self::isolated::Isolated;
 pub use self::loops::{conversions, elementwise, reductions};
 pub use self::products::{float_products, half_products, integer_products};
 pub use self::windows::{depthwise, pooling, winograd};
+use crate::Kernels;
 
-/// Writes a `#[test]` for each check. `$kernels` gives the kernels, or the reason why there are none.
+/// Writes all tests of a backend that is made of the engine. `$kernels` gives its kernels, or why there are none.
+#[macro_export]
+macro_rules! backend_tests {
+    ($backend:expr, $kernels:expr) => {
+        use $crate::checks::{Isolated, fence};
+
+        #[global_allocator]
+        static FENCE: fence::Fence = fence::Fence;
+
+        $crate::kernel_tests!($kernels; float_products half_products integer_products depthwise winograd pooling elementwise conversions reductions);
+
+        #[test]
+        #[cfg(unix)]
+        fn the_fence_stands() {
+            fence::the_fence_stands();
+        }
+
+        #[test]
+        fn conforms() {
+            $crate::checks::with($kernels, |_| {
+                let report = ulna_conformance::Suite::new().run(&$backend);
+                report.assert_passed();
+                for kind in ["Convolution2d", "DepthwiseConvolution2d", "FullyConnected", "Pooling2d", "Resize", "Softmax"] {
+                    assert!(report.taken(kind) > 0, "no {kind} was taken");
+                }
+            });
+        }
+
+        #[test]
+        fn conforms_between_guard_pages() {
+            $crate::checks::with($kernels, |kernels| ulna_conformance::Suite::new().run(&Isolated(kernels)).assert_passed());
+        }
+    };
+}
+
+/// Writes a `#[test]` for each of some checks.
 #[macro_export]
 macro_rules! kernel_tests {
-    ($kernels:expr) => {
-        $crate::kernel_tests!($kernels; float_products half_products integer_products depthwise winograd pooling elementwise conversions reductions);
-    };
     ($kernels:expr; $($check:ident)*) => {$(
         #[test]
         fn $check() {
-            match $kernels {
-                Ok(kernels) => $crate::checks::$check(kernels),
-                Err(reason) => eprintln!("skipped: {reason}"),
-            }
+            $crate::checks::with($kernels, |kernels| {
+                for side in $crate::checks::fence::Side::BOTH {
+                    $crate::checks::fence::fenced(side, || $crate::checks::$check(kernels));
+                }
+            });
         }
     )*};
+}
+
+/// Runs a check, or says why it is skipped.
+pub fn with(kernels: Result<&'static dyn Kernels, String>, check: impl FnOnce(&'static dyn Kernels)) {
+    kernels.map_or_else(|reason| eprintln!("skipped: {reason}"), check);
 }
 
 fn floats(random: &mut fastrand::Rng, count: usize) -> Vec<f32> {

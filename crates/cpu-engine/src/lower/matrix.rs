@@ -1,5 +1,5 @@
 use ulna_core::layers::{BatchMatMul, Clamp, FullyConnected, Lstm};
-use ulna_core::{DataType, Error, NodeView, Tensor};
+use ulna_core::{DataType, Error, NodeView, Rearrangement, Tensor};
 
 use super::convolution::{release_weights, weights};
 use super::epilogue::Fusion;
@@ -58,7 +58,8 @@ impl Lowering<'_> {
         }
         let (left, right, credit) =
             (self.reals(node.inputs[0]), self.reals(node.inputs[1]), std::mem::take(&mut self.credit));
-        let mut axes = super::movement::stretched(&x[..x.rank() - 2], batch, rows * depth);
+        let mut axes = Rearrangement::broadcast(&x[..x.rank() - 2], batch).axes;
+        axes.iter_mut().for_each(|(_, stride)| *stride *= (rows * depth) as isize);
         axes.extend(if layer.transpose_x {
             [(rows, 1), (depth, rows as isize)]
         } else {
@@ -69,7 +70,7 @@ impl Lowering<'_> {
         let walk = |found: Vec<usize>, (size, stride): (usize, isize)| {
             found.into_iter().flat_map(|start| (0..size).map(move |at| start + at * stride as usize)).collect()
         };
-        let partners = super::movement::stretched(&y[..y.rank() - 2], batch, 1).into_iter().fold(vec![0], walk);
+        let partners = Rearrangement::broadcast(&y[..y.rank() - 2], batch).axes.into_iter().fold(vec![0], walk);
         self.credit = credit;
         let operation = MatMul::new(self.kernels, [rows, depth, columns], layer.transpose_y, partners);
         let reals = self.emit(operation, &[left, right], 4, result.elements());

@@ -4,10 +4,9 @@ use ulna_core::layers::{
     ArgMinMax, ArgMinMaxFunction, PaddingMethod, Pooling2d, PoolingAlgorithm, Reduce, ReduceOperation, Resize,
     ResizeMethod, Softmax,
 };
-use ulna_core::{DataType, Error, Grid, NodeView, Shape, TensorInfo};
+use ulna_core::{DataType, Error, Grid, NodeView, Rearrangement, Shape, TensorInfo};
 
-use super::movement::{dense_axes, filler};
-
+use super::movement::filler;
 use super::{Lowering, Operand, is_8_bit};
 use crate::Kernels;
 use crate::kernels::reduction::Fold;
@@ -99,13 +98,13 @@ impl Lowering<'_> {
 
     pub(super) fn reduce(&mut self, node: NodeView<'_>, layer: &Reduce) -> Operand {
         let (kernels, info, len) = (self.kernels, node.input(0), node.output(0).elements());
-        let (reduced, axes) = (layer.reduced(info.shape()), dense_axes(&info.shape()));
+        let reduced = layer.reduced(info.shape());
         // The reduced axes are brought together at the last of them, which moves nothing if they are neighbours.
         let end = reduced.iter().rposition(|&reduced| reduced).map_or(0, |last| last + 1);
-        let mut order: Vec<_> = (0..axes.len()).collect();
+        let mut order: Vec<_> = (0..reduced.len()).collect();
         order[..end].sort_by_key(|&axis| reduced[axis]);
         let stored = self.stored(node.inputs[0]);
-        let input = self.rearrange(stored, 0, &order.iter().map(|&axis| axes[axis]).collect::<Vec<_>>());
+        let input = self.rearrange(stored, 0, &Rearrangement::reordered(&info.shape(), order).axes);
 
         let shape = [input.len / len, info.shape()[end..].iter().product()];
         let factor = if layer.operation == ReduceOperation::Mean { 1.0 / shape[0] as f32 } else { 1.0 };

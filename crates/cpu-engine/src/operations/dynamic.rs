@@ -29,10 +29,7 @@ fn grid_of(kernels: &dyn Kernels, asymmetric: bool, row: &[f32]) -> Grid {
     let (mut least, mut greatest) = ([0.0], [0.0]);
     kernels.fold_f32(Fold::Min, row, &mut least);
     kernels.fold_f32(Fold::Max, row, &mut greatest);
-    let (least, greatest) = (least[0].min(0.0), greatest[0].max(0.0));
-    let scale = if asymmetric { (greatest - least) / 255.0 } else { greatest.max(-least) / 127.0 };
-    let scale = scale.max(f32::MIN_POSITIVE);
-    Grid { scale, zero_point: if asymmetric { ((-128.0 - least / scale).round() as i8).into() } else { 0 } }
+    Grid::for_range(least[0], greatest[0], asymmetric)
 }
 
 /// Gives a row the rounding errors of that quantization, for layers that multiply in float but must follow LiteRT.

@@ -104,6 +104,11 @@ impl<'a> Scratch<'a> {
     }
 
     pub fn take<T: Pod>(&mut self, count: usize) -> &'a mut [T] {
+        #[cfg(feature = "checks")]
+        if crate::checks::fence::is_fenced() {
+            // SAFETY: a check keeps its fence up until the task is done.
+            return unsafe { crate::checks::fence::lend(count) };
+        }
         let bytes = count * size_of::<T>();
         let (piece, rest) = std::mem::take(&mut self.0).split_at_mut(aligned(bytes));
         self.0 = rest;

@@ -4,7 +4,7 @@
 
 use ndarray::ArrayView2;
 use ulna_core::layers::Clamp;
-use ulna_core::{DataType, Tensor, TensorInfo};
+use ulna_core::{DataType, Grid, Tensor, TensorInfo};
 
 use crate::Result;
 use crate::fixed_point::Multiplier;
@@ -32,15 +32,9 @@ impl DynamicRange {
 
     fn round_run(self, values: &mut [f32]) {
         let (min, max) = values.iter().fold((0f32, 0f32), |(min, max), &x| (min.min(x), max.max(x)));
-        if min == max {
-            return;
-        }
-        let (scale, inverse, zero_point) = if self.asymmetric {
-            let scale = (f64::from(max) - f64::from(min)) / 255.0;
-            (scale as f32, 1.0 / scale as f32, (-128.0 - f64::from(min) / scale).round() as f32)
-        } else {
-            (max.max(-min) / 127.0, 127.0 / max.max(-min), 0.0)
-        };
+        let Grid { scale, zero_point } = Grid::for_range(min, max, self.asymmetric);
+        let inverse = if self.asymmetric { 1.0 / scale } else { (127.0 / max.max(-min)).min(1.0 / f32::MIN_POSITIVE) };
+        let zero_point = zero_point as f32;
         for x in values {
             *x = ((zero_point + *x * inverse).round().clamp(-128.0, 127.0) - zero_point) * scale;
         }
@@ -52,7 +46,6 @@ impl DynamicRange {
 pub enum Rescaling {
     /// By a fixed-point multiplier.
     FixedPoint,
-
     /// In `f64`, rounded once.
     Double,
 }

@@ -1,0 +1,73 @@
+use std::fmt;
+
+use crate::{Encoding, Graph, Layer, Node, Tensor, TensorInfo};
+
+/// A [`Node`] together with its graph, through which its tensors and constants can be seen.
+#[derive(Clone, Copy)]
+pub struct NodeView<'a> {
+    pub(crate) graph: &'a Graph,
+    pub(crate) node: &'a Node,
+    pub(crate) index: usize,
+}
+
+impl<'a> NodeView<'a> {
+    /// The position in the graph.
+    pub fn index(self) -> usize {
+        self.index
+    }
+
+    /// What is computed.
+    pub fn layer(self) -> &'a Layer {
+        &self.node.layer
+    }
+
+    /// An operand's shape and encoding.
+    pub fn input(self, position: usize) -> &'a TensorInfo {
+        self.graph.info(self.node.inputs[position])
+    }
+
+    /// A result's shape and encoding.
+    pub fn output(self, position: usize) -> &'a TensorInfo {
+        self.graph.info(self.node.outputs[position])
+    }
+
+    /// An operand's contents, if there is such an operand and it is a constant.
+    pub fn constant(self, position: usize) -> Option<&'a Tensor> {
+        self.graph.constant_value(*self.node.inputs.get(position)?)
+    }
+
+    /// The shape and encoding of every operand.
+    pub fn input_infos(self) -> impl ExactSizeIterator<Item = &'a TensorInfo> {
+        self.node.inputs.iter().map(|&value| self.graph.info(value))
+    }
+
+    /// The shape and encoding of every result.
+    pub fn output_infos(self) -> impl ExactSizeIterator<Item = &'a TensorInfo> {
+        self.node.outputs.iter().map(|&value| self.graph.info(value))
+    }
+
+    /// The encoding of every result, as [`Graph::add_node`] takes them.
+    pub fn encodings(self) -> Vec<Encoding> {
+        self.output_infos().map(|info| info.encoding().clone()).collect()
+    }
+
+    /// The number of multiply-adds of a convolution or a matrix product; zero for other layers.
+    pub fn multiply_adds(self) -> u64 {
+        self.layer().multiply_adds(&self.input_infos().collect::<Vec<_>>(), &self.output_infos().collect::<Vec<_>>())
+    }
+}
+
+impl std::ops::Deref for NodeView<'_> {
+    type Target = Node;
+
+    fn deref(&self) -> &Node {
+        self.node
+    }
+}
+
+/// How messages name a layer: `layer 12 "conv_3" (Convolution2d)`.
+impl fmt::Display for NodeView<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "layer {} {:?} ({})", self.index, self.name, self.layer.kind())
+    }
+}

@@ -1,0 +1,74 @@
+//! An index that is out of range fails the run on every backend, and the session goes on as if nothing had happened.
+
+use ulna::layers::*;
+use ulna::{DataType, Graph, Session, Tensor, TensorInfo};
+
+use crate::{floats, loaders, single};
+
+/// Runs with one index set and the others zero. The indices are the input at `position`.
+fn run(session: &mut Session, position: usize, at: usize, index: i64) -> Result<Vec<Tensor>, ulna::Error> {
+    let input = session.input_mut(position)?;
+    let mut indices = vec![0; input.info().elements()];
+    indices[at] = index;
+    input.set_i64(&indices)?;
+    session.run()?;
+    Ok(session.outputs().cloned().collect())
+}
+
+#[test]
+fn an_index_out_of_range_is_an_error() {
+    for (data_type, extremes) in [DataType::I16, DataType::I32, DataType::I64].map(|of| (of, of.limits())) {
+        let indices = |shape: &[usize]| TensorInfo::new(shape, data_type).unwrap();
+        let scatter = |shape: &[usize]| ScatterNd::new(ScatterNdFunction::Add, shape.to_vec());
+        let cases = [
+            (single(Gather::new(), &[floats(&[5, 3]), indices(&[4])]), 1),
+            (single(Gather::new().axis(1), &[floats(&[9000, 5]), indices(&[4])]), 1),
+            (single(Gather::new().axis(1).batch_dims(1), &[floats(&[2, 5]), indices(&[2, 2])]), 1),
+            (single(Gather::new(), &[floats(&[5, 0]), indices(&[4])]), 1),
+            (single(GatherNd::new(), &[floats(&[2, 5]), indices(&[2, 2])]), 1),
+            (single(scatter(&[5, 3]), &[indices(&[4, 1]), floats(&[4, 3])]), 0),
+            (single(scatter(&[5, 0]), &[indices(&[4, 1]), floats(&[4, 0])]), 0),
+        ];
+        for ((graph, position), loader) in cases.iter().flat_map(|case| loaders().map(|loader| (case, loader))) {
+            let mut session = loader.threads(3).compile(graph.clone()).unwrap().session().unwrap();
+            let answer = run(&mut session, *position, 3, 4).unwrap();
+            for index in [5, -1, extremes.0, extremes.1] {
+                let message = run(&mut session, *position, 3, index).unwrap_err().to_string();
+                assert!(message.ends_with(&format!("index {index} is not in 0..5")), "{graph}{message}");
+                assert_eq!(run(&mut session, *position, 3, 4).unwrap(), answer);
+            }
+        }
+    }
+}
+
+#[test]
+fn also_where_the_next_layer_skips_its_row() -> Result<(), ulna::Error> {
+    let mut graph = Graph::new();
+    let operands = [floats(&[5, 64, 16]), TensorInfo::new([1, 129], DataType::I32)?].map(|info| graph.input("", info));
+    let rows = graph.add(Gather::new(), &operands)?;
+    let pooled = graph.add(Pooling2d::new(PoolingAlgorithm::Max, [2; 2]).stride([2; 2]), &[rows])?;
+    graph.output("y", pooled)?;
+    for loader in loaders() {
+        let mut session = loader.threads(1).compile(graph.clone())?.session()?;
+        assert!(run(&mut session, 1, 128, 4).is_ok() && run(&mut session, 1, 128, 5).is_err());
+    }
+    Ok(())
+}
+
+#[test]
+fn a_failed_run_leaves_the_state_as_it_was() -> Result<(), ulna::Error> {
+    // The state doubles before the index is used, and is what the index chooses from.
+    let mut graph = Graph::new();
+    let index = graph.input("index", TensorInfo::new([1], DataType::I32)?);
+    let before = graph.state("powers", Tensor::from_values([2], &[1.0f32, 3.0])?)?;
+    let after = graph.add(ElementwiseBinary::new(BinaryOperation::Add), &[before, before])?;
+    graph.update_state(before, after)?;
+    let chosen = graph.add(Gather::new(), &[after, index])?;
+    graph.output("chosen", chosen)?;
+    for loader in loaders() {
+        let mut session = loader.compile(graph.clone())?.session()?;
+        let answers = [0, 2, -1, 1, 2, 0].map(|index| Some(run(&mut session, 0, 0, index).ok()?[0].to_f32()[0]));
+        assert_eq!(answers, [Some(2.0), None, None, Some(12.0), None, Some(8.0)]);
+    }
+    Ok(())
+}
