@@ -26,7 +26,7 @@ fn scales_per_channel_lie_along_their_axis() -> Result<(), Error> {
 
 #[test]
 fn writing_to_a_shared_tensor_leaves_the_others_alone() -> Result<(), Error> {
-    let original = Tensor::from_values([2], &[1, 2])?.into_shared();
+    let original = Tensor::from_buffer(TensorInfo::new([2], DataType::I32)?, vec![1, 0, 0, 0, 2, 0, 0, 0].into())?;
     let mut copy = original.clone();
     assert_eq!(copy.bytes().as_ptr(), original.bytes().as_ptr());
     copy.values_mut::<i32>()?[0] = 7;
