@@ -88,12 +88,6 @@ impl Loader {
         self
     }
 
-    /// How often the body of a loop may run before the run fails; by default 100,000 times.
-    pub fn max_iterations(mut self, limit: u64) -> Self {
-        self.options.limits.iterations = limit;
-        self
-    }
-
     /// How much memory, work and nesting a model may ask for.
     pub fn limits(mut self, limits: Limits) -> Self {
         (self.options.limits, self.parser.limits) = (limits, limits);
