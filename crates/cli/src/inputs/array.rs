@@ -4,7 +4,7 @@ use std::io::Read;
 
 use anyhow::{Context, Result, ensure};
 use npyz::TypeChar;
-use ulna::{DataType, InputInfo, Limits, Tensor, f16};
+use ulna::{DataType, InputInfo, Limit, Limits, Tensor, f16};
 
 use super::numbers::{Conversion, Numbers};
 use super::sized;
@@ -26,6 +26,7 @@ pub fn read(array: Array<impl Read>, input: &InputInfo, conversion: &Conversion,
     // A picture's bytes may be meant to be shifted by 128, and values below that do not show whether they are.
     let is_other_byte = size == 1 && kind != TypeChar::Bool && info.is_quantized();
     ensure!(!is_other_byte || conversion.is_chosen(), "{mismatch}; say with --numbers what its numbers are");
+    limits.check(Limit::TensorBytes, info.elements() as u64 * size as u64, &array)?;
     let mut bytes = vec![0; info.elements() * size];
     array.read_into(&mut bytes)?;
     let numbers = match (kind, size) {

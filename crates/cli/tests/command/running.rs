@@ -136,3 +136,14 @@ fn a_closed_pipe_ends_quietly() {
         assert_eq!((output.status.code(), &*output.stderr), (Some(0), &b""[..]), "{arguments}");
     }
 }
+
+#[test]
+#[cfg(feature = "wgpu")]
+fn a_gpu_is_chosen_by_arm_nns_name_and_by_its_adapter() {
+    let arguments = "bench digits.tflite --runs 1 --backends GpuAcc,CpuRef --adapter no-such-adapter";
+    let (status, stdout, stderr) = Folder::new().ulna(arguments);
+    assert!(
+        status == 0 && stdout.contains("on cpu-ref") && stderr.contains("warning: wgpu is unavailable"),
+        "{stderr}"
+    );
+}

@@ -10,6 +10,10 @@ use crate::{Graph, Layer, NodeView, ValueId};
 
 /// For backends that [`Writer::colour`] does not know. All colours are light enough for black text.
 const FURTHER_COLOURS: [&str; 3] = ["#f7f3b8", "#f3d4e6", "#c5eef2"];
+/// Further readers of a value get a note in the place of an edge. An unrolled loop would otherwise be all edges.
+const MOST_READERS: usize = 4;
+/// Beyond this many layers, Graphviz would spend minutes on straightening the picture.
+const LARGE_GRAPH: usize = 500;
 const BOUNDARY: &str = "style=\"filled,rounded\" fillcolor=\"#e8e8e8\"";
 
 /// Gives the backend of the layer at a path.
@@ -72,8 +76,26 @@ impl fmt::Display for Dot<'_> {
             "    node [shape=record style=filled fontname=\"Helvetica\" fontsize=10 color=\"#555555\"];\n",
             "    edge [fontname=\"Helvetica\" fontsize=9 fontcolor=\"#1a4f8b\" color=\"#555555\" arrowsize=0.7];\n",
         ))?;
+        if self.graph.nodes().len() > LARGE_GRAPH {
+            f.write_str("    graph [nslimit=1];\n")?;
+        }
         Writer { dot: self, out: f, backends: Vec::new(), path: Vec::new() }.graph(self.graph)?;
         f.write_str("}\n")
+    }
+}
+
+/// The node that gives a value.
+#[derive(Clone)]
+struct Source {
+    id: String,
+    /// How a note calls it.
+    title: String,
+    readers: usize,
+}
+
+impl Source {
+    fn new(id: &str, kind: &str, position: usize) -> Option<Self> {
+        Some(Self { id: id.into(), title: format!("{kind} {position}"), readers: 0 })
     }
 }
 
@@ -90,19 +112,21 @@ impl<'a> Writer<'a, '_> {
     fn graph(&mut self, graph: &Graph) -> fmt::Result {
         let mut sources = vec![None; graph.value_count()];
         for (position, input) in graph.inputs().iter().enumerate() {
-            sources[input.value.index()] = Some(self.boundary("Input", position, &input.name, None)?);
+            let id = self.boundary("Input", position, &input.name, None)?;
+            sources[input.value.index()] = Source::new(&id, "input", position);
         }
         for (position, state) in graph.states().iter().enumerate() {
-            sources[state.before.index()] = Some(self.boundary("State", position, &state.name, None)?);
+            let id = self.boundary("State", position, &state.name, None)?;
+            sources[state.before.index()] = Source::new(&id, "state", position);
         }
         for node in graph.nodes() {
             let id = self.layer(node)?;
             // The order of operands matters, and cannot be seen from where their edges arrive.
             let numbered = node.inputs.iter().filter(|value| sources[value.index()].is_some()).count() > 1;
             for (position, &value) in node.inputs.iter().enumerate() {
-                self.edge(graph, &sources, value, &id, numbered.then_some(position))?;
+                self.edge(graph, &mut sources, value, &id, numbered.then_some(position))?;
             }
-            node.outputs.iter().for_each(|value| sources[value.index()] = Some(id.clone()));
+            node.outputs.iter().for_each(|value| sources[value.index()] = Source::new(&id, "layer", node.index()));
             self.frames(node, &id)?;
         }
         let outputs = graph.outputs().iter().map(|output| ("Output", &output.name, output.value));
@@ -110,7 +134,7 @@ impl<'a> Writer<'a, '_> {
         for (position, (kind, name, value)) in outputs.enumerate().chain(states.enumerate()) {
             let constant = graph.constant_value(value).map(|tensor| tensor.info().to_string());
             let id = self.boundary(kind, position, name, constant)?;
-            self.edge(graph, &sources, value, &id, None)?;
+            self.edge(graph, &mut sources, value, &id, None)?;
         }
         Ok(())
     }
@@ -168,12 +192,18 @@ impl<'a> Writer<'a, '_> {
     fn edge(
         &mut self,
         graph: &Graph,
-        sources: &[Option<String>],
+        sources: &mut [Option<Source>],
         value: ValueId,
         target: &str,
         operand: Option<usize>,
     ) -> fmt::Result {
-        let Some(source) = &sources[value.index()] else { return Ok(()) };
+        let Some(source) = &mut sources[value.index()] else { return Ok(()) };
+        let mut from = source.id.clone();
+        source.readers += 1;
+        if source.readers > MOST_READERS {
+            from = self.id(&format!("Note_{}", value.index()), source.readers);
+            self.line(format_args!("{from} [label=\"from {}\" shape=plain style=\"\"];", source.title))?;
+        }
         let mut label = format!(" {}", graph.info(value));
         if let Some(producer) = graph.producer(value).filter(|producer| producer.outputs.len() > 1) {
             write!(label, "\\l result {}", value.index() - producer.outputs[0].index())?;
@@ -181,7 +211,7 @@ impl<'a> Writer<'a, '_> {
         if let Some(operand) = operand {
             write!(label, "\\l operand {operand}")?;
         }
-        self.line(format_args!("{source} -> {target} [label=\"{label}\\l\"];"))
+        self.line(format_args!("{from} -> {target} [label=\"{label}\\l\"];"))
     }
 
     /// Draws each graph of a layer in a frame, to which a dashed line leads.

@@ -105,11 +105,11 @@ fn names_stay_text() {
 }
 
 #[test]
-fn long_names_and_lists_are_shortened() {
+fn long_names_lists_and_bundles_of_edges_are_shortened() {
     let mut graph = Graph::new();
     let input = graph.input("", floats(&[1]));
     graph.add_node(format!("first{}", "\"".repeat(50_000)), Concat::new(0), &[input; 40], &[]).unwrap();
     let Some(text) = drawn_text(&Dot::new(&graph)) else { return };
     assert!(text.iter().all(|line| line.chars().count() < 50), "{text:?}");
-    assert!(["first", "…", "and 17 more"].iter().all(|part| text.concat().contains(part)), "{text:?}");
+    assert!(["first", "…", "and 17 more", "from input 0"].iter().all(|part| text.concat().contains(part)), "{text:?}");
 }
