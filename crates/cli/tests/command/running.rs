@@ -108,7 +108,8 @@ fn a_trace_has_the_load_the_runs_and_their_steps() {
 #[test]
 fn an_unavailable_backend_is_explained_and_skipped() {
     let (folder, foreign) = (Folder::new(), if cfg!(target_arch = "aarch64") { "avx" } else { "neon" });
-    let list = folder.stdout("backends");
+    // A GPU's driver may write to stderr when it is asked for its adapters.
+    let (_, list, _) = folder.ulna("backends");
     assert!(list.contains(&format!("{foreign:<8} unavailable")) && list.contains("cpu-ref  available"), "{list}");
     let run = |backends: &str| folder.ulna(&format!("run digits.tflite --input seven.png --backends {backends}"));
     let (status, _, stderr) = run(&format!("{foreign},cpu-ref"));
@@ -119,7 +120,7 @@ fn an_unavailable_backend_is_explained_and_skipped() {
 #[test]
 fn arm_nns_names_choose_backends() {
     let folder = Folder::new();
-    let fastest = folder.json("backends")["default"][0].clone();
+    let fastest = serde_json::from_str::<Value>(&folder.ulna("backends --json").1).unwrap()["default"][0].clone();
     for (names, backend) in [("CpuRef", "cpu-ref".into()), ("CpuAcc,CpuRef", fastest)] {
         let (_, stdout, _) = folder.ulna(&format!("bench digits.tflite --runs 1 --json --backends {names}"));
         assert_eq!(serde_json::from_str::<Value>(&stdout).unwrap()["partitions"][0]["backend"], backend);
