@@ -56,7 +56,7 @@ impl Allocator {
         let size = aligned(wanted.saturating_add(if small { wanted + 4096 } else { 2 * HUGE_PAGE }));
         let mapping = MmapMut::map_anon(size).map_err(|_| Error::OutOfMemory(wanted))?;
         self.used = if small { 0 } else { mapping.as_ptr().align_offset(HUGE_PAGE) };
-        #[cfg(any(target_os = "linux", target_os = "android"))]
+        #[cfg(target_os = "linux")]
         if wanted >= HUGE_PAGE {
             // Only a hint: without huge pages all is merely slower.
             let _ = mapping.advise_range(memmap2::Advice::HugePage, self.used, wanted / HUGE_PAGE * HUGE_PAGE);
