@@ -66,23 +66,31 @@ impl Program for GpuProgram {
 }
 
 /// The pipeline of each dispatch. Equal sources are compiled once, and different ones on all cores.
-fn pipelines(
+fn pipelines<'a>(
     gpu: &Gpu,
-    dispatches: &[Dispatch],
+    dispatches: &'a [Dispatch],
     cache: Option<&wgpu::PipelineCache>,
 ) -> Result<Vec<wgpu::ComputePipeline>, BackendError> {
     let distinct: HashMap<_, _> = dispatches.iter().map(|dispatch| (&dispatch.source, dispatch)).collect();
     let distinct: Vec<_> = distinct.into_values().collect();
     let _span = tracing::debug_span!("pipelines", count = distinct.len()).entered();
     let share = distinct.len().div_ceil(thread::available_parallelism().map_or(1, usize::from)).max(1);
+    let build = |share: &[&'a Dispatch]| {
+        gpu.guarded(|| {
+            Ok(share.iter().map(|&dispatch| (&dispatch.source, pipeline(gpu, dispatch, cache))).collect::<Vec<_>>())
+        })
+    };
     let built = thread::scope(|scope| {
-        let build = |&dispatch| (dispatch, pipeline(gpu, dispatch, cache));
-        let work = |share| scope.spawn(move || gpu.guarded(|| Ok(<[_]>::iter(share).map(build).collect::<Vec<_>>())));
-        let workers: Vec<_> = distinct.chunks(share).map(work).collect();
-        let panicked = |_| Err(BackendError::new("the shader compiler panicked"));
-        workers.into_iter().map(|worker| worker.join().unwrap_or_else(panicked)).collect::<Result<Vec<_>, _>>()
+        let start = |share| (share, thread::Builder::new().spawn_scoped(scope, move || build(share)));
+        let workers: Vec<_> = distinct.chunks(share).map(start).collect();
+        let outcomes = workers.into_iter().map(|(share, worker)| match worker {
+            Ok(worker) => worker.join().unwrap_or_else(|_| Err(BackendError::new("the shader compiler panicked"))),
+            Err(_) => build(share),
+        });
+        // Every worker is joined before an error is returned, or the scope would pass a panic on.
+        outcomes.collect::<Vec<_>>().into_iter().collect::<Result<Vec<_>, _>>()
     })?;
-    let built: HashMap<_, _> = built.into_iter().flatten().map(|(dispatch, built)| (&dispatch.source, built)).collect();
+    let built: HashMap<_, _> = built.into_iter().flatten().collect();
     Ok(dispatches.iter().map(|dispatch| built[&dispatch.source].clone()).collect())
 }
 

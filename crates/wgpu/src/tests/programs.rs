@@ -125,3 +125,19 @@ fn sessions_on_several_threads_share_a_device() {
         }
     });
 }
+
+#[test]
+fn more_workgroups_than_one_axis_takes_are_refolded() {
+    let limits = wgpu::Limits { max_compute_workgroups_per_dimension: 8, ..wgpu::Limits::default() };
+    let Some(gpu) = gpu(AdapterKind::Integrated, limits) else { return };
+    let mut graph = Graph::new();
+    let x = graph.input("x", floats(&[1, 1, 1100, 8]));
+    let means = pointwise(&mut graph, x);
+    let y = graph.add(ReverseV2::new(vec![2]), &[means]).unwrap();
+    graph.output("y", y).unwrap();
+    let plan = lower(&gpu, &graph, &BackendOptions::default()).unwrap();
+    assert_eq!(plan.dispatches.iter().map(|dispatch| dispatch.groups).collect::<Vec<_>>(), [[8, 5], [8, 5]]);
+    let rising: Vec<_> = (0..8800).map(|at| (at / 8) as f32).collect();
+    let output = run(&Wgpu::on(Ok(gpu)), &graph, &[Tensor::from_values([1, 1, 1100, 8], &rising).unwrap()]).unwrap();
+    assert!(output[0].to_f32().into_iter().rev().eq(rising));
+}
