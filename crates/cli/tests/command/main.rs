@@ -1,6 +1,8 @@
 //! The `ulna` command, as its users run it.
 
 mod arrays;
+#[cfg(all(feature = "wgpu", target_os = "linux"))]
+mod gpu;
 mod looking;
 mod pictures;
 mod refusals;
