@@ -42,7 +42,10 @@ pub fn sum_quantized(kernels: &'static dyn Kernels, shape: [usize; 2], grid: Gri
 pub fn position<T: Pod + PartialOrd>([length, inner]: [usize; 2], greatest: bool) -> impl Operation {
     reduce("position of the extreme", [length, inner], move |rows: &[T], positions: &mut [i32]| {
         for (column, position) in positions.iter_mut().enumerate() {
-            let values = rows[column..].iter().step_by(inner).zip(0..);
+            // No number compares as better than a NaN, so the search starts at the first that is none.
+            let is_number = |value: &T| value.partial_cmp(value).is_some();
+            let first = (0..length).find(|at| is_number(&rows[column + at * inner])).unwrap_or(0);
+            let values = rows[column + first * inner..].iter().step_by(inner).zip(first as i32..);
             let better = |value: &T, best: &T| if greatest { value > best } else { value < best };
             *position =
                 values.reduce(|best, next| if better(next.0, best.0) { next } else { best }).map_or(0, |best| best.1);

@@ -52,7 +52,7 @@ pub fn unary(operation: UnaryOperation, input: &Tensor, output: &TensorInfo) -> 
         let part = |z: &Complex| match operation {
             Real => z.re,
             Imaginary => z.im,
-            _ => z.re.hypot(z.im),
+            _ => libm::hypotf(z.re, z.im),
         };
         return from_reals(output, input.values()?.iter().map(part));
     }

@@ -77,7 +77,7 @@ pub fn l2(layer: &L2Normalization, input: &Tensor, output: &TensorInfo) -> Resul
         return from_steps(output, Clamp::NONE, results);
     }
     let results = map_lanes(input.to_f32(), shape, shape.rank() - 1, |lane| {
-        let length = lane.iter().map(|x| x * x).sum::<f32>().max(layer.epsilon).sqrt();
+        let length = Clamp { min: layer.epsilon, ..Clamp::NONE }.apply(lane.iter().map(|x| x * x).sum()).sqrt();
         lane.iter_mut().for_each(|x| *x /= length);
     });
     from_reals(output, results)

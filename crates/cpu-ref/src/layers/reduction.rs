@@ -73,8 +73,11 @@ fn divided(multiplier: Multiplier, count: usize) -> Multiplier {
 
 pub fn arg_min_max(layer: &ArgMinMax, input: &Tensor, output: &TensorInfo) -> Result<Tensor> {
     fn first<T: PartialOrd>(group: &[T], wanted: Ordering) -> i64 {
-        (1..group.len()).fold(0, |best, at| if group[at].partial_cmp(&group[best]) == Some(wanted) { at } else { best })
-            as i64
+        // A NaN is never the extreme.
+        let numbers = (0..group.len()).filter(|&at| group[at].partial_cmp(&group[at]).is_some());
+        let best =
+            numbers.reduce(|best, at| if group[at].partial_cmp(&group[best]) == Some(wanted) { at } else { best });
+        best.unwrap_or(0) as i64
     }
     let shape = input.shape();
     let reduced: Vec<_> = (0..shape.rank()).map(|at| at == axis(shape, layer.axis)).collect();

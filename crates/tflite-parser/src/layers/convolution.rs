@@ -1,7 +1,7 @@
 //! Operators with a sliding window.
 
 use ulna_core::layers::{
-    Convolution2d, Convolution3d, DepthwiseConvolution2d, Pooling2d, PoolingAlgorithm, TransposeConvolution2d,
+    Convolution2d, Convolution3d, DepthwiseConvolution2d, Fill, Pooling2d, PoolingAlgorithm, TransposeConvolution2d,
     same_padding,
 };
 use ulna_core::{Layer, ValueId};
@@ -106,6 +106,12 @@ pub fn pool(op: &mut Op<'_, '_>, algorithm: PoolingAlgorithm) -> Result<()> {
     let (input, size) = (op.input(0)?, positive("window", [of.height(), of.width()])?);
     let Window { stride, padding, .. } =
         Window::new(of.padding(), plane(op, 0)?, size, [of.stride_y(), of.stride_x()], [1; 2])?;
+    // No window begins on an empty axis.
+    if let (Padding::SAME, [batch, height, width, channels]) = (of.padding(), op.dims(0)?)
+        && height * width == 0
+    {
+        return op.emit(Fill::new(vec![batch, height.div_ceil(stride[0]), width.div_ceil(stride[1]), channels]), &[]);
+    }
     let pooled =
         op.add(Pooling2d::new(algorithm, size).stride(stride).padding(padding).clamp(clamp(of.fused())?), &[input])?;
     op.emit_stored(pooled)

@@ -3,6 +3,7 @@
 mod failures;
 mod limits;
 mod memory;
+mod numbers;
 
 use ulna::{DataType, Graph, Layer, Loader, TensorInfo};
 

@@ -1,0 +1,106 @@
+//! The rules of docs/limits.md for NaN, infinity, denormals and empty tensors.
+
+use ulna::layers::{ActivationFunction as A, BinaryOperation as B, ReduceOperation as R, UnaryOperation as U, *};
+use ulna::{DataType, Encoding, Graph, Layer, Loader, Tensor};
+
+use crate::{floats, loaders, single};
+
+const NAN: f32 = f32::NAN;
+const INF: f32 = f32::INFINITY;
+const DENORMAL: f32 = 1e-40;
+
+/// The result, when every input is given the same values.
+fn run(loader: &Loader, graph: &Graph, values: &[f32]) -> Vec<f32> {
+    let mut session = loader.compile(graph.clone()).unwrap().session().unwrap();
+    (0..graph.inputs().len()).for_each(|at| session.input_mut(at).unwrap().set_f32(values).unwrap());
+    session.run().unwrap();
+    session.output(0).unwrap().to_f32()
+}
+
+fn same(found: &[f32], expected: &[f32]) -> bool {
+    let same = |(a, b): (&f32, &f32)| a == b || a.is_nan() && b.is_nan() || ((a - b) / b).abs() < 1e-4;
+    found.len() == expected.len() && found.iter().zip(expected).all(same)
+}
+
+#[test]
+fn each_element_follows_ieee_754() {
+    let activation = |function| Layer::from(Activation::new(function));
+    let unary = |operation| Layer::from(ElementwiseUnary::new(operation));
+    let cases = [
+        (activation(A::ReLu), 1, [NAN, INF, 0.0, DENORMAL]),
+        (Activation::bounded_relu(0.0, 6.0).into(), 1, [NAN, 6.0, 0.0, DENORMAL]),
+        (activation(A::Sigmoid), 1, [NAN, 1.0, 0.0, 0.5]),
+        (activation(A::TanH), 1, [NAN, 1.0, -1.0, DENORMAL]),
+        (unary(U::Exp), 1, [NAN, INF, 0.0, 1.0]),
+        (unary(U::Abs), 1, [NAN, INF, INF, DENORMAL]),
+        (unary(U::Sqrt), 1, [NAN, INF, NAN, 1e-20]),
+        (unary(U::Sign), 1, [0.0, 1.0, -1.0, 1.0]),
+        (ElementwiseBinary::new(B::Add).into(), 2, [NAN, INF, -INF, 2.0 * DENORMAL]),
+        (ElementwiseBinary::new(B::Sub).into(), 2, [NAN, NAN, NAN, 0.0]),
+        (ElementwiseBinary::new(B::Div).clamp(Clamp::RELU6).into(), 2, [NAN, NAN, NAN, 1.0]),
+    ];
+    // Short rows and long ones take different loops.
+    for ((layer, operands, expected), times) in cases.iter().flat_map(|case| [(case, 1), (case, 25)]) {
+        let graph = single(layer.clone(), &vec![floats(&[4 * times]); *operands]);
+        for loader in loaders() {
+            let found = run(&loader, &graph, &[NAN, INF, -INF, DENORMAL].repeat(times));
+            // The fast sigmoid stops at the neighbourhood of the least normal number.
+            let flushed: Vec<_> = found.iter().map(|&x| if (1e-39..2e-38).contains(&x) { 0.0 } else { x }).collect();
+            assert!(same(&flushed, &expected.repeat(times)), "{layer:?} gives {found:?}");
+        }
+    }
+}
+
+#[test]
+fn layers_of_whole_rows() {
+    let cases: [(Layer, &[f32], &[f32]); 9] = [
+        (Softmax::new().into(), &[-INF, 1.0, 1.0], &[0.0, 0.5, 0.5]),
+        (Softmax::new().into(), &[1.0, NAN, 1.0], &[NAN; 3]),
+        (Softmax::new().into(), &[-INF; 3], &[NAN; 3]),
+        (L2Normalization::new().into(), &[1.0, NAN, 1.0], &[NAN; 3]),
+        (Reduce::new(R::Sum).into(), &[INF, 1.0, -INF], &[NAN]),
+        (Reduce::new(R::Sum).into(), &[], &[0.0]),
+        (Reduce::new(R::Mean).into(), &[], &[NAN]),
+        (Reduce::new(R::Max).into(), &[], &[-INF]),
+        (TopK::new(2).into(), &[1.0, NAN, INF], &[NAN, INF]),
+    ];
+    for (layer, row, expected) in cases {
+        for loader in loaders() {
+            let found = run(&loader, &single(layer.clone(), &[floats(&[1, row.len()])]), row);
+            assert!(same(&found, expected), "{layer:?} of {row:?} gives {found:?}");
+        }
+    }
+}
+
+#[test]
+fn conversions_to_integers_saturate() {
+    let cases: [(Layer, Encoding, _); 2] = [
+        (Quantize::new().into(), Encoding::quantized(DataType::I8, 1.0, 0), [127.0, -128.0, 127.0, 0.0]),
+        (Cast::new().into(), DataType::I16.into(), [32767.0, -32768.0, 32767.0, 0.0]),
+    ];
+    for (layer, encoding, expected) in cases {
+        let mut graph = Graph::new();
+        let x = graph.input("x", floats(&[4]));
+        let y = graph.add_as(layer, &[x], encoding).unwrap();
+        graph.output("y", y).unwrap();
+        loaders().iter().for_each(|loader| assert_eq!(run(loader, &graph, &[INF, -INF, 1e20, DENORMAL]), expected));
+    }
+}
+
+#[test]
+fn a_convolution_spreads_nan_and_infinity_no_further_than_a_tile() {
+    const SIDE: usize = 24;
+    let mut graph = Graph::new();
+    let x = graph.input("x", floats(&[1, SIDE, SIDE, 16]));
+    let filter = graph.constant(Tensor::from_values([16, 3, 3, 16], &[0.5f32; 2304]).unwrap());
+    let y = graph.add(Convolution2d::new().padding([[1; 2]; 2]), &[x, filter]).unwrap();
+    graph.output("y", y).unwrap();
+    for (loader, special) in loaders().iter().flat_map(|loader| [(loader, NAN), (loader, INF)]) {
+        let mut image = vec![1.0; SIDE * SIDE * 16];
+        image[(12 * SIDE + 11) * 16] = special;
+        for (pixel, channels) in run(loader, &graph, &image).chunks(16).enumerate() {
+            let distance = (pixel / SIDE).abs_diff(12).max((pixel % SIDE).abs_diff(11));
+            assert!(channels.iter().all(|x| if x.is_finite() { distance > 1 } else { distance <= 4 }), "{pixel}");
+        }
+    }
+}
