@@ -10,15 +10,16 @@ use ulna_core::{DataType, Tensor};
 pub struct Difference {
     /// In the real numbers that the tensors stand for.
     pub absolute: f64,
-    /// As a share of the reference's largest finite magnitude.
+    /// As a share of the reference's largest finite magnitude. A reduction's terms may cancel, so for one that is taken
+    /// to be at least a thousandth of their largest.
     pub relative: f64,
     /// In stored numbers, if those are integers or bools.
     pub steps: Option<u64>,
 }
 
 impl Difference {
-    /// Both tensors have the same shape and encoding.
-    pub(crate) fn between(reference: &Tensor, candidate: &Tensor) -> Self {
+    /// Both tensors have the same shape and encoding. `terms` is what the reference is a reduction of, if it is one.
+    pub(crate) fn between(reference: &Tensor, candidate: &Tensor, terms: Option<&Tensor>) -> Self {
         let (expected, found) = (reference.to_f32(), candidate.to_f32());
         let error = |(&a, &b): (&f32, &f32)| match (a.is_nan(), b.is_nan()) {
             (false, false) if a != b => (f64::from(a) - f64::from(b)).abs(),
@@ -26,13 +27,18 @@ impl Difference {
             _ => 0.0,
         };
         let absolute = expected.iter().zip(&found).map(error).fold(0.0, f64::max);
-        let largest = expected.iter().map(|x| x.abs()).filter(|x| x.is_finite()).fold(f32::MIN_POSITIVE, f32::max);
+        let largest = magnitude(&expected).max(terms.map_or(0.0, |terms| magnitude(&terms.to_f32()) / 1000.0));
         let is_counted = reference.data_type().is_integer() || reference.data_type() == DataType::Bool;
         let steps = is_counted.then(|| {
             reference.to_i64().into_iter().zip(candidate.to_i64()).map(|(a, b)| a.abs_diff(b)).max().unwrap_or(0)
         });
         Self { absolute, relative: absolute / f64::from(largest), steps }
     }
+}
+
+/// The largest finite magnitude; never zero.
+fn magnitude(values: &[f32]) -> f32 {
+    values.iter().map(|x| x.abs()).filter(|x| x.is_finite()).fold(f32::MIN_POSITIVE, f32::max)
 }
 
 /// The steps if there are any, or else the relative error.
@@ -44,5 +50,18 @@ impl fmt::Display for Difference {
             None if self.relative == 0.0 => f.write_str("0"),
             None => write!(f, "{:.1e}", self.relative),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_is_left_of_terms_that_cancel_is_judged_by_the_terms() {
+        let vector = |values: &[f32]| Tensor::from_values([values.len()], values).unwrap();
+        let (sum, other_sum, terms) = (vector(&[0.25]), vector(&[0.5]), vector(&[1e6, -1e6]));
+        assert_eq!(Difference::between(&sum, &other_sum, None).relative, 1.0);
+        assert_eq!(Difference::between(&sum, &other_sum, Some(&terms)).relative, 0.00025);
     }
 }

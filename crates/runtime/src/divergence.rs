@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use ulna_core::{BackendRegistry, DataType, Graph, NodeView, Tensor, TensorInfo};
+use ulna_core::{BackendRegistry, DataType, Graph, Layer, NodeView, Tensor, TensorInfo};
 
 use crate::compiler::RUNTIME;
 use crate::model::{budgeted, prepared};
@@ -111,7 +111,7 @@ pub fn compare(
 
     let (outputs, warnings) = {
         let [expected, found] = [reference.run(graph, inputs, false)?, candidate.run(graph, inputs, false)?];
-        let errors = expected.outputs().zip(found.outputs()).map(|(a, b)| Difference::between(a, b));
+        let errors = expected.outputs().zip(found.outputs()).map(|(a, b)| Difference::between(a, b, None));
         let outputs = graph.outputs().iter().map(|output| output.name.clone()).zip(errors).collect();
         (outputs, [expected.model().warnings(), found.model().warnings()].concat())
     };
@@ -126,6 +126,8 @@ pub fn compare(
         let cut = partition::cut(graph, &all_used, &[node.index()])?;
         let operands: Vec<_> = cut.inputs.iter().filter_map(|value| values[value.index()].cloned()).collect();
         let alone = [reference.run(&cut.graph, &operands, false)?, candidate.run(&cut.graph, &operands, false)?];
+        let reduces = matches!(node.layer(), Layer::Reduce(_) | Layer::Pooling2d(_) | Layer::Pooling3d(_));
+        let terms = operands.first().filter(|_| reduces);
         for (result, value) in node.outputs.iter().enumerate() {
             values[value.index()] = Some(expected[result]);
             layers.push(LayerDifference {
@@ -135,8 +137,8 @@ pub fn compare(
                 result,
                 info: node.output(result).clone(),
                 backends: alone.each_ref().map(|session| backend_of(node, session)),
-                on_equal_inputs: Difference::between(alone[0].output(result)?, alone[1].output(result)?),
-                accumulated: Difference::between(expected[result], found[result]),
+                on_equal_inputs: Difference::between(alone[0].output(result)?, alone[1].output(result)?, terms),
+                accumulated: Difference::between(expected[result], found[result], terms),
                 coarse: candidate.options.backend_options.allow_f16 || is_coarse(node),
             });
         }
