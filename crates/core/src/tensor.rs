@@ -79,7 +79,7 @@ impl Tensor {
     }
 
     /// The same tensor, whose clones now share its bytes.
-    pub(crate) fn into_shared(self) -> Self {
+    pub fn into_shared(self) -> Self {
         match self.data {
             Data::Owned(bytes) => Self { info: self.info, data: Data::Shared(Buffer::new(bytes)) },
             Data::Shared(_) => self,
