@@ -38,7 +38,7 @@ mod backend_page {}
 mod backends;
 mod error;
 mod files;
-mod insight;
+mod inspection;
 mod loader;
 #[cfg(test)]
 mod tests;

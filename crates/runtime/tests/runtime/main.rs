@@ -2,7 +2,7 @@
 
 mod assignment;
 mod control;
-mod insight;
+mod inspection;
 mod passes;
 mod sessions;
 
