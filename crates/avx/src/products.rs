@@ -22,7 +22,8 @@ macro_rules! for_steps {
         }
         while done < steps {
             let ($step, $next) = (done, $weights);
-            $body(done, $weights) = (opaque(done + 1), stepped($weights, $size));
+            $body;
+            (done, $weights) = (opaque(done + 1), stepped($weights, $size));
         }
     };
 }

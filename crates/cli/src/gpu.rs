@@ -17,8 +17,14 @@ pub struct GpuOptions {
 
 impl GpuOptions {
     pub fn apply(&self, loader: Loader) -> Loader {
-        let backend = self.adapter.iter().fold(Wgpu::new(), Wgpu::adapter);
-        loader.register(self.gpu_cache.iter().fold(backend, Wgpu::cache_folder))
+        let mut backend = Wgpu::new();
+        if let Some(adapter) = &self.adapter {
+            backend = backend.adapter(adapter);
+        }
+        if let Some(folder) = &self.gpu_cache {
+            backend = backend.cache_folder(folder);
+        }
+        loader.register(backend)
     }
 }
 

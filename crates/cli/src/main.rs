@@ -1,18 +1,20 @@
 //! The `ulna` command: runs, times, draws and converts models.
 
 mod commands;
+mod compilation;
 mod files;
 #[cfg(feature = "wgpu")]
 mod gpu;
 mod inputs;
 mod labels;
+mod limits;
 mod model_file;
 mod npy;
-mod options;
 mod outputs;
 mod profile;
 mod rates;
 mod terminal;
+mod times;
 mod trace;
 
 use std::io::{self, Write};
@@ -55,7 +57,7 @@ enum Command {
 fn main() -> ExitCode {
     match execute(Arguments::parse(), &mut io::stdout().lock()) {
         Err(error) if !reader_left(&error) => {
-            terminal::complain("error", &options::with_flag_for_limit(format!("{error:#}")));
+            terminal::complain("error", &limits::message_with_flag(&error));
             ExitCode::FAILURE
         }
         _ => ExitCode::SUCCESS,

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use ulna::{Buffer, InputInfo, Key, Limits, Loader, Network, Session, SignatureInfo, Tensor};
 
-use crate::options::LimitFlags;
+use crate::limits::LimitFlags;
 
 #[derive(clap::Args)]
 pub struct ModelOptions {
@@ -72,7 +72,7 @@ impl ModelFile {
         for (position, stored) in self.signatures[self.chosen].inputs.iter().enumerate() {
             let shape = tensors.get(position).map_or(self.inputs[position].info.shape(), Tensor::shape);
             if shape != stored.info.shape() {
-                loader = loader.input_shape(&stored.name, shape.to_vec());
+                loader = loader.input_shape(&stored.name, shape);
             }
         }
         loader

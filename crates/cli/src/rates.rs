@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use ulna::layers::{Activation, FullyConnected};
 use ulna::{DataType, Encoding, Graph, Layer, Loader, Rates, Tensor, TensorInfo};
 
-use crate::options::Compilation;
+use crate::compilation::Compilation;
 
 const TIME_PER_PROBE: Duration = Duration::from_millis(60);
 

@@ -56,11 +56,12 @@ pub struct Inputs<'a> {
 
 impl<'a> Inputs<'a> {
     /// The tensors at the `chosen` positions.
+    #[doc(hidden)]
     pub fn chosen(tensors: &'a [Tensor], chosen: &'a [usize]) -> Self {
         Self { tensors, chosen: Some(chosen) }
     }
 
-    /// The input at a position.
+    /// The input at a position. It panics, as indexing does, if there is none.
     pub fn get(self, position: usize) -> &'a Tensor {
         &self.tensors[self.chosen.map_or(position, |chosen| chosen[position])]
     }
@@ -152,6 +153,7 @@ impl BackendError {
     }
 
     /// The cause, if it is an [`Error::PastLimit`]. That refuses the model: no other backend is tried.
+    #[doc(hidden)]
     pub fn past_limit(&self) -> Option<&Error> {
         self.past_limit.as_deref()
     }
@@ -159,6 +161,6 @@ impl BackendError {
 
 impl From<Error> for BackendError {
     fn from(error: Error) -> Self {
-        Self { message: error.to_string(), past_limit: matches!(error, Error::PastLimit { .. }).then(|| error.into()) }
+        Self { message: error.to_string(), past_limit: error.limit().map(|_| error.into()) }
     }
 }

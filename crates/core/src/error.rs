@@ -38,3 +38,13 @@ pub enum Error {
     #[error("out of memory for a tensor of {0} bytes")]
     OutOfMemory(usize),
 }
+
+impl Error {
+    /// Which of the [`Limits`](crate::Limits) is the cause, if one is.
+    pub fn limit(&self) -> Option<Limit> {
+        match self {
+            Self::PastLimit { limit, .. } => Some(*limit),
+            _ => None,
+        }
+    }
+}

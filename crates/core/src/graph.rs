@@ -154,6 +154,7 @@ impl Graph {
 
     /// Takes back all that was added since [`Self::value_count`] was `count`. Outputs that were such values go too,
     /// and a state that became one stays as it is again.
+    #[doc(hidden)]
     pub fn truncate(&mut self, mut count: usize) {
         if let Some(&Value::Result { node, .. }) = self.values.get(count) {
             count = self.nodes[node].outputs[0].0;
@@ -204,6 +205,7 @@ impl Graph {
     }
 
     /// The value with an [index](ValueId::index). Values are numbered in the order in which they were added.
+    #[doc(hidden)]
     pub fn value(&self, index: usize) -> Option<ValueId> {
         (index < self.values.len()).then_some(ValueId(index))
     }

@@ -20,6 +20,7 @@
 #[cfg(feature = "ndarray")]
 mod arrays;
 mod backend;
+mod budget;
 mod buffer;
 mod cost;
 mod data_type;
@@ -31,8 +32,10 @@ mod limits;
 mod mapping;
 mod network;
 mod node_view;
+mod numbers;
 mod parameters;
 mod quantization;
+mod rates;
 mod rearrangement;
 mod registry;
 mod shape;
@@ -41,18 +44,21 @@ mod tensor_info;
 mod work;
 
 pub use backend::{Backend, BackendError, BackendOptions, Executor, Inputs, Program, Step, ThreadPool};
+pub use budget::Budget;
 pub use buffer::{Buffer, Storage};
-pub use cost::{Bound, Cost, Prediction, Rates};
+pub use cost::Cost;
 pub use data_type::{Complex, DataType, Element};
 pub use dot::Dot;
 pub use error::Error;
 pub use graph::{Binding, Graph, Node, State, ValueId};
 pub use half::f16;
 pub use layers::Layer;
-pub use limits::{Budget, Limit, Limits};
+pub use limits::{Limit, Limits};
 pub use network::{Network, Signature};
 pub use node_view::NodeView;
 pub use quantization::{Grid, Quantization};
+pub use rates::{Bound, Prediction, Rates};
+#[doc(hidden)]
 pub use rearrangement::Rearrangement;
 pub use registry::BackendRegistry;
 pub use shape::{MAX_RANK, Shape};

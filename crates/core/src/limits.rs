@@ -1,5 +1,4 @@
 use std::fmt;
-use std::sync::{Arc, Mutex, PoisonError};
 
 use crate::{Error, Graph, Layer, Network, NodeView, TensorInfo};
 
@@ -147,44 +146,4 @@ fn description_bytes(graph: &Graph) -> u64 {
     let nodes = graph.nodes().map(|node| node.name.len() + 16 * node.inputs.len() + of_node(node));
     let bindings = graph.inputs().iter().chain(graph.outputs()).map(|binding| binding.name.len() + 32);
     4 * (nodes.chain(bindings).sum::<usize>() + 128 * graph.value_count()) as u64
-}
-
-/// Counts memory against [`Limits::memory_bytes`]. Its clones share one count, and the default has no limit.
-#[derive(Clone, Debug, Default)]
-pub struct Budget(Option<Arc<Mutex<Account>>>);
-
-#[derive(Clone, Copy, Debug)]
-struct Account {
-    limits: Limits,
-    held: u64,
-    /// The most that is borrowed at one time.
-    borrowed: u64,
-}
-
-impl Budget {
-    /// A budget of which nothing is taken yet.
-    pub fn new(limits: &Limits) -> Self {
-        Self(Some(Arc::new(Mutex::new(Account { limits: *limits, held: 0, borrowed: 0 }))))
-    }
-
-    /// Counts bytes that stay for as long as the model or a session does. Call it before allocating them.
-    pub fn hold(&self, bytes: u64, what: impl fmt::Display) -> Result<(), Error> {
-        self.change(what, |account| account.held = account.held.saturating_add(bytes))
-    }
-
-    /// Counts bytes that are given back before anything else borrows.
-    pub fn borrow(&self, bytes: u64, what: impl fmt::Display) -> Result<(), Error> {
-        self.change(what, |account| account.borrowed = account.borrowed.max(bytes))
-    }
-
-    fn change(&self, what: impl fmt::Display, change: impl FnOnce(&mut Account)) -> Result<(), Error> {
-        let Some(shared) = &self.0 else { return Ok(()) };
-        let mut account = shared.lock().unwrap_or_else(PoisonError::into_inner);
-        let mut changed = *account;
-        change(&mut changed);
-        let total = changed.held.saturating_add(changed.borrowed);
-        changed.limits.check(Limit::MemoryBytes, total, format_args!("with {what}, a total of {total} bytes"))?;
-        *account = changed;
-        Ok(())
-    }
 }

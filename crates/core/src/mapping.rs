@@ -10,17 +10,25 @@ use crate::{Buffer, Storage};
 
 impl Buffer {
     /// Maps a file, so that only the parts which are read take memory. The file must not change while the buffer, or
-    /// a network made of it, is alive: replace a model in use by renaming another over it.
+    /// a network made of it, is alive: replace a model in use by renaming another over it. An error names the path.
     pub fn map(path: impl AsRef<Path>) -> io::Result<Self> {
-        if !path.as_ref().metadata()?.is_file() {
-            return Err(io::Error::other("it is not a regular file"));
-        }
-        // SAFETY: the mapping is read-only, and the caller is told that the file must not change.
-        unsafe { Mmap::map(&File::open(path)?) }.map(Mapping).map(Self::new)
+        let path = path.as_ref();
+        let with_path = |cause: io::Error| io::Error::new(cause.kind(), format!("cannot read {path:?}: {cause}"));
+        Mapping::open(path).map(Self::new).map_err(with_path)
     }
 }
 
 struct Mapping(Mmap);
+
+impl Mapping {
+    fn open(path: &Path) -> io::Result<Self> {
+        if !path.metadata()?.is_file() {
+            return Err(io::Error::other("it is not a regular file"));
+        }
+        // SAFETY: the mapping is read-only, and the caller is told that the file must not change.
+        unsafe { Mmap::map(&File::open(path)?) }.map(Self)
+    }
+}
 
 impl Storage for Mapping {
     fn bytes(&self) -> &[u8] {

@@ -65,6 +65,12 @@ impl std::ops::Deref for NodeView<'_> {
     }
 }
 
+impl fmt::Debug for NodeView<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.node.fmt(f)
+    }
+}
+
 /// How messages name a layer: `layer 12 "conv_3" (Convolution2d)`.
 impl fmt::Display for NodeView<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -17,6 +17,7 @@ impl Grid {
 
     /// The int8 grid to which dynamic-range quantization rounds values between two extremes. It always holds zero, and
     /// has that in its middle unless it is `asymmetric`.
+    #[doc(hidden)]
     pub fn for_range(least: f32, greatest: f32, asymmetric: bool) -> Self {
         let (least, greatest) = (f64::from(least.min(0.0)), f64::from(greatest.max(0.0)));
         let scale = if asymmetric { (greatest - least) / 255.0 } else { greatest.max(-least) / 127.0 };

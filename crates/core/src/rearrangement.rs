@@ -13,15 +13,15 @@ pub struct Rearrangement {
     pub start: usize,
     /// The loops of the walk, outermost first: how many steps each takes, and how many elements a step moves on.
     pub axes: Vec<(usize, isize)>,
-    /// What the walk gives before and after each axis of the result, if it gives more than the result.
-    pub crops: Option<Vec<[usize; 2]>>,
+    /// A further walk that takes the result from what this one gives, if that is more.
+    pub crop: Option<Box<Self>>,
 }
 
 impl Rearrangement {
     /// Every element of an array, in its own order.
     fn dense(dims: &[usize]) -> Self {
         let axis = |at: usize| (dims[at], dims[at + 1..].iter().product::<usize>() as isize);
-        Self { padding: None, start: 0, axes: (0..dims.len()).map(axis).collect(), crops: None }
+        Self { padding: None, start: 0, axes: (0..dims.len()).map(axis).collect(), crop: None }
     }
 
     /// An array whose axes of size 1 stretch to those of `target`, aligned at the right.
@@ -49,6 +49,24 @@ impl Rearrangement {
         walk
     }
 
+    /// The same loops as some `axes`, as few as they can be: none of one step, and none that continues another.
+    pub fn merged(axes: &[(usize, isize)]) -> Vec<(usize, isize)> {
+        let mut merged: Vec<(usize, isize)> = Vec::new();
+        for &(size, stride) in axes.iter().filter(|(size, _)| *size > 1) {
+            match merged.last_mut() {
+                Some(outer) if outer.1 == stride * size as isize => *outer = (outer.0 * size, stride),
+                _ => merged.push((size, stride)),
+            }
+        }
+        merged
+    }
+
+    /// What is left as `kept` of an array that has margins round it.
+    fn cropped(kept: Shape, margins: &[[usize; 2]]) -> Self {
+        let whole: Vec<_> = kept.iter().zip(margins).map(|(size, [before, after])| before + size + after).collect();
+        Self::sliced(&whole, kept.iter().zip(margins).map(|(&size, &[before, _])| (before, 1, size)))
+    }
+
     fn boxed(shape: Shape, slice: &Slice) -> Self {
         Self::sliced(&shape, slice.begin.iter().zip(&slice.size).map(|(&first, &count)| (first, 1, count)))
     }
@@ -56,11 +74,12 @@ impl Rearrangement {
 
 impl NodeView<'_> {
     /// How a result is read from the operand, if the layer does nothing else. Channels must come last.
+    #[doc(hidden)]
     pub fn rearrangement(self, result: usize) -> Option<Rearrangement> {
         let (from, to) = (self.input_infos().next()?.shape(), self.output(result).shape());
         let transposed = |layer: &Transpose| Rearrangement::reordered(&from, layer.sources.iter().copied());
         let middle_swapped = |dims: [usize; 4]| Rearrangement::reordered(&dims, [0, 2, 1, 3]);
-        let spatial = |margins: &[[usize; 2]]| Some([&[[0; 2]], margins, &[[0; 2]]].concat());
+        let spatial = |margins: &[[usize; 2]]| [&[[0; 2]], margins, &[[0; 2]]].concat();
         Some(match self.layer() {
             layer if layer.layout().is_some_and(|layout| layout != Default::default()) => return None,
             Layer::Reshape(_) => Rearrangement::dense(&from),
@@ -100,14 +119,15 @@ impl NodeView<'_> {
                 let blocks = (0..count).flat_map(|axis| [to[axis + 1], layer.block_shape[axis]]);
                 let dims: Vec<_> = [from[0]].into_iter().chain(blocks).chain([from[count + 1]]).collect();
                 let order = (1..=count).map(|axis| 2 * axis).chain([0]).chain((0..=count).map(|axis| 2 * axis + 1));
-                Rearrangement { padding: spatial(&layer.padding), ..Rearrangement::reordered(&dims, order) }
+                Rearrangement { padding: Some(spatial(&layer.padding)), ..Rearrangement::reordered(&dims, order) }
             }
             Layer::BatchToSpaceNd(layer) => {
                 let count = layer.block_shape.len();
                 let dims = [&layer.block_shape[..], &[to[0]], &from[1..]].concat();
                 let interleaved = (0..count).flat_map(|axis| [count + 1 + axis, axis]);
                 let order = [count].into_iter().chain(interleaved).chain([2 * count + 1]);
-                Rearrangement { crops: spatial(&layer.crops), ..Rearrangement::reordered(&dims, order) }
+                let crop = Rearrangement::cropped(to, &spatial(&layer.crops));
+                Rearrangement { crop: Some(Box::new(crop)), ..Rearrangement::reordered(&dims, order) }
             }
             _ => return None,
         })

@@ -1,8 +1,6 @@
-use bytemuck::{Pod, cast_slice, cast_slice_mut};
-use half::f16;
-use half::slice::HalfFloatSliceExt;
+use bytemuck::{cast_slice, cast_slice_mut};
 
-use crate::{Buffer, DataType, Element, Encoding, Error, Shape, Storage, TensorInfo};
+use crate::{Buffer, DataType, Element, Error, Shape, Storage, TensorInfo};
 
 /// Bytes aligned for every element type.
 #[derive(Clone, Debug)]
@@ -146,73 +144,6 @@ impl Tensor {
         Ok(())
     }
 
-    /// The real numbers that the tensor stands for: dequantized, widened or converted.
-    /// Of complex numbers it gives both parts, one after the other.
-    pub fn to_f32(&self) -> Vec<f32> {
-        match self.data_type() {
-            DataType::F32 | DataType::Complex64 => cast_slice(self.bytes()).to_vec(),
-            DataType::F16 => cast_slice::<u8, f16>(self.bytes()).to_f32_vec(),
-            _ => {
-                let run = channel_run(&self.info);
-                let stored = self.to_i64().into_iter().enumerate();
-                stored.map(|(at, value)| self.info.channel_grid(at / run).dequantize(value)).collect()
-            }
-        }
-    }
-
-    /// The stored numbers as integers, with no regard to quantization. Floats are truncated.
-    pub fn to_i64(&self) -> Vec<i64> {
-        fn widen<T: Pod + Into<i64>>(bytes: &[u8]) -> Vec<i64> {
-            cast_slice::<u8, T>(bytes).iter().map(|&value| value.into()).collect()
-        }
-        match self.data_type() {
-            DataType::Bool => self.bytes().iter().map(|&byte| i64::from(byte != 0)).collect(),
-            DataType::U8 => widen::<u8>(self.bytes()),
-            DataType::I8 => widen::<i8>(self.bytes()),
-            DataType::I16 => widen::<i16>(self.bytes()),
-            DataType::I32 => widen::<i32>(self.bytes()),
-            DataType::I64 => widen::<i64>(self.bytes()),
-            _ => self.to_f32().into_iter().map(|real| real as i64).collect(),
-        }
-    }
-
-    /// Overwrites all values with real numbers, rounded to the stored type and its quantization.
-    pub fn set_f32(&mut self, reals: &[f32]) -> Result<(), Error> {
-        self.check_count(reals.len())?;
-        if self.data_type() == DataType::F16 {
-            self.values_mut::<f16>()?.convert_from_f32_slice(reals);
-            return Ok(());
-        }
-        if matches!(self.data_type(), DataType::F32 | DataType::Complex64) {
-            return self.set_values(reals);
-        }
-        let run = channel_run(&self.info);
-        let quantize = |(at, &real)| self.info.channel_grid(at / run).quantize(real, self.data_type());
-        self.set_i64(&reals.iter().enumerate().map(quantize).collect::<Vec<_>>())
-    }
-
-    /// Overwrites all stored numbers, with no regard to quantization. Integers that do not fit wrap round.
-    pub fn set_i64(&mut self, integers: &[i64]) -> Result<(), Error> {
-        fn narrow<T: Pod>(bytes: &mut [u8], integers: &[i64], convert: impl Fn(i64) -> T) {
-            cast_slice_mut(bytes).iter_mut().zip(integers).for_each(|(slot, &value)| *slot = convert(value));
-        }
-        self.check_count(integers.len())?;
-        match self.data_type() {
-            DataType::Bool => narrow(self.bytes_mut(), integers, |value| u8::from(value != 0)),
-            DataType::I8 | DataType::U8 => narrow(self.bytes_mut(), integers, |value| value as u8),
-            DataType::I16 => narrow(self.bytes_mut(), integers, |value| value as i16),
-            DataType::I32 => narrow(self.bytes_mut(), integers, |value| value as i32),
-            DataType::I64 => narrow(self.bytes_mut(), integers, |value| value),
-            _ => self.set_f32(&integers.iter().map(|&value| value as f32).collect::<Vec<_>>())?,
-        }
-        Ok(())
-    }
-
-    /// A copy that stands for the same real numbers, as nearly as another encoding allows.
-    pub fn encode(&self, encoding: impl Into<Encoding>) -> Result<Self, Error> {
-        Self::from_f32(TensorInfo::new(self.shape(), encoding)?, &self.to_f32())
-    }
-
     /// Hints that the bytes will not be read soon, so that a mapped file can give its pages back.
     pub fn release(&self) {
         if let Data::Shared(buffer) = &self.data {
@@ -227,18 +158,12 @@ impl Tensor {
         Err(Error::Tensor(format!("expected {} values, found {}", self.data_type(), T::TYPE)))
     }
 
-    fn check_count(&self, count: usize) -> Result<(), Error> {
+    pub(crate) fn check_count(&self, count: usize) -> Result<(), Error> {
         if count == self.info.elements() {
             return Ok(());
         }
         Err(Error::Tensor(format!("expected {} values for {}, found {count}", self.info.elements(), self.info)))
     }
-}
-
-/// How many consecutive elements share a grid.
-fn channel_run(info: &TensorInfo) -> usize {
-    let axis = info.quantization().and_then(|quantization| quantization.axis());
-    axis.map_or(usize::MAX, |axis| info.shape().around(axis)[2].max(1))
 }
 
 fn invalid_bytes(_: bytemuck::checked::CheckedCastError) -> Error {

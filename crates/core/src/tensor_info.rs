@@ -80,6 +80,11 @@ impl TensorInfo {
         self.quantization().is_some() && self.data_type().size() <= 2
     }
 
+    /// The axis along which the grids differ, if the tensor is quantized per channel.
+    pub fn channel_axis(&self) -> Option<usize> {
+        self.quantization()?.axis()
+    }
+
     /// The grid of a tensor that has a single one; [`Grid::UNIT`] without a quantization.
     pub fn grid(&self) -> Grid {
         self.channel_grid(0)

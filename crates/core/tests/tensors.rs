@@ -13,6 +13,25 @@ fn quantizing_rounds_halves_away_from_zero_and_saturates() -> Result<(), Error> 
 }
 
 #[test]
+fn a_whole_tensor_is_rounded_as_each_of_its_numbers_is() -> Result<(), Error> {
+    let halves = (-40_000..40_000).step_by(7).chain(-300..300).map(|step| step as f32 + 0.5);
+    let near_halves = halves.flat_map(|half| [half.next_down(), half, half.next_up()]);
+    let odd = [0.0, -0.0, 1e-45, -1e-45, 1e30, f32::INFINITY, f32::NEG_INFINITY, f32::NAN];
+    let reals: Vec<_> = near_halves.chain(odd).collect();
+    for (data_type, zero_point) in [(DataType::I8, -128), (DataType::U8, 131), (DataType::I16, 0), (DataType::I32, 5)] {
+        for scale in [1.0, 0.25, 0.0173, 0.0] {
+            let grid = Grid { scale, zero_point };
+            let info = TensorInfo::new([reals.len()], Encoding::quantized(data_type, scale, zero_point))?;
+            let tensor = Tensor::from_f32(info, &reals)?;
+            let stored: Vec<_> = reals.iter().map(|&real| grid.quantize(real, data_type)).collect();
+            assert!(tensor.to_i64() == stored, "{data_type} on {grid:?}");
+            assert!(tensor.to_f32().into_iter().eq(stored.into_iter().map(|stored| grid.dequantize(stored))));
+        }
+    }
+    Ok(())
+}
+
+#[test]
 fn scales_per_channel_lie_along_their_axis() -> Result<(), Error> {
     let reals = |axis| {
         let grids = [1.0, 10.0].map(|scale| Grid { scale, zero_point: 0 });

@@ -6,7 +6,7 @@
 //! 1. `lower` turns layers into *operations*, with weights packed and activations folded in.
 //! 2. `schedule` chains operations that can hand each other bands of rows within the cache, and cuts them into tasks.
 //! 3. `arena` places what is left between the chains by lifetime.
-//! 4. `program` runs the flat list of chains, on the threads of a `team`.
+//! 4. `executor` runs the flat list of chains, on the threads of a `team`.
 //!
 //! Operations are safe code over slices. Raw pointers start at the door of `kernels`, which checks the bounds.
 //! Inside the engine there is no uint8: such tensors are shifted to int8 at the edges of a partition.
@@ -25,13 +25,16 @@ mod arena;
 mod backend;
 #[cfg(feature = "checks")]
 pub mod checks;
+mod cores;
 mod executor;
 mod isa;
 mod kernels;
+mod listing;
 mod lower;
 mod memory;
 mod operations;
 mod program;
+mod run;
 mod schedule;
 mod simd;
 mod support;
@@ -40,6 +43,6 @@ mod team;
 pub use backend::CpuBackend;
 pub use isa::{FloatProduct, Isa, Prefetch};
 pub use kernels::Kernels;
-pub use kernels::depthwise::{ConvertedTaps, TapFormat, Taps};
+pub use kernels::taps::{ConvertedTaps, TapFormat, Taps};
 pub use kernels::tile::Tile;
 pub use simd::{Narrowing, Simd, opaque, stepped};

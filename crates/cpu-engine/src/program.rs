@@ -4,11 +4,13 @@ use std::sync::Arc;
 
 use ulna_core::{BackendError, BackendOptions, Executor, Graph, Program, ThreadPool};
 
+use crate::cores::FAST_CORES;
 use crate::executor::CpuExecutor;
-use crate::lower::{Home, Listing, lower};
+use crate::listing::{Home, Listing};
+use crate::lower::lower;
 use crate::operations::Plan;
 use crate::schedule::{Chain, schedule};
-use crate::{Kernels, arena, team};
+use crate::{Kernels, arena};
 
 const MOST_THREADS: usize = 256;
 
@@ -34,7 +36,7 @@ impl CpuProgram {
         options: &BackendOptions,
     ) -> Result<Self, BackendError> {
         let _span = tracing::debug_span!("compile", kernels = kernels.name()).entered();
-        let threads = options.threads.unwrap_or_else(|| *team::FAST_CORES).clamp(1, MOST_THREADS);
+        let threads = options.threads.unwrap_or_else(|| *FAST_CORES).clamp(1, MOST_THREADS);
         let listing = lower(kernels, graph, options)?;
         let plans: Vec<_> = listing.instructions.iter().map(|instruction| instruction.operation.plan()).collect();
         let chains = schedule(&listing, &plans, threads);
@@ -86,15 +88,7 @@ fn place(listing: &Listing, chains: &[Chain]) -> (Vec<usize>, usize) {
         .map(|(step, chain)| (step, listing.instructions[chain.members[chain.members.len() - 1]].output));
     let (slots, requests): (Vec<_>, Vec<_>) = results
         .filter(|&(_, slot)| matches!(listing.slots[slot].home, Home::Engine))
-        .map(|(step, slot)| {
-            (
-                slot,
-                arena::Request {
-                    bytes: listing.slots[slot].len * listing.slots[slot].element_size,
-                    alive: step..=last_use[slot],
-                },
-            )
-        })
+        .map(|(step, slot)| (slot, arena::Request { bytes: listing.slots[slot].bytes(), alive: step..=last_use[slot] }))
         .unzip();
     let ((placed, bytes), mut offsets) = (arena::plan(&requests), vec![0; listing.slots.len()]);
     slots.into_iter().zip(placed).for_each(|(slot, offset)| offsets[slot] = offset);

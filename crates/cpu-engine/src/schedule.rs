@@ -7,7 +7,7 @@
 
 use std::ops::Range;
 
-use crate::lower::{Home, Listing};
+use crate::listing::{Home, Listing};
 use crate::memory::aligned;
 use crate::operations::Plan;
 

@@ -97,6 +97,7 @@ macro_rules! intrinsics {
 /// Hides from the compiler where a number came from. It otherwise precomputes each address in a loop nest, and spills
 /// them, which costs more than a shallow tile does.
 #[inline(always)]
+#[cfg_attr(not(any(target_arch = "x86_64", target_arch = "aarch64")), allow(unused_mut))]
 pub fn opaque(mut value: usize) -> usize {
     #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
     // SAFETY: there is no instruction.

@@ -14,8 +14,7 @@ fn unless(declined: bool, reason: &str) -> Result<(), String> {
 
 /// Requires `f32` or quantized numbers.
 fn reals(info: &TensorInfo) -> Result<(), String> {
-    let one_grid = info.quantization().is_none_or(|quantization| quantization.axis().is_none());
-    if info.data_type() == DataType::F32 || info.is_quantized() && one_grid {
+    if info.data_type() == DataType::F32 || info.is_quantized() && info.channel_axis().is_none() {
         return Ok(());
     }
     Err(format!("it computes with float32 and with 8-bit and 16-bit numbers on one grid, not with {info}"))

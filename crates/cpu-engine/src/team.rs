@@ -134,9 +134,10 @@ impl Team {
         }
         let shared = Arc::clone(&self.shared);
         let helper = Box::new(move || shared.help(seat));
-        match &self.pool {
-            Some(pool) => pool.spawn(helper),
-            None => SHARED_POOL.iter().zip([helper]).for_each(|(pool, helper)| pool.spawn(helper)),
+        if let Some(pool) = &self.pool {
+            pool.spawn(helper);
+        } else if let Some(pool) = &*SHARED_POOL {
+            pool.spawn(helper);
         }
     }
 }
@@ -150,18 +151,6 @@ impl Drop for Team {
 /// `None` if the system gives no threads; the caller then does all the work.
 static SHARED_POOL: LazyLock<Option<rayon::ThreadPool>> =
     LazyLock::new(|| rayon::ThreadPoolBuilder::new().thread_name(|index| format!("ulna-{index}")).build().ok());
-
-/// The number of cores that this process may use, without the slow ones of a processor that has both kinds.
-pub static FAST_CORES: LazyLock<usize> = LazyLock::new(|| {
-    let available = std::thread::available_parallelism().map_or(1, usize::from);
-    let capacity = |core| std::fs::read_to_string(format!("/sys/devices/system/cpu/cpu{core}/cpu_capacity")).ok();
-    let capacities: Vec<u32> = (0..).map_while(|core: usize| capacity(core)?.trim().parse().ok()).collect();
-    let greatest = capacities.iter().copied().max().unwrap_or(0);
-    match capacities.iter().filter(|&&capacity| 2 * capacity > greatest).count() {
-        0 => available,
-        fast => fast.min(available),
-    }
-});
 
 #[cfg(test)]
 mod tests {

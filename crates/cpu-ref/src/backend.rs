@@ -1,9 +1,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use ulna_core::{
-    Backend, BackendOptions, Executor, Graph, Inputs, Layer, NodeView, Program, Step, Tensor, TensorInfo, ValueId,
-};
+use ulna_core::{Backend, BackendOptions, Executor, Graph, Inputs, Layer, NodeView, Program, Step, Tensor, ValueId};
 
 use crate::{Result, evaluate, memory};
 
@@ -37,7 +35,7 @@ impl Backend for CpuRef {
     }
 
     fn compile(&self, graph: &Graph, options: &BackendOptions) -> Result<Arc<dyn Program>> {
-        memory::borrow_for_run(graph, &options.budget)?;
+        memory::hold_for_run(graph, &options.budget)?;
         Ok(Arc::new(Interpreter { graph: graph.clone(), use_counts: graph.use_counts() }))
     }
 }
@@ -96,13 +94,9 @@ impl Executor for Session {
     fn profile(&mut self, inputs: Inputs<'_>, outputs: &mut [Tensor]) -> Result<Vec<Step>> {
         let (mut steps, mut start) = (Vec::new(), Instant::now());
         self.0.run(inputs, outputs, |node| {
-            let mut step = Step::default();
+            let mut step = Step::from(node);
             step.time = start.elapsed();
-            step.layers = vec![node.layer().kind()];
             step.kernel = "reference".into();
-            step.multiply_adds = node.multiply_adds();
-            step.integer = node.input_infos().next().is_some_and(|input| input.data_type().size() == 1);
-            step.bytes = node.input_infos().chain(node.output_infos()).map(TensorInfo::bytes).sum::<usize>() as u64;
             steps.push(step);
             start = Instant::now();
         })?;

@@ -44,7 +44,8 @@ pub fn evaluate(node: NodeView<'_>, inputs: &[&Tensor]) -> Result<Vec<Tensor>> {
 }
 
 /// Counts the memory that [`evaluate`] takes for a layer whose results are kept as constants.
+#[doc(hidden)]
 pub fn reserve(node: NodeView<'_>, budget: &Budget) -> Result<(), ulna_core::Error> {
-    budget.borrow(memory::scratch_bytes(node), node)?;
+    budget.hold_scratch(memory::scratch_bytes(node), node)?;
     budget.hold(memory::result_bytes(node), node)
 }

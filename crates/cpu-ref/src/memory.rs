@@ -79,11 +79,11 @@ fn convolution_bytes(node: NodeView<'_>, size: &[usize], depth: usize) -> u64 {
 }
 
 /// Counts the most that a graph's results and scratch memory take at one time.
-pub fn borrow_for_run(graph: &Graph, budget: &Budget) -> Result<(), Error> {
+pub fn hold_for_run(graph: &Graph, budget: &Budget) -> Result<(), Error> {
     let (mut uses_left, mut alive) = (graph.use_counts(), 0);
     for node in graph.nodes() {
         alive += result_bytes(node);
-        budget.borrow(alive.saturating_add(scratch_bytes(node)), node)?;
+        budget.hold_scratch(alive.saturating_add(scratch_bytes(node)), node)?;
         for &value in &node.inputs {
             uses_left[value.index()] -= 1;
             if uses_left[value.index()] == 0 && graph.producer(value).is_some() {

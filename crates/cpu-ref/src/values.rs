@@ -19,8 +19,7 @@ pub fn scale(info: &TensorInfo) -> f64 {
 /// The stored integers less their zero points: multiples of the scale.
 pub fn steps(tensor: &Tensor) -> Vec<i64> {
     let (info, mut values) = (tensor.info(), tensor.to_i64());
-    let axis = info.quantization().and_then(|quantization| quantization.axis());
-    let run = axis.map_or(values.len(), |axis| info.shape().around(axis)[2]);
+    let run = info.channel_axis().map_or(values.len(), |axis| info.shape().around(axis)[2]);
     for (channel, values) in values.chunks_mut(run.max(1)).enumerate() {
         let zero_point = i64::from(info.channel_grid(channel).zero_point);
         values.iter_mut().for_each(|value| *value = value.wrapping_sub(zero_point));

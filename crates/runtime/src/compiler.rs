@@ -3,12 +3,13 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use ulna_core::{Backend, Graph, Layer, NodeView, Step, ValueId};
+use ulna_core::{Backend, BackendRegistry, Graph, Layer, NodeView, Step};
 
 use crate::control::Control;
+use crate::draft::Draft;
 use crate::partition::{self, Owner};
-use crate::plan::{Action, Plan, Slot, Stage};
-use crate::{Error, Options, Partition, Refusal};
+use crate::plan::{Action, Plan};
+use crate::{Error, Key, Options, Partition, Refusal};
 
 /// In the place of a backend, for a branch or a loop.
 pub(crate) const RUNTIME: &str = "runtime";
@@ -36,20 +37,35 @@ pub(crate) struct Compiler<'a> {
 }
 
 impl<'a> Compiler<'a> {
-    pub fn new(backends: Vec<&'a dyn Backend>, unavailable: Vec<Refusal>, options: &'a Options) -> Self {
+    /// A compiler for those of the listed backends that can run here.
+    pub fn new(registry: &'a BackendRegistry, options: &'a Options) -> Result<Self, Error> {
+        if options.backend_options.threads == Some(0) {
+            return Err(Error::Options("the number of threads must be at least 1".into()));
+        }
         let mut compiler = Self {
-            backends,
-            unavailable,
+            backends: Vec::new(),
+            unavailable: Vec::new(),
             options,
             within: Vec::new(),
             partitions: Vec::new(),
             placed: Vec::new(),
             warnings: Vec::new(),
         };
-        for Refusal { backend, reason } in compiler.unavailable.clone() {
-            compiler.warn(format!("{backend} is unavailable and is skipped: {reason}"));
+        for id in &options.backends {
+            let known = registry.iter().map(|backend| backend.id());
+            let backend = registry.get(id).ok_or_else(|| Key::Name(id).not_found("backend", known))?;
+            match backend.availability() {
+                Ok(_) => compiler.backends.push(&**backend),
+                Err(reason) => {
+                    compiler.warn(format!("{} is unavailable and is skipped: {reason}", backend.id()));
+                    compiler.unavailable.push(Refusal { backend: backend.id().into(), reason });
+                }
+            }
         }
-        compiler
+        if compiler.backends.is_empty() {
+            return Err(Error::Unavailable(compiler.unavailable));
+        }
+        Ok(compiler)
     }
 
     /// Adds a backend after those that are listed.
@@ -202,69 +218,10 @@ fn summarize<'a>(nodes: impl IntoIterator<Item = NodeView<'a>>, kernel: &str) ->
     let mut step = Step::default();
     step.kernel = kernel.into();
     for node in nodes {
+        let cost = node.cost();
         step.layers.push(node.layer().kind());
-        step.multiply_adds = step.multiply_adds.saturating_add(node.multiply_adds());
-        step.bytes += node.input_infos().chain(node.output_infos()).map(|info| info.bytes() as u64).sum::<u64>();
+        step.multiply_adds = step.multiply_adds.saturating_add(cost.multiply_adds);
+        step.bytes += cost.bytes;
     }
     step
-}
-
-/// The steps of copying a graph's inputs, as a branch or a loop does: one for each cache line.
-fn copy_work(graph: &Graph) -> u64 {
-    graph.inputs().iter().map(|input| graph.info(input.value).bytes().div_ceil(64) as u64).sum()
-}
-
-/// A plan in the making.
-struct Draft<'a> {
-    graph: &'a Graph,
-    uses: Vec<usize>,
-    slots: Vec<Option<usize>>,
-    /// The layers that were too cheap for the device that took them.
-    moved: HashMap<usize, Refusal>,
-    plan: Plan,
-}
-
-impl<'a> Draft<'a> {
-    fn new(graph: &'a Graph) -> Self {
-        let uses = graph.use_counts();
-        let inputs = graph.inputs().iter().map(|input| input.value);
-        let inputs_read = inputs.clone().map(|value| uses[value.index()] > 0).collect();
-        let mut draft = Self {
-            graph,
-            slots: vec![None; uses.len()],
-            uses,
-            moved: HashMap::new(),
-            plan: Plan { inputs_read, ..Plan::default() },
-        };
-        draft.slots_of(inputs.chain(graph.states().iter().map(|state| state.before)));
-        draft
-    }
-
-    /// The slots of some values. Those that have none yet get the next ones.
-    fn slots_of(&mut self, values: impl IntoIterator<Item = ValueId>) -> Vec<usize> {
-        let slot = |value: ValueId| {
-            *self.slots[value.index()].get_or_insert_with(|| {
-                self.plan.slots.push(match self.graph.constant_value(value) {
-                    Some(tensor) => Slot::Constant(tensor.clone()),
-                    None => Slot::Variable(self.graph.info(value).clone()),
-                });
-                self.plan.slots.len() - 1
-            })
-        };
-        values.into_iter().map(slot).collect()
-    }
-
-    fn push(&mut self, owner: String, action: Action, reads: &[ValueId], gives: &[ValueId], summary: Step) {
-        let inputs = self.slots_of(reads.iter().copied());
-        let first = self.plan.slots.len();
-        self.slots_of(gives.iter().copied());
-        self.plan.stages.push(Stage { owner, action, inputs, outputs: first..self.plan.slots.len(), summary });
-    }
-
-    fn finish(mut self) -> Plan {
-        self.plan.outputs = self.slots_of(self.graph.results());
-        self.plan.next_states = self.plan.outputs.split_off(self.graph.outputs().len());
-        self.plan.work = self.graph.nodes().map(NodeView::work).fold(copy_work(self.graph), u64::saturating_add);
-        self.plan
-    }
 }

@@ -5,7 +5,6 @@ use std::fmt;
 use ulna_core::{BackendRegistry, DataType, Graph, Layer, NodeView, Tensor, TensorInfo};
 
 use crate::compiler::RUNTIME;
-use crate::model::{budgeted, prepared};
 use crate::{Difference, Error, Model, Options, Refusal, Session, partition};
 
 /// How two lists of backends differ on one graph and its inputs.
@@ -103,7 +102,7 @@ pub fn compare(
         return Err(Error::Options(format!("expected {} inputs, found {}", graph.inputs().len(), inputs.len())));
     }
     options.limits.check_network(&graph.clone().into())?;
-    let graph = &*prepared(graph, &budgeted(options))?;
+    let graph = &*options.budgeted().prepare(graph)?;
     let candidate = Side::new(registry, options.clone())?;
     let mut options = Options { backends: reference.into_iter().map(Into::into).collect(), ..options.clone() };
     options.backend_options.allow_f16 = false;

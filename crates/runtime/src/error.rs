@@ -1,6 +1,6 @@
 use std::fmt;
 
-use ulna_core::{BackendError, TensorInfo};
+use ulna_core::{BackendError, Limit, TensorInfo};
 
 /// Why a model could not be compiled or run.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -55,6 +55,16 @@ pub enum Error {
     /// A limit was met, a tensor or a graph could not be made, or a tensor could not be read as asked.
     #[error(transparent)]
     Core(#[from] ulna_core::Error),
+}
+
+impl Error {
+    /// Which of the [`Limits`](ulna_core::Limits) is the cause, if one is.
+    pub fn limit(&self) -> Option<Limit> {
+        match self {
+            Self::Core(error) => error.limit(),
+            _ => None,
+        }
+    }
 }
 
 /// A backend's reason for declining.

@@ -5,8 +5,7 @@ use std::sync::Arc;
 
 use ulna_core::{Backend, BackendError, BackendOptions, BackendRegistry, Dot, Executor, Graph, NodeView, Program};
 
-use crate::compiler::{Placed, RUNTIME};
-use crate::model::{budgeted, compiler, prepared};
+use crate::compiler::{Compiler, Placed, RUNTIME};
 use crate::{Error, Options, Refusal};
 
 /// A graph as it is compiled, with the backend of each layer.
@@ -26,7 +25,7 @@ struct Verdict {
 }
 
 /// One layer of an [`Explanation`].
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Placement<'a> {
     /// `[7]` for layer 7, and `[7, 1, 2]` for layer 2 in the second of layer 7's [graphs](ulna_core::Layer::subgraphs).
@@ -43,12 +42,12 @@ pub struct Placement<'a> {
 /// that no backend takes is no error here.
 pub fn explain(graph: &Graph, registry: &BackendRegistry, options: &Options) -> Result<Explanation, Error> {
     options.limits.check_network(&graph.clone().into())?;
-    let options = budgeted(options);
-    let graph = prepared(graph, &options)?.into_owned();
+    let options = options.budgeted();
+    let graph = options.prepare(graph)?.into_owned();
     let listed = options.backends.iter().filter_map(|id| registry.get(id));
     let listed: Vec<_> = listed.map(|backend| (&**backend, backend.availability().err())).collect();
     let nobody = Nobody(&listed);
-    let mut compiler = compiler(registry, &options)?;
+    let mut compiler = Compiler::new(registry, &options)?;
     compiler.add_last_resort(&nobody);
     compiler.compile(&graph)?;
 

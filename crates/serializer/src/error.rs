@@ -5,14 +5,8 @@ use std::path::PathBuf;
 #[non_exhaustive]
 pub enum Error {
     /// The file cannot be opened or mapped.
-    #[error("cannot read {path:?}: {cause}")]
-    #[non_exhaustive]
-    Read {
-        /// The file.
-        path: PathBuf,
-        /// What the system said.
-        cause: std::io::Error,
-    },
+    #[error(transparent)]
+    Read(std::io::Error),
     /// The file cannot be written. One that was there before is as it was.
     #[error("cannot write {path:?}: {cause}")]
     #[non_exhaustive]

@@ -40,7 +40,7 @@ use ulna_generated as schema;
 
 /// Reads a network from a file, which [`Buffer::map`] maps.
 pub fn read_file(path: impl AsRef<Path>, limits: &Limits) -> Result<Network, Error> {
-    read(Buffer::map(&path).map_err(|cause| Error::Read { path: path.as_ref().into(), cause })?, limits)
+    read(Buffer::map(path).map_err(Error::Read)?, limits)
 }
 
 /// Reads a network from bytes, which its constants go on sharing.

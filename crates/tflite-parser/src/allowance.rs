@@ -64,7 +64,7 @@ impl Allowance {
     /// Counts a tensor that is about to be made, with `scratch` further bytes for each element while it is.
     pub fn tensor(&self, info: &TensorInfo, scratch: u64) -> Result<()> {
         self.limits.check(Limit::TensorBytes, info.bytes() as u64, info)?;
-        self.budget.borrow(scratch * info.elements() as u64, info)?;
+        self.budget.hold_scratch(scratch * info.elements() as u64, info)?;
         Ok(self.budget.hold(info.bytes() as u64, info)?)
     }
 

@@ -1,5 +1,3 @@
-use std::path::PathBuf;
-
 use ulna_core::Limit;
 
 /// Why a model could not be read.
@@ -7,14 +5,8 @@ use ulna_core::Limit;
 #[non_exhaustive]
 pub enum Error {
     /// The file cannot be opened or mapped.
-    #[error("cannot read {path:?}: {cause}")]
-    #[non_exhaustive]
-    Io {
-        /// The file.
-        path: PathBuf,
-        /// What the system said.
-        cause: std::io::Error,
-    },
+    #[error(transparent)]
+    Io(std::io::Error),
     /// The bytes are of another format.
     #[error("not a TFLite model: {0}")]
     NotTflite(String),

@@ -60,14 +60,9 @@ pub struct ParserOptions {
     pub limits: Limits,
 }
 
-/// Maps a file with [`Buffer::map`]. An error names the path.
-pub fn read_file(path: impl AsRef<Path>) -> Result<Buffer, Error> {
-    Buffer::map(&path).map_err(|cause| Error::Io { path: path.as_ref().into(), cause })
-}
-
-/// Reads a model from a file, which [`read_file`] maps.
+/// Reads a model from a file, which [`Buffer::map`] maps.
 pub fn parse_file(path: impl AsRef<Path>, options: &ParserOptions) -> Result<Network, Error> {
-    parse(read_file(path)?, options)
+    parse(Buffer::map(path).map_err(Error::Io)?, options)
 }
 
 /// Reads a model from bytes, which the network's constants go on sharing.
@@ -98,6 +93,7 @@ pub fn describe(bytes: &Buffer) -> Result<Vec<SignatureInfo>, Error> {
 }
 
 /// The name of every operator that the parser reads, builtin or custom.
+#[doc(hidden)]
 pub fn operators() -> impl Iterator<Item = &'static str> {
     layers::names()
 }

@@ -107,11 +107,16 @@ impl<'a> Model<'a> {
                 continue;
             }
             for operator in self.subgraph(index)?.operators().unwrap_or_default() {
-                let branches = operator.options_as_if_options().map(|of| [of.then_subgraph(), of.else_subgraph()]);
-                let parts = operator.options_as_while_options().map(|of| [of.condition_subgraph(), of.body_subgraph()]);
+                let branches =
+                    operator.options_as_if_options().map(|options| [options.then_subgraph(), options.else_subgraph()]);
+                let parts = operator
+                    .options_as_while_options()
+                    .map(|options| [options.condition_subgraph(), options.body_subgraph()]);
                 waiting.extend(branches.or(parts).into_iter().flatten());
-                waiting.extend(operator.options_as_call_once_options().map(|of| of.subgraph()));
-                waiting.extend(operator.more_options_as_composite_options().map(|of| of.decomposition_subgraph()));
+                waiting.extend(operator.options_as_call_once_options().map(|options| options.subgraph()));
+                waiting.extend(
+                    operator.more_options_as_composite_options().map(|options| options.decomposition_subgraph()),
+                );
                 operators.push(operator);
             }
         }

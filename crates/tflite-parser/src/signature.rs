@@ -61,8 +61,10 @@ pub fn entries(model: &Model<'_>, allowance: &Allowance) -> Result<Vec<Entry>> {
 fn read_entry<'a>(model: &Model<'a>, signature: Option<Signature<'a>>, allowance: &Allowance) -> Result<Entry> {
     let index = signature.map_or(0, |signature| signature.subgraph());
     let subgraph = model.subgraph(index)?;
-    let input_names = names("input", subgraph, subgraph.inputs(), signature.and_then(|of| of.inputs()), allowance)?;
-    let output_names = names("output", subgraph, subgraph.outputs(), signature.and_then(|of| of.outputs()), allowance)?;
+    let input_names =
+        names("input", subgraph, subgraph.inputs(), signature.and_then(|signature| signature.inputs()), allowance)?;
+    let output_names =
+        names("output", subgraph, subgraph.outputs(), signature.and_then(|signature| signature.outputs()), allowance)?;
     let (mut inputs, mut taken) = (Vec::new(), HashSet::new());
     for (mut name, index) in input_names.into_iter().zip(subgraph.inputs().unwrap_or_default()) {
         if !taken.insert(name.clone()) {
@@ -85,7 +87,8 @@ fn names<'a>(
     aliases: Option<Vector<'a, ForwardsUOffset<Alias<'a>>>>,
     allowance: &Allowance,
 ) -> Result<Vec<String>> {
-    let aliases: HashMap<_, _> = aliases.into_iter().flatten().rev().map(|of| (of.tensor(), of.name())).collect();
+    let aliases: HashMap<_, _> =
+        aliases.into_iter().flatten().rev().map(|alias| (alias.tensor(), alias.name())).collect();
     let name = |(position, index): (usize, i32)| {
         let tensor = entry("tensor", subgraph.tensors(), index)?;
         let name = aliases.get(&(index as u32)).copied().flatten().or(tensor.name()).unwrap_or_default();

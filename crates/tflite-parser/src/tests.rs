@@ -4,7 +4,7 @@ use flatbuffers::FlatBufferBuilder;
 use ulna_core::{Buffer, Layer, Limit};
 
 use crate::schema::{self, Builtin, Element};
-use crate::{Error, ParserOptions, describe, parse, parse_file, read_file};
+use crate::{Error, ParserOptions, describe, parse, parse_file};
 
 /// A tensor's shape (-1 is an open dimension of 1), type and data.
 type Tensor<'a> = (&'a [i32], Element, &'a [u8]);
@@ -153,7 +153,7 @@ fn weights_stay_in_the_mapping_and_survive_a_release() {
     let data: Vec<u8> = (0..300_000u32).map(|at| (at % 251) as u8).collect();
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, model(&[FLOATS, (&[75_000], Element::INT32, &data)], &[])).unwrap();
-    let bytes = read_file(&file).unwrap();
+    let bytes = ulna_core::Buffer::map(&file).unwrap();
     let network = parse(bytes.clone(), &ParserOptions::default()).unwrap();
     let weights = network.graph().constant_value(network.graph().outputs()[0].value).unwrap();
     assert!(bytes.as_ptr_range().contains(&weights.bytes().as_ptr()));

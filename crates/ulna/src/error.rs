@@ -1,5 +1,3 @@
-use std::path::PathBuf;
-
 use crate::{CoreError, Limit, RuntimeError, Shape, serializer, tflite};
 
 /// Any error of this crate, so that one `?` serves a whole program.
@@ -7,14 +5,8 @@ use crate::{CoreError, Limit, RuntimeError, Shape, serializer, tflite};
 #[non_exhaustive]
 pub enum Error {
     /// A file cannot be opened or mapped.
-    #[error("cannot read {path:?}: {cause}")]
-    #[non_exhaustive]
-    Io {
-        /// The file.
-        path: PathBuf,
-        /// What the system said.
-        cause: std::io::Error,
-    },
+    #[error(transparent)]
+    Io(std::io::Error),
     /// A file could not be read as a TFLite model.
     #[error(transparent)]
     Parse(#[from] tflite::Error),
@@ -47,10 +39,9 @@ impl Error {
     /// Which of the [`Limits`](crate::Limits) the model is past, if that is the cause, at whatever stage it was found.
     pub fn limit(&self) -> Option<Limit> {
         match self {
-            Self::Parse(tflite::Error::PastLimit { limit, .. })
-            | Self::Serializer(serializer::Error::PastLimit(CoreError::PastLimit { limit, .. }))
-            | Self::Runtime(RuntimeError::Core(CoreError::PastLimit { limit, .. }))
-            | Self::Core(CoreError::PastLimit { limit, .. }) => Some(*limit),
+            Self::Parse(tflite::Error::PastLimit { limit, .. }) => Some(*limit),
+            Self::Serializer(serializer::Error::PastLimit(error)) | Self::Core(error) => error.limit(),
+            Self::Runtime(error) => error.limit(),
             _ => None,
         }
     }

@@ -9,7 +9,7 @@ pub fn load(path: impl AsRef<Path>) -> Result<Model, Error> {
 
 /// Maps a file for [`Loader::parse`] or [`Loader::describe`]. It must not change while anything made of it lives.
 pub fn read_file(path: impl AsRef<Path>) -> Result<Buffer, Error> {
-    Buffer::map(&path).map_err(|cause| Error::Io { path: path.as_ref().into(), cause })
+    Buffer::map(path).map_err(Error::Io)
 }
 
 /// Saves a network as a `.ulna` file, which appears whole or not at all.

@@ -70,8 +70,8 @@ impl Loader {
     }
 
     /// The shape of an input whose dimensions a `.tflite` file leaves open. A `.ulna` file leaves none open.
-    pub fn input_shape(mut self, name: impl Into<String>, shape: impl Into<Vec<usize>>) -> Self {
-        self.parser.input_shapes.push((name.into(), shape.into()));
+    pub fn input_shape(mut self, name: impl Into<String>, shape: impl AsRef<[usize]>) -> Self {
+        self.parser.input_shapes.push((name.into(), shape.as_ref().into()));
         self
     }
 
@@ -100,6 +100,12 @@ impl Loader {
     }
 
     /// Loads the contents of such a file: a `Vec<u8>`, static bytes or a [`Buffer`].
+    ///
+    /// ```
+    /// let model = ulna::Loader::new().load_bytes(include_bytes!("../../cli/sample/digits.tflite"))?;
+    /// # assert_eq!(model.outputs()[0].info.shape(), [1, 10]);
+    /// # Ok::<(), ulna::Error>(())
+    /// ```
     pub fn load_bytes(&self, bytes: impl Into<Buffer>) -> Result<Model, Error> {
         self.compile(self.parse(bytes)?)
     }

@@ -31,7 +31,7 @@ impl GpuProgram {
         cache_folder: Option<&Path>,
     ) -> Result<Self, BackendError> {
         gpu.guarded(|| {
-            let mut plan = lower(gpu, graph, options).map_err(BackendError::new)?;
+            let mut plan = lower(gpu, graph, options)?;
             let pool = plan.pool();
             options.budget.hold(pool.sizes.iter().sum::<usize>() as u64, "the tensors on the GPU")?;
             let alignment = (gpu.limits.min_uniform_buffer_offset_alignment as usize / 4).max(4);

@@ -97,7 +97,7 @@ pub fn check(node: NodeView<'_>, gpu: &Gpu) -> Verdict {
 }
 
 fn storable(info: &TensorInfo, gpu: &Gpu) -> Verdict {
-    let per_channel = info.quantization().is_some_and(|quantization| quantization.axis().is_some());
+    let per_channel = info.channel_axis().is_some();
     if per_channel || matches!(info.data_type(), DataType::F16 | DataType::Complex64) {
         return Err(format!(
             "it keeps no {info}{} on the device",

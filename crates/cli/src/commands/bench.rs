@@ -8,12 +8,13 @@ use anyhow::Result;
 use serde_json::json;
 use ulna::{Partition, Session};
 
+use crate::compilation::Compilation;
 use crate::inputs::{InputOptions, feed};
 use crate::model_file::ModelOptions;
-use crate::options::Compilation;
-use crate::profile::{Profile, Times, milliseconds};
+use crate::profile::Profile;
 use crate::rates;
 use crate::terminal::warn;
+use crate::times::{Times, milliseconds};
 use crate::trace::Trace;
 
 /// Enough to see how runs vary, and few enough to look at.

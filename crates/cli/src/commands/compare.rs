@@ -7,9 +7,9 @@ use clap::error::ErrorKind;
 use serde_json::{Value, json};
 use ulna::{Difference, Divergence, LayerDifference, Tolerance};
 
+use crate::compilation::Compilation;
 use crate::inputs::InputOptions;
 use crate::model_file::ModelOptions;
-use crate::options::Compilation;
 use crate::terminal::{table, warn};
 
 /// What runs the layers that a compared backend declines.

@@ -7,9 +7,9 @@ use std::process::Command;
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::json;
 
+use crate::compilation::Compilation;
 use crate::files;
 use crate::model_file::ModelOptions;
-use crate::options::Compilation;
 use crate::terminal::warn;
 
 #[derive(clap::Args)]

@@ -7,8 +7,8 @@ use anyhow::Result;
 use serde_json::{Map, Value, json};
 use ulna::{Bound, Explanation, Graph, Layer, Network, Placement, Rates, TensorInfo};
 
+use crate::compilation::Compilation;
 use crate::model_file::{self, ModelFile, ModelOptions};
-use crate::options::Compilation;
 use crate::outputs::describe;
 use crate::rates::{self, RateFlags};
 use crate::terminal::{printable, scaled, table, warn};

@@ -8,10 +8,11 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde_json::json;
 use ulna::{Session, Tensor};
 
+use crate::compilation::Compilation;
 use crate::inputs::{InputOptions, Inputs, feed, picture};
 use crate::labels::Labels;
+use crate::limits::message_with_flag;
 use crate::model_file::{ModelFile, ModelOptions};
-use crate::options::Compilation;
 use crate::outputs::{self, Class, class_count};
 use crate::terminal::{printable, warn};
 
@@ -89,7 +90,7 @@ impl Runner<'_> {
                     let report = self.run(inputs, Some(picture))?;
                     progress.suspend(|| out.write_all(&report))?;
                 }
-                Err(error) => failures.push(format!("{error:#}")),
+                Err(error) => failures.push(message_with_flag(&error)),
             }
             progress.inc(1);
         }

@@ -95,8 +95,7 @@ pub fn axis(tensor: &TensorInfo, axis: i32) -> Result<usize, String> {
 }
 
 pub fn one_grid(tensor: &TensorInfo) -> Result<(), String> {
-    let per_channel = tensor.quantization().is_some_and(|quantization| quantization.axis().is_some());
-    require!(!per_channel, "{tensor} is quantized per channel, which only weights may be");
+    require!(tensor.channel_axis().is_none(), "{tensor} is quantized per channel, which only weights may be");
     Ok(())
 }
 
@@ -160,7 +159,7 @@ pub fn weighted(
     };
     require!(suitable, "weights {weights} do not suit input {input}, or lack a quantization");
     require!(weights.elements() > 0, "weights {weights} are empty");
-    if let Some(found) = weights.quantization().and_then(|quantization| quantization.axis()) {
+    if let Some(found) = weights.channel_axis() {
         require!(found == axis, "the weights' scales lie on axis {found}, but the output channels on axis {axis}");
     }
     if let Some(bias) = bias {

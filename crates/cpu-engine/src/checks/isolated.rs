@@ -6,7 +6,8 @@ use std::sync::Arc;
 use ulna_core::{Backend, BackendError, BackendOptions, Executor, Graph, Inputs, NodeView, Program, Tensor};
 
 use super::fence::{Side, fenced};
-use crate::lower::{Home, Instruction, Listing, lower};
+use crate::listing::{Home, Instruction, Listing};
+use crate::lower::lower;
 use crate::operations::{Scratch, Source, Target, Task};
 use crate::{Kernels, support};
 

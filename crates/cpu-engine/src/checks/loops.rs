@@ -1,11 +1,10 @@
 use fastrand::Rng;
-use ulna_core::layers::{Activation, ActivationFunction, BinaryOperation, Clamp, UnaryOperation};
+use ulna_core::layers::{Activation, ActivationFunction, BinaryOperation, Blend, Clamp, UnaryOperation};
 use ulna_core::{DataType, Grid, f16};
 
 use super::{assert_near, assert_rounded, bytes, floats};
 use crate::kernels::elementwise::{Function, QuantizedBinary};
 use crate::kernels::reduction::Fold;
-use crate::kernels::resize::Blend;
 use crate::{Kernels, Narrowing};
 
 /// Past two blocks of four vectors.

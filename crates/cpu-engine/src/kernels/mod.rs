@@ -6,17 +6,19 @@ mod math;
 pub mod pooling;
 pub mod reduction;
 pub mod resize;
+pub mod taps;
 pub mod tile;
 pub mod winograd;
 
 use ulna_core::Grid;
-use ulna_core::layers::{BinaryOperation, Clamp};
+use ulna_core::layers::{BinaryOperation, Blend, Clamp};
 
-use self::depthwise::{DepthwiseRow, FloatTaps, TapKind};
+use self::depthwise::DepthwiseRow;
 use self::elementwise::{Function, QuantizedBinary};
 use self::pooling::PoolingRow;
 use self::reduction::Fold;
-use self::resize::Blend;
+use self::taps::{FloatTaps, TapKind};
+
 use self::winograd::{InputTile, OutputTile};
 use crate::{Isa, Narrowing, Simd, TapFormat, Taps, Tile};
 

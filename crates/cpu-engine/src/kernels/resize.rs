@@ -1,15 +1,9 @@
 //! The two passes of bilinear resizing.
 
+use ulna_core::layers::Blend;
+
 use super::{for_vectors, read, write};
 use crate::Simd;
-
-/// Two positions along an axis, and the weight of the second.
-#[derive(Clone, Copy, Debug)]
-pub struct Blend {
-    pub first: usize,
-    pub second: usize,
-    pub weight: f32,
-}
 
 /// Makes one output pixel for each blend of two input pixels.
 #[inline(always)]

@@ -230,7 +230,7 @@ unsafe fn float_tile<S: Isa, P: FloatProduct<S>, const ROWS: usize, const VECTOR
         for_tile!(row, vector => sums[row][vector] = s.load(biases.add(vector * S::LANES)));
         let mut weights = biases.add(2 * columns).cast();
         for_segments!(segment in product => {
-            weights = P::multiply(s,&mut sums, starts(product, first, segment), weights, product.depth, prefetch);
+            weights = P::multiply(s, &mut sums, starts(product, first, segment), weights, product.depth, prefetch);
         });
         if !product.extra.is_null() {
             let residual = lines::<f32, ROWS>(product.extra, first, pitch);

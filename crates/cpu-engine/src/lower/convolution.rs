@@ -6,8 +6,9 @@ use ulna_core::{DataType, Error, NodeView, Tensor};
 use super::epilogue::Fusion;
 use super::{Lowering, Operand, is_8_bit};
 use crate::kernels::tile::Activation;
-use crate::operations::convolution::{Convolution, Filter};
+use crate::operations::convolution::Convolution;
 use crate::operations::depthwise::Depthwise;
+use crate::operations::filter::Filter;
 use crate::operations::geometry::{Geometry, Window};
 use crate::operations::transposed::OverlapWindows;
 use crate::operations::weights::{Quantized, Weights, signed_grid};
@@ -93,7 +94,7 @@ impl Lowering<'_> {
             release_weights(node);
             let input = self.stored(node.inputs[0]);
             self.credit.integer = true;
-            return Ok(self.emit(Convolution::integer(kernels, geometry, filter, &layer), &[input], 1, len));
+            return Ok(self.emit::<i8>(Convolution::integer(kernels, geometry, filter, &layer), &[input], len));
         }
 
         let inputs: Vec<_> =
@@ -102,18 +103,18 @@ impl Lowering<'_> {
         let reals = if let Some((size, clamp)) = winograd {
             let operation =
                 Winograd::new(kernels, &mut self.allocator, (geometry, size), (weights, &biases), clamp, residual)?;
-            self.emit(operation, &inputs, 4, len)
+            self.emit::<f32>(operation, &inputs, len)
         } else {
             let column = |channel: usize, reals: &mut [f32]| {
                 weights.reals(channel, reals);
                 [biases[channel], fusion.slope(channel)]
             };
             let filter = shared.map_or_else(
-                || Filter::float(kernels, &mut self.allocator, &geometry, (groups, half), column).map(Arc::new),
+                || Filter::float(kernels, &mut self.allocator, &geometry, groups, half, column).map(Arc::new),
                 Ok,
             )?;
             self.filters.insert(key, Arc::clone(&filter));
-            self.emit(Convolution::float(kernels, geometry, filter, fusion.activation, residual), &inputs, 4, len)
+            self.emit::<f32>(Convolution::float(kernels, geometry, filter, fusion.activation, residual), &inputs, len)
         };
         release_weights(node);
         Ok(self.encode(reals, node.output(0)))
@@ -140,12 +141,12 @@ impl Lowering<'_> {
         geometry: Geometry,
         mut column: impl FnMut(usize, &mut [f32]),
     ) -> Result<Operand, Error> {
-        let filter = Filter::float(self.kernels, &mut self.allocator, &geometry, (1, false), |index, reals| {
+        let filter = Filter::float(self.kernels, &mut self.allocator, &geometry, 1, false, |index, reals| {
             column(index, reals);
             [0.0; 2]
         })?;
         let operation = Convolution::float(self.kernels, geometry, Arc::new(filter), Activation::None, false);
-        Ok(self.emit(operation, &[input], 4, geometry.result_at(1, 0)))
+        Ok(self.emit::<f32>(operation, &[input], geometry.result_at(1, 0)))
     }
 
     pub(super) fn depthwise(&mut self, node: NodeView<'_>, layer: &DepthwiseConvolution2d) -> Result<Operand, Error> {
@@ -178,7 +179,7 @@ impl Lowering<'_> {
         release_weights(node);
         let pixels = node.output(0).elements() / channels;
         self.credit = super::Credit { integer: integer.is_some(), ..credit };
-        let result = self.emit(operation, &[input], self.element_size(input), pixels * padded);
+        let result = self.emit_sized(operation, &[input], self.element_size(input), pixels * padded);
         let result = self.rearrange(result, 0, &[(pixels, padded as isize), (channels, 1)]);
         Ok(if integer.is_some() { result } else { self.encode(result, node.output(0)) })
     }
@@ -204,7 +205,7 @@ impl Lowering<'_> {
             taps.copy_from_slice(&reals[column % channels * weights.depth() + column / channels * depth..][..depth]);
         })?;
         let overlap = OverlapWindows { geometry, biases: real_biases(node, weights), clamp: layer.clamp };
-        let result = self.emit(overlap, &[windows], 4, node.output(0).elements());
+        let result = self.emit::<f32>(overlap, &[windows], node.output(0).elements());
         Ok(self.encode(result, node.output(0)))
     }
 }

@@ -18,7 +18,7 @@ impl Lowering<'_> {
         if let Some(operation) = quantized_binary(node) {
             let (inputs, (operands, result)) = ([0, 1].map(|input| self.stored(node.inputs[input])), shapes());
             let function = move |a: &[i8], b: &[i8], output: &mut [i8]| kernels.binary_i8(&operation, a, b, output);
-            return self.emit(Binary::new("binary i8", operands, result, function), &inputs, 1, len);
+            return self.emit::<i8>(Binary::new("binary i8", operands, result, function), &inputs, len);
         }
         if let Layer::Cast(_) = node.layer() {
             let stored = self.stored(node.inputs[0]);
@@ -33,13 +33,13 @@ impl Lowering<'_> {
                 let (operation, clamp, (operands, result)) = (layer.operation, layer.clamp, shapes());
                 let function =
                     move |a: &[f32], b: &[f32], output: &mut [f32]| kernels.binary_f32(operation, clamp, a, b, output);
-                self.emit(Binary::new("binary f32", operands, result, function), &inputs, 4, len)
+                self.emit::<f32>(Binary::new("binary f32", operands, result, function), &inputs, len)
             }
             Layer::Prelu(_) => {
                 let (operands, result) = shapes();
                 let function =
                     move |input: &[f32], alpha: &[f32], output: &mut [f32]| kernels.prelu(input, alpha, output);
-                self.emit(Binary::new("PReLU f32", operands, result, function), &inputs, 4, len)
+                self.emit::<f32>(Binary::new("PReLU f32", operands, result, function), &inputs, len)
             }
             _ => inputs[0],
         };
@@ -49,7 +49,7 @@ impl Lowering<'_> {
     fn map(&mut self, function: Function, input: Operand) -> Operand {
         let kernels = self.kernels;
         let operation = Map::elements("function f32", 0.8, move |input, output| kernels.map(&function, input, output));
-        self.emit(operation, &[input], 4, input.len)
+        self.emit::<f32>(operation, &[input], input.len)
     }
 
     /// Clamps numbers that are stored as `info` says.

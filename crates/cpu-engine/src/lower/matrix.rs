@@ -44,7 +44,7 @@ impl Lowering<'_> {
         release_weights(node);
         let input = self.stored(node.inputs[0]);
         self.credit.integer = true;
-        Ok(self.emit(operation, &[input], 4, node.output(0).elements()))
+        Ok(self.emit::<f32>(operation, &[input], node.output(0).elements()))
     }
 
     pub(super) fn batch_matmul(&mut self, node: NodeView<'_>, layer: &BatchMatMul) -> Result<Operand, Error> {
@@ -73,7 +73,7 @@ impl Lowering<'_> {
         let partners = Rearrangement::broadcast(&y[..y.rank() - 2], batch).axes.into_iter().fold(vec![0], walk);
         self.credit = credit;
         let operation = MatMul::new(self.kernels, [rows, depth, columns], layer.transpose_y, partners);
-        let reals = self.emit(operation, &[left, right], 4, result.elements());
+        let reals = self.emit::<f32>(operation, &[left, right], result.elements());
         Ok(self.encode(reals, node.output(0)))
     }
 
@@ -94,8 +94,11 @@ impl Lowering<'_> {
                 let rows = input.chunks_exact(geometry.channels).zip(output.chunks_exact_mut(geometry.channels));
                 rows.for_each(|(row, coarse)| coarsen_row(kernels, asymmetric, row, coarse));
             };
-            input =
-                self.emit(Map::rows("round to 8 bits", 4.0, [geometry.channels; 2], coarsen), &[input], 4, input.len);
+            input = self.emit::<f32>(
+                Map::rows("round to 8 bits", 4.0, [geometry.channels; 2], coarsen),
+                &[input],
+                input.len,
+            );
         }
         let products = self.plain_product(input, geometry, |column, reals| {
             matrix(gates[column / cells].input_weights).reals(column % cells, reals)
@@ -130,7 +133,7 @@ impl Lowering<'_> {
         release_weights(node);
         self.credit = credit;
         let len = operation.result_len();
-        let (all, mut start) = (self.emit(operation, &[products, output_state, cell_state], 4, len), 0);
+        let (all, mut start) = (self.emit::<f32>(operation, &[products, output_state, cell_state], len), 0);
         for (value, info) in node.outputs.iter().zip(node.output_infos()) {
             self.operands[value.index()] = Some(all.view(start..start + info.elements()));
             start += info.elements();

@@ -15,70 +15,19 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use ulna_core::layers::Clamp;
-use ulna_core::{BackendOptions, DataType, Error, Graph, Grid, Layer, NodeView, Shape, Tensor, TensorInfo, ValueId};
+use ulna_core::layers::{Blend, Clamp};
+use ulna_core::{BackendOptions, DataType, Error, Graph, Grid, Layer, NodeView, Shape, TensorInfo, ValueId};
 
 use self::epilogue::Fusions;
 use self::tables::Tabulated;
 use crate::Kernels;
-use crate::kernels::resize::Blend;
+use crate::listing::{Credit, Home, Instruction, Listing, Operand, Slot};
 use crate::memory::Allocator;
 use crate::operations::Operation;
-use crate::operations::convolution::Filter;
 use crate::operations::elementwise::Map;
+use crate::operations::filter::Filter;
 use crate::operations::geometry::Geometry;
 use crate::operations::weights::{narrowing, signed_grid};
-
-/// Where a tensor lives.
-pub enum Home {
-    Input(usize),
-    Output(usize),
-    Constant(Tensor),
-    /// In the arena or, a band at a time, in scratch memory.
-    Engine,
-}
-
-pub struct Slot {
-    pub element_size: usize,
-    pub len: usize,
-    pub home: Home,
-}
-
-/// Consecutive elements of a slot. Reshapes and contiguous slices are such views, and cost nothing.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Operand {
-    pub slot: usize,
-    pub start: usize,
-    pub len: usize,
-}
-
-impl Operand {
-    fn view(self, elements: Range<usize>) -> Self {
-        Self { start: self.start + elements.start, len: elements.len(), ..self }
-    }
-}
-
-/// The layers for which an operation stands in a profile.
-#[derive(Clone, Default)]
-pub struct Credit {
-    pub layers: Vec<&'static str>,
-    pub multiply_adds: u64,
-    pub integer: bool,
-}
-
-pub struct Instruction {
-    pub operation: Box<dyn Operation>,
-    pub inputs: Vec<Operand>,
-    /// The slot that it fills.
-    pub output: usize,
-    pub credit: Credit,
-}
-
-/// Operations in an order in which they can run, with the tensors between them.
-pub struct Listing {
-    pub slots: Vec<Slot>,
-    pub instructions: Vec<Instruction>,
-}
 
 /// What makes packed weights equal: the constants; the input's type, the bits of its scale and of the result's, its zero
 /// point, and whether the weights are transposed; and the geometry.
@@ -161,19 +110,6 @@ fn table_bytes(node: NodeView<'_>) -> u64 {
     bytes as u64
 }
 
-impl Listing {
-    fn without_dead_instructions(mut self) -> Self {
-        let mut live: Vec<_> = self.slots.iter().map(|slot| matches!(slot.home, Home::Output(_))).collect();
-        for instruction in self.instructions.iter().rev() {
-            if live[instruction.output] {
-                instruction.inputs.iter().for_each(|input| live[input.slot] = true);
-            }
-        }
-        self.instructions.retain(|instruction| live[instruction.output]);
-        self
-    }
-}
-
 impl Lowering<'_> {
     fn node(&mut self, node: NodeView<'_>) -> Result<(), Error> {
         // A fused group is lowered in the place of its last layer, when all its operands are there.
@@ -217,8 +153,13 @@ impl Lowering<'_> {
         self.listing.slots[operand.slot].element_size
     }
 
-    /// Adds an operation whose result has `len` elements of `element_size` bytes.
-    fn emit(
+    /// Adds an operation whose result has `len` elements.
+    fn emit<Element>(&mut self, operation: impl Operation + 'static, inputs: &[Operand], len: usize) -> Operand {
+        self.emit_sized(operation, inputs, size_of::<Element>(), len)
+    }
+
+    /// The same for an operation that takes elements of any type.
+    fn emit_sized(
         &mut self,
         operation: impl Operation + 'static,
         inputs: &[Operand],
@@ -239,7 +180,7 @@ impl Lowering<'_> {
         function: impl Fn(&[I], &mut [O]) + Send + Sync + 'static,
     ) -> Operand {
         let credit = std::mem::take(&mut self.credit);
-        let result = self.emit(Map::elements(name, 0.2, function), &[input], size_of::<O>(), input.len);
+        let result = self.emit::<O>(Map::elements(name, 0.2, function), &[input], input.len);
         self.credit = credit;
         result
     }

@@ -24,7 +24,7 @@ impl Lowering<'_> {
         let operation = Strided::new(size, input.len, start, axes);
         match operation.as_view() {
             Some(elements) => input.view(elements),
-            None => self.emit(operation, &[input], size, len),
+            None => self.emit_sized(operation, &[input], size, len),
         }
     }
 
@@ -41,7 +41,7 @@ impl Lowering<'_> {
         }
         let mut pieces = vec![Piece::filler(element, before), Piece::Input(0, row), Piece::filler(element, after)];
         pieces.retain(|piece| !matches!(piece, Piece::Filler(_, 0)));
-        self.emit(
+        self.emit_sized(
             Join { element_size: element.len(), pieces },
             &[input],
             element.len(),
@@ -68,18 +68,14 @@ impl Lowering<'_> {
 
     /// Pads, walks and crops the first operand for one of a layer's results.
     fn rearranged(&mut self, node: NodeView<'_>, position: usize) -> Result<Operand, Error> {
-        let Rearrangement { padding, start, axes, crops, .. } =
+        let Rearrangement { padding, start, axes, crop, .. } =
             node.rearrangement(position).expect("`support` takes no other layers");
         let mut input = self.stored(node.inputs[0]);
         if let Some(padding) = padding {
             input = self.pad(input, &node.input(0).shape(), &padding, &filler(node.input(0), None, 0.0)?).0;
         }
-        let (walked, result) = (self.rearrange(input, start, &axes), node.output(position).shape());
-        let Some(crops) = crops else { return Ok(walked) };
-        let margins = || crops.iter().zip(result.iter());
-        let whole: Vec<_> = margins().map(|([before, after], size)| before + size + after).collect();
-        let kept = Rearrangement::sliced(&whole, margins().map(|(&[before, _], &size)| (before, 1, size)));
-        Ok(self.rearrange(walked, kept.start, &kept.axes))
+        let walked = self.rearrange(input, start, &axes);
+        Ok(crop.map_or(walked, |crop| self.rearrange(walked, crop.start, &crop.axes)))
     }
 
     /// Joins the operands along an axis of the result.
@@ -94,7 +90,7 @@ impl Lowering<'_> {
         let pieces = inputs.iter().enumerate().map(|(index, input)| Piece::Input(index, input.len / rows)).collect();
         let element_size = result.data_type().size();
         self.credit = credit;
-        self.emit(Join { element_size, pieces }, &inputs, element_size, result.elements())
+        self.emit_sized(Join { element_size, pieces }, &inputs, element_size, result.elements())
     }
 
     fn gather(&mut self, node: NodeView<'_>, axis: i32) -> Operand {
@@ -107,7 +103,7 @@ impl Lowering<'_> {
         }
         let (element_size, wide_indices) = (self.element_size(input), self.element_size(indices) == 8);
         let operation = Gather { element_size, table, indices: indices.len, wide_indices, layer: node.to_string() };
-        self.emit(operation, &[input, indices], element_size, node.output(0).elements())
+        self.emit_sized(operation, &[input, indices], element_size, node.output(0).elements())
     }
 
     pub(super) fn movement(&mut self, node: NodeView<'_>) -> Result<(), Error> {

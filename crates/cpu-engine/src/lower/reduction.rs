@@ -47,18 +47,18 @@ impl Lowering<'_> {
         let whole = [layer.size[0] * layer.size[1], geometry.channels];
 
         let pooled = if is_8_bit(info) && max {
-            self.emit(Pooling::new(kernels, Kernels::max_pool_i8, geometry), &[input], 1, len)
+            self.emit::<i8>(Pooling::new(kernels, Kernels::max_pool_i8, geometry), &[input], len)
         } else if is_8_bit(info) && global {
             let grid = signed(Grid { scale: STRETCHED.scale / whole[0] as f32, ..STRETCHED }, info.data_type());
-            let means = self.emit(reduction::sum_quantized(kernels, whole, grid), &[input], 4, len);
+            let means = self.emit::<f32>(reduction::sum_quantized(kernels, whole, grid), &[input], len);
             self.round_stored(means, node)
         } else {
             let floats = self.stored_as_floats(input, node);
             let pooled = if global {
-                self.emit(reduction::fold(kernels, whole, Fold::Sum, 1.0 / whole[0] as f32), &[floats], 4, len)
+                self.emit::<f32>(reduction::fold(kernels, whole, Fold::Sum, 1.0 / whole[0] as f32), &[floats], len)
             } else {
                 let kernel = if max { Kernels::max_pool_f32 } else { Kernels::mean_pool_f32 };
-                self.emit(Pooling::new(kernels, kernel, geometry), &[floats], 4, len)
+                self.emit::<f32>(Pooling::new(kernels, kernel, geometry), &[floats], len)
             };
             self.round_stored(pooled, node)
         };
@@ -74,11 +74,11 @@ impl Lowering<'_> {
             let (input, nearest) = (self.stored(node.inputs[0]), &mut layer.clone());
             nearest.method = ResizeMethod::NearestNeighbor;
             let size = self.element_size(input);
-            return self.emit(Resizing::new(self.kernels, nearest, node.input(0)), &[input], size, len);
+            return self.emit_sized(Resizing::new(self.kernels, nearest, node.input(0)), &[input], size, len);
         }
         let stored = self.stored(node.inputs[0]);
         let floats = self.stored_as_floats(stored, node);
-        let resized = self.emit(Resizing::new(self.kernels, layer, node.input(0)), &[floats], 4, len);
+        let resized = self.emit::<f32>(Resizing::new(self.kernels, layer, node.input(0)), &[floats], len);
         self.round_stored(resized, node)
     }
 
@@ -91,7 +91,7 @@ impl Lowering<'_> {
         let operation = Map::rows("softmax f32", 1.2, [length; 2], move |input, output| {
             kernels.softmax(beta, length, input, output)
         });
-        let rows = self.emit(operation, &[rows], 4, rows.len);
+        let rows = self.emit::<f32>(operation, &[rows], rows.len);
         let result = self.rearrange(rows, 0, &swapped(inner, length));
         self.encode(result, node.output(0))
     }
@@ -110,10 +110,9 @@ impl Lowering<'_> {
         let factor = if layer.operation == ReduceOperation::Mean { 1.0 / shape[0] as f32 } else { 1.0 };
         let grid = signed_grid(info);
         let reals = match layer.operation {
-            ReduceOperation::Sum | ReduceOperation::Mean if is_8_bit(info) => self.emit(
+            ReduceOperation::Sum | ReduceOperation::Mean if is_8_bit(info) => self.emit::<f32>(
                 reduction::sum_quantized(kernels, shape, Grid { scale: grid.scale * factor, ..grid }),
                 &[input],
-                4,
                 len,
             ),
             operation => {
@@ -123,7 +122,7 @@ impl Lowering<'_> {
                     _ => Fold::Sum,
                 };
                 let reals = self.dequantize(input, grid);
-                self.emit(reduction::fold(kernels, shape, fold, factor), &[reals], 4, len)
+                self.emit::<f32>(reduction::fold(kernels, shape, fold, factor), &[reals], len)
             }
         };
         self.encode(reals, node.output(0))
@@ -135,9 +134,9 @@ impl Lowering<'_> {
         let (bytes, greatest) = (is_8_bit(node.input(0)), layer.function == ArgMinMaxFunction::Max);
         let positions = match reduction::arg_max_bytes(self.kernels, length).filter(|_| bytes && greatest && inner == 1)
         {
-            Some(operation) => self.emit(operation, &[input], 4, len),
-            None if bytes => self.emit(reduction::position::<i8>([length, inner], greatest), &[input], 4, len),
-            None => self.emit(reduction::position::<f32>([length, inner], greatest), &[input], 4, len),
+            Some(operation) => self.emit::<i32>(operation, &[input], len),
+            None if bytes => self.emit::<i32>(reduction::position::<i8>([length, inner], greatest), &[input], len),
+            None => self.emit::<i32>(reduction::position::<f32>([length, inner], greatest), &[input], len),
         };
         if node.output(0).data_type() == DataType::I32 {
             return positions;

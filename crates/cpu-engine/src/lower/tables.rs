@@ -10,6 +10,9 @@ use crate::kernels::elementwise::Function;
 use crate::operations::elementwise::Map;
 use crate::operations::weights::signed_grid;
 
+/// A table may stand for any number of layers, but a profile names only the first and the last.
+const MOST_NAMED_LAYERS: usize = 7;
+
 /// A value whose elements follow from those of a tensor of bytes.
 #[derive(Clone)]
 pub struct Tabulated {
@@ -42,7 +45,7 @@ impl Lowering<'_> {
             layers = std::cmp::max_by_key(layers, known.layers, Vec::len);
         }
         let source = source?;
-        layers.truncate(7);
+        layers.truncate(MOST_NAMED_LAYERS);
         layers.extend(&self.credit.layers);
 
         let exact = |byte: usize| evaluate(node, fusion, operands[0][byte], operands[operands.len() - 1][byte]);
@@ -75,10 +78,9 @@ impl Lowering<'_> {
             return source;
         }
         let kernels = self.kernels;
-        self.emit(
+        self.emit::<i8>(
             Map::elements("table i8", 0.4, move |input, output| kernels.table(&table, input, output)),
             &[source],
-            1,
             source.len,
         )
     }

@@ -9,7 +9,8 @@ use ulna_core::{BackendError, Error};
 use super::geometry::Geometry;
 use super::weights::{Quantized, Weights};
 use super::{Operation, Plan, Task};
-use crate::kernels::depthwise::{DepthwiseRow, MOST_ROWS, TapKind};
+use crate::kernels::depthwise::{DepthwiseRow, MOST_ROWS};
+use crate::kernels::taps::TapKind;
 use crate::memory::{Allocator, Block};
 use crate::{Kernels, Narrowing, TapFormat};
 

@@ -5,6 +5,7 @@ pub mod convolution;
 pub mod depthwise;
 pub mod dynamic;
 pub mod elementwise;
+pub mod filter;
 pub mod geometry;
 pub mod lstm;
 pub mod matmul;

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use bytemuck::{Pod, cast_slice};
-use ulna_core::BackendError;
+use ulna_core::{BackendError, Rearrangement};
 
 use super::{Operation, Plan, Task, same_rows};
 
@@ -19,13 +19,8 @@ pub struct Strided {
 impl Strided {
     /// The axes are given outermost first.
     pub fn new(element_size: usize, input_len: usize, start: usize, all_axes: &[(usize, isize)]) -> Self {
-        let mut axes: Vec<(usize, isize)> = Vec::new();
-        for &(size, stride) in all_axes.iter().rev().filter(|(size, _)| *size > 1) {
-            match axes.last_mut() {
-                Some(inner) if inner.1 * inner.0 as isize == stride => inner.0 *= size,
-                _ => axes.push((size, stride)),
-            }
-        }
+        let mut axes = Rearrangement::merged(all_axes);
+        axes.reverse();
         axes.resize(axes.len().max(1), (1, 1));
         Self { element_size, input_len, start, axes }
     }

@@ -1,11 +1,10 @@
 use std::ops::Range;
 
-use ulna_core::layers::{Resize, ResizeMethod};
-use ulna_core::{BackendError, DataType, Shape, TensorInfo};
+use ulna_core::layers::{Blend, Resize, ResizeMethod};
+use ulna_core::{BackendError, Shape, TensorInfo};
 
 use super::{Operation, Plan, Scratch, Task};
 use crate::Kernels;
-use crate::kernels::resize::Blend;
 
 /// Bilinear resizing of floats, or nearest-neighbour resizing of anything.
 pub struct Resizing {
@@ -21,15 +20,7 @@ impl Resizing {
     pub fn new(kernels: &'static dyn Kernels, layer: &Resize, info: &TensorInfo) -> Self {
         let (input, element_size) = (info.shape(), info.data_type().size());
         let bilinear = layer.method == ResizeMethod::Bilinear;
-        let coarse = bilinear && matches!(info.data_type(), DataType::I8 | DataType::I16);
-        let [rows, columns] = [0, 1].map(|axis| {
-            let source = if coarse { Resize::fixed_point_source } else { Resize::source };
-            let blend = |at| {
-                let (first, second, weight) = source(layer, at, input[axis + 1], layer.size[axis]);
-                Blend { first, second, weight }
-            };
-            (0..layer.size[axis]).map(blend).collect()
-        });
+        let [rows, columns] = layer.blends(info);
         Self { kernels, bilinear, input, element_size, rows, columns }
     }
 

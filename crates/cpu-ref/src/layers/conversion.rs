@@ -26,8 +26,7 @@ pub fn cast(input: &Tensor, output: &TensorInfo) -> Result<Tensor> {
 }
 
 pub fn quantize(input: &Tensor, output: &TensorInfo) -> Result<Tensor> {
-    let per_channel = output.quantization().is_some_and(|quantization| quantization.axis().is_some());
-    if input.data_type().is_float() || per_channel || !output.is_quantized() {
+    if input.data_type().is_float() || output.channel_axis().is_some() || !output.is_quantized() {
         return from_reals(output, input.to_f32());
     }
     let rescale = Multiplier::new(scale(input.info()) / scale(output));

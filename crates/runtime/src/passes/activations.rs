@@ -4,7 +4,7 @@ use ulna_core::layers::{Activation, BinaryOperation, Clamp};
 use ulna_core::{Layer, Node, ValueId};
 
 use super::normalization::with_constant;
-use super::{Replacement, Rewriter};
+use super::{Replacement, Rewriter, only_if};
 
 /// Turns a maximum or a minimum with one constant number into a bounded ReLU.
 pub(super) fn extremes_as_clamps(rewriter: &mut Rewriter, node: &Node) -> Replacement {
@@ -17,7 +17,7 @@ pub(super) fn extremes_as_clamps(rewriter: &mut Rewriter, node: &Node) -> Replac
         _ => return None,
     };
     let same_grid = constant.info().encoding() == rewriter.info(operand).encoding();
-    (same_grid && !bound.is_nan() && only_clamps(rewriter, operand, node.outputs[0])).then_some(())?;
+    only_if(same_grid && !bound.is_nan() && only_clamps(rewriter, operand, node.outputs[0]))?;
     rewriter.add_like(node, bounded_relu(clamp.then(binary.clamp)), &[operand])
 }
 

@@ -4,7 +4,7 @@ use ulna_core::layers::{LogSoftmax, Reshape, Slice, Softmax, Transpose};
 use ulna_core::{Graph, Layer, Node, Shape, ValueId};
 
 use super::movement::keeps_order;
-use super::{Replacement, Rewriter};
+use super::{Replacement, Rewriter, only_if};
 
 /// Wraps the channels-last twin of a layer in transposes.
 pub(super) fn lower_channels_first(rewriter: &mut Rewriter, node: &Node) -> Replacement {
@@ -28,7 +28,7 @@ pub(super) fn sink_transposes(rewriter: &mut Rewriter, node: &Node) -> Replaceme
         transpose_before(rewriter, value).filter(|transpose| pays && transpose.sources.len() == rank).cloned()
     })?;
     let back = transpose.inverse();
-    operands.iter().all(|&value| is_free_to_transpose(rewriter, value, &back)).then_some(())?;
+    only_if(operands.iter().all(|&value| is_free_to_transpose(rewriter, value, &back)))?;
     let (layer, after) = before_transpose(&node.layer, &transpose, rewriter.info(node.inputs[0]).shape())?;
 
     let mut inputs = node.inputs.clone();
@@ -150,13 +150,13 @@ fn before_transpose(layer: &Layer, transpose: &Transpose, shape: Shape) -> Optio
             let axes: Vec<_> = reduce.axes.as_ref()?.iter().map(|&axis| source(axis)).collect::<Option<_>>()?;
             // Elements must be combined in the same order: a quantized product rounds after each.
             let reduced = reduce.reduced(shape);
-            (0..shape.rank()).filter(|&axis| reduced[axis]).map(|axis| sources[axis]).is_sorted().then_some(())?;
+            only_if((0..shape.rank()).filter(|&axis| reduced[axis]).map(|axis| sources[axis]).is_sorted())?;
             if !reduce.keep_dims {
                 after = without_axes(transpose, &axes);
             }
             reduce.axes = Some(axes);
         }
-        other => is_elementwise(other).then_some(())?,
+        other => only_if(is_elementwise(other))?,
     }
     Some((layer, after))
 }

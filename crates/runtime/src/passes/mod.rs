@@ -56,6 +56,11 @@ pub(crate) fn optimize_within(graph: &Graph, budget: &Budget) -> Result<Graph, E
     drop_dead_layers(graph)
 }
 
+/// Lets a rule give up with `?` where a condition does not hold.
+fn only_if(holds: bool) -> Option<()> {
+    holds.then_some(())
+}
+
 fn drop_dead_layers(graph: Graph) -> Result<Graph, Error> {
     let uses = live_use_counts(&graph);
     let all_live = graph.nodes().all(|node| node.outputs.iter().any(|value| uses[value.index()] > 0));

@@ -3,7 +3,7 @@
 use ulna_core::layers::{Reshape, Transpose};
 use ulna_core::{Graph, Layer, Node};
 
-use super::{Replacement, Rewriter};
+use super::{Replacement, Rewriter, only_if};
 
 /// Drops a layer whose result is its operand, and a quantization that undoes a dequantization.
 pub(super) fn drop_identities(rewriter: &mut Rewriter, node: &Node) -> Replacement {
@@ -51,7 +51,7 @@ pub(super) fn merge_reshapes(rewriter: &mut Rewriter, node: &Node) -> Replacemen
 }
 
 pub(super) fn transpose_as_reshape(rewriter: &mut Rewriter, node: &Node) -> Replacement {
-    is_reshape_in_effect(rewriter, node).then_some(())?;
+    only_if(is_reshape_in_effect(rewriter, node))?;
     rewriter.add_like(node, Reshape::new(rewriter.info(node.outputs[0]).shape().to_vec()), &node.inputs)
 }
 
@@ -69,7 +69,7 @@ pub(super) fn drop_broadcasts(rewriter: &mut Rewriter, node: &Node) -> Replaceme
     let Layer::ElementwiseBinary(_) = node.layer else { return None };
     (0..2).find_map(|side| {
         let broadcast = rewriter.producer(node.inputs[side])?;
-        (matches!(broadcast.layer(), Layer::BroadcastTo(_)) && rewriter.keeps_encoding(&broadcast)).then_some(())?;
+        only_if(matches!(broadcast.layer(), Layer::BroadcastTo(_)) && rewriter.keeps_encoding(&broadcast))?;
         let mut inputs = node.inputs.clone();
         inputs[side] = broadcast.inputs[0];
         // The other operand may be too small to give the result its shape.

@@ -3,12 +3,12 @@
 use ulna_core::layers::{BinaryOperation, Clamp, DataLayout, ElementwiseBinary};
 use ulna_core::{DataType, Layer, Node, Tensor, ValueId};
 
-use super::{Replacement, Rewriter};
+use super::{Replacement, Rewriter, only_if};
 
 /// Turns a float `BatchNormalization` with constant statistics into a product and a sum.
 pub(super) fn expand_batch_normalization(rewriter: &mut Rewriter, node: &Node) -> Replacement {
     let Layer::BatchNormalization(layer) = &node.layer else { return None };
-    (layer.layout == DataLayout::ChannelsLast && is_f32(rewriter, node.inputs[0])).then_some(())?;
+    only_if(layer.layout == DataLayout::ChannelsLast && is_f32(rewriter, node.inputs[0]))?;
     let statistic = |position: usize| rewriter.constant_value(node.inputs[position]).map(Tensor::to_f32);
     let (mean, variance, beta, gamma) = (statistic(1)?, statistic(2)?, statistic(3)?, statistic(4)?);
     let factors: Vec<_> = (0..mean.len()).map(|at| gamma[at] / (variance[at] + layer.epsilon).sqrt()).collect();
@@ -22,7 +22,7 @@ pub(super) fn expand_batch_normalization(rewriter: &mut Rewriter, node: &Node) -
 pub(super) fn fold_into_weights(rewriter: &mut Rewriter, node: &Node) -> Replacement {
     let Layer::ElementwiseBinary(binary) = &node.layer else { return None };
     let scales = binary.operation == BinaryOperation::Mul;
-    (scales || binary.operation == BinaryOperation::Add).then_some(())?;
+    only_if(scales || binary.operation == BinaryOperation::Add)?;
     let (operand, constant) = with_constant(rewriter, node)?;
     let producer = rewriter.sole_producer(operand).filter(|_| is_f32(rewriter, operand))?;
     let channel_axis = match producer.layer() {
@@ -34,10 +34,10 @@ pub(super) fn fold_into_weights(rewriter: &mut Rewriter, node: &Node) -> Replace
     };
     let mut layer = producer.layer().clone();
     let channels_last = layer.layout().is_none_or(|layout| layout == DataLayout::ChannelsLast);
-    (channels_last && std::mem::replace(layer.clamp_mut()?, binary.clamp) == Clamp::NONE).then_some(())?;
+    only_if(channels_last && std::mem::replace(layer.clamp_mut()?, binary.clamp) == Clamp::NONE)?;
 
     let [_, channels, run] = producer.input(1).shape().around(channel_axis);
-    (constant.shape().last() == Some(&channels) && constant.info().elements() == channels).then_some(())?;
+    only_if(constant.shape().last() == Some(&channels) && constant.info().elements() == channels)?;
     let terms = Some(constant.to_f32()).filter(|terms| terms.iter().all(|term| term.is_finite()))?;
     let mut bias = if producer.inputs.len() > 2 { producer.constant(2)?.to_f32() } else { vec![0.0; channels] };
     bias.iter_mut().zip(&terms).for_each(|(bias, &term)| *bias = binary.operation.evaluate(*bias, term));

@@ -6,7 +6,7 @@ use ulna_core::layers::{
 };
 use ulna_core::{Layer, Node, NodeView, Tensor, ValueId};
 
-use super::{Replacement, Rewriter};
+use super::{Replacement, Rewriter, only_if};
 
 /// Adds a `Pad` of the spatial axes to the padding of the layer that reads it, where that gives the same answer.
 pub(super) fn fold_padding(rewriter: &mut Rewriter, node: &Node) -> Replacement {
@@ -15,7 +15,7 @@ pub(super) fn fold_padding(rewriter: &mut Rewriter, node: &Node) -> Replacement 
     let [[0, 0], ref added @ .., [0, 0]] = pad.padding[..] else { return None };
     let mut layer = node.layer.clone();
     let plain = pad.mode == PaddingMode::Constant && rewriter.keeps_encoding(&producer);
-    (plain && layer.layout()? == DataLayout::ChannelsLast).then_some(())?;
+    only_if(plain && layer.layout()? == DataLayout::ChannelsLast)?;
 
     let (unpadded, filler) = (producer.inputs[0], filler(producer, pad.value)?);
     let padding = match &mut layer {
@@ -58,13 +58,13 @@ fn prepare_pool(
         let most = (0..2).map(|end| pool.padding[axis][end] + added[axis][end]).max();
         info.shape()[axis + 1] > 0 && most < Some(pool.size[axis])
     });
-    (every_window_meets_the_input && pool.rounding == OutputShapeRounding::Floor).then_some(())?;
+    only_if(every_window_meets_the_input && pool.rounding == OutputShapeRounding::Floor)?;
     if pool.algorithm == PoolingAlgorithm::Max {
-        return (filler <= least_value(rewriter, input)).then_some(());
+        return only_if(filler <= least_value(rewriter, input));
     }
     let counts_padding = pool.padding_method == PaddingMethod::IgnoreValue || pool.padding == [[0; 2]; 2];
     pool.padding_method = PaddingMethod::IgnoreValue;
-    (filler == 0.0 && counts_padding && info.data_type().is_float()).then_some(())
+    only_if(filler == 0.0 && counts_padding && info.data_type().is_float())
 }
 
 /// A real number below which no element of a value lies, as far as its type and the clamp of its producer tell.
@@ -97,7 +97,7 @@ pub(super) fn dilate(rewriter: &mut Rewriter, node: &Node) -> Replacement {
     // Dynamic-range quantization takes its scale from each image, and so from each block.
     let dynamic_range = convolution.input(1).is_quantized() && !convolution.input(0).is_quantized();
     let matched = split.block_shape == join.block_shape && layouts == [DataLayout::ChannelsLast; 3];
-    (matched && !dynamic_range && rewriter.keeps_encoding(&first) && rewriter.keeps_encoding(node)).then_some(())?;
+    only_if(matched && !dynamic_range && rewriter.keeps_encoding(&first) && rewriter.keeps_encoding(node))?;
 
     // A crop is less padding, as far as there is any. A slice cuts off the rest.
     let mut begin = vec![0; 4];

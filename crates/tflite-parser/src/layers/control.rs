@@ -23,8 +23,9 @@ pub fn composite(op: &mut Op<'_, '_>) -> Result<()> {
 }
 
 pub fn variable_handle(op: &mut Op<'_, '_>) -> Result<()> {
-    let of = op.options(Operator::options_as_variable_options)?;
-    let parts: Vec<_> = [of.container(), of.name()].into_iter().flatten().filter(|part| !part.is_empty()).collect();
+    let options = op.options(Operator::options_as_variable_options)?;
+    let parts: Vec<_> =
+        [options.container(), options.name()].into_iter().flatten().filter(|part| !part.is_empty()).collect();
     op.builder.allowance().text(parts.iter().map(|part| part.len()).sum())?;
     op.finish([Value::Handle(parts.join("/").into())])
 }
@@ -56,14 +57,15 @@ fn truth(builder: &Builder<'_>, condition: &Value) -> Option<bool> {
 }
 
 pub fn branch(op: &mut Op<'_, '_>) -> Result<()> {
-    let (of, condition, values) = (op.options(Operator::options_as_if_options)?, op.value(0)?, op.values()?);
+    let (options, condition, values) = (op.options(Operator::options_as_if_options)?, op.value(0)?, op.values()?);
     if let Some(truth) = truth(op.builder, &condition) {
-        let results = op.builder.call(if truth { of.then_subgraph() } else { of.else_subgraph() }, &values[1..])?;
+        let results =
+            op.builder.call(if truth { options.then_subgraph() } else { options.else_subgraph() }, &values[1..])?;
         return op.finish(results);
     }
     let mut call = Call::new(op.builder, &values[1..], |_| true);
-    let [then, otherwise] =
-        call.graphs(op.builder, [(of.then_subgraph(), Gives::Results), (of.else_subgraph(), Gives::Results)])?;
+    let [then, otherwise] = call
+        .graphs(op.builder, [(options.then_subgraph(), Gives::Results), (options.else_subgraph(), Gives::Results)])?;
     let operands = [vec![condition.tensor()?], call.operands(op.builder)?].concat();
     let results = op.add_node(If::new(then, otherwise), &operands, &[])?;
     let results = call.assign_variables(op.builder, results)?;
@@ -71,8 +73,8 @@ pub fn branch(op: &mut Op<'_, '_>) -> Result<()> {
 }
 
 pub fn repeat(op: &mut Op<'_, '_>) -> Result<()> {
-    let (of, values) = (op.options(Operator::options_as_while_options)?, op.values()?);
-    let (condition, body) = (of.condition_subgraph(), of.body_subgraph());
+    let (options, values) = (op.options(Operator::options_as_while_options)?, op.values()?);
+    let (condition, body) = (options.condition_subgraph(), options.body_subgraph());
     if let Some(results) = unroll(op.builder, condition, body, &values)? {
         return op.finish(results);
     }

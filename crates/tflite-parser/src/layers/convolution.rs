@@ -47,47 +47,47 @@ pub fn emit_weighted(op: &mut Op<'_, '_>, layer: impl Into<Layer>, [input, weigh
 }
 
 pub fn convolution_2d(op: &mut Op<'_, '_>) -> Result<()> {
-    let of = op.options(Operator::options_as_convolution_options)?;
-    let (stride, dilation) = ([of.stride_y(), of.stride_x()], [of.dilation_y(), of.dilation_x()]);
+    let options = op.options(Operator::options_as_convolution_options)?;
+    let (stride, dilation) = ([options.stride_y(), options.stride_x()], [options.dilation_y(), options.dilation_x()]);
     let Window { stride, dilation, padding } =
-        Window::new(of.padding(), plane(op, 0)?, plane(op, 1)?, stride, dilation)?;
-    let layer = Convolution2d::new().stride(stride).dilation(dilation).padding(padding).clamp(clamp(of.fused())?);
+        Window::new(options.padding(), plane(op, 0)?, plane(op, 1)?, stride, dilation)?;
+    let layer = Convolution2d::new().stride(stride).dilation(dilation).padding(padding).clamp(clamp(options.fused())?);
     emit_weighted(op, layer, [0, 1, 2])
 }
 
 pub fn depthwise(op: &mut Op<'_, '_>) -> Result<()> {
-    let of = op.options(Operator::options_as_depthwise_options)?;
-    let (stride, dilation) = ([of.stride_y(), of.stride_x()], [of.dilation_y(), of.dilation_x()]);
+    let options = op.options(Operator::options_as_depthwise_options)?;
+    let (stride, dilation) = ([options.stride_y(), options.stride_x()], [options.dilation_y(), options.dilation_x()]);
     let Window { stride, dilation, padding } =
-        Window::new(of.padding(), plane(op, 0)?, plane(op, 1)?, stride, dilation)?;
+        Window::new(options.padding(), plane(op, 0)?, plane(op, 1)?, stride, dilation)?;
     let layer = DepthwiseConvolution2d::new().stride(stride).dilation(dilation).padding(padding);
-    emit_weighted(op, layer.clamp(clamp(of.fused())?), [0, 1, 2])
+    emit_weighted(op, layer.clamp(clamp(options.fused())?), [0, 1, 2])
 }
 
 pub fn convolution_3d(op: &mut Op<'_, '_>) -> Result<()> {
-    let of = op.options(Operator::options_as_volume_options)?;
+    let options = op.options(Operator::options_as_volume_options)?;
     let ([_, extent @ .., _], [size @ .., _, _]) = (op.dims::<5>(0)?, op.dims::<5>(1)?);
-    let stride = [of.stride_z(), of.stride_y(), of.stride_x()];
-    let dilation = [of.dilation_z(), of.dilation_y(), of.dilation_x()];
-    let Window { stride, dilation, padding } = Window::new(of.padding(), extent, size, stride, dilation)?;
-    let layer = Convolution3d::new().stride(stride).dilation(dilation).padding(padding).clamp(clamp(of.fused())?);
+    let stride = [options.stride_z(), options.stride_y(), options.stride_x()];
+    let dilation = [options.dilation_z(), options.dilation_y(), options.dilation_x()];
+    let Window { stride, dilation, padding } = Window::new(options.padding(), extent, size, stride, dilation)?;
+    let layer = Convolution3d::new().stride(stride).dilation(dilation).padding(padding).clamp(clamp(options.fused())?);
     emit_weighted(op, layer, [0, 1, 2])
 }
 
 /// Operands: the result's shape, filter, input, bias. The padding is that of a convolution from result to input.
 pub fn transposed(op: &mut Op<'_, '_>) -> Result<()> {
-    let of = op.options(Operator::options_as_transpose_convolution_options)?;
+    let options = op.options(Operator::options_as_transpose_convolution_options)?;
     let ([_, height, width, _], size, input) = (op.array(0)?, plane(op, 1)?, plane(op, 2)?);
     let extent = [height, width];
     let Window { stride, padding, .. } =
-        Window::new(of.padding(), extent, size, [of.stride_y(), of.stride_x()], [1; 2])?;
+        Window::new(options.padding(), extent, size, [options.stride_y(), options.stride_x()], [1; 2])?;
     let source = |at: usize| {
         let room = extent[at].saturating_add(padding[at][0] + padding[at][1]).checked_sub(size[at]);
         room.map_or(0, |room| room / stride[at] + 1)
     };
     require!([source(0), source(1)] == input, "a result of {extent:?} does not come from an input of {input:?}");
     let layer = TransposeConvolution2d::new().stride(stride).padding(padding).output_size(Some(extent));
-    emit_weighted(op, layer.clamp(clamp(of.fused())?), [2, 1, 3])
+    emit_weighted(op, layer.clamp(clamp(options.fused())?), [2, 1, 3])
 }
 
 /// The options are three integers: 1 for SAME padding or 2 for VALID, then the strides along width and height.
@@ -102,17 +102,19 @@ pub fn media_pipe_transposed(op: &mut Op<'_, '_>) -> Result<()> {
 }
 
 pub fn pool(op: &mut Op<'_, '_>, algorithm: PoolingAlgorithm) -> Result<()> {
-    let of = op.options(Operator::options_as_pool_options)?;
-    let (input, size) = (op.input(0)?, positive("window", [of.height(), of.width()])?);
+    let options = op.options(Operator::options_as_pool_options)?;
+    let (input, size) = (op.input(0)?, positive("window", [options.height(), options.width()])?);
     let Window { stride, padding, .. } =
-        Window::new(of.padding(), plane(op, 0)?, size, [of.stride_y(), of.stride_x()], [1; 2])?;
+        Window::new(options.padding(), plane(op, 0)?, size, [options.stride_y(), options.stride_x()], [1; 2])?;
     // No window begins on an empty axis.
-    if let (Padding::SAME, [batch, height, width, channels]) = (of.padding(), op.dims(0)?)
+    if let (Padding::SAME, [batch, height, width, channels]) = (options.padding(), op.dims(0)?)
         && height * width == 0
     {
         return op.emit(Fill::new(vec![batch, height.div_ceil(stride[0]), width.div_ceil(stride[1]), channels]), &[]);
     }
-    let pooled =
-        op.add(Pooling2d::new(algorithm, size).stride(stride).padding(padding).clamp(clamp(of.fused())?), &[input])?;
+    let pooled = op.add(
+        Pooling2d::new(algorithm, size).stride(stride).padding(padding).clamp(clamp(options.fused())?),
+        &[input],
+    )?;
     op.emit_stored(pooled)
 }

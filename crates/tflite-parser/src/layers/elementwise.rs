@@ -12,19 +12,19 @@ pub fn activation(op: &mut Op<'_, '_>, function: ActivationFunction) -> Result<(
 }
 
 pub fn leaky_relu(op: &mut Op<'_, '_>) -> Result<()> {
-    let alpha = op.table.options_as_leaky_relu_options().map_or(0.0, |of| of.alpha());
+    let alpha = op.table.options_as_leaky_relu_options().map_or(0.0, |options| options.alpha());
     op.emit_first(Activation::new(ActivationFunction::LeakyReLu).a(alpha), 1)
 }
 
 pub fn gelu(op: &mut Op<'_, '_>) -> Result<()> {
-    let approximate = op.table.options_as_gelu_options().is_some_and(|of| of.approximate());
+    let approximate = op.table.options_as_gelu_options().is_some_and(|options| options.approximate());
     activation(op, if approximate { ActivationFunction::GeluTanH } else { ActivationFunction::Gelu })
 }
 
 pub fn fake_quantize(op: &mut Op<'_, '_>) -> Result<()> {
-    let of = op.options(Operator::options_as_fake_quant_options)?;
-    require!(!of.narrow(), "a narrow range is not supported");
-    op.emit_first(FakeQuantization::new().min(of.min()).max(of.max()).bits(of.bits() as u32), 1)
+    let options = op.options(Operator::options_as_fake_quant_options)?;
+    require!(!options.narrow(), "a narrow range is not supported");
+    op.emit_first(FakeQuantization::new().min(options.min()).max(options.max()).bits(options.bits() as u32), 1)
 }
 
 pub fn unary(op: &mut Op<'_, '_>, operation: UnaryOperation) -> Result<()> {
@@ -36,7 +36,10 @@ pub fn binary(op: &mut Op<'_, '_>, operation: BinaryOperation) -> Result<()> {
 }
 
 pub fn arithmetic(op: &mut Op<'_, '_>, operation: BinaryOperation, options: Option<FusedOptions<'_>>) -> Result<()> {
-    op.emit_first(ElementwiseBinary::new(operation).clamp(clamp(options.map_or(Fused::NONE, |of| of.fused()))?), 2)
+    op.emit_first(
+        ElementwiseBinary::new(operation).clamp(clamp(options.map_or(Fused::NONE, |options| options.fused()))?),
+        2,
+    )
 }
 
 pub fn add_n(op: &mut Op<'_, '_>) -> Result<()> {

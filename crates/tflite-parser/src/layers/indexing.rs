@@ -9,7 +9,8 @@ use crate::operator::Op;
 use crate::tensors::size;
 
 pub fn gather(op: &mut Op<'_, '_>) -> Result<()> {
-    let (axis, batch) = op.table.options_as_gather_options().map_or((0, 0), |of| (of.axis(), of.batch_dims()));
+    let (axis, batch) =
+        op.table.options_as_gather_options().map_or((0, 0), |options| (options.axis(), options.batch_dims()));
     let batch = if batch < 0 { batch + op.shape(1)?.rank() as i32 } else { batch };
     op.emit_first(Gather::new().axis(axis).batch_dims(size(batch)?), 2)
 }
@@ -22,7 +23,7 @@ pub fn embedding_lookup(op: &mut Op<'_, '_>) -> Result<()> {
     }
     let table = op.weights(1, 0)?;
     let info = op.info(table).clone();
-    let axis = info.quantization().and_then(|quantization| quantization.axis());
+    let axis = info.channel_axis();
     require!(
         axis.is_none_or(|axis| axis == 0) && info.shape().rank() > 1,
         "the scales of {info} are not one for each row"
@@ -54,12 +55,15 @@ pub fn scatter_nd(op: &mut Op<'_, '_>) -> Result<()> {
 /// Operands: indices, depth, on, off.
 pub fn one_hot(op: &mut Op<'_, '_>) -> Result<()> {
     let ([depth], operands) = (op.array(1)?, [op.input(0)?, op.input(2)?, op.input(3)?]);
-    op.emit(OneHot::new(depth).axis(op.table.options_as_one_hot_options().map_or(0, |of| of.axis())), &operands)
+    op.emit(
+        OneHot::new(depth).axis(op.table.options_as_one_hot_options().map_or(0, |options| options.axis())),
+        &operands,
+    )
 }
 
 pub fn reverse_sequence(op: &mut Op<'_, '_>) -> Result<()> {
-    let of = op.options(crate::schema::Operator::options_as_reverse_sequence_options)?;
-    op.emit_first(ReverseSequence::new(of.sequence_axis(), of.batch_axis()), 2)
+    let options = op.options(crate::schema::Operator::options_as_reverse_sequence_options)?;
+    op.emit_first(ReverseSequence::new(options.sequence_axis(), options.batch_axis()), 2)
 }
 
 /// Operands: input, begin, size. A size of -1 reaches the end.
@@ -84,15 +88,18 @@ pub fn slice(op: &mut Op<'_, '_>) -> Result<()> {
 pub fn strided_slice(op: &mut Op<'_, '_>) -> Result<()> {
     let (mut layer, options) =
         (StridedSlice::new(Vec::new(), Vec::new(), op.integers(3)?), op.table.options_as_strided_slice_options());
-    if let Some(of) = options {
-        layer = layer.begin_mask(of.begin_mask()).end_mask(of.end_mask()).shrink_axis_mask(of.shrink_axis_mask());
-        layer = layer.ellipsis_mask(of.ellipsis_mask()).new_axis_mask(of.new_axis_mask());
+    if let Some(options) = options {
+        layer = layer
+            .begin_mask(options.begin_mask())
+            .end_mask(options.end_mask())
+            .shrink_axis_mask(options.shrink_axis_mask());
+        layer = layer.ellipsis_mask(options.ellipsis_mask()).new_axis_mask(options.new_axis_mask());
     }
     if !op.is_constant(1)? && only_subscripts(&layer) {
         return subscript(op, &layer);
     }
     (layer.begin, layer.end) = (op.integers(1)?, op.integers(2)?);
-    if options.is_some_and(|of| of.relative_end()) {
+    if options.is_some_and(|options| options.relative_end()) {
         layer.end.iter_mut().zip(&layer.begin).for_each(|(end, &begin)| *end = end.saturating_add(begin));
     }
     op.emit_first(layer, 1)

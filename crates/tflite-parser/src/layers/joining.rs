@@ -6,7 +6,8 @@ use crate::schema::Fused;
 use crate::tensors::sizes;
 
 pub fn concat(op: &mut Op<'_, '_>) -> Result<()> {
-    let (axis, fused) = op.table.options_as_concat_options().map_or((0, Fused::NONE), |of| (of.axis(), of.fused()));
+    let (axis, fused) =
+        op.table.options_as_concat_options().map_or((0, Fused::NONE), |options| (options.axis(), options.fused()));
     require!(fused == Fused::NONE, "no activation can be fused into it");
     // The first and last rounds of an unrolled loop join empty slices.
     let mut parts = op.inputs()?;
@@ -18,7 +19,7 @@ pub fn concat(op: &mut Op<'_, '_>) -> Result<()> {
 
 pub fn pack(op: &mut Op<'_, '_>) -> Result<()> {
     let parts = op.inputs()?;
-    op.emit(Stack::new(op.table.options_as_pack().map_or(0, |of| of.axis())), &parts)
+    op.emit(Stack::new(op.table.options_as_pack().map_or(0, |options| options.axis())), &parts)
 }
 
 /// Operands: axis, input.
@@ -43,7 +44,7 @@ pub fn split_unevenly(op: &mut Op<'_, '_>) -> Result<()> {
 
 pub fn unpack(op: &mut Op<'_, '_>) -> Result<()> {
     let (input, shape, count) = (op.input(0)?, op.shape(0)?, op.output_count());
-    let axis = resolve(op.table.options_as_unpack().map_or(0, |of| of.axis()), shape.rank())?;
+    let axis = resolve(op.table.options_as_unpack().map_or(0, |options| options.axis()), shape.rank())?;
     require!(shape[axis] == count, "axis {axis} of {shape} does not give {count} results");
     let mut parts = op.add_node(Splitter::along(&shape, axis, &vec![1; count]), &[input], &[])?;
     for (position, part) in parts.iter_mut().enumerate() {

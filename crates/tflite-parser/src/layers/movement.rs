@@ -31,7 +31,7 @@ pub fn pad(op: &mut Op<'_, '_>) -> Result<()> {
 }
 
 pub fn mirror_pad(op: &mut Op<'_, '_>) -> Result<()> {
-    let symmetric = op.table.options_as_mirror_pad_options().is_some_and(|of| of.symmetric());
+    let symmetric = op.table.options_as_mirror_pad_options().is_some_and(|options| options.symmetric());
     let layer = Pad::new(op.pairs(1)?).mode(if symmetric { PaddingMode::Symmetric } else { PaddingMode::Reflect });
     op.emit_first(layer, 1)
 }
@@ -55,12 +55,14 @@ pub fn batch_to_space(op: &mut Op<'_, '_>) -> Result<()> {
 }
 
 pub fn resize_bilinear(op: &mut Op<'_, '_>) -> Result<()> {
-    let sampling = op.table.options_as_bilinear_options().map(|of| (of.align_corners(), of.half_pixel_centers()));
+    let sampling =
+        op.table.options_as_bilinear_options().map(|options| (options.align_corners(), options.half_pixel_centers()));
     resize(op, ResizeMethod::Bilinear, sampling.unwrap_or_default())
 }
 
 pub fn resize_nearest(op: &mut Op<'_, '_>) -> Result<()> {
-    let sampling = op.table.options_as_nearest_options().map(|of| (of.align_corners(), of.half_pixel_centers()));
+    let sampling =
+        op.table.options_as_nearest_options().map(|options| (options.align_corners(), options.half_pixel_centers()));
     resize(op, ResizeMethod::NearestNeighbor, sampling.unwrap_or_default())
 }
 

@@ -11,13 +11,19 @@ pub fn softmax(op: &mut Op<'_, '_>) -> Result<()> {
 
 pub fn l2(op: &mut Op<'_, '_>) -> Result<()> {
     require!(
-        op.table.options_as_norm().is_none_or(|of| of.fused() == Fused::NONE),
+        op.table.options_as_norm().is_none_or(|options| options.fused() == Fused::NONE),
         "no activation can be fused into it"
     );
     op.emit_first(L2Normalization::new(), 1)
 }
 
 pub fn local_response(op: &mut Op<'_, '_>) -> Result<()> {
-    let of = op.options(Operator::options_as_local_response_options)?;
-    op.emit_first(Normalization::new(2 * size(of.radius())? + 1).k(of.bias()).alpha(of.alpha()).beta(of.beta()), 1)
+    let options = op.options(Operator::options_as_local_response_options)?;
+    op.emit_first(
+        Normalization::new(2 * size(options.radius())? + 1)
+            .k(options.bias())
+            .alpha(options.alpha())
+            .beta(options.beta()),
+        1,
+    )
 }

@@ -18,17 +18,20 @@ const STATES: [usize; 2] = [18, 19];
 const NORMS: usize = 20;
 
 pub fn sequence_lstm(op: &mut Op<'_, '_>) -> Result<()> {
-    let of = op.options(Operator::options_as_sequence_lstm_options)?;
-    require!(!of.diagonal(), "diagonal recurrent weights are not supported");
-    let layer = Lstm::new().cell_clip(of.cell_clip()).projection_clip(of.projection_clip()).time_major(of.time_major());
-    lstm(op, layer.activation(activation(of.fused())?).asymmetric_inputs(of.asymmetric()))
+    let options = op.options(Operator::options_as_sequence_lstm_options)?;
+    require!(!options.diagonal(), "diagonal recurrent weights are not supported");
+    let layer = Lstm::new()
+        .cell_clip(options.cell_clip())
+        .projection_clip(options.projection_clip())
+        .time_major(options.time_major());
+    lstm(op, layer.activation(activation(options.fused())?).asymmetric_inputs(options.asymmetric()))
 }
 
 pub fn lstm_step(op: &mut Op<'_, '_>) -> Result<()> {
-    let of = op.options(Operator::options_as_lstm_options)?;
-    require!(!of.basic(), "the basic kernel is not supported");
-    let layer = Lstm::new().cell_clip(of.cell_clip()).projection_clip(of.projection_clip());
-    lstm(op, layer.activation(activation(of.fused())?).asymmetric_inputs(of.asymmetric()))
+    let options = op.options(Operator::options_as_lstm_options)?;
+    require!(!options.basic(), "the basic kernel is not supported");
+    let layer = Lstm::new().cell_clip(options.cell_clip()).projection_clip(options.projection_clip());
+    lstm(op, layer.activation(activation(options.fused())?).asymmetric_inputs(options.asymmetric()))
 }
 
 fn activation(fused: Fused) -> Result<Activation> {
@@ -84,11 +87,13 @@ fn read_intermediates(op: &Op<'_, '_>, layer: &mut Lstm) -> Result<()> {
 
 /// Operands: input, feature weights, time weights, bias, state.
 pub fn svdf(op: &mut Op<'_, '_>) -> Result<()> {
-    let of = op.options(Operator::options_as_svdf_options)?;
+    let options = op.options(Operator::options_as_svdf_options)?;
     let [batch, _] = op.dims(0)?;
     let mut operands = vec![op.input(0)?, op.weights(1, 0)?, op.weights(2, 0)?, state(op, 4, batch)?];
     operands.extend(op.optional(3)?);
-    let layer = Svdf::new(tensors::size(of.rank())?).clamp(clamp(of.fused())?).asymmetric_inputs(of.asymmetric());
+    let layer = Svdf::new(tensors::size(options.rank())?)
+        .clamp(clamp(options.fused())?)
+        .asymmetric_inputs(options.asymmetric());
     let results = op.add_node(layer, &operands, &[op.encoding(0)?, op.info(operands[3]).encoding().clone()])?;
     update(op, 4, results[1])?;
     op.finish([results[0]])

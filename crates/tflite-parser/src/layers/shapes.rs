@@ -65,8 +65,8 @@ pub fn fill(op: &mut Op<'_, '_>) -> Result<()> {
 pub fn reshape(op: &mut Op<'_, '_>) -> Result<()> {
     let is_list = op.optional(1)?.is_some_and(|target| op.info(target).shape().rank() == 1);
     let target = match op.table.options_as_reshape_options() {
-        Some(of) if !is_list => {
-            let target: Vec<_> = of.shape().into_iter().flatten().map(i64::from).collect();
+        Some(options) if !is_list => {
+            let target: Vec<_> = options.shape().into_iter().flatten().map(i64::from).collect();
             // Old files write a scalar's shape so.
             if target == [0] { Vec::new() } else { target }
         }
@@ -87,7 +87,7 @@ pub fn reshape(op: &mut Op<'_, '_>) -> Result<()> {
 
 pub fn squeeze(op: &mut Op<'_, '_>) -> Result<()> {
     let shape = op.shape(0)?;
-    let listed = op.table.options_as_squeeze_options().and_then(|of| of.axes()).unwrap_or_default();
+    let listed = op.table.options_as_squeeze_options().and_then(|options| options.axes()).unwrap_or_default();
     let listed = listed.iter().map(|axis| resolve(axis, shape.rank())).collect::<Result<Vec<_>>>()?;
     require!(listed.iter().all(|&axis| shape[axis] == 1), "axes {listed:?} of {shape} are not all of size 1");
     let stays = |&axis: &usize| if listed.is_empty() { shape[axis] != 1 } else { !listed.contains(&axis) };

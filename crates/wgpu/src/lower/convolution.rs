@@ -15,7 +15,7 @@ impl Lowering<'_> {
         let filter = Filter::of(node).expect("the layer has weights");
         let blocking @ Blocking { pixels, slices, blocks, depth, .. } = Blocking::new(&filter, self.tuning);
         let bytes = blocking.weight_count() * self.layout(node.input(0)).data_type.size();
-        self.budget.hold(bytes as u64, format_args!("the weights of {node}")).map_err(|error| error.to_string())?;
+        self.budget.hold(bytes as u64, format_args!("the weights of {node}"))?;
         let (items, all_blocks) = (filter.windows.count(), blocks * filter.phase_count());
         let runs = items.div_ceil(pixels);
         // Each member of a team leaves its whole tile in workgroup memory.
@@ -144,8 +144,6 @@ impl Lowering<'_> {
 
     /// A constant of real numbers, in rows.
     pub(super) fn reals(&mut self, values: &[f32], channels: usize) -> Lowered<Operand> {
-        let tensor =
-            Tensor::from_values([values.len() / channels, channels], values).map_err(|error| error.to_string())?;
-        Ok(self.constant(&tensor))
+        Ok(self.constant(&Tensor::from_values([values.len() / channels, channels], values)?))
     }
 }

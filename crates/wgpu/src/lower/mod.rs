@@ -16,7 +16,7 @@ mod window;
 pub use blocking::Blocking;
 pub use filter::Filter;
 pub use pooling::Pool;
-use ulna_core::{BackendOptions, Budget, Graph, Layer, NodeView, Step, Tensor, TensorInfo, ValueId};
+use ulna_core::{BackendError, BackendOptions, Budget, Graph, Layer, NodeView, Step, Tensor, TensorInfo, ValueId};
 use wgpu::BufferUsages;
 
 use crate::device::Gpu;
@@ -26,7 +26,7 @@ use crate::shader::Shader;
 use crate::tuning::Tuning;
 
 /// It fails only for want of memory: past the model's budget, or where a tensor between two kernels is too large to bind.
-type Lowered<T = ()> = Result<T, String>;
+type Lowered<T = ()> = Result<T, BackendError>;
 
 struct Lowering<'a> {
     gpu: &'a Gpu,
@@ -126,14 +126,14 @@ impl Lowering<'_> {
 
     /// Binds a table that only this shader reads, as an array of some type.
     fn table(&mut self, shader: &mut Shader, name: &str, entry: &str, bytes: &[u8]) -> Lowered {
-        self.gpu.check_size(name, bytes.len())?;
+        self.gpu.check_size(name, bytes.len()).map_err(BackendError::new)?;
         let storage = self.add(Storage::Constant(self.gpu.upload(bytes, BufferUsages::STORAGE)));
         shader.bind(name, format_args!("array<{entry}>"), storage, false, bytes.len());
         Ok(())
     }
 
     fn variable(&mut self, layout: Layout) -> Lowered<Operand> {
-        self.gpu.check_size("a tensor between two kernels", layout.bytes())?;
+        self.gpu.check_size("a tensor between two kernels", layout.bytes()).map_err(BackendError::new)?;
         Ok(Operand { storage: self.add(Storage::Variable(layout.bytes())), first_quad: 0, layout })
     }
 

@@ -6,7 +6,7 @@ use ulna_core::{DataType, Layer, NodeView, Rearrangement, Tensor, TensorInfo};
 use super::{Lowered, Lowering};
 use crate::layout::Layout;
 use crate::plan::{FAULT, Operand};
-use crate::shader::{Kind, Shader, kernel, merged};
+use crate::shader::{Kind, Shader, kernel};
 
 const NO_FILLER: &str = "fn filler() -> Value { return Value(); }";
 
@@ -14,7 +14,7 @@ impl Lowering<'_> {
     pub(super) fn rearrangement(&mut self, node: NodeView<'_>) -> Lowered {
         for (position, value) in node.outputs.iter().enumerate() {
             let walk = node.rearrangement(position).expect("`support` takes no other layer");
-            let (mut operand, result) = (self.operand(node.inputs[0]), node.output(position).shape());
+            let mut operand = self.operand(node.inputs[0]);
             let channels = self.layout(node.output(position)).channels;
             if let Some(padding) =
                 walk.padding.as_ref().filter(|padding| padding.as_flattened().iter().any(|&size| size > 0))
@@ -25,11 +25,8 @@ impl Lowering<'_> {
                 })?;
             }
             operand = self.walked(operand, &walk, channels)?;
-            if let Some(crops) = &walk.crops {
-                let whole: Vec<_> =
-                    result.iter().zip(crops).map(|(size, [before, after])| before + size + after).collect();
-                let spans = result.iter().zip(crops).map(|(&size, &[before, _])| (before, 1, size));
-                operand = self.walked(operand, &Rearrangement::sliced(&whole, spans), channels)?;
+            if let Some(crop) = &walk.crop {
+                operand = self.walked(operand, crop, channels)?;
             }
             self.operands[value.index()] = Some(operand);
         }
@@ -43,12 +40,12 @@ impl Lowering<'_> {
 
     /// The elements that a walk meets, in rows of some length.
     pub(super) fn walked(&mut self, input: Operand, walk: &Rearrangement, channels: usize) -> Lowered<Operand> {
-        let (from, axes, start) = (input.layout, merged(&walk.axes), walk.start);
+        let (from, axes, start) = (input.layout, Rearrangement::merged(&walk.axes), walk.start);
         let to = Layout { rows: axes.iter().map(|(size, _)| size).product::<usize>() / channels, channels, ..from };
         let end = start + channels;
         let keeps_slices =
             start.is_multiple_of(4) && (end == from.channels || end < from.channels && end.is_multiple_of(4));
-        if keeps_slices && axes == merged(&[(from.rows, from.channels as isize), (channels, 1)]) {
+        if keeps_slices && axes == Rearrangement::merged(&[(from.rows, from.channels as isize), (channels, 1)]) {
             return Ok(Operand { first_quad: input.first_quad + start / 4 * from.rows, layout: to, ..input });
         }
         let moves_runs_of = |run: usize| match axes.split_last() {
@@ -85,8 +82,7 @@ impl Lowering<'_> {
 
     /// One element that stands for a real number.
     fn filler(&mut self, like: &TensorInfo, real: f32) -> Lowered<Operand> {
-        let element = like.with_shape([]).and_then(|info| Tensor::from_f32(info, &[real]));
-        Ok(self.constant(&element.map_err(|error| error.to_string())?))
+        Ok(self.constant(&Tensor::from_f32(like.with_shape([])?, &[real])?))
     }
 
     fn padded(

@@ -1,7 +1,7 @@
 //! Pooling and resizing: each result is a mean or a choice of nearby pixels.
 
-use ulna_core::layers::{PaddingMethod, PoolingAlgorithm, Reduce, ReduceOperation, Resize, ResizeMethod};
-use ulna_core::{DataType, Layer, NodeView};
+use ulna_core::layers::{Blend, PaddingMethod, PoolingAlgorithm, Reduce, ReduceOperation, Resize, ResizeMethod};
+use ulna_core::{Layer, NodeView};
 
 use super::window::{Windows, three};
 use super::{Lowered, Lowering};
@@ -69,14 +69,8 @@ impl Lowering<'_> {
     pub(super) fn resize(&mut self, node: NodeView<'_>, layer: &Resize) -> Lowered {
         let (input, result, bilinear) =
             (node.input(0), self.layout(node.output(0)), layer.method == ResizeMethod::Bilinear);
-        let fixed_point = bilinear && matches!(input.data_type(), DataType::I8 | DataType::I16);
-        let source = if fixed_point { Resize::fixed_point_source } else { Resize::source };
-        let along = |axis: usize| {
-            (0..layer.size[axis])
-                .map(move |position| source(layer, position, input.shape()[axis + 1], layer.size[axis]))
-        };
-        let entry = |(first, second, weight): (usize, usize, f32)| [first as u32, second as u32, weight.to_bits()];
-        let sources: Vec<_> = along(0).chain(along(1)).map(entry).collect();
+        let entry = |blend: &Blend| [blend.first as u32, blend.second as u32, blend.weight.to_bits()];
+        let sources: Vec<_> = layer.blends(input).iter().flatten().map(entry).collect();
 
         let mut shader = Shader::new("resize", &[kernel!("resize")]);
         shader

@@ -10,7 +10,7 @@ use std::collections::HashMap;
 use std::fmt::{Display, Write};
 
 pub use access::Kind;
-use ulna_core::Step;
+use ulna_core::{Rearrangement, Step};
 
 use crate::plan::{Binding, Dispatch, StorageId};
 use crate::tuning::Tuning;
@@ -109,7 +109,7 @@ impl Shader {
     /// Declares `name(index)`: where a walk over axes of some sizes and strides, outermost first, is after `index` steps.
     pub fn walk(&mut self, name: &str, start: usize, axes: &[(usize, isize)]) -> &mut Self {
         let (mut terms, mut inner) = (format!("{start}u"), 1);
-        for (size, stride) in merged(axes).into_iter().rev() {
+        for (size, stride) in Rearrangement::merged(axes).into_iter().rev() {
             let sign = if stride < 0 { '-' } else { '+' };
             terms += &format!(" {sign} index / {inner} % {size} * {}", stride.unsigned_abs());
             inner *= size;
@@ -172,16 +172,4 @@ impl Shader {
         (step.kernel, step.bytes) = (self.name, self.traffic as u64);
         Dispatch { source, numbers, bindings: self.bindings, groups: [per_row as u32, rows as u32], step }
     }
-}
-
-/// The same walk with the fewest axes.
-pub fn merged(axes: &[(usize, isize)]) -> Vec<(usize, isize)> {
-    let mut merged: Vec<(usize, isize)> = Vec::new();
-    for &(size, stride) in axes.iter().filter(|(size, _)| *size > 1) {
-        match merged.last_mut() {
-            Some(outer) if outer.1 == stride * size as isize => *outer = (outer.0 * size, stride),
-            _ => merged.push((size, stride)),
-        }
-    }
-    merged
 }

@@ -1,48 +1,11 @@
-use std::cell::OnceCell;
-
-use ndarray::{Array2, aview1};
-use ulna_core::layers::{Activation, ActivationFunction, Clamp, Lstm, LstmGate, LstmOperands, Svdf};
+use ulna_core::layers::{Activation, ActivationFunction, Clamp, Lstm, LstmGate, LstmOperands};
 use ulna_core::{Tensor, TensorInfo};
 
-use super::normalization::mean_and_variance;
-use super::products::{DynamicRange, matrix};
+use super::{Weights, scale};
 use crate::Result;
 use crate::fixed_point::{Multiplier, Word16, divide, shift_right};
-use crate::values::{self, from_integers, from_reals, from_steps, steps};
-
-/// A matrix of weights that multiplies one vector after another.
-struct Weights<'a> {
-    tensor: &'a Tensor,
-    /// The real numbers, once a layer that computes in float has asked for them.
-    reals: OnceCell<Array2<f64>>,
-}
-
-impl<'a> Weights<'a> {
-    fn new(tensor: &'a Tensor) -> Self {
-        Self { tensor, reals: OnceCell::new() }
-    }
-
-    fn times_reals(&self, vector: &[f32], asymmetric: bool) -> Vec<f32> {
-        let size = (self.tensor.shape()[0], self.tensor.shape()[1]);
-        let reals = self.reals.get_or_init(|| matrix(size.0, size.1, &self.tensor.to_f32()).mapv(f64::from));
-        let vector = DynamicRange { run: vector.len(), asymmetric }.round(vector.to_vec(), self.tensor.info());
-        reals.dot(&aview1(&vector)).into_iter().map(|sum| sum as f32).collect()
-    }
-
-    /// The vector holds steps of 8-bit numbers. int8 weights are read where they are, as a streaming model comes here
-    /// for every frame and has no other backend.
-    fn times_steps(&self, vector: &[i64]) -> Vec<i64> {
-        let Ok(stored) = self.tensor.values::<i8>() else {
-            let dot = |row: &[i64]| row.iter().zip(vector).map(|(weight, x)| weight * x).sum();
-            return steps(self.tensor).chunks(vector.len()).map(dot).collect();
-        };
-        let short: Vec<_> = vector.iter().map(|&x| x as i16).collect();
-        let offset = i64::from(self.tensor.info().grid().zero_point) * vector.iter().sum::<i64>();
-        // Like LiteRT's, the sum has 32 bits.
-        let add = |sum: i32, (&weight, &x): (&i8, &i16)| sum.wrapping_add(i32::from(weight) * i32::from(x));
-        stored.chunks(short.len()).map(|row| i64::from(row.iter().zip(&short).fold(0, add)) - offset).collect()
-    }
-}
+use crate::layers::normalization::mean_and_variance;
+use crate::values::{from_reals, from_steps, steps};
 
 /// A gate's operands, with the vectors as `T`.
 struct Gate<'a, T> {
@@ -151,10 +114,6 @@ impl Cell<'_, f32> {
     }
 }
 
-fn scale(tensor: &Tensor) -> f64 {
-    values::scale(tensor.info())
-}
-
 impl Cell<'_, i64> {
     /// Gates are Q3 before their function and Q0 after it.
     fn integer_step(&self, input: &[i64], output: &mut [i64], cell: &mut [i64]) {
@@ -232,48 +191,4 @@ fn integer_layer_norm(values: &[i64], weights: &[i64], scale: f64, bias: &[i64])
     let rescale = Multiplier::new(scale).shifted(12);
     let normalize = |at: usize| divide(inverse.apply(1024 * values[at] - mean) * weights[at] + bias[at], 1024);
     (0..values.len()).map(|at| Word16::saturate(rescale.apply(normalize(at)))).collect()
-}
-
-pub fn svdf(layer: &Svdf, inputs: &[&Tensor], outputs: &[&TensorInfo]) -> Result<Vec<Tensor>> {
-    let (input, feature, time, state, bias) = (inputs[0], inputs[1], inputs[2], inputs[3], inputs.get(4));
-    let (features, units) = (input.shape()[1], outputs[0].shape()[1]);
-    let weights = Weights::new(feature);
-    if input.info().is_quantized() {
-        let to_state = Multiplier::new(scale(input) * scale(feature) / scale(state));
-        let to_output = Multiplier::new(scale(state) * scale(time) / values::scale(outputs[0]));
-        let newest: Vec<_> = steps(input).chunks(features).flat_map(|row| weights.times_steps(row)).collect();
-        let newest = newest.into_iter().map(|sum| Word16::saturate(to_state.apply(sum)));
-        let bias = bias.map_or(vec![0; units], |bias| bias.to_i64());
-        let (sums, state) = filter_over_time(state.to_i64(), newest, &time.to_i64(), time.shape()[1], &bias);
-        let output = from_steps(outputs[0], Clamp::NONE, sums.into_iter().map(|sum| to_output.apply(sum)))?;
-        return Ok(vec![output, from_integers(outputs[1], state)?]);
-    }
-    let input = input.to_f32();
-    let newest = input.chunks(features).flat_map(|row| weights.times_reals(row, layer.asymmetric_inputs));
-    let bias = bias.map_or(vec![0.0; units], |bias| bias.to_f32());
-    let (sums, state) = filter_over_time(state.to_f32(), newest, &time.to_f32(), time.shape()[1], &bias);
-    Ok(vec![
-        from_reals(outputs[0], sums.into_iter().map(|sum| layer.clamp.apply(sum)))?,
-        from_reals(outputs[1], state)?,
-    ])
-}
-
-/// Moves each filter's memory on by one value. Gives each unit's weighted sum of its filters, and the new state.
-fn filter_over_time<T>(
-    mut state: Vec<T>,
-    newest: impl Iterator<Item = T>,
-    weights: &[T],
-    memory: usize,
-    bias: &[T],
-) -> (Vec<T>, Vec<T>)
-where
-    T: ndarray::LinalgScalar,
-{
-    for (filter, value) in state.chunks_mut(memory).zip(newest) {
-        filter.rotate_left(1);
-        filter[memory - 1] = value;
-    }
-    let run = weights.len() / bias.len();
-    let units = state.chunks(run).zip(weights.chunks(run).zip(bias).cycle());
-    (units.map(|(state, (weights, &bias))| aview1(state).dot(&aview1(weights)) + bias).collect(), state)
 }

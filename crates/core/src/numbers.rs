@@ -1,0 +1,124 @@
+//! A tensor's elements as `f32` or `i64`, whatever their stored type.
+
+use bytemuck::{Pod, cast_slice, cast_slice_mut};
+use half::f16;
+use half::slice::HalfFloatSliceExt;
+
+use crate::{DataType, Encoding, Error, Grid, Tensor, TensorInfo};
+
+impl Tensor {
+    /// The real numbers that the tensor stands for: dequantized, widened or converted.
+    /// Of complex numbers it gives both parts, one after the other.
+    pub fn to_f32(&self) -> Vec<f32> {
+        match self.data_type() {
+            DataType::F32 | DataType::Complex64 => cast_slice(self.bytes()).to_vec(),
+            DataType::F16 => cast_slice::<u8, f16>(self.bytes()).to_f32_vec(),
+            DataType::I8 => self.dequantize_short::<i8>(),
+            DataType::U8 => self.dequantize_short::<u8>(),
+            DataType::I16 => self.dequantize_short::<i16>(),
+            _ => {
+                let stored = self.to_i64();
+                let runs = stored.chunks(run_length(self.info())).zip(grids(self.info()));
+                runs.flat_map(|(run, grid)| run.iter().map(move |&value| grid.dequantize(value))).collect()
+            }
+        }
+    }
+
+    /// The stored numbers as integers, with no regard to quantization. Floats are truncated.
+    pub fn to_i64(&self) -> Vec<i64> {
+        fn widen<T: Pod + Into<i64>>(bytes: &[u8]) -> Vec<i64> {
+            cast_slice::<u8, T>(bytes).iter().map(|&value| value.into()).collect()
+        }
+        match self.data_type() {
+            DataType::Bool => self.bytes().iter().map(|&byte| i64::from(byte != 0)).collect(),
+            DataType::U8 => widen::<u8>(self.bytes()),
+            DataType::I8 => widen::<i8>(self.bytes()),
+            DataType::I16 => widen::<i16>(self.bytes()),
+            DataType::I32 => widen::<i32>(self.bytes()),
+            DataType::I64 => widen::<i64>(self.bytes()),
+            _ => self.to_f32().into_iter().map(|real| real as i64).collect(),
+        }
+    }
+
+    /// Overwrites all values with real numbers, rounded to the stored type and its quantization.
+    pub fn set_f32(&mut self, reals: &[f32]) -> Result<(), Error> {
+        self.check_count(reals.len())?;
+        match self.data_type() {
+            DataType::F32 | DataType::Complex64 => self.set_values(reals)?,
+            DataType::F16 => self.values_mut::<f16>()?.convert_from_f32_slice(reals),
+            DataType::I8 | DataType::U8 => self.quantize_short(reals, |stored| stored as u8),
+            DataType::I16 => self.quantize_short(reals, |stored| stored as u16),
+            data_type => {
+                let runs = reals.chunks(run_length(self.info())).zip(grids(self.info()));
+                let stored = runs.flat_map(|(run, grid)| run.iter().map(move |&real| grid.quantize(real, data_type)));
+                self.set_i64(&stored.collect::<Vec<_>>())?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Overwrites all stored numbers, with no regard to quantization. Integers that do not fit wrap round.
+    pub fn set_i64(&mut self, integers: &[i64]) -> Result<(), Error> {
+        fn narrow<T: Pod>(bytes: &mut [u8], integers: &[i64], convert: impl Fn(i64) -> T) {
+            cast_slice_mut(bytes).iter_mut().zip(integers).for_each(|(slot, &value)| *slot = convert(value));
+        }
+        self.check_count(integers.len())?;
+        match self.data_type() {
+            DataType::Bool => narrow(self.bytes_mut(), integers, |value| u8::from(value != 0)),
+            DataType::I8 | DataType::U8 => narrow(self.bytes_mut(), integers, |value| value as u8),
+            DataType::I16 => narrow(self.bytes_mut(), integers, |value| value as i16),
+            DataType::I32 => narrow(self.bytes_mut(), integers, |value| value as i32),
+            DataType::I64 => narrow(self.bytes_mut(), integers, |value| value),
+            _ => self.set_f32(&integers.iter().map(|&value| value as f32).collect::<Vec<_>>())?,
+        }
+        Ok(())
+    }
+
+    /// A copy that stands for the same real numbers, as nearly as another encoding allows.
+    pub fn encode(&self, encoding: impl Into<Encoding>) -> Result<Self, Error> {
+        Self::from_f32(TensorInfo::new(self.shape(), encoding)?, &self.to_f32())
+    }
+
+    /// [`Grid::dequantize`] for each element of at most 16 bits. A float holds those exactly, so it needs no `f64`.
+    fn dequantize_short<T: Pod + Into<i32>>(&self) -> Vec<f32> {
+        let mut reals = Vec::with_capacity(self.info().elements());
+        for (run, grid) in cast_slice::<u8, T>(self.bytes()).chunks(run_length(self.info())).zip(grids(self.info())) {
+            reals.extend(run.iter().map(|&stored| (stored.into() - grid.zero_point) as f32 * grid.scale));
+        }
+        reals
+    }
+
+    /// [`Grid::quantize`] for each element of at most 16 bits, in a form that compiles to vector instructions: programs
+    /// do this before every run.
+    fn quantize_short<T: Pod>(&mut self, reals: &[f32], narrow: impl Fn(i32) -> T) {
+        let info = self.info().clone();
+        let (least, greatest) = info.data_type().limits();
+        let length = run_length(&info);
+        let runs = cast_slice_mut::<u8, T>(self.bytes_mut()).chunks_mut(length).zip(reals.chunks(length));
+        for ((slots, reals), Grid { scale, zero_point }) in runs.zip(grids(&info)) {
+            let [min, max] = [least, greatest].map(|limit| (limit - i64::from(zero_point)) as f32);
+            for (slot, real) in slots.iter_mut().zip(reals) {
+                *slot = narrow(round_short((real / scale).clamp(min, max)) + zero_point);
+            }
+        }
+    }
+}
+
+/// `value.round() as i32` for a magnitude below 2²², without the call that this is on baseline x86-64.
+fn round_short(value: f32) -> i32 {
+    // Adding this leaves the nearest whole number in the lowest bits.
+    const ROUNDER: f32 = 12_582_912.0;
+    // Setting the last bit moves a half away from zero, and no other number across one.
+    let untied = if value.is_nan() { 0.0 } else { f32::from_bits(value.to_bits() | 1) };
+    (untied + ROUNDER).to_bits().wrapping_sub(ROUNDER.to_bits()) as i32
+}
+
+/// How many consecutive elements share a grid.
+fn run_length(info: &TensorInfo) -> usize {
+    info.channel_axis().map_or(info.elements(), |axis| info.shape().around(axis)[2]).max(1)
+}
+
+/// The grid of each run of elements.
+fn grids(info: &TensorInfo) -> impl Iterator<Item = Grid> {
+    info.quantization().map_or(&[Grid::UNIT][..], |quantization| quantization.grids()).iter().copied().cycle()
+}
