@@ -87,7 +87,9 @@ impl Arguments {
 
     /// Cargo for the target. Unless the user chooses packages, it gets the usual ones, which include the command.
     fn cargo(&self, verb: &str, usual: &[&str]) -> Result<Command> {
-        let (mut cargo, triple, linker) = (rust("cargo")?, self.target.triple(), self.target.linker());
+        let mut cargo = rust("cargo")?;
+        let triple = self.target.triple();
+        let linker = self.target.linker();
         // The command's reader of .npy files has a dependency with a little assembly.
         let compiler = format!("CC_{}", triple.replace('-', "_"));
         cargo.env(&compiler, env::var_os(&compiler).as_ref().unwrap_or(&linker));
@@ -101,7 +103,9 @@ impl Arguments {
 
 /// Names everything that is missing at once.
 fn check_tools(target: Target, emulator: Option<&Emulator>) -> Result<()> {
-    let (triple, linker, mut missing) = (target.triple(), target.linker(), Vec::new());
+    let triple = target.triple();
+    let linker = target.linker();
+    let mut missing = Vec::new();
     let libraries = read(rust("rustc")?.args(["--print", "target-libdir", "--target", &triple]))?;
     if !Path::new(libraries.trim()).is_dir() {
         missing.push(format!("Rust's library: rustup target add {triple} (or set {TOOLCHAIN} to a Rust that has it)"));

@@ -100,7 +100,8 @@ impl Simd for Avx2 {
             let bytes = _mm256_max_epi8(_mm256_packs_epi16(low, high), _mm256_set1_epi8(narrowing.min));
             let bytes = _mm256_min_epi8(bytes, _mm256_set1_epi8(narrowing.max));
             // Packing works within each half of the register, so the halves hold alternate groups of four bytes.
-            let (front, back) = (_mm256_castsi256_si128(bytes), _mm256_extracti128_si256::<1>(bytes));
+            let front = _mm256_castsi256_si128(bytes);
+            let back = _mm256_extracti128_si256::<1>(bytes);
             let pairs = [_mm_unpacklo_epi32(front, back), _mm_unpackhi_epi32(front, back)];
             for pair in 0..2 {
                 match RUN {
@@ -118,13 +119,15 @@ impl Simd for Avx2 {
 
     #[inline(always)]
     fn look_up(self, table: &[u8; 256], input: &[u8], output: &mut [u8]) {
-        let ((blocks, rest), (results, last)) = (input[..output.len()].as_chunks::<32>(), output.as_chunks_mut::<32>());
+        let (blocks, rest) = input[..output.len()].as_chunks::<32>();
+        let (results, last) = output.as_chunks_mut::<32>();
         // SAFETY: `self` proves the features, and every access is to a whole array.
         unsafe {
             // A shuffle gives zero for a negative index, and else looks at its low four bits. With each row of the table
             // stored as its difference from the row before, an index that falls by 16 at a time collects the
             // differences up to its own row.
-            let (rows, mut steps) = (table.as_chunks::<16>().0, [_mm256_setzero_si256(); 16]);
+            let rows = table.as_chunks::<16>().0;
+            let mut steps = [_mm256_setzero_si256(); 16];
             for row in 0..16 {
                 steps[row] = _mm256_broadcastsi128_si256(_mm_loadu_si128(rows[row].as_ptr().cast()));
             }
@@ -134,7 +137,8 @@ impl Simd for Avx2 {
             for (block, result) in blocks.iter().zip(results) {
                 let bytes = _mm256_loadu_si256(block.as_ptr().cast());
                 let mut index = _mm256_and_si256(bytes, _mm256_set1_epi8(0x7f));
-                let (mut low, mut high) = (_mm256_setzero_si256(), _mm256_setzero_si256());
+                let mut low = _mm256_setzero_si256();
+                let mut high = _mm256_setzero_si256();
                 for row in 0..8 {
                     low = _mm256_xor_si256(low, _mm256_shuffle_epi8(steps[row], index));
                     high = _mm256_xor_si256(high, _mm256_shuffle_epi8(steps[8 + row], index));

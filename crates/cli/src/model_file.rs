@@ -41,7 +41,8 @@ pub struct ModelFile {
 
 impl ModelOptions {
     pub fn open(&self) -> Result<ModelFile> {
-        let (name, limits) = (self.model.display().to_string(), self.limits.limits());
+        let name = self.model.display().to_string();
+        let limits = self.limits.limits();
         let bytes = ulna::read_file(&self.model)?;
         let signatures = Loader::new().limits(limits).describe(&bytes).context(name.clone())?;
         let key = self.signature.as_deref().map_or(Key::Position(0), Key::Name);

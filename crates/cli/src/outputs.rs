@@ -36,7 +36,8 @@ pub fn dump_layers(session: &Session, dequantize: bool, folder: &Path) -> Result
         let mut index = Vec::new();
         for (node, results) in session.layers() {
             for (result, tensor) in results.iter().enumerate() {
-                let (kind, tensor) = (node.layer().kind(), as_asked(tensor, dequantize)?);
+                let kind = node.layer().kind();
+                let tensor = as_asked(tensor, dequantize)?;
                 let suffix = if results.len() > 1 { format!("_{result}") } else { String::new() };
                 let file = format!("{:04}_{kind}{suffix}.npy", node.index());
                 npy::write(&tensor, File::create(folder.join(&file))?)?;

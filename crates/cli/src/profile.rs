@@ -64,7 +64,8 @@ impl Profile {
             let [gmac, gb] = row.billions_per_second().map(|rate| format!("{rate:.1}"));
             let lost = row.lost_ms().map_or("-".into(), |ms| format!("{ms:.4}"));
             let share = row.share_of_limit().map_or("-".into(), |share| format!("{:.0}%", 100.0 * share));
-            let (kernel, layers) = (row.step.kernel.clone(), row.step.layers.join(" + "));
+            let kernel = row.step.kernel.clone();
+            let layers = row.step.layers.join(" + ");
             [row.position.to_string(), format!("{:.4}", row.ms), lost, share, gmac, gb, kernel, layers]
         };
         let headings = [">step", ">ms", ">ms lost", ">of limit", ">GMAC/s", ">GB/s", "kernel", "layers"];

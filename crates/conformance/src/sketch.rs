@@ -104,7 +104,9 @@ impl Sketch {
 
     /// The precision's encoding with the least grid that covers a span and zero.
     pub fn covering(&self, [least, greatest]: Span) -> Encoding {
-        let (least, greatest, data_type) = (least.min(0.0), greatest.max(0.0), self.precision.data_type());
+        let least = least.min(0.0);
+        let greatest = greatest.max(0.0);
+        let data_type = self.precision.data_type();
         match data_type {
             DataType::I16 => Encoding::quantized(data_type, greatest.max(-least) / 32768.0, 0),
             DataType::I8 | DataType::U8 => {
@@ -207,7 +209,8 @@ impl Sketch {
                 Encoding::with(DataType::I8, Quantization::per_channel(axis, (0..grids).map(|_| grid(0))))
             }
         };
-        let ((least, greatest), usual) = (encoding.data_type.limits(), self.one_in(2));
+        let (least, greatest) = encoding.data_type.limits();
+        let usual = self.one_in(2);
         let mut weights = Tensor::zeros(TensorInfo::new(dims, encoding).expect(VALID)).expect(VALID);
         let stored = |_| match self.extreme {
             true if usual != self.one_in(8) => least,

@@ -65,6 +65,8 @@ impl Tolerance {
 fn all_near<T: Copy + std::fmt::Debug>(found: &[T], expected: &[T], near: impl Fn(T, T) -> bool) -> Result<(), String> {
     let mut wrong = (0..found.len()).filter(|&at| !near(found[at], expected[at]));
     let Some(first) = wrong.next() else { return Ok(()) };
-    let (count, found, expected) = (1 + wrong.count(), found[first], expected[first]);
+    let count = 1 + wrong.count();
+    let found = found[first];
+    let expected = expected[first];
     Err(format!("{count} elements are off; element {first} is {found:?}, expected {expected:?}"))
 }

@@ -72,7 +72,8 @@ fn faults_are_noticed() {
 #[test]
 fn a_device_can_be_allowed_coarser_floats() {
     let coarse: Fault = |output, _| output.values_mut().unwrap().iter_mut().for_each(|x: &mut f32| *x *= 1.0005);
-    let (suite, backend) = (Suite::new().only("Softmax F32"), Faulty(CpuRef::new(), coarse, 0));
+    let suite = Suite::new().only("Softmax F32");
+    let backend = Faulty(CpuRef::new(), coarse, 0);
     assert!(!suite.run(&backend).failures().is_empty());
     suite.float_tolerance(1e-3).run(&backend).assert_passed();
 }

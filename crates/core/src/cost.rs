@@ -45,7 +45,9 @@ impl NodeView<'_> {
 impl Graph {
     /// The bytes of the constants that the graph reads, also within branches and loops. Shared bytes count once.
     pub fn weight_bytes(&self) -> u64 {
-        let (mut graphs, mut seen, mut ranges) = (vec![self], HashSet::new(), HashSet::new());
+        let mut graphs = vec![self];
+        let mut seen = HashSet::new();
+        let mut ranges = HashSet::new();
         while let Some(graph) = graphs.pop() {
             let operands = graph.nodes().flat_map(|node| node.inputs.clone()).chain(graph.results());
             let constants = operands.filter_map(|value| graph.constant_value(value));

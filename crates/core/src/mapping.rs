@@ -39,7 +39,8 @@ impl Storage for Mapping {
     fn release(&self, range: std::ops::Range<usize>) {
         /// A multiple of every usual page size. Pages that a range only touches may hold what is read next.
         const PAGE: usize = 1 << 16;
-        let (start, end) = (range.start.next_multiple_of(PAGE), range.end.min(self.0.len()) / PAGE * PAGE);
+        let start = range.start.next_multiple_of(PAGE);
+        let end = range.end.min(self.0.len()) / PAGE * PAGE;
         if start < end {
             // SAFETY: the range is within a read-only mapping of a file, so a later read brings the same bytes back.
             // It is only a hint, and may fail.

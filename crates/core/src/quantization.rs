@@ -19,7 +19,8 @@ impl Grid {
     /// has that in its middle unless it is `asymmetric`.
     #[doc(hidden)]
     pub fn for_range(least: f32, greatest: f32, asymmetric: bool) -> Self {
-        let (least, greatest) = (f64::from(least.min(0.0)), f64::from(greatest.max(0.0)));
+        let least = f64::from(least.min(0.0));
+        let greatest = f64::from(greatest.max(0.0));
         let scale = if asymmetric { (greatest - least) / 255.0 } else { greatest.max(-least) / 127.0 };
         let zero_point = if asymmetric { (-128.0 - least / scale).round() as i8 } else { 0 };
         Self { scale: (scale as f32).max(f32::MIN_POSITIVE), zero_point: zero_point.into() }

@@ -57,7 +57,8 @@ impl Rates {
     pub fn predict(&self, cost: impl Into<Cost>) -> Prediction {
         let cost = cost.into();
         let rate = if cost.integer { self.integer_multiply_adds } else { self.float_multiply_adds };
-        let (computing, moving) = (cost.multiply_adds as f64 / rate, cost.bytes as f64 / self.bytes);
+        let computing = cost.multiply_adds as f64 / rate;
+        let moving = cost.bytes as f64 / self.bytes;
         let bound = if computing > moving { Bound::Compute } else { Bound::Memory };
         Prediction { seconds: computing.max(moving), bound }
     }

@@ -76,7 +76,8 @@ impl NodeView<'_> {
     /// How a result is read from the operand, if the layer does nothing else. Channels must come last.
     #[doc(hidden)]
     pub fn rearrangement(self, result: usize) -> Option<Rearrangement> {
-        let (from, to) = (self.input_infos().next()?.shape(), self.output(result).shape());
+        let from = self.input_infos().next()?.shape();
+        let to = self.output(result).shape();
         let transposed = |layer: &Transpose| Rearrangement::reordered(&from, layer.sources.iter().copied());
         let middle_swapped = |dims: [usize; 4]| Rearrangement::reordered(&dims, [0, 2, 1, 3]);
         let spatial = |margins: &[[usize; 2]]| [&[[0; 2]], margins, &[[0; 2]]].concat();

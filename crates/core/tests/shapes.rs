@@ -85,7 +85,8 @@ fn results() {
 
 #[test]
 fn refusals() {
-    let (image, sum) = (|| f(&[1, 4, 4, 6]), || ElementwiseBinary::new(BinaryOperation::Add));
+    let image = || f(&[1, 4, 4, 6]);
+    let sum = || ElementwiseBinary::new(BinaryOperation::Add);
     let lines = [
         add(Convolution2d::new(), &[image(), f(&[4, 3, 3, 8])]),
         add(Convolution2d::new(), &[image()]),

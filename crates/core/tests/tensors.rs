@@ -66,7 +66,8 @@ fn unaligned_bytes_read_as_aligned_ones_do() -> Result<(), Error> {
 fn misuse_is_an_error_that_says_why() -> Result<(), Error> {
     let pair = Tensor::from_values([2], &[1.0f32, 2.0])?;
     let (mut graph, mut other) = (Graph::new(), Graph::new());
-    let (state, input) = (graph.state("s", pair.clone())?, graph.input("x", TensorInfo::new([3], DataType::F32)?));
+    let state = graph.state("s", pair.clone())?;
+    let input = graph.input("x", TensorInfo::new([3], DataType::F32)?);
     other.state("s", Tensor::from_values([2], &[0.0f32; 2])?)?;
     let outcomes = [
         TensorInfo::new([1; 7], DataType::F32).map(drop),

@@ -114,8 +114,9 @@ impl Executor for CpuExecutor {
         for (chain, marks) in program.chains.iter().zip(marks.windows(2)) {
             let total: f64 = chain.members.iter().map(|&member| busy(member)).sum();
             for (link, &member) in chain.members.iter().enumerate() {
-                let (instruction, plan, slots) =
-                    (&program.listing.instructions[member], &program.plans[member], &program.listing.slots);
+                let instruction = &program.listing.instructions[member];
+                let plan = &program.plans[member];
+                let slots = &program.listing.slots;
                 let read: usize =
                     instruction.inputs.iter().map(|input| input.len * slots[input.slot].element_size).sum();
                 let mut step = Step::default();

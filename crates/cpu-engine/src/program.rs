@@ -90,7 +90,8 @@ fn place(listing: &Listing, chains: &[Chain]) -> (Vec<usize>, usize) {
         .filter(|&(_, slot)| matches!(listing.slots[slot].home, Home::Engine))
         .map(|(step, slot)| (slot, arena::Request { bytes: listing.slots[slot].bytes(), alive: step..=last_use[slot] }))
         .unzip();
-    let ((placed, bytes), mut offsets) = (arena::plan(&requests), vec![0; listing.slots.len()]);
+    let (placed, bytes) = arena::plan(&requests);
+    let mut offsets = vec![0; listing.slots.len()];
     slots.into_iter().zip(placed).for_each(|(slot, offset)| offsets[slot] = offset);
     (offsets, bytes)
 }

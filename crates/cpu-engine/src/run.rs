@@ -71,7 +71,8 @@ impl Run<'_> {
         let mut work = [const { (0..0, 0) }; LONGEST_CHAIN];
         work[last] = (chain.cuts[band]..chain.cuts[band + 1], chain.cuts[band]);
         for link in (1..=last).rev() {
-            let (fresh, held) = (work[link].1..work[link].0.end, &desk.held[link - 1]);
+            let fresh = work[link].1..work[link].0.end;
+            let held = &desk.held[link - 1];
             if fresh.is_empty() {
                 break;
             }
@@ -86,7 +87,8 @@ impl Run<'_> {
         for (link, (&member, (wanted, done))) in chain.members.iter().zip(work).enumerate() {
             let started = (!desk.times.is_empty()).then(Instant::now);
             let instruction = &listing.instructions[member];
-            let (size, range) = (listing.slots[instruction.output].element_size, done..wanted.end);
+            let size = listing.slots[instruction.output].element_size;
+            let range = done..wanted.end;
             let buffer =
                 bands.split_off_mut(..chain.band_bytes.get(link).copied().unwrap_or(0)).expect("the bands add up");
             let target = if link == last {

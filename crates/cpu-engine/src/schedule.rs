@@ -72,7 +72,8 @@ pub fn needed(
     [previous, member]: [usize; 2],
     results: Range<usize>,
 ) -> Option<Range<usize>> {
-    let (instruction, slot) = (&listing.instructions[member], listing.instructions[previous].output);
+    let instruction = &listing.instructions[member];
+    let slot = listing.instructions[previous].output;
     let mut needed: Option<Range<usize>> = None;
     for (input, _) in instruction.inputs.iter().enumerate().filter(|(_, operand)| operand.slot == slot) {
         let next = instruction.operation.needs(input, results.clone())?;
@@ -169,10 +170,14 @@ impl Scheduler<'_> {
     }
 
     fn cut(&self, members: Vec<usize>) -> Chain {
-        let (last, threads) = (members[members.len() - 1], self.busy_threads(&members));
-        let (plan, len, most) = (&self.plans[last], self.len(last), self.most_bands(&members));
+        let last = members[members.len() - 1];
+        let threads = self.busy_threads(&members);
+        let plan = &self.plans[last];
+        let len = self.len(last);
+        let most = self.most_bands(&members);
         let between: usize = members[..members.len() - 1].iter().map(|&member| self.bytes(member)).sum();
-        let (mut bands, mut parts) = (between.div_ceil(BAND_BYTES).clamp(1, most), 1);
+        let mut bands = between.div_ceil(BAND_BYTES).clamp(1, most);
+        let mut parts = 1;
         if threads > 1 {
             let tasks =
                 ((self.cycles(&members) / (4.0 * TASK_CYCLES)) as usize / threads).clamp(1, TASKS_PER_THREAD) * threads;

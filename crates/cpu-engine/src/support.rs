@@ -35,7 +35,8 @@ fn weighted(node: NodeView<'_>) -> Result<(), String> {
 }
 
 fn convolution(node: NodeView<'_>, padding: [[usize; 2]; 2], stride: usize, dilation: usize) -> Result<(), String> {
-    let (input, reach) = (node.input(0).shape(), node.input(1).shape()[1].saturating_mul(dilation).max(stride));
+    let input = node.input(0).shape();
+    let reach = node.input(1).shape()[1].saturating_mul(dilation).max(stride);
     let padded_row = (padding[1][0] + input[2] + padding[1][1]).saturating_mul(input[3]);
     unless(padded_row.saturating_mul(reach) > MOST_WINDOW_ELEMENTS, "its padded rows are too long")?;
     weighted(node)

@@ -73,7 +73,8 @@ impl Multiplier {
             let cube = Word32::shift_left(multiply(multiply(x, x), x), 6);
             Word32::shift_left(multiply(3 << 27, x) - multiply(half, cube), 3)
         });
-        let (fraction, exponent) = (multiply(root, Word32::constant(std::f64::consts::FRAC_1_SQRT_2)), pairs - 11);
+        let fraction = multiply(root, Word32::constant(std::f64::consts::FRAC_1_SQRT_2));
+        let exponent = pairs - 11;
         Self { fraction: fraction << exponent.max(0), exponent: exponent.min(0) }
     }
 

@@ -52,7 +52,8 @@ pub fn scratch_bytes(node: NodeView<'_>) -> u64 {
 
 /// The scratch memory of a layer's channels-last twin, whose first `count` operands are transposed.
 fn twin_bytes(node: NodeView<'_>, twin: Layer, count: usize) -> Result<u64, Error> {
-    let (mut graph, order) = (Graph::new(), Transpose::to_channels_last(node.output(0).shape().rank()));
+    let mut graph = Graph::new();
+    let order = Transpose::to_channels_last(node.output(0).shape().rank());
     let mut operands: Vec<_> = node.input_infos().map(|info| graph.input("", info.clone())).collect();
     for (operand, info) in operands[..count].iter_mut().zip(node.input_infos()) {
         *operand = graph.input("", movement::transposed_info(&order, info)?);

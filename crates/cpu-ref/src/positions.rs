@@ -76,7 +76,8 @@ pub fn take(input: &Tensor, positions: &[usize], output: &TensorInfo) -> Result<
 
 /// Like [`take`], into a tensor that keeps its elements where a position is [`OUTSIDE`].
 pub fn take_into(mut result: Tensor, input: &Tensor, positions: &[usize]) -> Result<Tensor> {
-    let (run, bytes) = (result.info().bytes() / positions.len().max(1), input.bytes());
+    let run = result.info().bytes() / positions.len().max(1);
+    let bytes = input.bytes();
     for (slot, &at) in result.bytes_mut().chunks_exact_mut(run.max(1)).zip(positions) {
         if at != OUTSIDE {
             slot.copy_from_slice(&bytes[at * run..][..run]);

@@ -29,7 +29,8 @@ pub fn steps(tensor: &Tensor) -> Vec<i64> {
 
 /// The inverse of [`steps`]. It saturates at the limits of the clamp and of the type.
 pub fn from_steps(info: &TensorInfo, clamp: Clamp, steps: impl IntoIterator<Item = i64>) -> Result<Tensor> {
-    let (zero_point, (least, greatest)) = (i64::from(info.grid().zero_point), clamp.stored(info));
+    let zero_point = i64::from(info.grid().zero_point);
+    let (least, greatest) = clamp.stored(info);
     from_integers(info, steps.into_iter().map(|steps| steps.saturating_add(zero_point).clamp(least, greatest)))
 }
 

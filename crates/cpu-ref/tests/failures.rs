@@ -20,7 +20,8 @@ fn failure(layer: impl Into<Layer>, operands: &[&Tensor]) -> String {
 
 #[test]
 fn each_failure_names_the_layer_and_the_value() {
-    let (row, one) = (&integers(&[1, 3], &[1, 2, 3]), |value| integers(&[1], &[value]));
+    let row = &integers(&[1, 3], &[1, 2, 3]);
+    let one = |value| integers(&[1], &[value]);
     let cases = [
         (failure(Gather::new().axis(1), &[row, &one(3)]), "(Gather): index 3 is not in 0..3"),
         (failure(GatherNd::new(), &[row, &one(-1)]), "(GatherNd): index -1 is not in 0..1"),

@@ -171,7 +171,8 @@ impl<'a> Compiler<'a> {
                     arena_bytes: program.arena_bytes(),
                 });
                 let summary = summarize(cut.graph.nodes(), id);
-                let (layers, multiply_adds) = (summary.layers.clone(), summary.multiply_adds);
+                let layers = summary.layers.clone();
+                let multiply_adds = summary.multiply_adds;
                 self.partitions.push(Partition { backend: id.into(), layers, multiply_adds });
                 draft.push(id.into(), Action::Program(program), &cut.inputs, &cut.outputs, summary);
                 Ok(())

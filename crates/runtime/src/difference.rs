@@ -60,7 +60,9 @@ mod tests {
     #[test]
     fn what_is_left_of_terms_that_cancel_is_judged_by_the_terms() {
         let vector = |values: &[f32]| Tensor::from_values([values.len()], values).unwrap();
-        let (sum, other_sum, terms) = (vector(&[0.25]), vector(&[0.5]), vector(&[1e6, -1e6]));
+        let sum = vector(&[0.25]);
+        let other_sum = vector(&[0.5]);
+        let terms = vector(&[1e6, -1e6]);
         assert_eq!(Difference::between(&sum, &other_sum, None).relative, 1.0);
         assert_eq!(Difference::between(&sum, &other_sum, Some(&terms)).relative, 0.00025);
     }

@@ -123,8 +123,10 @@ impl Frame {
         for (stage, runner) in self.plan.stages.iter().zip(&mut self.runners) {
             let _span = tracing::trace_span!("stage", name = stage.owner).entered();
             let (earlier, later) = self.tensors.split_at_mut(stage.outputs.start);
-            let (inputs, outputs) = (Inputs::chosen(earlier, &stage.inputs), &mut later[..stage.outputs.len()]);
-            let (start, mut steps) = (profile.is_some().then(Instant::now), Vec::new());
+            let inputs = Inputs::chosen(earlier, &stage.inputs);
+            let outputs = &mut later[..stage.outputs.len()];
+            let start = profile.is_some().then(Instant::now);
+            let mut steps = Vec::new();
             match runner {
                 Runner::Control(control) => control.run(&stage.owner, inputs, outputs, meter)?,
                 Runner::Executor(executor) if profile.is_some() => {

@@ -144,6 +144,7 @@ fn check(port: &Port, tensor: &Tensor) -> Result<(), Error> {
     if *tensor.info() == port.info {
         return Ok(());
     }
-    let (expected, found) = (Box::new(port.info.clone()), Box::new(tensor.info().clone()));
+    let expected = Box::new(port.info.clone());
+    let found = Box::new(tensor.info().clone());
     Err(Error::Input { name: port.name.clone(), expected, found })
 }

@@ -30,7 +30,8 @@ pub fn open(file: &Buffer) -> Result<(Buffer, Buffer), Error> {
         1..=VERSION => {}
         later => return Err(Error::LaterVersion(later)),
     }
-    let (described, stored) = (u64::from_le_bytes(header_field(file, 8)?), u64::from_le_bytes(header_field(file, 16)?));
+    let described = u64::from_le_bytes(header_field(file, 8)?);
+    let stored = u64::from_le_bytes(header_field(file, 16)?);
     let start = HEADER.saturating_add(described).checked_next_multiple_of(ALIGNMENT).unwrap_or(u64::MAX);
     range(file, HEADER, described).zip(range(file, start, stored)).ok_or_else(|| {
         Error::Damaged(format!("it must have {} bytes, but has {}", start.saturating_add(stored), file.len()))

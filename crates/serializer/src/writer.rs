@@ -26,7 +26,8 @@ pub fn describe(network: &Network) -> Result<Contents<'_>, Error> {
     // Or else -0.0 would pass for a float's default.
     writer.builder.force_defaults(true);
     let signatures = writer.list(network.signatures(), |writer, signature| {
-        let (name, graph) = (Some(writer.text(&signature.name)?), Some(writer.graph(&signature.graph)?));
+        let name = Some(writer.text(&signature.name)?);
+        let graph = Some(writer.graph(&signature.graph)?);
         Ok(table!(writer, Signature, SignatureArgs { name, graph }))
     })?;
     let subgraphs = std::mem::take(&mut writer.subgraphs);
@@ -93,7 +94,8 @@ impl<'a> Writer<'a> {
             }
             Definition::Constant(tensor) => ("", Source::Constant, self.constant(tensor)?.as_union_value()),
             Definition::State(state) => {
-                let (initial, after) = (Some(self.constant(&state.initial)?), number(state.after));
+                let initial = Some(self.constant(&state.initial)?);
+                let after = number(state.after);
                 (&*state.name, Source::State, table!(self, State, StateArgs { initial, after }).as_union_value())
             }
             Definition::Node(ref node) => (&*node.name, Source::Node, self.node(*node)?.as_union_value()),
@@ -103,7 +105,8 @@ impl<'a> Writer<'a> {
     }
 
     fn constant(&mut self, tensor: &'a Tensor) -> Written<schema::Constant<'a>> {
-        let (info, offset) = (Some(self.info(tensor.info())?), self.data.place(tensor.bytes()));
+        let info = Some(self.info(tensor.info())?);
+        let offset = self.data.place(tensor.bytes());
         Ok(table!(self, Constant, ConstantArgs { info, offset }))
     }
 
@@ -171,8 +174,10 @@ enum Definition<'a> {
 
 /// The calls that build a graph again, with each value and each layer in its place.
 fn definitions(graph: &Graph) -> Vec<Definition<'_>> {
-    let (mut inputs, mut states) = (graph.inputs().iter().peekable(), graph.states().iter().peekable());
-    let (mut nodes, mut definitions) = (graph.nodes().peekable(), Vec::new());
+    let mut inputs = graph.inputs().iter().peekable();
+    let mut states = graph.states().iter().peekable();
+    let mut nodes = graph.nodes().peekable();
+    let mut definitions = Vec::new();
     for value in (0..).map_while(|index| graph.value(index)) {
         if let Some(input) = inputs.next_if(|input| input.value == value) {
             definitions.push(Definition::Input(&input.name, graph.info(value)));

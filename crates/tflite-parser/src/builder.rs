@@ -149,7 +149,8 @@ impl<'a> Builder<'a> {
     pub fn checkpoint(&self) -> Result<Checkpoint> {
         self.allowance().references(self.graph.states().len() + self.assigned.len())?;
         self.allowance().text(self.assigned.keys().map(String::len).sum())?;
-        let (values, constants) = (self.graph.value_count(), self.constants_read.len());
+        let values = self.graph.value_count();
+        let constants = self.constants_read.len();
         Ok(Checkpoint { values, constants, assigned: self.assigned.clone() })
     }
 
@@ -164,7 +165,8 @@ impl<'a> Builder<'a> {
 
     /// Adds the layers of a subgraph, and gives its outputs.
     pub fn call(&mut self, index: u32, arguments: &[Value]) -> Result<Vec<Value>> {
-        let (Translation { model, allowance, calls, .. }, found) = (self.translation, arguments.len());
+        let Translation { model, allowance, calls, .. } = self.translation;
+        let found = arguments.len();
         let subgraph = model.subgraph(index)?;
         let inputs = subgraph.inputs().unwrap_or_default();
         require!(inputs.len() == found, "subgraph {index} takes {} inputs, but is given {found}", inputs.len());

@@ -27,14 +27,16 @@ pub fn numbers(bytes: &[u8]) -> Option<BTreeMap<&str, f64>> {
     let values = follow(bytes.len().checked_sub(2 + root_width)?, root_width)?;
     // Before the values come the offset of the keys, their width and their number; after them, their tags.
     let header = values.checked_sub(3 * width)?;
-    let (keys, key_width) = (follow(header, width)?, count(header + width, width).filter(|&width| width <= 8)?);
+    let keys = follow(header, width)?;
+    let key_width = count(header + width, width).filter(|&width| width <= 8)?;
     let entries = count(header + 2 * width, width)?;
 
     let mut numbers = BTreeMap::new();
     for entry in 0..entries {
         let text = &bytes[follow(keys + entry * key_width, key_width)?..];
         let Ok(key) = CStr::from_bytes_until_nul(&text[..text.len().min(LONGEST_KEY)]) else { continue };
-        let (bits, unused) = (word(values + entry * width, width)?, 64 - 8 * width);
+        let bits = word(values + entry * width, width)?;
+        let unused = 64 - 8 * width;
         let number = match (bytes.get(values + entries * width + entry)? >> 2, width) {
             (INT, _) => ((bits << unused) as i64 >> unused) as f64,
             (UINT | BOOL, _) => bits as f64,

@@ -101,7 +101,9 @@ impl<'a> Model<'a> {
 
     /// The operators of some subgraphs and of all that those call.
     pub fn reachable_operators(&self, subgraphs: impl Iterator<Item = u32>) -> Result<Vec<Operator<'a>>> {
-        let (mut waiting, mut seen, mut operators) = (subgraphs.collect::<Vec<_>>(), BTreeSet::new(), Vec::new());
+        let mut waiting = subgraphs.collect::<Vec<_>>();
+        let mut seen = BTreeSet::new();
+        let mut operators = Vec::new();
         while let Some(index) = waiting.pop() {
             if !seen.insert(index) {
                 continue;

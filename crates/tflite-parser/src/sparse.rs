@@ -58,9 +58,10 @@ impl Level {
 }
 
 fn levels(sparsity: Sparsity<'_>, info: &TensorInfo) -> Result<Vec<Level>> {
-    let (order, blocked) =
-        (sizes(sparsity.level_axes().unwrap_or_default())?, sizes(sparsity.blocked_axes().unwrap_or_default())?);
-    let (stored, rank) = (sparsity.levels().unwrap_or_default(), info.shape().rank());
+    let order = sizes(sparsity.level_axes().unwrap_or_default())?;
+    let blocked = sizes(sparsity.blocked_axes().unwrap_or_default())?;
+    let stored = sparsity.levels().unwrap_or_default();
+    let rank = info.shape().rank();
     let count = rank + blocked.len();
     let complete = count <= 2 * MAX_RANK && order.len() == count && (0..count).all(|axis| order.contains(&axis));
     require!(complete && stored.len() == count, "sparse levels {order:?} do not fit {info}");

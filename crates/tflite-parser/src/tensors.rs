@@ -46,7 +46,8 @@ pub fn encoding(tensor: schema::Tensor<'_>) -> Result<Encoding> {
 
 pub fn grids(tensor: schema::Tensor<'_>) -> Result<Vec<Grid>> {
     let Some(stored) = tensor.quantization() else { return Ok(Vec::new()) };
-    let (scales, zero_points) = (stored.scales().unwrap_or_default(), stored.zero_points().unwrap_or_default());
+    let scales = stored.scales().unwrap_or_default();
+    let zero_points = stored.zero_points().unwrap_or_default();
     let (count, found) = (scales.len(), zero_points.len());
     require!(count == 0 || found <= 1 || found == count, "{count} scales have {found} zero points");
     let grid = |(at, scale)| {

@@ -16,7 +16,10 @@ const FLOATS: Tensor<'_> = (&[-1, 3], Element::FLOAT32, &[]);
 /// A model whose input is its first tensor, and whose output is its last. Its WHILE calls the model itself.
 fn model(tensors: &[Tensor<'_>], operators: &[Operator<'_>]) -> Vec<u8> {
     let file = &mut FlatBufferBuilder::new();
-    let (mut blobs, mut stored, mut kinds, mut nodes) = (vec![], vec![], vec![], vec![]);
+    let mut blobs = vec![];
+    let mut stored = vec![];
+    let mut kinds = vec![];
+    let mut nodes = vec![];
     blobs.push(schema::Blob::create(file, &Default::default()));
     for (index, &(shape, element, data)) in tensors.iter().enumerate() {
         let data = Some(file.create_vector(data));

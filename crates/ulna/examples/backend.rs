@@ -17,7 +17,8 @@ fn main() -> Result<()> {
     println!("{report}");
 
     // With `Loader::stand_ins(true)`, the custom operators of a .tflite file become such layers.
-    let (mut graph, info) = (Graph::new(), TensorInfo::new([3], DataType::F32)?);
+    let mut graph = Graph::new();
+    let info = TensorInfo::new([3], DataType::F32)?;
     let x = graph.input("x", info.clone());
     let cubes = graph.add(StandIn::new("Cube".into(), vec![info]), &[x])?;
     let positive = graph.add(Activation::relu(), &[cubes])?;
@@ -93,7 +94,8 @@ struct ScalarExecutor {
 
 impl Executor for ScalarExecutor {
     fn run(&mut self, inputs: Inputs<'_>, outputs: &mut [Tensor]) -> Result<(), BackendError> {
-        let (ScalarProgram { graph, functions }, values) = (&*self.program, &mut self.values);
+        let ScalarProgram { graph, functions } = &*self.program;
+        let values = &mut self.values;
         values.extend(graph.inputs().iter().map(|input| input.value).zip(inputs.iter().map(Tensor::to_f32)));
         for (node, function) in graph.nodes().zip(functions) {
             let operand = node.constant(0).map_or_else(|| values[&node.inputs[0]].clone(), Tensor::to_f32);

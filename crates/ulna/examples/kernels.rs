@@ -51,7 +51,8 @@ fn time(layer: &Layer, encoding: &Encoding, input: &[usize], constant: &[usize])
     }
     let output = graph.add(layer.clone(), &operands)?;
     graph.output("output", output)?;
-    let (multiply_adds, bytes) = (graph.node(0).multiply_adds(), input.info().bytes() + graph.info(output).bytes());
+    let multiply_adds = graph.node(0).multiply_adds();
+    let bytes = input.info().bytes() + graph.info(output).bytes();
 
     let mut session = Loader::new().threads(1).compile(graph)?.session()?;
     session.set_input(0, input)?;

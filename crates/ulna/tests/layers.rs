@@ -12,7 +12,8 @@ fn reals(shape: &[usize], values: &[f32]) -> Tensor {
 
 /// An image or a volume of the given extent, from the values of each channel. The batch comes first in `dims`.
 fn planes(layout: DataLayout, dims: &[usize], channels: &[&[f32]]) -> Tensor {
-    let (pixels, count) = (dims[1..].iter().product::<usize>(), channels.len());
+    let pixels = dims[1..].iter().product::<usize>();
+    let count = channels.len();
     let (shape, value): (_, &dyn Fn(usize) -> f32) = match layout {
         DataLayout::ChannelsLast => ([dims, &[count]].concat(), &|at| channels[at % count][at / count]),
         _ => ([&dims[..1], &[count], &dims[1..]].concat(), &|at| {
@@ -77,8 +78,8 @@ fn instance_normalization() {
 #[test]
 fn local_and_l2_normalization() {
     for layout in LAYOUTS {
-        let (layer, row) =
-            (Normalization::new(3).beta(1.).layout(layout), |channels| planes(layout, &[1, 1, 3], channels));
+        let layer = Normalization::new(3).beta(1.).layout(layout);
+        let row = |channels| planes(layout, &[1, 1, 3], channels);
         let input = [row(&[&[1., 3., 2.], &[0., 4., 0.]])];
         check(layer.clone(), &input, &[row(&[&[1. / 2., 3. / 26., 2. / 5.], &[0., 4. / 26., 0.]])]);
         let within = layer.channel(NormalizationChannel::Within);
@@ -93,8 +94,8 @@ fn local_and_l2_normalization() {
 fn channel_shuffle() {
     for (layout, axis) in LAYOUTS.into_iter().zip([3, 1]) {
         let [a, b, c, d, e, f]: [&[f32]; 6] = [&[0., 6.], &[1., 7.], &[2., 8.], &[3., 9.], &[4., 10.], &[5., 11.]];
-        let (input, expected) =
-            (planes(layout, &[1, 1, 2], &[a, b, c, d, e, f]), planes(layout, &[1, 1, 2], &[a, d, b, e, c, f]));
+        let input = planes(layout, &[1, 1, 2], &[a, b, c, d, e, f]);
+        let expected = planes(layout, &[1, 1, 2], &[a, d, b, e, c, f]);
         check(ChannelShuffle::new(2, axis), &[input], &[expected]);
     }
 }
@@ -118,8 +119,8 @@ fn pooling_3d() {
 fn pooling_with_counted_padding_and_an_overhanging_window() {
     for layout in LAYOUTS {
         let row = |channels: &[&[f32]]| [planes(layout, &[1, 1, channels[0].len()], channels)];
-        let (input, layer) =
-            (row(&[&[2., 4., 6., 8.], &[-2., 0., 2., 1.]]), Pooling2d::new(PoolingAlgorithm::Average, [1, 2]));
+        let input = row(&[&[2., 4., 6., 8.], &[-2., 0., 2., 1.]]);
+        let layer = Pooling2d::new(PoolingAlgorithm::Average, [1, 2]);
         let layer = layer.stride([1, 2]).padding([[0, 0], [1, 0]]).layout(layout);
         check(layer.clone(), &input, &row(&[&[2., 5.], &[-2., 1.]]));
         let layer = layer.padding_method(PaddingMethod::IgnoreValue).rounding(OutputShapeRounding::Ceiling);
@@ -131,8 +132,8 @@ fn pooling_with_counted_padding_and_an_overhanging_window() {
 fn convolutions() {
     for layout in LAYOUTS {
         // Two output channels, each of 1 by 2 taps on two input channels.
-        let (filter, bias) =
-            (planes(layout, &[2, 1, 2], &[&[1., 0., 0., 1.], &[0., 10., 2., 0.]]), reals(&[2], &[0.5, 0.]));
+        let filter = planes(layout, &[2, 1, 2], &[&[1., 0., 0., 1.], &[0., 10., 2., 0.]]);
+        let bias = reals(&[2], &[0.5, 0.]);
         let operands = [square(layout), filter, bias];
         check(
             Convolution2d::new().layout(layout),
@@ -143,13 +144,13 @@ fn convolutions() {
         let spread: [&[f32]; 2] = [&[1.5, 2.5, -19.5, 3.5, 44.5, 30.5], &[0., -3., 2., 8., 9., 4.]];
         check(TransposeConvolution2d::new().layout(layout), &operands, &[planes(layout, &[1, 2, 3], &spread)]);
 
-        let (filter, expected) =
-            (reals(&[1, 2, 1, 2], &[1., 2., 10., 1.]), planes(layout, &[1, 1, 2], &[&[31., 42.], &[4., -1.]]));
+        let filter = reals(&[1, 2, 1, 2], &[1., 2., 10., 1.]);
+        let expected = planes(layout, &[1, 1, 2], &[&[31., 42.], &[4., -1.]]);
         check(DepthwiseConvolution2d::new().layout(layout), &[square(layout), filter], &[expected]);
 
         let volume = planes(layout, &[1, 2, 1, 2], &[&[1., 2., 3., 4.], &[0., -2., 4., 3.]]);
-        let (filter, expected) =
-            (reals(&[2, 1, 1, 2, 1], &[1., 2., 10., 1.]), planes(layout, &[1, 1, 1, 2], &[&[35., 41.]]));
+        let filter = reals(&[2, 1, 1, 2, 1], &[1., 2., 10., 1.]);
+        let expected = planes(layout, &[1, 1, 1, 2], &[&[35., 41.]]);
         check(Convolution3d::new().layout(layout), &[volume, filter], &[expected]);
     }
 }
@@ -171,10 +172,8 @@ fn resizing() {
 #[test]
 fn blocks_of_space() {
     for layout in LAYOUTS {
-        let (space, depth) = (
-            [square(layout)],
-            [planes(layout, &[1, 1, 1], &[&[1.], &[0.], &[2.], &[-2.], &[3.], &[4.], &[4.], &[3.]])],
-        );
+        let space = [square(layout)];
+        let depth = [planes(layout, &[1, 1, 1], &[&[1.], &[0.], &[2.], &[-2.], &[3.], &[4.], &[4.], &[3.]])];
         check(SpaceToDepth::new(2).layout(layout), &space, &depth);
         check(DepthToSpace::new(2).layout(layout), &depth, &space);
 
@@ -215,7 +214,8 @@ fn scattering_functions() {
 #[test]
 fn fake_quantization_moves_its_range_onto_zero() {
     // Four values one apart: -1.2 to 1.8 becomes -1 to 2.
-    let (layer, input) = (FakeQuantization::new().min(-1.2).max(1.8).bits(2), reals(&[5], &[-3., -0.4, 0.6, 1.7, 9.]));
+    let layer = FakeQuantization::new().min(-1.2).max(1.8).bits(2);
+    let input = reals(&[5], &[-3., -0.4, 0.6, 1.7, 9.]);
     check(layer, &[input], &[reals(&[5], &[-1., 0., 1., 2., 2.])]);
 }
 

@@ -49,7 +49,8 @@ impl Executor for Mirror {
 
 #[test]
 fn a_listed_backend_of_the_application_runs_a_stand_in() -> Result<(), ulna::Error> {
-    let (mut graph, info) = (Graph::new(), TensorInfo::new([3], DataType::F32)?);
+    let mut graph = Graph::new();
+    let info = TensorInfo::new([3], DataType::F32)?;
     let x = graph.input("x", info.clone());
     let mirrored = graph.add(StandIn::new("Mirror".into(), vec![info]), &[x])?;
     let y = graph.add(Activation::relu(), &[mirrored])?;

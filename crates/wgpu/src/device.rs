@@ -51,7 +51,8 @@ impl Gpu {
     }
 
     pub fn new(device: wgpu::Device, queue: wgpu::Queue) -> Result<Self, String> {
-        let (adapter, limits) = (Adapter::of(&device.adapter_info()), device.limits());
+        let adapter = Adapter::of(&device.adapter_info());
+        let limits = device.limits();
         let needs = [
             ("storage buffers in a shader", limits.max_storage_buffers_per_shader_stage, LEAST_BINDINGS),
             ("threads in a workgroup", limits.max_compute_invocations_per_workgroup, MOST_THREADS as u32),

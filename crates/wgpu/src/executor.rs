@@ -56,7 +56,8 @@ impl GpuExecutor {
     }
 
     fn bind_group(&self, kernel: usize) -> wgpu::BindGroup {
-        let (dispatch, (pipeline, offset)) = (&self.program.plan.dispatches[kernel], &self.program.kernels[kernel]);
+        let dispatch = &self.program.plan.dispatches[kernel];
+        let (pipeline, offset) = &self.program.kernels[kernel];
         let size = NonZeroU64::new(size_of_val(&*dispatch.numbers).next_multiple_of(16) as u64);
         let numbers = wgpu::BufferBinding { buffer: &self.program.numbers, offset: *offset, size };
         let storages = dispatch.bindings.iter().map(|binding| self.buffer(binding.storage).as_entire_buffer_binding());
@@ -112,7 +113,8 @@ impl GpuExecutor {
             encoder.copy_buffer_to_buffer(self.buffer(FAULT), 0, &self.read_back, 0, 4);
         }
         for (output, range) in plan.outputs.iter().zip(&self.output_ranges) {
-            let (source, start) = (self.buffer(output.storage), output.first_quad * output.layout.quad_bytes());
+            let source = self.buffer(output.storage);
+            let start = output.first_quad * output.layout.quad_bytes();
             encoder.copy_buffer_to_buffer(
                 source,
                 start as u64,
@@ -137,7 +139,8 @@ impl GpuExecutor {
     fn time(&self, kernels: Range<usize>) -> Result<Vec<Duration>, BackendError> {
         let (gpu, count) = (&self.program.gpu, 2 * kernels.len() as u32);
         let descriptor = wgpu::QuerySetDescriptor { label: None, ty: wgpu::QueryType::Timestamp, count };
-        let (query_set, mut encoder) = (&gpu.device.create_query_set(&descriptor), self.encoder());
+        let query_set = &gpu.device.create_query_set(&descriptor);
+        let mut encoder = self.encoder();
         for (query, kernel) in (0..).step_by(2).zip(kernels) {
             let writes = wgpu::ComputePassTimestampWrites {
                 query_set,

@@ -80,7 +80,8 @@ impl Tuning {
     /// The width of a workgroup, and how many threads share each of `sums` sums of `steps` steps: a layer with few
     /// sums would otherwise leave most of the device idle. Workgroup memory has `room` for so many threads.
     pub fn team(self, items: usize, sums: usize, steps: usize, room: usize) -> [usize; 2] {
-        let (lanes, most) = (self.lanes(items), 1 << room.clamp(1, MOST_THREADS).ilog2());
+        let lanes = self.lanes(items);
+        let most = 1 << room.clamp(1, MOST_THREADS).ilog2();
         // Lanes are given up only as far as reads still coalesce.
         let widest = most / lanes.min(self.subgroup / 4).min(most);
         let worthwhile = self.busy.div_ceil(sums).max(self.subgroup / lanes).min(steps.div_ceil(4)).min(widest);

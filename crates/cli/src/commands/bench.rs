@@ -62,8 +62,8 @@ pub fn bench(arguments: &Arguments, json: bool, out: &mut impl Write) -> Result<
     warn(session.model().warnings());
 
     let [load_ms, first_ms] = [opening + compiling, first].map(milliseconds);
-    let (median_ms, [min_ms, p90_ms, p99_ms, max_ms]) =
-        (times.median_ms(), [0, 90, 99, 100].map(|percent| times.percentile_ms(percent)));
+    let median_ms = times.median_ms();
+    let [min_ms, p90_ms, p99_ms, max_ms] = [0, 90, 99, 100].map(|percent| times.percentile_ms(percent));
     let partitions = &session.signature().partitions;
     let multiply_adds = partitions.iter().map(|partition| partition.multiply_adds as f64).sum::<f64>();
     let gmac_per_s = multiply_adds / median_ms / 1e6;

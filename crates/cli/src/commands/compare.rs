@@ -80,7 +80,8 @@ pub fn compare(arguments: &Arguments, json: bool, out: &mut impl Write) -> Resul
         print(&divergence, &tolerance, out)?;
     }
     if let Some(layer) = first_past {
-        let (backends, error) = (layer.backends.join(" and "), layer.on_equal_inputs);
+        let backends = layer.backends.join(" and ");
+        let error = layer.on_equal_inputs;
         bail!("{layer} is the first past the tolerance: on equal inputs, {backends} differ by {error}");
     }
     warn(&divergence.warnings);
@@ -90,9 +91,11 @@ pub fn compare(arguments: &Arguments, json: bool, out: &mut impl Write) -> Resul
 fn print(divergence: &Divergence, tolerance: &Tolerance, out: &mut impl Write) -> Result<()> {
     let cells = |layer: &LayerDifference| {
         let mark = if tolerance.allows(layer) { "" } else { "PAST" };
-        let (alone, accumulated) = (layer.on_equal_inputs.to_string(), layer.accumulated.to_string());
-        let (position, backends, result) =
-            (layer.position.to_string(), layer.backends.join(","), layer.info.to_string());
+        let alone = layer.on_equal_inputs.to_string();
+        let accumulated = layer.accumulated.to_string();
+        let position = layer.position.to_string();
+        let backends = layer.backends.join(",");
+        let result = layer.info.to_string();
         [position, layer.kind.into(), result, backends, alone, mark.into(), accumulated, layer.name.clone()]
     };
     let headings = [">layer", "kind", "result", "backends", ">on equal inputs", "", ">accumulated", "name"];

@@ -21,7 +21,8 @@ pub struct Arguments {
 }
 
 pub fn convert(arguments: &Arguments, json: bool, out: &mut impl Write) -> Result<()> {
-    let (path, shown) = (&arguments.output, arguments.output.to_string_lossy());
+    let path = &arguments.output;
+    let shown = arguments.output.to_string_lossy();
     // With the two files in the wrong order, the original would be lost.
     ensure!(files::extension(path) == "ulna", "{shown}: the name of the file to write must end in .ulna");
     let model = arguments.model.open()?;

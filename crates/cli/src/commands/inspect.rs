@@ -192,7 +192,9 @@ impl Report<'_> {
     }
 
     fn layer_to_json(&self, layer: &Placement<'_>) -> Value {
-        let (node, cost, (ms, bound)) = (layer.node, layer.node.cost(), self.prediction(layer).unzip());
+        let node = layer.node;
+        let cost = layer.node.cost();
+        let (ms, bound) = self.prediction(layer).unzip();
         let parameters: Map<_, _> = node.parameters().into_iter().map(|(key, value)| (key, value.into())).collect();
         let refusals = layer.refusals.iter().map(|it| json!({ "backend": it.backend, "reason": it.reason }));
         json!({

@@ -51,7 +51,8 @@ impl Conversion {
 
     fn quantize(&self, reals: &[f64], tensor: &mut Tensor) -> Result<()> {
         tensor.set_f32(&narrowed(reals))?;
-        let (grid, (least, greatest)) = (tensor.info().grid(), tensor.data_type().limits());
+        let grid = tensor.info().grid();
+        let (least, greatest) = tensor.data_type().limits();
         let grids = tensor.info().quantization().map_or(&[][..], |quantization| quantization.grids());
         // A range such as -1 to 1 usually ends a step short at one end, so one step is not yet a loss.
         let slack = 1.5 * f64::from(grids.iter().map(|grid| grid.scale).fold(0.0, f32::max));

@@ -81,7 +81,8 @@ pub fn read(
     normalization: &Normalization,
     limits: &Limits,
 ) -> Result<Tensor> {
-    let (axes, mut shape) = (Axes::of(&input.info)?, input.info.shape().to_vec());
+    let axes = Axes::of(&input.info)?;
+    let mut shape = input.info.shape().to_vec();
     let picture = decode(file, format).map_err(|error| anyhow!("the picture cannot be decoded: {error}"))?;
     for (axis, size) in [(axes.height, picture.height()), (axes.width, picture.width())] {
         if input.open[axis] {

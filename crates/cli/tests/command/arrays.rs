@@ -59,7 +59,9 @@ fn lists_are_read_as_people_and_programs_write_them() {
 
 #[test]
 fn conversions_lose_nothing_unasked() {
-    let (float, int32, bool) = (square(DataType::F32), square(DataType::I32), square(DataType::Bool));
+    let float = square(DataType::F32);
+    let int32 = square(DataType::I32);
+    let bool = square(DataType::Bool);
     let quantized = square(Encoding::quantized(DataType::I8, 0.5, 10));
     let floats = |values| array("<f8", values, f64::to_le_bytes);
     let text = |text: &str| text.as_bytes().to_vec();
@@ -97,7 +99,8 @@ fn conversions_lose_nothing_unasked() {
 
 #[test]
 fn inputs_go_by_name_or_in_order() {
-    let (folder, number) = (Folder::new(), TensorInfo::new([], DataType::I32).unwrap());
+    let folder = Folder::new();
+    let number = TensorInfo::new([], DataType::I32).unwrap();
     folder.write_identity("model", &[("a", &number), ("a=b", &number), ("c", &number)]);
     folder.write("one", "1").write("two", "2").write("x=3", "3");
     for inputs in ["one two x=3", "c=x=3 a=b=two a=one", "one a=b=two x=3"] {
@@ -111,7 +114,8 @@ fn inputs_go_by_name_or_in_order() {
 #[test]
 fn outputs_are_saved_as_numpy_saves_them() {
     for case in ["open_batch/float32", "open_batch/int8", "RANK/float32", "CAST/float16", "CAST/bool"] {
-        let (folder, input) = (Folder::new(), recorded(&format!("{case}/0/in0.npy")));
+        let folder = Folder::new();
+        let input = recorded(&format!("{case}/0/in0.npy"));
         let (element, shape, data) = parts(&input);
         let size = element.trim_matches('\'')[2..].parse().unwrap();
         let swapped: Vec<_> = data.chunks(size).flat_map(|number| number.iter().rev().copied()).collect();

@@ -40,7 +40,8 @@ fn inspect_lists_all_signatures_and_open_dimensions() {
 
 #[test]
 fn unknown_operators_and_odd_names_are_shown() {
-    let (mut graph, info) = (Graph::new(), TensorInfo::new([4], DataType::F32).unwrap());
+    let mut graph = Graph::new();
+    let info = TensorInfo::new([4], DataType::F32).unwrap();
     let name = "\x1b[2J\"a\"\n\u{202e}";
     let input = graph.input(name, info.clone());
     let unknown = graph.add_node(name, StandIn::new(name.into(), vec![info]), &[input], &[]).unwrap();

@@ -102,7 +102,8 @@ fn npy(element: &str, fortran_order: &str, shape: &str, data: &[u8]) -> Vec<u8> 
 }
 
 fn recorded(path: &str) -> Vec<u8> {
-    let (mut archive, mut contents) = (zip::ZipArchive::new(Cursor::new(RECORDED)).unwrap(), Vec::new());
+    let mut archive = zip::ZipArchive::new(Cursor::new(RECORDED)).unwrap();
+    let mut contents = Vec::new();
     archive.by_name(path).unwrap().read_to_end(&mut contents).unwrap();
     contents
 }

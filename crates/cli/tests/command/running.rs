@@ -107,7 +107,8 @@ fn a_trace_has_the_load_the_runs_and_their_steps() {
 
 #[test]
 fn an_unavailable_backend_is_explained_and_skipped() {
-    let (folder, foreign) = (Folder::new(), if cfg!(target_arch = "aarch64") { "avx" } else { "neon" });
+    let folder = Folder::new();
+    let foreign = if cfg!(target_arch = "aarch64") { "avx" } else { "neon" };
     // A GPU's driver may write to stderr when it is asked for its adapters.
     let (_, list, _) = folder.ulna("backends");
     assert!(list.contains(&format!("{foreign:<8} unavailable")) && list.contains("cpu-ref  available"), "{list}");

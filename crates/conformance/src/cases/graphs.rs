@@ -144,7 +144,9 @@ fn dense(s: &Sketch, x: ValueId, outputs: usize) -> ValueId {
 }
 
 fn attention(s: &Sketch) {
-    let (tokens, heads, depth) = (s.int(2..=19), s.int(1..=3), s.pick(&[4, 8, 12, 32]));
+    let tokens = s.int(2..=19);
+    let heads = s.int(1..=3);
+    let depth = s.pick(&[4, 8, 12, 32]);
     let x = s.input([1, tokens, heads * depth]);
     let by_head = || {
         let split = s.add(Reshape::new(vec![1, tokens, heads, depth]), &[dense(s, x, heads * depth)]);

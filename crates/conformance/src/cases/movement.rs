@@ -54,10 +54,12 @@ pub fn slice(s: &Sketch, shape: Shape) -> Slice {
 }
 
 pub fn strided_slice(s: &Sketch, shape: Shape) -> StridedSlice {
-    let (Slice { begin, size, .. }, plain) = (slice(s, shape), s.one_in(2));
+    let Slice { begin, size, .. } = slice(s, shape);
+    let plain = s.one_in(2);
     let mut layer = StridedSlice::new(Vec::new(), Vec::new(), Vec::new());
     for (axis, &dim) in shape.iter().enumerate() {
-        let (first, last) = (begin[axis] as i64, (begin[axis] + size[axis] - 1) as i64);
+        let first = begin[axis] as i64;
+        let last = (begin[axis] + size[axis] - 1) as i64;
         let step = if plain { 1 } else { s.pick(&[1, 1, 2, 3, -1, -2]) };
         layer.begin.push(if step > 0 { first } else { last });
         layer.end.push(if step > 0 { last + 1 } else { first - 1 - dim as i64 });
@@ -86,7 +88,8 @@ fn broadcast_to(s: &Sketch) {
 
 fn concat(s: &Sketch) {
     let first = s.input(s.dims(1..=4));
-    let (mut layer, mut operands) = (Concat::new(s.pick(&[-1, s.axis(first)])), vec![first]);
+    let mut layer = Concat::new(s.pick(&[-1, s.axis(first)]));
+    let mut operands = vec![first];
     for _ in 0..s.int(1..=3) {
         let mut dims = s.shape(first).to_vec();
         dims[s.shape(first).axis(layer.axis).expect("the axis was drawn for it")] = s.channels();
@@ -158,7 +161,9 @@ fn gather(s: &Sketch) {
 
 /// A shape, coordinates within it, and the shape of the slices to which they point.
 fn coordinates(s: &Sketch) -> (Vec<usize>, ValueId, Vec<usize>) {
-    let (dims, count, depth) = (vec![s.int(3..=5), s.int(3..=5), s.int(3..=9)], s.int(1..=7), s.int(1..=3));
+    let dims = vec![s.int(3..=5), s.int(3..=5), s.int(3..=9)];
+    let count = s.int(1..=7);
+    let depth = s.int(1..=3);
     let slices = [&[count], &dims[depth..]].concat();
     (dims, s.feed_or_constant(s.indices([count, depth], 3)), slices)
 }

@@ -47,7 +47,8 @@ fn reduce(s: &Sketch) {
 }
 
 fn arg_min_max(s: &Sketch) {
-    let (x, function) = (rows(s), s.pick(&[ArgMinMaxFunction::Min, ArgMinMaxFunction::Max]));
+    let x = rows(s);
+    let function = s.pick(&[ArgMinMaxFunction::Min, ArgMinMaxFunction::Max]);
     let layer = ArgMinMax::new(function).axis(s.pick(&[-1, s.axis(x)]));
     s.add_as(layer, &[x], s.pick(&[DataType::I32, DataType::I64]));
 }

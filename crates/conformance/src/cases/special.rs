@@ -38,7 +38,10 @@ fn lstm(s: &Sketch) {
         .peephole(option())
         .projection(option())
         .layer_norm(option() && s.precision == F32);
-    let (batch, steps, features, cells) = (s.int(1..=3), s.int(1..=4), s.channels(), s.channels().max(3));
+    let batch = s.int(1..=3);
+    let steps = s.int(1..=4);
+    let features = s.channels();
+    let cells = s.channels().max(3);
     let outputs = if layer.projection { s.channels() } else { cells };
     let vector = |data_type, scale| s.constant(s.numbers([cells], float_or(s, data_type, scale), [-0.5, 0.5]));
 
@@ -62,7 +65,10 @@ fn lstm(s: &Sketch) {
 }
 
 fn svdf(s: &Sketch) {
-    let (batch, features, rank, memory) = (s.int(1..=2), s.channels(), s.int(1..=2), s.int(2..=6));
+    let batch = s.int(1..=2);
+    let features = s.channels();
+    let rank = s.int(1..=2);
+    let memory = s.int(2..=6);
     let filters = rank * s.channels();
     let time = s.numbers([filters, memory], float_or(s, DataType::I16, 1e-4), [-0.5, 0.5]);
     let time = if s.precision == DynamicRange { matrix(s, filters, memory) } else { s.constant(time) };

@@ -43,7 +43,8 @@ fn pad_then_window(s: &Sketch) {
 fn dilation_by_batching(s: &Sketch) {
     let (x, block) = (small_image(s), vec![2, s.int(2..=3)]);
     let margins = |axis: usize| {
-        let (before, dim) = (s.int(block[axis]..=2 * block[axis]), s.shape(x)[axis + 1]);
+        let before = s.int(block[axis]..=2 * block[axis]);
+        let dim = s.shape(x)[axis + 1];
         [before, (before + dim + block[axis]).next_multiple_of(block[axis]) - before - dim]
     };
     let split = s.add(SpaceToBatchNd::new(block.clone(), vec![margins(0), margins(1)]), &[x]);

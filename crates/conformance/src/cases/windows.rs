@@ -69,7 +69,8 @@ impl<const N: usize> Geometry<N> {
 fn convolution(s: &Sketch) {
     let Geometry { extent, size, stride, dilation, padding } = Geometry::draw(s, &[1, 1, 3, 3, 5], true);
     let groups = s.pick(&[1, 1, 1, 1, 1, 2, 3]);
-    let (depth, outputs) = (s.channels().div_ceil(groups), s.channels().div_ceil(groups) * groups);
+    let depth = s.channels().div_ceil(groups);
+    let outputs = s.channels().div_ceil(groups) * groups;
     let (x, layout) = image(s, &extent, depth * groups);
     let layer = Convolution2d::new().stride(stride).dilation(dilation).padding(padding).layout(layout);
     s.weighted(layer.clamp(s.clamp()), x, &in_layout(layout, outputs, &size, depth), 0);
@@ -106,7 +107,8 @@ fn convolution_3d(s: &Sketch) {
 
 fn fully_connected(s: &Sketch) {
     // The long rows overflow a 32-bit sum of 16-bit products.
-    let (depth, outputs) = (if s.one_in(3) { s.int(100..=1200) } else { s.channels() }, s.channels());
+    let depth = if s.one_in(3) { s.int(100..=1200) } else { s.channels() };
+    let outputs = s.channels();
     let x = s.input(s.pick(&[vec![1, depth], vec![s.int(2..=19), depth], vec![2, s.int(1..=7), depth]]));
     let layer = FullyConnected::new().keep_dims(s.one_in(2)).asymmetric_inputs(s.one_in(2)).clamp(s.clamp());
     if s.one_in(8) {
@@ -118,12 +120,15 @@ fn fully_connected(s: &Sketch) {
 
 fn batch_mat_mul(s: &Sketch) {
     let layer = BatchMatMul::new().transpose_x(s.one_in(4)).transpose_y(s.one_in(2));
-    let (rows, depth, columns) = (s.int(1..=19), s.channels(), s.channels());
+    let rows = s.int(1..=19);
+    let depth = s.channels();
+    let columns = s.channels();
     let (x_batch, y_batch): (&[usize], &[usize]) =
         s.pick(&[(&[][..], &[][..]), (&[3], &[3]), (&[1, 2], &[1, 2]), (&[2], &[]), (&[2, 1], &[3])]);
     let matrices = |batch, a, b, transposed| [batch, &if transposed { [b, a] } else { [a, b] }[..]].concat();
     let x = s.input(matrices(x_batch, rows, depth, layer.transpose_x));
-    let (dims, reach) = (matrices(y_batch, depth, columns, layer.transpose_y), (3.0 / depth as f32).sqrt());
+    let dims = matrices(y_batch, depth, columns, layer.transpose_y);
+    let reach = (3.0 / depth as f32).sqrt();
     let y = match s.precision {
         DynamicRange => {
             s.constant(s.numbers(dims, Encoding::quantized(DataType::I8, reach / 127.0, 0), [-reach, reach]))

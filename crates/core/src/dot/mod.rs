@@ -150,7 +150,9 @@ impl<'a> Writer<'a, '_> {
     fn layer(&mut self, node: NodeView<'_>) -> Result<String, fmt::Error> {
         let id = self.id("Layer", node.index());
         let backend = (self.dot.backend_of)(&[&self.path[..], &[node.index()]].concat());
-        let (mut parameters, mut constants, mut name) = (node.parameters(), Vec::new(), String::new());
+        let mut parameters = node.parameters();
+        let mut constants = Vec::new();
+        let mut name = String::new();
         if self.dot.brief {
             // `Function` names what a layer does only if it comes first. Further down it is a fused activation.
             let names_it = |key: &str| key.ends_with("Operation") || ["Operator", "Type"].contains(&key);
@@ -218,7 +220,8 @@ impl<'a> Writer<'a, '_> {
     fn frames(&mut self, node: NodeView<'_>, id: &str) -> fmt::Result {
         let roles = if matches!(node.layer(), Layer::If(_)) { ["then", "else"] } else { ["condition", "body"] };
         for (position, (role, graph)) in roles.into_iter().zip(node.layer().subgraphs()).enumerate() {
-            let (frame, title) = (format!("cluster_{id}_{role}"), format!("{role} of layer {}", node.index()));
+            let frame = format!("cluster_{id}_{role}");
+            let title = format!("{role} of layer {}", node.index());
             self.line(format_args!("subgraph {frame} {{"))?;
             self.path.extend([node.index(), position]);
             self.line(format_args!("graph [label=\"{title}\" labeljust=l style=\"dashed,rounded\"];"))?;

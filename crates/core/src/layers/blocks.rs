@@ -16,7 +16,8 @@ descriptor! {
 
 impl Infer for SpaceToDepth {
     fn infer(&self, operands: &Operands<'_>) -> Inferred {
-        let ([input], block) = (operands.exactly()?, self.block_size);
+        let [input] = operands.exactly()?;
+        let block = self.block_size;
         let [batch, height, width, channels] = self.layout.dims("input", input)?;
         require!(block > 0 && height % block == 0 && width % block == 0, "{input} is not made of blocks of {block}");
         let channels = channels.saturating_mul(block).saturating_mul(block);
@@ -36,7 +37,8 @@ descriptor! {
 
 impl Infer for DepthToSpace {
     fn infer(&self, operands: &Operands<'_>) -> Inferred {
-        let ([input], block) = (operands.exactly()?, self.block_size);
+        let [input] = operands.exactly()?;
+        let block = self.block_size;
         let [batch, height, width, channels] = self.layout.dims("input", input)?;
         let area = block.saturating_mul(block);
         require!(block > 0 && channels % area == 0, "{channels} channels do not fill blocks of {block} by {block}");
@@ -122,7 +124,8 @@ descriptor! {
 impl Infer for ChannelShuffle {
     fn infer(&self, operands: &Operands<'_>) -> Inferred {
         let [input] = operands.exactly()?;
-        let (channels, groups) = (input.shape()[axis(input, self.axis)?], self.groups);
+        let channels = input.shape()[axis(input, self.axis)?];
+        let groups = self.groups;
         require!(groups > 0 && channels % groups == 0, "{channels} channels do not divide into {groups} groups");
         operands.moved(input.shape(), input)
     }

@@ -19,7 +19,8 @@ impl Infer for If {
     fn infer(&self, operands: &Operands<'_>) -> Inferred {
         let (condition, inputs) = operands.inputs.split_first().ok_or("it has no condition")?;
         check_condition(condition)?;
-        let (then, otherwise) = (call("then", &self.then_branch, inputs)?, call("else", &self.else_branch, inputs)?);
+        let then = call("then", &self.then_branch, inputs)?;
+        let otherwise = call("else", &self.else_branch, inputs)?;
         check_alike("the results of the else branch", &otherwise, &then)?;
         Ok(then.into_iter().cloned().collect())
     }

@@ -19,7 +19,9 @@ impl Infer for Gather {
     fn infer(&self, operands: &Operands<'_>) -> Inferred {
         let [input, positions] = operands.exactly()?;
         indices(positions)?;
-        let (shape, at, batch) = (input.shape(), axis(input, self.axis)?, self.batch_dims);
+        let shape = input.shape();
+        let at = axis(input, self.axis)?;
+        let batch = self.batch_dims;
         let shared = batch <= at && positions.shape().get(..batch) == Some(&shape[..batch]);
         require!(shared, "{input} and {positions} do not share {batch} dimensions before axis {at}");
         operands.moved([&shape[..at], &positions.shape()[batch..], &shape[at + 1..]].concat(), input)

@@ -67,8 +67,8 @@ impl Infer for BatchMatMul {
             [ref batch @ .., rows, columns] => Ok((batch.to_vec(), rows, columns)),
             _ => Err(format!("{tensor} holds no matrices")),
         };
-        let ((x_batch, rows, depth), (y_batch, y_depth, columns)) =
-            (split(x, self.transpose_x)?, split(y, self.transpose_y)?);
+        let (x_batch, rows, depth) = split(x, self.transpose_x)?;
+        let (y_batch, y_depth, columns) = split(y, self.transpose_y)?;
         require!(depth == y_depth, "the inner dimensions differ: {depth} of {x} and {y_depth} of {y}");
         let dims = [&broadcast(&x_batch, &y_batch)?[..], &[rows, columns]].concat();
         if x.data_type() == DataType::I8 && operands.encoding(0, x.encoding()).data_type == DataType::I32 {

@@ -76,7 +76,9 @@ impl Lstm {
     pub fn operands<T>(&self, list: impl IntoIterator<Item = T>) -> Option<LstmOperands<T>> {
         let mut list = list.into_iter();
         let mut next_if = |present: bool| if present { list.next().map(Some) } else { Some(None) };
-        let (input, output_state, cell_state) = (next_if(true)??, next_if(true)??, next_if(true)??);
+        let input = next_if(true)??;
+        let output_state = next_if(true)??;
+        let cell_state = next_if(true)??;
         let mut gates = [None, None, None, None];
         for (index, gate) in gates.iter_mut().enumerate().skip(usize::from(self.coupled_gates)) {
             *gate = Some(LstmGate {
@@ -87,8 +89,8 @@ impl Lstm {
                 norm: next_if(self.layer_norm)?,
             });
         }
-        let (projection, projection_bias) =
-            (next_if(self.projection)?, next_if(self.projection && self.projection_bias)?);
+        let projection = next_if(self.projection)?;
+        let projection_bias = next_if(self.projection && self.projection_bias)?;
         let operands = LstmOperands { input, output_state, cell_state, gates, projection, projection_bias };
         list.next().is_none().then_some(operands)
     }
@@ -110,8 +112,10 @@ impl Infer for Lstm {
         let named = named.ok_or_else(|| format!("{} operands do not fit its options", operands.inputs.len()))?;
         let (input, shape) = (named.input, named.input.shape());
         require!(matches!(shape.rank(), 2 | 3) && input.elements() > 0, "input {input} is no sequence");
-        let (batch, features) = (self.batch_and_steps(&shape).0, shape[shape.rank() - 1]);
-        let (outputs, cells) = (named.output_state.elements() / batch, named.cell_state.elements() / batch);
+        let batch = self.batch_and_steps(&shape).0;
+        let features = shape[shape.rank() - 1];
+        let outputs = named.output_state.elements() / batch;
+        let cells = named.cell_state.elements() / batch;
         require!(outputs > 0 && cells > 0, "its states are too small for a batch of {batch}");
         require!(self.projection || outputs == cells, "{cells} cells need a projection to give {outputs} outputs");
         require!(self.cell_clip >= 0.0 && self.projection_clip >= 0.0, "a clipping threshold is negative");

@@ -13,7 +13,8 @@ descriptor! {
 
 impl Infer for Rfft2d {
     fn infer(&self, operands: &Operands<'_>) -> Inferred {
-        let ([input], [height, width]) = (operands.exactly()?, self.size);
+        let [input] = operands.exactly()?;
+        let [height, width] = self.size;
         of_type("input", input, DataType::F32)?;
         require!(height.is_power_of_two() && width.is_power_of_two(), "{height} and {width} are not powers of two");
         let [ref batch @ .., _, _] = *input.shape() else { return Err(format!("{input} has fewer than two axes")) };

@@ -110,7 +110,8 @@ fn span(begin: Option<i64>, end: Option<i64>, step: i64, size: usize) -> Result<
     let step = step.clamp(-size.max(1), size.max(1));
     let (first, last) = if step > 0 { (0, size) } else { (size - 1, -1) };
     let place = |at: i64| (if at < 0 { at + size } else { at }).clamp(first.min(last), first.max(last));
-    let (start, stop) = (begin.map_or(first, place), end.map_or(last, place));
+    let start = begin.map_or(first, place);
+    let stop = end.map_or(last, place);
     let count = (((stop - start) * step.signum()).max(0) as usize).div_ceil(step.unsigned_abs() as usize);
     Ok(Span { start: start.max(0) as usize, step: step as isize, count })
 }

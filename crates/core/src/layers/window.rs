@@ -74,7 +74,8 @@ impl<const N: usize> Window<N> {
         self.check()?;
         let mut counts = [0; N];
         for (axis, count) in counts.iter_mut().enumerate() {
-            let ([before, after], stride) = (self.padding[axis], self.stride[axis]);
+            let [before, after] = self.padding[axis];
+            let stride = self.stride[axis];
             let reach = (self.size[axis] - 1).saturating_mul(self.dilation[axis]).saturating_add(1);
             let Some(room) = (before + input[axis] + after).checked_sub(reach) else {
                 return Err(format!("a window of {reach} does not fit {} elements and their padding", input[axis]));

@@ -122,7 +122,8 @@ impl<'a> Sheet<'a> {
 
     pub fn depthwise_filter(self, layout: DataLayout) -> Self {
         let Some(node) = self.node else { return self };
-        let (filter, channels) = (node.input(1).shape(), layout.read(node.input(0))[3]);
+        let filter = node.input(1).shape();
+        let channels = layout.read(node.input(0))[3];
         let sheet = self.put("FilterWidth", filter[2]).put("FilterHeight", filter[1]);
         sheet.put("DepthMultiplier", filter[3] / channels.max(1)).put("InputChannels", channels)
     }

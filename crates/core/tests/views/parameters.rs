@@ -9,7 +9,8 @@ use crate::{floats, indices, quantized, single};
 /// Every kind of layer. Numbers differ from each other, so that one in the wrong place shows.
 fn descriptors() -> Vec<Layer> {
     let first = DataLayout::ChannelsFirst;
-    let (padding, padding_3d) = ([[1, 2], [3, 4]], [[5, 6], [1, 2], [3, 4]]);
+    let padding = [[1, 2], [3, 4]];
+    let padding_3d = [[5, 6], [1, 2], [3, 4]];
     let graph = Arc::new(single(Activation::relu(), &[floats(&[1])]));
     let pool = Pooling2d::new(PoolingAlgorithm::Average, [7, 8]).rounding(OutputShapeRounding::Ceiling);
     let slice = StridedSlice::new(vec![0, -1], vec![2, 3], vec![1, -2]).begin_mask(1).end_mask(2).shrink_axis_mask(3);
@@ -100,7 +101,8 @@ fn every_descriptor() {
     let missing: Vec<_> = Layer::KINDS.iter().filter(|&&kind| descriptors.iter().all(|it| it.kind() != kind)).collect();
     assert!(missing.is_empty(), "add {missing:?} to the list");
 
-    let (image, first) = (|| floats(&[1, 6, 8, 4]), DataLayout::ChannelsFirst);
+    let image = || floats(&[1, 6, 8, 4]);
+    let first = DataLayout::ChannelsFirst;
     let placed = [
         single(Convolution2d::new(), &[image(), floats(&[5, 2, 3, 4]), floats(&[5])]),
         single(Convolution2d::new().layout(first), &[image(), floats(&[5, 6, 2, 3])]),

@@ -114,7 +114,8 @@ unsafe impl GlobalAlloc for Fence {
     unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
         // SAFETY: what is not in the region came from the system's allocator.
         let Some(offset) = offset_of(pointer) else { return unsafe { System.dealloc(pointer, layout) } };
-        let (slot, mut slots) = (offset / PAGE * PAGE, SLOTS.lock().unwrap_or_else(PoisonError::into_inner));
+        let slot = offset / PAGE * PAGE;
+        let mut slots = SLOTS.lock().unwrap_or_else(PoisonError::into_inner);
         let next = std::mem::replace(&mut slots.free[layout.size().div_ceil(PAGE)], slot);
         // SAFETY: the slot is free, and begins on a page.
         unsafe { at(slot).cast::<usize>().write(next) };

@@ -51,7 +51,8 @@ impl Walk {
         };
         let mut slots: Vec<_> = listing.slots.iter().map(|slot| given(&slot.home)).collect();
         for instruction in &listing.instructions {
-            let (grain, slot) = (instruction.operation.plan().grain, &listing.slots[instruction.output]);
+            let grain = instruction.operation.plan().grain;
+            let slot = &listing.slots[instruction.output];
             let cut = |task: usize| grain.round_up(slot.len * task / tasks);
             for range in (0..*tasks).map(|task| cut(task)..cut(task + 1)).filter(|range| !range.is_empty()) {
                 let result = fenced(*side, || self.task(instruction, range, &slots))?;
@@ -72,7 +73,8 @@ impl Walk {
             let bytes = &slots[operand.slot][(operand.start + needed.start) * size(operand.slot)..];
             (bytes[..needed.len() * size(operand.slot)].to_vec(), needed.start * size(operand.slot))
         });
-        let (copies, mut result) = (copies.collect::<Vec<_>>(), vec![0xff; range.len() * size(instruction.output)]);
+        let copies = copies.collect::<Vec<_>>();
+        let mut result = vec![0xff; range.len() * size(instruction.output)];
         let inputs = |input: usize| Source { bytes: &copies[input].0, start: copies[input].1 };
         let task = Task { range, inputs: &inputs, target: Target::of(&mut result), scratch: Scratch(&mut []) };
         instruction.operation.run(task).map(|()| result)

@@ -67,11 +67,9 @@ pub fn elementwise(kernels: &'static dyn Kernels) {
         let expected: Vec<_> = a.iter().zip(&b).map(|(&x, alpha)| if x < 0.0 { x * alpha } else { x }).collect();
         assert_eq!(filled(len, |found| kernels.prelu(&a, &b, found)), expected);
 
-        let (a, b, narrowing) = (
-            bytes(&mut random, len),
-            bytes(&mut random, len),
-            Narrowing { zero_point: random.i8(..), min: -100, max: 127 },
-        );
+        let a = bytes(&mut random, len);
+        let b = bytes(&mut random, len);
+        let narrowing = Narrowing { zero_point: random.i8(..), min: -100, max: 127 };
         for (product, factors) in [
             (false, [0.7, -1.3, 4.1]),
             (false, [1024.0, 1024.0, 0.0]),
@@ -104,7 +102,8 @@ pub fn conversions(kernels: &'static dyn Kernels) {
             input.iter().map(|&byte| table[usize::from(byte)]).collect::<Vec<_>>()
         );
 
-        let (grid, stored) = (Grid { scale: 0.02, zero_point: random.i8(..).into() }, bytes(&mut random, len));
+        let grid = Grid { scale: 0.02, zero_point: random.i8(..).into() };
+        let stored = bytes(&mut random, len);
         let expected: Vec<_> = stored.iter().map(|&stored| grid.dequantize(stored.into())).collect();
         assert_eq!(filled(len, |found| kernels.dequantize_i8(grid, &stored, found)), expected);
         let wide = filled(len, |wide| kernels.widen(&stored, wide));
@@ -137,7 +136,8 @@ pub fn reductions(kernels: &'static dyn Kernels) {
     let mut random = Rng::with_seed(8);
     for len in LENGTHS {
         for [rows, width] in [[len, 1], [len % 19 + 1, len]] {
-            let (input, narrow) = (floats(&mut random, rows * width), bytes(&mut random, rows * width));
+            let input = floats(&mut random, rows * width);
+            let narrow = bytes(&mut random, rows * width);
             for (fold, model) in
                 [(Fold::Sum, (|a, b| a + b) as fn(f32, f32) -> f32), (Fold::Max, f32::max), (Fold::Min, f32::min)]
             {

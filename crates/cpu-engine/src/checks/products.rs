@@ -52,7 +52,8 @@ pub fn float_products(kernels: &'static dyn Kernels) {
         panels.multiply(cast_slice(&packed), rows, epilogue, Target::of(&mut found));
 
         let model = |at: usize| {
-            let (row, column) = (&input[at / columns * 2 * depth..][..2 * depth], at % columns);
+            let row = &input[at / columns * 2 * depth..][..2 * depth];
+            let column = at % columns;
             let sum = row.iter().zip(&weights[column * 2 * depth..]).map(|(a, b)| a * b).sum::<f32>();
             let sum = sum + headers[column] + residual.map_or(0.0, |residual| residual[at]);
             match activation {
@@ -89,7 +90,8 @@ pub fn half_products(kernels: &'static dyn Kernels) {
             count,
             segments: &Offsets::new([0]),
         };
-        let (mut found, finish) = (vec![f32::NAN; count * columns], Finish::Float(Activation::None));
+        let mut found = vec![f32::NAN; count * columns];
+        let finish = Finish::Float(Activation::None);
         panels.multiply(
             cast_slice(&packed),
             rows,
@@ -110,8 +112,8 @@ pub fn integer_products(kernels: &'static dyn Kernels) {
     let mut random = Rng::with_seed(2);
     for [count, columns, depth] in sizes(&mut random).into_iter().chain([[7, 17, 4099]; 6]) {
         let panels = Panels::integer(kernels, columns, 2, depth);
-        let (input, weights) =
-            (bytes(&mut random, count * 2 * depth + panels.overreach()), bytes(&mut random, columns * 2 * depth));
+        let input = bytes(&mut random, count * 2 * depth + panels.overreach());
+        let weights = bytes(&mut random, columns * 2 * depth);
         let terms: Vec<_> = (0..count).flat_map(|_| vec![random.i32(-9999..9999); kernels.lanes()]).collect();
         let headers: Vec<_> =
             (0..columns).map(|_| (random.i32(-9999..9999), random.f64() / (40 * depth) as f64)).collect();
@@ -120,7 +122,8 @@ pub fn integer_products(kernels: &'static dyn Kernels) {
             taps.copy_from_slice(&weights[column * 2 * depth..][..2 * depth]);
             [headers[column].0, kernels.encoded_scale(headers[column].1)]
         });
-        let (size, wide) = (panels.input_size(), input.iter().copied().map(i16::from).collect::<Vec<_>>());
+        let size = panels.input_size();
+        let wide = input.iter().copied().map(i16::from).collect::<Vec<_>>();
         let bytes = if size == 2 { cast_slice(&wide) } else { cast_slice(&input) };
         let rows = Rows {
             bytes,
@@ -147,8 +150,8 @@ pub fn integer_products(kernels: &'static dyn Kernels) {
         multiply(Finish::Sums, Target::of(&mut sums));
         assert_eq!(sums, (0..sums.len()).map(model).collect::<Vec<_>>(), "{count} by {columns} by {depth}");
 
-        let (narrowing, mut narrow) =
-            (Narrowing { zero_point: random.i8(..), min: random.i8(..-90), max: random.i8(90..) }, vec![0; sums.len()]);
+        let narrowing = Narrowing { zero_point: random.i8(..), min: random.i8(..-90), max: random.i8(90..) };
+        let mut narrow = vec![0; sums.len()];
         multiply(Finish::Requantize(narrowing), Target::of(&mut narrow));
         let exact: Vec<_> =
             sums.iter().enumerate().map(|(at, &sum)| f64::from(sum) * headers[at % columns].1).collect();

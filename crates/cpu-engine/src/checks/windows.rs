@@ -31,8 +31,8 @@ fn geometry(
 }
 
 fn run<T: Pod>(operation: &dyn Operation, geometry: &Geometry, input: &[T]) -> Vec<T> {
-    let (mut results, mut scratch) =
-        (vec![T::zeroed(); geometry.result_at(1, 0)], vec![0u64; operation.plan().scratch_bytes / 8]);
+    let mut results = vec![T::zeroed(); geometry.result_at(1, 0)];
+    let mut scratch = vec![0u64; operation.plan().scratch_bytes / 8];
     let inputs = |_| Source { bytes: cast_slice(input), start: 0 };
     let task = Task {
         range: 0..results.len(),
@@ -48,7 +48,8 @@ fn run<T: Pod>(operation: &dyn Operation, geometry: &Geometry, input: &[T]) -> V
 fn model<T>(geometry: &Geometry, result: impl Fn(usize, &mut dyn Iterator<Item = (usize, usize)>) -> T) -> Vec<T> {
     let Geometry { y, x, channels, output_channels } = *geometry;
     let one = |at: usize| {
-        let (row, column) = (at / geometry.output_row(), at / output_channels % x.output);
+        let row = at / geometry.output_row();
+        let column = at / output_channels % x.output;
         let pixel = |tap| {
             Some((tap, (y.tap_inside(row, tap / x.size)? * x.input + x.tap_inside(column, tap % x.size)?) * channels))
         };
@@ -59,11 +60,13 @@ fn model<T>(geometry: &Geometry, result: impl Fn(usize, &mut dyn Iterator<Item =
 
 /// Every depthwise kernel, at every width of a row up to three blocks.
 pub fn depthwise(kernels: &'static dyn Kernels) {
-    let (mut random, mut allocator) = (Rng::with_seed(3), Allocator::new(0, Budget::default()));
+    let mut random = Rng::with_seed(3);
+    let mut allocator = Allocator::new(0, Budget::default());
     for window @ (size, ..) in [(3, 1, 1), (3, 2, 1), (5, 1, 1), (5, 2, 1), (3, 1, 2), (2, 3, 1), (7, 1, 1)] {
         for width in (1..=26).chain([35, 53]) {
             let channels = 16 + width % 9;
-            let (geometry, shape) = (geometry([3, width], window, [channels; 2]), [1, size, size, channels]);
+            let geometry = geometry([3, width], window, [channels; 2]);
+            let shape = [1, size, size, channels];
             let [input, taps, biases] =
                 [3 * width * channels, size * size * channels, channels].map(|len| floats(&mut random, len));
             let filter = Tensor::from_values(shape, &taps).expect("the lengths agree");
@@ -82,16 +85,15 @@ pub fn depthwise(kernels: &'static dyn Kernels) {
             });
             assert_near(&run(&operation.expect("it is small"), &geometry, &input), &expected, 1e-5, geometry);
 
-            let (input, taps, zero) =
-                (bytes(&mut random, input.len()), bytes(&mut random, taps.len()), [0, 127][width % 2]);
+            let input = bytes(&mut random, input.len());
+            let taps = bytes(&mut random, taps.len());
+            let zero = [0, 127][width % 2];
             let filter = TensorInfo::new(shape, Encoding::quantized(DataType::I8, 0.125, zero))
                 .and_then(|info| Tensor::new(info, &taps));
             let filter = filter.expect("the lengths agree");
             let narrowing = Narrowing { zero_point: random.i8(..), min: -120, max: 127 };
-            let (grid, biases) = (
-                Grid { scale: 0.25, zero_point: random.i8(..).into() },
-                (0..channels).map(|_| random.i64(-9999..9999)).collect(),
-            );
+            let grid = Grid { scale: 0.25, zero_point: random.i8(..).into() };
+            let biases = (0..channels).map(|_| random.i64(-9999..9999)).collect();
             let layer = Quantized {
                 weights: Weights::new(&filter, true),
                 biases,
@@ -114,9 +116,11 @@ pub fn depthwise(kernels: &'static dyn Kernels) {
 
 /// Both of Winograd's transforms, with every overhang of the last tile.
 pub fn winograd(kernels: &'static dyn Kernels) {
-    let (mut random, mut allocator) = (Rng::with_seed(4), Allocator::new(0, Budget::default()));
+    let mut random = Rng::with_seed(4);
+    let mut allocator = Allocator::new(0, Budget::default());
     for (size, side) in [2, 4].into_iter().flat_map(|size| (1..10).map(move |side| (size, side))) {
-        let (depth, columns) = (kernels.lanes() + side - 1, kernels.lanes() + 9 - side);
+        let depth = kernels.lanes() + side - 1;
+        let columns = kernels.lanes() + 9 - side;
         let geometry = geometry([side, 11 - side], (3, 1, 1), [depth, columns]);
         let [input, taps, biases] =
             [side * (11 - side) * depth, columns * 9 * depth, columns].map(|len| floats(&mut random, len));
@@ -144,7 +148,8 @@ pub fn pooling(kernels: &'static dyn Kernels) {
     let mut random = Rng::with_seed(5);
     for channels in 1..=70 {
         let geometry = geometry([4, 5], (3, 2, 1), [channels; 2]);
-        let (input, narrow) = (floats(&mut random, 20 * channels), bytes(&mut random, 20 * channels));
+        let input = floats(&mut random, 20 * channels);
+        let narrow = bytes(&mut random, 20 * channels);
         let greatest = model(&geometry, |channel, window| {
             window.map(|(_, pixel)| input[pixel + channel]).fold(f32::MIN, f32::max)
         });

@@ -44,7 +44,8 @@ struct Run {
 
 #[inline(always)]
 pub fn row<S: Simd, T: Taps<S>>(s: S, row: &mut DepthwiseRow<'_>) {
-    let (format, pixel) = (T::FORMAT, row.channels * size_of::<T::Element>());
+    let format = T::FORMAT;
+    let pixel = row.channels * size_of::<T::Element>();
     let group_bytes = format.group_bytes(row.rows.len(), row.columns);
     assert!(row.channels >= format.channels && row.rows.len().is_multiple_of(format.rows));
     assert!(row.weights.len() == row.channels.div_ceil(format.channels) * group_bytes);
@@ -145,7 +146,8 @@ unsafe fn run_blocks<
     run: &Run,
 ) {
     s.vectorize(#[inline(always)] move || {
-        let (mut input, mut output) = (run.input, row.output.as_mut_ptr().wrapping_add(run.output));
+        let mut input = run.input;
+        let mut output = row.output.as_mut_ptr().wrapping_add(run.output);
         let (run, row) = (*run, DepthwiseRow { output: &mut [], ..*row });
         for _ in 0..if EDGE { 1 } else { run.count } {
             let mut packed = row.weights.as_ptr();
@@ -179,7 +181,8 @@ unsafe fn block<
 ) -> *const u8 {
     // SAFETY: the weights and the output were checked. Loads are checked here or, without `EDGE`, by the caller.
     unsafe {
-        let (mut sums, mut packed) = ([T::start(s, header); PIXELS], header.add(T::FORMAT.header_bytes()));
+        let mut sums = [T::start(s, header); PIXELS];
+        let mut packed = header.add(T::FORMAT.header_bytes());
         let mut group = row.rows.as_ptr();
         loop {
             let mut rows = [std::ptr::null::<u8>(); 4];

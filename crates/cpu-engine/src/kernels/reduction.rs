@@ -173,8 +173,10 @@ pub const LONGEST_ARG_MAX: usize = 1 << 16;
 #[inline(always)]
 pub fn arg_max_i8<S: Simd>(s: S, length: usize, input: &[i8], output: &mut [i32]) {
     const LANE_NUMBERS: [f32; 16] = [0., 1., 2., 3., 4., 5., 6., 7., 8., 9., 10., 11., 12., 13., 14., 15.];
-    let (lanes, weight) = (read(s, &LANE_NUMBERS), s.splat(LONGEST_ARG_MAX as f32));
-    let (step, last) = (s.splat(S::LANES as f32), s.sub(s.splat(S::LANES as f32 - length as f32), lanes));
+    let lanes = read(s, &LANE_NUMBERS);
+    let weight = s.splat(LONGEST_ARG_MAX as f32);
+    let step = s.splat(S::LANES as f32);
+    let last = s.sub(s.splat(S::LANES as f32 - length as f32), lanes);
     for (row, result) in input.chunks_exact(length).zip(output) {
         // The key is the value, less a fraction that grows with the position.
         let mut greatest = s.mul_add(read_i8(s, &row[length - S::LANES..]), weight, last);

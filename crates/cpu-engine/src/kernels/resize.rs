@@ -10,7 +10,8 @@ use crate::Simd;
 pub fn blend_pixels<S: Simd>(s: S, blends: &[Blend], input: &[f32], output: &mut [f32]) {
     let channels = output.len() / blends.len();
     for (blend, pixel) in blends.iter().zip(output.chunks_exact_mut(channels)) {
-        let (a, b) = (&input[blend.first * channels..][..channels], &input[blend.second * channels..][..channels]);
+        let a = &input[blend.first * channels..][..channels];
+        let b = &input[blend.second * channels..][..channels];
         if channels < S::LANES {
             blend_rows(blend.weight, a, b, pixel);
             continue;

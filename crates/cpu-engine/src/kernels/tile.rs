@@ -171,7 +171,8 @@ impl<S: Isa> Kind for Integer<S> {
 /// Where a segment of each of a tile's rows begins.
 #[inline(always)]
 unsafe fn starts<T, const ROWS: usize>(product: &PanelProduct<'_>, first: usize, segment: u32) -> [*const T; ROWS] {
-    let (input, offsets) = (stepped(product.input, segment as usize), stepped(product.rows.as_ptr(), first));
+    let input = stepped(product.input, segment as usize);
+    let offsets = stepped(product.rows.as_ptr(), first);
     let mut starts = [std::ptr::null(); ROWS];
     for row in 0..ROWS {
         // SAFETY: the tile lies within the rows.
@@ -226,7 +227,8 @@ unsafe fn float_tile<S: Isa, P: FloatProduct<S>, const ROWS: usize, const VECTOR
     let (columns, pitch) = (VECTORS * S::LANES, product.pitch);
     // SAFETY: the caller vouches for the addresses.
     unsafe {
-        let (biases, mut sums) = (product.panel.cast::<f32>(), [[s.splat(0.0); VECTORS]; ROWS]);
+        let biases = product.panel.cast::<f32>();
+        let mut sums = [[s.splat(0.0); VECTORS]; ROWS];
         for_tile!(row, vector => sums[row][vector] = s.load(biases.add(vector * S::LANES)));
         let mut weights = biases.add(2 * columns).cast();
         for_segments!(segment in product => {

@@ -92,7 +92,8 @@ fn spread<S: Simd, const N: usize>(s: S, d: [S::F32; N]) -> [S::F32; N] {
         (t[0], t[1], t[2], t[3]) = (s.sub(d[0], d[2]), s.add(d[1], d[2]), s.sub(d[2], d[1]), s.sub(d[1], d[3]));
     } else {
         let (four, minus_four) = (s.splat(4.0), s.splat(-4.0));
-        let (even, odd) = (s.mul_add(d[2], minus_four, d[4]), s.mul_add(d[1], minus_four, d[3]));
+        let even = s.mul_add(d[2], minus_four, d[4]);
+        let odd = s.mul_add(d[1], minus_four, d[3]);
         (t[1], t[2]) = (s.add(even, odd), s.sub(even, odd));
         let (even, odd) = (s.sub(d[4], d[2]), s.sub(d[3], d[1]));
         (t[3], t[4]) = (s.mul_add(odd, s.splat(2.0), even), s.mul_add(odd, s.splat(-2.0), even));
@@ -130,7 +131,8 @@ fn output_of<S: Simd, const N: usize, const SIZE: usize>(s: S, tile: &mut Output
     assert!(channels >= S::LANES && height > 0);
     let points = tile.points[..(N * N - 1) * plane + channels].as_ptr();
     let reach = (height - 1) * pitch + width * channels;
-    let (output, residual) = (tile.output[..reach].as_mut_ptr(), tile.residual.map(|all| all[..reach].as_ptr()));
+    let output = tile.output[..reach].as_mut_ptr();
+    let residual = tile.residual.map(|all| all[..reach].as_ptr());
     for_vectors!(channel in channels, S::LANES => {
         let mut half = [[s.splat(0.0); SIZE]; N];
         for x in 0..N {

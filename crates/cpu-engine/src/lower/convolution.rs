@@ -69,7 +69,8 @@ impl Lowering<'_> {
     ) -> Result<Operand, Error> {
         let (kernels, len) = (self.kernels, node.output(0).elements());
         let groups = geometry.y.size * geometry.x.size * geometry.channels / weights.depth();
-        let (input_grid, output_scale) = (signed_grid(node.input(0)), node.output(0).grid().scale);
+        let input_grid = signed_grid(node.input(0));
+        let output_scale = node.output(0).grid().scale;
         let settings = (
             node.input(0).data_type(),
             [input_grid.scale, output_scale].map(f32::to_bits),
@@ -99,7 +100,8 @@ impl Lowering<'_> {
 
         let inputs: Vec<_> =
             [node.inputs[0]].into_iter().chain(fusion.residual).map(|value| self.reals(value)).collect();
-        let (biases, residual) = (real_biases(node, weights), fusion.residual.is_some());
+        let biases = real_biases(node, weights);
+        let residual = fusion.residual.is_some();
         let reals = if let Some((size, clamp)) = winograd {
             let operation =
                 Winograd::new(kernels, &mut self.allocator, (geometry, size), (weights, &biases), clamp, residual)?;
@@ -150,13 +152,16 @@ impl Lowering<'_> {
     }
 
     pub(super) fn depthwise(&mut self, node: NodeView<'_>, layer: &DepthwiseConvolution2d) -> Result<Operand, Error> {
-        let (kernels, weights, credit) = (self.kernels, weights(node, true), std::mem::take(&mut self.credit));
+        let kernels = self.kernels;
+        let weights = weights(node, true);
+        let credit = std::mem::take(&mut self.credit);
         let integer = quantized(node, weights, Some(layer.clamp));
         let format = kernels.tap_format(Depthwise::kind(integer.as_ref()));
         let mut input = if integer.is_some() { self.stored(node.inputs[0]) } else { self.reals(node.inputs[0]) };
 
         // The kernel has no depth multiplier and needs a whole group of channels, so they are repeated and padded.
-        let (channels, padded) = (weights.rows, weights.rows.max(format.channels));
+        let channels = weights.rows;
+        let padded = weights.rows.max(format.channels);
         input = self.rearrange(input, 0, &[(input.len, 1), (channels / node.input(0).shape()[3], 0)]);
         input = self.pad_rows(input, channels, [0, padded - channels], &vec![0; self.element_size(input)]);
         let window = window(node, layer.stride, layer.dilation, layer.padding);
@@ -189,7 +194,8 @@ impl Lowering<'_> {
         node: NodeView<'_>,
         layer: &TransposeConvolution2d,
     ) -> Result<Operand, Error> {
-        let (weights, input) = (weights(node, false), self.reals(node.inputs[0]));
+        let weights = weights(node, false);
+        let input = self.reals(node.inputs[0]);
         let geometry = Geometry::new(
             node.output(0).shape(),
             node.input(0).shape(),

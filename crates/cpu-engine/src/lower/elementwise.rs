@@ -16,7 +16,8 @@ impl Lowering<'_> {
         let (kernels, len) = (self.kernels, node.output(0).elements());
         let shapes = || ([node.input(0).shape(), node.input(1).shape()], node.output(0).shape());
         if let Some(operation) = quantized_binary(node) {
-            let (inputs, (operands, result)) = ([0, 1].map(|input| self.stored(node.inputs[input])), shapes());
+            let inputs = [0, 1].map(|input| self.stored(node.inputs[input]));
+            let (operands, result) = shapes();
             let function = move |a: &[i8], b: &[i8], output: &mut [i8]| kernels.binary_i8(&operation, a, b, output);
             return self.emit::<i8>(Binary::new("binary i8", operands, result, function), &inputs, len);
         }
@@ -30,7 +31,9 @@ impl Lowering<'_> {
             Layer::Activation(layer) => self.map(Function::Activation(layer.clone()), inputs[0]),
             Layer::ElementwiseUnary(layer) => self.map(Function::Unary(layer.operation), inputs[0]),
             Layer::ElementwiseBinary(layer) => {
-                let (operation, clamp, (operands, result)) = (layer.operation, layer.clamp, shapes());
+                let operation = layer.operation;
+                let clamp = layer.clamp;
+                let (operands, result) = shapes();
                 let function =
                     move |a: &[f32], b: &[f32], output: &mut [f32]| kernels.binary_f32(operation, clamp, a, b, output);
                 self.emit::<f32>(Binary::new("binary f32", operands, result, function), &inputs, len)
@@ -71,7 +74,9 @@ impl Lowering<'_> {
 /// An 8-bit sum, difference or product, if its factors are small enough for the kernel.
 fn quantized_binary(node: NodeView<'_>) -> Option<QuantizedBinary> {
     let Layer::ElementwiseBinary(layer) = node.layer() else { return None };
-    let (a, b, scale) = (signed_grid(node.input(0)), signed_grid(node.input(1)), node.output(0).grid().scale);
+    let a = signed_grid(node.input(0));
+    let b = signed_grid(node.input(1));
+    let scale = node.output(0).grid().scale;
     let (a_zero, b_zero) = (a.zero_point as f32, b.zero_point as f32);
     let sum = |a: f32, b: f32| [a, b, -a * a_zero - b * b_zero];
     let factors = match layer.operation {

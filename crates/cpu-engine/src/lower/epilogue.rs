@@ -63,7 +63,8 @@ pub struct Fusions {
 
 impl Fusions {
     pub fn find(graph: &Graph, lanes: usize) -> Self {
-        let (uses, mut readers) = (graph.use_counts(), vec![None; graph.value_count()]);
+        let uses = graph.use_counts();
+        let mut readers = vec![None; graph.value_count()];
         for node in graph.nodes() {
             node.inputs
                 .iter()

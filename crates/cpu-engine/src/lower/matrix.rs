@@ -39,7 +39,8 @@ impl Lowering<'_> {
             let geometry = Geometry::dense(node.input(0).elements() / weights.depth(), weights.depth(), weights.rows);
             return self.product(node, weights, geometry, fusion);
         }
-        let (biases, clamp) = (weights.real_biases(node.constant(2), 1.0), fusion.clamp().unwrap_or(Clamp::NONE));
+        let biases = weights.real_biases(node.constant(2), 1.0);
+        let clamp = fusion.clamp().unwrap_or(Clamp::NONE);
         let operation = DynamicDense::new(self.kernels, &mut self.allocator, weights, biases, asymmetric, clamp)?;
         release_weights(node);
         let input = self.stored(node.inputs[0]);
@@ -48,16 +49,20 @@ impl Lowering<'_> {
     }
 
     pub(super) fn batch_matmul(&mut self, node: NodeView<'_>, layer: &BatchMatMul) -> Result<Operand, Error> {
-        let (x, y, result) = (node.input(0).shape(), node.input(1).shape(), node.output(0).shape());
-        let (batch, rows, columns) =
-            (&result[..result.rank() - 2], result[result.rank() - 2], result[result.rank() - 1]);
+        let x = node.input(0).shape();
+        let y = node.input(1).shape();
+        let result = node.output(0).shape();
+        let batch = &result[..result.rank() - 2];
+        let rows = result[result.rank() - 2];
+        let columns = result[result.rank() - 1];
         let depth = x[x.rank() - 1 - usize::from(layer.transpose_x)];
         if let Some(tensor) = node.constant(1).filter(|_| y.elements() == depth * columns && !layer.transpose_x) {
             let weights = Weights { tensor, rows: columns, transposed: !layer.transpose_y };
             return self.dense(node, weights, layer.asymmetric_inputs, &Fusion::alone(node));
         }
-        let (left, right, credit) =
-            (self.reals(node.inputs[0]), self.reals(node.inputs[1]), std::mem::take(&mut self.credit));
+        let left = self.reals(node.inputs[0]);
+        let right = self.reals(node.inputs[1]);
+        let credit = std::mem::take(&mut self.credit);
         let mut axes = Rearrangement::broadcast(&x[..x.rank() - 2], batch).axes;
         axes.iter_mut().for_each(|(_, stride)| *stride *= (rows * depth) as isize);
         axes.extend(if layer.transpose_x {
@@ -83,12 +88,15 @@ impl Lowering<'_> {
         let matrix = |input: usize| Weights::new(constant(input), false);
         let gates: Vec<_> = named.gates.into_iter().flatten().collect();
         let (batch, steps) = layer.batch_and_steps(&node.input(0).shape());
-        let (cells, outputs) = (node.input(2).elements() / batch, node.input(1).elements() / batch);
+        let cells = node.input(2).elements() / batch;
+        let outputs = node.input(1).elements() / batch;
 
         let [mut input, output_state, cell_state] = [0, 1, 2].map(|input| self.stored(node.inputs[input]));
         let credit = std::mem::take(&mut self.credit);
         let geometry = Geometry::dense(batch * steps, input.len / (batch * steps), gates.len() * cells);
-        let (kernels, dynamic_range, asymmetric) = (self.kernels, is_8_bit(node.input(3)), layer.asymmetric_inputs);
+        let kernels = self.kernels;
+        let dynamic_range = is_8_bit(node.input(3));
+        let asymmetric = layer.asymmetric_inputs;
         if dynamic_range {
             let coarsen = move |input: &[f32], output: &mut [f32]| {
                 let rows = input.chunks_exact(geometry.channels).zip(output.chunks_exact_mut(geometry.channels));
@@ -133,7 +141,8 @@ impl Lowering<'_> {
         release_weights(node);
         self.credit = credit;
         let len = operation.result_len();
-        let (all, mut start) = (self.emit::<f32>(operation, &[products, output_state, cell_state], len), 0);
+        let all = self.emit::<f32>(operation, &[products, output_state, cell_state], len);
+        let mut start = 0;
         for (value, info) in node.outputs.iter().zip(node.output_infos()) {
             self.operands[value.index()] = Some(all.view(start..start + info.elements()));
             start += info.elements();

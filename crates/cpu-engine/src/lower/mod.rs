@@ -90,7 +90,8 @@ fn packed_bytes(graph: &Graph) -> usize {
 
 /// An upper bound on what a layer's operations keep on the heap: tables of positions, and copies of small operands.
 fn table_bytes(node: NodeView<'_>) -> u64 {
-    let (result, constants) = (node.output(0).shape(), (0..node.inputs.len()).filter_map(|input| node.constant(input)));
+    let result = node.output(0).shape();
+    let constants = (0..node.inputs.len()).filter_map(|input| node.constant(input));
     let channels = result.last().copied().unwrap_or(1);
     let bytes = match node.layer() {
         Layer::Resize(_) => size_of::<Blend>() * (result[1] + result[2]),
@@ -167,7 +168,8 @@ impl Lowering<'_> {
         len: usize,
     ) -> Operand {
         let result = self.slot(element_size, len, Home::Engine);
-        let (operation, credit) = (Box::new(operation), std::mem::take(&mut self.credit));
+        let operation = Box::new(operation);
+        let credit = std::mem::take(&mut self.credit);
         self.listing.instructions.push(Instruction { operation, inputs: inputs.to_vec(), output: result.slot, credit });
         result
     }

@@ -20,7 +20,8 @@ pub fn filler(info: &TensorInfo, constant: Option<&Tensor>, real: f32) -> Result
 impl Lowering<'_> {
     /// The elements at strides from `start`: each of the result's axes has its size, and the input's stride along it.
     pub(super) fn rearrange(&mut self, input: Operand, start: usize, axes: &[(usize, isize)]) -> Operand {
-        let (size, len) = (self.element_size(input), axes.iter().map(|axis| axis.0).product());
+        let size = self.element_size(input);
+        let len = axes.iter().map(|axis| axis.0).product();
         let operation = Strided::new(size, input.len, start, axes);
         match operation.as_view() {
             Some(elements) => input.view(elements),
@@ -80,7 +81,8 @@ impl Lowering<'_> {
 
     /// Joins the operands along an axis of the result.
     fn join(&mut self, node: NodeView<'_>, axis: i32, rescale: bool) -> Operand {
-        let (result, credit) = (node.output(0), std::mem::take(&mut self.credit));
+        let result = node.output(0);
+        let credit = std::mem::take(&mut self.credit);
         let rows = result.shape().around(result.shape().axis(axis).expect("the graph has checked the axis"))[0];
         let inputs: Vec<_> = node
             .inputs
@@ -94,14 +96,16 @@ impl Lowering<'_> {
     }
 
     fn gather(&mut self, node: NodeView<'_>, axis: i32) -> Operand {
-        let ([input, indices], shape) = ([0, 1].map(|input| self.stored(node.inputs[input])), node.input(0).shape());
+        let [input, indices] = [0, 1].map(|input| self.stored(node.inputs[input]));
+        let shape = node.input(0).shape();
         let table = shape.around(shape.axis(axis).expect("the graph has checked the axis"));
         let known = node.constant(1).filter(|_| indices.len == 1).map(|index| index.to_i64()[0]);
         if let Some(index) = known.and_then(|index| usize::try_from(index).ok()).filter(|&index| index < table[1]) {
             let row = Rearrangement::sliced(&table, [(0, 1, table[0]), (index, 1, 1)]);
             return self.rearrange(input, row.start, &row.axes);
         }
-        let (element_size, wide_indices) = (self.element_size(input), self.element_size(indices) == 8);
+        let element_size = self.element_size(input);
+        let wide_indices = self.element_size(indices) == 8;
         let operation = Gather { element_size, table, indices: indices.len, wide_indices, layer: node.to_string() };
         self.emit_sized(operation, &[input, indices], element_size, node.output(0).elements())
     }
@@ -110,8 +114,8 @@ impl Lowering<'_> {
         for (position, value) in node.outputs.iter().enumerate() {
             self.operands[value.index()] = Some(match node.layer() {
                 Layer::Pad(layer) => {
-                    let (input, element) =
-                        (self.stored(node.inputs[0]), filler(node.output(0), node.constant(1), layer.value)?);
+                    let input = self.stored(node.inputs[0]);
+                    let element = filler(node.output(0), node.constant(1), layer.value)?;
                     self.pad(input, &node.input(0).shape(), &layer.padding, &element).0
                 }
                 Layer::Concat(layer) => self.join(node, layer.axis, true),

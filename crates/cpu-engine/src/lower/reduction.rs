@@ -33,8 +33,11 @@ impl Lowering<'_> {
     }
 
     pub(super) fn pooling(&mut self, node: NodeView<'_>, layer: &Pooling2d) -> Result<Operand, Error> {
-        let (kernels, info, len) = (self.kernels, node.input(0), node.output(0).elements());
-        let (mut input, mut shape) = (self.stored(node.inputs[0]), info.shape());
+        let kernels = self.kernels;
+        let info = node.input(0);
+        let len = node.output(0).elements();
+        let mut input = self.stored(node.inputs[0]);
+        let mut shape = info.shape();
         let mut window = Window { size: layer.size, stride: layer.stride, dilation: [1; 2], padding: layer.padding };
         let max = layer.algorithm == PoolingAlgorithm::Max;
         if !max && layer.padding_method == PaddingMethod::IgnoreValue {
@@ -71,7 +74,8 @@ impl Lowering<'_> {
             return self.stored(node.inputs[0]);
         }
         if layer.method == ResizeMethod::NearestNeighbor || shape[1..3] == [1, 1] {
-            let (input, nearest) = (self.stored(node.inputs[0]), &mut layer.clone());
+            let input = self.stored(node.inputs[0]);
+            let nearest = &mut layer.clone();
             nearest.method = ResizeMethod::NearestNeighbor;
             let size = self.element_size(input);
             return self.emit_sized(Resizing::new(self.kernels, nearest, node.input(0)), &[input], size, len);
@@ -83,7 +87,9 @@ impl Lowering<'_> {
     }
 
     pub(super) fn softmax(&mut self, node: NodeView<'_>, layer: &Softmax) -> Operand {
-        let (kernels, shape, beta) = (self.kernels, node.input(0).shape(), layer.beta);
+        let kernels = self.kernels;
+        let shape = node.input(0).shape();
+        let beta = layer.beta;
         let [outer, length, inner] = shape.around(shape.axis(layer.axis).expect("the graph has checked the axis"));
         let swapped = |a: usize, b: usize| [(outer, (a * b) as isize), (b, 1), (a, b as isize)];
         let reals = self.reals(node.inputs[0]);
@@ -97,7 +103,9 @@ impl Lowering<'_> {
     }
 
     pub(super) fn reduce(&mut self, node: NodeView<'_>, layer: &Reduce) -> Operand {
-        let (kernels, info, len) = (self.kernels, node.input(0), node.output(0).elements());
+        let kernels = self.kernels;
+        let info = node.input(0);
+        let len = node.output(0).elements();
         let reduced = layer.reduced(info.shape());
         // The reduced axes are brought together at the last of them, which moves nothing if they are neighbours.
         let end = reduced.iter().rposition(|&reduced| reduced).map_or(0, |last| last + 1);
@@ -129,9 +137,12 @@ impl Lowering<'_> {
     }
 
     pub(super) fn arg_min_max(&mut self, node: NodeView<'_>, layer: &ArgMinMax) -> Operand {
-        let (input, shape, len) = (self.stored(node.inputs[0]), node.input(0).shape(), node.output(0).elements());
+        let input = self.stored(node.inputs[0]);
+        let shape = node.input(0).shape();
+        let len = node.output(0).elements();
         let [_, length, inner] = shape.around(shape.axis(layer.axis).expect("the graph has checked the axis"));
-        let (bytes, greatest) = (is_8_bit(node.input(0)), layer.function == ArgMinMaxFunction::Max);
+        let bytes = is_8_bit(node.input(0));
+        let greatest = layer.function == ArgMinMaxFunction::Max;
         let positions = match reduction::arg_max_bytes(self.kernels, length).filter(|_| bytes && greatest && inner == 1)
         {
             Some(operation) => self.emit::<i32>(operation, &[input], len),

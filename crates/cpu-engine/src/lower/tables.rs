@@ -30,7 +30,9 @@ impl Lowering<'_> {
         if matches!(node.layer(), Layer::Cast(_)) && node.input(0).is_quantized() {
             return None;
         }
-        let (result, mut source, mut layers) = (node.output(0), None, Vec::new());
+        let result = node.output(0);
+        let mut source = None;
+        let mut layers = Vec::new();
         let mut operands = Vec::new();
         for (input, info) in node.input_infos().enumerate() {
             if let Some(constant) = node.constant(input).filter(|_| info.elements() == 1 && node.inputs.len() == 2) {

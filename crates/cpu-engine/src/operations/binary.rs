@@ -73,7 +73,8 @@ impl<T: Pod, F: Fn(&[T], &[T], &mut [T]) + Send + Sync> Operation for Binary<T, 
     }
 
     fn run(&self, mut task: Task<'_>) -> Result<(), BackendError> {
-        let (sources, Range { start, end }) = ([(task.inputs)(0), (task.inputs)(1)], task.range);
+        let sources = [(task.inputs)(0), (task.inputs)(1)];
+        let Range { start, end } = task.range;
         let output = task.target.into_slice::<T>();
         if self.whole == [true; 2] {
             (self.function)(sources[0].get(start..end), sources[1].get(start..end), output);

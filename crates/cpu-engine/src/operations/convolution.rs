@@ -67,7 +67,8 @@ impl Convolution {
     }
 
     fn new(kernels: &'static dyn Kernels, geometry: Geometry, filter: Arc<Filter>, finish: Finish) -> Self {
-        let (Geometry { y, x, channels, output_channels }, panels) = (geometry, &filter.panels);
+        let Geometry { y, x, channels, output_channels } = geometry;
+        let panels = &filter.panels;
         let pixel = channels * panels.input_size();
         let staged = y.is_padded() || x.is_padded() || panels.input_size() == 2 || panels.overreach() > 0;
         let row = pixel * if staged { x.span(x.output) } else { x.input };
@@ -112,7 +113,8 @@ impl Convolution {
     /// Copies what lies under some rows of results, padded and in the kernel's type.
     fn stage(&self, input: Source<'_>, image: usize, rows: Range<usize>, row_bytes: usize, staging: &mut [u8]) {
         let Geometry { y, x, channels, .. } = self.geometry;
-        let (size, stored) = (self.filter.panels.input_size(), element_size(self.finish));
+        let size = self.filter.panels.input_size();
+        let stored = element_size(self.finish);
         let pad = |bytes: &mut [u8]| match size {
             2 => cast_slice_mut(bytes).fill(i16::from(self.zero_point)),
             _ => bytes.fill(self.zero_point as u8),
@@ -134,7 +136,8 @@ impl Convolution {
         if x.padding == 0 && x.span(x.output) == x.input {
             return copy(self.geometry.elements(image, inside), middle);
         }
-        let (left, taken) = (x.padding.min(x.span(x.output)) * channels, x.under(0..x.output).len() * channels);
+        let left = x.padding.min(x.span(x.output)) * channels;
+        let taken = x.under(0..x.output).len() * channels;
         for (row, staged) in inside.zip(middle.chunks_exact_mut(row_bytes)) {
             let start = self.geometry.elements(image, row..row).start;
             pad(&mut staged[..left * size]);
@@ -151,7 +154,8 @@ fn element_size(finish: Finish) -> usize {
 
 impl Operation for Convolution {
     fn plan(&self) -> Plan {
-        let (Filter { panels, packed, .. }, geometry) = (&*self.filter, &self.geometry);
+        let Filter { panels, packed, .. } = &*self.filter;
+        let geometry = &self.geometry;
         let kind = match (self.finish, panels.input_size()) {
             (Finish::Float(_), 2) => "f16",
             (Finish::Float(_), _) => "f32",
@@ -173,8 +177,10 @@ impl Operation for Convolution {
     }
 
     fn run(&self, mut task: Task<'_>) -> Result<(), BackendError> {
-        let (Filter { panels, groups, packed, zero_points }, geometry) = (&*self.filter, &self.geometry);
-        let (staging, terms) = (task.scratch.take(self.staging_bytes()), task.scratch.take::<i32>(self.row_terms()));
+        let Filter { panels, groups, packed, zero_points } = &*self.filter;
+        let geometry = &self.geometry;
+        let staging = task.scratch.take(self.staging_bytes());
+        let terms = task.scratch.take::<i32>(self.row_terms());
         let (input, size) = ((task.inputs)(0), element_size(self.finish));
         for (image, all_rows) in geometry.images(task.range.clone()) {
             for block in even_pieces(all_rows, self.block_rows, if geometry.x.output == 1 { TILE_ROWS } else { 1 }) {

@@ -65,11 +65,14 @@ impl Depthwise {
             Self { narrowing: layer.narrowing, ..Self::new(kernels, allocator, geometry, Self::kind(Some(layer)))? };
         this.padding.fill(layer.input.zero_point as u8);
         let depth = layer.weights.depth();
-        let (mut stored, mut centred, mut scaled) = (vec![0; depth], vec![0; depth], vec![0.0; depth]);
+        let mut stored = vec![0; depth];
+        let mut centred = vec![0; depth];
+        let mut scaled = vec![0.0; depth];
         for channel in 0..layer.weights.rows {
             layer.weights.integers(channel, &mut stored);
-            let (bias, scale, zero_point) =
-                (layer.bias(channel, &stored), layer.scale(channel), layer.weights.grid(channel).zero_point);
+            let bias = layer.bias(channel, &stored);
+            let scale = layer.scale(channel);
+            let zero_point = layer.weights.grid(channel).zero_point;
             for tap in 0..depth {
                 centred[tap] = i16::from(stored[tap]) - zero_point as i16;
                 scaled[tap] = (f64::from(centred[tap]) * scale) as f32;
@@ -106,9 +109,11 @@ impl Depthwise {
     }
 
     fn pack(&mut self, channel: usize, parameters: &Channel<'_>) {
-        let (Geometry { y, x, channels, .. }, format) = (self.geometry, self.format);
+        let Geometry { y, x, channels, .. } = self.geometry;
+        let format = self.format;
         // The last group ends with the last channel, and so may repeat some of the group before it.
-        let (last, last_start) = (channels.div_ceil(format.channels) - 1, channels - format.channels);
+        let last = channels.div_ceil(format.channels) - 1;
+        let last_start = channels - format.channels;
         let own = Some((channel / format.channels, channel % format.channels)).filter(|&(group, _)| group < last);
         for (group, lane) in own.into_iter().chain(channel.checked_sub(last_start).map(|lane| (last, lane))) {
             let bytes = format.group_bytes(y.size, x.size);
@@ -123,7 +128,8 @@ impl Depthwise {
             for row in 0..y.size {
                 let first = (row / format.rows * x.size * format.channels + lane) * format.rows + row % format.rows;
                 for column in 0..x.size {
-                    let (at, tap) = (first + column * format.channels * format.rows, row * x.size + column);
+                    let at = first + column * format.channels * format.rows;
+                    let tap = row * x.size + column;
                     match *parameters {
                         Channel::Float { taps, .. } => cast_slice_mut(body)[at] = taps[tap],
                         Channel::Integer { taps, .. } if format.weight_size == 2 => {
@@ -139,7 +145,8 @@ impl Depthwise {
 
 impl Operation for Depthwise {
     fn plan(&self) -> Plan {
-        let (geometry, kind) = (&self.geometry, if self.kind == TapKind::Float { "f32" } else { "i8" });
+        let geometry = &self.geometry;
+        let kind = if self.kind == TapKind::Float { "f32" } else { "i8" };
         let cycles = (geometry.y.size * geometry.x.size + 6) as f32 / (2 * self.kernels.lanes()) as f32;
         Plan {
             weight_bytes: self.packed.len(),
@@ -152,7 +159,9 @@ impl Operation for Depthwise {
     }
 
     fn run(&self, task: Task<'_>) -> Result<(), BackendError> {
-        let (geometry, input, row_bytes) = (&self.geometry, (task.inputs)(0), self.padding.len());
+        let geometry = &self.geometry;
+        let input = (task.inputs)(0);
+        let row_bytes = self.padding.len();
         let outputs = task.target.into_slice::<u8>().chunks_exact_mut(row_bytes / geometry.x.input * geometry.x.output);
         let mut rows = [&self.padding[..]; MOST_ROWS];
         for ((image, y), output) in geometry.rows(task.range).zip(outputs) {

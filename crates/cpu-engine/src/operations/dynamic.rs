@@ -64,7 +64,8 @@ impl DynamicDense {
     ) -> Result<Self, Error> {
         let depth = weights.depth();
         let panels = Panels::integer(kernels, weights.rows, 1, depth);
-        let (mut packed, mut totals) = (allocator.take(panels.bytes())?, vec![0.0; weights.rows]);
+        let mut packed = allocator.take(panels.bytes())?;
+        let mut totals = vec![0.0; weights.rows];
         panels.pack(&mut packed, |column, integers| {
             weights.integers(column, integers);
             totals[column] = integers.iter().map(|&weight| i32::from(weight)).sum::<i32>() as f32;
@@ -72,7 +73,8 @@ impl DynamicDense {
         });
         let columns = [totals, (0..weights.rows).map(|column| weights.grid(column).scale).collect(), biases];
         let block_rows = ((256 << 10) / depth).clamp(6, MOST_BLOCK_ROWS);
-        let (starts, segments) = (Offsets::evenly(block_rows, depth * panels.input_size()), Offsets::new([0]));
+        let starts = Offsets::evenly(block_rows, depth * panels.input_size());
+        let segments = Offsets::new([0]);
         Ok(Self { kernels, depth, panels, packed, columns, asymmetric, clamp, block_rows, starts, segments })
     }
 
@@ -98,8 +100,10 @@ impl Operation for DynamicDense {
     }
 
     fn run(&self, mut task: Task<'_>) -> Result<(), BackendError> {
-        let (narrow, wide) = (task.scratch.take::<i8>(self.staged()), task.scratch.take::<i16>(self.staged()));
-        let (width, ours) = (self.columns[0].len(), self.panels.columns_of(task.target.part()));
+        let narrow = task.scratch.take::<i8>(self.staged());
+        let wide = task.scratch.take::<i16>(self.staged());
+        let width = self.columns[0].len();
+        let ours = self.panels.columns_of(task.target.part());
         for block in even_pieces(same_rows(task.range.clone(), width, 1), self.block_rows, 6) {
             let input = task.input::<f32>(0, same_rows(block.clone(), 1, self.depth));
             let mut grids = [Grid::UNIT; MOST_BLOCK_ROWS];

@@ -32,10 +32,12 @@ impl Filter {
         half: bool,
         mut column: impl FnMut(usize, &mut [f32]) -> [f32; 2],
     ) -> Result<Self, Error> {
-        let ((segments, depth), columns) = (Self::segments(geometry, groups), geometry.output_channels / groups);
+        let (segments, depth) = Self::segments(geometry, groups);
+        let columns = geometry.output_channels / groups;
         let narrow = half.then(|| Panels::half(kernels, columns, segments, depth)).flatten();
         let panels = narrow.unwrap_or_else(|| Panels::float(kernels, columns, segments, depth));
-        let (mut packed, mut reals) = (allocator.take(groups * panels.bytes())?, Vec::new());
+        let mut packed = allocator.take(groups * panels.bytes())?;
+        let mut reals = Vec::new();
         for (group, packed) in packed.chunks_exact_mut(panels.bytes()).enumerate() {
             if panels.input_size() == 4 {
                 panels.pack(packed, |index, weights| column(group * columns + index, weights));
@@ -58,7 +60,8 @@ impl Filter {
         groups: usize,
         layer: &Quantized<'_>,
     ) -> Result<Self, Error> {
-        let ((segments, depth), columns) = (Self::segments(geometry, groups), geometry.output_channels / groups);
+        let (segments, depth) = Self::segments(geometry, groups);
+        let columns = geometry.output_channels / groups;
         let panels = Panels::integer(kernels, columns, segments, depth);
         let mut packed = allocator.take(groups * panels.bytes())?;
         for (group, packed) in packed.chunks_exact_mut(panels.bytes()).enumerate() {

@@ -116,7 +116,9 @@ impl Geometry {
 
     /// Each image that whole rows of results touch, with its rows among them.
     pub fn images(&self, results: Range<usize>) -> impl Iterator<Item = (usize, Range<usize>)> + use<> {
-        let (first, end, height) = (results.start / self.output_row(), results.end / self.output_row(), self.y.output);
+        let first = results.start / self.output_row();
+        let end = results.end / self.output_row();
+        let height = self.y.output;
         (first / height..end.div_ceil(height))
             .map(move |image| (image, first.saturating_sub(image * height)..height.min(end - image * height)))
     }

@@ -83,7 +83,8 @@ impl Recurrence {
 
     /// Turns a gate's sums into its values.
     fn open(&self, gate: usize, function: &Function, sums: &mut [f32], cell: &[f32], values: &mut [f32]) {
-        let (Gate { bias, peephole, norm }, sums) = (&self.gates[gate], &mut sums[gate * self.cells..][..self.cells]);
+        let Gate { bias, peephole, norm } = &self.gates[gate];
+        let sums = &mut sums[gate * self.cells..][..self.cells];
         for ((sum, weight), cell) in sums.iter_mut().zip(peephole.iter().flatten()).zip(cell) {
             *sum += weight * cell;
         }
@@ -118,13 +119,11 @@ impl Operation for Recurrence {
     fn run(&self, mut task: Task<'_>) -> Result<(), BackendError> {
         let Self { batch, steps, cells, outputs, .. } = *self;
         let (width, forget) = (self.gates.len() * cells, self.gates.len() - 3);
-        let (sums, [keep, admit, candidate]) =
-            (task.scratch.take::<f32>(width), [(); 3].map(|()| task.scratch.take::<f32>(cells)));
+        let sums = task.scratch.take::<f32>(width);
+        let [keep, admit, candidate] = [(); 3].map(|()| task.scratch.take::<f32>(cells));
         let spare = task.scratch.take::<f32>(cells.max(outputs));
-        let (products, states) = (
-            task.input::<f32>(0, 0..batch * steps * width),
-            [task.input(1, 0..batch * outputs), task.input(2, 0..batch * cells)],
-        );
+        let products = task.input::<f32>(0, 0..batch * steps * width);
+        let states = [task.input(1, 0..batch * outputs), task.input(2, 0..batch * cells)];
         let (sequences, rest) = task.target.into_slice::<f32>().split_at_mut(batch * steps * outputs);
         let (all_outputs, all_cells) = rest.split_at_mut(batch * outputs);
         all_outputs.copy_from_slice(states[0]);

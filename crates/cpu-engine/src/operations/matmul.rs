@@ -33,7 +33,8 @@ impl MatMul {
         partners: Vec<usize>,
     ) -> Self {
         let block_rows = ((48 << 10) / depth).clamp(6, 1024);
-        let (starts, segments) = (Offsets::evenly(block_rows.min(rows), 4 * depth), Offsets::new([0]));
+        let starts = Offsets::evenly(block_rows.min(rows), 4 * depth);
+        let segments = Offsets::new([0]);
         let panels = Panels::float(kernels, columns, 1, depth);
         Self { rows, depth, columns, transposed, partners, panels, block_rows, starts, segments }
     }
@@ -57,7 +58,8 @@ impl Operation for MatMul {
     }
 
     fn run(&self, mut task: Task<'_>) -> Result<(), BackendError> {
-        let (packed, size) = (task.scratch.take(self.panels.bytes()), self.depth * self.columns);
+        let packed = task.scratch.take(self.panels.bytes());
+        let size = self.depth * self.columns;
         let all_rows = same_rows(task.range.clone(), self.columns, 1);
         let mut packed_partner = None;
         for matrix in same_rows(all_rows.clone(), self.rows, 1) {

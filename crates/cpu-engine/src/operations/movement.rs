@@ -31,7 +31,8 @@ impl Strided {
     }
 
     fn copy<T: Pod>(&self, task: Task<'_>) {
-        let (input, (length, stride)) = (task.input::<T>(0, 0..self.input_len), self.axes[0]);
+        let input = task.input::<T>(0, 0..self.input_len);
+        let (length, stride) = self.axes[0];
         let (middle, middle_stride) = self.axes.get(1).copied().unwrap_or((1, 0));
         let (mut from, mut left) = (0, 0);
         for (row, output) in (task.range.start / length..).zip(task.target.into_slice::<T>().chunks_exact_mut(length)) {
@@ -113,7 +114,8 @@ impl Operation for Join {
     }
 
     fn run(&self, task: Task<'_>) -> Result<(), BackendError> {
-        let (rows, row_bytes) = (same_rows(task.range, self.row(), 1), self.row() * self.element_size);
+        let rows = same_rows(task.range, self.row(), 1);
+        let row_bytes = self.row() * self.element_size;
         let (output, mut at) = (task.target.into_slice::<u8>(), 0);
         for piece in &self.pieces {
             let bytes = piece.length() * self.element_size;
@@ -151,7 +153,8 @@ impl Operation for Gather {
 
     fn run(&self, task: Task<'_>) -> Result<(), BackendError> {
         let [outer, length, inner] = self.table;
-        let (bytes, indices) = (inner * self.element_size, (task.inputs)(1).bytes);
+        let bytes = inner * self.element_size;
+        let indices = (task.inputs)(1).bytes;
         let table = task.input::<u8>(0, 0..outer * length * bytes);
         let output = task.target.into_slice::<u8>();
         for (row, result) in (task.range.start / inner..).zip(output.chunks_exact_mut(bytes)) {

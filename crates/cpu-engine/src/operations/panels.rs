@@ -92,7 +92,8 @@ impl Panels {
         [weight_size, input_size]: [usize; 2],
     ) -> Self {
         let narrowest = *tiles.iter().min_by_key(|tile| tile.columns).expect("an instruction set has tiles");
-        let (lanes, padded_depth) = (narrowest.columns, depth.next_multiple_of(step));
+        let lanes = narrowest.columns;
+        let padded_depth = depth.next_multiple_of(step);
         let (mut panels, mut done, mut bytes) = (Vec::new(), 0, 0);
         while done < columns {
             let left = (columns - done).next_multiple_of(lanes);
@@ -148,7 +149,8 @@ impl Panels {
 
     /// Packs one panel from its columns, one after the other. Padding is left as it is, and must be zero.
     pub fn pack_panel<H: Pod>(&self, packed: &mut [u8], panel: usize, headers: &[[H; 2]], columns: &[u8]) {
-        let (Panel { tile, offset, .. }, bytes) = (self.panels[panel], self.depth * self.weight_size);
+        let Panel { tile, offset, .. } = self.panels[panel];
+        let bytes = self.depth * self.weight_size;
         let (front, body) = packed[offset..].split_at_mut(8 * tile.columns);
         let front: &mut [H] = cast_slice_mut(front);
         front.fill(H::zeroed());
@@ -161,7 +163,8 @@ impl Panels {
             4 => interleave::<4>,
             _ => interleave::<8>,
         };
-        let (stride, count) = (self.segments * bytes, columns.len() / (self.segments * bytes));
+        let stride = self.segments * bytes;
+        let count = columns.len() / (self.segments * bytes);
         for (segment, to) in
             body.chunks_mut(self.padded_depth * self.weight_size * tile.columns).take(self.segments).enumerate()
         {
@@ -177,7 +180,8 @@ impl Panels {
     /// Packs a whole float matrix that is stored row by row, with no bias.
     pub fn pack_rows(&self, packed: &mut [u8], matrix: &[f32]) {
         for panel in &self.panels {
-            let (width, taken) = (panel.tile.columns, panel.tile.columns.min(self.columns));
+            let width = panel.tile.columns;
+            let taken = panel.tile.columns.min(self.columns);
             let floats: &mut [f32] = cast_slice_mut(&mut packed[panel.offset..]);
             floats[..width].fill(0.0);
             for (to, from) in floats[2 * width..].chunks_exact_mut(width).zip(matrix.chunks_exact(self.columns)) {
@@ -206,7 +210,8 @@ impl Panels {
 
     /// Multiplies rows by the target's part of the columns.
     pub fn multiply(&self, packed: &[u8], rows: Rows<'_>, epilogue: Epilogue<'_>, mut target: Target<'_>) {
-        let (starts, segments) = (&rows.starts.0[..rows.count], &rows.segments.0[..]);
+        let starts = &rows.starts.0[..rows.count];
+        let segments = &rows.segments.0[..];
         let float = matches!(epilogue.finish, Finish::Float(_));
         let size = if matches!(epilogue.finish, Finish::Requantize(_)) { 1 } else { 4 };
         let reach = ((rows.count - 1) * epilogue.pitch + self.columns) * size;
@@ -275,7 +280,8 @@ impl Panels {
 
 /// Writes four columns, in steps of `STEP` bytes, into a panel that is `width` columns wide.
 fn interleave<const STEP: usize>(columns: [&[u8]; 4], panel: &mut [u8], first: usize, width: usize) {
-    let ([a, b, c, d], slots) = (columns.map(|column| column.as_chunks::<STEP>().0), panel.as_chunks_mut::<STEP>().0);
+    let [a, b, c, d] = columns.map(|column| column.as_chunks::<STEP>().0);
+    let slots = panel.as_chunks_mut::<STEP>().0;
     for (row, (((&a, &b), &c), &d)) in slots.chunks_exact_mut(width).zip(a.iter().zip(b).zip(c).zip(d)) {
         row[first..][..4].copy_from_slice(&[a, b, c, d]);
     }

@@ -30,7 +30,8 @@ impl Resizing {
 
     /// The blend of a row of results, with its input rows counted across the batch.
     fn row(&self, row: usize) -> Blend {
-        let (blend, above) = (self.rows[row % self.rows.len()], row / self.rows.len() * self.input[1]);
+        let blend = self.rows[row % self.rows.len()];
+        let above = row / self.rows.len() * self.input[1];
         Blend { first: above + blend.first, second: above + blend.second, ..blend }
     }
 
@@ -40,9 +41,10 @@ impl Resizing {
 
     fn bilinear(&self, mut task: Task<'_>) {
         // Two input rows, already resized along their length; each goes to the slot of its parity.
-        let (wide, mut held) =
-            ([task.scratch.take(self.output_row()), task.scratch.take(self.output_row())], [None; 2]);
-        let (source, first) = ((task.inputs)(0), task.range.start / self.output_row());
+        let wide = [task.scratch.take(self.output_row()), task.scratch.take(self.output_row())];
+        let mut held = [None; 2];
+        let source = (task.inputs)(0);
+        let first = task.range.start / self.output_row();
         for (row, output) in (first..).zip(task.target.into_slice().chunks_exact_mut(self.output_row())) {
             let blend = self.row(row);
             for input in [blend.first, blend.second] {
@@ -55,8 +57,10 @@ impl Resizing {
     }
 
     fn nearest(&self, task: Task<'_>) {
-        let (size, pixel) = (self.element_size, self.input[3] * self.element_size);
-        let (source, first) = ((task.inputs)(0), task.range.start / self.output_row());
+        let size = self.element_size;
+        let pixel = self.input[3] * self.element_size;
+        let source = (task.inputs)(0);
+        let first = task.range.start / self.output_row();
         for (row, output) in (first..).zip(task.target.into_slice::<u8>().chunks_exact_mut(self.output_row() * size)) {
             let under = self.elements(self.row(row).first, self.row(row).first);
             let input = source.get::<u8>(under.start * size..under.end * size);

@@ -43,7 +43,8 @@ impl Operation for OverlapWindows {
     }
 
     fn run(&self, task: Task<'_>) -> Result<(), BackendError> {
-        let (Geometry { y, x, channels, .. }, length) = (self.geometry, self.geometry.input_row());
+        let Geometry { y, x, channels, .. } = self.geometry;
+        let length = self.geometry.input_row();
         let (input, window_row) = ((task.inputs)(0), x.size * channels);
         for (row, output) in (task.range.start / length..).zip(task.target.into_slice::<f32>().chunks_exact_mut(length))
         {

@@ -18,7 +18,8 @@ pub fn signed_grid(info: &TensorInfo) -> Grid {
 
 /// How results are narrowed to an 8-bit tensor.
 pub fn narrowing(result: &TensorInfo, clamp: Clamp) -> Narrowing {
-    let (grid, stored) = (signed_grid(result), |real| signed_grid(result).quantize(real, DataType::I8) as i8);
+    let grid = signed_grid(result);
+    let stored = |real| signed_grid(result).quantize(real, DataType::I8) as i8;
     Narrowing { zero_point: grid.zero_point as i8, min: stored(clamp.min), max: stored(clamp.max) }
 }
 

@@ -37,8 +37,9 @@ fn cycles(lanes: usize, geometry: &Geometry, size: usize) -> f32 {
     /// What memory beyond the caches gives one core in a cycle.
     const BYTES_PER_CYCLE: f32 = 6.0;
     let tiles = (geometry.y.output.div_ceil(size) * geometry.x.output.div_ceil(size)) as f32;
-    let (inputs, outputs, points) =
-        (geometry.channels as f32, geometry.output_channels as f32, ((size + 2) * (size + 2)) as f32);
+    let inputs = geometry.channels as f32;
+    let outputs = geometry.output_channels as f32;
+    let points = ((size + 2) * (size + 2)) as f32;
     let transforms = if size == 1 { 0.0 } else { points * 4.0 * (inputs + outputs) / lanes as f32 };
     tiles * (points * inputs * outputs / (2 * lanes) as f32 + transforms)
         + points * inputs * outputs * 4.0 / BYTES_PER_CYCLE
@@ -62,14 +63,17 @@ impl Winograd {
         clamp: Clamp,
         residual: bool,
     ) -> Result<Self, Error> {
-        let (channels, side, transform) = (geometry.channels, size + 2, filter_transform(size));
+        let channels = geometry.channels;
+        let side = size + 2;
+        let transform = filter_transform(size);
         let panels = Panels::float(kernels, geometry.output_channels, 1, channels);
         let mut packed = allocator.take(side * side * panels.bytes())?;
         let mut taps = vec![0.0; 9 * channels];
         for (panel, span) in panels.spans().enumerate() {
             // Transformed along the height: for each row of points, each filter column and each output channel.
             let matrix = span.len() * channels;
-            let (mut half, mut point) = (vec![0.0; side * 3 * matrix], vec![0.0; matrix]);
+            let mut half = vec![0.0; side * 3 * matrix];
+            let mut point = vec![0.0; matrix];
             for (within, column) in span.clone().enumerate() {
                 weights.reals(column, &mut taps);
                 for (at, half) in half.chunks_exact_mut(matrix).enumerate() {
@@ -92,7 +96,8 @@ impl Winograd {
         let fitting = (160 << 10) / (4 * side * side * (channels + geometry.output_channels));
         let block_tiles = if packed.len() > 256 << 10 { 60 } else { (fitting / 12 * 12).clamp(12, 36) };
         let block_tiles = block_tiles.min(geometry.y.output.div_ceil(size) * geometry.x.output.div_ceil(size));
-        let (starts, segments) = (Offsets::evenly(block_tiles, 4 * channels), Offsets::new([0]));
+        let starts = Offsets::evenly(block_tiles, 4 * channels);
+        let segments = Offsets::new([0]);
         Ok(Self {
             kernels,
             geometry,
@@ -148,11 +153,14 @@ impl Operation for Winograd {
     fn run(&self, mut task: Task<'_>) -> Result<(), BackendError> {
         let Self { kernels, geometry, size, clamp, .. } = *self;
         let (channels, columns) = (geometry.channels, geometry.output_channels);
-        let (input_plane, output_plane) = (self.plane(channels), self.plane(columns));
+        let input_plane = self.plane(channels);
+        let output_plane = self.plane(columns);
         let inputs = task.scratch.take::<f32>(self.points() * input_plane);
         let products = task.scratch.take::<f32>(self.points() * output_plane);
-        let (source, residual) = ((task.inputs)(0), self.residual.then(|| task.input::<f32>(1, task.range.clone())));
-        let (output, across) = (task.target.into_slice::<f32>(), geometry.x.output.div_ceil(size));
+        let source = (task.inputs)(0);
+        let residual = self.residual.then(|| task.input::<f32>(1, task.range.clone()));
+        let output = task.target.into_slice::<f32>();
+        let across = geometry.x.output.div_ceil(size);
         for (image, rows) in geometry.images(task.range.clone()) {
             let under = geometry.y.under(rows.clone());
             for block in even_pieces(rows.start / size * across..rows.end.div_ceil(size) * across, self.block_tiles, 6)

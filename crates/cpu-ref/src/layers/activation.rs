@@ -22,7 +22,8 @@ pub fn activation(layer: &Activation, input: &Tensor, output: &TensorInfo) -> Re
             from_integers(output, input.to_i64().into_iter().map(|x| x.wrapping_mul(x)))
         }
         (ActivationFunction::LeakyReLu, _) => {
-            let (slope, sign) = (Multiplier::new(from * f64::from(layer.a.abs()) / to), layer.a.signum() as i64);
+            let slope = Multiplier::new(from * f64::from(layer.a.abs()) / to);
+            let sign = layer.a.signum() as i64;
             map_steps(input, output, Clamp::NONE, |x| if x < 0 { sign * slope.apply(x) } else { rescale.apply(x) })
         }
         (ActivationFunction::HardSwish, _) if output.data_type().size() == 1 && from < 128.0 * to => {
@@ -34,7 +35,8 @@ pub fn activation(layer: &Activation, input: &Tensor, output: &TensorInfo) -> Re
 
 /// Hard swish in 16 bits: the input times a gate that rises from 0 at -3 to 1 at 3.
 fn hard_swish(from: f64, to: f64) -> impl Fn(i64) -> i64 {
-    let (rescale, to_gate) = (Multiplier::new(from / 128.0 / to), Multiplier::new(from / 128.0 / (3.0 / 32768.0)));
+    let rescale = Multiplier::new(from / 128.0 / to);
+    let to_gate = Multiplier::new(from / 128.0 / (3.0 / 32768.0));
     move |x| {
         let x = x * 128;
         // The last doubling comes after the fraction, so that only a value outside -3 to 3 saturates.
@@ -92,7 +94,8 @@ fn map_steps(input: &Tensor, output: &TensorInfo, clamp: Clamp, function: impl F
 
 /// A quantized result is multiplied by the inverse of its scale, not divided by it, as in LiteRT's tables.
 fn map_reals(input: &Tensor, output: &TensorInfo, function: impl Fn(f32) -> f32) -> Result<Tensor> {
-    let (results, inverse) = (input.to_f32().into_iter().map(function), 1.0 / output.grid().scale);
+    let results = input.to_f32().into_iter().map(function);
+    let inverse = 1.0 / output.grid().scale;
     if output.is_quantized() {
         from_steps(output, Clamp::NONE, results.map(|real| (real * inverse).round() as i64))
     } else {

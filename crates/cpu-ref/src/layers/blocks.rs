@@ -37,8 +37,10 @@ pub fn batch_to_space(layer: &BatchToSpaceNd, input: &Tensor, output: &TensorInf
 
 /// For each pixel of the batched form, its pixel in the spatial form.
 fn batched_pixels(spatial: Shape, batched: Shape, block: &[usize], margins: &[[usize; 2]]) -> Result<Vec<usize>> {
-    let (pixels, block) = (Shape::new(&spatial[..=block.len()])?, Shape::new(block)?);
-    let (counts, strides) = ([&spatial[..1], &batched[1..=block.rank()]].concat(), block.strides());
+    let pixels = Shape::new(&spatial[..=block.len()])?;
+    let block = Shape::new(block)?;
+    let counts = [&spatial[..1], &batched[1..=block.rank()]].concat();
+    let strides = block.strides();
     let of_phase = |phase: usize| {
         by_axis(pixels, &counts, |axis, at| {
             let Some(side) = axis.checked_sub(1) else { return Some(at) };

@@ -14,7 +14,8 @@ pub fn cast(input: &Tensor, output: &TensorInfo) -> Result<Tensor> {
         _ if to == DataType::Complex64 => input.to_i64().into_iter().map(|value| value as f32).collect(),
         _ => return from_integers(output, input.to_i64()),
     };
-    let (reals, (least, greatest)) = (reals.into_iter(), to.limits());
+    let reals = reals.into_iter();
+    let (least, greatest) = to.limits();
     match to {
         DataType::Complex64 => {
             Ok(Tensor::new(output.clone(), &reals.map(|re| Complex { re, im: 0.0 }).collect::<Vec<_>>())?)

@@ -9,7 +9,9 @@ use crate::Result;
 use crate::memory::WINDOWS_AT_ONCE;
 
 pub fn convolution_2d(layer: &Convolution2d, inputs: &[&Tensor], output: &TensorInfo) -> Result<Tensor> {
-    let (products, shape, filter) = (Products::new(inputs), inputs[0].shape(), inputs[1].shape());
+    let products = Products::new(inputs);
+    let shape = inputs[0].shape();
+    let filter = inputs[1].shape();
     let windows =
         Windows::sliding(shape, output.shape(), &filter[1..3], &layer.stride, &layer.dilation, &layer.padding);
     // With one scale for a whole ungrouped filter, LiteRT quantizes float activations without a zero point.
@@ -22,7 +24,9 @@ pub fn convolution_2d(layer: &Convolution2d, inputs: &[&Tensor], output: &Tensor
 }
 
 pub fn transposed(layer: &TransposeConvolution2d, inputs: &[&Tensor], output: &TensorInfo) -> Result<Tensor> {
-    let (products, shape, filter) = (Products::new(inputs), inputs[0].shape(), inputs[1].shape());
+    let products = Products::new(inputs);
+    let shape = inputs[0].shape();
+    let filter = inputs[1].shape();
     let windows = Windows::spreading(shape, output.shape(), &filter[1..3], &layer.stride, &layer.padding);
     let [input, weights] = factors(&products, true);
     let weights = matrix(filter[0], filter.elements() / filter[0], &weights);
@@ -31,7 +35,9 @@ pub fn transposed(layer: &TransposeConvolution2d, inputs: &[&Tensor], output: &T
 }
 
 pub fn convolution_3d(layer: &Convolution3d, inputs: &[&Tensor], output: &TensorInfo) -> Result<Tensor> {
-    let (products, shape, filter) = (Products::new(inputs), inputs[0].shape(), inputs[1].shape());
+    let products = Products::new(inputs);
+    let shape = inputs[0].shape();
+    let filter = inputs[1].shape();
     let windows = Windows::sliding(shape, output.shape(), &filter[..3], &layer.stride, &layer.dilation, &layer.padding);
     let [input, weights] = factors(&products, true);
     let weights = matrix(filter.elements() / filter[4], filter[4], &weights);
@@ -40,7 +46,9 @@ pub fn convolution_3d(layer: &Convolution3d, inputs: &[&Tensor], output: &Tensor
 }
 
 pub fn depthwise(layer: &DepthwiseConvolution2d, inputs: &[&Tensor], output: &TensorInfo) -> Result<Tensor> {
-    let (products, shape, filter) = (Products::new(inputs), inputs[0].shape(), inputs[1].shape());
+    let products = Products::new(inputs);
+    let shape = inputs[0].shape();
+    let filter = inputs[1].shape();
     let windows =
         Windows::sliding(shape, output.shape(), &filter[1..3], &layer.stride, &layer.dilation, &layer.padding);
     let [input, weights] = factors(&products, true);

@@ -31,7 +31,9 @@ fn best_first(mut detections: Vec<Detection>, most: usize) -> Vec<Detection> {
 }
 
 pub fn post_process(layer: &DetectionPostProcess, inputs: &[&Tensor], outputs: &[&TensorInfo]) -> Result<Vec<Tensor>> {
-    let (boxes, scores, columns) = (decode(layer, inputs[0], inputs[2]), inputs[1].to_f32(), inputs[1].shape()[2]);
+    let boxes = decode(layer, inputs[0], inputs[2]);
+    let scores = inputs[1].to_f32();
+    let columns = inputs[1].shape()[2];
     let detection =
         |anchor, class| Detection { anchor, class, score: scores[(anchor + 1) * columns - layer.classes + class] };
     let suppress = |mut candidates: Vec<Detection>, most: usize| {
@@ -77,7 +79,8 @@ fn decode(layer: &DetectionPostProcess, encodings: &Tensor, anchors: &Tensor) ->
     let corners = |(encoding, anchor): (&[f32], &[f32])| {
         let [(y, height), (x, width)] = [0, 1].map(|axis| {
             let [shift, growth] = [axis, axis + 2].map(|at| f64::from(encoding[at]) / f64::from(layer.scales[at]));
-            let (centre, size) = (f64::from(anchor[axis]), f64::from(anchor[axis + 2]));
+            let centre = f64::from(anchor[axis]);
+            let size = f64::from(anchor[axis + 2]);
             ((shift * size + centre) as f32, (0.5 * growth.exp() * size) as f32)
         });
         [y - height, x - width, y + height, x + width]

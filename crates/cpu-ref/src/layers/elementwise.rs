@@ -62,7 +62,8 @@ type OnSteps = Box<dyn Fn(i64, i64) -> i64>;
 /// The operation on steps of the operands' scales, if it has a form in integers.
 fn quantized(operation: BinaryOperation, a: &TensorInfo, b: &TensorInfo, output: &TensorInfo) -> Option<OnSteps> {
     use BinaryOperation::*;
-    let ([a, b, to], narrow) = ([a, b, output].map(scale), output.data_type().size() == 1);
+    let [a, b, to] = [a, b, output].map(scale);
+    let narrow = output.data_type().size() == 1;
     // Sums and differences are taken on a common grid that is `bits` finer than twice the coarser operand's.
     let common = |bits: i32| {
         let coarse = 2.0 * a.max(b);
@@ -72,7 +73,8 @@ fn quantized(operation: BinaryOperation, a: &TensorInfo, b: &TensorInfo, output:
     Some(match operation {
         Add | Sub => {
             let (align, scale) = common(if narrow { 20 } else { 15 });
-            let (rescale, sign) = (Multiplier::new(scale / to), if operation == Add { 1 } else { -1 });
+            let rescale = Multiplier::new(scale / to);
+            let sign = if operation == Add { 1 } else { -1 };
             Box::new(move |x, y| {
                 let (x, y) = align(x, y);
                 rescale.apply(x + sign * y)
@@ -103,7 +105,8 @@ fn quotient(dividend: i64, divisor: i64, rescale: Multiplier) -> i64 {
     if divisor == 0 {
         return dividend.saturating_mul(i64::MAX);
     }
-    let (dividend, reciprocal) = (dividend * divisor.signum(), Multiplier::reciprocal(divisor.abs()));
+    let dividend = dividend * divisor.signum();
+    let reciprocal = Multiplier::reciprocal(divisor.abs());
     let headroom = ((dividend ^ dividend >> 63) as u32).leading_zeros() as i32 - 1;
     let raised = Word32::multiply(dividend << headroom, reciprocal.fraction);
     match rescale.shifted(reciprocal.exponent - headroom) {
@@ -122,7 +125,8 @@ pub fn prelu(input: &Tensor, alpha: &Tensor, output: &TensorInfo) -> Result<Tens
         );
     }
     let [from, slope, to] = [input.info(), alpha.info(), output].map(scale);
-    let (positive, negative) = (Multiplier::new(from / to), Multiplier::new(from * slope / to));
+    let positive = Multiplier::new(from / to);
+    let negative = Multiplier::new(from * slope / to);
     let rectify = |(x, a): (i64, i64)| if x < 0 { negative.apply(x * a) } else { positive.apply(x) };
     from_steps(output, Clamp::NONE, pairs(steps, input, alpha, output).map(rectify))
 }

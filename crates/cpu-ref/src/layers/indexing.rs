@@ -52,7 +52,8 @@ pub fn gather_nd(input: &Tensor, coordinates: &Tensor, output: &TensorInfo) -> R
 }
 
 pub fn scatter_nd(layer: &ScatterNd, inputs: &[&Tensor], output: &TensorInfo) -> Result<Tensor> {
-    let ((slices, run), updates) = (slices(&layer.shape, inputs[0])?, inputs[1]);
+    let (slices, run) = slices(&layer.shape, inputs[0])?;
+    let updates = inputs[1];
     let positions = slices.into_iter().flat_map(|slice| slice * run..(slice + 1) * run);
     let base = inputs.get(2).map_or_else(|| filled(0.0, output), |&input| Ok(input.clone()))?;
     let operation = match layer.function {

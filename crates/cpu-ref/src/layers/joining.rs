@@ -33,7 +33,8 @@ fn rescaled(input: &Tensor, output: &TensorInfo) -> Result<Option<Tensor>> {
 
 pub fn stack(layer: &Stack, inputs: &[&Tensor], output: &TensorInfo) -> Result<Tensor> {
     let [_, count, inner] = output.shape().around(axis(output.shape(), layer.axis));
-    let (mut result, run) = (Tensor::zeros(output.clone())?, inner * output.data_type().size());
+    let mut result = Tensor::zeros(output.clone())?;
+    let run = inner * output.data_type().size();
     for (at, slot) in result.bytes_mut().chunks_exact_mut(run).enumerate() {
         slot.copy_from_slice(&inputs[at % count].bytes()[at / count * run..][..run]);
     }

@@ -17,8 +17,10 @@ pub fn fully_connected(layer: &FullyConnected, inputs: &[&Tensor], output: &Tens
 }
 
 pub fn batch_mat_mul(layer: &BatchMatMul, x: &Tensor, y: &Tensor, output: &TensorInfo) -> Result<Tensor> {
-    let (x, y) = (&upright(x, layer.transpose_x)?, &upright(y, layer.transpose_y)?);
-    let ((x_batch, [rows, depth]), (y_batch, [_, columns])) = (split(x.info()), split(y.info()));
+    let x = &upright(x, layer.transpose_x)?;
+    let y = &upright(y, layer.transpose_y)?;
+    let (x_batch, [rows, depth]) = split(x.info());
+    let (y_batch, [_, columns]) = split(y.info());
     let (products, batch) = (Products::new(&[x, y]), split(output).0);
     let [x, y] = products.factors(DynamicRange { run: depth, asymmetric: layer.asymmetric_inputs });
     let mut sums = Vec::with_capacity(output.elements());

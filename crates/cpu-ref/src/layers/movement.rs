@@ -50,7 +50,8 @@ pub fn filled(real: f32, output: &TensorInfo) -> Result<Tensor> {
 
 /// A tensor whose elements are all the one that `value` stores.
 pub fn repeat(value: &Tensor, output: &TensorInfo) -> Result<Tensor> {
-    let (mut result, value) = (Tensor::zeros(output.clone())?, value.bytes());
+    let mut result = Tensor::zeros(output.clone())?;
+    let value = value.bytes();
     result.bytes_mut().chunks_exact_mut(value.len()).for_each(|slot| slot.copy_from_slice(value));
     Ok(result)
 }

@@ -16,7 +16,8 @@ fn has_grid(input: &Tensor, output: &TensorInfo, scale: f32, zero_point: i64) ->
 }
 
 pub fn softmax(layer: &Softmax, input: &Tensor, output: &TensorInfo) -> Result<Tensor> {
-    let (shape, bits) = (input.shape(), 8 * output.data_type().size() as i32);
+    let shape = input.shape();
+    let bits = 8 * output.data_type().size() as i32;
     let axis = axis(shape, layer.axis);
     if layer.beta > 0.0 && has_grid(input, output, 0.5f32.powi(bits), output.data_type().limits().0) {
         let results = map_lanes(steps(input), shape, axis, |lane| {
@@ -67,7 +68,8 @@ fn log_shares(input: &Tensor, beta: f32, axis: usize) -> Vec<f64> {
 }
 
 pub fn l2(layer: &L2Normalization, input: &Tensor, output: &TensorInfo) -> Result<Tensor> {
-    let (shape, unsigned) = (input.shape(), output.data_type() == DataType::U8);
+    let shape = input.shape();
+    let unsigned = output.data_type() == DataType::U8;
     if has_grid(input, output, 1.0 / 128.0, if unsigned { 128 } else { 0 }) {
         let results = map_lanes(steps(input), shape, shape.rank() - 1, |lane| {
             let inverse = Multiplier::inverse_root(lane.iter().map(|x| x * x).sum());
@@ -84,8 +86,11 @@ pub fn l2(layer: &L2Normalization, input: &Tensor, output: &TensorInfo) -> Resul
 }
 
 pub fn local_response(layer: &Normalization, input: &Tensor, output: &TensorInfo) -> Result<Tensor> {
-    let (shape, values, radius) = (input.shape(), input.to_f32(), layer.size / 2);
-    let (strides, across) = (shape.strides(), layer.channel == NormalizationChannel::Across);
+    let shape = input.shape();
+    let values = input.to_f32();
+    let radius = layer.size / 2;
+    let strides = shape.strides();
+    let across = layer.channel == NormalizationChannel::Across;
     let reach = if across { [0, 0, 0, radius] } else { [0, radius, radius, 0] };
     let normalize = |at: usize| {
         let centre: [usize; 4] = std::array::from_fn(|axis| at / strides[axis] % shape[axis]);

@@ -43,7 +43,8 @@ impl Pool<'_> {
             return from_reals(output, results.into_iter().map(|real| self.clamp.apply(real)));
         }
         on_input_grid(input, output, |output| {
-            let (zero, (least, greatest)) = (i64::from(output.grid().zero_point), self.clamp.stored(output));
+            let zero = i64::from(output.grid().zero_point);
+            let (least, greatest) = self.clamp.stored(output);
             let results = self.map_windows(input.to_i64(), input.info(), output, zero, |window, zeros| {
                 if self.algorithm == PoolingAlgorithm::Max {
                     return window.iter().copied().fold(i64::MIN, i64::max);
@@ -74,7 +75,9 @@ impl Pool<'_> {
             };
             (0..axes).map(extent).product::<usize>()
         };
-        let (channels, mut window, mut results) = (from[axes + 1], Vec::new(), Vec::new());
+        let channels = from[axes + 1];
+        let mut window = Vec::new();
+        let mut results = Vec::new();
         for pixel in 0..to.elements() / channels {
             let taps = windows.taps(pixel);
             let zeros = if self.padding_method == PaddingMethod::IgnoreValue { area(pixel) - taps.len() } else { 0 };

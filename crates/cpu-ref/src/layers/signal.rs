@@ -8,7 +8,9 @@ use crate::positions::by_axis;
 use crate::values::map_lanes;
 
 pub fn rfft_2d(layer: &Rfft2d, input: &Tensor, output: &TensorInfo) -> Result<Tensor> {
-    let (shape, reals, rank) = (input.shape(), input.to_f32(), input.shape().rank());
+    let shape = input.shape();
+    let reals = input.to_f32();
+    let rank = input.shape().rank();
     let padded = Shape::new([&shape[..rank - 2], &layer.size].concat())?;
     let positions = by_axis(shape, &padded, |axis, at| (at < shape[axis]).then_some(at));
     let signal = positions.into_iter().map(|at| (reals.get(at).map_or(0.0, |&real| f64::from(real)), 0.0)).collect();

@@ -32,7 +32,9 @@ impl Windows {
         padding: &[[usize; 2]],
     ) -> Self {
         Self::new(input, output, size, |axis, at| {
-            let (start, before, step) = (at * stride[axis], padding[axis][0], dilation[axis]);
+            let start = at * stride[axis];
+            let before = padding[axis][0];
+            let step = dilation[axis];
             let first = before.saturating_sub(start).div_ceil(step);
             let end = (before + input[axis + 1]).saturating_sub(start).div_ceil(step).min(size[axis]);
             (first..end).map(|weight| Tap { weight, pixel: start + weight * step - before }).collect()

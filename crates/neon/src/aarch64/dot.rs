@@ -97,7 +97,8 @@ impl<T: HasDot> Taps<Vectors<T>> for DotTaps {
         // SAFETY: the caller vouches for the pointers.
         unsafe {
             let load = |row: usize| vcombine_s8(vld1_s8(rows[row]), vdup_n_s8(0));
-            let (even, odd) = (vzip1q_s8(load(0), load(2)), vzip1q_s8(load(1), load(3)));
+            let even = vzip1q_s8(load(0), load(2));
+            let odd = vzip1q_s8(load(1), load(3));
             [vzip1q_s8(even, odd), vzip2q_s8(even, odd)]
         }
     }

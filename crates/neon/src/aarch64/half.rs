@@ -43,12 +43,14 @@ fn widen(halves: Halves) -> [float32x4_t; 2] {
 }
 
 pub fn narrow(input: &[f32], output: &mut [f16]) {
-    let ((blocks, rest), (results, last)) = (input[..output.len()].as_chunks::<16>(), output.as_chunks_mut::<16>());
+    let (blocks, rest) = input[..output.len()].as_chunks::<16>();
+    let (results, last) = output.as_chunks_mut::<16>();
     for (block, result) in blocks.iter().zip(results) {
         for eight in [0, 8] {
             // SAFETY: eight elements are left in both arrays, and every AArch64 processor can convert.
             unsafe {
-                let (low, high) = (vld1q_f32(block[eight..].as_ptr()), vld1q_f32(block[eight + 4..].as_ptr()));
+                let low = vld1q_f32(block[eight..].as_ptr());
+                let high = vld1q_f32(block[eight + 4..].as_ptr());
                 let halves;
                 asm!("fcvtn {0:v}.4h, {1:v}.4s", "fcvtn2 {0:v}.8h, {2:v}.4s", out(vreg) halves, in(vreg) low, in(vreg) high, options(pure, nomem, nostack, preserves_flags));
                 vst1q_u16(result[eight..].as_mut_ptr().cast(), halves);

@@ -97,10 +97,8 @@ impl Tier for MatrixProduct {
             for vector in 0..VECTORS {
                 // SAFETY: every AArch64 processor has NEON.
                 unsafe {
-                    let (a, b) = (
-                        vreinterpretq_s64_s32(sums[2 * pair][vector]),
-                        vreinterpretq_s64_s32(sums[2 * pair + 1][vector]),
-                    );
+                    let a = vreinterpretq_s64_s32(sums[2 * pair][vector]);
+                    let b = vreinterpretq_s64_s32(sums[2 * pair + 1][vector]);
                     sums[2 * pair][vector] = vreinterpretq_s32_s64(vzip1q_s64(a, b));
                     sums[2 * pair + 1][vector] = vreinterpretq_s32_s64(vzip2q_s64(a, b));
                 }
@@ -123,8 +121,8 @@ unsafe fn multiply_one_row<const VECTORS: usize>(
         for step in 0..depth / 8 {
             let values = vld1_s8(row.add(8 * step));
             for vector in 0..2 * VECTORS {
-                let (sum, columns) =
-                    (&mut partial[vector / 2][vector % 2], vld1q_s8(weights.add(16 * (2 * VECTORS * step + vector))));
+                let sum = &mut partial[vector / 2][vector % 2];
+                let columns = vld1q_s8(weights.add(16 * (2 * VECTORS * step + vector)));
                 *sum = dot(*sum, vcombine_s8(values, values), columns);
             }
         }

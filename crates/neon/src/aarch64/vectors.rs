@@ -93,7 +93,8 @@ impl<T: Tier> Simd for Vectors<T> {
 
     #[inline(always)]
     fn look_up(self, table: &[u8; 256], input: &[u8], output: &mut [u8]) {
-        let ((blocks, rest), (results, last)) = (input[..output.len()].as_chunks::<16>(), output.as_chunks_mut::<16>());
+        let (blocks, rest) = input[..output.len()].as_chunks::<16>();
+        let (results, last) = output.as_chunks_mut::<16>();
         // SAFETY: every access is to a whole array.
         unsafe {
             let quarters = [0, 64, 128, 192].map(|start| vld1q_u8_x4(table[start..].as_ptr()));

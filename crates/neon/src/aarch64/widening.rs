@@ -97,7 +97,8 @@ macro_rules! integer_sums {
             unsafe {
                 let [low, high] = <Self as Taps<Vectors<$tier>>>::start(s, header.add(32));
                 for pair in 0..2 {
-                    let ([a, b], [c, d]) = (sums[2 * pair], sums[2 * pair + 1]);
+                    let [a, b] = sums[2 * pair];
+                    let [c, d] = sums[2 * pair + 1];
                     let values = [s.rescale(a, low), s.rescale(b, high), s.rescale(c, low), s.rescale(d, high)];
                     s.store_i8x4::<2>([to[2 * pair], to[2 * pair + 1], to[0], to[0]], values, narrowing);
                 }

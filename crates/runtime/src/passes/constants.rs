@@ -20,7 +20,8 @@ pub(super) fn fold(rewriter: &mut Rewriter, node: &Node) -> Replacement {
         }
         _ => {
             let operands: Option<Vec<_>> = node.inputs.iter().map(|&value| rewriter.constant_value(value)).collect();
-            let (operands, view) = (operands?, rewriter.producer(*node.outputs.first()?)?);
+            let operands = operands?;
+            let view = rewriter.producer(*node.outputs.first()?)?;
             match node.layer {
                 Layer::Reshape(_) => vec![operands[0].clone().reinterpret(view.output(0).clone()).ok()?],
                 _ => rewriter.evaluate(view, &operands)?,

@@ -10,10 +10,14 @@ pub(super) fn expand_batch_normalization(rewriter: &mut Rewriter, node: &Node) -
     let Layer::BatchNormalization(layer) = &node.layer else { return None };
     only_if(layer.layout == DataLayout::ChannelsLast && is_f32(rewriter, node.inputs[0]))?;
     let statistic = |position: usize| rewriter.constant_value(node.inputs[position]).map(Tensor::to_f32);
-    let (mean, variance, beta, gamma) = (statistic(1)?, statistic(2)?, statistic(3)?, statistic(4)?);
+    let mean = statistic(1)?;
+    let variance = statistic(2)?;
+    let beta = statistic(3)?;
+    let gamma = statistic(4)?;
     let factors: Vec<_> = (0..mean.len()).map(|at| gamma[at] / (variance[at] + layer.epsilon).sqrt()).collect();
     let offsets: Vec<_> = (0..mean.len()).map(|at| beta[at] - mean[at] * factors[at]).collect();
-    let (factors, offsets) = (vector(rewriter, &factors)?, vector(rewriter, &offsets)?);
+    let factors = vector(rewriter, &factors)?;
+    let offsets = vector(rewriter, &offsets)?;
     let scaled = rewriter.add(node, ElementwiseBinary::new(BinaryOperation::Mul), &[node.inputs[0], factors])?;
     rewriter.add_like(node, ElementwiseBinary::new(BinaryOperation::Add), &[scaled, offsets])
 }

@@ -17,7 +17,8 @@ pub(super) fn fold_padding(rewriter: &mut Rewriter, node: &Node) -> Replacement 
     let plain = pad.mode == PaddingMode::Constant && rewriter.keeps_encoding(&producer);
     only_if(plain && layer.layout()? == DataLayout::ChannelsLast)?;
 
-    let (unpadded, filler) = (producer.inputs[0], filler(producer, pad.value)?);
+    let unpadded = producer.inputs[0];
+    let filler = filler(producer, pad.value)?;
     let padding = match &mut layer {
         Layer::Convolution2d(Convolution2d { padding, .. })
         | Layer::DepthwiseConvolution2d(DepthwiseConvolution2d { padding, .. })
@@ -73,7 +74,8 @@ fn least_value(rewriter: &Rewriter, value: ValueId) -> f32 {
         Layer::Activation(activation) => activation.as_clamp(),
         layer => layer.clamp(),
     });
-    let (info, least) = (rewriter.info(value), clamp.map_or(f32::NEG_INFINITY, |clamp| clamp.min));
+    let info = rewriter.info(value);
+    let least = clamp.map_or(f32::NEG_INFINITY, |clamp| clamp.min);
     if info.data_type().is_float() {
         least
     } else {
@@ -107,7 +109,8 @@ pub(super) fn dilate(rewriter: &mut Rewriter, node: &Node) -> Replacement {
         padding[axis] = [0, 1].map(|end| whole[end].saturating_sub(join.crops[axis][end]));
         begin[axis + 1] = join.crops[axis][0].saturating_sub(whole[0]);
     }
-    let (inputs, convolution) = ([&first.inputs[..], &convolution.inputs[1..]].concat(), Node::clone(&convolution));
+    let inputs = [&first.inputs[..], &convolution.inputs[1..]].concat();
+    let convolution = Node::clone(&convolution);
     let results = rewriter.add_like(&convolution, layer, &inputs)?;
     let size = rewriter.info(node.outputs[0]).shape();
     if rewriter.info(results[0]).shape() == size {

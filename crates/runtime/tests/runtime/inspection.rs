@@ -26,7 +26,8 @@ impl Backend for Confused {
     }
 
     fn compile(&self, graph: &Graph, options: &BackendOptions) -> Result<Arc<dyn Program>, BackendError> {
-        let (mut wrong, mut copies) = (Graph::new(), vec![None; graph.value_count()]);
+        let mut wrong = Graph::new();
+        let mut copies = vec![None; graph.value_count()];
         for input in graph.inputs() {
             copies[input.value.index()] = Some(wrong.input("", graph.info(input.value).clone()));
         }
@@ -85,7 +86,8 @@ fn compare_needs_both_backends_and_all_inputs() {
 #[test]
 fn a_session_keeps_every_layers_results_if_asked() {
     let mut graph = Graph::new();
-    let (x, total) = (graph.input("x", floats(&[1])), graph.state("total", vector(&[10.0])).unwrap());
+    let x = graph.input("x", floats(&[1]));
+    let total = graph.state("total", vector(&[10.0])).unwrap();
     let sum = binary(&mut graph, BinaryOperation::Add, total, x);
     let square = binary(&mut graph, BinaryOperation::Mul, sum, sum);
     let y = binary(&mut graph, BinaryOperation::Sub, square, x);

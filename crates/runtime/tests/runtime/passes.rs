@@ -106,7 +106,8 @@ snapshots! {
         [0.5, 0.25].map(|scale| g.add_as(Quantize::new(), &[reals], int8(scale)).unwrap()).into()
     };
     reshapes_and_transposes_merge(floats(&[2, 3, 4])) |g, x| {
-        let (swap, flat) = (|| Transpose::new(vec![1, 0, 2]).into(), || Reshape::new(vec![1, 6, 4]).into());
+        let swap = || Transpose::new(vec![1, 0, 2]).into();
+        let flat = || Reshape::new(vec![1, 6, 4]).into();
         vec![
             chain(g, x, [swap(), Permute::new(vec![2, 0, 1]).into()]),
             chain(g, x, [swap(), swap()]),
@@ -141,7 +142,8 @@ snapshots! {
         vec![binary(g, Minimum, high, raised)]
     };
     batch_normalization_folds_or_expands(image()) |g, x| {
-        let (y, one) = (convolve(g, x, Convolution2d::new(), &[3, 1, 1, 3]), ones(g, &[3], DataType::F32));
+        let y = convolve(g, x, Convolution2d::new(), &[3, 1, 1, 3]);
+        let one = ones(g, &[3], DataType::F32);
         [y, x].map(|x| g.add(BatchNormalization::new(), &[x, one, one, one, one]).unwrap()).into()
     };
     batching_becomes_dilation(image()) |g, x| {

@@ -33,7 +33,8 @@ fn unfolding(kind: u16, depth: usize) -> Vec<u8> {
         let content = Some(schema::List::create(b, &arguments).as_union_value());
         items = vec![schema::Value::create(b, &schema::ValueArgs { content_type: Content::List, content }); 2];
     }
-    let (name, operands) = (Some(b.create_string("")), Some(b.create_vector::<u32>(&[])));
+    let name = Some(b.create_string(""));
+    let operands = Some(b.create_vector::<u32>(&[]));
     let none = b.create_vector::<u32>(&[]).value();
     let node = schema::NodeArgs { kind, descriptor: Some(items[0]), operands, results: Some(WIPOffset::new(none)) };
     let source = Some(schema::Node::create(b, &node).as_union_value());

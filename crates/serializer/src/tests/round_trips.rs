@@ -41,7 +41,8 @@ fn embellish(mut graph: Graph, earlier: &[Arc<Graph>], random: &mut fastrand::Rn
 
 #[test]
 fn random_networks_come_back_equal() {
-    let (mut random, mut earlier) = (fastrand::Rng::with_seed(6), Vec::new());
+    let mut random = fastrand::Rng::with_seed(6);
+    let mut earlier = Vec::new();
     let mut unseen = Layer::KINDS.to_vec();
     for case in Suite::new().only("#01").cases().filter(|case| !case.kind.starts_with("graph:large")) {
         let graph = embellish(case.graph, &earlier, &mut random);
@@ -80,7 +81,8 @@ fn weights_stay_in_the_file_aligned_and_once() {
     graph.constant(table.clone());
     graph.constant(Tensor::from_values([3], &[1.0f32, 2.0, 3.0]).unwrap());
     graph.constant(table.reinterpret(TensorInfo::new([7, 143], Encoding::quantized(I8, 0.5, 1)).unwrap()).unwrap());
-    let (network, folder) = (Network::from(graph), tempfile::tempdir().unwrap());
+    let network = Network::from(graph);
+    let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("model.ulna");
     save(&network, &path).unwrap();
 

@@ -97,10 +97,12 @@ fn control(g: &mut Graph) {
         graph.output("y", y).unwrap();
         Arc::new(graph)
     };
-    let (same, relu) = (subgraph(&|_, x| x), subgraph(&|g, x| add(g, Activation::relu(), &[x])[0]));
+    let same = subgraph(&|_, x| x);
+    let relu = subgraph(&|g, x| add(g, Activation::relu(), &[x])[0]);
     let never = subgraph(&|g, _| g.constant(counting(info(&[], Bool))));
     let looping = subgraph(&|g, x| add(g, While::new(never.clone(), relu.clone()), &[x])[0]);
-    let (flag, state) = (input(g, &[1], Bool), g.state("counter", counting(info(&[2], F32))).unwrap());
+    let flag = input(g, &[1], Bool);
+    let state = g.state("counter", counting(info(&[2], F32))).unwrap();
     let next = add(g, If::new(looping, same), &[flag, state])[0];
     g.update_state(state, next).unwrap();
     add(g, While::new(never, relu), &[next]);
@@ -195,7 +197,9 @@ fn elementwise(g: &mut Graph) {
 
 fn reductions(g: &mut Graph) {
     use ReduceOperation::*;
-    let (x, flags, row) = (input(g, &[4; 4], F32), input(g, &[2], Bool), weights(g, &[4]));
+    let x = input(g, &[4; 4], F32);
+    let flags = input(g, &[2], Bool);
+    let row = weights(g, &[4]);
     for (operation, operand) in [(Max, x), (Mean, x), (Min, x), (Prod, x), (Any, flags), (All, flags)] {
         add(g, Reduce::new(operation), &[operand]);
     }
@@ -254,9 +258,13 @@ fn movement(g: &mut Graph) {
 }
 
 fn special(g: &mut Graph) {
-    let (x, matrix, row, one) = (input(g, &[2, 2], F32), weights(g, &[2, 2]), weights(g, &[2]), weights(g, &[1]));
+    let x = input(g, &[2, 2], F32);
+    let matrix = weights(g, &[2, 2]);
+    let row = weights(g, &[2]);
+    let one = weights(g, &[1]);
     let lstm = |gate: &[ValueId], gates: usize| [vec![x; 3], gate.repeat(gates)].concat();
-    let (gate, wide_gate) = ([matrix, matrix, row], [matrix, matrix, row, row]);
+    let gate = [matrix, matrix, row];
+    let wide_gate = [matrix, matrix, row, row];
     vary!(g, Lstm::new().coupled_gates(false).peephole(false).projection(false).layer_norm(false), lstm(&gate, 4),
         activation: Activation::new(ActivationFunction::TanH).a(1.0).b(1.0) => Activation::bounded_relu(-1.0, 6.0),
         cell_clip: 0.0 => 2.0, projection_clip: 0.0 => 3.0, projection_bias: false => true, time_major: false => true,
@@ -269,7 +277,9 @@ fn special(g: &mut Graph) {
     let state = input(g, &[2, 4], F32);
     vary!(g, Svdf::new(2), [x, matrix, matrix, state], clamp: Clamp::NONE => Clamp::RELU, asymmetric_inputs: false => true);
     add(g, Rfft2d::new([2, 4]), &[x]);
-    let (encodings, scores, boxes) = (input(g, &[1, 2, 4], F32), input(g, &[1, 2, 3], F32), weights(g, &[2, 4]));
+    let encodings = input(g, &[1, 2, 4], F32);
+    let scores = input(g, &[1, 2, 3], F32);
+    let boxes = weights(g, &[2, 4]);
     vary!(g, DetectionPostProcess::new(3, 5), [encodings, scores, boxes],
         max_classes_per_detection: 1 => 2, detections_per_class: 100 => 7, score_threshold: 0.0 => 0.25,
         iou_threshold: 0.5 => 0.75, regular_nms: false => true, scales: [10.0, 10.0, 5.0, 5.0] => [1.0, 2.0, 3.0, 4.0]);

@@ -16,8 +16,8 @@ use crate::schema::Operator;
 const MAX_ROUNDS: usize = 2048;
 
 pub fn composite(op: &mut Op<'_, '_>) -> Result<()> {
-    let (subgraph, arguments) =
-        (op.options(Operator::more_options_as_composite_options)?.decomposition_subgraph(), op.values()?);
+    let subgraph = op.options(Operator::more_options_as_composite_options)?.decomposition_subgraph();
+    let arguments = op.values()?;
     let results = op.builder.call(subgraph, &arguments)?;
     op.finish(results)
 }
@@ -57,7 +57,9 @@ fn truth(builder: &Builder<'_>, condition: &Value) -> Option<bool> {
 }
 
 pub fn branch(op: &mut Op<'_, '_>) -> Result<()> {
-    let (options, condition, values) = (op.options(Operator::options_as_if_options)?, op.value(0)?, op.values()?);
+    let options = op.options(Operator::options_as_if_options)?;
+    let condition = op.value(0)?;
+    let values = op.values()?;
     if let Some(truth) = truth(op.builder, &condition) {
         let results =
             op.builder.call(if truth { options.then_subgraph() } else { options.else_subgraph() }, &values[1..])?;
@@ -73,8 +75,10 @@ pub fn branch(op: &mut Op<'_, '_>) -> Result<()> {
 }
 
 pub fn repeat(op: &mut Op<'_, '_>) -> Result<()> {
-    let (options, values) = (op.options(Operator::options_as_while_options)?, op.values()?);
-    let (condition, body) = (options.condition_subgraph(), options.body_subgraph());
+    let options = op.options(Operator::options_as_while_options)?;
+    let values = op.values()?;
+    let condition = options.condition_subgraph();
+    let body = options.body_subgraph();
     if let Some(results) = unroll(op.builder, condition, body, &values)? {
         return op.finish(results);
     }

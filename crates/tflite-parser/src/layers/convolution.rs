@@ -19,7 +19,8 @@ struct Window<const N: usize> {
 
 impl<const N: usize> Window<N> {
     fn new(rule: Padding, extent: [usize; N], size: [usize; N], stride: [i32; N], dilation: [i32; N]) -> Result<Self> {
-        let (stride, dilation) = (positive("stride", stride)?, positive("dilation", dilation)?);
+        let stride = positive("stride", stride)?;
+        let dilation = positive("dilation", dilation)?;
         let padding = match rule {
             Padding::SAME => std::array::from_fn(|at| same_padding(extent[at], size[at], stride[at], dilation[at])),
             Padding::VALID => [[0; 2]; N],
@@ -48,7 +49,8 @@ pub fn emit_weighted(op: &mut Op<'_, '_>, layer: impl Into<Layer>, [input, weigh
 
 pub fn convolution_2d(op: &mut Op<'_, '_>) -> Result<()> {
     let options = op.options(Operator::options_as_convolution_options)?;
-    let (stride, dilation) = ([options.stride_y(), options.stride_x()], [options.dilation_y(), options.dilation_x()]);
+    let stride = [options.stride_y(), options.stride_x()];
+    let dilation = [options.dilation_y(), options.dilation_x()];
     let Window { stride, dilation, padding } =
         Window::new(options.padding(), plane(op, 0)?, plane(op, 1)?, stride, dilation)?;
     let layer = Convolution2d::new().stride(stride).dilation(dilation).padding(padding).clamp(clamp(options.fused())?);
@@ -57,7 +59,8 @@ pub fn convolution_2d(op: &mut Op<'_, '_>) -> Result<()> {
 
 pub fn depthwise(op: &mut Op<'_, '_>) -> Result<()> {
     let options = op.options(Operator::options_as_depthwise_options)?;
-    let (stride, dilation) = ([options.stride_y(), options.stride_x()], [options.dilation_y(), options.dilation_x()]);
+    let stride = [options.stride_y(), options.stride_x()];
+    let dilation = [options.dilation_y(), options.dilation_x()];
     let Window { stride, dilation, padding } =
         Window::new(options.padding(), plane(op, 0)?, plane(op, 1)?, stride, dilation)?;
     let layer = DepthwiseConvolution2d::new().stride(stride).dilation(dilation).padding(padding);
@@ -66,7 +69,8 @@ pub fn depthwise(op: &mut Op<'_, '_>) -> Result<()> {
 
 pub fn convolution_3d(op: &mut Op<'_, '_>) -> Result<()> {
     let options = op.options(Operator::options_as_volume_options)?;
-    let ([_, extent @ .., _], [size @ .., _, _]) = (op.dims::<5>(0)?, op.dims::<5>(1)?);
+    let [_, extent @ .., _] = op.dims::<5>(0)?;
+    let [size @ .., _, _] = op.dims::<5>(1)?;
     let stride = [options.stride_z(), options.stride_y(), options.stride_x()];
     let dilation = [options.dilation_z(), options.dilation_y(), options.dilation_x()];
     let Window { stride, dilation, padding } = Window::new(options.padding(), extent, size, stride, dilation)?;
@@ -77,7 +81,9 @@ pub fn convolution_3d(op: &mut Op<'_, '_>) -> Result<()> {
 /// Operands: the result's shape, filter, input, bias. The padding is that of a convolution from result to input.
 pub fn transposed(op: &mut Op<'_, '_>) -> Result<()> {
     let options = op.options(Operator::options_as_transpose_convolution_options)?;
-    let ([_, height, width, _], size, input) = (op.array(0)?, plane(op, 1)?, plane(op, 2)?);
+    let [_, height, width, _] = op.array(0)?;
+    let size = plane(op, 1)?;
+    let input = plane(op, 2)?;
     let extent = [height, width];
     let Window { stride, padding, .. } =
         Window::new(options.padding(), extent, size, [options.stride_y(), options.stride_x()], [1; 2])?;
@@ -94,7 +100,9 @@ pub fn transposed(op: &mut Op<'_, '_>) -> Result<()> {
 pub fn media_pipe_transposed(op: &mut Op<'_, '_>) -> Result<()> {
     let (words, _) = op.table.custom_options().unwrap_or_default().bytes().as_chunks();
     let [rule, stride_x, stride_y] = words.first_chunk().ok_or("its options are missing")?.map(i32::from_le_bytes);
-    let (stride, input, size) = (positive("stride", [stride_y, stride_x])?, plane(op, 0)?, plane(op, 1)?);
+    let stride = positive("stride", [stride_y, stride_x])?;
+    let input = plane(op, 0)?;
+    let size = plane(op, 1)?;
     require!(matches!(rule, 1 | 2), "padding {rule} is unknown");
     let padding =
         std::array::from_fn(|at| if rule == 1 { same_padding(input[at], size[at], stride[at], 1) } else { [0; 2] });
@@ -103,7 +111,8 @@ pub fn media_pipe_transposed(op: &mut Op<'_, '_>) -> Result<()> {
 
 pub fn pool(op: &mut Op<'_, '_>, algorithm: PoolingAlgorithm) -> Result<()> {
     let options = op.options(Operator::options_as_pool_options)?;
-    let (input, size) = (op.input(0)?, positive("window", [options.height(), options.width()])?);
+    let input = op.input(0)?;
+    let size = positive("window", [options.height(), options.width()])?;
     let Window { stride, padding, .. } =
         Window::new(options.padding(), plane(op, 0)?, size, [options.stride_y(), options.stride_x()], [1; 2])?;
     // No window begins on an empty axis.

@@ -9,7 +9,8 @@ pub fn post_process(op: &mut Op<'_, '_>) -> Result<()> {
     let bytes = op.table.custom_options().unwrap_or_default().bytes();
     let options = flexbuffer::numbers(bytes).ok_or("its options are not a FlexBuffer map")?;
     let option = |name: &str| options.get(name).copied().ok_or_else(|| format!("option {name} is missing"));
-    let (count, real) = (|name| size(option(name)? as i64), |name| option(name).map(|value| value as f32));
+    let count = |name| size(option(name)? as i64);
+    let real = |name| option(name).map(|value| value as f32);
     let mut layer = DetectionPostProcess::new(count("num_classes")?, count("max_detections")?)
         .max_classes_per_detection(count("max_classes_per_detection")?)
         .score_threshold(real("nms_score_threshold")?)

@@ -56,13 +56,15 @@ pub fn compare(op: &mut Op<'_, '_>, operation: ComparisonOperation) -> Result<()
 
 /// With `by_rows`, as in SELECT but not in SELECT_V2, a list of conditions chooses along the first axis.
 pub fn select(op: &mut Op<'_, '_>, by_rows: bool) -> Result<()> {
-    let (mut operands, rank) = ([op.input(0)?, op.input(1)?, op.input(2)?], op.shape(1)?.rank());
+    let mut operands = [op.input(0)?, op.input(1)?, op.input(2)?];
+    let rank = op.shape(1)?.rank();
     if let (true, [count], 2..) = (by_rows, &*op.shape(0)?, rank) {
         operands[0] = op.add(Reshape::new([vec![*count], vec![1; rank - 1]].concat()), &operands[..1])?;
     }
     // Of single elements, LiteRT gives a result of the rank that the file declares.
     if operands.iter().all(|&operand| op.info(operand).elements() == 1) {
-        let (chosen, rank) = (op.add(Select::new(), &operands)?, op.declared(0)?.shape().unwrap_or_default().len());
+        let chosen = op.add(Select::new(), &operands)?;
+        let rank = op.declared(0)?.shape().unwrap_or_default().len();
         return op.emit(Reshape::new(vec![1; rank]), &[chosen]);
     }
     op.emit(Select::new(), &operands)

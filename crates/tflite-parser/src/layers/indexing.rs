@@ -54,7 +54,8 @@ pub fn scatter_nd(op: &mut Op<'_, '_>) -> Result<()> {
 
 /// Operands: indices, depth, on, off.
 pub fn one_hot(op: &mut Op<'_, '_>) -> Result<()> {
-    let ([depth], operands) = (op.array(1)?, [op.input(0)?, op.input(2)?, op.input(3)?]);
+    let [depth] = op.array(1)?;
+    let operands = [op.input(0)?, op.input(2)?, op.input(3)?];
     op.emit(
         OneHot::new(depth).axis(op.table.options_as_one_hot_options().map_or(0, |options| options.axis())),
         &operands,
@@ -86,8 +87,8 @@ pub fn slice(op: &mut Op<'_, '_>) -> Result<()> {
 
 /// Operands: input, begin, end, strides.
 pub fn strided_slice(op: &mut Op<'_, '_>) -> Result<()> {
-    let (mut layer, options) =
-        (StridedSlice::new(Vec::new(), Vec::new(), op.integers(3)?), op.table.options_as_strided_slice_options());
+    let mut layer = StridedSlice::new(Vec::new(), Vec::new(), op.integers(3)?);
+    let options = op.table.options_as_strided_slice_options();
     if let Some(options) = options {
         layer = layer
             .begin_mask(options.begin_mask())
@@ -115,7 +116,9 @@ fn only_subscripts(layer: &StridedSlice) -> bool {
 
 /// Gathers along each subscripted axis, from the last so that the others keep their places.
 fn subscript(op: &mut Op<'_, '_>, layer: &StridedSlice) -> Result<()> {
-    let (mut result, shape, begin) = (op.input(0)?, op.shape(0)?, op.input(1)?);
+    let mut result = op.input(0)?;
+    let shape = op.shape(0)?;
+    let begin = op.input(1)?;
     require!(layer.stride.len() <= shape.rank(), "{} axes are sliced, but the input is {shape}", layer.stride.len());
     let begin = op.add_node(Cast::new(), &[begin], &[DataType::I64.into()])?[0];
     for axis in (0..layer.stride.len()).rev().filter(|axis| layer.shrink_axis_mask >> axis & 1 == 1) {

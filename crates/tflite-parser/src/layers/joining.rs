@@ -24,7 +24,9 @@ pub fn pack(op: &mut Op<'_, '_>) -> Result<()> {
 
 /// Operands: axis, input.
 pub fn split(op: &mut Op<'_, '_>) -> Result<()> {
-    let (input, shape, count) = (op.input(1)?, op.shape(1)?, op.output_count());
+    let input = op.input(1)?;
+    let shape = op.shape(1)?;
+    let count = op.output_count();
     let axis = resolve(op.axis(0)?, shape.rank())?;
     require!(count > 0 && shape[axis] % count == 0, "axis {axis} of {shape} does not divide into {count} parts");
     op.emit(Splitter::along(&shape, axis, &vec![shape[axis] / count; count]), &[input])
@@ -43,7 +45,9 @@ pub fn split_unevenly(op: &mut Op<'_, '_>) -> Result<()> {
 }
 
 pub fn unpack(op: &mut Op<'_, '_>) -> Result<()> {
-    let (input, shape, count) = (op.input(0)?, op.shape(0)?, op.output_count());
+    let input = op.input(0)?;
+    let shape = op.shape(0)?;
+    let count = op.output_count();
     let axis = resolve(op.table.options_as_unpack().map_or(0, |options| options.axis()), shape.rank())?;
     require!(shape[axis] == count, "axis {axis} of {shape} does not give {count} results");
     let mut parts = op.add_node(Splitter::along(&shape, axis, &vec![1; count]), &[input], &[])?;

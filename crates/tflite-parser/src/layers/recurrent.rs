@@ -46,7 +46,8 @@ fn lstm(op: &mut Op<'_, '_>, layer: Lstm) -> Result<()> {
     let layer =
         layer.coupled_gates(!has(INPUT_WEIGHTS)).peephole(PEEPHOLES[1].is_some_and(has)).layer_norm(has(NORMS + 1));
     let mut layer = layer.projection(has(PROJECTION)).projection_bias(has(PROJECTION) && has(PROJECTION_BIAS));
-    let (input, (batch, _)) = (op.input(0)?, layer.batch_and_steps(&op.shape(0)?));
+    let input = op.input(0)?;
+    let (batch, _) = layer.batch_and_steps(&op.shape(0)?);
     if op.info(input).is_quantized() {
         read_intermediates(op, &mut layer)?;
     }

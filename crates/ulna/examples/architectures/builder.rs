@@ -87,8 +87,8 @@ impl Builder {
             ),
             false => DataType::F32.into(),
         };
-        let (weights, bias) =
-            (per_channel(DataType::I8, axis, reach / 127.0), per_channel(DataType::I32, 0, SCALE * reach / 127.0));
+        let weights = per_channel(DataType::I8, axis, reach / 127.0);
+        let bias = per_channel(DataType::I32, 0, SCALE * reach / 127.0);
         let constants = [self.noise(shape, weights, reach)?, self.noise(&[shape[axis]], bias, 0.2)?];
         let [weights, bias] = constants.map(|tensor| self.graph.constant(tensor));
         self.add(layer, &[x, weights, bias])

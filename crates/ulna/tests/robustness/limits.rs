@@ -32,7 +32,8 @@ fn constant(layer: impl Into<Layer>) -> Graph {
 
 #[test]
 fn a_few_numbers_cannot_ask_for_gigabytes_or_hours() {
-    let (pixel, bytes) = ([floats(&[1, 2, 1, 1])], [TensorInfo::new([1, 2, 1, 1], DataType::U8).unwrap()]);
+    let pixel = [floats(&[1, 2, 1, 1])];
+    let bytes = [TensorInfo::new([1, 2, 1, 1], DataType::U8).unwrap()];
     let window = Pooling2d::new(PoolingAlgorithm::Max, [1000; 2]).padding([[999; 2]; 2]);
     let boxes = [floats(&[1 << 20, 4]), floats(&[1 << 20]), floats(&[]), floats(&[])];
     let cases = [

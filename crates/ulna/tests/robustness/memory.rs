@@ -29,7 +29,8 @@ fn a_warm_run_with_one_thread_and_no_fallback_allocates_nothing() {
 #[test]
 fn the_reference_takes_no_more_memory_than_it_counts() {
     let compile = |case: &Case, memory_bytes| {
-        let (mut limits, mut options) = (Limits::default(), BackendOptions::default());
+        let mut limits = Limits::default();
+        let mut options = BackendOptions::default();
         limits.memory_bytes = memory_bytes;
         options.budget = Budget::new(&limits);
         ulna_cpu_ref::CpuRef::new().compile(&case.graph, &options)

@@ -16,7 +16,8 @@ pub struct Blocking<'a> {
 
 impl<'a> Blocking<'a> {
     pub fn new(filter: &'a Filter, tuning: Tuning) -> Self {
-        let (items, all_slices) = (filter.windows.count(), filter.outputs.div_ceil(4));
+        let items = filter.windows.count();
+        let all_slices = filter.outputs.div_ceil(4);
         let tile = tuning.tile(items, (items * all_slices).saturating_mul(filter.phase_count()));
         let slices = if filter.group_outputs == filter.outputs {
             all_slices.div_ceil(all_slices.div_ceil(tile.slices))
@@ -26,7 +27,8 @@ impl<'a> Blocking<'a> {
         };
         let blocks = all_slices.div_ceil(slices);
         let depth = |block: usize| {
-            let (first, end) = (block * slices * 4, filter.outputs.min((block + 1) * slices * 4));
+            let first = block * slices * 4;
+            let end = filter.outputs.min((block + 1) * slices * 4);
             (filter.first_input(end - 1) + filter.group_inputs).div_ceil(4) - filter.first_input(first) / 4
         };
         Self { filter, pixels: tile.pixels, slices, blocks, depth: (0..blocks).map(depth).max().unwrap_or(1) }
@@ -44,7 +46,8 @@ impl<'a> Blocking<'a> {
         let filter = self.filter;
         let lanes = |at: usize| if inputs_innermost { (at % 4, at / 4) } else { (at / 4 % 4, at / 16 * 4 + at % 4) };
         for index in 0..filter.phase_count() * self.blocks {
-            let (phase, first_output) = (index / self.blocks, index % self.blocks * self.slices * 4);
+            let phase = index / self.blocks;
+            let first_output = index % self.blocks * self.slices * 4;
             let first_slice = (filter.first_input(first_output) / 4).min(filter.inputs.div_ceil(4) - self.depth);
             let outputs = first_output..filter.outputs.min(first_output + self.slices * 4);
             let first_inputs: Vec<_> = outputs.map(|output| filter.first_input(output)).collect();

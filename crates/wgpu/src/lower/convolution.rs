@@ -16,7 +16,8 @@ impl Lowering<'_> {
         let blocking @ Blocking { pixels, slices, blocks, depth, .. } = Blocking::new(&filter, self.tuning);
         let bytes = blocking.weight_count() * self.layout(node.input(0)).data_type.size();
         self.budget.hold(bytes as u64, format_args!("the weights of {node}"))?;
-        let (items, all_blocks) = (filter.windows.count(), blocks * filter.phase_count());
+        let items = filter.windows.count();
+        let all_blocks = blocks * filter.phase_count();
         let runs = items.div_ceil(pixels);
         // Each member of a team leaves its whole tile in workgroup memory.
         let room = self.gpu.limits.max_compute_workgroup_storage_size as usize / (16 * pixels * slices);
@@ -82,15 +83,16 @@ impl Lowering<'_> {
 
     /// Unsigned bytes are shifted to signed ones. Where the filter has no weight its zero point stands in.
     fn packed_weights(&mut self, shader: &mut Shader, node: NodeView<'_>, blocking: Blocking<'_>) -> Lowered {
-        let (input, weights) = (node.input(0), node.constant(1).expect("quantized weights are constants"));
+        let input = node.input(0);
+        let weights = node.constant(1).expect("quantized weights are constants");
         let flip = |info: &TensorInfo| if info.data_type() == DataType::U8 { 0x80 } else { 0 };
         let signed = |stored: u8, info: &TensorInfo| (stored ^ flip(info)) as i8;
         let outputs = blocking.blocks * blocking.slices * 4;
         let grids: Vec<_> = (0..outputs).map(|output| weights.info().channel_grid(output)).collect();
         let zeros: Vec<_> = grids.iter().map(|grid| signed(grid.zero_point as u8, weights.info())).collect();
 
-        let (mut packed, mut sums) =
-            (Vec::with_capacity(blocking.weight_count()), vec![0i32; blocking.filter.phase_count() * outputs]);
+        let mut packed = Vec::with_capacity(blocking.weight_count());
+        let mut sums = vec![0i32; blocking.filter.phase_count() * outputs];
         let stored = weights.bytes();
         blocking.arrange(true, |phase, output, position| {
             let weight = position.map_or(zeros[output], |position| signed(stored[position], weights.info()));

@@ -19,7 +19,9 @@ pub fn suits(node: NodeView<'_>) -> bool {
 
 impl Lowering<'_> {
     pub(super) fn depthwise(&mut self, node: NodeView<'_>, layer: &DepthwiseConvolution2d) -> Lowered {
-        let (filter, result, step) = (node.input(1).shape(), self.layout(node.output(0)), layer.stride[0]);
+        let filter = node.input(1).shape();
+        let result = self.layout(node.output(0));
+        let step = layer.stride[0];
         let mut windows = Windows::of(node, &filter[1..3], &layer.stride, &layer.dilation, &layer.padding);
         let height = windows.result[1];
         let shares_input = layer.dilation[0] == 1 && step < filter[1];

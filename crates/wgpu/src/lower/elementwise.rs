@@ -26,7 +26,9 @@ pub fn is_elementwise(node: NodeView<'_>) -> bool {
 
 /// A layer's result from expressions for its operands.
 pub fn expression(shader: &mut Shader, node: NodeView<'_>, operands: &[String]) -> String {
-    let (a, b, result) = (&operands[0], operands.last().expect("there are operands"), node.output(0));
+    let a = &operands[0];
+    let b = operands.last().expect("there are operands");
+    let result = node.output(0);
     match node.layer() {
         Layer::Activation(layer) => activation(shader, layer, a, result),
         Layer::ElementwiseUnary(layer) => unary(layer.operation, a),

@@ -31,8 +31,8 @@ impl<'a> Lowering<'a> {
     }
 
     pub(super) fn elementwise(&mut self, node: NodeView<'_>) -> Lowered {
-        let (mut shader, layout) =
-            (Shader::new("element-wise", &[kernel!("elementwise")]), self.layout(node.output(0)));
+        let mut shader = Shader::new("element-wise", &[kernel!("elementwise")]);
+        let layout = self.layout(node.output(0));
         shader.for_each(self.tuning, layout.rows, layout.slices());
         let operands: Vec<_> = node.inputs.iter().map(|&input| self.broadcast(&mut shader, input, node)).collect();
         let head = expression(&mut shader, node, &operands);
@@ -80,7 +80,9 @@ impl<'a> Lowering<'a> {
     /// The element-wise layers that can run in a layer's epilogue, with `room` for so many more operands.
     /// Only the last one's result is stored, so nothing else may read the others.
     fn followers(&self, node: NodeView<'_>, mut room: usize) -> Vec<NodeView<'a>> {
-        let (mut chain, mut values, mut closed) = (Vec::<NodeView<'a>>::new(), vec![node.outputs[0]], 0);
+        let mut chain = Vec::<NodeView<'a>>::new();
+        let mut values = vec![node.outputs[0]];
+        let mut closed = 0;
         let next_reader = |chain: &[NodeView<'_>], values: &[ValueId]| {
             let is_outside = |reader: &&usize| chain.iter().all(|member| member.index() != **reader);
             values.iter().filter_map(|value| self.readers[value.index()].iter().find(is_outside)).min().copied()
@@ -106,7 +108,9 @@ impl<'a> Lowering<'a> {
 
     /// An expression for the quad of an operand that meets the quad at `slice` and `row` of a layer's result.
     fn broadcast(&mut self, shader: &mut Shader, value: ValueId, node: NodeView<'_>) -> String {
-        let (operand, info, result) = (self.operand(value), self.graph.info(value), node.output(0));
+        let operand = self.operand(value);
+        let info = self.graph.info(value);
+        let result = node.output(0);
         let name = format!("operand{}", shader.bindings());
         shader.read(&name, operand, info.encoding());
         let row = if operand.layout.rows == self.layout(result).rows {

@@ -22,7 +22,8 @@ pub struct Filter {
 impl Filter {
     pub fn of(node: NodeView<'_>) -> Option<Self> {
         let weights = node.input_infos().nth(1)?.shape();
-        let (taps, channels) = (|| weights[1] * weights[2], || node.input(0).shape().last().copied().unwrap_or(1));
+        let taps = || weights[1] * weights[2];
+        let channels = || node.input(0).shape().last().copied().unwrap_or(1);
         let plain = |name, windows: Windows, [inputs, outputs]: [usize; 2], strides| Self {
             name,
             windows,
@@ -100,7 +101,8 @@ impl Filter {
         let digits = |index: usize, [_, height, width]: [usize; 3]| {
             [index / (height * width), index / width % height, index % width]
         };
-        let (first, tap) = (digits(phase, self.phases), digits(tap, self.windows.filter));
+        let first = digits(phase, self.phases);
+        let tap = digits(tap, self.windows.filter);
         (0..3).try_fold(0, |index, axis| {
             let at = first[axis] + tap[axis] * self.phases[axis];
             (at < self.size[axis]).then_some(index * self.size[axis] + at)

@@ -35,7 +35,8 @@ impl Lowering<'_> {
             pieces.push((operand, meaning(info.encoding())));
         }
         // A kernel binds only a few pieces, so many are joined in rounds.
-        let (most, encoding) = (self.gpu.bindings() - 1, meaning(result.encoding()));
+        let most = self.gpu.bindings() - 1;
+        let encoding = meaning(result.encoding());
         while pieces.len() > most {
             let join = |group| self.aside(|lowering| Ok((lowering.joined(group, runs, &encoding)?, encoding.clone())));
             pieces = pieces.chunks(most).map(join).collect::<Lowered<_>>()?;

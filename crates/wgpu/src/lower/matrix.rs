@@ -8,7 +8,8 @@ use crate::shader::{Shader, kernel};
 
 impl Lowering<'_> {
     pub(super) fn matrix_product(&mut self, node: NodeView<'_>, layer: &BatchMatMul) -> Lowered {
-        let (shape, result) = (node.output(0).shape(), self.layout(node.output(0)));
+        let shape = node.output(0).shape();
+        let result = self.layout(node.output(0));
         let (batches, &[rows, _]) = shape.split_last_chunk().expect("the result holds matrices");
         let batch_count = result.rows / rows;
         let strip = self.tuning.strip(rows, batch_count * result.slices());
@@ -20,7 +21,8 @@ impl Lowering<'_> {
         for (position, (name, transposed)) in
             [("left", layer.transpose_x), ("right", layer.transpose_y)].into_iter().enumerate()
         {
-            let (info, mut operand) = (node.input(position), self.operand(node.inputs[position]));
+            let info = node.input(position);
+            let mut operand = self.operand(node.inputs[position]);
             let shape = info.shape();
             let (own_batches, &[height, width]) = shape.split_last_chunk().expect("an operand holds matrices");
             if transposed {

@@ -48,7 +48,8 @@ struct Lowering<'a> {
 }
 
 pub fn lower(gpu: &Gpu, graph: &Graph, options: &BackendOptions) -> Lowered<Plan> {
-    let (values, fault) = (graph.value_count(), Storage::Variable(size_of::<u32>()));
+    let values = graph.value_count();
+    let fault = Storage::Variable(size_of::<u32>());
     let mut lowering = Lowering {
         gpu,
         tuning: gpu.tuning,

@@ -40,7 +40,9 @@ impl Lowering<'_> {
 
     /// The elements that a walk meets, in rows of some length.
     pub(super) fn walked(&mut self, input: Operand, walk: &Rearrangement, channels: usize) -> Lowered<Operand> {
-        let (from, axes, start) = (input.layout, Rearrangement::merged(&walk.axes), walk.start);
+        let from = input.layout;
+        let axes = Rearrangement::merged(&walk.axes);
+        let start = walk.start;
         let to = Layout { rows: axes.iter().map(|(size, _)| size).product::<usize>() / channels, channels, ..from };
         let end = start + channels;
         let keeps_slices =
@@ -95,7 +97,8 @@ impl Lowering<'_> {
     ) -> Lowered<Operand> {
         let Some(&[before, after]) = padding.last() else { return Ok(input) };
         let padded: Vec<_> = dims.iter().zip(padding).map(|(size, [before, after])| before + size + after).collect();
-        let (channels, mirrored) = (before + input.layout.channels + after, mode != PaddingMode::Constant);
+        let channels = before + input.layout.channels + after;
+        let mirrored = mode != PaddingMode::Constant;
         let whole_quads =
             before + after == 0 || !mirrored && before.is_multiple_of(4) && input.layout.channels.is_multiple_of(4);
 
@@ -143,7 +146,8 @@ impl Lowering<'_> {
 
     /// Emits a shader that uses `moves.wgsl`. With `whole_quads`, each quad of the result is one of the input.
     fn moved(&mut self, mut shader: Shader, input: Operand, layout: Layout, whole_quads: bool) -> Lowered<Operand> {
-        let (result, stored) = (self.variable(layout)?, layout.data_type.into());
+        let result = self.variable(layout)?;
+        let stored = layout.data_type.into();
         shader.flag("WHOLE_QUADS", whole_quads).count("USED_LANES", layout.channels.min(4));
         shader.declare(match Kind::of(layout.data_type) {
             Kind::Long => kernel!("lanes_long"),

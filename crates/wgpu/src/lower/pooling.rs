@@ -67,8 +67,9 @@ impl Lowering<'_> {
     }
 
     pub(super) fn resize(&mut self, node: NodeView<'_>, layer: &Resize) -> Lowered {
-        let (input, result, bilinear) =
-            (node.input(0), self.layout(node.output(0)), layer.method == ResizeMethod::Bilinear);
+        let input = node.input(0);
+        let result = self.layout(node.output(0));
+        let bilinear = layer.method == ResizeMethod::Bilinear;
         let entry = |blend: &Blend| [blend.first as u32, blend.second as u32, blend.weight.to_bits()];
         let sources: Vec<_> = layer.blends(input).iter().flatten().map(entry).collect();
 

@@ -17,7 +17,8 @@ fn only(node: NodeView<'_>, axis: i32) -> Vec<bool> {
 impl Lowering<'_> {
     /// The shader of a kernel that uses `folding.wgsl`, and the layout of what it folds the input into.
     fn folding(&mut self, name: &str, file: &'static str, node: NodeView<'_>, folded: &[bool]) -> (Shader, Layout) {
-        let (input, shape) = (self.operand(node.inputs[0]), node.input(0).shape());
+        let input = self.operand(node.inputs[0]);
+        let shape = node.input(0).shape();
         let (&across, along_rows) = folded.split_last().unwrap_or((&false, &[]));
         // The axes of the quads: the slices, then those that make up the rows.
         let dims = [&[input.layout.slices()], &shape[..along_rows.len()]].concat();

@@ -70,7 +70,8 @@ impl Shader {
     /// `<name>_quad(index)`, which gives it as it is stored; and `<NAME>_ROWS`, `_CHANNELS` and `_SLICES`.
     pub fn read(&mut self, name: &str, operand: Operand, encoding: &Encoding) -> &mut Self {
         let Operand { storage, first_quad, layout } = operand;
-        let ([stored, numbers, _], value) = (codec(layout.data_type), Kind::of(layout.data_type).quad());
+        let [stored, numbers, _] = codec(layout.data_type);
+        let value = Kind::of(layout.data_type).quad();
         let meaning = grid(encoding).map_or(numbers.into(), |grid| self.dequantized(numbers, grid));
         self.bind(name, format_args!("array<{stored}>"), storage, false, layout.bytes()).dimensions(name, layout);
         let capitals = name.to_uppercase();
@@ -95,7 +96,8 @@ impl Shader {
     /// Declares `store(value, slice, row)`, its argument's type `Value`, and `OUTPUT_ROWS`, `_CHANNELS` and `_SLICES`.
     pub fn write(&mut self, operand: Operand, encoding: &Encoding) -> &mut Self {
         let Operand { storage, layout, .. } = operand;
-        let ([stored, _, packed], kind) = (codec(layout.data_type), Kind::of(layout.data_type));
+        let [stored, _, packed] = codec(layout.data_type);
+        let kind = Kind::of(layout.data_type);
         let mut value =
             grid(encoding).map_or("result".into(), |grid| self.quantized("result", grid, encoding.data_type));
         if kind != Kind::Long && !layout.channels.is_multiple_of(4) {
@@ -125,7 +127,8 @@ impl Shader {
     }
 
     fn quantized(&mut self, real: &str, grid: Grid, data_type: DataType) -> String {
-        let (inverse, zero) = (self.number(1.0 / grid.scale), self.number(grid.zero_point as f32));
+        let inverse = self.number(1.0 / grid.scale);
+        let zero = self.number(grid.zero_point as f32);
         let (least, greatest) = data_type.limits();
         format!("clamp(nearest(({real}) * {inverse}) + {zero}, vec4f({least}), vec4f({greatest}))")
     }

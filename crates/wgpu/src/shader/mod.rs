@@ -128,7 +128,8 @@ impl Shader {
     ) -> &mut Self {
         self.bindings.push(Binding { storage, writes });
         self.traffic += bytes;
-        let (binding, access) = (self.bindings.len(), if writes { "read_write" } else { "read" });
+        let binding = self.bindings.len();
+        let access = if writes { "read_write" } else { "read" };
         self.declare(format_args!("@group(0) @binding({binding}) var<storage, {access}> {name}: {of_type};"))
     }
 
@@ -139,7 +140,8 @@ impl Shader {
     /// Gives each item of each slice a thread of its own; see `each.wgsl`.
     pub fn for_each(&mut self, tuning: Tuning, items: usize, slices: usize) -> &mut Self {
         let lanes = tuning.lanes(items);
-        let (layers, across) = (tuning.subgroup.div_ceil(lanes), items.div_ceil(lanes));
+        let layers = tuning.subgroup.div_ceil(lanes);
+        let across = items.div_ceil(lanes);
         self.files.push(kernel!("each"));
         self.groups = [across, slices.div_ceil(layers)];
         self.size("ITEMS", items).size("ITEM_SLICES", slices).count("LANES", lanes).count("LAYERS", layers)
@@ -154,7 +156,8 @@ impl Shader {
 
     /// The device takes at most `widest` workgroups along an axis.
     pub fn into_dispatch(mut self, mut step: Step, widest: usize, half: bool) -> Dispatch {
-        let ([across, down], refolded) = (self.groups, self.groups.iter().any(|&count| count > widest));
+        let [across, down] = self.groups;
+        let refolded = self.groups.iter().any(|&count| count > widest);
         let rows = if refolded { (across * down).div_ceil(widest) } else { down };
         let per_row = (across * down).div_ceil(rows);
         self.flag("REFOLDED", refolded).size("GROUPS_ACROSS", across).size("GROUPS_PER_ROW", per_row);

@@ -38,7 +38,8 @@ fn what_is_too_large_to_bind_is_declined_with_the_limit() {
     assert_eq!(reason, "float32[257] would take 1040 bytes on the device, whose limit for a binding is 1024");
 
     let mut graph = Graph::new();
-    let (x, weights) = (graph.input("x", floats(&[32])), graph.constant(Tensor::zeros(floats(&[32, 32])).unwrap()));
+    let x = graph.input("x", floats(&[32]));
+    let weights = graph.constant(Tensor::zeros(floats(&[32, 32])).unwrap());
     graph.add(FullyConnected::new(), &[x, weights]).unwrap();
     assert!(backend.supports(graph.node(0)).unwrap_err().starts_with("its weights would take 4096 bytes"));
 }
@@ -97,7 +98,8 @@ fn what_wgpu_refuses_is_an_error_and_not_a_panic() {
 #[test]
 fn a_damaged_cache_is_replaced_and_an_unwritable_one_is_done_without() {
     let Some(gpu) = gpu(AdapterKind::Integrated, wgpu::Limits::default()) else { return };
-    let (folder, has_cache) = (tempfile::tempdir().unwrap(), gpu.has(wgpu::Features::PIPELINE_CACHE));
+    let folder = tempfile::tempdir().unwrap();
+    let has_cache = gpu.has(wgpu::Features::PIPELINE_CACHE);
     let backend = Wgpu::on(Ok(gpu)).cache_folder(folder.path().join("new"));
     let (graph, inputs) = relu(8);
     assert_eq!(run(&backend, &graph, &inputs).unwrap(), inputs);

@@ -63,7 +63,9 @@ impl<'a, T: Copy + Default> Cell<'a, T> {
         let LstmOperands { input, output_state, cell_state, .. } = self.operands;
         let (batch, steps) = self.layer.batch_and_steps(&input.shape());
         let [input, mut output, mut cell] = [input, output_state, cell_state].map(self.read);
-        let (outputs, cells, mut sequence) = (output.len() / batch, cell.len() / batch, Vec::new());
+        let outputs = output.len() / batch;
+        let cells = cell.len() / batch;
+        let mut sequence = Vec::new();
         for (row, input) in input.chunks(input.len() / (batch * steps)).enumerate() {
             let entry = if self.layer.time_major { row % batch } else { row / steps };
             let output = &mut output[entry * outputs..][..outputs];
@@ -80,7 +82,8 @@ impl<'a, T: Copy + Default> Cell<'a, T> {
 
 impl Cell<'_, f32> {
     fn float_step(&self, input: &[f32], output: &mut [f32], cell: &mut [f32]) {
-        let (layer, sigmoid) = (self.layer, Activation::new(ActivationFunction::Sigmoid));
+        let layer = self.layer;
+        let sigmoid = Activation::new(ActivationFunction::Sigmoid);
         let clip = |x: f32, limit: f32| if limit > 0.0 { x.clamp(-limit, limit) } else { x };
         let gate = |index, cell: &[f32]| -> Vec<f32> {
             let function = if index == CELL { &layer.activation } else { &sigmoid };
@@ -117,7 +120,8 @@ impl Cell<'_, f32> {
 impl Cell<'_, i64> {
     /// Gates are Q3 before their function and Q0 after it.
     fn integer_step(&self, input: &[i64], output: &mut [i64], cell: &mut [i64]) {
-        let (layer, state) = (self.layer, self.operands.output_state.info().grid());
+        let layer = self.layer;
+        let state = self.operands.output_state.info().grid();
         let clip = |x: i64, limit: i64| if limit > 0 { x.clamp(-limit, limit) } else { x };
         let cell_bits = 15 + scale(self.operands.cell_state).log2().round() as i32;
         let gate = |index, cell: &[i64]| -> Vec<i64> {
@@ -133,8 +137,8 @@ impl Cell<'_, i64> {
             *cell = clip(Word16::saturate(sum), limit);
         }
         let grid = layer.hidden_grid.unwrap_or(state);
-        let (rescale, zero_point) =
-            (Multiplier::new(0.5f64.powi(30) / f64::from(grid.scale)), i64::from(grid.zero_point));
+        let rescale = Multiplier::new(0.5f64.powi(30) / f64::from(grid.scale));
+        let zero_point = i64::from(grid.zero_point);
         let hidden = gate(OUTPUT, cell)
             .into_iter()
             .zip(cell)

@@ -8,7 +8,11 @@ use crate::fixed_point::{Multiplier, Word16};
 use crate::values::{self, from_integers, from_reals, from_steps, steps};
 
 pub fn svdf(layer: &Svdf, inputs: &[&Tensor], outputs: &[&TensorInfo]) -> Result<Vec<Tensor>> {
-    let (input, feature, time, state, bias) = (inputs[0], inputs[1], inputs[2], inputs[3], inputs.get(4));
+    let input = inputs[0];
+    let feature = inputs[1];
+    let time = inputs[2];
+    let state = inputs[3];
+    let bias = inputs.get(4);
     let (features, units) = (input.shape()[1], outputs[0].shape()[1]);
     let weights = Weights::new(feature);
     if input.info().is_quantized() {
