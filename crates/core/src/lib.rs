@@ -26,6 +26,8 @@ mod cost;
 mod data_type;
 mod dot;
 mod error;
+#[doc(hidden)]
+pub mod fixed_point;
 mod graph;
 pub mod layers;
 mod limits;

@@ -1,6 +1,6 @@
 //! Which layers the engine takes. The answer is the same for every instruction set.
 
-use ulna_core::layers::{DataLayout, PaddingMode, PoolingAlgorithm, ReduceOperation, ResizeMethod};
+use ulna_core::layers::{DataLayout, Lstm, PaddingMode, PoolingAlgorithm, ReduceOperation, ResizeMethod};
 use ulna_core::{DataType, Layer, NodeView, TensorInfo};
 
 use crate::kernels::depthwise::MOST_ROWS;
@@ -71,8 +71,10 @@ pub fn check(node: NodeView<'_>) -> Result<(), String> {
             unless(node.multiply_adds() / node.output(0).elements() as u64 > 1 << 22, "its rows are too long")?;
             if matches!(node.layer(), Layer::FullyConnected(_)) { weighted(node) } else { all_reals(node) }
         }
-        Layer::Lstm(_) => {
-            unless(node.input(0).data_type() != DataType::F32, "it has no kernel for an LSTM in integers")?;
+        Layer::Lstm(layer) => {
+            if node.input(0).is_quantized() {
+                integer_lstm(node, layer)?;
+            }
             unless(node.inputs.len() > 3 && node.input(3).shape()[1] > 1 << 22, "its rows are too long")?;
             constant_from(node, 3)
         }
@@ -140,6 +142,17 @@ pub fn check(node: NodeView<'_>) -> Result<(), String> {
         | Layer::Transpose(_) => Ok(()),
         other => Err(format!("it has no kernel for {}", other.kind())),
     }
+}
+
+fn integer_lstm(node: NodeView<'_>, layer: &Lstm) -> Result<(), String> {
+    let extended = layer.peephole || layer.projection || layer.layer_norm;
+    unless(extended, "its LSTM in integers has no peepholes, projection or normalization")?;
+    let mut cell_and_weights = node.input_infos().skip(2).filter(|info| info.is_quantized());
+    unless(
+        cell_and_weights.any(|info| info.grid().zero_point != 0),
+        "its weights or its cell state have a zero point",
+    )?;
+    unless(node.output(0).encoding() != node.input(1).encoding(), "its output and its state are quantized differently")
 }
 
 fn same_encoding(node: NodeView<'_>) -> Result<(), String> {

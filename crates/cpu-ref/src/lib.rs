@@ -18,7 +18,6 @@
 //! ```
 
 mod backend;
-mod fixed_point;
 mod layers;
 mod memory;
 mod positions;

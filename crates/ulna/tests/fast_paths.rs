@@ -100,6 +100,23 @@ fn winograd_is_chosen_only_where_many_tiles_share_its_weights() {
     }
 }
 
+/// A step that is off by one would be carried along for as long as a stream lasts.
+#[test]
+fn an_lstm_in_integers_gives_the_very_integers_of_the_reference() {
+    let mut taken = 0;
+    for case in
+        (0..8).flat_map(|seed| Vec::from_iter(ulna_conformance::Suite::new().seed(seed).only("Lstm I8").cases()))
+    {
+        let mut session = Loader::new().compile(case.graph.clone()).unwrap().session().unwrap();
+        for (position, input) in case.inputs.iter().enumerate() {
+            session.set_input(position, input.clone()).unwrap();
+        }
+        taken += usize::from(session.profile().unwrap()[0].kernel.starts_with("LSTM i8"));
+        assert!(session.outputs().eq(&case.reference().unwrap()), "{}", case.name);
+    }
+    assert!(taken > 100 || ulna::default_backends() == ["cpu-ref"], "{taken}");
+}
+
 #[test]
 fn f16_is_used_only_when_it_is_allowed_and_keeps_its_stated_error() {
     let run = |allowed| {

@@ -48,7 +48,7 @@ fn lstm(s: &Sketch) {
     let mut operands = vec![
         s.input(if layer.time_major { [steps, batch, features] } else { [batch, steps, features] }),
         s.feed(s.numbers([batch, outputs], s.covering([-1.0, 1.0]), [-1.0, 1.0])),
-        s.feed(s.numbers([batch, cells], float_or(s, DataType::I16, 1.0 / 2048.0), [-1.0, 1.0])),
+        s.feed(s.numbers([batch, cells], float_or(s, DataType::I16, 0.5f32.powi(s.int(9..=15) as i32)), [-1.0, 1.0])),
     ];
     for gate in usize::from(layer.coupled_gates)..4 {
         let weights = matrix(s, cells, features);

@@ -4,6 +4,7 @@ pub mod depthwise;
 pub mod elementwise;
 mod math;
 pub mod pooling;
+pub mod recurrent;
 pub mod reduction;
 pub mod resize;
 pub mod taps;
@@ -16,6 +17,7 @@ use ulna_core::layers::{BinaryOperation, Blend, Clamp};
 use self::depthwise::DepthwiseRow;
 use self::elementwise::{Function, QuantizedBinary};
 use self::pooling::PoolingRow;
+use self::recurrent::IntegerCell;
 use self::reduction::Fold;
 use self::taps::{FloatTaps, TapKind};
 
@@ -81,6 +83,9 @@ kernels! { s: S;
         elementwise::quantize_i8(s, scale, narrowing, input, output);
     fn quantize_i16(grid: Grid, input: &[f32], output: &mut [i16]) = elementwise::quantize_i16(grid, input, output);
     fn scale_sums(row: Grid, columns: [&[f32]; 3], clamp: Clamp, sums: &mut [i32]) = elementwise::scale_sums(row, columns, clamp, sums);
+
+    fn lstm_step(layer: &IntegerCell, direct: &mut [i32], recurrent: &[i32], cell: &mut [i32], output: &mut [i32]) =
+        recurrent::step(layer, direct, recurrent, cell, output);
 
     fn max_pool_f32(row: &PoolingRow<'_, f32>, output: &mut [f32]) = pooling::float::<S, true>(s, row, output);
     fn mean_pool_f32(row: &PoolingRow<'_, f32>, output: &mut [f32]) = pooling::float::<S, false>(s, row, output);

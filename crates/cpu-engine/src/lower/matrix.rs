@@ -1,13 +1,11 @@
-use ulna_core::layers::{BatchMatMul, Clamp, FullyConnected, Lstm};
-use ulna_core::{DataType, Error, NodeView, Rearrangement, Tensor};
+use ulna_core::layers::{BatchMatMul, Clamp, FullyConnected};
+use ulna_core::{DataType, Error, NodeView, Rearrangement};
 
 use super::convolution::{release_weights, weights};
 use super::epilogue::Fusion;
 use super::{Lowering, Operand, is_8_bit};
-use crate::operations::dynamic::{DynamicDense, coarsen_row};
-use crate::operations::elementwise::Map;
+use crate::operations::dynamic::DynamicDense;
 use crate::operations::geometry::Geometry;
-use crate::operations::lstm::{Gate, Matrix, Recurrence};
 use crate::operations::matmul::MatMul;
 use crate::operations::weights::Weights;
 
@@ -80,73 +78,5 @@ impl Lowering<'_> {
         let operation = MatMul::new(self.kernels, [rows, depth, columns], layer.transpose_y, partners);
         let reals = self.emit::<f32>(operation, &[left, right], result.elements());
         Ok(self.encode(reals, node.output(0)))
-    }
-
-    pub(super) fn lstm(&mut self, node: NodeView<'_>, layer: &Lstm) -> Result<(), Error> {
-        let named = layer.operands(0..node.inputs.len()).expect("the graph has checked the operands");
-        let constant = |input: usize| node.constant(input).expect("weights are constants");
-        let matrix = |input: usize| Weights::new(constant(input), false);
-        let gates: Vec<_> = named.gates.into_iter().flatten().collect();
-        let (batch, steps) = layer.batch_and_steps(&node.input(0).shape());
-        let cells = node.input(2).elements() / batch;
-        let outputs = node.input(1).elements() / batch;
-
-        let [mut input, output_state, cell_state] = [0, 1, 2].map(|input| self.stored(node.inputs[input]));
-        let credit = std::mem::take(&mut self.credit);
-        let geometry = Geometry::dense(batch * steps, input.len / (batch * steps), gates.len() * cells);
-        let kernels = self.kernels;
-        let dynamic_range = is_8_bit(node.input(3));
-        let asymmetric = layer.asymmetric_inputs;
-        if dynamic_range {
-            let coarsen = move |input: &[f32], output: &mut [f32]| {
-                let rows = input.chunks_exact(geometry.channels).zip(output.chunks_exact_mut(geometry.channels));
-                rows.for_each(|(row, coarse)| coarsen_row(kernels, asymmetric, row, coarse));
-            };
-            input = self.emit::<f32>(
-                Map::rows("round to 8 bits", 4.0, [geometry.channels; 2], coarsen),
-                &[input],
-                input.len,
-            );
-        }
-        let products = self.plain_product(input, geometry, |column, reals| {
-            matrix(gates[column / cells].input_weights).reals(column % cells, reals)
-        })?;
-
-        let vector = |input: Option<usize>| input.map(constant).map(Tensor::to_f32);
-        let recurrent: Vec<_> = gates.iter().map(|gate| matrix(gate.recurrent_weights)).collect();
-        let operation = Recurrence {
-            kernels,
-            dynamic_range,
-            layer: layer.clone(),
-            batch,
-            steps,
-            cells,
-            outputs,
-            gates: gates
-                .iter()
-                .map(|gate| Gate {
-                    bias: constant(gate.bias).to_f32(),
-                    peephole: vector(gate.peephole),
-                    norm: vector(gate.norm),
-                })
-                .collect(),
-            recurrent: Matrix::new(self.kernels, &mut self.allocator, &recurrent, None)?,
-            projection: named
-                .projection
-                .map(|weights| {
-                    Matrix::new(self.kernels, &mut self.allocator, &[matrix(weights)], vector(named.projection_bias))
-                })
-                .transpose()?,
-        };
-        release_weights(node);
-        self.credit = credit;
-        let len = operation.result_len();
-        let all = self.emit::<f32>(operation, &[products, output_state, cell_state], len);
-        let mut start = 0;
-        for (value, info) in node.outputs.iter().zip(node.output_infos()) {
-            self.operands[value.index()] = Some(all.view(start..start + info.elements()));
-            start += info.elements();
-        }
-        Ok(())
     }
 }

@@ -8,6 +8,7 @@ mod elementwise;
 mod epilogue;
 mod matrix;
 mod movement;
+mod recurrent;
 mod reduction;
 mod tables;
 

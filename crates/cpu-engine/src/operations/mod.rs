@@ -7,6 +7,7 @@ pub mod dynamic;
 pub mod elementwise;
 pub mod filter;
 pub mod geometry;
+pub mod integer_lstm;
 pub mod lstm;
 pub mod matmul;
 pub mod movement;

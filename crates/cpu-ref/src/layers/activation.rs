@@ -1,10 +1,10 @@
 //! Functions of one element.
 
+use ulna_core::fixed_point::{Multiplier, Word16, shift_right};
 use ulna_core::layers::{Activation, ActivationFunction, Clamp, UnaryOperation};
 use ulna_core::{Complex, DataType, Tensor, TensorInfo};
 
 use crate::Result;
-use crate::fixed_point::{Multiplier, Word16, shift_right};
 use crate::values::{from_integers, from_reals, from_steps, is_real, scale, steps};
 
 pub fn activation(layer: &Activation, input: &Tensor, output: &TensorInfo) -> Result<Tensor> {

@@ -1,8 +1,8 @@
+use ulna_core::fixed_point::Multiplier;
 use ulna_core::layers::{Clamp, FakeQuantization};
 use ulna_core::{Complex, DataType, Tensor, TensorInfo};
 
 use crate::Result;
-use crate::fixed_point::Multiplier;
 use crate::values::{from_integers, from_reals, from_steps, scale, steps};
 
 pub fn cast(input: &Tensor, output: &TensorInfo) -> Result<Tensor> {

@@ -1,11 +1,11 @@
 //! Functions of several operands that broadcast.
 
+use ulna_core::fixed_point::{Multiplier, Word32, shift_right};
 use ulna_core::layers::{BinaryOperation, Clamp, Comparison, ElementwiseBinary, LogicalBinary, LogicalBinaryOperation};
 use ulna_core::{BackendError, Tensor, TensorInfo};
 
 use super::movement::broadcast_to;
 use crate::Result;
-use crate::fixed_point::{Multiplier, Word32, shift_right};
 use crate::positions::{OUTSIDE, broadcast, stretched, take_into};
 use crate::values::{from_integers, from_reals, from_steps, is_real, scale, steps, wrap};
 

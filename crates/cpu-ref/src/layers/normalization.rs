@@ -1,3 +1,4 @@
+use ulna_core::fixed_point::{Multiplier, Word32, shift_right};
 use ulna_core::layers::{
     BatchNormalization, Clamp, InstanceNormalization, L2Normalization, LogSoftmax, Normalization, NormalizationChannel,
     NormalizationMethod, Softmax,
@@ -5,7 +6,6 @@ use ulna_core::layers::{
 use ulna_core::{DataType, Grid, Shape, Tensor, TensorInfo};
 
 use crate::Result;
-use crate::fixed_point::{Multiplier, Word32, shift_right};
 use crate::positions::by_axis;
 use crate::values::{axis, from_reals, from_steps, map_lanes, steps};
 

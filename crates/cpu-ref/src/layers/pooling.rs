@@ -1,10 +1,10 @@
+use ulna_core::fixed_point::divide;
 use ulna_core::layers::{Clamp, PaddingMethod, Pooling2d, Pooling3d, PoolingAlgorithm};
 use ulna_core::{Tensor, TensorInfo};
 
 use super::conversion::on_input_grid;
 use super::window::Windows;
 use crate::Result;
-use crate::fixed_point::divide;
 use crate::values::{from_integers, from_reals};
 
 /// What the two descriptors share.

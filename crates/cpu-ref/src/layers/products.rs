@@ -3,11 +3,11 @@
 //! Products are summed in `f64`. That is exact for quantized operands, and as good as exact for `f32`.
 
 use ndarray::ArrayView2;
+use ulna_core::fixed_point::Multiplier;
 use ulna_core::layers::Clamp;
 use ulna_core::{DataType, Grid, Tensor, TensorInfo};
 
 use crate::Result;
-use crate::fixed_point::Multiplier;
 use crate::values::{from_reals, from_steps, scale, steps};
 
 pub fn matrix<T>(rows: usize, columns: usize, values: &[T]) -> ArrayView2<'_, T> {

@@ -1,12 +1,12 @@
 use std::cmp::Ordering;
 use std::ops::Add;
 
+use ulna_core::fixed_point::{Multiplier, Word32};
 use ulna_core::layers::{ArgMinMax, ArgMinMaxFunction, Clamp, CumulativeSum, Reduce, ReduceOperation, TopK};
 use ulna_core::{Shape, Tensor, TensorInfo};
 
 use super::conversion::on_input_grid;
 use crate::Result;
-use crate::fixed_point::{Multiplier, Word32};
 use crate::positions::{take, transposed};
 use crate::values::{axis, from_integers, from_reals, from_steps, is_real, map_lanes, scale, steps};
 

@@ -1,9 +1,9 @@
+use ulna_core::fixed_point::shift_right;
 use ulna_core::layers::{Blend, Resize, ResizeMethod};
 use ulna_core::{DataType, Shape, Tensor, TensorInfo};
 
 use super::conversion::on_input_grid;
 use crate::Result;
-use crate::fixed_point::shift_right;
 use crate::positions::{by_axis, take};
 use crate::values::{from_integers, from_reals};
 

@@ -1,9 +1,9 @@
+use ulna_core::fixed_point::{Multiplier, Word16, divide, shift_right};
 use ulna_core::layers::{Activation, ActivationFunction, Clamp, Lstm, LstmGate, LstmOperands};
 use ulna_core::{Tensor, TensorInfo};
 
 use super::{Weights, scale};
 use crate::Result;
-use crate::fixed_point::{Multiplier, Word16, divide, shift_right};
 use crate::layers::normalization::mean_and_variance;
 use crate::values::{from_reals, from_steps, steps};
 

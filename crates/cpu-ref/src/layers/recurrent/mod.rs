@@ -33,7 +33,7 @@ impl<'a> Weights<'a> {
     }
 
     /// The vector holds steps of 8-bit numbers. int8 weights are read where they are, as a streaming model comes here
-    /// for every frame and has no other backend.
+    /// for every frame.
     fn times_steps(&self, vector: &[i64]) -> Vec<i64> {
         let Ok(stored) = self.tensor.values::<i8>() else {
             let dot = |row: &[i64]| row.iter().zip(vector).map(|(weight, x)| weight * x).sum();

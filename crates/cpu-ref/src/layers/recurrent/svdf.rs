@@ -1,10 +1,10 @@
 use ndarray::aview1;
+use ulna_core::fixed_point::{Multiplier, Word16};
 use ulna_core::layers::{Clamp, Svdf};
 use ulna_core::{Tensor, TensorInfo};
 
 use super::{Weights, scale};
 use crate::Result;
-use crate::fixed_point::{Multiplier, Word16};
 use crate::values::{self, from_integers, from_reals, from_steps, steps};
 
 pub fn svdf(layer: &Svdf, inputs: &[&Tensor], outputs: &[&TensorInfo]) -> Result<Vec<Tensor>> {

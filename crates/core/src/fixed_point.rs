@@ -1,14 +1,17 @@
-//! The integer arithmetic of quantized inference. Where it rounds is part of the answer.
+//! The integer arithmetic of quantized inference. Where it rounds is part of the answer. This is for Ulna's own
+//! backends, and no part of the stable API.
 //!
 //! All numbers are held in `i64`. `Qm` names a fixed-point format with `m` integer bits beside the sign.
 
 /// `value / 2^shift`, with halves rounded away from zero.
+#[inline]
 pub fn shift_right(value: i64, shift: i32) -> i64 {
     let shift = shift.min(62);
     value.signum() * ((value.abs() + (1 << shift >> 1)) >> shift)
 }
 
 /// `value / divisor` for a positive divisor, with halves rounded away from zero.
+#[inline]
 pub fn divide(value: i64, divisor: i64) -> i64 {
     value.saturating_add(value.signum() * (divisor / 2)) / divisor
 }
@@ -36,22 +39,26 @@ impl Multiplier {
     }
 
     /// The factor times `2^shift`.
+    #[inline]
     pub fn shifted(self, shift: i32) -> Self {
         Self { exponent: self.exponent + shift, ..self }
     }
 
     /// The product with a 32-bit value, rounded twice: after the fraction and after the power of two.
+    #[inline]
     pub fn apply(self, value: i64) -> i64 {
         let raised = Word32::shift_left(value, self.exponent.max(0));
         shift_right(Word32::multiply(raised, self.fraction), (-self.exponent).max(0))
     }
 
     /// The fraction in 15 bits.
+    #[inline]
     pub fn short_fraction(self) -> i64 {
         ((self.fraction + (1 << 15)) >> 16).min(Word16::ONE)
     }
 
     /// The product with a 48-bit value, from the short fraction and rounded once.
+    #[inline]
     pub fn apply_wide(self, value: i64) -> i64 {
         let product = value.saturating_mul(self.short_fraction());
         match 15 - self.exponent {
