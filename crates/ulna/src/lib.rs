@@ -15,6 +15,9 @@
 //! A [`Loader`] chooses backends, threads and input shapes, and also compiles a [`Graph`] that was built in code.
 //! It takes `.tflite` files, and the `.ulna` files that [`save`] writes.
 //!
+//! What is documented stays as it is in later releases. Items that are hidden from the documentation are for Ulna's own
+//! crates, and may change.
+//!
 //! # Features
 //!
 //! | Feature | Adds | Default |
@@ -34,6 +37,14 @@ mod format_page {}
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/writing-a-backend.md")]
 mod backend_page {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/limits.md")]
+mod limits_page {}
+
+#[cfg(all(doctest, feature = "wgpu"))]
+#[doc = include_str!("../../../docs/gpu.md")]
+mod gpu_page {}
 
 mod backends;
 mod error;

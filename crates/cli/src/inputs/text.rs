@@ -46,17 +46,15 @@ fn likely_cause(text: &str, too_many: bool, input: &InputInfo) -> Option<String>
 
 /// Each word, with the number of its line. Truth values become numbers. A spreadsheet's `#N/A` is no comment.
 fn words(text: &str) -> impl Iterator<Item = (usize, &str)> {
-    (1..).zip(text.lines()).filter(|(_, line)| line.split_whitespace().next() != Some("#")).flat_map(
-        |(number, line)| {
-            let words =
-                line.split(|c: char| c.is_whitespace() || ",;:[]\"".contains(c)).filter(|word| !word.is_empty());
-            words.map(move |word| match word {
-                "false" | "False" | "FALSE" => (number, "0"),
-                "true" | "True" | "TRUE" => (number, "1"),
-                _ => (number, word),
-            })
-        },
-    )
+    let lines = (1..).zip(text.lines()).filter(|(_, line)| line.split_whitespace().next() != Some("#"));
+    lines.flat_map(|(number, line)| {
+        let words = line.split(|c: char| c.is_whitespace() || ",;:[]\"".contains(c)).filter(|word| !word.is_empty());
+        words.map(move |word| match word {
+            "false" | "False" | "FALSE" => (number, "0"),
+            "true" | "True" | "TRUE" => (number, "1"),
+            _ => (number, word),
+        })
+    })
 }
 
 fn shown(word: &str) -> String {

@@ -23,10 +23,9 @@ impl Page {
     }
 
     pub fn field<T: Stored>(&mut self, number: u16, name: &str, default: Option<&str>) -> String {
-        // Compilers differ in the spaces that `stringify!` gives.
-        let default = default.map(|default| format!(" = {}", default.replace(char::is_whitespace, "")));
-        let default = default.unwrap_or_default().replace("= if", "= if ");
-        format!("{number} `{name}: {}{default}`", T::document(self))
+        let kind = T::document(self);
+        let default = default.map_or(String::new(), |default| format!(" = {}", readable(default, &kind)));
+        format!("{number} `{name}: {kind}{default}`")
     }
 
     pub fn choice(&mut self, name: &'static str, values: &[(u16, &str)]) -> String {
@@ -34,6 +33,19 @@ impl Page {
         self.choices.insert(name, values.join(", "));
         name.into()
     }
+}
+
+/// A default's expression without the names of types. Compilers differ in the spaces that `stringify!` gives.
+fn readable(expression: &str, kind: &str) -> String {
+    let own_type = format!("{kind}::");
+    let edits = [
+        ("Activation::new(ActivationFunction::TanH)", "TanH"),
+        ("iffunction==ActivationFunction::TanH{1.0}else{0.0}", "1.0 for TanH, else 0.0"),
+        ("Vec::new()", "[]"),
+        (&own_type, ""),
+    ];
+    let compact = expression.replace(char::is_whitespace, "").replace(';', "; ").replace(',', ", ");
+    edits.into_iter().fold(compact, |text, (old, new)| text.replace(old, new))
 }
 
 fn tables() -> String {

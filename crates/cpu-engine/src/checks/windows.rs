@@ -70,13 +70,8 @@ pub fn depthwise(kernels: &'static dyn Kernels) {
             let [input, taps, biases] =
                 [3 * width * channels, size * size * channels, channels].map(|len| floats(&mut random, len));
             let filter = Tensor::from_values(shape, &taps).expect("the lengths agree");
-            let operation = Depthwise::float(
-                kernels,
-                &mut allocator,
-                geometry,
-                (Weights::new(&filter, true), &biases),
-                Clamp::RELU6,
-            );
+            let operation =
+                Depthwise::float(kernels, &mut allocator, geometry, Weights::new(&filter, true), &biases, Clamp::RELU6);
             let expected = model(&geometry, |channel, window| {
                 Clamp::RELU6.apply(
                     window.map(|(tap, pixel)| input[pixel + channel] * taps[tap * channels + channel]).sum::<f32>()

@@ -90,7 +90,9 @@ unsafe fn panel<K: Kind, const ROWS: usize, const VECTORS: usize>(product: &Pane
     // SAFETY: the caller vouches for the processor and the addresses, and each call below stays within `count` rows.
     unsafe {
         let mut done = count / ROWS * ROWS;
-        K::tiles::<ROWS, VECTORS>(product, 0..done, &mut prefetch);
+        if done > 0 {
+            K::tiles::<ROWS, VECTORS>(product, 0..done, &mut prefetch);
+        }
         while done < count {
             let left = count - done;
             if left > 4 && count > ROWS {

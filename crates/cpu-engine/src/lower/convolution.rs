@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use ulna_core::layers::{Clamp, Convolution2d, DepthwiseConvolution2d, TransposeConvolution2d};
-use ulna_core::{DataType, Error, NodeView, Tensor};
+use ulna_core::{DataType, Error, NodeView, Tensor, ValueId};
 
 use super::epilogue::Fusion;
 use super::{Lowering, Operand, is_8_bit};
@@ -13,6 +13,33 @@ use crate::operations::geometry::{Geometry, Window};
 use crate::operations::transposed::OverlapWindows;
 use crate::operations::weights::{Quantized, Weights, signed_grid};
 use crate::operations::winograd::Winograd;
+
+/// What makes packed weights equal.
+#[derive(PartialEq, Eq, Hash)]
+pub struct FilterKey {
+    /// The constants and, since a fused PReLU's slopes are packed too, the result of a layer that has one.
+    values: Vec<ValueId>,
+    input_type: DataType,
+    input_zero_point: i32,
+    /// The bits of the input's scale and of the result's.
+    scales: [u32; 2],
+    transposed: bool,
+    geometry: Geometry,
+}
+
+impl FilterKey {
+    fn new(node: NodeView<'_>, weights: Weights<'_>, geometry: Geometry, fusion: &Fusion) -> Self {
+        let input = signed_grid(node.input(0));
+        Self {
+            values: [&node.inputs[1..], if fusion.slopes.is_empty() { &[] } else { &node.outputs }].concat(),
+            input_type: node.input(0).data_type(),
+            input_zero_point: input.zero_point,
+            scales: [input.scale, node.output(0).grid().scale].map(f32::to_bits),
+            transposed: weights.transposed,
+            geometry,
+        }
+    }
+}
 
 /// A layer's second operand, which `support` has checked to be a constant.
 pub fn weights(node: NodeView<'_>, transposed: bool) -> Weights<'_> {
@@ -69,19 +96,7 @@ impl Lowering<'_> {
     ) -> Result<Operand, Error> {
         let (kernels, len) = (self.kernels, node.output(0).elements());
         let groups = geometry.y.size * geometry.x.size * geometry.channels / weights.depth();
-        let input_grid = signed_grid(node.input(0));
-        let output_scale = node.output(0).grid().scale;
-        let settings = (
-            node.input(0).data_type(),
-            [input_grid.scale, output_scale].map(f32::to_bits),
-            input_grid.zero_point,
-            weights.transposed,
-        );
-        let key = (
-            [&node.inputs[1..], if fusion.slopes.is_empty() { &[] } else { &node.outputs }].concat(),
-            settings,
-            geometry,
-        );
+        let key = FilterKey::new(node, weights, geometry, fusion);
         let shared = self.filters.get(&key).cloned();
 
         let half = self.half && node.input(0).data_type() == DataType::F32;
@@ -177,7 +192,8 @@ impl Lowering<'_> {
                 kernels,
                 &mut self.allocator,
                 geometry,
-                (weights, &real_biases(node, weights)),
+                weights,
+                &real_biases(node, weights),
                 layer.clamp,
             )?,
         };

@@ -19,6 +19,7 @@ use std::sync::Arc;
 use ulna_core::layers::{Blend, Clamp};
 use ulna_core::{BackendOptions, DataType, Error, Graph, Grid, Layer, NodeView, Shape, TensorInfo, ValueId};
 
+use self::convolution::FilterKey;
 use self::epilogue::Fusions;
 use self::tables::Tabulated;
 use crate::Kernels;
@@ -27,12 +28,7 @@ use crate::memory::Allocator;
 use crate::operations::Operation;
 use crate::operations::elementwise::Map;
 use crate::operations::filter::Filter;
-use crate::operations::geometry::Geometry;
 use crate::operations::weights::{narrowing, signed_grid};
-
-/// What makes packed weights equal: the constants; the input's type, the bits of its scale and of the result's, its zero
-/// point, and whether the weights are transposed; and the geometry.
-type FilterKey = (Vec<ValueId>, (DataType, [u32; 2], i32, bool), Geometry);
 
 struct Lowering<'a> {
     kernels: &'static dyn Kernels,

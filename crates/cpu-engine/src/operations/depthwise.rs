@@ -37,7 +37,8 @@ impl Depthwise {
         kernels: &'static dyn Kernels,
         allocator: &mut Allocator,
         geometry: Geometry,
-        (weights, biases): (Weights<'_>, &[f32]),
+        weights: Weights<'_>,
+        biases: &[f32],
         clamp: Clamp,
     ) -> Result<Self, Error> {
         let mut this = Self { clamp, ..Self::new(kernels, allocator, geometry, TapKind::Float)? };
