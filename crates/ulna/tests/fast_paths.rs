@@ -32,14 +32,20 @@ impl Net {
     }
 
     /// The steps and the result of one run, or `None` without a fast backend.
-    fn run(mut self, output: ValueId, loader: Loader) -> Option<(Vec<Step>, Vec<f32>)> {
+    fn run(self, output: ValueId, loader: Loader) -> Option<(Vec<Step>, Vec<f32>)> {
+        self.run_on(None, output, loader)
+    }
+
+    /// The same on another backend, if one is given.
+    fn run_on(mut self, backend: Option<&str>, output: ValueId, loader: Loader) -> Option<(Vec<Step>, Vec<f32>)> {
         let [fast, _] = ulna::default_backends()[..] else {
             eprintln!("skipped: there is no fast backend for this processor");
             return None;
         };
         self.graph.output("output", output).unwrap();
         let input = self.noise(&self.graph.info(self.graph.inputs()[0].value).shape());
-        let mut session = loader.backends([fast]).threads(1).compile(self.graph).unwrap().session().unwrap();
+        let mut session =
+            loader.backends([backend.unwrap_or(fast)]).threads(1).compile(self.graph).unwrap().session().unwrap();
         session.set_input(0, input).unwrap();
         Some((session.profile().unwrap(), session.output(0).unwrap().to_f32()))
     }
@@ -53,6 +59,12 @@ impl Net {
         };
         assert!(steps.len() == expected.len() && steps.iter().zip(expected).all(matches), "{steps:#?}");
     }
+}
+
+#[track_caller]
+fn assert_near(found: &[f32], expected: &[f32], share_of_largest: f32) {
+    let largest = expected.iter().fold(0.0f32, |largest, value| largest.max(value.abs()));
+    assert!(found.iter().zip(expected).all(|(found, expected)| (found - expected).abs() <= share_of_largest * largest));
 }
 
 #[test]
@@ -100,6 +112,28 @@ fn winograd_is_chosen_only_where_many_tiles_share_its_weights() {
     }
 }
 
+#[test]
+fn dynamic_range_convolutions_multiply_in_integers_where_they_are_wide() {
+    #[cfg(target_arch = "aarch64")]
+    let integers_gain = std::arch::is_aarch64_feature_detected!("dotprod");
+    #[cfg(not(target_arch = "aarch64"))]
+    let integers_gain = true;
+    for (size, channels, in_integers) in [(1, 8, false), (1, 160, integers_gain), (5, 33, integers_gain)] {
+        let run = |backend: Option<&str>| {
+            let (mut net, x) = Net::new(DataType::F32, [2, 5, 5, channels]);
+            let weights =
+                net.noise(&[channels, size, size, channels]).encode(Encoding::quantized(DataType::I8, 0.004, 0));
+            let weights = net.graph.constant(weights.unwrap());
+            let y = net.add(Convolution2d::new().padding([[size / 2; 2]; 2]), &[x, weights]);
+            let sum = net.add(ElementwiseBinary::new(BinaryOperation::Add), &[x, y]);
+            net.run_on(backend, sum, Loader::new())
+        };
+        let Some(((steps, found), (_, expected))) = run(None).zip(run(Some("cpu-ref"))) else { return };
+        assert_eq!(steps.iter().any(|step| step.kernel.starts_with("dynamic-range")), in_integers, "{steps:#?}");
+        assert_near(&found, &expected, 1e-2);
+    }
+}
+
 /// A step that is off by one would be carried along for as long as a stream lasts.
 #[test]
 fn an_lstm_in_integers_gives_the_very_integers_of_the_reference() {
@@ -131,6 +165,5 @@ fn f16_is_used_only_when_it_is_allowed_and_keeps_its_stated_error() {
     let available = false;
     assert!(plain[0].kernel.starts_with("product f32"));
     assert_eq!(steps[0].kernel.starts_with("product f16"), available);
-    let largest = exact.iter().fold(0.0f32, |largest, value| largest.max(value.abs()));
-    assert!(found.iter().zip(&exact).all(|(found, exact)| (found - exact).abs() <= 2e-3 * largest));
+    assert_near(&found, &exact, 2e-3);
 }

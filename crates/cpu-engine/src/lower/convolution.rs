@@ -3,8 +3,10 @@ use std::sync::Arc;
 use ulna_core::layers::{Clamp, Convolution2d, DepthwiseConvolution2d, TransposeConvolution2d};
 use ulna_core::{DataType, Error, NodeView, Tensor, ValueId};
 
+use super::dynamic::quantizes_its_input;
 use super::epilogue::Fusion;
 use super::{Lowering, Operand, is_8_bit};
+use crate::Kernels;
 use crate::kernels::tile::Activation;
 use crate::operations::convolution::Convolution;
 use crate::operations::depthwise::Depthwise;
@@ -56,6 +58,23 @@ fn window(node: NodeView<'_>, stride: [usize; 2], dilation: [usize; 2], padding:
     Window { size: [filter[1], filter[2]], stride, dilation, padding }
 }
 
+/// That of a dense layer, if each pixel is its own window.
+pub fn geometry(node: NodeView<'_>, layer: &Convolution2d) -> Geometry {
+    let window = window(node, layer.stride, layer.dilation, layer.padding);
+    let geometry = Geometry::new(node.input(0).shape(), node.output(0).shape(), window);
+    if !geometry.is_pointwise() {
+        return geometry;
+    }
+    Geometry::dense(node.input(0).elements() / geometry.channels, geometry.channels, geometry.output_channels)
+}
+
+/// The size of Winograd's tile, if that in float beats the product in 8 bits. Only without a dot product can it.
+pub fn winograd_size_for_bytes(kernels: &dyn Kernels, geometry: &Geometry) -> Option<usize> {
+    // The figures allow for the conversions, and for weights that grow sixteenfold.
+    let rival = [1.25, 1.9].get(kernels.depth_step() - 1)?;
+    Winograd::best_size(kernels.lanes(), geometry, *rival)
+}
+
 /// The layer in integers, if the 8-bit kernels can compute it.
 fn quantized<'a>(node: NodeView<'a>, weights: Weights<'a>, clamp: Option<Clamp>) -> Option<Quantized<'a>> {
     let clamp = clamp.filter(|_| is_8_bit(node.input(0)))?;
@@ -74,16 +93,10 @@ impl Lowering<'_> {
         layer: &Convolution2d,
         fusion: &Fusion,
     ) -> Result<Operand, Error> {
-        let window = window(node, layer.stride, layer.dilation, layer.padding);
-        let mut geometry = Geometry::new(node.input(0).shape(), node.output(0).shape(), window);
-        if geometry.is_pointwise() {
-            geometry = Geometry::dense(
-                node.input(0).elements() / geometry.channels,
-                geometry.channels,
-                geometry.output_channels,
-            );
+        if quantizes_its_input(self.kernels, node, layer) {
+            return self.dynamic_product(node, weights(node, false), geometry(node, layer), true);
         }
-        self.product(node, weights(node, false), geometry, fusion)
+        self.product(node, weights(node, false), geometry(node, layer), fusion)
     }
 
     /// A convolution, or a dense layer, with constant weights.
@@ -137,18 +150,15 @@ impl Lowering<'_> {
         Ok(self.encode(reals, node.output(0)))
     }
 
-    /// The size of Winograd's tile, if that is the fastest way. Without a dot product, it can be so even for 8-bit
-    /// layers, which then go through float: the errors are thousandths of a step.
+    /// The size of Winograd's tile, if that is the fastest way. An 8-bit layer then goes through float: the errors are
+    /// thousandths of a step.
     fn winograd_size(&self, node: NodeView<'_>, geometry: &Geometry) -> Option<usize> {
-        let rival = match node.input(0).data_type() {
-            DataType::F32 if self.half => 2.0,
-            DataType::F32 => 1.0,
+        match node.input(0).data_type() {
+            DataType::F32 => Winograd::best_size(self.kernels.lanes(), geometry, if self.half { 2.0 } else { 1.0 }),
             // Its errors would be several steps of int16.
-            DataType::I16 => return None,
-            // The figures allow for the conversions, and for weights that grow sixteenfold.
-            _ => [1.25, 1.9].get(self.kernels.depth_step() - 1).copied()?,
-        };
-        Winograd::best_size(self.kernels.lanes(), geometry, rival)
+            DataType::I16 => None,
+            _ => winograd_size_for_bytes(self.kernels, geometry),
+        }
     }
 
     /// A float product with no bias, for columns that are made on the spot.

@@ -5,6 +5,8 @@ use std::collections::HashMap;
 use ulna_core::layers::{ActivationFunction, BinaryOperation, Clamp, ElementwiseBinary};
 use ulna_core::{DataType, Graph, Layer, NodeView, ValueId};
 
+use super::dynamic::quantizes_its_input;
+use crate::Kernels;
 use crate::kernels::tile::Activation;
 
 /// What is computed along with a layer.
@@ -62,7 +64,7 @@ pub struct Fusions {
 }
 
 impl Fusions {
-    pub fn find(graph: &Graph, lanes: usize) -> Self {
+    pub fn find(graph: &Graph, kernels: &dyn Kernels) -> Self {
         let uses = graph.use_counts();
         let mut readers = vec![None; graph.value_count()];
         for node in graph.nodes() {
@@ -77,7 +79,7 @@ impl Fusions {
             let (mut fusion, mut last) = (Fusion::alone(first), first);
             while let Some(next) = readers[fusion.result.index()].filter(|next| !this.grouped[next.index()]) {
                 if next.output(0).elements() != first.output(0).elements()
-                    || !take_over(first, &mut fusion, next, lanes)
+                    || !take_over(first, &mut fusion, next, kernels)
                 {
                     break;
                 }
@@ -102,7 +104,8 @@ impl Fusions {
 }
 
 /// Extends a fusion by the only reader of its result, if it can.
-fn take_over(first: NodeView<'_>, fusion: &mut Fusion, next: NodeView<'_>, lanes: usize) -> bool {
+fn take_over(first: NodeView<'_>, fusion: &mut Fusion, next: NodeView<'_>, kernels: &dyn Kernels) -> bool {
+    let lanes = kernels.lanes();
     let other = next.inputs.iter().position(|&input| input != fusion.result);
     match first.layer() {
         Layer::Activation(layer) if layer.function == ActivationFunction::Sigmoid && !fusion.silu => {
@@ -110,6 +113,8 @@ fn take_over(first: NodeView<'_>, fusion: &mut Fusion, next: NodeView<'_>, lanes
             fusion.silu = product && other.is_some_and(|other| next.inputs[other] == first.inputs[0]);
             return fusion.silu;
         }
+        // A product in integers has no epilogue but its own clamp.
+        Layer::Convolution2d(layer) if quantizes_its_input(kernels, first, layer) => return false,
         Layer::Convolution2d(_) if first.input(1).shape()[3] == first.input(0).shape()[3] => {}
         Layer::FullyConnected(_) if first.input(1).data_type().is_float() => {}
         _ => return false,

@@ -1,16 +1,13 @@
-use ulna_core::layers::{BatchMatMul, Clamp, FullyConnected};
-use ulna_core::{DataType, Error, NodeView, Rearrangement};
+use ulna_core::layers::{BatchMatMul, FullyConnected};
+use ulna_core::{Error, NodeView, Rearrangement};
 
-use super::convolution::{release_weights, weights};
+use super::convolution::weights;
+use super::dynamic::is_dynamic_range;
 use super::epilogue::Fusion;
-use super::{Lowering, Operand, is_8_bit};
-use crate::operations::dynamic::DynamicDense;
+use super::{Lowering, Operand};
 use crate::operations::geometry::Geometry;
 use crate::operations::matmul::MatMul;
 use crate::operations::weights::Weights;
-
-/// Sums of more products of bytes could leave 32 bits.
-const DEEPEST_DYNAMIC: usize = 1 << 16;
 
 impl Lowering<'_> {
     pub(super) fn fully_connected(
@@ -29,21 +26,11 @@ impl Lowering<'_> {
         asymmetric: bool,
         fusion: &Fusion,
     ) -> Result<Operand, Error> {
-        let dynamic = node.input(0).data_type() == DataType::F32
-            && is_8_bit(node.input(1))
-            && weights.depth() <= DEEPEST_DYNAMIC
-            && (0..weights.rows).all(|row| weights.grid(row).zero_point == 0);
-        if !dynamic {
-            let geometry = Geometry::dense(node.input(0).elements() / weights.depth(), weights.depth(), weights.rows);
-            return self.product(node, weights, geometry, fusion);
+        let geometry = Geometry::dense(node.input(0).elements() / weights.depth(), weights.depth(), weights.rows);
+        if is_dynamic_range(node, weights) {
+            return self.dynamic_product(node, weights, geometry, asymmetric);
         }
-        let biases = weights.real_biases(node.constant(2), 1.0);
-        let clamp = fusion.clamp().unwrap_or(Clamp::NONE);
-        let operation = DynamicDense::new(self.kernels, &mut self.allocator, weights, biases, asymmetric, clamp)?;
-        release_weights(node);
-        let input = self.stored(node.inputs[0]);
-        self.credit.integer = true;
-        Ok(self.emit::<f32>(operation, &[input], node.output(0).elements()))
+        self.product(node, weights, geometry, fusion)
     }
 
     pub(super) fn batch_matmul(&mut self, node: NodeView<'_>, layer: &BatchMatMul) -> Result<Operand, Error> {

@@ -4,6 +4,7 @@
 //! chains those three, so the floats never leave the cache.
 
 mod convolution;
+mod dynamic;
 mod elementwise;
 mod epilogue;
 mod matrix;
@@ -55,7 +56,7 @@ pub fn lower(kernels: &'static dyn Kernels, graph: &Graph, options: &BackendOpti
         listing: Listing { slots: Vec::new(), instructions: Vec::new() },
         operands: vec![None; graph.value_count()],
         tabulated: vec![None; graph.value_count()],
-        fusions: Fusions::find(graph, kernels.lanes()),
+        fusions: Fusions::find(graph, kernels),
         filters: HashMap::new(),
         credit: Credit::default(),
     };

@@ -9,8 +9,9 @@ use std::sync::Arc;
 
 use bytemuck::{cast_slice, cast_slice_mut};
 
-use ulna_core::BackendError;
+use ulna_core::{BackendError, Grid};
 
+use super::dynamic::{SumScales, quantize};
 use super::filter::Filter;
 use super::geometry::Geometry;
 use super::panels::{Epilogue, Offsets, Rows};
@@ -27,7 +28,7 @@ const LARGE_BLOCK: usize = 200 << 10;
 /// A multiple of the rows of every tile.
 const TILE_ROWS: usize = 24;
 
-/// Inputs: the image and, if there is one, the residual.
+/// Inputs: the images and, if there is one, the residual; with dynamic-range quantization, the images' extremes.
 pub struct Convolution {
     kernels: &'static dyn Kernels,
     geometry: Geometry,
@@ -36,6 +37,8 @@ pub struct Convolution {
     residual: bool,
     /// The stored number that pads the input.
     zero_point: i8,
+    /// With dynamic-range quantization, for which staging rounds each image to a grid of its own.
+    scales: Option<SumScales>,
     /// The bytes of a staged row, unless the input can be read where it is.
     staged_row: Option<usize>,
     block_rows: usize,
@@ -66,11 +69,16 @@ impl Convolution {
         }
     }
 
+    pub fn dynamic(kernels: &'static dyn Kernels, geometry: Geometry, filter: Filter, scales: SumScales) -> Self {
+        Self { scales: Some(scales), ..Self::new(kernels, geometry, Arc::new(filter), Finish::Sums) }
+    }
+
     fn new(kernels: &'static dyn Kernels, geometry: Geometry, filter: Arc<Filter>, finish: Finish) -> Self {
         let Geometry { y, x, channels, output_channels } = geometry;
         let panels = &filter.panels;
         let pixel = channels * panels.input_size();
-        let staged = y.is_padded() || x.is_padded() || panels.input_size() == 2 || panels.overreach() > 0;
+        let converted = panels.input_size() != element_size(finish);
+        let staged = y.is_padded() || x.is_padded() || converted || panels.overreach() > 0;
         let row = pixel * if staged { x.span(x.output) } else { x.input };
 
         let per_row = row * y.stride
@@ -93,6 +101,7 @@ impl Convolution {
             finish,
             residual: false,
             zero_point: 0,
+            scales: None,
             staged_row: staged.then_some(row),
             block_rows,
             starts: Offsets::new((0..block_rows * x.output).map(start)),
@@ -110,19 +119,40 @@ impl Convolution {
         self.filter.zero_points.as_ref().map_or(0, |_| self.block_rows * self.geometry.x.output * self.kernels.lanes())
     }
 
+    /// The grid of an image's staged integers, as far as staging needs it.
+    fn grid(&self, task: &Task<'_>, image: usize) -> Grid {
+        if self.scales.is_none() {
+            return Grid { zero_point: self.zero_point.into(), ..Grid::UNIT };
+        }
+        let extremes = task.input::<f32>(1, 2 * image..2 * image + 2);
+        Grid::for_range(extremes[0], extremes[1], true)
+    }
+
     /// Copies what lies under some rows of results, padded and in the kernel's type.
-    fn stage(&self, input: Source<'_>, image: usize, rows: Range<usize>, row_bytes: usize, staging: &mut [u8]) {
+    fn stage(
+        &self,
+        input: Source<'_>,
+        grid: Grid,
+        image: usize,
+        rows: Range<usize>,
+        row_bytes: usize,
+        staging: &mut [u8],
+    ) {
         let Geometry { y, x, channels, .. } = self.geometry;
         let size = self.filter.panels.input_size();
         let stored = element_size(self.finish);
         let pad = |bytes: &mut [u8]| match size {
-            2 => cast_slice_mut(bytes).fill(i16::from(self.zero_point)),
-            _ => bytes.fill(self.zero_point as u8),
+            2 => cast_slice_mut(bytes).fill(grid.zero_point as i16),
+            _ => bytes.fill(grid.zero_point as u8),
         };
         let copy = |from: Range<usize>, to: &mut [u8]| {
             let from = input.get::<u8>(from.start * stored..from.end * stored);
             match (stored, size) {
                 (1, 2) => self.kernels.widen(cast_slice(from), cast_slice_mut(to)),
+                (4, 1) => quantize(self.kernels, grid, cast_slice(from), cast_slice_mut(to)),
+                (4, 2) if self.scales.is_some() => {
+                    self.kernels.quantize_i16(grid, cast_slice(from), cast_slice_mut(to))
+                }
                 (4, 2) => self.kernels.narrow(cast_slice(from), cast_slice_mut(to)),
                 _ => to.copy_from_slice(from),
             }
@@ -149,7 +179,7 @@ impl Convolution {
 
 /// The bytes of each input and of each result.
 fn element_size(finish: Finish) -> usize {
-    if matches!(finish, Finish::Float(_)) { 4 } else { 1 }
+    if matches!(finish, Finish::Requantize(_)) { 1 } else { 4 }
 }
 
 impl Operation for Convolution {
@@ -157,9 +187,10 @@ impl Operation for Convolution {
         let Filter { panels, packed, .. } = &*self.filter;
         let geometry = &self.geometry;
         let kind = match (self.finish, panels.input_size()) {
-            (Finish::Float(_), 2) => "f16",
-            (Finish::Float(_), _) => "f32",
-            _ => "i8",
+            (Finish::Float(_), 2) => "product f16",
+            (Finish::Float(_), _) => "product f32",
+            (Finish::Requantize(_), _) => "product i8",
+            (Finish::Sums, _) => "dynamic-range product",
         };
         // Each task reads all the weights, so the further away they are, the more pixels must pay for that.
         let least_pixels = if packed.len() > LARGE_BLOCK { 4 * TILE_ROWS } else { 2 * TILE_ROWS };
@@ -168,12 +199,12 @@ impl Operation for Convolution {
             most_parts: panels.most_parts(),
             scratch_bytes: Scratch::bytes_for([self.staging_bytes(), 4 * self.row_terms()]),
             weight_bytes: packed.len(),
-            ..Plan::new(format!("product {kind} {geometry}"), geometry.output_row(), panels.cycles())
+            ..Plan::new(format!("{kind} {geometry}"), geometry.output_row(), panels.cycles())
         }
     }
 
     fn needs(&self, input: usize, results: Range<usize>) -> Option<Range<usize>> {
-        Some(if input == 0 { self.geometry.needs(results) } else { results })
+        if input == 0 { Some(self.geometry.needs(results)) } else { self.residual.then_some(results) }
     }
 
     fn run(&self, mut task: Task<'_>) -> Result<(), BackendError> {
@@ -183,9 +214,10 @@ impl Operation for Convolution {
         let terms = task.scratch.take::<i32>(self.row_terms());
         let (input, size) = ((task.inputs)(0), element_size(self.finish));
         for (image, all_rows) in geometry.images(task.range.clone()) {
+            let grid = self.grid(&task, image);
             for block in even_pieces(all_rows, self.block_rows, if geometry.x.output == 1 { TILE_ROWS } else { 1 }) {
                 let bytes = if let Some(row_bytes) = self.staged_row {
-                    self.stage(input, image, block.clone(), row_bytes, staging);
+                    self.stage(input, grid, image, block.clone(), row_bytes, staging);
                     &*staging
                 } else {
                     let under = geometry.elements(image, geometry.y.under(block.clone()));
@@ -209,8 +241,11 @@ impl Operation for Convolution {
                         extra = Some(cast_slice(terms));
                     }
                     let epilogue = Epilogue { finish: self.finish, extra, pitch: geometry.output_channels };
-                    let target = task.target.after((first - task.range.start) * size);
-                    panels.multiply(&packed[group * panels.bytes()..], rows, epilogue, target);
+                    let mut target = task.target.after((first - task.range.start) * size);
+                    panels.multiply(&packed[group * panels.bytes()..], rows, epilogue, target.after(0));
+                    if let Some(scales) = &self.scales {
+                        scales.apply(self.kernels, panels, std::iter::repeat_n(grid, rows.count), target);
+                    }
                 }
             }
         }

@@ -1,35 +1,39 @@
-//! Dense layers with dynamic-range quantization: each row of floats is quantized, and multiplied in integers.
+//! Dynamic-range quantization: floats are quantized as they come, and multiplied in integers.
 
 use std::ops::Range;
 
 use bytemuck::cast_slice;
 use ulna_core::layers::Clamp;
-use ulna_core::{BackendError, DataType, Error, Grid};
+use ulna_core::{BackendError, DataType, Grid};
 
+use super::elementwise::Map;
+use super::filter::Filter;
+use super::geometry::Geometry;
 use super::panels::{Epilogue, Offsets, Panels, Rows};
-use super::weights::Weights;
-use super::{Operation, Plan, Scratch, Task, even_pieces, same_rows};
+use super::{Operation, Plan, Scratch, Target, Task, even_pieces, same_rows};
 use crate::kernels::elementwise::each;
 use crate::kernels::reduction::Fold;
 use crate::kernels::tile::Finish;
-use crate::memory::{Allocator, Block};
 use crate::{Kernels, Narrowing};
 
 const MOST_BLOCK_ROWS: usize = 72;
 
-/// Quantizes a row to the grid that LiteRT would choose, and returns that.
-fn quantize_row(kernels: &dyn Kernels, asymmetric: bool, row: &[f32], integers: &mut [i8]) -> Grid {
-    let grid = grid_of(kernels, asymmetric, row);
+pub fn quantize(kernels: &dyn Kernels, grid: Grid, reals: &[f32], integers: &mut [i8]) {
     let narrowing = Narrowing { zero_point: grid.zero_point as i8, min: i8::MIN, max: i8::MAX };
-    kernels.quantize_i8(grid.scale, narrowing, row, integers);
-    grid
+    kernels.quantize_i8(grid.scale, narrowing, reals, integers);
 }
 
+fn least_and_greatest(kernels: &dyn Kernels, values: &[f32]) -> [f32; 2] {
+    let mut extremes = [0.0; 2];
+    kernels.fold_f32(Fold::Min, values, &mut extremes[..1]);
+    kernels.fold_f32(Fold::Max, values, &mut extremes[1..]);
+    extremes
+}
+
+/// The grid that LiteRT would choose for a row.
 fn grid_of(kernels: &dyn Kernels, asymmetric: bool, row: &[f32]) -> Grid {
-    let (mut least, mut greatest) = ([0.0], [0.0]);
-    kernels.fold_f32(Fold::Min, row, &mut least);
-    kernels.fold_f32(Fold::Max, row, &mut greatest);
-    Grid::for_range(least[0], greatest[0], asymmetric)
+    let [least, greatest] = least_and_greatest(kernels, row);
+    Grid::for_range(least, greatest, asymmetric)
 }
 
 /// Gives a row the rounding errors of that quantization, for layers that multiply in float but must follow LiteRT.
@@ -38,100 +42,124 @@ pub fn coarsen_row(kernels: &dyn Kernels, asymmetric: bool, row: &[f32], coarse:
     each(row, coarse, |real| grid.dequantize(grid.quantize(real, DataType::I8)));
 }
 
+/// The least and the greatest of each image of `length` values.
+pub fn extremes(kernels: &'static dyn Kernels, length: usize) -> impl Operation {
+    Map::rows("extremes f32", 0.3, [length, 2], move |images: &[f32], extremes: &mut [f32]| {
+        for (image, pair) in images.chunks_exact(length).zip(extremes.as_chunks_mut().0) {
+            *pair = least_and_greatest(kernels, image);
+        }
+    })
+}
+
+/// Whether `depth` products for each column save more in integers than quantizing and scaling the sums take.
+pub fn beats_float(kernels: &dyn Kernels, depth: usize, columns: usize) -> bool {
+    // All in instructions, or in thirds of a cycle.
+    let saved_per_product = match kernels.depth_step() {
+        1 => 0.0,
+        2 => 0.06,
+        _ => 0.2,
+    };
+    saved_per_product * depth as f32 * columns as f32 > 400.0 + 1.3 * (depth + columns) as f32
+}
+
+/// What makes real results of the integer sums of a [`Filter::dynamic`].
+pub struct SumScales {
+    /// For each column: the sum of its weights, their scale, and its bias.
+    pub columns: [Vec<f32>; 3],
+    pub clamp: Clamp,
+}
+
+impl SumScales {
+    /// Changes the target's part of one row of sums for each grid, to which that row's inputs were quantized.
+    pub fn apply(
+        &self,
+        kernels: &dyn Kernels,
+        panels: &Panels,
+        grids: impl Iterator<Item = Grid>,
+        mut target: Target<'_>,
+    ) {
+        let ours = panels.columns_of(target.part());
+        let columns = self.columns.each_ref().map(|all| &all[ours.clone()]);
+        for (row, grid) in grids.enumerate() {
+            let start = target.after(4 * (row * self.columns[0].len() + ours.start)).pointer(4 * ours.len());
+            // SAFETY: the bounds were just checked, results are aligned, and these columns are this part's alone.
+            let sums = unsafe { std::slice::from_raw_parts_mut(start.cast(), ours.len()) };
+            kernels.scale_sums(grid, columns, self.clamp, sums);
+        }
+    }
+}
+
+/// A dense layer whose every row has a grid of its own.
 pub struct DynamicDense {
     kernels: &'static dyn Kernels,
-    depth: usize,
-    panels: Panels,
-    packed: Block,
-    /// For each column: the sum of its weights, their scale, and its bias.
-    columns: [Vec<f32>; 3],
+    geometry: Geometry,
+    filter: Filter,
+    scales: SumScales,
     asymmetric: bool,
-    clamp: Clamp,
     block_rows: usize,
     starts: Offsets,
     segments: Offsets,
 }
 
 impl DynamicDense {
-    /// The weights have no zero point.
     pub fn new(
         kernels: &'static dyn Kernels,
-        allocator: &mut Allocator,
-        weights: Weights<'_>,
-        biases: Vec<f32>,
+        geometry: Geometry,
+        filter: Filter,
+        scales: SumScales,
         asymmetric: bool,
-        clamp: Clamp,
-    ) -> Result<Self, Error> {
-        let depth = weights.depth();
-        let panels = Panels::integer(kernels, weights.rows, 1, depth);
-        let mut packed = allocator.take(panels.bytes())?;
-        let mut totals = vec![0.0; weights.rows];
-        panels.pack(&mut packed, |column, integers| {
-            weights.integers(column, integers);
-            totals[column] = integers.iter().map(|&weight| i32::from(weight)).sum::<i32>() as f32;
-            [0i32; 2]
-        });
-        let columns = [totals, (0..weights.rows).map(|column| weights.grid(column).scale).collect(), biases];
-        let block_rows = ((256 << 10) / depth).clamp(6, MOST_BLOCK_ROWS);
-        let starts = Offsets::evenly(block_rows, depth * panels.input_size());
-        let segments = Offsets::new([0]);
-        Ok(Self { kernels, depth, panels, packed, columns, asymmetric, clamp, block_rows, starts, segments })
+    ) -> Self {
+        let block_rows = ((256 << 10) / geometry.channels).clamp(6, MOST_BLOCK_ROWS);
+        let starts = Offsets::evenly(block_rows, geometry.channels * filter.panels.input_size());
+        Self { kernels, geometry, filter, scales, asymmetric, block_rows, starts, segments: Offsets::new([0]) }
     }
 
     fn staged(&self) -> usize {
-        self.block_rows * self.depth + self.panels.overreach()
+        self.block_rows * self.geometry.channels + self.filter.panels.overreach()
     }
 }
 
 impl Operation for DynamicDense {
     fn plan(&self) -> Plan {
-        let columns = self.columns[0].len();
+        let Filter { panels, packed, .. } = &self.filter;
+        let columns = self.geometry.output_channels;
         Plan {
             least_band: 48 * columns,
-            most_parts: self.panels.most_parts(),
+            most_parts: panels.most_parts(),
             scratch_bytes: Scratch::bytes_for([self.staged(), 2 * self.staged()]),
-            weight_bytes: self.packed.len(),
-            ..Plan::new(format!("dynamic-range product {} to {columns}", self.depth), columns, self.panels.cycles())
+            weight_bytes: packed.len(),
+            ..Plan::new(format!("dynamic-range product {}", self.geometry), columns, panels.cycles())
         }
     }
 
     fn needs(&self, _: usize, results: Range<usize>) -> Option<Range<usize>> {
-        Some(same_rows(results, self.columns[0].len(), self.depth))
+        Some(same_rows(results, self.geometry.output_channels, self.geometry.channels))
     }
 
     fn run(&self, mut task: Task<'_>) -> Result<(), BackendError> {
+        let Filter { panels, packed, .. } = &self.filter;
+        let Geometry { channels: depth, output_channels: width, .. } = self.geometry;
         let narrow = task.scratch.take::<i8>(self.staged());
         let wide = task.scratch.take::<i16>(self.staged());
-        let width = self.columns[0].len();
-        let ours = self.panels.columns_of(task.target.part());
         for block in even_pieces(same_rows(task.range.clone(), width, 1), self.block_rows, 6) {
-            let input = task.input::<f32>(0, same_rows(block.clone(), 1, self.depth));
+            let input = task.input::<f32>(0, same_rows(block.clone(), 1, depth));
             let mut grids = [Grid::UNIT; MOST_BLOCK_ROWS];
-            for ((row, integers), grid) in
-                input.chunks_exact(self.depth).zip(narrow.chunks_exact_mut(self.depth)).zip(&mut grids)
+            for ((row, integers), grid) in input.chunks_exact(depth).zip(narrow.chunks_exact_mut(depth)).zip(&mut grids)
             {
-                *grid = quantize_row(self.kernels, self.asymmetric, row, integers);
+                *grid = grid_of(self.kernels, self.asymmetric, row);
+                quantize(self.kernels, *grid, row, integers);
             }
-            let bytes = if self.panels.input_size() == 2 {
+            let bytes = if panels.input_size() == 2 {
                 self.kernels.widen(&narrow[..input.len()], wide);
                 cast_slice(wide)
             } else {
                 cast_slice(narrow)
             };
             let rows = Rows { bytes, starts: &self.starts, count: block.len(), segments: &self.segments };
+            let epilogue = Epilogue { finish: Finish::Sums, extra: None, pitch: width };
             let mut target = task.target.after(4 * (block.start * width - task.range.start));
-            self.panels.multiply(
-                &self.packed,
-                rows,
-                Epilogue { finish: Finish::Sums, extra: None, pitch: width },
-                target.after(0),
-            );
-            for (row, &grid) in grids[..block.len()].iter().enumerate() {
-                let start = target.after(4 * (row * width + ours.start)).pointer(4 * ours.len());
-                // SAFETY: the bounds were just checked, results are aligned, and these columns are this part's alone.
-                let sums = unsafe { std::slice::from_raw_parts_mut(start.cast(), ours.len()) };
-                self.kernels.scale_sums(grid, self.columns.each_ref().map(|all| &all[ours.clone()]), self.clamp, sums);
-            }
+            panels.multiply(packed, rows, epilogue, target.after(0));
+            self.scales.apply(self.kernels, panels, grids.into_iter().take(block.len()), target);
         }
         Ok(())
     }

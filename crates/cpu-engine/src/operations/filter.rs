@@ -2,7 +2,7 @@ use ulna_core::{Error, f16};
 
 use super::geometry::Geometry;
 use super::panels::Panels;
-use super::weights::Quantized;
+use super::weights::{Quantized, Weights};
 use crate::Kernels;
 use crate::memory::{Allocator, Block};
 
@@ -51,6 +51,25 @@ impl Filter {
             });
         }
         Ok(Self { panels, groups, packed, zero_points: None })
+    }
+
+    /// Weights without a zero point, for inputs whose grid is known only in a run. It also gives each column's sum.
+    pub fn dynamic(
+        kernels: &dyn Kernels,
+        allocator: &mut Allocator,
+        geometry: &Geometry,
+        weights: Weights<'_>,
+    ) -> Result<(Self, Vec<f32>), Error> {
+        let (segments, depth) = Self::segments(geometry, 1);
+        let panels = Panels::integer(kernels, weights.rows, segments, depth);
+        let mut packed = allocator.take(panels.bytes())?;
+        let mut totals = vec![0.0; weights.rows];
+        panels.pack(&mut packed, |column, integers| {
+            weights.integers(column, integers);
+            totals[column] = integers.iter().map(|&weight| i32::from(weight)).sum::<i32>() as f32;
+            [0i32; 2]
+        });
+        Ok((Self { panels, groups: 1, packed, zero_points: None }, totals))
     }
 
     pub fn integer(
