@@ -67,7 +67,9 @@ impl Isa for Avx2 {
     type OffsetTaps = ConvertedTaps;
 
     fn float_tiles(self) -> &'static [Tile] {
-        const { &[Tile::float::<Self, Self, 6, 2>(), Tile::float::<Self, Self, 4, 3>(), Tile::float::<Self, Self, 8, 1>()] }
+        const TILES: &[Tile] =
+            &[Tile::float::<Avx2, Avx2, 6, 2>(), Tile::float::<Avx2, Avx2, 4, 3>(), Tile::float::<Avx2, Avx2, 8, 1>()];
+        TILES
     }
 
     fn integer_tiles(self) -> &'static [Tile] {
@@ -112,7 +114,13 @@ impl Isa for Avx2 {
 fn add_product(mut sum: __m256, a: __m256, b: __m256) -> __m256 {
     // SAFETY: this only computes in registers.
     unsafe {
-        asm!("vfmadd231ps {}, {}, {}", inout(ymm_reg) sum, in(ymm_reg) a, in(ymm_reg) b, options(nostack, preserves_flags))
+        asm!(
+            "vfmadd231ps {}, {}, {}",
+            inout(ymm_reg) sum,
+            in(ymm_reg) a,
+            in(ymm_reg) b,
+            options(nostack, preserves_flags),
+        )
     };
     sum
 }

@@ -123,8 +123,8 @@ impl Simd for Avx2 {
         let (results, last) = output.as_chunks_mut::<32>();
         // SAFETY: `self` proves the features, and every access is to a whole array.
         unsafe {
-            // A shuffle gives zero for a negative index, and else looks at its low four bits. With each row of the table
-            // stored as its difference from the row before, an index that falls by 16 at a time collects the
+            // A shuffle gives zero for a negative index, and else looks at its low four bits. With each row of the
+            // table stored as its difference from the row before, an index that falls by 16 at a time collects the
             // differences up to its own row.
             let rows = table.as_chunks::<16>().0;
             let mut steps = [_mm256_setzero_si256(); 16];

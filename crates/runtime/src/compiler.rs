@@ -109,7 +109,7 @@ impl<'a> Compiler<'a> {
         Ok(())
     }
 
-    /// Why a partition should leave its device, and the new owners of its layers. A whole graph stays: it was asked for.
+    /// Why a partition should leave its device, and its layers' new owners. A whole graph stays: it was asked for.
     fn pass_on_if_cheap(
         &self,
         draft: &Draft<'_>,

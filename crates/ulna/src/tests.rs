@@ -6,7 +6,9 @@ const SAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../cli/sample/digits.
 
 fn answer(model: Model) -> Result<Vec<u8>, Error> {
     let mut session = model.session()?;
-    session.input_mut(0)?.set_f32(&(0..784).map(|at| (at % 9) as f32 / 9.0).collect::<Vec<_>>())?;
+    session
+        .input_mut(&model.inputs()[0].name)?
+        .set_f32(&(0..784).map(|at| (at % 9) as f32 / 9.0).collect::<Vec<_>>())?;
     session.run()?;
     Ok(session.output(0)?.bytes().into())
 }

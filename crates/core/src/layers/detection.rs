@@ -48,8 +48,8 @@ impl Infer for DetectionPostProcess {
 
 descriptor! {
     /// Keeps the best of overlapping boxes. Operands, all `F32`: boxes `[n, 4]` as two opposite corners, scores `[n]`,
-    /// the overlap at which a box is dropped, the score that a box must exceed, \[sigma\]. With a positive sigma, lesser
-    /// overlaps lower a box's score (soft suppression).
+    /// the overlap at which a box is dropped, the score that a box must exceed, \[sigma\]. With a positive sigma,
+    /// lesser overlaps lower a box's score (soft suppression).
     ///
     /// Results: the positions of the boxes kept, their scores, and their number. Unused entries are zero.
     NonMaxSuppression {

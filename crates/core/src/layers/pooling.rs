@@ -62,7 +62,8 @@ macro_rules! pooling {
                 let [input] = operands.exactly()?;
                 let [batch, extent @ .., channels] = self.layout.dims::<{ $axes + 2 }>("input", input)?;
                 self.clamp.check()?;
-                let window = Window { size: self.size, stride: self.stride, dilation: [1; $axes], padding: self.padding };
+                let window =
+                    Window { size: self.size, stride: self.stride, dilation: [1; $axes], padding: self.padding };
                 let positions = window.positions(extent, self.rounding == OutputShapeRounding::Ceiling)?;
                 operands.computed(self.layout.write(batch, &positions, channels), input)
             }

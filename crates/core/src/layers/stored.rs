@@ -192,7 +192,9 @@ macro_rules! records {
 
             #[cfg(test)]
             fn document(page: &mut Page) -> String {
-                page.descriptor(stringify!($name), |page| vec![$(page.field::<$type>($number, stringify!($field), None)),*])
+                page.descriptor(stringify!($name), |page| {
+                    vec![$(page.field::<$type>($number, stringify!($field), None)),*]
+                })
             }
         }
     )*};

@@ -22,7 +22,8 @@ macro_rules! backend_tests {
         #[global_allocator]
         static FENCE: fence::Fence = fence::Fence;
 
-        $crate::kernel_tests!($kernels; float_products half_products integer_products depthwise winograd pooling elementwise conversions reductions);
+        $crate::kernel_tests!($kernels; float_products half_products integer_products depthwise winograd);
+        $crate::kernel_tests!($kernels; pooling elementwise conversions reductions);
 
         #[test]
         #[cfg(unix)]
@@ -35,7 +36,7 @@ macro_rules! backend_tests {
             $crate::checks::with($kernels, |_| {
                 let report = ulna_conformance::Suite::new().run(&$backend);
                 report.assert_passed();
-                for kind in ["Convolution2d", "DepthwiseConvolution2d", "FullyConnected", "Pooling2d", "Resize", "Softmax"] {
+                for kind in "Convolution2d DepthwiseConvolution2d FullyConnected Pooling2d Resize Softmax".split(' ') {
                     assert!(report.taken(kind) > 0, "no {kind} was taken");
                 }
             });
@@ -43,7 +44,9 @@ macro_rules! backend_tests {
 
         #[test]
         fn conforms_between_guard_pages() {
-            $crate::checks::with($kernels, |kernels| ulna_conformance::Suite::new().run(&Isolated(kernels)).assert_passed());
+            $crate::checks::with($kernels, |kernels| {
+                ulna_conformance::Suite::new().run(&Isolated(kernels)).assert_passed();
+            });
         }
     };
 }

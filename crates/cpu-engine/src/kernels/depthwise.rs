@@ -145,21 +145,27 @@ unsafe fn run_blocks<
     row: &mut DepthwiseRow<'_>,
     run: &Run,
 ) {
-    s.vectorize(#[inline(always)] move || {
-        let mut input = run.input;
-        let mut output = row.output.as_mut_ptr().wrapping_add(run.output);
-        let (run, row) = (*run, DepthwiseRow { output: &mut [], ..*row });
-        for _ in 0..if EDGE { 1 } else { run.count } {
-            let mut packed = row.weights.as_ptr();
-            super::for_vectors!(channel in row.channels, T::FORMAT.channels => {
-                let offset = channel * size_of::<T::Element>();
-                // SAFETY: the caller vouches for the blocks.
-                packed = unsafe { block::<S, T, COLUMNS, STRIDE, PIXELS, EDGE>(s, &row, &run, packed, input + offset as isize, output.add(offset)) };
-            });
-            input += (PIXELS * STRIDE) as isize * run.input_step;
-            output = output.wrapping_add(PIXELS * run.output_step);
-        }
-    });
+    s.vectorize(
+        #[inline(always)]
+        move || {
+            let mut input = run.input;
+            let mut output = row.output.as_mut_ptr().wrapping_add(run.output);
+            let (run, row) = (*run, DepthwiseRow { output: &mut [], ..*row });
+            for _ in 0..if EDGE { 1 } else { run.count } {
+                let mut packed = row.weights.as_ptr();
+                super::for_vectors!(channel in row.channels, T::FORMAT.channels => {
+                    let offset = channel * size_of::<T::Element>();
+                    // SAFETY: the caller vouches for the blocks.
+                    packed = unsafe {
+                        let (input, output) = (input + offset as isize, output.add(offset));
+                        block::<S, T, COLUMNS, STRIDE, PIXELS, EDGE>(s, &row, &run, packed, input, output)
+                    };
+                });
+                input += (PIXELS * STRIDE) as isize * run.input_step;
+                output = output.wrapping_add(PIXELS * run.output_step);
+            }
+        },
+    );
 }
 
 /// Computes one group of channels of one block, and returns the end of its weights.

@@ -26,7 +26,10 @@ use crate::{Isa, Narrowing, Simd, TapFormat, Taps, Tile};
 
 /// Declares [`Kernels`], and implements it for every [`Isa`] by compiling each body for that instruction set.
 macro_rules! kernels {
-    ($s:ident: $S:ident; $($(#[$doc:meta])* fn $name:ident($($argument:ident: $type:ty),*) $(-> $result:ty)? = $body:expr;)*) => {
+    (
+        $s:ident: $S:ident;
+        $($(#[$doc:meta])* fn $name:ident($($argument:ident: $type:ty),*) $(-> $result:ty)? = $body:expr;)*
+    ) => {
         /// The kernels of one instruction set, with its types erased, so that the rest of the engine is compiled once.
         #[allow(missing_docs, reason = "each is described where it is written")]
         pub trait Kernels: Send + Sync {
@@ -82,7 +85,8 @@ kernels! { s: S;
     fn quantize_i8(scale: f32, narrowing: Narrowing, input: &[f32], output: &mut [i8]) =
         elementwise::quantize_i8(s, scale, narrowing, input, output);
     fn quantize_i16(grid: Grid, input: &[f32], output: &mut [i16]) = elementwise::quantize_i16(grid, input, output);
-    fn scale_sums(row: Grid, columns: [&[f32]; 3], clamp: Clamp, sums: &mut [i32]) = elementwise::scale_sums(row, columns, clamp, sums);
+    fn scale_sums(row: Grid, columns: [&[f32]; 3], clamp: Clamp, sums: &mut [i32]) =
+        elementwise::scale_sums(row, columns, clamp, sums);
 
     fn lstm_step(layer: &IntegerCell, direct: &mut [i32], recurrent: &[i32], cell: &mut [i32], output: &mut [i32]) =
         recurrent::step(layer, direct, recurrent, cell, output);
@@ -97,7 +101,8 @@ kernels! { s: S;
         reduction::softmax(s, beta, length, input, output);
     fn arg_max_i8(length: usize, input: &[i8], output: &mut [i32]) = reduction::arg_max_i8(s, length, input, output);
 
-    fn blend_pixels(blends: &[Blend], input: &[f32], output: &mut [f32]) = resize::blend_pixels(s, blends, input, output);
+    fn blend_pixels(blends: &[Blend], input: &[f32], output: &mut [f32]) =
+        resize::blend_pixels(s, blends, input, output);
     fn blend_rows(weight: f32, a: &[f32], b: &[f32], output: &mut [f32]) = resize::blend_rows(weight, a, b, output);
 }
 

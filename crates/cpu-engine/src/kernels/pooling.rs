@@ -64,7 +64,8 @@ fn float_pixel<S: Simd, const MAX: bool, const VECTORS: usize>(
     pixel: &mut [f32],
 ) {
     for_vectors!(channel in pixel.len(), VECTORS * S::LANES => {
-        let totals = fold(row, reach, channel, VECTORS * S::LANES, [s.splat(start); VECTORS], #[inline(always)] |mut totals, from| {
+        let starts = [s.splat(start); VECTORS];
+        let totals = fold(row, reach, channel, VECTORS * S::LANES, starts, #[inline(always)] |mut totals, from| {
             for vector in 0..VECTORS {
                 // SAFETY: `fold` gives valid pointers.
                 let value = unsafe { s.load(from.add(vector * S::LANES)) };

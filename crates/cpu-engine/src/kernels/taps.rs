@@ -113,7 +113,14 @@ macro_rules! float_taps {
             }
 
             #[inline(always)]
-            unsafe fn store($s: S, $to: [*mut $element; 4], $sums: [S::F32; 4], _: *const u8, $clamp: Clamp, $narrowing: Narrowing) {
+            unsafe fn store(
+                $s: S,
+                $to: [*mut $element; 4],
+                $sums: [S::F32; 4],
+                _: *const u8,
+                $clamp: Clamp,
+                $narrowing: Narrowing,
+            ) {
                 // SAFETY: the caller vouches for the pointers.
                 unsafe { $store }
             }

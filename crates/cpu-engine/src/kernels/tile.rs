@@ -238,7 +238,9 @@ unsafe fn float_tile<S: Isa, P: FloatProduct<S>, const ROWS: usize, const VECTOR
         });
         if !product.extra.is_null() {
             let residual = lines::<f32, ROWS>(product.extra, first, pitch);
-            for_tile!(row, vector => sums[row][vector] = s.add(sums[row][vector], s.load(residual[row].add(vector * S::LANES))));
+            for_tile!(row, vector => {
+                sums[row][vector] = s.add(sums[row][vector], s.load(residual[row].add(vector * S::LANES)))
+            });
         }
         let output = lines::<f32, ROWS>(product.output, first, pitch);
         macro_rules! store {
@@ -279,7 +281,9 @@ unsafe fn integer_tile<S: Isa, const ROWS: usize, const VECTORS: usize>(
             s.swizzle(&mut sums);
         } else {
             let terms = product.extra.cast::<i32>().add(first * S::LANES);
-            for_tile!(row, vector => sums[row][vector] = s.sub_i32(sums[row][vector], s.load_i32(terms.add(row * S::LANES))));
+            for_tile!(row, vector => {
+                sums[row][vector] = s.sub_i32(sums[row][vector], s.load_i32(terms.add(row * S::LANES)))
+            });
             s.swizzle(&mut sums);
             opaque(0);
         }

@@ -26,7 +26,7 @@ pub struct GateWeights {
 }
 
 impl GateWeights {
-    /// Each gate has its weights, which have no zero point, and its biases if there are any. `source` is the vector's grid.
+    /// Each gate has weights without a zero point, and perhaps biases. `source` is the vector's grid.
     pub fn new(
         kernels: &dyn Kernels,
         allocator: &mut Allocator,

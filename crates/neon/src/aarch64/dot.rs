@@ -16,7 +16,13 @@ use super::{Sums, Tier, Vectors};
 pub fn dot(mut sum: int32x4_t, a: int8x16_t, b: int8x16_t) -> int32x4_t {
     // SAFETY: this only computes in registers.
     unsafe {
-        asm!("sdot {0:v}.4s, {1:v}.16b, {2:v}.16b", inout(vreg) sum, in(vreg) a, in(vreg) b, options(nostack, preserves_flags))
+        asm!(
+            "sdot {0:v}.4s, {1:v}.16b, {2:v}.16b",
+            inout(vreg) sum,
+            in(vreg) a,
+            in(vreg) b,
+            options(nostack, preserves_flags),
+        )
     };
     sum
 }
@@ -26,7 +32,14 @@ pub fn dot(mut sum: int32x4_t, a: int8x16_t, b: int8x16_t) -> int32x4_t {
 fn add_lane<const LANE: usize>(sums: &mut [int32x4_t], vector: usize, columns: int8x16_t, values: int8x16_t) {
     // SAFETY: this only computes in registers.
     unsafe {
-        asm!("sdot {0:v}.4s, {1:v}.16b, {2:v}.4b[{3}]", inout(vreg) sums[vector], in(vreg) columns, in(vreg) values, const LANE, options(nostack, preserves_flags));
+        asm!(
+            "sdot {0:v}.4s, {1:v}.16b, {2:v}.4b[{3}]",
+            inout(vreg) sums[vector],
+            in(vreg) columns,
+            in(vreg) values,
+            const LANE,
+            options(nostack, preserves_flags),
+        );
     }
 }
 

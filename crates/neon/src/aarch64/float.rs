@@ -31,7 +31,14 @@ pub const IN_TURNS: &[Tile] = IN_ORDER.split_at(1).1;
 fn add_lane<const LANE: usize>(sums: &mut [float32x4_t], vector: usize, columns: float32x4_t, values: float32x4_t) {
     // SAFETY: this only computes in registers.
     unsafe {
-        asm!("fmla {0:v}.4s, {1:v}.4s, {2:v}.s[{3}]", inout(vreg) sums[vector], in(vreg) columns, in(vreg) values, const LANE, options(nostack, preserves_flags));
+        asm!(
+            "fmla {0:v}.4s, {1:v}.4s, {2:v}.s[{3}]",
+            inout(vreg) sums[vector],
+            in(vreg) columns,
+            in(vreg) values,
+            const LANE,
+            options(nostack, preserves_flags),
+        );
     }
 }
 

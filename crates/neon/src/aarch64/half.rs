@@ -28,7 +28,14 @@ type Halves = uint16x8_t;
 fn add_lane<const LANE: usize>(sums: &mut [Halves], pair: usize, columns: Halves, values: Halves) {
     // SAFETY: this only computes in registers.
     unsafe {
-        asm!("fmla {0:v}.8h, {1:v}.8h, {2:v}.h[{3}]", inout(vreg) sums[pair], in(vreg) columns, in(vreg_low16) values, const LANE, options(nostack, preserves_flags));
+        asm!(
+            "fmla {0:v}.8h, {1:v}.8h, {2:v}.h[{3}]",
+            inout(vreg) sums[pair],
+            in(vreg) columns,
+            in(vreg_low16) values,
+            const LANE,
+            options(nostack, preserves_flags),
+        );
     }
 }
 
@@ -37,7 +44,14 @@ fn widen(halves: Halves) -> [float32x4_t; 2] {
     let (low, high);
     // SAFETY: this only computes in registers.
     unsafe {
-        asm!("fcvtl {0:v}.4s, {2:v}.4h", "fcvtl2 {1:v}.4s, {2:v}.8h", out(vreg) low, lateout(vreg) high, in(vreg) halves, options(pure, nomem, nostack, preserves_flags));
+        asm!(
+            "fcvtl {0:v}.4s, {2:v}.4h",
+            "fcvtl2 {1:v}.4s, {2:v}.8h",
+            out(vreg) low,
+            lateout(vreg) high,
+            in(vreg) halves,
+            options(pure, nomem, nostack, preserves_flags),
+        );
     }
     [low, high]
 }
@@ -52,7 +66,14 @@ pub fn narrow(input: &[f32], output: &mut [f16]) {
                 let low = vld1q_f32(block[eight..].as_ptr());
                 let high = vld1q_f32(block[eight + 4..].as_ptr());
                 let halves;
-                asm!("fcvtn {0:v}.4h, {1:v}.4s", "fcvtn2 {0:v}.8h, {2:v}.4s", out(vreg) halves, in(vreg) low, in(vreg) high, options(pure, nomem, nostack, preserves_flags));
+                asm!(
+                    "fcvtn {0:v}.4h, {1:v}.4s",
+                    "fcvtn2 {0:v}.8h, {2:v}.4s",
+                    out(vreg) halves,
+                    in(vreg) low,
+                    in(vreg) high,
+                    options(pure, nomem, nostack, preserves_flags),
+                );
                 vst1q_u16(result[eight..].as_mut_ptr().cast(), halves);
             }
         }

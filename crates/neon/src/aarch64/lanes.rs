@@ -24,7 +24,10 @@ pub(super) use for_steps;
 /// `$load(index)` gives stored columns, and `$prepare` makes them ready to multiply. Out of order, they are loaded two
 /// at a time, which takes one instruction. In order, each is loaded while the one before is at work.
 macro_rules! for_lanes {
-    ([$($lane:literal)*], $groups:expr, $in_order:expr, $load:expr, $prepare:expr, $add:ident, $sums:ident, $values:ident) => {
+    (
+        [$($lane:literal)*], $groups:expr, $in_order:expr,
+        $load:expr, $prepare:expr, $add:ident, $sums:ident, $values:ident
+    ) => {
         let count = [$($lane),*].len() * $groups;
         let mut columns = [$prepare($load(0)); 2];
         $(ulna_cpu_engine::unrolled!(group < $groups => {

@@ -1,4 +1,4 @@
-//! 8-bit products with `smmla`, which multiplies two rows by two columns, eight deep. Its intrinsics are not stable yet.
+//! 8-bit products with `smmla`, which multiplies two rows by two columns, eight deep. It has no stable intrinsic.
 
 use std::arch::aarch64::*;
 use std::arch::asm;
@@ -13,7 +13,13 @@ use super::{Sums, Tier};
 fn multiply_pairs(mut sums: int32x4_t, rows: int8x16_t, columns: int8x16_t) -> int32x4_t {
     // SAFETY: this only computes in registers.
     unsafe {
-        asm!("smmla {0:v}.4s, {1:v}.16b, {2:v}.16b", inout(vreg) sums, in(vreg) rows, in(vreg) columns, options(nostack, preserves_flags));
+        asm!(
+            "smmla {0:v}.4s, {1:v}.16b, {2:v}.16b",
+            inout(vreg) sums,
+            in(vreg) rows,
+            in(vreg) columns,
+            options(nostack, preserves_flags),
+        );
     }
     sums
 }
@@ -24,7 +30,14 @@ unsafe fn load_pair([first, second]: &mut [*const i8; 2]) -> int8x16_t {
     let pair;
     // SAFETY: the caller vouches for the pointers.
     unsafe {
-        asm!("ldr {0:d}, [{1}], #8", "ld1 {{{0:v}.d}}[1], [{2}], #8", out(vreg) pair, inout(reg) * first, inout(reg) * second, options(readonly, nostack, preserves_flags));
+        asm!(
+            "ldr {0:d}, [{1}], #8",
+            "ld1 {{{0:v}.d}}[1], [{2}], #8",
+            out(vreg) pair,
+            inout(reg) *first,
+            inout(reg) *second,
+            options(readonly, nostack, preserves_flags),
+        );
     }
     pair
 }

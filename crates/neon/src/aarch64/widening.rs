@@ -23,9 +23,23 @@ fn widen(columns: int8x8_t) -> int16x8_t {
 fn add_lane<const LANE: usize>(sums: &mut [int32x4_t], pair: usize, columns: int16x8_t, values: int16x8_t) {
     // SAFETY: this only computes in registers.
     unsafe {
-        asm!("smlal {0:v}.4s, {1:v}.4h, {2:v}.h[{3}]", inout(vreg) sums[2 * pair], in(vreg) columns, in(vreg_low16) values, const LANE, options(nostack, preserves_flags));
+        asm!(
+            "smlal {0:v}.4s, {1:v}.4h, {2:v}.h[{3}]",
+            inout(vreg) sums[2 * pair],
+            in(vreg) columns,
+            in(vreg_low16) values,
+            const LANE,
+            options(nostack, preserves_flags),
+        );
         if sums.len() > 1 {
-            asm!("smlal2 {0:v}.4s, {1:v}.8h, {2:v}.h[{3}]", inout(vreg) sums[2 * pair + 1], in(vreg) columns, in(vreg_low16) values, const LANE, options(nostack, preserves_flags));
+            asm!(
+                "smlal2 {0:v}.4s, {1:v}.8h, {2:v}.h[{3}]",
+                inout(vreg) sums[2 * pair + 1],
+                in(vreg) columns,
+                in(vreg_low16) values,
+                const LANE,
+                options(nostack, preserves_flags),
+            );
         }
     }
 }
@@ -60,7 +74,8 @@ impl Tier for Widening {
             };
             let mut done = 0;
             for_steps!(values = vld1q_s16, 8 of rows from done to depth => {
-                for_lanes!([0 1 2 3 4 5 6 7], VECTORS.div_ceil(2), true, |index| load(weights, index), widen, add_lane, sums, values);
+                let columns = |index| load(weights, index);
+                for_lanes!([0 1 2 3 4 5 6 7], VECTORS.div_ceil(2), true, columns, widen, add_lane, sums, values);
                 weights = stepped(weights, 32 * VECTORS);
             });
             for_steps!(values = vld1q_dup_s16, 1 of rows from done to depth => {

@@ -91,11 +91,12 @@ snapshots! {
         vec![binary(g, Div, x, count)]
     };
     weights_stay_narrow(TensorInfo::new([4], DataType::I32).unwrap()) |g, x| {
-        let [table, weights, divisor] = [(&[100, 8][..], int8(0.5)), (&[2, 8], DataType::F16.into()), (&[2], DataType::F16.into())]
-            .map(|(shape, encoding)| {
-                let narrow = ones(g, shape, encoding);
-                g.add(Dequantize::new(), &[narrow]).unwrap()
-            });
+        let half = || DataType::F16.into();
+        let constants = [(&[100, 8][..], int8(0.5)), (&[2, 8], half()), (&[2], half())];
+        let [table, weights, divisor] = constants.map(|(shape, encoding)| {
+            let narrow = ones(g, shape, encoding);
+            g.add(Dequantize::new(), &[narrow]).unwrap()
+        });
         let rows = g.add(Gather::new(), &[table, x]).unwrap();
         let y = g.add(FullyConnected::new(), &[rows, weights]).unwrap();
         vec![binary(g, Div, y, divisor)]

@@ -25,7 +25,7 @@ use crate::plan::{Operand, Plan, Storage, StorageId};
 use crate::shader::Shader;
 use crate::tuning::Tuning;
 
-/// It fails only for want of memory: past the model's budget, or where a tensor between two kernels is too large to bind.
+/// It fails only for want of memory: past the model's budget, or where a tensor is too large to bind.
 type Lowered<T = ()> = Result<T, BackendError>;
 
 struct Lowering<'a> {

@@ -106,7 +106,7 @@ impl Shader {
         format!("numbers.{name}")
     }
 
-    /// Declares `name(index)`: where a walk over axes of some sizes and strides, outermost first, is after `index` steps.
+    /// Declares `name(index)`: where a walk over axes of some sizes and strides is after `index` steps.
     pub fn walk(&mut self, name: &str, start: usize, axes: &[(usize, isize)]) -> &mut Self {
         let (mut terms, mut inner) = (format!("{start}u"), 1);
         for (size, stride) in Rearrangement::merged(axes).into_iter().rev() {

@@ -1,7 +1,7 @@
 //! Whatever goes wrong is an error value, or is ignored where it does no harm.
 
 use ulna_core::layers::{Activation, FullyConnected, Gather};
-use ulna_core::{Backend, BackendError, BackendOptions, DataType, Graph, Tensor, TensorInfo};
+use ulna_core::{Backend, BackendError, BackendOptions, Budget, DataType, Graph, Limits, Tensor, TensorInfo};
 
 use super::{floats, gpu, run};
 use crate::{AdapterKind, Wgpu};
@@ -42,6 +42,20 @@ fn what_is_too_large_to_bind_is_declined_with_the_limit() {
     let weights = graph.constant(Tensor::zeros(floats(&[32, 32])).unwrap());
     graph.add(FullyConnected::new(), &[x, weights]).unwrap();
     assert!(backend.supports(graph.node(0)).unwrap_err().starts_with("its weights would take 4096 bytes"));
+}
+
+#[test]
+fn weights_past_the_memory_limit_refuse_the_model() {
+    let Some(gpu) = gpu(AdapterKind::Integrated, wgpu::Limits::default()) else { return };
+    let mut graph = Graph::new();
+    let x = graph.input("x", floats(&[32]));
+    let weights = graph.constant(Tensor::zeros(floats(&[32, 32])).unwrap());
+    graph.add(FullyConnected::new(), &[x, weights]).unwrap();
+    let (mut limits, mut options) = (Limits::default(), BackendOptions::default());
+    limits.memory_bytes = 4000;
+    options.budget = Budget::new(&limits);
+    let error = Wgpu::on(Ok(gpu)).compile(&graph, &options).err().unwrap();
+    assert!(error.past_limit().is_some(), "{error}");
 }
 
 #[test]
