@@ -118,6 +118,19 @@ impl Simd for Avx2 {
     }
 
     #[inline(always)]
+    fn zip<const SIZE: usize>(self, a: [u8; 16], b: [u8; 16]) -> [[u8; 16]; 2] {
+        // SAFETY: `self` proves the features, and any bytes are a vector.
+        unsafe {
+            let [a, b] = std::mem::transmute::<[[u8; 16]; 2], [__m128i; 2]>([a, b]);
+            std::mem::transmute(match SIZE {
+                1 => [_mm_unpacklo_epi8(a, b), _mm_unpackhi_epi8(a, b)],
+                2 => [_mm_unpacklo_epi16(a, b), _mm_unpackhi_epi16(a, b)],
+                _ => [_mm_unpacklo_epi32(a, b), _mm_unpackhi_epi32(a, b)],
+            })
+        }
+    }
+
+    #[inline(always)]
     fn look_up(self, table: &[u8; 256], input: &[u8], output: &mut [u8]) {
         let (blocks, rest) = input[..output.len()].as_chunks::<32>();
         let (results, last) = output.as_chunks_mut::<32>();

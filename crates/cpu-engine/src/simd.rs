@@ -65,6 +65,9 @@ pub trait Simd: Copy + Send + Sync + 'static {
     /// Narrows four vectors and stores them in runs of `RUN` (1, 2 or 4): run `i` goes to `to[i]`.
     unsafe fn store_i8x4<const RUN: usize>(self, to: [*mut i8; 4], values: [Self::I32; 4], narrowing: Narrowing);
 
+    /// The elements of `a` and of `b` by turns. Each has `SIZE` bytes: 1, 2 or 4.
+    fn zip<const SIZE: usize>(self, a: [u8; 16], b: [u8; 16]) -> [[u8; 16]; 2];
+
     /// Replaces each byte by its entry of the table.
     fn look_up(self, table: &[u8; 256], input: &[u8], output: &mut [u8]);
 

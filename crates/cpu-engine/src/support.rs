@@ -1,9 +1,14 @@
 //! Which layers the engine takes. The answer is the same for every instruction set.
 
-use ulna_core::layers::{DataLayout, Lstm, PaddingMode, PoolingAlgorithm, ReduceOperation, ResizeMethod};
+use ulna_core::layers::{
+    Clamp, DataLayout, LogSoftmax, Lstm, NormalizationChannel, NormalizationMethod, PoolingAlgorithm, ReduceOperation,
+    ResizeMethod, Softmax,
+};
 use ulna_core::{DataType, Layer, NodeView, TensorInfo};
 
 use crate::kernels::depthwise::MOST_ROWS;
+use crate::kernels::logic::INTEGER_OPERATIONS;
+use crate::lower::logic::is_plain_i32;
 
 /// Keeps the offsets within a block of rows far below 2³².
 const MOST_WINDOW_ELEMENTS: usize = 1 << 26;
@@ -34,29 +39,46 @@ fn weighted(node: NodeView<'_>) -> Result<(), String> {
     reals(node.input(0))
 }
 
+/// The height, width and channels of the images that a convolution slides over, and the height of its window.
+fn plane(node: NodeView<'_>) -> [usize; 4] {
+    let (input, filter) = (node.input(0).shape(), node.input(1).shape());
+    match *input {
+        [_, _, height, width, channels] => [height, width, channels * filter[0], filter[1]],
+        _ => [input[1], input[2], input[3], filter[1]],
+    }
+}
+
 fn convolution(node: NodeView<'_>, padding: [[usize; 2]; 2], stride: usize, dilation: usize) -> Result<(), String> {
-    let input = node.input(0).shape();
-    let reach = node.input(1).shape()[1].saturating_mul(dilation).max(stride);
-    let padded_row = (padding[1][0] + input[2] + padding[1][1]).saturating_mul(input[3]);
+    let [_, width, channels, taps] = plane(node);
+    let reach = taps.saturating_mul(dilation).max(stride);
+    let padded_row = (padding[1][0] + width + padding[1][1]).saturating_mul(channels);
     unless(padded_row.saturating_mul(reach) > MOST_WINDOW_ELEMENTS, "its padded rows are too long")?;
     weighted(node)
 }
 
 /// Each block of results has all that lies under it written out, also between the taps of a dilated window.
-fn stages_mostly_padding(node: NodeView<'_>, padding: [[usize; 2]; 2]) -> bool {
-    let (input, result) = (node.input(0).shape(), node.output(0).shape());
-    let padded: usize = (0..2).map(|axis| padding[axis][0] + input[axis + 1] + padding[axis][1]).product();
-    let most_staged = padded.saturating_mul(input[3]).saturating_mul(result[0] * result[1]);
-    padded / 64 > input[1] * input[2] && most_staged > 1 << 30
+fn staged_convolution(
+    node: NodeView<'_>,
+    padding: [[usize; 2]; 2],
+    stride: usize,
+    dilation: usize,
+) -> Result<(), String> {
+    let ([height, width, channels, _], result) = (plane(node), node.output(0).shape());
+    let padded = (padding[0][0] + height + padding[0][1]).saturating_mul(padding[1][0] + width + padding[1][1]);
+    let most_staged = padded.saturating_mul(channels).saturating_mul(result[..result.rank() - 2].iter().product());
+    unless(padded / 64 > height * width && most_staged > 1 << 30, "its windows hold little but padding")?;
+    convolution(node, padding, stride, dilation)
 }
 
 pub fn check(node: NodeView<'_>) -> Result<(), String> {
     unless(node.input_infos().chain(node.output_infos()).any(|info| info.elements() == 0), "it has an empty tensor")?;
     unless(node.layer().layout() == Some(DataLayout::ChannelsFirst), "its channels come first")?;
     match node.layer() {
-        Layer::Convolution2d(layer) => {
-            unless(stages_mostly_padding(node, layer.padding), "its windows hold little but padding")?;
-            convolution(node, layer.padding, layer.stride[0], layer.dilation[0])
+        Layer::Convolution2d(layer) => staged_convolution(node, layer.padding, layer.stride[0], layer.dilation[0]),
+        Layer::Convolution3d(layer) => {
+            let [frames, padding @ ..] = layer.padding;
+            unless(frames[0] + frames[1] > 8 * node.input(0).shape()[1], "its windows hold little but padding")?;
+            staged_convolution(node, padding, layer.stride[1], layer.dilation[1])
         }
         Layer::DepthwiseConvolution2d(layer) => {
             unless(node.input(1).shape()[1] > MOST_ROWS, "its filter is too tall")?;
@@ -87,18 +109,33 @@ pub fn check(node: NodeView<'_>) -> Result<(), String> {
         }
         Layer::Resize(layer) if layer.method == ResizeMethod::NearestNeighbor => Ok(()),
         Layer::Resize(_) => same_encoding(node).and(all_reals(node)),
+        Layer::ElementwiseBinary(layer) if is_plain_i32(node.input(0)) => unless(
+            !INTEGER_OPERATIONS.contains(&layer.operation) || layer.clamp != Clamp::NONE,
+            "of plain integers it takes only sums, differences, products and extremes, with no clamp",
+        ),
+        Layer::ElementwiseUnary(_) if node.input(0).data_type() == DataType::Bool => Ok(()),
+        Layer::Dequantize(_) if node.input(0).data_type() == DataType::F16 => Ok(()),
+        Layer::Comparison(_) => unless(
+            node.input(0).data_type() != DataType::F32 && !node.input_infos().all(is_plain_i32),
+            "it compares only float32 and plain int32",
+        ),
         Layer::Activation(_)
+        | Layer::L2Normalization(_)
         | Layer::Dequantize(_)
         | Layer::ElementwiseBinary(_)
         | Layer::ElementwiseUnary(_)
         | Layer::Prelu(_)
         | Layer::Quantize(_) => all_reals(node),
-        Layer::Cast(_) => {
-            let widens = matches!(node.input(0).data_type(), DataType::I8 | DataType::U8 | DataType::I16);
-            unless(!widens || node.output(0).data_type() != DataType::F32, "it casts only short integers to float32")
+        Layer::Cast(_) => cast(node.input(0).data_type(), node.output(0).data_type()),
+        Layer::Softmax(Softmax { beta, .. }) | Layer::LogSoftmax(LogSoftmax { beta, .. }) => {
+            unless(*beta <= 0.0, "its beta is not positive")?;
+            all_reals(node)
         }
-        Layer::Softmax(layer) => {
-            unless(layer.beta <= 0.0, "its beta is not positive")?;
+        Layer::Normalization(layer) => {
+            let plain =
+                layer.channel == NormalizationChannel::Across && layer.method == NormalizationMethod::LocalBrightness;
+            unless(!plain, "it normalizes only brightness across channels")?;
+            unless(!(layer.k > 0.0 && layer.alpha >= 0.0 && layer.beta > 0.0), "its k, alpha or beta is not positive")?;
             all_reals(node)
         }
         Layer::Reduce(layer) => {
@@ -117,8 +154,7 @@ pub fn check(node: NodeView<'_>) -> Result<(), String> {
             unless(layer.batch_dims > 0, "it has no kernel for a gather with batch dimensions")?;
             unless(node.input(1).data_type().size() < 4, "its indices are shorter than 32 bits")
         }
-        Layer::Pad(layer) => {
-            unless(layer.mode != PaddingMode::Constant, "it has no kernel for mirrored padding")?;
+        Layer::Pad(_) => {
             unless(node.input(0).data_type() == DataType::Complex64, "it does not pad complex numbers")?;
             constant_from(node, 1)
         }
@@ -130,9 +166,11 @@ pub fn check(node: NodeView<'_>) -> Result<(), String> {
         | Layer::BroadcastTo(_)
         | Layer::ChannelShuffle(_)
         | Layer::DepthToSpace(_)
+        | Layer::LogicalBinary(_)
         | Layer::Permute(_)
         | Layer::Reshape(_)
         | Layer::ReverseV2(_)
+        | Layer::Select(_)
         | Layer::Slice(_)
         | Layer::SpaceToDepth(_)
         | Layer::Splitter(_)
@@ -141,6 +179,16 @@ pub fn check(node: NodeView<'_>) -> Result<(), String> {
         | Layer::Tile(_)
         | Layer::Transpose(_) => Ok(()),
         other => Err(format!("it has no kernel for {}", other.kind())),
+    }
+}
+
+/// Integers that wrap round cannot go through float.
+fn cast(from: DataType, to: DataType) -> Result<(), String> {
+    use DataType::{Bool, F16, F32, I8, I16, I32, I64, U8};
+    match (from, to) {
+        _ if from == to => Ok(()),
+        (Bool | F16 | F32, U8) | (Bool | F16 | F32 | I8 | U8 | I16 | I32 | I64, Bool | F32 | I32 | I64) => Ok(()),
+        _ => Err(format!("it has no kernel for a cast from {from} to {to}")),
     }
 }
 

@@ -104,6 +104,24 @@ fn reshapes_and_contiguous_slices_move_nothing() {
 }
 
 #[test]
+fn a_mask_is_made_and_applied_without_the_reference_backend() {
+    let (mut net, x) = Net::new(DataType::F32, [1, 2, 16, 16]);
+    let turned = net.add(Transpose::new(vec![0, 1, 3, 2]), &[x]);
+    let mask = net.add(Comparison::new(ComparisonOperation::Less), &[x, turned]);
+    let masked = net.add(Select::new(), &[mask, x, turned]);
+    let y = net.add(LogSoftmax::new(), &[masked]);
+    net.assert_steps(
+        y,
+        &[
+            ("transposition", &["Transpose"]),
+            ("comparison f32", &["Comparison"]),
+            ("selection", &["Select"]),
+            ("log-softmax f32", &["LogSoftmax"]),
+        ],
+    );
+}
+
+#[test]
 fn winograd_is_chosen_only_where_many_tiles_share_its_weights() {
     for (side, kernel) in [(24, "Winograd F(4,3)"), (2, "product f32")] {
         let (mut net, x) = Net::new(DataType::F32, [1, side, side, 32]);

@@ -12,10 +12,10 @@ pub const KINDS: &[Kind] = &[
     ("ElementwiseUnary", REALS, 32, unary),
     ("ElementwiseBinary", NUMBERS, 80, binary),
     ("Prelu", REALS, 12, prelu),
-    ("Comparison", NUMBERS, 8, comparison),
-    ("LogicalBinary", FLOAT, 6, logical),
-    ("Select", NUMBERS, 4, select),
-    ("Cast", NUMBERS, 8, cast),
+    ("Comparison", NUMBERS, 16, comparison),
+    ("LogicalBinary", FLOAT, 8, logical),
+    ("Select", NUMBERS, 8, select),
+    ("Cast", NUMBERS, 24, cast),
     ("Quantize", &[I8, U8, I16], 16, quantize),
     ("Dequantize", &[F16Weights, I8, U8, I16], 8, dequantize),
     ("FakeQuantization", FLOAT, 4, fake_quantization),
@@ -91,6 +91,9 @@ fn binary(s: &Sketch) {
     let mut a = if operation == Power { within(s, &a_dims, [0.5, 2.0]) } else { s.data(a_dims) };
     let mut b =
         if matches!(operation, Div | FloorDiv | FloorMod) { within(s, &b_dims, [1.0, 3.0]) } else { s.data(b_dims) };
+    if operation == Power && s.one_in(2) {
+        b = Tensor::from_values([], &[s.pick(&[2.0f32, 3.0, 0.5, -1.5])]).expect("a scalar has one value");
+    }
     let mut encoding = s.encoding();
     if matches!(operation, Maximum | Minimum) && !s.one_in(4) {
         [a, b] = [a, b].map(|tensor| tensor.encode(encoding.clone()).expect("the shape stays"));
@@ -118,7 +121,11 @@ fn comparison(s: &Sketch) {
 
 fn logical(s: &Sketch) {
     let operation = s.pick(&[LogicalBinaryOperation::LogicalAnd, LogicalBinaryOperation::LogicalOr]);
-    s.add(LogicalBinary::new(operation), &broadcasting(s).map(|dims| s.bools(dims)));
+    let [mut a, b] = broadcasting(s).map(|dims| s.bools(dims));
+    if s.one_in(3) {
+        a = s.add(ElementwiseUnary::new(UnaryOperation::LogicalNot), &[a]);
+    }
+    s.add(LogicalBinary::new(operation), &[a, b]);
 }
 
 fn select(s: &Sketch) {
@@ -128,8 +135,12 @@ fn select(s: &Sketch) {
 }
 
 fn cast(s: &Sketch) {
-    let target = s.pick(&[DataType::F32, DataType::F32, DataType::F16, DataType::I32, DataType::I64, DataType::Bool]);
-    s.add_as(Cast::new(), &[s.input(s.dims(0..=4))], target);
+    use DataType as T;
+    let cast = |x| s.add_as(Cast::new(), &[x], s.pick(&[T::F32, T::F32, T::F16, T::U8, T::I32, T::I64, T::Bool]));
+    let y = cast(s.input(s.dims(0..=4)));
+    if s.one_in(2) {
+        cast(y);
+    }
 }
 
 fn quantize(s: &Sketch) {

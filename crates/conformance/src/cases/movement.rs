@@ -40,7 +40,12 @@ pub const KINDS: &[Kind] = &[
 
 /// One layer on one input of any shape.
 fn one<L: Into<Layer>>(s: &Sketch, layer: impl Fn(Shape) -> L) {
-    let x = s.input(if s.one_in(5) { vec![s.channels(), s.int(1..=3), s.channels()] } else { s.dims(1..=5) });
+    let x = s.input(match s.int(0..=9) {
+        0 | 1 => vec![s.channels(), s.int(1..=3), s.channels()],
+        2 => vec![s.int(1..=2), s.int(16..=80), s.int(1..=2), s.int(16..=80)],
+        3 => vec![s.int(200..=600), s.int(2..=5)],
+        _ => s.dims(1..=5),
+    });
     s.add(layer(s.shape(x)), &[x]);
 }
 

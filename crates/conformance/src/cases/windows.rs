@@ -13,7 +13,7 @@ pub const KINDS: &[Kind] = &[
     ("Convolution2d", WEIGHTED, 48, convolution),
     ("DepthwiseConvolution2d", WEIGHTED, 48, depthwise),
     ("TransposeConvolution2d", WEIGHTED, 16, transpose_convolution),
-    ("Convolution3d", &[F32, I8], 4, convolution_3d),
+    ("Convolution3d", &[F32, I8], 12, convolution_3d),
     ("FullyConnected", WEIGHTED, 32, fully_connected),
     ("BatchMatMul", &[F32, DynamicRange, I8, I16], 24, batch_mat_mul),
     ("Pooling2d", REALS, 40, pooling),
@@ -120,7 +120,7 @@ fn fully_connected(s: &Sketch) {
 
 fn batch_mat_mul(s: &Sketch) {
     let layer = BatchMatMul::new().transpose_x(s.one_in(4)).transpose_y(s.one_in(2));
-    let rows = s.int(1..=19);
+    let rows = if s.one_in(4) { 1 } else { s.int(2..=19) };
     let depth = s.channels();
     let columns = s.channels();
     let (x_batch, y_batch): (&[usize], &[usize]) =

@@ -4,6 +4,8 @@ use ulna_core::{DataType, Grid, f16};
 
 use super::{assert_near, assert_rounded, bytes, floats};
 use crate::kernels::elementwise::{Function, QuantizedBinary};
+use crate::kernels::movement::{TILE_BYTES, Transposition};
+use crate::kernels::normalization::RowFunction;
 use crate::kernels::reduction::Fold;
 use crate::{Kernels, Narrowing};
 
@@ -36,11 +38,13 @@ pub fn elementwise(kernels: &'static dyn Kernels) {
     let activations = activations.map(|function| Function::Activation(Activation::new(function).a(1.5).b(0.5)));
     for function in activations
         .into_iter()
-        .chain([U::Abs, U::Neg, U::Sqrt, U::Rsqrt, U::Exp].map(Function::Unary))
+        .chain([U::Abs, U::Neg, U::Sqrt, U::Rsqrt, U::Exp, U::Log].map(Function::Unary))
+        .chain([U::Sin, U::Cos, U::Floor, U::Ceil, U::Round].map(Function::Unary))
+        .chain([2.0, 3.0, 0.5, -0.75].map(Function::Power))
         .chain([Function::Silu])
     {
-        let extremes =
-            vec![0.0, 1e-30, 1e-4, 17.0, 87.0, 88.5, 100.0, 1e12, f32::NAN].into_iter().flat_map(|x| [x, -x]).collect();
+        let extremes = [0.0, 1e-40, 1e-30, 1e-4, 17.0, 87.0, 88.5, 100.0, 99_999.0, 1e12, f32::NAN];
+        let extremes = extremes.into_iter().flat_map(|x| [x, -x]).collect();
         for input in
             LENGTHS.map(|len| floats(&mut random, len).iter().map(|x| 4.0 * x).collect::<Vec<_>>()).chain([extremes])
         {
@@ -131,6 +135,34 @@ pub fn conversions(kernels: &'static dyn Kernels) {
     }
 }
 
+/// Matrices of one tile and more, with gaps between their rows.
+pub fn transpositions(kernels: &'static dyn Kernels) {
+    let mut random = Rng::with_seed(9);
+    for (size, len) in LENGTHS.flat_map(|len| [1, 2, 4].map(|size| (size, len))) {
+        let [rows, columns] = [len - 1, len % 19].map(|more| TILE_BYTES / size + more);
+        let [input_pitch, output_pitch] = [columns, rows].map(|length| (length + len % 3) * size);
+        let input: Vec<_> = (0..(rows - 1) * input_pitch + columns * size).map(|_| random.u8(..)).collect();
+        let mut expected = vec![0; (columns - 1) * output_pitch + rows * size];
+        for (row, column) in (0..rows * columns).map(|at| (at / columns, at % columns)) {
+            let element = &input[row * input_pitch + column * size..][..size];
+            expected[column * output_pitch + row * size..][..size].copy_from_slice(element);
+        }
+        let found = filled(expected.len(), |output| {
+            let input = &input;
+            kernels.transpose(Transposition {
+                element_size: size,
+                rows,
+                columns,
+                input,
+                input_pitch,
+                output,
+                output_pitch,
+            });
+        });
+        assert_eq!(found, expected, "{rows} by {columns} of {size} bytes");
+    }
+}
+
 /// Folds, softmax, arg-max and the passes of resizing.
 pub fn reductions(kernels: &'static dyn Kernels) {
     let mut random = Rng::with_seed(8);
@@ -145,7 +177,7 @@ pub fn reductions(kernels: &'static dyn Kernels) {
                     .flat_map(|column| input[column..].iter().step_by(width).copied().reduce(model))
                     .collect();
                 assert_near(
-                    &filled(width, |found| kernels.fold_f32(fold, &input, found)),
+                    &filled(width, |found| kernels.fold_f32(fold, [rows, width], &input, found)),
                     &expected,
                     1e-5,
                     (fold, rows, width),
@@ -160,7 +192,17 @@ pub fn reductions(kernels: &'static dyn Kernels) {
         logits[1..].iter_mut().step_by(5).for_each(|masked| *masked = f32::NEG_INFINITY);
         let powers: Vec<_> = logits.iter().map(|&x| (0.5 * f64::from(x - 1e3)).exp()).collect();
         let expected: Vec<_> = powers.iter().map(|power| (power / powers.iter().sum::<f64>()) as f32).collect();
-        assert_near(&filled(len, |found| kernels.softmax(0.5, len, &logits, found)), &expected, 1e-6, len);
+        let normalized = |function| filled(len, |found| kernels.normalize(function, len, &logits, found));
+        assert_near(&normalized(RowFunction::Softmax { beta: 0.5 }), &expected, 1e-6, len);
+        let logarithms: Vec<_> = expected.iter().map(|share| share.ln()).collect();
+        assert_near(&normalized(RowFunction::LogSoftmax { beta: 0.5 }), &logarithms, 1e-6, len);
+
+        if len >= 4 {
+            let mut row: Vec<_> = floats(&mut random, len).iter().map(|x| x.round()).collect();
+            row[random.usize(..len)] = f32::NAN;
+            let first = row.iter().position(|&x| Some(x) == row.iter().copied().reduce(f32::max));
+            assert_eq!(filled(1, |found| kernels.arg_max_f32(len, &row, found)), [first.unwrap() as i32]);
+        }
 
         if len >= kernels.lanes() {
             let rows = bytes(&mut random, 9 * len);

@@ -8,7 +8,7 @@ mod products;
 mod windows;
 
 pub use self::isolated::Isolated;
-pub use self::loops::{conversions, elementwise, reductions};
+pub use self::loops::{conversions, elementwise, reductions, transpositions};
 pub use self::products::{float_products, half_products, integer_products};
 pub use self::windows::{depthwise, pooling, winograd};
 use crate::Kernels;
@@ -23,7 +23,7 @@ macro_rules! backend_tests {
         static FENCE: fence::Fence = fence::Fence;
 
         $crate::kernel_tests!($kernels; float_products half_products integer_products depthwise winograd);
-        $crate::kernel_tests!($kernels; pooling elementwise conversions reductions);
+        $crate::kernel_tests!($kernels; pooling elementwise conversions reductions transpositions);
 
         #[test]
         #[cfg(unix)]

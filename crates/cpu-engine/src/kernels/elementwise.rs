@@ -3,7 +3,7 @@
 use ulna_core::Grid;
 use ulna_core::layers::{Activation, ActivationFunction, BinaryOperation, Clamp, UnaryOperation};
 
-use super::math;
+use super::{math, read, write};
 use crate::{Narrowing, Simd};
 
 /// A function of one float.
@@ -13,11 +13,20 @@ pub enum Function {
     Unary(UnaryOperation),
     /// `x sigmoid(x)`
     Silu,
+    /// A power whose exponent is 2, 3, or finite and not whole.
+    Power(f32),
 }
 
 impl Function {
+    /// The power with a constant exponent, if there is a vector loop for it.
+    pub fn power(exponent: f32) -> Option<Self> {
+        (exponent == 2.0 || exponent == 3.0 || exponent.fract().abs() > 0.0).then_some(Self::Power(exponent))
+    }
+
     pub fn evaluate(&self, x: f32) -> f32 {
         match self {
+            Self::Power(exponent) => x.powf(*exponent),
+
             Self::Activation(activation) => activation.evaluate(x),
             Self::Unary(operation) => operation.evaluate(x),
             Self::Silu => x / (1.0 + (-x).exp()),
@@ -100,6 +109,28 @@ pub fn each<I: Copy, O>(input: &[I], output: &mut [O], function: impl Fn(I) -> O
     }
 }
 
+/// The same for two operands.
+#[inline(always)]
+pub fn each_pair<I: Copy, O>(a: &[I], b: &[I], output: &mut [O], function: impl Fn(I, I) -> O) {
+    for (result, (&a, &b)) in output.iter_mut().zip(a.iter().zip(b)) {
+        *result = function(a, b);
+    }
+}
+
+/// Replaces each value by its exponential.
+#[inline(always)]
+pub fn exp_in_place<S: Simd>(s: S, values: &mut [f32]) {
+    let mut vectors = values.chunks_exact_mut(S::LANES);
+    for vector in &mut vectors {
+        write(s, vector, math::exp_of_any(s, read(s, vector)));
+    }
+    let (rest, mut last) = (vectors.into_remainder(), [0.0; LARGEST_BLOCK / 4]);
+    last[..rest.len()].copy_from_slice(rest);
+    let powers = math::exp_of_any(s, read(s, &last));
+    write(s, &mut last, powers);
+    rest.copy_from_slice(&last[..rest.len()]);
+}
+
 #[inline(always)]
 pub fn map<S: Simd>(s: S, function: &Function, input: &[f32], output: &mut [f32]) {
     use {ActivationFunction as A, UnaryOperation as U};
@@ -114,8 +145,21 @@ pub fn map<S: Simd>(s: S, function: &Function, input: &[f32], output: &mut [f32]
             )
         };
     }
+    macro_rules! apply_singly {
+        ($x:ident => $result:expr) => {
+            for (result, &$x) in output.iter_mut().zip(input) {
+                *result = $result;
+            }
+        };
+    }
     let one = s.splat(1.0);
     match *function {
+        Function::Power(2.0) => apply!(x => s.mul(x, x)),
+        Function::Power(3.0) => apply!(x => s.mul(s.mul(x, x), x)),
+        Function::Power(exponent) => {
+            apply_singly!(x => exponent * math::ln(x));
+            exp_in_place(s, output);
+        }
         Function::Silu => apply!(x => math::times_sigmoid(s, x, x)),
         Function::Activation(ref activation @ Activation { function, a, b, .. }) => match function {
             A::ReLu => apply!(x => s.max(s.splat(0.0), x)),
@@ -124,6 +168,7 @@ pub fn map<S: Simd>(s: S, function: &Function, input: &[f32], output: &mut [f32]
             A::TanH => apply!(x => s.mul(s.splat(a), math::tanh(s, s.mul(s.splat(b), x)))),
             A::Linear => apply!(x => s.mul_add(x, s.splat(a), s.splat(b))),
             A::LeakyReLu => apply!(x => math::leaky(s, x, s.splat(a))),
+            A::Elu => apply!(x => math::elu(s, x, s.splat(a))),
             A::Square => apply!(x => s.mul(x, x)),
             A::HardSwish => apply!(x => math::hard_swish(s, x)),
             A::Gelu => apply!(x => math::gelu(s, x)),
@@ -134,11 +179,24 @@ pub fn map<S: Simd>(s: S, function: &Function, input: &[f32], output: &mut [f32]
         Function::Unary(U::Neg) => each(input, output, |x| -x),
         Function::Unary(U::Sqrt) => apply!(x => s.sqrt(x)),
         Function::Unary(U::Rsqrt) => apply!(x => s.div(one, s.sqrt(x))),
-        // The square of the root overflows and underflows where it should.
-        Function::Unary(U::Exp) => apply!(x => {
-            let root = math::exp(s, s.min(s.splat(88.0), s.mul(x, s.splat(0.5))));
-            s.mul(root, root)
-        }),
+        Function::Unary(U::Exp) => apply!(x => math::exp_of_any(s, x)),
+        Function::Unary(U::Log) => apply_singly!(x => math::ln(x)),
+        Function::Unary(U::Floor) => apply_singly!(x => x.floor()),
+        Function::Unary(U::Ceil) => apply_singly!(x => x.ceil()),
+        Function::Unary(U::Round) => apply_singly!(x => x.round_ties_even()),
+        Function::Unary(operation @ (U::Sin | U::Cos)) => {
+            let half_turns = if operation == U::Cos { 0.5 } else { 0.0 };
+            let (too_great, mut any) = (|x: f32| x.abs() > math::GREATEST_ANGLE, false);
+            apply_singly!(x => {
+                any |= too_great(x);
+                math::sin(x, half_turns)
+            });
+            if any {
+                for (result, &x) in output.iter_mut().zip(input).filter(|&(_, &x)| too_great(x)) {
+                    *result = operation.evaluate(x);
+                }
+            }
+        }
         Function::Unary(operation) => each(input, output, |x| operation.evaluate(x)),
     }
 }
@@ -174,11 +232,7 @@ pub fn binary<S: Simd>(s: S, operation: BinaryOperation, clamp: Clamp, a: &[f32]
         BinaryOperation::Maximum => apply!(x, y => s.max(x, y)),
         BinaryOperation::Minimum => apply!(x, y => s.min(x, y)),
         BinaryOperation::SqDiff => apply!(x, y => s.mul(s.sub(x, y), s.sub(x, y))),
-        _ => {
-            for (result, (&x, &y)) in output.iter_mut().zip(a.iter().zip(b)) {
-                *result = clamp.apply(operation.evaluate(x, y));
-            }
-        }
+        _ => each_pair(a, b, output, |x, y| clamp.apply(operation.evaluate(x, y))),
     }
 }
 
@@ -260,15 +314,13 @@ pub fn quantize_i8<S: Simd>(s: S, scale: f32, narrowing: Narrowing, input: &[f32
 
 #[inline(always)]
 pub fn quantize_i16(grid: Grid, input: &[f32], output: &mut [i16]) {
-    // Adding this leaves the nearest whole number in the lowest bits.
-    const ROUNDER: f32 = 12_582_912.0;
     let (inverse, zero) = (1.0 / grid.scale, grid.zero_point as f32);
     let stored = Clamp { min: i16::MIN.into(), max: i16::MAX.into() };
     each(
         input,
         output,
         #[inline(always)]
-        |real| (stored.apply(real * inverse + zero) + ROUNDER).to_bits() as i16,
+        |real| (stored.apply(real * inverse + zero) + math::ROUNDER).to_bits() as i16,
     );
 }
 

@@ -1,8 +1,11 @@
 //! Transcendental functions of vectors, good to a few parts in ten million of the result's usual size.
 
-use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, LOG2_E};
+use std::f32::consts::{FRAC_1_PI, FRAC_1_SQRT_2, FRAC_2_SQRT_PI, LN_2, LOG2_E, PI};
 
 use crate::Simd;
+
+/// Adding this leaves the nearest whole number in the lowest bits.
+pub const ROUNDER: f32 = 12_582_912.0;
 
 /// Evaluates a polynomial whose coefficients are given from the highest power down.
 #[inline(always)]
@@ -18,14 +21,14 @@ fn polynomial<S: Simd, const N: usize>(s: S, x: S::F32, coefficients: [f32; N]) 
 /// Below about -87.7 the power is zero.
 #[inline(always)]
 fn exp_parts<S: Simd>(s: S, x: S::F32) -> (S::F32, S::F32) {
-    // Adding this leaves a whole number in the lowest bits, with the exponent's bias already added.
-    const ROUNDER: f32 = 12_582_912.0 + 127.0;
+    // This also adds the exponent's bias.
+    const BIASED: f32 = ROUNDER + 127.0;
     // ln 2 in two parts, of which the first has so few bits that its multiples are exact.
-    const LN_2: [f32; 2] = [355.0 / 512.0, -2.121_944_4e-4];
+    const LN_2_PARTS: [f32; 2] = [355.0 / 512.0, -2.121_944_4e-4];
     let x = s.max(s.splat(-88.0), x);
-    let rounded = s.mul_add(x, s.splat(LOG2_E), s.splat(ROUNDER));
-    let whole = s.sub(rounded, s.splat(ROUNDER));
-    let rest = s.mul_add(whole, s.splat(-LN_2[1]), s.mul_add(whole, s.splat(-LN_2[0]), x));
+    let rounded = s.mul_add(x, s.splat(LOG2_E), s.splat(BIASED));
+    let whole = s.sub(rounded, s.splat(BIASED));
+    let rest = s.mul_add(whole, s.splat(-LN_2_PARTS[1]), s.mul_add(whole, s.splat(-LN_2_PARTS[0]), x));
     let series = polynomial(s, rest, [1.0 / 720.0, 1.0 / 120.0, 1.0 / 24.0, 1.0 / 6.0, 0.5, 1.0]);
     (s.shift_into_exponent(rounded), s.mul(series, rest))
 }
@@ -37,6 +40,20 @@ pub fn exp<S: Simd>(s: S, x: S::F32) -> S::F32 {
     s.mul_add(power, rest, power)
 }
 
+/// The square of the root overflows and underflows where it should.
+#[inline(always)]
+pub fn exp_of_any<S: Simd>(s: S, x: S::F32) -> S::F32 {
+    let root = exp(s, s.min(s.splat(88.0), s.mul(x, s.splat(0.5))));
+    s.mul(root, root)
+}
+
+/// `exp(x) - 1` for `x` up to 88, which keeps its precision near zero.
+#[inline(always)]
+fn exp_less_one<S: Simd>(s: S, x: S::F32) -> S::F32 {
+    let (power, rest) = exp_parts(s, x);
+    s.mul_add(power, rest, s.sub(power, s.splat(1.0)))
+}
+
 /// `numerator / (1 + exp(-x))`
 #[inline(always)]
 pub fn times_sigmoid<S: Simd>(s: S, numerator: S::F32, x: S::F32) -> S::F32 {
@@ -46,9 +63,7 @@ pub fn times_sigmoid<S: Simd>(s: S, numerator: S::F32, x: S::F32) -> S::F32 {
 
 #[inline(always)]
 pub fn tanh<S: Simd>(s: S, x: S::F32) -> S::F32 {
-    // By way of exp(2x) - 1, which keeps its precision near zero.
-    let (power, rest) = exp_parts(s, s.min(s.splat(40.0), s.add(x, x)));
-    let less_one = s.mul_add(power, rest, s.sub(power, s.splat(1.0)));
+    let less_one = exp_less_one(s, s.min(s.splat(40.0), s.add(x, x)));
     s.div(less_one, s.add(less_one, s.splat(2.0)))
 }
 
@@ -78,4 +93,52 @@ pub fn hard_swish<S: Simd>(s: S, x: S::F32) -> S::F32 {
 #[inline(always)]
 pub fn leaky<S: Simd>(s: S, x: S::F32, slope: S::F32) -> S::F32 {
     s.if_negative(x, s.mul(x, slope), x)
+}
+
+/// `a (exp(x) - 1)` where `x` is negative.
+#[inline(always)]
+pub fn elu<S: Simd>(s: S, x: S::F32, a: S::F32) -> S::F32 {
+    s.if_negative(x, s.mul(a, exp_less_one(s, s.min(s.splat(0.0), x))), x)
+}
+
+// The functions from here on take one number. They have no branches, so the compiler vectorizes a loop over them.
+
+/// `terms[0] x + terms[1] x³ + ...`
+#[inline(always)]
+fn odd_series<const N: usize>(x: f32, terms: [f32; N]) -> f32 {
+    let mut sum = terms[N - 1];
+    for power in (0..N - 1).rev() {
+        sum = sum.mul_add(x * x, terms[power]);
+    }
+    sum * x
+}
+
+#[inline(always)]
+pub fn ln(x: f32) -> f32 {
+    const FRACTION_BITS: u32 = f32::MANTISSA_DIGITS - 1;
+    let denormal = x < f32::MIN_POSITIVE;
+    let bits = if denormal { x * (1 << FRACTION_BITS) as f32 } else { x }.to_bits() as i32;
+    // The power of two that leaves a factor between √½ and √2.
+    let exponent = bits.wrapping_sub(FRAC_1_SQRT_2.to_bits() as i32) >> FRACTION_BITS;
+    let factor = f32::from_bits(bits.wrapping_sub(exponent << FRACTION_BITS) as u32);
+    let of_factor = odd_series((factor - 1.0) / (factor + 1.0), [2.0, 2.0 / 3.0, 2.0 / 5.0, 2.0 / 7.0, 2.0 / 9.0]);
+    let log = ((exponent - if denormal { FRACTION_BITS as i32 } else { 0 }) as f32).mul_add(LN_2, of_factor);
+    let log = if x == f32::INFINITY { x } else { log };
+    let outside = if x == 0.0 { f32::NEG_INFINITY } else { f32::NAN };
+    if x > 0.0 { log } else { outside }
+}
+
+/// The greatest angle that [`sin`] takes.
+pub const GREATEST_ANGLE: f32 = 1e5;
+
+/// `sin(x + π half_turns)`, where `half_turns` is 0 or ½.
+#[inline(always)]
+pub fn sin(x: f32, half_turns: f32) -> f32 {
+    const REST_OF_PI: f32 = (std::f64::consts::PI - PI as f64) as f32;
+    const TERMS: [f32; 6] = [1.0, -1.0 / 6.0, 1.0 / 120.0, -1.0 / 5040.0, 1.0 / 362_880.0, -1.0 / 39_916_800.0];
+    let rounded = x.mul_add(FRAC_1_PI, half_turns) + ROUNDER;
+    let turned = rounded - ROUNDER - half_turns;
+    let rest = turned.mul_add(-REST_OF_PI, turned.mul_add(-PI, x));
+    // Each half turn changes the sign.
+    f32::from_bits(odd_series(rest, TERMS).to_bits() ^ rounded.to_bits() << 31)
 }

@@ -2,7 +2,10 @@
 
 pub mod depthwise;
 pub mod elementwise;
+pub mod logic;
 mod math;
+pub mod movement;
+pub mod normalization;
 pub mod pooling;
 pub mod recurrent;
 pub mod reduction;
@@ -12,10 +15,12 @@ pub mod tile;
 pub mod winograd;
 
 use ulna_core::Grid;
-use ulna_core::layers::{BinaryOperation, Blend, Clamp};
+use ulna_core::layers::{BinaryOperation, Blend, Clamp, ComparisonOperation};
 
 use self::depthwise::DepthwiseRow;
 use self::elementwise::{Function, QuantizedBinary};
+use self::movement::Transposition;
+use self::normalization::RowFunction;
 use self::pooling::PoolingRow;
 use self::recurrent::IntegerCell;
 use self::reduction::Fold;
@@ -77,6 +82,16 @@ kernels! { s: S;
         elementwise::binary_i8(s, operation, a, b, output);
     fn table(table: &[u8; 256], input: &[u8], output: &mut [u8]) = s.look_up(table, input, output);
 
+    fn binary_i32(operation: BinaryOperation, a: &[i32], b: &[i32], output: &mut [i32]) =
+        logic::integers(operation, a, b, output);
+    fn compare_f32(operation: ComparisonOperation, a: &[f32], b: &[f32], output: &mut [u8]) =
+        logic::compare(operation, a, b, output);
+    fn compare_i32(operation: ComparisonOperation, a: &[i32], b: &[i32], output: &mut [u8]) =
+        logic::compare(operation, a, b, output);
+    fn at_least(count: u8, a: &[u8], b: &[u8], output: &mut [u8]) = logic::at_least(count, a, b, output);
+    fn select(operands: [&[u8]; 3], output: &mut [u8]) = logic::select(operands, output);
+
+    fn transpose(matrix: Transposition<'_>) = movement::transpose(s, matrix);
     fn flip_sign_bits(input: &[u8], output: &mut [u8]) = elementwise::each(input, output, |byte| byte ^ 0x80);
     fn widen(input: &[i8], output: &mut [i16]) = elementwise::each(input, output, i16::from);
     fn narrow(input: &[f32], output: &mut [ulna_core::f16]) = Isa::narrow(s, input, output);
@@ -95,10 +110,12 @@ kernels! { s: S;
     fn mean_pool_f32(row: &PoolingRow<'_, f32>, output: &mut [f32]) = pooling::float::<S, false>(s, row, output);
     fn max_pool_i8(row: &PoolingRow<'_, i8>, output: &mut [i8]) = pooling::max_i8(row, output);
 
-    fn fold_f32(fold: Fold, input: &[f32], output: &mut [f32]) = reduction::fold_f32(s, fold, input, output);
+    fn fold_f32(fold: Fold, shape: [usize; 2], input: &[f32], output: &mut [f32]) =
+        reduction::fold_f32(s, fold, shape, input, output);
     fn sum_i8(input: &[i8], output: &mut [f32]) = reduction::sum_i8(s, input, output);
-    fn softmax(beta: f32, length: usize, input: &[f32], output: &mut [f32]) =
-        reduction::softmax(s, beta, length, input, output);
+    fn normalize(function: RowFunction, length: usize, input: &[f32], output: &mut [f32]) =
+        normalization::rows(s, function, length, input, output);
+    fn arg_max_f32(length: usize, input: &[f32], output: &mut [i32]) = reduction::arg_max_f32(length, input, output);
     fn arg_max_i8(length: usize, input: &[i8], output: &mut [i32]) = reduction::arg_max_i8(s, length, input, output);
 
     fn blend_pixels(blends: &[Blend], input: &[f32], output: &mut [f32]) =

@@ -1,6 +1,6 @@
-//! Loops that combine many values: sums, extremes, softmax.
+//! Loops that combine many values: sums, extremes and their positions.
 
-use super::{elementwise, for_vectors, math, read, read_i8, write};
+use super::{for_vectors, read, read_i8, write};
 use crate::Simd;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -38,14 +38,19 @@ impl Fold {
     }
 }
 
-/// Combines the rows of the input, which are as long as the output.
+/// Combines the middle axis of `[outer, length, inner]`.
 #[inline(always)]
-pub fn fold_f32<S: Simd>(s: S, fold: Fold, input: &[f32], output: &mut [f32]) {
+pub fn fold_f32<S: Simd>(s: S, fold: Fold, [length, inner]: [usize; 2], input: &[f32], output: &mut [f32]) {
     macro_rules! fold_as {
         ($fold:expr) => {
-            match output {
-                [total] => *total = fold_row(s, $fold, input),
-                _ => fold_floats(s, $fold, input, output),
+            if inner == 1 {
+                for (row, total) in input.chunks_exact(length).zip(output) {
+                    *total = fold_row(s, $fold, row);
+                }
+            } else {
+                for (rows, totals) in input.chunks_exact(length * inner).zip(output.chunks_exact_mut(inner)) {
+                    fold_floats(s, $fold, rows, totals);
+                }
             }
         };
     }
@@ -75,7 +80,14 @@ fn fold_floats<S: Simd>(s: S, fold: Fold, input: &[f32], output: &mut [f32]) {
 #[inline(always)]
 pub fn sum_i8<S: Simd>(s: S, input: &[i8], output: &mut [f32]) {
     match output {
-        [total] => *total = input.iter().map(|&value| i64::from(value)).sum::<i64>() as f32,
+        [total] => {
+            let mut sum = 0;
+            // So many bytes cannot overflow 16 bits.
+            for part in input.chunks(256) {
+                sum += i64::from(part.iter().fold(0, |sum, &value| sum + i16::from(value)));
+            }
+            *total = sum as f32;
+        }
         // SAFETY: `fold_rows` gives pointers to whole vectors.
         _ => fold_rows(
             s,
@@ -89,7 +101,10 @@ pub fn sum_i8<S: Simd>(s: S, input: &[i8], output: &mut [f32]) {
 }
 
 #[inline(always)]
-fn fold_row<S: Simd>(s: S, fold: Fold, row: &[f32]) -> f32 {
+pub fn fold_row<S: Simd>(s: S, fold: Fold, row: &[f32]) -> f32 {
+    if row.len() < S::LANES {
+        return row.iter().fold(fold.identity(), |total, &value| fold.scalars(total, value));
+    }
     let mut totals = [s.splat(fold.identity()); 4];
     let blocks = row.chunks_exact(4 * S::LANES);
     let vectors = blocks.remainder().chunks_exact(S::LANES);
@@ -145,24 +160,21 @@ fn fold_rows<S: Simd, T: Copy + Into<f32>>(
     }
 }
 
-/// Softmax of each row of `length` values. `beta` is positive.
+/// The first position of the greatest number in each row of `length` values, at least 4. NaN is passed over.
 #[inline(always)]
-pub fn softmax<S: Simd>(s: S, beta: f32, length: usize, input: &[f32], output: &mut [f32]) {
-    for (row, results) in input.chunks_exact(length).zip(output.chunks_exact_mut(length)) {
-        let greatest = fold_row(s, Fold::Max, row);
-        if length < S::LANES {
-            elementwise::each(row, results, |value| ((value - greatest) * beta).exp());
-        } else {
-            for_vectors!(at in length, S::LANES => {
-                let below = s.mul(s.sub(read(s, &row[at..]), s.splat(greatest)), s.splat(beta));
-                write(s, &mut results[at..], math::exp(s, below));
-            });
-        }
-        let scale = 1.0 / fold_row(s, Fold::Sum, results);
-        results.iter_mut().for_each(
-            #[inline(always)]
-            |result| *result *= scale,
-        );
+pub fn arg_max_f32(length: usize, input: &[f32], output: &mut [i32]) {
+    const WIDTH: usize = 4;
+    let greater = |best: f32, value: f32| if value > best { value } else { best };
+    for (row, result) in input.chunks_exact(length).zip(output) {
+        let mut best = [f32::NEG_INFINITY; WIDTH];
+        for_vectors!(at in length, WIDTH => {
+            let values = &row[at..][..WIDTH];
+            for lane in 0..WIDTH {
+                best[lane] = greater(best[lane], values[lane]);
+            }
+        });
+        let greatest = greater(greater(best[0], best[1]), greater(best[2], best[3]));
+        *result = row.iter().position(|&value| value == greatest).unwrap_or(0) as i32;
     }
 }
 

@@ -82,7 +82,7 @@ fn quantized<'a>(node: NodeView<'a>, weights: Weights<'a>, clamp: Option<Clamp>)
         .filter(Quantized::fits_integer_kernels)
 }
 
-fn real_biases(node: NodeView<'_>, weights: Weights<'_>) -> Vec<f32> {
+pub fn real_biases(node: NodeView<'_>, weights: Weights<'_>) -> Vec<f32> {
     weights.real_biases(node.constant(2), node.input(0).grid().scale)
 }
 

@@ -1,52 +1,59 @@
-use ulna_core::layers::{Activation, BinaryOperation, Clamp};
-use ulna_core::{DataType, Grid, Layer, NodeView, TensorInfo};
+use ulna_core::layers::{Activation, BinaryOperation, Clamp, ElementwiseBinary};
+use ulna_core::{DataType, Layer, NodeView, TensorInfo};
 
 use super::epilogue::Fusion;
 use super::{Lowering, Operand, is_8_bit};
 use crate::kernels::elementwise::{Function, QuantizedBinary, each};
-use crate::operations::binary::Binary;
+use crate::operations::broadcast::{Broadcast, SliceFunction, of_pairs};
 use crate::operations::elementwise::Map;
-use crate::operations::weights::{narrowing, signed, signed_grid};
+use crate::operations::weights::{narrowing, signed_grid};
 
 impl Lowering<'_> {
     pub(super) fn elementwise(&mut self, node: NodeView<'_>, fusion: &Fusion) -> Operand {
         if let Some(result) = self.tabulate(node, fusion) {
             return result;
         }
-        let (kernels, len) = (self.kernels, node.output(0).elements());
-        let shapes = || ([node.input(0).shape(), node.input(1).shape()], node.output(0).shape());
+        let kernels = self.kernels;
         if let Some(operation) = quantized_binary(node) {
             let inputs = [0, 1].map(|input| self.stored(node.inputs[input]));
-            let (operands, result) = shapes();
-            let function = move |a: &[i8], b: &[i8], output: &mut [i8]| kernels.binary_i8(&operation, a, b, output);
-            return self.emit::<i8>(Binary::new("binary i8", operands, result, function), &inputs, len);
+            let function = of_pairs(move |a, b, output| kernels.binary_i8(&operation, a, b, output));
+            return self.broadcast("binary i8", node, &inputs, function, size_of::<i8>());
         }
-        if let Layer::Cast(_) = node.layer() {
-            let stored = self.stored(node.inputs[0]);
-            return self.dequantize(stored, signed(Grid::UNIT, node.input(0).data_type()));
+        if matches!(node.layer(), Layer::Cast(_)) || node.input(0).data_type() == DataType::F16 {
+            return self.cast(node);
         }
         let inputs: Vec<_> = node.inputs.iter().map(|&input| self.reals(input)).collect();
         let reals = match node.layer() {
             Layer::Activation(_) if fusion.silu => self.map(Function::Silu, inputs[0]),
             Layer::Activation(layer) => self.map(Function::Activation(layer.clone()), inputs[0]),
             Layer::ElementwiseUnary(layer) => self.map(Function::Unary(layer.operation), inputs[0]),
-            Layer::ElementwiseBinary(layer) => {
-                let operation = layer.operation;
-                let clamp = layer.clamp;
-                let (operands, result) = shapes();
-                let function =
-                    move |a: &[f32], b: &[f32], output: &mut [f32]| kernels.binary_f32(operation, clamp, a, b, output);
-                self.emit::<f32>(Binary::new("binary f32", operands, result, function), &inputs, len)
-            }
+            &Layer::ElementwiseBinary(ElementwiseBinary { operation, clamp, .. }) => match constant_power(node) {
+                Some(function) => self.map(function, inputs[0]),
+                None => {
+                    let function = of_pairs(move |a, b, output| kernels.binary_f32(operation, clamp, a, b, output));
+                    self.broadcast("binary f32", node, &inputs, function, size_of::<f32>())
+                }
+            },
             Layer::Prelu(_) => {
-                let (operands, result) = shapes();
-                let function =
-                    move |input: &[f32], alpha: &[f32], output: &mut [f32]| kernels.prelu(input, alpha, output);
-                self.emit::<f32>(Binary::new("PReLU f32", operands, result, function), &inputs, len)
+                let function = of_pairs(move |input, alpha, output| kernels.prelu(input, alpha, output));
+                self.broadcast("PReLU f32", node, &inputs, function, size_of::<f32>())
             }
             _ => inputs[0],
         };
         self.encode(reals, node.output(0))
+    }
+
+    /// Adds a function of a layer's operands, whose results have `element_size` bytes each.
+    pub(super) fn broadcast(
+        &mut self,
+        name: &'static str,
+        node: NodeView<'_>,
+        inputs: &[Operand],
+        function: SliceFunction,
+        element_size: usize,
+    ) -> Operand {
+        let sizes: Vec<_> = inputs.iter().map(|&input| self.element_size(input)).collect();
+        self.emit_sized(Broadcast::new(name, node, &sizes, function), inputs, element_size, node.output(0).elements())
     }
 
     fn map(&mut self, function: Function, input: Operand) -> Operand {
@@ -69,6 +76,13 @@ impl Lowering<'_> {
             _ => self.convert("clamp i8", stored, between(narrowing(info, clamp).min, narrowing(info, clamp).max)),
         }
     }
+}
+
+/// The function of its first operand that a layer is, if it raises that to one constant power.
+fn constant_power(node: NodeView<'_>) -> Option<Function> {
+    let plain = *node.layer() == ElementwiseBinary::new(BinaryOperation::Power).into();
+    let exponent = node.constant(1).filter(|exponent| plain && exponent.info().elements() == 1)?;
+    Function::power(exponent.to_f32()[0])
 }
 
 /// An 8-bit sum, difference or product, if its factors are small enough for the kernel.

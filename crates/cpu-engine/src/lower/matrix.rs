@@ -38,6 +38,7 @@ impl Lowering<'_> {
         let y = node.input(1).shape();
         let result = node.output(0).shape();
         let batch = &result[..result.rank() - 2];
+        let matrices: usize = batch.iter().product();
         let rows = result[result.rank() - 2];
         let columns = result[result.rank() - 1];
         let depth = x[x.rank() - 1 - usize::from(layer.transpose_x)];
@@ -47,6 +48,15 @@ impl Lowering<'_> {
         }
         let left = self.reals(node.inputs[0]);
         let right = self.reals(node.inputs[1]);
+        // One row would not pay for transposing the right matrices. The product the other way round has the same order.
+        if rows == 1
+            && layer.transpose_y
+            && [left.len, right.len] == [depth, depth * columns].map(|size| size * matrices)
+        {
+            let operation = MatMul::new(self.kernels, [columns, depth, 1], true, (0..matrices).collect());
+            let reals = self.emit::<f32>(operation, &[right, left], result.elements());
+            return Ok(self.encode(reals, node.output(0)));
+        }
         let credit = std::mem::take(&mut self.credit);
         let mut axes = Rearrangement::broadcast(&x[..x.rank() - 2], batch).axes;
         axes.iter_mut().for_each(|(_, stride)| *stride *= (rows * depth) as isize);

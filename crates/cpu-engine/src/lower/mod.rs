@@ -7,11 +7,13 @@ mod convolution;
 mod dynamic;
 mod elementwise;
 mod epilogue;
+pub mod logic;
 mod matrix;
 mod movement;
 mod recurrent;
 mod reduction;
 mod tables;
+mod volume;
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -94,7 +96,7 @@ fn table_bytes(node: NodeView<'_>) -> u64 {
     let bytes = match node.layer() {
         Layer::Resize(_) => size_of::<Blend>() * (result[1] + result[2]),
         Layer::Pooling2d(_) => size_of::<Range<usize>>() * result[2],
-        Layer::Convolution2d(_) => 4 * result[2] + 64 * channels,
+        Layer::Convolution2d(_) | Layer::Convolution3d(_) => 4 * result[result.rank() - 2] + 64 * channels,
         Layer::DepthwiseConvolution2d(_) => {
             let input = node.input(0).shape();
             (4 * input[1].max(input[2])).saturating_mul(channels.max(16))
@@ -120,6 +122,7 @@ impl Lowering<'_> {
         };
         let result = match node.layer() {
             Layer::Convolution2d(layer) => self.convolution(node, layer, &fusion)?,
+            Layer::Convolution3d(layer) => self.convolution_3d(node, layer, &fusion)?,
             Layer::DepthwiseConvolution2d(layer) => self.depthwise(node, layer)?,
             Layer::TransposeConvolution2d(layer) => self.transposed_convolution(node, layer)?,
             Layer::FullyConnected(layer) => self.fully_connected(node, layer, &fusion)?,
@@ -127,9 +130,14 @@ impl Lowering<'_> {
             Layer::Lstm(layer) => return self.lstm(node, layer),
             Layer::Pooling2d(layer) => self.pooling(node, layer)?,
             Layer::Resize(layer) => self.resize(node, layer),
-            Layer::Softmax(layer) => self.softmax(node, layer),
+            Layer::L2Normalization(_) | Layer::LogSoftmax(_) | Layer::Normalization(_) | Layer::Softmax(_) => {
+                self.normalize(node)
+            }
             Layer::Reduce(layer) => self.reduce(node, layer),
             Layer::ArgMinMax(layer) => self.arg_min_max(node, layer),
+            Layer::Comparison(_) | Layer::LogicalBinary(_) | Layer::Select(_) => self.logic(node),
+            Layer::ElementwiseBinary(_) if logic::is_plain_i32(node.input(0)) => self.logic(node),
+            Layer::ElementwiseUnary(_) if node.input(0).data_type() == DataType::Bool => self.logic(node),
             Layer::Activation(_)
             | Layer::Cast(_)
             | Layer::Dequantize(_)

@@ -1,9 +1,11 @@
 //! Layers that move elements. Most are one strided copy, and one that leaves them side by side is no copy at all.
 
+use ulna_core::layers::{Pad, PaddingMode};
 use ulna_core::{DataType, Error, Layer, NodeView, Rearrangement, Tensor, TensorInfo};
 
 use super::{Lowering, Operand};
-use crate::operations::movement::{Gather, Join, Piece, Strided};
+use crate::operations::movement::{Gather, Join, Piece};
+use crate::operations::strided::Strided;
 
 /// One element as the engine stores it: the constant if there is one, or else the real number.
 pub fn filler(info: &TensorInfo, constant: Option<&Tensor>, real: f32) -> Result<Vec<u8>, Error> {
@@ -22,7 +24,7 @@ impl Lowering<'_> {
     pub(super) fn rearrange(&mut self, input: Operand, start: usize, axes: &[(usize, isize)]) -> Operand {
         let size = self.element_size(input);
         let len = axes.iter().map(|axis| axis.0).product();
-        let operation = Strided::new(size, input.len, start, axes);
+        let operation = Strided::new(self.kernels, size, input.len, start, axes);
         match operation.as_view() {
             Some(elements) => input.view(elements),
             None => self.emit_sized(operation, &[input], size, len),
@@ -67,6 +69,35 @@ impl Lowering<'_> {
         (input, dims)
     }
 
+    /// Along one axis after the other, joins the input with reversed slices of its own ends.
+    fn mirror(&mut self, node: NodeView<'_>, layer: &Pad) -> Operand {
+        let mut input = self.stored(node.inputs[0]);
+        let element_size = self.element_size(input);
+        let skipped = usize::from(layer.mode == PaddingMode::Reflect);
+        let mut inner = 1;
+        for (&dim, &[before, after]) in node.input(0).shape().iter().zip(&layer.padding).rev() {
+            let rows = input.len / (dim * inner);
+            let mut parts = vec![input];
+            for (place, count, end) in [(1, after, dim - skipped), (0, before, before + skipped)] {
+                if count > 0 {
+                    let margin = Rearrangement::sliced(&[rows, dim, inner], [(0, 1, rows), (end - 1, -1, count)]);
+                    parts.insert(place, self.rearrange(input, margin.start, &margin.axes));
+                }
+            }
+            if parts.len() > 1 {
+                input = self.join_rows(&parts, rows, element_size);
+            }
+            inner *= before + dim + after;
+        }
+        input
+    }
+
+    /// Puts the rows of operands side by side.
+    fn join_rows(&mut self, inputs: &[Operand], rows: usize, element_size: usize) -> Operand {
+        let pieces = inputs.iter().enumerate().map(|(index, input)| Piece::Input(index, input.len / rows)).collect();
+        self.emit_sized(Join { element_size, pieces }, inputs, element_size, inputs.iter().map(|input| input.len).sum())
+    }
+
     /// Pads, walks and crops the first operand for one of a layer's results.
     fn rearranged(&mut self, node: NodeView<'_>, position: usize) -> Result<Operand, Error> {
         let Rearrangement { padding, start, axes, crop, .. } =
@@ -89,10 +120,8 @@ impl Lowering<'_> {
             .iter()
             .map(|&input| if rescale { self.requantize(input, result) } else { self.stored(input) })
             .collect();
-        let pieces = inputs.iter().enumerate().map(|(index, input)| Piece::Input(index, input.len / rows)).collect();
-        let element_size = result.data_type().size();
         self.credit = credit;
-        self.emit_sized(Join { element_size, pieces }, &inputs, element_size, result.elements())
+        self.join_rows(&inputs, rows, result.data_type().size())
     }
 
     fn gather(&mut self, node: NodeView<'_>, axis: i32) -> Operand {
@@ -113,6 +142,7 @@ impl Lowering<'_> {
     pub(super) fn movement(&mut self, node: NodeView<'_>) -> Result<(), Error> {
         for (position, value) in node.outputs.iter().enumerate() {
             self.operands[value.index()] = Some(match node.layer() {
+                Layer::Pad(layer) if layer.mode != PaddingMode::Constant => self.mirror(node, layer),
                 Layer::Pad(layer) => {
                     let input = self.stored(node.inputs[0]);
                     let element = filler(node.output(0), node.constant(1), layer.value)?;

@@ -1,14 +1,15 @@
-//! Layers that combine neighbours or whole axes: pooling, resizing, softmax and reductions.
+//! Layers that combine neighbours or whole axes: pooling, resizing, normalizations and reductions.
 
 use ulna_core::layers::{
-    ArgMinMax, ArgMinMaxFunction, PaddingMethod, Pooling2d, PoolingAlgorithm, Reduce, ReduceOperation, Resize,
-    ResizeMethod, Softmax,
+    ArgMinMax, ArgMinMaxFunction, Normalization, PaddingMethod, Pooling2d, PoolingAlgorithm, Reduce, ReduceOperation,
+    Resize, ResizeMethod,
 };
-use ulna_core::{DataType, Error, Grid, NodeView, Rearrangement, Shape, TensorInfo};
+use ulna_core::{DataType, Error, Grid, Layer, NodeView, Rearrangement, Shape, TensorInfo};
 
 use super::movement::filler;
 use super::{Lowering, Operand, is_8_bit};
 use crate::Kernels;
+use crate::kernels::normalization::RowFunction;
 use crate::kernels::reduction::Fold;
 use crate::operations::elementwise::Map;
 use crate::operations::geometry::{Geometry, Window};
@@ -86,17 +87,24 @@ impl Lowering<'_> {
         self.round_stored(resized, node)
     }
 
-    pub(super) fn softmax(&mut self, node: NodeView<'_>, layer: &Softmax) -> Operand {
+    pub(super) fn normalize(&mut self, node: NodeView<'_>) -> Operand {
         let kernels = self.kernels;
         let shape = node.input(0).shape();
-        let beta = layer.beta;
-        let [outer, length, inner] = shape.around(shape.axis(layer.axis).expect("the graph has checked the axis"));
+        let (name, axis, function) = match node.layer() {
+            Layer::Softmax(layer) => ("softmax f32", layer.axis, RowFunction::Softmax { beta: layer.beta }),
+            Layer::LogSoftmax(layer) => ("log-softmax f32", layer.axis, RowFunction::LogSoftmax { beta: layer.beta }),
+            Layer::L2Normalization(layer) => ("L2 normalization f32", -1, RowFunction::L2 { epsilon: layer.epsilon }),
+            &Layer::Normalization(Normalization { size, k, alpha, beta, .. }) => {
+                ("local response f32", -1, RowFunction::LocalResponse { radius: size / 2, k, alpha, beta })
+            }
+            _ => unreachable!("no other layer is lowered here"),
+        };
+        let [outer, length, inner] = shape.around(shape.axis(axis).expect("the graph has checked the axis"));
         let swapped = |a: usize, b: usize| [(outer, (a * b) as isize), (b, 1), (a, b as isize)];
         let reals = self.reals(node.inputs[0]);
         let rows = self.rearrange(reals, 0, &swapped(length, inner));
-        let operation = Map::rows("softmax f32", 1.2, [length; 2], move |input, output| {
-            kernels.softmax(beta, length, input, output)
-        });
+        let operation =
+            Map::rows(name, 1.2, [length; 2], move |input, output| kernels.normalize(function, length, input, output));
         let rows = self.emit::<f32>(operation, &[rows], rows.len);
         let result = self.rearrange(rows, 0, &swapped(inner, length));
         self.encode(result, node.output(0))
@@ -143,17 +151,17 @@ impl Lowering<'_> {
         let [_, length, inner] = shape.around(shape.axis(layer.axis).expect("the graph has checked the axis"));
         let bytes = is_8_bit(node.input(0));
         let greatest = layer.function == ArgMinMaxFunction::Max;
-        let positions = match reduction::arg_max_bytes(self.kernels, length).filter(|_| bytes && greatest && inner == 1)
-        {
-            Some(operation) => self.emit::<i32>(operation, &[input], len),
-            None if bytes => self.emit::<i32>(reduction::position::<i8>([length, inner], greatest), &[input], len),
-            None => self.emit::<i32>(reduction::position::<f32>([length, inner], greatest), &[input], len),
-        };
-        if node.output(0).data_type() == DataType::I32 {
-            return positions;
-        }
-        self.convert("widen to int64", positions, |input: &[i32], output| {
-            crate::kernels::elementwise::each(input, output, i64::from)
-        })
+        let of_rows = greatest && inner == 1;
+        let positions =
+            if let Some(operation) = reduction::arg_max_bytes(self.kernels, length).filter(|_| of_rows && bytes) {
+                self.emit::<i32>(operation, &[input], len)
+            } else if bytes {
+                self.emit::<i32>(reduction::position::<i8>([length, inner], greatest), &[input], len)
+            } else if let Some(operation) = reduction::arg_max_floats(self.kernels, length).filter(|_| of_rows) {
+                self.emit::<i32>(operation, &[input], len)
+            } else {
+                self.emit::<i32>(reduction::position::<f32>([length, inner], greatest), &[input], len)
+            };
+        if node.output(0).data_type() == DataType::I32 { positions } else { self.widen_to_i64(positions) }
     }
 }

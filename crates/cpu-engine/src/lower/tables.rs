@@ -26,11 +26,13 @@ pub struct Tabulated {
 impl Lowering<'_> {
     /// Notes the layer's table if it has one, and lowers it as that table if its result is bytes.
     pub(super) fn tabulate(&mut self, node: NodeView<'_>, fusion: &Fusion) -> Option<Operand> {
-        // A cast gives the stored number, which is the real one only without a quantization.
-        if matches!(node.layer(), Layer::Cast(_)) && node.input(0).is_quantized() {
+        let result = node.output(0);
+        // A cast gives the stored number, which is the real one only without a quantization, and may truncate it.
+        if matches!(node.layer(), Layer::Cast(_))
+            && (node.input(0).is_quantized() || result.data_type() != DataType::F32)
+        {
             return None;
         }
-        let result = node.output(0);
         let mut source = None;
         let mut layers = Vec::new();
         let mut operands = Vec::new();
@@ -116,7 +118,6 @@ fn evaluate(node: NodeView<'_>, fusion: &Fusion, a: f32, b: f32) -> f32 {
         Layer::ElementwiseUnary(layer) => layer.operation.evaluate(a),
         Layer::ElementwiseBinary(layer) => layer.clamp.apply(layer.operation.evaluate(a, b)),
         Layer::Prelu(_) if a < 0.0 => a * b,
-
         _ => a,
     }
 }

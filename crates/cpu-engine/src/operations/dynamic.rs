@@ -25,8 +25,8 @@ pub fn quantize(kernels: &dyn Kernels, grid: Grid, reals: &[f32], integers: &mut
 
 fn least_and_greatest(kernels: &dyn Kernels, values: &[f32]) -> [f32; 2] {
     let mut extremes = [0.0; 2];
-    kernels.fold_f32(Fold::Min, values, &mut extremes[..1]);
-    kernels.fold_f32(Fold::Max, values, &mut extremes[1..]);
+    kernels.fold_f32(Fold::Min, [values.len(), 1], values, &mut extremes[..1]);
+    kernels.fold_f32(Fold::Max, [values.len(), 1], values, &mut extremes[1..]);
     extremes
 }
 

@@ -1,6 +1,6 @@
 //! What a compiled partition is made of. An operation has one result, and can compute any range of it.
 
-pub mod binary;
+pub mod broadcast;
 pub mod convolution;
 pub mod depthwise;
 pub mod dynamic;
@@ -15,6 +15,7 @@ pub mod panels;
 pub mod pooling;
 pub mod reduction;
 pub mod resize;
+pub mod strided;
 pub mod task;
 pub mod transposed;
 pub mod weights;

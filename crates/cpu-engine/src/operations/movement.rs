@@ -1,73 +1,12 @@
-//! Operations that move elements without looking at them.
+//! Operations that put their result together from pieces of their inputs.
 
 use std::ops::Range;
 
-use bytemuck::{Pod, cast_slice};
-use ulna_core::{BackendError, Rearrangement};
+use bytemuck::cast_slice;
+use ulna_core::BackendError;
 
 use super::{Operation, Plan, Task, same_rows};
-
-/// A dense copy of elements that lie at strides: any transposition, slice, repetition or reversal.
-pub struct Strided {
-    element_size: usize,
-    input_len: usize,
-    start: usize,
-    /// The size and the input's stride of each axis, innermost first; at least one.
-    axes: Vec<(usize, isize)>,
-}
-
-impl Strided {
-    /// The axes are given outermost first.
-    pub fn new(element_size: usize, input_len: usize, start: usize, all_axes: &[(usize, isize)]) -> Self {
-        let mut axes = Rearrangement::merged(all_axes);
-        axes.reverse();
-        axes.resize(axes.len().max(1), (1, 1));
-        Self { element_size, input_len, start, axes }
-    }
-
-    /// The elements, if they already lie side by side.
-    pub fn as_view(&self) -> Option<Range<usize>> {
-        matches!(self.axes[..], [(_, 1)]).then(|| self.start..self.start + self.axes[0].0)
-    }
-
-    fn copy<T: Pod>(&self, task: Task<'_>) {
-        let input = task.input::<T>(0, 0..self.input_len);
-        let (length, stride) = self.axes[0];
-        let (middle, middle_stride) = self.axes.get(1).copied().unwrap_or((1, 0));
-        let (mut from, mut left) = (0, 0);
-        for (row, output) in (task.range.start / length..).zip(task.target.into_slice::<T>().chunks_exact_mut(length)) {
-            if left == 0 {
-                let locate = |(from, row): (usize, usize), &(size, stride): &(usize, isize)| {
-                    (from.wrapping_add_signed((row % size) as isize * stride), row / size)
-                };
-                (from, left) = (self.axes[1..].iter().fold((self.start, row), locate).0, middle - row % middle);
-            }
-            if stride == 1 {
-                output.copy_from_slice(&input[from..][..length]);
-            } else {
-                (0..).zip(output).for_each(|(at, result)| *result = input[from.wrapping_add_signed(at * stride)]);
-            }
-            (from, left) = (from.wrapping_add_signed(middle_stride), left - 1);
-        }
-    }
-}
-
-impl Operation for Strided {
-    fn plan(&self) -> Plan {
-        let (length, stride) = self.axes[0];
-        Plan::new("strided copy", length, if stride == 1 { 0.08 * self.element_size as f32 } else { 1.5 })
-    }
-
-    fn run(&self, task: Task<'_>) -> Result<(), BackendError> {
-        match self.element_size {
-            1 => self.copy::<u8>(task),
-            2 => self.copy::<u16>(task),
-            4 => self.copy::<u32>(task),
-            _ => self.copy::<u64>(task),
-        }
-        Ok(())
-    }
-}
+use crate::kernels::movement::copy_pieces;
 
 /// A stretch of each row of a [`Join`].
 pub enum Piece {
@@ -126,9 +65,7 @@ impl Operation for Join {
             let end = at + bytes;
             while at < end {
                 let bytes = from.len().min(end - at);
-                for (row, result) in output.chunks_exact_mut(row_bytes).enumerate() {
-                    result[at..][..bytes].copy_from_slice(&from[row * step..][..bytes]);
-                }
+                copy_pieces(from, (0..rows.len()).map(|row| row * step), bytes, &mut output[at..], row_bytes);
                 at += bytes;
             }
         }
@@ -156,18 +93,22 @@ impl Operation for Gather {
         let bytes = inner * self.element_size;
         let indices = (task.inputs)(1).bytes;
         let table = task.input::<u8>(0, 0..outer * length * bytes);
-        let output = task.target.into_slice::<u8>();
-        for (row, result) in (task.range.start / inner..).zip(output.chunks_exact_mut(bytes)) {
-            let at = row % self.indices;
-            let index = if self.wide_indices {
-                cast_slice::<u8, i64>(indices)[at]
-            } else {
-                cast_slice::<u8, i32>(indices)[at].into()
-            };
-            if !(0..length as i64).contains(&index) {
+        let index = |at: usize| match self.wide_indices {
+            true => cast_slice::<u8, i64>(indices)[at],
+            false => cast_slice::<u8, i32>(indices)[at].into(),
+        };
+        let (mut output, pieces) = (task.target.into_slice::<u8>(), same_rows(task.range, inner, 1));
+        for block in same_rows(pieces.clone(), self.indices, 1) {
+            let first = block * self.indices;
+            let ours = pieces.start.saturating_sub(first)..self.indices.min(pieces.end - first);
+            // Once the task has been through a whole block, it has seen every index.
+            if first < pieces.start + self.indices
+                && let Some(index) = ours.clone().map(index).find(|index| !(0..length as i64).contains(index))
+            {
                 return Err(BackendError::new(format!("{}: index {index} is not in 0..{length}", self.layer)));
             }
-            result.copy_from_slice(&table[(row / self.indices * length + index as usize) * bytes..][..bytes]);
+            let results = output.split_off_mut(..ours.len() * bytes).expect("the blocks add up to the range");
+            copy_pieces(table, ours.map(|at| (block * length + index(at) as usize) * bytes), bytes, results, bytes);
         }
         Ok(())
     }

@@ -23,8 +23,8 @@ fn reduce<I: Pod, O: Pod>(
 
 /// Folds floats, and multiplies the result by `factor`.
 pub fn fold(kernels: &'static dyn Kernels, shape: [usize; 2], fold: Fold, factor: f32) -> impl Operation {
-    reduce("reduction f32", shape, move |rows: &[f32], totals: &mut [f32]| {
-        kernels.fold_f32(fold, rows, totals);
+    Map::rows("reduction f32", 0.15, [shape[0] * shape[1], shape[1]], move |rows: &[f32], totals: &mut [f32]| {
+        kernels.fold_f32(fold, shape, rows, totals);
         totals.iter_mut().for_each(|total| *total *= factor);
     })
 }
@@ -51,6 +51,12 @@ pub fn position<T: Pod + PartialOrd>([length, inner]: [usize; 2], greatest: bool
                 values.reduce(|best, next| if better(next.0, best.0) { next } else { best }).map_or(0, |best| best.1);
         }
     })
+}
+
+/// The same for the greatest of each row of floats, if the rows suit the vector kernel.
+pub fn arg_max_floats(kernels: &'static dyn Kernels, length: usize) -> Option<impl Operation> {
+    let run = move |rows: &[f32], positions: &mut [i32]| kernels.arg_max_f32(length, rows, positions);
+    (length >= 4).then(|| Map::rows("arg-max f32", 1.5, [length, 1], run))
 }
 
 /// The same for the greatest of each row of bytes, if the rows suit the vector kernel.

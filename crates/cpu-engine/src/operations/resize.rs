@@ -5,6 +5,7 @@ use ulna_core::{BackendError, Shape, TensorInfo};
 
 use super::{Operation, Plan, Scratch, Task};
 use crate::Kernels;
+use crate::kernels::movement::copy_pieces;
 
 /// Bilinear resizing of floats, or nearest-neighbour resizing of anything.
 pub struct Resizing {
@@ -64,9 +65,7 @@ impl Resizing {
         for (row, output) in (first..).zip(task.target.into_slice::<u8>().chunks_exact_mut(self.output_row() * size)) {
             let under = self.elements(self.row(row).first, self.row(row).first);
             let input = source.get::<u8>(under.start * size..under.end * size);
-            for (column, result) in self.columns.iter().zip(output.chunks_exact_mut(pixel)) {
-                result.copy_from_slice(&input[column.first * pixel..][..pixel]);
-            }
+            copy_pieces(input, self.columns.iter().map(|column| column.first * pixel), pixel, output, pixel);
         }
     }
 }

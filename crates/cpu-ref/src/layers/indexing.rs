@@ -1,10 +1,10 @@
 use ulna_core::layers::{BinaryOperation, DynamicSlice, Gather, OneHot, ReverseSequence, ScatterNd, ScatterNdFunction};
-use ulna_core::{BackendError, Layer, Tensor, TensorInfo};
+use ulna_core::{BackendError, Layer, Shape, Tensor, TensorInfo};
 
 use super::elementwise::integer;
 use super::movement::{filled, repeat};
 use crate::Result;
-use crate::positions::{OUTSIDE, boxed, put, take, take_into};
+use crate::positions::{boxed, put, take};
 use crate::values::{axis, from_integers, from_reals, is_real};
 
 /// An index that must be below `end`.
@@ -81,16 +81,20 @@ pub fn scatter_nd(layer: &ScatterNd, inputs: &[&Tensor], output: &TensorInfo) ->
 pub fn one_hot(layer: &OneHot, inputs: &[&Tensor], output: &TensorInfo) -> Result<Tensor> {
     let (indices, on, off) = (inputs[0].to_i64(), inputs[1], inputs[2]);
     let [_, depth, inner] = output.shape().around(axis(output.shape(), layer.axis));
-    let hot = |at: usize| indices[at / (depth * inner) * inner + at % inner] == (at / inner % depth) as i64;
-    let positions: Vec<_> = (0..output.elements()).map(|at| if hot(at) { 0 } else { OUTSIDE }).collect();
-    take_into(repeat(off, output)?, on, &positions)
+    let mut result = repeat(off, output)?;
+    for (at, &index) in indices.iter().enumerate().filter(|&(_, index)| (0..depth as i64).contains(index)) {
+        put(&mut result, &[(at / inner * depth + index as usize) * inner + at % inner], on);
+    }
+    Ok(result)
 }
 
 pub fn dynamic_slice(layer: &DynamicSlice, input: &Tensor, begin: &Tensor, output: &TensorInfo) -> Result<Tensor> {
     let shape = input.shape();
     let start = |(axis, start): (usize, i64)| checked("start", start, shape[axis] - layer.size[axis] + 1);
     let begin = begin.to_i64().into_iter().enumerate().map(start).collect::<Result<Vec<_>>>()?;
-    take(input, &boxed(shape, &begin, &layer.size), output)
+    // Inner axes that are taken whole move as runs.
+    let cut = (0..shape.rank()).rposition(|axis| layer.size[axis] < shape[axis]).map_or(0, |axis| axis + 1);
+    take(input, &boxed(Shape::new(&shape[..cut])?, &begin, &layer.size[..cut]), output)
 }
 
 pub fn dynamic_update_slice(inputs: &[&Tensor], output: &TensorInfo) -> Result<Tensor> {

@@ -1,4 +1,5 @@
-use std::cmp::Ordering;
+use std::cmp::{Ordering, Reverse};
+use std::collections::BinaryHeap;
 use std::ops::Add;
 
 use ulna_core::fixed_point::{Multiplier, Word32};
@@ -109,17 +110,28 @@ fn accumulate<T: Copy + Default>(layer: &CumulativeSum, values: Vec<T>, shape: S
     })
 }
 
+/// An integer that sorts as [`f32::total_cmp`] does, but with -0 equal to 0.
+fn in_order(real: f32) -> i64 {
+    i64::from(real.abs().to_bits()) * if real.is_sign_negative() { -1 } else { 1 }
+}
+
 pub fn top_k(layer: &TopK, input: &Tensor, outputs: &[&TensorInfo]) -> Result<Vec<Tensor>> {
-    let (reals, integers) = (input.to_f32(), input.to_i64());
-    // Adding zero makes -0 equal to 0.
-    let falling = |&a: &usize, &b: &usize| match input.data_type().is_float() {
-        true => (reals[b] + 0.0).total_cmp(&(reals[a] + 0.0)),
-        false => integers[b].cmp(&integers[a]),
+    let keys = match input.data_type().is_float() {
+        true => input.to_f32().into_iter().map(in_order).collect(),
+        false => input.to_i64(),
     };
     let size = input.shape()[input.shape().rank() - 1].max(1);
-    let mut order: Vec<_> = (0..reals.len()).collect();
-    order.chunks_mut(size).for_each(|row| row.sort_by(falling));
-    let positions: Vec<_> = order.chunks(size).flat_map(|row| &row[..layer.k]).copied().collect();
+    let mut positions = Vec::with_capacity(outputs[0].elements());
+    for (row, keys) in keys.chunks(size).enumerate() {
+        let mut candidates = keys.iter().map(Reverse).zip(row * size..);
+        let mut best: BinaryHeap<_> = candidates.by_ref().take(layer.k).collect();
+        for candidate in candidates {
+            if let Some(mut worst) = best.peek_mut().filter(|worst| candidate < **worst) {
+                *worst = candidate;
+            }
+        }
+        positions.extend(best.into_sorted_vec().into_iter().map(|(_, at)| at));
+    }
     Ok(vec![
         take(input, &positions, outputs[0])?,
         from_integers(outputs[1], positions.iter().map(|at| (at % size) as i64))?,

@@ -2,6 +2,7 @@
 
 use std::arch::aarch64::*;
 use std::marker::PhantomData;
+use std::mem::transmute;
 
 use ulna_cpu_engine::{Narrowing, Simd};
 
@@ -82,11 +83,24 @@ impl<T: Tier> Simd for Vectors<T> {
                     to[1].cast::<f64>().write_unaligned(vgetq_lane_f64::<1>(vreinterpretq_f64_s8(bytes)));
                 }
                 _ => {
-                    let runs: [f32; 4] = std::mem::transmute(bytes);
+                    let runs: [f32; 4] = transmute(bytes);
                     for run in 0..4 {
                         to[run].cast::<f32>().write_unaligned(runs[run]);
                     }
                 }
+            }
+        }
+    }
+
+    #[inline(always)]
+    #[allow(clippy::missing_transmute_annotations, reason = "each intrinsic names its type")]
+    fn zip<const SIZE: usize>(self, a: [u8; 16], b: [u8; 16]) -> [[u8; 16]; 2] {
+        // SAFETY: any bytes are a vector.
+        unsafe {
+            match SIZE {
+                1 => transmute(vzipq_u8(transmute(a), transmute(b))),
+                2 => transmute(vzipq_u16(transmute(a), transmute(b))),
+                _ => transmute(vzipq_u32(transmute(a), transmute(b))),
             }
         }
     }

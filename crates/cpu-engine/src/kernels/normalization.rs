@@ -1,0 +1,89 @@
+//! Loops that scale each row by something that its own values decide.
+
+use super::elementwise::{each, exp_in_place};
+use super::reduction::{Fold, fold_row};
+use super::{for_vectors, math, read, write};
+use crate::Simd;
+
+#[derive(Clone, Copy, Debug)]
+pub enum RowFunction {
+    /// `beta` is positive.
+    Softmax {
+        beta: f32,
+    },
+    LogSoftmax {
+        beta: f32,
+    },
+    L2 {
+        epsilon: f32,
+    },
+    /// `x / (k + alpha Σ neighbours²)^beta`, where `k` is positive and `alpha` is not negative.
+    LocalResponse {
+        radius: usize,
+        k: f32,
+        alpha: f32,
+        beta: f32,
+    },
+}
+
+/// Applies a function to each row of `length` values.
+#[inline(always)]
+pub fn rows<S: Simd>(s: S, function: RowFunction, length: usize, input: &[f32], output: &mut [f32]) {
+    match function {
+        RowFunction::Softmax { beta } => softmax(s, beta, false, length, input, output),
+        RowFunction::LogSoftmax { beta } => softmax(s, beta, true, length, input, output),
+        RowFunction::L2 { epsilon } => {
+            for (row, results) in input.chunks_exact(length).zip(output.chunks_exact_mut(length)) {
+                each(row, results, |x| x * x);
+                let squares = fold_row(s, Fold::Sum, results);
+                let scale = 1.0 / if squares < epsilon { epsilon } else { squares }.sqrt();
+                each(row, results, |x| x * scale);
+            }
+        }
+        RowFunction::LocalResponse { radius, k, alpha, beta } => {
+            for (row, results) in input.chunks_exact(length).zip(output.chunks_exact_mut(length)) {
+                each(row, results, |x| x * x);
+                for distance in 1..=radius.min(length - 1) {
+                    for [to, from] in [[0, distance], [distance, 0]] {
+                        results[to..].iter_mut().zip(&row[from..]).for_each(|(sum, x)| *sum += x * x);
+                    }
+                }
+            }
+            for sum in &mut *output {
+                *sum = -beta * math::ln(sum.mul_add(alpha, k));
+            }
+            exp_in_place(s, output);
+            output.iter_mut().zip(input).for_each(|(scale, x)| *scale *= x);
+        }
+    }
+}
+
+#[inline(always)]
+fn softmax<S: Simd>(s: S, beta: f32, logarithm: bool, length: usize, input: &[f32], output: &mut [f32]) {
+    // Rows that are shorter than a vector have their powers taken together.
+    let short = length < S::LANES;
+    if short {
+        for (row, results) in input.chunks_exact(length).zip(output.chunks_exact_mut(length)) {
+            let greatest = fold_row(s, Fold::Max, row);
+            each(row, results, |x| (x - greatest) * beta);
+        }
+        exp_in_place(s, output);
+    }
+    for (row, results) in input.chunks_exact(length).zip(output.chunks_exact_mut(length)) {
+        let greatest = fold_row(s, Fold::Max, row);
+        if !short {
+            for_vectors!(at in length, S::LANES => {
+                let below = s.mul(s.sub(read(s, &row[at..]), s.splat(greatest)), s.splat(beta));
+                write(s, &mut results[at..], math::exp(s, below));
+            });
+        }
+        let sum = fold_row(s, Fold::Sum, results);
+        if logarithm {
+            let log = math::ln(sum);
+            each(row, results, |x| (x - greatest) * beta - log);
+        } else {
+            let scale = 1.0 / sum;
+            results.iter_mut().for_each(|result| *result *= scale);
+        }
+    }
+}

@@ -1,0 +1,160 @@
+//! Element-wise functions of operands that broadcast.
+//!
+//! The kernels know only slices of equal length. An operand that is stretched is written out for one chunk of results
+//! at a time, and not again while it repeats: a vector of channels is written out once.
+
+use std::ops::Range;
+
+use bytemuck::{Pod, cast_slice, cast_slice_mut};
+use ulna_core::{BackendError, NodeView};
+
+use super::{Operation, Plan, Scratch, Task, same_rows};
+use crate::kernels::movement::copy_pieces;
+
+const CHUNK: usize = 1024;
+const MOST_OPERANDS: usize = 3;
+
+/// Computes the bytes of some results from the bytes of as many elements of each operand.
+pub type SliceFunction = Box<dyn Fn([&[u8]; MOST_OPERANDS], &mut [u8]) + Send + Sync>;
+
+/// A function of two operands of one type.
+pub fn of_pairs<I: Pod, O: Pod>(function: impl Fn(&[I], &[I], &mut [O]) + Send + Sync + 'static) -> SliceFunction {
+    Box::new(move |[a, b, _], output| function(cast_slice(a), cast_slice(b), cast_slice_mut(output)))
+}
+
+/// An axis of the result, with each operand's stride along it.
+#[derive(Clone, Copy, Debug)]
+struct Axis {
+    size: usize,
+    strides: [usize; MOST_OPERANDS],
+}
+
+struct Input {
+    element_size: usize,
+    /// Whether it has the result's shape.
+    whole: bool,
+}
+
+pub struct Broadcast {
+    name: &'static str,
+    /// At least two, innermost first. Neighbours that are walked alike are merged.
+    axes: Vec<Axis>,
+    inputs: Vec<Input>,
+    function: SliceFunction,
+}
+
+impl Broadcast {
+    /// For the shapes of a layer whose operands are held in elements of these sizes.
+    pub fn new(name: &'static str, node: NodeView<'_>, element_sizes: &[usize], function: SliceFunction) -> Self {
+        let result = node.output(0).shape();
+        let (mut axes, mut walked) = (Vec::<Axis>::new(), [1; MOST_OPERANDS]);
+        for (back, &size) in result.iter().rev().enumerate().filter(|&(_, &size)| size > 1) {
+            let mut strides = [0; MOST_OPERANDS];
+            for (operand, info) in node.input_infos().enumerate() {
+                if info.shape().iter().rev().nth(back) == Some(&size) {
+                    strides[operand] = walked[operand];
+                    walked[operand] *= size;
+                }
+            }
+            match axes.last_mut() {
+                Some(inner) if inner.strides.map(|stride| stride * inner.size) == strides => inner.size *= size,
+                _ => axes.push(Axis { size, strides }),
+            }
+        }
+        axes.resize(axes.len().max(2), Axis { size: 1, strides: [0; MOST_OPERANDS] });
+        let input = |(&element_size, len)| Input { element_size, whole: len == result.elements() };
+        Self { name, axes, inputs: element_sizes.iter().zip(walked).map(input).collect(), function }
+    }
+
+    fn position(&self, operand: usize, mut result: usize) -> usize {
+        let mut position = 0;
+        for axis in &self.axes {
+            position += result % axis.size * axis.strides[operand];
+            result /= axis.size;
+        }
+        position
+    }
+
+    /// The rows, and their length, of the chunk that begins at the first of some results.
+    fn chunk(&self, results: Range<usize>) -> [usize; 2] {
+        let (inner, outer) = (self.axes[0].size, self.axes[1].size);
+        if self.inputs.iter().all(|input| input.whole) {
+            [1, results.len()]
+        } else if inner > CHUNK {
+            [1, (inner - results.start % inner).min(results.len()).min(2 * CHUNK)]
+        } else {
+            [CHUNK.div_ceil(inner).min(outer - results.start / inner % outer).min(results.len() / inner), inner]
+        }
+    }
+}
+
+impl Input {
+    fn scratch_bytes(&self) -> usize {
+        if self.whole { 0 } else { 2 * CHUNK * self.element_size }
+    }
+
+    /// Writes out rows of values that lie `along` and `across` elements apart. The former is 0 or 1.
+    fn stretch(&self, values: &[u8], [along, across]: [usize; 2], [rows, length]: [usize; 2], copy: &mut [u8]) {
+        fn fill<T: Pod>(values: &[u8], across: usize, length: usize, copy: &mut [u8]) {
+            for (row, copy) in cast_slice_mut(copy).chunks_exact_mut(length).enumerate() {
+                copy.fill(cast_slice::<u8, T>(values)[row * across]);
+            }
+        }
+        let (step, bytes) = (across * self.element_size, length * self.element_size);
+        match self.element_size {
+            _ if along == 1 => copy_pieces(values, (0..rows).map(|row| row * step), bytes, copy, bytes),
+            1 => fill::<u8>(values, across, length, copy),
+            2 => fill::<u16>(values, across, length, copy),
+            4 => fill::<u32>(values, across, length, copy),
+            _ => fill::<u64>(values, across, length, copy),
+        }
+    }
+}
+
+impl Operation for Broadcast {
+    fn plan(&self) -> Plan {
+        let grain = if self.axes[0].size <= CHUNK { self.axes[0].size } else { 1 };
+        let scratch_bytes = Scratch::bytes_for(self.inputs.iter().map(Input::scratch_bytes));
+        Plan { scratch_bytes, ..Plan::new(self.name, grain, 0.4) }
+    }
+
+    fn needs(&self, input: usize, results: Range<usize>) -> Option<Range<usize>> {
+        self.inputs[input].whole.then_some(results)
+    }
+
+    fn run(&self, mut task: Task<'_>) -> Result<(), BackendError> {
+        let mut stretched: [&mut [u8]; MOST_OPERANDS] = Default::default();
+        for (buffer, input) in stretched.iter_mut().zip(&self.inputs).filter(|(_, input)| !input.whole) {
+            *buffer = task.scratch.take(input.scratch_bytes());
+        }
+        // The position and the length of what each of those holds.
+        let mut held = [(0, 0); MOST_OPERANDS];
+        let Range { start, end } = task.range;
+        let output = task.target.into_slice::<u8>();
+        let result_size = output.len() / (end - start);
+        let mut at = start;
+        while at < end {
+            let [rows, length] = self.chunk(at..end);
+            let (count, mut operands) = (rows * length, [&[][..]; MOST_OPERANDS]);
+            for (operand, (buffer, input)) in stretched.iter_mut().zip(&self.inputs).enumerate() {
+                let position = if input.whole { at } else { self.position(operand, at) };
+                let read = |len| (task.inputs)(operand).get(same_rows(position..position + len, 1, input.element_size));
+                let [along, across] = [0, 1].map(|axis| self.axes[axis].strides[operand]);
+                if input.whole || along == 1 && (rows == 1 || across == length) {
+                    operands[operand] = read(count);
+                    continue;
+                }
+                let copy = &mut buffer[..count * input.element_size];
+                if held[operand].0 != position || held[operand].1 < count {
+                    held[operand] = (position, count);
+                    let values = read((rows - 1) * across + (length - 1) * along + 1);
+                    input.stretch(values, [along, across], [rows, length], copy);
+                }
+                operands[operand] = copy;
+            }
+            (self.function)(operands, &mut output[(at - start) * result_size..][..count * result_size]);
+            at += count;
+        }
+        Ok(())
+    }
+}

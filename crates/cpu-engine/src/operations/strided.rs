@@ -1,0 +1,139 @@
+//! Any transposition, slice, repetition or reversal, as copies of planes.
+
+use std::ops::Range;
+
+use ulna_core::{BackendError, Rearrangement};
+
+use super::{Grain, Operation, Plan, Task};
+use crate::Kernels;
+use crate::kernels::movement::{SHORT_PIECE_BYTES, TILE_BYTES, Transposition, copy_pieces};
+
+/// A number of steps, and the elements of the input from each to the next.
+type Axis = (usize, isize);
+
+/// A dense copy of elements that lie at strides.
+///
+/// Elements that are neighbours on both sides move as one *piece*. Two of the other axes span a *plane* of pieces.
+pub struct Strided {
+    kernels: &'static dyn Kernels,
+    element_size: usize,
+    input_len: usize,
+    start: usize,
+    /// The elements of a piece.
+    piece: usize,
+    /// Innermost first; at least two. The first runs along a plane's rows.
+    axes: Vec<Axis>,
+    /// The axis that runs down a plane. If elements move singly, it is the one along which the input is dense.
+    down: usize,
+}
+
+impl Strided {
+    /// The axes are given outermost first.
+    pub fn new(
+        kernels: &'static dyn Kernels,
+        element_size: usize,
+        input_len: usize,
+        start: usize,
+        all_axes: &[Axis],
+    ) -> Self {
+        let mut axes = Rearrangement::merged(all_axes);
+        let piece = axes.pop_if(|axis| axis.1 == 1).map_or(1, |axis| axis.0);
+        // With one piece in a row, the work can be cut after any.
+        if piece * element_size > SHORT_PIECE_BYTES || axes.len() < 2 {
+            axes.push((1, 0));
+        }
+        axes.reverse();
+        axes.resize(axes.len().max(2), (1, 0));
+        let down = axes.iter().position(|axis| axis.1 == 1).filter(|_| piece == 1).unwrap_or(1);
+        Self { kernels, element_size, input_len, start, piece, axes, down }
+    }
+
+    /// The elements, if they already lie side by side.
+    pub fn as_view(&self) -> Option<Range<usize>> {
+        self.axes.iter().all(|axis| axis.0 == 1).then(|| self.start..self.start + self.piece)
+    }
+
+    /// The results from one row of a plane to the next.
+    fn pitch(&self) -> usize {
+        self.piece * self.axes[..self.down].iter().map(|axis| axis.0).product::<usize>()
+    }
+
+    /// Whether so many rows of a plane are transposed in vectors.
+    fn is_tiled(&self, rows: usize) -> bool {
+        let ((length, along), (_, down)) = (self.axes[0], self.axes[self.down]);
+        let fits = self.piece == 1 && self.element_size <= 4 && down == 1 && along > 0;
+        fits && length.min(rows) * self.element_size >= TILE_BYTES
+    }
+
+    /// Copies rows of a plane that begins at the element `from`. They lie `pitch` bytes apart in the output.
+    fn copy_plane(&self, input: &[u8], from: usize, rows: usize, output: &mut [u8], pitch: usize) {
+        // Short rows are copied column by column, as many at a time as stay in the cache.
+        const BLOCK_ROWS: usize = 256;
+        let ((length, along), (_, down)) = (self.axes[0], self.axes[self.down]);
+        let (element_size, bytes) = (self.element_size, self.piece * self.element_size);
+        if self.is_tiled(rows) {
+            return self.kernels.transpose(Transposition {
+                element_size,
+                rows: length,
+                columns: rows,
+                input: &input[from * element_size..],
+                input_pitch: along as usize * element_size,
+                output,
+                output_pitch: pitch,
+            });
+        }
+        let copy_line = |row: usize, column: usize, (count, stride): Axis, output: &mut [u8], step: usize| {
+            let first = from.wrapping_add_signed(row as isize * down + column as isize * along) * element_size;
+            let offsets = (0..count).map(|at| first.wrapping_add_signed(at as isize * stride * element_size as isize));
+            copy_pieces(input, offsets, bytes, &mut output[row * pitch + column * bytes..], step);
+        };
+        if length >= rows.min(16) {
+            return (0..rows).for_each(|row| copy_line(row, 0, (length, along), output, bytes));
+        }
+        for row in (0..rows).step_by(BLOCK_ROWS) {
+            (0..length).for_each(|column| copy_line(row, column, (BLOCK_ROWS.min(rows - row), down), output, pitch));
+        }
+    }
+}
+
+/// The element that lies so many steps from `start`, on a walk along axes that are given innermost first.
+fn walk(start: usize, axes: &[Axis], steps: usize) -> usize {
+    let along = |(at, steps): (usize, usize), &(size, stride): &Axis| {
+        (at.wrapping_add_signed((steps % size) as isize * stride), steps / size)
+    };
+    axes.iter().fold((start, steps), along).0
+}
+
+impl Operation for Strided {
+    fn plan(&self) -> Plan {
+        let height = self.axes[self.down].0;
+        let (name, rows, cycles) = if self.is_tiled(height) {
+            ("transposition", 4 * TILE_BYTES / self.element_size, 0.2 * self.element_size as f32)
+        } else {
+            ("strided copy", 1, 0.08 * self.element_size as f32 + 1.5 / self.piece as f32)
+        };
+        let grain = Grain { size: rows.min(height) * self.pitch(), period: height * self.pitch() };
+        Plan { grain, ..Plan::new(name, 1, cycles) }
+    }
+
+    fn run(&self, task: Task<'_>) -> Result<(), BackendError> {
+        let input = task.input::<u8>(0, 0..self.input_len * self.element_size);
+        let output = task.target.into_slice::<u8>();
+        let (height, pitch) = (self.axes[self.down].0, self.pitch());
+        let row_length = self.piece * self.axes[0].0;
+        let Range { start, end } = super::same_rows(task.range, pitch, 1);
+        let mut row = start;
+        while row < end {
+            let rows = (height - row % height).min(end - row);
+            let corner = walk(self.start, &self.axes[self.down..], row);
+            // The axes between a plane's two lay several planes side by side.
+            for plane in 0..pitch / row_length {
+                let output = &mut output[((row - start) * pitch + plane * row_length) * self.element_size..];
+                let from = walk(corner, &self.axes[1..self.down], plane);
+                self.copy_plane(input, from, rows, output, pitch * self.element_size);
+            }
+            row += rows;
+        }
+        Ok(())
+    }
+}
