@@ -197,14 +197,12 @@ pub fn reductions(kernels: &'static dyn Kernels) {
         let logarithms: Vec<_> = expected.iter().map(|share| share.ln()).collect();
         assert_near(&normalized(RowFunction::LogSoftmax { beta: 0.5 }), &logarithms, 1e-6, len);
 
-        if len >= 4 {
-            let mut row: Vec<_> = floats(&mut random, len).iter().map(|x| x.round()).collect();
-            row[random.usize(..len)] = f32::NAN;
+        if len >= kernels.lanes() {
+            let mut row: Vec<_> = floats(&mut random, len).iter().map(|x| (x - 1.6).round()).collect();
+            row[random.usize(..len)] = [f32::NAN, f32::INFINITY, -0.0, 1.0][len % 4];
             let first = row.iter().position(|&x| Some(x) == row.iter().copied().reduce(f32::max));
             assert_eq!(filled(1, |found| kernels.arg_max_f32(len, &row, found)), [first.unwrap() as i32]);
-        }
 
-        if len >= kernels.lanes() {
             let rows = bytes(&mut random, 9 * len);
             let first = |row: &[i8]| row.iter().position(|value| Some(value) == row.iter().max()).map(|at| at as i32);
             assert_eq!(

@@ -160,31 +160,37 @@ fn fold_rows<S: Simd, T: Copy + Into<f32>>(
     }
 }
 
-/// The first position of the greatest number in each row of `length` values, at least 4. NaN is passed over.
+/// The longest row of an arg-max: a byte and a position must fit the 24 bits of a float.
+pub const LONGEST_ARG_MAX: usize = 1 << 16;
+const LANE_NUMBERS: [f32; 16] = [0., 1., 2., 3., 4., 5., 6., 7., 8., 9., 10., 11., 12., 13., 14., 15.];
+
+/// As [`arg_max_i8`]. NaN is passed over.
 #[inline(always)]
-pub fn arg_max_f32(length: usize, input: &[f32], output: &mut [i32]) {
-    const WIDTH: usize = 4;
-    let greater = |best: f32, value: f32| if value > best { value } else { best };
+pub fn arg_max_f32<S: Simd>(s: S, length: usize, input: &[f32], output: &mut [i32]) {
+    let (zero, lanes) = (s.splat(0.0), read(s, &LANE_NUMBERS));
     for (row, result) in input.chunks_exact(length).zip(output) {
-        let mut best = [f32::NEG_INFINITY; WIDTH];
-        for_vectors!(at in length, WIDTH => {
-            let values = &row[at..][..WIDTH];
-            for lane in 0..WIDTH {
-                best[lane] = greater(best[lane], values[lane]);
-            }
+        let (mut best, mut sum) = (read(s, row), zero);
+        for_vectors!(at in length, S::LANES => {
+            (best, sum) = (s.max(best, read(s, &row[at..])), s.add(sum, read(s, &row[at..])));
         });
-        let greatest = greater(greater(best[0], best[1]), greater(best[2], best[3]));
-        *result = row.iter().position(|&value| value == greatest).unwrap_or(0) as i32;
+        if !s.sum_lanes(sum).is_finite() {
+            let greatest = row.iter().copied().fold(f32::NEG_INFINITY, f32::max);
+            *result = row.iter().position(|&value| value == greatest).unwrap_or(0) as i32;
+            continue;
+        }
+        // Positions are negated, so that the first is the greatest. Adding zero keeps a difference from being -0.
+        let (greatest, mut first) = (s.splat(s.max_lane(best)), s.splat(f32::MIN));
+        for_vectors!(at in length, S::LANES => {
+            let below = s.add(s.sub(read(s, &row[at..]), greatest), zero);
+            first = s.max(first, s.if_negative(below, first, s.sub(s.splat(-(at as i32) as f32), lanes)));
+        });
+        *result = -s.max_lane(first) as i32;
     }
 }
-
-/// The longest row that [`arg_max_i8`] takes: a value and a position must fit the 24 bits of a float.
-pub const LONGEST_ARG_MAX: usize = 1 << 16;
 
 /// The first position of the greatest value in each row of `length` values, which is at least one vector.
 #[inline(always)]
 pub fn arg_max_i8<S: Simd>(s: S, length: usize, input: &[i8], output: &mut [i32]) {
-    const LANE_NUMBERS: [f32; 16] = [0., 1., 2., 3., 4., 5., 6., 7., 8., 9., 10., 11., 12., 13., 14., 15.];
     let lanes = read(s, &LANE_NUMBERS);
     let weight = s.splat(LONGEST_ARG_MAX as f32);
     let step = s.splat(S::LANES as f32);

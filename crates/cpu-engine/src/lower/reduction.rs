@@ -151,17 +151,13 @@ impl Lowering<'_> {
         let [_, length, inner] = shape.around(shape.axis(layer.axis).expect("the graph has checked the axis"));
         let bytes = is_8_bit(node.input(0));
         let greatest = layer.function == ArgMinMaxFunction::Max;
-        let of_rows = greatest && inner == 1;
-        let positions =
-            if let Some(operation) = reduction::arg_max_bytes(self.kernels, length).filter(|_| of_rows && bytes) {
-                self.emit::<i32>(operation, &[input], len)
-            } else if bytes {
-                self.emit::<i32>(reduction::position::<i8>([length, inner], greatest), &[input], len)
-            } else if let Some(operation) = reduction::arg_max_floats(self.kernels, length).filter(|_| of_rows) {
-                self.emit::<i32>(operation, &[input], len)
-            } else {
-                self.emit::<i32>(reduction::position::<f32>([length, inner], greatest), &[input], len)
-            };
+        let kernels = self.kernels;
+        let positions = match (greatest && inner == 1 && reduction::suits_arg_max(kernels, length), bytes) {
+            (true, true) => self.emit::<i32>(reduction::arg_max(kernels, Kernels::arg_max_i8, length), &[input], len),
+            (true, false) => self.emit::<i32>(reduction::arg_max(kernels, Kernels::arg_max_f32, length), &[input], len),
+            (false, true) => self.emit::<i32>(reduction::position::<i8>([length, inner], greatest), &[input], len),
+            (false, false) => self.emit::<i32>(reduction::position::<f32>([length, inner], greatest), &[input], len),
+        };
         if node.output(0).data_type() == DataType::I32 { positions } else { self.widen_to_i64(positions) }
     }
 }

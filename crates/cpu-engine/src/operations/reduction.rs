@@ -53,14 +53,16 @@ pub fn position<T: Pod + PartialOrd>([length, inner]: [usize; 2], greatest: bool
     })
 }
 
-/// The same for the greatest of each row of floats, if the rows suit the vector kernel.
-pub fn arg_max_floats(kernels: &'static dyn Kernels, length: usize) -> Option<impl Operation> {
-    let run = move |rows: &[f32], positions: &mut [i32]| kernels.arg_max_f32(length, rows, positions);
-    (length >= 4).then(|| Map::rows("arg-max f32", 1.5, [length, 1], run))
+/// Whether rows of this length suit the vector kernels of [`arg_max`].
+pub fn suits_arg_max(kernels: &dyn Kernels, length: usize) -> bool {
+    (kernels.lanes()..=LONGEST_ARG_MAX).contains(&length)
 }
 
-/// The same for the greatest of each row of bytes, if the rows suit the vector kernel.
-pub fn arg_max_bytes(kernels: &'static dyn Kernels, length: usize) -> Option<impl Operation> {
-    let run = move |rows: &[i8], positions: &mut [i32]| kernels.arg_max_i8(length, rows, positions);
-    (kernels.lanes()..=LONGEST_ARG_MAX).contains(&length).then(|| Map::rows("arg-max i8", 0.4, [length, 1], run))
+/// The first position of the greatest value in each row.
+pub fn arg_max<T: Pod>(
+    kernels: &'static dyn Kernels,
+    kernel: fn(&'static dyn Kernels, usize, &[T], &mut [i32]),
+    length: usize,
+) -> impl Operation {
+    Map::rows("arg-max", 0.4, [length, 1], move |rows, positions| kernel(kernels, length, rows, positions))
 }
