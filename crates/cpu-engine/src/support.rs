@@ -8,7 +8,7 @@ use ulna_core::{DataType, Layer, NodeView, TensorInfo};
 
 use crate::kernels::depthwise::MOST_ROWS;
 use crate::kernels::logic::INTEGER_OPERATIONS;
-use crate::lower::logic::is_plain_i32;
+use crate::lower::{is_plain_i32, spreads_one_channel};
 
 /// Keeps the offsets within a block of rows far below 2³².
 const MOST_WINDOW_ELEMENTS: usize = 1 << 26;
@@ -80,6 +80,9 @@ pub fn check(node: NodeView<'_>) -> Result<(), String> {
             unless(frames[0] + frames[1] > 8 * node.input(0).shape()[1], "its windows hold little but padding")?;
             staged_convolution(node, padding, layer.stride[1], layer.dilation[1])
         }
+        Layer::DepthwiseConvolution2d(layer) if spreads_one_channel(node) => {
+            staged_convolution(node, layer.padding, layer.stride[0], layer.dilation[0])
+        }
         Layer::DepthwiseConvolution2d(layer) => {
             unless(node.input(1).shape()[1] > MOST_ROWS, "its filter is too tall")?;
             convolution(node, layer.padding, layer.stride[0], layer.dilation[0])
@@ -91,7 +94,8 @@ pub fn check(node: NodeView<'_>) -> Result<(), String> {
         }
         Layer::FullyConnected(_) | Layer::BatchMatMul(_) => {
             unless(node.multiply_adds() / node.output(0).elements() as u64 > 1 << 22, "its rows are too long")?;
-            if matches!(node.layer(), Layer::FullyConnected(_)) { weighted(node) } else { all_reals(node) }
+            let dense = matches!(node.layer(), Layer::FullyConnected(_)) && node.constant(1).is_some();
+            if dense { weighted(node) } else { all_reals(node) }
         }
         Layer::Lstm(layer) => {
             if node.input(0).is_quantized() {

@@ -16,6 +16,7 @@ pub const KINDS: &[Kind] = &[
     ("graph:separate_clamps", REALS, 24, separate_clamps),
     ("graph:channels_first", &[F32, I8], 16, channels_first),
     ("graph:transposes", &[F32, I8, U8], 48, transposes),
+    ("graph:reshaped_transposes", &[F32, I8], 32, reshaped_transposes),
     ("graph:narrow_constants", FLOAT, 8, narrow_constants),
 ];
 
@@ -126,6 +127,21 @@ fn transposes(s: &Sketch) {
 }
 
 /// An embedding and a dense layer whose constants are stored narrow.
+/// Transposes, between which the same few factors are grouped into other axes.
+fn reshaped_transposes(s: &Sketch) {
+    let grouped = || {
+        let rank = s.int(2..=4);
+        let mut dims = vec![1; rank];
+        [2, 2, 3, 5].into_iter().for_each(|factor| dims[s.int(0..=rank - 1)] *= factor);
+        dims
+    };
+    let transposed = |x| s.add(Transpose::new(s.permutation(s.shape(x).rank())), &[x]);
+    let mut x = transposed(s.input(grouped()));
+    for _ in 0..s.int(1..=3) {
+        x = transposed(s.add(Reshape::new(grouped()), &[maybe_output(s, x)]));
+    }
+}
+
 fn narrow_constants(s: &Sketch) {
     let width = s.channels();
     let widened = |dims: &[usize]| {

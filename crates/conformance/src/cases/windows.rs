@@ -78,10 +78,11 @@ fn convolution(s: &Sketch) {
 
 fn depthwise(s: &Sketch) {
     let Geometry { extent, size, stride, dilation, padding } = Geometry::draw(s, &[3, 3, 3, 5, 5, 7], true);
-    let channels = s.channels();
+    let [channels, multiplier] =
+        if s.one_in(10) { [1, s.channels()] } else { [s.channels(), s.pick(&[1, 1, 1, 1, 2, 3])] };
     let (x, layout) = image(s, &extent, channels);
     let layer = DepthwiseConvolution2d::new().stride(stride).dilation(dilation).padding(padding).layout(layout);
-    s.weighted(layer.clamp(s.clamp()), x, &[1, size[0], size[1], channels * s.pick(&[1, 1, 1, 1, 2, 3])], 3);
+    s.weighted(layer.clamp(s.clamp()), x, &[1, size[0], size[1], channels * multiplier], 3);
 }
 
 fn transpose_convolution(s: &Sketch) {
@@ -111,7 +112,14 @@ fn fully_connected(s: &Sketch) {
     let outputs = s.channels();
     let x = s.input(s.pick(&[vec![1, depth], vec![s.int(2..=19), depth], vec![2, s.int(1..=7), depth]]));
     let layer = FullyConnected::new().keep_dims(s.one_in(2)).asymmetric_inputs(s.one_in(2)).clamp(s.clamp());
-    if s.one_in(8) {
+    if s.one_in(8) && matches!(s.precision, F32 | I8) {
+        // Converters write a product of two activations in this way.
+        let (inputs_first, reach) = (s.one_in(2), (3.0 / depth as f32).sqrt());
+        let dims = if inputs_first { [depth, outputs] } else { [outputs, depth] };
+        let mut operands = vec![x, s.feed(s.numbers(dims, s.covering([-reach, reach]), [-reach, reach]))];
+        operands.extend((s.precision == F32 && s.one_in(2)).then(|| s.feed_or_constant(s.data([outputs]))));
+        s.compute(layer.inputs_first(inputs_first), &operands);
+    } else if s.one_in(8) {
         s.weighted(layer.inputs_first(true), x, &[depth, outputs], 1);
     } else {
         s.weighted(layer, x, &[outputs, depth], 0);

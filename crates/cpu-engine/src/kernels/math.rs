@@ -23,14 +23,16 @@ fn polynomial<S: Simd, const N: usize>(s: S, x: S::F32, coefficients: [f32; N]) 
 fn exp_parts<S: Simd>(s: S, x: S::F32) -> (S::F32, S::F32) {
     // This also adds the exponent's bias.
     const BIASED: f32 = ROUNDER + 127.0;
-    // ln 2 in two parts, of which the first has so few bits that its multiples are exact.
-    const LN_2_PARTS: [f32; 2] = [355.0 / 512.0, -2.121_944_4e-4];
+    // From the square on, the polynomial with the least relative error within ±ln(2) / 2: 1.1e-7.
+    const TERMS: [f32; 4] = [0.499_992_28, 0.166_671_16, 0.041_890_55, 0.008_312_478];
     let x = s.max(s.splat(-88.0), x);
     let rounded = s.mul_add(x, s.splat(LOG2_E), s.splat(BIASED));
-    let whole = s.sub(rounded, s.splat(BIASED));
-    let rest = s.mul_add(whole, s.splat(-LN_2_PARTS[1]), s.mul_add(whole, s.splat(-LN_2_PARTS[0]), x));
-    let series = polynomial(s, rest, [1.0 / 720.0, 1.0 / 120.0, 1.0 / 24.0, 1.0 / 6.0, 0.5, 1.0]);
-    (s.shift_into_exponent(rounded), s.mul(series, rest))
+    let rest = s.mul_add(s.sub(rounded, s.splat(BIASED)), s.splat(-LN_2), x);
+    // The terms go in pairs, since these loops wait for results more than for the multipliers.
+    let square = s.mul(rest, rest);
+    let low = s.mul_add(rest, s.splat(TERMS[1]), s.splat(TERMS[0]));
+    let high = s.mul_add(rest, s.splat(TERMS[3]), s.splat(TERMS[2]));
+    (s.shift_into_exponent(rounded), s.mul_add(s.mul_add(high, square, low), square, rest))
 }
 
 /// `exp(x)` for `x` up to 88.

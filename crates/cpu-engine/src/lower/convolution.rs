@@ -68,6 +68,12 @@ pub fn geometry(node: NodeView<'_>, layer: &Convolution2d) -> Geometry {
     Geometry::dense(node.input(0).elements() / geometry.channels, geometry.channels, geometry.output_channels)
 }
 
+/// Whether a depthwise convolution makes several channels of one, as the first layer of a model of sound does. It is
+/// then an ordinary convolution.
+pub fn spreads_one_channel(node: NodeView<'_>) -> bool {
+    node.input(0).shape()[3] == 1 && node.output(0).shape()[3] > 1
+}
+
 /// The size of Winograd's tile, if that in float beats the product in 8 bits. Only without a dot product can it.
 pub fn winograd_size_for_bytes(kernels: &dyn Kernels, geometry: &Geometry) -> Option<usize> {
     // The figures allow for the conversions, and for weights that grow sixteenfold.
@@ -179,6 +185,10 @@ impl Lowering<'_> {
     pub(super) fn depthwise(&mut self, node: NodeView<'_>, layer: &DepthwiseConvolution2d) -> Result<Operand, Error> {
         let kernels = self.kernels;
         let weights = weights(node, true);
+        if spreads_one_channel(node) {
+            let twin = Convolution2d::new().stride(layer.stride).dilation(layer.dilation).padding(layer.padding);
+            return self.product(node, weights, geometry(node, &twin), &Fusion::alone(node));
+        }
         let credit = std::mem::take(&mut self.credit);
         let integer = quantized(node, weights, Some(layer.clamp));
         let format = kernels.tap_format(Depthwise::kind(integer.as_ref()));

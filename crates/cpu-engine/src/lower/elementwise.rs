@@ -52,8 +52,10 @@ impl Lowering<'_> {
         function: SliceFunction,
         element_size: usize,
     ) -> Operand {
-        let sizes: Vec<_> = inputs.iter().map(|&input| self.element_size(input)).collect();
-        self.emit_sized(Broadcast::new(name, node, &sizes, function), inputs, element_size, node.output(0).elements())
+        let sizes = inputs.iter().map(|&input| self.element_size(input));
+        let operands: Vec<_> = node.input_infos().map(TensorInfo::shape).zip(sizes).collect();
+        let result = node.output(0).shape();
+        self.emit_sized(Broadcast::new(name, &operands, result, function), inputs, element_size, result.elements())
     }
 
     fn map(&mut self, function: Function, input: Operand) -> Operand {

@@ -116,7 +116,7 @@ fn take_over(first: NodeView<'_>, fusion: &mut Fusion, next: NodeView<'_>, kerne
         // A product in integers has no epilogue but its own clamp.
         Layer::Convolution2d(layer) if quantizes_its_input(kernels, first, layer) => return false,
         Layer::Convolution2d(_) if first.input(1).shape()[3] == first.input(0).shape()[3] => {}
-        Layer::FullyConnected(_) if first.input(1).data_type().is_float() => {}
+        Layer::FullyConnected(_) if first.constant(1).is_some_and(|weights| weights.data_type().is_float()) => {}
         _ => return false,
     }
     let channels = first.output(0).shape().last().copied().unwrap_or(1);

@@ -1,10 +1,11 @@
-use ulna_core::layers::{BatchMatMul, FullyConnected};
-use ulna_core::{Error, NodeView, Rearrangement};
+use ulna_core::layers::{BatchMatMul, BinaryOperation, Clamp, FullyConnected};
+use ulna_core::{Error, NodeView, Rearrangement, Shape};
 
 use super::convolution::weights;
 use super::dynamic::is_dynamic_range;
 use super::epilogue::Fusion;
 use super::{Lowering, Operand};
+use crate::operations::broadcast::{Broadcast, of_pairs};
 use crate::operations::geometry::Geometry;
 use crate::operations::matmul::MatMul;
 use crate::operations::weights::Weights;
@@ -16,7 +17,29 @@ impl Lowering<'_> {
         layer: &FullyConnected,
         fusion: &Fusion,
     ) -> Result<Operand, Error> {
+        if node.constant(1).is_none() {
+            return Ok(self.product_of_data(node, layer));
+        }
         self.dense(node, weights(node, layer.inputs_first), layer.asymmetric_inputs, fusion)
+    }
+
+    /// A dense layer whose weights are computed, as converters write attention with a single head.
+    fn product_of_data(&mut self, node: NodeView<'_>, layer: &FullyConnected) -> Operand {
+        let kernels = self.kernels;
+        let result = node.output(0).shape();
+        let columns = result[result.rank() - 1];
+        let operands: Vec<_> = node.inputs.iter().map(|&input| self.reals(input)).collect();
+        let size = [result.elements() / columns, operands[1].len / columns, columns];
+        let operation = MatMul::new(kernels, size, !layer.inputs_first, vec![0]);
+        let mut reals = self.emit::<f32>(operation, &operands[..2], result.elements());
+        if let Some(&biases) = operands.get(2) {
+            let add = of_pairs(move |a, b, output| kernels.binary_f32(BinaryOperation::Add, Clamp::NONE, a, b, output));
+            let shapes = [result, Shape::new([columns]).expect("it is an axis of the result")];
+            let operation = Broadcast::new("binary f32", &shapes.map(|shape| (shape, size_of::<f32>())), result, add);
+            reals = self.emit::<f32>(operation, &[reals, biases], reals.len);
+        }
+        let stored = self.encode(reals, node.output(0));
+        self.clamp(stored, node.output(0), layer.clamp)
     }
 
     fn dense(

@@ -7,7 +7,7 @@ mod convolution;
 mod dynamic;
 mod elementwise;
 mod epilogue;
-pub mod logic;
+mod logic;
 mod matrix;
 mod movement;
 mod recurrent;
@@ -23,7 +23,9 @@ use ulna_core::layers::{Blend, Clamp};
 use ulna_core::{BackendOptions, DataType, Error, Graph, Grid, Layer, NodeView, Shape, TensorInfo, ValueId};
 
 use self::convolution::FilterKey;
+pub use self::convolution::spreads_one_channel;
 use self::epilogue::Fusions;
+pub use self::logic::is_plain_i32;
 use self::tables::Tabulated;
 use crate::Kernels;
 use crate::listing::{Credit, Home, Instruction, Listing, Operand, Slot};
@@ -136,7 +138,7 @@ impl Lowering<'_> {
             Layer::Reduce(layer) => self.reduce(node, layer),
             Layer::ArgMinMax(layer) => self.arg_min_max(node, layer),
             Layer::Comparison(_) | Layer::LogicalBinary(_) | Layer::Select(_) => self.logic(node),
-            Layer::ElementwiseBinary(_) if logic::is_plain_i32(node.input(0)) => self.logic(node),
+            Layer::ElementwiseBinary(_) if is_plain_i32(node.input(0)) => self.logic(node),
             Layer::ElementwiseUnary(_) if node.input(0).data_type() == DataType::Bool => self.logic(node),
             Layer::Activation(_)
             | Layer::Cast(_)

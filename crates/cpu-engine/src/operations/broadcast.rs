@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
-use ulna_core::{BackendError, NodeView};
+use ulna_core::{BackendError, Shape};
 
 use super::{Operation, Plan, Scratch, Task, same_rows};
 use crate::kernels::movement::copy_pieces;
@@ -44,14 +44,13 @@ pub struct Broadcast {
 }
 
 impl Broadcast {
-    /// For the shapes of a layer whose operands are held in elements of these sizes.
-    pub fn new(name: &'static str, node: NodeView<'_>, element_sizes: &[usize], function: SliceFunction) -> Self {
-        let result = node.output(0).shape();
+    /// Each operand has a shape, and the size of its elements.
+    pub fn new(name: &'static str, operands: &[(Shape, usize)], result: Shape, function: SliceFunction) -> Self {
         let (mut axes, mut walked) = (Vec::<Axis>::new(), [1; MOST_OPERANDS]);
         for (back, &size) in result.iter().rev().enumerate().filter(|&(_, &size)| size > 1) {
             let mut strides = [0; MOST_OPERANDS];
-            for (operand, info) in node.input_infos().enumerate() {
-                if info.shape().iter().rev().nth(back) == Some(&size) {
+            for (operand, (shape, _)) in operands.iter().enumerate() {
+                if shape.iter().rev().nth(back) == Some(&size) {
                     strides[operand] = walked[operand];
                     walked[operand] *= size;
                 }
@@ -62,8 +61,9 @@ impl Broadcast {
             }
         }
         axes.resize(axes.len().max(2), Axis { size: 1, strides: [0; MOST_OPERANDS] });
-        let input = |(&element_size, len)| Input { element_size, whole: len == result.elements() };
-        Self { name, axes, inputs: element_sizes.iter().zip(walked).map(input).collect(), function }
+        let input =
+            |&(shape, element_size): &(Shape, _)| Input { element_size, whole: shape.elements() == result.elements() };
+        Self { name, axes, inputs: operands.iter().map(input).collect(), function }
     }
 
     fn position(&self, operand: usize, mut result: usize) -> usize {

@@ -24,6 +24,7 @@ const RULES: &[Rule] = &[
     movement::drop_identities,
     movement::permute_as_transpose,
     movement::merge_transposes,
+    movement::merge_transposes_across_a_reshape,
     movement::merge_reshapes,
     movement::drop_broadcasts,
     layout::lower_channels_first,

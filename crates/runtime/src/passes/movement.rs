@@ -1,7 +1,9 @@
 //! Removes layers that move data to no purpose.
 
+use std::cmp::Reverse;
+
 use ulna_core::layers::{Reshape, Transpose};
-use ulna_core::{Graph, Layer, Node};
+use ulna_core::{Graph, Layer, Node, Rearrangement};
 
 use super::{Replacement, Rewriter, only_if};
 
@@ -42,6 +44,35 @@ pub(super) fn merge_transposes(rewriter: &mut Rewriter, node: &Node) -> Replacem
     let Layer::Transpose(first) = producer.layer() else { return None };
     let both = Transpose::new(second.sources.iter().map(|&axis| first.sources[axis]).collect());
     rewriter.add_like(node, both, &[producer.inputs[0]])
+}
+
+/// A reshape can go before a transpose if each of its axes has one stride in the transpose's operand. Exporters flatten
+/// an image between two transposes in that way.
+pub(super) fn merge_transposes_across_a_reshape(rewriter: &mut Rewriter, node: &Node) -> Replacement {
+    let Layer::Transpose(_) = node.layer else { return None };
+    let reshape = rewriter.producer(node.inputs[0]).filter(|node| matches!(node.layer(), Layer::Reshape(_)))?;
+    let producer = rewriter.producer(reshape.inputs[0])?;
+    let Layer::Transpose(first) = producer.layer() else { return None };
+    let (source, dims) = (producer.inputs[0], reshape.output(0).shape());
+    only_if(dims.elements() > 0 && rewriter.keeps_encoding(&producer) && rewriter.keeps_encoding(&reshape))?;
+
+    let walk = Rearrangement::reordered(&producer.input(0).shape(), first.sources.iter().copied());
+    let mut runs = Rearrangement::merged(&walk.axes);
+    let mut strides = vec![0; dims.rank()];
+    let (mut left, mut stride) = (1, 1);
+    for (axis, &dim) in dims.iter().enumerate().rev() {
+        if left == 1 && dim > 1 {
+            (left, stride) = runs.pop()?;
+        }
+        only_if(left.is_multiple_of(dim))?;
+        strides[axis] = stride;
+        (left, stride) = (left / dim, stride * dim as isize);
+    }
+    let mut order: Vec<_> = (0..dims.rank()).collect();
+    order.sort_by_key(|&axis| Reverse(strides[axis]));
+    let reshaped = rewriter.add(node, Reshape::new(order.iter().map(|&axis| dims[axis]).collect()), &[source])?;
+    let transposed = rewriter.add(node, Transpose::new(order).inverse(), &[reshaped])?;
+    rewriter.add_like(node, node.layer.clone(), &[transposed])
 }
 
 pub(super) fn merge_reshapes(rewriter: &mut Rewriter, node: &Node) -> Replacement {

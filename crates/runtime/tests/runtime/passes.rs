@@ -115,6 +115,12 @@ snapshots! {
             chain(g, x, [Reshape::new(vec![24]).into(), flat(), swap()]),
         ]
     };
+    transposes_merge_across_a_reshape_that_keeps_strides(image()) |g, x| {
+        [[3, 64], [24, 8]].map(|dims| {
+            let planes = Transpose::new(vec![0, 3, 1, 2]).into();
+            chain(g, x, [planes, Reshape::new(dims.into()).into(), Transpose::new(vec![1, 0]).into()])
+        }).into()
+    };
     equal_siblings_merge(floats(&[2, 3])) |g, x| {
         [(); 2].map(|()| g.add(Transpose::new(vec![1, 0]), &[x]).unwrap()).into()
     };
