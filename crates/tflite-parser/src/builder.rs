@@ -12,7 +12,7 @@ use crate::model::{Model, entry};
 use crate::operator::Op;
 use crate::schema::{Operator, Subgraph};
 use crate::signature::Entry;
-use crate::{layers, tensors};
+use crate::{blocks, layers, tensors};
 
 /// Constant layers are evaluated if no tensor of theirs has more elements. That covers shapes and loop counters.
 const SMALL: usize = 64;
@@ -203,9 +203,17 @@ impl<'a> Builder<'a> {
             if tensor.is_variable() {
                 return self.variable(&frame.state_name(index), &tensors::info(tensor)?);
             }
-            let constant = match self.model().blob(tensor)? {
-                Some(bytes) => tensors::constant(tensor, bytes, self.allowance())?,
-                None => {
+            let blocks = tensor.quantization().and_then(|stored| stored.scheme_as_blocks());
+            let constant = match (self.model().blob(tensor)?, blocks) {
+                (Some(bytes), None) => tensors::constant(tensor, bytes, self.allowance())?,
+                (Some(bytes), Some(blocks)) => {
+                    let scales = entry("tensor", frame.subgraph.tensors(), blocks.scales())?;
+                    self.allowance().description(scales)?;
+                    let stored = self.model().blob(scales)?.ok_or("the scales of its blocks have no data")?;
+                    let scales = tensors::constant(scales, stored, self.allowance())?;
+                    blocks::dequantize(tensor, bytes, blocks, &scales, self.allowance())?
+                }
+                (None, _) => {
                     let info = tensors::info(tensor)?;
                     require!(info.elements() == 0, "it has no data, and no operator before this point writes it");
                     Tensor::zeros(info)?

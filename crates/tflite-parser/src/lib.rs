@@ -21,6 +21,7 @@ macro_rules! require {
 }
 
 mod allowance;
+mod blocks;
 mod builder;
 mod error;
 mod flexbuffer;

@@ -4,7 +4,7 @@ use ulna_core::{Buffer, DataType, Encoding, Grid, Quantization, Tensor, TensorIn
 
 use crate::allowance::Allowance;
 use crate::error::Result;
-use crate::schema::{self, Element};
+use crate::schema::{self, Element, Scheme};
 use crate::sparse;
 
 /// A number from the file that counts something.
@@ -35,7 +35,7 @@ pub fn encoding(tensor: schema::Tensor<'_>) -> Result<Encoding> {
         other => return Err(format!("tensors of type {other:?} are not supported").into()),
     };
     let Some(stored) = tensor.quantization().filter(|_| data_type.is_integer()) else { return Ok(data_type.into()) };
-    require!(stored.scheme() == 0, "quantization by blocks, or by a custom scheme, is not supported");
+    require!(stored.scheme_type() == Scheme::NONE, "its scheme of quantization is not supported");
     // A bias's scales follow from those of input and weights, and some converters put them on the weights' axis.
     let is_bias = data_type.size() > 2 && stored.scales().is_some_and(|scales| scales.len() > 1);
     Ok(match if is_bias { Vec::new() } else { grids(tensor)? }[..] {
@@ -67,11 +67,7 @@ pub fn constant(tensor: schema::Tensor<'_>, bytes: Buffer, allowance: &Allowance
     } else if packed || !bytes.as_ptr().addr().is_multiple_of(info.data_type().size()) {
         allowance.tensor(&info, 0)?;
     }
-    let bytes = match tensor.element() {
-        Element::INT4 => widen(&bytes, 4, info.elements()),
-        Element::INT2 => widen(&bytes, 2, info.elements()),
-        _ => bytes,
-    };
+    let bytes = widened(tensor.element(), bytes, info.elements());
     match tensor.sparsity() {
         Some(sparsity) => sparse::densify(sparsity, &bytes, info, allowance),
         None => Ok(Tensor::from_buffer(info.clone(), bytes.slice(0..info.bytes()).unwrap_or(bytes))?),
@@ -79,7 +75,12 @@ pub fn constant(tensor: schema::Tensor<'_>, bytes: Buffer, allowance: &Allowance
 }
 
 /// Unpacks signed numbers of a few bits each, the first of which is in a byte's lowest bits.
-fn widen(packed: &[u8], bits: u8, count: usize) -> Buffer {
+pub fn widened(element: Element, packed: Buffer, count: usize) -> Buffer {
+    let bits: u8 = match element {
+        Element::INT4 => 4,
+        Element::INT2 => 2,
+        _ => return packed,
+    };
     let unpack = |&byte: &u8| (1..=8 / bits).map(move |place| ((byte << (8 - place * bits)) as i8 >> (8 - bits)) as u8);
     packed.iter().flat_map(unpack).take(count).collect::<Vec<_>>().into()
 }

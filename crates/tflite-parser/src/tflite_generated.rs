@@ -165,6 +165,92 @@ impl<'a> ::flatbuffers::Verifiable for Element {
 
 impl ::flatbuffers::SimpleToVerifyInSlice for Element {}
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
+pub const ENUM_MIN_SCHEME: u8 = 0;
+#[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
+pub const ENUM_MAX_SCHEME: u8 = 2;
+#[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
+#[allow(non_camel_case_types)]
+pub const ENUM_VALUES_SCHEME: [Scheme; 2] = [
+  Scheme::NONE,
+  Scheme::Blocks,
+];
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Default)]
+#[repr(transparent)]
+pub struct Scheme(pub u8);
+#[allow(non_upper_case_globals)]
+impl Scheme {
+  pub const NONE: Self = Self(0);
+  pub const Blocks: Self = Self(2);
+
+  pub const ENUM_MIN: u8 = 0;
+  pub const ENUM_MAX: u8 = 2;
+  pub const ENUM_VALUES: &'static [Self] = &[
+    Self::NONE,
+    Self::Blocks,
+  ];
+  /// Returns the variant's name or "" if unknown.
+  pub fn variant_name(self) -> Option<&'static str> {
+    match self {
+      Self::NONE => Some("NONE"),
+      Self::Blocks => Some("Blocks"),
+      _ => None,
+    }
+  }
+}
+impl ::core::fmt::Debug for Scheme {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter) -> ::core::fmt::Result {
+    if let Some(name) = self.variant_name() {
+      f.write_str(name)
+    } else {
+      f.write_fmt(format_args!("<UNKNOWN {:?}>", self.0))
+    }
+  }
+}
+impl<'a> ::flatbuffers::Follow<'a> for Scheme {
+  type Inner = Self;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    let b = unsafe { ::flatbuffers::read_scalar_at::<u8>(buf, loc) };
+    Self(b)
+  }
+}
+
+impl ::flatbuffers::Push for Scheme {
+    type Output = Scheme;
+    #[inline]
+    unsafe fn push(&self, dst: &mut [u8], _written_len: usize) {
+        unsafe { ::flatbuffers::emplace_scalar::<u8>(dst, self.0) };
+    }
+}
+
+impl ::flatbuffers::EndianScalar for Scheme {
+  type Scalar = u8;
+  #[inline]
+  fn to_little_endian(self) -> u8 {
+    self.0.to_le()
+  }
+  #[inline]
+  #[allow(clippy::wrong_self_convention)]
+  fn from_little_endian(v: u8) -> Self {
+    let b = u8::from_le(v);
+    Self(b)
+  }
+}
+
+impl<'a> ::flatbuffers::Verifiable for Scheme {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    u8::run_verifier(v, pos)
+  }
+}
+
+impl ::flatbuffers::SimpleToVerifyInSlice for Scheme {}
+pub struct SchemeUnionTableOffset {}
+
+#[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
 pub const ENUM_MIN_INDICES: u8 = 0;
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
 pub const ENUM_MAX_INDICES: u8 = 3;
@@ -2747,7 +2833,8 @@ impl<'a> ::flatbuffers::Follow<'a> for Quantization<'a> {
 impl<'a> Quantization<'a> {
   pub const VT_SCALES: ::flatbuffers::VOffsetT = 8;
   pub const VT_ZERO_POINTS: ::flatbuffers::VOffsetT = 10;
-  pub const VT_SCHEME: ::flatbuffers::VOffsetT = 12;
+  pub const VT_SCHEME_TYPE: ::flatbuffers::VOffsetT = 12;
+  pub const VT_SCHEME: ::flatbuffers::VOffsetT = 14;
   pub const VT_AXIS: ::flatbuffers::VOffsetT = 16;
 
   #[inline]
@@ -2761,9 +2848,10 @@ impl<'a> Quantization<'a> {
   ) -> ::flatbuffers::WIPOffset<Quantization<'bldr>> {
     let mut builder = QuantizationBuilder::new(_fbb);
     builder.add_axis(args.axis);
+    if let Some(x) = args.scheme { builder.add_scheme(x); }
     if let Some(x) = args.zero_points { builder.add_zero_points(x); }
     if let Some(x) = args.scales { builder.add_scales(x); }
-    builder.add_scheme(args.scheme);
+    builder.add_scheme_type(args.scheme_type);
     builder.finish()
   }
 
@@ -2783,11 +2871,18 @@ impl<'a> Quantization<'a> {
     unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, Long>>>(Quantization::VT_ZERO_POINTS, None)}
   }
   #[inline]
-  pub fn scheme(&self) -> u8 {
+  pub fn scheme_type(&self) -> Scheme {
     // Safety:
     // Created from valid Table for this object
     // which contains a valid value in this slot
-    unsafe { self._tab.get::<u8>(Quantization::VT_SCHEME, Some(0)).unwrap()}
+    unsafe { self._tab.get::<Scheme>(Quantization::VT_SCHEME_TYPE, Some(Scheme::NONE)).unwrap()}
+  }
+  #[inline]
+  pub fn scheme(&self) -> Option<::flatbuffers::Table<'a>> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Table<'a>>>(Quantization::VT_SCHEME, None)}
   }
   #[inline]
   pub fn axis(&self) -> i32 {
@@ -2796,6 +2891,21 @@ impl<'a> Quantization<'a> {
     // which contains a valid value in this slot
     unsafe { self._tab.get::<i32>(Quantization::VT_AXIS, Some(0)).unwrap()}
   }
+  #[inline]
+  #[allow(non_snake_case)]
+  pub fn scheme_as_blocks(&self) -> Option<Blocks<'a>> {
+    if self.scheme_type() == Scheme::Blocks {
+      self.scheme().map(|t| {
+       // Safety:
+       // Created from a valid Table for this object
+       // Which contains a valid union in this slot
+       unsafe { Blocks::init_from_table(t) }
+     })
+    } else {
+      None
+    }
+  }
+
 }
 
 impl ::flatbuffers::Verifiable for Quantization<'_> {
@@ -2806,7 +2916,12 @@ impl ::flatbuffers::Verifiable for Quantization<'_> {
     v.visit_table(pos)?
      .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, f32>>>("scales", Self::VT_SCALES, false)?
      .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, Long>>>("zero_points", Self::VT_ZERO_POINTS, false)?
-     .visit_field::<u8>("scheme", Self::VT_SCHEME, false)?
+     .visit_optional_union::<Scheme, _>("scheme_type", Self::VT_SCHEME_TYPE, "scheme", Self::VT_SCHEME, false, |key, v, pos| {
+        match key {
+          Scheme::Blocks => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<Blocks>>("Scheme::Blocks", pos),
+          _ => Ok(()),
+        }
+     })?
      .visit_field::<i32>("axis", Self::VT_AXIS, false)?
      .finish();
     Ok(())
@@ -2815,7 +2930,8 @@ impl ::flatbuffers::Verifiable for Quantization<'_> {
 pub struct QuantizationArgs<'a> {
     pub scales: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, f32>>>,
     pub zero_points: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, Long>>>,
-    pub scheme: u8,
+    pub scheme_type: Scheme,
+    pub scheme: Option<::flatbuffers::WIPOffset<::flatbuffers::UnionWIPOffset>>,
     pub axis: i32,
 }
 impl<'a> Default for QuantizationArgs<'a> {
@@ -2824,7 +2940,8 @@ impl<'a> Default for QuantizationArgs<'a> {
     QuantizationArgs {
       scales: None,
       zero_points: None,
-      scheme: 0,
+      scheme_type: Scheme::NONE,
+      scheme: None,
       axis: 0,
     }
   }
@@ -2844,8 +2961,12 @@ impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> QuantizationBuilder<'a, 'b, A
     self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(Quantization::VT_ZERO_POINTS, zero_points);
   }
   #[inline]
-  pub fn add_scheme(&mut self, scheme: u8) {
-    self.fbb_.push_slot::<u8>(Quantization::VT_SCHEME, scheme, 0);
+  pub fn add_scheme_type(&mut self, scheme_type: Scheme) {
+    self.fbb_.push_slot::<Scheme>(Quantization::VT_SCHEME_TYPE, scheme_type, Scheme::NONE);
+  }
+  #[inline]
+  pub fn add_scheme(&mut self, scheme: ::flatbuffers::WIPOffset<::flatbuffers::UnionWIPOffset>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(Quantization::VT_SCHEME, scheme);
   }
   #[inline]
   pub fn add_axis(&mut self, axis: i32) {
@@ -2871,8 +2992,168 @@ impl ::core::fmt::Debug for Quantization<'_> {
     let mut ds = f.debug_struct("Quantization");
       ds.field("scales", &self.scales());
       ds.field("zero_points", &self.zero_points());
-      ds.field("scheme", &self.scheme());
+      ds.field("scheme_type", &self.scheme_type());
+      match self.scheme_type() {
+        Scheme::Blocks => {
+          if let Some(x) = self.scheme_as_blocks() {
+            ds.field("scheme", &x)
+          } else {
+            ds.field("scheme", &"InvalidFlatbuffer: Union discriminant does not match value.")
+          }
+        },
+        _ => {
+          let x: Option<()> = None;
+          ds.field("scheme", &x)
+        },
+      };
       ds.field("axis", &self.axis());
+      ds.finish()
+  }
+}
+pub enum BlocksOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+pub struct Blocks<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for Blocks<'a> {
+  type Inner = Blocks<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> Blocks<'a> {
+  pub const VT_SCALES: ::flatbuffers::VOffsetT = 4;
+  pub const VT_ZERO_POINTS: ::flatbuffers::VOffsetT = 6;
+  pub const VT_SIZE: ::flatbuffers::VOffsetT = 8;
+  pub const VT_SHAPE: ::flatbuffers::VOffsetT = 10;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    Blocks { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args BlocksArgs<'args>
+  ) -> ::flatbuffers::WIPOffset<Blocks<'bldr>> {
+    let mut builder = BlocksBuilder::new(_fbb);
+    if let Some(x) = args.shape { builder.add_shape(x); }
+    builder.add_size(args.size);
+    builder.add_zero_points(args.zero_points);
+    builder.add_scales(args.scales);
+    builder.finish()
+  }
+
+
+  #[inline]
+  pub fn scales(&self) -> i32 {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<i32>(Blocks::VT_SCALES, Some(0)).unwrap()}
+  }
+  #[inline]
+  pub fn zero_points(&self) -> i32 {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<i32>(Blocks::VT_ZERO_POINTS, Some(0)).unwrap()}
+  }
+  #[inline]
+  pub fn size(&self) -> i32 {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<i32>(Blocks::VT_SIZE, Some(0)).unwrap()}
+  }
+  #[inline]
+  pub fn shape(&self) -> Option<::flatbuffers::Vector<'a, i32>> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, i32>>>(Blocks::VT_SHAPE, None)}
+  }
+}
+
+impl ::flatbuffers::Verifiable for Blocks<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<i32>("scales", Self::VT_SCALES, false)?
+     .visit_field::<i32>("zero_points", Self::VT_ZERO_POINTS, false)?
+     .visit_field::<i32>("size", Self::VT_SIZE, false)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, i32>>>("shape", Self::VT_SHAPE, false)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct BlocksArgs<'a> {
+    pub scales: i32,
+    pub zero_points: i32,
+    pub size: i32,
+    pub shape: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, i32>>>,
+}
+impl<'a> Default for BlocksArgs<'a> {
+  #[inline]
+  fn default() -> Self {
+    BlocksArgs {
+      scales: 0,
+      zero_points: 0,
+      size: 0,
+      shape: None,
+    }
+  }
+}
+
+pub struct BlocksBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> BlocksBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_scales(&mut self, scales: i32) {
+    self.fbb_.push_slot::<i32>(Blocks::VT_SCALES, scales, 0);
+  }
+  #[inline]
+  pub fn add_zero_points(&mut self, zero_points: i32) {
+    self.fbb_.push_slot::<i32>(Blocks::VT_ZERO_POINTS, zero_points, 0);
+  }
+  #[inline]
+  pub fn add_size(&mut self, size: i32) {
+    self.fbb_.push_slot::<i32>(Blocks::VT_SIZE, size, 0);
+  }
+  #[inline]
+  pub fn add_shape(&mut self, shape: ::flatbuffers::WIPOffset<::flatbuffers::Vector<'b , i32>>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(Blocks::VT_SHAPE, shape);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> BlocksBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    BlocksBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<Blocks<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for Blocks<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("Blocks");
+      ds.field("scales", &self.scales());
+      ds.field("zero_points", &self.zero_points());
+      ds.field("size", &self.size());
+      ds.field("shape", &self.shape());
       ds.finish()
   }
 }
