@@ -17,6 +17,10 @@ pub fn sizes<T: Into<i64>>(numbers: impl IntoIterator<Item = T>) -> Result<Vec<u
     numbers.into_iter().map(size).collect()
 }
 
+pub fn long(halves: &schema::Long) -> i64 {
+    i64::from(halves.high()) << 32 | i64::from(halves.low())
+}
+
 pub fn info(tensor: schema::Tensor<'_>) -> Result<TensorInfo> {
     Ok(TensorInfo::new(sizes(tensor.shape().unwrap_or_default())?, encoding(tensor)?)?)
 }
@@ -51,8 +55,7 @@ pub fn grids(tensor: schema::Tensor<'_>) -> Result<Vec<Grid>> {
     let (count, found) = (scales.len(), zero_points.len());
     require!(count == 0 || found <= 1 || found == count, "{count} scales have {found} zero points");
     let grid = |(at, scale)| {
-        let halves = (found > 0).then(|| zero_points.get(at % found));
-        let zero_point = halves.map_or(0, |halves| i64::from(halves.high()) << 32 | i64::from(halves.low()));
+        let zero_point = if found > 0 { long(zero_points.get(at % found)) } else { 0 };
         Ok(Grid { scale, zero_point: zero_point.try_into().map_err(|_| format!("a zero point is {zero_point}"))? })
     };
     scales.iter().enumerate().map(grid).collect()

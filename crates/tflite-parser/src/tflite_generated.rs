@@ -1508,8 +1508,11 @@ pub const ENUM_MIN_MORE_OPTIONS: u8 = 0;
 pub const ENUM_MAX_MORE_OPTIONS: u8 = 21;
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
 #[allow(non_camel_case_types)]
-pub const ENUM_VALUES_MORE_OPTIONS: [MoreOptions; 2] = [
+pub const ENUM_VALUES_MORE_OPTIONS: [MoreOptions; 5] = [
   MoreOptions::NONE,
+  MoreOptions::ScatterOptions,
+  MoreOptions::SpreadingOptions,
+  MoreOptions::WindowOptions,
   MoreOptions::CompositeOptions,
 ];
 
@@ -1519,18 +1522,27 @@ pub struct MoreOptions(pub u8);
 #[allow(non_upper_case_globals)]
 impl MoreOptions {
   pub const NONE: Self = Self(0);
+  pub const ScatterOptions: Self = Self(7);
+  pub const SpreadingOptions: Self = Self(10);
+  pub const WindowOptions: Self = Self(13);
   pub const CompositeOptions: Self = Self(21);
 
   pub const ENUM_MIN: u8 = 0;
   pub const ENUM_MAX: u8 = 21;
   pub const ENUM_VALUES: &'static [Self] = &[
     Self::NONE,
+    Self::ScatterOptions,
+    Self::SpreadingOptions,
+    Self::WindowOptions,
     Self::CompositeOptions,
   ];
   /// Returns the variant's name or "" if unknown.
   pub fn variant_name(self) -> Option<&'static str> {
     match self {
       Self::NONE => Some("NONE"),
+      Self::ScatterOptions => Some("ScatterOptions"),
+      Self::SpreadingOptions => Some("SpreadingOptions"),
+      Self::WindowOptions => Some("WindowOptions"),
       Self::CompositeOptions => Some("CompositeOptions"),
       _ => None,
     }
@@ -4754,6 +4766,51 @@ impl<'a> Operator<'a> {
 
   #[inline]
   #[allow(non_snake_case)]
+  pub fn more_options_as_scatter_options(&self) -> Option<ScatterOptions<'a>> {
+    if self.more_options_type() == MoreOptions::ScatterOptions {
+      self.more_options().map(|t| {
+       // Safety:
+       // Created from a valid Table for this object
+       // Which contains a valid union in this slot
+       unsafe { ScatterOptions::init_from_table(t) }
+     })
+    } else {
+      None
+    }
+  }
+
+  #[inline]
+  #[allow(non_snake_case)]
+  pub fn more_options_as_spreading_options(&self) -> Option<SpreadingOptions<'a>> {
+    if self.more_options_type() == MoreOptions::SpreadingOptions {
+      self.more_options().map(|t| {
+       // Safety:
+       // Created from a valid Table for this object
+       // Which contains a valid union in this slot
+       unsafe { SpreadingOptions::init_from_table(t) }
+     })
+    } else {
+      None
+    }
+  }
+
+  #[inline]
+  #[allow(non_snake_case)]
+  pub fn more_options_as_window_options(&self) -> Option<WindowOptions<'a>> {
+    if self.more_options_type() == MoreOptions::WindowOptions {
+      self.more_options().map(|t| {
+       // Safety:
+       // Created from a valid Table for this object
+       // Which contains a valid union in this slot
+       unsafe { WindowOptions::init_from_table(t) }
+     })
+    } else {
+      None
+    }
+  }
+
+  #[inline]
+  #[allow(non_snake_case)]
   pub fn more_options_as_composite_options(&self) -> Option<CompositeOptions<'a>> {
     if self.more_options_type() == MoreOptions::CompositeOptions {
       self.more_options().map(|t| {
@@ -4827,6 +4884,9 @@ impl ::flatbuffers::Verifiable for Operator<'_> {
      .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, i32>>>("intermediates", Self::VT_INTERMEDIATES, false)?
      .visit_optional_union::<MoreOptions, _>("more_options_type", Self::VT_MORE_OPTIONS_TYPE, "more_options", Self::VT_MORE_OPTIONS, false, |key, v, pos| {
         match key {
+          MoreOptions::ScatterOptions => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<ScatterOptions>>("MoreOptions::ScatterOptions", pos),
+          MoreOptions::SpreadingOptions => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<SpreadingOptions>>("MoreOptions::SpreadingOptions", pos),
+          MoreOptions::WindowOptions => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<WindowOptions>>("MoreOptions::WindowOptions", pos),
           MoreOptions::CompositeOptions => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<CompositeOptions>>("MoreOptions::CompositeOptions", pos),
           _ => Ok(()),
         }
@@ -5216,6 +5276,27 @@ impl ::core::fmt::Debug for Operator<'_> {
       ds.field("intermediates", &self.intermediates());
       ds.field("more_options_type", &self.more_options_type());
       match self.more_options_type() {
+        MoreOptions::ScatterOptions => {
+          if let Some(x) = self.more_options_as_scatter_options() {
+            ds.field("more_options", &x)
+          } else {
+            ds.field("more_options", &"InvalidFlatbuffer: Union discriminant does not match value.")
+          }
+        },
+        MoreOptions::SpreadingOptions => {
+          if let Some(x) = self.more_options_as_spreading_options() {
+            ds.field("more_options", &x)
+          } else {
+            ds.field("more_options", &"InvalidFlatbuffer: Union discriminant does not match value.")
+          }
+        },
+        MoreOptions::WindowOptions => {
+          if let Some(x) = self.more_options_as_window_options() {
+            ds.field("more_options", &x)
+          } else {
+            ds.field("more_options", &"InvalidFlatbuffer: Union discriminant does not match value.")
+          }
+        },
         MoreOptions::CompositeOptions => {
           if let Some(x) = self.more_options_as_composite_options() {
             ds.field("more_options", &x)
@@ -9625,6 +9706,481 @@ impl ::core::fmt::Debug for CompositeOptions<'_> {
   fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
     let mut ds = f.debug_struct("CompositeOptions");
       ds.field("decomposition_subgraph", &self.decomposition_subgraph());
+      ds.finish()
+  }
+}
+pub enum ScatterOptionsOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+pub struct ScatterOptions<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for ScatterOptions<'a> {
+  type Inner = ScatterOptions<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> ScatterOptions<'a> {
+  pub const VT_WINDOW_AXES: ::flatbuffers::VOffsetT = 6;
+  pub const VT_DROPPED_AXES: ::flatbuffers::VOffsetT = 8;
+  pub const VT_INDEXED_AXES: ::flatbuffers::VOffsetT = 10;
+  pub const VT_COORDINATE_AXIS: ::flatbuffers::VOffsetT = 12;
+  pub const VT_SUBGRAPH: ::flatbuffers::VOffsetT = 16;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    ScatterOptions { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args ScatterOptionsArgs<'args>
+  ) -> ::flatbuffers::WIPOffset<ScatterOptions<'bldr>> {
+    let mut builder = ScatterOptionsBuilder::new(_fbb);
+    builder.add_coordinate_axis(args.coordinate_axis);
+    builder.add_subgraph(args.subgraph);
+    if let Some(x) = args.indexed_axes { builder.add_indexed_axes(x); }
+    if let Some(x) = args.dropped_axes { builder.add_dropped_axes(x); }
+    if let Some(x) = args.window_axes { builder.add_window_axes(x); }
+    builder.finish()
+  }
+
+
+  #[inline]
+  pub fn window_axes(&self) -> Option<::flatbuffers::Vector<'a, Long>> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, Long>>>(ScatterOptions::VT_WINDOW_AXES, None)}
+  }
+  #[inline]
+  pub fn dropped_axes(&self) -> Option<::flatbuffers::Vector<'a, Long>> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, Long>>>(ScatterOptions::VT_DROPPED_AXES, None)}
+  }
+  #[inline]
+  pub fn indexed_axes(&self) -> Option<::flatbuffers::Vector<'a, Long>> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, Long>>>(ScatterOptions::VT_INDEXED_AXES, None)}
+  }
+  #[inline]
+  pub fn coordinate_axis(&self) -> i64 {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<i64>(ScatterOptions::VT_COORDINATE_AXIS, Some(0)).unwrap()}
+  }
+  #[inline]
+  pub fn subgraph(&self) -> u32 {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<u32>(ScatterOptions::VT_SUBGRAPH, Some(0)).unwrap()}
+  }
+}
+
+impl ::flatbuffers::Verifiable for ScatterOptions<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, Long>>>("window_axes", Self::VT_WINDOW_AXES, false)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, Long>>>("dropped_axes", Self::VT_DROPPED_AXES, false)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, Long>>>("indexed_axes", Self::VT_INDEXED_AXES, false)?
+     .visit_field::<i64>("coordinate_axis", Self::VT_COORDINATE_AXIS, false)?
+     .visit_field::<u32>("subgraph", Self::VT_SUBGRAPH, false)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct ScatterOptionsArgs<'a> {
+    pub window_axes: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, Long>>>,
+    pub dropped_axes: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, Long>>>,
+    pub indexed_axes: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, Long>>>,
+    pub coordinate_axis: i64,
+    pub subgraph: u32,
+}
+impl<'a> Default for ScatterOptionsArgs<'a> {
+  #[inline]
+  fn default() -> Self {
+    ScatterOptionsArgs {
+      window_axes: None,
+      dropped_axes: None,
+      indexed_axes: None,
+      coordinate_axis: 0,
+      subgraph: 0,
+    }
+  }
+}
+
+pub struct ScatterOptionsBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> ScatterOptionsBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_window_axes(&mut self, window_axes: ::flatbuffers::WIPOffset<::flatbuffers::Vector<'b , Long>>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(ScatterOptions::VT_WINDOW_AXES, window_axes);
+  }
+  #[inline]
+  pub fn add_dropped_axes(&mut self, dropped_axes: ::flatbuffers::WIPOffset<::flatbuffers::Vector<'b , Long>>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(ScatterOptions::VT_DROPPED_AXES, dropped_axes);
+  }
+  #[inline]
+  pub fn add_indexed_axes(&mut self, indexed_axes: ::flatbuffers::WIPOffset<::flatbuffers::Vector<'b , Long>>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(ScatterOptions::VT_INDEXED_AXES, indexed_axes);
+  }
+  #[inline]
+  pub fn add_coordinate_axis(&mut self, coordinate_axis: i64) {
+    self.fbb_.push_slot::<i64>(ScatterOptions::VT_COORDINATE_AXIS, coordinate_axis, 0);
+  }
+  #[inline]
+  pub fn add_subgraph(&mut self, subgraph: u32) {
+    self.fbb_.push_slot::<u32>(ScatterOptions::VT_SUBGRAPH, subgraph, 0);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> ScatterOptionsBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    ScatterOptionsBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<ScatterOptions<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for ScatterOptions<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("ScatterOptions");
+      ds.field("window_axes", &self.window_axes());
+      ds.field("dropped_axes", &self.dropped_axes());
+      ds.field("indexed_axes", &self.indexed_axes());
+      ds.field("coordinate_axis", &self.coordinate_axis());
+      ds.field("subgraph", &self.subgraph());
+      ds.finish()
+  }
+}
+pub enum SpreadingOptionsOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+pub struct SpreadingOptions<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for SpreadingOptions<'a> {
+  type Inner = SpreadingOptions<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> SpreadingOptions<'a> {
+  pub const VT_BEFORE: ::flatbuffers::VOffsetT = 4;
+  pub const VT_AFTER: ::flatbuffers::VOffsetT = 6;
+  pub const VT_BETWEEN: ::flatbuffers::VOffsetT = 8;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    SpreadingOptions { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args SpreadingOptionsArgs<'args>
+  ) -> ::flatbuffers::WIPOffset<SpreadingOptions<'bldr>> {
+    let mut builder = SpreadingOptionsBuilder::new(_fbb);
+    if let Some(x) = args.between { builder.add_between(x); }
+    if let Some(x) = args.after { builder.add_after(x); }
+    if let Some(x) = args.before { builder.add_before(x); }
+    builder.finish()
+  }
+
+
+  #[inline]
+  pub fn before(&self) -> Option<::flatbuffers::Vector<'a, Long>> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, Long>>>(SpreadingOptions::VT_BEFORE, None)}
+  }
+  #[inline]
+  pub fn after(&self) -> Option<::flatbuffers::Vector<'a, Long>> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, Long>>>(SpreadingOptions::VT_AFTER, None)}
+  }
+  #[inline]
+  pub fn between(&self) -> Option<::flatbuffers::Vector<'a, Long>> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, Long>>>(SpreadingOptions::VT_BETWEEN, None)}
+  }
+}
+
+impl ::flatbuffers::Verifiable for SpreadingOptions<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, Long>>>("before", Self::VT_BEFORE, false)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, Long>>>("after", Self::VT_AFTER, false)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, Long>>>("between", Self::VT_BETWEEN, false)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct SpreadingOptionsArgs<'a> {
+    pub before: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, Long>>>,
+    pub after: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, Long>>>,
+    pub between: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, Long>>>,
+}
+impl<'a> Default for SpreadingOptionsArgs<'a> {
+  #[inline]
+  fn default() -> Self {
+    SpreadingOptionsArgs {
+      before: None,
+      after: None,
+      between: None,
+    }
+  }
+}
+
+pub struct SpreadingOptionsBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> SpreadingOptionsBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_before(&mut self, before: ::flatbuffers::WIPOffset<::flatbuffers::Vector<'b , Long>>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(SpreadingOptions::VT_BEFORE, before);
+  }
+  #[inline]
+  pub fn add_after(&mut self, after: ::flatbuffers::WIPOffset<::flatbuffers::Vector<'b , Long>>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(SpreadingOptions::VT_AFTER, after);
+  }
+  #[inline]
+  pub fn add_between(&mut self, between: ::flatbuffers::WIPOffset<::flatbuffers::Vector<'b , Long>>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(SpreadingOptions::VT_BETWEEN, between);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> SpreadingOptionsBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    SpreadingOptionsBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<SpreadingOptions<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for SpreadingOptions<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("SpreadingOptions");
+      ds.field("before", &self.before());
+      ds.field("after", &self.after());
+      ds.field("between", &self.between());
+      ds.finish()
+  }
+}
+pub enum WindowOptionsOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+pub struct WindowOptions<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for WindowOptions<'a> {
+  type Inner = WindowOptions<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> WindowOptions<'a> {
+  pub const VT_SIZE: ::flatbuffers::VOffsetT = 4;
+  pub const VT_STRIDE: ::flatbuffers::VOffsetT = 6;
+  pub const VT_INPUT_DILATION: ::flatbuffers::VOffsetT = 8;
+  pub const VT_DILATION: ::flatbuffers::VOffsetT = 10;
+  pub const VT_PADDING: ::flatbuffers::VOffsetT = 12;
+  pub const VT_SUBGRAPH: ::flatbuffers::VOffsetT = 14;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    WindowOptions { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args WindowOptionsArgs<'args>
+  ) -> ::flatbuffers::WIPOffset<WindowOptions<'bldr>> {
+    let mut builder = WindowOptionsBuilder::new(_fbb);
+    builder.add_subgraph(args.subgraph);
+    if let Some(x) = args.padding { builder.add_padding(x); }
+    if let Some(x) = args.dilation { builder.add_dilation(x); }
+    if let Some(x) = args.input_dilation { builder.add_input_dilation(x); }
+    if let Some(x) = args.stride { builder.add_stride(x); }
+    if let Some(x) = args.size { builder.add_size(x); }
+    builder.finish()
+  }
+
+
+  #[inline]
+  pub fn size(&self) -> Option<::flatbuffers::Vector<'a, Long>> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, Long>>>(WindowOptions::VT_SIZE, None)}
+  }
+  #[inline]
+  pub fn stride(&self) -> Option<::flatbuffers::Vector<'a, Long>> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, Long>>>(WindowOptions::VT_STRIDE, None)}
+  }
+  #[inline]
+  pub fn input_dilation(&self) -> Option<::flatbuffers::Vector<'a, Long>> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, Long>>>(WindowOptions::VT_INPUT_DILATION, None)}
+  }
+  #[inline]
+  pub fn dilation(&self) -> Option<::flatbuffers::Vector<'a, Long>> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, Long>>>(WindowOptions::VT_DILATION, None)}
+  }
+  #[inline]
+  pub fn padding(&self) -> Option<::flatbuffers::Vector<'a, Long>> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, Long>>>(WindowOptions::VT_PADDING, None)}
+  }
+  #[inline]
+  pub fn subgraph(&self) -> u32 {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<u32>(WindowOptions::VT_SUBGRAPH, Some(0)).unwrap()}
+  }
+}
+
+impl ::flatbuffers::Verifiable for WindowOptions<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, Long>>>("size", Self::VT_SIZE, false)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, Long>>>("stride", Self::VT_STRIDE, false)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, Long>>>("input_dilation", Self::VT_INPUT_DILATION, false)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, Long>>>("dilation", Self::VT_DILATION, false)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, Long>>>("padding", Self::VT_PADDING, false)?
+     .visit_field::<u32>("subgraph", Self::VT_SUBGRAPH, false)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct WindowOptionsArgs<'a> {
+    pub size: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, Long>>>,
+    pub stride: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, Long>>>,
+    pub input_dilation: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, Long>>>,
+    pub dilation: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, Long>>>,
+    pub padding: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, Long>>>,
+    pub subgraph: u32,
+}
+impl<'a> Default for WindowOptionsArgs<'a> {
+  #[inline]
+  fn default() -> Self {
+    WindowOptionsArgs {
+      size: None,
+      stride: None,
+      input_dilation: None,
+      dilation: None,
+      padding: None,
+      subgraph: 0,
+    }
+  }
+}
+
+pub struct WindowOptionsBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> WindowOptionsBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_size(&mut self, size: ::flatbuffers::WIPOffset<::flatbuffers::Vector<'b , Long>>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(WindowOptions::VT_SIZE, size);
+  }
+  #[inline]
+  pub fn add_stride(&mut self, stride: ::flatbuffers::WIPOffset<::flatbuffers::Vector<'b , Long>>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(WindowOptions::VT_STRIDE, stride);
+  }
+  #[inline]
+  pub fn add_input_dilation(&mut self, input_dilation: ::flatbuffers::WIPOffset<::flatbuffers::Vector<'b , Long>>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(WindowOptions::VT_INPUT_DILATION, input_dilation);
+  }
+  #[inline]
+  pub fn add_dilation(&mut self, dilation: ::flatbuffers::WIPOffset<::flatbuffers::Vector<'b , Long>>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(WindowOptions::VT_DILATION, dilation);
+  }
+  #[inline]
+  pub fn add_padding(&mut self, padding: ::flatbuffers::WIPOffset<::flatbuffers::Vector<'b , Long>>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(WindowOptions::VT_PADDING, padding);
+  }
+  #[inline]
+  pub fn add_subgraph(&mut self, subgraph: u32) {
+    self.fbb_.push_slot::<u32>(WindowOptions::VT_SUBGRAPH, subgraph, 0);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> WindowOptionsBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    WindowOptionsBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<WindowOptions<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for WindowOptions<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("WindowOptions");
+      ds.field("size", &self.size());
+      ds.field("stride", &self.stride());
+      ds.field("input_dilation", &self.input_dilation());
+      ds.field("dilation", &self.dilation());
+      ds.field("padding", &self.padding());
+      ds.field("subgraph", &self.subgraph());
       ds.finish()
   }
 }

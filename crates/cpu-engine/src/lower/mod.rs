@@ -3,6 +3,7 @@
 //! A quantized layer that has no 8-bit kernel is lowered *through float*: dequantize, compute, quantize. The scheduler
 //! chains those three, so the floats never leave the cache.
 
+mod cast;
 mod convolution;
 mod dynamic;
 mod elementwise;

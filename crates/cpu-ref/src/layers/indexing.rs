@@ -54,8 +54,16 @@ pub fn gather_nd(input: &Tensor, coordinates: &Tensor, output: &TensorInfo) -> R
 pub fn scatter_nd(layer: &ScatterNd, inputs: &[&Tensor], output: &TensorInfo) -> Result<Tensor> {
     let (slices, run) = slices(&layer.shape, inputs[0])?;
     let updates = inputs[1];
+    let mut base = inputs.get(2).map_or_else(|| filled(0.0, output), |&input| Ok(input.clone()))?;
+    let alike = [updates.info(), base.info()].iter().all(|info| info.encoding() == output.encoding());
+    if layer.function == ScatterNdFunction::Update && alike {
+        let bytes = run * output.data_type().size();
+        for (slice, update) in slices.into_iter().zip(updates.bytes().chunks_exact(bytes)) {
+            base.bytes_mut()[slice * bytes..][..bytes].copy_from_slice(update);
+        }
+        return Ok(base);
+    }
     let positions = slices.into_iter().flat_map(|slice| slice * run..(slice + 1) * run);
-    let base = inputs.get(2).map_or_else(|| filled(0.0, output), |&input| Ok(input.clone()))?;
     let operation = match layer.function {
         ScatterNdFunction::Add => Some(BinaryOperation::Add),
         ScatterNdFunction::Sub => Some(BinaryOperation::Sub),

@@ -1,4 +1,4 @@
-//! One translation for each operator, in the families of `ulna_core::layers`.
+//! One translation for each operator, in the families of `ulna_core::layers`. StableHLO's are a family of their own.
 
 mod control;
 mod convolution;
@@ -12,6 +12,7 @@ mod normalization;
 mod recurrent;
 mod reduction;
 mod shapes;
+mod stablehlo;
 
 use std::collections::BTreeSet;
 
@@ -147,6 +148,9 @@ fn builtin(builtin: Builtin) -> Option<Translate> {
         Builtin::SQUARED_DIFFERENCE => |op| binary(op, BinaryOperation::SqDiff),
         Builtin::SQUEEZE => shapes::squeeze,
         Builtin::STABLEHLO_COMPOSITE => control::composite,
+        Builtin::STABLEHLO_PAD => stablehlo::pad,
+        Builtin::STABLEHLO_REDUCE_WINDOW => stablehlo::reduce_window,
+        Builtin::STABLEHLO_SCATTER => stablehlo::scatter,
         Builtin::STRIDED_SLICE => indexing::strided_slice,
         Builtin::SUB => |op| arithmetic(op, BinaryOperation::Sub, op.table.options_as_sub()),
         Builtin::SUM => |op| reduction::reduce(op, ReduceOperation::Sum),
