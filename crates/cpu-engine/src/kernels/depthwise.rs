@@ -220,7 +220,6 @@ unsafe fn block<
                             sums[target] = T::add(s, sums[target], pixel, weights[column]);
                         }
                     }
-
                 });
             }
             group = group.add(T::FORMAT.rows);

@@ -26,7 +26,6 @@ impl Function {
     pub fn evaluate(&self, x: f32) -> f32 {
         match self {
             Self::Power(exponent) => x.powf(*exponent),
-
             Self::Activation(activation) => activation.evaluate(x),
             Self::Unary(operation) => operation.evaluate(x),
             Self::Silu => x / (1.0 + (-x).exp()),
