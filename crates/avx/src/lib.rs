@@ -1,5 +1,7 @@
 //! Ulna's backend for x86-64 processors with AVX2 and FMA. On others it builds, and says why it is unavailable.
 //!
+//! It finds out at run time whether there is AVX-512 as well.
+//!
 //! ```
 //! use ulna_core::Backend;
 //!
@@ -13,9 +15,11 @@
 #![allow(clippy::needless_range_loop)]
 
 #[cfg(target_arch = "x86_64")]
-mod products;
+mod avx2;
 #[cfg(target_arch = "x86_64")]
-mod vectors;
+mod avx512;
+#[cfg(target_arch = "x86_64")]
+mod products;
 
 use ulna_cpu_engine::{CpuBackend, Kernels};
 
@@ -40,7 +44,7 @@ ulna_cpu_engine::delegate_backend!(Avx);
 
 #[cfg(target_arch = "x86_64")]
 fn kernels() -> Result<&'static dyn Kernels, String> {
-    vectors::Avx2::detect().map(|avx2| avx2 as _).ok_or_else(|| "this processor lacks AVX2 or FMA".into())
+    avx512::Avx512::detect().or_else(|_| avx2::Avx2::detect())
 }
 
 #[cfg(not(target_arch = "x86_64"))]
@@ -51,4 +55,10 @@ fn kernels() -> Result<&'static dyn Kernels, String> {
 #[cfg(test)]
 mod tests {
     ulna_cpu_engine::backend_tests!(super::Avx::new(), super::kernels());
+
+    /// Where there is AVX-512, the tests above give these kernels only narrow layers.
+    #[cfg(target_arch = "x86_64")]
+    mod avx2 {
+        ulna_cpu_engine::kernel_tests!(crate::avx2::Avx2::detect());
+    }
 }

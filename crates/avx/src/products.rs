@@ -1,11 +1,61 @@
-//! The inner loops of matrix products in AVX2.
+//! The inner loops of matrix products, for vectors of either width.
 
-use std::arch::asm;
-use std::arch::x86_64::*;
+use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
 
-use ulna_cpu_engine::{ConvertedTaps, FloatProduct, Isa, Prefetch, Simd, Tile, opaque, stepped};
+use ulna_cpu_engine::{FloatProduct, Prefetch, Simd, opaque, stepped};
 
-use crate::vectors::Avx2;
+/// The instructions of those loops.
+pub trait Products: Simd {
+    /// Widens a pair of weights for each lane.
+    unsafe fn load_pairs(self, from: *const i8) -> Self::I32;
+    fn splat_pair(self, pair: i32) -> Self::I32;
+    fn add_product(self, sum: Self::F32, a: Self::F32, b: Self::F32) -> Self::F32;
+    /// Adds both products of each lane's pair.
+    fn add_products(self, sum: Self::I32, a: Self::I32, b: Self::I32) -> Self::I32;
+}
+
+/// Writes `add_product` and `add_products` as assembly that is not declared pure, so that they and the loads between
+/// them stay in the order written. A tile takes every register, and any other order spills.
+macro_rules! in_order {
+    ($features:literal, $register:ident, $floats:ty, $integers:ty) => {
+        #[inline]
+        #[target_feature(enable = $features)]
+        fn add_product(mut sum: $floats, a: $floats, b: $floats) -> $floats {
+            // SAFETY: this only computes in registers.
+            unsafe {
+                std::arch::asm!(
+                    "vfmadd231ps {}, {}, {}",
+                    inout($register) sum,
+                    in($register) a,
+                    in($register) b,
+                    options(nostack, preserves_flags),
+                );
+            }
+            sum
+        }
+
+        #[inline]
+        #[target_feature(enable = $features)]
+        fn add_products(mut sum: $integers, a: $integers, b: $integers) -> $integers {
+            // With `_` for an operand, LLVM may choose no vector register at all.
+            let _products: $integers;
+            // SAFETY: this only computes in registers.
+            unsafe {
+                std::arch::asm!(
+                    "vpmaddwd {products}, {a}, {b}",
+                    "vpaddd {sum}, {sum}, {products}",
+                    sum = inout($register) sum,
+                    a = in($register) a,
+                    b = in($register) b,
+                    products = out($register) _products,
+                    options(nostack, preserves_flags),
+                );
+            }
+            sum
+        }
+    };
+}
+pub(crate) use in_order;
 
 /// Runs the body for each step along the depth, four at a time with one prefetch. `$next` has the step's weights.
 macro_rules! for_steps {
@@ -28,13 +78,16 @@ macro_rules! for_steps {
     };
 }
 
-impl FloatProduct<Self> for Avx2 {
+/// Each input is broadcast against a row of weights.
+pub struct Broadcast;
+
+impl<S: Products> FloatProduct<S> for Broadcast {
     type Operand = f32;
 
     #[inline(always)]
     unsafe fn multiply<const ROWS: usize, const VECTORS: usize>(
-        s: Self,
-        sums: &mut [[__m256; VECTORS]; ROWS],
+        s: S,
+        sums: &mut [[S::F32; VECTORS]; ROWS],
         rows: [*const f32; ROWS],
         mut weights: *const f32,
         depth: usize,
@@ -42,15 +95,15 @@ impl FloatProduct<Self> for Avx2 {
     ) -> *const f32 {
         // SAFETY: `s` proves the features, and the caller vouches for the pointers.
         unsafe {
-            for_steps!(step in depth, next in weights by 8 * VECTORS, prefetch => {
+            for_steps!(step in depth, next in weights by S::LANES * VECTORS, prefetch => {
                 let mut columns = [s.splat(0.0); VECTORS];
                 for vector in 0..VECTORS {
-                    columns[vector] = s.load(next.add(8 * vector));
+                    columns[vector] = s.load(next.add(S::LANES * vector));
                 }
                 for row in 0..ROWS {
                     let value = s.splat(*rows[row].add(step));
                     for vector in 0..VECTORS {
-                        sums[row][vector] = add_product(sums[row][vector], value, columns[vector]);
+                        sums[row][vector] = s.add_product(sums[row][vector], value, columns[vector]);
                     }
                 }
             });
@@ -59,85 +112,53 @@ impl FloatProduct<Self> for Avx2 {
     }
 }
 
-impl Isa for Avx2 {
-    const NAME: &'static str = "AVX2 with FMA";
-    const DEPTH_STEP: usize = 2;
-    type Input = i16;
-    type IntegerTaps = ConvertedTaps;
-    type OffsetTaps = ConvertedTaps;
-
-    fn float_tiles(self) -> &'static [Tile] {
-        const TILES: &[Tile] =
-            &[Tile::float::<Avx2, Avx2, 6, 2>(), Tile::float::<Avx2, Avx2, 4, 3>(), Tile::float::<Avx2, Avx2, 8, 1>()];
-        TILES
-    }
-
-    fn integer_tiles(self) -> &'static [Tile] {
-        const { &[Tile::integer::<Self, 6, 2>(), Tile::integer::<Self, 8, 1>()] }
-    }
-
-    /// A pair of widened inputs is broadcast against a pair of weights in each column, so no sum is ever added across
-    /// lanes. Widening the weights here is free: it takes a port that the multiplications cannot use.
-    #[inline(always)]
-    unsafe fn multiply_i8<const ROWS: usize, const VECTORS: usize>(
-        self,
-        sums: &mut [[__m256i; VECTORS]; ROWS],
-        rows: [*const i16; ROWS],
-        mut weights: *const i8,
-        depth: usize,
-        prefetch: &mut Prefetch,
-    ) -> *const i8 {
-        // SAFETY: `self` proves the features, and the caller vouches for the pointers.
-        unsafe {
-            for_steps!(step in depth / 2, next in weights by 16 * VECTORS, prefetch => {
-                let mut columns = [_mm256_setzero_si256(); VECTORS];
+/// A pair of widened inputs is broadcast against a pair of weights in each column, so no sum is ever added across
+/// lanes. The weights are widened here, once for all rows of the tile.
+#[inline(always)]
+pub unsafe fn pairs<S: Products, const ROWS: usize, const VECTORS: usize>(
+    s: S,
+    sums: &mut [[S::I32; VECTORS]; ROWS],
+    rows: [*const i16; ROWS],
+    mut weights: *const i8,
+    depth: usize,
+    prefetch: &mut Prefetch,
+) -> *const i8 {
+    // SAFETY: `s` proves the features, and the caller vouches for the pointers.
+    unsafe {
+        for_steps!(step in depth / 2, next in weights by 2 * S::LANES * VECTORS, prefetch => {
+            let mut columns = [s.splat_pair(0); VECTORS];
+            for vector in 0..VECTORS {
+                columns[vector] = s.load_pairs(next.add(2 * S::LANES * vector));
+            }
+            for row in 0..ROWS {
+                let pair = s.splat_pair(rows[row].add(2 * step).cast::<i32>().read_unaligned());
                 for vector in 0..VECTORS {
-                    columns[vector] = _mm256_cvtepi8_epi16(_mm_loadu_si128(next.add(16 * vector).cast()));
+                    sums[row][vector] = s.add_products(sums[row][vector], pair, columns[vector]);
                 }
-                for row in 0..ROWS {
-                    let pair = _mm256_set1_epi32(rows[row].add(2 * step).cast::<i32>().read_unaligned());
-                    for vector in 0..VECTORS {
-                        sums[row][vector] = add_products(sums[row][vector], pair, columns[vector]);
-                    }
-                }
-            });
+            }
+        });
+    }
+    weights
+}
+
+/// Writes the items of `Isa` that make [`pairs`] its 8-bit product.
+macro_rules! multiply_pairs {
+    () => {
+        const DEPTH_STEP: usize = 2;
+        type Input = i16;
+
+        #[inline(always)]
+        unsafe fn multiply_i8<const ROWS: usize, const VECTORS: usize>(
+            self,
+            sums: &mut [[Self::I32; VECTORS]; ROWS],
+            rows: [*const i16; ROWS],
+            weights: *const i8,
+            depth: usize,
+            prefetch: &mut ulna_cpu_engine::Prefetch,
+        ) -> *const i8 {
+            // SAFETY: the caller vouches for the pointers.
+            unsafe { $crate::products::pairs(self, sums, rows, weights, depth, prefetch) }
         }
-        weights
-    }
-}
-
-// These two are assembly that is not declared pure, so that they and the loads between them stay in the order written.
-// A tile takes every register, and any other order spills.
-
-#[inline]
-#[target_feature(enable = "avx2,fma")]
-fn add_product(mut sum: __m256, a: __m256, b: __m256) -> __m256 {
-    // SAFETY: this only computes in registers.
-    unsafe {
-        asm!(
-            "vfmadd231ps {}, {}, {}",
-            inout(ymm_reg) sum,
-            in(ymm_reg) a,
-            in(ymm_reg) b,
-            options(nostack, preserves_flags),
-        )
     };
-    sum
 }
-#[inline]
-#[target_feature(enable = "avx2")]
-fn add_products(mut sum: __m256i, a: __m256i, b: __m256i) -> __m256i {
-    // SAFETY: this only computes in registers.
-    unsafe {
-        asm!(
-            "vpmaddwd {products}, {a}, {b}",
-            "vpaddd {sum}, {sum}, {products}",
-            sum = inout(ymm_reg) sum,
-            a = in(ymm_reg) a,
-            b = in(ymm_reg) b,
-            products = out(ymm_reg) _,
-            options(nostack, preserves_flags),
-        );
-    }
-    sum
-}
+pub(crate) use multiply_pairs;

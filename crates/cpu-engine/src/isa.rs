@@ -1,7 +1,7 @@
 use half::f16;
 use half::slice::HalfFloatSliceExt;
 
-use crate::{Simd, Taps, Tile};
+use crate::{Kernels, Simd, Taps, Tile};
 
 /// Weights that will be needed next, to be fetched a little at a time.
 #[derive(Clone, Copy, Debug)]
@@ -22,6 +22,8 @@ pub trait Isa: Simd {
 
     /// The 8-bit weights of one column in one step along the depth: 1, 2, 4 or 8.
     const DEPTH_STEP: usize;
+    /// How many 8-bit products take the time of one in float.
+    const INTEGER_GAIN: f32 = Self::DEPTH_STEP as f32;
     /// `i8`, or `i16` where inputs are widened once before they are multiplied.
     type Input: Copy;
     /// The arithmetic of 8-bit depthwise convolution.
@@ -38,6 +40,11 @@ pub trait Isa: Simd {
     /// Float tiles whose operands are `f16`, if the processor multiplies those faster.
     fn half_tiles(self) -> &'static [Tile] {
         &[]
+    }
+
+    /// Kernels with shorter vectors, for layers that cannot fill one of these.
+    fn narrower(self) -> Option<&'static dyn Kernels> {
+        None
     }
 
     /// Rounds floats to `f16`, as the inputs of those tiles.

@@ -60,8 +60,6 @@ pub trait Simd: Copy + Send + Sync + 'static {
     fn rescale(self, sums: Self::I32, scales: Self::I32) -> Self::I32;
 
     unsafe fn load_i8(self, from: *const i8) -> Self::I32;
-    /// Loads four vectors' worth.
-    unsafe fn load_i8x4(self, from: *const i8) -> [Self::I32; 4];
     /// Narrows four vectors and stores them in runs of `RUN` (1, 2 or 4): run `i` goes to `to[i]`.
     unsafe fn store_i8x4<const RUN: usize>(self, to: [*mut i8; 4], values: [Self::I32; 4], narrowing: Narrowing);
 
@@ -70,6 +68,14 @@ pub trait Simd: Copy + Send + Sync + 'static {
 
     /// Replaces each byte by its entry of the table.
     fn look_up(self, table: &[u8; 256], input: &[u8], output: &mut [u8]);
+
+    /// Loads four vectors' worth.
+    #[inline(always)]
+    unsafe fn load_i8x4(self, from: *const i8) -> [Self::I32; 4] {
+        let from = [0, 1, 2, 3].map(|vector| from.wrapping_add(vector * Self::LANES));
+        // SAFETY: the caller vouches for the pointer.
+        unsafe { [self.load_i8(from[0]), self.load_i8(from[1]), self.load_i8(from[2]), self.load_i8(from[3])] }
+    }
 
     /// NaN stays NaN.
     #[inline(always)]

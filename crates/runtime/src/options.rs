@@ -15,8 +15,8 @@ pub struct Options {
     pub backend_options: BackendOptions,
     /// Whether the graphs go through [`optimize`](crate::optimize) first.
     pub optimize: bool,
-    /// Whether sessions keep the results of every layer, for [`Session::layers`]. That takes memory for all of them,
-    /// and keeps backends from fusing layers.
+    /// Whether sessions keep the results of every layer, for [`Session::layers`](crate::Session::layers). That
+    /// takes memory for all of them, and keeps backends from fusing layers.
     pub keep_layers: bool,
     /// How much the model, and each run of it, may ask for.
     pub limits: Limits,

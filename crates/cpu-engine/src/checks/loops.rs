@@ -10,7 +10,7 @@ use crate::kernels::reduction::Fold;
 use crate::{Kernels, Narrowing};
 
 /// Past two blocks of four vectors.
-const LENGTHS: std::ops::RangeInclusive<usize> = 1..=70;
+const LENGTHS: std::ops::RangeInclusive<usize> = 1..=134;
 
 fn filled<T: Clone + Default>(len: usize, fill: impl FnOnce(&mut [T])) -> Vec<T> {
     let mut results = vec![T::default(); len];

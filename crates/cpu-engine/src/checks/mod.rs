@@ -17,13 +17,12 @@ use crate::Kernels;
 #[macro_export]
 macro_rules! backend_tests {
     ($backend:expr, $kernels:expr) => {
-        use $crate::checks::{Isolated, fence};
+        use $crate::checks::fence;
 
         #[global_allocator]
         static FENCE: fence::Fence = fence::Fence;
 
-        $crate::kernel_tests!($kernels; float_products half_products integer_products depthwise winograd);
-        $crate::kernel_tests!($kernels; pooling elementwise conversions reductions transpositions);
+        $crate::kernel_tests!($kernels);
 
         #[test]
         #[cfg(unix)]
@@ -41,19 +40,23 @@ macro_rules! backend_tests {
                 }
             });
         }
+    };
+}
+
+/// Writes a `#[test]` for each check of some kernels, or for each of those that are named.
+#[macro_export]
+macro_rules! kernel_tests {
+    ($kernels:expr) => {
+        $crate::kernel_tests!($kernels; float_products half_products integer_products depthwise winograd);
+        $crate::kernel_tests!($kernels; pooling elementwise conversions reductions transpositions);
 
         #[test]
         fn conforms_between_guard_pages() {
             $crate::checks::with($kernels, |kernels| {
-                ulna_conformance::Suite::new().run(&Isolated(kernels)).assert_passed();
+                ulna_conformance::Suite::new().run(&$crate::checks::Isolated(kernels)).assert_passed();
             });
         }
     };
-}
-
-/// Writes a `#[test]` for each of some checks.
-#[macro_export]
-macro_rules! kernel_tests {
     ($kernels:expr; $($check:ident)*) => {$(
         #[test]
         fn $check() {

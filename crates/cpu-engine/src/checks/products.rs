@@ -10,11 +10,12 @@ use crate::operations::panels::{Epilogue, Offsets, Panels, Rows};
 use crate::{Kernels, Narrowing};
 
 /// Rows, columns and depth: every count of each up to past two tiles, the others at random.
-fn sizes(random: &mut Rng) -> Vec<[usize; 3]> {
+fn sizes(kernels: &dyn Kernels, random: &mut Rng) -> Vec<[usize; 3]> {
     let mut sizes = Vec::new();
-    for edge in 1..=50 {
-        for axis in 0..3 {
-            sizes.push([random.usize(1..20), random.usize(1..50), random.usize(1..20)]);
+    let most_columns = 8 * kernels.lanes() + 18;
+    for (axis, most) in [50, most_columns, 50].into_iter().enumerate() {
+        for edge in 1..=most {
+            sizes.push([random.usize(1..20), random.usize(1..most_columns), random.usize(1..20)]);
             sizes.last_mut().expect("one was just added")[axis] = edge;
         }
     }
@@ -31,7 +32,9 @@ pub fn float_products(kernels: &'static dyn Kernels) {
         Activation::Leaky,
         Activation::HardSwish,
     ];
-    for ([count, columns, depth], activation) in sizes(&mut random).into_iter().zip(activations.into_iter().cycle()) {
+    for ([count, columns, depth], activation) in
+        sizes(kernels, &mut random).into_iter().zip(activations.into_iter().cycle())
+    {
         let [input, weights, headers, residual] =
             [count * 2 * depth, columns * 2 * depth, 2 * columns, count * columns].map(|len| floats(&mut random, len));
         let residual = (columns >= kernels.lanes() && random.bool()).then_some(&residual[..]);
@@ -75,7 +78,7 @@ pub fn float_products(kernels: &'static dyn Kernels) {
 /// `f16` tiles, on small whole numbers, whose sums are exact.
 pub fn half_products(kernels: &'static dyn Kernels) {
     let mut random = Rng::with_seed(9);
-    for [count, columns, depth] in sizes(&mut random).into_iter().chain([[5, 24, 203]]) {
+    for [count, columns, depth] in sizes(kernels, &mut random).into_iter().chain([[5, 24, 203]]) {
         let Some(panels) = Panels::half(kernels, columns, 1, depth) else { continue };
         let [input, weights] =
             [count, columns].map(|rows| (0..rows * depth).map(|_| f16::from(random.i8(-4..5))).collect::<Vec<_>>());
@@ -110,7 +113,7 @@ pub fn half_products(kernels: &'static dyn Kernels) {
 /// 8-bit tiles: sums are exact, also when every product is the greatest, and are then rounded to the nearest step.
 pub fn integer_products(kernels: &'static dyn Kernels) {
     let mut random = Rng::with_seed(2);
-    for [count, columns, depth] in sizes(&mut random).into_iter().chain([[7, 17, 4099]; 6]) {
+    for [count, columns, depth] in sizes(kernels, &mut random).into_iter().chain([[7, 17, 4099]; 6]) {
         let panels = Panels::integer(kernels, columns, 2, depth);
         let input = bytes(&mut random, count * 2 * depth + panels.overreach());
         let weights = bytes(&mut random, columns * 2 * depth);

@@ -76,9 +76,9 @@ pub fn spreads_one_channel(node: NodeView<'_>) -> bool {
 
 /// The size of Winograd's tile, if that in float beats the product in 8 bits. Only without a dot product can it.
 pub fn winograd_size_for_bytes(kernels: &dyn Kernels, geometry: &Geometry) -> Option<usize> {
-    // The figures allow for the conversions, and for weights that grow sixteenfold.
-    let rival = [1.25, 1.9].get(kernels.depth_step() - 1)?;
-    Winograd::best_size(kernels.lanes(), geometry, *rival)
+    let gain = Some(kernels.integer_gain()).filter(|&gain| gain < 2.0)?;
+    // The margin allows for the conversions, and for weights that grow sixteenfold.
+    Winograd::best_size(kernels.lanes(), geometry, 1.25 * gain)
 }
 
 /// The layer in integers, if the 8-bit kernels can compute it.

@@ -6,6 +6,7 @@ use ulna_core::layers::{ActivationFunction, BinaryOperation, Clamp, ElementwiseB
 use ulna_core::{DataType, Graph, Layer, NodeView, ValueId};
 
 use super::dynamic::quantizes_its_input;
+use super::kernels_for;
 use crate::Kernels;
 use crate::kernels::tile::Activation;
 
@@ -64,7 +65,7 @@ pub struct Fusions {
 }
 
 impl Fusions {
-    pub fn find(graph: &Graph, kernels: &dyn Kernels) -> Self {
+    pub fn find(graph: &Graph, widest: &'static dyn Kernels) -> Self {
         let uses = graph.use_counts();
         let mut readers = vec![None; graph.value_count()];
         for node in graph.nodes() {
@@ -79,7 +80,7 @@ impl Fusions {
             let (mut fusion, mut last) = (Fusion::alone(first), first);
             while let Some(next) = readers[fusion.result.index()].filter(|next| !this.grouped[next.index()]) {
                 if next.output(0).elements() != first.output(0).elements()
-                    || !take_over(first, &mut fusion, next, kernels)
+                    || !take_over(first, &mut fusion, next, kernels_for(first, widest))
                 {
                     break;
                 }

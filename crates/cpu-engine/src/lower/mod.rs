@@ -37,6 +37,8 @@ use crate::operations::filter::Filter;
 use crate::operations::weights::{narrowing, signed_grid};
 
 struct Lowering<'a> {
+    widest: &'static dyn Kernels,
+    /// Those for the layer at hand.
     kernels: &'static dyn Kernels,
     graph: &'a Graph,
     /// Whether float products may be in `f16`, and can.
@@ -54,6 +56,7 @@ struct Lowering<'a> {
 
 pub fn lower(kernels: &'static dyn Kernels, graph: &Graph, options: &BackendOptions) -> Result<Listing, Error> {
     let mut lowering = Lowering {
+        widest: kernels,
         kernels,
         graph,
         half: options.allow_f16 && !kernels.half_tiles().is_empty(),
@@ -81,6 +84,26 @@ pub fn lower(kernels: &'static dyn Kernels, graph: &Graph, options: &BackendOpti
     // Operands that are written out stretched or padded are held to the size that any tensor may have.
     listing.slots.iter().try_for_each(|slot| Shape::new([slot.len]).map(drop))?;
     Ok(listing)
+}
+
+/// Kernels with shorter vectors, if there are any and the layer's loops cannot fill one of the widest.
+fn kernels_for(node: NodeView<'_>, widest: &'static dyn Kernels) -> &'static dyn Kernels {
+    let last = |info: &TensorInfo| info.shape().last().copied().unwrap_or(1);
+    let width = match node.layer() {
+        Layer::Convolution2d(_) => last(node.output(0)) / (last(node.input(0)) / last(node.input(1))),
+        Layer::BatchMatMul(_)
+        | Layer::Convolution3d(_)
+        | Layer::DepthwiseConvolution2d(_)
+        | Layer::FullyConnected(_) => last(node.output(0)),
+        Layer::ArgMinMax(_)
+        | Layer::LogSoftmax(_)
+        | Layer::Pooling2d(_)
+        | Layer::Reduce(_)
+        | Layer::Resize(_)
+        | Layer::Softmax(_) => last(node.input(0)),
+        _ => return widest,
+    };
+    widest.narrower().filter(|_| width < widest.lanes()).unwrap_or(widest)
 }
 
 /// About how much memory the packed weights will take.
@@ -118,6 +141,7 @@ impl Lowering<'_> {
     fn node(&mut self, node: NodeView<'_>) -> Result<(), Error> {
         // A fused group is lowered in the place of its last layer, when all its operands are there.
         let Some((node, fusion)) = self.fusions.take(self.graph, node) else { return Ok(()) };
+        self.kernels = kernels_for(node, self.widest);
         self.credit = Credit {
             layers: [node.layer().kind()].into_iter().chain(fusion.layers.iter().copied()).collect(),
             multiply_adds: node.multiply_adds(),

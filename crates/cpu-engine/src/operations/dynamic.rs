@@ -54,9 +54,9 @@ pub fn extremes(kernels: &'static dyn Kernels, length: usize) -> impl Operation 
 /// Whether `depth` products for each column save more in integers than quantizing and scaling the sums take.
 pub fn beats_float(kernels: &dyn Kernels, depth: usize, columns: usize) -> bool {
     // All in instructions, or in thirds of a cycle.
-    let saved_per_product = match kernels.depth_step() {
-        1 => 0.0,
-        2 => 0.06,
+    let saved_per_product = match kernels.integer_gain() {
+        ..=1.0 => 0.0,
+        ..=2.0 => 0.06,
         _ => 0.2,
     };
     saved_per_product * depth as f32 * columns as f32 > 400.0 + 1.3 * (depth + columns) as f32

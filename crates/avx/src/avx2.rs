@@ -1,18 +1,59 @@
-//! The engine's vector operations in AVX2.
+//! Vectors and tiles in AVX2.
 
 use std::arch::x86_64::*;
 
-use ulna_cpu_engine::{Narrowing, Simd};
+use ulna_cpu_engine::{ConvertedTaps, Isa, Kernels, Narrowing, Simd, Tile};
+
+use crate::products::{Broadcast, Products, in_order, multiply_pairs};
 
 /// Proof that the processor has AVX2 and FMA.
 #[derive(Clone, Copy)]
 pub struct Avx2(());
 
 impl Avx2 {
-    pub fn detect() -> Option<&'static Self> {
-        (is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma")).then_some(&Self(()))
+    pub fn detect() -> Result<&'static dyn Kernels, String> {
+        let found = is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma");
+        if found { Ok(&Self(())) } else { Err("this processor lacks AVX2 or FMA".into()) }
     }
 }
+
+impl Isa for Avx2 {
+    const NAME: &'static str = "AVX2 with FMA";
+    /// Sums and the widening of weights have a port that the multiplications cannot use.
+    const INTEGER_GAIN: f32 = 1.5;
+    type IntegerTaps = ConvertedTaps;
+    type OffsetTaps = ConvertedTaps;
+
+    fn float_tiles(self) -> &'static [Tile] {
+        const {
+            &[
+                Tile::float::<Self, Broadcast, 6, 2>(),
+                Tile::float::<Self, Broadcast, 4, 3>(),
+                Tile::float::<Self, Broadcast, 8, 1>(),
+            ]
+        }
+    }
+
+    fn integer_tiles(self) -> &'static [Tile] {
+        const { &[Tile::integer::<Self, 6, 2>(), Tile::integer::<Self, 8, 1>()] }
+    }
+
+    multiply_pairs!();
+}
+
+impl Products for Avx2 {
+    ulna_cpu_engine::intrinsics! {
+        unsafe fn load_pairs(from: *const i8) -> __m256i { _mm256_cvtepi8_epi16(_mm_loadu_si128(from.cast())) }
+    }
+
+    ulna_cpu_engine::intrinsics! {
+        fn splat_pair(pair: i32) -> __m256i { _mm256_set1_epi32(pair) }
+        fn add_product(sum: __m256, a: __m256, b: __m256) -> __m256 { add_product(sum, a, b) }
+        fn add_products(sum: __m256i, a: __m256i, b: __m256i) -> __m256i { add_products(sum, a, b) }
+    }
+}
+
+in_order!("avx2,fma", ymm_reg, __m256, __m256i);
 
 impl Simd for Avx2 {
     const LANES: usize = 8;
@@ -80,14 +121,6 @@ impl Simd for Avx2 {
         unsafe fn load_i32(from: *const i32) -> __m256i { _mm256_loadu_si256(from.cast()) }
         unsafe fn store_i32(to: *mut i32, value: __m256i) { _mm256_storeu_si256(to.cast(), value) }
         unsafe fn load_i8(from: *const i8) -> __m256i { _mm256_cvtepi8_epi32(_mm_loadl_epi64(from.cast())) }
-    }
-
-    #[inline(always)]
-    unsafe fn load_i8x4(self, from: *const i8) -> [__m256i; 4] {
-        // SAFETY: the caller vouches for 32 bytes.
-        unsafe {
-            [self.load_i8(from), self.load_i8(from.add(8)), self.load_i8(from.add(16)), self.load_i8(from.add(24))]
-        }
     }
 
     #[inline(always)]

@@ -1,0 +1,195 @@
+//! Vectors and tiles in AVX-512.
+
+use std::arch::x86_64::*;
+
+use ulna_cpu_engine::{ConvertedTaps, Isa, Kernels, Narrowing, Simd, Tile};
+
+use crate::avx2::Avx2;
+use crate::products::{Broadcast, Products, in_order, multiply_pairs};
+
+/// Proof that the processor has the subsets F, BW, DQ and VL of AVX-512, and all that [`Avx2`] proves.
+#[derive(Clone, Copy)]
+pub struct Avx512(());
+
+impl Avx512 {
+    pub fn detect() -> Result<&'static dyn Kernels, String> {
+        let found = is_x86_feature_detected!("avx512f")
+            && is_x86_feature_detected!("avx512bw")
+            && is_x86_feature_detected!("avx512dq")
+            && is_x86_feature_detected!("avx512vl");
+        Avx2::detect().and(if found { Ok(&Self(())) } else { Err("this processor lacks AVX-512".into()) })
+    }
+}
+
+impl Isa for Avx512 {
+    const NAME: &'static str = "AVX-512";
+    /// Two products and their sum take the same two ports as two float multiplications.
+    const INTEGER_GAIN: f32 = 1.0;
+    type IntegerTaps = ConvertedTaps;
+    type OffsetTaps = ConvertedTaps;
+
+    fn float_tiles(self) -> &'static [Tile] {
+        const {
+            &[
+                Tile::float::<Self, Broadcast, 8, 3>(),
+                Tile::float::<Self, Broadcast, 6, 4>(),
+                Tile::float::<Self, Broadcast, 8, 2>(),
+                Tile::float::<Self, Broadcast, 8, 1>(),
+            ]
+        }
+    }
+
+    fn integer_tiles(self) -> &'static [Tile] {
+        const { &[Tile::integer::<Self, 8, 2>(), Tile::integer::<Self, 8, 1>()] }
+    }
+
+    fn narrower(self) -> Option<&'static dyn Kernels> {
+        Avx2::detect().ok()
+    }
+
+    multiply_pairs!();
+}
+
+impl Products for Avx512 {
+    ulna_cpu_engine::intrinsics! {
+        unsafe fn load_pairs(from: *const i8) -> __m512i { _mm512_cvtepi8_epi16(_mm256_loadu_si256(from.cast())) }
+    }
+
+    ulna_cpu_engine::intrinsics! {
+        fn splat_pair(pair: i32) -> __m512i { _mm512_set1_epi32(pair) }
+        fn add_product(sum: __m512, a: __m512, b: __m512) -> __m512 { add_product(sum, a, b) }
+        fn add_products(sum: __m512i, a: __m512i, b: __m512i) -> __m512i { add_products(sum, a, b) }
+    }
+}
+
+in_order!("avx512f,avx512bw", zmm_reg, __m512, __m512i);
+
+impl Simd for Avx512 {
+    const LANES: usize = 16;
+    type F32 = __m512;
+    type I32 = __m512i;
+
+    unsafe fn assume() -> Self {
+        Self(())
+    }
+
+    #[inline(always)]
+    fn vectorize<R>(self, code: impl FnOnce() -> R) -> R {
+        #[inline(never)]
+        #[target_feature(enable = "avx512f,avx512bw,avx512dq,avx512vl")]
+        fn with_features<R>(code: impl FnOnce() -> R) -> R {
+            code()
+        }
+        // SAFETY: `self` proves the features.
+        unsafe { with_features(code) }
+    }
+
+    fn encode_scale(scale: f64) -> i32 {
+        Avx2::encode_scale(scale)
+    }
+
+    ulna_cpu_engine::intrinsics! {
+        fn splat(value: f32) -> __m512 { _mm512_set1_ps(value) }
+        fn add(a: __m512, b: __m512) -> __m512 { _mm512_add_ps(a, b) }
+        fn sub(a: __m512, b: __m512) -> __m512 { _mm512_sub_ps(a, b) }
+        fn mul(a: __m512, b: __m512) -> __m512 { _mm512_mul_ps(a, b) }
+        fn div(a: __m512, b: __m512) -> __m512 { _mm512_div_ps(a, b) }
+        fn mul_add(a: __m512, b: __m512, c: __m512) -> __m512 { _mm512_fmadd_ps(a, b, c) }
+        fn min(a: __m512, b: __m512) -> __m512 { _mm512_min_ps(a, b) }
+        fn max(a: __m512, b: __m512) -> __m512 { _mm512_max_ps(a, b) }
+        fn abs(a: __m512) -> __m512 { _mm512_abs_ps(a) }
+        fn sqrt(a: __m512) -> __m512 { _mm512_sqrt_ps(a) }
+        fn if_negative(test: __m512, negative: __m512, otherwise: __m512) -> __m512 {
+            _mm512_mask_blend_ps(_mm512_movepi32_mask(_mm512_castps_si512(test)), otherwise, negative)
+        }
+        fn shift_into_exponent(a: __m512) -> __m512 {
+            _mm512_castsi512_ps(_mm512_slli_epi32::<23>(_mm512_castps_si512(a)))
+        }
+        fn sum_lanes(a: __m512) -> f32 {
+            Avx2::assume().sum_lanes(_mm256_add_ps(_mm512_castps512_ps256(a), _mm512_extractf32x8_ps::<1>(a)))
+        }
+        fn max_lane(a: __m512) -> f32 {
+            Avx2::assume().max_lane(_mm256_max_ps(_mm512_castps512_ps256(a), _mm512_extractf32x8_ps::<1>(a)))
+        }
+        fn sub_i32(a: __m512i, b: __m512i) -> __m512i { _mm512_sub_epi32(a, b) }
+        fn to_f32(a: __m512i) -> __m512 { _mm512_cvtepi32_ps(a) }
+        fn round(a: __m512) -> __m512i { _mm512_cvtps_epi32(a) }
+        fn rescale(sums: __m512i, scales: __m512i) -> __m512i {
+            _mm512_cvtps_epi32(_mm512_mul_ps(_mm512_cvtepi32_ps(sums), _mm512_castsi512_ps(scales)))
+        }
+    }
+
+    ulna_cpu_engine::intrinsics! {
+        unsafe fn load(from: *const f32) -> __m512 { _mm512_loadu_ps(from) }
+        unsafe fn store(to: *mut f32, value: __m512) { _mm512_storeu_ps(to, value) }
+        unsafe fn load_i32(from: *const i32) -> __m512i { _mm512_loadu_si512(from.cast()) }
+        unsafe fn store_i32(to: *mut i32, value: __m512i) { _mm512_storeu_si512(to.cast(), value) }
+        unsafe fn load_i8(from: *const i8) -> __m512i { _mm512_cvtepi8_epi32(_mm_loadu_si128(from.cast())) }
+    }
+
+    #[inline(always)]
+    unsafe fn store_i8x4<const RUN: usize>(self, to: [*mut i8; 4], values: [__m512i; 4], narrowing: Narrowing) {
+        // SAFETY: `self` proves the features, and the caller vouches for the pointers.
+        unsafe {
+            let zero_point = _mm512_set1_epi16(narrowing.zero_point.into());
+            let low = _mm512_adds_epi16(_mm512_packs_epi32(values[0], values[1]), zero_point);
+            let high = _mm512_adds_epi16(_mm512_packs_epi32(values[2], values[3]), zero_point);
+            let bytes = _mm512_max_epi8(_mm512_packs_epi16(low, high), _mm512_set1_epi8(narrowing.min));
+            let bytes = _mm512_min_epi8(bytes, _mm512_set1_epi8(narrowing.max));
+            // Packing works within each quarter of the register, which so holds four bytes of each vector.
+            let order = _mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15);
+            let bytes = _mm512_permutexvar_epi32(order, bytes);
+            match RUN {
+                4 => _mm512_storeu_si512(to[0].cast(), bytes),
+                2 => {
+                    _mm256_storeu_si256(to[0].cast(), _mm512_castsi512_si256(bytes));
+                    _mm256_storeu_si256(to[1].cast(), _mm512_extracti64x4_epi64::<1>(bytes));
+                }
+                _ => {
+                    let quarters: [__m128i; 4] = std::mem::transmute(bytes);
+                    for quarter in 0..4 {
+                        _mm_storeu_si128(to[quarter].cast(), quarters[quarter]);
+                    }
+                }
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn zip<const SIZE: usize>(self, a: [u8; 16], b: [u8; 16]) -> [[u8; 16]; 2] {
+        // SAFETY: `self` proves AVX2 as well.
+        unsafe { Avx2::assume() }.zip::<SIZE>(a, b)
+    }
+
+    #[inline(always)]
+    fn look_up(self, table: &[u8; 256], input: &[u8], output: &mut [u8]) {
+        // SAFETY: `self` proves the features, and the mask keeps each access within its block.
+        unsafe {
+            let quarters = table.as_ptr().cast::<[__m512i; 4]>().read_unaligned();
+            // For the low byte of each word, the word of the table that has its entry.
+            macro_rules! words {
+                ($halved:expr, $upper:expr) => {
+                    _mm512_mask_blend_epi16(
+                        $upper,
+                        _mm512_permutex2var_epi16(quarters[0], $halved, quarters[1]),
+                        _mm512_permutex2var_epi16(quarters[2], $halved, quarters[3]),
+                    )
+                };
+            }
+            for (block, result) in input[..output.len()].chunks(64).zip(output.chunks_mut(64)) {
+                let mask = u64::MAX >> (64 - block.len());
+                let bytes = _mm512_maskz_loadu_epi8(mask, block.as_ptr().cast());
+                let even =
+                    words!(_mm512_srli_epi16::<1>(bytes), _mm512_test_epi16_mask(bytes, _mm512_set1_epi16(0x80)));
+                let odd = words!(_mm512_srli_epi16::<9>(bytes), _mm512_movepi16_mask(bytes));
+                // An odd index wants the high byte of its word.
+                let even =
+                    _mm512_srlv_epi16(even, _mm512_and_si512(_mm512_slli_epi16::<3>(bytes), _mm512_set1_epi16(8)));
+                let odd =
+                    _mm512_sllv_epi16(odd, _mm512_andnot_si512(_mm512_srli_epi16::<5>(bytes), _mm512_set1_epi16(8)));
+                let entries = _mm512_mask_blend_epi8(0xaaaa_aaaa_aaaa_aaaa, even, odd);
+                _mm512_mask_storeu_epi8(result.as_mut_ptr().cast(), mask, entries);
+            }
+        }
+    }
+}
