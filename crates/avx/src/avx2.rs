@@ -4,7 +4,7 @@ use std::arch::x86_64::*;
 
 use ulna_cpu_engine::{ConvertedTaps, Isa, Kernels, Narrowing, Simd, Tile};
 
-use crate::products::{Broadcast, Products, in_order, multiply_pairs};
+use crate::products::{Broadcast, Pairs, Products, in_order};
 
 /// Proof that the processor has AVX2 and FMA.
 #[derive(Clone, Copy)]
@@ -18,11 +18,12 @@ impl Avx2 {
 }
 
 impl Isa for Avx2 {
-    const NAME: &'static str = "AVX2 with FMA";
-    /// Sums and the widening of weights have a port that the multiplications cannot use.
-    const INTEGER_GAIN: f32 = 1.5;
     type IntegerTaps = ConvertedTaps;
     type OffsetTaps = ConvertedTaps;
+
+    fn name(self) -> &'static str {
+        "AVX2 with FMA"
+    }
 
     fn float_tiles(self) -> &'static [Tile] {
         const {
@@ -35,10 +36,13 @@ impl Isa for Avx2 {
     }
 
     fn integer_tiles(self) -> &'static [Tile] {
-        const { &[Tile::integer::<Self, 6, 2>(), Tile::integer::<Self, 8, 1>()] }
+        const { &[Tile::integer::<Self, Pairs, 6, 2>(), Tile::integer::<Self, Pairs, 8, 1>()] }
     }
 
-    multiply_pairs!();
+    /// Sums and the widening of weights have a port that the multiplications cannot use.
+    fn integer_gain(self) -> f32 {
+        1.5
+    }
 }
 
 impl Products for Avx2 {

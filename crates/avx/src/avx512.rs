@@ -5,11 +5,14 @@ use std::arch::x86_64::*;
 use ulna_cpu_engine::{ConvertedTaps, Isa, Kernels, Narrowing, Simd, Tile};
 
 use crate::avx2::Avx2;
-use crate::products::{Broadcast, Products, in_order, multiply_pairs};
+use crate::products::{Broadcast, Pairs, Products, in_order};
+use crate::vnni;
 
 /// Proof that the processor has the subsets F, BW, DQ and VL of AVX-512, and all that [`Avx2`] proves.
 #[derive(Clone, Copy)]
-pub struct Avx512(());
+pub struct Avx512 {
+    vnni: bool,
+}
 
 impl Avx512 {
     pub fn detect() -> Result<&'static dyn Kernels, String> {
@@ -17,16 +20,22 @@ impl Avx512 {
             && is_x86_feature_detected!("avx512bw")
             && is_x86_feature_detected!("avx512dq")
             && is_x86_feature_detected!("avx512vl");
-        Avx2::detect().and(if found { Ok(&Self(())) } else { Err("this processor lacks AVX-512".into()) })
+        Avx2::detect().and(if found { Ok(&Self { vnni: false }) } else { Err("this processor lacks AVX-512".into()) })
+    }
+
+    pub fn detect_with_vnni() -> Result<&'static dyn Kernels, String> {
+        let found = is_x86_feature_detected!("avx512vnni");
+        Self::detect().and(if found { Ok(&Self { vnni: true }) } else { Err("this processor lacks VNNI".into()) })
     }
 }
 
 impl Isa for Avx512 {
-    const NAME: &'static str = "AVX-512";
-    /// Two products and their sum take the same two ports as two float multiplications.
-    const INTEGER_GAIN: f32 = 1.0;
     type IntegerTaps = ConvertedTaps;
     type OffsetTaps = ConvertedTaps;
+
+    fn name(self) -> &'static str {
+        if self.vnni { "AVX-512 with VNNI" } else { "AVX-512" }
+    }
 
     fn float_tiles(self) -> &'static [Tile] {
         const {
@@ -40,14 +49,18 @@ impl Isa for Avx512 {
     }
 
     fn integer_tiles(self) -> &'static [Tile] {
-        const { &[Tile::integer::<Self, 8, 2>(), Tile::integer::<Self, 8, 1>()] }
+        const TILES: &[Tile] = &[Tile::integer::<Avx512, Pairs, 8, 2>(), Tile::integer::<Avx512, Pairs, 8, 1>()];
+        if self.vnni { vnni::TILES } else { TILES }
+    }
+
+    /// Without VNNI, two products and their sum take the same ports as two products in float.
+    fn integer_gain(self) -> f32 {
+        if self.vnni { 3.2 } else { 1.0 }
     }
 
     fn narrower(self) -> Option<&'static dyn Kernels> {
         Avx2::detect().ok()
     }
-
-    multiply_pairs!();
 }
 
 impl Products for Avx512 {
@@ -70,7 +83,7 @@ impl Simd for Avx512 {
     type I32 = __m512i;
 
     unsafe fn assume() -> Self {
-        Self(())
+        Self { vnni: false }
     }
 
     #[inline(always)]

@@ -1,6 +1,6 @@
 //! Ulna's backend for x86-64 processors with AVX2 and FMA. On others it builds, and says why it is unavailable.
 //!
-//! It finds out at run time whether there is AVX-512 as well.
+//! It finds out at run time whether there is AVX-512 as well, and whether that has VNNI.
 //!
 //! ```
 //! use ulna_core::Backend;
@@ -20,6 +20,8 @@ mod avx2;
 mod avx512;
 #[cfg(target_arch = "x86_64")]
 mod products;
+#[cfg(target_arch = "x86_64")]
+mod vnni;
 
 use ulna_cpu_engine::{CpuBackend, Kernels};
 
@@ -44,7 +46,7 @@ ulna_cpu_engine::delegate_backend!(Avx);
 
 #[cfg(target_arch = "x86_64")]
 fn kernels() -> Result<&'static dyn Kernels, String> {
-    avx512::Avx512::detect().or_else(|_| avx2::Avx2::detect())
+    avx512::Avx512::detect_with_vnni().or_else(|_| avx512::Avx512::detect()).or_else(|_| avx2::Avx2::detect())
 }
 
 #[cfg(not(target_arch = "x86_64"))]
@@ -56,9 +58,14 @@ fn kernels() -> Result<&'static dyn Kernels, String> {
 mod tests {
     ulna_cpu_engine::backend_tests!(super::Avx::new(), super::kernels());
 
-    /// Where there is AVX-512, the tests above give these kernels only narrow layers.
+    // The tests above have only the best tier that the processor has.
     #[cfg(target_arch = "x86_64")]
     mod avx2 {
         ulna_cpu_engine::kernel_tests!(crate::avx2::Avx2::detect());
+    }
+
+    #[cfg(target_arch = "x86_64")]
+    mod avx512 {
+        ulna_cpu_engine::kernel_tests!(crate::avx512::Avx512::detect(); integer_products);
     }
 }

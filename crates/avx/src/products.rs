@@ -1,8 +1,6 @@
 //! The inner loops of matrix products, for vectors of either width.
 
-use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
-
-use ulna_cpu_engine::{FloatProduct, Prefetch, Simd, opaque, stepped};
+use ulna_cpu_engine::{FloatProduct, IntegerProduct, Prefetch, Simd};
 
 /// The instructions of those loops.
 pub trait Products: Simd {
@@ -60,14 +58,17 @@ pub(crate) use in_order;
 /// Runs the body for each step along the depth, four at a time with one prefetch. `$next` has the step's weights.
 macro_rules! for_steps {
     ($step:ident in $steps:expr, $next:ident in $weights:ident by $size:expr, $prefetch:ident => $body:block) => {
+        use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
+        use ulna_cpu_engine::{opaque, stepped, unrolled};
+
         let (steps, mut done) = ($steps, 0);
         while done < steps & !3 {
             _mm_prefetch::<_MM_HINT_T1>($prefetch.next.cast());
             $prefetch.next = $prefetch.next.wrapping_add($prefetch.step);
-            for offset in 0..4 {
+            unrolled!(offset < 4 => {
                 let ($step, $next) = (done + offset, $weights.add(offset * $size));
                 $body
-            }
+            });
             (done, $weights) = (opaque(done + 4), stepped($weights, 4 * $size));
         }
         while done < steps {
@@ -77,6 +78,7 @@ macro_rules! for_steps {
         }
     };
 }
+pub(crate) use for_steps;
 
 /// Each input is broadcast against a row of weights.
 pub struct Broadcast;
@@ -114,51 +116,36 @@ impl<S: Products> FloatProduct<S> for Broadcast {
 
 /// A pair of widened inputs is broadcast against a pair of weights in each column, so no sum is ever added across
 /// lanes. The weights are widened here, once for all rows of the tile.
-#[inline(always)]
-pub unsafe fn pairs<S: Products, const ROWS: usize, const VECTORS: usize>(
-    s: S,
-    sums: &mut [[S::I32; VECTORS]; ROWS],
-    rows: [*const i16; ROWS],
-    mut weights: *const i8,
-    depth: usize,
-    prefetch: &mut Prefetch,
-) -> *const i8 {
-    // SAFETY: `s` proves the features, and the caller vouches for the pointers.
-    unsafe {
-        for_steps!(step in depth / 2, next in weights by 2 * S::LANES * VECTORS, prefetch => {
-            let mut columns = [s.splat_pair(0); VECTORS];
-            for vector in 0..VECTORS {
-                columns[vector] = s.load_pairs(next.add(2 * S::LANES * vector));
-            }
-            for row in 0..ROWS {
-                let pair = s.splat_pair(rows[row].add(2 * step).cast::<i32>().read_unaligned());
+pub struct Pairs;
+
+impl<S: Products> IntegerProduct<S> for Pairs {
+    const DEPTH_STEP: usize = 2;
+    type Input = i16;
+
+    #[inline(always)]
+    unsafe fn multiply<const ROWS: usize, const VECTORS: usize>(
+        s: S,
+        sums: &mut [[S::I32; VECTORS]; ROWS],
+        rows: [*const i16; ROWS],
+        mut weights: *const i8,
+        depth: usize,
+        prefetch: &mut Prefetch,
+    ) -> *const i8 {
+        // SAFETY: `s` proves the features, and the caller vouches for the pointers.
+        unsafe {
+            for_steps!(step in depth / 2, next in weights by 2 * S::LANES * VECTORS, prefetch => {
+                let mut columns = [s.splat_pair(0); VECTORS];
                 for vector in 0..VECTORS {
-                    sums[row][vector] = s.add_products(sums[row][vector], pair, columns[vector]);
+                    columns[vector] = s.load_pairs(next.add(2 * S::LANES * vector));
                 }
-            }
-        });
-    }
-    weights
-}
-
-/// Writes the items of `Isa` that make [`pairs`] its 8-bit product.
-macro_rules! multiply_pairs {
-    () => {
-        const DEPTH_STEP: usize = 2;
-        type Input = i16;
-
-        #[inline(always)]
-        unsafe fn multiply_i8<const ROWS: usize, const VECTORS: usize>(
-            self,
-            sums: &mut [[Self::I32; VECTORS]; ROWS],
-            rows: [*const i16; ROWS],
-            weights: *const i8,
-            depth: usize,
-            prefetch: &mut ulna_cpu_engine::Prefetch,
-        ) -> *const i8 {
-            // SAFETY: the caller vouches for the pointers.
-            unsafe { $crate::products::pairs(self, sums, rows, weights, depth, prefetch) }
+                for row in 0..ROWS {
+                    let pair = s.splat_pair(rows[row].add(2 * step).cast::<i32>().read_unaligned());
+                    for vector in 0..VECTORS {
+                        sums[row][vector] = s.add_products(sums[row][vector], pair, columns[vector]);
+                    }
+                }
+            });
         }
-    };
+        weights
+    }
 }
-pub(crate) use multiply_pairs;

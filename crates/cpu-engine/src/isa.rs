@@ -17,25 +17,22 @@ pub struct Prefetch {
 /// A matrix product is computed in tiles of `ROWS` rows by `VECTORS` vectors of columns. Its weights are packed so
 /// that the loop reads them in order: for each step along the depth, each column's weights for that step.
 pub trait Isa: Simd {
-    /// A name for people, such as `NEON with dotprod`.
-    const NAME: &'static str;
-
-    /// The 8-bit weights of one column in one step along the depth: 1, 2, 4 or 8.
-    const DEPTH_STEP: usize;
-    /// How many 8-bit products take the time of one in float.
-    const INTEGER_GAIN: f32 = Self::DEPTH_STEP as f32;
-    /// `i8`, or `i16` where inputs are widened once before they are multiplied.
-    type Input: Copy;
     /// The arithmetic of 8-bit depthwise convolution.
     type IntegerTaps: Taps<Self, Element = i8>;
     /// The same for weights with a zero point, which need nine bits once that is taken off.
     type OffsetTaps: Taps<Self, Element = i8>;
+
+    /// A name for people, such as `NEON with dotprod`.
+    fn name(self) -> &'static str;
 
     /// The float tiles, in order of preference. One of them is one vector wide.
     fn float_tiles(self) -> &'static [Tile];
 
     /// The 8-bit tiles, likewise.
     fn integer_tiles(self) -> &'static [Tile];
+
+    /// How many 8-bit products take the time of one in float.
+    fn integer_gain(self) -> f32;
 
     /// Float tiles whose operands are `f16`, if the processor multiplies those faster.
     fn half_tiles(self) -> &'static [Tile] {
@@ -51,24 +48,34 @@ pub trait Isa: Simd {
     fn narrow(self, input: &[f32], output: &mut [f16]) {
         output.convert_from_f32_slice(input);
     }
+}
+
+/// The inner loop of an 8-bit tile.
+pub trait IntegerProduct<S: Simd> {
+    /// The weights of one column in one step along the depth: 1, 2, 4 or 8.
+    const DEPTH_STEP: usize;
+    /// What the loop adds to each input before it multiplies. Packing takes the effect out of the biases.
+    const INPUT_OFFSET: i32 = 0;
+    /// `i8`, or `i16` where inputs are widened once before they are multiplied.
+    type Input;
 
     /// As [`FloatProduct::multiply`], in integers and without saturation. `depth` is a multiple of
     /// [`Self::DEPTH_STEP`].
     ///
     /// # Safety
-    /// Each row has `depth` values, and there are weights for all of them.
-    unsafe fn multiply_i8<const ROWS: usize, const VECTORS: usize>(
-        self,
-        sums: &mut [[Self::I32; VECTORS]; ROWS],
+    /// The processor has the instructions, each row has `depth` values, and there are weights for all of them.
+    unsafe fn multiply<const ROWS: usize, const VECTORS: usize>(
+        s: S,
+        sums: &mut [[S::I32; VECTORS]; ROWS],
         rows: [*const Self::Input; ROWS],
         weights: *const i8,
         depth: usize,
         prefetch: &mut Prefetch,
     ) -> *const i8;
 
-    /// Rearranges a tile between rows of columns and the order that [`Self::multiply_i8`] keeps it in; its own inverse.
+    /// Rearranges a tile between rows of columns and the order that [`Self::multiply`] keeps it in; its own inverse.
     #[inline(always)]
-    fn swizzle<const ROWS: usize, const VECTORS: usize>(self, _sums: &mut [[Self::I32; VECTORS]; ROWS]) {}
+    fn swizzle<const ROWS: usize, const VECTORS: usize>(_sums: &mut [[S::I32; VECTORS]; ROWS]) {}
 }
 
 /// The inner loop of a float tile.

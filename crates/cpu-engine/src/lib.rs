@@ -41,7 +41,7 @@ mod support;
 mod team;
 
 pub use backend::CpuBackend;
-pub use isa::{FloatProduct, Isa, Prefetch};
+pub use isa::{FloatProduct, IntegerProduct, Isa, Prefetch};
 pub use kernels::Kernels;
 pub use kernels::taps::{ConvertedTaps, TapFormat, Taps};
 pub use kernels::tile::Tile;

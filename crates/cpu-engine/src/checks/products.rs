@@ -40,7 +40,7 @@ pub fn float_products(kernels: &'static dyn Kernels) {
         let residual = (columns >= kernels.lanes() && random.bool()).then_some(&residual[..]);
         let panels = Panels::float(kernels, columns, 2, depth);
         let mut packed = vec![0u32; panels.bytes() / 4];
-        panels.pack(bytemuck::cast_slice_mut(&mut packed), |column, taps: &mut [f32]| {
+        panels.pack_floats(bytemuck::cast_slice_mut(&mut packed), |column, taps: &mut [f32]| {
             taps.copy_from_slice(&weights[column * 2 * depth..][..2 * depth]);
             [headers[column], headers[columns + column]]
         });
@@ -83,7 +83,7 @@ pub fn half_products(kernels: &'static dyn Kernels) {
         let [input, weights] =
             [count, columns].map(|rows| (0..rows * depth).map(|_| f16::from(random.i8(-4..5))).collect::<Vec<_>>());
         let mut packed = vec![0u32; panels.bytes() / 4];
-        panels.pack(bytemuck::cast_slice_mut(&mut packed), |column, taps: &mut [f16]| {
+        panels.pack_floats(bytemuck::cast_slice_mut(&mut packed), |column, taps: &mut [f16]| {
             taps.copy_from_slice(&weights[column * depth..][..depth]);
             [0.5f32, 0.0]
         });
@@ -121,7 +121,7 @@ pub fn integer_products(kernels: &'static dyn Kernels) {
         let headers: Vec<_> =
             (0..columns).map(|_| (random.i32(-9999..9999), random.f64() / (40 * depth) as f64)).collect();
         let mut packed = vec![0u32; panels.bytes() / 4];
-        panels.pack(bytemuck::cast_slice_mut(&mut packed), |column, taps: &mut [i8]| {
+        panels.pack_integers(bytemuck::cast_slice_mut(&mut packed), |column, taps: &mut [i8]| {
             taps.copy_from_slice(&weights[column * 2 * depth..][..2 * depth]);
             [headers[column].0, kernels.encoded_scale(headers[column].1)]
         });

@@ -51,16 +51,13 @@ macro_rules! kernels {
 }
 
 kernels! { s: S;
-    fn name() -> &'static str = S::NAME;
+    fn name() -> &'static str = Isa::name(s);
     fn lanes() -> usize = S::LANES;
     fn float_tiles() -> &'static [Tile] = Isa::float_tiles(s);
     fn half_tiles() -> &'static [Tile] = Isa::half_tiles(s);
     fn integer_tiles() -> &'static [Tile] = Isa::integer_tiles(s);
     fn narrower() -> Option<&'static dyn Kernels> = Isa::narrower(s);
-    fn depth_step() -> usize = S::DEPTH_STEP;
-    fn integer_gain() -> f32 = S::INTEGER_GAIN;
-    /// The bytes of each input of an 8-bit matrix product.
-    fn integer_input_size() -> usize = size_of::<S::Input>();
+    fn integer_gain() -> f32 = Isa::integer_gain(s);
     fn encoded_scale(scale: f64) -> i32 = S::encode_scale(scale);
     fn tap_format(kind: TapKind) -> TapFormat = match kind {
         TapKind::Float => <FloatTaps as Taps<S>>::FORMAT,

@@ -8,7 +8,7 @@ use std::ops::Range;
 use ulna_core::layers::Clamp;
 
 use super::math;
-use crate::{FloatProduct, Isa, Narrowing, Prefetch, opaque, stepped};
+use crate::{FloatProduct, IntegerProduct, Isa, Narrowing, Prefetch, opaque, stepped};
 
 /// What becomes of a float result, after the residual is added.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -49,11 +49,24 @@ pub struct PanelProduct<'a> {
     pub prefetch: Prefetch,
 }
 
+/// What a tile multiplies. Sizes are in bytes.
+#[derive(Clone, Copy, Debug)]
+pub struct Operands {
+    pub weight_size: usize,
+    pub input_size: usize,
+    /// See [`IntegerProduct::DEPTH_STEP`].
+    pub step: usize,
+    /// See [`IntegerProduct::INPUT_OFFSET`].
+    pub input_offset: i32,
+}
+
 /// A kernel for panels of one width.
 #[derive(Clone, Copy, Debug)]
 pub struct Tile {
     pub(crate) rows: usize,
     pub(crate) columns: usize,
+    /// The same for all tiles of a list.
+    pub(crate) operands: Operands,
     /// The processor must have the instruction set, and every address that the product describes must be valid.
     pub(crate) run: unsafe fn(&PanelProduct<'_>),
 }
@@ -61,13 +74,17 @@ pub struct Tile {
 impl Tile {
     /// A float tile of `ROWS` rows, at least 4, by `VECTORS` vectors.
     pub const fn float<S: Isa, P: FloatProduct<S>, const ROWS: usize, const VECTORS: usize>() -> Self {
-        Self { rows: ROWS, columns: VECTORS * S::LANES, run: panel::<Float<S, P>, ROWS, VECTORS> }
+        let size = size_of::<P::Operand>();
+        let operands = Operands { weight_size: size, input_size: size, step: 1, input_offset: 0 };
+        Self { rows: ROWS, columns: VECTORS * S::LANES, operands, run: panel::<Float<S, P>, ROWS, VECTORS> }
     }
 
     /// An 8-bit tile of `ROWS` rows, at least 4, by 1, 2 or 4 vectors.
-    pub const fn integer<S: Isa, const ROWS: usize, const VECTORS: usize>() -> Self {
+    pub const fn integer<S: Isa, P: IntegerProduct<S>, const ROWS: usize, const VECTORS: usize>() -> Self {
         assert!(4usize.is_multiple_of(VECTORS));
-        Self { rows: ROWS, columns: VECTORS * S::LANES, run: panel::<Integer<S>, ROWS, VECTORS> }
+        let input_size = size_of::<P::Input>();
+        let operands = Operands { weight_size: 1, input_size, step: P::DEPTH_STEP, input_offset: P::INPUT_OFFSET };
+        Self { rows: ROWS, columns: VECTORS * S::LANES, operands, run: panel::<Integer<S, P>, ROWS, VECTORS> }
     }
 }
 
@@ -82,7 +99,7 @@ trait Kind {
 }
 
 struct Float<S, P>(PhantomData<(S, P)>);
-struct Integer<S>(PhantomData<S>);
+struct Integer<S, P>(PhantomData<(S, P)>);
 
 unsafe fn panel<K: Kind, const ROWS: usize, const VECTORS: usize>(product: &PanelProduct<'_>) {
     let count = product.rows.len();
@@ -146,7 +163,7 @@ impl<S: Isa, P: FloatProduct<S>> Kind for Float<S, P> {
     }
 }
 
-impl<S: Isa> Kind for Integer<S> {
+impl<S: Isa, P: IntegerProduct<S>> Kind for Integer<S, P> {
     unsafe fn tiles<const ROWS: usize, const VECTORS: usize>(
         product: &PanelProduct<'_>,
         rows: Range<usize>,
@@ -162,7 +179,7 @@ impl<S: Isa> Kind for Integer<S> {
                         rows,
                         prefetch,
                         #[inline(always)]
-                        |first, ahead| integer_tile::<S, ROWS, VECTORS>(s, product, first, ahead),
+                        |first, ahead| integer_tile::<S, P, ROWS, VECTORS>(s, product, first, ahead),
                     );
                 },
             );
@@ -264,7 +281,7 @@ unsafe fn float_tile<S: Isa, P: FloatProduct<S>, const ROWS: usize, const VECTOR
 }
 
 #[inline(always)]
-unsafe fn integer_tile<S: Isa, const ROWS: usize, const VECTORS: usize>(
+unsafe fn integer_tile<S: Isa, P: IntegerProduct<S>, const ROWS: usize, const VECTORS: usize>(
     s: S,
     product: &PanelProduct<'_>,
     first: usize,
@@ -278,20 +295,20 @@ unsafe fn integer_tile<S: Isa, const ROWS: usize, const VECTORS: usize>(
         for_tile!(row, vector => sums[row][vector] = s.load_i32(biases.add(vector * S::LANES)));
         // With a swizzle in each branch, the one without row terms sees that all its rows are alike.
         if product.extra.is_null() {
-            s.swizzle(&mut sums);
+            P::swizzle(&mut sums);
         } else {
             let terms = product.extra.cast::<i32>().add(first * S::LANES);
             for_tile!(row, vector => {
                 sums[row][vector] = s.sub_i32(sums[row][vector], s.load_i32(terms.add(row * S::LANES)))
             });
-            s.swizzle(&mut sums);
+            P::swizzle(&mut sums);
             opaque(0);
         }
         let mut weights = biases.add(2 * columns).cast::<i8>();
         for_segments!(segment in product => {
-            weights = s.multiply_i8(&mut sums, starts(product, first, segment), weights, product.depth, prefetch);
+            weights = P::multiply(s, &mut sums, starts(product, first, segment), weights, product.depth, prefetch);
         });
-        s.swizzle(&mut sums);
+        P::swizzle(&mut sums);
         let output = lines::<i8, ROWS>(product.output, first, pitch);
         let Finish::Requantize(narrowing) = product.finish else {
             for_tile!(row, vector => {

@@ -2,7 +2,7 @@ use ulna_core::{Error, f16};
 
 use super::geometry::Geometry;
 use super::panels::Panels;
-use super::weights::{Quantized, Weights};
+use super::weights::{Quantized, Weights, total};
 use crate::Kernels;
 use crate::memory::{Allocator, Block};
 
@@ -40,10 +40,10 @@ impl Filter {
         let mut reals = Vec::new();
         for (group, packed) in packed.chunks_exact_mut(panels.bytes()).enumerate() {
             if panels.input_size() == 4 {
-                panels.pack(packed, |index, weights| column(group * columns + index, weights));
+                panels.pack_floats(packed, |index, weights| column(group * columns + index, weights));
                 continue;
             }
-            panels.pack(packed, |index, weights: &mut [f16]| {
+            panels.pack_floats(packed, |index, weights: &mut [f16]| {
                 reals.resize(weights.len(), 0.0);
                 let header = column(group * columns + index, &mut reals);
                 kernels.narrow(&reals, weights);
@@ -64,10 +64,10 @@ impl Filter {
         let panels = Panels::integer(kernels, weights.rows, segments, depth);
         let mut packed = allocator.take(panels.bytes())?;
         let mut totals = vec![0.0; weights.rows];
-        panels.pack(&mut packed, |column, integers| {
+        panels.pack_integers(&mut packed, |column, integers| {
             weights.integers(column, integers);
-            totals[column] = integers.iter().map(|&weight| i32::from(weight)).sum::<i32>() as f32;
-            [0i32; 2]
+            totals[column] = total(integers) as f32;
+            [0; 2]
         });
         Ok((Self { panels, groups: 1, packed, zero_points: None }, totals))
     }
@@ -84,7 +84,7 @@ impl Filter {
         let panels = Panels::integer(kernels, columns, segments, depth);
         let mut packed = allocator.take(groups * panels.bytes())?;
         for (group, packed) in packed.chunks_exact_mut(panels.bytes()).enumerate() {
-            panels.pack(packed, |index, weights| {
+            panels.pack_integers(packed, |index, weights| {
                 let row = group * columns + index;
                 layer.weights.integers(row, weights);
                 [layer.bias(row, weights), kernels.encoded_scale(layer.scale(row))]
@@ -95,9 +95,9 @@ impl Filter {
         if zero_point != 0 {
             let panel = Panels::integer(kernels, kernels.lanes(), segments, depth);
             let mut packed = allocator.take(panel.bytes())?;
-            panel.pack(&mut packed, |_, weights| {
+            panel.pack_integers(&mut packed, |_, weights| {
                 weights.fill(zero_point as i8);
-                [0i32; 2]
+                [0; 2]
             });
             zero_points = Some((panel, packed));
         }

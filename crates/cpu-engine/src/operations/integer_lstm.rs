@@ -37,7 +37,7 @@ impl GateWeights {
         let stride = padded(kernels, cells);
         let panels = Panels::integer(kernels, gates.len() * stride, 1, depth);
         let mut packed = allocator.take(panels.bytes())?;
-        panels.pack(&mut packed, |column, integers| {
+        panels.pack_integers(&mut packed, |column, integers| {
             let (weights, biases) = &gates[column / stride];
             let cell = (column % stride).min(cells - 1);
             weights.integers(cell, integers);

@@ -31,7 +31,7 @@ impl Matrix {
         let rows = stacked[0].rows;
         let panels = Panels::float(kernels, stacked.len() * rows, 1, stacked[0].depth());
         let mut packed = allocator.take(panels.bytes())?;
-        panels.pack(&mut packed, |column, reals| {
+        panels.pack_floats(&mut packed, |column, reals| {
             stacked[column / rows].reals(column % rows, reals);
             [biases.as_ref().map_or(0.0, |all| all[column]), 0.0]
         });

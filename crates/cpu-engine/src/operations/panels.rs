@@ -4,8 +4,9 @@ use std::ops::Range;
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 
+use super::weights::total;
 use super::{Part, Target};
-use crate::kernels::tile::{Finish, PanelProduct};
+use crate::kernels::tile::{Finish, Operands, PanelProduct};
 use crate::memory::aligned;
 use crate::{Kernels, Prefetch, Tile};
 
@@ -27,6 +28,7 @@ pub struct Panels {
     step: usize,
     weight_size: usize,
     input_size: usize,
+    input_offset: i32,
     lanes: usize,
     bytes: usize,
 }
@@ -68,31 +70,22 @@ pub struct Epilogue<'a> {
 
 impl Panels {
     pub fn float(kernels: &dyn Kernels, columns: usize, segments: usize, depth: usize) -> Self {
-        Self::new(kernels.float_tiles(), [columns, segments, depth], 1, [4, 4])
+        Self::new(kernels.float_tiles(), [columns, segments, depth])
     }
 
     /// For `f16` operands, if there are tiles for them that are no wider than the matrix.
     pub fn half(kernels: &dyn Kernels, columns: usize, segments: usize, depth: usize) -> Option<Self> {
         let tiles = kernels.half_tiles();
-        tiles
-            .iter()
-            .any(|tile| tile.columns <= columns)
-            .then(|| Self::new(tiles, [columns, segments, depth], 1, [2, 2]))
+        tiles.iter().any(|tile| tile.columns <= columns).then(|| Self::new(tiles, [columns, segments, depth]))
     }
 
     pub fn integer(kernels: &dyn Kernels, columns: usize, segments: usize, depth: usize) -> Self {
-        let sizes = [1, kernels.integer_input_size()];
-        Self::new(kernels.integer_tiles(), [columns, segments, depth], kernels.depth_step(), sizes)
+        Self::new(kernels.integer_tiles(), [columns, segments, depth])
     }
 
-    fn new(
-        tiles: &[Tile],
-        [columns, segments, depth]: [usize; 3],
-        step: usize,
-        [weight_size, input_size]: [usize; 2],
-    ) -> Self {
+    fn new(tiles: &[Tile], [columns, segments, depth]: [usize; 3]) -> Self {
         let narrowest = *tiles.iter().min_by_key(|tile| tile.columns).expect("an instruction set has tiles");
-        let lanes = narrowest.columns;
+        let Tile { columns: lanes, operands: Operands { weight_size, input_size, step, input_offset }, .. } = narrowest;
         let padded_depth = depth.next_multiple_of(step);
         let (mut panels, mut done, mut bytes) = (Vec::new(), 0, 0);
         while done < columns {
@@ -103,7 +96,19 @@ impl Panels {
             panels.push(Panel { tile, column: done.saturating_sub(tile.columns), offset: bytes });
             bytes += aligned(tile.columns * (8 + segments * padded_depth * weight_size));
         }
-        Self { panels, columns, segments, depth, padded_depth, step, weight_size, input_size, lanes, bytes }
+        Self {
+            panels,
+            columns,
+            segments,
+            depth,
+            padded_depth,
+            step,
+            weight_size,
+            input_size,
+            input_offset,
+            lanes,
+            bytes,
+        }
     }
 
     pub fn bytes(&self) -> usize {
@@ -134,7 +139,22 @@ impl Panels {
     }
 
     /// Packs a whole matrix. `column` writes one column's weights, and gives its bias and its factor.
-    pub fn pack<W: Pod, H: Pod>(&self, packed: &mut [u8], mut column: impl FnMut(usize, &mut [W]) -> [H; 2]) {
+    pub fn pack_floats<W: Pod>(&self, packed: &mut [u8], column: impl FnMut(usize, &mut [W]) -> [f32; 2]) {
+        self.pack(packed, column);
+    }
+
+    /// The same for 8-bit weights.
+    pub fn pack_integers(&self, packed: &mut [u8], mut column: impl FnMut(usize, &mut [i8]) -> [i32; 2]) {
+        self.pack(packed, |index, weights| {
+            let [mut bias, factor] = column(index, weights);
+            if self.input_offset != 0 {
+                bias = bias.wrapping_sub(self.input_offset.wrapping_mul(total(weights)));
+            }
+            [bias, factor]
+        });
+    }
+
+    fn pack<W: Pod, H: Pod>(&self, packed: &mut [u8], mut column: impl FnMut(usize, &mut [W]) -> [H; 2]) {
         let (mut weights, mut headers) = (Vec::new(), Vec::new());
         for (panel, span) in self.spans().enumerate() {
             weights.resize(span.len() * self.segments * self.depth, W::zeroed());

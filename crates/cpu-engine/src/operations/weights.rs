@@ -94,6 +94,11 @@ impl<'a> Weights<'a> {
     }
 }
 
+/// The sum of some weights, which wraps round as the kernels' sums do.
+pub fn total(weights: &[i8]) -> i32 {
+    weights.iter().fold(0, |total, &weight| total.wrapping_add(weight.into()))
+}
+
 /// An 8-bit convolution or dense layer, apart from its geometry.
 pub struct Quantized<'a> {
     pub weights: Weights<'a>,
@@ -128,8 +133,7 @@ impl<'a> Quantized<'a> {
 
     /// A row's bias, less what the input's zero point adds to its sum. Like the sums, it may wrap round.
     pub fn bias(&self, row: usize, integers: &[i8]) -> i32 {
-        let total = integers.iter().fold(0i32, |total, &weight| total.wrapping_add(weight.into()));
-        let centred = i64::from(total) - integers.len() as i64 * i64::from(self.weights.grid(row).zero_point);
+        let centred = i64::from(total(integers)) - integers.len() as i64 * i64::from(self.weights.grid(row).zero_point);
         (self.biases[row] - i64::from(self.input.zero_point) * centred) as i32
     }
 

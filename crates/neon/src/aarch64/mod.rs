@@ -13,7 +13,7 @@ use std::arch::is_aarch64_feature_detected;
 use std::marker::PhantomData;
 use std::sync::LazyLock;
 
-use ulna_cpu_engine::{Isa, Kernels, Prefetch, Taps, Tile};
+use ulna_cpu_engine::{IntegerProduct, Isa, Kernels, Prefetch, Taps, Tile};
 
 use self::dot::DotProduct;
 use self::matrix::MatrixProduct;
@@ -54,7 +54,7 @@ pub static ALL_CORES_IN_ORDER: LazyLock<bool> = LazyLock::new(|| {
 
 pub type Sums<const ROWS: usize, const VECTORS: usize> = [[int32x4_t; VECTORS]; ROWS];
 
-/// What [`Isa`] leaves to each tier; see there. The functions need the tier's instructions.
+/// What [`Isa`] and [`IntegerProduct`] leave to each tier. The functions need the tier's instructions.
 pub trait Tier: Copy + Send + Sync + 'static {
     const NAME: &'static str;
     const DEPTH_STEP: usize;
@@ -79,18 +79,23 @@ pub trait Tier: Copy + Send + Sync + 'static {
 impl<T: Tier> Vectors<T> {
     const INTEGER_TILES: &[Tile] = &[
         // A widened value must be in one of the first sixteen registers, which leaves no room for six rows.
-        if size_of::<T::Input>() == 2 { Tile::integer::<Self, 4, 4>() } else { Tile::integer::<Self, 6, 4>() },
-        Tile::integer::<Self, 8, 2>(),
-        Tile::integer::<Self, 8, 1>(),
+        if size_of::<T::Input>() == 2 {
+            Tile::integer::<Self, Self, 4, 4>()
+        } else {
+            Tile::integer::<Self, Self, 6, 4>()
+        },
+        Tile::integer::<Self, Self, 8, 2>(),
+        Tile::integer::<Self, Self, 8, 1>(),
     ];
 }
 
 impl<T: Tier> Isa for Vectors<T> {
-    const NAME: &'static str = T::NAME;
-    const DEPTH_STEP: usize = T::DEPTH_STEP;
-    type Input = T::Input;
     type IntegerTaps = T::Taps;
     type OffsetTaps = widening::WideningTaps;
+
+    fn name(self) -> &'static str {
+        T::NAME
+    }
 
     fn float_tiles(self) -> &'static [Tile] {
         match (self.in_order, T::DEPTH_STEP) {
@@ -112,21 +117,30 @@ impl<T: Tier> Isa for Vectors<T> {
         if self.in_order { Vectors::<T::InOrder>::INTEGER_TILES } else { Self::INTEGER_TILES }
     }
 
+    fn integer_gain(self) -> f32 {
+        T::DEPTH_STEP as f32
+    }
+}
+
+impl<T: Tier> IntegerProduct<Self> for Vectors<T> {
+    const DEPTH_STEP: usize = T::DEPTH_STEP;
+    type Input = T::Input;
+
     #[inline(always)]
-    unsafe fn multiply_i8<const ROWS: usize, const VECTORS: usize>(
-        self,
+    unsafe fn multiply<const ROWS: usize, const VECTORS: usize>(
+        _: Self,
         sums: &mut Sums<ROWS, VECTORS>,
         rows: [*const T::Input; ROWS],
         weights: *const i8,
         depth: usize,
         _: &mut Prefetch,
     ) -> *const i8 {
-        // SAFETY: `self` proves the instructions, and the caller vouches for the pointers.
+        // SAFETY: the caller vouches for the instructions and the pointers.
         unsafe { T::multiply(sums, rows, weights, depth) }
     }
 
     #[inline(always)]
-    fn swizzle<const ROWS: usize, const VECTORS: usize>(self, sums: &mut Sums<ROWS, VECTORS>) {
+    fn swizzle<const ROWS: usize, const VECTORS: usize>(sums: &mut Sums<ROWS, VECTORS>) {
         T::swizzle(sums);
     }
 }

@@ -1,0 +1,87 @@
+//! 8-bit products in AVX-512 with VNNI.
+
+use std::arch::asm;
+use std::arch::x86_64::*;
+
+use ulna_cpu_engine::{IntegerProduct, Prefetch, Tile};
+
+use crate::avx512::Avx512;
+use crate::products::for_steps;
+
+/// The processor must have VNNI.
+pub const TILES: &[Tile] = &[
+    Tile::integer::<Avx512, Quads, 6, 4>(),
+    Tile::integer::<Avx512, Quads, 8, 2>(),
+    Tile::integer::<Avx512, Quads, 8, 1>(),
+];
+
+/// Four inputs are broadcast against four weights in each column. `vpdpbusd` wants the inputs unsigned, so their sign
+/// bits are flipped on the way, which lets them be read where they are.
+struct Quads;
+
+impl IntegerProduct<Avx512> for Quads {
+    const DEPTH_STEP: usize = 4;
+    const INPUT_OFFSET: i32 = 128;
+    type Input = i8;
+
+    #[inline(always)]
+    unsafe fn multiply<const ROWS: usize, const VECTORS: usize>(
+        _: Avx512,
+        sums: &mut [[__m512i; VECTORS]; ROWS],
+        rows: [*const i8; ROWS],
+        mut weights: *const i8,
+        depth: usize,
+        prefetch: &mut Prefetch,
+    ) -> *const i8 {
+        // SAFETY: the caller vouches for the instructions and the pointers.
+        unsafe {
+            for_steps!(step in depth / 4, next in weights by 64 * VECTORS, prefetch => {
+                let mut columns = [_mm512_setzero_si512(); VECTORS];
+                for vector in 0..VECTORS {
+                    columns[vector] = _mm512_loadu_si512(next.add(64 * vector).cast());
+                }
+                for row in 0..ROWS {
+                    let quad = rows[row].add(4 * step).cast::<i32>().read_unaligned();
+                    let unsigned = flip_sign_bits(_mm512_set1_epi32(quad));
+                    for vector in 0..VECTORS {
+                        sums[row][vector] = add_products(sums[row][vector], unsigned, columns[vector]);
+                    }
+                }
+            });
+        }
+        weights
+    }
+}
+
+/// In assembly, or the compiler flips the bits first and then spends a shuffle on the broadcast.
+#[inline]
+#[target_feature(enable = "avx512f")]
+fn flip_sign_bits(mut bytes: __m512i) -> __m512i {
+    // SAFETY: this only computes in registers.
+    unsafe {
+        asm!(
+            "vpxord {0}, {0}, {1}",
+            inout(zmm_reg) bytes,
+            in(zmm_reg) _mm512_set1_epi8(i8::MIN),
+            options(nostack, preserves_flags),
+        );
+    }
+    bytes
+}
+
+/// In assembly, so that it can be inlined into tiles that are compiled for AVX-512 alone.
+#[inline]
+#[target_feature(enable = "avx512f")]
+unsafe fn add_products(mut sum: __m512i, unsigned: __m512i, signed: __m512i) -> __m512i {
+    // SAFETY: the caller vouches for VNNI, and this only computes in registers.
+    unsafe {
+        asm!(
+            "vpdpbusd {}, {}, {}",
+            inout(zmm_reg) sum,
+            in(zmm_reg) unsigned,
+            in(zmm_reg) signed,
+            options(nostack, preserves_flags),
+        );
+    }
+    sum
+}
