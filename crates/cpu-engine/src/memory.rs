@@ -49,6 +49,12 @@ impl Allocator {
         Ok(Block(Place::Piece { mapping, start, len }))
     }
 
+    pub fn copy(&mut self, bytes: &[u8]) -> Result<Block, Error> {
+        let mut block = self.take(bytes.len())?;
+        block.copy_from_slice(bytes);
+        Ok(block)
+    }
+
     fn map(&mut self, least: usize) -> Result<Arc<MmapRaw>, Error> {
         let wanted = least.max(self.expected);
         // Pages that are never touched cost nothing, so there is room to spare for an alignment and for a low estimate.

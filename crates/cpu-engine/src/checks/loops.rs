@@ -106,6 +106,13 @@ pub fn conversions(kernels: &'static dyn Kernels) {
             input.iter().map(|&byte| table[usize::from(byte)]).collect::<Vec<_>>()
         );
 
+        if len >= kernels.lanes() {
+            // Integers pass as floats, so even the bits of a signalling NaN must be kept.
+            let values = [0x7f80_0001, 0, 1];
+            let found = filled(2 * len, |found| kernels.fill_rows(&values.map(f32::from_bits), 2, len, found));
+            assert_eq!(bytemuck::cast_slice::<f32, u32>(&found), [vec![values[0]; len], vec![values[2]; len]].concat());
+        }
+
         let grid = Grid { scale: 0.02, zero_point: random.i8(..).into() };
         let stored = bytes(&mut random, len);
         let expected: Vec<_> = stored.iter().map(|&stored| grid.dequantize(stored.into())).collect();
@@ -196,6 +203,13 @@ pub fn reductions(kernels: &'static dyn Kernels) {
         assert_near(&normalized(RowFunction::Softmax { beta: 0.5 }), &expected, 1e-6, len);
         let logarithms: Vec<_> = expected.iter().map(|share| share.ln()).collect();
         assert_near(&normalized(RowFunction::LogSoftmax { beta: 0.5 }), &logarithms, 1e-6, len);
+
+        let rows = floats(&mut random, 3 * len);
+        let pair = |row: &[f32]| [f32::min, f32::max].map(|model| row.iter().copied().reduce(model).unwrap());
+        assert_eq!(
+            filled(3, |found| kernels.extremes(len, &rows, found)),
+            rows.chunks(len).map(pair).collect::<Vec<_>>()
+        );
 
         if len >= kernels.lanes() {
             let mut row: Vec<_> = floats(&mut random, len).iter().map(|x| (x - 1.6).round()).collect();

@@ -99,7 +99,7 @@ unsafe fn run<S: Simd, T: Taps<S>, const COLUMNS: usize, const STRIDE: usize>(
     while done < run.count {
         let left = run.count - done;
         let size = match left {
-            _ if run.count < 4 => 1,
+            _ if left == 1 || run.count < 4 => 1,
             _ if left <= 4 || run.count < 6 => 4,
             5 | 6 | 11 | 12 => 6,
             _ if run.count == 6 => 6,

@@ -91,6 +91,8 @@ kernels! { s: S;
     fn select(operands: [&[u8]; 3], output: &mut [u8]) = logic::select(operands, output);
 
     fn transpose(matrix: Transposition<'_>) = movement::transpose(s, matrix);
+    fn fill_rows(values: &[f32], step: usize, length: usize, output: &mut [f32]) =
+        movement::fill_rows(s, values, step, length, output);
     fn flip_sign_bits(input: &[u8], output: &mut [u8]) = elementwise::each(input, output, |byte| byte ^ 0x80);
     fn widen(input: &[i8], output: &mut [i16]) = elementwise::each(input, output, i16::from);
     fn narrow(input: &[f32], output: &mut [ulna_core::f16]) = Isa::narrow(s, input, output);
@@ -111,6 +113,7 @@ kernels! { s: S;
 
     fn fold_f32(fold: Fold, shape: [usize; 2], input: &[f32], output: &mut [f32]) =
         reduction::fold_f32(s, fold, shape, input, output);
+    fn extremes(length: usize, input: &[f32], output: &mut [[f32; 2]]) = reduction::extremes(s, length, input, output);
     fn sum_i8(input: &[i8], output: &mut [f32]) = reduction::sum_i8(s, input, output);
     fn normalize(function: RowFunction, length: usize, input: &[f32], output: &mut [f32]) =
         normalization::rows(s, function, length, input, output);

@@ -1,6 +1,6 @@
 //! Loops that move elements without looking at them.
 
-use super::for_vectors;
+use super::{for_vectors, write};
 use crate::{Simd, unrolled};
 
 /// The side of a transposed tile, in bytes.
@@ -40,6 +40,15 @@ pub fn copy_pieces(
         9..=16 => copy!(8; 0, bytes - 8),
         17..=SHORT_PIECE_BYTES => copy!(16; 0, bytes - 16),
         _ => copy!(bytes; 0),
+    }
+}
+
+/// Fills each row of `length`, which is at least one vector, with the bits of one of the values, taken `step` apart.
+#[inline(always)]
+pub fn fill_rows<S: Simd>(s: S, values: &[f32], step: usize, length: usize, output: &mut [f32]) {
+    for (index, row) in output.chunks_exact_mut(length).enumerate() {
+        let value = s.splat(values[index * step]);
+        for_vectors!(at in length, S::LANES => { write(s, &mut row[at..], value) });
     }
 }
 

@@ -1,7 +1,7 @@
 //! Loops that scale each row by something that its own values decide.
 
 use super::elementwise::{each, exp_in_place};
-use super::reduction::{Fold, fold_row};
+use super::reduction::{Fold, MOST_ROWS_AT_ONCE, fold_row, rows_at_once};
 use super::{for_vectors, math, read, write};
 use crate::Simd;
 
@@ -30,8 +30,13 @@ pub enum RowFunction {
 #[inline(always)]
 pub fn rows<S: Simd>(s: S, function: RowFunction, length: usize, input: &[f32], output: &mut [f32]) {
     match function {
-        RowFunction::Softmax { beta } => softmax(s, beta, false, length, input, output),
-        RowFunction::LogSoftmax { beta } => softmax(s, beta, true, length, input, output),
+        RowFunction::Softmax { beta } | RowFunction::LogSoftmax { beta } => {
+            let (logarithm, block) =
+                (matches!(function, RowFunction::LogSoftmax { .. }), rows_at_once(length) * length);
+            for (rows, results) in input.chunks(block).zip(output.chunks_mut(block)) {
+                softmax(s, beta, logarithm, length, rows, results);
+            }
+        }
         RowFunction::L2 { epsilon } => {
             for (row, results) in input.chunks_exact(length).zip(output.chunks_exact_mut(length)) {
                 each(row, results, |x| x * x);
@@ -58,26 +63,32 @@ pub fn rows<S: Simd>(s: S, function: RowFunction, length: usize, input: &[f32], 
     }
 }
 
+/// Takes at most [`MOST_ROWS_AT_ONCE`] rows.
 #[inline(always)]
 fn softmax<S: Simd>(s: S, beta: f32, logarithm: bool, length: usize, input: &[f32], output: &mut [f32]) {
-    // Rows that are shorter than a vector have their powers taken together.
-    let short = length < S::LANES;
-    if short {
-        for (row, results) in input.chunks_exact(length).zip(output.chunks_exact_mut(length)) {
-            let greatest = fold_row(s, Fold::Max, row);
-            each(row, results, |x| (x - greatest) * beta);
-        }
-        exp_in_place(s, output);
+    let (mut greatest, mut sums) = ([0.0; MOST_ROWS_AT_ONCE], [0.0; MOST_ROWS_AT_ONCE]);
+    for (row, greatest) in input.chunks_exact(length).zip(&mut greatest) {
+        *greatest = fold_row(s, Fold::Max, row);
     }
-    for (row, results) in input.chunks_exact(length).zip(output.chunks_exact_mut(length)) {
-        let greatest = fold_row(s, Fold::Max, row);
-        if !short {
+    let rows = || input.chunks_exact(length).zip(&greatest);
+    for ((row, &greatest), results) in rows().zip(output.chunks_exact_mut(length)) {
+        if length < S::LANES {
+            each(row, results, |x| (x - greatest) * beta);
+        } else {
             for_vectors!(at in length, S::LANES => {
                 let below = s.mul(s.sub(read(s, &row[at..]), s.splat(greatest)), s.splat(beta));
                 write(s, &mut results[at..], math::exp(s, below));
             });
         }
-        let sum = fold_row(s, Fold::Sum, results);
+    }
+    // Rows that are shorter than a vector have their powers taken together.
+    if length < S::LANES {
+        exp_in_place(s, output);
+    }
+    for (powers, sum) in output.chunks_exact(length).zip(&mut sums) {
+        *sum = fold_row(s, Fold::Sum, powers);
+    }
+    for (((row, &greatest), results), &sum) in rows().zip(output.chunks_exact_mut(length)).zip(&sums) {
         if logarithm {
             let log = math::ln(sum);
             each(row, results, |x| (x - greatest) * beta - log);

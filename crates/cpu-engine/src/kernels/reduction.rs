@@ -3,6 +3,15 @@
 use super::{for_vectors, read, read_i8, write};
 use crate::Simd;
 
+/// The most that [`rows_at_once`] gives.
+pub const MOST_ROWS_AT_ONCE: usize = 16;
+
+/// How many rows of floats should go through each of several passes together. One row alone would wait for its own
+/// fold, and too many would leave the first-level cache.
+pub fn rows_at_once(length: usize) -> usize {
+    (2048 / length).clamp(1, MOST_ROWS_AT_ONCE)
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fold {
     Sum,
@@ -124,6 +133,14 @@ pub fn fold_row<S: Simd>(s: S, fold: Fold, row: &[f32]) -> f32 {
         Fold::Min => -s.max_lane(s.sub(s.splat(0.0), total)),
     };
     rest.iter().fold(total, |total, &value| fold.scalars(total, value))
+}
+
+/// The least and the greatest of each row of `length` values.
+#[inline(always)]
+pub fn extremes<S: Simd>(s: S, length: usize, input: &[f32], output: &mut [[f32; 2]]) {
+    for (row, pair) in input.chunks_exact(length).zip(output) {
+        *pair = [fold_row(s, Fold::Min, row), fold_row(s, Fold::Max, row)];
+    }
 }
 
 #[inline(always)]

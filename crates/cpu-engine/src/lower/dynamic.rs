@@ -44,10 +44,8 @@ impl Lowering<'_> {
     ) -> Result<Operand, Error> {
         let (filter, totals) = Filter::dynamic(self.kernels, &mut self.allocator, &geometry, weights)?;
         let steps = (0..weights.rows).map(|column| weights.grid(column).scale).collect();
-        let scales = SumScales {
-            columns: [totals, steps, weights.real_biases(node.constant(2), 1.0)],
-            clamp: node.layer().clamp().unwrap_or(Clamp::NONE),
-        };
+        let columns = [totals, steps, weights.real_biases(node.constant(2), 1.0)];
+        let scales = SumScales::new(&mut self.allocator, columns, node.layer().clamp().unwrap_or(Clamp::NONE))?;
         release_weights(node);
         let input = self.stored(node.inputs[0]);
         let len = node.output(0).elements();

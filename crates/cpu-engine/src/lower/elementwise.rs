@@ -55,7 +55,8 @@ impl Lowering<'_> {
         let sizes = inputs.iter().map(|&input| self.element_size(input));
         let operands: Vec<_> = node.input_infos().map(TensorInfo::shape).zip(sizes).collect();
         let result = node.output(0).shape();
-        self.emit_sized(Broadcast::new(name, &operands, result, function), inputs, element_size, result.elements())
+        let operation = Broadcast::new(self.kernels, name, &operands, result, function);
+        self.emit_sized(operation, inputs, element_size, result.elements())
     }
 
     fn map(&mut self, function: Function, input: Operand) -> Operand {

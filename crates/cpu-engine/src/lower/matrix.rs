@@ -35,7 +35,8 @@ impl Lowering<'_> {
         if let Some(&biases) = operands.get(2) {
             let add = of_pairs(move |a, b, output| kernels.binary_f32(BinaryOperation::Add, Clamp::NONE, a, b, output));
             let shapes = [result, Shape::new([columns]).expect("it is an axis of the result")];
-            let operation = Broadcast::new("binary f32", &shapes.map(|shape| (shape, size_of::<f32>())), result, add);
+            let operation =
+                Broadcast::new(kernels, "binary f32", &shapes.map(|shape| (shape, size_of::<f32>())), result, add);
             reals = self.emit::<f32>(operation, &[reals, biases], reals.len);
         }
         let stored = self.encode(reals, node.output(0));

@@ -9,6 +9,7 @@ use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use ulna_core::{BackendError, Shape};
 
 use super::{Operation, Plan, Scratch, Task, same_rows};
+use crate::Kernels;
 use crate::kernels::movement::copy_pieces;
 
 const CHUNK: usize = 1024;
@@ -36,6 +37,7 @@ struct Input {
 }
 
 pub struct Broadcast {
+    kernels: &'static dyn Kernels,
     name: &'static str,
     /// At least two, innermost first. Neighbours that are walked alike are merged.
     axes: Vec<Axis>,
@@ -45,7 +47,13 @@ pub struct Broadcast {
 
 impl Broadcast {
     /// Each operand has a shape, and the size of its elements.
-    pub fn new(name: &'static str, operands: &[(Shape, usize)], result: Shape, function: SliceFunction) -> Self {
+    pub fn new(
+        kernels: &'static dyn Kernels,
+        name: &'static str,
+        operands: &[(Shape, usize)],
+        result: Shape,
+        function: SliceFunction,
+    ) -> Self {
         let (mut axes, mut walked) = (Vec::<Axis>::new(), [1; MOST_OPERANDS]);
         for (back, &size) in result.iter().rev().enumerate().filter(|&(_, &size)| size > 1) {
             let mut strides = [0; MOST_OPERANDS];
@@ -63,7 +71,7 @@ impl Broadcast {
         axes.resize(axes.len().max(2), Axis { size: 1, strides: [0; MOST_OPERANDS] });
         let input =
             |&(shape, element_size): &(Shape, _)| Input { element_size, whole: shape.elements() == result.elements() };
-        Self { name, axes, inputs: operands.iter().map(input).collect(), function }
+        Self { kernels, name, axes, inputs: operands.iter().map(input).collect(), function }
     }
 
     fn position(&self, operand: usize, mut result: usize) -> usize {
@@ -94,7 +102,14 @@ impl Input {
     }
 
     /// Writes out rows of values that lie `along` and `across` elements apart. The former is 0 or 1.
-    fn stretch(&self, values: &[u8], [along, across]: [usize; 2], [rows, length]: [usize; 2], copy: &mut [u8]) {
+    fn stretch(
+        &self,
+        kernels: &dyn Kernels,
+        values: &[u8],
+        [along, across]: [usize; 2],
+        [rows, length]: [usize; 2],
+        copy: &mut [u8],
+    ) {
         fn fill<T: Pod>(values: &[u8], across: usize, length: usize, copy: &mut [u8]) {
             for (row, copy) in cast_slice_mut(copy).chunks_exact_mut(length).enumerate() {
                 copy.fill(cast_slice::<u8, T>(values)[row * across]);
@@ -105,6 +120,9 @@ impl Input {
             _ if along == 1 => copy_pieces(values, (0..rows).map(|row| row * step), bytes, copy, bytes),
             1 => fill::<u8>(values, across, length, copy),
             2 => fill::<u16>(values, across, length, copy),
+            4 if length >= kernels.lanes() => {
+                kernels.fill_rows(cast_slice(values), across, length, cast_slice_mut(copy))
+            }
             4 => fill::<u32>(values, across, length, copy),
             _ => fill::<u64>(values, across, length, copy),
         }
@@ -148,7 +166,7 @@ impl Operation for Broadcast {
                 if held[operand].0 != position || held[operand].1 < count {
                     held[operand] = (position, count);
                     let values = read((rows - 1) * across + (length - 1) * along + 1);
-                    input.stretch(values, [along, across], [rows, length], copy);
+                    input.stretch(self.kernels, values, [along, across], [rows, length], copy);
                 }
                 operands[operand] = copy;
             }

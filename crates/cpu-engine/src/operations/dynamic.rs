@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use bytemuck::cast_slice;
 use ulna_core::layers::Clamp;
-use ulna_core::{BackendError, DataType, Grid};
+use ulna_core::{BackendError, DataType, Error, Grid};
 
 use super::elementwise::Map;
 use super::filter::Filter;
@@ -12,8 +12,9 @@ use super::geometry::Geometry;
 use super::panels::{Epilogue, Offsets, Panels, Rows};
 use super::{Operation, Plan, Scratch, Target, Task, even_pieces, same_rows};
 use crate::kernels::elementwise::each;
-use crate::kernels::reduction::Fold;
+use crate::kernels::reduction::{MOST_ROWS_AT_ONCE, rows_at_once};
 use crate::kernels::tile::Finish;
+use crate::memory::{Allocator, Block};
 use crate::{Kernels, Narrowing};
 
 const MOST_BLOCK_ROWS: usize = 72;
@@ -23,31 +24,24 @@ pub fn quantize(kernels: &dyn Kernels, grid: Grid, reals: &[f32], integers: &mut
     kernels.quantize_i8(grid.scale, narrowing, reals, integers);
 }
 
-fn least_and_greatest(kernels: &dyn Kernels, values: &[f32]) -> [f32; 2] {
-    let mut extremes = [0.0; 2];
-    kernels.fold_f32(Fold::Min, [values.len(), 1], values, &mut extremes[..1]);
-    kernels.fold_f32(Fold::Max, [values.len(), 1], values, &mut extremes[1..]);
-    extremes
-}
-
-/// The grid that LiteRT would choose for a row.
-fn grid_of(kernels: &dyn Kernels, asymmetric: bool, row: &[f32]) -> Grid {
-    let [least, greatest] = least_and_greatest(kernels, row);
-    Grid::for_range(least, greatest, asymmetric)
+/// The grids that LiteRT would choose for at most [`MOST_ROWS_AT_ONCE`] rows.
+fn choose_grids(kernels: &dyn Kernels, asymmetric: bool, rows: &[f32], grids: &mut [Grid]) {
+    let mut extremes = [[0.0; 2]; MOST_ROWS_AT_ONCE];
+    kernels.extremes(rows.len() / grids.len(), rows, &mut extremes);
+    each(&extremes, grids, |[least, greatest]| Grid::for_range(least, greatest, asymmetric));
 }
 
 /// Gives a row the rounding errors of that quantization, for layers that multiply in float but must follow LiteRT.
 pub fn coarsen_row(kernels: &dyn Kernels, asymmetric: bool, row: &[f32], coarse: &mut [f32]) {
-    let grid = grid_of(kernels, asymmetric, row);
+    let mut grid = Grid::UNIT;
+    choose_grids(kernels, asymmetric, row, std::slice::from_mut(&mut grid));
     each(row, coarse, |real| grid.dequantize(grid.quantize(real, DataType::I8)));
 }
 
 /// The least and the greatest of each image of `length` values.
 pub fn extremes(kernels: &'static dyn Kernels, length: usize) -> impl Operation {
     Map::rows("extremes f32", 0.3, [length, 2], move |images: &[f32], extremes: &mut [f32]| {
-        for (image, pair) in images.chunks_exact(length).zip(extremes.as_chunks_mut().0) {
-            *pair = least_and_greatest(kernels, image);
-        }
+        kernels.extremes(length, images, extremes.as_chunks_mut().0);
     })
 }
 
@@ -64,12 +58,18 @@ pub fn beats_float(kernels: &dyn Kernels, depth: usize, columns: usize) -> bool 
 
 /// What makes real results of the integer sums of a [`Filter::dynamic`].
 pub struct SumScales {
-    /// For each column: the sum of its weights, their scale, and its bias.
-    pub columns: [Vec<f32>; 3],
-    pub clamp: Clamp,
+    /// Floats, in aligned memory: a vector that straddles two cache lines costs two loads.
+    columns: [Block; 3],
+    clamp: Clamp,
 }
 
 impl SumScales {
+    /// Each column has the sum of its weights, their scale, and its bias.
+    pub fn new(allocator: &mut Allocator, columns: [Vec<f32>; 3], clamp: Clamp) -> Result<Self, Error> {
+        let [totals, scales, biases] = columns.map(|values| allocator.copy(cast_slice(&values)));
+        Ok(Self { columns: [totals?, scales?, biases?], clamp })
+    }
+
     /// Changes the target's part of one row of sums for each grid, to which that row's inputs were quantized.
     pub fn apply(
         &self,
@@ -79,9 +79,9 @@ impl SumScales {
         mut target: Target<'_>,
     ) {
         let ours = panels.columns_of(target.part());
-        let columns = self.columns.each_ref().map(|all| &all[ours.clone()]);
+        let columns = self.columns.each_ref().map(|all| &cast_slice(all)[ours.clone()]);
         for (row, grid) in grids.enumerate() {
-            let start = target.after(4 * (row * self.columns[0].len() + ours.start)).pointer(4 * ours.len());
+            let start = target.after(row * self.columns[0].len() + 4 * ours.start).pointer(4 * ours.len());
             // SAFETY: the bounds were just checked, results are aligned, and these columns are this part's alone.
             let sums = unsafe { std::slice::from_raw_parts_mut(start.cast(), ours.len()) };
             kernels.scale_sums(grid, columns, self.clamp, sums);
@@ -117,6 +117,17 @@ impl DynamicDense {
     fn staged(&self) -> usize {
         self.block_rows * self.geometry.channels + self.filter.panels.overreach()
     }
+
+    fn quantize_rows(&self, input: &[f32], grids: &mut [Grid], integers: &mut [i8]) {
+        let depth = self.geometry.channels;
+        let (together, mut integers) = (rows_at_once(depth), integers.chunks_exact_mut(depth));
+        for (rows, grids) in input.chunks(together * depth).zip(grids.chunks_mut(together)) {
+            choose_grids(self.kernels, self.asymmetric, rows, grids);
+            for ((row, &grid), integers) in rows.chunks_exact(depth).zip(&*grids).zip(&mut integers) {
+                quantize(self.kernels, grid, row, integers);
+            }
+        }
+    }
 }
 
 impl Operation for DynamicDense {
@@ -144,11 +155,7 @@ impl Operation for DynamicDense {
         for block in even_pieces(same_rows(task.range.clone(), width, 1), self.block_rows, 6) {
             let input = task.input::<f32>(0, same_rows(block.clone(), 1, depth));
             let mut grids = [Grid::UNIT; MOST_BLOCK_ROWS];
-            for ((row, integers), grid) in input.chunks_exact(depth).zip(narrow.chunks_exact_mut(depth)).zip(&mut grids)
-            {
-                *grid = grid_of(self.kernels, self.asymmetric, row);
-                quantize(self.kernels, *grid, row, integers);
-            }
+            self.quantize_rows(input, &mut grids[..block.len()], narrow);
             let bytes = if panels.input_size() == 2 {
                 self.kernels.widen(&narrow[..input.len()], wide);
                 cast_slice(wide)
