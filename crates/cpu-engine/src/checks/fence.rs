@@ -3,14 +3,15 @@
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::any::Any;
 use std::cell::{Cell, RefCell};
-use std::sync::{LazyLock, Mutex, PoisonError};
+use std::sync::{Mutex, OnceLock, PoisonError};
 
 use bytemuck::Pod;
-use memmap2::{MmapMut, MmapRaw};
+use memmap2::{MmapOptions, MmapRaw};
 
 /// A multiple of every usual page size.
 const PAGE: usize = 1 << 16;
 const MOST_PAGES: usize = 1 << 10;
+const REGION_BYTES: usize = 1 << 31;
 
 /// The end of a block that touches the guard page.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -32,7 +33,12 @@ thread_local! {
 }
 
 /// All fenced blocks lie in here, which tells them from the system's.
-static REGION: LazyLock<MmapRaw> = LazyLock::new(|| MmapMut::map_anon(1 << 31).expect("there is address space").into());
+static REGION: OnceLock<MmapRaw> = OnceLock::new();
+
+/// Without a reservation, which a board with less memory than this would refuse.
+fn map_region() -> MmapRaw {
+    MmapOptions::new().len(REGION_BYTES).no_reserve_swap().map_anon().expect("there is address space").into()
+}
 
 struct Slots {
     used: usize,
@@ -47,6 +53,8 @@ pub struct Fence;
 
 /// Runs code whose every allocation on this thread has a guard page on one side.
 pub fn fenced<R>(side: Side, code: impl FnOnce() -> R) -> R {
+    // Not in the allocator, where a failure could not be reported.
+    REGION.get_or_init(map_region);
     let outer = SIDE.replace(Some(side));
     assert!(offset_of(&raw const *std::hint::black_box(Box::new(0u8))).is_some(), "`Fence` is not the allocator");
     let result = code();
@@ -73,11 +81,11 @@ pub(crate) unsafe fn lend<'a, T: Pod>(count: usize) -> &'a mut [T] {
 }
 
 fn offset_of(pointer: *const u8) -> Option<usize> {
-    pointer.addr().checked_sub(REGION.as_ptr().addr()).filter(|&offset| offset < REGION.len())
+    pointer.addr().checked_sub(REGION.get()?.as_ptr().addr()).filter(|&offset| offset < REGION_BYTES)
 }
 
 fn at(offset: usize) -> *mut u8 {
-    REGION.as_mut_ptr().wrapping_add(offset)
+    REGION.wait().as_mut_ptr().wrapping_add(offset)
 }
 
 /// Whether the page at an offset could be made a guard page.
@@ -100,7 +108,7 @@ unsafe impl GlobalAlloc for Fence {
         if slot == 0 {
             slot = slots.used + PAGE;
             slots.used = slot + pages * PAGE;
-            if slots.used + PAGE > REGION.len() || !guard(slot - PAGE) || !guard(slots.used) {
+            if slots.used + PAGE > REGION_BYTES || !guard(slot - PAGE) || !guard(slots.used) {
                 return std::ptr::null_mut();
             }
         } else {
