@@ -134,8 +134,10 @@ fn winograd_is_chosen_only_where_many_tiles_share_its_weights() {
 fn dynamic_range_convolutions_multiply_in_integers_where_they_are_wide() {
     #[cfg(target_arch = "aarch64")]
     let integers_gain = std::arch::is_aarch64_feature_detected!("dotprod");
-    #[cfg(not(target_arch = "aarch64"))]
-    let integers_gain = true;
+    #[cfg(target_arch = "x86_64")]
+    let integers_gain = is_x86_feature_detected!("avx512vnni") || !is_x86_feature_detected!("avx512bw");
+    #[cfg(not(any(target_arch = "aarch64", target_arch = "x86_64")))]
+    let integers_gain = false;
     for (size, channels, in_integers) in [(1, 8, false), (1, 160, integers_gain), (5, 33, integers_gain)] {
         let run = |backend: Option<&str>| {
             let (mut net, x) = Net::new(DataType::F32, [2, 5, 5, channels]);
