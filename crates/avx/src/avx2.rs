@@ -18,8 +18,13 @@ impl Avx2 {
 }
 
 impl Isa for Avx2 {
+    type Base = Self;
     type IntegerTaps = ConvertedTaps;
     type OffsetTaps = ConvertedTaps;
+
+    fn base(self) -> Self {
+        self
+    }
 
     fn name(self) -> &'static str {
         "AVX2 with FMA"

@@ -30,8 +30,13 @@ impl Avx512 {
 }
 
 impl Isa for Avx512 {
+    type Base = Self;
     type IntegerTaps = ConvertedTaps;
     type OffsetTaps = ConvertedTaps;
+
+    fn base(self) -> Self {
+        self
+    }
 
     fn name(self) -> &'static str {
         if self.vnni { "AVX-512 with VNNI" } else { "AVX-512" }

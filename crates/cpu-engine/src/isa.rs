@@ -17,10 +17,15 @@ pub struct Prefetch {
 /// A matrix product is computed in tiles of `ROWS` rows by `VECTORS` vectors of columns. Its weights are packed so
 /// that the loop reads them in order: for each step along the depth, each column's weights for that step.
 pub trait Isa: Simd {
+    /// The same vectors without the instructions that only 8-bit products need. Other loops are compiled for these.
+    type Base: Simd;
     /// The arithmetic of 8-bit depthwise convolution.
     type IntegerTaps: Taps<Self, Element = i8>;
     /// The same for weights with a zero point, which need nine bits once that is taken off.
-    type OffsetTaps: Taps<Self, Element = i8>;
+    type OffsetTaps: Taps<Self::Base, Element = i8>;
+
+    /// The proof of those vectors, which this one implies.
+    fn base(self) -> Self::Base;
 
     /// A name for people, such as `NEON with dotprod`.
     fn name(self) -> &'static str;

@@ -42,8 +42,15 @@ struct Run {
     output_step: usize,
 }
 
-#[inline(always)]
 pub fn row<S: Simd, T: Taps<S>>(s: S, row: &mut DepthwiseRow<'_>) {
+    s.vectorize(
+        #[inline(always)]
+        move || filter_row::<S, T>(s, row),
+    );
+}
+
+#[inline(always)]
+fn filter_row<S: Simd, T: Taps<S>>(s: S, row: &mut DepthwiseRow<'_>) {
     let format = T::FORMAT;
     let pixel = row.channels * size_of::<T::Element>();
     let group_bytes = format.group_bytes(row.rows.len(), row.columns);

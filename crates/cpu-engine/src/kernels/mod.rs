@@ -29,47 +29,62 @@ use self::taps::{FloatTaps, TapKind};
 use self::winograd::{InputTile, OutputTile};
 use crate::{Isa, Narrowing, Simd, TapFormat, Taps, Tile};
 
-/// Declares [`Kernels`], and implements it for every [`Isa`] by compiling each body for that instruction set.
+/// Declares [`Kernels`], and implements it for every [`Isa`]. The first group of functions asks the instruction set
+/// itself. The second is compiled for its [`Isa::Base`], once for all that share it.
 macro_rules! kernels {
     (
+        $isa:ident: $I:ident { $(fn $own:ident($($given:ident: $kind:ty),*) $(-> $answer:ty)? = $call:expr;)* }
         $s:ident: $S:ident;
-        $($(#[$doc:meta])* fn $name:ident($($argument:ident: $type:ty),*) $(-> $result:ty)? = $body:expr;)*
+        $(fn $name:ident($($argument:ident: $type:ty),*) = $body:expr;)*
     ) => {
         /// The kernels of one instruction set, with its types erased, so that the rest of the engine is compiled once.
         #[allow(missing_docs, reason = "each is described where it is written")]
         pub trait Kernels: Send + Sync {
-            $($(#[$doc])* fn $name(&self, $($argument: $type),*) $(-> $result)?;)*
+            $(fn $own(&self, $($given: $kind),*) $(-> $answer)?;)*
+            $(fn $name(&self, $($argument: $type),*);)*
         }
 
-        impl<$S: Isa> Kernels for $S {
-            $(fn $name(&self, $($argument: $type),*) $(-> $result)? {
-                let $s = *self;
-                $s.vectorize(#[inline(always)] move || $body)
+        impl<$I: Isa> Kernels for $I {
+            $(fn $own(&self, $($given: $kind),*) $(-> $answer)? {
+                #[allow(unused_variables, reason = "some need only its type")]
+                let $isa = *self;
+                $call
+            })*
+
+            $(fn $name(&self, $($argument: $type),*) {
+                fn shared<$S: Simd>($s: $S, $($argument: $type),*) {
+                    $s.vectorize(#[inline(always)] move || $body)
+                }
+                shared(self.base(), $($argument),*)
             })*
         }
     };
 }
 
-kernels! { s: S;
-    fn name() -> &'static str = Isa::name(s);
-    fn lanes() -> usize = S::LANES;
-    fn float_tiles() -> &'static [Tile] = Isa::float_tiles(s);
-    fn half_tiles() -> &'static [Tile] = Isa::half_tiles(s);
-    fn integer_tiles() -> &'static [Tile] = Isa::integer_tiles(s);
-    fn narrower() -> Option<&'static dyn Kernels> = Isa::narrower(s);
-    fn integer_gain() -> f32 = Isa::integer_gain(s);
-    fn encoded_scale(scale: f64) -> i32 = S::encode_scale(scale);
-    fn tap_format(kind: TapKind) -> TapFormat = match kind {
-        TapKind::Float => <FloatTaps as Taps<S>>::FORMAT,
-        TapKind::Integer => <S::IntegerTaps as Taps<S>>::FORMAT,
-        TapKind::Offset => <S::OffsetTaps as Taps<S>>::FORMAT,
-    };
+kernels! {
+    isa: I {
+        fn name() -> &'static str = Isa::name(isa);
+        fn lanes() -> usize = I::LANES;
+        fn float_tiles() -> &'static [Tile] = Isa::float_tiles(isa);
+        fn half_tiles() -> &'static [Tile] = Isa::half_tiles(isa);
+        fn integer_tiles() -> &'static [Tile] = Isa::integer_tiles(isa);
+        fn narrower() -> Option<&'static dyn Kernels> = Isa::narrower(isa);
+        fn integer_gain() -> f32 = Isa::integer_gain(isa);
+        fn encoded_scale(scale: f64) -> i32 = I::encode_scale(scale);
+        fn narrow(input: &[f32], output: &mut [ulna_core::f16]) = Isa::narrow(isa, input, output);
+        fn tap_format(kind: TapKind) -> TapFormat = match kind {
+            TapKind::Float => <FloatTaps as Taps<I::Base>>::FORMAT,
+            TapKind::Integer => I::IntegerTaps::FORMAT,
+            TapKind::Offset => I::OffsetTaps::FORMAT,
+        };
+        fn depthwise(kind: TapKind, row: &mut DepthwiseRow<'_>) = match kind {
+            TapKind::Float => depthwise::row::<_, FloatTaps>(isa.base(), row),
+            TapKind::Integer => depthwise::row::<_, I::IntegerTaps>(isa, row),
+            TapKind::Offset => depthwise::row::<_, I::OffsetTaps>(isa.base(), row),
+        };
+    }
 
-    fn depthwise(kind: TapKind, row: &mut DepthwiseRow<'_>) = match kind {
-        TapKind::Float => depthwise::row::<S, FloatTaps>(s, row),
-        TapKind::Integer => depthwise::row::<S, S::IntegerTaps>(s, row),
-        TapKind::Offset => depthwise::row::<S, S::OffsetTaps>(s, row),
-    };
+    s: S;
     fn winograd_input(tile: &mut InputTile<'_>) = winograd::input(s, tile);
     fn winograd_output(tile: &mut OutputTile<'_>) = winograd::output(s, tile);
 
@@ -95,7 +110,6 @@ kernels! { s: S;
         movement::fill_rows(s, values, step, length, output);
     fn flip_sign_bits(input: &[u8], output: &mut [u8]) = elementwise::each(input, output, |byte| byte ^ 0x80);
     fn widen(input: &[i8], output: &mut [i16]) = elementwise::each(input, output, i16::from);
-    fn narrow(input: &[f32], output: &mut [ulna_core::f16]) = Isa::narrow(s, input, output);
     fn dequantize_i8(grid: Grid, input: &[i8], output: &mut [f32]) = elementwise::dequantize(grid, input, output);
     fn dequantize_i16(grid: Grid, input: &[i16], output: &mut [f32]) = elementwise::dequantize(grid, input, output);
     fn quantize_i8(scale: f32, narrowing: Narrowing, input: &[f32], output: &mut [i8]) =

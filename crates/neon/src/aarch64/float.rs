@@ -6,11 +6,8 @@ use std::convert::identity;
 
 use ulna_cpu_engine::{FloatProduct, Prefetch, Tile, stepped, unrolled};
 
-use super::Vectors;
+use super::Plain;
 use super::lanes::{for_lanes, for_steps};
-use super::widening::Widening;
-
-type Plain = Vectors<Widening>;
 
 /// For cores that reorder: the fewest instructions.
 pub const OUT_OF_ORDER: &[Tile] = &[

@@ -10,16 +10,14 @@ use std::convert::identity;
 use ulna_core::f16;
 use ulna_cpu_engine::{FloatProduct, Prefetch, Tile, stepped};
 
-use super::Vectors;
+use super::Plain;
 use super::lanes::{for_lanes, for_steps};
-use super::widening::Widening;
 
 const STRETCH: usize = 64;
 
 /// To be used only where the processor has `fp16`.
 pub const TILES: &[Tile] = &[Tile::float::<Plain, HalfProduct, 4, 4>(), Tile::float::<Plain, HalfProduct, 4, 2>()];
 
-type Plain = Vectors<Widening>;
 /// Eight `f16`, which have no stable type of their own yet.
 type Halves = uint16x8_t;
 

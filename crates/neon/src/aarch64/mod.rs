@@ -27,6 +27,9 @@ pub struct Vectors<T> {
     tier: PhantomData<T>,
 }
 
+/// What every AArch64 processor has.
+type Plain = Vectors<Widening>;
+
 /// The kernels of the best tier that the processor has, scheduled for one kind of core.
 pub fn kernels(in_order: bool) -> &'static dyn Kernels {
     fn of<T: Tier>(in_order: bool) -> &'static dyn Kernels {
@@ -90,8 +93,13 @@ impl<T: Tier> Vectors<T> {
 }
 
 impl<T: Tier> Isa for Vectors<T> {
+    type Base = Plain;
     type IntegerTaps = T::Taps;
     type OffsetTaps = widening::WideningTaps;
+
+    fn base(self) -> Plain {
+        Vectors { in_order: self.in_order, tier: PhantomData }
+    }
 
     fn name(self) -> &'static str {
         T::NAME
