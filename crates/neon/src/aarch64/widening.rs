@@ -8,7 +8,7 @@ use ulna_cpu_engine::{Narrowing, Simd, TapFormat, Taps, stepped};
 
 use super::lanes::{for_lanes, for_steps};
 use super::vectors::load_four;
-use super::{Sums, Tier, Vectors};
+use super::{Plain, Sums, Tier, Vectors};
 
 #[inline(always)]
 fn widen(columns: int8x8_t) -> int16x8_t {
@@ -125,27 +125,27 @@ pub(super) use integer_sums;
 
 pub struct WideningTaps;
 
-impl<T: Tier> Taps<Vectors<T>> for WideningTaps {
+impl Taps<Plain> for WideningTaps {
     const FORMAT: TapFormat = TapFormat { channels: 8, rows: 1, weight_size: 2 };
     type Pixel = int16x8_t;
     type Weights = int16x8_t;
 
-    integer_sums!(T);
+    integer_sums!(Widening);
 
     #[inline(always)]
-    unsafe fn pixel(_: Vectors<T>, rows: [*const i8; 4]) -> int16x8_t {
+    unsafe fn pixel(_: Plain, rows: [*const i8; 4]) -> int16x8_t {
         // SAFETY: the caller vouches for the pointer.
         unsafe { vmovl_s8(vld1_s8(rows[0])) }
     }
 
     #[inline(always)]
-    unsafe fn weights(_: Vectors<T>, from: *const u8) -> int16x8_t {
+    unsafe fn weights(_: Plain, from: *const u8) -> int16x8_t {
         // SAFETY: the caller vouches for the pointer.
         unsafe { vld1q_s16(from.cast()) }
     }
 
     #[inline(always)]
-    fn add(_: Vectors<T>, [low, high]: Self::Sum, pixel: int16x8_t, weights: int16x8_t) -> Self::Sum {
+    fn add(_: Plain, [low, high]: Self::Sum, pixel: int16x8_t, weights: int16x8_t) -> Self::Sum {
         // SAFETY: every AArch64 processor has NEON.
         unsafe { [vmlal_s16(low, vget_low_s16(pixel), vget_low_s16(weights)), vmlal_high_s16(high, pixel, weights)] }
     }
