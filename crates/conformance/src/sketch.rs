@@ -6,7 +6,7 @@ use std::cell::{Cell, RefCell};
 use std::ops::RangeInclusive;
 
 use ulna_core::layers::Clamp;
-use ulna_core::{DataType, Encoding, Graph, Grid, Layer, Quantization, Shape, Tensor, TensorInfo, ValueId};
+use ulna_core::{DataType, Encoding, Graph, Layer, QuantParams, Quantization, Shape, Tensor, TensorInfo, ValueId};
 
 use crate::{Precision, Tolerance};
 
@@ -196,7 +196,7 @@ impl Sketch {
     pub fn weights(&self, dims: &[usize], axis: usize) -> Tensor {
         let terms = (dims.iter().product::<usize>() / dims[axis]) as f32;
         let reach = if self.extreme { 1.0 / terms } else { (3.0 / terms).sqrt() };
-        let grid = |zero_point| Grid { scale: reach * self.real([0.7, 1.2]) / 127.0, zero_point };
+        let grid = |zero_point| QuantParams { scale: reach * self.real([0.7, 1.2]) / 127.0, zero_point };
         let encoding = match self.precision {
             Precision::F32 | Precision::I32 => return self.numbers(dims, DataType::F32, [-reach, reach]),
             Precision::F16Weights => return self.numbers(dims, DataType::F16, [-reach, reach]),
@@ -226,9 +226,12 @@ impl Sketch {
         let weights = self.weights(dims, axis);
         let encoding = match weights.info().quantization().filter(|_| self.is_quantized()) {
             Some(quantization) => {
-                let product = |grid: &Grid| Grid { scale: grid.scale * self.info(input).grid().scale, zero_point: 0 };
+                let product = |grid: &QuantParams| QuantParams {
+                    scale: grid.scale * self.info(input).quant_params().scale,
+                    zero_point: 0,
+                };
                 let data_type = if self.precision == Precision::I16 { DataType::I64 } else { DataType::I32 };
-                Encoding::with(data_type, Quantization::per_channel(0, quantization.grids().iter().map(product)))
+                Encoding::with(data_type, Quantization::per_channel(0, quantization.params().iter().map(product)))
             }
             None if self.precision == Precision::F16Weights => DataType::F16.into(),
             None => DataType::F32.into(),

@@ -26,8 +26,6 @@ mod cost;
 mod data_type;
 mod dot;
 mod error;
-#[doc(hidden)]
-pub mod fixed_point;
 mod graph;
 pub mod layers;
 mod limits;
@@ -38,8 +36,9 @@ mod numbers;
 mod parameters;
 mod quantization;
 mod rates;
-mod rearrangement;
 mod registry;
+#[doc(hidden)]
+pub mod semantics;
 mod shape;
 mod tensor;
 mod tensor_info;
@@ -58,10 +57,8 @@ pub use layers::Layer;
 pub use limits::{Limit, Limits};
 pub use network::{Network, Signature};
 pub use node_view::NodeView;
-pub use quantization::{Grid, Quantization};
+pub use quantization::{Grid, QuantParams, Quantization};
 pub use rates::{Bound, Prediction, Rates};
-#[doc(hidden)]
-pub use rearrangement::Rearrangement;
 pub use registry::BackendRegistry;
 pub use shape::{MAX_RANK, Shape};
 pub use tensor::Tensor;

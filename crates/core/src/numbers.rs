@@ -4,7 +4,7 @@ use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use half::f16;
 use half::slice::HalfFloatSliceExt;
 
-use crate::{DataType, Encoding, Error, Grid, Tensor, TensorInfo};
+use crate::{DataType, Encoding, Error, QuantParams, Tensor, TensorInfo};
 
 impl Tensor {
     /// The real numbers that the tensor stands for: dequantized, widened or converted.
@@ -79,7 +79,7 @@ impl Tensor {
         Self::from_f32(TensorInfo::new(self.shape(), encoding)?, &self.to_f32())
     }
 
-    /// [`Grid::dequantize`] for each element of at most 16 bits. A float holds those exactly, so it needs no `f64`.
+    /// [`QuantParams::dequantize`] for each element of at most 16 bits. A float holds those exactly, so it needs no `f64`.
     fn dequantize_short<T: Pod + Into<i32>>(&self) -> Vec<f32> {
         let mut reals = Vec::with_capacity(self.info().elements());
         for (run, grid) in cast_slice::<u8, T>(self.bytes()).chunks(run_length(self.info())).zip(grids(self.info())) {
@@ -88,14 +88,14 @@ impl Tensor {
         reals
     }
 
-    /// [`Grid::quantize`] for each element of at most 16 bits, in a form that compiles to vector instructions: programs
+    /// [`QuantParams::quantize`] for each element of at most 16 bits, in a form that compiles to vector instructions: programs
     /// do this before every run.
     fn quantize_short<T: Pod>(&mut self, reals: &[f32], narrow: impl Fn(i32) -> T) {
         let info = self.info().clone();
         let (least, greatest) = info.data_type().limits();
         let length = run_length(&info);
         let runs = cast_slice_mut::<u8, T>(self.bytes_mut()).chunks_mut(length).zip(reals.chunks(length));
-        for ((slots, reals), Grid { scale, zero_point }) in runs.zip(grids(&info)) {
+        for ((slots, reals), QuantParams { scale, zero_point }) in runs.zip(grids(&info)) {
             let [min, max] = [least, greatest].map(|limit| (limit - i64::from(zero_point)) as f32);
             for (slot, real) in slots.iter_mut().zip(reals) {
                 *slot = narrow(round_short((real / scale).clamp(min, max)) + zero_point);
@@ -119,6 +119,6 @@ fn run_length(info: &TensorInfo) -> usize {
 }
 
 /// The grid of each run of elements.
-fn grids(info: &TensorInfo) -> impl Iterator<Item = Grid> {
-    info.quantization().map_or(&[Grid::UNIT][..], |quantization| quantization.grids()).iter().copied().cycle()
+fn grids(info: &TensorInfo) -> impl Iterator<Item = QuantParams> {
+    info.quantization().map_or(&[QuantParams::UNIT][..], |quantization| quantization.params()).iter().copied().cycle()
 }

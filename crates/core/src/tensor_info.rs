@@ -1,6 +1,6 @@
 use std::fmt;
 
-use crate::{DataType, Error, Grid, Quantization, Shape};
+use crate::{DataType, Error, QuantParams, Quantization, Shape};
 
 /// How numbers are stored: a type and, for integers that stand for real numbers, a quantization.
 #[derive(Clone, Debug, PartialEq)]
@@ -80,19 +80,29 @@ impl TensorInfo {
         self.quantization().is_some() && self.data_type().size() <= 2
     }
 
-    /// The axis along which the grids differ, if the tensor is quantized per channel.
+    /// The axis along which the quantization parameters differ, if the tensor is quantized per channel.
     pub fn channel_axis(&self) -> Option<usize> {
         self.quantization()?.axis()
     }
 
-    /// The grid of a tensor that has a single one; [`Grid::UNIT`] without a quantization.
-    pub fn grid(&self) -> Grid {
-        self.channel_grid(0)
+    /// The parameters of a tensor that is quantized as a whole; [`QuantParams::UNIT`] without a quantization.
+    pub fn quant_params(&self) -> QuantParams {
+        self.channel_quant_params(0)
     }
 
-    /// The grid at a position along the quantization's axis.
-    pub fn channel_grid(&self, channel: usize) -> Grid {
-        self.quantization().map_or(Grid::UNIT, |all| all.grids()[channel % all.grids().len()])
+    /// The parameters at a position along the quantization's axis.
+    pub fn channel_quant_params(&self, channel: usize) -> QuantParams {
+        self.quantization().map_or(QuantParams::UNIT, |all| all.params()[channel % all.params().len()])
+    }
+
+    /// The earlier name of [`Self::quant_params`].
+    pub fn grid(&self) -> QuantParams {
+        self.quant_params()
+    }
+
+    /// The earlier name of [`Self::channel_quant_params`].
+    pub fn channel_grid(&self, channel: usize) -> QuantParams {
+        self.channel_quant_params(channel)
     }
 
     /// The number of elements.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use ulna_core::DataType::{Bool, F16, F32, I8, I32, I64};
 use ulna_core::layers::*;
-use ulna_core::{DataType, Encoding, Graph, Grid, Layer, Quantization, TensorInfo};
+use ulna_core::{DataType, Encoding, Graph, Layer, QuantParams, Quantization, TensorInfo};
 
 fn of(data_type: DataType, dims: &[usize]) -> TensorInfo {
     TensorInfo::new(dims, data_type).unwrap()
@@ -19,7 +19,8 @@ fn q(dims: &[usize]) -> TensorInfo {
 }
 
 fn per_channel(dims: &[usize], axis: usize) -> TensorInfo {
-    TensorInfo::new(dims, Encoding::with(I8, Quantization::per_channel(axis, vec![Grid::UNIT; dims[axis]]))).unwrap()
+    TensorInfo::new(dims, Encoding::with(I8, Quantization::per_channel(axis, vec![QuantParams::UNIT; dims[axis]])))
+        .unwrap()
 }
 
 fn list<'a>(infos: impl IntoIterator<Item = &'a TensorInfo>) -> String {

@@ -1,7 +1,7 @@
 //! Tensors, and the rules of a graph that are not those of one layer.
 
 use ulna_core::layers::{Activation, TopK};
-use ulna_core::{Buffer, DataType, Encoding, Error, Graph, Grid, Network, Quantization, Tensor, TensorInfo};
+use ulna_core::{Buffer, DataType, Encoding, Error, Graph, Network, QuantParams, Quantization, Tensor, TensorInfo};
 
 #[test]
 fn quantizing_rounds_halves_away_from_zero_and_saturates() -> Result<(), Error> {
@@ -20,7 +20,7 @@ fn a_whole_tensor_is_rounded_as_each_of_its_numbers_is() -> Result<(), Error> {
     let reals: Vec<_> = near_halves.chain(odd).collect();
     for (data_type, zero_point) in [(DataType::I8, -128), (DataType::U8, 131), (DataType::I16, 0), (DataType::I32, 5)] {
         for scale in [1.0, 0.25, 0.0173, 0.0] {
-            let grid = Grid { scale, zero_point };
+            let grid = QuantParams { scale, zero_point };
             let info = TensorInfo::new([reals.len()], Encoding::quantized(data_type, scale, zero_point))?;
             let tensor = Tensor::from_f32(info, &reals)?;
             let stored: Vec<_> = reals.iter().map(|&real| grid.quantize(real, data_type)).collect();
@@ -34,7 +34,7 @@ fn a_whole_tensor_is_rounded_as_each_of_its_numbers_is() -> Result<(), Error> {
 #[test]
 fn scales_per_channel_lie_along_their_axis() -> Result<(), Error> {
     let reals = |axis| {
-        let grids = [1.0, 10.0].map(|scale| Grid { scale, zero_point: 0 });
+        let grids = [1.0, 10.0].map(|scale| QuantParams { scale, zero_point: 0 });
         let info = TensorInfo::new([2, 2], Encoding::with(DataType::I8, Quantization::per_channel(axis, grids)))?;
         Tensor::new(info, &[1i8, 2, 3, 4]).map(|tensor| tensor.to_f32())
     };
@@ -75,7 +75,8 @@ fn misuse_is_an_error_that_says_why() -> Result<(), Error> {
         TensorInfo::new([1], Encoding::quantized(DataType::F32, 1.0, 0)).map(drop),
         TensorInfo::new([1], Encoding::quantized(DataType::U8, f32::NAN, 0)).map(drop),
         TensorInfo::new([1], Encoding::quantized(DataType::U8, 1.0, -1)).map(drop),
-        TensorInfo::new([3], Encoding::with(DataType::I8, Quantization::per_channel(0, [Grid::UNIT; 2]))).map(drop),
+        TensorInfo::new([3], Encoding::with(DataType::I8, Quantization::per_channel(0, [QuantParams::UNIT; 2])))
+            .map(drop),
         Tensor::from_values([3], &[1, 2]).map(drop),
         Tensor::from_buffer(pair.info().clone(), vec![0; 7].into()).map(drop),
         pair.values::<i32>().map(drop),

@@ -201,7 +201,7 @@ fn integer_lstm(node: NodeView<'_>, layer: &Lstm) -> Result<(), String> {
     unless(extended, "its LSTM in integers has no peepholes, projection or normalization")?;
     let mut cell_and_weights = node.input_infos().skip(2).filter(|info| info.is_quantized());
     unless(
-        cell_and_weights.any(|info| info.grid().zero_point != 0),
+        cell_and_weights.any(|info| info.quant_params().zero_point != 0),
         "its weights or its cell state have a zero point",
     )?;
     unless(node.output(0).encoding() != node.input(1).encoding(), "its output and its state are quantized differently")

@@ -13,7 +13,7 @@ pub fn is_real(info: &TensorInfo) -> bool {
 
 /// The scale of a tensor that has a single one. Factors between scales are worked out in `f64`.
 pub fn scale(info: &TensorInfo) -> f64 {
-    info.grid().scale.into()
+    info.quant_params().scale.into()
 }
 
 /// The stored integers less their zero points: multiples of the scale.
@@ -21,7 +21,7 @@ pub fn steps(tensor: &Tensor) -> Vec<i64> {
     let (info, mut values) = (tensor.info(), tensor.to_i64());
     let run = info.channel_axis().map_or(values.len(), |axis| info.shape().around(axis)[2]);
     for (channel, values) in values.chunks_mut(run.max(1)).enumerate() {
-        let zero_point = i64::from(info.channel_grid(channel).zero_point);
+        let zero_point = i64::from(info.channel_quant_params(channel).zero_point);
         values.iter_mut().for_each(|value| *value = value.wrapping_sub(zero_point));
     }
     values
@@ -29,7 +29,7 @@ pub fn steps(tensor: &Tensor) -> Vec<i64> {
 
 /// The inverse of [`steps`]. It saturates at the limits of the clamp and of the type.
 pub fn from_steps(info: &TensorInfo, clamp: Clamp, steps: impl IntoIterator<Item = i64>) -> Result<Tensor> {
-    let zero_point = i64::from(info.grid().zero_point);
+    let zero_point = i64::from(info.quant_params().zero_point);
     let (least, greatest) = clamp.stored(info);
     from_integers(info, steps.into_iter().map(|steps| steps.saturating_add(zero_point).clamp(least, greatest)))
 }

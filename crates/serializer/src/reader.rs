@@ -5,7 +5,8 @@ use std::sync::Arc;
 use flatbuffers::VerifierOptions;
 use ulna_core::layers::stored::{Record, StoredLayer, Value};
 use ulna_core::{
-    Budget, Buffer, Encoding, Graph, Grid, Layer, Limit, Limits, Network, Quantization, Tensor, TensorInfo, ValueId,
+    Budget, Buffer, Encoding, Graph, Layer, Limit, Limits, Network, QuantParams, Quantization, Tensor, TensorInfo,
+    ValueId,
 };
 
 use crate::container::{self, ALIGNMENT};
@@ -162,7 +163,7 @@ fn info(stored: schema::Info<'_>) -> Result<TensorInfo, Error> {
     let data_type = stored.data_type();
     let mut encoding = Encoding::from(data_types::restore(data_type).ok_or_else(|| unknown("data type", data_type.0))?);
     encoding.quantization = stored.grids().map(|grids| {
-        let grids = grids.iter().map(|grid| Grid { scale: grid.scale(), zero_point: grid.zero_point() });
+        let grids = grids.iter().map(|grid| QuantParams { scale: grid.scale(), zero_point: grid.zero_point() });
         Quantization::per_channel(stored.axis().into(), grids)
     });
     let shape: Vec<_> = stored.shape().iter().map(|dim| dim as usize).collect();

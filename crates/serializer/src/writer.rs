@@ -123,7 +123,7 @@ impl<'a> Writer<'a> {
         let shape = Some(self.vector(&info.shape().iter().map(|&dim| dim as u32).collect::<Vec<_>>())?);
         let (mut grids, mut axis) = (None, 0);
         if let Some(quantization) = info.quantization() {
-            let stored = quantization.grids().iter().map(|grid| schema::Grid::new(grid.scale, grid.zero_point));
+            let stored = quantization.params().iter().map(|grid| schema::Grid::new(grid.scale, grid.zero_point));
             grids = Some(self.vector(&stored.collect::<Vec<_>>())?);
             axis = quantization.axis().unwrap_or(0) as u8;
         }

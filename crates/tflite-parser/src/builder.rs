@@ -241,7 +241,7 @@ impl<'a> Builder<'a> {
                 self.allowance().tensor(info, 0)?;
                 let mut zeros = Tensor::zeros(info.clone())?;
                 if info.data_type().size() == 1 {
-                    zeros.bytes_mut().fill(info.grid().zero_point as u8);
+                    zeros.bytes_mut().fill(info.quant_params().zero_point as u8);
                 }
                 zeros
             }

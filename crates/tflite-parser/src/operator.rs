@@ -59,7 +59,7 @@ impl<'a> Op<'_, 'a> {
         if info.data_type() != DataType::U8 || self.info(input).is_quantized() {
             return Ok(weights);
         }
-        let signed = TensorInfo::new(info.shape(), Encoding::quantized(DataType::I8, info.grid().scale, 0))?;
+        let signed = TensorInfo::new(info.shape(), Encoding::quantized(DataType::I8, info.quant_params().scale, 0))?;
         self.builder.allowance().tensor(&signed, 0)?;
         let mut signed = Tensor::zeros(signed)?;
         signed.bytes_mut().copy_from_slice(self.constant(position)?.bytes());

@@ -1,6 +1,6 @@
 //! The types, quantizations and contents of a file's tensors.
 
-use ulna_core::{Buffer, DataType, Encoding, Grid, Quantization, Tensor, TensorInfo};
+use ulna_core::{Buffer, DataType, Encoding, QuantParams, Quantization, Tensor, TensorInfo};
 
 use crate::allowance::Allowance;
 use crate::error::Result;
@@ -43,12 +43,12 @@ pub fn encoding(tensor: schema::Tensor<'_>) -> Result<Encoding> {
     // A bias's scales follow from those of input and weights, and some converters put them on the weights' axis.
     let is_bias = data_type.size() > 2 && stored.scales().is_some_and(|scales| scales.len() > 1);
     Ok(match if is_bias { Vec::new() } else { grids(tensor)? }[..] {
-        [] | [Grid { scale: 0.0, .. }] => data_type.into(),
+        [] | [QuantParams { scale: 0.0, .. }] => data_type.into(),
         ref grids => Encoding::with(data_type, Quantization::per_channel(size(stored.axis())?, grids.iter().copied())),
     })
 }
 
-pub fn grids(tensor: schema::Tensor<'_>) -> Result<Vec<Grid>> {
+pub fn grids(tensor: schema::Tensor<'_>) -> Result<Vec<QuantParams>> {
     let Some(stored) = tensor.quantization() else { return Ok(Vec::new()) };
     let scales = stored.scales().unwrap_or_default();
     let zero_points = stored.zero_points().unwrap_or_default();
@@ -56,7 +56,10 @@ pub fn grids(tensor: schema::Tensor<'_>) -> Result<Vec<Grid>> {
     require!(count == 0 || found <= 1 || found == count, "{count} scales have {found} zero points");
     let grid = |(at, scale)| {
         let zero_point = if found > 0 { long(zero_points.get(at % found)) } else { 0 };
-        Ok(Grid { scale, zero_point: zero_point.try_into().map_err(|_| format!("a zero point is {zero_point}"))? })
+        Ok(QuantParams {
+            scale,
+            zero_point: zero_point.try_into().map_err(|_| format!("a zero point is {zero_point}"))?,
+        })
     };
     scales.iter().enumerate().map(grid).collect()
 }

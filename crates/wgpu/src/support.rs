@@ -3,6 +3,7 @@
 use ulna_core::layers::{
     BinaryOperation, DataLayout, NormalizationChannel, NormalizationMethod, ReduceOperation, UnaryOperation,
 };
+use ulna_core::semantics::Rearrangement;
 use ulna_core::{DataType, Layer, NodeView, TensorInfo};
 
 use crate::device::Gpu;
@@ -49,16 +50,21 @@ pub fn check(node: NodeView<'_>, gpu: &Gpu) -> Verdict {
         Layer::LogicalBinary(_) => Ok(()),
         Layer::Comparison(_) => {
             // LiteRT compares bytes after rounding them to 256ths, which changes nothing only on one coarse grid.
-            let exact = input().encoding() == node.input(1).encoding() && input().grid().scale >= 1.0 / 128.0;
+            let exact = input().encoding() == node.input(1).encoding() && input().quant_params().scale >= 1.0 / 128.0;
             require(exact, "its operands' grids differ or are too fine")?;
             narrow(node)
         }
         Layer::Select(_) => {
             let same = node.input_infos().skip(1).all(|info| info.encoding() == result().encoding());
-            require(same && result().grid().scale > 0.0, "its operands and its result are quantized differently")?;
+            require(
+                same && result().quant_params().scale > 0.0,
+                "its operands and its result are quantized differently",
+            )?;
             narrow(node)
         }
-        Layer::Cast(_) => require(!result().is_quantized() && input().grid().scale > 0.0, "it does not cast to a grid"),
+        Layer::Cast(_) => {
+            require(!result().is_quantized() && input().quant_params().scale > 0.0, "it does not cast to a grid")
+        }
         Layer::BatchMatMul(_) => short_loop(node.multiply_adds() as usize / result().elements() / 4).and(reals(node)),
         Layer::Pooling2d(_) | Layer::Pooling3d(_) => {
             let pool = Pool::of(node);
@@ -92,7 +98,7 @@ pub fn check(node: NodeView<'_>, gpu: &Gpu) -> Verdict {
         Layer::Concat(layer) => require(layer.origins.is_none(), "it joins only along an axis").and(narrow(node)),
         Layer::Stack(_) | Layer::Pad(_) | Layer::SpaceToBatchNd(_) => narrow(node),
         Layer::Gather(_) | Layer::GatherNd(_) => Ok(()),
-        other => require(node.rearrangement(0).is_some(), &format!("it has no kernel for {}", other.kind())),
+        other => require(Rearrangement::of(node, 0).is_some(), &format!("it has no kernel for {}", other.kind())),
     }
 }
 

@@ -215,7 +215,7 @@ fn ports(graph: &Graph) -> [Vec<(&str, &TensorInfo)>; 3] {
 }
 
 fn quantization(info: &TensorInfo) -> String {
-    match info.quantization().map(|quantization| (quantization.axis(), quantization.grids())) {
+    match info.quantization().map(|quantization| (quantization.axis(), quantization.params())) {
         Some((None, [grid])) => format!("scale {}, zero point {}", grid.scale, grid.zero_point),
         Some((Some(axis), grids)) => format!("{} scales along axis {axis}", grids.len()),
         _ => "-".into(),

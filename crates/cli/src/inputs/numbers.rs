@@ -51,9 +51,9 @@ impl Conversion {
 
     fn quantize(&self, reals: &[f64], tensor: &mut Tensor) -> Result<()> {
         tensor.set_f32(&narrowed(reals))?;
-        let grid = tensor.info().grid();
+        let grid = tensor.info().quant_params();
         let (least, greatest) = tensor.data_type().limits();
-        let grids = tensor.info().quantization().map_or(&[][..], |quantization| quantization.grids());
+        let grids = tensor.info().quantization().map_or(&[][..], |quantization| quantization.params());
         // A range such as -1 to 1 usually ends a step short at one end, so one step is not yet a loss.
         let slack = 1.5 * f64::from(grids.iter().map(|grid| grid.scale).fold(0.0, f32::max));
         for (position, (&real, kept)) in reals.iter().zip(tensor.to_f32()).enumerate() {

@@ -36,7 +36,7 @@ impl Normalization {
     /// The mean and the divisor of each channel.
     fn per_channel(&self, input: &TensorInfo, channels: usize) -> Result<Vec<(f32, f32)>> {
         if !self.is_given() {
-            let grid = input.grid();
+            let grid = input.quant_params();
             let default = match input.data_type() {
                 // Black is the least stored number and white the greatest.
                 DataType::U8 => (grid.zero_point as f32, 1.0 / grid.scale),

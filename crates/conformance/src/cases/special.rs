@@ -52,7 +52,8 @@ fn lstm(s: &Sketch) {
     ];
     for gate in usize::from(layer.coupled_gates)..4 {
         let weights = matrix(s, cells, features);
-        let bias = vector(DataType::I32, s.info(operands[0]).grid().scale * s.info(weights).grid().scale);
+        let bias =
+            vector(DataType::I32, s.info(operands[0]).quant_params().scale * s.info(weights).quant_params().scale);
         operands.extend([weights, matrix(s, cells, outputs), bias]);
         operands.extend((layer.peephole && gate != 2).then(|| vector(DataType::I16, 1.0 / 32768.0)));
         operands.extend(layer.layer_norm.then(|| vector(DataType::I16, 1.0 / 32768.0)));

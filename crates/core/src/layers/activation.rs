@@ -2,7 +2,7 @@ use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
 use super::operands::reals;
 use super::{Infer, Inferred, Operands};
-use crate::{Grid, TensorInfo};
+use crate::{QuantParams, TensorInfo};
 
 /// The range of real numbers to which a layer limits its result: a fused ReLU.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -40,7 +40,7 @@ impl Clamp {
 
     /// The range in the stored integers of a tensor.
     pub fn stored(self, tensor: &TensorInfo) -> (i64, i64) {
-        let grid = if tensor.is_quantized() { tensor.grid() } else { Grid::UNIT };
+        let grid = if tensor.is_quantized() { tensor.quant_params() } else { QuantParams::UNIT };
         (grid.quantize(self.min, tensor.data_type()), grid.quantize(self.max, tensor.data_type()))
     }
 

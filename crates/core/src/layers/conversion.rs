@@ -26,7 +26,7 @@ impl Infer for Quantize {
         let [input] = operands.exactly()?;
         let target = operands.encodings.first().filter(|encoding| encoding.quantization.is_some());
         let result = info(input.shape(), target.ok_or("the result's quantization must be given")?.clone())?;
-        let grids = result.quantization().map_or(&[][..], |quantization| quantization.grids());
+        let grids = result.quantization().map_or(&[][..], |quantization| quantization.params());
         require!(grids.iter().all(|grid| grid.scale > 0.0), "{result} has a quantization scale of zero");
         if input.data_type() != DataType::I32 || input.quantization().is_none() {
             reals(input)?;

@@ -51,7 +51,7 @@ impl Infer for Transpose {
         let [input] = operands.exactly()?;
         check_permutation(&self.sources, input)?;
         let dims: Vec<_> = self.sources.iter().map(|&axis| input.shape()[axis]).collect();
-        let Some((axis, grids)) = input.quantization().and_then(|all| Some((all.axis()?, all.grids()))) else {
+        let Some((axis, grids)) = input.quantization().and_then(|all| Some((all.axis()?, all.params()))) else {
             return operands.moved(dims, input);
         };
         let followed = Quantization::per_channel(self.inverse().sources[axis], grids.iter().copied());

@@ -102,7 +102,7 @@ pub fn one_grid(tensor: &TensorInfo) -> Result<(), String> {
 /// Requires floats, quantized numbers or plain integers.
 pub fn numbers(tensor: &TensorInfo) -> Result<(), String> {
     require!(tensor.data_type().is_float() || tensor.data_type().is_integer(), "it cannot compute with {tensor}");
-    require!(!tensor.is_quantized() || tensor.grid().scale > 0.0, "{tensor} has a quantization scale of zero");
+    require!(!tensor.is_quantized() || tensor.quant_params().scale > 0.0, "{tensor} has a quantization scale of zero");
     one_grid(tensor)
 }
 

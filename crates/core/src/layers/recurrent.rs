@@ -1,6 +1,6 @@
 use super::operands::{dims, of_type, reals};
 use super::{Activation, ActivationFunction, Clamp, Infer, Inferred, Operands};
-use crate::{DataType, Grid, TensorInfo};
+use crate::{DataType, QuantParams, TensorInfo};
 
 descriptor! {
     /// Long short-term memory over a sequence `[batch, time, features]`, or for one step `[batch, features]`.
@@ -33,7 +33,7 @@ descriptor! {
         /// In integers with `layer_norm`: the scale of the input, forget, cell and output gates before normalization.
         11 => gate_scales: [f32; 4] = [1.0 / 4096.0; 4],
         /// In integers: the grid of the output before projection. `None` is that of the output state.
-        12 => hidden_grid: Option<Grid> = None,
+        12 => hidden_grid: Option<QuantParams> = None,
     }
 }
 
@@ -143,7 +143,7 @@ impl Infer for Lstm {
         named.projection.map_or(Ok(()), |tensor| check("projection", tensor, &[outputs, cells], &[F32, I8, U8], I8))?;
         named.projection_bias.map_or(Ok(()), |tensor| check("projection bias", tensor, &[outputs], &[F32], I32))?;
         if integer {
-            let exponent = named.cell_state.grid().scale.log2();
+            let exponent = named.cell_state.quant_params().scale.log2();
             let power = (exponent - exponent.round()).abs() < 1e-3 && (-15.0..=-9.0).contains(&exponent.round());
             require!(power, "the cell state's scale must be a power of two from 2^-15 to 2^-9");
             let mut scales = self.gate_scales.into_iter().chain(self.hidden_grid.map(|grid| grid.scale));

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::Clamp;
 #[cfg(test)]
 use super::format_page::Page;
-use crate::{Graph, Grid, TensorInfo};
+use crate::{Graph, QuantParams, TensorInfo};
 
 /// A descriptor, or a part of one.
 #[derive(Debug, PartialEq)]
@@ -202,5 +202,5 @@ macro_rules! records {
 
 records! {
     Clamp { 1 => min: f32, 2 => max: f32 }
-    Grid { 1 => scale: f32, 2 => zero_point: i32 }
+    QuantParams { 1 => scale: f32, 2 => zero_point: i32 }
 }

@@ -2,7 +2,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use ulna_core::layers::*;
-use ulna_core::{Grid, Layer};
+use ulna_core::{Layer, QuantParams};
 
 use crate::{floats, indices, quantized, single};
 
@@ -49,7 +49,7 @@ fn descriptors() -> Vec<Layer> {
         L2Normalization::new().into(),
         LogicalBinary::new(LogicalBinaryOperation::LogicalOr).into(),
         LogSoftmax::new().beta(0.5).into(),
-        lstm.hidden_grid(Some(Grid { scale: 0.007, zero_point: -3 })).into(),
+        lstm.hidden_grid(Some(QuantParams { scale: 0.007, zero_point: -3 })).into(),
         Lstm::new().activation(Activation::new(ActivationFunction::Elu)).coupled_gates(true).into(),
         NonMaxSuppression::new(20).into(),
         Normalization::new(5).alpha(2.0).k(3.0).into(),

@@ -1,6 +1,7 @@
 use fastrand::Rng;
-use ulna_core::layers::{Activation, ActivationFunction, BinaryOperation, Blend, Clamp, UnaryOperation};
-use ulna_core::{DataType, Grid, f16};
+use ulna_core::layers::{Activation, ActivationFunction, BinaryOperation, Clamp, UnaryOperation};
+use ulna_core::semantics::Blend;
+use ulna_core::{DataType, QuantParams, f16};
 
 use super::{assert_near, assert_rounded, bytes, floats};
 use crate::kernels::elementwise::{Function, QuantizedBinary};
@@ -113,7 +114,7 @@ pub fn conversions(kernels: &'static dyn Kernels) {
             assert_eq!(bytemuck::cast_slice::<f32, u32>(&found), [vec![values[0]; len], vec![values[2]; len]].concat());
         }
 
-        let grid = Grid { scale: 0.02, zero_point: random.i8(..).into() };
+        let grid = QuantParams { scale: 0.02, zero_point: random.i8(..).into() };
         let stored = bytes(&mut random, len);
         let expected: Vec<_> = stored.iter().map(|&stored| grid.dequantize(stored.into())).collect();
         assert_eq!(filled(len, |found| kernels.dequantize_i8(grid, &stored, found)), expected);
@@ -135,7 +136,7 @@ pub fn conversions(kernels: &'static dyn Kernels) {
             1e-3,
             grid,
         );
-        let grid = Grid { scale: 1.0 / 20_000.0, zero_point: 0 };
+        let grid = QuantParams { scale: 1.0 / 20_000.0, zero_point: 0 };
         for (found, &real) in filled(len, |found| kernels.quantize_i16(grid, &reals, found)).into_iter().zip(&reals) {
             assert!((i64::from(found) - grid.quantize(real, DataType::I16)).abs() <= 1, "{real} became {found}");
         }

@@ -1,7 +1,7 @@
 use bytemuck::{Pod, cast_slice};
 use fastrand::Rng;
 use ulna_core::layers::Clamp;
-use ulna_core::{Budget, DataType, Encoding, Grid, Tensor, TensorInfo};
+use ulna_core::{Budget, DataType, Encoding, QuantParams, Tensor, TensorInfo};
 
 use super::{assert_near, assert_rounded, bytes, floats};
 use crate::memory::Allocator;
@@ -87,7 +87,7 @@ pub fn depthwise(kernels: &'static dyn Kernels) {
                 .and_then(|info| Tensor::new(info, &taps));
             let filter = filter.expect("the lengths agree");
             let narrowing = Narrowing { zero_point: random.i8(..), min: -120, max: 127 };
-            let grid = Grid { scale: 0.25, zero_point: random.i8(..).into() };
+            let grid = QuantParams { scale: 0.25, zero_point: random.i8(..).into() };
             let biases = (0..channels).map(|_| random.i64(-9999..9999)).collect();
             let layer = Quantized {
                 weights: Weights::new(&filter, true),

@@ -1,6 +1,6 @@
 //! Loops over slices of equal length.
 
-use ulna_core::Grid;
+use ulna_core::QuantParams;
 use ulna_core::layers::{Activation, ActivationFunction, BinaryOperation, Clamp, UnaryOperation};
 
 use super::{math, read, write};
@@ -282,7 +282,7 @@ pub fn binary_i8<S: Simd>(s: S, operation: &QuantizedBinary, a: &[i8], b: &[i8],
 }
 
 #[inline(always)]
-pub fn dequantize<T: Copy + Into<i32>>(grid: Grid, input: &[T], output: &mut [f32]) {
+pub fn dequantize<T: Copy + Into<i32>>(grid: QuantParams, input: &[T], output: &mut [f32]) {
     each(
         input,
         output,
@@ -312,7 +312,7 @@ pub fn quantize_i8<S: Simd>(s: S, scale: f32, narrowing: Narrowing, input: &[f32
 }
 
 #[inline(always)]
-pub fn quantize_i16(grid: Grid, input: &[f32], output: &mut [i16]) {
+pub fn quantize_i16(grid: QuantParams, input: &[f32], output: &mut [i16]) {
     let (inverse, zero) = (1.0 / grid.scale, grid.zero_point as f32);
     let stored = Clamp { min: i16::MIN.into(), max: i16::MAX.into() };
     each(
@@ -325,7 +325,7 @@ pub fn quantize_i16(grid: Grid, input: &[f32], output: &mut [i16]) {
 
 /// Turns the integer sums of one row, which was quantized to `row`, into the bits of floats.
 #[inline(always)]
-pub fn scale_sums(row: Grid, [totals, scales, biases]: [&[f32]; 3], clamp: Clamp, sums: &mut [i32]) {
+pub fn scale_sums(row: QuantParams, [totals, scales, biases]: [&[f32]; 3], clamp: Clamp, sums: &mut [i32]) {
     for (sum, ((total, scale), &bias)) in sums.iter_mut().zip(totals.iter().zip(scales).zip(biases)) {
         let real = total.mul_add(-row.zero_point as f32, *sum as f32).mul_add(scale * row.scale, bias);
         *sum = clamp.apply(real).to_bits() as i32;

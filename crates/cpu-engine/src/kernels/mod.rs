@@ -14,8 +14,9 @@ pub mod taps;
 pub mod tile;
 pub mod winograd;
 
-use ulna_core::Grid;
-use ulna_core::layers::{BinaryOperation, Blend, Clamp, ComparisonOperation};
+use ulna_core::QuantParams;
+use ulna_core::layers::{BinaryOperation, Clamp, ComparisonOperation};
+use ulna_core::semantics::Blend;
 
 use self::depthwise::DepthwiseRow;
 use self::elementwise::{Function, QuantizedBinary};
@@ -110,12 +111,12 @@ kernels! {
         movement::fill_rows(s, values, step, length, output);
     fn flip_sign_bits(input: &[u8], output: &mut [u8]) = elementwise::each(input, output, |byte| byte ^ 0x80);
     fn widen(input: &[i8], output: &mut [i16]) = elementwise::each(input, output, i16::from);
-    fn dequantize_i8(grid: Grid, input: &[i8], output: &mut [f32]) = elementwise::dequantize(grid, input, output);
-    fn dequantize_i16(grid: Grid, input: &[i16], output: &mut [f32]) = elementwise::dequantize(grid, input, output);
+    fn dequantize_i8(grid: QuantParams, input: &[i8], output: &mut [f32]) = elementwise::dequantize(grid, input, output);
+    fn dequantize_i16(grid: QuantParams, input: &[i16], output: &mut [f32]) = elementwise::dequantize(grid, input, output);
     fn quantize_i8(scale: f32, narrowing: Narrowing, input: &[f32], output: &mut [i8]) =
         elementwise::quantize_i8(s, scale, narrowing, input, output);
-    fn quantize_i16(grid: Grid, input: &[f32], output: &mut [i16]) = elementwise::quantize_i16(grid, input, output);
-    fn scale_sums(row: Grid, columns: [&[f32]; 3], clamp: Clamp, sums: &mut [i32]) =
+    fn quantize_i16(grid: QuantParams, input: &[f32], output: &mut [i16]) = elementwise::quantize_i16(grid, input, output);
+    fn scale_sums(row: QuantParams, columns: [&[f32]; 3], clamp: Clamp, sums: &mut [i32]) =
         elementwise::scale_sums(row, columns, clamp, sums);
 
     fn lstm_step(layer: &IntegerCell, direct: &mut [i32], recurrent: &[i32], cell: &mut [i32], output: &mut [i32]) =

@@ -1,7 +1,7 @@
 //! One step of an LSTM in integers, after its products. Errors would add up from step to step, so this gives the very
 //! integers of [`Word16`], but without a branch and in 32-bit lanes, which the compiler vectorizes.
 
-use ulna_core::fixed_point::{Multiplier, Word16};
+use ulna_core::semantics::fixed_point::{Multiplier, Word16};
 
 /// Gates have this many integer bits before their function, and none after it.
 pub const GATE_BITS: i32 = 3;

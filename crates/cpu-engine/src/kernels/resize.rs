@@ -1,9 +1,8 @@
 //! The two passes of bilinear resizing.
 
-use ulna_core::layers::Blend;
-
 use super::{for_vectors, read, write};
 use crate::Simd;
+use ulna_core::semantics::Blend;
 
 /// Makes one output pixel for each blend of two input pixels.
 #[inline(always)]

@@ -1,7 +1,7 @@
 //! Casts between stored types.
 
 use half::slice::HalfFloatSliceExt;
-use ulna_core::{DataType, Grid, NodeView, f16};
+use ulna_core::{DataType, NodeView, QuantParams, f16};
 
 use super::{Lowering, Operand};
 use crate::kernels::elementwise::each;
@@ -21,7 +21,7 @@ impl Lowering<'_> {
             (DataType::I32, _) => self.convert_each(NAME, stored, |value: i32| value as f32),
             (DataType::I64, _) => self.convert_each(NAME, stored, |value: i64| value as f32),
             (DataType::F16, _) => self.convert(NAME, stored, <[f16]>::convert_to_f32_slice),
-            _ => self.dequantize(stored, signed(Grid::UNIT, from)),
+            _ => self.dequantize(stored, signed(QuantParams::UNIT, from)),
         };
         match to {
             DataType::Bool => self.convert_each(NAME, floats, |real: f32| u8::from(real != 0.0)),

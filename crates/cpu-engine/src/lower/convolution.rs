@@ -13,7 +13,7 @@ use crate::operations::depthwise::Depthwise;
 use crate::operations::filter::Filter;
 use crate::operations::geometry::{Geometry, Window};
 use crate::operations::transposed::OverlapWindows;
-use crate::operations::weights::{Quantized, Weights, signed_grid};
+use crate::operations::weights::{Quantized, Weights, signed_params};
 use crate::operations::winograd::Winograd;
 
 /// What makes packed weights equal.
@@ -31,12 +31,12 @@ pub struct FilterKey {
 
 impl FilterKey {
     fn new(node: NodeView<'_>, weights: Weights<'_>, geometry: Geometry, fusion: &Fusion) -> Self {
-        let input = signed_grid(node.input(0));
+        let input = signed_params(node.input(0));
         Self {
             values: [&node.inputs[1..], if fusion.slopes.is_empty() { &[] } else { &node.outputs }].concat(),
             input_type: node.input(0).data_type(),
             input_zero_point: input.zero_point,
-            scales: [input.scale, node.output(0).grid().scale].map(f32::to_bits),
+            scales: [input.scale, node.output(0).quant_params().scale].map(f32::to_bits),
             transposed: weights.transposed,
             geometry,
         }
@@ -89,7 +89,7 @@ fn quantized<'a>(node: NodeView<'a>, weights: Weights<'a>, clamp: Option<Clamp>)
 }
 
 pub fn real_biases(node: NodeView<'_>, weights: Weights<'_>) -> Vec<f32> {
-    weights.real_biases(node.constant(2), node.input(0).grid().scale)
+    weights.real_biases(node.constant(2), node.input(0).quant_params().scale)
 }
 
 impl Lowering<'_> {

@@ -6,7 +6,7 @@ use super::{Lowering, Operand, is_8_bit};
 use crate::kernels::elementwise::{Function, QuantizedBinary, each};
 use crate::operations::broadcast::{Broadcast, SliceFunction, of_pairs};
 use crate::operations::elementwise::Map;
-use crate::operations::weights::{narrowing, signed_grid};
+use crate::operations::weights::{narrowing, signed_params};
 
 impl Lowering<'_> {
     pub(super) fn elementwise(&mut self, node: NodeView<'_>, fusion: &Fusion) -> Operand {
@@ -91,9 +91,9 @@ fn constant_power(node: NodeView<'_>) -> Option<Function> {
 /// An 8-bit sum, difference or product, if its factors are small enough for the kernel.
 fn quantized_binary(node: NodeView<'_>) -> Option<QuantizedBinary> {
     let Layer::ElementwiseBinary(layer) = node.layer() else { return None };
-    let a = signed_grid(node.input(0));
-    let b = signed_grid(node.input(1));
-    let scale = node.output(0).grid().scale;
+    let a = signed_params(node.input(0));
+    let b = signed_params(node.input(1));
+    let scale = node.output(0).quant_params().scale;
     let (a_zero, b_zero) = (a.zero_point as f32, b.zero_point as f32);
     let sum = |a: f32, b: f32| [a, b, -a * a_zero - b * b_zero];
     let factors = match layer.operation {

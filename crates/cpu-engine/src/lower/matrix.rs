@@ -1,5 +1,6 @@
 use ulna_core::layers::{BatchMatMul, BinaryOperation, Clamp, FullyConnected};
-use ulna_core::{Error, NodeView, Rearrangement, Shape};
+use ulna_core::semantics::Rearrangement;
+use ulna_core::{Error, NodeView, Shape};
 
 use super::convolution::weights;
 use super::dynamic::is_dynamic_range;

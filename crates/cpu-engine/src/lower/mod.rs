@@ -20,8 +20,9 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use ulna_core::layers::{Blend, Clamp};
-use ulna_core::{BackendOptions, DataType, Error, Graph, Grid, Layer, NodeView, Shape, TensorInfo, ValueId};
+use ulna_core::layers::Clamp;
+use ulna_core::semantics::Blend;
+use ulna_core::{BackendOptions, DataType, Error, Graph, Layer, NodeView, QuantParams, Shape, TensorInfo, ValueId};
 
 use self::convolution::FilterKey;
 pub use self::convolution::spreads_one_channel;
@@ -34,7 +35,7 @@ use crate::memory::Allocator;
 use crate::operations::Operation;
 use crate::operations::elementwise::Map;
 use crate::operations::filter::Filter;
-use crate::operations::weights::{narrowing, signed_grid};
+use crate::operations::weights::{narrowing, signed_params};
 
 struct Lowering<'a> {
     widest: &'static dyn Kernels,
@@ -237,11 +238,11 @@ impl Lowering<'_> {
     /// The floats that a value stands for.
     fn reals(&mut self, value: ValueId) -> Operand {
         let stored = self.stored(value);
-        self.dequantize(stored, signed_grid(self.graph.info(value)))
+        self.dequantize(stored, signed_params(self.graph.info(value)))
     }
 
     /// Floats stay as they are.
-    fn dequantize(&mut self, input: Operand, grid: Grid) -> Operand {
+    fn dequantize(&mut self, input: Operand, grid: QuantParams) -> Operand {
         let kernels = self.kernels;
         match self.element_size(input) {
             1 => self.convert("dequantize i8", input, move |input, output| kernels.dequantize_i8(grid, input, output)),
@@ -254,7 +255,7 @@ impl Lowering<'_> {
 
     /// Rounds floats to a tensor's encoding.
     fn encode(&mut self, reals: Operand, info: &TensorInfo) -> Operand {
-        let (kernels, grid) = (self.kernels, signed_grid(info));
+        let (kernels, grid) = (self.kernels, signed_params(info));
         match info.data_type() {
             DataType::F32 => reals,
             DataType::I16 => {

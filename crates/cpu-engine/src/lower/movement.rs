@@ -1,7 +1,8 @@
 //! Layers that move elements. Most are one strided copy, and one that leaves them side by side is no copy at all.
 
 use ulna_core::layers::{Pad, PaddingMode};
-use ulna_core::{DataType, Error, Layer, NodeView, Rearrangement, Tensor, TensorInfo};
+use ulna_core::semantics::Rearrangement;
+use ulna_core::{DataType, Error, Layer, NodeView, Tensor, TensorInfo};
 
 use super::{Lowering, Operand};
 use crate::operations::movement::{Gather, Join, Piece};
@@ -101,7 +102,7 @@ impl Lowering<'_> {
     /// Pads, walks and crops the first operand for one of a layer's results.
     fn rearranged(&mut self, node: NodeView<'_>, position: usize) -> Result<Operand, Error> {
         let Rearrangement { padding, start, axes, crop, .. } =
-            node.rearrangement(position).expect("`support` takes no other layers");
+            Rearrangement::of(node, position).expect("`support` takes no other layers");
         let mut input = self.stored(node.inputs[0]);
         if let Some(padding) = padding {
             input = self.pad(input, &node.input(0).shape(), &padding, &filler(node.input(0), None, 0.0)?).0;

@@ -1,5 +1,5 @@
-use ulna_core::fixed_point::{Multiplier, Word16};
 use ulna_core::layers::Lstm;
+use ulna_core::semantics::fixed_point::{Multiplier, Word16};
 use ulna_core::{DataType, Error, NodeView, Tensor};
 
 use super::convolution::release_weights;
@@ -104,8 +104,8 @@ impl Lowering<'_> {
             batch,
             steps,
             time_major: layer.time_major,
-            direct: GateWeights::new(self.kernels, &mut self.allocator, &direct, node.input(0).grid())?,
-            recurrent: GateWeights::new(self.kernels, &mut self.allocator, &recurrent, node.input(1).grid())?,
+            direct: GateWeights::new(self.kernels, &mut self.allocator, &direct, node.input(0).quant_params())?,
+            recurrent: GateWeights::new(self.kernels, &mut self.allocator, &recurrent, node.input(1).quant_params())?,
             cell: integer_cell(node, layer),
         };
         release_weights(node);
@@ -117,14 +117,14 @@ impl Lowering<'_> {
 }
 
 fn integer_cell(node: NodeView<'_>, layer: &Lstm) -> IntegerCell {
-    let named = layer.operands(node.input_infos().map(|info| f64::from(info.grid().scale)));
+    let named = layer.operands(node.input_infos().map(|info| f64::from(info.quant_params().scale)));
     let scales = named.expect("the graph has checked the operands");
     let to_gate = |product: f64| Multiplier::new(product * f64::from(1 << (15 - GATE_BITS)));
     let gates = scales.gates.iter().flatten().map(|gate| {
         [to_gate(gate.input_weights * scales.input), to_gate(gate.recurrent_weights * scales.output_state)]
     });
     let limit = Word16::saturate((f64::from(layer.cell_clip) / scales.cell_state) as i64) as i32;
-    let output = layer.hidden_grid.unwrap_or(node.input(1).grid());
+    let output = layer.hidden_grid.unwrap_or(node.input(1).quant_params());
     IntegerCell {
         gates: gates.collect(),
         cell_bits: 15 + scales.cell_state.log2().round() as i32,

@@ -4,7 +4,8 @@ use ulna_core::layers::{
     ArgMinMax, ArgMinMaxFunction, Normalization, PaddingMethod, Pooling2d, PoolingAlgorithm, Reduce, ReduceOperation,
     Resize, ResizeMethod,
 };
-use ulna_core::{DataType, Error, Grid, Layer, NodeView, Rearrangement, Shape, TensorInfo};
+use ulna_core::semantics::Rearrangement;
+use ulna_core::{DataType, Error, Layer, NodeView, QuantParams, Shape, TensorInfo};
 
 use super::movement::filler;
 use super::{Lowering, Operand, is_8_bit};
@@ -16,11 +17,11 @@ use crate::operations::geometry::{Geometry, Window};
 use crate::operations::pooling::Pooling;
 use crate::operations::reduction;
 use crate::operations::resize::Resizing;
-use crate::operations::weights::{signed, signed_grid};
+use crate::operations::weights::{signed, signed_params};
 
 /// LiteRT takes means and blends of the stored integers, and rounds halves away from zero. The kernels round them to
 /// even, so the integers are first stretched by a hair.
-const STRETCHED: Grid = Grid { scale: 1.0 + 1.0 / (1 << 20) as f32, zero_point: 0 };
+const STRETCHED: QuantParams = QuantParams { scale: 1.0 + 1.0 / (1 << 20) as f32, zero_point: 0 };
 
 impl Lowering<'_> {
     /// Stored numbers as floats that [`Self::round_stored`] makes a result of.
@@ -53,7 +54,7 @@ impl Lowering<'_> {
         let pooled = if is_8_bit(info) && max {
             self.emit::<i8>(Pooling::new(kernels, Kernels::max_pool_i8, geometry), &[input], len)
         } else if is_8_bit(info) && global {
-            let grid = signed(Grid { scale: STRETCHED.scale / whole[0] as f32, ..STRETCHED }, info.data_type());
+            let grid = signed(QuantParams { scale: STRETCHED.scale / whole[0] as f32, ..STRETCHED }, info.data_type());
             let means = self.emit::<f32>(reduction::sum_quantized(kernels, whole, grid), &[input], len);
             self.round_stored(means, node)
         } else {
@@ -124,10 +125,10 @@ impl Lowering<'_> {
 
         let shape = [input.len / len, info.shape()[end..].iter().product()];
         let factor = if layer.operation == ReduceOperation::Mean { 1.0 / shape[0] as f32 } else { 1.0 };
-        let grid = signed_grid(info);
+        let grid = signed_params(info);
         let reals = match layer.operation {
             ReduceOperation::Sum | ReduceOperation::Mean if is_8_bit(info) => self.emit::<f32>(
-                reduction::sum_quantized(kernels, shape, Grid { scale: grid.scale * factor, ..grid }),
+                reduction::sum_quantized(kernels, shape, QuantParams { scale: grid.scale * factor, ..grid }),
                 &[input],
                 len,
             ),

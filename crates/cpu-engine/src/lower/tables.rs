@@ -8,7 +8,7 @@ use super::epilogue::Fusion;
 use super::{Lowering, Operand, is_8_bit};
 use crate::kernels::elementwise::Function;
 use crate::operations::elementwise::Map;
-use crate::operations::weights::signed_grid;
+use crate::operations::weights::signed_params;
 
 /// A table may stand for any number of layers, but a profile names only the first and the last.
 const MOST_NAMED_LAYERS: usize = 7;
@@ -61,7 +61,7 @@ impl Lowering<'_> {
                 Some(Tabulated { source, reals: Arc::new(std::array::from_fn(exact)), layers });
             return None;
         }
-        let grid = signed_grid(result);
+        let grid = signed_params(result);
         let table: [u8; 256] = std::array::from_fn(|byte| grid.quantize(exact(byte), DataType::I8) as u8);
         self.credit.layers.clone_from(&layers);
         self.tabulated[fusion.result.index()] =
@@ -97,7 +97,7 @@ impl Lowering<'_> {
         } else if is_8_bit(to) {
             self.look_up(
                 stored,
-                std::array::from_fn(|byte| signed_grid(to).quantize(real(from, byte as u8), DataType::I8) as u8),
+                std::array::from_fn(|byte| signed_params(to).quantize(real(from, byte as u8), DataType::I8) as u8),
             )
         } else {
             let reals = self.reals(value);
@@ -108,7 +108,7 @@ impl Lowering<'_> {
 
 /// The number that one of the engine's bytes stands for.
 fn real(info: &TensorInfo, byte: u8) -> f32 {
-    signed_grid(info).dequantize((byte as i8).into())
+    signed_params(info).dequantize((byte as i8).into())
 }
 
 fn evaluate(node: NodeView<'_>, fusion: &Fusion, a: f32, b: f32) -> f32 {

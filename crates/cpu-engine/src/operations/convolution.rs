@@ -9,7 +9,8 @@ use std::sync::Arc;
 
 use bytemuck::{cast_slice, cast_slice_mut};
 
-use ulna_core::{BackendError, Grid};
+use ulna_core::semantics::dynamic_quant_params;
+use ulna_core::{BackendError, QuantParams};
 
 use super::dynamic::{SumScales, quantize};
 use super::filter::Filter;
@@ -120,19 +121,19 @@ impl Convolution {
     }
 
     /// The grid of an image's staged integers, as far as staging needs it.
-    fn grid(&self, task: &Task<'_>, image: usize) -> Grid {
+    fn grid(&self, task: &Task<'_>, image: usize) -> QuantParams {
         if self.scales.is_none() {
-            return Grid { zero_point: self.zero_point.into(), ..Grid::UNIT };
+            return QuantParams { zero_point: self.zero_point.into(), ..QuantParams::UNIT };
         }
         let extremes = task.input::<f32>(1, 2 * image..2 * image + 2);
-        Grid::for_range(extremes[0], extremes[1], true)
+        dynamic_quant_params(extremes[0], extremes[1], true)
     }
 
     /// Copies what lies under some rows of results, padded and in the kernel's type.
     fn stage(
         &self,
         input: Source<'_>,
-        grid: Grid,
+        grid: QuantParams,
         image: usize,
         rows: Range<usize>,
         row_bytes: usize,

@@ -4,7 +4,8 @@ use std::ops::Range;
 
 use bytemuck::cast_slice;
 use ulna_core::layers::Clamp;
-use ulna_core::{BackendError, DataType, Error, Grid};
+use ulna_core::semantics::dynamic_quant_params;
+use ulna_core::{BackendError, DataType, Error, QuantParams};
 
 use super::elementwise::Map;
 use super::filter::Filter;
@@ -19,21 +20,21 @@ use crate::{Kernels, Narrowing};
 
 const MOST_BLOCK_ROWS: usize = 72;
 
-pub fn quantize(kernels: &dyn Kernels, grid: Grid, reals: &[f32], integers: &mut [i8]) {
+pub fn quantize(kernels: &dyn Kernels, grid: QuantParams, reals: &[f32], integers: &mut [i8]) {
     let narrowing = Narrowing { zero_point: grid.zero_point as i8, min: i8::MIN, max: i8::MAX };
     kernels.quantize_i8(grid.scale, narrowing, reals, integers);
 }
 
 /// The grids that LiteRT would choose for at most [`MOST_ROWS_AT_ONCE`] rows.
-fn choose_grids(kernels: &dyn Kernels, asymmetric: bool, rows: &[f32], grids: &mut [Grid]) {
+fn choose_grids(kernels: &dyn Kernels, asymmetric: bool, rows: &[f32], grids: &mut [QuantParams]) {
     let mut extremes = [[0.0; 2]; MOST_ROWS_AT_ONCE];
     kernels.extremes(rows.len() / grids.len(), rows, &mut extremes);
-    each(&extremes, grids, |[least, greatest]| Grid::for_range(least, greatest, asymmetric));
+    each(&extremes, grids, |[least, greatest]| dynamic_quant_params(least, greatest, asymmetric));
 }
 
 /// Gives a row the rounding errors of that quantization, for layers that multiply in float but must follow LiteRT.
 pub fn coarsen_row(kernels: &dyn Kernels, asymmetric: bool, row: &[f32], coarse: &mut [f32]) {
-    let mut grid = Grid::UNIT;
+    let mut grid = QuantParams::UNIT;
     choose_grids(kernels, asymmetric, row, std::slice::from_mut(&mut grid));
     each(row, coarse, |real| grid.dequantize(grid.quantize(real, DataType::I8)));
 }
@@ -75,7 +76,7 @@ impl SumScales {
         &self,
         kernels: &dyn Kernels,
         panels: &Panels,
-        grids: impl Iterator<Item = Grid>,
+        grids: impl Iterator<Item = QuantParams>,
         mut target: Target<'_>,
     ) {
         let ours = panels.columns_of(target.part());
@@ -118,7 +119,7 @@ impl DynamicDense {
         self.block_rows * self.geometry.channels + self.filter.panels.overreach()
     }
 
-    fn quantize_rows(&self, input: &[f32], grids: &mut [Grid], integers: &mut [i8]) {
+    fn quantize_rows(&self, input: &[f32], grids: &mut [QuantParams], integers: &mut [i8]) {
         let depth = self.geometry.channels;
         let (together, mut integers) = (rows_at_once(depth), integers.chunks_exact_mut(depth));
         for (rows, grids) in input.chunks(together * depth).zip(grids.chunks_mut(together)) {
@@ -154,7 +155,7 @@ impl Operation for DynamicDense {
         let wide = task.scratch.take::<i16>(self.staged());
         for block in even_pieces(same_rows(task.range.clone(), width, 1), self.block_rows, 6) {
             let input = task.input::<f32>(0, same_rows(block.clone(), 1, depth));
-            let mut grids = [Grid::UNIT; MOST_BLOCK_ROWS];
+            let mut grids = [QuantParams::UNIT; MOST_BLOCK_ROWS];
             self.quantize_rows(input, &mut grids[..block.len()], narrow);
             let bytes = if panels.input_size() == 2 {
                 self.kernels.widen(&narrow[..input.len()], wide);

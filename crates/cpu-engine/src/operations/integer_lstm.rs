@@ -1,7 +1,7 @@
 //! An LSTM in integers, without peepholes, projection or normalization.
 
 use bytemuck::{cast_slice, cast_slice_mut};
-use ulna_core::{BackendError, Error, Grid};
+use ulna_core::{BackendError, Error, QuantParams};
 
 use super::panels::{Epilogue, Offsets, Panels, Rows};
 use super::weights::Weights;
@@ -31,7 +31,7 @@ impl GateWeights {
         kernels: &dyn Kernels,
         allocator: &mut Allocator,
         gates: &[(Weights<'_>, Vec<i64>)],
-        source: Grid,
+        source: QuantParams,
     ) -> Result<Self, Error> {
         let (cells, depth) = (gates[0].0.rows, gates[0].0.depth());
         let stride = padded(kernels, cells);

@@ -1,7 +1,7 @@
 //! Reductions of the middle axis of `[outer, length, inner]`.
 
 use bytemuck::Pod;
-use ulna_core::Grid;
+use ulna_core::QuantParams;
 
 use super::Operation;
 use super::elementwise::Map;
@@ -30,7 +30,7 @@ pub fn fold(kernels: &'static dyn Kernels, shape: [usize; 2], fold: Fold, factor
 }
 
 /// The sum of the real numbers that bytes on `grid` stand for.
-pub fn sum_quantized(kernels: &'static dyn Kernels, shape: [usize; 2], grid: Grid) -> impl Operation {
+pub fn sum_quantized(kernels: &'static dyn Kernels, shape: [usize; 2], grid: QuantParams) -> impl Operation {
     let zero = shape[0] as f32 * grid.zero_point as f32;
     reduce("reduction i8", shape, move |rows: &[i8], totals: &mut [f32]| {
         kernels.sum_i8(rows, totals);

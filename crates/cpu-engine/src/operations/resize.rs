@@ -1,6 +1,7 @@
 use std::ops::Range;
 
-use ulna_core::layers::{Blend, Resize, ResizeMethod};
+use ulna_core::layers::{Resize, ResizeMethod};
+use ulna_core::semantics::Blend;
 use ulna_core::{BackendError, Shape, TensorInfo};
 
 use super::{Operation, Plan, Scratch, Task};
@@ -21,7 +22,7 @@ impl Resizing {
     pub fn new(kernels: &'static dyn Kernels, layer: &Resize, info: &TensorInfo) -> Self {
         let (input, element_size) = (info.shape(), info.data_type().size());
         let bilinear = layer.method == ResizeMethod::Bilinear;
-        let [rows, columns] = layer.blends(info);
+        let [rows, columns] = Blend::for_resize(layer, info);
         Self { kernels, bilinear, input, element_size, rows, columns }
     }
 

@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-use ulna_core::{BackendError, Rearrangement};
+use ulna_core::BackendError;
+use ulna_core::semantics::Rearrangement;
 
 use super::{Grain, Operation, Plan, Task};
 use crate::Kernels;

@@ -3,23 +3,23 @@
 use bytemuck::cast_slice;
 use half::slice::HalfFloatSliceExt;
 use ulna_core::layers::Clamp;
-use ulna_core::{DataType, Grid, Tensor, TensorInfo, f16};
+use ulna_core::{DataType, QuantParams, Tensor, TensorInfo, f16};
 
 use crate::Narrowing;
 
 /// The grid of a tensor as the engine holds it: uint8 is shifted to int8.
-pub fn signed(grid: Grid, data_type: DataType) -> Grid {
-    Grid { zero_point: grid.zero_point - if data_type == DataType::U8 { 128 } else { 0 }, ..grid }
+pub fn signed(grid: QuantParams, data_type: DataType) -> QuantParams {
+    QuantParams { zero_point: grid.zero_point - if data_type == DataType::U8 { 128 } else { 0 }, ..grid }
 }
 
-pub fn signed_grid(info: &TensorInfo) -> Grid {
-    signed(info.grid(), info.data_type())
+pub fn signed_params(info: &TensorInfo) -> QuantParams {
+    signed(info.quant_params(), info.data_type())
 }
 
 /// How results are narrowed to an 8-bit tensor.
 pub fn narrowing(result: &TensorInfo, clamp: Clamp) -> Narrowing {
-    let grid = signed_grid(result);
-    let stored = |real| signed_grid(result).quantize(real, DataType::I8) as i8;
+    let grid = signed_params(result);
+    let stored = |real| signed_params(result).quantize(real, DataType::I8) as i8;
     Narrowing { zero_point: grid.zero_point as i8, min: stored(clamp.min), max: stored(clamp.max) }
 }
 
@@ -43,13 +43,13 @@ impl<'a> Weights<'a> {
         self.tensor.info().elements() / self.rows
     }
 
-    pub fn grid(self, row: usize) -> Grid {
-        signed(self.tensor.info().channel_grid(row), self.tensor.data_type())
+    pub fn grid(self, row: usize) -> QuantParams {
+        signed(self.tensor.info().channel_quant_params(row), self.tensor.data_type())
     }
 
     /// The real numbers of a row.
     pub fn reals(self, row: usize, reals: &mut [f32]) {
-        let Grid { scale, zero_point } = self.tensor.info().channel_grid(row);
+        let QuantParams { scale, zero_point } = self.tensor.info().channel_quant_params(row);
         let real = |stored: i32| (stored - zero_point) as f32 * scale;
         match self.tensor.data_type() {
             DataType::F16 if !self.transposed => {
@@ -103,7 +103,7 @@ pub fn total(weights: &[i8]) -> i32 {
 pub struct Quantized<'a> {
     pub weights: Weights<'a>,
     pub biases: Vec<i64>,
-    pub input: Grid,
+    pub input: QuantParams,
     pub output_scale: f32,
     pub narrowing: Narrowing,
 }
@@ -120,8 +120,8 @@ impl<'a> Quantized<'a> {
         Self {
             weights,
             biases,
-            input: signed_grid(input),
-            output_scale: output.grid().scale,
+            input: signed_params(input),
+            output_scale: output.quant_params().scale,
             narrowing: narrowing(output, clamp),
         }
     }

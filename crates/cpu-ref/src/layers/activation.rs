@@ -1,7 +1,7 @@
 //! Functions of one element.
 
-use ulna_core::fixed_point::{Multiplier, Word16, shift_right};
 use ulna_core::layers::{Activation, ActivationFunction, Clamp, UnaryOperation};
+use ulna_core::semantics::fixed_point::{Multiplier, Word16, shift_right};
 use ulna_core::{Complex, DataType, Tensor, TensorInfo};
 
 use crate::Result;
@@ -95,7 +95,7 @@ fn map_steps(input: &Tensor, output: &TensorInfo, clamp: Clamp, function: impl F
 /// A quantized result is multiplied by the inverse of its scale, not divided by it, as in LiteRT's tables.
 fn map_reals(input: &Tensor, output: &TensorInfo, function: impl Fn(f32) -> f32) -> Result<Tensor> {
     let results = input.to_f32().into_iter().map(function);
-    let inverse = 1.0 / output.grid().scale;
+    let inverse = 1.0 / output.quant_params().scale;
     if output.is_quantized() {
         from_steps(output, Clamp::NONE, results.map(|real| (real * inverse).round() as i64))
     } else {

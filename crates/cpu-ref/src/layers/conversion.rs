@@ -1,5 +1,5 @@
-use ulna_core::fixed_point::Multiplier;
 use ulna_core::layers::{Clamp, FakeQuantization};
+use ulna_core::semantics::fixed_point::Multiplier;
 use ulna_core::{Complex, DataType, Tensor, TensorInfo};
 
 use crate::Result;
@@ -40,7 +40,7 @@ pub fn on_input_grid(
     output: &TensorInfo,
     kernel: impl FnOnce(&TensorInfo) -> Result<Tensor>,
 ) -> Result<Tensor> {
-    if !output.is_quantized() || input.info().grid() == output.grid() {
+    if !output.is_quantized() || input.info().quant_params() == output.quant_params() {
         return kernel(output);
     }
     from_reals(output, kernel(&input.info().with_shape(output.shape())?)?.to_f32())

@@ -16,7 +16,8 @@ pub fn convolution_2d(layer: &Convolution2d, inputs: &[&Tensor], output: &Tensor
         Windows::sliding(shape, output.shape(), &filter[1..3], &layer.stride, &layer.dilation, &layer.padding);
     // With one scale for a whole ungrouped filter, LiteRT quantizes float activations without a zero point.
     let weights = products.weights.info();
-    let asymmetric = filter[3] != shape[3] || (0..filter[0]).any(|at| weights.channel_grid(at) != weights.grid());
+    let asymmetric =
+        filter[3] != shape[3] || (0..filter[0]).any(|at| weights.channel_quant_params(at) != weights.quant_params());
     let [input, weights] = factors(&products, asymmetric);
     let weights = matrix(filter[0], filter.elements() / filter[0], &weights);
     let sums = convolve(&input, shape[3], filter[3], weights.t(), &windows, output);

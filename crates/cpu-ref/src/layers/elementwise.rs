@@ -1,7 +1,7 @@
 //! Functions of several operands that broadcast.
 
-use ulna_core::fixed_point::{Multiplier, Word32, shift_right};
 use ulna_core::layers::{BinaryOperation, Clamp, Comparison, ElementwiseBinary, LogicalBinary, LogicalBinaryOperation};
+use ulna_core::semantics::fixed_point::{Multiplier, Word32, shift_right};
 use ulna_core::{BackendError, Tensor, TensorInfo};
 
 use super::movement::broadcast_to;

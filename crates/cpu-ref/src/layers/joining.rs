@@ -21,7 +21,7 @@ pub fn concat(layer: &Concat, inputs: &[&Tensor], output: &TensorInfo) -> Result
 
 /// An operand on the result's grid, if it is on another.
 fn rescaled(input: &Tensor, output: &TensorInfo) -> Result<Option<Tensor>> {
-    let (from, to) = (input.info().grid(), output.grid());
+    let (from, to) = (input.info().quant_params(), output.quant_params());
     if from == to || !input.info().is_quantized() || !output.is_quantized() {
         return Ok(None);
     }

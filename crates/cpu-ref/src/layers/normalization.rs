@@ -1,9 +1,9 @@
-use ulna_core::fixed_point::{Multiplier, Word32, shift_right};
 use ulna_core::layers::{
     BatchNormalization, Clamp, InstanceNormalization, L2Normalization, LogSoftmax, Normalization, NormalizationChannel,
     NormalizationMethod, Softmax,
 };
-use ulna_core::{DataType, Grid, Shape, Tensor, TensorInfo};
+use ulna_core::semantics::fixed_point::{Multiplier, Word32, shift_right};
+use ulna_core::{DataType, QuantParams, Shape, Tensor, TensorInfo};
 
 use crate::Result;
 use crate::positions::by_axis;
@@ -11,7 +11,7 @@ use crate::values::{axis, from_reals, from_steps, map_lanes, steps};
 
 /// Whether an 8-bit layer's result has the one grid for which LiteRT's integer kernel is made.
 fn has_grid(input: &Tensor, output: &TensorInfo, scale: f32, zero_point: i64) -> bool {
-    let grid: Grid = output.grid();
+    let grid: QuantParams = output.quant_params();
     input.data_type().size() == 1 && (grid.scale / scale - 1.0).abs() < 1e-3 && i64::from(grid.zero_point) == zero_point
 }
 
@@ -21,7 +21,7 @@ pub fn softmax(layer: &Softmax, input: &Tensor, output: &TensorInfo) -> Result<T
     let axis = axis(shape, layer.axis);
     if layer.beta > 0.0 && has_grid(input, output, 0.5f32.powi(bits), output.data_type().limits().0) {
         let results = map_lanes(steps(input), shape, axis, |lane| {
-            let inverse = Multiplier::reciprocal(exponents(lane, layer.beta, input.info().grid()));
+            let inverse = Multiplier::reciprocal(exponents(lane, layer.beta, input.info().quant_params()));
             let share = |x| Word32::multiply(inverse.fraction, Word32::exp(x, EXPONENT_BITS));
             lane.iter_mut().for_each(|x| *x = shift_right(share(*x), SUM_BITS - inverse.exponent - bits));
         });
@@ -34,7 +34,7 @@ pub fn log_softmax(layer: &LogSoftmax, input: &Tensor, output: &TensorInfo) -> R
     let (shape, axis) = (input.shape(), axis(input.shape(), layer.axis));
     if layer.beta > 0.0 && has_grid(input, output, 1.0 / 16.0, output.data_type().limits().1) {
         let results = map_lanes(steps(input), shape, axis, |lane| {
-            let sum = exponents(lane, layer.beta, input.info().grid()) as f64 / 2f64.powi(31 - SUM_BITS);
+            let sum = exponents(lane, layer.beta, input.info().quant_params()) as f64 / 2f64.powi(31 - SUM_BITS);
             let log = (sum.ln() * 2f64.powi(31 - EXPONENT_BITS)).round() as i64;
             lane.iter_mut().for_each(|x| *x = shift_right(*x - log, 31 - EXPONENT_BITS - 4));
         });
@@ -48,7 +48,7 @@ const EXPONENT_BITS: i32 = 5;
 const SUM_BITS: i32 = 12;
 
 /// Turns steps into exponents, the greatest of which is zero, and gives the sum of their powers.
-fn exponents(lane: &mut [i64], beta: f32, grid: Grid) -> i64 {
+fn exponents(lane: &mut [i64], beta: f32, grid: QuantParams) -> i64 {
     let rescale = Multiplier::new(f64::from(beta) * f64::from(grid.scale) * 2f64.powi(31 - EXPONENT_BITS));
     let greatest = lane.iter().copied().fold(i64::MIN, i64::max);
     // Beyond this distance an exponent would not fit, and its power counts as nothing.

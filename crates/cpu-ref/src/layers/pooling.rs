@@ -1,5 +1,5 @@
-use ulna_core::fixed_point::divide;
 use ulna_core::layers::{Clamp, PaddingMethod, Pooling2d, Pooling3d, PoolingAlgorithm};
+use ulna_core::semantics::fixed_point::divide;
 use ulna_core::{Tensor, TensorInfo};
 
 use super::conversion::on_input_grid;
@@ -43,7 +43,7 @@ impl Pool<'_> {
             return from_reals(output, results.into_iter().map(|real| self.clamp.apply(real)));
         }
         on_input_grid(input, output, |output| {
-            let zero = i64::from(output.grid().zero_point);
+            let zero = i64::from(output.quant_params().zero_point);
             let (least, greatest) = self.clamp.stored(output);
             let results = self.map_windows(input.to_i64(), input.info(), output, zero, |window, zeros| {
                 if self.algorithm == PoolingAlgorithm::Max {

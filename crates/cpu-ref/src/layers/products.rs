@@ -3,9 +3,10 @@
 //! Products are summed in `f64`. That is exact for quantized operands, and as good as exact for `f32`.
 
 use ndarray::ArrayView2;
-use ulna_core::fixed_point::Multiplier;
 use ulna_core::layers::Clamp;
-use ulna_core::{DataType, Grid, Tensor, TensorInfo};
+use ulna_core::semantics::dynamic_quant_params;
+use ulna_core::semantics::fixed_point::Multiplier;
+use ulna_core::{DataType, QuantParams, Tensor, TensorInfo};
 
 use crate::Result;
 use crate::values::{from_reals, from_steps, scale, steps};
@@ -32,7 +33,7 @@ impl DynamicRange {
 
     fn round_run(self, values: &mut [f32]) {
         let (min, max) = values.iter().fold((0f32, 0f32), |(min, max), &x| (min.min(x), max.max(x)));
-        let Grid { scale, zero_point } = Grid::for_range(min, max, self.asymmetric);
+        let QuantParams { scale, zero_point } = dynamic_quant_params(min, max, self.asymmetric);
         let inverse = if self.asymmetric { 1.0 / scale } else { (127.0 / max.max(-min)).min(1.0 / f32::MIN_POSITIVE) };
         let zero_point = zero_point as f32;
         for x in values {
@@ -80,7 +81,7 @@ impl<'a> Products<'a> {
         }
         let (from, to) = (scale(self.input.info()), scale(output));
         let factor = |channel| {
-            let real = from * f64::from(self.weights.info().channel_grid(channel).scale) / to;
+            let real = from * f64::from(self.weights.info().channel_quant_params(channel).scale) / to;
             (real, Multiplier::new(real))
         };
         let factors: Vec<_> = (0..output.shape()[output.shape().rank() - 1]).map(factor).collect();

@@ -2,8 +2,8 @@ use std::cmp::{Ordering, Reverse};
 use std::collections::BinaryHeap;
 use std::ops::Add;
 
-use ulna_core::fixed_point::{Multiplier, Word32};
 use ulna_core::layers::{ArgMinMax, ArgMinMaxFunction, Clamp, CumulativeSum, Reduce, ReduceOperation, TopK};
+use ulna_core::semantics::fixed_point::{Multiplier, Word32};
 use ulna_core::{Shape, Tensor, TensorInfo};
 
 use super::conversion::on_input_grid;

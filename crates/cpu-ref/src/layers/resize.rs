@@ -1,5 +1,6 @@
-use ulna_core::fixed_point::shift_right;
-use ulna_core::layers::{Blend, Resize, ResizeMethod};
+use ulna_core::layers::{Resize, ResizeMethod};
+use ulna_core::semantics::Blend;
+use ulna_core::semantics::fixed_point::shift_right;
 use ulna_core::{DataType, Shape, Tensor, TensorInfo};
 
 use super::conversion::on_input_grid;
@@ -12,7 +13,7 @@ const BITS: i32 = 10;
 
 pub fn resize(layer: &Resize, input: &Tensor, output: &TensorInfo) -> Result<Tensor> {
     let (from, to) = (input.shape(), output.shape());
-    let blends = layer.blends(input.info());
+    let blends = Blend::for_resize(layer, input.info());
     let in_float = |values: Vec<f32>| {
         blend(&values, from, &blends, |[a, b, c, d], y, x| {
             a * (1.0 - y) * (1.0 - x) + c * y * (1.0 - x) + b * (1.0 - y) * x + d * y * x

@@ -3,7 +3,8 @@
 use std::cmp::Reverse;
 
 use ulna_core::layers::{Reshape, Transpose};
-use ulna_core::{Graph, Layer, Node, Rearrangement};
+use ulna_core::semantics::Rearrangement;
+use ulna_core::{Graph, Layer, Node};
 
 use super::{Replacement, Rewriter, only_if};
 

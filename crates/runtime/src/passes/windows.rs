@@ -79,7 +79,7 @@ fn least_value(rewriter: &Rewriter, value: ValueId) -> f32 {
     if info.data_type().is_float() {
         least
     } else {
-        info.grid().dequantize(info.grid().quantize(least, info.data_type()))
+        info.quant_params().dequantize(info.quant_params().quantize(least, info.data_type()))
     }
 }
 

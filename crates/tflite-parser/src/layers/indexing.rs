@@ -37,7 +37,7 @@ pub fn embedding_lookup(op: &mut Op<'_, '_>) -> Result<()> {
     let rows = op.add_node(Cast::new(), &[rows], &[DataType::F32.into()])?[0];
     let count = axis.map_or(1, |_| info.shape()[0]);
     op.builder.allowance().text(count)?;
-    let scales: Vec<_> = (0..count).map(|row| info.channel_grid(row).scale).collect();
+    let scales: Vec<_> = (0..count).map(|row| info.channel_quant_params(row).scale).collect();
     let dims = [vec![scales.len()], vec![1; info.shape().rank() - 1]].concat();
     let mut scales = op.builder.graph.constant(Tensor::from_values(dims, &scales)?);
     if axis.is_some() {

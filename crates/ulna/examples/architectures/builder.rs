@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use ulna::layers::{Clamp, Convolution2d, DepthwiseConvolution2d, FullyConnected, Softmax, same_padding};
-use ulna::{DataType, Encoding, Graph, Grid, Layer, Quantization, Tensor, TensorInfo, ValueId};
+use ulna::{DataType, Encoding, Graph, Layer, QuantParams, Quantization, Tensor, TensorInfo, ValueId};
 
 /// The scale of all int8 activations.
 const SCALE: f32 = 1.0 / 32.0;
@@ -83,7 +83,7 @@ impl Builder {
         let per_channel = |data_type, axis_of_scales, scale| match self.quantized {
             true => Encoding::with(
                 data_type,
-                Quantization::per_channel(axis_of_scales, vec![Grid { scale, zero_point: 0 }; shape[axis]]),
+                Quantization::per_channel(axis_of_scales, vec![QuantParams { scale, zero_point: 0 }; shape[axis]]),
             ),
             false => DataType::F32.into(),
         };

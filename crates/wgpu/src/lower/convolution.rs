@@ -88,7 +88,7 @@ impl Lowering<'_> {
         let flip = |info: &TensorInfo| if info.data_type() == DataType::U8 { 0x80 } else { 0 };
         let signed = |stored: u8, info: &TensorInfo| (stored ^ flip(info)) as i8;
         let outputs = blocking.blocks * blocking.slices * 4;
-        let grids: Vec<_> = (0..outputs).map(|output| weights.info().channel_grid(output)).collect();
+        let grids: Vec<_> = (0..outputs).map(|output| weights.info().channel_quant_params(output)).collect();
         let zeros: Vec<_> = grids.iter().map(|grid| signed(grid.zero_point as u8, weights.info())).collect();
 
         let mut packed = Vec::with_capacity(blocking.weight_count());
@@ -100,7 +100,7 @@ impl Lowering<'_> {
             packed.push(weight);
         });
 
-        let input_zero = input.grid().zero_point as u8;
+        let input_zero = input.quant_params().zero_point as u8;
         let biases = node.constant(2).map(Tensor::to_i64).unwrap_or_default();
         let mut channels = Vec::<[u32; 4]>::new();
         for (slice, sums) in sums.chunks(4).enumerate() {
@@ -110,7 +110,8 @@ impl Lowering<'_> {
                     - i64::from(signed(input_zero, input)) * i64::from(sums[lane])
             };
             channels.push(std::array::from_fn(|lane| bias(lane) as u32));
-            channels.push(std::array::from_fn(|lane| (input.grid().scale * grids[output(lane)].scale).to_bits()));
+            channels
+                .push(std::array::from_fn(|lane| (input.quant_params().scale * grids[output(lane)].scale).to_bits()));
             channels.push(std::array::from_fn(|lane| zeros[output(lane)] as u32));
         }
         shader.count("TO_SIGNED", usize::from(flip(input)) * 0x0101_0101).named_number("zero", input_zero.into());
@@ -126,7 +127,8 @@ impl Lowering<'_> {
             (None, _) => self.reals(&vec![0.0; channels], channels)?,
             (_, Some(bias)) if bias.data_type().is_float() => self.reals(&bias.to_f32(), channels)?,
             (_, Some(bias)) => {
-                let scale = |channel| node.input(0).grid().scale * node.input(1).channel_grid(channel).scale;
+                let scale =
+                    |channel| node.input(0).quant_params().scale * node.input(1).channel_quant_params(channel).scale;
                 let reals: Vec<_> = bias
                     .to_i64()
                     .into_iter()

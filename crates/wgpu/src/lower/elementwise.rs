@@ -135,7 +135,7 @@ fn comparison(operation: ComparisonOperation) -> &'static str {
 fn cast(shader: &mut Shader, value: &str, from: &TensorInfo, to: DataType) -> String {
     let mut x = value.to_string();
     if from.is_quantized() {
-        let grid = from.grid();
+        let grid = from.quant_params();
         x = format!("round({x} / {} + {})", shader.number(grid.scale), shader.number(grid.zero_point as f32));
     }
     let (least, greatest) = to.limits();

@@ -3,7 +3,8 @@
 use std::collections::HashMap;
 
 use ulna_core::layers::Clamp;
-use ulna_core::{Layer, NodeView, Rearrangement, ValueId};
+use ulna_core::semantics::Rearrangement;
+use ulna_core::{Layer, NodeView, ValueId};
 
 use super::elementwise::{expression, is_elementwise, limited};
 use super::{Lowered, Lowering};

@@ -23,7 +23,7 @@ impl Lowering<'_> {
         let runs = (axis + 1 < shape.rank()).then(|| shape.around(axis)[0]);
         let rescales = !stacks
             && node.input_infos().chain([result]).all(|info| info.is_quantized())
-            && node.input_infos().any(|input| input.grid() != result.grid());
+            && node.input_infos().any(|input| input.quant_params() != result.quant_params());
         let meaning = |encoding: &Encoding| if rescales { encoding.clone() } else { encoding.data_type.into() };
 
         let mut pieces = Vec::new();

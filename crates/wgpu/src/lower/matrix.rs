@@ -1,7 +1,8 @@
 //! Products of batches of matrices, neither of which need be a constant.
 
+use ulna_core::NodeView;
 use ulna_core::layers::BatchMatMul;
-use ulna_core::{NodeView, Rearrangement};
+use ulna_core::semantics::Rearrangement;
 
 use super::{Lowered, Lowering};
 use crate::shader::{Shader, kernel};

@@ -1,7 +1,8 @@
 //! Layers that only move elements. They copy the stored numbers, and one that keeps whole slices copies nothing.
 
 use ulna_core::layers::{Pad, PaddingMode};
-use ulna_core::{DataType, Layer, NodeView, Rearrangement, Tensor, TensorInfo};
+use ulna_core::semantics::Rearrangement;
+use ulna_core::{DataType, Layer, NodeView, Tensor, TensorInfo};
 
 use super::{Lowered, Lowering};
 use crate::layout::Layout;
@@ -13,7 +14,7 @@ const NO_FILLER: &str = "fn filler() -> Value { return Value(); }";
 impl Lowering<'_> {
     pub(super) fn rearrangement(&mut self, node: NodeView<'_>) -> Lowered {
         for (position, value) in node.outputs.iter().enumerate() {
-            let walk = node.rearrangement(position).expect("`support` takes no other layer");
+            let walk = Rearrangement::of(node, position).expect("`support` takes no other layer");
             let mut operand = self.operand(node.inputs[0]);
             let channels = self.layout(node.output(position)).channels;
             if let Some(padding) =

@@ -1,6 +1,7 @@
 //! Pooling and resizing: each result is a mean or a choice of nearby pixels.
 
-use ulna_core::layers::{Blend, PaddingMethod, PoolingAlgorithm, Reduce, ReduceOperation, Resize, ResizeMethod};
+use ulna_core::layers::{PaddingMethod, PoolingAlgorithm, Reduce, ReduceOperation, Resize, ResizeMethod};
+use ulna_core::semantics::Blend;
 use ulna_core::{Layer, NodeView};
 
 use super::window::{Windows, three};
@@ -71,7 +72,7 @@ impl Lowering<'_> {
         let result = self.layout(node.output(0));
         let bilinear = layer.method == ResizeMethod::Bilinear;
         let entry = |blend: &Blend| [blend.first as u32, blend.second as u32, blend.weight.to_bits()];
-        let sources: Vec<_> = layer.blends(input).iter().flatten().map(entry).collect();
+        let sources: Vec<_> = Blend::for_resize(layer, input).iter().flatten().map(entry).collect();
 
         let mut shader = Shader::new("resize", &[kernel!("resize")]);
         shader

@@ -1,7 +1,8 @@
 //! Layers that fold some axes: reductions, arg-max, softmax and normalizations.
 
 use ulna_core::layers::{ArgMinMax, ArgMinMaxFunction, Normalization, Reduce, ReduceOperation};
-use ulna_core::{DataType, Layer, NodeView, Rearrangement};
+use ulna_core::semantics::Rearrangement;
+use ulna_core::{DataType, Layer, NodeView};
 
 use super::{Lowered, Lowering};
 use crate::layout::Layout;

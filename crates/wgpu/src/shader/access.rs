@@ -1,6 +1,6 @@
 //! The functions through which a kernel reads and writes tensors, whatever their type.
 
-use ulna_core::{DataType, Encoding, Grid, TensorInfo};
+use ulna_core::{DataType, Encoding, QuantParams, TensorInfo};
 
 use super::Shader;
 use crate::layout::Layout;
@@ -57,12 +57,12 @@ fn codec(data_type: DataType) -> [&'static str; 3] {
     }
 }
 
-fn grid(encoding: &Encoding) -> Option<Grid> {
+fn grid(encoding: &Encoding) -> Option<QuantParams> {
     encoding
         .quantization
         .as_ref()
         .filter(|_| encoding.data_type.size() <= 2)
-        .map(|quantization| quantization.grids()[0])
+        .map(|quantization| quantization.params()[0])
 }
 
 impl Shader {
@@ -89,7 +89,8 @@ impl Shader {
             Some(grid) => self.dequantized("nearest(stored)", grid),
             None => "stored".into(),
         };
-        self.read("input", operand, &info.data_type().into()).named_number("zero", info.grid().zero_point as f32);
+        self.read("input", operand, &info.data_type().into())
+            .named_number("zero", info.quant_params().zero_point as f32);
         self.declare(format_args!("fn real_input(stored: vec4f) -> vec4f {{ return {real}; }}"))
     }
 
@@ -122,11 +123,11 @@ impl Shader {
         self.dequantized(&stored, grid)
     }
 
-    fn dequantized(&mut self, stored: &str, grid: Grid) -> String {
+    fn dequantized(&mut self, stored: &str, grid: QuantParams) -> String {
         format!("({stored} - {}) * {}", self.number(grid.zero_point as f32), self.number(grid.scale))
     }
 
-    fn quantized(&mut self, real: &str, grid: Grid, data_type: DataType) -> String {
+    fn quantized(&mut self, real: &str, grid: QuantParams, data_type: DataType) -> String {
         let inverse = self.number(1.0 / grid.scale);
         let zero = self.number(grid.zero_point as f32);
         let (least, greatest) = data_type.limits();

@@ -10,7 +10,8 @@ use std::collections::HashMap;
 use std::fmt::{Display, Write};
 
 pub use access::Kind;
-use ulna_core::{Rearrangement, Step};
+use ulna_core::Step;
+use ulna_core::semantics::Rearrangement;
 
 use crate::plan::{Binding, Dispatch, StorageId};
 use crate::tuning::Tuning;

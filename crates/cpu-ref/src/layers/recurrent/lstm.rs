@@ -1,5 +1,5 @@
-use ulna_core::fixed_point::{Multiplier, Word16, divide, shift_right};
 use ulna_core::layers::{Activation, ActivationFunction, Clamp, Lstm, LstmGate, LstmOperands};
+use ulna_core::semantics::fixed_point::{Multiplier, Word16, divide, shift_right};
 use ulna_core::{Tensor, TensorInfo};
 
 use super::{Weights, scale};
@@ -121,7 +121,7 @@ impl Cell<'_, i64> {
     /// Gates are Q3 before their function and Q0 after it.
     fn integer_step(&self, input: &[i64], output: &mut [i64], cell: &mut [i64]) {
         let layer = self.layer;
-        let state = self.operands.output_state.info().grid();
+        let state = self.operands.output_state.info().quant_params();
         let clip = |x: i64, limit: i64| if limit > 0 { x.clamp(-limit, limit) } else { x };
         let cell_bits = 15 + scale(self.operands.cell_state).log2().round() as i32;
         let gate = |index, cell: &[i64]| -> Vec<i64> {

@@ -40,7 +40,7 @@ impl<'a> Weights<'a> {
             return steps(self.tensor).chunks(vector.len()).map(dot).collect();
         };
         let short: Vec<_> = vector.iter().map(|&x| x as i16).collect();
-        let offset = i64::from(self.tensor.info().grid().zero_point) * vector.iter().sum::<i64>();
+        let offset = i64::from(self.tensor.info().quant_params().zero_point) * vector.iter().sum::<i64>();
         // Like LiteRT's, the sum has 32 bits.
         let add = |sum: i32, (&weight, &x): (&i8, &i16)| sum.wrapping_add(i32::from(weight) * i32::from(x));
         stored.chunks(short.len()).map(|row| i64::from(row.iter().zip(&short).fold(0, add)) - offset).collect()

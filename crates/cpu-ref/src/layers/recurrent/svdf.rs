@@ -1,6 +1,6 @@
 use ndarray::aview1;
-use ulna_core::fixed_point::{Multiplier, Word16};
 use ulna_core::layers::{Clamp, Svdf};
+use ulna_core::semantics::fixed_point::{Multiplier, Word16};
 use ulna_core::{Tensor, TensorInfo};
 
 use super::{Weights, scale};

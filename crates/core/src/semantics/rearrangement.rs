@@ -70,40 +70,37 @@ impl Rearrangement {
     fn boxed(shape: Shape, slice: &Slice) -> Self {
         Self::sliced(&shape, slice.begin.iter().zip(&slice.size).map(|(&first, &count)| (first, 1, count)))
     }
-}
 
-impl NodeView<'_> {
     /// How a result is read from the operand, if the layer does nothing else. Channels must come last.
-    #[doc(hidden)]
-    pub fn rearrangement(self, result: usize) -> Option<Rearrangement> {
-        let from = self.input_infos().next()?.shape();
-        let to = self.output(result).shape();
-        let transposed = |layer: &Transpose| Rearrangement::reordered(&from, layer.sources.iter().copied());
-        let middle_swapped = |dims: [usize; 4]| Rearrangement::reordered(&dims, [0, 2, 1, 3]);
+    pub fn of(node: NodeView<'_>, result: usize) -> Option<Self> {
+        let from = node.input_infos().next()?.shape();
+        let to = node.output(result).shape();
+        let transposed = |layer: &Transpose| Self::reordered(&from, layer.sources.iter().copied());
+        let middle_swapped = |dims: [usize; 4]| Self::reordered(&dims, [0, 2, 1, 3]);
         let spatial = |margins: &[[usize; 2]]| [&[[0; 2]], margins, &[[0; 2]]].concat();
-        Some(match self.layer() {
+        Some(match node.layer() {
             layer if layer.layout().is_some_and(|layout| layout != Default::default()) => return None,
-            Layer::Reshape(_) => Rearrangement::dense(&from),
+            Layer::Reshape(_) => Self::dense(&from),
             Layer::Transpose(layer) => transposed(layer),
             Layer::Permute(layer) => transposed(&layer.as_transpose()),
-            Layer::BroadcastTo(_) => Rearrangement::broadcast(&from, &to),
-            Layer::Slice(layer) => Rearrangement::boxed(from, layer),
-            Layer::Splitter(layer) => Rearrangement::boxed(from, &layer.views[result]),
+            Layer::BroadcastTo(_) => Self::broadcast(&from, &to),
+            Layer::Slice(layer) => Self::boxed(from, layer),
+            Layer::Splitter(layer) => Self::boxed(from, &layer.views[result]),
             Layer::StridedSlice(layer) => {
                 let spans = layer.resolve(from).ok()?.0;
-                Rearrangement::sliced(&from, spans.iter().map(|span| (span.start, span.step, span.count)))
+                Self::sliced(&from, spans.iter().map(|span| (span.start, span.step, span.count)))
             }
             Layer::ReverseV2(layer) => {
                 let span = |(position, &size): (usize, &usize)| {
                     let reversed = layer.axes.iter().any(|&axis| from.axis(axis) == Some(position));
                     if reversed { (size.saturating_sub(1), -1, size) } else { (0, 1, size) }
                 };
-                Rearrangement::sliced(&from, from.iter().enumerate().map(span))
+                Self::sliced(&from, from.iter().enumerate().map(span))
             }
             Layer::Tile(layer) => {
-                let dense = Rearrangement::dense(&from);
+                let dense = Self::dense(&from);
                 let axes = dense.axes.iter().zip(&layer.multiples).flat_map(|(&axis, &times)| [(times, 0), axis]);
-                Rearrangement { axes: axes.collect(), ..dense }
+                Self { axes: axes.collect(), ..dense }
             }
             Layer::ChannelShuffle(layer) => {
                 let [outer, channels, inner] = from.around(from.axis(layer.axis)?);
@@ -120,15 +117,15 @@ impl NodeView<'_> {
                 let blocks = (0..count).flat_map(|axis| [to[axis + 1], layer.block_shape[axis]]);
                 let dims: Vec<_> = [from[0]].into_iter().chain(blocks).chain([from[count + 1]]).collect();
                 let order = (1..=count).map(|axis| 2 * axis).chain([0]).chain((0..=count).map(|axis| 2 * axis + 1));
-                Rearrangement { padding: Some(spatial(&layer.padding)), ..Rearrangement::reordered(&dims, order) }
+                Self { padding: Some(spatial(&layer.padding)), ..Self::reordered(&dims, order) }
             }
             Layer::BatchToSpaceNd(layer) => {
                 let count = layer.block_shape.len();
                 let dims = [&layer.block_shape[..], &[to[0]], &from[1..]].concat();
                 let interleaved = (0..count).flat_map(|axis| [count + 1 + axis, axis]);
                 let order = [count].into_iter().chain(interleaved).chain([2 * count + 1]);
-                let crop = Rearrangement::cropped(to, &spatial(&layer.crops));
-                Rearrangement { crop: Some(Box::new(crop)), ..Rearrangement::reordered(&dims, order) }
+                let crop = Self::cropped(to, &spatial(&layer.crops));
+                Self { crop: Some(Box::new(crop)), ..Self::reordered(&dims, order) }
             }
             _ => return None,
         })

@@ -1,0 +1,19 @@
+//! Arithmetic and index maps that are part of what layers mean, so that all of Ulna's backends must compute them alike.
+
+mod blend;
+pub mod fixed_point;
+mod rearrangement;
+
+pub use self::blend::Blend;
+pub use self::rearrangement::Rearrangement;
+use crate::QuantParams;
+
+/// The int8 parameters with which dynamic-range quantization rounds values in `min..=max`. Zero is always in range,
+/// and in its middle unless they are `asymmetric`.
+pub fn dynamic_quant_params(min: f32, max: f32, asymmetric: bool) -> QuantParams {
+    let min = f64::from(min.min(0.0));
+    let max = f64::from(max.max(0.0));
+    let scale = if asymmetric { (max - min) / 255.0 } else { max.max(-min) / 127.0 };
+    let zero_point = if asymmetric { (-128.0 - min / scale).round() as i8 } else { 0 };
+    QuantParams { scale: (scale as f32).max(f32::MIN_POSITIVE), zero_point: zero_point.into() }
+}
