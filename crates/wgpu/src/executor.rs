@@ -9,7 +9,7 @@ use ulna_core::{BackendError, Executor, Inputs, Step, Tensor};
 use wgpu::BufferUsages;
 
 use crate::layout::Staging;
-use crate::plan::{FAULT, Operand, Storage, StorageId};
+use crate::lowered::{FAULT, Operand, Storage, StorageId};
 use crate::program::GpuProgram;
 
 /// Some drivers fail on longer command buffers.
@@ -40,7 +40,7 @@ impl GpuExecutor {
             buffers: program.pool.sizes.iter().map(|&bytes| gpu.buffer(bytes, usage)).collect(),
             bind_groups: Vec::new(),
             staging: Staging::default(),
-            output_ranges: program.plan.outputs.iter().map(range).collect(),
+            output_ranges: program.lowered.outputs.iter().map(range).collect(),
             read_back: gpu.buffer(end, BufferUsages::MAP_READ | BufferUsages::COPY_DST),
             program,
         };
@@ -49,14 +49,14 @@ impl GpuExecutor {
     }
 
     fn buffer(&self, storage: StorageId) -> &wgpu::Buffer {
-        match &self.program.plan.storages[storage] {
+        match &self.program.lowered.storages[storage] {
             Storage::Constant(buffer) => buffer,
             Storage::Variable(_) => &self.buffers[self.program.pool.places[storage].expect("every variable is placed")],
         }
     }
 
     fn bind_group(&self, kernel: usize) -> wgpu::BindGroup {
-        let dispatch = &self.program.plan.dispatches[kernel];
+        let dispatch = &self.program.lowered.dispatches[kernel];
         let (pipeline, offset) = &self.program.kernels[kernel];
         let size = NonZeroU64::new(size_of_val(&*dispatch.numbers).next_multiple_of(16) as u64);
         let numbers = wgpu::BufferBinding { buffer: &self.program.numbers, offset: *offset, size };
@@ -82,10 +82,10 @@ impl GpuExecutor {
     fn upload(&mut self, inputs: Inputs<'_>) {
         let mut staging = std::mem::take(&mut self.staging);
         let queue = &self.program.gpu.queue;
-        for (operand, tensor) in self.program.plan.inputs.iter().zip(inputs.iter()) {
+        for (operand, tensor) in self.program.lowered.inputs.iter().zip(inputs.iter()) {
             queue.write_buffer(self.buffer(operand.storage), 0, staging.packed(operand.layout, tensor));
         }
-        if !self.program.plan.faults.is_empty() {
+        if !self.program.lowered.faults.is_empty() {
             queue.write_buffer(self.buffer(FAULT), 0, &[0; 4]);
         }
         self.staging = staging;
@@ -99,7 +99,7 @@ impl GpuExecutor {
     ) {
         let mut pass = encoder.begin_compute_pass(&wgpu::ComputePassDescriptor { label: None, timestamp_writes });
         for kernel in kernels {
-            let [across, down] = self.program.plan.dispatches[kernel].groups;
+            let [across, down] = self.program.lowered.dispatches[kernel].groups;
             pass.set_pipeline(&self.program.kernels[kernel].0);
             pass.set_bind_group(0, &self.bind_groups[kernel], &[]);
             pass.dispatch_workgroups(across, down, 1);
@@ -108,13 +108,13 @@ impl GpuExecutor {
 
     /// Submits the last commands of a run, and waits for its outputs.
     fn download(&self, mut encoder: wgpu::CommandEncoder, outputs: &mut [Tensor]) -> Result<(), BackendError> {
-        let (gpu, plan) = (&self.program.gpu, &self.program.plan);
-        if !plan.faults.is_empty() {
+        let (gpu, lowered) = (&self.program.gpu, &self.program.lowered);
+        if !lowered.faults.is_empty() {
             encoder.copy_buffer_to_buffer(self.buffer(FAULT), 0, &self.read_back, 0, 4);
         }
-        for (output, range) in plan.outputs.iter().zip(&self.output_ranges) {
+        for (output, range) in lowered.outputs.iter().zip(&self.output_ranges) {
             let source = self.buffer(output.storage);
-            let start = output.first_quad * output.layout.quad_bytes();
+            let start = output.first_vec4 * output.layout.vec4_bytes();
             encoder.copy_buffer_to_buffer(
                 source,
                 start as u64,
@@ -125,10 +125,10 @@ impl GpuExecutor {
         }
         gpu.read(&self.read_back, encoder, |bytes| {
             let fault = bytemuck::pod_read_unaligned::<u32>(&bytes[..4]) as usize;
-            if let Some(message) = fault.checked_sub(1).and_then(|fault| plan.faults.get(fault)) {
+            if let Some(message) = fault.checked_sub(1).and_then(|fault| lowered.faults.get(fault)) {
                 return Err(BackendError::new(message));
             }
-            for ((output, range), tensor) in plan.outputs.iter().zip(&self.output_ranges).zip(outputs) {
+            for ((output, range), tensor) in lowered.outputs.iter().zip(&self.output_ranges).zip(outputs) {
                 output.layout.unpack(&bytes[range.clone()], tensor);
             }
             Ok(())
@@ -183,7 +183,8 @@ impl Executor for GpuExecutor {
         }
         gpu.guarded(|| {
             self.upload(inputs);
-            let mut steps: Vec<_> = self.program.plan.dispatches.iter().map(|dispatch| dispatch.step.clone()).collect();
+            let mut steps: Vec<_> =
+                self.program.lowered.dispatches.iter().map(|dispatch| dispatch.step.clone()).collect();
             for batch in self.batches() {
                 steps[batch.clone()].iter_mut().zip(self.time(batch)?).for_each(|(step, time)| step.time = time);
             }

@@ -1,7 +1,7 @@
 //! How tensors lie on the device.
 //!
 //! A tensor is rows of channels: its last axis, and all the others as one. Four neighbouring channels of a row are a
-//! *quad*, and the quads of those channels in all rows are a *slice*. Slices follow each other, so threads that take
+//! vec4, and the vec4s of those channels in all rows are a *slice*. Slices follow each other, so threads that take
 //! neighbouring rows read neighbouring memory. Lanes past the last channel hold zero.
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
@@ -35,53 +35,53 @@ impl Layout {
         self.channels.div_ceil(4)
     }
 
-    pub fn quad_bytes(self) -> usize {
+    pub fn vec4_bytes(self) -> usize {
         4 * self.data_type.size()
     }
 
     pub fn bytes(self) -> usize {
-        (self.slices() * self.rows).saturating_mul(self.quad_bytes())
+        (self.slices() * self.rows).saturating_mul(self.vec4_bytes())
     }
 
     /// Lays a tensor out in [`Self::bytes`] bytes.
-    pub fn pack(self, tensor: &Tensor, quads: &mut [u8]) {
+    pub fn pack(self, tensor: &Tensor, vec4s: &mut [u8]) {
         let dense = tensor.bytes();
         match (tensor.data_type().size(), self.data_type.size()) {
-            (4, 2) => self.scatter(dense, quads, f16::from_f32),
-            (1, _) => self.scatter(dense, quads, |bits: u8| bits),
-            (2, _) => self.scatter(dense, quads, |bits: u16| bits),
-            (4, _) => self.scatter(dense, quads, |bits: u32| bits),
-            _ => self.scatter(dense, quads, |bits: u64| bits),
+            (4, 2) => self.scatter(dense, vec4s, f16::from_f32),
+            (1, _) => self.scatter(dense, vec4s, |bits: u8| bits),
+            (2, _) => self.scatter(dense, vec4s, |bits: u16| bits),
+            (4, _) => self.scatter(dense, vec4s, |bits: u32| bits),
+            _ => self.scatter(dense, vec4s, |bits: u64| bits),
         }
     }
 
     /// The inverse of [`Self::pack`].
-    pub fn unpack(self, quads: &[u8], tensor: &mut Tensor) {
+    pub fn unpack(self, vec4s: &[u8], tensor: &mut Tensor) {
         let (size, dense) = (tensor.data_type().size(), tensor.bytes_mut());
         match (size, self.data_type.size()) {
-            (4, 2) => self.collect(quads, dense, f16::to_f32),
-            (1, _) => self.collect(quads, dense, |bits: u8| bits),
-            (2, _) => self.collect(quads, dense, |bits: u16| bits),
-            (4, _) => self.collect(quads, dense, |bits: u32| bits),
-            _ => self.collect(quads, dense, |bits: u64| bits),
+            (4, 2) => self.collect(vec4s, dense, f16::to_f32),
+            (1, _) => self.collect(vec4s, dense, |bits: u8| bits),
+            (2, _) => self.collect(vec4s, dense, |bits: u16| bits),
+            (4, _) => self.collect(vec4s, dense, |bits: u32| bits),
+            _ => self.collect(vec4s, dense, |bits: u64| bits),
         }
     }
 
-    fn scatter<Host: Pod, Device: Pod>(self, dense: &[u8], quads: &mut [u8], convert: impl Fn(Host) -> Device) {
-        let quads = cast_slice_mut::<u8, Device>(quads).as_chunks_mut::<4>().0;
+    fn scatter<Host: Pod, Device: Pod>(self, dense: &[u8], vec4s: &mut [u8], convert: impl Fn(Host) -> Device) {
+        let vec4s = cast_slice_mut::<u8, Device>(vec4s).as_chunks_mut::<4>().0;
         for (row, values) in cast_slice::<u8, Host>(dense).chunks_exact(self.channels).enumerate() {
             for (slice, lanes) in values.chunks(4).enumerate() {
                 let lane = |at: usize| lanes.get(at).map_or(Device::zeroed(), |&value| convert(value));
-                quads[slice * self.rows + row] = std::array::from_fn(lane);
+                vec4s[slice * self.rows + row] = std::array::from_fn(lane);
             }
         }
     }
 
-    fn collect<Device: Pod, Host: Pod>(self, quads: &[u8], dense: &mut [u8], convert: impl Fn(Device) -> Host) {
-        let quads = cast_slice::<u8, Device>(quads).as_chunks::<4>().0;
+    fn collect<Device: Pod, Host: Pod>(self, vec4s: &[u8], dense: &mut [u8], convert: impl Fn(Device) -> Host) {
+        let vec4s = cast_slice::<u8, Device>(vec4s).as_chunks::<4>().0;
         for (row, values) in cast_slice_mut::<u8, Host>(dense).chunks_exact_mut(self.channels).enumerate() {
             for (slice, lanes) in values.chunks_mut(4).enumerate() {
-                lanes.iter_mut().zip(quads[slice * self.rows + row]).for_each(|(slot, lane)| *slot = convert(lane));
+                lanes.iter_mut().zip(vec4s[slice * self.rows + row]).for_each(|(slot, lane)| *slot = convert(lane));
             }
         }
     }

@@ -22,7 +22,7 @@ mod device;
 mod executor;
 mod layout;
 mod lower;
-mod plan;
+mod lowered;
 mod program;
 mod shader;
 mod support;

@@ -1,4 +1,4 @@
-//! A plan with its pipelines built.
+//! A lowered graph with its pipelines built.
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -12,11 +12,11 @@ use crate::cache::Cache;
 use crate::device::Gpu;
 use crate::executor::GpuExecutor;
 use crate::lower::lower;
-use crate::plan::{Dispatch, Plan, Pool};
+use crate::lowered::{Dispatch, LoweredGraph, Pool};
 
 pub struct GpuProgram {
     pub gpu: Arc<Gpu>,
-    pub plan: Plan,
+    pub lowered: LoweredGraph,
     pub pool: Pool,
     /// For each dispatch: its pipeline, and where its numbers start.
     pub kernels: Vec<(wgpu::ComputePipeline, u64)>,
@@ -31,12 +31,12 @@ impl GpuProgram {
         cache_folder: Option<&Path>,
     ) -> Result<Self, BackendError> {
         gpu.guarded(|| {
-            let mut plan = lower(gpu, graph, options)?;
-            let pool = plan.pool();
+            let mut lowered = lower(gpu, graph, options)?;
+            let pool = lowered.pool();
             options.budget.hold(pool.sizes.iter().sum::<usize>() as u64, "the tensors on the GPU")?;
             let alignment = (gpu.limits.min_uniform_buffer_offset_alignment as usize / 4).max(4);
             let (mut numbers, mut offsets) = (Vec::new(), Vec::new());
-            for dispatch in &plan.dispatches {
+            for dispatch in &lowered.dispatches {
                 offsets.push(4 * numbers.len() as u64);
                 numbers.extend(&dispatch.numbers);
                 numbers.resize(numbers.len().next_multiple_of(alignment), 0u32);
@@ -46,11 +46,11 @@ impl GpuProgram {
             gpu.queue.submit([]);
 
             let cache = cache_folder.and_then(|folder| Cache::open(gpu, folder));
-            let pipelines = pipelines(gpu, &plan.dispatches, cache.as_ref().map(|cache| &cache.pipelines))?;
+            let pipelines = pipelines(gpu, &lowered.dispatches, cache.as_ref().map(|cache| &cache.pipelines))?;
             cache.inspect(Cache::save);
-            plan.dispatches.iter_mut().for_each(|dispatch| dispatch.source = String::new());
+            lowered.dispatches.iter_mut().for_each(|dispatch| dispatch.source = String::new());
             let kernels = pipelines.into_iter().zip(offsets).collect();
-            Ok(Self { gpu: Arc::clone(gpu), pool, plan, kernels, numbers })
+            Ok(Self { gpu: Arc::clone(gpu), pool, lowered, kernels, numbers })
         })
     }
 }

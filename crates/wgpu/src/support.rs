@@ -9,7 +9,7 @@ use ulna_core::{DataType, Layer, NodeView, TensorInfo};
 use crate::device::Gpu;
 use crate::layout::Layout;
 use crate::lower::{Blocking, Filter, Pool};
-use crate::tuning::{MOST_FOLDED, MOST_TURNS};
+use crate::tuning::{MOST_REDUCED, MOST_TURNS};
 
 type Verdict = Result<(), String>;
 
@@ -36,23 +36,23 @@ pub fn check(node: NodeView<'_>, gpu: &Gpu) -> Verdict {
             UnaryOperation::LogicalNot => Ok(()),
             UnaryOperation::Abs | UnaryOperation::Neg | UnaryOperation::Sign => numbers(node),
             UnaryOperation::Real | UnaryOperation::Imaginary => Err("it has no complex numbers".into()),
-            _ => reals(node),
+            _ => float_or_quantized(node),
         },
         Layer::ElementwiseBinary(layer) => {
             use BinaryOperation::*;
             match layer.operation {
                 Add | Sub | Mul | Maximum | Minimum | SqDiff => numbers(node),
                 FloorDiv | FloorMod => require(input().data_type() == DataType::F32, "it floors only floats"),
-                _ => reals(node),
+                _ => float_or_quantized(node),
             }
         }
-        Layer::Activation(_) | Layer::Dequantize(_) | Layer::Prelu(_) | Layer::Quantize(_) => reals(node),
+        Layer::Activation(_) | Layer::Dequantize(_) | Layer::Prelu(_) | Layer::Quantize(_) => float_or_quantized(node),
         Layer::LogicalBinary(_) => Ok(()),
         Layer::Comparison(_) => {
-            // LiteRT compares bytes after rounding them to 256ths, which changes nothing only on one coarse grid.
+            // LiteRT compares bytes after rounding them to 256ths, which changes nothing only with one coarse scale.
             let exact = input().encoding() == node.input(1).encoding() && input().quant_params().scale >= 1.0 / 128.0;
-            require(exact, "its operands' grids differ or are too fine")?;
-            narrow(node)
+            require(exact, "its operands' quantization parameters differ, or their scale is too small")?;
+            no_int64(node)
         }
         Layer::Select(_) => {
             let same = node.input_infos().skip(1).all(|info| info.encoding() == result().encoding());
@@ -60,43 +60,48 @@ pub fn check(node: NodeView<'_>, gpu: &Gpu) -> Verdict {
                 same && result().quant_params().scale > 0.0,
                 "its operands and its result are quantized differently",
             )?;
-            narrow(node)
+            no_int64(node)
         }
-        Layer::Cast(_) => {
-            require(!result().is_quantized() && input().quant_params().scale > 0.0, "it does not cast to a grid")
+        Layer::Cast(_) => require(
+            !result().is_quantized() && input().quant_params().scale > 0.0,
+            "it does not cast to a quantized type",
+        ),
+        Layer::BatchMatMul(_) => {
+            short_loop(node.multiply_adds() as usize / result().elements() / 4).and(float_or_quantized(node))
         }
-        Layer::BatchMatMul(_) => short_loop(node.multiply_adds() as usize / result().elements() / 4).and(reals(node)),
         Layer::Pooling2d(_) | Layer::Pooling3d(_) => {
             let pool = Pool::of(node);
             match pool.as_reduction(input().shape().rank()) {
-                Some(_) => foldable(pool.windows.taps())?,
+                Some(_) => reducible(pool.windows.taps())?,
                 None => short_loop(pool.windows.taps())?,
             }
-            reals(node)
+            float_or_quantized(node)
         }
-        Layer::Resize(_) => reals(node),
-        Layer::L2Normalization(_) => reals(node).and(foldable(Layout::of(input(), false).channels)),
+        Layer::Resize(_) => float_or_quantized(node),
+        Layer::L2Normalization(_) => float_or_quantized(node).and(reducible(Layout::of(input(), false).channels)),
         Layer::Reduce(layer) => {
             require(layer.operation != ReduceOperation::Prod || !input().is_quantized(), "it multiplies only floats")?;
-            foldable(input().elements() / result().elements())?;
+            reducible(input().elements() / result().elements())?;
             let logical = matches!(layer.operation, ReduceOperation::Any | ReduceOperation::All);
-            if logical { Ok(()) } else { reals(node) }
+            if logical { Ok(()) } else { float_or_quantized(node) }
         }
         Layer::ArgMinMax(_) => {
             require(input().data_type().size() <= 2 || input().data_type().is_float(), "it searches no wide integers")?;
-            foldable(input().elements() / result().elements())
+            reducible(input().elements() / result().elements())
         }
         Layer::Softmax(layer) => softmax(node, layer.axis),
         Layer::LogSoftmax(layer) => softmax(node, layer.axis),
-        Layer::InstanceNormalization(_) => reals(node).and(foldable(input().shape()[1] * input().shape()[2])),
+        Layer::InstanceNormalization(_) => {
+            float_or_quantized(node).and(reducible(input().shape()[1] * input().shape()[2]))
+        }
         Layer::Normalization(layer) => {
             let plain =
                 (layer.channel, layer.method) == (NormalizationChannel::Across, NormalizationMethod::LocalBrightness);
             require(plain, "it normalizes only brightness, across channels")?;
-            reals(node).and(short_loop(layer.size.min(input().shape()[3])))
+            float_or_quantized(node).and(short_loop(layer.size.min(input().shape()[3])))
         }
-        Layer::Concat(layer) => require(layer.origins.is_none(), "it joins only along an axis").and(narrow(node)),
-        Layer::Stack(_) | Layer::Pad(_) | Layer::SpaceToBatchNd(_) => narrow(node),
+        Layer::Concat(layer) => require(layer.origins.is_none(), "it joins only along an axis").and(no_int64(node)),
+        Layer::Stack(_) | Layer::Pad(_) | Layer::SpaceToBatchNd(_) => no_int64(node),
         Layer::Gather(_) | Layer::GatherNd(_) => Ok(()),
         other => require(Rearrangement::of(node, 0).is_some(), &format!("it has no kernel for {}", other.kind())),
     }
@@ -107,7 +112,7 @@ fn storable(info: &TensorInfo, gpu: &Gpu) -> Verdict {
     if per_channel || matches!(info.data_type(), DataType::F16 | DataType::Complex64) {
         return Err(format!(
             "it keeps no {info}{} on the device",
-            if per_channel { " with a grid for each channel" } else { "" }
+            if per_channel { " quantized per channel" } else { "" }
         ));
     }
     gpu.check_size(info, Layout::of(info, false).bytes())
@@ -115,34 +120,34 @@ fn storable(info: &TensorInfo, gpu: &Gpu) -> Verdict {
 
 fn weighted(node: NodeView<'_>, filter: &Filter, gpu: &Gpu) -> Verdict {
     let input = node.input(0).data_type();
-    require(input != DataType::I16, "it has no sums of 64 bits, which 16-bit layers need")?;
+    require(input != DataType::I16, "it has no 64-bit accumulators, which 16-bit layers need")?;
     for position in (1..node.inputs.len()).filter(|&position| node.constant(position).is_none()) {
         require(node.input(position).data_type() == DataType::F32, "its quantized weights are not constants")?;
         storable(node.input(position), gpu)?;
     }
     let blocking = Blocking::new(filter, gpu.tuning);
-    short_loop(filter.windows.taps() * (blocking.depth + 1))?;
+    short_loop(filter.windows.taps() * (blocking.k_slices + 1))?;
     gpu.check_size("its weights", blocking.weight_count().saturating_mul(input.size()))
 }
 
 fn softmax(node: NodeView<'_>, axis: i32) -> Verdict {
     let shape = node.input(0).shape();
-    reals(node).and(foldable(shape.axis(axis).map_or(0, |axis| shape[axis])))
+    float_or_quantized(node).and(reducible(shape.axis(axis).map_or(0, |axis| shape[axis])))
 }
 
-fn reals(node: NodeView<'_>) -> Verdict {
+fn float_or_quantized(node: NodeView<'_>) -> Verdict {
     match tensors(node).find(|info| info.data_type() != DataType::F32 && !info.is_quantized()) {
         Some(info) => Err(format!("it computes this with float32 and quantized numbers, not with {info}")),
         None => Ok(()),
     }
 }
 
-/// Requires reals or 32-bit integers.
+/// Requires floats, quantized numbers or 32-bit integers.
 fn numbers(node: NodeView<'_>) -> Verdict {
-    if node.input(0).data_type() == DataType::I32 { Ok(()) } else { reals(node) }
+    if node.input(0).data_type() == DataType::I32 { Ok(()) } else { float_or_quantized(node) }
 }
 
-fn narrow(node: NodeView<'_>) -> Verdict {
+fn no_int64(node: NodeView<'_>) -> Verdict {
     require(tensors(node).all(|info| info.data_type() != DataType::I64), "it has no kernel for 64-bit integers")
 }
 
@@ -150,6 +155,6 @@ fn short_loop(turns: usize) -> Verdict {
     require(turns <= MOST_TURNS, "each of its results takes too long a loop for one thread")
 }
 
-fn foldable(elements: usize) -> Verdict {
-    require(elements <= MOST_FOLDED, "it folds too many elements into one")
+fn reducible(elements: usize) -> Verdict {
+    require(elements <= MOST_REDUCED, "it reduces too many elements to one")
 }

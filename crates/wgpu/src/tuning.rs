@@ -8,10 +8,10 @@ pub const MOST_THREADS: usize = 128;
 /// The most turns of all loops in one thread. Drivers cut longer ones short or reset the device.
 pub const MOST_TURNS: usize = 1 << 15;
 
-/// The most elements that a team folds into one. A softmax passes over them three times.
-pub const MOST_FOLDED: usize = MOST_TURNS / 4 * MOST_THREADS;
+/// The most elements that a workgroup reduces to one. A softmax passes over them three times.
+pub const MOST_REDUCED: usize = MOST_TURNS / 4 * MOST_THREADS;
 
-/// The sums that one thread of a convolution keeps in registers.
+/// The accumulators that one thread of a convolution keeps in registers.
 #[derive(Clone, Copy, Debug)]
 pub struct Tile {
     pub pixels: usize,
@@ -20,7 +20,7 @@ pub struct Tile {
 
 #[derive(Clone, Copy, Debug)]
 pub struct Tuning {
-    /// The threads that run in step. A smaller workgroup leaves some of them idle.
+    /// The threads that run in lockstep. A smaller workgroup leaves some of them idle.
     pub subgroup: usize,
     /// The threads of an ordinary workgroup.
     pub workgroup: usize,
@@ -28,7 +28,7 @@ pub struct Tuning {
     pub busy: usize,
     /// From the largest down. A layer gets the first that leaves it enough threads.
     pub tiles: &'static [Tile],
-    /// The most rows for one thread of a depthwise convolution or a matrix product.
+    /// The most rows for one thread of a depthwise convolution or a batched GEMM.
     pub strip: usize,
 }
 
@@ -65,27 +65,27 @@ impl Tuning {
         items.next_power_of_two().min(self.workgroup)
     }
 
-    /// The tile of a convolution with `quads` of results in `pixels` pixels.
-    pub fn tile(self, pixels: usize, quads: usize) -> Tile {
+    /// The tile of a convolution with `vec4s` of results in `pixels` pixels.
+    pub fn tile(self, pixels: usize, vec4s: usize) -> Tile {
         let suits = |tile: &&Tile| {
             let is_full =
                 8 * pixels >= 7 * pixels.next_multiple_of(tile.pixels * self.lanes(pixels.div_ceil(tile.pixels)));
             (is_full || tile.pixels == 1)
                 && pixels >= tile.pixels * self.subgroup.min(pixels)
-                && quads / (tile.pixels * tile.slices) >= self.busy
+                && vec4s / (tile.pixels * tile.slices) >= self.busy
         };
         self.tiles.iter().find(suits).copied().unwrap_or(tile(1, 1))
     }
 
-    /// The width of a workgroup, and how many threads share each of `sums` sums of `steps` steps: a layer with few
-    /// sums would otherwise leave most of the device idle. Workgroup memory has `room` for so many threads.
-    pub fn team(self, items: usize, sums: usize, steps: usize, room: usize) -> [usize; 2] {
+    /// The width of a workgroup, and how many threads share each of `results` results of `terms` terms: a layer with
+    /// few results would otherwise leave most of the device idle. Workgroup memory has `room` for so many threads.
+    pub fn split_k(self, items: usize, results: usize, terms: usize, room: usize) -> [usize; 2] {
         let lanes = self.lanes(items);
         let most = 1 << room.clamp(1, MOST_THREADS).ilog2();
         // Lanes are given up only as far as reads still coalesce.
         let widest = most / lanes.min(self.subgroup / 4).min(most);
-        let worthwhile = self.busy.div_ceil(sums).max(self.subgroup / lanes).min(steps.div_ceil(4)).min(widest);
-        let splits = worthwhile.max(steps.div_ceil(MOST_TURNS / 4)).next_power_of_two().min(most);
+        let worthwhile = self.busy.div_ceil(results).max(self.subgroup / lanes).min(terms.div_ceil(4)).min(widest);
+        let splits = worthwhile.max(terms.div_ceil(MOST_TURNS / 4)).next_power_of_two().min(most);
         [if splits == 1 { lanes } else { lanes.min(most / splits) }, splits]
     }
 

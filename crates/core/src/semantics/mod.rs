@@ -3,6 +3,7 @@
 mod blend;
 pub mod fixed_point;
 mod rearrangement;
+pub mod tolerance;
 
 pub use self::blend::Blend;
 pub use self::rearrangement::Rearrangement;

@@ -1,6 +1,6 @@
 // What every kernel may use.
 
-const LANES_OF_A_QUAD = vec4u(0, 1, 2, 3);
+const VEC4_LANES = vec4u(0, 1, 2, 3);
 
 // The position of an element that lies in the padding.
 const OUTSIDE = 0xffffffffu;
@@ -25,13 +25,13 @@ fn nearest(value: vec4f) -> vec4f {
 }
 
 // Unlike `clamp`, keeps a NaN.
-fn limited(value: vec4f, least: f32, greatest: f32) -> vec4f {
-    return select(select(value, vec4f(greatest), value > vec4f(greatest)), vec4f(least), value < vec4f(least));
+fn limited(value: vec4f, low: f32, high: f32) -> vec4f {
+    return select(select(value, vec4f(high), value > vec4f(high)), vec4f(low), value < vec4f(low));
 }
 
 // Which lanes of a slice hold one of a tensor's channels.
 fn used_lanes(slice: u32, channels: u32) -> vec4<bool> {
-    return (vec4(channels % 4 == 0)) | (slice * 4 + LANES_OF_A_QUAD < vec4(channels));
+    return (vec4(channels % 4 == 0)) | (slice * 4 + VEC4_LANES < vec4(channels));
 }
 
 // The row to read for one that may be OUTSIDE. A read whose value is dropped costs less than a branch.
@@ -39,10 +39,10 @@ fn readable(row: u32, may_be_outside: bool) -> u32 {
     return select(row, 0, may_be_outside & (row == OUTSIDE));
 }
 
-// A workgroup's place in the grid. A grid that is too long for the device is REFOLDED into rows of GROUPS_PER_ROW.
+// A workgroup's place in the dispatch. A dispatch that is too long for the device is WRAPPED into rows of GROUPS_PER_ROW.
 fn group_at(id: vec3u) -> vec2u {
-    load_open_sizes();
-    if REFOLDED {
+    load_uniform_sizes();
+    if WRAPPED {
         let index = id.y * GROUPS_PER_ROW + id.x;
         return vec2(index % GROUPS_ACROSS, index / GROUPS_ACROSS);
     }

@@ -1,5 +1,5 @@
 // Element-wise layers that follow no other kernel are an epilogue alone.
 
 fn compute(item: u32, slice: u32) {
-    finish(slice, item);
+    epilogue(slice, item);
 }

@@ -88,8 +88,8 @@ fn long_of(x: vec4f) -> Longs {
     return negated(Longs(low, select(vec4i(high), vec4i(0x7fffffff) + vec4i(x < vec4f()), huge)), x < vec4f());
 }
 
-fn real_of(value: Longs) -> vec4f {
+fn float_of(value: Longs) -> vec4f {
     let size = negated(value, value.high < vec4i());
-    let real = vec4f(vec4u(size.high)) * 0x1p32 + vec4f(vec4u(size.low));
-    return select(real, -real, value.high < vec4i());
+    let magnitude = vec4f(vec4u(size.high)) * 0x1p32 + vec4f(vec4u(size.low));
+    return select(magnitude, -magnitude, value.high < vec4i());
 }

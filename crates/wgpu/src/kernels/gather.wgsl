@@ -7,7 +7,7 @@ fn source(position: u32) -> u32 {
     var found = list;
     for (var axis = 0u; axis < COORDINATES; axis++) { // unrolled
         let channel = (first + axis) % INDICES_CHANNELS;
-        let index = u32(index_quad(channel / 4, (first + axis) / INDICES_CHANNELS)[channel % 4]);
+        let index = u32(load_index(channel / 4, (first + axis) / INDICES_CHANNELS)[channel % 4]);
         if index >= SIZES[axis] {
             atomicMax(&fault, u32(numbers.fault));
             return OUTSIDE;

@@ -10,11 +10,11 @@ fn compute(item: u32, slice: u32) {
         let row = row_under(window, offset);
         let stored = select(load_input(slice, readable(row, PADDED)), zero, PADDED & (row == OUTSIDE));
         if row != OUTSIDE || (PADDING_COUNTS && all(pixel_under(window, offset) < PADDED_END)) {
-            let steps = stored - zero;
-            pooled = select(pooled + select(stored, steps * steps, ROOT_OF_SQUARES), max(pooled, stored), MAXIMUM);
+            let centred = stored - zero;
+            pooled = select(pooled + select(stored, centred * centred, ROOT_OF_SQUARES), max(pooled, stored), MAXIMUM);
             count += 1.0;
         }
     }
     let mean = select(pooled / count, pooled, MAXIMUM);
-    finish(real_input(select(select(mean, sqrt(mean) + zero, ROOT_OF_SQUARES), zero, count == 0.0)), slice, item);
+    epilogue(dequantized_input(select(select(mean, sqrt(mean) + zero, ROOT_OF_SQUARES), zero, count == 0.0)), slice, item);
 }

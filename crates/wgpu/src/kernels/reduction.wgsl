@@ -1,10 +1,10 @@
-fn term(stage: u32, quad: vec4f, step: u32, earlier: vec4f) -> vec4f {
-    return quad;
+fn term(stage: u32, value: vec4f, at: u32, earlier: vec4f) -> vec4f {
+    return value;
 }
 
-fn compute(member: Member) {
-    let folded = fold(member, KIND, 0, vec4f());
-    if member.split == 0 && !is_spare(member) {
-        finish(folded * numbers.factor, item_of(member) / OUTPUT_ROWS, item_of(member) % OUTPUT_ROWS);
+fn compute(thread: Thread) {
+    let reduced = reduce(thread, KIND, 0, vec4f());
+    if thread.split == 0 && !is_spare(thread) {
+        epilogue(reduced * numbers.factor, item_of(thread) / OUTPUT_ROWS, item_of(thread) % OUTPUT_ROWS);
     }
 }

@@ -18,5 +18,5 @@ fn compute(item: u32, slice: u32) {
         let lower = mix(load_input(slice, bottom + across.first), load_input(slice, bottom + across.second), across.weight);
         stored = mix(upper, lower, down.weight);
     }
-    finish(real_input(stored), slice, item);
+    epilogue(dequantized_input(stored), slice, item);
 }

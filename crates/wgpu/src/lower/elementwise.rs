@@ -135,19 +135,19 @@ fn comparison(operation: ComparisonOperation) -> &'static str {
 fn cast(shader: &mut Shader, value: &str, from: &TensorInfo, to: DataType) -> String {
     let mut x = value.to_string();
     if from.is_quantized() {
-        let grid = from.quant_params();
-        x = format!("round({x} / {} + {})", shader.number(grid.scale), shader.number(grid.zero_point as f32));
+        let params = from.quant_params();
+        x = format!("round({x} / {} + {})", shader.number(params.scale), shader.number(params.zero_point as f32));
     }
     let (least, greatest) = to.limits();
-    let (real, integer) = match Kind::of(from.data_type()) {
-        Kind::Real => (x.clone(), format!("whole_number({x})")),
+    let (float, integer) = match Kind::of(from.data_type()) {
+        Kind::Float => (x.clone(), format!("whole_number({x})")),
         Kind::Integer => (format!("vec4f({x})"), x.clone()),
-        Kind::Long => (format!("real_of({x})"), format!("{x}.low")),
+        Kind::Long => (format!("float_of({x})"), format!("{x}.low")),
     };
     match to {
         _ if to == from.data_type() => x,
-        DataType::F32 => real,
-        DataType::Bool => format!("truth({real} != vec4f())"),
+        DataType::F32 => float,
+        DataType::Bool => format!("truth({float} != vec4f())"),
         DataType::I32 => integer,
         DataType::I64 if from.data_type().is_float() => format!("long_of({x})"),
         DataType::I64 => format!("widened({integer})"),

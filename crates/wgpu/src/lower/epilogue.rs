@@ -1,4 +1,4 @@
-//! What a kernel does with a quad of results: `finish` computes the element-wise layers that follow, and stores it.
+//! What a kernel does with a vec4 of results: `epilogue` computes the element-wise layers that follow, and stores it.
 
 use std::collections::HashMap;
 
@@ -11,24 +11,24 @@ use super::{Lowered, Lowering};
 use crate::layout::Layout;
 use crate::shader::{Kind, Shader, kernel};
 
-/// A longer chain gains little, and a kernel repeats its epilogue for every quad in its registers.
+/// A longer chain gains little, and a kernel repeats its epilogue for every vec4 in its registers.
 const MOST_FOLLOWERS: usize = 8;
 
 impl<'a> Lowering<'a> {
-    /// Emits the kernel of a layer, which calls `finish(value, slice, row)`.
-    pub(super) fn conclude(&mut self, node: NodeView<'_>, shader: Shader) -> Lowered {
-        self.conclude_as(node, shader, self.layout(node.output(0)))
+    /// Emits the kernel of a layer, which calls `epilogue(value, slice, row)`.
+    pub(super) fn emit_with_epilogue(&mut self, node: NodeView<'_>, shader: Shader) -> Lowered {
+        self.emit_with_epilogue_as(node, shader, self.layout(node.output(0)))
     }
 
     /// The same for a kernel whose rows may have another length than those of the layer's result.
-    pub(super) fn conclude_as(&mut self, node: NodeView<'_>, mut shader: Shader, layout: Layout) -> Lowered {
+    pub(super) fn emit_with_epilogue_as(&mut self, node: NodeView<'_>, mut shader: Shader, layout: Layout) -> Lowered {
         let clamp = match node.layer() {
             Layer::Pooling3d(layer) => layer.clamp,
             layer => layer.clamp().unwrap_or(Clamp::NONE),
         };
         let head = limited(&mut shader, "value", clamp, node.output(0));
-        let parameter = format!("value: {}, ", Kind::of(layout.data_type).quad());
-        self.finish(node, shader, layout, &parameter, head)
+        let parameter = format!("value: {}, ", Kind::of(layout.data_type).vec4());
+        self.emit_fused(node, shader, layout, &parameter, head)
     }
 
     pub(super) fn elementwise(&mut self, node: NodeView<'_>) -> Lowered {
@@ -37,10 +37,10 @@ impl<'a> Lowering<'a> {
         shader.for_each(self.tuning, layout.rows, layout.slices());
         let operands: Vec<_> = node.inputs.iter().map(|&input| self.broadcast(&mut shader, input, node)).collect();
         let head = expression(&mut shader, node, &operands);
-        self.finish(node, shader, layout, "", head)
+        self.emit_fused(node, shader, layout, "", head)
     }
 
-    fn finish(
+    fn emit_fused(
         &mut self,
         node: NodeView<'_>,
         mut shader: Shader,
@@ -64,10 +64,10 @@ impl<'a> Lowering<'a> {
             let operands: Vec<_> = follower.inputs.iter().map(operand).collect();
             (last, value) = (follower.outputs[0], expression(&mut shader, follower, &operands));
             self.fused[follower.index()] = true;
-            self.credit_with(follower);
+            self.attribute(follower);
         }
         shader.declare(format_args!(
-            "fn finish({parameter}slice: u32, row: u32) {{\n{body}    store({value}, slice, row);\n}}"
+            "fn epilogue({parameter}slice: u32, row: u32) {{\n{body}    store({value}, slice, row);\n}}"
         ));
 
         let info = self.graph.info(last);
@@ -107,7 +107,7 @@ impl<'a> Lowering<'a> {
         chain
     }
 
-    /// An expression for the quad of an operand that meets the quad at `slice` and `row` of a layer's result.
+    /// An expression for the vec4 of an operand that meets the vec4 at `slice` and `row` of a layer's result.
     fn broadcast(&mut self, shader: &mut Shader, value: ValueId, node: NodeView<'_>) -> String {
         let operand = self.operand(value);
         let info = self.graph.info(value);

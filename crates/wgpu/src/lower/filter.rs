@@ -5,7 +5,7 @@ use ulna_core::{Layer, NodeView};
 use super::window::{Windows, three};
 
 pub struct Filter {
-    pub name: &'static str,
+    transposed: bool,
     pub windows: Windows,
     /// The strides of a transposed convolution, and where its first phase's first result lies.
     pub phases: [usize; 3],
@@ -24,8 +24,8 @@ impl Filter {
         let weights = node.input_infos().nth(1)?.shape();
         let taps = || weights[1] * weights[2];
         let channels = || node.input(0).shape().last().copied().unwrap_or(1);
-        let plain = |name, windows: Windows, [inputs, outputs]: [usize; 2], strides| Self {
-            name,
+        let plain = |windows: Windows, [inputs, outputs]: [usize; 2], strides| Self {
+            transposed: false,
             windows,
             phases: [1; 3],
             shift: [0; 3],
@@ -36,39 +36,44 @@ impl Filter {
             size: windows.filter,
             strides,
         };
-        let mut filter = match node.layer() {
+        Some(match node.layer() {
             Layer::FullyConnected(layer) => {
                 let [outputs, inputs] =
                     if layer.inputs_first { [weights[1], weights[0]] } else { [weights[0], weights[1]] };
                 let strides = if layer.inputs_first { [1, 0, outputs] } else { [inputs, 0, 1] };
-                plain("dense", Windows::rows(node.input(0).elements() / inputs), [inputs, outputs], strides)
+                plain(Windows::rows(node.input(0).elements() / inputs), [inputs, outputs], strides)
             }
             Layer::Convolution2d(layer) => {
                 let windows = Windows::of(node, &weights[1..3], &layer.stride, &layer.dilation, &layer.padding);
-                let whole =
-                    plain("convolution", windows, [channels(), weights[0]], [taps() * weights[3], weights[3], 1]);
+                let whole = plain(windows, [channels(), weights[0]], [taps() * weights[3], weights[3], 1]);
                 Self { group_inputs: weights[3], group_outputs: weights[0] / (channels() / weights[3]), ..whole }
             }
             Layer::DepthwiseConvolution2d(layer) => {
                 let windows = Windows::of(node, &weights[1..3], &layer.stride, &layer.dilation, &layer.padding);
-                let whole = plain("convolution", windows, [channels(), weights[3]], [1, weights[3], 0]);
+                let whole = plain(windows, [channels(), weights[3]], [1, weights[3], 0]);
                 Self { group_inputs: 1, group_outputs: weights[3] / channels(), ..whole }
             }
             Layer::Convolution3d(layer) => {
                 let windows = Windows::of(node, &weights[..3], &layer.stride, &layer.dilation, &layer.padding);
-                plain("convolution", windows, [weights[3], weights[4]], [1, weights[3] * weights[4], weights[4]])
+                plain(windows, [weights[3], weights[4]], [1, weights[3] * weights[4], weights[4]])
             }
             Layer::TransposeConvolution2d(layer) => {
                 let windows = Windows::of(node, &weights[1..3], &[1; 2], &[1; 2], &layer.padding);
-                plain("transposed", windows, [weights[3], weights[0]], [taps() * weights[3], weights[3], 1])
+                plain(windows, [weights[3], weights[0]], [taps() * weights[3], weights[3], 1])
                     .transposed(three(&layer.stride, 1))
             }
             _ => return None,
-        };
-        if filter.name == "convolution" && !filter.slides() {
-            filter.name = "pointwise";
+        })
+    }
+
+    /// What profiles call its kernel.
+    pub fn name(&self) -> &'static str {
+        match (self.slides(), self.windows.count()) {
+            (true, _) if self.transposed => "transposed",
+            (true, _) => "convolution",
+            (false, 1) => "GEMV",
+            (false, _) => "GEMM",
         }
-        Some(filter)
     }
 
     /// The results `phases` apart use the same taps, which lie `phases` apart too, on neighbouring input pixels.
@@ -82,7 +87,7 @@ impl Filter {
             windows.positions[axis] = (windows.result[axis] + cut % stride).div_ceil(stride);
             self.shift[axis] = -((cut % stride) as isize);
         }
-        Self { phases, ..self }
+        Self { phases, transposed: true, ..self }
     }
 
     /// Whether any row of the result depends on another row of the input than its own.

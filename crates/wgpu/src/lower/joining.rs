@@ -4,7 +4,7 @@ use ulna_core::{Encoding, Layer, NodeView};
 
 use super::{Lowered, Lowering};
 use crate::layout::Layout;
-use crate::plan::Operand;
+use crate::lowered::Operand;
 use crate::shader::{Shader, kernel};
 
 /// An operand, and what its stored numbers stand for.

@@ -1,4 +1,4 @@
-//! Products of batches of matrices, neither of which need be a constant.
+//! GEMMs of two batches of matrices, neither of which need be a constant.
 
 use ulna_core::NodeView;
 use ulna_core::layers::BatchMatMul;
@@ -8,7 +8,7 @@ use super::{Lowered, Lowering};
 use crate::shader::{Shader, kernel};
 
 impl Lowering<'_> {
-    pub(super) fn matrix_product(&mut self, node: NodeView<'_>, layer: &BatchMatMul) -> Lowered {
+    pub(super) fn batched_gemm(&mut self, node: NodeView<'_>, layer: &BatchMatMul) -> Lowered {
         let shape = node.output(0).shape();
         let result = self.layout(node.output(0));
         let (batches, &[rows, _]) = shape.split_last_chunk().expect("the result holds matrices");
@@ -16,7 +16,7 @@ impl Lowering<'_> {
         let strip = self.tuning.strip(rows, batch_count * result.slices());
         let strips = rows.div_ceil(strip);
 
-        let mut shader = Shader::new(format!("matrix product {strip}x4"), &[kernel!("matrix")]);
+        let mut shader = Shader::new(format!("batched GEMM {strip}x4"), &[kernel!("matrix")]);
         shader.count("ROWS", rows).count("STRIP", strip).count("STRIPS", strips);
         shader.for_each(self.tuning, batch_count * strips, result.slices());
         for (position, (name, transposed)) in
@@ -33,6 +33,6 @@ impl Lowering<'_> {
             shader.read(name, operand, info.encoding());
             shader.walk(&format!("{name}_matrix"), 0, &Rearrangement::broadcast(own_batches, batches).axes);
         }
-        self.conclude(node, shader)
+        self.emit_with_epilogue(node, shader)
     }
 }

@@ -1,4 +1,4 @@
-//! From a partition's layers to a [`Plan`].
+//! From a partition's layers to a [`LoweredGraph`].
 
 mod blocking;
 mod convolution;
@@ -21,7 +21,7 @@ use wgpu::BufferUsages;
 
 use crate::device::Gpu;
 use crate::layout::{Layout, Staging};
-use crate::plan::{Operand, Plan, Storage, StorageId};
+use crate::lowered::{LoweredGraph, Operand, Storage, StorageId};
 use crate::shader::Shader;
 use crate::tuning::Tuning;
 
@@ -41,13 +41,13 @@ struct Lowering<'a> {
     operands: Vec<Option<Operand>>,
     /// For each layer, whether an earlier one's epilogue computes it.
     fused: Vec<bool>,
-    /// The layers whose kernel is the next to be emitted.
-    credit: Step,
+    /// Profile attribution: the layers whose kernel is the next to be emitted.
+    attribution: Step,
     staging: Staging,
-    plan: Plan,
+    lowered: LoweredGraph,
 }
 
-pub fn lower(gpu: &Gpu, graph: &Graph, options: &BackendOptions) -> Lowered<Plan> {
+pub fn lower(gpu: &Gpu, graph: &Graph, options: &BackendOptions) -> Lowered<LoweredGraph> {
     let values = graph.value_count();
     let fault = Storage::Variable(size_of::<u32>());
     let mut lowering = Lowering {
@@ -60,9 +60,9 @@ pub fn lower(gpu: &Gpu, graph: &Graph, options: &BackendOptions) -> Lowered<Plan
         is_output: vec![false; values],
         operands: vec![None; values],
         fused: vec![false; graph.nodes().len()],
-        credit: Step::default(),
+        attribution: Step::default(),
         staging: Staging::default(),
-        plan: Plan { storages: vec![fault], ..Plan::default() },
+        lowered: LoweredGraph { storages: vec![fault], ..LoweredGraph::default() },
     };
     for node in graph.nodes() {
         node.inputs.iter().for_each(|input| lowering.readers[input.index()].push(node.index()));
@@ -71,16 +71,16 @@ pub fn lower(gpu: &Gpu, graph: &Graph, options: &BackendOptions) -> Lowered<Plan
     for input in graph.inputs() {
         let operand = lowering.variable(lowering.layout(graph.info(input.value)))?;
         lowering.operands[input.value.index()] = Some(operand);
-        lowering.plan.inputs.push(operand);
+        lowering.lowered.inputs.push(operand);
     }
     for node in graph.nodes() {
         if !lowering.fused[node.index()] {
-            lowering.credit_with(node);
+            lowering.attribute(node);
             lowering.layer(node)?;
         }
     }
-    lowering.plan.outputs = graph.results().map(|output| lowering.operand(output)).collect();
-    Ok(lowering.plan)
+    lowering.lowered.outputs = graph.results().map(|output| lowering.operand(output)).collect();
+    Ok(lowering.lowered)
 }
 
 impl Lowering<'_> {
@@ -89,11 +89,11 @@ impl Lowering<'_> {
             _ if elementwise::is_elementwise(node) => self.elementwise(node),
             Layer::DepthwiseConvolution2d(layer) if depthwise::suits(node) => self.depthwise(node, layer),
             _ if Filter::of(node).is_some() => self.convolution(node),
-            Layer::BatchMatMul(layer) => self.matrix_product(node, layer),
+            Layer::BatchMatMul(layer) => self.batched_gemm(node, layer),
             Layer::Pooling2d(_) | Layer::Pooling3d(_) => self.pooling(node),
             Layer::Resize(layer) => self.resize(node, layer),
             Layer::Reduce(layer) => self.reduce(node, layer),
-            Layer::ArgMinMax(layer) => self.extreme(node, layer),
+            Layer::ArgMinMax(layer) => self.arg_min_max(node, layer),
             Layer::Softmax(layer) => self.softmax(node, layer.axis, layer.beta, false),
             Layer::LogSoftmax(layer) => self.softmax(node, layer.axis, layer.beta, true),
             Layer::L2Normalization(_) | Layer::InstanceNormalization(_) => self.normalization(node),
@@ -122,7 +122,7 @@ impl Lowering<'_> {
         let layout = self.layout(tensor.info());
         let buffer = self.gpu.upload(self.staging.packed(layout, tensor), BufferUsages::STORAGE);
         tensor.release();
-        Operand { storage: self.add(Storage::Constant(buffer)), first_quad: 0, layout }
+        Operand { storage: self.add(Storage::Constant(buffer)), first_vec4: 0, layout }
     }
 
     /// Binds a table that only this shader reads, as an array of some type.
@@ -135,29 +135,29 @@ impl Lowering<'_> {
 
     fn variable(&mut self, layout: Layout) -> Lowered<Operand> {
         self.gpu.check_size("a tensor between two kernels", layout.bytes()).map_err(BackendError::new)?;
-        Ok(Operand { storage: self.add(Storage::Variable(layout.bytes())), first_quad: 0, layout })
+        Ok(Operand { storage: self.add(Storage::Variable(layout.bytes())), first_vec4: 0, layout })
     }
 
     fn add(&mut self, storage: Storage) -> StorageId {
-        self.plan.storages.push(storage);
-        self.plan.storages.len() - 1
+        self.lowered.storages.push(storage);
+        self.lowered.storages.len() - 1
     }
 
-    fn credit_with(&mut self, node: NodeView<'_>) {
-        self.credit.layers.push(node.layer().kind());
-        self.credit.multiply_adds += node.multiply_adds();
+    fn attribute(&mut self, node: NodeView<'_>) {
+        self.attribution.layers.push(node.layer().kind());
+        self.attribution.multiply_adds += node.multiply_adds();
     }
 
     fn emit(&mut self, shader: Shader) {
         let widest = self.gpu.limits.max_compute_workgroups_per_dimension as usize;
-        self.plan.dispatches.push(shader.into_dispatch(std::mem::take(&mut self.credit), widest, self.half));
+        self.lowered.dispatches.push(shader.into_dispatch(std::mem::take(&mut self.attribution), widest, self.half));
     }
 
-    /// Emits a kernel that only prepares another's operand, and so gets no credit.
+    /// Emits a kernel that only prepares another's operand, and so has no layers in a profile.
     fn aside<T>(&mut self, prepare: impl FnOnce(&mut Self) -> T) -> T {
-        let credit = std::mem::take(&mut self.credit);
+        let attribution = std::mem::take(&mut self.attribution);
         let prepared = prepare(self);
-        self.credit = credit;
+        self.attribution = attribution;
         prepared
     }
 }

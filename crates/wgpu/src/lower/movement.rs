@@ -6,7 +6,7 @@ use ulna_core::{DataType, Layer, NodeView, Tensor, TensorInfo};
 
 use super::{Lowered, Lowering};
 use crate::layout::Layout;
-use crate::plan::{FAULT, Operand};
+use crate::lowered::{FAULT, Operand};
 use crate::shader::{Kind, Shader, kernel};
 
 const NO_FILLER: &str = "fn filler() -> Value { return Value(); }";
@@ -49,22 +49,22 @@ impl Lowering<'_> {
         let keeps_slices =
             start.is_multiple_of(4) && (end == from.channels || end < from.channels && end.is_multiple_of(4));
         if keeps_slices && axes == Rearrangement::merged(&[(from.rows, from.channels as isize), (channels, 1)]) {
-            return Ok(Operand { first_quad: input.first_quad + start / 4 * from.rows, layout: to, ..input });
+            return Ok(Operand { first_vec4: input.first_vec4 + start / 4 * from.rows, layout: to, ..input });
         }
         let moves_runs_of = |run: usize| match axes.split_last() {
             Some((&(size, 1), outer)) => {
-                let steps = outer.iter().map(|(_, stride)| stride.unsigned_abs());
-                steps.chain([start, size, from.channels, channels]).all(|count| count.is_multiple_of(run))
+                let strides = outer.iter().map(|(_, stride)| stride.unsigned_abs());
+                strides.chain([start, size, from.channels, channels]).all(|count| count.is_multiple_of(run))
             }
             _ => false,
         };
-        let whole_quads = moves_runs_of(4) || from.channels == channels && moves_runs_of(channels);
+        let whole_vec4s = moves_runs_of(4) || from.channels == channels && moves_runs_of(channels);
         let mut shader = Shader::new("rearrangement", &[kernel!("moves")]);
         shader.walk("source", start, &axes).declare(NO_FILLER);
-        self.moved(shader, input, to, whole_quads)
+        self.moved(shader, input, to, whole_vec4s)
     }
 
-    /// The elements at some positions, in quads; zero for `u32::MAX`.
+    /// The elements at some positions, in vec4s; zero for `u32::MAX`.
     pub(super) fn picked(&mut self, input: Operand, positions: &[u32]) -> Lowered<Operand> {
         let mut shader = Shader::new("weight packing", &[kernel!("moves")]);
         shader.declare("fn source(position: u32) -> u32 { return positions[position]; }").declare(NO_FILLER);
@@ -83,9 +83,9 @@ impl Lowering<'_> {
         Ok(())
     }
 
-    /// One element that stands for a real number.
-    fn filler(&mut self, like: &TensorInfo, real: f32) -> Lowered<Operand> {
-        Ok(self.constant(&Tensor::from_f32(like.with_shape([])?, &[real])?))
+    /// One element that stands for a float.
+    fn filler(&mut self, like: &TensorInfo, value: f32) -> Lowered<Operand> {
+        Ok(self.constant(&Tensor::from_f32(like.with_shape([])?, &[value])?))
     }
 
     fn padded(
@@ -100,7 +100,7 @@ impl Lowering<'_> {
         let padded: Vec<_> = dims.iter().zip(padding).map(|(size, [before, after])| before + size + after).collect();
         let channels = before + input.layout.channels + after;
         let mirrored = mode != PaddingMode::Constant;
-        let whole_quads =
+        let whole_vec4s =
             before + after == 0 || !mirrored && before.is_multiple_of(4) && input.layout.channels.is_multiple_of(4);
 
         let mut shader = Shader::new("padding", &[kernel!("padding"), kernel!("moves")]);
@@ -115,7 +115,7 @@ impl Lowering<'_> {
             .read("fill", filler, &filler.layout.data_type.into())
             .declare("fn filler() -> Value { return fill_at(0).xxxx; }");
         let rows = padded.iter().product::<usize>() / channels;
-        self.moved(shader, input, Layout { rows, channels, ..input.layout }, whole_quads)
+        self.moved(shader, input, Layout { rows, channels, ..input.layout }, whole_vec4s)
     }
 
     pub(super) fn gather(&mut self, node: NodeView<'_>) -> Lowered {
@@ -128,16 +128,16 @@ impl Lowering<'_> {
         let [batches, outer, run] = [0..batch_axes, batch_axes..addressed.start, addressed.end..shape.rank()]
             .map(|axes| shape[axes].iter().product::<usize>());
         let sizes = &shape[addressed.clone()];
-        self.plan.faults.push(format!("{node}: an index is out of range for sizes {sizes:?}"));
+        self.lowered.faults.push(format!("{node}: an index is out of range for sizes {sizes:?}"));
 
         let mut shader = Shader::new("gather", &[kernel!("gather"), kernel!("moves")]);
         shader.count("OUTER", outer).count("COUNT", indices.elements() / batches / sizes.len()).count("RUN", run);
         shader.count("COORDINATES", sizes.len()).list("SIZES", sizes.iter().copied()).declare(NO_FILLER);
-        shader.bind("fault", "atomic<u32>", FAULT, true, 0).named_number("fault", self.plan.faults.len() as f32);
+        shader.bind("fault", "atomic<u32>", FAULT, true, 0).named_number("fault", self.lowered.faults.len() as f32);
         shader.read("indices", self.operand(node.inputs[1]), &indices.data_type().into());
-        let narrowed = if indices.data_type() == DataType::I64 { "saturated" } else { "vec4i" };
+        let to_i32 = if indices.data_type() == DataType::I64 { "saturated" } else { "vec4i" };
         shader.declare(format_args!(
-            "fn index_quad(slice: u32, row: u32) -> vec4i {{ return {narrowed}(load_indices(slice, row)); }}"
+            "fn load_index(slice: u32, row: u32) -> vec4i {{ return {to_i32}(load_indices(slice, row)); }}"
         ));
         let input = self.operand(node.inputs[0]);
         let result = self.moved(shader, input, self.layout(node.output(0)), addressed.end < shape.rank())?;
@@ -145,11 +145,11 @@ impl Lowering<'_> {
         Ok(())
     }
 
-    /// Emits a shader that uses `moves.wgsl`. With `whole_quads`, each quad of the result is one of the input.
-    fn moved(&mut self, mut shader: Shader, input: Operand, layout: Layout, whole_quads: bool) -> Lowered<Operand> {
+    /// Emits a shader that uses `moves.wgsl`. With `whole_vec4s`, each vec4 of the result is one of the input.
+    fn moved(&mut self, mut shader: Shader, input: Operand, layout: Layout, whole_vec4s: bool) -> Lowered<Operand> {
         let result = self.variable(layout)?;
         let stored = layout.data_type.into();
-        shader.flag("WHOLE_QUADS", whole_quads).count("USED_LANES", layout.channels.min(4));
+        shader.flag("WHOLE_VEC4S", whole_vec4s).count("USED_LANES", layout.channels.min(4));
         shader.declare(match Kind::of(layout.data_type) {
             Kind::Long => kernel!("lanes_long"),
             _ => kernel!("lanes"),

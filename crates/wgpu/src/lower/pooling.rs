@@ -33,7 +33,7 @@ impl Pool {
         Self { algorithm, padding_method, end, windows }
     }
 
-    /// The same as a reduction, if the one window is a whole image and has enough pixels for a team of threads.
+    /// The same as a reduction, if the one window is a whole image and has enough pixels for a workgroup.
     pub fn as_reduction(&self, rank: usize) -> Option<Reduce> {
         let Windows { image, filter, result, .. } = self.windows;
         let operation = match self.algorithm {
@@ -64,7 +64,7 @@ impl Lowering<'_> {
         shader
             .for_each(self.tuning, result.rows, result.slices())
             .read_stored(self.operand(node.inputs[0]), node.input(0));
-        self.conclude(node, shader)
+        self.emit_with_epilogue(node, shader)
     }
 
     pub(super) fn resize(&mut self, node: NodeView<'_>, layer: &Resize) -> Lowered {
@@ -81,6 +81,6 @@ impl Lowering<'_> {
             .extent("RESULT", three(&layer.size, 1));
         shader.for_each(self.tuning, result.rows, result.slices()).read_stored(self.operand(node.inputs[0]), input);
         self.table(&mut shader, "sources", "Source", bytemuck::cast_slice(&sources))?;
-        self.conclude(node, shader)
+        self.emit_with_epilogue(node, shader)
     }
 }

@@ -1,4 +1,4 @@
-//! Layers that fold some axes: reductions, arg-max, softmax and normalizations.
+//! Layers that reduce some axes: reductions, arg-max, softmax and normalizations.
 
 use ulna_core::layers::{ArgMinMax, ArgMinMaxFunction, Normalization, Reduce, ReduceOperation};
 use ulna_core::semantics::Rearrangement;
@@ -16,23 +16,24 @@ fn only(node: NodeView<'_>, axis: i32) -> Vec<bool> {
 }
 
 impl Lowering<'_> {
-    /// The shader of a kernel that uses `folding.wgsl`, and the layout of what it folds the input into.
-    fn folding(&mut self, name: &str, file: &'static str, node: NodeView<'_>, folded: &[bool]) -> (Shader, Layout) {
+    /// The shader of a kernel that uses `workgroup_reduce.wgsl`, and the layout of what it reduces the input to.
+    fn reducing(&mut self, name: &str, file: &'static str, node: NodeView<'_>, reduced: &[bool]) -> (Shader, Layout) {
         let input = self.operand(node.inputs[0]);
         let shape = node.input(0).shape();
-        let (&across, along_rows) = folded.split_last().unwrap_or((&false, &[]));
-        // The axes of the quads: the slices, then those that make up the rows.
+        let (&across, along_rows) = reduced.split_last().unwrap_or((&false, &[]));
+        // The axes of the vec4s: the slices, then those that make up the rows.
         let dims = [&[input.layout.slices()], &shape[..along_rows.len()]].concat();
-        let folded = [&[across], along_rows].concat();
-        let axes =
-            |wanted: bool| Rearrangement::reordered(&dims, (0..dims.len()).filter(|&axis| folded[axis] == wanted)).axes;
-        let [item_axes, step_axes] = [false, true].map(axes);
-        let [items, steps] = [&item_axes, &step_axes].map(|axes| axes.iter().map(|(size, _)| size).product::<usize>());
+        let reduced = [&[across], along_rows].concat();
+        let axes = |wanted: bool| {
+            Rearrangement::reordered(&dims, (0..dims.len()).filter(|&axis| reduced[axis] == wanted)).axes
+        };
+        let [item_axes, term_axes] = [false, true].map(axes);
+        let [items, length] = [&item_axes, &term_axes].map(|axes| axes.iter().map(|(size, _)| size).product::<usize>());
 
-        let mut shader = Shader::new(name, &[kernel!("folding"), file]);
-        shader.walk("item_offset", 0, &item_axes).walk("step_offset", 0, &step_axes);
-        shader.count("STEPS", steps).flag("ACROSS_CHANNELS", across);
-        shader.in_teams(self.tuning.team(items, items, steps, MOST_THREADS), items, 1, 1).read(
+        let mut shader = Shader::new(name, &[kernel!("workgroup_reduce"), file]);
+        shader.walk("item_offset", 0, &item_axes).walk("term_offset", 0, &term_axes);
+        shader.count("LENGTH", length).flag("ACROSS_CHANNELS", across);
+        shader.in_workgroups(self.tuning.split_k(items, items, length, MOST_THREADS), items, 1, 1).read(
             "input",
             input,
             node.input(0).encoding(),
@@ -43,50 +44,50 @@ impl Lowering<'_> {
 
     pub(super) fn reduce(&mut self, node: NodeView<'_>, layer: &Reduce) -> Lowered {
         let (mut shader, layout) =
-            self.folding("reduction", kernel!("reduction"), node, &layer.reduced(node.input(0).shape()));
+            self.reducing("reduction", kernel!("reduction"), node, &layer.reduced(node.input(0).shape()));
         let kind = match layer.operation {
-            ReduceOperation::Max | ReduceOperation::Any => "GREATEST",
-            ReduceOperation::Min | ReduceOperation::All => "LEAST",
+            ReduceOperation::Max | ReduceOperation::Any => "MAX",
+            ReduceOperation::Min | ReduceOperation::All => "MIN",
             ReduceOperation::Prod => "PRODUCT",
             _ => "SUM",
         };
         let count =
             if layer.operation == ReduceOperation::Mean { node.input(0).elements() / layout.elements() } else { 1 };
         shader.declare(format_args!("const KIND = {kind};")).named_number("factor", 1.0 / count as f32);
-        self.conclude_as(node, shader, layout)
+        self.emit_with_epilogue_as(node, shader, layout)
     }
 
-    pub(super) fn extreme(&mut self, node: NodeView<'_>, layer: &ArgMinMax) -> Lowered {
-        let (mut shader, layout) = self.folding("arg-max", kernel!("extreme"), node, &only(node, layer.axis));
-        let kind = if layer.function == ArgMinMaxFunction::Max { "GREATEST" } else { "LEAST" };
+    pub(super) fn arg_min_max(&mut self, node: NodeView<'_>, layer: &ArgMinMax) -> Lowered {
+        let (mut shader, layout) = self.reducing("arg-max", kernel!("arg_min_max"), node, &only(node, layer.axis));
+        let kind = if layer.function == ArgMinMaxFunction::Max { "MAX" } else { "MIN" };
         shader.declare(format_args!("const KIND = {kind};")).declare(match layout.data_type {
             DataType::I64 => "fn as_result(position: vec4i) -> Longs { return widened(position); }",
             _ => "fn as_result(position: vec4i) -> vec4i { return position; }",
         });
-        self.conclude_as(node, shader, layout)
+        self.emit_with_epilogue_as(node, shader, layout)
     }
 
     pub(super) fn softmax(&mut self, node: NodeView<'_>, axis: i32, beta: f32, logarithm: bool) -> Lowered {
-        let (mut shader, _) = self.folding("softmax", kernel!("softmax"), node, &only(node, axis));
+        let (mut shader, _) = self.reducing("softmax", kernel!("softmax"), node, &only(node, axis));
         shader.flag("LOGARITHM", logarithm).named_number("beta", beta);
-        self.conclude(node, shader)
+        self.emit_with_epilogue(node, shader)
     }
 
     pub(super) fn normalization(&mut self, node: NodeView<'_>) -> Lowered {
-        let (folded, centred, epsilon, gamma, beta) = match node.layer() {
+        let (reduced, centred, epsilon, gamma, beta) = match node.layer() {
             Layer::L2Normalization(layer) => (only(node, -1), false, layer.epsilon, 1.0, 0.0),
             Layer::InstanceNormalization(layer) => {
                 (vec![false, true, true, false], true, layer.epsilon, layer.gamma, layer.beta)
             }
             other => unreachable!("{} is no normalization", other.kind()),
         };
-        let (mut shader, _) = self.folding("normalization", kernel!("normalization"), node, &folded);
+        let (mut shader, _) = self.reducing("normalization", kernel!("normalization"), node, &reduced);
         shader
             .flag("CENTRED", centred)
             .named_number("epsilon", epsilon)
             .named_number("gamma", gamma)
             .named_number("beta", beta);
-        self.conclude(node, shader)
+        self.emit_with_epilogue(node, shader)
     }
 
     pub(super) fn local_response(&mut self, node: NodeView<'_>, layer: &Normalization) -> Lowered {
@@ -99,6 +100,6 @@ impl Lowering<'_> {
             input,
             node.input(0).encoding(),
         );
-        self.conclude(node, shader)
+        self.emit_with_epilogue(node, shader)
     }
 }

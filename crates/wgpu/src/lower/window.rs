@@ -42,7 +42,7 @@ impl Windows {
             filter: three(filter, 1),
             origin: three(padding, [0; 2]).map(|[before, _]| -(before as isize)),
             stride: three(stride, 1),
-            dilation: three(dilation, 1).map(|step| step as isize),
+            dilation: three(dilation, 1).map(|distance| distance as isize),
         }
     }
 
@@ -81,6 +81,6 @@ impl Windows {
     pub fn declare(&self, shader: &mut Shader) {
         shader.extent("IMAGE", self.image).extent("RESULT", self.result).extent("POSITIONS", self.positions);
         shader.extent("FILTER", self.filter).offset("ORIGIN", self.origin).offset("DILATION", self.dilation);
-        shader.offset("STRIDE", self.stride.map(|step| step as isize)).flag("PADDED", self.is_padded());
+        shader.offset("STRIDE", self.stride.map(|distance| distance as isize)).flag("PADDED", self.is_padded());
     }
 }

@@ -1,7 +1,7 @@
 //! Specialises kernels: a shader is the files of `kernels/`, with the constants and accessors that they refer to.
 //!
-//! Shapes become constants, so that a driver can fold them. Scales and other real numbers are uniform, so that layers
-//! of equal shape share a pipeline. A kernel that gains nothing from knowing its sizes may leave those open too.
+//! Shapes become constants, so that a driver can simplify indices. Scales and other floats are uniform, so that layers
+//! of equal shape share a pipeline. A kernel that gains nothing from knowing its sizes may have uniform ones too.
 
 mod access;
 mod unroll;
@@ -13,7 +13,7 @@ pub use access::Kind;
 use ulna_core::Step;
 use ulna_core::semantics::Rearrangement;
 
-use crate::plan::{Binding, Dispatch, StorageId};
+use crate::lowered::{Binding, Dispatch, StorageId};
 use crate::tuning::Tuning;
 
 /// The text of a file in `kernels/`.
@@ -31,8 +31,8 @@ pub struct Shader {
     counts: HashMap<String, usize>,
     numbers: Vec<(String, f32)>,
     bindings: Vec<Binding>,
-    /// The sizes that are uniform, if the shader leaves them open.
-    open_sizes: Option<Vec<(String, u32)>>,
+    /// The sizes that are uniform, if the shader is for any size.
+    uniform_sizes: Option<Vec<(String, u32)>>,
     /// How many workgroups there are across and down.
     groups: [usize; 2],
     /// The bytes that it reads and writes.
@@ -49,15 +49,15 @@ impl Shader {
             // WGSL has no way to write these two.
             numbers: vec![("infinity".into(), f32::INFINITY), ("nan".into(), f32::NAN)],
             bindings: Vec::new(),
-            open_sizes: None,
+            uniform_sizes: None,
             groups: [0; 2],
             traffic: 0,
         }
     }
 
     /// The same shader for tensors of any size: compiling takes far longer than anything else in a load.
-    pub fn with_open_sizes(self) -> Self {
-        Self { open_sizes: Some(Vec::new()), ..self }
+    pub fn with_uniform_sizes(self) -> Self {
+        Self { uniform_sizes: Some(Vec::new()), ..self }
     }
 
     pub fn declare(&mut self, declaration: impl Display) -> &mut Self {
@@ -72,7 +72,7 @@ impl Shader {
 
     /// A count that need not be a constant.
     pub fn size(&mut self, name: &str, value: usize) -> &mut Self {
-        let Some(sizes) = &mut self.open_sizes else { return self.count(name, value) };
+        let Some(sizes) = &mut self.uniform_sizes else { return self.count(name, value) };
         sizes.push((name.into(), value as u32));
         self.declare(format_args!("var<private> {name}: u32;"))
     }
@@ -107,7 +107,7 @@ impl Shader {
         format!("numbers.{name}")
     }
 
-    /// Declares `name(index)`: where a walk over axes of some sizes and strides is after `index` steps.
+    /// Declares `name(index)`: where a walk over axes of some sizes and strides is at its `index`th element.
     pub fn walk(&mut self, name: &str, start: usize, axes: &[(usize, isize)]) -> &mut Self {
         let (mut terms, mut inner) = (format!("{start}u"), 1);
         for (size, stride) in Rearrangement::merged(axes).into_iter().rev() {
@@ -148,9 +148,9 @@ impl Shader {
         self.size("ITEMS", items).size("ITEM_SLICES", slices).count("LANES", lanes).count("LAYERS", layers)
     }
 
-    /// Gives each `run` of items in each block a team of threads; see `teams.wgsl`.
-    pub fn in_teams(&mut self, [lanes, splits]: [usize; 2], items: usize, run: usize, blocks: usize) -> &mut Self {
-        self.files.push(kernel!("teams"));
+    /// Gives each `run` of items in each block `splits` threads of a workgroup; see `workgroup.wgsl`.
+    pub fn in_workgroups(&mut self, [lanes, splits]: [usize; 2], items: usize, run: usize, blocks: usize) -> &mut Self {
+        self.files.push(kernel!("workgroup"));
         self.groups = [items.div_ceil(lanes * run), blocks];
         self.size("ITEMS", items).size("BLOCKS", blocks).count("LANES", lanes).count("SPLITS", splits)
     }
@@ -158,17 +158,17 @@ impl Shader {
     /// The device takes at most `widest` workgroups along an axis.
     pub fn into_dispatch(mut self, mut step: Step, widest: usize, half: bool) -> Dispatch {
         let [across, down] = self.groups;
-        let refolded = self.groups.iter().any(|&count| count > widest);
-        let rows = if refolded { (across * down).div_ceil(widest) } else { down };
+        let wrapped = self.groups.iter().any(|&count| count > widest);
+        let rows = if wrapped { (across * down).div_ceil(widest) } else { down };
         let per_row = (across * down).div_ceil(rows);
-        self.flag("REFOLDED", refolded).size("GROUPS_ACROSS", across).size("GROUPS_PER_ROW", per_row);
+        self.flag("WRAPPED", wrapped).size("GROUPS_ACROSS", across).size("GROUPS_PER_ROW", per_row);
 
-        let sizes = self.open_sizes.take().unwrap_or_default();
-        let reals = self.numbers.iter().map(|(name, value)| (format!("{name}: f32, "), value.to_bits()));
+        let sizes = self.uniform_sizes.take().unwrap_or_default();
+        let floats = self.numbers.iter().map(|(name, value)| (format!("{name}: f32, "), value.to_bits()));
         let (fields, numbers): (String, _) =
-            reals.chain(sizes.iter().map(|(name, size)| (format!("{name}: u32, "), *size))).unzip();
+            floats.chain(sizes.iter().map(|(name, size)| (format!("{name}: u32, "), *size))).unzip();
         let loads: String = sizes.iter().map(|(name, _)| format!("{name} = numbers.{name}; ")).collect();
-        self.declare(format_args!("struct Numbers {{ {fields}}}\nfn load_open_sizes() {{ {loads}}}"));
+        self.declare(format_args!("struct Numbers {{ {fields}}}\nfn load_uniform_sizes() {{ {loads}}}"));
         self.declare("@group(0) @binding(0) var<uniform> numbers: Numbers;");
 
         let mut source = String::from(if half { "enable f16;\n" } else { "" }) + &self.declarations;

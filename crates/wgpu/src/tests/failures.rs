@@ -3,7 +3,7 @@
 use ulna_core::layers::{Activation, FullyConnected, Gather};
 use ulna_core::{Backend, BackendError, BackendOptions, Budget, DataType, Graph, Limits, Tensor, TensorInfo};
 
-use super::{floats, gpu, run};
+use super::{floats, gpu, has, run};
 use crate::{AdapterKind, Wgpu};
 
 fn relu(size: usize) -> (Graph, [Tensor; 1]) {
@@ -113,7 +113,7 @@ fn what_wgpu_refuses_is_an_error_and_not_a_panic() {
 fn a_damaged_cache_is_replaced_and_an_unwritable_one_is_done_without() {
     let Some(gpu) = gpu(AdapterKind::Integrated, wgpu::Limits::default()) else { return };
     let folder = tempfile::tempdir().unwrap();
-    let has_cache = gpu.has(wgpu::Features::PIPELINE_CACHE);
+    let has_cache = has(&gpu, wgpu::Features::PIPELINE_CACHE);
     let backend = Wgpu::on(Ok(gpu)).cache_folder(folder.path().join("new"));
     let (graph, inputs) = relu(8);
     assert_eq!(run(&backend, &graph, &inputs).unwrap(), inputs);

@@ -31,9 +31,21 @@ fn gpu(kind: AdapterKind, limits: wgpu::Limits) -> Option<Gpu> {
         }
         Err(reason) => {
             assert!(std::env::var_os("ULNA_REQUIRE_TOOLS").is_none(), "{reason}");
-            // The test harness would hide `eprintln!`.
-            std::io::Write::write_all(&mut std::io::stderr(), format!("skipped: {reason}\n").as_bytes()).unwrap();
+            skip(&reason);
             None
         }
     }
+}
+
+/// Whether the adapter has a feature. If not, says that what tests it is skipped.
+fn has(gpu: &Gpu, feature: wgpu::Features) -> bool {
+    if !gpu.has(feature) {
+        skip(&format!("{} lacks {feature}", gpu.adapter));
+    }
+    gpu.has(feature)
+}
+
+/// The test harness would hide `eprintln!`.
+fn skip(reason: &str) {
+    std::io::Write::write_all(&mut std::io::stderr(), format!("skipped: {reason}\n").as_bytes()).unwrap();
 }

@@ -4,9 +4,10 @@ use std::collections::HashSet;
 
 use ulna_conformance::{Suite, Tolerance};
 use ulna_core::layers::*;
+use ulna_core::semantics::tolerance::F16_ARITHMETIC;
 use ulna_core::{Backend, BackendOptions, DataType, Encoding, Graph, Tensor, TensorInfo, ValueId};
 
-use super::{floats, gpu, run};
+use super::{floats, gpu, has, run};
 use crate::lower::lower;
 use crate::{AdapterKind, Wgpu};
 
@@ -20,9 +21,9 @@ fn blocks(count: usize) -> Graph {
     let mut graph = Graph::new();
     let mut x = graph.input("x", floats(&[1, 4, 4, 8]));
     for _ in 0..count {
-        let sums = pointwise(&mut graph, x);
-        let gate = graph.add(Activation::new(ActivationFunction::Sigmoid), &[sums]).unwrap();
-        let gated = graph.add(ElementwiseBinary::new(BinaryOperation::Mul), &[sums, gate]).unwrap();
+        let convolved = pointwise(&mut graph, x);
+        let gate = graph.add(Activation::new(ActivationFunction::Sigmoid), &[convolved]).unwrap();
+        let gated = graph.add(ElementwiseBinary::new(BinaryOperation::Mul), &[convolved, gate]).unwrap();
         x = graph.add(ElementwiseBinary::new(BinaryOperation::Maximum), &[gated, x]).unwrap();
     }
     graph.output("y", x).unwrap();
@@ -32,18 +33,18 @@ fn blocks(count: usize) -> Graph {
 #[test]
 fn equal_blocks_are_one_kernel_each_and_share_a_shader_and_two_buffers() {
     let Some(gpu) = gpu(AdapterKind::Integrated, wgpu::Limits::default()) else { return };
-    let plan = lower(&gpu, &blocks(10), &BackendOptions::default()).unwrap();
-    assert_eq!(plan.dispatches.len(), 10);
+    let lowered = lower(&gpu, &blocks(10), &BackendOptions::default()).unwrap();
+    assert_eq!(lowered.dispatches.len(), 10);
     assert_eq!(
-        plan.dispatches[0].step.layers,
+        lowered.dispatches[0].step.layers,
         ["Convolution2d", "Activation", "ElementwiseBinary", "ElementwiseBinary"]
     );
-    assert_eq!(plan.dispatches.iter().map(|dispatch| &dispatch.source).collect::<HashSet<_>>().len(), 1);
-    assert_eq!(plan.pool().sizes, [512, 4, 512], "the second is the fault");
+    assert_eq!(lowered.dispatches.iter().map(|dispatch| &dispatch.source).collect::<HashSet<_>>().len(), 1);
+    assert_eq!(lowered.pool().sizes, [512, 4, 512], "the second is the fault");
 }
 
 #[test]
-fn layers_that_differ_only_in_their_grids_share_a_shader() {
+fn layers_that_differ_only_in_their_quantization_parameters_share_a_shader() {
     let Some(gpu) = gpu(AdapterKind::Integrated, wgpu::Limits::default()) else { return };
     let mut graph = Graph::new();
     let x = graph.input("x", TensorInfo::new([16], Encoding::quantized(DataType::I8, 0.1, 3)).unwrap());
@@ -72,7 +73,7 @@ fn whole_slices_are_views() {
 #[test]
 fn a_long_partition_runs_and_profiles_in_several_submissions() {
     let Some(gpu) = gpu(AdapterKind::Integrated, wgpu::Limits::default()) else { return };
-    let has_clock = gpu.has(wgpu::Features::TIMESTAMP_QUERY);
+    let has_clock = has(&gpu, wgpu::Features::TIMESTAMP_QUERY);
     let program = Wgpu::on(Ok(gpu)).compile(&blocks(300), &BackendOptions::default()).unwrap();
     let mut executor = program.executor().unwrap();
     let inputs = [Tensor::from_values([1, 4, 4, 8], &[1f32; 128]).unwrap()];
@@ -81,7 +82,7 @@ fn a_long_partition_runs_and_profiles_in_several_submissions() {
     let steps = executor.profile(inputs[..].into(), &mut outputs[1]).unwrap();
     assert_eq!(outputs, [inputs.clone(), inputs]);
     assert_eq!(steps.len(), if has_clock { 300 } else { 0 });
-    assert!(steps.iter().all(|step| step.multiply_adds == 1024 && step.kernel.starts_with("pointwise f32")));
+    assert!(steps.iter().all(|step| step.multiply_adds == 1024 && step.kernel.starts_with("GEMM f32")));
     assert_eq!(steps.iter().any(|step| !step.time.is_zero()), has_clock);
 }
 
@@ -90,11 +91,11 @@ fn f16_is_used_only_if_allowed_and_stays_near() {
     let Some(gpu) = gpu(AdapterKind::Integrated, wgpu::Limits::default()) else { return };
     let mut options = BackendOptions::default();
     options.allow_f16 = true;
-    let precision = if gpu.has(wgpu::Features::SHADER_F16) { "f16" } else { "f32" };
+    let precision = if has(&gpu, wgpu::Features::SHADER_F16) { "f16" } else { "f32" };
     assert!(lower(&gpu, &blocks(1), &options).unwrap().dispatches[0].step.kernel.contains(precision));
 
     let (backend, mut tolerance) = (Wgpu::on(Ok(gpu)), Tolerance::LAYER);
-    tolerance.float = 1e-2;
+    tolerance.float = F16_ARITHMETIC as f32;
     let taken = |graph: &Graph| graph.nodes().all(|node| backend.supports(node).is_ok());
     for case in
         Suite::new().only("F32 #00").cases().filter(|case| case.kind.starts_with("graph:") && taken(&case.graph))
@@ -127,7 +128,7 @@ fn sessions_on_several_threads_share_a_device() {
 }
 
 #[test]
-fn more_workgroups_than_one_axis_takes_are_refolded() {
+fn more_workgroups_than_one_axis_takes_are_wrapped() {
     let limits = wgpu::Limits { max_compute_workgroups_per_dimension: 8, ..wgpu::Limits::default() };
     let Some(gpu) = gpu(AdapterKind::Integrated, limits) else { return };
     let mut graph = Graph::new();
@@ -135,8 +136,8 @@ fn more_workgroups_than_one_axis_takes_are_refolded() {
     let means = pointwise(&mut graph, x);
     let y = graph.add(ReverseV2::new(vec![2]), &[means]).unwrap();
     graph.output("y", y).unwrap();
-    let plan = lower(&gpu, &graph, &BackendOptions::default()).unwrap();
-    assert_eq!(plan.dispatches.iter().map(|dispatch| dispatch.groups).collect::<Vec<_>>(), [[8, 5], [8, 5]]);
+    let lowered = lower(&gpu, &graph, &BackendOptions::default()).unwrap();
+    assert_eq!(lowered.dispatches.iter().map(|dispatch| dispatch.groups).collect::<Vec<_>>(), [[8, 5], [8, 5]]);
     let rising: Vec<_> = (0..8800).map(|at| (at / 8) as f32).collect();
     let output = run(&Wgpu::on(Ok(gpu)), &graph, &[Tensor::from_values([1, 1, 1100, 8], &rising).unwrap()]).unwrap();
     assert!(output[0].to_f32().into_iter().rev().eq(rising));

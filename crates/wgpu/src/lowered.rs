@@ -1,4 +1,4 @@
-//! A partition as a list of kernels over buffers.
+//! The lowered graph: a partition as a list of kernels over buffers.
 
 use std::collections::BTreeSet;
 
@@ -6,7 +6,7 @@ use ulna_core::Step;
 
 use crate::layout::Layout;
 
-/// A position in [`Plan::storages`].
+/// A position in [`LoweredGraph::storages`].
 pub type StorageId = usize;
 
 /// Where the runs of a session note an index that is out of range.
@@ -23,7 +23,7 @@ pub enum Storage {
 #[derive(Clone, Copy, Debug)]
 pub struct Operand {
     pub storage: StorageId,
-    pub first_quad: usize,
+    pub first_vec4: usize,
     pub layout: Layout,
 }
 
@@ -44,7 +44,7 @@ pub struct Dispatch {
 }
 
 #[derive(Default)]
-pub struct Plan {
+pub struct LoweredGraph {
     pub storages: Vec<Storage>,
     pub dispatches: Vec<Dispatch>,
     pub inputs: Vec<Operand>,
@@ -62,7 +62,7 @@ pub struct Pool {
     pub places: Vec<Option<usize>>,
 }
 
-impl Plan {
+impl LoweredGraph {
     pub fn pool(&self) -> Pool {
         let mut last_use = vec![0; self.storages.len()];
         for (time, dispatch) in self.dispatches.iter().enumerate() {

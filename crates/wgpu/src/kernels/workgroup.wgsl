@@ -1,8 +1,8 @@
-// The entry of kernels in which SPLITS threads share each sum, and meet in workgroup memory.
+// The entry of kernels in which SPLITS threads share the terms of each result, and meet in workgroup memory.
 //
 // A lane past the last item repeats that item's work, because every thread must reach the barriers.
 
-struct Member {
+struct Thread {
     // The workgroup's position among those that cover the items, and among the BLOCKS of results.
     across: u32,
     block: u32,
@@ -11,9 +11,9 @@ struct Member {
 }
 
 @compute @workgroup_size(LANES, SPLITS)
-fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_id) thread: vec3u) {
+fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_id) local: vec3u) {
     let group = group_at(id);
-    if !REFOLDED || group.y < BLOCKS {
-        compute(Member(group.x, group.y, thread.x, select(thread.y, 0, SPLITS == 1)));
+    if !WRAPPED || group.y < BLOCKS {
+        compute(Thread(group.x, group.y, local.x, select(local.y, 0, SPLITS == 1)));
     }
 }
