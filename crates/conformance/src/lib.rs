@@ -1,7 +1,7 @@
 //! One suite that holds any [`Backend`](ulna_core::Backend) to `cpu-ref`, on seeded random layers and graphs.
 //!
-//! A backend runs each [`Case`] whose layers it takes, with one thread and with three. Both must give the same bytes,
-//! and those must lie within the [`Tolerance`] of the reference.
+//! A backend runs each [`Case`] whose layers it takes, with one thread and with three, on a new executor and on one
+//! that has just run on other inputs. All must give the same bytes, within the [`Tolerance`] of the reference.
 //!
 //! ```
 //! use ulna_conformance::Suite;

@@ -1,24 +1,25 @@
 //! Draws random tensors and layers into a graph.
 //!
-//! Inputs lie within about ±2 and weights keep that spread, so a result fits its grid without calibration.
+//! Inputs lie within about ±2 and weights keep that spread, so a result fits its quantized range without calibration.
 
 use std::cell::{Cell, RefCell};
 use std::ops::RangeInclusive;
 
 use ulna_core::layers::Clamp;
+use ulna_core::semantics::tolerance::DYNAMIC_RANGE;
 use ulna_core::{DataType, Encoding, Graph, Layer, QuantParams, Quantization, Shape, Tensor, TensorInfo, ValueId};
 
 use crate::{Precision, Tolerance};
 
 const VALID: &str = "a case is made of valid tensors and layers";
 
-/// Real numbers from the first to the second.
+/// A min and a max, as dequantized values.
 pub(crate) type Span = [f32; 2];
 
 /// A case in the making. Its methods take `&self`, so that calls can nest.
 pub(crate) struct Sketch {
     pub precision: Precision,
-    /// Whether numbers lie at the ends of their ranges, where sums overflow if they can.
+    /// Whether numbers lie at the ends of their ranges, where accumulators overflow if they can.
     pub extreme: bool,
     pub tolerance: Cell<Tolerance>,
     random: RefCell<fastrand::Rng>,
@@ -28,7 +29,7 @@ pub(crate) struct Sketch {
 
 impl Sketch {
     pub fn new(precision: Precision, extreme: bool, seed: u64) -> Self {
-        let float = if precision == Precision::DynamicRange { 3e-2 } else { Tolerance::LAYER.float };
+        let float = if precision == Precision::DynamicRange { DYNAMIC_RANGE as f32 } else { Tolerance::LAYER.float };
         Self {
             precision,
             extreme,
@@ -40,7 +41,7 @@ impl Sketch {
     }
 
     /// The graph, whose outputs are all results that nothing reads, and its inputs.
-    pub fn finish(self) -> (Graph, Vec<Tensor>) {
+    pub fn into_parts(self) -> (Graph, Vec<Tensor>) {
         let uses = self.graph.borrow().use_counts();
         let results: Vec<_> = self.graph.borrow().nodes().flat_map(|node| node.outputs.clone()).collect();
         results.into_iter().filter(|value| uses[value.index()] == 0).for_each(|value| self.output(value));
@@ -51,7 +52,7 @@ impl Sketch {
         self.random.borrow_mut().u64(*range.start() as u64..=*range.end() as u64) as usize
     }
 
-    pub fn real(&self, [least, greatest]: Span) -> f32 {
+    pub fn float(&self, [least, greatest]: Span) -> f32 {
         least + (greatest - least) * self.random.borrow_mut().f32()
     }
 
@@ -102,7 +103,7 @@ impl Sketch {
         matches!(self.precision, Precision::I8 | Precision::U8 | Precision::I16)
     }
 
-    /// The precision's encoding with the least grid that covers a span and zero.
+    /// The precision's encoding with the smallest scale that covers a span and zero.
     pub fn covering(&self, [least, greatest]: Span) -> Encoding {
         let least = least.min(0.0);
         let greatest = greatest.max(0.0);
@@ -117,7 +118,7 @@ impl Sketch {
         }
     }
 
-    /// A grid whose scale LiteRT fixes. The zero point is that for int8.
+    /// An encoding whose scale LiteRT fixes. The zero point is that for int8.
     pub fn fixed(&self, scale: f32, zero_point: i32) -> Encoding {
         match self.precision {
             Precision::I8 => Encoding::quantized(DataType::I8, scale, zero_point),
@@ -128,28 +129,28 @@ impl Sketch {
 
     /// Some encoding for a computed result.
     pub fn encoding(&self) -> Encoding {
-        self.covering([-self.real([2.0, 4.0]), self.real([2.0, 4.0])])
+        self.covering([-self.float([2.0, 4.0]), self.float([2.0, 4.0])])
     }
 
     fn tensor(&self, dims: impl AsRef<[usize]>, encoding: Encoding, number: impl Fn() -> f32) -> Tensor {
         let info = TensorInfo::new(dims, encoding).expect(VALID);
-        let reals: Vec<_> = (0..info.elements()).map(|_| number()).collect();
-        Tensor::from_f32(info, &reals).expect(VALID)
+        let values: Vec<_> = (0..info.elements()).map(|_| number()).collect();
+        Tensor::from_f32(info, &values).expect(VALID)
     }
 
     /// Numbers within a span, in an encoding.
     pub fn numbers(&self, dims: impl AsRef<[usize]>, encoding: impl Into<Encoding>, span: Span) -> Tensor {
-        self.tensor(dims, encoding.into(), || self.real(span))
+        self.tensor(dims, encoding.into(), || self.float(span))
     }
 
     /// Numbers of the precision, for an operand that can take any.
     pub fn data(&self, dims: impl AsRef<[usize]>) -> Tensor {
-        let span = [-self.real([1.0, 2.5]), self.real([1.0, 2.5])];
+        let span = [-self.float([1.0, 2.5]), self.float([1.0, 2.5])];
         match (self.precision.data_type(), self.extreme) {
             (DataType::I32, _) => self.numbers(dims, DataType::I32, [-9.0, 9.0]),
             (_, false) => self.numbers(dims, self.covering(span), span),
             (DataType::F32, true) => {
-                self.tensor(dims, DataType::F32.into(), || self.pick(&[0.0, 1.0, 30.0]) * self.real(span))
+                self.tensor(dims, DataType::F32.into(), || self.pick(&[0.0, 1.0, 30.0]) * self.float(span))
             }
             (_, true) => {
                 let end = self.pick(&span);
@@ -196,17 +197,17 @@ impl Sketch {
     pub fn weights(&self, dims: &[usize], axis: usize) -> Tensor {
         let terms = (dims.iter().product::<usize>() / dims[axis]) as f32;
         let reach = if self.extreme { 1.0 / terms } else { (3.0 / terms).sqrt() };
-        let grid = |zero_point| QuantParams { scale: reach * self.real([0.7, 1.2]) / 127.0, zero_point };
+        let params = |zero_point| QuantParams { scale: reach * self.float([0.7, 1.2]) / 127.0, zero_point };
         let encoding = match self.precision {
             Precision::F32 | Precision::I32 => return self.numbers(dims, DataType::F32, [-reach, reach]),
             Precision::F16Weights => return self.numbers(dims, DataType::F16, [-reach, reach]),
             Precision::U8 => {
                 let zero_point = if self.extreme { self.pick(&[0, 255]) } else { self.int(120..=136) as i32 };
-                Encoding::with(DataType::U8, Quantization::per_channel(axis, [grid(zero_point)]))
+                Encoding::with(DataType::U8, Quantization::per_channel(axis, [params(zero_point)]))
             }
             _ => {
-                let grids = if self.one_in(4) { 1 } else { dims[axis] };
-                Encoding::with(DataType::I8, Quantization::per_channel(axis, (0..grids).map(|_| grid(0))))
+                let scales = if self.one_in(4) { 1 } else { dims[axis] };
+                Encoding::with(DataType::I8, Quantization::per_channel(axis, (0..scales).map(|_| params(0))))
             }
         };
         let (least, greatest) = encoding.data_type.limits();
@@ -226,12 +227,12 @@ impl Sketch {
         let weights = self.weights(dims, axis);
         let encoding = match weights.info().quantization().filter(|_| self.is_quantized()) {
             Some(quantization) => {
-                let product = |grid: &QuantParams| QuantParams {
-                    scale: grid.scale * self.info(input).quant_params().scale,
+                let of_bias = |params: &QuantParams| QuantParams {
+                    scale: params.scale * self.info(input).quant_params().scale,
                     zero_point: 0,
                 };
                 let data_type = if self.precision == Precision::I16 { DataType::I64 } else { DataType::I32 };
-                Encoding::with(data_type, Quantization::per_channel(0, quantization.params().iter().map(product)))
+                Encoding::with(data_type, Quantization::per_channel(0, quantization.params().iter().map(of_bias)))
             }
             None if self.precision == Precision::F16Weights => DataType::F16.into(),
             None => DataType::F32.into(),
@@ -257,7 +258,7 @@ impl Sketch {
         self.add_all(layer, operands, &[encoding.into()])[0]
     }
 
-    /// Adds a layer whose result has a grid of its own.
+    /// Adds a layer whose result has quantization parameters of its own.
     pub fn compute(&self, layer: impl Into<Layer>, operands: &[ValueId]) -> ValueId {
         self.add_as(layer, operands, self.encoding())
     }
@@ -271,8 +272,8 @@ impl Sketch {
     }
 
     /// Allows for LiteRT's 16-bit tables, between whose entries the reference interpolates.
-    pub fn allow_wide_steps(&self, steps: i64) {
+    pub fn allow_int16_lsbs(&self, lsbs: u64) {
         let tolerance = self.tolerance.get();
-        self.tolerance.set(Tolerance { wide_steps: tolerance.wide_steps.max(steps), ..tolerance });
+        self.tolerance.set(Tolerance { wide_steps: tolerance.wide_steps.max(lsbs as i64), ..tolerance });
     }
 }

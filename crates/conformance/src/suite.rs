@@ -70,25 +70,41 @@ impl Suite {
 }
 
 fn check(backend: &dyn Backend, case: &Case) -> Result<(), BackendError> {
-    let expected = case.reference()?;
-    let alone = run(backend, case, 1, 1)?;
-    case.tolerance.check(&alone, &expected).map_err(BackendError::new)?;
-    if run(backend, case, 3, 2)? != alone {
-        return Err(BackendError::new("a second run with three threads gives other bytes than a first with one"));
+    let (own, other) = (&case.inputs[..], &case.other_inputs()[..]);
+    let alone = run(backend, case, 1, &[own, other])?;
+    case.tolerance.check(&alone[0], &case.reference()?).map_err(BackendError::new)?;
+    // In this order, each set of inputs meets both a new executor and one that holds the other's intermediates.
+    let threaded = run(backend, case, 3, &[other, own])?;
+    for (inputs, alone, threaded) in [(own, &alone[0], &threaded[1]), (other, &alone[1], &threaded[0])] {
+        if alone != threaded {
+            let threads_matter = run(backend, case, 1, &[inputs])? != run(backend, case, 3, &[inputs])?;
+            return Err(BackendError::new(if threads_matter {
+                "a run with three threads gives other bytes than one with a single thread"
+            } else {
+                "a second run gives other bytes than a first on the same inputs: an output or an intermediate is stale"
+            }));
+        }
     }
     Ok(())
 }
 
-fn run(backend: &dyn Backend, case: &Case, threads: usize, runs: u8) -> Result<Vec<Tensor>, BackendError> {
+/// The outputs of each run of one executor.
+fn run(
+    backend: &dyn Backend,
+    case: &Case,
+    threads: usize,
+    runs: &[&[Tensor]],
+) -> Result<Vec<Vec<Tensor>>, BackendError> {
     let mut executor = backend.compile(&case.graph, &BackendOptions::with_threads(threads))?.executor()?;
-    let outputs = case.graph.outputs().iter().map(|output| Tensor::zeros(case.graph.info(output.value).clone()));
-    let mut outputs: Vec<_> = outputs.collect::<Result<_, _>>()?;
-    for run in 0..runs {
+    let one_run = |(number, &inputs): (u8, &&[Tensor])| {
+        let outputs = case.graph.outputs().iter().map(|output| Tensor::zeros(case.graph.info(output.value).clone()));
+        let mut outputs: Vec<_> = outputs.collect::<Result<_, _>>()?;
         // Whatever a backend does not write will differ from run to run.
-        outputs.iter_mut().for_each(|output| output.bytes_mut().fill(run));
-        executor.run(case.inputs[..].into(), &mut outputs)?;
-    }
-    Ok(outputs)
+        outputs.iter_mut().for_each(|output| output.bytes_mut().fill(number));
+        executor.run(inputs.into(), &mut outputs)?;
+        Ok(outputs)
+    };
+    (0..).zip(runs).map(one_run).collect()
 }
 
 #[derive(Clone, Copy, Debug, Default)]

@@ -1,3 +1,4 @@
+use ulna_core::semantics::tolerance::{F16_ARITHMETIC, FLOAT, INT8_LSBS, INT16_LSBS};
 use ulna_core::{DataType, Tensor};
 
 /// Small results may be what is left of large terms, whose rounding errors stay.
@@ -11,15 +12,15 @@ const BIAS: (usize, f64) = (500, 0.3);
 pub struct Tolerance {
     /// For floats, as a share of the largest value.
     pub float: f32,
-    /// For 8-bit numbers, in steps.
+    /// For 8-bit numbers, in LSBs.
     pub steps: i64,
-    /// For 16-bit numbers, in steps.
+    /// For 16-bit numbers, in LSBs.
     pub wide_steps: i64,
 }
 
 impl Tolerance {
     /// What one layer is allowed.
-    pub const LAYER: Self = Self { float: 2e-4, steps: 1, wide_steps: 8 };
+    pub const LAYER: Self = Self { float: FLOAT as f32, steps: INT8_LSBS as i64, wide_steps: INT16_LSBS as i64 };
     /// Integers equal to the bit; floats rounded in another order.
     pub const EXACT: Self = Self { steps: 0, wide_steps: 0, ..Self::LAYER };
 
@@ -44,7 +45,8 @@ impl Tolerance {
         if !info.data_type().is_integer() && info.data_type() != DataType::Bool {
             let (found, expected) = (found.to_f32(), expected.to_f32());
             let largest = expected.iter().map(|x| x.abs()).filter(|x| x.is_finite()).fold(LEAST_MAGNITUDE, f32::max);
-            let limit = largest * if info.data_type() == DataType::F16 { self.float.max(1e-2) } else { self.float };
+            let limit = largest
+                * if info.data_type() == DataType::F16 { self.float.max(F16_ARITHMETIC as f32) } else { self.float };
             return all_near(&found, &expected, |a, b| a == b || a.is_nan() && b.is_nan() || (a - b).abs() <= limit);
         }
         let (found, expected) = (found.to_i64(), expected.to_i64());
@@ -56,7 +58,7 @@ impl Tolerance {
         all_near(&found, &expected, |a, b| a.abs_diff(b) <= limit as u64)?;
         let bias = found.iter().zip(&expected).map(|(a, b)| a - b).sum::<i64>() as f64 / found.len() as f64;
         if info.data_type().size() == 1 && found.len() >= BIAS.0 && bias.abs() > BIAS.1 * limit as f64 {
-            return Err(format!("it is off by {bias:.2} steps on average"));
+            return Err(format!("it is off by {bias:.2} LSBs on average"));
         }
         Ok(())
     }

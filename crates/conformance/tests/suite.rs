@@ -1,9 +1,12 @@
 //! Tests of the suite itself: that it covers every layer, and that it notices faults.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use ulna_conformance::Suite;
-use ulna_core::{Backend, BackendError, BackendOptions, Executor, Graph, Inputs, Layer, NodeView, Program, Tensor};
+use ulna_core::{
+    Backend, BackendError, BackendOptions, Executor, Graph, Inputs, Layer, NodeView, Program, Tensor, ValueId,
+};
 use ulna_cpu_ref::CpuRef;
 
 #[test]
@@ -67,6 +70,64 @@ fn faults_are_noticed() {
         assert!(!report.failures().is_empty(), "{cases}");
         assert!(report.failures().iter().all(|(_, fault)| fault.to_string().contains(message)), "{report}");
     }
+}
+
+/// The reference, but it computes the values between layers only in an executor's first run.
+#[derive(Clone, Default)]
+struct Stale {
+    graph: Graph,
+    values: HashMap<ValueId, Tensor>,
+}
+
+impl Backend for Stale {
+    fn id(&self) -> &str {
+        "stale"
+    }
+
+    fn availability(&self) -> Result<String, String> {
+        CpuRef::new().availability()
+    }
+
+    fn supports(&self, node: NodeView<'_>) -> Result<(), String> {
+        CpuRef::new().supports(node)
+    }
+
+    fn compile(&self, graph: &Graph, _: &BackendOptions) -> Result<Arc<dyn Program>, BackendError> {
+        Ok(Arc::new(Self { graph: graph.clone(), ..Self::default() }))
+    }
+}
+
+impl Program for Stale {
+    fn executor(self: Arc<Self>) -> Result<Box<dyn Executor>, BackendError> {
+        Ok(Box::new(Self::clone(&self)))
+    }
+}
+
+impl Executor for Stale {
+    fn run(&mut self, inputs: Inputs<'_>, outputs: &mut [Tensor]) -> Result<(), BackendError> {
+        let Self { graph, values } = self;
+        values.extend(graph.inputs().iter().map(|input| input.value).zip(inputs.iter().cloned()));
+        for node in graph.nodes() {
+            let is_due = |value: &ValueId| !values.contains_key(value) || graph.results().any(|it| it == *value);
+            if node.outputs.iter().any(is_due) {
+                let operand = |value: &ValueId| graph.constant_value(*value).unwrap_or_else(|| &values[value]);
+                let results = ulna_cpu_ref::evaluate(node, &node.inputs.iter().map(operand).collect::<Vec<_>>())?;
+                values.extend(node.outputs.iter().copied().zip(results));
+            }
+        }
+        outputs.iter_mut().zip(graph.results()).for_each(|(output, value)| output.clone_from(&values[&value]));
+        Ok(())
+    }
+}
+
+#[test]
+fn stale_intermediates_are_noticed() {
+    // A single layer has no intermediates.
+    Suite::new().only("Softmax").run(&Stale::default()).assert_passed();
+    let report = Suite::new().only("graph:attention").run(&Stale::default());
+    assert!(report.taken("graph:attention") > 0);
+    assert_eq!(report.failures().len(), report.taken("graph:attention"), "{report}");
+    assert!(report.failures().iter().all(|(_, fault)| fault.to_string().contains("is stale")), "{report}");
 }
 
 #[test]

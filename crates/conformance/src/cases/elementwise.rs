@@ -1,17 +1,18 @@
 //! Layers that compute each element by itself, and conversions.
 
 use ulna_core::layers::*;
+use ulna_core::semantics::tolerance::INT16_TABLE_LSBS;
 use ulna_core::{DataType, Tensor, ValueId};
 
 use super::Precision::{F16Weights, I8, I16, I32, U8};
-use super::{FLOAT, Kind, NUMBERS, REALS};
+use super::{FLOAT, FLOAT_OR_QUANTIZED, Kind, NUMBERS};
 use crate::sketch::{Sketch, Span};
 
 pub const KINDS: &[Kind] = &[
-    ("Activation", REALS, 56, |s| _ = activation(s, s.input(s.dims(0..=4)))),
-    ("ElementwiseUnary", REALS, 32, unary),
+    ("Activation", FLOAT_OR_QUANTIZED, 56, |s| _ = activation(s, s.input(s.dims(0..=4)))),
+    ("ElementwiseUnary", FLOAT_OR_QUANTIZED, 32, unary),
     ("ElementwiseBinary", NUMBERS, 80, binary),
-    ("Prelu", REALS, 12, prelu),
+    ("Prelu", FLOAT_OR_QUANTIZED, 12, prelu),
     ("Comparison", NUMBERS, 16, comparison),
     ("LogicalBinary", FLOAT, 8, logical),
     ("Select", NUMBERS, 8, select),
@@ -33,14 +34,14 @@ pub fn function(s: &Sketch, function: ActivationFunction, x: ValueId) -> ValueId
     use ActivationFunction::*;
     let layer = Activation::new(function);
     if !matches!(function, Linear | ReLu | BoundedReLu | LeakyReLu | Abs | Square) {
-        s.allow_wide_steps(32);
+        s.allow_int16_lsbs(INT16_TABLE_LSBS);
     }
     match function {
         Sigmoid => s.add_as(layer, &[x], s.fixed(1.0 / 256.0, -128)),
         TanH => s.add_as(layer, &[x], s.fixed(1.0 / 128.0, 0)),
-        Linear => s.compute(layer.a(s.real([-1.0, 1.0])).b(0.25), &[x]),
+        Linear => s.compute(layer.a(s.float([-1.0, 1.0])).b(0.25), &[x]),
         BoundedReLu => s.compute(s.pick(&[layer.clone().a(6.0), layer.b(-1.0)]), &[x]),
-        LeakyReLu => s.compute(layer.a(s.real([0.05, 0.3])), &[x]),
+        LeakyReLu => s.compute(layer.a(s.float([0.05, 0.3])), &[x]),
         ReLu if s.one_in(2) => s.add(layer, &[x]),
         _ => s.compute(layer, &[x]),
     }
@@ -57,7 +58,7 @@ fn unary(s: &Sketch) {
     let operation = s.pick(if s.is_quantized() { &operations[..8] } else { &operations });
     let x = if matches!(operation, Sqrt | Rsqrt | Log) { s.feed(within(s, &dims, [0.2, 4.0])) } else { s.input(dims) };
     if !matches!(operation, Abs | Neg) {
-        s.allow_wide_steps(256);
+        s.allow_int16_lsbs(256);
     }
     s.compute(ElementwiseUnary::new(operation), &[x]);
 }
@@ -166,5 +167,5 @@ fn dequantize(s: &Sketch) {
 }
 
 fn fake_quantization(s: &Sketch) {
-    s.add(FakeQuantization::new().min(-1.5).max(s.real([0.5, 2.0])), &[s.input(s.dims(1..=4))]);
+    s.add(FakeQuantization::new().min(-1.5).max(s.float([0.5, 2.0])), &[s.input(s.dims(1..=4))]);
 }

@@ -6,17 +6,17 @@ use ulna_core::layers::*;
 use super::Precision::{F16Weights, F32, I8, I16, U8};
 use super::elementwise::{activation, function};
 use super::reduction::softmax;
-use super::{FLOAT, Kind, REALS};
+use super::{FLOAT, FLOAT_OR_QUANTIZED, Kind};
 use crate::sketch::Sketch;
 
 pub const KINDS: &[Kind] = &[
     ("graph:bottleneck", &[F32, F16Weights, I8, U8, I16], 12, |s| _ = bottleneck(s, small_image(s), s.channels())),
-    ("graph:residual", REALS, 8, residual),
-    ("graph:squeeze_excite", REALS, 8, squeeze_excite),
-    ("graph:silu", REALS, 8, |s| _ = silu(s, convolution(s, small_image(s), s.channels(), 3, 1))),
-    ("graph:chain", REALS, 24, chain),
-    ("graph:split_concat", REALS, 16, split_concat),
-    ("graph:pyramid", REALS, 8, pyramid),
+    ("graph:residual", FLOAT_OR_QUANTIZED, 8, residual),
+    ("graph:squeeze_excite", FLOAT_OR_QUANTIZED, 8, squeeze_excite),
+    ("graph:silu", FLOAT_OR_QUANTIZED, 8, |s| _ = silu(s, convolution(s, small_image(s), s.channels(), 3, 1))),
+    ("graph:chain", FLOAT_OR_QUANTIZED, 24, chain),
+    ("graph:split_concat", FLOAT_OR_QUANTIZED, 16, split_concat),
+    ("graph:pyramid", FLOAT_OR_QUANTIZED, 8, pyramid),
     ("graph:attention", &[F32, I8], 8, attention),
     ("graph:layer_norm", FLOAT, 8, layer_norm),
     ("graph:large_bottlenecks", &[F32, I8, U8], 1, large_bottlenecks),
@@ -146,19 +146,19 @@ fn dense(s: &Sketch, x: ValueId, outputs: usize) -> ValueId {
 fn attention(s: &Sketch) {
     let tokens = s.int(2..=19);
     let heads = s.int(1..=3);
-    let depth = s.pick(&[4, 8, 12, 32]);
-    let x = s.input([1, tokens, heads * depth]);
+    let head_size = s.pick(&[4, 8, 12, 32]);
+    let x = s.input([1, tokens, heads * head_size]);
     let by_head = || {
-        let split = s.add(Reshape::new(vec![1, tokens, heads, depth]), &[dense(s, x, heads * depth)]);
+        let split = s.add(Reshape::new(vec![1, tokens, heads, head_size]), &[dense(s, x, heads * head_size)]);
         s.add(Transpose::new(vec![0, 2, 1, 3]), &[split])
     };
-    let reach = 4.0 * (depth as f32).sqrt();
+    let reach = 4.0 * (head_size as f32).sqrt();
     let scores = s.add_as(BatchMatMul::new().transpose_y(true), &[by_head(), by_head()], s.covering([-reach, reach]));
     let factor = s.constant(s.numbers([0; 0], s.covering([0.0, 1.0]), [2.0 / reach; 2]));
     let scaled = s.compute(ElementwiseBinary::new(BinaryOperation::Mul), &[scores, factor]);
     let mixed = s.compute(BatchMatMul::new(), &[softmax(s, scaled, -1), by_head()]);
     let merged = s.add(Reshape::new(s.shape(x).to_vec()), &[s.add(Transpose::new(vec![0, 2, 1, 3]), &[mixed])]);
-    combine(s, BinaryOperation::Add, x, dense(s, merged, heads * depth));
+    combine(s, BinaryOperation::Add, x, dense(s, merged, heads * head_size));
 }
 
 /// Layer normalization and a feed-forward block, as converters spell them out.

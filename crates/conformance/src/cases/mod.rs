@@ -51,7 +51,7 @@ impl Precision {
 use Precision::{DynamicRange, F16Weights, F32, I8, I16, I32, U8};
 
 const FLOAT: &[Precision] = &[F32];
-const REALS: &[Precision] = &[F32, I8, U8, I16];
+const FLOAT_OR_QUANTIZED: &[Precision] = &[F32, I8, U8, I16];
 const NUMBERS: &[Precision] = &[F32, I8, U8, I16, I32];
 const WEIGHTED: &[Precision] = &[F32, F16Weights, DynamicRange, I8, U8, I16];
 
@@ -99,6 +99,20 @@ impl Case {
         }
         Ok(graph.outputs().iter().map(|output| values[&output.value].clone()).collect())
     }
+
+    /// Other inputs. Each is drawn from the elements of the case's own, so an index or a divisor stays valid.
+    pub(crate) fn other_inputs(&self) -> Vec<Tensor> {
+        let mut random = fastrand::Rng::with_seed(0);
+        let redrawn = |input: &Tensor| {
+            let (size, mut other) = (input.data_type().size(), input.clone());
+            for element in other.bytes_mut().chunks_exact_mut(size) {
+                let source = random.u64(..input.info().elements() as u64) as usize;
+                element.copy_from_slice(&input.bytes()[source * size..][..size]);
+            }
+            other
+        };
+        self.inputs.iter().map(redrawn).collect()
+    }
 }
 
 /// The graph, then each layer's descriptor.
@@ -122,7 +136,7 @@ pub(crate) fn all(seed: u64, only: &str) -> impl Iterator<Item = Case> {
         let sketch = Sketch::new(precision, !is_graph && precision != DynamicRange && number % 4 == 3, seed);
         draw(&sketch);
         let mut tolerance = sketch.tolerance.get();
-        let (graph, inputs) = sketch.finish();
+        let (graph, inputs) = sketch.into_parts();
         let layers = graph.nodes().len() as i64;
         tolerance.steps *= layers.min(6);
         tolerance.wide_steps *= layers.min(6);

@@ -65,11 +65,11 @@ pub fn strided_slice(s: &Sketch, shape: Shape) -> StridedSlice {
     for (axis, &dim) in shape.iter().enumerate() {
         let first = begin[axis] as i64;
         let last = (begin[axis] + size[axis] - 1) as i64;
-        let step = if plain { 1 } else { s.pick(&[1, 1, 2, 3, -1, -2]) };
-        layer.begin.push(if step > 0 { first } else { last });
-        layer.end.push(if step > 0 { last + 1 } else { first - 1 - dim as i64 });
-        layer.stride.push(step);
-        layer.shrink_axis_mask |= u32::from(!plain && step > 0 && s.one_in(5)) << axis;
+        let stride = if plain { 1 } else { s.pick(&[1, 1, 2, 3, -1, -2]) };
+        layer.begin.push(if stride > 0 { first } else { last });
+        layer.end.push(if stride > 0 { last + 1 } else { first - 1 - dim as i64 });
+        layer.stride.push(stride);
+        layer.shrink_axis_mask |= u32::from(!plain && stride > 0 && s.one_in(5)) << axis;
     }
     layer
 }

@@ -5,7 +5,7 @@ use ulna_core::{DataType, Encoding, ValueId};
 
 use super::Precision::{F32, I8, I16, I32, U8};
 use super::windows::image;
-use super::{FLOAT, Kind, NUMBERS, REALS};
+use super::{FLOAT, FLOAT_OR_QUANTIZED, Kind, NUMBERS};
 use crate::sketch::Sketch;
 
 pub const KINDS: &[Kind] = &[
@@ -13,7 +13,7 @@ pub const KINDS: &[Kind] = &[
     ("ArgMinMax", NUMBERS, 12, arg_min_max),
     ("CumulativeSum", &[F32, I32], 6, cumulative_sum),
     ("TopK", NUMBERS, 4, top_k),
-    ("Softmax", REALS, 24, |s| _ = softmax(s, rows(s), s.pick(&[-1, -1, -1, 0]))),
+    ("Softmax", FLOAT_OR_QUANTIZED, 24, |s| _ = softmax(s, rows(s), s.pick(&[-1, -1, -1, 0]))),
     ("LogSoftmax", &[F32, I8, U8], 8, log_softmax),
     ("L2Normalization", &[F32, I8, U8], 8, l2_normalization),
     ("Normalization", FLOAT, 8, normalization),
@@ -65,7 +65,7 @@ fn top_k(s: &Sketch) {
 
 pub fn softmax(s: &Sketch, x: ValueId, axis: i32) -> ValueId {
     if s.precision == I16 {
-        s.allow_wide_steps(256);
+        s.allow_int16_lsbs(256);
     }
     s.add_as(Softmax::new().axis(axis).beta(s.pick(&[1.0, 1.0, 0.5, 2.0])), &[x], s.fixed(1.0 / 256.0, -128))
 }

@@ -1,6 +1,7 @@
 //! Recurrent layers, detection and signals.
 
 use ulna_core::layers::*;
+use ulna_core::semantics::tolerance::INT16_TABLE_LSBS;
 use ulna_core::{DataType, Encoding};
 
 use super::Precision::{DynamicRange, F32, I8};
@@ -39,14 +40,14 @@ fn lstm(s: &Sketch) {
         .projection(option())
         .layer_norm(option() && s.precision == F32);
     let batch = s.int(1..=3);
-    let steps = s.int(1..=4);
+    let length = s.int(1..=4);
     let features = s.channels();
     let cells = s.channels().max(3);
     let outputs = if layer.projection { s.channels() } else { cells };
     let vector = |data_type, scale| s.constant(s.numbers([cells], float_or(s, data_type, scale), [-0.5, 0.5]));
 
     let mut operands = vec![
-        s.input(if layer.time_major { [steps, batch, features] } else { [batch, steps, features] }),
+        s.input(if layer.time_major { [length, batch, features] } else { [batch, length, features] }),
         s.feed(s.numbers([batch, outputs], s.covering([-1.0, 1.0]), [-1.0, 1.0])),
         s.feed(s.numbers([batch, cells], float_or(s, DataType::I16, 0.5f32.powi(s.int(9..=15) as i32)), [-1.0, 1.0])),
     ];
@@ -59,9 +60,13 @@ fn lstm(s: &Sketch) {
         operands.extend(layer.layer_norm.then(|| vector(DataType::I16, 1.0 / 32768.0)));
     }
     operands.extend(layer.projection.then(|| matrix(s, outputs, cells)));
-    // Each step is a layer of its own, in effect.
-    let (tolerance, steps) = (s.tolerance.get(), steps as i64);
-    s.tolerance.set(Tolerance { steps: tolerance.steps * steps, wide_steps: 32 * steps, ..tolerance });
+    // Each time point is a layer of its own, in effect.
+    let (tolerance, length) = (s.tolerance.get(), length as i64);
+    s.tolerance.set(Tolerance {
+        steps: tolerance.steps * length,
+        wide_steps: INT16_TABLE_LSBS as i64 * length,
+        ..tolerance
+    });
     s.add(layer, &operands);
 }
 

@@ -7,13 +7,13 @@ use super::Precision::{F32, I8, U8};
 use super::graphs::{combine, convolution, maybe_output, small_image};
 use super::movement::{pad, slice, splitter, strided_slice};
 use super::reduction::{batch_normalization, softmax};
-use super::{FLOAT, Kind, REALS, WEIGHTED};
+use super::{FLOAT, FLOAT_OR_QUANTIZED, Kind, WEIGHTED};
 use crate::sketch::Sketch;
 
 pub const KINDS: &[Kind] = &[
-    ("graph:pad_then_window", REALS, 32, pad_then_window),
+    ("graph:pad_then_window", FLOAT_OR_QUANTIZED, 32, pad_then_window),
     ("graph:dilation_by_batching", WEIGHTED, 8, dilation_by_batching),
-    ("graph:separate_clamps", REALS, 24, separate_clamps),
+    ("graph:separate_clamps", FLOAT_OR_QUANTIZED, 24, separate_clamps),
     ("graph:channels_first", &[F32, I8], 16, channels_first),
     ("graph:transposes", &[F32, I8, U8], 48, transposes),
     ("graph:reshaped_transposes", &[F32, I8], 32, reshaped_transposes),
@@ -70,7 +70,7 @@ fn separate_clamps(s: &Sketch) {
     for _ in 0..s.int(1..=3) {
         x = match (s.int(0..=4), maybe_output(s, x)) {
             (0, x) => s.add(Activation::relu(), &[x]),
-            (1, x) => s.add(Activation::bounded_relu(s.real([-1.0, 0.0]), s.real([0.0, 1.5])), &[x]),
+            (1, x) => s.add(Activation::bounded_relu(s.float([-1.0, 0.0]), s.float([0.0, 1.5])), &[x]),
             (2, x) => s.compute(Activation::relu(), &[x]),
             (_, x) => s.add(ElementwiseBinary::new(s.pick(&[Maximum, Minimum])), &[x, s.constant(s.like(x, [1]))]),
         };
@@ -126,7 +126,6 @@ fn transposes(s: &Sketch) {
     transposed(x);
 }
 
-/// An embedding and a dense layer whose constants are stored narrow.
 /// Transposes, between which the same few factors are grouped into other axes.
 fn reshaped_transposes(s: &Sketch) {
     let grouped = || {
@@ -142,6 +141,7 @@ fn reshaped_transposes(s: &Sketch) {
     }
 }
 
+/// An embedding and a dense layer whose constants are stored as `f16` or int8.
 fn narrow_constants(s: &Sketch) {
     let width = s.channels();
     let widened = |dims: &[usize]| {

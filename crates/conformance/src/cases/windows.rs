@@ -1,4 +1,4 @@
-//! Convolutions, matrix products, pools and resizing.
+//! Convolutions, GEMMs, pools and resizing.
 
 use std::array;
 
@@ -6,7 +6,7 @@ use ulna_core::layers::*;
 use ulna_core::{DataType, Encoding, ValueId};
 
 use super::Precision::{DynamicRange, F32, I8, I16};
-use super::{Kind, REALS, WEIGHTED};
+use super::{FLOAT_OR_QUANTIZED, Kind, WEIGHTED};
 use crate::sketch::Sketch;
 
 pub const KINDS: &[Kind] = &[
@@ -16,9 +16,9 @@ pub const KINDS: &[Kind] = &[
     ("Convolution3d", &[F32, I8], 12, convolution_3d),
     ("FullyConnected", WEIGHTED, 32, fully_connected),
     ("BatchMatMul", &[F32, DynamicRange, I8, I16], 24, batch_mat_mul),
-    ("Pooling2d", REALS, 40, pooling),
+    ("Pooling2d", FLOAT_OR_QUANTIZED, 40, pooling),
     ("Pooling3d", &[F32, I8], 6, pooling_3d),
-    ("Resize", REALS, 32, resize),
+    ("Resize", FLOAT_OR_QUANTIZED, 32, resize),
 ];
 
 /// An input of the given extent and channels, mostly with the channels last.
@@ -69,11 +69,11 @@ impl<const N: usize> Geometry<N> {
 fn convolution(s: &Sketch) {
     let Geometry { extent, size, stride, dilation, padding } = Geometry::draw(s, &[1, 1, 3, 3, 5], true);
     let groups = s.pick(&[1, 1, 1, 1, 1, 2, 3]);
-    let depth = s.channels().div_ceil(groups);
+    let inputs = s.channels().div_ceil(groups);
     let outputs = s.channels().div_ceil(groups) * groups;
-    let (x, layout) = image(s, &extent, depth * groups);
+    let (x, layout) = image(s, &extent, inputs * groups);
     let layer = Convolution2d::new().stride(stride).dilation(dilation).padding(padding).layout(layout);
-    s.weighted(layer.clamp(s.clamp()), x, &in_layout(layout, outputs, &size, depth), 0);
+    s.weighted(layer.clamp(s.clamp()), x, &in_layout(layout, outputs, &size, inputs), 0);
 }
 
 fn depthwise(s: &Sketch) {
@@ -107,36 +107,36 @@ fn convolution_3d(s: &Sketch) {
 }
 
 fn fully_connected(s: &Sketch) {
-    // The long rows overflow a 32-bit sum of 16-bit products.
-    let depth = if s.one_in(3) { s.int(100..=1200) } else { s.channels() };
+    // The long rows overflow a 32-bit accumulator in int16.
+    let k = if s.one_in(3) { s.int(100..=1200) } else { s.channels() };
     let outputs = s.channels();
-    let x = s.input(s.pick(&[vec![1, depth], vec![s.int(2..=19), depth], vec![2, s.int(1..=7), depth]]));
+    let x = s.input(s.pick(&[vec![1, k], vec![s.int(2..=19), k], vec![2, s.int(1..=7), k]]));
     let layer = FullyConnected::new().keep_dims(s.one_in(2)).asymmetric_inputs(s.one_in(2)).clamp(s.clamp());
     if s.one_in(8) && matches!(s.precision, F32 | I8) {
-        // Converters write a product of two activations in this way.
-        let (inputs_first, reach) = (s.one_in(2), (3.0 / depth as f32).sqrt());
-        let dims = if inputs_first { [depth, outputs] } else { [outputs, depth] };
+        // Converters write a GEMM of two activations in this way.
+        let (inputs_first, reach) = (s.one_in(2), (3.0 / k as f32).sqrt());
+        let dims = if inputs_first { [k, outputs] } else { [outputs, k] };
         let mut operands = vec![x, s.feed(s.numbers(dims, s.covering([-reach, reach]), [-reach, reach]))];
         operands.extend((s.precision == F32 && s.one_in(2)).then(|| s.feed_or_constant(s.data([outputs]))));
         s.compute(layer.inputs_first(inputs_first), &operands);
     } else if s.one_in(8) {
-        s.weighted(layer.inputs_first(true), x, &[depth, outputs], 1);
+        s.weighted(layer.inputs_first(true), x, &[k, outputs], 1);
     } else {
-        s.weighted(layer, x, &[outputs, depth], 0);
+        s.weighted(layer, x, &[outputs, k], 0);
     }
 }
 
 fn batch_mat_mul(s: &Sketch) {
     let layer = BatchMatMul::new().transpose_x(s.one_in(4)).transpose_y(s.one_in(2));
     let rows = if s.one_in(4) { 1 } else { s.int(2..=19) };
-    let depth = s.channels();
+    let k = s.channels();
     let columns = s.channels();
     let (x_batch, y_batch): (&[usize], &[usize]) =
         s.pick(&[(&[][..], &[][..]), (&[3], &[3]), (&[1, 2], &[1, 2]), (&[2], &[]), (&[2, 1], &[3])]);
     let matrices = |batch, a, b, transposed| [batch, &if transposed { [b, a] } else { [a, b] }[..]].concat();
-    let x = s.input(matrices(x_batch, rows, depth, layer.transpose_x));
-    let dims = matrices(y_batch, depth, columns, layer.transpose_y);
-    let reach = (3.0 / depth as f32).sqrt();
+    let x = s.input(matrices(x_batch, rows, k, layer.transpose_x));
+    let dims = matrices(y_batch, k, columns, layer.transpose_y);
+    let reach = (3.0 / k as f32).sqrt();
     let y = match s.precision {
         DynamicRange => {
             s.constant(s.numbers(dims, Encoding::quantized(DataType::I8, reach / 127.0, 0), [-reach, reach]))
@@ -180,6 +180,6 @@ fn resize(s: &Sketch) {
     let (align_corners, half_pixel_centers) = s.pick(&[(false, false), (true, false), (false, true)]);
     let layer = Resize::new(s.pick(&[ResizeMethod::Bilinear, ResizeMethod::NearestNeighbor]), size).layout(layout);
     // LiteRT's positions have ten fractional bits.
-    s.allow_wide_steps(512);
+    s.allow_int16_lsbs(512);
     s.add(layer.align_corners(align_corners).half_pixel_centers(half_pixel_centers), &[x]);
 }
