@@ -105,15 +105,15 @@ fn python() -> Command {
 
 /// The id and the label of each chosen backend, or else of each that is available.
 fn backends(chosen: &[String], gpu: bool) -> Result<Vec<(String, String)>> {
-    let listing = read(ulna(gpu).arg("backends"))?;
-    let available: Vec<_> = listing.lines().filter_map(available_backend).collect();
+    let report = read(ulna(gpu).arg("backends"))?;
+    let available: Vec<_> = report.lines().filter_map(available_backend).collect();
     if chosen.is_empty() {
         return Ok(available);
     }
     // Or else cpu-ref would be timed under another's name.
     let find = |id: &String| {
         let found = available.iter().find(|backend| backend.0 == *id).cloned();
-        found.with_context(|| format!("backend {id} is not available:\n{}", listing.trim_end()))
+        found.with_context(|| format!("backend {id} is not available:\n{}", report.trim_end()))
     };
     chosen.iter().map(find).collect()
 }

@@ -21,10 +21,10 @@ pub fn run(network: &Network) {
         let mut session = model.session().expect("a model within these limits has room for a session");
         for (position, signature) in model.signatures().iter().enumerate() {
             session.select(position).expect("the signature is there");
-            for step in [0u8, 157] {
+            for factor in [0u8, 157] {
                 for position in 0..signature.inputs.len() {
                     let bytes = session.input_mut(position).expect("the input is there").bytes_mut();
-                    bytes.iter_mut().enumerate().for_each(|(at, byte)| *byte = (at as u8).wrapping_mul(step));
+                    bytes.iter_mut().enumerate().for_each(|(at, byte)| *byte = (at as u8).wrapping_mul(factor));
                 }
                 // An index may be out of range, or a loop endless.
                 let _ = session.run();

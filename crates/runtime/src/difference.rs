@@ -8,12 +8,12 @@ use ulna_core::{DataType, Tensor};
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Difference {
-    /// In the real numbers that the tensors stand for.
+    /// In dequantized values.
     pub absolute: f64,
     /// As a share of the reference's largest finite magnitude. A reduction's terms may cancel, so for one that is taken
     /// to be at least a thousandth of their largest.
     pub relative: f64,
-    /// In stored numbers, if those are integers or bools.
+    /// In LSBs, if the stored numbers are integers or bools.
     pub steps: Option<u64>,
 }
 
@@ -29,10 +29,10 @@ impl Difference {
         let absolute = expected.iter().zip(&found).map(error).fold(0.0, f64::max);
         let largest = magnitude(&expected).max(terms.map_or(0.0, |terms| magnitude(&terms.to_f32()) / 1000.0));
         let is_counted = reference.data_type().is_integer() || reference.data_type() == DataType::Bool;
-        let steps = is_counted.then(|| {
+        let lsbs = is_counted.then(|| {
             reference.to_i64().into_iter().zip(candidate.to_i64()).map(|(a, b)| a.abs_diff(b)).max().unwrap_or(0)
         });
-        Self { absolute, relative: absolute / f64::from(largest), steps }
+        Self { absolute, relative: absolute / f64::from(largest), steps: lsbs }
     }
 }
 
@@ -41,12 +41,12 @@ fn magnitude(values: &[f32]) -> f32 {
     values.iter().map(|x| x.abs()).filter(|x| x.is_finite()).fold(f32::MIN_POSITIVE, f32::max)
 }
 
-/// The steps if there are any, or else the relative error.
+/// The LSBs if there are any, or else the relative error.
 impl fmt::Display for Difference {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.steps {
-            Some(1) => f.write_str("1 step"),
-            Some(steps) => write!(f, "{steps} steps"),
+            Some(1) => f.write_str("1 LSB"),
+            Some(lsbs) => write!(f, "{lsbs} LSBs"),
             None if self.relative == 0.0 => f.write_str("0"),
             None => write!(f, "{:.1e}", self.relative),
         }

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use ulna_core::semantics::tolerance::{DYNAMIC_RANGE, GPU_FLOAT, INT8_LSBS, INT16_LSBS};
 use ulna_core::{BackendRegistry, DataType, Graph, Layer, NodeView, Tensor, TensorInfo};
 
 use crate::compiler::RUNTIME;
@@ -51,15 +52,16 @@ pub struct Tolerance {
     pub float: f64,
     /// The same for floats that are computed with 8-bit weights or in `f16`; by default 0.03.
     pub coarse_float: f64,
-    /// For quantized 8-bit numbers, in steps; by default 1.
+    /// For quantized 8-bit numbers, in LSBs; by default 1.
     pub steps: u64,
-    /// For quantized 16-bit numbers, in steps; by default 8.
+    /// For quantized 16-bit numbers, in LSBs; by default 8.
     pub wide_steps: u64,
 }
 
 impl Default for Tolerance {
     fn default() -> Self {
-        Self { float: 1e-3, coarse_float: 3e-2, steps: 1, wide_steps: 8 }
+        // Either side may be a GPU.
+        Self { float: GPU_FLOAT, coarse_float: DYNAMIC_RANGE, steps: INT8_LSBS, wide_steps: INT16_LSBS }
     }
 }
 
@@ -68,9 +70,9 @@ impl Tolerance {
     pub fn allows(&self, layer: &LayerDifference) -> bool {
         match layer.on_equal_inputs.steps {
             None => layer.on_equal_inputs.relative <= if layer.coarse { self.coarse_float } else { self.float },
-            Some(steps) if !layer.info.is_quantized() => steps == 0,
-            Some(steps) if layer.info.data_type() == DataType::I16 => steps <= self.wide_steps,
-            Some(steps) => steps <= self.steps,
+            Some(lsbs) if !layer.info.is_quantized() => lsbs == 0,
+            Some(lsbs) if layer.info.data_type() == DataType::I16 => lsbs <= self.wide_steps,
+            Some(lsbs) => lsbs <= self.steps,
         }
     }
 }

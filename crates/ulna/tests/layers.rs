@@ -6,7 +6,7 @@ use ulna::{DataType, Encoding, Graph, Layer, Loader, Tensor};
 
 const LAYOUTS: [DataLayout; 2] = [DataLayout::ChannelsLast, DataLayout::ChannelsFirst];
 
-fn reals(shape: &[usize], values: &[f32]) -> Tensor {
+fn floats(shape: &[usize], values: &[f32]) -> Tensor {
     Tensor::from_values(shape, values).unwrap()
 }
 
@@ -20,7 +20,7 @@ fn planes(layout: DataLayout, dims: &[usize], channels: &[&[f32]]) -> Tensor {
             channels[at / pixels % count][at / pixels / count * pixels + at % pixels]
         }),
     };
-    reals(&shape, &(0..dims[0] * pixels * count).map(value).collect::<Vec<_>>())
+    floats(&shape, &(0..dims[0] * pixels * count).map(value).collect::<Vec<_>>())
 }
 
 /// The first operand is the graph's input, and the others are constants.
@@ -53,7 +53,7 @@ fn square(layout: DataLayout) -> Tensor {
 #[test]
 fn batch_normalization() {
     for layout in LAYOUTS {
-        let [mean, variance, beta, gamma] = [[1., 2.], [3., 15.], [10., 0.], [1., -2.]].map(|pair| reals(&[2], &pair));
+        let [mean, variance, beta, gamma] = [[1., 2.], [3., 15.], [10., 0.], [1., -2.]].map(|pair| floats(&[2], &pair));
         let expected = planes(layout, &[1, 2, 2], &[&[10., 10.5, 11., 11.5], &[1., 2., -1., -0.5]]);
         check(
             BatchNormalization::new().epsilon(1.).layout(layout),
@@ -133,7 +133,7 @@ fn convolutions() {
     for layout in LAYOUTS {
         // Two output channels, each of 1 by 2 taps on two input channels.
         let filter = planes(layout, &[2, 1, 2], &[&[1., 0., 0., 1.], &[0., 10., 2., 0.]]);
-        let bias = reals(&[2], &[0.5, 0.]);
+        let bias = floats(&[2], &[0.5, 0.]);
         let operands = [square(layout), filter, bias];
         check(
             Convolution2d::new().layout(layout),
@@ -144,12 +144,12 @@ fn convolutions() {
         let spread: [&[f32]; 2] = [&[1.5, 2.5, -19.5, 3.5, 44.5, 30.5], &[0., -3., 2., 8., 9., 4.]];
         check(TransposeConvolution2d::new().layout(layout), &operands, &[planes(layout, &[1, 2, 3], &spread)]);
 
-        let filter = reals(&[1, 2, 1, 2], &[1., 2., 10., 1.]);
+        let filter = floats(&[1, 2, 1, 2], &[1., 2., 10., 1.]);
         let expected = planes(layout, &[1, 1, 2], &[&[31., 42.], &[4., -1.]]);
         check(DepthwiseConvolution2d::new().layout(layout), &[square(layout), filter], &[expected]);
 
         let volume = planes(layout, &[1, 2, 1, 2], &[&[1., 2., 3., 4.], &[0., -2., 4., 3.]]);
-        let filter = reals(&[2, 1, 1, 2, 1], &[1., 2., 10., 1.]);
+        let filter = floats(&[2, 1, 1, 2, 1], &[1., 2., 10., 1.]);
         let expected = planes(layout, &[1, 1, 1, 2], &[&[35., 41.]]);
         check(Convolution3d::new().layout(layout), &[volume, filter], &[expected]);
     }
@@ -185,17 +185,17 @@ fn blocks_of_space() {
 
 #[test]
 fn permute_is_the_inverse_of_transpose() {
-    let input = [reals(&[1, 2, 3], &[1., 2., 3., 4., 5., 6.])];
-    check(Permute::new(vec![1, 2, 0]), &input, &[reals(&[3, 1, 2], &[1., 4., 2., 5., 3., 6.])]);
-    check(Transpose::new(vec![1, 2, 0]), &input, &[reals(&[2, 3, 1], &[1., 2., 3., 4., 5., 6.])]);
+    let input = [floats(&[1, 2, 3], &[1., 2., 3., 4., 5., 6.])];
+    check(Permute::new(vec![1, 2, 0]), &input, &[floats(&[3, 1, 2], &[1., 4., 2., 5., 3., 6.])]);
+    check(Transpose::new(vec![1, 2, 0]), &input, &[floats(&[2, 3, 1], &[1., 2., 3., 4., 5., 6.])]);
 }
 
 #[test]
 fn views_and_origins() {
-    let whole = [reals(&[2, 3], &[1., 2., 3., 4., 5., 6.])];
+    let whole = [floats(&[2, 3], &[1., 2., 3., 4., 5., 6.])];
     let overlapping = vec![Slice::new(vec![0, 1], vec![2, 2]), Slice::new(vec![1, 0], vec![1, 2])];
-    check(Splitter::new(overlapping), &whole, &[reals(&[2, 2], &[2., 3., 5., 6.]), reals(&[1, 2], &[4., 5.])]);
-    let parts = [reals(&[2, 1], &[3., 6.]), reals(&[1, 2], &[4., 5.]), reals(&[1, 2], &[1., 2.])];
+    check(Splitter::new(overlapping), &whole, &[floats(&[2, 2], &[2., 3., 5., 6.]), floats(&[1, 2], &[4., 5.])]);
+    let parts = [floats(&[2, 1], &[3., 6.]), floats(&[1, 2], &[4., 5.]), floats(&[1, 2], &[1., 2.])];
     check(Concat::at(vec![vec![0, 2], vec![1, 0], vec![0, 0]]), &parts, &whole);
 }
 
@@ -203,11 +203,11 @@ fn views_and_origins() {
 fn scattering_functions() {
     use ScatterNdFunction::*;
     let operands =
-        [Tensor::from_values([3, 1], &[2, 0, 2]).unwrap(), reals(&[3], &[9., -1., 2.]), reals(&[3], &[3., 4., 5.])];
+        [Tensor::from_values([3, 1], &[2, 0, 2]).unwrap(), floats(&[3], &[9., -1., 2.]), floats(&[3], &[3., 4., 5.])];
     for (function, [first, last]) in
         [(Update, [-1., 2.]), (Add, [2., 16.]), (Sub, [4., -6.]), (Max, [3., 9.]), (Min, [-1., 2.]), (Mul, [-3., 90.])]
     {
-        check(ScatterNd::new(function, vec![3]), &operands, &[reals(&[3], &[first, 4., last])]);
+        check(ScatterNd::new(function, vec![3]), &operands, &[floats(&[3], &[first, 4., last])]);
     }
 }
 
@@ -215,14 +215,14 @@ fn scattering_functions() {
 fn fake_quantization_moves_its_range_onto_zero() {
     // Four values one apart: -1.2 to 1.8 becomes -1 to 2.
     let layer = FakeQuantization::new().min(-1.2).max(1.8).bits(2);
-    let input = reals(&[5], &[-3., -0.4, 0.6, 1.7, 9.]);
-    check(layer, &[input], &[reals(&[5], &[-1., 0., 1., 2., 2.])]);
+    let input = floats(&[5], &[-3., -0.4, 0.6, 1.7, 9.]);
+    check(layer, &[input], &[floats(&[5], &[-1., 0., 1., 2., 2.])]);
 }
 
 #[test]
 fn activations_with_parameters() {
     use ActivationFunction::*;
-    let input = [reals(&[2], &[-1., 4.])];
+    let input = [floats(&[2], &[-1., 4.])];
     for (function, expected) in [
         (Linear, [-1.5, 8.5]),
         (TanH, [-0.92423, 1.92806]),
@@ -230,25 +230,25 @@ fn activations_with_parameters() {
         (SoftReLu, [0.31326, 4.01815]),
         (Elu, [-1.26424, 4.]),
     ] {
-        check(Activation::new(function).a(2.).b(0.5), &input, &[reals(&[2], &expected)]);
+        check(Activation::new(function).a(2.).b(0.5), &input, &[floats(&[2], &expected)]);
     }
 }
 
 #[test]
 fn softmax_and_dense_weights_along_other_axes() {
-    let input = reals(&[2, 2], &[0., 5., 3f32.ln(), 5.]);
-    check(Softmax::new().axis(0), &[input], &[reals(&[2, 2], &[0.25, 0.5, 0.75, 0.5])]);
-    let operands = [reals(&[1, 2], &[1., 10.]), reals(&[2, 3], &[1., 2., 3., 4., 5., 6.])];
-    check(FullyConnected::new().inputs_first(true), &operands, &[reals(&[1, 3], &[41., 52., 63.])]);
+    let input = floats(&[2, 2], &[0., 5., 3f32.ln(), 5.]);
+    check(Softmax::new().axis(0), &[input], &[floats(&[2, 2], &[0.25, 0.5, 0.75, 0.5])]);
+    let operands = [floats(&[1, 2], &[1., 10.]), floats(&[2, 3], &[1., 2., 3., 4., 5., 6.])];
+    check(FullyConnected::new().inputs_first(true), &operands, &[floats(&[1, 3], &[41., 52., 63.])]);
 }
 
 #[test]
-fn an_lstm_step_gives_its_states() {
-    // With an input of 1 and an output state of 2, the sums of the four gates are 0, ln 3, 1 and -ln 3.
-    let (one, ln3) = (|value| reals(&[1, 1], &[value]), 3f32.ln());
+fn one_lstm_cell_gives_its_states() {
+    // With an input of 1 and an output state of 2, the accumulators of the four gates are 0, ln 3, 1 and -ln 3.
+    let (one, ln3) = (|value| floats(&[1, 1], &[value]), 3f32.ln());
     let gates = [[2., -1., 0.], [0., 0., ln3], [1., 0.5, -1.], [-ln3, 0., 0.]];
     let gates =
-        gates.into_iter().flat_map(|[input, recurrent, bias]| [one(input), one(recurrent), reals(&[1], &[bias])]);
+        gates.into_iter().flat_map(|[input, recurrent, bias]| [one(input), one(recurrent), floats(&[1], &[bias])]);
     let operands: Vec<_> = [one(1.), one(2.), one(0.4)].into_iter().chain(gates).collect();
     let cell = 0.75 * 0.4 + 0.5 * 1f32.tanh();
     check(Lstm::new(), &operands, &[one(0.25 * cell.tanh()), one(0.25 * cell.tanh()), one(cell)]);
@@ -256,8 +256,9 @@ fn an_lstm_step_gives_its_states() {
 
 #[test]
 fn quantized_layers_without_an_integer_kernel_round_the_real_result() {
-    let quantized = |values| reals(&[1, 1, 1, 2], values).encode(Encoding::quantized(DataType::U8, 0.25, 100)).unwrap();
-    let [mean, variance, beta, gamma] = [[1., 0.], [9., 1.], [0., 0.], [1., 99.]].map(|pair| reals(&[2], &pair));
+    let quantized =
+        |values| floats(&[1, 1, 1, 2], values).encode(Encoding::quantized(DataType::U8, 0.25, 100)).unwrap();
+    let [mean, variance, beta, gamma] = [[1., 0.], [9., 1.], [0., 0.], [1., 99.]].map(|pair| floats(&[2], &pair));
     let operands = [quantized(&[3., 1.]), mean, variance, beta, gamma];
     check(BatchNormalization::new(), &operands, &[quantized(&[0.75, 38.75])]);
 }

@@ -1,6 +1,7 @@
 //! Eight threads run sessions of one model and of different ones. It is a program of its own, so that nothing else
 //! takes memory meanwhile. With `ULNA_SOAK_SECONDS` set, it goes on for that long.
 
+use std::io::{Write, stderr};
 use std::sync::Barrier;
 use std::time::{Duration, Instant};
 
@@ -81,5 +82,9 @@ fn answers_are_identical_and_memory_is_flat() {
     let (_, before) = phase(Duration::ZERO);
     let (runs, after) = phase(Duration::from_secs(seconds));
     println!("{runs} runs; {before:?} KiB resident before, {after:?} after");
-    assert!(after <= before.map(|before| before + SLACK_KIB));
+    let (Some(before), Some(after)) = (before, after) else {
+        // The test harness would hide `eprintln!`.
+        return stderr().write_all(b"skipped: this system does not tell how much memory is in use\n").unwrap();
+    };
+    assert!(after <= before + SLACK_KIB);
 }

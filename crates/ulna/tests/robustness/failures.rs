@@ -17,7 +17,7 @@ fn run(session: &mut Session, position: usize, at: usize, index: i64) -> Result<
 
 #[test]
 fn an_index_out_of_range_is_an_error() {
-    for (data_type, extremes) in [DataType::I16, DataType::I32, DataType::I64].map(|of| (of, of.limits())) {
+    for (data_type, limits) in [DataType::I16, DataType::I32, DataType::I64].map(|of| (of, of.limits())) {
         let indices = |shape: &[usize]| TensorInfo::new(shape, data_type).unwrap();
         let scatter = |shape: &[usize]| ScatterNd::new(ScatterNdFunction::Add, shape.to_vec());
         let cases = [
@@ -32,7 +32,7 @@ fn an_index_out_of_range_is_an_error() {
         for ((graph, position), loader) in cases.iter().flat_map(|case| loaders().map(|loader| (case, loader))) {
             let mut session = loader.threads(3).compile(graph.clone()).unwrap().session().unwrap();
             let answer = run(&mut session, *position, 3, 4).unwrap();
-            for index in [5, -1, extremes.0, extremes.1] {
+            for index in [5, -1, limits.0, limits.1] {
                 let message = run(&mut session, *position, 3, index).unwrap_err().to_string();
                 assert!(message.ends_with(&format!("index {index} is not in 0..5")), "{graph}{message}");
                 assert_eq!(run(&mut session, *position, 3, 4).unwrap(), answer);
