@@ -21,7 +21,7 @@ pub struct LimitFlags {
     /// The rounds of all loops in one run
     #[arg(long, value_name = "N", default_value_t = Limits::default().iterations)]
     max_iterations: u64,
-    /// The steps of work in one run
+    /// The units of work in one run
     #[arg(long, value_name = "N", default_value_t = Limits::default().work)]
     max_work: u64,
 }

@@ -15,7 +15,7 @@ pub struct ModelOptions {
     /// The signature to use [default: the first]
     #[arg(long, value_name = "NAME", help_heading = "Model")]
     pub signature: Option<String>,
-    /// The shape of an input that the model leaves open; without a name, of the next input in order
+    /// The shape of an input with dynamic dimensions; without a name, of the next input in order
     #[arg(long = "shape", value_name = "[NAME=]1,224,224,3", value_parser = parse_shape, help_heading = "Model")]
     shapes: Vec<(Option<String>, Vec<usize>)>,
     #[command(flatten)]
@@ -35,7 +35,7 @@ pub struct ModelFile {
     /// As the file has them.
     pub signatures: Vec<SignatureInfo>,
     pub chosen: usize,
-    /// Those of the chosen signature. What `--shape` has decided is no longer open.
+    /// Those of the chosen signature. What `--shape` has decided is no longer dynamic.
     pub inputs: Vec<InputInfo>,
 }
 
@@ -92,15 +92,15 @@ impl ModelFile {
     }
 }
 
-/// Whether a shape differs from an input's only where that is open.
+/// Whether a shape differs from an input's only in dynamic dimensions.
 pub fn fits(input: &InputInfo, shape: &[usize]) -> bool {
     let stored = input.info.shape();
     shape.len() == stored.rank() && (0..shape.len()).all(|axis| shape[axis] == stored[axis] || input.open[axis])
 }
 
-/// An input's type and shape, with `?` for each open dimension.
+/// An input's type and shape, with `?` for each dynamic dimension.
 pub fn describe(input: &InputInfo) -> String {
-    let dim = |(size, &open): (&usize, &bool)| if open { "?".into() } else { size.to_string() };
+    let dim = |(size, &dynamic): (&usize, &bool)| if dynamic { "?".into() } else { size.to_string() };
     let dims: Vec<_> = input.info.shape().iter().zip(&input.open).map(dim).collect();
     format!("{}[{}]", input.info.data_type(), dims.join(","))
 }

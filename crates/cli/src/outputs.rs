@@ -53,7 +53,7 @@ pub fn dump_layers(session: &Session, dequantize: bool, folder: &Path) -> Result
 pub fn describe(name: &str, info: &TensorInfo) -> Value {
     let quantization = info.quantization().map(|quantization| {
         let (scales, zero_points): (Vec<_>, Vec<_>) =
-            quantization.params().iter().map(|grid| (grid.scale, grid.zero_point)).unzip();
+            quantization.params().iter().map(|params| (params.scale, params.zero_point)).unzip();
         json!({ "scales": scales, "zero_points": zero_points, "axis": quantization.axis() })
     });
     json!({ "name": name, "type": info.data_type().to_string(), "shape": *info.shape(), "quantization": quantization })

@@ -45,18 +45,17 @@ pub fn measure(compilation: &Compilation) -> Result<Option<Rates>> {
         return Ok(None);
     }
     let loader = &compilation.loader();
-    // Deep enough to hide the epilogue, small enough for the cache, and with rows for several threads.
-    let (rows, depth, columns) = (384, 384, 96);
-    let product = |encoding: Encoding| {
-        let weights = Tensor::zeros(TensorInfo::new([columns, depth], encoding.clone())?)?;
-        let seconds =
-            best_time(loader, FullyConnected::new(), TensorInfo::new([rows, depth], encoding)?, Some(weights))?;
-        anyhow::Ok((rows * depth * columns) as f64 / seconds)
+    // K is long enough to hide the epilogue, the weights fit the cache, and there are rows for several threads.
+    let (rows, k, columns) = (384, 384, 96);
+    let gemm = |encoding: Encoding| {
+        let weights = Tensor::zeros(TensorInfo::new([columns, k], encoding.clone())?)?;
+        let seconds = best_time(loader, FullyConnected::new(), TensorInfo::new([rows, k], encoding)?, Some(weights))?;
+        anyhow::Ok((rows * k * columns) as f64 / seconds)
     };
     // Too large for a core's own caches.
     let stream = TensorInfo::new([1 << 19], DataType::F32)?;
     let bytes = 2.0 * stream.bytes() as f64 / best_time(loader, Activation::relu(), stream, None)?;
-    Ok(Some(Rates::new(product(DataType::F32.into())?, product(Encoding::quantized(DataType::I8, 0.01, 0))?, bytes)))
+    Ok(Some(Rates::new(gemm(DataType::F32.into())?, gemm(Encoding::quantized(DataType::I8, 0.01, 0))?, bytes)))
 }
 
 fn best_time(loader: &Loader, layer: impl Into<Layer>, input: TensorInfo, weights: Option<Tensor>) -> Result<f64> {

@@ -23,9 +23,9 @@ pub struct Arguments {
     /// How far a float layer may be off, as a share of its largest value [default: 0.001; 0.03 where it is quantized]
     #[arg(long, value_name = "SHARE", value_parser = parse_share)]
     tolerance: Option<f64>,
-    /// How many steps a quantized layer may be off [default: 1; 8 in int16]
-    #[arg(long, value_name = "N")]
-    steps: Option<u64>,
+    /// How many LSBs a quantized layer may be off [default: 1; 8 in int16]
+    #[arg(long, visible_alias = "steps", value_name = "N")]
+    lsbs: Option<u64>,
     #[command(flatten)]
     inputs: InputOptions,
     #[command(flatten)]
@@ -46,8 +46,8 @@ impl Arguments {
         if let Some(share) = self.tolerance {
             (tolerance.float, tolerance.coarse_float) = (share, share);
         }
-        if let Some(steps) = self.steps {
-            (tolerance.steps, tolerance.wide_steps) = (steps, steps);
+        if let Some(lsbs) = self.lsbs {
+            (tolerance.steps, tolerance.wide_steps) = (lsbs, lsbs);
         }
         tolerance
     }

@@ -108,9 +108,14 @@ impl Report<'_> {
             let mut rows = Vec::new();
             for (role, ports) in ["input", "output", "state"].into_iter().zip(ports(&signature.graph)) {
                 for (position, (name, info)) in ports.into_iter().enumerate() {
-                    let open = stored.inputs.get(position).filter(|it| role == "input" && it.open.contains(&true));
-                    let open = open.map_or(String::new(), |input| format!(" of {}", model_file::describe(input)));
-                    rows.push([format!("{role} {position}"), format!("{info}{open}"), quantization(info), name.into()]);
+                    let dynamic = stored.inputs.get(position).filter(|it| role == "input" && it.open.contains(&true));
+                    let dynamic = dynamic.map_or(String::new(), |input| format!(" of {}", model_file::describe(input)));
+                    rows.push([
+                        format!("{role} {position}"),
+                        format!("{info}{dynamic}"),
+                        quantization(info),
+                        name.into(),
+                    ]);
                 }
             }
             writeln!(out, "signature {}", printable(&signature.name))?;
@@ -216,8 +221,8 @@ fn ports(graph: &Graph) -> [Vec<(&str, &TensorInfo)>; 3] {
 
 fn quantization(info: &TensorInfo) -> String {
     match info.quantization().map(|quantization| (quantization.axis(), quantization.params())) {
-        Some((None, [grid])) => format!("scale {}, zero point {}", grid.scale, grid.zero_point),
-        Some((Some(axis), grids)) => format!("{} scales along axis {axis}", grids.len()),
+        Some((None, [params])) => format!("scale {}, zero point {}", params.scale, params.zero_point),
+        Some((Some(axis), params)) => format!("{} scales along axis {axis}", params.len()),
         _ => "-".into(),
     }
 }

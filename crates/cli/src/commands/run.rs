@@ -9,19 +9,19 @@ use serde_json::json;
 use ulna::{Session, Tensor};
 
 use crate::compilation::Compilation;
-use crate::inputs::{InputOptions, Inputs, feed, picture};
+use crate::inputs::{InputOptions, Inputs, feed, images};
 use crate::labels::Labels;
 use crate::limits::message_with_flag;
 use crate::model_file::{ModelFile, ModelOptions};
 use crate::outputs::{self, Class, class_count};
 use crate::terminal::{printable, warn};
 
-/// How many of a folder's unreadable pictures the message names.
+/// How many of a folder's unreadable images the message names.
 const NAMED_FAILURES: usize = 5;
 
 #[derive(clap::Args)]
 #[command(mut_arg("inputs", |inputs| {
-    let help = format!("{}. One may be a folder of pictures", inputs.get_help().cloned().unwrap_or_default());
+    let help = format!("{}. One may be a folder of images", inputs.get_help().cloned().unwrap_or_default());
     inputs.help(help)
 }))]
 pub struct Arguments {
@@ -77,17 +77,17 @@ struct Loaded {
 }
 
 impl Runner<'_> {
-    /// Runs once for each picture in the folder among `paths`. One that cannot be read does not stop the others.
+    /// Runs once for each image in the folder among `paths`. One that cannot be read does not stop the others.
     fn run_folder(&mut self, mut paths: Vec<PathBuf>, folder: usize, out: &mut impl Write) -> Result<()> {
-        let pictures = picture::list(&paths[folder])?;
-        let style = ProgressStyle::with_template("{bar:40} {pos}/{len} pictures, {eta} left")?;
-        let progress = ProgressBar::new(pictures.len() as u64).with_style(style).with_finish(ProgressFinish::AndClear);
+        let images = images::list(&paths[folder])?;
+        let style = ProgressStyle::with_template("{bar:40} {pos}/{len} images, {eta} left")?;
+        let progress = ProgressBar::new(images.len() as u64).with_style(style).with_finish(ProgressFinish::AndClear);
         let mut failures = Vec::new();
-        for picture in &pictures {
-            paths[folder].clone_from(picture);
+        for image in &images {
+            paths[folder].clone_from(image);
             match self.arguments.inputs.read(&paths, self.model) {
                 Ok(inputs) => {
-                    let report = self.run(inputs, Some(picture))?;
+                    let report = self.run(inputs, Some(image))?;
                     progress.suspend(|| out.write_all(&report))?;
                 }
                 Err(error) => failures.push(message_with_flag(&error)),
@@ -98,20 +98,20 @@ impl Runner<'_> {
         failures.dedup();
         failures.truncate(NAMED_FAILURES);
         if failed > 0 {
-            bail!("{failed} of {} pictures did not run: {}", pictures.len(), failures.join("; "));
+            bail!("{failed} of {} images did not run: {}", images.len(), failures.join("; "));
         }
         Ok(())
     }
 
     /// Runs from a fresh state, writes the files, and gives what is to be printed.
-    fn run(&mut self, inputs: Inputs, picture: Option<&Path>) -> Result<Vec<u8>> {
+    fn run(&mut self, inputs: Inputs, image: Option<&Path>) -> Result<Vec<u8>> {
         let (arguments, json) = (self.arguments, self.json);
         let Loaded { session, labels } = self.load(&inputs.tensors)?;
         session.reset();
         feed(session, inputs.tensors)?;
         session.run()?;
 
-        let own = |folder: &PathBuf| picture.and_then(Path::file_name).map_or(folder.clone(), |name| folder.join(name));
+        let own = |folder: &PathBuf| image.and_then(Path::file_name).map_or(folder.clone(), |name| folder.join(name));
         if let Some(folder) = &arguments.dump_layers {
             outputs::dump_layers(session, arguments.dequantize, &own(folder))?;
         }
@@ -123,14 +123,14 @@ impl Runner<'_> {
         for (port, tensor) in session.signature().outputs.iter().zip(session.outputs()) {
             let count = class_count(&port.info);
             let names = count.and_then(|count| labels.iter().find_map(|labels| labels.for_classes(count)));
-            let holds_classes = names.is_some() || count.is_some() && inputs.has_picture;
+            let holds_classes = names.is_some() || count.is_some() && inputs.has_image;
             let classes =
                 holds_classes.then(|| outputs::best_classes(tensor, &names.unwrap_or_default(), arguments.top));
             results.push((&*port.name, outputs::as_asked(tensor, arguments.dequantize)?, classes));
         }
         let results = results.iter().map(|(name, tensor, classes)| (*name, &**tensor, classes.as_deref()));
-        let picture = picture.map(Path::to_string_lossy);
-        if json { Ok(to_json(picture.as_deref(), results)) } else { to_text(picture.as_deref(), results) }
+        let image = image.map(Path::to_string_lossy);
+        if json { Ok(to_json(image.as_deref(), results)) } else { to_text(image.as_deref(), results) }
     }
 
     fn load(&mut self, tensors: &[Tensor]) -> Result<&mut Loaded> {
@@ -151,8 +151,8 @@ impl Runner<'_> {
 /// An output's name and tensor, and its best classes if it holds scores.
 type Output<'a> = (&'a str, &'a Tensor, Option<&'a [Class<'a>]>);
 
-fn to_text<'a>(picture: Option<&str>, results: impl Iterator<Item = Output<'a>>) -> Result<Vec<u8>> {
-    let mut text = picture.map_or(String::new(), |picture| format!("== {}\n", printable(picture))).into_bytes();
+fn to_text<'a>(image: Option<&str>, results: impl Iterator<Item = Output<'a>>) -> Result<Vec<u8>> {
+    let mut text = image.map_or(String::new(), |image| format!("== {}\n", printable(image))).into_bytes();
     for (name, tensor, classes) in results {
         writeln!(text, "{}: {}", printable(name), tensor.info())?;
         match classes {
@@ -163,7 +163,7 @@ fn to_text<'a>(picture: Option<&str>, results: impl Iterator<Item = Output<'a>>)
     Ok(text)
 }
 
-fn to_json<'a>(picture: Option<&str>, results: impl Iterator<Item = Output<'a>>) -> Vec<u8> {
+fn to_json<'a>(image: Option<&str>, results: impl Iterator<Item = Output<'a>>) -> Vec<u8> {
     let outputs = results.map(|(name, tensor, classes)| {
         let mut output = outputs::describe(name, tensor.info());
         output["values"] = outputs::values(tensor);
@@ -173,5 +173,5 @@ fn to_json<'a>(picture: Option<&str>, results: impl Iterator<Item = Output<'a>>)
         }
         output
     });
-    format!("{}\n", json!({ "picture": picture, "outputs": outputs.collect::<Vec<_>>() })).into_bytes()
+    format!("{}\n", json!({ "picture": image, "outputs": outputs.collect::<Vec<_>>() })).into_bytes()
 }

@@ -23,7 +23,7 @@ pub fn read(array: Array<impl Read>, input: &InputInfo, conversion: &Conversion,
     }
 
     ensure!((kind == TypeChar::Complex) == (info.data_type() == DataType::Complex64), mismatch);
-    // A picture's bytes may be meant to be shifted by 128, and values below that do not show whether they are.
+    // An image's bytes may be meant to be shifted by 128, and values below that do not show whether they are.
     let is_other_byte = size == 1 && kind != TypeChar::Bool && info.is_quantized();
     ensure!(!is_other_byte || conversion.is_chosen(), "{mismatch}; say with --numbers what its numbers are");
     limits.check(Limit::TensorBytes, info.elements() as u64 * size as u64, &array)?;

@@ -1,8 +1,8 @@
 //! From `--input` to tensors.
 
 mod array;
+pub mod images;
 mod numbers;
-pub mod picture;
 mod text;
 
 use std::fs::File;
@@ -26,13 +26,13 @@ pub struct InputOptions {
     #[command(flatten)]
     conversion: numbers::Conversion,
     #[command(flatten)]
-    normalization: picture::Normalization,
+    normalization: images::Normalization,
 }
 
 /// A tensor for each input of a signature.
 pub struct Inputs {
     pub tensors: Vec<Tensor>,
-    pub has_picture: bool,
+    pub has_image: bool,
 }
 
 impl InputOptions {
@@ -58,15 +58,15 @@ impl InputOptions {
 
     /// Reads one file for each input.
     pub fn read(&self, paths: &[PathBuf], model: &ModelFile) -> Result<Inputs> {
-        let mut inputs = Inputs { tensors: Vec::new(), has_picture: false };
+        let mut inputs = Inputs { tensors: Vec::new(), has_image: false };
         for (path, input) in paths.iter().zip(&model.inputs) {
             let read = self.read_one(path, input, &model.limits);
-            let (tensor, is_picture) = read.with_context(|| path.display().to_string())?;
+            let (tensor, is_image) = read.with_context(|| path.display().to_string())?;
             inputs.tensors.push(tensor);
-            inputs.has_picture |= is_picture;
+            inputs.has_image |= is_image;
         }
         let normalizes = self.normalization.is_given();
-        ensure!(inputs.has_picture || !normalizes, "--mean and --std apply to pictures, and none is given");
+        ensure!(inputs.has_image || !normalizes, "--mean and --std apply to images, and none is given");
         Ok(inputs)
     }
 
@@ -83,9 +83,9 @@ impl InputOptions {
         Ok(tensors)
     }
 
-    /// A file's tensor, and whether it was a picture. The contents decide the format, not the name.
+    /// A file's tensor, and whether it was an image. The contents decide the format, not the name.
     fn read_one(&self, path: &Path, input: &InputInfo, limits: &Limits) -> Result<(Tensor, bool)> {
-        ensure!(!path.is_dir(), "{FORMATS}, found a folder; `ulna run` takes one folder of pictures");
+        ensure!(!path.is_dir(), "{FORMATS}, found a folder; `ulna run` takes one folder of images");
         let mut file = BufReader::new(File::open(path)?);
         let start = file.fill_buf()?;
         ensure!(!start.is_empty(), "{FORMATS}, found an empty file");
@@ -94,9 +94,9 @@ impl InputOptions {
         }
         match image::guess_format(start) {
             Ok(format) if format.reading_enabled() => {
-                Ok((picture::read(file, format, input, &self.normalization, limits)?, true))
+                Ok((images::read(file, format, input, &self.normalization, limits)?, true))
             }
-            Ok(format) => bail!("{FORMATS}, found a {format:?} picture"),
+            Ok(format) => bail!("{FORMATS}, found an image in {format:?} format"),
             Err(_) => Ok((text::read(file, input, &self.conversion, limits)?, false)),
         }
     }

@@ -14,7 +14,7 @@ pub enum Numbers {
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Meaning {
-    /// The real numbers, which are quantized
+    /// Dequantized values, which are then quantized
     Real,
     /// The integers that the model stores
     Stored,
@@ -25,7 +25,7 @@ pub struct Conversion {
     /// What the numbers for a quantized input are [default: real for floats, stored for integers]
     #[arg(long, value_enum)]
     numbers: Option<Meaning>,
-    /// Clips real numbers to a quantized input's range, instead of refusing those outside it
+    /// Clips dequantized values to a quantized input's range, instead of refusing those outside it
     #[arg(long)]
     saturate: bool,
 }
@@ -49,21 +49,21 @@ impl Conversion {
         Ok(tensor)
     }
 
-    fn quantize(&self, reals: &[f64], tensor: &mut Tensor) -> Result<()> {
-        tensor.set_f32(&narrowed(reals))?;
-        let grid = tensor.info().quant_params();
+    fn quantize(&self, values: &[f64], tensor: &mut Tensor) -> Result<()> {
+        tensor.set_f32(&to_f32(values))?;
+        let params = tensor.info().quant_params();
         let (least, greatest) = tensor.data_type().limits();
-        let grids = tensor.info().quantization().map_or(&[][..], |quantization| quantization.params());
-        // A range such as -1 to 1 usually ends a step short at one end, so one step is not yet a loss.
-        let slack = 1.5 * f64::from(grids.iter().map(|grid| grid.scale).fold(0.0, f32::max));
-        for (position, (&real, kept)) in reals.iter().zip(tensor.to_f32()).enumerate() {
-            if real.is_nan() {
-                return lost(position, real, "cannot be quantized");
+        let all_params = tensor.info().quantization().map_or(&[][..], |quantization| quantization.params());
+        // A range such as -1 to 1 usually ends an LSB short at one end, so one LSB is not yet a loss.
+        let slack = 1.5 * f64::from(all_params.iter().map(|params| params.scale).fold(0.0, f32::max));
+        for (position, (&value, kept)) in values.iter().zip(tensor.to_f32()).enumerate() {
+            if value.is_nan() {
+                return lost(position, value, "cannot be quantized");
             }
-            if !self.saturate && (real - f64::from(kept)).abs() > slack {
-                let [least, greatest] = [least, greatest].map(|stored| grid.dequantize(stored));
+            if !self.saturate && (value - f64::from(kept)).abs() > slack {
+                let [least, greatest] = [least, greatest].map(|stored| params.dequantize(stored));
                 let advice = "--saturate clips it, and --numbers stored takes the numbers as quantized already";
-                return lost(position, real, &format!("is outside its range of {least} to {greatest}; {advice}"));
+                return lost(position, value, &format!("is outside its range of {least} to {greatest}; {advice}"));
             }
         }
         Ok(())
@@ -84,12 +84,12 @@ fn store_floats(numbers: Numbers, tensor: &mut Tensor) -> Result<()> {
     let exact = matches!(numbers, Numbers::Integers(_));
     let floats = numbers.into_floats();
     let kept = if tensor.data_type() == DataType::Complex64 {
-        let parts = narrowed(&floats);
+        let parts = to_f32(&floats);
         let slots = tensor.bytes_mut().as_chunks_mut().0;
         slots.iter_mut().zip(&parts).for_each(|(slot, part)| *slot = part.to_le_bytes());
         parts
     } else {
-        tensor.set_f32(&narrowed(&floats))?;
+        tensor.set_f32(&to_f32(&floats))?;
         tensor.to_f32()
     };
     for (position, (&number, kept)) in floats.iter().zip(kept).enumerate() {
@@ -116,7 +116,7 @@ fn store_integers(numbers: Numbers, tensor: &mut Tensor) -> Result<()> {
     Ok(tensor.set_i64(&integers.into_iter().map(|integer| integer as i64).collect::<Vec<_>>())?)
 }
 
-fn narrowed(floats: &[f64]) -> Vec<f32> {
+fn to_f32(floats: &[f64]) -> Vec<f32> {
     floats.iter().map(|&float| float as f32).collect()
 }
 

@@ -9,7 +9,7 @@ use super::numbers::{Conversion, Numbers};
 use super::{FORMATS, sized};
 use crate::files;
 
-/// The count never decides an open dimension: a list with decimal commas would pass for a batch of two.
+/// The count never decides a dynamic dimension: a list with decimal commas would pass for a batch of two.
 pub fn read(file: impl Read, input: &InputInfo, conversion: &Conversion, limits: &Limits) -> Result<Tensor> {
     let info = sized(input, &input.info.shape(), limits)?;
     let text = files::read_text(file).context(FORMATS)?.replace('\u{2212}', "-");
@@ -40,7 +40,7 @@ fn likely_cause(text: &str, too_many: bool, input: &InputInfo) -> Option<String>
         _ if too_many && text.contains(',') && !text.contains('.') => {
             Some("a comma separates numbers, so decimals need a point".into())
         }
-        _ => input.open.contains(&true).then(|| "--shape sets the dimensions that the model leaves open".into()),
+        _ => input.open.contains(&true).then(|| "--shape sets dynamic dimensions".into()),
     }
 }
 

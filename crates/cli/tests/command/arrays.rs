@@ -72,7 +72,7 @@ fn conversions_lose_nothing_unasked() {
         ("not a number", &quantized, floats([f64::NAN; 4]), "--saturate"),
         ("integers are stored", &quantized, text("0 1 -128 127"), ""),
         ("integers are stored", &quantized, text("0 1 2 128"), ""),
-        ("integers as reals", &quantized, text("0 1 2 3"), "--numbers real"),
+        ("integers as dequantized values", &quantized, text("0 1 2 3"), "--numbers real"),
         ("floats as stored", &quantized, text("0.0 1.0 2.0 1e2"), "--numbers stored"),
         ("uint8 for int8", &quantized, npy("|u1", "False", "2, 2", &[0, 1, 2, 3]), ""),
         ("uint8 for int8", &quantized, npy("|u1", "False", "2, 2", &[0, 1, 2, 3]), "--numbers real"),

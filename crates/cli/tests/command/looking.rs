@@ -6,7 +6,7 @@ use serde_json::json;
 use ulna::layers::{Softmax, StandIn};
 use ulna::{DataType, Graph, TensorInfo};
 
-use crate::{Folder, recorded};
+use crate::{Folder, recorded, skip};
 
 const BOARD: &str = "--backends cpu-ref --gmac-per-s 1 --int8-gmac-per-s 2 --gb-per-s 0.5";
 
@@ -27,14 +27,14 @@ fn the_totals_are_the_sums_over_the_layers() {
 }
 
 #[test]
-fn inspect_lists_all_signatures_and_open_dimensions() {
+fn inspect_lists_all_signatures_and_dynamic_dimensions() {
     let folder = Folder::new();
     folder.write("two", recorded("signatures_share_a_variable/float32/model.tflite"));
     let report = folder.json(&format!("inspect two --signature scale {BOARD}"));
     assert_eq!([&report["signatures"][0]["name"], &report["signature"]], ["add", "scale"]);
     assert_eq!(report["signatures"][1]["states"].as_array().unwrap().len(), 1);
-    folder.write("open", recorded("open_batch/float32/model.tflite"));
-    let text = folder.stdout(&format!("inspect open --shape 5,2,4 {BOARD}"));
+    folder.write("dynamic", recorded("open_batch/float32/model.tflite"));
+    let text = folder.stdout(&format!("inspect dynamic --shape 5,2,4 {BOARD}"));
     assert!(text.contains("float32[5,2,4] of float32[?,2,4]") && text.contains("float32[5,8]"), "{text}");
 }
 
@@ -71,7 +71,7 @@ fn dot_draws_the_graph_before_or_after_optimizing() {
 }
 
 #[test]
-fn pictures_go_through_graphviz() {
+fn images_go_through_graphviz() {
     let folder = Folder::new();
     folder.stdout("dot digits.tflite -o graph.dot");
     assert_eq!(folder.read("graph.dot"), folder.stdout("dot digits.tflite").as_bytes());
@@ -79,7 +79,7 @@ fn pictures_go_through_graphviz() {
     if Command::new("dot").arg("-V").output().is_err() {
         assert!(std::env::var_os("ULNA_REQUIRE_TOOLS").is_none(), "Graphviz's dot is not installed");
         assert!(folder.refusal("dot digits.tflite -o graph.svg").contains("needs Graphviz"));
-        return eprintln!("skipped: Graphviz's dot is not installed");
+        return skip("Graphviz's dot is not installed");
     }
     for file in ["graph.svg", "graph.PNG"] {
         assert_eq!(folder.ulna(&format!("dot digits.tflite -o {file}")).0, 0);
@@ -97,9 +97,12 @@ fn compare_passes_what_is_within_the_tolerance_and_names_what_is_not() {
         (&json!(["cpu-ref", ulna::default_backends()[0]]), &json!(null))
     );
     assert!(
-        folder.stdout("compare digits.tflite --backends CpuRef,cpu-ref --steps 0").contains("every layer is within")
+        folder.stdout("compare digits.tflite --backends CpuRef,cpu-ref --lsbs 0").contains("every layer is within")
     );
 
+    if ulna::default_backends() == ["cpu-ref"] {
+        return skip("there is no fast backend for this processor");
+    }
     // A fast backend's exponential is its own, and does not give the reference's very bits.
     let mut graph = Graph::new();
     let input = graph.input("x", TensorInfo::new([1000], DataType::F32).unwrap());
@@ -109,5 +112,5 @@ fn compare_passes_what_is_within_the_tolerance_and_names_what_is_not() {
     let (status, stdout, stderr) = folder.ulna("compare model --tolerance 0");
     let named =
         status == 1 && stdout.contains("PAST") && stderr.starts_with(r#"error: layer 0 "odds" (Softmax) is the first"#);
-    assert_eq!(named, ulna::default_backends() != ["cpu-ref"], "{stdout}{stderr}");
+    assert!(named, "{stdout}{stderr}");
 }

@@ -3,13 +3,14 @@
 mod arrays;
 #[cfg(all(feature = "wgpu", target_os = "linux"))]
 mod gpu;
+mod images;
 mod looking;
-mod pictures;
 mod refusals;
+mod released;
 mod running;
 
 use std::fs;
-use std::io::{Cursor, Read};
+use std::io::{Cursor, Read, Write};
 use std::path::PathBuf;
 use std::process::Command;
 
@@ -94,6 +95,11 @@ impl Folder {
         let stdout = self.stdout(&format!("run digits.tflite --top 1 {arguments}"));
         stdout.split_whitespace().last().unwrap().into()
     }
+}
+
+/// Says that a test, or its rest, did not run. The test harness would hide `eprintln!`.
+fn skip(reason: &str) {
+    std::io::stderr().write_all(format!("skipped: {reason}\n").as_bytes()).unwrap();
 }
 
 fn npy(element: &str, fortran_order: &str, shape: &str, data: &[u8]) -> Vec<u8> {

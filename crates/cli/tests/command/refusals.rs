@@ -5,7 +5,7 @@ fn bad_input_gets_one_message_and_no_output() {
     let folder = Folder::new();
     folder
         .write("empty", "")
-        .write("text", "neither a model nor a picture")
+        .write("text", "neither a model nor an image")
         .write("cut.tflite", &MODEL[..MODEL.len() / 2])
         .write("cut.png", &SEVEN[..SEVEN.len() / 2])
         .write("cut.npy", npy("|i1", "False", "1, 28, 28, 1", &[0; 100]))

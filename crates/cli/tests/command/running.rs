@@ -46,10 +46,11 @@ fn labels_are_read_as_editors_save_them() {
 fn outputs_are_dequantized_if_asked() {
     let folder = Folder::new();
     let stored = &folder.json("run digits.tflite --input seven.png --output-dir stored")["outputs"][0];
-    let real = &folder.json("run digits.tflite --input seven.png --output-dir real --dequantize")["outputs"][0];
+    let dequantized =
+        &folder.json("run digits.tflite --input seven.png --output-dir floats --dequantize")["outputs"][0];
     let [scale, zero_point] = ["scales", "zero_points"].map(|key| stored["quantization"][key][0].as_f64().unwrap());
-    assert_eq!(real["values"][7], scale * (stored["values"][7].as_f64().unwrap() - zero_point));
-    assert_eq!(["stored/0.npy", "real/0.npy"].map(|file| parts(&folder.read(file)).0), ["'|i1'", "'<f4'"]);
+    assert_eq!(dequantized["values"][7], scale * (stored["values"][7].as_f64().unwrap() - zero_point));
+    assert_eq!(["stored/0.npy", "floats/0.npy"].map(|file| parts(&folder.read(file)).0), ["'|i1'", "'<f4'"]);
 }
 
 #[test]
@@ -75,9 +76,9 @@ fn a_converted_model_gives_the_same_bytes() {
     assert_eq!(original, converted);
     assert!(folder.refusal("convert digits.ulna digits.tflite").contains("must end in .ulna"));
 
-    folder.write("open", recorded("open_batch/float32/model.tflite"));
-    assert!(folder.ulna("convert open fixed.ulna").2.contains("--shape chooses another"));
-    folder.stdout("convert open fixed.ulna --shape 3,2,4");
+    folder.write("dynamic", recorded("open_batch/float32/model.tflite"));
+    assert!(folder.ulna("convert dynamic fixed.ulna").2.contains("--shape chooses another"));
+    folder.stdout("convert dynamic fixed.ulna --shape 3,2,4");
     folder.write("in.npy", recorded("open_batch/float32/0/in0.npy"));
     assert!(folder.stdout("run fixed.ulna --input in.npy").contains("float32[3,8]"));
 }

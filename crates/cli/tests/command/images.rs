@@ -12,14 +12,14 @@ fn seven() -> DynamicImage {
     image::load_from_memory(SEVEN).unwrap()
 }
 
-fn encoded(picture: &DynamicImage, format: ImageFormat) -> Vec<u8> {
+fn encoded(image: &DynamicImage, format: ImageFormat) -> Vec<u8> {
     let mut file = Cursor::new(Vec::new());
-    picture.write_to(&mut file, format).unwrap();
+    image.write_to(&mut file, format).unwrap();
     file.into_inner()
 }
 
 #[test]
-fn pictures_of_every_form_give_the_same_class() {
+fn images_of_every_form_give_the_same_class() {
     let grey = seven().to_luma8();
     let ink_only = RgbaImage::from_fn(grey.width(), grey.height(), |x, y| Rgba([0, 0, 0, 255 - grey[(x, y)][0]]));
     // One EXIF entry: orientation 6, to be turned clockwise by a quarter.
@@ -36,8 +36,8 @@ fn pictures_of_every_form_give_the_same_class() {
         ("deep.png", encoded(&seven().to_rgb16().into(), ImageFormat::Png)),
         ("transparent.png", encoded(&ink_only.into(), ImageFormat::Png)),
         ("sideways.png", sideways),
-        ("palette.png", include_bytes!("pictures/palette.png").into()),
-        ("CMYK.JPG", include_bytes!("pictures/cmyk.jpg").into()),
+        ("palette.png", include_bytes!("images/palette.png").into()),
+        ("CMYK.JPG", include_bytes!("images/cmyk.jpg").into()),
         ("no-extension", encoded(&seven().thumbnail_exact(90, 40), ImageFormat::Png)),
     ] {
         assert_eq!(folder.write(name, file).classify(&format!("--input {name}")), "seven", "{name}");
@@ -65,12 +65,12 @@ fn sixteen_bits_reach_a_float_input() {
 }
 
 #[test]
-fn a_folder_runs_picture_by_picture() {
+fn a_folder_runs_image_by_image() {
     let folder = Folder::new();
     fs::create_dir(folder.path("all")).unwrap();
     assert!(folder.refusal("run digits.tflite --input all").contains("holds no PNG or JPEG files"));
     folder.write("all/b.PNG", SEVEN).write("all/a.jpeg", encoded(&seven().flipv(), ImageFormat::Jpeg));
-    folder.write("all/notes.txt", "no picture").write("all/._b.PNG", "no picture");
+    folder.write("all/notes.txt", "no image").write("all/._b.PNG", "no image");
 
     let lines = folder.stdout("run digits.tflite --input all --output-dir out --json");
     let reports: Vec<Value> = lines.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
@@ -82,5 +82,5 @@ fn a_folder_runs_picture_by_picture() {
 
     let (status, stdout, stderr) = folder.write("all/a.jpeg", &SEVEN[..99]).ulna("run digits.tflite --input all");
     assert!(status == 1 && stdout.starts_with("== all/b.PNG\n") && stdout.contains("seven"), "{stdout}");
-    assert!(stderr.starts_with("error: 1 of 2 pictures did not run: all/a.jpeg: the picture cannot"), "{stderr}");
+    assert!(stderr.starts_with("error: 1 of 2 images did not run: all/a.jpeg: the image cannot"), "{stderr}");
 }

@@ -14,13 +14,13 @@ use crate::files;
 
 /// More than cameras give. Each takes 8 bytes while it is scaled.
 const MAX_PIXELS: u64 = 128_000_000;
-/// Pixels are scaled with 16 bits, in which one step of 8 bits is this many.
-const FINE_STEPS: f32 = 257.0;
+/// Pixels are scaled with 16 bits, in which one LSB of 8 bits is this many.
+const FINE_PER_LSB: f32 = 257.0;
 
-/// How a picture's values from 0 to 255 become an input's.
+/// How an image's values from 0 to 255 become an input's.
 #[derive(clap::Args)]
 pub struct Normalization {
-    /// What is subtracted from a picture's values (0 to 255): one number, or one for each channel
+    /// What is subtracted from an image's values (0 to 255): one number, or one for each channel
     #[arg(long, value_name = "M[,M,M]", value_delimiter = ',', allow_negative_numbers = true)]
     mean: Vec<f32>,
     /// What they are then divided by. With neither option, floats run from -1 to 1 and 8-bit inputs over their range
@@ -36,11 +36,11 @@ impl Normalization {
     /// The mean and the divisor of each channel.
     fn per_channel(&self, input: &TensorInfo, channels: usize) -> Result<Vec<(f32, f32)>> {
         if !self.is_given() {
-            let grid = input.quant_params();
+            let params = input.quant_params();
             let default = match input.data_type() {
                 // Black is the least stored number and white the greatest.
-                DataType::U8 => (grid.zero_point as f32, 1.0 / grid.scale),
-                DataType::I8 => (grid.zero_point as f32 + 128.0, 1.0 / grid.scale),
+                DataType::U8 => (params.zero_point as f32, 1.0 / params.scale),
+                DataType::I8 => (params.zero_point as f32 + 128.0, 1.0 / params.scale),
                 other if other.is_float() || input.is_quantized() => (127.5, 127.5),
                 _ => (0.0, 1.0),
             };
@@ -60,20 +60,20 @@ impl Normalization {
     }
 }
 
-/// The pictures in a folder, by name. Hidden files, such as those that macOS leaves beside others, are none.
+/// The images in a folder, by name. Hidden files, such as those that macOS leaves beside others, are none.
 pub fn list(folder: &Path) -> Result<Vec<PathBuf>> {
     let entries = fs::read_dir(folder).and_then(Iterator::collect::<Result<Vec<_>, _>>);
     let entries = entries.with_context(|| folder.display().to_string())?.into_iter();
     let visible = entries.filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."));
     // A format that cannot be decoded is listed too, so that it is reported and not passed over.
-    let is_picture = |path: &PathBuf| ImageFormat::from_extension(files::extension(path)).is_some() && !path.is_dir();
-    let mut pictures: Vec<_> = visible.map(|entry| entry.path()).filter(is_picture).collect();
-    ensure!(!pictures.is_empty(), "{}: the folder holds no PNG or JPEG files", folder.display());
-    pictures.sort();
-    Ok(pictures)
+    let is_image = |path: &PathBuf| ImageFormat::from_extension(files::extension(path)).is_some() && !path.is_dir();
+    let mut images: Vec<_> = visible.map(|entry| entry.path()).filter(is_image).collect();
+    ensure!(!images.is_empty(), "{}: the folder holds no PNG or JPEG files", folder.display());
+    images.sort();
+    Ok(images)
 }
 
-/// A picture, stretched to an input's size. Where the model leaves that open, the picture keeps its own.
+/// An image, stretched to an input's size. Where that is dynamic, the image keeps its own.
 pub fn read(
     file: impl BufRead + Seek,
     format: ImageFormat,
@@ -83,28 +83,28 @@ pub fn read(
 ) -> Result<Tensor> {
     let axes = Axes::of(&input.info)?;
     let mut shape = input.info.shape().to_vec();
-    let picture = decode(file, format).map_err(|error| anyhow!("the picture cannot be decoded: {error}"))?;
-    for (axis, size) in [(axes.height, picture.height()), (axes.width, picture.width())] {
+    let image = decode(file, format).map_err(|error| anyhow!("the image cannot be decoded: {error}"))?;
+    for (axis, size) in [(axes.height, image.height()), (axes.width, image.width())] {
         if input.open[axis] {
             shape[axis] = size as usize;
         }
     }
-    to_tensor(picture, &axes, normalization, sized(input, &shape, limits)?)
+    to_tensor(image, &axes, normalization, sized(input, &shape, limits)?)
 }
 
-/// A picture, turned as its EXIF data says.
+/// An image, turned as its EXIF data says.
 fn decode(file: impl BufRead + Seek, format: ImageFormat) -> Result<DynamicImage> {
     let mut decoder = ImageReader::with_format(file, format).into_decoder()?;
     let (width, height) = decoder.dimensions();
     let pixels = u64::from(width) * u64::from(height);
     ensure!(pixels <= MAX_PIXELS, "{width} by {height} is past the limit of {MAX_PIXELS} pixels");
     let orientation = decoder.orientation()?;
-    let mut picture = DynamicImage::from_decoder(decoder)?;
-    picture.apply_orientation(orientation);
-    Ok(picture)
+    let mut image = DynamicImage::from_decoder(decoder)?;
+    image.apply_orientation(orientation);
+    Ok(image)
 }
 
-/// The axes along which an input holds a picture.
+/// The axes along which an input holds an image.
 struct Axes {
     height: usize,
     width: usize,
@@ -119,19 +119,19 @@ impl Axes {
             [_, _, 1 | 3 | 4] => (0, Some(2)),
             [1 | 3 | 4, _, _] => (1, Some(0)),
             [(2..), (2..)] => (0, None),
-            _ => bail!("a picture needs an input such as [1,height,width,3], but this one is {input}"),
+            _ => bail!("an image needs an input such as [1,height,width,3], but this one is {input}"),
         };
         Ok(Self { height, width: height + 1, channels })
     }
 }
 
 /// Unless the input has four channels, white shows through transparent parts.
-fn to_tensor(picture: DynamicImage, axes: &Axes, normalization: &Normalization, input: TensorInfo) -> Result<Tensor> {
+fn to_tensor(image: DynamicImage, axes: &Axes, normalization: &Normalization, input: TensorInfo) -> Result<Tensor> {
     let shape = input.shape();
     let channels = axes.channels.map_or(1, |axis| shape[axis]);
     let normalization = normalization.per_channel(&input, channels)?;
 
-    let mut pixels = picture.into_rgba16();
+    let mut pixels = image.into_rgba16();
     if channels < 4 {
         for pixel in pixels.pixels_mut() {
             let (white, alpha) = (u16::MAX, u32::from(pixel[3]));
@@ -142,13 +142,13 @@ fn to_tensor(picture: DynamicImage, axes: &Axes, normalization: &Normalization, 
 
     let strides = shape.strides();
     let channel_stride = axes.channels.map_or(0, |axis| strides[axis]);
-    let mut reals = vec![0.0; shape.elements()];
+    let mut values = vec![0.0; shape.elements()];
     for (x, y, pixel) in pixels.enumerate_pixels() {
         let first = y as usize * strides[axes.height] + x as usize * strides[axes.width];
         for (channel, (mean, std)) in normalization.iter().enumerate() {
             let value = if channels == 1 { pixel.to_luma()[0] } else { pixel[channel] };
-            reals[first + channel * channel_stride] = (f32::from(value) / FINE_STEPS - mean) / std;
+            values[first + channel * channel_stride] = (f32::from(value) / FINE_PER_LSB - mean) / std;
         }
     }
-    Tensor::from_f32(input, &reals).context("the input cannot hold a picture")
+    Tensor::from_f32(input, &values).context("the input cannot hold an image")
 }
