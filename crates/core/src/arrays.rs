@@ -32,13 +32,13 @@ impl Tensor {
         self.set_values(array.as_standard_layout().as_slice().expect("the layout is standard"))
     }
 
-    /// Overwrites all values with real numbers, rounded to the stored type and its quantization.
-    pub fn set_array_f32<'a, D: Dimension>(&mut self, reals: impl AsArray<'a, f32, D>) -> Result<(), Error> {
-        let reals = self.check_shape(reals.into())?;
-        self.set_f32(reals.as_standard_layout().as_slice().expect("the layout is standard"))
+    /// Overwrites all values with `f32` ones, which are converted or quantized to the stored type.
+    pub fn set_array_f32<'a, D: Dimension>(&mut self, floats: impl AsArray<'a, f32, D>) -> Result<(), Error> {
+        let floats = self.check_shape(floats.into())?;
+        self.set_f32(floats.as_standard_layout().as_slice().expect("the layout is standard"))
     }
 
-    /// The real numbers that the tensor stands for. Complex numbers gain a last axis for their two parts.
+    /// The values as `f32`, dequantized. Complex numbers gain a last axis for their two parts.
     pub fn to_array_f32(&self) -> ArrayD<f32> {
         let mut dims = self.shape().to_vec();
         dims.extend((self.data_type() == DataType::Complex64).then_some(2));

@@ -9,6 +9,11 @@ pub trait Backend: Send + Sync {
     /// The id by which users list it, such as `neon`.
     fn id(&self) -> &str;
 
+    /// Other names by which users may list it, such as Arm NN's `CpuAcc`. Several backends may share one.
+    fn aliases(&self) -> &[&str] {
+        &[]
+    }
+
     /// What the backend would run on here, or why it cannot run here.
     fn availability(&self) -> Result<String, String>;
 

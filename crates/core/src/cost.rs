@@ -8,9 +8,9 @@ use crate::{DataType, Graph, Layer, NodeView, Step, TensorInfo};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Cost {
-    /// The multiply-adds of a convolution or a matrix product; zero for other layers.
+    /// The multiply-adds of a convolution or a GEMM; zero for other layers.
     pub multiply_adds: u64,
-    /// Whether those are products of 8-bit integers.
+    /// Whether they multiply 8-bit integers.
     pub integer: bool,
     /// The bytes that are read and written, weights included.
     pub bytes: u64,

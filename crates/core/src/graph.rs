@@ -204,10 +204,9 @@ impl Graph {
         NodeView { graph: self, node: &self.nodes[index], index }
     }
 
-    /// The value with an [index](ValueId::index). Values are numbered in the order in which they were added.
-    #[doc(hidden)]
-    pub fn value(&self, index: usize) -> Option<ValueId> {
-        (index < self.values.len()).then_some(ValueId(index))
+    /// All values, in the order in which they were added.
+    pub fn values(&self) -> impl ExactSizeIterator<Item = ValueId> + use<> {
+        (0..self.values.len()).map(ValueId)
     }
 
     /// The number of values.

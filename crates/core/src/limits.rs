@@ -21,7 +21,7 @@ pub struct Limits {
     pub nesting: usize,
     /// The rounds of all loops together in one run; by default 100,000.
     pub iterations: u64,
-    /// The [steps](crate::NodeView::work) of one run; by default 10¹⁰.
+    /// The [units of work](crate::NodeView::work) of one run; by default 10¹⁰.
     pub work: u64,
 }
 
@@ -65,7 +65,7 @@ impl fmt::Display for Limit {
             Self::Layers => "layers",
             Self::Nesting => "levels of nesting",
             Self::Iterations => "loop iterations in one run",
-            Self::Work => "steps of work in one run",
+            Self::Work => "units of work in one run",
         })
     }
 }

@@ -51,7 +51,7 @@ impl<'a> NodeView<'a> {
         self.output_infos().map(|info| info.encoding().clone()).collect()
     }
 
-    /// The number of multiply-adds of a convolution or a matrix product; zero for other layers.
+    /// The number of multiply-adds of a convolution or a GEMM; zero for other layers.
     pub fn multiply_adds(self) -> u64 {
         self.layer().multiply_adds(&self.input_infos().collect::<Vec<_>>(), &self.output_infos().collect::<Vec<_>>())
     }

@@ -7,7 +7,7 @@ use half::slice::HalfFloatSliceExt;
 use crate::{DataType, Encoding, Error, QuantParams, Tensor, TensorInfo};
 
 impl Tensor {
-    /// The real numbers that the tensor stands for: dequantized, widened or converted.
+    /// The values as `f32`: dequantized, widened or converted.
     /// Of complex numbers it gives both parts, one after the other.
     pub fn to_f32(&self) -> Vec<f32> {
         match self.data_type() {
@@ -18,8 +18,8 @@ impl Tensor {
             DataType::I16 => self.dequantize_short::<i16>(),
             _ => {
                 let stored = self.to_i64();
-                let runs = stored.chunks(run_length(self.info())).zip(grids(self.info()));
-                runs.flat_map(|(run, grid)| run.iter().map(move |&value| grid.dequantize(value))).collect()
+                let runs = stored.chunks(run_length(self.info())).zip(run_params(self.info()));
+                runs.flat_map(|(run, params)| run.iter().map(move |&value| params.dequantize(value))).collect()
             }
         }
     }
@@ -36,21 +36,22 @@ impl Tensor {
             DataType::I16 => widen::<i16>(self.bytes()),
             DataType::I32 => widen::<i32>(self.bytes()),
             DataType::I64 => widen::<i64>(self.bytes()),
-            _ => self.to_f32().into_iter().map(|real| real as i64).collect(),
+            _ => self.to_f32().into_iter().map(|float| float as i64).collect(),
         }
     }
 
-    /// Overwrites all values with real numbers, rounded to the stored type and its quantization.
-    pub fn set_f32(&mut self, reals: &[f32]) -> Result<(), Error> {
-        self.check_count(reals.len())?;
+    /// Overwrites all values with `f32` ones, which are converted or quantized to the stored type.
+    pub fn set_f32(&mut self, floats: &[f32]) -> Result<(), Error> {
+        self.check_count(floats.len())?;
         match self.data_type() {
-            DataType::F32 | DataType::Complex64 => self.set_values(reals)?,
-            DataType::F16 => self.values_mut::<f16>()?.convert_from_f32_slice(reals),
-            DataType::I8 | DataType::U8 => self.quantize_short(reals, |stored| stored as u8),
-            DataType::I16 => self.quantize_short(reals, |stored| stored as u16),
+            DataType::F32 | DataType::Complex64 => self.set_values(floats)?,
+            DataType::F16 => self.values_mut::<f16>()?.convert_from_f32_slice(floats),
+            DataType::I8 | DataType::U8 => self.quantize_short(floats, |stored| stored as u8),
+            DataType::I16 => self.quantize_short(floats, |stored| stored as u16),
             data_type => {
-                let runs = reals.chunks(run_length(self.info())).zip(grids(self.info()));
-                let stored = runs.flat_map(|(run, grid)| run.iter().map(move |&real| grid.quantize(real, data_type)));
+                let runs = floats.chunks(run_length(self.info())).zip(run_params(self.info()));
+                let stored =
+                    runs.flat_map(|(run, params)| run.iter().map(move |&float| params.quantize(float, data_type)));
                 self.set_i64(&stored.collect::<Vec<_>>())?;
             }
         }
@@ -74,31 +75,33 @@ impl Tensor {
         Ok(())
     }
 
-    /// A copy that stands for the same real numbers, as nearly as another encoding allows.
+    /// A copy in another encoding: dequantized, and then converted or quantized again.
     pub fn encode(&self, encoding: impl Into<Encoding>) -> Result<Self, Error> {
         Self::from_f32(TensorInfo::new(self.shape(), encoding)?, &self.to_f32())
     }
 
-    /// [`QuantParams::dequantize`] for each element of at most 16 bits. A float holds those exactly, so it needs no `f64`.
+    /// [`QuantParams::dequantize`] for each element of at most 16 bits, which an `f32` holds exactly.
     fn dequantize_short<T: Pod + Into<i32>>(&self) -> Vec<f32> {
-        let mut reals = Vec::with_capacity(self.info().elements());
-        for (run, grid) in cast_slice::<u8, T>(self.bytes()).chunks(run_length(self.info())).zip(grids(self.info())) {
-            reals.extend(run.iter().map(|&stored| (stored.into() - grid.zero_point) as f32 * grid.scale));
+        let mut floats = Vec::with_capacity(self.info().elements());
+        for (run, params) in
+            cast_slice::<u8, T>(self.bytes()).chunks(run_length(self.info())).zip(run_params(self.info()))
+        {
+            floats.extend(run.iter().map(|&stored| (stored.into() - params.zero_point) as f32 * params.scale));
         }
-        reals
+        floats
     }
 
-    /// [`QuantParams::quantize`] for each element of at most 16 bits, in a form that compiles to vector instructions: programs
-    /// do this before every run.
-    fn quantize_short<T: Pod>(&mut self, reals: &[f32], narrow: impl Fn(i32) -> T) {
+    /// [`QuantParams::quantize`] for each element of at most 16 bits, in a form that compiles to vector
+    /// instructions: programs do this before every run.
+    fn quantize_short<T: Pod>(&mut self, floats: &[f32], narrow: impl Fn(i32) -> T) {
         let info = self.info().clone();
         let (least, greatest) = info.data_type().limits();
         let length = run_length(&info);
-        let runs = cast_slice_mut::<u8, T>(self.bytes_mut()).chunks_mut(length).zip(reals.chunks(length));
-        for ((slots, reals), QuantParams { scale, zero_point }) in runs.zip(grids(&info)) {
+        let runs = cast_slice_mut::<u8, T>(self.bytes_mut()).chunks_mut(length).zip(floats.chunks(length));
+        for ((slots, floats), QuantParams { scale, zero_point }) in runs.zip(run_params(&info)) {
             let [min, max] = [least, greatest].map(|limit| (limit - i64::from(zero_point)) as f32);
-            for (slot, real) in slots.iter_mut().zip(reals) {
-                *slot = narrow(round_short((real / scale).clamp(min, max)) + zero_point);
+            for (slot, float) in slots.iter_mut().zip(floats) {
+                *slot = narrow(round_short((float / scale).clamp(min, max)) + zero_point);
             }
         }
     }
@@ -113,12 +116,12 @@ fn round_short(value: f32) -> i32 {
     (untied + ROUNDER).to_bits().wrapping_sub(ROUNDER.to_bits()) as i32
 }
 
-/// How many consecutive elements share a grid.
+/// How many consecutive elements share their quantization parameters.
 fn run_length(info: &TensorInfo) -> usize {
     info.channel_axis().map_or(info.elements(), |axis| info.shape().around(axis)[2]).max(1)
 }
 
-/// The grid of each run of elements.
-fn grids(info: &TensorInfo) -> impl Iterator<Item = QuantParams> {
+/// The quantization parameters of each run of elements.
+fn run_params(info: &TensorInfo) -> impl Iterator<Item = QuantParams> {
     info.quantization().map_or(&[QuantParams::UNIT][..], |quantization| quantization.params()).iter().copied().cycle()
 }

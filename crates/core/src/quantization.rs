@@ -19,12 +19,12 @@ impl QuantParams {
     pub const UNIT: Self = Self { scale: 1.0, zero_point: 0 };
 
     /// The nearest integer of the type, with halves rounded away from zero.
-    pub fn quantize(self, real: f32, data_type: DataType) -> i64 {
+    pub fn quantize(self, value: f32, data_type: DataType) -> i64 {
         let (least, greatest) = data_type.limits();
-        ((real / self.scale).round() as i64).saturating_add(self.zero_point.into()).clamp(least, greatest)
+        ((value / self.scale).round() as i64).saturating_add(self.zero_point.into()).clamp(least, greatest)
     }
 
-    /// The real number that an integer stands for.
+    /// The dequantized value of an integer.
     pub fn dequantize(self, stored: i64) -> f32 {
         (f64::from(self.scale) * (stored as f64 - f64::from(self.zero_point))) as f32
     }

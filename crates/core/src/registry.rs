@@ -23,15 +23,14 @@ impl BackendRegistry {
         self
     }
 
-    /// The backend with an id, or with one of Arm NN's names: `CpuRef` is `cpu-ref`, `GpuAcc` is `wgpu`, and `CpuAcc`
-    /// is whichever of `neon` and `avx` can run here.
+    /// The backend with an id, or else with that [alias](Backend::aliases). Of several that share an alias, it is the
+    /// first that can run here.
     pub fn get(&self, id: &str) -> Option<&Arc<dyn Backend>> {
-        let exactly = |id: &str| self.iter().find(|backend| backend.id() == id);
-        exactly(id).or_else(|| match id {
-            "CpuRef" => exactly("cpu-ref"),
-            "GpuAcc" => exactly("wgpu"),
-            "CpuAcc" => ["neon", "avx"].into_iter().filter_map(exactly).min_by_key(|fast| fast.availability().is_err()),
-            _ => None,
+        self.iter().find(|backend| backend.id() == id).or_else(|| {
+            let named: Vec<_> = self.iter().filter(|backend| backend.aliases().contains(&id)).collect();
+            // Asking a GPU backend for its availability opens the device, so a sole match is not asked.
+            let available = |backend: &&Arc<dyn Backend>| named.len() > 1 && backend.availability().is_ok();
+            named.iter().copied().find(available).or(named.first().copied())
         })
     }
 

@@ -3,14 +3,14 @@
 use crate::layers::{NormalizationChannel, PaddingMethod};
 use crate::{Layer, NodeView};
 
-const STEPS_PER_LAYER: u64 = 500;
-const STEPS_PER_TAP: u64 = 4;
-const MULTIPLY_ADDS_PER_STEP: u64 = 512;
+const UNITS_PER_LAYER: u64 = 500;
+const UNITS_PER_TAP: u64 = 4;
+const MULTIPLY_ADDS_PER_UNIT: u64 = 512;
 
 impl NodeView<'_> {
-    /// The steps that [`Limits::work`](crate::Limits::work) counts for this layer, without the graphs that it holds.
+    /// The units of work that [`Limits::work`](crate::Limits::work) counts for this layer, without the graphs that it holds.
     ///
-    /// Each element that is written is a step, as are 512 multiply-adds. Each value that a pool or a normalization
+    /// Each element that is written is one unit, as are 512 multiply-adds. Each value that a pool or a normalization
     /// looks at, and each pair of boxes that may be compared, is four. Starting the layer is 500.
     pub fn work(self) -> u64 {
         let written: u64 = self.output_infos().map(|info| info.elements() as u64).sum();
@@ -19,8 +19,8 @@ impl NodeView<'_> {
             Layer::ScatterNd(_) => self.input(1).elements() as u64,
             _ => 0,
         };
-        let products = self.multiply_adds() / MULTIPLY_ADDS_PER_STEP;
-        self.taps().saturating_mul(STEPS_PER_TAP).saturating_add(STEPS_PER_LAYER + written + read + products)
+        let gemm = self.multiply_adds() / MULTIPLY_ADDS_PER_UNIT;
+        self.taps().saturating_mul(UNITS_PER_TAP).saturating_add(UNITS_PER_LAYER + written + read + gemm)
     }
 
     /// The work that a few numbers in a descriptor can make as large as they like.

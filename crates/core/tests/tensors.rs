@@ -14,18 +14,18 @@ fn quantizing_rounds_halves_away_from_zero_and_saturates() -> Result<(), Error> 
 
 #[test]
 fn a_whole_tensor_is_rounded_as_each_of_its_numbers_is() -> Result<(), Error> {
-    let halves = (-40_000..40_000).step_by(7).chain(-300..300).map(|step| step as f32 + 0.5);
+    let halves = (-40_000..40_000).step_by(7).chain(-300..300).map(|whole| whole as f32 + 0.5);
     let near_halves = halves.flat_map(|half| [half.next_down(), half, half.next_up()]);
     let odd = [0.0, -0.0, 1e-45, -1e-45, 1e30, f32::INFINITY, f32::NEG_INFINITY, f32::NAN];
-    let reals: Vec<_> = near_halves.chain(odd).collect();
+    let floats: Vec<_> = near_halves.chain(odd).collect();
     for (data_type, zero_point) in [(DataType::I8, -128), (DataType::U8, 131), (DataType::I16, 0), (DataType::I32, 5)] {
         for scale in [1.0, 0.25, 0.0173, 0.0] {
-            let grid = QuantParams { scale, zero_point };
-            let info = TensorInfo::new([reals.len()], Encoding::quantized(data_type, scale, zero_point))?;
-            let tensor = Tensor::from_f32(info, &reals)?;
-            let stored: Vec<_> = reals.iter().map(|&real| grid.quantize(real, data_type)).collect();
-            assert!(tensor.to_i64() == stored, "{data_type} on {grid:?}");
-            assert!(tensor.to_f32().into_iter().eq(stored.into_iter().map(|stored| grid.dequantize(stored))));
+            let params = QuantParams { scale, zero_point };
+            let info = TensorInfo::new([floats.len()], Encoding::quantized(data_type, scale, zero_point))?;
+            let tensor = Tensor::from_f32(info, &floats)?;
+            let stored: Vec<_> = floats.iter().map(|&float| params.quantize(float, data_type)).collect();
+            assert!(tensor.to_i64() == stored, "{data_type} on {params:?}");
+            assert!(tensor.to_f32().into_iter().eq(stored.into_iter().map(|stored| params.dequantize(stored))));
         }
     }
     Ok(())
@@ -33,13 +33,13 @@ fn a_whole_tensor_is_rounded_as_each_of_its_numbers_is() -> Result<(), Error> {
 
 #[test]
 fn scales_per_channel_lie_along_their_axis() -> Result<(), Error> {
-    let reals = |axis| {
-        let grids = [1.0, 10.0].map(|scale| QuantParams { scale, zero_point: 0 });
-        let info = TensorInfo::new([2, 2], Encoding::with(DataType::I8, Quantization::per_channel(axis, grids)))?;
+    let floats = |axis| {
+        let params = [1.0, 10.0].map(|scale| QuantParams { scale, zero_point: 0 });
+        let info = TensorInfo::new([2, 2], Encoding::with(DataType::I8, Quantization::per_channel(axis, params)))?;
         Tensor::new(info, &[1i8, 2, 3, 4]).map(|tensor| tensor.to_f32())
     };
-    assert_eq!(reals(0)?, [1.0, 2.0, 30.0, 40.0]);
-    assert_eq!(reals(1)?, [1.0, 20.0, 3.0, 40.0]);
+    assert_eq!(floats(0)?, [1.0, 2.0, 30.0, 40.0]);
+    assert_eq!(floats(1)?, [1.0, 20.0, 3.0, 40.0]);
     Ok(())
 }
 

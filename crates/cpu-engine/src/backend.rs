@@ -30,6 +30,10 @@ impl Backend for CpuBackend {
         self.id
     }
 
+    fn aliases(&self) -> &[&str] {
+        &["CpuAcc"]
+    }
+
     fn availability(&self) -> Result<String, String> {
         self.kernels.clone().map(|kernels| kernels.name().into())
     }
@@ -54,6 +58,10 @@ macro_rules! delegate_backend {
         impl ulna_core::Backend for $backend {
             fn id(&self) -> &str {
                 self.0.id()
+            }
+
+            fn aliases(&self) -> &[&str] {
+                self.0.aliases()
             }
 
             fn availability(&self) -> Result<String, String> {

@@ -22,6 +22,10 @@ impl Backend for CpuRef {
         "cpu-ref"
     }
 
+    fn aliases(&self) -> &[&str] {
+        &["CpuRef"]
+    }
+
     fn availability(&self) -> Result<String, String> {
         Ok("portable reference kernels".into())
     }

@@ -42,8 +42,8 @@ pub fn evaluate(node: NodeView<'_>, inputs: &[&Tensor]) -> Result<Vec<Tensor>> {
         .map_err(|reason| BackendError::new(format!("{node}: {reason}")))
 }
 
-/// Counts the memory that [`evaluate`] takes for a layer whose results are kept as constants.
-#[doc(hidden)]
+/// Counts against a budget what [`evaluate`] will allocate for a layer: its scratch memory, and its results, which are
+/// taken to be kept. Call it first when folding the constants of a model that is not trusted.
 pub fn reserve(node: NodeView<'_>, budget: &Budget) -> Result<(), ulna_core::Error> {
     budget.hold_scratch(memory::scratch_bytes(node), node)?;
     budget.hold(memory::result_bytes(node), node)

@@ -1,6 +1,7 @@
 //! How much memory the kernels take, known before they run.
 
 use ulna_core::layers::Transpose;
+use ulna_core::semantics::channels_last_twin;
 use ulna_core::{BackendError, Budget, Error, Graph, Layer, NodeView, TensorInfo};
 
 use crate::Result;
@@ -17,8 +18,8 @@ pub fn result_bytes(node: NodeView<'_>) -> u64 {
 pub fn scratch_bytes(node: NodeView<'_>) -> u64 {
     let read: u64 = node.input_infos().map(elements).sum();
     let written: u64 = node.output_infos().map(elements).sum();
-    let products = |extra: u64| extra.saturating_add(20 * read + 32 * written);
-    if let Some((twin, count)) = node.layer().with_channels_last() {
+    let gemm = |extra: u64| extra.saturating_add(20 * read + 32 * written);
+    if let Some((twin, count)) = channels_last_twin(node.layer()) {
         return twin_bytes(node, twin, count).unwrap_or(u64::MAX).saturating_add(24 * (read + written));
     }
     match node.layer() {
@@ -31,20 +32,18 @@ pub fn scratch_bytes(node: NodeView<'_>) -> u64 {
         | Layer::Slice(_)
         | Layer::Splitter(_)
         | Layer::StridedSlice(_) => 32 * (read - elements(node.input(0)) + written),
-        Layer::BatchMatMul(_) | Layer::FullyConnected(_) => products(0),
+        Layer::BatchMatMul(_) | Layer::FullyConnected(_) => gemm(0),
         Layer::Convolution2d(_) | Layer::TransposeConvolution2d(_) => {
-            products(convolution_bytes(node, &node.input(1).shape()[1..3], node.input(1).shape()[3]))
+            gemm(convolution_bytes(node, &node.input(1).shape()[1..3], node.input(1).shape()[3]))
         }
-        Layer::Convolution3d(_) => {
-            products(convolution_bytes(node, &node.input(1).shape()[..3], node.input(1).shape()[3]))
-        }
+        Layer::Convolution3d(_) => gemm(convolution_bytes(node, &node.input(1).shape()[..3], node.input(1).shape()[3])),
         Layer::DepthwiseConvolution2d(_) => {
             let (input, filter) = (node.input(0), node.input(1).shape());
             let repeated = elements(input).saturating_mul((filter[3] / input.shape()[3].max(1)) as u64);
-            products(repeated.saturating_mul(16).saturating_add(window_bytes(node, &filter[1..3])))
+            gemm(repeated.saturating_mul(16).saturating_add(window_bytes(node, &filter[1..3])))
         }
-        Layer::Pooling2d(layer) => products(window_bytes(node, &layer.size)),
-        Layer::Pooling3d(layer) => products(window_bytes(node, &layer.size)),
+        Layer::Pooling2d(layer) => gemm(window_bytes(node, &layer.size)),
+        Layer::Pooling3d(layer) => gemm(window_bytes(node, &layer.size)),
         Layer::Rfft2d(_) => 192 * written + 8 * read,
         _ => 40 * read + 32 * written,
     }
@@ -74,9 +73,9 @@ fn window_bytes(node: NodeView<'_>, size: &[usize]) -> u64 {
     lists + 64 * output[0] as u64 + 48 * (0..size.len()).map(taps).product::<u64>()
 }
 
-fn convolution_bytes(node: NodeView<'_>, size: &[usize], depth: usize) -> u64 {
+fn convolution_bytes(node: NodeView<'_>, size: &[usize], group_channels: usize) -> u64 {
     let taps = size.iter().product::<usize>() as u64;
-    window_bytes(node, size) + WINDOWS_AT_ONCE as u64 * taps * (16 + 8 * depth as u64)
+    window_bytes(node, size) + WINDOWS_AT_ONCE as u64 * taps * (16 + 8 * group_channels as u64)
 }
 
 /// Counts the most that a graph's results and scratch memory take at one time.

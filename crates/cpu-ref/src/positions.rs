@@ -7,7 +7,7 @@ use crate::Result;
 /// The position of an element that comes from no input: padding.
 pub const OUTSIDE: usize = usize::MAX;
 
-/// What each step along one axis of a result adds to the position.
+/// What each coordinate along one axis of a result adds to the position.
 pub type Offsets = Vec<usize>;
 
 /// The offsets of `count` neighbours that lie `stride` apart.

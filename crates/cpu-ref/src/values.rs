@@ -6,8 +6,8 @@ use ulna_core::{DataType, Shape, Tensor, TensorInfo};
 
 use crate::Result;
 
-/// Whether a tensor stands for real numbers, and not for plain integers or bools.
-pub fn is_real(info: &TensorInfo) -> bool {
+/// Whether a tensor holds floats or quantized numbers, and not plain integers or bools.
+pub fn is_float_or_quantized(info: &TensorInfo) -> bool {
     info.data_type().is_float() || info.is_quantized()
 }
 
@@ -16,8 +16,8 @@ pub fn scale(info: &TensorInfo) -> f64 {
     info.quant_params().scale.into()
 }
 
-/// The stored integers less their zero points: multiples of the scale.
-pub fn steps(tensor: &Tensor) -> Vec<i64> {
+/// The stored integers minus their zero points, which kernels call centered values.
+pub fn centered(tensor: &Tensor) -> Vec<i64> {
     let (info, mut values) = (tensor.info(), tensor.to_i64());
     let run = info.channel_axis().map_or(values.len(), |axis| info.shape().around(axis)[2]);
     for (channel, values) in values.chunks_mut(run.max(1)).enumerate() {
@@ -27,11 +27,11 @@ pub fn steps(tensor: &Tensor) -> Vec<i64> {
     values
 }
 
-/// The inverse of [`steps`]. It saturates at the limits of the clamp and of the type.
-pub fn from_steps(info: &TensorInfo, clamp: Clamp, steps: impl IntoIterator<Item = i64>) -> Result<Tensor> {
+/// The inverse of [`centered`]. It saturates at the limits of the clamp and of the type.
+pub fn from_centered(info: &TensorInfo, clamp: Clamp, values: impl IntoIterator<Item = i64>) -> Result<Tensor> {
     let zero_point = i64::from(info.quant_params().zero_point);
     let (least, greatest) = clamp.stored(info);
-    from_integers(info, steps.into_iter().map(|steps| steps.saturating_add(zero_point).clamp(least, greatest)))
+    from_integers(info, values.into_iter().map(|value| value.saturating_add(zero_point).clamp(least, greatest)))
 }
 
 /// Stores integers as they are. Those that do not fit wrap round.
@@ -41,9 +41,9 @@ pub fn from_integers(info: &TensorInfo, integers: impl IntoIterator<Item = i64>)
     Ok(tensor)
 }
 
-/// Rounds real numbers to an encoding.
-pub fn from_reals(info: &TensorInfo, reals: impl IntoIterator<Item = f32>) -> Result<Tensor> {
-    Ok(Tensor::from_f32(info.clone(), &reals.into_iter().collect::<Vec<_>>())?)
+/// Converts or quantizes floats to an encoding.
+pub fn from_floats(info: &TensorInfo, floats: impl IntoIterator<Item = f32>) -> Result<Tensor> {
+    Ok(Tensor::from_f32(info.clone(), &floats.into_iter().collect::<Vec<_>>())?)
 }
 
 /// What an integer becomes when it is stored in a type that may be too narrow.

@@ -29,8 +29,13 @@ impl<'a> From<&'a String> for Key<'a> {
 }
 
 impl Key<'_> {
-    /// The position that the key chooses among `names`, which are those of things of the kind `what`.
-    #[doc(hidden)]
+    /// The position that the key chooses among `names`, such as those of a model that is not compiled yet. `what` says
+    /// in an [`Error::NotFound`] what they are the names of.
+    ///
+    /// ```
+    /// # use ulna_runtime::Key;
+    /// assert_eq!(Key::from("mask").find("input", ["tokens", "mask"].into_iter()), Ok(1));
+    /// ```
     pub fn find<'n>(self, what: &'static str, names: impl Iterator<Item = &'n str> + Clone) -> Result<usize, Error> {
         let found = match self {
             Self::Position(position) => names.clone().nth(position).map(|_| position),

@@ -22,6 +22,7 @@ mod container;
 mod data_types;
 mod error;
 mod reader;
+mod stored;
 #[cfg(test)]
 mod tests;
 #[rustfmt::skip]

@@ -1,15 +1,14 @@
-//! From a description to its network. Time and memory grow in step with the description, whatever it holds.
+//! From a description to its network. Time and memory are linear in its size, whatever it holds.
 
 use std::sync::Arc;
 
 use flatbuffers::VerifierOptions;
-use ulna_core::layers::stored::{Record, StoredLayer, Value};
 use ulna_core::{
-    Budget, Buffer, Encoding, Graph, Layer, Limit, Limits, Network, QuantParams, Quantization, Tensor, TensorInfo,
-    ValueId,
+    Budget, Buffer, Encoding, Graph, Limit, Limits, Network, QuantParams, Quantization, Tensor, TensorInfo, ValueId,
 };
 
 use crate::container::{self, ALIGNMENT};
+use crate::stored::{self, Record, Value, restore_layer};
 use crate::{Error, data_types, schema};
 
 /// How many times its size a description may seem to have, when a part counts once for each reference to it. The
@@ -64,28 +63,30 @@ struct Reader<'a> {
 
 impl Reader<'_> {
     fn graph(&mut self, stored: schema::Graph<'_>) -> Result<Graph, Error> {
-        let (mut graph, mut updates) = (Graph::new(), Vec::new());
+        let (mut graph, mut tensors, mut updates) = (Graph::new(), Vec::new(), Vec::new());
         for definition in stored.definitions() {
             let (name, next) = (definition.name(), graph.value_count());
             let place = |error: Error| error.within(format_args!("tensor {next}"));
             if let Some(input) = definition.source_as_input() {
-                graph.input(name, info(input.info()).map_err(place)?);
+                tensors.push(graph.input(name, info(input.info()).map_err(place)?));
             } else if let Some(constant) = definition.source_as_constant() {
-                graph.constant(self.constant(constant).map_err(place)?);
+                tensors.push(graph.constant(self.constant(constant).map_err(place)?));
             } else if let Some(state) = definition.source_as_state() {
                 let initial = self.constant(state.initial()).map_err(place)?;
-                updates.push((graph.state(name, initial).map_err(Error::from_core)?, state.after()));
+                let before = graph.state(name, initial).map_err(Error::from_core)?;
+                tensors.push(before);
+                updates.push((before, state.after()));
             } else if let Some(node) = definition.source_as_node() {
-                self.node(&mut graph, name, node)?;
+                tensors.extend(self.node(&mut graph, &tensors, name, node)?);
             } else {
                 return Err(place(unknown("source", definition.source_type().0)));
             }
         }
         for (before, after) in updates {
-            graph.update_state(before, tensor(&graph, after)?).map_err(Error::from_core)?;
+            graph.update_state(before, tensor(&tensors, after)?).map_err(Error::from_core)?;
         }
         for output in stored.outputs() {
-            graph.output(output.name(), tensor(&graph, output.tensor())?).map_err(Error::from_core)?;
+            graph.output(output.name(), tensor(&tensors, output.tensor())?).map_err(Error::from_core)?;
         }
         Ok(graph)
     }
@@ -104,23 +105,29 @@ impl Reader<'_> {
         Tensor::from_buffer(info, bytes).map_err(Error::from_core)
     }
 
-    fn node(&mut self, graph: &mut Graph, name: &str, stored: schema::Node<'_>) -> Result<(), Error> {
+    fn node(
+        &mut self,
+        graph: &mut Graph,
+        tensors: &[ValueId],
+        name: &str,
+        stored: schema::Node<'_>,
+    ) -> Result<Vec<ValueId>, Error> {
         self.layers += 1;
         self.limits.check(Limit::Layers, self.layers, "the model").map_err(Error::from_core)?;
         let index = graph.nodes().len();
         let place = |error: Error| error.within(format_args!("layer {index} {name:?}"));
         let descriptor = self.value(stored.descriptor()).map_err(place)?;
-        let layer = Layer::restore(stored.kind(), descriptor).map_err(Error::Invalid).map_err(place)?;
-        let operands = stored.operands().iter().map(|number| tensor(graph, number));
+        let layer = restore_layer(stored.kind(), descriptor).map_err(Error::Invalid).map_err(place)?;
+        let operands = stored.operands().iter().map(|number| tensor(tensors, number));
         let operands: Vec<_> = operands.collect::<Result<_, _>>().map_err(place)?;
         let results: Vec<_> = stored.results().iter().map(info).collect::<Result<_, _>>().map_err(place)?;
         let encodings: Vec<_> = results.iter().map(|result| result.encoding().clone()).collect();
-        graph.add_node(name, layer, &operands, &encodings).map_err(Error::from_core)?;
+        let outputs = graph.add_node(name, layer, &operands, &encodings).map_err(Error::from_core)?;
         let node = graph.node(index);
         if !node.output_infos().eq(&results) {
             return Err(Error::Invalid(format!("{node}: its results are not those that the file states")));
         }
-        Ok(())
+        Ok(outputs)
     }
 
     fn value(&mut self, stored: schema::Value<'_>) -> Result<Value, Error> {
@@ -128,8 +135,8 @@ impl Reader<'_> {
             Value::Natural(natural.value())
         } else if let Some(integer) = stored.content_as_integer() {
             Value::Integer(integer.value())
-        } else if let Some(real) = stored.content_as_real() {
-            Value::Real(real.value().to_bits())
+        } else if let Some(float) = stored.content_as_real() {
+            Value::Real(float.value().to_bits())
         } else if let Some(text) = stored.content_as_text() {
             Value::Text(text.value().into())
         } else if let Some(bytes) = stored.content_as_bytes() {
@@ -155,16 +162,16 @@ impl Reader<'_> {
     }
 }
 
-fn tensor(graph: &Graph, number: u32) -> Result<ValueId, Error> {
-    graph.value(number as usize).ok_or_else(|| undefined("tensor", number))
+fn tensor(tensors: &[ValueId], number: u32) -> Result<ValueId, Error> {
+    tensors.get(number as usize).copied().ok_or_else(|| undefined("tensor", number))
 }
 
 fn info(stored: schema::Info<'_>) -> Result<TensorInfo, Error> {
     let data_type = stored.data_type();
     let mut encoding = Encoding::from(data_types::restore(data_type).ok_or_else(|| unknown("data type", data_type.0))?);
-    encoding.quantization = stored.grids().map(|grids| {
-        let grids = grids.iter().map(|grid| QuantParams { scale: grid.scale(), zero_point: grid.zero_point() });
-        Quantization::per_channel(stored.axis().into(), grids)
+    encoding.quantization = stored.quant_params().map(|list| {
+        let list = list.iter().map(|params| QuantParams { scale: params.scale(), zero_point: params.zero_point() });
+        Quantization::per_channel(stored.axis().into(), list)
     });
     let shape: Vec<_> = stored.shape().iter().map(|dim| dim as usize).collect();
     TensorInfo::new(shape, encoding).map_err(Error::from_core)
@@ -175,5 +182,5 @@ fn undefined(what: &str, number: u32) -> Error {
 }
 
 fn unknown(what: &str, number: u8) -> Error {
-    Error::Invalid(ulna_core::layers::stored::unknown(what, number.into()))
+    Error::Invalid(stored::unknown(what, number.into()))
 }

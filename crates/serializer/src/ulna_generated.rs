@@ -331,44 +331,44 @@ impl<'a> ::flatbuffers::Verifiable for Content {
 impl ::flatbuffers::SimpleToVerifyInSlice for Content {}
 pub struct ContentUnionTableOffset {}
 
-// struct Grid, aligned to 4
+// struct QuantParams, aligned to 4
 #[repr(transparent)]
 #[derive(Clone, Copy, PartialEq)]
-pub struct Grid(pub [u8; 8]);
-impl Default for Grid { 
+pub struct QuantParams(pub [u8; 8]);
+impl Default for QuantParams { 
   fn default() -> Self { 
     Self([0; 8])
   }
 }
-impl ::core::fmt::Debug for Grid {
+impl ::core::fmt::Debug for QuantParams {
   fn fmt(&self, f: &mut ::core::fmt::Formatter) -> ::core::fmt::Result {
-    f.debug_struct("Grid")
+    f.debug_struct("QuantParams")
       .field("scale", &self.scale())
       .field("zero_point", &self.zero_point())
       .finish()
   }
 }
 
-impl ::flatbuffers::SimpleToVerifyInSlice for Grid {}
-impl<'a> ::flatbuffers::Follow<'a> for Grid {
-  type Inner = &'a Grid;
+impl ::flatbuffers::SimpleToVerifyInSlice for QuantParams {}
+impl<'a> ::flatbuffers::Follow<'a> for QuantParams {
+  type Inner = &'a QuantParams;
   #[inline]
   unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
-    unsafe { <&'a Grid>::follow(buf, loc) }
+    unsafe { <&'a QuantParams>::follow(buf, loc) }
   }
 }
-impl<'a> ::flatbuffers::Follow<'a> for &'a Grid {
-  type Inner = &'a Grid;
+impl<'a> ::flatbuffers::Follow<'a> for &'a QuantParams {
+  type Inner = &'a QuantParams;
   #[inline]
   unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
-    unsafe { ::flatbuffers::follow_cast_ref::<Grid>(buf, loc) }
+    unsafe { ::flatbuffers::follow_cast_ref::<QuantParams>(buf, loc) }
   }
 }
-impl<'b> ::flatbuffers::Push for Grid {
-    type Output = Grid;
+impl<'b> ::flatbuffers::Push for QuantParams {
+    type Output = QuantParams;
     #[inline]
     unsafe fn push(&self, dst: &mut [u8], _written_len: usize) {
-        let src = unsafe { ::core::slice::from_raw_parts(self as *const Grid as *const u8, <Self as ::flatbuffers::Push>::size()) };
+        let src = unsafe { ::core::slice::from_raw_parts(self as *const QuantParams as *const u8, <Self as ::flatbuffers::Push>::size()) };
         dst.copy_from_slice(src);
     }
     #[inline]
@@ -377,7 +377,7 @@ impl<'b> ::flatbuffers::Push for Grid {
     }
 }
 
-impl<'a> ::flatbuffers::Verifiable for Grid {
+impl<'a> ::flatbuffers::Verifiable for QuantParams {
   #[inline]
   fn run_verifier(
     v: &mut ::flatbuffers::Verifier, pos: usize
@@ -386,7 +386,7 @@ impl<'a> ::flatbuffers::Verifiable for Grid {
   }
 }
 
-impl<'a> Grid {
+impl<'a> QuantParams {
   #[allow(clippy::too_many_arguments)]
   pub fn new(
     scale: f32,
@@ -1638,7 +1638,7 @@ impl<'a> ::flatbuffers::Follow<'a> for Info<'a> {
 impl<'a> Info<'a> {
   pub const VT_DATA_TYPE: ::flatbuffers::VOffsetT = 4;
   pub const VT_SHAPE: ::flatbuffers::VOffsetT = 6;
-  pub const VT_GRIDS: ::flatbuffers::VOffsetT = 8;
+  pub const VT_QUANT_PARAMS: ::flatbuffers::VOffsetT = 8;
   pub const VT_AXIS: ::flatbuffers::VOffsetT = 10;
 
   #[inline]
@@ -1651,7 +1651,7 @@ impl<'a> Info<'a> {
     args: &'args InfoArgs<'args>
   ) -> ::flatbuffers::WIPOffset<Info<'bldr>> {
     let mut builder = InfoBuilder::new(_fbb);
-    if let Some(x) = args.grids { builder.add_grids(x); }
+    if let Some(x) = args.quant_params { builder.add_quant_params(x); }
     if let Some(x) = args.shape { builder.add_shape(x); }
     builder.add_axis(args.axis);
     builder.add_data_type(args.data_type);
@@ -1674,11 +1674,11 @@ impl<'a> Info<'a> {
     unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, u32>>>(Info::VT_SHAPE, None).unwrap()}
   }
   #[inline]
-  pub fn grids(&self) -> Option<::flatbuffers::Vector<'a, Grid>> {
+  pub fn quant_params(&self) -> Option<::flatbuffers::Vector<'a, QuantParams>> {
     // Safety:
     // Created from valid Table for this object
     // which contains a valid value in this slot
-    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, Grid>>>(Info::VT_GRIDS, None)}
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, QuantParams>>>(Info::VT_QUANT_PARAMS, None)}
   }
   #[inline]
   pub fn axis(&self) -> u8 {
@@ -1697,7 +1697,7 @@ impl ::flatbuffers::Verifiable for Info<'_> {
     v.visit_table(pos)?
      .visit_field::<DataType>("data_type", Self::VT_DATA_TYPE, false)?
      .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, u32>>>("shape", Self::VT_SHAPE, true)?
-     .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, Grid>>>("grids", Self::VT_GRIDS, false)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, QuantParams>>>("quant_params", Self::VT_QUANT_PARAMS, false)?
      .visit_field::<u8>("axis", Self::VT_AXIS, false)?
      .finish();
     Ok(())
@@ -1706,7 +1706,7 @@ impl ::flatbuffers::Verifiable for Info<'_> {
 pub struct InfoArgs<'a> {
     pub data_type: DataType,
     pub shape: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, u32>>>,
-    pub grids: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, Grid>>>,
+    pub quant_params: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, QuantParams>>>,
     pub axis: u8,
 }
 impl<'a> Default for InfoArgs<'a> {
@@ -1715,7 +1715,7 @@ impl<'a> Default for InfoArgs<'a> {
     InfoArgs {
       data_type: DataType::F32,
       shape: None, // required field
-      grids: None,
+      quant_params: None,
       axis: 0,
     }
   }
@@ -1735,8 +1735,8 @@ impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> InfoBuilder<'a, 'b, A> {
     self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(Info::VT_SHAPE, shape);
   }
   #[inline]
-  pub fn add_grids(&mut self, grids: ::flatbuffers::WIPOffset<::flatbuffers::Vector<'b , Grid>>) {
-    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(Info::VT_GRIDS, grids);
+  pub fn add_quant_params(&mut self, quant_params: ::flatbuffers::WIPOffset<::flatbuffers::Vector<'b , QuantParams>>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(Info::VT_QUANT_PARAMS, quant_params);
   }
   #[inline]
   pub fn add_axis(&mut self, axis: u8) {
@@ -1763,7 +1763,7 @@ impl ::core::fmt::Debug for Info<'_> {
     let mut ds = f.debug_struct("Info");
       ds.field("data_type", &self.data_type());
       ds.field("shape", &self.shape());
-      ds.field("grids", &self.grids());
+      ds.field("quant_params", &self.quant_params());
       ds.field("axis", &self.axis());
       ds.finish()
   }

@@ -4,11 +4,11 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use flatbuffers::{FLATBUFFERS_MAX_BUFFER_SIZE, FlatBufferBuilder, ForwardsUOffset, UnionWIPOffset, Vector, WIPOffset};
-use ulna_core::layers::stored::{StoredLayer, Value};
 use ulna_core::{Graph, Network, NodeView, Tensor, TensorInfo, ValueId};
 
 use crate::container::{Contents, Data};
 use crate::schema::{self, Content, Source};
+use crate::stored::{Value, store_layer};
 use crate::{Error, data_types};
 
 type Written<T> = Result<WIPOffset<T>, Error>;
@@ -111,7 +111,7 @@ impl<'a> Writer<'a> {
     }
 
     fn node(&mut self, node: NodeView<'a>) -> Written<schema::Node<'a>> {
-        let (kind, descriptor) = node.layer().store();
+        let (kind, descriptor) = store_layer(node.layer());
         let descriptor = Some(self.value(&descriptor)?);
         let operands = Some(self.vector(&node.inputs.iter().copied().map(number).collect::<Vec<_>>())?);
         let results = Some(self.list(node.output_infos(), Self::info)?);
@@ -121,13 +121,14 @@ impl<'a> Writer<'a> {
     fn info(&mut self, info: &TensorInfo) -> Written<schema::Info<'a>> {
         let data_type = data_types::store(info.data_type()).expect("every data type has a stored number");
         let shape = Some(self.vector(&info.shape().iter().map(|&dim| dim as u32).collect::<Vec<_>>())?);
-        let (mut grids, mut axis) = (None, 0);
+        let (mut quant_params, mut axis) = (None, 0);
         if let Some(quantization) = info.quantization() {
-            let stored = quantization.params().iter().map(|grid| schema::Grid::new(grid.scale, grid.zero_point));
-            grids = Some(self.vector(&stored.collect::<Vec<_>>())?);
+            let stored =
+                quantization.params().iter().map(|params| schema::QuantParams::new(params.scale, params.zero_point));
+            quant_params = Some(self.vector(&stored.collect::<Vec<_>>())?);
             axis = quantization.axis().unwrap_or(0) as u8;
         }
-        Ok(table!(self, Info, InfoArgs { data_type, shape, grids, axis }))
+        Ok(table!(self, Info, InfoArgs { data_type, shape, quant_params, axis }))
     }
 
     fn value(&mut self, value: &Value) -> Written<schema::Value<'a>> {
@@ -178,7 +179,7 @@ fn definitions(graph: &Graph) -> Vec<Definition<'_>> {
     let mut states = graph.states().iter().peekable();
     let mut nodes = graph.nodes().peekable();
     let mut definitions = Vec::new();
-    for value in (0..).map_while(|index| graph.value(index)) {
+    for value in graph.values() {
         if let Some(input) = inputs.next_if(|input| input.value == value) {
             definitions.push(Definition::Input(&input.name, graph.info(value)));
         } else if let Some(state) = states.next_if(|state| state.before == value) {

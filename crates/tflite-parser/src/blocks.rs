@@ -2,7 +2,7 @@
 
 use ulna_core::{Buffer, DataType, Tensor, TensorInfo};
 
-use crate::allowance::Allowance;
+use crate::budget::ParseBudget;
 use crate::error::Result;
 use crate::schema::{self, Element};
 use crate::tensors::{size, sizes, widened};
@@ -12,7 +12,7 @@ pub fn dequantize(
     bytes: Buffer,
     blocks: schema::Blocks<'_>,
     scales: &Tensor,
-    allowance: &Allowance,
+    budget: &ParseBudget,
 ) -> Result<Tensor> {
     let dense_and_signed =
         tensor.sparsity().is_none() && matches!(tensor.element(), Element::INT2 | Element::INT4 | Element::INT8);
@@ -27,14 +27,14 @@ pub fn dequantize(
     require!(fits, "scales {} do not suit blocks of {length} along the last axis of {}", scales.info(), info.shape());
 
     // The scratch memory is the integers as bytes, and the scales as floats.
-    allowance.tensor(&info, 5)?;
+    budget.tensor(&info, 5)?;
     let integers = widened(tensor.element(), bytes, info.elements());
     require!(integers.len() >= info.elements(), "it has {} of its {} values", integers.len(), info.elements());
     let mut result = Tensor::zeros(info)?;
-    for ((reals, integers), scale) in
+    for ((floats, integers), scale) in
         result.values_mut::<f32>()?.chunks_mut(length).zip(integers.chunks(length)).zip(scales.to_f32())
     {
-        reals.iter_mut().zip(integers).for_each(|(real, &byte)| *real = f32::from(byte as i8) * scale);
+        floats.iter_mut().zip(integers).for_each(|(float, &byte)| *float = f32::from(byte as i8) * scale);
     }
     Ok(result)
 }

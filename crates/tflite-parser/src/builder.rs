@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use ulna_core::{Encoding, Graph, Layer, Tensor, TensorInfo, ValueId};
 
-use crate::allowance::Allowance;
+use crate::budget::ParseBudget;
 use crate::error::Result;
 use crate::model::{Model, entry};
 use crate::operator::Op;
@@ -20,7 +20,7 @@ const SMALL: usize = 64;
 /// What all graphs of one model share.
 pub struct Translation<'a> {
     model: &'a Model<'a>,
-    allowance: &'a Allowance,
+    budget: &'a ParseBudget,
     /// What CALL_ONCE puts in each variable.
     initial: BTreeMap<String, Tensor>,
     /// The subgraphs that are being called, outermost first.
@@ -29,8 +29,8 @@ pub struct Translation<'a> {
 
 impl<'a> Translation<'a> {
     /// Runs the subgraphs that are to be called once.
-    pub fn new(model: &'a Model<'a>, operators: &[Operator<'a>], allowance: &'a Allowance) -> Result<Self> {
-        let fresh = |initial| Self { model, allowance, initial, calls: RefCell::default() };
+    pub fn new(model: &'a Model<'a>, operators: &[Operator<'a>], budget: &'a ParseBudget) -> Result<Self> {
+        let fresh = |initial| Self { model, budget, initial, calls: RefCell::default() };
         let setup = fresh(BTreeMap::new());
         let mut builder = Builder { evaluates_all: true, ..Builder::new(&setup) };
         for options in operators.iter().filter_map(Operator::options_as_call_once_options) {
@@ -142,13 +142,13 @@ impl<'a> Builder<'a> {
         self.translation.model
     }
 
-    pub fn allowance(&self) -> &'a Allowance {
-        self.translation.allowance
+    pub fn budget(&self) -> &'a ParseBudget {
+        self.translation.budget
     }
 
     pub fn checkpoint(&self) -> Result<Checkpoint> {
-        self.allowance().references(self.graph.states().len() + self.assigned.len())?;
-        self.allowance().text(self.assigned.keys().map(String::len).sum())?;
+        self.budget().references(self.graph.states().len() + self.assigned.len())?;
+        self.budget().text(self.assigned.keys().map(String::len).sum())?;
         let values = self.graph.value_count();
         let constants = self.constants_read.len();
         Ok(Checkpoint { values, constants, assigned: self.assigned.clone() })
@@ -165,23 +165,22 @@ impl<'a> Builder<'a> {
 
     /// Adds the layers of a subgraph, and gives its outputs.
     pub fn call(&mut self, index: u32, arguments: &[Value]) -> Result<Vec<Value>> {
-        let Translation { model, allowance, calls, .. } = self.translation;
+        let Translation { model, budget, calls, .. } = self.translation;
         let found = arguments.len();
         let subgraph = model.subgraph(index)?;
         let inputs = subgraph.inputs().unwrap_or_default();
         require!(inputs.len() == found, "subgraph {index} takes {} inputs, but is given {found}", inputs.len());
         require!(!calls.borrow().contains(&index), "subgraph {index} calls itself");
         let list = subgraph.operators().unwrap_or_default();
-        allowance.call(index, calls.borrow().len(), list.len())?;
-        allowance.references(inputs.len() + subgraph.outputs().unwrap_or_default().len())?;
+        budget.call(index, calls.borrow().len(), list.len())?;
+        budget.references(inputs.len() + subgraph.outputs().unwrap_or_default().len())?;
 
         let mut frame = Frame { index, subgraph, values: inputs.iter().zip(arguments.iter().cloned()).collect() };
         calls.borrow_mut().push(index);
         for (position, table) in list.iter().enumerate() {
             let kind = model.kind(table)?;
-            allowance
-                .references(table.inputs().unwrap_or_default().len() + table.outputs().unwrap_or_default().len())?;
-            allowance.text(table.custom_options().unwrap_or_default().len())?;
+            budget.references(table.inputs().unwrap_or_default().len() + table.outputs().unwrap_or_default().len())?;
+            budget.text(table.custom_options().unwrap_or_default().len())?;
             layers::translate(kind, &mut Op { builder: self, frame: &mut frame, table }).map_err(|reason| {
                 let of = if index == 0 { String::new() } else { format!(" of subgraph {index}") };
                 reason.within(format_args!("operator {position} ({kind}){of}"))
@@ -199,19 +198,19 @@ impl<'a> Builder<'a> {
         }
         let tensor = entry("tensor", frame.subgraph.tensors(), index)?;
         let mut read = || -> Result<_> {
-            self.allowance().description(tensor)?;
+            self.budget().description(tensor)?;
             if tensor.is_variable() {
                 return self.variable(&frame.state_name(index), &tensors::info(tensor)?);
             }
             let blocks = tensor.quantization().and_then(|stored| stored.scheme_as_blocks());
             let constant = match (self.model().blob(tensor)?, blocks) {
-                (Some(bytes), None) => tensors::constant(tensor, bytes, self.allowance())?,
+                (Some(bytes), None) => tensors::constant(tensor, bytes, self.budget())?,
                 (Some(bytes), Some(blocks)) => {
                     let scales = entry("tensor", frame.subgraph.tensors(), blocks.scales())?;
-                    self.allowance().description(scales)?;
+                    self.budget().description(scales)?;
                     let stored = self.model().blob(scales)?.ok_or("the scales of its blocks have no data")?;
-                    let scales = tensors::constant(scales, stored, self.allowance())?;
-                    blocks::dequantize(tensor, bytes, blocks, &scales, self.allowance())?
+                    let scales = tensors::constant(scales, stored, self.budget())?;
+                    blocks::dequantize(tensor, bytes, blocks, &scales, self.budget())?
                 }
                 (None, _) => {
                     let info = tensors::info(tensor)?;
@@ -230,7 +229,7 @@ impl<'a> Builder<'a> {
 
     /// What a variable holds. On first use it becomes a state, of zeros like `info` unless CALL_ONCE set it.
     pub fn variable(&mut self, name: &str, info: &TensorInfo) -> Result<ValueId> {
-        self.allowance().text(name.len())?;
+        self.budget().text(name.len())?;
         let before = || self.graph.find_state(name).map(|state| state.before);
         if let Some(value) = self.assigned.get(name).copied().or_else(before) {
             return Ok(value);
@@ -238,7 +237,7 @@ impl<'a> Builder<'a> {
         let initial = match self.translation.initial.get(name) {
             Some(initial) => initial.clone(),
             None => {
-                self.allowance().tensor(info, 0)?;
+                self.budget().tensor(info, 0)?;
                 let mut zeros = Tensor::zeros(info.clone())?;
                 if info.data_type().size() == 1 {
                     zeros.bytes_mut().fill(info.quant_params().zero_point as u8);
@@ -263,8 +262,8 @@ impl<'a> Builder<'a> {
         inputs: &[ValueId],
         encodings: &[Encoding],
     ) -> Result<Vec<ValueId>> {
-        self.allowance().values(encodings.len().max(1))?;
-        self.allowance().text(name.len())?;
+        self.budget().values(encodings.len().max(1))?;
+        self.budget().text(name.len())?;
         match self.evaluate(&layer, inputs, encodings)? {
             Some(results) => Ok(results.into_iter().map(|tensor| self.graph.constant(tensor)).collect()),
             None => Ok(self.graph.add_node(name, layer, inputs, encodings)?),
@@ -283,8 +282,8 @@ impl<'a> Builder<'a> {
         {
             return Ok(None);
         }
-        self.allowance().evaluation(scratch.node(0))?;
-        ulna_cpu_ref::reserve(scratch.node(0), &self.allowance().budget)?;
+        self.budget().evaluation(scratch.node(0))?;
+        ulna_cpu_ref::reserve(scratch.node(0), &self.budget().memory)?;
         Ok(ulna_cpu_ref::evaluate(scratch.node(0), &tensors).ok())
     }
 }

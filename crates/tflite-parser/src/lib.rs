@@ -6,7 +6,7 @@
 //! ```
 //! use ulna_tflite_parser::{Error, ParserOptions, parse};
 //!
-//! let refusal = parse(b"GIF89a, a picture".to_vec(), &ParserOptions::default()).unwrap_err();
+//! let refusal = parse(b"GIF89a, an image".to_vec(), &ParserOptions::default()).unwrap_err();
 //! assert!(matches!(refusal, Error::NotTflite(_)));
 //! ```
 
@@ -20,8 +20,8 @@ macro_rules! require {
     };
 }
 
-mod allowance;
 mod blocks;
+mod budget;
 mod builder;
 mod error;
 mod flexbuffer;
@@ -45,7 +45,7 @@ pub use signature::{InputInfo, SignatureInfo};
 use tflite_generated as schema;
 use ulna_core::{Buffer, Limits, Network};
 
-use crate::allowance::Allowance;
+use crate::budget::ParseBudget;
 use crate::builder::Translation;
 use crate::model::Model;
 
@@ -55,7 +55,7 @@ use crate::model::Model;
 pub struct ParserOptions {
     /// Whether unknown operators become [`StandIn`](ulna_core::layers::StandIn) layers. If not, they are an error.
     pub stand_ins: bool,
-    /// Other dimensions for inputs, by name. They may differ from the file's only where it leaves them open.
+    /// Other dimensions for inputs, by name. They may differ from the file's only where those are dynamic.
     pub input_shapes: Vec<(String, Vec<usize>)>,
     /// How much the model may ask for.
     pub limits: Limits,
@@ -71,14 +71,14 @@ pub fn parse(bytes: impl Into<Buffer>, options: &ParserOptions) -> Result<Networ
     let _span = tracing::debug_span!("parse").entered();
     let bytes = bytes.into();
     let model = Model::new(&bytes)?;
-    let allowance = Allowance::new(options.limits);
-    let mut entries = signature::entries(&model, &allowance)?;
+    let budget = ParseBudget::new(options.limits);
+    let mut entries = signature::entries(&model, &budget)?;
     signature::reshape_inputs(&mut entries, &options.input_shapes)?;
     let operators = model.reachable_operators(entries.iter().map(|entry| entry.subgraph))?;
     if !options.stand_ins {
         layers::check_known(&model, &operators)?;
     }
-    let translation = Translation::new(&model, &operators, &allowance)?;
+    let translation = Translation::new(&model, &operators, &budget)?;
     let mut network = Network::new(&entries[0].info.name, translation.graph(&entries[0])?);
     for entry in &entries[1..] {
         let added = network.add_signature(&entry.info.name, translation.graph(entry)?);
@@ -89,12 +89,11 @@ pub fn parse(bytes: impl Into<Buffer>, options: &ParserOptions) -> Result<Networ
 
 /// The signatures of a model and their inputs, as [`parse`] would give them by default. It reads no operators.
 pub fn describe(bytes: &Buffer) -> Result<Vec<SignatureInfo>, Error> {
-    let entries = signature::entries(&Model::new(bytes)?, &Allowance::new(Limits::default()))?;
+    let entries = signature::entries(&Model::new(bytes)?, &ParseBudget::new(Limits::default()))?;
     Ok(entries.into_iter().map(|entry| entry.info).collect())
 }
 
 /// The name of every operator that the parser reads, builtin or custom.
-#[doc(hidden)]
 pub fn operators() -> impl Iterator<Item = &'static str> {
     layers::names()
 }

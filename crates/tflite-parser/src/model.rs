@@ -56,7 +56,7 @@ impl<'a> Model<'a> {
             None if bytes.is_empty() => return Err(Error::NotTflite("it is empty".into())),
             None => return Err(Error::NotTflite(format!("it has only {} bytes", bytes.len()))),
         }
-        // A table counts each time it is referred to, so this keeps the time in step with the file.
+        // A table counts each time it is referred to, so this keeps the time linear in the size of the file.
         let max_apparent_size = bytes.len().saturating_mul(16).saturating_add(1 << 16);
         let bounds = VerifierOptions { max_apparent_size, max_tables: usize::MAX, ..VerifierOptions::default() };
         let root = schema::root_as_model_with_opts(&bounds, bytes).map_err(|fault| {

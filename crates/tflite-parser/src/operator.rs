@@ -60,7 +60,7 @@ impl<'a> Op<'_, 'a> {
             return Ok(weights);
         }
         let signed = TensorInfo::new(info.shape(), Encoding::quantized(DataType::I8, info.quant_params().scale, 0))?;
-        self.builder.allowance().tensor(&signed, 0)?;
+        self.builder.budget().tensor(&signed, 0)?;
         let mut signed = Tensor::zeros(signed)?;
         signed.bytes_mut().copy_from_slice(self.constant(position)?.bytes());
         Ok(self.builder.graph.constant(signed))
@@ -149,7 +149,7 @@ impl<'a> Op<'_, 'a> {
 
     pub fn encoding(&self, position: usize) -> Result<Encoding> {
         let tensor = self.declared(position)?;
-        self.builder.allowance().description(tensor)?;
+        self.builder.budget().description(tensor)?;
         tensors::encoding(tensor)
     }
 

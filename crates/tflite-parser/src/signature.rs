@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use flatbuffers::{ForwardsUOffset, Vector};
 use ulna_core::TensorInfo;
 
-use crate::allowance::Allowance;
+use crate::budget::ParseBudget;
 use crate::error::Result;
 use crate::model::{Model, entry};
 use crate::schema::{Alias, Signature, Subgraph};
@@ -29,11 +29,11 @@ pub struct InputInfo {
     pub name: String,
     /// The shape in the file, and the encoding.
     pub info: TensorInfo,
-    /// For each dimension, whether the file leaves it open.
+    /// For each dimension, whether it is dynamic.
     pub open: Vec<bool>,
 }
 
-/// A network's shapes are fixed, so no dimension is open.
+/// A network's shapes are fixed, so no dimension is dynamic.
 impl From<&ulna_core::Signature> for SignatureInfo {
     fn from(signature: &ulna_core::Signature) -> Self {
         let inputs = signature.graph.inputs().iter().map(|input| {
@@ -51,20 +51,20 @@ pub struct Entry {
 }
 
 /// All ways into a model. The first leads to subgraph 0, which is what LiteRT runs by default.
-pub fn entries(model: &Model<'_>, allowance: &Allowance) -> Result<Vec<Entry>> {
+pub fn entries(model: &Model<'_>, budget: &ParseBudget) -> Result<Vec<Entry>> {
     let mut signatures: Vec<_> = model.root.signatures().into_iter().flatten().map(Some).collect();
     let first = signatures.iter().flatten().position(|signature| signature.subgraph() == 0);
     let first = first.and_then(|position| signatures.remove(position));
-    [first].into_iter().chain(signatures).map(|signature| read_entry(model, signature, allowance)).collect()
+    [first].into_iter().chain(signatures).map(|signature| read_entry(model, signature, budget)).collect()
 }
 
-fn read_entry<'a>(model: &Model<'a>, signature: Option<Signature<'a>>, allowance: &Allowance) -> Result<Entry> {
+fn read_entry<'a>(model: &Model<'a>, signature: Option<Signature<'a>>, budget: &ParseBudget) -> Result<Entry> {
     let index = signature.map_or(0, |signature| signature.subgraph());
     let subgraph = model.subgraph(index)?;
     let input_names =
-        names("input", subgraph, subgraph.inputs(), signature.and_then(|signature| signature.inputs()), allowance)?;
+        names("input", subgraph, subgraph.inputs(), signature.and_then(|signature| signature.inputs()), budget)?;
     let output_names =
-        names("output", subgraph, subgraph.outputs(), signature.and_then(|signature| signature.outputs()), allowance)?;
+        names("output", subgraph, subgraph.outputs(), signature.and_then(|signature| signature.outputs()), budget)?;
     let (mut inputs, mut taken) = (Vec::new(), HashSet::new());
     for (mut name, index) in input_names.into_iter().zip(subgraph.inputs().unwrap_or_default()) {
         if !taken.insert(name.clone()) {
@@ -72,8 +72,8 @@ fn read_entry<'a>(model: &Model<'a>, signature: Option<Signature<'a>>, allowance
         }
         let tensor = entry("tensor", subgraph.tensors(), index)?;
         let info = tensors::info(tensor).map_err(|reason| reason.within(format_args!("input {name:?}")))?;
-        let open = tensor.open_shape().into_iter().flatten().map(|dim| dim < 0).chain(std::iter::repeat(false));
-        inputs.push(InputInfo { name, open: open.take(info.shape().rank()).collect(), info });
+        let dynamic = tensor.dynamic_shape().into_iter().flatten().map(|dim| dim < 0).chain(std::iter::repeat(false));
+        inputs.push(InputInfo { name, open: dynamic.take(info.shape().rank()).collect(), info });
     }
     let name = signature.and_then(|signature| signature.name()).unwrap_or("main").into();
     Ok(Entry { info: SignatureInfo { name, inputs }, subgraph: index, output_names })
@@ -85,15 +85,15 @@ fn names<'a>(
     subgraph: Subgraph<'a>,
     tensors: Option<Vector<'a, i32>>,
     aliases: Option<Vector<'a, ForwardsUOffset<Alias<'a>>>>,
-    allowance: &Allowance,
+    budget: &ParseBudget,
 ) -> Result<Vec<String>> {
     let aliases: HashMap<_, _> =
         aliases.into_iter().flatten().rev().map(|alias| (alias.tensor(), alias.name())).collect();
     let name = |(position, index): (usize, i32)| {
         let tensor = entry("tensor", subgraph.tensors(), index)?;
         let name = aliases.get(&(index as u32)).copied().flatten().or(tensor.name()).unwrap_or_default();
-        allowance.description(tensor)?;
-        allowance.text(name.len())?;
+        budget.description(tensor)?;
+        budget.text(name.len())?;
         Ok(if name.is_empty() { format!("{role}{position}") } else { name.into() })
     };
     tensors.into_iter().flatten().enumerate().map(name).collect()
@@ -118,7 +118,7 @@ impl InputInfo {
         let (name, shape) = (&self.name, self.info.shape());
         let suits = dims.len() == shape.rank() && (0..dims.len()).all(|at| self.open[at] || dims[at] == shape[at]);
         let expected: Vec<_> =
-            shape.iter().zip(&self.open).map(|(&dim, &open)| if open { -1 } else { dim as i64 }).collect();
+            shape.iter().zip(&self.open).map(|(&dim, &dynamic)| if dynamic { -1 } else { dim as i64 }).collect();
         require!(suits, "input {name:?} must have shape {expected:?}, but is given {dims:?}");
         self.info = self.info.with_shape(dims).map_err(|error| format!("input {name:?}: {error}"))?;
         Ok(())

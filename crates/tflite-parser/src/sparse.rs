@@ -2,7 +2,7 @@
 
 use ulna_core::{MAX_RANK, Tensor, TensorInfo};
 
-use crate::allowance::Allowance;
+use crate::budget::ParseBudget;
 use crate::error::Result;
 use crate::schema::{self, ByteIndices, ShortIndices, Sparsity, WideIndices};
 use crate::tensors::{size, sizes};
@@ -20,13 +20,13 @@ struct Level {
     listed: Option<(Vec<usize>, Vec<usize>)>,
 }
 
-pub fn densify(sparsity: Sparsity<'_>, stored: &[u8], info: TensorInfo, allowance: &Allowance) -> Result<Tensor> {
+pub fn densify(sparsity: Sparsity<'_>, stored: &[u8], info: TensorInfo, budget: &ParseBudget) -> Result<Tensor> {
     if info.elements() == 0 {
         return Ok(Tensor::zeros(info)?);
     }
     let mut positions = vec![0];
     for level in levels(sparsity, &info)? {
-        allowance.text(level.listed.as_ref().map_or(0, |(starts, children)| starts.len() + children.len()))?;
+        budget.text(level.listed.as_ref().map_or(0, |(starts, children)| starts.len() + children.len()))?;
         positions = level.descend(&positions).ok_or("its sparse indices are out of range")?;
     }
     let (width, count) = (info.data_type().size(), positions.len());

@@ -2,7 +2,7 @@
 
 use ulna_core::{Buffer, DataType, Encoding, QuantParams, Quantization, Tensor, TensorInfo};
 
-use crate::allowance::Allowance;
+use crate::budget::ParseBudget;
 use crate::error::Result;
 use crate::schema::{self, Element, Scheme};
 use crate::sparse;
@@ -42,40 +42,42 @@ pub fn encoding(tensor: schema::Tensor<'_>) -> Result<Encoding> {
     require!(stored.scheme_type() == Scheme::NONE, "its scheme of quantization is not supported");
     // A bias's scales follow from those of input and weights, and some converters put them on the weights' axis.
     let is_bias = data_type.size() > 2 && stored.scales().is_some_and(|scales| scales.len() > 1);
-    Ok(match if is_bias { Vec::new() } else { grids(tensor)? }[..] {
+    Ok(match if is_bias { Vec::new() } else { quant_params(tensor)? }[..] {
         [] | [QuantParams { scale: 0.0, .. }] => data_type.into(),
-        ref grids => Encoding::with(data_type, Quantization::per_channel(size(stored.axis())?, grids.iter().copied())),
+        ref params => {
+            Encoding::with(data_type, Quantization::per_channel(size(stored.axis())?, params.iter().copied()))
+        }
     })
 }
 
-pub fn grids(tensor: schema::Tensor<'_>) -> Result<Vec<QuantParams>> {
+pub fn quant_params(tensor: schema::Tensor<'_>) -> Result<Vec<QuantParams>> {
     let Some(stored) = tensor.quantization() else { return Ok(Vec::new()) };
     let scales = stored.scales().unwrap_or_default();
     let zero_points = stored.zero_points().unwrap_or_default();
     let (count, found) = (scales.len(), zero_points.len());
     require!(count == 0 || found <= 1 || found == count, "{count} scales have {found} zero points");
-    let grid = |(at, scale)| {
+    let channel = |(at, scale)| {
         let zero_point = if found > 0 { long(zero_points.get(at % found)) } else { 0 };
         Ok(QuantParams {
             scale,
             zero_point: zero_point.try_into().map_err(|_| format!("a zero point is {zero_point}"))?,
         })
     };
-    scales.iter().enumerate().map(grid).collect()
+    scales.iter().enumerate().map(channel).collect()
 }
 
 /// A constant shares its bytes with the file, unless they are sparse, unaligned or narrower than a byte.
-pub fn constant(tensor: schema::Tensor<'_>, bytes: Buffer, allowance: &Allowance) -> Result<Tensor> {
+pub fn constant(tensor: schema::Tensor<'_>, bytes: Buffer, budget: &ParseBudget) -> Result<Tensor> {
     let info = info(tensor)?;
     let packed = matches!(tensor.element(), Element::INT4 | Element::INT2);
     if tensor.sparsity().is_some() {
-        allowance.tensor(&info, sparse::SCRATCH_BYTES)?;
+        budget.tensor(&info, sparse::SCRATCH_BYTES)?;
     } else if packed || !bytes.as_ptr().addr().is_multiple_of(info.data_type().size()) {
-        allowance.tensor(&info, 0)?;
+        budget.tensor(&info, 0)?;
     }
     let bytes = widened(tensor.element(), bytes, info.elements());
     match tensor.sparsity() {
-        Some(sparsity) => sparse::densify(sparsity, &bytes, info, allowance),
+        Some(sparsity) => sparse::densify(sparsity, &bytes, info, budget),
         None => Ok(Tensor::from_buffer(info.clone(), bytes.slice(0..info.bytes()).unwrap_or(bytes))?),
     }
 }

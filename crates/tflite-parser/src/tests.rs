@@ -6,7 +6,7 @@ use ulna_core::{Buffer, Layer, Limit};
 use crate::schema::{self, Builtin, Element};
 use crate::{Error, ParserOptions, describe, parse, parse_file};
 
-/// A tensor's shape (-1 is an open dimension of 1), type and data.
+/// A tensor's shape (-1 is a dynamic dimension of 1), type and data.
 type Tensor<'a> = (&'a [i32], Element, &'a [u8]);
 /// An operator's name, operands and result.
 type Operator<'a> = (&'a str, &'a [i32], i32);
@@ -25,7 +25,7 @@ fn model(tensors: &[Tensor<'_>], operators: &[Operator<'_>]) -> Vec<u8> {
         let data = Some(file.create_vector(data));
         let tensor = schema::TensorArgs {
             shape: Some(file.create_vector_from_iter(shape.iter().map(|dim| dim.abs()))),
-            open_shape: Some(file.create_vector(shape)),
+            dynamic_shape: Some(file.create_vector(shape)),
             name: Some(file.create_string(&format!("t{index}"))),
             blob: blobs.len() as u32,
             element,
@@ -120,8 +120,8 @@ fn what_a_file_unfolds_to_is_held_to_the_limits() {
     };
     let range = |end: i32| {
         let numbers = [0, end, 1].map(i32::to_le_bytes);
-        let [start, end, step] = numbers.each_ref().map(|bytes| (&[][..], Element::INT32, &bytes[..]));
-        model(&[FLOATS, start, end, step, (&[], Element::INT32, &[])], &[("RANGE", &[1, 2, 3], 4)])
+        let [start, end, delta] = numbers.each_ref().map(|bytes| (&[][..], Element::INT32, &bytes[..]));
+        model(&[FLOATS, start, end, delta, (&[], Element::INT32, &[])], &[("RANGE", &[1, 2, 3], 4)])
     };
     assert_eq!(limit(range(1000)), None);
     assert_eq!(limit(range(1 << 20)), Some(Limit::MemoryBytes));
@@ -182,7 +182,7 @@ fn an_unknown_operator_can_become_a_stand_in() {
 }
 
 #[test]
-fn only_open_dimensions_can_be_chosen() {
+fn only_dynamic_dimensions_can_be_chosen() {
     let input = &describe(&relu().into()).unwrap()[0].inputs[0];
     assert_eq!((&*input.name, &*input.open), ("t0", &[true, false][..]));
     let result = |name: &str, shape: &[usize]| {

@@ -2635,7 +2635,7 @@ impl<'a> Tensor<'a> {
   pub const VT_QUANTIZATION: ::flatbuffers::VOffsetT = 12;
   pub const VT_IS_VARIABLE: ::flatbuffers::VOffsetT = 14;
   pub const VT_SPARSITY: ::flatbuffers::VOffsetT = 16;
-  pub const VT_OPEN_SHAPE: ::flatbuffers::VOffsetT = 18;
+  pub const VT_DYNAMIC_SHAPE: ::flatbuffers::VOffsetT = 18;
 
   #[inline]
   pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
@@ -2647,7 +2647,7 @@ impl<'a> Tensor<'a> {
     args: &'args TensorArgs<'args>
   ) -> ::flatbuffers::WIPOffset<Tensor<'bldr>> {
     let mut builder = TensorBuilder::new(_fbb);
-    if let Some(x) = args.open_shape { builder.add_open_shape(x); }
+    if let Some(x) = args.dynamic_shape { builder.add_dynamic_shape(x); }
     if let Some(x) = args.sparsity { builder.add_sparsity(x); }
     if let Some(x) = args.quantization { builder.add_quantization(x); }
     if let Some(x) = args.name { builder.add_name(x); }
@@ -2709,11 +2709,11 @@ impl<'a> Tensor<'a> {
     unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<Sparsity>>(Tensor::VT_SPARSITY, None)}
   }
   #[inline]
-  pub fn open_shape(&self) -> Option<::flatbuffers::Vector<'a, i32>> {
+  pub fn dynamic_shape(&self) -> Option<::flatbuffers::Vector<'a, i32>> {
     // Safety:
     // Created from valid Table for this object
     // which contains a valid value in this slot
-    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, i32>>>(Tensor::VT_OPEN_SHAPE, None)}
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, i32>>>(Tensor::VT_DYNAMIC_SHAPE, None)}
   }
 }
 
@@ -2730,7 +2730,7 @@ impl ::flatbuffers::Verifiable for Tensor<'_> {
      .visit_field::<::flatbuffers::ForwardsUOffset<Quantization>>("quantization", Self::VT_QUANTIZATION, false)?
      .visit_field::<bool>("is_variable", Self::VT_IS_VARIABLE, false)?
      .visit_field::<::flatbuffers::ForwardsUOffset<Sparsity>>("sparsity", Self::VT_SPARSITY, false)?
-     .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, i32>>>("open_shape", Self::VT_OPEN_SHAPE, false)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, i32>>>("dynamic_shape", Self::VT_DYNAMIC_SHAPE, false)?
      .finish();
     Ok(())
   }
@@ -2743,7 +2743,7 @@ pub struct TensorArgs<'a> {
     pub quantization: Option<::flatbuffers::WIPOffset<Quantization<'a>>>,
     pub is_variable: bool,
     pub sparsity: Option<::flatbuffers::WIPOffset<Sparsity<'a>>>,
-    pub open_shape: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, i32>>>,
+    pub dynamic_shape: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, i32>>>,
 }
 impl<'a> Default for TensorArgs<'a> {
   #[inline]
@@ -2756,7 +2756,7 @@ impl<'a> Default for TensorArgs<'a> {
       quantization: None,
       is_variable: false,
       sparsity: None,
-      open_shape: None,
+      dynamic_shape: None,
     }
   }
 }
@@ -2795,8 +2795,8 @@ impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> TensorBuilder<'a, 'b, A> {
     self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<Sparsity>>(Tensor::VT_SPARSITY, sparsity);
   }
   #[inline]
-  pub fn add_open_shape(&mut self, open_shape: ::flatbuffers::WIPOffset<::flatbuffers::Vector<'b , i32>>) {
-    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(Tensor::VT_OPEN_SHAPE, open_shape);
+  pub fn add_dynamic_shape(&mut self, dynamic_shape: ::flatbuffers::WIPOffset<::flatbuffers::Vector<'b , i32>>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(Tensor::VT_DYNAMIC_SHAPE, dynamic_shape);
   }
   #[inline]
   pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> TensorBuilder<'a, 'b, A> {
@@ -2823,7 +2823,7 @@ impl ::core::fmt::Debug for Tensor<'_> {
       ds.field("quantization", &self.quantization());
       ds.field("is_variable", &self.is_variable());
       ds.field("sparsity", &self.sparsity());
-      ds.field("open_shape", &self.open_shape());
+      ds.field("dynamic_shape", &self.dynamic_shape());
       ds.finish()
   }
 }

@@ -5,7 +5,7 @@ use anyhow::{Context, Result};
 use ulna::layers::{Convolution2d, DetectionPostProcess, Pooling2d, PoolingAlgorithm, Reshape};
 use ulna::{DataType, Graph, Tensor, TensorInfo};
 
-/// The picture is cut into this many cells each way, of `CELL` pixels.
+/// The image is cut into this many cells each way, of `CELL` pixels.
 const CELLS: usize = 4;
 const CELL: usize = 8;
 

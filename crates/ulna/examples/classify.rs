@@ -6,12 +6,12 @@ use ulna::ndarray::{Array3, s};
 
 fn main() -> Result<()> {
     let path = std::env::args_os().nth(1).context("usage: classify digits.tflite")?;
-    let mut picture = Array3::zeros((28, 28, 1));
-    picture.slice_mut(s![4..24, 13..16, ..]).fill(1.0);
+    let mut image = Array3::zeros((28, 28, 1));
+    image.slice_mut(s![4..24, 13..16, ..]).fill(1.0);
 
     let model = ulna::load(path)?;
     let mut session = model.session()?;
-    session.input_mut(0)?.set_array_f32(&picture)?;
+    session.input_mut(0)?.set_array_f32(&image)?;
     session.run()?;
     let scores = session.output(0)?.to_array_f32();
 

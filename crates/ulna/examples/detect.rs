@@ -1,4 +1,4 @@
-//! Prints the boxes that an SSD detector finds in a picture. The model must end in `TFLite_Detection_PostProcess`, as
+//! Prints the boxes that an SSD detector finds in an image. The model must end in `TFLite_Detection_PostProcess`, as
 //! those of TensorFlow's Object Detection API do, or be the one that the `build_network` example saves:
 //! `cargo run -p ulna --example detect patches.ulna crates/cli/sample/seven.png`
 
@@ -8,8 +8,8 @@ use ulna::{DataType, Layer, Loader};
 
 fn main() -> Result<()> {
     let arguments: Vec<_> = std::env::args_os().skip(1).collect();
-    let [model, picture] = &arguments[..] else { bail!("usage: detect MODEL PICTURE") };
-    let (loader, picture) = (Loader::new(), image::open(picture)?);
+    let [model, image] = &arguments[..] else { bail!("usage: detect MODEL IMAGE") };
+    let (loader, image) = (Loader::new(), image::open(image)?);
     let network = loader.parse(ulna::read_file(model)?)?;
 
     // Converters differ in the order of a detector's outputs, so ask the graph which is which.
@@ -22,8 +22,8 @@ fn main() -> Result<()> {
 
     let mut session = loader.compile(network)?.session()?;
     let input = session.input_mut(0)?;
-    let [1, height, width, 3] = *input.shape() else { bail!("the input is {}, not a picture", input.info()) };
-    let pixels = picture.resize_exact(width as u32, height as u32, FilterType::Triangle).into_rgb8().into_raw();
+    let [1, height, width, 3] = *input.shape() else { bail!("the input is {}, not an image", input.info()) };
+    let pixels = image.resize_exact(width as u32, height as u32, FilterType::Triangle).into_rgb8().into_raw();
     match input.data_type() {
         DataType::U8 => input.set_values(&pixels)?,
         _ => input.set_f32(&pixels.iter().map(|&pixel| f32::from(pixel) / 127.5 - 1.0).collect::<Vec<_>>())?,
@@ -32,7 +32,7 @@ fn main() -> Result<()> {
 
     let outputs: Vec<_> = session.outputs().map(|output| output.to_f32()).collect();
     let [boxes, classes, scores, count] = positions.map(|position| &outputs[position]);
-    let size = [picture.height() as f32, picture.width() as f32];
+    let size = [image.height() as f32, image.width() as f32];
     for found in 0..count[0] as usize {
         let [top, left, bottom, right] = [0, 1, 2, 3].map(|side| boxes[4 * found + side] * size[side % 2]);
         println!(

@@ -21,7 +21,7 @@ fn main() -> Result<()> {
     Ok(())
 }
 
-/// One cell, which keeps half of what it holds at each step.
+/// One cell, which keeps half of what it holds at each timestep.
 fn echo() -> Result<Graph> {
     let mut graph = Graph::new();
     let number = |value: f32| Tensor::from_values([1, 1], &[value]);

@@ -46,8 +46,8 @@ impl Loader {
     /// # let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../cli/sample/digits.tflite");
     /// let loader = ulna::Loader::new();
     /// let network = loader.parse(ulna::read_file(path)?)?;
-    /// let picture = ulna::Tensor::from_values([1, 28, 28, 1], &[7i8; 28 * 28])?;
-    /// let divergence = loader.compare(network.graph(), &[picture], ["cpu-ref"])?;
+    /// let image = ulna::Tensor::from_values([1, 28, 28, 1], &[7i8; 28 * 28])?;
+    /// let divergence = loader.compare(network.graph(), &[image], ["cpu-ref"])?;
     /// assert!(divergence.first_past(&ulna::Tolerance::default()).is_none());
     /// # Ok::<(), ulna::Error>(())
     /// ```

@@ -69,7 +69,7 @@ impl Loader {
         self
     }
 
-    /// The shape of an input whose dimensions a `.tflite` file leaves open. A `.ulna` file leaves none open.
+    /// The shape of an input that has dynamic dimensions in a `.tflite` file. A `.ulna` file has none.
     pub fn input_shape(mut self, name: impl Into<String>, shape: impl AsRef<[usize]>) -> Self {
         self.parser.input_shapes.push((name.into(), shape.as_ref().into()));
         self
@@ -121,7 +121,7 @@ impl Loader {
         Ok(network)
     }
 
-    /// All signatures in the contents of a file, with their inputs and the dimensions that those leave open.
+    /// All signatures in the contents of a file, with their inputs and which of their dimensions are dynamic.
     pub fn describe(&self, bytes: &Buffer) -> Result<Vec<SignatureInfo>, Error> {
         if !ulna_serializer::is_ulna(bytes) {
             return Ok(ulna_tflite_parser::describe(bytes)?);

@@ -48,17 +48,17 @@ fn arrays_go_in_and_out_whatever_their_strides() -> anyhow::Result<()> {
     use crate::{DataType, Encoding, Tensor, TensorInfo};
     use ndarray::array;
 
-    let reals = array![[0.0f32, 1.0], [0.5, -1.0], [2.0, 100.0]];
-    assert_eq!(Tensor::from_array(reals.t())?.values::<f32>()?, [0.0, 0.5, 2.0, 1.0, -1.0, 100.0]);
+    let floats = array![[0.0f32, 1.0], [0.5, -1.0], [2.0, 100.0]];
+    assert_eq!(Tensor::from_array(floats.t())?.values::<f32>()?, [0.0, 0.5, 2.0, 1.0, -1.0, 100.0]);
 
     let mut tensor = Tensor::zeros(TensorInfo::new([1, 2, 3], Encoding::quantized(DataType::I8, 0.5, 1))?)?;
-    tensor.set_array_f32(reals.t())?;
+    tensor.set_array_f32(floats.t())?;
     assert_eq!(tensor.view::<i8>()?, array![[[1, 2, 5], [3, -1, 127]]].into_dyn());
     tensor.view_mut::<i8>()?[[0, 1, 2]] = 7;
     assert_eq!(tensor.to_array_f32(), array![[[0.0, 0.5, 2.0], [1.0, -1.0, 3.0]]].into_dyn());
 
-    let refusal = tensor.set_array_f32(&reals).unwrap_err();
+    let refusal = tensor.set_array_f32(&floats).unwrap_err();
     assert_eq!(refusal.to_string(), "expected an array of shape [1,2,3], found [3, 2]");
-    assert!(tensor.set_array(reals.t()).is_err() && tensor.view::<u8>().is_err());
+    assert!(tensor.set_array(floats.t()).is_err() && tensor.view::<u8>().is_err());
     Ok(())
 }

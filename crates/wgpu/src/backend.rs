@@ -58,6 +58,10 @@ impl Backend for Wgpu {
         "wgpu"
     }
 
+    fn aliases(&self) -> &[&str] {
+        &["GpuAcc"]
+    }
+
     fn availability(&self) -> Result<String, String> {
         let gpu = self.gpu()?;
         gpu.check_not_lost().map_err(|error| error.to_string())?;

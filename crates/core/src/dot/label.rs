@@ -1,6 +1,6 @@
 //! The labels of record nodes, in which any text stays text.
 
-/// Converters join the names of fused operators into hundreds of characters, which would decide the picture's width.
+/// Converters join the names of fused operators into hundreds of characters, which would decide the drawing's width.
 const LINE_LENGTH: usize = 44;
 const MOST_LINES: usize = 3;
 /// With the two limits above, this keeps a label within the 16 KiB that Graphviz reads of a string.

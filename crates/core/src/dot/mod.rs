@@ -8,11 +8,11 @@ use label::record;
 
 use crate::{Graph, Layer, NodeView, ValueId};
 
-/// For backends that [`Writer::colour`] does not know. All colours are light enough for black text.
-const FURTHER_COLOURS: [&str; 3] = ["#f7f3b8", "#f3d4e6", "#c5eef2"];
+/// Backends get these in the order in which they appear. All are light enough for black text.
+const COLOURS: [&str; 7] = ["#cfe3f7", "#fde0b8", "#c9ebdc", "#dcd6f2", "#f7f3b8", "#f3d4e6", "#c5eef2"];
 /// Further readers of a value get a note in the place of an edge. An unrolled loop would otherwise be all edges.
 const MOST_READERS: usize = 4;
-/// Beyond this many layers, Graphviz would spend minutes on straightening the picture.
+/// Beyond this many layers, Graphviz would spend minutes on straightening edges.
 const LARGE_GRAPH: usize = 500;
 const BOUNDARY: &str = "style=\"filled,rounded\" fillcolor=\"#e8e8e8\"";
 
@@ -172,22 +172,13 @@ impl<'a> Writer<'a, '_> {
         Ok(id)
     }
 
-    /// Ulna's own backends have the same colour in every picture.
     fn colour(&mut self, backend: Option<&'a str>) -> &'static str {
-        match backend {
-            None => "#ffffff",
-            Some("avx" | "neon") => "#cfe3f7",
-            Some("cpu-ref") => "#fde0b8",
-            Some("wgpu") => "#c9ebdc",
-            Some("runtime") => "#dcd6f2",
-            Some(other) => {
-                let position = self.backends.iter().position(|&known| known == other).unwrap_or_else(|| {
-                    self.backends.push(other);
-                    self.backends.len() - 1
-                });
-                FURTHER_COLOURS[position % FURTHER_COLOURS.len()]
-            }
-        }
+        let Some(backend) = backend else { return "#ffffff" };
+        let position = self.backends.iter().position(|&known| known == backend).unwrap_or_else(|| {
+            self.backends.push(backend);
+            self.backends.len() - 1
+        });
+        COLOURS[position % COLOURS.len()]
     }
 
     /// Constants have no source: their readers list them.
@@ -239,7 +230,7 @@ impl<'a> Writer<'a, '_> {
     }
 
     fn id(&self, kind: &str, position: usize) -> String {
-        self.path.iter().chain([&position]).fold(kind.into(), |id, step| format!("{id}_{step}"))
+        self.path.iter().chain([&position]).fold(kind.into(), |id, part| format!("{id}_{part}"))
     }
 
     fn line(&mut self, text: fmt::Arguments<'_>) -> fmt::Result {

@@ -1,10 +1,10 @@
 use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
-use super::operands::reals;
+use super::operands::float_or_quantized;
 use super::{Infer, Inferred, Operands};
 use crate::{QuantParams, TensorInfo};
 
-/// The range of real numbers to which a layer limits its result: a fused ReLU.
+/// The range to which a layer limits its result, in dequantized values: a fused ReLU.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Clamp {
     /// The least value.
@@ -40,8 +40,8 @@ impl Clamp {
 
     /// The range in the stored integers of a tensor.
     pub fn stored(self, tensor: &TensorInfo) -> (i64, i64) {
-        let grid = if tensor.is_quantized() { tensor.quant_params() } else { QuantParams::UNIT };
-        (grid.quantize(self.min, tensor.data_type()), grid.quantize(self.max, tensor.data_type()))
+        let params = if tensor.is_quantized() { tensor.quant_params() } else { QuantParams::UNIT };
+        (params.quantize(self.min, tensor.data_type()), params.quantize(self.max, tensor.data_type()))
     }
 
     pub(crate) fn check(self) -> Result<(), String> {
@@ -145,7 +145,7 @@ impl Infer for Activation {
         let [input] = operands.exactly()?;
         self.as_clamp().map_or(Ok(()), Clamp::check)?;
         if self.as_clamp().is_none() && !matches!(self.function, ActivationFunction::Abs | ActivationFunction::Square) {
-            reals(input)?;
+            float_or_quantized(input)?;
         }
         operands.computed(input.shape(), input)
     }

@@ -1,4 +1,4 @@
-use super::operands::{info, reals};
+use super::operands::{float_or_quantized, info};
 use super::{Clamp, Infer, Inferred, Operands};
 use crate::DataType;
 
@@ -26,10 +26,10 @@ impl Infer for Quantize {
         let [input] = operands.exactly()?;
         let target = operands.encodings.first().filter(|encoding| encoding.quantization.is_some());
         let result = info(input.shape(), target.ok_or("the result's quantization must be given")?.clone())?;
-        let grids = result.quantization().map_or(&[][..], |quantization| quantization.params());
-        require!(grids.iter().all(|grid| grid.scale > 0.0), "{result} has a quantization scale of zero");
+        let params = result.quantization().map_or(&[][..], |quantization| quantization.params());
+        require!(params.iter().all(|params| params.scale > 0.0), "{result} has a quantization scale of zero");
         if input.data_type() != DataType::I32 || input.quantization().is_none() {
-            reals(input)?;
+            float_or_quantized(input)?;
         }
         Ok(vec![result])
     }
@@ -67,6 +67,6 @@ impl Infer for FakeQuantization {
         Clamp { min: self.min, max: self.max }.check()?;
         require!(input.data_type().is_float(), "input must be float, but is {input}");
         require!((2..=16).contains(&self.bits) && self.min < self.max, "it needs 2 to 16 bits and a range");
-        operands.real(input.shape(), input)
+        operands.float_or_quantized(input.shape(), input)
     }
 }

@@ -11,9 +11,9 @@ descriptor! {
     Convolution2d {;
         /// Zeros before and after each axis: `[[top, bottom], [left, right]]`.
         1 => padding: [[usize; 2]; 2] = [[0; 2]; 2],
-        /// The step between windows.
+        /// The stride.
         2 => stride: [usize; 2] = [1; 2],
-        /// The step between a window's taps.
+        /// The dilation: the distance between the kernel's taps.
         3 => dilation: [usize; 2] = [1; 2],
         /// The layout of input, filter and result.
         4 => layout: DataLayout = DataLayout::ChannelsLast,
@@ -26,15 +26,19 @@ impl Infer for Convolution2d {
     fn infer(&self, operands: &Operands<'_>) -> Inferred {
         let ([input, filter], bias) = operands.with_optional()?;
         let [batch, height, width, channels] = self.layout.dims("input", input)?;
-        let [outputs, rows, columns, depth] = self.layout.dims("filter", filter)?;
+        let [outputs, rows, columns, filter_channels] = self.layout.dims("filter", filter)?;
         weighted(input, filter, 0, bias)?;
         self.clamp.check()?;
-        require!(channels > 0 && channels % depth == 0, "filter has {depth} input channels, input has {channels}");
-        let groups = channels / depth;
+        require!(
+            channels > 0 && channels % filter_channels == 0,
+            "filter has {filter_channels} input channels, input has {channels}"
+        );
+        let groups = channels / filter_channels;
         require!(outputs % groups == 0, "{outputs} output channels do not divide into {groups} groups");
         let window =
             Window { size: [rows, columns], stride: self.stride, dilation: self.dilation, padding: self.padding };
-        operands.real(self.layout.write(batch, &window.positions([height, width], false)?, outputs), input)
+        operands
+            .float_or_quantized(self.layout.write(batch, &window.positions([height, width], false)?, outputs), input)
     }
 
     fn multiply_adds(&self, inputs: &[&TensorInfo], outputs: &[&TensorInfo]) -> u64 {
@@ -47,9 +51,9 @@ descriptor! {
     DepthwiseConvolution2d {;
         /// Zeros before and after each axis: `[[top, bottom], [left, right]]`.
         1 => padding: [[usize; 2]; 2] = [[0; 2]; 2],
-        /// The step between windows.
+        /// The stride.
         2 => stride: [usize; 2] = [1; 2],
-        /// The step between a window's taps.
+        /// The dilation: the distance between the kernel's taps.
         3 => dilation: [usize; 2] = [1; 2],
         /// The layout of input and result.
         4 => layout: DataLayout = DataLayout::ChannelsLast,
@@ -71,7 +75,8 @@ impl Infer for DepthwiseConvolution2d {
         );
         let window =
             Window { size: [rows, columns], stride: self.stride, dilation: self.dilation, padding: self.padding };
-        operands.real(self.layout.write(batch, &window.positions([height, width], false)?, outputs), input)
+        operands
+            .float_or_quantized(self.layout.write(batch, &window.positions([height, width], false)?, outputs), input)
     }
 
     fn multiply_adds(&self, inputs: &[&TensorInfo], outputs: &[&TensorInfo]) -> u64 {
@@ -85,7 +90,7 @@ descriptor! {
     TransposeConvolution2d {;
         /// What is cut from the result before and after each axis.
         1 => padding: [[usize; 2]; 2] = [[0; 2]; 2],
-        /// The step between the windows of neighbouring input pixels.
+        /// The stride: the distance in the result between neighbouring input pixels.
         2 => stride: [usize; 2] = [1; 2],
         /// The result's height and width. If given, it takes the place of the padding after each axis.
         3 => output_size: Option<[usize; 2]> = None,
@@ -100,17 +105,17 @@ impl Infer for TransposeConvolution2d {
     fn infer(&self, operands: &Operands<'_>) -> Inferred {
         let ([input, filter], bias) = operands.with_optional()?;
         let [batch, height, width, channels] = self.layout.dims("input", input)?;
-        let [outputs, rows, columns, depth] = self.layout.dims("filter", filter)?;
+        let [outputs, rows, columns, filter_channels] = self.layout.dims("filter", filter)?;
         weighted(input, filter, 0, bias)?;
         self.clamp.check()?;
-        require!(depth == channels, "filter has {depth} input channels, input has {channels}");
+        require!(filter_channels == channels, "filter has {filter_channels} input channels, input has {channels}");
         Window { size: [rows, columns], stride: self.stride, dilation: [1; 2], padding: self.padding }.check()?;
         let natural = |axis: usize, input: usize, kernel: usize| {
             let spread = input.saturating_sub(1).saturating_mul(self.stride[axis]).saturating_add(kernel);
             spread.saturating_sub(self.padding[axis].iter().sum())
         };
         let size = self.output_size.unwrap_or([natural(0, height, rows), natural(1, width, columns)]);
-        operands.real(self.layout.write(batch, &size, outputs), input)
+        operands.float_or_quantized(self.layout.write(batch, &size, outputs), input)
     }
 
     fn multiply_adds(&self, inputs: &[&TensorInfo], _: &[&TensorInfo]) -> u64 {
@@ -123,9 +128,9 @@ descriptor! {
     Convolution3d {;
         /// Zeros before and after depth, height and width.
         1 => padding: [[usize; 2]; 3] = [[0; 2]; 3],
-        /// The step between windows.
+        /// The stride.
         2 => stride: [usize; 3] = [1; 3],
-        /// The step between a window's taps.
+        /// The dilation: the distance between the kernel's taps.
         3 => dilation: [usize; 3] = [1; 3],
         /// The layout of input and result.
         4 => layout: DataLayout = DataLayout::ChannelsLast,
@@ -138,12 +143,12 @@ impl Infer for Convolution3d {
     fn infer(&self, operands: &Operands<'_>) -> Inferred {
         let ([input, filter], bias) = operands.with_optional()?;
         let [batch, extent @ .., channels] = self.layout.dims::<5>("input", input)?;
-        let [size @ .., depth, outputs] = dims::<5>("filter", filter)?;
+        let [size @ .., filter_channels, outputs] = dims::<5>("filter", filter)?;
         weighted(input, filter, 4, bias)?;
         self.clamp.check()?;
-        require!(depth == channels, "filter has {depth} input channels, input has {channels}");
+        require!(filter_channels == channels, "filter has {filter_channels} input channels, input has {channels}");
         let window = Window { size, stride: self.stride, dilation: self.dilation, padding: self.padding };
-        operands.real(self.layout.write(batch, &window.positions(extent, false)?, outputs), input)
+        operands.float_or_quantized(self.layout.write(batch, &window.positions(extent, false)?, outputs), input)
     }
 
     fn multiply_adds(&self, inputs: &[&TensorInfo], outputs: &[&TensorInfo]) -> u64 {
@@ -151,7 +156,7 @@ impl Infer for Convolution3d {
     }
 }
 
-/// The products when each element of `result` takes one slice of the filter across `axis`.
+/// The multiply-adds when each element of `result` takes one slice of the filter across `axis`.
 pub(super) fn filter_per_result(filter: &TensorInfo, axis: usize, result: &TensorInfo) -> u64 {
     (filter.elements() / filter.shape()[axis]) as u64 * result.elements() as u64
 }

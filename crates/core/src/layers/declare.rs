@@ -35,33 +35,48 @@ macro_rules! descriptor {
             )*
         }
 
-        const _: () = super::stored::assert_distinct(&[$($required_number,)* $($number,)*]);
+        const _: () = {
+            use super::fields::*;
 
-        // Not every descriptor has fields of both sorts.
-        #[allow(unused_mut, unused_variables)]
-        impl super::stored::Stored for $name {
-            fn store(&self) -> super::stored::Value {
-                let (mut record, defaults) = (super::stored::Record::default(), Self::new($(self.$required.clone()),*));
-                $(record.put($required_number, &self.$required, None);)*
-                $(record.put($number, &self.$optional, Some(&defaults.$optional));)*
-                super::stored::Value::Record(record)
+            assert_distinct(&[$($required_number,)* $($number,)*]);
+
+            // Not every descriptor has fields of both sorts.
+            #[allow(unused_variables)]
+            impl<V> VisitFields<V> for $name
+            where
+                $(V: FieldVisitor<Self, $required_type>,)*
+                $(V: FieldVisitor<Self, $optional_type>,)*
+            {
+                fn visit_fields(visitor: &mut V) {
+                    $(
+                        let field = Field { number: $required_number, name: stringify!($required), default: None };
+                        FieldVisitor::<Self, $required_type>::visit(visitor, field, |this| &this.$required);
+                    )*
+                    $(
+                        let default = Some(stringify!($default));
+                        let field = Field { number: $number, name: stringify!($optional), default };
+                        FieldVisitor::<Self, $optional_type>::visit(visitor, field, |this| &this.$optional);
+                    )*
+                }
+
+                fn with_defaults(&self) -> Self {
+                    Self::new($(self.$required.clone()),*)
+                }
             }
 
-            fn restore(value: super::stored::Value) -> Result<Self, String> {
-                let mut record = super::stored::Record::of(value)?;
-                let mut descriptor = Self::new($(record.take($required_number, stringify!($required), None)?),*);
-                $(descriptor.$optional = record.take($number, stringify!($optional), Some(descriptor.$optional))?;)*
-                record.finish().map(|()| descriptor)
+            #[allow(unused_mut, unused_variables)]
+            impl<S> FromFields<S> for $name
+            where
+                $(S: FieldSource<$required_type>,)*
+                $(S: FieldSource<$optional_type>,)*
+            {
+                fn from_fields(source: &mut S) -> Result<Self, String> {
+                    let mut this = Self::new($(source.take($required_number, stringify!($required), None)?),*);
+                    $(this.$optional = source.take($number, stringify!($optional), Some(this.$optional))?;)*
+                    Ok(this)
+                }
             }
-
-            #[cfg(test)]
-            fn document(page: &mut super::format_page::Page) -> String {
-                page.descriptor(stringify!($name), |page| vec![
-                    $(page.field::<$required_type>($required_number, stringify!($required), None),)*
-                    $(page.field::<$optional_type>($number, stringify!($optional), Some(stringify!($default))),)*
-                ])
-            }
-        }
+        };
     };
 }
 
@@ -75,26 +90,11 @@ macro_rules! choice {
             $($(#[$variant_doc])* $variant,)*
         }
 
-        const _: () = super::stored::assert_distinct(&[$($number),*]);
+        const _: () = super::fields::assert_distinct(&[$($number),*]);
 
-        impl super::stored::Stored for $name {
-            fn store(&self) -> super::stored::Value {
-                super::stored::Value::Natural(match self {
-                    $(Self::$variant => $number,)*
-                })
-            }
-
-            fn restore(value: super::stored::Value) -> Result<Self, String> {
-                match u32::restore(value)? {
-                    $($number => Ok(Self::$variant),)*
-                    number => Err(super::stored::unknown(stringify!($name), number)),
-                }
-            }
-
-            #[cfg(test)]
-            fn document(page: &mut super::format_page::Page) -> String {
-                page.choice(stringify!($name), &[$(($number, stringify!($variant))),*])
-            }
+        impl super::fields::Choice for $name {
+            const NAME: &'static str = stringify!($name);
+            const VARIANTS: &'static [(u16, Self)] = &[$(($number, Self::$variant)),*];
         }
     };
 }
@@ -133,27 +133,29 @@ macro_rules! layers {
             }
         })*
 
-        const _: () = stored::assert_distinct(&[$($number),*]);
+        mod kinds {
+            use super::fields::{Kind, KindVisitor, assert_distinct};
+            use super::*;
 
-        impl stored::StoredLayer for Layer {
-            fn store(&self) -> (u16, stored::Value) {
-                match self {
-                    $(Self::$name(descriptor) => ($number, stored::Stored::store(descriptor)),)*
+            const _: () = assert_distinct(&[$($number),*]);
+
+            $(impl Kind for $name {
+                const NUMBER: u16 = $number;
+                const NAME: &'static str = stringify!($name);
+
+                fn of(layer: &Layer) -> Option<&Self> {
+                    if let Layer::$name(descriptor) = layer { Some(descriptor) } else { None }
                 }
-            }
+            })*
 
-            fn restore(kind: u16, descriptor: stored::Value) -> Result<Self, String> {
-                let (name, layer) = match kind {
-                    $($number => (stringify!($name), stored::Stored::restore(descriptor).map(Self::$name)),)*
-                    _ => return Err(stored::unknown("layer kind", kind.into())),
-                };
-                layer.map_err(|reason| format!("{name}: {reason}"))
+            /// Shows a visitor the type of every descriptor.
+            pub fn visit_kinds<V>(visitor: &mut V)
+            where
+                $(V: KindVisitor<$name>,)*
+            {
+                $(KindVisitor::<$name>::visit(visitor);)*
             }
         }
-
-        #[cfg(test)]
-        const STORED_KINDS: &[(u16, fn(&mut format_page::Page) -> String)] =
-            &[$(($number, <$name as stored::Stored>::document)),*];
     };
 }
 

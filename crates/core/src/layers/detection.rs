@@ -1,4 +1,4 @@
-use super::operands::{dims, info, of_type, reals};
+use super::operands::{dims, float_or_quantized, info, of_type};
 use super::{Infer, Inferred, Operands};
 use crate::DataType;
 
@@ -31,7 +31,7 @@ descriptor! {
 impl Infer for DetectionPostProcess {
     fn infer(&self, operands: &Operands<'_>) -> Inferred {
         let [encodings, scores, anchors] = operands.exactly()?;
-        operands.inputs.iter().copied().try_for_each(reals)?;
+        operands.inputs.iter().copied().try_for_each(float_or_quantized)?;
         let [batch, boxes, coordinates] = dims("box encodings", encodings)?;
         require!(batch == 1 && coordinates >= 4, "box encodings {encodings} are not one batch of boxes");
         require!(anchors.shape() == [boxes, 4], "anchors {anchors} do not fit {boxes} boxes");

@@ -1,4 +1,4 @@
-use super::operands::{broadcast, info, numbers, of_type, one_grid, reals, same_type};
+use super::operands::{broadcast, float_or_quantized, info, numbers, of_type, per_tensor, same_type};
 use super::{Clamp, Infer, Inferred, Operands};
 use crate::DataType;
 
@@ -77,7 +77,7 @@ impl Infer for ElementwiseUnary {
             (Abs | Real | Imaginary, DataType::Complex64) => Ok(vec![info(input.shape(), DataType::F32)?]),
             (LogicalNot, _) => of_type("input", input, DataType::Bool).map(|()| vec![input.clone()]),
             (Abs | Neg | Sign, _) => operands.computed(input.shape(), input),
-            _ => operands.real(input.shape(), input),
+            _ => operands.float_or_quantized(input.shape(), input),
         }
     }
 }
@@ -163,7 +163,7 @@ impl Infer for ElementwiseBinary {
         self.clamp.check()?;
         require!(a.is_quantized() == b.is_quantized(), "only one of {a} and {b} is quantized");
         if self.operation == BinaryOperation::Atan2 {
-            reals(a)?;
+            float_or_quantized(a)?;
         }
         operands.computed(broadcast(&a.shape(), &b.shape())?, a)
     }
@@ -177,9 +177,9 @@ descriptor! {
 impl Infer for Prelu {
     fn infer(&self, operands: &Operands<'_>) -> Inferred {
         let [input, alpha] = operands.exactly()?;
-        reals(alpha)?;
+        float_or_quantized(alpha)?;
         require!(input.is_quantized() == alpha.is_quantized(), "only one of {input} and {alpha} is quantized");
-        operands.real(broadcast(&input.shape(), &alpha.shape())?, input)
+        operands.float_or_quantized(broadcast(&input.shape(), &alpha.shape())?, input)
     }
 }
 
@@ -270,7 +270,7 @@ impl Infer for Select {
     fn infer(&self, operands: &Operands<'_>) -> Inferred {
         let [condition, then, otherwise] = operands.exactly()?;
         of_type("condition", condition, DataType::Bool)?;
-        one_grid(then)?;
+        per_tensor(then)?;
         same_type(then, otherwise)?;
         operands.moved(broadcast(&condition.shape(), &broadcast(&then.shape(), &otherwise.shape())?)?, then)
     }

@@ -44,7 +44,7 @@ impl Infer for GatherNd {
 fn addressed(shape: &[usize], coordinates: &TensorInfo) -> Result<Vec<usize>, String> {
     indices(coordinates)?;
     match *coordinates.shape() {
-        [ref list @ .., depth] if (1..=shape.len()).contains(&depth) => Ok([list, &shape[depth..]].concat()),
+        [ref list @ .., axes] if (1..=shape.len()).contains(&axes) => Ok([list, &shape[axes..]].concat()),
         _ => Err(format!("{coordinates} holds no coordinates for shape {shape:?}")),
     }
 }

@@ -1,6 +1,6 @@
 use std::collections::HashMap;
 
-use super::operands::{axis, one_each, one_grid, same_type};
+use super::operands::{axis, one_each, per_tensor, same_type};
 use super::slicing::check_box;
 use super::{Infer, Inferred, Operands, Slice};
 use crate::{MAX_RANK, Shape};
@@ -105,7 +105,7 @@ impl Splitter {
 impl Infer for Splitter {
     fn infer(&self, operands: &Operands<'_>) -> Inferred {
         let [input] = operands.exactly()?;
-        one_grid(input)?;
+        per_tensor(input)?;
         require!(!self.views.is_empty(), "it has no views");
         let result = |(position, view): (usize, &Slice)| {
             check_box(&view.begin, &view.size, input)?;

@@ -1,5 +1,5 @@
 use super::convolution::filter_per_result;
-use super::operands::{broadcast, dims, reals, weighted};
+use super::operands::{broadcast, dims, float_or_quantized, weighted};
 use super::{Clamp, Infer, Inferred, Operands};
 use crate::{DataType, TensorInfo};
 
@@ -25,17 +25,17 @@ impl Infer for FullyConnected {
         let ([input, weights], bias) = operands.with_optional()?;
         let output_axis = usize::from(self.inputs_first);
         let size = dims::<2>("weights", weights)?;
-        let (outputs, depth) = (size[output_axis], size[1 - output_axis]);
+        let (outputs, k) = (size[output_axis], size[1 - output_axis]);
         weighted(input, weights, output_axis, bias)?;
         self.clamp.check()?;
         let mut dims = input.shape().to_vec();
-        let fits = if self.keep_dims { dims.pop() == Some(depth) } else { input.elements().is_multiple_of(depth) };
-        require!(fits, "input {input} is not made of rows of {depth} values");
+        let fits = if self.keep_dims { dims.pop() == Some(k) } else { input.elements().is_multiple_of(k) };
+        require!(fits, "input {input} is not made of rows of {k} values");
         if !self.keep_dims {
-            dims = vec![input.elements() / depth];
+            dims = vec![input.elements() / k];
         }
         dims.push(outputs);
-        operands.real(dims, input)
+        operands.float_or_quantized(dims, input)
     }
 
     fn multiply_adds(&self, inputs: &[&TensorInfo], outputs: &[&TensorInfo]) -> u64 {
@@ -45,7 +45,7 @@ impl Infer for FullyConnected {
 
 descriptor! {
     /// Multiplies the matrices in the last two dimensions of `x` and `y`; the other dimensions broadcast.
-    /// An 8-bit `y` with a float `x` is dynamic-range quantization. Two int8 operands may give raw int32 sums.
+    /// An 8-bit `y` with a float `x` is dynamic-range quantization. Two int8 operands may give raw int32 accumulators.
     BatchMatMul {;
         /// Whether the matrices of `x` are transposed first.
         1 => transpose_x: bool = false,
@@ -59,7 +59,7 @@ descriptor! {
 impl Infer for BatchMatMul {
     fn infer(&self, operands: &Operands<'_>) -> Inferred {
         let [x, y] = operands.exactly()?;
-        reals(y)?;
+        float_or_quantized(y)?;
         let narrow_y = y.data_type() == DataType::I8 && matches!(x.data_type(), DataType::F32 | DataType::I16);
         require!(x.data_type() == y.data_type() || narrow_y, "operands differ in type: {x} and {y}");
         let split = |tensor: &TensorInfo, transposed: bool| match *tensor.shape() {
@@ -67,15 +67,15 @@ impl Infer for BatchMatMul {
             [ref batch @ .., rows, columns] => Ok((batch.to_vec(), rows, columns)),
             _ => Err(format!("{tensor} holds no matrices")),
         };
-        let (x_batch, rows, depth) = split(x, self.transpose_x)?;
-        let (y_batch, y_depth, columns) = split(y, self.transpose_y)?;
-        require!(depth == y_depth, "the inner dimensions differ: {depth} of {x} and {y_depth} of {y}");
+        let (x_batch, rows, k) = split(x, self.transpose_x)?;
+        let (y_batch, y_k, columns) = split(y, self.transpose_y)?;
+        require!(k == y_k, "the inner dimensions differ: {k} of {x} and {y_k} of {y}");
         let dims = [&broadcast(&x_batch, &y_batch)?[..], &[rows, columns]].concat();
         if x.data_type() == DataType::I8 && operands.encoding(0, x.encoding()).data_type == DataType::I32 {
-            reals(x)?;
+            float_or_quantized(x)?;
             return Ok(vec![super::operands::info(dims, DataType::I32)?]);
         }
-        operands.real(dims, x)
+        operands.float_or_quantized(dims, x)
     }
 
     fn multiply_adds(&self, inputs: &[&TensorInfo], outputs: &[&TensorInfo]) -> u64 {

@@ -14,8 +14,8 @@ mod conversion;
 mod convolution;
 mod detection;
 mod elementwise;
-#[cfg(test)]
-mod format_page;
+#[doc(hidden)]
+pub mod fields;
 mod indexing;
 mod joining;
 mod matrix;
@@ -28,8 +28,6 @@ mod reduction;
 mod resize;
 mod signal;
 mod slicing;
-#[doc(hidden)]
-pub mod stored;
 mod window;
 
 use std::sync::Arc;
@@ -72,22 +70,17 @@ layers! {
     59 => StridedSlice, 60 => Svdf, 61 => Tile, 62 => TopK, 63 => Transpose, 64 => TransposeConvolution2d, 65 => While,
 }
 
-/// A field that several kinds of layer have, borrowed as the layer is.
-macro_rules! field {
-    ($layer:ident.clamp) => {
-        field!($layer.clamp of
-            Convolution2d Convolution3d DepthwiseConvolution2d ElementwiseBinary FullyConnected Pooling2d
-            TransposeConvolution2d)
-    };
-    ($layer:ident.layout) => {
-        field!($layer.layout of
+/// The `layout` field of a layer that has one, borrowed as the layer is.
+macro_rules! layout {
+    ($layer:ident) => {
+        layout!($layer of
             BatchNormalization BatchToSpaceNd Convolution2d Convolution3d DepthToSpace DepthwiseConvolution2d
             InstanceNormalization L2Normalization Normalization Pooling2d Pooling3d Resize SpaceToBatchNd SpaceToDepth
             TransposeConvolution2d)
     };
-    ($layer:ident.$field:ident of $($kind:ident)*) => {
+    ($layer:ident of $($kind:ident)*) => {
         match $layer {
-            $(Layer::$kind($kind { $field, .. }))|* => Some($field),
+            $(Layer::$kind($kind { layout, .. }))|* => Some(layout),
             _ => None,
         }
     };
@@ -96,18 +89,21 @@ macro_rules! field {
 impl Layer {
     /// The range to which the layer clamps its result, if it is of a kind into which any range can be fused.
     pub fn clamp(&self) -> Option<Clamp> {
-        field!(self.clamp).copied()
-    }
-
-    /// [`Self::clamp`], for the optimizer to change.
-    #[doc(hidden)]
-    pub fn clamp_mut(&mut self) -> Option<&mut Clamp> {
-        field!(self.clamp)
+        match *self {
+            Self::Convolution2d(Convolution2d { clamp, .. })
+            | Self::Convolution3d(Convolution3d { clamp, .. })
+            | Self::DepthwiseConvolution2d(DepthwiseConvolution2d { clamp, .. })
+            | Self::ElementwiseBinary(ElementwiseBinary { clamp, .. })
+            | Self::FullyConnected(FullyConnected { clamp, .. })
+            | Self::Pooling2d(Pooling2d { clamp, .. })
+            | Self::TransposeConvolution2d(TransposeConvolution2d { clamp, .. }) => Some(clamp),
+            _ => None,
+        }
     }
 
     /// Where the layer expects the channels of its first operand and puts those of its result, if that matters to it.
     pub fn layout(&self) -> Option<DataLayout> {
-        field!(self.layout).copied()
+        layout!(self).copied()
     }
 
     /// The graphs that the layer holds: the branches of an `If`, or the condition and the body of a `While`.
@@ -120,16 +116,8 @@ impl Layer {
         both.into_iter().flatten()
     }
 
-    /// For a layer that has its channels first: its twin with the channels last, and how many of its leading operands
-    /// must be transposed to suit that twin. The result must be transposed back.
-    #[doc(hidden)]
-    pub fn with_channels_last(&self) -> Option<(Self, usize)> {
-        self.layout().filter(|&layout| layout == DataLayout::ChannelsFirst)?;
-        let mut twin = self.clone();
-        let layer = &mut twin;
-        *field!(layer.layout)? = DataLayout::ChannelsLast;
-        let filter_too = matches!(self, Self::Convolution2d(_) | Self::TransposeConvolution2d(_));
-        Some((twin, 1 + usize::from(filter_too)))
+    pub(crate) fn layout_mut(&mut self) -> Option<&mut DataLayout> {
+        layout!(self)
     }
 
     pub(crate) fn infer(&self, operands: &Operands<'_>) -> Inferred {

@@ -1,4 +1,4 @@
-use super::operands::{axis, broadcast, info, one_each, one_grid, same_type};
+use super::operands::{axis, broadcast, info, one_each, per_tensor, same_type};
 use super::{Infer, Inferred, Operands};
 use crate::{DataType, Encoding, Quantization, TensorInfo};
 
@@ -51,10 +51,10 @@ impl Infer for Transpose {
         let [input] = operands.exactly()?;
         check_permutation(&self.sources, input)?;
         let dims: Vec<_> = self.sources.iter().map(|&axis| input.shape()[axis]).collect();
-        let Some((axis, grids)) = input.quantization().and_then(|all| Some((all.axis()?, all.params()))) else {
+        let Some((axis, params)) = input.quantization().and_then(|all| Some((all.axis()?, all.params()))) else {
             return operands.moved(dims, input);
         };
-        let followed = Quantization::per_channel(self.inverse().sources[axis], grids.iter().copied());
+        let followed = Quantization::per_channel(self.inverse().sources[axis], params.iter().copied());
         Ok(vec![info(dims, Encoding::with(input.data_type(), followed))?])
     }
 }
@@ -106,7 +106,7 @@ descriptor! {
         1 => padding: Vec<[usize; 2]>;
         /// What they hold.
         2 => mode: PaddingMode = PaddingMode::Constant,
-        /// The real number for `Constant`, unless the second operand gives one in the stored type.
+        /// The (dequantized) value for `Constant`, unless the second operand gives one in the stored type.
         3 => value: f32 = 0.0,
     }
 }
@@ -191,7 +191,7 @@ descriptor! {
     Fill {
         /// The dimensions.
         1 => shape: Vec<usize>;
-        /// The real number.
+        /// The value, which is quantized if the result is.
         2 => value: f32 = 0.0,
     }
 }
@@ -200,7 +200,7 @@ impl Infer for Fill {
     fn infer(&self, operands: &Operands<'_>) -> Inferred {
         operands.exactly::<0>()?;
         let result = info(&self.shape, operands.encoding(0, &DataType::F32.into()))?;
-        one_grid(&result)?;
+        per_tensor(&result)?;
         require!(result.data_type() != DataType::Complex64, "it cannot fill {result}");
         Ok(vec![result])
     }

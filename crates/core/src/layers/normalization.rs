@@ -1,4 +1,4 @@
-use super::operands::{axis, info, reals};
+use super::operands::{axis, float_or_quantized, info};
 use super::{DataLayout, Infer, Inferred, Operands};
 use crate::{DataType, TensorInfo};
 
@@ -19,10 +19,10 @@ impl Infer for Softmax {
         require!(self.beta.is_finite(), "beta is {}", self.beta);
         let asked = operands.encoding(0, input.encoding());
         if input.is_quantized() && asked.data_type == DataType::I16 {
-            reals(input)?;
-            return operands.real(input.shape(), &info(input.shape(), asked)?);
+            float_or_quantized(input)?;
+            return operands.float_or_quantized(input.shape(), &info(input.shape(), asked)?);
         }
-        operands.real(input.shape(), input)
+        operands.float_or_quantized(input.shape(), input)
     }
 }
 
@@ -56,7 +56,7 @@ impl Infer for L2Normalization {
     fn infer(&self, operands: &Operands<'_>) -> Inferred {
         let [input] = operands.exactly()?;
         channels(self.layout, input)?;
-        operands.real(input.shape(), input)
+        operands.float_or_quantized(input.shape(), input)
     }
 }
 
@@ -104,7 +104,7 @@ impl Infer for Normalization {
     fn infer(&self, operands: &Operands<'_>) -> Inferred {
         let [input] = operands.exactly()?;
         self.layout.dims::<4>("input", input)?;
-        operands.real(input.shape(), input)
+        operands.float_or_quantized(input.shape(), input)
     }
 }
 
@@ -124,10 +124,10 @@ impl Infer for BatchNormalization {
         let [input, statistics @ ..] = operands.exactly::<5>()?;
         let channels = channels(self.layout, input)?;
         for tensor in statistics {
-            reals(tensor)?;
+            float_or_quantized(tensor)?;
             require!(tensor.shape() == [channels], "{tensor} does not fit {channels} channels");
         }
-        operands.real(input.shape(), input)
+        operands.float_or_quantized(input.shape(), input)
     }
 }
 
@@ -149,7 +149,7 @@ impl Infer for InstanceNormalization {
     fn infer(&self, operands: &Operands<'_>) -> Inferred {
         let [input] = operands.exactly()?;
         self.layout.dims::<4>("input", input)?;
-        operands.real(input.shape(), input)
+        operands.float_or_quantized(input.shape(), input)
     }
 }
 

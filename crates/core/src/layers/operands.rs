@@ -47,7 +47,7 @@ impl<'a> Operands<'a> {
 
     /// The only result of a layer that moves elements, or compares them, without computing new ones.
     pub fn moved(&self, dims: impl AsRef<[usize]>, like: &TensorInfo) -> Inferred {
-        one_grid(like)?;
+        per_tensor(like)?;
         Ok(vec![self.result(0, dims, like)?])
     }
 
@@ -60,9 +60,9 @@ impl<'a> Operands<'a> {
         Ok(vec![result])
     }
 
-    /// The only result of a layer that computes with real numbers: floats or quantized ones.
-    pub fn real(&self, dims: impl AsRef<[usize]>, like: &TensorInfo) -> Inferred {
-        reals(like)?;
+    /// The only result of a layer that computes with floats or quantized numbers, but not plain integers.
+    pub fn float_or_quantized(&self, dims: impl AsRef<[usize]>, like: &TensorInfo) -> Inferred {
+        float_or_quantized(like)?;
         self.computed(dims, like)
     }
 
@@ -94,7 +94,7 @@ pub fn axis(tensor: &TensorInfo, axis: i32) -> Result<usize, String> {
     tensor.shape().axis(axis).ok_or_else(|| format!("{tensor} has no axis {axis}"))
 }
 
-pub fn one_grid(tensor: &TensorInfo) -> Result<(), String> {
+pub fn per_tensor(tensor: &TensorInfo) -> Result<(), String> {
     require!(tensor.channel_axis().is_none(), "{tensor} is quantized per channel, which only weights may be");
     Ok(())
 }
@@ -103,11 +103,11 @@ pub fn one_grid(tensor: &TensorInfo) -> Result<(), String> {
 pub fn numbers(tensor: &TensorInfo) -> Result<(), String> {
     require!(tensor.data_type().is_float() || tensor.data_type().is_integer(), "it cannot compute with {tensor}");
     require!(!tensor.is_quantized() || tensor.quant_params().scale > 0.0, "{tensor} has a quantization scale of zero");
-    one_grid(tensor)
+    per_tensor(tensor)
 }
 
 /// Requires floats or quantized numbers.
-pub fn reals(tensor: &TensorInfo) -> Result<(), String> {
+pub fn float_or_quantized(tensor: &TensorInfo) -> Result<(), String> {
     require!(tensor.data_type().is_float() || tensor.is_quantized(), "{tensor} is neither float nor quantized");
     numbers(tensor)
 }
@@ -124,7 +124,7 @@ pub fn indices(tensor: &TensorInfo) -> Result<(), String> {
 
 pub fn same_type(a: &TensorInfo, b: &TensorInfo) -> Result<(), String> {
     require!(a.data_type() == b.data_type(), "operands differ in type: {a} and {b}");
-    one_grid(b)
+    per_tensor(b)
 }
 
 pub fn one_each(what: &str, count: usize, tensor: &TensorInfo) -> Result<(), String> {
@@ -151,7 +151,7 @@ pub fn weighted(
     bias: Option<&TensorInfo>,
 ) -> Result<(), String> {
     use DataType::{F16, F32, I8, I16, I32, I64, U8};
-    reals(input)?;
+    float_or_quantized(input)?;
     let suitable = match (input.data_type(), weights.data_type()) {
         (F32 | F16, F32 | F16) => true,
         (F32, I8 | U8) | (I8 | U8 | I16, I8) | (U8, U8) | (I16, I16) => weights.is_quantized(),

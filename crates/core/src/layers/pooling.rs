@@ -44,7 +44,7 @@ macro_rules! pooling {
                 2 => size: [usize; $axes];
                 /// Padding before and after each axis.
                 3 => padding: [[usize; 2]; $axes] = [[0; 2]; $axes],
-                /// The step between windows.
+                /// The stride.
                 4 => stride: [usize; $axes] = [1; $axes],
                 /// Whether padding counts in a mean.
                 5 => padding_method: PaddingMethod = PaddingMethod::Exclude,

@@ -1,10 +1,10 @@
-use super::operands::{dims, of_type, reals};
+use super::operands::{dims, float_or_quantized, of_type};
 use super::{Activation, ActivationFunction, Clamp, Infer, Inferred, Operands};
 use crate::{DataType, QuantParams, TensorInfo};
 
 descriptor! {
-    /// Long short-term memory over a sequence `[batch, time, features]`, or for one step `[batch, features]`.
-    /// [`LstmOperands`] gives the operands' order. Results: the outputs of all steps, the new output state and the new
+    /// Long short-term memory over a sequence `[batch, time, features]`, or for one timestep `[batch, features]`.
+    /// [`LstmOperands`] gives the operands' order. Results: the outputs of all timesteps, the new output state and the new
     /// cell state.
     ///
     /// It runs in float, in float with 8-bit weights, or in integers: an int8 input, output state and weights, with
@@ -32,7 +32,7 @@ descriptor! {
         10 => asymmetric_inputs: bool = false,
         /// In integers with `layer_norm`: the scale of the input, forget, cell and output gates before normalization.
         11 => gate_scales: [f32; 4] = [1.0 / 4096.0; 4],
-        /// In integers: the grid of the output before projection. `None` is that of the output state.
+        /// In integers: the quantization of the output before projection. `None` is that of the output state.
         12 => hidden_grid: Option<QuantParams> = None,
     }
 }
@@ -95,13 +95,18 @@ impl Lstm {
         list.next().is_none().then_some(operands)
     }
 
-    /// The number of sequences and of steps in an input of the given shape.
-    pub fn batch_and_steps(&self, input: &[usize]) -> (usize, usize) {
+    /// The number of sequences and of timesteps in an input of the given shape.
+    pub fn batch_and_timesteps(&self, input: &[usize]) -> (usize, usize) {
         match *input {
-            [steps, batch, _] if self.time_major => (batch, steps),
-            [batch, steps, _] => (batch, steps),
+            [timesteps, batch, _] if self.time_major => (batch, timesteps),
+            [batch, timesteps, _] => (batch, timesteps),
             _ => (input.first().copied().unwrap_or(0), 1),
         }
+    }
+
+    /// The earlier name of [`Self::batch_and_timesteps`].
+    pub fn batch_and_steps(&self, input: &[usize]) -> (usize, usize) {
+        self.batch_and_timesteps(input)
     }
 }
 
@@ -112,7 +117,7 @@ impl Infer for Lstm {
         let named = named.ok_or_else(|| format!("{} operands do not fit its options", operands.inputs.len()))?;
         let (input, shape) = (named.input, named.input.shape());
         require!(matches!(shape.rank(), 2 | 3) && input.elements() > 0, "input {input} is no sequence");
-        let batch = self.batch_and_steps(&shape).0;
+        let batch = self.batch_and_timesteps(&shape).0;
         let features = shape[shape.rank() - 1];
         let outputs = named.output_state.elements() / batch;
         let cells = named.cell_state.elements() / batch;
@@ -128,7 +133,7 @@ impl Infer for Lstm {
             let suits =
                 if integer { tensor.data_type() == in_integers } else { in_float.contains(&tensor.data_type()) };
             require!(suits, "{role} {tensor} does not suit input {input}");
-            if tensor.data_type() == I32 { Ok(()) } else { reals(tensor) }
+            if tensor.data_type() == I32 { Ok(()) } else { float_or_quantized(tensor) }
         };
         check("input", input, &shape, &[F32], I8)?;
         check("output state", named.output_state, &[batch * outputs], &[F32], I8)?;
@@ -146,7 +151,7 @@ impl Infer for Lstm {
             let exponent = named.cell_state.quant_params().scale.log2();
             let power = (exponent - exponent.round()).abs() < 1e-3 && (-15.0..=-9.0).contains(&exponent.round());
             require!(power, "the cell state's scale must be a power of two from 2^-15 to 2^-9");
-            let mut scales = self.gate_scales.into_iter().chain(self.hidden_grid.map(|grid| grid.scale));
+            let mut scales = self.gate_scales.into_iter().chain(self.hidden_grid.map(|params| params.scale));
             require!(scales.all(|scale| scale.is_normal() && scale > 0.0), "an intermediate scale is not positive");
         }
         let dims = [&shape[..shape.rank() - 1], &[outputs]].concat();
@@ -154,9 +159,9 @@ impl Infer for Lstm {
     }
 
     fn multiply_adds(&self, inputs: &[&TensorInfo], _: &[&TensorInfo]) -> u64 {
-        let (batch, steps) = self.batch_and_steps(&inputs[0].shape());
+        let (batch, timesteps) = self.batch_and_timesteps(&inputs[0].shape());
         let matrices = inputs[3..].iter().filter(|operand| operand.shape().rank() == 2);
-        matrices.map(|weights| weights.elements() as u64).sum::<u64>() * (batch * steps) as u64
+        matrices.map(|weights| weights.elements() as u64).sum::<u64>() * (batch * timesteps) as u64
     }
 }
 
@@ -186,7 +191,7 @@ impl Infer for Svdf {
         require!(feature.elements() > 0 && memory > 0, "its weights are empty");
         require!(self.rank > 0 && filters % self.rank == 0, "{filters} filters do not divide by rank {}", self.rank);
         require!(state.shape() == [batch, filters * memory], "state {state} does not fit {input} and {time}");
-        [input, feature, time, state].into_iter().try_for_each(reals)?;
+        [input, feature, time, state].into_iter().try_for_each(float_or_quantized)?;
         let integer = input.is_quantized();
         let expected = if integer { [DataType::I8, DataType::I16, DataType::I32] } else { [DataType::F32; 3] };
         of_type("input", input, expected[0])?;
@@ -196,7 +201,7 @@ impl Infer for Svdf {
             of_type("bias", bias, expected[2])?;
             require!(bias.elements() == filters / self.rank, "bias {bias} does not fit {} units", filters / self.rank);
         }
-        let mut results = operands.real([batch, filters / self.rank], input)?;
+        let mut results = operands.float_or_quantized([batch, filters / self.rank], input)?;
         results.push(state.clone());
         Ok(results)
     }

@@ -60,7 +60,7 @@ impl Infer for Reduce {
 }
 
 choice! {
-    /// Which extreme an [`ArgMinMax`] looks for.
+    /// Whether an [`ArgMinMax`] looks for the minimum or the maximum.
     ArgMinMaxFunction {
         /// The least.
         1 => Min,
@@ -70,9 +70,9 @@ choice! {
 }
 
 descriptor! {
-    /// The first position of the extreme along an axis, as `I32` unless `I64` is asked for.
+    /// The first position of the minimum or the maximum along an axis, as `I32` unless `I64` is asked for.
     ArgMinMax {
-        /// Which extreme.
+        /// Which of the two.
         1 => function: ArgMinMaxFunction;
         /// The axis, which the result lacks.
         2 => axis: i32 = -1,

@@ -35,11 +35,11 @@ descriptor! {
         1 => begin: Vec<i64>,
         /// The positions at which to stop.
         2 => end: Vec<i64>,
-        /// The steps.
+        /// The strides.
         3 => stride: Vec<i64>;
-        /// Entries whose `begin` is left open.
+        /// Entries whose `begin` is ignored, as in `x[:i]`.
         4 => begin_mask: u32 = 0,
-        /// Entries whose `end` is left open.
+        /// Entries whose `end` is ignored, as in `x[i:]`.
         5 => end_mask: u32 = 0,
         /// Entries that take the one element at `begin` and drop the axis.
         6 => shrink_axis_mask: u32 = 0,
@@ -56,7 +56,7 @@ descriptor! {
 pub struct Span {
     /// The first.
     pub start: usize,
-    /// The distance to the next.
+    /// The stride: the distance to the next.
     pub step: isize,
     /// How many there are.
     pub count: usize,
@@ -104,16 +104,16 @@ impl StridedSlice {
     }
 }
 
-fn span(begin: Option<i64>, end: Option<i64>, step: i64, size: usize) -> Result<Span, String> {
-    require!(step != 0, "a stride is zero");
+fn span(begin: Option<i64>, end: Option<i64>, stride: i64, size: usize) -> Result<Span, String> {
+    require!(stride != 0, "a stride is zero");
     let size = size as i64;
-    let step = step.clamp(-size.max(1), size.max(1));
-    let (first, last) = if step > 0 { (0, size) } else { (size - 1, -1) };
+    let stride = stride.clamp(-size.max(1), size.max(1));
+    let (first, last) = if stride > 0 { (0, size) } else { (size - 1, -1) };
     let place = |at: i64| (if at < 0 { at + size } else { at }).clamp(first.min(last), first.max(last));
     let start = begin.map_or(first, place);
     let stop = end.map_or(last, place);
-    let count = (((stop - start) * step.signum()).max(0) as usize).div_ceil(step.unsigned_abs() as usize);
-    Ok(Span { start: start.max(0) as usize, step: step as isize, count })
+    let count = (((stop - start) * stride.signum()).max(0) as usize).div_ceil(stride.unsigned_abs() as usize);
+    Ok(Span { start: start.max(0) as usize, step: stride as isize, count })
 }
 
 impl Infer for StridedSlice {

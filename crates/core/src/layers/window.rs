@@ -1,4 +1,4 @@
-//! Layouts, and the geometry of windows that slide over spatial axes.
+//! Layouts, and the geometry of kernels and pooling windows that slide over spatial axes.
 
 use crate::TensorInfo;
 

@@ -48,24 +48,25 @@ fn describe(layer: &Layer, node: Option<NodeView<'_>>) -> Vec<(String, String)> 
         // Conversions
         Layer::Cast(Cast {}) | Layer::Dequantize(Dequantize {}) | Layer::Quantize(Quantize {}) => sheet,
         Layer::FakeQuantization(FakeQuantization { min, max, bits }) => {
-            sheet.real("Min", min).real("Max", max).put("NumBits", bits)
+            sheet.float("Min", min).float("Max", max).put("NumBits", bits)
         }
 
         // Windows
         Layer::Convolution2d(Convolution2d { padding, stride, dilation, layout, clamp }) => {
-            let sheet = sheet.filter(*layout).padding(padding).steps("Stride", stride).steps("Dilation", dilation);
+            let sheet =
+                sheet.filter(*layout).padding(padding).per_axis("Stride", stride).per_axis("Dilation", dilation);
             sheet.bias(2).layout(layout).clamp(clamp)
         }
         Layer::DepthwiseConvolution2d(DepthwiseConvolution2d { padding, stride, dilation, layout, clamp }) => {
-            let sheet = sheet.depthwise_filter(*layout).padding(padding).steps("Stride", stride);
-            sheet.steps("Dilation", dilation).bias(2).layout(layout).clamp(clamp)
+            let sheet = sheet.depthwise_filter(*layout).padding(padding).per_axis("Stride", stride);
+            sheet.per_axis("Dilation", dilation).bias(2).layout(layout).clamp(clamp)
         }
         Layer::Convolution3d(Convolution3d { padding, stride, dilation, layout, clamp }) => {
-            let sheet = sheet.padding(padding).steps("Stride", stride).steps("Dilation", dilation);
+            let sheet = sheet.padding(padding).per_axis("Stride", stride).per_axis("Dilation", dilation);
             sheet.bias(2).volume_layout(layout).clamp(clamp)
         }
         Layer::TransposeConvolution2d(TransposeConvolution2d { padding, stride, output_size, layout, clamp }) => {
-            let sheet = sheet.padding(padding).steps("Stride", stride).bias(2).layout(layout);
+            let sheet = sheet.padding(padding).per_axis("Stride", stride).bias(2).layout(layout);
             sheet.maybe("OutputSize(X,Y)", output_size.map(|[height, width]| tuple([width, height]))).clamp(clamp)
         }
         Layer::Pooling2d(Pooling2d { algorithm, size, padding, stride, padding_method, rounding, layout, clamp }) => {
@@ -102,16 +103,16 @@ fn describe(layer: &Layer, node: Option<NodeView<'_>>) -> Vec<(String, String)> 
 
         // Normalizations
         Layer::BatchNormalization(BatchNormalization { epsilon, layout })
-        | Layer::L2Normalization(L2Normalization { epsilon, layout }) => sheet.real("Eps", epsilon).layout(layout),
+        | Layer::L2Normalization(L2Normalization { epsilon, layout }) => sheet.float("Eps", epsilon).layout(layout),
         Layer::InstanceNormalization(InstanceNormalization { gamma, beta, epsilon, layout }) => {
-            sheet.real("Gamma", gamma).real("Beta", beta).real("Eps", epsilon).layout(layout)
+            sheet.float("Gamma", gamma).float("Beta", beta).float("Eps", epsilon).layout(layout)
         }
         Layer::Normalization(Normalization { size, channel, method, alpha, beta, k, layout }) => {
             let sheet = sheet.name("NormChannelType", channel).name("NormMethodType", method).put("NormSize", size);
-            sheet.real("Alpha", alpha).real("Beta", beta).real("K", k).layout(layout)
+            sheet.float("Alpha", alpha).float("Beta", beta).float("K", k).layout(layout)
         }
         Layer::Softmax(Softmax { beta, axis }) | Layer::LogSoftmax(LogSoftmax { beta, axis }) => {
-            sheet.real("Beta", beta).put("Axis", axis)
+            sheet.float("Beta", beta).put("Axis", axis)
         }
 
         // Reductions
@@ -128,7 +129,7 @@ fn describe(layer: &Layer, node: Option<NodeView<'_>>) -> Vec<(String, String)> 
 
         // Movement
         Layer::BroadcastTo(BroadcastTo { shape: dims }) => sheet.put("BroadcastToShape", shape(dims)),
-        Layer::Fill(Fill { shape: dims, value }) => sheet.real("Value", value).put("Shape", shape(dims)),
+        Layer::Fill(Fill { shape: dims, value }) => sheet.float("Value", value).put("Shape", shape(dims)),
         Layer::Pad(Pad { padding, mode, value }) => {
             let operand = node.filter(|node| node.inputs.len() > 1);
             let value = operand.map_or(Some(*value), |node| node.constant(1).map(|value| value.to_f32()[0]));
@@ -243,8 +244,8 @@ fn describe_detection<'a>(sheet: Sheet<'a>, detection: &DetectionPostProcess) ->
         .put("MaxDetections", max_detections)
         .put("MaxClassesPerDetection", max_classes_per_detection)
         .put("DetectionsPerClass", detections_per_class)
-        .real("NmsScoreThreshold", score_threshold)
-        .real("NmsIouThreshold", iou_threshold)
+        .float("NmsScoreThreshold", score_threshold)
+        .float("NmsIouThreshold", iou_threshold)
         .put("NumClasses", classes)
         .put("UseRegularNms", regular_nms)
         .put("Scale(X,Y)", tuple([x, y]))
@@ -280,8 +281,8 @@ fn describe_lstm<'a>(sheet: Sheet<'a>, lstm: &Lstm) -> Sheet<'a> {
         None => sheet.activation(activation),
     };
     sheet
-        .real("ClippingThresCell", cell_clip)
-        .real("ClippingThresProj", projection_clip)
+        .float("ClippingThresCell", cell_clip)
+        .float("ClippingThresProj", projection_clip)
         .put("CifgEnabled", coupled_gates)
         .put("PeepholeEnabled", peephole)
         .put("ProjectionEnabled", projection)
@@ -289,7 +290,7 @@ fn describe_lstm<'a>(sheet: Sheet<'a>, lstm: &Lstm) -> Sheet<'a> {
         .put("TimeMajor", time_major)
         .maybe("ProjectionBiasEnabled", projection.then_some(projection_bias))
         .maybe("IntermediateScale(I,F,C,O)", layer_norm.then(|| tuple(gate_scales)))
-        .maybe("HiddenStateScale", hidden_grid.map(|grid| grid.scale))
-        .maybe("HiddenStateZeroPoint", hidden_grid.map(|grid| grid.zero_point))
+        .maybe("HiddenStateScale", hidden_grid.map(|params| params.scale))
+        .maybe("HiddenStateZeroPoint", hidden_grid.map(|params| params.zero_point))
         .dynamic_range(asymmetric_inputs)
 }

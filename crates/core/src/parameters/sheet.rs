@@ -49,7 +49,7 @@ impl<'a> Sheet<'a> {
         value.into_iter().fold(self, |sheet, value| sheet.put(key, value))
     }
 
-    pub fn real(self, key: &str, value: &f32) -> Self {
+    pub fn float(self, key: &str, value: &f32) -> Self {
         self.put(key, format_args!("{value:.6}"))
     }
 
@@ -64,7 +64,7 @@ impl<'a> Sheet<'a> {
     }
 
     pub fn activation(self, Activation { function, a, b }: &Activation) -> Self {
-        self.name("Function", function).real("A", a).real("B", b)
+        self.name("Function", function).float("A", a).float("B", b)
     }
 
     /// A clamp shows as the activation that was fused into the layer.
@@ -95,12 +95,12 @@ impl<'a> Sheet<'a> {
     }
 
     /// Arm NN lists the innermost axis first.
-    pub fn steps(self, key: &str, steps: &[usize]) -> Self {
-        self.put(&format!("{key}{}", tuple(&["X", "Y", "Z"][..steps.len()])), tuple(steps.iter().rev()))
+    pub fn per_axis(self, key: &str, values: &[usize]) -> Self {
+        self.put(&format!("{key}{}", tuple(&["X", "Y", "Z"][..values.len()])), tuple(values.iter().rev()))
     }
 
     pub fn pool(self, stride: &[usize], rounding: &OutputShapeRounding, method: &PaddingMethod) -> Self {
-        self.steps("Stride", stride).name("OutputShapeRounding", rounding).name("PaddingMethod", method)
+        self.per_axis("Stride", stride).name("OutputShapeRounding", rounding).name("PaddingMethod", method)
     }
 
     /// Whether the optional operand at a position is there.

@@ -38,13 +38,13 @@ impl Blend {
         Self { first, second: within(exact.ceil()), weight: exact - first as f32 }
     }
 
-    /// The same in steps of 1/1024 of a pixel, whose error adds up.
+    /// The same with a stride that is rounded to 1/1024 of a pixel, so that its error adds up.
     fn in_fixed_point(layer: &Resize, position: usize, input: usize, output: usize) -> Self {
         let corner = usize::from(layer.align_corners && output > 1);
         let (from, to) = ((input - corner) as u64, (output - corner) as u64);
-        let step = (1024 * from + to / 2) / to;
-        let start = position as u64 * step;
-        let exact = if layer.half_pixel_centers { (start + step / 2).saturating_sub(512) } else { start };
+        let stride = (1024 * from + to / 2) / to;
+        let start = position as u64 * stride;
+        let exact = if layer.half_pixel_centers { (start + stride / 2).saturating_sub(512) } else { start };
         let within = |at: u64| at.min(input as u64 - 1) as usize;
         let weight = (exact % 1024) as f32 / 1024.0;
         Self { first: within(exact / 1024), second: within(exact.div_ceil(1024)), weight }

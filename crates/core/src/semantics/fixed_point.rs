@@ -1,5 +1,4 @@
-//! The integer arithmetic of quantized inference. Where it rounds is part of the answer. This is for Ulna's own
-//! backends, and no part of the stable API.
+//! The integer arithmetic of quantized inference. Where it rounds is part of the answer.
 //!
 //! All numbers are held in `i64`. `Qm` names a fixed-point format with `m` integer bits beside the sign.
 
@@ -67,7 +66,7 @@ impl Multiplier {
         }
     }
 
-    /// `1 / √value`, by five of Newton's steps in Q3.
+    /// `1 / √value`, by five Newton iterations in Q3.
     pub fn inverse_root(value: i64) -> Self {
         if value <= 1 {
             return Self { fraction: Word32::ONE, exponent: 0 };
@@ -143,7 +142,7 @@ impl<const BITS: i32> Word<BITS> {
         })
     }
 
-    /// `2 / (1 + x)` in Q2 for `x` in Q0, by three of Newton's steps.
+    /// `2 / (1 + x)` in Q2 for `x` in Q0, by three Newton iterations.
     fn twice_over_one_plus(x: i64) -> i64 {
         let half = shift_right(x + Self::ONE, 1);
         let guess = Self::constant(12.0 / 17.0) + Self::multiply(half, Self::constant(-8.0 / 17.0));

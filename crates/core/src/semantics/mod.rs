@@ -2,10 +2,12 @@
 
 mod blend;
 pub mod fixed_point;
+mod layout;
 mod rearrangement;
 pub mod tolerance;
 
 pub use self::blend::Blend;
+pub use self::layout::channels_last_twin;
 pub use self::rearrangement::Rearrangement;
 use crate::QuantParams;
 

@@ -3,17 +3,17 @@
 use crate::layers::{Slice, Transpose};
 use crate::{Layer, NodeView, Shape};
 
-/// How a result is read from a layer's only operand: pad it, walk it at strides, and crop what the walk gives.
+/// How a result is read from a layer's only operand: pad it, read it through a strided view, and crop that.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Rearrangement {
-    /// The real zeros before and after each axis of the operand, if it is padded.
+    /// The zeros (dequantized) before and after each axis of the operand, if it is padded.
     pub padding: Option<Vec<[usize; 2]>>,
-    /// The element of the padded operand at which the walk starts.
+    /// The element of the padded operand at which the view starts.
     pub start: usize,
-    /// The loops of the walk, outermost first: how many steps each takes, and how many elements a step moves on.
+    /// The size and the stride, in elements, of each axis of the view, outermost first.
     pub axes: Vec<(usize, isize)>,
-    /// A further walk that takes the result from what this one gives, if that is more.
+    /// A further view that takes the result from what this one gives, if that is more.
     pub crop: Option<Box<Self>>,
 }
 
@@ -26,11 +26,11 @@ impl Rearrangement {
 
     /// An array whose axes of size 1 stretch to those of `target`, aligned at the right.
     pub fn broadcast(dims: &[usize], target: &[usize]) -> Self {
-        let mut walk = Self::dense(&[&vec![1; target.len().saturating_sub(dims.len())], dims].concat());
-        for (axis, &size) in walk.axes.iter_mut().zip(target).filter(|(axis, _)| axis.0 == 1) {
+        let mut view = Self::dense(&[&vec![1; target.len().saturating_sub(dims.len())], dims].concat());
+        for (axis, &size) in view.axes.iter_mut().zip(target).filter(|(axis, _)| axis.0 == 1) {
             *axis = (size, 0);
         }
-        walk
+        view
     }
 
     /// An array with its axes in another order.
@@ -39,17 +39,17 @@ impl Rearrangement {
         Self { axes: order.into_iter().map(|axis| dense.axes[axis]).collect(), ..dense }
     }
 
-    /// Along each axis of an array: the first position, the step and the number of steps.
+    /// Along each axis of an array: the first position, the stride and the count.
     pub fn sliced(dims: &[usize], spans: impl IntoIterator<Item = (usize, isize, usize)>) -> Self {
-        let mut walk = Self::dense(dims);
-        for (axis, (first, step, count)) in walk.axes.iter_mut().zip(spans) {
-            walk.start += first * axis.1 as usize;
-            *axis = (count, step * axis.1);
+        let mut view = Self::dense(dims);
+        for (axis, (first, stride, count)) in view.axes.iter_mut().zip(spans) {
+            view.start += first * axis.1 as usize;
+            *axis = (count, stride * axis.1);
         }
-        walk
+        view
     }
 
-    /// The same loops as some `axes`, as few as they can be: none of one step, and none that continues another.
+    /// The same view in as few axes as it can have: none of size 1, and none that continues another.
     pub fn merged(axes: &[(usize, isize)]) -> Vec<(usize, isize)> {
         let mut merged: Vec<(usize, isize)> = Vec::new();
         for &(size, stride) in axes.iter().filter(|(size, _)| *size > 1) {

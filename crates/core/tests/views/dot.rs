@@ -7,7 +7,7 @@ use ulna_core::{Dot, Graph, Tensor};
 
 use crate::{floats, single};
 
-/// The lines of text in the picture that Graphviz draws, or `None` if it is not installed.
+/// The lines of text that Graphviz draws, or `None` if it is not installed.
 fn drawn_text(dot: &Dot<'_>) -> Option<Vec<String>> {
     let mut command = Command::new("dot");
     let child = command.arg("-Tsvg").stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();

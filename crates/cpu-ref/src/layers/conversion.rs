@@ -3,39 +3,39 @@ use ulna_core::semantics::fixed_point::Multiplier;
 use ulna_core::{Complex, DataType, Tensor, TensorInfo};
 
 use crate::Result;
-use crate::values::{from_integers, from_reals, from_steps, scale, steps};
+use crate::values::{centered, from_centered, from_floats, from_integers, scale};
 
 pub fn cast(input: &Tensor, output: &TensorInfo) -> Result<Tensor> {
     let (from, to) = (input.data_type(), output.data_type());
-    let reals = match from {
+    let floats = match from {
         _ if from == to => return Ok(input.clone().reinterpret(output.clone())?),
         DataType::Complex64 => input.values::<Complex>()?.iter().map(|z| z.re).collect(),
         DataType::F32 | DataType::F16 => input.to_f32(),
         _ if to == DataType::Complex64 => input.to_i64().into_iter().map(|value| value as f32).collect(),
         _ => return from_integers(output, input.to_i64()),
     };
-    let reals = reals.into_iter();
+    let floats = floats.into_iter();
     let (least, greatest) = to.limits();
     match to {
         DataType::Complex64 => {
-            Ok(Tensor::new(output.clone(), &reals.map(|re| Complex { re, im: 0.0 }).collect::<Vec<_>>())?)
+            Ok(Tensor::new(output.clone(), &floats.map(|re| Complex { re, im: 0.0 }).collect::<Vec<_>>())?)
         }
-        DataType::F32 | DataType::F16 => from_reals(output, reals),
-        DataType::Bool => from_integers(output, reals.map(|real| i64::from(real != 0.0))),
-        _ => from_integers(output, reals.map(|real| (real as i64).clamp(least, greatest))),
+        DataType::F32 | DataType::F16 => from_floats(output, floats),
+        DataType::Bool => from_integers(output, floats.map(|value| i64::from(value != 0.0))),
+        _ => from_integers(output, floats.map(|value| (value as i64).clamp(least, greatest))),
     }
 }
 
 pub fn quantize(input: &Tensor, output: &TensorInfo) -> Result<Tensor> {
     if input.data_type().is_float() || output.channel_axis().is_some() || !output.is_quantized() {
-        return from_reals(output, input.to_f32());
+        return from_floats(output, input.to_f32());
     }
     let rescale = Multiplier::new(scale(input.info()) / scale(output));
-    from_steps(output, Clamp::NONE, steps(input).into_iter().map(|steps| rescale.apply(steps)))
+    from_centered(output, Clamp::NONE, centered(input).into_iter().map(|x| rescale.apply(x)))
 }
 
-/// Runs a kernel that keeps its input's quantization, and then moves the result to its own if that is another.
-pub fn on_input_grid(
+/// Runs a kernel that keeps its input's quantization, and then requantizes the result if the output's differs.
+pub fn with_input_quantization(
     input: &Tensor,
     output: &TensorInfo,
     kernel: impl FnOnce(&TensorInfo) -> Result<Tensor>,
@@ -43,7 +43,7 @@ pub fn on_input_grid(
     if !output.is_quantized() || input.info().quant_params() == output.quant_params() {
         return kernel(output);
     }
-    from_reals(output, kernel(&input.info().with_shape(output.shape())?)?.to_f32())
+    from_floats(output, kernel(&input.info().with_shape(output.shape())?)?.to_f32())
 }
 
 pub fn fake_quantize(layer: &FakeQuantization, input: &Tensor, output: &TensorInfo) -> Result<Tensor> {
@@ -52,5 +52,5 @@ pub fn fake_quantize(layer: &FakeQuantization, input: &Tensor, output: &TensorIn
     let zero_point = (-layer.min / scale).clamp(0.0, last).round();
     let range = Clamp { min: -zero_point * scale, max: (last - zero_point) * scale };
     let round = |x| ((range.apply(x) - range.min) * (1.0 / scale)).round() * scale + range.min;
-    from_reals(output, input.to_f32().into_iter().map(round))
+    from_floats(output, input.to_f32().into_iter().map(round))
 }

@@ -4,7 +4,7 @@ use ulna_core::layers::{DetectionPostProcess, NonMaxSuppression};
 use ulna_core::{Tensor, TensorInfo};
 
 use crate::Result;
-use crate::values::{from_integers, from_reals};
+use crate::values::{from_floats, from_integers};
 
 /// Top, left, bottom and right.
 type Corners = [f32; 4];
@@ -139,7 +139,7 @@ pub fn non_max_suppression(
     let entries = (0..layer.max_boxes).map(|at| kept.get(at));
     Ok(vec![
         from_integers(outputs[0], entries.clone().map(|entry| entry.map_or(0, |kept| kept.index as i64)))?,
-        from_reals(outputs[1], entries.map(|entry| entry.map_or(0.0, |kept| kept.score)))?,
+        from_floats(outputs[1], entries.map(|entry| entry.map_or(0.0, |kept| kept.score)))?,
         from_integers(outputs[2], [kept.len() as i64])?,
     ])
 }

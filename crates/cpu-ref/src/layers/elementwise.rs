@@ -7,7 +7,7 @@ use ulna_core::{BackendError, Tensor, TensorInfo};
 use super::movement::broadcast_to;
 use crate::Result;
 use crate::positions::{OUTSIDE, broadcast, stretched, take_into};
-use crate::values::{from_integers, from_reals, from_steps, is_real, scale, steps, wrap};
+use crate::values::{centered, from_centered, from_floats, from_integers, is_float_or_quantized, scale, wrap};
 
 /// The pair of operands for each element of the result, as `read` gives them.
 fn pairs<T: Copy>(
@@ -21,7 +21,7 @@ fn pairs<T: Copy>(
 }
 
 pub fn binary(layer: &ElementwiseBinary, a: &Tensor, b: &Tensor, output: &TensorInfo) -> Result<Tensor> {
-    if !is_real(output) {
+    if !is_float_or_quantized(output) {
         let (least, greatest) = layer.clamp.stored(output);
         let results = pairs(Tensor::to_i64, a, b, output)
             .map(|(a, b)| Ok(wrap(integer(layer.operation, a, b)?, output.data_type()).clamp(least, greatest)));
@@ -30,10 +30,10 @@ pub fn binary(layer: &ElementwiseBinary, a: &Tensor, b: &Tensor, output: &Tensor
     if output.is_quantized()
         && let Some(function) = quantized(layer.operation, a.info(), b.info(), output)
     {
-        return from_steps(output, layer.clamp, pairs(steps, a, b, output).map(|(a, b)| function(a, b)));
+        return from_centered(output, layer.clamp, pairs(centered, a, b, output).map(|(a, b)| function(a, b)));
     }
     let results = pairs(Tensor::to_f32, a, b, output).map(|(a, b)| layer.operation.evaluate(a, b));
-    from_reals(output, results.map(|real| layer.clamp.apply(real)))
+    from_floats(output, results.map(|value| layer.clamp.apply(value)))
 }
 
 pub fn integer(operation: BinaryOperation, a: i64, b: i64) -> Result<i64> {
@@ -57,14 +57,14 @@ pub fn integer(operation: BinaryOperation, a: i64, b: i64) -> Result<i64> {
     })
 }
 
-type OnSteps = Box<dyn Fn(i64, i64) -> i64>;
+type OnCentered = Box<dyn Fn(i64, i64) -> i64>;
 
-/// The operation on steps of the operands' scales, if it has a form in integers.
-fn quantized(operation: BinaryOperation, a: &TensorInfo, b: &TensorInfo, output: &TensorInfo) -> Option<OnSteps> {
+/// The operation on centered operands, if it has a form in integers.
+fn quantized(operation: BinaryOperation, a: &TensorInfo, b: &TensorInfo, output: &TensorInfo) -> Option<OnCentered> {
     use BinaryOperation::*;
     let [a, b, to] = [a, b, output].map(scale);
-    let narrow = output.data_type().size() == 1;
-    // Sums and differences are taken on a common grid that is `bits` finer than twice the coarser operand's.
+    let eight_bit = output.data_type().size() == 1;
+    // Sums and differences are taken at a common scale that is `bits` finer than twice the coarser operand's.
     let common = |bits: i32| {
         let coarse = 2.0 * a.max(b);
         let [a, b] = [a, b].map(|scale| Multiplier::new(scale / coarse));
@@ -72,7 +72,7 @@ fn quantized(operation: BinaryOperation, a: &TensorInfo, b: &TensorInfo, output:
     };
     Some(match operation {
         Add | Sub => {
-            let (align, scale) = common(if narrow { 20 } else { 15 });
+            let (align, scale) = common(if eight_bit { 20 } else { 15 });
             let rescale = Multiplier::new(scale / to);
             let sign = if operation == Add { 1 } else { -1 };
             Box::new(move |x, y| {
@@ -80,7 +80,7 @@ fn quantized(operation: BinaryOperation, a: &TensorInfo, b: &TensorInfo, output:
                 rescale.apply(x + sign * y)
             })
         }
-        SqDiff if narrow => {
+        SqDiff if eight_bit => {
             let (align, scale) = common(7);
             let rescale = Multiplier::new(scale * scale / to);
             Box::new(move |x, y| {
@@ -92,7 +92,7 @@ fn quantized(operation: BinaryOperation, a: &TensorInfo, b: &TensorInfo, output:
             let rescale = Multiplier::new(a * b / to);
             Box::new(move |x, y| rescale.apply(x * y))
         }
-        Div if narrow => {
+        Div if eight_bit => {
             let rescale = Multiplier::new(a / (b * to));
             Box::new(move |x, y| quotient(x, y, rescale))
         }
@@ -119,7 +119,7 @@ fn quotient(dividend: i64, divisor: i64, rescale: Multiplier) -> i64 {
 
 pub fn prelu(input: &Tensor, alpha: &Tensor, output: &TensorInfo) -> Result<Tensor> {
     if !output.is_quantized() {
-        return from_reals(
+        return from_floats(
             output,
             pairs(Tensor::to_f32, input, alpha, output).map(|(x, a)| if x < 0.0 { x * a } else { x }),
         );
@@ -128,17 +128,17 @@ pub fn prelu(input: &Tensor, alpha: &Tensor, output: &TensorInfo) -> Result<Tens
     let positive = Multiplier::new(from / to);
     let negative = Multiplier::new(from * slope / to);
     let rectify = |(x, a): (i64, i64)| if x < 0 { negative.apply(x * a) } else { positive.apply(x) };
-    from_steps(output, Clamp::NONE, pairs(steps, input, alpha, output).map(rectify))
+    from_centered(output, Clamp::NONE, pairs(centered, input, alpha, output).map(rectify))
 }
 
 pub fn compare(layer: &Comparison, a: &Tensor, b: &Tensor, output: &TensorInfo) -> Result<Tensor> {
     /// LiteRT compares 8-bit numbers after rounding them to 256ths.
     fn in_256ths(tensor: &Tensor) -> Vec<i64> {
         let scale = Multiplier::new(scale(tensor.info()));
-        steps(tensor).into_iter().map(|steps| scale.apply(steps << 8)).collect()
+        centered(tensor).into_iter().map(|x| scale.apply(x << 8)).collect()
     }
     let read = match a.data_type().size() {
-        _ if !is_real(a.info()) => Tensor::to_i64,
+        _ if !is_float_or_quantized(a.info()) => Tensor::to_i64,
         1 => in_256ths,
         _ => {
             let results = pairs(Tensor::to_f32, a, b, output).map(|(a, b)| layer.operation.evaluate(a, b).into());

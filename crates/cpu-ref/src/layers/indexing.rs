@@ -5,7 +5,7 @@ use super::elementwise::integer;
 use super::movement::{filled, repeat};
 use crate::Result;
 use crate::positions::{boxed, put, take};
-use crate::values::{axis, from_integers, from_reals, is_real};
+use crate::values::{axis, from_floats, from_integers, is_float_or_quantized};
 
 /// An index that must be below `end`.
 fn checked(what: &str, index: i64, end: usize) -> Result<usize> {
@@ -40,11 +40,11 @@ pub fn gather(layer: &Gather, input: &Tensor, indices: &Tensor, output: &TensorI
 
 /// The slices to which coordinates point, and the number of elements in each.
 fn slices(shape: &[usize], coordinates: &Tensor) -> Result<(Vec<usize>, usize)> {
-    let depth = coordinates.shape()[coordinates.shape().rank() - 1];
+    let axes = coordinates.shape()[coordinates.shape().rank() - 1];
     let flatten = |point: &[i64]| {
         point.iter().zip(shape).try_fold(0, |outer, (&index, &size)| Ok(outer * size + checked("index", index, size)?))
     };
-    Ok((coordinates.to_i64().chunks(depth).map(flatten).collect::<Result<_>>()?, shape[depth..].iter().product()))
+    Ok((coordinates.to_i64().chunks(axes).map(flatten).collect::<Result<_>>()?, shape[axes..].iter().product()))
 }
 
 pub fn gather_nd(input: &Tensor, coordinates: &Tensor, output: &TensorInfo) -> Result<Tensor> {
@@ -72,12 +72,12 @@ pub fn scatter_nd(layer: &ScatterNd, inputs: &[&Tensor], output: &TensorInfo) ->
         ScatterNdFunction::Mul => Some(BinaryOperation::Mul),
         _ => None,
     };
-    if is_real(output) {
+    if is_float_or_quantized(output) {
         let mut values = base.to_f32();
         for (at, update) in positions.zip(updates.to_f32()) {
             values[at] = operation.map_or(update, |operation| operation.evaluate(values[at], update));
         }
-        return from_reals(output, values);
+        return from_floats(output, values);
     }
     let mut values = base.to_i64();
     for (at, update) in positions.zip(updates.to_i64()) {
@@ -121,13 +121,13 @@ pub fn reverse_sequence(
     output: &TensorInfo,
 ) -> Result<Tensor> {
     let shape = input.shape();
-    let [[_, steps, step], [_, entries, entry]] =
+    let [[_, timesteps, stride], [_, entries, entry]] =
         [layer.sequence_axis, layer.batch_axis].map(|at| shape.around(axis(shape, at)));
-    let lengths = lengths.to_i64().into_iter().map(|length| checked("length", length, steps + 1));
+    let lengths = lengths.to_i64().into_iter().map(|length| checked("length", length, timesteps + 1));
     let lengths = lengths.collect::<Result<Vec<_>>>()?;
     let source = |at: usize| {
-        let (time, length) = (at / step % steps, lengths[at / entry % entries]);
-        if time < length { at - time * step + (length - 1 - time) * step } else { at }
+        let (time, length) = (at / stride % timesteps, lengths[at / entry % entries]);
+        if time < length { at - time * stride + (length - 1 - time) * stride } else { at }
     };
     take(input, &(0..shape.elements()).map(source).collect::<Vec<_>>(), output)
 }

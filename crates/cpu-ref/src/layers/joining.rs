@@ -4,7 +4,7 @@ use ulna_core::{Tensor, TensorInfo};
 use super::movement::slice;
 use crate::Result;
 use crate::positions::{boxed, put};
-use crate::values::{axis, from_steps};
+use crate::values::{axis, from_centered};
 
 pub fn concat(layer: &Concat, inputs: &[&Tensor], output: &TensorInfo) -> Result<Tensor> {
     let shapes: Vec<_> = inputs.iter().map(|input| input.shape()).collect();
@@ -13,22 +13,22 @@ pub fn concat(layer: &Concat, inputs: &[&Tensor], output: &TensorInfo) -> Result
         put(
             &mut result,
             &boxed(output.shape(), &corner, &input.shape()),
-            rescaled(input, output)?.as_ref().unwrap_or(input),
+            requantized(input, output)?.as_ref().unwrap_or(input),
         );
     }
     Ok(result)
 }
 
-/// An operand on the result's grid, if it is on another.
-fn rescaled(input: &Tensor, output: &TensorInfo) -> Result<Option<Tensor>> {
+/// An operand requantized to the result's parameters, if it has others.
+fn requantized(input: &Tensor, output: &TensorInfo) -> Result<Option<Tensor>> {
     let (from, to) = (input.info().quant_params(), output.quant_params());
     if from == to || !input.info().is_quantized() || !output.is_quantized() {
         return Ok(None);
     }
     let scale = from.scale * (1.0 / to.scale);
     let offset = -from.zero_point as f32 * scale;
-    let steps = input.to_i64().into_iter().map(|stored| (stored as f32 * scale + offset).round() as i64);
-    from_steps(&output.with_shape(input.shape())?, Clamp::NONE, steps).map(Some)
+    let values = input.to_i64().into_iter().map(|stored| (stored as f32 * scale + offset).round() as i64);
+    from_centered(&output.with_shape(input.shape())?, Clamp::NONE, values).map(Some)
 }
 
 pub fn stack(layer: &Stack, inputs: &[&Tensor], output: &TensorInfo) -> Result<Tensor> {

@@ -1,37 +1,37 @@
 use ulna_core::layers::{BatchMatMul, Clamp, FullyConnected};
 use ulna_core::{DataType, Tensor, TensorInfo};
 
-use super::products::{DynamicRange, Products, Rescaling, matrix};
+use super::gemm::{DynamicRange, Gemm, Requantization, matrix};
 use crate::Result;
 use crate::positions::{stretched, take, transposed};
 use crate::values::from_integers;
 
 pub fn fully_connected(layer: &FullyConnected, inputs: &[&Tensor], output: &TensorInfo) -> Result<Tensor> {
-    let (products, size) = (Products::new(inputs), inputs[1].shape());
-    let depth = size[usize::from(!layer.inputs_first)];
-    let [input, weights] = products.factors(DynamicRange { run: depth, asymmetric: layer.asymmetric_inputs });
+    let (gemm, size) = (Gemm::new(inputs), inputs[1].shape());
+    let k = size[usize::from(!layer.inputs_first)];
+    let [input, weights] = gemm.widened(DynamicRange { run: k, asymmetric: layer.asymmetric_inputs });
     let weights = matrix(size[0], size[1], &weights);
     let weights = if layer.inputs_first { weights } else { weights.reversed_axes() };
-    let sums = matrix(input.len() / depth, depth, &input).dot(&weights);
-    products.finish(sums.into_iter().collect(), Rescaling::Double, layer.clamp, output)
+    let accumulators = matrix(input.len() / k, k, &input).dot(&weights);
+    gemm.epilogue(accumulators.into_iter().collect(), Requantization::Double, layer.clamp, output)
 }
 
 pub fn batch_mat_mul(layer: &BatchMatMul, x: &Tensor, y: &Tensor, output: &TensorInfo) -> Result<Tensor> {
     let x = &upright(x, layer.transpose_x)?;
     let y = &upright(y, layer.transpose_y)?;
-    let (x_batch, [rows, depth]) = split(x.info());
+    let (x_batch, [rows, k]) = split(x.info());
     let (y_batch, [_, columns]) = split(y.info());
-    let (products, batch) = (Products::new(&[x, y]), split(output).0);
-    let [x, y] = products.factors(DynamicRange { run: depth, asymmetric: layer.asymmetric_inputs });
-    let mut sums = Vec::with_capacity(output.elements());
+    let (gemm, batch) = (Gemm::new(&[x, y]), split(output).0);
+    let [x, y] = gemm.widened(DynamicRange { run: k, asymmetric: layer.asymmetric_inputs });
+    let mut accumulators = Vec::with_capacity(output.elements());
     for (x_at, y_at) in stretched(&x_batch, &batch).into_iter().zip(stretched(&y_batch, &batch)) {
-        let x = matrix(rows, depth, &x[x_at * rows * depth..][..rows * depth]);
-        sums.extend(x.dot(&matrix(depth, columns, &y[y_at * depth * columns..][..depth * columns])));
+        let x = matrix(rows, k, &x[x_at * rows * k..][..rows * k]);
+        accumulators.extend(x.dot(&matrix(k, columns, &y[y_at * k * columns..][..k * columns])));
     }
     if output.data_type() == DataType::I32 {
-        return from_integers(output, sums.into_iter().map(|sum| sum as i64));
+        return from_integers(output, accumulators.into_iter().map(|sum| sum as i64));
     }
-    products.finish(sums, Rescaling::FixedPoint, Clamp::NONE, output)
+    gemm.epilogue(accumulators, Requantization::FixedPoint, Clamp::NONE, output)
 }
 
 /// The dimensions of the batch, and those of each matrix.

@@ -6,13 +6,13 @@ mod conversion;
 mod convolution;
 mod detection;
 mod elementwise;
+mod gemm;
 mod indexing;
 mod joining;
 mod matrix;
 pub mod movement;
 mod normalization;
 mod pooling;
-mod products;
 mod recurrent;
 mod reduction;
 mod resize;
@@ -20,13 +20,14 @@ mod signal;
 mod window;
 
 use ulna_core::layers::Transpose;
+use ulna_core::semantics::channels_last_twin;
 use ulna_core::{BackendError, Layer, Tensor, TensorInfo};
 
 use crate::Result;
-use crate::values::{from_integers, from_reals};
+use crate::values::{from_floats, from_integers};
 
 pub fn compute(layer: &Layer, inputs: &[&Tensor], outputs: &[&TensorInfo]) -> Result<Vec<Tensor>> {
-    if let Some((twin, count)) = layer.with_channels_last() {
+    if let Some((twin, count)) = channels_last_twin(layer) {
         return Ok(vec![with_channels_first(&twin, count, inputs, outputs[0])?]);
     }
     match layer {
@@ -73,13 +74,13 @@ fn single(layer: &Layer, inputs: &[&Tensor], output: &TensorInfo) -> Result<Tens
         Layer::CumulativeSum(layer) => reduction::cumulative_sum(layer, inputs[0], output),
         Layer::DepthToSpace(layer) => blocks::depth_to_space(layer, inputs[0], output),
         Layer::DepthwiseConvolution2d(layer) => convolution::depthwise(layer, inputs, output),
-        Layer::Dequantize(_) => from_reals(output, inputs[0].to_f32()),
+        Layer::Dequantize(_) => from_floats(output, inputs[0].to_f32()),
         Layer::DynamicSlice(layer) => indexing::dynamic_slice(layer, inputs[0], inputs[1], output),
         Layer::DynamicUpdateSlice(_) => indexing::dynamic_update_slice(inputs, output),
         Layer::ElementwiseBinary(layer) => elementwise::binary(layer, inputs[0], inputs[1], output),
         Layer::ElementwiseUnary(layer) => activation::unary(layer.operation, inputs[0], output),
         Layer::FakeQuantization(layer) => conversion::fake_quantize(layer, inputs[0], output),
-        Layer::Fill(layer) => from_reals(output, vec![layer.value; output.elements()]),
+        Layer::Fill(layer) => from_floats(output, vec![layer.value; output.elements()]),
         Layer::FullyConnected(layer) => matrix::fully_connected(layer, inputs, output),
         Layer::Gather(layer) => indexing::gather(layer, inputs[0], inputs[1], output),
         Layer::GatherNd(_) => indexing::gather_nd(inputs[0], inputs[1], output),

@@ -40,12 +40,12 @@ pub fn pad(layer: &Pad, inputs: &[&Tensor], output: &TensorInfo) -> Result<Tenso
     take_into(background, inputs[0], &by_axis(shape, &output.shape(), source))
 }
 
-/// A tensor whose elements all stand for one real number.
-pub fn filled(real: f32, output: &TensorInfo) -> Result<Tensor> {
-    if real == 0.0 && output.quantization().is_none() {
+/// A tensor whose elements all have one dequantized value.
+pub fn filled(value: f32, output: &TensorInfo) -> Result<Tensor> {
+    if value == 0.0 && output.quantization().is_none() {
         return Ok(Tensor::zeros(output.clone())?);
     }
-    repeat(&Tensor::from_f32(output.with_shape([])?, &[real])?, output)
+    repeat(&Tensor::from_f32(output.with_shape([])?, &[value])?, output)
 }
 
 /// A tensor whose elements are all the one that `value` stores.

@@ -7,49 +7,51 @@ use ulna_core::{DataType, QuantParams, Shape, Tensor, TensorInfo};
 
 use crate::Result;
 use crate::positions::by_axis;
-use crate::values::{axis, from_reals, from_steps, map_lanes, steps};
+use crate::values::{axis, centered, from_centered, from_floats, map_lanes};
 
-/// Whether an 8-bit layer's result has the one grid for which LiteRT's integer kernel is made.
-fn has_grid(input: &Tensor, output: &TensorInfo, scale: f32, zero_point: i64) -> bool {
-    let grid: QuantParams = output.quant_params();
-    input.data_type().size() == 1 && (grid.scale / scale - 1.0).abs() < 1e-3 && i64::from(grid.zero_point) == zero_point
+/// Whether an 8-bit layer's result has the only quantization parameters for which LiteRT's integer kernel is made.
+fn has_quant_params(input: &Tensor, output: &TensorInfo, scale: f32, zero_point: i64) -> bool {
+    let params: QuantParams = output.quant_params();
+    input.data_type().size() == 1
+        && (params.scale / scale - 1.0).abs() < 1e-3
+        && i64::from(params.zero_point) == zero_point
 }
 
 pub fn softmax(layer: &Softmax, input: &Tensor, output: &TensorInfo) -> Result<Tensor> {
     let shape = input.shape();
     let bits = 8 * output.data_type().size() as i32;
     let axis = axis(shape, layer.axis);
-    if layer.beta > 0.0 && has_grid(input, output, 0.5f32.powi(bits), output.data_type().limits().0) {
-        let results = map_lanes(steps(input), shape, axis, |lane| {
+    if layer.beta > 0.0 && has_quant_params(input, output, 0.5f32.powi(bits), output.data_type().limits().0) {
+        let results = map_lanes(centered(input), shape, axis, |lane| {
             let inverse = Multiplier::reciprocal(exponents(lane, layer.beta, input.info().quant_params()));
             let share = |x| Word32::multiply(inverse.fraction, Word32::exp(x, EXPONENT_BITS));
             lane.iter_mut().for_each(|x| *x = shift_right(share(*x), SUM_BITS - inverse.exponent - bits));
         });
-        return from_steps(output, Clamp::NONE, results);
+        return from_centered(output, Clamp::NONE, results);
     }
-    from_reals(output, log_shares(input, layer.beta, axis).into_iter().map(|log| log.exp() as f32))
+    from_floats(output, log_shares(input, layer.beta, axis).into_iter().map(|log| log.exp() as f32))
 }
 
 pub fn log_softmax(layer: &LogSoftmax, input: &Tensor, output: &TensorInfo) -> Result<Tensor> {
     let (shape, axis) = (input.shape(), axis(input.shape(), layer.axis));
-    if layer.beta > 0.0 && has_grid(input, output, 1.0 / 16.0, output.data_type().limits().1) {
-        let results = map_lanes(steps(input), shape, axis, |lane| {
+    if layer.beta > 0.0 && has_quant_params(input, output, 1.0 / 16.0, output.data_type().limits().1) {
+        let results = map_lanes(centered(input), shape, axis, |lane| {
             let sum = exponents(lane, layer.beta, input.info().quant_params()) as f64 / 2f64.powi(31 - SUM_BITS);
             let log = (sum.ln() * 2f64.powi(31 - EXPONENT_BITS)).round() as i64;
             lane.iter_mut().for_each(|x| *x = shift_right(*x - log, 31 - EXPONENT_BITS - 4));
         });
-        return from_steps(output, Clamp::NONE, results);
+        return from_centered(output, Clamp::NONE, results);
     }
-    from_reals(output, log_shares(input, layer.beta, axis).into_iter().map(|log| log as f32))
+    from_floats(output, log_shares(input, layer.beta, axis).into_iter().map(|log| log as f32))
 }
 
 /// The integer bits of a fixed-point softmax's exponents, and of the sum of its powers.
 const EXPONENT_BITS: i32 = 5;
 const SUM_BITS: i32 = 12;
 
-/// Turns steps into exponents, the greatest of which is zero, and gives the sum of their powers.
-fn exponents(lane: &mut [i64], beta: f32, grid: QuantParams) -> i64 {
-    let rescale = Multiplier::new(f64::from(beta) * f64::from(grid.scale) * 2f64.powi(31 - EXPONENT_BITS));
+/// Turns centered values into exponents, the greatest of which is zero, and gives the sum of their powers.
+fn exponents(lane: &mut [i64], beta: f32, params: QuantParams) -> i64 {
+    let rescale = Multiplier::new(f64::from(beta) * f64::from(params.scale) * 2f64.powi(31 - EXPONENT_BITS));
     let greatest = lane.iter().copied().fold(i64::MIN, i64::max);
     // Beyond this distance an exponent would not fit, and its power counts as nothing.
     let radius = (31i64 << (31 - EXPONENT_BITS)) >> rescale.exponent.clamp(0, 63);
@@ -70,19 +72,19 @@ fn log_shares(input: &Tensor, beta: f32, axis: usize) -> Vec<f64> {
 pub fn l2(layer: &L2Normalization, input: &Tensor, output: &TensorInfo) -> Result<Tensor> {
     let shape = input.shape();
     let unsigned = output.data_type() == DataType::U8;
-    if has_grid(input, output, 1.0 / 128.0, if unsigned { 128 } else { 0 }) {
-        let results = map_lanes(steps(input), shape, shape.rank() - 1, |lane| {
+    if has_quant_params(input, output, 1.0 / 128.0, if unsigned { 128 } else { 0 }) {
+        let results = map_lanes(centered(input), shape, shape.rank() - 1, |lane| {
             let inverse = Multiplier::inverse_root(lane.iter().map(|x| x * x).sum());
             lane.iter_mut()
                 .for_each(|x| *x = if unsigned { inverse.apply(*x << 7) } else { inverse.shifted(7).apply(*x) });
         });
-        return from_steps(output, Clamp::NONE, results);
+        return from_centered(output, Clamp::NONE, results);
     }
     let results = map_lanes(input.to_f32(), shape, shape.rank() - 1, |lane| {
         let length = Clamp { min: layer.epsilon, ..Clamp::NONE }.apply(lane.iter().map(|x| x * x).sum()).sqrt();
         lane.iter_mut().for_each(|x| *x /= length);
     });
-    from_reals(output, results)
+    from_floats(output, results)
 }
 
 pub fn local_response(layer: &Normalization, input: &Tensor, output: &TensorInfo) -> Result<Tensor> {
@@ -103,14 +105,14 @@ pub fn local_response(layer: &Normalization, input: &Tensor, output: &TensorInfo
         let squares: f32 = near.iter().map(|x| (x - mean).powi(2)).sum();
         (values[at] - mean) * (layer.k + layer.alpha * squares).powf(-layer.beta)
     };
-    from_reals(output, (0..values.len()).map(normalize))
+    from_floats(output, (0..values.len()).map(normalize))
 }
 
 pub fn batch(layer: &BatchNormalization, inputs: &[&Tensor], output: &TensorInfo) -> Result<Tensor> {
     let [values, mean, variance, beta, gamma] = std::array::from_fn(|at| inputs[at].to_f32());
     let normalize =
         |(x, at): (f32, usize)| gamma[at] * (x - mean[at]) / (variance[at] + layer.epsilon).sqrt() + beta[at];
-    from_reals(output, values.into_iter().zip((0..mean.len()).cycle()).map(normalize))
+    from_floats(output, values.into_iter().zip((0..mean.len()).cycle()).map(normalize))
 }
 
 pub fn instance(layer: &InstanceNormalization, input: &Tensor, output: &TensorInfo) -> Result<Tensor> {
@@ -119,7 +121,7 @@ pub fn instance(layer: &InstanceNormalization, input: &Tensor, output: &TensorIn
         let (mean, variance) = mean_and_variance(lane);
         lane.iter_mut().for_each(|x| *x = layer.gamma * (*x - mean) / (variance + layer.epsilon).sqrt() + layer.beta);
     });
-    from_reals(output, results)
+    from_floats(output, results)
 }
 
 pub fn mean_and_variance(values: &[f32]) -> (f32, f32) {

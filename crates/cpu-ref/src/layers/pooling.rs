@@ -2,10 +2,10 @@ use ulna_core::layers::{Clamp, PaddingMethod, Pooling2d, Pooling3d, PoolingAlgor
 use ulna_core::semantics::fixed_point::divide;
 use ulna_core::{Tensor, TensorInfo};
 
-use super::conversion::on_input_grid;
+use super::conversion::with_input_quantization;
 use super::window::Windows;
 use crate::Result;
-use crate::values::{from_integers, from_reals};
+use crate::values::{from_floats, from_integers};
 
 /// What the two descriptors share.
 struct Pool<'a> {
@@ -40,9 +40,9 @@ impl Pool<'_> {
                     _ => mean(2).sqrt() as f32,
                 }
             });
-            return from_reals(output, results.into_iter().map(|real| self.clamp.apply(real)));
+            return from_floats(output, results.into_iter().map(|value| self.clamp.apply(value)));
         }
-        on_input_grid(input, output, |output| {
+        with_input_quantization(input, output, |output| {
             let zero = i64::from(output.quant_params().zero_point);
             let (least, greatest) = self.clamp.stored(output);
             let results = self.map_windows(input.to_i64(), input.info(), output, zero, |window, zeros| {

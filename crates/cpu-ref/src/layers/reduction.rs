@@ -6,10 +6,12 @@ use ulna_core::layers::{ArgMinMax, ArgMinMaxFunction, Clamp, CumulativeSum, Redu
 use ulna_core::semantics::fixed_point::{Multiplier, Word32};
 use ulna_core::{Shape, Tensor, TensorInfo};
 
-use super::conversion::on_input_grid;
+use super::conversion::with_input_quantization;
 use crate::Result;
 use crate::positions::{take, transposed};
-use crate::values::{axis, from_integers, from_reals, from_steps, is_real, map_lanes, scale, steps};
+use crate::values::{
+    axis, centered, from_centered, from_floats, from_integers, is_float_or_quantized, map_lanes, scale,
+};
 
 /// Gives `combine` the values that belong to each element of a reduction's result.
 fn map_groups<T: Copy, R>(values: Vec<T>, shape: Shape, reduced: &[bool], combine: impl Fn(&[T]) -> R) -> Vec<R> {
@@ -34,7 +36,7 @@ pub fn reduce(layer: &Reduce, input: &Tensor, output: &TensorInfo) -> Result<Ten
                 _ => values.sum(),
             }) as f32
         };
-        return from_reals(output, map_groups(input.to_f32(), shape, &reduced, combine));
+        return from_floats(output, map_groups(input.to_f32(), shape, &reduced, combine));
     }
     if output.is_quantized() && matches!(operation, Sum | Mean | Prod) {
         let [from, to] = [input.info(), output].map(scale);
@@ -50,7 +52,7 @@ pub fn reduce(layer: &Reduce, input: &Tensor, output: &TensorInfo) -> Result<Ten
                 )
             }
         };
-        return from_steps(output, Clamp::NONE, map_groups(steps(input), shape, &reduced, combine));
+        return from_centered(output, Clamp::NONE, map_groups(centered(input), shape, &reduced, combine));
     }
     let (least, greatest) = output.data_type().limits();
     let combine = |group: &[i64]| {
@@ -63,7 +65,9 @@ pub fn reduce(layer: &Reduce, input: &Tensor, output: &TensorInfo) -> Result<Ten
             _ => values.fold(0, i64::wrapping_add),
         }
     };
-    on_input_grid(input, output, |output| from_integers(output, map_groups(input.to_i64(), shape, &reduced, combine)))
+    with_input_quantization(input, output, |output| {
+        from_integers(output, map_groups(input.to_i64(), shape, &reduced, combine))
+    })
 }
 
 /// A multiplier over a count, with the fraction truncated.
@@ -74,7 +78,7 @@ fn divided(multiplier: Multiplier, count: usize) -> Multiplier {
 
 pub fn arg_min_max(layer: &ArgMinMax, input: &Tensor, output: &TensorInfo) -> Result<Tensor> {
     fn first<T: PartialOrd>(group: &[T], wanted: Ordering) -> i64 {
-        // A NaN is never the extreme.
+        // A NaN is never the minimum or the maximum.
         let numbers = (0..group.len()).filter(|&at| group[at].partial_cmp(&group[at]).is_some());
         let best =
             numbers.reduce(|best, at| if group[at].partial_cmp(&group[best]) == Some(wanted) { at } else { best });
@@ -91,8 +95,8 @@ pub fn arg_min_max(layer: &ArgMinMax, input: &Tensor, output: &TensorInfo) -> Re
 }
 
 pub fn cumulative_sum(layer: &CumulativeSum, input: &Tensor, output: &TensorInfo) -> Result<Tensor> {
-    if is_real(output) {
-        from_reals(output, accumulate(layer, input.to_f32(), input.shape(), f32::add))
+    if is_float_or_quantized(output) {
+        from_floats(output, accumulate(layer, input.to_f32(), input.shape(), f32::add))
     } else {
         from_integers(output, accumulate(layer, input.to_i64(), input.shape(), i64::wrapping_add))
     }

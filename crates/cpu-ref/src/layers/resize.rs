@@ -3,10 +3,10 @@ use ulna_core::semantics::Blend;
 use ulna_core::semantics::fixed_point::shift_right;
 use ulna_core::{DataType, Shape, Tensor, TensorInfo};
 
-use super::conversion::on_input_grid;
+use super::conversion::with_input_quantization;
 use crate::Result;
 use crate::positions::{by_axis, take};
-use crate::values::{from_integers, from_reals};
+use crate::values::{from_floats, from_integers};
 
 /// The fraction bits of the coordinates of signed integers.
 const BITS: i32 = 10;
@@ -19,14 +19,14 @@ pub fn resize(layer: &Resize, input: &Tensor, output: &TensorInfo) -> Result<Ten
             a * (1.0 - y) * (1.0 - x) + c * y * (1.0 - x) + b * (1.0 - y) * x + d * y * x
         })
     };
-    on_input_grid(input, output, |output| match output.data_type() {
+    with_input_quantization(input, output, |output| match output.data_type() {
         _ if layer.method == ResizeMethod::NearestNeighbor => {
             let pixels = by_axis(Shape::new(&from[..3])?, &to[..3], |axis, at| {
                 Some(if axis == 0 { at } else { blends[axis - 1][at].first })
             });
             take(input, &pixels, output)
         }
-        DataType::F32 | DataType::F16 => from_reals(output, in_float(input.to_f32())),
+        DataType::F32 | DataType::F16 => from_floats(output, in_float(input.to_f32())),
         DataType::I8 | DataType::I16 => {
             let results = blend(&input.to_i64(), from, &blends, |[a, b, c, d], y, x| {
                 let [y, x] = [y, x].map(|weight| (weight * (1 << BITS) as f32) as i64);

@@ -9,11 +9,11 @@ use crate::values::map_lanes;
 
 pub fn rfft_2d(layer: &Rfft2d, input: &Tensor, output: &TensorInfo) -> Result<Tensor> {
     let shape = input.shape();
-    let reals = input.to_f32();
+    let floats = input.to_f32();
     let rank = input.shape().rank();
     let padded = Shape::new([&shape[..rank - 2], &layer.size].concat())?;
     let positions = by_axis(shape, &padded, |axis, at| (at < shape[axis]).then_some(at));
-    let signal = positions.into_iter().map(|at| (reals.get(at).map_or(0.0, |&real| f64::from(real)), 0.0)).collect();
+    let signal = positions.into_iter().map(|at| (floats.get(at).map_or(0.0, |&value| f64::from(value)), 0.0)).collect();
     let spectrum = [rank - 1, rank - 2].into_iter().fold(signal, |values, axis| {
         let length = padded[axis];
         let turns: Vec<_> = (0..length / 2).map(|at| (-TAU * at as f64 / length as f64).sin_cos()).collect();
@@ -24,7 +24,7 @@ pub fn rfft_2d(layer: &Rfft2d, input: &Tensor, output: &TensorInfo) -> Result<Te
     Ok(Tensor::new(output.clone(), &values)?)
 }
 
-/// The transform of two, four, eight... complex numbers, given the sine and cosine of each step of half a turn.
+/// The transform of two, four, eight... complex numbers, given the sine and cosine of the twiddle factors.
 fn fourier(values: &mut [(f64, f64)], turns: &[(f64, f64)]) {
     let bits = values.len().ilog2();
     for at in 0..values.len() {

@@ -34,10 +34,10 @@ impl Windows {
         Self::new(input, output, size, |axis, at| {
             let start = at * stride[axis];
             let before = padding[axis][0];
-            let step = dilation[axis];
-            let first = before.saturating_sub(start).div_ceil(step);
-            let end = (before + input[axis + 1]).saturating_sub(start).div_ceil(step).min(size[axis]);
-            (first..end).map(|weight| Tap { weight, pixel: start + weight * step - before }).collect()
+            let spacing = dilation[axis];
+            let first = before.saturating_sub(start).div_ceil(spacing);
+            let end = (before + input[axis + 1]).saturating_sub(start).div_ceil(spacing).min(size[axis]);
+            (first..end).map(|weight| Tap { weight, pixel: start + weight * spacing - before }).collect()
         })
     }
 

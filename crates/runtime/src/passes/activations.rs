@@ -1,23 +1,22 @@
-//! Moves ReLU and its like into the `clamp` of the layer before.
+//! Fuses ReLU and other clamping activations into the `clamp` of the layer before.
 
 use ulna_core::layers::{Activation, BinaryOperation, Clamp};
 use ulna_core::{Layer, Node, ValueId};
 
-use super::normalization::with_constant;
 use super::{Replacement, Rewriter, only_if};
 
 /// Turns a maximum or a minimum with one constant number into a bounded ReLU.
-pub(super) fn extremes_as_clamps(rewriter: &mut Rewriter, node: &Node) -> Replacement {
+pub(super) fn min_max_as_clamps(rewriter: &mut Rewriter, node: &Node) -> Replacement {
     let Layer::ElementwiseBinary(binary) = &node.layer else { return None };
-    let (operand, constant) = with_constant(rewriter, node).filter(|(_, constant)| constant.info().elements() == 1)?;
+    let (operand, constant) = rewriter.with_constant(node).filter(|(_, constant)| constant.info().elements() == 1)?;
     let bound = constant.to_f32()[0];
     let clamp = match binary.operation {
         BinaryOperation::Maximum => Clamp { min: bound, ..Clamp::NONE },
         BinaryOperation::Minimum => Clamp { max: bound, ..Clamp::NONE },
         _ => return None,
     };
-    let same_grid = constant.info().encoding() == rewriter.info(operand).encoding();
-    only_if(same_grid && !bound.is_nan() && only_clamps(rewriter, operand, node.outputs[0]))?;
+    let same_encoding = constant.info().encoding() == rewriter.info(operand).encoding();
+    only_if(same_encoding && !bound.is_nan() && only_clamps(rewriter, operand, node.outputs[0]))?;
     rewriter.add_like(node, bounded_relu(clamp.then(binary.clamp)), &[operand])
 }
 
@@ -28,12 +27,26 @@ pub(super) fn fuse(rewriter: &mut Rewriter, node: &Node) -> Replacement {
     let mut producer = Node::clone(&*rewriter.sole_producer(node.inputs[0])?);
     match &mut producer.layer {
         Layer::Activation(first) => *first = bounded_relu(first.as_clamp()?.then(clamp)),
-        layer => layer.clamp_mut().map(|own| *own = own.then(clamp))?,
+        layer => clamp_mut(layer).map(|own| *own = own.then(clamp))?,
     }
     rewriter.add_like(&producer, producer.layer.clone(), &producer.inputs)
 }
 
-/// Whether real numbers go from one value to the other without being rounded to another grid.
+/// [`Layer::clamp`], to change.
+pub(super) fn clamp_mut(layer: &mut Layer) -> Option<&mut Clamp> {
+    Some(match layer {
+        Layer::Convolution2d(layer) => &mut layer.clamp,
+        Layer::Convolution3d(layer) => &mut layer.clamp,
+        Layer::DepthwiseConvolution2d(layer) => &mut layer.clamp,
+        Layer::ElementwiseBinary(layer) => &mut layer.clamp,
+        Layer::FullyConnected(layer) => &mut layer.clamp,
+        Layer::Pooling2d(layer) => &mut layer.clamp,
+        Layer::TransposeConvolution2d(layer) => &mut layer.clamp,
+        _ => return None,
+    })
+}
+
+/// Whether one value becomes the other without a requantization.
 fn only_clamps(rewriter: &Rewriter, input: ValueId, output: ValueId) -> bool {
     let info = rewriter.info(input);
     info == rewriter.info(output) && (info.data_type().is_float() || info.is_quantized())

@@ -1,4 +1,4 @@
-//! Works out at load what does not depend on the inputs, but leaves weights as narrow as they are stored.
+//! Constant folding. Quantized and f16 weights stay in their stored type wherever their readers can take it.
 
 use ulna_core::layers::Dequantize;
 use ulna_core::{DataType, Graph, Layer, Node, Tensor, ValueId};
@@ -9,7 +9,7 @@ use super::{Replacement, Rewriter};
 /// the budget, is left for the run, which may never reach it.
 pub(super) fn fold(rewriter: &mut Rewriter, node: &Node) -> Replacement {
     let results = match node.layer {
-        // Its readers decide whether they need it wide.
+        // Its readers decide whether they need it as `f32`.
         Layer::Dequantize(_) if !rewriter.outlook.outlives_run => return None,
         Layer::ShapeOf(_) | Layer::Rank(_) => {
             let shape = rewriter.info(node.inputs[0]).shape();
@@ -31,10 +31,10 @@ pub(super) fn fold(rewriter: &mut Rewriter, node: &Node) -> Replacement {
     Some(results.into_iter().map(|tensor| rewriter.constant(tensor)).collect())
 }
 
-/// Gathers from a narrow table and dequantizes the few rows found, rather than the whole table.
+/// Dequantize → Gather becomes Gather → Dequantize, so that only the rows found are dequantized.
 pub(super) fn gather_first(rewriter: &mut Rewriter, node: &Node) -> Replacement {
     let (Layer::Gather(_), &[table, indices]) = (&node.layer, &node.inputs[..]) else { return None };
-    let table = narrow_constant(rewriter, table).filter(|_| rewriter.constant_value(indices).is_none())?;
+    let table = dequantized_constant(rewriter, table).filter(|_| rewriter.constant_value(indices).is_none())?;
     let rows = rewriter.add(node, node.layer.clone(), &[table, indices])?;
     rewriter.add_like(node, Dequantize::new(), &[rows])
 }
@@ -42,7 +42,7 @@ pub(super) fn gather_first(rewriter: &mut Rewriter, node: &Node) -> Replacement 
 /// Replaces each operand that is a dequantized constant: with the `f16` constant where the layer takes one, else with
 /// the `f32` numbers.
 pub(super) fn resolve_dequantized(rewriter: &mut Rewriter, node: &Node) -> Replacement {
-    node.inputs.iter().find_map(|&value| narrow_constant(rewriter, value))?;
+    node.inputs.iter().find_map(|&value| dequantized_constant(rewriter, value))?;
     let has_weights = matches!(
         node.layer,
         Layer::Convolution2d(_)
@@ -51,7 +51,7 @@ pub(super) fn resolve_dequantized(rewriter: &mut Rewriter, node: &Node) -> Repla
             | Layer::FullyConnected(_)
             | Layer::TransposeConvolution2d(_)
     );
-    let resolve = |(position, &value): (usize, &ValueId)| match narrow_constant(rewriter, value) {
+    let resolve = |(position, &value): (usize, &ValueId)| match dequantized_constant(rewriter, value) {
         Some(half) if has_weights && position > 0 && rewriter.info(half).data_type() == DataType::F16 => Some(half),
         Some(_) => rewriter.widened(value),
         None => Some(value),
@@ -61,7 +61,7 @@ pub(super) fn resolve_dequantized(rewriter: &mut Rewriter, node: &Node) -> Repla
 }
 
 /// The constant of which a value is the dequantization.
-fn narrow_constant(graph: &Graph, value: ValueId) -> Option<ValueId> {
+fn dequantized_constant(graph: &Graph, value: ValueId) -> Option<ValueId> {
     let producer = graph.producer(value).filter(|node| matches!(node.layer(), Layer::Dequantize(_)))?;
     producer.constant(0).map(|_| producer.inputs[0])
 }

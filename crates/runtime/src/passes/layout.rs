@@ -1,6 +1,7 @@
-//! Puts the channels last, and moves transposes towards the outputs until they meet and cancel.
+//! Converts NCHW layers to NHWC, and moves transposes towards the outputs until they meet and cancel.
 
-use ulna_core::layers::{LogSoftmax, Reshape, Slice, Softmax, Transpose};
+use ulna_core::layers::{DataLayout, LogSoftmax, Reshape, Slice, Softmax, Transpose};
+use ulna_core::semantics::channels_last_twin;
 use ulna_core::{Graph, Layer, Node, Shape, ValueId};
 
 use super::movement::keeps_order;
@@ -8,7 +9,7 @@ use super::{Replacement, Rewriter, only_if};
 
 /// Wraps the channels-last twin of a layer in transposes.
 pub(super) fn lower_channels_first(rewriter: &mut Rewriter, node: &Node) -> Replacement {
-    let (twin, transposed) = node.layer.with_channels_last()?;
+    let (twin, transposed) = channels_last_twin(&node.layer)?;
     let forth = Transpose::to_channels_last(rewriter.info(node.inputs[0]).shape().rank());
     let mut inputs = node.inputs.clone();
     for input in &mut inputs[..transposed] {
@@ -52,7 +53,7 @@ pub(super) fn values_that_reach_a_transpose(graph: &Graph) -> Vec<bool> {
         let passes = spatial_operands(node.layer(), node.inputs.len()).is_some();
         if passes && node.outputs.iter().any(|value| reaches[value.index()])
             || matches!(node.layer(), Layer::Transpose(_) | Layer::Permute(_))
-            || node.layer().with_channels_last().is_some()
+            || node.layer().layout() == Some(DataLayout::ChannelsFirst)
         {
             node.inputs.iter().for_each(|value| reaches[value.index()] = true);
         }
@@ -142,9 +143,9 @@ fn before_transpose(layer: &Layer, transpose: &Transpose, shape: Shape) -> Optio
         Layer::Softmax(Softmax { axis, .. }) | Layer::LogSoftmax(LogSoftmax { axis, .. }) => {
             *axis = source(*axis).filter(|&axis| axis as usize + 1 == shape.rank())?;
         }
-        Layer::ArgMinMax(extreme) => {
-            extreme.axis = source(extreme.axis).filter(|&axis| axis as usize + 1 == shape.rank())?;
-            after = without_axes(transpose, &[extreme.axis]);
+        Layer::ArgMinMax(arg) => {
+            arg.axis = source(arg.axis).filter(|&axis| axis as usize + 1 == shape.rank())?;
+            after = without_axes(transpose, &[arg.axis]);
         }
         Layer::Reduce(reduce) => {
             let axes: Vec<_> = reduce.axes.as_ref()?.iter().map(|&axis| source(axis)).collect::<Option<_>>()?;

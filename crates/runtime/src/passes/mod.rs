@@ -33,7 +33,7 @@ const RULES: &[Rule] = &[
     windows::dilate,
     normalization::expand_batch_normalization,
     normalization::fold_into_weights,
-    activations::extremes_as_clamps,
+    activations::min_max_as_clamps,
     activations::fuse,
 ];
 

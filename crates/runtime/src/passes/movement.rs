@@ -22,7 +22,7 @@ pub(super) fn drop_identities(rewriter: &mut Rewriter, node: &Node) -> Replaceme
         | Layer::Slice(_)
         | Layer::Splitter(_)
         | Layer::Tile(_) => true,
-        Layer::StridedSlice(slice) => slice.stride.iter().all(|&step| step > 0),
+        Layer::StridedSlice(slice) => slice.stride.iter().all(|&stride| stride > 0),
         Layer::Transpose(transpose) => transpose.sources.is_sorted(),
         Layer::Quantize(_) => {
             let dequantize = rewriter.producer(input).filter(|node| matches!(node.layer(), Layer::Dequantize(_)));
@@ -57,8 +57,8 @@ pub(super) fn merge_transposes_across_a_reshape(rewriter: &mut Rewriter, node: &
     let (source, dims) = (producer.inputs[0], reshape.output(0).shape());
     only_if(dims.elements() > 0 && rewriter.keeps_encoding(&producer) && rewriter.keeps_encoding(&reshape))?;
 
-    let walk = Rearrangement::reordered(&producer.input(0).shape(), first.sources.iter().copied());
-    let mut runs = Rearrangement::merged(&walk.axes);
+    let view = Rearrangement::reordered(&producer.input(0).shape(), first.sources.iter().copied());
+    let mut runs = Rearrangement::merged(&view.axes);
     let mut strides = vec![0; dims.rank()];
     let (mut left, mut stride) = (1, 1);
     for (axis, &dim) in dims.iter().enumerate().rev() {

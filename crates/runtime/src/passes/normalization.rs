@@ -1,11 +1,12 @@
-//! Moves a factor and an offset for each channel into the weights before them.
+//! Folds a per-channel Mul or Add, such as a batch normalization, into the weights before it.
 
 use ulna_core::layers::{BinaryOperation, Clamp, DataLayout, ElementwiseBinary};
 use ulna_core::{DataType, Layer, Node, Tensor, ValueId};
 
+use super::activations::clamp_mut;
 use super::{Replacement, Rewriter, only_if};
 
-/// Turns a float `BatchNormalization` with constant statistics into a product and a sum.
+/// Turns a float `BatchNormalization` with constant statistics into a Mul and an Add.
 pub(super) fn expand_batch_normalization(rewriter: &mut Rewriter, node: &Node) -> Replacement {
     let Layer::BatchNormalization(layer) = &node.layer else { return None };
     only_if(layer.layout == DataLayout::ChannelsLast && is_f32(rewriter, node.inputs[0]))?;
@@ -22,12 +23,12 @@ pub(super) fn expand_batch_normalization(rewriter: &mut Rewriter, node: &Node) -
     rewriter.add_like(node, ElementwiseBinary::new(BinaryOperation::Add), &[scaled, offsets])
 }
 
-/// Folds a product with, or a sum with, one constant for each channel into a float convolution or dense layer.
+/// Conv → Mul or Add by one constant for each channel becomes one Conv. So does a float `FullyConnected`.
 pub(super) fn fold_into_weights(rewriter: &mut Rewriter, node: &Node) -> Replacement {
     let Layer::ElementwiseBinary(binary) = &node.layer else { return None };
     let scales = binary.operation == BinaryOperation::Mul;
     only_if(scales || binary.operation == BinaryOperation::Add)?;
-    let (operand, constant) = with_constant(rewriter, node)?;
+    let (operand, constant) = rewriter.with_constant(node)?;
     let producer = rewriter.sole_producer(operand).filter(|_| is_f32(rewriter, operand))?;
     let channel_axis = match producer.layer() {
         Layer::Convolution2d(_) | Layer::TransposeConvolution2d(_) => 0,
@@ -38,7 +39,7 @@ pub(super) fn fold_into_weights(rewriter: &mut Rewriter, node: &Node) -> Replace
     };
     let mut layer = producer.layer().clone();
     let channels_last = layer.layout().is_none_or(|layout| layout == DataLayout::ChannelsLast);
-    only_if(channels_last && std::mem::replace(layer.clamp_mut()?, binary.clamp) == Clamp::NONE)?;
+    only_if(channels_last && std::mem::replace(clamp_mut(&mut layer)?, binary.clamp) == Clamp::NONE)?;
 
     let [_, channels, run] = producer.input(1).shape().around(channel_axis);
     only_if(constant.shape().last() == Some(&channels) && constant.info().elements() == channels)?;
@@ -59,11 +60,6 @@ pub(super) fn fold_into_weights(rewriter: &mut Rewriter, node: &Node) -> Replace
     let filter = filter.map_or(producer.inputs[1], |scaled| rewriter.constant(scaled));
     let bias = vector(rewriter, &bias)?;
     rewriter.add_like(&producer, layer, &[producer.inputs[0], filter, bias])
-}
-
-/// Of a binary layer with a constant operand on either side: the other operand, and the constant.
-pub(super) fn with_constant<'a>(rewriter: &'a Rewriter, node: &Node) -> Option<(ValueId, &'a Tensor)> {
-    (0..2).find_map(|side| Some((node.inputs[side], rewriter.constant_value(node.inputs[1 - side])?)))
 }
 
 fn is_f32(rewriter: &Rewriter, value: ValueId) -> bool {

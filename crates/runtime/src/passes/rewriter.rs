@@ -83,6 +83,11 @@ impl Rewriter {
         self.producer(value).filter(|_| !self.is_shared(value))
     }
 
+    /// Of a binary layer with a constant operand on either side: the other operand, and the constant.
+    pub fn with_constant(&self, node: &Node) -> Option<(ValueId, &Tensor)> {
+        (0..2).find_map(|side| Some((node.inputs[side], self.constant_value(node.inputs[1 - side])?)))
+    }
+
     pub fn is_shared(&self, value: ValueId) -> bool {
         self.shared.get(value.index()) == Some(&true)
     }

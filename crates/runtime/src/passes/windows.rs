@@ -8,7 +8,7 @@ use ulna_core::{Layer, Node, NodeView, Tensor, ValueId};
 
 use super::{Replacement, Rewriter, only_if};
 
-/// Adds a `Pad` of the spatial axes to the padding of the layer that reads it, where that gives the same answer.
+/// Pad → Conv or Pool becomes one layer with more padding, where that gives the same answer.
 pub(super) fn fold_padding(rewriter: &mut Rewriter, node: &Node) -> Replacement {
     let producer = rewriter.producer(*node.inputs.first()?)?;
     let Layer::Pad(pad) = producer.layer() else { return None };
@@ -37,7 +37,7 @@ pub(super) fn fold_padding(rewriter: &mut Rewriter, node: &Node) -> Replacement 
     rewriter.add_like(node, layer, &[&[unpadded], &node.inputs[1..]].concat())
 }
 
-/// The real number that a constant `Pad` writes.
+/// The dequantized value that a constant `Pad` writes.
 fn filler(pad: NodeView<'_>, value: f32) -> Option<f32> {
     let mut stored = Tensor::from_f32(pad.input(0).with_shape([1]).ok()?, &[value]).ok()?;
     if pad.inputs.len() > 1 {
@@ -68,7 +68,7 @@ fn prepare_pool(
     only_if(filler == 0.0 && counts_padding && info.data_type().is_float())
 }
 
-/// A real number below which no element of a value lies, as far as its type and the clamp of its producer tell.
+/// A lower bound on a value's dequantized elements, as far as its type and the clamp of its producer tell.
 fn least_value(rewriter: &Rewriter, value: ValueId) -> f32 {
     let clamp = rewriter.producer(value).and_then(|producer| match producer.layer() {
         Layer::Activation(activation) => activation.as_clamp(),
@@ -83,7 +83,7 @@ fn least_value(rewriter: &Rewriter, value: ValueId) -> f32 {
     }
 }
 
-/// Turns `SpaceToBatchNd`, a convolution and `BatchToSpaceNd` into one dilated convolution.
+/// SpaceToBatchNd → Conv → BatchToSpaceNd becomes one dilated convolution.
 pub(super) fn dilate(rewriter: &mut Rewriter, node: &Node) -> Replacement {
     let Layer::BatchToSpaceNd(join) = &node.layer else { return None };
     let convolution = rewriter.sole_producer(node.inputs[0])?;

@@ -137,7 +137,7 @@ snapshots! {
         chain(g, x, [Activation::relu().into(), border(), pool(PoolingAlgorithm::Max)]),
         chain(g, x, [border(), pool(PoolingAlgorithm::Average)]),
     ];
-    activations_fuse_only_on_one_grid(TensorInfo::new([1, 2, 2, 3], int8(0.5)).unwrap()) |g, x| {
+    activations_fuse_only_without_requantization(TensorInfo::new([1, 2, 2, 3], int8(0.5)).unwrap()) |g, x| {
         [0.5, 0.25].map(|scale| {
             let y = convolve(g, x, Convolution2d::new(), &[4, 1, 1, 3]);
             g.add_as(Activation::relu(), &[y], int8(scale)).unwrap()

@@ -1,3 +1,4 @@
+pub mod format_page;
 mod refusals;
 mod round_trips;
 mod version1;

@@ -2,14 +2,14 @@ use std::sync::Arc;
 
 use flatbuffers::{FlatBufferBuilder, WIPOffset};
 use ulna_core::DataType::{Bool, F32};
-use ulna_core::layers::stored::{Record, StoredLayer, Value};
 use ulna_core::layers::{Fill, If};
-use ulna_core::{Buffer, Graph, Layer, Limits, Tensor};
+use ulna_core::{Buffer, Graph, Limits, Tensor};
 
 use super::version1::FILE;
 use super::{info, read};
 use crate::container::{Contents, Data};
 use crate::schema::{self, Content};
+use crate::stored::{Record, Value, restore_layer};
 use crate::{Error, to_bytes};
 
 /// A graph whose two branches are the same graph, and so on down.
@@ -99,7 +99,7 @@ fn each_refusal_names_its_cause() {
         ("out of range", vec![(1, Value::Natural(1 << 40))]),
     ];
     for (case, fields) in descriptors {
-        lines.push(format!("{case}: {}", Layer::restore(1, Value::Record(Record(fields))).unwrap_err()));
+        lines.push(format!("{case}: {}", restore_layer(1, Value::Record(Record(fields))).unwrap_err()));
     }
     insta::assert_snapshot!(lines.join("\n").replace(env!("CARGO_PKG_VERSION"), "X.Y.Z"));
 }

@@ -9,14 +9,14 @@ use super::{info, read, version1};
 use crate::{read_file, save, to_bytes};
 
 fn constants(graph: &Graph) -> impl Iterator<Item = &Tensor> {
-    (0..).map_while(|index| graph.value(index)).filter_map(|value| graph.constant_value(value))
+    graph.values().filter_map(|value| graph.constant_value(value))
 }
 
 /// Adds what the conformance cases lack: states, branches, stand-ins, and values that nothing reads.
 fn embellish(mut graph: Graph, earlier: &[Arc<Graph>], random: &mut fastrand::Rng) -> Graph {
     for _ in 0..random.usize(0..4) {
         let name: String = (0..random.usize(0..6)).map(|_| random.char(..)).collect();
-        let value = graph.value(random.usize(..graph.value_count())).unwrap();
+        let value = random.choice(graph.values()).unwrap();
         let like = graph.info(value).clone();
         match (random.usize(0..4), random.choice(earlier)) {
             (0, Some(branch)) => {

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use ulna_core::DataType::{Bool, Complex64, F16, F32, I8, I16, I32, I64, U8};
 use ulna_core::layers::DataLayout::{ChannelsFirst, ChannelsLast};
 use ulna_core::layers::*;
-use ulna_core::{DataType, Encoding, Graph, Grid, Network, Quantization, Tensor, TensorInfo, ValueId};
+use ulna_core::{DataType, Encoding, Graph, Network, QuantParams, Quantization, Tensor, TensorInfo, ValueId};
 
 use super::{info, read};
 
@@ -79,13 +79,13 @@ fn tensors(g: &mut Graph) {
     }
     g.constant(Tensor::from_values([], &[ulna_core::Complex { re: 1.0, im: -2.0 }]).unwrap());
     g.constant(Tensor::zeros(info(&[2, 0], F32)).unwrap());
-    let grids = [Grid { scale: 0.5, zero_point: -3 }, Grid { scale: 0.25, zero_point: 4 }];
-    let per_channel = Encoding::with(I8, Quantization::per_channel(1, grids));
+    let params = [QuantParams { scale: 0.5, zero_point: -3 }, QuantParams { scale: 0.25, zero_point: 4 }];
+    let per_channel = Encoding::with(I8, Quantization::per_channel(1, params));
     let table = g.constant(counting(TensorInfo::new([3, 2], per_channel).unwrap()));
-    let reals = g.add_node("größe \"a\"\n", Dequantize::new(), &[table], &[]).unwrap()[0];
-    g.add_as(Quantize::new(), &[reals], Encoding::quantized(U8, 0.125, 128)).unwrap();
-    g.add_as(Cast::new(), &[reals], I64).unwrap();
-    vary!(g, FakeQuantization::new(), [reals], min: -6.0 => -1.0, max: 6.0 => 2.0, bits: 8 => 4);
+    let floats = g.add_node("größe \"a\"\n", Dequantize::new(), &[table], &[]).unwrap()[0];
+    g.add_as(Quantize::new(), &[floats], Encoding::quantized(U8, 0.125, 128)).unwrap();
+    g.add_as(Cast::new(), &[floats], I64).unwrap();
+    vary!(g, FakeQuantization::new(), [floats], min: -6.0 => -1.0, max: 6.0 => 2.0, bits: 8 => 4);
     g.state("counter", counting(info(&[2], F32))).unwrap();
 }
 
@@ -269,7 +269,7 @@ fn special(g: &mut Graph) {
         activation: Activation::new(ActivationFunction::TanH).a(1.0).b(1.0) => Activation::bounded_relu(-1.0, 6.0),
         cell_clip: 0.0 => 2.0, projection_clip: 0.0 => 3.0, projection_bias: false => true, time_major: false => true,
         asymmetric_inputs: false => true, gate_scales: [1.0 / 4096.0; 4] => [1.0, 2.0, 3.0, 4.0],
-        hidden_grid: None => Some(Grid { scale: 0.5, zero_point: -7 }));
+        hidden_grid: None => Some(QuantParams { scale: 0.5, zero_point: -7 }));
     add(g, Lstm::new().coupled_gates(true), &lstm(&gate, 3));
     add(g, Lstm::new().peephole(true), &[&lstm(&wide_gate, 2)[..], &gate, &wide_gate].concat());
     add(g, Lstm::new().projection(true), &[lstm(&gate, 4), vec![matrix]].concat());

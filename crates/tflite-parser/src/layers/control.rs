@@ -26,7 +26,7 @@ pub fn variable_handle(op: &mut Op<'_, '_>) -> Result<()> {
     let options = op.options(Operator::options_as_variable_options)?;
     let parts: Vec<_> =
         [options.container(), options.name()].into_iter().flatten().filter(|part| !part.is_empty()).collect();
-    op.builder.allowance().text(parts.iter().map(|part| part.len()).sum())?;
+    op.builder.budget().text(parts.iter().map(|part| part.len()).sum())?;
     op.finish([Value::Handle(parts.join("/").into())])
 }
 
@@ -101,7 +101,7 @@ fn unroll(builder: &mut Builder<'_>, condition: u32, body: u32, arguments: &[Val
     for _ in 0..=MAX_ROUNDS {
         match builder.call(condition, &values)?.first().and_then(|condition| truth(builder, condition)) {
             Some(false) => return Ok(Some(values)),
-            Some(true) if !builder.allowance().is_crowded() => values = builder.call(body, &values)?,
+            Some(true) if !builder.budget().is_crowded() => values = builder.call(body, &values)?,
             _ => break,
         }
     }
@@ -154,8 +154,8 @@ impl Call {
     }
 
     fn graph(&self, outer: &Builder<'_>, (subgraph, gives): (u32, Gives)) -> Result<Graph> {
-        outer.allowance().values(self.arguments.len() + self.variables.len())?;
-        outer.allowance().text(self.variables.keys().map(String::len).sum())?;
+        outer.budget().values(self.arguments.len() + self.variables.len())?;
+        outer.budget().text(self.variables.keys().map(String::len).sum())?;
         let mut inner = outer.sibling();
         let pass = |(value, fixed): &(Value, bool)| match *value {
             Value::Tensor(value) => match outer.graph.constant_value(value).filter(|_| *fixed) {

@@ -10,13 +10,13 @@ pub fn post_process(op: &mut Op<'_, '_>) -> Result<()> {
     let options = flexbuffer::numbers(bytes).ok_or("its options are not a FlexBuffer map")?;
     let option = |name: &str| options.get(name).copied().ok_or_else(|| format!("option {name} is missing"));
     let count = |name| size(option(name)? as i64);
-    let real = |name| option(name).map(|value| value as f32);
+    let float = |name| option(name).map(|value| value as f32);
     let mut layer = DetectionPostProcess::new(count("num_classes")?, count("max_detections")?)
         .max_classes_per_detection(count("max_classes_per_detection")?)
-        .score_threshold(real("nms_score_threshold")?)
-        .iou_threshold(real("nms_iou_threshold")?)
+        .score_threshold(float("nms_score_threshold")?)
+        .iou_threshold(float("nms_iou_threshold")?)
         .regular_nms(option("use_regular_nms").is_ok_and(|value| value != 0.0))
-        .scales([real("y_scale")?, real("x_scale")?, real("h_scale")?, real("w_scale")?]);
+        .scales([float("y_scale")?, float("x_scale")?, float("h_scale")?, float("w_scale")?]);
     if option("detections_per_class").is_ok() {
         layer.detections_per_class = count("detections_per_class")?;
     }

@@ -36,7 +36,7 @@ pub fn embedding_lookup(op: &mut Op<'_, '_>) -> Result<()> {
     let rows = op.add(Gather::new(), &[plain, indices])?;
     let rows = op.add_node(Cast::new(), &[rows], &[DataType::F32.into()])?[0];
     let count = axis.map_or(1, |_| info.shape()[0]);
-    op.builder.allowance().text(count)?;
+    op.builder.budget().text(count)?;
     let scales: Vec<_> = (0..count).map(|row| info.channel_quant_params(row).scale).collect();
     let dims = [vec![scales.len()], vec![1; info.shape().rank() - 1]].concat();
     let mut scales = op.builder.graph.constant(Tensor::from_values(dims, &scales)?);
@@ -111,7 +111,7 @@ fn only_subscripts(layer: &StridedSlice) -> bool {
     let settled = (layer.shrink_axis_mask | layer.begin_mask & layer.end_mask).trailing_ones() as usize;
     layer.ellipsis_mask | layer.new_axis_mask == 0
         && settled >= layer.stride.len()
-        && layer.stride.iter().all(|&step| step == 1)
+        && layer.stride.iter().all(|&stride| stride == 1)
 }
 
 /// Gathers along each subscripted axis, from the last so that the others keep their places.

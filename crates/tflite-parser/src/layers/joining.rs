@@ -37,8 +37,8 @@ pub fn split_unevenly(op: &mut Op<'_, '_>) -> Result<()> {
     let (shape, mut parts) = (op.shape(0)?, op.integers(1)?);
     let axis = resolve(op.axis(2)?, shape.rank())?;
     let excess = |parts: &[i64]| parts.iter().fold(-(shape[axis] as i64), |sum, &part| sum.saturating_add(part));
-    if let Some(open) = parts.iter().position(|&part| part == -1) {
-        parts[open] = (-1i64).saturating_sub(excess(&parts));
+    if let Some(rest) = parts.iter().position(|&part| part == -1) {
+        parts[rest] = (-1i64).saturating_sub(excess(&parts));
     }
     require!(excess(&parts) == 0, "parts of {parts:?} do not make up axis {axis} of {shape}");
     op.emit_first(Splitter::along(&shape, axis, &sizes(parts)?), 1)

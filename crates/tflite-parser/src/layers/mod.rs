@@ -93,7 +93,7 @@ fn builtin(builtin: Builtin) -> Option<Translate> {
         Builtin::LOGICAL_OR => |op| op.emit_first(LogicalBinary::new(LogicalBinaryOperation::LogicalOr), 2),
         Builtin::LOGISTIC => |op| activation(op, ActivationFunction::Sigmoid),
         Builtin::LOG_SOFTMAX => |op| op.emit_first(LogSoftmax::new(), 1),
-        Builtin::LSTM => recurrent::lstm_step,
+        Builtin::LSTM => recurrent::single_lstm,
         Builtin::MAXIMUM => |op| binary(op, BinaryOperation::Maximum),
         Builtin::MAX_POOL_2D => |op| convolution::pool(op, PoolingAlgorithm::Max),
         Builtin::MEAN => |op| reduction::reduce(op, ReduceOperation::Mean),
@@ -204,6 +204,6 @@ pub fn translate(kind: Kind<'_>, op: &mut Op<'_, '_>) -> Result<()> {
     let outputs = (0..op.output_count()).map(|position| op.declared_info(position)).collect::<Result<_>>()?;
     let options = op.table.custom_options().unwrap_or_default().bytes().to_vec();
     let (name, inputs) = (kind.to_string(), op.inputs()?);
-    op.builder.allowance().text(name.len())?;
+    op.builder.budget().text(name.len())?;
     op.emit(StandIn::new(name, outputs).options(options), &inputs)
 }

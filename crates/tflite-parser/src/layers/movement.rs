@@ -22,9 +22,14 @@ pub fn broadcast_to(op: &mut Op<'_, '_>) -> Result<()> {
 pub fn pad(op: &mut Op<'_, '_>) -> Result<()> {
     let (layer, input) = (Pad::new(op.pairs(1)?), op.input(0)?);
     let Some(value) = op.optional(2)? else { return op.emit(layer, &[input]) };
-    // A real constant goes into the descriptor, where passes and backends look for it.
-    let is_real = op.info(value).data_type().is_float() || op.info(value).is_quantized();
-    match op.builder.graph.constant_value(value).filter(|constant| is_real && constant.info().elements() == 1) {
+    // A float or quantized constant goes into the descriptor, where passes and backends look for it.
+    let is_float_or_quantized = op.info(value).data_type().is_float() || op.info(value).is_quantized();
+    match op
+        .builder
+        .graph
+        .constant_value(value)
+        .filter(|constant| is_float_or_quantized && constant.info().elements() == 1)
+    {
         Some(constant) => op.emit(layer.value(constant.to_f32()[0]), &[input]),
         _ => op.emit(layer, &[input, value]),
     }

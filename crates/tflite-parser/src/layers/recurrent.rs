@@ -27,7 +27,7 @@ pub fn sequence_lstm(op: &mut Op<'_, '_>) -> Result<()> {
     lstm(op, layer.activation(activation(options.fused())?).asymmetric_inputs(options.asymmetric()))
 }
 
-pub fn lstm_step(op: &mut Op<'_, '_>) -> Result<()> {
+pub fn single_lstm(op: &mut Op<'_, '_>) -> Result<()> {
     let options = op.options(Operator::options_as_lstm_options)?;
     require!(!options.basic(), "the basic kernel is not supported");
     let layer = Lstm::new().cell_clip(options.cell_clip()).projection_clip(options.projection_clip());
@@ -47,7 +47,7 @@ fn lstm(op: &mut Op<'_, '_>, layer: Lstm) -> Result<()> {
         layer.coupled_gates(!has(INPUT_WEIGHTS)).peephole(PEEPHOLES[1].is_some_and(has)).layer_norm(has(NORMS + 1));
     let mut layer = layer.projection(has(PROJECTION)).projection_bias(has(PROJECTION) && has(PROJECTION_BIAS));
     let input = op.input(0)?;
-    let (batch, _) = layer.batch_and_steps(&op.shape(0)?);
+    let (batch, _) = layer.batch_and_timesteps(&op.shape(0)?);
     if op.info(input).is_quantized() {
         read_intermediates(op, &mut layer)?;
     }
@@ -74,13 +74,13 @@ fn read_intermediates(op: &Op<'_, '_>, layer: &mut Lstm) -> Result<()> {
     let listed = op.table.intermediates().unwrap_or_default();
     require!(matches!(listed.len(), 0 | 5), "an integer LSTM with {} intermediates is not supported", listed.len());
     for (position, index) in listed.iter().enumerate() {
-        let grid = tensors::grids(entry("tensor", op.frame.subgraph.tensors(), index)?)?
+        let params = tensors::quant_params(entry("tensor", op.frame.subgraph.tensors(), index)?)?
             .pop()
-            .filter(|grid| grid.scale != 0.0);
-        match (layer.gate_scales.get_mut(position), grid) {
-            (Some(scale), Some(grid)) if layer.layer_norm => *scale = grid.scale,
+            .filter(|params| params.scale != 0.0);
+        match (layer.gate_scales.get_mut(position), params) {
+            (Some(scale), Some(params)) if layer.layer_norm => *scale = params.scale,
             (Some(_), _) => {}
-            (None, grid) => layer.hidden_grid = grid,
+            (None, params) => layer.hidden_grid = params,
         }
     }
     Ok(())

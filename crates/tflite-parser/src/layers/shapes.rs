@@ -35,23 +35,23 @@ pub fn range(op: &mut Op<'_, '_>) -> Result<()> {
         bounds.push((bound.to_f32()[0], bound.to_i64()[0]));
     }
     let float = op.encoding(0)?.data_type == DataType::F32;
-    let (start, limit, step) = (bounds[0], bounds[1], bounds[2]);
-    require!(step.0 != 0.0, "its step is zero");
+    let (start, limit, delta) = (bounds[0], bounds[1], bounds[2]);
+    require!(delta.0 != 0.0, "its delta is zero");
     let count = if float {
-        f64::from((limit.0 - start.0) / step.0)
+        f64::from((limit.0 - start.0) / delta.0)
     } else {
-        limit.1.saturating_sub(start.1) as f64 / step.1 as f64
+        limit.1.saturating_sub(start.1) as f64 / delta.1 as f64
     };
-    require!(count >= 0.0, "it has {count} steps");
+    require!(count >= 0.0, "it has {count} elements");
     let count = count.ceil() as usize;
-    op.builder.allowance().tensor(&TensorInfo::new([count], op.encoding(0)?)?, 20)?;
+    op.builder.budget().tensor(&TensorInfo::new([count], op.encoding(0)?)?, 20)?;
     if !float {
         return op.emit_integers(
             &[count],
-            &(0..count as i64).map(|at| start.1.wrapping_add(at.wrapping_mul(step.1))).collect::<Vec<_>>(),
+            &(0..count as i64).map(|at| start.1.wrapping_add(at.wrapping_mul(delta.1))).collect::<Vec<_>>(),
         );
     }
-    let values: Vec<_> = std::iter::successors(Some(start.0), |value| Some(value + step.0)).take(count).collect();
+    let values: Vec<_> = std::iter::successors(Some(start.0), |value| Some(value + delta.0)).take(count).collect();
     let values = op.builder.graph.constant(Tensor::from_values([count], &values)?);
     op.finish([values])
 }
@@ -77,10 +77,7 @@ pub fn reshape(op: &mut Op<'_, '_>) -> Result<()> {
         .iter()
         .filter(|&&dim| dim != -1)
         .try_fold(1usize, |count, &dim| size(dim).map(|dim| count.saturating_mul(dim)))?;
-    require!(
-        target.iter().filter(|&&dim| dim == -1).count() <= 1,
-        "shape {target:?} leaves more than one dimension open"
-    );
+    require!(target.iter().filter(|&&dim| dim == -1).count() <= 1, "shape {target:?} has more than one -1");
     let dims = target.iter().map(|&dim| if dim == -1 { shape.elements() / known.max(1) } else { dim as usize });
     op.emit_first(Reshape::new(dims.collect()), 1)
 }

@@ -120,20 +120,20 @@ pub fn reduce_window(op: &mut Op<'_, '_>) -> Result<()> {
     require!(size.iter().all(|&taps| taps <= MOST_TAPS), "its window {size:?} is longer than {MOST_TAPS}");
     require!(op.encoding(0)?.quantization.is_none(), "it cannot be quantized");
     let combine = ElementwiseBinary::new(combination(op, options.subgraph())?.ok_or("its subgraph combines nothing")?);
-    let gaps: Vec<_> = positive(options.input_dilation())?.into_iter().map(|step| step - 1).collect();
+    let gaps: Vec<_> = positive(options.input_dilation())?.into_iter().map(|dilation| dilation - 1).collect();
     let margins = numbers(options.padding(), 2 * rank, true)?.as_chunks().0.to_vec();
 
     let mut result = spread(op, margins, &gaps)?;
     for axis in (0..rank).filter(|&axis| size[axis] > 1 || stride[axis] > 1) {
         let (source, shape) = (result, op.info(result).shape());
-        let step = dilation[axis] as i64;
-        let starts = shape[axis] as i64 - (size[axis] as i64 - 1) * step;
+        let spacing = dilation[axis] as i64;
+        let starts = shape[axis] as i64 - (size[axis] as i64 - 1) * spacing;
         require!(starts > 0, "its window {size:?} does not fit {shape}");
         for tap in 0..size[axis] as i64 {
             let ends = shape.iter().map(|&dim| dim as i64).collect();
             let mut taps = StridedSlice::new(vec![0; rank], ends, vec![1; rank]);
             (taps.begin[axis], taps.end[axis], taps.stride[axis]) =
-                (tap * step, tap * step + starts, stride[axis] as i64);
+                (tap * spacing, tap * spacing + starts, stride[axis] as i64);
             let taps = op.add(taps, &[source])?;
             result = if tap == 0 { taps } else { op.add(combine.clone(), &[result, taps])? };
         }

@@ -96,7 +96,7 @@ impl Builder {
 
     fn noise(&mut self, shape: &[usize], encoding: Encoding, reach: f32) -> Result<Tensor> {
         let info = TensorInfo::new(shape, encoding)?;
-        let reals: Vec<_> = (0..info.elements()).map(|_| (self.random.f32() * 2.0 - 1.0) * reach).collect();
-        Ok(Tensor::from_f32(info, &reals)?)
+        let floats: Vec<_> = (0..info.elements()).map(|_| (self.random.f32() * 2.0 - 1.0) * reach).collect();
+        Ok(Tensor::from_f32(info, &floats)?)
     }
 }

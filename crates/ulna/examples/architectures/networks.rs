@@ -62,25 +62,25 @@ fn resnet18(net: &mut Builder) -> Result<ValueId> {
 
 /// Attention and feed-forward layers at the sizes of MiniLM, for 128 tokens, without the normalizations.
 fn transformer(net: &mut Builder) -> Result<ValueId> {
-    let (tokens, heads, depth) = (128, 12, 32);
+    let (tokens, heads, head_size) = (128, 12, 32);
     let swap = || Transpose::new(vec![0, 2, 1, 3]);
-    let mut x = net.input(&[1, tokens, heads * depth])?;
+    let mut x = net.input(&[1, tokens, heads * head_size])?;
     for _ in 0..6 {
         let mut project = || {
-            let all = net.dense(x, heads * depth, Clamp::NONE)?;
-            let split = net.add(Reshape::new(vec![1, tokens, heads, depth]), &[all])?;
+            let all = net.dense(x, heads * head_size, Clamp::NONE)?;
+            let split = net.add(Reshape::new(vec![1, tokens, heads, head_size]), &[all])?;
             net.add(swap(), &[split])
         };
         let (queries, keys, values) = (project()?, project()?, project()?);
         let mut y = net.add(BatchMatMul::new().transpose_y(true), &[queries, keys])?;
-        y = net.softmax(y, 1.0 / (depth as f32).sqrt())?;
+        y = net.softmax(y, 1.0 / (head_size as f32).sqrt())?;
         y = net.add(BatchMatMul::new(), &[y, values])?;
         y = net.add(swap(), &[y])?;
-        y = net.add(Reshape::new(vec![1, tokens, heads * depth]), &[y])?;
-        y = net.dense(y, heads * depth, Clamp::NONE)?;
+        y = net.add(Reshape::new(vec![1, tokens, heads * head_size]), &[y])?;
+        y = net.dense(y, heads * head_size, Clamp::NONE)?;
         x = sum(net, x, y, Clamp { min: -2.0, max: 2.0 })?;
-        y = net.dense(x, 4 * heads * depth, Clamp::RELU)?;
-        y = net.dense(y, heads * depth, Clamp::NONE)?;
+        y = net.dense(x, 4 * heads * head_size, Clamp::RELU)?;
+        y = net.dense(y, heads * head_size, Clamp::NONE)?;
         x = sum(net, x, y, Clamp { min: -2.0, max: 2.0 })?;
     }
     Ok(x)

@@ -42,8 +42,8 @@ fn a_few_numbers_cannot_ask_for_gigabytes_or_hours() {
         (constant(Tile::new(vec![1 << 30])), "bytes for one tensor"),
         (single(Resize::new(ResizeMethod::NearestNeighbor, [1, 1 << 29]), &bytes), "3221225472 bytes of memory"),
         (single(window, &[floats(&[1, 1000, 1000, 1])]), "(Pooling2d) is past the limit of 10000000000 steps"),
-        (single(Normalization::new(1 << 20 | 1), &[floats(&[1, 1, 1, 1 << 20])]), "steps of work"),
-        (single(NonMaxSuppression::new(1 << 20), &boxes), "steps of work"),
+        (single(Normalization::new(1 << 20 | 1), &[floats(&[1, 1, 1, 1 << 20])]), "units of work"),
+        (single(NonMaxSuppression::new(1 << 20), &boxes), "units of work"),
     ];
     for loader in loaders() {
         cases.iter().for_each(|(graph, expected)| assert_refused(&loader, graph, expected));
@@ -91,7 +91,7 @@ fn loops(depth: usize) -> Graph {
 fn nested_loops_share_the_limits_of_a_run() -> Result<(), ulna::Error> {
     let cases = [
         (limits(|limits| limits.iterations = 4 + 16 + 64), "84 loop iterations in one run"),
-        (limits(|limits| limits.work = 120_000), "120000 steps of work in one run"),
+        (limits(|limits| limits.work = 120_000), "120000 units of work in one run"),
     ];
     for (limits, expected) in cases {
         let mut session = Loader::new().limits(limits).compile(loops(3))?.session()?;

@@ -5,7 +5,7 @@ use ulna_core::{Tensor, TensorInfo};
 use super::{Weights, scale};
 use crate::Result;
 use crate::layers::normalization::mean_and_variance;
-use crate::values::{from_reals, from_steps, steps};
+use crate::values::{centered, from_centered, from_floats};
 
 /// A gate's operands, with the vectors as `T`.
 struct Gate<'a, T> {
@@ -22,7 +22,7 @@ const FORGET: usize = 1;
 const CELL: usize = 2;
 const OUTPUT: usize = 3;
 
-/// An LSTM that computes with `f32`, or with `i64` steps.
+/// An LSTM that computes with `f32`, or with centered `i64` values.
 struct Cell<'a, T> {
     layer: &'a Lstm,
     operands: LstmOperands<&'a Tensor>,
@@ -34,11 +34,11 @@ struct Cell<'a, T> {
 pub fn lstm(layer: &Lstm, inputs: &[&Tensor], outputs: &[&TensorInfo]) -> Result<Vec<Tensor>> {
     let operands = layer.operands(inputs.iter().copied()).expect("the operands were counted when the layer was added");
     if operands.input.info().is_quantized() {
-        let results = Cell::new(layer, operands, steps).run(Cell::integer_step);
-        outputs.iter().zip(results).map(|(info, steps)| from_steps(info, Clamp::NONE, steps)).collect()
+        let results = Cell::new(layer, operands, centered).run(Cell::integer_timestep);
+        outputs.iter().zip(results).map(|(info, centered)| from_centered(info, Clamp::NONE, centered)).collect()
     } else {
-        let results = Cell::new(layer, operands, Tensor::to_f32).run(Cell::float_step);
-        outputs.iter().zip(results).map(|(info, reals)| from_reals(info, reals)).collect()
+        let results = Cell::new(layer, operands, Tensor::to_f32).run(Cell::float_timestep);
+        outputs.iter().zip(results).map(|(info, values)| from_floats(info, values)).collect()
     }
 }
 
@@ -58,18 +58,18 @@ impl<'a, T: Copy + Default> Cell<'a, T> {
         Self { layer, operands, read, gates: operands.gates.map(|tensors| tensors.map(gate)), projection }
     }
 
-    /// The outputs of all steps, and the two states. `step` turns an input and the states into the next states.
-    fn run(&self, step: fn(&Self, &[T], &mut [T], &mut [T])) -> [Vec<T>; 3] {
+    /// The outputs of all timesteps, and the two states. `timestep` turns an input and the states into the next states.
+    fn run(&self, timestep: fn(&Self, &[T], &mut [T], &mut [T])) -> [Vec<T>; 3] {
         let LstmOperands { input, output_state, cell_state, .. } = self.operands;
-        let (batch, steps) = self.layer.batch_and_steps(&input.shape());
+        let (batch, timesteps) = self.layer.batch_and_timesteps(&input.shape());
         let [input, mut output, mut cell] = [input, output_state, cell_state].map(self.read);
         let outputs = output.len() / batch;
         let cells = cell.len() / batch;
         let mut sequence = Vec::new();
-        for (row, input) in input.chunks(input.len() / (batch * steps)).enumerate() {
-            let entry = if self.layer.time_major { row % batch } else { row / steps };
+        for (row, input) in input.chunks(input.len() / (batch * timesteps)).enumerate() {
+            let entry = if self.layer.time_major { row % batch } else { row / timesteps };
             let output = &mut output[entry * outputs..][..outputs];
-            step(self, input, output, &mut cell[entry * cells..][..cells]);
+            timestep(self, input, output, &mut cell[entry * cells..][..cells]);
             sequence.extend_from_slice(output);
         }
         [sequence, output, cell]
@@ -81,7 +81,7 @@ impl<'a, T: Copy + Default> Cell<'a, T> {
 }
 
 impl Cell<'_, f32> {
-    fn float_step(&self, input: &[f32], output: &mut [f32], cell: &mut [f32]) {
+    fn float_timestep(&self, input: &[f32], output: &mut [f32], cell: &mut [f32]) {
         let layer = self.layer;
         let sigmoid = Activation::new(ActivationFunction::Sigmoid);
         let clip = |x: f32, limit: f32| if limit > 0.0 { x.clamp(-limit, limit) } else { x };
@@ -97,29 +97,32 @@ impl Cell<'_, f32> {
         let mut hidden = gate(OUTPUT, cell);
         hidden.iter_mut().zip(cell).for_each(|(hidden, cell)| *hidden *= layer.activation.evaluate(*cell));
         if let Some((weights, bias)) = &self.projection {
-            let sums = weights.times_reals(&hidden, layer.asymmetric_inputs).into_iter().zip(bias);
-            hidden = sums.map(|(sum, bias)| clip(sum + bias, layer.projection_clip)).collect();
+            let accumulators = weights.gemv_float(&hidden, layer.asymmetric_inputs).into_iter().zip(bias);
+            hidden = accumulators.map(|(sum, bias)| clip(sum + bias, layer.projection_clip)).collect();
         }
         output.copy_from_slice(&hidden);
     }
 
     fn float_gate(&self, gate: &Gate<'_, f32>, input: &[f32], output: &[f32], cell: &[f32]) -> Vec<f32> {
-        let mut sums = gate.input_weights.times_reals(input, self.layer.asymmetric_inputs);
-        let recurrent = gate.recurrent_weights.times_reals(output, self.layer.asymmetric_inputs);
-        for (at, sum) in sums.iter_mut().enumerate() {
+        let mut accumulators = gate.input_weights.gemv_float(input, self.layer.asymmetric_inputs);
+        let recurrent = gate.recurrent_weights.gemv_float(output, self.layer.asymmetric_inputs);
+        for (at, sum) in accumulators.iter_mut().enumerate() {
             *sum += recurrent[at] + gate.peephole.as_ref().map_or(0.0, |weights| weights[at] * cell[at]);
         }
         if let Some(norm) = &gate.norm {
-            let (mean, variance) = mean_and_variance(&sums);
-            sums.iter_mut().zip(norm).for_each(|(sum, norm)| *sum = (*sum - mean) / (variance + 1e-8).sqrt() * norm);
+            let (mean, variance) = mean_and_variance(&accumulators);
+            accumulators
+                .iter_mut()
+                .zip(norm)
+                .for_each(|(sum, norm)| *sum = (*sum - mean) / (variance + 1e-8).sqrt() * norm);
         }
-        sums.iter().zip(&gate.bias).map(|(sum, bias)| sum + bias).collect()
+        accumulators.iter().zip(&gate.bias).map(|(sum, bias)| sum + bias).collect()
     }
 }
 
 impl Cell<'_, i64> {
     /// Gates are Q3 before their function and Q0 after it.
-    fn integer_step(&self, input: &[i64], output: &mut [i64], cell: &mut [i64]) {
+    fn integer_timestep(&self, input: &[i64], output: &mut [i64], cell: &mut [i64]) {
         let layer = self.layer;
         let state = self.operands.output_state.info().quant_params();
         let clip = |x: i64, limit: i64| if limit > 0 { x.clamp(-limit, limit) } else { x };
@@ -136,9 +139,9 @@ impl Cell<'_, i64> {
             let sum = shift_right(*cell * forget[at], 15) + shift_right(update[at] * admit[at], 15 + cell_bits);
             *cell = clip(Word16::saturate(sum), limit);
         }
-        let grid = layer.hidden_grid.unwrap_or(state);
-        let rescale = Multiplier::new(0.5f64.powi(30) / f64::from(grid.scale));
-        let zero_point = i64::from(grid.zero_point);
+        let params = layer.hidden_grid.unwrap_or(state);
+        let rescale = Multiplier::new(0.5f64.powi(30) / f64::from(params.scale));
+        let zero_point = i64::from(params.zero_point);
         let hidden = gate(OUTPUT, cell)
             .into_iter()
             .zip(cell)
@@ -148,11 +151,11 @@ impl Cell<'_, i64> {
             Some((weights, bias)) => {
                 // LiteRT saturates these with the zero point's sign reversed, and clips the stored result.
                 let hidden: Vec<_> = hidden.map(|x| (x - zero_point).clamp(-128, 127) + zero_point).collect();
-                let rescale = Multiplier::new(scale(weights.tensor) * f64::from(grid.scale) / f64::from(state.scale));
+                let rescale = Multiplier::new(scale(weights.tensor) * f64::from(params.scale) / f64::from(state.scale));
                 let limit = ((layer.projection_clip / state.scale) as i64).min(127);
-                let sums =
-                    weights.times_steps(&hidden).into_iter().zip(bias).map(|(sum, bias)| rescale.apply(sum + bias));
-                sums.map(|x| clip((x + i64::from(state.zero_point)).clamp(-128, 127), limit)).collect()
+                let accumulators =
+                    weights.gemv_integer(&hidden).into_iter().zip(bias).map(|(sum, bias)| rescale.apply(sum + bias));
+                accumulators.map(|x| clip((x + i64::from(state.zero_point)).clamp(-128, 127), limit)).collect()
             }
         };
         output.iter_mut().zip(stored).for_each(|(output, stored)| *output = stored - i64::from(state.zero_point));
@@ -161,17 +164,20 @@ impl Cell<'_, i64> {
     fn integer_gate(&self, index: usize, input: &[i64], output: &[i64], cell: &[i64]) -> Vec<i64> {
         let gate = self.gate(index);
         let gate_scale = if gate.norm.is_some() { self.layer.gate_scales[index].into() } else { 1.0 / 4096.0 };
-        let mut sums = vec![0; cell.len()];
+        let mut accumulators = vec![0; cell.len()];
         let mut add = |terms: Vec<i64>, weights: &Tensor, source: &Tensor| {
             let rescale = Multiplier::new(scale(weights) * scale(source) / gate_scale);
-            sums.iter_mut().zip(terms).for_each(|(sum, term)| *sum = Word16::saturate(*sum + rescale.apply(term)));
+            accumulators
+                .iter_mut()
+                .zip(terms)
+                .for_each(|(sum, term)| *sum = Word16::saturate(*sum + rescale.apply(term)));
         };
-        let mut direct = gate.input_weights.times_steps(input);
+        let mut direct = gate.input_weights.gemv_integer(input);
         if gate.norm.is_none() {
             direct.iter_mut().zip(&gate.bias).for_each(|(sum, bias)| *sum += bias);
         }
         add(direct, gate.tensors.input_weights, self.operands.input);
-        add(gate.recurrent_weights.times_steps(output), gate.tensors.recurrent_weights, self.operands.output_state);
+        add(gate.recurrent_weights.gemv_integer(output), gate.tensors.recurrent_weights, self.operands.output_state);
         if let Some((weights, tensor)) = gate.peephole.as_ref().zip(gate.tensors.peephole) {
             add(
                 weights.iter().zip(cell).map(|(weight, cell)| weight * cell).collect(),
@@ -180,8 +186,8 @@ impl Cell<'_, i64> {
             );
         }
         match gate.norm.as_ref().zip(gate.tensors.norm) {
-            Some((norm, tensor)) => integer_layer_norm(&sums, norm, scale(tensor), &gate.bias),
-            None => sums,
+            Some((norm, tensor)) => integer_layer_norm(&accumulators, norm, scale(tensor), &gate.bias),
+            None => accumulators,
         }
     }
 }

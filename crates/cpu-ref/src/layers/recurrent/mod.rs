@@ -1,4 +1,4 @@
-//! Layers with a state, and the products that they take at each step.
+//! Layers with a state, and the GEMVs that they compute at each timestep.
 
 mod lstm;
 mod svdf;
@@ -10,38 +10,38 @@ use ndarray::{Array2, aview1};
 pub use svdf::svdf;
 use ulna_core::Tensor;
 
-use super::products::{DynamicRange, matrix};
-use crate::values::{self, steps};
+use super::gemm::{DynamicRange, matrix};
+use crate::values::{self, centered};
 
 /// A matrix of weights that multiplies one vector after another.
 struct Weights<'a> {
     tensor: &'a Tensor,
-    /// The real numbers, once a layer that computes in float has asked for them.
-    reals: OnceCell<Array2<f64>>,
+    /// The dequantized weights, once a layer that computes in float has asked for them.
+    floats: OnceCell<Array2<f64>>,
 }
 
 impl<'a> Weights<'a> {
     fn new(tensor: &'a Tensor) -> Self {
-        Self { tensor, reals: OnceCell::new() }
+        Self { tensor, floats: OnceCell::new() }
     }
 
-    fn times_reals(&self, vector: &[f32], asymmetric: bool) -> Vec<f32> {
+    fn gemv_float(&self, vector: &[f32], asymmetric: bool) -> Vec<f32> {
         let size = (self.tensor.shape()[0], self.tensor.shape()[1]);
-        let reals = self.reals.get_or_init(|| matrix(size.0, size.1, &self.tensor.to_f32()).mapv(f64::from));
+        let floats = self.floats.get_or_init(|| matrix(size.0, size.1, &self.tensor.to_f32()).mapv(f64::from));
         let vector = DynamicRange { run: vector.len(), asymmetric }.round(vector.to_vec(), self.tensor.info());
-        reals.dot(&aview1(&vector)).into_iter().map(|sum| sum as f32).collect()
+        floats.dot(&aview1(&vector)).into_iter().map(|sum| sum as f32).collect()
     }
 
-    /// The vector holds steps of 8-bit numbers. int8 weights are read where they are, as a streaming model comes here
+    /// The vector holds centered 8-bit values. int8 weights are read where they are, as a streaming model comes here
     /// for every frame.
-    fn times_steps(&self, vector: &[i64]) -> Vec<i64> {
+    fn gemv_integer(&self, vector: &[i64]) -> Vec<i64> {
         let Ok(stored) = self.tensor.values::<i8>() else {
             let dot = |row: &[i64]| row.iter().zip(vector).map(|(weight, x)| weight * x).sum();
-            return steps(self.tensor).chunks(vector.len()).map(dot).collect();
+            return centered(self.tensor).chunks(vector.len()).map(dot).collect();
         };
         let short: Vec<_> = vector.iter().map(|&x| x as i16).collect();
         let offset = i64::from(self.tensor.info().quant_params().zero_point) * vector.iter().sum::<i64>();
-        // Like LiteRT's, the sum has 32 bits.
+        // Like LiteRT's, the accumulator has 32 bits.
         let add = |sum: i32, (&weight, &x): (&i8, &i16)| sum.wrapping_add(i32::from(weight) * i32::from(x));
         stored.chunks(short.len()).map(|row| i64::from(row.iter().zip(&short).fold(0, add)) - offset).collect()
     }

@@ -5,7 +5,7 @@ use ulna_core::{Tensor, TensorInfo};
 
 use super::{Weights, scale};
 use crate::Result;
-use crate::values::{self, from_integers, from_reals, from_steps, steps};
+use crate::values::{self, centered, from_centered, from_floats, from_integers};
 
 pub fn svdf(layer: &Svdf, inputs: &[&Tensor], outputs: &[&TensorInfo]) -> Result<Vec<Tensor>> {
     let input = inputs[0];
@@ -18,20 +18,20 @@ pub fn svdf(layer: &Svdf, inputs: &[&Tensor], outputs: &[&TensorInfo]) -> Result
     if input.info().is_quantized() {
         let to_state = Multiplier::new(scale(input) * scale(feature) / scale(state));
         let to_output = Multiplier::new(scale(state) * scale(time) / values::scale(outputs[0]));
-        let newest: Vec<_> = steps(input).chunks(features).flat_map(|row| weights.times_steps(row)).collect();
+        let newest: Vec<_> = centered(input).chunks(features).flat_map(|row| weights.gemv_integer(row)).collect();
         let newest = newest.into_iter().map(|sum| Word16::saturate(to_state.apply(sum)));
         let bias = bias.map_or(vec![0; units], |bias| bias.to_i64());
-        let (sums, state) = filter_over_time(state.to_i64(), newest, &time.to_i64(), time.shape()[1], &bias);
-        let output = from_steps(outputs[0], Clamp::NONE, sums.into_iter().map(|sum| to_output.apply(sum)))?;
+        let (accumulators, state) = filter_over_time(state.to_i64(), newest, &time.to_i64(), time.shape()[1], &bias);
+        let output = from_centered(outputs[0], Clamp::NONE, accumulators.into_iter().map(|sum| to_output.apply(sum)))?;
         return Ok(vec![output, from_integers(outputs[1], state)?]);
     }
     let input = input.to_f32();
-    let newest = input.chunks(features).flat_map(|row| weights.times_reals(row, layer.asymmetric_inputs));
+    let newest = input.chunks(features).flat_map(|row| weights.gemv_float(row, layer.asymmetric_inputs));
     let bias = bias.map_or(vec![0.0; units], |bias| bias.to_f32());
-    let (sums, state) = filter_over_time(state.to_f32(), newest, &time.to_f32(), time.shape()[1], &bias);
+    let (accumulators, state) = filter_over_time(state.to_f32(), newest, &time.to_f32(), time.shape()[1], &bias);
     Ok(vec![
-        from_reals(outputs[0], sums.into_iter().map(|sum| layer.clamp.apply(sum)))?,
-        from_reals(outputs[1], state)?,
+        from_floats(outputs[0], accumulators.into_iter().map(|sum| layer.clamp.apply(sum)))?,
+        from_floats(outputs[1], state)?,
     ])
 }
 

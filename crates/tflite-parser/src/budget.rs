@@ -1,4 +1,4 @@
-//! Holds the reading of a model to its limits.
+//! The parse budget: holds the reading of a model to its limits.
 //!
 //! Parts of a file can be referred to many times, and subgraphs can be called many times. So what is counted is not
 //! the file, but each thing that is made of it.
@@ -15,16 +15,16 @@ const BYTES_PER_TENSOR: usize = 1024;
 const BYTES_PER_REFERENCE: usize = 64;
 const COPIES_OF_TEXT: usize = 4;
 
-pub struct Allowance {
+pub struct ParseBudget {
     limits: Limits,
-    pub budget: Budget,
+    pub memory: Budget,
     layers: Cell<usize>,
     work: Cell<u64>,
 }
 
-impl Allowance {
+impl ParseBudget {
     pub fn new(limits: Limits) -> Self {
-        Self { limits, budget: Budget::new(&limits), layers: Cell::new(0), work: Cell::new(0) }
+        Self { limits, memory: Budget::new(&limits), layers: Cell::new(0), work: Cell::new(0) }
     }
 
     /// Whether so much has been translated that loops should no longer be unrolled.
@@ -56,16 +56,16 @@ impl Allowance {
 
     /// Counts reading a tensor's description from the file.
     pub fn description(&self, tensor: schema::Tensor<'_>) -> Result<()> {
-        let grids = tensor.quantization().and_then(|stored| stored.scales()).unwrap_or_default().len();
+        let scales = tensor.quantization().and_then(|stored| stored.scales()).unwrap_or_default().len();
         self.text(tensor.name().unwrap_or_default().len())?;
-        self.graph_bytes(BYTES_PER_TENSOR + 8 * grids)
+        self.graph_bytes(BYTES_PER_TENSOR + 8 * scales)
     }
 
     /// Counts a tensor that is about to be made, with `scratch` further bytes for each element while it is.
     pub fn tensor(&self, info: &TensorInfo, scratch: u64) -> Result<()> {
         self.limits.check(Limit::TensorBytes, info.bytes() as u64, info)?;
-        self.budget.hold_scratch(scratch * info.elements() as u64, info)?;
-        Ok(self.budget.hold(info.bytes() as u64, info)?)
+        self.memory.hold_scratch(scratch * info.elements() as u64, info)?;
+        Ok(self.memory.hold(info.bytes() as u64, info)?)
     }
 
     /// Counts a constant layer that is about to be evaluated.
@@ -76,6 +76,6 @@ impl Allowance {
     }
 
     fn graph_bytes(&self, bytes: usize) -> Result<()> {
-        Ok(self.budget.hold(bytes as u64, "the graph")?)
+        Ok(self.memory.hold(bytes as u64, "the graph")?)
     }
 }

@@ -1,6 +1,6 @@
-//! What convolutions and matrix products share, in every precision.
+//! What convolutions and matrix multiplications share, in every precision.
 //!
-//! Products are summed in `f64`. That is exact for quantized operands, and as good as exact for `f32`.
+//! Accumulators are `f64`. That is exact for quantized operands, and as good as exact for `f32`.
 
 use ndarray::ArrayView2;
 use ulna_core::layers::Clamp;
@@ -9,13 +9,13 @@ use ulna_core::semantics::fixed_point::Multiplier;
 use ulna_core::{DataType, QuantParams, Tensor, TensorInfo};
 
 use crate::Result;
-use crate::values::{from_reals, from_steps, scale, steps};
+use crate::values::{centered, from_centered, from_floats, scale};
 
 pub fn matrix<T>(rows: usize, columns: usize, values: &[T]) -> ArrayView2<'_, T> {
     ArrayView2::from_shape((rows, columns), values).expect("the values fill the matrix")
 }
 
-/// How float activations are rounded before they meet 8-bit weights: in runs, each with a grid of its own.
+/// How float activations are rounded before they meet 8-bit weights: in runs, each with its own quantization parameters.
 #[derive(Clone, Copy)]
 pub struct DynamicRange {
     pub run: usize,
@@ -23,7 +23,7 @@ pub struct DynamicRange {
 }
 
 impl DynamicRange {
-    /// The real numbers that are multiplied by `weights` in place of `values`.
+    /// `values` after a round trip through int8, if `weights` are quantized.
     pub fn round(self, mut values: Vec<f32>, weights: &TensorInfo) -> Vec<f64> {
         if weights.is_quantized() {
             values.chunks_mut(self.run.max(1)).for_each(|run| self.round_run(run));
@@ -42,56 +42,63 @@ impl DynamicRange {
     }
 }
 
-/// How a sum of integer products is brought to the result's scale. LiteRT's kernels differ in this.
+/// How an integer accumulator is brought to the result's scale. LiteRT's kernels differ in this.
 #[derive(Clone, Copy)]
-pub enum Rescaling {
+pub enum Requantization {
     /// By a fixed-point multiplier.
     FixedPoint,
     /// In `f64`, rounded once.
     Double,
 }
 
-/// The operands of a weighted sum.
-pub struct Products<'a> {
+/// The operands of a GEMM.
+pub struct Gemm<'a> {
     pub input: &'a Tensor,
     pub weights: &'a Tensor,
     pub bias: Option<&'a Tensor>,
 }
 
-impl<'a> Products<'a> {
+impl<'a> Gemm<'a> {
     pub fn new(operands: &[&'a Tensor]) -> Self {
         Self { input: operands[0], weights: operands[1], bias: operands.get(2).copied() }
     }
 
-    /// Input and weights as they are multiplied: steps if the input is quantized, else real numbers.
-    pub fn factors(&self, dynamic: DynamicRange) -> [Vec<f64>; 2] {
+    /// Input and weights as they are multiplied: centered if the input is quantized, else as floats.
+    pub fn widened(&self, dynamic: DynamicRange) -> [Vec<f64>; 2] {
         if self.input.info().is_quantized() {
-            return [self.input, self.weights].map(|tensor| steps(tensor).into_iter().map(|x| x as f64).collect());
+            return [self.input, self.weights].map(|tensor| centered(tensor).into_iter().map(|x| x as f64).collect());
         }
         let weights = self.weights.to_f32().into_iter().map(f64::from).collect();
         [dynamic.round(self.input.to_f32(), self.weights.info()), weights]
     }
 
-    /// Adds the bias to sums whose innermost axis is the channels, then rescales and clamps them.
-    pub fn finish(&self, sums: Vec<f64>, rescaling: Rescaling, clamp: Clamp, output: &TensorInfo) -> Result<Tensor> {
+    /// Adds the bias to accumulators whose innermost axis is the channels, then requantizes and clamps them.
+    pub fn epilogue(
+        &self,
+        accumulators: Vec<f64>,
+        requantization: Requantization,
+        clamp: Clamp,
+        output: &TensorInfo,
+    ) -> Result<Tensor> {
         if !output.is_quantized() {
             let bias = self.bias.map_or(vec![0.0], Tensor::to_f32);
-            let biased = sums.into_iter().zip(bias.iter().cycle()).map(|(sum, &bias)| sum + f64::from(bias));
-            return from_reals(output, biased.map(|sum| clamp.apply(sum as f32)));
+            let biased = accumulators.into_iter().zip(bias.iter().cycle()).map(|(sum, &bias)| sum + f64::from(bias));
+            return from_floats(output, biased.map(|sum| clamp.apply(sum as f32)));
         }
         let (from, to) = (scale(self.input.info()), scale(output));
         let factor = |channel| {
-            let real = from * f64::from(self.weights.info().channel_quant_params(channel).scale) / to;
-            (real, Multiplier::new(real))
+            let scale = from * f64::from(self.weights.info().channel_quant_params(channel).scale) / to;
+            (scale, Multiplier::new(scale))
         };
-        let factors: Vec<_> = (0..output.shape()[output.shape().rank() - 1]).map(factor).collect();
+        let scales: Vec<_> = (0..output.shape()[output.shape().rank() - 1]).map(factor).collect();
         let bias = self.bias.map_or(vec![0], Tensor::to_i64);
-        let biased = sums.into_iter().zip(bias.iter().cycle()).map(|(sum, &bias)| bias.saturating_add(sum as i64));
-        let rescaled = biased.zip(factors.iter().cycle()).map(|(sum, &(real, multiplier))| match rescaling {
-            Rescaling::Double => (sum as f64 * real).round() as i64,
+        let biased =
+            accumulators.into_iter().zip(bias.iter().cycle()).map(|(sum, &bias)| bias.saturating_add(sum as i64));
+        let requantized = biased.zip(scales.iter().cycle()).map(|(sum, &(scale, multiplier))| match requantization {
+            Requantization::Double => (sum as f64 * scale).round() as i64,
             _ if output.data_type() == DataType::I16 => multiplier.apply_wide(sum),
             _ => multiplier.apply(sum),
         });
-        from_steps(output, clamp, rescaled)
+        from_centered(output, clamp, requantized)
     }
 }

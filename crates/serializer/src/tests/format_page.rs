@@ -2,36 +2,54 @@
 
 use std::collections::BTreeMap;
 
-use super::STORED_KINDS;
-use super::stored::Stored;
+use ulna_core::layers::fields::{Choice, Field, FieldVisitor, Kind, KindVisitor, VisitFields, visit_kinds};
+
+use crate::stored::Stored;
 
 const PATH: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/format.md");
-const MARKER: &str = "<!-- The rest is generated: ULNA_UPDATE_DOCS=1 cargo test -p ulna-core --lib -->\n";
+const MARKER: &str = "<!-- The rest is generated: ULNA_UPDATE_DOCS=1 cargo test -p ulna-serializer --lib -->\n";
 
-/// The fields of each record and the values of each choice, by name.
+/// The rows of the three tables.
 #[derive(Default)]
 pub struct Page {
+    kinds: BTreeMap<u16, &'static str>,
     records: BTreeMap<&'static str, String>,
     choices: BTreeMap<&'static str, String>,
+    /// Those of the record that is being listed.
+    fields: Vec<String>,
 }
 
 impl Page {
-    pub fn descriptor(&mut self, name: &'static str, fields: fn(&mut Self) -> Vec<String>) -> String {
-        let fields = fields(self).join("<br>");
-        self.records.insert(name, fields);
+    pub fn record(&mut self, name: &'static str, list_fields: fn(&mut Self)) -> String {
+        let outer = std::mem::take(&mut self.fields);
+        list_fields(self);
+        self.records.insert(name, std::mem::replace(&mut self.fields, outer).join("<br>"));
         name.into()
     }
 
-    pub fn field<T: Stored>(&mut self, number: u16, name: &str, default: Option<&str>) -> String {
+    pub fn field<T: Stored>(&mut self, Field { number, name, default }: Field) {
         let kind = T::document(self);
         let default = default.map_or(String::new(), |default| format!(" = {}", readable(default, &kind)));
-        format!("{number} `{name}: {kind}{default}`")
+        self.fields.push(format!("{number} `{name}: {kind}{default}`"));
     }
 
-    pub fn choice(&mut self, name: &'static str, values: &[(u16, &str)]) -> String {
-        let values: Vec<_> = values.iter().map(|(number, value)| format!("{number} {value}")).collect();
-        self.choices.insert(name, values.join(", "));
-        name.into()
+    pub fn choice<T: Choice + std::fmt::Debug>(&mut self) -> String {
+        let variants: Vec<_> = T::VARIANTS.iter().map(|(number, variant)| format!("{number} {variant:?}")).collect();
+        self.choices.insert(T::NAME, variants.join(", "));
+        T::NAME.into()
+    }
+}
+
+impl<D: Kind + VisitFields<Self>> KindVisitor<D> for Page {
+    fn visit(&mut self) {
+        self.kinds.insert(D::NUMBER, D::NAME);
+        self.record(D::NAME, D::visit_fields);
+    }
+}
+
+impl<D, T: Stored> FieldVisitor<D, T> for Page {
+    fn visit(&mut self, field: Field, _: fn(&D) -> &T) {
+        self.field::<T>(field);
     }
 }
 
@@ -50,10 +68,10 @@ fn readable(expression: &str, kind: &str) -> String {
 
 fn tables() -> String {
     let mut page = Page::default();
-    let kinds: BTreeMap<_, _> = STORED_KINDS.iter().map(|(number, document)| (number, document(&mut page))).collect();
+    visit_kinds(&mut page);
     let mut text = String::from("\n| Kind | Layer | Fields |\n|---|---|---|\n");
-    for (number, name) in kinds {
-        text += &format!("| {number} | {name} | {} |\n", page.records.remove(&*name).unwrap());
+    for (number, name) in page.kinds {
+        text += &format!("| {number} | {name} | {} |\n", page.records.remove(name).unwrap());
     }
     for (heading, rows) in [("Record | Fields", page.records), ("Choice | Values", page.choices)] {
         text += &format!("\n| {heading} |\n|---|---|\n");
