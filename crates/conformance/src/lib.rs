@@ -13,6 +13,7 @@
 //! ```
 
 mod cases;
+mod exact_resize;
 mod sketch;
 mod suite;
 mod tolerance;

@@ -72,7 +72,7 @@ impl Suite {
 fn check(backend: &dyn Backend, case: &Case) -> Result<(), BackendError> {
     let (own, other) = (&case.inputs[..], &case.other_inputs()[..]);
     let alone = run(backend, case, 1, &[own, other])?;
-    case.tolerance.check(&alone[0], &case.reference()?).map_err(BackendError::new)?;
+    case.check(&alone[0])?;
     // In this order, each set of inputs meets both a new executor and one that holds the other's intermediates.
     let threaded = run(backend, case, 3, &[other, own])?;
     for (inputs, alone, threaded) in [(own, &alone[0], &threaded[1]), (other, &alone[1], &threaded[0])] {

@@ -11,10 +11,10 @@ mod windows;
 use std::collections::HashMap;
 use std::fmt;
 
-use ulna_core::{BackendError, DataType, Graph, Tensor, ValueId};
+use ulna_core::{BackendError, DataType, Graph, NodeView, Tensor, ValueId};
 
-use crate::Tolerance;
 use crate::sketch::Sketch;
+use crate::{Tolerance, exact_resize};
 
 /// How the numbers of a case are stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -89,12 +89,29 @@ pub struct Case {
 impl Case {
     /// The outputs, worked out by `cpu-ref` one layer at a time.
     pub fn reference(&self) -> Result<Vec<Tensor>, BackendError> {
+        self.evaluate(ulna_cpu_ref::evaluate)
+    }
+
+    /// Whether outputs are within the tolerance. An int8 bilinear resize may give either of LiteRT's answers.
+    pub(crate) fn check(&self, outputs: &[Tensor]) -> Result<(), BackendError> {
+        let Err(fault) = self.tolerance.check(outputs, &self.reference()?) else { return Ok(()) };
+        if !self.graph.nodes().any(exact_resize::applies) {
+            return Err(BackendError::new(fault));
+        }
+        let exact = self.tolerance.check(outputs, &self.evaluate(exact_resize::evaluate)?);
+        exact.map_err(|other| BackendError::new(format!("{fault}; and with exact positions, {other}")))
+    }
+
+    fn evaluate(
+        &self,
+        layer: impl Fn(NodeView<'_>, &[&Tensor]) -> Result<Vec<Tensor>, BackendError>,
+    ) -> Result<Vec<Tensor>, BackendError> {
         let graph = &self.graph;
         let mut values: HashMap<_, _> =
             graph.inputs().iter().map(|input| input.value).zip(self.inputs.clone()).collect();
         for node in graph.nodes() {
             let operand = |value: &ValueId| graph.constant_value(*value).unwrap_or_else(|| &values[value]);
-            let results = ulna_cpu_ref::evaluate(node, &node.inputs.iter().map(operand).collect::<Vec<_>>())?;
+            let results = layer(node, &node.inputs.iter().map(operand).collect::<Vec<_>>())?;
             values.extend(node.outputs.iter().copied().zip(results));
         }
         Ok(graph.outputs().iter().map(|output| values[&output.value].clone()).collect())

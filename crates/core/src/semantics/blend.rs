@@ -13,11 +13,21 @@ pub struct Blend {
 }
 
 impl Blend {
-    /// The blend for each row of the result, and that for each column. They are LiteRT's, which depend on the type.
+    /// The blend for each row of the result, and that for each column. They are those of LiteRT's reference
+    /// kernels, which depend on the type.
     pub fn for_resize(layer: &Resize, input: &TensorInfo) -> [Vec<Self>; 2] {
-        let signed = matches!(input.data_type(), DataType::I8 | DataType::I16);
+        Self::both_axes(layer, input, matches!(input.data_type(), DataType::I8 | DataType::I16))
+    }
+
+    /// The same for a fast backend: int8 gets the exact positions, as in XNNPACK. That has no int16 kernel, so for
+    /// int16 LiteRT's only answer is the reference's, and it is kept.
+    pub fn exact(layer: &Resize, input: &TensorInfo) -> [Vec<Self>; 2] {
+        Self::both_axes(layer, input, input.data_type() == DataType::I16)
+    }
+
+    fn both_axes(layer: &Resize, input: &TensorInfo, fixed_point: bool) -> [Vec<Self>; 2] {
         let blend =
-            if signed && layer.method == ResizeMethod::Bilinear { Self::in_fixed_point } else { Self::in_float };
+            if fixed_point && layer.method == ResizeMethod::Bilinear { Self::in_fixed_point } else { Self::in_float };
         let dims = layer.layout.read(input);
         [0, 1].map(|axis| (0..layer.size[axis]).map(|at| blend(layer, at, dims[axis + 1], layer.size[axis])).collect())
     }

@@ -72,7 +72,7 @@ impl Lowering<'_> {
         let result = self.layout(node.output(0));
         let bilinear = layer.method == ResizeMethod::Bilinear;
         let entry = |blend: &Blend| [blend.first as u32, blend.second as u32, blend.weight.to_bits()];
-        let sources: Vec<_> = Blend::for_resize(layer, input).iter().flatten().map(entry).collect();
+        let sources: Vec<_> = Blend::exact(layer, input).iter().flatten().map(entry).collect();
 
         let mut shader = Shader::new("resize", &[kernel!("resize")]);
         shader
