@@ -50,6 +50,13 @@ impl Multiplier {
         shift_right(Word32::multiply(raised, self.fraction), (-self.exponent).max(0))
     }
 
+    /// [`Self::apply`] for a value of any size. It is the same wherever that does not saturate.
+    pub fn apply_unbounded(self, value: i64) -> i64 {
+        let product = (i128::from(value) * i128::from(self.fraction)).saturating_mul(1 << self.exponent.max(0));
+        let high = (product.saturating_add(1 << 30) >> 31).clamp(-1 << 62, 1 << 62);
+        shift_right(high as i64, (-self.exponent).max(0))
+    }
+
     /// The fraction in 15 bits.
     #[inline]
     pub fn short_fraction(self) -> i64 {

@@ -3,7 +3,7 @@ use ulna_core::semantics::fixed_point::Multiplier;
 use ulna_core::{Complex, DataType, Tensor, TensorInfo};
 
 use crate::Result;
-use crate::values::{centered, from_centered, from_floats, from_integers, scale};
+use crate::values::{centered, from_floats, from_integers, scale};
 
 pub fn cast(input: &Tensor, output: &TensorInfo) -> Result<Tensor> {
     let (from, to) = (input.data_type(), output.data_type());
@@ -27,11 +27,21 @@ pub fn cast(input: &Tensor, output: &TensorInfo) -> Result<Tensor> {
 }
 
 pub fn quantize(input: &Tensor, output: &TensorInfo) -> Result<Tensor> {
-    if input.data_type().is_float() || output.channel_axis().is_some() || !output.is_quantized() {
+    if input.data_type().is_float() || output.channel_axis().is_some() && output.is_quantized() {
         return from_floats(output, input.to_f32());
     }
-    let rescale = Multiplier::new(scale(input.info()) / scale(output));
-    from_centered(output, Clamp::NONE, centered(input).into_iter().map(|x| rescale.apply(x)))
+    // Integers stay integers, since an `f32` would lose the low bits of wide ones.
+    let run = output.channel_axis().map_or(output.elements(), |axis| output.shape().around(axis)[2]);
+    let (least, greatest) = output.data_type().limits();
+    let mut values = centered(input);
+    for (channel, values) in values.chunks_mut(run).enumerate() {
+        let params = output.channel_quant_params(channel);
+        let rescale = Multiplier::new(scale(input.info()) / f64::from(params.scale));
+        values
+            .iter_mut()
+            .for_each(|x| *x = (rescale.apply_unbounded(*x) + i64::from(params.zero_point)).clamp(least, greatest));
+    }
+    from_integers(output, values)
 }
 
 /// Runs a kernel that keeps its input's quantization, and then requantizes the result if the output's differs.

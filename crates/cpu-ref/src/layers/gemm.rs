@@ -97,7 +97,7 @@ impl<'a> Gemm<'a> {
         let requantized = biased.zip(scales.iter().cycle()).map(|(sum, &(scale, multiplier))| match requantization {
             Requantization::Double => (sum as f64 * scale).round() as i64,
             _ if output.data_type() == DataType::I16 => multiplier.apply_wide(sum),
-            _ => multiplier.apply(sum),
+            _ => multiplier.apply_unbounded(sum),
         });
         from_centered(output, clamp, requantized)
     }

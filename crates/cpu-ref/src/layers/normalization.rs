@@ -23,7 +23,10 @@ pub fn softmax(layer: &Softmax, input: &Tensor, output: &TensorInfo) -> Result<T
     let axis = axis(shape, layer.axis);
     if layer.beta > 0.0 && has_quant_params(input, output, 0.5f32.powi(bits), output.data_type().limits().0) {
         let results = map_lanes(centered(input), shape, axis, |lane| {
-            let inverse = Multiplier::reciprocal(exponents(lane, layer.beta, input.info().quant_params()));
+            // A long row's sum outgrows the 32 bits of a reciprocal's operand.
+            let sum = exponents(lane, layer.beta, input.info().quant_params());
+            let excess = (sum.max(1).ilog2() as i32 - 30).max(0);
+            let inverse = Multiplier::reciprocal(sum >> excess).shifted(-excess);
             let share = |x| Word32::multiply(inverse.fraction, Word32::exp(x, EXPONENT_BITS));
             lane.iter_mut().for_each(|x| *x = shift_right(share(*x), SUM_BITS - inverse.exponent - bits));
         });
@@ -81,7 +84,8 @@ pub fn l2(layer: &L2Normalization, input: &Tensor, output: &TensorInfo) -> Resul
         return from_centered(output, Clamp::NONE, results);
     }
     let results = map_lanes(input.to_f32(), shape, shape.rank() - 1, |lane| {
-        let length = Clamp { min: layer.epsilon, ..Clamp::NONE }.apply(lane.iter().map(|x| x * x).sum()).sqrt();
+        let squares = lane.iter().map(|&x| f64::from(x).powi(2)).sum::<f64>() as f32;
+        let length = Clamp { min: layer.epsilon, ..Clamp::NONE }.apply(squares).sqrt();
         lane.iter_mut().for_each(|x| *x /= length);
     });
     from_floats(output, results)
@@ -102,7 +106,7 @@ pub fn local_response(layer: &Normalization, input: &Tensor, output: &TensorInfo
         let near: Vec<_> =
             by_axis(shape, &size, |axis, at| Some(begin[axis] + at)).into_iter().map(|at| values[at]).collect();
         let mean = if layer.method == NormalizationMethod::LocalContrast { mean_and_variance(&near).0 } else { 0.0 };
-        let squares: f32 = near.iter().map(|x| (x - mean).powi(2)).sum();
+        let squares = near.iter().map(|x| f64::from(x - mean).powi(2)).sum::<f64>() as f32;
         (values[at] - mean) * (layer.k + layer.alpha * squares).powf(-layer.beta)
     };
     from_floats(output, (0..values.len()).map(normalize))

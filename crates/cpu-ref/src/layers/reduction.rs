@@ -42,8 +42,8 @@ pub fn reduce(layer: &Reduce, input: &Tensor, output: &TensorInfo) -> Result<Ten
         let [from, to] = [input.info(), output].map(scale);
         let combine = |group: &[i64]| match operation {
             _ if group.is_empty() => (f64::from(operation == Prod) / to).round() as i64,
-            Sum => Multiplier::new(from / to).apply(group.iter().sum()),
-            Mean => divided(Multiplier::new(from / to), group.len()).apply(group.iter().sum()),
+            Sum => Multiplier::new(from / to).apply_unbounded(group.iter().sum()),
+            Mean => divided(Multiplier::new(from / to), group.len()).apply_unbounded(group.iter().sum()),
             // Each factor takes an equal share of the result's scale, which keeps the running product in range.
             _ => {
                 let share = Multiplier::new(from / to.powf(1.0 / group.len() as f64));
@@ -96,7 +96,8 @@ pub fn arg_min_max(layer: &ArgMinMax, input: &Tensor, output: &TensorInfo) -> Re
 
 pub fn cumulative_sum(layer: &CumulativeSum, input: &Tensor, output: &TensorInfo) -> Result<Tensor> {
     if is_float_or_quantized(output) {
-        from_floats(output, accumulate(layer, input.to_f32(), input.shape(), f32::add))
+        let values = input.to_f32().into_iter().map(f64::from).collect();
+        from_floats(output, accumulate(layer, values, input.shape(), f64::add).into_iter().map(|sum| sum as f32))
     } else {
         from_integers(output, accumulate(layer, input.to_i64(), input.shape(), i64::wrapping_add))
     }

@@ -41,9 +41,13 @@ impl<'a> Weights<'a> {
         };
         let short: Vec<_> = vector.iter().map(|&x| x as i16).collect();
         let offset = i64::from(self.tensor.info().quant_params().zero_point) * vector.iter().sum::<i64>();
-        // Like LiteRT's, the accumulator has 32 bits.
-        let add = |sum: i32, (&weight, &x): (&i8, &i16)| sum.wrapping_add(i32::from(weight) * i32::from(x));
-        stored.chunks(short.len()).map(|row| i64::from(row.iter().zip(&short).fold(0, add)) - offset).collect()
+        // So many terms always fit a 32-bit accumulator, which the compiler can vectorize.
+        const BLOCK: usize = 1 << 15;
+        let dot = |(row, x): (&[i8], &[i16])| {
+            row.iter().zip(x).map(|(&w, &x)| i32::from(w) * i32::from(x)).fold(0, i32::wrapping_add)
+        };
+        let row_sum = |row: &[i8]| row.chunks(BLOCK).zip(short.chunks(BLOCK)).map(dot).map(i64::from).sum::<i64>();
+        stored.chunks(short.len()).map(|row| row_sum(row) - offset).collect()
     }
 }
 
