@@ -60,7 +60,7 @@ impl ModelOptions {
             ensure!(!std::mem::replace(&mut given[position], true), "--shape is given twice for {:?}", input.name);
             ensure!(fits(input, shape), "input {:?} must be {}, but --shape is {shape:?}", input.name, describe(input));
             input.info = input.info.with_shape(shape).context("--shape")?;
-            input.open.fill(false);
+            (input.open, input.unknown_rank) = (vec![false; shape.len()], false);
         }
         Ok(inputs)
     }
@@ -95,7 +95,8 @@ impl ModelFile {
 /// Whether a shape differs from an input's only in dynamic dimensions.
 pub fn fits(input: &InputInfo, shape: &[usize]) -> bool {
     let stored = input.info.shape();
-    shape.len() == stored.rank() && (0..shape.len()).all(|axis| shape[axis] == stored[axis] || input.open[axis])
+    input.unknown_rank
+        || shape.len() == stored.rank() && (0..shape.len()).all(|axis| shape[axis] == stored[axis] || input.open[axis])
 }
 
 /// An input's type and shape, with `?` for each dynamic dimension.

@@ -8,9 +8,9 @@ use ulna_core::{Encoding, Graph, Layer, Tensor, TensorInfo, ValueId};
 
 use crate::budget::ParseBudget;
 use crate::error::Result;
-use crate::model::{Model, entry};
+use crate::model::{Model, entry, text};
 use crate::operator::Op;
-use crate::schema::{Operator, Subgraph};
+use crate::schema::{Blocks, Operator, Subgraph};
 use crate::signature::Entry;
 use crate::{blocks, layers, tensors};
 
@@ -180,7 +180,7 @@ impl<'a> Builder<'a> {
         for (position, table) in list.iter().enumerate() {
             let kind = model.kind(table)?;
             budget.references(table.inputs().unwrap_or_default().len() + table.outputs().unwrap_or_default().len())?;
-            budget.text(table.custom_options().unwrap_or_default().len())?;
+            budget.text(model.custom_options(table)?.len())?;
             layers::translate(kind, &mut Op { builder: self, frame: &mut frame, table }).map_err(|reason| {
                 let of = if index == 0 { String::new() } else { format!(" of subgraph {index}") };
                 reason.within(format_args!("operator {position} ({kind}){of}"))
@@ -206,11 +206,7 @@ impl<'a> Builder<'a> {
             let constant = match (self.model().blob(tensor)?, blocks) {
                 (Some(bytes), None) => tensors::constant(tensor, bytes, self.budget())?,
                 (Some(bytes), Some(blocks)) => {
-                    let scales = entry("tensor", frame.subgraph.tensors(), blocks.scales())?;
-                    self.budget().description(scales)?;
-                    let stored = self.model().blob(scales)?.ok_or("the scales of its blocks have no data")?;
-                    let scales = tensors::constant(scales, stored, self.budget())?;
-                    blocks::dequantize(tensor, bytes, blocks, &scales, self.budget())?
+                    blocks::dequantize(tensor, bytes, blocks, self.block_params(frame, blocks)?, self.budget())?
                 }
                 (None, _) => {
                     let info = tensors::info(tensor)?;
@@ -223,8 +219,28 @@ impl<'a> Builder<'a> {
             self.constants_read.push((frame.index, index));
             Ok(value)
         };
-        let name = tensor.name().unwrap_or_default();
+        let name = text(tensor.name());
         read().map(Value::from).map_err(|reason| reason.within(format_args!("tensor {index} {name:?}")))
+    }
+
+    /// The scales of a tensor that is quantized in blocks, and its zero points if it has any.
+    fn block_params(&self, frame: &Frame<'a>, blocks: Blocks<'a>) -> Result<(Tensor, Option<Tensor>)> {
+        let read = |what: &str, index: i32| {
+            let tensor = entry("tensor", frame.subgraph.tensors(), index)?;
+            self.budget().description(tensor)?;
+            let bytes = self.model().blob(tensor)?.ok_or_else(|| format!("the {what} of its blocks have no data"))?;
+            tensors::constant(tensor, bytes, self.budget())
+        };
+        let scales = read("scales", blocks.scales())?;
+        let zero_points = match blocks.zero_points() {
+            ..0 => None,
+            // Writers that have no zero points may also leave the field at its default, which names tensor 0.
+            0 => read("zero points", 0)
+                .ok()
+                .filter(|found| found.shape() == scales.shape() && found.data_type().is_integer()),
+            index => Some(read("zero points", index)?),
+        };
+        Ok((scales, zero_points))
     }
 
     /// What a variable holds. On first use it becomes a state, of zeros like `info` unless CALL_ONCE set it.

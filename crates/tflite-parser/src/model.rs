@@ -1,5 +1,6 @@
 //! A verified file, and checked ways to follow the positions in it.
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::fmt;
 
@@ -43,6 +44,11 @@ pub fn entry<'a, T: Follow<'a> + 'a>(
     let (list, index) = (list.unwrap_or_default(), index.into());
     let found = usize::try_from(index).ok().filter(|&index| index < list.len()).map(|index| list.get(index));
     found.ok_or_else(|| format!("there is no {what} {index}, only {}", list.len()).into())
+}
+
+/// A name that the file may have left out, or may hold in another encoding than UTF-8.
+pub fn text(name: Option<Vector<'_, u8>>) -> Cow<'_, str> {
+    String::from_utf8_lossy(name.unwrap_or_default().bytes())
 }
 
 impl<'a> Model<'a> {
@@ -97,6 +103,18 @@ impl<'a> Model<'a> {
         let (end, length) = (start.saturating_add(size), self.bytes.len());
         let bytes = self.bytes.slice(start..end);
         Ok(Some(bytes.ok_or_else(|| format!("its data ends at byte {end}, but the model is cut off at {length}"))?))
+    }
+
+    /// The options of a custom operator.
+    pub fn custom_options(&self, operator: Operator<'a>) -> Result<&'a [u8]> {
+        let inline = operator.custom_options().unwrap_or_default().bytes();
+        if !inline.is_empty() || operator.custom_offset() <= 1 {
+            return Ok(inline);
+        }
+        let (start, end) = (operator.custom_offset(), operator.custom_offset().saturating_add(operator.custom_size()));
+        let length = self.bytes.len();
+        require!(end <= length as u64, "its options end at byte {end}, but the model is cut off at {length}");
+        Ok(&self.bytes[start as usize..end as usize])
     }
 
     /// The operators of some subgraphs and of all that those call.

@@ -1,12 +1,12 @@
 //! The one checked view of an operator, against which every translation is written.
 
-use ulna_core::layers::{Clamp, Reshape};
-use ulna_core::{DataType, Encoding, Layer, Shape, Tensor, TensorInfo, ValueId};
+use ulna_core::layers::{Activation, ActivationFunction, BinaryOperation, Cast, Clamp, ElementwiseBinary, Reshape};
+use ulna_core::{DataType, Encoding, Layer, QuantParams, Quantization, Shape, Tensor, TensorInfo, ValueId};
 
 use crate::builder::{Builder, Frame, Value};
 use crate::error::Result;
-use crate::model::entry;
-use crate::schema::{self, Fused, Operator};
+use crate::model::{entry, text};
+use crate::schema::{self, Element, Fused, Operator};
 use crate::tensors;
 
 /// The most numbers in an operand that lists axes, sizes or the like, unless it has one for each result.
@@ -23,6 +23,10 @@ impl<'a> Op<'_, 'a> {
     /// The options of an operator that cannot do without.
     pub fn options<T>(&self, read: fn(&Operator<'a>) -> Option<T>) -> Result<T> {
         Ok(read(&self.table).ok_or("its options are missing")?)
+    }
+
+    pub fn custom_options(&self) -> Result<&'a [u8]> {
+        self.builder.model().custom_options(self.table)
     }
 
     /// An operand's position among the subgraph's tensors, unless it is -1 or the list ends before it.
@@ -56,14 +60,15 @@ impl<'a> Op<'_, 'a> {
     pub fn weights(&mut self, position: usize, input: usize) -> Result<ValueId> {
         let (weights, input) = (self.input(position)?, self.input(input)?);
         let info = self.info(weights);
-        if info.data_type() != DataType::U8 || self.info(input).is_quantized() {
-            return Ok(weights);
-        }
-        let signed = TensorInfo::new(info.shape(), Encoding::quantized(DataType::I8, info.quant_params().scale, 0))?;
+        let stored = entry("tensor", self.frame.subgraph.tensors(), self.index(position).unwrap_or(-1))?;
+        let mislabelled = stored.element() == Element::UINT8 && !self.info(input).is_quantized();
+        let Some(quantization) = info.quantization().filter(|_| mislabelled) else { return Ok(weights) };
+        let params = quantization.params().iter().map(|&params| QuantParams { zero_point: 0, ..params });
+        let quantization = Quantization::per_channel(quantization.axis().unwrap_or(0), params);
+        let signed = TensorInfo::new(info.shape(), Encoding::with(DataType::I8, quantization))?;
         self.builder.budget().tensor(&signed, 0)?;
-        let mut signed = Tensor::zeros(signed)?;
-        signed.bytes_mut().copy_from_slice(self.constant(position)?.bytes());
-        Ok(self.builder.graph.constant(signed))
+        let bytes = self.constant(position)?.bytes().to_vec();
+        Ok(self.builder.graph.constant(Tensor::from_buffer(signed, bytes.into())?))
     }
 
     pub fn info(&self, value: ValueId) -> &TensorInfo {
@@ -160,13 +165,48 @@ impl<'a> Op<'_, 'a> {
         inputs: &[ValueId],
         encodings: &[Encoding],
     ) -> Result<Vec<ValueId>> {
-        let name = self.declared(0).ok().and_then(|tensor| tensor.name()).unwrap_or_default();
-        self.builder.add(name, layer.into(), inputs, encodings)
+        let name = text(self.declared(0).ok().and_then(|tensor| tensor.name()));
+        self.builder.add(&name, layer.into(), inputs, encodings)
     }
 
     /// The same for a layer with one result, stored as its operands are.
     pub fn add(&mut self, layer: impl Into<Layer>, inputs: &[ValueId]) -> Result<ValueId> {
         Ok(self.add_node(layer, inputs, &[])?[0])
+    }
+
+    pub fn binary(&mut self, operation: BinaryOperation, a: ValueId, b: ValueId) -> Result<ValueId> {
+        self.add(ElementwiseBinary::new(operation), &[a, b])
+    }
+
+    pub fn cast(&mut self, value: ValueId, data_type: DataType) -> Result<ValueId> {
+        Ok(self.add_node(Cast::new(), &[value], &[data_type.into()])?[0])
+    }
+
+    pub fn reshape(&mut self, value: ValueId, dims: impl Into<Vec<usize>>) -> Result<ValueId> {
+        self.add(Reshape::new(dims.into()), &[value])
+    }
+
+    /// Adds a constant whose elements are a function of their position.
+    pub fn integer_constant(
+        &mut self,
+        dims: &[usize],
+        data_type: DataType,
+        value: impl Fn(usize) -> i64,
+    ) -> Result<ValueId> {
+        let info = TensorInfo::new(dims, data_type)?;
+        self.builder.budget().tensor(&info, 8)?;
+        let values: Vec<_> = (0..info.elements()).map(value).collect();
+        let mut tensor = Tensor::zeros(info)?;
+        tensor.set_i64(&values)?;
+        Ok(self.builder.graph.constant(tensor))
+    }
+
+    /// The same in `f32`.
+    pub fn float_constant(&mut self, dims: &[usize], value: impl Fn(usize) -> f32) -> Result<ValueId> {
+        let info = TensorInfo::new(dims, DataType::F32)?;
+        self.builder.budget().tensor(&info, 4)?;
+        let values: Vec<_> = (0..info.elements()).map(value).collect();
+        Ok(self.builder.graph.constant(Tensor::new(info, &values)?))
     }
 
     /// Says what the operator's results are.
@@ -185,8 +225,27 @@ impl<'a> Op<'_, 'a> {
     /// Adds the layer whose results are the operator's.
     pub fn emit(&mut self, layer: impl Into<Layer>, inputs: &[ValueId]) -> Result<()> {
         let encodings = (0..self.output_count()).map(|position| self.encoding(position)).collect::<Result<Vec<_>>>()?;
-        let results = self.add_node(layer, inputs, &encodings)?;
+        let layer = layer.into();
+        let computes = layer.clamp().is_some()
+            || matches!(layer, Layer::Activation(_) | Layer::BatchMatMul(_) | Layer::Cast(_) | Layer::Quantize(_));
+        let mut results = self.add_node(layer, inputs, &encodings)?;
+        // A type that is narrower than a byte is held in one, but saturates at its own limits.
+        if computes && let Some(range) = tensors::packed_range(self.declared(0)?.element()) {
+            let [min, max] = range.map(|stored| self.info(results[0]).quant_params().dequantize(stored));
+            results[0] = self.add(Activation::bounded_relu(min, max), &results[..1])?;
+        }
         self.finish(results)
+    }
+
+    /// Translates an operator with a fused activation. `translate` is given it as a clamp; a TANH follows as a layer.
+    pub fn with_fused(&mut self, fused: Fused, translate: impl FnOnce(&mut Self, Clamp) -> Result<()>) -> Result<()> {
+        if fused != Fused::TANH {
+            return translate(self, clamp(fused)?);
+        }
+        require!(self.encoding(0)?.data_type.is_float(), "activation TANH can be fused only into a float result");
+        translate(self, Clamp::NONE)?;
+        let result = self.builder.value(self.frame, entry("result", self.table.outputs(), 0)?)?.tensor()?;
+        self.emit(Activation::new(ActivationFunction::TanH), &[result])
     }
 
     /// The same for a layer whose operands are the operator's first `count`.
@@ -227,8 +286,15 @@ pub fn resolve(axis: i32, rank: usize) -> Result<usize> {
         .ok_or_else(|| format!("there is no axis {axis} among {rank}"))?)
 }
 
-/// The range of a fused activation.
-pub fn clamp(fused: Fused) -> Result<Clamp> {
+/// A fused activation as a layer of its own.
+pub fn activation(fused: Fused) -> Result<Activation> {
+    Ok(match fused {
+        Fused::TANH => Activation::new(ActivationFunction::TanH),
+        _ => clamp(fused).map(|range| Activation::bounded_relu(range.min, range.max))?,
+    })
+}
+
+fn clamp(fused: Fused) -> Result<Clamp> {
     match fused {
         Fused::NONE => Ok(Clamp::NONE),
         Fused::RELU => Ok(Clamp::RELU),

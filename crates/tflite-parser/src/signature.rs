@@ -7,7 +7,7 @@ use ulna_core::TensorInfo;
 
 use crate::budget::ParseBudget;
 use crate::error::Result;
-use crate::model::{Model, entry};
+use crate::model::{Model, entry, text};
 use crate::schema::{Alias, Signature, Subgraph};
 use crate::{Error, tensors};
 
@@ -31,6 +31,8 @@ pub struct InputInfo {
     pub info: TensorInfo,
     /// For each dimension, whether it is dynamic.
     pub open: Vec<bool>,
+    /// Whether the file gives no rank. The input is then a scalar until it is given another shape, which may be any.
+    pub unknown_rank: bool,
 }
 
 /// A network's shapes are fixed, so no dimension is dynamic.
@@ -38,7 +40,7 @@ impl From<&ulna_core::Signature> for SignatureInfo {
     fn from(signature: &ulna_core::Signature) -> Self {
         let inputs = signature.graph.inputs().iter().map(|input| {
             let info = signature.graph.info(input.value).clone();
-            InputInfo { name: input.name.clone(), open: vec![false; info.shape().rank()], info }
+            InputInfo { name: input.name.clone(), open: vec![false; info.shape().rank()], unknown_rank: false, info }
         });
         Self { name: signature.name.clone(), inputs: inputs.collect() }
     }
@@ -73,9 +75,10 @@ fn read_entry<'a>(model: &Model<'a>, signature: Option<Signature<'a>>, budget: &
         let tensor = entry("tensor", subgraph.tensors(), index)?;
         let info = tensors::info(tensor).map_err(|reason| reason.within(format_args!("input {name:?}")))?;
         let dynamic = tensor.dynamic_shape().into_iter().flatten().map(|dim| dim < 0).chain(std::iter::repeat(false));
-        inputs.push(InputInfo { name, open: dynamic.take(info.shape().rank()).collect(), info });
+        let unknown_rank = info.shape().is_empty() && !tensor.has_rank();
+        inputs.push(InputInfo { name, unknown_rank, open: dynamic.take(info.shape().rank()).collect(), info });
     }
-    let name = signature.and_then(|signature| signature.name()).unwrap_or("main").into();
+    let name = signature.and_then(|signature| signature.name()).map_or("main".into(), |name| text(Some(name)).into());
     Ok(Entry { info: SignatureInfo { name, inputs }, subgraph: index, output_names })
 }
 
@@ -91,7 +94,7 @@ fn names<'a>(
         aliases.into_iter().flatten().rev().map(|alias| (alias.tensor(), alias.name())).collect();
     let name = |(position, index): (usize, i32)| {
         let tensor = entry("tensor", subgraph.tensors(), index)?;
-        let name = aliases.get(&(index as u32)).copied().flatten().or(tensor.name()).unwrap_or_default();
+        let name = text(aliases.get(&(index as u32)).copied().flatten().or(tensor.name()));
         budget.description(tensor)?;
         budget.text(name.len())?;
         Ok(if name.is_empty() { format!("{role}{position}") } else { name.into() })
@@ -116,7 +119,8 @@ pub fn reshape_inputs(entries: &mut [Entry], shapes: &[(String, Vec<usize>)]) ->
 impl InputInfo {
     fn reshape(&mut self, dims: &[usize]) -> Result<(), String> {
         let (name, shape) = (&self.name, self.info.shape());
-        let suits = dims.len() == shape.rank() && (0..dims.len()).all(|at| self.open[at] || dims[at] == shape[at]);
+        let suits = self.unknown_rank
+            || dims.len() == shape.rank() && (0..dims.len()).all(|at| self.open[at] || dims[at] == shape[at]);
         let expected: Vec<_> =
             shape.iter().zip(&self.open).map(|(&dim, &dynamic)| if dynamic { -1 } else { dim as i64 }).collect();
         require!(suits, "input {name:?} must have shape {expected:?}, but is given {dims:?}");

@@ -30,7 +30,7 @@ pub fn encoding(tensor: schema::Tensor<'_>) -> Result<Encoding> {
         Element::FLOAT32 => DataType::F32,
         Element::FLOAT16 => DataType::F16,
         Element::INT8 | Element::INT4 | Element::INT2 => DataType::I8,
-        Element::UINT8 => DataType::U8,
+        Element::UINT8 | Element::UINT4 => DataType::U8,
         Element::INT16 => DataType::I16,
         Element::INT32 => DataType::I32,
         Element::INT64 => DataType::I64,
@@ -69,7 +69,7 @@ pub fn quant_params(tensor: schema::Tensor<'_>) -> Result<Vec<QuantParams>> {
 /// A constant shares its bytes with the file, unless they are sparse, unaligned or narrower than a byte.
 pub fn constant(tensor: schema::Tensor<'_>, bytes: Buffer, budget: &ParseBudget) -> Result<Tensor> {
     let info = info(tensor)?;
-    let packed = matches!(tensor.element(), Element::INT4 | Element::INT2);
+    let packed = packed_range(tensor.element()).is_some();
     if tensor.sparsity().is_some() {
         budget.tensor(&info, sparse::SCRATCH_BYTES)?;
     } else if packed || !bytes.as_ptr().addr().is_multiple_of(info.data_type().size()) {
@@ -82,13 +82,21 @@ pub fn constant(tensor: schema::Tensor<'_>, bytes: Buffer, budget: &ParseBudget)
     }
 }
 
-/// Unpacks signed numbers of a few bits each, the first of which is in a byte's lowest bits.
+/// The least and the greatest value of a type that is narrower than a byte.
+pub fn packed_range(element: Element) -> Option<[i64; 2]> {
+    match element {
+        Element::INT2 => Some([-2, 1]),
+        Element::INT4 => Some([-8, 7]),
+        Element::UINT4 => Some([0, 15]),
+        _ => None,
+    }
+}
+
+/// Unpacks numbers of a few bits each, the first of which is in a byte's lowest bits.
 pub fn widened(element: Element, packed: Buffer, count: usize) -> Buffer {
-    let bits: u8 = match element {
-        Element::INT4 => 4,
-        Element::INT2 => 2,
-        _ => return packed,
-    };
-    let unpack = |&byte: &u8| (1..=8 / bits).map(move |place| ((byte << (8 - place * bits)) as i8 >> (8 - bits)) as u8);
+    let Some([least, greatest]) = packed_range(element) else { return packed };
+    let bits = (greatest - least).count_ones() as u8;
+    let extend = move |top: u8| if least < 0 { (top as i8 >> (8 - bits)) as u8 } else { top >> (8 - bits) };
+    let unpack = |&byte: &u8| (1..=8 / bits).map(move |place| extend(byte << (8 - place * bits)));
     packed.iter().flat_map(unpack).take(count).collect::<Vec<_>>().into()
 }

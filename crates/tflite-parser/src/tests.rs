@@ -26,7 +26,7 @@ fn model(tensors: &[Tensor<'_>], operators: &[Operator<'_>]) -> Vec<u8> {
         let tensor = schema::TensorArgs {
             shape: Some(file.create_vector_from_iter(shape.iter().map(|dim| dim.abs()))),
             dynamic_shape: Some(file.create_vector(shape)),
-            name: Some(file.create_string(&format!("t{index}"))),
+            name: Some(file.create_vector(format!("t{index}").as_bytes())),
             blob: blobs.len() as u32,
             element,
             ..Default::default()

@@ -2259,11 +2259,11 @@ impl<'a> Signature<'a> {
     unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<Alias>>>>(Signature::VT_OUTPUTS, None)}
   }
   #[inline]
-  pub fn name(&self) -> Option<&'a str> {
+  pub fn name(&self) -> Option<::flatbuffers::Vector<'a, u8>> {
     // Safety:
     // Created from valid Table for this object
     // which contains a valid value in this slot
-    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<&str>>(Signature::VT_NAME, None)}
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, u8>>>(Signature::VT_NAME, None)}
   }
   #[inline]
   pub fn subgraph(&self) -> u32 {
@@ -2282,7 +2282,7 @@ impl ::flatbuffers::Verifiable for Signature<'_> {
     v.visit_table(pos)?
      .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, ::flatbuffers::ForwardsUOffset<Alias>>>>("inputs", Self::VT_INPUTS, false)?
      .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, ::flatbuffers::ForwardsUOffset<Alias>>>>("outputs", Self::VT_OUTPUTS, false)?
-     .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("name", Self::VT_NAME, false)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, u8>>>("name", Self::VT_NAME, false)?
      .visit_field::<u32>("subgraph", Self::VT_SUBGRAPH, false)?
      .finish();
     Ok(())
@@ -2291,7 +2291,7 @@ impl ::flatbuffers::Verifiable for Signature<'_> {
 pub struct SignatureArgs<'a> {
     pub inputs: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<Alias<'a>>>>>,
     pub outputs: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<Alias<'a>>>>>,
-    pub name: Option<::flatbuffers::WIPOffset<&'a str>>,
+    pub name: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, u8>>>,
     pub subgraph: u32,
 }
 impl<'a> Default for SignatureArgs<'a> {
@@ -2320,7 +2320,7 @@ impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> SignatureBuilder<'a, 'b, A> {
     self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(Signature::VT_OUTPUTS, outputs);
   }
   #[inline]
-  pub fn add_name(&mut self, name: ::flatbuffers::WIPOffset<&'b  str>) {
+  pub fn add_name(&mut self, name: ::flatbuffers::WIPOffset<::flatbuffers::Vector<'b , u8>>) {
     self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(Signature::VT_NAME, name);
   }
   #[inline]
@@ -2388,11 +2388,11 @@ impl<'a> Alias<'a> {
 
 
   #[inline]
-  pub fn name(&self) -> Option<&'a str> {
+  pub fn name(&self) -> Option<::flatbuffers::Vector<'a, u8>> {
     // Safety:
     // Created from valid Table for this object
     // which contains a valid value in this slot
-    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<&str>>(Alias::VT_NAME, None)}
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, u8>>>(Alias::VT_NAME, None)}
   }
   #[inline]
   pub fn tensor(&self) -> u32 {
@@ -2409,14 +2409,14 @@ impl ::flatbuffers::Verifiable for Alias<'_> {
     v: &mut ::flatbuffers::Verifier, pos: usize
   ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
     v.visit_table(pos)?
-     .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("name", Self::VT_NAME, false)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, u8>>>("name", Self::VT_NAME, false)?
      .visit_field::<u32>("tensor", Self::VT_TENSOR, false)?
      .finish();
     Ok(())
   }
 }
 pub struct AliasArgs<'a> {
-    pub name: Option<::flatbuffers::WIPOffset<&'a str>>,
+    pub name: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, u8>>>,
     pub tensor: u32,
 }
 impl<'a> Default for AliasArgs<'a> {
@@ -2435,7 +2435,7 @@ pub struct AliasBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
 }
 impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> AliasBuilder<'a, 'b, A> {
   #[inline]
-  pub fn add_name(&mut self, name: ::flatbuffers::WIPOffset<&'b  str>) {
+  pub fn add_name(&mut self, name: ::flatbuffers::WIPOffset<::flatbuffers::Vector<'b , u8>>) {
     self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(Alias::VT_NAME, name);
   }
   #[inline]
@@ -2636,6 +2636,7 @@ impl<'a> Tensor<'a> {
   pub const VT_IS_VARIABLE: ::flatbuffers::VOffsetT = 14;
   pub const VT_SPARSITY: ::flatbuffers::VOffsetT = 16;
   pub const VT_DYNAMIC_SHAPE: ::flatbuffers::VOffsetT = 18;
+  pub const VT_HAS_RANK: ::flatbuffers::VOffsetT = 20;
 
   #[inline]
   pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
@@ -2653,6 +2654,7 @@ impl<'a> Tensor<'a> {
     if let Some(x) = args.name { builder.add_name(x); }
     builder.add_blob(args.blob);
     if let Some(x) = args.shape { builder.add_shape(x); }
+    builder.add_has_rank(args.has_rank);
     builder.add_is_variable(args.is_variable);
     builder.add_element(args.element);
     builder.finish()
@@ -2681,11 +2683,11 @@ impl<'a> Tensor<'a> {
     unsafe { self._tab.get::<u32>(Tensor::VT_BLOB, Some(0)).unwrap()}
   }
   #[inline]
-  pub fn name(&self) -> Option<&'a str> {
+  pub fn name(&self) -> Option<::flatbuffers::Vector<'a, u8>> {
     // Safety:
     // Created from valid Table for this object
     // which contains a valid value in this slot
-    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<&str>>(Tensor::VT_NAME, None)}
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, u8>>>(Tensor::VT_NAME, None)}
   }
   #[inline]
   pub fn quantization(&self) -> Option<Quantization<'a>> {
@@ -2715,6 +2717,13 @@ impl<'a> Tensor<'a> {
     // which contains a valid value in this slot
     unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, i32>>>(Tensor::VT_DYNAMIC_SHAPE, None)}
   }
+  #[inline]
+  pub fn has_rank(&self) -> bool {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<bool>(Tensor::VT_HAS_RANK, Some(false)).unwrap()}
+  }
 }
 
 impl ::flatbuffers::Verifiable for Tensor<'_> {
@@ -2726,11 +2735,12 @@ impl ::flatbuffers::Verifiable for Tensor<'_> {
      .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, i32>>>("shape", Self::VT_SHAPE, false)?
      .visit_field::<Element>("element", Self::VT_ELEMENT, false)?
      .visit_field::<u32>("blob", Self::VT_BLOB, false)?
-     .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("name", Self::VT_NAME, false)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, u8>>>("name", Self::VT_NAME, false)?
      .visit_field::<::flatbuffers::ForwardsUOffset<Quantization>>("quantization", Self::VT_QUANTIZATION, false)?
      .visit_field::<bool>("is_variable", Self::VT_IS_VARIABLE, false)?
      .visit_field::<::flatbuffers::ForwardsUOffset<Sparsity>>("sparsity", Self::VT_SPARSITY, false)?
      .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, i32>>>("dynamic_shape", Self::VT_DYNAMIC_SHAPE, false)?
+     .visit_field::<bool>("has_rank", Self::VT_HAS_RANK, false)?
      .finish();
     Ok(())
   }
@@ -2739,11 +2749,12 @@ pub struct TensorArgs<'a> {
     pub shape: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, i32>>>,
     pub element: Element,
     pub blob: u32,
-    pub name: Option<::flatbuffers::WIPOffset<&'a str>>,
+    pub name: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, u8>>>,
     pub quantization: Option<::flatbuffers::WIPOffset<Quantization<'a>>>,
     pub is_variable: bool,
     pub sparsity: Option<::flatbuffers::WIPOffset<Sparsity<'a>>>,
     pub dynamic_shape: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, i32>>>,
+    pub has_rank: bool,
 }
 impl<'a> Default for TensorArgs<'a> {
   #[inline]
@@ -2757,6 +2768,7 @@ impl<'a> Default for TensorArgs<'a> {
       is_variable: false,
       sparsity: None,
       dynamic_shape: None,
+      has_rank: false,
     }
   }
 }
@@ -2779,7 +2791,7 @@ impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> TensorBuilder<'a, 'b, A> {
     self.fbb_.push_slot::<u32>(Tensor::VT_BLOB, blob, 0);
   }
   #[inline]
-  pub fn add_name(&mut self, name: ::flatbuffers::WIPOffset<&'b  str>) {
+  pub fn add_name(&mut self, name: ::flatbuffers::WIPOffset<::flatbuffers::Vector<'b , u8>>) {
     self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(Tensor::VT_NAME, name);
   }
   #[inline]
@@ -2797,6 +2809,10 @@ impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> TensorBuilder<'a, 'b, A> {
   #[inline]
   pub fn add_dynamic_shape(&mut self, dynamic_shape: ::flatbuffers::WIPOffset<::flatbuffers::Vector<'b , i32>>) {
     self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(Tensor::VT_DYNAMIC_SHAPE, dynamic_shape);
+  }
+  #[inline]
+  pub fn add_has_rank(&mut self, has_rank: bool) {
+    self.fbb_.push_slot::<bool>(Tensor::VT_HAS_RANK, has_rank, false);
   }
   #[inline]
   pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> TensorBuilder<'a, 'b, A> {
@@ -2824,6 +2840,7 @@ impl ::core::fmt::Debug for Tensor<'_> {
       ds.field("is_variable", &self.is_variable());
       ds.field("sparsity", &self.sparsity());
       ds.field("dynamic_shape", &self.dynamic_shape());
+      ds.field("has_rank", &self.has_rank());
       ds.finish()
   }
 }
@@ -4075,6 +4092,8 @@ impl<'a> Operator<'a> {
   pub const VT_OPTIONS: ::flatbuffers::VOffsetT = 12;
   pub const VT_CUSTOM_OPTIONS: ::flatbuffers::VOffsetT = 14;
   pub const VT_INTERMEDIATES: ::flatbuffers::VOffsetT = 20;
+  pub const VT_CUSTOM_OFFSET: ::flatbuffers::VOffsetT = 22;
+  pub const VT_CUSTOM_SIZE: ::flatbuffers::VOffsetT = 24;
   pub const VT_MORE_OPTIONS_TYPE: ::flatbuffers::VOffsetT = 26;
   pub const VT_MORE_OPTIONS: ::flatbuffers::VOffsetT = 28;
 
@@ -4088,6 +4107,8 @@ impl<'a> Operator<'a> {
     args: &'args OperatorArgs<'args>
   ) -> ::flatbuffers::WIPOffset<Operator<'bldr>> {
     let mut builder = OperatorBuilder::new(_fbb);
+    builder.add_custom_size(args.custom_size);
+    builder.add_custom_offset(args.custom_offset);
     if let Some(x) = args.more_options { builder.add_more_options(x); }
     if let Some(x) = args.intermediates { builder.add_intermediates(x); }
     if let Some(x) = args.custom_options { builder.add_custom_options(x); }
@@ -4149,6 +4170,20 @@ impl<'a> Operator<'a> {
     // Created from valid Table for this object
     // which contains a valid value in this slot
     unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, i32>>>(Operator::VT_INTERMEDIATES, None)}
+  }
+  #[inline]
+  pub fn custom_offset(&self) -> u64 {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<u64>(Operator::VT_CUSTOM_OFFSET, Some(0)).unwrap()}
+  }
+  #[inline]
+  pub fn custom_size(&self) -> u64 {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<u64>(Operator::VT_CUSTOM_SIZE, Some(0)).unwrap()}
   }
   #[inline]
   pub fn more_options_type(&self) -> MoreOptions {
@@ -4882,6 +4917,8 @@ impl ::flatbuffers::Verifiable for Operator<'_> {
      })?
      .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, u8>>>("custom_options", Self::VT_CUSTOM_OPTIONS, false)?
      .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, i32>>>("intermediates", Self::VT_INTERMEDIATES, false)?
+     .visit_field::<u64>("custom_offset", Self::VT_CUSTOM_OFFSET, false)?
+     .visit_field::<u64>("custom_size", Self::VT_CUSTOM_SIZE, false)?
      .visit_optional_union::<MoreOptions, _>("more_options_type", Self::VT_MORE_OPTIONS_TYPE, "more_options", Self::VT_MORE_OPTIONS, false, |key, v, pos| {
         match key {
           MoreOptions::ScatterOptions => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<ScatterOptions>>("MoreOptions::ScatterOptions", pos),
@@ -4903,6 +4940,8 @@ pub struct OperatorArgs<'a> {
     pub options: Option<::flatbuffers::WIPOffset<::flatbuffers::UnionWIPOffset>>,
     pub custom_options: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, u8>>>,
     pub intermediates: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, i32>>>,
+    pub custom_offset: u64,
+    pub custom_size: u64,
     pub more_options_type: MoreOptions,
     pub more_options: Option<::flatbuffers::WIPOffset<::flatbuffers::UnionWIPOffset>>,
 }
@@ -4917,6 +4956,8 @@ impl<'a> Default for OperatorArgs<'a> {
       options: None,
       custom_options: None,
       intermediates: None,
+      custom_offset: 0,
+      custom_size: 0,
       more_options_type: MoreOptions::NONE,
       more_options: None,
     }
@@ -4955,6 +4996,14 @@ impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> OperatorBuilder<'a, 'b, A> {
   #[inline]
   pub fn add_intermediates(&mut self, intermediates: ::flatbuffers::WIPOffset<::flatbuffers::Vector<'b , i32>>) {
     self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(Operator::VT_INTERMEDIATES, intermediates);
+  }
+  #[inline]
+  pub fn add_custom_offset(&mut self, custom_offset: u64) {
+    self.fbb_.push_slot::<u64>(Operator::VT_CUSTOM_OFFSET, custom_offset, 0);
+  }
+  #[inline]
+  pub fn add_custom_size(&mut self, custom_size: u64) {
+    self.fbb_.push_slot::<u64>(Operator::VT_CUSTOM_SIZE, custom_size, 0);
   }
   #[inline]
   pub fn add_more_options_type(&mut self, more_options_type: MoreOptions) {
@@ -5274,6 +5323,8 @@ impl ::core::fmt::Debug for Operator<'_> {
       };
       ds.field("custom_options", &self.custom_options());
       ds.field("intermediates", &self.intermediates());
+      ds.field("custom_offset", &self.custom_offset());
+      ds.field("custom_size", &self.custom_size());
       ds.field("more_options_type", &self.more_options_type());
       match self.more_options_type() {
         MoreOptions::ScatterOptions => {

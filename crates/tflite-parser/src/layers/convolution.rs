@@ -7,7 +7,7 @@ use ulna_core::layers::{
 use ulna_core::{Layer, ValueId};
 
 use crate::error::Result;
-use crate::operator::{Op, clamp};
+use crate::operator::Op;
 use crate::schema::{Operator, Padding};
 
 /// The geometry of a window, from the outermost spatial axis to the innermost.
@@ -53,8 +53,8 @@ pub fn convolution_2d(op: &mut Op<'_, '_>) -> Result<()> {
     let dilation = [options.dilation_y(), options.dilation_x()];
     let Window { stride, dilation, padding } =
         Window::new(options.padding(), plane(op, 0)?, plane(op, 1)?, stride, dilation)?;
-    let layer = Convolution2d::new().stride(stride).dilation(dilation).padding(padding).clamp(clamp(options.fused())?);
-    emit_weighted(op, layer, [0, 1, 2])
+    let layer = Convolution2d::new().stride(stride).dilation(dilation).padding(padding);
+    op.with_fused(options.fused(), |op, clamp| emit_weighted(op, layer.clamp(clamp), [0, 1, 2]))
 }
 
 pub fn depthwise(op: &mut Op<'_, '_>) -> Result<()> {
@@ -64,7 +64,7 @@ pub fn depthwise(op: &mut Op<'_, '_>) -> Result<()> {
     let Window { stride, dilation, padding } =
         Window::new(options.padding(), plane(op, 0)?, plane(op, 1)?, stride, dilation)?;
     let layer = DepthwiseConvolution2d::new().stride(stride).dilation(dilation).padding(padding);
-    emit_weighted(op, layer.clamp(clamp(options.fused())?), [0, 1, 2])
+    op.with_fused(options.fused(), |op, clamp| emit_weighted(op, layer.clamp(clamp), [0, 1, 2]))
 }
 
 pub fn convolution_3d(op: &mut Op<'_, '_>) -> Result<()> {
@@ -74,8 +74,8 @@ pub fn convolution_3d(op: &mut Op<'_, '_>) -> Result<()> {
     let stride = [options.stride_z(), options.stride_y(), options.stride_x()];
     let dilation = [options.dilation_z(), options.dilation_y(), options.dilation_x()];
     let Window { stride, dilation, padding } = Window::new(options.padding(), extent, size, stride, dilation)?;
-    let layer = Convolution3d::new().stride(stride).dilation(dilation).padding(padding).clamp(clamp(options.fused())?);
-    emit_weighted(op, layer, [0, 1, 2])
+    let layer = Convolution3d::new().stride(stride).dilation(dilation).padding(padding);
+    op.with_fused(options.fused(), |op, clamp| emit_weighted(op, layer.clamp(clamp), [0, 1, 2]))
 }
 
 /// Operands: the result's shape, filter, input, bias. The padding is that of a convolution from result to input.
@@ -93,12 +93,12 @@ pub fn transposed(op: &mut Op<'_, '_>) -> Result<()> {
     };
     require!([source(0), source(1)] == input, "a result of {extent:?} does not come from an input of {input:?}");
     let layer = TransposeConvolution2d::new().stride(stride).padding(padding).output_size(Some(extent));
-    emit_weighted(op, layer.clamp(clamp(options.fused())?), [2, 1, 3])
+    op.with_fused(options.fused(), |op, clamp| emit_weighted(op, layer.clamp(clamp), [2, 1, 3]))
 }
 
 /// The options are three integers: 1 for SAME padding or 2 for VALID, then the strides along width and height.
 pub fn media_pipe_transposed(op: &mut Op<'_, '_>) -> Result<()> {
-    let (words, _) = op.table.custom_options().unwrap_or_default().bytes().as_chunks();
+    let (words, _) = op.custom_options()?.as_chunks();
     let [rule, stride_x, stride_y] = words.first_chunk().ok_or("its options are missing")?.map(i32::from_le_bytes);
     let stride = positive("stride", [stride_y, stride_x])?;
     let input = plane(op, 0)?;
@@ -121,9 +121,8 @@ pub fn pool(op: &mut Op<'_, '_>, algorithm: PoolingAlgorithm) -> Result<()> {
     {
         return op.emit(Fill::new(vec![batch, height.div_ceil(stride[0]), width.div_ceil(stride[1]), channels]), &[]);
     }
-    let pooled = op.add(
-        Pooling2d::new(algorithm, size).stride(stride).padding(padding).clamp(clamp(options.fused())?),
-        &[input],
-    )?;
-    op.emit_stored(pooled)
+    op.with_fused(options.fused(), |op, clamp| {
+        let pooled = op.add(Pooling2d::new(algorithm, size).stride(stride).padding(padding).clamp(clamp), &[input])?;
+        op.emit_stored(pooled)
+    })
 }

@@ -6,7 +6,7 @@ use crate::operator::Op;
 use crate::tensors::size;
 
 pub fn post_process(op: &mut Op<'_, '_>) -> Result<()> {
-    let bytes = op.table.custom_options().unwrap_or_default().bytes();
+    let bytes = op.custom_options()?;
     let options = flexbuffer::numbers(bytes).ok_or("its options are not a FlexBuffer map")?;
     let option = |name: &str| options.get(name).copied().ok_or_else(|| format!("option {name} is missing"));
     let count = |name| size(option(name)? as i64);

@@ -1,11 +1,13 @@
+use ulna_core::DataType;
 use ulna_core::layers::{
-    Activation, ActivationFunction, BinaryOperation, Comparison, ComparisonOperation, ElementwiseBinary,
+    Activation, ActivationFunction, BinaryOperation, Cast, Comparison, ComparisonOperation, ElementwiseBinary,
     ElementwiseUnary, FakeQuantization, Reshape, Select, UnaryOperation,
 };
 
 use crate::error::Result;
-use crate::operator::{Op, clamp};
+use crate::operator::Op;
 use crate::schema::{Fused, FusedOptions, Operator};
+use crate::tensors::packed_range;
 
 pub fn activation(op: &mut Op<'_, '_>, function: ActivationFunction) -> Result<()> {
     op.emit_first(Activation::new(function), 1)
@@ -36,10 +38,17 @@ pub fn binary(op: &mut Op<'_, '_>, operation: BinaryOperation) -> Result<()> {
 }
 
 pub fn arithmetic(op: &mut Op<'_, '_>, operation: BinaryOperation, options: Option<FusedOptions<'_>>) -> Result<()> {
-    op.emit_first(
-        ElementwiseBinary::new(operation).clamp(clamp(options.map_or(Fused::NONE, |options| options.fused()))?),
-        2,
-    )
+    let fused = options.map_or(Fused::NONE, |options| options.fused());
+    op.with_fused(fused, |op, clamp| op.emit_first(ElementwiseBinary::new(operation).clamp(clamp), 2))
+}
+
+pub fn cast(op: &mut Op<'_, '_>) -> Result<()> {
+    let mut input = op.input(0)?;
+    // Floats saturate on their way into the byte that holds a narrower type, where integers would wrap round.
+    if packed_range(op.declared(0)?.element()).is_some() {
+        input = op.cast(input, DataType::F32)?;
+    }
+    op.emit(Cast::new(), &[input])
 }
 
 pub fn add_n(op: &mut Op<'_, '_>) -> Result<()> {
@@ -59,7 +68,7 @@ pub fn select(op: &mut Op<'_, '_>, by_rows: bool) -> Result<()> {
     let mut operands = [op.input(0)?, op.input(1)?, op.input(2)?];
     let rank = op.shape(1)?.rank();
     if let (true, [count], 2..) = (by_rows, &*op.shape(0)?, rank) {
-        operands[0] = op.add(Reshape::new([vec![*count], vec![1; rank - 1]].concat()), &operands[..1])?;
+        operands[0] = op.reshape(operands[0], [vec![*count], vec![1; rank - 1]].concat())?;
     }
     // Of single elements, LiteRT gives a result of the rank that the file declares.
     if operands.iter().all(|&operand| op.info(operand).elements() == 1) {

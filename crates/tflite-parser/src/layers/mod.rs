@@ -12,6 +12,7 @@ mod normalization;
 mod recurrent;
 mod reduction;
 mod shapes;
+mod slicing;
 mod stablehlo;
 
 use std::collections::BTreeSet;
@@ -48,7 +49,7 @@ fn builtin(builtin: Builtin) -> Option<Translate> {
         Builtin::BROADCAST_TO => movement::broadcast_to,
         // Its subgraph has already given the variables their initial values.
         Builtin::CALL_ONCE => |_| Ok(()),
-        Builtin::CAST => |op| op.emit_first(Cast::new(), 1),
+        Builtin::CAST => elementwise::cast,
         Builtin::CEIL => |op| unary(op, UnaryOperation::Ceil),
         Builtin::CONCATENATION => joining::concat,
         Builtin::CONV_2D => convolution::convolution_2d,
@@ -137,7 +138,7 @@ fn builtin(builtin: Builtin) -> Option<Translate> {
         Builtin::SHAPE => shapes::shape,
         Builtin::SIGN => |op| unary(op, UnaryOperation::Sign),
         Builtin::SIN => |op| unary(op, UnaryOperation::Sin),
-        Builtin::SLICE => indexing::slice,
+        Builtin::SLICE => slicing::slice,
         Builtin::SOFTMAX => normalization::softmax,
         Builtin::SPACE_TO_BATCH_ND => movement::space_to_batch,
         Builtin::SPACE_TO_DEPTH => movement::space_to_depth,
@@ -151,7 +152,7 @@ fn builtin(builtin: Builtin) -> Option<Translate> {
         Builtin::STABLEHLO_PAD => stablehlo::pad,
         Builtin::STABLEHLO_REDUCE_WINDOW => stablehlo::reduce_window,
         Builtin::STABLEHLO_SCATTER => stablehlo::scatter,
-        Builtin::STRIDED_SLICE => indexing::strided_slice,
+        Builtin::STRIDED_SLICE => slicing::strided_slice,
         Builtin::SUB => |op| arithmetic(op, BinaryOperation::Sub, op.table.options_as_sub()),
         Builtin::SUM => |op| reduction::reduce(op, ReduceOperation::Sum),
         Builtin::SVDF => recurrent::svdf,
@@ -202,7 +203,7 @@ pub fn translate(kind: Kind<'_>, op: &mut Op<'_, '_>) -> Result<()> {
         return translate(op);
     }
     let outputs = (0..op.output_count()).map(|position| op.declared_info(position)).collect::<Result<_>>()?;
-    let options = op.table.custom_options().unwrap_or_default().bytes().to_vec();
+    let options = op.custom_options()?.to_vec();
     let (name, inputs) = (kind.to_string(), op.inputs()?);
     op.builder.budget().text(name.len())?;
     op.emit(StandIn::new(name, outputs).options(options), &inputs)

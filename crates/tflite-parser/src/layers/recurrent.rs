@@ -1,10 +1,10 @@
 use ulna_core::ValueId;
-use ulna_core::layers::{Activation, ActivationFunction, Lstm, Svdf};
+use ulna_core::layers::{Lstm, Svdf};
 
 use crate::error::Result;
 use crate::model::entry;
-use crate::operator::{Op, clamp};
-use crate::schema::{Fused, Operator};
+use crate::operator::{Op, activation};
+use crate::schema::Operator;
 use crate::tensors;
 
 // Where an LSTM's operands are. Each run has the input, forget, cell and output gates; peepholes lack the cell's.
@@ -32,13 +32,6 @@ pub fn single_lstm(op: &mut Op<'_, '_>) -> Result<()> {
     require!(!options.basic(), "the basic kernel is not supported");
     let layer = Lstm::new().cell_clip(options.cell_clip()).projection_clip(options.projection_clip());
     lstm(op, layer.activation(activation(options.fused())?).asymmetric_inputs(options.asymmetric()))
-}
-
-fn activation(fused: Fused) -> Result<Activation> {
-    Ok(match fused {
-        Fused::TANH => Activation::new(ActivationFunction::TanH),
-        _ => clamp(fused).map(|range| Activation::bounded_relu(range.min, range.max))?,
-    })
 }
 
 fn lstm(op: &mut Op<'_, '_>, layer: Lstm) -> Result<()> {
@@ -92,12 +85,13 @@ pub fn svdf(op: &mut Op<'_, '_>) -> Result<()> {
     let [batch, _] = op.dims(0)?;
     let mut operands = vec![op.input(0)?, op.weights(1, 0)?, op.weights(2, 0)?, state(op, 4, batch)?];
     operands.extend(op.optional(3)?);
-    let layer = Svdf::new(tensors::size(options.rank())?)
-        .clamp(clamp(options.fused())?)
-        .asymmetric_inputs(options.asymmetric());
-    let results = op.add_node(layer, &operands, &[op.encoding(0)?, op.info(operands[3]).encoding().clone()])?;
-    update(op, 4, results[1])?;
-    op.finish([results[0]])
+    let layer = Svdf::new(tensors::size(options.rank())?).asymmetric_inputs(options.asymmetric());
+    op.with_fused(options.fused(), |op, clamp| {
+        let encodings = [op.encoding(0)?, op.info(operands[3]).encoding().clone()];
+        let results = op.add_node(layer.clamp(clamp), &operands, &encodings)?;
+        update(op, 4, results[1])?;
+        op.finish([results[0]])
+    })
 }
 
 /// An operand that the operator writes to. It has a row for each entry of the batch, also if the user chose another.

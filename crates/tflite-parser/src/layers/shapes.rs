@@ -5,7 +5,7 @@ use ulna_core::{DataType, Tensor, TensorInfo};
 
 use crate::error::Result;
 use crate::operator::{Op, resolve};
-use crate::tensors::size;
+use crate::tensors::sizes;
 
 pub fn shape(op: &mut Op<'_, '_>) -> Result<()> {
     let dims: Vec<_> = op.shape(0)?.iter().map(|&dim| dim as i64).collect();
@@ -73,12 +73,14 @@ pub fn reshape(op: &mut Op<'_, '_>) -> Result<()> {
         _ => op.integers(1)?,
     };
     let shape = op.shape(0)?;
-    let known = target
-        .iter()
-        .filter(|&&dim| dim != -1)
-        .try_fold(1usize, |count, &dim| size(dim).map(|dim| count.saturating_mul(dim)))?;
     require!(target.iter().filter(|&&dim| dim == -1).count() <= 1, "shape {target:?} has more than one -1");
-    let dims = target.iter().map(|&dim| if dim == -1 { shape.elements() / known.max(1) } else { dim as usize });
+    let known = sizes(target.iter().copied().filter(|&dim| dim != -1))?;
+    // Where both shapes are empty, the -1 is what makes their other dimensions match.
+    let count = |dims: &[usize]| {
+        let counted = dims.iter().map(|&dim| if known.contains(&0) { dim.max(1) } else { dim });
+        counted.fold(1usize, usize::saturating_mul)
+    };
+    let dims = target.iter().map(|&dim| if dim == -1 { count(&shape) / count(&known) } else { dim as usize });
     op.emit_first(Reshape::new(dims.collect()), 1)
 }
 
