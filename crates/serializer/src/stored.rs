@@ -297,7 +297,7 @@ macro_rules! choices {
 }
 
 choices! {
-    ActivationFunction ArgMinMaxFunction BinaryOperation ComparisonOperation DataLayout LogicalBinaryOperation
-    NormalizationChannel NormalizationMethod OutputShapeRounding PaddingMethod PaddingMode PoolingAlgorithm
-    ReduceOperation ResizeMethod ScatterNdFunction UnaryOperation
+    ActivationFunction ArgMinMaxFunction BinaryOperation ComparisonOperation DataLayout Distribution
+    LogicalBinaryOperation NormalizationChannel NormalizationMethod OutputShapeRounding PaddingMethod PaddingMode
+    PoolingAlgorithm ReduceOperation ResizeMethod ScatterNdFunction UnaryOperation
 }

@@ -35,7 +35,12 @@ impl ParseBudget {
     /// Counts the operators of a subgraph that is called from `depth` others.
     pub fn call(&self, index: u32, depth: usize, operators: usize) -> Result<()> {
         self.limits.check(Limit::Nesting, depth as u64, format_args!("subgraph {index}"))?;
-        self.layers.set(self.layers.get().saturating_add(operators.max(1)));
+        self.layers(operators.max(1))
+    }
+
+    /// Counts layers that are about to be added.
+    pub fn layers(&self, count: usize) -> Result<()> {
+        self.layers.set(self.layers.get().saturating_add(count));
         Ok(self.limits.check(Limit::Layers, self.layers.get() as u64, "the model")?)
     }
 

@@ -21,6 +21,7 @@ const SMALL: usize = 64;
 pub struct Translation<'a> {
     model: &'a Model<'a>,
     budget: &'a ParseBudget,
+    seed: Option<u64>,
     /// What CALL_ONCE puts in each variable.
     initial: BTreeMap<String, Tensor>,
     /// The subgraphs that are being called, outermost first.
@@ -29,8 +30,13 @@ pub struct Translation<'a> {
 
 impl<'a> Translation<'a> {
     /// Runs the subgraphs that are to be called once.
-    pub fn new(model: &'a Model<'a>, operators: &[Operator<'a>], budget: &'a ParseBudget) -> Result<Self> {
-        let fresh = |initial| Self { model, budget, initial, calls: RefCell::default() };
+    pub fn new(
+        model: &'a Model<'a>,
+        operators: &[Operator<'a>],
+        budget: &'a ParseBudget,
+        seed: Option<u64>,
+    ) -> Result<Self> {
+        let fresh = |initial| Self { model, budget, seed, initial, calls: RefCell::default() };
         let setup = fresh(BTreeMap::new());
         let mut builder = Builder { evaluates_all: true, ..Builder::new(&setup) };
         for options in operators.iter().filter_map(Operator::options_as_call_once_options) {
@@ -144,6 +150,16 @@ impl<'a> Builder<'a> {
 
     pub fn budget(&self) -> &'a ParseBudget {
         self.translation.budget
+    }
+
+    /// The user's seed for random operators.
+    pub fn seed(&self) -> Option<u64> {
+        self.translation.seed
+    }
+
+    /// Whether this translates what CALL_ONCE runs, all of which is evaluated.
+    pub fn evaluates_all(&self) -> bool {
+        self.evaluates_all
     }
 
     pub fn checkpoint(&self) -> Result<Checkpoint> {

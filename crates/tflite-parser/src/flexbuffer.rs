@@ -4,6 +4,9 @@
 use std::collections::BTreeMap;
 use std::ffi::CStr;
 
+use crate::error::Result;
+use crate::tensors::size;
+
 const INT: u8 = 1;
 const UINT: u8 = 2;
 const FLOAT: u8 = 3;
@@ -12,8 +15,38 @@ const BOOL: u8 = 26;
 /// Keys may overlap, so without a bound a few bytes could stand for any amount of text.
 const LONGEST_KEY: usize = 64;
 
+/// The options that are numbers or bools, by name.
+pub struct Options<'a>(BTreeMap<&'a str, f64>);
+
+impl<'a> Options<'a> {
+    pub fn read(bytes: &'a [u8]) -> Result<Self> {
+        Ok(Self(numbers(bytes).ok_or("its options are not a FlexBuffer map")?))
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.0.contains_key(name)
+    }
+
+    /// False if it is left out.
+    pub fn flag(&self, name: &str) -> bool {
+        self.0.get(name).is_some_and(|&value| value != 0.0)
+    }
+
+    pub fn float(&self, name: &str) -> Result<f32> {
+        self.number(name).map(|value| value as f32)
+    }
+
+    pub fn size(&self, name: &str) -> Result<usize> {
+        size(self.number(name)? as i64)
+    }
+
+    fn number(&self, name: &str) -> Result<f64> {
+        Ok(*self.0.get(name).ok_or_else(|| format!("option {name} is missing"))?)
+    }
+}
+
 /// The entries of a map that are numbers or bools; `None` if the bytes are no map.
-pub fn numbers(bytes: &[u8]) -> Option<BTreeMap<&str, f64>> {
+fn numbers(bytes: &[u8]) -> Option<BTreeMap<&str, f64>> {
     let word = |at: usize, width: usize| {
         Some(bytes.get(at..)?.get(..width)?.iter().rfold(0, |high: u64, &low| high << 8 | u64::from(low)))
     };

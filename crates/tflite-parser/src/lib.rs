@@ -57,6 +57,9 @@ pub struct ParserOptions {
     pub stand_ins: bool,
     /// Other dimensions for inputs, by name. They may differ from the file's only where those are dynamic.
     pub input_shapes: Vec<(String, Vec<usize>)>,
+    /// The seed of all random operators. Without one, each has the seed that the file gives it, or else a new one
+    /// every time the file is read.
+    pub seed: Option<u64>,
     /// How much the model may ask for.
     pub limits: Limits,
 }
@@ -78,7 +81,7 @@ pub fn parse(bytes: impl Into<Buffer>, options: &ParserOptions) -> Result<Networ
     if !options.stand_ins {
         layers::check_known(&model, &operators)?;
     }
-    let translation = Translation::new(&model, &operators, &budget)?;
+    let translation = Translation::new(&model, &operators, &budget, options.seed)?;
     let mut network = Network::new(&entries[0].info.name, translation.graph(&entries[0])?);
     for entry in &entries[1..] {
         let added = network.add_signature(&entry.info.name, translation.graph(entry)?);

@@ -34,6 +34,12 @@ impl<'a> Op<'_, 'a> {
         entry("operand", self.table.inputs(), position as i64).ok().filter(|&index| index != -1)
     }
 
+    /// An operand as the file declares it.
+    pub fn stored(&self, position: usize) -> Result<schema::Tensor<'a>> {
+        let index = self.index(position).ok_or_else(|| format!("operand {position} is missing"))?;
+        entry("tensor", self.frame.subgraph.tensors(), index)
+    }
+
     pub fn value(&mut self, position: usize) -> Result<Value> {
         let index = self.index(position).ok_or_else(|| format!("operand {position} is missing"))?;
         self.builder.value(self.frame, index)
@@ -60,8 +66,7 @@ impl<'a> Op<'_, 'a> {
     pub fn weights(&mut self, position: usize, input: usize) -> Result<ValueId> {
         let (weights, input) = (self.input(position)?, self.input(input)?);
         let info = self.info(weights);
-        let stored = entry("tensor", self.frame.subgraph.tensors(), self.index(position).unwrap_or(-1))?;
-        let mislabelled = stored.element() == Element::UINT8 && !self.info(input).is_quantized();
+        let mislabelled = self.stored(position)?.element() == Element::UINT8 && !self.info(input).is_quantized();
         let Some(quantization) = info.quantization().filter(|_| mislabelled) else { return Ok(weights) };
         let params = quantization.params().iter().map(|&params| QuantParams { zero_point: 0, ..params });
         let quantization = Quantization::per_channel(quantization.axis().unwrap_or(0), params);
@@ -184,6 +189,21 @@ impl<'a> Op<'_, 'a> {
 
     pub fn reshape(&mut self, value: ValueId, dims: impl Into<Vec<usize>>) -> Result<ValueId> {
         self.add(Reshape::new(dims.into()), &[value])
+    }
+
+    /// Applies a fused activation as a layer of its own.
+    pub fn activate(&mut self, value: ValueId, fused: Fused) -> Result<ValueId> {
+        if fused == Fused::NONE { Ok(value) } else { self.add(activation(fused)?, &[value]) }
+    }
+
+    /// An operand without its quantization, for an operator that works on the stored integers.
+    pub fn stored_numbers(&mut self, position: usize) -> Result<ValueId> {
+        let value = self.input(position)?;
+        let info = self.info(value).clone();
+        if info.quantization().is_none() {
+            return Ok(value);
+        }
+        Ok(self.add_node(Reshape::new(info.shape().to_vec()), &[value], &[info.data_type().into()])?[0])
     }
 
     /// Adds a constant whose elements are a function of their position.

@@ -87,7 +87,10 @@ fn each_refusal_names_its_cause() {
         b"TFL3".to_vec(),
         b"\x89PNG\r\n\x1a\n".to_vec(),
         relu()[..40].to_vec(),
-        model(&[FLOATS; 2], &[("WHERE", &[0], 1), ("Flex\nErf", &[0], 1), ("RNN", &[0], 1), ("RNN", &[0], 1)]),
+        model(
+            &[FLOATS; 2],
+            &[("WHERE", &[0], 1), ("Flex\nErf", &[0], 1), ("SKIP_GRAM", &[0], 1), ("SKIP_GRAM", &[0], 1)],
+        ),
         model(&[(&[2], Element::STRING, &[])], &[]),
         model(&[(&[1; 7], Element::FLOAT32, &[])], &[]),
         model(&[(&[1], Element::INT32, &[]), FLOATS], &[("RESHAPE", &[0, 0], 1)]),

@@ -1266,12 +1266,13 @@ pub const ENUM_MIN_OPTIONS: u8 = 0;
 pub const ENUM_MAX_OPTIONS: u8 = 116;
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
 #[allow(non_camel_case_types)]
-pub const ENUM_VALUES_OPTIONS: [Options; 41] = [
+pub const ENUM_VALUES_OPTIONS: [Options; 47] = [
   Options::NONE,
   Options::ConvolutionOptions,
   Options::DepthwiseOptions,
   Options::PoolOptions,
   Options::SvdfOptions,
+  Options::RnnOptions,
   Options::DenseOptions,
   Options::SoftmaxOptions,
   Options::ConcatOptions,
@@ -1288,12 +1289,15 @@ pub const ENUM_VALUES_OPTIONS: [Options; 41] = [
   Options::Sub,
   Options::Div,
   Options::SqueezeOptions,
+  Options::SequenceRnnOptions,
   Options::StridedSliceOptions,
   Options::TransposeConvolutionOptions,
   Options::FakeQuantOptions,
   Options::Pack,
   Options::OneHotOptions,
   Options::Unpack,
+  Options::BidirectionalLstmOptions,
+  Options::BidirectionalRnnOptions,
   Options::SequenceLstmOptions,
   Options::NearestOptions,
   Options::LeakyReluOptions,
@@ -1307,6 +1311,8 @@ pub const ENUM_VALUES_OPTIONS: [Options; 41] = [
   Options::CallOnceOptions,
   Options::VolumeOptions,
   Options::VariableOptions,
+  Options::RandomOptions,
+  Options::BucketOptions,
   Options::GeluOptions,
 ];
 
@@ -1320,6 +1326,7 @@ impl Options {
   pub const DepthwiseOptions: Self = Self(2);
   pub const PoolOptions: Self = Self(5);
   pub const SvdfOptions: Self = Self(6);
+  pub const RnnOptions: Self = Self(7);
   pub const DenseOptions: Self = Self(8);
   pub const SoftmaxOptions: Self = Self(9);
   pub const ConcatOptions: Self = Self(10);
@@ -1336,12 +1343,15 @@ impl Options {
   pub const Sub: Self = Self(28);
   pub const Div: Self = Self(29);
   pub const SqueezeOptions: Self = Self(30);
+  pub const SequenceRnnOptions: Self = Self(31);
   pub const StridedSliceOptions: Self = Self(32);
   pub const TransposeConvolutionOptions: Self = Self(49);
   pub const FakeQuantOptions: Self = Self(58);
   pub const Pack: Self = Self(59);
   pub const OneHotOptions: Self = Self(61);
   pub const Unpack: Self = Self(64);
+  pub const BidirectionalLstmOptions: Self = Self(69);
+  pub const BidirectionalRnnOptions: Self = Self(70);
   pub const SequenceLstmOptions: Self = Self(71);
   pub const NearestOptions: Self = Self(74);
   pub const LeakyReluOptions: Self = Self(75);
@@ -1355,6 +1365,8 @@ impl Options {
   pub const CallOnceOptions: Self = Self(103);
   pub const VolumeOptions: Self = Self(106);
   pub const VariableOptions: Self = Self(111);
+  pub const RandomOptions: Self = Self(114);
+  pub const BucketOptions: Self = Self(115);
   pub const GeluOptions: Self = Self(116);
 
   pub const ENUM_MIN: u8 = 0;
@@ -1365,6 +1377,7 @@ impl Options {
     Self::DepthwiseOptions,
     Self::PoolOptions,
     Self::SvdfOptions,
+    Self::RnnOptions,
     Self::DenseOptions,
     Self::SoftmaxOptions,
     Self::ConcatOptions,
@@ -1381,12 +1394,15 @@ impl Options {
     Self::Sub,
     Self::Div,
     Self::SqueezeOptions,
+    Self::SequenceRnnOptions,
     Self::StridedSliceOptions,
     Self::TransposeConvolutionOptions,
     Self::FakeQuantOptions,
     Self::Pack,
     Self::OneHotOptions,
     Self::Unpack,
+    Self::BidirectionalLstmOptions,
+    Self::BidirectionalRnnOptions,
     Self::SequenceLstmOptions,
     Self::NearestOptions,
     Self::LeakyReluOptions,
@@ -1400,6 +1416,8 @@ impl Options {
     Self::CallOnceOptions,
     Self::VolumeOptions,
     Self::VariableOptions,
+    Self::RandomOptions,
+    Self::BucketOptions,
     Self::GeluOptions,
   ];
   /// Returns the variant's name or "" if unknown.
@@ -1410,6 +1428,7 @@ impl Options {
       Self::DepthwiseOptions => Some("DepthwiseOptions"),
       Self::PoolOptions => Some("PoolOptions"),
       Self::SvdfOptions => Some("SvdfOptions"),
+      Self::RnnOptions => Some("RnnOptions"),
       Self::DenseOptions => Some("DenseOptions"),
       Self::SoftmaxOptions => Some("SoftmaxOptions"),
       Self::ConcatOptions => Some("ConcatOptions"),
@@ -1426,12 +1445,15 @@ impl Options {
       Self::Sub => Some("Sub"),
       Self::Div => Some("Div"),
       Self::SqueezeOptions => Some("SqueezeOptions"),
+      Self::SequenceRnnOptions => Some("SequenceRnnOptions"),
       Self::StridedSliceOptions => Some("StridedSliceOptions"),
       Self::TransposeConvolutionOptions => Some("TransposeConvolutionOptions"),
       Self::FakeQuantOptions => Some("FakeQuantOptions"),
       Self::Pack => Some("Pack"),
       Self::OneHotOptions => Some("OneHotOptions"),
       Self::Unpack => Some("Unpack"),
+      Self::BidirectionalLstmOptions => Some("BidirectionalLstmOptions"),
+      Self::BidirectionalRnnOptions => Some("BidirectionalRnnOptions"),
       Self::SequenceLstmOptions => Some("SequenceLstmOptions"),
       Self::NearestOptions => Some("NearestOptions"),
       Self::LeakyReluOptions => Some("LeakyReluOptions"),
@@ -1445,6 +1467,8 @@ impl Options {
       Self::CallOnceOptions => Some("CallOnceOptions"),
       Self::VolumeOptions => Some("VolumeOptions"),
       Self::VariableOptions => Some("VariableOptions"),
+      Self::RandomOptions => Some("RandomOptions"),
+      Self::BucketOptions => Some("BucketOptions"),
       Self::GeluOptions => Some("GeluOptions"),
       _ => None,
     }
@@ -1508,11 +1532,12 @@ pub const ENUM_MIN_MORE_OPTIONS: u8 = 0;
 pub const ENUM_MAX_MORE_OPTIONS: u8 = 21;
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
 #[allow(non_camel_case_types)]
-pub const ENUM_VALUES_MORE_OPTIONS: [MoreOptions; 5] = [
+pub const ENUM_VALUES_MORE_OPTIONS: [MoreOptions; 6] = [
   MoreOptions::NONE,
   MoreOptions::ScatterOptions,
   MoreOptions::SpreadingOptions,
   MoreOptions::WindowOptions,
+  MoreOptions::SliceGatherOptions,
   MoreOptions::CompositeOptions,
 ];
 
@@ -1525,6 +1550,7 @@ impl MoreOptions {
   pub const ScatterOptions: Self = Self(7);
   pub const SpreadingOptions: Self = Self(10);
   pub const WindowOptions: Self = Self(13);
+  pub const SliceGatherOptions: Self = Self(16);
   pub const CompositeOptions: Self = Self(21);
 
   pub const ENUM_MIN: u8 = 0;
@@ -1534,6 +1560,7 @@ impl MoreOptions {
     Self::ScatterOptions,
     Self::SpreadingOptions,
     Self::WindowOptions,
+    Self::SliceGatherOptions,
     Self::CompositeOptions,
   ];
   /// Returns the variant's name or "" if unknown.
@@ -1543,6 +1570,7 @@ impl MoreOptions {
       Self::ScatterOptions => Some("ScatterOptions"),
       Self::SpreadingOptions => Some("SpreadingOptions"),
       Self::WindowOptions => Some("WindowOptions"),
+      Self::SliceGatherOptions => Some("SliceGatherOptions"),
       Self::CompositeOptions => Some("CompositeOptions"),
       _ => None,
     }
@@ -4261,6 +4289,21 @@ impl<'a> Operator<'a> {
 
   #[inline]
   #[allow(non_snake_case)]
+  pub fn options_as_rnn_options(&self) -> Option<RnnOptions<'a>> {
+    if self.options_type() == Options::RnnOptions {
+      self.options().map(|t| {
+       // Safety:
+       // Created from a valid Table for this object
+       // Which contains a valid union in this slot
+       unsafe { RnnOptions::init_from_table(t) }
+     })
+    } else {
+      None
+    }
+  }
+
+  #[inline]
+  #[allow(non_snake_case)]
   pub fn options_as_dense_options(&self) -> Option<DenseOptions<'a>> {
     if self.options_type() == Options::DenseOptions {
       self.options().map(|t| {
@@ -4501,6 +4544,21 @@ impl<'a> Operator<'a> {
 
   #[inline]
   #[allow(non_snake_case)]
+  pub fn options_as_sequence_rnn_options(&self) -> Option<SequenceRnnOptions<'a>> {
+    if self.options_type() == Options::SequenceRnnOptions {
+      self.options().map(|t| {
+       // Safety:
+       // Created from a valid Table for this object
+       // Which contains a valid union in this slot
+       unsafe { SequenceRnnOptions::init_from_table(t) }
+     })
+    } else {
+      None
+    }
+  }
+
+  #[inline]
+  #[allow(non_snake_case)]
   pub fn options_as_strided_slice_options(&self) -> Option<StridedSliceOptions<'a>> {
     if self.options_type() == Options::StridedSliceOptions {
       self.options().map(|t| {
@@ -4583,6 +4641,36 @@ impl<'a> Operator<'a> {
        // Created from a valid Table for this object
        // Which contains a valid union in this slot
        unsafe { StackOptions::init_from_table(t) }
+     })
+    } else {
+      None
+    }
+  }
+
+  #[inline]
+  #[allow(non_snake_case)]
+  pub fn options_as_bidirectional_lstm_options(&self) -> Option<BidirectionalLstmOptions<'a>> {
+    if self.options_type() == Options::BidirectionalLstmOptions {
+      self.options().map(|t| {
+       // Safety:
+       // Created from a valid Table for this object
+       // Which contains a valid union in this slot
+       unsafe { BidirectionalLstmOptions::init_from_table(t) }
+     })
+    } else {
+      None
+    }
+  }
+
+  #[inline]
+  #[allow(non_snake_case)]
+  pub fn options_as_bidirectional_rnn_options(&self) -> Option<BidirectionalRnnOptions<'a>> {
+    if self.options_type() == Options::BidirectionalRnnOptions {
+      self.options().map(|t| {
+       // Safety:
+       // Created from a valid Table for this object
+       // Which contains a valid union in this slot
+       unsafe { BidirectionalRnnOptions::init_from_table(t) }
      })
     } else {
       None
@@ -4786,6 +4874,36 @@ impl<'a> Operator<'a> {
 
   #[inline]
   #[allow(non_snake_case)]
+  pub fn options_as_random_options(&self) -> Option<RandomOptions<'a>> {
+    if self.options_type() == Options::RandomOptions {
+      self.options().map(|t| {
+       // Safety:
+       // Created from a valid Table for this object
+       // Which contains a valid union in this slot
+       unsafe { RandomOptions::init_from_table(t) }
+     })
+    } else {
+      None
+    }
+  }
+
+  #[inline]
+  #[allow(non_snake_case)]
+  pub fn options_as_bucket_options(&self) -> Option<BucketOptions<'a>> {
+    if self.options_type() == Options::BucketOptions {
+      self.options().map(|t| {
+       // Safety:
+       // Created from a valid Table for this object
+       // Which contains a valid union in this slot
+       unsafe { BucketOptions::init_from_table(t) }
+     })
+    } else {
+      None
+    }
+  }
+
+  #[inline]
+  #[allow(non_snake_case)]
   pub fn options_as_gelu_options(&self) -> Option<GeluOptions<'a>> {
     if self.options_type() == Options::GeluOptions {
       self.options().map(|t| {
@@ -4846,6 +4964,21 @@ impl<'a> Operator<'a> {
 
   #[inline]
   #[allow(non_snake_case)]
+  pub fn more_options_as_slice_gather_options(&self) -> Option<SliceGatherOptions<'a>> {
+    if self.more_options_type() == MoreOptions::SliceGatherOptions {
+      self.more_options().map(|t| {
+       // Safety:
+       // Created from a valid Table for this object
+       // Which contains a valid union in this slot
+       unsafe { SliceGatherOptions::init_from_table(t) }
+     })
+    } else {
+      None
+    }
+  }
+
+  #[inline]
+  #[allow(non_snake_case)]
   pub fn more_options_as_composite_options(&self) -> Option<CompositeOptions<'a>> {
     if self.more_options_type() == MoreOptions::CompositeOptions {
       self.more_options().map(|t| {
@@ -4876,6 +5009,7 @@ impl ::flatbuffers::Verifiable for Operator<'_> {
           Options::DepthwiseOptions => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<DepthwiseOptions>>("Options::DepthwiseOptions", pos),
           Options::PoolOptions => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<PoolOptions>>("Options::PoolOptions", pos),
           Options::SvdfOptions => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<SvdfOptions>>("Options::SvdfOptions", pos),
+          Options::RnnOptions => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<RnnOptions>>("Options::RnnOptions", pos),
           Options::DenseOptions => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<DenseOptions>>("Options::DenseOptions", pos),
           Options::SoftmaxOptions => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<SoftmaxOptions>>("Options::SoftmaxOptions", pos),
           Options::ConcatOptions => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<ConcatOptions>>("Options::ConcatOptions", pos),
@@ -4892,12 +5026,15 @@ impl ::flatbuffers::Verifiable for Operator<'_> {
           Options::Sub => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<FusedOptions>>("Options::Sub", pos),
           Options::Div => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<FusedOptions>>("Options::Div", pos),
           Options::SqueezeOptions => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<SqueezeOptions>>("Options::SqueezeOptions", pos),
+          Options::SequenceRnnOptions => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<SequenceRnnOptions>>("Options::SequenceRnnOptions", pos),
           Options::StridedSliceOptions => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<StridedSliceOptions>>("Options::StridedSliceOptions", pos),
           Options::TransposeConvolutionOptions => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<TransposeConvolutionOptions>>("Options::TransposeConvolutionOptions", pos),
           Options::FakeQuantOptions => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<FakeQuantOptions>>("Options::FakeQuantOptions", pos),
           Options::Pack => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<StackOptions>>("Options::Pack", pos),
           Options::OneHotOptions => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<OneHotOptions>>("Options::OneHotOptions", pos),
           Options::Unpack => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<StackOptions>>("Options::Unpack", pos),
+          Options::BidirectionalLstmOptions => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<BidirectionalLstmOptions>>("Options::BidirectionalLstmOptions", pos),
+          Options::BidirectionalRnnOptions => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<BidirectionalRnnOptions>>("Options::BidirectionalRnnOptions", pos),
           Options::SequenceLstmOptions => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<SequenceLstmOptions>>("Options::SequenceLstmOptions", pos),
           Options::NearestOptions => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<NearestOptions>>("Options::NearestOptions", pos),
           Options::LeakyReluOptions => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<LeakyReluOptions>>("Options::LeakyReluOptions", pos),
@@ -4911,6 +5048,8 @@ impl ::flatbuffers::Verifiable for Operator<'_> {
           Options::CallOnceOptions => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<CallOnceOptions>>("Options::CallOnceOptions", pos),
           Options::VolumeOptions => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<VolumeOptions>>("Options::VolumeOptions", pos),
           Options::VariableOptions => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<VariableOptions>>("Options::VariableOptions", pos),
+          Options::RandomOptions => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<RandomOptions>>("Options::RandomOptions", pos),
+          Options::BucketOptions => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<BucketOptions>>("Options::BucketOptions", pos),
           Options::GeluOptions => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<GeluOptions>>("Options::GeluOptions", pos),
           _ => Ok(()),
         }
@@ -4924,6 +5063,7 @@ impl ::flatbuffers::Verifiable for Operator<'_> {
           MoreOptions::ScatterOptions => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<ScatterOptions>>("MoreOptions::ScatterOptions", pos),
           MoreOptions::SpreadingOptions => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<SpreadingOptions>>("MoreOptions::SpreadingOptions", pos),
           MoreOptions::WindowOptions => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<WindowOptions>>("MoreOptions::WindowOptions", pos),
+          MoreOptions::SliceGatherOptions => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<SliceGatherOptions>>("MoreOptions::SliceGatherOptions", pos),
           MoreOptions::CompositeOptions => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<CompositeOptions>>("MoreOptions::CompositeOptions", pos),
           _ => Ok(()),
         }
@@ -5064,6 +5204,13 @@ impl ::core::fmt::Debug for Operator<'_> {
             ds.field("options", &"InvalidFlatbuffer: Union discriminant does not match value.")
           }
         },
+        Options::RnnOptions => {
+          if let Some(x) = self.options_as_rnn_options() {
+            ds.field("options", &x)
+          } else {
+            ds.field("options", &"InvalidFlatbuffer: Union discriminant does not match value.")
+          }
+        },
         Options::DenseOptions => {
           if let Some(x) = self.options_as_dense_options() {
             ds.field("options", &x)
@@ -5176,6 +5323,13 @@ impl ::core::fmt::Debug for Operator<'_> {
             ds.field("options", &"InvalidFlatbuffer: Union discriminant does not match value.")
           }
         },
+        Options::SequenceRnnOptions => {
+          if let Some(x) = self.options_as_sequence_rnn_options() {
+            ds.field("options", &x)
+          } else {
+            ds.field("options", &"InvalidFlatbuffer: Union discriminant does not match value.")
+          }
+        },
         Options::StridedSliceOptions => {
           if let Some(x) = self.options_as_strided_slice_options() {
             ds.field("options", &x)
@@ -5213,6 +5367,20 @@ impl ::core::fmt::Debug for Operator<'_> {
         },
         Options::Unpack => {
           if let Some(x) = self.options_as_unpack() {
+            ds.field("options", &x)
+          } else {
+            ds.field("options", &"InvalidFlatbuffer: Union discriminant does not match value.")
+          }
+        },
+        Options::BidirectionalLstmOptions => {
+          if let Some(x) = self.options_as_bidirectional_lstm_options() {
+            ds.field("options", &x)
+          } else {
+            ds.field("options", &"InvalidFlatbuffer: Union discriminant does not match value.")
+          }
+        },
+        Options::BidirectionalRnnOptions => {
+          if let Some(x) = self.options_as_bidirectional_rnn_options() {
             ds.field("options", &x)
           } else {
             ds.field("options", &"InvalidFlatbuffer: Union discriminant does not match value.")
@@ -5309,6 +5477,20 @@ impl ::core::fmt::Debug for Operator<'_> {
             ds.field("options", &"InvalidFlatbuffer: Union discriminant does not match value.")
           }
         },
+        Options::RandomOptions => {
+          if let Some(x) = self.options_as_random_options() {
+            ds.field("options", &x)
+          } else {
+            ds.field("options", &"InvalidFlatbuffer: Union discriminant does not match value.")
+          }
+        },
+        Options::BucketOptions => {
+          if let Some(x) = self.options_as_bucket_options() {
+            ds.field("options", &x)
+          } else {
+            ds.field("options", &"InvalidFlatbuffer: Union discriminant does not match value.")
+          }
+        },
         Options::GeluOptions => {
           if let Some(x) = self.options_as_gelu_options() {
             ds.field("options", &x)
@@ -5343,6 +5525,13 @@ impl ::core::fmt::Debug for Operator<'_> {
         },
         MoreOptions::WindowOptions => {
           if let Some(x) = self.more_options_as_window_options() {
+            ds.field("more_options", &x)
+          } else {
+            ds.field("more_options", &"InvalidFlatbuffer: Union discriminant does not match value.")
+          }
+        },
+        MoreOptions::SliceGatherOptions => {
+          if let Some(x) = self.more_options_as_slice_gather_options() {
             ds.field("more_options", &x)
           } else {
             ds.field("more_options", &"InvalidFlatbuffer: Union discriminant does not match value.")
@@ -8754,6 +8943,605 @@ impl ::core::fmt::Debug for StridedSliceOptions<'_> {
       ds.finish()
   }
 }
+pub enum BucketOptionsOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+pub struct BucketOptions<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for BucketOptions<'a> {
+  type Inner = BucketOptions<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> BucketOptions<'a> {
+  pub const VT_BOUNDARIES: ::flatbuffers::VOffsetT = 4;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    BucketOptions { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args BucketOptionsArgs<'args>
+  ) -> ::flatbuffers::WIPOffset<BucketOptions<'bldr>> {
+    let mut builder = BucketOptionsBuilder::new(_fbb);
+    if let Some(x) = args.boundaries { builder.add_boundaries(x); }
+    builder.finish()
+  }
+
+
+  #[inline]
+  pub fn boundaries(&self) -> Option<::flatbuffers::Vector<'a, f32>> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, f32>>>(BucketOptions::VT_BOUNDARIES, None)}
+  }
+}
+
+impl ::flatbuffers::Verifiable for BucketOptions<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, f32>>>("boundaries", Self::VT_BOUNDARIES, false)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct BucketOptionsArgs<'a> {
+    pub boundaries: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, f32>>>,
+}
+impl<'a> Default for BucketOptionsArgs<'a> {
+  #[inline]
+  fn default() -> Self {
+    BucketOptionsArgs {
+      boundaries: None,
+    }
+  }
+}
+
+pub struct BucketOptionsBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> BucketOptionsBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_boundaries(&mut self, boundaries: ::flatbuffers::WIPOffset<::flatbuffers::Vector<'b , f32>>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(BucketOptions::VT_BOUNDARIES, boundaries);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> BucketOptionsBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    BucketOptionsBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<BucketOptions<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for BucketOptions<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("BucketOptions");
+      ds.field("boundaries", &self.boundaries());
+      ds.finish()
+  }
+}
+pub enum RandomOptionsOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+pub struct RandomOptions<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for RandomOptions<'a> {
+  type Inner = RandomOptions<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> RandomOptions<'a> {
+  pub const VT_SEED: ::flatbuffers::VOffsetT = 4;
+  pub const VT_SECOND_SEED: ::flatbuffers::VOffsetT = 6;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    RandomOptions { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args RandomOptionsArgs
+  ) -> ::flatbuffers::WIPOffset<RandomOptions<'bldr>> {
+    let mut builder = RandomOptionsBuilder::new(_fbb);
+    builder.add_second_seed(args.second_seed);
+    builder.add_seed(args.seed);
+    builder.finish()
+  }
+
+
+  #[inline]
+  pub fn seed(&self) -> i64 {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<i64>(RandomOptions::VT_SEED, Some(0)).unwrap()}
+  }
+  #[inline]
+  pub fn second_seed(&self) -> i64 {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<i64>(RandomOptions::VT_SECOND_SEED, Some(0)).unwrap()}
+  }
+}
+
+impl ::flatbuffers::Verifiable for RandomOptions<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<i64>("seed", Self::VT_SEED, false)?
+     .visit_field::<i64>("second_seed", Self::VT_SECOND_SEED, false)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct RandomOptionsArgs {
+    pub seed: i64,
+    pub second_seed: i64,
+}
+impl<'a> Default for RandomOptionsArgs {
+  #[inline]
+  fn default() -> Self {
+    RandomOptionsArgs {
+      seed: 0,
+      second_seed: 0,
+    }
+  }
+}
+
+pub struct RandomOptionsBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> RandomOptionsBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_seed(&mut self, seed: i64) {
+    self.fbb_.push_slot::<i64>(RandomOptions::VT_SEED, seed, 0);
+  }
+  #[inline]
+  pub fn add_second_seed(&mut self, second_seed: i64) {
+    self.fbb_.push_slot::<i64>(RandomOptions::VT_SECOND_SEED, second_seed, 0);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> RandomOptionsBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    RandomOptionsBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<RandomOptions<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for RandomOptions<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("RandomOptions");
+      ds.field("seed", &self.seed());
+      ds.field("second_seed", &self.second_seed());
+      ds.finish()
+  }
+}
+pub enum RnnOptionsOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+pub struct RnnOptions<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for RnnOptions<'a> {
+  type Inner = RnnOptions<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> RnnOptions<'a> {
+  pub const VT_FUSED: ::flatbuffers::VOffsetT = 4;
+  pub const VT_ASYMMETRIC: ::flatbuffers::VOffsetT = 6;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    RnnOptions { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args RnnOptionsArgs
+  ) -> ::flatbuffers::WIPOffset<RnnOptions<'bldr>> {
+    let mut builder = RnnOptionsBuilder::new(_fbb);
+    builder.add_asymmetric(args.asymmetric);
+    builder.add_fused(args.fused);
+    builder.finish()
+  }
+
+
+  #[inline]
+  pub fn fused(&self) -> Fused {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<Fused>(RnnOptions::VT_FUSED, Some(Fused::NONE)).unwrap()}
+  }
+  #[inline]
+  pub fn asymmetric(&self) -> bool {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<bool>(RnnOptions::VT_ASYMMETRIC, Some(false)).unwrap()}
+  }
+}
+
+impl ::flatbuffers::Verifiable for RnnOptions<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<Fused>("fused", Self::VT_FUSED, false)?
+     .visit_field::<bool>("asymmetric", Self::VT_ASYMMETRIC, false)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct RnnOptionsArgs {
+    pub fused: Fused,
+    pub asymmetric: bool,
+}
+impl<'a> Default for RnnOptionsArgs {
+  #[inline]
+  fn default() -> Self {
+    RnnOptionsArgs {
+      fused: Fused::NONE,
+      asymmetric: false,
+    }
+  }
+}
+
+pub struct RnnOptionsBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> RnnOptionsBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_fused(&mut self, fused: Fused) {
+    self.fbb_.push_slot::<Fused>(RnnOptions::VT_FUSED, fused, Fused::NONE);
+  }
+  #[inline]
+  pub fn add_asymmetric(&mut self, asymmetric: bool) {
+    self.fbb_.push_slot::<bool>(RnnOptions::VT_ASYMMETRIC, asymmetric, false);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> RnnOptionsBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    RnnOptionsBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<RnnOptions<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for RnnOptions<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("RnnOptions");
+      ds.field("fused", &self.fused());
+      ds.field("asymmetric", &self.asymmetric());
+      ds.finish()
+  }
+}
+pub enum SequenceRnnOptionsOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+pub struct SequenceRnnOptions<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for SequenceRnnOptions<'a> {
+  type Inner = SequenceRnnOptions<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> SequenceRnnOptions<'a> {
+  pub const VT_TIME_MAJOR: ::flatbuffers::VOffsetT = 4;
+  pub const VT_FUSED: ::flatbuffers::VOffsetT = 6;
+  pub const VT_ASYMMETRIC: ::flatbuffers::VOffsetT = 8;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    SequenceRnnOptions { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args SequenceRnnOptionsArgs
+  ) -> ::flatbuffers::WIPOffset<SequenceRnnOptions<'bldr>> {
+    let mut builder = SequenceRnnOptionsBuilder::new(_fbb);
+    builder.add_asymmetric(args.asymmetric);
+    builder.add_fused(args.fused);
+    builder.add_time_major(args.time_major);
+    builder.finish()
+  }
+
+
+  #[inline]
+  pub fn time_major(&self) -> bool {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<bool>(SequenceRnnOptions::VT_TIME_MAJOR, Some(false)).unwrap()}
+  }
+  #[inline]
+  pub fn fused(&self) -> Fused {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<Fused>(SequenceRnnOptions::VT_FUSED, Some(Fused::NONE)).unwrap()}
+  }
+  #[inline]
+  pub fn asymmetric(&self) -> bool {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<bool>(SequenceRnnOptions::VT_ASYMMETRIC, Some(false)).unwrap()}
+  }
+}
+
+impl ::flatbuffers::Verifiable for SequenceRnnOptions<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<bool>("time_major", Self::VT_TIME_MAJOR, false)?
+     .visit_field::<Fused>("fused", Self::VT_FUSED, false)?
+     .visit_field::<bool>("asymmetric", Self::VT_ASYMMETRIC, false)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct SequenceRnnOptionsArgs {
+    pub time_major: bool,
+    pub fused: Fused,
+    pub asymmetric: bool,
+}
+impl<'a> Default for SequenceRnnOptionsArgs {
+  #[inline]
+  fn default() -> Self {
+    SequenceRnnOptionsArgs {
+      time_major: false,
+      fused: Fused::NONE,
+      asymmetric: false,
+    }
+  }
+}
+
+pub struct SequenceRnnOptionsBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> SequenceRnnOptionsBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_time_major(&mut self, time_major: bool) {
+    self.fbb_.push_slot::<bool>(SequenceRnnOptions::VT_TIME_MAJOR, time_major, false);
+  }
+  #[inline]
+  pub fn add_fused(&mut self, fused: Fused) {
+    self.fbb_.push_slot::<Fused>(SequenceRnnOptions::VT_FUSED, fused, Fused::NONE);
+  }
+  #[inline]
+  pub fn add_asymmetric(&mut self, asymmetric: bool) {
+    self.fbb_.push_slot::<bool>(SequenceRnnOptions::VT_ASYMMETRIC, asymmetric, false);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> SequenceRnnOptionsBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    SequenceRnnOptionsBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<SequenceRnnOptions<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for SequenceRnnOptions<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("SequenceRnnOptions");
+      ds.field("time_major", &self.time_major());
+      ds.field("fused", &self.fused());
+      ds.field("asymmetric", &self.asymmetric());
+      ds.finish()
+  }
+}
+pub enum BidirectionalRnnOptionsOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+pub struct BidirectionalRnnOptions<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for BidirectionalRnnOptions<'a> {
+  type Inner = BidirectionalRnnOptions<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> BidirectionalRnnOptions<'a> {
+  pub const VT_TIME_MAJOR: ::flatbuffers::VOffsetT = 4;
+  pub const VT_FUSED: ::flatbuffers::VOffsetT = 6;
+  pub const VT_MERGE: ::flatbuffers::VOffsetT = 8;
+  pub const VT_ASYMMETRIC: ::flatbuffers::VOffsetT = 10;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    BidirectionalRnnOptions { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args BidirectionalRnnOptionsArgs
+  ) -> ::flatbuffers::WIPOffset<BidirectionalRnnOptions<'bldr>> {
+    let mut builder = BidirectionalRnnOptionsBuilder::new(_fbb);
+    builder.add_asymmetric(args.asymmetric);
+    builder.add_merge(args.merge);
+    builder.add_fused(args.fused);
+    builder.add_time_major(args.time_major);
+    builder.finish()
+  }
+
+
+  #[inline]
+  pub fn time_major(&self) -> bool {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<bool>(BidirectionalRnnOptions::VT_TIME_MAJOR, Some(false)).unwrap()}
+  }
+  #[inline]
+  pub fn fused(&self) -> Fused {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<Fused>(BidirectionalRnnOptions::VT_FUSED, Some(Fused::NONE)).unwrap()}
+  }
+  #[inline]
+  pub fn merge(&self) -> bool {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<bool>(BidirectionalRnnOptions::VT_MERGE, Some(false)).unwrap()}
+  }
+  #[inline]
+  pub fn asymmetric(&self) -> bool {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<bool>(BidirectionalRnnOptions::VT_ASYMMETRIC, Some(false)).unwrap()}
+  }
+}
+
+impl ::flatbuffers::Verifiable for BidirectionalRnnOptions<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<bool>("time_major", Self::VT_TIME_MAJOR, false)?
+     .visit_field::<Fused>("fused", Self::VT_FUSED, false)?
+     .visit_field::<bool>("merge", Self::VT_MERGE, false)?
+     .visit_field::<bool>("asymmetric", Self::VT_ASYMMETRIC, false)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct BidirectionalRnnOptionsArgs {
+    pub time_major: bool,
+    pub fused: Fused,
+    pub merge: bool,
+    pub asymmetric: bool,
+}
+impl<'a> Default for BidirectionalRnnOptionsArgs {
+  #[inline]
+  fn default() -> Self {
+    BidirectionalRnnOptionsArgs {
+      time_major: false,
+      fused: Fused::NONE,
+      merge: false,
+      asymmetric: false,
+    }
+  }
+}
+
+pub struct BidirectionalRnnOptionsBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> BidirectionalRnnOptionsBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_time_major(&mut self, time_major: bool) {
+    self.fbb_.push_slot::<bool>(BidirectionalRnnOptions::VT_TIME_MAJOR, time_major, false);
+  }
+  #[inline]
+  pub fn add_fused(&mut self, fused: Fused) {
+    self.fbb_.push_slot::<Fused>(BidirectionalRnnOptions::VT_FUSED, fused, Fused::NONE);
+  }
+  #[inline]
+  pub fn add_merge(&mut self, merge: bool) {
+    self.fbb_.push_slot::<bool>(BidirectionalRnnOptions::VT_MERGE, merge, false);
+  }
+  #[inline]
+  pub fn add_asymmetric(&mut self, asymmetric: bool) {
+    self.fbb_.push_slot::<bool>(BidirectionalRnnOptions::VT_ASYMMETRIC, asymmetric, false);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> BidirectionalRnnOptionsBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    BidirectionalRnnOptionsBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<BidirectionalRnnOptions<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for BidirectionalRnnOptions<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("BidirectionalRnnOptions");
+      ds.field("time_major", &self.time_major());
+      ds.field("fused", &self.fused());
+      ds.field("merge", &self.merge());
+      ds.field("asymmetric", &self.asymmetric());
+      ds.finish()
+  }
+}
 pub enum SvdfOptionsOffset {}
 #[derive(Copy, Clone, PartialEq)]
 
@@ -9226,6 +10014,187 @@ impl ::core::fmt::Debug for SequenceLstmOptions<'_> {
       ds.field("time_major", &self.time_major());
       ds.field("asymmetric", &self.asymmetric());
       ds.field("diagonal", &self.diagonal());
+      ds.finish()
+  }
+}
+pub enum BidirectionalLstmOptionsOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+pub struct BidirectionalLstmOptions<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for BidirectionalLstmOptions<'a> {
+  type Inner = BidirectionalLstmOptions<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> BidirectionalLstmOptions<'a> {
+  pub const VT_FUSED: ::flatbuffers::VOffsetT = 4;
+  pub const VT_CELL_CLIP: ::flatbuffers::VOffsetT = 6;
+  pub const VT_PROJECTION_CLIP: ::flatbuffers::VOffsetT = 8;
+  pub const VT_MERGE: ::flatbuffers::VOffsetT = 10;
+  pub const VT_TIME_MAJOR: ::flatbuffers::VOffsetT = 12;
+  pub const VT_ASYMMETRIC: ::flatbuffers::VOffsetT = 14;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    BidirectionalLstmOptions { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args BidirectionalLstmOptionsArgs
+  ) -> ::flatbuffers::WIPOffset<BidirectionalLstmOptions<'bldr>> {
+    let mut builder = BidirectionalLstmOptionsBuilder::new(_fbb);
+    builder.add_projection_clip(args.projection_clip);
+    builder.add_cell_clip(args.cell_clip);
+    builder.add_asymmetric(args.asymmetric);
+    builder.add_time_major(args.time_major);
+    builder.add_merge(args.merge);
+    builder.add_fused(args.fused);
+    builder.finish()
+  }
+
+
+  #[inline]
+  pub fn fused(&self) -> Fused {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<Fused>(BidirectionalLstmOptions::VT_FUSED, Some(Fused::NONE)).unwrap()}
+  }
+  #[inline]
+  pub fn cell_clip(&self) -> f32 {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<f32>(BidirectionalLstmOptions::VT_CELL_CLIP, Some(0.0)).unwrap()}
+  }
+  #[inline]
+  pub fn projection_clip(&self) -> f32 {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<f32>(BidirectionalLstmOptions::VT_PROJECTION_CLIP, Some(0.0)).unwrap()}
+  }
+  #[inline]
+  pub fn merge(&self) -> bool {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<bool>(BidirectionalLstmOptions::VT_MERGE, Some(false)).unwrap()}
+  }
+  #[inline]
+  pub fn time_major(&self) -> bool {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<bool>(BidirectionalLstmOptions::VT_TIME_MAJOR, Some(true)).unwrap()}
+  }
+  #[inline]
+  pub fn asymmetric(&self) -> bool {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<bool>(BidirectionalLstmOptions::VT_ASYMMETRIC, Some(false)).unwrap()}
+  }
+}
+
+impl ::flatbuffers::Verifiable for BidirectionalLstmOptions<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<Fused>("fused", Self::VT_FUSED, false)?
+     .visit_field::<f32>("cell_clip", Self::VT_CELL_CLIP, false)?
+     .visit_field::<f32>("projection_clip", Self::VT_PROJECTION_CLIP, false)?
+     .visit_field::<bool>("merge", Self::VT_MERGE, false)?
+     .visit_field::<bool>("time_major", Self::VT_TIME_MAJOR, false)?
+     .visit_field::<bool>("asymmetric", Self::VT_ASYMMETRIC, false)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct BidirectionalLstmOptionsArgs {
+    pub fused: Fused,
+    pub cell_clip: f32,
+    pub projection_clip: f32,
+    pub merge: bool,
+    pub time_major: bool,
+    pub asymmetric: bool,
+}
+impl<'a> Default for BidirectionalLstmOptionsArgs {
+  #[inline]
+  fn default() -> Self {
+    BidirectionalLstmOptionsArgs {
+      fused: Fused::NONE,
+      cell_clip: 0.0,
+      projection_clip: 0.0,
+      merge: false,
+      time_major: true,
+      asymmetric: false,
+    }
+  }
+}
+
+pub struct BidirectionalLstmOptionsBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> BidirectionalLstmOptionsBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_fused(&mut self, fused: Fused) {
+    self.fbb_.push_slot::<Fused>(BidirectionalLstmOptions::VT_FUSED, fused, Fused::NONE);
+  }
+  #[inline]
+  pub fn add_cell_clip(&mut self, cell_clip: f32) {
+    self.fbb_.push_slot::<f32>(BidirectionalLstmOptions::VT_CELL_CLIP, cell_clip, 0.0);
+  }
+  #[inline]
+  pub fn add_projection_clip(&mut self, projection_clip: f32) {
+    self.fbb_.push_slot::<f32>(BidirectionalLstmOptions::VT_PROJECTION_CLIP, projection_clip, 0.0);
+  }
+  #[inline]
+  pub fn add_merge(&mut self, merge: bool) {
+    self.fbb_.push_slot::<bool>(BidirectionalLstmOptions::VT_MERGE, merge, false);
+  }
+  #[inline]
+  pub fn add_time_major(&mut self, time_major: bool) {
+    self.fbb_.push_slot::<bool>(BidirectionalLstmOptions::VT_TIME_MAJOR, time_major, true);
+  }
+  #[inline]
+  pub fn add_asymmetric(&mut self, asymmetric: bool) {
+    self.fbb_.push_slot::<bool>(BidirectionalLstmOptions::VT_ASYMMETRIC, asymmetric, false);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> BidirectionalLstmOptionsBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    BidirectionalLstmOptionsBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<BidirectionalLstmOptions<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for BidirectionalLstmOptions<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("BidirectionalLstmOptions");
+      ds.field("fused", &self.fused());
+      ds.field("cell_clip", &self.cell_clip());
+      ds.field("projection_clip", &self.projection_clip());
+      ds.field("merge", &self.merge());
+      ds.field("time_major", &self.time_major());
+      ds.field("asymmetric", &self.asymmetric());
       ds.finish()
   }
 }
@@ -9921,6 +10890,170 @@ impl ::core::fmt::Debug for ScatterOptions<'_> {
       ds.field("indexed_axes", &self.indexed_axes());
       ds.field("coordinate_axis", &self.coordinate_axis());
       ds.field("subgraph", &self.subgraph());
+      ds.finish()
+  }
+}
+pub enum SliceGatherOptionsOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+pub struct SliceGatherOptions<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for SliceGatherOptions<'a> {
+  type Inner = SliceGatherOptions<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> SliceGatherOptions<'a> {
+  pub const VT_WINDOW_AXES: ::flatbuffers::VOffsetT = 4;
+  pub const VT_DROPPED_AXES: ::flatbuffers::VOffsetT = 6;
+  pub const VT_INDEXED_AXES: ::flatbuffers::VOffsetT = 8;
+  pub const VT_COORDINATE_AXIS: ::flatbuffers::VOffsetT = 10;
+  pub const VT_SIZE: ::flatbuffers::VOffsetT = 12;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    SliceGatherOptions { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args SliceGatherOptionsArgs<'args>
+  ) -> ::flatbuffers::WIPOffset<SliceGatherOptions<'bldr>> {
+    let mut builder = SliceGatherOptionsBuilder::new(_fbb);
+    builder.add_coordinate_axis(args.coordinate_axis);
+    if let Some(x) = args.size { builder.add_size(x); }
+    if let Some(x) = args.indexed_axes { builder.add_indexed_axes(x); }
+    if let Some(x) = args.dropped_axes { builder.add_dropped_axes(x); }
+    if let Some(x) = args.window_axes { builder.add_window_axes(x); }
+    builder.finish()
+  }
+
+
+  #[inline]
+  pub fn window_axes(&self) -> Option<::flatbuffers::Vector<'a, Long>> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, Long>>>(SliceGatherOptions::VT_WINDOW_AXES, None)}
+  }
+  #[inline]
+  pub fn dropped_axes(&self) -> Option<::flatbuffers::Vector<'a, Long>> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, Long>>>(SliceGatherOptions::VT_DROPPED_AXES, None)}
+  }
+  #[inline]
+  pub fn indexed_axes(&self) -> Option<::flatbuffers::Vector<'a, Long>> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, Long>>>(SliceGatherOptions::VT_INDEXED_AXES, None)}
+  }
+  #[inline]
+  pub fn coordinate_axis(&self) -> i64 {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<i64>(SliceGatherOptions::VT_COORDINATE_AXIS, Some(0)).unwrap()}
+  }
+  #[inline]
+  pub fn size(&self) -> Option<::flatbuffers::Vector<'a, Long>> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, Long>>>(SliceGatherOptions::VT_SIZE, None)}
+  }
+}
+
+impl ::flatbuffers::Verifiable for SliceGatherOptions<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, Long>>>("window_axes", Self::VT_WINDOW_AXES, false)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, Long>>>("dropped_axes", Self::VT_DROPPED_AXES, false)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, Long>>>("indexed_axes", Self::VT_INDEXED_AXES, false)?
+     .visit_field::<i64>("coordinate_axis", Self::VT_COORDINATE_AXIS, false)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, Long>>>("size", Self::VT_SIZE, false)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct SliceGatherOptionsArgs<'a> {
+    pub window_axes: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, Long>>>,
+    pub dropped_axes: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, Long>>>,
+    pub indexed_axes: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, Long>>>,
+    pub coordinate_axis: i64,
+    pub size: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, Long>>>,
+}
+impl<'a> Default for SliceGatherOptionsArgs<'a> {
+  #[inline]
+  fn default() -> Self {
+    SliceGatherOptionsArgs {
+      window_axes: None,
+      dropped_axes: None,
+      indexed_axes: None,
+      coordinate_axis: 0,
+      size: None,
+    }
+  }
+}
+
+pub struct SliceGatherOptionsBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> SliceGatherOptionsBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_window_axes(&mut self, window_axes: ::flatbuffers::WIPOffset<::flatbuffers::Vector<'b , Long>>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(SliceGatherOptions::VT_WINDOW_AXES, window_axes);
+  }
+  #[inline]
+  pub fn add_dropped_axes(&mut self, dropped_axes: ::flatbuffers::WIPOffset<::flatbuffers::Vector<'b , Long>>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(SliceGatherOptions::VT_DROPPED_AXES, dropped_axes);
+  }
+  #[inline]
+  pub fn add_indexed_axes(&mut self, indexed_axes: ::flatbuffers::WIPOffset<::flatbuffers::Vector<'b , Long>>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(SliceGatherOptions::VT_INDEXED_AXES, indexed_axes);
+  }
+  #[inline]
+  pub fn add_coordinate_axis(&mut self, coordinate_axis: i64) {
+    self.fbb_.push_slot::<i64>(SliceGatherOptions::VT_COORDINATE_AXIS, coordinate_axis, 0);
+  }
+  #[inline]
+  pub fn add_size(&mut self, size: ::flatbuffers::WIPOffset<::flatbuffers::Vector<'b , Long>>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(SliceGatherOptions::VT_SIZE, size);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> SliceGatherOptionsBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    SliceGatherOptionsBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<SliceGatherOptions<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for SliceGatherOptions<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("SliceGatherOptions");
+      ds.field("window_axes", &self.window_axes());
+      ds.field("dropped_axes", &self.dropped_axes());
+      ds.field("indexed_axes", &self.indexed_axes());
+      ds.field("coordinate_axis", &self.coordinate_axis());
+      ds.field("size", &self.size());
       ds.finish()
   }
 }

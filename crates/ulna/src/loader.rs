@@ -82,6 +82,13 @@ impl Loader {
         self
     }
 
+    /// The seed of a `.tflite` file's random operators, which makes their numbers the same at every load. Without it,
+    /// they use the file's seeds, or else new ones. A `.ulna` file always keeps the seeds that it was saved with.
+    pub fn seed(mut self, seed: u64) -> Self {
+        self.parser.seed = Some(seed);
+        self
+    }
+
     /// Compiles only the signature of this name.
     pub fn signature(mut self, name: impl Into<String>) -> Self {
         self.signature = Some(name.into());

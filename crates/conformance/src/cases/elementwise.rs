@@ -17,6 +17,7 @@ pub const KINDS: &[Kind] = &[
     ("LogicalBinary", FLOAT, 8, logical),
     ("Select", NUMBERS, 8, select),
     ("Cast", NUMBERS, 24, cast),
+    ("Bitcast", &[I32], 6, bitcast),
     ("Quantize", &[I8, U8, I16], 16, quantize),
     ("Dequantize", &[F16Weights, I8, U8, I16], 8, dequantize),
     ("FakeQuantization", FLOAT, 4, fake_quantization),
@@ -133,6 +134,12 @@ fn select(s: &Sketch) {
     let [a, b] = broadcasting(s);
     let x = s.input(&a);
     s.add(Select::new(), &[s.bools(s.pick(&[&a, &b])), x, s.feed_or_constant(s.like(x, b))]);
+}
+
+fn bitcast(s: &Sketch) {
+    let parts = s.add_as(Bitcast::new(), &[s.input(s.dims(0..=3))], s.pick(&[DataType::U8, DataType::I16]));
+    s.output(parts);
+    s.add_as(Bitcast::new(), &[parts], DataType::I32);
 }
 
 fn cast(s: &Sketch) {

@@ -1,4 +1,4 @@
-//! Recurrent layers, detection and signals.
+//! Recurrent layers, detection, signals and random numbers.
 
 use ulna_core::layers::*;
 use ulna_core::semantics::tolerance::INT16_TABLE_LSBS;
@@ -13,6 +13,7 @@ pub const KINDS: &[Kind] = &[
     ("Lstm", &[F32, DynamicRange, I8], 24, lstm),
     ("Svdf", &[F32, DynamicRange, I8], 4, svdf),
     ("Rfft2d", FLOAT, 4, rfft),
+    ("Random", FLOAT, 6, random),
     ("DetectionPostProcess", FLOAT, 4, detection),
     ("NonMaxSuppression", FLOAT, 4, suppression),
 ];
@@ -80,6 +81,14 @@ fn svdf(s: &Sketch) {
     let time = if s.precision == DynamicRange { matrix(s, filters, memory) } else { s.constant(time) };
     let state = s.feed(s.numbers([batch, filters * memory], float_or(s, DataType::I16, 2e-4), [-1.0, 1.0]));
     s.add(Svdf::new(rank), &[s.input([batch, features]), matrix(s, filters, features), time, state]);
+}
+
+fn random(s: &Sketch) {
+    let (batch, distribution) =
+        (s.int(1..=3), s.pick(&[Distribution::Uniform, Distribution::Normal, Distribution::Categorical]));
+    let mut operands = vec![s.feed(s.numbers([], DataType::I64, [0.0, 1000.0]))];
+    operands.extend((distribution == Distribution::Categorical).then(|| s.input([batch, s.channels()])));
+    s.add(Random::new(distribution, vec![batch, s.channels()]).seed([s.int(0..=9) as i64, 1]), &operands);
 }
 
 fn rfft(s: &Sketch) {

@@ -17,6 +17,28 @@ impl Infer for Cast {
 }
 
 descriptor! {
+    /// Reads the same bytes as the type given to [`Graph::add_as`](crate::Graph::add_as). Going to a narrower type adds
+    /// a last axis for the parts of each element, and going to a wider one takes that axis away.
+    Bitcast {;}
+}
+
+impl Infer for Bitcast {
+    fn infer(&self, operands: &Operands<'_>) -> Inferred {
+        let [input] = operands.exactly()?;
+        let target = operands.encodings.first().ok_or("the result's type must be given")?;
+        let (from, to) = (input.data_type(), target.data_type);
+        require!(to != DataType::Bool || from == to, "the bytes of {input} need not be bools");
+        let mut dims = input.shape().to_vec();
+        if from.size() > to.size() {
+            dims.push(from.size() / to.size());
+        } else if from.size() < to.size() {
+            require!(dims.pop() == Some(to.size() / from.size()), "the last axis of {input} is not one {to}");
+        }
+        Ok(vec![info(dims, target.clone())?])
+    }
+}
+
+descriptor! {
     /// Rounds floats, or quantized numbers, to the encoding given to [`Graph::add_as`](crate::Graph::add_as).
     Quantize {;}
 }

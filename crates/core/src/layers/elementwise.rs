@@ -107,11 +107,19 @@ choice! {
         10 => FloorMod,
         /// The angle of the point `(b, a)`.
         11 => Atan2,
+        /// `a & b`, of plain integers.
+        12 => BitwiseAnd,
+        /// `a ^ b`, of plain integers.
+        13 => BitwiseXor,
+        /// `a << b`, of plain integers. A negative `b` counts as 0, and bits that leave the type are lost.
+        14 => LeftShift,
+        /// `a >> b`, of plain integers, which keeps the sign. `b` is clamped to 0 up to the type's bits less one.
+        15 => RightShift,
     }
 }
 
 impl BinaryOperation {
-    /// The function's value at real numbers.
+    /// The function's value at real numbers; NaN for those that take only integers.
     pub fn evaluate(self, a: f32, b: f32) -> f32 {
         match self {
             Self::Add => a + b,
@@ -140,6 +148,7 @@ impl BinaryOperation {
                 rest => rest,
             },
             Self::Atan2 => a.atan2(b),
+            Self::BitwiseAnd | Self::BitwiseXor | Self::LeftShift | Self::RightShift => f32::NAN,
         }
     }
 }
@@ -157,13 +166,18 @@ descriptor! {
 
 impl Infer for ElementwiseBinary {
     fn infer(&self, operands: &Operands<'_>) -> Inferred {
+        use BinaryOperation::*;
         let [a, b] = operands.exactly()?;
         same_type(a, b)?;
         numbers(b)?;
         self.clamp.check()?;
         require!(a.is_quantized() == b.is_quantized(), "only one of {a} and {b} is quantized");
-        if self.operation == BinaryOperation::Atan2 {
-            float_or_quantized(a)?;
+        match self.operation {
+            Atan2 => float_or_quantized(a)?,
+            BitwiseAnd | BitwiseXor | LeftShift | RightShift => {
+                require!(a.data_type().is_integer() && !a.is_quantized(), "{a} does not hold plain integers");
+            }
+            _ => {}
         }
         operands.computed(broadcast(&a.shape(), &b.shape())?, a)
     }

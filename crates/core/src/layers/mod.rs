@@ -23,6 +23,7 @@ mod movement;
 mod normalization;
 mod operands;
 mod pooling;
+mod random;
 mod recurrent;
 mod reduction;
 mod resize;
@@ -47,6 +48,7 @@ pub use normalization::*;
 pub(crate) use operands::Operands;
 use operands::{Infer, Inferred};
 pub use pooling::*;
+pub use random::*;
 pub use recurrent::*;
 pub use reduction::*;
 pub use resize::*;
@@ -68,6 +70,7 @@ layers! {
     46 => ReverseSequence, 47 => ReverseV2, 48 => Rfft2d, 49 => ScatterNd, 50 => Select, 51 => ShapeOf, 52 => Slice,
     53 => Softmax, 54 => SpaceToBatchNd, 55 => SpaceToDepth, 56 => Splitter, 57 => Stack, 58 => StandIn,
     59 => StridedSlice, 60 => Svdf, 61 => Tile, 62 => TopK, 63 => Transpose, 64 => TransposeConvolution2d, 65 => While,
+    66 => Bitcast, 67 => Random,
 }
 
 /// The `layout` field of a layer that has one, borrowed as the layer is.

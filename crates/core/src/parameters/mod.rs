@@ -46,7 +46,10 @@ fn describe(layer: &Layer, node: Option<NodeView<'_>>) -> Vec<(String, String)> 
         Layer::Prelu(Prelu {}) | Layer::Select(Select {}) => sheet,
 
         // Conversions
-        Layer::Cast(Cast {}) | Layer::Dequantize(Dequantize {}) | Layer::Quantize(Quantize {}) => sheet,
+        Layer::Bitcast(Bitcast {})
+        | Layer::Cast(Cast {})
+        | Layer::Dequantize(Dequantize {})
+        | Layer::Quantize(Quantize {}) => sheet,
         Layer::FakeQuantization(FakeQuantization { min, max, bits }) => {
             sheet.float("Min", min).float("Max", max).put("NumBits", bits)
         }
@@ -190,6 +193,11 @@ fn describe(layer: &Layer, node: Option<NodeView<'_>>) -> Vec<(String, String)> 
         // Detection
         Layer::DetectionPostProcess(detection) => describe_detection(sheet, detection),
         Layer::NonMaxSuppression(NonMaxSuppression { max_boxes }) => sheet.put("MaxDetections", max_boxes),
+
+        // Sampling
+        Layer::Random(Random { distribution, shape: dims, seed }) => {
+            sheet.name("Distribution", distribution).put("Shape", shape(dims)).put("Seed", list(seed))
+        }
 
         // Control
         Layer::If(If { then_branch, else_branch }) => {

@@ -26,6 +26,12 @@ pub fn cast(input: &Tensor, output: &TensorInfo) -> Result<Tensor> {
     }
 }
 
+pub fn bitcast(input: &Tensor, output: &TensorInfo) -> Result<Tensor> {
+    let mut result = Tensor::zeros(output.clone())?;
+    result.bytes_mut().copy_from_slice(input.bytes());
+    Ok(result)
+}
+
 pub fn quantize(input: &Tensor, output: &TensorInfo) -> Result<Tensor> {
     if input.data_type().is_float() || output.channel_axis().is_some() && output.is_quantized() {
         return from_floats(output, input.to_f32());

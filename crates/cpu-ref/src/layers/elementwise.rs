@@ -2,7 +2,7 @@
 
 use ulna_core::layers::{BinaryOperation, Clamp, Comparison, ElementwiseBinary, LogicalBinary, LogicalBinaryOperation};
 use ulna_core::semantics::fixed_point::{Multiplier, Word32, shift_right};
-use ulna_core::{BackendError, Tensor, TensorInfo};
+use ulna_core::{BackendError, DataType, Tensor, TensorInfo};
 
 use super::movement::broadcast_to;
 use crate::Result;
@@ -23,8 +23,9 @@ fn pairs<T: Copy>(
 pub fn binary(layer: &ElementwiseBinary, a: &Tensor, b: &Tensor, output: &TensorInfo) -> Result<Tensor> {
     if !is_float_or_quantized(output) {
         let (least, greatest) = layer.clamp.stored(output);
-        let results = pairs(Tensor::to_i64, a, b, output)
-            .map(|(a, b)| Ok(wrap(integer(layer.operation, a, b)?, output.data_type()).clamp(least, greatest)));
+        let results = pairs(Tensor::to_i64, a, b, output).map(|(a, b)| {
+            Ok(wrap(integer(layer.operation, a, b, output.data_type())?, output.data_type()).clamp(least, greatest))
+        });
         return from_integers(output, results.collect::<Result<Vec<_>>>()?);
     }
     if output.is_quantized()
@@ -36,7 +37,7 @@ pub fn binary(layer: &ElementwiseBinary, a: &Tensor, b: &Tensor, output: &Tensor
     from_floats(output, results.map(|value| layer.clamp.apply(value)))
 }
 
-pub fn integer(operation: BinaryOperation, a: i64, b: i64) -> Result<i64> {
+pub fn integer(operation: BinaryOperation, a: i64, b: i64, data_type: DataType) -> Result<i64> {
     use BinaryOperation::*;
     let rounds_up = || a.wrapping_rem(b) != 0 && (a < 0) != (b < 0);
     Ok(match operation {
@@ -53,6 +54,10 @@ pub fn integer(operation: BinaryOperation, a: i64, b: i64) -> Result<i64> {
         Div => a.wrapping_div(b),
         FloorDiv => a.wrapping_div(b) - i64::from(rounds_up()),
         FloorMod => a.wrapping_rem(b) + if rounds_up() { b } else { 0 },
+        BitwiseAnd => a & b,
+        BitwiseXor => a ^ b,
+        LeftShift => a.unbounded_shl(b.clamp(0, 64) as u32),
+        RightShift => a >> b.clamp(0, 8 * data_type.size() as i64 - 1),
         _ => return Err(super::no_kernel()),
     })
 }

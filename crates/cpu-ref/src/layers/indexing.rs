@@ -81,7 +81,8 @@ pub fn scatter_nd(layer: &ScatterNd, inputs: &[&Tensor], output: &TensorInfo) ->
     }
     let mut values = base.to_i64();
     for (at, update) in positions.zip(updates.to_i64()) {
-        values[at] = operation.map_or(Ok(update), |operation| integer(operation, values[at], update))?;
+        values[at] =
+            operation.map_or(Ok(update), |operation| integer(operation, values[at], update, output.data_type()))?;
     }
     from_integers(output, values)
 }

@@ -13,6 +13,7 @@ mod matrix;
 pub mod movement;
 mod normalization;
 mod pooling;
+mod random;
 mod recurrent;
 mod reduction;
 mod resize;
@@ -34,6 +35,7 @@ pub fn compute(layer: &Layer, inputs: &[&Tensor], outputs: &[&TensorInfo]) -> Re
         Layer::DetectionPostProcess(layer) => detection::post_process(layer, inputs, outputs),
         Layer::Lstm(layer) => recurrent::lstm(layer, inputs, outputs),
         Layer::NonMaxSuppression(layer) => detection::non_max_suppression(layer, inputs, outputs),
+        Layer::Random(layer) => random::random(layer, inputs, outputs),
         Layer::Splitter(layer) => joining::split(layer, inputs[0], outputs),
         Layer::Svdf(layer) => recurrent::svdf(layer, inputs, outputs),
         Layer::TopK(layer) => reduction::top_k(layer, inputs[0], outputs),
@@ -64,6 +66,7 @@ fn single(layer: &Layer, inputs: &[&Tensor], output: &TensorInfo) -> Result<Tens
         Layer::BatchMatMul(layer) => matrix::batch_mat_mul(layer, inputs[0], inputs[1], output),
         Layer::BatchNormalization(layer) => normalization::batch(layer, inputs, output),
         Layer::BatchToSpaceNd(layer) => blocks::batch_to_space(layer, inputs[0], output),
+        Layer::Bitcast(_) => conversion::bitcast(inputs[0], output),
         Layer::BroadcastTo(_) => movement::broadcast_to(inputs[0], output),
         Layer::Cast(_) => conversion::cast(inputs[0], output),
         Layer::ChannelShuffle(layer) => blocks::channel_shuffle(layer, inputs[0], output),

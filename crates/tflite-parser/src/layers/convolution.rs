@@ -1,44 +1,10 @@
-//! Operators with a sliding window.
+use ulna_core::layers::*;
+use ulna_core::{DataType, Layer, ValueId};
 
-use ulna_core::layers::{
-    Convolution2d, Convolution3d, DepthwiseConvolution2d, Fill, Pooling2d, PoolingAlgorithm, TransposeConvolution2d,
-    same_padding,
-};
-use ulna_core::{Layer, ValueId};
-
+use super::window::{Window, media_pipe_padding, plane};
 use crate::error::Result;
 use crate::operator::Op;
-use crate::schema::{Operator, Padding};
-
-/// The geometry of a window, from the outermost spatial axis to the innermost.
-struct Window<const N: usize> {
-    stride: [usize; N],
-    dilation: [usize; N],
-    padding: [[usize; 2]; N],
-}
-
-impl<const N: usize> Window<N> {
-    fn new(rule: Padding, extent: [usize; N], size: [usize; N], stride: [i32; N], dilation: [i32; N]) -> Result<Self> {
-        let stride = positive("stride", stride)?;
-        let dilation = positive("dilation", dilation)?;
-        let padding = match rule {
-            Padding::SAME => std::array::from_fn(|at| same_padding(extent[at], size[at], stride[at], dilation[at])),
-            Padding::VALID => [[0; 2]; N],
-            other => return Err(format!("padding {} is unknown", other.0).into()),
-        };
-        Ok(Self { stride, dilation, padding })
-    }
-}
-
-fn positive<const N: usize>(what: &str, numbers: [i32; N]) -> Result<[usize; N]> {
-    require!(numbers.iter().all(|&number| number > 0), "{what} {numbers:?} is not positive");
-    Ok(numbers.map(|number| number as usize))
-}
-
-/// The height and width of an image or a filter.
-fn plane(op: &mut Op<'_, '_>, position: usize) -> Result<[usize; 2]> {
-    op.dims(position).map(|[_, height, width, _]| [height, width])
-}
+use crate::schema::Operator;
 
 /// Emits a layer whose input, weights and optional bias are at the given positions.
 pub fn emit_weighted(op: &mut Op<'_, '_>, layer: impl Into<Layer>, [input, weights, bias]: [usize; 3]) -> Result<()> {
@@ -85,14 +51,9 @@ pub fn transposed(op: &mut Op<'_, '_>) -> Result<()> {
     let size = plane(op, 1)?;
     let input = plane(op, 2)?;
     let extent = [height, width];
-    let Window { stride, padding, .. } =
-        Window::new(options.padding(), extent, size, [options.stride_y(), options.stride_x()], [1; 2])?;
-    let source = |at: usize| {
-        let room = extent[at].saturating_add(padding[at][0] + padding[at][1]).checked_sub(size[at]);
-        room.map_or(0, |room| room / stride[at] + 1)
-    };
-    require!([source(0), source(1)] == input, "a result of {extent:?} does not come from an input of {input:?}");
-    let layer = TransposeConvolution2d::new().stride(stride).padding(padding).output_size(Some(extent));
+    let window = Window::new(options.padding(), extent, size, [options.stride_y(), options.stride_x()], [1; 2])?;
+    window.check_transposed(input, size, extent)?;
+    let layer = TransposeConvolution2d::new().stride(window.stride).padding(window.padding).output_size(Some(extent));
     op.with_fused(options.fused(), |op, clamp| emit_weighted(op, layer.clamp(clamp), [2, 1, 3]))
 }
 
@@ -100,29 +61,60 @@ pub fn transposed(op: &mut Op<'_, '_>) -> Result<()> {
 pub fn media_pipe_transposed(op: &mut Op<'_, '_>) -> Result<()> {
     let (words, _) = op.custom_options()?.as_chunks();
     let [rule, stride_x, stride_y] = words.first_chunk().ok_or("its options are missing")?.map(i32::from_le_bytes);
-    let stride = positive("stride", [stride_y, stride_x])?;
-    let input = plane(op, 0)?;
-    let size = plane(op, 1)?;
-    require!(matches!(rule, 1 | 2), "padding {rule} is unknown");
-    let padding =
-        std::array::from_fn(|at| if rule == 1 { same_padding(input[at], size[at], stride[at], 1) } else { [0; 2] });
+    let Window { stride, padding, .. } =
+        Window::new(media_pipe_padding(rule)?, plane(op, 0)?, plane(op, 1)?, [stride_y, stride_x], [1; 2])?;
     emit_weighted(op, TransposeConvolution2d::new().stride(stride).padding(padding), [0, 1, 2])
 }
 
-pub fn pool(op: &mut Op<'_, '_>, algorithm: PoolingAlgorithm) -> Result<()> {
-    let options = op.options(Operator::options_as_pool_options)?;
-    let input = op.input(0)?;
-    let size = positive("window", [options.height(), options.width()])?;
-    let Window { stride, padding, .. } =
-        Window::new(options.padding(), plane(op, 0)?, size, [options.stride_y(), options.stride_x()], [1; 2])?;
-    // No window begins on an empty axis.
-    if let (Padding::SAME, [batch, height, width, channels]) = (options.padding(), op.dims(0)?)
-        && height * width == 0
-    {
-        return op.emit(Fill::new(vec![batch, height.div_ceil(stride[0]), width.div_ceil(stride[1]), channels]), &[]);
+/// Operands: the result's shape, filter `[depth, height, width, outputs, inputs]`, input, bias.
+///
+/// It becomes a sub-pixel convolution: a plain one that has a set of output channels for each position within a stride
+/// (each phase), whose result is then shuffled into space and cropped.
+pub fn transposed_3d(op: &mut Op<'_, '_>) -> Result<()> {
+    let options = op.options(Operator::options_as_volume_options)?;
+    let [_, result @ .., _] = op.array::<5>(0)?;
+    let [size @ .., outputs, inputs] = op.dims::<5>(1)?;
+    let [batch, extent @ .., _] = op.dims::<5>(2)?;
+    let stride = [options.stride_z(), options.stride_y(), options.stride_x()];
+    let dilation = [options.dilation_z(), options.dilation_y(), options.dilation_x()];
+    let window = Window::new(options.padding(), result, size, stride, dilation)?;
+    window.check_transposed(extent, size, result)?;
+    require!(!size.contains(&0), "its filter is empty");
+    let Window { stride, dilation, padding } = window;
+
+    let taps = [0, 1, 2].map(|axis| (size[axis] - 1).saturating_mul(dilation[axis]) / stride[axis] + 1);
+    // Where each tap of each phase is in the filter, or else in a slice of zeros after it.
+    let (dims, stored_taps) = ([taps, stride].concat(), size.iter().product::<usize>());
+    let sources = op.integer_constant(&dims, DataType::I32, |at| {
+        let coordinate = |axis: usize| at / dims[axis + 1..].iter().product::<usize>() % dims[axis];
+        let source = (0..3).try_fold(0, |outer, axis| {
+            let reach = (taps[axis] - 1 - coordinate(axis)) * stride[axis] + coordinate(3 + axis);
+            let tap = reach / dilation[axis];
+            (reach % dilation[axis] == 0 && tap < size[axis]).then(|| outer * size[axis] + tap)
+        });
+        source.unwrap_or(stored_taps) as i64
+    })?;
+    let phases = stride.iter().product::<usize>();
+    let sources = op.reshape(sources, [taps.iter().product(), phases])?;
+    let filter = op.input(1)?;
+    let filter = op.reshape(filter, [stored_taps, outputs, inputs])?;
+    let filter = op.add(Pad::new(vec![[0, 1], [0; 2], [0; 2]]), &[filter])?;
+    let filter = op.add(Gather::new(), &[filter, sources])?;
+    let filter = op.add(Transpose::new(vec![0, 3, 1, 2]), &[filter])?;
+    let mut operands = vec![op.input(2)?, op.reshape(filter, [&taps[..], &[inputs, phases * outputs]].concat())?];
+    if let Some(bias) = op.optional(3)? {
+        operands.push(op.add(Tile::new(vec![phases]), &[bias])?);
     }
+
+    let needed = |axis: usize| padding[axis][0].saturating_add(result[axis]).div_ceil(stride[axis]);
+    let margins = [0, 1, 2].map(|axis| [taps[axis] - 1, needed(axis).saturating_sub(extent[axis])]);
     op.with_fused(options.fused(), |op, clamp| {
-        let pooled = op.add(Pooling2d::new(algorithm, size).stride(stride).padding(padding).clamp(clamp), &[input])?;
-        op.emit_stored(pooled)
+        let phased = op.add(Convolution3d::new().padding(margins).clamp(clamp), &operands)?;
+        let [depth, height, width] = [0, 1, 2].map(|axis| extent[axis] + margins[axis][1]);
+        let phased = op.reshape(phased, [batch * depth, height, width, stride[0], stride[1], stride[2] * outputs])?;
+        let shuffled = op.add(Transpose::new(vec![0, 3, 1, 4, 2, 5]), &[phased])?;
+        let whole = op.reshape(shuffled, [batch, depth * stride[0], height * stride[1], width * stride[2], outputs])?;
+        let begin = vec![0, padding[0][0], padding[1][0], padding[2][0], 0];
+        op.emit(Slice::new(begin, [&[batch], &result[..], &[outputs]].concat()), &[whole])
     })
 }

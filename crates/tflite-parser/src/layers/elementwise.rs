@@ -1,8 +1,5 @@
 use ulna_core::DataType;
-use ulna_core::layers::{
-    Activation, ActivationFunction, BinaryOperation, Cast, Comparison, ComparisonOperation, ElementwiseBinary,
-    ElementwiseUnary, FakeQuantization, Reshape, Select, UnaryOperation,
-};
+use ulna_core::layers::*;
 
 use crate::error::Result;
 use crate::operator::Op;
@@ -40,6 +37,22 @@ pub fn binary(op: &mut Op<'_, '_>, operation: BinaryOperation) -> Result<()> {
 pub fn arithmetic(op: &mut Op<'_, '_>, operation: BinaryOperation, options: Option<FusedOptions<'_>>) -> Result<()> {
     let fused = options.map_or(Fused::NONE, |options| options.fused());
     op.with_fused(fused, |op, clamp| op.emit_first(ElementwiseBinary::new(operation).clamp(clamp), 2))
+}
+
+/// An operation on the bits of the stored integers.
+pub fn bitwise(op: &mut Op<'_, '_>, operation: BinaryOperation) -> Result<()> {
+    let (a, b) = (op.stored_numbers(0)?, op.stored_numbers(1)?);
+    if operation == BinaryOperation::BitwiseAnd && op.info(a).data_type() == DataType::Bool {
+        return op.emit(LogicalBinary::new(LogicalBinaryOperation::LogicalAnd), &[a, b]);
+    }
+    let result = op.binary(operation, a, b)?;
+    op.emit_stored(result)
+}
+
+pub fn bitcast(op: &mut Op<'_, '_>) -> Result<()> {
+    let mut types = [op.stored(0)?, op.declared(0)?].into_iter().map(|tensor| tensor.element());
+    require!(types.all(|element| packed_range(element).is_none()), "it takes no type that is narrower than a byte");
+    op.emit_first(Bitcast::new(), 1)
 }
 
 pub fn cast(op: &mut Op<'_, '_>) -> Result<()> {

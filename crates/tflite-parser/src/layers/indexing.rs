@@ -3,6 +3,7 @@ use ulna_core::{DataType, TensorInfo, ValueId};
 
 use crate::error::Result;
 use crate::operator::Op;
+use crate::schema::Operator;
 use crate::tensors::size;
 
 pub fn gather(op: &mut Op<'_, '_>) -> Result<()> {
@@ -49,10 +50,29 @@ fn dequantized_rows(op: &mut Op<'_, '_>, indices: ValueId) -> Result<ValueId> {
     op.binary(BinaryOperation::Mul, rows, scales)
 }
 
-/// Updates of the same position add up.
-pub fn scatter_nd(op: &mut Op<'_, '_>) -> Result<()> {
-    let layer = ScatterNd::new(ScatterNdFunction::Add, op.sizes(2)?);
-    op.emit_first(layer, 2)
+/// For each element, how many of the sorted boundaries it has reached: a binary search, with a `Gather` for each bit.
+pub fn bucketize(op: &mut Op<'_, '_>) -> Result<()> {
+    let boundaries = op.options(Operator::options_as_bucket_options)?.boundaries().unwrap_or_default();
+    let count = boundaries.len();
+    // Entry `n` is the boundary that `n` buckets lie below. The search may overshoot into the copies of the last.
+    let size = (count + 1).next_power_of_two();
+    let table =
+        op.float_constant(&[size], |at| if count == 0 { 0.0 } else { boundaries.get(at.clamp(1, count) - 1) })?;
+    require!(boundaries.iter().is_sorted(), "its boundaries are not sorted");
+    let (input, shape) = (op.input(0)?, op.shape(0)?);
+    let values = op.cast(input, DataType::F32)?;
+    let mut buckets = op.integer_constant(&[], DataType::I32, |_| 0)?;
+    for bit in (0..size.ilog2()).rev() {
+        let half = op.integer_constant(&[], DataType::I32, |_| 1 << bit)?;
+        let candidates = op.binary(BinaryOperation::Add, buckets, half)?;
+        let bounds = op.add(Gather::new(), &[table, candidates])?;
+        let below = op.add(Comparison::new(ComparisonOperation::Less), &[values, bounds])?;
+        buckets = op.add(Select::new(), &[below, buckets, candidates])?;
+    }
+    let last = op.integer_constant(&[], DataType::I32, |_| count as i64)?;
+    let buckets = op.binary(BinaryOperation::Minimum, buckets, last)?;
+    let buckets = op.add(BroadcastTo::new(shape.to_vec()), &[buckets])?;
+    op.finish([buckets])
 }
 
 /// Operands: indices, depth, on, off.
@@ -66,6 +86,6 @@ pub fn one_hot(op: &mut Op<'_, '_>) -> Result<()> {
 }
 
 pub fn reverse_sequence(op: &mut Op<'_, '_>) -> Result<()> {
-    let options = op.options(crate::schema::Operator::options_as_reverse_sequence_options)?;
+    let options = op.options(Operator::options_as_reverse_sequence_options)?;
     op.emit_first(ReverseSequence::new(options.sequence_axis(), options.batch_axis()), 2)
 }

@@ -9,11 +9,17 @@ mod joining;
 mod matrix;
 mod movement;
 mod normalization;
+mod pooling;
+mod random;
 mod recurrent;
 mod reduction;
+mod rnn;
+mod scattering;
 mod shapes;
+mod signal;
 mod slicing;
 mod stablehlo;
+mod window;
 
 use std::collections::BTreeSet;
 
@@ -27,13 +33,18 @@ use crate::schema::{Builtin, Operator};
 
 type Translate = fn(&mut Op<'_, '_>) -> Result<()>;
 
-const CUSTOM: [(&str, Translate); 2] = [
+const CUSTOM: [(&str, Translate); 7] = [
+    ("AudioSpectrogram", signal::spectrogram),
     ("Convolution2DTransposeBias", convolution::media_pipe_transposed),
+    ("MaxPoolingWithArgmax2D", pooling::max_with_positions),
+    ("MaxUnpooling2D", pooling::unpool),
+    ("Mfcc", signal::mfcc),
     ("TFLite_Detection_PostProcess", detection::post_process),
+    ("aeq.hadamard_rotation", signal::hadamard_rotation),
 ];
 
 fn builtin(builtin: Builtin) -> Option<Translate> {
-    use elementwise::{activation, arithmetic, binary, compare, unary};
+    use elementwise::{activation, arithmetic, binary, bitwise, compare, unary};
     Some(match builtin {
         Builtin::ABS | Builtin::COMPLEX_ABS => |op| unary(op, UnaryOperation::Abs),
         Builtin::ADD => |op| arithmetic(op, BinaryOperation::Add, op.table.options_as_add()),
@@ -42,11 +53,16 @@ fn builtin(builtin: Builtin) -> Option<Translate> {
         Builtin::ARG_MIN => |op| reduction::arg_min_max(op, ArgMinMaxFunction::Min),
         Builtin::ASSIGN_VARIABLE => control::assign_variable,
         Builtin::ATAN2 => |op| binary(op, BinaryOperation::Atan2),
-        Builtin::AVERAGE_POOL_2D => |op| convolution::pool(op, PoolingAlgorithm::Average),
+        Builtin::AVERAGE_POOL_2D => |op| pooling::pool(op, PoolingAlgorithm::Average),
         Builtin::BATCH_MATMUL => matrix::batch_mat_mul,
         Builtin::BATCH_TO_SPACE_ND => movement::batch_to_space,
+        Builtin::BIDIRECTIONAL_SEQUENCE_LSTM => recurrent::bidirectional_lstm,
+        Builtin::BIDIRECTIONAL_SEQUENCE_RNN => rnn::bidirectional,
+        Builtin::BITCAST => elementwise::bitcast,
+        Builtin::BITWISE_XOR => |op| bitwise(op, BinaryOperation::BitwiseXor),
         Builtin::BROADCAST_ARGS => shapes::broadcast_args,
         Builtin::BROADCAST_TO => movement::broadcast_to,
+        Builtin::BUCKETIZE => indexing::bucketize,
         // Its subgraph has already given the variables their initial values.
         Builtin::CALL_ONCE => |_| Ok(()),
         Builtin::CAST => elementwise::cast,
@@ -54,6 +70,7 @@ fn builtin(builtin: Builtin) -> Option<Translate> {
         Builtin::CONCATENATION => joining::concat,
         Builtin::CONV_2D => convolution::convolution_2d,
         Builtin::CONV_3D => convolution::convolution_3d,
+        Builtin::CONV_3D_TRANSPOSE => convolution::transposed_3d,
         Builtin::COS => |op| unary(op, UnaryOperation::Cos),
         Builtin::CUMSUM => reduction::cumulative_sum,
         // A sparse constant becomes dense as it is read.
@@ -61,6 +78,7 @@ fn builtin(builtin: Builtin) -> Option<Translate> {
         Builtin::DEPTHWISE_CONV_2D => convolution::depthwise,
         Builtin::DEPTH_TO_SPACE => movement::depth_to_space,
         Builtin::DEQUANTIZE => |op| op.emit_first(Dequantize::new(), 1),
+        Builtin::DILATE => stablehlo::dilate,
         Builtin::DIV => |op| arithmetic(op, BinaryOperation::Div, op.table.options_as_div()),
         Builtin::DYNAMIC_UPDATE_SLICE => |op| op.emit_first(DynamicUpdateSlice::new(), 3),
         Builtin::ELU => |op| activation(op, ActivationFunction::Elu),
@@ -83,7 +101,7 @@ fn builtin(builtin: Builtin) -> Option<Translate> {
         Builtin::IF => control::branch,
         Builtin::IMAG => |op| unary(op, UnaryOperation::Imaginary),
         Builtin::L2_NORMALIZATION => normalization::l2,
-        Builtin::L2_POOL_2D => |op| convolution::pool(op, PoolingAlgorithm::L2),
+        Builtin::L2_POOL_2D => |op| pooling::pool(op, PoolingAlgorithm::L2),
         Builtin::LEAKY_RELU => elementwise::leaky_relu,
         Builtin::LESS => |op| compare(op, ComparisonOperation::Less),
         Builtin::LESS_EQUAL => |op| compare(op, ComparisonOperation::LessOrEqual),
@@ -95,12 +113,15 @@ fn builtin(builtin: Builtin) -> Option<Translate> {
         Builtin::LOGISTIC => |op| activation(op, ActivationFunction::Sigmoid),
         Builtin::LOG_SOFTMAX => |op| op.emit_first(LogSoftmax::new(), 1),
         Builtin::LSTM => recurrent::single_lstm,
+        Builtin::MATRIX_DIAG => scattering::matrix_diagonal,
+        Builtin::MATRIX_SET_DIAG => scattering::set_matrix_diagonal,
         Builtin::MAXIMUM => |op| binary(op, BinaryOperation::Maximum),
-        Builtin::MAX_POOL_2D => |op| convolution::pool(op, PoolingAlgorithm::Max),
+        Builtin::MAX_POOL_2D => |op| pooling::pool(op, PoolingAlgorithm::Max),
         Builtin::MEAN => |op| reduction::reduce(op, ReduceOperation::Mean),
         Builtin::MINIMUM => |op| binary(op, BinaryOperation::Minimum),
         Builtin::MIRROR_PAD => movement::mirror_pad,
         Builtin::MUL => |op| arithmetic(op, BinaryOperation::Mul, op.table.options_as_mul()),
+        Builtin::MULTINOMIAL => |op| random::random(op, Distribution::Categorical),
         Builtin::NEG => |op| unary(op, UnaryOperation::Neg),
         Builtin::NON_MAX_SUPPRESSION_V4 => |op| detection::non_max_suppression(op, false),
         Builtin::NON_MAX_SUPPRESSION_V5 => |op| detection::non_max_suppression(op, true),
@@ -111,6 +132,8 @@ fn builtin(builtin: Builtin) -> Option<Translate> {
         Builtin::POW => |op| binary(op, BinaryOperation::Power),
         Builtin::PRELU => |op| op.emit_first(Prelu::new(), 2),
         Builtin::QUANTIZE => |op| op.emit_first(Quantize::new(), 1),
+        Builtin::RANDOM_STANDARD_NORMAL => |op| random::random(op, Distribution::Normal),
+        Builtin::RANDOM_UNIFORM => |op| random::random(op, Distribution::Uniform),
         Builtin::RANGE => shapes::range,
         Builtin::RANK => shapes::rank,
         Builtin::READ_VARIABLE => control::read_variable,
@@ -130,9 +153,11 @@ fn builtin(builtin: Builtin) -> Option<Translate> {
         Builtin::REVERSE_SEQUENCE => indexing::reverse_sequence,
         Builtin::REVERSE_V2 => |op| op.axes(1).and_then(|axes| op.emit_first(ReverseV2::new(axes), 1)),
         Builtin::RFFT2D => |op| op.array(1).and_then(|size| op.emit_first(Rfft2d::new(size), 1)),
+        Builtin::RIGHT_SHIFT => |op| bitwise(op, BinaryOperation::RightShift),
+        Builtin::RNN => rnn::single,
         Builtin::ROUND => |op| unary(op, UnaryOperation::Round),
         Builtin::RSQRT => |op| unary(op, UnaryOperation::Rsqrt),
-        Builtin::SCATTER_ND => indexing::scatter_nd,
+        Builtin::SCATTER_ND => scattering::scatter_nd,
         Builtin::SELECT => |op| elementwise::select(op, true),
         Builtin::SELECT_V2 => |op| elementwise::select(op, false),
         Builtin::SHAPE => shapes::shape,
@@ -142,16 +167,24 @@ fn builtin(builtin: Builtin) -> Option<Translate> {
         Builtin::SOFTMAX => normalization::softmax,
         Builtin::SPACE_TO_BATCH_ND => movement::space_to_batch,
         Builtin::SPACE_TO_DEPTH => movement::space_to_depth,
+        Builtin::SPARSE_TO_DENSE => scattering::sparse_to_dense,
         Builtin::SPLIT => joining::split,
         Builtin::SPLIT_V => joining::split_unevenly,
         Builtin::SQRT => |op| unary(op, UnaryOperation::Sqrt),
         Builtin::SQUARE => |op| activation(op, ActivationFunction::Square),
         Builtin::SQUARED_DIFFERENCE => |op| binary(op, BinaryOperation::SqDiff),
         Builtin::SQUEEZE => shapes::squeeze,
+        Builtin::STABLEHLO_ADD => |op| binary(op, BinaryOperation::Add),
+        Builtin::STABLEHLO_AND => |op| bitwise(op, BinaryOperation::BitwiseAnd),
         Builtin::STABLEHLO_COMPOSITE => control::composite,
+        Builtin::STABLEHLO_GATHER => stablehlo::gather,
+        Builtin::STABLEHLO_MAXIMUM => |op| binary(op, BinaryOperation::Maximum),
+        Builtin::STABLEHLO_MINIMUM => |op| binary(op, BinaryOperation::Minimum),
+        Builtin::STABLEHLO_MULTIPLY => |op| binary(op, BinaryOperation::Mul),
         Builtin::STABLEHLO_PAD => stablehlo::pad,
         Builtin::STABLEHLO_REDUCE_WINDOW => stablehlo::reduce_window,
         Builtin::STABLEHLO_SCATTER => stablehlo::scatter,
+        Builtin::STABLEHLO_SHIFT_LEFT => |op| bitwise(op, BinaryOperation::LeftShift),
         Builtin::STRIDED_SLICE => slicing::strided_slice,
         Builtin::SUB => |op| arithmetic(op, BinaryOperation::Sub, op.table.options_as_sub()),
         Builtin::SUM => |op| reduction::reduce(op, ReduceOperation::Sum),
@@ -162,7 +195,12 @@ fn builtin(builtin: Builtin) -> Option<Translate> {
         Builtin::TRANSPOSE => movement::transpose,
         Builtin::TRANSPOSE_CONV => convolution::transposed,
         Builtin::UNIDIRECTIONAL_SEQUENCE_LSTM => recurrent::sequence_lstm,
+        Builtin::UNIDIRECTIONAL_SEQUENCE_RNN => rnn::sequence,
         Builtin::UNPACK => joining::unpack,
+        Builtin::UNSORTED_SEGMENT_MAX => |op| scattering::unsorted_segments(op, ScatterNdFunction::Max),
+        Builtin::UNSORTED_SEGMENT_MIN => |op| scattering::unsorted_segments(op, ScatterNdFunction::Min),
+        Builtin::UNSORTED_SEGMENT_PROD => |op| scattering::unsorted_segments(op, ScatterNdFunction::Mul),
+        Builtin::UNSORTED_SEGMENT_SUM => |op| scattering::unsorted_segments(op, ScatterNdFunction::Add),
         Builtin::VAR_HANDLE => control::variable_handle,
         Builtin::WHILE => control::repeat,
         Builtin::ZEROS_LIKE => |op| op.shape(0).and_then(|shape| op.emit(Fill::new(shape.to_vec()), &[])),
@@ -188,9 +226,9 @@ pub fn check_known<'a>(model: &Model<'a>, operators: &[Operator<'a>]) -> Result<
     for &operator in operators {
         match model.kind(operator)? {
             kind if find(kind).is_some() => false,
-            kind @ Kind::Builtin(Builtin::WHERE | Builtin::UNIQUE | Builtin::SEGMENT_SUM) => {
-                unknown.insert(format!("{kind} (its result's shape depends on the data)"))
-            }
+            kind @ Kind::Builtin(
+                Builtin::WHERE | Builtin::UNIQUE | Builtin::SEGMENT_SUM | Builtin::EMBEDDING_LOOKUP_SPARSE,
+            ) => unknown.insert(format!("{kind} (its result's shape depends on the data)")),
             kind => unknown.insert(kind.to_string()),
         };
     }

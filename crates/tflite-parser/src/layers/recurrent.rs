@@ -1,5 +1,5 @@
 use ulna_core::ValueId;
-use ulna_core::layers::{Lstm, Svdf};
+use ulna_core::layers::{Concat, Lstm, ReverseV2, Svdf};
 
 use crate::error::Result;
 use crate::model::entry;
@@ -16,6 +16,43 @@ const PROJECTION: usize = 16;
 const PROJECTION_BIAS: usize = 17;
 const STATES: [usize; 2] = [18, 19];
 const NORMS: usize = 20;
+// A bidirectional LSTM has the weights again for its backward direction, then the states of both, and no norms.
+const BACKWARD_OFFSET: usize = 17;
+const BIDIRECTIONAL_STATES: [[usize; 2]; 2] = [[35, 36], [37, 38]];
+const AUXILIARY_INPUT: usize = 39;
+
+/// What one direction of a recurrent operator reads.
+#[derive(Clone, Copy)]
+pub struct Direction {
+    pub input: ValueId,
+    /// A second input, with the position of the first of its weights.
+    pub auxiliary: Option<(ValueId, usize)>,
+    pub is_backward: bool,
+}
+
+impl Direction {
+    pub fn forward(input: ValueId) -> Self {
+        Self { input, auxiliary: None, is_backward: false }
+    }
+
+    /// The directions of a bidirectional operator, whose auxiliary input is followed by `gates` weights for each. Without
+    /// those weights, that input is the backward direction's own.
+    pub fn both(op: &mut Op<'_, '_>, auxiliary: usize, gates: usize) -> Result<[Self; 2]> {
+        let (input, second) = (op.input(0)?, op.optional(auxiliary)?);
+        let weighted = second.filter(|_| op.index(auxiliary + gates).is_some());
+        let [forward, backward] = [1, 1 + gates].map(|offset| weighted.map(|second| (second, auxiliary + offset)));
+        let backward_input = second.filter(|_| weighted.is_none()).unwrap_or(input);
+        Ok([
+            Self { input, auxiliary: forward, is_backward: false },
+            Self { input: backward_input, auxiliary: backward, is_backward: true },
+        ])
+    }
+}
+
+/// Makes the two directions' outputs the results: apart, or joined along their features.
+pub fn finish_both(op: &mut Op<'_, '_>, outputs: [ValueId; 2], merge: bool) -> Result<()> {
+    if merge { op.emit(Concat::new(-1), &outputs) } else { op.finish(outputs) }
+}
 
 pub fn sequence_lstm(op: &mut Op<'_, '_>) -> Result<()> {
     let options = op.options(Operator::options_as_sequence_lstm_options)?;
@@ -24,42 +61,72 @@ pub fn sequence_lstm(op: &mut Op<'_, '_>) -> Result<()> {
         .cell_clip(options.cell_clip())
         .projection_clip(options.projection_clip())
         .time_major(options.time_major());
-    lstm(op, layer.activation(activation(options.fused())?).asymmetric_inputs(options.asymmetric()))
+    unidirectional(op, layer.activation(activation(options.fused())?).asymmetric_inputs(options.asymmetric()))
 }
 
 pub fn single_lstm(op: &mut Op<'_, '_>) -> Result<()> {
     let options = op.options(Operator::options_as_lstm_options)?;
     require!(!options.basic(), "the basic kernel is not supported");
     let layer = Lstm::new().cell_clip(options.cell_clip()).projection_clip(options.projection_clip());
-    lstm(op, layer.activation(activation(options.fused())?).asymmetric_inputs(options.asymmetric()))
+    unidirectional(op, layer.activation(activation(options.fused())?).asymmetric_inputs(options.asymmetric()))
 }
 
-fn lstm(op: &mut Op<'_, '_>, layer: Lstm) -> Result<()> {
-    let has = |position| op.index(position).is_some();
-    let layer =
-        layer.coupled_gates(!has(INPUT_WEIGHTS)).peephole(PEEPHOLES[1].is_some_and(has)).layer_norm(has(NORMS + 1));
+pub fn bidirectional_lstm(op: &mut Op<'_, '_>) -> Result<()> {
+    let options = op.options(Operator::options_as_bidirectional_lstm_options)?;
+    let layer = Lstm::new().cell_clip(options.cell_clip()).projection_clip(options.projection_clip());
+    let layer = layer.time_major(options.time_major()).asymmetric_inputs(options.asymmetric());
+    let layer = layer.activation(activation(options.fused())?);
+    let [forward, backward] = Direction::both(op, AUXILIARY_INPUT, 4)?;
+    let forward = lstm(op, layer.clone(), forward, BIDIRECTIONAL_STATES[0])?;
+    let backward = lstm(op, layer, backward, BIDIRECTIONAL_STATES[1])?;
+    finish_both(op, [forward, backward], options.merge())
+}
+
+fn unidirectional(op: &mut Op<'_, '_>, layer: Lstm) -> Result<()> {
+    let (layer, input) = (layer.layer_norm(op.index(NORMS + 1).is_some()), op.input(0)?);
+    let output = lstm(op, layer, Direction::forward(input), STATES)?;
+    op.emit_stored(output)
+}
+
+/// The outputs of all timesteps in one direction.
+fn lstm(op: &mut Op<'_, '_>, layer: Lstm, direction: Direction, states: [usize; 2]) -> Result<ValueId> {
+    let at = |position: usize| position + if direction.is_backward { BACKWARD_OFFSET } else { 0 };
+    let has = |position| op.index(at(position)).is_some();
+    let layer = layer.coupled_gates(!has(INPUT_WEIGHTS)).peephole(PEEPHOLES[1].is_some_and(has));
     let mut layer = layer.projection(has(PROJECTION)).projection_bias(has(PROJECTION) && has(PROJECTION_BIAS));
-    let input = op.input(0)?;
-    let (batch, _) = layer.batch_and_timesteps(&op.shape(0)?);
+    let time_axis = i32::from(!layer.time_major);
+    let in_order = |op: &mut Op<'_, '_>, sequence: ValueId| match direction.is_backward {
+        true => op.add(ReverseV2::new(vec![time_axis]), &[sequence]),
+        false => Ok(sequence),
+    };
+    // An auxiliary input is more features, and its weights are more columns.
+    let mut input = direction.input;
+    if let Some((auxiliary, _)) = direction.auxiliary {
+        input = op.add(Concat::new(-1), &[input, auxiliary])?;
+    }
+    let (batch, _) = layer.batch_and_timesteps(&op.info(input).shape());
     if op.info(input).is_quantized() {
         read_intermediates(op, &mut layer)?;
     }
-    let mut operands = vec![input, state(op, STATES[0], batch)?, state(op, STATES[1], batch)?];
+    let mut operands = vec![in_order(op, input)?, state(op, states[0], batch)?, state(op, states[1], batch)?];
     for (gate, peephole) in PEEPHOLES.into_iter().enumerate().skip(layer.coupled_gates.into()) {
-        operands.extend([
-            op.weights(INPUT_WEIGHTS + gate, 0)?,
-            op.weights(RECURRENT_WEIGHTS + gate, 0)?,
-            op.input(BIASES + gate)?,
-        ]);
-        operands.extend(peephole.filter(|_| layer.peephole).map(|position| op.weights(position, 0)).transpose()?);
+        let mut input_weights = op.weights(at(INPUT_WEIGHTS + gate), 0)?;
+        if let Some((_, first)) = direction.auxiliary {
+            // Quantized ones have a scale for each input, and a layer has one for all its features.
+            require!(!op.info(input_weights).is_quantized(), "an auxiliary input needs float weights");
+            let more = op.input(first + gate)?;
+            input_weights = op.add(Concat::new(-1), &[input_weights, more])?;
+        }
+        operands.extend([input_weights, op.weights(at(RECURRENT_WEIGHTS + gate), 0)?, op.input(at(BIASES + gate))?]);
+        operands.extend(peephole.filter(|_| layer.peephole).map(|position| op.weights(at(position), 0)).transpose()?);
         operands.extend(layer.layer_norm.then(|| op.input(NORMS + gate)).transpose()?);
     }
-    operands.extend(layer.projection.then(|| op.weights(PROJECTION, 0)).transpose()?);
-    operands.extend(layer.projection_bias.then(|| op.input(PROJECTION_BIAS)).transpose()?);
+    operands.extend(layer.projection.then(|| op.weights(at(PROJECTION), 0)).transpose()?);
+    operands.extend(layer.projection_bias.then(|| op.input(at(PROJECTION_BIAS))).transpose()?);
     let results = op.add_node(layer, &operands, &[])?;
-    update(op, STATES[0], results[1])?;
-    update(op, STATES[1], results[2])?;
-    op.emit_stored(results[0])
+    update(op, states[0], results[1])?;
+    update(op, states[1], results[2])?;
+    in_order(op, results[0])
 }
 
 /// An integer LSTM lists five tensors for their quantizations alone: its four gates and its unprojected output.
@@ -95,7 +162,7 @@ pub fn svdf(op: &mut Op<'_, '_>) -> Result<()> {
 }
 
 /// An operand that the operator writes to. It has a row for each entry of the batch, also if the user chose another.
-fn state(op: &mut Op<'_, '_>, position: usize, batch: usize) -> Result<ValueId> {
+pub fn state(op: &mut Op<'_, '_>, position: usize, batch: usize) -> Result<ValueId> {
     let index = op.index(position).ok_or_else(|| format!("operand {position} is missing"))?;
     let tensor = entry("tensor", op.frame.subgraph.tensors(), index)?;
     require!(tensor.is_variable(), "operand {position} is not a variable");
@@ -106,6 +173,6 @@ fn state(op: &mut Op<'_, '_>, position: usize, batch: usize) -> Result<ValueId> 
     op.builder.variable(&op.frame.state_name(index), &info)
 }
 
-fn update(op: &mut Op<'_, '_>, position: usize, value: ValueId) -> Result<()> {
+pub fn update(op: &mut Op<'_, '_>, position: usize, value: ValueId) -> Result<()> {
     op.index(position).map_or(Ok(()), |index| op.builder.assign(&op.frame.state_name(index), value))
 }

@@ -1,8 +1,8 @@
-//! The operators of StableHLO that PyTorch's converter leaves in a model, for lack of a TFLite operator like them.
+//! The operators of StableHLO that converters leave in a model, for lack of a TFLite operator like them.
 
 use flatbuffers::Vector;
-use ulna_core::ValueId;
 use ulna_core::layers::*;
+use ulna_core::{DataType, Shape, ValueId};
 
 use crate::error::Result;
 use crate::model::Kind;
@@ -73,19 +73,82 @@ pub fn scatter(op: &mut Op<'_, '_>) -> Result<()> {
     op.emit(forth.inverse(), &[result])
 }
 
+/// Operands: input, coordinates. Takes a box at each point, which is moved as far as needed for the box to fit.
+///
+/// It is one `Gather` of rows, where a row is the inner axes that every box takes whole.
+pub fn gather(op: &mut Op<'_, '_>) -> Result<()> {
+    let options = op.options(Operator::more_options_as_slice_gather_options)?;
+    let (shape, mut listed) = (op.shape(0)?, op.shape(1)?.to_vec());
+    let rank = shape.rank();
+    let size = sizes(numbers(options.size(), rank, true)?)?;
+    let indexed = sizes(numbers(options.indexed_axes(), rank, false)?)?;
+    let dropped = sizes(numbers(options.dropped_axes(), rank, false)?)?;
+    let window = sizes(numbers(options.window_axes(), rank, false)?)?;
+    let fits = (0..rank).all(|axis| size[axis] <= shape[axis]) && indexed.iter().all(|&axis| axis < rank);
+    require!(fits, "boxes of {size:?} along axes {indexed:?} do not fit {shape}");
+    let axis = usize::try_from(options.coordinate_axis()).ok().filter(|&axis| axis <= listed.len());
+    let axis = axis.ok_or_else(|| format!("coordinates {listed:?} have no axis {}", options.coordinate_axis()))?;
+    let outer = listed[..axis].iter().product();
+    if axis < listed.len() {
+        listed.remove(axis);
+    }
+
+    let cut = (0..rank).rposition(|axis| size[axis] < shape[axis]).map_or(0, |axis| axis + 1);
+    let (rows, box_rows) = (Shape::new(&shape[..cut])?, Shape::new(&size[..cut])?);
+    let (strides, box_strides) = (rows.strides(), box_rows.strides());
+    let coordinates = op.input(1)?;
+    let coordinates = op.reshape(coordinates, [outer, indexed.len(), listed[axis..].iter().product()])?;
+    let data_type = op.info(coordinates).data_type();
+    require!(matches!(data_type, DataType::I32 | DataType::I64), "coordinates must be int32 or int64, not {data_type}");
+    let mut per_axis = |value: &dyn Fn(usize) -> usize| {
+        op.integer_constant(&[indexed.len(), 1], data_type, |at| value(indexed[at]) as i64)
+    };
+    let least = per_axis(&|_| 0)?;
+    let greatest = per_axis(&|axis| shape[axis] - size[axis])?;
+    let distances = per_axis(&|axis| strides.get(axis).copied().unwrap_or(0))?;
+    let coordinates = op.binary(BinaryOperation::Maximum, coordinates, least)?;
+    let coordinates = op.binary(BinaryOperation::Minimum, coordinates, greatest)?;
+    let terms = op.binary(BinaryOperation::Mul, coordinates, distances)?;
+    let starts = op.add(Reduce::new(ReduceOperation::Sum).axes(Some(vec![1])), &[terms])?;
+    let starts = op.reshape(starts, [listed.iter().product(), 1])?;
+    let offsets = op.integer_constant(&[box_rows.elements()], data_type, |at| {
+        (0..cut).map(|axis| at / box_strides[axis] % size[axis] * strides[axis]).sum::<usize>() as i64
+    })?;
+    let positions = op.binary(BinaryOperation::Add, starts, offsets)?;
+    let input = op.input(0)?;
+    let table = op.reshape(input, [rows.elements(), shape[cut..].iter().product()])?;
+    let boxes = op.add(Gather::new(), &[table, positions])?;
+
+    let kept = (0..rank).filter(|axis| !dropped.contains(axis)).map(|axis| size[axis]);
+    let dims: Vec<_> = listed.into_iter().chain(kept).collect();
+    let destinations = (0..dims.len()).filter(|axis| !window.contains(axis)).chain(window.iter().copied()).collect();
+    let boxes = op.reshape(boxes, dims)?;
+    op.emit(Permute::new(destinations), &[boxes])
+}
+
 /// Operands: input, value.
 pub fn pad(op: &mut Op<'_, '_>) -> Result<()> {
     let options = op.options(Operator::more_options_as_spreading_options)?;
     let rank = op.shape(0)?.rank();
     let (before, after) = (numbers(options.before(), rank, true)?, numbers(options.after(), rank, true)?);
     let margins = before.into_iter().zip(after).map(<[_; 2]>::from).collect();
-    let result = spread(op, margins, &sizes(numbers(options.between(), rank, true)?)?)?;
+    let result = spread(op, 1, margins, &sizes(numbers(options.between(), rank, true)?)?)?;
     op.emit_stored(result)
 }
 
-/// Puts copies of the second operand between the elements of the first, and round them. Negative margins crop.
-fn spread(op: &mut Op<'_, '_>, mut margins: Vec<[i64; 2]>, between: &[usize]) -> Result<ValueId> {
-    let (mut result, value) = (op.input(0)?, op.input(1)?);
+/// Operands: input, the distance between its elements along each axis, the value that goes between them.
+pub fn dilate(op: &mut Op<'_, '_>) -> Result<()> {
+    let (shape, dilation) = (op.shape(0)?, op.sizes(1)?);
+    let fits = dilation.len() == shape.rank() && dilation.iter().all(|&distance| (1..1 << 31).contains(&distance));
+    require!(fits, "dilation {dilation:?} does not suit {shape}");
+    let gaps: Vec<_> = dilation.into_iter().map(|distance| distance - 1).collect();
+    let result = spread(op, 2, vec![[0; 2]; shape.rank()], &gaps)?;
+    op.emit_stored(result)
+}
+
+/// Puts copies of the operand at `value` between the elements of the first, and round them. Negative margins crop.
+fn spread(op: &mut Op<'_, '_>, value: usize, mut margins: Vec<[i64; 2]>, between: &[usize]) -> Result<ValueId> {
+    let (mut result, value) = (op.input(0)?, op.input(value)?);
     for (axis, &gap) in between.iter().enumerate() {
         let shape = op.info(result).shape();
         if gap > 0 && shape[axis] > 0 {
@@ -123,7 +186,7 @@ pub fn reduce_window(op: &mut Op<'_, '_>) -> Result<()> {
     let gaps: Vec<_> = positive(options.input_dilation())?.into_iter().map(|dilation| dilation - 1).collect();
     let margins = numbers(options.padding(), 2 * rank, true)?.as_chunks().0.to_vec();
 
-    let mut result = spread(op, margins, &gaps)?;
+    let mut result = spread(op, 1, margins, &gaps)?;
     for axis in (0..rank).filter(|&axis| size[axis] > 1 || stride[axis] > 1) {
         let (source, shape) = (result, op.info(result).shape());
         let spacing = dilation[axis] as i64;

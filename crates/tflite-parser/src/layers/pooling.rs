@@ -1,0 +1,88 @@
+//! Pools, and MediaPipe's pair that pools an image and later puts each maximum back in its place.
+
+use ulna_core::layers::*;
+use ulna_core::{DataType, ValueId};
+
+use super::window::{Window, media_pipe_padding, plane, positive};
+use crate::error::Result;
+use crate::operator::Op;
+use crate::schema::{Fused, Operator, Padding};
+
+/// Each tap of a pool that gives positions becomes a layer.
+const MOST_TAPS: usize = 256;
+
+pub fn pool(op: &mut Op<'_, '_>, algorithm: PoolingAlgorithm) -> Result<()> {
+    let options = op.options(Operator::options_as_pool_options)?;
+    let input = op.input(0)?;
+    let size = positive("window", [options.height(), options.width()])?;
+    let Window { stride, padding, .. } =
+        Window::new(options.padding(), plane(op, 0)?, size, [options.stride_y(), options.stride_x()], [1; 2])?;
+    // No window begins on an empty axis.
+    if let (Padding::SAME, [batch, height, width, channels]) = (options.padding(), op.dims(0)?)
+        && height * width == 0
+    {
+        return op.emit(Fill::new(vec![batch, height.div_ceil(stride[0]), width.div_ceil(stride[1]), channels]), &[]);
+    }
+    op.with_fused(options.fused(), |op, clamp| {
+        let pooled = op.add(Pooling2d::new(algorithm, size).stride(stride).padding(padding).clamp(clamp), &[input])?;
+        op.emit_stored(pooled)
+    })
+}
+
+/// MediaPipe's options are six integers: padding, the strides and then the window's size along width and height, and the
+/// activation. This gives the window's size, its geometry over the input, and the activation.
+fn media_pipe_window(op: &mut Op<'_, '_>) -> Result<([usize; 2], Window<2>, Fused)> {
+    let (words, _) = op.custom_options()?.as_chunks();
+    let [rule, stride_x, stride_y, width, height, fused] =
+        words.first_chunk().ok_or("its options are missing")?.map(i32::from_le_bytes);
+    let size = positive("window", [height, width])?;
+    require!(size[0].saturating_mul(size[1]) <= MOST_TAPS, "its window {size:?} has more than {MOST_TAPS} taps");
+    let window = Window::new(media_pipe_padding(rule)?, plane(op, 0)?, size, [stride_y, stride_x], [1; 2])?;
+    Ok((size, window, Fused(fused.try_into().map_err(|_| format!("activation {fused} is unknown"))?)))
+}
+
+/// Results: the maxima, and for each the number of its tap, row by row, plus 0.1 as a float.
+pub fn max_with_positions(op: &mut Op<'_, '_>) -> Result<()> {
+    let (size, Window { stride, padding, .. }, fused) = media_pipe_window(op)?;
+    let input = op.input(0)?;
+    require!(op.info(input).data_type() == DataType::F32, "input must be float32, but is {}", op.info(input));
+    let maxima = op.add(Pooling2d::new(PoolingAlgorithm::Max, size).stride(stride).padding(padding), &[input])?;
+    let pooled = op.info(maxima).shape();
+
+    let padded = op.add(Pad::new(vec![[0; 2], padding[0], padding[1], [0; 2]]).value(f32::NEG_INFINITY), &[input])?;
+    let tap = |at: usize| {
+        let first = [at / size[1], at % size[1]];
+        let [end_y, end_x] = [0, 1].map(|axis| (first[axis] + (pooled[axis + 1] - 1) * stride[axis] + 1) as i64);
+        let begin = vec![0, first[0] as i64, first[1] as i64];
+        op.add(
+            StridedSlice::new(begin, vec![i64::MAX, end_y, end_x], vec![1, stride[0] as i64, stride[1] as i64]),
+            &[padded],
+        )
+    };
+    let taps = (0..size[0] * size[1]).map(tap).collect::<Result<Vec<ValueId>>>()?;
+    let taps = op.add(Stack::new(0), &taps)?;
+    let positions = op.add(ArgMinMax::new(ArgMinMaxFunction::Max).axis(0), &[taps])?;
+    let positions = op.cast(positions, DataType::F32)?;
+    let tenth = op.float_constant(&[], |_| 0.1)?;
+    let positions = op.binary(BinaryOperation::Add, positions, tenth)?;
+    let maxima = op.activate(maxima, fused)?;
+    op.finish([maxima, positions])
+}
+
+/// Operands: the results of [`max_with_positions`]. Each value becomes a window of zeros that has it at its tap.
+pub fn unpool(op: &mut Op<'_, '_>) -> Result<()> {
+    let (size @ [rows, columns], Window { stride, .. }, _) = media_pipe_window(op)?;
+    require!(stride == size, "its stride {stride:?} is not the size of its window, {size:?}");
+    let (dims @ [batch, height, width, channels], values, positions) = (op.dims(0)?, op.input(0)?, op.input(1)?);
+    let found = op.info(positions);
+    require!(found.shape() == dims && found.data_type() == DataType::F32, "positions {found} are not float32{dims:?}");
+
+    let positions = op.add(ElementwiseUnary::new(UnaryOperation::Floor), &[positions])?;
+    let spread = [batch * height, 1, width, 1, channels];
+    let (values, positions) = (op.reshape(values, spread)?, op.reshape(positions, spread)?);
+    let taps = op.float_constant(&[rows, 1, columns, 1], |tap| tap as f32)?;
+    let zero = op.float_constant(&[], |_| 0.0)?;
+    let chosen = op.add(Comparison::new(ComparisonOperation::Equal), &[positions, taps])?;
+    let windows = op.add(Select::new(), &[chosen, values, zero])?;
+    op.emit(Reshape::new(vec![batch, height * rows, width * columns, channels]), &[windows])
+}

@@ -1,0 +1,89 @@
+//! Operators that write values into a larger tensor: by index, by segment or along a diagonal.
+
+use ulna_core::layers::*;
+use ulna_core::{DataType, Tensor, ValueId};
+
+use crate::error::Result;
+use crate::operator::Op;
+
+/// Updates of the same position add up.
+pub fn scatter_nd(op: &mut Op<'_, '_>) -> Result<()> {
+    let layer = ScatterNd::new(ScatterNdFunction::Add, op.sizes(2)?);
+    op.emit_first(layer, 2)
+}
+
+/// Operands: indices, the result's shape, one value for each index or for all, the value of all other elements.
+pub fn sparse_to_dense(op: &mut Op<'_, '_>) -> Result<()> {
+    let (indices, shape) = (op.input(0)?, op.sizes(1)?);
+    let count = op.info(indices).shape().first().copied().unwrap_or(1);
+    let coordinates = op.reshape(indices, [count, shape.len()])?;
+    let (values, default) = (op.stored_numbers(2)?, op.stored_numbers(3)?);
+    let values = op.add(BroadcastTo::new(vec![count]), &[values])?;
+    let default = op.reshape(default, [])?;
+    let background = op.add(BroadcastTo::new(shape.clone()), &[default])?;
+    let dense = op.add(ScatterNd::new(ScatterNdFunction::Update, shape), &[coordinates, values, background])?;
+    op.emit_stored(dense)
+}
+
+/// Operands: data, the segment of each of its slices, the number of segments. A negative segment drops its slice.
+pub fn unsorted_segments(op: &mut Op<'_, '_>, function: ScatterNdFunction) -> Result<()> {
+    let (data, segments, [count]) = (op.input(0)?, op.input(1)?, op.array(2)?);
+    let (info, listed) = (op.info(data).clone(), op.shape(1)?);
+    let slice = info.shape().strip_prefix(&*listed).map(<[usize]>::to_vec);
+    let slice = slice.ok_or_else(|| format!("segments {listed} are not the leading dimensions of {info}"))?;
+    let shape = [&[count], &slice[..]].concat();
+    if count == 0 {
+        return op.emit(Fill::new(shape), &[]);
+    }
+    let (least, greatest) = info.data_type().limits();
+    let (float, integer) = match function {
+        ScatterNdFunction::Max => (f32::MIN, least),
+        ScatterNdFunction::Min => (f32::MAX, greatest),
+        ScatterNdFunction::Mul => (1.0, 1),
+        _ => (0.0, 0),
+    };
+    let identity = match info.data_type() {
+        DataType::F32 => op.float_constant(&[], |_| float)?,
+        data_type @ (DataType::I32 | DataType::I64) => op.integer_constant(&[], data_type, |_| integer)?,
+        _ => return Err(format!("data must be float32, int32 or int64, but is {info}").into()),
+    };
+
+    // A dropped slice becomes the identity, and goes to segment 0.
+    let segments = op.reshape(segments, [listed.elements(), 1])?;
+    let slices = op.reshape(data, [listed.elements(), slice.iter().product()])?;
+    let zero = op.integer_constant(&[], op.info(segments).data_type(), |_| 0)?;
+    let dropped = op.add(Comparison::new(ComparisonOperation::Less), &[segments, zero])?;
+    let slices = op.add(Select::new(), &[dropped, identity, slices])?;
+    let segments = op.binary(BinaryOperation::Maximum, segments, zero)?;
+    let flat = vec![count, slice.iter().product()];
+    let start = op.add(BroadcastTo::new(flat.clone()), &[identity])?;
+    let reduced = op.add(ScatterNd::new(function, flat), &[segments, slices, start])?;
+    op.emit(Reshape::new(shape), &[reduced])
+}
+
+/// Makes the last axis the diagonal of square matrices of zeros.
+pub fn matrix_diagonal(op: &mut Op<'_, '_>) -> Result<()> {
+    let (diagonal, shape) = (op.input(0)?, op.shape(0)?);
+    let side = *shape.last().ok_or("a scalar is no diagonal")?;
+    let zero = Tensor::from_f32(op.info(diagonal).with_shape([])?, &[0.0])?;
+    let zero = op.builder.graph.constant(zero);
+    let columns = op.reshape(diagonal, [&shape[..], &[1]].concat())?;
+    emit_on_diagonal(op, [side, side], columns, zero)
+}
+
+/// Operands: matrices, their new diagonals.
+pub fn set_matrix_diagonal(op: &mut Op<'_, '_>) -> Result<()> {
+    let (matrices, diagonal, shape, given) = (op.input(0)?, op.input(1)?, op.shape(0)?, op.shape(1)?);
+    let (batch, &[rows, columns]) = shape.split_last_chunk().ok_or_else(|| format!("{shape} holds no matrices"))?;
+    let length = rows.min(columns);
+    require!(*given == [batch, &[length]].concat()[..], "diagonals {given} do not fit matrices {shape}");
+    let along_shorter_side = if rows < columns { [length, 1] } else { [1, length] };
+    let diagonal = op.reshape(diagonal, [batch, &along_shorter_side].concat())?;
+    emit_on_diagonal(op, [rows, columns], diagonal, matrices)
+}
+
+/// Emits matrices that have `on` on their diagonals and `off` elsewhere. Both broadcast.
+fn emit_on_diagonal(op: &mut Op<'_, '_>, [rows, columns]: [usize; 2], on: ValueId, off: ValueId) -> Result<()> {
+    let mask = op.integer_constant(&[rows, columns], DataType::Bool, |at| i64::from(at / columns == at % columns))?;
+    op.emit(Select::new(), &[mask, on, off])
+}
