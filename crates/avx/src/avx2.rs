@@ -2,9 +2,9 @@
 
 use std::arch::x86_64::*;
 
-use ulna_cpu_engine::{ConvertedTaps, Isa, Kernels, Narrowing, Simd, Tile};
+use ulna_cpu_engine::{ConvertedTaps, Isa, Kernels, Microkernel, Requantization, Simd};
 
-use crate::products::{Broadcast, Pairs, Products, in_order};
+use crate::gemm::{Broadcast, GemmInstructions, Pairs, in_order};
 
 /// Proof that the processor has AVX2 and FMA.
 #[derive(Clone, Copy)]
@@ -17,7 +17,8 @@ impl Avx2 {
     }
 }
 
-impl Isa for Avx2 {
+// SAFETY: each list has one format, and only instructions that `detect` found.
+unsafe impl Isa for Avx2 {
     type Base = Self;
     type IntegerTaps = ConvertedTaps;
     type OffsetTaps = ConvertedTaps;
@@ -30,27 +31,27 @@ impl Isa for Avx2 {
         "AVX2 with FMA"
     }
 
-    fn float_tiles(self) -> &'static [Tile] {
+    fn f32_microkernels(self) -> &'static [Microkernel] {
         const {
             &[
-                Tile::float::<Self, Broadcast, 6, 2>(),
-                Tile::float::<Self, Broadcast, 4, 3>(),
-                Tile::float::<Self, Broadcast, 8, 1>(),
+                Microkernel::float::<Self, Broadcast, 6, 2>(),
+                Microkernel::float::<Self, Broadcast, 4, 3>(),
+                Microkernel::float::<Self, Broadcast, 8, 1>(),
             ]
         }
     }
 
-    fn integer_tiles(self) -> &'static [Tile] {
-        const { &[Tile::integer::<Self, Pairs, 6, 2>(), Tile::integer::<Self, Pairs, 8, 1>()] }
+    fn i8_microkernels(self) -> &'static [Microkernel] {
+        const { &[Microkernel::integer::<Self, Pairs, 6, 2>(), Microkernel::integer::<Self, Pairs, 8, 1>()] }
     }
 
-    /// Sums and the widening of weights have a port that the multiplications cannot use.
+    /// Accumulators and the widening of weights have a port that the multiplications cannot use.
     fn integer_gain(self) -> f32 {
         1.5
     }
 }
 
-impl Products for Avx2 {
+impl GemmInstructions for Avx2 {
     ulna_cpu_engine::intrinsics! {
         unsafe fn load_pairs(from: *const i8) -> __m256i { _mm256_cvtepi8_epi16(_mm_loadu_si128(from.cast())) }
     }
@@ -64,7 +65,8 @@ impl Products for Avx2 {
 
 in_order!("avx2,fma", ymm_reg, __m256, __m256i);
 
-impl Simd for Avx2 {
+// SAFETY: only `detect` and `assume` make a value, and each load and store is of whole, unaligned vectors.
+unsafe impl Simd for Avx2 {
     const LANES: usize = 8;
     type F32 = __m256;
     type I32 = __m256i;
@@ -84,7 +86,7 @@ impl Simd for Avx2 {
         unsafe { with_features(code) }
     }
 
-    /// Sums are rescaled in float.
+    /// Accumulators are rescaled in float.
     fn encode_scale(scale: f64) -> i32 {
         (scale as f32).to_bits() as i32
     }
@@ -119,8 +121,8 @@ impl Simd for Avx2 {
         fn sub_i32(a: __m256i, b: __m256i) -> __m256i { _mm256_sub_epi32(a, b) }
         fn to_f32(a: __m256i) -> __m256 { _mm256_cvtepi32_ps(a) }
         fn round(a: __m256) -> __m256i { _mm256_cvtps_epi32(a) }
-        fn rescale(sums: __m256i, scales: __m256i) -> __m256i {
-            _mm256_cvtps_epi32(_mm256_mul_ps(_mm256_cvtepi32_ps(sums), _mm256_castsi256_ps(scales)))
+        fn rescale(acc: __m256i, scales: __m256i) -> __m256i {
+            _mm256_cvtps_epi32(_mm256_mul_ps(_mm256_cvtepi32_ps(acc), _mm256_castsi256_ps(scales)))
         }
     }
 
@@ -133,14 +135,19 @@ impl Simd for Avx2 {
     }
 
     #[inline(always)]
-    unsafe fn store_i8x4<const RUN: usize>(self, to: [*mut i8; 4], values: [__m256i; 4], narrowing: Narrowing) {
+    unsafe fn store_i8x4<const RUN: usize>(
+        self,
+        to: [*mut i8; 4],
+        values: [__m256i; 4],
+        requantization: Requantization,
+    ) {
         // SAFETY: `self` proves the features, and the caller vouches for the pointers.
         unsafe {
-            let zero_point = _mm256_set1_epi16(narrowing.zero_point.into());
+            let zero_point = _mm256_set1_epi16(requantization.zero_point.into());
             let low = _mm256_adds_epi16(_mm256_packs_epi32(values[0], values[1]), zero_point);
             let high = _mm256_adds_epi16(_mm256_packs_epi32(values[2], values[3]), zero_point);
-            let bytes = _mm256_max_epi8(_mm256_packs_epi16(low, high), _mm256_set1_epi8(narrowing.min));
-            let bytes = _mm256_min_epi8(bytes, _mm256_set1_epi8(narrowing.max));
+            let bytes = _mm256_max_epi8(_mm256_packs_epi16(low, high), _mm256_set1_epi8(requantization.min));
+            let bytes = _mm256_min_epi8(bytes, _mm256_set1_epi8(requantization.max));
             // Packing works within each half of the register, so the halves hold alternate groups of four bytes.
             let front = _mm256_castsi256_si128(bytes);
             let back = _mm256_extracti128_si256::<1>(bytes);
@@ -182,12 +189,12 @@ impl Simd for Avx2 {
             // table stored as its difference from the row before, an index that falls by 16 at a time collects the
             // differences up to its own row.
             let rows = table.as_chunks::<16>().0;
-            let mut steps = [_mm256_setzero_si256(); 16];
+            let mut differences = [_mm256_setzero_si256(); 16];
             for row in 0..16 {
-                steps[row] = _mm256_broadcastsi128_si256(_mm_loadu_si128(rows[row].as_ptr().cast()));
+                differences[row] = _mm256_broadcastsi128_si256(_mm_loadu_si128(rows[row].as_ptr().cast()));
             }
             for row in (0..16).rev().filter(|row| row % 8 != 0) {
-                steps[row] = _mm256_xor_si256(steps[row], steps[row - 1]);
+                differences[row] = _mm256_xor_si256(differences[row], differences[row - 1]);
             }
             for (block, result) in blocks.iter().zip(results) {
                 let bytes = _mm256_loadu_si256(block.as_ptr().cast());
@@ -195,8 +202,8 @@ impl Simd for Avx2 {
                 let mut low = _mm256_setzero_si256();
                 let mut high = _mm256_setzero_si256();
                 for row in 0..8 {
-                    low = _mm256_xor_si256(low, _mm256_shuffle_epi8(steps[row], index));
-                    high = _mm256_xor_si256(high, _mm256_shuffle_epi8(steps[8 + row], index));
+                    low = _mm256_xor_si256(low, _mm256_shuffle_epi8(differences[row], index));
+                    high = _mm256_xor_si256(high, _mm256_shuffle_epi8(differences[8 + row], index));
                     index = _mm256_sub_epi8(index, _mm256_set1_epi8(16));
                 }
                 _mm256_storeu_si256(result.as_mut_ptr().cast(), _mm256_blendv_epi8(low, high, bytes));

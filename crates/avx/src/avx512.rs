@@ -2,10 +2,10 @@
 
 use std::arch::x86_64::*;
 
-use ulna_cpu_engine::{ConvertedTaps, Isa, Kernels, Narrowing, Simd, Tile};
+use ulna_cpu_engine::{ConvertedTaps, Isa, Kernels, Microkernel, Requantization, Simd};
 
 use crate::avx2::Avx2;
-use crate::products::{Broadcast, Pairs, Products, in_order};
+use crate::gemm::{Broadcast, GemmInstructions, Pairs, in_order};
 use crate::vnni;
 
 /// Proof that the processor has the subsets F, BW, DQ and VL of AVX-512, and all that [`Avx2`] proves.
@@ -29,7 +29,8 @@ impl Avx512 {
     }
 }
 
-impl Isa for Avx512 {
+// SAFETY: each list has one format, and only instructions that `detect` found.
+unsafe impl Isa for Avx512 {
     type Base = Self;
     type IntegerTaps = ConvertedTaps;
     type OffsetTaps = ConvertedTaps;
@@ -42,20 +43,21 @@ impl Isa for Avx512 {
         if self.vnni { "AVX-512 with VNNI" } else { "AVX-512" }
     }
 
-    fn float_tiles(self) -> &'static [Tile] {
+    fn f32_microkernels(self) -> &'static [Microkernel] {
         const {
             &[
-                Tile::float::<Self, Broadcast, 8, 3>(),
-                Tile::float::<Self, Broadcast, 6, 4>(),
-                Tile::float::<Self, Broadcast, 8, 2>(),
-                Tile::float::<Self, Broadcast, 8, 1>(),
+                Microkernel::float::<Self, Broadcast, 8, 3>(),
+                Microkernel::float::<Self, Broadcast, 6, 4>(),
+                Microkernel::float::<Self, Broadcast, 8, 2>(),
+                Microkernel::float::<Self, Broadcast, 8, 1>(),
             ]
         }
     }
 
-    fn integer_tiles(self) -> &'static [Tile] {
-        const TILES: &[Tile] = &[Tile::integer::<Avx512, Pairs, 8, 2>(), Tile::integer::<Avx512, Pairs, 8, 1>()];
-        if self.vnni { vnni::TILES } else { TILES }
+    fn i8_microkernels(self) -> &'static [Microkernel] {
+        const MICROKERNELS: &[Microkernel] =
+            &[Microkernel::integer::<Avx512, Pairs, 8, 2>(), Microkernel::integer::<Avx512, Pairs, 8, 1>()];
+        if self.vnni { vnni::MICROKERNELS } else { MICROKERNELS }
     }
 
     /// Without VNNI, two products and their sum take the same ports as two products in float.
@@ -68,7 +70,7 @@ impl Isa for Avx512 {
     }
 }
 
-impl Products for Avx512 {
+impl GemmInstructions for Avx512 {
     ulna_cpu_engine::intrinsics! {
         unsafe fn load_pairs(from: *const i8) -> __m512i { _mm512_cvtepi8_epi16(_mm256_loadu_si256(from.cast())) }
     }
@@ -82,7 +84,8 @@ impl Products for Avx512 {
 
 in_order!("avx512f,avx512bw", zmm_reg, __m512, __m512i);
 
-impl Simd for Avx512 {
+// SAFETY: only `detect` and `assume` make a value, and each load and store is of whole, unaligned vectors.
+unsafe impl Simd for Avx512 {
     const LANES: usize = 16;
     type F32 = __m512;
     type I32 = __m512i;
@@ -132,8 +135,8 @@ impl Simd for Avx512 {
         fn sub_i32(a: __m512i, b: __m512i) -> __m512i { _mm512_sub_epi32(a, b) }
         fn to_f32(a: __m512i) -> __m512 { _mm512_cvtepi32_ps(a) }
         fn round(a: __m512) -> __m512i { _mm512_cvtps_epi32(a) }
-        fn rescale(sums: __m512i, scales: __m512i) -> __m512i {
-            _mm512_cvtps_epi32(_mm512_mul_ps(_mm512_cvtepi32_ps(sums), _mm512_castsi512_ps(scales)))
+        fn rescale(acc: __m512i, scales: __m512i) -> __m512i {
+            _mm512_cvtps_epi32(_mm512_mul_ps(_mm512_cvtepi32_ps(acc), _mm512_castsi512_ps(scales)))
         }
     }
 
@@ -146,14 +149,19 @@ impl Simd for Avx512 {
     }
 
     #[inline(always)]
-    unsafe fn store_i8x4<const RUN: usize>(self, to: [*mut i8; 4], values: [__m512i; 4], narrowing: Narrowing) {
+    unsafe fn store_i8x4<const RUN: usize>(
+        self,
+        to: [*mut i8; 4],
+        values: [__m512i; 4],
+        requantization: Requantization,
+    ) {
         // SAFETY: `self` proves the features, and the caller vouches for the pointers.
         unsafe {
-            let zero_point = _mm512_set1_epi16(narrowing.zero_point.into());
+            let zero_point = _mm512_set1_epi16(requantization.zero_point.into());
             let low = _mm512_adds_epi16(_mm512_packs_epi32(values[0], values[1]), zero_point);
             let high = _mm512_adds_epi16(_mm512_packs_epi32(values[2], values[3]), zero_point);
-            let bytes = _mm512_max_epi8(_mm512_packs_epi16(low, high), _mm512_set1_epi8(narrowing.min));
-            let bytes = _mm512_min_epi8(bytes, _mm512_set1_epi8(narrowing.max));
+            let bytes = _mm512_max_epi8(_mm512_packs_epi16(low, high), _mm512_set1_epi8(requantization.min));
+            let bytes = _mm512_min_epi8(bytes, _mm512_set1_epi8(requantization.max));
             // Packing works within each quarter of the register, which so holds four bytes of each vector.
             let order = _mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15);
             let bytes = _mm512_permutexvar_epi32(order, bytes);

@@ -19,7 +19,7 @@ mod avx2;
 #[cfg(target_arch = "x86_64")]
 mod avx512;
 #[cfg(target_arch = "x86_64")]
-mod products;
+mod gemm;
 #[cfg(target_arch = "x86_64")]
 mod vnni;
 
@@ -58,14 +58,18 @@ fn kernels() -> Result<&'static dyn Kernels, String> {
 mod tests {
     ulna_cpu_engine::backend_tests!(super::Avx::new(), super::kernels());
 
-    // The tests above have only the best tier that the processor has.
     #[cfg(target_arch = "x86_64")]
     mod avx2 {
-        ulna_cpu_engine::kernel_tests!(crate::avx2::Avx2::detect());
+        ulna_cpu_engine::tier_tests!("AVX2 with FMA", crate::avx2::Avx2::detect());
     }
 
     #[cfg(target_arch = "x86_64")]
     mod avx512 {
-        ulna_cpu_engine::kernel_tests!(crate::avx512::Avx512::detect(); integer_products);
+        ulna_cpu_engine::tier_tests!("AVX-512", crate::avx512::Avx512::detect());
+    }
+
+    #[cfg(target_arch = "x86_64")]
+    mod vnni {
+        ulna_cpu_engine::tier_tests!("AVX-512 with VNNI", crate::avx512::Avx512::detect_with_vnni());
     }
 }

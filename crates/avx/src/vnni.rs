@@ -1,50 +1,51 @@
-//! 8-bit products in AVX-512 with VNNI.
+//! The 8-bit GEMM in AVX-512 with VNNI.
 
 use std::arch::asm;
 use std::arch::x86_64::*;
 
-use ulna_cpu_engine::{IntegerProduct, Prefetch, Tile};
+use ulna_cpu_engine::{IntegerGemm, Microkernel, Prefetch};
 
 use crate::avx512::Avx512;
-use crate::products::for_steps;
+use crate::gemm::for_k;
 
 /// The processor must have VNNI.
-pub const TILES: &[Tile] = &[
-    Tile::integer::<Avx512, Quads, 6, 4>(),
-    Tile::integer::<Avx512, Quads, 8, 2>(),
-    Tile::integer::<Avx512, Quads, 8, 1>(),
+pub const MICROKERNELS: &[Microkernel] = &[
+    Microkernel::integer::<Avx512, Vnni, 6, 4>(),
+    Microkernel::integer::<Avx512, Vnni, 8, 2>(),
+    Microkernel::integer::<Avx512, Vnni, 8, 1>(),
 ];
 
 /// Four inputs are broadcast against four weights in each column. `vpdpbusd` wants the inputs unsigned, so their sign
 /// bits are flipped on the way, which lets them be read where they are.
-struct Quads;
+struct Vnni;
 
-impl IntegerProduct<Avx512> for Quads {
-    const DEPTH_STEP: usize = 4;
+// SAFETY: it reads `k` values of each row, and `k / 4` blocks of weights.
+unsafe impl IntegerGemm<Avx512> for Vnni {
+    const K_BLOCK: usize = 4;
     const INPUT_OFFSET: i32 = 128;
     type Input = i8;
 
     #[inline(always)]
     unsafe fn multiply<const ROWS: usize, const VECTORS: usize>(
         _: Avx512,
-        sums: &mut [[__m512i; VECTORS]; ROWS],
+        acc: &mut [[__m512i; VECTORS]; ROWS],
         rows: [*const i8; ROWS],
         mut weights: *const i8,
-        depth: usize,
+        k: usize,
         prefetch: &mut Prefetch,
     ) -> *const i8 {
         // SAFETY: the caller vouches for the instructions and the pointers.
         unsafe {
-            for_steps!(step in depth / 4, next in weights by 64 * VECTORS, prefetch => {
+            for_k!(index in k / 4, next in weights by 64 * VECTORS, prefetch => {
                 let mut columns = [_mm512_setzero_si512(); VECTORS];
                 for vector in 0..VECTORS {
                     columns[vector] = _mm512_loadu_si512(next.add(64 * vector).cast());
                 }
                 for row in 0..ROWS {
-                    let quad = rows[row].add(4 * step).cast::<i32>().read_unaligned();
-                    let unsigned = flip_sign_bits(_mm512_set1_epi32(quad));
+                    let four = rows[row].add(4 * index).cast::<i32>().read_unaligned();
+                    let unsigned = flip_sign_bits(_mm512_set1_epi32(four));
                     for vector in 0..VECTORS {
-                        sums[row][vector] = add_products(sums[row][vector], unsigned, columns[vector]);
+                        acc[row][vector] = add_products(acc[row][vector], unsigned, columns[vector]);
                     }
                 }
             });

@@ -2,7 +2,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::{Budget, Error, Graph, NodeView, Tensor};
+use crate::{Budget, Error, Graph, NodeView, Shared, Tensor};
 
 /// A way to run layers. The runtime gives each backend whole partitions, which it may fuse and lay out as it likes.
 pub trait Backend: Send + Sync {
@@ -35,7 +35,13 @@ pub trait Program: Send + Sync {
     /// The working memory for one session.
     fn executor(self: Arc<Self>) -> Result<Box<dyn Executor>, BackendError>;
 
-    /// The bytes of working memory that each executor takes, if the backend knows them.
+    /// The same for a session of many partitions, which run one at a time. This is what the runtime calls. A backend
+    /// can keep in `session` what they all use, such as an arena or threads.
+    fn executor_in(self: Arc<Self>, _session: &Shared) -> Result<Box<dyn Executor>, BackendError> {
+        self.executor()
+    }
+
+    /// The bytes of working memory that it adds to each session, if the backend knows them.
     fn arena_bytes(&self) -> Option<usize> {
         None
     }
@@ -43,7 +49,8 @@ pub trait Program: Send + Sync {
 
 /// One session's use of a [`Program`].
 pub trait Executor: Send {
-    /// Computes the outputs. Both lists are in the graph's order and have its shapes and types.
+    /// Computes the outputs. Both lists are in the graph's order and have its shapes and types. The outputs
+    /// may hold anything beforehand.
     fn run(&mut self, inputs: Inputs<'_>, outputs: &mut [Tensor]) -> Result<(), BackendError>;
 
     /// Like [`Self::run`], and tells how long each step took. A backend that has no steps to show gives none.
@@ -60,8 +67,7 @@ pub struct Inputs<'a> {
 }
 
 impl<'a> Inputs<'a> {
-    /// The tensors at the `chosen` positions.
-    #[doc(hidden)]
+    /// The tensors at the `chosen` positions. Reading one that is out of range panics.
     pub fn chosen(tensors: &'a [Tensor], chosen: &'a [usize]) -> Self {
         Self { tensors, chosen: Some(chosen) }
     }
@@ -93,7 +99,7 @@ pub struct Step {
     pub kernel: String,
     /// The multiply-adds of those layers, by their definition.
     pub multiply_adds: u64,
-    /// Whether those are products of 8-bit integers.
+    /// Whether those are in 8-bit integers.
     pub integer: bool,
     /// The bytes of its operands, weights included, and of its results.
     pub bytes: u64,
@@ -125,6 +131,9 @@ pub struct BackendOptions {
     pub allow_f16: bool,
     /// Where a backend counts the memory of its program and of one executor. The runtime sets it from its limits.
     pub budget: Budget,
+    /// What all partitions of the model share while they are compiled, such as a cache of packed weights. The runtime
+    /// gives each model a new one.
+    pub shared: Shared,
 }
 
 impl BackendOptions {
@@ -158,7 +167,6 @@ impl BackendError {
     }
 
     /// The cause, if it is an [`Error::PastLimit`]. That refuses the model: no other backend is tried.
-    #[doc(hidden)]
     pub fn past_limit(&self) -> Option<&Error> {
         self.past_limit.as_deref()
     }

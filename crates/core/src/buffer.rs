@@ -3,7 +3,7 @@ use std::sync::Arc;
 
 /// The owner of bytes that constants share: a mapped file, a `Vec`, or static data.
 pub trait Storage: Send + Sync + 'static {
-    /// The bytes; the same ones on every call.
+    /// The bytes. A [`Buffer`] asks once, and keeps what it is given.
     fn bytes(&self) -> &[u8];
 
     /// Hints that a range will not be read soon. It must stay readable.
@@ -22,17 +22,29 @@ impl Storage for &'static [u8] {
     }
 }
 
+type Bytes<'a> = &'a [u8];
+
+self_cell::self_cell!(
+    /// A storage with its first answer. Tensors rely on the length and the alignment, which a later one need not have.
+    struct Pinned {
+        owner: Box<dyn Storage>,
+        #[covariant]
+        dependent: Bytes,
+    }
+);
+
 /// A range of reference-counted, immutable bytes. It reads as a slice.
 #[derive(Clone)]
 pub struct Buffer {
-    storage: Arc<dyn Storage>,
+    storage: Arc<Pinned>,
     range: Range<usize>,
 }
 
 impl Buffer {
     /// All bytes of a storage.
     pub fn new(storage: impl Storage) -> Self {
-        Self { range: 0..storage.bytes().len(), storage: Arc::new(storage) }
+        let storage = Pinned::new(Box::new(storage), |storage| storage.bytes());
+        Self { range: 0..storage.borrow_dependent().len(), storage: Arc::new(storage) }
     }
 
     /// A part that shares the storage, or `None` if the range is out of bounds.
@@ -44,7 +56,7 @@ impl Buffer {
 
     /// Hints that these bytes will not be read soon.
     pub fn release(&self) {
-        self.storage.release(self.range.clone());
+        self.storage.borrow_owner().release(self.range.clone());
     }
 }
 
@@ -52,7 +64,7 @@ impl Deref for Buffer {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {
-        &self.storage.bytes()[self.range.clone()]
+        &self.storage.borrow_dependent()[self.range.clone()]
     }
 }
 

@@ -40,6 +40,7 @@ mod registry;
 #[doc(hidden)]
 pub mod semantics;
 mod shape;
+mod shared;
 mod tensor;
 mod tensor_info;
 mod work;
@@ -61,5 +62,6 @@ pub use quantization::{Grid, QuantParams, Quantization};
 pub use rates::{Bound, Prediction, Rates};
 pub use registry::BackendRegistry;
 pub use shape::{MAX_RANK, Shape};
+pub use shared::Shared;
 pub use tensor::Tensor;
 pub use tensor_info::{Encoding, TensorInfo};

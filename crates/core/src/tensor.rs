@@ -59,10 +59,10 @@ impl Tensor {
         Ok(tensor)
     }
 
-    /// Real numbers, rounded to the stored type and its quantization.
-    pub fn from_f32(info: TensorInfo, reals: &[f32]) -> Result<Self, Error> {
+    /// Floats, rounded to the stored type and its quantization.
+    pub fn from_f32(info: TensorInfo, values: &[f32]) -> Result<Self, Error> {
         let mut tensor = Self::zeros(info)?;
-        tensor.set_f32(reals)?;
+        tensor.set_f32(values)?;
         Ok(tensor)
     }
 
@@ -90,6 +90,20 @@ impl Tensor {
             return Err(Error::Tensor(format!("{} cannot be read as {info}", self.info)));
         }
         Ok(Self { info, data: self.data })
+    }
+
+    /// Gives the tensor another shape and encoding, and unspecified values. It keeps its memory if that has room.
+    pub fn recycle(&mut self, info: &TensorInfo) -> Result<(), Error> {
+        match &mut self.data {
+            Data::Owned(bytes) if info.bytes() <= size_of_val(&*bytes.words) => bytes.len = info.bytes(),
+            data => *data = Data::Owned(Aligned::zeros(info.bytes())?),
+        }
+        self.info = info.clone();
+        // Not every byte is a bool.
+        if info.data_type() == DataType::Bool {
+            self.bytes_mut().fill(0);
+        }
+        Ok(())
     }
 
     /// The shape and the encoding.

@@ -8,7 +8,7 @@ use crate::memory::aligned;
 
 pub struct Request {
     pub bytes: usize,
-    /// The steps from the one that writes the tensor to the last that reads it.
+    /// The chains from the one that writes the tensor to the last that reads it.
     pub alive: RangeInclusive<usize>,
 }
 
@@ -22,7 +22,7 @@ impl Request {
 const MOST_FOR_BEST_FIT: usize = 2000;
 
 /// The offset of each request, and the size of the arena.
-pub fn plan(requests: &[Request]) -> (Vec<usize>, usize) {
+pub fn place_all(requests: &[Request]) -> (Vec<usize>, usize) {
     let offsets = if requests.len() <= MOST_FOR_BEST_FIT { largest_first(requests) } else { earliest_first(requests) };
     let size = offsets.iter().zip(requests).map(|(offset, request)| offset + aligned(request.bytes)).max();
     (offsets, size.unwrap_or(0))
@@ -124,7 +124,7 @@ mod tests {
     fn tensors_that_are_alive_together_never_overlap() {
         let mut random = fastrand::Rng::with_seed(1);
         for place in [largest_first, earliest_first] {
-            let request = |step| Request { bytes: random.usize(1..5000), alive: step..=step + random.usize(0..9) };
+            let request = |chain| Request { bytes: random.usize(1..5000), alive: chain..=chain + random.usize(0..9) };
             let requests: Vec<_> = (0..200).map(request).collect();
             let offsets = place(&requests);
             for a in 0..requests.len() {
@@ -139,8 +139,8 @@ mod tests {
 
     #[test]
     fn a_chain_needs_room_for_two_tensors() {
-        let requests: Vec<_> = (0..50).map(|step| Request { bytes: 1024, alive: step..=step + 1 }).collect();
-        assert_eq!(plan(&requests).1, 2048);
+        let requests: Vec<_> = (0..50).map(|chain| Request { bytes: 1024, alive: chain..=chain + 1 }).collect();
+        assert_eq!(place_all(&requests).1, 2048);
         assert_eq!(earliest_first(&requests).iter().max(), Some(&1024));
     }
 }

@@ -3,7 +3,7 @@ use std::sync::Arc;
 use ulna_core::{Backend, BackendError, BackendOptions, Graph, NodeView, Program};
 
 use crate::program::CpuProgram;
-use crate::{Kernels, support};
+use crate::{Kernels, lower};
 
 /// The engine as a backend, with the kernels of one instruction set.
 #[derive(Clone)]
@@ -39,14 +39,11 @@ impl Backend for CpuBackend {
     }
 
     fn supports(&self, node: NodeView<'_>) -> Result<(), String> {
-        support::check(node)
+        lower::supports(node)
     }
 
     fn compile(&self, graph: &Graph, options: &BackendOptions) -> Result<Arc<dyn Program>, BackendError> {
         let kernels = self.kernels.clone().map_err(BackendError::new)?;
-        for node in graph.nodes() {
-            support::check(node).map_err(|reason| BackendError::new(format!("{node}: {reason}")))?;
-        }
         Ok(Arc::new(CpuProgram::compile(kernels, graph, options)?))
     }
 }

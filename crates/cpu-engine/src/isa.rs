@@ -1,23 +1,27 @@
 use half::f16;
 use half::slice::HalfFloatSliceExt;
 
-use crate::{Kernels, Simd, Taps, Tile};
+use crate::{Kernels, Microkernel, Scalar, Simd, Taps};
 
 /// Weights that will be needed next, to be fetched a little at a time.
 #[derive(Clone, Copy, Debug)]
 pub struct Prefetch {
     /// The next address. It is never read, so it may be out of bounds.
     pub next: *const u8,
-    /// The bytes by which to advance for every four rows of packed weights.
-    pub step: usize,
+    /// The bytes by which to advance after every four blocks along K.
+    pub stride: usize,
 }
 
 /// The innermost loops for one instruction set.
 ///
-/// A matrix product is computed in tiles of `ROWS` rows by `VECTORS` vectors of columns. Its weights are packed so
-/// that the loop reads them in order: for each step along the depth, each column's weights for that step.
-pub trait Isa: Simd {
-    /// The same vectors without the instructions that only 8-bit products need. Other loops are compiled for these.
+/// Weights are packed in the order in which a GEMM's inner loop reads them: for each block along K, each column's
+/// weights in that block.
+///
+/// # Safety
+/// Wherever a value of the type exists, the processor can run every microkernel that the value lists. All microkernels
+/// of one list have the same format, and vectors of `LANES` lanes.
+pub unsafe trait Isa: Simd {
+    /// The same vectors without the instructions that only 8-bit GEMMs need. Other loops are compiled for these.
     type Base: Simd;
     /// The arithmetic of 8-bit depthwise convolution.
     type IntegerTaps: Taps<Self, Element = i8>;
@@ -30,17 +34,17 @@ pub trait Isa: Simd {
     /// A name for people, such as `NEON with dotprod`.
     fn name(self) -> &'static str;
 
-    /// The float tiles, in order of preference. One of them is one vector wide.
-    fn float_tiles(self) -> &'static [Tile];
+    /// The `f32` microkernels, in order of preference. One of them is one vector wide.
+    fn f32_microkernels(self) -> &'static [Microkernel];
 
-    /// The 8-bit tiles, likewise.
-    fn integer_tiles(self) -> &'static [Tile];
+    /// The 8-bit microkernels, likewise.
+    fn i8_microkernels(self) -> &'static [Microkernel];
 
-    /// How many 8-bit products take the time of one in float.
+    /// How many 8-bit multiply-adds take the time of one in float.
     fn integer_gain(self) -> f32;
 
-    /// Float tiles whose operands are `f16`, if the processor multiplies those faster.
-    fn half_tiles(self) -> &'static [Tile] {
+    /// The `f16` microkernels, if the processor multiplies those faster. None need be one vector wide.
+    fn f16_microkernels(self) -> &'static [Microkernel] {
         &[]
     }
 
@@ -49,32 +53,35 @@ pub trait Isa: Simd {
         None
     }
 
-    /// Rounds floats to `f16`, as the inputs of those tiles.
-    fn narrow(self, input: &[f32], output: &mut [f16]) {
+    /// Rounds floats to `f16`, as the inputs of those microkernels.
+    fn to_f16(self, input: &[f32], output: &mut [f16]) {
         output.convert_from_f32_slice(input);
     }
 }
 
-/// The inner loop of an 8-bit tile.
-pub trait IntegerProduct<S: Simd> {
-    /// The weights of one column in one step along the depth: 1, 2, 4 or 8.
-    const DEPTH_STEP: usize;
-    /// What the loop adds to each input before it multiplies. Packing takes the effect out of the biases.
+/// The inner loop of an 8-bit GEMM.
+///
+/// # Safety
+/// `multiply` reads only the inputs and weights that it is given, and returns the end of those weights.
+pub unsafe trait IntegerGemm<S: Simd> {
+    /// How many consecutive weights of one column are packed side by side (KR): 1, 2, 4 or 8.
+    const K_BLOCK: usize;
+    /// What the loop adds to each input before it multiplies. The biases cancel its effect.
     const INPUT_OFFSET: i32 = 0;
     /// `i8`, or `i16` where inputs are widened once before they are multiplied.
-    type Input;
+    type Input: Scalar;
 
-    /// As [`FloatProduct::multiply`], in integers and without saturation. `depth` is a multiple of
-    /// [`Self::DEPTH_STEP`].
+    /// As [`FloatGemm::multiply`], in integers and without saturation. `k` is a multiple of
+    /// [`Self::K_BLOCK`].
     ///
     /// # Safety
-    /// The processor has the instructions, each row has `depth` values, and there are weights for all of them.
+    /// The processor has the instructions, each row has `k` values, and there are weights for all of them.
     unsafe fn multiply<const ROWS: usize, const VECTORS: usize>(
         s: S,
-        sums: &mut [[S::I32; VECTORS]; ROWS],
+        acc: &mut [[S::I32; VECTORS]; ROWS],
         rows: [*const Self::Input; ROWS],
         weights: *const i8,
-        depth: usize,
+        k: usize,
         prefetch: &mut Prefetch,
     ) -> *const i8;
 
@@ -83,10 +90,13 @@ pub trait IntegerProduct<S: Simd> {
     fn swizzle<const ROWS: usize, const VECTORS: usize>(_sums: &mut [[S::I32; VECTORS]; ROWS]) {}
 }
 
-/// The inner loop of a float tile.
-pub trait FloatProduct<S: Simd> {
-    /// The type of inputs and weights: `f32`, or the bits of an `f16`.
-    type Operand;
+/// The inner loop of a float GEMM.
+///
+/// # Safety
+/// As for [`IntegerGemm`].
+pub unsafe trait FloatGemm<S: Simd> {
+    /// The type of inputs and weights: `f32`, or `f16`.
+    type Operand: Scalar;
 
     /// Runs code that is compiled for the loop's instructions.
     ///
@@ -97,16 +107,16 @@ pub trait FloatProduct<S: Simd> {
         s.vectorize(code);
     }
 
-    /// Adds the products of `depth` values of each row with the weights, and returns the end of those weights.
+    /// Adds the products of `k` values of each row with the weights, and returns the end of those weights.
     ///
     /// # Safety
-    /// The processor has the instructions, each row has `depth` values, and there are weights for all of them.
+    /// The processor has the instructions, each row has `k` values, and there are weights for all of them.
     unsafe fn multiply<const ROWS: usize, const VECTORS: usize>(
         s: S,
-        sums: &mut [[S::F32; VECTORS]; ROWS],
+        acc: &mut [[S::F32; VECTORS]; ROWS],
         rows: [*const Self::Operand; ROWS],
         weights: *const Self::Operand,
-        depth: usize,
+        k: usize,
         prefetch: &mut Prefetch,
     ) -> *const Self::Operand;
 }

@@ -3,12 +3,13 @@
 //! `ulna-neon` and `ulna-avx` each implement [`Simd`] and [`Isa`]: a vector type and the innermost loops. The rest is
 //! written once, here:
 //!
-//! 1. `lower` turns layers into *operations*, with weights packed and activations folded in.
-//! 2. `schedule` chains operations that can hand each other bands of rows within the cache, and cuts them into tasks.
-//! 3. `arena` places what is left between the chains by lifetime.
-//! 4. `executor` runs the flat list of chains, on the threads of a `team`.
+//! 1. `lower` turns layers into *operations*, whose `weights` are packed once for the whole model.
+//! 2. `schedule` joins operations into *chains* that hand each other bands of rows within the cache, and cuts those
+//!    into tasks.
+//! 3. `arena` places what is left between the chains by lifetime. The result is a `program`.
+//! 4. `executor` runs its chains in the session's `workspace`, on the session's `workers`.
 //!
-//! Operations are safe code over slices. Raw pointers start at the door of `kernels`, which checks the bounds.
+//! Operations are safe code over typed slices. Raw pointers start in `gemm` and `kernels`, after a check of the bounds.
 //! Inside the engine there is no uint8: such tensors are shifted to int8 at the edges of a partition.
 //!
 //! ```
@@ -23,26 +24,34 @@
 
 mod arena;
 mod backend;
+mod chain;
 #[cfg(feature = "checks")]
 pub mod checks;
 mod cores;
+mod element;
 mod executor;
+mod gemm;
 mod isa;
 mod kernels;
-mod listing;
 mod lower;
+mod lowered;
 mod memory;
 mod operations;
+mod profile;
 mod program;
+mod quantization;
 mod run;
 mod schedule;
 mod simd;
-mod support;
-mod team;
+mod task;
+mod weights;
+mod workers;
+mod workspace;
 
 pub use backend::CpuBackend;
-pub use isa::{FloatProduct, IntegerProduct, Isa, Prefetch};
+pub use element::{ElementType, Scalar};
+pub use isa::{FloatGemm, IntegerGemm, Isa, Prefetch};
 pub use kernels::Kernels;
-pub use kernels::taps::{ConvertedTaps, TapFormat, Taps};
-pub use kernels::tile::Tile;
-pub use simd::{Narrowing, Simd, opaque, stepped};
+pub use kernels::gemm::Microkernel;
+pub use kernels::taps::{ConvertedTaps, TapFormat, TapWeights, Taps};
+pub use simd::{MAX_LANES, Requantization, Simd, opaque, opaque_add};

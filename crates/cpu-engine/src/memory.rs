@@ -1,16 +1,18 @@
 //! Aligned memory for packed weights and for a session's arena.
 
+use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 use std::slice;
 use std::sync::Arc;
 
+use bytemuck::{Pod, cast_slice};
 use memmap2::{MmapMut, MmapRaw};
 use ulna_core::{Budget, Error};
 
 /// The alignment of everything that the engine allocates: a cache line.
 pub const ALIGNMENT: usize = 64;
 const HUGE_PAGE: usize = 2 << 20;
-/// A model may have thousands of partitions that need less than this, and so they get little room to spare.
+/// A first mapping below this size gets little room to spare, so that a tiny model stays tiny.
 const SMALL: usize = 64 << 10;
 
 pub fn aligned(bytes: usize) -> usize {
@@ -19,6 +21,7 @@ pub fn aligned(bytes: usize) -> usize {
 
 /// Hands out pieces of a few large mappings. These can be backed by huge pages, which saves page faults at load time
 /// and TLB misses ever after.
+#[derive(Default)]
 pub struct Allocator {
     mapping: Option<Arc<MmapRaw>>,
     used: usize,
@@ -27,17 +30,18 @@ pub struct Allocator {
 }
 
 impl Allocator {
-    /// An allocator from which about `expected` bytes will be taken, each counted in the budget.
-    pub fn new(expected: usize, budget: Budget) -> Self {
-        Self { mapping: None, used: 0, expected, budget }
+    /// Says that about so many bytes will be taken next, and where to count them.
+    pub fn expect(&mut self, bytes: usize, budget: &Budget) {
+        self.expected = bytes;
+        self.budget = budget.clone();
     }
 
     /// Zeroed bytes.
     pub fn take(&mut self, len: usize) -> Result<Block, Error> {
         self.budget.hold(len as u64, "packed weights")?;
         #[cfg(feature = "checks")]
-        if crate::checks::fence::is_fenced() {
-            return Ok(Block(Place::Fenced(vec![0; len])));
+        if crate::checks::guard_pages::is_guarded() {
+            return Ok(Block(Place::Guarded(vec![0; len])));
         }
         let mapping = match &self.mapping {
             Some(mapping) if len <= mapping.len() - self.used => Arc::clone(mapping),
@@ -49,10 +53,10 @@ impl Allocator {
         Ok(Block(Place::Piece { mapping, start, len }))
     }
 
-    pub fn copy(&mut self, bytes: &[u8]) -> Result<Block, Error> {
-        let mut block = self.take(bytes.len())?;
-        block.copy_from_slice(bytes);
-        Ok(block)
+    pub fn vector<T: Pod>(&mut self, values: &[T]) -> Result<Vector<T>, Error> {
+        let mut block = self.take(size_of_val(values))?;
+        block.copy_from_slice(cast_slice(values));
+        Ok(Vector { block: Arc::new(block), values: PhantomData })
     }
 
     fn map(&mut self, least: usize) -> Result<Arc<MmapRaw>, Error> {
@@ -71,6 +75,28 @@ impl Allocator {
     }
 }
 
+/// Immutable values that start on a cache line: a vector that straddles two costs two loads.
+#[derive(Clone)]
+pub struct Vector<T> {
+    block: Arc<Block>,
+    values: PhantomData<T>,
+}
+
+impl<T> Vector<T> {
+    /// The same bytes as values of another type.
+    pub fn cast<U>(&self) -> Vector<U> {
+        Vector { block: Arc::clone(&self.block), values: PhantomData }
+    }
+}
+
+impl<T: Pod> Deref for Vector<T> {
+    type Target = [T];
+
+    fn deref(&self) -> &[T] {
+        cast_slice(&self.block)
+    }
+}
+
 /// Bytes that have one owner.
 pub struct Block(Place);
 
@@ -81,7 +107,7 @@ enum Place {
         len: usize,
     },
     #[cfg(feature = "checks")]
-    Fenced(Vec<u8>),
+    Guarded(Vec<u8>),
 }
 
 impl Deref for Block {
@@ -94,7 +120,7 @@ impl Deref for Block {
                 slice::from_raw_parts(mapping.as_ptr().add(*start), *len)
             },
             #[cfg(feature = "checks")]
-            Place::Fenced(bytes) => bytes,
+            Place::Guarded(bytes) => bytes,
         }
     }
 }
@@ -107,7 +133,7 @@ impl DerefMut for Block {
                 slice::from_raw_parts_mut(mapping.as_mut_ptr().add(*start), *len)
             },
             #[cfg(feature = "checks")]
-            Place::Fenced(bytes) => bytes,
+            Place::Guarded(bytes) => bytes,
         }
     }
 }

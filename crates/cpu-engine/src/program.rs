@@ -1,107 +1,101 @@
 //! A compiled partition: a flat list of chains over one arena.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
-use ulna_core::{BackendError, BackendOptions, Executor, Graph, Program, ThreadPool};
+use ulna_core::{BackendError, BackendOptions, Binding, DataType, Graph, ThreadPool};
 
+use crate::chain::Chain;
 use crate::cores::FAST_CORES;
-use crate::executor::CpuExecutor;
-use crate::listing::{Home, Listing};
 use crate::lower::lower;
-use crate::operations::Plan;
-use crate::schedule::{Chain, schedule};
+use crate::lowered::{Location, LoweredGraph};
+use crate::schedule::schedule;
+use crate::weights::WeightCache;
+use crate::workspace::Footprint;
 use crate::{Kernels, arena};
 
 const MOST_THREADS: usize = 256;
 
+/// What the partitions of one model share while they are compiled.
+#[derive(Default)]
+struct ModelState {
+    weights: WeightCache,
+    /// What a session needs for the partitions so far.
+    footprint: Footprint,
+}
+
 pub struct CpuProgram {
-    pub listing: Listing,
-    pub plans: Vec<Plan>,
+    pub graph: LoweredGraph,
     pub chains: Vec<Chain>,
-    /// Each slot's place in the arena, if it has one.
+    /// Each buffer's place in the arena, if it has one.
     pub offsets: Vec<usize>,
-    pub arena_bytes: usize,
-    /// For each thread.
-    pub scratch_bytes: usize,
-    pub input_bytes: Vec<usize>,
-    pub output_bytes: Vec<usize>,
-    pub threads: usize,
+    pub footprint: Footprint,
+    /// By how much it makes a session's workspace grow.
+    pub added_bytes: usize,
+    /// The type and the number of elements of each.
+    pub inputs: Vec<(DataType, usize)>,
+    pub outputs: Vec<(DataType, usize)>,
     pub pool: Option<Arc<dyn ThreadPool>>,
 }
 
 impl CpuProgram {
     pub fn compile(
         kernels: &'static dyn Kernels,
-        graph: &Graph,
+        source: &Graph,
         options: &BackendOptions,
     ) -> Result<Self, BackendError> {
         let _span = tracing::debug_span!("compile", kernels = kernels.name()).entered();
+        let model = options.shared.get::<Mutex<ModelState>>();
+        let mut model = model.lock().unwrap_or_else(PoisonError::into_inner);
         let threads = options.threads.unwrap_or_else(|| *FAST_CORES).clamp(1, MOST_THREADS);
-        let listing = lower(kernels, graph, options)?;
-        let plans: Vec<_> = listing.instructions.iter().map(|instruction| instruction.operation.plan()).collect();
-        let chains = schedule(&listing, &plans, threads);
-        let (offsets, arena_bytes) = place(&listing, &chains);
-        let scratch = |chain: &Chain| {
-            let own = chain.members.iter().map(|&member| plans[member].scratch_bytes).max();
+        let graph = lower(kernels, source, options, &mut model.weights)?;
+        let chains = schedule(&graph, threads);
+        let (offsets, arena_bytes) = place(&graph, &chains);
+        let scratch_bytes = |chain: &Chain| {
+            let own = chain.members.iter().map(|&member| graph.ops[member].properties.scratch_bytes).max();
             chain.band_bytes.iter().sum::<usize>() + own.unwrap_or(0)
         };
-        let bytes = |bindings: &[ulna_core::Binding]| {
-            bindings.iter().map(|binding| graph.info(binding.value).bytes()).collect()
-        };
-        let most_tasks = chains.iter().map(|chain| (chain.cuts.len() - 1) * chain.parts).max();
-        let program = Self {
-            scratch_bytes: chains.iter().map(scratch).max().unwrap_or(0),
-            input_bytes: bytes(graph.inputs()),
-            output_bytes: bytes(graph.outputs()),
-            threads: threads.min(most_tasks.unwrap_or(1)).max(1),
-            pool: options.pool.clone(),
-            listing,
-            plans,
-            chains,
-            offsets,
+        let footprint = Footprint {
             arena_bytes,
+            scratch_bytes: chains.iter().map(scratch_bytes).max().unwrap_or(0),
+            workers: chains.iter().map(Chain::tasks).max().unwrap_or(1).clamp(1, threads),
         };
-        options.budget.hold(program.working_bytes() as u64, "the tensors between a partition's layers")?;
-        Ok(program)
-    }
+        let joint = model.footprint.union(footprint);
+        let added_bytes = joint.bytes() - model.footprint.bytes();
+        options.budget.hold(added_bytes as u64, "the tensors between a partition's layers")?;
+        model.footprint = joint;
 
-    /// The memory of one executor.
-    pub fn working_bytes(&self) -> usize {
-        self.arena_bytes + self.threads * self.scratch_bytes
+        let forms = |bindings: &[Binding]| {
+            bindings
+                .iter()
+                .map(|binding| source.info(binding.value))
+                .map(|info| (info.data_type(), info.elements()))
+                .collect()
+        };
+        let (inputs, outputs) = (forms(source.inputs()), forms(source.outputs()));
+        Ok(Self { graph, chains, offsets, footprint, added_bytes, inputs, outputs, pool: options.pool.clone() })
     }
 
     pub fn name_of(&self, chain: &Chain) -> String {
-        chain.members.iter().map(|&member| &*self.plans[member].name).collect::<Vec<_>>().join(" + ")
+        chain.members.iter().map(|&member| self.graph.ops[member].operation.name()).collect::<Vec<_>>().join(" + ")
     }
 }
 
 /// Gives the result of each chain a place in the arena, unless it is an output.
-fn place(listing: &Listing, chains: &[Chain]) -> (Vec<usize>, usize) {
-    let mut last_use = vec![0; listing.slots.len()];
-    for (step, chain) in chains.iter().enumerate() {
-        let inputs = chain.members.iter().flat_map(|&member| &listing.instructions[member].inputs);
-        inputs.for_each(|input| last_use[input.slot] = step);
+fn place(graph: &LoweredGraph, chains: &[Chain]) -> (Vec<usize>, usize) {
+    let mut last_use = vec![0; graph.buffers.len()];
+    for (position, chain) in chains.iter().enumerate() {
+        let inputs = chain.members.iter().flat_map(|&member| &graph.ops[member].inputs);
+        inputs.for_each(|input| last_use[input.buffer()] = position);
     }
-    let results = chains
-        .iter()
-        .enumerate()
-        .map(|(step, chain)| (step, listing.instructions[chain.members[chain.members.len() - 1]].output));
-    let (slots, requests): (Vec<_>, Vec<_>) = results
-        .filter(|&(_, slot)| matches!(listing.slots[slot].home, Home::Engine))
-        .map(|(step, slot)| (slot, arena::Request { bytes: listing.slots[slot].bytes(), alive: step..=last_use[slot] }))
+    let results = chains.iter().map(|chain| graph.ops[chain.last()].output).enumerate();
+    let (buffers, requests): (Vec<_>, Vec<_>) = results
+        .filter(|&(_, buffer)| matches!(graph.buffers[buffer].location, Location::Intermediate))
+        .map(|(position, buffer)| {
+            (buffer, arena::Request { bytes: graph.buffers[buffer].bytes(), alive: position..=last_use[buffer] })
+        })
         .unzip();
-    let (placed, bytes) = arena::plan(&requests);
-    let mut offsets = vec![0; listing.slots.len()];
-    slots.into_iter().zip(placed).for_each(|(slot, offset)| offsets[slot] = offset);
+    let (placed, bytes) = arena::place_all(&requests);
+    let mut offsets = vec![0; graph.buffers.len()];
+    buffers.into_iter().zip(placed).for_each(|(buffer, offset)| offsets[buffer] = offset);
     (offsets, bytes)
-}
-
-impl Program for CpuProgram {
-    fn executor(self: Arc<Self>) -> Result<Box<dyn Executor>, BackendError> {
-        Ok(Box::new(CpuExecutor::new(self)?))
-    }
-
-    fn arena_bytes(&self) -> Option<usize> {
-        Some(self.working_bytes())
-    }
 }

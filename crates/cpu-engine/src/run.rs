@@ -1,127 +1,141 @@
-//! One task of a chain, in the memory that the threads of a run share.
+//! One task of a chain, in the memory that the workers of a run share.
 
+use std::marker::PhantomData;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use ulna_core::{BackendError, Inputs};
+use ulna_core::{BackendError, Inputs, Tensor};
 
-use crate::listing::{Home, Operand};
-use crate::memory::Block;
-use crate::operations::{Part, Scratch, Source, Target, Task};
+use crate::chain::Chain;
+use crate::element::Elements;
+use crate::lowered::{Location, Operand};
 use crate::program::CpuProgram;
-use crate::schedule::{Chain, LONGEST_CHAIN, needed};
+use crate::task::{Part, Scratch, Source, Target, Task};
+use crate::workspace::WorkerScratch;
 
-/// What belongs to one thread.
-#[repr(align(128))]
-pub struct Desk {
-    /// The bands of the current chain, and after them the operations' scratch memory.
-    pub memory: Block,
-    /// The elements that each band holds. Neighbouring tasks overlap, so the next one may find some of its own there.
-    pub held: [Range<usize>; LONGEST_CHAIN],
-    /// Which run of which chain that is true for.
-    pub turn: u64,
-    /// The time spent in each operation, while profiling.
-    pub times: Vec<Duration>,
-}
-
-/// The start of memory that the threads of one run share.
+/// The start of memory that the workers of one run write.
 #[derive(Clone, Copy)]
-pub struct Shared(pub *mut u8);
+pub struct Address(*mut u8);
 
-// SAFETY: it is only an address. `Run` says why its uses do not conflict.
-unsafe impl Send for Shared {}
+// SAFETY: it is only an address. `Run::task` says why its uses do not conflict.
+unsafe impl Send for Address {}
 // SAFETY: likewise.
-unsafe impl Sync for Shared {}
+unsafe impl Sync for Address {}
 
-/// The memory of one run.
-///
-/// While a chain runs, nothing is written but its last member's result, of which each task has its own range or part.
-/// The arena's plan keeps that result apart from all that the chain reads.
+/// The memory of one run, checked to be that of its program.
 pub struct Run<'a> {
-    pub program: &'a CpuProgram,
-    pub inputs: Inputs<'a>,
-    pub outputs: &'a [Shared],
-    pub arena: Shared,
+    program: &'a CpuProgram,
+    inputs: Inputs<'a>,
+    outputs: &'a [Address],
+    arena: Address,
+    written: PhantomData<&'a mut [u8]>,
 }
 
-impl Run<'_> {
-    fn address(&self, slot: usize) -> *mut u8 {
-        match &self.program.listing.slots[slot].home {
-            Home::Input(index) => self.inputs.get(*index).bytes().as_ptr().cast_mut(),
-            Home::Constant(tensor) => tensor.bytes().as_ptr().cast_mut(),
-            Home::Output(index) => self.outputs[*index].0,
-            Home::Engine => self.arena.0.wrapping_add(self.program.offsets[slot]),
+impl<'a> Run<'a> {
+    /// `addresses` is room for those of the outputs, so that a run allocates nothing.
+    pub fn new(
+        program: &'a CpuProgram,
+        inputs: Inputs<'a>,
+        outputs: &'a mut [Tensor],
+        arena: &'a mut [u8],
+        addresses: &'a mut Vec<Address>,
+    ) -> Result<Self, BackendError> {
+        let form = |tensor: &Tensor| (tensor.data_type(), tensor.bytes().len() / tensor.data_type().size());
+        if !inputs.iter().map(form).eq(program.inputs.iter().copied())
+            || !outputs.iter().map(form).eq(program.outputs.iter().copied())
+        {
+            return Err(BackendError::new("the tensors are not those that the partition was compiled for"));
         }
+        assert!(arena.len() >= program.footprint.arena_bytes);
+        addresses.clear();
+        addresses.extend(outputs.iter_mut().map(|output| Address(output.bytes_mut().as_mut_ptr())));
+        Ok(Self { program, inputs, outputs: addresses, arena: Address(arena.as_mut_ptr()), written: PhantomData })
     }
 
-    fn whole(&self, operand: Operand) -> Source<'_> {
-        let size = self.program.listing.slots[operand.slot].element_size;
-        // SAFETY: an operand lies within its slot, which nothing writes to while it is read.
-        let bytes = unsafe {
-            std::slice::from_raw_parts(self.address(operand.slot).add(operand.start * size), operand.len * size)
-        };
-        Source { bytes, start: 0 }
-    }
-
-    pub fn task(&self, chain: &Chain, task: usize, desk: &mut Desk) -> Result<(), BackendError> {
-        let CpuProgram { listing, plans, .. } = self.program;
-        let (band, last) = (task / chain.parts, chain.members.len() - 1);
-
-        // Backwards: what each member must hold, and how much of that it has yet to compute.
-        let mut work = [const { (0..0, 0) }; LONGEST_CHAIN];
-        work[last] = (chain.cuts[band]..chain.cuts[band + 1], chain.cuts[band]);
-        for link in (1..=last).rev() {
-            let fresh = work[link].1..work[link].0.end;
-            let held = &desk.held[link - 1];
-            if fresh.is_empty() {
-                break;
-            }
-            let wanted = needed(listing, plans, [chain.members[link - 1], chain.members[link]], fresh)
-                .expect("only such pairs are chained");
-            let done = if held.contains(&wanted.start) { held.end.min(wanted.end) } else { wanted.start };
-            work[link - 1] = (wanted, done);
-        }
-
-        let (mut bands, scratch) = desk.memory.split_at_mut(chain.band_bytes.iter().sum());
+    /// Computes one task's share of a chain's result.
+    ///
+    /// # Safety
+    /// The chain is the program's. Nothing runs meanwhile but other tasks of the same chain, and each only once. A
+    /// chain writes only its result, which the arena keeps apart from all that the chain reads.
+    pub unsafe fn task(&self, chain: &Chain, task: usize, worker: &mut WorkerScratch) -> Result<(), BackendError> {
+        let graph = &self.program.graph;
+        let (range, part) = chain.share_of(task);
+        let WorkerScratch { memory, held, times, .. } = worker;
+        let (mut memory, scratch) = memory.split_at_mut(chain.band_bytes.iter().sum());
         let mut previous = None;
-        for (link, (&member, (wanted, done))) in chain.members.iter().zip(work).enumerate() {
-            let started = (!desk.times.is_empty()).then(Instant::now);
-            let instruction = &listing.instructions[member];
-            let size = listing.slots[instruction.output].element_size;
-            let range = done..wanted.end;
-            let buffer =
-                bands.split_off_mut(..chain.band_bytes.get(link).copied().unwrap_or(0)).expect("the bands add up");
-            let target = if link == last {
-                let part = Part { index: task % chain.parts, count: chain.parts };
-                // SAFETY: the range lies within the slot, and belongs to the parts of this band alone.
-                unsafe {
-                    Target::shared(self.address(instruction.output).add(range.start * size), range.len() * size, part)
-                }
-            } else {
-                let kept = (done - wanted.start) * size;
-                if !wanted.is_empty() {
-                    let from = std::mem::replace(&mut desk.held[link], wanted.clone()).start;
-                    if kept > 0 && from != wanted.start {
-                        buffer.copy_within((wanted.start - from) * size..(done - from) * size, 0);
-                    }
-                }
-                Target::of(&mut buffer[kept..wanted.len() * size])
-            };
-            if !range.is_empty() {
-                let inputs = |input: usize| match previous {
-                    Some((slot, source)) if slot == instruction.inputs[input].slot => source,
-                    _ => self.whole(instruction.inputs[input]),
-                };
-                instruction.operation.run(Task { range, inputs: &inputs, target, scratch: Scratch(scratch) })?;
+        if chain.members.len() > 1 {
+            let bands = chain.bands(graph, range.clone(), held);
+            for (link, &bytes) in chain.band_bytes.iter().enumerate() {
+                let (member, band) = (chain.members[link], &bands[link]);
+                let element_type = graph.output_of(member).element_type;
+                let memory = memory.split_off_mut(..bytes).expect("the bands add up");
+                let target = Target::new(element_type, band.slide(&mut held[link], memory, element_type.size()));
+                self.operation(member, band.to_compute(), previous, target, scratch, times)?;
+                let present = Elements::new(element_type, memory).slice(0..band.wanted.len());
+                previous = Some((graph.ops[member].output, Source { present, start: band.wanted.start }));
             }
-            previous = Some((
-                instruction.output,
-                Source { bytes: &buffer[..(wanted.len() * size).min(buffer.len())], start: wanted.start * size },
-            ));
-            if let Some(started) = started {
-                desk.times[member] += started.elapsed();
-            }
+        }
+        // SAFETY: no other task has this share, and the caller runs nothing else.
+        let target = unsafe { self.target(graph.ops[chain.last()].output, range.clone(), part) };
+        self.operation(chain.last(), range, previous, target, scratch, times)
+    }
+
+    /// Runs one member of a chain. `band` is the buffer that the member before has filled, and what it holds.
+    #[inline]
+    fn operation(
+        &self,
+        member: usize,
+        range: Range<usize>,
+        band: Option<(usize, Source<'_>)>,
+        target: Target<'_>,
+        scratch: &mut [u8],
+        times: &mut [Duration],
+    ) -> Result<(), BackendError> {
+        if range.is_empty() {
+            return Ok(());
+        }
+        let op = &self.program.graph.ops[member];
+        let inputs = |input: usize| match band {
+            Some((buffer, source)) if buffer == op.inputs[input].buffer() => source,
+            _ => self.source(op.inputs[input]),
+        };
+        let timer = times.get_mut(member).map(|time| (time, Instant::now()));
+        op.operation.run(Task { range, inputs: &inputs, target, scratch: Scratch(scratch) })?;
+        if let Some((time, started)) = timer {
+            *time += started.elapsed();
         }
         Ok(())
+    }
+
+    fn source(&self, operand: Operand) -> Source<'_> {
+        let buffer = &self.program.graph.buffers[operand.buffer()];
+        let bytes = match &buffer.location {
+            Location::Input(index) => self.inputs.get(*index).bytes(),
+            Location::Constant(tensor) => tensor.bytes(),
+            // SAFETY: the buffer lies there, and the running chain does not write what it reads.
+            _ => unsafe { std::slice::from_raw_parts(self.address(operand.buffer()), buffer.bytes()) },
+        };
+        Source { present: Elements::new(buffer.element_type, bytes).slice(operand.range()), start: 0 }
+    }
+
+    /// # Safety
+    /// Nothing else uses that part of the range for as long as the target lives.
+    unsafe fn target(&self, index: usize, range: Range<usize>, part: Part) -> Target<'_> {
+        let buffer = &self.program.graph.buffers[index];
+        assert!(range.start <= range.end && range.end <= buffer.len);
+        let start = self.address(index).wrapping_add(range.start * buffer.element_type.size());
+        // SAFETY: the range lies within the buffer, and the caller vouches for its use.
+        unsafe { Target::shared(buffer.element_type, start, range.len(), part) }
+    }
+
+    /// The start of a buffer that operations write. All its bytes lie within an output or the arena.
+    fn address(&self, index: usize) -> *mut u8 {
+        let buffer = &self.program.graph.buffers[index];
+        if let Location::Output(output) = buffer.location {
+            return self.outputs[output].0;
+        }
+        let offset = self.program.offsets[index];
+        assert!(offset + buffer.bytes() <= self.program.footprint.arena_bytes);
+        self.arena.0.wrapping_add(offset)
     }
 }

@@ -1,7 +1,10 @@
-/// How 32-bit results become 8-bit ones: add the zero point, then clamp.
+/// The most lanes of any vector. It sizes buffers on the stack.
+pub const MAX_LANES: usize = 16;
+
+/// How rescaled accumulators become 8-bit results: add the zero point, then clamp.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Narrowing {
-    /// What is added.
+pub struct Requantization {
+    /// The result's zero point.
     pub zero_point: i8,
     /// The least result.
     pub min: i8,
@@ -12,10 +15,14 @@ pub struct Narrowing {
 /// A processor's vectors. A value of this type proves that the processor has them, so arithmetic through it is safe.
 ///
 /// Code that uses it is `#[inline(always)]` up to a call of [`Simd::vectorize`].
+///
+/// # Safety
+/// Safe code can get a value of the type only on a processor that has its instructions. Loads and stores touch the
+/// `LANES` elements of each vector and no others, whatever their alignment.
 #[allow(missing_docs, reason = "the plain operations are named for what they do")]
 #[allow(clippy::missing_safety_doc, reason = "each pointer must be valid for `LANES` elements, aligned or not")]
-pub trait Simd: Copy + Send + Sync + 'static {
-    /// The number of 32-bit lanes; at most 16.
+pub unsafe trait Simd: Copy + Send + Sync + 'static {
+    /// The number of 32-bit lanes. More than [`MAX_LANES`] does not compile.
     const LANES: usize;
     type F32: Copy;
     type I32: Copy;
@@ -54,14 +61,19 @@ pub trait Simd: Copy + Send + Sync + 'static {
     /// The nearest integer, or of two the even one. Lanes must be below 2³¹.
     fn round(self, a: Self::F32) -> Self::I32;
 
-    /// A factor below 1, in the form that [`Simd::rescale`] takes.
+    /// A scale below 1, in the form that [`Simd::rescale`] takes.
     fn encode_scale(scale: f64) -> i32;
-    /// Each sum times its factor, rounded.
-    fn rescale(self, sums: Self::I32, scales: Self::I32) -> Self::I32;
+    /// Each accumulator times its scale, rounded.
+    fn rescale(self, acc: Self::I32, scales: Self::I32) -> Self::I32;
 
     unsafe fn load_i8(self, from: *const i8) -> Self::I32;
-    /// Narrows four vectors and stores them in runs of `RUN` (1, 2 or 4): run `i` goes to `to[i]`.
-    unsafe fn store_i8x4<const RUN: usize>(self, to: [*mut i8; 4], values: [Self::I32; 4], narrowing: Narrowing);
+    /// Requantizes four vectors and stores them in runs of `RUN` (1, 2 or 4): run `i` goes to `to[i]`.
+    unsafe fn store_i8x4<const RUN: usize>(
+        self,
+        to: [*mut i8; 4],
+        values: [Self::I32; 4],
+        requantization: Requantization,
+    );
 
     /// The elements of `a` and of `b` by turns. Each has `SIZE` bytes: 1, 2 or 4.
     fn zip<const SIZE: usize>(self, a: [u8; 16], b: [u8; 16]) -> [[u8; 16]; 2];
@@ -118,7 +130,7 @@ pub fn opaque(mut value: usize) -> usize {
 
 /// A pointer that is `count` elements further on, as an [`opaque`] number.
 #[inline(always)]
-pub fn stepped<T>(pointer: *const T, count: usize) -> *const T {
+pub fn opaque_add<T>(pointer: *const T, count: usize) -> *const T {
     std::ptr::with_exposed_provenance(opaque(pointer.wrapping_add(count).expose_provenance()))
 }
 

@@ -27,7 +27,7 @@ pub struct Neon(CpuBackend);
 impl Neon {
     /// The backend, with the best kernels for this processor.
     pub fn new() -> Self {
-        Self(CpuBackend::new("neon", kernels(None)))
+        Self(CpuBackend::new("neon", kernels()))
     }
 }
 
@@ -39,20 +39,46 @@ impl Default for Neon {
 
 ulna_cpu_engine::delegate_backend!(Neon);
 
-/// The kernels for cores that issue in order, for those that do not, or for this processor's.
-#[cfg_attr(not(target_arch = "aarch64"), allow(unused_variables))]
-fn kernels(in_order: Option<bool>) -> Result<&'static dyn Kernels, String> {
-    #[cfg(target_arch = "aarch64")]
-    return Ok(aarch64::kernels(in_order.unwrap_or_else(|| *aarch64::ALL_CORES_IN_ORDER)));
-    #[cfg(not(target_arch = "aarch64"))]
+#[cfg(target_arch = "aarch64")]
+fn kernels() -> Result<&'static dyn Kernels, String> {
+    Ok(aarch64::kernels(*aarch64::ALL_CORES_IN_ORDER))
+}
+
+#[cfg(not(target_arch = "aarch64"))]
+fn kernels() -> Result<&'static dyn Kernels, String> {
     Err(format!("it needs an AArch64 processor, and this is {}", std::env::consts::ARCH))
 }
 
 #[cfg(test)]
 mod tests {
-    ulna_cpu_engine::backend_tests!(super::Neon::new(), super::kernels(Some(false)));
+    ulna_cpu_engine::backend_tests!(super::Neon::new(), super::kernels());
 
-    mod in_order {
-        ulna_cpu_engine::kernel_tests!(crate::kernels(Some(true)); float_products integer_products);
+    /// A tier's kernels, if it is the best that the processor has.
+    fn tier(name: &str, in_order: bool) -> Result<&'static dyn super::Kernels, String> {
+        let best = super::kernels()?;
+        #[cfg(target_arch = "aarch64")]
+        if best.name() == name {
+            return Ok(crate::aarch64::kernels(in_order));
+        }
+        let schedule = if in_order { " in order" } else { "" };
+        Err(format!("this processor runs {}, not {name}{schedule}", best.name()))
+    }
+
+    macro_rules! tiers {
+        ($($module:ident: $name:literal, $in_order:literal;)*) => {$(
+            mod $module {
+                ulna_cpu_engine::tier_tests!($name, super::tier($name, false));
+
+                mod in_order {
+                    ulna_cpu_engine::tier_tests!($in_order, crate::tests::tier($name, true); f32_gemm i8_gemm);
+                }
+            }
+        )*};
+    }
+
+    tiers! {
+        plain: "NEON", "NEON, in order";
+        dotprod: "NEON with dotprod", "NEON with dotprod, in order";
+        i8mm: "NEON with dotprod and i8mm", "NEON with dotprod and i8mm, in order";
     }
 }

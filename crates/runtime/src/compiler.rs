@@ -5,10 +5,9 @@ use std::sync::Arc;
 
 use ulna_core::{Backend, BackendRegistry, Graph, Layer, NodeView, Step};
 
-use crate::control::Control;
 use crate::draft::Draft;
 use crate::partition::{self, Owner};
-use crate::plan::{Action, Plan};
+use crate::plan::{Action, Control, Plan};
 use crate::{Error, Key, Options, Partition, Refusal};
 
 /// In the place of a backend, for a branch or a loop.

@@ -104,7 +104,7 @@ pub fn compare(
         return Err(Error::Options(format!("expected {} inputs, found {}", graph.inputs().len(), inputs.len())));
     }
     options.limits.check_network(&graph.clone().into())?;
-    let graph = &*options.budgeted().prepare(graph)?;
+    let graph = &*options.for_one_model().prepare(graph)?;
     let candidate = Side::new(registry, options.clone())?;
     let mut options = Options { backends: reference.into_iter().map(Into::into).collect(), ..options.clone() };
     options.backend_options.allow_f16 = false;

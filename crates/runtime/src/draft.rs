@@ -4,6 +4,7 @@ use ulna_core::{Graph, NodeView, Step, ValueId};
 
 use crate::Refusal;
 use crate::plan::{Action, Plan, Slot, Stage};
+use crate::reuse::share_buffers;
 
 /// A plan in the making.
 pub(crate) struct Draft<'a> {
@@ -56,11 +57,12 @@ impl<'a> Draft<'a> {
         self.plan.outputs = self.slots_of(self.graph.results());
         self.plan.next_states = self.plan.outputs.split_off(self.graph.outputs().len());
         self.plan.work = self.graph.nodes().map(NodeView::work).fold(copy_work(self.graph), u64::saturating_add);
+        share_buffers(&mut self.plan);
         self.plan
     }
 }
 
-/// The steps of copying a graph's inputs, as a branch or a loop does: one for each cache line.
+/// The units of work in copying a graph's inputs, as a branch or a loop does: one for each cache line.
 fn copy_work(graph: &Graph) -> u64 {
     graph.inputs().iter().map(|input| graph.info(input.value).bytes().div_ceil(64) as u64).sum()
 }

@@ -42,7 +42,7 @@ pub struct Placement<'a> {
 /// that no backend takes is no error here.
 pub fn explain(graph: &Graph, registry: &BackendRegistry, options: &Options) -> Result<Explanation, Error> {
     options.limits.check_network(&graph.clone().into())?;
-    let options = options.budgeted();
+    let options = options.for_one_model();
     let graph = options.prepare(graph)?.into_owned();
     let listed = options.backends.iter().filter_map(|id| registry.get(id));
     let listed: Vec<_> = listed.map(|backend| (&**backend, backend.availability().err())).collect();
@@ -53,8 +53,8 @@ pub fn explain(graph: &Graph, registry: &BackendRegistry, options: &Options) -> 
 
     let mut verdicts = HashMap::new();
     for Placed { within, layers, backend, failed, .. } in &compiler.placed {
-        let owner = within.chunks(2).fold(&graph, |graph, step| {
-            graph.node(step[0]).layer().subgraphs().nth(step[1]).expect("the compiler came this way")
+        let owner = within.chunks(2).fold(&graph, |graph, level| {
+            graph.node(level[0]).layer().subgraphs().nth(level[1]).expect("the compiler came this way")
         });
         for (&layer, failed) in layers.iter().zip(failed) {
             let earlier = listed.iter().take_while(|(listed, _)| listed.id() != backend);

@@ -23,19 +23,21 @@
 //! ```
 
 mod compiler;
-mod control;
 mod difference;
 mod divergence;
 mod draft;
 mod error;
 mod explanation;
+mod frame;
 mod interface;
 mod key;
+mod meter;
 mod model;
 mod options;
 mod partition;
 mod passes;
 mod plan;
+mod reuse;
 mod session;
 
 pub use difference::Difference;

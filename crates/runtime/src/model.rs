@@ -35,7 +35,7 @@ impl Model {
     pub fn compile(network: &Network, registry: &BackendRegistry, options: &Options) -> Result<Self, Error> {
         let _span = tracing::info_span!("compile").entered();
         options.limits.check_network(network)?;
-        let options = options.budgeted();
+        let options = options.for_one_model();
         let budget = &options.backend_options.budget;
         let mut compiler = Compiler::new(registry, &options)?;
         let mut compiled = Compiled { limits: options.limits, ..Compiled::default() };

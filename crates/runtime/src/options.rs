@@ -1,6 +1,6 @@
 use std::borrow::Cow;
 
-use ulna_core::{BackendOptions, Budget, Graph, Limits};
+use ulna_core::{BackendOptions, Budget, Graph, Limits, Shared};
 
 use crate::Error;
 use crate::passes::optimize_within;
@@ -34,10 +34,11 @@ impl Options {
         }
     }
 
-    /// The same options with a fresh budget, for one model.
-    pub(crate) fn budgeted(&self) -> Self {
+    /// The same options with a fresh budget and nothing shared yet, for one model.
+    pub(crate) fn for_one_model(&self) -> Self {
         let mut options = self.clone();
         options.backend_options.budget = Budget::new(&options.limits);
+        options.backend_options.shared = Shared::default();
         options
     }
 

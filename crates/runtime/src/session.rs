@@ -1,9 +1,9 @@
 use std::{fmt, mem};
 
-use ulna_core::{Graph, NodeView, Step, Tensor};
+use ulna_core::{Graph, NodeView, Shared, Step, Tensor};
 
-use crate::control::Meter;
-use crate::plan::{Frame, copy};
+use crate::frame::{Frame, copy};
+use crate::meter::Meter;
 use crate::{Error, Interface, Key, Model, Port};
 
 /// One user of a [`Model`]: its inputs, outputs, working memory and state.
@@ -16,17 +16,21 @@ pub struct Session {
     /// The frames of other signatures that have been selected before.
     parked: Vec<Option<Frame>>,
     states: Vec<Tensor>,
+    /// What the executors of all frames share: the arena and the workers.
+    shared: Shared,
 }
 
 impl Session {
     pub(crate) fn new(model: Model) -> Result<Self, Error> {
         let compiled = &model.0;
         let zeros = compiled.initial_states.iter().map(|state| Tensor::zeros(state.info().clone()));
+        let shared = Shared::default();
         let mut session = Self {
             selected: 0,
-            frame: Frame::new(&compiled.entries[0].plan)?,
+            frame: Frame::new(&compiled.entries[0].plan, &shared)?,
             parked: compiled.entries.iter().map(|_| None).collect(),
             states: zeros.collect::<Result<_, _>>()?,
+            shared,
             model,
         };
         session.reset();
@@ -38,8 +42,9 @@ impl Session {
         let names = self.model.signatures().iter().map(|interface| &*interface.name);
         let chosen = signature.into().find("signature", names)?;
         if chosen != self.selected {
-            let frame =
-                self.parked[chosen].take().map_or_else(|| Frame::new(&self.model.0.entries[chosen].plan), Ok)?;
+            let frame = self.parked[chosen]
+                .take()
+                .map_or_else(|| Frame::new(&self.model.0.entries[chosen].plan, &self.shared), Ok)?;
             self.parked[self.selected] = Some(mem::replace(&mut self.frame, frame));
             self.selected = chosen;
         }

@@ -41,8 +41,8 @@ fn main() -> Result<()> {
 fn time(layer: &Layer, encoding: &Encoding, input: &[usize], constant: &[usize]) -> Result<()> {
     let noise = |shape: &[usize]| {
         let info = TensorInfo::new(shape, encoding.clone())?;
-        let reals: Vec<_> = (0..info.elements()).map(|_| fastrand::f32() - 0.5).collect();
-        Tensor::from_f32(info, &reals)
+        let values: Vec<_> = (0..info.elements()).map(|_| fastrand::f32() - 0.5).collect();
+        Tensor::from_f32(info, &values)
     };
     let (mut graph, input) = (Graph::new(), noise(input)?);
     let mut operands = vec![graph.input("input", input.info().clone())];

@@ -63,8 +63,8 @@ pub use ndarray;
 pub use ulna_core::{
     Backend, BackendError, BackendOptions, BackendRegistry, Binding, Bound, Budget, Buffer, Complex, Cost, DataType,
     Dot, Element, Encoding, Error as CoreError, Executor, Graph, Grid, Inputs, Layer, Limit, Limits, MAX_RANK, Network,
-    Node, NodeView, Prediction, Program, QuantParams, Quantization, Rates, Shape, Signature, State, Step, Storage,
-    Tensor, TensorInfo, ThreadPool, ValueId, f16, layers,
+    Node, NodeView, Prediction, Program, QuantParams, Quantization, Rates, Shape, Shared, Signature, State, Step,
+    Storage, Tensor, TensorInfo, ThreadPool, ValueId, f16, layers,
 };
 pub use ulna_runtime::{
     Difference, Divergence, Error as RuntimeError, Explanation, Interface, Key, LayerDifference, Model, Partition,

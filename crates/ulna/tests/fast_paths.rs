@@ -1,5 +1,7 @@
 //! Proof that the fast backends take their fast paths. Their answers are held to the reference elsewhere.
 
+use std::io::{Write, stderr};
+
 use ulna::layers::*;
 use ulna::{DataType, Encoding, Graph, Layer, Loader, Step, Tensor, TensorInfo, ValueId};
 
@@ -17,8 +19,8 @@ impl Net {
     }
 
     fn noise(&mut self, shape: &[usize]) -> Tensor {
-        let reals: Vec<_> = (0..shape.iter().product()).map(|_: usize| self.random.f32() - 0.5).collect();
-        Tensor::from_f32(TensorInfo::new(shape, self.encoding.clone()).unwrap(), &reals).unwrap()
+        let values: Vec<_> = (0..shape.iter().product()).map(|_: usize| self.random.f32() - 0.5).collect();
+        Tensor::from_f32(TensorInfo::new(shape, self.encoding.clone()).unwrap(), &values).unwrap()
     }
 
     fn add(&mut self, layer: impl Into<Layer>, operands: &[ValueId]) -> ValueId {
@@ -39,7 +41,8 @@ impl Net {
     /// The same on another backend, if one is given.
     fn run_on(mut self, backend: Option<&str>, output: ValueId, loader: Loader) -> Option<(Vec<Step>, Vec<f32>)> {
         let [fast, _] = ulna::default_backends()[..] else {
-            eprintln!("skipped: there is no fast backend for this processor");
+            // The test harness would hide what `eprintln!` writes.
+            stderr().write_all(b"skipped: there is no fast backend for this processor\n").unwrap();
             return None;
         };
         self.graph.output("output", output).unwrap();
@@ -78,9 +81,9 @@ fn a_bottleneck_is_one_chain_with_the_sum_in_its_epilogue() {
     net.assert_steps(
         sum,
         &[
-            ("product f32", &["Convolution2d", "Activation"]),
+            ("GEMM f32", &["Convolution2d", "Activation"]),
             ("+ depthwise f32", &["DepthwiseConvolution2d"]),
-            ("+ product f32", &["Convolution2d", "ElementwiseBinary"]),
+            ("+ GEMM f32", &["Convolution2d", "ElementwiseBinary"]),
         ],
     );
 }
@@ -123,7 +126,7 @@ fn a_mask_is_made_and_applied_without_the_reference_backend() {
 
 #[test]
 fn winograd_is_chosen_only_where_many_tiles_share_its_weights() {
-    for (side, kernel) in [(24, "Winograd F(4,3)"), (2, "product f32")] {
+    for (side, kernel) in [(24, "Winograd F(4,3)"), (2, "GEMM f32")] {
         let (mut net, x) = Net::new(DataType::F32, [1, side, side, 32]);
         let y = net.weighted(Convolution2d::new().padding([[1; 2]; 2]), x, [32, 3, 3, 32]);
         net.assert_steps(y, &[(kernel, &["Convolution2d"])]);
@@ -183,7 +186,7 @@ fn f16_is_used_only_when_it_is_allowed_and_keeps_its_stated_error() {
     let available = std::arch::is_aarch64_feature_detected!("fp16");
     #[cfg(not(target_arch = "aarch64"))]
     let available = false;
-    assert!(plain[0].kernel.starts_with("product f32"));
-    assert_eq!(steps[0].kernel.starts_with("product f16"), available);
+    assert!(plain[0].kernel.starts_with("GEMM f32"));
+    assert_eq!(steps[0].kernel.starts_with("GEMM f16"), available);
     assert_near(&found, &exact, 2e-3);
 }

@@ -5,11 +5,13 @@ use std::sync::Arc;
 
 use ulna_core::{Backend, BackendError, BackendOptions, Executor, Graph, Inputs, NodeView, Program, Tensor};
 
-use super::fence::{Side, fenced};
-use crate::listing::{Home, Instruction, Listing};
-use crate::lower::lower;
-use crate::operations::{Scratch, Source, Target, Task};
-use crate::{Kernels, support};
+use super::guard_pages::{Side, guarded};
+use crate::Kernels;
+use crate::element::Elements;
+use crate::lower::{lower, supports};
+use crate::lowered::{Location, LoweredGraph, LoweredOp};
+use crate::task::{Scratch, Source, Target, Task};
+use crate::weights::WeightCache;
 
 /// A backend that gives each task exactly what it says it needs, every buffer against a guard page: operands, result,
 /// packed weights, tables and each piece of scratch memory. It cuts each operation into one task for each thread.
@@ -25,59 +27,70 @@ impl Backend for Isolated {
     }
 
     fn supports(&self, node: NodeView<'_>) -> Result<(), String> {
-        support::check(node)
+        supports(node)
     }
 
     fn compile(&self, graph: &Graph, options: &BackendOptions) -> Result<Arc<dyn Program>, BackendError> {
         let tasks = options.threads.unwrap_or(1);
-        let walk = |side| Ok(Walk { listing: fenced(side, || lower(self.0, graph, options))?, side, tasks });
+        let walk = |side| {
+            Ok(Walk {
+                lowered: guarded(side, || lower(self.0, graph, options, &mut WeightCache::default()))?,
+                side,
+                tasks,
+            })
+        };
         Ok(Arc::new(Walks(Side::BOTH.into_iter().map(walk).collect::<Result<_, BackendError>>()?)))
     }
 }
 
 struct Walk {
-    listing: Listing,
+    lowered: LoweredGraph,
     side: Side,
     tasks: usize,
 }
 
 impl Walk {
     fn run(&self, inputs: Inputs<'_>, outputs: &mut [Tensor]) -> Result<(), BackendError> {
-        let Self { listing, side, tasks } = self;
-        let given = |home: &Home| match home {
-            Home::Input(index) => inputs.get(*index).bytes().to_vec(),
-            Home::Constant(tensor) => tensor.bytes().to_vec(),
-            Home::Output(_) | Home::Engine => Vec::new(),
+        let Self { lowered, side, tasks } = self;
+        let given = |location: &Location| match location {
+            Location::Input(index) => inputs.get(*index).bytes().to_vec(),
+            Location::Constant(tensor) => tensor.bytes().to_vec(),
+            Location::Output(_) | Location::Intermediate => Vec::new(),
         };
-        let mut slots: Vec<_> = listing.slots.iter().map(|slot| given(&slot.home)).collect();
-        for instruction in &listing.instructions {
-            let grain = instruction.operation.plan().grain;
-            let slot = &listing.slots[instruction.output];
-            let cut = |task: usize| grain.round_up(slot.len * task / tasks);
+        let mut buffers: Vec<_> = lowered.buffers.iter().map(|buffer| given(&buffer.location)).collect();
+        for op in &lowered.ops {
+            let grain = op.properties.grain;
+            let buffer = &lowered.buffers[op.output];
+            let cut = |task: usize| grain.round_up(buffer.len * task / tasks);
             for range in (0..*tasks).map(|task| cut(task)..cut(task + 1)).filter(|range| !range.is_empty()) {
-                let result = fenced(*side, || self.task(instruction, range, &slots))?;
-                slots[instruction.output].extend(result);
+                let result = guarded(*side, || self.task(op, range, &buffers))?;
+                buffers[op.output].extend(result);
             }
-            if let Home::Output(index) = slot.home {
-                outputs[index].bytes_mut().copy_from_slice(&slots[instruction.output]);
+            if let Location::Output(index) = buffer.location {
+                outputs[index].bytes_mut().copy_from_slice(&buffers[op.output]);
             }
         }
         Ok(())
     }
 
-    /// The bytes of a range of an instruction's result. Fenced bytes are as aligned as their length is.
-    fn task(&self, instruction: &Instruction, range: Range<usize>, slots: &[Vec<u8>]) -> Result<Vec<u8>, BackendError> {
-        let size = |slot: usize| self.listing.slots[slot].element_size;
-        let copies = instruction.inputs.iter().enumerate().map(|(input, operand)| {
-            let needed = instruction.operation.needs(input, range.clone()).unwrap_or(0..operand.len);
-            let bytes = &slots[operand.slot][(operand.start + needed.start) * size(operand.slot)..];
-            (bytes[..needed.len() * size(operand.slot)].to_vec(), needed.start * size(operand.slot))
+    /// The bytes of a range of an operation's result. Guarded bytes are as aligned as their length is.
+    fn task(&self, op: &LoweredOp, range: Range<usize>, buffers: &[Vec<u8>]) -> Result<Vec<u8>, BackendError> {
+        let copies = op.inputs.iter().enumerate().map(|(input, &operand)| {
+            let needed = op.operation.needs(input, range.clone()).unwrap_or(0..operand.len());
+            let Range { start, end } = operand.view(needed.clone()).range();
+            let size = operand.element_type().size();
+            (buffers[operand.buffer()][start * size..end * size].to_vec(), needed.start)
         });
         let copies = copies.collect::<Vec<_>>();
-        let mut result = vec![0xff; range.len() * size(instruction.output)];
-        let inputs = |input: usize| Source { bytes: &copies[input].0, start: copies[input].1 };
-        let task = Task { range, inputs: &inputs, target: Target::of(&mut result), scratch: Scratch(&mut []) };
-        instruction.operation.run(task).map(|()| result)
+        let element_type = self.lowered.buffers[op.output].element_type;
+        let mut result = vec![0xff; range.len() * element_type.size()];
+        let inputs = |input: usize| Source {
+            present: Elements::new(op.inputs[input].element_type(), &copies[input].0),
+            start: copies[input].1,
+        };
+        let task =
+            Task { range, inputs: &inputs, target: Target::new(element_type, &mut result), scratch: Scratch(&mut []) };
+        op.operation.run(task).map(|()| result)
     }
 }
 

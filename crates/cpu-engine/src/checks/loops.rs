@@ -7,8 +7,8 @@ use super::{assert_near, assert_rounded, bytes, floats};
 use crate::kernels::elementwise::{Function, QuantizedBinary};
 use crate::kernels::movement::{TILE_BYTES, Transposition};
 use crate::kernels::normalization::RowFunction;
-use crate::kernels::reduction::Fold;
-use crate::{Kernels, Narrowing};
+use crate::kernels::reduction::Reducer;
+use crate::{Kernels, Requantization};
 
 /// Past two blocks of four vectors.
 const LENGTHS: std::ops::RangeInclusive<usize> = 1..=134;
@@ -74,7 +74,7 @@ pub fn elementwise(kernels: &'static dyn Kernels) {
 
         let a = bytes(&mut random, len);
         let b = bytes(&mut random, len);
-        let narrowing = Narrowing { zero_point: random.i8(..), min: -100, max: 127 };
+        let requantization = Requantization { zero_point: random.i8(..), min: -100, max: 127 };
         for (product, factors) in [
             (false, [0.7, -1.3, 4.1]),
             (false, [1024.0, 1024.0, 0.0]),
@@ -89,9 +89,10 @@ pub fn elementwise(kernels: &'static dyn Kernels) {
                     f64::from(a) * f + f64::from(b) * g + h
                 }
             };
-            let found =
-                filled(len, |found| kernels.binary_i8(&QuantizedBinary { product, factors, narrowing }, &a, &b, found));
-            assert_rounded(&found, &a.iter().zip(&b).map(model).collect::<Vec<_>>(), narrowing, 1e-3, factors);
+            let found = filled(len, |found| {
+                kernels.binary_i8(&QuantizedBinary { product, factors, requantization }, &a, &b, found)
+            });
+            assert_rounded(&found, &a.iter().zip(&b).map(model).collect::<Vec<_>>(), requantization, 1e-3, factors);
         }
     }
 }
@@ -114,31 +115,33 @@ pub fn conversions(kernels: &'static dyn Kernels) {
             assert_eq!(bytemuck::cast_slice::<f32, u32>(&found), [vec![values[0]; len], vec![values[2]; len]].concat());
         }
 
-        let grid = QuantParams { scale: 0.02, zero_point: random.i8(..).into() };
+        let params = QuantParams { scale: 0.02, zero_point: random.i8(..).into() };
         let stored = bytes(&mut random, len);
-        let expected: Vec<_> = stored.iter().map(|&stored| grid.dequantize(stored.into())).collect();
-        assert_eq!(filled(len, |found| kernels.dequantize_i8(grid, &stored, found)), expected);
+        let expected: Vec<_> = stored.iter().map(|&stored| params.dequantize(stored.into())).collect();
+        assert_eq!(filled(len, |found| kernels.dequantize_i8(params, &stored, found)), expected);
         let wide = filled(len, |wide| kernels.widen(&stored, wide));
-        assert_eq!(filled(len, |found| kernels.dequantize_i16(grid, &wide, found)), expected);
+        assert_eq!(filled(len, |found| kernels.dequantize_i16(params, &wide, found)), expected);
 
-        let mut reals = floats(&mut random, len);
+        let mut floats = floats(&mut random, len);
         assert_eq!(
-            filled(len, |found| kernels.narrow(&reals, found)),
-            reals.iter().copied().map(f16::from_f32).collect::<Vec<_>>()
+            filled(len, |found| kernels.to_f16(&floats, found)),
+            floats.iter().copied().map(f16::from_f32).collect::<Vec<_>>()
         );
-        reals[len / 2] = [f32::INFINITY, f32::NEG_INFINITY, 1e20, -1e20][len % 4];
-        let narrowing = Narrowing { zero_point: grid.zero_point as i8, min: i8::MIN, max: i8::MAX };
-        let exact: Vec<_> = reals.iter().map(|&real| f64::from(real / grid.scale)).collect();
+        floats[len / 2] = [f32::INFINITY, f32::NEG_INFINITY, 1e20, -1e20][len % 4];
+        let requantization = Requantization { zero_point: params.zero_point as i8, min: i8::MIN, max: i8::MAX };
+        let exact: Vec<_> = floats.iter().map(|&value| f64::from(value / params.scale)).collect();
         assert_rounded(
-            &filled(len, |found| kernels.quantize_i8(grid.scale, narrowing, &reals, found)),
+            &filled(len, |found| kernels.quantize_i8(params.scale, requantization, &floats, found)),
             &exact,
-            narrowing,
+            requantization,
             1e-3,
-            grid,
+            params,
         );
-        let grid = QuantParams { scale: 1.0 / 20_000.0, zero_point: 0 };
-        for (found, &real) in filled(len, |found| kernels.quantize_i16(grid, &reals, found)).into_iter().zip(&reals) {
-            assert!((i64::from(found) - grid.quantize(real, DataType::I16)).abs() <= 1, "{real} became {found}");
+        let params = QuantParams { scale: 1.0 / 20_000.0, zero_point: 0 };
+        for (found, &value) in
+            filled(len, |found| kernels.quantize_i16(params, &floats, found)).into_iter().zip(&floats)
+        {
+            assert!((i64::from(found) - params.quantize(value, DataType::I16)).abs() <= 1, "{value} became {found}");
         }
     }
 }
@@ -148,12 +151,12 @@ pub fn transpositions(kernels: &'static dyn Kernels) {
     let mut random = Rng::with_seed(9);
     for (size, len) in LENGTHS.flat_map(|len| [1, 2, 4].map(|size| (size, len))) {
         let [rows, columns] = [len - 1, len % 19].map(|more| TILE_BYTES / size + more);
-        let [input_pitch, output_pitch] = [columns, rows].map(|length| (length + len % 3) * size);
-        let input: Vec<_> = (0..(rows - 1) * input_pitch + columns * size).map(|_| random.u8(..)).collect();
-        let mut expected = vec![0; (columns - 1) * output_pitch + rows * size];
+        let [input_stride, output_stride] = [columns, rows].map(|length| (length + len % 3) * size);
+        let input: Vec<_> = (0..(rows - 1) * input_stride + columns * size).map(|_| random.u8(..)).collect();
+        let mut expected = vec![0; (columns - 1) * output_stride + rows * size];
         for (row, column) in (0..rows * columns).map(|at| (at / columns, at % columns)) {
-            let element = &input[row * input_pitch + column * size..][..size];
-            expected[column * output_pitch + row * size..][..size].copy_from_slice(element);
+            let element = &input[row * input_stride + column * size..][..size];
+            expected[column * output_stride + row * size..][..size].copy_from_slice(element);
         }
         let found = filled(expected.len(), |output| {
             let input = &input;
@@ -162,33 +165,35 @@ pub fn transpositions(kernels: &'static dyn Kernels) {
                 rows,
                 columns,
                 input,
-                input_pitch,
+                input_stride,
                 output,
-                output_pitch,
+                output_stride,
             });
         });
         assert_eq!(found, expected, "{rows} by {columns} of {size} bytes");
     }
 }
 
-/// Folds, softmax, arg-max and the passes of resizing.
+/// Reductions, softmax, arg-max and the passes of resizing.
 pub fn reductions(kernels: &'static dyn Kernels) {
     let mut random = Rng::with_seed(8);
     for len in LENGTHS {
         for [rows, width] in [[len, 1], [len % 19 + 1, len]] {
             let input = floats(&mut random, rows * width);
             let narrow = bytes(&mut random, rows * width);
-            for (fold, model) in
-                [(Fold::Sum, (|a, b| a + b) as fn(f32, f32) -> f32), (Fold::Max, f32::max), (Fold::Min, f32::min)]
-            {
+            for (reducer, model) in [
+                (Reducer::Sum, (|a, b| a + b) as fn(f32, f32) -> f32),
+                (Reducer::Max, f32::max),
+                (Reducer::Min, f32::min),
+            ] {
                 let expected: Vec<_> = (0..width)
                     .flat_map(|column| input[column..].iter().step_by(width).copied().reduce(model))
                     .collect();
                 assert_near(
-                    &filled(width, |found| kernels.fold_f32(fold, [rows, width], &input, found)),
+                    &filled(width, |found| kernels.reduce_f32(reducer, [rows, width], &input, found)),
                     &expected,
                     1e-5,
-                    (fold, rows, width),
+                    (reducer, rows, width),
                 );
             }
             let sums: Vec<f32> =
@@ -208,7 +213,7 @@ pub fn reductions(kernels: &'static dyn Kernels) {
         let rows = floats(&mut random, 3 * len);
         let pair = |row: &[f32]| [f32::min, f32::max].map(|model| row.iter().copied().reduce(model).unwrap());
         assert_eq!(
-            filled(3, |found| kernels.extremes(len, &rows, found)),
+            filled(3, |found| kernels.min_max(len, &rows, found)),
             rows.chunks(len).map(pair).collect::<Vec<_>>()
         );
 

@@ -1,33 +1,31 @@
 //! Holds an instruction set's kernels to scalar models, at every edge size and at extreme values, with every buffer
 //! against a guard page. The backends' tests call these. Each function panics at the first difference.
 
-pub mod fence;
+mod gemm;
+pub mod guard_pages;
 mod isolated;
 mod loops;
-mod products;
 mod windows;
 
+pub use self::gemm::{f16_gemm, f32_gemm, i8_gemm};
 pub use self::isolated::Isolated;
 pub use self::loops::{conversions, elementwise, reductions, transpositions};
-pub use self::products::{float_products, half_products, integer_products};
 pub use self::windows::{depthwise, pooling, winograd};
 use crate::Kernels;
 
-/// Writes all tests of a backend that is made of the engine. `$kernels` gives its kernels, or why there are none.
+/// Writes the tests of a backend that is made of the engine. `$kernels` gives its kernels, or why there are none.
 #[macro_export]
 macro_rules! backend_tests {
     ($backend:expr, $kernels:expr) => {
-        use $crate::checks::fence;
+        use $crate::checks::guard_pages;
 
         #[global_allocator]
-        static FENCE: fence::Fence = fence::Fence;
-
-        $crate::kernel_tests!($kernels);
+        static ALLOCATOR: guard_pages::GuardedAllocator = guard_pages::GuardedAllocator;
 
         #[test]
         #[cfg(unix)]
-        fn the_fence_stands() {
-            fence::the_fence_stands();
+        fn guard_pages_fault() {
+            guard_pages::guard_pages_fault();
         }
 
         #[test]
@@ -43,12 +41,13 @@ macro_rules! backend_tests {
     };
 }
 
-/// Writes a `#[test]` for each check of some kernels, or for each of those that are named.
+/// Writes a `#[test]` for each check of one processor tier, or for each of those that are named, and one that says
+/// whether they ran.
 #[macro_export]
-macro_rules! kernel_tests {
-    ($kernels:expr) => {
-        $crate::kernel_tests!($kernels; float_products half_products integer_products depthwise winograd);
-        $crate::kernel_tests!($kernels; pooling elementwise conversions reductions transpositions);
+macro_rules! tier_tests {
+    ($tier:literal, $kernels:expr) => {
+        $crate::tier_tests!($tier, $kernels;
+            f32_gemm f16_gemm i8_gemm depthwise winograd pooling elementwise conversions reductions transpositions);
 
         #[test]
         fn conforms_between_guard_pages() {
@@ -57,21 +56,40 @@ macro_rules! kernel_tests {
             });
         }
     };
-    ($kernels:expr; $($check:ident)*) => {$(
+    ($tier:literal, $kernels:expr; $($check:ident)*) => {
         #[test]
+        fn is_announced() {
+            $crate::checks::announce($tier, $kernels);
+        }
+
+        $(#[test]
         fn $check() {
             $crate::checks::with($kernels, |kernels| {
-                for side in $crate::checks::fence::Side::BOTH {
-                    $crate::checks::fence::fenced(side, || $crate::checks::$check(kernels));
+                for side in $crate::checks::guard_pages::Side::BOTH {
+                    $crate::checks::guard_pages::guarded(side, || $crate::checks::$check(kernels));
                 }
             });
-        }
-    )*};
+        })*
+    };
 }
 
-/// Runs a check, or says why it is skipped.
+/// Runs a check, if the processor has the kernels.
 pub fn with(kernels: Result<&'static dyn Kernels, String>, check: impl FnOnce(&'static dyn Kernels)) {
-    kernels.map_or_else(|reason| eprintln!("skipped: {reason}"), check);
+    if let Ok(kernels) = kernels {
+        check(kernels);
+    }
+}
+
+/// Says whether a tier's checks run. It writes past the test harness, which hides the output of a test that passes.
+pub fn announce(tier: &str, kernels: Result<&'static dyn Kernels, String>) {
+    let line = match kernels {
+        Ok(kernels) => {
+            assert!(tier.starts_with(kernels.name()), "{tier} is tested with the kernels of {}", kernels.name());
+            format!("\ntier ran: {tier}\n")
+        }
+        Err(reason) => format!("\ntier skipped: {tier}: {reason}\n"),
+    };
+    std::io::Write::write_all(&mut std::io::stderr(), line.as_bytes()).expect("stderr can be written");
 }
 
 fn floats(random: &mut fastrand::Rng, count: usize) -> Vec<f32> {
@@ -100,9 +118,16 @@ fn assert_near(found: &[f32], expected: &[f32], tolerance: f32, case: impl std::
 
 /// Each stored number must be a nearest one to its exact value, give or take `slack`.
 #[track_caller]
-fn assert_rounded(found: &[i8], exact: &[f64], narrowing: crate::Narrowing, slack: f64, case: impl std::fmt::Debug) {
+fn assert_rounded(
+    found: &[i8],
+    exact: &[f64],
+    requantization: crate::Requantization,
+    slack: f64,
+    case: impl std::fmt::Debug,
+) {
     for (at, (&found, exact)) in found.iter().zip(exact).enumerate() {
-        let exact = (exact + f64::from(narrowing.zero_point)).clamp(narrowing.min.into(), narrowing.max.into());
+        let exact =
+            (exact + f64::from(requantization.zero_point)).clamp(requantization.min.into(), requantization.max.into());
         assert!((f64::from(found) - exact).abs() <= 0.5 + slack, "{case:?}: element {at} is {found}, expected {exact}");
     }
 }

@@ -1,17 +1,17 @@
-use bytemuck::{Pod, cast_slice};
 use fastrand::Rng;
 use ulna_core::layers::Clamp;
-use ulna_core::{Budget, DataType, Encoding, QuantParams, Tensor, TensorInfo};
+use ulna_core::{DataType, Encoding, QuantParams, Tensor, TensorInfo};
 
 use super::{assert_near, assert_rounded, bytes, floats};
-use crate::memory::Allocator;
+use crate::element::{Elements, Scalar};
+use crate::operations::Operation;
 use crate::operations::depthwise::Depthwise;
 use crate::operations::geometry::{Axis, Geometry};
 use crate::operations::pooling::Pooling;
-use crate::operations::weights::{Quantized, Weights};
 use crate::operations::winograd::Winograd;
-use crate::operations::{Operation, Scratch, Source, Target, Task};
-use crate::{Kernels, Narrowing};
+use crate::task::{Scratch, Source, Target, Task};
+use crate::weights::{DepthwiseFilter, IntegerLayer, WeightCache, Weights};
+use crate::{Kernels, Requantization};
 
 /// A window that is padded so that there is a result for every `stride` pixels.
 fn geometry(
@@ -30,10 +30,10 @@ fn geometry(
     Geometry { y: axis(height), x: axis(width), channels, output_channels }
 }
 
-fn run<T: Pod>(operation: &dyn Operation, geometry: &Geometry, input: &[T]) -> Vec<T> {
+fn run<T: Scalar>(operation: &dyn Operation, geometry: &Geometry, input: &[T]) -> Vec<T> {
     let mut results = vec![T::zeroed(); geometry.result_at(1, 0)];
-    let mut scratch = vec![0u64; operation.plan().scratch_bytes / 8];
-    let inputs = |_| Source { bytes: cast_slice(input), start: 0 };
+    let mut scratch = vec![0u64; operation.properties().scratch_bytes / 8];
+    let inputs = |_| Source { present: Elements::of(input), start: 0 };
     let task = Task {
         range: 0..results.len(),
         inputs: &inputs,
@@ -61,7 +61,6 @@ fn model<T>(geometry: &Geometry, result: impl Fn(usize, &mut dyn Iterator<Item =
 /// Every depthwise kernel, at every width of a row up to three blocks.
 pub fn depthwise(kernels: &'static dyn Kernels) {
     let mut random = Rng::with_seed(3);
-    let mut allocator = Allocator::new(0, Budget::default());
     for window @ (size, ..) in [(3, 1, 1), (3, 2, 1), (5, 1, 1), (5, 2, 1), (3, 1, 2), (2, 3, 1), (7, 1, 1)] {
         for width in (1..=26).chain([35, 53]) {
             let channels = 16 + width % 9;
@@ -70,15 +69,19 @@ pub fn depthwise(kernels: &'static dyn Kernels) {
             let [input, taps, biases] =
                 [3 * width * channels, size * size * channels, channels].map(|len| floats(&mut random, len));
             let filter = Tensor::from_values(shape, &taps).expect("the lengths agree");
-            let operation =
-                Depthwise::float(kernels, &mut allocator, geometry, Weights::new(&filter, true), &biases, Clamp::RELU6);
+            let bias = Tensor::from_values([channels], &biases).expect("the lengths agree");
+            let pack =
+                |filter: DepthwiseFilter<'_>| WeightCache::default().depthwise(kernels, filter).expect("it is small");
+            let filter =
+                DepthwiseFilter::Float { weights: Weights::new(&filter, true), bias: Some(&bias), input_scale: 1.0 };
+            let operation = Depthwise::float(kernels, geometry, pack(filter), Clamp::RELU6);
             let expected = model(&geometry, |channel, window| {
                 Clamp::RELU6.apply(
                     window.map(|(tap, pixel)| input[pixel + channel] * taps[tap * channels + channel]).sum::<f32>()
                         + biases[channel],
                 )
             });
-            assert_near(&run(&operation.expect("it is small"), &geometry, &input), &expected, 1e-5, geometry);
+            assert_near(&run(&operation, &geometry, &input), &expected, 1e-5, geometry);
 
             let input = bytes(&mut random, input.len());
             let taps = bytes(&mut random, taps.len());
@@ -86,25 +89,22 @@ pub fn depthwise(kernels: &'static dyn Kernels) {
             let filter = TensorInfo::new(shape, Encoding::quantized(DataType::I8, 0.125, zero))
                 .and_then(|info| Tensor::new(info, &taps));
             let filter = filter.expect("the lengths agree");
-            let narrowing = Narrowing { zero_point: random.i8(..), min: -120, max: 127 };
-            let grid = QuantParams { scale: 0.25, zero_point: random.i8(..).into() };
-            let biases = (0..channels).map(|_| random.i64(-9999..9999)).collect();
-            let layer = Quantized {
-                weights: Weights::new(&filter, true),
-                biases,
-                input: grid,
-                output_scale: 8.0 * size as f32,
-                narrowing,
-            };
-            let operation = Depthwise::integer(kernels, &mut allocator, geometry, &layer).expect("it is small");
+            let requantization = Requantization { zero_point: random.i8(..), min: -120, max: 127 };
+            let params = QuantParams { scale: 0.25, zero_point: random.i8(..).into() };
+            let biases: Vec<_> = (0..channels).map(|_| random.i32(-9999..9999)).collect();
+            let bias = Tensor::from_values([channels], &biases).expect("the lengths agree");
+            let weights = Weights::new(&filter, true);
+            let layer = IntegerLayer { weights, bias: Some(&bias), input: params, output_scale: 8.0 * size as f32 };
+            let packed = pack(DepthwiseFilter::Integer(layer));
+            let operation = Depthwise::integer(kernels, geometry, packed, params.zero_point as i8, requantization);
             let exact = model(&geometry, |channel, window| {
                 let product = |(tap, pixel): (usize, usize)| {
-                    (i32::from(input[pixel + channel]) - grid.zero_point)
+                    (i32::from(input[pixel + channel]) - params.zero_point)
                         * (i32::from(taps[tap * channels + channel]) - zero)
                 };
-                (f64::from(window.map(product).sum::<i32>()) + layer.biases[channel] as f64) * layer.scale(channel)
+                (f64::from(window.map(product).sum::<i32>()) + f64::from(biases[channel])) * layer.scale(channel)
             });
-            assert_rounded(&run(&operation, &geometry, &input), &exact, narrowing, 0.01, geometry);
+            assert_rounded(&run(&operation, &geometry, &input), &exact, requantization, 0.01, geometry);
         }
     }
 }
@@ -112,29 +112,24 @@ pub fn depthwise(kernels: &'static dyn Kernels) {
 /// Both of Winograd's transforms, with every overhang of the last tile.
 pub fn winograd(kernels: &'static dyn Kernels) {
     let mut random = Rng::with_seed(4);
-    let mut allocator = Allocator::new(0, Budget::default());
     for (size, side) in [2, 4].into_iter().flat_map(|size| (1..10).map(move |side| (size, side))) {
-        let depth = kernels.lanes() + side - 1;
+        let k = kernels.lanes() + side - 1;
         let columns = kernels.lanes() + 9 - side;
-        let geometry = geometry([side, 11 - side], (3, 1, 1), [depth, columns]);
+        let geometry = geometry([side, 11 - side], (3, 1, 1), [k, columns]);
         let [input, taps, biases] =
-            [side * (11 - side) * depth, columns * 9 * depth, columns].map(|len| floats(&mut random, len));
-        let filter = Tensor::from_values([columns, 3, 3, depth], &taps).expect("the lengths agree");
-        let operation = Winograd::new(
-            kernels,
-            &mut allocator,
-            (geometry, size),
-            (Weights::new(&filter, false), &biases),
-            Clamp::RELU,
-            false,
-        );
+            [side * (11 - side) * k, columns * 9 * k, columns].map(|len| floats(&mut random, len));
+        let filter = Tensor::from_values([columns, 3, 3, k], &taps).expect("the lengths agree");
+        let mut cache = WeightCache::default();
+        let weights = cache.winograd(kernels, Weights::new(&filter, false), size).expect("it is small");
+        let packed = (weights, cache.columns(biases.clone()).expect("it is small"));
+        let operation = Winograd::new(kernels, (geometry, size), packed, Clamp::RELU, false);
         let expected = model(&geometry, |column, window| {
             let product = |(tap, pixel): (usize, usize)| {
-                input[pixel..][..depth].iter().zip(&taps[(column * 9 + tap) * depth..]).map(|(a, b)| a * b).sum::<f32>()
+                input[pixel..][..k].iter().zip(&taps[(column * 9 + tap) * k..]).map(|(a, b)| a * b).sum::<f32>()
             };
             (window.map(product).sum::<f32>() + biases[column]).max(0.0)
         });
-        assert_near(&run(&operation.expect("it is small"), &geometry, &input), &expected, 1e-3, (size, geometry));
+        assert_near(&run(&operation, &geometry, &input), &expected, 1e-3, (size, geometry));
     }
 }
 

@@ -5,10 +5,15 @@
 
 use ulna_core::layers::Clamp;
 
-use crate::{Narrowing, Simd, Taps, opaque, stepped, unrolled};
+use crate::{Requantization, Simd, Taps, opaque, opaque_add, unrolled};
 
 /// The most filter rows that a depthwise convolution may have.
 pub const MOST_ROWS: usize = 32;
+
+/// The pixels of a full block. With five weights and a loaded pixel, their accumulators fit AVX2's 16 registers.
+const BLOCK: usize = 8;
+/// [`Taps::store`] takes this many pixels, and [`Taps::pixel`] up to this many rows.
+const AT_ONCE: usize = 4;
 
 /// One row of results. Lengths are in pixels.
 pub struct DepthwiseRow<'a> {
@@ -24,7 +29,7 @@ pub struct DepthwiseRow<'a> {
     pub dilation: usize,
     pub left_padding: usize,
     pub clamp: Clamp,
-    pub narrowing: Narrowing,
+    pub requantization: Requantization,
 }
 
 /// Evenly spaced output pixels. Distances are in bytes.
@@ -34,12 +39,12 @@ struct Run {
     /// From the start of an input row to the first tap of the first pixel.
     input: isize,
     /// Between loaded pixels.
-    input_step: isize,
+    input_stride: isize,
     /// How many times the filter columns of the kernel are repeated along a filter row, and how far apart.
     repeats: usize,
-    repeat_step: isize,
+    repeat_stride: isize,
     output: usize,
-    output_step: usize,
+    output_stride: usize,
 }
 
 pub fn row<S: Simd, T: Taps<S>>(s: S, row: &mut DepthwiseRow<'_>) {
@@ -57,15 +62,24 @@ fn filter_row<S: Simd, T: Taps<S>>(s: S, row: &mut DepthwiseRow<'_>) {
     assert!(row.channels >= format.channels && row.rows.len().is_multiple_of(format.rows));
     assert!(row.weights.len() == row.channels.div_ceil(format.channels) * group_bytes);
     assert!(row.padding.len().is_multiple_of(pixel) && row.rows.iter().all(|input| input.len() == row.padding.len()));
-    assert!(!row.padding.is_empty() && !row.rows.is_empty());
+    assert!(!row.padding.is_empty() && !row.rows.is_empty() && row.columns > 0 && row.stride > 0 && row.dilation > 0);
+    assert!(row.weights.as_ptr().cast::<i32>().is_aligned());
 
-    let (width, step) = (row.output.len() / pixel, pixel as isize);
+    let (width, pixel_stride) = (row.output.len() / pixel, pixel as isize);
     let (stride, dilation) = (row.stride as isize, row.dilation as isize);
-    let input = -(row.left_padding as isize) * step;
-    let dense =
-        Run { count: width, input, input_step: step, repeats: 1, repeat_step: 0, output: 0, output_step: pixel };
+    let input = -(row.left_padding as isize) * pixel_stride;
+    let dense = Run {
+        count: width,
+        input,
+        input_stride: pixel_stride,
+        repeats: 1,
+        repeat_stride: 0,
+        output: 0,
+        output_stride: pixel,
+    };
     // SAFETY: the lengths were checked above, every run stays within `width`, and loads are checked against the row.
     unsafe {
+        // Filters 3 and 5 wide have kernels that share loads between neighbours. Any other goes tap by tap.
         match (row.columns, stride, dilation) {
             (3, 2, 1) => run::<S, T, 3, 2>(s, row, dense),
             (5, 2, 1) => run::<S, T, 5, 2>(s, row, dense),
@@ -74,21 +88,41 @@ fn filter_row<S: Simd, T: Taps<S>>(s: S, row: &mut DepthwiseRow<'_>) {
                 for phase in 0..row.dilation.min(width) {
                     let pixels = Run {
                         count: (width - phase).div_ceil(row.dilation),
-                        input: input + phase as isize * step,
-                        input_step: dilation * step,
+                        input: input + phase as isize * pixel_stride,
+                        input_stride: dilation * pixel_stride,
                         output: phase * pixel,
-                        output_step: row.dilation * pixel,
+                        output_stride: row.dilation * pixel,
                         ..dense
                     };
                     if row.columns == 3 { run::<S, T, 3, 1>(s, row, pixels) } else { run::<S, T, 5, 1>(s, row, pixels) }
                 }
             }
             _ => {
-                let pixels =
-                    Run { input_step: stride * step, repeats: row.columns, repeat_step: dilation * step, ..dense };
+                let pixels = Run {
+                    input_stride: stride * pixel_stride,
+                    repeats: row.columns,
+                    repeat_stride: dilation * pixel_stride,
+                    ..dense
+                };
                 run::<S, T, 1, 1>(s, row, pixels);
             }
         }
+    }
+}
+
+/// The pixels of the next block, when `left` of a run's `count` are still to do. Kernels exist for 1, 4, 6, 7 and
+/// [`BLOCK`]. A block that is too long overlaps the one before it, so the choice keeps that repeated work small.
+#[inline(always)]
+fn block_size(left: usize, count: usize) -> usize {
+    match left {
+        _ if left == 1 || count < 4 => 1,
+        _ if left <= 4 || count < 6 => 4,
+        // One or two blocks of 6 cover these with at most one pixel to spare.
+        5 | 6 | 11 | 12 => 6,
+        _ if count == 6 => 6,
+        // Blocks of 7 do the same for these: the widths of the late layers of a network for 224×224 images.
+        7 | 13 | 14 | 21 | 28 => 7,
+        _ => BLOCK,
     }
 }
 
@@ -100,34 +134,27 @@ unsafe fn run<S: Simd, T: Taps<S>, const COLUMNS: usize, const STRIDE: usize>(
     run: Run,
 ) {
     let reach = |size: usize| {
-        ((size - 1) * STRIDE + COLUMNS - 1) as isize * run.input_step + (run.repeats - 1) as isize * run.repeat_step
+        ((size - 1) * STRIDE + COLUMNS - 1) as isize * run.input_stride + (run.repeats - 1) as isize * run.repeat_stride
     };
     let mut done = 0;
     while done < run.count {
         let left = run.count - done;
-        let size = match left {
-            _ if left == 1 || run.count < 4 => 1,
-            _ if left <= 4 || run.count < 6 => 4,
-            5 | 6 | 11 | 12 => 6,
-            _ if run.count == 6 => 6,
-            7 | 13 | 14 | 21 | 28 => 7,
-            _ => 8,
-        };
+        let size = block_size(left, run.count);
         let first = done.min(run.count - size);
-        let input = run.input + (first * STRIDE) as isize * run.input_step;
+        let input = run.input + (first * STRIDE) as isize * run.input_stride;
         // The blocks from here on whose taps all lie within the row.
-        let room = row.padding.len() as isize - input - reach(8);
-        let inside = if size == 8 && input >= 0 && room > 0 {
-            (room as usize).div_ceil(8 * STRIDE * run.input_step as usize).min(left / 8)
+        let room = row.padding.len() as isize - input - reach(BLOCK);
+        let inside = if size == BLOCK && input >= 0 && room > 0 {
+            (room as usize).div_ceil(BLOCK * STRIDE * run.input_stride as usize).min(left / BLOCK)
         } else {
             0
         };
-        let blocks = Run { count: inside.max(1), input, output: run.output + first * run.output_step, ..run };
+        let blocks = Run { count: inside.max(1), input, output: run.output + first * run.output_stride, ..run };
         // SAFETY: the blocks lie within the run, and go unchecked only if all their taps are inside the row.
         unsafe {
             match size {
-                8 if inside > 0 => run_blocks::<S, T, COLUMNS, STRIDE, 8, false>(s, row, &blocks),
-                8 => run_blocks::<S, T, COLUMNS, STRIDE, 8, true>(s, row, &blocks),
+                BLOCK if inside > 0 => run_blocks::<S, T, COLUMNS, STRIDE, BLOCK, false>(s, row, &blocks),
+                BLOCK => run_blocks::<S, T, COLUMNS, STRIDE, BLOCK, true>(s, row, &blocks),
                 7 => run_blocks::<S, T, COLUMNS, STRIDE, 7, true>(s, row, &blocks),
                 6 => run_blocks::<S, T, COLUMNS, STRIDE, 6, true>(s, row, &blocks),
                 4 => run_blocks::<S, T, COLUMNS, STRIDE, 4, true>(s, row, &blocks),
@@ -168,8 +195,8 @@ unsafe fn run_blocks<
                         block::<S, T, COLUMNS, STRIDE, PIXELS, EDGE>(s, &row, &run, packed, input, output)
                     };
                 });
-                input += (PIXELS * STRIDE) as isize * run.input_step;
-                output = output.wrapping_add(PIXELS * run.output_step);
+                input += (PIXELS * STRIDE) as isize * run.input_stride;
+                output = output.wrapping_add(PIXELS * run.output_stride);
             }
         },
     );
@@ -194,11 +221,11 @@ unsafe fn block<
 ) -> *const u8 {
     // SAFETY: the weights and the output were checked. Loads are checked here or, without `EDGE`, by the caller.
     unsafe {
-        let mut sums = [T::start(s, header); PIXELS];
+        let mut acc = [T::start(s, header); PIXELS];
         let mut packed = header.add(T::FORMAT.header_bytes());
         let mut group = row.rows.as_ptr();
         loop {
-            let mut rows = [std::ptr::null::<u8>(); 4];
+            let mut rows = [std::ptr::null::<u8>(); AT_ONCE];
             for member in 0..T::FORMAT.rows {
                 rows[member] = (*group.add(member)).as_ptr();
             }
@@ -207,24 +234,24 @@ unsafe fn block<
                 for column in 1..COLUMNS {
                     weights[column] = T::weights(s, packed.add(column * T::FORMAT.tap_bytes()));
                 }
-                packed = stepped(packed, COLUMNS * T::FORMAT.tap_bytes());
+                packed = opaque_add(packed, COLUMNS * T::FORMAT.tap_bytes());
                 // Left of the row, this wraps round to beyond its end.
-                let mut offset = (input + repeat as isize * run.repeat_step) as usize;
+                let mut offset = (input + repeat as isize * run.repeat_stride) as usize;
                 unrolled!(loaded < (PIXELS - 1) * STRIDE + COLUMNS => {
-                    offset = opaque(offset.wrapping_add_signed(if loaded > 0 { run.input_step } else { 0 }));
-                    let mut from = [row.padding.as_ptr().cast(); 4];
+                    offset = opaque(offset.wrapping_add_signed(if loaded > 0 { run.input_stride } else { 0 }));
+                    let mut from = [row.padding.as_ptr().cast(); AT_ONCE];
                     let pixel = if !EDGE || offset < row.padding.len() {
                         for member in 0..T::FORMAT.rows {
                             from[member] = rows[member].add(offset).cast();
                         }
                         T::pixel(s, from)
                     } else {
-                        T::pixel(s, [stepped(from[0], 0); 4])
+                        T::pixel(s, [opaque_add(from[0], 0); AT_ONCE])
                     };
                     for column in 0..COLUMNS.min(loaded + 1) {
                         let target = (loaded - column) / STRIDE;
                         if (loaded - column).is_multiple_of(STRIDE) && target < PIXELS {
-                            sums[target] = T::add(s, sums[target], pixel, weights[column]);
+                            acc[target] = T::add(s, acc[target], pixel, weights[column]);
                         }
                     }
                 });
@@ -234,16 +261,16 @@ unsafe fn block<
                 break;
             }
         }
-        for quad in 0..PIXELS.div_ceil(4) {
-            let (mut to, mut values) = ([output.cast(); 4], [sums[0]; 4]);
-            for slot in 0..4 {
-                let pixel = 4 * quad + slot;
+        for group in 0..PIXELS.div_ceil(AT_ONCE) {
+            let (mut to, mut values) = ([output.cast(); AT_ONCE], [acc[0]; AT_ONCE]);
+            for slot in 0..AT_ONCE {
+                let pixel = AT_ONCE * group + slot;
                 if (1..PIXELS).contains(&pixel) {
-                    output = stepped(output, run.output_step).cast_mut();
+                    output = opaque_add(output, run.output_stride).cast_mut();
                 }
-                (to[slot], values[slot]) = (output.cast(), sums[pixel.min(PIXELS - 1)]);
+                (to[slot], values[slot]) = (output.cast(), acc[pixel.min(PIXELS - 1)]);
             }
-            T::store(s, to, values, header, row.clamp, row.narrowing);
+            T::store(s, to, values, header, row.clamp, row.requantization);
         }
         packed
     }

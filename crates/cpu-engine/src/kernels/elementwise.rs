@@ -4,7 +4,7 @@ use ulna_core::QuantParams;
 use ulna_core::layers::{Activation, ActivationFunction, BinaryOperation, Clamp, UnaryOperation};
 
 use super::{math, read, write};
-use crate::{Narrowing, Simd};
+use crate::{MAX_LANES, Requantization, Simd};
 
 /// A function of one float.
 #[derive(Clone, Debug, PartialEq)]
@@ -34,7 +34,7 @@ impl Function {
 }
 
 /// Four vectors of the widest kind.
-const LARGEST_BLOCK: usize = 64;
+const LARGEST_BLOCK: usize = 4 * MAX_LANES;
 
 /// Calls `block` with pointers that are valid for four vectors, until the slices are covered. Slices that are
 /// shorter than that go through the stack.
@@ -123,7 +123,7 @@ pub fn exp_in_place<S: Simd>(s: S, values: &mut [f32]) {
     for vector in &mut vectors {
         write(s, vector, math::exp_of_any(s, read(s, vector)));
     }
-    let (rest, mut last) = (vectors.into_remainder(), [0.0; LARGEST_BLOCK / 4]);
+    let (rest, mut last) = (vectors.into_remainder(), [0.0; MAX_LANES]);
     last[..rest.len()].copy_from_slice(rest);
     let powers = math::exp_of_any(s, read(s, &last));
     write(s, &mut last, powers);
@@ -252,12 +252,12 @@ pub struct QuantizedBinary {
     /// `(a + f[0]) (b f[1] + f[2])` if set, else `a f[0] + b f[1] + f[2]`. The result stays below 2³¹.
     pub product: bool,
     pub factors: [f32; 3],
-    pub narrowing: Narrowing,
+    pub requantization: Requantization,
 }
 
 #[inline(always)]
 pub fn binary_i8<S: Simd>(s: S, operation: &QuantizedBinary, a: &[i8], b: &[i8], output: &mut [i8]) {
-    let (f, narrowing) = (operation.factors, operation.narrowing);
+    let (f, requantization) = (operation.factors, operation.requantization);
     let f = [s.splat(f[0]), s.splat(f[1]), s.splat(f[2])];
     macro_rules! apply {
         ($x:ident, $y:ident => $result:expr) => {
@@ -273,7 +273,7 @@ pub fn binary_i8<S: Simd>(s: S, operation: &QuantizedBinary, a: &[i8], b: &[i8],
                         a[vector] = s.round($result);
                     }
                     // SAFETY: likewise.
-                    unsafe { s.store_i8x4::<4>([to; 4], a, narrowing) };
+                    unsafe { s.store_i8x4::<4>([to; 4], a, requantization) };
                 },
             )
         };
@@ -282,17 +282,17 @@ pub fn binary_i8<S: Simd>(s: S, operation: &QuantizedBinary, a: &[i8], b: &[i8],
 }
 
 #[inline(always)]
-pub fn dequantize<T: Copy + Into<i32>>(grid: QuantParams, input: &[T], output: &mut [f32]) {
+pub fn dequantize<T: Copy + Into<i32>>(params: QuantParams, input: &[T], output: &mut [f32]) {
     each(
         input,
         output,
         #[inline(always)]
-        |stored| (stored.into() - grid.zero_point) as f32 * grid.scale,
+        |stored| (stored.into() - params.zero_point) as f32 * params.scale,
     );
 }
 
 #[inline(always)]
-pub fn quantize_i8<S: Simd>(s: S, scale: f32, narrowing: Narrowing, input: &[f32], output: &mut [i8]) {
+pub fn quantize_i8<S: Simd>(s: S, scale: f32, requantization: Requantization, input: &[f32], output: &mut [i8]) {
     let inverse = s.splat(1.0 / scale);
     blocks::<S, _, _, 1>(
         [input],
@@ -302,32 +302,37 @@ pub fn quantize_i8<S: Simd>(s: S, scale: f32, narrowing: Narrowing, input: &[f32
             let mut values = [s.round(inverse); 4];
             for vector in 0..4 {
                 // SAFETY: `blocks` gives pointers to four vectors.
-                let real = unsafe { s.load(from.add(vector * S::LANES)) };
-                values[vector] = s.round(s.min(s.splat(512.0), s.mul(real, inverse)));
+                let value = unsafe { s.load(from.add(vector * S::LANES)) };
+                values[vector] = s.round(s.min(s.splat(512.0), s.mul(value, inverse)));
             }
             // SAFETY: likewise.
-            unsafe { s.store_i8x4::<4>([to; 4], values, narrowing) };
+            unsafe { s.store_i8x4::<4>([to; 4], values, requantization) };
         },
     );
 }
 
 #[inline(always)]
-pub fn quantize_i16(grid: QuantParams, input: &[f32], output: &mut [i16]) {
-    let (inverse, zero) = (1.0 / grid.scale, grid.zero_point as f32);
+pub fn quantize_i16(params: QuantParams, input: &[f32], output: &mut [i16]) {
+    let (inverse, zero) = (1.0 / params.scale, params.zero_point as f32);
     let stored = Clamp { min: i16::MIN.into(), max: i16::MAX.into() };
     each(
         input,
         output,
         #[inline(always)]
-        |real| (stored.apply(real * inverse + zero) + math::ROUNDER).to_bits() as i16,
+        |value| (stored.apply(value * inverse + zero) + math::ROUNDER).to_bits() as i16,
     );
 }
 
-/// Turns the integer sums of one row, which was quantized to `row`, into the bits of floats.
+/// Turns the accumulators of one row, whose inputs were quantized with `row`, into the bits of floats.
 #[inline(always)]
-pub fn scale_sums(row: QuantParams, [totals, scales, biases]: [&[f32]; 3], clamp: Clamp, sums: &mut [i32]) {
-    for (sum, ((total, scale), &bias)) in sums.iter_mut().zip(totals.iter().zip(scales).zip(biases)) {
-        let real = total.mul_add(-row.zero_point as f32, *sum as f32).mul_add(scale * row.scale, bias);
-        *sum = clamp.apply(real).to_bits() as i32;
+pub fn dequantize_accumulators(
+    row: QuantParams,
+    [weight_sums, scales, biases]: [&[f32]; 3],
+    clamp: Clamp,
+    accumulators: &mut [i32],
+) {
+    for (acc, ((weight_sum, scale), &bias)) in accumulators.iter_mut().zip(weight_sums.iter().zip(scales).zip(biases)) {
+        let value = weight_sum.mul_add(-row.zero_point as f32, *acc as f32).mul_add(scale * row.scale, bias);
+        *acc = clamp.apply(value).to_bits() as i32;
     }
 }

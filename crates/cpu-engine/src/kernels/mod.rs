@@ -2,6 +2,7 @@
 
 pub mod depthwise;
 pub mod elementwise;
+pub mod gemm;
 pub mod logic;
 mod math;
 pub mod movement;
@@ -11,7 +12,6 @@ pub mod recurrent;
 pub mod reduction;
 pub mod resize;
 pub mod taps;
-pub mod tile;
 pub mod winograd;
 
 use ulna_core::QuantParams;
@@ -24,11 +24,10 @@ use self::movement::Transposition;
 use self::normalization::RowFunction;
 use self::pooling::PoolingRow;
 use self::recurrent::IntegerCell;
-use self::reduction::Fold;
+use self::reduction::Reducer;
 use self::taps::{FloatTaps, TapKind};
-
 use self::winograd::{InputTile, OutputTile};
-use crate::{Isa, Narrowing, Simd, TapFormat, Taps, Tile};
+use crate::{Isa, MAX_LANES, Microkernel, Requantization, Simd, TapFormat, Taps};
 
 /// Declares [`Kernels`], and implements it for every [`Isa`]. The first group of functions asks the instruction set
 /// itself. The second is compiled for its [`Isa::Base`], once for all that share it.
@@ -39,13 +38,17 @@ macro_rules! kernels {
         $(fn $name:ident($($argument:ident: $type:ty),*) = $body:expr;)*
     ) => {
         /// The kernels of one instruction set, with its types erased, so that the rest of the engine is compiled once.
+        ///
+        /// # Safety
+        /// As for [`Isa`], whose implementors have this trait already.
         #[allow(missing_docs, reason = "each is described where it is written")]
-        pub trait Kernels: Send + Sync {
+        pub unsafe trait Kernels: Send + Sync {
             $(fn $own(&self, $($given: $kind),*) $(-> $answer)?;)*
             $(fn $name(&self, $($argument: $type),*);)*
         }
 
-        impl<$I: Isa> Kernels for $I {
+        // SAFETY: `Isa` makes the same promises.
+        unsafe impl<$I: Isa> Kernels for $I {
             $(fn $own(&self, $($given: $kind),*) $(-> $answer)? {
                 #[allow(unused_variables, reason = "some need only its type")]
                 let $isa = *self;
@@ -54,6 +57,7 @@ macro_rules! kernels {
 
             $(fn $name(&self, $($argument: $type),*) {
                 fn shared<$S: Simd>($s: $S, $($argument: $type),*) {
+                    const { assert!($S::LANES <= MAX_LANES) };
                     $s.vectorize(#[inline(always)] move || $body)
                 }
                 shared(self.base(), $($argument),*)
@@ -66,13 +70,13 @@ kernels! {
     isa: I {
         fn name() -> &'static str = Isa::name(isa);
         fn lanes() -> usize = I::LANES;
-        fn float_tiles() -> &'static [Tile] = Isa::float_tiles(isa);
-        fn half_tiles() -> &'static [Tile] = Isa::half_tiles(isa);
-        fn integer_tiles() -> &'static [Tile] = Isa::integer_tiles(isa);
+        fn f32_microkernels() -> &'static [Microkernel] = Isa::f32_microkernels(isa);
+        fn f16_microkernels() -> &'static [Microkernel] = Isa::f16_microkernels(isa);
+        fn i8_microkernels() -> &'static [Microkernel] = Isa::i8_microkernels(isa);
         fn narrower() -> Option<&'static dyn Kernels> = Isa::narrower(isa);
         fn integer_gain() -> f32 = Isa::integer_gain(isa);
         fn encoded_scale(scale: f64) -> i32 = I::encode_scale(scale);
-        fn narrow(input: &[f32], output: &mut [ulna_core::f16]) = Isa::narrow(isa, input, output);
+        fn to_f16(input: &[f32], output: &mut [ulna_core::f16]) = Isa::to_f16(isa, input, output);
         fn tap_format(kind: TapKind) -> TapFormat = match kind {
             TapKind::Float => <FloatTaps as Taps<I::Base>>::FORMAT,
             TapKind::Integer => I::IntegerTaps::FORMAT,
@@ -107,28 +111,28 @@ kernels! {
     fn select(operands: [&[u8]; 3], output: &mut [u8]) = logic::select(operands, output);
 
     fn transpose(matrix: Transposition<'_>) = movement::transpose(s, matrix);
-    fn fill_rows(values: &[f32], step: usize, length: usize, output: &mut [f32]) =
-        movement::fill_rows(s, values, step, length, output);
+    fn fill_rows(values: &[f32], stride: usize, length: usize, output: &mut [f32]) =
+        movement::fill_rows(s, values, stride, length, output);
     fn flip_sign_bits(input: &[u8], output: &mut [u8]) = elementwise::each(input, output, |byte| byte ^ 0x80);
     fn widen(input: &[i8], output: &mut [i16]) = elementwise::each(input, output, i16::from);
-    fn dequantize_i8(grid: QuantParams, input: &[i8], output: &mut [f32]) = elementwise::dequantize(grid, input, output);
-    fn dequantize_i16(grid: QuantParams, input: &[i16], output: &mut [f32]) = elementwise::dequantize(grid, input, output);
-    fn quantize_i8(scale: f32, narrowing: Narrowing, input: &[f32], output: &mut [i8]) =
-        elementwise::quantize_i8(s, scale, narrowing, input, output);
-    fn quantize_i16(grid: QuantParams, input: &[f32], output: &mut [i16]) = elementwise::quantize_i16(grid, input, output);
-    fn scale_sums(row: QuantParams, columns: [&[f32]; 3], clamp: Clamp, sums: &mut [i32]) =
-        elementwise::scale_sums(row, columns, clamp, sums);
+    fn dequantize_i8(params: QuantParams, input: &[i8], output: &mut [f32]) = elementwise::dequantize(params, input, output);
+    fn dequantize_i16(params: QuantParams, input: &[i16], output: &mut [f32]) = elementwise::dequantize(params, input, output);
+    fn quantize_i8(scale: f32, requantization: Requantization, input: &[f32], output: &mut [i8]) =
+        elementwise::quantize_i8(s, scale, requantization, input, output);
+    fn quantize_i16(params: QuantParams, input: &[f32], output: &mut [i16]) = elementwise::quantize_i16(params, input, output);
+    fn dequantize_accumulators(row: QuantParams, columns: [&[f32]; 3], clamp: Clamp, accumulators: &mut [i32]) =
+        elementwise::dequantize_accumulators(row, columns, clamp, accumulators);
 
-    fn lstm_step(layer: &IntegerCell, direct: &mut [i32], recurrent: &[i32], cell: &mut [i32], output: &mut [i32]) =
-        recurrent::step(layer, direct, recurrent, cell, output);
+    fn lstm_timestep(layer: &IntegerCell, direct: &mut [i32], recurrent: &[i32], cell: &mut [i32], output: &mut [i32]) =
+        recurrent::timestep(layer, direct, recurrent, cell, output);
 
     fn max_pool_f32(row: &PoolingRow<'_, f32>, output: &mut [f32]) = pooling::float::<S, true>(s, row, output);
     fn mean_pool_f32(row: &PoolingRow<'_, f32>, output: &mut [f32]) = pooling::float::<S, false>(s, row, output);
     fn max_pool_i8(row: &PoolingRow<'_, i8>, output: &mut [i8]) = pooling::max_i8(row, output);
 
-    fn fold_f32(fold: Fold, shape: [usize; 2], input: &[f32], output: &mut [f32]) =
-        reduction::fold_f32(s, fold, shape, input, output);
-    fn extremes(length: usize, input: &[f32], output: &mut [[f32; 2]]) = reduction::extremes(s, length, input, output);
+    fn reduce_f32(reducer: Reducer, shape: [usize; 2], input: &[f32], output: &mut [f32]) =
+        reduction::reduce_f32(s, reducer, shape, input, output);
+    fn min_max(length: usize, input: &[f32], output: &mut [[f32; 2]]) = reduction::min_max(s, length, input, output);
     fn sum_i8(input: &[i8], output: &mut [f32]) = reduction::sum_i8(s, input, output);
     fn normalize(function: RowFunction, length: usize, input: &[f32], output: &mut [f32]) =
         normalization::rows(s, function, length, input, output);

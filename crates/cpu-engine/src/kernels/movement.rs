@@ -8,17 +8,17 @@ pub const TILE_BYTES: usize = 16;
 /// Pieces up to this length are copied without a call.
 pub const SHORT_PIECE_BYTES: usize = 32;
 
-/// Copies pieces of `bytes` each, from the offsets given to every `step` bytes of the output.
+/// Copies pieces of `bytes` each, from the offsets given to every `stride` bytes of the output.
 #[inline]
 pub fn copy_pieces(
     input: &[u8],
     offsets: impl ExactSizeIterator<Item = usize>,
     bytes: usize,
     output: &mut [u8],
-    step: usize,
+    stride: usize,
 ) {
     let (count, last) = (offsets.len(), input.len().checked_sub(bytes).expect("the input has a piece"));
-    assert!(count > 0 && (count - 1) * step + bytes <= output.len());
+    assert!(count > 0 && (count - 1) * stride + bytes <= output.len());
     let output = output.as_mut_ptr();
     // Copies `$width` bytes at each of some places within every piece.
     macro_rules! copy {
@@ -27,7 +27,7 @@ pub fn copy_pieces(
                 assert!(from <= last);
                 // SAFETY: the piece has been checked to lie within both slices.
                 unsafe {
-                    $(output.add(piece * step + $at).copy_from_nonoverlapping(input.as_ptr().add(from + $at), $width);)+
+                    $(output.add(piece * stride + $at).copy_from_nonoverlapping(input.as_ptr().add(from + $at), $width);)+
                 }
             }
         };
@@ -43,11 +43,11 @@ pub fn copy_pieces(
     }
 }
 
-/// Fills each row of `length`, which is at least one vector, with the bits of one of the values, taken `step` apart.
+/// Fills each row of `length`, which is at least one vector, with the bits of one of the values, taken `stride` apart.
 #[inline(always)]
-pub fn fill_rows<S: Simd>(s: S, values: &[f32], step: usize, length: usize, output: &mut [f32]) {
+pub fn fill_rows<S: Simd>(s: S, values: &[f32], stride: usize, length: usize, output: &mut [f32]) {
     for (index, row) in output.chunks_exact_mut(length).enumerate() {
-        let value = s.splat(values[index * step]);
+        let value = s.splat(values[index * stride]);
         for_vectors!(at in length, S::LANES => { write(s, &mut row[at..], value) });
     }
 }
@@ -60,9 +60,9 @@ pub struct Transposition<'a> {
     pub columns: usize,
     pub input: &'a [u8],
     /// The bytes from one row to the next.
-    pub input_pitch: usize,
+    pub input_stride: usize,
     pub output: &'a mut [u8],
-    pub output_pitch: usize,
+    pub output_stride: usize,
 }
 
 #[inline(always)]
@@ -78,17 +78,17 @@ pub fn transpose<S: Simd>(s: S, matrix: Transposition<'_>) {
 fn in_tiles<S: Simd, const SIZE: usize, const SIDE: usize>(s: S, matrix: Transposition<'_>) {
     // So few input rows stay in the cache until all their columns have been read.
     const BLOCK_ROWS: usize = 64;
-    let Transposition { rows, columns, input, input_pitch, output, output_pitch, .. } = matrix;
-    assert!(rows.min(columns) >= SIDE && (rows - 1) * input_pitch + columns * SIZE <= input.len());
-    assert!((columns - 1) * output_pitch + rows * SIZE <= output.len());
+    let Transposition { rows, columns, input, input_stride, output, output_stride, .. } = matrix;
+    assert!(rows.min(columns) >= SIDE && (rows - 1) * input_stride + columns * SIZE <= input.len());
+    assert!((columns - 1) * output_stride + rows * SIZE <= output.len());
     for first in (0..rows).step_by(BLOCK_ROWS) {
         let first = first.min(rows - SIDE);
         for_vectors!(column in columns, SIDE => {
             for_vectors!(row in BLOCK_ROWS.min(rows - first), SIDE => {
-                let from = input.as_ptr().wrapping_add((first + row) * input_pitch + column * SIZE);
-                let to = output.as_mut_ptr().wrapping_add(column * output_pitch + (first + row) * SIZE);
+                let from = input.as_ptr().wrapping_add((first + row) * input_stride + column * SIZE);
+                let to = output.as_mut_ptr().wrapping_add(column * output_stride + (first + row) * SIZE);
                 // SAFETY: the tile lies within the matrix, whose bounds were checked above.
-                unsafe { tile::<S, SIZE, SIDE>(s, from, input_pitch, to, output_pitch) };
+                unsafe { tile::<S, SIZE, SIDE>(s, from, input_stride, to, output_stride) };
             });
         });
     }
@@ -99,14 +99,14 @@ fn in_tiles<S: Simd, const SIZE: usize, const SIDE: usize>(s: S, matrix: Transpo
 unsafe fn tile<S: Simd, const SIZE: usize, const SIDE: usize>(
     s: S,
     from: *const u8,
-    input_pitch: usize,
+    input_stride: usize,
     to: *mut u8,
-    output_pitch: usize,
+    output_stride: usize,
 ) {
     let mut rows = [[0; TILE_BYTES]; SIDE];
     for row in 0..SIDE {
         // SAFETY: the caller vouches for the tile.
-        rows[row] = unsafe { from.add(row * input_pitch).cast::<[u8; TILE_BYTES]>().read() };
+        rows[row] = unsafe { from.add(row * input_stride).cast::<[u8; TILE_BYTES]>().read() };
     }
     unrolled!(_bit < SIDE.ilog2() => {
         let before = rows;
@@ -116,6 +116,6 @@ unsafe fn tile<S: Simd, const SIZE: usize, const SIDE: usize>(
     });
     for row in 0..SIDE {
         // SAFETY: likewise.
-        unsafe { to.add(row * output_pitch).cast::<[u8; TILE_BYTES]>().write(rows[row]) };
+        unsafe { to.add(row * output_stride).cast::<[u8; TILE_BYTES]>().write(rows[row]) };
     }
 }

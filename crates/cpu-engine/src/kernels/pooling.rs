@@ -14,9 +14,9 @@ pub struct PoolingRow<'a, T> {
     pub columns: &'a [Range<usize>],
 }
 
-/// Folds `width` channels of a window, from `channel` on. `add` is given a pointer that is valid for that many.
+/// Reduces `width` channels of a window, from `channel` on. `add` is given a pointer that is valid for that many.
 #[inline(always)]
-fn fold<T, A>(
+fn reduce_window<T, A>(
     row: &PoolingRow<'_, T>,
     reach: &Range<usize>,
     channel: usize,
@@ -46,9 +46,9 @@ pub fn float<S: Simd, const MAX: bool>(s: S, row: &PoolingRow<'_, f32>, output: 
             float_pixel::<S, MAX, 1>(s, row, reach, start, weight, pixel);
         } else {
             for (channel, result) in pixel.iter_mut().enumerate() {
-                // SAFETY: `fold` gives valid pointers.
+                // SAFETY: `reduce_window` gives valid pointers.
                 let add = |total: f32, from: *const f32| unsafe { if MAX { total.max(*from) } else { total + *from } };
-                *result = weight * fold(row, reach, channel, 1, start, add);
+                *result = weight * reduce_window(row, reach, channel, 1, start, add);
             }
         }
     }
@@ -65,9 +65,9 @@ fn float_pixel<S: Simd, const MAX: bool, const VECTORS: usize>(
 ) {
     for_vectors!(channel in pixel.len(), VECTORS * S::LANES => {
         let starts = [s.splat(start); VECTORS];
-        let totals = fold(row, reach, channel, VECTORS * S::LANES, starts, #[inline(always)] |mut totals, from| {
+        let totals = reduce_window(row, reach, channel, VECTORS * S::LANES, starts, #[inline(always)] |mut totals, from| {
             for vector in 0..VECTORS {
-                // SAFETY: `fold` gives valid pointers.
+                // SAFETY: `reduce_window` gives valid pointers.
                 let value = unsafe { s.load(from.add(vector * S::LANES)) };
                 totals[vector] = if MAX { s.max(value, totals[vector]) } else { s.add(value, totals[vector]) };
             }
@@ -94,8 +94,8 @@ pub fn max_i8(row: &PoolingRow<'_, i8>, output: &mut [i8]) {
 fn max_bytes<const WIDTH: usize>(row: &PoolingRow<'_, i8>, output: &mut [i8]) {
     for (reach, pixel) in row.columns.iter().zip(output.chunks_exact_mut(row.channels)) {
         for_vectors!(channel in row.channels, WIDTH => {
-            let greatest = fold(row, reach, channel, WIDTH, [i8::MIN; WIDTH], #[inline(always)] |mut greatest, from| {
-                // SAFETY: `fold` gives valid pointers.
+            let greatest = reduce_window(row, reach, channel, WIDTH, [i8::MIN; WIDTH], #[inline(always)] |mut greatest, from| {
+                // SAFETY: `reduce_window` gives valid pointers.
                 let values = unsafe { from.cast::<[i8; WIDTH]>().read() };
                 for lane in 0..WIDTH {
                     greatest[lane] = greatest[lane].max(values[lane]);

@@ -1,4 +1,4 @@
-//! One step of an LSTM in integers, after its products. Errors would add up from step to step, so this gives the very
+//! One timestep of an LSTM in integers, after its GEMVs. Errors would add up over time, so this gives the very
 //! integers of [`Word16`], but without a branch and in 32-bit lanes, which the compiler vectorizes.
 
 use ulna_core::semantics::fixed_point::{Multiplier, Word16};
@@ -8,10 +8,10 @@ pub const GATE_BITS: i32 = 3;
 const ONE: i32 = Word16::ONE as i32;
 const ONE_IN_Q2: i32 = 1 << 13;
 
-/// What stays the same from step to step.
+/// What stays the same from one timestep to the next.
 #[derive(Clone, Debug)]
 pub struct IntegerCell {
-    /// For the input gate unless it is coupled, then the forget, cell and output gates: the factors of the sums over
+    /// For the input gate unless it is coupled, then the forget, cell and output gates: the scales of the accumulators over
     /// the input and over the output state.
     pub gates: Vec<[Multiplier; 2]>,
     /// The integer bits of the cell state, and its greatest magnitude.
@@ -22,11 +22,11 @@ pub struct IntegerCell {
     pub output_zero_point: i32,
 }
 
-/// Moves `cell` on, and writes the stored `output`. Both lists of sums hold one gate after the other.
+/// Moves `cell` on, and writes the stored `output`. Both lists of accumulators hold one gate after the other.
 #[inline(always)]
-pub fn step(layer: &IntegerCell, direct: &mut [i32], recurrent: &[i32], cell: &mut [i32], output: &mut [i32]) {
-    let sums = direct.chunks_exact_mut(cell.len()).zip(recurrent.chunks_exact(cell.len()));
-    for (gate, ((direct, recurrent), [first, second])) in sums.zip(&layer.gates).enumerate() {
+pub fn timestep(layer: &IntegerCell, direct: &mut [i32], recurrent: &[i32], cell: &mut [i32], output: &mut [i32]) {
+    let accumulators = direct.chunks_exact_mut(cell.len()).zip(recurrent.chunks_exact(cell.len()));
+    for (gate, ((direct, recurrent), [first, second])) in accumulators.zip(&layer.gates).enumerate() {
         for (sum, &other) in direct.iter_mut().zip(recurrent) {
             let partial = Word16::saturate(first.apply((*sum).into()));
             *sum = Word16::saturate(partial + second.apply(other.into())) as i32;
@@ -48,8 +48,8 @@ pub fn step(layer: &IntegerCell, direct: &mut [i32], recurrent: &[i32], cell: &m
     output.copy_from_slice(cell);
     tanhs(output, layer.cell_bits);
     for (output, emit) in output.iter_mut().zip(emit) {
-        let steps = layer.output_factor.apply((emit * *output).into());
-        *output = (steps + i64::from(layer.output_zero_point)).clamp(-128, 127) as i32;
+        let scaled = layer.output_factor.apply((emit * *output).into());
+        *output = (scaled + i64::from(layer.output_zero_point)).clamp(-128, 127) as i32;
     }
 }
 

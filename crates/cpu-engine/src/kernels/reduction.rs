@@ -1,25 +1,25 @@
-//! Loops that combine many values: sums, extremes and their positions.
+//! Loops that combine many values: sums, minima, maxima and their positions.
 
 use super::{for_vectors, read, read_i8, write};
-use crate::Simd;
+use crate::{MAX_LANES, Simd};
 
 /// The most that [`rows_at_once`] gives.
 pub const MOST_ROWS_AT_ONCE: usize = 16;
 
 /// How many rows of floats should go through each of several passes together. One row alone would wait for its own
-/// fold, and too many would leave the first-level cache.
+/// reducer, and too many would leave the first-level cache.
 pub fn rows_at_once(length: usize) -> usize {
     (2048 / length).clamp(1, MOST_ROWS_AT_ONCE)
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Fold {
+pub enum Reducer {
     Sum,
     Max,
     Min,
 }
 
-impl Fold {
+impl Reducer {
     fn identity(self) -> f32 {
         match self {
             Self::Sum => 0.0,
@@ -49,37 +49,37 @@ impl Fold {
 
 /// Combines the middle axis of `[outer, length, inner]`.
 #[inline(always)]
-pub fn fold_f32<S: Simd>(s: S, fold: Fold, [length, inner]: [usize; 2], input: &[f32], output: &mut [f32]) {
-    macro_rules! fold_as {
-        ($fold:expr) => {
+pub fn reduce_f32<S: Simd>(s: S, reducer: Reducer, [length, inner]: [usize; 2], input: &[f32], output: &mut [f32]) {
+    macro_rules! reduce_as {
+        ($reducer:expr) => {
             if inner == 1 {
                 for (row, total) in input.chunks_exact(length).zip(output) {
-                    *total = fold_row(s, $fold, row);
+                    *total = reduce_row(s, $reducer, row);
                 }
             } else {
                 for (rows, totals) in input.chunks_exact(length * inner).zip(output.chunks_exact_mut(inner)) {
-                    fold_floats(s, $fold, rows, totals);
+                    reduce_floats(s, $reducer, rows, totals);
                 }
             }
         };
     }
-    match fold {
-        Fold::Sum => fold_as!(Fold::Sum),
-        Fold::Max => fold_as!(Fold::Max),
-        Fold::Min => fold_as!(Fold::Min),
+    match reducer {
+        Reducer::Sum => reduce_as!(Reducer::Sum),
+        Reducer::Max => reduce_as!(Reducer::Max),
+        Reducer::Min => reduce_as!(Reducer::Min),
     }
 }
 
 #[inline(always)]
-fn fold_floats<S: Simd>(s: S, fold: Fold, input: &[f32], output: &mut [f32]) {
-    fold_rows(
+fn reduce_floats<S: Simd>(s: S, reducer: Reducer, input: &[f32], output: &mut [f32]) {
+    reduce_rows(
         s,
-        fold,
+        reducer,
         input,
         output,
         #[inline(always)]
         |from| {
-            // SAFETY: `fold_rows` gives pointers to whole vectors.
+            // SAFETY: `reduce_rows` gives pointers to whole vectors.
             unsafe { s.load(from) }
         },
     );
@@ -97,10 +97,10 @@ pub fn sum_i8<S: Simd>(s: S, input: &[i8], output: &mut [f32]) {
             }
             *total = sum as f32;
         }
-        // SAFETY: `fold_rows` gives pointers to whole vectors.
-        _ => fold_rows(
+        // SAFETY: `reduce_rows` gives pointers to whole vectors.
+        _ => reduce_rows(
             s,
-            Fold::Sum,
+            Reducer::Sum,
             input,
             output,
             #[inline(always)]
@@ -110,43 +110,44 @@ pub fn sum_i8<S: Simd>(s: S, input: &[i8], output: &mut [f32]) {
 }
 
 #[inline(always)]
-pub fn fold_row<S: Simd>(s: S, fold: Fold, row: &[f32]) -> f32 {
+pub fn reduce_row<S: Simd>(s: S, reducer: Reducer, row: &[f32]) -> f32 {
     if row.len() < S::LANES {
-        return row.iter().fold(fold.identity(), |total, &value| fold.scalars(total, value));
+        return row.iter().fold(reducer.identity(), |total, &value| reducer.scalars(total, value));
     }
-    let mut totals = [s.splat(fold.identity()); 4];
+    let mut totals = [s.splat(reducer.identity()); 4];
     let blocks = row.chunks_exact(4 * S::LANES);
     let vectors = blocks.remainder().chunks_exact(S::LANES);
     let rest = vectors.remainder();
     for block in blocks {
         for vector in 0..4 {
-            totals[vector] = fold.vectors(s, totals[vector], read(s, &block[vector * S::LANES..]));
+            totals[vector] = reducer.vectors(s, totals[vector], read(s, &block[vector * S::LANES..]));
         }
     }
-    let mut total = fold.vectors(s, fold.vectors(s, totals[0], totals[1]), fold.vectors(s, totals[2], totals[3]));
+    let mut total =
+        reducer.vectors(s, reducer.vectors(s, totals[0], totals[1]), reducer.vectors(s, totals[2], totals[3]));
     for vector in vectors {
-        total = fold.vectors(s, total, read(s, vector));
+        total = reducer.vectors(s, total, read(s, vector));
     }
-    let total = match fold {
-        Fold::Sum => s.sum_lanes(total),
-        Fold::Max => s.max_lane(total),
-        Fold::Min => -s.max_lane(s.sub(s.splat(0.0), total)),
+    let total = match reducer {
+        Reducer::Sum => s.sum_lanes(total),
+        Reducer::Max => s.max_lane(total),
+        Reducer::Min => -s.max_lane(s.sub(s.splat(0.0), total)),
     };
-    rest.iter().fold(total, |total, &value| fold.scalars(total, value))
+    rest.iter().fold(total, |total, &value| reducer.scalars(total, value))
 }
 
-/// The least and the greatest of each row of `length` values.
+/// The minimum and the maximum of each row of `length` values.
 #[inline(always)]
-pub fn extremes<S: Simd>(s: S, length: usize, input: &[f32], output: &mut [[f32; 2]]) {
+pub fn min_max<S: Simd>(s: S, length: usize, input: &[f32], output: &mut [[f32; 2]]) {
     for (row, pair) in input.chunks_exact(length).zip(output) {
-        *pair = [fold_row(s, Fold::Min, row), fold_row(s, Fold::Max, row)];
+        *pair = [reduce_row(s, Reducer::Min, row), reduce_row(s, Reducer::Max, row)];
     }
 }
 
 #[inline(always)]
-fn fold_rows<S: Simd, T: Copy + Into<f32>>(
+fn reduce_rows<S: Simd, T: Copy + Into<f32>>(
     s: S,
-    fold: Fold,
+    reducer: Reducer,
     input: &[T],
     output: &mut [f32],
     load: impl Fn(*const T) -> S::F32,
@@ -155,11 +156,11 @@ fn fold_rows<S: Simd, T: Copy + Into<f32>>(
     const ROWS: usize = 8;
     let length = output.len();
     let whole = length / S::LANES * S::LANES;
-    output.fill(fold.identity());
+    output.fill(reducer.identity());
     let blocks = input.chunks_exact(ROWS * length);
     for row in blocks.remainder().chunks_exact(length) {
         for (total, &value) in output.iter_mut().zip(row) {
-            *total = fold.scalars(*total, value.into());
+            *total = reducer.scalars(*total, value.into());
         }
     }
     for block in blocks {
@@ -167,19 +168,20 @@ fn fold_rows<S: Simd, T: Copy + Into<f32>>(
             let first = block.as_ptr().wrapping_add(index * S::LANES);
             let mut total = load(first);
             for row in 1..ROWS {
-                total = fold.vectors(s, total, load(first.wrapping_add(row * length)));
+                total = reducer.vectors(s, total, load(first.wrapping_add(row * length)));
             }
-            write(s, totals, fold.vectors(s, read(s, totals), total));
+            write(s, totals, reducer.vectors(s, read(s, totals), total));
         }
         for at in whole..length {
-            output[at] = (0..ROWS).fold(output[at], |total, row| fold.scalars(total, block[row * length + at].into()));
+            output[at] =
+                (0..ROWS).fold(output[at], |total, row| reducer.scalars(total, block[row * length + at].into()));
         }
     }
 }
 
 /// The longest row of an arg-max: a byte and a position must fit the 24 bits of a float.
 pub const LONGEST_ARG_MAX: usize = 1 << 16;
-const LANE_NUMBERS: [f32; 16] = [0., 1., 2., 3., 4., 5., 6., 7., 8., 9., 10., 11., 12., 13., 14., 15.];
+const LANE_NUMBERS: [f32; MAX_LANES] = [0., 1., 2., 3., 4., 5., 6., 7., 8., 9., 10., 11., 12., 13., 14., 15.];
 
 /// As [`arg_max_i8`]. NaN is passed over.
 #[inline(always)]
@@ -210,7 +212,7 @@ pub fn arg_max_f32<S: Simd>(s: S, length: usize, input: &[f32], output: &mut [i3
 pub fn arg_max_i8<S: Simd>(s: S, length: usize, input: &[i8], output: &mut [i32]) {
     let lanes = read(s, &LANE_NUMBERS);
     let weight = s.splat(LONGEST_ARG_MAX as f32);
-    let step = s.splat(S::LANES as f32);
+    let advance = s.splat(S::LANES as f32);
     let last = s.sub(s.splat(S::LANES as f32 - length as f32), lanes);
     for (row, result) in input.chunks_exact(length).zip(output) {
         // The key is the value, less a fraction that grows with the position.
@@ -218,7 +220,7 @@ pub fn arg_max_i8<S: Simd>(s: S, length: usize, input: &[i8], output: &mut [i32]
         let mut penalty = s.sub(s.splat(0.0), lanes);
         for vector in row.chunks_exact(S::LANES) {
             greatest = s.max(s.mul_add(read_i8(s, vector), weight, penalty), greatest);
-            penalty = s.sub(penalty, step);
+            penalty = s.sub(penalty, advance);
         }
         *result = (s.max_lane(greatest) as i32).wrapping_neg() & (LONGEST_ARG_MAX as i32 - 1);
     }

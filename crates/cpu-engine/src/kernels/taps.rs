@@ -2,29 +2,45 @@
 
 use ulna_core::layers::Clamp;
 
-use crate::{Narrowing, Simd};
+use crate::{Requantization, Scalar, Simd};
 
 /// How weights are packed for one kind of [`Taps`].
 ///
-/// Each group of channels has their biases, then their scales if the sums are integers, and then for each group of
+/// Each group of channels has their biases, then their scales if the accumulators are integers, and then for each group of
 /// filter rows, column and channel the weights of those rows.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct TapFormat {
     /// The channels in a group.
     pub channels: usize,
     /// The filter rows in a group: at most 4.
     pub rows: usize,
-    /// 4 for float weights, which have the scales folded in; 2 or 1 for integers.
-    pub weight_size: usize,
+    /// The type of the weights.
+    pub weights: TapWeights,
+}
+
+/// The type of packed depthwise weights.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum TapWeights {
+    /// For an 8-bit layer, these have the scales folded in.
+    F32,
+    /// With their zero point taken off.
+    I16,
+    /// As they are stored.
+    I8,
 }
 
 impl TapFormat {
     pub(crate) const fn header_bytes(self) -> usize {
-        self.channels * if self.weight_size == 4 { 4 } else { 8 }
+        self.channels * if matches!(self.weights, TapWeights::F32) { 4 } else { 8 }
     }
 
     pub(crate) const fn tap_bytes(self) -> usize {
-        self.channels * self.rows * self.weight_size
+        let weight = match self.weights {
+            TapWeights::F32 => 4,
+            TapWeights::I16 => 2,
+            TapWeights::I8 => 1,
+        };
+        self.channels * self.rows * weight
     }
 
     /// The bytes of one group of channels, for a filter of this size.
@@ -34,7 +50,7 @@ impl TapFormat {
 }
 
 /// Which of an instruction set's [`Taps`] a layer needs.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum TapKind {
     Float,
     Integer,
@@ -43,51 +59,55 @@ pub enum TapKind {
 }
 
 /// The arithmetic of a depthwise convolution, on one group of channels.
+///
+/// # Safety
+/// Its functions touch no more than `FORMAT` describes, and need no instructions but those that `S` proves.
 #[allow(clippy::missing_safety_doc, reason = "each pointer must be valid for a group of channels, in the `FORMAT`")]
-pub trait Taps<S: Simd> {
+pub unsafe trait Taps<S: Simd> {
     /// The packing that it reads.
     const FORMAT: TapFormat;
     /// The type of inputs and results.
-    type Element;
+    type Element: Scalar;
     /// One pixel of each row of a group.
     type Pixel: Copy;
     /// The weights for a [`Self::Pixel`].
     type Weights: Copy;
-    /// The sums of one output pixel.
-    type Sum: Copy;
+    /// The accumulators of one output pixel.
+    type Accumulator: Copy;
 
     /// Loads from the first `FORMAT.rows` pointers.
     unsafe fn pixel(s: S, rows: [*const Self::Element; 4]) -> Self::Pixel;
     /// Loads one tap.
     unsafe fn weights(s: S, from: *const u8) -> Self::Weights;
     /// Loads the biases.
-    unsafe fn start(s: S, header: *const u8) -> Self::Sum;
+    unsafe fn start(s: S, header: *const u8) -> Self::Accumulator;
     /// Adds one tap's products.
-    fn add(s: S, sum: Self::Sum, pixel: Self::Pixel, weights: Self::Weights) -> Self::Sum;
+    fn add(s: S, sum: Self::Accumulator, pixel: Self::Pixel, weights: Self::Weights) -> Self::Accumulator;
     /// Stores four output pixels, some of which may be the same.
     unsafe fn store(
         s: S,
         to: [*mut Self::Element; 4],
-        sums: [Self::Sum; 4],
+        acc: [Self::Accumulator; 4],
         header: *const u8,
         clamp: Clamp,
-        narrowing: Narrowing,
+        requantization: Requantization,
     );
 }
 
 /// Declares taps that multiply in float.
 macro_rules! float_taps {
     ($(#[$doc:meta])* $name:ident, $element:ty, |$s:ident, $from:ident| $load:expr,
-     |$to:ident, $sums:ident, $clamp:pat_param, $narrowing:pat_param| $store:expr) => {
+     |$to:ident, $acc:ident, $clamp:pat_param, $requantization:pat_param| $store:expr) => {
         $(#[$doc])*
         pub struct $name;
 
-        impl<S: Simd> Taps<S> for $name {
-            const FORMAT: TapFormat = TapFormat { channels: S::LANES, rows: 1, weight_size: 4 };
+        // SAFETY: each access is one vector, which is a group of channels.
+        unsafe impl<S: Simd> Taps<S> for $name {
+            const FORMAT: TapFormat = TapFormat { channels: S::LANES, rows: 1, weights: TapWeights::F32 };
             type Element = $element;
             type Pixel = S::F32;
             type Weights = S::F32;
-            type Sum = S::F32;
+            type Accumulator = S::F32;
 
             #[inline(always)]
             unsafe fn pixel($s: S, [$from, ..]: [*const $element; 4]) -> S::F32 {
@@ -116,10 +136,10 @@ macro_rules! float_taps {
             unsafe fn store(
                 $s: S,
                 $to: [*mut $element; 4],
-                $sums: [S::F32; 4],
+                $acc: [S::F32; 4],
                 _: *const u8,
                 $clamp: Clamp,
-                $narrowing: Narrowing,
+                $requantization: Requantization,
             ) {
                 // SAFETY: the caller vouches for the pointers.
                 unsafe { $store }
@@ -131,15 +151,15 @@ macro_rules! float_taps {
 float_taps! {
     /// Float inputs and results.
     FloatTaps, f32, |s, from| s.load(from),
-    |to, sums, clamp, _| for pixel in 0..4 {
-        s.store(to[pixel], s.clamp(sums[pixel], clamp.min, clamp.max));
+    |to, acc, clamp, _| for pixel in 0..4 {
+        s.store(to[pixel], s.clamp(acc[pixel], clamp.min, clamp.max));
     }
 }
 
 float_taps! {
     /// 8-bit inputs and results, for processors that multiply floats as fast as they would widened integers.
     ConvertedTaps, i8, |s, from| s.to_f32(s.load_i8(from)),
-    |to, sums, _, narrowing| {
-        s.store_i8x4::<1>(to, [s.round(sums[0]), s.round(sums[1]), s.round(sums[2]), s.round(sums[3])], narrowing)
+    |to, acc, _, requantization| {
+        s.store_i8x4::<1>(to, [s.round(acc[0]), s.round(acc[1]), s.round(acc[2]), s.round(acc[3])], requantization)
     }
 }

@@ -1,6 +1,6 @@
 //! The transforms of Winograd's convolutions F(2×2, 3×3) and F(4×4, 3×3), on the points 0, ±1, (±2) and ∞.
 //!
-//! A tile of `size` by `size` results needs `(size + 2)²` input pixels, and as many products for each pair of channels.
+//! A tile of `size` by `size` results needs `(size + 2)²` input pixels, and as many multiplications for each pair of channels.
 
 use ulna_core::layers::Clamp;
 
@@ -110,11 +110,11 @@ pub struct OutputTile<'a> {
     /// The channels of each point, `plane` floats apart.
     pub points: &'a [f32],
     pub plane: usize,
-    /// From the tile's first pixel on. Its rows are `pitch` floats apart.
+    /// From the tile's first pixel on. Its rows are `stride` floats apart.
     pub output: &'a mut [f32],
     /// What is added, laid out as the output is.
     pub residual: Option<&'a [f32]>,
-    pub pitch: usize,
+    pub stride: usize,
     /// How many of the tile's rows and columns lie within the image.
     pub extent: [usize; 2],
     pub clamp: Clamp,
@@ -127,10 +127,10 @@ pub fn output<S: Simd>(s: S, tile: &mut OutputTile<'_>) {
 
 #[inline(always)]
 fn output_of<S: Simd, const N: usize, const SIZE: usize>(s: S, tile: &mut OutputTile<'_>) {
-    let OutputTile { channels, plane, pitch, extent: [height, width], clamp, .. } = *tile;
+    let OutputTile { channels, plane, stride, extent: [height, width], clamp, .. } = *tile;
     assert!(channels >= S::LANES && height > 0);
     let points = tile.points[..(N * N - 1) * plane + channels].as_ptr();
-    let reach = (height - 1) * pitch + width * channels;
+    let reach = (height - 1) * stride + width * channels;
     let output = tile.output[..reach].as_mut_ptr();
     let residual = tile.residual.map(|all| all[..reach].as_ptr());
     for_vectors!(channel in channels, S::LANES => {
@@ -147,7 +147,7 @@ fn output_of<S: Simd, const N: usize, const SIZE: usize>(s: S, tile: &mut Output
             let mut line: [_; SIZE] = collect(s, across::<S, N, SIZE>(&half, y));
             for x in 0..SIZE {
                 if y < height && x < width {
-                    let at = y * pitch + x * channels + channel;
+                    let at = y * stride + x * channels + channel;
                     // SAFETY: `at` and the vector after it lie within `reach`.
                     unsafe {
                         if let Some(residual) = residual {

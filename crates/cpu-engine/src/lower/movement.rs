@@ -2,17 +2,17 @@
 
 use ulna_core::layers::{Pad, PaddingMode};
 use ulna_core::semantics::Rearrangement;
-use ulna_core::{DataType, Error, Layer, NodeView, Tensor, TensorInfo};
+use ulna_core::{DataType, Error, NodeView, Tensor, TensorInfo};
 
-use super::{Lowering, Operand};
+use super::builder::Builder;
+use crate::lowered::Operand;
 use crate::operations::movement::{Gather, Join, Piece};
-use crate::operations::strided::Strided;
 
-/// One element as the engine stores it: the constant if there is one, or else the real number.
-pub fn filler(info: &TensorInfo, constant: Option<&Tensor>, real: f32) -> Result<Vec<u8>, Error> {
+/// One element as the engine stores it: the constant if there is one, or else `value`.
+pub fn filler(info: &TensorInfo, constant: Option<&Tensor>, value: f32) -> Result<Vec<u8>, Error> {
     let mut bytes = match constant {
         Some(constant) => constant.bytes().to_vec(),
-        None => Tensor::from_f32(info.with_shape([])?, &[real])?.bytes().to_vec(),
+        None => Tensor::from_f32(info.with_shape([])?, &[value])?.bytes().to_vec(),
     };
     if info.data_type() == DataType::U8 {
         bytes[0] ^= 0x80;
@@ -20,41 +20,20 @@ pub fn filler(info: &TensorInfo, constant: Option<&Tensor>, real: f32) -> Result
     Ok(bytes)
 }
 
-impl Lowering<'_> {
-    /// The elements at strides from `start`: each of the result's axes has its size, and the input's stride along it.
-    pub(super) fn rearrange(&mut self, input: Operand, start: usize, axes: &[(usize, isize)]) -> Operand {
-        let size = self.element_size(input);
-        let len = axes.iter().map(|axis| axis.0).product();
-        let operation = Strided::new(self.kernels, size, input.len, start, axes);
-        match operation.as_view() {
-            Some(elements) => input.view(elements),
-            None => self.emit_sized(operation, &[input], size, len),
-        }
-    }
-
+impl Builder<'_> {
     /// Puts copies of one element before and after each row.
-    pub(super) fn pad_rows(
-        &mut self,
-        input: Operand,
-        row: usize,
-        [before, after]: [usize; 2],
-        element: &[u8],
-    ) -> Operand {
+    pub fn pad_rows(&mut self, input: Operand, row: usize, [before, after]: [usize; 2], element: &[u8]) -> Operand {
         if before + after == 0 {
             return input;
         }
         let mut pieces = vec![Piece::filler(element, before), Piece::Input(0, row), Piece::filler(element, after)];
         pieces.retain(|piece| !matches!(piece, Piece::Filler(_, 0)));
-        self.emit_sized(
-            Join { element_size: element.len(), pieces },
-            &[input],
-            element.len(),
-            input.len / row * (before + row + after),
-        )
+        let len = input.len() / row * (before + row + after);
+        self.emit_as(input.element_type(), Join { element_size: element.len(), pieces }, &[input], len)
     }
 
     /// Pads one axis after the other, and gives the new dimensions.
-    pub(super) fn pad(
+    pub fn pad(
         &mut self,
         mut input: Operand,
         dims: &[usize],
@@ -73,11 +52,10 @@ impl Lowering<'_> {
     /// Along one axis after the other, joins the input with reversed slices of its own ends.
     fn mirror(&mut self, node: NodeView<'_>, layer: &Pad) -> Operand {
         let mut input = self.stored(node.inputs[0]);
-        let element_size = self.element_size(input);
         let skipped = usize::from(layer.mode == PaddingMode::Reflect);
         let mut inner = 1;
         for (&dim, &[before, after]) in node.input(0).shape().iter().zip(&layer.padding).rev() {
-            let rows = input.len / (dim * inner);
+            let rows = input.len() / (dim * inner);
             let mut parts = vec![input];
             for (place, count, end) in [(1, after, dim - skipped), (0, before, before + skipped)] {
                 if count > 0 {
@@ -86,7 +64,7 @@ impl Lowering<'_> {
                 }
             }
             if parts.len() > 1 {
-                input = self.join_rows(&parts, rows, element_size);
+                input = self.join_rows(&parts, rows);
             }
             inner *= before + dim + after;
         }
@@ -94,15 +72,21 @@ impl Lowering<'_> {
     }
 
     /// Puts the rows of operands side by side.
-    fn join_rows(&mut self, inputs: &[Operand], rows: usize, element_size: usize) -> Operand {
-        let pieces = inputs.iter().enumerate().map(|(index, input)| Piece::Input(index, input.len / rows)).collect();
-        self.emit_sized(Join { element_size, pieces }, inputs, element_size, inputs.iter().map(|input| input.len).sum())
+    fn join_rows(&mut self, inputs: &[Operand], rows: usize) -> Operand {
+        let element_type = inputs[0].element_type();
+        let pieces = inputs.iter().enumerate().map(|(index, input)| Piece::Input(index, input.len() / rows)).collect();
+        self.emit_as(
+            element_type,
+            Join { element_size: element_type.size(), pieces },
+            inputs,
+            inputs.iter().map(|input| input.len()).sum(),
+        )
     }
 
     /// Pads, walks and crops the first operand for one of a layer's results.
-    fn rearranged(&mut self, node: NodeView<'_>, position: usize) -> Result<Operand, Error> {
+    pub fn rearranged(&mut self, node: NodeView<'_>, position: usize) -> Result<Operand, Error> {
         let Rearrangement { padding, start, axes, crop, .. } =
-            Rearrangement::of(node, position).expect("`support` takes no other layers");
+            Rearrangement::of(node, position).expect("the method is chosen only for such layers");
         let mut input = self.stored(node.inputs[0]);
         if let Some(padding) = padding {
             input = self.pad(input, &node.input(0).shape(), &padding, &filler(node.input(0), None, 0.0)?).0;
@@ -112,49 +96,37 @@ impl Lowering<'_> {
     }
 
     /// Joins the operands along an axis of the result.
-    fn join(&mut self, node: NodeView<'_>, axis: i32, rescale: bool) -> Operand {
+    pub fn join(&mut self, node: NodeView<'_>, axis: i32, requantize: bool) -> Operand {
         let result = node.output(0);
-        let credit = std::mem::take(&mut self.credit);
         let rows = result.shape().around(result.shape().axis(axis).expect("the graph has checked the axis"))[0];
         let inputs: Vec<_> = node
             .inputs
             .iter()
-            .map(|&input| if rescale { self.requantize(input, result) } else { self.stored(input) })
+            .map(|&input| if requantize { self.requantize(input, result) } else { self.stored(input) })
             .collect();
-        self.credit = credit;
-        self.join_rows(&inputs, rows, result.data_type().size())
+        self.join_rows(&inputs, rows)
     }
 
-    fn gather(&mut self, node: NodeView<'_>, axis: i32) -> Operand {
+    pub fn gather(&mut self, node: NodeView<'_>, axis: i32) -> Operand {
         let [input, indices] = [0, 1].map(|input| self.stored(node.inputs[input]));
         let shape = node.input(0).shape();
         let table = shape.around(shape.axis(axis).expect("the graph has checked the axis"));
-        let known = node.constant(1).filter(|_| indices.len == 1).map(|index| index.to_i64()[0]);
+        let known = node.constant(1).filter(|_| indices.len() == 1).map(|index| index.to_i64()[0]);
         if let Some(index) = known.and_then(|index| usize::try_from(index).ok()).filter(|&index| index < table[1]) {
             let row = Rearrangement::sliced(&table, [(0, 1, table[0]), (index, 1, 1)]);
             return self.rearrange(input, row.start, &row.axes);
         }
-        let element_size = self.element_size(input);
-        let wide_indices = self.element_size(indices) == 8;
-        let operation = Gather { element_size, table, indices: indices.len, wide_indices, layer: node.to_string() };
-        self.emit_sized(operation, &[input, indices], element_size, node.output(0).elements())
+        let element_size = input.element_type().size();
+        let operation = Gather { element_size, table, indices: indices.len(), layer: node.to_string() };
+        self.emit_as(input.element_type(), operation, &[input, indices], node.output(0).elements())
     }
 
-    pub(super) fn movement(&mut self, node: NodeView<'_>) -> Result<(), Error> {
-        for (position, value) in node.outputs.iter().enumerate() {
-            self.operands[value.index()] = Some(match node.layer() {
-                Layer::Pad(layer) if layer.mode != PaddingMode::Constant => self.mirror(node, layer),
-                Layer::Pad(layer) => {
-                    let input = self.stored(node.inputs[0]);
-                    let element = filler(node.output(0), node.constant(1), layer.value)?;
-                    self.pad(input, &node.input(0).shape(), &layer.padding, &element).0
-                }
-                Layer::Concat(layer) => self.join(node, layer.axis, true),
-                Layer::Stack(layer) => self.join(node, layer.axis, false),
-                Layer::Gather(layer) => self.gather(node, layer.axis),
-                _ => self.rearranged(node, position)?,
-            });
+    pub fn pad_layer(&mut self, node: NodeView<'_>, layer: &Pad) -> Result<Operand, Error> {
+        if layer.mode != PaddingMode::Constant {
+            return Ok(self.mirror(node, layer));
         }
-        Ok(())
+        let input = self.stored(node.inputs[0]);
+        let element = filler(node.output(0), node.constant(1), layer.value)?;
+        Ok(self.pad(input, &node.input(0).shape(), &layer.padding, &element).0)
     }
 }

@@ -1,118 +1,135 @@
+//! LSTMs. One operation gives the three results, one after the other.
+
 use ulna_core::layers::Lstm;
 use ulna_core::semantics::fixed_point::{Multiplier, Word16};
 use ulna_core::{DataType, Error, NodeView, Tensor};
 
-use super::convolution::release_weights;
-use super::{Lowering, Operand, is_8_bit};
-use crate::kernels::elementwise::each;
+use super::builder::Builder;
+use crate::gemm::Precision;
 use crate::kernels::recurrent::{GATE_BITS, IntegerCell};
-use crate::operations::dynamic::coarsen_row;
+use crate::lowered::Operand;
+use crate::memory::Vector;
+use crate::operations::dynamic::fake_quantize;
 use crate::operations::elementwise::Map;
-use crate::operations::geometry::Geometry;
-use crate::operations::integer_lstm::{GateWeights, IntegerLstm};
-use crate::operations::lstm::{Gate, Matrix, Recurrence};
-use crate::operations::weights::Weights;
+use crate::operations::integer_lstm::{GateWeights, IntegerLstm, padded};
+use crate::operations::lstm::{Gate, Gemv, Recurrence};
+use crate::quantization::is_8_bit;
+use crate::weights::{Matrix, Order, Weights};
 
-impl Lowering<'_> {
-    /// One operation gives the three results, one after the other.
-    pub(super) fn lstm(&mut self, node: NodeView<'_>, layer: &Lstm) -> Result<(), Error> {
-        let all = if is_8_bit(node.input(0)) { self.integer_lstm(node, layer)? } else { self.float_lstm(node, layer)? };
-        let mut start = 0;
-        for (value, info) in node.outputs.iter().zip(node.output_infos()) {
-            let mut result = all.view(start..start + info.elements());
-            if info.data_type() == DataType::I8 {
-                result = self.convert("narrow to int8", result, |wide: &[i16], narrow| each(wide, narrow, |x| x as i8));
-            }
-            self.operands[value.index()] = Some(result);
-            start += info.elements();
-        }
-        Ok(())
-    }
+fn constant(node: NodeView<'_>, input: usize) -> &Tensor {
+    node.constant(input).expect("the method is chosen only for constant weights")
+}
 
-    fn float_lstm(&mut self, node: NodeView<'_>, layer: &Lstm) -> Result<Operand, Error> {
+fn matrices(node: NodeView<'_>, inputs: impl IntoIterator<Item = usize>) -> Vec<Weights<'_>> {
+    inputs.into_iter().map(|input| Weights::new(constant(node, input), false)).collect()
+}
+
+/// Each gate's weights side by side, `stride` columns apart.
+fn stacked<'a>(gates: &'a [Weights<'a>], stride: usize) -> Matrix<'a> {
+    Matrix::plain(gates, Order::Stacked { stride }, gates.len() * stride, gates[0].k())
+}
+
+impl Builder<'_> {
+    pub fn float_lstm(&mut self, node: NodeView<'_>, layer: &Lstm) -> Result<Vec<Operand>, Error> {
         let named = layer.operands(0..node.inputs.len()).expect("the graph has checked the operands");
-        let constant = |input: usize| node.constant(input).expect("weights are constants");
-        let matrix = |input: usize| Weights::new(constant(input), false);
         let gates: Vec<_> = named.gates.into_iter().flatten().collect();
-        let (batch, steps) = layer.batch_and_steps(&node.input(0).shape());
+        let (batch, timesteps) = layer.batch_and_steps(&node.input(0).shape());
         let cells = node.input(2).elements() / batch;
         let outputs = node.input(1).elements() / batch;
+        let (kernels, dynamic_range) = (self.kernels, is_8_bit(node.input(3)));
 
         let [mut input, output_state, cell_state] = [0, 1, 2].map(|input| self.stored(node.inputs[input]));
-        let credit = std::mem::take(&mut self.credit);
-        let geometry = Geometry::dense(batch * steps, input.len / (batch * steps), gates.len() * cells);
-        let kernels = self.kernels;
-        let dynamic_range = is_8_bit(node.input(3));
-        let asymmetric = layer.asymmetric_inputs;
+        let direct = matrices(node, gates.iter().map(|gate| gate.input_weights));
         if dynamic_range {
-            let coarsen = move |input: &[f32], output: &mut [f32]| {
-                let rows = input.chunks_exact(geometry.channels).zip(output.chunks_exact_mut(geometry.channels));
-                rows.for_each(|(row, coarse)| coarsen_row(kernels, asymmetric, row, coarse));
+            let (k, asymmetric) = (direct[0].k(), layer.asymmetric_inputs);
+            let round = move |input: &[f32], output: &mut [f32]| {
+                let rows = input.chunks_exact(k).zip(output.chunks_exact_mut(k));
+                rows.for_each(|(row, rounded)| fake_quantize(kernels, asymmetric, row, rounded));
             };
-            input = self.emit::<f32>(
-                Map::rows("round to 8 bits", 4.0, [geometry.channels; 2], coarsen),
-                &[input],
-                input.len,
-            );
+            input = self.emit::<f32>(Map::rows("fake quantize", 4.0, [k; 2], round), &[input], input.len());
         }
-        let products = self.plain_product(input, geometry, |column, reals| {
-            matrix(gates[column / cells].input_weights).reals(column % cells, reals)
-        })?;
+        let from_inputs = self.plain_gemm(input, stacked(&direct, cells))?;
 
-        let vector = |input: Option<usize>| input.map(constant).map(Tensor::to_f32);
-        let recurrent: Vec<_> = gates.iter().map(|gate| matrix(gate.recurrent_weights)).collect();
+        let mut gemv = |weights: &[Weights<'_>], bias| {
+            let weights = self.cache.gemm(kernels, stacked(weights, weights[0].rows), Precision::F32)?;
+            Ok::<_, Error>(Gemv { weights, biases: self.optional_vector(node, bias)? })
+        };
+        let recurrent = gemv(&matrices(node, gates.iter().map(|gate| gate.recurrent_weights)), None)?;
+        let projection =
+            named.projection.map(|weights| gemv(&matrices(node, [weights]), named.projection_bias)).transpose()?;
+        let gates = gates.iter().map(|gate| {
+            Ok(Gate {
+                bias: self.cache.columns(constant(node, gate.bias).to_f32())?,
+                peephole: self.optional_vector(node, gate.peephole)?,
+                norm: self.optional_vector(node, gate.norm)?,
+            })
+        });
+        let gates = gates.collect::<Result<_, Error>>()?;
+        let layer = layer.clone();
         let operation = Recurrence {
             kernels,
             dynamic_range,
-            layer: layer.clone(),
+            layer,
             batch,
-            steps,
+            timesteps,
             cells,
             outputs,
-            gates: gates
-                .iter()
-                .map(|gate| Gate {
-                    bias: constant(gate.bias).to_f32(),
-                    peephole: vector(gate.peephole),
-                    norm: vector(gate.norm),
-                })
-                .collect(),
-            recurrent: Matrix::new(self.kernels, &mut self.allocator, &recurrent, None)?,
-            projection: named
-                .projection
-                .map(|weights| {
-                    Matrix::new(self.kernels, &mut self.allocator, &[matrix(weights)], vector(named.projection_bias))
-                })
-                .transpose()?,
+            gates,
+            recurrent,
+            projection,
         };
-        release_weights(node);
-        self.credit = credit;
         let len = operation.result_len();
-        Ok(self.emit::<f32>(operation, &[products, output_state, cell_state], len))
+        let all = self.emit::<f32>(operation, &[from_inputs, output_state, cell_state], len);
+        Ok(self.split_results(node, all))
     }
 
-    fn integer_lstm(&mut self, node: NodeView<'_>, layer: &Lstm) -> Result<Operand, Error> {
+    pub fn integer_lstm(&mut self, node: NodeView<'_>, layer: &Lstm) -> Result<Vec<Operand>, Error> {
         let named = layer.operands(0..node.inputs.len()).expect("the graph has checked the operands");
-        let constant = |input: usize| node.constant(input).expect("weights are constants");
-        let matrix = |input: usize| Weights::new(constant(input), false);
         let gates = || named.gates.iter().flatten();
-        let direct: Vec<_> = gates().map(|gate| (matrix(gate.input_weights), constant(gate.bias).to_i64())).collect();
-        let recurrent: Vec<_> = gates().map(|gate| (matrix(gate.recurrent_weights), Vec::new())).collect();
-        let (batch, steps) = layer.batch_and_steps(&node.input(0).shape());
+        let biases: Vec<_> = gates().map(|gate| constant(node, gate.bias).to_i64()).collect();
+        let (kernels, stride) = (self.kernels, padded(self.kernels, biases[0].len()));
+        // `source` is the operand that the weights multiply.
+        let mut pack = |gates: &[Weights<'_>], source: usize, biases: &[Vec<i64>]| {
+            let weights = self.cache.gemm(kernels, stacked(gates, stride), Precision::I8)?;
+            let bias = |column: usize| {
+                biases.get(column / stride).and_then(|gate| gate.get(column % stride)).map_or(0, |&bias| bias)
+            };
+            let biases =
+                self.cache.columns(weights.integer_biases(node.input(source).quant_params().zero_point, bias))?;
+            Ok::<_, Error>(GateWeights { weights, biases })
+        };
+        let (batch, timesteps) = layer.batch_and_steps(&node.input(0).shape());
         let operation = IntegerLstm {
-            kernels: self.kernels,
+            kernels,
             batch,
-            steps,
+            timesteps,
             time_major: layer.time_major,
-            direct: GateWeights::new(self.kernels, &mut self.allocator, &direct, node.input(0).quant_params())?,
-            recurrent: GateWeights::new(self.kernels, &mut self.allocator, &recurrent, node.input(1).quant_params())?,
+            direct: pack(&matrices(node, gates().map(|gate| gate.input_weights)), 0, &biases)?,
+            recurrent: pack(&matrices(node, gates().map(|gate| gate.recurrent_weights)), 1, &[])?,
             cell: integer_cell(node, layer),
         };
-        release_weights(node);
         let inputs = [0, 1, 2].map(|input| self.stored(node.inputs[input]));
         let len = operation.result_len();
-        self.credit.integer = true;
-        Ok(self.emit::<i16>(operation, &inputs, len))
+        let all = self.emit::<i16>(operation, &inputs, len);
+        Ok(self.split_results(node, all))
+    }
+
+    fn optional_vector(&mut self, node: NodeView<'_>, input: Option<usize>) -> Result<Option<Vector<f32>>, Error> {
+        input.map(|input| self.cache.columns(constant(node, input).to_f32())).transpose()
+    }
+
+    fn split_results(&mut self, node: NodeView<'_>, all: Operand) -> Vec<Operand> {
+        let mut end = 0;
+        let results = node.output_infos().map(|info| {
+            end += info.elements();
+            let result = all.view(end - info.elements()..end);
+            if info.data_type() == DataType::I8 {
+                self.convert_each("int16 to int8", result, |wide: i16| wide as i8)
+            } else {
+                result
+            }
+        });
+        results.collect()
     }
 }
 

@@ -1,29 +1,30 @@
 //! Layers that combine neighbours or whole axes: pooling, resizing, normalizations and reductions.
 
 use ulna_core::layers::{
-    ArgMinMax, ArgMinMaxFunction, Normalization, PaddingMethod, Pooling2d, PoolingAlgorithm, Reduce, ReduceOperation,
-    Resize, ResizeMethod,
+    ArgMinMax, ArgMinMaxFunction, PaddingMethod, Pooling2d, PoolingAlgorithm, Reduce, ReduceOperation, Resize,
+    ResizeMethod,
 };
 use ulna_core::semantics::Rearrangement;
-use ulna_core::{DataType, Error, Layer, NodeView, QuantParams, Shape, TensorInfo};
+use ulna_core::{DataType, Error, NodeView, QuantParams, Shape, TensorInfo};
 
+use super::builder::Builder;
 use super::movement::filler;
-use super::{Lowering, Operand, is_8_bit};
 use crate::Kernels;
 use crate::kernels::normalization::RowFunction;
-use crate::kernels::reduction::Fold;
+use crate::kernels::reduction::Reducer;
+use crate::lowered::Operand;
 use crate::operations::elementwise::Map;
 use crate::operations::geometry::{Geometry, Window};
 use crate::operations::pooling::Pooling;
 use crate::operations::reduction;
 use crate::operations::resize::Resizing;
-use crate::operations::weights::{signed, signed_params};
+use crate::quantization::{is_8_bit, signed, signed_params};
 
 /// LiteRT takes means and blends of the stored integers, and rounds halves away from zero. The kernels round them to
 /// even, so the integers are first stretched by a hair.
 const STRETCHED: QuantParams = QuantParams { scale: 1.0 + 1.0 / (1 << 20) as f32, zero_point: 0 };
 
-impl Lowering<'_> {
+impl Builder<'_> {
     /// Stored numbers as floats that [`Self::round_stored`] makes a result of.
     fn stored_as_floats(&mut self, stored: Operand, node: NodeView<'_>) -> Operand {
         self.dequantize(stored, signed(STRETCHED, node.input(0).data_type()))
@@ -31,10 +32,10 @@ impl Lowering<'_> {
 
     fn round_stored(&mut self, floats: Operand, node: NodeView<'_>) -> Operand {
         let plain = TensorInfo::new([], node.output(0).data_type()).expect("a scalar is within every limit");
-        self.encode(floats, &plain)
+        self.quantize(floats, &plain)
     }
 
-    pub(super) fn pooling(&mut self, node: NodeView<'_>, layer: &Pooling2d) -> Result<Operand, Error> {
+    pub fn pooling(&mut self, node: NodeView<'_>, layer: &Pooling2d) -> Result<Operand, Error> {
         let kernels = self.kernels;
         let info = node.input(0);
         let len = node.output(0).elements();
@@ -54,13 +55,18 @@ impl Lowering<'_> {
         let pooled = if is_8_bit(info) && max {
             self.emit::<i8>(Pooling::new(kernels, Kernels::max_pool_i8, geometry), &[input], len)
         } else if is_8_bit(info) && global {
-            let grid = signed(QuantParams { scale: STRETCHED.scale / whole[0] as f32, ..STRETCHED }, info.data_type());
-            let means = self.emit::<f32>(reduction::sum_quantized(kernels, whole, grid), &[input], len);
+            let params =
+                signed(QuantParams { scale: STRETCHED.scale / whole[0] as f32, ..STRETCHED }, info.data_type());
+            let means = self.emit::<f32>(reduction::sum_quantized(kernels, whole, params), &[input], len);
             self.round_stored(means, node)
         } else {
             let floats = self.stored_as_floats(input, node);
             let pooled = if global {
-                self.emit::<f32>(reduction::fold(kernels, whole, Fold::Sum, 1.0 / whole[0] as f32), &[floats], len)
+                self.emit::<f32>(
+                    reduction::reduce_f32(kernels, whole, Reducer::Sum, 1.0 / whole[0] as f32),
+                    &[floats],
+                    len,
+                )
             } else {
                 let kernel = if max { Kernels::max_pool_f32 } else { Kernels::mean_pool_f32 };
                 self.emit::<f32>(Pooling::new(kernels, kernel, geometry), &[floats], len)
@@ -70,7 +76,7 @@ impl Lowering<'_> {
         Ok(self.clamp(pooled, node.output(0), layer.clamp))
     }
 
-    pub(super) fn resize(&mut self, node: NodeView<'_>, layer: &Resize) -> Operand {
+    pub fn resize(&mut self, node: NodeView<'_>, layer: &Resize) -> Operand {
         let (shape, len) = (node.input(0).shape(), node.output(0).elements());
         if shape[1..3] == layer.size {
             return self.stored(node.inputs[0]);
@@ -79,8 +85,12 @@ impl Lowering<'_> {
             let input = self.stored(node.inputs[0]);
             let nearest = &mut layer.clone();
             nearest.method = ResizeMethod::NearestNeighbor;
-            let size = self.element_size(input);
-            return self.emit_sized(Resizing::new(self.kernels, nearest, node.input(0)), &[input], size, len);
+            return self.emit_as(
+                input.element_type(),
+                Resizing::new(self.kernels, nearest, node.input(0)),
+                &[input],
+                len,
+            );
         }
         let stored = self.stored(node.inputs[0]);
         let floats = self.stored_as_floats(stored, node);
@@ -88,30 +98,27 @@ impl Lowering<'_> {
         self.round_stored(resized, node)
     }
 
-    pub(super) fn normalize(&mut self, node: NodeView<'_>) -> Operand {
+    pub fn normalize(&mut self, node: NodeView<'_>, axis: i32, function: RowFunction) -> Operand {
         let kernels = self.kernels;
         let shape = node.input(0).shape();
-        let (name, axis, function) = match node.layer() {
-            Layer::Softmax(layer) => ("softmax f32", layer.axis, RowFunction::Softmax { beta: layer.beta }),
-            Layer::LogSoftmax(layer) => ("log-softmax f32", layer.axis, RowFunction::LogSoftmax { beta: layer.beta }),
-            Layer::L2Normalization(layer) => ("L2 normalization f32", -1, RowFunction::L2 { epsilon: layer.epsilon }),
-            &Layer::Normalization(Normalization { size, k, alpha, beta, .. }) => {
-                ("local response f32", -1, RowFunction::LocalResponse { radius: size / 2, k, alpha, beta })
-            }
-            _ => unreachable!("no other layer is lowered here"),
+        let name = match function {
+            RowFunction::Softmax { .. } => "softmax f32",
+            RowFunction::LogSoftmax { .. } => "log-softmax f32",
+            RowFunction::L2 { .. } => "L2 normalization f32",
+            RowFunction::LocalResponse { .. } => "local response f32",
         };
         let [outer, length, inner] = shape.around(shape.axis(axis).expect("the graph has checked the axis"));
         let swapped = |a: usize, b: usize| [(outer, (a * b) as isize), (b, 1), (a, b as isize)];
-        let reals = self.reals(node.inputs[0]);
-        let rows = self.rearrange(reals, 0, &swapped(length, inner));
+        let floats = self.floats(node.inputs[0]);
+        let rows = self.rearrange(floats, 0, &swapped(length, inner));
         let operation =
             Map::rows(name, 1.2, [length; 2], move |input, output| kernels.normalize(function, length, input, output));
-        let rows = self.emit::<f32>(operation, &[rows], rows.len);
+        let rows = self.emit::<f32>(operation, &[rows], rows.len());
         let result = self.rearrange(rows, 0, &swapped(inner, length));
-        self.encode(result, node.output(0))
+        self.quantize(result, node.output(0))
     }
 
-    pub(super) fn reduce(&mut self, node: NodeView<'_>, layer: &Reduce) -> Operand {
+    pub fn reduce(&mut self, node: NodeView<'_>, layer: &Reduce, reducer: Reducer) -> Operand {
         let kernels = self.kernels;
         let info = node.input(0);
         let len = node.output(0).elements();
@@ -123,29 +130,24 @@ impl Lowering<'_> {
         let stored = self.stored(node.inputs[0]);
         let input = self.rearrange(stored, 0, &Rearrangement::reordered(&info.shape(), order).axes);
 
-        let shape = [input.len / len, info.shape()[end..].iter().product()];
+        let shape = [input.len() / len, info.shape()[end..].iter().product()];
         let factor = if layer.operation == ReduceOperation::Mean { 1.0 / shape[0] as f32 } else { 1.0 };
-        let grid = signed_params(info);
-        let reals = match layer.operation {
-            ReduceOperation::Sum | ReduceOperation::Mean if is_8_bit(info) => self.emit::<f32>(
-                reduction::sum_quantized(kernels, shape, QuantParams { scale: grid.scale * factor, ..grid }),
+        let params = signed_params(info);
+        let floats = match reducer {
+            Reducer::Sum if is_8_bit(info) => self.emit::<f32>(
+                reduction::sum_quantized(kernels, shape, QuantParams { scale: params.scale * factor, ..params }),
                 &[input],
                 len,
             ),
-            operation => {
-                let fold = match operation {
-                    ReduceOperation::Max => Fold::Max,
-                    ReduceOperation::Min => Fold::Min,
-                    _ => Fold::Sum,
-                };
-                let reals = self.dequantize(input, grid);
-                self.emit::<f32>(reduction::fold(kernels, shape, fold, factor), &[reals], len)
+            _ => {
+                let floats = self.dequantize(input, params);
+                self.emit::<f32>(reduction::reduce_f32(kernels, shape, reducer, factor), &[floats], len)
             }
         };
-        self.encode(reals, node.output(0))
+        self.quantize(floats, node.output(0))
     }
 
-    pub(super) fn arg_min_max(&mut self, node: NodeView<'_>, layer: &ArgMinMax) -> Operand {
+    pub fn arg_min_max(&mut self, node: NodeView<'_>, layer: &ArgMinMax) -> Operand {
         let input = self.stored(node.inputs[0]);
         let shape = node.input(0).shape();
         let len = node.output(0).elements();

@@ -8,19 +8,43 @@ use std::ops::Range;
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use ulna_core::{BackendError, Shape};
 
-use super::{Operation, Plan, Scratch, Task, same_rows};
+use super::{Operation, Properties, Role};
 use crate::Kernels;
+use crate::element::{ElementType, Scalar};
 use crate::kernels::movement::copy_pieces;
+use crate::task::{Scratch, Task};
 
+/// The results for which stretched operands are written out at one time: a small share of the first-level cache.
 const CHUNK: usize = 1024;
 const MOST_OPERANDS: usize = 3;
 
 /// Computes the bytes of some results from the bytes of as many elements of each operand.
-pub type SliceFunction = Box<dyn Fn([&[u8]; MOST_OPERANDS], &mut [u8]) + Send + Sync>;
+type ByteFunction = Box<dyn Fn([&[u8]; MOST_OPERANDS], &mut [u8]) + Send + Sync>;
 
-/// A function of two operands of one type.
-pub fn of_pairs<I: Pod, O: Pod>(function: impl Fn(&[I], &[I], &mut [O]) + Send + Sync + 'static) -> SliceFunction {
-    Box::new(move |[a, b, _], output| function(cast_slice(a), cast_slice(b), cast_slice_mut(output)))
+/// An element-wise function, with its types.
+pub struct SliceFunction {
+    name: &'static str,
+    inputs: Vec<ElementType>,
+    pub output: ElementType,
+    run: ByteFunction,
+}
+
+impl SliceFunction {
+    /// A function of two operands of one type.
+    pub fn binary<I: Scalar, O: Scalar>(
+        name: &'static str,
+        function: impl Fn(&[I], &[I], &mut [O]) + Send + Sync + 'static,
+    ) -> Self {
+        let run: ByteFunction =
+            Box::new(move |[a, b, _], output| function(cast_slice(a), cast_slice(b), cast_slice_mut(output)));
+        Self { name, inputs: vec![I::TYPE; 2], output: O::TYPE, run }
+    }
+
+    /// Chooses between its second and third operand by the first.
+    pub fn select(kernels: &'static dyn Kernels, output: ElementType) -> Self {
+        let run: ByteFunction = Box::new(move |operands, output| kernels.select(operands, output));
+        Self { name: "selection", inputs: vec![ElementType::U8, output, output], output, run }
+    }
 }
 
 /// An axis of the result, with each operand's stride along it.
@@ -38,7 +62,6 @@ struct Input {
 
 pub struct Broadcast {
     kernels: &'static dyn Kernels,
-    name: &'static str,
     /// At least two, innermost first. Neighbours that are walked alike are merged.
     axes: Vec<Axis>,
     inputs: Vec<Input>,
@@ -46,14 +69,14 @@ pub struct Broadcast {
 }
 
 impl Broadcast {
-    /// Each operand has a shape, and the size of its elements.
+    /// Each operand has a shape and a type.
     pub fn new(
         kernels: &'static dyn Kernels,
-        name: &'static str,
-        operands: &[(Shape, usize)],
+        operands: &[(Shape, ElementType)],
         result: Shape,
         function: SliceFunction,
     ) -> Self {
+        assert!(operands.iter().map(|operand| &operand.1).eq(&function.inputs), "the function takes other types");
         let (mut axes, mut walked) = (Vec::<Axis>::new(), [1; MOST_OPERANDS]);
         for (back, &size) in result.iter().rev().enumerate().filter(|&(_, &size)| size > 1) {
             let mut strides = [0; MOST_OPERANDS];
@@ -69,9 +92,11 @@ impl Broadcast {
             }
         }
         axes.resize(axes.len().max(2), Axis { size: 1, strides: [0; MOST_OPERANDS] });
-        let input =
-            |&(shape, element_size): &(Shape, _)| Input { element_size, whole: shape.elements() == result.elements() };
-        Self { kernels, name, axes, inputs: operands.iter().map(input).collect(), function }
+        let input = |&(shape, element_type): &(Shape, ElementType)| Input {
+            element_size: element_type.size(),
+            whole: shape.elements() == result.elements(),
+        };
+        Self { kernels, axes, inputs: operands.iter().map(input).collect(), function }
     }
 
     fn position(&self, operand: usize, mut result: usize) -> usize {
@@ -115,9 +140,9 @@ impl Input {
                 copy.fill(cast_slice::<u8, T>(values)[row * across]);
             }
         }
-        let (step, bytes) = (across * self.element_size, length * self.element_size);
+        let (stride, bytes) = (across * self.element_size, length * self.element_size);
         match self.element_size {
-            _ if along == 1 => copy_pieces(values, (0..rows).map(|row| row * step), bytes, copy, bytes),
+            _ if along == 1 => copy_pieces(values, (0..rows).map(|row| row * stride), bytes, copy, bytes),
             1 => fill::<u8>(values, across, length, copy),
             2 => fill::<u16>(values, across, length, copy),
             4 if length >= kernels.lanes() => {
@@ -130,10 +155,14 @@ impl Input {
 }
 
 impl Operation for Broadcast {
-    fn plan(&self) -> Plan {
+    fn name(&self) -> String {
+        self.function.name.into()
+    }
+
+    fn properties(&self) -> Properties {
         let grain = if self.axes[0].size <= CHUNK { self.axes[0].size } else { 1 };
         let scratch_bytes = Scratch::bytes_for(self.inputs.iter().map(Input::scratch_bytes));
-        Plan { scratch_bytes, ..Plan::new(self.name, grain, 0.4) }
+        Properties { scratch_bytes, ..Properties::new(Role::Arithmetic, grain, 0.4) }
     }
 
     fn needs(&self, input: usize, results: Range<usize>) -> Option<Range<usize>> {
@@ -148,15 +177,15 @@ impl Operation for Broadcast {
         // The position and the length of what each of those holds.
         let mut held = [(0, 0); MOST_OPERANDS];
         let Range { start, end } = task.range;
-        let output = task.target.into_slice::<u8>();
-        let result_size = output.len() / (end - start);
+        let output = task.target.into_bytes();
+        let result_size = self.function.output.size();
         let mut at = start;
         while at < end {
             let [rows, length] = self.chunk(at..end);
             let (count, mut operands) = (rows * length, [&[][..]; MOST_OPERANDS]);
             for (operand, (buffer, input)) in stretched.iter_mut().zip(&self.inputs).enumerate() {
                 let position = if input.whole { at } else { self.position(operand, at) };
-                let read = |len| (task.inputs)(operand).get(same_rows(position..position + len, 1, input.element_size));
+                let read = |len| (task.inputs)(operand).bytes(position..position + len);
                 let [along, across] = [0, 1].map(|axis| self.axes[axis].strides[operand]);
                 if input.whole || along == 1 && (rows == 1 || across == length) {
                     operands[operand] = read(count);
@@ -170,7 +199,7 @@ impl Operation for Broadcast {
                 }
                 operands[operand] = copy;
             }
-            (self.function)(operands, &mut output[(at - start) * result_size..][..count * result_size]);
+            (self.function.run)(operands, &mut output[(at - start) * result_size..][..count * result_size]);
             at += count;
         }
         Ok(())

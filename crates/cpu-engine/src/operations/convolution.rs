@@ -1,46 +1,68 @@
-//! Convolutions and dense layers as matrix products.
+//! Convolutions and dense layers as GEMMs.
 //!
-//! There is no im2col. A block of input rows is *staged* once, which pads it and widens it for the kernel. In that
-//! block, the taps of one filter row lie side by side, so a pixel's window is a few segments at constant offsets. That
-//! also flattens a first layer's three channels into segments worth multiplying.
+//! There is no im2col. A block of input rows is *staged* once, which pads it and converts it for the microkernel. In
+//! that block, the taps of one filter row lie side by side, so a pixel's window is a few segments at constant offsets.
+//! That also flattens a first layer's three channels into segments worth multiplying.
 
 use std::ops::Range;
 use std::sync::Arc;
 
-use bytemuck::{cast_slice, cast_slice_mut};
-
+use bytemuck::cast_slice_mut;
 use ulna_core::semantics::dynamic_quant_params;
 use ulna_core::{BackendError, QuantParams};
 
-use super::dynamic::{SumScales, quantize};
-use super::filter::Filter;
+use super::dynamic::{Dequantization, quantize};
 use super::geometry::Geometry;
-use super::panels::{Epilogue, Offsets, Rows};
-use super::weights::Quantized;
-use super::{Operation, Plan, Scratch, Source, Target, Task, even_pieces};
-use crate::Kernels;
-use crate::kernels::tile::{Activation, Finish};
+use super::{Operation, Properties, Role, even_pieces};
+use crate::element::{ElementType, Elements};
+use crate::gemm::{Activation, Epilogue, Lhs, Offsets, PackedFormat, RhsShape, gemm};
+use crate::memory::Vector;
+use crate::task::{Scratch, Source, Target, Task};
+use crate::weights::PackedMatrices;
+use crate::{Kernels, Requantization};
 
 /// Weights up to this size stay in the first-level cache, along with a small block of pixels.
 const SMALL_WEIGHTS: usize = 12 << 10;
 const SMALL_BLOCK: usize = 16 << 10;
 /// With larger weights, it is a block of pixels in the second-level cache that each panel is multiplied with.
 const LARGE_BLOCK: usize = 200 << 10;
-/// A multiple of the rows of every tile.
+/// A block may exceed those sizes to fill its tiles, but not this one.
+const LARGEST_BLOCK: usize = 64 << 20;
+/// Bounds the table of where each pixel's window starts.
+pub const MOST_BLOCK_PIXELS: usize = 2048;
+/// A multiple of every microkernel's MR.
 const TILE_ROWS: usize = 24;
 
-/// Inputs: the images and, if there is one, the residual; with dynamic-range quantization, the images' extremes.
+/// What a convolution computes in, with all that its epilogue needs.
+pub enum Arithmetic {
+    /// With a `residual`, that is the second input.
+    Float { biases: Option<Vector<f32>>, residual: bool, activation: Activation<Vector<f32>> },
+    Integer {
+        input_zero_point: i8,
+        biases: Vector<i32>,
+        scales: Vector<i32>,
+        requantization: Requantization,
+        /// For weights with a zero point: one vector of columns that hold only that, and their biases.
+        zero_point_gemm: Option<(Arc<PackedMatrices>, Vector<i32>)>,
+    },
+    /// Staging quantizes each image. The second input has their minima and maxima.
+    DynamicRange(Dequantization),
+}
+
+impl Arithmetic {
+    /// The type of the input and of the result.
+    pub fn element_type(&self) -> ElementType {
+        if matches!(self, Self::Integer { .. }) { ElementType::I8 } else { ElementType::F32 }
+    }
+}
+
 pub struct Convolution {
     kernels: &'static dyn Kernels,
     geometry: Geometry,
-    filter: Arc<Filter>,
-    finish: Finish,
-    residual: bool,
-    /// The stored number that pads the input.
-    zero_point: i8,
-    /// With dynamic-range quantization, for which staging rounds each image to a grid of its own.
-    scales: Option<SumScales>,
-    /// The bytes of a staged row, unless the input can be read where it is.
+    /// One matrix for each group.
+    weights: Arc<PackedMatrices>,
+    arithmetic: Arithmetic,
+    /// The elements of a staged row, unless the input can be read where it is.
     staged_row: Option<usize>,
     block_rows: usize,
     starts: Offsets,
@@ -48,117 +70,112 @@ pub struct Convolution {
 }
 
 impl Convolution {
-    pub fn float(
-        kernels: &'static dyn Kernels,
-        geometry: Geometry,
-        filter: Arc<Filter>,
-        activation: Activation,
-        residual: bool,
-    ) -> Self {
-        Self { residual, ..Self::new(kernels, geometry, filter, Finish::Float(activation)) }
-    }
-
-    pub fn integer(
-        kernels: &'static dyn Kernels,
-        geometry: Geometry,
-        filter: Arc<Filter>,
-        layer: &Quantized<'_>,
-    ) -> Self {
-        Self {
-            zero_point: layer.input.zero_point as i8,
-            ..Self::new(kernels, geometry, filter, Finish::Requantize(layer.narrowing))
-        }
-    }
-
-    pub fn dynamic(kernels: &'static dyn Kernels, geometry: Geometry, filter: Filter, scales: SumScales) -> Self {
-        Self { scales: Some(scales), ..Self::new(kernels, geometry, Arc::new(filter), Finish::Sums) }
-    }
-
-    fn new(kernels: &'static dyn Kernels, geometry: Geometry, filter: Arc<Filter>, finish: Finish) -> Self {
+    /// The shape in which each group's weights must be packed.
+    pub fn rhs_shape(geometry: &Geometry, groups: usize) -> RhsShape {
         let Geometry { y, x, channels, output_channels } = geometry;
-        let panels = &filter.panels;
-        let pixel = channels * panels.input_size();
-        let converted = panels.input_size() != element_size(finish);
-        let staged = y.is_padded() || x.is_padded() || converted || panels.overreach() > 0;
-        let row = pixel * if staged { x.span(x.output) } else { x.input };
-
-        let per_row = row * y.stride
-            + if filter.packed.len() <= SMALL_WEIGHTS { x.output * output_channels * element_size(finish) } else { 0 };
-        let budget = if filter.packed.len() <= SMALL_WEIGHTS && y.size == 1 { SMALL_BLOCK } else { LARGE_BLOCK };
-        let least = TILE_ROWS.div_ceil(x.output).min((64 << 20) / per_row);
-        let block_rows = (budget / per_row).min(2048 / x.output).max(least).clamp(1, y.output);
-        let block_rows = if block_rows < y.output && block_rows > TILE_ROWS {
-            block_rows / TILE_ROWS * TILE_ROWS
+        let (segments, k) = if groups == 1 && x.dilation == 1 {
+            (y.size, x.size * channels)
         } else {
-            block_rows
+            (y.size * x.size, channels / groups)
         };
+        RhsShape { n: output_channels / groups, segments, k }
+    }
 
-        let start = |at: usize| at / x.output * y.stride * row + at % x.output * x.stride * pixel;
-        let per_filter_row = Filter::segments(&geometry, filter.groups).0 / y.size;
-        let segment = |at: usize| at / per_filter_row * y.dilation * row + at % per_filter_row * x.dilation * pixel;
+    pub fn new(
+        kernels: &'static dyn Kernels,
+        geometry: Geometry,
+        weights: Arc<PackedMatrices>,
+        arithmetic: Arithmetic,
+    ) -> Self {
+        let Geometry { y, x, channels, output_channels } = geometry;
+        let layout = &weights.layout;
+        let (element_type, staged_type) = (arithmetic.element_type(), layout.format().input_type());
+        let staged = y.is_padded() || x.is_padded() || staged_type != element_type || layout.overread() > 0;
+        let row = channels * if staged { x.span(x.output) } else { x.input };
+
+        let small = weights.bytes() <= SMALL_WEIGHTS;
+        let result_bytes = if small { x.output * output_channels * element_type.size() } else { 0 };
+        let per_row = row * staged_type.size() * y.stride + result_bytes;
+        let block_bytes = if small && y.size == 1 { SMALL_BLOCK } else { LARGE_BLOCK };
+        let least = TILE_ROWS.div_ceil(x.output).min(LARGEST_BLOCK / per_row);
+        let mut block_rows = (block_bytes / per_row).min(MOST_BLOCK_PIXELS / x.output).max(least).clamp(1, y.output);
+        if block_rows < y.output && block_rows > TILE_ROWS {
+            block_rows -= block_rows % TILE_ROWS;
+        }
+
+        let start = |at: usize| at / x.output * y.stride * row + at % x.output * x.stride * channels;
+        let per_filter_row = layout.shape().segments / y.size;
+        let segment = |at: usize| at / per_filter_row * y.dilation * row + at % per_filter_row * x.dilation * channels;
         Self {
             kernels,
             geometry,
-            finish,
-            residual: false,
-            zero_point: 0,
-            scales: None,
+            arithmetic,
             staged_row: staged.then_some(row),
             block_rows,
-            starts: Offsets::new((0..block_rows * x.output).map(start)),
-            segments: Offsets::new((0..y.size * per_filter_row).map(segment)),
-            filter,
+            starts: Offsets::new(staged_type, (0..block_rows * x.output).map(start)),
+            segments: Offsets::new(staged_type, (0..layout.shape().segments).map(segment)),
+            weights,
         }
+    }
+
+    fn staged_type(&self) -> ElementType {
+        self.weights.layout.format().input_type()
     }
 
     fn staging_bytes(&self) -> usize {
-        let overreach = self.filter.panels.overreach() * self.filter.panels.input_size();
-        self.staged_row.map_or(0, |row| self.geometry.y.span(self.block_rows) * row + overreach)
+        let elements = |row| self.geometry.y.span(self.block_rows) * row + self.weights.layout.overread();
+        self.staged_row.map_or(0, elements) * self.staged_type().size()
     }
 
-    fn row_terms(&self) -> usize {
-        self.filter.zero_points.as_ref().map_or(0, |_| self.block_rows * self.geometry.x.output * self.kernels.lanes())
+    /// One vector for each pixel of a block, if the weights have a zero point.
+    fn zero_point_terms(&self) -> usize {
+        let Arithmetic::Integer { zero_point_gemm: Some(_), .. } = self.arithmetic else { return 0 };
+        self.block_rows * self.geometry.x.output * self.kernels.lanes()
     }
 
-    /// The grid of an image's staged integers, as far as staging needs it.
-    fn grid(&self, task: &Task<'_>, image: usize) -> QuantParams {
-        if self.scales.is_none() {
-            return QuantParams { zero_point: self.zero_point.into(), ..QuantParams::UNIT };
+    /// How an image's staged integers are quantized, as far as staging needs it.
+    fn staged_params(&self, task: &Task<'_>, image: usize) -> QuantParams {
+        match self.arithmetic {
+            Arithmetic::Float { .. } => QuantParams::UNIT,
+            Arithmetic::Integer { input_zero_point, .. } => {
+                QuantParams { zero_point: input_zero_point.into(), ..QuantParams::UNIT }
+            }
+            Arithmetic::DynamicRange(_) => {
+                let range = task.input::<f32>(1, 2 * image..2 * image + 2);
+                dynamic_quant_params(range[0], range[1], true)
+            }
         }
-        let extremes = task.input::<f32>(1, 2 * image..2 * image + 2);
-        dynamic_quant_params(extremes[0], extremes[1], true)
     }
 
-    /// Copies what lies under some rows of results, padded and in the kernel's type.
+    /// Copies what lies under some rows of results, padded and in the microkernel's type.
     fn stage(
         &self,
         input: Source<'_>,
-        grid: QuantParams,
-        image: usize,
-        rows: Range<usize>,
-        row_bytes: usize,
+        params: QuantParams,
+        (image, rows): (usize, Range<usize>),
+        staged_row: usize,
         staging: &mut [u8],
     ) {
+        use ElementType::{F16, F32, I8, I16};
         let Geometry { y, x, channels, .. } = self.geometry;
-        let size = self.filter.panels.input_size();
-        let stored = element_size(self.finish);
-        let pad = |bytes: &mut [u8]| match size {
-            2 => cast_slice_mut(bytes).fill(grid.zero_point as i16),
-            _ => bytes.fill(grid.zero_point as u8),
+        let (kernels, staged_type) = (self.kernels, self.staged_type());
+        let size = staged_type.size();
+        let pad = |bytes: &mut [u8]| match staged_type {
+            I16 => cast_slice_mut(bytes).fill(params.zero_point as i16),
+            I8 => bytes.fill(params.zero_point as u8),
+            _ => bytes.fill(0),
         };
         let copy = |from: Range<usize>, to: &mut [u8]| {
-            let from = input.get::<u8>(from.start * stored..from.end * stored);
-            match (stored, size) {
-                (1, 2) => self.kernels.widen(cast_slice(from), cast_slice_mut(to)),
-                (4, 1) => quantize(self.kernels, grid, cast_slice(from), cast_slice_mut(to)),
-                (4, 2) if self.scales.is_some() => {
-                    self.kernels.quantize_i16(grid, cast_slice(from), cast_slice_mut(to))
-                }
-                (4, 2) => self.kernels.narrow(cast_slice(from), cast_slice_mut(to)),
-                _ => to.copy_from_slice(from),
+            let from = input.elements(from);
+            match (from.element_type(), staged_type) {
+                (I8, I16) => kernels.widen(from.values(), cast_slice_mut(to)),
+                (F32, I8) => quantize(kernels, params, from.values(), cast_slice_mut(to)),
+                (F32, I16) => kernels.quantize_i16(params, from.values(), cast_slice_mut(to)),
+                (F32, F16) => kernels.to_f16(from.values(), cast_slice_mut(to)),
+                _ => to.copy_from_slice(from.bytes()),
             }
         };
-        let (inside, span) = (y.under(rows.clone()), y.span(rows.len()));
+        let (inside, span, row_bytes) = (y.under(rows.clone()), y.span(rows.len()), staged_row * size);
         let above = (inside.start as isize - y.tap(rows.start, 0)).clamp(0, span as isize) as usize;
         let (top, rest) = staging[..span * row_bytes].split_at_mut(above * row_bytes);
         let (middle, bottom) = rest.split_at_mut(inside.len() * row_bytes);
@@ -176,78 +193,99 @@ impl Convolution {
             pad(&mut staged[(left + taken) * size..]);
         }
     }
-}
 
-/// The bytes of each input and of each result.
-fn element_size(finish: Finish) -> usize {
-    if matches!(finish, Finish::Requantize(_)) { 1 } else { 4 }
+    /// Computes whole rows of `results` from their pixels.
+    fn multiply(
+        &self,
+        task: &mut Task<'_>,
+        pixels: Elements<'_>,
+        params: QuantParams,
+        results: Range<usize>,
+        terms: &mut [i32],
+    ) {
+        let (n, stride) = (self.weights.layout.shape().n, self.geometry.output_channels);
+        let (m, groups) = (results.len() / stride, stride / n);
+        for group in 0..groups {
+            let pixels = pixels.skip(group * self.geometry.channels / groups);
+            let lhs = Lhs::rows(pixels, &self.starts, m).in_segments(&self.segments);
+            let column = group * n;
+            let epilogue = match &self.arithmetic {
+                Arithmetic::Float { biases, residual, activation } => Epilogue::Float {
+                    biases: biases.as_ref().map(|biases| &biases[column..]),
+                    residual: residual.then(|| task.input(1, results.start + column..results.end)),
+                    activation: activation.map(|slopes| &slopes[column..]),
+                },
+                Arithmetic::Integer { biases, scales, requantization, zero_point_gemm, .. } => {
+                    if let Some((weights, biases)) = zero_point_gemm {
+                        let epilogue = Epilogue::Accumulators { biases };
+                        gemm(lhs, weights.get(0), epilogue, Target::of(terms), weights.layout.shape().n);
+                    }
+                    Epilogue::Requantize {
+                        biases: &biases[column..],
+                        zero_point_terms: zero_point_gemm.is_some().then_some(terms),
+                        scales: &scales[column..],
+                        requantization: *requantization,
+                    }
+                }
+                Arithmetic::DynamicRange(dequantization) => {
+                    dequantization.epilogue(self.kernels, std::slice::from_ref(&params))
+                }
+            };
+            let target = task.target.skip(results.start + column - task.range.start);
+            gemm(lhs, self.weights.get(group), epilogue, target, stride);
+        }
+    }
 }
 
 impl Operation for Convolution {
-    fn plan(&self) -> Plan {
-        let Filter { panels, packed, .. } = &*self.filter;
-        let geometry = &self.geometry;
-        let kind = match (self.finish, panels.input_size()) {
-            (Finish::Float(_), 2) => "product f16",
-            (Finish::Float(_), _) => "product f32",
-            (Finish::Requantize(_), _) => "product i8",
-            (Finish::Sums, _) => "dynamic-range product",
+    fn name(&self) -> String {
+        let kind = match (&self.arithmetic, self.weights.layout.format()) {
+            (Arithmetic::DynamicRange(_), _) => "dynamic-range GEMM",
+            (_, PackedFormat::F32) => "GEMM f32",
+            (_, PackedFormat::F16) => "GEMM f16",
+            (_, PackedFormat::I8 { .. }) => "GEMM i8",
         };
+        format!("{kind} {}", self.geometry)
+    }
+
+    fn properties(&self) -> Properties {
+        let (layout, geometry) = (&self.weights.layout, &self.geometry);
         // Each task reads all the weights, so the further away they are, the more pixels must pay for that.
-        let least_pixels = if packed.len() > LARGE_BLOCK { 4 * TILE_ROWS } else { 2 * TILE_ROWS };
-        Plan {
+        let least_pixels = if self.weights.bytes() > LARGE_BLOCK { 4 * TILE_ROWS } else { 2 * TILE_ROWS };
+        Properties {
             least_band: least_pixels * geometry.output_channels,
-            most_parts: panels.most_parts(),
-            scratch_bytes: Scratch::bytes_for([self.staging_bytes(), 4 * self.row_terms()]),
-            weight_bytes: packed.len(),
-            ..Plan::new(format!("{kind} {geometry}"), geometry.output_row(), panels.cycles())
+            most_parts: layout.most_parts(),
+            scratch_bytes: Scratch::bytes_for([self.staging_bytes(), size_of::<i32>() * self.zero_point_terms()]),
+            weight_bytes: self.weights.bytes(),
+            ..Properties::new(Role::multiply_adds(layout.format().is_integer()), geometry.output_row(), layout.cycles())
         }
     }
 
     fn needs(&self, input: usize, results: Range<usize>) -> Option<Range<usize>> {
-        if input == 0 { Some(self.geometry.needs(results)) } else { self.residual.then_some(results) }
+        match (input, &self.arithmetic) {
+            (0, _) => Some(self.geometry.needs(results)),
+            (_, Arithmetic::Float { .. }) => Some(results),
+            _ => None,
+        }
     }
 
     fn run(&self, mut task: Task<'_>) -> Result<(), BackendError> {
-        let Filter { panels, groups, packed, zero_points } = &*self.filter;
         let geometry = &self.geometry;
         let staging = task.scratch.take(self.staging_bytes());
-        let terms = task.scratch.take::<i32>(self.row_terms());
-        let (input, size) = ((task.inputs)(0), element_size(self.finish));
+        let terms = task.scratch.take(self.zero_point_terms());
+        let input = (task.inputs)(0);
         for (image, all_rows) in geometry.images(task.range.clone()) {
-            let grid = self.grid(&task, image);
+            let params = self.staged_params(&task, image);
             for block in even_pieces(all_rows, self.block_rows, if geometry.x.output == 1 { TILE_ROWS } else { 1 }) {
-                let bytes = if let Some(row_bytes) = self.staged_row {
-                    self.stage(input, grid, image, block.clone(), row_bytes, staging);
-                    &*staging
-                } else {
-                    let under = geometry.elements(image, geometry.y.under(block.clone()));
-                    input.get(under.start * size..under.end * size)
+                let pixels = match self.staged_row {
+                    Some(row) => {
+                        self.stage(input, params, (image, block.clone()), row, staging);
+                        Elements::new(self.staged_type(), staging)
+                    }
+                    None => input.elements(geometry.elements(image, geometry.y.under(block.clone()))),
                 };
-                for group in 0..*groups {
-                    let bytes = &bytes[group * geometry.channels / groups * panels.input_size()..];
-                    let rows = Rows {
-                        bytes,
-                        starts: &self.starts,
-                        count: block.len() * geometry.x.output,
-                        segments: &self.segments,
-                    };
-                    let first = geometry.result_at(image, block.start) + group * geometry.output_channels / groups;
-                    let mut extra = self
-                        .residual
-                        .then(|| cast_slice(task.input::<f32>(1, first..geometry.result_at(image, block.end))));
-                    if let Some((panel, packed)) = zero_points {
-                        let epilogue = Epilogue { finish: Finish::Sums, extra: None, pitch: self.kernels.lanes() };
-                        panel.multiply(packed, rows, epilogue, Target::of(terms));
-                        extra = Some(cast_slice(terms));
-                    }
-                    let epilogue = Epilogue { finish: self.finish, extra, pitch: geometry.output_channels };
-                    let mut target = task.target.after((first - task.range.start) * size);
-                    panels.multiply(&packed[group * panels.bytes()..], rows, epilogue, target.after(0));
-                    if let Some(scales) = &self.scales {
-                        scales.apply(self.kernels, panels, std::iter::repeat_n(grid, rows.count), target);
-                    }
-                }
+                let results = geometry.result_at(image, block.start)..geometry.result_at(image, block.end);
+                self.multiply(&mut task, pixels, params, results, terms);
             }
         }
         Ok(())

@@ -1,146 +1,125 @@
 //! Dynamic-range quantization: floats are quantized as they come, and multiplied in integers.
 
 use std::ops::Range;
+use std::sync::Arc;
 
-use bytemuck::cast_slice;
 use ulna_core::layers::Clamp;
 use ulna_core::semantics::dynamic_quant_params;
-use ulna_core::{BackendError, DataType, Error, QuantParams};
+use ulna_core::{BackendError, DataType, QuantParams};
 
 use super::elementwise::Map;
-use super::filter::Filter;
 use super::geometry::Geometry;
-use super::panels::{Epilogue, Offsets, Panels, Rows};
-use super::{Operation, Plan, Scratch, Target, Task, even_pieces, same_rows};
+use super::{Operation, Properties, Role, even_pieces, same_rows};
+use crate::element::{ElementType, Elements};
+use crate::gemm::{Epilogue, Lhs, Offsets, gemm};
 use crate::kernels::elementwise::each;
 use crate::kernels::reduction::{MOST_ROWS_AT_ONCE, rows_at_once};
-use crate::kernels::tile::Finish;
-use crate::memory::{Allocator, Block};
-use crate::{Kernels, Narrowing};
+use crate::memory::Vector;
+use crate::task::{Scratch, Task};
+use crate::weights::PackedMatrices;
+use crate::{Kernels, Requantization};
 
-const MOST_BLOCK_ROWS: usize = 72;
+/// The usual MR of the 8-bit microkernels.
+const TILE_ROWS: usize = 6;
+const MOST_BLOCK_ROWS: usize = 12 * TILE_ROWS;
+/// The quantized inputs of one block of rows, which stay in the second-level cache.
+const BLOCK_INPUTS: usize = 256 << 10;
 
-pub fn quantize(kernels: &dyn Kernels, grid: QuantParams, reals: &[f32], integers: &mut [i8]) {
-    let narrowing = Narrowing { zero_point: grid.zero_point as i8, min: i8::MIN, max: i8::MAX };
-    kernels.quantize_i8(grid.scale, narrowing, reals, integers);
+pub fn quantize(kernels: &dyn Kernels, params: QuantParams, floats: &[f32], integers: &mut [i8]) {
+    let requantization = Requantization { zero_point: params.zero_point as i8, min: i8::MIN, max: i8::MAX };
+    kernels.quantize_i8(params.scale, requantization, floats, integers);
 }
 
-/// The grids that LiteRT would choose for at most [`MOST_ROWS_AT_ONCE`] rows.
-fn choose_grids(kernels: &dyn Kernels, asymmetric: bool, rows: &[f32], grids: &mut [QuantParams]) {
-    let mut extremes = [[0.0; 2]; MOST_ROWS_AT_ONCE];
-    kernels.extremes(rows.len() / grids.len(), rows, &mut extremes);
-    each(&extremes, grids, |[least, greatest]| dynamic_quant_params(least, greatest, asymmetric));
+/// The parameters that LiteRT would choose for at most [`MOST_ROWS_AT_ONCE`] rows.
+fn choose_params(kernels: &dyn Kernels, asymmetric: bool, rows: &[f32], params: &mut [QuantParams]) {
+    let mut ranges = [[0.0; 2]; MOST_ROWS_AT_ONCE];
+    kernels.min_max(rows.len() / params.len(), rows, &mut ranges);
+    each(&ranges, params, |[min, max]| dynamic_quant_params(min, max, asymmetric));
 }
 
 /// Gives a row the rounding errors of that quantization, for layers that multiply in float but must follow LiteRT.
-pub fn coarsen_row(kernels: &dyn Kernels, asymmetric: bool, row: &[f32], coarse: &mut [f32]) {
-    let mut grid = QuantParams::UNIT;
-    choose_grids(kernels, asymmetric, row, std::slice::from_mut(&mut grid));
-    each(row, coarse, |real| grid.dequantize(grid.quantize(real, DataType::I8)));
+pub fn fake_quantize(kernels: &dyn Kernels, asymmetric: bool, row: &[f32], rounded: &mut [f32]) {
+    let mut params = QuantParams::UNIT;
+    choose_params(kernels, asymmetric, row, std::slice::from_mut(&mut params));
+    each(row, rounded, |value| params.dequantize(params.quantize(value, DataType::I8)));
 }
 
-/// The least and the greatest of each image of `length` values.
-pub fn extremes(kernels: &'static dyn Kernels, length: usize) -> impl Operation {
-    Map::rows("extremes f32", 0.3, [length, 2], move |images: &[f32], extremes: &mut [f32]| {
-        kernels.extremes(length, images, extremes.as_chunks_mut().0);
+/// The minimum and the maximum of each image of `length` values.
+pub fn min_max(kernels: &'static dyn Kernels, length: usize) -> impl Operation {
+    Map::rows("min and max f32", 0.3, [length, 2], move |images: &[f32], ranges: &mut [f32]| {
+        kernels.min_max(length, images, ranges.as_chunks_mut().0);
     })
 }
 
-/// Whether `depth` products for each column save more in integers than quantizing and scaling the sums take.
-pub fn beats_float(kernels: &dyn Kernels, depth: usize, columns: usize) -> bool {
-    // All in instructions, or in thirds of a cycle.
-    let saved_per_product = match kernels.integer_gain() {
-        ..=1.0 => 0.0,
-        ..=2.0 => 0.06,
-        _ => 0.2,
-    };
-    saved_per_product * depth as f32 * columns as f32 > 400.0 + 1.3 * (depth + columns) as f32
+/// The fields of [`Epilogue::Dequantize`] that stay the same from run to run.
+pub struct Dequantization {
+    pub offsets: Vector<i32>,
+    pub weight_sums: Vector<f32>,
+    pub weight_scales: Vector<f32>,
+    pub biases: Vector<f32>,
+    pub clamp: Clamp,
 }
 
-/// What makes real results of the integer sums of a [`Filter::dynamic`].
-pub struct SumScales {
-    /// Floats, in aligned memory: a vector that straddles two cache lines costs two loads.
-    columns: [Block; 3],
-    clamp: Clamp,
-}
-
-impl SumScales {
-    /// Each column has the sum of its weights, their scale, and its bias.
-    pub fn new(allocator: &mut Allocator, columns: [Vec<f32>; 3], clamp: Clamp) -> Result<Self, Error> {
-        let [totals, scales, biases] = columns.map(|values| allocator.copy(cast_slice(&values)));
-        Ok(Self { columns: [totals?, scales?, biases?], clamp })
-    }
-
-    /// Changes the target's part of one row of sums for each grid, to which that row's inputs were quantized.
-    pub fn apply(
-        &self,
-        kernels: &dyn Kernels,
-        panels: &Panels,
-        grids: impl Iterator<Item = QuantParams>,
-        mut target: Target<'_>,
-    ) {
-        let ours = panels.columns_of(target.part());
-        let columns = self.columns.each_ref().map(|all| &cast_slice(all)[ours.clone()]);
-        for (row, grid) in grids.enumerate() {
-            let start = target.after(row * self.columns[0].len() + 4 * ours.start).pointer(4 * ours.len());
-            // SAFETY: the bounds were just checked, results are aligned, and these columns are this part's alone.
-            let sums = unsafe { std::slice::from_raw_parts_mut(start.cast(), ours.len()) };
-            kernels.scale_sums(grid, columns, self.clamp, sums);
-        }
+impl Dequantization {
+    pub fn epilogue<'a>(&'a self, kernels: &'a dyn Kernels, rows: &'a [QuantParams]) -> Epilogue<'a> {
+        let columns = [&*self.weight_sums, &self.weight_scales, &self.biases];
+        Epilogue::Dequantize { kernels, biases: &self.offsets, rows, columns, clamp: self.clamp }
     }
 }
 
-/// A dense layer whose every row has a grid of its own.
+/// A dense layer that quantizes each row with parameters of its own.
 pub struct DynamicDense {
     kernels: &'static dyn Kernels,
     geometry: Geometry,
-    filter: Filter,
-    scales: SumScales,
+    weights: Arc<PackedMatrices>,
+    dequantization: Dequantization,
     asymmetric: bool,
     block_rows: usize,
     starts: Offsets,
-    segments: Offsets,
 }
 
 impl DynamicDense {
     pub fn new(
         kernels: &'static dyn Kernels,
         geometry: Geometry,
-        filter: Filter,
-        scales: SumScales,
+        weights: Arc<PackedMatrices>,
+        dequantization: Dequantization,
         asymmetric: bool,
     ) -> Self {
-        let block_rows = ((256 << 10) / geometry.channels).clamp(6, MOST_BLOCK_ROWS);
-        let starts = Offsets::evenly(block_rows, geometry.channels * filter.panels.input_size());
-        Self { kernels, geometry, filter, scales, asymmetric, block_rows, starts, segments: Offsets::new([0]) }
+        let block_rows = (BLOCK_INPUTS / geometry.channels).clamp(TILE_ROWS, MOST_BLOCK_ROWS).min(geometry.y.input);
+        let starts = Offsets::evenly(weights.layout.format().input_type(), block_rows, geometry.channels);
+        Self { kernels, geometry, weights, dequantization, asymmetric, block_rows, starts }
     }
 
     fn staged(&self) -> usize {
-        self.block_rows * self.geometry.channels + self.filter.panels.overreach()
+        self.block_rows * self.geometry.channels + self.weights.layout.overread()
     }
 
-    fn quantize_rows(&self, input: &[f32], grids: &mut [QuantParams], integers: &mut [i8]) {
-        let depth = self.geometry.channels;
-        let (together, mut integers) = (rows_at_once(depth), integers.chunks_exact_mut(depth));
-        for (rows, grids) in input.chunks(together * depth).zip(grids.chunks_mut(together)) {
-            choose_grids(self.kernels, self.asymmetric, rows, grids);
-            for ((row, &grid), integers) in rows.chunks_exact(depth).zip(&*grids).zip(&mut integers) {
-                quantize(self.kernels, grid, row, integers);
+    fn quantize_rows(&self, input: &[f32], params: &mut [QuantParams], integers: &mut [i8]) {
+        let k = self.geometry.channels;
+        let (together, mut integers) = (rows_at_once(k), integers.chunks_exact_mut(k));
+        for (rows, params) in input.chunks(together * k).zip(params.chunks_mut(together)) {
+            choose_params(self.kernels, self.asymmetric, rows, params);
+            for ((row, &params), integers) in rows.chunks_exact(k).zip(&*params).zip(&mut integers) {
+                quantize(self.kernels, params, row, integers);
             }
         }
     }
 }
 
 impl Operation for DynamicDense {
-    fn plan(&self) -> Plan {
-        let Filter { panels, packed, .. } = &self.filter;
-        let columns = self.geometry.output_channels;
-        Plan {
-            least_band: 48 * columns,
-            most_parts: panels.most_parts(),
+    fn name(&self) -> String {
+        format!("dynamic-range GEMM {}", self.geometry)
+    }
+
+    fn properties(&self) -> Properties {
+        let (layout, n) = (&self.weights.layout, self.geometry.output_channels);
+        Properties {
+            least_band: 8 * TILE_ROWS * n,
+            most_parts: layout.most_parts(),
             scratch_bytes: Scratch::bytes_for([self.staged(), 2 * self.staged()]),
-            weight_bytes: packed.len(),
-            ..Plan::new(format!("dynamic-range product {}", self.geometry), columns, panels.cycles())
+            weight_bytes: self.weights.bytes(),
+            ..Properties::new(Role::IntegerMultiplyAdds, n, layout.cycles())
         }
     }
 
@@ -149,25 +128,22 @@ impl Operation for DynamicDense {
     }
 
     fn run(&self, mut task: Task<'_>) -> Result<(), BackendError> {
-        let Filter { panels, packed, .. } = &self.filter;
-        let Geometry { channels: depth, output_channels: width, .. } = self.geometry;
+        let Geometry { channels: k, output_channels: n, .. } = self.geometry;
         let narrow = task.scratch.take::<i8>(self.staged());
         let wide = task.scratch.take::<i16>(self.staged());
-        for block in even_pieces(same_rows(task.range.clone(), width, 1), self.block_rows, 6) {
-            let input = task.input::<f32>(0, same_rows(block.clone(), 1, depth));
-            let mut grids = [QuantParams::UNIT; MOST_BLOCK_ROWS];
-            self.quantize_rows(input, &mut grids[..block.len()], narrow);
-            let bytes = if panels.input_size() == 2 {
+        for block in even_pieces(same_rows(task.range.clone(), n, 1), self.block_rows, TILE_ROWS) {
+            let input = task.input::<f32>(0, same_rows(block.clone(), 1, k));
+            let params = &mut [QuantParams::UNIT; MOST_BLOCK_ROWS][..block.len()];
+            self.quantize_rows(input, params, narrow);
+            let staged = if self.weights.layout.format().input_type() == ElementType::I16 {
                 self.kernels.widen(&narrow[..input.len()], wide);
-                cast_slice(wide)
+                Elements::of(wide)
             } else {
-                cast_slice(narrow)
+                Elements::of(narrow)
             };
-            let rows = Rows { bytes, starts: &self.starts, count: block.len(), segments: &self.segments };
-            let epilogue = Epilogue { finish: Finish::Sums, extra: None, pitch: width };
-            let mut target = task.target.after(4 * (block.start * width - task.range.start));
-            panels.multiply(packed, rows, epilogue, target.after(0));
-            self.scales.apply(self.kernels, panels, grids.into_iter().take(block.len()), target);
+            let lhs = Lhs::rows(staged, &self.starts, block.len());
+            let target = task.target.skip(block.start * n - task.range.start);
+            gemm(lhs, self.weights.get(0), self.dequantization.epilogue(self.kernels, params), target, n);
         }
         Ok(())
     }

@@ -3,36 +3,47 @@
 use std::marker::PhantomData;
 use std::ops::Range;
 
-use bytemuck::Pod;
 use ulna_core::BackendError;
 
-use super::{Operation, Plan, Task};
+use super::{Operation, Properties, Role};
+use crate::Scalar;
+use crate::task::Task;
 
 /// Applies a function of slices to rows of `lengths[0]` inputs, which give `lengths[1]` results each.
 pub struct Map<I, O, F> {
     name: &'static str,
+    role: Role,
     cycles: f32,
     lengths: [usize; 2],
     function: F,
     types: PhantomData<fn(I) -> O>,
 }
 
-impl<I: Pod, O: Pod, F: Fn(&[I], &mut [O]) + Send + Sync> Map<I, O, F> {
+impl<I: Scalar, O: Scalar, F: Fn(&[I], &mut [O]) + Send + Sync> Map<I, O, F> {
     pub fn elements(name: &'static str, cycles: f32, function: F) -> Self {
         Self::rows(name, cycles, [1, 1], function)
     }
 
     /// `cycles` is for each input.
     pub fn rows(name: &'static str, cycles: f32, lengths: [usize; 2], function: F) -> Self {
-        Self { name, cycles, lengths, function, types: PhantomData }
+        Self { name, role: Role::Arithmetic, cycles, lengths, function, types: PhantomData }
+    }
+
+    /// Marks it as one that only prepares or finishes the work of another.
+    pub fn into_conversion(self) -> Self {
+        Self { role: Role::Conversion, ..self }
     }
 }
 
-impl<I: Pod, O: Pod, F: Fn(&[I], &mut [O]) + Send + Sync> Operation for Map<I, O, F> {
-    fn plan(&self) -> Plan {
+impl<I: Scalar, O: Scalar, F: Fn(&[I], &mut [O]) + Send + Sync> Operation for Map<I, O, F> {
+    fn name(&self) -> String {
+        self.name.into()
+    }
+
+    fn properties(&self) -> Properties {
         let [inputs, results] = self.lengths;
-        let plan = Plan::new(self.name, results, self.cycles * inputs as f32 / results as f32);
-        Plan { least_band: (plan.least_band * results).div_ceil(inputs), ..plan }
+        let properties = Properties::new(self.role, results, self.cycles * inputs as f32 / results as f32);
+        Properties { least_band: (Properties::LEAST_BAND * results).div_ceil(inputs), ..properties }
     }
 
     fn needs(&self, _: usize, results: Range<usize>) -> Option<Range<usize>> {

@@ -5,7 +5,7 @@ use std::ops::Range;
 use ulna_core::Shape;
 
 /// A window's way along one axis.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Axis {
     pub input: usize,
     pub output: usize,
@@ -48,7 +48,7 @@ impl Axis {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Geometry {
     pub y: Axis,
     pub x: Axis,
@@ -83,9 +83,9 @@ impl Geometry {
         if self.x == Axis::pointwise(1) { Self { y: self.x, x: self.y, ..self } } else { self }
     }
 
-    /// A matrix product: an image that is one pixel wide, so that it can be cut after any row.
-    pub fn dense(rows: usize, depth: usize, columns: usize) -> Self {
-        Self { y: Axis::pointwise(rows), x: Axis::pointwise(1), channels: depth, output_channels: columns }
+    /// A GEMM: an image that is one pixel wide, so that it can be cut after any row.
+    pub fn dense(m: usize, k: usize, n: usize) -> Self {
+        Self { y: Axis::pointwise(m), x: Axis::pointwise(1), channels: k, output_channels: n }
     }
 
     pub fn is_pointwise(&self) -> bool {

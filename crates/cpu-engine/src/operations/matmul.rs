@@ -1,95 +1,86 @@
-//! Products of two float matrices that are both data.
+//! GEMMs of two float matrices that are both data.
 
 use std::ops::Range;
 
 use bytemuck::cast_slice;
 use ulna_core::BackendError;
 
-use super::panels::{Epilogue, Offsets, Panels, Rows};
-use super::{Operation, Plan, Scratch, Task, even_pieces, same_rows};
-use crate::Kernels;
-use crate::kernels::tile::{Activation, Finish};
+use super::{Grain, Operation, Properties, Role, even_pieces, same_rows};
+use crate::gemm::{Epilogue, Layout, Lhs, Offsets, Precision, Rhs, RhsShape, gemm};
+use crate::task::{Scratch, Task};
+use crate::{ElementType, Kernels};
+
+/// The inputs in a block of rows, which stays in the second-level cache while each panel meets it.
+const BLOCK_INPUTS: usize = 48 << 10;
+/// Each task packs the right matrix again, which so many rows pay for.
+const LEAST_TASK_ROWS: usize = 96;
 
 /// Inputs: the left matrices, one for each result, and the right ones.
 pub struct MatMul {
-    rows: usize,
-    depth: usize,
-    columns: usize,
+    m: usize,
+    k: usize,
+    n: usize,
     /// Whether the right matrices are stored column by column.
     transposed: bool,
     /// The right matrix for each left one.
     partners: Vec<usize>,
-    panels: Panels,
+    layout: Layout,
     block_rows: usize,
     starts: Offsets,
-    segments: Offsets,
 }
 
 impl MatMul {
-    pub fn new(
-        kernels: &dyn Kernels,
-        [rows, depth, columns]: [usize; 3],
-        transposed: bool,
-        partners: Vec<usize>,
-    ) -> Self {
-        let block_rows = ((48 << 10) / depth).clamp(6, 1024);
-        let starts = Offsets::evenly(block_rows.min(rows), 4 * depth);
-        let segments = Offsets::new([0]);
-        let panels = Panels::float(kernels, columns, 1, depth);
-        Self { rows, depth, columns, transposed, partners, panels, block_rows, starts, segments }
+    pub fn new(kernels: &dyn Kernels, [m, k, n]: [usize; 3], transposed: bool, partners: Vec<usize>) -> Self {
+        let block_rows = (BLOCK_INPUTS / k).clamp(6, 1024);
+        let starts = Offsets::evenly(ElementType::F32, block_rows.min(m), k);
+        let layout = Layout::new(kernels, Precision::F32, RhsShape::plain(n, k));
+        Self { m, k, n, transposed, partners, layout, block_rows, starts }
+    }
+
+    fn pack(&self, right: &[f32], packed: &mut [u8]) {
+        if !self.transposed {
+            return self.layout.pack_rows(packed, right);
+        }
+        for (panel, span) in self.layout.spans().enumerate() {
+            self.layout.pack_panel(packed, panel, cast_slice(&right[same_rows(span, 1, self.k)]));
+        }
     }
 }
 
 impl Operation for MatMul {
-    fn plan(&self) -> Plan {
-        let Self { rows, depth, columns, .. } = *self;
-        // Each task packs the right matrix again, so only tall products are cut.
-        let grain = super::Grain { size: columns * rows.div_ceil((rows / 96).max(1)), period: rows * columns };
-        let plan = Plan::new(
-            format!("product f32 {} of {rows}x{depth} to {columns}", self.partners.len()),
-            1,
-            self.panels.cycles(),
-        );
-        Plan { grain, scratch_bytes: Scratch::bytes_for([self.panels.bytes()]), ..plan }
+    fn name(&self) -> String {
+        format!("GEMM f32 {} of {}x{} to {}", self.partners.len(), self.m, self.k, self.n)
+    }
+
+    fn properties(&self) -> Properties {
+        let Self { m, n, .. } = *self;
+        Properties {
+            grain: Grain { size: n * m.div_ceil((m / LEAST_TASK_ROWS).max(1)), period: m * n },
+            scratch_bytes: Scratch::bytes_for([self.layout.bytes()]),
+            ..Properties::new(Role::FloatMultiplyAdds, 1, self.layout.cycles())
+        }
     }
 
     fn needs(&self, input: usize, results: Range<usize>) -> Option<Range<usize>> {
-        (input == 0).then(|| same_rows(results, self.columns, self.depth))
+        (input == 0).then(|| same_rows(results, self.n, self.k))
     }
 
     fn run(&self, mut task: Task<'_>) -> Result<(), BackendError> {
-        let packed = task.scratch.take(self.panels.bytes());
-        let size = self.depth * self.columns;
-        let all_rows = same_rows(task.range.clone(), self.columns, 1);
+        let Self { m, k, n, .. } = *self;
+        let packed = task.scratch.take(self.layout.bytes());
+        let all_rows = same_rows(task.range.clone(), n, 1);
         let mut packed_partner = None;
-        for matrix in same_rows(all_rows.clone(), self.rows, 1) {
+        for matrix in same_rows(all_rows.clone(), m, 1) {
             let partner = self.partners[matrix];
             if packed_partner.replace(partner) != Some(partner) {
-                let right = task.input::<f32>(1, partner * size..(partner + 1) * size);
-                if self.transposed {
-                    for (panel, span) in self.panels.spans().enumerate() {
-                        self.panels.pack_panel::<f32>(
-                            packed,
-                            panel,
-                            &[],
-                            cast_slice(&right[same_rows(span, 1, self.depth)]),
-                        );
-                    }
-                } else {
-                    self.panels.pack_rows(packed, right);
-                }
+                self.pack(task.input(1, partner * k * n..(partner + 1) * k * n), packed);
             }
-            let ours = all_rows.start.max(matrix * self.rows)..all_rows.end.min((matrix + 1) * self.rows);
+            let ours = all_rows.start.max(matrix * m)..all_rows.end.min((matrix + 1) * m);
             for block in even_pieces(ours, self.block_rows, 12) {
-                let bytes = cast_slice(task.input::<f32>(0, same_rows(block.clone(), 1, self.depth)));
-                let rows = Rows { bytes, starts: &self.starts, count: block.len(), segments: &self.segments };
-                let epilogue = Epilogue { finish: Finish::Float(Activation::None), extra: None, pitch: self.columns };
-                self.panels.multiply(
-                    packed,
-                    rows,
-                    epilogue,
-                    task.target.after(4 * (block.start * self.columns - task.range.start)),
-                );
+                let lhs =
+                    Lhs::rows((task.inputs)(0).elements(same_rows(block.clone(), 1, k)), &self.starts, block.len());
+                let target = task.target.skip(block.start * n - task.range.start);
+                gemm(lhs, Rhs { layout: &self.layout, packed }, Epilogue::PLAIN, target, n);
             }
         }
         Ok(())

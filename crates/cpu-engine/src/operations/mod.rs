@@ -5,48 +5,47 @@ pub mod convolution;
 pub mod depthwise;
 pub mod dynamic;
 pub mod elementwise;
-pub mod filter;
 pub mod geometry;
 pub mod integer_lstm;
 pub mod lstm;
 pub mod matmul;
 pub mod movement;
-pub mod panels;
 pub mod pooling;
 pub mod reduction;
 pub mod resize;
 pub mod strided;
-pub mod task;
 pub mod transposed;
-pub mod weights;
 pub mod winograd;
 
 use std::ops::Range;
 
 use ulna_core::BackendError;
 
-pub use self::task::{Part, Scratch, Source, Target, Task};
+use crate::task::Task;
 
 pub trait Operation: Send + Sync {
-    fn plan(&self) -> Plan;
+    /// Its name in profiles and traces.
+    fn name(&self) -> String;
+
+    fn properties(&self) -> Properties;
 
     /// The elements of an input that a range of results depends on, if that moves forward with the range.
     fn needs(&self, _input: usize, _results: Range<usize>) -> Option<Range<usize>> {
         None
     }
 
-    /// Computes the task's range, which begins and ends on the plan's grain. No result depends on the range.
+    /// Computes the task's range, which begins and ends on its [`Grain`]. No result depends on the range.
     fn run(&self, task: Task<'_>) -> Result<(), BackendError>;
 }
 
 /// What the scheduler knows of an operation.
-#[derive(Clone, Debug)]
-pub struct Plan {
-    pub name: String,
+#[derive(Clone, Copy, Debug)]
+pub struct Properties {
+    pub role: Role,
     pub grain: Grain,
     /// The fewest results in a task that still runs at full speed.
     pub least_band: usize,
-    /// Into how many [`Part`]s the columns can be cut.
+    /// Into how many [parts](crate::task::Part) the columns can be cut.
     pub most_parts: usize,
     pub scratch_bytes: usize,
     /// What every task reads, whatever its range.
@@ -57,20 +56,38 @@ pub struct Plan {
     pub fallible: bool,
 }
 
-impl Plan {
-    /// The plan of an operation that reads no weights and needs no scratch memory.
-    pub fn new(name: impl Into<String>, grain: usize, cycles: f32) -> Self {
-        let grain = Grain { size: grain, period: grain };
+impl Properties {
+    /// Below this many results, starting a task of a simple loop takes a noticeable share of its time.
+    pub const LEAST_BAND: usize = 1024;
+
+    /// Those of an operation that reads no weights and needs no scratch memory.
+    pub fn new(role: Role, grain: usize, cycles: f32) -> Self {
         Self {
-            name: name.into(),
-            grain,
-            least_band: 1024,
+            role,
+            grain: Grain { size: grain, period: grain },
+            least_band: Self::LEAST_BAND,
             most_parts: 1,
             scratch_bytes: 0,
             weight_bytes: 0,
             cycles,
             fallible: false,
         }
+    }
+}
+
+/// What kind of work an operation does. A profile attributes a layer to its operation of the highest kind.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Role {
+    Conversion,
+    Movement,
+    Arithmetic,
+    FloatMultiplyAdds,
+    IntegerMultiplyAdds,
+}
+
+impl Role {
+    fn multiply_adds(integer: bool) -> Self {
+        if integer { Self::IntegerMultiplyAdds } else { Self::FloatMultiplyAdds }
     }
 }
 

@@ -2,11 +2,12 @@
 
 use std::ops::Range;
 
-use bytemuck::cast_slice;
 use ulna_core::BackendError;
 
-use super::{Operation, Plan, Task, same_rows};
+use super::{Operation, Properties, Role, same_rows};
+use crate::element::ElementType;
 use crate::kernels::movement::copy_pieces;
+use crate::task::Task;
 
 /// A stretch of each row of a [`Join`].
 pub enum Piece {
@@ -43,8 +44,12 @@ impl Join {
 }
 
 impl Operation for Join {
-    fn plan(&self) -> Plan {
-        Plan::new("join", self.row(), 0.08 * self.element_size as f32)
+    fn name(&self) -> String {
+        "join".into()
+    }
+
+    fn properties(&self) -> Properties {
+        Properties::new(Role::Movement, self.row(), 0.08 * self.element_size as f32)
     }
 
     fn needs(&self, input: usize, results: Range<usize>) -> Option<Range<usize>> {
@@ -55,17 +60,19 @@ impl Operation for Join {
     fn run(&self, task: Task<'_>) -> Result<(), BackendError> {
         let rows = same_rows(task.range, self.row(), 1);
         let row_bytes = self.row() * self.element_size;
-        let (output, mut at) = (task.target.into_slice::<u8>(), 0);
+        let (output, mut at) = (task.target.into_bytes(), 0);
         for piece in &self.pieces {
             let bytes = piece.length() * self.element_size;
-            let (from, step): (&[u8], _) = match piece {
-                Piece::Input(input, _) => ((task.inputs)(*input).get(same_rows(rows.clone(), 1, bytes)), bytes),
+            let (from, stride): (&[u8], _) = match piece {
+                Piece::Input(input, length) => {
+                    ((task.inputs)(*input).bytes(same_rows(rows.clone(), 1, *length)), bytes)
+                }
                 Piece::Filler(filler, _) => (filler, 0),
             };
             let end = at + bytes;
             while at < end {
                 let bytes = from.len().min(end - at);
-                copy_pieces(from, (0..rows.len()).map(|row| row * step), bytes, &mut output[at..], row_bytes);
+                copy_pieces(from, (0..rows.len()).map(|row| row * stride), bytes, &mut output[at..], row_bytes);
                 at += bytes;
             }
         }
@@ -78,26 +85,30 @@ pub struct Gather {
     pub element_size: usize,
     pub table: [usize; 3],
     pub indices: usize,
-    pub wide_indices: bool,
     /// The layer's name in messages.
     pub layer: String,
 }
 
 impl Operation for Gather {
-    fn plan(&self) -> Plan {
-        Plan { fallible: true, ..Plan::new("gather", self.table[2], 0.2 * self.element_size as f32) }
+    fn name(&self) -> String {
+        "gather".into()
+    }
+
+    fn properties(&self) -> Properties {
+        Properties { fallible: true, ..Properties::new(Role::Movement, self.table[2], 0.2 * self.element_size as f32) }
     }
 
     fn run(&self, task: Task<'_>) -> Result<(), BackendError> {
         let [outer, length, inner] = self.table;
         let bytes = inner * self.element_size;
-        let indices = (task.inputs)(1).bytes;
-        let table = task.input::<u8>(0, 0..outer * length * bytes);
-        let index = |at: usize| match self.wide_indices {
-            true => cast_slice::<u8, i64>(indices)[at],
-            false => cast_slice::<u8, i32>(indices)[at].into(),
+        let indices = (task.inputs)(1).elements(0..self.indices);
+        let table = (task.inputs)(0).bytes(0..outer * length * inner);
+        let (wide, narrow) = match indices.element_type() {
+            ElementType::I64 => (indices.values::<i64>(), &[][..]),
+            _ => (&[][..], indices.values::<i32>()),
         };
-        let (mut output, pieces) = (task.target.into_slice::<u8>(), same_rows(task.range, inner, 1));
+        let index = |at: usize| if wide.is_empty() { narrow[at].into() } else { wide[at] };
+        let (mut output, pieces) = (task.target.into_bytes(), same_rows(task.range, inner, 1));
         for block in same_rows(pieces.clone(), self.indices, 1) {
             let first = block * self.indices;
             let ours = pieces.start.saturating_sub(first)..self.indices.min(pieces.end - first);
@@ -110,6 +121,28 @@ impl Operation for Gather {
             let results = output.split_off_mut(..ours.len() * bytes).expect("the blocks add up to the range");
             copy_pieces(table, ours.map(|at| (block * length + index(at) as usize) * bytes), bytes, results, bytes);
         }
+        Ok(())
+    }
+}
+
+/// A copy, for an output that is not the whole result of another operation.
+pub struct Duplicate;
+
+impl Operation for Duplicate {
+    fn name(&self) -> String {
+        "copy".into()
+    }
+
+    fn properties(&self) -> Properties {
+        Properties::new(Role::Conversion, 1, 0.2)
+    }
+
+    fn needs(&self, _: usize, results: Range<usize>) -> Option<Range<usize>> {
+        Some(results)
+    }
+
+    fn run(&self, task: Task<'_>) -> Result<(), BackendError> {
+        task.target.into_bytes().copy_from_slice((task.inputs)(0).bytes(task.range));
         Ok(())
     }
 }

@@ -1,12 +1,12 @@
 use std::ops::Range;
 
-use bytemuck::Pod;
 use ulna_core::BackendError;
 
 use super::geometry::Geometry;
-use super::{Operation, Plan, Task};
-use crate::Kernels;
+use super::{Operation, Properties, Role};
 use crate::kernels::pooling::PoolingRow;
+use crate::task::Task;
+use crate::{Kernels, Scalar};
 
 type RowKernel<T> = fn(&'static dyn Kernels, &PoolingRow<'_, T>, &mut [T]);
 
@@ -29,11 +29,15 @@ impl<T> Pooling<T> {
     }
 }
 
-impl<T: Pod> Operation for Pooling<T> {
-    fn plan(&self) -> Plan {
+impl<T: Scalar> Operation for Pooling<T> {
+    fn name(&self) -> String {
+        format!("pooling {}", self.geometry)
+    }
+
+    fn properties(&self) -> Properties {
         let geometry = &self.geometry;
         let cycles = (geometry.y.size * geometry.x.size * size_of::<T>()) as f32 / 16.0;
-        Plan::new(format!("pooling {geometry}"), geometry.output_row(), cycles)
+        Properties::new(Role::Arithmetic, geometry.output_row(), cycles)
     }
 
     fn needs(&self, _: usize, results: Range<usize>) -> Option<Range<usize>> {

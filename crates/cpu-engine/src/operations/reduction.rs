@@ -1,14 +1,13 @@
 //! Reductions of the middle axis of `[outer, length, inner]`.
 
-use bytemuck::Pod;
 use ulna_core::QuantParams;
 
 use super::Operation;
 use super::elementwise::Map;
-use crate::Kernels;
-use crate::kernels::reduction::{Fold, LONGEST_ARG_MAX};
+use crate::kernels::reduction::{LONGEST_ARG_MAX, Reducer};
+use crate::{Kernels, Scalar};
 
-fn reduce<I: Pod, O: Pod>(
+fn reduce<I: Scalar, O: Scalar>(
     name: &'static str,
     [length, inner]: [usize; 2],
     one: impl Fn(&[I], &mut [O]) + Send + Sync,
@@ -21,26 +20,26 @@ fn reduce<I: Pod, O: Pod>(
     })
 }
 
-/// Folds floats, and multiplies the result by `factor`.
-pub fn fold(kernels: &'static dyn Kernels, shape: [usize; 2], fold: Fold, factor: f32) -> impl Operation {
+/// Reduces floats, and multiplies the result by `factor`.
+pub fn reduce_f32(kernels: &'static dyn Kernels, shape: [usize; 2], reducer: Reducer, factor: f32) -> impl Operation {
     Map::rows("reduction f32", 0.15, [shape[0] * shape[1], shape[1]], move |rows: &[f32], totals: &mut [f32]| {
-        kernels.fold_f32(fold, shape, rows, totals);
+        kernels.reduce_f32(reducer, shape, rows, totals);
         totals.iter_mut().for_each(|total| *total *= factor);
     })
 }
 
-/// The sum of the real numbers that bytes on `grid` stand for.
-pub fn sum_quantized(kernels: &'static dyn Kernels, shape: [usize; 2], grid: QuantParams) -> impl Operation {
-    let zero = shape[0] as f32 * grid.zero_point as f32;
+/// The sum of the dequantized values of bytes.
+pub fn sum_quantized(kernels: &'static dyn Kernels, shape: [usize; 2], params: QuantParams) -> impl Operation {
+    let zero = shape[0] as f32 * params.zero_point as f32;
     reduce("reduction i8", shape, move |rows: &[i8], totals: &mut [f32]| {
         kernels.sum_i8(rows, totals);
-        totals.iter_mut().for_each(|total| *total = (*total - zero) * grid.scale);
+        totals.iter_mut().for_each(|total| *total = (*total - zero) * params.scale);
     })
 }
 
-/// The first position of the extreme.
-pub fn position<T: Pod + PartialOrd>([length, inner]: [usize; 2], greatest: bool) -> impl Operation {
-    reduce("position of the extreme", [length, inner], move |rows: &[T], positions: &mut [i32]| {
+/// The first position of the maximum or the minimum.
+pub fn position<T: Scalar + PartialOrd>([length, inner]: [usize; 2], greatest: bool) -> impl Operation {
+    reduce("arg-min-max", [length, inner], move |rows: &[T], positions: &mut [i32]| {
         for (column, position) in positions.iter_mut().enumerate() {
             // No number compares as better than a NaN, so the search starts at the first that is none.
             let is_number = |value: &T| value.partial_cmp(value).is_some();
@@ -59,7 +58,7 @@ pub fn suits_arg_max(kernels: &dyn Kernels, length: usize) -> bool {
 }
 
 /// The first position of the greatest value in each row.
-pub fn arg_max<T: Pod>(
+pub fn arg_max<T: Scalar>(
     kernels: &'static dyn Kernels,
     kernel: fn(&'static dyn Kernels, usize, &[T], &mut [i32]),
     length: usize,

@@ -4,9 +4,10 @@ use ulna_core::layers::{Resize, ResizeMethod};
 use ulna_core::semantics::Blend;
 use ulna_core::{BackendError, Shape, TensorInfo};
 
-use super::{Operation, Plan, Scratch, Task};
+use super::{Operation, Properties, Role};
 use crate::Kernels;
 use crate::kernels::movement::copy_pieces;
+use crate::task::{Scratch, Task};
 
 /// Bilinear resizing of floats, or nearest-neighbour resizing of anything.
 pub struct Resizing {
@@ -63,21 +64,24 @@ impl Resizing {
         let pixel = self.input[3] * self.element_size;
         let source = (task.inputs)(0);
         let first = task.range.start / self.output_row();
-        for (row, output) in (first..).zip(task.target.into_slice::<u8>().chunks_exact_mut(self.output_row() * size)) {
+        for (row, output) in (first..).zip(task.target.into_bytes().chunks_exact_mut(self.output_row() * size)) {
             let under = self.elements(self.row(row).first, self.row(row).first);
-            let input = source.get::<u8>(under.start * size..under.end * size);
+            let input = source.bytes(under);
             copy_pieces(input, self.columns.iter().map(|column| column.first * pixel), pixel, output, pixel);
         }
     }
 }
 
 impl Operation for Resizing {
-    fn plan(&self) -> Plan {
-        let name = format!("resize {} to {}x{}", self.input, self.rows.len(), self.columns.len());
-        Plan {
+    fn name(&self) -> String {
+        format!("resize {} to {}x{}", self.input, self.rows.len(), self.columns.len())
+    }
+
+    fn properties(&self) -> Properties {
+        Properties {
             least_band: 4 * self.output_row(),
             scratch_bytes: Scratch::bytes_for([if self.bilinear { 4 * self.output_row() } else { 0 }; 2]),
-            ..Plan::new(name, self.output_row(), 0.4)
+            ..Properties::new(Role::Arithmetic, self.output_row(), 0.4)
         }
     }
 

@@ -5,11 +5,12 @@ use std::ops::Range;
 use ulna_core::BackendError;
 use ulna_core::semantics::Rearrangement;
 
-use super::{Grain, Operation, Plan, Task};
+use super::{Grain, Operation, Properties, Role};
 use crate::Kernels;
 use crate::kernels::movement::{SHORT_PIECE_BYTES, TILE_BYTES, Transposition, copy_pieces};
+use crate::task::Task;
 
-/// A number of steps, and the elements of the input from each to the next.
+/// A size, and the input's stride in elements.
 type Axis = (usize, isize);
 
 /// A dense copy of elements that lie at strides.
@@ -55,7 +56,7 @@ impl Strided {
     }
 
     /// The results from one row of a plane to the next.
-    fn pitch(&self) -> usize {
+    fn row_stride(&self) -> usize {
         self.piece * self.axes[..self.down].iter().map(|axis| axis.0).product::<usize>()
     }
 
@@ -66,8 +67,8 @@ impl Strided {
         fits && length.min(rows) * self.element_size >= TILE_BYTES
     }
 
-    /// Copies rows of a plane that begins at the element `from`. They lie `pitch` bytes apart in the output.
-    fn copy_plane(&self, input: &[u8], from: usize, rows: usize, output: &mut [u8], pitch: usize) {
+    /// Copies rows of a plane that begins at the element `from`. They lie `row_stride` bytes apart in the output.
+    fn copy_plane(&self, input: &[u8], from: usize, rows: usize, output: &mut [u8], row_stride: usize) {
         // Short rows are copied column by column, as many at a time as stay in the cache.
         const BLOCK_ROWS: usize = 256;
         let ((length, along), (_, down)) = (self.axes[0], self.axes[self.down]);
@@ -78,60 +79,65 @@ impl Strided {
                 rows: length,
                 columns: rows,
                 input: &input[from * element_size..],
-                input_pitch: along as usize * element_size,
+                input_stride: along as usize * element_size,
                 output,
-                output_pitch: pitch,
+                output_stride: row_stride,
             });
         }
-        let copy_line = |row: usize, column: usize, (count, stride): Axis, output: &mut [u8], step: usize| {
+        let copy_line = |row: usize, column: usize, (count, stride): Axis, output: &mut [u8], to_stride: usize| {
             let first = from.wrapping_add_signed(row as isize * down + column as isize * along) * element_size;
             let offsets = (0..count).map(|at| first.wrapping_add_signed(at as isize * stride * element_size as isize));
-            copy_pieces(input, offsets, bytes, &mut output[row * pitch + column * bytes..], step);
+            copy_pieces(input, offsets, bytes, &mut output[row * row_stride + column * bytes..], to_stride);
         };
         if length >= rows.min(16) {
             return (0..rows).for_each(|row| copy_line(row, 0, (length, along), output, bytes));
         }
         for row in (0..rows).step_by(BLOCK_ROWS) {
-            (0..length).for_each(|column| copy_line(row, column, (BLOCK_ROWS.min(rows - row), down), output, pitch));
+            (0..length)
+                .for_each(|column| copy_line(row, column, (BLOCK_ROWS.min(rows - row), down), output, row_stride));
         }
     }
 }
 
-/// The element that lies so many steps from `start`, on a walk along axes that are given innermost first.
-fn walk(start: usize, axes: &[Axis], steps: usize) -> usize {
-    let along = |(at, steps): (usize, usize), &(size, stride): &Axis| {
-        (at.wrapping_add_signed((steps % size) as isize * stride), steps / size)
+/// The element that lies so many places from `start`, on a walk along axes that are given innermost first.
+fn walk(start: usize, axes: &[Axis], index: usize) -> usize {
+    let along = |(at, index): (usize, usize), &(size, stride): &Axis| {
+        (at.wrapping_add_signed((index % size) as isize * stride), index / size)
     };
-    axes.iter().fold((start, steps), along).0
+    axes.iter().fold((start, index), along).0
 }
 
 impl Operation for Strided {
-    fn plan(&self) -> Plan {
+    fn name(&self) -> String {
+        if self.is_tiled(self.axes[self.down].0) { "transposition" } else { "strided copy" }.into()
+    }
+
+    fn properties(&self) -> Properties {
         let height = self.axes[self.down].0;
-        let (name, rows, cycles) = if self.is_tiled(height) {
-            ("transposition", 4 * TILE_BYTES / self.element_size, 0.2 * self.element_size as f32)
+        let (rows, cycles) = if self.is_tiled(height) {
+            (4 * TILE_BYTES / self.element_size, 0.2 * self.element_size as f32)
         } else {
-            ("strided copy", 1, 0.08 * self.element_size as f32 + 1.5 / self.piece as f32)
+            (1, 0.08 * self.element_size as f32 + 1.5 / self.piece as f32)
         };
-        let grain = Grain { size: rows.min(height) * self.pitch(), period: height * self.pitch() };
-        Plan { grain, ..Plan::new(name, 1, cycles) }
+        let grain = Grain { size: rows.min(height) * self.row_stride(), period: height * self.row_stride() };
+        Properties { grain, ..Properties::new(Role::Movement, 1, cycles) }
     }
 
     fn run(&self, task: Task<'_>) -> Result<(), BackendError> {
-        let input = task.input::<u8>(0, 0..self.input_len * self.element_size);
-        let output = task.target.into_slice::<u8>();
-        let (height, pitch) = (self.axes[self.down].0, self.pitch());
+        let input = (task.inputs)(0).bytes(0..self.input_len);
+        let output = task.target.into_bytes();
+        let (height, row_stride) = (self.axes[self.down].0, self.row_stride());
         let row_length = self.piece * self.axes[0].0;
-        let Range { start, end } = super::same_rows(task.range, pitch, 1);
+        let Range { start, end } = super::same_rows(task.range, row_stride, 1);
         let mut row = start;
         while row < end {
             let rows = (height - row % height).min(end - row);
             let corner = walk(self.start, &self.axes[self.down..], row);
             // The axes between a plane's two lay several planes side by side.
-            for plane in 0..pitch / row_length {
-                let output = &mut output[((row - start) * pitch + plane * row_length) * self.element_size..];
+            for plane in 0..row_stride / row_length {
+                let output = &mut output[((row - start) * row_stride + plane * row_length) * self.element_size..];
                 let from = walk(corner, &self.axes[1..self.down], plane);
-                self.copy_plane(input, from, rows, output, pitch * self.element_size);
+                self.copy_plane(input, from, rows, output, row_stride * self.element_size);
             }
             row += rows;
         }

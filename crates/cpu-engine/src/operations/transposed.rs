@@ -1,4 +1,4 @@
-//! The second half of a transposed convolution. The first is a matrix product, which gives each input pixel's window.
+//! The second half of a transposed convolution. The first is a GEMM, which gives each input pixel's window.
 
 use std::ops::Range;
 
@@ -6,13 +6,15 @@ use ulna_core::BackendError;
 use ulna_core::layers::Clamp;
 
 use super::geometry::{Axis, Geometry};
-use super::{Operation, Plan, Task};
+use super::{Operation, Properties, Role};
+use crate::memory::Vector;
+use crate::task::Task;
 
 /// Adds up the windows where they overlap.
-pub struct OverlapWindows {
+pub struct Col2Im {
     /// That of the convolution which is transposed: its `input` is the result here, and its `output` has the windows.
     pub geometry: Geometry,
-    pub biases: Vec<f32>,
+    pub biases: Vector<f32>,
     pub clamp: Clamp,
 }
 
@@ -22,7 +24,7 @@ fn covering(axis: &Axis, at: usize) -> Range<usize> {
     first.min(axis.output)..((at + axis.padding) / axis.stride + 1).min(axis.output)
 }
 
-impl OverlapWindows {
+impl Col2Im {
     /// The elements of some rows of windows.
     fn windows(&self, image: usize, rows: Range<usize>) -> Range<usize> {
         let Geometry { y, x, channels, .. } = self.geometry;
@@ -31,9 +33,13 @@ impl OverlapWindows {
     }
 }
 
-impl Operation for OverlapWindows {
-    fn plan(&self) -> Plan {
-        Plan::new("overlap of windows", self.geometry.input_row(), 1.0)
+impl Operation for Col2Im {
+    fn name(&self) -> String {
+        "col2im".into()
+    }
+
+    fn properties(&self) -> Properties {
+        Properties::new(Role::Arithmetic, self.geometry.input_row(), 1.0)
     }
 
     fn needs(&self, _: usize, results: Range<usize>) -> Option<Range<usize>> {
@@ -48,7 +54,7 @@ impl Operation for OverlapWindows {
         let (input, window_row) = ((task.inputs)(0), x.size * channels);
         for (row, output) in (task.range.start / length..).zip(task.target.into_slice::<f32>().chunks_exact_mut(length))
         {
-            output.iter_mut().zip(self.biases.iter().cycle()).for_each(|(result, &bias)| *result = bias);
+            output.iter_mut().zip(self.biases[..channels].iter().cycle()).for_each(|(result, &bias)| *result = bias);
             for source in covering(&y, row % y.input) {
                 let tap = row % y.input + y.padding - source * y.stride;
                 let windows = input.get::<f32>(self.windows(row / y.input, source..source + 1));

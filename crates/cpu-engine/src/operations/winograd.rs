@@ -1,19 +1,27 @@
 //! Float 3×3 convolutions by Winograd's method: transform tiles, multiply point by point, transform back.
 
 use std::ops::Range;
+use std::sync::Arc;
 
-use bytemuck::cast_slice;
+use ulna_core::BackendError;
 use ulna_core::layers::Clamp;
-use ulna_core::{BackendError, Error};
 
 use super::geometry::Geometry;
-use super::panels::{Epilogue, Offsets, Panels, Rows};
-use super::weights::Weights;
-use super::{Grain, Operation, Plan, Scratch, Target, Task, even_pieces};
+use super::{Grain, Operation, Properties, Role, even_pieces};
 use crate::Kernels;
-use crate::kernels::tile::{Activation, Finish};
-use crate::kernels::winograd::{InputTile, OutputTile, filter_transform};
-use crate::memory::{Allocator, Block};
+use crate::element::{ElementType, Elements};
+use crate::gemm::{Activation, Epilogue, Lhs, Offsets, gemm};
+use crate::kernels::winograd::{InputTile, OutputTile};
+use crate::memory::Vector;
+use crate::task::{Scratch, Target, Task};
+use crate::weights::PackedMatrices;
+
+/// What the transformed inputs and results of one block of tiles should take, to stay in the second-level cache.
+const BLOCK_BYTES: usize = 160 << 10;
+/// Larger weights come from beyond that cache for each block, so blocks are made long to share them.
+const CACHED_WEIGHT_BYTES: usize = 256 << 10;
+/// The tiles of a block are the rows of its GEMMs. This is a multiple of the usual MR.
+const TILES: usize = 12;
 
 /// Inputs: the image and, if there is one, the residual.
 pub struct Winograd {
@@ -21,19 +29,18 @@ pub struct Winograd {
     geometry: Geometry,
     /// The side of a tile of results.
     size: usize,
-    panels: Panels,
     /// One matrix for each point.
-    packed: Block,
+    weights: Arc<PackedMatrices>,
+    biases: Vector<f32>,
     clamp: Clamp,
     residual: bool,
     zeros: Vec<f32>,
     block_tiles: usize,
     starts: Offsets,
-    segments: Offsets,
 }
 
-/// Cycles for one image with tiles of a size, where size 1 is the plain product.
-fn cycles(lanes: usize, geometry: &Geometry, size: usize) -> f32 {
+/// Cycles for one image with tiles of a size, where size 1 is the plain GEMM.
+pub fn cycles(lanes: usize, geometry: &Geometry, size: usize) -> f32 {
     /// What memory beyond the caches gives one core in a cycle.
     const BYTES_PER_CYCLE: f32 = 6.0;
     let tiles = (geometry.y.output.div_ceil(size) * geometry.x.output.div_ceil(size)) as f32;
@@ -46,71 +53,20 @@ fn cycles(lanes: usize, geometry: &Geometry, size: usize) -> f32 {
 }
 
 impl Winograd {
-    /// The best size of tile, if the method applies and is clearly worth its larger weights. The plain product that it
-    /// must beat is `rival` times as fast as one in `f32`.
-    pub fn best_size(lanes: usize, geometry: &Geometry, rival: f32) -> Option<usize> {
-        let plain = [geometry.y, geometry.x].iter().all(|axis| (axis.size, axis.stride, axis.dilation) == (3, 1, 1));
-        let cost = |size: usize| cycles(lanes, geometry, size) * [1.0 / rival, 1.15, 1.25][size / 2];
-        let best = [1, 2, 4].into_iter().min_by(|&a, &b| cost(a).total_cmp(&cost(b)))?;
-        (plain && geometry.channels.min(geometry.output_channels) >= lanes && best > 1).then_some(best)
-    }
-
+    /// The weights were transformed for tiles of `size`.
     pub fn new(
         kernels: &'static dyn Kernels,
-        allocator: &mut Allocator,
         (geometry, size): (Geometry, usize),
-        (weights, biases): (Weights<'_>, &[f32]),
+        (weights, biases): (Arc<PackedMatrices>, Vector<f32>),
         clamp: Clamp,
         residual: bool,
-    ) -> Result<Self, Error> {
-        let channels = geometry.channels;
-        let side = size + 2;
-        let transform = filter_transform(size);
-        let panels = Panels::float(kernels, geometry.output_channels, 1, channels);
-        let mut packed = allocator.take(side * side * panels.bytes())?;
-        let mut taps = vec![0.0; 9 * channels];
-        for (panel, span) in panels.spans().enumerate() {
-            // Transformed along the height: for each row of points, each filter column and each output channel.
-            let matrix = span.len() * channels;
-            let mut half = vec![0.0; side * 3 * matrix];
-            let mut point = vec![0.0; matrix];
-            for (within, column) in span.clone().enumerate() {
-                weights.reals(column, &mut taps);
-                for (at, half) in half.chunks_exact_mut(matrix).enumerate() {
-                    combine(
-                        transform[at / 3],
-                        &taps[at % 3 * channels..],
-                        3 * channels,
-                        &mut half[within * channels..][..channels],
-                    );
-                }
-            }
-            let headers: Vec<_> = biases[span].iter().map(|&bias| [bias, 0.0]).collect();
-            for (at, packed) in packed.chunks_exact_mut(panels.bytes()).enumerate() {
-                combine(transform[at % side], &half[at / side * 3 * matrix..], matrix, &mut point);
-                // The point (1, 1) counts once in every result of a tile, so it can carry the bias.
-                panels.pack_panel(packed, panel, if at == side + 1 { &headers } else { &[] }, cast_slice(&point));
-            }
-        }
-        // A block's points should stay in the cache, but weights that do not must be shared by many tiles.
-        let fitting = (160 << 10) / (4 * side * side * (channels + geometry.output_channels));
-        let block_tiles = if packed.len() > 256 << 10 { 60 } else { (fitting / 12 * 12).clamp(12, 36) };
+    ) -> Self {
+        let fitting = BLOCK_BYTES / (4 * (size + 2) * (size + 2) * (geometry.channels + geometry.output_channels));
+        let block_tiles = TILES * if weights.bytes() > CACHED_WEIGHT_BYTES { 5 } else { (fitting / TILES).clamp(1, 3) };
         let block_tiles = block_tiles.min(geometry.y.output.div_ceil(size) * geometry.x.output.div_ceil(size));
-        let starts = Offsets::evenly(block_tiles, 4 * channels);
-        let segments = Offsets::new([0]);
-        Ok(Self {
-            kernels,
-            geometry,
-            size,
-            panels,
-            packed,
-            clamp,
-            residual,
-            zeros: vec![0.0; channels],
-            block_tiles,
-            starts,
-            segments,
-        })
+        let starts = Offsets::evenly(ElementType::F32, block_tiles, geometry.channels);
+        let zeros = vec![0.0; geometry.channels];
+        Self { kernels, geometry, size, weights, biases, clamp, residual, zeros, block_tiles, starts }
     }
 
     /// The floats from one point's matrix to the next: an odd number of cache lines, so that they share no cache set.
@@ -123,26 +79,23 @@ impl Winograd {
     }
 }
 
-/// The weighted sum of three rows that are `stride` apart.
-fn combine(factors: [f32; 3], input: &[f32], stride: usize, output: &mut [f32]) {
-    for (result, ((a, b), c)) in output.iter_mut().zip(input.iter().zip(&input[stride..]).zip(&input[2 * stride..])) {
-        *result = factors[0] * a + factors[1] * b + factors[2] * c;
-    }
-}
-
 impl Operation for Winograd {
-    fn plan(&self) -> Plan {
+    fn name(&self) -> String {
+        format!("Winograd F({},3) f32 {}", self.size, self.geometry)
+    }
+
+    fn properties(&self) -> Properties {
         let Self { geometry, size, .. } = self;
         let image = geometry.result_at(1, 0);
-        let name = format!("Winograd F({size},3) f32 {geometry}");
+        let least_tiles = if self.weights.bytes() > CACHED_WEIGHT_BYTES { 2 * TILES } else { TILES };
         let planes =
             [geometry.channels, geometry.output_channels].map(|channels| 4 * self.points() * self.plane(channels));
-        Plan {
+        Properties {
             grain: Grain { size: size * geometry.output_row(), period: image },
-            least_band: 12 * size * size * geometry.output_channels * if self.packed.len() > 256 << 10 { 2 } else { 1 },
+            least_band: least_tiles * size * size * geometry.output_channels,
             scratch_bytes: Scratch::bytes_for(planes),
-            weight_bytes: self.packed.len(),
-            ..Plan::new(name, 1, cycles(self.kernels.lanes(), geometry, *size) / image as f32)
+            weight_bytes: self.weights.bytes(),
+            ..Properties::new(Role::FloatMultiplyAdds, 1, cycles(self.kernels.lanes(), geometry, *size) / image as f32)
         }
     }
 
@@ -156,7 +109,7 @@ impl Operation for Winograd {
         let input_plane = self.plane(channels);
         let output_plane = self.plane(columns);
         let inputs = task.scratch.take::<f32>(self.points() * input_plane);
-        let products = task.scratch.take::<f32>(self.points() * output_plane);
+        let outputs = task.scratch.take::<f32>(self.points() * output_plane);
         let source = (task.inputs)(0);
         let residual = self.residual.then(|| task.input::<f32>(1, task.range.clone()));
         let output = task.target.into_slice::<f32>();
@@ -189,22 +142,23 @@ impl Operation for Winograd {
                     });
                 }
                 for point in 0..self.points() {
-                    let bytes = cast_slice(&inputs[point * input_plane..]);
-                    let rows = Rows { bytes, starts: &self.starts, count: block.len(), segments: &self.segments };
-                    let epilogue = Epilogue { finish: Finish::Float(Activation::None), extra: None, pitch: columns };
-                    let target = Target::of(&mut products[point * output_plane..]);
-                    self.panels.multiply(&self.packed[point * self.panels.bytes()..], rows, epilogue, target);
+                    let lhs = Lhs::rows(Elements::of(&inputs[point * input_plane..]), &self.starts, block.len());
+                    // The point (1, 1) counts once in every result of a tile, so it can carry the bias.
+                    let biases = (point == size + 3).then_some(&*self.biases);
+                    let epilogue = Epilogue::Float { biases, residual: None, activation: Activation::None };
+                    let target = Target::of(&mut outputs[point * output_plane..]);
+                    gemm(lhs, self.weights.get(point), epilogue, target, columns);
                 }
                 for (index, (y, x)) in corners() {
                     let at = geometry.result_at(image, y) + x * columns - task.range.start;
                     kernels.winograd_output(&mut OutputTile {
                         size,
                         channels: columns,
-                        points: &products[index * columns..],
+                        points: &outputs[index * columns..],
                         plane: output_plane,
                         output: &mut output[at..],
                         residual: residual.map(|residual| &residual[at..]),
-                        pitch: geometry.output_row(),
+                        stride: geometry.output_row(),
                         extent: [size.min(rows.end - y), size.min(geometry.x.output - x)],
                         clamp,
                     });

@@ -5,11 +5,11 @@ use std::arch::asm;
 use std::convert::identity;
 
 use ulna_core::layers::Clamp;
-use ulna_cpu_engine::{Narrowing, Simd, TapFormat, Taps, stepped};
+use ulna_cpu_engine::{Requantization, Simd, TapFormat, TapWeights, Taps, opaque_add};
 
-use super::lanes::{for_lanes, for_steps};
-use super::widening::integer_sums;
-use super::{Sums, Tier, Vectors};
+use super::lanes::{for_k, for_lanes};
+use super::widening::integer_accumulators;
+use super::{Accumulators, Tier, Vectors};
 
 #[inline]
 #[target_feature(enable = "dotprod")]
@@ -29,12 +29,12 @@ pub fn dot(mut sum: int32x4_t, a: int8x16_t, b: int8x16_t) -> int32x4_t {
 
 #[inline]
 #[target_feature(enable = "dotprod")]
-fn add_lane<const LANE: usize>(sums: &mut [int32x4_t], vector: usize, columns: int8x16_t, values: int8x16_t) {
+fn add_lane<const LANE: usize>(acc: &mut [int32x4_t], vector: usize, columns: int8x16_t, values: int8x16_t) {
     // SAFETY: this only computes in registers.
     unsafe {
         asm!(
             "sdot {0:v}.4s, {1:v}.16b, {2:v}.4b[{3}]",
-            inout(vreg) sums[vector],
+            inout(vreg) acc[vector],
             in(vreg) columns,
             in(vreg) values,
             const LANE,
@@ -57,10 +57,11 @@ pub trait HasDot: Tier {}
 
 impl<const IN_ORDER: bool> HasDot for DotProduct<IN_ORDER> {}
 
-impl<const IN_ORDER: bool> Tier for DotProduct<IN_ORDER> {
+// SAFETY: it reads `k` values of each row, and their weights.
+unsafe impl<const IN_ORDER: bool> Tier for DotProduct<IN_ORDER> {
     type InOrder = DotProduct<true>;
     const NAME: &'static str = "NEON with dotprod";
-    const DEPTH_STEP: usize = 4;
+    const K_BLOCK: usize = 4;
     type Input = i8;
     type Taps = DotTaps;
 
@@ -72,23 +73,23 @@ impl<const IN_ORDER: bool> Tier for DotProduct<IN_ORDER> {
 
     #[inline(always)]
     unsafe fn multiply<const ROWS: usize, const VECTORS: usize>(
-        sums: &mut Sums<ROWS, VECTORS>,
+        acc: &mut Accumulators<ROWS, VECTORS>,
         rows: [*const i8; ROWS],
         mut weights: *const i8,
-        depth: usize,
+        k: usize,
     ) -> *const i8 {
-        // SAFETY: the caller vouches for `sdot`, for `depth` values of each row, and for their weights.
+        // SAFETY: the caller vouches for `sdot`, for `k` values of each row, and for their weights.
         unsafe {
             let mut done = 0;
-            for_steps!(values = vld1q_s8, 16 of rows from done to depth => {
+            for_k!(values = vld1q_s8, 16 of rows from done to k => {
                 let load = |index: usize| vld1q_s8(weights.add(16 * index));
-                for_lanes!([0 1 2 3], VECTORS, IN_ORDER, load, identity, add_lane, sums, values);
-                weights = stepped(weights, 64 * VECTORS);
+                for_lanes!([0 1 2 3], VECTORS, IN_ORDER, load, identity, add_lane, acc, values);
+                weights = opaque_add(weights, 64 * VECTORS);
             });
-            for_steps!(values = load_first, 4 of rows from done to depth => {
+            for_k!(values = load_first, 4 of rows from done to k => {
                 let load = |index: usize| vld1q_s8(weights.add(16 * index));
-                for_lanes!([0], VECTORS, IN_ORDER, load, identity, add_lane, sums, values);
-                weights = stepped(weights, 16 * VECTORS);
+                for_lanes!([0], VECTORS, IN_ORDER, load, identity, add_lane, acc, values);
+                weights = opaque_add(weights, 16 * VECTORS);
             });
         }
         weights
@@ -98,12 +99,13 @@ impl<const IN_ORDER: bool> Tier for DotProduct<IN_ORDER> {
 /// Depthwise taps four filter rows at a time: each lane gets one channel's pixels from those rows.
 pub struct DotTaps;
 
-impl<T: HasDot> Taps<Vectors<T>> for DotTaps {
-    const FORMAT: TapFormat = TapFormat { channels: 8, rows: 4, weight_size: 1 };
+// SAFETY: it touches eight channels of four rows, and `HasDot` proves `sdot`.
+unsafe impl<T: HasDot> Taps<Vectors<T>> for DotTaps {
+    const FORMAT: TapFormat = TapFormat { channels: 8, rows: 4, weights: TapWeights::I8 };
     type Pixel = [int8x16_t; 2];
     type Weights = [int8x16_t; 2];
 
-    integer_sums!(T);
+    integer_accumulators!(T);
 
     #[inline(always)]
     unsafe fn pixel(_: Vectors<T>, rows: [*const i8; 4]) -> [int8x16_t; 2] {
@@ -123,7 +125,7 @@ impl<T: HasDot> Taps<Vectors<T>> for DotTaps {
     }
 
     #[inline(always)]
-    fn add(_: Vectors<T>, sum: Self::Sum, pixel: [int8x16_t; 2], weights: [int8x16_t; 2]) -> Self::Sum {
+    fn add(_: Vectors<T>, sum: Self::Accumulator, pixel: [int8x16_t; 2], weights: [int8x16_t; 2]) -> Self::Accumulator {
         // SAFETY: the first argument proves `sdot`.
         unsafe { [dot(sum[0], pixel[0], weights[0]), dot(sum[1], pixel[1], weights[1])] }
     }

@@ -1,36 +1,36 @@
-//! The float matrix product, in three schedules.
+//! The float GEMM, in three schedules.
 
 use std::arch::aarch64::*;
 use std::arch::asm;
 use std::convert::identity;
 
-use ulna_cpu_engine::{FloatProduct, Prefetch, Tile, stepped, unrolled};
+use ulna_cpu_engine::{FloatGemm, Microkernel, Prefetch, opaque_add, unrolled};
 
 use super::Plain;
-use super::lanes::{for_lanes, for_steps};
+use super::lanes::{for_k, for_lanes};
 
 /// For cores that reorder: the fewest instructions.
-pub const OUT_OF_ORDER: &[Tile] = &[
-    Tile::float::<Plain, Product<false>, 6, 4>(),
-    Tile::float::<Plain, Product<false>, 8, 2>(),
-    Tile::float::<Plain, Product<false>, 8, 1>(),
+pub const OUT_OF_ORDER: &[Microkernel] = &[
+    Microkernel::float::<Plain, F32Gemm<false>, 6, 4>(),
+    Microkernel::float::<Plain, F32Gemm<false>, 8, 2>(),
+    Microkernel::float::<Plain, F32Gemm<false>, 8, 1>(),
 ];
 /// For a Cortex-A55 and its successors, which load while they multiply.
-pub const IN_ORDER: &[Tile] = &[
-    Tile::float::<Plain, Product<true>, 6, 4>(),
-    Tile::float::<Plain, Product<true>, 8, 2>(),
-    Tile::float::<Plain, Product<true>, 8, 1>(),
+pub const IN_ORDER: &[Microkernel] = &[
+    Microkernel::float::<Plain, F32Gemm<true>, 6, 4>(),
+    Microkernel::float::<Plain, F32Gemm<true>, 8, 2>(),
+    Microkernel::float::<Plain, F32Gemm<true>, 8, 1>(),
 ];
-/// For a Cortex-A53, which cannot: only the narrow tiles, which have the registers to load a whole step at once.
-pub const IN_TURNS: &[Tile] = IN_ORDER.split_at(1).1;
+/// For a Cortex-A53, which cannot: only the narrow tiles, which have the registers to load four rows of weights at once.
+pub const IN_TURNS: &[Microkernel] = IN_ORDER.split_at(1).1;
 
 #[inline(always)]
-fn add_lane<const LANE: usize>(sums: &mut [float32x4_t], vector: usize, columns: float32x4_t, values: float32x4_t) {
+fn add_lane<const LANE: usize>(acc: &mut [float32x4_t], vector: usize, columns: float32x4_t, values: float32x4_t) {
     // SAFETY: this only computes in registers.
     unsafe {
         asm!(
             "fmla {0:v}.4s, {1:v}.4s, {2:v}.s[{3}]",
-            inout(vreg) sums[vector],
+            inout(vreg) acc[vector],
             in(vreg) columns,
             in(vreg) values,
             const LANE,
@@ -45,42 +45,43 @@ unsafe fn load_first(from: *const f32) -> float32x4_t {
     unsafe { vsetq_lane_f32::<0>(*from, vdupq_n_f32(0.0)) }
 }
 
-pub struct Product<const IN_ORDER: bool>;
+pub struct F32Gemm<const IN_ORDER: bool>;
 
-impl<const IN_ORDER: bool> FloatProduct<Plain> for Product<IN_ORDER> {
+// SAFETY: it reads `k` values of each row, and `k` rows of weights.
+unsafe impl<const IN_ORDER: bool> FloatGemm<Plain> for F32Gemm<IN_ORDER> {
     type Operand = f32;
 
     #[inline(always)]
     unsafe fn multiply<const ROWS: usize, const VECTORS: usize>(
         _: Plain,
-        sums: &mut [[float32x4_t; VECTORS]; ROWS],
+        acc: &mut [[float32x4_t; VECTORS]; ROWS],
         rows: [*const f32; ROWS],
         mut weights: *const f32,
-        depth: usize,
+        k: usize,
         _: &mut Prefetch,
     ) -> *const f32 {
-        // SAFETY: the caller vouches for `depth` values of each row, and for their weights.
+        // SAFETY: the caller vouches for `k` values of each row, and for their weights.
         unsafe {
             let mut done = 0;
-            for_steps!(values = vld1q_f32, 4 of rows from done to depth => {
+            for_k!(values = vld1q_f32, 4 of rows from done to k => {
                 let (at_once, from) = (IN_ORDER && VECTORS <= 2, weights);
                 let mut all = [values[0]; 8];
                 unrolled!(index < if IN_ORDER && VECTORS <= 2 { 4 * VECTORS } else { 0 } => {
                     all[index % 8] = vld1q_f32(from.add(4 * index));
                 });
                 if at_once {
-                    weights = stepped(from, 16 * VECTORS);
+                    weights = opaque_add(from, 16 * VECTORS);
                 }
                 let load = |index: usize| if at_once { all[index % 8] } else { vld1q_f32(from.add(4 * index)) };
-                for_lanes!([0 1 2 3], VECTORS, IN_ORDER, load, identity, add_lane, sums, values);
+                for_lanes!([0 1 2 3], VECTORS, IN_ORDER, load, identity, add_lane, acc, values);
                 if !at_once {
-                    weights = stepped(from, 16 * VECTORS);
+                    weights = opaque_add(from, 16 * VECTORS);
                 }
             });
-            for_steps!(values = load_first, 1 of rows from done to depth => {
+            for_k!(values = load_first, 1 of rows from done to k => {
                 let load = |index: usize| vld1q_f32(weights.add(4 * index));
-                for_lanes!([0], VECTORS, IN_ORDER, load, identity, add_lane, sums, values);
-                weights = stepped(weights, 4 * VECTORS);
+                for_lanes!([0], VECTORS, IN_ORDER, load, identity, add_lane, acc, values);
+                weights = opaque_add(weights, 4 * VECTORS);
             });
         }
         weights

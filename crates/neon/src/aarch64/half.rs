@@ -1,34 +1,35 @@
-//! Float products in 16 bits, for those who ask for them: twice as many in each instruction.
+//! The GEMM in `f16`, for those who ask for it: twice as many multiply-adds in each instruction.
 //!
-//! Inputs and weights are rounded to `f16`. Sums run in `f16` only for a stretch of the depth, and those of the
-//! stretches are added in `f32`, so the error does not grow with the depth.
+//! Inputs and weights are rounded to `f16`. Accumulators run in `f16` only for a stretch of K, and those of the
+//! stretches are added in `f32`, so the error does not grow with K.
 
 use std::arch::aarch64::*;
 use std::arch::asm;
 use std::convert::identity;
 
 use ulna_core::f16;
-use ulna_cpu_engine::{FloatProduct, Prefetch, Tile, stepped};
+use ulna_cpu_engine::{FloatGemm, Microkernel, Prefetch, opaque_add};
 
 use super::Plain;
-use super::lanes::{for_lanes, for_steps};
+use super::lanes::{for_k, for_lanes};
 
 const STRETCH: usize = 64;
 
 /// To be used only where the processor has `fp16`.
-pub const TILES: &[Tile] = &[Tile::float::<Plain, HalfProduct, 4, 4>(), Tile::float::<Plain, HalfProduct, 4, 2>()];
+pub const MICROKERNELS: &[Microkernel] =
+    &[Microkernel::float::<Plain, HalfGemm, 4, 4>(), Microkernel::float::<Plain, HalfGemm, 4, 2>()];
 
 /// Eight `f16`, which have no stable type of their own yet.
 type Halves = uint16x8_t;
 
 #[inline]
 #[target_feature(enable = "fp16")]
-fn add_lane<const LANE: usize>(sums: &mut [Halves], pair: usize, columns: Halves, values: Halves) {
+fn add_lane<const LANE: usize>(acc: &mut [Halves], pair: usize, columns: Halves, values: Halves) {
     // SAFETY: this only computes in registers.
     unsafe {
         asm!(
             "fmla {0:v}.8h, {1:v}.8h, {2:v}.h[{3}]",
-            inout(vreg) sums[pair],
+            inout(vreg) acc[pair],
             in(vreg) columns,
             in(vreg_low16) values,
             const LANE,
@@ -54,7 +55,7 @@ fn widen(halves: Halves) -> [float32x4_t; 2] {
     [low, high]
 }
 
-pub fn narrow(input: &[f32], output: &mut [f16]) {
+pub fn to_f16(input: &[f32], output: &mut [f16]) {
     let (blocks, rest) = input[..output.len()].as_chunks::<16>();
     let (results, last) = output.as_chunks_mut::<16>();
     for (block, result) in blocks.iter().zip(results) {
@@ -76,13 +77,14 @@ pub fn narrow(input: &[f32], output: &mut [f16]) {
             }
         }
     }
-    last.iter_mut().zip(rest).for_each(|(result, &real)| *result = f16::from_f32(real));
+    last.iter_mut().zip(rest).for_each(|(result, &value)| *result = f16::from_f32(value));
 }
 
-pub struct HalfProduct;
+pub struct HalfGemm;
 
-impl FloatProduct<Plain> for HalfProduct {
-    type Operand = u16;
+// SAFETY: it reads `k` values of each row, and `k` rows of weights.
+unsafe impl FloatGemm<Plain> for HalfGemm {
+    type Operand = f16;
 
     #[inline(never)]
     #[target_feature(enable = "fp16")]
@@ -93,35 +95,36 @@ impl FloatProduct<Plain> for HalfProduct {
     #[inline(always)]
     unsafe fn multiply<const ROWS: usize, const VECTORS: usize>(
         _: Plain,
-        sums: &mut [[float32x4_t; VECTORS]; ROWS],
-        rows: [*const u16; ROWS],
-        mut weights: *const u16,
-        depth: usize,
+        acc: &mut [[float32x4_t; VECTORS]; ROWS],
+        rows: [*const f16; ROWS],
+        weights: *const f16,
+        k: usize,
         _: &mut Prefetch,
-    ) -> *const u16 {
-        // SAFETY: the caller vouches for `fp16`, for `depth` values of each row, and for their weights.
+    ) -> *const f16 {
+        let (rows, mut weights) = (rows.map(<*const f16>::cast::<u16>), weights.cast::<u16>());
+        // SAFETY: the caller vouches for `fp16`, for `k` values of each row, and for their weights.
         unsafe {
             let (mut done, mut end) = (0, 0);
-            while end < depth {
-                end = depth.min(end + STRETCH);
+            while end < k {
+                end = k.min(end + STRETCH);
                 let mut partial = [[vdupq_n_u16(0); VECTORS]; ROWS];
-                for_steps!(values = vld1q_u16, 8 of rows from done to end => {
+                for_k!(values = vld1q_u16, 8 of rows from done to end => {
                     let load = |index: usize| vld1q_u16(weights.add(8 * index));
                     for_lanes!([0 1 2 3 4 5 6 7], VECTORS / 2, false, load, identity, add_lane, partial, values);
-                    weights = stepped(weights, 32 * VECTORS);
+                    weights = opaque_add(weights, 32 * VECTORS);
                 });
-                for_steps!(values = vld1q_dup_u16, 1 of rows from done to end => {
+                for_k!(values = vld1q_dup_u16, 1 of rows from done to end => {
                     let load = |index: usize| vld1q_u16(weights.add(8 * index));
                     for_lanes!([0], VECTORS / 2, false, load, identity, add_lane, partial, values);
-                    weights = stepped(weights, 4 * VECTORS);
+                    weights = opaque_add(weights, 4 * VECTORS);
                 });
                 for row in 0..ROWS {
                     for vector in 0..VECTORS {
-                        sums[row][vector] = vaddq_f32(sums[row][vector], widen(partial[row][vector / 2])[vector % 2]);
+                        acc[row][vector] = vaddq_f32(acc[row][vector], widen(partial[row][vector / 2])[vector % 2]);
                     }
                 }
             }
         }
-        weights
+        weights.cast()
     }
 }

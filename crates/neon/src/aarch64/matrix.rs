@@ -1,27 +1,27 @@
-//! 8-bit products with `smmla`, which multiplies two rows by two columns, eight deep. It has no stable intrinsic.
+//! The 8-bit GEMM with `smmla`, which multiplies two rows by two columns, eight deep. It has no stable intrinsic.
 
 use std::arch::aarch64::*;
 use std::arch::asm;
 
-use ulna_cpu_engine::stepped;
+use ulna_cpu_engine::opaque_add;
 
 use super::dot::{DotTaps, HasDot, dot};
-use super::{Sums, Tier};
+use super::{Accumulators, Tier};
 
 #[inline]
 #[target_feature(enable = "i8mm")]
-fn multiply_pairs(mut sums: int32x4_t, rows: int8x16_t, columns: int8x16_t) -> int32x4_t {
+fn multiply_pairs(mut acc: int32x4_t, rows: int8x16_t, columns: int8x16_t) -> int32x4_t {
     // SAFETY: this only computes in registers.
     unsafe {
         asm!(
             "smmla {0:v}.4s, {1:v}.16b, {2:v}.16b",
-            inout(vreg) sums,
+            inout(vreg) acc,
             in(vreg) rows,
             in(vreg) columns,
             options(nostack, preserves_flags),
         );
     }
-    sums
+    acc
 }
 
 /// Eight bytes from each of two rows, which move on.
@@ -43,14 +43,15 @@ unsafe fn load_pair([first, second]: &mut [*const i8; 2]) -> int8x16_t {
 }
 
 #[derive(Clone, Copy)]
-pub struct MatrixProduct;
+pub struct I8mm;
 
-impl HasDot for MatrixProduct {}
+impl HasDot for I8mm {}
 
-impl Tier for MatrixProduct {
+// SAFETY: it reads `k` values of each row, and their weights.
+unsafe impl Tier for I8mm {
     type InOrder = Self;
     const NAME: &'static str = "NEON with dotprod and i8mm";
-    const DEPTH_STEP: usize = 8;
+    const K_BLOCK: usize = 8;
     type Input = i8;
     type Taps = DotTaps;
 
@@ -62,13 +63,13 @@ impl Tier for MatrixProduct {
 
     #[inline(always)]
     unsafe fn multiply<const ROWS: usize, const VECTORS: usize>(
-        sums: &mut Sums<ROWS, VECTORS>,
+        acc: &mut Accumulators<ROWS, VECTORS>,
         mut rows: [*const i8; ROWS],
         mut weights: *const i8,
-        depth: usize,
+        k: usize,
     ) -> *const i8 {
         const { assert!(ROWS == 1 || ROWS.is_multiple_of(2)) };
-        macro_rules! step {
+        macro_rules! block {
             ($first:expr) => {
                 let mut pairs = [vdupq_n_s8(0); ROWS];
                 for pair in 0..ROWS / 2 {
@@ -78,25 +79,25 @@ impl Tier for MatrixProduct {
                     let from = weights.add(32 * ($first + vector));
                     let columns = [vld1q_s8(from), vld1q_s8(from.add(16))];
                     for row in 0..ROWS {
-                        sums[row][vector] = multiply_pairs(sums[row][vector], pairs[row / 2], columns[row % 2]);
+                        acc[row][vector] = multiply_pairs(acc[row][vector], pairs[row / 2], columns[row % 2]);
                     }
                 }
             };
         }
-        // SAFETY: the caller vouches for the instructions, for `depth` values of each row, and for their weights.
+        // SAFETY: the caller vouches for the instructions, for `k` values of each row, and for their weights.
         unsafe {
             if ROWS == 1 {
-                multiply_one_row(&mut sums[0], rows[0], weights, depth);
-                return weights.add(depth * 4 * VECTORS);
+                multiply_one_row(&mut acc[0], rows[0], weights, k);
+                return weights.add(k * 4 * VECTORS);
             }
-            let end = weights.add(depth / 16 * 64 * VECTORS);
+            let end = weights.add(k / 16 * 64 * VECTORS);
             while weights < end {
-                step!(0);
-                step!(VECTORS);
-                weights = stepped(weights, 64 * VECTORS);
+                block!(0);
+                block!(VECTORS);
+                weights = opaque_add(weights, 64 * VECTORS);
             }
-            if !depth.is_multiple_of(16) {
-                step!(0);
+            if !k.is_multiple_of(16) {
+                block!(0);
                 weights = weights.add(32 * VECTORS);
             }
         }
@@ -105,42 +106,42 @@ impl Tier for MatrixProduct {
 
     /// Of each two rows, the first gets both low halves and the second both high halves.
     #[inline(always)]
-    fn swizzle<const ROWS: usize, const VECTORS: usize>(sums: &mut Sums<ROWS, VECTORS>) {
+    fn swizzle<const ROWS: usize, const VECTORS: usize>(acc: &mut Accumulators<ROWS, VECTORS>) {
         for pair in 0..ROWS / 2 {
             for vector in 0..VECTORS {
                 // SAFETY: every AArch64 processor has NEON.
                 unsafe {
-                    let a = vreinterpretq_s64_s32(sums[2 * pair][vector]);
-                    let b = vreinterpretq_s64_s32(sums[2 * pair + 1][vector]);
-                    sums[2 * pair][vector] = vreinterpretq_s32_s64(vzip1q_s64(a, b));
-                    sums[2 * pair + 1][vector] = vreinterpretq_s32_s64(vzip2q_s64(a, b));
+                    let a = vreinterpretq_s64_s32(acc[2 * pair][vector]);
+                    let b = vreinterpretq_s64_s32(acc[2 * pair + 1][vector]);
+                    acc[2 * pair][vector] = vreinterpretq_s32_s64(vzip1q_s64(a, b));
+                    acc[2 * pair + 1][vector] = vreinterpretq_s32_s64(vzip2q_s64(a, b));
                 }
             }
         }
     }
 }
 
-/// A lone row has no partner, so it takes `sdot`, which leaves two partial sums for each column.
+/// A lone row has no partner, so it takes `sdot`, which leaves two partial accumulators for each column.
 #[inline(always)]
 unsafe fn multiply_one_row<const VECTORS: usize>(
-    sums: &mut [int32x4_t; VECTORS],
+    acc: &mut [int32x4_t; VECTORS],
     row: *const i8,
     weights: *const i8,
-    depth: usize,
+    k: usize,
 ) {
     // SAFETY: as for `multiply`.
     unsafe {
         let mut partial = [[vdupq_n_s32(0); 2]; VECTORS];
-        for step in 0..depth / 8 {
-            let values = vld1_s8(row.add(8 * step));
+        for block in 0..k / 8 {
+            let values = vld1_s8(row.add(8 * block));
             for vector in 0..2 * VECTORS {
                 let sum = &mut partial[vector / 2][vector % 2];
-                let columns = vld1q_s8(weights.add(16 * (2 * VECTORS * step + vector)));
+                let columns = vld1q_s8(weights.add(16 * (2 * VECTORS * block + vector)));
                 *sum = dot(*sum, vcombine_s8(values, values), columns);
             }
         }
         for vector in 0..VECTORS {
-            sums[vector] = vaddq_s32(sums[vector], vpaddq_s32(partial[vector][0], partial[vector][1]));
+            acc[vector] = vaddq_s32(acc[vector], vpaddq_s32(partial[vector][0], partial[vector][1]));
         }
     }
 }

@@ -13,10 +13,10 @@ use std::arch::is_aarch64_feature_detected;
 use std::marker::PhantomData;
 use std::sync::LazyLock;
 
-use ulna_cpu_engine::{IntegerProduct, Isa, Kernels, Prefetch, Taps, Tile};
+use ulna_cpu_engine::{IntegerGemm, Isa, Kernels, Microkernel, Prefetch, Scalar, Taps};
 
 use self::dot::DotProduct;
-use self::matrix::MatrixProduct;
+use self::matrix::I8mm;
 use self::widening::Widening;
 
 /// Proof that the processor has a tier's instructions.
@@ -40,7 +40,7 @@ pub fn kernels(in_order: bool) -> &'static dyn Kernels {
         }
     }
     match (is_aarch64_feature_detected!("dotprod"), is_aarch64_feature_detected!("i8mm")) {
-        (true, true) => of::<MatrixProduct>(in_order),
+        (true, true) => of::<I8mm>(in_order),
         (true, false) => of::<DotProduct<false>>(in_order),
         (false, _) => of::<Widening>(in_order),
     }
@@ -55,44 +55,48 @@ pub static ALL_CORES_IN_ORDER: LazyLock<bool> = LazyLock::new(|| {
     parts.peek().is_some() && parts.all(|line| PARTS.iter().any(|part| line.ends_with(part)))
 });
 
-pub type Sums<const ROWS: usize, const VECTORS: usize> = [[int32x4_t; VECTORS]; ROWS];
+pub type Accumulators<const ROWS: usize, const VECTORS: usize> = [[int32x4_t; VECTORS]; ROWS];
 
-/// What [`Isa`] and [`IntegerProduct`] leave to each tier. The functions need the tier's instructions.
-pub trait Tier: Copy + Send + Sync + 'static {
+/// What [`Isa`] and [`IntegerGemm`] leave to each tier. The functions need the tier's instructions.
+///
+/// # Safety
+/// As for [`IntegerGemm`].
+pub unsafe trait Tier: Copy + Send + Sync + 'static {
     const NAME: &'static str;
-    const DEPTH_STEP: usize;
+    const K_BLOCK: usize;
     /// Its twin that is scheduled for cores which issue in order.
     type InOrder: Tier;
-    type Input: Copy;
+    type Input: Scalar;
     type Taps: Taps<Vectors<Self>, Element = i8>;
 
     unsafe fn vectorize<R>(code: impl FnOnce() -> R) -> R;
 
     unsafe fn multiply<const ROWS: usize, const VECTORS: usize>(
-        sums: &mut Sums<ROWS, VECTORS>,
+        acc: &mut Accumulators<ROWS, VECTORS>,
         rows: [*const Self::Input; ROWS],
         weights: *const i8,
-        depth: usize,
+        k: usize,
     ) -> *const i8;
 
     #[inline(always)]
-    fn swizzle<const ROWS: usize, const VECTORS: usize>(_sums: &mut Sums<ROWS, VECTORS>) {}
+    fn swizzle<const ROWS: usize, const VECTORS: usize>(_sums: &mut Accumulators<ROWS, VECTORS>) {}
 }
 
 impl<T: Tier> Vectors<T> {
-    const INTEGER_TILES: &[Tile] = &[
+    const I8_MICROKERNELS: &[Microkernel] = &[
         // A widened value must be in one of the first sixteen registers, which leaves no room for six rows.
         if size_of::<T::Input>() == 2 {
-            Tile::integer::<Self, Self, 4, 4>()
+            Microkernel::integer::<Self, Self, 4, 4>()
         } else {
-            Tile::integer::<Self, Self, 6, 4>()
+            Microkernel::integer::<Self, Self, 6, 4>()
         },
-        Tile::integer::<Self, Self, 8, 2>(),
-        Tile::integer::<Self, Self, 8, 1>(),
+        Microkernel::integer::<Self, Self, 8, 2>(),
+        Microkernel::integer::<Self, Self, 8, 1>(),
     ];
 }
 
-impl<T: Tier> Isa for Vectors<T> {
+// SAFETY: `kernels` detects the tier, `f16_microkernels` detects `fp16`, and twins for in-order cores pack alike.
+unsafe impl<T: Tier> Isa for Vectors<T> {
     type Base = Plain;
     type IntegerTaps = T::Taps;
     type OffsetTaps = widening::WideningTaps;
@@ -105,50 +109,51 @@ impl<T: Tier> Isa for Vectors<T> {
         T::NAME
     }
 
-    fn float_tiles(self) -> &'static [Tile] {
-        match (self.in_order, T::DEPTH_STEP) {
+    fn f32_microkernels(self) -> &'static [Microkernel] {
+        match (self.in_order, T::K_BLOCK) {
             (false, _) => float::OUT_OF_ORDER,
             (true, 1) => float::IN_TURNS,
             (true, _) => float::IN_ORDER,
         }
     }
 
-    fn half_tiles(self) -> &'static [Tile] {
-        if is_aarch64_feature_detected!("fp16") { half::TILES } else { &[] }
+    fn f16_microkernels(self) -> &'static [Microkernel] {
+        if is_aarch64_feature_detected!("fp16") { half::MICROKERNELS } else { &[] }
     }
 
-    fn narrow(self, input: &[f32], output: &mut [ulna_core::f16]) {
-        half::narrow(input, output);
+    fn to_f16(self, input: &[f32], output: &mut [ulna_core::f16]) {
+        half::to_f16(input, output);
     }
 
-    fn integer_tiles(self) -> &'static [Tile] {
-        if self.in_order { Vectors::<T::InOrder>::INTEGER_TILES } else { Self::INTEGER_TILES }
+    fn i8_microkernels(self) -> &'static [Microkernel] {
+        if self.in_order { Vectors::<T::InOrder>::I8_MICROKERNELS } else { Self::I8_MICROKERNELS }
     }
 
     fn integer_gain(self) -> f32 {
-        T::DEPTH_STEP as f32
+        T::K_BLOCK as f32
     }
 }
 
-impl<T: Tier> IntegerProduct<Self> for Vectors<T> {
-    const DEPTH_STEP: usize = T::DEPTH_STEP;
+// SAFETY: `Tier` makes the same promise.
+unsafe impl<T: Tier> IntegerGemm<Self> for Vectors<T> {
+    const K_BLOCK: usize = T::K_BLOCK;
     type Input = T::Input;
 
     #[inline(always)]
     unsafe fn multiply<const ROWS: usize, const VECTORS: usize>(
         _: Self,
-        sums: &mut Sums<ROWS, VECTORS>,
+        acc: &mut Accumulators<ROWS, VECTORS>,
         rows: [*const T::Input; ROWS],
         weights: *const i8,
-        depth: usize,
+        k: usize,
         _: &mut Prefetch,
     ) -> *const i8 {
         // SAFETY: the caller vouches for the instructions and the pointers.
-        unsafe { T::multiply(sums, rows, weights, depth) }
+        unsafe { T::multiply(acc, rows, weights, k) }
     }
 
     #[inline(always)]
-    fn swizzle<const ROWS: usize, const VECTORS: usize>(sums: &mut Sums<ROWS, VECTORS>) {
-        T::swizzle(sums);
+    fn swizzle<const ROWS: usize, const VECTORS: usize>(acc: &mut Accumulators<ROWS, VECTORS>) {
+        T::swizzle(acc);
     }
 }

@@ -4,11 +4,12 @@ use std::arch::aarch64::*;
 use std::marker::PhantomData;
 use std::mem::transmute;
 
-use ulna_cpu_engine::{Narrowing, Simd};
+use ulna_cpu_engine::{Requantization, Simd};
 
 use super::{Tier, Vectors};
 
-impl<T: Tier> Simd for Vectors<T> {
+// SAFETY: only `kernels` and `assume` make a value, and each load and store is of whole, unaligned vectors.
+unsafe impl<T: Tier> Simd for Vectors<T> {
     const LANES: usize = 4;
     type F32 = float32x4_t;
     type I32 = int32x4_t;
@@ -23,8 +24,8 @@ impl<T: Tier> Simd for Vectors<T> {
         unsafe { T::vectorize(code) }
     }
 
-    /// Sums are rescaled by one rounding multiplication in fixed point. The factor is off by at most 2⁻³², and so a
-    /// result by less than half a step.
+    /// Accumulators are rescaled by one rounding multiplication in fixed point. The factor is off by at most 2⁻³², and so a
+    /// result by less than half an LSB.
     fn encode_scale(scale: f64) -> i32 {
         (scale * f64::from(1u32 << 31)).round() as i32
     }
@@ -51,7 +52,7 @@ impl<T: Tier> Simd for Vectors<T> {
         fn sub_i32(a: int32x4_t, b: int32x4_t) -> int32x4_t { vsubq_s32(a, b) }
         fn to_f32(a: int32x4_t) -> float32x4_t { vcvtq_f32_s32(a) }
         fn round(a: float32x4_t) -> int32x4_t { vcvtnq_s32_f32(a) }
-        fn rescale(sums: int32x4_t, scales: int32x4_t) -> int32x4_t { vqrdmulhq_s32(sums, scales) }
+        fn rescale(acc: int32x4_t, scales: int32x4_t) -> int32x4_t { vqrdmulhq_s32(acc, scales) }
     }
 
     ulna_cpu_engine::intrinsics! {
@@ -68,14 +69,19 @@ impl<T: Tier> Simd for Vectors<T> {
     }
 
     #[inline(always)]
-    unsafe fn store_i8x4<const RUN: usize>(self, to: [*mut i8; 4], values: [int32x4_t; 4], narrowing: Narrowing) {
+    unsafe fn store_i8x4<const RUN: usize>(
+        self,
+        to: [*mut i8; 4],
+        values: [int32x4_t; 4],
+        requantization: Requantization,
+    ) {
         // SAFETY: the caller vouches for the pointers.
         unsafe {
-            let zero_point = vdupq_n_s16(narrowing.zero_point.into());
+            let zero_point = vdupq_n_s16(requantization.zero_point.into());
             let low = vqaddq_s16(vqmovn_high_s32(vqmovn_s32(values[0]), values[1]), zero_point);
             let high = vqaddq_s16(vqmovn_high_s32(vqmovn_s32(values[2]), values[3]), zero_point);
-            let bytes = vmaxq_s8(vqmovn_high_s16(vqmovn_s16(low), high), vdupq_n_s8(narrowing.min));
-            let bytes = vminq_s8(bytes, vdupq_n_s8(narrowing.max));
+            let bytes = vmaxq_s8(vqmovn_high_s16(vqmovn_s16(low), high), vdupq_n_s8(requantization.min));
+            let bytes = vminq_s8(bytes, vdupq_n_s8(requantization.max));
             match RUN {
                 4 => vst1q_s8(to[0], bytes),
                 2 => {

@@ -4,11 +4,11 @@ use std::arch::aarch64::*;
 use std::arch::asm;
 
 use ulna_core::layers::Clamp;
-use ulna_cpu_engine::{Narrowing, Simd, TapFormat, Taps, stepped};
+use ulna_cpu_engine::{Requantization, Simd, TapFormat, TapWeights, Taps, opaque_add};
 
-use super::lanes::{for_lanes, for_steps};
+use super::lanes::{for_k, for_lanes};
 use super::vectors::load_four;
-use super::{Plain, Sums, Tier, Vectors};
+use super::{Accumulators, Plain, Tier, Vectors};
 
 #[inline(always)]
 fn widen(columns: int8x8_t) -> int16x8_t {
@@ -20,21 +20,21 @@ fn widen(columns: int8x8_t) -> int16x8_t {
 
 /// Adds eight columns to a pair of vectors, or four to a lone one.
 #[inline(always)]
-fn add_lane<const LANE: usize>(sums: &mut [int32x4_t], pair: usize, columns: int16x8_t, values: int16x8_t) {
+fn add_lane<const LANE: usize>(acc: &mut [int32x4_t], pair: usize, columns: int16x8_t, values: int16x8_t) {
     // SAFETY: this only computes in registers.
     unsafe {
         asm!(
             "smlal {0:v}.4s, {1:v}.4h, {2:v}.h[{3}]",
-            inout(vreg) sums[2 * pair],
+            inout(vreg) acc[2 * pair],
             in(vreg) columns,
             in(vreg_low16) values,
             const LANE,
             options(nostack, preserves_flags),
         );
-        if sums.len() > 1 {
+        if acc.len() > 1 {
             asm!(
                 "smlal2 {0:v}.4s, {1:v}.8h, {2:v}.h[{3}]",
-                inout(vreg) sums[2 * pair + 1],
+                inout(vreg) acc[2 * pair + 1],
                 in(vreg) columns,
                 in(vreg_low16) values,
                 const LANE,
@@ -48,10 +48,11 @@ fn add_lane<const LANE: usize>(sums: &mut [int32x4_t], pair: usize, columns: int
 #[derive(Clone, Copy)]
 pub struct Widening;
 
-impl Tier for Widening {
+// SAFETY: it reads `k` values of each row, and their weights.
+unsafe impl Tier for Widening {
     type InOrder = Self;
     const NAME: &'static str = "NEON";
-    const DEPTH_STEP: usize = 1;
+    const K_BLOCK: usize = 1;
     type Input = i16;
     type Taps = WideningTaps;
 
@@ -62,39 +63,39 @@ impl Tier for Widening {
 
     #[inline(always)]
     unsafe fn multiply<const ROWS: usize, const VECTORS: usize>(
-        sums: &mut Sums<ROWS, VECTORS>,
+        acc: &mut Accumulators<ROWS, VECTORS>,
         rows: [*const i16; ROWS],
         mut weights: *const i8,
-        depth: usize,
+        k: usize,
     ) -> *const i8 {
-        // SAFETY: the caller vouches for `depth` values of each row, and for their weights.
+        // SAFETY: the caller vouches for `k` values of each row, and for their weights.
         unsafe {
             let load = |weights: *const i8, index: usize| {
                 if VECTORS == 1 { load_four(weights.add(4 * index)) } else { vld1_s8(weights.add(8 * index)) }
             };
             let mut done = 0;
-            for_steps!(values = vld1q_s16, 8 of rows from done to depth => {
+            for_k!(values = vld1q_s16, 8 of rows from done to k => {
                 let columns = |index| load(weights, index);
-                for_lanes!([0 1 2 3 4 5 6 7], VECTORS.div_ceil(2), true, columns, widen, add_lane, sums, values);
-                weights = stepped(weights, 32 * VECTORS);
+                for_lanes!([0 1 2 3 4 5 6 7], VECTORS.div_ceil(2), true, columns, widen, add_lane, acc, values);
+                weights = opaque_add(weights, 32 * VECTORS);
             });
-            for_steps!(values = vld1q_dup_s16, 1 of rows from done to depth => {
-                for_lanes!([0], VECTORS.div_ceil(2), true, |index| load(weights, index), widen, add_lane, sums, values);
-                weights = stepped(weights, 4 * VECTORS);
+            for_k!(values = vld1q_dup_s16, 1 of rows from done to k => {
+                for_lanes!([0], VECTORS.div_ceil(2), true, |index| load(weights, index), widen, add_lane, acc, values);
+                weights = opaque_add(weights, 4 * VECTORS);
             });
         }
         weights
     }
 }
 
-/// The items of [`Taps`] for eight channels whose sums are integers.
-macro_rules! integer_sums {
+/// The items of [`Taps`] for eight channels whose accumulators are integers.
+macro_rules! integer_accumulators {
     ($tier:ty) => {
         type Element = i8;
-        type Sum = [int32x4_t; 2];
+        type Accumulator = [int32x4_t; 2];
 
         #[inline(always)]
-        unsafe fn start(_: Vectors<$tier>, header: *const u8) -> Self::Sum {
+        unsafe fn start(_: Vectors<$tier>, header: *const u8) -> Self::Accumulator {
             // SAFETY: the caller vouches for the pointer.
             unsafe { [vld1q_s32(header.cast()), vld1q_s32(header.add(16).cast())] }
         }
@@ -103,34 +104,35 @@ macro_rules! integer_sums {
         unsafe fn store(
             s: Vectors<$tier>,
             to: [*mut i8; 4],
-            sums: [Self::Sum; 4],
+            acc: [Self::Accumulator; 4],
             header: *const u8,
             _: Clamp,
-            narrowing: Narrowing,
+            requantization: Requantization,
         ) {
             // SAFETY: the caller vouches for the pointers.
             unsafe {
                 let [low, high] = <Self as Taps<Vectors<$tier>>>::start(s, header.add(32));
                 for pair in 0..2 {
-                    let [a, b] = sums[2 * pair];
-                    let [c, d] = sums[2 * pair + 1];
+                    let [a, b] = acc[2 * pair];
+                    let [c, d] = acc[2 * pair + 1];
                     let values = [s.rescale(a, low), s.rescale(b, high), s.rescale(c, low), s.rescale(d, high)];
-                    s.store_i8x4::<2>([to[2 * pair], to[2 * pair + 1], to[0], to[0]], values, narrowing);
+                    s.store_i8x4::<2>([to[2 * pair], to[2 * pair + 1], to[0], to[0]], values, requantization);
                 }
             }
         }
     };
 }
-pub(super) use integer_sums;
+pub(super) use integer_accumulators;
 
 pub struct WideningTaps;
 
-impl Taps<Plain> for WideningTaps {
-    const FORMAT: TapFormat = TapFormat { channels: 8, rows: 1, weight_size: 2 };
+// SAFETY: it touches eight channels of one row, in plain NEON.
+unsafe impl Taps<Plain> for WideningTaps {
+    const FORMAT: TapFormat = TapFormat { channels: 8, rows: 1, weights: TapWeights::I16 };
     type Pixel = int16x8_t;
     type Weights = int16x8_t;
 
-    integer_sums!(Widening);
+    integer_accumulators!(Widening);
 
     #[inline(always)]
     unsafe fn pixel(_: Plain, rows: [*const i8; 4]) -> int16x8_t {
@@ -145,7 +147,7 @@ impl Taps<Plain> for WideningTaps {
     }
 
     #[inline(always)]
-    fn add(_: Plain, [low, high]: Self::Sum, pixel: int16x8_t, weights: int16x8_t) -> Self::Sum {
+    fn add(_: Plain, [low, high]: Self::Accumulator, pixel: int16x8_t, weights: int16x8_t) -> Self::Accumulator {
         // SAFETY: every AArch64 processor has NEON.
         unsafe { [vmlal_s16(low, vget_low_s16(pixel), vget_low_s16(weights)), vmlal_high_s16(high, pixel, weights)] }
     }

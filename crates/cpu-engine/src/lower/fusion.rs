@@ -5,23 +5,20 @@ use std::collections::HashMap;
 use ulna_core::layers::{ActivationFunction, BinaryOperation, Clamp, ElementwiseBinary};
 use ulna_core::{DataType, Graph, Layer, NodeView, ValueId};
 
-use super::dynamic::quantizes_its_input;
-use super::kernels_for;
-use crate::Kernels;
-use crate::kernels::tile::Activation;
+use super::algorithm::{Algorithm, Choices};
+use super::method::Method;
+use crate::gemm::Activation;
 
 /// What is computed along with a layer.
 pub struct Fusion {
-    /// The kinds of the layers that it takes over.
+    /// The kinds of the layer, and of those that it takes over.
     pub layers: Vec<&'static str>,
     /// The result of the last of them, or of the layer itself.
     pub result: ValueId,
-    /// For a matrix product: what is added to it.
+    /// For a GEMM: what is added to it.
     pub residual: Option<ValueId>,
-    /// For a matrix product: what happens then, its own clamp included.
-    pub activation: Activation,
-    /// For [`Activation::Leaky`]: one factor for all channels, or one for each.
-    pub slopes: Vec<f32>,
+    /// For a GEMM: what happens then, its own clamp included.
+    pub activation: Activation<Vec<f32>>,
     /// For a sigmoid: whether it is multiplied by its own input.
     pub silu: bool,
 }
@@ -31,31 +28,40 @@ impl Fusion {
     pub fn alone(node: NodeView<'_>) -> Self {
         let clamp = node.layer().clamp().unwrap_or(Clamp::NONE);
         Self {
-            layers: Vec::new(),
+            layers: vec![node.layer().kind()],
             result: node.outputs[0],
             residual: None,
-            activation: clamping(clamp),
-            slopes: Vec::new(),
+            activation: Activation::clamping(clamp),
             silu: false,
-        }
-    }
-
-    pub fn slope(&self, channel: usize) -> f32 {
-        self.slopes.get(channel).or(self.slopes.first()).copied().unwrap_or(0.0)
-    }
-
-    /// The activation, if it is at most a clamp.
-    pub fn clamp(&self) -> Option<Clamp> {
-        match self.activation {
-            Activation::None => Some(Clamp::NONE),
-            Activation::Clamp(clamp) => Some(clamp),
-            _ => None,
         }
     }
 }
 
-fn clamping(clamp: Clamp) -> Activation {
-    if clamp == Clamp::NONE { Activation::None } else { Activation::Clamp(clamp) }
+/// What a layer can take over.
+#[derive(Clone, Copy)]
+enum Host {
+    Sigmoid,
+    /// Winograd's epilogue has no activation but a clamp.
+    Gemm {
+        residual: bool,
+        any_activation: bool,
+    },
+}
+
+impl Host {
+    fn of(node: NodeView<'_>, choices: Choices) -> Option<Self> {
+        if matches!(node.layer(), Layer::Activation(layer) if layer.function == ActivationFunction::Sigmoid) {
+            return Some(Self::Sigmoid);
+        }
+        let method = Method::of(node).ok()?;
+        let Method::Gemm(layer) = &method else { return None };
+        let residual = layer.n() >= choices.kernels(node, &method).lanes();
+        match choices.algorithm(node, layer) {
+            Algorithm::Float(_) => Some(Self::Gemm { residual, any_activation: true }),
+            Algorithm::Winograd { .. } => Some(Self::Gemm { residual, any_activation: false }),
+            Algorithm::Integer | Algorithm::DynamicRange { .. } => None,
+        }
+    }
 }
 
 pub struct Fusions {
@@ -65,7 +71,7 @@ pub struct Fusions {
 }
 
 impl Fusions {
-    pub fn find(graph: &Graph, widest: &'static dyn Kernels) -> Self {
+    pub fn find(graph: &Graph, choices: Choices) -> Self {
         let uses = graph.use_counts();
         let mut readers = vec![None; graph.value_count()];
         for node in graph.nodes() {
@@ -75,12 +81,12 @@ impl Fusions {
                 .for_each(|input| readers[input.index()] = Some(node));
         }
         let mut this = Self { groups: HashMap::new(), grouped: vec![false; graph.nodes().len()] };
-        // Backwards, so that of two products which are added, the later one does it.
+        // Backwards, so that of two GEMMs which are added, the later one does it.
         for first in graph.nodes().rev().filter(|node| node.output(0).data_type() == DataType::F32) {
+            let Some(host) = Host::of(first, choices) else { continue };
             let (mut fusion, mut last) = (Fusion::alone(first), first);
             while let Some(next) = readers[fusion.result.index()].filter(|next| !this.grouped[next.index()]) {
-                if next.output(0).elements() != first.output(0).elements()
-                    || !take_over(first, &mut fusion, next, kernels_for(first, widest))
+                if next.output(0).elements() != first.output(0).elements() || !take_over(first, host, &mut fusion, next)
                 {
                     break;
                 }
@@ -105,49 +111,37 @@ impl Fusions {
 }
 
 /// Extends a fusion by the only reader of its result, if it can.
-fn take_over(first: NodeView<'_>, fusion: &mut Fusion, next: NodeView<'_>, kernels: &dyn Kernels) -> bool {
-    let lanes = kernels.lanes();
+fn take_over(first: NodeView<'_>, host: Host, fusion: &mut Fusion, next: NodeView<'_>) -> bool {
     let other = next.inputs.iter().position(|&input| input != fusion.result);
-    match first.layer() {
-        Layer::Activation(layer) if layer.function == ActivationFunction::Sigmoid && !fusion.silu => {
-            let product = *next.layer() == ElementwiseBinary::new(BinaryOperation::Mul).into();
-            fusion.silu = product && other.is_some_and(|other| next.inputs[other] == first.inputs[0]);
-            return fusion.silu;
-        }
-        // A product in integers has no epilogue but its own clamp.
-        Layer::Convolution2d(layer) if quantizes_its_input(kernels, first, layer) => return false,
-        Layer::Convolution2d(_) if first.input(1).shape()[3] == first.input(0).shape()[3] => {}
-        Layer::FullyConnected(_) if first.constant(1).is_some_and(|weights| weights.data_type().is_float()) => {}
-        _ => return false,
-    }
-    let channels = first.output(0).shape().last().copied().unwrap_or(1);
-    // Winograd's epilogue only clamps, and it gains far more than a fused activation would.
-    let only_clamps = matches!(*first.input(1).shape(), [_, 3, 3, depth] if depth >= lanes);
+    let Host::Gemm { residual, any_activation } = host else {
+        let multiplies = *next.layer() == ElementwiseBinary::new(BinaryOperation::Mul).into();
+        let silu = !fusion.silu && multiplies && other.is_some_and(|other| next.inputs[other] == first.inputs[0]);
+        fusion.silu |= silu;
+        return silu;
+    };
     if fusion.activation != Activation::None {
         return false;
     }
-    match (next.layer(), other) {
+    let channels = first.output(0).shape().last().copied().unwrap_or(1);
+    fusion.activation = match (next.layer(), other) {
         (Layer::ElementwiseBinary(ElementwiseBinary { operation: BinaryOperation::Add, clamp, .. }), Some(other))
-            if fusion.residual.is_none()
-                && channels >= lanes
-                && next.input(other).elements() == next.output(0).elements() =>
+            if residual && fusion.residual.is_none() && next.input(other).elements() == next.output(0).elements() =>
         {
-            (fusion.residual, fusion.activation) = (Some(next.inputs[other]), clamping(*clamp));
+            fusion.residual = Some(next.inputs[other]);
+            Activation::clamping(*clamp)
         }
         (Layer::Activation(layer), _) => match (layer.as_clamp(), layer.function) {
-            (Some(clamp), _) => fusion.activation = clamping(clamp),
-            (_, ActivationFunction::HardSwish) if !only_clamps => fusion.activation = Activation::HardSwish,
-            (_, ActivationFunction::LeakyReLu) if !only_clamps => {
-                (fusion.activation, fusion.slopes) = (Activation::Leaky, vec![layer.a])
-            }
+            (Some(clamp), _) => Activation::clamping(clamp),
+            (_, ActivationFunction::HardSwish) if any_activation => Activation::HardSwish,
+            (_, ActivationFunction::LeakyReLu) if any_activation => Activation::Leaky(vec![layer.a; channels]),
             _ => return false,
         },
-        (Layer::Prelu(_), Some(1)) if !only_clamps => {
+        (Layer::Prelu(_), Some(1)) if any_activation => {
             let per_channel = |shape: &[usize]| shape.iter().product::<usize>() == shape.last().copied().unwrap_or(1);
             let Some(slopes) = next.constant(1).filter(|slopes| per_channel(&slopes.shape())) else { return false };
-            (fusion.activation, fusion.slopes) = (Activation::Leaky, slopes.to_f32());
+            Activation::Leaky(slopes.to_f32().into_iter().cycle().take(channels).collect())
         }
         _ => return false,
-    }
+    };
     true
 }

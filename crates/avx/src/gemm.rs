@@ -1,9 +1,9 @@
-//! The inner loops of matrix products, for vectors of either width.
+//! The inner loops of GEMMs, for vectors of either width.
 
-use ulna_cpu_engine::{FloatProduct, IntegerProduct, Prefetch, Simd};
+use ulna_cpu_engine::{FloatGemm, IntegerGemm, Prefetch, Simd};
 
 /// The instructions of those loops.
-pub trait Products: Simd {
+pub trait GemmInstructions: Simd {
     /// Widens a pair of weights for each lane.
     unsafe fn load_pairs(self, from: *const i8) -> Self::I32;
     fn splat_pair(self, pair: i32) -> Self::I32;
@@ -55,57 +55,58 @@ macro_rules! in_order {
 }
 pub(crate) use in_order;
 
-/// Runs the body for each step along the depth, four at a time with one prefetch. `$next` has the step's weights.
-macro_rules! for_steps {
-    ($step:ident in $steps:expr, $next:ident in $weights:ident by $size:expr, $prefetch:ident => $body:block) => {
+/// Runs the body for each block along K, four at a time with one prefetch. `$next` has the block's weights.
+macro_rules! for_k {
+    ($index:ident in $blocks:expr, $next:ident in $weights:ident by $size:expr, $prefetch:ident => $body:block) => {
         use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
-        use ulna_cpu_engine::{opaque, stepped, unrolled};
+        use ulna_cpu_engine::{opaque, opaque_add, unrolled};
 
-        let (steps, mut done) = ($steps, 0);
-        while done < steps & !3 {
+        let (blocks, mut done) = ($blocks, 0);
+        while done < blocks & !3 {
             _mm_prefetch::<_MM_HINT_T1>($prefetch.next.cast());
-            $prefetch.next = $prefetch.next.wrapping_add($prefetch.step);
+            $prefetch.next = $prefetch.next.wrapping_add($prefetch.stride);
             unrolled!(offset < 4 => {
-                let ($step, $next) = (done + offset, $weights.add(offset * $size));
+                let ($index, $next) = (done + offset, $weights.add(offset * $size));
                 $body
             });
-            (done, $weights) = (opaque(done + 4), stepped($weights, 4 * $size));
+            (done, $weights) = (opaque(done + 4), opaque_add($weights, 4 * $size));
         }
-        while done < steps {
-            let ($step, $next) = (done, $weights);
+        while done < blocks {
+            let ($index, $next) = (done, $weights);
             $body;
-            (done, $weights) = (opaque(done + 1), stepped($weights, $size));
+            (done, $weights) = (opaque(done + 1), opaque_add($weights, $size));
         }
     };
 }
-pub(crate) use for_steps;
+pub(crate) use for_k;
 
 /// Each input is broadcast against a row of weights.
 pub struct Broadcast;
 
-impl<S: Products> FloatProduct<S> for Broadcast {
+// SAFETY: it reads `k` values of each row, and `k` rows of weights.
+unsafe impl<S: GemmInstructions> FloatGemm<S> for Broadcast {
     type Operand = f32;
 
     #[inline(always)]
     unsafe fn multiply<const ROWS: usize, const VECTORS: usize>(
         s: S,
-        sums: &mut [[S::F32; VECTORS]; ROWS],
+        acc: &mut [[S::F32; VECTORS]; ROWS],
         rows: [*const f32; ROWS],
         mut weights: *const f32,
-        depth: usize,
+        k: usize,
         prefetch: &mut Prefetch,
     ) -> *const f32 {
         // SAFETY: `s` proves the features, and the caller vouches for the pointers.
         unsafe {
-            for_steps!(step in depth, next in weights by S::LANES * VECTORS, prefetch => {
+            for_k!(index in k, next in weights by S::LANES * VECTORS, prefetch => {
                 let mut columns = [s.splat(0.0); VECTORS];
                 for vector in 0..VECTORS {
                     columns[vector] = s.load(next.add(S::LANES * vector));
                 }
                 for row in 0..ROWS {
-                    let value = s.splat(*rows[row].add(step));
+                    let value = s.splat(*rows[row].add(index));
                     for vector in 0..VECTORS {
-                        sums[row][vector] = s.add_product(sums[row][vector], value, columns[vector]);
+                        acc[row][vector] = s.add_product(acc[row][vector], value, columns[vector]);
                     }
                 }
             });
@@ -118,30 +119,31 @@ impl<S: Products> FloatProduct<S> for Broadcast {
 /// lanes. The weights are widened here, once for all rows of the tile.
 pub struct Pairs;
 
-impl<S: Products> IntegerProduct<S> for Pairs {
-    const DEPTH_STEP: usize = 2;
+// SAFETY: it reads `k` values of each row, and `k / 2` blocks of weights.
+unsafe impl<S: GemmInstructions> IntegerGemm<S> for Pairs {
+    const K_BLOCK: usize = 2;
     type Input = i16;
 
     #[inline(always)]
     unsafe fn multiply<const ROWS: usize, const VECTORS: usize>(
         s: S,
-        sums: &mut [[S::I32; VECTORS]; ROWS],
+        acc: &mut [[S::I32; VECTORS]; ROWS],
         rows: [*const i16; ROWS],
         mut weights: *const i8,
-        depth: usize,
+        k: usize,
         prefetch: &mut Prefetch,
     ) -> *const i8 {
         // SAFETY: `s` proves the features, and the caller vouches for the pointers.
         unsafe {
-            for_steps!(step in depth / 2, next in weights by 2 * S::LANES * VECTORS, prefetch => {
+            for_k!(index in k / 2, next in weights by 2 * S::LANES * VECTORS, prefetch => {
                 let mut columns = [s.splat_pair(0); VECTORS];
                 for vector in 0..VECTORS {
                     columns[vector] = s.load_pairs(next.add(2 * S::LANES * vector));
                 }
                 for row in 0..ROWS {
-                    let pair = s.splat_pair(rows[row].add(2 * step).cast::<i32>().read_unaligned());
+                    let pair = s.splat_pair(rows[row].add(2 * index).cast::<i32>().read_unaligned());
                     for vector in 0..VECTORS {
-                        sums[row][vector] = s.add_products(sums[row][vector], pair, columns[vector]);
+                        acc[row][vector] = s.add_products(acc[row][vector], pair, columns[vector]);
                     }
                 }
             });

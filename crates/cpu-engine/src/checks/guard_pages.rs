@@ -32,7 +32,7 @@ thread_local! {
     static LENT: RefCell<Vec<Box<dyn Any>>> = const { RefCell::new(Vec::new()) };
 }
 
-/// All fenced blocks lie in here, which tells them from the system's.
+/// All guarded blocks lie in here, which tells them from the system's.
 static REGION: OnceLock<MmapRaw> = OnceLock::new();
 
 /// Without a reservation, which a board with less memory than this would refuse.
@@ -48,35 +48,38 @@ struct Slots {
 
 static SLOTS: Mutex<Slots> = Mutex::new(Slots { used: 0, free: [0; MOST_PAGES] });
 
-/// The global allocator of a test that calls [`fenced`]. Outside that call it is the system's.
-pub struct Fence;
+/// The global allocator of a test that calls [`guarded`]. Outside that call it is the system's.
+pub struct GuardedAllocator;
 
 /// Runs code whose every allocation on this thread has a guard page on one side.
-pub fn fenced<R>(side: Side, code: impl FnOnce() -> R) -> R {
+pub fn guarded<R>(side: Side, code: impl FnOnce() -> R) -> R {
     // Not in the allocator, where a failure could not be reported.
     REGION.get_or_init(map_region);
     let outer = SIDE.replace(Some(side));
-    assert!(offset_of(&raw const *std::hint::black_box(Box::new(0u8))).is_some(), "`Fence` is not the allocator");
+    assert!(
+        offset_of(&raw const *std::hint::black_box(Box::new(0u8))).is_some(),
+        "`GuardedAllocator` is not the allocator"
+    );
     let result = code();
     LENT.take();
     SIDE.set(outer);
     result
 }
 
-pub(crate) fn is_fenced() -> bool {
+pub(crate) fn is_guarded() -> bool {
     SIDE.get().is_some()
 }
 
 /// A block of its own in the place of a piece of scratch memory, full of NaNs.
 ///
 /// # Safety
-/// It must not be used after the innermost [`fenced`] has returned.
+/// It must not be used after the innermost [`guarded`] has returned.
 pub(crate) unsafe fn lend<'a, T: Pod>(count: usize) -> &'a mut [T] {
     let mut block = vec![T::zeroed(); count];
     bytemuck::cast_slice_mut::<T, u8>(&mut block).fill(0xff);
     let start = block.as_mut_ptr();
     LENT.with_borrow_mut(|lent| lent.push(Box::new(block)));
-    // SAFETY: the block stays where it is until `fenced` drops it.
+    // SAFETY: the block stays where it is until `guarded` drops it.
     unsafe { std::slice::from_raw_parts_mut(start, count) }
 }
 
@@ -98,7 +101,7 @@ fn guard(offset: usize) -> bool {
 }
 
 // SAFETY: a slot is handed out once until it is given back, and has room for its layout at that alignment.
-unsafe impl GlobalAlloc for Fence {
+unsafe impl GlobalAlloc for GuardedAllocator {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         let pages = layout.size().div_ceil(PAGE);
         // SAFETY: the caller's promises are those that the system's allocator needs.
@@ -130,15 +133,15 @@ unsafe impl GlobalAlloc for Fence {
     }
 }
 
-/// The byte beyond a fenced block cannot be read, and the one within can.
+/// The byte beyond a guarded block cannot be read, and the one within can.
 #[cfg(unix)]
-pub fn the_fence_stands() {
+pub fn guard_pages_fault() {
     use std::os::fd::AsRawFd;
     let (_reader, writer) = std::io::pipe().expect("there is a pipe");
     // SAFETY: the system reads the byte, and gives an error where it cannot.
     let readable = |byte: *const u8| unsafe { libc::write(writer.as_raw_fd(), byte.cast(), 1) } == 1;
     for length in [1, 100, PAGE, PAGE + 3] {
-        let [front, back] = Side::BOTH.map(|side| fenced(side, || vec![7u8; length]));
+        let [front, back] = Side::BOTH.map(|side| guarded(side, || vec![7u8; length]));
         assert!(readable(&front[0]) && !readable(front.as_ptr().wrapping_sub(1)));
         assert!(readable(&back[length - 1]) && !readable(back.as_ptr_range().end));
     }

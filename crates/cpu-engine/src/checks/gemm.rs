@@ -1,0 +1,150 @@
+use std::sync::Arc;
+
+use fastrand::Rng;
+use ulna_core::layers::Clamp;
+use ulna_core::{Element, QuantParams, Tensor, f16};
+
+use super::{assert_near, assert_rounded, bytes, floats};
+use crate::element::{ElementType, Elements};
+use crate::gemm::{Activation, Epilogue, Lhs, Offsets, Precision, RhsShape, gemm};
+use crate::task::Target;
+use crate::weights::{Matrix, Order, PackedMatrices, WeightCache, Weights};
+use crate::{Kernels, Requantization};
+
+/// M, N and K: every count of each up to past two tiles, the others at random.
+fn sizes(kernels: &dyn Kernels, random: &mut Rng) -> Vec<[usize; 3]> {
+    let mut sizes = Vec::new();
+    let most_columns = 8 * kernels.lanes() + 18;
+    for (axis, most) in [50, most_columns, 50].into_iter().enumerate() {
+        for edge in 1..=most {
+            sizes.push([random.usize(1..20), random.usize(1..most_columns), random.usize(1..20)]);
+            sizes.last_mut().expect("one was just added")[axis] = edge;
+        }
+    }
+    sizes
+}
+
+/// Packs `n` columns of two segments each.
+fn pack<T: Element>(kernels: &dyn Kernels, precision: Precision, n: usize, weights: &[T]) -> Arc<PackedMatrices> {
+    let tensor = Tensor::from_values([n, weights.len() / n], weights).expect("the lengths agree");
+    let shape = RhsShape { n, segments: 2, k: weights.len() / n / 2 };
+    let matrix = Matrix { sources: &[Weights::new(&tensor, false)], order: Order::Rows, groups: 1, shape };
+    WeightCache::default().gemm(kernels, matrix, precision).expect("it is small")
+}
+
+/// Multiplies `m` dense rows of two segments each.
+fn multiply(m: usize, input: Elements<'_>, weights: &PackedMatrices, epilogue: Epilogue<'_>, target: Target<'_>) {
+    let RhsShape { n, k, .. } = weights.layout.shape();
+    let (starts, segments) =
+        (Offsets::evenly(input.element_type(), m, 2 * k), Offsets::evenly(input.element_type(), 2, k));
+    gemm(Lhs::rows(input, &starts, m).in_segments(&segments), weights.get(0), epilogue, target, n);
+}
+
+/// The `f32` microkernels, with each epilogue.
+pub fn f32_gemm(kernels: &'static dyn Kernels) {
+    let mut random = Rng::with_seed(1);
+    let clamps = [Clamp::NONE, Clamp::RELU, Clamp::RELU6].map(Activation::clamping);
+    let activations = clamps.into_iter().chain([Activation::Leaky(()), Activation::HardSwish]);
+    for ([m, n, k], activation) in sizes(kernels, &mut random).into_iter().zip(activations.cycle()) {
+        let columns = n.max(kernels.lanes());
+        let [input, weights, biases, slopes, residual] =
+            [m * 2 * k, n * 2 * k, columns, columns, m * n].map(|len| floats(&mut random, len));
+        let residual = (n >= kernels.lanes() && random.bool()).then_some(&residual[..]);
+        let biases = (random.u8(..4) > 0).then_some(&biases[..]);
+        let mut found = vec![f32::NAN; m * n];
+        let epilogue = Epilogue::Float { biases, residual, activation: activation.map(|()| &slopes[..]) };
+        multiply(
+            m,
+            Elements::of(&input),
+            &pack(kernels, Precision::F32, n, &weights),
+            epilogue,
+            Target::of(&mut found),
+        );
+
+        let model = |at: usize| {
+            let (row, column) = (&input[at / n * 2 * k..][..2 * k], at % n);
+            let sum = row.iter().zip(&weights[column * 2 * k..]).map(|(a, b)| a * b).sum::<f32>();
+            let sum = sum + biases.map_or(0.0, |biases| biases[column]) + residual.map_or(0.0, |residual| residual[at]);
+            match activation {
+                Activation::Clamp(clamp) => clamp.apply(sum),
+                Activation::Leaky(()) if sum < 0.0 => sum * slopes[column],
+                Activation::HardSwish => sum * (sum + 3.0).clamp(0.0, 6.0) / 6.0,
+                _ => sum,
+            }
+        };
+        assert_near(&found, &(0..found.len()).map(model).collect::<Vec<_>>(), 1e-4, (m, n, k, activation));
+    }
+}
+
+/// The `f16` microkernels, on small whole numbers, whose sums are exact.
+pub fn f16_gemm(kernels: &'static dyn Kernels) {
+    let mut random = Rng::with_seed(9);
+    let sizes = sizes(kernels, &mut random).into_iter().chain([[5, 24, 203]]);
+    for [m, n, k] in sizes.filter(|&[_, n, _]| kernels.f16_microkernels().iter().any(|kernel| kernel.nr <= n)) {
+        let [input, weights] =
+            [m, n].map(|rows| (0..rows * 2 * k).map(|_| f16::from(random.i8(-4..5))).collect::<Vec<_>>());
+        let mut found = vec![f32::NAN; m * n];
+        let epilogue = Epilogue::Float { biases: Some(&vec![0.5; n]), residual: None, activation: Activation::None };
+        multiply(
+            m,
+            Elements::of(&input),
+            &pack(kernels, Precision::F16, n, &weights),
+            epilogue,
+            Target::of(&mut found),
+        );
+        let dot = |row: &[f16], column: &[f16]| {
+            row.iter().zip(column).map(|(a, b)| a.to_f32() * b.to_f32()).sum::<f32>() + 0.5
+        };
+        let expected: Vec<_> =
+            input.chunks(2 * k).flat_map(|row| weights.chunks(2 * k).map(move |column| dot(row, column))).collect();
+        assert_eq!(found, expected, "{m} by {n} by {k}");
+    }
+}
+
+/// The 8-bit microkernels: accumulators are exact, also at the extreme values, and are then rounded to the nearest LSB.
+pub fn i8_gemm(kernels: &'static dyn Kernels) {
+    let mut random = Rng::with_seed(2);
+    for [m, n, k] in sizes(kernels, &mut random).into_iter().chain([[7, 17, 4099]; 6]) {
+        let (weights, columns) = (bytes(&mut random, n * 2 * k), n.max(kernels.lanes()));
+        let packed = pack(kernels, Precision::I8, n, &weights);
+        let input = bytes(&mut random, m * 2 * k + packed.layout.overread());
+        let wide: Vec<_> = input.iter().copied().map(i16::from).collect();
+        let widened = packed.layout.format().input_type() == ElementType::I16;
+        let staged = if widened { Elements::of(&wide) } else { Elements::of(&input) };
+        let plain_biases: Vec<_> = (0..n).map(|_| random.i32(-9999..9999)).collect();
+        let mut biases = packed.integer_biases(0, |column| plain_biases[column].into());
+        biases.resize(columns, 0);
+        let model = |at: usize| {
+            let pairs = input[at / n * 2 * k..][..2 * k].iter().zip(&weights[at % n * 2 * k..]);
+            pairs.map(|(&a, &b)| i32::from(a) * i32::from(b)).sum::<i32>() + plain_biases[at % n]
+        };
+        let mut accumulators = vec![0; m * n];
+        multiply(m, staged, &packed, Epilogue::Accumulators { biases: &biases }, Target::of(&mut accumulators));
+        assert_eq!(accumulators, (0..m * n).map(model).collect::<Vec<_>>(), "{m} by {n} by {k}");
+
+        let terms: Vec<_> = (0..m).flat_map(|_| vec![random.i32(-9999..9999); kernels.lanes()]).collect();
+        let scales: Vec<_> = (0..columns).map(|_| random.f64() / (40 * k) as f64).collect();
+        let encoded: Vec<_> = scales.iter().map(|&scale| kernels.encoded_scale(scale)).collect();
+        let requantization = Requantization { zero_point: random.i8(..), min: random.i8(..-90), max: random.i8(90..) };
+        let epilogue =
+            Epilogue::Requantize { biases: &biases, zero_point_terms: Some(&terms), scales: &encoded, requantization };
+        let mut found = vec![0; m * n];
+        multiply(m, staged, &packed, epilogue, Target::of(&mut found));
+        let exact = |at: usize| f64::from(accumulators[at] - terms[at / n * kernels.lanes()]) * scales[at % n];
+        assert_rounded(&found, &(0..m * n).map(exact).collect::<Vec<_>>(), requantization, 0.04, (m, n, k));
+
+        let rows: Vec<_> =
+            (0..m).map(|_| QuantParams { scale: random.f32() / 1e6, zero_point: random.i32(-9..9) }).collect();
+        let [sums, scales, float_biases] = [(); 3].map(|()| floats(&mut random, n));
+        let columns = [&sums[..], &scales, &float_biases];
+        let epilogue = Epilogue::Dequantize { kernels, biases: &biases, rows: &rows, columns, clamp: Clamp::RELU };
+        let mut found = vec![f32::NAN; m * n];
+        multiply(m, staged, &packed, epilogue, Target::of(&mut found));
+        let exact = |at: usize| {
+            let (row, column) = (rows[at / n], at % n);
+            let centred = accumulators[at] as f32 - row.zero_point as f32 * sums[column];
+            (centred * row.scale * scales[column] + float_biases[column]).max(0.0)
+        };
+        assert_near(&found, &(0..m * n).map(exact).collect::<Vec<_>>(), 1e-5, (m, n, k));
+    }
+}

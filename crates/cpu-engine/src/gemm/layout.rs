@@ -1,0 +1,198 @@
+//! The right-hand side of a GEMM, packed in panels of NR columns.
+//!
+//! ```text
+//!  panel 0                                      panel 1
+//! ┌─ segment 0 ──────────────────┬─ segment 1 ─┬─────────
+//! │ block 0: column 0 … NR-1 │ … │ …           │ …
+//! └──────────────────────────────┴─────────────┴─────────
+//! ```
+//!
+//! A block holds [`PackedFormat::k_block`] consecutive weights of each column.
+
+use std::ops::Range;
+
+use bytemuck::cast_slice_mut;
+
+use crate::Kernels;
+use crate::kernels::gemm::{Microkernel, PackedFormat};
+use crate::memory::aligned;
+use crate::task::Part;
+
+/// The arithmetic of a GEMM. The instruction set decides its [`PackedFormat`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Precision {
+    F32,
+    F16,
+    I8,
+}
+
+/// The size of a right-hand side. Its rows come in segments, such as the rows of a filter, of `k` each.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct RhsShape {
+    pub n: usize,
+    pub segments: usize,
+    pub k: usize,
+}
+
+impl RhsShape {
+    pub fn plain(n: usize, k: usize) -> Self {
+        Self { n, segments: 1, k }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Panel {
+    pub microkernel: Microkernel,
+    /// Its first column. The last panel ends with the matrix, and so may overlap the one before it.
+    pub column: usize,
+    pub offset: usize,
+}
+
+pub struct Layout {
+    panels: Vec<Panel>,
+    shape: RhsShape,
+    format: PackedFormat,
+    /// `k` in whole blocks.
+    padded_k: usize,
+    /// The columns of the narrowest microkernel.
+    least_nr: usize,
+    bytes: usize,
+}
+
+impl Layout {
+    pub fn new(kernels: &dyn Kernels, precision: Precision, shape: RhsShape) -> Self {
+        let microkernels = match precision {
+            Precision::F32 => kernels.f32_microkernels(),
+            Precision::F16 => kernels.f16_microkernels(),
+            Precision::I8 => kernels.i8_microkernels(),
+        };
+        let narrowest = microkernels.iter().min_by_key(|kernel| kernel.nr).expect("the precision has microkernels");
+        let Microkernel { nr: least_nr, format, .. } = *narrowest;
+        assert!(shape.segments > 0 && (shape.n >= least_nr || least_nr == kernels.lanes()));
+        let padded_k = shape.k.next_multiple_of(format.k_block());
+        let (mut panels, mut done, mut bytes) = (Vec::new(), 0, 0);
+        while done < shape.n {
+            // One that finishes the matrix, or else the preferred one.
+            let left = (shape.n - done).next_multiple_of(least_nr);
+            let mut fitting = microkernels.iter().filter(|kernel| kernel.nr <= left.min(shape.n));
+            let microkernel = *fitting.clone().find(|kernel| kernel.nr == left).or(fitting.next()).unwrap_or(narrowest);
+            done = shape.n.min(done + microkernel.nr);
+            panels.push(Panel { microkernel, column: done.saturating_sub(microkernel.nr), offset: bytes });
+            bytes += aligned(format.bytes(microkernel.nr * shape.segments * padded_k));
+        }
+        Self { panels, shape, format, padded_k, least_nr, bytes }
+    }
+
+    pub fn shape(&self) -> RhsShape {
+        self.shape
+    }
+
+    pub fn format(&self) -> PackedFormat {
+        self.format
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    pub(super) fn padded_k(&self) -> usize {
+        self.padded_k
+    }
+
+    pub(super) fn least_nr(&self) -> usize {
+        self.least_nr
+    }
+
+    /// The inputs past the end of a segment that are read, and multiplied by zero.
+    pub fn overread(&self) -> usize {
+        self.padded_k - self.shape.k
+    }
+
+    pub fn most_parts(&self) -> usize {
+        (self.panels.len() / 2).max(1)
+    }
+
+    /// A rough count of cycles for each result.
+    pub fn cycles(&self) -> f32 {
+        /// The bias and the epilogue cost about as much as this many multiply-adds.
+        const EPILOGUE: usize = 6;
+        let vectors_per_cycle = if self.format.is_integer() { 3 } else { 2 };
+        (self.shape.segments * self.padded_k + EPILOGUE) as f32 / (self.least_nr * vectors_per_cycle) as f32
+    }
+
+    /// The columns of each panel.
+    pub fn spans(&self) -> impl Iterator<Item = Range<usize>> {
+        self.panels.iter().map(|panel| self.span(panel))
+    }
+
+    fn span(&self, panel: &Panel) -> Range<usize> {
+        panel.column..self.shape.n.min(panel.column + panel.microkernel.nr)
+    }
+
+    /// The panels that a part computes. No two parts share a column.
+    pub(super) fn panels_of(&self, part: Part) -> &[Panel] {
+        if part == Part::WHOLE {
+            return &self.panels;
+        }
+        // The last panel may overlap the one before it, so they stay together.
+        let count = self.panels.len();
+        let boundary = |index: usize| {
+            if index == part.count { count } else { (count * index / part.count).min(count.saturating_sub(2)) }
+        };
+        &self.panels[boundary(part.index)..boundary(part.index + 1)]
+    }
+
+    pub(super) fn columns_of(&self, part: Part) -> Range<usize> {
+        let panels = self.panels_of(part);
+        panels.first().zip(panels.last()).map_or(0..0, |(first, last)| first.column..self.span(last).end)
+    }
+
+    /// Packs one panel from its columns, one after the other. Padding is left as it is, and must be zero.
+    pub fn pack_panel(&self, packed: &mut [u8], panel: usize, columns: &[u8]) {
+        let Panel { microkernel: Microkernel { nr, .. }, offset, .. } = self.panels[panel];
+        let interleave = match self.format.bytes(self.format.k_block()) {
+            1 => interleave::<1>,
+            2 => interleave::<2>,
+            4 => interleave::<4>,
+            _ => interleave::<8>,
+        };
+        let bytes = self.format.bytes(self.shape.k);
+        let stride = self.shape.segments * bytes;
+        let count = columns.len() / stride;
+        let segments = packed[offset..].chunks_mut(self.format.bytes(self.padded_k * nr)).take(self.shape.segments);
+        for (segment, to) in segments.enumerate() {
+            for first in (0..count).step_by(4) {
+                // Spare columns are never stored, so they may hold anything.
+                let four = [0, 1, 2, 3]
+                    .map(|next| &columns[(first + next).min(count - 1) * stride + segment * bytes..][..bytes]);
+                interleave(four, to, first, nr);
+            }
+        }
+    }
+
+    /// Packs a whole `f32` matrix that is stored row by row.
+    pub fn pack_rows(&self, packed: &mut [u8], matrix: &[f32]) {
+        assert!(self.format == PackedFormat::F32);
+        for panel in &self.panels {
+            let span = self.span(panel);
+            let floats: &mut [f32] = cast_slice_mut(&mut packed[panel.offset..]);
+            for (to, from) in floats.chunks_exact_mut(panel.microkernel.nr).zip(matrix.chunks_exact(self.shape.n)) {
+                to[..span.len()].copy_from_slice(&from[span.clone()]);
+            }
+        }
+    }
+}
+
+/// Writes four columns, in blocks of `BLOCK` bytes, into a panel that is `nr` columns wide.
+fn interleave<const BLOCK: usize>(columns: [&[u8]; 4], panel: &mut [u8], first: usize, nr: usize) {
+    let [a, b, c, d] = columns.map(|column| column.as_chunks::<BLOCK>().0);
+    let slots = panel.as_chunks_mut::<BLOCK>().0;
+    for (row, (((&a, &b), &c), &d)) in slots.chunks_exact_mut(nr).zip(a.iter().zip(b).zip(c).zip(d)) {
+        row[first..][..4].copy_from_slice(&[a, b, c, d]);
+    }
+    for (next, rest) in
+        columns.map(|column| column.as_chunks::<BLOCK>().1).into_iter().enumerate().filter(|(_, rest)| !rest.is_empty())
+    {
+        slots[a.len() * nr + first + next][..rest.len()].copy_from_slice(rest);
+    }
+}

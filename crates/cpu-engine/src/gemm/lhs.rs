@@ -1,0 +1,61 @@
+//! The left-hand side of a GEMM, which is read where it lies.
+
+use crate::element::{ElementType, Elements};
+
+/// Positions of elements in rising order, kept as the byte offsets that microkernels add.
+pub struct Offsets {
+    element_type: ElementType,
+    bytes: Box<[u32]>,
+}
+
+impl Offsets {
+    pub fn new(element_type: ElementType, positions: impl IntoIterator<Item = usize>) -> Self {
+        let offset = |position| u32::try_from(position * element_type.size()).expect("blocks are small");
+        let bytes: Box<[u32]> = positions.into_iter().map(offset).collect();
+        assert!(bytes.is_sorted() && !bytes.is_empty());
+        Self { element_type, bytes }
+    }
+
+    pub fn evenly(element_type: ElementType, count: usize, stride: usize) -> Self {
+        Self::new(element_type, (0..count).map(|index| index * stride))
+    }
+}
+
+/// Rows that are made of segments, which may lie anywhere in the elements.
+#[derive(Clone, Copy)]
+pub struct Lhs<'a> {
+    elements: Elements<'a>,
+    rows: &'a [u32],
+    segments: &'a [u32],
+}
+
+impl<'a> Lhs<'a> {
+    /// One row, for a GEMV.
+    pub fn vector(elements: Elements<'a>) -> Self {
+        Self { elements, rows: &[0], segments: &[0] }
+    }
+
+    /// The first `m` of some rows, each in one piece.
+    pub fn rows(elements: Elements<'a>, starts: &'a Offsets, m: usize) -> Self {
+        assert!(starts.element_type == elements.element_type());
+        Self { elements, rows: &starts.bytes[..m], segments: &[0] }
+    }
+
+    /// The same rows, with segments at these positions from their starts.
+    pub fn in_segments(self, segments: &'a Offsets) -> Self {
+        assert!(segments.element_type == self.elements.element_type());
+        Self { segments: &segments.bytes, ..self }
+    }
+
+    pub(super) fn m(self) -> usize {
+        self.rows.len()
+    }
+
+    /// The start, and the offsets of rows and of segments, after a check that each segment has `k` such elements.
+    pub(super) fn checked(self, element_type: ElementType, k: usize) -> (*const u8, &'a [u32], &'a [u32]) {
+        let last = self.rows[self.rows.len() - 1] as usize + self.segments[self.segments.len() - 1] as usize;
+        let bytes = self.elements.bytes();
+        assert!(element_type == self.elements.element_type() && last + k * element_type.size() <= bytes.len());
+        (bytes.as_ptr(), self.rows, self.segments)
+    }
+}

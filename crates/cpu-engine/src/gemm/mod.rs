@@ -1,0 +1,221 @@
+//! The checked way into the GEMM microkernels: slices and types on this side, raw pointers on the other.
+
+mod layout;
+mod lhs;
+
+use std::ptr::null;
+
+use ulna_core::QuantParams;
+use ulna_core::layers::Clamp;
+
+use self::layout::Panel;
+pub use self::layout::{Layout, Precision, RhsShape};
+pub use self::lhs::{Lhs, Offsets};
+use crate::element::ElementType;
+pub use crate::kernels::gemm::{Activation, PackedFormat};
+use crate::kernels::gemm::{EntryPoint, FloatEpilogue, IntegerEpilogue, MAX_NR, Microkernel, PanelCall};
+use crate::task::Target;
+use crate::{Kernels, MAX_LANES, Prefetch, Requantization};
+
+/// What becomes of the accumulators. Slices of values for each column go on for at least one vector.
+#[derive(Clone, Copy)]
+pub enum Epilogue<'a> {
+    /// Gives `f32`. A residual is laid out as the results are, and needs at least one vector of columns.
+    Float { biases: Option<&'a [f32]>, residual: Option<&'a [f32]>, activation: Activation<&'a [f32]> },
+    /// Gives `i8`.
+    Requantize {
+        biases: &'a [i32],
+        /// One vector for each row: what the zero point of the weights has added to its accumulators.
+        zero_point_terms: Option<&'a [i32]>,
+        /// Each column's, [encoded](crate::Simd::encode_scale).
+        scales: &'a [i32],
+        requantization: Requantization,
+    },
+    /// Gives `f32` from integers, for dynamic-range quantization.
+    Dequantize {
+        kernels: &'a dyn Kernels,
+        biases: &'a [i32],
+        /// How each row was quantized, or all of them.
+        rows: &'a [QuantParams],
+        /// For each column: the sum of its weights, their scale, and its float bias.
+        columns: [&'a [f32]; 3],
+        clamp: Clamp,
+    },
+    /// Gives the `i32` accumulators.
+    Accumulators { biases: &'a [i32] },
+}
+
+impl Epilogue<'_> {
+    /// Float results, with nothing added.
+    pub const PLAIN: Self = Self::Float { biases: None, residual: None, activation: Activation::None };
+
+    fn output_type(&self) -> ElementType {
+        match self {
+            Self::Float { .. } | Self::Dequantize { .. } => ElementType::F32,
+            Self::Requantize { .. } => ElementType::I8,
+            Self::Accumulators { .. } => ElementType::I32,
+        }
+    }
+}
+
+/// A packed right-hand side.
+#[derive(Clone, Copy)]
+pub struct Rhs<'a> {
+    pub layout: &'a Layout,
+    pub packed: &'a [u8],
+}
+
+static NO_BIASES: [f32; MAX_NR] = [0.0; MAX_NR];
+
+/// Multiplies `lhs` by the target's part of the columns of `rhs`. Rows of results lie `stride` elements apart.
+pub fn gemm(lhs: Lhs<'_>, rhs: Rhs<'_>, epilogue: Epilogue<'_>, mut target: Target<'_>, stride: usize) {
+    let Rhs { layout, packed } = rhs;
+    let (m, n, k) = (lhs.m(), layout.shape().n, layout.padded_k());
+    let (input, rows, segments) = lhs.checked(layout.format().input_type(), k);
+    assert!(segments.len() == layout.shape().segments && (m == 1 || stride >= n));
+    assert!(packed.len() >= layout.bytes() && packed.as_ptr().cast::<f32>().is_aligned());
+    let (results, size) = ((m - 1) * stride + n, epilogue.output_type().size());
+    let output = target.pointer(epilogue.output_type(), results);
+    let call = PanelCall {
+        input,
+        rows,
+        segments,
+        k,
+        weights: packed.as_ptr(),
+        output,
+        output_stride: stride * size,
+        prefetch: Prefetch { next: null(), stride: 0 },
+        epilogue: (),
+    };
+    let all = Panels { layout, panels: layout.panels_of(target.part()), call, output_size: size };
+    let columns = n.max(layout.least_nr());
+
+    match epilogue {
+        Epilogue::Float { biases, residual, activation } => {
+            assert!(residual.is_none() || n >= layout.least_nr());
+            let biases = biases.map(|biases| biases[..columns].as_ptr());
+            let residual = residual.map(|residual| residual[..results].as_ptr());
+            let activation = activation.map(|slopes| slopes[..columns].as_ptr());
+            let epilogue = |column: usize, _| FloatEpilogue {
+                biases: biases.map_or(NO_BIASES.as_ptr(), |biases| biases.wrapping_add(column)),
+                residual: residual.map_or(null(), |residual| residual.wrapping_add(column)),
+                activation: activation.map(|slopes| slopes.wrapping_add(column)),
+            };
+            let entry = |entry| if let EntryPoint::Float(entry) = entry { entry } else { panic!("{MISMATCH}") };
+            // SAFETY: all bounds were checked above. A residual comes only with whole panels, whose first row is 0.
+            unsafe { all.run(entry, epilogue) }
+        }
+        Epilogue::Requantize { biases, .. }
+        | Epilogue::Dequantize { biases, .. }
+        | Epilogue::Accumulators { biases } => {
+            let (biases, lanes) = (biases[..columns].as_ptr(), layout.least_nr());
+            let (mut terms, mut output_stage) = (None, None);
+            if let Epilogue::Requantize { zero_point_terms, scales, requantization, .. } = epilogue {
+                terms = zero_point_terms.map(|terms| terms[..m * lanes].as_ptr());
+                output_stage = Some((requantization, scales[..columns].as_ptr()));
+            }
+            let epilogue = |column: usize, row: usize| IntegerEpilogue {
+                biases: biases.wrapping_add(column),
+                zero_point_terms: terms.map_or(null(), |terms| terms.wrapping_add(row * lanes)),
+                requantization: output_stage.map(|(stage, scales)| (stage, scales.wrapping_add(column))),
+            };
+            let entry = |entry| if let EntryPoint::Integer(entry) = entry { entry } else { panic!("{MISMATCH}") };
+            // SAFETY: all bounds were checked above.
+            unsafe { all.run(entry, epilogue) }
+        }
+    }
+
+    if let Epilogue::Dequantize { kernels, rows, columns, clamp, .. } = epilogue {
+        let ours = layout.columns_of(target.part());
+        let columns = columns.map(|all| &all[ours.clone()]);
+        for (row, &params) in (0..m).zip(rows.iter().cycle()) {
+            let start = output.cast::<i32>().wrapping_add(row * stride + ours.start);
+            // SAFETY: these columns lie within the checked results, and are this part's alone.
+            let accumulators = unsafe { std::slice::from_raw_parts_mut(start, ours.len()) };
+            kernels.dequantize_accumulators(params, columns, clamp, accumulators);
+        }
+    }
+}
+
+const MISMATCH: &str = "the epilogue is not one for the packed format";
+
+/// Some panels of one GEMM.
+struct Panels<'a> {
+    layout: &'a Layout,
+    panels: &'a [Panel],
+    /// The call for the first column.
+    call: PanelCall<'a, ()>,
+    output_size: usize,
+}
+
+impl Panels<'_> {
+    /// Calls each panel's microkernel. `epilogue` is given the first column and the first row of a call.
+    ///
+    /// # Safety
+    /// The call and the epilogues are valid for all rows and columns.
+    #[inline(always)]
+    unsafe fn run<E: Copy>(
+        &self,
+        entry: impl Fn(EntryPoint) -> unsafe fn(&PanelCall<'_, E>),
+        epilogue: impl Fn(usize, usize) -> E,
+    ) {
+        /// The most that one prefetch fetches.
+        const CACHE_LINE: usize = 64;
+        let PanelCall { input, rows, segments, k, output_stride, .. } = self.call;
+        let format = self.layout.format();
+        // A tile prefetches once for every four blocks along K. Together, a panel's tiles fetch the next panel.
+        let prefetches_per_tile = segments.len() * (k / format.k_block() / 4);
+        for panel in self.panels {
+            let Microkernel { mr, nr, .. } = panel.microkernel;
+            let bytes = format.bytes(nr * segments.len() * k);
+            let weights = self.call.weights.wrapping_add(panel.offset);
+            let stride = bytes.div_ceil((rows.len().div_ceil(mr) * prefetches_per_tile).max(1)).min(CACHE_LINE);
+            let call = PanelCall {
+                input,
+                rows,
+                segments,
+                k,
+                weights,
+                output: self.call.output.wrapping_add(panel.column * self.output_size),
+                output_stride,
+                prefetch: Prefetch { next: weights.wrapping_add(bytes), stride },
+                epilogue: epilogue(panel.column, 0),
+            };
+            // SAFETY: the microkernel came from `Kernels`, which proves its instructions. The caller vouches for the rest.
+            unsafe {
+                if self.layout.shape().n < nr {
+                    self.run_narrow(entry(panel.microkernel.entry), &call, &epilogue)
+                } else {
+                    entry(panel.microkernel.entry)(&call)
+                }
+            }
+        }
+    }
+
+    /// Runs a GEMM that has fewer columns than a vector by way of the stack.
+    #[inline(never)]
+    unsafe fn run_narrow<E: Copy>(
+        &self,
+        entry: unsafe fn(&PanelCall<'_, E>),
+        call: &PanelCall<'_, E>,
+        epilogue: impl Fn(usize, usize) -> E,
+    ) {
+        const ROWS: usize = 64;
+        let mut wide = [0u32; ROWS * MAX_LANES];
+        let (output, output_stride) = (wide.as_mut_ptr().cast::<u8>(), self.layout.least_nr() * self.output_size);
+        assert!(ROWS * output_stride <= size_of_val(&wide));
+        for (block, rows) in call.rows.chunks(ROWS).enumerate() {
+            // SAFETY: `wide` has room for a block of rows, and the caller vouches for the rest.
+            unsafe {
+                entry(&PanelCall { rows, output, output_stride, epilogue: epilogue(0, block * ROWS), ..*call });
+                for row in 0..rows.len() {
+                    let to = call.output.add((block * ROWS + row) * call.output_stride);
+                    to.copy_from_nonoverlapping(
+                        output.add(row * output_stride),
+                        self.layout.shape().n * self.output_size,
+                    );
+                }
+            }
+        }
+    }
+}

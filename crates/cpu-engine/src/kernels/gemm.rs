@@ -1,0 +1,430 @@
+//! GEMM microkernels: an instruction set's inner loop, between a bias and an epilogue.
+//!
+//! A microkernel computes tiles of `ROWS` (MR) by `VECTORS * LANES` (NR) results. There are no partial tiles: the last
+//! one of a column or a row overlaps its neighbour, and writes the same values again.
+
+use std::convert::Infallible;
+use std::marker::PhantomData;
+use std::ops::Range;
+
+use ulna_core::layers::Clamp;
+
+use super::math;
+use crate::element::{ElementType, Scalar};
+use crate::isa::{FloatGemm, IntegerGemm, Prefetch};
+use crate::simd::{MAX_LANES, Requantization, Simd, opaque, opaque_add};
+
+/// The most columns of a microkernel.
+pub const MAX_NR: usize = 4 * MAX_LANES;
+
+/// How the weights of a GEMM are packed, and what they are multiplied with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum PackedFormat {
+    F32,
+    F16,
+    I8 {
+        /// `I8`, or `I16` where inputs are widened once beforehand.
+        input: ElementType,
+        /// See [`IntegerGemm::K_BLOCK`].
+        k_block: usize,
+        /// See [`IntegerGemm::INPUT_OFFSET`].
+        input_offset: i32,
+    },
+}
+
+impl PackedFormat {
+    pub fn input_type(self) -> ElementType {
+        match self {
+            Self::F32 => ElementType::F32,
+            Self::F16 => ElementType::F16,
+            Self::I8 { input, .. } => input,
+        }
+    }
+
+    /// How many consecutive weights of one column lie side by side.
+    pub fn k_block(self) -> usize {
+        if let Self::I8 { k_block, .. } = self { k_block } else { 1 }
+    }
+
+    /// The bytes of so many weights.
+    pub fn bytes(self, weights: usize) -> usize {
+        match self {
+            Self::F32 => 4 * weights,
+            Self::F16 => 2 * weights,
+            Self::I8 { .. } => weights,
+        }
+    }
+
+    pub fn is_integer(self) -> bool {
+        matches!(self, Self::I8 { .. })
+    }
+}
+
+/// What becomes of a float result, after the residual is added.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Activation<Slopes> {
+    None,
+    Clamp(Clamp),
+    /// Negative values are multiplied by their column's slope.
+    Leaky(Slopes),
+    HardSwish,
+}
+
+impl<Slopes> Activation<Slopes> {
+    pub fn clamping(clamp: Clamp) -> Self {
+        if clamp == Clamp::NONE { Self::None } else { Self::Clamp(clamp) }
+    }
+
+    /// The bounds, if it is at most a clamp.
+    pub fn as_clamp(&self) -> Option<Clamp> {
+        match self {
+            Self::None => Some(Clamp::NONE),
+            Self::Clamp(clamp) => Some(*clamp),
+            _ => None,
+        }
+    }
+
+    pub fn map<'a, T>(&'a self, function: impl FnOnce(&'a Slopes) -> T) -> Activation<T> {
+        let Ok(mapped) = self.try_map(|slopes| Ok::<_, Infallible>(function(slopes)));
+        mapped
+    }
+
+    pub fn try_map<'a, T, E>(&'a self, function: impl FnOnce(&'a Slopes) -> Result<T, E>) -> Result<Activation<T>, E> {
+        Ok(match self {
+            Self::None => Activation::None,
+            Self::Clamp(clamp) => Activation::Clamp(*clamp),
+            Self::Leaky(slopes) => Activation::Leaky(function(slopes)?),
+            Self::HardSwish => Activation::HardSwish,
+        })
+    }
+}
+
+/// The arguments of a microkernel: some rows, one panel of weights, and an epilogue `E`.
+#[derive(Clone, Copy)]
+pub struct PanelCall<'a, E> {
+    pub input: *const u8,
+    /// The byte offset of each row.
+    pub rows: &'a [u32],
+    /// A row is made of segments of `k` elements, at these byte offsets.
+    pub segments: &'a [u32],
+    pub k: usize,
+    pub weights: *const u8,
+    pub output: *mut u8,
+    /// The bytes from one row of results to the next.
+    pub output_stride: usize,
+    pub prefetch: Prefetch,
+    pub epilogue: E,
+}
+
+/// Gives `f32`. Biases and slopes have one value for each column of the panel.
+#[derive(Clone, Copy)]
+pub struct FloatEpilogue {
+    pub biases: *const f32,
+    /// Null, or laid out as the results are.
+    pub residual: *const f32,
+    pub activation: Activation<*const f32>,
+}
+
+/// Gives `i8` with a requantization, and else the `i32` accumulators.
+#[derive(Clone, Copy)]
+pub struct IntegerEpilogue {
+    pub biases: *const i32,
+    /// Null, or one vector for each row, which is subtracted from all its accumulators.
+    pub zero_point_terms: *const i32,
+    /// With each column's [encoded](Simd::encode_scale) scale.
+    pub requantization: Option<(Requantization, *const i32)>,
+}
+
+/// To call one, the processor must have its instructions, and every address that the call describes must be valid.
+#[derive(Clone, Copy, Debug)]
+pub enum EntryPoint {
+    Float(unsafe fn(&PanelCall<'_, FloatEpilogue>)),
+    Integer(unsafe fn(&PanelCall<'_, IntegerEpilogue>)),
+}
+
+/// A GEMM kernel for panels of one width.
+#[derive(Clone, Copy, Debug)]
+pub struct Microkernel {
+    pub(crate) mr: usize,
+    pub(crate) nr: usize,
+    pub(crate) format: PackedFormat,
+    pub(crate) entry: EntryPoint,
+}
+
+impl Microkernel {
+    /// A float microkernel of `ROWS` rows, at least 4, by at most 4 `VECTORS`.
+    pub const fn float<S: Simd, P: FloatGemm<S>, const ROWS: usize, const VECTORS: usize>() -> Self {
+        let format = match P::Operand::TYPE {
+            ElementType::F32 => PackedFormat::F32,
+            ElementType::F16 => PackedFormat::F16,
+            _ => panic!("float operands are f32 or f16"),
+        };
+        Self::new::<S>(ROWS, VECTORS, format, EntryPoint::Float(panel::<Float<S, P>, ROWS, VECTORS>))
+    }
+
+    /// An 8-bit microkernel of `ROWS` rows, at least 4, by 1, 2 or 4 `VECTORS`.
+    pub const fn integer<S: Simd, P: IntegerGemm<S>, const ROWS: usize, const VECTORS: usize>() -> Self {
+        assert!(4usize.is_multiple_of(VECTORS) && 8usize.is_multiple_of(P::K_BLOCK));
+        let format = PackedFormat::I8 { input: P::Input::TYPE, k_block: P::K_BLOCK, input_offset: P::INPUT_OFFSET };
+        Self::new::<S>(ROWS, VECTORS, format, EntryPoint::Integer(panel::<Integer<S, P>, ROWS, VECTORS>))
+    }
+
+    const fn new<S: Simd>(mr: usize, vectors: usize, format: PackedFormat, entry: EntryPoint) -> Self {
+        assert!(mr >= 4 && vectors > 0 && S::LANES <= MAX_LANES && vectors * S::LANES <= MAX_NR);
+        Self { mr, nr: vectors * S::LANES, format, entry }
+    }
+}
+
+/// A kind of tile, at any height and width.
+trait Kind {
+    type Epilogue;
+
+    /// Computes a whole number of tiles.
+    unsafe fn tiles<const ROWS: usize, const VECTORS: usize>(
+        call: &PanelCall<'_, Self::Epilogue>,
+        rows: Range<usize>,
+        prefetch: &mut Prefetch,
+    );
+}
+
+struct Float<S, P>(PhantomData<(S, P)>);
+struct Integer<S, P>(PhantomData<(S, P)>);
+
+/// Covers the call's rows with tiles: full ones, and then the lowest that reach the rest.
+unsafe fn panel<K: Kind, const ROWS: usize, const VECTORS: usize>(call: &PanelCall<'_, K::Epilogue>) {
+    let count = call.rows.len();
+    let mut prefetch = call.prefetch;
+    // SAFETY: the caller vouches for the processor and the addresses, and each call below stays within `count` rows.
+    unsafe {
+        let mut done = count / ROWS * ROWS;
+        if done > 0 {
+            K::tiles::<ROWS, VECTORS>(call, 0..done, &mut prefetch);
+        }
+        while done < count {
+            let left = count - done;
+            if left > 4 && count > ROWS {
+                return K::tiles::<ROWS, VECTORS>(call, count - ROWS..count, &mut prefetch);
+            } else if left > 2 && count >= 4 {
+                done = count.min(done + 4);
+                K::tiles::<4, VECTORS>(call, done - 4..done, &mut prefetch);
+            } else if left >= 2 {
+                done += 2;
+                K::tiles::<2, VECTORS>(call, done - 2..done, &mut prefetch);
+            } else {
+                return K::tiles::<1, VECTORS>(call, done..count, &mut prefetch);
+            }
+        }
+    }
+}
+
+/// Calls `tile` with the first row of each tile.
+#[inline(always)]
+fn each_tile<const ROWS: usize>(rows: Range<usize>, prefetch: &mut Prefetch, tile: impl Fn(usize, &mut Prefetch)) {
+    let (mut ahead, mut first) = (*prefetch, rows.start);
+    while first < rows.end {
+        tile(first, &mut ahead);
+        first += ROWS;
+    }
+    *prefetch = ahead;
+}
+
+impl<S: Simd, P: FloatGemm<S>> Kind for Float<S, P> {
+    type Epilogue = FloatEpilogue;
+
+    unsafe fn tiles<const ROWS: usize, const VECTORS: usize>(
+        call: &PanelCall<'_, Self::Epilogue>,
+        rows: Range<usize>,
+        prefetch: &mut Prefetch,
+    ) {
+        // SAFETY: the caller vouches for the processor and the addresses.
+        unsafe {
+            let s = S::assume();
+            P::vectorize(
+                s,
+                #[inline(always)]
+                move || {
+                    each_tile::<ROWS>(
+                        rows,
+                        prefetch,
+                        #[inline(always)]
+                        |first, ahead| float_tile::<S, P, ROWS, VECTORS>(s, call, first, ahead),
+                    );
+                },
+            );
+        }
+    }
+}
+
+impl<S: Simd, P: IntegerGemm<S>> Kind for Integer<S, P> {
+    type Epilogue = IntegerEpilogue;
+
+    unsafe fn tiles<const ROWS: usize, const VECTORS: usize>(
+        call: &PanelCall<'_, Self::Epilogue>,
+        rows: Range<usize>,
+        prefetch: &mut Prefetch,
+    ) {
+        // SAFETY: the caller vouches for the processor and the addresses.
+        unsafe {
+            let s = S::assume();
+            s.vectorize(
+                #[inline(always)]
+                move || {
+                    each_tile::<ROWS>(
+                        rows,
+                        prefetch,
+                        #[inline(always)]
+                        |first, ahead| integer_tile::<S, P, ROWS, VECTORS>(s, call, first, ahead),
+                    );
+                },
+            );
+        }
+    }
+}
+
+/// Where a segment of each of a tile's rows begins.
+#[inline(always)]
+unsafe fn starts<T, const ROWS: usize>(
+    call: &PanelCall<'_, impl Sized>,
+    first: usize,
+    segment: u32,
+) -> [*const T; ROWS] {
+    let input = opaque_add(call.input, segment as usize);
+    let offsets = opaque_add(call.rows.as_ptr(), first);
+    let mut starts = [std::ptr::null(); ROWS];
+    for row in 0..ROWS {
+        // SAFETY: the tile lies within the rows.
+        starts[row] = opaque_add(input, unsafe { *offsets.add(row) } as usize).cast();
+    }
+    starts
+}
+
+/// Where each of a tile's rows begins, in memory that is laid out as the results are.
+#[inline(always)]
+fn lines<T, const ROWS: usize>(start: *const u8, first: usize, stride: usize) -> [*mut T; ROWS] {
+    let mut lines = [start.wrapping_add(first * stride).cast_mut().cast::<T>(); ROWS];
+    for row in 1..ROWS {
+        lines[row] = opaque_add(lines[row - 1].cast::<u8>(), stride).cast_mut().cast();
+    }
+    lines
+}
+
+/// Runs the body for each segment. There always is one, which the compiler need not test.
+macro_rules! for_segments {
+    ($segment:ident in $call:ident => $body:block) => {
+        let mut next = $call.segments.as_ptr();
+        loop {
+            let $segment = *next;
+            $body
+            next = next.add(1);
+            if next == $call.segments.as_ptr_range().end {
+                break;
+            }
+        }
+    };
+}
+
+/// Runs the body for each vector of a tile.
+macro_rules! for_tile {
+    ($row:ident, $vector:ident => $body:expr) => {
+        for $row in 0..ROWS {
+            for $vector in 0..VECTORS {
+                $body;
+            }
+        }
+    };
+}
+
+#[inline(always)]
+unsafe fn float_tile<S: Simd, P: FloatGemm<S>, const ROWS: usize, const VECTORS: usize>(
+    s: S,
+    call: &PanelCall<'_, FloatEpilogue>,
+    first: usize,
+    prefetch: &mut Prefetch,
+) {
+    let (biases, stride) = (call.epilogue.biases, call.output_stride);
+    // SAFETY: the caller vouches for the addresses.
+    unsafe {
+        let mut acc = [[s.splat(0.0); VECTORS]; ROWS];
+        for_tile!(row, vector => acc[row][vector] = s.load(biases.add(vector * S::LANES)));
+        let mut weights = call.weights.cast();
+        for_segments!(segment in call => {
+            weights = P::multiply(s, &mut acc, starts(call, first, segment), weights, call.k, prefetch);
+        });
+        if !call.epilogue.residual.is_null() {
+            let residual = lines::<f32, ROWS>(call.epilogue.residual.cast(), first, stride);
+            for_tile!(row, vector => {
+                acc[row][vector] = s.add(acc[row][vector], s.load(residual[row].add(vector * S::LANES)))
+            });
+        }
+        let output = lines::<f32, ROWS>(call.output, first, stride);
+        macro_rules! store {
+            ($sum:ident, $vector:ident => $result:expr) => {
+                for_tile!(row, $vector => {
+                    let $sum = acc[row][$vector];
+                    s.store(output[row].add($vector * S::LANES), $result)
+                })
+            };
+        }
+        match call.epilogue.activation {
+            Activation::None => store!(sum, vector => sum),
+            Activation::Clamp(Clamp::RELU) => store!(sum, vector => s.max(s.splat(0.0), sum)),
+            Activation::Clamp(Clamp { min, max }) => store!(sum, vector => s.clamp(sum, min, max)),
+            Activation::HardSwish => store!(sum, vector => math::hard_swish(s, sum)),
+            Activation::Leaky(slopes) => {
+                store!(sum, vector => math::leaky(s, sum, s.load(slopes.add(vector * S::LANES))))
+            }
+        }
+    }
+}
+
+#[inline(always)]
+unsafe fn integer_tile<S: Simd, P: IntegerGemm<S>, const ROWS: usize, const VECTORS: usize>(
+    s: S,
+    call: &PanelCall<'_, IntegerEpilogue>,
+    first: usize,
+    prefetch: &mut Prefetch,
+) {
+    let (biases, stride) = (call.epilogue.biases, call.output_stride);
+    // SAFETY: the caller vouches for the addresses.
+    unsafe {
+        let mut acc = [[s.load_i32(biases); VECTORS]; ROWS];
+        for_tile!(row, vector => acc[row][vector] = s.load_i32(biases.add(vector * S::LANES)));
+        // With a swizzle in each branch, the one without zero-point terms sees that all its rows are alike.
+        if call.epilogue.zero_point_terms.is_null() {
+            P::swizzle(&mut acc);
+        } else {
+            let terms = call.epilogue.zero_point_terms.add(first * S::LANES);
+            for_tile!(row, vector => {
+                acc[row][vector] = s.sub_i32(acc[row][vector], s.load_i32(terms.add(row * S::LANES)))
+            });
+            P::swizzle(&mut acc);
+            opaque(0);
+        }
+        let mut weights = call.weights.cast::<i8>();
+        for_segments!(segment in call => {
+            weights = P::multiply(s, &mut acc, starts(call, first, segment), weights, call.k, prefetch);
+        });
+        P::swizzle(&mut acc);
+        let output = lines::<i8, ROWS>(call.output, first, stride);
+        let Some((requantization, encoded_scales)) = call.epilogue.requantization else {
+            for_tile!(row, vector => {
+                s.store_i32(output[row].cast::<i32>().add(vector * S::LANES), acc[row][vector])
+            });
+            return;
+        };
+        let mut scales = acc[0];
+        for vector in 0..VECTORS {
+            scales[vector] = s.load_i32(encoded_scales.add(vector * S::LANES));
+        }
+        // Four vectors are requantized into one, so narrow tiles go several rows at a time.
+        for group in 0..(ROWS * VECTORS).div_ceil(4) {
+            let (mut values, mut to) = ([scales[0]; 4], [output[0]; 4]);
+            for slot in 0..4 {
+                let row = ((4 * group + slot) / VECTORS).min(ROWS - 1);
+                values[slot] = s.rescale(acc[row][slot % VECTORS], scales[slot % VECTORS]);
+                to[slot / VECTORS] = output[row];
+            }
+            s.store_i8x4::<VECTORS>(to, values, requantization);
+        }
+    }
+}

@@ -1,0 +1,136 @@
+//! The choices that depend on the processor: which vectors a layer gets, and which algorithm a GEMM.
+
+use ulna_core::{BackendOptions, DataType, NodeView, TensorInfo};
+
+use super::method::{DynamicRange, GemmLayer, Method};
+use crate::Kernels;
+use crate::gemm::Precision;
+use crate::operations::geometry::Geometry;
+use crate::operations::winograd;
+use crate::quantization::{is_8_bit, signed_params};
+use crate::weights::{IntegerLayer, Weights};
+
+/// With a longer K, an accumulator of products of bytes could leave 32 bits.
+const LONGEST_INTEGER_K: usize = 1 << 16;
+
+/// How a convolution or a dense layer with constant weights is computed.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Algorithm {
+    /// In float, with weights and input dequantized where they are not.
+    Float(Precision),
+    /// In `f32` likewise, with tiles of this side.
+    Winograd {
+        tile: usize,
+    },
+    Integer,
+    /// In integers, to which a float input is quantized as it comes.
+    DynamicRange {
+        asymmetric: bool,
+    },
+}
+
+#[derive(Clone, Copy)]
+pub struct Choices {
+    widest: &'static dyn Kernels,
+    allow_f16: bool,
+}
+
+impl Choices {
+    pub fn new(widest: &'static dyn Kernels, options: &BackendOptions) -> Self {
+        Self { widest, allow_f16: options.allow_f16 }
+    }
+
+    /// Kernels with shorter vectors, if there are any and the layer's loops cannot fill one of the widest.
+    pub fn kernels(self, node: NodeView<'_>, method: &Method<'_>) -> &'static dyn Kernels {
+        let last = |info: &TensorInfo| info.shape().last().copied().unwrap_or(1);
+        self.for_width(match method {
+            Method::Gemm(layer) => layer.n(),
+            Method::BatchMatMul(_) | Method::Convolution3d(..) | Method::DenseOfData(_) | Method::Depthwise(..) => {
+                last(node.output(0))
+            }
+            Method::ArgMinMax(_)
+            | Method::Normalize { .. }
+            | Method::Pooling(_)
+            | Method::Reduce { .. }
+            | Method::Resize(_) => last(node.input(0)),
+            _ => usize::MAX,
+        })
+    }
+
+    fn for_width(self, width: usize) -> &'static dyn Kernels {
+        self.widest.narrower().filter(|_| width < self.widest.lanes()).unwrap_or(self.widest)
+    }
+
+    pub fn algorithm(self, node: NodeView<'_>, layer: &GemmLayer<'_>) -> Algorithm {
+        let kernels = self.for_width(layer.n());
+        let winograd = |rival| winograd_tile(kernels, layer, rival).map(|tile| Algorithm::Winograd { tile });
+        // Only without a dot product can Winograd's method in float beat a GEMM in 8 bits. The margin allows for the
+        // conversions, and for weights that grow sixteenfold. Its errors are thousandths of an 8-bit LSB.
+        let winograd_for_bytes =
+            || Some(kernels.integer_gain()).filter(|&gain| gain < 2.0).and_then(|gain| winograd(1.25 * gain));
+        match node.input(0).data_type() {
+            DataType::F32 => {
+                match layer.dynamic_range.filter(|_| has_symmetric_bytes(layer.weights) && layer.groups == 1) {
+                    Some(DynamicRange::PerRow { asymmetric }) => return Algorithm::DynamicRange { asymmetric },
+                    Some(DynamicRange::PerImage)
+                        if integers_beat_floats(kernels, layer.weights) && winograd_for_bytes().is_none() =>
+                    {
+                        return Algorithm::DynamicRange { asymmetric: true };
+                    }
+                    _ => {}
+                }
+                let f16 = self.allow_f16 && kernels.f16_microkernels().iter().any(|kernel| kernel.nr <= layer.n());
+                let (precision, speed) = if f16 { (Precision::F16, 2.0) } else { (Precision::F32, 1.0) };
+                winograd(speed).unwrap_or(Algorithm::Float(precision))
+            }
+            // Winograd's errors would be several LSBs of int16.
+            DataType::I16 => Algorithm::Float(Precision::F32),
+            _ => winograd_for_bytes()
+                .or_else(|| integer_layer(node, layer.weights).map(|_| Algorithm::Integer))
+                .unwrap_or(Algorithm::Float(Precision::F32)),
+        }
+    }
+}
+
+/// The layer in integers, if the 8-bit kernels can compute it.
+pub fn integer_layer<'a>(node: NodeView<'a>, weights: Weights<'a>) -> Option<IntegerLayer<'a>> {
+    let layer = IntegerLayer {
+        weights,
+        bias: node.constant(2),
+        input: signed_params(node.input(0)),
+        output_scale: node.output(0).quant_params().scale,
+    };
+    (is_8_bit(node.input(0)) && is_8_bit(weights.tensor.info()) && layer.fits_integer_kernels()).then_some(layer)
+}
+
+/// Whether a float input can be quantized to meet these weights.
+fn has_symmetric_bytes(weights: Weights<'_>) -> bool {
+    is_8_bit(weights.tensor.info()) && weights.k() <= LONGEST_INTEGER_K && weights.common_zero_point() == Some(0)
+}
+
+/// Whether one pixel's multiply-adds save more in integers than quantizing it and dequantizing its results take.
+fn integers_beat_floats(kernels: &dyn Kernels, weights: Weights<'_>) -> bool {
+    // All in instructions, or in thirds of a cycle.
+    const PER_PIXEL: f32 = 400.0;
+    const PER_VALUE: f32 = 1.3;
+    let saved_per_multiply_add = match kernels.integer_gain() {
+        ..=1.0 => 0.0,
+        ..=2.0 => 0.06,
+        _ => 0.2,
+    };
+    let (k, n) = (weights.k() as f32, weights.rows as f32);
+    saved_per_multiply_add * k * n > PER_PIXEL + PER_VALUE * (k + n)
+}
+
+/// The best side of Winograd's tile, if the method applies and is clearly worth its larger weights. The GEMM that it
+/// must beat is `rival` times as fast as one in `f32`.
+fn winograd_tile(kernels: &dyn Kernels, layer: &GemmLayer<'_>, rival: f32) -> Option<usize> {
+    let Geometry { y, x, channels, output_channels } = layer.geometry;
+    let plain = [y, x].iter().all(|axis| (axis.size, axis.stride, axis.dilation) == (3, 1, 1));
+    if !plain || layer.groups > 1 || channels.min(output_channels) < kernels.lanes() {
+        return None;
+    }
+    let cost = |(tile, margin): (usize, f32)| winograd::cycles(kernels.lanes(), &layer.geometry, tile) * margin;
+    let best = [(1, 1.0 / rival), (2, 1.15), (4, 1.25)].into_iter().min_by(|&a, &b| cost(a).total_cmp(&cost(b)))?;
+    Some(best.0).filter(|&tile| tile > 1)
+}

@@ -1,0 +1,150 @@
+//! The lowered graph in the making.
+
+use ulna_core::{DataType, Graph, ValueId};
+
+use crate::Kernels;
+use crate::element::{ElementType, Scalar};
+use crate::lowered::{Attribution, Location, LoweredGraph, LoweredOp, Operand};
+use crate::operations::Operation;
+use crate::operations::elementwise::Map;
+use crate::operations::movement::Duplicate;
+use crate::operations::strided::Strided;
+use crate::weights::WeightCache;
+
+pub struct Builder<'a> {
+    /// Those for the layer at hand.
+    pub kernels: &'static dyn Kernels,
+    pub graph: &'a Graph,
+    pub cache: &'a mut WeightCache,
+    lowered: LoweredGraph,
+    /// Where each value is, once it has been lowered.
+    operands: Vec<Option<Operand>>,
+}
+
+impl<'a> Builder<'a> {
+    /// A builder that has the graph's inputs.
+    pub fn new(kernels: &'static dyn Kernels, graph: &'a Graph, cache: &'a mut WeightCache) -> Self {
+        let operands = vec![None; graph.value_count()];
+        let mut builder = Self { kernels, graph, cache, lowered: LoweredGraph::default(), operands };
+        for (index, input) in graph.inputs().iter().enumerate() {
+            let info = graph.info(input.value);
+            let element_type = ElementType::external(info.data_type());
+            let mut operand = builder.lowered.add_buffer(element_type, info.elements(), Location::Input(index));
+            if info.data_type() == DataType::U8 {
+                operand = builder.shift::<u8, i8>("uint8 to int8", operand);
+            }
+            builder.define(input.value, operand);
+        }
+        builder
+    }
+
+    pub fn define(&mut self, value: ValueId, operand: Operand) {
+        let info = self.graph.info(value);
+        assert!((operand.element_type(), operand.len()) == (ElementType::internal(info.data_type()), info.elements()));
+        self.operands[value.index()] = Some(operand);
+    }
+
+    /// Where a value is, in its stored type.
+    pub fn stored(&mut self, value: ValueId) -> Operand {
+        if let Some(operand) = self.operands[value.index()] {
+            return operand;
+        }
+        let mut tensor =
+            self.graph.constant_value(value).expect("all other values are lowered before their use").clone();
+        if tensor.data_type() == DataType::U8 {
+            tensor.bytes_mut().iter_mut().for_each(|byte| *byte ^= 0x80);
+        }
+        let (element_type, len) = (ElementType::internal(tensor.data_type()), tensor.info().elements());
+        *self.operands[value.index()].insert(self.lowered.add_buffer(element_type, len, Location::Constant(tensor)))
+    }
+
+    /// Adds an operation whose result has `len` elements.
+    pub fn emit<T: Scalar>(&mut self, operation: impl Operation + 'static, inputs: &[Operand], len: usize) -> Operand {
+        self.emit_as(T::TYPE, operation, inputs, len)
+    }
+
+    /// The same for a type that is known only at run time.
+    pub fn emit_as(
+        &mut self,
+        element_type: ElementType,
+        operation: impl Operation + 'static,
+        inputs: &[Operand],
+        len: usize,
+    ) -> Operand {
+        self.push(element_type, Box::new(operation), inputs, len)
+    }
+
+    fn push(
+        &mut self,
+        element_type: ElementType,
+        operation: Box<dyn Operation>,
+        inputs: &[Operand],
+        len: usize,
+    ) -> Operand {
+        let result = self.lowered.add_buffer(element_type, len, Location::Intermediate);
+        self.lowered.ops.push(LoweredOp {
+            properties: operation.properties(),
+            operation,
+            inputs: inputs.to_vec(),
+            output: result.buffer(),
+            attribution: Attribution::default(),
+        });
+        result
+    }
+
+    /// Adds a cheap function of each element.
+    pub fn convert<I: Scalar, O: Scalar>(
+        &mut self,
+        name: &'static str,
+        input: Operand,
+        function: impl Fn(&[I], &mut [O]) + Send + Sync + 'static,
+    ) -> Operand {
+        self.emit::<O>(Map::elements(name, 0.2, function).into_conversion(), &[input], input.len())
+    }
+
+    /// The elements at strides from `start`: each of the result's axes has its size, and the input's stride along it.
+    pub fn rearrange(&mut self, input: Operand, start: usize, axes: &[(usize, isize)]) -> Operand {
+        let operation = Strided::new(self.kernels, input.element_type().size(), input.len(), start, axes);
+        match operation.as_view() {
+            Some(elements) => input.view(elements),
+            None => self.emit_as(input.element_type(), operation, &[input], axes.iter().map(|axis| axis.0).product()),
+        }
+    }
+
+    pub fn op_count(&self) -> usize {
+        self.lowered.ops.len()
+    }
+
+    /// Attributes layers to the main one of the operations from `first_op` on. A view has none.
+    pub fn attribute(&mut self, first_op: usize, attribution: Attribution) {
+        if let Some(main) = self.lowered.ops[first_op..].iter_mut().max_by_key(|op| op.properties.role) {
+            main.attribution = attribution;
+        }
+    }
+
+    /// Has an output computed in the caller's tensor, or else copied there.
+    pub fn deliver(&mut self, index: usize, value: ValueId) {
+        let mut operand = self.stored(value);
+        if self.graph.info(value).data_type() == DataType::U8 {
+            operand = self.shift::<i8, u8>("int8 to uint8", operand);
+        }
+        let buffer = &self.lowered.buffers[operand.buffer()];
+        if operand.len() != buffer.len || !matches!(buffer.location, Location::Intermediate) {
+            operand = self.emit_as(operand.element_type(), Duplicate, &[operand], operand.len());
+        }
+        self.lowered.buffers[operand.buffer()].location = Location::Output(index);
+    }
+
+    pub fn finish(mut self) -> LoweredGraph {
+        self.lowered.remove_dead_ops();
+        self.lowered
+    }
+
+    /// Between uint8 and the engine's int8.
+    fn shift<I: Scalar, O: Scalar>(&mut self, name: &'static str, operand: Operand) -> Operand {
+        let kernels = self.kernels;
+        self.convert(name, operand, move |input: &[I], output: &mut [O]| {
+            kernels.flip_sign_bits(bytemuck::cast_slice(input), bytemuck::cast_slice_mut(output));
+        })
+    }
+}

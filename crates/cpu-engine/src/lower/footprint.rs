@@ -1,0 +1,54 @@
+//! How much memory lowering will take, known before it is allocated.
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+use ulna_core::semantics::Blend;
+use ulna_core::{Budget, DataType, Error, Graph, NodeView};
+
+use super::method::Method;
+use crate::MAX_LANES;
+use crate::operations::convolution::MOST_BLOCK_PIXELS;
+
+/// A bound on the biases, scales and sums that are worked out for one column of a GEMM, before the cache has them.
+const BYTES_PER_COLUMN: usize = 64;
+
+/// About how much the packed weights will take, if none is in the cache yet.
+pub fn packed_bytes(graph: &Graph) -> usize {
+    let weighted = graph.nodes().filter(|node| node.constant(1).is_some() && node.multiply_adds() > 0);
+    let bytes =
+        |node: NodeView<'_>| node.input(1).elements() * if node.input(1).data_type().is_float() { 4 } else { 1 };
+    weighted.map(|node| (node.inputs[1], bytes(node))).collect::<HashMap<_, _>>().values().sum()
+}
+
+/// Counts an upper bound on what a layer's operations keep on the heap: tables of positions, and copies of operands.
+pub fn hold_tables(node: NodeView<'_>, method: &Method<'_>, budget: &Budget) -> Result<(), Error> {
+    let result = node.output(0).shape();
+    let channels = result.last().copied().unwrap_or(1);
+    let window_starts =
+        |width: usize| size_of::<u32>() * width.max(MOST_BLOCK_PIXELS.min(result.elements() / channels));
+    let bytes = match method {
+        Method::Gemm(layer) => window_starts(layer.geometry.x.output),
+        Method::Convolution3d(..) => window_starts(result[3]),
+        Method::TransposedConvolution(..) => size_of::<u32>() * MOST_BLOCK_PIXELS,
+        Method::Depthwise(..) => {
+            let input = node.input(0).shape();
+            (size_of::<f32>() * input[1].max(input[2])).saturating_mul(channels.max(MAX_LANES))
+        }
+        Method::DenseOfData(_) => BYTES_PER_COLUMN * channels,
+        Method::BatchMatMul(_) => {
+            3 * size_of::<usize>() * result[..result.rank() - 2].iter().product::<usize>() + BYTES_PER_COLUMN * channels
+        }
+        Method::Resize(_) => size_of::<Blend>() * (result[1] + result[2]),
+        Method::Pooling(_) => size_of::<Range<usize>>() * result[2],
+        // Such constants are copied as int8.
+        _ => (0..node.inputs.len())
+            .filter_map(|input| node.constant(input).filter(|tensor| tensor.data_type() == DataType::U8))
+            .map(|tensor| tensor.bytes().len())
+            .sum(),
+    };
+    if method.packs_weights() {
+        budget.hold_scratch(BYTES_PER_COLUMN as u64 * channels as u64, node)?;
+    }
+    budget.hold(bytes as u64, node)
+}

@@ -1,0 +1,137 @@
+//! Convolutions and dense layers with constant weights, by each [`Algorithm`].
+
+use std::slice;
+
+use ulna_core::layers::Clamp;
+use ulna_core::{Error, NodeView};
+
+use super::algorithm::{Algorithm, integer_layer};
+use super::builder::Builder;
+use super::fusion::Fusion;
+use super::method::GemmLayer;
+use crate::gemm::{Activation, Precision, RhsShape};
+use crate::lowered::Operand;
+use crate::memory::Vector;
+use crate::operations::convolution::{Arithmetic, Convolution};
+use crate::operations::dynamic::{Dequantization, DynamicDense, min_max};
+use crate::operations::geometry::Geometry;
+use crate::operations::winograd::Winograd;
+use crate::quantization::requantization;
+use crate::weights::{Matrix, Order, Weights};
+
+fn matrix<'a>(layer: &'a GemmLayer<'_>) -> Matrix<'a> {
+    let shape = Convolution::rhs_shape(&layer.geometry, layer.groups);
+    Matrix { sources: slice::from_ref(&layer.weights), order: Order::Rows, groups: layer.groups, shape }
+}
+
+impl Builder<'_> {
+    pub fn gemm(
+        &mut self,
+        node: NodeView<'_>,
+        layer: &GemmLayer<'_>,
+        algorithm: Algorithm,
+        fusion: &Fusion,
+    ) -> Result<Operand, Error> {
+        let clamp = || fusion.activation.as_clamp().expect("other activations are fused only into a float GEMM");
+        let (kernels, residual, len) = (self.kernels, fusion.residual.is_some(), node.output(0).elements());
+        let float_inputs = |builder: &mut Self| -> Vec<_> {
+            [node.inputs[0]].into_iter().chain(fusion.residual).map(|value| builder.floats(value)).collect()
+        };
+        let floats = match algorithm {
+            Algorithm::Integer => return self.integer_gemm(node, layer, clamp()),
+            Algorithm::DynamicRange { asymmetric } => return self.dynamic_range_gemm(node, layer, asymmetric, clamp()),
+            Algorithm::Winograd { tile } => {
+                let packed =
+                    (self.cache.winograd(kernels, layer.weights, tile)?, self.float_biases(node, layer.weights)?);
+                let inputs = float_inputs(self);
+                self.emit::<f32>(
+                    Winograd::new(kernels, (layer.geometry, tile), packed, clamp(), residual),
+                    &inputs,
+                    len,
+                )
+            }
+            Algorithm::Float(precision) => {
+                let weights = self.cache.gemm(kernels, matrix(layer), precision)?;
+                let biases = Some(self.float_biases(node, layer.weights)?);
+                let activation = fusion.activation.try_map(|slopes| self.cache.columns(slopes.clone()))?;
+                let arithmetic = Arithmetic::Float { biases, residual, activation };
+                let inputs = float_inputs(self);
+                self.emit::<f32>(Convolution::new(kernels, layer.geometry, weights, arithmetic), &inputs, len)
+            }
+        };
+        Ok(self.quantize(floats, node.output(0)))
+    }
+
+    /// A float GEMM with no epilogue.
+    pub fn plain_gemm(&mut self, input: Operand, matrix: Matrix<'_>) -> Result<Operand, Error> {
+        let RhsShape { n, k, .. } = matrix.shape;
+        let m = input.len() / k;
+        let weights = self.cache.gemm(self.kernels, matrix, Precision::F32)?;
+        let arithmetic = Arithmetic::Float { biases: None, residual: false, activation: Activation::None };
+        Ok(self.emit::<f32>(
+            Convolution::new(self.kernels, Geometry::dense(m, k, n), weights, arithmetic),
+            &[input],
+            m * n,
+        ))
+    }
+
+    pub fn float_biases(&mut self, node: NodeView<'_>, weights: Weights<'_>) -> Result<Vector<f32>, Error> {
+        self.cache.columns(weights.float_biases(node.constant(2), node.input(0).quant_params().scale))
+    }
+
+    fn integer_gemm(&mut self, node: NodeView<'_>, layer: &GemmLayer<'_>, clamp: Clamp) -> Result<Operand, Error> {
+        let (kernels, matrix) = (self.kernels, matrix(layer));
+        let numbers = integer_layer(node, layer.weights).expect("the algorithm is chosen only for such layers");
+        let (biases, zero_point) = (numbers.biases(), numbers.input.zero_point);
+        let weights = self.cache.gemm(kernels, matrix, Precision::I8)?;
+        let mut zero_point_gemm = None;
+        if layer.weights.params(0).zero_point != 0 {
+            let shape = RhsShape { n: kernels.lanes(), ..matrix.shape };
+            let matrix = Matrix { order: Order::ZeroPoint, groups: 1, shape, ..matrix };
+            let weights = self.cache.gemm(kernels, matrix, Precision::I8)?;
+            let biases = self.cache.columns(weights.integer_biases(zero_point, |_| 0))?;
+            zero_point_gemm = Some((weights, biases));
+        }
+        let scales = (0..layer.weights.rows).map(|row| kernels.encoded_scale(numbers.scale(row))).collect();
+        let arithmetic = Arithmetic::Integer {
+            input_zero_point: zero_point as i8,
+            biases: self.cache.columns(weights.integer_biases(zero_point, |column| biases[column]))?,
+            scales: self.cache.columns(scales)?,
+            requantization: requantization(node.output(0), clamp),
+            zero_point_gemm,
+        };
+        let input = self.stored(node.inputs[0]);
+        let operation = Convolution::new(kernels, layer.geometry, weights, arithmetic);
+        Ok(self.emit::<i8>(operation, &[input], node.output(0).elements()))
+    }
+
+    /// Windows overlap, so they share their image's quantization. Where there are none, each row has its own, and the
+    /// input need never be whole.
+    fn dynamic_range_gemm(
+        &mut self,
+        node: NodeView<'_>,
+        layer: &GemmLayer<'_>,
+        asymmetric: bool,
+        clamp: Clamp,
+    ) -> Result<Operand, Error> {
+        let (kernels, geometry, len) = (self.kernels, layer.geometry, node.output(0).elements());
+        let weights = self.cache.gemm(kernels, matrix(layer), Precision::I8)?;
+        let scales = (0..layer.weights.rows).map(|row| layer.weights.params(row).scale).collect();
+        let dequantization = Dequantization {
+            offsets: self.cache.columns(weights.integer_biases(0, |_| 0))?,
+            weight_sums: self.cache.columns(weights.column_sums.iter().map(|&sum| sum as f32).collect())?,
+            weight_scales: self.cache.columns(scales)?,
+            biases: self.float_biases(node, layer.weights)?,
+            clamp,
+        };
+        let input = self.stored(node.inputs[0]);
+        if geometry.is_pointwise() {
+            let operation = DynamicDense::new(kernels, geometry, weights, dequantization, asymmetric);
+            return Ok(self.emit::<f32>(operation, &[input], len));
+        }
+        let images = node.input(0).shape()[0];
+        let ranges = self.emit::<f32>(min_max(kernels, input.len() / images), &[input], 2 * images);
+        let operation = Convolution::new(kernels, geometry, weights, Arithmetic::DynamicRange(dequantization));
+        Ok(self.emit::<f32>(operation, &[input, ranges], len))
+    }
+}

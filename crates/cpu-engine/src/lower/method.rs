@@ -1,0 +1,309 @@
+//! Which layers the engine takes, and by which method each is lowered.
+
+use ulna_core::layers::{
+    ArgMinMax, BatchMatMul, BinaryOperation, Clamp, ComparisonOperation, Convolution3d, DataLayout,
+    DepthwiseConvolution2d, FullyConnected, LogSoftmax, LogicalBinaryOperation, Lstm, Normalization,
+    NormalizationChannel, NormalizationMethod, Pad, Pooling2d, PoolingAlgorithm, Reduce, ReduceOperation, Resize,
+    ResizeMethod, Softmax, TransposeConvolution2d,
+};
+use ulna_core::semantics::Rearrangement;
+use ulna_core::{DataType, Layer, NodeView, TensorInfo};
+
+use super::conditions::{
+    LONGEST_K, MOST_ELEMENTS, MOST_WINDOW_ELEMENTS, MOSTLY_PADDING, all_numeric, constant_from, constant_weights,
+    convolution, is_plain_i32, same_encoding, short_rows, staged_convolution, unless,
+};
+use crate::kernels::depthwise::MOST_ROWS;
+use crate::kernels::logic::INTEGER_OPERATIONS;
+use crate::kernels::normalization::RowFunction;
+use crate::kernels::reduction::Reducer;
+use crate::operations::geometry::{Geometry, Window};
+use crate::weights::Weights;
+
+pub enum Method<'a> {
+    Gemm(GemmLayer<'a>),
+    Convolution3d(&'a Convolution3d, Weights<'a>),
+    Depthwise(&'a DepthwiseConvolution2d, Weights<'a>),
+    TransposedConvolution(&'a TransposeConvolution2d, Weights<'a>),
+    /// A dense layer whose weights are computed, as converters write attention with a single head.
+    DenseOfData(&'a FullyConnected),
+    BatchMatMul(&'a BatchMatMul),
+    FloatLstm(&'a Lstm),
+    IntegerLstm(&'a Lstm),
+    Pooling(&'a Pooling2d),
+    Resize(&'a Resize),
+    Normalize {
+        axis: i32,
+        function: RowFunction,
+    },
+    Reduce {
+        layer: &'a Reduce,
+        reducer: Reducer,
+    },
+    ArgMinMax(&'a ArgMinMax),
+    Logic(Logic),
+    Cast,
+    /// A function of floats or of quantized numbers.
+    Elementwise,
+    Pad(&'a Pad),
+    Join {
+        axis: i32,
+        requantize: bool,
+    },
+    Gather {
+        axis: i32,
+    },
+    /// See [`Rearrangement`].
+    Rearrange,
+}
+
+/// A function of bools or of plain integers, or one that gives bools.
+#[derive(Clone, Copy)]
+pub enum Logic {
+    CompareF32(ComparisonOperation),
+    CompareI32(ComparisonOperation),
+    BinaryI32(BinaryOperation),
+    Binary(LogicalBinaryOperation),
+    Not,
+    Select,
+}
+
+/// A convolution or a dense layer with constant weights.
+pub struct GemmLayer<'a> {
+    pub weights: Weights<'a>,
+    pub geometry: Geometry,
+    pub groups: usize,
+    /// How LiteRT quantizes a float input if the weights are 8-bit, where the engine may do the same.
+    pub dynamic_range: Option<DynamicRange>,
+}
+
+#[derive(Clone, Copy)]
+pub enum DynamicRange {
+    PerRow { asymmetric: bool },
+    PerImage,
+}
+
+impl<'a> GemmLayer<'a> {
+    /// The columns of each group's GEMM.
+    pub fn n(&self) -> usize {
+        self.geometry.output_channels / self.groups
+    }
+
+    fn dense(node: NodeView<'a>, weights: Weights<'a>, asymmetric: bool) -> Self {
+        let geometry = Geometry::dense(node.input(0).elements() / weights.k(), weights.k(), weights.rows);
+        Self { weights, geometry, groups: 1, dynamic_range: Some(DynamicRange::PerRow { asymmetric }) }
+    }
+
+    fn convolution(
+        node: NodeView<'a>,
+        weights: Weights<'a>,
+        window: Window,
+        dynamic_range: Option<DynamicRange>,
+    ) -> Self {
+        let mut geometry = Geometry::new(node.input(0).shape(), node.output(0).shape(), window);
+        let groups = window.size[0] * window.size[1] * geometry.channels / weights.k();
+        if geometry.is_pointwise() {
+            geometry = Geometry::dense(node.input(0).elements() / geometry.channels, geometry.channels, weights.rows);
+        }
+        Self { weights, geometry, groups, dynamic_range }
+    }
+}
+
+/// The window of a convolution in two dimensions.
+pub fn window(node: NodeView<'_>, stride: [usize; 2], dilation: [usize; 2], padding: [[usize; 2]; 2]) -> Window {
+    let filter = node.input(1).shape();
+    Window { size: [filter[1], filter[2]], stride, dilation, padding }
+}
+
+impl<'a> Method<'a> {
+    /// The method for a layer, or the reason why there is none.
+    pub fn of(node: NodeView<'a>) -> Result<Self, String> {
+        unless(
+            node.input_infos().chain(node.output_infos()).any(|info| info.elements() == 0),
+            "it has an empty tensor",
+        )?;
+        unless(node.layer().layout() == Some(DataLayout::ChannelsFirst), "its channels come first")?;
+        let input_type = node.input_infos().next().map(TensorInfo::data_type);
+        let no_complex_padding = || unless(input_type == Some(DataType::Complex64), "it does not pad complex numbers");
+        match node.layer() {
+            Layer::Convolution2d(layer) => {
+                let weights = staged_convolution(node, layer.padding, layer.stride[0], layer.dilation[0], false)?;
+                let window = window(node, layer.stride, layer.dilation, layer.padding);
+                Ok(Self::Gemm(GemmLayer::convolution(node, weights, window, Some(DynamicRange::PerImage))))
+            }
+            Layer::Convolution3d(layer) => {
+                let [frames, padding @ ..] = layer.padding;
+                unless(frames[0] + frames[1] > 8 * node.input(0).shape()[1], MOSTLY_PADDING)?;
+                Ok(Self::Convolution3d(
+                    layer,
+                    staged_convolution(node, padding, layer.stride[1], layer.dilation[1], true)?,
+                ))
+            }
+            // Making several channels of one, as the first layer of an audio model does, is an ordinary convolution.
+            Layer::DepthwiseConvolution2d(layer) if node.input(0).shape()[3] == 1 && node.output(0).shape()[3] > 1 => {
+                let weights = staged_convolution(node, layer.padding, layer.stride[0], layer.dilation[0], true)?;
+                let window = window(node, layer.stride, layer.dilation, layer.padding);
+                Ok(Self::Gemm(GemmLayer::convolution(node, weights, window, None)))
+            }
+            Layer::DepthwiseConvolution2d(layer) => {
+                unless(node.input(1).shape()[1] > MOST_ROWS, "its filter is too tall")?;
+                Ok(Self::Depthwise(layer, convolution(node, layer.padding, layer.stride[0], layer.dilation[0], true)?))
+            }
+            Layer::TransposeConvolution2d(layer) => {
+                let k = node.input(0).shape()[3];
+                let too_large = node.multiply_adds() / k as u64 > MOST_ELEMENTS as u64 || k > MOST_WINDOW_ELEMENTS;
+                unless(too_large, "its windows are too large")?;
+                Ok(Self::TransposedConvolution(layer, constant_weights(node, false)?))
+            }
+            Layer::FullyConnected(layer) => {
+                short_rows(node)?;
+                if node.constant(1).is_none() {
+                    return all_numeric(node).and(Ok(Self::DenseOfData(layer)));
+                }
+                Ok(Self::Gemm(GemmLayer::dense(
+                    node,
+                    constant_weights(node, layer.inputs_first)?,
+                    layer.asymmetric_inputs,
+                )))
+            }
+            Layer::BatchMatMul(layer) => {
+                short_rows(node).and(all_numeric(node)).map(|()| Self::batch_matmul(node, layer))
+            }
+            Layer::Lstm(layer) => Self::lstm(node, layer),
+            Layer::Pooling2d(layer) => {
+                unless(layer.algorithm == PoolingAlgorithm::L2, "it has no kernel for L2 pooling")?;
+                let hollow = (0..2).any(|axis| layer.padding[axis].iter().any(|&padding| padding >= layer.size[axis]));
+                unless(hollow, "a window may hold only padding")?;
+                same_encoding(node).and(all_numeric(node)).and(Ok(Self::Pooling(layer)))
+            }
+            Layer::Resize(layer) if layer.method == ResizeMethod::NearestNeighbor => Ok(Self::Resize(layer)),
+            Layer::Resize(layer) => same_encoding(node).and(all_numeric(node)).and(Ok(Self::Resize(layer))),
+            Layer::ElementwiseBinary(layer) if is_plain_i32(node.input(0)) => {
+                let known = INTEGER_OPERATIONS.contains(&layer.operation) && layer.clamp == Clamp::NONE;
+                unless(!known, "of plain integers it takes only Add, Sub, Mul, Maximum and Minimum, with no clamp")?;
+                Ok(Self::Logic(Logic::BinaryI32(layer.operation)))
+            }
+            Layer::ElementwiseUnary(_) if input_type == Some(DataType::Bool) => Ok(Self::Logic(Logic::Not)),
+            Layer::Comparison(layer) if input_type == Some(DataType::F32) => {
+                Ok(Self::Logic(Logic::CompareF32(layer.operation)))
+            }
+            Layer::Comparison(layer) => {
+                unless(!node.input_infos().all(is_plain_i32), "it compares only float32 and plain int32")?;
+                Ok(Self::Logic(Logic::CompareI32(layer.operation)))
+            }
+            Layer::LogicalBinary(layer) => Ok(Self::Logic(Logic::Binary(layer.operation))),
+            Layer::Select(_) => Ok(Self::Logic(Logic::Select)),
+            Layer::Dequantize(_) if input_type == Some(DataType::F16) => Self::cast(node),
+            Layer::Cast(_) => Self::cast(node),
+            Layer::Activation(_)
+            | Layer::Dequantize(_)
+            | Layer::ElementwiseBinary(_)
+            | Layer::ElementwiseUnary(_)
+            | Layer::Prelu(_)
+            | Layer::Quantize(_) => all_numeric(node).and(Ok(Self::Elementwise)),
+            &Layer::Softmax(Softmax { axis, beta, .. }) => {
+                Self::softmax(node, axis, beta, RowFunction::Softmax { beta })
+            }
+            &Layer::LogSoftmax(LogSoftmax { axis, beta, .. }) => {
+                Self::softmax(node, axis, beta, RowFunction::LogSoftmax { beta })
+            }
+            Layer::L2Normalization(layer) => all_numeric(node)
+                .and(Ok(Self::Normalize { axis: -1, function: RowFunction::L2 { epsilon: layer.epsilon } })),
+            Layer::Normalization(layer) => Self::local_response(node, layer),
+            Layer::Reduce(layer) => Self::reduce(node, layer),
+            Layer::ArgMinMax(layer) => {
+                let plain = matches!(input_type, Some(DataType::F32 | DataType::I8 | DataType::U8));
+                unless(!plain, "it searches only float32 and bytes").and(Ok(Self::ArgMinMax(layer)))
+            }
+            Layer::Gather(layer) => {
+                unless(layer.batch_dims > 0, "it has no kernel for a gather with batch dimensions")?;
+                unless(node.input(1).data_type().size() < 4, "its indices are shorter than 32 bits")?;
+                Ok(Self::Gather { axis: layer.axis })
+            }
+            Layer::Pad(layer) => no_complex_padding().and(constant_from(node, 1)).and(Ok(Self::Pad(layer))),
+            Layer::Concat(layer) => {
+                unless(layer.origins.is_some(), "it joins only along an axis")?;
+                Ok(Self::Join { axis: layer.axis, requantize: true })
+            }
+            Layer::Stack(layer) => Ok(Self::Join { axis: layer.axis, requantize: false }),
+            Layer::SpaceToBatchNd(_) => no_complex_padding().and(Ok(Self::Rearrange)),
+            other if node.outputs.is_empty() || Rearrangement::of(node, 0).is_none() => {
+                Err(format!("it has no kernel for {}", other.kind()))
+            }
+            _ => Ok(Self::Rearrange),
+        }
+    }
+
+    /// Whether its constant operands are packed, and not read again.
+    pub fn packs_weights(&self) -> bool {
+        use Method::{Convolution3d, Depthwise, FloatLstm, Gemm, IntegerLstm, TransposedConvolution};
+        matches!(
+            self,
+            Gemm(_) | Convolution3d(..) | Depthwise(..) | TransposedConvolution(..) | FloatLstm(_) | IntegerLstm(_)
+        )
+    }
+
+    /// One constant matrix on the right makes it a dense layer.
+    fn batch_matmul(node: NodeView<'a>, layer: &'a BatchMatMul) -> Self {
+        let right = node.input(1).shape();
+        let single = right[..right.rank() - 2].iter().all(|&size| size == 1);
+        let Some(tensor) = node.constant(1).filter(|_| single && !layer.transpose_x) else {
+            return Self::BatchMatMul(layer);
+        };
+        let rows = right[right.rank() - 1 - usize::from(layer.transpose_y)];
+        let weights = Weights { tensor, rows, transposed: !layer.transpose_y };
+        Self::Gemm(GemmLayer::dense(node, weights, layer.asymmetric_inputs))
+    }
+
+    fn lstm(node: NodeView<'a>, layer: &'a Lstm) -> Result<Self, String> {
+        unless(node.inputs.len() > 3 && node.input(3).shape()[1] > LONGEST_K, "its rows are too long")?;
+        constant_from(node, 3)?;
+        if !node.input(0).is_quantized() {
+            return Ok(Self::FloatLstm(layer));
+        }
+        let extended = layer.peephole || layer.projection || layer.layer_norm;
+        unless(extended, "its LSTM in integers has no peepholes, projection or normalization")?;
+        let mut cell_and_weights = node.input_infos().skip(2).filter(|info| info.is_quantized());
+        let asymmetric = cell_and_weights.any(|info| info.quant_params().zero_point != 0);
+        unless(asymmetric, "its weights or its cell state have a zero point")?;
+        let rescaled = node.output(0).encoding() != node.input(1).encoding();
+        unless(rescaled, "its output and its state are quantized differently").and(Ok(Self::IntegerLstm(layer)))
+    }
+
+    /// Integers that wrap round cannot go through float.
+    fn cast(node: NodeView<'a>) -> Result<Self, String> {
+        use DataType::{Bool, F16, F32, I8, I16, I32, I64, U8};
+        match (node.input(0).data_type(), node.output(0).data_type()) {
+            (from, to) if from == to => Ok(Self::Cast),
+            (Bool | F16 | F32, U8) | (Bool | F16 | F32 | I8 | U8 | I16 | I32 | I64, Bool | F32 | I32 | I64) => {
+                Ok(Self::Cast)
+            }
+            (from, to) => Err(format!("it has no kernel for a cast from {from} to {to}")),
+        }
+    }
+
+    fn softmax(node: NodeView<'a>, axis: i32, beta: f32, function: RowFunction) -> Result<Self, String> {
+        unless(beta <= 0.0, "its beta is not positive")
+            .and(all_numeric(node))
+            .and(Ok(Self::Normalize { axis, function }))
+    }
+
+    fn local_response(node: NodeView<'a>, layer: &Normalization) -> Result<Self, String> {
+        let Normalization { channel, method, size, k, alpha, beta, .. } = *layer;
+        let plain = channel == NormalizationChannel::Across && method == NormalizationMethod::LocalBrightness;
+        unless(!plain, "it normalizes only brightness across channels")?;
+        unless(!(k > 0.0 && alpha >= 0.0 && beta > 0.0), "its k, alpha or beta is not positive")?;
+        let function = RowFunction::LocalResponse { radius: size / 2, k, alpha, beta };
+        all_numeric(node).and(Ok(Self::Normalize { axis: -1, function }))
+    }
+
+    fn reduce(node: NodeView<'a>, layer: &'a Reduce) -> Result<Self, String> {
+        let reducer = match layer.operation {
+            ReduceOperation::Sum | ReduceOperation::Mean => Reducer::Sum,
+            ReduceOperation::Max => same_encoding(node).and(Ok(Reducer::Max))?,
+            ReduceOperation::Min => same_encoding(node).and(Ok(Reducer::Min))?,
+            _ => return Err("it has no kernel for this reduction".into()),
+        };
+        all_numeric(node).and(Ok(Self::Reduce { layer, reducer }))
+    }
+}

@@ -1,0 +1,126 @@
+//! Packs depthwise filters in a [`TapFormat`]. A filter is small and is read for every pixel, so its biases and scales
+//! are packed with it.
+
+use bytemuck::cast_slice_mut;
+use ulna_core::{Error, Tensor};
+
+use super::view::{IntegerLayer, Weights};
+use crate::kernels::taps::TapKind;
+use crate::memory::{Allocator, Block};
+use crate::{Kernels, TapFormat, TapWeights};
+
+/// A filter of shape `[1, height, width, channels]`, and the arithmetic that it is for.
+#[derive(Clone, Copy)]
+pub enum DepthwiseFilter<'a> {
+    /// The input's scale is that of an integer bias.
+    Float {
+        weights: Weights<'a>,
+        bias: Option<&'a Tensor>,
+        input_scale: f32,
+    },
+    Integer(IntegerLayer<'a>),
+}
+
+impl DepthwiseFilter<'_> {
+    fn kind(&self) -> TapKind {
+        match self {
+            Self::Float { .. } => TapKind::Float,
+            Self::Integer(layer) if layer.weights.params(0).zero_point == 0 => TapKind::Integer,
+            Self::Integer(_) => TapKind::Offset,
+        }
+    }
+}
+
+pub struct PackedTaps {
+    pub kind: TapKind,
+    pub format: TapFormat,
+    /// The filter's channels, or one whole group if that is more. Those beyond the filter's give nothing of use.
+    pub channels: usize,
+    height: usize,
+    width: usize,
+    pub packed: Block,
+}
+
+/// One channel's parameters, in the types of a [`TapFormat`].
+enum Channel<'a> {
+    Float { bias: f32, taps: &'a [f32] },
+    Integer { bias: i32, scale: i32, taps: &'a [i16] },
+}
+
+impl PackedTaps {
+    pub(super) fn pack(
+        kernels: &dyn Kernels,
+        allocator: &mut Allocator,
+        filter: DepthwiseFilter<'_>,
+    ) -> Result<Self, Error> {
+        let (DepthwiseFilter::Float { weights, .. } | DepthwiseFilter::Integer(IntegerLayer { weights, .. })) = filter;
+        let (kind, shape) = (filter.kind(), weights.tensor.shape());
+        let format = kernels.tap_format(kind);
+        let (channels, height, width) = (weights.rows.max(format.channels), shape[1], shape[2]);
+        let packed = allocator.take(channels.div_ceil(format.channels) * format.group_bytes(height, width))?;
+        let mut this = Self { kind, format, channels, height, width, packed };
+        match filter {
+            DepthwiseFilter::Float { bias, input_scale, .. } => {
+                let mut taps = vec![0.0; weights.k()];
+                for (channel, bias) in weights.float_biases(bias, input_scale).into_iter().enumerate() {
+                    weights.read_f32(channel, 0, &mut taps);
+                    this.write(channel, &Channel::Float { bias, taps: &taps });
+                }
+            }
+            DepthwiseFilter::Integer(layer) => this.write_integers(kernels, &layer),
+        }
+        Ok(this)
+    }
+
+    fn write_integers(&mut self, kernels: &dyn Kernels, layer: &IntegerLayer<'_>) {
+        let k = layer.weights.k();
+        let (mut stored, mut centred, mut scaled) = (vec![0; k], vec![0; k], vec![0.0; k]);
+        for (channel, bias) in layer.biases().into_iter().enumerate() {
+            layer.weights.read_i8(channel, 0, &mut stored);
+            let scale = layer.scale(channel);
+            let zero_point = layer.weights.params(channel).zero_point;
+            for tap in 0..k {
+                centred[tap] = i16::from(stored[tap]) - zero_point as i16;
+                scaled[tap] = (f64::from(centred[tap]) * scale) as f32;
+            }
+            let sum: i64 = centred.iter().copied().map(i64::from).sum();
+            let bias = bias.wrapping_sub(i64::from(layer.input.zero_point) * sum) as i32;
+            let parameters = match self.format.weights {
+                TapWeights::F32 => Channel::Float { bias: (f64::from(bias) * scale) as f32, taps: &scaled },
+                _ => Channel::Integer { bias, scale: kernels.encoded_scale(scale), taps: &centred },
+            };
+            self.write(channel, &parameters);
+        }
+    }
+
+    fn write(&mut self, channel: usize, parameters: &Channel<'_>) {
+        let Self { format, channels, height, width, .. } = *self;
+        // The last group ends with the last channel, and so may repeat some of the group before it.
+        let last = channels.div_ceil(format.channels) - 1;
+        let last_start = channels - format.channels;
+        let own = Some((channel / format.channels, channel % format.channels)).filter(|&(group, _)| group < last);
+        for (group, lane) in own.into_iter().chain(channel.checked_sub(last_start).map(|lane| (last, lane))) {
+            let bytes = format.group_bytes(height, width);
+            let (header, body) = self.packed[group * bytes..][..bytes].split_at_mut(format.header_bytes());
+            match *parameters {
+                Channel::Float { bias, .. } => cast_slice_mut(header)[lane] = bias,
+                Channel::Integer { bias, scale, .. } => {
+                    let header = cast_slice_mut(header);
+                    (header[lane], header[format.channels + lane]) = (bias, scale);
+                }
+            }
+            for row in 0..height {
+                let first = (row / format.rows * width * format.channels + lane) * format.rows + row % format.rows;
+                for column in 0..width {
+                    let at = first + column * format.channels * format.rows;
+                    let tap = row * width + column;
+                    match (parameters, format.weights) {
+                        (Channel::Float { taps, .. }, _) => cast_slice_mut(body)[at] = taps[tap],
+                        (Channel::Integer { taps, .. }, TapWeights::I16) => cast_slice_mut(body)[at] = taps[tap],
+                        (Channel::Integer { taps, .. }, _) => body[at] = taps[tap] as u8,
+                    }
+                }
+            }
+        }
+    }
+}

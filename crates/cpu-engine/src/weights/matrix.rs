@@ -1,0 +1,137 @@
+//! Packs weights for a GEMM.
+//!
+//! Only weights are packed. Biases and scales go to the epilogue, so that layers which differ in those share a copy.
+
+use bytemuck::{Pod, cast_slice};
+use ulna_core::{Error, f16};
+
+use super::view::Weights;
+use crate::Kernels;
+use crate::gemm::{Layout, PackedFormat, Precision, Rhs, RhsShape};
+use crate::memory::{Allocator, Block};
+
+/// Which weights make up each column of a right-hand side.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Order {
+    /// A column is a row of the weights.
+    Rows,
+    /// A column is one tap of one row, for a transposed convolution. All rows' first taps come first.
+    Taps,
+    /// A column is a row of `[frames, pixels, channels]`, read as `[pixels, frames, channels]`.
+    FramesInnermost { frames: usize, channels: usize },
+    /// Each source has `stride` columns, which are its rows and then repeats of the last.
+    Stacked { stride: usize },
+    /// Every weight is the zero point, so that the GEMM gives what that adds to each row's accumulators.
+    ZeroPoint,
+}
+
+/// The right-hand sides of `groups` GEMMs, as views of constants.
+#[derive(Clone, Copy)]
+pub struct Matrix<'a> {
+    pub sources: &'a [Weights<'a>],
+    pub order: Order,
+    pub groups: usize,
+    pub shape: RhsShape,
+}
+
+impl<'a> Matrix<'a> {
+    /// One GEMM, with one segment.
+    pub fn plain(sources: &'a [Weights<'a>], order: Order, n: usize, k: usize) -> Self {
+        Self { sources, order, groups: 1, shape: RhsShape::plain(n, k) }
+    }
+
+    /// Columns are counted across the groups.
+    fn column<W>(&self, index: usize, values: &mut [W], read: impl Fn(Weights<'a>, usize, usize, &mut [W])) {
+        let first = self.sources[0];
+        match self.order {
+            Order::Rows => read(first, index, 0, values),
+            Order::Taps => read(first, index % first.rows, index / first.rows * values.len(), values),
+            Order::FramesInnermost { frames, channels } => {
+                let pixels = values.len() / (frames * channels);
+                for (tap, values) in values.chunks_exact_mut(channels).enumerate() {
+                    read(first, index, (tap % frames * pixels + tap / frames) * channels, values);
+                }
+            }
+            Order::Stacked { stride } => {
+                read(self.sources[index / stride], (index % stride).min(first.rows - 1), 0, values)
+            }
+            Order::ZeroPoint => unreachable!("only integers are packed with a zero point"),
+        }
+    }
+}
+
+/// Packed right-hand sides of one layout: the groups of a convolution, or the points of Winograd's transform.
+pub struct PackedMatrices {
+    pub layout: Layout,
+    pub(super) packed: Block,
+    /// For integers, the sum of each column's weights. It wraps round as accumulators do.
+    pub column_sums: Vec<i32>,
+}
+
+impl PackedMatrices {
+    pub(super) fn zeroed(allocator: &mut Allocator, layout: Layout, count: usize) -> Result<Self, Error> {
+        Ok(Self { packed: allocator.take(count * layout.bytes())?, layout, column_sums: Vec::new() })
+    }
+
+    pub(super) fn pack(
+        kernels: &dyn Kernels,
+        allocator: &mut Allocator,
+        matrix: Matrix<'_>,
+        precision: Precision,
+    ) -> Result<Self, Error> {
+        let mut this = Self::zeroed(allocator, Layout::new(kernels, precision, matrix.shape), matrix.groups)?;
+        match precision {
+            Precision::F32 => this.fill(|index, values| matrix.column(index, values, Weights::read_f32)),
+            Precision::F16 => {
+                let mut floats = vec![0.0; matrix.shape.segments * matrix.shape.k];
+                this.fill(|index, values: &mut [f16]| {
+                    matrix.column(index, &mut floats, Weights::read_f32);
+                    kernels.to_f16(&floats, values);
+                });
+            }
+            Precision::I8 => {
+                let mut sums = vec![0; matrix.groups * matrix.shape.n];
+                this.fill(|index, values| {
+                    match matrix.order {
+                        Order::ZeroPoint => values.fill(matrix.sources[0].params(0).zero_point as i8),
+                        _ => matrix.column(index, values, Weights::read_i8),
+                    }
+                    sums[index] = values.iter().fold(0i32, |sum, &weight| sum.wrapping_add(weight.into()));
+                });
+                this.column_sums = sums;
+            }
+        }
+        Ok(this)
+    }
+
+    fn fill<W: Pod>(&mut self, mut column: impl FnMut(usize, &mut [W])) {
+        let RhsShape { n, segments, k } = self.layout.shape();
+        let mut columns = Vec::new();
+        for (group, packed) in self.packed.chunks_exact_mut(self.layout.bytes()).enumerate() {
+            for (panel, span) in self.layout.spans().enumerate() {
+                columns.resize(span.len() * segments * k, W::zeroed());
+                for (index, values) in span.zip(columns.chunks_exact_mut(segments * k)) {
+                    column(group * n + index, values);
+                }
+                self.layout.pack_panel(packed, panel, cast_slice(&columns));
+            }
+        }
+    }
+
+    pub fn get(&self, index: usize) -> Rhs<'_> {
+        Rhs { layout: &self.layout, packed: &self.packed[index * self.layout.bytes()..] }
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.packed.len()
+    }
+
+    /// Each column's bias, less what the input's zero point and the kernel's offset add to its accumulator.
+    pub fn integer_biases(&self, input_zero_point: i32, bias: impl Fn(usize) -> i64) -> Vec<i32> {
+        let PackedFormat::I8 { input_offset, .. } = self.layout.format() else { panic!("the weights are floats") };
+        let folded = |(column, &sum): (usize, &i32)| {
+            (bias(column) as i32).wrapping_sub((input_zero_point + input_offset).wrapping_mul(sum))
+        };
+        self.column_sums.iter().enumerate().map(folded).collect()
+    }
+}

@@ -1,0 +1,76 @@
+//! One session's arena and workers. Its partitions run one at a time, so they all use the same.
+
+use std::ops::Range;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use ulna_core::{Budget, Error, ThreadPool};
+
+use crate::chain::LONGEST_CHAIN;
+use crate::memory::{Allocator, Block};
+use crate::workers::Workers;
+
+/// What a program needs of a workspace.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct Footprint {
+    pub arena_bytes: usize,
+    /// For each worker.
+    pub scratch_bytes: usize,
+    pub workers: usize,
+}
+
+impl Footprint {
+    /// What serves both.
+    pub fn union(self, other: Self) -> Self {
+        Self {
+            arena_bytes: self.arena_bytes.max(other.arena_bytes),
+            scratch_bytes: self.scratch_bytes.max(other.scratch_bytes),
+            workers: self.workers.max(other.workers),
+        }
+    }
+
+    pub fn bytes(self) -> usize {
+        self.arena_bytes + self.workers * self.scratch_bytes
+    }
+}
+
+/// What belongs to one worker.
+#[repr(align(128))]
+pub struct WorkerScratch {
+    /// The bands of the current chain, and after them the operations' scratch memory.
+    pub memory: Block,
+    /// The elements that each band holds. Neighbouring tasks overlap, so the next one may find some of its own there.
+    pub held: [Range<usize>; LONGEST_CHAIN],
+    /// The [`Workspace::epoch`] for which that is true.
+    pub epoch: u64,
+    /// The time spent in each operation, while profiling.
+    pub times: Vec<Duration>,
+}
+
+pub struct Workspace {
+    pub footprint: Footprint,
+    pub arena: Block,
+    pub scratch: Vec<Mutex<WorkerScratch>>,
+    pub workers: Workers,
+    /// Counts the chains that have been started.
+    pub epoch: u64,
+}
+
+impl Workspace {
+    pub fn new(footprint: Footprint, pool: Option<Arc<dyn ThreadPool>>) -> Result<Self, Error> {
+        let mut allocator = Allocator::default();
+        // The programs have counted this memory already.
+        allocator.expect(footprint.bytes(), &Budget::default());
+        let scratch = (0..footprint.workers).map(|_| {
+            let memory = allocator.take(footprint.scratch_bytes)?;
+            Ok(Mutex::new(WorkerScratch { memory, held: Default::default(), epoch: 0, times: Vec::new() }))
+        });
+        Ok(Self {
+            scratch: scratch.collect::<Result<_, Error>>()?,
+            arena: allocator.take(footprint.arena_bytes)?,
+            workers: Workers::new(footprint.workers, pool),
+            footprint,
+            epoch: 0,
+        })
+    }
+}

@@ -1,0 +1,169 @@
+//! The memory in which one session runs a plan, and the control flow between its stages.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use ulna_core::{DataType, Executor, Inputs, Shared, Step, Tensor, TensorInfo};
+
+use crate::Error;
+use crate::meter::Meter;
+use crate::plan::{Action, Control, Plan, Slot, Stage};
+
+/// One session's memory for an [`Action`].
+enum Runner {
+    Executor(Box<dyn Executor>),
+    Control(Box<Control<Frame>>),
+}
+
+impl Runner {
+    fn new(stage: &Stage, session: &Shared) -> Result<Self, Error> {
+        let frame = |plan| Frame::new(plan, session);
+        Ok(match &stage.action {
+            Action::Program(program) => {
+                Self::Executor(Arc::clone(program).executor_in(session).map_err(|cause| stage.failure(cause))?)
+            }
+            Action::Control(Control::If { then, otherwise }) => {
+                Self::Control(Box::new(Control::If { then: frame(then)?, otherwise: frame(otherwise)? }))
+            }
+            Action::Control(Control::While { condition, body }) => {
+                Self::Control(Box::new(Control::While { condition: frame(condition)?, body: frame(body)? }))
+            }
+        })
+    }
+}
+
+/// One session's tensors and executors for a [`Plan`].
+pub(crate) struct Frame {
+    plan: Arc<Plan>,
+    /// One for each slot, and then one for each buffer. A buffer moves to each of its slots in turn.
+    tensors: Vec<Tensor>,
+    /// Where each buffer is now.
+    holders: Vec<usize>,
+    runners: Vec<Runner>,
+}
+
+impl Frame {
+    /// `session` is what the executors of all the session's frames share.
+    pub fn new(plan: &Arc<Plan>, session: &Shared) -> Result<Self, Error> {
+        let slots = plan.slots.iter().map(|slot| match slot {
+            Slot::Variable(info) => Tensor::zeros(info.clone()),
+            Slot::Transient { .. } => Tensor::zeros(TensorInfo::new([0], DataType::U8)?),
+            Slot::Constant(tensor) => Ok(tensor.clone()),
+        });
+        Ok(Self {
+            plan: Arc::clone(plan),
+            tensors: slots.chain(plan.buffers.iter().cloned().map(Tensor::zeros)).collect::<Result<_, _>>()?,
+            holders: (plan.slots.len()..).take(plan.buffers.len()).collect(),
+            runners: plan.stages.iter().map(|stage| Runner::new(stage, session)).collect::<Result<_, _>>()?,
+        })
+    }
+
+    pub fn inputs_mut(&mut self) -> &mut [Tensor] {
+        &mut self.tensors[..self.plan.inputs_read.len()]
+    }
+
+    pub fn states_mut(&mut self) -> &mut [Tensor] {
+        &mut self.tensors[self.plan.inputs_read.len()..][..self.plan.next_states.len()]
+    }
+
+    pub fn output(&self, position: usize) -> &Tensor {
+        &self.tensors[self.plan.outputs[position]]
+    }
+
+    pub fn outputs(&self) -> impl ExactSizeIterator<Item = &Tensor> {
+        Inputs::chosen(&self.tensors, &self.plan.outputs).iter()
+    }
+
+    pub fn next_states(&self) -> impl Iterator<Item = &Tensor> {
+        Inputs::chosen(&self.tensors, &self.plan.next_states).iter()
+    }
+
+    /// Runs every stage, and adds to the profile if there is one.
+    pub fn run(&mut self, meter: &mut Meter<'_>, mut profile: Option<&mut Vec<Step>>) -> Result<(), Error> {
+        meter.count_work(self.plan.work);
+        for (stage, runner) in self.plan.stages.iter().zip(&mut self.runners) {
+            let _span = tracing::trace_span!("stage", name = stage.owner).entered();
+            for slot in stage.outputs.clone() {
+                if let Slot::Transient { info, buffer } = &self.plan.slots[slot]
+                    && self.holders[*buffer] != slot
+                {
+                    self.tensors.swap(slot, std::mem::replace(&mut self.holders[*buffer], slot));
+                    self.tensors[slot].recycle(info)?;
+                }
+            }
+            let (earlier, later) = self.tensors.split_at_mut(stage.outputs.start);
+            let inputs = Inputs::chosen(earlier, &stage.inputs);
+            let outputs = &mut later[..stage.outputs.len()];
+            let start = profile.is_some().then(Instant::now);
+            let mut steps = Vec::new();
+            match runner {
+                Runner::Control(control) => control.run(&stage.owner, inputs, outputs, meter)?,
+                Runner::Executor(executor) if profile.is_some() => {
+                    steps = executor.profile(inputs, outputs).map_err(|cause| stage.failure(cause))?;
+                }
+                Runner::Executor(executor) => executor.run(inputs, outputs).map_err(|cause| stage.failure(cause))?,
+            }
+            if let (Some(profile), Some(start)) = (&mut profile, start) {
+                if steps.is_empty() {
+                    steps.push(stage.summary.clone());
+                    steps[0].time = start.elapsed();
+                }
+                profile.append(&mut steps);
+            }
+        }
+        Ok(())
+    }
+
+    /// Runs on copies of those arguments that the graph reads.
+    fn call<'a>(
+        &mut self,
+        arguments: impl IntoIterator<Item = &'a Tensor>,
+        meter: &mut Meter<'_>,
+    ) -> Result<(), Error> {
+        for ((argument, input), &read) in arguments.into_iter().zip(&mut self.tensors).zip(&self.plan.inputs_read) {
+            if read {
+                input.bytes_mut().copy_from_slice(argument.bytes());
+            }
+        }
+        self.run(meter, None)
+    }
+}
+
+/// Overwrites tensors with others of the same shapes and types.
+pub(crate) fn copy<'a>(sources: impl IntoIterator<Item = &'a Tensor>, targets: &mut [Tensor]) {
+    for (source, target) in sources.into_iter().zip(targets) {
+        target.bytes_mut().copy_from_slice(source.bytes());
+    }
+}
+
+impl Control<Frame> {
+    /// `layer` is whom errors name.
+    fn run(
+        &mut self,
+        layer: &str,
+        inputs: Inputs<'_>,
+        outputs: &mut [Tensor],
+        meter: &mut Meter<'_>,
+    ) -> Result<(), Error> {
+        match self {
+            Self::If { then, otherwise } => {
+                let branch = if holds(inputs.get(0)) { then } else { otherwise };
+                branch.call(inputs.iter().skip(1), meter)?;
+                copy(branch.outputs(), outputs);
+            }
+            Self::While { condition, body } => {
+                copy(inputs.iter(), outputs);
+                while condition.call(&*outputs, meter).map(|()| holds(condition.output(0)))? {
+                    meter.count_round(layer)?;
+                    body.call(&*outputs, meter)?;
+                    copy(body.outputs(), outputs);
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+fn holds(condition: &Tensor) -> bool {
+    condition.bytes()[0] != 0
+}

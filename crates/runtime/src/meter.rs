@@ -1,0 +1,24 @@
+use ulna_core::{Limit, Limits};
+
+/// What one run has spent. All its loops share it, so that nesting them does not multiply the limits.
+pub(crate) struct Meter<'a> {
+    limits: &'a Limits,
+    iterations: u64,
+    work: u64,
+}
+
+impl<'a> Meter<'a> {
+    pub fn new(limits: &'a Limits) -> Self {
+        Self { limits, iterations: 0, work: 0 }
+    }
+
+    pub fn count_work(&mut self, units: u64) {
+        self.work = self.work.saturating_add(units);
+    }
+
+    pub fn count_round(&mut self, layer: &str) -> Result<(), ulna_core::Error> {
+        self.iterations += 1;
+        self.limits.check(Limit::Iterations, self.iterations, layer)?;
+        self.limits.check(Limit::Work, self.work, layer)
+    }
+}
