@@ -1,5 +1,7 @@
 //! The `ulna` command: runs, times, draws and converts models.
 
+#[allow(unsafe_code)]
+mod allocator;
 mod commands;
 mod compilation;
 mod files;
@@ -24,6 +26,9 @@ use anyhow::Result;
 use clap::Parser;
 
 use crate::commands::{backends, bench, compare, convert, dot, inspect, run};
+
+#[global_allocator]
+static ALLOCATOR: allocator::ExitWhenFull = allocator::ExitWhenFull;
 
 /// Runs, times, draws and converts .tflite and .ulna models.
 #[derive(Parser)]

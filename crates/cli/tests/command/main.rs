@@ -5,6 +5,8 @@ mod arrays;
 mod gpu;
 mod images;
 mod looking;
+#[cfg(target_os = "linux")]
+mod memory;
 mod refusals;
 mod released;
 mod running;

@@ -1,0 +1,42 @@
+//! Under a cap on the address space, which only Linux enforces.
+
+use std::process::Command;
+
+use ulna::layers::{BroadcastTo, Softmax};
+use ulna::{DataType, Graph, TensorInfo};
+
+use crate::{Folder, skip};
+
+#[test]
+fn a_failed_allocation_is_one_message_and_status_1() {
+    if std::env::var_os("ULNA_EMULATOR").is_some() {
+        return skip("a cap on memory would hit the emulator");
+    }
+    // Tensors of 16 MiB, which the backends and the command also copy and convert.
+    let mut graph = Graph::new();
+    let x = graph.input("x", TensorInfo::new([1], DataType::F32).unwrap());
+    let wide = graph.add(BroadcastTo::new(vec![1 << 12, 1 << 10]), &[x]).unwrap();
+    let y = graph.add(Softmax::new(), &[wide]).unwrap();
+    graph.output("y", y).unwrap();
+    let folder = Folder::new();
+    ulna::save(&graph.into(), folder.write("one", "1.0").path("model")).unwrap();
+    let capped = |mib: usize, arguments: &str| {
+        let script = format!("ulimit -v {} && exec \"$0\" {arguments}", mib << 10);
+        let output =
+            Command::new("sh").args(["-c", &script, env!("CARGO_BIN_EXE_ulna")]).current_dir(&folder.0).output();
+        output.map(|output| (output.status.code(), String::from_utf8(output.stderr).unwrap())).unwrap()
+    };
+    // Below this, the system cannot even load the program.
+    let least = (8..1024).step_by(8).find(|&mib| capped(mib, "--version").0 == Some(0)).unwrap();
+
+    for backends in ["cpu-ref".into(), ulna::default_backends().join(",")] {
+        let arguments = format!("run model --input one --threads 4 --backends {backends}");
+        let enough = (least..1024).step_by(4).find(|&mib| {
+            let (status, stderr) = capped(mib, &arguments);
+            let is_refused = status == Some(1) && stderr.starts_with("error: ") && stderr.lines().count() == 1;
+            assert!(status == Some(0) || is_refused, "{backends} in {mib} MiB: {status:?}, {stderr}");
+            status == Some(0)
+        });
+        assert!(enough.is_some_and(|mib| mib > least), "{backends} needs {enough:?} MiB");
+    }
+}
