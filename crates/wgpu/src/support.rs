@@ -4,7 +4,7 @@ use ulna_core::layers::{
     BinaryOperation, DataLayout, NormalizationChannel, NormalizationMethod, ReduceOperation, UnaryOperation,
 };
 use ulna_core::semantics::Rearrangement;
-use ulna_core::{DataType, Layer, NodeView, TensorInfo};
+use ulna_core::{DataType, Layer, NodeView, Tensor, TensorInfo};
 
 use crate::device::Gpu;
 use crate::layout::Layout;
@@ -67,6 +67,8 @@ pub fn check(node: NodeView<'_>, gpu: &Gpu) -> Verdict {
             "it does not cast to a quantized type",
         ),
         Layer::BatchMatMul(_) => {
+            let largest_term = largest_lsbs(input()).saturating_mul(largest_lsbs(node.input(1)));
+            require(!input().is_quantized() || largest_term <= i32::MAX.into(), "its int16 operands have zero points")?;
             short_loop(node.multiply_adds() as usize / result().elements() / 4).and(float_or_quantized(node))
         }
         Layer::Pooling2d(_) | Layer::Pooling3d(_) => {
@@ -109,7 +111,8 @@ pub fn check(node: NodeView<'_>, gpu: &Gpu) -> Verdict {
 
 fn storable(info: &TensorInfo, gpu: &Gpu) -> Verdict {
     let per_channel = info.channel_axis().is_some();
-    if per_channel || matches!(info.data_type(), DataType::F16 | DataType::Complex64) {
+    use DataType::{Bool, F32, I8, I16, I32, I64, U8};
+    if per_channel || !matches!(info.data_type(), F32 | I8 | U8 | I16 | I32 | I64 | Bool) {
         return Err(format!(
             "it keeps no {info}{} on the device",
             if per_channel { " quantized per channel" } else { "" }
@@ -127,7 +130,33 @@ fn weighted(node: NodeView<'_>, filter: &Filter, gpu: &Gpu) -> Verdict {
     }
     let blocking = Blocking::new(filter, gpu.tuning);
     short_loop(filter.windows.taps() * (blocking.k_slices + 1))?;
-    gpu.check_size("its weights", blocking.weight_count().saturating_mul(input.size()))
+    gpu.check_size("its weights", blocking.weight_count().saturating_mul(input.size()))?;
+    require(!node.input(0).is_quantized() || fits_32_bits(node, filter), "its accumulators could overflow 32 bits")
+}
+
+/// The greatest distance of a quantized tensor's numbers from their zero point.
+fn largest_lsbs(info: &TensorInfo) -> i64 {
+    let ((min, max), zero) = (info.data_type().limits(), i64::from(info.quant_params().zero_point));
+    max.saturating_sub(zero).max(zero.saturating_sub(min))
+}
+
+/// Whether an 8-bit layer's accumulators, with their bias, stay within 32 bits for every input.
+fn fits_32_bits(node: NodeView<'_>, filter: &Filter) -> bool {
+    let weights = node.constant(1).expect("quantized weights are constants");
+    let biases = node.constant(2).map(Tensor::to_i64).unwrap_or_default();
+    let is_signed = weights.data_type() == DataType::I8;
+    (0..filter.outputs).all(|output| {
+        let bias = biases.get(output).map_or(0, |bias| bias.abs());
+        let fits = |weight_sum: i64| weight_sum * largest_lsbs(node.input(0)) + bias <= i32::MAX.into();
+        let zero = i64::from(weights.info().channel_quant_params(output).zero_point);
+        let magnitude = |at: usize| {
+            let byte = weights.bytes()[at];
+            (if is_signed { i64::from(byte as i8) } else { i64::from(byte) } - zero).abs()
+        };
+        // Only a very long K, or a huge bias, needs a look at the weights.
+        fits(255 * (weights.info().elements() / filter.outputs) as i64)
+            || fits(filter.positions(output).map(magnitude).sum())
+    })
 }
 
 fn softmax(node: NodeView<'_>, axis: i32) -> Verdict {

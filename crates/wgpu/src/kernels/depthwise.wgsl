@@ -17,11 +17,10 @@ fn compute(item: u32, slice: u32) {
             }
         }
     }
-    let bias = load_bias(slice, 0);
     for (var pixel = 0u; pixel < STRIP; pixel++) { // unrolled
         let place = vec3i(0, window.position.y * i32(STRIP) + i32(pixel), window.position.z);
         if RESULT.y % STRIP == 0 || inside(place, RESULT) {
-            epilogue(accumulators[pixel] + bias, slice, row_of(window.image, place, RESULT));
+            epilogue(biased(accumulators[pixel], slice), slice, row_of(window.image, place, RESULT));
         }
     }
 }

@@ -41,29 +41,12 @@ fn gelu_by_tanh(x: vec4f) -> vec4f {
     return x * sigmoid(1.59576912 * (x + 0.044715 * x * x * x));
 }
 
-// Sines and cosines are promised only between -π and π. The first part of 2π has few bits, so its product is exact.
-fn within_a_turn(x: vec4f) -> vec4f {
-    let turns = round(x * 0.15915494);
-    return fma(turns, vec4f(-0.00193530718), fma(turns, vec4f(-6.28125), x));
-}
-
 fn power(base: vec4f, exponent: vec4f) -> vec4f {
     let at_zero = select(vec4f(), vec4f(numbers.infinity), exponent < vec4f());
     let size = select(pow(abs(base), exponent), at_zero, base == vec4f());
     let signed = select(size, -size, fract(exponent * 0.5) != vec4f());
     let of_negative = select(signed, vec4f(numbers.nan), fract(exponent) != vec4f());
     return select(select(size, of_negative, base < vec4f()), vec4f(1), exponent == vec4f());
-}
-
-// Division is not exact here, so the remainder decides.
-fn floor_quotient(a: vec4f, b: vec4f) -> vec4f {
-    let guess = floor(a / b);
-    let rest = fma(-guess, b, a) * sign(b);
-    return guess + truth(rest >= abs(b)) - truth(rest < vec4f());
-}
-
-fn floor_remainder(a: vec4f, b: vec4f) -> vec4f {
-    return fma(-floor_quotient(a, b), b, a);
 }
 
 fn angle(y: vec4f, x: vec4f) -> vec4f {

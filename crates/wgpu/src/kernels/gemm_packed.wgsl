@@ -12,21 +12,26 @@ struct Channels {
     zero_point: vec4i,
 }
 
+// For Metal, naga names a variable after each argument of this built-in, so no argument may be used twice in a scope.
+fn dot_bytes(a: u32, b: u32) -> i32 {
+    return dot4I8Packed(a, b);
+}
+
 fn factor(stored: u32, is_padding: bool) -> Factor {
     return select(stored, u32(numbers.zero) * 0x01010101, is_padding) ^ TO_SIGNED;
 }
 
 // The weights' zero point is taken off at the end, times the sum of the inputs.
 fn input_sum(factor: Factor) -> i32 {
-    return select(dot4I8Packed(factor, 0x01010101), 0, SYMMETRIC);
+    return select(dot_bytes(factor, 0x01010101), 0, SYMMETRIC);
 }
 
 fn multiply_add(accumulator: Accumulator, block: Weights, factor: Factor) -> Accumulator {
     return accumulator + Accumulator(
-        dot4I8Packed(block.x, factor),
-        dot4I8Packed(block.y, factor),
-        dot4I8Packed(block.z, factor),
-        dot4I8Packed(block.w, factor),
+        dot_bytes(block.x, factor),
+        dot_bytes(block.y, factor),
+        dot_bytes(block.z, factor),
+        dot_bytes(block.w, factor),
     );
 }
 

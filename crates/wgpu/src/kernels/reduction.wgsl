@@ -1,3 +1,5 @@
+// Sums, means, products, max and min of dequantized values.
+
 fn term(stage: u32, value: vec4f, at: u32, earlier: vec4f) -> vec4f {
     return value;
 }

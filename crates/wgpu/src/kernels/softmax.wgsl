@@ -1,3 +1,5 @@
+// Softmax and, with LOGARITHM, its logarithm.
+
 fn term(stage: u32, value: vec4f, at: u32, maximum: vec4f) -> vec4f {
     return select(exp(numbers.beta * value - maximum), numbers.beta * value, stage == 0);
 }

@@ -1,18 +1,18 @@
 // Reduces the LENGTH vec4s that belong to an item to one; a kernel says by `term` what each of them adds to a stage.
-// ACROSS_CHANNELS, the lanes are reduced too, and all four hold the result.
+// ACROSS_CHANNELS, the lanes are reduced too, and all four hold the result. An Accumulator is a vec4f or, for sums, a vec4i.
 
 const SUM = 0u;
 const MAX = 1u;
 const MIN = 2u;
 const PRODUCT = 3u;
 
-var<workgroup> shares: array<vec4f, select(SPLITS * LANES, 1, SPLITS == 1)>;
+var<workgroup> shares: array<Accumulator, select(SPLITS * LANES, 1, SPLITS == 1)>;
 
-fn neutral(kind: u32) -> vec4f {
-    return vec4f(vec4f(0, -numbers.infinity, numbers.infinity, 1)[kind]);
+fn neutral(kind: u32) -> Accumulator {
+    return Accumulator(vec4f(vec4f(0, -numbers.infinity, numbers.infinity, 1)[kind]));
 }
 
-fn combined(kind: u32, a: vec4f, b: vec4f) -> vec4f {
+fn combined(kind: u32, a: Accumulator, b: Accumulator) -> Accumulator {
     switch kind {
         case SUM: { return a + b; }
         case MAX: { return max(a, b); }
@@ -33,7 +33,7 @@ fn input_index(thread: Thread, at: u32) -> u32 {
     return item_offset(item_of(thread)) + term_offset(at);
 }
 
-fn reduce(thread: Thread, kind: u32, stage: u32, earlier: vec4f) -> vec4f {
+fn reduce(thread: Thread, kind: u32, stage: u32, earlier: vec4f) -> Accumulator {
     var reduced = neutral(kind);
     for (var at = thread.split; at < LENGTH; at += SPLITS) {
         let index = input_index(thread, at);

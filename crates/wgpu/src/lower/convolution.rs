@@ -126,18 +126,7 @@ impl Lowering<'_> {
         let Layout { channels, .. } = self.layout(node.output(0));
         let bias = match (node.inputs.get(2), node.constant(2)) {
             (None, _) => self.floats(&vec![0.0; channels], channels)?,
-            (_, Some(bias)) if bias.data_type().is_float() => self.floats(&bias.to_f32(), channels)?,
-            (_, Some(bias)) => {
-                let scale =
-                    |channel| node.input(0).quant_params().scale * node.input(1).channel_quant_params(channel).scale;
-                let dequantized: Vec<_> = bias
-                    .to_i64()
-                    .into_iter()
-                    .enumerate()
-                    .map(|(channel, stored)| stored as f32 * scale(channel))
-                    .collect();
-                self.floats(&dequantized, channels)?
-            }
+            (_, Some(bias)) => self.floats(&bias.to_f32(), channels)?,
             (Some(&bias), None) => {
                 let bias = self.operand(bias);
                 self.aside(|lowering| lowering.reshaped(bias, channels))?

@@ -1,11 +1,11 @@
-//! Element-wise layers as WGSL expressions. What they call is in `functions.wgsl`.
+//! Element-wise layers as WGSL expressions. What they call is in `functions.wgsl`, or in [`own_file`].
 
 use ulna_core::layers::{
     Activation, ActivationFunction, BinaryOperation, Clamp, ComparisonOperation, LogicalBinaryOperation, UnaryOperation,
 };
 use ulna_core::{DataType, Layer, NodeView, TensorInfo};
 
-use crate::shader::{Kind, Shader};
+use crate::shader::{Kind, Shader, kernel};
 
 pub fn is_elementwise(node: NodeView<'_>) -> bool {
     use Layer::*;
@@ -24,11 +24,28 @@ pub fn is_elementwise(node: NodeView<'_>) -> bool {
     )
 }
 
+/// Whether a layer's expression has a loop. A kernel's own loops may already take as many turns as drivers allow.
+pub fn has_loop(node: NodeView<'_>) -> bool {
+    use BinaryOperation::{FloorDiv, FloorMod};
+    matches!(node.layer(), Layer::ElementwiseBinary(layer) if matches!(layer.operation, FloorDiv | FloorMod))
+}
+
+fn own_file(node: NodeView<'_>) -> Option<&'static str> {
+    use UnaryOperation::{Cos, Sin};
+    match node.layer() {
+        Layer::ElementwiseUnary(layer) if matches!(layer.operation, Sin | Cos) => Some(kernel!("sine")),
+        _ => has_loop(node).then_some(kernel!("floor_division")),
+    }
+}
+
 /// A layer's result from expressions for its operands.
 pub fn expression(shader: &mut Shader, node: NodeView<'_>, operands: &[String]) -> String {
     let a = &operands[0];
     let b = operands.last().expect("there are operands");
     let result = node.output(0);
+    if let Some(file) = own_file(node) {
+        shader.include(file);
+    }
     match node.layer() {
         Layer::Activation(layer) => activation(shader, layer, a, result),
         Layer::ElementwiseUnary(layer) => unary(layer.operation, a),
@@ -90,8 +107,8 @@ fn unary(operation: UnaryOperation, x: &str) -> String {
         Neg => format!("-{x}"),
         LogicalNot => format!("1 - {x}"),
         Log => format!("log({x})"),
-        Sin => format!("sin(within_a_turn({x}))"),
-        Cos => format!("cos(within_a_turn({x}))"),
+        Sin => format!("sine({x})"),
+        Cos => format!("cosine({x})"),
         Ceil => format!("ceil({x})"),
         Floor => format!("floor({x})"),
         Round => format!("round({x})"),

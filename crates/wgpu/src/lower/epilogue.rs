@@ -6,7 +6,7 @@ use ulna_core::layers::Clamp;
 use ulna_core::semantics::Rearrangement;
 use ulna_core::{Layer, NodeView, ValueId};
 
-use super::elementwise::{expression, is_elementwise, limited};
+use super::elementwise::{expression, has_loop, is_elementwise, limited};
 use super::{Lowered, Lowering};
 use crate::layout::Layout;
 use crate::shader::{Kind, Shader, kernel};
@@ -92,7 +92,8 @@ impl<'a> Lowering<'a> {
             let others = || next.inputs.iter().filter(|input| !values.contains(input));
             let is_ready =
                 |&input: &ValueId| self.operands[input.index()].is_some() || self.graph.constant_value(input).is_some();
-            let fits = chain.len() < MOST_FOLLOWERS && is_elementwise(next) && others().count() <= room;
+            let fits =
+                chain.len() < MOST_FOLLOWERS && is_elementwise(next) && !has_loop(next) && others().count() <= room;
             if !fits || next.output(0).shape() != node.output(0).shape() || !others().all(is_ready) {
                 break;
             }

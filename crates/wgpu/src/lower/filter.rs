@@ -114,6 +114,12 @@ impl Filter {
         })
     }
 
+    /// The positions of all stored weights of an output channel.
+    pub fn positions(&self, output: usize) -> impl Iterator<Item = usize> {
+        let taps = 0..self.size.iter().product();
+        taps.flat_map(move |tap| (0..self.group_inputs).map(move |input| self.position(output, tap, input)))
+    }
+
     /// The first input channel on which an output channel depends.
     pub fn first_input(&self, output: usize) -> usize {
         output / self.group_outputs * self.group_inputs

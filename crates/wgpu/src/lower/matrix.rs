@@ -16,7 +16,13 @@ impl Lowering<'_> {
         let strip = self.tuning.strip(rows, batch_count * result.slices());
         let strips = rows.div_ceil(strip);
 
-        let mut shader = Shader::new(format!("batched GEMM {strip}x4"), &[kernel!("matrix")]);
+        let quantized = node.input(0).is_quantized();
+        let arithmetic = if quantized { kernel!("batched_gemm_quantized") } else { kernel!("batched_gemm_float") };
+        let mut shader = Shader::new(format!("batched GEMM {strip}x4"), &[arithmetic, kernel!("batched_gemm")]);
+        if quantized {
+            shader.flag("BYTES", node.input(0).data_type().size() == 1);
+            shader.named_number("scale", node.input_infos().map(|info| info.quant_params().scale).product());
+        }
         shader.count("ROWS", rows).count("STRIP", strip).count("STRIPS", strips);
         shader.for_each(self.tuning, batch_count * strips, result.slices());
         for (position, (name, transposed)) in
@@ -30,7 +36,11 @@ impl Lowering<'_> {
                 let walk = Rearrangement::reordered(&[operand.layout.rows / height, height, width], [0, 2, 1]);
                 operand = self.aside(|lowering| lowering.walked(operand, &walk, height))?;
             }
-            shader.read(name, operand, info.encoding());
+            if quantized {
+                shader.read_lsbs(name, operand, info);
+            } else {
+                shader.read(name, operand, info.encoding());
+            }
             shader.walk(&format!("{name}_matrix"), 0, &Rearrangement::broadcast(own_batches, batches).axes);
         }
         self.emit_with_epilogue(node, shader)

@@ -18,6 +18,23 @@ fn only(node: NodeView<'_>, axis: i32) -> Vec<bool> {
 impl Lowering<'_> {
     /// The shader of a kernel that uses `workgroup_reduce.wgsl`, and the layout of what it reduces the input to.
     fn reducing(&mut self, name: &str, file: &'static str, node: NodeView<'_>, reduced: &[bool]) -> (Shader, Layout) {
+        let (mut shader, layout) = self.reducing_unread(name, file, node, reduced);
+        shader.declare("alias Accumulator = vec4f;").read(
+            "input",
+            self.operand(node.inputs[0]),
+            node.input(0).encoding(),
+        );
+        (shader, layout)
+    }
+
+    /// The same without `input` and `Accumulator`.
+    fn reducing_unread(
+        &mut self,
+        name: &str,
+        file: &'static str,
+        node: NodeView<'_>,
+        reduced: &[bool],
+    ) -> (Shader, Layout) {
         let input = self.operand(node.inputs[0]);
         let shape = node.input(0).shape();
         let (&across, along_rows) = reduced.split_last().unwrap_or((&false, &[]));
@@ -33,26 +50,29 @@ impl Lowering<'_> {
         let mut shader = Shader::new(name, &[kernel!("workgroup_reduce"), file]);
         shader.walk("item_offset", 0, &item_axes).walk("term_offset", 0, &term_axes);
         shader.count("LENGTH", length).flag("ACROSS_CHANNELS", across);
-        shader.in_workgroups(self.tuning.split_k(items, items, length, MOST_THREADS), items, 1, 1).read(
-            "input",
-            input,
-            node.input(0).encoding(),
-        );
+        shader.in_workgroups(self.tuning.split_k(items, items, length, MOST_THREADS), items, 1, 1);
         let channels = if across { 1 } else { input.layout.channels };
         (shader, self.layout(node.output(0)).with_channels(channels))
     }
 
     pub(super) fn reduce(&mut self, node: NodeView<'_>, layer: &Reduce) -> Lowered {
-        let (mut shader, layout) =
-            self.reducing("reduction", kernel!("reduction"), node, &layer.reduced(node.input(0).shape()));
+        let (input, reduced) = (node.input(0), layer.reduced(node.input(0).shape()));
+        let count =
+            if layer.operation == ReduceOperation::Mean { input.elements() / node.output(0).elements() } else { 1 };
+        if input.is_quantized() && matches!(layer.operation, ReduceOperation::Sum | ReduceOperation::Mean) {
+            let (mut shader, layout) = self.reducing_unread("reduction", kernel!("quantized_sum"), node, &reduced);
+            shader.declare("alias Accumulator = vec4i;").read_lsbs("input", self.operand(node.inputs[0]), input);
+            shader.flag("TWO_STAGES", input.data_type() == DataType::I16);
+            shader.named_number("factor", input.quant_params().scale / count as f32);
+            return self.emit_with_epilogue_as(node, shader, layout);
+        }
+        let (mut shader, layout) = self.reducing("reduction", kernel!("reduction"), node, &reduced);
         let kind = match layer.operation {
             ReduceOperation::Max | ReduceOperation::Any => "MAX",
             ReduceOperation::Min | ReduceOperation::All => "MIN",
             ReduceOperation::Prod => "PRODUCT",
             _ => "SUM",
         };
-        let count =
-            if layer.operation == ReduceOperation::Mean { node.input(0).elements() / layout.elements() } else { 1 };
         shader.declare(format_args!("const KIND = {kind};")).named_number("factor", 1.0 / count as f32);
         self.emit_with_epilogue_as(node, shader, layout)
     }

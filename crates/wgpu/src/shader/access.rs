@@ -82,6 +82,11 @@ impl Shader {
         ))
     }
 
+    /// Like [`Self::read`] for a quantized tensor, but gives LSBs: the stored numbers less their zero point.
+    pub fn read_lsbs(&mut self, name: &str, operand: Operand, info: &TensorInfo) -> &mut Self {
+        self.read(name, operand, &Encoding::quantized(info.data_type(), 1.0, info.quant_params().zero_point))
+    }
+
     /// Like [`Self::read`] for `input`, but gives the stored numbers. `numbers.zero` is the one that stands for zero,
     /// and `dequantized_input` rounds a mean of them and gives what that stands for.
     pub fn read_stored(&mut self, operand: Operand, info: &TensorInfo) -> &mut Self {

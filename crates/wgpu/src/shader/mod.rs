@@ -4,6 +4,7 @@
 //! of equal shape share a pipeline. A kernel that gains nothing from knowing its sizes may have uniform ones too.
 
 mod access;
+mod aliases;
 mod unroll;
 
 use std::collections::HashMap;
@@ -58,6 +59,14 @@ impl Shader {
     /// The same shader for tensors of any size: compiling takes far longer than anything else in a load.
     pub fn with_uniform_sizes(self) -> Self {
         Self { uniform_sizes: Some(Vec::new()), ..self }
+    }
+
+    /// Adds a file of functions that few shaders need, unless it is there already.
+    pub fn include(&mut self, file: &'static str) -> &mut Self {
+        if !self.files.contains(&file) {
+            self.files.push(file);
+        }
+        self
     }
 
     pub fn declare(&mut self, declaration: impl Display) -> &mut Self {
@@ -171,8 +180,9 @@ impl Shader {
         self.declare(format_args!("struct Numbers {{ {fields}}}\nfn load_uniform_sizes() {{ {loads}}}"));
         self.declare("@group(0) @binding(0) var<uniform> numbers: Numbers;");
 
-        let mut source = String::from(if half { "enable f16;\n" } else { "" }) + &self.declarations;
+        let mut source = String::from(if half { "enable f16;\n" } else { "\n" }) + &self.declarations;
         self.files.iter().for_each(|file| unroll::append(&mut source, file, &self.counts));
+        let source = aliases::expand(source);
         (step.kernel, step.bytes) = (self.name, self.traffic as u64);
         Dispatch { source, numbers, bindings: self.bindings, groups: [per_row as u32, rows as u32], step }
     }

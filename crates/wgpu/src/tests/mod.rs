@@ -2,7 +2,9 @@
 
 mod conformance;
 mod failures;
+mod numbers;
 mod programs;
+mod translation;
 
 use ulna_core::{Backend, BackendError, BackendOptions, DataType, Graph, Tensor, TensorInfo};
 
@@ -30,11 +32,16 @@ fn gpu(kind: AdapterKind, limits: wgpu::Limits) -> Option<Gpu> {
             Some(gpu)
         }
         Err(reason) => {
-            assert!(std::env::var_os("ULNA_REQUIRE_TOOLS").is_none(), "{reason}");
-            skip(&reason);
+            lacks(&reason);
             None
         }
     }
+}
+
+/// Skips a test for want of something that CI installs.
+fn lacks(reason: &str) {
+    assert!(std::env::var_os("ULNA_REQUIRE_TOOLS").is_none(), "{reason}");
+    skip(reason);
 }
 
 /// Whether the adapter has a feature. If not, says that what tests it is skipped.

@@ -3,7 +3,7 @@
 fn compute(item: u32, slice: u32) {
     let batch = item / STRIPS;
     let first_row = item % STRIPS;
-    var accumulators: array<vec4f, STRIP>;
+    var accumulators: array<Accumulator, STRIP>;
     for (var k = 0u; k < LEFT_SLICES; k++) {
         var block: mat4x4f;
         for (var lane = 0u; lane < 4; lane++) { // unrolled
@@ -12,12 +12,13 @@ fn compute(item: u32, slice: u32) {
             block[lane] = select(vec4f(), right_row, used_lanes(k, LEFT_CHANNELS)[lane]);
         }
         for (var row = 0u; row < STRIP; row++) { // unrolled
-            accumulators[row] += block * load_left(k, left_matrix(batch) * ROWS + min(first_row + row * STRIPS, ROWS - 1));
+            let factors = load_left(k, left_matrix(batch) * ROWS + min(first_row + row * STRIPS, ROWS - 1));
+            accumulators[row] = multiply_add(accumulators[row], block, factors);
         }
     }
     for (var row = 0u; row < STRIP; row++) { // unrolled
         if first_row + row * STRIPS < ROWS {
-            epilogue(accumulators[row], slice, batch * ROWS + first_row + row * STRIPS);
+            epilogue(value_of(accumulators[row]), slice, batch * ROWS + first_row + row * STRIPS);
         }
     }
 }
