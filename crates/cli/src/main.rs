@@ -1,7 +1,5 @@
 //! The `ulna` command: runs, times, draws and converts models.
 
-#[allow(unsafe_code)]
-mod allocator;
 mod commands;
 mod compilation;
 mod files;
@@ -12,6 +10,8 @@ mod labels;
 mod limits;
 mod model_file;
 mod npy;
+#[allow(unsafe_code)]
+mod out_of_memory;
 mod outputs;
 mod profile;
 mod rates;
@@ -28,7 +28,7 @@ use clap::Parser;
 use crate::commands::{backends, bench, compare, convert, dot, inspect, run};
 
 #[global_allocator]
-static ALLOCATOR: allocator::ExitWhenFull = allocator::ExitWhenFull;
+static ALLOCATOR: out_of_memory::ExitWhenFull = out_of_memory::ExitWhenFull;
 
 /// Runs, times, draws and converts .tflite and .ulna models.
 #[derive(Parser)]
@@ -60,6 +60,8 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    #[cfg(unix)]
+    out_of_memory::catch_aborts();
     match execute(Arguments::parse(), &mut io::stdout().lock()) {
         Err(error) if !reader_left(&error) => {
             terminal::complain("error", &limits::message_with_flag(&error));

@@ -41,3 +41,25 @@ fn exit(bytes: usize) -> ! {
     // SAFETY: it has no conditions. Unlike `process::exit` it runs no handlers, which might allocate.
     unsafe { libc::_exit(1) }
 }
+
+/// A thread that starts also takes memory past the allocator, and the C library or Rust aborts if there is none.
+#[cfg(unix)]
+pub fn catch_aborts() {
+    extern "C" fn on_abort(_: libc::c_int) {
+        const MESSAGE: &str = "error: out of memory\n";
+        if io::Error::last_os_error().raw_os_error() == Some(libc::ENOMEM) {
+            // SAFETY: the message has that length, and a signal handler may call both functions.
+            unsafe {
+                libc::write(libc::STDERR_FILENO, MESSAGE.as_ptr().cast(), MESSAGE.len());
+                libc::_exit(1);
+            }
+        }
+        // SAFETY: a signal handler may call both. With any other cause, the signal ends the process as it would have.
+        unsafe {
+            libc::signal(libc::SIGABRT, libc::SIG_DFL);
+            libc::raise(libc::SIGABRT);
+        }
+    }
+    // SAFETY: the handler has the signature that `signal` expects, and neither allocates nor locks.
+    unsafe { libc::signal(libc::SIGABRT, on_abort as extern "C" fn(libc::c_int) as libc::sighandler_t) };
+}
