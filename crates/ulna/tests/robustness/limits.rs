@@ -41,7 +41,7 @@ fn a_few_numbers_cannot_ask_for_gigabytes_or_hours() {
         (single(Pad::new(vec![[0; 2], [0, 1 << 28], [0; 2], [0; 2]]), &pixel), "1073741824 bytes for one tensor"),
         (constant(Tile::new(vec![1 << 30])), "bytes for one tensor"),
         (single(Resize::new(ResizeMethod::NearestNeighbor, [1, 1 << 29]), &bytes), "3221225472 bytes of memory"),
-        (single(window, &[floats(&[1, 1000, 1000, 1])]), "(Pooling2d) is past the limit of 10000000000 steps"),
+        (single(window, &[floats(&[1, 1000, 1000, 1])]), "(Pooling2d) is past the limit of 10000000000 units"),
         (single(Normalization::new(1 << 20 | 1), &[floats(&[1, 1, 1, 1 << 20])]), "units of work"),
         (single(NonMaxSuppression::new(1 << 20), &boxes), "units of work"),
     ];
