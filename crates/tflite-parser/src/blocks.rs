@@ -54,3 +54,33 @@ pub fn dequantize(
     }
     Ok(result)
 }
+
+#[cfg(test)]
+mod tests {
+    use flatbuffers::FlatBufferBuilder;
+    use ulna_core::Limits;
+
+    use super::*;
+
+    /// LiteRT's kernels take only blocks along a row, without zero points, so no fixture has this form.
+    #[test]
+    fn blocks_may_span_rows_overhang_and_have_zero_points() {
+        let file = &mut FlatBufferBuilder::new();
+        let blocks = schema::BlocksArgs { shape: Some(file.create_vector(&[2, 2])), ..Default::default() };
+        let scheme = Some(schema::Blocks::create(file, &blocks).as_union_value());
+        let stored = schema::QuantizationArgs { scheme_type: schema::Scheme::Blocks, scheme, ..Default::default() };
+        let quantization = Some(schema::Quantization::create(file, &stored));
+        let shape = Some(file.create_vector(&[3, 3]));
+        let tensor = schema::TensorArgs { shape, element: Element::INT8, quantization, ..Default::default() };
+        let tensor = schema::Tensor::create(file, &tensor);
+        file.finish_minimal(tensor);
+        let tensor = flatbuffers::root::<schema::Tensor<'_>>(file.finished_data()).unwrap();
+        let blocks = tensor.quantization().and_then(|stored| stored.scheme_as_blocks()).unwrap();
+
+        let scales = Tensor::from_values([2, 2], &[1.0f32, 10.0, 100.0, 1000.0]).unwrap();
+        let zero_points = Tensor::from_values([2, 2], &[0i8, 1, 2, 3]).unwrap();
+        let (bytes, budget) = (Buffer::from((1..=9).collect::<Vec<u8>>()), ParseBudget::new(Limits::default()));
+        let floats = dequantize(tensor, bytes, blocks, (scales, Some(zero_points)), &budget).unwrap().to_f32();
+        assert_eq!(floats, [1.0, 2.0, 20.0, 4.0, 5.0, 50.0, 500.0, 600.0, 6000.0]);
+    }
+}

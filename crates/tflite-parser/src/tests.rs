@@ -185,6 +185,14 @@ fn an_unknown_operator_can_become_a_stand_in() {
 }
 
 #[test]
+fn a_name_need_not_be_utf8() {
+    let mut bytes = relu();
+    let at = bytes.windows(2).position(|name| name == b"t0").unwrap();
+    bytes[at] = 0xff;
+    assert_eq!(describe(&bytes.into()).unwrap()[0].inputs[0].name, "\u{fffd}0");
+}
+
+#[test]
 fn only_dynamic_dimensions_can_be_chosen() {
     let input = &describe(&relu().into()).unwrap()[0].inputs[0];
     assert_eq!((&*input.name, &*input.open), ("t0", &[true, false][..]));
