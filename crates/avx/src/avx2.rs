@@ -57,6 +57,7 @@ impl GemmInstructions for Avx2 {
     }
 
     ulna_cpu_engine::intrinsics! {
+        unsafe:
         fn splat_pair(pair: i32) -> __m256i { _mm256_set1_epi32(pair) }
         fn add_product(sum: __m256, a: __m256, b: __m256) -> __m256 { add_product(sum, a, b) }
         fn add_products(sum: __m256i, a: __m256i, b: __m256i) -> __m256i { add_products(sum, a, b) }
@@ -92,6 +93,7 @@ unsafe impl Simd for Avx2 {
     }
 
     ulna_cpu_engine::intrinsics! {
+        unsafe:
         fn splat(value: f32) -> __m256 { _mm256_set1_ps(value) }
         fn add(a: __m256, b: __m256) -> __m256 { _mm256_add_ps(a, b) }
         fn sub(a: __m256, b: __m256) -> __m256 { _mm256_sub_ps(a, b) }

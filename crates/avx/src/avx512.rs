@@ -76,6 +76,7 @@ impl GemmInstructions for Avx512 {
     }
 
     ulna_cpu_engine::intrinsics! {
+        unsafe:
         fn splat_pair(pair: i32) -> __m512i { _mm512_set1_epi32(pair) }
         fn add_product(sum: __m512, a: __m512, b: __m512) -> __m512 { add_product(sum, a, b) }
         fn add_products(sum: __m512i, a: __m512i, b: __m512i) -> __m512i { add_products(sum, a, b) }
@@ -110,6 +111,7 @@ unsafe impl Simd for Avx512 {
     }
 
     ulna_cpu_engine::intrinsics! {
+        unsafe:
         fn splat(value: f32) -> __m512 { _mm512_set1_ps(value) }
         fn add(a: __m512, b: __m512) -> __m512 { _mm512_add_ps(a, b) }
         fn sub(a: __m512, b: __m512) -> __m512 { _mm512_sub_ps(a, b) }

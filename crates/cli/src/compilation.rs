@@ -16,6 +16,9 @@ pub struct Compilation {
     /// Lets float layers compute in f16 where that is faster, at the cost of precision
     #[arg(long)]
     allow_f16: bool,
+    /// Computes 3x3 convolutions directly: slower, but an outlier cannot disturb results next to it
+    #[arg(long)]
+    no_winograd: bool,
     /// Takes the layers as the model has them, without folding, fusing or dropping any
     #[arg(long)]
     no_optimize: bool,
@@ -29,7 +32,7 @@ impl Compilation {
         let loader = Loader::new();
         #[cfg(feature = "wgpu")]
         let loader = self.gpu.apply(loader);
-        let mut loader = loader.allow_f16(self.allow_f16).optimize(!self.no_optimize);
+        let mut loader = loader.allow_f16(self.allow_f16).winograd(!self.no_winograd).optimize(!self.no_optimize);
         if !self.backends.is_empty() {
             loader = loader.backends(&self.backends);
         }

@@ -41,9 +41,14 @@ pub trait Program: Send + Sync {
         self.executor()
     }
 
-    /// The bytes of working memory that it adds to each session, if the backend knows them.
+    /// The bytes of working memory that an executor uses, if the backend knows them.
     fn arena_bytes(&self) -> Option<usize> {
         None
+    }
+
+    /// Those of them that it does not share with the model's earlier partitions.
+    fn added_arena_bytes(&self) -> Option<usize> {
+        self.arena_bytes()
     }
 }
 
@@ -129,10 +134,12 @@ pub struct BackendOptions {
     pub pool: Option<Arc<dyn ThreadPool>>,
     /// Whether float layers may compute in `f16` where that is faster. Tensors stay `f32`.
     pub allow_f16: bool,
+    /// Whether to do without Winograd's method, which makes 3×3 convolutions faster and their rounding errors larger.
+    pub no_winograd: bool,
     /// Where a backend counts the memory of its program and of one executor. The runtime sets it from its limits.
     pub budget: Budget,
     /// What all partitions of the model share while they are compiled, such as a cache of packed weights. The runtime
-    /// gives each model a new one.
+    /// gives each model a new one. Whoever compiles with a backend directly keeps those weights alive with the options.
     pub shared: Shared,
 }
 
@@ -148,6 +155,7 @@ impl fmt::Debug for BackendOptions {
         f.debug_struct("BackendOptions")
             .field("threads", &self.threads)
             .field("allow_f16", &self.allow_f16)
+            .field("no_winograd", &self.no_winograd)
             .finish_non_exhaustive()
     }
 }

@@ -32,6 +32,10 @@ impl Program for CpuProgram {
     }
 
     fn arena_bytes(&self) -> Option<usize> {
+        Some(self.footprint.bytes())
+    }
+
+    fn added_arena_bytes(&self) -> Option<usize> {
         Some(self.added_bytes)
     }
 }
@@ -76,7 +80,7 @@ fn run_chains(
     let run = Run::new(program, inputs, outputs, arena, addresses)?;
     let failure = OnceLock::new();
     for chain in &program.chains {
-        let _span = tracing::trace_span!("step", name = program.name_of(chain)).entered();
+        let _span = tracing::trace_span!("chain", name = program.name_of(chain)).entered();
         *epoch += 1;
         workers.for_each(chain.tasks(), &|task, worker| {
             let mut worker = lock(&scratch[worker]);

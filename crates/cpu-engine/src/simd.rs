@@ -96,10 +96,11 @@ pub unsafe trait Simd: Copy + Send + Sync + 'static {
     }
 }
 
-/// Writes methods of [`Simd`] whose bodies are intrinsics.
+/// Writes methods of [`Simd`] whose bodies are intrinsics. A call that writes safe methods opens with `unsafe:`, by
+/// which it vouches that `self` proves the processor to have them.
 #[macro_export]
 macro_rules! intrinsics {
-    ($(fn $name:ident($($argument:ident: $type:ty),*) -> $result:ty $body:block)*) => {$(
+    (unsafe: $(fn $name:ident($($argument:ident: $type:ty),*) -> $result:ty $body:block)*) => {$(
         #[inline(always)]
         fn $name(self, $($argument: $type),*) -> $result {
             // SAFETY: `self` proves that the processor has the instructions.

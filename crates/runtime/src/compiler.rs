@@ -167,7 +167,7 @@ impl<'a> Compiler<'a> {
                     layers: layers.to_vec(),
                     backend: id.into(),
                     failed: layers.iter().map(refusals).collect(),
-                    arena_bytes: program.arena_bytes(),
+                    arena_bytes: program.added_arena_bytes(),
                 });
                 let summary = summarize(cut.graph.nodes(), id);
                 let layers = summary.layers.clone();

@@ -69,6 +69,13 @@ impl Loader {
         self
     }
 
+    /// Whether 3×3 convolutions may use Winograd's method, as they do by default. It is faster, but a value that is far
+    /// larger than its neighbours leaves rounding errors in results whose windows do not hold it.
+    pub fn winograd(mut self, allowed: bool) -> Self {
+        self.options.backend_options.no_winograd = !allowed;
+        self
+    }
+
     /// The shape of an input that has dynamic dimensions in a `.tflite` file. A `.ulna` file has none.
     pub fn input_shape(mut self, name: impl Into<String>, shape: impl AsRef<[usize]>) -> Self {
         self.parser.input_shapes.push((name.into(), shape.as_ref().into()));

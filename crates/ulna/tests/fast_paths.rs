@@ -133,31 +133,50 @@ fn winograd_is_chosen_only_where_many_tiles_share_its_weights() {
     }
 }
 
+/// One large value makes the quantization step so coarse that every other value becomes zero.
 #[test]
-fn dynamic_range_convolutions_multiply_in_integers_where_they_are_wide() {
-    #[cfg(target_arch = "aarch64")]
-    let integers_gain = std::arch::is_aarch64_feature_detected!("dotprod");
-    #[cfg(target_arch = "x86_64")]
-    let integers_gain = is_x86_feature_detected!("avx512vnni") || !is_x86_feature_detected!("avx512bw");
-    #[cfg(not(any(target_arch = "aarch64", target_arch = "x86_64")))]
-    let integers_gain = false;
-    for (size, channels, in_integers) in [(1, 8, false), (1, 160, integers_gain), (5, 33, integers_gain)] {
-        let run = |backend: Option<&str>| {
-            let (mut net, x) = Net::new(DataType::F32, [2, 5, 5, channels]);
-            let weights =
-                net.noise(&[channels, size, size, channels]).encode(Encoding::quantized(DataType::I8, 0.004, 0));
+fn every_method_quantizes_the_input_of_dynamic_range_weights() {
+    let same = Convolution2d::new().padding([[1; 2]; 2]);
+    let cases: [(Layer, &[usize]); 7] = [
+        (Convolution2d::new().into(), &[8, 1, 1, 32]),
+        (same.clone().into(), &[32, 3, 3, 32]),
+        (same.clone().into(), &[2, 3, 3, 32]),
+        (same.into(), &[32, 3, 3, 16]),
+        (DepthwiseConvolution2d::new().into(), &[1, 3, 3, 32]),
+        (TransposeConvolution2d::new().into(), &[8, 2, 2, 32]),
+        (BatchMatMul::new().into(), &[2, 1, 32, 8]),
+    ];
+    for (layer, shape) in cases {
+        let run = |small: f32| {
+            let (mut net, x) = Net::new(DataType::F32, [2, 24, 24, 32]);
+            let pixel = [vec![1000.0], vec![small; 31]].concat();
+            let scales = net.graph.constant(Tensor::from_values([32], &pixel).unwrap());
+            let x = net.add(Activation::new(ActivationFunction::Sigmoid), &[x]);
+            let x = net.add(ElementwiseBinary::new(BinaryOperation::Mul), &[x, scales]);
+            let weights = net.noise(shape).encode(Encoding::quantized(DataType::I8, 0.004, 0));
             let weights = net.graph.constant(weights.unwrap());
-            let y = net.add(Convolution2d::new().padding([[size / 2; 2]; 2]), &[x, weights]);
-            let sum = net.add(ElementwiseBinary::new(BinaryOperation::Add), &[x, y]);
-            net.run_on(backend, sum, Loader::new())
+            let y = net.add(layer.clone(), &[x, weights]);
+            net.run(y, Loader::new())
         };
-        let Some(((steps, found), (_, expected))) = run(None).zip(run(Some("cpu-ref"))) else { return };
-        assert_eq!(steps.iter().any(|step| step.kernel.starts_with("dynamic-range")), in_integers, "{steps:#?}");
-        assert_near(&found, &expected, 1e-2);
+        let Some(((steps, found), (_, expected))) = run(0.5).zip(run(0.0)) else { return };
+        assert!(found == expected && found.iter().any(|&value| value != 0.0), "{steps:#?}");
     }
 }
 
-/// A step that is off by one would be carried along for as long as a stream lasts.
+#[test]
+fn int8_is_resized_at_exact_positions() {
+    let resized = |encoding: Encoding| {
+        let (mut net, x) = Net::new(encoding, [1, 256, 256, 1]);
+        let y = net.add(Resize::new(ResizeMethod::Bilinear, [270, 1920]), &[x]);
+        net.run(y, Loader::new())
+    };
+    let scale = 1.0 / 250.0;
+    let both = resized(Encoding::quantized(DataType::I8, scale, 0)).zip(resized(DataType::F32.into()));
+    let Some(((_, found), (_, exact))) = both else { return };
+    assert_near(&found, &exact, 1.01 * scale / 0.5);
+}
+
+/// A result that is off by one LSB would be carried along for as long as a stream lasts.
 #[test]
 fn an_lstm_in_integers_gives_the_very_integers_of_the_reference() {
     let mut taken = 0;

@@ -10,6 +10,7 @@ use ulna::{
     Buffer, DataType, Encoding, Graph, Layer, Limit, Limits, Loader, Network, Storage, Tensor, TensorInfo, ValueId,
 };
 use ulna_conformance::Tolerance;
+use ulna_core::semantics::tolerance::DYNAMIC_RANGE;
 
 fn has_fast_backend() -> bool {
     let fast = ulna::default_backends() != ["cpu-ref"];
@@ -84,7 +85,7 @@ fn four_signatures_with_the_same_weights_pack_them_once() {
     let (float, bytes) = (Encoding::from(DataType::F32), Encoding::quantized(DataType::I8, 1.0 / 256.0, 0));
     let unsigned = Encoding::quantized(DataType::U8, 1.0 / 256.0, 121);
     let (dense, padded) = (Layer::from(FullyConnected::new()), Convolution2d::new().padding([[1; 2]; 2]));
-    let cases: [(&str, Layer, &Encoding, &Encoding, &[usize], &[usize]); 7] = [
+    let cases: [(_, Layer, _, _, &[usize], &[usize]); 7] = [
         ("GEMM f32", dense.clone(), &float, &float, &[1, 512], &[256, 512]),
         ("GEMM i8", dense.clone(), &bytes, &bytes, &[1, 512], &[1024, 512]),
         ("GEMM i8", dense.clone(), &unsigned, &unsigned, &[1, 512], &[1024, 512]),
@@ -118,7 +119,7 @@ fn four_signatures_with_the_same_weights_pack_them_once() {
             "{kernel}: {one}, {same_bytes}, {different_bytes}"
         );
         let mut tolerance = Tolerance::LAYER;
-        tolerance.float = if kernel == "dynamic-range" { 3e-2 } else { tolerance.float };
+        tolerance.float = if kernel == "dynamic-range" { DYNAMIC_RANGE as f32 } else { tolerance.float };
         assert_answers(&same, tolerance);
         assert_answers(&different, tolerance);
     }

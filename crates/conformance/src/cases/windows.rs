@@ -77,7 +77,12 @@ fn convolution(s: &Sketch) {
 }
 
 fn depthwise(s: &Sketch) {
-    let Geometry { extent, size, stride, dilation, padding } = Geometry::draw(s, &[3, 3, 3, 5, 5, 7], true);
+    let Geometry { mut extent, mut size, mut stride, dilation, mut padding } =
+        Geometry::draw(s, &[3, 3, 3, 5, 5, 7], true);
+    if s.one_in(6) {
+        // Audio models have one column.
+        (extent[1], size[1], stride[1], padding[1]) = (1, 1, 1, [0, 0]);
+    }
     let [channels, multiplier] =
         if s.one_in(10) { [1, s.channels()] } else { [s.channels(), s.pick(&[1, 1, 1, 1, 2, 3])] };
     let (x, layout) = image(s, &extent, channels);

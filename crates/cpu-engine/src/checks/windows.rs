@@ -70,8 +70,9 @@ pub fn depthwise(kernels: &'static dyn Kernels) {
                 [3 * width * channels, size * size * channels, channels].map(|len| floats(&mut random, len));
             let filter = Tensor::from_values(shape, &taps).expect("the lengths agree");
             let bias = Tensor::from_values([channels], &biases).expect("the lengths agree");
-            let pack =
-                |filter: DepthwiseFilter<'_>| WeightCache::default().depthwise(kernels, filter).expect("it is small");
+            let pack = |filter: DepthwiseFilter<'_>| {
+                WeightCache::default().depthwise(kernels, filter, [size; 2]).expect("it is small")
+            };
             let filter =
                 DepthwiseFilter::Float { weights: Weights::new(&filter, true), bias: Some(&bias), input_scale: 1.0 };
             let operation = Depthwise::float(kernels, geometry, pack(filter), Clamp::RELU6);

@@ -1,7 +1,7 @@
 //! Loops that scale each row by something that its own values decide.
 
 use super::elementwise::{each, exp_in_place};
-use super::reduction::{MOST_ROWS_AT_ONCE, Reducer, reduce_row, rows_at_once};
+use super::reduction::{MOST_ROWS_AT_ONCE, Reducer, reduce_row, rows_at_once, sum_row};
 use super::{for_vectors, math, read, write};
 use crate::Simd;
 
@@ -40,7 +40,7 @@ pub fn rows<S: Simd>(s: S, function: RowFunction, length: usize, input: &[f32], 
         RowFunction::L2 { epsilon } => {
             for (row, results) in input.chunks_exact(length).zip(output.chunks_exact_mut(length)) {
                 each(row, results, |x| x * x);
-                let squares = reduce_row(s, Reducer::Sum, results);
+                let squares = sum_row(s, results);
                 let scale = 1.0 / if squares < epsilon { epsilon } else { squares }.sqrt();
                 each(row, results, |x| x * scale);
             }
@@ -86,7 +86,7 @@ fn softmax<S: Simd>(s: S, beta: f32, logarithm: bool, length: usize, input: &[f3
         exp_in_place(s, output);
     }
     for (powers, sum) in output.chunks_exact(length).zip(&mut sums) {
-        *sum = reduce_row(s, Reducer::Sum, powers);
+        *sum = sum_row(s, powers);
     }
     for (((row, &greatest), results), &sum) in rows().zip(output.chunks_exact_mut(length)).zip(&sums) {
         if logarithm {

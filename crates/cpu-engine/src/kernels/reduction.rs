@@ -6,6 +6,9 @@ use crate::{MAX_LANES, Simd};
 /// The most that [`rows_at_once`] gives.
 pub const MOST_ROWS_AT_ONCE: usize = 16;
 
+/// How many floats may be added in `f32` before their sum goes to an `f64`, for an error below 1e-4 of it.
+pub const FLOAT_BLOCK: usize = 4096;
+
 /// How many rows of floats should go through each of several passes together. One row alone would wait for its own
 /// reducer, and too many would leave the first-level cache.
 pub fn rows_at_once(length: usize) -> usize {
@@ -134,6 +137,16 @@ pub fn reduce_row<S: Simd>(s: S, reducer: Reducer, row: &[f32]) -> f32 {
         Reducer::Min => -s.max_lane(s.sub(s.splat(0.0), total)),
     };
     rest.iter().fold(total, |total, &value| reducer.scalars(total, value))
+}
+
+/// The sum of a row of any length.
+#[inline(always)]
+pub fn sum_row<S: Simd>(s: S, row: &[f32]) -> f32 {
+    let mut total = 0.0;
+    for block in row.chunks(FLOAT_BLOCK) {
+        total += f64::from(reduce_row(s, Reducer::Sum, block));
+    }
+    total as f32
 }
 
 /// The minimum and the maximum of each row of `length` values.

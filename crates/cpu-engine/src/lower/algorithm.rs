@@ -2,7 +2,7 @@
 
 use ulna_core::{BackendOptions, DataType, NodeView, TensorInfo};
 
-use super::method::{DynamicRange, GemmLayer, Method};
+use super::method::{GemmLayer, Method};
 use crate::Kernels;
 use crate::gemm::Precision;
 use crate::operations::geometry::Geometry;
@@ -24,20 +24,19 @@ pub enum Algorithm {
     },
     Integer,
     /// In integers, to which a float input is quantized as it comes.
-    DynamicRange {
-        asymmetric: bool,
-    },
+    DynamicRange,
 }
 
 #[derive(Clone, Copy)]
 pub struct Choices {
     widest: &'static dyn Kernels,
     allow_f16: bool,
+    allow_winograd: bool,
 }
 
 impl Choices {
     pub fn new(widest: &'static dyn Kernels, options: &BackendOptions) -> Self {
-        Self { widest, allow_f16: options.allow_f16 }
+        Self { widest, allow_f16: options.allow_f16, allow_winograd: !options.no_winograd }
     }
 
     /// Kernels with shorter vectors, if there are any and the layer's loops cannot fill one of the widest.
@@ -63,21 +62,18 @@ impl Choices {
 
     pub fn algorithm(self, node: NodeView<'_>, layer: &GemmLayer<'_>) -> Algorithm {
         let kernels = self.for_width(layer.n());
-        let winograd = |rival| winograd_tile(kernels, layer, rival).map(|tile| Algorithm::Winograd { tile });
+        let winograd = |rival| {
+            let tile = winograd_tile(kernels, layer, rival).filter(|_| self.allow_winograd);
+            tile.map(|tile| Algorithm::Winograd { tile })
+        };
         // Only without a dot product can Winograd's method in float beat a GEMM in 8 bits. The margin allows for the
         // conversions, and for weights that grow sixteenfold. Its errors are thousandths of an 8-bit LSB.
         let winograd_for_bytes =
             || Some(kernels.integer_gain()).filter(|&gain| gain < 2.0).and_then(|gain| winograd(1.25 * gain));
         match node.input(0).data_type() {
             DataType::F32 => {
-                match layer.dynamic_range.filter(|_| has_symmetric_bytes(layer.weights) && layer.groups == 1) {
-                    Some(DynamicRange::PerRow { asymmetric }) => return Algorithm::DynamicRange { asymmetric },
-                    Some(DynamicRange::PerImage)
-                        if integers_beat_floats(kernels, layer.weights) && winograd_for_bytes().is_none() =>
-                    {
-                        return Algorithm::DynamicRange { asymmetric: true };
-                    }
-                    _ => {}
+                if has_symmetric_bytes(layer.weights) && layer.groups == 1 {
+                    return winograd_for_bytes().unwrap_or(Algorithm::DynamicRange);
                 }
                 let f16 = self.allow_f16 && kernels.f16_microkernels().iter().any(|kernel| kernel.nr <= layer.n());
                 let (precision, speed) = if f16 { (Precision::F16, 2.0) } else { (Precision::F32, 1.0) };
@@ -106,20 +102,6 @@ pub fn integer_layer<'a>(node: NodeView<'a>, weights: Weights<'a>) -> Option<Int
 /// Whether a float input can be quantized to meet these weights.
 fn has_symmetric_bytes(weights: Weights<'_>) -> bool {
     is_8_bit(weights.tensor.info()) && weights.k() <= LONGEST_INTEGER_K && weights.common_zero_point() == Some(0)
-}
-
-/// Whether one pixel's multiply-adds save more in integers than quantizing it and dequantizing its results take.
-fn integers_beat_floats(kernels: &dyn Kernels, weights: Weights<'_>) -> bool {
-    // All in instructions, or in thirds of a cycle.
-    const PER_PIXEL: f32 = 400.0;
-    const PER_VALUE: f32 = 1.3;
-    let saved_per_multiply_add = match kernels.integer_gain() {
-        ..=1.0 => 0.0,
-        ..=2.0 => 0.06,
-        _ => 0.2,
-    };
-    let (k, n) = (weights.k() as f32, weights.rows as f32);
-    saved_per_multiply_add * k * n > PER_PIXEL + PER_VALUE * (k + n)
 }
 
 /// The best side of Winograd's tile, if the method applies and is clearly worth its larger weights. The GEMM that it

@@ -1,15 +1,16 @@
 //! The lowered graph in the making.
 
-use ulna_core::{DataType, Graph, ValueId};
+use ulna_core::{DataType, Error, Graph, NodeView, ValueId};
 
 use crate::Kernels;
 use crate::element::{ElementType, Scalar};
 use crate::lowered::{Attribution, Location, LoweredGraph, LoweredOp, Operand};
+use crate::memory::Vector;
 use crate::operations::Operation;
 use crate::operations::elementwise::Map;
 use crate::operations::movement::Duplicate;
 use crate::operations::strided::Strided;
-use crate::weights::WeightCache;
+use crate::weights::{WeightCache, Weights};
 
 pub struct Builder<'a> {
     /// Those for the layer at hand.
@@ -49,11 +50,8 @@ impl<'a> Builder<'a> {
         if let Some(operand) = self.operands[value.index()] {
             return operand;
         }
-        let mut tensor =
-            self.graph.constant_value(value).expect("all other values are lowered before their use").clone();
-        if tensor.data_type() == DataType::U8 {
-            tensor.bytes_mut().iter_mut().for_each(|byte| *byte ^= 0x80);
-        }
+        let tensor = self.graph.constant_value(value).expect("all other values are lowered before their use");
+        let tensor = if tensor.data_type() == DataType::U8 { self.cache.signed(tensor) } else { tensor.clone() };
         let (element_type, len) = (ElementType::internal(tensor.data_type()), tensor.info().elements());
         *self.operands[value.index()].insert(self.lowered.add_buffer(element_type, len, Location::Constant(tensor)))
     }
@@ -109,6 +107,10 @@ impl<'a> Builder<'a> {
             Some(elements) => input.view(elements),
             None => self.emit_as(input.element_type(), operation, &[input], axes.iter().map(|axis| axis.0).product()),
         }
+    }
+
+    pub fn float_biases(&mut self, node: NodeView<'_>, weights: Weights<'_>) -> Result<Vector<f32>, Error> {
+        self.cache.columns(weights.float_biases(node.constant(2), node.input(0).quant_params().scale))
     }
 
     pub fn op_count(&self) -> usize {

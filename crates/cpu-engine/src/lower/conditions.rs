@@ -1,5 +1,6 @@
 //! What the engine requires of layers. Each check gives the reason for declining.
 
+use ulna_core::layers::{Pooling2d, PoolingAlgorithm};
 use ulna_core::{DataType, NodeView, TensorInfo};
 
 use crate::weights::Weights;
@@ -52,6 +53,32 @@ pub fn constant_weights(node: NodeView<'_>, transposed: bool) -> Result<Weights<
 pub fn short_rows(node: NodeView<'_>) -> Result<(), String> {
     unless(node.multiply_adds() / node.output(0).elements() as u64 > LONGEST_K as u64, "its rows are too long")
 }
+
+/// Accumulators have 32 bits. Those in `f32` lose up to half a unit with each term, which would add up to several LSBs.
+pub fn short_sums(node: NodeView<'_>) -> Result<(), String> {
+    let Some(input) = node.input_infos().next().filter(|_| node.multiply_adds() > 0) else { return Ok(()) };
+    let longest = match input.data_type() {
+        DataType::I16 => 1 << 15,
+        DataType::I8 | DataType::U8 => 1 << 17,
+        _ => u64::MAX,
+    };
+    unless(node.multiply_adds() / node.output(0).elements() as u64 > longest, TOO_MANY_TERMS)
+}
+
+/// Whether a pool is a mean of each whole image, which is summed like a reduction.
+pub fn is_global_mean(node: NodeView<'_>, layer: &Pooling2d) -> bool {
+    let whole = layer.padding == [[0; 2]; 2] && layer.size == node.input(0).shape()[1..3];
+    whole && layer.algorithm == PoolingAlgorithm::Average
+}
+
+/// Any other mean has one accumulator in `f32`.
+pub fn short_pooling_window(node: NodeView<'_>, layer: &Pooling2d) -> Result<(), String> {
+    let longest = if node.input(0).data_type().size() == 1 { 1 << 15 } else { 1 << 12 };
+    let windowed = layer.algorithm == PoolingAlgorithm::Average && !is_global_mean(node, layer);
+    unless(windowed && layer.size[0].saturating_mul(layer.size[1]) > longest, TOO_MANY_TERMS)
+}
+
+const TOO_MANY_TERMS: &str = "its sums have too many terms for 32-bit accumulators";
 
 /// The height, width and channels of the images that a convolution slides over, and the height of its window.
 fn plane(node: NodeView<'_>) -> [usize; 4] {

@@ -5,7 +5,7 @@ use ulna_core::{Error, NodeView, Shape};
 
 use super::algorithm::integer_layer;
 use super::builder::Builder;
-use super::method::window;
+use super::method::{DynamicRange, window};
 use crate::gemm::{Activation, Precision};
 use crate::lowered::Operand;
 use crate::operations::convolution::{Arithmetic, Convolution};
@@ -26,19 +26,21 @@ impl Builder<'_> {
         let integer = integer_layer(node, weights);
         let float =
             DepthwiseFilter::Float { weights, bias: node.constant(2), input_scale: node.input(0).quant_params().scale };
-        let taps = self.cache.depthwise(kernels, integer.map_or(float, DepthwiseFilter::Integer))?;
-        let mut input = if integer.is_some() { self.stored(node.inputs[0]) } else { self.floats(node.inputs[0]) };
+        let window = window(node, layer.stride, layer.dilation, layer.padding);
+        let geometry = Geometry::new(node.input(0).shape(), result.shape(), window).laid_flat();
+        let filter = integer.map_or(float, DepthwiseFilter::Integer);
+        let taps = self.cache.depthwise(kernels, filter, [geometry.y.size, geometry.x.size])?;
+        let mut input = if integer.is_some() {
+            self.stored(node.inputs[0])
+        } else {
+            self.float_input(node, DynamicRange::PerImage)
+        };
 
         // The kernel has no depth multiplier and needs a whole group of channels, so they are repeated and padded.
         let (channels, padded) = (weights.rows, taps.channels);
         input = self.rearrange(input, 0, &[(input.len(), 1), (channels / node.input(0).shape()[3], 0)]);
         input = self.pad_rows(input, channels, [0, padded - channels], &vec![0; input.element_type().size()]);
-        let window = window(node, layer.stride, layer.dilation, layer.padding);
-        let geometry = Geometry {
-            channels: padded,
-            output_channels: padded,
-            ..Geometry::new(node.input(0).shape(), result.shape(), window).laid_flat()
-        };
+        let geometry = Geometry { channels: padded, output_channels: padded, ..geometry };
         let operation = match integer {
             Some(numbers) => {
                 let requantization = requantization(result, layer.clamp);
@@ -59,7 +61,7 @@ impl Builder<'_> {
         layer: &TransposeConvolution2d,
         weights: Weights<'_>,
     ) -> Result<Operand, Error> {
-        let input = self.floats(node.inputs[0]);
+        let input = self.float_input(node, DynamicRange::PerImage);
         let window = window(node, layer.stride, [1; 2], layer.padding);
         let geometry = Geometry::new(node.output(0).shape(), node.input(0).shape(), window);
         let k = geometry.output_channels;
@@ -80,7 +82,7 @@ impl Builder<'_> {
         let (input, size, result) = (node.input(0).shape(), node.input(1).shape(), node.output(0).shape());
         let (pixels, channels) = (input[2] * input[3], input[4]);
         let frame = pixels * channels;
-        let floats = self.floats(node.inputs[0]);
+        let floats = self.float_input(node, DynamicRange::PerImage);
         let (padded, dims) =
             self.pad(floats, &[input[0], input[1], frame], &[[0; 2], layer.padding[0], [0; 2]], &0f32.to_le_bytes());
         let axes = [

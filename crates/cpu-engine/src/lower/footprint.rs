@@ -9,6 +9,7 @@ use ulna_core::{Budget, DataType, Error, Graph, NodeView};
 use super::method::Method;
 use crate::MAX_LANES;
 use crate::operations::convolution::MOST_BLOCK_PIXELS;
+use crate::weights::WeightCache;
 
 /// A bound on the biases, scales and sums that are worked out for one column of a GEMM, before the cache has them.
 const BYTES_PER_COLUMN: usize = 64;
@@ -22,14 +23,22 @@ pub fn packed_bytes(graph: &Graph) -> usize {
 }
 
 /// Counts an upper bound on what a layer's operations keep on the heap: tables of positions, and copies of operands.
-pub fn hold_tables(node: NodeView<'_>, method: &Method<'_>, budget: &Budget) -> Result<(), Error> {
+pub fn hold_tables(
+    node: NodeView<'_>,
+    method: &Method<'_>,
+    cache: &mut WeightCache,
+    budget: &Budget,
+) -> Result<(), Error> {
     let result = node.output(0).shape();
     let channels = result.last().copied().unwrap_or(1);
     let window_starts =
         |width: usize| size_of::<u32>() * width.max(MOST_BLOCK_PIXELS.min(result.elements() / channels));
+    let segments = |taps: usize| size_of::<u32>() * taps;
     let bytes = match method {
-        Method::Gemm(layer) => window_starts(layer.geometry.x.output),
-        Method::Convolution3d(..) => window_starts(result[3]),
+        Method::Gemm(layer) => {
+            window_starts(layer.geometry.x.output) + segments(layer.geometry.y.size * layer.geometry.x.size)
+        }
+        Method::Convolution3d(..) => window_starts(result[3]) + segments(node.input(1).shape()[1..3].iter().product()),
         Method::TransposedConvolution(..) => size_of::<u32>() * MOST_BLOCK_PIXELS,
         Method::Depthwise(..) => {
             let input = node.input(0).shape();
@@ -41,9 +50,10 @@ pub fn hold_tables(node: NodeView<'_>, method: &Method<'_>, budget: &Budget) -> 
         }
         Method::Resize(_) => size_of::<Blend>() * (result[1] + result[2]),
         Method::Pooling(_) => size_of::<Range<usize>>() * result[2],
-        // Such constants are copied as int8.
+        // Such constants are copied as int8, once for a model.
         _ => (0..node.inputs.len())
             .filter_map(|input| node.constant(input).filter(|tensor| tensor.data_type() == DataType::U8))
+            .filter(|tensor| !cache.has_signed(tensor))
             .map(|tensor| tensor.bytes().len())
             .sum(),
     };

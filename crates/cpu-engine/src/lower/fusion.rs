@@ -18,9 +18,26 @@ pub struct Fusion {
     /// For a GEMM: what is added to it.
     pub residual: Option<ValueId>,
     /// For a GEMM: what happens then, its own clamp included.
-    pub activation: Activation<Vec<f32>>,
+    pub activation: Activation<Slopes>,
     /// For a sigmoid: whether it is multiplied by its own input.
     pub silu: bool,
+}
+
+/// Those of a leaky activation: one for all channels, or a constant that has one or one for each.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Slopes {
+    Same(f32),
+    Constant(ValueId),
+}
+
+impl Slopes {
+    pub fn for_channels(self, graph: &Graph, channels: usize) -> Vec<f32> {
+        let given = match self {
+            Self::Same(slope) => vec![slope],
+            Self::Constant(value) => graph.constant_value(value).expect("only constants are fused").to_f32(),
+        };
+        given.into_iter().cycle().take(channels).collect()
+    }
 }
 
 impl Fusion {
@@ -59,7 +76,7 @@ impl Host {
         match choices.algorithm(node, layer) {
             Algorithm::Float(_) => Some(Self::Gemm { residual, any_activation: true }),
             Algorithm::Winograd { .. } => Some(Self::Gemm { residual, any_activation: false }),
-            Algorithm::Integer | Algorithm::DynamicRange { .. } => None,
+            Algorithm::Integer | Algorithm::DynamicRange => None,
         }
     }
 }
@@ -122,7 +139,6 @@ fn take_over(first: NodeView<'_>, host: Host, fusion: &mut Fusion, next: NodeVie
     if fusion.activation != Activation::None {
         return false;
     }
-    let channels = first.output(0).shape().last().copied().unwrap_or(1);
     fusion.activation = match (next.layer(), other) {
         (Layer::ElementwiseBinary(ElementwiseBinary { operation: BinaryOperation::Add, clamp, .. }), Some(other))
             if residual && fusion.residual.is_none() && next.input(other).elements() == next.output(0).elements() =>
@@ -133,13 +149,15 @@ fn take_over(first: NodeView<'_>, host: Host, fusion: &mut Fusion, next: NodeVie
         (Layer::Activation(layer), _) => match (layer.as_clamp(), layer.function) {
             (Some(clamp), _) => Activation::clamping(clamp),
             (_, ActivationFunction::HardSwish) if any_activation => Activation::HardSwish,
-            (_, ActivationFunction::LeakyReLu) if any_activation => Activation::Leaky(vec![layer.a; channels]),
+            (_, ActivationFunction::LeakyReLu) if any_activation => Activation::Leaky(Slopes::Same(layer.a)),
             _ => return false,
         },
         (Layer::Prelu(_), Some(1)) if any_activation => {
             let per_channel = |shape: &[usize]| shape.iter().product::<usize>() == shape.last().copied().unwrap_or(1);
-            let Some(slopes) = next.constant(1).filter(|slopes| per_channel(&slopes.shape())) else { return false };
-            Activation::Leaky(slopes.to_f32().into_iter().cycle().take(channels).collect())
+            if !next.constant(1).is_some_and(|slopes| per_channel(&slopes.shape())) {
+                return false;
+            }
+            Activation::Leaky(Slopes::Constant(next.inputs[1]))
         }
         _ => return false,
     };

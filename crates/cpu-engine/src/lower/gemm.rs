@@ -1,7 +1,5 @@
 //! Convolutions and dense layers with constant weights, by each [`Algorithm`].
 
-use std::slice;
-
 use ulna_core::layers::Clamp;
 use ulna_core::{Error, NodeView};
 
@@ -11,18 +9,11 @@ use super::fusion::Fusion;
 use super::method::GemmLayer;
 use crate::gemm::{Activation, Precision, RhsShape};
 use crate::lowered::Operand;
-use crate::memory::Vector;
 use crate::operations::convolution::{Arithmetic, Convolution};
-use crate::operations::dynamic::{Dequantization, DynamicDense, min_max};
 use crate::operations::geometry::Geometry;
 use crate::operations::winograd::Winograd;
 use crate::quantization::requantization;
-use crate::weights::{Matrix, Order, Weights};
-
-fn matrix<'a>(layer: &'a GemmLayer<'_>) -> Matrix<'a> {
-    let shape = Convolution::rhs_shape(&layer.geometry, layer.groups);
-    Matrix { sources: slice::from_ref(&layer.weights), order: Order::Rows, groups: layer.groups, shape }
-}
+use crate::weights::{Matrix, Order};
 
 impl Builder<'_> {
     pub fn gemm(
@@ -35,11 +26,12 @@ impl Builder<'_> {
         let clamp = || fusion.activation.as_clamp().expect("other activations are fused only into a float GEMM");
         let (kernels, residual, len) = (self.kernels, fusion.residual.is_some(), node.output(0).elements());
         let float_inputs = |builder: &mut Self| -> Vec<_> {
-            [node.inputs[0]].into_iter().chain(fusion.residual).map(|value| builder.floats(value)).collect()
+            let input = builder.float_input(node, layer.dynamic_range);
+            [input].into_iter().chain(fusion.residual.map(|value| builder.floats(value))).collect()
         };
         let floats = match algorithm {
             Algorithm::Integer => return self.integer_gemm(node, layer, clamp()),
-            Algorithm::DynamicRange { asymmetric } => return self.dynamic_range_gemm(node, layer, asymmetric, clamp()),
+            Algorithm::DynamicRange => return self.dynamic_range_gemm(node, layer, clamp()),
             Algorithm::Winograd { tile } => {
                 let packed =
                     (self.cache.winograd(kernels, layer.weights, tile)?, self.float_biases(node, layer.weights)?);
@@ -51,9 +43,11 @@ impl Builder<'_> {
                 )
             }
             Algorithm::Float(precision) => {
-                let weights = self.cache.gemm(kernels, matrix(layer), precision)?;
+                let weights = self.cache.gemm(kernels, layer.matrix(), precision)?;
                 let biases = Some(self.float_biases(node, layer.weights)?);
-                let activation = fusion.activation.try_map(|slopes| self.cache.columns(slopes.clone()))?;
+                let activation = fusion
+                    .activation
+                    .try_map(|slopes| self.cache.columns(slopes.for_channels(self.graph, layer.weights.rows)))?;
                 let arithmetic = Arithmetic::Float { biases, residual, activation };
                 let inputs = float_inputs(self);
                 self.emit::<f32>(Convolution::new(kernels, layer.geometry, weights, arithmetic), &inputs, len)
@@ -75,12 +69,8 @@ impl Builder<'_> {
         ))
     }
 
-    pub fn float_biases(&mut self, node: NodeView<'_>, weights: Weights<'_>) -> Result<Vector<f32>, Error> {
-        self.cache.columns(weights.float_biases(node.constant(2), node.input(0).quant_params().scale))
-    }
-
     fn integer_gemm(&mut self, node: NodeView<'_>, layer: &GemmLayer<'_>, clamp: Clamp) -> Result<Operand, Error> {
-        let (kernels, matrix) = (self.kernels, matrix(layer));
+        let (kernels, matrix) = (self.kernels, layer.matrix());
         let numbers = integer_layer(node, layer.weights).expect("the algorithm is chosen only for such layers");
         let (biases, zero_point) = (numbers.biases(), numbers.input.zero_point);
         let weights = self.cache.gemm(kernels, matrix, Precision::I8)?;
@@ -103,35 +93,5 @@ impl Builder<'_> {
         let input = self.stored(node.inputs[0]);
         let operation = Convolution::new(kernels, layer.geometry, weights, arithmetic);
         Ok(self.emit::<i8>(operation, &[input], node.output(0).elements()))
-    }
-
-    /// Windows overlap, so they share their image's quantization. Where there are none, each row has its own, and the
-    /// input need never be whole.
-    fn dynamic_range_gemm(
-        &mut self,
-        node: NodeView<'_>,
-        layer: &GemmLayer<'_>,
-        asymmetric: bool,
-        clamp: Clamp,
-    ) -> Result<Operand, Error> {
-        let (kernels, geometry, len) = (self.kernels, layer.geometry, node.output(0).elements());
-        let weights = self.cache.gemm(kernels, matrix(layer), Precision::I8)?;
-        let scales = (0..layer.weights.rows).map(|row| layer.weights.params(row).scale).collect();
-        let dequantization = Dequantization {
-            offsets: self.cache.columns(weights.integer_biases(0, |_| 0))?,
-            weight_sums: self.cache.columns(weights.column_sums.iter().map(|&sum| sum as f32).collect())?,
-            weight_scales: self.cache.columns(scales)?,
-            biases: self.float_biases(node, layer.weights)?,
-            clamp,
-        };
-        let input = self.stored(node.inputs[0]);
-        if geometry.is_pointwise() {
-            let operation = DynamicDense::new(kernels, geometry, weights, dequantization, asymmetric);
-            return Ok(self.emit::<f32>(operation, &[input], len));
-        }
-        let images = node.input(0).shape()[0];
-        let ranges = self.emit::<f32>(min_max(kernels, input.len() / images), &[input], 2 * images);
-        let operation = Convolution::new(kernels, geometry, weights, Arithmetic::DynamicRange(dequantization));
-        Ok(self.emit::<f32>(operation, &[input, ranges], len))
     }
 }

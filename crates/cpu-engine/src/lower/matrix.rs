@@ -5,6 +5,7 @@ use ulna_core::semantics::Rearrangement;
 use ulna_core::{NodeView, Shape};
 
 use super::builder::Builder;
+use super::method::DynamicRange;
 use crate::ElementType;
 use crate::lowered::Operand;
 use crate::operations::broadcast::{Broadcast, SliceFunction};
@@ -15,8 +16,10 @@ impl Builder<'_> {
         let kernels = self.kernels;
         let result = node.output(0).shape();
         let columns = result[result.rank() - 1];
-        let operands: Vec<_> = node.inputs.iter().map(|&input| self.floats(input)).collect();
+        let mut operands: Vec<_> = node.inputs.iter().map(|&input| self.floats(input)).collect();
         let size = [result.elements() / columns, operands[1].len() / columns, columns];
+        let dynamic_range = DynamicRange::PerRow { length: size[1], asymmetric: layer.asymmetric_inputs };
+        operands[0] = self.fake_quantized(node, operands[0], dynamic_range);
         let operation = MatMul::new(kernels, size, !layer.inputs_first, vec![0]);
         let mut floats = self.emit::<f32>(operation, &operands[..2], result.elements());
         if let Some(&biases) = operands.get(2) {
@@ -42,8 +45,10 @@ impl Builder<'_> {
         let k = x[x.rank() - 1 - usize::from(layer.transpose_x)];
         let left = self.floats(node.inputs[0]);
         let right = self.floats(node.inputs[1]);
+        let dynamic_range = DynamicRange::PerRow { length: k, asymmetric: layer.asymmetric_inputs };
         // One row would not pay for transposing the right matrices. The GEMV the other way round has the same order.
         if rows == 1 && layer.transpose_y && [left.len(), right.len()] == [k, k * columns].map(|size| size * matrices) {
+            let left = self.fake_quantized(node, left, dynamic_range);
             let operation = MatMul::new(self.kernels, [columns, k, 1], true, (0..matrices).collect());
             let floats = self.emit::<f32>(operation, &[right, left], result.elements());
             return self.quantize(floats, node.output(0));
@@ -52,6 +57,7 @@ impl Builder<'_> {
         axes.iter_mut().for_each(|(_, stride)| *stride *= (rows * k) as isize);
         axes.extend(if layer.transpose_x { [(rows, 1), (k, rows as isize)] } else { [(rows, k as isize), (k, 1)] });
         let left = self.rearrange(left, 0, &axes);
+        let left = self.fake_quantized(node, left, dynamic_range);
 
         let walk = |found: Vec<usize>, (size, stride): (usize, isize)| {
             found.into_iter().flat_map(|start| (0..size).map(move |at| start + at * stride as usize)).collect()

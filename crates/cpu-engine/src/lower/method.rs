@@ -11,14 +11,15 @@ use ulna_core::{DataType, Layer, NodeView, TensorInfo};
 
 use super::conditions::{
     LONGEST_K, MOST_ELEMENTS, MOST_WINDOW_ELEMENTS, MOSTLY_PADDING, all_numeric, constant_from, constant_weights,
-    convolution, is_plain_i32, same_encoding, short_rows, staged_convolution, unless,
+    convolution, is_plain_i32, same_encoding, short_pooling_window, short_rows, short_sums, staged_convolution, unless,
 };
 use crate::kernels::depthwise::MOST_ROWS;
 use crate::kernels::logic::INTEGER_OPERATIONS;
 use crate::kernels::normalization::RowFunction;
 use crate::kernels::reduction::Reducer;
+use crate::operations::convolution::Convolution;
 use crate::operations::geometry::{Geometry, Window};
-use crate::weights::Weights;
+use crate::weights::{Matrix, Order, Weights};
 
 pub enum Method<'a> {
     Gemm(GemmLayer<'a>),
@@ -73,13 +74,13 @@ pub struct GemmLayer<'a> {
     pub weights: Weights<'a>,
     pub geometry: Geometry,
     pub groups: usize,
-    /// How LiteRT quantizes a float input if the weights are 8-bit, where the engine may do the same.
-    pub dynamic_range: Option<DynamicRange>,
+    pub dynamic_range: DynamicRange,
 }
 
+/// How LiteRT quantizes a float input if the weights are quantized.
 #[derive(Clone, Copy)]
 pub enum DynamicRange {
-    PerRow { asymmetric: bool },
+    PerRow { length: usize, asymmetric: bool },
     PerImage,
 }
 
@@ -89,21 +90,26 @@ impl<'a> GemmLayer<'a> {
         self.geometry.output_channels / self.groups
     }
 
-    fn dense(node: NodeView<'a>, weights: Weights<'a>, asymmetric: bool) -> Self {
-        let geometry = Geometry::dense(node.input(0).elements() / weights.k(), weights.k(), weights.rows);
-        Self { weights, geometry, groups: 1, dynamic_range: Some(DynamicRange::PerRow { asymmetric }) }
+    pub fn matrix(&self) -> Matrix<'_> {
+        let shape = Convolution::rhs_shape(&self.geometry, self.groups);
+        Matrix { sources: std::slice::from_ref(&self.weights), order: Order::Rows, groups: self.groups, shape }
     }
 
-    fn convolution(
-        node: NodeView<'a>,
-        weights: Weights<'a>,
-        window: Window,
-        dynamic_range: Option<DynamicRange>,
-    ) -> Self {
+    fn dense(node: NodeView<'a>, weights: Weights<'a>, asymmetric: bool) -> Self {
+        let geometry = Geometry::dense(node.input(0).elements() / weights.k(), weights.k(), weights.rows);
+        Self { weights, geometry, groups: 1, dynamic_range: DynamicRange::PerRow { length: weights.k(), asymmetric } }
+    }
+
+    fn convolution(node: NodeView<'a>, weights: Weights<'a>, window: Window) -> Self {
         let mut geometry = Geometry::new(node.input(0).shape(), node.output(0).shape(), window);
         let groups = window.size[0] * window.size[1] * geometry.channels / weights.k();
+        let mut dynamic_range = DynamicRange::PerImage;
         if geometry.is_pointwise() {
             geometry = Geometry::dense(node.input(0).elements() / geometry.channels, geometry.channels, weights.rows);
+            // XNNPACK, too, makes a dense layer of it, unless it has groups.
+            if groups == 1 {
+                dynamic_range = DynamicRange::PerRow { length: geometry.channels, asymmetric: true };
+            }
         }
         Self { weights, geometry, groups, dynamic_range }
     }
@@ -123,13 +129,14 @@ impl<'a> Method<'a> {
             "it has an empty tensor",
         )?;
         unless(node.layer().layout() == Some(DataLayout::ChannelsFirst), "its channels come first")?;
+        short_sums(node)?;
         let input_type = node.input_infos().next().map(TensorInfo::data_type);
         let no_complex_padding = || unless(input_type == Some(DataType::Complex64), "it does not pad complex numbers");
         match node.layer() {
             Layer::Convolution2d(layer) => {
                 let weights = staged_convolution(node, layer.padding, layer.stride[0], layer.dilation[0], false)?;
                 let window = window(node, layer.stride, layer.dilation, layer.padding);
-                Ok(Self::Gemm(GemmLayer::convolution(node, weights, window, Some(DynamicRange::PerImage))))
+                Ok(Self::Gemm(GemmLayer::convolution(node, weights, window)))
             }
             Layer::Convolution3d(layer) => {
                 let [frames, padding @ ..] = layer.padding;
@@ -143,7 +150,7 @@ impl<'a> Method<'a> {
             Layer::DepthwiseConvolution2d(layer) if node.input(0).shape()[3] == 1 && node.output(0).shape()[3] > 1 => {
                 let weights = staged_convolution(node, layer.padding, layer.stride[0], layer.dilation[0], true)?;
                 let window = window(node, layer.stride, layer.dilation, layer.padding);
-                Ok(Self::Gemm(GemmLayer::convolution(node, weights, window, None)))
+                Ok(Self::Gemm(GemmLayer::convolution(node, weights, window)))
             }
             Layer::DepthwiseConvolution2d(layer) => {
                 unless(node.input(1).shape()[1] > MOST_ROWS, "its filter is too tall")?;
@@ -174,6 +181,7 @@ impl<'a> Method<'a> {
                 unless(layer.algorithm == PoolingAlgorithm::L2, "it has no kernel for L2 pooling")?;
                 let hollow = (0..2).any(|axis| layer.padding[axis].iter().any(|&padding| padding >= layer.size[axis]));
                 unless(hollow, "a window may hold only padding")?;
+                short_pooling_window(node, layer)?;
                 same_encoding(node).and(all_numeric(node)).and(Ok(Self::Pooling(layer)))
             }
             Layer::Resize(layer) if layer.method == ResizeMethod::NearestNeighbor => Ok(Self::Resize(layer)),

@@ -8,6 +8,7 @@ mod builder;
 mod conditions;
 mod conversion;
 mod convolution;
+mod dynamic;
 mod elementwise;
 mod footprint;
 mod fusion;
@@ -53,7 +54,7 @@ pub fn lower(
         // A fused group is lowered in the place of its last layer, when all its operands are there.
         let Some((node, mut fusion)) = fusions.take(graph, node) else { continue };
         let method = Method::of(node).map_err(BackendError::new)?;
-        footprint::hold_tables(node, &method, &options.budget)?;
+        footprint::hold_tables(node, &method, builder.cache, &options.budget)?;
         builder.kernels = choices.kernels(node, &method);
         let first_op = builder.op_count();
         let results = lower_layer(&mut builder, &mut tables, choices, node, &method, &mut fusion)?;

@@ -9,8 +9,7 @@ use crate::gemm::Precision;
 use crate::kernels::recurrent::{GATE_BITS, IntegerCell};
 use crate::lowered::Operand;
 use crate::memory::Vector;
-use crate::operations::dynamic::fake_quantize;
-use crate::operations::elementwise::Map;
+use crate::operations::fake_quantization::fake_quantize_rows;
 use crate::operations::integer_lstm::{GateWeights, IntegerLstm, padded};
 use crate::operations::lstm::{Gate, Gemv, Recurrence};
 use crate::quantization::is_8_bit;
@@ -33,7 +32,7 @@ impl Builder<'_> {
     pub fn float_lstm(&mut self, node: NodeView<'_>, layer: &Lstm) -> Result<Vec<Operand>, Error> {
         let named = layer.operands(0..node.inputs.len()).expect("the graph has checked the operands");
         let gates: Vec<_> = named.gates.into_iter().flatten().collect();
-        let (batch, timesteps) = layer.batch_and_steps(&node.input(0).shape());
+        let (batch, timesteps) = layer.batch_and_timesteps(&node.input(0).shape());
         let cells = node.input(2).elements() / batch;
         let outputs = node.input(1).elements() / batch;
         let (kernels, dynamic_range) = (self.kernels, is_8_bit(node.input(3)));
@@ -41,12 +40,8 @@ impl Builder<'_> {
         let [mut input, output_state, cell_state] = [0, 1, 2].map(|input| self.stored(node.inputs[input]));
         let direct = matrices(node, gates.iter().map(|gate| gate.input_weights));
         if dynamic_range {
-            let (k, asymmetric) = (direct[0].k(), layer.asymmetric_inputs);
-            let round = move |input: &[f32], output: &mut [f32]| {
-                let rows = input.chunks_exact(k).zip(output.chunks_exact_mut(k));
-                rows.for_each(|(row, rounded)| fake_quantize(kernels, asymmetric, row, rounded));
-            };
-            input = self.emit::<f32>(Map::rows("fake quantize", 4.0, [k; 2], round), &[input], input.len());
+            let operation = fake_quantize_rows(kernels, direct[0].k(), layer.asymmetric_inputs);
+            input = self.emit::<f32>(operation, &[input], input.len());
         }
         let from_inputs = self.plain_gemm(input, stacked(&direct, cells))?;
 
@@ -98,7 +93,7 @@ impl Builder<'_> {
                 self.cache.columns(weights.integer_biases(node.input(source).quant_params().zero_point, bias))?;
             Ok::<_, Error>(GateWeights { weights, biases })
         };
-        let (batch, timesteps) = layer.batch_and_steps(&node.input(0).shape());
+        let (batch, timesteps) = layer.batch_and_timesteps(&node.input(0).shape());
         let operation = IntegerLstm {
             kernels,
             batch,

@@ -8,8 +8,8 @@ use ulna_core::semantics::Rearrangement;
 use ulna_core::{DataType, Error, NodeView, QuantParams, Shape, TensorInfo};
 
 use super::builder::Builder;
+use super::conditions::is_global_mean;
 use super::movement::filler;
-use crate::Kernels;
 use crate::kernels::normalization::RowFunction;
 use crate::kernels::reduction::Reducer;
 use crate::lowered::Operand;
@@ -18,7 +18,9 @@ use crate::operations::geometry::{Geometry, Window};
 use crate::operations::pooling::Pooling;
 use crate::operations::reduction;
 use crate::operations::resize::Resizing;
+use crate::operations::sum::{Sum, Terms};
 use crate::quantization::{is_8_bit, signed, signed_params};
+use crate::{ElementType, Kernels};
 
 /// LiteRT takes means and blends of the stored integers, and rounds halves away from zero. The kernels round them to
 /// even, so the integers are first stretched by a hair.
@@ -49,28 +51,17 @@ impl Builder<'_> {
             (input, shape) = (padded, Shape::new(dims)?);
         }
         let geometry = Geometry::new(shape, node.output(0).shape(), window);
-        let global = !max && window.padding == [[0; 2]; 2] && layer.size == shape[1..3];
-        let whole = [layer.size[0] * layer.size[1], geometry.channels];
 
         let pooled = if is_8_bit(info) && max {
             self.emit::<i8>(Pooling::new(kernels, Kernels::max_pool_i8, geometry), &[input], len)
-        } else if is_8_bit(info) && global {
-            let params =
-                signed(QuantParams { scale: STRETCHED.scale / whole[0] as f32, ..STRETCHED }, info.data_type());
-            let means = self.emit::<f32>(reduction::sum_quantized(kernels, whole, params), &[input], len);
+        } else if is_global_mean(node, layer) {
+            let whole = [layer.size[0] * layer.size[1], geometry.channels];
+            let means = self.sum(input, whole, signed(STRETCHED, info.data_type()), whole[0]);
             self.round_stored(means, node)
         } else {
             let floats = self.stored_as_floats(input, node);
-            let pooled = if global {
-                self.emit::<f32>(
-                    reduction::reduce_f32(kernels, whole, Reducer::Sum, 1.0 / whole[0] as f32),
-                    &[floats],
-                    len,
-                )
-            } else {
-                let kernel = if max { Kernels::max_pool_f32 } else { Kernels::mean_pool_f32 };
-                self.emit::<f32>(Pooling::new(kernels, kernel, geometry), &[floats], len)
-            };
+            let kernel = if max { Kernels::max_pool_f32 } else { Kernels::mean_pool_f32 };
+            let pooled = self.emit::<f32>(Pooling::new(kernels, kernel, geometry), &[floats], len);
             self.round_stored(pooled, node)
         };
         Ok(self.clamp(pooled, node.output(0), layer.clamp))
@@ -131,20 +122,26 @@ impl Builder<'_> {
         let input = self.rearrange(stored, 0, &Rearrangement::reordered(&info.shape(), order).axes);
 
         let shape = [input.len() / len, info.shape()[end..].iter().product()];
-        let factor = if layer.operation == ReduceOperation::Mean { 1.0 / shape[0] as f32 } else { 1.0 };
         let params = signed_params(info);
-        let floats = match reducer {
-            Reducer::Sum if is_8_bit(info) => self.emit::<f32>(
-                reduction::sum_quantized(kernels, shape, QuantParams { scale: params.scale * factor, ..params }),
-                &[input],
-                len,
-            ),
-            _ => {
-                let floats = self.dequantize(input, params);
-                self.emit::<f32>(reduction::reduce_f32(kernels, shape, reducer, factor), &[floats], len)
-            }
+        let floats = if reducer == Reducer::Sum {
+            self.sum(input, shape, params, if layer.operation == ReduceOperation::Mean { shape[0] } else { 1 })
+        } else {
+            let floats = self.dequantize(input, params);
+            self.emit::<f32>(reduction::min_or_max(kernels, shape, reducer), &[floats], len)
         };
         self.quantize(floats, node.output(0))
+    }
+
+    /// The dequantized sums along the middle axis of `[outer, length, inner]`, over a divisor.
+    fn sum(&mut self, stored: Operand, [length, inner]: [usize; 2], params: QuantParams, divisor: usize) -> Operand {
+        let (terms, input, params) = match stored.element_type() {
+            ElementType::I8 => (Terms::Bytes, stored, params),
+            ElementType::I16 => (Terms::Words, self.dequantize(stored, QuantParams::UNIT), params),
+            _ => (Terms::Floats, stored, QuantParams::UNIT),
+        };
+        let (zero_point, scale) = (params.zero_point, f64::from(params.scale) / divisor as f64);
+        let operation = Sum { kernels: self.kernels, terms, length, inner, zero_point, scale };
+        self.emit::<f32>(operation, &[input], input.len() / length)
     }
 
     pub fn arg_min_max(&mut self, node: NodeView<'_>, layer: &ArgMinMax) -> Operand {

@@ -5,9 +5,8 @@ use std::sync::Arc;
 
 use ulna_core::layers::Clamp;
 use ulna_core::semantics::dynamic_quant_params;
-use ulna_core::{BackendError, DataType, QuantParams};
+use ulna_core::{BackendError, QuantParams};
 
-use super::elementwise::Map;
 use super::geometry::Geometry;
 use super::{Operation, Properties, Role, even_pieces, same_rows};
 use crate::element::{ElementType, Elements};
@@ -31,24 +30,10 @@ pub fn quantize(kernels: &dyn Kernels, params: QuantParams, floats: &[f32], inte
 }
 
 /// The parameters that LiteRT would choose for at most [`MOST_ROWS_AT_ONCE`] rows.
-fn choose_params(kernels: &dyn Kernels, asymmetric: bool, rows: &[f32], params: &mut [QuantParams]) {
+pub fn choose_params(kernels: &dyn Kernels, asymmetric: bool, rows: &[f32], params: &mut [QuantParams]) {
     let mut ranges = [[0.0; 2]; MOST_ROWS_AT_ONCE];
     kernels.min_max(rows.len() / params.len(), rows, &mut ranges);
     each(&ranges, params, |[min, max]| dynamic_quant_params(min, max, asymmetric));
-}
-
-/// Gives a row the rounding errors of that quantization, for layers that multiply in float but must follow LiteRT.
-pub fn fake_quantize(kernels: &dyn Kernels, asymmetric: bool, row: &[f32], rounded: &mut [f32]) {
-    let mut params = QuantParams::UNIT;
-    choose_params(kernels, asymmetric, row, std::slice::from_mut(&mut params));
-    each(row, rounded, |value| params.dequantize(params.quantize(value, DataType::I8)));
-}
-
-/// The minimum and the maximum of each image of `length` values.
-pub fn min_max(kernels: &'static dyn Kernels, length: usize) -> impl Operation {
-    Map::rows("min and max f32", 0.3, [length, 2], move |images: &[f32], ranges: &mut [f32]| {
-        kernels.min_max(length, images, ranges.as_chunks_mut().0);
-    })
 }
 
 /// The fields of [`Epilogue::Dequantize`] that stay the same from run to run.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use ulna_core::BackendError;
 use ulna_core::layers::{self, Activation, ActivationFunction, Clamp};
 
-use super::dynamic::fake_quantize;
+use super::fake_quantization::fake_quantize;
 use super::{Operation, Properties, Role};
 use crate::Kernels;
 use crate::element::Elements;

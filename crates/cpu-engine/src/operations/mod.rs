@@ -5,6 +5,7 @@ pub mod convolution;
 pub mod depthwise;
 pub mod dynamic;
 pub mod elementwise;
+pub mod fake_quantization;
 pub mod geometry;
 pub mod integer_lstm;
 pub mod lstm;
@@ -14,6 +15,7 @@ pub mod pooling;
 pub mod reduction;
 pub mod resize;
 pub mod strided;
+pub mod sum;
 pub mod transposed;
 pub mod winograd;
 

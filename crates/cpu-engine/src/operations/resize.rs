@@ -23,7 +23,7 @@ impl Resizing {
     pub fn new(kernels: &'static dyn Kernels, layer: &Resize, info: &TensorInfo) -> Self {
         let (input, element_size) = (info.shape(), info.data_type().size());
         let bilinear = layer.method == ResizeMethod::Bilinear;
-        let [rows, columns] = Blend::for_resize(layer, info);
+        let [rows, columns] = Blend::exact(layer, info);
         Self { kernels, bilinear, input, element_size, rows, columns }
     }
 

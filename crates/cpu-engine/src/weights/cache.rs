@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use bytemuck::{Pod, cast_slice};
-use ulna_core::{Budget, Error, QuantParams};
+use ulna_core::{Budget, Error, QuantParams, Tensor};
 
 use super::depthwise::{DepthwiseFilter, PackedTaps};
 use super::identity::{ConstantId, Constants, fingerprint};
@@ -29,6 +29,7 @@ enum Packing {
     },
     /// With the bits of the scales that are folded in; a float filter has none for the output.
     Depthwise {
+        window: [usize; 2],
         bias: Option<ConstantId>,
         input_zero_point: i32,
         input_scale: u32,
@@ -50,6 +51,7 @@ pub struct WeightCache {
     constants: Constants,
     matrices: HashMap<Key, Arc<PackedMatrices>>,
     taps: HashMap<Key, Arc<PackedTaps>>,
+    signed: HashMap<ConstantId, Tensor>,
     /// By their fingerprint.
     vectors: HashMap<u64, Vector<u8>>,
 }
@@ -81,7 +83,12 @@ impl WeightCache {
         get_or_pack(&mut self.matrices, key, || winograd::pack(kernels, &mut self.allocator, weights, tile))
     }
 
-    pub fn depthwise(&mut self, kernels: &dyn Kernels, filter: DepthwiseFilter<'_>) -> Result<Arc<PackedTaps>, Error> {
+    pub fn depthwise(
+        &mut self,
+        kernels: &dyn Kernels,
+        filter: DepthwiseFilter<'_>,
+        window: [usize; 2],
+    ) -> Result<Arc<PackedTaps>, Error> {
         let (weights, bias, input, output_scale) = match filter {
             DepthwiseFilter::Float { weights, bias, input_scale: scale } => {
                 (weights, bias, QuantParams { scale, zero_point: 0 }, None)
@@ -89,13 +96,14 @@ impl WeightCache {
             DepthwiseFilter::Integer(layer) => (layer.weights, layer.bias, layer.input, Some(layer.output_scale)),
         };
         let packing = Packing::Depthwise {
+            window,
             bias: bias.map(|bias| self.constants.id(bias)),
             input_zero_point: input.zero_point,
             input_scale: input.scale.to_bits(),
             output_scale: output_scale.map(f32::to_bits),
         };
         let key = self.key(kernels, &[weights], packing);
-        get_or_pack(&mut self.taps, key, || PackedTaps::pack(kernels, &mut self.allocator, filter))
+        get_or_pack(&mut self.taps, key, || PackedTaps::pack(kernels, &mut self.allocator, filter, window))
     }
 
     /// One value for each column of a GEMM, such as its bias, followed by the zeros that a narrow GEMM reads.
@@ -109,6 +117,21 @@ impl WeightCache {
         let vector = self.allocator.vector(&values)?;
         self.vectors.insert(fingerprint, vector.cast());
         Ok(vector)
+    }
+
+    /// A uint8 constant with the sign bits flipped, as the engine holds all uint8.
+    pub fn signed(&mut self, tensor: &Tensor) -> Tensor {
+        let flipped = || {
+            let mut copy = tensor.clone();
+            copy.bytes_mut().iter_mut().for_each(|byte| *byte ^= 0x80);
+            copy.into_shared()
+        };
+        self.signed.entry(self.constants.id(tensor)).or_insert_with(flipped).clone()
+    }
+
+    /// Whether [`Self::signed`] has no copy to make.
+    pub fn has_signed(&mut self, tensor: &Tensor) -> bool {
+        self.signed.contains_key(&self.constants.id(tensor))
     }
 
     fn key(&mut self, kernels: &dyn Kernels, sources: &[Weights<'_>], packing: Packing) -> Key {

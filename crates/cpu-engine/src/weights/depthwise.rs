@@ -48,15 +48,18 @@ enum Channel<'a> {
 }
 
 impl PackedTaps {
+    /// A filter of one row or column may be given either way round.
     pub(super) fn pack(
         kernels: &dyn Kernels,
         allocator: &mut Allocator,
         filter: DepthwiseFilter<'_>,
+        [height, width]: [usize; 2],
     ) -> Result<Self, Error> {
         let (DepthwiseFilter::Float { weights, .. } | DepthwiseFilter::Integer(IntegerLayer { weights, .. })) = filter;
-        let (kind, shape) = (filter.kind(), weights.tensor.shape());
+        assert_eq!(height * width, weights.k());
+        let kind = filter.kind();
         let format = kernels.tap_format(kind);
-        let (channels, height, width) = (weights.rows.max(format.channels), shape[1], shape[2]);
+        let channels = weights.rows.max(format.channels);
         let packed = allocator.take(channels.div_ceil(format.channels) * format.group_bytes(height, width))?;
         let mut this = Self { kind, format, channels, height, width, packed };
         match filter {

@@ -12,34 +12,40 @@ use ulna_core::Tensor;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct ConstantId(usize);
 
+/// How many constants of one fingerprint are told apart. It bounds the comparisons that a crafted file can cause.
+const MOST_ALIKE: usize = 8;
+
 #[derive(Default)]
 pub struct Constants {
-    /// The latest copy of each. Its other uses are likely to come next, and compare by address.
-    latest: Vec<Tensor>,
-    /// Guesses, by a hash of the address and by one of the contents. Each is confirmed by comparing.
-    guesses: HashMap<u64, usize>,
+    count: usize,
+    /// The tensor keeps the address from being used again.
+    by_address: HashMap<usize, (Tensor, ConstantId)>,
+    /// The latest copy of each constant, whose other uses are likely to come next.
+    by_fingerprint: HashMap<u64, Vec<(Tensor, ConstantId)>>,
 }
 
 impl Constants {
     pub fn id(&mut self, tensor: &Tensor) -> ConstantId {
+        let address = |tensor: &Tensor| tensor.bytes().as_ptr().addr();
+        if let Some((_, id)) = self.by_address.get(&address(tensor)).filter(|(known, _)| known.info() == tensor.info())
+        {
+            return *id;
+        }
         let mut hasher = DefaultHasher::new();
-        (tensor.shape(), tensor.data_type(), tensor.info().quant_params().scale.to_bits()).hash(&mut hasher);
-        let mut with_address = hasher.clone();
-        tensor.bytes().as_ptr().hash(&mut with_address);
-        let by_address = with_address.finish();
-        let confirmed = |hash| self.guesses.get(&hash).copied().filter(|&id| self.latest[id] == *tensor);
-        if let Some(id) = confirmed(by_address) {
-            return ConstantId(id);
+        let scale = tensor.info().quant_params().scale.to_bits();
+        (tensor.shape(), tensor.data_type(), scale, fingerprint(tensor.bytes())).hash(&mut hasher);
+        let alike = self.by_fingerprint.entry(hasher.finish()).or_default();
+        let equal = alike.iter().position(|(known, _)| known == tensor);
+        let dropped = equal.or((alike.len() == MOST_ALIKE).then_some(0)).map(|position| alike.remove(position));
+        if let Some((copy, _)) = &dropped {
+            self.by_address.remove(&address(copy));
         }
-        hasher.write_u64(fingerprint(tensor.bytes()));
-        let by_contents = hasher.finish();
-        let id = confirmed(by_contents).unwrap_or(self.latest.len());
-        match self.latest.get_mut(id) {
-            Some(latest) => *latest = tensor.clone(),
-            None => self.latest.push(tensor.clone()),
-        }
-        self.guesses.extend([(by_address, id), (by_contents, id)]);
-        ConstantId(id)
+        let id = dropped.filter(|_| equal.is_some()).map_or(ConstantId(self.count), |(_, id)| id);
+        self.count += usize::from(equal.is_none());
+        let kept = tensor.clone().into_shared();
+        alike.push((kept.clone(), id));
+        self.by_address.insert(address(&kept), (kept, id));
+        id
     }
 }
 
@@ -68,6 +74,6 @@ mod tests {
         let (a, copy_of_a, b) = (constant(1.0), constant(1.0), constant(2.0));
         assert_eq!(fingerprint(a.bytes()), fingerprint(b.bytes()));
         let mut constants = Constants::default();
-        assert_eq!([&a, &copy_of_a, &b, &a, &b].map(|tensor| constants.id(tensor).0), [0, 0, 1, 0, 1]);
+        assert_eq!([&a, &b, &copy_of_a, &a, &b].map(|tensor| constants.id(tensor).0), [0, 1, 0, 0, 1]);
     }
 }

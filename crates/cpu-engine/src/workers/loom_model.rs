@@ -1,4 +1,4 @@
-//! Checks the task queue in every interleaving, and with every reordering that its atomics allow.
+//! Checks the task queue in every interleaving of a few preemptions, with the reorderings that its atomics allow.
 
 #[path = "queue.rs"]
 #[allow(clippy::duplicate_mod, reason = "this copy is compiled with loom's atomics")]

@@ -16,8 +16,9 @@ use std::time::{Duration, Instant};
 use ulna_core::ThreadPool;
 
 use self::queue::{Job, TaskQueue};
+use crate::cores;
 
-/// How long an idle helper stays, to bridge a step that runs on one thread or the gap to the next run.
+/// How long an idle helper stays, to bridge a chain that runs on one thread or the gap to the next run.
 const IDLE_TIMEOUT: Duration = Duration::from_micros(500);
 const SPINS_BEFORE_YIELDING: usize = 200;
 
@@ -87,8 +88,11 @@ impl Drop for Workers {
 }
 
 /// `None` if the system gives no threads; the caller then does all the work.
-static SHARED_POOL: LazyLock<Option<rayon::ThreadPool>> =
-    LazyLock::new(|| rayon::ThreadPoolBuilder::new().thread_name(|index| format!("ulna-{index}")).build().ok());
+static SHARED_POOL: LazyLock<Option<rayon::ThreadPool>> = LazyLock::new(|| {
+    // Without a count, rayon would take it from `RAYON_NUM_THREADS`, which is meant for the application's pool.
+    let pool = rayon::ThreadPoolBuilder::new().num_threads(cores::available());
+    pool.thread_name(|index| format!("ulna-{index}")).build().ok()
+});
 
 #[cfg(test)]
 mod tests {

@@ -31,6 +31,7 @@ unsafe impl<T: Tier> Simd for Vectors<T> {
     }
 
     ulna_cpu_engine::intrinsics! {
+        unsafe:
         fn splat(value: f32) -> float32x4_t { vdupq_n_f32(value) }
         fn add(a: float32x4_t, b: float32x4_t) -> float32x4_t { vaddq_f32(a, b) }
         fn sub(a: float32x4_t, b: float32x4_t) -> float32x4_t { vsubq_f32(a, b) }

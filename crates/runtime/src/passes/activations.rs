@@ -42,7 +42,10 @@ pub(super) fn clamp_mut(layer: &mut Layer) -> Option<&mut Clamp> {
         Layer::FullyConnected(layer) => &mut layer.clamp,
         Layer::Pooling2d(layer) => &mut layer.clamp,
         Layer::TransposeConvolution2d(layer) => &mut layer.clamp,
-        _ => return None,
+        other => {
+            debug_assert_eq!(other.clamp(), None, "both lists name the same layers");
+            return None;
+        }
     })
 }
 

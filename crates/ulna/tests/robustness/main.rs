@@ -1,5 +1,6 @@
 //! What holds whatever a model or its data is like: limits, memory, failed runs, and unusual numbers.
 
+mod accumulators;
 mod failures;
 mod limits;
 mod memory;

@@ -108,3 +108,28 @@ fn a_convolution_spreads_nan_and_infinity_no_further_than_a_tile() {
         }
     }
 }
+
+#[test]
+fn an_outlier_disturbs_other_windows_only_by_winograds_stated_error() {
+    const SIDE: usize = 24;
+    const OUTLIER: f32 = 1e6;
+    let mut random = fastrand::Rng::with_seed(0);
+    let mut noise = |count| Vec::from_iter((0..count).map(|_| 2.0 * random.f32() - 1.0));
+    let mut graph = Graph::new();
+    let x = graph.input("x", floats(&[1, SIDE, SIDE, 32]));
+    let filter = graph.constant(Tensor::from_values([32, 3, 3, 32], &noise(32 * 9 * 32)).unwrap());
+    let y = graph.add(Convolution2d::new().padding([[1; 2]; 2]), &[x, filter]).unwrap();
+    graph.output("y", y).unwrap();
+    let image = noise(SIDE * SIDE * 32);
+    for (loader, allowed) in [(Loader::new(), 1e-5 * OUTLIER), (Loader::new().winograd(false), 0.0)] {
+        let clean = run(&loader, &graph, &image);
+        for [row, column] in (0..16).map(|place| [8 + place / 4, 8 + place % 4]) {
+            let mut image = image.clone();
+            image[(row * SIDE + column) * 32] = OUTLIER;
+            for (at, (found, clean)) in run(&loader, &graph, &image).iter().zip(&clean).enumerate() {
+                let distance = (at / 32 / SIDE).abs_diff(row).max((at / 32 % SIDE).abs_diff(column));
+                assert!(distance <= 1 || (found - clean).abs() <= allowed, "{found} for {clean}");
+            }
+        }
+    }
+}

@@ -1,0 +1,67 @@
+//! Float layers with quantized weights. LiteRT quantizes their inputs as they come, and so does every method here.
+
+use ulna_core::layers::Clamp;
+use ulna_core::{DataType, Error, NodeView};
+
+use super::builder::Builder;
+use super::method::{DynamicRange, GemmLayer};
+use crate::gemm::Precision;
+use crate::lowered::Operand;
+use crate::operations::convolution::{Arithmetic, Convolution};
+use crate::operations::dynamic::{Dequantization, DynamicDense};
+use crate::operations::fake_quantization::{FakeQuantizeImages, fake_quantize_rows, min_max};
+
+impl Builder<'_> {
+    /// A layer's input for a multiplication in float. With quantized weights it has been through int8 and back.
+    pub fn float_input(&mut self, node: NodeView<'_>, dynamic_range: DynamicRange) -> Operand {
+        let input = self.floats(node.inputs[0]);
+        self.fake_quantized(node, input, dynamic_range)
+    }
+
+    /// The same for an input that has been rearranged.
+    pub fn fake_quantized(&mut self, node: NodeView<'_>, input: Operand, dynamic_range: DynamicRange) -> Operand {
+        let kernels = self.kernels;
+        match dynamic_range {
+            _ if node.input(0).data_type() != DataType::F32 || !node.input(1).is_quantized() => input,
+            DynamicRange::PerRow { length, asymmetric } => {
+                self.emit::<f32>(fake_quantize_rows(kernels, length, asymmetric), &[input], input.len())
+            }
+            DynamicRange::PerImage => {
+                let images = node.input(0).shape()[0];
+                let inputs = [input, self.image_ranges(input, images)];
+                self.emit::<f32>(FakeQuantizeImages { kernels, length: input.len() / images }, &inputs, input.len())
+            }
+        }
+    }
+
+    /// Multiplies in integers. Rows with parameters of their own are quantized as they come, and need never be whole.
+    pub fn dynamic_range_gemm(
+        &mut self,
+        node: NodeView<'_>,
+        layer: &GemmLayer<'_>,
+        clamp: Clamp,
+    ) -> Result<Operand, Error> {
+        let (kernels, geometry, len) = (self.kernels, layer.geometry, node.output(0).elements());
+        let weights = self.cache.gemm(kernels, layer.matrix(), Precision::I8)?;
+        let scales = (0..layer.weights.rows).map(|row| layer.weights.params(row).scale).collect();
+        let dequantization = Dequantization {
+            offsets: self.cache.columns(weights.integer_biases(0, |_| 0))?,
+            weight_sums: self.cache.columns(weights.column_sums.iter().map(|&sum| sum as f32).collect())?,
+            weight_scales: self.cache.columns(scales)?,
+            biases: self.float_biases(node, layer.weights)?,
+            clamp,
+        };
+        let input = self.stored(node.inputs[0]);
+        if let DynamicRange::PerRow { asymmetric, .. } = layer.dynamic_range {
+            let operation = DynamicDense::new(kernels, geometry, weights, dequantization, asymmetric);
+            return Ok(self.emit::<f32>(operation, &[input], len));
+        }
+        let ranges = self.image_ranges(input, node.input(0).shape()[0]);
+        let operation = Convolution::new(kernels, geometry, weights, Arithmetic::DynamicRange(dequantization));
+        Ok(self.emit::<f32>(operation, &[input, ranges], len))
+    }
+
+    fn image_ranges(&mut self, input: Operand, images: usize) -> Operand {
+        self.emit::<f32>(min_max(self.kernels, input.len() / images), &[input], 2 * images)
+    }
+}
