@@ -90,7 +90,7 @@ fn four_signatures_with_the_same_weights_pack_them_once() {
         ("GEMM i8", dense.clone(), &bytes, &bytes, &[1, 512], &[1024, 512]),
         ("GEMM i8", dense.clone(), &unsigned, &unsigned, &[1, 512], &[1024, 512]),
         ("dynamic-range", dense, &float, &bytes, &[1, 512], &[1024, 512]),
-        ("Winograd", padded.into(), &float, &float, &[1, 4, 12, 192], &[192, 3, 3, 192]),
+        ("Winograd", padded.into(), &float, &float, &[1, 16, 16, 192], &[192, 3, 3, 192]),
         (
             "depthwise",
             DepthwiseConvolution2d::new().padding([[15; 2]; 2]).into(),

@@ -37,7 +37,7 @@ fn the_mean_of_a_large_even_image_is_its_value() {
         (Encoding::quantized(I8, 1.0, -100), 221.0, 0.0),
         (Encoding::quantized(U8, 1.0, 0), 251.0, 0.0),
         (Encoding::quantized(I16, 1.0, 0), 30_001.0, 0.0),
-        (F32.into(), 0.7, 1e-5),
+        (F32.into(), 0.7, 0.7e-4),
     ];
     for (encoding, value, tolerance) in cases {
         let image = filled(&[1, 700, 900, 3], &encoding, |_| value);

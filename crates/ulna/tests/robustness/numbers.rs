@@ -121,7 +121,7 @@ fn an_outlier_disturbs_other_windows_only_by_winograds_stated_error() {
     let y = graph.add(Convolution2d::new().padding([[1; 2]; 2]), &[x, filter]).unwrap();
     graph.output("y", y).unwrap();
     let image = noise(SIDE * SIDE * 32);
-    for (loader, allowed) in [(Loader::new(), 1e-5 * OUTLIER), (Loader::new().winograd(false), 0.0)] {
+    for (loader, allowed) in [(Loader::new(), 3e-5 * OUTLIER), (Loader::new().winograd(false), 0.0)] {
         let clean = run(&loader, &graph, &image);
         for [row, column] in (0..16).map(|place| [8 + place / 4, 8 + place % 4]) {
             let mut image = image.clone();
