@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use ulna_core::{Backend, BackendRegistry, Graph, Layer, NodeView, Step};
 
-use crate::draft::Draft;
+use crate::draft::{Draft, Role};
 use crate::partition::{self, Owner};
-use crate::plan::{Action, Control, Plan};
-use crate::{Error, Key, Options, Partition, Refusal};
+use crate::plan::{Action, Condition, Control, Plan};
+use crate::{Error, Key, Options, Partition, Refusal, counted};
 
-/// In the place of a backend, for a branch or a loop.
+/// In the place of a backend, for a branch, a loop or an update in place.
 pub(crate) const RUNTIME: &str = "runtime";
 
 /// Which layers of its graph a [`Partition`] holds, and how they came there.
@@ -73,7 +73,11 @@ impl<'a> Compiler<'a> {
     }
 
     pub fn compile(&mut self, graph: &Graph) -> Result<Arc<Plan>, Error> {
-        let mut draft = Draft::new(graph);
+        self.compile_as(graph, Role::Call)
+    }
+
+    fn compile_as(&mut self, graph: &Graph, role: Role) -> Result<Arc<Plan>, Error> {
+        let mut draft = Draft::new(graph, role);
         self.place(&mut draft, &(0..graph.nodes().len()).collect::<Vec<_>>(), &[])?;
         let plan = draft.finish();
         plan.hold_slots(&self.options.backend_options.budget)?;
@@ -83,8 +87,10 @@ impl<'a> Compiler<'a> {
     /// Adds stages for some layers, without the backends that have `failed` to compile them.
     fn place(&mut self, draft: &mut Draft<'_>, layers: &[usize], failed: &[Refusal]) -> Result<(), Error> {
         let graph = draft.graph;
-        let mut owners: Vec<_> =
-            layers.iter().map(|&layer| self.assign(graph.node(layer), failed)).collect::<Result<_, _>>()?;
+        let owner = |layer| {
+            if draft.updates.contains(layer) { Ok(Owner::Update) } else { self.assign(graph.node(*layer), failed) }
+        };
+        let mut owners: Vec<_> = layers.iter().map(owner).collect::<Result<_, _>>()?;
         let mut partitions = partition::group(graph, layers, &owners, self.backends.len());
         // Once cheap partitions have moved, their neighbours can join up with them.
         let mut moved = HashMap::new();
@@ -103,6 +109,9 @@ impl<'a> Compiler<'a> {
             match owner {
                 Owner::Backend(position) => self.add_partition(draft, self.backends[position], &members, failed)?,
                 Owner::Runtime => self.add_control(draft, graph.node(members[0]))?,
+                Owner::Update => {
+                    draft.push_update(graph.node(members[0]), summarize([graph.node(members[0])], RUNTIME))
+                }
             }
         }
         Ok(())
@@ -188,18 +197,23 @@ impl<'a> Compiler<'a> {
     }
 
     fn add_control(&mut self, draft: &mut Draft<'_>, node: NodeView<'_>) -> Result<(), Error> {
-        let mut compile = |position: usize, graph: &Graph| {
+        let mut compile = |position: usize, graph: &Graph, role| {
             self.within.extend([node.index(), position]);
-            let plan = self.compile(graph);
+            let plan = self.compile_as(graph, role);
             self.within.truncate(self.within.len() - 2);
             plan
         };
         let control = match node.layer() {
-            Layer::If(layer) => {
-                Control::If { then: compile(0, &layer.then_branch)?, otherwise: compile(1, &layer.else_branch)? }
-            }
+            Layer::If(layer) => Control::If {
+                then: compile(0, &layer.then_branch, Role::Call)?,
+                otherwise: compile(1, &layer.else_branch, Role::Call)?,
+            },
             Layer::While(layer) => {
-                Control::While { condition: compile(0, &layer.condition)?, body: compile(1, &layer.body)? }
+                let condition = match counted::rounds(draft.graph, &node, layer) {
+                    Some(rounds) => Condition::Rounds(rounds),
+                    None => Condition::Graph(compile(0, &layer.condition, Role::Condition)?),
+                };
+                Control::While { condition, body: compile(1, &layer.body, Role::Body)? }
             }
             _ => unreachable!("the runtime is assigned nothing but control flow"),
         };

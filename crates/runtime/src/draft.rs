@@ -1,15 +1,31 @@
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use ulna_core::{Graph, NodeView, Step, ValueId};
 
-use crate::Refusal;
+use crate::carry::Carry;
+use crate::meter::copy_work;
 use crate::plan::{Action, Plan, Slot, Stage};
 use crate::reuse::share_buffers;
+use crate::{Refusal, update};
+
+/// What a graph is run as, which decides how it gets its inputs.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Role {
+    /// A signature or a branch, whose inputs are copied in.
+    Call,
+    /// A loop's condition, which borrows the inputs of the body.
+    Condition,
+    /// A loop's body. Its results replace its inputs, so it may overwrite those.
+    Body,
+}
 
 /// A plan in the making.
 pub(crate) struct Draft<'a> {
     pub graph: &'a Graph,
+    role: Role,
     pub uses: Vec<usize>,
+    /// The layers that [update](crate::update) a tensor in place.
+    pub updates: HashSet<usize>,
     slots: Vec<Option<usize>>,
     /// The layers that were too cheap for the device that took them.
     pub moved: HashMap<usize, Refusal>,
@@ -17,12 +33,14 @@ pub(crate) struct Draft<'a> {
 }
 
 impl<'a> Draft<'a> {
-    pub fn new(graph: &'a Graph) -> Self {
+    pub fn new(graph: &'a Graph, role: Role) -> Self {
         let uses = graph.use_counts();
         let inputs = graph.inputs().iter().map(|input| input.value);
         let inputs_read = inputs.clone().map(|value| uses[value.index()] > 0).collect();
         let mut draft = Self {
             graph,
+            role,
+            updates: if role == Role::Body { update::find(graph, inputs.clone()) } else { HashSet::new() },
             slots: vec![None; uses.len()],
             uses,
             moved: HashMap::new(),
@@ -50,19 +68,35 @@ impl<'a> Draft<'a> {
         let inputs = self.slots_of(reads.iter().copied());
         let first = self.plan.slots.len();
         self.slots_of(gives.iter().copied());
-        self.plan.stages.push(Stage { owner, action, inputs, outputs: first..self.plan.slots.len(), summary });
+        let outputs = first..self.plan.slots.len();
+        let outputs_read = gives.iter().map(|value| self.uses[value.index()] > 0).collect();
+        self.plan.stages.push(Stage { owner, action, inputs, outputs, outputs_read, summary });
+    }
+
+    pub fn push_update(&mut self, node: NodeView<'_>, summary: Step) {
+        self.push(node.to_string(), Action::Update, &node.inputs, &[], summary);
+        self.slots[node.outputs[0].index()] = self.slots[node.inputs[0].index()];
     }
 
     pub fn finish(mut self) -> Plan {
         self.plan.outputs = self.slots_of(self.graph.results());
         self.plan.next_states = self.plan.outputs.split_off(self.graph.outputs().len());
-        self.plan.work = self.graph.nodes().map(NodeView::work).fold(copy_work(self.graph), u64::saturating_add);
+        self.plan.work = self.work();
         share_buffers(&mut self.plan);
+        if self.role == Role::Body {
+            self.plan.carry = Carry::new(&mut self.plan);
+        }
         self.plan
     }
-}
 
-/// The units of work in copying a graph's inputs, as a branch or a loop does: one for each cache line.
-fn copy_work(graph: &Graph) -> u64 {
-    graph.inputs().iter().map(|input| graph.info(input.value).bytes().div_ceil(64) as u64).sum()
+    fn work(&self) -> u64 {
+        let copied = if self.role == Role::Call { self.graph.inputs() } else { &[] };
+        let copies = copied.iter().map(|input| copy_work(self.graph.info(input.value)));
+        let layers = self
+            .graph
+            .nodes()
+            .map(|node| if self.updates.contains(&node.index()) { update::work(node) } else { node.work() });
+        // Starting a round is work even if it has no layers, since each of its values may have to move.
+        copies.chain(layers).fold(self.graph.inputs().len() as u64, u64::saturating_add)
+    }
 }

@@ -62,6 +62,7 @@ impl Error {
     pub fn limit(&self) -> Option<Limit> {
         match self {
             Self::Core(error) => error.limit(),
+            Self::Backend { cause, .. } => cause.past_limit()?.limit(),
             _ => None,
         }
     }

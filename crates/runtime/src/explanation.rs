@@ -12,7 +12,7 @@ use crate::{Error, Options, Refusal};
 #[derive(Debug)]
 pub struct Explanation {
     graph: Graph,
-    /// By the layer's path. Branches and loops have none.
+    /// By the layer's path. What the runtime runs has none.
     verdicts: HashMap<Vec<usize>, Verdict>,
     arena_bytes: Option<u64>,
     warnings: Vec<String>,
@@ -32,7 +32,8 @@ pub struct Placement<'a> {
     pub path: Vec<usize>,
     /// The layer.
     pub node: NodeView<'a>,
-    /// The backend's id; `runtime` for a branch or a loop; `None` if no listed backend takes the layer.
+    /// The backend's id; `runtime` for a branch, a loop, an update in place or the condition of a counted loop;
+    /// `None` if no listed backend takes the layer.
     pub backend: Option<&'a str>,
     /// Why each backend that is listed before that one does not run the layer.
     pub refusals: &'a [Refusal],

@@ -5,14 +5,15 @@ use std::time::Instant;
 
 use ulna_core::{DataType, Executor, Inputs, Shared, Step, Tensor, TensorInfo};
 
-use crate::Error;
-use crate::meter::Meter;
-use crate::plan::{Action, Control, Plan, Slot, Stage};
+use crate::meter::{Meter, copy_work};
+use crate::plan::{Action, Condition, Control, Plan, Slot, Stage};
+use crate::{Error, update};
 
 /// One session's memory for an [`Action`].
 enum Runner {
     Executor(Box<dyn Executor>),
     Control(Box<Control<Frame>>),
+    Update,
 }
 
 impl Runner {
@@ -26,8 +27,13 @@ impl Runner {
                 Self::Control(Box::new(Control::If { then: frame(then)?, otherwise: frame(otherwise)? }))
             }
             Action::Control(Control::While { condition, body }) => {
-                Self::Control(Box::new(Control::While { condition: frame(condition)?, body: frame(body)? }))
+                let condition = match condition {
+                    Condition::Graph(plan) => Condition::Graph(frame(plan)?),
+                    Condition::Rounds(rounds) => Condition::Rounds(*rounds),
+                };
+                Self::Control(Box::new(Control::While { condition, body: frame(body)? }))
             }
+            Action::Update => Self::Update,
         })
     }
 }
@@ -97,7 +103,14 @@ impl Frame {
             let start = profile.is_some().then(Instant::now);
             let mut steps = Vec::new();
             match runner {
-                Runner::Control(control) => control.run(&stage.owner, inputs, outputs, meter)?,
+                Runner::Control(control) => control.run(stage, inputs, outputs, meter)?,
+                Runner::Update => {
+                    // The update may be its own position, so only the target is taken apart from the rest.
+                    let (before, rest) = earlier.split_at_mut(stage.inputs[0]);
+                    let (target, after) = rest.split_first_mut().expect("a stage's inputs precede its outputs");
+                    let operand = |slot: usize| before.get(slot).unwrap_or_else(|| &after[slot - before.len() - 1]);
+                    update::apply(target, operand(stage.inputs[1]), operand(stage.inputs[2]));
+                }
                 Runner::Executor(executor) if profile.is_some() => {
                     steps = executor.profile(inputs, outputs).map_err(|cause| stage.failure(cause))?;
                 }
@@ -127,6 +140,37 @@ impl Frame {
         }
         self.run(meter, None)
     }
+
+    /// Runs a loop's condition on the inputs of its body.
+    fn test(&mut self, body: &mut Self, meter: &mut Meter<'_>) -> Result<bool, Error> {
+        self.trade_inputs(body, meter);
+        let outcome = self.run(meter, None).map(|()| holds(self.output(0)));
+        self.trade_inputs(body, meter);
+        outcome
+    }
+
+    /// Trades the contents of those inputs that this graph reads with another frame's.
+    fn trade_inputs(&mut self, other: &mut Self, meter: &mut Meter<'_>) {
+        let pairs = self.tensors.iter_mut().zip(&mut other.tensors).zip(&self.plan.inputs_read);
+        for ((own, theirs), _) in pairs.filter(|&(_, &read)| read) {
+            if own.info() == theirs.info() {
+                std::mem::swap(own, theirs);
+            } else {
+                // Each keeps its own quantization.
+                meter.count_work(copy_work(own.info()));
+                own.bytes_mut().swap_with_slice(theirs.bytes_mut());
+            }
+        }
+    }
+
+    /// Makes the results of a loop's body its inputs.
+    fn carry(&mut self) {
+        for &pair in &self.plan.carry.copies {
+            let [source, spare] = self.tensors.get_disjoint_mut(pair).expect("a spare slot is no result");
+            spare.bytes_mut().copy_from_slice(source.bytes());
+        }
+        self.plan.carry.swaps.iter().for_each(|&[a, b]| self.tensors.swap(a, b));
+    }
 }
 
 /// Overwrites tensors with others of the same shapes and types.
@@ -137,10 +181,9 @@ pub(crate) fn copy<'a>(sources: impl IntoIterator<Item = &'a Tensor>, targets: &
 }
 
 impl Control<Frame> {
-    /// `layer` is whom errors name.
     fn run(
         &mut self,
-        layer: &str,
+        stage: &Stage,
         inputs: Inputs<'_>,
         outputs: &mut [Tensor],
         meter: &mut Meter<'_>,
@@ -152,11 +195,23 @@ impl Control<Frame> {
                 copy(branch.outputs(), outputs);
             }
             Self::While { condition, body } => {
-                copy(inputs.iter(), outputs);
-                while condition.call(&*outputs, meter).map(|()| holds(condition.output(0)))? {
-                    meter.count_round(layer)?;
-                    body.call(&*outputs, meter)?;
-                    copy(body.outputs(), outputs);
+                copy(inputs.iter(), body.inputs_mut());
+                for round in 0.. {
+                    let goes_on = match condition {
+                        Condition::Graph(frame) => frame.test(body, meter)?,
+                        Condition::Rounds(rounds) => round < *rounds,
+                    };
+                    if !goes_on {
+                        break;
+                    }
+                    meter.count_round(&stage.owner)?;
+                    body.run(meter, None)?;
+                    body.carry();
+                }
+                for ((last, output), &read) in body.tensors.iter().zip(outputs).zip(&stage.outputs_read) {
+                    if read {
+                        output.bytes_mut().copy_from_slice(last.bytes());
+                    }
                 }
             }
         }

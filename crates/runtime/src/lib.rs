@@ -22,7 +22,9 @@
 //! # Ok::<(), ulna_runtime::Error>(())
 //! ```
 
+mod carry;
 mod compiler;
+mod counted;
 mod difference;
 mod divergence;
 mod draft;
@@ -39,6 +41,7 @@ mod passes;
 mod plan;
 mod reuse;
 mod session;
+mod update;
 
 pub use difference::Difference;
 pub use divergence::{Divergence, LayerDifference, Tolerance, compare};

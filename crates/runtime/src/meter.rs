@@ -1,4 +1,9 @@
-use ulna_core::{Limit, Limits};
+use ulna_core::{Limit, Limits, TensorInfo};
+
+/// The units of work in copying a tensor: one for each cache line.
+pub(crate) fn copy_work(info: &TensorInfo) -> u64 {
+    info.bytes().div_ceil(64) as u64
+}
 
 /// What one run has spent. All its loops share it, so that nesting them does not multiply the limits.
 pub(crate) struct Meter<'a> {

@@ -12,12 +12,14 @@ pub(crate) enum Owner {
     Backend(usize),
     /// The runtime, for control flow.
     Runtime,
+    /// The runtime, for a layer that overwrites its first operand.
+    Update,
 }
 
 /// Groups some of a graph's layers, given in order with their owners, into partitions that can run one after another.
 ///
 /// A partition grows for as long as its backend has a layer whose operands are ready, so there can be no cycle.
-/// Control flow stands alone.
+/// What the runtime runs stands alone.
 pub(crate) fn group(graph: &Graph, layers: &[usize], owners: &[Owner], backends: usize) -> Vec<(Owner, Vec<usize>)> {
     let mut waiting_for = vec![0; layers.len()];
     let mut readers = vec![Vec::new(); layers.len()];
@@ -30,9 +32,21 @@ pub(crate) fn group(graph: &Graph, layers: &[usize], owners: &[Owner], backends:
         }
     }
 
+    // An update also waits for the other readers of what it overwrites, all of which come before it.
+    let updates = (0..layers.len()).filter(|&position| owners[position] == Owner::Update);
+    let writers: HashMap<_, _> = updates.map(|position| (graph.node(layers[position]).inputs[0], position)).collect();
+    for (reader, &layer) in layers.iter().enumerate() {
+        for &writer in graph.node(layer).inputs.iter().filter_map(|value| writers.get(value)) {
+            if writer != reader {
+                waiting_for[writer] += 1;
+                readers[reader].push(writer);
+            }
+        }
+    }
+
     let queue_of = |position: usize| match owners[position] {
         Owner::Backend(backend) => backend,
-        Owner::Runtime => backends,
+        Owner::Runtime | Owner::Update => backends,
     };
     let mut ready = vec![BinaryHeap::new(); backends + 1];
     for position in (0..layers.len()).filter(|&position| waiting_for[position] == 0) {
@@ -42,7 +56,7 @@ pub(crate) fn group(graph: &Graph, layers: &[usize], owners: &[Owner], backends:
     let mut partitions = Vec::new();
     // The least preferred backend goes first, so that the partitions of the better ones are as large as they can be.
     while let Some(queue) = ready.iter().rposition(|queue| !queue.is_empty()) {
-        let owner = if queue == backends { Owner::Runtime } else { Owner::Backend(queue) };
+        let mut owner = Owner::Backend(queue);
         let mut members = Vec::new();
         while let Some(Reverse(position)) = ready[queue].pop() {
             members.push(layers[position]);
@@ -52,7 +66,8 @@ pub(crate) fn group(graph: &Graph, layers: &[usize], owners: &[Owner], backends:
                     ready[queue_of(reader)].push(Reverse(reader));
                 }
             }
-            if owner == Owner::Runtime {
+            if queue == backends {
+                owner = owners[position];
                 break;
             }
         }

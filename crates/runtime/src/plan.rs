@@ -6,6 +6,7 @@ use std::sync::Arc;
 use ulna_core::{BackendError, Budget, Program, Step, Tensor, TensorInfo};
 
 use crate::Error;
+use crate::carry::Carry;
 
 /// A tensor that exists outside the partitions.
 #[derive(Clone)]
@@ -20,19 +21,37 @@ pub(crate) enum Slot {
     Constant(Tensor),
 }
 
+impl Slot {
+    pub fn info(&self) -> &TensorInfo {
+        match self {
+            Self::Variable(info) | Self::Transient { info, .. } => info,
+            Self::Constant(tensor) => tensor.info(),
+        }
+    }
+}
+
 /// What a stage runs.
 pub(crate) enum Action {
     Program(Arc<dyn Program>),
     Control(Control<Arc<Plan>>),
+    /// An [update](crate::update) of the stage's first input, whose slot is also its result's.
+    Update,
 }
 
 /// Control flow over plans, in a model, or over their frames, in a session.
 pub(crate) enum Control<Part> {
     If { then: Part, otherwise: Part },
-    While { condition: Part, body: Part },
+    While { condition: Condition<Part>, body: Part },
 }
 
-/// A partition, a branch or a loop.
+/// What ends a loop.
+pub(crate) enum Condition<Part> {
+    Graph(Part),
+    /// The number of rounds is [known](crate::counted), so the graph need not run.
+    Rounds(usize),
+}
+
+/// A partition, a branch, a loop or an update in place.
 pub(crate) struct Stage {
     /// Whom errors name.
     pub owner: String,
@@ -40,6 +59,8 @@ pub(crate) struct Stage {
     pub inputs: Vec<usize>,
     /// These slots follow all that the stage reads, so that the table splits into what it reads and what it writes.
     pub outputs: Range<usize>,
+    /// For each output, whether anything reads it.
+    pub outputs_read: Vec<bool>,
     /// The stage in a profile, if its program shows no steps of its own.
     pub summary: Step,
 }
@@ -61,6 +82,8 @@ pub(crate) struct Plan {
     pub inputs_read: Vec<bool>,
     pub outputs: Vec<usize>,
     pub next_states: Vec<usize>,
+    /// Empty unless this is the body of a loop.
+    pub carry: Carry,
     /// The units of work in one pass through the stages, without the plans that they hold.
     pub work: u64,
 }

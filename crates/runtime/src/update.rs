@@ -1,0 +1,71 @@
+//! A `DynamicUpdateSlice` that writes into its first operand, so that it costs only as much as its update.
+
+use std::collections::HashSet;
+
+use ulna_core::{DataType, Graph, Layer, NodeView, Shape, Tensor, ValueId};
+
+/// The layers that can update in place, given those inputs of a graph that may be overwritten.
+///
+/// Each is the last reader of such an input, or of another's result. It must run after the other readers.
+pub(crate) fn find(graph: &Graph, writable: impl IntoIterator<Item = ValueId>) -> HashSet<usize> {
+    let mut writable: HashSet<_> = writable.into_iter().collect();
+    let mut unread = graph.use_counts();
+    let mut layers = HashSet::new();
+    for node in graph.nodes() {
+        node.inputs.iter().for_each(|value| unread[value.index()] -= 1);
+        if let (Layer::DynamicUpdateSlice(_), &[target, update, begin]) = (node.layer(), &node.inputs[..])
+            && writable.contains(&target)
+            && unread[target.index()] == 0
+            && ![update, begin].contains(&target)
+            && node.input(0) == node.output(0)
+        {
+            writable.insert(node.outputs[0]);
+            layers.insert(node.index());
+        }
+    }
+    layers
+}
+
+/// [`NodeView::work`] for such a layer, which writes only its update.
+pub(crate) fn work(node: NodeView<'_>) -> u64 {
+    node.work() - node.output(0).elements() as u64 + node.input(1).elements() as u64
+}
+
+/// Writes `update` into `target` at `begin`, which is moved as far as needed for the update to fit.
+pub(crate) fn apply(target: &mut Tensor, update: &Tensor, begin: &Tensor) {
+    let (whole, part) = (target.shape(), update.shape());
+    if part.elements() == 0 {
+        return;
+    }
+    // From the innermost axis that the update does not fill, it lies in one run.
+    let cut = (0..whole.rank()).rposition(|axis| part[axis] < whole[axis]).unwrap_or(0);
+    let size = target.data_type().size();
+    let run = size * part[cut..].iter().product::<usize>();
+    let start = |axis| integer(begin, axis).clamp(0, (whole[axis] - part[axis]) as i64) as usize;
+    let corner = (0..whole.rank()).fold(0, |offset, axis| offset * whole[axis] + start(axis));
+    let bytes = target.bytes_mut();
+    for (number, source) in update.bytes().chunks_exact(run).enumerate() {
+        bytes[size * (corner + run_offset(number, cut, part, whole))..][..run].copy_from_slice(source);
+    }
+}
+
+/// How many elements after the first run another begins. The runs are counted over the axes before `cut`.
+fn run_offset(mut number: usize, cut: usize, part: Shape, whole: Shape) -> usize {
+    let (mut offset, mut stride) = (0, whole[cut..].iter().product::<usize>());
+    for axis in (0..cut).rev() {
+        offset += number % part[axis] * stride;
+        (number, stride) = (number / part[axis], stride * whole[axis]);
+    }
+    offset
+}
+
+/// One element of [`Tensor::to_i64`], which would allocate.
+fn integer(tensor: &Tensor, position: usize) -> i64 {
+    let size = tensor.data_type().size();
+    let mut bytes = [0; 8];
+    bytes[8 - size..].copy_from_slice(&tensor.bytes()[position * size..][..size]);
+    match tensor.data_type() {
+        DataType::U8 => bytes[7].into(),
+        _ => i64::from_le_bytes(bytes) >> (64 - 8 * size),
+    }
+}
