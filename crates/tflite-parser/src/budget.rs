@@ -19,17 +19,25 @@ pub struct ParseBudget {
     limits: Limits,
     pub memory: Budget,
     layers: Cell<usize>,
+    /// The layers that were gone through to count the rounds of loops.
+    traced: Cell<usize>,
     work: Cell<u64>,
 }
 
 impl ParseBudget {
     pub fn new(limits: Limits) -> Self {
-        Self { limits, memory: Budget::new(&limits), layers: Cell::new(0), work: Cell::new(0) }
+        Self { limits, memory: Budget::new(&limits), layers: Cell::new(0), traced: Cell::new(0), work: Cell::new(0) }
     }
 
-    /// Whether so much has been translated that loops should no longer be unrolled.
-    pub fn is_crowded(&self) -> bool {
-        self.layers.get() > self.limits.layers / 2
+    /// How many layers may be spent on unrolling a loop that could also stay one.
+    pub fn spare_layers(&self) -> usize {
+        (self.limits.layers / 2).saturating_sub(self.layers.get())
+    }
+
+    /// Counts layers that are gone through but not added, and tells whether there is still time for that.
+    pub fn may_trace(&self, count: usize) -> bool {
+        self.traced.set(self.traced.get().saturating_add(count));
+        self.traced.get() <= self.limits.layers
     }
 
     /// Counts the operators of a subgraph that is called from `depth` others.

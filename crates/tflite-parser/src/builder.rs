@@ -1,13 +1,13 @@
 //! Turns subgraphs into a graph. Calling a subgraph adds its layers, so a loop is unrolled by calling its body again.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
 
 use ulna_core::{Encoding, Graph, Layer, Tensor, TensorInfo, ValueId};
 
 use crate::budget::ParseBudget;
-use crate::error::Result;
+use crate::error::{Reason, Result};
 use crate::model::{Model, entry, text};
 use crate::operator::Op;
 use crate::schema::{Blocks, Operator, Subgraph};
@@ -15,7 +15,7 @@ use crate::signature::Entry;
 use crate::{blocks, layers, tensors};
 
 /// Constant layers are evaluated if no tensor of theirs has more elements. That covers shapes and loop counters.
-const SMALL: usize = 64;
+pub const SMALL: usize = 64;
 
 /// What all graphs of one model share.
 pub struct Translation<'a> {
@@ -26,6 +26,10 @@ pub struct Translation<'a> {
     initial: BTreeMap<String, Tensor>,
     /// The subgraphs that are being called, outermost first.
     calls: RefCell<Vec<u32>>,
+    /// Whether the graph that is being made has a loop.
+    has_loop: Cell<bool>,
+    /// Whether every loop is unrolled that can be, however long it is.
+    unrolls_all: Cell<bool>,
 }
 
 impl<'a> Translation<'a> {
@@ -36,7 +40,15 @@ impl<'a> Translation<'a> {
         budget: &'a ParseBudget,
         seed: Option<u64>,
     ) -> Result<Self> {
-        let fresh = |initial| Self { model, budget, seed, initial, calls: RefCell::default() };
+        let fresh = |initial| Self {
+            model,
+            budget,
+            seed,
+            initial,
+            calls: RefCell::default(),
+            has_loop: Cell::new(false),
+            unrolls_all: Cell::new(false),
+        };
         let setup = fresh(BTreeMap::new());
         let mut builder = Builder { evaluates_all: true, ..Builder::new(&setup) };
         for options in operators.iter().filter_map(Operator::options_as_call_once_options) {
@@ -49,8 +61,19 @@ impl<'a> Translation<'a> {
         Ok(fresh(initial.collect::<Result<_>>()?))
     }
 
-    /// The graph of one signature.
+    /// The graph of one signature. A shape may follow from a loop's result, which is constant only if that is unrolled.
     pub fn graph(&self, entry: &Entry) -> Result<Graph> {
+        match self.attempt(entry, false) {
+            Err(reason) if reason.is_not_constant() && self.has_loop.get() => {
+                self.attempt(entry, true).map_err(|failure| reason.then_unrolling(failure))
+            }
+            outcome => outcome,
+        }
+    }
+
+    fn attempt(&self, entry: &Entry, unrolls_all: bool) -> Result<Graph> {
+        self.has_loop.set(false);
+        self.unrolls_all.set(unrolls_all);
         let mut builder = Builder::new(self);
         let inputs = entry.info.inputs.iter().map(|input| builder.graph.input(&input.name, input.info.clone()).into());
         let inputs: Vec<_> = inputs.collect();
@@ -72,6 +95,12 @@ pub enum Value {
     Tensor(ValueId),
     /// The name of a resource variable.
     Handle(Rc<str>),
+    /// A SLICE whose shape depends on the data. It is no tensor, but can be part of a write to a list.
+    Slice {
+        input: ValueId,
+        begin: ValueId,
+        size: ValueId,
+    },
 }
 
 impl Value {
@@ -79,6 +108,7 @@ impl Value {
         match self {
             Self::Tensor(value) => Ok(*value),
             Self::Handle(name) => Err(format!("expected a tensor, found the handle of variable {name:?}").into()),
+            Self::Slice { .. } => Err(Reason::not_constant("the size of a SLICE that it reads")),
         }
     }
 }
@@ -162,6 +192,15 @@ impl<'a> Builder<'a> {
         self.evaluates_all
     }
 
+    /// Whether loops are to be unrolled even where that is slower.
+    pub fn unrolls_all(&self) -> bool {
+        self.evaluates_all || self.translation.unrolls_all.get()
+    }
+
+    pub fn note_loop(&self) {
+        self.translation.has_loop.set(true);
+    }
+
     pub fn checkpoint(&self) -> Result<Checkpoint> {
         self.budget().references(self.graph.states().len() + self.assigned.len())?;
         self.budget().text(self.assigned.keys().map(String::len).sum())?;
@@ -193,16 +232,17 @@ impl<'a> Builder<'a> {
 
         let mut frame = Frame { index, subgraph, values: inputs.iter().zip(arguments.iter().cloned()).collect() };
         calls.borrow_mut().push(index);
-        for (position, table) in list.iter().enumerate() {
+        let outcome = list.iter().enumerate().try_for_each(|(position, table)| {
             let kind = model.kind(table)?;
             budget.references(table.inputs().unwrap_or_default().len() + table.outputs().unwrap_or_default().len())?;
             budget.text(model.custom_options(table)?.len())?;
             layers::translate(kind, &mut Op { builder: self, frame: &mut frame, table }).map_err(|reason| {
                 let of = if index == 0 { String::new() } else { format!(" of subgraph {index}") };
                 reason.within(format_args!("operator {position} ({kind}){of}"))
-            })?;
-        }
+            })
+        });
         calls.borrow_mut().pop();
+        outcome?;
         subgraph.outputs().into_iter().flatten().map(|tensor| self.value(&frame, tensor)).collect()
     }
 
@@ -251,9 +291,10 @@ impl<'a> Builder<'a> {
         let zero_points = match blocks.zero_points() {
             ..0 => None,
             // Writers that have no zero points may also leave the field at its default, which names tensor 0.
-            0 => read("zero points", 0)
-                .ok()
-                .filter(|found| found.shape() == scales.shape() && found.data_type().is_integer()),
+            0 => match read("zero points", 0) {
+                Err(reason) if reason.is_limit() => return Err(reason),
+                found => found.ok().filter(|found| found.shape() == scales.shape() && found.data_type().is_integer()),
+            },
             index => Some(read("zero points", index)?),
         };
         Ok((scales, zero_points))

@@ -37,12 +37,40 @@ pub enum Error {
 #[derive(Debug)]
 pub struct Reason {
     message: String,
-    limit: Option<Limit>,
+    cause: Cause,
+}
+
+/// What the parser must know of a [`Reason`] to tell whether another way could succeed.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Cause {
+    Limit(Limit),
+    NotConstant,
+    Other,
 }
 
 pub type Result<T, E = Reason> = std::result::Result<T, E>;
 
 impl Reason {
+    /// Something that decides a shape is not known before the model runs.
+    pub fn not_constant(what: impl std::fmt::Display) -> Self {
+        let message = format!("{what} depends on the data, but must be constant for shapes to be static");
+        Self { message, cause: Cause::NotConstant }
+    }
+
+    pub fn is_not_constant(&self) -> bool {
+        self.cause == Cause::NotConstant
+    }
+
+    pub fn is_limit(&self) -> bool {
+        matches!(self.cause, Cause::Limit(_))
+    }
+
+    /// The reason to give if loops were unrolled because of this one, and that failed too. A limit comes with why it
+    /// was met.
+    pub fn then_unrolling(self, failure: Self) -> Self {
+        if failure.is_limit() { failure.within(format_args!("{}; when unrolled", self.message)) } else { failure }
+    }
+
     pub fn within(self, place: impl std::fmt::Display) -> Self {
         Self { message: format!("{place}: {}", self.message), ..self }
     }
@@ -50,7 +78,7 @@ impl Reason {
 
 impl From<String> for Reason {
     fn from(message: String) -> Self {
-        Self { message, limit: None }
+        Self { message, cause: Cause::Other }
     }
 }
 
@@ -65,17 +93,19 @@ impl From<ulna_core::Error> for Reason {
         match error {
             // The file's operator says where; a layer's position in the graph would only mislead.
             ulna_core::Error::Layer { reason, .. } => reason.into(),
-            ulna_core::Error::PastLimit { limit, .. } => Self { message: error.to_string(), limit: Some(limit) },
+            ulna_core::Error::PastLimit { limit, .. } => {
+                Self { message: error.to_string(), cause: Cause::Limit(limit) }
+            }
             error => error.to_string().into(),
         }
     }
 }
 
 impl From<Reason> for Error {
-    fn from(Reason { message, limit }: Reason) -> Self {
-        match limit {
-            Some(limit) => Self::PastLimit { limit, message },
-            None => Self::Invalid(message),
+    fn from(Reason { message, cause }: Reason) -> Self {
+        match cause {
+            Cause::Limit(limit) => Self::PastLimit { limit, message },
+            Cause::NotConstant | Cause::Other => Self::Invalid(message),
         }
     }
 }

@@ -4,7 +4,7 @@ use ulna_core::layers::{Activation, ActivationFunction, BinaryOperation, Cast, C
 use ulna_core::{DataType, Encoding, Layer, QuantParams, Quantization, Shape, Tensor, TensorInfo, ValueId};
 
 use crate::builder::{Builder, Frame, Value};
-use crate::error::Result;
+use crate::error::{Reason, Result};
 use crate::model::{entry, text};
 use crate::schema::{self, Element, Fused, Operator};
 use crate::tensors;
@@ -97,9 +97,7 @@ impl<'a> Op<'_, 'a> {
 
     pub fn constant(&mut self, position: usize) -> Result<&Tensor> {
         let value = self.input(position)?;
-        let missing =
-            || format!("operand {position} depends on the data, but must be constant for shapes to be static");
-        Ok(self.builder.graph.constant_value(value).ok_or_else(missing)?)
+        self.builder.graph.constant_value(value).ok_or_else(|| Reason::not_constant(format_args!("operand {position}")))
     }
 
     pub fn integers(&mut self, position: usize) -> Result<Vec<i64>> {

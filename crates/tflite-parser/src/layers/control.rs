@@ -4,16 +4,16 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use ulna_core::layers::{If, While};
-use ulna_core::{Graph, TensorInfo, ValueId};
+use ulna_core::layers::If;
+use ulna_core::{Graph, Layer, NodeView, Tensor, TensorInfo, ValueId};
 
 use crate::builder::{Builder, Value};
 use crate::error::Result;
 use crate::operator::Op;
 use crate::schema::Operator;
 
-/// The most rounds of a loop that are unrolled.
-const MAX_ROUNDS: usize = 2048;
+/// The most layers between a constant and the weights that are made of it.
+const LONGEST_RECIPE: usize = 4;
 
 pub fn composite(op: &mut Op<'_, '_>) -> Result<()> {
     let subgraph = op.options(Operator::more_options_as_composite_options)?.decomposition_subgraph();
@@ -33,7 +33,7 @@ pub fn variable_handle(op: &mut Op<'_, '_>) -> Result<()> {
 fn handle(op: &mut Op<'_, '_>) -> Result<Rc<str>> {
     match op.value(0)? {
         Value::Handle(name) => Ok(name),
-        Value::Tensor(_) => Err("operand 0 is not the handle of a variable".into()),
+        _ => Err("operand 0 is not the handle of a variable".into()),
     }
 }
 
@@ -49,7 +49,7 @@ pub fn assign_variable(op: &mut Op<'_, '_>) -> Result<()> {
 }
 
 /// The value of a condition, if it is known before the model runs.
-fn truth(builder: &Builder<'_>, condition: &Value) -> Option<bool> {
+pub fn truth(builder: &Builder<'_>, condition: &Value) -> Option<bool> {
     match builder.graph.constant_value(condition.tensor().ok()?)?.bytes() {
         &[flag] => Some(flag != 0),
         _ => None,
@@ -74,44 +74,9 @@ pub fn branch(op: &mut Op<'_, '_>) -> Result<()> {
     op.finish(results)
 }
 
-pub fn repeat(op: &mut Op<'_, '_>) -> Result<()> {
-    let options = op.options(Operator::options_as_while_options)?;
-    let values = op.values()?;
-    let condition = options.condition_subgraph();
-    let body = options.body_subgraph();
-    if let Some(results) = unroll(op.builder, condition, body, &values)? {
-        return op.finish(results);
-    }
-    let subgraph = op.builder.model().subgraph(body)?;
-    let passed_on = subgraph.inputs().into_iter().flatten().zip(subgraph.outputs().into_iter().flatten());
-    let unchanged: Vec<_> = passed_on.map(|(input, output)| input == output).collect();
-    let mut call = Call::new(op.builder, &values, |position| unchanged.get(position) == Some(&true));
-    let [condition, body] = call.graphs(op.builder, [(condition, Gives::Condition), (body, Gives::NextOperands)])?;
-    let operands = call.operands(op.builder)?;
-    let results = op.add_node(While::new(condition, body), &operands, &[])?;
-    let mut carried = call.assign_variables(op.builder, results)?.into_iter().map(Value::from);
-    let results =
-        call.arguments.into_iter().filter_map(|(value, fixed)| if fixed { Some(value) } else { carried.next() });
-    op.finish(results.collect::<Vec<_>>())
-}
-
-/// The results of a loop whose condition is constant in every round. Of any other loop, nothing that was tried stays.
-fn unroll(builder: &mut Builder<'_>, condition: u32, body: u32, arguments: &[Value]) -> Result<Option<Vec<Value>>> {
-    let (before, mut values) = (builder.checkpoint()?, arguments.to_vec());
-    for _ in 0..=MAX_ROUNDS {
-        match builder.call(condition, &values)?.first().and_then(|condition| truth(builder, condition)) {
-            Some(false) => return Ok(Some(values)),
-            Some(true) if !builder.budget().is_crowded() => values = builder.call(body, &values)?,
-            _ => break,
-        }
-    }
-    builder.restore(before);
-    Ok(None)
-}
-
 /// Which outputs a graph has that a layer holds.
 #[derive(Clone, Copy, PartialEq)]
-enum Gives {
+pub enum Gives {
     /// The subgraph's own.
     Condition,
     /// The subgraph's own, then the variables.
@@ -122,16 +87,17 @@ enum Gives {
 
 /// What passes between a graph and those that one of its layers holds. They have no states, so the variables that
 /// they use become further operands and results.
-struct Call {
-    /// Each with whether it is fixed: a handle or a constant, which the inner graph knows and need not be given.
+pub struct Call {
+    /// Each with whether it is fixed: a handle, or a constant or what is made of one. The inner graph has its own.
     arguments: Vec<(Value, bool)>,
     variables: BTreeMap<String, TensorInfo>,
 }
 
 impl Call {
-    fn new(outer: &Builder<'_>, arguments: &[Value], never_changes: impl Fn(usize) -> bool) -> Self {
+    pub fn new(outer: &Builder<'_>, arguments: &[Value], never_changes: impl Fn(usize) -> bool) -> Self {
         let is_fixed = |position, value: &Value| match *value {
-            Value::Tensor(value) => never_changes(position) && outer.graph.constant_value(value).is_some(),
+            Value::Tensor(value) => never_changes(position) && Recipe::of(&outer.graph, value).is_some(),
+            Value::Slice { .. } => false,
             Value::Handle(_) => true,
         };
         let arguments =
@@ -140,7 +106,7 @@ impl Call {
     }
 
     /// A first translation shows which variables the subgraphs use. If there are any, a second passes them in.
-    fn graphs(&mut self, outer: &Builder<'_>, subgraphs: [(u32, Gives); 2]) -> Result<[Arc<Graph>; 2]> {
+    pub fn graphs(&mut self, outer: &Builder<'_>, subgraphs: [(u32, Gives); 2]) -> Result<[Arc<Graph>; 2]> {
         loop {
             let graphs = [self.graph(outer, subgraphs[0])?, self.graph(outer, subgraphs[1])?];
             if graphs.iter().all(|graph| graph.states().is_empty()) {
@@ -157,14 +123,17 @@ impl Call {
         outer.budget().values(self.arguments.len() + self.variables.len())?;
         outer.budget().text(self.variables.keys().map(String::len).sum())?;
         let mut inner = outer.sibling();
-        let pass = |(value, fixed): &(Value, bool)| match *value {
-            Value::Tensor(value) => match outer.graph.constant_value(value).filter(|_| *fixed) {
-                Some(constant) => inner.graph.constant(constant.clone()).into(),
+        let pass = |(value, fixed): &(Value, bool)| -> Result<Value> {
+            if let Value::Handle(_) = value {
+                return Ok(value.clone());
+            }
+            let value = value.tensor()?;
+            Ok(match Recipe::of(&outer.graph, value).filter(|_| *fixed) {
+                Some(recipe) => recipe.add_to(&mut inner)?.into(),
                 None => inner.graph.input("", outer.graph.info(value).clone()).into(),
-            },
-            Value::Handle(_) => value.clone(),
+            })
         };
-        let arguments: Vec<_> = self.arguments.iter().map(pass).collect();
+        let arguments = self.arguments.iter().map(pass).collect::<Result<Vec<_>>>()?;
         inner.assigned =
             self.variables.iter().map(|(name, info)| (name.clone(), inner.graph.input(name, info.clone()))).collect();
         let before = inner.assigned.clone();
@@ -183,15 +152,54 @@ impl Call {
         Ok(inner.graph)
     }
 
-    fn operands(&self, outer: &mut Builder<'_>) -> Result<Vec<ValueId>> {
+    pub fn operands(&self, outer: &mut Builder<'_>) -> Result<Vec<ValueId>> {
         let given = self.arguments.iter().filter(|argument| !argument.1).map(|argument| argument.0.tensor());
         given.chain(self.variables.iter().map(|(name, info)| outer.variable(name, info))).collect()
     }
 
     /// Takes the variables from the end of the layer's results, and gives the rest.
-    fn assign_variables(&self, outer: &mut Builder<'_>, mut results: Vec<ValueId>) -> Result<Vec<ValueId>> {
+    pub fn assign_variables(&self, outer: &mut Builder<'_>, mut results: Vec<ValueId>) -> Result<Vec<ValueId>> {
         let values = results.split_off(results.len() - self.variables.len());
         self.variables.keys().zip(values).try_for_each(|(name, value)| outer.assign(name, value))?;
         Ok(results)
+    }
+
+    /// All results of a loop: those that it carries, with the fixed arguments between them.
+    pub fn with_fixed(self, carried: Vec<ValueId>) -> Vec<Value> {
+        let mut carried = carried.into_iter().map(Value::from);
+        self.arguments
+            .into_iter()
+            .filter_map(|(value, fixed)| if fixed { Some(value) } else { carried.next() })
+            .collect()
+    }
+}
+
+/// A constant, and the layers that dequantize or rearrange it. Passes fold those, but only within one graph.
+struct Recipe<'a> {
+    constant: &'a Tensor,
+    /// The last comes first.
+    layers: Vec<NodeView<'a>>,
+}
+
+impl<'a> Recipe<'a> {
+    fn of(graph: &'a Graph, mut value: ValueId) -> Option<Self> {
+        let mut layers = Vec::new();
+        while let Some(node) = graph.producer(value) {
+            let is_step = node.inputs.len() == 1 && node.outputs.len() == 1 && layers.len() < LONGEST_RECIPE;
+            if !is_step || matches!(node.layer(), Layer::If(_) | Layer::StandIn(_) | Layer::While(_)) {
+                return None;
+            }
+            layers.push(node);
+            value = node.inputs[0];
+        }
+        Some(Self { constant: graph.constant_value(value)?, layers })
+    }
+
+    fn add_to(self, builder: &mut Builder<'_>) -> Result<ValueId> {
+        builder.budget().layers(self.layers.len())?;
+        let constant = builder.graph.constant(self.constant.clone());
+        self.layers.into_iter().rev().try_fold(constant, |value, node| {
+            Ok(builder.add(&node.name, node.layer().clone(), &[value], &node.encodings())?[0])
+        })
     }
 }

@@ -1,5 +1,6 @@
 use ulna_core::layers::{Concat, Reshape, Splitter, Stack};
 
+use super::lists;
 use crate::error::Result;
 use crate::operator::{Op, resolve};
 use crate::schema::Fused;
@@ -9,6 +10,9 @@ pub fn concat(op: &mut Op<'_, '_>) -> Result<()> {
     let (axis, fused) =
         op.table.options_as_concat_options().map_or((0, Fused::NONE), |options| (options.axis(), options.fused()));
     require!(fused == Fused::NONE, "no activation can be fused into it");
+    if let Some(write) = lists::Write::recognize(op, axis)? {
+        return write.emit(op);
+    }
     // The first and last rounds of an unrolled loop join empty slices.
     let mut parts = op.inputs()?;
     if parts.iter().any(|&part| op.info(part).elements() > 0) {

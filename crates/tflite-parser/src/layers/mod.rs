@@ -6,6 +6,8 @@ mod detection;
 mod elementwise;
 mod indexing;
 mod joining;
+mod lists;
+mod loops;
 mod matrix;
 mod movement;
 mod normalization;
@@ -19,6 +21,7 @@ mod shapes;
 mod signal;
 mod slicing;
 mod stablehlo;
+mod unrolling;
 mod window;
 
 use std::collections::BTreeSet;
@@ -202,7 +205,7 @@ fn builtin(builtin: Builtin) -> Option<Translate> {
         Builtin::UNSORTED_SEGMENT_PROD => |op| scattering::unsorted_segments(op, ScatterNdFunction::Mul),
         Builtin::UNSORTED_SEGMENT_SUM => |op| scattering::unsorted_segments(op, ScatterNdFunction::Add),
         Builtin::VAR_HANDLE => control::variable_handle,
-        Builtin::WHILE => control::repeat,
+        Builtin::WHILE => loops::repeat,
         Builtin::ZEROS_LIKE => |op| op.shape(0).and_then(|shape| op.emit(Fill::new(shape.to_vec()), &[])),
         _ => return None,
     })

@@ -3,14 +3,19 @@
 use ulna_core::layers::*;
 use ulna_core::{Shape, ValueId};
 
+use crate::builder::Value;
 use crate::error::Result;
 use crate::operator::Op;
 use crate::tensors::size;
 
 /// Operands: input, begin, size. A size of -1 reaches the end.
 pub fn slice(op: &mut Op<'_, '_>) -> Result<()> {
+    if !op.is_constant(2)? || !op.is_constant(1)? && op.integers(2)?.contains(&-1) {
+        let deferred = Value::Slice { input: op.input(0)?, begin: op.input(1)?, size: op.input(2)? };
+        return op.finish([deferred]);
+    }
     let (shape, sizes) = (op.shape(0)?, op.integers(2)?);
-    if !op.is_constant(1)? && !sizes.contains(&-1) {
+    if !op.is_constant(1)? {
         let layer = DynamicSlice::new(op.sizes(2)?);
         return op.emit_first(layer, 2);
     }

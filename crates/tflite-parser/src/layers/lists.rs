@@ -1,0 +1,153 @@
+//! Writes to a tensor list, such as a `TensorArray` or the outputs of a Keras RNN.
+//!
+//! The converter makes `list[i] = item` a CONCATENATION of `list[:i]`, the item and `list[i + 1:]`. The shapes of those
+//! slices depend on the data, but the three together are one `DynamicUpdateSlice`.
+
+use ulna_core::layers::{BinaryOperation, Clamp, Concat, DynamicUpdateSlice, Gather};
+use ulna_core::{DataType, Graph, Layer, ValueId};
+
+use crate::builder::{SMALL, Value};
+use crate::error::Result;
+use crate::operator::Op;
+
+/// How many layers an index is followed back through.
+const MAX_DEPTH: usize = 16;
+
+pub struct Write {
+    list: ValueId,
+    item: ValueId,
+    axis: usize,
+    /// One integer.
+    index: ValueId,
+}
+
+impl Write {
+    /// The write that a CONCATENATION is, if it is one.
+    pub fn recognize(op: &mut Op<'_, '_>, axis: i32) -> Result<Option<Self>> {
+        if op.table.inputs().unwrap_or_default().len() != 3 || (0..3).any(|position| op.index(position).is_none()) {
+            return Ok(None);
+        }
+        let parts = op.values()?;
+        match Self::of(&op.builder.graph, &parts, axis) {
+            Some(write) if *op.info(write.list).encoding() == op.encoding(0)? => Ok(Some(write)),
+            _ => Ok(None),
+        }
+    }
+
+    fn of(graph: &Graph, parts: &[Value], axis: i32) -> Option<Self> {
+        let &[
+            Value::Slice { input: list, begin: head_begin, size: head_size },
+            Value::Tensor(item),
+            Value::Slice { input, begin: tail_begin, size: tail_size },
+        ] = parts
+        else {
+            return None;
+        };
+        let (whole, part) = (graph.info(list).shape(), graph.info(item).shape());
+        let axis = whole.axis(axis).filter(|_| input == list && part.rank() == whole.rank())?;
+        let entries =
+            |vector| (0..whole.rank()).map(|at| element(graph, vector, at, MAX_DEPTH)).collect::<Option<Vec<_>>>();
+        let vectors = [head_begin, head_size, tail_begin, tail_size];
+        let fit = vectors.iter().all(|&vector| graph.info(vector).shape() == [whole.rank()]);
+        let [head_begin, head_size, tail_begin, tail_size] = vectors.map(|vector| fit.then(|| entries(vector))?);
+        let (head_begin, head_size, tail_begin, tail_size) = (head_begin?, head_size?, tail_begin?, tail_size?);
+
+        let (zero, rest) = (Element::Constant(0), Element::Constant(-1));
+        let is_whole = |at: usize| {
+            let sizes = [rest, Element::Constant(whole[at] as i64)];
+            [head_begin[at], tail_begin[at]] == [zero; 2]
+                && sizes.contains(&head_size[at])
+                && sizes.contains(&tail_size[at])
+                && part[at] == whole[at]
+        };
+        let (Element::Data(index), Element::Data(next)) = (head_size[axis], tail_begin[axis]) else { return None };
+        let (start, end) = (Affine::of(graph, index), Affine::of(graph, next));
+        let is_write = (0..whole.rank()).all(|at| at == axis || is_whole(at))
+            && (head_begin[axis], tail_size[axis]) == (zero, rest)
+            && part[axis] <= whole[axis]
+            && end == Affine { offset: start.offset + part[axis] as i128, ..start };
+        is_write.then_some(Self { list, item, axis, index })
+    }
+
+    pub fn emit(self, op: &mut Op<'_, '_>) -> Result<()> {
+        let (list, mut item) = (op.info(self.list).clone(), self.item);
+        if op.info(item).encoding() != list.encoding() {
+            item = op.add_node(Concat::new(0), &[item], &[list.encoding().clone()])?[0];
+        }
+        // The update would clamp an index that is out of range. Looking it up among those that fit fails the run.
+        let (rank, places) = (list.shape().rank(), list.shape()[self.axis] - op.info(item).shape()[self.axis] + 1);
+        let corner = |at: usize| if at % rank == self.axis { (at / rank) as i64 } else { 0 };
+        let corners = op.integer_constant(&[places, rank], DataType::I32, corner)?;
+        let begin = op.add(Gather::new(), &[corners, self.index])?;
+        let begin = op.reshape(begin, [rank])?;
+        op.emit(DynamicUpdateSlice::new(), &[self.list, item, begin])
+    }
+}
+
+/// One integer of a vector.
+#[derive(Clone, Copy, PartialEq)]
+enum Element {
+    Constant(i64),
+    /// A tensor of only that integer.
+    Data(ValueId),
+}
+
+/// Finds an integer among the parts from which its vector was put together.
+fn element(graph: &Graph, vector: ValueId, mut position: usize, depth: usize) -> Option<Element> {
+    let info = graph.info(vector);
+    if !matches!(info.data_type(), DataType::I32 | DataType::I64) || info.is_quantized() || info.elements() > SMALL {
+        return None;
+    }
+    if let Some(constant) = graph.constant_value(vector) {
+        return constant.to_i64().get(position).copied().map(Element::Constant);
+    }
+    let joins = |layer: &Layer| match layer {
+        Layer::Concat(concat) => concat.origins.is_none() && info.shape().rank() == 1,
+        Layer::Stack(_) => info.shape().rank() == 1,
+        layer => matches!(layer, Layer::Reshape(_)),
+    };
+    let Some(node) = graph.producer(vector).filter(|node| depth > 0 && joins(node.layer())) else {
+        return (info.elements() == 1).then_some(Element::Data(vector));
+    };
+    for &part in node.inputs.iter().take(SMALL) {
+        match position.checked_sub(graph.info(part).elements()) {
+            Some(later) => position = later,
+            None => return element(graph, part, position, depth - 1),
+        }
+    }
+    None
+}
+
+/// An integer as `sign * base + offset`. The converter may fold the 1 of `i + 1` into the arithmetic that gives `i`.
+#[derive(Clone, Copy, PartialEq)]
+struct Affine {
+    sign: i128,
+    base: ValueId,
+    offset: i128,
+}
+
+impl Affine {
+    fn of(graph: &Graph, value: ValueId) -> Self {
+        let steps = std::iter::successors(Some(Self { sign: 1, base: value, offset: 0 }), |form| form.earlier(graph));
+        steps.take(MAX_DEPTH).last().expect("there is a first")
+    }
+
+    /// The same integer, from before the last constant was added or subtracted.
+    fn earlier(self, graph: &Graph) -> Option<Self> {
+        let node = graph.producer(self.base)?;
+        let signs = match node.layer() {
+            Layer::ElementwiseBinary(layer) if layer.clamp == Clamp::NONE => match layer.operation {
+                BinaryOperation::Add => [self.sign, self.sign],
+                BinaryOperation::Sub => [self.sign, -self.sign],
+                _ => return None,
+            },
+            _ => return None,
+        };
+        let (side, constant, base) = match [0, 1].map(|side| element(graph, node.inputs[side], 0, MAX_DEPTH)) {
+            [Some(Element::Constant(constant)), Some(Element::Data(base))] => (0, constant, base),
+            [Some(Element::Data(base)), Some(Element::Constant(constant))] => (1, constant, base),
+            _ => return None,
+        };
+        Some(Self { sign: signs[1 - side], base, offset: self.offset + signs[side] * i128::from(constant) })
+    }
+}

@@ -1,0 +1,92 @@
+//! Decides whether a loop that could stay one is faster unrolled.
+
+use std::collections::HashMap;
+
+use ulna_core::{Graph, Layer, NodeView, Tensor, TensorInfo, ValueId};
+
+use crate::budget::ParseBudget;
+use crate::builder::{Builder, SMALL};
+use crate::error::Result;
+
+/// Unrolling saves the counter and the change of partitions in each round, but takes time to load and memory.
+const MOST_LAYERS: usize = 4096;
+/// Weights that differ from round to round are packed only if the loop is unrolled, which is worth much more.
+const MOST_LAYERS_FOR_WEIGHTS: usize = 65_536;
+/// An unrolled round copies a list to write to it. Past this size that costs more than the round saves.
+const LARGEST_LIST_BYTES: usize = 16 << 10;
+
+/// Whether a loop ends after a number of rounds that is known and small enough.
+pub fn pays(builder: &Builder<'_>, condition: &Graph, body: &Graph, operands: &[ValueId]) -> Result<bool> {
+    let is_large_write = |node: NodeView<'_>| {
+        matches!(node.layer(), Layer::DynamicUpdateSlice(_)) && node.output(0).bytes() > LARGEST_LIST_BYTES
+    };
+    let most = match body.nodes().any(|node| looks_up_weights(body, node)) {
+        true => MOST_LAYERS_FOR_WEIGHTS,
+        false if body.nodes().any(is_large_write) => return Ok(false),
+        false => MOST_LAYERS,
+    };
+    let budget = builder.budget();
+    let round = layers(condition).saturating_add(layers(body)).max(1);
+    let small =
+        |&value: &ValueId| builder.graph.constant_value(value).filter(|tensor| is_small(tensor.info())).cloned();
+    let mut values: Vec<_> = operands.iter().map(small).collect();
+    for _ in 0..=most.min(budget.spare_layers()) / round {
+        if !budget.may_trace(condition.value_count() + body.value_count()) {
+            break;
+        }
+        match trace(condition, &values, budget)?.first().and_then(Option::as_ref).map(Tensor::bytes) {
+            Some([0]) => return Ok(true),
+            Some([_]) => values = trace(body, &values, budget)?,
+            _ => break,
+        }
+    }
+    Ok(false)
+}
+
+/// How many layers a copy of a graph adds. A loop around another saves too little to be unrolled.
+fn layers(graph: &Graph) -> usize {
+    let of_node = |node: NodeView<'_>| match node.layer() {
+        Layer::While(_) => usize::MAX,
+        layer => layer.subgraphs().map(|inner| layers(inner)).fold(1, usize::saturating_add),
+    };
+    graph.nodes().map(of_node).fold(0, usize::saturating_add)
+}
+
+/// Whether a layer's weights are a part of a constant, as when a model scans over a stack of its layers.
+fn looks_up_weights(graph: &Graph, node: NodeView<'_>) -> bool {
+    let has_weights = matches!(
+        node.layer(),
+        Layer::Convolution2d(_)
+            | Layer::Convolution3d(_)
+            | Layer::DepthwiseConvolution2d(_)
+            | Layer::FullyConnected(_)
+            | Layer::TransposeConvolution2d(_)
+    );
+    if !has_weights {
+        return false;
+    }
+    let sources = std::iter::successors(graph.producer(node.inputs[1]), |node| graph.producer(*node.inputs.first()?));
+    let mut lookups =
+        sources.take(8).skip_while(|node| !matches!(node.layer(), Layer::Gather(_) | Layer::DynamicSlice(_)));
+    lookups.any(|node| node.constant(0).is_some())
+}
+
+fn is_small(info: &TensorInfo) -> bool {
+    info.elements() <= SMALL
+}
+
+/// Those outputs of a graph that are small and follow from the inputs that are known.
+fn trace(graph: &Graph, inputs: &[Option<Tensor>], budget: &ParseBudget) -> Result<Vec<Option<Tensor>>> {
+    let given = graph.inputs().iter().zip(inputs).filter_map(|(input, tensor)| Some((input.value, tensor.clone()?)));
+    let mut known: HashMap<_, _> = given.filter(|(value, tensor)| graph.info(*value) == tensor.info()).collect();
+    for node in graph.nodes().filter(|node| node.input_infos().chain(node.output_infos()).all(is_small)) {
+        let operands = node.inputs.iter().map(|value| known.get(value).or(graph.constant_value(*value)));
+        let Some(operands) = operands.collect::<Option<Vec<_>>>() else { continue };
+        budget.evaluation(node)?;
+        ulna_cpu_ref::reserve(node, &budget.memory)?;
+        let results = ulna_cpu_ref::evaluate(node, &operands).unwrap_or_default();
+        known.extend(node.outputs.iter().copied().zip(results));
+    }
+    let find = |value| known.get(&value).or(graph.constant_value(value)).filter(|tensor| is_small(tensor.info()));
+    Ok(graph.outputs().iter().map(|output| find(output.value).cloned()).collect())
+}
