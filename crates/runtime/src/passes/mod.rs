@@ -4,6 +4,7 @@
 mod activations;
 mod constants;
 mod layout;
+mod loops;
 mod movement;
 mod normalization;
 mod rewriter;
@@ -72,7 +73,13 @@ fn optimize_bodies(rewriter: &mut Rewriter, node: &Node) -> Replacement {
     let optimized = |graph: &Graph| optimize_within(graph, &rewriter.budget).ok().map(Arc::new);
     let layer: Layer = match &node.layer {
         Layer::If(layer) => If::new(optimized(&layer.then_branch)?, optimized(&layer.else_branch)?).into(),
-        Layer::While(layer) => While::new(optimized(&layer.condition)?, optimized(&layer.body)?).into(),
+        Layer::While(layer) => {
+            let layer = While::new(optimized(&layer.condition)?, optimized(&layer.body)?);
+            if let Some(results) = loops::hoist_projections(rewriter, node, &layer) {
+                return Some(results);
+            }
+            layer.into()
+        }
         _ => return None,
     };
     rewriter.replace_finally(node, layer)

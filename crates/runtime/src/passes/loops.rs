@@ -1,0 +1,116 @@
+//! Moves work out of loops.
+
+use std::collections::HashMap;
+
+use ulna_core::layers::{Gather, Reshape, While};
+use ulna_core::{Budget, DataType, Error, Graph, Layer, Node, NodeView, ValueId};
+
+use super::{Replacement, Rewriter, drop_dead_layers, only_if};
+use crate::counted::{position, rounds};
+
+/// The most that one loop's hoisted results may take. They exist for all rounds at once.
+const MOST_BYTES: u64 = 32 << 20;
+/// Nor may they take more than this part of the limit on memory, lest they be why a model is refused.
+const PART_OF_LIMIT: u64 = 64;
+
+/// A dense layer of `sequence[i]` in each round becomes one GEMM before the loop, of which each round reads a row. An
+/// RNN then streams only its recurrent weights at each timestep.
+pub(super) fn hoist_projections(rewriter: &mut Rewriter, node: &Node, layer: &While) -> Replacement {
+    let rounds = rounds(rewriter, node, layer)?;
+    let mut room = room(&rewriter.budget);
+    let projections = layer.body.nodes().filter_map(|dense| {
+        // A loop that reads only a few rows would not repay computing them all.
+        let projection = Projection::of(&layer.body, dense).filter(|found| found.steps <= rounds.saturating_mul(2))?;
+        room = room.checked_sub(projection.steps.checked_mul(dense.output(0).bytes())?)?;
+        Some(projection)
+    });
+    let projections: Vec<_> = projections.collect();
+    only_if(!projections.is_empty())?;
+
+    let (mut hoisted, mut condition) = (node.clone(), Graph::clone(&layer.condition));
+    for projection in &projections {
+        let table = projection.add_before(rewriter, node)?;
+        condition.input("", rewriter.info(table).clone());
+        hoisted.inputs.push(table);
+    }
+    let body = drop_dead_layers(with_lookups(&layer.body, &projections)?).ok()?;
+    let mut results = rewriter.replace_finally(&hoisted, While::new(condition.into(), body.into()).into())?;
+    results.truncate(node.outputs.len());
+    Some(results)
+}
+
+fn room(budget: &Budget) -> usize {
+    // A budget tells its limit when it refuses, and then holds nothing more.
+    match budget.hold(u64::MAX, "") {
+        Err(Error::PastLimit { allowed, .. }) => MOST_BYTES.min(allowed / PART_OF_LIMIT) as usize,
+        // It has no limit.
+        _ => MOST_BYTES as usize,
+    }
+}
+
+/// A float dense layer with constant weights, which reads one step of a sequence that the loop does not change.
+struct Projection<'a> {
+    dense: NodeView<'a>,
+    /// The sequence's position among the loop's operands.
+    sequence: usize,
+    steps: usize,
+    index: ValueId,
+}
+
+impl<'a> Projection<'a> {
+    fn of(body: &'a Graph, dense: NodeView<'a>) -> Option<Self> {
+        only_if(matches!(dense.layer(), Layer::FullyConnected(_)))?;
+        only_if([dense.input(0), dense.output(0)].iter().all(|info| info.data_type() == DataType::F32))?;
+        only_if((1..dense.inputs.len()).all(|position| dense.constant(position).is_some()))?;
+        let mut gather = body.producer(dense.inputs[0])?;
+        if matches!(gather.layer(), Layer::Reshape(_)) {
+            gather = body.producer(gather.inputs[0])?;
+        }
+        only_if(*gather.layer() == Gather::new().into() && gather.input(1).elements() == 1)?;
+        let sequence = position(body, gather.inputs[0]).filter(|&at| body.outputs()[at].value == gather.inputs[0])?;
+        Some(Self { dense, sequence, steps: gather.input(0).shape()[0], index: gather.inputs[1] })
+    }
+
+    fn table_shape(&self) -> [usize; 2] {
+        [self.steps, self.dense.output(0).elements()]
+    }
+
+    /// Adds the layer for all steps to the graph that holds the loop.
+    fn add_before(&self, rewriter: &mut Rewriter, node: &Node) -> Option<ValueId> {
+        let Layer::FullyConnected(layer) = self.dense.layer() else { return None };
+        let mut operands = vec![node.inputs[self.sequence]];
+        for position in 1..self.dense.inputs.len() {
+            operands.push(rewriter.constant(self.dense.constant(position)?.clone()));
+        }
+        let rows = rewriter.add(&self.dense, layer.clone().keep_dims(false), &operands)?;
+        rewriter.add(&self.dense, Reshape::new(self.table_shape().into()), &[rows])
+    }
+}
+
+/// A copy of a body that carries one more table for each projection, and looks its result up there.
+fn with_lookups(old: &Graph, projections: &[Projection<'_>]) -> Option<Graph> {
+    let mut new = Graph::new();
+    let mut copies = HashMap::new();
+    for input in old.inputs() {
+        copies.insert(input.value, new.input(&input.name, old.info(input.value).clone()));
+    }
+    copies.extend(old.values().filter_map(|value| Some((value, new.constant(old.constant_value(value)?.clone())))));
+    let mut lookups = HashMap::new();
+    for projection in projections {
+        let table = new.input("", projection.dense.output(0).with_shape(projection.table_shape()).ok()?);
+        lookups.insert(projection.dense.index(), (table, projection.index));
+    }
+    for node in old.nodes() {
+        let results = if let Some((table, index)) = lookups.get(&node.index()) {
+            let row = new.add_node(&node.name, Gather::new(), &[*table, copies[index]], &[]).ok()?;
+            new.add_node(&node.name, Reshape::new(node.output(0).shape().to_vec()), &row, &[])
+        } else {
+            let operands: Vec<_> = node.inputs.iter().map(|value| copies[value]).collect();
+            new.add_node(&node.name, node.layer().clone(), &operands, &node.encodings())
+        };
+        copies.extend(node.outputs.iter().copied().zip(results.ok()?));
+    }
+    old.outputs().iter().try_for_each(|output| new.output(&output.name, copies[&output.value])).ok()?;
+    projections.iter().try_for_each(|projection| new.output("", lookups[&projection.dense.index()].0)).ok()?;
+    Some(new)
+}
