@@ -18,6 +18,9 @@ pub struct ModelOptions {
     /// The shape of an input with dynamic dimensions; without a name, of the next input in order
     #[arg(long = "shape", value_name = "[NAME=]1,224,224,3", value_parser = parse_shape, help_heading = "Model")]
     shapes: Vec<(Option<String>, Vec<usize>)>,
+    /// The seed of a .tflite file's random operators [default: the file's, or a new one]
+    #[arg(long, value_name = "N", help_heading = "Model")]
+    seed: Option<u64>,
     #[command(flatten)]
     limits: LimitFlags,
 }
@@ -32,6 +35,7 @@ pub struct ModelFile {
     name: String,
     pub bytes: Buffer,
     pub limits: Limits,
+    seed: Option<u64>,
     /// As the file has them.
     pub signatures: Vec<SignatureInfo>,
     pub chosen: usize,
@@ -48,7 +52,7 @@ impl ModelOptions {
         let key = self.signature.as_deref().map_or(Key::Position(0), Key::Name);
         let chosen = key.find("signature", signatures.iter().map(|signature| &*signature.name))?;
         let inputs = self.with_shapes(signatures[chosen].inputs.clone())?;
-        Ok(ModelFile { name, bytes, limits, signatures, chosen, inputs })
+        Ok(ModelFile { name, bytes, limits, seed: self.seed, signatures, chosen, inputs })
     }
 
     fn with_shapes(&self, mut inputs: Vec<InputInfo>) -> Result<Vec<InputInfo>> {
@@ -67,9 +71,9 @@ impl ModelOptions {
 }
 
 impl ModelFile {
-    /// Tells a loader the limits and the shapes: those of the tensors, if there are any, or else those asked for.
+    /// Tells a loader the limits, the seed and the shapes: those of the tensors, if there are any, or else those asked for.
     pub fn prepare(&self, loader: Loader, tensors: &[Tensor]) -> Loader {
-        let mut loader = loader.limits(self.limits);
+        let mut loader = self.seed.into_iter().fold(loader.limits(self.limits), Loader::seed);
         for (position, stored) in self.signatures[self.chosen].inputs.iter().enumerate() {
             let shape = tensors.get(position).map_or(self.inputs[position].info.shape(), Tensor::shape);
             if shape != stored.info.shape() {

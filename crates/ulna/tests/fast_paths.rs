@@ -209,3 +209,11 @@ fn f16_is_used_only_when_it_is_allowed_and_keeps_its_stated_error() {
     assert_eq!(steps[0].kernel.starts_with("GEMM f16"), available);
     assert_near(&found, &exact, 2e-3);
 }
+
+#[test]
+fn of_a_uint8_input_only_the_row_that_is_read_is_converted() {
+    let (mut net, input) = Net::new(Encoding::quantized(DataType::U8, 0.01, 128), [9, 4, 4, 8]);
+    let indices = net.graph.constant(Tensor::from_values([2], &[7, 2]).unwrap());
+    let output = net.add(Gather::new(), &[input, indices]);
+    net.assert_steps(output, &[("gather", &["Gather"]), ("uint8 to int8", &[]), ("int8 to uint8", &[])]);
+}

@@ -150,3 +150,12 @@ fn a_gpu_is_chosen_by_arm_nns_name_and_by_its_adapter() {
         "{stderr}"
     );
 }
+
+#[test]
+fn a_seed_makes_random_numbers_repeat() {
+    let folder = Folder::new();
+    folder.write("random.tflite", recorded("RANDOM_UNIFORM/float32/model.tflite"));
+    let draw = |seed| folder.stdout(&format!("run random.tflite --seed {seed}"));
+    assert_eq!(draw(7), draw(7));
+    assert_ne!(draw(7), draw(8));
+}

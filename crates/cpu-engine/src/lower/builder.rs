@@ -1,5 +1,7 @@
 //! The lowered graph in the making.
 
+use std::collections::HashMap;
+
 use ulna_core::{DataType, Error, Graph, NodeView, ValueId};
 
 use crate::Kernels;
@@ -12,6 +14,8 @@ use crate::operations::movement::Duplicate;
 use crate::operations::strided::Strided;
 use crate::weights::{WeightCache, Weights};
 
+const TO_SIGNED: &str = "uint8 to int8";
+
 pub struct Builder<'a> {
     /// Those for the layer at hand.
     pub kernels: &'static dyn Kernels,
@@ -20,19 +24,23 @@ pub struct Builder<'a> {
     lowered: LoweredGraph,
     /// Where each value is, once it has been lowered.
     operands: Vec<Option<Operand>>,
+    /// The uint8 inputs, by the buffer that has each as int8.
+    unsigned: HashMap<usize, Operand>,
 }
 
 impl<'a> Builder<'a> {
     /// A builder that has the graph's inputs.
     pub fn new(kernels: &'static dyn Kernels, graph: &'a Graph, cache: &'a mut WeightCache) -> Self {
         let operands = vec![None; graph.value_count()];
-        let mut builder = Self { kernels, graph, cache, lowered: LoweredGraph::default(), operands };
+        let mut builder =
+            Self { kernels, graph, cache, lowered: LoweredGraph::default(), operands, unsigned: HashMap::new() };
         for (index, input) in graph.inputs().iter().enumerate() {
             let info = graph.info(input.value);
             let element_type = ElementType::external(info.data_type());
             let mut operand = builder.lowered.add_buffer(element_type, info.elements(), Location::Input(index));
             if info.data_type() == DataType::U8 {
-                operand = builder.shift::<u8, i8>("uint8 to int8", operand);
+                let signed = builder.shift::<u8, i8>(TO_SIGNED, operand);
+                builder.unsigned.insert(signed.buffer(), std::mem::replace(&mut operand, signed));
             }
             builder.define(input.value, operand);
         }
@@ -107,6 +115,16 @@ impl<'a> Builder<'a> {
             Some(elements) => input.view(elements),
             None => self.emit_as(input.element_type(), operation, &[input], axes.iter().map(|axis| axis.0).product()),
         }
+    }
+
+    /// Has `pick` take `len` elements of an operand. Of a uint8 input only those are converted, or else a loop over a
+    /// sequence would convert all of it in each round.
+    pub fn pick(&mut self, input: Operand, len: usize, pick: impl FnOnce(&mut Self, Operand) -> Operand) -> Operand {
+        let Some(unsigned) = self.unsigned.get(&input.buffer()).filter(|_| len < input.len() / 2) else {
+            return pick(self, input);
+        };
+        let picked = pick(self, unsigned.view(input.range()));
+        self.shift::<u8, i8>(TO_SIGNED, picked)
     }
 
     pub fn float_biases(&mut self, node: NodeView<'_>, weights: Weights<'_>) -> Result<Vector<f32>, Error> {

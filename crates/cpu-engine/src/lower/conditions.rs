@@ -58,7 +58,7 @@ pub fn short_rows(node: NodeView<'_>) -> Result<(), String> {
 pub fn short_sums(node: NodeView<'_>) -> Result<(), String> {
     let Some(input) = node.input_infos().next().filter(|_| node.multiply_adds() > 0) else { return Ok(()) };
     let longest = match input.data_type() {
-        DataType::I16 => 1 << 15,
+        DataType::I16 => 1 << 13,
         DataType::I8 | DataType::U8 => 1 << 17,
         _ => u64::MAX,
     };

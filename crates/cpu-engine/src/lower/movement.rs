@@ -91,7 +91,8 @@ impl Builder<'_> {
         if let Some(padding) = padding {
             input = self.pad(input, &node.input(0).shape(), &padding, &filler(node.input(0), None, 0.0)?).0;
         }
-        let walked = self.rearrange(input, start, &axes);
+        let len = axes.iter().map(|axis| axis.0).product();
+        let walked = self.pick(input, len, |builder, input| builder.rearrange(input, start, &axes));
         Ok(crop.map_or(walked, |crop| self.rearrange(walked, crop.start, &crop.axes)))
     }
 
@@ -108,7 +109,12 @@ impl Builder<'_> {
     }
 
     pub fn gather(&mut self, node: NodeView<'_>, axis: i32) -> Operand {
-        let [input, indices] = [0, 1].map(|input| self.stored(node.inputs[input]));
+        let input = self.stored(node.inputs[0]);
+        self.pick(input, node.output(0).elements(), |builder, input| builder.gather_from(input, node, axis))
+    }
+
+    fn gather_from(&mut self, input: Operand, node: NodeView<'_>, axis: i32) -> Operand {
+        let indices = self.stored(node.inputs[1]);
         let shape = node.input(0).shape();
         let table = shape.around(shape.axis(axis).expect("the graph has checked the axis"));
         let known = node.constant(1).filter(|_| indices.len() == 1).map(|index| index.to_i64()[0]);

@@ -46,6 +46,7 @@ pub fn max_with_positions(op: &mut Op<'_, '_>) -> Result<()> {
     let (size, Window { stride, padding, .. }, fused) = media_pipe_window(op)?;
     let input = op.input(0)?;
     require!(op.info(input).data_type() == DataType::F32, "input must be float32, but is {}", op.info(input));
+    require!(op.info(input).elements() > 0, "input {} is empty", op.info(input));
     let maxima = op.add(Pooling2d::new(PoolingAlgorithm::Max, size).stride(stride).padding(padding), &[input])?;
     let pooled = op.info(maxima).shape();
 

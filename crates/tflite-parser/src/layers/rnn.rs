@@ -65,6 +65,7 @@ impl Rnn {
 
         let shape = op.info(projected).shape();
         let (timesteps, batch) = (shape[self.time_axis], shape[1 - self.time_axis]);
+        require!(timesteps > 0, "input {} has no timesteps", op.info(direction.input));
         op.builder.budget().layers(timesteps.saturating_mul(3))?;
         op.builder.budget().values(timesteps)?;
         let mut outputs =

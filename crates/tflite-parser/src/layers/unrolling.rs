@@ -17,14 +17,7 @@ const LARGEST_LIST_BYTES: usize = 16 << 10;
 
 /// Whether a loop ends after a number of rounds that is known and small enough.
 pub fn pays(builder: &Builder<'_>, condition: &Graph, body: &Graph, operands: &[ValueId]) -> Result<bool> {
-    let is_large_write = |node: NodeView<'_>| {
-        matches!(node.layer(), Layer::DynamicUpdateSlice(_)) && node.output(0).bytes() > LARGEST_LIST_BYTES
-    };
-    let most = match body.nodes().any(|node| looks_up_weights(body, node)) {
-        true => MOST_LAYERS_FOR_WEIGHTS,
-        false if body.nodes().any(is_large_write) => return Ok(false),
-        false => MOST_LAYERS,
-    };
+    let Some(most) = most_layers(body) else { return Ok(false) };
     let budget = builder.budget();
     let round = layers(condition).saturating_add(layers(body)).max(1);
     let small =
@@ -41,6 +34,17 @@ pub fn pays(builder: &Builder<'_>, condition: &Graph, body: &Graph, operands: &[
         }
     }
     Ok(false)
+}
+
+/// How many layers unrolling a loop with this body is worth, if any.
+fn most_layers(body: &Graph) -> Option<usize> {
+    let is_large_write = |node: NodeView<'_>| {
+        matches!(node.layer(), Layer::DynamicUpdateSlice(_)) && node.output(0).bytes() > LARGEST_LIST_BYTES
+    };
+    match body.nodes().any(|node| looks_up_weights(body, node)) {
+        true => Some(MOST_LAYERS_FOR_WEIGHTS),
+        false => (!body.nodes().any(is_large_write)).then_some(MOST_LAYERS),
+    }
 }
 
 /// How many layers a copy of a graph adds. A loop around another saves too little to be unrolled.
@@ -89,4 +93,35 @@ fn trace(graph: &Graph, inputs: &[Option<Tensor>], budget: &ParseBudget) -> Resu
     }
     let find = |value| known.get(&value).or(graph.constant_value(value)).filter(|tensor| is_small(tensor.info()));
     Ok(graph.outputs().iter().map(|output| find(output.value).cloned()).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use ulna_core::layers::{DynamicUpdateSlice, FullyConnected, Gather};
+    use ulna_core::{DataType, Error};
+
+    use super::*;
+
+    /// Writes a dense layer's result to a list. Its weights come from a stack, which is a constant or an input.
+    fn body(list: usize, stack_is_constant: bool) -> Result<Graph, Error> {
+        let mut graph = Graph::new();
+        let mut input =
+            |shape: &[usize], data_type| TensorInfo::new(shape, data_type).map(|info| graph.input("", info));
+        let [row, list, stack] = [&[1, 4][..], &[list, 4], &[3, 4, 4]].map(|shape| input(shape, DataType::F32));
+        let (round, position) = (input(&[], DataType::I32)?, input(&[2], DataType::I32)?);
+        let stack =
+            if stack_is_constant { graph.constant(Tensor::from_values([3, 4, 4], &[0f32; 48])?) } else { stack? };
+        let weights = graph.add(Gather::new(), &[stack, round])?;
+        let result = graph.add(FullyConnected::new(), &[row?, weights])?;
+        graph.add(DynamicUpdateSlice::new(), &[list?, result, position])?;
+        Ok(graph)
+    }
+
+    #[test]
+    fn a_large_list_keeps_a_loop_unless_its_weights_would_go_unpacked() -> Result<(), Error> {
+        assert_eq!(most_layers(&body(1024, false)?), Some(MOST_LAYERS));
+        assert_eq!(most_layers(&body(1025, false)?), None);
+        assert_eq!(most_layers(&body(1025, true)?), Some(MOST_LAYERS_FOR_WEIGHTS));
+        Ok(())
+    }
 }

@@ -27,8 +27,9 @@ fn filled(shape: &[usize], encoding: &Encoding, value: impl Fn(usize) -> f32) ->
 
 #[track_caller]
 fn assert_all_near(results: [Vec<f32>; 2], expected: f32, tolerance: f32) {
-    let wrong = results.iter().flatten().find(|found| (*found - expected).abs() > tolerance);
-    assert_eq!(wrong, None, "expected {expected}");
+    for found in results.iter().flatten() {
+        assert!((found - expected).abs() <= tolerance, "{found} is not {expected}");
+    }
 }
 
 #[test]
@@ -61,9 +62,13 @@ fn a_sum_of_int16_that_nearly_cancels_is_exact() {
 
 #[test]
 fn a_long_row_of_int16_is_multiplied_exactly() {
-    let row = filled(&[1, 1 << 20], &Encoding::quantized(I16, 0.001, 0), |_| 0.7);
-    let result = Encoding::quantized(I16, 16.0, 0);
-    assert_all_near(results(BatchMatMul::new().transpose_y(true), &row, 2, &result), 0.49 * 1_048_576.0, 16.0);
+    // Every power of two, so that the longest row that the fast backends take is among them.
+    for length in (10..=20).map(|power| 1 << power) {
+        let row = filled(&[1, length], &Encoding::quantized(I16, 0.001, 0), |_| 0.7);
+        let step = length as f32 / 65_536.0;
+        let products = results(BatchMatMul::new().transpose_y(true), &row, 2, &Encoding::quantized(I16, step, 0));
+        assert_all_near(products, 0.49 * length as f32, 4.0 * step);
+    }
 }
 
 #[test]
