@@ -1,5 +1,5 @@
 use std::fmt;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use crate::{Error, Limit, Limits};
 
@@ -7,38 +7,75 @@ use crate::{Error, Limit, Limits};
 #[derive(Clone, Debug, Default)]
 pub struct Budget(Option<Arc<Mutex<Account>>>);
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 struct Account {
     limits: Limits,
     held: u64,
     /// The largest scratch memory.
     scratch: u64,
+    /// What each pool has of `held`.
+    pools: Vec<(&'static str, u64)>,
 }
 
 impl Budget {
     /// A budget of which nothing is taken yet.
     pub fn new(limits: &Limits) -> Self {
-        Self(Some(Arc::new(Mutex::new(Account { limits: *limits, held: 0, scratch: 0 }))))
+        Self(Some(Arc::new(Mutex::new(Account { limits: *limits, held: 0, scratch: 0, pools: Vec::new() }))))
     }
 
     /// Counts bytes that stay for as long as the model or a session does. Call it before allocating them.
     pub fn hold(&self, bytes: u64, what: impl fmt::Display) -> Result<(), Error> {
-        self.change(what, |account| account.held = account.held.saturating_add(bytes))
+        self.change(what, |account| account.take(bytes, 0))
     }
 
     /// Counts bytes that are freed before any other scratch memory is taken, so that only the largest amount counts.
     pub fn hold_scratch(&self, bytes: u64, what: impl fmt::Display) -> Result<(), Error> {
-        self.change(what, |account| account.scratch = account.scratch.max(bytes))
+        self.change(what, |account| account.take(0, bytes))
     }
 
-    fn change(&self, what: impl fmt::Display, change: impl FnOnce(&mut Account)) -> Result<(), Error> {
-        let Some(shared) = &self.0 else { return Ok(()) };
-        let mut account = shared.lock().unwrap_or_else(PoisonError::into_inner);
-        let mut changed = *account;
-        change(&mut changed);
-        let total = changed.held.saturating_add(changed.scratch);
-        changed.limits.check(Limit::MemoryBytes, total, format_args!("with {what}, a total of {total} bytes"))?;
-        *account = changed;
+    /// Counts what a pool that several partitions share, such as an arena, has grown to. Only its largest size counts.
+    pub fn hold_pool(&self, pool: &'static str, bytes: u64) -> Result<(), Error> {
+        self.change(pool, |account| {
+            let known = account.pools.iter().position(|&(name, _)| name == pool).unwrap_or_else(|| {
+                account.pools.push((pool, 0));
+                account.pools.len() - 1
+            });
+            let growth = bytes.saturating_sub(account.pools[known].1);
+            account.take(growth, 0).map(|()| account.pools[known].1 += growth)
+        })
+    }
+
+    /// A budget of which as much is taken, and which counts for itself from now on.
+    #[must_use]
+    pub fn fork(&self) -> Self {
+        Self(self.0.as_ref().map(|shared| Arc::new(Mutex::new(lock(shared).clone()))))
+    }
+
+    /// The bytes that are counted.
+    pub fn total(&self) -> u64 {
+        self.0.as_ref().map(|shared| lock(shared)).map_or(0, |account| account.held.saturating_add(account.scratch))
+    }
+
+    fn change(&self, what: impl fmt::Display, change: impl FnOnce(&mut Account) -> Result<(), u64>) -> Result<(), Error> {
+        let Some(mut account) = self.0.as_ref().map(|shared| lock(shared)) else { return Ok(()) };
+        let Err(total) = change(&mut account) else { return Ok(()) };
+        account.limits.check(Limit::MemoryBytes, total, format_args!("with {what}, a total of {total} bytes"))
+    }
+}
+
+impl Account {
+    /// Refuses with the total that there would be.
+    fn take(&mut self, held: u64, scratch: u64) -> Result<(), u64> {
+        let (held, scratch) = (self.held.saturating_add(held), self.scratch.max(scratch));
+        let total = held.saturating_add(scratch);
+        if total > self.limits.memory_bytes {
+            return Err(total);
+        }
+        (self.held, self.scratch) = (held, scratch);
         Ok(())
     }
+}
+
+fn lock(account: &Mutex<Account>) -> MutexGuard<'_, Account> {
+    account.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -19,6 +19,9 @@ pub struct Cost {
 impl NodeView<'_> {
     /// The layer's own work. That of a branch or a loop is in the layers of its [graphs](Layer::subgraphs).
     pub fn cost(self) -> Cost {
+        if !self.is_fixed() {
+            return Cost::default();
+        }
         let size = |info: &TensorInfo| info.bytes() as u64;
         let (read, written): (u64, u64) = (self.input_infos().map(size).sum(), self.output_infos().map(size).sum());
         let bytes = match self.layer() {

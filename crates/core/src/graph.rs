@@ -1,8 +1,10 @@
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::fmt;
 
-use crate::layers::Operands;
-use crate::{Encoding, Error, Layer, NodeView, Tensor, TensorInfo};
+use crate::dynamic::{Dimension, Dimensions, all_agree, is_dynamic};
+use crate::layers::{Operands, ReadSizes};
+use crate::{Dim, Encoding, Error, Layer, NodeView, Tensor, TensorInfo};
 
 /// A tensor of one [`Graph`]: an input, a constant, or a layer's result.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -34,6 +36,7 @@ pub struct Node {
     pub inputs: Vec<ValueId>,
     /// The results.
     pub outputs: Vec<ValueId>,
+    pub(crate) dynamic: bool,
 }
 
 /// A named input or output.
@@ -71,6 +74,9 @@ pub struct Graph {
     outputs: Vec<Binding>,
     states: Vec<State>,
     state_positions: BTreeMap<String, usize>,
+    dimensions: Dimensions,
+    /// The number of values that there were before the first dynamic input or layer.
+    dynamic_from: Option<usize>,
 }
 
 impl Graph {
@@ -81,6 +87,7 @@ impl Graph {
 
     /// Adds an input.
     pub fn input(&mut self, name: impl Into<String>, info: TensorInfo) -> ValueId {
+        self.note_dynamic(!info.shape().is_fixed());
         let value = self.push(Value::Given(info));
         self.inputs.push(Binding { name: name.into(), value });
         value
@@ -110,7 +117,7 @@ impl Graph {
         let state =
             &mut self.states[position.map_err(|_| Error::Binding(format!("value {} is no state", before.0)))?];
         let old = state.initial.info();
-        if (old.shape(), old.data_type()) != (new.shape(), new.data_type()) {
+        if old.data_type() != new.data_type() || !all_agree(&old.shape(), &new.shape()) {
             return Err(Error::Binding(format!("state {:?} is {old}, but is given {new}", state.name)));
         }
         state.after = after;
@@ -140,9 +147,9 @@ impl Graph {
         inputs: &[ValueId],
         encodings: &[Encoding],
     ) -> Result<Vec<ValueId>, Error> {
-        let (name, layer) = (name.into(), layer.into());
-        let results = self.infer(&name, &layer, inputs, encodings)?;
-        Ok(self.push_node(name, layer, inputs, results))
+        let (name, mut layer) = (name.into(), layer.into());
+        let results = self.infer(&mut layer, inputs, encodings).map_err(|reason| self.refusal(&name, &layer, reason))?;
+        Ok(self.push_node(name, layer, inputs, results).to_vec())
     }
 
     /// Adds an output. Any value can be one, also more than once.
@@ -161,6 +168,7 @@ impl Graph {
         }
         let gone = |value: &ValueId| value.0 >= count;
         self.values.truncate(count);
+        self.dynamic_from = self.dynamic_from.filter(|&first| first < count);
         // A layer without results may stay, so this looks back as far as the last one that has any.
         let settled = self.nodes.iter().rposition(|node| node.outputs.first().is_some_and(|first| !gone(first)));
         let mut recent = self.nodes.split_off(settled.map_or(0, |position| position + 1));
@@ -257,32 +265,46 @@ impl Graph {
         ValueId(self.values.len() - 1)
     }
 
-    fn push_node(&mut self, name: String, layer: Layer, inputs: &[ValueId], results: Vec<TensorInfo>) -> Vec<ValueId> {
-        let node = self.nodes.len();
-        let outputs: Vec<_> = results.into_iter().map(|info| self.push(Value::Result { info, node })).collect();
-        self.nodes.push(Node { name, layer, inputs: inputs.to_vec(), outputs: outputs.clone() });
-        outputs
+    /// Adds a layer with the name of another graph's, and with the encodings of its results.
+    pub(crate) fn add_like(&mut self, like: NodeView<'_>, mut layer: Layer, inputs: &[ValueId]) -> Result<(), String> {
+        let results = match *like.outputs {
+            [_] => self.infer(&mut layer, inputs, std::slice::from_ref(like.output(0).encoding()))?,
+            _ => self.infer(&mut layer, inputs, &like.encodings())?,
+        };
+        self.push_node(like.name.clone(), layer, inputs, results);
+        Ok(())
     }
 
-    fn add_single(&mut self, layer: Layer, inputs: &[ValueId], encodings: &[Encoding]) -> Result<ValueId, Error> {
-        let results = self.infer("", &layer, inputs, encodings)?;
+    fn push_node(&mut self, name: String, mut layer: Layer, inputs: &[ValueId], results: Vec<TensorInfo>) -> &[ValueId] {
+        let mut dynamic = inputs.iter().map(|&value| self.info(value)).chain(&results).any(|info| !info.shape().is_fixed())
+            || matches!(layer, Layer::ReadSizes(_))
+            || layer.subgraphs().any(|graph| !graph.is_fixed());
+        layer.for_each_size(|size| dynamic |= is_dynamic(*size));
+        self.note_dynamic(dynamic);
+        let node = self.nodes.len();
+        let outputs = results.into_iter().map(|info| self.push(Value::Result { info, node })).collect();
+        self.nodes.push(Node { name, layer, inputs: inputs.to_vec(), outputs, dynamic });
+        &self.nodes[node].outputs
+    }
+
+    fn note_dynamic(&mut self, dynamic: bool) {
+        self.dynamic_from = self.dynamic_from.or(dynamic.then_some(self.values.len()));
+    }
+
+    fn add_single(&mut self, mut layer: Layer, inputs: &[ValueId], encodings: &[Encoding]) -> Result<ValueId, Error> {
+        let results = self.infer(&mut layer, inputs, encodings).map_err(|reason| self.refusal("", &layer, reason))?;
         if results.len() != 1 {
             return Err(self.refusal("", &layer, format!("it has {} results; use `add_node`", results.len())));
         }
         Ok(self.push_node(String::new(), layer, inputs, results)[0])
     }
 
-    fn infer(
-        &self,
-        name: &str,
-        layer: &Layer,
-        inputs: &[ValueId],
-        encodings: &[Encoding],
-    ) -> Result<Vec<TensorInfo>, Error> {
+    fn infer(&mut self, layer: &mut Layer, inputs: &[ValueId], encodings: &[Encoding]) -> Result<Vec<TensorInfo>, String> {
+        let dimensions = RefCell::new(std::mem::take(&mut self.dimensions));
         let infos: Result<Vec<_>, _> = inputs.iter().map(|&value| self.checked_info(value)).collect();
-        infos
-            .and_then(|inputs| layer.infer(&Operands { inputs: &inputs, encodings }))
-            .map_err(|reason| self.refusal(name, layer, reason))
+        let results = infos.and_then(|inputs| layer.infer(&Operands { inputs: &inputs, encodings, dimensions: &dimensions }));
+        self.dimensions = dimensions.into_inner();
+        results
     }
 
     fn refusal(&self, name: &str, layer: &Layer, reason: String) -> Error {
@@ -294,6 +316,66 @@ impl Graph {
     }
 }
 
+/// Dynamic dimensions.
+impl Graph {
+    /// Declares a dimension whose size may change from run to run. The result stands for it in the shapes of this graph's
+    /// inputs and in its descriptors. It is no count: compute with it only through [`Dim`].
+    ///
+    /// ```
+    /// use ulna_core::layers::Reshape;
+    /// use ulna_core::{DataType, Dim, Graph, TensorInfo};
+    ///
+    /// let mut graph = Graph::new();
+    /// let length = graph.dimension("length", 16);
+    /// let tokens = graph.input("tokens", TensorInfo::new([1, length, 384], DataType::F32)?);
+    /// let heads = graph.size(Dim::from(length) * 12)?;
+    /// let split = graph.add(Reshape::new(vec![heads, 32]), &[tokens])?;
+    /// assert_eq!(graph.describe(graph.info(split)), "float32[length*12,32]");
+    /// # Ok::<(), ulna_core::Error>(())
+    /// ```
+    pub fn dimension(&mut self, name: impl Into<String>, default: usize) -> usize {
+        self.dimensions.push(Dimension::Free { name: name.into(), default })
+    }
+
+    /// A number as a size for this graph's descriptors.
+    pub fn size(&mut self, dim: impl Into<Dim>) -> Result<usize, Error> {
+        self.dimensions.size(dim).map_err(Error::Tensor)
+    }
+
+    /// The elements of a short integer tensor as sizes for later layers, whose shapes then depend on the data.
+    pub fn read_sizes(&mut self, value: ValueId) -> Result<Vec<usize>, Error> {
+        self.add(ReadSizes::new(), &[value])?;
+        let Some(Node { layer: Layer::ReadSizes(added), .. }) = self.nodes.last() else { unreachable!("it was just added") };
+        Ok(added.sizes.clone())
+    }
+
+    /// Whether no input and no layer has a dynamic dimension, here or in a graph that a layer holds.
+    pub fn is_fixed(&self) -> bool {
+        self.dynamic_from.is_none()
+    }
+
+    /// A size as text: its number, its name, a short formula, or else `?`.
+    pub fn dimension_name(&self, size: usize) -> String {
+        self.dimensions.name(size)
+    }
+
+    /// A tensor's type and shape as text, with its dynamic dimensions by name.
+    pub fn describe(&self, info: &TensorInfo) -> String {
+        let names: Vec<_> = info.shape().iter().map(|&size| self.dimension_name(size)).collect();
+        format!("{}[{}]", info.data_type(), names.join(","))
+    }
+}
+
+/// The entries behind a graph's symbols.
+pub fn dimensions_of(graph: &Graph) -> &Dimensions {
+    &graph.dimensions
+}
+
+/// The same, to add to or, in an empty graph, to replace.
+pub fn dimensions_mut(graph: &mut Graph) -> &mut Dimensions {
+    &mut graph.dimensions
+}
+
 /// One line for each input, layer, state and output. Constants appear where they are used, after a `#`.
 impl fmt::Display for Graph {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -301,7 +383,7 @@ impl fmt::Display for Graph {
             Some(tensor) => format!("#{}", tensor.info()),
             None => format!("%{}", value.0),
         };
-        let made = |&value: &ValueId| format!("%{}: {}", value.0, self.info(value));
+        let made = |&value: &ValueId| format!("%{}: {}", value.0, self.describe(self.info(value)));
         for input in &self.inputs {
             writeln!(f, "{} = input {:?}", made(&input.value), input.name)?;
         }

@@ -1,5 +1,6 @@
 use std::fmt;
 
+use crate::layers::{ReadSizes, WriteSizes};
 use crate::{Error, Graph, Layer, Network, NodeView, TensorInfo};
 
 /// How much a model may ask for. One that asks for more is refused before that is allocated or computed.
@@ -84,15 +85,21 @@ impl Limits {
         if amount <= allowed { Ok(()) } else { Err(Error::PastLimit { what: what.to_string(), limit, allowed }) }
     }
 
-    /// Refuses a tensor that is too large. `owner` says whose it is.
+    /// Refuses a tensor that is too large. `owner` says whose it is. A dynamic one is checked when its size is known.
     pub fn check_tensor(&self, info: &TensorInfo, owner: impl fmt::Display) -> Result<(), Error> {
-        self.check(Limit::TensorBytes, info.bytes() as u64, format_args!("{info} of {owner}"))
+        let bytes = if info.shape().is_fixed() { info.bytes() } else { 0 };
+        self.check(Limit::TensorBytes, bytes as u64, format_args!("{info} of {owner}"))
     }
 
     /// Checks all that the graphs alone decide: tensors, layers, nesting, and the work if each loop goes round once.
     pub fn check_network(&self, network: &Network) -> Result<(), Error> {
         let mut totals = Totals::default();
         network.signatures().iter().try_for_each(|signature| self.walk(&signature.graph, 0, &mut totals).map(drop))
+    }
+
+    /// The same for one graph.
+    pub fn check_graph(&self, graph: &Graph) -> Result<(), Error> {
+        self.walk(graph, 0, &mut Totals::default()).map(drop)
     }
 
     /// Checks a graph and those that it holds, and gives its work.
@@ -141,6 +148,7 @@ fn description_bytes(graph: &Graph) -> u64 {
         Layer::StandIn(layer) => layer.operator.len() + layer.options.len(),
         Layer::Reduce(layer) => 4 * layer.axes.as_ref().map_or(0, Vec::len),
         Layer::ReverseV2(layer) => 4 * layer.axes.len(),
+        Layer::ReadSizes(ReadSizes { sizes }) | Layer::WriteSizes(WriteSizes { sizes, .. }) => 8 * sizes.len(),
         _ => 0,
     };
     let nodes = graph.nodes().map(|node| node.name.len() + 16 * node.inputs.len() + of_node(node));

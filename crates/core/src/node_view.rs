@@ -1,6 +1,6 @@
 use std::fmt;
 
-use crate::{Encoding, Graph, Layer, Node, Tensor, TensorInfo};
+use crate::{Encoding, Error, Graph, Layer, Node, Tensor, TensorInfo};
 
 /// A [`Node`] together with its graph, through which its tensors and constants can be seen.
 #[derive(Clone, Copy)]
@@ -51,9 +51,28 @@ impl<'a> NodeView<'a> {
         self.output_infos().map(|info| info.encoding().clone()).collect()
     }
 
-    /// The number of multiply-adds of a convolution or a GEMM; zero for other layers.
+    /// The number of multiply-adds of a convolution or a GEMM; zero for other layers, and for dynamic ones.
     pub fn multiply_adds(self) -> u64 {
-        self.layer().multiply_adds(&self.input_infos().collect::<Vec<_>>(), &self.output_infos().collect::<Vec<_>>())
+        if self.is_fixed() { self.layer().multiply_adds(self) } else { 0 }
+    }
+
+    /// Whether nothing about the layer depends on a [dynamic dimension](Graph::dimension).
+    pub fn is_fixed(self) -> bool {
+        !self.node.dynamic
+    }
+
+    /// Whether it gives dynamic dimensions their sizes as it runs. It must then run even if nothing reads its results.
+    pub fn measures_dimensions(self) -> bool {
+        match self.layer() {
+            Layer::ReadSizes(_) => true,
+            Layer::If(_) | Layer::While(_) => self.output_infos().any(|info| !info.shape().is_fixed()),
+            _ => false,
+        }
+    }
+
+    /// An error that names the layer.
+    pub fn refusal(self, reason: String) -> Error {
+        Error::Layer { index: self.index, name: self.name.clone(), kind: self.layer.kind(), reason }
     }
 }
 

@@ -2,6 +2,7 @@ use std::fmt;
 use std::ops::Deref;
 
 use crate::Error;
+use crate::dynamic::{UNKNOWN, is_dynamic};
 
 /// The most dimensions that a tensor may have.
 pub const MAX_RANK: usize = 6;
@@ -10,10 +11,13 @@ pub const MAX_RANK: usize = 6;
 const MAX_ELEMENTS: usize = i32::MAX as usize;
 
 /// A tensor's dimensions, outermost first. It reads as a slice.
+///
+/// In a graph, a dimension may be [dynamic](crate::Graph::dimension). Its number is then a symbol, and no count.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub struct Shape {
     dims: [usize; MAX_RANK],
     rank: u8,
+    dynamic: bool,
 }
 
 impl Shape {
@@ -24,10 +28,11 @@ impl Shape {
             return Err(Error::Tensor(format!("a shape has {} dimensions; the limit is {MAX_RANK}", dims.len())));
         }
         // An empty dimension must not hide huge ones, whose strides would still overflow.
-        if dims.iter().fold(1usize, |count, &dim| count.saturating_mul(dim.max(1))) > MAX_ELEMENTS {
-            return Err(Error::Tensor(format!("shape {dims:?} is past the limit of {MAX_ELEMENTS} elements")));
+        let fixed = dims.iter().filter(|&&dim| !is_dynamic(dim));
+        if fixed.fold(1usize, |count, &dim| count.saturating_mul(dim.max(1))) > MAX_ELEMENTS {
+            return Err(Error::Tensor(format!("shape {} is past the limit of {MAX_ELEMENTS} elements", listed(dims))));
         }
-        let mut shape = Self { dims: [0; MAX_RANK], rank: dims.len() as u8 };
+        let mut shape = Self { dims: [0; MAX_RANK], rank: dims.len() as u8, dynamic: dims.iter().any(|&dim| is_dynamic(dim)) };
         shape.dims[..dims.len()].copy_from_slice(dims);
         Ok(shape)
     }
@@ -37,12 +42,17 @@ impl Shape {
         self.len()
     }
 
-    /// The number of elements.
-    pub fn elements(&self) -> usize {
-        self.iter().product()
+    /// Whether no dimension is dynamic.
+    pub fn is_fixed(&self) -> bool {
+        !self.dynamic
     }
 
-    /// The distance in elements between neighbours along each dimension.
+    /// The number of elements. That of a dynamic shape is above every limit.
+    pub fn elements(&self) -> usize {
+        if self.dynamic { UNKNOWN } else { self.iter().product() }
+    }
+
+    /// The distance in elements between neighbours along each dimension of a fixed shape.
     pub fn strides(&self) -> Vec<usize> {
         (1..=self.rank()).map(|next| self[next..].iter().product()).collect()
     }
@@ -53,10 +63,20 @@ impl Shape {
         usize::try_from(position).ok().filter(|&position| position < self.rank())
     }
 
-    /// The number of elements before, along and after an axis.
+    /// The number of elements before, along and after an axis of a fixed shape.
     pub fn around(&self, axis: usize) -> [usize; 3] {
         [self[..axis].iter().product(), self[axis], self[axis + 1..].iter().product()]
     }
+}
+
+/// A size in a message, which has no graph at hand to name a dynamic one.
+pub(crate) fn shown(size: usize) -> String {
+    if is_dynamic(size) { "?".into() } else { size.to_string() }
+}
+
+/// The same for a list.
+pub(crate) fn listed(sizes: &[usize]) -> String {
+    format!("[{}]", sizes.iter().map(|&size| shown(size)).collect::<Vec<_>>().join(", "))
 }
 
 impl Deref for Shape {
@@ -81,7 +101,7 @@ impl<const RANK: usize> PartialEq<[usize; RANK]> for Shape {
 
 impl fmt::Display for Shape {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "[{}]", self.iter().map(usize::to_string).collect::<Vec<_>>().join(","))
+        write!(f, "[{}]", self.iter().map(|&dim| shown(dim)).collect::<Vec<_>>().join(","))
     }
 }
 

@@ -10,7 +10,11 @@ struct Aligned {
 }
 
 impl Aligned {
-    fn zeros(len: usize) -> Result<Self, Error> {
+    fn zeros(info: &TensorInfo) -> Result<Self, Error> {
+        if !info.shape().is_fixed() {
+            return Err(Error::Tensor(format!("a tensor cannot have the dynamic dimensions of {info}")));
+        }
+        let len = info.bytes();
         let words = bytemuck::try_zeroed_vec(len.div_ceil(8)).map_err(|()| Error::OutOfMemory(len))?;
         Ok(Self { words, len })
     }
@@ -44,7 +48,7 @@ pub struct Tensor {
 impl Tensor {
     /// A tensor whose bytes are all zero.
     pub fn zeros(info: TensorInfo) -> Result<Self, Error> {
-        Ok(Self { data: Data::Owned(Aligned::zeros(info.bytes())?), info })
+        Ok(Self { data: Data::Owned(Aligned::zeros(&info)?), info })
     }
 
     /// A copy of plain values.
@@ -96,7 +100,7 @@ impl Tensor {
     pub fn recycle(&mut self, info: &TensorInfo) -> Result<(), Error> {
         match &mut self.data {
             Data::Owned(bytes) if info.bytes() <= size_of_val(&*bytes.words) => bytes.len = info.bytes(),
-            data => *data = Data::Owned(Aligned::zeros(info.bytes())?),
+            data => *data = Data::Owned(Aligned::zeros(info)?),
         }
         self.info = info.clone();
         // Not every byte is a bool.

@@ -44,7 +44,7 @@ impl TensorInfo {
         if let Some(quantization) = &encoding.quantization {
             quantization.check(&shape, encoding.data_type)?;
         }
-        if shape.elements().checked_mul(encoding.data_type.size()).is_none_or(|bytes| bytes > isize::MAX as usize) {
+        if shape.is_fixed() && shape.elements().saturating_mul(encoding.data_type.size()) > isize::MAX as usize {
             return Err(Error::Tensor(format!("{}{shape} is too large for this address space", encoding.data_type)));
         }
         Ok(Self { shape, encoding })
@@ -112,7 +112,7 @@ impl TensorInfo {
 
     /// The number of bytes that the elements take.
     pub fn bytes(&self) -> usize {
-        self.elements() * self.data_type().size()
+        self.elements().saturating_mul(self.data_type().size())
     }
 }
 

@@ -13,9 +13,12 @@ impl NodeView<'_> {
     /// Each element that is written is one unit, as are 512 multiply-adds. Each value that a pool or a normalization
     /// looks at, and each pair of boxes that may be compared, is four. Starting the layer is 500.
     pub fn work(self) -> u64 {
+        if !self.is_fixed() {
+            return UNITS_PER_LAYER;
+        }
         let written: u64 = self.output_infos().map(|info| info.elements() as u64).sum();
         let read = match self.layer() {
-            Layer::ArgMinMax(_) | Layer::Reduce(_) | Layer::TopK(_) => self.input(0).elements() as u64,
+            Layer::ArgMinMax(_) | Layer::NonZero(_) | Layer::Reduce(_) | Layer::TopK(_) => self.input(0).elements() as u64,
             Layer::Random(_) | Layer::ScatterNd(_) => {
                 self.input_infos().nth(1).map_or(0, |info| info.elements() as u64)
             }

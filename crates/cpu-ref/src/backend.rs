@@ -33,6 +33,7 @@ impl Backend for CpuRef {
     fn supports(&self, node: NodeView<'_>) -> Result<(), String> {
         match node.layer() {
             Layer::If(_) | Layer::While(_) => Err("control flow is the runtime's".into()),
+            _ if !node.is_fixed() => Err("its dimensions are dynamic".into()),
             Layer::StandIn(layer) => Err(format!("operator {:?} is unknown", layer.operator)),
             _ => Ok(()),
         }

@@ -44,6 +44,7 @@ pub fn scratch_bytes(node: NodeView<'_>) -> u64 {
         }
         Layer::Pooling2d(layer) => gemm(window_bytes(node, &layer.size)),
         Layer::Pooling3d(layer) => gemm(window_bytes(node, &layer.size)),
+        Layer::Unique(_) => 80 * read,
         Layer::Rfft2d(_) => 192 * written + 8 * read,
         _ => 40 * read + 32 * written,
     }

@@ -197,7 +197,7 @@ impl<'a> Writer<'a, '_> {
             from = self.id(&format!("Note_{}", value.index()), source.readers);
             self.line(format_args!("{from} [label=\"from {}\" shape=plain style=\"\"];", source.title))?;
         }
-        let mut label = format!(" {}", graph.info(value));
+        let mut label = format!(" {}", graph.describe(graph.info(value)));
         if let Some(producer) = graph.producer(value).filter(|producer| producer.outputs.len() > 1) {
             write!(label, "\\l result {}", value.index() - producer.outputs[0].index())?;
         }

@@ -2,7 +2,8 @@
 
 use super::operands::axis;
 use super::{DataLayout, Infer, Inferred, Operands};
-use crate::TensorInfo;
+use crate::dynamic::may_divide;
+use crate::{Dim, TensorInfo};
 
 descriptor! {
     /// Moves each square of pixels into the channels of one pixel.
@@ -19,9 +20,9 @@ impl Infer for SpaceToDepth {
         let [input] = operands.exactly()?;
         let block = self.block_size;
         let [batch, height, width, channels] = self.layout.dims("input", input)?;
-        require!(block > 0 && height % block == 0 && width % block == 0, "{input} is not made of blocks of {block}");
-        let channels = channels.saturating_mul(block).saturating_mul(block);
-        operands.moved(self.layout.write(batch, &[height / block, width / block], channels), input)
+        require!(may_divide(block, height) && may_divide(block, width), "{input} is not made of blocks of {block}");
+        let size = [operands.size(Dim::from(height) / block)?, operands.size(Dim::from(width) / block)?];
+        operands.moved(self.layout.write(batch, &size, operands.size(Dim::from(channels) * block * block)?), input)
     }
 }
 
@@ -41,9 +42,9 @@ impl Infer for DepthToSpace {
         let block = self.block_size;
         let [batch, height, width, channels] = self.layout.dims("input", input)?;
         let area = block.saturating_mul(block);
-        require!(block > 0 && channels % area == 0, "{channels} channels do not fill blocks of {block} by {block}");
-        let size = [height, width].map(|dim| dim.saturating_mul(block));
-        operands.moved(self.layout.write(batch, &size, channels / area), input)
+        require!(may_divide(area, channels), "{channels} channels do not fill blocks of {block} by {block}");
+        let size = [operands.size(Dim::from(height) * block)?, operands.size(Dim::from(width) * block)?];
+        operands.moved(self.layout.write(batch, &size, operands.size(Dim::from(channels) / area)?), input)
     }
 }
 
@@ -64,9 +65,9 @@ impl Infer for SpaceToBatchNd {
         let [input] = operands.exactly()?;
         let (mut batch, mut extent, channels) = spatial(self.layout, input, &self.block_shape, &self.padding)?;
         for ((dim, &block), &[before, after]) in extent.iter_mut().zip(&self.block_shape).zip(&self.padding) {
-            let padded = dim.saturating_add(before).saturating_add(after);
-            require!(padded % block == 0, "a padded axis of {padded} is not made of blocks of {block}");
-            (*dim, batch) = (padded / block, batch.saturating_mul(block));
+            let padded = operands.size(Dim::from(*dim) + before + after)?;
+            require!(may_divide(block, padded), "a padded axis of {padded} is not made of blocks of {block}");
+            (*dim, batch) = (operands.size(Dim::from(padded) / block)?, operands.size(Dim::from(batch) * block)?);
         }
         operands.moved(self.layout.write(batch, &extent, channels), input)
     }
@@ -89,9 +90,10 @@ impl Infer for BatchToSpaceNd {
         let [input] = operands.exactly()?;
         let (mut batch, mut extent, channels) = spatial(self.layout, input, &self.block_shape, &self.crops)?;
         for ((dim, &block), &[before, after]) in extent.iter_mut().zip(&self.block_shape).zip(&self.crops) {
-            require!(batch % block == 0, "the batch of {input} is not made of blocks of {:?}", self.block_shape);
-            let cropped = dim.saturating_mul(block).checked_sub(before.saturating_add(after));
-            (*dim, batch) = (cropped.ok_or_else(|| format!("crops {:?} are too large", self.crops))?, batch / block);
+            require!(may_divide(block, batch), "the batch of {input} is not made of blocks of {:?}", self.block_shape);
+            let cropped = operands.size(Dim::from(*dim) * block - before - after);
+            *dim = cropped.map_err(|_| format!("crops {:?} are too large", self.crops))?;
+            batch = operands.size(Dim::from(batch) / block)?;
         }
         operands.moved(self.layout.write(batch, &extent, channels), input)
     }
@@ -126,7 +128,7 @@ impl Infer for ChannelShuffle {
         let [input] = operands.exactly()?;
         let channels = input.shape()[axis(input, self.axis)?];
         let groups = self.groups;
-        require!(groups > 0 && channels % groups == 0, "{channels} channels do not divide into {groups} groups");
+        require!(may_divide(groups, channels), "{channels} channels do not divide into {groups} groups");
         operands.moved(input.shape(), input)
     }
 }

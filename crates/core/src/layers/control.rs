@@ -2,16 +2,21 @@
 
 use std::sync::Arc;
 
+use super::operands::{fixed, info, is_single};
 use super::{Infer, Inferred, Operands};
+use crate::dynamic::{all_agree, is_dynamic};
 use crate::{Binding, DataType, Graph, TensorInfo};
 
 descriptor! {
     /// Operands: one bool, then the inputs of both branches. Runs one branch and gives its outputs.
+    /// Those may differ in their sizes, but not in type or rank.
     If {
         /// What runs if the bool is true.
         1 => then_branch: Arc<Graph>,
         /// What runs if it is false.
         2 => else_branch: Arc<Graph>;
+        /// The results' shapes, if one is dynamic. The graph fills them in.
+        3 => shapes: Option<Vec<Vec<usize>>> = None,
     }
 }
 
@@ -21,8 +26,12 @@ impl Infer for If {
         check_condition(condition)?;
         let then = call("then", &self.then_branch, inputs)?;
         let otherwise = call("else", &self.else_branch, inputs)?;
-        check_alike("the results of the else branch", &otherwise, &then)?;
-        Ok(then.into_iter().cloned().collect())
+        check_alike("the results of the else branch", &otherwise, &then, |a, b| a.len() == b.len())?;
+        results(operands, &self.shapes, &then, |position, axis| {
+            let [a, b] = [(&self.then_branch, &then), (&self.else_branch, &otherwise)]
+                .map(|(graph, outputs)| seen_from_outside(graph, outputs[position].shape()[axis], inputs));
+            a.filter(|_| a == b)
+        })
     }
 }
 
@@ -31,8 +40,10 @@ descriptor! {
     While {
         /// Takes the values and gives one bool.
         1 => condition: Arc<Graph>,
-        /// Takes the values and gives the next ones, of the same shapes.
+        /// Takes the values and gives the next ones. A size may change where the input's dimension is dynamic.
         2 => body: Arc<Graph>;
+        /// The results' shapes, if one is dynamic. The graph fills them in.
+        3 => shapes: Option<Vec<Vec<usize>>> = None,
     }
 }
 
@@ -42,29 +53,69 @@ impl Infer for While {
             [condition] => check_condition(condition)?,
             ref outputs => return Err(format!("the condition has {} outputs, not one", outputs.len())),
         }
-        check_alike("the results of the body", &call("body", &self.body, operands.inputs)?, operands.inputs)?;
-        Ok(operands.inputs.iter().copied().cloned().collect())
+        let (before, after) = (infos(&self.body, self.body.inputs()), call("body", &self.body, operands.inputs)?);
+        check_alike("the results of the body", &after, &before, all_agree)?;
+        results(operands, &self.shapes, operands.inputs, |position, axis| {
+            let [first, before, after] = [operands.inputs, &before, &after].map(|infos| infos[position].shape()[axis]);
+            if is_dynamic(before) { (before == after).then_some(first) } else { Some(before) }
+        })
     }
+}
+
+/// Results with the encodings and ranks of `like`. Their shapes are those that were `kept`, or else each size is what
+/// `known` says of its result and axis, or else it is measured.
+fn results(
+    operands: &Operands<'_>,
+    kept: &Option<Vec<Vec<usize>>>,
+    like: &[&TensorInfo],
+    known: impl Fn(usize, usize) -> Option<usize>,
+) -> Inferred {
+    let result = |(position, like): (usize, &&TensorInfo)| {
+        let kept = kept.as_ref().and_then(|shapes| shapes.get(position)).filter(|kept| kept.len() == like.shape().rank());
+        let size = |axis: usize| match kept.map(|kept| kept[axis]).filter(|&size| is_dynamic(size)) {
+            Some(size) => size,
+            None => known(position, axis).unwrap_or_else(|| operands.measured()),
+        };
+        info((0..like.shape().rank()).map(size).collect::<Vec<_>>(), like.encoding().clone())
+    };
+    like.iter().enumerate().map(result).collect()
+}
+
+/// A size within a graph as its caller knows it: if it is fixed, or is that of an argument.
+fn seen_from_outside(graph: &Graph, size: usize, arguments: &[&TensorInfo]) -> Option<usize> {
+    let passed = |(input, argument): (&Binding, &&TensorInfo)| {
+        graph.info(input.value).shape().iter().position(|&inner| inner == size).map(|axis| argument.shape()[axis])
+    };
+    if is_dynamic(size) { graph.inputs().iter().zip(arguments).find_map(passed) } else { Some(size) }
+}
+
+fn infos<'a>(graph: &'a Graph, bindings: &[Binding]) -> Vec<&'a TensorInfo> {
+    bindings.iter().map(|binding| graph.info(binding.value)).collect()
 }
 
 /// The outputs of a graph that is given `arguments`.
 fn call<'a>(role: &str, graph: &'a Graph, arguments: &[&TensorInfo]) -> Result<Vec<&'a TensorInfo>, String> {
-    let infos = |bindings: &[Binding]| bindings.iter().map(|binding| graph.info(binding.value)).collect::<Vec<_>>();
     require!(graph.states().is_empty(), "the {role} graph has states; pass them as operands");
-    check_alike(&format!("the inputs of the {role} graph"), &infos(graph.inputs()), arguments)?;
-    Ok(infos(graph.outputs()))
+    check_alike(&format!("the inputs of the {role} graph"), &infos(graph, graph.inputs()), arguments, all_agree)?;
+    Ok(infos(graph, graph.outputs()))
 }
 
-fn check_alike(what: &str, found: &[&TensorInfo], expected: &[&TensorInfo]) -> Result<(), String> {
+fn check_alike(
+    what: &str,
+    found: &[&TensorInfo],
+    expected: &[&TensorInfo],
+    shapes_suit: fn(&[usize], &[usize]) -> bool,
+) -> Result<(), String> {
+    let suits = |(a, b): (&&TensorInfo, &&TensorInfo)| a.data_type() == b.data_type() && shapes_suit(&a.shape(), &b.shape());
     let list = |infos: &[&TensorInfo]| infos.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
-    let (found, expected) = (list(found), list(expected));
-    require!(found == expected, "{what} are ({found}), but must be ({expected})");
+    let alike = found.len() == expected.len() && found.iter().zip(expected).all(suits);
+    require!(alike, "{what} are ({}), but must be ({})", list(found), list(expected));
     Ok(())
 }
 
 fn check_condition(condition: &TensorInfo) -> Result<(), String> {
     require!(
-        condition.data_type() == DataType::Bool && condition.elements() == 1,
+        condition.data_type() == DataType::Bool && is_single(condition),
         "condition {condition} is not one bool"
     );
     Ok(())
@@ -84,6 +135,7 @@ descriptor! {
 
 impl Infer for StandIn {
     fn infer(&self, _: &Operands<'_>) -> Inferred {
+        self.outputs.iter().try_for_each(|output| fixed("result", output))?;
         Ok(self.outputs.clone())
     }
 }

@@ -1,6 +1,7 @@
 use super::operands::{float_or_quantized, info};
 use super::{Clamp, Infer, Inferred, Operands};
 use crate::DataType;
+use crate::dynamic::agree;
 
 descriptor! {
     /// Converts stored numbers to the type given to [`Graph::add_as`](crate::Graph::add_as), with no regard to
@@ -32,7 +33,7 @@ impl Infer for Bitcast {
         if from.size() > to.size() {
             dims.push(from.size() / to.size());
         } else if from.size() < to.size() {
-            require!(dims.pop() == Some(to.size() / from.size()), "the last axis of {input} is not one {to}");
+            require!(dims.pop().is_some_and(|last| agree(last, to.size() / from.size())), "the last axis of {input} is not one {to}");
         }
         Ok(vec![info(dims, target.clone())?])
     }

@@ -1,7 +1,8 @@
-use super::operands::{dims, weighted};
+use super::operands::{dims, fixed, weighted};
 use super::window::Window;
 use super::{Clamp, DataLayout, Infer, Inferred, Operands};
-use crate::TensorInfo;
+use crate::dynamic::{agree, is_dynamic, may_divide};
+use crate::{Dim, NodeView, TensorInfo};
 
 descriptor! {
     /// Operands: input, filter, \[bias\]. The filter is OHWI, or OIHW with the channels first. A filter with fewer
@@ -28,21 +29,22 @@ impl Infer for Convolution2d {
         let [batch, height, width, channels] = self.layout.dims("input", input)?;
         let [outputs, rows, columns, filter_channels] = self.layout.dims("filter", filter)?;
         weighted(input, filter, 0, bias)?;
+        fixed("filter", filter)?;
         self.clamp.check()?;
         require!(
-            channels > 0 && channels % filter_channels == 0,
+            channels > 0 && may_divide(filter_channels, channels),
             "filter has {filter_channels} input channels, input has {channels}"
         );
-        let groups = channels / filter_channels;
+        let groups = if is_dynamic(channels) { 1 } else { channels / filter_channels };
         require!(outputs % groups == 0, "{outputs} output channels do not divide into {groups} groups");
         let window =
             Window { size: [rows, columns], stride: self.stride, dilation: self.dilation, padding: self.padding };
         operands
-            .float_or_quantized(self.layout.write(batch, &window.positions([height, width], false)?, outputs), input)
+            .float_or_quantized(self.layout.write(batch, &window.positions([height, width], false, operands)?, outputs), input)
     }
 
-    fn multiply_adds(&self, inputs: &[&TensorInfo], outputs: &[&TensorInfo]) -> u64 {
-        filter_per_result(inputs[1], 0, outputs[0])
+    fn multiply_adds(&self, node: NodeView<'_>) -> u64 {
+        filter_per_result(node.input(1), 0, node.output(0))
     }
 }
 
@@ -68,19 +70,20 @@ impl Infer for DepthwiseConvolution2d {
         let [batch, height, width, channels] = self.layout.dims("input", input)?;
         let [one, rows, columns, outputs] = dims("filter", filter)?;
         weighted(input, filter, 3, bias)?;
+        fixed("filter", filter)?;
         self.clamp.check()?;
         require!(
-            one == 1 && outputs.is_multiple_of(channels),
+            one == 1 && may_divide(channels, outputs),
             "filter {filter} does not fit {channels} input channels"
         );
         let window =
             Window { size: [rows, columns], stride: self.stride, dilation: self.dilation, padding: self.padding };
         operands
-            .float_or_quantized(self.layout.write(batch, &window.positions([height, width], false)?, outputs), input)
+            .float_or_quantized(self.layout.write(batch, &window.positions([height, width], false, operands)?, outputs), input)
     }
 
-    fn multiply_adds(&self, inputs: &[&TensorInfo], outputs: &[&TensorInfo]) -> u64 {
-        filter_per_result(inputs[1], 3, outputs[0])
+    fn multiply_adds(&self, node: NodeView<'_>) -> u64 {
+        filter_per_result(node.input(1), 3, node.output(0))
     }
 }
 
@@ -107,19 +110,20 @@ impl Infer for TransposeConvolution2d {
         let [batch, height, width, channels] = self.layout.dims("input", input)?;
         let [outputs, rows, columns, filter_channels] = self.layout.dims("filter", filter)?;
         weighted(input, filter, 0, bias)?;
+        fixed("filter", filter)?;
         self.clamp.check()?;
-        require!(filter_channels == channels, "filter has {filter_channels} input channels, input has {channels}");
+        require!(agree(filter_channels, channels), "filter has {filter_channels} input channels, input has {channels}");
         Window { size: [rows, columns], stride: self.stride, dilation: [1; 2], padding: self.padding }.check()?;
         let natural = |axis: usize, input: usize, kernel: usize| {
-            let spread = input.saturating_sub(1).saturating_mul(self.stride[axis]).saturating_add(kernel);
-            spread.saturating_sub(self.padding[axis].iter().sum())
+            let ([before, after], spread) = (self.padding[axis], (Dim::from(input) - 1).max(0) * self.stride[axis] + kernel);
+            operands.size((spread - before - after).max(0))
         };
-        let size = self.output_size.unwrap_or([natural(0, height, rows), natural(1, width, columns)]);
+        let size = self.output_size.unwrap_or([natural(0, height, rows)?, natural(1, width, columns)?]);
         operands.float_or_quantized(self.layout.write(batch, &size, outputs), input)
     }
 
-    fn multiply_adds(&self, inputs: &[&TensorInfo], _: &[&TensorInfo]) -> u64 {
-        filter_per_result(inputs[1], if self.layout == DataLayout::ChannelsLast { 3 } else { 1 }, inputs[0])
+    fn multiply_adds(&self, node: NodeView<'_>) -> u64 {
+        filter_per_result(node.input(1), if self.layout == DataLayout::ChannelsLast { 3 } else { 1 }, node.input(0))
     }
 }
 
@@ -145,14 +149,15 @@ impl Infer for Convolution3d {
         let [batch, extent @ .., channels] = self.layout.dims::<5>("input", input)?;
         let [size @ .., filter_channels, outputs] = dims::<5>("filter", filter)?;
         weighted(input, filter, 4, bias)?;
+        fixed("filter", filter)?;
         self.clamp.check()?;
-        require!(filter_channels == channels, "filter has {filter_channels} input channels, input has {channels}");
+        require!(agree(filter_channels, channels), "filter has {filter_channels} input channels, input has {channels}");
         let window = Window { size, stride: self.stride, dilation: self.dilation, padding: self.padding };
-        operands.float_or_quantized(self.layout.write(batch, &window.positions(extent, false)?, outputs), input)
+        operands.float_or_quantized(self.layout.write(batch, &window.positions(extent, false, operands)?, outputs), input)
     }
 
-    fn multiply_adds(&self, inputs: &[&TensorInfo], outputs: &[&TensorInfo]) -> u64 {
-        filter_per_result(inputs[1], 4, outputs[0])
+    fn multiply_adds(&self, node: NodeView<'_>) -> u64 {
+        filter_per_result(node.input(1), 4, node.output(0))
     }
 }
 

@@ -1,6 +1,7 @@
-use super::operands::{dims, float_or_quantized, info, of_type};
+use super::operands::{dims, float_or_quantized, info, is_single, of_type};
 use super::{Infer, Inferred, Operands};
 use crate::DataType;
+use crate::dynamic::{agree, all_agree, is_dynamic};
 
 descriptor! {
     /// Decodes an SSD detector's boxes and keeps the best. Operands: encodings `[1, boxes, 4 or more]`, scores
@@ -33,12 +34,12 @@ impl Infer for DetectionPostProcess {
         let [encodings, scores, anchors] = operands.exactly()?;
         operands.inputs.iter().copied().try_for_each(float_or_quantized)?;
         let [batch, boxes, coordinates] = dims("box encodings", encodings)?;
-        require!(batch == 1 && coordinates >= 4, "box encodings {encodings} are not one batch of boxes");
-        require!(anchors.shape() == [boxes, 4], "anchors {anchors} do not fit {boxes} boxes");
+        require!(agree(batch, 1) && coordinates >= 4, "box encodings {encodings} are not one batch of boxes");
+        require!(all_agree(&anchors.shape(), &[boxes, 4]), "anchors {anchors} do not fit {boxes} boxes");
         let [batch, scored, columns] = dims("scores", scores)?;
-        let fits = [batch, scored] == [1, boxes]
+        let fits = all_agree(&[batch, scored], &[1, boxes])
             && self.classes > 0
-            && matches!(columns.checked_sub(self.classes), Some(0 | 1));
+            && (is_dynamic(columns) || matches!(columns.checked_sub(self.classes), Some(0 | 1)));
         require!(fits, "scores {scores} do not fit {boxes} boxes of {} classes", self.classes);
         require!(self.max_classes_per_detection > 0, "no class is reported for a detection");
         let count = self.max_detections.saturating_mul(self.max_classes_per_detection);
@@ -63,8 +64,8 @@ impl Infer for NonMaxSuppression {
         let ([boxes, scores, _, _], _) = operands.with_optional()?;
         operands.inputs.iter().try_for_each(|input| of_type("each operand", input, DataType::F32))?;
         let [count] = dims("scores", scores)?;
-        require!(boxes.shape() == [count, 4], "boxes {boxes} do not fit scores {scores}");
-        require!(operands.inputs[2..].iter().all(|input| input.elements() == 1), "a threshold is not one number");
+        require!(all_agree(&boxes.shape(), &[count, 4]), "boxes {boxes} do not fit scores {scores}");
+        require!(operands.inputs[2..].iter().all(|input| is_single(input)), "a threshold is not one number");
         Ok(vec![
             info([self.max_boxes], DataType::I32)?,
             info([self.max_boxes], DataType::F32)?,

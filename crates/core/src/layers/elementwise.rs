@@ -1,4 +1,4 @@
-use super::operands::{broadcast, float_or_quantized, info, numbers, of_type, per_tensor, same_type};
+use super::operands::{float_or_quantized, info, numbers, of_type, per_tensor, same_type};
 use super::{Clamp, Infer, Inferred, Operands};
 use crate::DataType;
 
@@ -179,7 +179,7 @@ impl Infer for ElementwiseBinary {
             }
             _ => {}
         }
-        operands.computed(broadcast(&a.shape(), &b.shape())?, a)
+        operands.computed(operands.broadcast(&a.shape(), &b.shape())?, a)
     }
 }
 
@@ -193,7 +193,7 @@ impl Infer for Prelu {
         let [input, alpha] = operands.exactly()?;
         float_or_quantized(alpha)?;
         require!(input.is_quantized() == alpha.is_quantized(), "only one of {input} and {alpha} is quantized");
-        operands.float_or_quantized(broadcast(&input.shape(), &alpha.shape())?, input)
+        operands.float_or_quantized(operands.broadcast(&input.shape(), &alpha.shape())?, input)
     }
 }
 
@@ -244,7 +244,7 @@ impl Infer for Comparison {
         if a.data_type() != DataType::Bool {
             numbers(a)?;
         }
-        Ok(vec![info(broadcast(&a.shape(), &b.shape())?, DataType::Bool)?])
+        Ok(vec![info(operands.broadcast(&a.shape(), &b.shape())?, DataType::Bool)?])
     }
 }
 
@@ -271,7 +271,7 @@ impl Infer for LogicalBinary {
         let [a, b] = operands.exactly()?;
         of_type("input", a, DataType::Bool)?;
         same_type(a, b)?;
-        operands.moved(broadcast(&a.shape(), &b.shape())?, a)
+        operands.moved(operands.broadcast(&a.shape(), &b.shape())?, a)
     }
 }
 
@@ -286,6 +286,6 @@ impl Infer for Select {
         of_type("condition", condition, DataType::Bool)?;
         per_tensor(then)?;
         same_type(then, otherwise)?;
-        operands.moved(broadcast(&condition.shape(), &broadcast(&then.shape(), &otherwise.shape())?)?, then)
+        operands.moved(operands.broadcast(&condition.shape(), &operands.broadcast(&then.shape(), &otherwise.shape())?)?, then)
     }
 }

@@ -1,9 +1,11 @@
 //! Layers whose positions are data. A position that is out of range fails the run, unless the layer says otherwise.
 
-use super::operands::{axis, indices, info, numbers, one_each, same_type};
+use super::operands::{axis, indices, info, is_single, numbers, one_each, same_type};
 use super::slicing::check_box;
 use super::{Infer, Inferred, Operands};
-use crate::TensorInfo;
+use crate::dynamic::{agree, all_agree};
+use crate::shape::listed;
+use crate::{DataType, TensorInfo};
 
 descriptor! {
     /// Operands: input, indices. Takes slices along an axis, which the indices' dimensions replace.
@@ -22,7 +24,7 @@ impl Infer for Gather {
         let shape = input.shape();
         let at = axis(input, self.axis)?;
         let batch = self.batch_dims;
-        let shared = batch <= at && positions.shape().get(..batch) == Some(&shape[..batch]);
+        let shared = batch <= at && positions.shape().get(..batch).is_some_and(|leading| all_agree(leading, &shape[..batch]));
         require!(shared, "{input} and {positions} do not share {batch} dimensions before axis {at}");
         operands.moved([&shape[..at], &positions.shape()[batch..], &shape[at + 1..]].concat(), input)
     }
@@ -82,13 +84,13 @@ impl Infer for ScatterNd {
     fn infer(&self, operands: &Operands<'_>) -> Inferred {
         let ([coordinates, updates], input) = operands.with_optional()?;
         let expected = addressed(&self.shape, coordinates)?;
-        require!(*updates.shape() == *expected, "updates must have shape {expected:?}, but are {updates}");
-        if updates.data_type() != crate::DataType::Bool {
+        require!(all_agree(&updates.shape(), &expected), "updates must have shape {}, but are {updates}", listed(&expected));
+        if updates.data_type() != DataType::Bool {
             numbers(updates)?;
         }
         if let Some(input) = input {
             same_type(updates, input)?;
-            require!(*input.shape() == *self.shape, "input must have shape {:?}, but is {input}", self.shape);
+            require!(all_agree(&input.shape(), &self.shape), "input must have shape {}, but is {input}", listed(&self.shape));
         }
         operands.moved(&self.shape, input.unwrap_or(updates))
     }
@@ -110,7 +112,7 @@ impl Infer for OneHot {
         let [positions, on, off] = operands.exactly()?;
         indices(positions)?;
         same_type(on, off)?;
-        require!(on.elements() == 1 && off.elements() == 1, "{on} and {off} are not single values");
+        require!(is_single(on) && is_single(off), "{on} and {off} are not single values");
         let mut dims = positions.shape().to_vec();
         dims.insert(axis(&info(vec![1; dims.len() + 1], on.data_type())?, self.axis)?, self.depth);
         operands.moved(dims, on)
@@ -150,8 +152,11 @@ impl Infer for DynamicUpdateSlice {
 
 fn check_movable_box(begin: &TensorInfo, size: &[usize], input: &TensorInfo) -> Result<(), String> {
     indices(begin)?;
-    one_each("starts", begin.elements(), input)?;
-    check_box(&vec![0; begin.elements()], size, input)
+    let rank = input.shape().rank();
+    if !agree(begin.elements(), rank) {
+        one_each("starts", begin.elements(), input)?;
+    }
+    check_box(&vec![0; rank], size, input)
 }
 
 descriptor! {
@@ -170,7 +175,43 @@ impl Infer for ReverseSequence {
         indices(lengths)?;
         let batch = axis(input, self.batch_axis)?;
         require!(axis(input, self.sequence_axis)? != batch, "sequences and the batch lie on the same axis");
-        require!(lengths.shape() == [input.shape()[batch]], "lengths {lengths} do not fit axis {batch} of {input}");
+        require!(all_agree(&lengths.shape(), &[input.shape()[batch]]), "lengths {lengths} do not fit axis {batch} of {input}");
         operands.moved(input.shape(), input)
+    }
+}
+
+descriptor! {
+    /// The coordinates of the elements that are not zero, in order: one row for each, as `I32` unless `I64` is asked for.
+    NonZero {
+        /// How many there are. A run in which there are not fails; [`Graph::read_sizes`](crate::Graph::read_sizes) can
+        /// take it from a sum.
+        1 => count: usize;
+    }
+}
+
+impl Infer for NonZero {
+    fn infer(&self, operands: &Operands<'_>) -> Inferred {
+        let [input] = operands.exactly()?;
+        if input.data_type() != DataType::Bool {
+            numbers(input)?;
+        }
+        operands.positions([self.count, input.shape().rank()])
+    }
+}
+
+descriptor! {
+    /// Operand: a list. Results: its distinct values in the order of their first appearance, filled up with zero bytes;
+    /// each element's position among them, as `I32` unless `I64` is asked for; and their count, as one `I32`.
+    Unique {;}
+}
+
+impl Infer for Unique {
+    fn infer(&self, operands: &Operands<'_>) -> Inferred {
+        let [input] = operands.exactly()?;
+        let list = super::operands::dims::<1>("input", input)?;
+        numbers(input)?;
+        let wide = operands.encodings.get(1).is_some_and(|asked| asked.data_type == DataType::I64);
+        let positions = info(list, if wide { DataType::I64 } else { DataType::I32 })?;
+        Ok(vec![operands.result(0, list, input)?, positions, info([], DataType::I32)?])
     }
 }

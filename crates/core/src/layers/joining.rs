@@ -1,9 +1,10 @@
 use std::collections::HashMap;
 
-use super::operands::{axis, one_each, per_tensor, same_type};
+use super::operands::{axis, fixed, one_each, per_tensor, same_type};
 use super::slicing::check_box;
 use super::{Infer, Inferred, Operands, Slice};
-use crate::{MAX_RANK, Shape};
+use crate::dynamic::{agree, all_agree, better_known};
+use crate::{Dim, MAX_RANK, Shape, TensorInfo};
 
 descriptor! {
     /// Joins operands of one type. Those with another quantization than the result's are rescaled.
@@ -43,6 +44,10 @@ impl Concat {
 impl Infer for Concat {
     fn infer(&self, operands: &Operands<'_>) -> Inferred {
         let &first = operands.inputs.first().ok_or("it has no operands")?;
+        if self.origins.is_none() && operands.inputs.iter().any(|input| !input.shape().is_fixed()) {
+            return operands.moved(end_to_end(operands, first, axis(first, self.axis)?)?, first);
+        }
+        operands.inputs.iter().try_for_each(|input| fixed("an operand with an origin", input))?;
         let shapes: Vec<_> = operands.inputs.iter().map(|input| input.shape()).collect();
         let corners = self.corners(&shapes);
         require!(corners.len() == shapes.len(), "{} origins do not fit {} operands", corners.len(), shapes.len());
@@ -79,6 +84,20 @@ fn tile(corners: &[Vec<usize>], sizes: &[Shape], whole: &[usize]) -> bool {
     corners.iter().zip(sizes).for_each(|(corner, size)| add(corner, size, 1));
     add(&[0; MAX_RANK], whole, -1);
     weights.values().all(|&weight| weight == 0)
+}
+
+/// The shape of dynamic operands that are joined along an axis.
+fn end_to_end(operands: &Operands<'_>, first: &TensorInfo, along: usize) -> Result<Vec<usize>, String> {
+    let mut dims = first.shape().to_vec();
+    for input in &operands.inputs[1..] {
+        same_type(first, input)?;
+        require!(input.shape().rank() == dims.len(), "operands differ in rank: {first} and {input}");
+        for (axis, (dim, &size)) in dims.iter_mut().zip(&*input.shape()).enumerate() {
+            require!(axis == along || agree(*dim, size), "operands {first} and {input} do not fit together");
+            *dim = if axis == along { operands.size(Dim::from(*dim) + size)? } else { better_known(*dim, size) };
+        }
+    }
+    Ok(dims)
 }
 
 descriptor! {
@@ -128,7 +147,7 @@ impl Infer for Stack {
         let &first = operands.inputs.first().ok_or("it has no operands")?;
         for input in operands.inputs {
             same_type(first, input)?;
-            require!(input.shape() == first.shape(), "operands differ in shape: {first} and {input}");
+            require!(all_agree(&input.shape(), &first.shape()), "operands differ in shape: {first} and {input}");
         }
         let mut dims = first.shape().to_vec();
         let position = axis(&super::operands::info(vec![1; dims.len() + 1], first.data_type())?, self.axis)?;

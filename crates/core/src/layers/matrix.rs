@@ -1,7 +1,8 @@
 use super::convolution::filter_per_result;
-use super::operands::{broadcast, dims, float_or_quantized, weighted};
+use super::operands::{dims, float_or_quantized, weighted};
 use super::{Clamp, Infer, Inferred, Operands};
-use crate::{DataType, TensorInfo};
+use crate::dynamic::{agree, may_divide};
+use crate::{DataType, NodeView, TensorInfo};
 
 descriptor! {
     /// Operands: input, weights, \[bias\]. The weights are `[outputs, inputs]`, and the input is read as rows of that
@@ -29,17 +30,23 @@ impl Infer for FullyConnected {
         weighted(input, weights, output_axis, bias)?;
         self.clamp.check()?;
         let mut dims = input.shape().to_vec();
-        let fits = if self.keep_dims { dims.pop() == Some(k) } else { input.elements().is_multiple_of(k) };
+        let fits = if self.keep_dims { dims.pop().is_some_and(|last| agree(last, k)) } else { may_divide(k, input.elements()) };
         require!(fits, "input {input} is not made of rows of {k} values");
         if !self.keep_dims {
-            dims = vec![input.elements() / k];
+            dims = vec![match input.shape().is_fixed() && weights.shape().is_fixed() {
+                true => input.elements() / k,
+                false => {
+                    let rows = operands.dimensions.borrow().quotient(&dims, &[k]);
+                    operands.size(rows)?
+                }
+            }];
         }
         dims.push(outputs);
         operands.float_or_quantized(dims, input)
     }
 
-    fn multiply_adds(&self, inputs: &[&TensorInfo], outputs: &[&TensorInfo]) -> u64 {
-        filter_per_result(inputs[1], usize::from(self.inputs_first), outputs[0])
+    fn multiply_adds(&self, node: NodeView<'_>) -> u64 {
+        filter_per_result(node.input(1), usize::from(self.inputs_first), node.output(0))
     }
 }
 
@@ -69,8 +76,8 @@ impl Infer for BatchMatMul {
         };
         let (x_batch, rows, k) = split(x, self.transpose_x)?;
         let (y_batch, y_k, columns) = split(y, self.transpose_y)?;
-        require!(k == y_k, "the inner dimensions differ: {k} of {x} and {y_k} of {y}");
-        let dims = [&broadcast(&x_batch, &y_batch)?[..], &[rows, columns]].concat();
+        require!(agree(k, y_k), "the inner dimensions differ: {k} of {x} and {y_k} of {y}");
+        let dims = [&operands.broadcast(&x_batch, &y_batch)?[..], &[rows, columns]].concat();
         if x.data_type() == DataType::I8 && operands.encoding(0, x.encoding()).data_type == DataType::I32 {
             float_or_quantized(x)?;
             return Ok(vec![super::operands::info(dims, DataType::I32)?]);
@@ -78,8 +85,8 @@ impl Infer for BatchMatMul {
         operands.float_or_quantized(dims, x)
     }
 
-    fn multiply_adds(&self, inputs: &[&TensorInfo], outputs: &[&TensorInfo]) -> u64 {
-        let x = inputs[0].shape();
-        x[x.rank() - 1 - usize::from(self.transpose_x)] as u64 * outputs[0].elements() as u64
+    fn multiply_adds(&self, node: NodeView<'_>) -> u64 {
+        let x = node.input(0).shape();
+        x[x.rank() - 1 - usize::from(self.transpose_x)] as u64 * node.output(0).elements() as u64
     }
 }

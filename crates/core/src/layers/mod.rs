@@ -3,6 +3,7 @@
 //! `new` takes a descriptor's required fields, and each other field has a setter of its own name. A descriptor's
 //! documentation lists its operands; one in brackets may be left out. Sizes, strides and paddings run from the
 //! outermost spatial axis to the innermost, so `[height, width]`. An axis may count from the end, as -1 does.
+//! Shapes, paddings, crops, slices and counts of results may be [dynamic](Graph::dimension); strides and windows may not.
 
 #[macro_use]
 mod declare;
@@ -28,6 +29,7 @@ mod recurrent;
 mod reduction;
 mod resize;
 mod signal;
+mod sizes;
 mod slicing;
 mod window;
 
@@ -53,10 +55,11 @@ pub use recurrent::*;
 pub use reduction::*;
 pub use resize::*;
 pub use signal::*;
+pub use sizes::*;
 pub use slicing::*;
 pub use window::{DataLayout, same_padding};
 
-use crate::{Graph, TensorInfo};
+use crate::{Graph, NodeView, TensorInfo};
 
 layers! {
     1 => Activation, 2 => ArgMinMax, 3 => BatchMatMul, 4 => BatchNormalization, 5 => BatchToSpaceNd, 6 => BroadcastTo,
@@ -70,7 +73,7 @@ layers! {
     46 => ReverseSequence, 47 => ReverseV2, 48 => Rfft2d, 49 => ScatterNd, 50 => Select, 51 => ShapeOf, 52 => Slice,
     53 => Softmax, 54 => SpaceToBatchNd, 55 => SpaceToDepth, 56 => Splitter, 57 => Stack, 58 => StandIn,
     59 => StridedSlice, 60 => Svdf, 61 => Tile, 62 => TopK, 63 => Transpose, 64 => TransposeConvolution2d, 65 => While,
-    66 => Bitcast, 67 => Random,
+    66 => Bitcast, 67 => Random, 68 => NonZero, 69 => ReadSizes, 70 => Unique, 71 => WriteSizes,
 }
 
 /// The `layout` field of a layer that has one, borrowed as the layer is.
@@ -123,13 +126,17 @@ impl Layer {
         layout!(self)
     }
 
-    pub(crate) fn infer(&self, operands: &Operands<'_>) -> Inferred {
+    pub(crate) fn infer(&mut self, operands: &Operands<'_>) -> Inferred {
         let results = self.rules().infer(operands)?;
         operands.check_encodings(&results)?;
+        self.keep_measured(operands, &results);
+        let mut declared = results.iter().all(|result| result.shape().is_fixed() || result.shape().iter().all(|&size| operands.knows(size)));
+        self.for_each_size(|size| declared &= operands.knows(*size));
+        require!(declared, "a size is past every limit, or is a dynamic dimension of another graph");
         Ok(results)
     }
 
-    pub(crate) fn multiply_adds(&self, inputs: &[&TensorInfo], outputs: &[&TensorInfo]) -> u64 {
-        self.rules().multiply_adds(inputs, outputs)
+    pub(crate) fn multiply_adds(&self, node: NodeView<'_>) -> u64 {
+        self.rules().multiply_adds(node)
     }
 }

@@ -1,6 +1,8 @@
-use super::operands::{axis, broadcast, info, one_each, per_tensor, same_type};
+use super::operands::{axis, info, is_single, one_each, per_tensor, same_type};
 use super::{Infer, Inferred, Operands};
-use crate::{DataType, Encoding, Quantization, TensorInfo};
+use crate::dynamic::{agree, all_agree, is_dynamic, may_fit};
+use crate::shape::listed;
+use crate::{DataType, Dim, Encoding, Quantization, TensorInfo};
 
 descriptor! {
     /// The same elements in another shape.
@@ -14,7 +16,7 @@ impl Infer for Reshape {
     fn infer(&self, operands: &Operands<'_>) -> Inferred {
         let [input] = operands.exactly()?;
         let result = operands.result(0, &self.shape, input)?;
-        require!(result.elements() == input.elements(), "{input} cannot be reshaped to {}", result.shape());
+        require!(agree(result.elements(), input.elements()), "{input} cannot be reshaped to {}", result.shape());
         Ok(vec![result])
     }
 }
@@ -117,20 +119,21 @@ impl Infer for Pad {
         one_each("paddings", self.padding.len(), input)?;
         if let Some(value) = value {
             same_type(input, value)?;
-            require!(value.elements() == 1, "the padding's value is {value}, not one number");
+            require!(is_single(value), "the padding's value is {value}, not one number");
         }
         let mut dims = input.shape().to_vec();
         for (dim, &[before, after]) in dims.iter_mut().zip(&self.padding) {
             let most = match self.mode {
+                _ if is_dynamic(*dim) => usize::MAX,
                 PaddingMode::Constant => usize::MAX,
                 PaddingMode::Reflect => dim.saturating_sub(1),
                 PaddingMode::Symmetric => *dim,
             };
             require!(
-                before.max(after) <= most,
+                may_fit(before, most) && may_fit(after, most),
                 "an axis of {dim} is too short to mirror {before} and {after} elements"
             );
-            *dim = dim.saturating_add(before).saturating_add(after);
+            *dim = operands.size(Dim::from(*dim) + before + after)?;
         }
         operands.moved(dims, input)
     }
@@ -149,8 +152,8 @@ impl Infer for Tile {
         let [input] = operands.exactly()?;
         one_each("multiples", self.multiples.len(), input)?;
         let shape = input.shape();
-        let dims: Vec<_> = shape.iter().zip(&self.multiples).map(|(dim, &times)| dim.saturating_mul(times)).collect();
-        operands.moved(dims, input)
+        let dims = shape.iter().zip(&self.multiples).map(|(&dim, &times)| operands.size(Dim::from(dim) * times));
+        operands.moved(dims.collect::<Result<Vec<_>, _>>()?, input)
     }
 }
 
@@ -165,7 +168,8 @@ descriptor! {
 impl Infer for BroadcastTo {
     fn infer(&self, operands: &Operands<'_>) -> Inferred {
         let [input] = operands.exactly()?;
-        require!(*broadcast(&input.shape(), &self.shape)? == *self.shape, "{input} is larger than {:?}", self.shape);
+        let fits = all_agree(&operands.broadcast(&input.shape(), &self.shape)?, &self.shape);
+        require!(fits, "{input} is larger than {}", listed(&self.shape));
         operands.moved(&self.shape, input)
     }
 }

@@ -1,5 +1,6 @@
 use super::operands::{axis, float_or_quantized, info};
 use super::{DataLayout, Infer, Inferred, Operands};
+use crate::dynamic::all_agree;
 use crate::{DataType, TensorInfo};
 
 descriptor! {
@@ -125,7 +126,7 @@ impl Infer for BatchNormalization {
         let channels = channels(self.layout, input)?;
         for tensor in statistics {
             float_or_quantized(tensor)?;
-            require!(tensor.shape() == [channels], "{tensor} does not fit {channels} channels");
+            require!(all_agree(&tensor.shape(), &[channels]), "{tensor} does not fit {channels} channels");
         }
         operands.float_or_quantized(input.shape(), input)
     }

@@ -1,6 +1,10 @@
 //! What shape rules are given, and the checks that they share.
 
-use crate::{DataType, Encoding, Shape, TensorInfo};
+use std::cell::RefCell;
+
+use crate::dynamic::{Dimension, Dimensions, agree, is_dynamic};
+use crate::shape::listed;
+use crate::{DataType, Dim, Encoding, MAX_RANK, NodeView, Shape, TensorInfo};
 
 /// A layer's results, or why it does not suit its operands.
 pub(crate) type Inferred = Result<Vec<TensorInfo>, String>;
@@ -9,7 +13,7 @@ pub(crate) type Inferred = Result<Vec<TensorInfo>, String>;
 pub(crate) trait Infer {
     fn infer(&self, operands: &Operands<'_>) -> Inferred;
 
-    fn multiply_adds(&self, _inputs: &[&TensorInfo], _outputs: &[&TensorInfo]) -> u64 {
+    fn multiply_adds(&self, _node: NodeView<'_>) -> u64 {
         0
     }
 }
@@ -18,6 +22,7 @@ pub(crate) trait Infer {
 pub(crate) struct Operands<'a> {
     pub inputs: &'a [&'a TensorInfo],
     pub encodings: &'a [Encoding],
+    pub dimensions: &'a RefCell<Dimensions>,
 }
 
 impl<'a> Operands<'a> {
@@ -70,6 +75,34 @@ impl<'a> Operands<'a> {
     pub fn positions(&self, dims: impl AsRef<[usize]>) -> Inferred {
         let wide = self.encodings.first().is_some_and(|encoding| encoding.data_type == DataType::I64);
         Ok(vec![info(dims, if wide { DataType::I64 } else { DataType::I32 })?])
+    }
+
+    /// A number as the size of a result's axis.
+    pub fn size(&self, dim: impl Into<Dim>) -> Result<usize, String> {
+        self.dimensions.borrow_mut().size(dim)
+    }
+
+    /// A new dimension, whose size the layer finds as it runs.
+    pub fn measured(&self) -> usize {
+        self.dimensions.borrow_mut().push(Dimension::Measured)
+    }
+
+    /// Whether a size is fixed, or one of this graph's dimensions.
+    pub fn knows(&self, size: usize) -> bool {
+        !is_dynamic(size) || self.dimensions.borrow().entry(size).is_some()
+    }
+
+    /// The dimensions to which two shapes stretch when they are aligned at the right.
+    pub fn broadcast(&self, a: &[usize], b: &[usize]) -> Result<Shape, String> {
+        let (long, short) = if a.len() < b.len() { (b, a) } else { (a, b) };
+        let (long, mut dims) = (Shape::new(long).map_err(|error| error.to_string())?, [0; MAX_RANK]);
+        let dims = &mut dims[..long.rank()];
+        dims.copy_from_slice(&long);
+        for (dim, &other) in dims.iter_mut().rev().zip(short.iter().rev()).filter(|(dim, other)| **dim != **other) {
+            require!(agree(*dim, other) || *dim == 1 || other == 1, "shapes {} and {} do not broadcast", listed(a), listed(b));
+            *dim = self.size(Dim::from(*dim).broadcast(other))?;
+        }
+        Shape::new(dims).map_err(|error| error.to_string())
     }
 
     pub fn check_encodings(&self, results: &[TensorInfo]) -> Result<(), String> {
@@ -132,15 +165,15 @@ pub fn one_each(what: &str, count: usize, tensor: &TensorInfo) -> Result<(), Str
     Ok(())
 }
 
-/// The dimensions to which two shapes stretch when they are aligned at the right.
-pub fn broadcast(a: &[usize], b: &[usize]) -> Result<Shape, String> {
-    let (long, short) = if a.len() < b.len() { (b, a) } else { (a, b) };
-    let mut dims = long.to_vec();
-    for (dim, &other) in dims.iter_mut().rev().zip(short.iter().rev()) {
-        require!(*dim == other || *dim == 1 || other == 1, "shapes {a:?} and {b:?} do not broadcast");
-        *dim = if *dim == 1 { other } else { *dim };
-    }
-    Shape::new(dims).map_err(|error| error.to_string())
+/// Whether a tensor may turn out to have one element.
+pub fn is_single(tensor: &TensorInfo) -> bool {
+    tensor.shape().iter().all(|&size| agree(size, 1))
+}
+
+/// Requires that a tensor has no dynamic dimension, where the layer's own geometry depends on it.
+pub fn fixed(role: &str, tensor: &TensorInfo) -> Result<(), String> {
+    require!(tensor.shape().is_fixed(), "{role} {tensor} must have a fixed shape");
+    Ok(())
 }
 
 /// Checks the weights and the bias of a convolution or a dense layer, whose output channels lie along `axis`.
@@ -164,7 +197,7 @@ pub fn weighted(
     }
     if let Some(bias) = bias {
         let channels = weights.shape()[axis];
-        require!(bias.elements() == channels, "bias {bias} does not fit {channels} output channels");
+        require!(agree(bias.elements(), channels), "bias {bias} does not fit {channels} output channels");
         let suitable = match input.data_type() {
             F32 | F16 => bias.data_type().is_float(),
             I16 => matches!(bias.data_type(), I32 | I64),

@@ -64,7 +64,7 @@ macro_rules! pooling {
                 self.clamp.check()?;
                 let window =
                     Window { size: self.size, stride: self.stride, dilation: [1; $axes], padding: self.padding };
-                let positions = window.positions(extent, self.rounding == OutputShapeRounding::Ceiling)?;
+                let positions = window.positions(extent, self.rounding == OutputShapeRounding::Ceiling, operands)?;
                 operands.computed(self.layout.write(batch, &positions, channels), input)
             }
         }

@@ -1,6 +1,7 @@
 use super::operands::{dims, info, of_type};
 use super::{Infer, Inferred, Operands};
 use crate::DataType;
+use crate::dynamic::agree;
 
 choice! {
     /// What a [`Random`] draws from.
@@ -42,7 +43,7 @@ impl Infer for Random {
             (Distribution::Categorical, Some(logits)) => {
                 of_type("logits", logits, DataType::F32)?;
                 let [batch, classes] = dims("logits", logits)?;
-                let fits = classes > 0 && matches!(self.shape[..], [rows, _] if rows == batch);
+                let fits = classes > 0 && matches!(self.shape[..], [rows, _] if agree(rows, batch));
                 require!(fits, "logits {logits} do not fit shape {:?}", self.shape);
                 operands.positions(&self.shape)?
             }

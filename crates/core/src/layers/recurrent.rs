@@ -1,6 +1,7 @@
-use super::operands::{dims, float_or_quantized, of_type};
+use super::operands::{dims, fixed, float_or_quantized, of_type};
 use super::{Activation, ActivationFunction, Clamp, Infer, Inferred, Operands};
-use crate::{DataType, QuantParams, TensorInfo};
+use crate::dynamic::{agree, all_agree, is_dynamic};
+use crate::{DataType, NodeView, QuantParams, TensorInfo};
 
 descriptor! {
     /// Long short-term memory over a sequence `[batch, time, features]`, or for one timestep `[batch, features]`.
@@ -119,25 +120,31 @@ impl Infer for Lstm {
         require!(matches!(shape.rank(), 2 | 3) && input.elements() > 0, "input {input} is no sequence");
         let batch = self.batch_and_timesteps(&shape).0;
         let features = shape[shape.rank() - 1];
-        let outputs = named.output_state.elements() / batch;
-        let cells = named.cell_state.elements() / batch;
+        operands.inputs[3..].iter().try_for_each(|weights| fixed("weights", weights))?;
+        let width = |state: &TensorInfo| match *state.shape() {
+            [_, width] if !state.shape().is_fixed() || is_dynamic(batch) => width,
+            _ if is_dynamic(batch) => 0,
+            _ => state.elements() / batch,
+        };
+        let (outputs, cells) = (width(named.output_state), width(named.cell_state));
+        require!(!is_dynamic(outputs) && !is_dynamic(cells), "the width of its states must be fixed");
         require!(outputs > 0 && cells > 0, "its states are too small for a batch of {batch}");
         require!(self.projection || outputs == cells, "{cells} cells need a projection to give {outputs} outputs");
         require!(self.cell_clip >= 0.0 && self.projection_clip >= 0.0, "a clipping threshold is negative");
 
         let integer = input.data_type() == I8;
         let check = |role: &str, tensor: &TensorInfo, size: &[usize], in_float: &[DataType], in_integers: DataType| {
-            let fits =
-                tensor.elements() == size.iter().product::<usize>() && (size.len() < 2 || *tensor.shape() == *size);
+            let fits = if let [count] = *size { agree(tensor.elements(), count) } else { all_agree(&tensor.shape(), size) };
             require!(fits, "{role} must have shape {size:?}, but is {tensor}");
             let suits =
                 if integer { tensor.data_type() == in_integers } else { in_float.contains(&tensor.data_type()) };
             require!(suits, "{role} {tensor} does not suit input {input}");
             if tensor.data_type() == I32 { Ok(()) } else { float_or_quantized(tensor) }
         };
+        let for_batch = |width: usize| operands.size(crate::Dim::from(batch) * width);
         check("input", input, &shape, &[F32], I8)?;
-        check("output state", named.output_state, &[batch * outputs], &[F32], I8)?;
-        check("cell state", named.cell_state, &[batch * cells], &[F32], I16)?;
+        check("output state", named.output_state, &[for_batch(outputs)?], &[F32], I8)?;
+        check("cell state", named.cell_state, &[for_batch(cells)?], &[F32], I16)?;
         for gate in named.gates.iter().flatten() {
             check("input weights", gate.input_weights, &[cells, features], &[F32, I8, U8], I8)?;
             check("recurrent weights", gate.recurrent_weights, &[cells, outputs], &[F32, I8, U8], I8)?;
@@ -158,9 +165,9 @@ impl Infer for Lstm {
         Ok(vec![operands.result(0, dims, named.output_state)?, named.output_state.clone(), named.cell_state.clone()])
     }
 
-    fn multiply_adds(&self, inputs: &[&TensorInfo], _: &[&TensorInfo]) -> u64 {
-        let (batch, timesteps) = self.batch_and_timesteps(&inputs[0].shape());
-        let matrices = inputs[3..].iter().filter(|operand| operand.shape().rank() == 2);
+    fn multiply_adds(&self, node: NodeView<'_>) -> u64 {
+        let (batch, timesteps) = self.batch_and_timesteps(&node.input(0).shape());
+        let matrices = node.input_infos().skip(3).filter(|operand| operand.shape().rank() == 2);
         matrices.map(|weights| weights.elements() as u64).sum::<u64>() * (batch * timesteps) as u64
     }
 }
@@ -184,6 +191,7 @@ descriptor! {
 impl Infer for Svdf {
     fn infer(&self, operands: &Operands<'_>) -> Inferred {
         let ([input, feature, time, state], bias) = operands.with_optional()?;
+        operands.inputs.iter().try_for_each(|operand| fixed("each operand", operand))?;
         let [batch, features] = dims("input", input)?;
         let [filters, memory] = dims("time weights", time)?;
         self.clamp.check()?;
@@ -206,7 +214,7 @@ impl Infer for Svdf {
         Ok(results)
     }
 
-    fn multiply_adds(&self, inputs: &[&TensorInfo], _: &[&TensorInfo]) -> u64 {
-        inputs[0].shape()[0] as u64 * (inputs[1].elements() + inputs[2].elements()) as u64
+    fn multiply_adds(&self, node: NodeView<'_>) -> u64 {
+        node.input(0).shape()[0] as u64 * (node.input(1).elements() + node.input(2).elements()) as u64
     }
 }

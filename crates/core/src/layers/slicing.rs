@@ -1,6 +1,9 @@
 use super::operands::one_each;
 use super::{Infer, Inferred, Operands};
-use crate::{Shape, TensorInfo};
+use crate::dynamic::{is_dynamic, may_fit};
+use crate::semantics::span;
+use crate::shape::listed;
+use crate::{Dim, Shape, TensorInfo};
 
 descriptor! {
     /// A box out of the input.
@@ -23,8 +26,10 @@ impl Infer for Slice {
 pub(super) fn check_box(begin: &[usize], size: &[usize], input: &TensorInfo) -> Result<(), String> {
     one_each("starts", begin.len(), input)?;
     one_each("sizes", size.len(), input)?;
-    let inside = (0..begin.len()).all(|axis| begin[axis].saturating_add(size[axis]) <= input.shape()[axis]);
-    require!(inside, "a box of {size:?} at {begin:?} does not lie within {input}");
+    let inside = (0..begin.len()).all(|axis| {
+ let undecided = is_dynamic(begin[axis]) || is_dynamic(size[axis]);
+ undecided || may_fit(begin[axis].saturating_add(size[axis]), input.shape()[axis])});
+    require!(inside, "a box of {} at {} does not lie within {input}", listed(size), listed(begin));
     Ok(())
 }
 
@@ -65,60 +70,62 @@ pub struct Span {
 impl StridedSlice {
     /// The span along each axis of an input, and the result's dimensions.
     pub fn resolve(&self, shape: Shape) -> Result<(Vec<Span>, Vec<usize>), String> {
+        require!(shape.is_fixed(), "{shape} has dynamic dimensions");
+        let mut spans = Vec::new();
+        let dims = self.walk(shape, |[start, count], stride, size| {
+            let [start, count] = [start, count].map(|dim| dim.fixed().expect("the shape is fixed") as usize);
+            let reach = size.max(1) as i64;
+            spans.push(Span { start, step: stride.clamp(-reach, reach) as isize, count });
+            Ok(count)
+        })?;
+        Ok((spans, dims))
+    }
+
+    /// The result's dimensions. `take` is given the start and count, the stride and the size of each axis of the input,
+    /// and makes a size of that count.
+    fn walk(
+        &self,
+        shape: Shape,
+        mut take: impl FnMut([Dim; 2], i64, usize) -> Result<usize, String>,
+    ) -> Result<Vec<usize>, String> {
         let entries = self.begin.len();
         require!(self.end.len() == entries && self.stride.len() == entries, "begin, end and stride differ in length");
         require!(entries < 32 && self.ellipsis_mask.count_ones() <= 1, "there are too many entries or ellipses");
         let has = |mask: u32, entry: usize| mask >> entry & 1 == 1;
         let named = (0..entries).filter(|&entry| !has(self.ellipsis_mask | self.new_axis_mask, entry)).count();
         require!(named <= shape.rank(), "{named} axes are sliced, but the input is {shape}");
-        let (mut spans, mut dims) = (Vec::new(), Vec::new());
+        let (mut axis, mut dims) = (0, Vec::new());
         for entry in 0..=entries {
             if entry == entries || has(self.ellipsis_mask, entry) {
-                let whole = if entry == entries { shape.rank() - spans.len() } else { shape.rank() - named };
-                for &count in &shape[spans.len()..][..whole] {
-                    spans.push(Span { start: 0, step: 1, count });
-                    dims.push(count);
+                let whole = if entry == entries { shape.rank() - axis } else { shape.rank() - named };
+                for &size in &shape[axis..][..whole] {
+                    dims.push(take([0.into(), size.into()], 1, size)?);
                 }
+                axis += whole;
             } else if has(self.new_axis_mask, entry) {
                 dims.push(1);
             } else {
-                let shrink = has(self.shrink_axis_mask, entry);
-                let begin = (!has(self.begin_mask, entry)).then_some(self.begin[entry]);
-                let end = (!has(self.end_mask, entry) && !shrink).then_some(self.end[entry]);
-                let mut span = span(begin, end, self.stride[entry], shape[spans.len()])?;
+                let (shrink, stride, size) = (has(self.shrink_axis_mask, entry), self.stride[entry], shape[axis]);
+                require!(stride != 0, "a stride is zero");
+                let begin = (!has(self.begin_mask, entry)).then(|| self.begin[entry].into());
+                let end = (!has(self.end_mask, entry) && !shrink).then(|| self.end[entry].into());
+                let [start, count] = span(begin, end, stride, size.into());
                 if shrink {
-                    require!(
-                        span.count > 0,
-                        "position {} is outside axis {} of {shape}",
-                        self.begin[entry],
-                        spans.len()
-                    );
-                    span.count = 1;
+                    require!(count.fixed() != Some(0), "position {} is outside axis {axis} of {shape}", self.begin[entry]);
+                    take([start, 1.into()], stride, size)?;
                 } else {
-                    dims.push(span.count);
+                    dims.push(take([start, count], stride, size)?);
                 }
-                spans.push(span);
+                axis += 1;
             }
         }
-        Ok((spans, dims))
+        Ok(dims)
     }
-}
-
-fn span(begin: Option<i64>, end: Option<i64>, stride: i64, size: usize) -> Result<Span, String> {
-    require!(stride != 0, "a stride is zero");
-    let size = size as i64;
-    let stride = stride.clamp(-size.max(1), size.max(1));
-    let (first, last) = if stride > 0 { (0, size) } else { (size - 1, -1) };
-    let place = |at: i64| (if at < 0 { at + size } else { at }).clamp(first.min(last), first.max(last));
-    let start = begin.map_or(first, place);
-    let stop = end.map_or(last, place);
-    let count = (((stop - start) * stride.signum()).max(0) as usize).div_ceil(stride.unsigned_abs() as usize);
-    Ok(Span { start: start.max(0) as usize, step: stride as isize, count })
 }
 
 impl Infer for StridedSlice {
     fn infer(&self, operands: &Operands<'_>) -> Inferred {
         let [input] = operands.exactly()?;
-        operands.moved(self.resolve(input.shape())?.1, input)
+        operands.moved(self.walk(input.shape(), |[_, count], _, _| operands.size(count))?, input)
     }
 }

@@ -1,6 +1,9 @@
 //! Layouts, and the geometry of kernels and pooling windows that slide over spatial axes.
 
-use crate::TensorInfo;
+use super::Operands;
+use crate::dynamic::may_fit;
+use crate::semantics::padding_for_same;
+use crate::{Dim, TensorInfo};
 
 choice! {
     /// Where the channels of an image or a volume are.
@@ -40,10 +43,8 @@ impl DataLayout {
 
 /// The padding before and after an axis that gives `input / stride` results, rounded up. An odd element goes last.
 pub fn same_padding(input: usize, kernel: usize, stride: usize, dilation: usize) -> [usize; 2] {
-    let last_start = input.saturating_sub(1) / stride.max(1) * stride;
-    let reach = kernel.saturating_sub(1).saturating_mul(dilation).saturating_add(1);
-    let total = last_start.saturating_add(reach).saturating_sub(input);
-    [total / 2, total - total / 2]
+    let padding = padding_for_same(input.into(), kernel.into(), stride, dilation);
+    padding.map(|amount| amount.fixed().and_then(|amount| amount.try_into().ok()).unwrap_or(usize::MAX))
 }
 
 /// Far beyond any real model, and small enough that products of these numbers cannot overflow.
@@ -65,25 +66,27 @@ impl<const N: usize> Window<N> {
             );
         }
         let padding = self.padding;
-        require!(padding.as_flattened().iter().all(|&n| n <= MAX_EXTENT), "padding {padding:?} is past {MAX_EXTENT}");
+        require!(padding.as_flattened().iter().all(|&n| may_fit(n, MAX_EXTENT)), "padding {padding:?} is past {MAX_EXTENT}");
         Ok(())
     }
 
     /// How many positions the window takes along each axis; with `round_up`, also one that overhangs the end.
-    pub fn positions(&self, input: [usize; N], round_up: bool) -> Result<[usize; N], String> {
+    pub fn positions(&self, input: [usize; N], round_up: bool, operands: &Operands<'_>) -> Result<[usize; N], String> {
         self.check()?;
         let mut counts = [0; N];
         for (axis, count) in counts.iter_mut().enumerate() {
             let [before, after] = self.padding[axis];
             let stride = self.stride[axis];
             let reach = (self.size[axis] - 1).saturating_mul(self.dilation[axis]).saturating_add(1);
-            let Some(room) = (before + input[axis] + after).checked_sub(reach) else {
-                return Err(format!("a window of {reach} does not fit {} elements and their padding", input[axis]));
-            };
-            *count = room / stride + 1;
-            if round_up && !room.is_multiple_of(stride) && *count * stride < before + input[axis] {
-                *count += 1;
+            let start = Dim::from(input[axis]) + before;
+            let room = start.clone() + after - reach;
+            let fits = room.fixed().is_none_or(|room| room >= 0);
+            require!(fits, "a window of {reach} does not fit {} elements and their padding", input[axis]);
+            let mut positions = room.clone() / stride + 1;
+            if round_up {
+                positions = positions.clone() + (room % stride).min(1) * (positions * stride).less(start);
             }
+            *count = operands.size(positions)?;
         }
         Ok(counts)
     }

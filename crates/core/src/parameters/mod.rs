@@ -163,7 +163,7 @@ fn describe(layer: &Layer, node: Option<NodeView<'_>>) -> Vec<(String, String)> 
         // Joining
         Layer::Concat(concat @ Concat { axis, origins }) => {
             let shapes: Vec<_> = node.iter().flat_map(|node| node.input_infos()).map(|info| info.shape()).collect();
-            let corners = concat.corners(&shapes);
+            let corners = if shapes.iter().all(|shape| shape.is_fixed()) { concat.corners(&shapes) } else { Vec::new() };
             let axis = if origins.is_some() { sole_axis(&corners) } else { Some(*axis) };
             sheet.maybe("ConcatAxis", axis).numbered("MergeTo", &corners)
         }
@@ -181,6 +181,8 @@ fn describe(layer: &Layer, node: Option<NodeView<'_>>) -> Vec<(String, String)> 
         Layer::DynamicSlice(DynamicSlice { size }) => sheet.put("Size", list(size)),
         Layer::DynamicUpdateSlice(DynamicUpdateSlice {}) | Layer::GatherNd(GatherNd {}) => sheet,
         Layer::Gather(Gather { axis, batch_dims }) => sheet.put("Axis", axis).put("BatchDims", batch_dims),
+        Layer::NonZero(NonZero { count }) => sheet.put("Count", count),
+        Layer::Unique(Unique {}) => sheet,
         Layer::OneHot(OneHot { depth, axis }) => sheet.put("Depth", depth).put("Axis", axis),
         Layer::ReverseSequence(ReverseSequence { sequence_axis, batch_axis }) => {
             sheet.put("SequenceAxis", sequence_axis).put("BatchAxis", batch_axis)
@@ -199,11 +201,15 @@ fn describe(layer: &Layer, node: Option<NodeView<'_>>) -> Vec<(String, String)> 
             sheet.name("Distribution", distribution).put("Shape", shape(dims)).put("Seed", list(seed))
         }
 
+        // Sizes
+        Layer::ReadSizes(ReadSizes { sizes: _ }) => sheet,
+        Layer::WriteSizes(WriteSizes { shape: _, sizes }) => sheet.put("Sizes", list(sizes)),
+
         // Control
-        Layer::If(If { then_branch, else_branch }) => {
+        Layer::If(If { then_branch, else_branch, shapes: _ }) => {
             sheet.put("ThenLayers", then_branch.nodes().len()).put("ElseLayers", else_branch.nodes().len())
         }
-        Layer::While(While { condition, body }) => {
+        Layer::While(While { condition, body, shapes: _ }) => {
             sheet.put("ConditionLayers", condition.nodes().len()).put("BodyLayers", body.nodes().len())
         }
         Layer::StandIn(StandIn { operator, outputs, options }) => {

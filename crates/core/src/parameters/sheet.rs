@@ -2,6 +2,7 @@
 
 use std::fmt::{Debug, Display};
 
+use crate::dynamic::is_dynamic;
 use crate::layers::{Activation, Clamp, DataLayout, OutputShapeRounding, PaddingMethod};
 use crate::{DataType, NodeView};
 
@@ -36,7 +37,14 @@ impl<'a> Sheet<'a> {
         Self { node, entries: Vec::new() }
     }
 
-    pub fn finish(self) -> Vec<(String, String)> {
+    /// Dynamic dimensions, which were put as the numbers of their symbols, get their names.
+    pub fn finish(mut self) -> Vec<(String, String)> {
+        let name = |size| self.node.map_or_else(|| "?".into(), |node| node.graph.dimension_name(size));
+        for (_, value) in &mut self.entries {
+            let runs = value.as_bytes().chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit());
+            let runs = runs.map(String::from_utf8_lossy);
+            *value = runs.map(|run| run.parse().ok().filter(|&size| is_dynamic(size)).map_or(run.into_owned(), name)).collect();
+        }
         self.entries
     }
 
@@ -125,6 +133,6 @@ impl<'a> Sheet<'a> {
         let filter = node.input(1).shape();
         let channels = layout.read(node.input(0))[3];
         let sheet = self.put("FilterWidth", filter[2]).put("FilterHeight", filter[1]);
-        sheet.put("DepthMultiplier", filter[3] / channels.max(1)).put("InputChannels", channels)
+        sheet.maybe("DepthMultiplier", (!is_dynamic(channels)).then(|| filter[3] / channels.max(1))).put("InputChannels", channels)
     }
 }

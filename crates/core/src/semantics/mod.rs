@@ -4,12 +4,19 @@ mod blend;
 pub mod fixed_point;
 mod layout;
 mod rearrangement;
+mod span;
 pub mod tolerance;
 
 pub use self::blend::Blend;
 pub use self::layout::channels_last_twin;
 pub use self::rearrangement::Rearrangement;
+pub use self::span::{padding_for_same, span};
 use crate::QuantParams;
+
+/// How Ulna's own crates work with dynamic dimensions.
+pub mod dynamic {
+    pub use crate::dynamic::*;
+}
 
 /// The int8 parameters with which dynamic-range quantization rounds values in `min..=max`. Zero is always in range,
 /// and in its middle unless they are `asymmetric`.

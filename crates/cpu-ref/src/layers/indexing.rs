@@ -1,3 +1,5 @@
+use std::collections::HashMap;
+
 use ulna_core::layers::{BinaryOperation, DynamicSlice, Gather, OneHot, ReverseSequence, ScatterNd, ScatterNdFunction};
 use ulna_core::{BackendError, Layer, Shape, Tensor, TensorInfo};
 
@@ -131,4 +133,32 @@ pub fn reverse_sequence(
         if time < length { at - time * stride + (length - 1 - time) * stride } else { at }
     };
     take(input, &(0..shape.elements()).map(source).collect::<Vec<_>>(), output)
+}
+
+pub fn non_zero(input: &Tensor, output: &TensorInfo) -> Result<Tensor> {
+    let (shape, strides) = (input.shape(), input.shape().strides());
+    let found: Vec<_> = input.to_f32().into_iter().zip(0..).filter(|(value, _)| *value != 0.0).map(|(_, at)| at).collect();
+    if found.len() != output.shape()[0] {
+        return Err(BackendError::new(format!("{} elements are not zero, but its result is {output}", found.len())));
+    }
+    let coordinates = |at: usize| strides.iter().zip(shape.iter()).map(move |(stride, size)| (at / stride % size) as i64);
+    from_integers(output, found.into_iter().flat_map(coordinates))
+}
+
+pub fn unique(input: &Tensor, outputs: &[&TensorInfo]) -> Result<Vec<Tensor>> {
+    // Adding zero makes -0 the same as 0.
+    let keys = match input.data_type().is_float() {
+        true => input.to_f32().into_iter().map(|value| (value + 0.0).to_bits().into()).collect(),
+        false => input.to_i64(),
+    };
+    let (size, mut values, mut known) = (input.data_type().size(), Tensor::zeros(outputs[0].clone())?, HashMap::new());
+    let positions = keys.into_iter().zip(input.bytes().chunks_exact(size)).map(|(key, bytes)| {
+        let next = known.len();
+        *known.entry(key).or_insert_with(|| {
+            values.bytes_mut()[next * size..][..size].copy_from_slice(bytes);
+            next as i64
+        })
+    });
+    let positions = from_integers(outputs[1], positions)?;
+    Ok(vec![values, positions, from_integers(outputs[2], [known.len() as i64])?])
 }

@@ -39,7 +39,9 @@ pub fn compute(layer: &Layer, inputs: &[&Tensor], outputs: &[&TensorInfo]) -> Re
         Layer::Splitter(layer) => joining::split(layer, inputs[0], outputs),
         Layer::Svdf(layer) => recurrent::svdf(layer, inputs, outputs),
         Layer::TopK(layer) => reduction::top_k(layer, inputs[0], outputs),
-        Layer::If(_) | Layer::While(_) | Layer::StandIn(_) => Err(no_kernel()),
+        Layer::NonZero(_) => Ok(vec![indexing::non_zero(inputs[0], outputs[0])?]),
+        Layer::Unique(_) => indexing::unique(inputs[0], outputs),
+        Layer::If(_) | Layer::ReadSizes(_) | Layer::While(_) | Layer::StandIn(_) => Err(no_kernel()),
         _ => Ok(vec![single(layer, inputs, outputs[0])?]),
     }
 }
@@ -118,6 +120,7 @@ fn single(layer: &Layer, inputs: &[&Tensor], output: &TensorInfo) -> Result<Tens
         Layer::Tile(_) => movement::tile(inputs[0], output),
         Layer::Transpose(layer) => movement::transpose(layer, inputs[0], output),
         Layer::TransposeConvolution2d(layer) => convolution::transposed(layer, inputs, output),
+        Layer::WriteSizes(layer) => from_integers(output, layer.sizes.iter().map(|&size| size as i64)),
         _ => Err(no_kernel()),
     }
 }

@@ -1,0 +1,158 @@
+use std::ops::{Add, Div, Mul, Rem, Sub};
+use std::sync::Arc;
+
+/// A whole number that may depend on dynamic dimensions. [`Graph::size`](crate::Graph::size) makes a size of it.
+///
+/// `/` and `%` round towards negative infinity. Arithmetic on fixed numbers is done at once, and saturates.
+///
+/// ```
+/// use ulna_core::{Dim, Graph};
+///
+/// let mut graph = Graph::new();
+/// let length = graph.dimension("length", 8);
+/// let half = graph.size((Dim::from(length) + 1) / 2)?;
+/// assert_eq!(graph.dimension_name(half), "(length+1)/2");
+/// assert_eq!((Dim::from(7) / 2).fixed(), Some(3));
+/// # Ok::<(), ulna_core::Error>(())
+/// ```
+#[derive(Clone, Debug, PartialEq)]
+pub struct Dim(pub(super) Term);
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Term {
+    Fixed(i64),
+    /// The position of an entry.
+    Symbol(usize),
+    Formula(Arc<(Operation, Dim, Dim)>),
+}
+
+/// How a formula combines two numbers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[allow(missing_docs, reason = "they are those of `Dim`")]
+pub enum Operation {
+    Add,
+    Sub,
+    Mul,
+    Div,
+    Rem,
+    Min,
+    Max,
+    Broadcast,
+}
+
+impl Operation {
+    /// `None` for a division by zero.
+    pub(super) fn apply(self, a: i64, b: i64) -> Option<i64> {
+        let floor = || Some(a.checked_div(b)? - i64::from(a % b != 0 && (a < 0) != (b < 0)));
+        Some(match self {
+            Self::Add => a.saturating_add(b),
+            Self::Sub => a.saturating_sub(b),
+            Self::Mul => a.saturating_mul(b),
+            Self::Div => floor()?,
+            Self::Rem => a.wrapping_sub(floor()?.wrapping_mul(b)),
+            Self::Min => a.min(b),
+            Self::Max => a.max(b),
+            Self::Broadcast if a == 1 => b,
+            Self::Broadcast => a,
+        })
+    }
+}
+
+impl Dim {
+    /// The number, if it depends on nothing.
+    pub fn fixed(&self) -> Option<i64> {
+        if let Term::Fixed(number) = self.0 { Some(number) } else { None }
+    }
+
+    /// The lesser of two.
+    #[must_use]
+    pub fn min(self, other: impl Into<Self>) -> Self {
+        self.combine(Operation::Min, other.into())
+    }
+
+    /// The greater of two.
+    #[must_use]
+    pub fn max(self, other: impl Into<Self>) -> Self {
+        self.combine(Operation::Max, other.into())
+    }
+
+    /// The size to which two axes are broadcast: the other if this is 1, and else this.
+    #[must_use]
+    pub fn broadcast(self, other: impl Into<Self>) -> Self {
+        self.combine(Operation::Broadcast, other.into())
+    }
+
+    /// 1 if this is less than the other, and else 0.
+    #[must_use]
+    pub fn less(self, other: impl Into<Self>) -> Self {
+        (other.into() - self).max(0).min(1)
+    }
+
+    /// For a number that is 1 or 0: the first choice or the second.
+    #[must_use]
+    pub fn select(self, then: impl Into<Self>, otherwise: impl Into<Self>) -> Self {
+        self.clone() * then + (Self::from(1) - self) * otherwise
+    }
+
+    /// Applies an operation, and simplifies as far as is needed for a size that stays the same to keep its symbol.
+    fn combine(self, operation: Operation, other: Self) -> Self {
+        use Operation::{Add, Broadcast, Div, Max, Min, Mul, Rem, Sub};
+        match (operation, self.fixed(), other.fixed()) {
+            (_, Some(a), Some(b)) if b != 0 || !matches!(operation, Div | Rem) => {
+                operation.apply(a, b).unwrap_or(i64::MAX).into()
+            }
+            (Add | Mul | Min | Max | Broadcast, Some(_), None) => other.combine(operation, self),
+            (Add | Sub, _, Some(0)) | (Mul | Div | Broadcast, _, Some(1)) => self,
+            (Mul, _, Some(0)) | (Rem, _, Some(1)) => 0.into(),
+            (Broadcast, _, Some(_)) => other,
+            (Sub, _, Some(b)) => self + b.saturating_neg(),
+            (Min | Max | Broadcast, ..) if self == other => self,
+            (Sub, ..) if self == other => 0.into(),
+            _ => match &self.0 {
+                Term::Formula(sum) if (operation, sum.0) == (Add, Add) && sum.2.fixed().and(other.fixed()).is_some() => {
+                    sum.1.clone() + (sum.2.clone() + other)
+                }
+                _ => Self(Term::Formula(Arc::new((operation, self, other)))),
+            },
+        }
+    }
+}
+
+/// A size of a shape or a descriptor, which may be dynamic.
+impl From<usize> for Dim {
+    fn from(size: usize) -> Self {
+        Self(super::position(size).map_or(Term::Fixed(size.try_into().unwrap_or(i64::MAX)), Term::Symbol))
+    }
+}
+
+impl From<i64> for Dim {
+    fn from(number: i64) -> Self {
+        Self(Term::Fixed(number))
+    }
+}
+
+impl From<i32> for Dim {
+    fn from(number: i32) -> Self {
+        i64::from(number).into()
+    }
+}
+
+impl From<&Self> for Dim {
+    fn from(dim: &Self) -> Self {
+        dim.clone()
+    }
+}
+
+macro_rules! operators {
+    ($($operation:ident $method:ident),*) => {$(
+        impl<T: Into<Dim>> $operation<T> for Dim {
+            type Output = Self;
+
+            fn $method(self, other: T) -> Self {
+                self.combine(Operation::$operation, other.into())
+            }
+        }
+    )*};
+}
+
+operators!(Add add, Sub sub, Mul mul, Div div, Rem rem);

@@ -1,0 +1,90 @@
+use super::dimensions::{Dimension, Dimensions};
+use super::position;
+use crate::{Shape, TensorInfo};
+
+/// What a graph's dynamic dimensions are in one run, as far as that is known.
+#[derive(Clone, Debug)]
+pub struct Sizes {
+    dimensions: Dimensions,
+    /// For each entry. A measured one has none at first, nor has a formula that divides by zero.
+    numbers: Vec<Option<i64>>,
+    /// The formulas before this position are up to date.
+    evaluated: usize,
+}
+
+impl Sizes {
+    /// The free dimensions have their defaults.
+    pub fn new(dimensions: &Dimensions) -> Self {
+        let numbers = dimensions.entries().iter().map(|entry| match *entry {
+            Dimension::Free { default, .. } => default.try_into().ok(),
+            Dimension::Constant(number) => Some(number),
+            Dimension::Measured | Dimension::Formula(..) => None,
+        });
+        Self { dimensions: dimensions.clone(), numbers: numbers.collect(), evaluated: 0 }
+    }
+
+    /// The same, where each measured dimension has a guess.
+    pub fn guessing(dimensions: &Dimensions, guess: i64) -> Self {
+        let mut sizes = Self::new(dimensions);
+        let entries = dimensions.entries().iter().zip(&mut sizes.numbers);
+        entries.filter(|(entry, _)| **entry == Dimension::Measured).for_each(|(_, number)| *number = Some(guess));
+        sizes
+    }
+
+    /// Gives a free or measured dimension a number. Any other size stays as it is.
+    pub fn set(&mut self, size: usize, number: i64) {
+        if let Some(Dimension::Free { .. } | Dimension::Measured) = self.dimensions.entry(size)
+            && let Some(position) = position(size)
+            && self.numbers[position].replace(number) != Some(number)
+        {
+            self.evaluated = self.evaluated.min(position);
+        }
+    }
+
+    /// Sets the dimensions that a shape has from those of a tensor. Whether all agree shows in [`Self::shape`].
+    pub fn bind(&mut self, shape: &[usize], found: &[usize]) {
+        shape.iter().zip(found).for_each(|(&size, &number)| self.set(size, number as i64));
+    }
+
+    /// What a size or a stored number comes to.
+    pub fn number(&mut self, size: usize) -> Result<i64, String> {
+        let Some(position) = position(size) else { return Ok(size.try_into().unwrap_or(i64::MAX)) };
+        let entries = self.dimensions.entries();
+        for next in self.evaluated..entries.len().min(position + 1) {
+            if let Dimension::Formula(operation, operands) = entries[next] {
+                let [a, b] = operands.map(|operand| *self.numbers[..next].get(operand)?);
+                self.numbers[next] = a.zip(b).and_then(|(a, b)| operation.apply(a, b));
+            }
+            self.evaluated = next + 1;
+        }
+        let number = self.numbers.get(position).copied().flatten();
+        number.ok_or_else(|| format!("size {} divides by zero, or is not known yet", self.dimensions.name(size)))
+    }
+
+    /// The same for what must be a size.
+    pub fn size(&mut self, size: usize) -> Result<usize, String> {
+        if position(size).is_none() {
+            return Ok(size);
+        }
+        let number = self.number(size)?;
+        let fits = i32::try_from(number).ok().and_then(|number| usize::try_from(number).ok());
+        fits.ok_or_else(|| format!("expected a size, found {number}"))
+    }
+
+    /// What a shape comes to.
+    pub fn shape(&mut self, shape: &[usize]) -> Result<Shape, String> {
+        let mut dims = [0; crate::MAX_RANK];
+        for (dim, &size) in dims.iter_mut().zip(shape) {
+            *dim = self.size(size)?;
+        }
+        Shape::new(&dims[..shape.len().min(dims.len())]).map_err(|error| error.to_string())
+    }
+
+    /// A tensor's description for show, where a dimension that cannot be worked out is zero.
+    pub fn nominal(&mut self, info: &TensorInfo) -> TensorInfo {
+        let dims: Vec<_> = info.shape().iter().map(|&size| self.size(size).unwrap_or(0)).collect();
+        let emptied = info.shape().iter().map(|&size| if position(size).is_some() { 0 } else { size }).collect();
+        let mut choices = [dims, emptied].into_iter().flat_map(|dims| info.with_shape(dims));
+        choices.next().expect("its fixed dimensions are within the limits")
+    }
+}
