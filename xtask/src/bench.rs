@@ -29,12 +29,20 @@ pub struct Arguments {
     /// Times the microkernels instead
     #[arg(long, conflicts_with_all = ["models", "backends", "threads"])]
     kernels: bool,
+    /// Times new shapes instead, beside repeated ones, and follows the memory over 10,000 shapes
+    #[arg(long, conflicts_with_all = ["kernels", "vs_litert"])]
+    resize: bool,
 }
 
 pub fn bench(arguments: &Arguments) -> Result<()> {
     let threads = arguments.threads.to_string();
     if arguments.kernels {
         return run(&mut example("kernels", false));
+    }
+    if arguments.resize {
+        let backends = arguments.backends.iter().map(|id| format!("--backends={id}"));
+        let mut example = example("resize", arguments.backends.iter().any(|id| id == "wgpu"));
+        return run(example.args(["--threads", &threads]).args(backends).args(&arguments.models));
     }
     // Compiling the GPU backend takes minutes.
     let gpu = arguments.backends.is_empty() || arguments.backends.iter().any(|id| id == "wgpu");

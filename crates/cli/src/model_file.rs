@@ -15,7 +15,7 @@ pub struct ModelOptions {
     /// The signature to use [default: the first]
     #[arg(long, value_name = "NAME", help_heading = "Model")]
     pub signature: Option<String>,
-    /// The shape of an input with dynamic dimensions; without a name, of the next input in order
+    /// The shape of an input, in which fixed dimensions may change too; without a name, of the next input in order
     #[arg(long = "shape", value_name = "[NAME=]1,224,224,3", value_parser = parse_shape, help_heading = "Model")]
     shapes: Vec<(Option<String>, Vec<usize>)>,
     /// The seed of a .tflite file's random operators [default: the file's, or a new one]
@@ -44,6 +44,10 @@ pub struct ModelFile {
 }
 
 impl ModelOptions {
+    pub fn has_shapes(&self) -> bool {
+        !self.shapes.is_empty()
+    }
+
     pub fn open(&self) -> Result<ModelFile> {
         let name = self.model.display().to_string();
         let limits = self.limits.limits();
@@ -62,8 +66,8 @@ impl ModelOptions {
             let position = key.find("input", inputs.iter().map(|input| &*input.name)).context("--shape")?;
             let input = &mut inputs[position];
             ensure!(!std::mem::replace(&mut given[position], true), "--shape is given twice for {:?}", input.name);
-            ensure!(fits(input, shape), "input {:?} must be {}, but --shape is {shape:?}", input.name, describe(input));
             input.info = input.info.with_shape(shape).context("--shape")?;
+            ensure!(input.info.shape().is_fixed(), "--shape {shape:?} is too large");
             (input.open, input.unknown_rank) = (vec![false; shape.len()], false);
         }
         Ok(inputs)

@@ -55,7 +55,7 @@ pub trait Program: Send + Sync {
 /// One session's use of a [`Program`].
 pub trait Executor: Send {
     /// Computes the outputs. Both lists are in the graph's order and have its shapes and types. The outputs
-    /// may hold anything beforehand.
+    /// may hold anything beforehand. They may be the user's memory, so none may be kept: the process would abort.
     fn run(&mut self, inputs: Inputs<'_>, outputs: &mut [Tensor]) -> Result<(), BackendError>;
 
     /// Like [`Self::run`], and tells how long each step took. A backend that has no steps to show gives none.

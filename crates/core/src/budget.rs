@@ -7,7 +7,7 @@ use crate::{Error, Limit, Limits};
 #[derive(Clone, Debug, Default)]
 pub struct Budget(Option<Arc<Mutex<Account>>>);
 
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 struct Account {
     limits: Limits,
     held: u64,
@@ -34,6 +34,7 @@ impl Budget {
     }
 
     /// Counts what a pool that several partitions share, such as an arena, has grown to. Only its largest size counts.
+    #[doc(hidden)]
     pub fn hold_pool(&self, pool: &'static str, bytes: u64) -> Result<(), Error> {
         self.change(pool, |account| {
             let known = account.pools.iter().position(|&(name, _)| name == pool).unwrap_or_else(|| {
@@ -45,19 +46,33 @@ impl Budget {
         })
     }
 
-    /// A budget of which as much is taken, and which counts for itself from now on.
-    #[must_use]
-    pub fn fork(&self) -> Self {
-        Self(self.0.as_ref().map(|shared| Arc::new(Mutex::new(lock(shared).clone()))))
+    /// The limits that it was made with, if any.
+    #[doc(hidden)]
+    pub fn limits(&self) -> Option<Limits> {
+        self.0.as_deref().map(|account| lock(account).limits)
     }
 
     /// The bytes that are counted.
+    #[doc(hidden)]
     pub fn total(&self) -> u64 {
-        self.0.as_ref().map(|shared| lock(shared)).map_or(0, |account| account.held.saturating_add(account.scratch))
+        self.0.as_deref().map(lock).map_or(0, |account| account.held.saturating_add(account.scratch))
     }
 
-    fn change(&self, what: impl fmt::Display, change: impl FnOnce(&mut Account) -> Result<(), u64>) -> Result<(), Error> {
-        let Some(mut account) = self.0.as_ref().map(|shared| lock(shared)) else { return Ok(()) };
+    /// Those of them that are in pools or are scratch memory, and so are shared with other partitions.
+    #[doc(hidden)]
+    pub fn pooled(&self) -> u64 {
+        self.0
+            .as_deref()
+            .map(lock)
+            .map_or(0, |account| account.pools.iter().map(|pool| pool.1).sum::<u64>() + account.scratch)
+    }
+
+    fn change(
+        &self,
+        what: impl fmt::Display,
+        change: impl FnOnce(&mut Account) -> Result<(), u64>,
+    ) -> Result<(), Error> {
+        let Some(mut account) = self.0.as_deref().map(lock) else { return Ok(()) };
         let Err(total) = change(&mut account) else { return Ok(()) };
         account.limits.check(Limit::MemoryBytes, total, format_args!("with {what}, a total of {total} bytes"))
     }

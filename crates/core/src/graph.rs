@@ -1,5 +1,5 @@
 use std::cell::RefCell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use crate::dynamic::{Dimension, Dimensions, all_agree, is_dynamic};
@@ -37,6 +37,7 @@ pub struct Node {
     /// The results.
     pub outputs: Vec<ValueId>,
     pub(crate) dynamic: bool,
+    pub(crate) measures: bool,
 }
 
 /// A named input or output.
@@ -148,7 +149,8 @@ impl Graph {
         encodings: &[Encoding],
     ) -> Result<Vec<ValueId>, Error> {
         let (name, mut layer) = (name.into(), layer.into());
-        let results = self.infer(&mut layer, inputs, encodings).map_err(|reason| self.refusal(&name, &layer, reason))?;
+        let results =
+            self.infer(&mut layer, inputs, encodings).map_err(|reason| self.refusal(&name, &layer, reason))?;
         Ok(self.push_node(name, layer, inputs, results).to_vec())
     }
 
@@ -208,6 +210,7 @@ impl Graph {
     }
 
     /// The layer at a position.
+    #[inline]
     pub fn node(&self, index: usize) -> NodeView<'_> {
         NodeView { graph: self, node: &self.nodes[index], index }
     }
@@ -223,6 +226,7 @@ impl Graph {
     }
 
     /// A value's shape and encoding.
+    #[inline]
     pub fn info(&self, value: ValueId) -> &TensorInfo {
         match &self.values[value.0] {
             Value::Given(info) | Value::Result { info, .. } => info,
@@ -231,6 +235,7 @@ impl Graph {
     }
 
     /// A value's contents, if it is a constant.
+    #[inline]
     pub fn constant_value(&self, value: ValueId) -> Option<&Tensor> {
         match &self.values[value.0] {
             Value::Constant(tensor) => Some(tensor),
@@ -265,6 +270,15 @@ impl Graph {
         ValueId(self.values.len() - 1)
     }
 
+    /// An empty graph that can grow to the size of another without allocating.
+    pub(crate) fn with_room_for(other: &Self) -> Self {
+        Self {
+            values: Vec::with_capacity(other.values.len()),
+            nodes: Vec::with_capacity(other.nodes.len()),
+            ..Self::default()
+        }
+    }
+
     /// Adds a layer with the name of another graph's, and with the encodings of its results.
     pub(crate) fn add_like(&mut self, like: NodeView<'_>, mut layer: Layer, inputs: &[ValueId]) -> Result<(), String> {
         let results = match *like.outputs {
@@ -275,16 +289,34 @@ impl Graph {
         Ok(())
     }
 
-    fn push_node(&mut self, name: String, mut layer: Layer, inputs: &[ValueId], results: Vec<TensorInfo>) -> &[ValueId] {
-        let mut dynamic = inputs.iter().map(|&value| self.info(value)).chain(&results).any(|info| !info.shape().is_fixed())
-            || matches!(layer, Layer::ReadSizes(_))
-            || layer.subgraphs().any(|graph| !graph.is_fixed());
+    fn push_node(
+        &mut self,
+        name: String,
+        mut layer: Layer,
+        inputs: &[ValueId],
+        results: Vec<TensorInfo>,
+    ) -> &[ValueId] {
+        let mut dynamic =
+            inputs.iter().map(|&value| self.info(value)).chain(&results).any(|info| !info.shape().is_fixed())
+                || matches!(layer, Layer::ReadSizes(_))
+                || layer.subgraphs().any(|graph| !graph.is_fixed());
         layer.for_each_size(|size| dynamic |= is_dynamic(*size));
         self.note_dynamic(dynamic);
+        let measures = dynamic && self.measures(&layer, inputs, &results);
         let node = self.nodes.len();
         let outputs = results.into_iter().map(|info| self.push(Value::Result { info, node })).collect();
-        self.nodes.push(Node { name, layer, inputs: inputs.to_vec(), outputs, dynamic });
+        self.nodes.push(Node { name, layer, inputs: inputs.to_vec(), outputs, dynamic, measures });
         &self.nodes[node].outputs
+    }
+
+    /// See [`NodeView::measures_dimensions`].
+    fn measures(&self, layer: &Layer, inputs: &[ValueId], results: &[TensorInfo]) -> bool {
+        if layer.subgraphs().next().is_none() {
+            return matches!(layer, Layer::ReadSizes(_));
+        }
+        let given: BTreeSet<_> = inputs.iter().flat_map(|&value| self.info(value).shape().to_vec()).collect();
+        results.iter().any(|result| result.shape().iter().any(|size| is_dynamic(*size) && !given.contains(size)))
+            || layer.subgraphs().flat_map(|graph| graph.nodes()).any(NodeView::measures_dimensions)
     }
 
     fn note_dynamic(&mut self, dynamic: bool) {
@@ -299,10 +331,16 @@ impl Graph {
         Ok(self.push_node(String::new(), layer, inputs, results)[0])
     }
 
-    fn infer(&mut self, layer: &mut Layer, inputs: &[ValueId], encodings: &[Encoding]) -> Result<Vec<TensorInfo>, String> {
+    fn infer(
+        &mut self,
+        layer: &mut Layer,
+        inputs: &[ValueId],
+        encodings: &[Encoding],
+    ) -> Result<Vec<TensorInfo>, String> {
         let dimensions = RefCell::new(std::mem::take(&mut self.dimensions));
         let infos: Result<Vec<_>, _> = inputs.iter().map(|&value| self.checked_info(value)).collect();
-        let results = infos.and_then(|inputs| layer.infer(&Operands { inputs: &inputs, encodings, dimensions: &dimensions }));
+        let results =
+            infos.and_then(|inputs| layer.infer(&Operands { inputs: &inputs, encodings, dimensions: &dimensions }));
         self.dimensions = dimensions.into_inner();
         results
     }
@@ -345,7 +383,9 @@ impl Graph {
     /// The elements of a short integer tensor as sizes for later layers, whose shapes then depend on the data.
     pub fn read_sizes(&mut self, value: ValueId) -> Result<Vec<usize>, Error> {
         self.add(ReadSizes::new(), &[value])?;
-        let Some(Node { layer: Layer::ReadSizes(added), .. }) = self.nodes.last() else { unreachable!("it was just added") };
+        let Some(Node { layer: Layer::ReadSizes(added), .. }) = self.nodes.last() else {
+            unreachable!("it was just added")
+        };
         Ok(added.sizes.clone())
     }
 

@@ -30,6 +30,7 @@ mod error;
 mod graph;
 pub mod layers;
 mod limits;
+mod loan;
 mod mapping;
 mod network;
 mod node_view;

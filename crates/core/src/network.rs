@@ -1,6 +1,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::{Error, Graph, Tensor};
+use crate::{Buffer, Error, Graph, Tensor};
 
 /// One way into a network.
 #[derive(Clone, Debug, PartialEq)]
@@ -19,12 +19,14 @@ pub struct Network {
     names: BTreeSet<String>,
     /// What each state starts as.
     states: BTreeMap<String, Tensor>,
+    metadata: BTreeMap<String, Buffer>,
 }
 
 impl Network {
     /// A network of one signature.
     pub fn new(name: impl Into<String>, graph: Graph) -> Self {
-        let mut network = Self { signatures: Vec::new(), names: BTreeSet::new(), states: BTreeMap::new() };
+        let mut network =
+            Self { signatures: Vec::new(), names: BTreeSet::new(), states: BTreeMap::new(), metadata: BTreeMap::new() };
         network.push(name.into(), graph);
         network
     }
@@ -53,6 +55,17 @@ impl Network {
     /// The default signature's graph.
     pub fn graph(&self) -> &Graph {
         &self.signatures[0].graph
+    }
+
+    /// What travels with the model and does not affect its results, in the order of the names: the metadata of a
+    /// `.tflite` file, or whatever has been set.
+    pub fn metadata(&self) -> impl ExactSizeIterator<Item = (&str, &Buffer)> {
+        self.metadata.iter().map(|(name, bytes)| (&**name, bytes))
+    }
+
+    /// Adds or replaces an entry of the metadata.
+    pub fn set_metadata(&mut self, name: impl Into<String>, bytes: impl Into<Buffer>) {
+        self.metadata.insert(name.into(), bytes.into());
     }
 
     fn push(&mut self, name: String, graph: Graph) {

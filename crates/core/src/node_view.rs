@@ -11,6 +11,11 @@ pub struct NodeView<'a> {
 }
 
 impl<'a> NodeView<'a> {
+    /// The graph that it belongs to.
+    pub fn graph(self) -> &'a Graph {
+        self.graph
+    }
+
     /// The position in the graph.
     pub fn index(self) -> usize {
         self.index
@@ -22,16 +27,19 @@ impl<'a> NodeView<'a> {
     }
 
     /// An operand's shape and encoding.
+    #[inline]
     pub fn input(self, position: usize) -> &'a TensorInfo {
         self.graph.info(self.node.inputs[position])
     }
 
     /// A result's shape and encoding.
+    #[inline]
     pub fn output(self, position: usize) -> &'a TensorInfo {
         self.graph.info(self.node.outputs[position])
     }
 
     /// An operand's contents, if there is such an operand and it is a constant.
+    #[inline]
     pub fn constant(self, position: usize) -> Option<&'a Tensor> {
         self.graph.constant_value(*self.node.inputs.get(position)?)
     }
@@ -61,16 +69,15 @@ impl<'a> NodeView<'a> {
         !self.node.dynamic
     }
 
-    /// Whether it gives dynamic dimensions their sizes as it runs. It must then run even if nothing reads its results.
+    /// Whether it, or a layer that it holds, gives dynamic dimensions their sizes as it runs. Later layers can be planned
+    /// only then, and it must run even if nothing reads its results.
+    #[doc(hidden)]
     pub fn measures_dimensions(self) -> bool {
-        match self.layer() {
-            Layer::ReadSizes(_) => true,
-            Layer::If(_) | Layer::While(_) => self.output_infos().any(|info| !info.shape().is_fixed()),
-            _ => false,
-        }
+        self.node.measures
     }
 
     /// An error that names the layer.
+    #[doc(hidden)]
     pub fn refusal(self, reason: String) -> Error {
         Error::Layer { index: self.index, name: self.name.clone(), kind: self.layer.kind(), reason }
     }

@@ -31,10 +31,17 @@ impl QuantParams {
 }
 
 /// What a tensor's integers stand for: one [`QuantParams`] for all of them, or one for each position along an axis.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 pub struct Quantization {
     params: Arc<[QuantParams]>,
     axis: Option<usize>,
+}
+
+impl PartialEq for Quantization {
+    fn eq(&self, other: &Self) -> bool {
+        // Copies share their parameters, of which weights have thousands.
+        self.axis == other.axis && (Arc::ptr_eq(&self.params, &other.params) || self.params == other.params)
+    }
 }
 
 impl Quantization {

@@ -13,11 +13,20 @@ const MAX_ELEMENTS: usize = i32::MAX as usize;
 /// A tensor's dimensions, outermost first. It reads as a slice.
 ///
 /// In a graph, a dimension may be [dynamic](crate::Graph::dimension). Its number is then a symbol, and no count.
-#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Shape {
     dims: [usize; MAX_RANK],
     rank: u8,
     dynamic: bool,
+    /// Zero if it is dynamic.
+    elements: u32,
+}
+
+/// The shape of a scalar.
+impl Default for Shape {
+    fn default() -> Self {
+        Self { dims: [0; MAX_RANK], rank: 0, dynamic: false, elements: 1 }
+    }
 }
 
 impl Shape {
@@ -32,12 +41,15 @@ impl Shape {
         if fixed.fold(1usize, |count, &dim| count.saturating_mul(dim.max(1))) > MAX_ELEMENTS {
             return Err(Error::Tensor(format!("shape {} is past the limit of {MAX_ELEMENTS} elements", listed(dims))));
         }
-        let mut shape = Self { dims: [0; MAX_RANK], rank: dims.len() as u8, dynamic: dims.iter().any(|&dim| is_dynamic(dim)) };
+        let dynamic = dims.iter().any(|&dim| is_dynamic(dim));
+        let elements = if dynamic { 0 } else { dims.iter().product::<usize>() as u32 };
+        let mut shape = Self { dims: [0; MAX_RANK], rank: dims.len() as u8, dynamic, elements };
         shape.dims[..dims.len()].copy_from_slice(dims);
         Ok(shape)
     }
 
     /// The number of dimensions.
+    #[inline]
     pub fn rank(&self) -> usize {
         self.len()
     }
@@ -48,8 +60,9 @@ impl Shape {
     }
 
     /// The number of elements. That of a dynamic shape is above every limit.
+    #[inline]
     pub fn elements(&self) -> usize {
-        if self.dynamic { UNKNOWN } else { self.iter().product() }
+        if self.dynamic { UNKNOWN } else { self.elements as usize }
     }
 
     /// The distance in elements between neighbours along each dimension of a fixed shape.
@@ -82,6 +95,7 @@ pub(crate) fn listed(sizes: &[usize]) -> String {
 impl Deref for Shape {
     type Target = [usize];
 
+    #[inline]
     fn deref(&self) -> &[usize] {
         &self.dims[..usize::from(self.rank)]
     }

@@ -1,5 +1,6 @@
 use bytemuck::{cast_slice, cast_slice_mut};
 
+use crate::loan::Loan;
 use crate::{Buffer, DataType, Element, Error, Shape, Storage, TensorInfo};
 
 /// Bytes aligned for every element type.
@@ -11,9 +12,7 @@ struct Aligned {
 
 impl Aligned {
     fn zeros(info: &TensorInfo) -> Result<Self, Error> {
-        if !info.shape().is_fixed() {
-            return Err(Error::Tensor(format!("a tensor cannot have the dynamic dimensions of {info}")));
-        }
+        require_fixed(info)?;
         let len = info.bytes();
         let words = bytemuck::try_zeroed_vec(len.div_ceil(8)).map_err(|()| Error::OutOfMemory(len))?;
         Ok(Self { words, len })
@@ -30,10 +29,20 @@ impl Storage for Aligned {
     }
 }
 
-#[derive(Clone)]
 enum Data {
     Owned(Aligned),
     Shared(Buffer),
+    Borrowed(Loan),
+}
+
+impl Clone for Data {
+    fn clone(&self) -> Self {
+        match self {
+            Self::Owned(bytes) => Self::Owned(bytes.clone()),
+            Self::Shared(buffer) => Self::Shared(buffer.clone()),
+            Self::Borrowed(loan) => Self::Owned(Aligned::copy_of(loan.bytes())),
+        }
+    }
 }
 
 /// An array of numbers, densely stored with the last dimension innermost.
@@ -72,6 +81,7 @@ impl Tensor {
 
     /// Shares little-endian bytes. They are copied only if they are not aligned for the type.
     pub fn from_buffer(info: TensorInfo, buffer: Buffer) -> Result<Self, Error> {
+        require_fixed(&info)?;
         if buffer.len() != info.bytes() {
             return Err(Error::Tensor(format!("{info} takes {} bytes, but there are {}", info.bytes(), buffer.len())));
         }
@@ -80,11 +90,23 @@ impl Tensor {
         Ok(Self { info, data })
     }
 
+    pub(crate) fn from_loan(info: TensorInfo, mut loan: Loan) -> Result<Self, Error> {
+        require_fixed(&info)?;
+        if !loan.fit(&info) {
+            return Err(Error::Tensor(format!(
+                "{} borrowed bytes are too few or misaligned for {info}",
+                loan.bytes().len()
+            )));
+        }
+        Ok(Self { info, data: Data::Borrowed(loan) })
+    }
+
     /// The same tensor, whose clones now share its bytes.
     pub fn into_shared(self) -> Self {
         match self.data {
             Data::Owned(bytes) => Self { info: self.info, data: Data::Shared(Buffer::new(bytes)) },
             Data::Shared(_) => self,
+            Data::Borrowed(_) => self.clone().into_shared(),
         }
     }
 
@@ -98,9 +120,17 @@ impl Tensor {
 
     /// Gives the tensor another shape and encoding, and unspecified values. It keeps its memory if that has room.
     pub fn recycle(&mut self, info: &TensorInfo) -> Result<(), Error> {
-        match &mut self.data {
-            Data::Owned(bytes) if info.bytes() <= size_of_val(&*bytes.words) => bytes.len = info.bytes(),
-            data => *data = Data::Owned(Aligned::zeros(info)?),
+        require_fixed(info)?;
+        let has_room = match &mut self.data {
+            Data::Owned(bytes) if info.bytes() <= size_of_val(&*bytes.words) => {
+                bytes.len = info.bytes();
+                true
+            }
+            Data::Borrowed(loan) => loan.is_writable() && loan.fit(info),
+            _ => false,
+        };
+        if !has_room {
+            self.data = Data::Owned(Aligned::zeros(info)?);
         }
         self.info = info.clone();
         // Not every byte is a bool.
@@ -130,16 +160,22 @@ impl Tensor {
         match &self.data {
             Data::Owned(bytes) => bytes.bytes(),
             Data::Shared(buffer) => buffer,
+            Data::Borrowed(loan) => loan.bytes(),
         }
     }
 
     /// The stored bytes, to write.
     pub fn bytes_mut(&mut self) -> &mut [u8] {
-        if let Data::Shared(buffer) = &self.data {
-            self.data = Data::Owned(Aligned::copy_of(buffer));
+        match &self.data {
+            Data::Owned(_) => {}
+            Data::Borrowed(loan) if loan.is_writable() => {}
+            _ => self.data = Data::Owned(Aligned::copy_of(self.bytes())),
         }
-        let Data::Owned(bytes) = &mut self.data else { unreachable!("shared bytes were just copied") };
-        &mut cast_slice_mut(&mut bytes.words)[..bytes.len]
+        match &mut self.data {
+            Data::Owned(bytes) => &mut cast_slice_mut(&mut bytes.words)[..bytes.len],
+            Data::Borrowed(loan) => loan.bytes_mut(),
+            Data::Shared(_) => unreachable!("shared bytes were just copied"),
+        }
     }
 
     /// The stored values; an error if `T` is not the stored type.
@@ -182,6 +218,13 @@ impl Tensor {
         }
         Err(Error::Tensor(format!("expected {} values for {}, found {count}", self.info.elements(), self.info)))
     }
+}
+
+fn require_fixed(info: &TensorInfo) -> Result<(), Error> {
+    if info.shape().is_fixed() {
+        return Ok(());
+    }
+    Err(Error::Tensor(format!("a tensor cannot have the dynamic dimensions of {info}")))
 }
 
 fn invalid_bytes(_: bytemuck::checked::CheckedCastError) -> Error {

@@ -87,7 +87,7 @@ impl TensorInfo {
 
     /// The parameters of a tensor that is quantized as a whole; [`QuantParams::UNIT`] without a quantization.
     pub fn quant_params(&self) -> QuantParams {
-        self.channel_quant_params(0)
+        self.quantization().map_or(QuantParams::UNIT, |all| all.params()[0])
     }
 
     /// The parameters at a position along the quantization's axis.
@@ -106,11 +106,13 @@ impl TensorInfo {
     }
 
     /// The number of elements.
+    #[inline]
     pub fn elements(&self) -> usize {
         self.shape.elements()
     }
 
     /// The number of bytes that the elements take.
+    #[inline]
     pub fn bytes(&self) -> usize {
         self.elements().saturating_mul(self.data_type().size())
     }

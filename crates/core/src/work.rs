@@ -18,7 +18,9 @@ impl NodeView<'_> {
         }
         let written: u64 = self.output_infos().map(|info| info.elements() as u64).sum();
         let read = match self.layer() {
-            Layer::ArgMinMax(_) | Layer::NonZero(_) | Layer::Reduce(_) | Layer::TopK(_) => self.input(0).elements() as u64,
+            Layer::ArgMinMax(_) | Layer::NonZero(_) | Layer::Reduce(_) | Layer::TopK(_) => {
+                self.input(0).elements() as u64
+            }
             Layer::Random(_) | Layer::ScatterNd(_) => {
                 self.input_infos().nth(1).map_or(0, |info| info.elements() as u64)
             }

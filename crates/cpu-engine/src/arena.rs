@@ -18,42 +18,48 @@ impl Request {
     }
 }
 
-/// Beyond this many tensors, comparing each with all others takes too long.
-const MOST_FOR_BEST_FIT: usize = 2000;
+/// Beyond this many pairs of tensors that are alive together, the tighter placement takes too long.
+const MOST_PAIRS: usize = 1 << 20;
 
-/// The offset of each request, and the size of the arena.
+/// The offset of each request, and the size of the arena. The requests are in the order in which they come alive.
 pub fn place_all(requests: &[Request]) -> (Vec<usize>, usize) {
-    let offsets = if requests.len() <= MOST_FOR_BEST_FIT { largest_first(requests) } else { earliest_first(requests) };
+    let offsets = largest_first(requests).unwrap_or_else(|| earliest_first(requests));
     let size = offsets.iter().zip(requests).map(|(offset, request)| offset + aligned(request.bytes)).max();
     (offsets, size.unwrap_or(0))
 }
 
-fn largest_first(requests: &[Request]) -> Vec<usize> {
+fn largest_first(requests: &[Request]) -> Option<Vec<usize>> {
+    // For each request, the earlier ones that are still alive when it begins. Together they fill `earlier`.
+    let (mut earlier, mut bounds, mut alive) = (Vec::new(), vec![0], Vec::<usize>::new());
+    for (index, request) in requests.iter().enumerate() {
+        alive.retain(|&other| requests[other].alive.end() >= request.alive.start());
+        earlier.extend_from_slice(&alive);
+        bounds.push(earlier.len());
+        alive.push(index);
+        if earlier.len() > MOST_PAIRS {
+            return None;
+        }
+    }
+
     let mut order: Vec<_> = (0..requests.len()).collect();
     order.sort_by_key(|&index| Reverse(requests[index].bytes));
-    let mut offsets = vec![0; requests.len()];
-    let mut placed: Vec<usize> = Vec::new();
+    let (mut offsets, mut taken) = (vec![None; requests.len()], Vec::new());
     for index in order {
-        let alive = &requests[index].alive;
-        let meets = |other: &&usize| {
-            let other = &requests[**other].alive;
-            other.start() <= alive.end() && alive.start() <= other.end()
-        };
-        let taken = placed.iter().filter(meets).map(|&other| (offsets[other], requests[other].bytes));
-        offsets[index] = first_gap(taken, requests[index].bytes);
-        placed.insert(placed.partition_point(|&other| offsets[other] < offsets[index]), index);
+        let Request { bytes, alive } = &requests[index];
+        let later = (index + 1..requests.len()).take_while(|&other| requests[other].alive.start() <= alive.end());
+        let others = earlier[bounds[index]..bounds[index + 1]].iter().copied().chain(later);
+        taken.extend(others.filter_map(|other| Some((offsets[other]?, requests[other].bytes))));
+        taken.sort_unstable();
+        offsets[index] = Some(first_gap(taken.drain(..), *bytes));
     }
-    offsets
+    offsets.into_iter().collect()
 }
 
 fn earliest_first(requests: &[Request]) -> Vec<usize> {
-    let mut order: Vec<_> = (0..requests.len()).collect();
-    order.sort_by_key(|&index| *requests[index].alive.start());
     let mut offsets = vec![0; requests.len()];
     let (mut gaps, mut alive) = (Gaps::default(), BinaryHeap::new());
     gaps.insert(0, usize::MAX);
-    for index in order {
-        let request = &requests[index];
+    for (index, request) in requests.iter().enumerate() {
         while let Some(&Reverse((_, dead))) = alive.peek().filter(|Reverse((end, _))| end < request.alive.start()) {
             alive.pop();
             gaps.give_back(offsets[dead], Request::room(&requests[dead]));
@@ -123,7 +129,7 @@ mod tests {
     #[test]
     fn tensors_that_are_alive_together_never_overlap() {
         let mut random = fastrand::Rng::with_seed(1);
-        for place in [largest_first, earliest_first] {
+        for place in [|requests: &[Request]| largest_first(requests).unwrap(), earliest_first] {
             let request = |chain| Request { bytes: random.usize(1..5000), alive: chain..=chain + random.usize(0..9) };
             let requests: Vec<_> = (0..200).map(request).collect();
             let offsets = place(&requests);

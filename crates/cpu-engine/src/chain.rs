@@ -2,22 +2,26 @@
 
 use std::ops::Range;
 
+use smallvec::SmallVec;
+
 use crate::lowered::LoweredGraph;
 use crate::task::Part;
 
 /// The most operations in a chain.
 pub const LONGEST_CHAIN: usize = 8;
 
+/// Positions in the lowered graph.
+pub type Members = SmallVec<[usize; 4]>;
+
 /// Operations that run together, each but the first reading the band of the one before.
 pub struct Chain {
-    /// Positions in the lowered graph.
-    pub members: Vec<usize>,
+    pub members: Members,
     /// Where the last member's result is cut, both ends included.
-    pub cuts: Vec<usize>,
+    pub cuts: SmallVec<[usize; 4]>,
     /// Into how many parts the columns of each band are cut; 1 unless the chain has one member.
     pub parts: usize,
     /// The bytes of each member's band; none for the last.
-    pub band_bytes: Vec<usize>,
+    pub band_bytes: SmallVec<[usize; 4]>,
 }
 
 /// What one member of a chain does in one task.

@@ -22,10 +22,13 @@ impl Program for CpuProgram {
         let workspace = session.get::<SessionWorkspace>();
         {
             let mut current = lock(&workspace);
-            let has = current.as_ref().map(|workspace| workspace.footprint);
-            let needs = has.unwrap_or_default().union(self.footprint);
-            if has != Some(needs) {
-                *current = Some(Workspace::new(needs, self.pool.clone())?);
+            let has = current.as_ref().map(|workspace| workspace.footprint).unwrap_or_default();
+            let needs = has.union(self.footprint);
+            if has != needs {
+                // A session that grows after it has run is likely to grow again.
+                let has_run = current.as_ref().is_some_and(|workspace| workspace.epoch > 0);
+                *current =
+                    Some(Workspace::new(if has_run { needs.with_headroom(has) } else { needs }, self.pool.clone())?);
             }
         }
         Ok(Box::new(CpuExecutor { addresses: Vec::with_capacity(self.outputs.len()), program: self, workspace }))

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use smallvec::SmallVec;
 use ulna_core::Tensor;
 
 use crate::element::ElementType;
@@ -61,17 +62,19 @@ impl Operand {
     }
 }
 
+pub type LayerKinds = SmallVec<[&'static str; 2]>;
+
 /// The layers whose time a profile gives to an operation.
 #[derive(Default)]
 pub struct Attribution {
-    pub layers: Vec<&'static str>,
+    pub layers: LayerKinds,
     pub multiply_adds: u64,
 }
 
 pub struct LoweredOp {
     pub operation: Box<dyn Operation>,
     pub properties: Properties,
-    pub inputs: Vec<Operand>,
+    pub inputs: SmallVec<[Operand; 2]>,
     /// The buffer that it fills. No other operation does.
     pub output: usize,
     pub attribution: Attribution,
@@ -103,6 +106,7 @@ impl LoweredGraph {
         }
         self.ops.retain(|op| live[op.output]);
         self.ops.shrink_to_fit();
+        self.buffers.shrink_to_fit();
     }
 }
 

@@ -25,6 +25,8 @@ pub fn aligned(bytes: usize) -> usize {
 pub struct Allocator {
     mapping: Option<Arc<MmapRaw>>,
     used: usize,
+    /// In all mappings together.
+    taken: u64,
     expected: usize,
     budget: Budget,
 }
@@ -36,9 +38,15 @@ impl Allocator {
         self.budget = budget.clone();
     }
 
+    /// Counts all that has been taken, and so many further bytes.
+    pub fn count(&mut self, more: usize) -> Result<(), Error> {
+        let taken = self.taken.saturating_add(more as u64);
+        self.budget.hold_pool("packed weights", taken).map(|()| self.taken = taken)
+    }
+
     /// Zeroed bytes.
     pub fn take(&mut self, len: usize) -> Result<Block, Error> {
-        self.budget.hold(len as u64, "packed weights")?;
+        self.count(len)?;
         #[cfg(feature = "checks")]
         if crate::checks::guard_pages::is_guarded() {
             return Ok(Block(Place::Guarded(vec![0; len])));

@@ -18,7 +18,7 @@ pub fn steps(program: &CpuProgram, marks: &[Instant], times: &[Vec<Duration>]) -
             let op = &program.graph.ops[member];
             let read: usize = op.inputs.iter().map(|input| input.len() * input.element_type().size()).sum();
             let mut step = Step::default();
-            step.layers.clone_from(&op.attribution.layers);
+            step.layers = op.attribution.layers.to_vec();
             step.kernel = format!("{}{}", if link > 0 { "+ " } else { "" }, op.operation.name());
             step.multiply_adds = op.attribution.multiply_adds;
             step.integer = op.properties.role == Role::IntegerMultiplyAdds;

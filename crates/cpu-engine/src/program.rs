@@ -61,7 +61,8 @@ impl CpuProgram {
         };
         let joint = model.footprint.union(footprint);
         let added_bytes = joint.bytes() - model.footprint.bytes();
-        options.budget.hold(added_bytes as u64, "the tensors between a partition's layers")?;
+        options.budget.hold_pool("the tensors between a partition's layers", arena_bytes as u64)?;
+        options.budget.hold_pool("the workers' scratch memory", (footprint.bytes() - arena_bytes) as u64)?;
         model.footprint = joint;
 
         let forms = |bindings: &[Binding]| {

@@ -7,7 +7,9 @@
 
 use std::ops::Range;
 
-use crate::chain::{Chain, LONGEST_CHAIN, needed};
+use smallvec::{SmallVec, smallvec};
+
+use crate::chain::{Chain, LONGEST_CHAIN, Members, needed};
 use crate::lowered::{Location, LoweredGraph};
 use crate::memory::aligned;
 use crate::operations::Properties;
@@ -42,7 +44,7 @@ struct Scheduler<'a> {
 /// The chains, in an order in which they can run.
 pub fn schedule(graph: &LoweredGraph, threads: usize) -> Vec<Chain> {
     let scheduler = Scheduler { graph, threads };
-    let mut chains: Vec<_> = (0..graph.ops.len()).map(|member| vec![member]).collect();
+    let mut chains: Vec<Members> = (0..graph.ops.len()).map(|member| smallvec![member]).collect();
     // A chain is kept at its last member. `ends` leads there from its first.
     let mut ends: Vec<_> = (0..graph.ops.len()).collect();
     for (producer, reader) in scheduler.links() {
@@ -50,7 +52,7 @@ pub fn schedule(graph: &LoweredGraph, threads: usize) -> Vec<Chain> {
         if chains[end].first() != Some(&reader) {
             continue;
         }
-        let joined = [&chains[producer][..], &chains[end]].concat();
+        let joined: Members = chains[producer].iter().chain(&chains[end]).copied().collect();
         if scheduler.pays(&joined) {
             ends[joined[0]] = end;
             chains[producer].clear();
@@ -80,15 +82,18 @@ impl Scheduler<'_> {
     /// The pairs of producer and reader that could be chained, those that save the most memory traffic first.
     fn links(&self) -> Vec<(usize, usize)> {
         let LoweredGraph { buffers, ops } = self.graph;
-        let mut readers = vec![Vec::new(); buffers.len()];
+        // Each buffer's first reader, and whether that is the only one and reads all of it.
+        let mut readers = vec![None; buffers.len()];
         for (index, op) in ops.iter().enumerate() {
-            op.inputs.iter().for_each(|input| readers[input.buffer()].push((index, input.len())));
+            for input in &op.inputs {
+                let (reader, sole) = readers[input.buffer()].get_or_insert((index, true));
+                *sole &= *reader == index && input.len() == buffers[input.buffer()].len;
+            }
         }
         let link = |producer: usize| {
             let buffer = ops[producer].output;
-            let reader = readers[buffer].first()?.0;
-            let private = matches!(buffers[buffer].location, Location::Intermediate)
-                && readers[buffer].iter().all(|&read| read == (reader, buffers[buffer].len));
+            let (reader, sole) = readers[buffer]?;
+            let private = sole && matches!(buffers[buffer].location, Location::Intermediate);
             let allowed = !self.properties(producer).fallible && ops[reader].inputs.len() <= MOST_CHAINED_INPUTS;
             let worthwhile = private && allowed && self.bytes(producer) >= LEAST_CHAINED_BYTES;
             (worthwhile && needed(self.graph, [producer, reader], 0..self.len(reader)).is_some())
@@ -138,8 +143,8 @@ impl Scheduler<'_> {
     }
 
     /// What each member must hold for some results of the last.
-    fn wanted(&self, members: &[usize], results: Range<usize>) -> Vec<Range<usize>> {
-        let mut wanted = vec![0..0; members.len()];
+    fn wanted(&self, members: &[usize], results: Range<usize>) -> [Range<usize>; LONGEST_CHAIN] {
+        let mut wanted = <[Range<usize>; LONGEST_CHAIN]>::default();
         wanted[members.len() - 1] = results;
         for link in (1..members.len()).rev() {
             if !wanted[link].is_empty() {
@@ -150,7 +155,7 @@ impl Scheduler<'_> {
         wanted
     }
 
-    fn cut(&self, members: Vec<usize>) -> Chain {
+    fn cut(&self, members: Members) -> Chain {
         let last = members[members.len() - 1];
         let threads = self.busy_threads(&members);
         let properties = self.properties(last);
@@ -174,12 +179,12 @@ impl Scheduler<'_> {
         let nearest = |at: usize| {
             std::cmp::min_by_key(properties.grain.round_up(at), properties.grain.round_down(at), |cut| cut.abs_diff(at))
         };
-        let mut cuts: Vec<_> =
+        let mut cuts: SmallVec<_> =
             (0..=bands).map(|band| nearest((len as u64 * band as u64 / bands as u64) as usize)).collect();
         cuts.dedup();
 
-        let mut band_bytes = vec![0; members.len() - 1];
-        for band in cuts.windows(2) {
+        let mut band_bytes: SmallVec<_> = smallvec![0; members.len() - 1];
+        for band in cuts.windows(2).filter(|_| members.len() > 1) {
             for ((bytes, wanted), &member) in
                 band_bytes.iter_mut().zip(self.wanted(&members, band[0]..band[1])).zip(&members)
             {

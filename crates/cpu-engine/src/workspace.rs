@@ -29,6 +29,16 @@ impl Footprint {
         }
     }
 
+    /// With a quarter to spare of what has grown since `before`. Pages that are never touched cost nothing.
+    pub fn with_headroom(self, before: Self) -> Self {
+        let grown = |now: usize, before: usize| if now > before { now.saturating_add(now / 4) } else { now };
+        Self {
+            arena_bytes: grown(self.arena_bytes, before.arena_bytes),
+            scratch_bytes: grown(self.scratch_bytes, before.scratch_bytes),
+            workers: self.workers,
+        }
+    }
+
     pub fn bytes(self) -> usize {
         self.arena_bytes + self.workers * self.scratch_bytes
     }

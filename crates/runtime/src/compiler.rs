@@ -3,12 +3,13 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use ulna_core::{Backend, BackendRegistry, Graph, Layer, NodeView, Step};
+use ulna_core::{Backend, BackendOptions, Budget, Graph, Layer, NodeView, Step};
 
 use crate::draft::{Draft, Role};
 use crate::partition::{self, Owner};
-use crate::plan::{Action, Condition, Control, Plan};
-use crate::{Error, Key, Options, Partition, Refusal, counted};
+use crate::plan::{Action, Carried, Condition, Control, Plan};
+use crate::toolchain::Toolchain;
+use crate::{Error, Partition, Refusal, counted};
 
 /// In the place of a backend, for a branch, a loop or an update in place.
 pub(crate) const RUNTIME: &str = "runtime";
@@ -24,63 +25,39 @@ pub(crate) struct Placed {
     pub arena_bytes: Option<usize>,
 }
 
-pub(crate) struct Compiler<'a> {
-    backends: Vec<&'a dyn Backend>,
-    unavailable: Vec<Refusal>,
-    options: &'a Options,
-    /// The way to the graph that is being compiled.
-    within: Vec<usize>,
+/// What compiling has done with the layers.
+#[derive(Clone, Default)]
+pub(crate) struct Report {
     pub partitions: Vec<Partition>,
-    pub placed: Vec<Placed>,
     pub warnings: Vec<String>,
 }
 
+pub(crate) struct Compiler<'a> {
+    toolchain: &'a Toolchain,
+    options: BackendOptions,
+    /// The way to the graph that is being compiled.
+    within: Vec<usize>,
+    pub report: Report,
+    /// Kept only if it is `Some` to begin with.
+    pub placed: Option<Vec<Placed>>,
+}
+
 impl<'a> Compiler<'a> {
-    /// A compiler for those of the listed backends that can run here.
-    pub fn new(registry: &'a BackendRegistry, options: &'a Options) -> Result<Self, Error> {
-        if options.backend_options.threads == Some(0) {
-            return Err(Error::Options("the number of threads must be at least 1".into()));
-        }
-        let mut compiler = Self {
-            backends: Vec::new(),
-            unavailable: Vec::new(),
-            options,
-            within: Vec::new(),
-            partitions: Vec::new(),
-            placed: Vec::new(),
-            warnings: Vec::new(),
-        };
-        for id in &options.backends {
-            let known = registry.iter().map(|backend| backend.id());
-            let backend = registry.get(id).ok_or_else(|| Key::Name(id).not_found("backend", known))?;
-            match backend.availability() {
-                Ok(_) => compiler.backends.push(&**backend),
-                Err(reason) => {
-                    compiler.warn(format!("{} is unavailable and is skipped: {reason}", backend.id()));
-                    compiler.unavailable.push(Refusal { backend: backend.id().into(), reason });
-                }
-            }
-        }
-        if compiler.backends.is_empty() {
-            return Err(Error::Unavailable(compiler.unavailable));
-        }
-        Ok(compiler)
+    pub fn new(toolchain: &'a Toolchain, budget: &Budget) -> Self {
+        let options = toolchain.backend_options(budget);
+        Self { toolchain, options, within: Vec::new(), report: Report::default(), placed: None }
     }
 
-    /// Adds a backend after those that are listed.
-    pub fn add_last_resort(&mut self, backend: &'a dyn Backend) {
-        self.backends.push(backend);
+    /// Compiles a graph of fixed shapes, which may overwrite the inputs that outputs are bound to.
+    pub fn compile(&mut self, graph: &Graph, bindings: &[Carried]) -> Result<Arc<Plan>, Error> {
+        self.compile_as(graph, Role::Entry { bindings })
     }
 
-    pub fn compile(&mut self, graph: &Graph) -> Result<Arc<Plan>, Error> {
-        self.compile_as(graph, Role::Call)
-    }
-
-    fn compile_as(&mut self, graph: &Graph, role: Role) -> Result<Arc<Plan>, Error> {
+    fn compile_as(&mut self, graph: &Graph, role: Role<'_>) -> Result<Arc<Plan>, Error> {
         let mut draft = Draft::new(graph, role);
         self.place(&mut draft, &(0..graph.nodes().len()).collect::<Vec<_>>(), &[])?;
         let plan = draft.finish();
-        plan.hold_slots(&self.options.backend_options.budget)?;
+        plan.hold_slots(&self.options.budget)?;
         Ok(Arc::new(plan))
     }
 
@@ -91,7 +68,8 @@ impl<'a> Compiler<'a> {
             if draft.updates.contains(layer) { Ok(Owner::Update) } else { self.assign(graph.node(*layer), failed) }
         };
         let mut owners: Vec<_> = layers.iter().map(owner).collect::<Result<_, _>>()?;
-        let mut partitions = partition::group(graph, layers, &owners, self.backends.len());
+        let backends = &self.toolchain.backends;
+        let mut partitions = partition::group(graph, layers, &owners, backends.len());
         // Once cheap partitions have moved, their neighbours can join up with them.
         let mut moved = HashMap::new();
         for (owner, members) in &partitions {
@@ -102,12 +80,12 @@ impl<'a> Compiler<'a> {
             }
         }
         if !moved.is_empty() {
-            partitions = partition::group(graph, layers, &owners, self.backends.len());
+            partitions = partition::group(graph, layers, &owners, backends.len());
         }
         draft.moved.extend(moved);
         for (owner, members) in partitions {
             match owner {
-                Owner::Backend(position) => self.add_partition(draft, self.backends[position], &members, failed)?,
+                Owner::Backend(position) => self.add_partition(draft, &*backends[position], &members, failed)?,
                 Owner::Runtime => self.add_control(draft, graph.node(members[0]))?,
                 Owner::Update => {
                     draft.push_update(graph.node(members[0]), summarize([graph.node(members[0])], RUNTIME))
@@ -117,7 +95,8 @@ impl<'a> Compiler<'a> {
         Ok(())
     }
 
-    /// Why a partition should leave its device, and its layers' new owners. A whole graph stays: it was asked for.
+    /// Why a partition should leave its device, and its layers' new owners. A whole graph stays, as it was
+    /// asked for, unless it would be copied in every round of a loop.
     fn pass_on_if_cheap(
         &self,
         draft: &Draft<'_>,
@@ -126,9 +105,9 @@ impl<'a> Compiler<'a> {
         failed: &[Refusal],
     ) -> Result<Option<(Refusal, Vec<Owner>)>, Error> {
         let Owner::Backend(position) = owner else { return Ok(None) };
-        let backend = self.backends[position];
+        let backend = &self.toolchain.backends[position];
         if !backend.copies_tensors()
-            || layers.len() == draft.graph.nodes().len()
+            || layers.len() == draft.graph.nodes().len() && draft.role != Role::Body
             || partition::cut(draft.graph, &draft.uses, layers)?.pays_for_its_copies()
         {
             return Ok(None);
@@ -147,14 +126,14 @@ impl<'a> Compiler<'a> {
             return Ok(Owner::Runtime);
         }
         let mut refusals = Vec::new();
-        for (position, backend) in self.backends.iter().enumerate() {
+        for (position, backend) in self.toolchain.backends.iter().enumerate() {
             let failure = failed.iter().find(|failure| failure.backend == backend.id());
             match failure.map_or_else(|| backend.supports(node), |failure| Err(failure.reason.clone())) {
                 Ok(()) => return Ok(Owner::Backend(position)),
                 Err(reason) => refusals.push(Refusal { backend: backend.id().into(), reason }),
             }
         }
-        refusals.extend_from_slice(&self.unavailable);
+        refusals.extend_from_slice(&self.toolchain.unavailable);
         Err(Error::Unsupported { layer: node.to_string(), refusals })
     }
 
@@ -168,20 +147,25 @@ impl<'a> Compiler<'a> {
         let id = backend.id();
         let _span = tracing::debug_span!("partition", backend = id, layers = layers.len()).entered();
         let cut = partition::cut(draft.graph, &draft.uses, layers)?;
-        match backend.compile(&cut.graph, &self.options.backend_options) {
+        match backend.compile(&cut.graph, &self.options) {
             Ok(program) => {
                 let refusals = |layer| failed.iter().chain(draft.moved.get(layer)).cloned().collect();
-                self.placed.push(Placed {
-                    within: self.within.clone(),
-                    layers: layers.to_vec(),
-                    backend: id.into(),
-                    failed: layers.iter().map(refusals).collect(),
-                    arena_bytes: program.added_arena_bytes(),
-                });
+                if let Some(placed) = &mut self.placed {
+                    placed.push(Placed {
+                        within: self.within.clone(),
+                        layers: layers.to_vec(),
+                        backend: id.into(),
+                        failed: layers.iter().map(refusals).collect(),
+                        arena_bytes: program.added_arena_bytes(),
+                    });
+                }
                 let summary = summarize(cut.graph.nodes(), id);
                 let layers = summary.layers.clone();
                 let multiply_adds = summary.multiply_adds;
-                self.partitions.push(Partition { backend: id.into(), layers, multiply_adds });
+                self.report.partitions.push(Partition { backend: id.into(), layers, multiply_adds });
+                if backend.copies_tensors() {
+                    draft.count_copies(cut.inputs.iter().chain(&cut.outputs));
+                }
                 draft.push(id.into(), Action::Program(program), &cut.inputs, &cut.outputs, summary);
                 Ok(())
             }
@@ -205,8 +189,8 @@ impl<'a> Compiler<'a> {
         };
         let control = match node.layer() {
             Layer::If(layer) => Control::If {
-                then: compile(0, &layer.then_branch, Role::Call)?,
-                otherwise: compile(1, &layer.else_branch, Role::Call)?,
+                then: compile(0, &layer.then_branch, Role::Branch)?,
+                otherwise: compile(1, &layer.else_branch, Role::Branch)?,
             },
             Layer::While(layer) => {
                 let condition = match counted::rounds(draft.graph, &node, layer) {
@@ -223,12 +207,12 @@ impl<'a> Compiler<'a> {
 
     fn warn(&mut self, warning: String) {
         tracing::warn!("{warning}");
-        self.warnings.push(warning);
+        self.report.warnings.push(warning);
     }
 }
 
 /// Layers as one step of a profile.
-fn summarize<'a>(nodes: impl IntoIterator<Item = NodeView<'a>>, kernel: &str) -> Step {
+pub(crate) fn summarize<'a>(nodes: impl IntoIterator<Item = NodeView<'a>>, kernel: &str) -> Step {
     let mut step = Step::default();
     step.kernel = kernel.into();
     for node in nodes {

@@ -4,7 +4,8 @@ use std::fmt;
 
 use ulna_core::{DataType, Tensor};
 
-/// The largest error of any element of a tensor. It is infinite where only one of two floats is NaN or infinite.
+/// The largest error of any element of a tensor. It is infinite where only one of two floats is NaN or infinite,
+/// or where shapes that depend on the data differ.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Difference {
@@ -18,8 +19,11 @@ pub struct Difference {
 }
 
 impl Difference {
-    /// Both tensors have the same shape and encoding. `terms` is what the reference is a reduction of, if it is one.
+    /// Both tensors have the same encoding. `terms` is what the reference is a reduction of, if it is one.
     pub(crate) fn between(reference: &Tensor, candidate: &Tensor, terms: Option<&Tensor>) -> Self {
+        if reference.shape() != candidate.shape() {
+            return Self { absolute: f64::INFINITY, relative: f64::INFINITY, steps: None };
+        }
         let (expected, found) = (reference.to_f32(), candidate.to_f32());
         let error = |(&a, &b): (&f32, &f32)| match (a.is_nan(), b.is_nan()) {
             (false, false) if a != b => (f64::from(a) - f64::from(b)).abs(),

@@ -2,10 +2,13 @@
 
 use std::fmt;
 
+use ulna_core::layers::ReadSizes;
+use ulna_core::semantics::dynamic::{Sizes, dimensions_of, resolve};
 use ulna_core::semantics::tolerance::{DYNAMIC_RANGE, GPU_FLOAT, INT8_LSBS, INT16_LSBS};
-use ulna_core::{BackendRegistry, DataType, Graph, Layer, NodeView, Tensor, TensorInfo};
+use ulna_core::{BackendRegistry, Budget, DataType, Graph, Layer, NodeView, Tensor, TensorInfo};
 
 use crate::compiler::RUNTIME;
+use crate::dynamic::learn_sizes;
 use crate::{Difference, Error, Model, Options, Refusal, Session, partition};
 
 /// How two lists of backends differ on one graph and its inputs.
@@ -103,8 +106,8 @@ pub fn compare(
     if inputs.len() != graph.inputs().len() {
         return Err(Error::Options(format!("expected {} inputs, found {}", graph.inputs().len(), inputs.len())));
     }
-    options.limits.check_network(&graph.clone().into())?;
-    let graph = &*options.for_one_model().prepare(graph)?;
+    options.limits.check_graph(graph)?;
+    let graph = &*options.prepare(graph, &Budget::new(&options.limits))?;
     let candidate = Side::new(registry, options.clone())?;
     let mut options = Options { backends: reference.into_iter().map(Into::into).collect(), ..options.clone() };
     options.backend_options.allow_f16 = false;
@@ -121,12 +124,22 @@ pub fn compare(
     let mut values = vec![None; graph.value_count()];
     graph.inputs().iter().zip(inputs).for_each(|(input, tensor)| values[input.value.index()] = Some(tensor));
     graph.states().iter().for_each(|state| values[state.before.index()] = Some(&state.initial));
+    let mut sizes = Sizes::new(dimensions_of(graph));
+    for (input, tensor) in graph.inputs().iter().zip(inputs) {
+        sizes.set_all(&graph.info(input.value).shape(), tensor.shape().iter().map(|&size| size as i64));
+    }
     let all_used = vec![usize::MAX; graph.value_count()];
     let mut layers = Vec::new();
     for ((node, expected), (_, found)) in expected.layers().zip(found.layers()) {
         let cut = partition::cut(graph, &all_used, &[node.index()])?;
         let operands: Vec<_> = cut.inputs.iter().filter_map(|value| values[value.index()].cloned()).collect();
-        let alone = [reference.run(&cut.graph, &operands, false)?, candidate.run(&cut.graph, &operands, false)?];
+        let single = if node.measures_dimensions() {
+            learn_sizes(node, &expected, &mut sizes);
+            with_own_dimensions(&cut.graph, &operands)?
+        } else {
+            resolve(&cut.graph, &operands.iter().map(Tensor::shape).collect::<Vec<_>>(), &mut sizes)?
+        };
+        let alone = [reference.run(&single, &operands, false)?, candidate.run(&single, &operands, false)?];
         let reduces = matches!(node.layer(), Layer::Reduce(_) | Layer::Pooling2d(_) | Layer::Pooling3d(_));
         let terms = operands.first().filter(|_| reduces);
         for (result, value) in node.outputs.iter().enumerate() {
@@ -136,7 +149,7 @@ pub fn compare(
                 name: node.name.clone(),
                 kind: node.layer().kind(),
                 result,
-                info: node.output(result).clone(),
+                info: expected[result].info().clone(),
                 backends: alone.each_ref().map(|session| backend_of(node, session)),
                 on_equal_inputs: Difference::between(alone[0].output(result)?, alone[1].output(result)?, terms),
                 accumulated: Difference::between(expected[result], found[result], terms),
@@ -145,6 +158,28 @@ pub fn compare(
         }
     }
     Ok(Divergence { layers, outputs, warnings })
+}
+
+/// A graph of one layer that measures dimensions, for inputs of fixed shapes.
+fn with_own_dimensions(cut: &Graph, inputs: &[Tensor]) -> Result<Graph, Error> {
+    let (node, mut graph) = (cut.node(0), Graph::new());
+    let mut inputs = inputs.iter();
+    for value in cut.values().filter(|&value| cut.producer(value).is_none()) {
+        match cut.constant_value(value) {
+            Some(constant) => graph.constant(constant.clone()),
+            None => graph.input("", inputs.next().map_or(cut.info(value), Tensor::info).clone()),
+        };
+    }
+    let layer: Layer = match node.layer() {
+        Layer::If(layer) => layer.clone().shapes(None).into(),
+        Layer::While(layer) => layer.clone().shapes(None).into(),
+        _ => ReadSizes::new().into(),
+    };
+    graph
+        .add_node(&node.name, layer, &node.inputs, &[])?
+        .into_iter()
+        .try_for_each(|result| graph.output("", result))?;
+    Ok(graph)
 }
 
 /// One of the two lists of backends.
@@ -165,7 +200,7 @@ impl<'a> Side<'a> {
     }
 
     fn run(&self, graph: &Graph, inputs: &[Tensor], keep_layers: bool) -> Result<Session, Error> {
-        let options = Options { optimize: false, keep_layers, ..self.options.clone() };
+        let options = Options { optimize: false, keep_layers, bindings: Vec::new(), ..self.options.clone() };
         let mut session = Model::compile(&graph.clone().into(), self.registry, &options)?.session()?;
         inputs.iter().enumerate().try_for_each(|(position, input)| session.set_input(position, input.clone()))?;
         session.run()?;

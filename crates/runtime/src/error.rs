@@ -43,6 +43,9 @@ pub enum Error {
         /// What it was given.
         found: Box<TensorInfo>,
     },
+    /// An input was resized to a shape that the model cannot be given.
+    #[error("the inputs cannot be resized: {0}")]
+    Resize(String),
     /// A backend failed to start or to run.
     #[error("{backend}: {cause}")]
     #[non_exhaustive]

@@ -1,12 +1,13 @@
 //! The memory in which one session runs a plan, and the control flow between its stages.
 
+use std::mem::swap;
 use std::sync::Arc;
 use std::time::Instant;
 
 use ulna_core::{DataType, Executor, Inputs, Shared, Step, Tensor, TensorInfo};
 
 use crate::meter::{Meter, copy_work};
-use crate::plan::{Action, Condition, Control, Plan, Slot, Stage};
+use crate::plan::{Action, Condition, Control, Delivery, Plan, Slot, Stage};
 use crate::{Error, update};
 
 /// One session's memory for an [`Action`].
@@ -53,7 +54,7 @@ impl Frame {
     pub fn new(plan: &Arc<Plan>, session: &Shared) -> Result<Self, Error> {
         let slots = plan.slots.iter().map(|slot| match slot {
             Slot::Variable(info) => Tensor::zeros(info.clone()),
-            Slot::Transient { .. } => Tensor::zeros(TensorInfo::new([0], DataType::U8)?),
+            Slot::Lent(_) | Slot::Transient { .. } => Ok(placeholder()),
             Slot::Constant(tensor) => Ok(tensor.clone()),
         });
         Ok(Self {
@@ -64,28 +65,60 @@ impl Frame {
         })
     }
 
-    pub fn inputs_mut(&mut self) -> &mut [Tensor] {
+    /// Gives the caller's outputs the shapes that [`Self::run_on`] writes.
+    pub fn shape_outputs(&self, outputs: &mut [Tensor]) -> Result<(), Error> {
+        for ((output, &slot), delivery) in outputs.iter_mut().zip(&self.plan.outputs).zip(&self.plan.deliveries) {
+            let info = self.plan.slots[slot].info();
+            if *delivery != Delivery::InPlace && output.info() != info {
+                output.recycle(info)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Runs on the caller's tensors: the inputs and then the states, and [shaped](Self::shape_outputs) outputs.
+    pub fn run_on(
+        &mut self,
+        inputs: &mut [Tensor],
+        outputs: &mut [Tensor],
+        meter: &mut Meter<'_>,
+        profile: Option<&mut Vec<Step>>,
+    ) -> Result<(), Error> {
+        self.trade_lent(inputs, outputs);
+        let outcome = self.run(meter, profile);
+        if outcome.is_ok() {
+            for output in (0..outputs.len()).filter(|&output| self.plan.deliveries[output] == Delivery::Copied) {
+                copy([&self.tensors[self.plan.outputs[output]]], &mut outputs[output..]);
+            }
+        }
+        self.trade_lent(inputs, outputs);
+        outcome
+    }
+
+    /// Whether [`Self::run_on`] leaves an output in the input that it is bound to.
+    pub fn is_in_place(&self, output: usize) -> bool {
+        self.plan.deliveries[output] == Delivery::InPlace
+    }
+
+    fn trade_lent(&mut self, inputs: &mut [Tensor], outputs: &mut [Tensor]) {
+        self.tensors[..inputs.len()].swap_with_slice(inputs);
+        for ((output, &slot), delivery) in outputs.iter_mut().zip(&self.plan.outputs).zip(&self.plan.deliveries) {
+            if *delivery == Delivery::Direct {
+                swap(output, &mut self.tensors[slot]);
+            }
+        }
+    }
+
+    fn inputs_mut(&mut self) -> &mut [Tensor] {
         &mut self.tensors[..self.plan.inputs_read.len()]
     }
 
-    pub fn states_mut(&mut self) -> &mut [Tensor] {
-        &mut self.tensors[self.plan.inputs_read.len()..][..self.plan.next_states.len()]
-    }
-
-    pub fn output(&self, position: usize) -> &Tensor {
-        &self.tensors[self.plan.outputs[position]]
-    }
-
-    pub fn outputs(&self) -> impl ExactSizeIterator<Item = &Tensor> {
+    fn outputs(&self) -> impl Iterator<Item = &Tensor> {
         Inputs::chosen(&self.tensors, &self.plan.outputs).iter()
     }
 
-    pub fn next_states(&self) -> impl Iterator<Item = &Tensor> {
-        Inputs::chosen(&self.tensors, &self.plan.next_states).iter()
-    }
-
     /// Runs every stage, and adds to the profile if there is one.
-    pub fn run(&mut self, meter: &mut Meter<'_>, mut profile: Option<&mut Vec<Step>>) -> Result<(), Error> {
+    fn run(&mut self, meter: &mut Meter<'_>, mut profile: Option<&mut Vec<Step>>) -> Result<(), Error> {
         meter.count_work(self.plan.work);
         for (stage, runner) in self.plan.stages.iter().zip(&mut self.runners) {
             let _span = tracing::trace_span!("stage", name = stage.owner).entered();
@@ -144,7 +177,7 @@ impl Frame {
     /// Runs a loop's condition on the inputs of its body.
     fn test(&mut self, body: &mut Self, meter: &mut Meter<'_>) -> Result<bool, Error> {
         self.trade_inputs(body, meter);
-        let outcome = self.run(meter, None).map(|()| holds(self.output(0)));
+        let outcome = self.run(meter, None).map(|()| self.outputs().all(holds));
         self.trade_inputs(body, meter);
         outcome
     }
@@ -154,7 +187,7 @@ impl Frame {
         let pairs = self.tensors.iter_mut().zip(&mut other.tensors).zip(&self.plan.inputs_read);
         for ((own, theirs), _) in pairs.filter(|&(_, &read)| read) {
             if own.info() == theirs.info() {
-                std::mem::swap(own, theirs);
+                swap(own, theirs);
             } else {
                 // Each keeps its own quantization.
                 meter.count_work(copy_work(own.info()));
@@ -174,7 +207,7 @@ impl Frame {
 }
 
 /// Overwrites tensors with others of the same shapes and types.
-pub(crate) fn copy<'a>(sources: impl IntoIterator<Item = &'a Tensor>, targets: &mut [Tensor]) {
+fn copy<'a>(sources: impl IntoIterator<Item = &'a Tensor>, targets: &mut [Tensor]) {
     for (source, target) in sources.into_iter().zip(targets) {
         target.bytes_mut().copy_from_slice(source.bytes());
     }
@@ -219,6 +252,12 @@ impl Control<Frame> {
     }
 }
 
-fn holds(condition: &Tensor) -> bool {
+/// A tensor that takes no memory.
+pub(crate) fn placeholder() -> Tensor {
+    TensorInfo::new([0], DataType::U8).and_then(Tensor::zeros).expect("an empty tensor allocates nothing")
+}
+
+/// The value of a condition.
+pub(crate) fn holds(condition: &Tensor) -> bool {
     condition.bytes()[0] != 0
 }

@@ -22,27 +22,37 @@
 //! # Ok::<(), ulna_runtime::Error>(())
 //! ```
 
+mod borrow;
 mod carry;
 mod compiler;
+mod context;
 mod counted;
 mod difference;
 mod divergence;
 mod draft;
+mod dynamic;
+mod entry;
 mod error;
 mod explanation;
 mod frame;
 mod interface;
+mod invocation;
 mod key;
+mod ledger;
 mod meter;
 mod model;
 mod options;
 mod partition;
 mod passes;
 mod plan;
+mod recent;
 mod reuse;
 mod session;
+mod toolchain;
 mod update;
+mod variables;
 
+pub use borrow::Borrow;
 pub use difference::Difference;
 pub use divergence::{Divergence, LayerDifference, Tolerance, compare};
 pub use error::{Error, Refusal};
@@ -50,6 +60,6 @@ pub use explanation::{Explanation, Placement, explain};
 pub use interface::{Interface, Partition, Port};
 pub use key::Key;
 pub use model::Model;
-pub use options::Options;
+pub use options::{Options, Source};
 pub use passes::optimize;
 pub use session::Session;

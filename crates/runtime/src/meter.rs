@@ -24,6 +24,10 @@ impl<'a> Meter<'a> {
     pub fn count_round(&mut self, layer: &str) -> Result<(), ulna_core::Error> {
         self.iterations += 1;
         self.limits.check(Limit::Iterations, self.iterations, layer)?;
+        self.check_work(layer)
+    }
+
+    pub fn check_work(&self, layer: &str) -> Result<(), ulna_core::Error> {
         self.limits.check(Limit::Work, self.work, layer)
     }
 }

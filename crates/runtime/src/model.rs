@@ -1,28 +1,25 @@
-use std::collections::HashMap;
+use std::collections::HashSet;
 use std::fmt;
 use std::sync::Arc;
 
-use ulna_core::{BackendRegistry, Binding, Graph, Limits, Network, Tensor};
+use ulna_core::{BackendRegistry, Binding, Budget, Graph, Network, NodeView, Shape, Signature};
 
-use crate::compiler::Compiler;
-use crate::plan::Plan;
+use crate::entry::{Code, Entry};
+use crate::ledger::Usage;
+use crate::recent::Recent;
+use crate::toolchain::Toolchain;
 use crate::{Error, Interface, Options, Port, Session};
 
-/// A compiled signature.
-pub(crate) struct Entry {
-    pub plan: Arc<Plan>,
-    /// For each of the plan's states, its position among the model's.
-    pub states: Vec<usize>,
-    /// The graph, if the results of all its layers follow the signature's outputs in the plan.
-    pub kept: Option<Graph>,
-}
+/// How many graphs of one signature a model keeps for fixed dimensions that were resized.
+const KEPT_VARIANTS: usize = 4;
 
-#[derive(Default)]
 pub(crate) struct Compiled {
-    pub interfaces: Vec<Interface>,
-    pub entries: Vec<Entry>,
-    pub initial_states: Vec<Tensor>,
-    pub limits: Limits,
+    interfaces: Vec<Interface>,
+    /// For each signature: as it was loaded, and as its source has made it for other shapes.
+    entries: Vec<(Arc<Entry>, Recent<Entry, KEPT_VARIANTS>)>,
+    options: Options,
+    pub toolchain: Toolchain,
+    pub usage: Usage,
     warnings: Vec<String>,
 }
 
@@ -35,34 +32,33 @@ impl Model {
     pub fn compile(network: &Network, registry: &BackendRegistry, options: &Options) -> Result<Self, Error> {
         let _span = tracing::info_span!("compile").entered();
         options.limits.check_network(network)?;
-        let options = options.for_one_model();
-        let budget = &options.backend_options.budget;
-        let mut compiler = Compiler::new(registry, &options)?;
-        let mut compiled = Compiled { limits: options.limits, ..Compiled::default() };
-        let mut state_positions = HashMap::new();
+        let budget = Budget::new(&options.limits);
+        let mut toolchain = Toolchain::new(registry, options)?;
+        let (mut interfaces, mut entries, mut warnings) = (Vec::new(), Vec::new(), toolchain.warnings());
+        let mut states = HashSet::new();
         for signature in network.signatures() {
-            let graph = &*options.prepare(&signature.graph)?;
-            let kept = options.keep_layers.then(|| with_all_results(graph)).transpose()?;
-            let plan = compiler.compile(kept.as_ref().unwrap_or(graph))?;
-            let states = signature.graph.states().iter().map(|state| {
-                *state_positions.entry(&state.name).or_insert_with(|| {
-                    compiled.initial_states.push(state.initial.clone());
-                    compiled.initial_states.len() - 1
-                })
-            });
-            compiled.entries.push(Entry { plan, states: states.collect(), kept });
-            compiled.interfaces.push(Interface {
+            let fixed = specialized(signature, options)?;
+            let graph = &*options.prepare(fixed.as_ref().unwrap_or(&signature.graph), &budget)?;
+            let (entry, mut report) = Entry::compile(graph, options, &toolchain, &budget)?;
+            entries.push((Arc::new(entry), Recent::default()));
+            warnings.append(&mut report.warnings);
+            interfaces.push(Interface {
                 name: signature.name.clone(),
-                inputs: ports(graph, graph.inputs()),
-                outputs: ports(graph, graph.outputs()),
-                partitions: std::mem::take(&mut compiler.partitions),
+                inputs: ports(graph, &signature.graph, Graph::inputs),
+                outputs: ports(graph, &signature.graph, Graph::outputs),
+                partitions: report.partitions,
             });
+            for state in signature.graph.states().iter().filter(|state| states.insert(&state.name)) {
+                let info = state.initial.info();
+                budget.hold(info.bytes() as u64, format_args!("a state of {info}"))?;
+            }
         }
-        for state in &compiled.initial_states {
-            budget.hold(state.info().bytes() as u64, format_args!("a state of {}", state.info()))?;
+        check_bindings(&interfaces, options)?;
+        if options.source.is_none() && entries.iter().all(|(entry, _)| matches!(entry.code, Code::Fixed(_))) {
+            toolchain.forget_weights();
         }
-        compiled.warnings = compiler.warnings;
-        Ok(Self(Arc::new(compiled)))
+        let (options, usage) = (options.clone(), Usage::from(&budget));
+        Ok(Self(Arc::new(Compiled { interfaces, entries, options, toolchain, usage, warnings })))
     }
 
     /// Working memory and fresh state for running the model, with the first signature selected.
@@ -89,6 +85,34 @@ impl Model {
     pub fn warnings(&self) -> &[String] {
         &self.0.warnings
     }
+
+    /// A signature as it was loaded.
+    pub(crate) fn entry(&self, signature: usize) -> &Arc<Entry> {
+        &self.0.entries[signature].0
+    }
+
+    /// A signature that takes inputs of some shapes. If a fixed dimension is in the way, the source makes one.
+    pub(crate) fn entry_for(&self, signature: usize, shapes: &[Shape]) -> Result<Arc<Entry>, Error> {
+        let Compiled { interfaces, entries, options, toolchain, .. } = &*self.0;
+        let ((loaded, variants), interface) = (&entries[signature], &interfaces[signature]);
+        if loaded.admits(shapes) {
+            return Ok(Arc::clone(loaded));
+        }
+        let compile = || {
+            let fixed = || Error::Resize("a dimension that is fixed in this model would change".into());
+            let graph = options.source.as_ref().ok_or_else(fixed)?.graph(&interface.name, shapes)?;
+            options.limits.check_graph(&graph)?;
+            let budget = Budget::new(&options.limits);
+            let (entry, _) = Entry::compile(&*options.prepare(&graph, &budget)?, options, toolchain, &budget)?;
+            let encodings = graph.inputs().iter().map(|input| graph.info(input.value).encoding());
+            let alike = encodings.eq(interface.inputs.iter().map(|port| port.info.encoding()))
+                && graph.outputs().len() == interface.outputs.len()
+                && entry.states.iter().map(|state| &state.0).eq(loaded.states.iter().map(|state| &state.0));
+            let unlike = || Error::Resize("the graph for these shapes has other inputs, outputs or states".into());
+            (alike && entry.admits(shapes)).then_some(entry).ok_or_else(unlike)
+        };
+        variants.find_or_make(|variant| variant.admits(shapes), compile)
+    }
 }
 
 impl fmt::Debug for Model {
@@ -97,14 +121,35 @@ impl fmt::Debug for Model {
     }
 }
 
-/// A graph with further outputs: the results of all its layers, in order.
-fn with_all_results(graph: &Graph) -> Result<Graph, Error> {
-    let mut all = graph.clone();
-    graph.nodes().flat_map(|node| node.outputs.clone()).try_for_each(|result| all.output("", result))?;
-    Ok(all)
+/// A graph of its own for the default shapes, if control flow or measured sizes make that worth reading the source
+/// again. With real sizes a loop can be unrolled or have work hoisted, and more shapes are known before a run.
+fn specialized(signature: &Signature, options: &Options) -> Result<Option<Graph>, Error> {
+    let graph = &signature.graph;
+    let gains = |node: NodeView<'_>| {
+        !node.is_fixed() && (node.measures_dimensions() || node.layer().subgraphs().next().is_some())
+    };
+    let is_dynamic = graph.inputs().iter().any(|input| !graph.info(input.value).shape().is_fixed());
+    // A bound input may leave its default shape with the first run.
+    let source =
+        options.source.as_ref().filter(|_| is_dynamic && options.bindings.is_empty() && graph.nodes().any(gains));
+    let fixed = source.and_then(|source| source.fixed_graph(&signature.name)).filter(Graph::is_fixed);
+    fixed.iter().try_for_each(|fixed| options.limits.check_graph(fixed))?;
+    Ok(fixed)
 }
 
-fn ports(graph: &Graph, bindings: &[Binding]) -> Vec<Port> {
-    let port = |binding: &Binding| Port { name: binding.name.clone(), info: graph.info(binding.value).clone() };
-    bindings.iter().map(port).collect()
+/// The ports of the graph that is `compiled`, with the dynamic dimensions of the one that was `given`.
+fn ports(compiled: &Graph, given: &Graph, side: fn(&Graph) -> &[Binding]) -> Vec<Port> {
+    let [sized, named] = [compiled, given].map(|graph| Port::all(graph, side(graph)));
+    sized.into_iter().zip(named).map(|(sized, Port { dimensions, .. })| Port { dimensions, ..sized }).collect()
+}
+
+/// Refuses a binding that no signature has.
+fn check_bindings(interfaces: &[Interface], options: &Options) -> Result<(), Error> {
+    let has = |ports: &[Port], name: &String| ports.iter().any(|port| port.name == *name);
+    for (output, input) in &options.bindings {
+        if !interfaces.iter().any(|interface| has(&interface.outputs, output) && has(&interface.inputs, input)) {
+            return Err(Error::Options(format!("no signature has both an output {output:?} and an input {input:?}")));
+        }
+    }
+    Ok(())
 }

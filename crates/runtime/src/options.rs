@@ -1,6 +1,8 @@
 use std::borrow::Cow;
+use std::fmt::Debug;
+use std::sync::Arc;
 
-use ulna_core::{BackendOptions, Budget, Graph, Limits, Shared};
+use ulna_core::{BackendOptions, Budget, Graph, Limits, Shape};
 
 use crate::Error;
 use crate::passes::optimize_within;
@@ -20,6 +22,26 @@ pub struct Options {
     pub keep_layers: bool,
     /// How much the model, and each run of it, may ask for.
     pub limits: Limits,
+    /// Outputs that become inputs after each run, as pairs of their names. See [`Session::run`](crate::Session::run).
+    pub bindings: Vec<(String, String)>,
+    /// Whether compiling fails if a graph cannot take the default sizes of its dynamic dimensions. If not, a run at
+    /// those sizes does.
+    #[doc(hidden)]
+    pub check_default_shapes: bool,
+    /// Where a graph comes from when [`Session::resize_input`](crate::Session::resize_input) changes a fixed dimension.
+    #[doc(hidden)]
+    pub source: Option<Arc<dyn Source>>,
+}
+
+/// What a network was made of, such as a file, and can make it for other shapes.
+#[doc(hidden)]
+pub trait Source: Debug + Send + Sync {
+    /// The graph of a signature, for inputs of some shapes; or why there is none. Its inputs, outputs and states have
+    /// the same names and order as before. A dimension that it makes dynamic will not be asked for again.
+    fn graph(&self, signature: &str, shapes: &[Shape]) -> Result<Graph, Error>;
+
+    /// The graph of a signature with all dimensions fixed at their default sizes, if it can take those.
+    fn fixed_graph(&self, signature: &str) -> Option<Graph>;
 }
 
 impl Options {
@@ -31,22 +53,17 @@ impl Options {
             optimize: true,
             keep_layers: false,
             limits: Limits::default(),
+            bindings: Vec::new(),
+            check_default_shapes: false,
+            source: None,
         }
-    }
-
-    /// The same options with a fresh budget and nothing shared yet, for one model.
-    pub(crate) fn for_one_model(&self) -> Self {
-        let mut options = self.clone();
-        options.backend_options.budget = Budget::new(&options.limits);
-        options.backend_options.shared = Shared::default();
-        options
     }
 
     /// A graph as the backends are given it.
-    pub(crate) fn prepare<'a>(&self, graph: &'a Graph) -> Result<Cow<'a, Graph>, Error> {
+    pub(crate) fn prepare<'a>(&self, graph: &'a Graph, budget: &Budget) -> Result<Cow<'a, Graph>, Error> {
         if !self.optimize {
             return Ok(Cow::Borrowed(graph));
         }
-        Ok(Cow::Owned(optimize_within(graph, &self.backend_options.budget)?))
+        Ok(Cow::Owned(optimize_within(graph, budget)?))
     }
 }

@@ -1,9 +1,11 @@
 //! Groups layers into partitions, and cuts a partition out as a graph of its own.
 
+use std::borrow::Cow;
 use std::cmp::Reverse;
-use std::collections::{BinaryHeap, HashMap};
+use std::collections::{BinaryHeap, HashMap, HashSet};
 
-use ulna_core::{Error, Graph, ValueId};
+use ulna_core::semantics::dynamic::{dimensions_mut, dimensions_of};
+use ulna_core::{Binding, Error, Graph, ValueId};
 
 /// Who runs a layer.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -21,6 +23,11 @@ pub(crate) enum Owner {
 /// A partition grows for as long as its backend has a layer whose operands are ready, so there can be no cycle.
 /// What the runtime runs stands alone.
 pub(crate) fn group(graph: &Graph, layers: &[usize], owners: &[Owner], backends: usize) -> Vec<(Owner, Vec<usize>)> {
+    if let Some(&owner @ Owner::Backend(_)) = owners.first()
+        && owners.iter().all(|&other| other == owner)
+    {
+        return vec![(owner, layers.to_vec())];
+    }
     let mut waiting_for = vec![0; layers.len()];
     let mut readers = vec![Vec::new(); layers.len()];
     for (reader, &layer) in layers.iter().enumerate() {
@@ -77,13 +84,13 @@ pub(crate) fn group(graph: &Graph, layers: &[usize], owners: &[Owner], backends:
 }
 
 /// A partition as a backend is given it, with the values of the whole graph that it reads and gives.
-pub(crate) struct Cut {
-    pub graph: Graph,
+pub(crate) struct Cut<'a> {
+    pub graph: Cow<'a, Graph>,
     pub inputs: Vec<ValueId>,
     pub outputs: Vec<ValueId>,
 }
 
-impl Cut {
+impl Cut<'_> {
     /// Whether the work outweighs a round trip to another device.
     pub fn pays_for_its_copies(&self) -> bool {
         // Both in multiply-adds, of which a processor core does some thirty each nanosecond.
@@ -100,33 +107,51 @@ impl Cut {
 }
 
 /// Cuts layers out of a graph whose [`Graph::use_counts`] are `uses`.
-pub(crate) fn cut(whole: &Graph, uses: &[usize], layers: &[usize]) -> Result<Cut, Error> {
-    let mut cut = Cut { graph: Graph::new(), inputs: Vec::new(), outputs: Vec::new() };
+pub(crate) fn cut<'a>(whole: &'a Graph, uses: &[usize], layers: &[usize]) -> Result<Cut<'a>, Error> {
+    if layers.len() == whole.nodes().len() && is_cut_already(whole, uses) {
+        let values = |bindings: &[Binding]| bindings.iter().map(|binding| binding.value).collect();
+        return Ok(Cut {
+            graph: Cow::Borrowed(whole),
+            inputs: values(whole.inputs()),
+            outputs: values(whole.outputs()),
+        });
+    }
+    let (mut graph, mut inputs, mut outputs) = (Graph::new(), Vec::new(), Vec::new());
+    *dimensions_mut(&mut graph) = dimensions_of(whole).clone();
     let mut copies = HashMap::new();
     for node in layers.iter().map(|&layer| whole.node(layer)) {
         let copy = |&value: &ValueId| {
             *copies.entry(value).or_insert_with(|| match whole.constant_value(value) {
-                Some(tensor) => cut.graph.constant(tensor.clone()),
+                Some(tensor) => graph.constant(tensor.clone()),
                 None => {
-                    cut.inputs.push(value);
-                    cut.graph.input("", whole.info(value).clone())
+                    inputs.push(value);
+                    graph.input("", whole.info(value).clone())
                 }
             })
         };
         let operands: Vec<_> = node.inputs.iter().map(copy).collect();
-        let results = cut.graph.add_node(&node.name, node.layer().clone(), &operands, &node.encodings())?;
+        let results = graph.add_node(&node.name, node.layer().clone(), &operands, &node.encodings())?;
         copies.extend(node.outputs.iter().copied().zip(results));
     }
 
-    let inner_uses = cut.graph.use_counts();
+    let inner_uses = graph.use_counts();
     for &layer in layers {
         for &value in &whole.node(layer).outputs {
             let copy = copies[&value];
             if inner_uses[copy.index()] < uses[value.index()] {
-                cut.graph.output("", copy)?;
-                cut.outputs.push(value);
+                graph.output("", copy)?;
+                outputs.push(value);
             }
         }
     }
-    Ok(cut)
+    Ok(Cut { graph: Cow::Owned(graph), inputs, outputs })
+}
+
+/// Whether a graph is as a backend expects one: it has no states, it reads all that it is given, and each output is a
+/// layer's result of its own.
+fn is_cut_already(graph: &Graph, uses: &[usize]) -> bool {
+    let mut outputs = HashSet::new();
+    graph.states().is_empty()
+        && graph.values().all(|value| uses[value.index()] > 0 || graph.producer(value).is_some())
+        && graph.results().all(|value| graph.producer(value).is_some() && outputs.insert(value))
 }

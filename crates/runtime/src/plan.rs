@@ -13,6 +13,8 @@ use crate::carry::Carry;
 pub(crate) enum Slot {
     /// It has memory of its own.
     Variable(TensorInfo),
+    /// It has the caller's tensor during a run.
+    Lent(TensorInfo),
     /// It has one of the plan's buffers, from the stage that writes it to the last that reads it.
     Transient {
         info: TensorInfo,
@@ -24,10 +26,28 @@ pub(crate) enum Slot {
 impl Slot {
     pub fn info(&self) -> &TensorInfo {
         match self {
-            Self::Variable(info) | Self::Transient { info, .. } => info,
+            Self::Variable(info) | Self::Lent(info) | Self::Transient { info, .. } => info,
             Self::Constant(tensor) => tensor.info(),
         }
     }
+}
+
+/// An output that becomes an input after each run, by their positions.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Carried {
+    pub output: usize,
+    pub input: usize,
+}
+
+/// How a result reaches the caller's tensor.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Delivery {
+    /// A stage writes it there.
+    Direct,
+    /// It is a constant, an input, or given twice.
+    Copied,
+    /// It was made by overwriting the input that it is bound to, and stays there.
+    InPlace,
 }
 
 /// What a stage runs.
@@ -80,8 +100,10 @@ pub(crate) struct Plan {
     pub stages: Vec<Stage>,
     /// For each input, whether anything reads it.
     pub inputs_read: Vec<bool>,
+    /// The graph's outputs, and then what its states become.
     pub outputs: Vec<usize>,
-    pub next_states: Vec<usize>,
+    /// One for each of those, if the plan runs on the caller's tensors.
+    pub deliveries: Vec<Delivery>,
     /// Empty unless this is the body of a loop.
     pub carry: Carry,
     /// The units of work in one pass through the stages, without the plans that they hold.
@@ -92,7 +114,9 @@ impl Plan {
     /// Counts the tensors that a session allocates for it.
     pub fn hold_slots(&self, budget: &Budget) -> Result<(), ulna_core::Error> {
         let variables =
-            self.slots.iter().filter_map(|slot| if let Slot::Variable(info) = slot { Some(info) } else { None });
+            self.slots.iter().filter(|slot| matches!(slot, Slot::Variable(_) | Slot::Lent(_))).map(Slot::info);
+        let copies = self.outputs.iter().zip(&self.deliveries).filter(|(_, delivery)| **delivery == Delivery::Copied);
+        let variables = variables.chain(copies.map(|(&slot, _)| self.slots[slot].info()));
         variables.chain(&self.buffers).try_for_each(|info| budget.hold(info.bytes() as u64, info))
     }
 }

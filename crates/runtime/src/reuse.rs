@@ -10,7 +10,7 @@ pub(crate) fn share_buffers(plan: &mut Plan) {
     for (position, stage) in plan.stages.iter().enumerate() {
         stage.inputs.iter().copied().chain(stage.outputs.clone()).for_each(|slot| last_use[slot] = position);
     }
-    plan.outputs.iter().chain(&plan.next_states).for_each(|&slot| last_use[slot] = usize::MAX);
+    plan.outputs.iter().for_each(|&slot| last_use[slot] = usize::MAX);
 
     // Size and buffer.
     let mut free = BTreeSet::new();

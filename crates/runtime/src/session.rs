@@ -1,137 +1,145 @@
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::{fmt, mem};
 
 use ulna_core::{Graph, NodeView, Shared, Step, Tensor};
 
-use crate::frame::{Frame, copy};
-use crate::meter::Meter;
-use crate::{Error, Interface, Key, Model, Port};
+use crate::borrow::Borrower;
+use crate::invocation::Invocation;
+use crate::variables::Variables;
+use crate::{Borrow, Error, Interface, Key, Model, Port};
 
 /// One user of a [`Model`]: its inputs, outputs, working memory and state.
 ///
-/// Inputs keep their values from run to run. They and the outputs are those of the selected signature.
+/// Inputs keep their values from run to run. They and the outputs are those of the selected signature. An input may
+/// have any size where it is [dynamic](Port::dimensions), and the outputs follow.
 pub struct Session {
-    model: Model,
-    selected: usize,
-    frame: Frame,
-    /// The frames of other signatures that have been selected before.
-    parked: Vec<Option<Frame>>,
-    states: Vec<Tensor>,
-    /// What the executors of all frames share: the arena and the workers.
-    shared: Shared,
+    selected: Invocation,
+    /// Other signatures that have been selected before.
+    parked: Vec<Invocation>,
+    variables: Arc<Mutex<Variables>>,
+    borrower: Borrower,
 }
 
 impl Session {
     pub(crate) fn new(model: Model) -> Result<Self, Error> {
-        let compiled = &model.0;
-        let zeros = compiled.initial_states.iter().map(|state| Tensor::zeros(state.info().clone()));
-        let shared = Shared::default();
-        let mut session = Self {
-            selected: 0,
-            frame: Frame::new(&compiled.entries[0].plan, &shared)?,
-            parked: compiled.entries.iter().map(|_| None).collect(),
-            states: zeros.collect::<Result<_, _>>()?,
-            shared,
-            model,
-        };
-        session.reset();
-        Ok(session)
+        Self::with(&model, 0, &Shared::default(), Arc::default())
+    }
+
+    fn with(model: &Model, signature: usize, shared: &Shared, variables: Arc<Mutex<Variables>>) -> Result<Self, Error> {
+        let selected = Invocation::new(model, signature, shared, &mut lock(&variables))?;
+        Ok(Self { selected, parked: Vec::new(), variables, borrower: Borrower::default() })
     }
 
     /// Selects the signature that further calls concern. All signatures share the session's state.
     pub fn select<'a>(&mut self, signature: impl Into<Key<'a>>) -> Result<(), Error> {
-        let names = self.model.signatures().iter().map(|interface| &*interface.name);
-        let chosen = signature.into().find("signature", names)?;
-        if chosen != self.selected {
-            let frame = self.parked[chosen]
-                .take()
-                .map_or_else(|| Frame::new(&self.model.0.entries[chosen].plan, &self.shared), Ok)?;
-            self.parked[self.selected] = Some(mem::replace(&mut self.frame, frame));
-            self.selected = chosen;
+        let chosen = self.find_signature(signature.into())?;
+        if chosen != self.selected.signature {
+            let invocation = match self.parked.iter().position(|parked| parked.signature == chosen) {
+                Some(position) => self.parked.swap_remove(position),
+                None => Invocation::new(self.model(), chosen, &self.selected.shared, &mut lock(&self.variables))?,
+            };
+            self.parked.push(mem::replace(&mut self.selected, invocation));
         }
         Ok(())
     }
 
+    /// A handle of one signature, with inputs and outputs of its own. It shares this session's state, arena and workers,
+    /// so their runs take turns. A state whose shape follows an input starts afresh whenever that shape changes.
+    pub fn handle<'a>(&self, signature: impl Into<Key<'a>>) -> Result<Self, Error> {
+        let chosen = self.find_signature(signature.into())?;
+        Self::with(self.model(), chosen, &self.selected.shared, Arc::clone(&self.variables))
+    }
+
     /// The model of which this is a session.
     pub fn model(&self) -> &Model {
-        &self.model
+        &self.selected.model
     }
 
     /// The selected signature.
     pub fn signature(&self) -> &Interface {
-        &self.model.signatures()[self.selected]
+        self.selected.interface()
     }
 
     /// An input, to fill in place.
     pub fn input_mut<'a>(&mut self, input: impl Into<Key<'a>>) -> Result<&mut Tensor, Error> {
         let position = find("input", input.into(), &self.signature().inputs)?;
-        Ok(&mut self.frame.inputs_mut()[position])
+        Ok(&mut self.selected.inputs[position])
     }
 
     /// Makes a tensor an input, without copying it. Integers without a quantization take the model's.
     pub fn set_input<'a>(&mut self, input: impl Into<Key<'a>>, tensor: Tensor) -> Result<(), Error> {
         let position = find("input", input.into(), &self.signature().inputs)?;
-        let port = &self.signature().inputs[position];
-        let alike = (tensor.shape(), tensor.data_type()) == (port.info.shape(), port.info.data_type());
-        let plain = alike && tensor.info().quantization().is_none();
-        let tensor = if plain { tensor.reinterpret(port.info.clone())? } else { tensor };
-        check(port, &tensor)?;
-        self.frame.inputs_mut()[position] = tensor;
+        let info = &self.signature().inputs[position].info;
+        let plain = tensor.data_type() == info.data_type() && tensor.info().quantization().is_none();
+        let tensor = match info.with_shape(tensor.shape()) {
+            Ok(info) if plain => tensor.reinterpret(info)?,
+            _ => tensor,
+        };
+        self.selected.check_input(position, tensor.info())?;
+        self.selected.inputs[position] = tensor;
         Ok(())
     }
 
-    /// Computes the outputs and moves the state on. A run that fails leaves the state as it was.
+    /// Gives an input another shape, and fills it with zeros if that is new. A fixed dimension can change too, if the
+    /// model was loaded from a `.tflite` file. Whether the graph takes the shapes is found by the next [`Self::plan`] or
+    /// run, so that several inputs can change together.
+    pub fn resize_input<'a>(&mut self, input: impl Into<Key<'a>>, shape: impl AsRef<[usize]>) -> Result<(), Error> {
+        let position = find("input", input.into(), &self.signature().inputs)?;
+        self.selected.resize_input(position, shape.as_ref())
+    }
+
+    /// Does now what the next run would do first: plans for the inputs' shapes, and gives the outputs theirs. A graph in
+    /// which a shape depends on the data is planned only as it runs.
+    pub fn plan(&mut self) -> Result<(), Error> {
+        self.selected.plan()
+    }
+
+    /// Computes the outputs, moves the state on, and makes each [bound](crate::Options::bindings) output its input.
+    ///
+    /// A run that fails leaves the state as it was. A bound input keeps its shape and its values, except for the slices
+    /// that `DynamicUpdateSlice` layers had written in place by then.
     pub fn run(&mut self) -> Result<(), Error> {
-        self.execute(None)
+        self.selected.run(&mut lock(&self.variables), None, |_| Ok(()))
+    }
+
+    /// Like [`Self::run`], with the caller's memory in the place of some inputs and outputs. Nothing is copied, and the
+    /// session's own tensors for those stay as they were.
+    pub fn run_with(&mut self, borrows: &mut [Borrow<'_>]) -> Result<(), Error> {
+        self.borrower.run(&mut self.selected, &mut lock(&self.variables), borrows)
     }
 
     /// Like [`Self::run`], and tells how long each step of each partition took.
     pub fn profile(&mut self) -> Result<Vec<Step>, Error> {
         let mut steps = Vec::new();
-        self.execute(Some(&mut steps))?;
+        self.selected.run(&mut lock(&self.variables), Some(&mut steps), |_| Ok(()))?;
         Ok(steps)
     }
 
     /// An output of the last run.
     pub fn output<'a>(&self, output: impl Into<Key<'a>>) -> Result<&Tensor, Error> {
-        Ok(self.frame.output(find("output", output.into(), &self.signature().outputs)?))
+        Ok(self.selected.output(find("output", output.into(), &self.signature().outputs)?))
     }
 
     /// All outputs of the last run, in the model's order.
     pub fn outputs(&self) -> impl ExactSizeIterator<Item = &Tensor> {
-        self.frame.outputs().take(self.signature().outputs.len())
+        (0..self.signature().outputs.len()).map(|position| self.selected.output(position))
     }
 
     /// Each layer with its results in the last run; a branch or a loop is one layer. There are none unless the model
     /// was compiled with [`Options::keep_layers`](crate::Options::keep_layers).
     pub fn layers(&self) -> impl Iterator<Item = (NodeView<'_>, Vec<&Tensor>)> {
-        let mut results = self.frame.outputs().skip(self.signature().outputs.len());
-        let nodes = self.model.0.entries[self.selected].kept.iter().flat_map(Graph::nodes);
+        let mut results = self.selected.outputs[self.signature().outputs.len()..].iter();
+        let nodes = self.selected.entry.kept.iter().flat_map(Graph::nodes);
         nodes.map(move |node| (node, results.by_ref().take(node.outputs.len()).collect()))
     }
 
     /// Gives every state the value that it has in a new session.
     pub fn reset(&mut self) {
-        copy(&self.model.0.initial_states, &mut self.states);
+        lock(&self.variables).reset();
     }
 
-    fn execute(&mut self, steps: Option<&mut Vec<Step>>) -> Result<(), Error> {
-        let _span = tracing::trace_span!("run").entered();
-        // `input_mut` lets a caller put any tensor in an input's place, and backends rely on the shapes.
-        let ports = &self.model.signatures()[self.selected].inputs;
-        ports.iter().zip(self.frame.inputs_mut()).try_for_each(|(port, tensor)| check(port, tensor))?;
-
-        self.swap_states();
-        self.frame.run(&mut Meter::new(&self.model.0.limits), steps).inspect_err(|_| self.swap_states())?;
-        for (&state, next) in self.model.0.entries[self.selected].states.iter().zip(self.frame.next_states()) {
-            self.states[state].bytes_mut().copy_from_slice(next.bytes());
-        }
-        Ok(())
-    }
-
-    fn swap_states(&mut self) {
-        for (&state, slot) in self.model.0.entries[self.selected].states.iter().zip(self.frame.states_mut()) {
-            mem::swap(&mut self.states[state], slot);
-        }
+    fn find_signature(&self, key: Key<'_>) -> Result<usize, Error> {
+        key.find("signature", self.model().signatures().iter().map(|interface| &*interface.name))
     }
 }
 
@@ -145,11 +153,7 @@ fn find(what: &'static str, key: Key<'_>, ports: &[Port]) -> Result<usize, Error
     key.find(what, ports.iter().map(|port| &*port.name))
 }
 
-fn check(port: &Port, tensor: &Tensor) -> Result<(), Error> {
-    if *tensor.info() == port.info {
-        return Ok(());
-    }
-    let expected = Box::new(port.info.clone());
-    let found = Box::new(tensor.info().clone());
-    Err(Error::Input { name: port.name.clone(), expected, found })
+/// After a panic, a state that has been lost starts afresh.
+fn lock(variables: &Mutex<Variables>) -> MutexGuard<'_, Variables> {
+    variables.lock().unwrap_or_else(PoisonError::into_inner)
 }

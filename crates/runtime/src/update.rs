@@ -60,7 +60,7 @@ fn run_offset(mut number: usize, cut: usize, part: Shape, whole: Shape) -> usize
 }
 
 /// One element of [`Tensor::to_i64`], which would allocate.
-fn integer(tensor: &Tensor, position: usize) -> i64 {
+pub(crate) fn integer(tensor: &Tensor, position: usize) -> i64 {
     let size = tensor.data_type().size();
     let mut bytes = [0; 8];
     bytes[8 - size..].copy_from_slice(&tensor.bytes()[position * size..][..size]);

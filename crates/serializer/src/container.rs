@@ -8,7 +8,7 @@ use ulna_core::Buffer;
 use crate::Error;
 
 /// The version of the format that this release writes. It reads this one and all before it.
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 
 const MAGIC: &[u8; 4] = b"ULNA";
 const HEADER: u64 = 24;

@@ -20,6 +20,7 @@
 
 mod container;
 mod data_types;
+mod dimensions;
 mod error;
 mod reader;
 mod stored;

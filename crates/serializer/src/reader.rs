@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use flatbuffers::VerifierOptions;
+use ulna_core::semantics::dynamic::{dimensions_mut, is_dynamic};
 use ulna_core::{
     Budget, Buffer, Encoding, Graph, Limit, Limits, Network, QuantParams, Quantization, Tensor, TensorInfo, ValueId,
 };
 
 use crate::container::{self, ALIGNMENT};
 use crate::stored::{self, Record, Value, restore_layer};
-use crate::{Error, data_types, schema};
+use crate::{Error, data_types, dimensions, schema};
 
 /// How many times its size a description may seem to have, when a part counts once for each reference to it. The
 /// writer shares only the layouts of tables; a file that shares more could unfold without bound.
@@ -17,7 +18,8 @@ const MOST_UNFOLDING: usize = 8;
 
 pub fn read(description: &[u8], data: Buffer, limits: &Limits) -> Result<Network, Error> {
     let root = verify(description)?;
-    let mut reader = Reader { data, limits, budget: Budget::new(limits), layers: 0, subgraphs: Vec::new(), depth: 0 };
+    let mut reader =
+        Reader { data, limits, budget: Budget::new(limits), layers: 0, subgraphs: Vec::new(), depth: 0, dimensions: 0 };
     for (position, stored) in root.subgraphs().iter().enumerate() {
         reader.depth = 0;
         let graph = reader.graph(stored).map_err(|error| error.within(format_args!("subgraph {position}")))?;
@@ -37,7 +39,14 @@ pub fn read(description: &[u8], data: Buffer, limits: &Limits) -> Result<Network
             Some(network) => network.add_signature(name, graph).map_err(Error::from_core)?,
         }
     }
-    let network = network.ok_or_else(|| Error::Invalid("the model has no signature".into()))?;
+    let mut network = network.ok_or_else(|| Error::Invalid("the model has no signature".into()))?;
+    for entry in root.metadata().into_iter().flatten() {
+        let outside = || Error::Invalid(format!("metadata {:?} lies outside the data", entry.name()));
+        network.set_metadata(
+            entry.name(),
+            container::range(&reader.data, entry.offset(), entry.length()).ok_or_else(outside)?,
+        );
+    }
     limits.check_network(&network).map_err(Error::from_core)?;
     Ok(network)
 }
@@ -59,16 +68,23 @@ struct Reader<'a> {
     subgraphs: Vec<(Arc<Graph>, u64)>,
     /// The most levels of any subgraph that the present graph holds.
     depth: u64,
+    /// How many dimensions the present graph has.
+    dimensions: usize,
 }
 
 impl Reader<'_> {
     fn graph(&mut self, stored: schema::Graph<'_>) -> Result<Graph, Error> {
         let (mut graph, mut tensors, mut updates) = (Graph::new(), Vec::new(), Vec::new());
+        self.dimensions = 0;
+        for dimension in stored.dimensions().into_iter().flatten() {
+            dimensions_mut(&mut graph).push(dimensions::restore(dimension, self.dimensions)?);
+            self.dimensions += 1;
+        }
         for definition in stored.definitions() {
             let (name, next) = (definition.name(), graph.value_count());
             let place = |error: Error| error.within(format_args!("tensor {next}"));
             if let Some(input) = definition.source_as_input() {
-                tensors.push(graph.input(name, info(input.info()).map_err(place)?));
+                tensors.push(graph.input(name, info(input.info(), self.dimensions).map_err(place)?));
             } else if let Some(constant) = definition.source_as_constant() {
                 tensors.push(graph.constant(self.constant(constant).map_err(place)?));
             } else if let Some(state) = definition.source_as_state() {
@@ -92,7 +108,7 @@ impl Reader<'_> {
     }
 
     fn constant(&self, stored: schema::Constant<'_>) -> Result<Tensor, Error> {
-        let (info, offset) = (info(stored.info())?, stored.offset());
+        let (info, offset) = (info(stored.info(), 0)?, stored.offset());
         let bytes = container::range(&self.data, offset, info.bytes() as u64);
         let Some(bytes) = bytes.filter(|_| offset.is_multiple_of(ALIGNMENT)) else {
             let length = self.data.len();
@@ -120,11 +136,18 @@ impl Reader<'_> {
         let layer = restore_layer(stored.kind(), descriptor).map_err(Error::Invalid).map_err(place)?;
         let operands = stored.operands().iter().map(|number| tensor(tensors, number));
         let operands: Vec<_> = operands.collect::<Result<_, _>>().map_err(place)?;
-        let results: Vec<_> = stored.results().iter().map(info).collect::<Result<_, _>>().map_err(place)?;
+        let results: Vec<_> = stored
+            .results()
+            .iter()
+            .map(|result| info(result, self.dimensions))
+            .collect::<Result<_, _>>()
+            .map_err(place)?;
         let encodings: Vec<_> = results.iter().map(|result| result.encoding().clone()).collect();
         let outputs = graph.add_node(name, layer, &operands, &encodings).map_err(Error::from_core)?;
         let node = graph.node(index);
-        if !node.output_infos().eq(&results) {
+        if results.len() != outputs.len()
+            || !node.output_infos().zip(&results).all(|(found, stated)| is_as_stated(found, stated))
+        {
             return Err(Error::Invalid(format!("{node}: its results are not those that the file states")));
         }
         Ok(outputs)
@@ -133,6 +156,8 @@ impl Reader<'_> {
     fn value(&mut self, stored: schema::Value<'_>) -> Result<Value, Error> {
         Ok(if let Some(natural) = stored.content_as_natural() {
             Value::Natural(natural.value())
+        } else if let Some(symbol) = stored.content_as_symbol() {
+            Value::Symbol(dimensions::restore_symbol(symbol.index(), self.dimensions)?)
         } else if let Some(integer) = stored.content_as_integer() {
             Value::Integer(integer.value())
         } else if let Some(float) = stored.content_as_real() {
@@ -142,7 +167,7 @@ impl Reader<'_> {
         } else if let Some(bytes) = stored.content_as_bytes() {
             Value::Bytes(bytes.value().bytes().into())
         } else if let Some(stored) = stored.content_as_info() {
-            Value::Info(Box::new(info(stored)?))
+            Value::Info(Box::new(info(stored, self.dimensions)?))
         } else if let Some(subgraph) = stored.content_as_subgraph() {
             Value::Graph(self.subgraph(subgraph.index())?)
         } else if let Some(list) = stored.content_as_list() {
@@ -166,15 +191,25 @@ fn tensor(tensors: &[ValueId], number: u32) -> Result<ValueId, Error> {
     tensors.get(number as usize).copied().ok_or_else(|| undefined("tensor", number))
 }
 
-fn info(stored: schema::Info<'_>) -> Result<TensorInfo, Error> {
+/// A later release may know more about a dynamic size, or have another formula for it.
+fn is_as_stated(found: &TensorInfo, stated: &TensorInfo) -> bool {
+    let (sizes, stated_sizes) = (found.shape(), stated.shape());
+    found.encoding() == stated.encoding()
+        && sizes.rank() == stated_sizes.rank()
+        && sizes.iter().zip(stated_sizes.iter()).all(|(&size, &stated)| size == stated || is_dynamic(stated))
+}
+
+/// A description that may refer to the first `dimensions` of its graph.
+fn info(stored: schema::Info<'_>, dimensions: usize) -> Result<TensorInfo, Error> {
     let data_type = stored.data_type();
     let mut encoding = Encoding::from(data_types::restore(data_type).ok_or_else(|| unknown("data type", data_type.0))?);
     encoding.quantization = stored.quant_params().map(|list| {
         let list = list.iter().map(|params| QuantParams { scale: params.scale(), zero_point: params.zero_point() });
         Quantization::per_channel(stored.axis().into(), list)
     });
-    let shape: Vec<_> = stored.shape().iter().map(|dim| dim as usize).collect();
-    TensorInfo::new(shape, encoding).map_err(Error::from_core)
+    let shape: Result<Vec<_>, _> =
+        stored.shape().iter().map(|size| dimensions::restore_size(size, dimensions)).collect();
+    TensorInfo::new(shape?, encoding).map_err(Error::from_core)
 }
 
 fn undefined(what: &str, number: u32) -> Error {

@@ -6,6 +6,7 @@ use ulna_core::layers::fields::{
     Choice, Field, FieldSource, FieldVisitor, FromFields, Kind, KindVisitor, VisitFields, visit_kinds,
 };
 use ulna_core::layers::*;
+use ulna_core::semantics::dynamic::is_dynamic;
 use ulna_core::{Graph, QuantParams, TensorInfo};
 
 #[cfg(test)]
@@ -16,6 +17,8 @@ use crate::tests::format_page::Page;
 pub enum Value {
     /// A size, a mask, a bool or a choice.
     Natural(u64),
+    /// A dynamic size.
+    Symbol(usize),
     Integer(i64),
     /// The bits of an `f32`, so that equal values are the same to the sign of a zero.
     Real(u32),
@@ -160,7 +163,6 @@ macro_rules! leaves {
 leaves! {
     bool as Natural "bool": |&flag| flag.into(), |number| (number <= 1).then_some(number == 1);
     u32 as Natural "natural": |&number| number.into(), |number| number.try_into().ok();
-    usize as Natural "natural": |&number| number as u64, |number| number.try_into().ok();
     i32 as Integer "integer": |&number| number.into(), |number| number.try_into().ok();
     i64 as Integer "integer": |&number| number, Some;
     f32 as Real "real": |float| float.to_bits(), |bits| Some(f32::from_bits(bits));
@@ -168,6 +170,27 @@ leaves! {
     Vec<u8> as Bytes "bytes": Self::clone, Some;
     TensorInfo as Info "info": |info| Box::new(info.clone()), |info| Some(*info);
     Arc<Graph> as Graph "subgraph": Self::clone, Some;
+}
+
+impl Stored for usize {
+    fn store(&self) -> Value {
+        if is_dynamic(*self) { Value::Symbol(*self) } else { Value::Natural(*self as u64) }
+    }
+
+    fn restore(value: Value) -> Result<Self, String> {
+        match value {
+            Value::Symbol(symbol) => Ok(symbol),
+            Value::Natural(number) => {
+                number.try_into().ok().filter(|&size| !is_dynamic(size)).ok_or_else(|| "it is out of range".into())
+            }
+            _ => Err("expected type natural".into()),
+        }
+    }
+
+    #[cfg(test)]
+    fn document(_: &mut Page) -> String {
+        "natural".into()
+    }
 }
 
 fn list<'a, T: Stored + 'a>(items: impl IntoIterator<Item = &'a T>) -> Value {

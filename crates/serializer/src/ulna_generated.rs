@@ -4,6 +4,126 @@ extern crate alloc;
 
 
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
+pub const ENUM_MIN_RULE: u8 = 0;
+#[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
+pub const ENUM_MAX_RULE: u8 = 10;
+#[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
+#[allow(non_camel_case_types)]
+pub const ENUM_VALUES_RULE: [Rule; 11] = [
+  Rule::Free,
+  Rule::Measured,
+  Rule::Constant,
+  Rule::Add,
+  Rule::Sub,
+  Rule::Mul,
+  Rule::Div,
+  Rule::Rem,
+  Rule::Min,
+  Rule::Max,
+  Rule::Broadcast,
+];
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Default)]
+#[repr(transparent)]
+pub struct Rule(pub u8);
+#[allow(non_upper_case_globals)]
+impl Rule {
+  pub const Free: Self = Self(0);
+  pub const Measured: Self = Self(1);
+  pub const Constant: Self = Self(2);
+  pub const Add: Self = Self(3);
+  pub const Sub: Self = Self(4);
+  pub const Mul: Self = Self(5);
+  pub const Div: Self = Self(6);
+  pub const Rem: Self = Self(7);
+  pub const Min: Self = Self(8);
+  pub const Max: Self = Self(9);
+  pub const Broadcast: Self = Self(10);
+
+  pub const ENUM_MIN: u8 = 0;
+  pub const ENUM_MAX: u8 = 10;
+  pub const ENUM_VALUES: &'static [Self] = &[
+    Self::Free,
+    Self::Measured,
+    Self::Constant,
+    Self::Add,
+    Self::Sub,
+    Self::Mul,
+    Self::Div,
+    Self::Rem,
+    Self::Min,
+    Self::Max,
+    Self::Broadcast,
+  ];
+  /// Returns the variant's name or "" if unknown.
+  pub fn variant_name(self) -> Option<&'static str> {
+    match self {
+      Self::Free => Some("Free"),
+      Self::Measured => Some("Measured"),
+      Self::Constant => Some("Constant"),
+      Self::Add => Some("Add"),
+      Self::Sub => Some("Sub"),
+      Self::Mul => Some("Mul"),
+      Self::Div => Some("Div"),
+      Self::Rem => Some("Rem"),
+      Self::Min => Some("Min"),
+      Self::Max => Some("Max"),
+      Self::Broadcast => Some("Broadcast"),
+      _ => None,
+    }
+  }
+}
+impl ::core::fmt::Debug for Rule {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter) -> ::core::fmt::Result {
+    if let Some(name) = self.variant_name() {
+      f.write_str(name)
+    } else {
+      f.write_fmt(format_args!("<UNKNOWN {:?}>", self.0))
+    }
+  }
+}
+impl<'a> ::flatbuffers::Follow<'a> for Rule {
+  type Inner = Self;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    let b = unsafe { ::flatbuffers::read_scalar_at::<u8>(buf, loc) };
+    Self(b)
+  }
+}
+
+impl ::flatbuffers::Push for Rule {
+    type Output = Rule;
+    #[inline]
+    unsafe fn push(&self, dst: &mut [u8], _written_len: usize) {
+        unsafe { ::flatbuffers::emplace_scalar::<u8>(dst, self.0) };
+    }
+}
+
+impl ::flatbuffers::EndianScalar for Rule {
+  type Scalar = u8;
+  #[inline]
+  fn to_little_endian(self) -> u8 {
+    self.0.to_le()
+  }
+  #[inline]
+  #[allow(clippy::wrong_self_convention)]
+  fn from_little_endian(v: u8) -> Self {
+    let b = u8::from_le(v);
+    Self(b)
+  }
+}
+
+impl<'a> ::flatbuffers::Verifiable for Rule {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    u8::run_verifier(v, pos)
+  }
+}
+
+impl ::flatbuffers::SimpleToVerifyInSlice for Rule {}
+#[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
 pub const ENUM_MIN_SOURCE: u8 = 0;
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
 pub const ENUM_MAX_SOURCE: u8 = 4;
@@ -216,10 +336,10 @@ impl ::flatbuffers::SimpleToVerifyInSlice for DataType {}
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
 pub const ENUM_MIN_CONTENT: u8 = 0;
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
-pub const ENUM_MAX_CONTENT: u8 = 9;
+pub const ENUM_MAX_CONTENT: u8 = 10;
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
 #[allow(non_camel_case_types)]
-pub const ENUM_VALUES_CONTENT: [Content; 10] = [
+pub const ENUM_VALUES_CONTENT: [Content; 11] = [
   Content::NONE,
   Content::Natural,
   Content::Integer,
@@ -230,6 +350,7 @@ pub const ENUM_VALUES_CONTENT: [Content; 10] = [
   Content::Subgraph,
   Content::List,
   Content::Record,
+  Content::Symbol,
 ];
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Default)]
@@ -247,9 +368,10 @@ impl Content {
   pub const Subgraph: Self = Self(7);
   pub const List: Self = Self(8);
   pub const Record: Self = Self(9);
+  pub const Symbol: Self = Self(10);
 
   pub const ENUM_MIN: u8 = 0;
-  pub const ENUM_MAX: u8 = 9;
+  pub const ENUM_MAX: u8 = 10;
   pub const ENUM_VALUES: &'static [Self] = &[
     Self::NONE,
     Self::Natural,
@@ -261,6 +383,7 @@ impl Content {
     Self::Subgraph,
     Self::List,
     Self::Record,
+    Self::Symbol,
   ];
   /// Returns the variant's name or "" if unknown.
   pub fn variant_name(self) -> Option<&'static str> {
@@ -275,6 +398,7 @@ impl Content {
       Self::Subgraph => Some("Subgraph"),
       Self::List => Some("List"),
       Self::Record => Some("Record"),
+      Self::Symbol => Some("Symbol"),
       _ => None,
     }
   }
@@ -476,6 +600,7 @@ impl<'a> ::flatbuffers::Follow<'a> for Network<'a> {
 impl<'a> Network<'a> {
   pub const VT_SIGNATURES: ::flatbuffers::VOffsetT = 4;
   pub const VT_SUBGRAPHS: ::flatbuffers::VOffsetT = 6;
+  pub const VT_METADATA: ::flatbuffers::VOffsetT = 8;
 
   #[inline]
   pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
@@ -487,6 +612,7 @@ impl<'a> Network<'a> {
     args: &'args NetworkArgs<'args>
   ) -> ::flatbuffers::WIPOffset<Network<'bldr>> {
     let mut builder = NetworkBuilder::new(_fbb);
+    if let Some(x) = args.metadata { builder.add_metadata(x); }
     if let Some(x) = args.subgraphs { builder.add_subgraphs(x); }
     if let Some(x) = args.signatures { builder.add_signatures(x); }
     builder.finish()
@@ -507,6 +633,13 @@ impl<'a> Network<'a> {
     // which contains a valid value in this slot
     unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<Graph>>>>(Network::VT_SUBGRAPHS, None).unwrap()}
   }
+  #[inline]
+  pub fn metadata(&self) -> Option<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<Metadata<'a>>>> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<Metadata>>>>(Network::VT_METADATA, None)}
+  }
 }
 
 impl ::flatbuffers::Verifiable for Network<'_> {
@@ -517,6 +650,7 @@ impl ::flatbuffers::Verifiable for Network<'_> {
     v.visit_table(pos)?
      .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, ::flatbuffers::ForwardsUOffset<Signature>>>>("signatures", Self::VT_SIGNATURES, true)?
      .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, ::flatbuffers::ForwardsUOffset<Graph>>>>("subgraphs", Self::VT_SUBGRAPHS, true)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, ::flatbuffers::ForwardsUOffset<Metadata>>>>("metadata", Self::VT_METADATA, false)?
      .finish();
     Ok(())
   }
@@ -524,6 +658,7 @@ impl ::flatbuffers::Verifiable for Network<'_> {
 pub struct NetworkArgs<'a> {
     pub signatures: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<Signature<'a>>>>>,
     pub subgraphs: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<Graph<'a>>>>>,
+    pub metadata: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<Metadata<'a>>>>>,
 }
 impl<'a> Default for NetworkArgs<'a> {
   #[inline]
@@ -531,6 +666,7 @@ impl<'a> Default for NetworkArgs<'a> {
     NetworkArgs {
       signatures: None, // required field
       subgraphs: None, // required field
+      metadata: None,
     }
   }
 }
@@ -547,6 +683,10 @@ impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> NetworkBuilder<'a, 'b, A> {
   #[inline]
   pub fn add_subgraphs(&mut self, subgraphs: ::flatbuffers::WIPOffset<::flatbuffers::Vector<'b , ::flatbuffers::ForwardsUOffset<Graph<'b >>>>) {
     self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(Network::VT_SUBGRAPHS, subgraphs);
+  }
+  #[inline]
+  pub fn add_metadata(&mut self, metadata: ::flatbuffers::WIPOffset<::flatbuffers::Vector<'b , ::flatbuffers::ForwardsUOffset<Metadata<'b >>>>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(Network::VT_METADATA, metadata);
   }
   #[inline]
   pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> NetworkBuilder<'a, 'b, A> {
@@ -570,6 +710,138 @@ impl ::core::fmt::Debug for Network<'_> {
     let mut ds = f.debug_struct("Network");
       ds.field("signatures", &self.signatures());
       ds.field("subgraphs", &self.subgraphs());
+      ds.field("metadata", &self.metadata());
+      ds.finish()
+  }
+}
+pub enum MetadataOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+pub struct Metadata<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for Metadata<'a> {
+  type Inner = Metadata<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> Metadata<'a> {
+  pub const VT_NAME: ::flatbuffers::VOffsetT = 4;
+  pub const VT_OFFSET: ::flatbuffers::VOffsetT = 6;
+  pub const VT_LENGTH: ::flatbuffers::VOffsetT = 8;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    Metadata { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args MetadataArgs<'args>
+  ) -> ::flatbuffers::WIPOffset<Metadata<'bldr>> {
+    let mut builder = MetadataBuilder::new(_fbb);
+    builder.add_length(args.length);
+    builder.add_offset(args.offset);
+    if let Some(x) = args.name { builder.add_name(x); }
+    builder.finish()
+  }
+
+
+  #[inline]
+  pub fn name(&self) -> &'a str {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<&str>>(Metadata::VT_NAME, None).unwrap()}
+  }
+  #[inline]
+  pub fn offset(&self) -> u64 {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<u64>(Metadata::VT_OFFSET, Some(0)).unwrap()}
+  }
+  #[inline]
+  pub fn length(&self) -> u64 {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<u64>(Metadata::VT_LENGTH, Some(0)).unwrap()}
+  }
+}
+
+impl ::flatbuffers::Verifiable for Metadata<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("name", Self::VT_NAME, true)?
+     .visit_field::<u64>("offset", Self::VT_OFFSET, false)?
+     .visit_field::<u64>("length", Self::VT_LENGTH, false)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct MetadataArgs<'a> {
+    pub name: Option<::flatbuffers::WIPOffset<&'a str>>,
+    pub offset: u64,
+    pub length: u64,
+}
+impl<'a> Default for MetadataArgs<'a> {
+  #[inline]
+  fn default() -> Self {
+    MetadataArgs {
+      name: None, // required field
+      offset: 0,
+      length: 0,
+    }
+  }
+}
+
+pub struct MetadataBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> MetadataBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_name(&mut self, name: ::flatbuffers::WIPOffset<&'b  str>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(Metadata::VT_NAME, name);
+  }
+  #[inline]
+  pub fn add_offset(&mut self, offset: u64) {
+    self.fbb_.push_slot::<u64>(Metadata::VT_OFFSET, offset, 0);
+  }
+  #[inline]
+  pub fn add_length(&mut self, length: u64) {
+    self.fbb_.push_slot::<u64>(Metadata::VT_LENGTH, length, 0);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> MetadataBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    MetadataBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<Metadata<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    self.fbb_.required(o, Metadata::VT_NAME,"name");
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for Metadata<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("Metadata");
+      ds.field("name", &self.name());
+      ds.field("offset", &self.offset());
+      ds.field("length", &self.length());
       ds.finish()
   }
 }
@@ -706,6 +978,7 @@ impl<'a> ::flatbuffers::Follow<'a> for Graph<'a> {
 impl<'a> Graph<'a> {
   pub const VT_DEFINITIONS: ::flatbuffers::VOffsetT = 4;
   pub const VT_OUTPUTS: ::flatbuffers::VOffsetT = 6;
+  pub const VT_DIMENSIONS: ::flatbuffers::VOffsetT = 8;
 
   #[inline]
   pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
@@ -717,6 +990,7 @@ impl<'a> Graph<'a> {
     args: &'args GraphArgs<'args>
   ) -> ::flatbuffers::WIPOffset<Graph<'bldr>> {
     let mut builder = GraphBuilder::new(_fbb);
+    if let Some(x) = args.dimensions { builder.add_dimensions(x); }
     if let Some(x) = args.outputs { builder.add_outputs(x); }
     if let Some(x) = args.definitions { builder.add_definitions(x); }
     builder.finish()
@@ -737,6 +1011,13 @@ impl<'a> Graph<'a> {
     // which contains a valid value in this slot
     unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<Output>>>>(Graph::VT_OUTPUTS, None).unwrap()}
   }
+  #[inline]
+  pub fn dimensions(&self) -> Option<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<Dimension<'a>>>> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<Dimension>>>>(Graph::VT_DIMENSIONS, None)}
+  }
 }
 
 impl ::flatbuffers::Verifiable for Graph<'_> {
@@ -747,6 +1028,7 @@ impl ::flatbuffers::Verifiable for Graph<'_> {
     v.visit_table(pos)?
      .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, ::flatbuffers::ForwardsUOffset<Definition>>>>("definitions", Self::VT_DEFINITIONS, true)?
      .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, ::flatbuffers::ForwardsUOffset<Output>>>>("outputs", Self::VT_OUTPUTS, true)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, ::flatbuffers::ForwardsUOffset<Dimension>>>>("dimensions", Self::VT_DIMENSIONS, false)?
      .finish();
     Ok(())
   }
@@ -754,6 +1036,7 @@ impl ::flatbuffers::Verifiable for Graph<'_> {
 pub struct GraphArgs<'a> {
     pub definitions: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<Definition<'a>>>>>,
     pub outputs: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<Output<'a>>>>>,
+    pub dimensions: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<Dimension<'a>>>>>,
 }
 impl<'a> Default for GraphArgs<'a> {
   #[inline]
@@ -761,6 +1044,7 @@ impl<'a> Default for GraphArgs<'a> {
     GraphArgs {
       definitions: None, // required field
       outputs: None, // required field
+      dimensions: None,
     }
   }
 }
@@ -777,6 +1061,10 @@ impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> GraphBuilder<'a, 'b, A> {
   #[inline]
   pub fn add_outputs(&mut self, outputs: ::flatbuffers::WIPOffset<::flatbuffers::Vector<'b , ::flatbuffers::ForwardsUOffset<Output<'b >>>>) {
     self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(Graph::VT_OUTPUTS, outputs);
+  }
+  #[inline]
+  pub fn add_dimensions(&mut self, dimensions: ::flatbuffers::WIPOffset<::flatbuffers::Vector<'b , ::flatbuffers::ForwardsUOffset<Dimension<'b >>>>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(Graph::VT_DIMENSIONS, dimensions);
   }
   #[inline]
   pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> GraphBuilder<'a, 'b, A> {
@@ -800,6 +1088,171 @@ impl ::core::fmt::Debug for Graph<'_> {
     let mut ds = f.debug_struct("Graph");
       ds.field("definitions", &self.definitions());
       ds.field("outputs", &self.outputs());
+      ds.field("dimensions", &self.dimensions());
+      ds.finish()
+  }
+}
+pub enum DimensionOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+pub struct Dimension<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for Dimension<'a> {
+  type Inner = Dimension<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> Dimension<'a> {
+  pub const VT_RULE: ::flatbuffers::VOffsetT = 4;
+  pub const VT_NAME: ::flatbuffers::VOffsetT = 6;
+  pub const VT_NUMBER: ::flatbuffers::VOffsetT = 8;
+  pub const VT_FIRST: ::flatbuffers::VOffsetT = 10;
+  pub const VT_SECOND: ::flatbuffers::VOffsetT = 12;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    Dimension { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args DimensionArgs<'args>
+  ) -> ::flatbuffers::WIPOffset<Dimension<'bldr>> {
+    let mut builder = DimensionBuilder::new(_fbb);
+    builder.add_number(args.number);
+    builder.add_second(args.second);
+    builder.add_first(args.first);
+    if let Some(x) = args.name { builder.add_name(x); }
+    builder.add_rule(args.rule);
+    builder.finish()
+  }
+
+
+  #[inline]
+  pub fn rule(&self) -> Rule {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<Rule>(Dimension::VT_RULE, Some(Rule::Free)).unwrap()}
+  }
+  #[inline]
+  pub fn name(&self) -> Option<&'a str> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<&str>>(Dimension::VT_NAME, None)}
+  }
+  #[inline]
+  pub fn number(&self) -> i64 {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<i64>(Dimension::VT_NUMBER, Some(0)).unwrap()}
+  }
+  #[inline]
+  pub fn first(&self) -> u32 {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<u32>(Dimension::VT_FIRST, Some(0)).unwrap()}
+  }
+  #[inline]
+  pub fn second(&self) -> u32 {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<u32>(Dimension::VT_SECOND, Some(0)).unwrap()}
+  }
+}
+
+impl ::flatbuffers::Verifiable for Dimension<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<Rule>("rule", Self::VT_RULE, false)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("name", Self::VT_NAME, false)?
+     .visit_field::<i64>("number", Self::VT_NUMBER, false)?
+     .visit_field::<u32>("first", Self::VT_FIRST, false)?
+     .visit_field::<u32>("second", Self::VT_SECOND, false)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct DimensionArgs<'a> {
+    pub rule: Rule,
+    pub name: Option<::flatbuffers::WIPOffset<&'a str>>,
+    pub number: i64,
+    pub first: u32,
+    pub second: u32,
+}
+impl<'a> Default for DimensionArgs<'a> {
+  #[inline]
+  fn default() -> Self {
+    DimensionArgs {
+      rule: Rule::Free,
+      name: None,
+      number: 0,
+      first: 0,
+      second: 0,
+    }
+  }
+}
+
+pub struct DimensionBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> DimensionBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_rule(&mut self, rule: Rule) {
+    self.fbb_.push_slot::<Rule>(Dimension::VT_RULE, rule, Rule::Free);
+  }
+  #[inline]
+  pub fn add_name(&mut self, name: ::flatbuffers::WIPOffset<&'b  str>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(Dimension::VT_NAME, name);
+  }
+  #[inline]
+  pub fn add_number(&mut self, number: i64) {
+    self.fbb_.push_slot::<i64>(Dimension::VT_NUMBER, number, 0);
+  }
+  #[inline]
+  pub fn add_first(&mut self, first: u32) {
+    self.fbb_.push_slot::<u32>(Dimension::VT_FIRST, first, 0);
+  }
+  #[inline]
+  pub fn add_second(&mut self, second: u32) {
+    self.fbb_.push_slot::<u32>(Dimension::VT_SECOND, second, 0);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> DimensionBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    DimensionBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<Dimension<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for Dimension<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("Dimension");
+      ds.field("rule", &self.rule());
+      ds.field("name", &self.name());
+      ds.field("number", &self.number());
+      ds.field("first", &self.first());
+      ds.field("second", &self.second());
       ds.finish()
   }
 }
@@ -1943,6 +2396,20 @@ impl<'a> Value<'a> {
     }
   }
 
+  #[inline]
+  #[allow(non_snake_case)]
+  pub fn content_as_symbol(&self) -> Option<Symbol<'a>> {
+    if self.content_type() == Content::Symbol {
+      let u = self.content();
+      // Safety:
+      // Created from a valid Table for this object
+      // Which contains a valid union in this slot
+      Some(unsafe { Symbol::init_from_table(u) })
+    } else {
+      None
+    }
+  }
+
 }
 
 impl ::flatbuffers::Verifiable for Value<'_> {
@@ -1962,6 +2429,7 @@ impl ::flatbuffers::Verifiable for Value<'_> {
           Content::Subgraph => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<Subgraph>>("Content::Subgraph", pos),
           Content::List => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<List>>("Content::List", pos),
           Content::Record => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<Record>>("Content::Record", pos),
+          Content::Symbol => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<Symbol>>("Content::Symbol", pos),
           _ => Ok(()),
         }
      })?
@@ -2075,6 +2543,13 @@ impl ::core::fmt::Debug for Value<'_> {
         },
         Content::Record => {
           if let Some(x) = self.content_as_record() {
+            ds.field("content", &x)
+          } else {
+            ds.field("content", &"InvalidFlatbuffer: Union discriminant does not match value.")
+          }
+        },
+        Content::Symbol => {
+          if let Some(x) = self.content_as_symbol() {
             ds.field("content", &x)
           } else {
             ds.field("content", &"InvalidFlatbuffer: Union discriminant does not match value.")
@@ -2662,6 +3137,102 @@ impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> SubgraphBuilder<'a, 'b, A> {
 impl ::core::fmt::Debug for Subgraph<'_> {
   fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
     let mut ds = f.debug_struct("Subgraph");
+      ds.field("index", &self.index());
+      ds.finish()
+  }
+}
+pub enum SymbolOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+pub struct Symbol<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for Symbol<'a> {
+  type Inner = Symbol<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> Symbol<'a> {
+  pub const VT_INDEX: ::flatbuffers::VOffsetT = 4;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    Symbol { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args SymbolArgs
+  ) -> ::flatbuffers::WIPOffset<Symbol<'bldr>> {
+    let mut builder = SymbolBuilder::new(_fbb);
+    builder.add_index(args.index);
+    builder.finish()
+  }
+
+
+  #[inline]
+  pub fn index(&self) -> u32 {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<u32>(Symbol::VT_INDEX, Some(0)).unwrap()}
+  }
+}
+
+impl ::flatbuffers::Verifiable for Symbol<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<u32>("index", Self::VT_INDEX, false)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct SymbolArgs {
+    pub index: u32,
+}
+impl<'a> Default for SymbolArgs {
+  #[inline]
+  fn default() -> Self {
+    SymbolArgs {
+      index: 0,
+    }
+  }
+}
+
+pub struct SymbolBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> SymbolBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_index(&mut self, index: u32) {
+    self.fbb_.push_slot::<u32>(Symbol::VT_INDEX, index, 0);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> SymbolBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    SymbolBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<Symbol<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for Symbol<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("Symbol");
       ds.field("index", &self.index());
       ds.finish()
   }

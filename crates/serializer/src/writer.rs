@@ -4,12 +4,13 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use flatbuffers::{FLATBUFFERS_MAX_BUFFER_SIZE, FlatBufferBuilder, ForwardsUOffset, UnionWIPOffset, Vector, WIPOffset};
+use ulna_core::semantics::dynamic::{Dimension, dimensions_of, position};
 use ulna_core::{Graph, Network, NodeView, Tensor, TensorInfo, ValueId};
 
 use crate::container::{Contents, Data};
 use crate::schema::{self, Content, Source};
 use crate::stored::{Value, store_layer};
-use crate::{Error, data_types};
+use crate::{Error, data_types, dimensions};
 
 type Written<T> = Result<WIPOffset<T>, Error>;
 
@@ -32,7 +33,12 @@ pub fn describe(network: &Network) -> Result<Contents<'_>, Error> {
     })?;
     let subgraphs = std::mem::take(&mut writer.subgraphs);
     let subgraphs = writer.vector(&subgraphs)?;
-    let root = table!(writer, Network, NetworkArgs { signatures: Some(signatures), subgraphs: Some(subgraphs) });
+    let metadata = Some(writer.list(network.metadata(), |writer, (name, bytes)| {
+        let (name, offset) = (Some(writer.text(name)?), writer.data.place(bytes));
+        Ok(table!(writer, Metadata, MetadataArgs { name, offset, length: bytes.len() as u64 }))
+    })?);
+    let root =
+        table!(writer, Network, NetworkArgs { signatures: Some(signatures), subgraphs: Some(subgraphs), metadata });
     writer.builder.finish_minimal(root);
     Ok(Contents { description: writer.builder.finished_data().into(), data: writer.data })
 }
@@ -83,7 +89,13 @@ impl<'a> Writer<'a> {
             let name = Some(writer.text(&output.name)?);
             Ok(table!(writer, Output, OutputArgs { name, tensor: number(output.value) }))
         })?);
-        Ok(table!(self, Graph, GraphArgs { definitions, outputs }))
+        let dimensions = Some(self.list(dimensions_of(graph).entries(), Self::dimension)?);
+        Ok(table!(self, Graph, GraphArgs { definitions, outputs, dimensions }))
+    }
+
+    fn dimension(&mut self, dimension: &Dimension) -> Written<schema::Dimension<'a>> {
+        let name = if let Dimension::Free { name, .. } = dimension { Some(self.text(name)?) } else { None };
+        Ok(table!(self, Dimension, DimensionArgs { name, ..dimensions::store(dimension) }))
     }
 
     fn definition(&mut self, definition: Definition<'a>) -> Written<schema::Definition<'a>> {
@@ -120,7 +132,8 @@ impl<'a> Writer<'a> {
 
     fn info(&mut self, info: &TensorInfo) -> Written<schema::Info<'a>> {
         let data_type = data_types::store(info.data_type()).expect("every data type has a stored number");
-        let shape = Some(self.vector(&info.shape().iter().map(|&dim| dim as u32).collect::<Vec<_>>())?);
+        let shape =
+            Some(self.vector(&info.shape().iter().map(|&size| dimensions::store_size(size)).collect::<Vec<_>>())?);
         let (mut quant_params, mut axis) = (None, 0);
         if let Some(quantization) = info.quantization() {
             let stored =
@@ -144,6 +157,7 @@ impl<'a> Writer<'a> {
         }
         Ok(match value {
             &Value::Natural(value) => content!(Natural, NaturalArgs { value }),
+            &Value::Symbol(size) => content!(Symbol, SymbolArgs { index: position(size).unwrap_or(0) as u32 }),
             &Value::Integer(value) => content!(Integer, IntegerArgs { value }),
             &Value::Real(bits) => content!(Real, RealArgs { value: f32::from_bits(bits) }),
             Value::Text(text) => content!(Text, TextArgs { value: Some(self.text(text)?) }),

@@ -2,10 +2,10 @@
 
 use ulna_core::{Buffer, DataType, Shape, Tensor, TensorInfo};
 
-use crate::budget::ParseBudget;
 use crate::error::Result;
 use crate::schema::{self, Element};
 use crate::tensors::{size, sizes, widened};
+use ulna_import::ParseBudget;
 
 pub fn dequantize(
     tensor: schema::Tensor<'_>,

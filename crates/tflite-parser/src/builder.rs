@@ -2,20 +2,22 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, HashMap};
+use std::ops::{Deref, DerefMut};
 use std::rc::Rc;
 
-use ulna_core::{Encoding, Graph, Layer, Tensor, TensorInfo, ValueId};
+use ulna_core::{Graph, Tensor, TensorInfo, ValueId};
 
-use crate::budget::ParseBudget;
-use crate::error::{Reason, Result};
+use crate::error::Result;
+use crate::inputs::DynamicAxes;
 use crate::model::{Model, entry, text};
 use crate::operator::Op;
 use crate::schema::{Blocks, Operator, Subgraph};
 use crate::signature::Entry;
-use crate::{blocks, layers, tensors};
+use crate::{DynamicDimensions, blocks, layers, tensors};
+use ulna_import::{Cause, Importer, ParseBudget};
 
-/// Constant layers are evaluated if no tensor of theirs has more elements. That covers shapes and loop counters.
-pub const SMALL: usize = 64;
+/// How often a signature is translated with fewer dynamic dimensions, before all are fixed.
+const MOST_RETRIES: usize = 2;
 
 /// What all graphs of one model share.
 pub struct Translation<'a> {
@@ -50,7 +52,8 @@ impl<'a> Translation<'a> {
             unrolls_all: Cell::new(false),
         };
         let setup = fresh(BTreeMap::new());
-        let mut builder = Builder { evaluates_all: true, ..Builder::new(&setup) };
+        let mut builder = Builder::new(&setup);
+        builder.evaluates_all = true;
         for options in operators.iter().filter_map(Operator::options_as_call_once_options) {
             builder.call(options.subgraph(), &[])?;
         }
@@ -61,31 +64,40 @@ impl<'a> Translation<'a> {
         Ok(fresh(initial.collect::<Result<_>>()?))
     }
 
-    /// The graph of one signature. A shape may follow from a loop's result, which is constant only if that is unrolled.
-    pub fn graph(&self, entry: &Entry) -> Result<Graph> {
-        match self.attempt(entry, false) {
-            Err(reason) if reason.is_not_constant() && self.has_loop.get() => {
-                self.attempt(entry, true).map_err(|failure| reason.then_unrolling(failure))
+    /// The graph of one signature. A dynamic dimension that an operator cannot take is fixed at its size.
+    pub fn graph(&self, entry: &Entry, dynamic: DynamicDimensions) -> Result<Graph> {
+        let mut axes = DynamicAxes::new(entry, dynamic);
+        let mut retries = 0..MOST_RETRIES;
+        loop {
+            let reason = match self.attempt(entry, &axes, false) {
+                Err(reason) if !reason.is_limit() => reason,
+                outcome => return outcome,
+            };
+            let named = |name: &String| matches!(&reason.cause, Cause::NotFixed(names) if names.contains(name));
+            if retries.next().is_some() && axes.fix(named) || axes.fix(|_| true) {
+                continue;
             }
-            outcome => outcome,
+            // What must be constant may follow from a loop's result, which is constant only if that is unrolled.
+            if reason.cause != Cause::Other && self.has_loop.get() {
+                return self.attempt(entry, &axes, true).map_err(|failure| reason.then_unrolling(failure));
+            }
+            return Err(reason);
         }
     }
 
-    fn attempt(&self, entry: &Entry, unrolls_all: bool) -> Result<Graph> {
+    fn attempt(&self, entry: &Entry, axes: &DynamicAxes, unrolls_all: bool) -> Result<Graph> {
         self.has_loop.set(false);
         self.unrolls_all.set(unrolls_all);
         let mut builder = Builder::new(self);
-        let inputs = entry.info.inputs.iter().map(|input| builder.graph.input(&input.name, input.info.clone()).into());
-        let inputs: Vec<_> = inputs.collect();
+        let inputs: Vec<_> = axes.add_inputs(entry, &mut builder.graph)?.into_iter().map(Value::from).collect();
         for (name, value) in entry.output_names.iter().zip(builder.call(entry.subgraph, &inputs)?) {
             builder.graph.output(name, value.tensor()?)?;
         }
         for state in builder.graph.states().to_vec() {
-            builder
-                .graph
-                .update_state(state.before, builder.assigned.get(&state.name).copied().unwrap_or(state.before))?;
+            let after = builder.assigned.get(&state.name).copied().unwrap_or(state.before);
+            builder.graph.update_state(state.before, after)?;
         }
-        Ok(builder.graph)
+        Ok(builder.into_graph())
     }
 }
 
@@ -95,7 +107,7 @@ pub enum Value {
     Tensor(ValueId),
     /// The name of a resource variable.
     Handle(Rc<str>),
-    /// A SLICE whose shape depends on the data. It is no tensor, but can be part of a write to a list.
+    /// A SLICE whose shape depends on the data. It becomes a layer only if it is no part of a write to a list.
     Slice {
         input: ValueId,
         begin: ValueId,
@@ -108,7 +120,7 @@ impl Value {
         match self {
             Self::Tensor(value) => Ok(*value),
             Self::Handle(name) => Err(format!("expected a tensor, found the handle of variable {name:?}").into()),
-            Self::Slice { .. } => Err(Reason::not_constant("the size of a SLICE that it reads")),
+            Self::Slice { .. } => Err("expected a tensor, found a part of a list".into()),
         }
     }
 }
@@ -137,17 +149,30 @@ impl Frame<'_> {
     }
 }
 
-/// A graph in the making.
+/// A graph in the making. It reads as its [`Importer`].
 pub struct Builder<'a> {
     translation: &'a Translation<'a>,
-    pub graph: Graph,
+    importer: Importer<'a>,
     /// What each variable holds by now, if not what its state began with.
     pub assigned: BTreeMap<String, ValueId>,
     /// By subgraph and tensor, so that all rounds of a loop share their weights.
     constants: HashMap<(u32, i32), ValueId>,
     /// The keys of `constants`, in the order in which they came.
     constants_read: Vec<(u32, i32)>,
-    evaluates_all: bool,
+}
+
+impl<'a> Deref for Builder<'a> {
+    type Target = Importer<'a>;
+
+    fn deref(&self) -> &Importer<'a> {
+        &self.importer
+    }
+}
+
+impl DerefMut for Builder<'_> {
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        &mut self.importer
+    }
 }
 
 /// How far a [`Builder`] had come.
@@ -161,11 +186,10 @@ impl<'a> Builder<'a> {
     fn new(translation: &'a Translation<'a>) -> Self {
         Self {
             translation,
-            graph: Graph::new(),
+            importer: Importer::new(translation.budget),
             assigned: BTreeMap::new(),
             constants: HashMap::new(),
             constants_read: Vec::new(),
-            evaluates_all: false,
         }
     }
 
@@ -178,18 +202,13 @@ impl<'a> Builder<'a> {
         self.translation.model
     }
 
-    pub fn budget(&self) -> &'a ParseBudget {
-        self.translation.budget
+    pub fn into_graph(self) -> Graph {
+        self.importer.graph
     }
 
     /// The user's seed for random operators.
     pub fn seed(&self) -> Option<u64> {
         self.translation.seed
-    }
-
-    /// Whether this translates what CALL_ONCE runs, all of which is evaluated.
-    pub fn evaluates_all(&self) -> bool {
-        self.evaluates_all
     }
 
     /// Whether loops are to be unrolled even where that is slower.
@@ -243,7 +262,19 @@ impl<'a> Builder<'a> {
         });
         calls.borrow_mut().pop();
         outcome?;
-        subgraph.outputs().into_iter().flatten().map(|tensor| self.value(&frame, tensor)).collect()
+        subgraph.outputs().into_iter().flatten().map(|tensor| self.settled_value(&mut frame, tensor)).collect()
+    }
+
+    /// Like [`Self::value`], but a deferred slice becomes a layer.
+    pub fn settled_value(&mut self, frame: &mut Frame<'a>, index: i32) -> Result<Value> {
+        let value = self.value(frame, index)?;
+        let Value::Slice { input, begin, size } = value else { return Ok(value) };
+        let (shape, begin, size) = (self.graph.info(input).shape(), self.numbers(begin)?, self.numbers(size)?);
+        let (layer, name) =
+            (self.slice(shape, begin, size)?, text(entry("tensor", frame.subgraph.tensors(), index)?.name()));
+        let value = Value::from(self.add(&name, layer.into(), &[input], &[])?[0]);
+        frame.bind(index, value.clone());
+        Ok(value)
     }
 
     /// What a tensor of a subgraph stands for at this point.
@@ -254,7 +285,7 @@ impl<'a> Builder<'a> {
         }
         let tensor = entry("tensor", frame.subgraph.tensors(), index)?;
         let mut read = || -> Result<_> {
-            self.budget().description(tensor)?;
+            tensors::count_description(tensor, self.budget())?;
             if tensor.is_variable() {
                 return self.variable(&frame.state_name(index), &tensors::info(tensor)?);
             }
@@ -283,7 +314,7 @@ impl<'a> Builder<'a> {
     fn block_params(&self, frame: &Frame<'a>, blocks: Blocks<'a>) -> Result<(Tensor, Option<Tensor>)> {
         let read = |what: &str, index: i32| {
             let tensor = entry("tensor", frame.subgraph.tensors(), index)?;
-            self.budget().description(tensor)?;
+            tensors::count_description(tensor, self.budget())?;
             let bytes = self.model().blob(tensor)?.ok_or_else(|| format!("the {what} of its blocks have no data"))?;
             tensors::constant(tensor, bytes, self.budget())
         };
@@ -310,6 +341,7 @@ impl<'a> Builder<'a> {
         let initial = match self.translation.initial.get(name) {
             Some(initial) => initial.clone(),
             None => {
+                self.require_fixed(&info.shape())?;
                 self.budget().tensor(info, 0)?;
                 let mut zeros = Tensor::zeros(info.clone())?;
                 if info.data_type().size() == 1 {
@@ -325,38 +357,5 @@ impl<'a> Builder<'a> {
         self.variable(name, &self.graph.info(value).clone())?;
         self.assigned.insert(name.into(), value);
         Ok(())
-    }
-
-    /// Adds a layer or, if it is small and constant, its results.
-    pub fn add(
-        &mut self,
-        name: &str,
-        layer: Layer,
-        inputs: &[ValueId],
-        encodings: &[Encoding],
-    ) -> Result<Vec<ValueId>> {
-        self.budget().values(encodings.len().max(1))?;
-        self.budget().text(name.len())?;
-        match self.evaluate(&layer, inputs, encodings)? {
-            Some(results) => Ok(results.into_iter().map(|tensor| self.graph.constant(tensor)).collect()),
-            None => Ok(self.graph.add_node(name, layer, inputs, encodings)?),
-        }
-    }
-
-    /// A layer that fails here is added as it is: core then refuses it, or it fails if it ever runs.
-    fn evaluate(&self, layer: &Layer, inputs: &[ValueId], encodings: &[Encoding]) -> Result<Option<Vec<Tensor>>> {
-        let small = |info: &TensorInfo| self.evaluates_all || info.elements() <= SMALL;
-        let constant = |&value: &ValueId| self.graph.constant_value(value).filter(|tensor| small(tensor.info()));
-        let Some(tensors) = inputs.iter().map(constant).collect::<Option<Vec<_>>>() else { return Ok(None) };
-        let mut scratch = Graph::new();
-        let operands: Vec<_> = tensors.iter().map(|tensor| scratch.input("", tensor.info().clone())).collect();
-        if scratch.add_node("", layer.clone(), &operands, encodings).is_err()
-            || !scratch.node(0).output_infos().all(small)
-        {
-            return Ok(None);
-        }
-        self.budget().evaluation(scratch.node(0))?;
-        ulna_cpu_ref::reserve(scratch.node(0), &self.budget().memory)?;
-        Ok(ulna_cpu_ref::evaluate(scratch.node(0), &tensors).ok())
     }
 }

@@ -1,7 +1,7 @@
 //! Reads TFLite (LiteRT) models into [`Network`]s.
 //!
-//! The file is verified first, and its weights stay where they are. Shapes are inferred from the inputs', so the
-//! parser evaluates the small constant layers that compute shapes, and unrolls loops whose count is constant.
+//! The file is verified first, and its weights stay where they are. Shapes are inferred from the inputs', and
+//! the operators that compute shapes are evaluated: to constants, or to formulas over dynamic dimensions.
 //!
 //! ```
 //! use ulna_tflite_parser::{Error, ParserOptions, parse};
@@ -10,21 +10,14 @@
 //! assert!(matches!(refusal, Error::NotTflite(_)));
 //! ```
 
-/// Returns the formatted reason as an error unless the condition holds.
-macro_rules! require {
-    ($condition:expr, $($reason:tt)+) => {
-        let holds: bool = $condition;
-        if !holds {
-            return Err(format!($($reason)+).into());
-        }
-    };
-}
+#[macro_use]
+extern crate ulna_import;
 
 mod blocks;
-mod budget;
 mod builder;
 mod error;
 mod flexbuffer;
+mod inputs;
 mod layers;
 mod model;
 mod operator;
@@ -45,9 +38,9 @@ pub use signature::{InputInfo, SignatureInfo};
 use tflite_generated as schema;
 use ulna_core::{Buffer, Limits, Network};
 
-use crate::budget::ParseBudget;
 use crate::builder::Translation;
 use crate::model::Model;
+use ulna_import::ParseBudget;
 
 /// How a model is read.
 #[derive(Clone, Debug, Default)]
@@ -55,13 +48,33 @@ use crate::model::Model;
 pub struct ParserOptions {
     /// Whether unknown operators become [`StandIn`](ulna_core::layers::StandIn) layers. If not, they are an error.
     pub stand_ins: bool,
-    /// Other dimensions for inputs, by name. They may differ from the file's only where those are dynamic.
+    /// Other shapes for inputs, by name. Each goes to the inputs of that name whose dynamic dimensions allow it. If there
+    /// are none, it resizes the first.
     pub input_shapes: Vec<(String, Vec<usize>)>,
+    /// Which dimensions of the inputs stay dynamic.
+    pub dynamic: DynamicDimensions,
+    /// The only signature to read, if the model has it.
+    pub signature: Option<String>,
     /// The seed of all random operators. Without one, each has the seed that the file gives it, or else a new one
     /// every time the file is read.
     pub seed: Option<u64>,
     /// How much the model may ask for.
     pub limits: Limits,
+}
+
+/// Which dimensions of the inputs are [dynamic](ulna_core::Graph::dimension) in the network. The others have the sizes
+/// in the file, or those among the options. So has one that an operator needs to be fixed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum DynamicDimensions {
+    /// None. Shapes that depend on the data are dynamic all the same.
+    #[default]
+    None,
+    /// Those that the file declares so. They are named `d0`, `d1` and so on.
+    Declared,
+    /// Also those that the options resize, which have no names.
+    #[doc(hidden)]
+    DeclaredAndResized,
 }
 
 /// Reads a model from a file, which [`Buffer::map`] maps.
@@ -76,17 +89,29 @@ pub fn parse(bytes: impl Into<Buffer>, options: &ParserOptions) -> Result<Networ
     let model = Model::new(&bytes)?;
     let budget = ParseBudget::new(options.limits);
     let mut entries = signature::entries(&model, &budget)?;
-    signature::reshape_inputs(&mut entries, &options.input_shapes)?;
+    let chosen = entries.iter().position(|entry| Some(&entry.info.name) == options.signature.as_ref());
+    let others = chosen.map(|chosen| {
+        entries.swap(0, chosen);
+        entries.split_off(1)
+    });
+    // A shape that is meant for another signature is no mistake.
+    let has = |entries: &[signature::Entry], name: &String| {
+        entries.iter().flat_map(|entry| &entry.info.inputs).any(|input| input.name == *name)
+    };
+    let mut shapes = options.input_shapes.clone();
+    shapes.retain(|(name, _)| has(&entries, name) || !has(others.as_deref().unwrap_or_default(), name));
+    signature::reshape_inputs(&mut entries, &shapes)?;
     let operators = model.reachable_operators(entries.iter().map(|entry| entry.subgraph))?;
     if !options.stand_ins {
         layers::check_known(&model, &operators)?;
     }
     let translation = Translation::new(&model, &operators, &budget, options.seed)?;
-    let mut network = Network::new(&entries[0].info.name, translation.graph(&entries[0])?);
+    let mut network = Network::new(&entries[0].info.name, translation.graph(&entries[0], options.dynamic)?);
     for entry in &entries[1..] {
-        let added = network.add_signature(&entry.info.name, translation.graph(entry)?);
+        let added = network.add_signature(&entry.info.name, translation.graph(entry, options.dynamic)?);
         added.map_err(|error| Error::Invalid(error.to_string()))?;
     }
+    model.metadata().for_each(|(name, bytes)| network.set_metadata(name, bytes));
     Ok(network)
 }
 

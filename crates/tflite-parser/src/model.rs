@@ -90,10 +90,20 @@ impl<'a> Model<'a> {
 
     /// A tensor's stored bytes, if it has any.
     pub fn blob(&self, tensor: schema::Tensor<'a>) -> Result<Option<Buffer>> {
-        if tensor.blob() == 0 {
+        self.blob_at(tensor.blob())
+    }
+
+    /// The entries of the metadata whose bytes are there. No result depends on them, so the others are no error.
+    pub fn metadata(&self) -> impl Iterator<Item = (Cow<'a, str>, Buffer)> {
+        let entries = self.root.metadata().into_iter().flatten();
+        entries.filter_map(|entry| Some((text(entry.name()), self.blob_at(entry.blob()).ok()??)))
+    }
+
+    fn blob_at(&self, index: u32) -> Result<Option<Buffer>> {
+        if index == 0 {
             return Ok(None);
         }
-        let blob = entry("buffer", self.root.blobs(), tensor.blob())?;
+        let blob = entry("buffer", self.root.blobs(), index)?;
         let (start, size) = match blob.data().map(|data| data.bytes()) {
             Some(data) if !data.is_empty() => (data.as_ptr().addr() - self.bytes.as_ptr().addr(), data.len()),
             // Converters write an offset of 1 for "none".

@@ -1,10 +1,10 @@
 //! The one checked view of an operator, against which every translation is written.
 
 use ulna_core::layers::{Activation, ActivationFunction, BinaryOperation, Cast, Clamp, ElementwiseBinary, Reshape};
-use ulna_core::{DataType, Encoding, Layer, QuantParams, Quantization, Shape, Tensor, TensorInfo, ValueId};
+use ulna_core::{DataType, Dim, Encoding, Layer, QuantParams, Quantization, Shape, Tensor, TensorInfo, ValueId};
 
 use crate::builder::{Builder, Frame, Value};
-use crate::error::{Reason, Result};
+use crate::error::Result;
 use crate::model::{entry, text};
 use crate::schema::{self, Element, Fused, Operator};
 use crate::tensors;
@@ -41,6 +41,12 @@ impl<'a> Op<'_, 'a> {
     }
 
     pub fn value(&mut self, position: usize) -> Result<Value> {
+        let index = self.index(position).ok_or_else(|| format!("operand {position} is missing"))?;
+        self.builder.settled_value(self.frame, index)
+    }
+
+    /// An operand, which may be a slice that is not yet a layer.
+    pub fn deferred_value(&mut self, position: usize) -> Result<Value> {
         let index = self.index(position).ok_or_else(|| format!("operand {position} is missing"))?;
         self.builder.value(self.frame, index)
     }
@@ -80,6 +86,7 @@ impl<'a> Op<'_, 'a> {
         self.builder.graph.info(value)
     }
 
+    /// An operand's shape, whose dimensions may be dynamic: compute with them only as [`Dim`]s.
     pub fn shape(&mut self, position: usize) -> Result<Shape> {
         self.input(position).map(|value| self.info(value).shape())
     }
@@ -91,33 +98,52 @@ impl<'a> Op<'_, 'a> {
             .map_err(|_| format!("operand {position} must have {RANK} dimensions, but is {shape}"))?)
     }
 
+    /// For an operator whose translation computes with the sizes of all its operands.
+    pub fn require_fixed_shapes(&mut self) -> Result<()> {
+        self.inputs()?.into_iter().try_for_each(|input| self.builder.require_fixed(&self.info(input).shape()))
+    }
+
+    /// Whether an operand follows from constants and dimensions, and not from the data.
+    pub fn is_known(&mut self, position: usize) -> Result<bool> {
+        Ok(self.is_constant(position)? || self.input(position).map(|value| self.builder.known(value).is_some())?)
+    }
+
     pub fn is_constant(&mut self, position: usize) -> Result<bool> {
         self.input(position).map(|value| self.builder.graph.constant_value(value).is_some())
     }
 
     pub fn constant(&mut self, position: usize) -> Result<&Tensor> {
         let value = self.input(position)?;
-        self.builder.graph.constant_value(value).ok_or_else(|| Reason::not_constant(format_args!("operand {position}")))
+        self.builder.constant(value, format_args!("operand {position}"))
     }
 
+    /// The integers of an operand, which may depend on dimensions or on the data.
+    pub fn numbers(&mut self, position: usize) -> Result<Vec<Dim>> {
+        let value = self.input(position)?;
+        let info = self.info(value);
+        let short = !info.shape().is_fixed() || info.elements() <= self.output_count().max(LONGEST_LIST);
+        require!(short, "operand {position} must be a short list, but is {info}");
+        require!(info.data_type().is_integer(), "operand {position} must hold integers, but is {info}");
+        self.builder.numbers(value)
+    }
+
+    /// The same for an operand that must be constant.
     pub fn integers(&mut self, position: usize) -> Result<Vec<i64>> {
-        let most = self.output_count().max(LONGEST_LIST);
-        let constant = self.constant(position)?;
-        require!(
-            constant.info().elements() <= most,
-            "operand {position} must be a short list, but is {}",
-            constant.info()
-        );
-        require!(
-            constant.data_type().is_integer(),
-            "operand {position} must hold integers, but is {}",
-            constant.info()
-        );
-        Ok(constant.to_i64())
+        self.constant(position)?;
+        Ok(self.numbers(position)?.iter().filter_map(Dim::fixed).collect())
     }
 
+    /// [`Self::numbers`] for a descriptor.
     pub fn sizes(&mut self, position: usize) -> Result<Vec<usize>> {
+        self.numbers(position).and_then(|numbers| self.builder.sizes(numbers))
+    }
+
+    pub fn fixed_sizes(&mut self, position: usize) -> Result<Vec<usize>> {
         tensors::sizes(self.integers(position)?)
+    }
+
+    pub fn fixed_array<const N: usize>(&mut self, position: usize) -> Result<[usize; N]> {
+        exactly(position, self.fixed_sizes(position)?)
     }
 
     pub fn array<const N: usize>(&mut self, position: usize) -> Result<[usize; N]> {
@@ -157,7 +183,7 @@ impl<'a> Op<'_, 'a> {
 
     pub fn encoding(&self, position: usize) -> Result<Encoding> {
         let tensor = self.declared(position)?;
-        self.builder.budget().description(tensor)?;
+        tensors::count_description(tensor, self.builder.budget())?;
         tensors::encoding(tensor)
     }
 
@@ -168,8 +194,19 @@ impl<'a> Op<'_, 'a> {
         inputs: &[ValueId],
         encodings: &[Encoding],
     ) -> Result<Vec<ValueId>> {
-        let name = text(self.declared(0).ok().and_then(|tensor| tensor.name()));
+        let name = self.name();
         self.builder.add(&name, layer.into(), inputs, encodings)
+    }
+
+    /// What the operator's layers are called: as its first result is.
+    pub fn name(&self) -> std::borrow::Cow<'a, str> {
+        text(self.declared(0).ok().and_then(|tensor| tensor.name()))
+    }
+
+    /// A value whose axis must have a size.
+    pub fn with_size(&mut self, value: ValueId, axis: usize, size: impl Into<Dim>) -> Result<ValueId> {
+        let (name, size) = (self.name(), self.builder.size(size)?);
+        self.builder.with_size(&name, value, axis, size)
     }
 
     /// The same for a layer with one result, stored as its operands are.
@@ -280,11 +317,10 @@ impl<'a> Op<'_, 'a> {
         self.emit(Reshape::new(self.info(value).shape().to_vec()), &[value])
     }
 
-    /// Makes integers the only result, in its declared type.
-    pub fn emit_integers(&mut self, dims: &[usize], integers: &[i64]) -> Result<()> {
-        let mut tensor = Tensor::zeros(TensorInfo::new(dims, self.encoding(0)?)?)?;
-        tensor.set_i64(integers)?;
-        let value = self.builder.graph.constant(tensor);
+    /// Makes numbers the only result, in its declared type.
+    pub fn emit_numbers(&mut self, dims: &[usize], numbers: &[Dim]) -> Result<()> {
+        let data_type = self.encoding(0)?.data_type;
+        let value = self.builder.write(dims, numbers, data_type)?;
         self.finish([value])
     }
 }

@@ -3,13 +3,14 @@
 use std::collections::{HashMap, HashSet};
 
 use flatbuffers::{ForwardsUOffset, Vector};
-use ulna_core::TensorInfo;
+use ulna_core::semantics::dynamic::{Sizes, dimensions_of, is_dynamic};
+use ulna_core::{Shape, TensorInfo};
 
-use crate::budget::ParseBudget;
 use crate::error::Result;
 use crate::model::{Model, entry, text};
 use crate::schema::{Alias, Signature, Subgraph};
 use crate::{Error, tensors};
+use ulna_import::ParseBudget;
 
 /// One way into a model.
 #[derive(Clone, Debug, PartialEq)]
@@ -35,12 +36,14 @@ pub struct InputInfo {
     pub unknown_rank: bool,
 }
 
-/// A network's shapes are fixed, so no dimension is dynamic.
+/// Dynamic dimensions have their default sizes.
 impl From<&ulna_core::Signature> for SignatureInfo {
     fn from(signature: &ulna_core::Signature) -> Self {
+        let mut sizes = Sizes::new(dimensions_of(&signature.graph));
         let inputs = signature.graph.inputs().iter().map(|input| {
-            let info = signature.graph.info(input.value).clone();
-            InputInfo { name: input.name.clone(), open: vec![false; info.shape().rank()], unknown_rank: false, info }
+            let info = signature.graph.info(input.value);
+            let open = info.shape().iter().map(|&size| is_dynamic(size)).collect();
+            InputInfo { name: input.name.clone(), info: sizes.nominal(info), open, unknown_rank: false }
         });
         Self { name: signature.name.clone(), inputs: inputs.collect() }
     }
@@ -48,6 +51,8 @@ impl From<&ulna_core::Signature> for SignatureInfo {
 
 pub struct Entry {
     pub info: SignatureInfo,
+    /// Those of the inputs in the file.
+    pub stored_shapes: Vec<Shape>,
     pub subgraph: u32,
     pub output_names: Vec<String>,
 }
@@ -79,7 +84,8 @@ fn read_entry<'a>(model: &Model<'a>, signature: Option<Signature<'a>>, budget: &
         inputs.push(InputInfo { name, unknown_rank, open: dynamic.take(info.shape().rank()).collect(), info });
     }
     let name = signature.and_then(|signature| signature.name()).map_or("main".into(), |name| text(Some(name)).into());
-    Ok(Entry { info: SignatureInfo { name, inputs }, subgraph: index, output_names })
+    let stored_shapes = inputs.iter().map(|input| input.info.shape()).collect();
+    Ok(Entry { info: SignatureInfo { name, inputs }, stored_shapes, subgraph: index, output_names })
 }
 
 /// For each of some tensors: the signature's name for it, or else its own, or else its role and position.
@@ -95,36 +101,37 @@ fn names<'a>(
     let name = |(position, index): (usize, i32)| {
         let tensor = entry("tensor", subgraph.tensors(), index)?;
         let name = text(aliases.get(&(index as u32)).copied().flatten().or(tensor.name()));
-        budget.description(tensor)?;
+        tensors::count_description(tensor, budget)?;
         budget.text(name.len())?;
         Ok(if name.is_empty() { format!("{role}{position}") } else { name.into() })
     };
     tensors.into_iter().flatten().enumerate().map(name).collect()
 }
 
-/// Gives each shape to the inputs of its name that it suits. There must be one, in some signature.
+/// Gives each shape to the inputs of its name whose dynamic dimensions allow it, or else to the first of that name.
 pub fn reshape_inputs(entries: &mut [Entry], shapes: &[(String, Vec<usize>)]) -> Result<(), Error> {
     let mut inputs: Vec<_> = entries.iter_mut().flat_map(|entry| &mut entry.info.inputs).collect();
     for (name, dims) in shapes {
-        let outcomes = inputs.iter_mut().filter(|input| input.name == *name).map(|input| input.reshape(dims));
-        let outcome = outcomes.reduce(Result::or).unwrap_or_else(|| {
+        let named: Vec<_> = (0..inputs.len()).filter(|&at| inputs[at].name == *name).collect();
+        let Some(&first) = named.first() else {
             let known: Vec<_> = inputs.iter().map(|input| &input.name).collect();
-            Err(format!("there is no input {name:?}; the model has {known:?}"))
-        });
-        outcome.map_err(Error::InputShape)?;
+            return Err(Error::InputShape(format!("there is no input {name:?}; the model has {known:?}")));
+        };
+        let suited: Vec<_> = named.into_iter().filter(|&at| inputs[at].allows(dims)).collect();
+        for &at in if suited.is_empty() { std::slice::from_ref(&first) } else { &suited } {
+            let info = inputs[at].info.with_shape(dims).map_err(|error| error.to_string());
+            let info = info
+                .and_then(|info| if info.shape().is_fixed() { Ok(info) } else { Err("a size is too large".into()) });
+            inputs[at].info = info.map_err(|reason| Error::InputShape(format!("input {name:?}: {reason}")))?;
+        }
     }
     Ok(())
 }
 
 impl InputInfo {
-    fn reshape(&mut self, dims: &[usize]) -> Result<(), String> {
-        let (name, shape) = (&self.name, self.info.shape());
-        let suits = self.unknown_rank
-            || dims.len() == shape.rank() && (0..dims.len()).all(|at| self.open[at] || dims[at] == shape[at]);
-        let expected: Vec<_> =
-            shape.iter().zip(&self.open).map(|(&dim, &dynamic)| if dynamic { -1 } else { dim as i64 }).collect();
-        require!(suits, "input {name:?} must have shape {expected:?}, but is given {dims:?}");
-        self.info = self.info.with_shape(dims).map_err(|error| format!("input {name:?}: {error}"))?;
-        Ok(())
+    fn allows(&self, dims: &[usize]) -> bool {
+        let shape = self.info.shape();
+        let fits = |at: usize| self.open.get(at) == Some(&true) || dims[at] == shape[at];
+        self.unknown_rank || dims.len() == shape.rank() && (0..dims.len()).all(fits)
     }
 }

@@ -1,16 +1,18 @@
 //! The types, quantizations and contents of a file's tensors.
 
+use ulna_core::semantics::dynamic::is_dynamic;
 use ulna_core::{Buffer, DataType, Encoding, QuantParams, Quantization, Tensor, TensorInfo};
 
-use crate::budget::ParseBudget;
 use crate::error::Result;
 use crate::schema::{self, Element, Scheme};
 use crate::sparse;
+use ulna_import::ParseBudget;
 
 /// A number from the file that counts something.
 pub fn size(number: impl Into<i64>) -> Result<usize> {
     let number = number.into();
-    usize::try_from(number).map_err(|_| format!("expected a size, found {number}").into())
+    let size = usize::try_from(number).ok().filter(|&size| !is_dynamic(size));
+    size.ok_or_else(|| format!("expected a size, found {number}").into())
 }
 
 pub fn sizes<T: Into<i64>>(numbers: impl IntoIterator<Item = T>) -> Result<Vec<usize>> {
@@ -19,6 +21,12 @@ pub fn sizes<T: Into<i64>>(numbers: impl IntoIterator<Item = T>) -> Result<Vec<u
 
 pub fn long(halves: &schema::Long) -> i64 {
     i64::from(halves.high()) << 32 | i64::from(halves.low())
+}
+
+/// Counts reading a tensor's description from the file.
+pub fn count_description(tensor: schema::Tensor<'_>, budget: &ParseBudget) -> Result<()> {
+    let scales = tensor.quantization().and_then(|stored| stored.scales()).unwrap_or_default().len();
+    budget.description(tensor.name().unwrap_or_default().len(), scales)
 }
 
 pub fn info(tensor: schema::Tensor<'_>) -> Result<TensorInfo> {

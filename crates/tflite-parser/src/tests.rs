@@ -63,7 +63,7 @@ fn model(tensors: &[Tensor<'_>], operators: &[Operator<'_>]) -> Vec<u8> {
         operator_kinds: Some(file.create_vector(&kinds)),
         subgraphs: Some(file.create_vector(&[subgraph])),
         blobs: Some(file.create_vector(&blobs)),
-        signatures: None,
+        ..Default::default()
     };
     let root = schema::Model::create(file, &root);
     schema::finish_model_buffer(file, root);
@@ -93,7 +93,7 @@ fn each_refusal_names_its_cause() {
         ),
         model(&[(&[2], Element::STRING, &[])], &[]),
         model(&[(&[1; 7], Element::FLOAT32, &[])], &[]),
-        model(&[(&[1], Element::INT32, &[]), FLOATS], &[("RESHAPE", &[0, 0], 1)]),
+        model(&[integers(&[]); 2], &[("EXPAND_DIMS", &[0, 0], 1)]),
         model(&[FLOATS; 2], &[("WHILE", &[0], 1)]),
         with(FLOATS, "ADD", &[0]),
         with(FLOATS, "ADD", &[0, 9]),
@@ -104,7 +104,7 @@ fn each_refusal_names_its_cause() {
         with(integers(&[5, 0, 0, 0]), "RESHAPE", &[0, 1]),
         with(integers(&[5, 0, 0, 0]), "EXPAND_DIMS", &[0, 1]),
         with(integers(&[255; 4]), "TILE", &[0, 1]),
-        with(integers(&[0; 4]), "RANGE", &[1, 1, 1]),
+        with((&[], Element::FLOAT32, &[0; 4]), "RANGE", &[1, 1, 1]),
         with(FLOATS, "CONV_2D", &[0, 0]),
         with(FLOATS, "TFLite_Detection_PostProcess", &[0, 0, 0]),
     ];
@@ -193,7 +193,7 @@ fn a_name_need_not_be_utf8() {
 }
 
 #[test]
-fn only_dynamic_dimensions_can_be_chosen() {
+fn an_input_can_be_given_any_shape() {
     let input = &describe(&relu().into()).unwrap()[0].inputs[0];
     assert_eq!((&*input.name, &*input.open), ("t0", &[true, false][..]));
     let result = |name: &str, shape: &[usize]| {
@@ -202,7 +202,7 @@ fn only_dynamic_dimensions_can_be_chosen() {
             .map_or_else(|error| error.to_string(), |network| network.graph().node(0).output(0).to_string())
     };
     assert_eq!(result("t0", &[4, 3]), "float32[4,3]");
-    assert_eq!(result("t0", &[1, 4]), r#"input "t0" must have shape [-1, 3], but is given [1, 4]"#);
-    assert_eq!(result("t0", &[3]), r#"input "t0" must have shape [-1, 3], but is given [3]"#);
+    assert_eq!(result("t0", &[1, 4]), "float32[1,4]");
+    assert_eq!(result("t0", &[3]), "float32[3]");
     assert_eq!(result("x", &[4, 3]), r#"there is no input "x"; the model has ["t0"]"#);
 }

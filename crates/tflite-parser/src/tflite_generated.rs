@@ -1959,6 +1959,7 @@ impl<'a> Model<'a> {
   pub const VT_OPERATOR_KINDS: ::flatbuffers::VOffsetT = 6;
   pub const VT_SUBGRAPHS: ::flatbuffers::VOffsetT = 8;
   pub const VT_BLOBS: ::flatbuffers::VOffsetT = 12;
+  pub const VT_METADATA: ::flatbuffers::VOffsetT = 16;
   pub const VT_SIGNATURES: ::flatbuffers::VOffsetT = 18;
 
   #[inline]
@@ -1972,6 +1973,7 @@ impl<'a> Model<'a> {
   ) -> ::flatbuffers::WIPOffset<Model<'bldr>> {
     let mut builder = ModelBuilder::new(_fbb);
     if let Some(x) = args.signatures { builder.add_signatures(x); }
+    if let Some(x) = args.metadata { builder.add_metadata(x); }
     if let Some(x) = args.blobs { builder.add_blobs(x); }
     if let Some(x) = args.subgraphs { builder.add_subgraphs(x); }
     if let Some(x) = args.operator_kinds { builder.add_operator_kinds(x); }
@@ -2009,6 +2011,13 @@ impl<'a> Model<'a> {
     unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<Blob>>>>(Model::VT_BLOBS, None)}
   }
   #[inline]
+  pub fn metadata(&self) -> Option<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<Metadata<'a>>>> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<Metadata>>>>(Model::VT_METADATA, None)}
+  }
+  #[inline]
   pub fn signatures(&self) -> Option<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<Signature<'a>>>> {
     // Safety:
     // Created from valid Table for this object
@@ -2027,6 +2036,7 @@ impl ::flatbuffers::Verifiable for Model<'_> {
      .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, ::flatbuffers::ForwardsUOffset<OperatorKind>>>>("operator_kinds", Self::VT_OPERATOR_KINDS, false)?
      .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, ::flatbuffers::ForwardsUOffset<Subgraph>>>>("subgraphs", Self::VT_SUBGRAPHS, false)?
      .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, ::flatbuffers::ForwardsUOffset<Blob>>>>("blobs", Self::VT_BLOBS, false)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, ::flatbuffers::ForwardsUOffset<Metadata>>>>("metadata", Self::VT_METADATA, false)?
      .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, ::flatbuffers::ForwardsUOffset<Signature>>>>("signatures", Self::VT_SIGNATURES, false)?
      .finish();
     Ok(())
@@ -2037,6 +2047,7 @@ pub struct ModelArgs<'a> {
     pub operator_kinds: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<OperatorKind<'a>>>>>,
     pub subgraphs: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<Subgraph<'a>>>>>,
     pub blobs: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<Blob<'a>>>>>,
+    pub metadata: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<Metadata<'a>>>>>,
     pub signatures: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<Signature<'a>>>>>,
 }
 impl<'a> Default for ModelArgs<'a> {
@@ -2047,6 +2058,7 @@ impl<'a> Default for ModelArgs<'a> {
       operator_kinds: None,
       subgraphs: None,
       blobs: None,
+      metadata: None,
       signatures: None,
     }
   }
@@ -2074,6 +2086,10 @@ impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> ModelBuilder<'a, 'b, A> {
     self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(Model::VT_BLOBS, blobs);
   }
   #[inline]
+  pub fn add_metadata(&mut self, metadata: ::flatbuffers::WIPOffset<::flatbuffers::Vector<'b , ::flatbuffers::ForwardsUOffset<Metadata<'b >>>>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(Model::VT_METADATA, metadata);
+  }
+  #[inline]
   pub fn add_signatures(&mut self, signatures: ::flatbuffers::WIPOffset<::flatbuffers::Vector<'b , ::flatbuffers::ForwardsUOffset<Signature<'b >>>>) {
     self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(Model::VT_SIGNATURES, signatures);
   }
@@ -2099,7 +2115,121 @@ impl ::core::fmt::Debug for Model<'_> {
       ds.field("operator_kinds", &self.operator_kinds());
       ds.field("subgraphs", &self.subgraphs());
       ds.field("blobs", &self.blobs());
+      ds.field("metadata", &self.metadata());
       ds.field("signatures", &self.signatures());
+      ds.finish()
+  }
+}
+pub enum MetadataOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+pub struct Metadata<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for Metadata<'a> {
+  type Inner = Metadata<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> Metadata<'a> {
+  pub const VT_NAME: ::flatbuffers::VOffsetT = 4;
+  pub const VT_BLOB: ::flatbuffers::VOffsetT = 6;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    Metadata { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args MetadataArgs<'args>
+  ) -> ::flatbuffers::WIPOffset<Metadata<'bldr>> {
+    let mut builder = MetadataBuilder::new(_fbb);
+    builder.add_blob(args.blob);
+    if let Some(x) = args.name { builder.add_name(x); }
+    builder.finish()
+  }
+
+
+  #[inline]
+  pub fn name(&self) -> Option<::flatbuffers::Vector<'a, u8>> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, u8>>>(Metadata::VT_NAME, None)}
+  }
+  #[inline]
+  pub fn blob(&self) -> u32 {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<u32>(Metadata::VT_BLOB, Some(0)).unwrap()}
+  }
+}
+
+impl ::flatbuffers::Verifiable for Metadata<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, u8>>>("name", Self::VT_NAME, false)?
+     .visit_field::<u32>("blob", Self::VT_BLOB, false)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct MetadataArgs<'a> {
+    pub name: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, u8>>>,
+    pub blob: u32,
+}
+impl<'a> Default for MetadataArgs<'a> {
+  #[inline]
+  fn default() -> Self {
+    MetadataArgs {
+      name: None,
+      blob: 0,
+    }
+  }
+}
+
+pub struct MetadataBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> MetadataBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_name(&mut self, name: ::flatbuffers::WIPOffset<::flatbuffers::Vector<'b , u8>>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(Metadata::VT_NAME, name);
+  }
+  #[inline]
+  pub fn add_blob(&mut self, blob: u32) {
+    self.fbb_.push_slot::<u32>(Metadata::VT_BLOB, blob, 0);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> MetadataBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    MetadataBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<Metadata<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for Metadata<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("Metadata");
+      ds.field("name", &self.name());
+      ds.field("blob", &self.blob());
       ds.finish()
   }
 }

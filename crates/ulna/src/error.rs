@@ -16,9 +16,9 @@ pub enum Error {
     /// A model could not be compiled or run.
     #[error(transparent)]
     Runtime(#[from] RuntimeError),
-    /// An input was given another shape than the one with which a `.ulna` file was saved.
+    /// An input of a `.ulna` file was given another size where it is not dynamic.
     #[error(
-        "input {name:?} is given shape {given:?}, but a .ulna file keeps the shape that it was saved with, {saved}; \
+        "input {name:?} is given shape {given:?}, but a .ulna file keeps the fixed dimensions that it was saved with, in {saved}; \
          convert the model again with that shape"
     )]
     #[non_exhaustive]

@@ -31,6 +31,10 @@
 mod library_page {}
 
 #[cfg(doctest)]
+#[doc = include_str!("../../../docs/shapes.md")]
+mod shapes_page {}
+
+#[cfg(doctest)]
 #[doc = include_str!("../../../docs/format.md")]
 mod format_page {}
 
@@ -51,6 +55,7 @@ mod error;
 mod files;
 mod inspection;
 mod loader;
+mod source;
 #[cfg(test)]
 mod tests;
 
@@ -62,13 +67,13 @@ pub use loader::Loader;
 pub use ndarray;
 pub use ulna_core::{
     Backend, BackendError, BackendOptions, BackendRegistry, Binding, Bound, Budget, Buffer, Complex, Cost, DataType,
-    Dot, Element, Encoding, Error as CoreError, Executor, Graph, Grid, Inputs, Layer, Limit, Limits, MAX_RANK, Network,
-    Node, NodeView, Prediction, Program, QuantParams, Quantization, Rates, Shape, Shared, Signature, State, Step,
-    Storage, Tensor, TensorInfo, ThreadPool, ValueId, f16, layers,
+    Dim, Dot, Element, Encoding, Error as CoreError, Executor, Graph, Grid, Inputs, Layer, Limit, Limits, MAX_RANK,
+    Network, Node, NodeView, Prediction, Program, QuantParams, Quantization, Rates, Shape, Shared, Signature, State,
+    Step, Storage, Tensor, TensorInfo, ThreadPool, ValueId, f16, layers,
 };
 pub use ulna_runtime::{
-    Difference, Divergence, Error as RuntimeError, Explanation, Interface, Key, LayerDifference, Model, Partition,
-    Placement, Port, Refusal, Session, Tolerance, optimize,
+    Borrow, Difference, Divergence, Error as RuntimeError, Explanation, Interface, Key, LayerDifference, Model,
+    Partition, Placement, Port, Refusal, Session, Tolerance, optimize,
 };
 pub use ulna_serializer as serializer;
 pub use ulna_tflite_parser::{self as tflite, InputInfo, SignatureInfo};

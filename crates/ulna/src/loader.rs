@@ -1,9 +1,11 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use ulna_core::semantics::dynamic::dimensions_mut;
 use ulna_runtime::{Key, Options};
-use ulna_tflite_parser::ParserOptions;
+use ulna_tflite_parser::{DynamicDimensions, ParserOptions};
 
+use crate::source::TfliteSource;
 use crate::{
     Backend, BackendRegistry, Buffer, Error, Limits, Model, Network, SignatureInfo, ThreadPool, default_backends,
     read_file, registry,
@@ -23,13 +25,13 @@ pub struct Loader {
     pub(crate) registry: BackendRegistry,
     pub(crate) options: Options,
     parser: ParserOptions,
-    signature: Option<String>,
+    dynamic_shapes: Option<bool>,
 }
 
 impl Default for Loader {
     fn default() -> Self {
         let options = Options::new(default_backends());
-        Self { registry: registry(), options, parser: ParserOptions::default(), signature: None }
+        Self { registry: registry(), options, parser: ParserOptions::default(), dynamic_shapes: None }
     }
 }
 
@@ -76,9 +78,23 @@ impl Loader {
         self
     }
 
-    /// The shape of an input that has dynamic dimensions in a `.tflite` file. A `.ulna` file has none.
+    /// The shape that an input has in a new session. In a `.tflite` file, fixed dimensions can change too.
     pub fn input_shape(mut self, name: impl Into<String>, shape: impl AsRef<[usize]>) -> Self {
         self.parser.input_shapes.push((name.into(), shape.as_ref().into()));
+        self
+    }
+
+    /// Whether the dynamic dimensions of a `.tflite` file stay dynamic. By default they do in a loaded model, and do not
+    /// in what [`Self::parse`] gives. A model that is loaded without them cannot be resized, and lets go of its file.
+    pub fn dynamic_shapes(mut self, dynamic: bool) -> Self {
+        self.dynamic_shapes = Some(dynamic);
+        self
+    }
+
+    /// Makes an output an input after each run, without a copy, in every signature that has both. That carries a KV cache
+    /// or a recurrent state over. Where `DynamicUpdateSlice` makes the one of the other, only the slice is written.
+    pub fn bind(mut self, output: impl Into<String>, input: impl Into<String>) -> Self {
+        self.options.bindings.push((output.into(), input.into()));
         self
     }
 
@@ -98,7 +114,7 @@ impl Loader {
 
     /// Compiles only the signature of this name.
     pub fn signature(mut self, name: impl Into<String>) -> Self {
-        self.signature = Some(name.into());
+        self.parser.signature = Some(name.into());
         self
     }
 
@@ -121,18 +137,19 @@ impl Loader {
     /// # Ok::<(), ulna::Error>(())
     /// ```
     pub fn load_bytes(&self, bytes: impl Into<Buffer>) -> Result<Model, Error> {
-        self.compile(self.parse(bytes)?)
+        let (bytes, mut options) = (bytes.into(), self.options.clone());
+        // Those who keep layers read their shapes.
+        let dynamic = self.dynamic_shapes.unwrap_or(!options.keep_layers);
+        options.check_default_shapes = !self.parser.input_shapes.is_empty();
+        if self.dynamic_shapes != Some(false) && !ulna_serializer::is_ulna(&bytes) {
+            options.source = Some(Arc::new(TfliteSource { bytes: bytes.clone(), options: self.parser.clone() }));
+        }
+        Ok(Model::compile(&self.read(bytes, dynamic)?, &self.registry, &options)?)
     }
 
     /// The network in the contents of a file, to look at, to [`save`](crate::save) or to [compile](Self::compile).
     pub fn parse(&self, bytes: impl Into<Buffer>) -> Result<Network, Error> {
-        let bytes = bytes.into();
-        if !ulna_serializer::is_ulna(&bytes) {
-            return self.chosen(ulna_tflite_parser::parse(bytes, &self.parser)?);
-        }
-        let network = self.chosen(ulna_serializer::read(bytes, &self.parser.limits)?)?;
-        self.parser.input_shapes.iter().try_for_each(|(name, shape)| check_saved_shape(&network, name, shape))?;
-        Ok(network)
+        self.read(bytes.into(), self.dynamic_shapes == Some(true))
     }
 
     /// All signatures in the contents of a file, with their inputs and which of their dimensions are dynamic.
@@ -148,22 +165,53 @@ impl Loader {
         Ok(Model::compile(&self.chosen(network.into())?, &self.registry, &self.options)?)
     }
 
+    fn read(&self, bytes: Buffer, dynamic: bool) -> Result<Network, Error> {
+        if ulna_serializer::is_ulna(&bytes) {
+            let network = self.chosen(ulna_serializer::read(bytes, &self.parser.limits)?)?;
+            return self
+                .parser
+                .input_shapes
+                .iter()
+                .try_fold(network, |network, (name, shape)| with_default_shape(&network, name, shape));
+        }
+        let mut options = self.parser.clone();
+        options.dynamic = if dynamic { DynamicDimensions::Declared } else { DynamicDimensions::None };
+        self.chosen(ulna_tflite_parser::parse(bytes, &options)?)
+    }
+
     /// The network with only the signature that was asked for, if one was.
     pub(crate) fn chosen(&self, network: Network) -> Result<Network, Error> {
-        let Some(name) = &self.signature else { return Ok(network) };
+        let Some(name) = &self.parser.signature else { return Ok(network) };
         let signatures = network.signatures();
         let position = Key::Name(name).find("signature", signatures.iter().map(|signature| &*signature.name))?;
-        Ok(if signatures.len() == 1 { network } else { Network::new(name, signatures[position].graph.clone()) })
+        if signatures.len() == 1 {
+            return Ok(network);
+        }
+        Ok(with_metadata(Network::new(name, signatures[position].graph.clone()), &network))
     }
 }
 
-/// Refuses a shape that no input of its name has.
-fn check_saved_shape(network: &Network, name: &str, given: &[usize]) -> Result<(), Error> {
+/// A saved network in which the inputs of a name have another default shape, where their dynamic dimensions allow it.
+fn with_default_shape(network: &Network, name: &str, given: &[usize]) -> Result<Network, Error> {
     let inputs: Vec<_> =
         network.signatures().iter().flat_map(|signature| SignatureInfo::from(signature).inputs).collect();
     let first = Key::Name(name).find("input", inputs.iter().map(|input| &*input.name))?;
-    if inputs.iter().any(|input| input.name == name && *input.info.shape() == *given) {
-        return Ok(());
-    }
-    Err(Error::FixedShape { name: name.into(), saved: inputs[first].info.shape(), given: given.into() })
+    let mut suits = false;
+    let mut signatures = network.signatures().iter().map(|signature| {
+        let mut graph = signature.graph.clone();
+        for input in signature.graph.inputs().iter().filter(|input| input.name == name) {
+            suits |= dimensions_mut(&mut graph).set_defaults(&signature.graph.info(input.value).shape(), given);
+        }
+        (&signature.name, graph)
+    });
+    let mut changed =
+        signatures.next().map(|(name, graph)| Network::new(name, graph)).expect("a network has a signature");
+    signatures.try_for_each(|(name, graph)| changed.add_signature(name, graph))?;
+    let refusal = || Error::FixedShape { name: name.into(), saved: inputs[first].info.shape(), given: given.into() };
+    suits.then(|| with_metadata(changed, network)).ok_or_else(refusal)
+}
+
+fn with_metadata(mut network: Network, original: &Network) -> Network {
+    original.metadata().for_each(|(name, bytes)| network.set_metadata(name, bytes.clone()));
+    network
 }

@@ -76,7 +76,7 @@ fn one_layer(layer: &Layer, input: TensorInfo, constants: Vec<Tensor>, result: E
     graph
 }
 
-/// Each signature has an input of another size and a copy of the weights of its own, as passes leave them.
+/// The inputs differ in size, and each signature has a copy of the weights of its own, as passes leave them.
 #[test]
 fn four_signatures_with_the_same_weights_pack_them_once() {
     if !has_fast_backend() {
@@ -90,7 +90,7 @@ fn four_signatures_with_the_same_weights_pack_them_once() {
         ("GEMM i8", dense.clone(), &bytes, &bytes, &[1, 512], &[1024, 512]),
         ("GEMM i8", dense.clone(), &unsigned, &unsigned, &[1, 512], &[1024, 512]),
         ("dynamic-range", dense, &float, &bytes, &[1, 512], &[1024, 512]),
-        ("Winograd", padded.into(), &float, &float, &[1, 16, 16, 192], &[192, 3, 3, 192]),
+        ("Winograd", padded.into(), &float, &float, &[1, 16, 16, 320], &[320, 3, 3, 320]),
         (
             "depthwise",
             DepthwiseConvolution2d::new().padding([[15; 2]; 2]).into(),
@@ -111,11 +111,11 @@ fn four_signatures_with_the_same_weights_pack_them_once() {
         let one = network([signature((1, 0))]);
         let steps = Loader::new().compile(one.clone()).unwrap().session().unwrap().profile().unwrap();
         assert!(steps.iter().any(|step| step.kernel.contains(kernel)), "{steps:#?}");
-        let same = network((1..=4).zip([0; 4]).map(signature));
-        let different = network((1..=4).zip(0..).map(signature));
+        let same = network([(1, 0), (2, 0), (1, 0), (1, 0)].map(signature));
+        let different = network([(1, 0), (2, 1), (1, 2), (1, 3)].map(signature));
         let [one, same_bytes, different_bytes] = [&one, &same, &different].map(memory_needed);
         assert!(
-            same_bytes < one * 3 / 2 && different_bytes > 3 * one,
+            same_bytes < one * 3 / 2 && different_bytes > one * 5 / 2,
             "{kernel}: {one}, {same_bytes}, {different_bytes}"
         );
         let mut tolerance = Tolerance::LAYER;

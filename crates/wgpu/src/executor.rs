@@ -50,7 +50,7 @@ impl GpuExecutor {
 
     fn buffer(&self, storage: StorageId) -> &wgpu::Buffer {
         match &self.program.lowered.storages[storage] {
-            Storage::Constant(buffer) => buffer,
+            Storage::Constant(weights) => &weights.buffer,
             Storage::Variable(_) => &self.buffers[self.program.pool.places[storage].expect("every variable is placed")],
         }
     }

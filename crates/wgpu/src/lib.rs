@@ -24,6 +24,7 @@ mod layout;
 mod lower;
 mod lowered;
 mod program;
+mod resident;
 mod shader;
 mod support;
 #[cfg(test)]

@@ -1,10 +1,12 @@
 //! The lowered graph: a partition as a list of kernels over buffers.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use ulna_core::Step;
 
 use crate::layout::Layout;
+use crate::resident::Weights;
 
 /// A position in [`LoweredGraph::storages`].
 pub type StorageId = usize;
@@ -14,7 +16,7 @@ pub const FAULT: StorageId = 0;
 
 pub enum Storage {
     /// Shared by all sessions.
-    Constant(wgpu::Buffer),
+    Constant(Arc<Weights>),
     /// Bytes that each session has for itself.
     Variable(usize),
 }

@@ -13,13 +13,14 @@ use crate::device::Gpu;
 use crate::executor::GpuExecutor;
 use crate::lower::lower;
 use crate::lowered::{Dispatch, LoweredGraph, Pool};
+use crate::resident::Resident;
 
 pub struct GpuProgram {
     pub gpu: Arc<Gpu>,
     pub lowered: LoweredGraph,
     pub pool: Pool,
     /// For each dispatch: its pipeline, and where its numbers start.
-    pub kernels: Vec<(wgpu::ComputePipeline, u64)>,
+    pub kernels: Vec<(Arc<wgpu::ComputePipeline>, u64)>,
     pub numbers: wgpu::Buffer,
 }
 
@@ -31,6 +32,8 @@ impl GpuProgram {
         cache_folder: Option<&Path>,
     ) -> Result<Self, BackendError> {
         gpu.guarded(|| {
+            let resident = options.shared.get::<Resident>();
+            resident.forget_unused();
             let mut lowered = lower(gpu, graph, options)?;
             let pool = lowered.pool();
             options.budget.hold(pool.sizes.iter().sum::<usize>() as u64, "the tensors on the GPU")?;
@@ -46,7 +49,8 @@ impl GpuProgram {
             gpu.queue.submit([]);
 
             let cache = cache_folder.and_then(|folder| Cache::open(gpu, folder));
-            let pipelines = pipelines(gpu, &lowered.dispatches, cache.as_ref().map(|cache| &cache.pipelines))?;
+            let pipelines =
+                pipelines(gpu, &resident, &lowered.dispatches, cache.as_ref().map(|cache| &cache.pipelines))?;
             cache.inspect(Cache::save);
             lowered.dispatches.iter_mut().for_each(|dispatch| dispatch.source = String::new());
             let kernels = pipelines.into_iter().zip(offsets).collect();
@@ -68,11 +72,14 @@ impl Program for GpuProgram {
 /// The pipeline of each dispatch. Equal sources are compiled once, and different ones on all cores.
 fn pipelines<'a>(
     gpu: &Gpu,
+    resident: &Resident,
     dispatches: &'a [Dispatch],
     cache: Option<&wgpu::PipelineCache>,
-) -> Result<Vec<wgpu::ComputePipeline>, BackendError> {
+) -> Result<Vec<Arc<wgpu::ComputePipeline>>, BackendError> {
     let distinct: HashMap<_, _> = dispatches.iter().map(|dispatch| (&dispatch.source, dispatch)).collect();
-    let distinct: Vec<_> = distinct.into_values().collect();
+    let mut ready: HashMap<_, _> =
+        distinct.keys().filter_map(|&source| Some((source, resident.pipeline(source)?))).collect();
+    let distinct: Vec<_> = distinct.into_values().filter(|dispatch| !ready.contains_key(&dispatch.source)).collect();
     let _span = tracing::debug_span!("pipelines", count = distinct.len()).entered();
     let share = distinct.len().div_ceil(thread::available_parallelism().map_or(1, usize::from)).max(1);
     let build = |share: &[&'a Dispatch]| {
@@ -90,8 +97,10 @@ fn pipelines<'a>(
         // Every worker is joined before an error is returned, or the scope would pass a panic on.
         outcomes.collect::<Vec<_>>().into_iter().collect::<Result<Vec<_>, _>>()
     })?;
-    let built: HashMap<_, _> = built.into_iter().flatten().collect();
-    Ok(dispatches.iter().map(|dispatch| built[&dispatch.source].clone()).collect())
+    for (source, pipeline) in built.into_iter().flatten() {
+        resident.keep_pipeline(source, ready.entry(source).or_insert(Arc::new(pipeline)));
+    }
+    Ok(dispatches.iter().map(|dispatch| Arc::clone(&ready[&dispatch.source])).collect())
 }
 
 fn pipeline(gpu: &Gpu, dispatch: &Dispatch, cache: Option<&wgpu::PipelineCache>) -> wgpu::ComputePipeline {

@@ -5,11 +5,11 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use serde_json::json;
-use ulna::Loader;
+use ulna::{Loader, SignatureInfo};
 
-use crate::files;
 use crate::model_file::{ModelOptions, describe};
 use crate::terminal::{printable, scaled, warn};
+use crate::{files, labels};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -26,14 +26,30 @@ pub fn convert(arguments: &Arguments, json: bool, out: &mut impl Write) -> Resul
     // With the two files in the wrong order, the original would be lost.
     ensure!(files::extension(path) == "ulna", "{shown}: the name of the file to write must end in .ulna");
     let model = arguments.model.open()?;
-    let mut loader = model.prepare(Loader::new(), &[]).stand_ins(true);
+    let mut loader = model.prepare(Loader::new(), &[]).stand_ins(true).dynamic_shapes(true);
     if let Some(name) = &arguments.model.signature {
         loader = loader.signature(name);
     }
-    ulna::save(&model.parse(&loader)?, path)?;
+    let mut network = model.parse(&loader)?;
+    for (name, contents) in labels::appended_files(&model.bytes) {
+        network.set_metadata(name, contents?);
+    }
+    ulna::save(&network, path)?;
 
-    let fixed = model.inputs.iter().filter(|input| input.open.contains(&true)).map(|input| {
-        format!("input {:?} was {}, and is now {}; --shape chooses another", input.name, describe(input), input.info)
+    let saved = network.signatures().iter().find(|signature| signature.name == model.signatures[model.chosen].name);
+    let saved = saved.into_iter().flat_map(|signature| SignatureInfo::from(signature).inputs);
+    let fixed = model
+        .inputs
+        .iter()
+        .zip(saved)
+        .filter(|(input, saved)| input.open.iter().zip(&saved.open).any(|(was, is)| was > is));
+    let fixed = fixed.map(|(input, saved)| {
+        format!(
+            "input {:?} was {}, and is now {}; --shape chooses another",
+            input.name,
+            describe(input),
+            describe(&saved)
+        )
     });
     warn(&fixed.collect::<Vec<_>>());
     let bytes = path.metadata()?.len();

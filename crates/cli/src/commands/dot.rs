@@ -28,7 +28,10 @@ pub struct Arguments {
 
 pub fn dot(arguments: &Arguments, json: bool, out: &mut impl Write) -> Result<()> {
     let model = arguments.model.open()?;
-    let loader = model.prepare(arguments.compilation.loader(), &[]).stand_ins(true);
+    let loader = model
+        .prepare(arguments.compilation.loader(), &[])
+        .stand_ins(true)
+        .dynamic_shapes(!arguments.model.has_shapes());
     let explanation = loader.explain(&model.parse(&loader)?.signatures()[model.chosen].graph)?;
     let text = explanation.dot().brief(arguments.brief).to_string();
     let mut warnings = explanation.warnings().to_vec();

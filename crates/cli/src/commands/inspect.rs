@@ -5,10 +5,10 @@ use std::io::Write;
 
 use anyhow::Result;
 use serde_json::{Map, Value, json};
-use ulna::{Bound, Explanation, Graph, Layer, Network, Placement, Rates, TensorInfo};
+use ulna::{Bound, Explanation, Graph, Layer, Network, Placement, Port, Rates, State, TensorInfo};
 
 use crate::compilation::Compilation;
-use crate::model_file::{self, ModelFile, ModelOptions};
+use crate::model_file::{ModelFile, ModelOptions};
 use crate::outputs::describe;
 use crate::rates::{self, RateFlags};
 use crate::terminal::{printable, scaled, table, warn};
@@ -32,8 +32,15 @@ pub struct Arguments {
 pub fn inspect(arguments: &Arguments, json: bool, out: &mut impl Write) -> Result<()> {
     let model = arguments.model.open()?;
     let loader = model.prepare(arguments.compilation.loader(), &[]).stand_ins(true);
-    let network = model.parse(&loader)?;
-    let explanation = loader.explain(&network.signatures()[model.chosen].graph)?;
+    let network = model.parse(&loader.clone().dynamic_shapes(true))?;
+    // Costs need sizes. A model whose stored shapes cannot run is shown without.
+    let sized = if network.signatures().iter().all(|signature| signature.graph.is_fixed()) {
+        None
+    } else {
+        Some(model.parse(&loader))
+    };
+    let sized = if arguments.model.has_shapes() { sized.transpose()? } else { sized.and_then(Result::ok) };
+    let explanation = loader.explain(&sized.as_ref().unwrap_or(&network).signatures()[model.chosen].graph)?;
     let rates =
         arguments.rates.given().map_or_else(|| rates::measure(&arguments.compilation), |given| Ok(Some(given)))?;
     warn(explanation.warnings());
@@ -70,14 +77,14 @@ impl Report<'_> {
 
     /// Multiply-adds and bytes.
     fn total_cost(&self) -> (u64, u64) {
-        let costs = self.layers.iter().map(|layer| layer.node.cost());
+        let costs = self.layers.iter().map(|layer| layer.cost);
         costs.fold((0, 0), |(macs, bytes), cost| (cost.multiply_adds.saturating_add(macs), bytes + cost.bytes))
     }
 
     /// The predicted milliseconds, and how many of them are spent in compute-bound layers.
     fn total_time(&self) -> Option<(f64, f64)> {
         let rates = self.rates?;
-        let predictions = self.layers.iter().map(|layer| rates.predict(layer.node.cost()));
+        let predictions = self.layers.iter().map(|layer| rates.predict(layer.cost));
         Some(predictions.fold((0.0, 0.0), |(all, computing), prediction| {
             let ms = 1e3 * prediction.seconds;
             (all + ms, computing + if prediction.bound == Bound::Compute { ms } else { 0.0 })
@@ -85,7 +92,7 @@ impl Report<'_> {
     }
 
     fn prediction(&self, layer: &Placement<'_>) -> Option<(f64, &'static str)> {
-        let prediction = self.rates?.predict(layer.node.cost());
+        let prediction = self.rates?.predict(layer.cost);
         Some((1e3 * prediction.seconds, if prediction.bound == Bound::Compute { "compute" } else { "memory" }))
     }
 
@@ -104,18 +111,12 @@ impl Report<'_> {
     }
 
     fn print_signatures(&self, out: &mut impl Write) -> Result<()> {
-        for (signature, stored) in self.network.signatures().iter().zip(&self.model.signatures) {
+        for signature in self.network.signatures() {
             let mut rows = Vec::new();
             for (role, ports) in ["input", "output", "state"].into_iter().zip(ports(&signature.graph)) {
-                for (position, (name, info)) in ports.into_iter().enumerate() {
-                    let dynamic = stored.inputs.get(position).filter(|it| role == "input" && it.open.contains(&true));
-                    let dynamic = dynamic.map_or(String::new(), |input| format!(" of {}", model_file::describe(input)));
-                    rows.push([
-                        format!("{role} {position}"),
-                        format!("{info}{dynamic}"),
-                        quantization(info),
-                        name.into(),
-                    ]);
+                for (position, (name, info, dimensions)) in ports.into_iter().enumerate() {
+                    let tensor = with_dimensions(&info, &dimensions);
+                    rows.push([format!("{role} {position}"), tensor, quantization(&info), name]);
                 }
             }
             writeln!(out, "signature {}", printable(&signature.name))?;
@@ -127,8 +128,8 @@ impl Report<'_> {
 
     fn print_layers(&self, out: &mut impl Write) -> Result<()> {
         let cells = |layer: &Placement<'_>| {
-            let (node, cost) = (layer.node, layer.node.cost());
-            let results: Vec<_> = node.output_infos().map(TensorInfo::to_string).collect();
+            let (node, cost) = (layer.node, layer.cost);
+            let results: Vec<_> = node.output_infos().map(|info| node.graph().describe(info)).collect();
             let (ms, bound) = self.prediction(layer).map_or(("-".into(), "-"), |(ms, it)| (format!("{ms:.4}"), it));
             let refusals: String = layer.refusals.iter().map(|refusal| format!("[declined by {refusal}] ")).collect();
             [
@@ -176,7 +177,12 @@ impl Report<'_> {
 
     fn to_json(&self) -> Value {
         let signatures = self.network.signatures().iter().zip(&self.model.signatures).map(|(signature, stored)| {
-            let describe_all = |ports: Vec<_>| ports.into_iter().map(|(name, info)| describe(name, info)).collect();
+            let describe_one = |(name, info, dimensions): Described| {
+                let mut port = describe(&name, &info);
+                port["dimensions"] = json!(dimensions);
+                port
+            };
+            let describe_all = |ports: Vec<_>| ports.into_iter().map(describe_one).collect();
             let [mut inputs, outputs, states]: [Vec<_>; 3] = ports(&signature.graph).map(describe_all);
             inputs.iter_mut().zip(&stored.inputs).for_each(|(input, stored)| input["open"] = json!(stored.open));
             json!({ "name": signature.name, "inputs": inputs, "outputs": outputs, "states": states })
@@ -198,25 +204,39 @@ impl Report<'_> {
 
     fn layer_to_json(&self, layer: &Placement<'_>) -> Value {
         let node = layer.node;
-        let cost = layer.node.cost();
+        let cost = layer.cost;
         let (ms, bound) = self.prediction(layer).unzip();
         let parameters: Map<_, _> = node.parameters().into_iter().map(|(key, value)| (key, value.into())).collect();
         let refusals = layer.refusals.iter().map(|it| json!({ "backend": it.backend, "reason": it.reason }));
         json!({
             "path": layer.path, "name": node.name, "kind": node.layer().kind(), "parameters": parameters,
-            "inputs": node.input_infos().map(TensorInfo::to_string).collect::<Vec<_>>(),
-            "outputs": node.output_infos().map(TensorInfo::to_string).collect::<Vec<_>>(),
+            "inputs": node.input_infos().map(|info| node.graph().describe(info)).collect::<Vec<_>>(),
+            "outputs": node.output_infos().map(|info| node.graph().describe(info)).collect::<Vec<_>>(),
             "backend": layer.backend, "declined": refusals.collect::<Vec<_>>(),
             "macs": cost.multiply_adds, "bytes_moved": cost.bytes, "predicted_ms": ms, "bound": bound,
         })
     }
 }
 
+/// A tensor's name, what it is by default, and the names of its dynamic dimensions.
+type Described = (String, TensorInfo, Vec<Option<String>>);
+
 /// The inputs, the outputs and the states.
-fn ports(graph: &Graph) -> [Vec<(&str, &TensorInfo)>; 3] {
+fn ports(graph: &Graph) -> [Vec<Described>; 3] {
     let [inputs, outputs] = [graph.inputs(), graph.outputs()]
-        .map(|all| all.iter().map(|port| (&*port.name, graph.info(port.value))).collect());
-    [inputs, outputs, graph.states().iter().map(|state| (&*state.name, state.initial.info())).collect()]
+        .map(|all| Port::all(graph, all).into_iter().map(|port| (port.name, port.info, port.dimensions)).collect());
+    let state =
+        |state: &State| (state.name.clone(), state.initial.info().clone(), vec![None; state.initial.shape().rank()]);
+    [inputs, outputs, graph.states().iter().map(state).collect()]
+}
+
+fn with_dimensions(info: &TensorInfo, dimensions: &[Option<String>]) -> String {
+    if dimensions.iter().all(Option::is_none) {
+        return info.to_string();
+    }
+    let size = |(size, name): (&usize, &Option<String>)| name.clone().unwrap_or_else(|| size.to_string());
+    let sizes: Vec<_> = info.shape().iter().zip(dimensions).map(size).collect();
+    format!("{info} of {}[{}]", info.data_type(), sizes.join(","))
 }
 
 fn quantization(info: &TensorInfo) -> String {

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde_json::json;
-use ulna::{Session, Tensor};
+use ulna::{Port, Session, Tensor};
 
 use crate::compilation::Compilation;
 use crate::inputs::{InputOptions, Inputs, feed, images};
@@ -67,13 +67,14 @@ struct Runner<'a> {
     arguments: &'a Arguments,
     model: &'a ModelFile,
     json: bool,
-    /// Kept for as long as the inputs keep their shapes.
+    /// Kept for as long as the inputs change only in dynamic dimensions.
     loaded: Option<Loaded>,
 }
 
 struct Loaded {
     session: Session,
-    labels: Vec<Labels>,
+    /// With the numbers of classes for which they were chosen.
+    labels: Option<(Vec<usize>, Vec<Labels>)>,
 }
 
 impl Runner<'_> {
@@ -105,11 +106,16 @@ impl Runner<'_> {
 
     /// Runs from a fresh state, writes the files, and gives what is to be printed.
     fn run(&mut self, inputs: Inputs, image: Option<&Path>) -> Result<Vec<u8>> {
-        let (arguments, json) = (self.arguments, self.json);
+        let (arguments, model, json) = (self.arguments, self.model, self.json);
         let Loaded { session, labels } = self.load(&inputs.tensors)?;
         session.reset();
         feed(session, inputs.tensors)?;
         session.run()?;
+        let classes: Vec<_> = session.outputs().filter_map(|output| class_count(output.info())).collect();
+        let (_, labels) = match labels.take().filter(|(known, _)| *known == classes) {
+            Some(known) => labels.insert(known),
+            None => labels.insert((classes.clone(), Labels::find(arguments.labels.as_deref(), model, &classes)?)),
+        };
 
         let own = |folder: &PathBuf| image.and_then(Path::file_name).map_or(folder.clone(), |name| folder.join(name));
         if let Some(folder) = &arguments.dump_layers {
@@ -121,7 +127,7 @@ impl Runner<'_> {
 
         let mut results = Vec::new();
         for (port, tensor) in session.signature().outputs.iter().zip(session.outputs()) {
-            let count = class_count(&port.info);
+            let count = class_count(tensor.info());
             let names = count.and_then(|count| labels.iter().find_map(|labels| labels.for_classes(count)));
             let holds_classes = names.is_some() || count.is_some() && inputs.has_image;
             let classes =
@@ -134,17 +140,18 @@ impl Runner<'_> {
     }
 
     fn load(&mut self, tensors: &[Tensor]) -> Result<&mut Loaded> {
-        let suits = |loaded: &Loaded| {
-            loaded.session.signature().inputs.iter().map(|port| &port.info).eq(tensors.iter().map(Tensor::info))
+        let takes = |(port, tensor): (&Port, &Tensor)| {
+            let (own, given) = (port.info.shape(), tensor.shape());
+            own.rank() == given.rank()
+                && (0..own.rank()).all(|axis| own[axis] == given[axis] || port.dimensions[axis].is_some())
         };
+        let suits = |loaded: &Loaded| loaded.session.signature().inputs.iter().zip(tensors).all(takes);
         if let Some(loaded) = self.loaded.take().filter(suits) {
             return Ok(self.loaded.insert(loaded));
         }
         let loader = self.arguments.compilation.loader().keep_layers(self.arguments.dump_layers.is_some());
         let session = self.model.session(loader, tensors)?;
-        let classes: Vec<_> = session.signature().outputs.iter().filter_map(|port| class_count(&port.info)).collect();
-        let labels = Labels::find(self.arguments.labels.as_deref(), &self.model.bytes, &classes)?;
-        Ok(self.loaded.insert(Loaded { session, labels }))
+        Ok(self.loaded.insert(Loaded { session, labels: None }))
     }
 }
 

@@ -35,7 +35,7 @@ fn inspect_lists_all_signatures_and_dynamic_dimensions() {
     assert_eq!(report["signatures"][1]["states"].as_array().unwrap().len(), 1);
     folder.write("dynamic", recorded("open_batch/float32/model.tflite"));
     let text = folder.stdout(&format!("inspect dynamic --shape 5,2,4 {BOARD}"));
-    assert!(text.contains("float32[5,2,4] of float32[?,2,4]") && text.contains("float32[5,8]"), "{text}");
+    assert!(text.contains("float32[5,2,4] of float32[d0,2,4]") && text.contains("float32[5,8]"), "{text}");
 }
 
 #[test]

@@ -10,6 +10,7 @@ mod memory;
 mod refusals;
 mod released;
 mod running;
+mod shapes;
 
 use std::fs;
 use std::io::{Cursor, Read, Write};

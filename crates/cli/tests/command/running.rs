@@ -77,7 +77,6 @@ fn a_converted_model_gives_the_same_bytes() {
     assert!(folder.refusal("convert digits.ulna digits.tflite").contains("must end in .ulna"));
 
     folder.write("dynamic", recorded("open_batch/float32/model.tflite"));
-    assert!(folder.ulna("convert dynamic fixed.ulna").2.contains("--shape chooses another"));
     folder.stdout("convert dynamic fixed.ulna --shape 3,2,4");
     folder.write("in.npy", recorded("open_batch/float32/0/in0.npy"));
     assert!(folder.stdout("run fixed.ulna --input in.npy").contains("float32[3,8]"));

@@ -36,7 +36,18 @@ pub const KINDS: &[Kind] = &[
     ("DynamicSlice", NUMBERS, 2, |s| movable_box(s, false)),
     ("DynamicUpdateSlice", NUMBERS, 2, |s| movable_box(s, true)),
     ("ReverseSequence", NUMBERS, 2, reverse_sequence),
+    ("NonZero", &[F32], 2, non_zero),
+    ("Unique", &[I32], 2, |s| _ = s.add(Unique::new(), &[s.feed(s.indices([s.int(1..=20)], 6))])),
+    ("WriteSizes", &[I32], 2, |s| _ = s.add(WriteSizes::new(vec![3], s.dims(3..=3)), &[])),
 ];
+
+/// Its count must hold for other inputs too, so no element is zero.
+fn non_zero(s: &Sketch) {
+    // A constant, since other inputs would have another count.
+    let input = s.indices(s.dims(1..=3), 2);
+    let count = input.to_i64().into_iter().filter(|&number| number != 0).count();
+    s.add(NonZero::new(count), &[s.constant(input)]);
+}
 
 /// One layer on one input of any shape.
 fn one<L: Into<Layer>>(s: &Sketch, layer: impl Fn(Shape) -> L) {

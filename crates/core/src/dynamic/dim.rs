@@ -64,6 +64,11 @@ impl Dim {
         if let Term::Fixed(number) = self.0 { Some(number) } else { None }
     }
 
+    /// The product of some sizes, such as the number of elements of a shape.
+    pub fn product(sizes: &[usize]) -> Self {
+        sizes.iter().fold(Self::from(1), |product, &size| product * size)
+    }
+
     /// The lesser of two.
     #[must_use]
     pub fn min(self, other: impl Into<Self>) -> Self {
@@ -109,7 +114,9 @@ impl Dim {
             (Min | Max | Broadcast, ..) if self == other => self,
             (Sub, ..) if self == other => 0.into(),
             _ => match &self.0 {
-                Term::Formula(sum) if (operation, sum.0) == (Add, Add) && sum.2.fixed().and(other.fixed()).is_some() => {
+                Term::Formula(sum)
+                    if (operation, sum.0) == (Add, Add) && sum.2.fixed().and(other.fixed()).is_some() =>
+                {
                     sum.1.clone() + (sum.2.clone() + other)
                 }
                 _ => Self(Term::Formula(Arc::new((operation, self, other)))),

@@ -2,7 +2,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use super::dim::{Dim, Operation, Term};
-use super::{is_dynamic, position, symbol};
+use super::{all_agree, is_dynamic, position, symbol};
 
 /// What a symbol stands for.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -54,6 +54,19 @@ impl Dimensions {
         symbol(table.entries.len() - 1)
     }
 
+    /// Makes the free dimensions of a declared shape default to the sizes of another, if the fixed ones are equal.
+    pub fn set_defaults(&mut self, declared: &[usize], sizes: &[usize]) -> bool {
+        let suits = all_agree(declared, sizes) && !sizes.iter().any(|&size| is_dynamic(size));
+        for (&declared, &size) in declared.iter().zip(sizes).filter(|_| suits) {
+            let entry =
+                position(declared).and_then(|position| Arc::make_mut(self.0.as_mut()?).entries.get_mut(position));
+            if let Some(Dimension::Free { default, .. }) = entry {
+                *default = size;
+            }
+        }
+        suits
+    }
+
     /// A number as a size. One that is negative or huge gets a symbol too.
     pub fn store(&mut self, dim: &Dim) -> usize {
         let plain = dim.fixed().and_then(|number| usize::try_from(number).ok()).filter(|&size| !is_dynamic(size));
@@ -93,8 +106,7 @@ impl Dimensions {
     pub fn quotient(&self, dividends: &[usize], divisors: &[usize]) -> Dim {
         let ((mut above, fixed_above), (mut below, fixed_below)) = (self.factors(dividends), self.factors(divisors));
         below.retain(|factor| above.iter().position(|other| other == factor).map(|at| above.remove(at)).is_none());
-        let product = |symbols: Vec<usize>| symbols.into_iter().fold(Dim::from(1), |product, size| product * size);
-        let (above, below, fixed_below) = (product(above), product(below), fixed_below.max(1));
+        let (above, below, fixed_below) = (Dim::product(&above), Dim::product(&below), fixed_below.max(1));
         if fixed_above % fixed_below == 0 {
             return above * (fixed_above / fixed_below) / below.max(1);
         }
@@ -130,6 +142,21 @@ impl Dimensions {
             }
         }
         roots
+    }
+
+    /// Whether a number may turn out to be negative, given some `sizes` that cannot.
+    pub fn may_be_negative(&self, number: usize, sizes: &[usize]) -> bool {
+        let (mut pending, mut seen) = (vec![number], BTreeSet::from_iter(sizes.iter().copied()));
+        while let Some(number) = pending.pop() {
+            match self.entry(number).filter(|_| seen.insert(number)) {
+                Some(Dimension::Measured | Dimension::Constant(..0) | Dimension::Formula(Operation::Sub, _)) => {
+                    return true;
+                }
+                Some(Dimension::Formula(_, operands)) => pending.extend(operands.map(symbol)),
+                _ => {}
+            }
+        }
+        false
     }
 
     /// A size as text: a number, a name, a short formula, or else `?`.

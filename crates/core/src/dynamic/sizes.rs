@@ -31,8 +31,12 @@ impl Sizes {
         sizes
     }
 
-    /// Gives a free or measured dimension a number. Any other size stays as it is.
-    pub fn set(&mut self, size: usize, number: i64) {
+    /// Gives numbers to the free and the measured dimensions among some sizes. Any other size stays as it is.
+    pub fn set_all(&mut self, sizes: &[usize], numbers: impl IntoIterator<Item = i64>) {
+        sizes.iter().zip(numbers).for_each(|(&size, number)| self.set(size, number));
+    }
+
+    fn set(&mut self, size: usize, number: i64) {
         if let Some(Dimension::Free { .. } | Dimension::Measured) = self.dimensions.entry(size)
             && let Some(position) = position(size)
             && self.numbers[position].replace(number) != Some(number)
@@ -41,17 +45,28 @@ impl Sizes {
         }
     }
 
-    /// Sets the dimensions that a shape has from those of a tensor. Whether all agree shows in [`Self::shape`].
-    pub fn bind(&mut self, shape: &[usize], found: &[usize]) {
-        shape.iter().zip(found).for_each(|(&size, &number)| self.set(size, number as i64));
+    /// Sets the dimensions of some declared shapes from those of real tensors. If one then does not come to its tensor's
+    /// shape, this gives its position and what it comes to.
+    pub fn bind_all(
+        &mut self,
+        pairs: impl Iterator<Item = (Shape, Shape)> + Clone,
+    ) -> Result<(), (usize, Option<Shape>)> {
+        for (declared, found) in pairs.clone() {
+            self.set_all(&declared, found.iter().map(|&size| size as i64));
+        }
+        let check = |(position, (declared, found)): (usize, (Shape, Shape))| match self.shape(&declared).ok() {
+            Some(shape) if shape == found => Ok(()),
+            other => Err((position, other)),
+        };
+        pairs.enumerate().try_for_each(check)
     }
 
     /// What a size or a stored number comes to.
     pub fn number(&mut self, size: usize) -> Result<i64, String> {
         let Some(position) = position(size) else { return Ok(size.try_into().unwrap_or(i64::MAX)) };
         let entries = self.dimensions.entries();
-        for next in self.evaluated..entries.len().min(position + 1) {
-            if let Dimension::Formula(operation, operands) = entries[next] {
+        for (next, entry) in entries.iter().enumerate().take(position + 1).skip(self.evaluated) {
+            if let Dimension::Formula(operation, operands) = *entry {
                 let [a, b] = operands.map(|operand| *self.numbers[..next].get(operand)?);
                 self.numbers[next] = a.zip(b).and_then(|(a, b)| operation.apply(a, b));
             }

@@ -71,7 +71,8 @@ fn results(
     known: impl Fn(usize, usize) -> Option<usize>,
 ) -> Inferred {
     let result = |(position, like): (usize, &&TensorInfo)| {
-        let kept = kept.as_ref().and_then(|shapes| shapes.get(position)).filter(|kept| kept.len() == like.shape().rank());
+        let kept =
+            kept.as_ref().and_then(|shapes| shapes.get(position)).filter(|kept| kept.len() == like.shape().rank());
         let size = |axis: usize| match kept.map(|kept| kept[axis]).filter(|&size| is_dynamic(size)) {
             Some(size) => size,
             None => known(position, axis).unwrap_or_else(|| operands.measured()),
@@ -106,7 +107,8 @@ fn check_alike(
     expected: &[&TensorInfo],
     shapes_suit: fn(&[usize], &[usize]) -> bool,
 ) -> Result<(), String> {
-    let suits = |(a, b): (&&TensorInfo, &&TensorInfo)| a.data_type() == b.data_type() && shapes_suit(&a.shape(), &b.shape());
+    let suits =
+        |(a, b): (&&TensorInfo, &&TensorInfo)| a.data_type() == b.data_type() && shapes_suit(&a.shape(), &b.shape());
     let list = |infos: &[&TensorInfo]| infos.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
     let alike = found.len() == expected.len() && found.iter().zip(expected).all(suits);
     require!(alike, "{what} are ({}), but must be ({})", list(found), list(expected));
@@ -114,10 +116,7 @@ fn check_alike(
 }
 
 fn check_condition(condition: &TensorInfo) -> Result<(), String> {
-    require!(
-        condition.data_type() == DataType::Bool && is_single(condition),
-        "condition {condition} is not one bool"
-    );
+    require!(condition.data_type() == DataType::Bool && is_single(condition), "condition {condition} is not one bool");
     Ok(())
 }
 

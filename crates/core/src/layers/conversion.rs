@@ -33,7 +33,10 @@ impl Infer for Bitcast {
         if from.size() > to.size() {
             dims.push(from.size() / to.size());
         } else if from.size() < to.size() {
-            require!(dims.pop().is_some_and(|last| agree(last, to.size() / from.size())), "the last axis of {input} is not one {to}");
+            require!(
+                dims.pop().is_some_and(|last| agree(last, to.size() / from.size())),
+                "the last axis of {input} is not one {to}"
+            );
         }
         Ok(vec![info(dims, target.clone())?])
     }

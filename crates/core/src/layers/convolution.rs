@@ -39,8 +39,10 @@ impl Infer for Convolution2d {
         require!(outputs % groups == 0, "{outputs} output channels do not divide into {groups} groups");
         let window =
             Window { size: [rows, columns], stride: self.stride, dilation: self.dilation, padding: self.padding };
-        operands
-            .float_or_quantized(self.layout.write(batch, &window.positions([height, width], false, operands)?, outputs), input)
+        operands.float_or_quantized(
+            self.layout.write(batch, &window.positions([height, width], false, operands)?, outputs),
+            input,
+        )
     }
 
     fn multiply_adds(&self, node: NodeView<'_>) -> u64 {
@@ -72,14 +74,13 @@ impl Infer for DepthwiseConvolution2d {
         weighted(input, filter, 3, bias)?;
         fixed("filter", filter)?;
         self.clamp.check()?;
-        require!(
-            one == 1 && may_divide(channels, outputs),
-            "filter {filter} does not fit {channels} input channels"
-        );
+        require!(one == 1 && may_divide(channels, outputs), "filter {filter} does not fit {channels} input channels");
         let window =
             Window { size: [rows, columns], stride: self.stride, dilation: self.dilation, padding: self.padding };
-        operands
-            .float_or_quantized(self.layout.write(batch, &window.positions([height, width], false, operands)?, outputs), input)
+        operands.float_or_quantized(
+            self.layout.write(batch, &window.positions([height, width], false, operands)?, outputs),
+            input,
+        )
     }
 
     fn multiply_adds(&self, node: NodeView<'_>) -> u64 {
@@ -115,7 +116,8 @@ impl Infer for TransposeConvolution2d {
         require!(agree(filter_channels, channels), "filter has {filter_channels} input channels, input has {channels}");
         Window { size: [rows, columns], stride: self.stride, dilation: [1; 2], padding: self.padding }.check()?;
         let natural = |axis: usize, input: usize, kernel: usize| {
-            let ([before, after], spread) = (self.padding[axis], (Dim::from(input) - 1).max(0) * self.stride[axis] + kernel);
+            let ([before, after], spread) =
+                (self.padding[axis], (Dim::from(input) - 1).max(0) * self.stride[axis] + kernel);
             operands.size((spread - before - after).max(0))
         };
         let size = self.output_size.unwrap_or([natural(0, height, rows)?, natural(1, width, columns)?]);
@@ -153,7 +155,8 @@ impl Infer for Convolution3d {
         self.clamp.check()?;
         require!(agree(filter_channels, channels), "filter has {filter_channels} input channels, input has {channels}");
         let window = Window { size, stride: self.stride, dilation: self.dilation, padding: self.padding };
-        operands.float_or_quantized(self.layout.write(batch, &window.positions(extent, false, operands)?, outputs), input)
+        operands
+            .float_or_quantized(self.layout.write(batch, &window.positions(extent, false, operands)?, outputs), input)
     }
 
     fn multiply_adds(&self, node: NodeView<'_>) -> u64 {

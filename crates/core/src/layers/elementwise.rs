@@ -286,6 +286,9 @@ impl Infer for Select {
         of_type("condition", condition, DataType::Bool)?;
         per_tensor(then)?;
         same_type(then, otherwise)?;
-        operands.moved(operands.broadcast(&condition.shape(), &operands.broadcast(&then.shape(), &otherwise.shape())?)?, then)
+        operands.moved(
+            operands.broadcast(&condition.shape(), &operands.broadcast(&then.shape(), &otherwise.shape())?)?,
+            then,
+        )
     }
 }

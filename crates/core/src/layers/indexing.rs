@@ -24,7 +24,8 @@ impl Infer for Gather {
         let shape = input.shape();
         let at = axis(input, self.axis)?;
         let batch = self.batch_dims;
-        let shared = batch <= at && positions.shape().get(..batch).is_some_and(|leading| all_agree(leading, &shape[..batch]));
+        let shared =
+            batch <= at && positions.shape().get(..batch).is_some_and(|leading| all_agree(leading, &shape[..batch]));
         require!(shared, "{input} and {positions} do not share {batch} dimensions before axis {at}");
         operands.moved([&shape[..at], &positions.shape()[batch..], &shape[at + 1..]].concat(), input)
     }
@@ -84,13 +85,21 @@ impl Infer for ScatterNd {
     fn infer(&self, operands: &Operands<'_>) -> Inferred {
         let ([coordinates, updates], input) = operands.with_optional()?;
         let expected = addressed(&self.shape, coordinates)?;
-        require!(all_agree(&updates.shape(), &expected), "updates must have shape {}, but are {updates}", listed(&expected));
+        require!(
+            all_agree(&updates.shape(), &expected),
+            "updates must have shape {}, but are {updates}",
+            listed(&expected)
+        );
         if updates.data_type() != DataType::Bool {
             numbers(updates)?;
         }
         if let Some(input) = input {
             same_type(updates, input)?;
-            require!(all_agree(&input.shape(), &self.shape), "input must have shape {}, but is {input}", listed(&self.shape));
+            require!(
+                all_agree(&input.shape(), &self.shape),
+                "input must have shape {}, but is {input}",
+                listed(&self.shape)
+            );
         }
         operands.moved(&self.shape, input.unwrap_or(updates))
     }
@@ -175,7 +184,10 @@ impl Infer for ReverseSequence {
         indices(lengths)?;
         let batch = axis(input, self.batch_axis)?;
         require!(axis(input, self.sequence_axis)? != batch, "sequences and the batch lie on the same axis");
-        require!(all_agree(&lengths.shape(), &[input.shape()[batch]]), "lengths {lengths} do not fit axis {batch} of {input}");
+        require!(
+            all_agree(&lengths.shape(), &[input.shape()[batch]]),
+            "lengths {lengths} do not fit axis {batch} of {input}"
+        );
         operands.moved(input.shape(), input)
     }
 }

@@ -30,7 +30,11 @@ impl Infer for FullyConnected {
         weighted(input, weights, output_axis, bias)?;
         self.clamp.check()?;
         let mut dims = input.shape().to_vec();
-        let fits = if self.keep_dims { dims.pop().is_some_and(|last| agree(last, k)) } else { may_divide(k, input.elements()) };
+        let fits = if self.keep_dims {
+            dims.pop().is_some_and(|last| agree(last, k))
+        } else {
+            may_divide(k, input.elements())
+        };
         require!(fits, "input {input} is not made of rows of {k} values");
         if !self.keep_dims {
             dims = vec![match input.shape().is_fixed() && weights.shape().is_fixed() {

@@ -130,7 +130,9 @@ impl Layer {
         let results = self.rules().infer(operands)?;
         operands.check_encodings(&results)?;
         self.keep_measured(operands, &results);
-        let mut declared = results.iter().all(|result| result.shape().is_fixed() || result.shape().iter().all(|&size| operands.knows(size)));
+        let mut declared = results
+            .iter()
+            .all(|result| result.shape().is_fixed() || result.shape().iter().all(|&size| operands.knows(size)));
         self.for_each_size(|size| declared &= operands.knows(*size));
         require!(declared, "a size is past every limit, or is a dynamic dimension of another graph");
         Ok(results)

@@ -99,7 +99,12 @@ impl<'a> Operands<'a> {
         let dims = &mut dims[..long.rank()];
         dims.copy_from_slice(&long);
         for (dim, &other) in dims.iter_mut().rev().zip(short.iter().rev()).filter(|(dim, other)| **dim != **other) {
-            require!(agree(*dim, other) || *dim == 1 || other == 1, "shapes {} and {} do not broadcast", listed(a), listed(b));
+            require!(
+                agree(*dim, other) || *dim == 1 || other == 1,
+                "shapes {} and {} do not broadcast",
+                listed(a),
+                listed(b)
+            );
             *dim = self.size(Dim::from(*dim).broadcast(other))?;
         }
         Shape::new(dims).map_err(|error| error.to_string())

@@ -134,7 +134,8 @@ impl Infer for Lstm {
 
         let integer = input.data_type() == I8;
         let check = |role: &str, tensor: &TensorInfo, size: &[usize], in_float: &[DataType], in_integers: DataType| {
-            let fits = if let [count] = *size { agree(tensor.elements(), count) } else { all_agree(&tensor.shape(), size) };
+            let fits =
+                if let [count] = *size { agree(tensor.elements(), count) } else { all_agree(&tensor.shape(), size) };
             require!(fits, "{role} must have shape {size:?}, but is {tensor}");
             let suits =
                 if integer { tensor.data_type() == in_integers } else { in_float.contains(&tensor.data_type()) };

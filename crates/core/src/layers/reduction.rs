@@ -125,7 +125,11 @@ impl Infer for TopK {
         let [input] = operands.exactly()?;
         numbers(input)?;
         let mut dims = input.shape().to_vec();
-        require!(dims.pop().is_some_and(|last| may_fit(self.k, last)), "the last axis of {input} is shorter than {}", self.k);
+        require!(
+            dims.pop().is_some_and(|last| may_fit(self.k, last)),
+            "the last axis of {input} is shorter than {}",
+            self.k
+        );
         dims.push(self.k);
         let asked = operands.encodings.get(1).map(|encoding| encoding.data_type);
         let positions = asked.filter(|data_type| data_type.is_integer()).unwrap_or(DataType::I32);

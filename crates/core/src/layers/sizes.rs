@@ -100,7 +100,10 @@ impl Layer {
             }
             Self::If(If { shapes, .. }) | Self::While(While { shapes, .. }) => {
                 let found = results.iter().map(TensorInfo::shape);
-                *shapes = found.clone().any(|shape| !shape.is_fixed()).then(|| found.map(|shape: Shape| shape.to_vec()).collect());
+                *shapes = found
+                    .clone()
+                    .any(|shape| !shape.is_fixed())
+                    .then(|| found.map(|shape: Shape| shape.to_vec()).collect());
             }
             _ => {}
         }

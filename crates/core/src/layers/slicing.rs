@@ -27,8 +27,9 @@ pub(super) fn check_box(begin: &[usize], size: &[usize], input: &TensorInfo) -> 
     one_each("starts", begin.len(), input)?;
     one_each("sizes", size.len(), input)?;
     let inside = (0..begin.len()).all(|axis| {
- let undecided = is_dynamic(begin[axis]) || is_dynamic(size[axis]);
- undecided || may_fit(begin[axis].saturating_add(size[axis]), input.shape()[axis])});
+        let undecided = is_dynamic(begin[axis]) || is_dynamic(size[axis]);
+        undecided || may_fit(begin[axis].saturating_add(size[axis]), input.shape()[axis])
+    });
     require!(inside, "a box of {} at {} does not lie within {input}", listed(size), listed(begin));
     Ok(())
 }
@@ -111,7 +112,11 @@ impl StridedSlice {
                 let end = (!has(self.end_mask, entry) && !shrink).then(|| self.end[entry].into());
                 let [start, count] = span(begin, end, stride, size.into());
                 if shrink {
-                    require!(count.fixed() != Some(0), "position {} is outside axis {axis} of {shape}", self.begin[entry]);
+                    require!(
+                        count.fixed() != Some(0),
+                        "position {} is outside axis {axis} of {shape}",
+                        self.begin[entry]
+                    );
                     take([start, 1.into()], stride, size)?;
                 } else {
                     dims.push(take([start, count], stride, size)?);

@@ -66,7 +66,10 @@ impl<const N: usize> Window<N> {
             );
         }
         let padding = self.padding;
-        require!(padding.as_flattened().iter().all(|&n| may_fit(n, MAX_EXTENT)), "padding {padding:?} is past {MAX_EXTENT}");
+        require!(
+            padding.as_flattened().iter().all(|&n| may_fit(n, MAX_EXTENT)),
+            "padding {padding:?} is past {MAX_EXTENT}"
+        );
         Ok(())
     }
 
@@ -80,7 +83,9 @@ impl<const N: usize> Window<N> {
             let reach = (self.size[axis] - 1).saturating_mul(self.dilation[axis]).saturating_add(1);
             let start = Dim::from(input[axis]) + before;
             let room = start.clone() + after - reach;
-            let fits = room.fixed().is_none_or(|room| room >= 0);
+            // An empty axis that falls short by no more than one stride has no positions.
+            let least = if input[axis] == 0 { -(stride as i64) } else { 0 };
+            let fits = room.fixed().is_none_or(|room| room >= least);
             require!(fits, "a window of {reach} does not fit {} elements and their padding", input[axis]);
             let mut positions = room.clone() / stride + 1;
             if round_up {

@@ -163,7 +163,8 @@ fn describe(layer: &Layer, node: Option<NodeView<'_>>) -> Vec<(String, String)> 
         // Joining
         Layer::Concat(concat @ Concat { axis, origins }) => {
             let shapes: Vec<_> = node.iter().flat_map(|node| node.input_infos()).map(|info| info.shape()).collect();
-            let corners = if shapes.iter().all(|shape| shape.is_fixed()) { concat.corners(&shapes) } else { Vec::new() };
+            let corners =
+                if shapes.iter().all(|shape| shape.is_fixed()) { concat.corners(&shapes) } else { Vec::new() };
             let axis = if origins.is_some() { sole_axis(&corners) } else { Some(*axis) };
             sheet.maybe("ConcatAxis", axis).numbered("MergeTo", &corners)
         }

@@ -43,7 +43,9 @@ impl<'a> Sheet<'a> {
         for (_, value) in &mut self.entries {
             let runs = value.as_bytes().chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit());
             let runs = runs.map(String::from_utf8_lossy);
-            *value = runs.map(|run| run.parse().ok().filter(|&size| is_dynamic(size)).map_or(run.into_owned(), name)).collect();
+            *value = runs
+                .map(|run| run.parse().ok().filter(|&size| is_dynamic(size)).map_or(run.into_owned(), name))
+                .collect();
         }
         self.entries
     }
@@ -133,6 +135,8 @@ impl<'a> Sheet<'a> {
         let filter = node.input(1).shape();
         let channels = layout.read(node.input(0))[3];
         let sheet = self.put("FilterWidth", filter[2]).put("FilterHeight", filter[1]);
-        sheet.maybe("DepthMultiplier", (!is_dynamic(channels)).then(|| filter[3] / channels.max(1))).put("InputChannels", channels)
+        sheet
+            .maybe("DepthMultiplier", (!is_dynamic(channels)).then(|| filter[3] / channels.max(1)))
+            .put("InputChannels", channels)
     }
 }

@@ -1,4 +1,5 @@
-//! Arithmetic and index maps that are part of what layers mean, so that all of Ulna's backends must compute them alike.
+//! What Ulna's own crates share: above all the arithmetic and the index maps that are part of what layers mean, so that
+//! all backends must compute them alike.
 
 mod blend;
 pub mod fixed_point;
@@ -12,6 +13,7 @@ pub use self::layout::channels_last_twin;
 pub use self::rearrangement::Rearrangement;
 pub use self::span::{padding_for_same, span};
 use crate::QuantParams;
+pub use crate::loan::{Lender, Scope};
 
 /// How Ulna's own crates work with dynamic dimensions.
 pub mod dynamic {

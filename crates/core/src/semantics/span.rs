@@ -27,7 +27,7 @@ pub fn padding_for_same(input: Dim, kernel: Dim, stride: usize, dilation: usize)
     let total = if input.fixed().is_none() && (stride == 1 || overlap.fixed() == Some(0)) {
         overlap
     } else {
-        let last_start = (input.clone() - 1).max(0) / stride.max(1) * stride;
+        let last_start = (input.clone() - 1) / stride.max(1) * stride;
         (last_start + overlap + 1 - input).max(0)
     };
     [total.clone() / 2, total.clone() - total / 2]

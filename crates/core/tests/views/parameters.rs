@@ -88,6 +88,10 @@ fn descriptors() -> Vec<Layer> {
         Transpose::new(vec![0, 3, 1, 2]).into(),
         TransposeConvolution2d::new().padding(padding).stride([5, 6]).output_size(Some([20, 30])).into(),
         While::new(Arc::default(), graph).into(),
+        NonZero::new(3).into(),
+        ReadSizes::new().into(),
+        Unique::new().into(),
+        WriteSizes::new(vec![2], vec![7, 9]).into(),
     ]
 }
 

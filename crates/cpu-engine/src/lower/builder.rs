@@ -1,7 +1,9 @@
 //! The lowered graph in the making.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
+use smallvec::SmallVec;
 use ulna_core::{DataType, Error, Graph, NodeView, ValueId};
 
 use crate::Kernels;
@@ -12,7 +14,7 @@ use crate::operations::Operation;
 use crate::operations::elementwise::Map;
 use crate::operations::movement::Duplicate;
 use crate::operations::strided::Strided;
-use crate::weights::{WeightCache, Weights};
+use crate::weights::{PackedMatrices, WeightCache, Weights};
 
 const TO_SIGNED: &str = "uint8 to int8";
 
@@ -32,8 +34,9 @@ impl<'a> Builder<'a> {
     /// A builder that has the graph's inputs.
     pub fn new(kernels: &'static dyn Kernels, graph: &'a Graph, cache: &'a mut WeightCache) -> Self {
         let operands = vec![None; graph.value_count()];
-        let mut builder =
-            Self { kernels, graph, cache, lowered: LoweredGraph::default(), operands, unsigned: HashMap::new() };
+        let lowered =
+            LoweredGraph { buffers: Vec::with_capacity(operands.len()), ops: Vec::with_capacity(graph.nodes().len()) };
+        let mut builder = Self { kernels, graph, cache, lowered, operands, unsigned: HashMap::new() };
         for (index, input) in graph.inputs().iter().enumerate() {
             let info = graph.info(input.value);
             let element_type = ElementType::external(info.data_type());
@@ -91,7 +94,7 @@ impl<'a> Builder<'a> {
         self.lowered.ops.push(LoweredOp {
             properties: operation.properties(),
             operation,
-            inputs: inputs.to_vec(),
+            inputs: SmallVec::from_slice(inputs),
             output: result.buffer(),
             attribution: Attribution::default(),
         });
@@ -127,8 +130,15 @@ impl<'a> Builder<'a> {
         self.shift::<u8, i8>(TO_SIGNED, picked)
     }
 
-    pub fn float_biases(&mut self, node: NodeView<'_>, weights: Weights<'_>) -> Result<Vector<f32>, Error> {
-        self.cache.columns(weights.float_biases(node.constant(2), node.input(0).quant_params().scale))
+    /// The biases of a layer whose `weights` have been `packed`.
+    pub fn float_biases(
+        &mut self,
+        node: NodeView<'_>,
+        weights: Weights<'_>,
+        packed: &Arc<PackedMatrices>,
+    ) -> Result<Vector<f32>, Error> {
+        let biases = || weights.float_biases(node.constant(2), node.input(0).quant_params().scale);
+        self.cache.epilogue(node, packed, |cache| cache.columns(biases()))
     }
 
     pub fn op_count(&self) -> usize {

@@ -65,9 +65,11 @@ impl Builder<'_> {
         let window = window(node, layer.stride, [1; 2], layer.padding);
         let geometry = Geometry::new(node.output(0).shape(), node.input(0).shape(), window);
         let k = geometry.output_channels;
-        let windows =
-            self.plain_gemm(input, Matrix::plain(&[weights], Order::Taps, node.input(1).elements() / k, k))?;
-        let operation = Col2Im { geometry, biases: self.float_biases(node, weights)?, clamp: layer.clamp };
+        let sources = [weights];
+        let matrix = Matrix::plain(&sources, Order::Taps, node.input(1).elements() / k, k);
+        let packed = self.cache.gemm(self.kernels, matrix, Precision::F32)?;
+        let operation = Col2Im { geometry, biases: self.float_biases(node, weights, &packed)?, clamp: layer.clamp };
+        let windows = self.plain_gemm(input, packed);
         let result = self.emit::<f32>(operation, &[windows], node.output(0).elements());
         Ok(self.quantize(result, node.output(0)))
     }
@@ -107,7 +109,7 @@ impl Builder<'_> {
         let matrix = Matrix { sources: &[weights], order, groups: 1, shape: Convolution::rhs_shape(&geometry, 1) };
         let packed = self.cache.gemm(self.kernels, matrix, Precision::F32)?;
         let arithmetic = Arithmetic::Float {
-            biases: Some(self.float_biases(node, weights)?),
+            biases: Some(self.float_biases(node, weights, &packed)?),
             residual: false,
             activation: Activation::clamping(node.layer().clamp().unwrap_or(Clamp::NONE)),
         };

@@ -43,14 +43,13 @@ impl Builder<'_> {
     ) -> Result<Operand, Error> {
         let (kernels, geometry, len) = (self.kernels, layer.geometry, node.output(0).elements());
         let weights = self.cache.gemm(kernels, layer.matrix(), Precision::I8)?;
-        let scales = (0..layer.weights.rows).map(|row| layer.weights.params(row).scale).collect();
-        let dequantization = Dequantization {
-            offsets: self.cache.columns(weights.integer_biases(0, |_| 0))?,
-            weight_sums: self.cache.columns(weights.column_sums.iter().map(|&sum| sum as f32).collect())?,
-            weight_scales: self.cache.columns(scales)?,
-            biases: self.float_biases(node, layer.weights)?,
-            clamp,
-        };
+        let (offsets, weight_sums, weight_scales) = self.cache.epilogue(node, &weights, |cache| {
+            let sums = weights.column_sums.iter().map(|&sum| sum as f32).collect();
+            let scales = (0..layer.weights.rows).map(|row| layer.weights.params(row).scale).collect();
+            Ok((cache.columns(weights.integer_biases(0, |_| 0))?, cache.columns(sums)?, cache.columns(scales)?))
+        })?;
+        let biases = self.float_biases(node, layer.weights, &weights)?;
+        let dequantization = Dequantization { offsets, weight_sums, weight_scales, biases, clamp };
         let input = self.stored(node.inputs[0]);
         if let DynamicRange::PerRow { asymmetric, .. } = layer.dynamic_range {
             let operation = DynamicDense::new(kernels, geometry, weights, dequantization, asymmetric);

@@ -1,5 +1,6 @@
 //! Functions of floats and of quantized numbers, whose operands may broadcast.
 
+use smallvec::SmallVec;
 use ulna_core::layers::{BinaryOperation, ElementwiseBinary};
 use ulna_core::{Layer, NodeView, TensorInfo};
 
@@ -20,7 +21,7 @@ impl Builder<'_> {
                 SliceFunction::binary("binary i8", move |a, b, output| kernels.binary_i8(&operation, a, b, output));
             return self.broadcast(node, &inputs, function);
         }
-        let inputs: Vec<_> = node.inputs.iter().map(|&input| self.floats(input)).collect();
+        let inputs: SmallVec<[_; 2]> = node.inputs.iter().map(|&input| self.floats(input)).collect();
         let floats = match node.layer() {
             Layer::Activation(_) if fusion.silu => self.map(Function::Silu, inputs[0]),
             Layer::Activation(layer) => self.map(Function::Activation(layer.clone()), inputs[0]),
@@ -47,7 +48,7 @@ impl Builder<'_> {
     /// Adds a function of a layer's operands.
     pub fn broadcast(&mut self, node: NodeView<'_>, inputs: &[Operand], function: SliceFunction) -> Operand {
         let types = inputs.iter().map(|input| input.element_type());
-        let operands: Vec<_> = node.input_infos().map(TensorInfo::shape).zip(types).collect();
+        let operands: SmallVec<[_; 3]> = node.input_infos().map(TensorInfo::shape).zip(types).collect();
         let result = node.output(0).shape();
         self.emit_as(
             function.output,

@@ -1,8 +1,8 @@
 //! How much memory lowering will take, known before it is allocated.
 
-use std::collections::HashMap;
 use std::ops::Range;
 
+use foldhash::HashMap;
 use ulna_core::semantics::Blend;
 use ulna_core::{Budget, DataType, Error, Graph, NodeView};
 

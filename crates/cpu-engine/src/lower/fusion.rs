@@ -1,18 +1,19 @@
 //! Finds float layers that can be computed along with the one before them.
 
-use std::collections::HashMap;
-
+use foldhash::HashMap;
+use smallvec::smallvec;
 use ulna_core::layers::{ActivationFunction, BinaryOperation, Clamp, ElementwiseBinary};
 use ulna_core::{DataType, Graph, Layer, NodeView, ValueId};
 
 use super::algorithm::{Algorithm, Choices};
 use super::method::Method;
 use crate::gemm::Activation;
+use crate::lowered::LayerKinds;
 
 /// What is computed along with a layer.
 pub struct Fusion {
     /// The kinds of the layer, and of those that it takes over.
-    pub layers: Vec<&'static str>,
+    pub layers: LayerKinds,
     /// The result of the last of them, or of the layer itself.
     pub result: ValueId,
     /// For a GEMM: what is added to it.
@@ -45,7 +46,7 @@ impl Fusion {
     pub fn alone(node: NodeView<'_>) -> Self {
         let clamp = node.layer().clamp().unwrap_or(Clamp::NONE);
         Self {
-            layers: vec![node.layer().kind()],
+            layers: smallvec![node.layer().kind()],
             result: node.outputs[0],
             residual: None,
             activation: Activation::clamping(clamp),
@@ -66,13 +67,12 @@ enum Host {
 }
 
 impl Host {
-    fn of(node: NodeView<'_>, choices: Choices) -> Option<Self> {
+    fn of(node: NodeView<'_>, method: &Method<'_>, choices: Choices) -> Option<Self> {
         if matches!(node.layer(), Layer::Activation(layer) if layer.function == ActivationFunction::Sigmoid) {
             return Some(Self::Sigmoid);
         }
-        let method = Method::of(node).ok()?;
-        let Method::Gemm(layer) = &method else { return None };
-        let residual = layer.n() >= choices.kernels(node, &method).lanes();
+        let Method::Gemm(layer) = method else { return None };
+        let residual = layer.n() >= choices.kernels(node, method).lanes();
         match choices.algorithm(node, layer) {
             Algorithm::Float(_) => Some(Self::Gemm { residual, any_activation: true }),
             Algorithm::Winograd { .. } => Some(Self::Gemm { residual, any_activation: false }),
@@ -88,7 +88,7 @@ pub struct Fusions {
 }
 
 impl Fusions {
-    pub fn find(graph: &Graph, choices: Choices) -> Self {
+    pub fn find(graph: &Graph, methods: &[Method<'_>], choices: Choices) -> Self {
         let uses = graph.use_counts();
         let mut readers = vec![None; graph.value_count()];
         for node in graph.nodes() {
@@ -97,10 +97,13 @@ impl Fusions {
                 .filter(|input| uses[input.index()] == 1)
                 .for_each(|input| readers[input.index()] = Some(node));
         }
-        let mut this = Self { groups: HashMap::new(), grouped: vec![false; graph.nodes().len()] };
+        let mut this = Self { groups: HashMap::default(), grouped: vec![false; graph.nodes().len()] };
         // Backwards, so that of two GEMMs which are added, the later one does it.
         for first in graph.nodes().rev().filter(|node| node.output(0).data_type() == DataType::F32) {
-            let Some(host) = Host::of(first, choices) else { continue };
+            if readers[first.outputs[0].index()].is_none() {
+                continue;
+            }
+            let Some(host) = Host::of(first, &methods[first.index()], choices) else { continue };
             let (mut fusion, mut last) = (Fusion::alone(first), first);
             while let Some(next) = readers[fusion.result.index()].filter(|next| !this.grouped[next.index()]) {
                 if next.output(0).elements() != first.output(0).elements() || !take_over(first, host, &mut fusion, next)

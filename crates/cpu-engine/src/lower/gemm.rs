@@ -1,5 +1,7 @@
 //! Convolutions and dense layers with constant weights, by each [`Algorithm`].
 
+use std::sync::Arc;
+
 use ulna_core::layers::Clamp;
 use ulna_core::{Error, NodeView};
 
@@ -13,7 +15,7 @@ use crate::operations::convolution::{Arithmetic, Convolution};
 use crate::operations::geometry::Geometry;
 use crate::operations::winograd::Winograd;
 use crate::quantization::requantization;
-use crate::weights::{Matrix, Order};
+use crate::weights::{Matrix, Order, PackedMatrices};
 
 impl Builder<'_> {
     pub fn gemm(
@@ -33,18 +35,18 @@ impl Builder<'_> {
             Algorithm::Integer => return self.integer_gemm(node, layer, clamp()),
             Algorithm::DynamicRange => return self.dynamic_range_gemm(node, layer, clamp()),
             Algorithm::Winograd { tile } => {
-                let packed =
-                    (self.cache.winograd(kernels, layer.weights, tile)?, self.float_biases(node, layer.weights)?);
+                let weights = self.cache.winograd(kernels, layer.weights, tile)?;
+                let biases = self.float_biases(node, layer.weights, &weights)?;
                 let inputs = float_inputs(self);
                 self.emit::<f32>(
-                    Winograd::new(kernels, (layer.geometry, tile), packed, clamp(), residual),
+                    Winograd::new(kernels, (layer.geometry, tile), (weights, biases), clamp(), residual),
                     &inputs,
                     len,
                 )
             }
             Algorithm::Float(precision) => {
                 let weights = self.cache.gemm(kernels, layer.matrix(), precision)?;
-                let biases = Some(self.float_biases(node, layer.weights)?);
+                let biases = Some(self.float_biases(node, layer.weights, &weights)?);
                 let activation = fusion
                     .activation
                     .try_map(|slopes| self.cache.columns(slopes.for_channels(self.graph, layer.weights.rows)))?;
@@ -57,22 +59,17 @@ impl Builder<'_> {
     }
 
     /// A float GEMM with no epilogue.
-    pub fn plain_gemm(&mut self, input: Operand, matrix: Matrix<'_>) -> Result<Operand, Error> {
-        let RhsShape { n, k, .. } = matrix.shape;
+    pub fn plain_gemm(&mut self, input: Operand, weights: Arc<PackedMatrices>) -> Operand {
+        let RhsShape { n, k, .. } = weights.layout.shape();
         let m = input.len() / k;
-        let weights = self.cache.gemm(self.kernels, matrix, Precision::F32)?;
         let arithmetic = Arithmetic::Float { biases: None, residual: false, activation: Activation::None };
-        Ok(self.emit::<f32>(
-            Convolution::new(self.kernels, Geometry::dense(m, k, n), weights, arithmetic),
-            &[input],
-            m * n,
-        ))
+        self.emit::<f32>(Convolution::new(self.kernels, Geometry::dense(m, k, n), weights, arithmetic), &[input], m * n)
     }
 
     fn integer_gemm(&mut self, node: NodeView<'_>, layer: &GemmLayer<'_>, clamp: Clamp) -> Result<Operand, Error> {
         let (kernels, matrix) = (self.kernels, layer.matrix());
         let numbers = integer_layer(node, layer.weights).expect("the algorithm is chosen only for such layers");
-        let (biases, zero_point) = (numbers.biases(), numbers.input.zero_point);
+        let zero_point = numbers.input.zero_point;
         let weights = self.cache.gemm(kernels, matrix, Precision::I8)?;
         let mut zero_point_gemm = None;
         if layer.weights.params(0).zero_point != 0 {
@@ -82,11 +79,15 @@ impl Builder<'_> {
             let biases = self.cache.columns(weights.integer_biases(zero_point, |_| 0))?;
             zero_point_gemm = Some((weights, biases));
         }
-        let scales = (0..layer.weights.rows).map(|row| kernels.encoded_scale(numbers.scale(row))).collect();
+        let (biases, scales) = self.cache.epilogue(node, &weights, |cache| {
+            let stored = numbers.biases();
+            let scales = (0..layer.weights.rows).map(|row| kernels.encoded_scale(numbers.scale(row))).collect();
+            Ok((cache.columns(weights.integer_biases(zero_point, |column| stored[column]))?, cache.columns(scales)?))
+        })?;
         let arithmetic = Arithmetic::Integer {
             input_zero_point: zero_point as i8,
-            biases: self.cache.columns(weights.integer_biases(zero_point, |column| biases[column]))?,
-            scales: self.cache.columns(scales)?,
+            biases,
+            scales,
             requantization: requantization(node.output(0), clamp),
             zero_point_gemm,
         };

@@ -21,6 +21,7 @@ mod recurrent;
 mod reduction;
 mod tables;
 
+use smallvec::{SmallVec, smallvec};
 use ulna_core::{BackendError, BackendOptions, Error, Graph, NodeView, Shape, Tensor};
 
 use self::algorithm::Choices;
@@ -43,25 +44,24 @@ pub fn lower(
     options: &BackendOptions,
     cache: &mut WeightCache,
 ) -> Result<LoweredGraph, BackendError> {
-    for node in graph.nodes() {
-        supports(node).map_err(|reason| BackendError::new(format!("{node}: {reason}")))?;
-    }
-    cache.expect(footprint::packed_bytes(graph), &options.budget);
+    let method = |node| Method::of(node).map_err(|reason| BackendError::new(format!("{node}: {reason}")));
+    let methods = graph.nodes().map(method).collect::<Result<Vec<_>, _>>()?;
+    cache.expect(footprint::packed_bytes(graph), &options.budget)?;
     let choices = Choices::new(kernels, options);
-    let (mut fusions, mut tables) = (Fusions::find(graph, choices), Tables::default());
+    let (mut fusions, mut tables) = (Fusions::find(graph, &methods, choices), Tables::default());
     let mut builder = Builder::new(kernels, graph, cache);
     for node in graph.nodes() {
         // A fused group is lowered in the place of its last layer, when all its operands are there.
         let Some((node, mut fusion)) = fusions.take(graph, node) else { continue };
-        let method = Method::of(node).map_err(BackendError::new)?;
-        footprint::hold_tables(node, &method, builder.cache, &options.budget)?;
-        builder.kernels = choices.kernels(node, &method);
-        let first_op = builder.op_count();
-        let results = lower_layer(&mut builder, &mut tables, choices, node, &method, &mut fusion)?;
+        let method = &methods[node.index()];
+        footprint::hold_tables(node, method, builder.cache, &options.budget)?;
+        builder.kernels = choices.kernels(node, method);
+        let (first_op, packed) = (builder.op_count(), builder.cache.packed());
+        let results = lower_layer(&mut builder, &mut tables, choices, node, method, &mut fusion)?;
         builder.attribute(first_op, Attribution { layers: fusion.layers, multiply_adds: node.multiply_adds() });
         let values = [fusion.result].into_iter().chain(node.outputs[1..].iter().copied());
         values.zip(results).for_each(|(value, result)| builder.define(value, result));
-        if method.packs_weights() {
+        if builder.cache.packed() > packed {
             // A mapped file can now drop their pages.
             (1..node.inputs.len()).filter_map(|input| node.constant(input)).for_each(Tensor::release);
         }
@@ -83,16 +83,16 @@ fn lower_layer(
     node: NodeView<'_>,
     method: &Method<'_>,
     fusion: &mut Fusion,
-) -> Result<Vec<Operand>, Error> {
-    Ok(vec![match *method {
+) -> Result<SmallVec<[Operand; 1]>, Error> {
+    Ok(smallvec![match *method {
         Method::Gemm(ref layer) => builder.gemm(node, layer, choices.algorithm(node, layer), fusion)?,
         Method::Convolution3d(layer, weights) => builder.convolution_3d(node, layer, weights)?,
         Method::Depthwise(layer, weights) => builder.depthwise(node, layer, weights)?,
         Method::TransposedConvolution(layer, weights) => builder.transposed_convolution(node, layer, weights)?,
         Method::DenseOfData(layer) => builder.dense_of_data(node, layer),
         Method::BatchMatMul(layer) => builder.batch_matmul(node, layer),
-        Method::FloatLstm(layer) => return builder.float_lstm(node, layer),
-        Method::IntegerLstm(layer) => return builder.integer_lstm(node, layer),
+        Method::FloatLstm(layer) => return builder.float_lstm(node, layer).map(Into::into),
+        Method::IntegerLstm(layer) => return builder.integer_lstm(node, layer).map(Into::into),
         Method::Pooling(layer) => builder.pooling(node, layer)?,
         Method::Resize(layer) => builder.resize(node, layer),
         Method::Normalize { axis, function } => builder.normalize(node, axis, function),

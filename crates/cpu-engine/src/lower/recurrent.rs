@@ -43,7 +43,8 @@ impl Builder<'_> {
             let operation = fake_quantize_rows(kernels, direct[0].k(), layer.asymmetric_inputs);
             input = self.emit::<f32>(operation, &[input], input.len());
         }
-        let from_inputs = self.plain_gemm(input, stacked(&direct, cells))?;
+        let packed = self.cache.gemm(kernels, stacked(&direct, cells), Precision::F32)?;
+        let from_inputs = self.plain_gemm(input, packed);
 
         let mut gemv = |weights: &[Weights<'_>], bias| {
             let weights = self.cache.gemm(kernels, stacked(weights, weights[0].rows), Precision::F32)?;

@@ -8,7 +8,7 @@ use ulna_core::{DataType, Layer, NodeView, TensorInfo, ValueId};
 use super::builder::Builder;
 use super::fusion::Fusion;
 use crate::kernels::elementwise::Function;
-use crate::lowered::Operand;
+use crate::lowered::{LayerKinds, Operand};
 use crate::quantization::{is_8_bit, signed_params};
 
 /// A table may stand for any number of layers, but a profile names only the first and the last.
@@ -21,7 +21,7 @@ struct Tabulated {
     /// The dequantized value for each byte of the source.
     floats: Arc<[f32; 256]>,
     /// The layers between the two.
-    layers: Vec<&'static str>,
+    layers: LayerKinds,
 }
 
 /// The values that have a table so far.
@@ -39,8 +39,11 @@ impl Tables {
         {
             return None;
         }
+        if !node.inputs.iter().any(|value| is_8_bit(builder.graph.info(*value)) || self.0.contains_key(value)) {
+            return None;
+        }
         let mut source = None;
-        let mut layers = Vec::new();
+        let mut layers = LayerKinds::new();
         let mut operands = Vec::new();
         for (input, info) in node.input_infos().enumerate() {
             if let Some(constant) = node.constant(input).filter(|_| info.elements() == 1 && node.inputs.len() == 2) {
@@ -52,11 +55,11 @@ impl Tables {
                 return None;
             }
             operands.push(known.floats);
-            layers = std::cmp::max_by_key(layers, known.layers, Vec::len);
+            layers = std::cmp::max_by_key(layers, known.layers, LayerKinds::len);
         }
         let source = source?;
         layers.truncate(MOST_NAMED_LAYERS);
-        layers.extend(&fusion.layers);
+        layers.extend_from_slice(&fusion.layers);
 
         let exact = |byte: usize| evaluate(node, fusion, operands[0][byte], operands[operands.len() - 1][byte]);
         if result.data_type() == DataType::I16 {
@@ -80,7 +83,11 @@ impl Tables {
         let info = builder.graph.info(value);
         self.0.get(&value).cloned().or_else(|| {
             let floats = || Arc::new(std::array::from_fn(|byte| dequantized(info, byte as u8)));
-            is_8_bit(info).then(|| Tabulated { source: builder.stored(value), floats: floats(), layers: Vec::new() })
+            is_8_bit(info).then(|| Tabulated {
+                source: builder.stored(value),
+                floats: floats(),
+                layers: LayerKinds::new(),
+            })
         })
     }
 }

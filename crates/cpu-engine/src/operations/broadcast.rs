@@ -6,6 +6,7 @@
 use std::ops::Range;
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
+use smallvec::{SmallVec, smallvec};
 use ulna_core::{BackendError, Shape};
 
 use super::{Operation, Properties, Role};
@@ -24,7 +25,7 @@ type ByteFunction = Box<dyn Fn([&[u8]; MOST_OPERANDS], &mut [u8]) + Send + Sync>
 /// An element-wise function, with its types.
 pub struct SliceFunction {
     name: &'static str,
-    inputs: Vec<ElementType>,
+    inputs: SmallVec<[ElementType; MOST_OPERANDS]>,
     pub output: ElementType,
     run: ByteFunction,
 }
@@ -37,13 +38,13 @@ impl SliceFunction {
     ) -> Self {
         let run: ByteFunction =
             Box::new(move |[a, b, _], output| function(cast_slice(a), cast_slice(b), cast_slice_mut(output)));
-        Self { name, inputs: vec![I::TYPE; 2], output: O::TYPE, run }
+        Self { name, inputs: smallvec![I::TYPE; 2], output: O::TYPE, run }
     }
 
     /// Chooses between its second and third operand by the first.
     pub fn select(kernels: &'static dyn Kernels, output: ElementType) -> Self {
         let run: ByteFunction = Box::new(move |operands, output| kernels.select(operands, output));
-        Self { name: "selection", inputs: vec![ElementType::U8, output, output], output, run }
+        Self { name: "selection", inputs: smallvec![ElementType::U8, output, output], output, run }
     }
 }
 
@@ -63,8 +64,8 @@ struct Input {
 pub struct Broadcast {
     kernels: &'static dyn Kernels,
     /// At least two, innermost first. Neighbours that are walked alike are merged.
-    axes: Vec<Axis>,
-    inputs: Vec<Input>,
+    axes: SmallVec<[Axis; 3]>,
+    inputs: SmallVec<[Input; MOST_OPERANDS]>,
     function: SliceFunction,
 }
 
@@ -77,7 +78,7 @@ impl Broadcast {
         function: SliceFunction,
     ) -> Self {
         assert!(operands.iter().map(|operand| &operand.1).eq(&function.inputs), "the function takes other types");
-        let (mut axes, mut walked) = (Vec::<Axis>::new(), [1; MOST_OPERANDS]);
+        let (mut axes, mut walked) = (SmallVec::<[Axis; 3]>::new(), [1; MOST_OPERANDS]);
         for (back, &size) in result.iter().rev().enumerate().filter(|&(_, &size)| size > 1) {
             let mut strides = [0; MOST_OPERANDS];
             for (operand, (shape, _)) in operands.iter().enumerate() {

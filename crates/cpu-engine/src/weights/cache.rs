@@ -1,10 +1,12 @@
 //! One model's packed weights, for all its partitions, loop rounds and signatures.
 
-use std::collections::HashMap;
+use std::any::{Any, TypeId};
+use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use bytemuck::{Pod, cast_slice};
-use ulna_core::{Budget, Error, QuantParams, Tensor};
+use foldhash::HashMap;
+use ulna_core::{Budget, Error, NodeView, QuantParams, Tensor};
 
 use super::depthwise::{DepthwiseFilter, PackedTaps};
 use super::identity::{ConstantId, Constants, fingerprint};
@@ -13,6 +15,7 @@ use super::view::Weights;
 use super::winograd;
 use crate::gemm::{Precision, RhsShape};
 use crate::memory::{Allocator, Vector};
+use crate::quantization::signed_params;
 use crate::{Kernels, MAX_LANES};
 
 /// How weights are packed. Nothing in it depends on the size of a layer's input.
@@ -45,21 +48,40 @@ struct Key {
     packing: Packing,
 }
 
+/// All that the numbers of a GEMM's epilogue follow from.
+#[derive(PartialEq, Eq, Hash)]
+struct EpilogueKey {
+    kind: TypeId,
+    /// The address of the packed weights, which the cache keeps alive.
+    weights: usize,
+    bias: Option<ConstantId>,
+    /// The zero point and the bits of the scale.
+    input: (i32, u32),
+    output_scale: u32,
+}
+
 #[derive(Default)]
 pub struct WeightCache {
     allocator: Allocator,
     constants: Constants,
     matrices: HashMap<Key, Arc<PackedMatrices>>,
     taps: HashMap<Key, Arc<PackedTaps>>,
+    epilogues: HashMap<EpilogueKey, Box<dyn Any + Send>>,
     signed: HashMap<ConstantId, Tensor>,
-    /// By their fingerprint.
+    /// By their fingerprint or, if that is taken, by a hash of all their bytes.
     vectors: HashMap<u64, Vector<u8>>,
 }
 
 impl WeightCache {
     /// Says that up to about so many bytes will be packed next, and where to count them.
-    pub fn expect(&mut self, bytes: usize, budget: &Budget) {
+    pub fn expect(&mut self, bytes: usize, budget: &Budget) -> Result<(), Error> {
         self.allocator.expect(bytes, budget);
+        self.allocator.count(0)
+    }
+
+    /// The number of things that have been packed.
+    pub fn packed(&self) -> usize {
+        self.matrices.len() + self.taps.len()
     }
 
     pub fn gemm(
@@ -106,16 +128,44 @@ impl WeightCache {
         get_or_pack(&mut self.taps, key, || PackedTaps::pack(kernels, &mut self.allocator, filter, window))
     }
 
+    /// The [columns](Self::columns) that a layer has beside its packed `weights`, worked out once for all shapes. Of the
+    /// layer, `make` may look at no more than its weights, its bias, its input's quantization and its result's scale.
+    pub fn epilogue<T: Any + Clone + Send>(
+        &mut self,
+        node: NodeView<'_>,
+        weights: &Arc<PackedMatrices>,
+        make: impl FnOnce(&mut Self) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        let input = signed_params(node.input(0));
+        let key = EpilogueKey {
+            kind: TypeId::of::<T>(),
+            weights: Arc::as_ptr(weights).addr(),
+            bias: node.constant(2).map(|bias| self.constants.id(bias)),
+            input: (input.zero_point, input.scale.to_bits()),
+            output_scale: node.output(0).quant_params().scale.to_bits(),
+        };
+        if let Some(known) = self.epilogues.get(&key).and_then(|known| known.downcast_ref::<T>()) {
+            return Ok(known.clone());
+        }
+        let made = make(self)?;
+        self.epilogues.insert(key, Box::new(made.clone()));
+        Ok(made)
+    }
+
     /// One value for each column of a GEMM, such as its bias, followed by the zeros that a narrow GEMM reads.
     pub fn columns<T: Pod>(&mut self, mut values: Vec<T>) -> Result<Vector<T>, Error> {
         values.resize(values.len() + MAX_LANES, T::zeroed());
         let bytes: &[u8] = cast_slice(&values);
-        let fingerprint = fingerprint(bytes);
-        if let Some(known) = self.vectors.get(&fingerprint).filter(|known| ***known == *bytes) {
+        let mut key = fingerprint(bytes);
+        // Two that differ only between the samples must both stay, or each new shape would store them again.
+        if self.vectors.get(&key).is_some_and(|known| **known != *bytes) {
+            key = self.vectors.hasher().hash_one(bytes);
+        }
+        if let Some(known) = self.vectors.get(&key).filter(|known| ***known == *bytes) {
             return Ok(known.cast());
         }
         let vector = self.allocator.vector(&values)?;
-        self.vectors.insert(fingerprint, vector.cast());
+        self.vectors.insert(key, vector.cast());
         Ok(vector)
     }
 

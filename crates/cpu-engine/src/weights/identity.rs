@@ -3,9 +3,9 @@
 //! Most repeats are the very same bytes of a file. But each signature has its own copy of what the parser or a pass
 //! computed, so equal contents must count too, and without hashing all weights of every model.
 
-use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
+use foldhash::HashMap;
 use ulna_core::Tensor;
 
 /// The same for constants of equal shape, encoding and contents.
@@ -14,6 +14,8 @@ pub struct ConstantId(usize);
 
 /// How many constants of one fingerprint are told apart. It bounds the comparisons that a crafted file can cause.
 const MOST_ALIKE: usize = 8;
+/// An earlier copy of more bytes is let go of.
+const LARGEST_KEPT_COPY: usize = 64 << 10;
 
 #[derive(Default)]
 pub struct Constants {
@@ -37,7 +39,10 @@ impl Constants {
         let alike = self.by_fingerprint.entry(hasher.finish()).or_default();
         let equal = alike.iter().position(|(known, _)| known == tensor);
         let dropped = equal.or((alike.len() == MOST_ALIKE).then_some(0)).map(|position| alike.remove(position));
-        if let Some((copy, _)) = &dropped {
+        // Any other stays known by its address, or else each new shape would compare it or pack it again.
+        if let Some((copy, _)) =
+            dropped.as_ref().filter(|_| equal.is_some() && tensor.bytes().len() > LARGEST_KEPT_COPY)
+        {
             self.by_address.remove(&address(copy));
         }
         let id = dropped.filter(|_| equal.is_some()).map_or(ConstantId(self.count), |(_, id)| id);
@@ -75,5 +80,9 @@ mod tests {
         assert_eq!(fingerprint(a.bytes()), fingerprint(b.bytes()));
         let mut constants = Constants::default();
         assert_eq!([&a, &b, &copy_of_a, &a, &b].map(|tensor| constants.id(tensor).0), [0, 1, 0, 0, 1]);
+
+        let alike: Vec<_> = (0..2 * MOST_ALIKE).map(|last| constant(-(last as f32))).collect();
+        let mut ids = || alike.iter().map(|tensor| constants.id(tensor)).collect::<Vec<_>>();
+        assert_eq!(ids(), ids());
     }
 }

@@ -2,7 +2,7 @@
 
 use bytemuck::cast_slice;
 use half::slice::HalfFloatSliceExt;
-use ulna_core::{DataType, QuantParams, Tensor, f16};
+use ulna_core::{DataType, QuantParams, Quantization, Tensor, f16};
 
 use crate::quantization::signed;
 
@@ -34,8 +34,14 @@ impl<'a> Weights<'a> {
 
     /// The zero point, if all rows have the same.
     pub fn common_zero_point(self) -> Option<i32> {
-        let first = self.params(0).zero_point;
-        (1..self.rows).all(|row| self.params(row).zero_point == first).then_some(first)
+        let all = self.stored_params();
+        let differences = all.iter().fold(0, |bits, params| bits | (params.zero_point ^ all[0].zero_point));
+        (differences == 0).then(|| self.params(0).zero_point)
+    }
+
+    /// One for each row, or one for all.
+    fn stored_params(self) -> &'a [QuantParams] {
+        self.tensor.info().quantization().map_or(&[QuantParams::UNIT], Quantization::params)
     }
 
     /// The dequantized values of a row, from position `start` on.
@@ -97,7 +103,11 @@ pub struct IntegerLayer<'a> {
 impl IntegerLayer<'_> {
     /// The scale from a row's accumulator to LSBs of the result.
     pub fn scale(&self, row: usize) -> f64 {
-        f64::from(self.input.scale) * f64::from(self.weights.params(row).scale) / f64::from(self.output_scale)
+        self.scale_for(self.weights.params(row).scale)
+    }
+
+    fn scale_for(&self, weight_scale: f32) -> f64 {
+        f64::from(self.input.scale) * f64::from(weight_scale) / f64::from(self.output_scale)
     }
 
     pub fn biases(&self) -> Vec<i64> {
@@ -106,6 +116,7 @@ impl IntegerLayer<'_> {
 
     /// Whether the integer kernels can express it: they take scales below 1, and one zero point for all weights.
     pub fn fits_integer_kernels(&self) -> bool {
-        self.weights.common_zero_point().is_some() && (0..self.weights.rows).all(|row| self.scale(row) < 1.0)
+        let largest = self.weights.stored_params().iter().map(|params| params.scale).fold(0.0, f32::max);
+        self.weights.common_zero_point().is_some() && self.scale_for(largest) < 1.0
     }
 }

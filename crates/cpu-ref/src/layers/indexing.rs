@@ -137,11 +137,13 @@ pub fn reverse_sequence(
 
 pub fn non_zero(input: &Tensor, output: &TensorInfo) -> Result<Tensor> {
     let (shape, strides) = (input.shape(), input.shape().strides());
-    let found: Vec<_> = input.to_f32().into_iter().zip(0..).filter(|(value, _)| *value != 0.0).map(|(_, at)| at).collect();
+    let found: Vec<_> =
+        input.to_f32().into_iter().zip(0..).filter(|(value, _)| *value != 0.0).map(|(_, at)| at).collect();
     if found.len() != output.shape()[0] {
         return Err(BackendError::new(format!("{} elements are not zero, but its result is {output}", found.len())));
     }
-    let coordinates = |at: usize| strides.iter().zip(shape.iter()).map(move |(stride, size)| (at / stride % size) as i64);
+    let coordinates =
+        |at: usize| strides.iter().zip(shape.iter()).map(move |(stride, size)| (at / stride % size) as i64);
     from_integers(output, found.into_iter().flat_map(coordinates))
 }
 

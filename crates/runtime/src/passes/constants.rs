@@ -1,9 +1,10 @@
 //! Constant folding. Quantized and f16 weights stay in their stored type wherever their readers can take it.
 
 use ulna_core::layers::Dequantize;
+use ulna_core::semantics::dynamic::is_dynamic;
 use ulna_core::{DataType, Graph, Layer, Node, Tensor, ValueId};
 
-use super::{Replacement, Rewriter};
+use super::{Replacement, Rewriter, only_if};
 
 /// Evaluates a layer whose operands are constants, or that reads only a shape. One that fails, or does not fit
 /// the budget, is left for the run, which may never reach it.
@@ -14,6 +15,7 @@ pub(super) fn fold(rewriter: &mut Rewriter, node: &Node) -> Replacement {
         Layer::ShapeOf(_) | Layer::Rank(_) => {
             let shape = rewriter.info(node.inputs[0]).shape();
             let numbers = if matches!(node.layer, Layer::Rank(_)) { &[shape.rank()] } else { &*shape };
+            only_if(!numbers.iter().any(|&number| is_dynamic(number)))?;
             let mut result = Tensor::zeros(rewriter.info(node.outputs[0]).clone()).ok()?;
             result.set_i64(&numbers.iter().map(|&number| number as i64).collect::<Vec<_>>()).ok()?;
             vec![result]
@@ -22,6 +24,7 @@ pub(super) fn fold(rewriter: &mut Rewriter, node: &Node) -> Replacement {
             let operands: Option<Vec<_>> = node.inputs.iter().map(|&value| rewriter.constant_value(value)).collect();
             let operands = operands?;
             let view = rewriter.producer(*node.outputs.first()?)?;
+            only_if(view.is_fixed())?;
             match node.layer {
                 Layer::Reshape(_) => vec![operands[0].clone().reinterpret(view.output(0).clone()).ok()?],
                 _ => rewriter.evaluate(view, &operands)?,

@@ -133,6 +133,7 @@ fn before_transpose(layer: &Layer, transpose: &Transpose, shape: Shape) -> Optio
         Layer::Slice(slice) => *slice = reorder_box(slice),
         Layer::Splitter(splitter) => splitter.views.iter_mut().for_each(|view| *view = reorder_box(view)),
         Layer::StridedSlice(slice) => {
+            only_if(shape.is_fixed())?;
             let (spans, size) = slice.resolve(shape).ok()?;
             let plain = spans.iter().all(|span| span.step == 1) && spans.iter().map(|span| span.count).eq(size.clone());
             let begin = plain.then(|| spans.iter().map(|span| span.start).collect())?;

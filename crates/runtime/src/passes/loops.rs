@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use ulna_core::layers::{Gather, Reshape, While};
-use ulna_core::{Budget, DataType, Error, Graph, Layer, Node, NodeView, ValueId};
+use ulna_core::{Budget, DataType, Graph, Layer, Node, NodeView, ValueId};
 
 use super::{Replacement, Rewriter, drop_dead_layers, only_if};
 use crate::counted::{position, rounds};
@@ -15,7 +15,9 @@ const PART_OF_LIMIT: u64 = 64;
 
 /// A dense layer of `sequence[i]` in each round becomes one GEMM before the loop, of which each round reads a row. An
 /// RNN then streams only its recurrent weights at each timestep.
-pub(super) fn hoist_projections(rewriter: &mut Rewriter, node: &Node, layer: &While) -> Replacement {
+pub(super) fn hoist_projections(rewriter: &mut Rewriter, node: &Node) -> Replacement {
+    let Layer::While(layer) = &node.layer else { return None };
+    only_if(rewriter.producer(*node.outputs.first()?)?.is_fixed())?;
     let rounds = rounds(rewriter, node, layer)?;
     let mut room = room(&rewriter.budget);
     let projections = layer.body.nodes().filter_map(|dense| {
@@ -40,12 +42,8 @@ pub(super) fn hoist_projections(rewriter: &mut Rewriter, node: &Node, layer: &Wh
 }
 
 fn room(budget: &Budget) -> usize {
-    // A budget tells its limit when it refuses, and then holds nothing more.
-    match budget.hold(u64::MAX, "") {
-        Err(Error::PastLimit { allowed, .. }) => MOST_BYTES.min(allowed / PART_OF_LIMIT) as usize,
-        // It has no limit.
-        _ => MOST_BYTES as usize,
-    }
+    let allowed = budget.limits().map(|limits| limits.tensor_bytes.min(limits.memory_bytes / PART_OF_LIMIT));
+    allowed.map_or(MOST_BYTES, |allowed| allowed.min(MOST_BYTES)) as usize
 }
 
 /// A float dense layer with constant weights, which reads one step of a sequence that the loop does not change.

@@ -12,13 +12,12 @@ mod windows;
 
 use std::sync::Arc;
 
-use rewriter::{Replacement, Rewriter, Rule, live_use_counts, rewrite};
-use ulna_core::layers::{If, While};
-use ulna_core::{Budget, Error, Graph, Layer, Limits, Node};
+use rewriter::{Replacement, Rewriter, Rule, is_live, live_use_counts, rewrite};
+use ulna_core::{Budget, Error, Graph, Layer, Limits};
 
 /// The first rule that applies to a layer replaces it, and what it adds meets all rules again.
 const RULES: &[Rule] = &[
-    optimize_bodies,
+    loops::hoist_projections,
     constants::gather_first,
     constants::resolve_dequantized,
     constants::fold,
@@ -51,9 +50,9 @@ pub fn optimize(graph: &Graph) -> Result<Graph, Error> {
 
 pub(crate) fn optimize_within(graph: &Graph, budget: &Budget) -> Result<Graph, Error> {
     let _span = tracing::debug_span!("optimize").entered();
-    let mut graph = rewrite(graph, RULES, budget)?;
+    let mut graph = rewrite(graph, RULES, true, budget)?;
     if graph.nodes().any(|node| movement::is_reshape_in_effect(&graph, &node)) {
-        graph = rewrite(&graph, LAST_RULES, budget)?;
+        graph = rewrite(&graph, LAST_RULES, false, budget)?;
     }
     drop_dead_layers(graph)
 }
@@ -65,22 +64,20 @@ fn only_if(holds: bool) -> Option<()> {
 
 fn drop_dead_layers(graph: Graph) -> Result<Graph, Error> {
     let uses = live_use_counts(&graph);
-    let all_live = graph.nodes().all(|node| node.outputs.iter().any(|value| uses[value.index()] > 0));
-    if all_live { Ok(graph) } else { rewrite(&graph, &[], &Budget::default()) }
+    let all_live = graph.nodes().all(|node| is_live(node, &uses));
+    if all_live { Ok(graph) } else { rewrite(&graph, &[], false, &Budget::default()) }
 }
 
-fn optimize_bodies(rewriter: &mut Rewriter, node: &Node) -> Replacement {
-    let optimized = |graph: &Graph| optimize_within(graph, &rewriter.budget).ok().map(Arc::new);
-    let layer: Layer = match &node.layer {
-        Layer::If(layer) => If::new(optimized(&layer.then_branch)?, optimized(&layer.else_branch)?).into(),
-        Layer::While(layer) => {
-            let layer = While::new(optimized(&layer.condition)?, optimized(&layer.body)?);
-            if let Some(results) = loops::hoist_projections(rewriter, node, &layer) {
-                return Some(results);
-            }
-            layer.into()
-        }
-        _ => return None,
+/// A layer whose branches, or condition and body, are optimized.
+fn with_optimized_graphs(layer: &Layer, budget: &Budget) -> Result<Layer, Error> {
+    let mut layer = layer.clone();
+    let graphs = match &mut layer {
+        Layer::If(layer) => [&mut layer.then_branch, &mut layer.else_branch],
+        Layer::While(layer) => [&mut layer.condition, &mut layer.body],
+        _ => return Ok(layer),
     };
-    rewriter.replace_finally(node, layer)
+    for graph in graphs {
+        *graph = Arc::new(optimize_within(graph, budget)?);
+    }
+    Ok(layer)
 }

@@ -55,6 +55,7 @@ pub(super) fn merge_transposes_across_a_reshape(rewriter: &mut Rewriter, node: &
     let producer = rewriter.producer(reshape.inputs[0])?;
     let Layer::Transpose(first) = producer.layer() else { return None };
     let (source, dims) = (producer.inputs[0], reshape.output(0).shape());
+    only_if(producer.is_fixed() && reshape.is_fixed())?;
     only_if(dims.elements() > 0 && rewriter.keeps_encoding(&producer) && rewriter.keeps_encoding(&reshape))?;
 
     let view = Rearrangement::reordered(&producer.input(0).shape(), first.sources.iter().copied());

@@ -41,6 +41,7 @@ pub(super) fn fold_into_weights(rewriter: &mut Rewriter, node: &Node) -> Replace
     let channels_last = layer.layout().is_none_or(|layout| layout == DataLayout::ChannelsLast);
     only_if(channels_last && std::mem::replace(clamp_mut(&mut layer)?, binary.clamp) == Clamp::NONE)?;
 
+    only_if(producer.input(1).shape().is_fixed())?;
     let [_, channels, run] = producer.input(1).shape().around(channel_axis);
     only_if(constant.shape().last() == Some(&channels) && constant.info().elements() == channels)?;
     let terms = Some(constant.to_f32()).filter(|terms| terms.iter().all(|term| term.is_finite()))?;

@@ -8,9 +8,10 @@ use std::collections::HashMap;
 use std::ops::Deref;
 
 use ulna_core::layers::Transpose;
-use ulna_core::{Budget, Encoding, Error, Graph, Layer, Node, NodeView, Shape, Tensor, ValueId};
+use ulna_core::semantics::dynamic::{all_agree, dimensions_mut, dimensions_of};
+use ulna_core::{Budget, Encoding, Error, Graph, Layer, Node, NodeView, Shape, Tensor, TensorInfo, ValueId};
 
-use super::layout;
+use super::{layout, only_if, with_optimized_graphs};
 
 /// The values that take the place of a layer's results, or `None` if the rule does not apply.
 pub(super) type Replacement = Option<Vec<ValueId>>;
@@ -104,6 +105,7 @@ impl Rewriter {
 
     /// The results of a constant layer, unless it fails or they do not fit the budget.
     pub fn evaluate(&self, node: NodeView<'_>, operands: &[&Tensor]) -> Option<Vec<Tensor>> {
+        only_if(node.is_fixed())?;
         ulna_cpu_ref::reserve(node, &self.budget).ok()?;
         ulna_cpu_ref::evaluate(node, operands).ok()
     }
@@ -150,8 +152,9 @@ impl Rewriter {
         let node = Node::clone(&*self.nodes().next_back()?);
         self.rules.iter().find_map(|rule| {
             let results = rule(self, &node)?;
-            let expected = node.outputs.iter().map(|&value| self.info(value));
-            expected.eq(results.iter().map(|&value| self.info(value))).then_some(results)
+            let alike =
+                node.outputs.iter().zip(&results).all(|(&old, &new)| stands_for(self.info(new), self.info(old)));
+            (alike && results.len() == node.outputs.len()).then_some(results)
         })
     }
 
@@ -174,6 +177,17 @@ impl Rewriter {
     }
 }
 
+/// One dynamic size can have several formulas, so those are not compared.
+fn stands_for(new: &TensorInfo, old: &TensorInfo) -> bool {
+    let both_dynamic = !new.shape().is_fixed() && !old.shape().is_fixed();
+    new == old || both_dynamic && new.encoding() == old.encoding() && all_agree(&new.shape(), &old.shape())
+}
+
+/// Whether a layer must run, given [`live_use_counts`].
+pub(super) fn is_live(node: NodeView<'_>, uses: &[usize]) -> bool {
+    node.measures_dimensions() || node.outputs.iter().any(|value| uses[value.index()] > 0)
+}
+
 fn view(layer: &Layer, inputs: &[ValueId]) -> Option<View> {
     let parameters = match layer {
         Layer::Reshape(reshape) => &reshape.shape,
@@ -188,21 +202,22 @@ pub(super) fn live_use_counts(graph: &Graph) -> Vec<usize> {
     let mut uses = vec![0; graph.value_count()];
     graph.results().for_each(|value| uses[value.index()] += 1);
     for node in graph.nodes().rev() {
-        if node.outputs.iter().any(|value| uses[value.index()] > 0) {
+        if is_live(node, &uses) {
             node.inputs.iter().for_each(|value| uses[value.index()] += 1);
         }
     }
     uses
 }
 
-/// Copies the live layers of a graph through the rules.
-pub(super) fn rewrite(old: &Graph, rules: &'static [Rule], budget: &Budget) -> Result<Graph, Error> {
+/// Copies the live layers of a graph through the rules. With `nested`, the graphs that they hold are optimized too.
+pub(super) fn rewrite(old: &Graph, rules: &'static [Rule], nested: bool, budget: &Budget) -> Result<Graph, Error> {
     let uses = live_use_counts(old);
     let reaches_transpose = layout::values_that_reach_a_transpose(old);
     let mut outlives_run = vec![false; uses.len()];
     old.results().for_each(|value| outlives_run[value.index()] = true);
 
     let mut new = Rewriter { rules, budget: budget.clone(), ..Rewriter::default() };
+    *dimensions_mut(&mut new.graph) = dimensions_of(old).clone();
     let mut copies = vec![None; uses.len()];
     for input in old.inputs() {
         copies[input.value.index()] = Some(new.graph.input(&input.name, old.info(input.value).clone()));
@@ -210,11 +225,12 @@ pub(super) fn rewrite(old: &Graph, rules: &'static [Rule], budget: &Budget) -> R
     for state in old.states() {
         copies[state.before.index()] = Some(new.graph.state(&state.name, state.initial.clone())?);
     }
-    for node in old.nodes().filter(|node| node.outputs.iter().any(|value| uses[value.index()] > 0)) {
+    for node in old.nodes().filter(|&node| is_live(node, &uses)) {
         let any = |flags: &[bool]| node.outputs.iter().any(|value| flags[value.index()]);
         new.outlook = Outlook { outlives_run: any(&outlives_run), reaches_transpose: any(&reaches_transpose) };
         let inputs: Vec<_> = node.inputs.iter().map(|&value| new.copy_of(old, &mut copies, value)).collect();
-        let results = new.add_node(&node.name, node.layer().clone(), &inputs, &node.encodings())?;
+        let layer = if nested { with_optimized_graphs(node.layer(), budget)? } else { node.layer().clone() };
+        let results = new.add_node(&node.name, layer, &inputs, &node.encodings())?;
         for (value, result) in node.outputs.iter().zip(results) {
             copies[value.index()] = Some(result);
             if uses[value.index()] > 1 {

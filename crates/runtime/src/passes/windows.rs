@@ -4,6 +4,7 @@ use ulna_core::layers::{
     Convolution2d, Convolution3d, DataLayout, DepthwiseConvolution2d, OutputShapeRounding, PaddingMethod, PaddingMode,
     Pooling2d, PoolingAlgorithm, Slice,
 };
+use ulna_core::semantics::dynamic::is_dynamic;
 use ulna_core::{Layer, Node, NodeView, Tensor, ValueId};
 
 use super::{Replacement, Rewriter, only_if};
@@ -33,8 +34,13 @@ pub(super) fn fold_padding(rewriter: &mut Rewriter, node: &Node) -> Replacement 
         }
         _ => return None,
     };
+    only_if(all_fixed(padding) && all_fixed(added))?;
     padding.as_flattened_mut().iter_mut().zip(added.as_flattened()).for_each(|(own, more)| *own += more);
     rewriter.add_like(node, layer, &[&[unpadded], &node.inputs[1..]].concat())
+}
+
+fn all_fixed(padding: &[[usize; 2]]) -> bool {
+    !padding.as_flattened().iter().any(|&size| is_dynamic(size))
 }
 
 /// The dequantized value that a constant `Pad` writes.
@@ -55,6 +61,7 @@ fn prepare_pool(
     added: &[[usize; 2]],
 ) -> Option<()> {
     let info = rewriter.info(input);
+    only_if(all_fixed(&pool.padding) && all_fixed(added))?;
     let every_window_meets_the_input = (0..2).all(|axis| {
         let most = (0..2).map(|end| pool.padding[axis][end] + added[axis][end]).max();
         info.shape()[axis + 1] > 0 && most < Some(pool.size[axis])
@@ -100,6 +107,8 @@ pub(super) fn dilate(rewriter: &mut Rewriter, node: &Node) -> Replacement {
     let dynamic_range = convolution.input(1).is_quantized() && !convolution.input(0).is_quantized();
     let matched = split.block_shape == join.block_shape && layouts == [DataLayout::ChannelsLast; 3];
     only_if(matched && !dynamic_range && rewriter.keeps_encoding(&first) && rewriter.keeps_encoding(node))?;
+
+    only_if([&padding[..], &split.padding, &join.crops].into_iter().all(all_fixed))?;
 
     // A crop is less padding, as far as there is any. A slice cuts off the rest.
     let mut begin = vec![0; 4];

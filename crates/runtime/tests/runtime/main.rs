@@ -1,10 +1,12 @@
 //! Tests of the runtime through its public interface.
 
 mod assignment;
+mod buffers;
 mod control;
 mod inspection;
 mod passes;
 mod sessions;
+mod shapes;
 
 use ulna_core::layers::{BinaryOperation, ElementwiseBinary};
 use ulna_core::{BackendRegistry, DataType, Graph, Network, Tensor, TensorInfo, ValueId};

@@ -2,6 +2,7 @@ pub mod format_page;
 mod refusals;
 mod round_trips;
 mod version1;
+mod version2;
 
 use ulna_core::{Buffer, DataType, Limits, Network, TensorInfo};
 

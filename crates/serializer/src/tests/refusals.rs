@@ -40,11 +40,18 @@ fn unfolding(kind: u16, depth: usize) -> Vec<u8> {
     let source = Some(schema::Node::create(b, &node).as_union_value());
     let node =
         schema::Definition::create(b, &schema::DefinitionArgs { name, source_type: schema::Source::Node, source });
-    let graph = schema::GraphArgs { definitions: Some(b.create_vector(&[node])), outputs: Some(WIPOffset::new(none)) };
+    let graph = schema::GraphArgs {
+        definitions: Some(b.create_vector(&[node])),
+        dimensions: None,
+        outputs: Some(WIPOffset::new(none)),
+    };
     let graph = Some(schema::Graph::create(b, &graph));
     let signature = schema::Signature::create(b, &schema::SignatureArgs { name, graph });
     let signatures = Some(b.create_vector(&[signature]));
-    let root = schema::Network::create(b, &schema::NetworkArgs { signatures, subgraphs: Some(WIPOffset::new(none)) });
+    let root = schema::Network::create(
+        b,
+        &schema::NetworkArgs { signatures, metadata: None, subgraphs: Some(WIPOffset::new(none)) },
+    );
     b.finish_minimal(root);
     let mut bytes = Vec::new();
     Contents { description: b.finished_data().into(), data: Data::default() }.write(&mut bytes).unwrap();
@@ -66,7 +73,7 @@ fn each_refusal_names_its_cause() {
         ("empty", Vec::new()),
         ("only the magic", FILE[..4].into()),
         ("cut off", FILE[..1000].into()),
-        ("later version", patched(&FILE[..8], 4, &[2])),
+        ("later version", patched(&FILE[..8], 4, &[3])),
         ("version 0", patched(FILE, 4, &[0])),
         ("endless description", patched(FILE, 8, &[255; 8])),
         ("too little data", patched(&constant, 16, &[8, 0])),

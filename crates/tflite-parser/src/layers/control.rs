@@ -1,10 +1,11 @@
 //! Operators that call subgraphs, and resource variables.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::rc::Rc;
 use std::sync::Arc;
 
 use ulna_core::layers::If;
+use ulna_core::semantics::dynamic::is_dynamic;
 use ulna_core::{Graph, Layer, NodeView, Tensor, TensorInfo, ValueId};
 
 use crate::builder::{Builder, Value};
@@ -91,6 +92,8 @@ pub struct Call {
     /// Each with whether it is fixed: a handle, or a constant or what is made of one. The inner graph has its own.
     arguments: Vec<(Value, bool)>,
     variables: BTreeMap<String, TensorInfo>,
+    /// The operands and axes whose sizes a loop changes.
+    changing: BTreeSet<[usize; 2]>,
 }
 
 impl Call {
@@ -102,14 +105,19 @@ impl Call {
         };
         let arguments =
             arguments.iter().enumerate().map(|(position, value)| (value.clone(), is_fixed(position, value)));
-        Self { arguments: arguments.collect(), variables: BTreeMap::new() }
+        Self { arguments: arguments.collect(), variables: BTreeMap::new(), changing: BTreeSet::new() }
     }
 
-    /// A first translation shows which variables the subgraphs use. If there are any, a second passes them in.
+    /// A first translation shows which variables the subgraphs use. If there are any, a second passes them in. Sizes
+    /// that a loop turns out to change become dynamic in the same way.
     pub fn graphs(&mut self, outer: &Builder<'_>, subgraphs: [(u32, Gives); 2]) -> Result<[Arc<Graph>; 2]> {
         loop {
             let graphs = [self.graph(outer, subgraphs[0])?, self.graph(outer, subgraphs[1])?];
-            if graphs.iter().all(|graph| graph.states().is_empty()) {
+            let known = self.changing.len();
+            if subgraphs[1].1 == Gives::NextOperands {
+                self.changing.extend(changed_sizes(&graphs[1]));
+            }
+            if graphs.iter().all(|graph| graph.states().is_empty()) && self.changing.len() == known {
                 return Ok(graphs.map(Arc::new));
             }
             for state in graphs.iter().flat_map(Graph::states) {
@@ -123,6 +131,19 @@ impl Call {
         outer.budget().values(self.arguments.len() + self.variables.len())?;
         outer.budget().text(self.variables.keys().map(String::len).sum())?;
         let mut inner = outer.sibling();
+        let mut dimensions = HashMap::new();
+        let mut add_input = |inner: &mut Builder<'_>, name: &str, info: &TensorInfo| -> Result<ValueId> {
+            let operand = inner.graph.inputs().len();
+            let size = |(axis, &size): (usize, &usize)| match self.changing.contains(&[operand, axis]) {
+                true => inner.inner_dimension(outer, 0),
+                false if is_dynamic(size) => {
+                    *dimensions.entry(size).or_insert_with(|| inner.inner_dimension(outer, size))
+                }
+                false => size,
+            };
+            let dims: Vec<_> = info.shape().iter().enumerate().map(size).collect();
+            Ok(inner.graph.input(name, info.with_shape(dims)?))
+        };
         let pass = |(value, fixed): &(Value, bool)| -> Result<Value> {
             if let Value::Handle(_) = value {
                 return Ok(value.clone());
@@ -130,12 +151,14 @@ impl Call {
             let value = value.tensor()?;
             Ok(match Recipe::of(&outer.graph, value).filter(|_| *fixed) {
                 Some(recipe) => recipe.add_to(&mut inner)?.into(),
-                None => inner.graph.input("", outer.graph.info(value).clone()).into(),
+                None => add_input(&mut inner, "", outer.graph.info(value))?.into(),
             })
         };
         let arguments = self.arguments.iter().map(pass).collect::<Result<Vec<_>>>()?;
-        inner.assigned =
-            self.variables.iter().map(|(name, info)| (name.clone(), inner.graph.input(name, info.clone()))).collect();
+        for (name, info) in &self.variables {
+            let value = add_input(&mut inner, name, info)?;
+            inner.assigned.insert(name.clone(), value);
+        }
         let before = inner.assigned.clone();
         for (position, result) in inner.call(subgraph, &arguments)?.into_iter().enumerate() {
             if gives == Gives::NextOperands && self.arguments.get(position).is_some_and(|argument| argument.1) {
@@ -147,9 +170,12 @@ impl Call {
         if gives == Gives::Condition {
             require!(inner.assigned == before, "the loop's condition assigns to a variable");
         } else {
-            self.variables.keys().try_for_each(|name| inner.graph.output(name, inner.assigned[name]))?;
+            for name in self.variables.keys() {
+                let value = inner.assigned[name];
+                inner.graph.output(name, value)?;
+            }
         }
-        Ok(inner.graph)
+        Ok(inner.into_graph())
     }
 
     pub fn operands(&self, outer: &mut Builder<'_>) -> Result<Vec<ValueId>> {
@@ -174,6 +200,16 @@ impl Call {
     }
 }
 
+/// The inputs and axes of a loop's body whose sizes are not those of its outputs.
+pub fn changed_sizes(body: &Graph) -> impl Iterator<Item = [usize; 2]> {
+    body.inputs().iter().zip(body.outputs()).enumerate().flat_map(|(operand, (input, output))| {
+        let [before, after] = [input, output].map(|binding| body.info(binding.value).shape());
+        (0..before.rank().min(after.rank()))
+            .filter(move |&axis| before[axis] != after[axis])
+            .map(move |axis| [operand, axis])
+    })
+}
+
 /// A constant, and the layers that dequantize or rearrange it. Passes fold those, but only within one graph.
 struct Recipe<'a> {
     constant: &'a Tensor,
@@ -186,7 +222,10 @@ impl<'a> Recipe<'a> {
         let mut layers = Vec::new();
         while let Some(node) = graph.producer(value) {
             let is_step = node.inputs.len() == 1 && node.outputs.len() == 1 && layers.len() < LONGEST_RECIPE;
-            if !is_step || matches!(node.layer(), Layer::If(_) | Layer::StandIn(_) | Layer::While(_)) {
+            if !is_step
+                || !node.is_fixed()
+                || matches!(node.layer(), Layer::If(_) | Layer::StandIn(_) | Layer::While(_))
+            {
                 return None;
             }
             layers.push(node);

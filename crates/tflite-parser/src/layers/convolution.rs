@@ -17,8 +17,8 @@ pub fn convolution_2d(op: &mut Op<'_, '_>) -> Result<()> {
     let options = op.options(Operator::options_as_convolution_options)?;
     let stride = [options.stride_y(), options.stride_x()];
     let dilation = [options.dilation_y(), options.dilation_x()];
-    let Window { stride, dilation, padding } =
-        Window::new(options.padding(), plane(op, 0)?, plane(op, 1)?, stride, dilation)?;
+    let (extent, size) = (plane(op, 0)?, plane(op, 1)?);
+    let Window { stride, dilation, padding } = Window::new(op, options.padding(), extent, size, stride, dilation)?;
     let layer = Convolution2d::new().stride(stride).dilation(dilation).padding(padding);
     op.with_fused(options.fused(), |op, clamp| emit_weighted(op, layer.clamp(clamp), [0, 1, 2]))
 }
@@ -27,8 +27,8 @@ pub fn depthwise(op: &mut Op<'_, '_>) -> Result<()> {
     let options = op.options(Operator::options_as_depthwise_options)?;
     let stride = [options.stride_y(), options.stride_x()];
     let dilation = [options.dilation_y(), options.dilation_x()];
-    let Window { stride, dilation, padding } =
-        Window::new(options.padding(), plane(op, 0)?, plane(op, 1)?, stride, dilation)?;
+    let (extent, size) = (plane(op, 0)?, plane(op, 1)?);
+    let Window { stride, dilation, padding } = Window::new(op, options.padding(), extent, size, stride, dilation)?;
     let layer = DepthwiseConvolution2d::new().stride(stride).dilation(dilation).padding(padding);
     op.with_fused(options.fused(), |op, clamp| emit_weighted(op, layer.clamp(clamp), [0, 1, 2]))
 }
@@ -39,7 +39,7 @@ pub fn convolution_3d(op: &mut Op<'_, '_>) -> Result<()> {
     let [size @ .., _, _] = op.dims::<5>(1)?;
     let stride = [options.stride_z(), options.stride_y(), options.stride_x()];
     let dilation = [options.dilation_z(), options.dilation_y(), options.dilation_x()];
-    let Window { stride, dilation, padding } = Window::new(options.padding(), extent, size, stride, dilation)?;
+    let Window { stride, dilation, padding } = Window::new(op, options.padding(), extent, size, stride, dilation)?;
     let layer = Convolution3d::new().stride(stride).dilation(dilation).padding(padding);
     op.with_fused(options.fused(), |op, clamp| emit_weighted(op, layer.clamp(clamp), [0, 1, 2]))
 }
@@ -49,20 +49,21 @@ pub fn transposed(op: &mut Op<'_, '_>) -> Result<()> {
     let options = op.options(Operator::options_as_transpose_convolution_options)?;
     let [_, height, width, _] = op.array(0)?;
     let size = plane(op, 1)?;
-    let input = plane(op, 2)?;
     let extent = [height, width];
-    let window = Window::new(options.padding(), extent, size, [options.stride_y(), options.stride_x()], [1; 2])?;
-    window.check_transposed(input, size, extent)?;
+    let window = Window::new(op, options.padding(), extent, size, [options.stride_y(), options.stride_x()], [1; 2])?;
+    let input = op.input(2).and_then(|input| window.transposed_input(op, input, size, extent))?;
+    let operands: Vec<_> = [input, op.weights(1, 2)?].into_iter().chain(op.optional(3)?).collect();
     let layer = TransposeConvolution2d::new().stride(window.stride).padding(window.padding).output_size(Some(extent));
-    op.with_fused(options.fused(), |op, clamp| emit_weighted(op, layer.clamp(clamp), [2, 1, 3]))
+    op.with_fused(options.fused(), |op, clamp| op.emit(layer.clamp(clamp), &operands))
 }
 
 /// The options are three integers: 1 for SAME padding or 2 for VALID, then the strides along width and height.
 pub fn media_pipe_transposed(op: &mut Op<'_, '_>) -> Result<()> {
     let (words, _) = op.custom_options()?.as_chunks();
     let [rule, stride_x, stride_y] = words.first_chunk().ok_or("its options are missing")?.map(i32::from_le_bytes);
+    let (extent, size) = (plane(op, 0)?, plane(op, 1)?);
     let Window { stride, padding, .. } =
-        Window::new(media_pipe_padding(rule)?, plane(op, 0)?, plane(op, 1)?, [stride_y, stride_x], [1; 2])?;
+        Window::new(op, media_pipe_padding(rule)?, extent, size, [stride_y, stride_x], [1; 2])?;
     emit_weighted(op, TransposeConvolution2d::new().stride(stride).padding(padding), [0, 1, 2])
 }
 
@@ -72,13 +73,14 @@ pub fn media_pipe_transposed(op: &mut Op<'_, '_>) -> Result<()> {
 /// (each phase), whose result is then shuffled into space and cropped.
 pub fn transposed_3d(op: &mut Op<'_, '_>) -> Result<()> {
     let options = op.options(Operator::options_as_volume_options)?;
-    let [_, result @ .., _] = op.array::<5>(0)?;
+    op.require_fixed_shapes()?;
+    let [_, result @ .., _] = op.fixed_array::<5>(0)?;
     let [size @ .., outputs, inputs] = op.dims::<5>(1)?;
     let [batch, extent @ .., _] = op.dims::<5>(2)?;
     let stride = [options.stride_z(), options.stride_y(), options.stride_x()];
     let dilation = [options.dilation_z(), options.dilation_y(), options.dilation_x()];
-    let window = Window::new(options.padding(), result, size, stride, dilation)?;
-    window.check_transposed(extent, size, result)?;
+    let window = Window::new(op, options.padding(), result, size, stride, dilation)?;
+    op.input(2).and_then(|input| window.transposed_input(op, input, size, result))?;
     require!(!size.contains(&0), "its filter is empty");
     let Window { stride, dilation, padding } = window;
 

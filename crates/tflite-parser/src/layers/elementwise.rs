@@ -1,5 +1,7 @@
 use ulna_core::DataType;
+use ulna_core::Shape;
 use ulna_core::layers::*;
+use ulna_core::semantics::dynamic::agree;
 
 use crate::error::Result;
 use crate::operator::Op;
@@ -84,9 +86,12 @@ pub fn select(op: &mut Op<'_, '_>, by_rows: bool) -> Result<()> {
         operands[0] = op.reshape(operands[0], [vec![*count], vec![1; rank - 1]].concat())?;
     }
     // Of single elements, LiteRT gives a result of the rank that the file declares.
-    if operands.iter().all(|&operand| op.info(operand).elements() == 1) {
+    let (shapes, rank) =
+        (operands.map(|operand| op.info(operand).shape()), op.declared(0)?.shape().unwrap_or_default().len());
+    let may_be_single = shapes.iter().flat_map(|shape| shape.iter()).all(|&size| agree(size, 1));
+    if may_be_single && shapes.iter().map(Shape::rank).max() != Some(rank) {
+        op.require_fixed_shapes()?;
         let chosen = op.add(Select::new(), &operands)?;
-        let rank = op.declared(0)?.shape().unwrap_or_default().len();
         return op.emit(Reshape::new(vec![1; rank]), &[chosen]);
     }
     op.emit(Select::new(), &operands)

@@ -75,6 +75,24 @@ pub fn bucketize(op: &mut Op<'_, '_>) -> Result<()> {
     op.finish([buckets])
 }
 
+/// The coordinates of the elements that are not zero.
+pub fn non_zero(op: &mut Op<'_, '_>) -> Result<()> {
+    let input = op.stored_numbers(0)?;
+    let flags = op.cast(input, DataType::Bool)?;
+    let ones = op.cast(flags, DataType::I32)?;
+    let count = op.add(Reduce::new(ReduceOperation::Sum), &[ones])?;
+    let count = op.builder.numbers(count).and_then(|count| op.builder.size(&count[0]))?;
+    op.emit(NonZero::new(count), &[flags])
+}
+
+pub fn unique(op: &mut Op<'_, '_>) -> Result<()> {
+    let (input, encodings) = (op.input(0)?, [op.encoding(0)?, op.encoding(1)?, DataType::I32.into()]);
+    let results = op.add_node(Unique::new(), &[input], &encodings)?;
+    let count = op.builder.numbers(results[2]).and_then(|count| op.builder.sizes(count))?;
+    let values = op.add(Slice::new(vec![0], count), &results[..1])?;
+    op.finish([values, results[1]])
+}
+
 /// Operands: indices, depth, on, off.
 pub fn one_hot(op: &mut Op<'_, '_>) -> Result<()> {
     let [depth] = op.array(1)?;

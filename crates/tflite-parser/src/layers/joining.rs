@@ -1,10 +1,10 @@
-use ulna_core::layers::{Concat, Reshape, Splitter, Stack};
+use ulna_core::Dim;
+use ulna_core::layers::{Concat, Reshape, Stack};
 
 use super::lists;
 use crate::error::Result;
 use crate::operator::{Op, resolve};
 use crate::schema::Fused;
-use crate::tensors::sizes;
 
 pub fn concat(op: &mut Op<'_, '_>) -> Result<()> {
     let (axis, fused) =
@@ -32,20 +32,29 @@ pub fn split(op: &mut Op<'_, '_>) -> Result<()> {
     let shape = op.shape(1)?;
     let count = op.output_count();
     let axis = resolve(op.axis(0)?, shape.rank())?;
-    require!(count > 0 && shape[axis] % count == 0, "axis {axis} of {shape} does not divide into {count} parts");
-    op.emit(Splitter::along(&shape, axis, &vec![shape[axis] / count; count]), &[input])
+    let divides = count > 0 && (Dim::from(shape[axis]) % count).fixed().is_none_or(|rest| rest == 0);
+    require!(divides, "axis {axis} of {shape} does not divide into {count} parts");
+    let part = op.builder.size(Dim::from(shape[axis]) / count)?;
+    let input = op.with_size(input, axis, Dim::from(part) * count)?;
+    let layer = op.builder.splitter(shape, axis, &vec![part; count])?;
+    op.emit(layer, &[input])
 }
 
 /// Operands: input, sizes, axis. A size of -1 takes the rest.
 pub fn split_unevenly(op: &mut Op<'_, '_>) -> Result<()> {
-    let (shape, mut parts) = (op.shape(0)?, op.integers(1)?);
+    let (mut input, shape, mut parts) = (op.input(0)?, op.shape(0)?, op.numbers(1)?);
     let axis = resolve(op.axis(2)?, shape.rank())?;
-    let excess = |parts: &[i64]| parts.iter().fold(-(shape[axis] as i64), |sum, &part| sum.saturating_add(part));
-    if let Some(rest) = parts.iter().position(|&part| part == -1) {
-        parts[rest] = (-1i64).saturating_sub(excess(&parts));
+    let rest = parts.iter().position(|part| part.fixed() == Some(-1));
+    let mut total = 0;
+    for (_, part) in parts.iter().enumerate().filter(|&(at, _)| Some(at) != rest) {
+        total = op.builder.size(Dim::from(total) + part)?;
     }
-    require!(excess(&parts) == 0, "parts of {parts:?} do not make up axis {axis} of {shape}");
-    op.emit_first(Splitter::along(&shape, axis, &sizes(parts)?), 1)
+    match rest {
+        Some(rest) => parts[rest] = Dim::from(shape[axis]) - total,
+        None => input = op.with_size(input, axis, total).map_err(|reason| reason.within("its parts do not add up"))?,
+    }
+    let layer = op.builder.sizes(parts).and_then(|parts| op.builder.splitter(shape, axis, &parts))?;
+    op.emit(layer, &[input])
 }
 
 pub fn unpack(op: &mut Op<'_, '_>) -> Result<()> {
@@ -53,8 +62,9 @@ pub fn unpack(op: &mut Op<'_, '_>) -> Result<()> {
     let shape = op.shape(0)?;
     let count = op.output_count();
     let axis = resolve(op.table.options_as_unpack().map_or(0, |options| options.axis()), shape.rank())?;
-    require!(shape[axis] == count, "axis {axis} of {shape} does not give {count} results");
-    let mut parts = op.add_node(Splitter::along(&shape, axis, &vec![1; count]), &[input], &[])?;
+    let input = op.with_size(input, axis, count)?;
+    let layer = op.builder.splitter(shape, axis, &vec![1; count])?;
+    let mut parts = op.add_node(layer, &[input], &[])?;
     for (position, part) in parts.iter_mut().enumerate() {
         let layer = Reshape::new([&shape[..axis], &shape[axis + 1..]].concat());
         *part = op.add_node(layer, &[*part], &[op.encoding(position)?])?[0];

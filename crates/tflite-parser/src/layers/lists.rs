@@ -3,12 +3,14 @@
 //! The converter makes `list[i] = item` a CONCATENATION of `list[:i]`, the item and `list[i + 1:]`. The shapes of those
 //! slices depend on the data, but the three together are one `DynamicUpdateSlice`.
 
-use ulna_core::layers::{BinaryOperation, Clamp, Concat, DynamicUpdateSlice, Gather};
-use ulna_core::{DataType, Graph, Layer, ValueId};
+use ulna_core::layers::{BinaryOperation, BroadcastTo, Clamp, Concat, DynamicUpdateSlice, Gather};
+use ulna_core::semantics::dynamic::{agree, is_dynamic};
+use ulna_core::{DataType, Dim, Graph, Layer, ValueId};
 
-use crate::builder::{SMALL, Value};
+use crate::builder::Value;
 use crate::error::Result;
 use crate::operator::Op;
+use ulna_import::SMALL;
 
 /// How many layers an index is followed back through.
 const MAX_DEPTH: usize = 16;
@@ -27,7 +29,7 @@ impl Write {
         if op.table.inputs().unwrap_or_default().len() != 3 || (0..3).any(|position| op.index(position).is_none()) {
             return Ok(None);
         }
-        let parts = op.values()?;
+        let parts = (0..3).map(|position| op.deferred_value(position)).collect::<Result<Vec<_>>>()?;
         match Self::of(&op.builder.graph, &parts, axis) {
             Some(write) if *op.info(write.list).encoding() == op.encoding(0)? => Ok(Some(write)),
             _ => Ok(None),
@@ -58,12 +60,13 @@ impl Write {
             [head_begin[at], tail_begin[at]] == [zero; 2]
                 && sizes.contains(&head_size[at])
                 && sizes.contains(&tail_size[at])
-                && part[at] == whole[at]
+                && agree(part[at], whole[at])
         };
         let (Element::Data(index), Element::Data(next)) = (head_size[axis], tail_begin[axis]) else { return None };
         let (start, end) = (Affine::of(graph, index), Affine::of(graph, next));
         let is_write = (0..whole.rank()).all(|at| at == axis || is_whole(at))
             && (head_begin[axis], tail_size[axis]) == (zero, rest)
+            && !is_dynamic(part[axis])
             && part[axis] <= whole[axis]
             && end == Affine { offset: start.offset + part[axis] as i128, ..start };
         is_write.then_some(Self { list, item, axis, index })
@@ -75,10 +78,22 @@ impl Write {
             item = op.add_node(Concat::new(0), &[item], &[list.encoding().clone()])?[0];
         }
         // The update would clamp an index that is out of range. Looking it up among those that fit fails the run.
-        let (rank, places) = (list.shape().rank(), list.shape()[self.axis] - op.info(item).shape()[self.axis] + 1);
-        let corner = |at: usize| if at % rank == self.axis { (at / rank) as i64 } else { 0 };
-        let corners = op.integer_constant(&[places, rank], DataType::I32, corner)?;
-        let begin = op.add(Gather::new(), &[corners, self.index])?;
+        let rank = list.shape().rank();
+        for axis in (0..rank).filter(|&axis| axis != self.axis) {
+            item = op.with_size(item, axis, list.shape()[axis])?;
+        }
+        let length = op.info(item).shape()[self.axis];
+        let places = op.builder.size(Dim::from(list.shape()[self.axis]) - length + 1)?;
+        let begin = if is_dynamic(places) {
+            let unit = op.integer_constant(&[rank], op.info(self.index).data_type(), |at| (at == self.axis).into())?;
+            let units = op.add(BroadcastTo::new(vec![places, rank]), &[unit])?;
+            let unit = op.add(Gather::new(), &[units, self.index])?;
+            op.binary(BinaryOperation::Mul, unit, self.index)?
+        } else {
+            let corner = |at: usize| if at % rank == self.axis { (at / rank) as i64 } else { 0 };
+            let corners = op.integer_constant(&[places, rank], DataType::I32, corner)?;
+            op.add(Gather::new(), &[corners, self.index])?
+        };
         let begin = op.reshape(begin, [rank])?;
         op.emit(DynamicUpdateSlice::new(), &[self.list, item, begin])
     }

@@ -155,12 +155,13 @@ fn builtin(builtin: Builtin) -> Option<Translate> {
         Builtin::RESIZE_NEAREST_NEIGHBOR => movement::resize_nearest,
         Builtin::REVERSE_SEQUENCE => indexing::reverse_sequence,
         Builtin::REVERSE_V2 => |op| op.axes(1).and_then(|axes| op.emit_first(ReverseV2::new(axes), 1)),
-        Builtin::RFFT2D => |op| op.array(1).and_then(|size| op.emit_first(Rfft2d::new(size), 1)),
+        Builtin::RFFT2D => |op| op.fixed_array(1).and_then(|size| op.emit_first(Rfft2d::new(size), 1)),
         Builtin::RIGHT_SHIFT => |op| bitwise(op, BinaryOperation::RightShift),
         Builtin::RNN => rnn::single,
         Builtin::ROUND => |op| unary(op, UnaryOperation::Round),
         Builtin::RSQRT => |op| unary(op, UnaryOperation::Rsqrt),
         Builtin::SCATTER_ND => scattering::scatter_nd,
+        Builtin::SEGMENT_SUM => scattering::segment_sum,
         Builtin::SELECT => |op| elementwise::select(op, true),
         Builtin::SELECT_V2 => |op| elementwise::select(op, false),
         Builtin::SHAPE => shapes::shape,
@@ -199,12 +200,14 @@ fn builtin(builtin: Builtin) -> Option<Translate> {
         Builtin::TRANSPOSE_CONV => convolution::transposed,
         Builtin::UNIDIRECTIONAL_SEQUENCE_LSTM => recurrent::sequence_lstm,
         Builtin::UNIDIRECTIONAL_SEQUENCE_RNN => rnn::sequence,
+        Builtin::UNIQUE => indexing::unique,
         Builtin::UNPACK => joining::unpack,
         Builtin::UNSORTED_SEGMENT_MAX => |op| scattering::unsorted_segments(op, ScatterNdFunction::Max),
         Builtin::UNSORTED_SEGMENT_MIN => |op| scattering::unsorted_segments(op, ScatterNdFunction::Min),
         Builtin::UNSORTED_SEGMENT_PROD => |op| scattering::unsorted_segments(op, ScatterNdFunction::Mul),
         Builtin::UNSORTED_SEGMENT_SUM => |op| scattering::unsorted_segments(op, ScatterNdFunction::Add),
         Builtin::VAR_HANDLE => control::variable_handle,
+        Builtin::WHERE => indexing::non_zero,
         Builtin::WHILE => loops::repeat,
         Builtin::ZEROS_LIKE => |op| op.shape(0).and_then(|shape| op.emit(Fill::new(shape.to_vec()), &[])),
         _ => return None,
@@ -227,13 +230,8 @@ pub fn names() -> impl Iterator<Item = &'static str> {
 pub fn check_known<'a>(model: &Model<'a>, operators: &[Operator<'a>]) -> Result<(), Error> {
     let mut unknown = BTreeSet::new();
     for &operator in operators {
-        match model.kind(operator)? {
-            kind if find(kind).is_some() => false,
-            kind @ Kind::Builtin(
-                Builtin::WHERE | Builtin::UNIQUE | Builtin::SEGMENT_SUM | Builtin::EMBEDDING_LOOKUP_SPARSE,
-            ) => unknown.insert(format!("{kind} (its result's shape depends on the data)")),
-            kind => unknown.insert(kind.to_string()),
-        };
+        let kind = model.kind(operator)?;
+        unknown.extend(find(kind).is_none().then(|| kind.to_string()));
     }
     if unknown.is_empty() { Ok(()) } else { Err(Error::UnknownOperators(unknown.into_iter().collect())) }
 }
@@ -243,6 +241,7 @@ pub fn translate(kind: Kind<'_>, op: &mut Op<'_, '_>) -> Result<()> {
     if let Some(translate) = find(kind) {
         return translate(op);
     }
+    op.require_fixed_shapes()?;
     let outputs = (0..op.output_count()).map(|position| op.declared_info(position)).collect::<Result<_>>()?;
     let options = op.custom_options()?.to_vec();
     let (name, inputs) = (kind.to_string(), op.inputs()?);

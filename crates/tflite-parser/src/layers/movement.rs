@@ -50,12 +50,12 @@ pub fn depth_to_space(op: &mut Op<'_, '_>) -> Result<()> {
 }
 
 pub fn space_to_batch(op: &mut Op<'_, '_>) -> Result<()> {
-    let layer = SpaceToBatchNd::new(op.sizes(1)?, op.pairs(2)?);
+    let layer = SpaceToBatchNd::new(op.fixed_sizes(1)?, op.pairs(2)?);
     op.emit_first(layer, 1)
 }
 
 pub fn batch_to_space(op: &mut Op<'_, '_>) -> Result<()> {
-    let layer = BatchToSpaceNd::new(op.sizes(1)?, op.pairs(2)?);
+    let layer = BatchToSpaceNd::new(op.fixed_sizes(1)?, op.pairs(2)?);
     op.emit_first(layer, 1)
 }
 

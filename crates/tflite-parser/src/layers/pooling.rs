@@ -6,7 +6,7 @@ use ulna_core::{DataType, ValueId};
 use super::window::{Window, media_pipe_padding, plane, positive};
 use crate::error::Result;
 use crate::operator::Op;
-use crate::schema::{Fused, Operator, Padding};
+use crate::schema::{Fused, Operator};
 
 /// Each tap of a pool that gives positions becomes a layer.
 const MOST_TAPS: usize = 256;
@@ -15,14 +15,9 @@ pub fn pool(op: &mut Op<'_, '_>, algorithm: PoolingAlgorithm) -> Result<()> {
     let options = op.options(Operator::options_as_pool_options)?;
     let input = op.input(0)?;
     let size = positive("window", [options.height(), options.width()])?;
+    let extent = plane(op, 0)?;
     let Window { stride, padding, .. } =
-        Window::new(options.padding(), plane(op, 0)?, size, [options.stride_y(), options.stride_x()], [1; 2])?;
-    // No window begins on an empty axis.
-    if let (Padding::SAME, [batch, height, width, channels]) = (options.padding(), op.dims(0)?)
-        && height * width == 0
-    {
-        return op.emit(Fill::new(vec![batch, height.div_ceil(stride[0]), width.div_ceil(stride[1]), channels]), &[]);
-    }
+        Window::new(op, options.padding(), extent, size, [options.stride_y(), options.stride_x()], [1; 2])?;
     op.with_fused(options.fused(), |op, clamp| {
         let pooled = op.add(Pooling2d::new(algorithm, size).stride(stride).padding(padding).clamp(clamp), &[input])?;
         op.emit_stored(pooled)
@@ -37,7 +32,9 @@ fn media_pipe_window(op: &mut Op<'_, '_>) -> Result<([usize; 2], Window<2>, Fuse
         words.first_chunk().ok_or("its options are missing")?.map(i32::from_le_bytes);
     let size = positive("window", [height, width])?;
     require!(size[0].saturating_mul(size[1]) <= MOST_TAPS, "its window {size:?} has more than {MOST_TAPS} taps");
-    let window = Window::new(media_pipe_padding(rule)?, plane(op, 0)?, size, [stride_y, stride_x], [1; 2])?;
+    op.require_fixed_shapes()?;
+    let extent = plane(op, 0)?;
+    let window = Window::new(op, media_pipe_padding(rule)?, extent, size, [stride_y, stride_x], [1; 2])?;
     Ok((size, window, Fused(fused.try_into().map_err(|_| format!("activation {fused} is unknown"))?)))
 }
 

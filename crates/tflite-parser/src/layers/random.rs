@@ -29,7 +29,7 @@ pub fn random(op: &mut Op<'_, '_>, distribution: Distribution) -> Result<()> {
 
     let (name, zero) = (format!("{} generator", op.frame.state_name(result)), TensorInfo::new([], DataType::I64)?);
     // What CALL_ONCE draws is worked out while the model loads, so it must be constant.
-    let counter = match op.builder.evaluates_all() && !op.builder.assigned.contains_key(&name) {
+    let counter = match op.builder.evaluates_all && !op.builder.assigned.contains_key(&name) {
         true => op.builder.graph.constant(Tensor::zeros(zero)?),
         false => op.builder.variable(&name, &zero)?,
     };

@@ -148,6 +148,7 @@ fn read_intermediates(op: &Op<'_, '_>, layer: &mut Lstm) -> Result<()> {
 
 /// Operands: input, feature weights, time weights, bias, state.
 pub fn svdf(op: &mut Op<'_, '_>) -> Result<()> {
+    op.require_fixed_shapes()?;
     let options = op.options(Operator::options_as_svdf_options)?;
     let [batch, _] = op.dims(0)?;
     let mut operands = vec![op.input(0)?, op.weights(1, 0)?, op.weights(2, 0)?, state(op, 4, batch)?];
@@ -166,6 +167,7 @@ pub fn state(op: &mut Op<'_, '_>, position: usize, batch: usize) -> Result<Value
     let index = op.index(position).ok_or_else(|| format!("operand {position} is missing"))?;
     let tensor = entry("tensor", op.frame.subgraph.tensors(), index)?;
     require!(tensor.is_variable(), "operand {position} is not a variable");
+    op.builder.require_fixed(&[batch])?;
     let mut info = tensors::info(tensor)?;
     if let [_, size] = *info.shape() {
         info = info.with_shape([batch, size])?;

@@ -22,6 +22,7 @@ const BACKWARD: usize = 5;
 const AUXILIARY_INPUT: usize = 9;
 
 pub fn single(op: &mut Op<'_, '_>) -> Result<()> {
+    op.require_fixed_shapes()?;
     let options = op.options(Operator::options_as_rnn_options)?;
     let rnn = Rnn { fused: options.fused(), asymmetric: options.asymmetric(), time_axis: 0 };
     let (input, [batch, features]) = (op.input(0)?, op.dims(0)?);
@@ -32,6 +33,7 @@ pub fn single(op: &mut Op<'_, '_>) -> Result<()> {
 }
 
 pub fn sequence(op: &mut Op<'_, '_>) -> Result<()> {
+    op.require_fixed_shapes()?;
     let options = op.options(Operator::options_as_sequence_rnn_options)?;
     let time_axis = usize::from(!options.time_major());
     let input = op.input(0)?;
@@ -41,6 +43,7 @@ pub fn sequence(op: &mut Op<'_, '_>) -> Result<()> {
 }
 
 pub fn bidirectional(op: &mut Op<'_, '_>) -> Result<()> {
+    op.require_fixed_shapes()?;
     let options = op.options(Operator::options_as_bidirectional_rnn_options)?;
     let time_axis = usize::from(!options.time_major());
     let rnn = Rnn { fused: options.fused(), asymmetric: options.asymmetric(), time_axis };

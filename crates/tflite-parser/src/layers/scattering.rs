@@ -1,7 +1,8 @@
 //! Operators that write values into a larger tensor: by index, by segment or along a diagonal.
 
 use ulna_core::layers::*;
-use ulna_core::{DataType, Tensor, ValueId};
+use ulna_core::semantics::dynamic::all_agree;
+use ulna_core::{DataType, Dim, Tensor, ValueId};
 
 use crate::error::Result;
 use crate::operator::Op;
@@ -27,9 +28,29 @@ pub fn sparse_to_dense(op: &mut Op<'_, '_>) -> Result<()> {
 
 /// Operands: data, the segment of each of its slices, the number of segments. A negative segment drops its slice.
 pub fn unsorted_segments(op: &mut Op<'_, '_>, function: ScatterNdFunction) -> Result<()> {
-    let (data, segments, [count]) = (op.input(0)?, op.input(1)?, op.array(2)?);
+    let [count] = op.array(2)?;
+    reduce_segments(op, function, count)
+}
+
+/// Operands: data, the segment of each of its rows, in rising order. The last of those tells how many there are.
+pub fn segment_sum(op: &mut Op<'_, '_>) -> Result<()> {
+    let segments = op.input(1)?;
+    require!(op.shape(1)?.rank() == 1, "segments {} are no list", op.info(segments));
+    let none = op.integer_constant(&[1], op.info(segments).data_type(), |_| -1)?;
+    let listed = op.add(Concat::new(0), &[none, segments])?;
+    let last = op.add(Reduce::new(ReduceOperation::Max), &[listed])?;
+    let count = op.builder.numbers(last).and_then(|last| op.builder.size(last[0].clone() + 1))?;
+    reduce_segments(op, ScatterNdFunction::Add, count)
+}
+
+fn reduce_segments(op: &mut Op<'_, '_>, function: ScatterNdFunction, count: usize) -> Result<()> {
+    let (data, segments) = (op.input(0)?, op.input(1)?);
     let (info, listed) = (op.info(data).clone(), op.shape(1)?);
-    let slice = info.shape().strip_prefix(&*listed).map(<[usize]>::to_vec);
+    let slice = info
+        .shape()
+        .split_at_checked(listed.rank())
+        .filter(|parts| all_agree(parts.0, &listed))
+        .map(|parts| parts.1.to_vec());
     let slice = slice.ok_or_else(|| format!("segments {listed} are not the leading dimensions of {info}"))?;
     let shape = [&[count], &slice[..]].concat();
     if count == 0 {
@@ -49,13 +70,13 @@ pub fn unsorted_segments(op: &mut Op<'_, '_>, function: ScatterNdFunction) -> Re
     };
 
     // A dropped slice becomes the identity, and goes to segment 0.
-    let segments = op.reshape(segments, [listed.elements(), 1])?;
-    let slices = op.reshape(data, [listed.elements(), slice.iter().product()])?;
+    let (rows, length) = (op.builder.size(Dim::product(&listed))?, op.builder.size(Dim::product(&slice))?);
+    let (segments, slices) = (op.reshape(segments, [rows, 1])?, op.reshape(data, [rows, length])?);
     let zero = op.integer_constant(&[], op.info(segments).data_type(), |_| 0)?;
     let dropped = op.add(Comparison::new(ComparisonOperation::Less), &[segments, zero])?;
     let slices = op.add(Select::new(), &[dropped, identity, slices])?;
     let segments = op.binary(BinaryOperation::Maximum, segments, zero)?;
-    let flat = vec![count, slice.iter().product()];
+    let flat = vec![count, length];
     let start = op.add(BroadcastTo::new(flat.clone()), &[identity])?;
     let reduced = op.add(ScatterNd::new(function, flat), &[segments, slices, start])?;
     op.emit(Reshape::new(shape), &[reduced])
@@ -63,6 +84,7 @@ pub fn unsorted_segments(op: &mut Op<'_, '_>, function: ScatterNdFunction) -> Re
 
 /// Makes the last axis the diagonal of square matrices of zeros.
 pub fn matrix_diagonal(op: &mut Op<'_, '_>) -> Result<()> {
+    op.require_fixed_shapes()?;
     let (diagonal, shape) = (op.input(0)?, op.shape(0)?);
     let side = *shape.last().ok_or("a scalar is no diagonal")?;
     let zero = Tensor::from_f32(op.info(diagonal).with_shape([])?, &[0.0])?;
@@ -73,6 +95,7 @@ pub fn matrix_diagonal(op: &mut Op<'_, '_>) -> Result<()> {
 
 /// Operands: matrices, their new diagonals.
 pub fn set_matrix_diagonal(op: &mut Op<'_, '_>) -> Result<()> {
+    op.require_fixed_shapes()?;
     let (matrices, diagonal, shape, given) = (op.input(0)?, op.input(1)?, op.shape(0)?, op.shape(1)?);
     let (batch, &[rows, columns]) = shape.split_last_chunk().ok_or_else(|| format!("{shape} holds no matrices"))?;
     let length = rows.min(columns);

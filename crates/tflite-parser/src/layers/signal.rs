@@ -11,6 +11,7 @@ use crate::operator::Op;
 
 /// From `[samples, channels]` to `[channels, frames, bins]`: the Fourier transform of each Hann-windowed frame.
 pub fn spectrogram(op: &mut Op<'_, '_>) -> Result<()> {
+    op.require_fixed_shapes()?;
     let options = Options::read(op.custom_options()?)?;
     let (length, stride) = (options.size("window_size")?, options.size("stride")?);
     require!((2..1 << 30).contains(&length) && stride > 0, "it cannot take frames of {length} at a stride of {stride}");
@@ -34,6 +35,7 @@ pub fn spectrogram(op: &mut Op<'_, '_>) -> Result<()> {
 
 /// Operands: squared magnitudes `[channels, frames, bins]`, the sample rate. The DCT of the logarithms of mel bands.
 pub fn mfcc(op: &mut Op<'_, '_>) -> Result<()> {
+    op.require_fixed_shapes()?;
     /// Keeps the logarithm of a silent band finite.
     const FLOOR: Clamp = Clamp { min: 1e-12, ..Clamp::NONE };
     let options = Options::read(op.custom_options()?)?;
@@ -88,6 +90,7 @@ fn mel_filters(op: &mut Op<'_, '_>, bands: usize, [lower, upper]: [f64; 2]) -> R
 
 /// The orthonormal Walsh–Hadamard transform of each run of `hadamard_size` elements along the last axis.
 pub fn hadamard_rotation(op: &mut Op<'_, '_>) -> Result<()> {
+    op.require_fixed_shapes()?;
     /// A large Hadamard matrix is the Kronecker product of small ones, which are applied in turn.
     const LARGEST_FACTOR: usize = 64;
     let size = Options::read(op.custom_options()?)?.size("hadamard_size")?;

@@ -1,38 +1,35 @@
-//! SLICE and STRIDED_SLICE, whose positions may be data as long as the result's shape is static.
+//! SLICE and STRIDED_SLICE, whose positions and sizes may depend on dimensions or on the data.
 
 use ulna_core::layers::*;
-use ulna_core::{Shape, ValueId};
+use ulna_core::semantics::dynamic::is_dynamic;
+use ulna_core::{Dim, Shape, ValueId};
 
 use crate::builder::Value;
 use crate::error::Result;
 use crate::operator::Op;
-use crate::tensors::size;
 
 /// Operands: input, begin, size. A size of -1 reaches the end.
 pub fn slice(op: &mut Op<'_, '_>) -> Result<()> {
-    if !op.is_constant(2)? || !op.is_constant(1)? && op.integers(2)?.contains(&-1) {
-        let deferred = Value::Slice { input: op.input(0)?, begin: op.input(1)?, size: op.input(2)? };
-        return op.finish([deferred]);
-    }
-    let (shape, sizes) = (op.shape(0)?, op.integers(2)?);
-    if !op.is_constant(1)? {
+    let (input, sizes) = (op.input(0)?, op.input(2)?);
+    let has_rest = |sizes: &Vec<Dim>| sizes.iter().any(|size| size.fixed().is_some_and(|size| size < 0));
+    let sizes_known = op.builder.known(sizes);
+    if !op.is_known(1)? && sizes_known.as_ref().is_some_and(|sizes| !has_rest(sizes)) {
         let layer = DynamicSlice::new(op.sizes(2)?);
         return op.emit_first(layer, 2);
     }
-    let begin = op.sizes(1)?;
-    require!(
-        begin.len() == shape.rank() && sizes.len() == shape.rank(),
-        "a box of {sizes:?} at {begin:?} does not fit {shape}"
-    );
-    let extent =
-        |axis: usize| if sizes[axis] == -1 { Ok(shape[axis].saturating_sub(begin[axis])) } else { size(sizes[axis]) };
-    let size = (0..shape.rank()).map(extent).collect::<Result<_>>()?;
-    op.emit_first(Slice::new(begin, size), 1)
+    if !(op.is_known(1)? && sizes_known.is_some()) && *op.info(input).encoding() == op.encoding(0)? {
+        let deferred = Value::Slice { input, begin: op.input(1)?, size: sizes };
+        return op.finish([deferred]);
+    }
+    let (shape, begin, sizes) = (op.shape(0)?, op.numbers(1)?, op.numbers(2)?);
+    let layer = op.builder.slice(shape, begin, sizes)?;
+    op.emit_first(layer, 1)
 }
 
 /// Operands: input, begin, end, strides. With the option `relative_end`, an end counts from its resolved begin.
 ///
-/// An axis whose begin is data becomes a `Gather`, and one constant `StridedSlice` does the rest.
+/// An axis whose begin is data and whose length is fixed becomes a `Gather`, and any other with dynamic bounds a
+/// `Slice`. One constant `StridedSlice` does the rest.
 pub fn strided_slice(op: &mut Op<'_, '_>) -> Result<()> {
     let stride = op.integers(3)?;
     let count = stride.len();
@@ -47,37 +44,60 @@ pub fn strided_slice(op: &mut Op<'_, '_>) -> Result<()> {
     }
     let relative = options.is_some_and(|options| options.relative_end());
     let (mut input, shape) = (op.input(0)?, op.shape(0)?);
-    let mut gathers = false;
+    let (mut begins, mut ends, mut cuts) = (None, None, false);
     for (entry, axis) in sliced_axes(&layer, shape)? {
         let [has_begin, has_end, keeps_axis] =
             [layer.begin_mask, layer.end_mask, layer.shrink_axis_mask].map(|mask| mask >> entry & 1 == 0);
-        let (stride, size) = (layer.stride[entry], shape[axis] as i64);
-        let end = (has_end && keeps_axis).then(|| op.integers(2)).transpose()?.map(|ends| ends[entry]);
-        let length = if keeps_axis { end.filter(|_| relative) } else { Some(stride.signum()) };
-        match length {
-            Some(length) if has_begin && !op.is_constant(1)? => {
-                input = gather_from_begin(op, input, axis, [entry as i64, length, stride])?;
-                (layer.end[entry], layer.stride[entry], gathers) = (i64::MAX, 1, true);
-            }
-            _ => {
-                let begin = has_begin.then(|| op.integers(1)).transpose()?.map(|begins| begins[entry]);
-                (layer.begin[entry], layer.end[entry]) = (begin.unwrap_or(0), end.unwrap_or(0));
-                if let Some(length) = length {
-                    let (first, least, most) = if stride > 0 { (0, 0, size) } else { (size - 1, -1, size - 1) };
-                    let start = begin.map_or(first, |at| (if at < 0 { at + size } else { at }).clamp(least, most));
-                    // An end before the first element must not count from the end of the axis.
-                    layer.end[entry] = Some(start.saturating_add(length)).filter(|&end| end >= 0).unwrap_or(-size - 1);
-                }
-            }
+        let (stride, size) = (layer.stride[entry], shape[axis]);
+        let end = (has_end && keeps_axis).then(|| entry_of(op, 2, &mut ends, entry)).transpose()?;
+        let length = if keeps_axis { end.clone().filter(|_| relative) } else { Some(stride.signum().into()) };
+        if let Some(length) = length.as_ref().and_then(Dim::fixed).filter(|_| has_begin)
+            && !op.is_known(1)?
+        {
+            input = gather_from_begin(op, input, axis, [entry as i64, length, stride])?;
+            (layer.end[entry], layer.stride[entry], cuts) = (i64::MAX, 1, true);
+            continue;
         }
+        let begin = has_begin.then(|| entry_of(op, 1, &mut begins, entry)).transpose()?;
+        let end = match length {
+            Some(length) if keeps_axis || begin.as_ref().is_some_and(|at| at.fixed().is_none()) => {
+                Some(end_after(begin.clone(), length, stride, size))
+            }
+            _ => end,
+        };
+        if let [Some(begin), Some(end)] = [&begin, &end].map(|bound| bound.as_ref().map_or(Some(0), Dim::fixed)) {
+            (layer.begin[entry], layer.end[entry]) = (begin, end);
+            continue;
+        }
+        let mut part = Slice::new(vec![0; shape.rank()], op.info(input).shape().to_vec());
+        [part.begin[axis], part.size[axis]] = op.builder.strided_part([begin, end], stride, size)?;
+        input = op.add(part, &[input])?;
+        (layer.begin_mask, layer.end_mask, cuts) = (layer.begin_mask | 1 << entry, layer.end_mask | 1 << entry, true);
     }
-    let gathered = op.info(input).shape();
-    let dims = layer.resolve(gathered)?.1;
-    if gathers && layer.stride.iter().all(|&stride| stride == 1) && Shape::new(&dims)?.elements() == gathered.elements()
+    let cut = op.info(input).shape();
+    if let Ok((_, dims)) = layer.resolve(cut)
+        && cuts
+        && layer.stride.iter().all(|&stride| stride == 1)
+        && Shape::new(&dims)?.elements() == cut.elements()
     {
         return op.emit(Reshape::new(dims), &[input]);
     }
     op.emit(layer, &[input])
+}
+
+/// One number of an operand, which is read only when it is first needed.
+fn entry_of(op: &mut Op<'_, '_>, position: usize, read: &mut Option<Vec<Dim>>, entry: usize) -> Result<Dim> {
+    let numbers = read.take().map_or_else(|| op.numbers(position), Ok)?;
+    Ok(read.insert(numbers)[entry].clone())
+}
+
+/// The end that lies `length` after a begin, once that is resolved on an axis of `size`.
+fn end_after(begin: Option<Dim>, length: Dim, stride: i64, size: usize) -> Dim {
+    let last = Dim::from(size) - 1;
+    let (first, least, most) = if stride > 0 { (0.into(), 0, size.into()) } else { (last.clone(), -1, last) };
+    let end = begin.map_or(first, |at| (at.clone() + at.less(0) * size).max(least).min(most)) + length;
+    // An end before the first element must not count from the end of the axis.
+    end.clone().less(0).select(Dim::from(-1) - size, end)
 }
 
 /// Each entry that is neither an ellipsis nor a new axis, with the axis of the input that it slices.
@@ -97,24 +117,27 @@ fn sliced_axes(layer: &StridedSlice, shape: Shape) -> Result<Vec<(usize, usize)>
 /// which that overhangs the axis fails.
 fn gather_from_begin(op: &mut Op<'_, '_>, input: ValueId, axis: usize, span: [i64; 3]) -> Result<ValueId> {
     let [entry, length, stride] = span;
-    let size = op.info(input).shape()[axis] as i64;
+    let size = op.info(input).shape()[axis];
     let count = if (length < 0) == (stride < 0) { length.unsigned_abs().div_ceil(stride.unsigned_abs()) } else { 0 };
     let reach = count.saturating_sub(1).saturating_mul(stride.unsigned_abs());
-    require!(count == 0 || reach < size as u64, "{length} elements do not fit axis {axis}, which has {size}");
+    require!(
+        count == 0 || is_dynamic(size) || reach < size as u64,
+        "{length} elements do not fit axis {axis}, which has {size}"
+    );
 
     let begins = op.input(1)?;
     let data_type = op.info(begins).data_type();
     require!(data_type.is_integer() && data_type.size() >= 4, "operand 1 must be int32 or int64, but is {data_type}");
     let begin = op.add(Slice::new(vec![entry as usize], vec![1]), &[begins])?;
     let zero = op.integer_constant(&[], data_type, |_| 0)?;
-    let end = op.integer_constant(&[], data_type, |_| size)?;
+    let end = op.builder.write(&[], &[size.into()], data_type)?;
     let negative = op.add(Comparison::new(ComparisonOperation::Less), &[begin, zero])?;
     let from_end = op.binary(BinaryOperation::Add, begin, end)?;
     let begin = op.add(Select::new(), &[negative, from_end, begin])?;
     let mut indices = if stride > 0 {
         op.binary(BinaryOperation::Maximum, begin, zero)?
     } else {
-        let last = op.integer_constant(&[], data_type, |_| size - 1)?;
+        let last = op.builder.write(&[], &[Dim::from(size) - 1], data_type)?;
         op.binary(BinaryOperation::Minimum, begin, last)?
     };
     if count != 1 {

@@ -48,6 +48,7 @@ fn combination(op: &Op<'_, '_>, subgraph: u32) -> Result<Option<BinaryOperation>
 
 /// Operands: input, indices, updates. It is a `ScatterNd` once the indexed axes come first.
 pub fn scatter(op: &mut Op<'_, '_>) -> Result<()> {
+    op.require_fixed_shapes()?;
     let options = op.options(Operator::more_options_as_scatter_options)?;
     let [input, indices, updates] = [op.shape(0)?, op.shape(1)?, op.shape(2)?];
     let indexed = sizes(numbers(options.indexed_axes(), input.rank(), false)?)?;
@@ -77,6 +78,7 @@ pub fn scatter(op: &mut Op<'_, '_>) -> Result<()> {
 ///
 /// It is one `Gather` of rows, where a row is the inner axes that every box takes whole.
 pub fn gather(op: &mut Op<'_, '_>) -> Result<()> {
+    op.require_fixed_shapes()?;
     let options = op.options(Operator::more_options_as_slice_gather_options)?;
     let (shape, mut listed) = (op.shape(0)?, op.shape(1)?.to_vec());
     let rank = shape.rank();
@@ -128,6 +130,7 @@ pub fn gather(op: &mut Op<'_, '_>) -> Result<()> {
 
 /// Operands: input, value.
 pub fn pad(op: &mut Op<'_, '_>) -> Result<()> {
+    op.require_fixed_shapes()?;
     let options = op.options(Operator::more_options_as_spreading_options)?;
     let rank = op.shape(0)?.rank();
     let (before, after) = (numbers(options.before(), rank, true)?, numbers(options.after(), rank, true)?);
@@ -138,7 +141,8 @@ pub fn pad(op: &mut Op<'_, '_>) -> Result<()> {
 
 /// Operands: input, the distance between its elements along each axis, the value that goes between them.
 pub fn dilate(op: &mut Op<'_, '_>) -> Result<()> {
-    let (shape, dilation) = (op.shape(0)?, op.sizes(1)?);
+    op.require_fixed_shapes()?;
+    let (shape, dilation) = (op.shape(0)?, op.fixed_sizes(1)?);
     let fits = dilation.len() == shape.rank() && dilation.iter().all(|&distance| (1..1 << 31).contains(&distance));
     require!(fits, "dilation {dilation:?} does not suit {shape}");
     let gaps: Vec<_> = dilation.into_iter().map(|distance| distance - 1).collect();
@@ -171,6 +175,7 @@ fn spread(op: &mut Op<'_, '_>, value: usize, mut margins: Vec<[i64; 2]>, between
 
 /// Operands: input, initial value. The window's taps are combined along one axis after the other.
 pub fn reduce_window(op: &mut Op<'_, '_>) -> Result<()> {
+    op.require_fixed_shapes()?;
     let options = op.options(Operator::more_options_as_window_options)?;
     let rank = op.shape(0)?.rank();
     let positive = |list| -> Result<Vec<usize>> {

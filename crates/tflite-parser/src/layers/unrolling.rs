@@ -4,9 +4,9 @@ use std::collections::HashMap;
 
 use ulna_core::{Graph, Layer, NodeView, Tensor, TensorInfo, ValueId};
 
-use crate::budget::ParseBudget;
-use crate::builder::{Builder, SMALL};
+use crate::builder::Builder;
 use crate::error::Result;
+use ulna_import::SMALL;
 
 /// Unrolling saves the counter and the change of partitions in each round, but takes time to load and memory.
 const MOST_LAYERS: usize = 4096;
@@ -27,9 +27,9 @@ pub fn pays(builder: &Builder<'_>, condition: &Graph, body: &Graph, operands: &[
         if !budget.may_trace(condition.value_count() + body.value_count()) {
             break;
         }
-        match trace(condition, &values, budget)?.first().and_then(Option::as_ref).map(Tensor::bytes) {
+        match trace(condition, &values, builder)?.first().and_then(Option::as_ref).map(Tensor::bytes) {
             Some([0]) => return Ok(true),
-            Some([_]) => values = trace(body, &values, budget)?,
+            Some([_]) => values = trace(body, &values, builder)?,
             _ => break,
         }
     }
@@ -80,15 +80,13 @@ fn is_small(info: &TensorInfo) -> bool {
 }
 
 /// Those outputs of a graph that are small and follow from the inputs that are known.
-fn trace(graph: &Graph, inputs: &[Option<Tensor>], budget: &ParseBudget) -> Result<Vec<Option<Tensor>>> {
+fn trace(graph: &Graph, inputs: &[Option<Tensor>], builder: &Builder<'_>) -> Result<Vec<Option<Tensor>>> {
     let given = graph.inputs().iter().zip(inputs).filter_map(|(input, tensor)| Some((input.value, tensor.clone()?)));
     let mut known: HashMap<_, _> = given.filter(|(value, tensor)| graph.info(*value) == tensor.info()).collect();
     for node in graph.nodes().filter(|node| node.input_infos().chain(node.output_infos()).all(is_small)) {
         let operands = node.inputs.iter().map(|value| known.get(value).or(graph.constant_value(*value)));
         let Some(operands) = operands.collect::<Option<Vec<_>>>() else { continue };
-        budget.evaluation(node)?;
-        ulna_cpu_ref::reserve(node, &budget.memory)?;
-        let results = ulna_cpu_ref::evaluate(node, &operands).unwrap_or_default();
+        let results = builder.evaluate(node, &operands)?.unwrap_or_default();
         known.extend(node.outputs.iter().copied().zip(results));
     }
     let find = |value| known.get(&value).or(graph.constant_value(value)).filter(|tensor| is_small(tensor.info()));

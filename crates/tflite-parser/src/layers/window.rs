@@ -1,6 +1,7 @@
 //! The geometry that convolutions and pools share.
 
-use ulna_core::layers::same_padding;
+use ulna_core::semantics::padding_for_same;
+use ulna_core::{Dim, ValueId};
 
 use crate::error::Result;
 use crate::operator::Op;
@@ -15,6 +16,7 @@ pub struct Window<const N: usize> {
 
 impl<const N: usize> Window<N> {
     pub fn new(
+        op: &mut Op<'_, '_>,
         rule: Padding,
         extent: [usize; N],
         size: [usize; N],
@@ -23,26 +25,38 @@ impl<const N: usize> Window<N> {
     ) -> Result<Self> {
         let stride = positive("stride", stride)?;
         let dilation = positive("dilation", dilation)?;
-        let padding = match rule {
-            Padding::SAME => std::array::from_fn(|at| same_padding(extent[at], size[at], stride[at], dilation[at])),
-            Padding::VALID => [[0; 2]; N],
-            other => return Err(format!("padding {} is unknown", other.0).into()),
-        };
+        op.builder.require_fixed(&size)?;
+        require!([Padding::SAME, Padding::VALID].contains(&rule), "padding {} is unknown", rule.0);
+        let mut padding = [[0; 2]; N];
+        for at in (0..N).filter(|_| rule == Padding::SAME) {
+            let [before, after] = padding_for_same(extent[at].into(), size[at].into(), stride[at], dilation[at]);
+            padding[at] = [op.builder.size(before)?, op.builder.size(after)?];
+        }
         Ok(Self { stride, dilation, padding })
     }
 
-    /// Requires that a transposed convolution's input is what this window makes of its result.
-    pub fn check_transposed(&self, input: [usize; N], size: [usize; N], result: [usize; N]) -> Result<()> {
-        let source = |at: usize| {
-            let padded = self.padding[at].into_iter().fold(result[at], usize::saturating_add);
-            let reach = size[at].saturating_sub(1).saturating_mul(self.dilation[at]).saturating_add(1);
-            padded.checked_sub(reach).map_or(0, |room| room / self.stride[at] + 1)
-        };
+    /// A transposed convolution's input, which must be what this window makes of its result.
+    pub fn transposed_input(
+        &self,
+        op: &mut Op<'_, '_>,
+        mut input: ValueId,
+        size: [usize; N],
+        result: [usize; N],
+    ) -> Result<ValueId> {
         require!(
-            std::array::from_fn(source) == input,
-            "a result of {result:?} does not come from an input of {input:?}"
+            op.info(input).shape().rank() == N + 2,
+            "input must have {} dimensions, but is {}",
+            N + 2,
+            op.info(input)
         );
-        Ok(())
+        for at in 0..N {
+            let ([before, after], overlap) = (self.padding[at], (Dim::from(size[at]) - 1).max(0) * self.dilation[at]);
+            let source = ((Dim::from(result[at]) + before + after - overlap - 1) / self.stride[at] + 1).max(0);
+            input = op
+                .with_size(input, at + 1, source)
+                .map_err(|reason| reason.within("its result does not come from its input"))?;
+        }
+        Ok(input)
     }
 }
 

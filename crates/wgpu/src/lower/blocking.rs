@@ -1,6 +1,7 @@
 //! How a convolution is cut up for the threads, and so the order in which its kernel reads the weights.
 
 use super::filter::Filter;
+use crate::resident::Packing;
 use crate::tuning::Tuning;
 
 #[derive(Clone, Copy)]
@@ -38,6 +39,14 @@ impl<'a> Blocking<'a> {
     pub fn weight_count(self) -> usize {
         let factors = [self.filter.phase_count(), self.blocks, self.filter.windows.taps(), self.k_slices, self.slices];
         factors.into_iter().fold(16, usize::saturating_mul)
+    }
+
+    /// All that [`Self::arrange`] depends on.
+    pub fn packing(self, quantized: bool) -> Packing {
+        Packing::Blocked {
+            arrangement: [&[self.slices, self.k_slices][..], &self.filter.arrangement()].concat(),
+            quantized,
+        }
     }
 
     /// Calls `visit(phase, output, position)` for each weight in the kernel's order: by phase, block, tap, input slice and

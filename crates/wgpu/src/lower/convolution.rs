@@ -8,6 +8,7 @@ use super::filter::Filter;
 use super::{Lowered, Lowering};
 use crate::layout::Layout;
 use crate::lowered::Operand;
+use crate::resident::Weights;
 use crate::shader::{Shader, kernel};
 
 impl Lowering<'_> {
@@ -57,7 +58,6 @@ impl Lowering<'_> {
             self.float_weights(&mut shader, node, blocking)?;
             self.bias(&mut shader, node)?;
         }
-        node.constant(1).inspect(|weights| weights.release());
         self.emit_with_epilogue(node, shader)
     }
 
@@ -67,19 +67,24 @@ impl Lowering<'_> {
             blocking.arrange(false, |_, _, position| entries.push(entry(position)));
             entries
         }
-        let Some(weights) = node.constant(1).map(Tensor::to_f32) else {
+        let Some(weights) = node.constant(1) else {
             let positions = arranged(blocking, |position| position.map_or(u32::MAX, |position| position as u32));
             let weights = self.operand(node.inputs[1]);
             let Operand { storage, layout, .. } = self.aside(|lowering| lowering.picked(weights, &positions))?;
             shader.bind("weights", "array<Weights>", storage, false, layout.bytes());
             return Ok(());
         };
-        let weight = |position: Option<usize>| position.map_or(0.0, |position| weights[position]);
-        if self.half {
-            self.table(shader, "weights", "Weights", cast_slice(&arranged(blocking, |at| f16::from_f32(weight(at)))))
-        } else {
-            self.table(shader, "weights", "Weights", cast_slice(&arranged(blocking, weight)))
-        }
+        let packed = self.resident.weights(weights, blocking.packing(false), || {
+            let weights = weights.to_f32();
+            let weight = |position: Option<usize>| position.map_or(0.0, |position| weights[position]);
+            if self.half {
+                self.upload_table("weights", cast_slice(&arranged(blocking, |at| f16::from_f32(weight(at)))))
+            } else {
+                self.upload_table("weights", cast_slice(&arranged(blocking, weight)))
+            }
+        })?;
+        self.bind_table(shader, "weights", "Weights", packed);
+        Ok(())
     }
 
     /// Unsigned bytes are shifted to signed ones. Where the filter has no weight its zero point stands in.
@@ -92,19 +97,22 @@ impl Lowering<'_> {
         let params: Vec<_> = (0..outputs).map(|output| weights.info().channel_quant_params(output)).collect();
         let zeros: Vec<_> = params.iter().map(|params| signed(params.zero_point as u8, weights.info())).collect();
 
-        let mut packed = Vec::with_capacity(blocking.weight_count());
-        let mut weight_sums = vec![0i32; blocking.filter.phase_count() * outputs];
-        let stored = weights.bytes();
-        blocking.arrange(true, |phase, output, position| {
-            let weight = position.map_or(zeros[output], |position| signed(stored[position], weights.info()));
-            weight_sums[phase * outputs + output] += i32::from(weight) - i32::from(zeros[output]);
-            packed.push(weight);
-        });
+        let packed = self.resident.weights(weights, blocking.packing(true), || {
+            let mut packed = Vec::with_capacity(blocking.weight_count());
+            let mut sums = vec![0i32; blocking.filter.phase_count() * outputs];
+            let stored = weights.bytes();
+            blocking.arrange(true, |phase, output, position| {
+                let weight = position.map_or(zeros[output], |position| signed(stored[position], weights.info()));
+                sums[phase * outputs + output] += i32::from(weight) - i32::from(zeros[output]);
+                packed.push(weight);
+            });
+            self.upload_table("weights", cast_slice(&packed)).map(|table| Weights { sums, ..table })
+        })?;
 
         let input_zero = input.quant_params().zero_point as u8;
         let biases = node.constant(2).map(Tensor::to_i64).unwrap_or_default();
         let mut channels = Vec::<[u32; 4]>::new();
-        for (slice, sums) in weight_sums.chunks(4).enumerate() {
+        for (slice, sums) in packed.sums.chunks(4).enumerate() {
             let output = |lane: usize| slice * 4 % outputs + lane;
             let bias = |lane| {
                 biases.get(output(lane)).copied().unwrap_or(0)
@@ -117,7 +125,7 @@ impl Lowering<'_> {
         }
         shader.count("TO_SIGNED", usize::from(flip(input)) * 0x0101_0101).named_number("zero", input_zero.into());
         shader.flag("SYMMETRIC", zeros.iter().all(|&zero| zero == 0));
-        self.table(shader, "weights", "Weights", cast_slice(&packed))?;
+        self.bind_table(shader, "weights", "Weights", packed);
         self.table(shader, "channels", "Channels", cast_slice(&channels))
     }
 

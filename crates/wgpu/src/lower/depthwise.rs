@@ -2,10 +2,12 @@
 //! channels never meet, so there is nothing for a packed dot product to add up.
 
 use ulna_core::layers::DepthwiseConvolution2d;
-use ulna_core::{DataType, NodeView, Tensor};
+use ulna_core::{DataType, NodeView, Tensor, TensorInfo};
 
 use super::window::Windows;
 use super::{Lowered, Lowering};
+use crate::lowered::Operand;
+use crate::resident::Packing;
 use crate::shader::{Shader, kernel};
 
 /// A column of the filter, and of the input under it, must fit in registers.
@@ -48,7 +50,7 @@ impl Lowering<'_> {
     fn float_operands(&mut self, shader: &mut Shader, node: NodeView<'_>) -> Lowered {
         shader.read("input", self.operand(node.inputs[0]), node.input(0).encoding());
         let weights = match node.constant(1) {
-            Some(weights) => self.floats(&weights.to_f32(), weights.shape()[3])?,
+            Some(weights) => self.taps(weights, false, || weights.to_f32())?,
             None => self.operand(node.inputs[1]),
         };
         shader.read("weights", weights, &DataType::F32.into());
@@ -58,13 +60,21 @@ impl Lowering<'_> {
         self.bias(shader, node)
     }
 
+    /// A filter as floats, with a row for each tap.
+    fn taps(&mut self, filter: &Tensor, lsbs: bool, floats: impl FnOnce() -> Vec<f32>) -> Lowered<Operand> {
+        let (resident, info) = (self.resident, TensorInfo::new(filter.shape(), DataType::F32)?);
+        let upload = || Tensor::new(info.clone(), &floats()).map(|floats| self.upload(&floats));
+        let weights = resident.weights(filter, Packing::Depthwise { lsbs }, upload)?;
+        Ok(self.place(weights, self.layout(&info)))
+    }
+
     fn quantized_operands(&mut self, shader: &mut Shader, node: NodeView<'_>) -> Lowered {
         let (input, weights) = (node.input(0), node.constant(1).expect("quantized weights are constants"));
         let (channels, params) = (weights.shape()[3], |channel| weights.info().channel_quant_params(channel));
         let lsbs = |(at, stored): (usize, i64)| (stored - i64::from(params(at % channels).zero_point)) as f32;
-        let lsbs: Vec<_> = weights.to_i64().into_iter().enumerate().map(lsbs).collect();
+        let lsbs = || weights.to_i64().into_iter().enumerate().map(lsbs).collect();
         shader.read_lsbs("input", self.operand(node.inputs[0]), input);
-        shader.read("weights", self.floats(&lsbs, channels)?, &DataType::F32.into());
+        shader.read("weights", self.taps(weights, true, lsbs)?, &DataType::F32.into());
 
         let biases = node.constant(2).map(Tensor::to_i64).unwrap_or_default();
         let entry = |first: usize| -> [[u32; 4]; 2] {

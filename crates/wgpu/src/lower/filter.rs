@@ -97,6 +97,17 @@ impl Filter {
         !(aligned && windows.taps() == 1 && windows.stride == [1; 3] && self.phases == [1; 3])
     }
 
+    /// What decides the places of its weights, which is nothing of the input's size.
+    pub fn arrangement(&self) -> Vec<usize> {
+        [
+            &[self.inputs, self.outputs, self.group_inputs, self.group_outputs][..],
+            &self.phases,
+            &self.size,
+            &self.strides,
+        ]
+        .concat()
+    }
+
     pub fn phase_count(&self) -> usize {
         self.phases.iter().product()
     }

@@ -13,6 +13,9 @@ mod pooling;
 mod reduction;
 mod window;
 
+use std::convert::Infallible;
+use std::sync::Arc;
+
 pub use blocking::Blocking;
 pub use filter::Filter;
 pub use pooling::Pool;
@@ -22,6 +25,7 @@ use wgpu::BufferUsages;
 use crate::device::Gpu;
 use crate::layout::{Layout, Staging};
 use crate::lowered::{LoweredGraph, Operand, Storage, StorageId};
+use crate::resident::{Packing, Resident, Weights};
 use crate::shader::Shader;
 use crate::tuning::Tuning;
 
@@ -33,6 +37,7 @@ struct Lowering<'a> {
     tuning: Tuning,
     graph: &'a Graph,
     budget: &'a Budget,
+    resident: &'a Resident,
     /// Whether floats are `f16` on the device.
     half: bool,
     /// For each value: the layers that read it, and whether it is an output.
@@ -49,12 +54,14 @@ struct Lowering<'a> {
 
 pub fn lower(gpu: &Gpu, graph: &Graph, options: &BackendOptions) -> Lowered<LoweredGraph> {
     let values = graph.value_count();
+    let resident = options.shared.get::<Resident>();
     let fault = Storage::Variable(size_of::<u32>());
     let mut lowering = Lowering {
         gpu,
         tuning: gpu.tuning,
         graph,
         budget: &options.budget,
+        resident: &resident,
         half: options.allow_f16 && gpu.has(wgpu::Features::SHADER_F16),
         readers: vec![Vec::new(); values],
         is_output: vec![false; values],
@@ -114,23 +121,43 @@ impl Lowering<'_> {
         if let Some(operand) = self.operands[value.index()] {
             return operand;
         }
-        let operand = self.constant(self.graph.constant_value(value).expect("layers follow their operands"));
+        let tensor = self.graph.constant_value(value).expect("layers follow their operands");
+        let (resident, layout) = (self.resident, self.layout(tensor.info()));
+        let Ok(weights) = resident.weights(tensor, Packing::Plain, || Ok::<_, Infallible>(self.upload(tensor)));
+        let operand = self.place(weights, layout);
         *self.operands[value.index()].insert(operand)
     }
 
+    /// A small constant that only this program has.
     fn constant(&mut self, tensor: &Tensor) -> Operand {
-        let layout = self.layout(tensor.info());
-        let buffer = self.gpu.upload(self.staging.packed(layout, tensor), BufferUsages::STORAGE);
-        tensor.release();
-        Operand { storage: self.add(Storage::Constant(buffer)), first_vec4: 0, layout }
+        let weights = self.upload(tensor);
+        self.place(weights.into(), self.layout(tensor.info()))
+    }
+
+    fn upload(&mut self, tensor: &Tensor) -> Weights {
+        let bytes = self.staging.packed(Layout::of(tensor.info(), self.half), tensor);
+        Weights { buffer: self.gpu.upload(bytes, BufferUsages::STORAGE), sums: Vec::new() }
+    }
+
+    fn place(&mut self, weights: Arc<Weights>, layout: Layout) -> Operand {
+        Operand { storage: self.add(Storage::Constant(weights)), first_vec4: 0, layout }
     }
 
     /// Binds a table that only this shader reads, as an array of some type.
     fn table(&mut self, shader: &mut Shader, name: &str, entry: &str, bytes: &[u8]) -> Lowered {
-        self.gpu.check_size(name, bytes.len()).map_err(BackendError::new)?;
-        let storage = self.add(Storage::Constant(self.gpu.upload(bytes, BufferUsages::STORAGE)));
-        shader.bind(name, format_args!("array<{entry}>"), storage, false, bytes.len());
+        let table = self.upload_table(name, bytes)?;
+        self.bind_table(shader, name, entry, table.into());
         Ok(())
+    }
+
+    fn upload_table(&self, name: &str, bytes: &[u8]) -> Lowered<Weights> {
+        self.gpu.check_size(name, bytes.len()).map_err(BackendError::new)?;
+        Ok(Weights { buffer: self.gpu.upload(bytes, BufferUsages::STORAGE), sums: Vec::new() })
+    }
+
+    fn bind_table(&mut self, shader: &mut Shader, name: &str, entry: &str, table: Arc<Weights>) {
+        let bytes = table.buffer.size() as usize;
+        shader.bind(name, format_args!("array<{entry}>"), self.add(Storage::Constant(table)), false, bytes);
     }
 
     fn variable(&mut self, layout: Layout) -> Lowered<Operand> {

@@ -1,6 +1,7 @@
 //! What a partition becomes: which layers share a kernel, a pipeline or a buffer.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
 use ulna_conformance::{Suite, Tolerance};
 use ulna_core::layers::*;
@@ -9,6 +10,7 @@ use ulna_core::{Backend, BackendOptions, DataType, Encoding, Graph, Tensor, Tens
 
 use super::{floats, gpu, has, run};
 use crate::lower::lower;
+use crate::lowered::Storage;
 use crate::{AdapterKind, Wgpu};
 
 fn pointwise(graph: &mut Graph, input: ValueId) -> ValueId {
@@ -41,6 +43,26 @@ fn equal_blocks_are_one_kernel_each_and_share_a_shader_and_two_buffers() {
     );
     assert_eq!(lowered.dispatches.iter().map(|dispatch| &dispatch.source).collect::<HashSet<_>>().len(), 1);
     assert_eq!(lowered.pool().sizes, [512, 4, 512], "the second is the fault");
+}
+
+#[test]
+fn weights_stay_on_the_device_for_another_shape_until_no_program_has_them() {
+    let Some(gpu) = gpu(AdapterKind::Integrated, wgpu::Limits::default()) else { return };
+    let (filter, options) =
+        (Tensor::from_values([8, 1, 1, 8], &[0.125f32; 64]).unwrap().into_shared(), BackendOptions::default());
+    let weights_for = |height| {
+        let mut graph = Graph::new();
+        let operands = [graph.input("x", floats(&[1, height, 4, 8])), graph.constant(filter.clone())];
+        let y = graph.add(Convolution2d::new(), &operands).unwrap();
+        graph.output("y", y).unwrap();
+        let mut storages = lower(&gpu, &graph, &options).unwrap().storages.into_iter();
+        storages
+            .find_map(|storage| if let Storage::Constant(weights) = storage { Some(weights) } else { None })
+            .unwrap()
+    };
+    let first = weights_for(4);
+    assert!(Arc::ptr_eq(&first, &weights_for(5)));
+    assert_eq!((first.buffer.size(), Arc::strong_count(&first)), (256, 1));
 }
 
 #[test]

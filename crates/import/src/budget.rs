@@ -7,16 +7,17 @@ use std::cell::Cell;
 
 use ulna_core::{Budget, Limit, Limits, NodeView, TensorInfo};
 
-use crate::error::Result;
-use crate::schema;
+use crate::Result;
 
 /// What a graph takes to describe a tensor and to refer to one. Compiling copies the graph a few times.
 const BYTES_PER_TENSOR: usize = 1024;
 const BYTES_PER_REFERENCE: usize = 64;
 const COPIES_OF_TEXT: usize = 4;
 
+/// What the reading of one model has taken.
 pub struct ParseBudget {
     limits: Limits,
+    /// Counts all memory.
     pub memory: Budget,
     layers: Cell<usize>,
     /// The layers that were gone through to count the rounds of loops.
@@ -25,6 +26,7 @@ pub struct ParseBudget {
 }
 
 impl ParseBudget {
+    /// A budget of which nothing is taken yet.
     pub fn new(limits: Limits) -> Self {
         Self { limits, memory: Budget::new(&limits), layers: Cell::new(0), traced: Cell::new(0), work: Cell::new(0) }
     }
@@ -67,10 +69,9 @@ impl ParseBudget {
         self.graph_bytes(bytes.saturating_mul(COPIES_OF_TEXT))
     }
 
-    /// Counts reading a tensor's description from the file.
-    pub fn description(&self, tensor: schema::Tensor<'_>) -> Result<()> {
-        let scales = tensor.quantization().and_then(|stored| stored.scales()).unwrap_or_default().len();
-        self.text(tensor.name().unwrap_or_default().len())?;
+    /// Counts reading the description of a tensor with a name of so many bytes and so many scales.
+    pub fn description(&self, name: usize, scales: usize) -> Result<()> {
+        self.text(name)?;
         self.graph_bytes(BYTES_PER_TENSOR + 8 * scales)
     }
 

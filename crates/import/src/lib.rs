@@ -1,0 +1,41 @@
+//! What parsers share: a graph in the making that folds constants and shape arithmetic, and a budget for reading a file.
+//!
+//! Exporters compute shapes with ordinary operators. The [`Importer`] evaluates those as they are added: to constants
+//! where all dimensions are fixed, and else to formulas over the dynamic ones, so that no backend ever runs them.
+//!
+//! ```
+//! use ulna_core::layers::{BinaryOperation, ElementwiseBinary};
+//! use ulna_core::{DataType, Dim, Limits, TensorInfo};
+//! use ulna_import::{Importer, ParseBudget};
+//!
+//! let budget = ParseBudget::new(Limits::default());
+//! let mut importer = Importer::new(&budget);
+//! let length = importer.graph.dimension("length", 1);
+//! let shape = importer.write(&[2], &[Dim::from(length), Dim::from(8)], DataType::I32)?;
+//! let doubled = importer.add("", ElementwiseBinary::new(BinaryOperation::Add).into(), &[shape, shape], &[])?[0];
+//! let sizes = importer.numbers(doubled).and_then(|numbers| importer.sizes(numbers))?;
+//! assert_eq!(importer.graph.describe(&TensorInfo::new(sizes, DataType::F32)?), "float32[length+length,16]");
+//! # Ok::<(), ulna_import::Reason>(())
+//! ```
+
+/// Returns the formatted reason as an error unless the condition holds.
+#[macro_export]
+macro_rules! require {
+    ($condition:expr, $($reason:tt)+) => {
+        let holds: bool = $condition;
+        if !holds {
+            return Err(format!($($reason)+).into());
+        }
+    };
+}
+
+mod arithmetic;
+mod budget;
+mod importer;
+mod numbers;
+mod reason;
+mod shapes;
+
+pub use budget::ParseBudget;
+pub use importer::{Importer, SMALL};
+pub use reason::{Cause, Reason, Result};

@@ -1,0 +1,145 @@
+//! The shape arithmetic within operators, where formats agree on it.
+
+use ulna_core::layers::*;
+use ulna_core::semantics::dynamic::{Dimension, all_agree, dimensions_mut, dimensions_of, is_dynamic};
+use ulna_core::semantics::span;
+use ulna_core::{DataType, Dim, Shape, Tensor, TensorInfo, ValueId};
+
+use crate::{Importer, Result};
+
+impl Importer<'_> {
+    /// The dimensions that a tensor is reshaped to, where one number of the target may be -1 for what is left.
+    pub fn reshape_target(&mut self, shape: Shape, target: &[Dim]) -> Result<Vec<usize>> {
+        let is_rest = |number: &Dim| number.fixed() == Some(-1);
+        require!(target.iter().filter(|number| is_rest(number)).count() <= 1, "its shape has more than one -1");
+        let given = self.sizes(target.iter().filter(|number| !is_rest(number)).cloned())?;
+        if let Some(position) = target.iter().position(is_rest) {
+            // Where both shapes are empty, the -1 is what makes their other dimensions match.
+            let counted = if !given.contains(&0) {
+                shape.to_vec()
+            } else {
+                self.sizes(shape.iter().map(|&size| Dim::from(size).max(1)))?
+            };
+            let divisors: Vec<_> = given.iter().map(|&size| size.max(1)).collect();
+            let rest = self.size(dimensions_of(&self.graph).quotient(&counted, &divisors))?;
+            return Ok([&given[..position], &[rest], &given[position..]].concat());
+        }
+        // A number that is computed may turn out to be -1.
+        let may_be_rest = |size: usize| dimensions_of(&self.graph).may_be_negative(size, &shape);
+        let rest = Dim::product(&shape) / (Dim::from(0) - Dim::product(&given)).max(1);
+        let dims = given
+            .iter()
+            .map(|&size| if may_be_rest(size) { Dim::from(size).less(0).select(&rest, size) } else { size.into() });
+        self.sizes(dims.collect::<Vec<_>>())
+    }
+
+    /// A box of a tensor, where a size of -1 reaches the end of its axis.
+    pub fn slice(&mut self, shape: Shape, begin: Vec<Dim>, size: Vec<Dim>) -> Result<Slice> {
+        let rank = shape.rank();
+        require!(
+            [begin.len(), size.len()] == [rank; 2],
+            "{} starts and {} sizes do not fit {shape}",
+            begin.len(),
+            size.len()
+        );
+        let extent = |(axis, size): (usize, Dim)| {
+            let rest = (Dim::from(shape[axis]) - &begin[axis]).max(0);
+            match size.fixed() {
+                Some(-1) if begin[axis].fixed() == Some(0) => shape[axis].into(),
+                Some(-1) => rest,
+                _ if size.fixed().is_some() || shape.iter().any(|&dim| size == dim.into()) => size,
+                _ => (size.clone().less(0) - size.clone().less(-1)).select(rest, size),
+            }
+        };
+        let extents: Vec<_> = size.into_iter().enumerate().map(extent).collect();
+        Ok(Slice::new(self.sizes(begin)?, self.sizes(extents)?))
+    }
+
+    /// The part of an axis that holds `axis[begin:end:stride]` from its first element to its last, as start and size.
+    pub fn strided_part(&mut self, [begin, end]: [Option<Dim>; 2], stride: i64, size: usize) -> Result<[usize; 2]> {
+        let [start, count] = span(begin, end, stride, size.into());
+        let reach = match stride.saturating_abs() {
+            1 => count,
+            step => ((count - 1) * step + 1).max(0),
+        };
+        let first = if stride > 0 { start } else { (start + 1 - &reach).min(size) };
+        Ok([self.size(first)?, self.size(reach)?])
+    }
+
+    /// The layer that cuts a tensor into consecutive parts along an axis.
+    pub fn splitter(&mut self, shape: Shape, axis: usize, parts: &[usize]) -> Result<Splitter> {
+        let (mut start, mut views) = (0, Vec::new());
+        for &part in parts {
+            let (mut begin, mut size) = (vec![0; shape.rank()], shape.to_vec());
+            (begin[axis], size[axis]) = (start, part);
+            views.push(Slice::new(begin, size));
+            start = self.size(Dim::from(start) + part)?;
+        }
+        Ok(Splitter::new(views))
+    }
+
+    /// A value whose axis must have a size. Where that is known only in a run, a reshape makes the run check it.
+    pub fn with_size(&mut self, name: &str, value: ValueId, axis: usize, size: usize) -> Result<ValueId> {
+        let shape = self.graph.info(value).shape();
+        let mut dims = shape.to_vec();
+        dims[axis] = size;
+        require!(all_agree(&shape, &dims), "axis {axis} of {shape} must have size {size}");
+        if *shape == *dims { Ok(value) } else { Ok(self.add(name, Reshape::new(dims).into(), &[value], &[])?[0]) }
+    }
+
+    /// The numbers from `start` up to `limit` at a distance of `delta`. Each of the three is a tensor of one element.
+    pub fn range(&mut self, name: &str, bounds: [ValueId; 3], data_type: DataType) -> Result<ValueId> {
+        let mut scalars = bounds;
+        for scalar in &mut scalars {
+            let info = self.graph.info(*scalar);
+            require!(info.elements() == 1 && info.data_type() == data_type, "{info} is not one {data_type}");
+            *scalar = self.add(name, Reshape::new(Vec::new()).into(), &[*scalar], &[])?[0];
+        }
+        let [start, _, delta] = scalars;
+        let count = self.range_count(name, scalars)?;
+        let (Some(first), Some(step), false) =
+            (self.graph.constant_value(start), self.graph.constant_value(delta), is_dynamic(count))
+        else {
+            let steps = self.add(name, BroadcastTo::new(vec![count]).into(), &[delta], &[])?;
+            let offsets = self.add(name, CumulativeSum::new(0).exclusive(true).into(), &steps, &[])?[0];
+            return Ok(self.add(name, ElementwiseBinary::new(BinaryOperation::Add).into(), &[offsets, start], &[])?[0]);
+        };
+        let info = TensorInfo::new([count], data_type)?;
+        self.budget().tensor(&info, 20)?;
+        let mut values = Tensor::zeros(info)?;
+        if data_type.is_float() {
+            let (first, step) = (first.to_f32()[0], step.to_f32()[0]);
+            values
+                .set_f32(&Vec::from_iter(std::iter::successors(Some(first), |value| Some(value + step)).take(count)))?;
+        } else {
+            let (first, step) = (first.to_i64()[0], step.to_i64()[0]);
+            values.set_i64(&Vec::from_iter((0..count as i64).map(|at| first.wrapping_add(at.wrapping_mul(step)))))?;
+        }
+        Ok(self.graph.constant(values))
+    }
+
+    fn range_count(&mut self, name: &str, [start, limit, delta]: [ValueId; 3]) -> Result<usize> {
+        require!(self.graph.constant_value(delta).is_none_or(|delta| delta.to_f32()[0] != 0.0), "its delta is zero");
+        if self.graph.info(start).data_type().is_float() {
+            let mut add = |layer: Layer, inputs: &[ValueId], encodings: &[_]| self.add(name, layer, inputs, encodings);
+            let length = add(ElementwiseBinary::new(BinaryOperation::Sub).into(), &[limit, start], &[])?[0];
+            let count = add(ElementwiseBinary::new(BinaryOperation::Div).into(), &[length, delta], &[])?;
+            let count = add(ElementwiseUnary::new(UnaryOperation::Ceil).into(), &count, &[])?;
+            let count = add(Cast::new().into(), &count, &[DataType::I64.into()])?[0];
+            return self.numbers(count).and_then(|count| self.size(&count[0]));
+        }
+        let [start, limit, delta] =
+            [self.numbers(start)?, self.numbers(limit)?, self.numbers(delta)?].map(|mut one| one.remove(0));
+        let count = if delta.fixed() == Some(1) { limit - start } else { Dim::from(0) - (start - limit) / delta };
+        self.size(count)
+    }
+
+    /// Declares, in the graph of a branch or a loop, a dimension that is dynamic in the graph around it or that changes.
+    pub fn inner_dimension(&mut self, outer: &Importer<'_>, size: usize) -> usize {
+        let name = match dimensions_of(&outer.graph).entry(size) {
+            Some(Dimension::Free { name, .. }) => name.clone(),
+            _ => format!("n{}", dimensions_of(&self.graph).entries().len()),
+        };
+        dimensions_mut(&mut self.graph).push(Dimension::Free { name, default: 0 })
+    }
+}

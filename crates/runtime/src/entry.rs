@@ -1,0 +1,116 @@
+//! A compiled signature.
+
+use std::sync::Arc;
+
+use ulna_core::semantics::dynamic::all_agree;
+use ulna_core::{Budget, Graph, Shape, Tensor};
+
+use crate::compiler::{Compiler, Report};
+use crate::dynamic::{Routine, rehearse};
+use crate::plan::{Carried, Plan};
+use crate::toolchain::Toolchain;
+use crate::{Error, Options, Port};
+
+pub(crate) enum Code {
+    Fixed(Arc<Plan>),
+    Dynamic(Arc<Routine>),
+}
+
+pub(crate) struct Entry {
+    pub code: Code,
+    /// Those of the inputs, with symbols for their dynamic dimensions.
+    shapes: Vec<Shape>,
+    /// The name and the initial value of each.
+    pub states: Vec<(String, Tensor)>,
+    /// The number of results before the next states.
+    pub outputs: usize,
+    pub bindings: Vec<Carried>,
+    /// The graph, if the results of all its layers follow the signature's outputs.
+    pub kept: Option<Graph>,
+}
+
+impl Entry {
+    /// Compiles an optimized graph. A dynamic one is planned for its default shapes, which packs its weights.
+    pub fn compile(
+        graph: &Graph,
+        options: &Options,
+        toolchain: &Toolchain,
+        budget: &Budget,
+    ) -> Result<(Self, Report), Error> {
+        let bindings = find_bindings(graph, options)?;
+        let kept = options.keep_layers.then(|| with_all_results(graph)).transpose()?;
+        let graph = kept.as_ref().unwrap_or(graph);
+        let (code, report) = if graph.is_fixed() {
+            let mut compiler = Compiler::new(toolchain, budget);
+            (Code::Fixed(compiler.compile(graph, &bindings)?), compiler.report)
+        } else {
+            let routine = Routine::new(graph.clone(), &bindings)?;
+            let report = plan_default_shapes(graph, &routine, options, toolchain)?;
+            (Code::Dynamic(routine), report)
+        };
+        let shapes = graph.inputs().iter().map(|input| graph.info(input.value).shape()).collect();
+        let states = graph.states().iter().map(|state| (state.name.clone(), state.initial.clone())).collect();
+        Ok((Self { code, shapes, states, outputs: graph.outputs().len(), bindings, kept }, report))
+    }
+
+    /// Whether some shapes differ from its inputs' only in dynamic dimensions.
+    pub fn admits(&self, shapes: &[Shape]) -> bool {
+        self.shapes.iter().zip(shapes).all(|(own, other)| all_agree(own, other))
+    }
+}
+
+fn plan_default_shapes(
+    graph: &Graph,
+    routine: &Routine,
+    options: &Options,
+    toolchain: &Toolchain,
+) -> Result<Report, Error> {
+    let inputs = Port::all(graph, graph.inputs());
+    for input in &inputs {
+        options.limits.check_tensor(&input.info, format_args!("input {:?}", input.name))?;
+    }
+    let shapes: Vec<_> = inputs.iter().map(|input| input.info.shape()).collect();
+    let mut report = Report::default();
+    rehearse(routine, &shapes, &mut |visit| match visit.segment.plan(visit.shapes, visit.sizes, toolchain) {
+        Ok(planned) => {
+            report.partitions.extend_from_slice(&planned.report.partitions);
+            report.warnings.extend_from_slice(&planned.report.warnings);
+            Ok(())
+        }
+        Err(error @ Error::Unsupported { .. }) => Err(error),
+        Err(error) if visit.certain && (options.check_default_shapes || error.limit().is_some()) => Err(error),
+        Err(_) => Ok(()),
+    })?;
+    Ok(report)
+}
+
+/// Those of the options' bindings for which the graph has both names.
+fn find_bindings(graph: &Graph, options: &Options) -> Result<Vec<Carried>, Error> {
+    let mut found: Vec<Carried> = Vec::new();
+    for (output, input) in &options.bindings {
+        let Some(from) = graph.outputs().iter().position(|known| known.name == *output) else { continue };
+        let Some(to) = graph.inputs().iter().position(|known| known.name == *input) else { continue };
+        let refusal =
+            |reason: String| Error::Options(format!("output {output:?} cannot be bound to input {input:?}: {reason}"));
+        let [given, taken] = [graph.outputs()[from].value, graph.inputs()[to].value].map(|value| graph.info(value));
+        if given.encoding() != taken.encoding() || !all_agree(&given.shape(), &taken.shape()) {
+            return Err(refusal(format!(
+                "they are {} and {}, or differ in quantization",
+                graph.describe(given),
+                graph.describe(taken)
+            )));
+        }
+        if found.iter().any(|other| other.output == from || other.input == to) {
+            return Err(refusal("one of them is bound already".into()));
+        }
+        found.push(Carried { output: from, input: to });
+    }
+    Ok(found)
+}
+
+/// A graph with further outputs: the results of all its layers, in order.
+fn with_all_results(graph: &Graph) -> Result<Graph, Error> {
+    let mut all = graph.clone();
+    graph.nodes().flat_map(|node| node.outputs.clone()).try_for_each(|result| all.output("", result))?;
+    Ok(all)
+}

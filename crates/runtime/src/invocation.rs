@@ -1,0 +1,212 @@
+//! One signature in one session: its tensors, and the memory in which it runs at their shapes.
+
+use std::mem::swap;
+use std::sync::Arc;
+
+use ulna_core::{Limit, Shape, Shared, Step, Tensor, TensorInfo};
+
+use crate::context::Context;
+use crate::dynamic::RoutineRunner;
+use crate::entry::{Code, Entry};
+use crate::frame::{Frame, placeholder};
+use crate::ledger::Ledger;
+use crate::meter::Meter;
+use crate::plan::Carried;
+use crate::variables::Variables;
+use crate::{Error, Interface, Model, Port};
+
+pub(crate) struct Invocation {
+    pub model: Model,
+    pub signature: usize,
+    /// The signature's inputs, and then a place for each state.
+    pub inputs: Vec<Tensor>,
+    /// Its outputs, the results of its layers if those are kept, and then the next states.
+    pub outputs: Vec<Tensor>,
+    /// What each input was at the last run, or has been resized to since.
+    expected: Vec<TensorInfo>,
+    /// Whether `entry` is known to take those.
+    settled: bool,
+    pub entry: Arc<Entry>,
+    /// Where the entry's states are among the session's.
+    states: Vec<usize>,
+    runner: Option<Runner>,
+    ledger: Ledger,
+    /// What the session's executors share: the arena and the workers.
+    pub shared: Shared,
+}
+
+enum Runner {
+    Fixed(Frame),
+    Dynamic(RoutineRunner),
+}
+
+impl Runner {
+    fn is_in_place(&self, output: usize) -> bool {
+        match self {
+            Self::Fixed(frame) => frame.is_in_place(output),
+            Self::Dynamic(routine) => routine.is_in_place(output),
+        }
+    }
+}
+
+impl Invocation {
+    pub fn new(model: &Model, signature: usize, shared: &Shared, variables: &mut Variables) -> Result<Self, Error> {
+        let entry = model.entry(signature);
+        let expected: Vec<_> = model.signatures()[signature].inputs.iter().map(|port| port.info.clone()).collect();
+        let inputs = expected.iter().cloned().map(Tensor::zeros).chain(entry.states.iter().map(|_| Ok(placeholder())));
+        let mut invocation = Self {
+            model: model.clone(),
+            signature,
+            inputs: inputs.collect::<Result<_, _>>()?,
+            outputs: vec![placeholder(); entry.outputs + entry.states.len()],
+            expected,
+            settled: true,
+            entry: Arc::clone(entry),
+            states: variables.positions(&entry.states)?,
+            runner: None,
+            ledger: Ledger::new(model.0.toolchain.limits, model.0.usage),
+            shared: shared.clone(),
+        };
+        match invocation.plan() {
+            // The graph cannot take its default shapes, but may take others.
+            Ok(()) | Err(Error::Core(ulna_core::Error::Layer { .. } | ulna_core::Error::Binding(_))) => Ok(invocation),
+            Err(error) => Err(error),
+        }
+    }
+
+    pub fn interface(&self) -> &Interface {
+        &self.model.signatures()[self.signature]
+    }
+
+    /// Refuses a tensor for an input, unless it differs from the last one only in dynamic dimensions.
+    pub fn check_input(&self, position: usize, info: &TensorInfo) -> Result<(), Error> {
+        let (port, expected) = (&self.interface().inputs[position], &self.expected[position]);
+        if info.encoding() == expected.encoding() && port.allows(expected.shape(), info.shape()) {
+            return Ok(());
+        }
+        Err(Error::Input {
+            name: port.name.clone(),
+            expected: Box::new(nearest(port, expected, info)),
+            found: Box::new(info.clone()),
+        })
+    }
+
+    pub fn resize_input(&mut self, position: usize, shape: &[usize]) -> Result<(), Error> {
+        let port = &self.interface().inputs[position];
+        let info = port.info.with_shape(shape)?;
+        if *self.inputs[position].info() != info {
+            let limits = &self.model.0.toolchain.limits;
+            limits.check_tensor(&info, format_args!("input {:?}", port.name))?;
+            limits.check(Limit::MemoryBytes, info.bytes() as u64, format_args!("{info} of input {:?}", port.name))?;
+            self.inputs[position].recycle(&info)?;
+            self.inputs[position].bytes_mut().fill(0);
+        }
+        self.settled &= self.expected[position] == info;
+        self.expected[position] = info;
+        Ok(())
+    }
+
+    /// An output. One that is bound has moved to its input.
+    pub fn output(&self, position: usize) -> &Tensor {
+        let binding = self.entry.bindings.iter().find(|binding| binding.output == position);
+        binding.map_or(&self.outputs[position], |binding| &self.inputs[binding.input])
+    }
+
+    /// Where an input or an output is between runs.
+    pub fn place(&mut self, is_output: bool, position: usize) -> &mut Tensor {
+        if is_output { &mut self.outputs[position] } else { &mut self.inputs[position] }
+    }
+
+    pub fn plan(&mut self) -> Result<(), Error> {
+        self.settle()?;
+        self.with_runner(None, |runner, inputs, outputs, context| match runner {
+            Runner::Fixed(frame) => frame.shape_outputs(outputs),
+            Runner::Dynamic(routine) => routine.prepare(inputs, outputs, context),
+        })
+    }
+
+    /// The states and the bound outputs move on only if `accept` has no objection to the outputs.
+    pub fn run(
+        &mut self,
+        variables: &mut Variables,
+        profile: Option<&mut Vec<Step>>,
+        accept: impl FnOnce(&Self) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let _span = tracing::trace_span!("run").entered();
+        self.settle()?;
+        variables.fit(&self.states, &self.entry.states)?;
+        variables.trade(&self.states, &mut self.inputs[self.expected.len()..]);
+        let outcome = self.with_runner(profile, |runner, inputs, outputs, context| match runner {
+            Runner::Fixed(frame) => {
+                frame.shape_outputs(outputs)?;
+                frame.run_on(inputs, outputs, &mut context.meter, context.profile.as_deref_mut())
+            }
+            Runner::Dynamic(routine) => routine.run(inputs, outputs, context),
+        });
+        variables.trade(&self.states, &mut self.inputs[self.expected.len()..]);
+        outcome.and_then(|()| accept(self))?;
+        variables.advance(&self.states, &mut self.outputs[self.entry.outputs..])?;
+        for &Carried { output, input } in &self.entry.bindings {
+            if !self.runner.as_ref().is_some_and(|runner| runner.is_in_place(output)) {
+                swap(&mut self.outputs[output], &mut self.inputs[input]);
+            }
+        }
+        Ok(())
+    }
+
+    /// Drops the working memory, and any tensor of the caller's that a panic has left in it.
+    pub fn forget_runner(&mut self) {
+        self.runner = None;
+        self.ledger = Ledger::new(self.model.0.toolchain.limits, self.model.0.usage);
+    }
+
+    /// Checks the inputs, and finds the entry for their shapes. Callers can put any tensor in an input's place, and
+    /// backends rely on the shapes.
+    fn settle(&mut self) -> Result<(), Error> {
+        for position in 0..self.expected.len() {
+            let info = self.inputs[position].info();
+            if *info != self.expected[position] {
+                self.check_input(position, info)?;
+                self.expected[position] = info.clone();
+                self.settled = false;
+            }
+        }
+        if !self.settled {
+            let shapes: Vec<Shape> = self.expected.iter().map(TensorInfo::shape).collect();
+            let entry = self.model.entry_for(self.signature, &shapes)?;
+            if !Arc::ptr_eq(&entry, &self.entry) {
+                self.forget_runner();
+                self.outputs.resize(entry.outputs + entry.states.len(), placeholder());
+                self.entry = entry;
+            }
+            self.settled = true;
+        }
+        Ok(())
+    }
+
+    fn with_runner(
+        &mut self,
+        profile: Option<&mut Vec<Step>>,
+        action: impl FnOnce(&mut Runner, &mut [Tensor], &mut [Tensor], &mut Context<'_>) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let runner = match (&mut self.runner, &self.entry.code) {
+            (Some(runner), _) => runner,
+            (none, Code::Fixed(plan)) => none.insert(Runner::Fixed(Frame::new(plan, &self.shared)?)),
+            (none, Code::Dynamic(routine)) => none.insert(Runner::Dynamic(RoutineRunner::new(routine))),
+        };
+        let toolchain = &self.model.0.toolchain;
+        let meter = Meter::new(&toolchain.limits);
+        let mut context = Context { toolchain, session: &self.shared, ledger: &mut self.ledger, meter, profile };
+        action(runner, &mut self.inputs, &mut self.outputs, &mut context)
+    }
+}
+
+/// What an input could be that is most like a tensor which it cannot be.
+fn nearest(port: &Port, expected: &TensorInfo, found: &TensorInfo) -> TensorInfo {
+    let (current, found) = (expected.shape(), found.shape());
+    let size = |axis: usize| match port.dimensions.get(axis) {
+        Some(Some(_)) if found.rank() == current.rank() => found[axis],
+        _ => current[axis],
+    };
+    expected.with_shape((0..current.rank()).map(size).collect::<Vec<_>>()).unwrap_or_else(|_| expected.clone())
+}

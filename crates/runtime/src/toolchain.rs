@@ -1,0 +1,58 @@
+//! What it takes to compile a graph. A model keeps it, to plan further shapes.
+
+use std::sync::Arc;
+
+use ulna_core::{Backend, BackendOptions, BackendRegistry, Budget, Limits, Shared};
+
+use crate::{Error, Key, Options, Refusal};
+
+pub(crate) struct Toolchain {
+    /// Those of the listed backends that can run here.
+    pub backends: Vec<Arc<dyn Backend>>,
+    pub unavailable: Vec<Refusal>,
+    pub limits: Limits,
+    /// Their `shared` holds the model's packed weights.
+    backend_options: BackendOptions,
+}
+
+impl Toolchain {
+    /// The toolchain of one model, which has packed nothing yet.
+    pub fn new(registry: &BackendRegistry, options: &Options) -> Result<Self, Error> {
+        if options.backend_options.threads == Some(0) {
+            return Err(Error::Options("the number of threads must be at least 1".into()));
+        }
+        let (mut backends, mut unavailable) = (Vec::new(), Vec::new());
+        for id in &options.backends {
+            let known = registry.iter().map(|backend| backend.id());
+            let backend = registry.get(id).ok_or_else(|| Key::Name(id).not_found("backend", known))?;
+            match backend.availability() {
+                Ok(_) => backends.push(Arc::clone(backend)),
+                Err(reason) => unavailable.push(Refusal { backend: backend.id().into(), reason }),
+            }
+        }
+        if backends.is_empty() {
+            return Err(Error::Unavailable(unavailable));
+        }
+        let backend_options = options.backend_options.clone();
+        let mut toolchain = Self { backends, unavailable, limits: options.limits, backend_options };
+        toolchain.forget_weights();
+        Ok(toolchain)
+    }
+
+    pub fn backend_options(&self, budget: &Budget) -> BackendOptions {
+        let mut options = self.backend_options.clone();
+        options.budget = budget.clone();
+        options
+    }
+
+    /// Lets go of the backends' caches, and so of the constants that only those still hold.
+    pub fn forget_weights(&mut self) {
+        self.backend_options.shared = Shared::default();
+    }
+
+    pub fn warnings(&self) -> Vec<String> {
+        let skipped =
+            |Refusal { backend, reason }: &Refusal| format!("{backend} is unavailable and is skipped: {reason}");
+        self.unavailable.iter().map(skipped).inspect(|warning| tracing::warn!("{warning}")).collect()
+    }
+}

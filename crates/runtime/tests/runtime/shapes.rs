@@ -1,0 +1,129 @@
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use ulna_core::layers::*;
+use ulna_core::{
+    Backend, BackendError, BackendOptions, BackendRegistry, DataType, Dim, Graph, Limit, NodeView, Program, Tensor,
+    TensorInfo,
+};
+use ulna_cpu_ref::CpuRef;
+use ulna_runtime::{Error, Model, Options, Session};
+
+use crate::{binary, compile_with, floats, session, vector};
+
+/// The sums of the pairs of a list, whose default length of 1 it cannot take.
+fn pair_sums() -> Graph {
+    let mut graph = Graph::new();
+    let length = graph.dimension("length", 1);
+    let x = graph.input("x", floats(&[length]));
+    let half = graph.size(Dim::from(length) / 2).unwrap();
+    let pairs = graph.add_node("pairs", Reshape::new(vec![half, 2]), &[x], &[]).unwrap();
+    let sums = graph.add(Reduce::new(ReduceOperation::Sum).axes(Some(vec![1])), &pairs).unwrap();
+    graph.output("sums", sums).unwrap();
+    graph
+}
+
+fn run(session: &mut Session, input: &[f32]) -> Result<Vec<f32>, Error> {
+    session.set_input(0, vector(input))?;
+    session.run()?;
+    Ok(session.output(0)?.to_f32())
+}
+
+#[test]
+fn sessions_of_one_model_are_at_different_shapes_at_once() -> Result<(), Error> {
+    let mut first = session(pair_sums());
+    let mut second = first.model().session()?;
+    assert_eq!(first.signature().outputs[0].dimensions, [Some("length/2".into())]);
+    assert_eq!(run(&mut first, &[1.0, 2.0, 3.0, 4.0])?, [3.0, 7.0]);
+    assert_eq!(run(&mut second, &[5.0, 6.0])?, [11.0]);
+    first.run()?;
+    assert_eq!(first.output(0)?.to_f32(), [3.0, 7.0]);
+    Ok(())
+}
+
+#[test]
+fn a_size_that_a_layer_cannot_take_names_it_and_leaves_the_session_usable() -> Result<(), Error> {
+    let mut session = session(pair_sums());
+    let message = run(&mut session, &[1.0, 2.0, 3.0]).unwrap_err().to_string();
+    assert!(message.contains("\"pairs\"") && message.contains("Reshape"), "{message}");
+    assert_eq!(run(&mut session, &[1.0, 2.0])?, [3.0]);
+    Ok(())
+}
+
+#[test]
+fn inputs_that_share_a_dimension_must_agree_and_a_fixed_one_stays() -> Result<(), Error> {
+    let mut graph = Graph::new();
+    let length = graph.dimension("length", 2);
+    let [a, b] = ["a", "b"].map(|name| graph.input(name, floats(&[length, 1])));
+    let sum = binary(&mut graph, BinaryOperation::Add, a, b);
+    graph.output("sum", sum)?;
+    let mut session = session(graph);
+    session.resize_input("a", [3, 1])?;
+    assert!(session.run().unwrap_err().to_string().contains("the other inputs' dimensions make it [2,1]"));
+    session.resize_input("b", [3, 1])?;
+    session.plan()?;
+    assert_eq!(session.output(0)?.shape(), [3, 1]);
+    assert!(matches!(session.set_input("a", Tensor::zeros(floats(&[3, 2]))?), Err(Error::Input { .. })));
+    session.resize_input("a", [3, 2])?;
+    assert!(matches!(session.run(), Err(Error::Resize(_))));
+    Ok(())
+}
+
+#[test]
+fn a_size_from_the_data_is_held_to_the_limits() -> Result<(), Error> {
+    let mut graph = Graph::new();
+    let size = graph.input("size", TensorInfo::new([1], DataType::I32)?);
+    let shape = graph.read_sizes(size)?;
+    let ones = graph.add(Fill::new(shape).value(1.0), &[])?;
+    graph.output("ones", ones)?;
+    let mut options = Options::new(["cpu-ref"]);
+    (options.limits.tensor_bytes, options.limits.memory_bytes) = (1 << 22, 1 << 20);
+    let mut session = compile_with(graph, &options)?.session()?;
+    let mut fill = |size| {
+        session.input_mut(0)?.set_i64(&[size])?;
+        session.run().and_then(|()| Ok(session.output(0)?.to_f32()))
+    };
+    assert_eq!(fill(2_000_000_000).unwrap_err().limit(), Some(Limit::TensorBytes));
+    assert_eq!(fill(1 << 19).unwrap_err().limit(), Some(Limit::MemoryBytes));
+    assert!(fill(-1).unwrap_err().to_string().contains("expected a size, found -1"));
+    assert_eq!(fill(3)?, [1.0; 3]);
+    Ok(())
+}
+
+/// A backend that knows nothing of dynamic dimensions, and counts its compilations.
+struct Released(Arc<AtomicUsize>);
+
+impl Backend for Released {
+    fn id(&self) -> &str {
+        "released"
+    }
+
+    fn availability(&self) -> Result<String, String> {
+        Ok(String::new())
+    }
+
+    fn supports(&self, node: NodeView<'_>) -> Result<(), String> {
+        assert!(node.is_fixed());
+        Ok(())
+    }
+
+    fn compile(&self, graph: &Graph, options: &BackendOptions) -> Result<Arc<dyn Program>, BackendError> {
+        self.0.fetch_add(1, Ordering::Relaxed);
+        CpuRef::new().compile(graph, options)
+    }
+}
+
+#[test]
+fn a_backend_compiles_each_shape_behind_a_bounded_cache() -> Result<(), Error> {
+    let (count, mut registry) = (Arc::new(AtomicUsize::new(0)), BackendRegistry::new());
+    registry.register(Released(Arc::clone(&count)));
+    let mut session = Model::compile(&pair_sums().into(), &registry, &Options::new(["released"]))?.session()?;
+    let mut compilations = |pairs: &[usize]| {
+        pairs.iter().for_each(|&pairs| assert_eq!(run(&mut session, &vec![1.0; 2 * pairs]).unwrap(), vec![2.0; pairs]));
+        count.swap(0, Ordering::Relaxed)
+    };
+    assert_eq!(compilations(&[1, 1, 2, 1, 2]), 2);
+    assert_eq!(compilations(&(3..30).collect::<Vec<_>>()), 27);
+    assert_eq!(compilations(&[28, 1]), 1);
+    Ok(())
+}
