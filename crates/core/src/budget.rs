@@ -34,7 +34,6 @@ impl Budget {
     }
 
     /// Counts what a pool that several partitions share, such as an arena, has grown to. Only its largest size counts.
-    #[doc(hidden)]
     pub fn hold_pool(&self, pool: &'static str, bytes: u64) -> Result<(), Error> {
         self.change(pool, |account| {
             let known = account.pools.iter().position(|&(name, _)| name == pool).unwrap_or_else(|| {
@@ -47,19 +46,16 @@ impl Budget {
     }
 
     /// The limits that it was made with, if any.
-    #[doc(hidden)]
     pub fn limits(&self) -> Option<Limits> {
         self.0.as_deref().map(|account| lock(account).limits)
     }
 
     /// The bytes that are counted.
-    #[doc(hidden)]
     pub fn total(&self) -> u64 {
         self.0.as_deref().map(lock).map_or(0, |account| account.held.saturating_add(account.scratch))
     }
 
     /// Those of them that are in pools or are scratch memory, and so are shared with other partitions.
-    #[doc(hidden)]
     pub fn pooled(&self) -> u64 {
         self.0
             .as_deref()

@@ -163,7 +163,6 @@ impl Graph {
 
     /// Takes back all that was added since [`Self::value_count`] was `count`. Outputs that were such values go too,
     /// and a state that became one stays as it is again.
-    #[doc(hidden)]
     pub fn truncate(&mut self, mut count: usize) {
         if let Some(&Value::Result { node, .. }) = self.values.get(count) {
             count = self.nodes[node].outputs[0].0;

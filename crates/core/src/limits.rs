@@ -98,7 +98,6 @@ impl Limits {
     }
 
     /// The same for one graph.
-    #[doc(hidden)]
     pub fn check_graph(&self, graph: &Graph) -> Result<(), Error> {
         self.walk(graph, 0, &mut Totals::default()).map(drop)
     }

@@ -71,13 +71,11 @@ impl<'a> NodeView<'a> {
 
     /// Whether it, or a layer that it holds, gives dynamic dimensions their sizes as it runs. Later layers can be planned
     /// only then, and it must run even if nothing reads its results.
-    #[doc(hidden)]
     pub fn measures_dimensions(self) -> bool {
         self.node.measures
     }
 
     /// An error that names the layer.
-    #[doc(hidden)]
     pub fn refusal(self, reason: String) -> Error {
         Error::Layer { index: self.index, name: self.name.clone(), kind: self.layer.kind(), reason }
     }

@@ -18,7 +18,6 @@ pub struct Port {
 
 impl Port {
     /// Describes a graph's [inputs](Graph::inputs) or its [outputs](Graph::outputs).
-    #[doc(hidden)]
     pub fn all(graph: &Graph, bindings: &[Binding]) -> Vec<Self> {
         let dimensions = dimensions_of(graph);
         let mut sizes = Sizes::new(dimensions);

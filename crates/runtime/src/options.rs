@@ -26,15 +26,12 @@ pub struct Options {
     pub bindings: Vec<(String, String)>,
     /// Whether compiling fails if a graph cannot take the default sizes of its dynamic dimensions. If not, a run at
     /// those sizes does.
-    #[doc(hidden)]
     pub check_default_shapes: bool,
     /// Where a graph comes from when [`Session::resize_input`](crate::Session::resize_input) changes a fixed dimension.
-    #[doc(hidden)]
     pub source: Option<Arc<dyn Source>>,
 }
 
 /// What a network was made of, such as a file, and can make it for other shapes.
-#[doc(hidden)]
 pub trait Source: Debug + Send + Sync {
     /// The graph of a signature, for inputs of some shapes; or why there is none. Its inputs, outputs and states have
     /// the same names and order as before. A dimension that it makes dynamic will not be asked for again.

@@ -73,7 +73,6 @@ pub enum DynamicDimensions {
     /// Those that the file declares so. They are named `d0`, `d1` and so on.
     Declared,
     /// Also those that the options resize, which have no names.
-    #[doc(hidden)]
     DeclaredAndResized,
 }
 
