@@ -1,13 +1,14 @@
 //! `cargo xtask cross`
 
 use std::env;
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
 use crate::targets::{Emulator, Target};
-use crate::{program, read, root, run};
+use crate::{program, read, root, run, wheel};
 
 const TOOLCHAIN: &str = "ULNA_CROSS_TOOLCHAIN";
 
@@ -41,18 +42,46 @@ pub fn cross(arguments: &Arguments) -> Result<()> {
         return test(arguments, &target.emulator().context("qemu cannot run Android's programs; leave out --test")?);
     }
     check_tools(target, None)?;
-    let binaries = ["-p", "ulna-cli", "-p", "ulna", "--bin", "ulna", "--example", "architectures"];
+    let binaries = [products(Some(target)), vec!["-p", "ulna", "--example", "architectures"]].concat();
     let release = (!arguments.has("--profile")).then_some("--release");
     run(arguments.cargo("build", &binaries)?.args(release).args(&arguments.cargo))?;
     println!("the binaries are under {}/{}", program("CARGO_TARGET_DIR", "target").display(), target.triple());
-    Ok(())
+    if !target.has_wheel() || arguments.chooses_packages() {
+        return Ok(());
+    }
+    // Those who want only the binaries need no Python.
+    let Ok(tools) = wheel::tools().inspect_err(|error| eprintln!("the wheel is skipped: {error:#}")) else {
+        return Ok(());
+    };
+    let settings = wheel::Arguments { target: Some(target), gpu: arguments.gpu, profile: arguments.profile().into() };
+    wheel::build(&settings, &tools).map(|wheel| println!("the wheel is {}", wheel.display()))
+}
+
+/// Cargo's arguments for the command and the libraries.
+pub fn products(target: Option<Target>) -> Vec<&'static str> {
+    let mut words = vec!["-p", "ulna-cli", "--bin", "ulna", "-p", "ulna-tflite-c", "--lib"];
+    // There are no shared libraries for a static C library.
+    if target != Some(Target::Musl) {
+        words.extend(["-p", "ulna-delegate"]);
+    }
+    words
+}
+
+/// Cargo with a target's linker.
+pub fn cargo_for(target: Target, verb: &str) -> Result<Command> {
+    let (mut cargo, triple, linker) = (in_toolchain("cargo")?, target.triple(), target.linker());
+    // The command's reader of .npy files has a dependency with a little assembly.
+    let compiler = format!("CC_{}", triple.replace('-', "_"));
+    cargo.env(&compiler, env::var_os(&compiler).as_ref().unwrap_or(&linker));
+    cargo.env(target.variable("LINKER"), linker).args([verb, "--target", &triple]);
+    Ok(cargo)
 }
 
 fn test(arguments: &Arguments, emulator: &Emulator) -> Result<()> {
     let target = arguments.target;
     check_tools(target, Some(emulator))?;
     let given: Vec<_> = arguments.cpu.iter().map(String::as_str).collect();
-    let mut packages = vec!["--workspace", "--exclude", "xtask"];
+    let mut packages = vec!["--workspace", "--exclude", "xtask", "--exclude", "ulna-python"];
     if !arguments.gpu {
         packages.extend(["--exclude", "ulna-wgpu"]);
     }
@@ -81,19 +110,18 @@ impl Arguments {
         self.cargo.iter().any(|word| word.starts_with(flag))
     }
 
+    fn profile(&self) -> &str {
+        let mut words = self.cargo.iter().flat_map(|word| word.split('='));
+        words.find(|&word| word == "--profile").and(words.next()).unwrap_or("release")
+    }
+
     fn chooses_packages(&self) -> bool {
         self.has("-p") || self.has("--package")
     }
 
     /// Cargo for the target. Unless the user chooses packages, it gets the usual ones, which include the command.
     fn cargo(&self, verb: &str, usual: &[&str]) -> Result<Command> {
-        let mut cargo = rust("cargo")?;
-        let triple = self.target.triple();
-        let linker = self.target.linker();
-        // The command's reader of .npy files has a dependency with a little assembly.
-        let compiler = format!("CC_{}", triple.replace('-', "_"));
-        cargo.env(&compiler, env::var_os(&compiler).as_ref().unwrap_or(&linker));
-        cargo.env(self.target.variable("LINKER"), linker).args([verb, "--target", &triple]);
+        let mut cargo = cargo_for(self.target, verb)?;
         if !self.chooses_packages() {
             cargo.args(usual).args((!self.gpu).then_some("--no-default-features"));
         }
@@ -102,11 +130,11 @@ impl Arguments {
 }
 
 /// Names everything that is missing at once.
-fn check_tools(target: Target, emulator: Option<&Emulator>) -> Result<()> {
+pub fn check_tools(target: Target, emulator: Option<&Emulator>) -> Result<()> {
     let triple = target.triple();
     let linker = target.linker();
     let mut missing = Vec::new();
-    let libraries = read(rust("rustc")?.args(["--print", "target-libdir", "--target", &triple]))?;
+    let libraries = read(in_toolchain("rustc")?.args(["--print", "target-libdir", "--target", &triple]))?;
     if !Path::new(libraries.trim()).is_dir() {
         missing.push(format!("Rust's library: rustup target add {triple} (or set {TOOLCHAIN} to a Rust that has it)"));
     }
@@ -120,15 +148,15 @@ fn check_tools(target: Target, emulator: Option<&Emulator>) -> Result<()> {
     Ok(())
 }
 
-/// `cargo` or `rustc`, of the chosen toolchain.
-fn rust(tool: &str) -> Result<Command> {
+/// A program that finds the chosen toolchain's `cargo` and `rustc`.
+pub fn in_toolchain(program: impl AsRef<OsStr>) -> Result<Command> {
     let toolchain = env::var_os(TOOLCHAIN).map(PathBuf::from);
-    let mut command = Command::new(tool);
+    let mut command = Command::new(program);
     match toolchain {
         // A path has several parts; a rustup toolchain's name has one.
         Some(folder) if folder.components().count() > 1 => {
             let tools = std::path::absolute(folder.join("bin"))?;
-            ensure!(tools.join(tool).is_file(), "{TOOLCHAIN} is {}, which has no bin/{tool}", folder.display());
+            ensure!(tools.join("cargo").is_file(), "{TOOLCHAIN} is {}, which has no bin/cargo", folder.display());
             let path = env::var_os("PATH").unwrap_or_default();
             command.env("PATH", env::join_paths([tools].into_iter().chain(env::split_paths(&path)))?);
         }

@@ -3,11 +3,13 @@
 mod bench;
 mod codegen;
 mod cross;
+mod dist;
 mod targets;
+mod wheel;
 
 use std::env;
 use std::ffi::OsString;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode, Stdio};
 
 use anyhow::{Context, Result, ensure};
@@ -23,6 +25,10 @@ enum Task {
     Cross(cross::Arguments),
     /// Times standard architectures, or model files, on each backend
     Bench(bench::Arguments),
+    /// Builds the Python package, in target/wheels
+    Wheel(wheel::Arguments),
+    /// Packs the command, the libraries, the header and the wheel, in target/dist
+    Dist(dist::Arguments),
 }
 
 fn main() -> ExitCode {
@@ -30,6 +36,8 @@ fn main() -> ExitCode {
         Task::Codegen(arguments) => codegen::codegen(&arguments),
         Task::Cross(arguments) => cross::cross(&arguments),
         Task::Bench(arguments) => bench::bench(&arguments),
+        Task::Wheel(arguments) => wheel::wheel(&arguments),
+        Task::Dist(arguments) => dist::dist(&arguments),
     };
     outcome.inspect_err(|error| eprintln!("error: {error:#}")).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }
@@ -37,6 +45,11 @@ fn main() -> ExitCode {
 /// The workspace's folder.
 fn root() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("xtask lies within the workspace")
+}
+
+/// Where cargo builds.
+fn target_folder() -> PathBuf {
+    root().join(program("CARGO_TARGET_DIR", "target"))
 }
 
 /// The program that an environment variable names, or else the usual one.

@@ -39,6 +39,10 @@ impl Target {
         clap::ValueEnum::to_possible_value(&self).expect("no target is hidden").get_name().into()
     }
 
+    pub fn has_wheel(self) -> bool {
+        matches!(self, Self::Gnu | Self::Armv7)
+    }
+
     /// The name of one of cargo's settings for this target, such as `LINKER`.
     pub fn variable(self, setting: &str) -> String {
         format!("CARGO_TARGET_{}_{setting}", self.triple().to_uppercase().replace('-', "_"))

@@ -86,6 +86,10 @@ impl Loan {
 
     /// Takes the length of a tensor, if the memory is aligned for it and has room.
     pub fn fit(&mut self, info: &TensorInfo) -> bool {
+        // An empty slice of bytes may start anywhere.
+        if self.memory.is_empty() {
+            self.memory = NonNull::slice_from_raw_parts(NonNull::<u64>::dangling().cast(), 0);
+        }
         let fits =
             info.bytes() <= self.memory.len() && self.memory.addr().get().is_multiple_of(info.data_type().size());
         if fits {

@@ -3,10 +3,15 @@ use bytemuck::{cast_slice, cast_slice_mut};
 use crate::loan::Loan;
 use crate::{Buffer, DataType, Element, Error, Shape, Storage, TensorInfo};
 
-/// Bytes aligned for every element type.
-#[derive(Clone, Debug)]
+/// A cache line, which is also what TFLite's C interface promises.
+const ALIGNMENT: usize = 64;
+
+/// Bytes that start on a cache line. An aligned allocation would have to be zeroed by hand, page by page.
+#[derive(Debug)]
 struct Aligned {
     words: Vec<u64>,
+    /// Where the bytes start among those of the words.
+    start: usize,
     len: usize,
 }
 
@@ -14,18 +19,37 @@ impl Aligned {
     fn zeros(info: &TensorInfo) -> Result<Self, Error> {
         require_fixed(info)?;
         let len = info.bytes();
-        let words = bytemuck::try_zeroed_vec(len.div_ceil(8)).map_err(|()| Error::OutOfMemory(len))?;
-        Ok(Self { words, len })
+        let words = bytemuck::try_zeroed_vec(Self::words_for(len)).map_err(|()| Error::OutOfMemory(len))?;
+        Ok(Self::within(words, len))
     }
 
     fn copy_of(bytes: &[u8]) -> Self {
-        Self { words: bytemuck::pod_collect_to_vec(bytes), len: bytes.len() }
+        let mut copy = Self::within(vec![0; Self::words_for(bytes.len())], bytes.len());
+        copy.bytes_mut().copy_from_slice(bytes);
+        copy
+    }
+
+    fn words_for(len: usize) -> usize {
+        if len == 0 { 0 } else { len.div_ceil(8) + ALIGNMENT / 8 }
+    }
+
+    fn within(words: Vec<u64>, len: usize) -> Self {
+        let start = if len == 0 { 0 } else { words.as_ptr().addr().wrapping_neg() % ALIGNMENT };
+        Self { words, start, len }
+    }
+
+    fn room(&self) -> usize {
+        size_of_val(&*self.words) - self.start
+    }
+
+    fn bytes_mut(&mut self) -> &mut [u8] {
+        &mut cast_slice_mut(&mut self.words)[self.start..][..self.len]
     }
 }
 
 impl Storage for Aligned {
     fn bytes(&self) -> &[u8] {
-        &cast_slice(&self.words)[..self.len]
+        &cast_slice(&self.words)[self.start..][..self.len]
     }
 }
 
@@ -38,7 +62,7 @@ enum Data {
 impl Clone for Data {
     fn clone(&self) -> Self {
         match self {
-            Self::Owned(bytes) => Self::Owned(bytes.clone()),
+            Self::Owned(bytes) => Self::Owned(Aligned::copy_of(bytes.bytes())),
             Self::Shared(buffer) => Self::Shared(buffer.clone()),
             Self::Borrowed(loan) => Self::Owned(Aligned::copy_of(loan.bytes())),
         }
@@ -47,7 +71,7 @@ impl Clone for Data {
 
 /// An array of numbers, densely stored with the last dimension innermost.
 ///
-/// A tensor owns its bytes or shares them with a [`Buffer`]; writing to a shared one copies them first.
+/// A tensor owns its bytes, which then start on a multiple of 64, or shares them with a [`Buffer`]; writing to a shared one copies them first.
 #[derive(Clone)]
 pub struct Tensor {
     info: TensorInfo,
@@ -122,7 +146,7 @@ impl Tensor {
     pub fn recycle(&mut self, info: &TensorInfo) -> Result<(), Error> {
         require_fixed(info)?;
         let has_room = match &mut self.data {
-            Data::Owned(bytes) if info.bytes() <= size_of_val(&*bytes.words) => {
+            Data::Owned(bytes) if info.bytes() <= bytes.room() => {
                 bytes.len = info.bytes();
                 true
             }
@@ -172,7 +196,7 @@ impl Tensor {
             _ => self.data = Data::Owned(Aligned::copy_of(self.bytes())),
         }
         match &mut self.data {
-            Data::Owned(bytes) => &mut cast_slice_mut(&mut bytes.words)[..bytes.len],
+            Data::Owned(bytes) => bytes.bytes_mut(),
             Data::Borrowed(loan) => loan.bytes_mut(),
             Data::Shared(_) => unreachable!("shared bytes were just copied"),
         }

@@ -82,6 +82,7 @@ fn run_chains(
     let Workspace { arena, scratch, workers, epoch, .. } = workspace;
     let run = Run::new(program, inputs, outputs, arena, addresses)?;
     let failure = OnceLock::new();
+    workers.follow_fork();
     for chain in &program.chains {
         let _span = tracing::trace_span!("chain", name = program.name_of(chain)).entered();
         *epoch += 1;

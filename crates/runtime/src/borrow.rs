@@ -16,7 +16,8 @@ use crate::{Error, Key};
 #[derive(Debug)]
 pub struct Borrow<'a> {
     key: Key<'a>,
-    data_type: DataType,
+    /// `None` for bytes, which may be of any.
+    data_type: Option<DataType>,
     memory: Memory<'a>,
     /// That of an output, after the run.
     shape: Option<Shape>,
@@ -32,13 +33,23 @@ impl<'a> Borrow<'a> {
     /// An input, as values of its stored type.
     pub fn input<T: Element>(input: impl Into<Key<'a>>, shape: &'a [usize], values: &'a [T]) -> Self {
         let memory = Memory::Input { shape, bytes: bytemuck::cast_slice(values) };
-        Self { key: input.into(), data_type: T::TYPE, memory, shape: None }
+        Self { key: input.into(), data_type: Some(T::TYPE), memory, shape: None }
     }
 
     /// Room for an output, of which the run fills the start. Bools cannot be written in place.
     pub fn output<T: Element + Pod>(output: impl Into<Key<'a>>, values: &'a mut [T]) -> Self {
         let memory = Memory::Output(bytemuck::cast_slice_mut(values));
-        Self { key: output.into(), data_type: T::TYPE, memory, shape: None }
+        Self { key: output.into(), data_type: Some(T::TYPE), memory, shape: None }
+    }
+
+    /// [`Self::input`] for a caller who knows the type only at run time. The bytes must be aligned for it.
+    pub fn input_bytes(input: impl Into<Key<'a>>, shape: &'a [usize], bytes: &'a [u8]) -> Self {
+        Self { data_type: None, ..Self::input(input, shape, bytes) }
+    }
+
+    /// The same for [`Self::output`].
+    pub fn output_bytes(output: impl Into<Key<'a>>, bytes: &'a mut [u8]) -> Self {
+        Self { data_type: None, ..Self::output(output, bytes) }
     }
 
     /// The shape of the output that the last run wrote here, if it succeeded.
@@ -121,8 +132,9 @@ fn lend<'data>(
     let refusal = |reason: std::fmt::Arguments<'_>| {
         Error::Options(format!("{what} {:?} cannot be borrowed: {reason}", port.name))
     };
-    if borrow.data_type != port.info.data_type() {
-        return Err(refusal(format_args!("it is {}, but the slice holds {}", port.info.data_type(), borrow.data_type)));
+    let data_type = port.info.data_type();
+    if let Some(found) = borrow.data_type.filter(|&found| found != data_type) {
+        return Err(refusal(format_args!("it is {data_type}, but the slice holds {found}")));
     }
     let is_bound = invocation
         .entry
@@ -146,7 +158,7 @@ fn lend<'data>(
         }
         Memory::Output(bytes) => {
             let room = bytes.len();
-            (scope.write(TensorInfo::new([0], borrow.data_type)?, bytes)?, room)
+            (scope.write(TensorInfo::new([0], data_type)?, bytes)?, room)
         }
     };
     let address = tensor.bytes().as_ptr().addr();

@@ -69,7 +69,7 @@ impl Invocation {
         };
         match invocation.plan() {
             // The graph cannot take its default shapes, but may take others.
-            Ok(()) | Err(Error::Core(ulna_core::Error::Layer { .. } | ulna_core::Error::Binding(_))) => Ok(invocation),
+            Ok(_) | Err(Error::Core(ulna_core::Error::Layer { .. } | ulna_core::Error::Binding(_))) => Ok(invocation),
             Err(error) => Err(error),
         }
     }
@@ -112,15 +112,28 @@ impl Invocation {
         binding.map_or(&self.outputs[position], |binding| &self.inputs[binding.input])
     }
 
+    pub fn output_mut(&mut self, position: usize) -> &mut Tensor {
+        match self.entry.bindings.iter().find(|binding| binding.output == position) {
+            Some(binding) => &mut self.inputs[binding.input],
+            None => &mut self.outputs[position],
+        }
+    }
+
+    /// One of the entry's states, with the shape that the entry takes.
+    pub fn state<'a>(&self, position: usize, variables: &'a mut Variables) -> Result<&'a mut Tensor, Error> {
+        variables.fit(&self.states[position..=position], &self.entry.states[position..=position])?;
+        Ok(variables.value_mut(self.states[position]))
+    }
+
     /// Where an input or an output is between runs.
     pub fn place(&mut self, is_output: bool, position: usize) -> &mut Tensor {
         if is_output { &mut self.outputs[position] } else { &mut self.inputs[position] }
     }
 
-    pub fn plan(&mut self) -> Result<(), Error> {
+    pub fn plan(&mut self) -> Result<bool, Error> {
         self.settle()?;
         self.with_runner(None, |runner, inputs, outputs, context| match runner {
-            Runner::Fixed(frame) => frame.shape_outputs(outputs),
+            Runner::Fixed(frame) => frame.shape_outputs(outputs).map(|()| true),
             Runner::Dynamic(routine) => routine.prepare(inputs, outputs, context),
         })
     }
@@ -184,11 +197,11 @@ impl Invocation {
         Ok(())
     }
 
-    fn with_runner(
+    fn with_runner<T>(
         &mut self,
         profile: Option<&mut Vec<Step>>,
-        action: impl FnOnce(&mut Runner, &mut [Tensor], &mut [Tensor], &mut Context<'_>) -> Result<(), Error>,
-    ) -> Result<(), Error> {
+        action: impl FnOnce(&mut Runner, &mut [Tensor], &mut [Tensor], &mut Context<'_>) -> Result<T, Error>,
+    ) -> Result<T, Error> {
         let runner = match (&mut self.runner, &self.entry.code) {
             (Some(runner), _) => runner,
             (none, Code::Fixed(plan)) => none.insert(Runner::Fixed(Frame::new(plan, &self.shared)?)),

@@ -1,7 +1,7 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::{fmt, mem};
 
-use ulna_core::{Graph, NodeView, Shared, Step, Tensor};
+use ulna_core::{Graph, NodeView, Shared, Step, Tensor, TensorInfo};
 
 use crate::borrow::Borrower;
 use crate::invocation::Invocation;
@@ -60,6 +60,11 @@ impl Session {
         self.selected.interface()
     }
 
+    /// An input, as the next run will find it.
+    pub fn input<'a>(&self, input: impl Into<Key<'a>>) -> Result<&Tensor, Error> {
+        Ok(&self.selected.inputs[find("input", input.into(), &self.signature().inputs)?])
+    }
+
     /// An input, to fill in place.
     pub fn input_mut<'a>(&mut self, input: impl Into<Key<'a>>) -> Result<&mut Tensor, Error> {
         let position = find("input", input.into(), &self.signature().inputs)?;
@@ -88,9 +93,9 @@ impl Session {
         self.selected.resize_input(position, shape.as_ref())
     }
 
-    /// Does now what the next run would do first: plans for the inputs' shapes, and gives the outputs theirs. A graph in
-    /// which a shape depends on the data is planned only as it runs.
-    pub fn plan(&mut self) -> Result<(), Error> {
+    /// Does now what the next run would do first: plans for the inputs' shapes, and gives the outputs theirs. It tells
+    /// whether it could: a graph in which a shape depends on the data is planned only as it runs.
+    pub fn plan(&mut self) -> Result<bool, Error> {
         self.selected.plan()
     }
 
@@ -120,6 +125,12 @@ impl Session {
         Ok(self.selected.output(find("output", output.into(), &self.signature().outputs)?))
     }
 
+    /// The same, to change in place. The next run overwrites it.
+    pub fn output_mut<'a>(&mut self, output: impl Into<Key<'a>>) -> Result<&mut Tensor, Error> {
+        let position = find("output", output.into(), &self.signature().outputs)?;
+        Ok(self.selected.output_mut(position))
+    }
+
     /// All outputs of the last run, in the model's order.
     pub fn outputs(&self) -> impl ExactSizeIterator<Item = &Tensor> {
         (0..self.signature().outputs.len()).map(|position| self.selected.output(position))
@@ -131,6 +142,28 @@ impl Session {
         let mut results = self.selected.outputs[self.signature().outputs.len()..].iter();
         let nodes = self.selected.entry.kept.iter().flat_map(Graph::nodes);
         nodes.map(move |node| (node, results.by_ref().take(node.outputs.len()).collect()))
+    }
+
+    /// The names of the selected signature's states.
+    pub fn state_names(&self) -> impl ExactSizeIterator<Item = &str> {
+        self.selected.entry.states.iter().map(|(name, _)| name.as_str())
+    }
+
+    /// Lets a function read or change the stored bytes of one of those states.
+    pub fn with_state<T>(&mut self, name: &str, visit: impl FnOnce(&TensorInfo, &mut [u8]) -> T) -> Result<T, Error> {
+        let (position, mut variables) = (self.find_state(name)?, lock(&self.variables));
+        let value = self.selected.state(position, &mut variables)?;
+        Ok(visit(&value.info().clone(), value.bytes_mut()))
+    }
+
+    /// Gives one of those states the value that it has in a new session.
+    pub fn reset_state(&mut self, name: &str) -> Result<(), Error> {
+        let initial = self.selected.entry.states[self.find_state(name)?].1.clone();
+        self.with_state(name, |_, bytes| bytes.copy_from_slice(initial.bytes()))
+    }
+
+    fn find_state(&self, name: &str) -> Result<usize, Error> {
+        Key::Name(name).find("state", self.selected.entry.states.iter().map(|(name, _)| name.as_str()))
     }
 
     /// Gives every state the value that it has in a new session.

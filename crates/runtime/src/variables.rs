@@ -40,6 +40,10 @@ impl Variables {
         Ok(())
     }
 
+    pub fn value_mut(&mut self, position: usize) -> &mut Tensor {
+        &mut self.all[position].value
+    }
+
     /// Trades some states for a run's tensors, or back.
     pub fn trade(&mut self, positions: &[usize], tensors: &mut [Tensor]) {
         positions.iter().zip(tensors).for_each(|(&position, tensor)| swap(&mut self.all[position].value, tensor));

@@ -138,14 +138,26 @@ pub struct Frame<'a> {
     values: HashMap<i32, Value>,
 }
 
-impl Frame<'_> {
+/// The name of the state that a variable tensor is.
+pub fn state_name(subgraph: u32, tensor: i32) -> String {
+    format!("subgraph {subgraph} tensor {tensor}")
+}
+
+impl<'a> Frame<'a> {
+    pub fn new(index: u32, subgraph: Subgraph<'a>, arguments: &[Value]) -> Self {
+        Self {
+            index,
+            subgraph,
+            values: subgraph.inputs().into_iter().flatten().zip(arguments.iter().cloned()).collect(),
+        }
+    }
+
     pub fn bind(&mut self, tensor: i32, value: Value) {
         self.values.insert(tensor, value);
     }
 
-    /// The name of the state that a variable tensor is.
     pub fn state_name(&self, tensor: i32) -> String {
-        format!("subgraph {} tensor {tensor}", self.index)
+        state_name(self.index, tensor)
     }
 }
 
@@ -183,7 +195,7 @@ pub struct Checkpoint {
 }
 
 impl<'a> Builder<'a> {
-    fn new(translation: &'a Translation<'a>) -> Self {
+    pub fn new(translation: &'a Translation<'a>) -> Self {
         Self {
             translation,
             importer: Importer::new(translation.budget),
@@ -249,7 +261,7 @@ impl<'a> Builder<'a> {
         budget.call(index, calls.borrow().len(), list.len())?;
         budget.references(inputs.len() + subgraph.outputs().unwrap_or_default().len())?;
 
-        let mut frame = Frame { index, subgraph, values: inputs.iter().zip(arguments.iter().cloned()).collect() };
+        let mut frame = Frame::new(index, subgraph, arguments);
         calls.borrow_mut().push(index);
         let outcome = list.iter().enumerate().try_for_each(|(position, table)| {
             let kind = model.kind(table)?;

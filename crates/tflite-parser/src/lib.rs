@@ -21,8 +21,10 @@ mod inputs;
 mod layers;
 mod model;
 mod operator;
+mod outline;
 mod signature;
 mod sparse;
+mod survey;
 mod tensors;
 #[cfg(test)]
 mod tests;
@@ -42,6 +44,18 @@ use crate::builder::Translation;
 use crate::model::Model;
 use ulna_import::ParseBudget;
 
+/// What Ulna's stand-ins for LiteRT's interfaces need of the format. It may change in any release.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::outline::{Outline, StoredSignature, StoredSubgraph, StoredTensor, outline};
+    pub use crate::survey::survey;
+    pub use crate::tensors::data_type;
+
+    pub mod schema {
+        pub use crate::tflite_generated::*;
+    }
+}
+
 /// How a model is read.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
@@ -60,6 +74,8 @@ pub struct ParserOptions {
     pub seed: Option<u64>,
     /// How much the model may ask for.
     pub limits: Limits,
+    /// If there are any, these are the file's buffers from number 1 on. A delegate's weights lie outside what it parses.
+    pub buffers: Vec<Buffer>,
 }
 
 /// Which dimensions of the inputs are [dynamic](ulna_core::Graph::dimension) in the network. The others have the sizes
@@ -85,7 +101,7 @@ pub fn parse_file(path: impl AsRef<Path>, options: &ParserOptions) -> Result<Net
 pub fn parse(bytes: impl Into<Buffer>, options: &ParserOptions) -> Result<Network, Error> {
     let _span = tracing::debug_span!("parse").entered();
     let bytes = bytes.into();
-    let model = Model::new(&bytes)?;
+    let model = Model::new(&bytes, &options.buffers)?;
     let budget = ParseBudget::new(options.limits);
     let mut entries = signature::entries(&model, &budget)?;
     let chosen = entries.iter().position(|entry| Some(&entry.info.name) == options.signature.as_ref());
@@ -116,7 +132,7 @@ pub fn parse(bytes: impl Into<Buffer>, options: &ParserOptions) -> Result<Networ
 
 /// The signatures of a model and their inputs, as [`parse`] would give them by default. It reads no operators.
 pub fn describe(bytes: &Buffer) -> Result<Vec<SignatureInfo>, Error> {
-    let entries = signature::entries(&Model::new(bytes)?, &ParseBudget::new(Limits::default()))?;
+    let entries = signature::entries(&Model::new(bytes, &[])?, &ParseBudget::new(Limits::default()))?;
     Ok(entries.into_iter().map(|entry| entry.info).collect())
 }
 

@@ -13,6 +13,8 @@ use crate::schema::{self, Builtin, Operator, Subgraph};
 
 pub struct Model<'a> {
     bytes: &'a Buffer,
+    /// See [`ParserOptions::buffers`](crate::ParserOptions::buffers).
+    buffers: &'a [Buffer],
     pub root: schema::Model<'a>,
 }
 
@@ -52,7 +54,7 @@ pub fn text(name: Option<Vector<'_, u8>>) -> Cow<'_, str> {
 }
 
 impl<'a> Model<'a> {
-    pub fn new(bytes: &'a Buffer) -> Result<Self, Error> {
+    pub fn new(bytes: &'a Buffer, buffers: &'a [Buffer]) -> Result<Self, Error> {
         match bytes.get(4..8) {
             Some(b"TFL3") => {}
             Some(found) => {
@@ -73,7 +75,7 @@ impl<'a> Model<'a> {
         if root.version() != 3 {
             return Err(Error::Invalid(format!("expected format version 3, found {}", root.version())));
         }
-        Ok(Self { bytes, root })
+        Ok(Self { bytes, buffers, root })
     }
 
     pub fn subgraph(&self, index: u32) -> Result<Subgraph<'a>> {
@@ -102,6 +104,9 @@ impl<'a> Model<'a> {
     fn blob_at(&self, index: u32) -> Result<Option<Buffer>> {
         if index == 0 {
             return Ok(None);
+        }
+        if let Some(buffer) = self.buffers.get(index as usize - 1) {
+            return Ok(Some(buffer.clone()));
         }
         let blob = entry("buffer", self.root.blobs(), index)?;
         let (start, size) = match blob.data().map(|data| data.bytes()) {

@@ -33,8 +33,9 @@ pub fn info(tensor: schema::Tensor<'_>) -> Result<TensorInfo> {
     Ok(TensorInfo::new(sizes(tensor.shape().unwrap_or_default())?, encoding(tensor)?)?)
 }
 
-pub fn encoding(tensor: schema::Tensor<'_>) -> Result<Encoding> {
-    let data_type = match tensor.element() {
+/// The type in which Ulna holds a file's elements.
+pub fn data_type(element: Element) -> Result<DataType> {
+    Ok(match element {
         Element::FLOAT32 => DataType::F32,
         Element::FLOAT16 => DataType::F16,
         Element::INT8 | Element::INT4 | Element::INT2 => DataType::I8,
@@ -45,7 +46,11 @@ pub fn encoding(tensor: schema::Tensor<'_>) -> Result<Encoding> {
         Element::BOOL => DataType::Bool,
         Element::COMPLEX64 => DataType::Complex64,
         other => return Err(format!("tensors of type {other:?} are not supported").into()),
-    };
+    })
+}
+
+pub fn encoding(tensor: schema::Tensor<'_>) -> Result<Encoding> {
+    let data_type = data_type(tensor.element())?;
     let Some(stored) = tensor.quantization().filter(|_| data_type.is_integer()) else { return Ok(data_type.into()) };
     require!(stored.scheme_type() == Scheme::NONE, "its scheme of quantization is not supported");
     // A bias's scales follow from those of input and weights, and some converters put them on the weights' axis.

@@ -106,7 +106,7 @@ impl Shapes {
                 let size = |(axis, &own): (usize, &usize)| if is_dynamic(port, axis) { sizes[axis] } else { own };
                 session.resize_input(position, port.info.shape().iter().enumerate().map(size).collect::<Vec<_>>())?;
             }
-            if let Ok(planning) = timed(|| session.plan()) {
+            if let Ok(planning) = timed(|| session.plan().map(drop)) {
                 return Ok(Some(planning));
             }
         }

@@ -124,6 +124,12 @@ impl Loader {
         self
     }
 
+    /// See [`ParserOptions::buffers`].
+    pub fn buffers(mut self, buffers: Vec<Buffer>) -> Self {
+        self.parser.buffers = buffers;
+        self
+    }
+
     /// Loads a `.tflite` or `.ulna` file, whatever its name. It is mapped, and must not change while the model lives.
     pub fn load(&self, path: impl AsRef<Path>) -> Result<Model, Error> {
         self.load_bytes(read_file(path)?)

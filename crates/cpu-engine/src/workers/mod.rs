@@ -6,17 +6,17 @@
 
 #[cfg(test)]
 mod loom_model;
+mod pool;
 mod queue;
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize};
-use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
 use ulna_core::ThreadPool;
 
 use self::queue::{Job, TaskQueue};
-use crate::cores;
 
 /// How long an idle helper stays, to bridge a chain that runs on one thread or the gap to the next run.
 const IDLE_TIMEOUT: Duration = Duration::from_micros(500);
@@ -57,11 +57,22 @@ fn spin_until(mut condition: impl FnMut() -> bool) -> bool {
 pub struct Workers {
     shared: Arc<Shared>,
     pool: Option<Arc<dyn ThreadPool>>,
+    count: usize,
+    /// The process in which the helpers are.
+    process: u32,
 }
 
 impl Workers {
     pub fn new(count: usize, pool: Option<Arc<dyn ThreadPool>>) -> Self {
-        Self { shared: Arc::new(Shared { queue: TaskQueue::new(count), dismissed: AtomicBool::new(false) }), pool }
+        let shared = Arc::new(Shared { queue: TaskQueue::new(count), dismissed: AtomicBool::new(false) });
+        Self { shared, pool, count, process: std::process::id() }
+    }
+
+    /// Starts afresh in the child of a `fork`, where the helpers of the last run would seem to be there still.
+    pub fn follow_fork(&mut self) {
+        if self.count > 1 && self.process != std::process::id() {
+            *self = Self::new(self.count, self.pool.take());
+        }
     }
 
     /// Runs each task once. No two threads are the same worker at once, and the caller is worker 0.
@@ -75,7 +86,7 @@ impl Workers {
         let helper = Box::new(move || shared.help(worker));
         if let Some(pool) = &self.pool {
             pool.spawn(helper);
-        } else if let Some(pool) = &*SHARED_POOL {
+        } else if let Some(pool) = pool::shared(self.process) {
             pool.spawn(helper);
         }
     }
@@ -86,13 +97,6 @@ impl Drop for Workers {
         self.shared.dismissed.store(true, Relaxed);
     }
 }
-
-/// `None` if the system gives no threads; the caller then does all the work.
-static SHARED_POOL: LazyLock<Option<rayon::ThreadPool>> = LazyLock::new(|| {
-    // Without a count, rayon would take it from `RAYON_NUM_THREADS`, which is meant for the application's pool.
-    let pool = rayon::ThreadPoolBuilder::new().num_threads(cores::available());
-    pool.thread_name(|index| format!("ulna-{index}")).build().ok()
-});
 
 #[cfg(test)]
 mod tests {

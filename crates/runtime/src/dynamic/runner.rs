@@ -38,18 +38,16 @@ impl RoutineRunner {
         Self { routine: Arc::clone(routine), sizes: Sizes::new(&routine.dimensions), bound: None, body }
     }
 
-    /// Plans for some inputs and shapes the outputs, unless a shape depends on the data.
+    /// Plans for some inputs and shapes the outputs, unless a shape depends on the data. It tells which.
     pub fn prepare(
         &mut self,
         inputs: &[Tensor],
         outputs: &mut [Tensor],
         context: &mut Context<'_>,
-    ) -> Result<(), Error> {
+    ) -> Result<bool, Error> {
         self.bind(inputs)?;
-        match &mut self.body {
-            BodyRunner::Whole(segment) => segment.frame(inputs, &mut self.sizes, context)?.shape_outputs(outputs),
-            BodyRunner::Staged(_) => Ok(()),
-        }
+        let BodyRunner::Whole(segment) = &mut self.body else { return Ok(false) };
+        segment.frame(inputs, &mut self.sizes, context)?.shape_outputs(outputs).map(|()| true)
     }
 
     /// Runs on the caller's tensors: the inputs and then the states, and outputs of any shapes.

@@ -221,6 +221,10 @@ fn find(kind: Kind<'_>) -> Option<Translate> {
     }
 }
 
+pub fn is_known(kind: Kind<'_>) -> bool {
+    find(kind).is_some()
+}
+
 pub fn names() -> impl Iterator<Item = &'static str> {
     let builtins = (0..).map(Builtin).map_while(|code| Some((code, code.variant_name()?)));
     builtins.filter_map(|(code, name)| builtin(code).and(Some(name))).chain(CUSTOM.map(|custom| custom.0))
@@ -231,7 +235,7 @@ pub fn check_known<'a>(model: &Model<'a>, operators: &[Operator<'a>]) -> Result<
     let mut unknown = BTreeSet::new();
     for &operator in operators {
         let kind = model.kind(operator)?;
-        unknown.extend(find(kind).is_none().then(|| kind.to_string()));
+        unknown.extend((!is_known(kind)).then(|| kind.to_string()));
     }
     if unknown.is_empty() { Ok(()) } else { Err(Error::UnknownOperators(unknown.into_iter().collect())) }
 }

@@ -1,0 +1,147 @@
+//! NumPy's arrays, as bytes of a type that is known only at run time.
+
+#![allow(unsafe_code)]
+
+use std::ffi::c_int;
+use std::ptr::null_mut;
+
+use numpy::npyffi::{self, NPY_ARRAY_WRITEABLE, NPY_TYPES, NpyTypes, PY_ARRAY_API, npy_intp};
+use numpy::{PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
+use pyo3::exceptions::PyTypeError;
+use pyo3::prelude::*;
+use ulna::{DataType, Tensor, TensorInfo};
+
+pub fn dtype(py: Python<'_>, data_type: DataType) -> PyResult<Bound<'_, PyArrayDescr>> {
+    let number = match data_type {
+        DataType::F32 => NPY_TYPES::NPY_FLOAT,
+        DataType::F16 => NPY_TYPES::NPY_HALF,
+        DataType::I8 => NPY_TYPES::NPY_BYTE,
+        DataType::U8 => NPY_TYPES::NPY_UBYTE,
+        DataType::I16 => NPY_TYPES::NPY_SHORT,
+        DataType::I32 => return Ok(numpy::dtype::<i32>(py)),
+        DataType::I64 => return Ok(numpy::dtype::<i64>(py)),
+        DataType::Bool => NPY_TYPES::NPY_BOOL,
+        DataType::Complex64 => NPY_TYPES::NPY_CFLOAT,
+        other => return Err(PyTypeError::new_err(format!("NumPy has no {other}"))),
+    };
+    // SAFETY: NumPy gives a new reference to a descriptor.
+    unsafe {
+        Bound::from_owned_ptr_or_err(py, PY_ARRAY_API.PyArray_DescrFromType(py, number as c_int).cast())
+            .map(|descriptor| descriptor.cast_into_unchecked())
+    }
+}
+
+/// An array whose elements are aligned, side by side, and in the machine's byte order.
+pub struct Dense<'py>(Bound<'py, PyUntypedArray>);
+
+impl<'py> Dense<'py> {
+    /// The value itself if it is such an array, and else a copy. Lists become arrays of the `wanted` type.
+    pub fn new(value: &Bound<'py, PyAny>, wanted: Option<DataType>) -> PyResult<Self> {
+        let py = value.py();
+        match value.cast::<PyUntypedArray>() {
+            Ok(array)
+                if array.is_c_contiguous()
+                    && array.is_aligned()
+                    && array.dtype().is_native_byteorder() != Some(false) =>
+            {
+                Ok(Self(array.clone()))
+            }
+            Ok(array) => {
+                let native = array.dtype().call_method1("newbyteorder", ("=",))?;
+                Ok(Self(array.call_method1("astype", (native, "C"))?.cast_into()?))
+            }
+            Err(_) => {
+                let numpy = py.import("numpy")?;
+                let array = Self::new(&numpy.call_method1("asarray", (value,))?, None)?;
+                let is_plain = !value.hasattr("dtype")?;
+                let Some(wanted) = wanted.filter(|_| is_plain).map(|wanted| dtype(py, wanted)).transpose()? else {
+                    return Ok(array);
+                };
+                // Python's numbers have no width, but a float is no integer.
+                let (from, to) = (array.0.dtype().kind(), wanted.kind());
+                if from == to || matches!((from, to), (b'i', b'u' | b'f' | b'c') | (b'f', b'c')) {
+                    return Self::new(&numpy.call_method1("asarray", (value, wanted))?, None);
+                }
+                Ok(array)
+            }
+        }
+    }
+
+    pub fn dtype(&self) -> Bound<'py, PyArrayDescr> {
+        self.0.dtype()
+    }
+
+    pub fn shape(&self) -> &[usize] {
+        self.0.shape()
+    }
+
+    /// Its bytes, if it has that type.
+    pub fn bytes(&self, data_type: DataType) -> PyResult<Option<&[u8]>> {
+        if !self.dtype().is_equiv_to(&dtype(self.0.py(), data_type)?) {
+            return Ok(None);
+        }
+        // SAFETY: a dense array has that many bytes, and NumPy moves none while there is a reference to it. As with any
+        // function that releases the GIL, another thread must not write to it meanwhile.
+        Ok(Some(unsafe { std::slice::from_raw_parts(data(&self.0), self.0.len() * data_type.size()) }))
+    }
+}
+
+fn data(array: &Bound<'_, PyUntypedArray>) -> *mut u8 {
+    // SAFETY: it is an array.
+    unsafe { (*npyffi::_PyArray_GET_ITEM_DATA(array.as_array_ptr())).data.cast() }
+}
+
+/// A new array with a copy of some bytes.
+pub fn copy<'py>(py: Python<'py>, info: &TensorInfo, bytes: &[u8]) -> PyResult<Bound<'py, PyUntypedArray>> {
+    assert_eq!(bytes.len(), info.bytes());
+    // SAFETY: without data, NumPy allocates as many bytes as were just checked.
+    unsafe {
+        let array = new(py, info, null_mut())?;
+        data(&array).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
+        Ok(array)
+    }
+}
+
+pub fn copy_of<'py>(py: Python<'py>, tensor: &Tensor) -> PyResult<Bound<'py, PyUntypedArray>> {
+    copy(py, tensor.info(), tensor.bytes())
+}
+
+/// An array in a tensor's memory, which keeps `owner` alive.
+///
+/// # Safety
+/// That memory stays where it is for as long as `owner` lives.
+pub unsafe fn view<'py>(tensor: &mut Tensor, owner: Bound<'py, PyAny>) -> PyResult<Bound<'py, PyUntypedArray>> {
+    let py = owner.py();
+    // SAFETY: the caller's promise. NumPy takes over the reference to the owner.
+    unsafe {
+        let data = tensor.bytes_mut().as_mut_ptr();
+        let array = new(py, tensor.info(), data)?;
+        match PY_ARRAY_API.PyArray_SetBaseObject(py, array.as_array_ptr(), owner.into_ptr()) {
+            0 => Ok(array),
+            _ => Err(PyErr::fetch(py)),
+        }
+    }
+}
+
+/// # Safety
+/// `data` is null, or has the bytes of such a tensor for as long as the array is used.
+unsafe fn new<'py>(py: Python<'py>, info: &TensorInfo, data: *mut u8) -> PyResult<Bound<'py, PyUntypedArray>> {
+    let (shape, descriptor) = (info.shape(), dtype(py, info.data_type())?);
+    // Without data, any flag would ask for Fortran's order.
+    let flags = if data.is_null() { 0 } else { NPY_ARRAY_WRITEABLE };
+    // SAFETY: the caller's promise. NumPy only reads the sizes, and takes over the descriptor.
+    unsafe {
+        let array = PY_ARRAY_API.PyArray_NewFromDescr(
+            py,
+            npyffi::get_type_object(py, NpyTypes::PyArray_Type),
+            descriptor.into_dtype_ptr(),
+            shape.rank() as c_int,
+            shape.as_ptr().cast::<npy_intp>().cast_mut(),
+            null_mut(),
+            data.cast(),
+            flags,
+            null_mut(),
+        );
+        Bound::from_owned_ptr_or_err(py, array).map(|array| array.cast_into_unchecked())
+    }
+}

@@ -1,0 +1,7 @@
+import archive
+import pytest
+
+
+@pytest.fixture(scope="session")
+def recordings():
+    return archive.read()

@@ -1,0 +1,118 @@
+"""`ulna.litert`, beside LiteRT itself."""
+
+import gc
+
+import archive
+import numpy as np
+import pytest
+from ulna import litert
+
+RECORDINGS = archive.read()
+
+
+@pytest.fixture
+def peer():
+    return pytest.importorskip("ai_edge_litert.interpreter")
+
+
+def ready(name, module=litert):
+    interpreter = module.Interpreter(model_content=RECORDINGS[name].model)
+    interpreter.allocate_tensors()
+    return interpreter, interpreter.get_input_details()[0], interpreter.get_output_details()[0]
+
+
+@pytest.mark.parametrize("name", RECORDINGS)
+def test_the_recorded_answers_hold(name):
+    RECORDINGS[name].replay(litert.Interpreter(model_content=RECORDINGS[name].model))
+
+
+def test_the_details_are_litert_s(peer):
+    for name, recording in RECORDINGS.items():
+        if "not_utf8" in name:
+            continue
+        ours, theirs = (module.Interpreter(model_content=recording.model) for module in (litert, peer))
+        for question in ("get_input_details", "get_output_details", "get_signature_list", "num_subgraphs"):
+            np.testing.assert_equal(getattr(ours, question)(), getattr(theirs, question)(), f"{name}: {question}")
+
+
+MISTAKES = {
+    "no model": lambda module, *_: module.Interpreter(),
+    "no file": lambda module, *_: module.Interpreter("absent.tflite"),
+    "another format": lambda module, *_: module.Interpreter(model_content=b"GIF89a" * 9),
+    "no threads": lambda module, *_: module.Interpreter(model_content=RECORDINGS["ABS/float32"].model, num_threads=0),
+    "type": lambda _, net, slot: net.set_tensor(slot["index"], np.zeros(slot["shape"])),
+    "shape": lambda _, net, slot: net.set_tensor(slot["index"], np.zeros(slot["shape"] + 1, "f4")),
+    "index": lambda _, net, slot: net.get_tensor(99),
+    "negative index": lambda _, net, slot: net.set_tensor(-1, np.zeros(slot["shape"], "f4")),
+    "strict": lambda _, net, slot: net.resize_tensor_input(slot["index"], [9, 9, 9], strict=True),
+    "no shape": lambda _, net, slot: net.resize_tensor_input(slot["index"], [[1]]),
+    "not allocated": lambda _, net, slot: (net.resize_tensor_input(slot["index"], [9]), net.invoke()),
+    "a view is held": lambda _, net, slot: (net.tensor(slot["index"])(), net.invoke()),
+    "no signature": lambda _, net, slot: net.get_signature_runner("absent"),
+}
+
+
+@pytest.mark.parametrize("mistake", MISTAKES)
+def test_a_mistake_raises_what_litert_raises(peer, mistake):
+    kinds = []
+    for module in (litert, peer):
+        with pytest.raises((ValueError, RuntimeError)) as raised:
+            MISTAKES[mistake](module, *ready("ABS/float32", module)[:2])
+        kinds.append(raised.type)
+    assert kinds[0] is kinds[1]
+
+
+def test_a_view_is_live_and_outlasts_its_interpreter():
+    interpreter, source, result = ready("ABS/float32")
+    interpreter.tensor(source["index"])()[...] = -3
+    interpreter.invoke()
+    part = interpreter.tensor(result["index"])()[1:]
+    for move in (interpreter.allocate_tensors, lambda: interpreter.resize_tensor_input(source["index"], [99])):
+        with pytest.raises(RuntimeError, match="reference to internal data"):
+            move()
+    del move
+    interpreter = None
+    gc.collect()
+    litter = [ready("ABS/float32") for _ in range(9)]
+    assert litter and (part == 3).all()
+
+
+def test_a_shape_that_cannot_run_fails_the_allocation_and_another_mends_it():
+    interpreter, source, _ = ready("CONV_2D/float32")
+    interpreter.resize_tensor_input(source["index"], [2])
+    with pytest.raises(RuntimeError, match="CONV_2D"):
+        interpreter.allocate_tensors()
+    RECORDINGS["CONV_2D/float32"].replay(interpreter)
+
+
+@pytest.mark.parametrize("name", ["UNIDIRECTIONAL_SEQUENCE_LSTM/float32", "ASSIGN_VARIABLE/float32"])
+def test_a_reset_does_what_litert_s_does(peer, name):
+    recording, answers = RECORDINGS[name], []
+    for module in (litert, peer):
+        interpreter = ready(name, module)[0]
+        recording.replay(interpreter)
+        interpreter.reset_all_variables()
+        answers.append(archive.answer(interpreter, recording.runs[0])[0])
+    recording.check(*answers)
+
+
+def test_constants_can_be_read_but_not_what_lies_between_operators(peer):
+    ours, theirs = (ready("CONV_2D/int8", module)[0] for module in (litert, peer))
+    for tensor in ours.get_tensor_details()[1:3]:
+        np.testing.assert_equal(tensor, theirs.get_tensor_details()[tensor["index"]])
+        np.testing.assert_array_equal(ours.get_tensor(tensor["index"]), theirs.get_tensor(tensor["index"]))
+    with pytest.raises(ValueError, match="does not keep it"):
+        ready("open_batch/float32")[0].get_tensor(1)
+
+
+def test_arm_nn_s_delegate_carries_its_options(tmp_path, capfd):
+    recording, drawing = RECORDINGS["CONV_2D/int8"], tmp_path / "graph.dot"
+    options = {"backends": "CpuRef", "logging-severity": "info", "serialize-to-dot": drawing, "enable-fast-math": True}
+    delegate = litert.load_delegate("/usr/lib/libarmnnDelegate.so.29", options)
+    recording.replay(litert.Interpreter(model_content=recording.model, experimental_delegates=[delegate]))
+    assert "run on cpu-ref" in capfd.readouterr().err
+    assert "cpu-ref" in drawing.read_text()
+    with pytest.raises(ValueError, match="no such option"):
+        litert.load_delegate("libulna_delegate.so", {"threads": 2})
+    with pytest.raises(ValueError, match="libedgetpu"):
+        litert.load_delegate("libedgetpu.so.1")
