@@ -44,14 +44,30 @@ pub fn codegen(arguments: &Arguments) -> Result<()> {
         let name = format!("{schema}_generated.rs");
         let written = fs::read_to_string(scratch.path().join(&name))?;
         let fresh = edits.iter().fold(written, |text, (old, new)| text.replace(old, new));
-        let target = format!("crates/{package}/src/{name}");
-        if fs::read_to_string(root().join(&target)).is_ok_and(|committed| committed == fresh) {
-            println!("{target} is up to date");
-        } else {
-            ensure!(!arguments.check, "{target} does not match {source}; run `cargo xtask codegen`");
-            fs::write(root().join(&target), fresh)?;
-            println!("wrote {target}");
-        }
+        commit(&source, &format!("crates/{package}/src/{name}"), &fresh, arguments)?;
+    }
+
+    let source = "schemas/onnx.proto";
+    let mut prost = prost_build::Config::new();
+    // `Bytes` are ranges of the file, so no weight is copied.
+    prost.out_dir(scratch.path()).bytes(["."]).disable_comments(["."]);
+    for field in ["tensor", "graph", "sparse_tensor"] {
+        prost.boxed(format!(".onnx.Attribute.{field}"));
+    }
+    prost
+        .compile_protos(&[root().join(source)], &[root().join("schemas")])
+        .context("codegen needs protoc on PATH or in PROTOC; Debian has it as protobuf-compiler")?;
+    let fresh = fs::read_to_string(scratch.path().join("onnx.rs"))?;
+    commit(source, "crates/onnx-parser/src/onnx_generated.rs", &fresh, arguments)
+}
+
+fn commit(source: &str, target: &str, fresh: &str, arguments: &Arguments) -> Result<()> {
+    if fs::read_to_string(root().join(target)).is_ok_and(|committed| committed == fresh) {
+        println!("{target} is up to date");
+    } else {
+        ensure!(!arguments.check, "{target} does not match {source}; run `cargo xtask codegen`");
+        fs::write(root().join(target), fresh)?;
+        println!("wrote {target}");
     }
     Ok(())
 }

@@ -2,9 +2,9 @@
 
 use std::arch::x86_64::*;
 
-use ulna_cpu_engine::{ConvertedTaps, Isa, Kernels, Microkernel, Requantization, Simd};
+use ulna_cpu_engine::{BlockKernel, ConvertedTaps, Isa, Kernels, Microkernel, Requantization, Simd};
 
-use crate::gemm::{Broadcast, GemmInstructions, Pairs, in_order};
+use crate::gemm::{Broadcast, GemmInstructions, Pairs, WidenedBroadcast, in_order};
 
 /// Proof that the processor has AVX2 and FMA.
 #[derive(Clone, Copy)]
@@ -41,6 +41,14 @@ unsafe impl Isa for Avx2 {
         }
     }
 
+    fn bf16_microkernels(self) -> &'static [Microkernel] {
+        const { &[Microkernel::float::<Self, WidenedBroadcast, 6, 2>()] }
+    }
+
+    fn block_kernel(self) -> BlockKernel {
+        BlockKernel::new::<Self, Pairs>()
+    }
+
     fn i8_microkernels(self) -> &'static [Microkernel] {
         const { &[Microkernel::integer::<Self, Pairs, 6, 2>(), Microkernel::integer::<Self, Pairs, 8, 1>()] }
     }
@@ -53,11 +61,23 @@ unsafe impl Isa for Avx2 {
 
 impl GemmInstructions for Avx2 {
     ulna_cpu_engine::intrinsics! {
+        unsafe fn load_nibbles(from: *const u8) -> [__m256i; 2] {
+            let (bytes, mask) = (_mm256_loadu_si256(from.cast()), _mm256_set1_epi8(15));
+            [_mm256_and_si256(bytes, mask), _mm256_and_si256(_mm256_srli_epi16::<4>(bytes), mask)]
+        }
         unsafe fn load_pairs(from: *const i8) -> __m256i { _mm256_cvtepi8_epi16(_mm_loadu_si128(from.cast())) }
     }
 
     ulna_cpu_engine::intrinsics! {
         unsafe:
+        fn add_byte_products(sum: __m256i, unsigned: __m256i, signed: __m256i) -> __m256i {
+            _mm256_add_epi16(sum, _mm256_maddubs_epi16(unsigned, signed))
+        }
+        fn sum_pairs(pairs: __m256i) -> __m256i { _mm256_madd_epi16(pairs, _mm256_set1_epi16(1)) }
+        fn widen_bf16(pairs: __m256, is_high: bool) -> __m256 {
+            let bits = _mm256_castps_si256(pairs);
+            _mm256_castsi256_ps(if is_high { _mm256_and_si256(bits, _mm256_set1_epi32(!0xffff)) } else { _mm256_slli_epi32::<16>(bits) })
+        }
         fn splat_pair(pair: i32) -> __m256i { _mm256_set1_epi32(pair) }
         fn add_product(sum: __m256, a: __m256, b: __m256) -> __m256 { add_product(sum, a, b) }
         fn add_products(sum: __m256i, a: __m256i, b: __m256i) -> __m256i { add_products(sum, a, b) }

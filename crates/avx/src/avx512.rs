@@ -2,10 +2,10 @@
 
 use std::arch::x86_64::*;
 
-use ulna_cpu_engine::{ConvertedTaps, Isa, Kernels, Microkernel, Requantization, Simd};
+use ulna_cpu_engine::{BlockKernel, ConvertedTaps, Isa, Kernels, Microkernel, Requantization, Simd};
 
 use crate::avx2::Avx2;
-use crate::gemm::{Broadcast, GemmInstructions, Pairs, in_order};
+use crate::gemm::{Broadcast, GemmInstructions, Pairs, WidenedBroadcast, in_order};
 use crate::vnni;
 
 /// Proof that the processor has the subsets F, BW, DQ and VL of AVX-512, and all that [`Avx2`] proves.
@@ -54,6 +54,14 @@ unsafe impl Isa for Avx512 {
         }
     }
 
+    fn bf16_microkernels(self) -> &'static [Microkernel] {
+        const { &[Microkernel::float::<Self, WidenedBroadcast, 6, 4>()] }
+    }
+
+    fn block_kernel(self) -> BlockKernel {
+        if self.vnni { vnni::BLOCK_KERNEL } else { BlockKernel::new::<Self, Pairs>() }
+    }
+
     fn i8_microkernels(self) -> &'static [Microkernel] {
         const MICROKERNELS: &[Microkernel] =
             &[Microkernel::integer::<Avx512, Pairs, 8, 2>(), Microkernel::integer::<Avx512, Pairs, 8, 1>()];
@@ -72,11 +80,23 @@ unsafe impl Isa for Avx512 {
 
 impl GemmInstructions for Avx512 {
     ulna_cpu_engine::intrinsics! {
+        unsafe fn load_nibbles(from: *const u8) -> [__m512i; 2] {
+            let (bytes, mask) = (_mm512_loadu_si512(from.cast()), _mm512_set1_epi8(15));
+            [_mm512_and_si512(bytes, mask), _mm512_and_si512(_mm512_srli_epi16::<4>(bytes), mask)]
+        }
         unsafe fn load_pairs(from: *const i8) -> __m512i { _mm512_cvtepi8_epi16(_mm256_loadu_si256(from.cast())) }
     }
 
     ulna_cpu_engine::intrinsics! {
         unsafe:
+        fn add_byte_products(sum: __m512i, unsigned: __m512i, signed: __m512i) -> __m512i {
+            _mm512_add_epi16(sum, _mm512_maddubs_epi16(unsigned, signed))
+        }
+        fn sum_pairs(pairs: __m512i) -> __m512i { _mm512_madd_epi16(pairs, _mm512_set1_epi16(1)) }
+        fn widen_bf16(pairs: __m512, is_high: bool) -> __m512 {
+            let bits = _mm512_castps_si512(pairs);
+            _mm512_castsi512_ps(if is_high { _mm512_and_si512(bits, _mm512_set1_epi32(!0xffff)) } else { _mm512_slli_epi32::<16>(bits) })
+        }
         fn splat_pair(pair: i32) -> __m512i { _mm512_set1_epi32(pair) }
         fn add_product(sum: __m512, a: __m512, b: __m512) -> __m512 { add_product(sum, a, b) }
         fn add_products(sum: __m512i, a: __m512i, b: __m512i) -> __m512i { add_products(sum, a, b) }

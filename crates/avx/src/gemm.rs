@@ -1,11 +1,19 @@
 //! The inner loops of GEMMs, for vectors of either width.
 
-use ulna_cpu_engine::{FloatGemm, IntegerGemm, Prefetch, Simd};
+use ulna_cpu_engine::{FloatGemm, IntegerGemm, NibbleDot, Prefetch, Simd};
 
 /// The instructions of those loops.
 pub trait GemmInstructions: Simd {
     /// Widens a pair of weights for each lane.
     unsafe fn load_pairs(self, from: *const i8) -> Self::I32;
+    /// The low and the high four bits of each byte of a vector.
+    unsafe fn load_nibbles(self, from: *const u8) -> [Self::I32; 2];
+    /// Adds to each 16 bits the two products of its unsigned and its signed bytes.
+    fn add_byte_products(self, sum: Self::I32, unsigned: Self::I32, signed: Self::I32) -> Self::I32;
+    /// Adds the two halves of each lane.
+    fn sum_pairs(self, pairs: Self::I32) -> Self::I32;
+    /// The bfloat16 in the low half of each lane, or that in the high half.
+    fn widen_bf16(self, pairs: Self::F32, is_high: bool) -> Self::F32;
     fn splat_pair(self, pair: i32) -> Self::I32;
     fn add_product(self, sum: Self::F32, a: Self::F32, b: Self::F32) -> Self::F32;
     /// Adds both products of each lane's pair.
@@ -149,5 +157,64 @@ unsafe impl<S: GemmInstructions> IntegerGemm<S> for Pairs {
             });
         }
         weights
+    }
+}
+
+/// As [`Broadcast`], with weights that are widened as they are read.
+pub struct WidenedBroadcast;
+
+// SAFETY: it reads `k` values of each row, and `k / 2` rows of pairs.
+unsafe impl<S: GemmInstructions> FloatGemm<S> for WidenedBroadcast {
+    type Operand = f32;
+    const HAS_BF16_PAIRS: bool = true;
+
+    #[inline(always)]
+    unsafe fn multiply<const ROWS: usize, const VECTORS: usize>(
+        s: S,
+        acc: &mut [[S::F32; VECTORS]; ROWS],
+        rows: [*const f32; ROWS],
+        mut weights: *const f32,
+        k: usize,
+        prefetch: &mut Prefetch,
+    ) -> *const f32 {
+        // SAFETY: `s` proves the features, and the caller vouches for the pointers.
+        unsafe {
+            for_k!(index in k / 2, next in weights by S::LANES * VECTORS, prefetch => {
+                ulna_cpu_engine::unrolled!(half < 2 => {
+                    let mut columns = [s.splat(0.0); VECTORS];
+                    for vector in 0..VECTORS {
+                        columns[vector] = s.widen_bf16(s.load(next.add(S::LANES * vector)), half == 1);
+                    }
+                    for row in 0..ROWS {
+                        let value = s.splat(*rows[row].add(2 * index + half));
+                        for vector in 0..VECTORS {
+                            acc[row][vector] = s.add_product(acc[row][vector], value, columns[vector]);
+                        }
+                    }
+                });
+            });
+        }
+        weights
+    }
+}
+
+// SAFETY: it reads one vector, or 32 inputs.
+unsafe impl<S: GemmInstructions> NibbleDot<S> for Pairs {
+    #[inline(always)]
+    unsafe fn split(s: S, from: *const u8) -> [S::I32; 2] {
+        // SAFETY: the caller vouches for the pointer.
+        unsafe { s.load_nibbles(from) }
+    }
+
+    /// Sixteen products of at most 15 × 127 fit in 16 bits.
+    #[inline(always)]
+    unsafe fn dot(s: S, weights: &[S::I32; 8], inputs: *const i8) -> S::I32 {
+        let mut sum = s.splat_pair(0);
+        for at in 0..8 {
+            // SAFETY: the caller vouches for the pointer.
+            let four = unsafe { inputs.add(4 * at).cast::<i32>().read_unaligned() };
+            sum = s.add_byte_products(sum, weights[at], s.splat_pair(four));
+        }
+        s.sum_pairs(sum)
     }
 }

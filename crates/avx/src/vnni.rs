@@ -3,10 +3,10 @@
 use std::arch::asm;
 use std::arch::x86_64::*;
 
-use ulna_cpu_engine::{IntegerGemm, Microkernel, Prefetch};
+use ulna_cpu_engine::{BlockKernel, IntegerGemm, Microkernel, NibbleDot, Prefetch};
 
 use crate::avx512::Avx512;
-use crate::gemm::for_k;
+use crate::gemm::{GemmInstructions, for_k};
 
 /// The processor must have VNNI.
 pub const MICROKERNELS: &[Microkernel] = &[
@@ -14,6 +14,9 @@ pub const MICROKERNELS: &[Microkernel] = &[
     Microkernel::integer::<Avx512, Vnni, 8, 2>(),
     Microkernel::integer::<Avx512, Vnni, 8, 1>(),
 ];
+
+/// The processor must have VNNI.
+pub const BLOCK_KERNEL: BlockKernel = BlockKernel::new::<Avx512, Vnni>();
 
 /// Four inputs are broadcast against four weights in each column. `vpdpbusd` wants the inputs unsigned, so their sign
 /// bits are flipped on the way, which lets them be read where they are.
@@ -51,6 +54,29 @@ unsafe impl IntegerGemm<Avx512> for Vnni {
             });
         }
         weights
+    }
+}
+
+// SAFETY: it reads one vector, or 32 inputs.
+unsafe impl NibbleDot<Avx512> for Vnni {
+    #[inline(always)]
+    unsafe fn split(s: Avx512, from: *const u8) -> [__m512i; 2] {
+        // SAFETY: the caller vouches for the pointer.
+        unsafe { s.load_nibbles(from) }
+    }
+
+    /// Two sums halve the time that each waits for the one before.
+    #[inline(always)]
+    unsafe fn dot(_: Avx512, weights: &[__m512i; 8], inputs: *const i8) -> __m512i {
+        // SAFETY: the caller vouches for the instructions and the pointer.
+        unsafe {
+            let mut sums = [_mm512_setzero_si512(); 2];
+            for at in 0..8 {
+                let four = _mm512_set1_epi32(inputs.add(4 * at).cast::<i32>().read_unaligned());
+                sums[at % 2] = add_products(sums[at % 2], weights[at], four);
+            }
+            _mm512_add_epi32(sums[0], sums[1])
+        }
     }
 }
 

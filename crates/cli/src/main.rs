@@ -30,7 +30,7 @@ use crate::commands::{backends, bench, compare, convert, dot, inspect, run};
 #[global_allocator]
 static ALLOCATOR: out_of_memory::ExitWhenFull = out_of_memory::ExitWhenFull;
 
-/// Runs, times, draws and converts .tflite and .ulna models.
+/// Runs, times, draws and converts .tflite, .onnx and .ulna models.
 #[derive(Parser)]
 #[command(name = "ulna", version)]
 struct Arguments {

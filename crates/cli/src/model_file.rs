@@ -1,4 +1,4 @@
-//! A model's file, in either format, with the signature and the input shapes that were asked for.
+//! A model's file, in any format, with the signature and the input shapes that were asked for.
 
 use std::path::PathBuf;
 
@@ -9,7 +9,7 @@ use crate::limits::LimitFlags;
 
 #[derive(clap::Args)]
 pub struct ModelOptions {
-    /// The .tflite or .ulna file
+    /// The .tflite, .onnx or .ulna file
     #[arg(index = 1, help_heading = None)]
     model: PathBuf,
     /// The signature to use [default: the first]
@@ -18,7 +18,7 @@ pub struct ModelOptions {
     /// The shape of an input, in which fixed dimensions may change too; without a name, of the next input in order
     #[arg(long = "shape", value_name = "[NAME=]1,224,224,3", value_parser = parse_shape, help_heading = "Model")]
     shapes: Vec<(Option<String>, Vec<usize>)>,
-    /// The seed of a .tflite file's random operators [default: the file's, or a new one]
+    /// The seed of the model's random operators [default: the file's, or a new one]
     #[arg(long, value_name = "N", help_heading = "Model")]
     seed: Option<u64>,
     #[command(flatten)]
@@ -32,7 +32,7 @@ fn parse_shape(text: &str) -> Result<(Option<String>, Vec<usize>)> {
 }
 
 pub struct ModelFile {
-    name: String,
+    path: PathBuf,
     pub bytes: Buffer,
     pub limits: Limits,
     seed: Option<u64>,
@@ -49,14 +49,14 @@ impl ModelOptions {
     }
 
     pub fn open(&self) -> Result<ModelFile> {
-        let name = self.model.display().to_string();
         let limits = self.limits.limits();
         let bytes = ulna::read_file(&self.model)?;
-        let signatures = Loader::new().limits(limits).describe(&bytes).context(name.clone())?;
+        let signatures =
+            Loader::new().limits(limits).describe(&bytes).with_context(|| self.model.display().to_string())?;
         let key = self.signature.as_deref().map_or(Key::Position(0), Key::Name);
         let chosen = key.find("signature", signatures.iter().map(|signature| &*signature.name))?;
         let inputs = self.with_shapes(signatures[chosen].inputs.clone())?;
-        Ok(ModelFile { name, bytes, limits, seed: self.seed, signatures, chosen, inputs })
+        Ok(ModelFile { path: self.model.clone(), bytes, limits, seed: self.seed, signatures, chosen, inputs })
     }
 
     fn with_shapes(&self, mut inputs: Vec<InputInfo>) -> Result<Vec<InputInfo>> {
@@ -75,9 +75,9 @@ impl ModelOptions {
 }
 
 impl ModelFile {
-    /// Tells a loader the limits, the seed and the shapes: those of the tensors, if there are any, or else those asked for.
+    /// Tells a loader the path, the limits, the seed and the shapes: those of the tensors, if there are any, or else those asked for.
     pub fn prepare(&self, loader: Loader, tensors: &[Tensor]) -> Loader {
-        let mut loader = self.seed.into_iter().fold(loader.limits(self.limits), Loader::seed);
+        let mut loader = self.seed.into_iter().fold(loader.limits(self.limits).path(&self.path), Loader::seed);
         for (position, stored) in self.signatures[self.chosen].inputs.iter().enumerate() {
             let shape = tensors.get(position).map_or(self.inputs[position].info.shape(), Tensor::shape);
             if shape != stored.info.shape() {
@@ -89,13 +89,13 @@ impl ModelFile {
 
     /// The network, as a [prepared](Self::prepare) loader reads it.
     pub fn parse(&self, loader: &Loader) -> Result<Network> {
-        loader.parse(self.bytes.clone()).context(self.name.clone())
+        loader.parse(self.bytes.clone()).with_context(|| self.path.display().to_string())
     }
 
     /// The chosen signature, compiled for some inputs.
     pub fn session(&self, loader: Loader, tensors: &[Tensor]) -> Result<Session> {
         let loader = self.prepare(loader, tensors).signature(&self.signatures[self.chosen].name);
-        let model = loader.load_bytes(self.bytes.clone()).context(self.name.clone())?;
+        let model = loader.load_bytes(self.bytes.clone()).with_context(|| self.path.display().to_string())?;
         Ok(model.session()?)
     }
 }

@@ -26,6 +26,13 @@ pub trait Backend: Send + Sync {
         false
     }
 
+    /// Whether it has kernels for [`Attention`](crate::layers::Attention),
+    /// [`LayerNormalization`](crate::layers::LayerNormalization) and [`RotaryEmbedding`](crate::layers::RotaryEmbedding).
+    /// The optimizer fuses those from their parts only if the first backend has.
+    fn takes_fused_layers(&self) -> bool {
+        false
+    }
+
     /// Prepares a graph that has no states and only layers that [`Self::supports`] took.
     fn compile(&self, graph: &Graph, options: &BackendOptions) -> Result<Arc<dyn Program>, BackendError>;
 }

@@ -313,6 +313,10 @@ impl Graph {
         if layer.subgraphs().next().is_none() {
             return matches!(layer, Layer::ReadSizes(_));
         }
+        // A branch that is not taken may not suit the sizes, so each is planned only when it runs.
+        if matches!(layer, Layer::If(_)) && layer.subgraphs().any(|branch| !branch.is_fixed()) {
+            return true;
+        }
         let given: BTreeSet<_> = inputs.iter().flat_map(|&value| self.info(value).shape().to_vec()).collect();
         results.iter().any(|result| result.shape().iter().any(|size| is_dynamic(*size) && !given.contains(size)))
             || layer.subgraphs().flat_map(|graph| graph.nodes()).any(NodeView::measures_dimensions)

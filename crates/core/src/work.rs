@@ -48,6 +48,13 @@ impl NodeView<'_> {
                 windows(&[1, 1, layer.size])
             }
             Layer::Normalization(layer) => windows(&[layer.size; 2]),
+            Layer::RoiAlign(layer) => {
+                let samples = |axis: usize| match layer.samples {
+                    0 => self.input(0).shape()[axis + 1].div_ceil(layer.size[axis].max(1)) as u64,
+                    samples => samples as u64,
+                };
+                (samples(0) * samples(1)).saturating_mul(self.output(0).elements() as u64) / UNITS_PER_TAP
+            }
             Layer::NonMaxSuppression(layer) => pairs(self.input(1).elements(), layer.max_boxes),
             Layer::DetectionPostProcess(layer) if layer.regular_nms => {
                 pairs(self.input(1).shape()[1], layer.detections_per_class).saturating_mul(layer.classes as u64)

@@ -1,7 +1,7 @@
 use half::f16;
 use half::slice::HalfFloatSliceExt;
 
-use crate::{Kernels, Microkernel, Scalar, Simd, Taps};
+use crate::{BlockKernel, Kernels, Microkernel, Scalar, Simd, Taps};
 
 /// Weights that will be needed next, to be fetched a little at a time.
 #[derive(Clone, Copy, Debug)]
@@ -39,6 +39,12 @@ pub unsafe trait Isa: Simd {
 
     /// The 8-bit microkernels, likewise.
     fn i8_microkernels(self) -> &'static [Microkernel];
+
+    /// Microkernels for `f32` inputs and weights that are packed as bfloat16. None need be one vector wide.
+    fn bf16_microkernels(self) -> &'static [Microkernel];
+
+    /// The microkernel for weights of four bits.
+    fn block_kernel(self) -> BlockKernel;
 
     /// How many 8-bit multiply-adds take the time of one in float.
     fn integer_gain(self) -> f32;
@@ -97,6 +103,8 @@ pub unsafe trait IntegerGemm<S: Simd> {
 pub unsafe trait FloatGemm<S: Simd> {
     /// The type of inputs and weights: `f32`, or `f16`.
     type Operand: Scalar;
+    /// Whether each `f32` of the weights is two of bfloat16, for consecutive inputs. `k` is then even.
+    const HAS_BF16_PAIRS: bool = false;
 
     /// Runs code that is compiled for the loop's instructions.
     ///
@@ -119,4 +127,22 @@ pub unsafe trait FloatGemm<S: Simd> {
         k: usize,
         prefetch: &mut Prefetch,
     ) -> *const Self::Operand;
+}
+
+/// The inner loop of a GEMM with weights of four bits.
+///
+/// # Safety
+/// The functions read only what they are said to.
+pub unsafe trait NibbleDot<S: Simd> {
+    /// The low and the high four bits of each byte of a vector, as bytes.
+    ///
+    /// # Safety
+    /// The pointer is valid for a vector.
+    unsafe fn split(s: S, from: *const u8) -> [S::I32; 2];
+
+    /// For each lane, the dot product of its 32 bytes, which are below 16, with 32 inputs of at least -127.
+    ///
+    /// # Safety
+    /// The processor has the instructions, and the pointer is valid for those inputs.
+    unsafe fn dot(s: S, weights: &[S::I32; 8], inputs: *const i8) -> S::I32;
 }

@@ -50,8 +50,9 @@ mod workspace;
 
 pub use backend::CpuBackend;
 pub use element::{ElementType, Scalar};
-pub use isa::{FloatGemm, IntegerGemm, Isa, Prefetch};
+pub use isa::{FloatGemm, IntegerGemm, Isa, NibbleDot, Prefetch};
 pub use kernels::Kernels;
+pub use kernels::blocks::BlockKernel;
 pub use kernels::gemm::Microkernel;
 pub use kernels::taps::{ConvertedTaps, TapFormat, TapWeights, Taps};
 pub use simd::{MAX_LANES, Requantization, Simd, opaque, opaque_add};

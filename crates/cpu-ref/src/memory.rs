@@ -33,6 +33,10 @@ pub fn scratch_bytes(node: NodeView<'_>) -> u64 {
         | Layer::Splitter(_)
         | Layer::StridedSlice(_) => 32 * (read - elements(node.input(0)) + written),
         Layer::BatchMatMul(_) | Layer::FullyConnected(_) => gemm(0),
+        Layer::BlockFullyConnected(_) => {
+            let row = elements(node.input(1)) / node.input(1).shape()[0] as u64;
+            16 * (read - elements(node.input(1)) + written) + 64 * row
+        }
         Layer::Convolution2d(_) | Layer::TransposeConvolution2d(_) => {
             gemm(convolution_bytes(node, &node.input(1).shape()[1..3], node.input(1).shape()[3]))
         }
@@ -44,6 +48,7 @@ pub fn scratch_bytes(node: NodeView<'_>) -> u64 {
         }
         Layer::Pooling2d(layer) => gemm(window_bytes(node, &layer.size)),
         Layer::Pooling3d(layer) => gemm(window_bytes(node, &layer.size)),
+        Layer::Attention(_) => 56 * read + 32 * written,
         Layer::Unique(_) => 80 * read,
         Layer::Rfft2d(_) => 192 * written + 8 * read,
         _ => 40 * read + 32 * written,

@@ -35,8 +35,7 @@ impl Kernel {
     /// Follows the inputs' shapes, and tells LiteRT those of the outputs.
     pub fn prepare(&mut self, mut host: Host) -> Result<(), Error> {
         // SAFETY: the dimensions are LiteRT's.
-        let shape =
-            |tensor: &Tensor| unsafe { elements(tensor.dims) }.iter().map(|&size| size as u32 as usize).collect();
+        let shape = |tensor: &Tensor| ulna_litert::abi::sizes(unsafe { elements(tensor.dims) });
         self.shapes = self.piece.inputs.iter().map(|&input| shape(&host.tensors()[input])).collect();
         let session = match &mut self.session {
             Some(session) => session,

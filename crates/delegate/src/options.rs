@@ -56,6 +56,9 @@ macro_rules! tables {
     ($($($builtin:ident)|+ => $tag:ident $table:ident $arguments:ident {
         $($([$skipped:ty])? $field:ident: $type:ty),*
     })*) => {
+        #[cfg(test)]
+        const PLAIN_TAGS: &[Options] = &[$(Options::$tag),*];
+
         /// # Safety
         /// The node's data is its operator's struct.
         #[allow(clippy::useless_conversion, reason = "most fields have the same type on both sides")]
@@ -195,5 +198,24 @@ pub fn write(file: &mut FlatBufferBuilder<'_>, node: &Node) -> Option<Table> {
             }
             _ => plain(file, node),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// An operator whose options are dropped would run with its defaults.
+    #[test]
+    fn all_options_that_the_parser_reads_are_written_or_left_to_litert() {
+        let lists = [Options::BucketOptions, Options::ReshapeOptions, Options::SqueezeOptions];
+        let unwritten = Options::ENUM_VALUES.iter().filter(|tag| !PLAIN_TAGS.contains(tag) && !lists.contains(tag));
+        assert_eq!(
+            format!("{:?}", Vec::from_iter(unwritten)),
+            "[NONE, IfOptions, WhileOptions, CallOnceOptions, VariableOptions]"
+        );
+        let of_stablehlo =
+            "[NONE, ScatterOptions, SpreadingOptions, WindowOptions, SliceGatherOptions, CompositeOptions]";
+        assert_eq!(format!("{:?}", MoreOptions::ENUM_VALUES), of_stablehlo);
     }
 }

@@ -56,10 +56,43 @@ def test_a_model_is_shared_with_litert_s_kernels_and_its_weights_stay_constant(c
 
 
 def test_a_node_that_no_listed_backend_takes_is_left():
-    for name, count in (("CUMSUM/float32", 0), ("CONV_2D/float32", 1)):
+    for name, count in (("TOPK_V2/float32", 0), ("CONV_2D/float32", 1)):
         interpreter = delegated(name, {"backends": "CpuAcc"})
         RECORDINGS[name].replay(interpreter)
         assert len(pieces(interpreter)) == count
+
+
+def around_a_lookup():
+    """ABS, then HASHTABLE_LOOKUP of row 7 among the keys 3 and 7, which only LiteRT has, and then NEG."""
+    schema, flatbuffers = pytest.importorskip("ai_edge_litert.schema_py_generated"), pytest.importorskip("flatbuffers")
+    kinds, types = schema.BuiltinOperator, schema.TensorType
+    tensors = [((2, 2), types.FLOAT32, 0)] * 2 + [((1,), types.INT32, 1), ((2,), types.INT32, 2), ((1,), types.UINT8, 0)] + [((1, 2), types.FLOAT32, 0)] * 2
+    nodes = [(kinds.ABS, [0], [1]), (kinds.HASHTABLE_LOOKUP, [2, 3, 1], [5, 4]), (kinds.NEG, [5], [6])]
+    graph = schema.SubGraphT(
+        tensors=[schema.TensorT(shape=shape, type=kind, buffer=buffer, name=f"t{at}") for at, (shape, kind, buffer) in enumerate(tensors)],
+        operators=[schema.OperatorT(opcodeIndex=at, inputs=inputs, outputs=outputs) for at, (_, inputs, outputs) in enumerate(nodes)],
+        inputs=[0],
+        outputs=[6],
+    )
+    codes = [schema.OperatorCodeT(deprecatedBuiltinCode=kind, builtinCode=kind) for kind, _, _ in nodes]
+    buffers = [schema.BufferT(data=np.array(numbers, "i4").view("u1")) for numbers in ([], [7], [3, 7])]
+    builder = flatbuffers.Builder()
+    builder.Finish(schema.ModelT(version=3, operatorCodes=codes, subgraphs=[graph], buffers=buffers).Pack(builder), b"TFL3")
+    return bytes(builder.Output())
+
+
+def test_an_operator_that_only_litert_has_runs_between_two_pieces():
+    delegates = [litert.load_delegate(LIBRARY)]
+    interpreter = litert.Interpreter(model_content=around_a_lookup(), experimental_delegates=delegates, experimental_op_resolver_type=PLAIN)
+    (found,) = archive.answer(interpreter, archive.Run("", [np.array([[1, -2], [-3, 4]], "f4")], []))
+    assert found.tolist() == [[-3, -4]]
+    assert len(pieces(interpreter)) == 2
+
+
+def test_the_body_of_a_loop_is_delegated_by_itself(capfd):
+    name = next(name for name in RECORDINGS if name.startswith("WHILE"))
+    RECORDINGS[name].replay(delegated(name, {"logging-severity": "info"}))
+    assert "layers run on" in capfd.readouterr().err
 
 
 @pytest.mark.parametrize("name", ["CONV_2D/float32", "open_batch/float32"])

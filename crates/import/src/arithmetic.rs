@@ -74,7 +74,7 @@ impl Importer<'_> {
         Ok(self.evaluate(alone.node(0), &tensors)?.map(|results| results.into_iter().map(numbers).collect()))
     }
 
-    fn elementwise(&self, node: NodeView<'_>, operands: &[Vec<Dim>]) -> Result<Option<Vec<Dim>>> {
+    fn elementwise(&mut self, node: NodeView<'_>, operands: &[Vec<Dim>]) -> Result<Option<Vec<Dim>>> {
         if !matches!(
             node.layer(),
             Layer::Cast(_)
@@ -92,8 +92,31 @@ impl Importer<'_> {
             let Some(results) = self.moved(&layer, &[(info.shape(), numbers)], None)? else { return Ok(None) };
             stretched.extend(results);
         }
-        let element = |at: usize| apply(node, &stretched.iter().map(|numbers| numbers[at].clone()).collect::<Vec<_>>());
+        let element = |at: usize| {
+            let operands: Vec<_> = stretched.iter().map(|numbers| numbers[at].clone()).collect();
+            self.of_sizes(node.layer(), &operands).or_else(|| apply(node, &operands))
+        };
         Ok((0..result.elements()).map(element).collect())
+    }
+
+    /// What is simpler because no size is negative. Exporters compare each size of a shape with -1.
+    fn of_sizes(&mut self, layer: &Layer, operands: &[Dim]) -> Option<Dim> {
+        let [a, b] = operands else { return None };
+        let is_natural = self.is_natural(a);
+        match (layer, b.fixed()) {
+            (Layer::Comparison(layer), Some(b @ ..0)) if is_natural => {
+                Some(i64::from(layer.operation.evaluate(0, b)).into())
+            }
+            (Layer::ElementwiseBinary(layer), _) if is_natural && layer.clamp == Clamp::NONE && self.is_natural(b) => {
+                match layer.operation {
+                    _ if b.fixed() == Some(0) => None,
+                    BinaryOperation::Div => Some(a.clone() / b),
+                    BinaryOperation::TruncatedMod => Some(a.clone() % b),
+                    _ => None,
+                }
+            }
+            _ => None,
+        }
     }
 }
 

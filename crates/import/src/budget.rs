@@ -44,8 +44,13 @@ impl ParseBudget {
 
     /// Counts the operators of a subgraph that is called from `depth` others.
     pub fn call(&self, index: u32, depth: usize, operators: usize) -> Result<()> {
-        self.limits.check(Limit::Nesting, depth as u64, format_args!("subgraph {index}"))?;
+        self.nesting(depth, format_args!("subgraph {index}"))?;
         self.layers(operators.max(1))
+    }
+
+    /// Checks a graph that lies within `depth` others.
+    pub fn nesting(&self, depth: usize, what: impl std::fmt::Display) -> Result<()> {
+        Ok(self.limits.check(Limit::Nesting, depth as u64, what)?)
     }
 
     /// Counts layers that are about to be added.

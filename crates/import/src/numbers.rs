@@ -81,6 +81,12 @@ impl Importer<'_> {
         numbers.into_iter().map(|number| self.size(number)).collect()
     }
 
+    /// Whether a number is sure not to be negative.
+    pub fn is_natural(&mut self, number: &Dim) -> bool {
+        let size = dimensions_mut(&mut self.graph).store(number);
+        !dimensions_of(&self.graph).may_be_negative(size, &[])
+    }
+
     /// Refuses dynamic sizes, with the names of the dimensions that they depend on.
     pub fn require_fixed(&self, sizes: &[usize]) -> Result<()> {
         let Some(&dynamic) = sizes.iter().find(|&&size| is_dynamic(size)) else { return Ok(()) };

@@ -3,7 +3,7 @@
 use ulna_core::layers::*;
 use ulna_core::semantics::dynamic::{Dimension, all_agree, dimensions_mut, dimensions_of, is_dynamic};
 use ulna_core::semantics::span;
-use ulna_core::{DataType, Dim, Shape, Tensor, TensorInfo, ValueId};
+use ulna_core::{DataType, Dim, Graph, Shape, Tensor, TensorInfo, ValueId};
 
 use crate::{Importer, Result};
 
@@ -135,8 +135,8 @@ impl Importer<'_> {
     }
 
     /// Declares, in the graph of a branch or a loop, a dimension that is dynamic in the graph around it or that changes.
-    pub fn inner_dimension(&mut self, outer: &Importer<'_>, size: usize) -> usize {
-        let name = match dimensions_of(&outer.graph).entry(size) {
+    pub fn inner_dimension(&mut self, outer: &Graph, size: usize) -> usize {
+        let name = match dimensions_of(outer).entry(size) {
             Some(Dimension::Free { name, .. }) => name.clone(),
             _ => format!("n{}", dimensions_of(&self.graph).entries().len()),
         };

@@ -105,3 +105,8 @@ pub struct Quantization {
     pub kind: c_int,
     pub params: *const c_void,
 }
+
+/// The sizes of one of LiteRT's shapes. A negative one becomes too large for any tensor.
+pub fn sizes(shape: &[i32]) -> Vec<usize> {
+    shape.iter().map(|&size| size as u32 as usize).collect()
+}

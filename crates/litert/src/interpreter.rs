@@ -3,6 +3,7 @@
 use ulna::tflite::internal::{Outline, StoredTensor, outline};
 use ulna::{Buffer, Session, Tensor};
 
+use crate::abi::sizes;
 use crate::{Error, Options};
 
 /// A tensor of the file.
@@ -172,7 +173,7 @@ impl Interpreter {
             Port::Input(position) => runner.allocated()?.input_mut(position)?,
             Port::Output(_) if runner.stage == (Stage::Unplanned { has_run: false }) => {
                 return Err(Error::Value(
-                    "the output's shape depends on the data, so it exists only after a run".into(),
+                    "a shape in the model depends on the data, so its outputs exist only after a run".into(),
                 ));
             }
             Port::Output(position) => runner.allocated()?.output_mut(position)?,
@@ -237,8 +238,4 @@ impl Runner {
             shape.extend(output.shape().iter().map(|&size| size as i32));
         }
     }
-}
-
-fn sizes(shape: &[i32]) -> Vec<usize> {
-    shape.iter().map(|&size| size as u32 as usize).collect()
 }

@@ -121,6 +121,15 @@ impl Options {
         self.backends.clone().unwrap_or_else(|| ulna::default_backends().into_iter().map(Into::into).collect())
     }
 
+    /// Has `cpu-ref` take what Arm NN would leave to LiteRT, where there is no LiteRT.
+    pub fn fall_back_to_reference(&mut self) {
+        let is_reference = |id: &String| matches!(id.as_str(), "CpuRef" | "cpu-ref");
+        if let Some(ids) = self.backends.as_mut().filter(|ids| !self.forbids_fallback && !ids.iter().any(is_reference))
+        {
+            ids.push("cpu-ref".into());
+        }
+    }
+
     /// A loader with these options.
     pub fn loader(&self) -> Loader {
         let mut loader = Loader::new().backends(self.backends()).allow_f16(self.allow_f16);

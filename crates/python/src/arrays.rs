@@ -7,7 +7,7 @@ use std::ptr::null_mut;
 
 use numpy::npyffi::{self, NPY_ARRAY_WRITEABLE, NPY_TYPES, NpyTypes, PY_ARRAY_API, npy_intp};
 use numpy::{PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
-use pyo3::exceptions::PyTypeError;
+use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use ulna::{DataType, Tensor, TensorInfo};
 
@@ -60,7 +60,13 @@ impl<'py> Dense<'py> {
                 // Python's numbers have no width, but a float is no integer.
                 let (from, to) = (array.0.dtype().kind(), wanted.kind());
                 if from == to || matches!((from, to), (b'i', b'u' | b'f' | b'c') | (b'f', b'c')) {
-                    return Self::new(&numpy.call_method1("asarray", (value, wanted))?, None);
+                    let converted = array.0.call_method1("astype", (&wanted,))?;
+                    if matches!(to, b'i' | b'u')
+                        && !numpy.call_method1("array_equal", (&converted, &array.0))?.is_truthy()?
+                    {
+                        return Err(PyValueError::new_err(format!("a number does not fit {wanted}")));
+                    }
+                    return Self::new(&converted, None);
                 }
                 Ok(array)
             }

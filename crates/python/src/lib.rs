@@ -4,6 +4,7 @@ mod arrays;
 mod errors;
 mod litert;
 mod model;
+mod onnx;
 mod session;
 
 use pyo3::prelude::*;
@@ -14,6 +15,8 @@ mod _native {
     use crate::litert::{DelegateOptions, Interpreter};
     #[pymodule_export]
     use crate::model::{Model, Placement, Port, Signature, load};
+    #[pymodule_export]
+    use crate::onnx::describe_onnx;
     #[pymodule_export]
     use crate::session::{Outputs, Session, Step};
 

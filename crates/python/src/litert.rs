@@ -80,6 +80,7 @@ impl Interpreter {
         // Arm NN's delegate takes every core unless it is told otherwise, and LiteRT takes one.
         let mut options = delegate.map(|delegate| delegate.0.clone()).unwrap_or_default();
         options.threads = options.threads.or(threads).or(delegate.is_none().then_some(1));
+        options.fall_back_to_reference();
         let open = || {
             let file = model.read().map_err(|error| ulna_litert::Error::Value(error.to_string()))?;
             ulna_litert::Interpreter::new(file, options)
@@ -182,6 +183,8 @@ fn constant(interpreter: &ulna_litert::Interpreter, place: Place) -> PyResult<Op
     let data_type = abi::data_type(stored.element).filter(|_| !abi::is_packed(stored.element));
     let data_type = data_type
         .ok_or_else(|| PyValueError::new_err(format!("cannot read a constant of type {:?}", stored.element)))?;
-    let shape: Vec<_> = stored.shape.iter().map(|&size| size as u32 as usize).collect();
-    TensorInfo::new(shape, data_type).and_then(|info| Tensor::from_buffer(info, data)).map(Some).map_err(exception)
+    TensorInfo::new(abi::sizes(&stored.shape), data_type)
+        .and_then(|info| Tensor::from_buffer(info, data))
+        .map(Some)
+        .map_err(exception)
 }

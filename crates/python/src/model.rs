@@ -54,7 +54,7 @@ impl Choice {
     }
 }
 
-/// Loads a `.tflite` or `.ulna` file, given its path or its contents. A file is mapped, and must not change meanwhile.
+/// Loads a `.tflite`, `.onnx` or `.ulna` file, given its path or its contents. A file is mapped, and must not change meanwhile.
 ///
 /// backends: those to use, the most preferred first; by default the fastest for the processor, and then "cpu-ref".
 /// threads: the most for one run; by default one for each fast core.
@@ -88,6 +88,9 @@ pub fn load(
     loader = signature.into_iter().fold(loader, Loader::signature);
     loader = seed.into_iter().fold(loader, Loader::seed);
     loader = input_shapes.into_iter().flatten().fold(loader, |loader, (name, shape)| loader.input_shape(name, shape));
+    if let Source::Path(path) = &model {
+        loader = loader.path(path);
+    }
     let bindings = bind.unwrap_or_default();
     loader = bindings.iter().fold(loader, |loader, (output, input)| loader.bind(output, input));
     py.detach(|| {
@@ -117,7 +120,7 @@ fn read_limits(given: HashMap<String, u64>) -> PyResult<Limits> {
 #[pyclass(frozen, module = "ulna")]
 pub struct Model {
     compiled: ulna::Model,
-    file: Buffer,
+    pub file: Buffer,
     loader: Loader,
     bindings: BTreeMap<String, String>,
 }

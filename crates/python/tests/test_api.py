@@ -105,6 +105,7 @@ def test_a_model_can_be_looked_into():
         (lambda session: session.run(stroke(), picture=stroke()), TypeError, "twice"),
         (lambda session: session.run(stroke().astype("f4")), TypeError, "must be int8, but is float32"),
         (lambda session: session.run((stroke() / 2).tolist()), TypeError, "must be int8, but is float64"),
+        (lambda session: session.run([stroke()[0].astype("i8") + 300]), ValueError, "does not fit int8"),
         (lambda session: session.run(stroke()[0]), ValueError, "must be int8.1,28,28,1"),
         (lambda session: session.run(stroke())["scores"], KeyError, "no output"),
         (lambda session: session.set_state("memory", [0]), KeyError, "no state"),

@@ -116,3 +116,15 @@ def test_arm_nn_s_delegate_carries_its_options(tmp_path, capfd):
         litert.load_delegate("libulna_delegate.so", {"threads": 2})
     with pytest.raises(ValueError, match="libedgetpu"):
         litert.load_delegate("libedgetpu.so.1")
+
+
+def test_what_arm_nn_would_leave_to_litert_runs_unless_that_is_forbidden():
+    recording = RECORDINGS["TOPK_V2/float32"]
+
+    def interpreter(**options):
+        delegate = litert.load_delegate("libarmnnDelegate.so", {"backends": "CpuAcc", **options})
+        return litert.Interpreter(model_content=recording.model, experimental_delegates=[delegate])
+
+    recording.replay(interpreter())
+    with pytest.raises(RuntimeError, match="no kernel"):
+        interpreter(**{"disable-tflite-runtime-fallback": True}).allocate_tensors()

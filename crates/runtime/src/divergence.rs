@@ -107,7 +107,11 @@ pub fn compare(
         return Err(Error::Options(format!("expected {} inputs, found {}", graph.inputs().len(), inputs.len())));
     }
     options.limits.check_graph(graph)?;
-    let graph = &*options.prepare(graph, &Budget::new(&options.limits))?;
+    let graph = &*options.prepare(
+        graph,
+        &crate::toolchain::Toolchain::new(registry, options)?,
+        &Budget::new(&options.limits),
+    )?;
     let candidate = Side::new(registry, options.clone())?;
     let mut options = Options { backends: reference.into_iter().map(Into::into).collect(), ..options.clone() };
     options.backend_options.allow_f16 = false;

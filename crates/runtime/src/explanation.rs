@@ -52,10 +52,10 @@ pub struct Placement<'a> {
 pub fn explain(graph: &Graph, registry: &BackendRegistry, options: &Options) -> Result<Explanation, Error> {
     options.limits.check_graph(graph)?;
     let budget = Budget::new(&options.limits);
-    let graph = options.prepare(graph, &budget)?.into_owned();
+    let mut toolchain = Toolchain::new(registry, options)?;
+    let graph = options.prepare(graph, &toolchain, &budget)?.into_owned();
     let listed = options.backends.iter().filter_map(|id| registry.get(id));
     let listed: Vec<_> = listed.map(|backend| (Arc::clone(backend), backend.availability().err())).collect();
-    let mut toolchain = Toolchain::new(registry, options)?;
     toolchain.backends.push(Arc::new(Nobody(listed.clone())));
     let mut explanation = Explanation {
         graph: graph.clone(),

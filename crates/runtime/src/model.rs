@@ -38,7 +38,7 @@ impl Model {
         let mut states = HashSet::new();
         for signature in network.signatures() {
             let fixed = specialized(signature, options)?;
-            let graph = &*options.prepare(fixed.as_ref().unwrap_or(&signature.graph), &budget)?;
+            let graph = &*options.prepare(fixed.as_ref().unwrap_or(&signature.graph), &toolchain, &budget)?;
             let (entry, mut report) = Entry::compile(graph, options, &toolchain, &budget)?;
             entries.push((Arc::new(entry), Recent::default()));
             warnings.append(&mut report.warnings);
@@ -103,7 +103,8 @@ impl Model {
             let graph = options.source.as_ref().ok_or_else(fixed)?.graph(&interface.name, shapes)?;
             options.limits.check_graph(&graph)?;
             let budget = Budget::new(&options.limits);
-            let (entry, _) = Entry::compile(&*options.prepare(&graph, &budget)?, options, toolchain, &budget)?;
+            let (entry, _) =
+                Entry::compile(&*options.prepare(&graph, toolchain, &budget)?, options, toolchain, &budget)?;
             let encodings = graph.inputs().iter().map(|input| graph.info(input.value).encoding());
             let alike = encodings.eq(interface.inputs.iter().map(|port| port.info.encoding()))
                 && graph.outputs().len() == interface.outputs.len()

@@ -6,6 +6,7 @@ use ulna_core::{BackendOptions, Budget, Graph, Limits, Shape};
 
 use crate::Error;
 use crate::passes::optimize_within;
+use crate::toolchain::Toolchain;
 
 /// How a network is compiled.
 #[derive(Clone, Debug)]
@@ -57,10 +58,15 @@ impl Options {
     }
 
     /// A graph as the backends are given it.
-    pub(crate) fn prepare<'a>(&self, graph: &'a Graph, budget: &Budget) -> Result<Cow<'a, Graph>, Error> {
+    pub(crate) fn prepare<'a>(
+        &self,
+        graph: &'a Graph,
+        toolchain: &Toolchain,
+        budget: &Budget,
+    ) -> Result<Cow<'a, Graph>, Error> {
         if !self.optimize {
             return Ok(Cow::Borrowed(graph));
         }
-        Ok(Cow::Owned(optimize_within(graph, budget)?))
+        Ok(Cow::Owned(optimize_within(graph, toolchain.backends[0].takes_fused_layers(), budget)?))
     }
 }

@@ -1,7 +1,7 @@
 /* TFLite's C interface, on Ulna. Names and layouts are LiteRT's, so a program may use that header instead.
  *
  * A function that fails gives NULL or kTfLiteError, and tells the error reporter why; without one, the standard error
- * stream. A null argument is such a failure. An object may be used by one thread at a time. */
+ * stream. A null object fails without a word. An object may be used by one thread at a time. */
 
 #ifndef ULNA_TFLITE_C_H
 #define ULNA_TFLITE_C_H
@@ -79,8 +79,8 @@ typedef union TfLitePtrUnion {
 } TfLitePtrUnion;
 
 /* A tensor stays where it is for its interpreter's life. The data of an input or an output is aligned to 64 bytes, and
- * stays where it is from an allocation to the next resize. If an output's shape depends on the data, each run may move
- * it. Tensors between operators have no data. Write to no field. */
+ * stays where it is from an allocation to the next resize. If any shape in the model depends on the data, outputs have
+ * none before the first run, and each run may move it. Tensors between operators have no data. Write to no field. */
 typedef struct TfLiteTensor {
     TfLiteType type;
     TfLitePtrUnion data;

@@ -55,3 +55,8 @@ unsafe fn text<'a>(start: *const c_char) -> Option<&'a std::ffi::CStr> {
 fn missing(what: &str) -> ulna_litert::Error {
     ulna_litert::Error::Value(format!("{what} is null"))
 }
+
+#[test]
+fn pkg_config_is_told_this_version() {
+    assert!(include_str!("../ulna_tflite_c.pc").contains(concat!("Version: ", env!("CARGO_PKG_VERSION"), "\n")));
+}

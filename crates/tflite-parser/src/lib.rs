@@ -48,6 +48,7 @@ use ulna_import::ParseBudget;
 #[doc(hidden)]
 pub mod internal {
     pub use crate::outline::{Outline, StoredSignature, StoredSubgraph, StoredTensor, outline};
+    pub use crate::signature::input_info;
     pub use crate::survey::survey;
     pub use crate::tensors::data_type;
 

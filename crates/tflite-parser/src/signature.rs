@@ -36,6 +36,11 @@ pub struct InputInfo {
     pub unknown_rank: bool,
 }
 
+/// For the inputs of other formats.
+pub fn input_info(name: String, info: TensorInfo, open: Vec<bool>, unknown_rank: bool) -> InputInfo {
+    InputInfo { name, info, open, unknown_rank }
+}
+
 /// Dynamic dimensions have their default sizes.
 impl From<&ulna_core::Signature> for SignatureInfo {
     fn from(signature: &ulna_core::Signature) -> Self {

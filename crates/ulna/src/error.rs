@@ -10,6 +10,10 @@ pub enum Error {
     /// A file could not be read as a TFLite model.
     #[error(transparent)]
     Parse(#[from] tflite::Error),
+    /// A file could not be read as an ONNX model.
+    #[cfg(feature = "onnx")]
+    #[error(transparent)]
+    Onnx(#[from] crate::onnx::Error),
     /// A `.ulna` file could not be read or written.
     #[error(transparent)]
     Serializer(#[from] serializer::Error),
@@ -40,6 +44,8 @@ impl Error {
     pub fn limit(&self) -> Option<Limit> {
         match self {
             Self::Parse(tflite::Error::PastLimit { limit, .. }) => Some(*limit),
+            #[cfg(feature = "onnx")]
+            Self::Onnx(crate::onnx::Error::PastLimit { limit, .. }) => Some(*limit),
             Self::Serializer(serializer::Error::PastLimit(error)) | Self::Core(error) => error.limit(),
             Self::Runtime(error) => error.limit(),
             _ => None,

@@ -2,7 +2,7 @@ use std::path::Path;
 
 use crate::{Buffer, Error, Loader, Model, Network};
 
-/// Loads a `.tflite` or `.ulna` file with the defaults of [`Loader`].
+/// Loads a `.tflite`, `.onnx` or `.ulna` file with the defaults of [`Loader`].
 pub fn load(path: impl AsRef<Path>) -> Result<Model, Error> {
     Loader::new().load(path)
 }

@@ -1,4 +1,4 @@
-//! A fast neural-network inference engine for TFLite models.
+//! A fast neural-network inference engine for TFLite and ONNX models.
 //!
 //! ```
 //! # let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../cli/sample/digits.tflite");
@@ -13,7 +13,7 @@
 //! ```
 //!
 //! A [`Loader`] chooses backends, threads and input shapes, and also compiles a [`Graph`] that was built in code.
-//! It takes `.tflite` files, and the `.ulna` files that [`save`] writes.
+//! It takes `.tflite` and `.onnx` files, and the `.ulna` files that [`save`] writes.
 //!
 //! What is documented stays as it is in later releases. Items that are hidden from the documentation are for Ulna's own
 //! crates, and may change.
@@ -24,6 +24,7 @@
 //! |---|---|---|
 //! | `avx`, `neon` | those backends to [`registry`]; `cpu-ref` is always there | on |
 //! | `ndarray` | methods of [`Tensor`] that take and give arrays and views | on |
+//! | `onnx` | `.onnx` files, and the module `onnx` | on |
 //! | `wgpu` | the GPU backend to [`registry`], and the module `gpu`; it runs only where it is listed | off |
 
 #[cfg(doctest)]
@@ -55,9 +56,11 @@ mod error;
 mod files;
 mod inspection;
 mod loader;
-mod source;
+#[cfg(feature = "onnx")]
+mod onnx_source;
 #[cfg(test)]
 mod tests;
+mod tflite_source;
 
 pub use backends::{default_backends, registry};
 pub use error::Error;
@@ -71,6 +74,8 @@ pub use ulna_core::{
     Network, Node, NodeView, Prediction, Program, QuantParams, Quantization, Rates, Shape, Shared, Signature, State,
     Step, Storage, Tensor, TensorInfo, ThreadPool, ValueId, f16, layers,
 };
+#[cfg(feature = "onnx")]
+pub use ulna_onnx_parser as onnx;
 pub use ulna_runtime::{
     Borrow, Difference, Divergence, Error as RuntimeError, Explanation, Interface, Key, LayerDifference, Model,
     Partition, Placement, Port, Refusal, Session, Tolerance, optimize,

@@ -1,11 +1,13 @@
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use ulna_core::semantics::dynamic::dimensions_mut;
-use ulna_runtime::{Key, Options};
+use ulna_runtime::{Key, Options, Source};
 use ulna_tflite_parser::{DynamicDimensions, ParserOptions};
 
-use crate::source::TfliteSource;
+#[cfg(feature = "onnx")]
+use crate::onnx_source::{self, OnnxSource};
+use crate::tflite_source::TfliteSource;
 use crate::{
     Backend, BackendRegistry, Buffer, Error, Limits, Model, Network, SignatureInfo, ThreadPool, default_backends,
     read_file, registry,
@@ -26,12 +28,13 @@ pub struct Loader {
     pub(crate) options: Options,
     parser: ParserOptions,
     dynamic_shapes: Option<bool>,
+    path: Option<PathBuf>,
 }
 
 impl Default for Loader {
     fn default() -> Self {
         let options = Options::new(default_backends());
-        Self { registry: registry(), options, parser: ParserOptions::default(), dynamic_shapes: None }
+        Self { registry: registry(), options, parser: ParserOptions::default(), dynamic_shapes: None, path: None }
     }
 }
 
@@ -78,13 +81,13 @@ impl Loader {
         self
     }
 
-    /// The shape that an input has in a new session. In a `.tflite` file, fixed dimensions can change too.
+    /// The shape that an input has in a new session. In a `.tflite` or `.onnx` file, fixed dimensions can change too.
     pub fn input_shape(mut self, name: impl Into<String>, shape: impl AsRef<[usize]>) -> Self {
         self.parser.input_shapes.push((name.into(), shape.as_ref().into()));
         self
     }
 
-    /// Whether the dynamic dimensions of a `.tflite` file stay dynamic. By default they do in a loaded model, and do not
+    /// Whether the dynamic dimensions of a `.tflite` or `.onnx` file stay dynamic. By default they do in a loaded model, and do not
     /// in what [`Self::parse`] gives. A model that is loaded without them cannot be resized, and lets go of its file.
     pub fn dynamic_shapes(mut self, dynamic: bool) -> Self {
         self.dynamic_shapes = Some(dynamic);
@@ -105,7 +108,7 @@ impl Loader {
         self
     }
 
-    /// The seed of a `.tflite` file's random operators, which makes their numbers the same at every load. Without it,
+    /// The seed of a file's random operators, which makes their numbers the same at every load. Without it,
     /// they use the file's seeds, or else new ones. A `.ulna` file always keeps the seeds that it was saved with.
     pub fn seed(mut self, seed: u64) -> Self {
         self.parser.seed = Some(seed);
@@ -125,14 +128,21 @@ impl Loader {
     }
 
     /// See [`ParserOptions::buffers`].
+    #[doc(hidden)]
     pub fn buffers(mut self, buffers: Vec<Buffer>) -> Self {
         self.parser.buffers = buffers;
         self
     }
 
-    /// Loads a `.tflite` or `.ulna` file, whatever its name. It is mapped, and must not change while the model lives.
+    /// Where the file is whose contents are given as bytes. An ONNX model's external data is read from its folder.
+    pub fn path(mut self, path: impl Into<PathBuf>) -> Self {
+        self.path = Some(path.into());
+        self
+    }
+
+    /// Loads a `.tflite`, `.onnx` or `.ulna` file, whatever its name. It is mapped, and must not change while the model lives.
     pub fn load(&self, path: impl AsRef<Path>) -> Result<Model, Error> {
-        self.load_bytes(read_file(path)?)
+        self.clone().path(path.as_ref()).load_bytes(read_file(path)?)
     }
 
     /// Loads the contents of such a file: a `Vec<u8>`, static bytes or a [`Buffer`].
@@ -148,7 +158,7 @@ impl Loader {
         let dynamic = self.dynamic_shapes.unwrap_or(!options.keep_layers);
         options.check_default_shapes = !self.parser.input_shapes.is_empty();
         if self.dynamic_shapes != Some(false) && !ulna_serializer::is_ulna(&bytes) {
-            options.source = Some(Arc::new(TfliteSource { bytes: bytes.clone(), options: self.parser.clone() }));
+            options.source = Some(self.source(bytes.clone()));
         }
         Ok(Model::compile(&self.read(bytes, dynamic)?, &self.registry, &options)?)
     }
@@ -160,6 +170,10 @@ impl Loader {
 
     /// All signatures in the contents of a file, with their inputs and which of their dimensions are dynamic.
     pub fn describe(&self, bytes: &Buffer) -> Result<Vec<SignatureInfo>, Error> {
+        #[cfg(feature = "onnx")]
+        if crate::onnx::is_onnx(bytes) {
+            return Ok(vec![onnx_source::describe(bytes, &self.parser.limits)?]);
+        }
         if !ulna_serializer::is_ulna(bytes) {
             return Ok(ulna_tflite_parser::describe(bytes)?);
         }
@@ -171,7 +185,19 @@ impl Loader {
         Ok(Model::compile(&self.chosen(network.into())?, &self.registry, &self.options)?)
     }
 
+    fn source(&self, bytes: Buffer) -> Arc<dyn Source> {
+        #[cfg(feature = "onnx")]
+        if crate::onnx::is_onnx(&bytes) {
+            return Arc::new(OnnxSource::new(bytes, self.path.as_deref(), &self.parser));
+        }
+        Arc::new(TfliteSource { bytes, options: self.parser.clone() })
+    }
+
     fn read(&self, bytes: Buffer, dynamic: bool) -> Result<Network, Error> {
+        #[cfg(feature = "onnx")]
+        if crate::onnx::is_onnx(&bytes) {
+            return self.chosen(OnnxSource::new(bytes, self.path.as_deref(), &self.parser).parse(dynamic)?);
+        }
         if ulna_serializer::is_ulna(&bytes) {
             let network = self.chosen(ulna_serializer::read(bytes, &self.parser.limits)?)?;
             return self

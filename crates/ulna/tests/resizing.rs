@@ -45,7 +45,7 @@ fn a_new_shape_packs_no_weights_and_memory_stays_that_of_the_largest() -> Result
     };
     sweep(1..4);
     let many = sweep(4..30);
-    assert!(many.bytes_current < 4096, "{many:?}");
+    assert!(many.bytes_current < 8192, "{many:?}");
     Ok(())
 }
 

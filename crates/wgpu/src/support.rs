@@ -36,14 +36,24 @@ pub fn check(node: NodeView<'_>, gpu: &Gpu) -> Verdict {
             UnaryOperation::LogicalNot => Ok(()),
             UnaryOperation::Abs | UnaryOperation::Neg | UnaryOperation::Sign => numbers(node),
             UnaryOperation::Real | UnaryOperation::Imaginary => Err("it has no complex numbers".into()),
-            _ => float_or_quantized(node),
+            UnaryOperation::Exp
+            | UnaryOperation::Sqrt
+            | UnaryOperation::Rsqrt
+            | UnaryOperation::Log
+            | UnaryOperation::Sin
+            | UnaryOperation::Cos
+            | UnaryOperation::Ceil
+            | UnaryOperation::Floor
+            | UnaryOperation::Round => float_or_quantized(node),
+            other => Err(format!("it has no kernel for {other:?}")),
         },
         Layer::ElementwiseBinary(layer) => {
             use BinaryOperation::*;
             match layer.operation {
                 Add | Sub | Mul | Maximum | Minimum | SqDiff => numbers(node),
                 FloorDiv | FloorMod => require(input().data_type() == DataType::F32, "it floors only floats"),
-                _ => float_or_quantized(node),
+                Div | Power | Atan2 => float_or_quantized(node),
+                other => Err(format!("it has no kernel for {other:?}")),
             }
         }
         Layer::Activation(_) | Layer::Dequantize(_) | Layer::Prelu(_) | Layer::Quantize(_) => float_or_quantized(node),

@@ -54,7 +54,7 @@ fn within(s: &Sketch, dims: &[usize], span: Span) -> Tensor {
 
 fn unary(s: &Sketch) {
     use UnaryOperation::*;
-    let operations = [Abs, Neg, Exp, Sqrt, Rsqrt, Log, Sin, Cos, Ceil, Floor, Round, Sign];
+    let operations = [Abs, Neg, Exp, Sqrt, Rsqrt, Log, Sin, Cos, Ceil, Floor, Round, Sign, Erf, Asinh, Expm1];
     let dims = s.dims(0..=4);
     let operation = s.pick(if s.is_quantized() { &operations[..8] } else { &operations });
     let x = if matches!(operation, Sqrt | Rsqrt | Log) { s.feed(within(s, &dims, [0.2, 4.0])) } else { s.input(dims) };

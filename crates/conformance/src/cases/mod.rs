@@ -5,6 +5,7 @@ mod graphs;
 mod movement;
 mod reduction;
 mod special;
+mod transformer;
 mod unoptimized;
 mod windows;
 
@@ -64,6 +65,7 @@ const FAMILIES: &[&[Kind]] = &[
     reduction::KINDS,
     movement::KINDS,
     special::KINDS,
+    transformer::KINDS,
     graphs::KINDS,
     unoptimized::KINDS,
 ];

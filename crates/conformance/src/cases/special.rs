@@ -16,6 +16,7 @@ pub const KINDS: &[Kind] = &[
     ("Random", FLOAT, 6, random),
     ("DetectionPostProcess", FLOAT, 4, detection),
     ("NonMaxSuppression", FLOAT, 4, suppression),
+    ("RoiAlign", FLOAT, 4, regions),
 ];
 
 /// A matrix with one scale, as recurrent layers have them.
@@ -113,4 +114,10 @@ fn suppression(s: &Sketch) {
     let mut operands = vec![corners, scores, threshold(), threshold()];
     operands.extend(s.one_in(2).then(threshold));
     s.add(NonMaxSuppression::new(5), &operands);
+}
+
+fn regions(s: &Sketch) {
+    let corners = s.feed(s.numbers([3, 4], DataType::F32, [-1.0, 7.0]));
+    let layer = RoiAlign::new([2, 3]).samples(s.int(0..=2)).max(s.one_in(2));
+    s.add(layer, &[s.input([2, 5, 6, s.channels()]), corners, s.feed(s.indices([3], 2))]);
 }

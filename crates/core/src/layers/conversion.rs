@@ -44,7 +44,13 @@ impl Infer for Bitcast {
 
 descriptor! {
     /// Rounds floats, or quantized numbers, to the encoding given to [`Graph::add_as`](crate::Graph::add_as).
-    Quantize {;}
+    Quantize {;
+        /// Whether a float halfway between two integers goes to the even one, as in ONNX. If not, it goes away from zero.
+        1 => ties_to_even: bool = false,
+        /// Whether the optimizer may compute the layer before it in
+        /// integers, if that layer's operands are dequantized. That can change a result by one LSB.
+        2 => fusible: bool = false,
+    }
 }
 
 impl Infer for Quantize {

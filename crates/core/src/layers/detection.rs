@@ -1,4 +1,4 @@
-use super::operands::{dims, float_or_quantized, info, is_single, of_type};
+use super::operands::{dims, float_or_quantized, indices, info, is_single, of_type};
 use super::{Infer, Inferred, Operands};
 use crate::DataType;
 use crate::dynamic::{agree, all_agree, is_dynamic};
@@ -71,5 +71,42 @@ impl Infer for NonMaxSuppression {
             info([self.max_boxes], DataType::F32)?,
             info([], DataType::I32)?,
         ])
+    }
+}
+
+descriptor! {
+    /// Pools regions of images into a grid of bins, from bilinear samples. Operands: float images in NHWC, regions `[n, 4]`
+    /// as left, top, right and bottom, and the image of each `[n]`. The result is `[n, height, width, channels]`.
+    RoiAlign {
+        /// The bins along the height and the width.
+        1 => size: [usize; 2];
+        /// From the regions' coordinates to pixels.
+        2 => scale: f32 = 1.0,
+        /// The samples along each axis of a bin; 0 for about one in each pixel.
+        3 => samples: usize = 0,
+        /// Whether a pixel's value lies at its centre. If not, it lies at its corner, and a region is at least a pixel.
+        4 => half_pixel_centers: bool = true,
+        /// Whether a bin is the greatest term of its samples, as ONNX has it, and not their mean.
+        5 => max: bool = false,
+    }
+}
+
+impl RoiAlign {
+    /// The most samples along one axis of a bin.
+    pub const MOST_SAMPLES: usize = 1 << 10;
+}
+
+impl Infer for RoiAlign {
+    fn infer(&self, operands: &Operands<'_>) -> Inferred {
+        let [images, regions, owners] = operands.exactly()?;
+        let [_, height, width, channels] = dims("images", images)?;
+        let [count] = dims("the regions' images", owners)?;
+        indices(owners)?;
+        require!(images.data_type().is_float() && regions.data_type().is_float(), "{images} or {regions} is not float");
+        require!(all_agree(&regions.shape(), &[count, 4]), "regions {regions} do not fit {owners}");
+        require!(height > 0 && width > 0, "images {images} are empty");
+        require!(!self.size.iter().any(|&size| is_dynamic(size)), "its size must be fixed");
+        require!(self.samples <= Self::MOST_SAMPLES, "it takes at most {} samples", Self::MOST_SAMPLES);
+        operands.computed([count, self.size[0], self.size[1], channels], images)
     }
 }

@@ -35,6 +35,28 @@ choice! {
         14 => Real,
         /// The imaginary part of a complex number.
         15 => Imaginary,
+        /// The error function.
+        16 => Erf,
+        /// `tan x`
+        17 => Tan,
+        /// `arcsin x`
+        18 => Asin,
+        /// `arccos x`
+        19 => Acos,
+        /// `sinh x`
+        20 => Sinh,
+        /// `cosh x`
+        21 => Cosh,
+        /// `arsinh x`
+        22 => Asinh,
+        /// `arcosh x`
+        23 => Acosh,
+        /// `artanh x`
+        24 => Atanh,
+        /// `ln(1 + x)`, which is precise near zero.
+        25 => Log1p,
+        /// `eˣ - 1`, which is precise near zero.
+        26 => Expm1,
     }
 }
 
@@ -57,6 +79,17 @@ impl UnaryOperation {
             Self::Sign => f32::from(x > 0.0) - f32::from(x < 0.0),
             Self::Real => x,
             Self::Imaginary => 0.0,
+            Self::Erf => libm::erff(x),
+            Self::Tan => x.tan(),
+            Self::Asin => x.asin(),
+            Self::Acos => x.acos(),
+            Self::Sinh => x.sinh(),
+            Self::Cosh => x.cosh(),
+            Self::Asinh => libm::asinhf(x),
+            Self::Acosh => libm::acoshf(x),
+            Self::Atanh => libm::atanhf(x),
+            Self::Log1p => x.ln_1p(),
+            Self::Expm1 => x.exp_m1(),
         }
     }
 }
@@ -115,6 +148,10 @@ choice! {
         14 => LeftShift,
         /// `a >> b`, of plain integers, which keeps the sign. `b` is clamped to 0 up to the type's bits less one.
         15 => RightShift,
+        /// `a | b`, of plain integers.
+        16 => BitwiseOr,
+        /// The remainder that has the sign of `a`.
+        17 => TruncatedMod,
     }
 }
 
@@ -148,7 +185,8 @@ impl BinaryOperation {
                 rest => rest,
             },
             Self::Atan2 => a.atan2(b),
-            Self::BitwiseAnd | Self::BitwiseXor | Self::LeftShift | Self::RightShift => f32::NAN,
+            Self::TruncatedMod => a % b,
+            Self::BitwiseAnd | Self::BitwiseOr | Self::BitwiseXor | Self::LeftShift | Self::RightShift => f32::NAN,
         }
     }
 }
@@ -174,7 +212,7 @@ impl Infer for ElementwiseBinary {
         require!(a.is_quantized() == b.is_quantized(), "only one of {a} and {b} is quantized");
         match self.operation {
             Atan2 => float_or_quantized(a)?,
-            BitwiseAnd | BitwiseXor | LeftShift | RightShift => {
+            BitwiseAnd | BitwiseOr | BitwiseXor | LeftShift | RightShift => {
                 require!(a.data_type().is_integer() && !a.is_quantized(), "{a} does not hold plain integers");
             }
             _ => {}

@@ -1,7 +1,7 @@
 use super::convolution::filter_per_result;
-use super::operands::{dims, float_or_quantized, weighted};
+use super::operands::{dims, fixed, float_or_quantized, numbers, of_type, weighted};
 use super::{Clamp, Infer, Inferred, Operands};
-use crate::dynamic::{agree, may_divide};
+use crate::dynamic::{agree, is_dynamic, may_divide};
 use crate::{DataType, NodeView, TensorInfo};
 
 descriptor! {
@@ -51,6 +51,46 @@ impl Infer for FullyConnected {
 
     fn multiply_adds(&self, node: NodeView<'_>) -> u64 {
         filter_per_result(node.input(1), usize::from(self.inputs_first), node.output(0))
+    }
+}
+
+descriptor! {
+    /// A dense layer of the input's last axis, with weights that are quantized in blocks along it.
+    ///
+    /// Operands: float input, weights `U8 [outputs, blocks, bytes]`, float scales `[outputs, blocks]`, \[zero points\] of
+    /// that shape. A byte holds its first weight in its lowest bits. Weights are unsigned, and their zero point is by
+    /// default in the middle of their range. The last block may be longer than the input needs.
+    BlockFullyConnected {
+        /// The bits of a weight: 2, 4 or 8.
+        1 => bits: usize;
+        /// Whether a backend may quantize each block of the input to 8 bits.
+        2 => quantize_inputs: bool = false,
+    }
+}
+
+impl Infer for BlockFullyConnected {
+    fn infer(&self, operands: &Operands<'_>) -> Inferred {
+        let ([input, weights, scales], zero_points) = operands.with_optional()?;
+        require!(matches!(self.bits, 2 | 4 | 8), "weights cannot have {} bits", self.bits);
+        require!(input.data_type().is_float() && scales.data_type().is_float(), "{input} or {scales} is not float");
+        of_type("weights", weights, DataType::U8)?;
+        fixed("weights", weights)?;
+        require!(weights.elements() > 0, "weights {weights} are empty");
+        let [outputs, blocks, bytes] = dims("weights", weights)?;
+        for each_block in [scales].into_iter().chain(zero_points) {
+            numbers(each_block)?;
+            require!(each_block.shape() == [outputs, blocks], "{each_block} does not fit weights {weights}");
+        }
+        let mut dims = input.shape().to_vec();
+        let block_size = bytes.saturating_mul(8 / self.bits);
+        let fits = dims.pop().is_some_and(|k| is_dynamic(k) || k.div_ceil(block_size) == blocks);
+        require!(fits, "the rows of {input} are not {blocks} blocks of {block_size}");
+        dims.push(outputs);
+        operands.computed(dims, input)
+    }
+
+    fn multiply_adds(&self, node: NodeView<'_>) -> u64 {
+        node.input(0).elements() as u64 * node.input(1).shape()[0] as u64
     }
 }
 

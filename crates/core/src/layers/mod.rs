@@ -31,6 +31,7 @@ mod resize;
 mod signal;
 mod sizes;
 mod slicing;
+mod transformer;
 mod window;
 
 use std::sync::Arc;
@@ -57,6 +58,7 @@ pub use resize::*;
 pub use signal::*;
 pub use sizes::*;
 pub use slicing::*;
+pub use transformer::*;
 pub use window::{DataLayout, same_padding};
 
 use crate::{Graph, NodeView, TensorInfo};
@@ -74,6 +76,7 @@ layers! {
     53 => Softmax, 54 => SpaceToBatchNd, 55 => SpaceToDepth, 56 => Splitter, 57 => Stack, 58 => StandIn,
     59 => StridedSlice, 60 => Svdf, 61 => Tile, 62 => TopK, 63 => Transpose, 64 => TransposeConvolution2d, 65 => While,
     66 => Bitcast, 67 => Random, 68 => NonZero, 69 => ReadSizes, 70 => Unique, 71 => WriteSizes,
+    72 => BlockFullyConnected, 73 => RoiAlign, 74 => Attention, 75 => LayerNormalization, 76 => RotaryEmbedding,
 }
 
 /// The `layout` field of a layer that has one, borrowed as the layer is.

@@ -46,10 +46,10 @@ fn describe(layer: &Layer, node: Option<NodeView<'_>>) -> Vec<(String, String)> 
         Layer::Prelu(Prelu {}) | Layer::Select(Select {}) => sheet,
 
         // Conversions
-        Layer::Bitcast(Bitcast {})
-        | Layer::Cast(Cast {})
-        | Layer::Dequantize(Dequantize {})
-        | Layer::Quantize(Quantize {}) => sheet,
+        Layer::Bitcast(Bitcast {}) | Layer::Cast(Cast {}) | Layer::Dequantize(Dequantize {}) => sheet,
+        Layer::Quantize(Quantize { ties_to_even, fusible }) => {
+            sheet.maybe("TiesToEven", ties_to_even.then_some(true)).maybe("Fusible", fusible.then_some(true))
+        }
         Layer::FakeQuantization(FakeQuantization { min, max, bits }) => {
             sheet.float("Min", min).float("Max", max).put("NumBits", bits)
         }
@@ -97,6 +97,9 @@ fn describe(layer: &Layer, node: Option<NodeView<'_>>) -> Vec<(String, String)> 
             let sheet = sheet.bias(2).put("TransposeWeightMatrix", !inputs_first);
             let sheet = sheet.maybe("ConstantWeights", node.map(|node| node.constant(1).is_some()));
             sheet.put("KeepDims", keep_dims).dynamic_range(asymmetric_inputs).clamp(clamp)
+        }
+        Layer::BlockFullyConnected(BlockFullyConnected { bits, quantize_inputs }) => {
+            sheet.put("NumBits", bits).put("QuantizeInputs", quantize_inputs)
         }
         Layer::Lstm(lstm) => describe_lstm(sheet, lstm),
         Layer::Svdf(Svdf { rank, clamp, asymmetric_inputs }) => {
@@ -196,6 +199,18 @@ fn describe(layer: &Layer, node: Option<NodeView<'_>>) -> Vec<(String, String)> 
         // Detection
         Layer::DetectionPostProcess(detection) => describe_detection(sheet, detection),
         Layer::NonMaxSuppression(NonMaxSuppression { max_boxes }) => sheet.put("MaxDetections", max_boxes),
+        Layer::Attention(layer) => {
+            let sheet = sheet.float("Scale", &layer.scale).put("ByPosition", tuple(layer.by_position()));
+            sheet.put("NanAsZero", layer.nan_as_zero)
+        }
+        Layer::LayerNormalization(LayerNormalization { epsilon, centered }) => {
+            sheet.float("Eps", epsilon).put("Centered", centered)
+        }
+        Layer::RotaryEmbedding(RotaryEmbedding {}) => sheet,
+        Layer::RoiAlign(RoiAlign { size, scale, samples, half_pixel_centers, max }) => {
+            let sheet = sheet.put("(Width,Height)", tuple(size.iter().rev())).float("Scale", scale);
+            sheet.put("Samples", samples).put("HalfPixelCenters", half_pixel_centers).put("Max", max)
+        }
 
         // Sampling
         Layer::Random(Random { distribution, shape: dims, seed }) => {

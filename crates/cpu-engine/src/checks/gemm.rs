@@ -6,7 +6,7 @@ use ulna_core::{Element, QuantParams, Tensor, f16};
 
 use super::{assert_near, assert_rounded, bytes, floats};
 use crate::element::{ElementType, Elements};
-use crate::gemm::{Activation, Epilogue, Lhs, Offsets, Precision, RhsShape, gemm};
+use crate::gemm::{Activation, Epilogue, Lhs, Offsets, Precision, QuantizedRow, RhsShape, gemm};
 use crate::task::Target;
 use crate::weights::{Matrix, Order, PackedMatrices, WeightCache, Weights};
 use crate::{Kernels, Requantization};
@@ -101,6 +101,20 @@ pub fn f16_gemm(kernels: &'static dyn Kernels) {
     }
 }
 
+/// The microkernels for weights that are packed as bfloat16, on numbers whose sums are exact.
+pub fn bf16_gemm(kernels: &'static dyn Kernels) {
+    let mut random = Rng::with_seed(10);
+    for [m, n, half] in sizes(kernels, &mut random) {
+        let (n, k) = (n + kernels.bf16_microkernels()[0].nr - 1, 2 * half);
+        let [input, weights] = [m, n].map(|rows| Vec::from_iter((0..rows * 2 * k).map(|_| f32::from(random.i8(..)))));
+        let (mut found, packed) = (vec![f32::NAN; m * n], pack(kernels, Precision::Bf16, n, &weights));
+        multiply(m, Elements::of(&input), &packed, Epilogue::PLAIN, Target::of(&mut found));
+        let dot = |row: &[f32], column: &[f32]| row.iter().zip(column).map(|(a, b)| a * b).sum::<f32>();
+        let expected = input.chunks(2 * k).flat_map(|row| weights.chunks(2 * k).map(move |column| dot(row, column)));
+        assert_eq!(found, Vec::from_iter(expected), "{m} by {n} by {k}");
+    }
+}
+
 /// The 8-bit microkernels: accumulators are exact, also at the extreme values, and are then rounded to the nearest LSB.
 pub fn i8_gemm(kernels: &'static dyn Kernels) {
     let mut random = Rng::with_seed(2);
@@ -133,16 +147,18 @@ pub fn i8_gemm(kernels: &'static dyn Kernels) {
         let exact = |at: usize| f64::from(accumulators[at] - terms[at / n * kernels.lanes()]) * scales[at % n];
         assert_rounded(&found, &(0..m * n).map(exact).collect::<Vec<_>>(), requantization, 0.04, (m, n, k));
 
-        let rows: Vec<_> =
-            (0..m).map(|_| QuantParams { scale: random.f32() / 1e6, zero_point: random.i32(-9..9) }).collect();
-        let [sums, scales, float_biases] = [(); 3].map(|()| floats(&mut random, n));
-        let columns = [&sums[..], &scales, &float_biases];
-        let epilogue = Epilogue::Dequantize { kernels, biases: &biases, rows: &rows, columns, clamp: Clamp::RELU };
+        let params =
+            |_| (QuantParams { scale: random.f32() / 1e6, zero_point: random.i32(-9..9) }, random.f32() * 999.0);
+        let params: Vec<_> = (0..m).map(params).collect();
+        let rows: Vec<_> = params.iter().map(|&(params, sum)| QuantizedRow::new(params, sum)).collect();
+        let [sums, zero_points, scales, float_biases] = [(); 4].map(|()| floats(&mut random, columns));
+        let columns = [&sums[..], &zero_points, &scales, &float_biases];
+        let epilogue = Epilogue::Dequantize { biases: &biases, rows: &rows, columns, clamp: Clamp::RELU };
         let mut found = vec![f32::NAN; m * n];
         multiply(m, staged, &packed, epilogue, Target::of(&mut found));
         let exact = |at: usize| {
-            let (row, column) = (rows[at / n], at % n);
-            let centred = accumulators[at] as f32 - row.zero_point as f32 * sums[column];
+            let ((row, sum), column) = (params[at / n], at % n);
+            let centred = accumulators[at] as f32 - row.zero_point as f32 * sums[column] - sum * zero_points[column];
             (centred * row.scale * scales[column] + float_biases[column]).max(0.0)
         };
         assert_near(&found, &(0..m * n).map(exact).collect::<Vec<_>>(), 1e-5, (m, n, k));

@@ -7,7 +7,7 @@ mod isolated;
 mod loops;
 mod windows;
 
-pub use self::gemm::{f16_gemm, f32_gemm, i8_gemm};
+pub use self::gemm::{bf16_gemm, f16_gemm, f32_gemm, i8_gemm};
 pub use self::isolated::Isolated;
 pub use self::loops::{conversions, elementwise, reductions, transpositions};
 pub use self::windows::{depthwise, pooling, winograd};
@@ -47,7 +47,7 @@ macro_rules! backend_tests {
 macro_rules! tier_tests {
     ($tier:literal, $kernels:expr) => {
         $crate::tier_tests!($tier, $kernels;
-            f32_gemm f16_gemm i8_gemm depthwise winograd pooling elementwise conversions reductions transpositions);
+            f32_gemm f16_gemm bf16_gemm i8_gemm depthwise winograd pooling elementwise conversions reductions transpositions);
 
         #[test]
         fn conforms_between_guard_pages() {

@@ -11,10 +11,11 @@
 
 use std::ops::Range;
 
-use bytemuck::cast_slice_mut;
+use bytemuck::{cast_slice, cast_slice_mut};
 
 use crate::Kernels;
 use crate::kernels::gemm::{Microkernel, PackedFormat};
+use crate::kernels::movement::{TILE_BYTES, Transposition, copy_pieces};
 use crate::memory::aligned;
 use crate::task::Part;
 
@@ -23,6 +24,8 @@ use crate::task::Part;
 pub enum Precision {
     F32,
     F16,
+    /// `F32`, for weights that lose nothing as bfloat16.
+    Bf16,
     I8,
 }
 
@@ -64,6 +67,7 @@ impl Layout {
         let microkernels = match precision {
             Precision::F32 => kernels.f32_microkernels(),
             Precision::F16 => kernels.f16_microkernels(),
+            Precision::Bf16 => kernels.bf16_microkernels(),
             Precision::I8 => kernels.i8_microkernels(),
         };
         let narrowest = microkernels.iter().min_by_key(|kernel| kernel.nr).expect("the precision has microkernels");
@@ -142,11 +146,6 @@ impl Layout {
         &self.panels[boundary(part.index)..boundary(part.index + 1)]
     }
 
-    pub(super) fn columns_of(&self, part: Part) -> Range<usize> {
-        let panels = self.panels_of(part);
-        panels.first().zip(panels.last()).map_or(0..0, |(first, last)| first.column..self.span(last).end)
-    }
-
     /// Packs one panel from its columns, one after the other. Padding is left as it is, and must be zero.
     pub fn pack_panel(&self, packed: &mut [u8], panel: usize, columns: &[u8]) {
         let Panel { microkernel: Microkernel { nr, .. }, offset, .. } = self.panels[panel];
@@ -170,15 +169,38 @@ impl Layout {
         }
     }
 
-    /// Packs a whole `f32` matrix that is stored row by row.
-    pub fn pack_rows(&self, packed: &mut [u8], matrix: &[f32]) {
+    /// Packs a whole `f32` matrix whose rows lie `stride` apart.
+    pub fn pack_rows(&self, packed: &mut [u8], matrix: &[f32], stride: usize) {
         assert!(self.format == PackedFormat::F32);
         for panel in &self.panels {
-            let span = self.span(panel);
-            let floats: &mut [f32] = cast_slice_mut(&mut packed[panel.offset..]);
-            for (to, from) in floats.chunks_exact_mut(panel.microkernel.nr).zip(matrix.chunks_exact(self.shape.n)) {
-                to[..span.len()].copy_from_slice(&from[span.clone()]);
+            let (span, starts) = (self.span(panel), (0..self.shape.k).map(|row| 4 * row * stride));
+            let (input, output) = (cast_slice(&matrix[span.start..]), &mut packed[panel.offset..]);
+            copy_pieces(input, starts, 4 * span.len(), output, 4 * panel.microkernel.nr);
+        }
+    }
+
+    /// The same for one whose columns do.
+    pub fn pack_columns(&self, kernels: &dyn Kernels, packed: &mut [u8], matrix: &[f32], stride: usize) {
+        assert!(self.format == PackedFormat::F32);
+        for panel in &self.panels {
+            let (span, k, nr) = (self.span(panel), self.shape.k, panel.microkernel.nr);
+            let (columns, output) = (&matrix[span.start * stride..], &mut packed[panel.offset..]);
+            if 4 * span.len().min(k) < TILE_BYTES {
+                let floats: &mut [f32] = cast_slice_mut(output);
+                (0..span.len() * k).for_each(|at| floats[at % k * nr + at / k] = columns[at / k * stride + at % k]);
+                continue;
             }
+            let (input, [input_stride, output_stride]) = (cast_slice(columns), [4 * stride, 4 * nr]);
+            let rows = span.len();
+            kernels.transpose(Transposition {
+                element_size: 4,
+                rows,
+                columns: k,
+                input,
+                input_stride,
+                output,
+                output_stride,
+            });
         }
     }
 }

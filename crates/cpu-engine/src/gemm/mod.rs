@@ -1,21 +1,22 @@
 //! The checked way into the GEMM microkernels: slices and types on this side, raw pointers on the other.
 
+mod blocks;
 mod layout;
 mod lhs;
 
 use std::ptr::null;
 
-use ulna_core::QuantParams;
 use ulna_core::layers::Clamp;
 
+pub use self::blocks::{PackedBlocks, block_gemm};
 use self::layout::Panel;
 pub use self::layout::{Layout, Precision, RhsShape};
 pub use self::lhs::{Lhs, Offsets};
 use crate::element::ElementType;
-pub use crate::kernels::gemm::{Activation, PackedFormat};
-use crate::kernels::gemm::{EntryPoint, FloatEpilogue, IntegerEpilogue, MAX_NR, Microkernel, PanelCall};
+pub use crate::kernels::gemm::{Activation, PackedFormat, QuantizedRow};
+use crate::kernels::gemm::{EntryPoint, FloatEpilogue, IntegerEpilogue, IntegerOutput, MAX_NR, Microkernel, PanelCall};
 use crate::task::Target;
-use crate::{Kernels, MAX_LANES, Prefetch, Requantization};
+use crate::{MAX_LANES, Prefetch, Requantization};
 
 /// What becomes of the accumulators. Slices of values for each column go on for at least one vector.
 #[derive(Clone, Copy)]
@@ -33,12 +34,11 @@ pub enum Epilogue<'a> {
     },
     /// Gives `f32` from integers, for dynamic-range quantization.
     Dequantize {
-        kernels: &'a dyn Kernels,
         biases: &'a [i32],
         /// How each row was quantized, or all of them.
-        rows: &'a [QuantParams],
-        /// For each column: the sum of its weights, their scale, and its float bias.
-        columns: [&'a [f32]; 3],
+        rows: &'a [QuantizedRow],
+        /// For each column: the sum of its weights, their zero point, their scale, and its float bias.
+        columns: [&'a [f32]; 4],
         clamp: Clamp,
     },
     /// Gives the `i32` accumulators.
@@ -109,30 +109,31 @@ pub fn gemm(lhs: Lhs<'_>, rhs: Rhs<'_>, epilogue: Epilogue<'_>, mut target: Targ
         | Epilogue::Dequantize { biases, .. }
         | Epilogue::Accumulators { biases } => {
             let (biases, lanes) = (biases[..columns].as_ptr(), layout.least_nr());
-            let (mut terms, mut output_stage) = (None, None);
-            if let Epilogue::Requantize { zero_point_terms, scales, requantization, .. } = epilogue {
-                terms = zero_point_terms.map(|terms| terms[..m * lanes].as_ptr());
-                output_stage = Some((requantization, scales[..columns].as_ptr()));
-            }
+            let terms = match epilogue {
+                Epilogue::Requantize { zero_point_terms, .. } => {
+                    zero_point_terms.map(|terms| terms[..m * lanes].as_ptr())
+                }
+                _ => None,
+            };
+            let output = |column: usize, row: usize| match epilogue {
+                Epilogue::Requantize { scales, requantization, .. } => {
+                    IntegerOutput::Requantized(requantization, scales[column..columns].as_ptr())
+                }
+                Epilogue::Dequantize { rows, columns: all, clamp, .. } => IntegerOutput::Dequantized {
+                    rows: if let [shared] = rows { (shared, 0) } else { (rows[row..m].as_ptr(), 1) },
+                    columns: all.map(|values| values[column..columns].as_ptr()),
+                    clamp,
+                },
+                _ => IntegerOutput::Accumulators,
+            };
             let epilogue = |column: usize, row: usize| IntegerEpilogue {
                 biases: biases.wrapping_add(column),
                 zero_point_terms: terms.map_or(null(), |terms| terms.wrapping_add(row * lanes)),
-                requantization: output_stage.map(|(stage, scales)| (stage, scales.wrapping_add(column))),
+                output: output(column, row),
             };
             let entry = |entry| if let EntryPoint::Integer(entry) = entry { entry } else { panic!("{MISMATCH}") };
             // SAFETY: all bounds were checked above.
             unsafe { all.run(entry, epilogue) }
-        }
-    }
-
-    if let Epilogue::Dequantize { kernels, rows, columns, clamp, .. } = epilogue {
-        let ours = layout.columns_of(target.part());
-        let columns = columns.map(|all| &all[ours.clone()]);
-        for (row, &params) in (0..m).zip(rows.iter().cycle()) {
-            let start = output.cast::<i32>().wrapping_add(row * stride + ours.start);
-            // SAFETY: these columns lie within the checked results, and are this part's alone.
-            let accumulators = unsafe { std::slice::from_raw_parts_mut(start, ours.len()) };
-            kernels.dequantize_accumulators(params, columns, clamp, accumulators);
         }
     }
 }

@@ -179,6 +179,7 @@ pub fn map<S: Simd>(s: S, function: &Function, input: &[f32], output: &mut [f32]
         Function::Unary(U::Sqrt) => apply!(x => s.sqrt(x)),
         Function::Unary(U::Rsqrt) => apply!(x => s.div(one, s.sqrt(x))),
         Function::Unary(U::Exp) => apply!(x => math::exp_of_any(s, x)),
+        Function::Unary(U::Erf) => apply!(x => math::erf(s, x)),
         Function::Unary(U::Log) => apply_singly!(x => math::ln(x)),
         Function::Unary(U::Floor) => apply_singly!(x => x.floor()),
         Function::Unary(U::Ceil) => apply_singly!(x => x.ceil()),
@@ -321,18 +322,4 @@ pub fn quantize_i16(params: QuantParams, input: &[f32], output: &mut [i16]) {
         #[inline(always)]
         |value| (stored.apply(value * inverse + zero) + math::ROUNDER).to_bits() as i16,
     );
-}
-
-/// Turns the accumulators of one row, whose inputs were quantized with `row`, into the bits of floats.
-#[inline(always)]
-pub fn dequantize_accumulators(
-    row: QuantParams,
-    [weight_sums, scales, biases]: [&[f32]; 3],
-    clamp: Clamp,
-    accumulators: &mut [i32],
-) {
-    for (acc, ((weight_sum, scale), &bias)) in accumulators.iter_mut().zip(weight_sums.iter().zip(scales).zip(biases)) {
-        let value = weight_sum.mul_add(-row.zero_point as f32, *acc as f32).mul_add(scale * row.scale, bias);
-        *acc = clamp.apply(value).to_bits() as i32;
-    }
 }

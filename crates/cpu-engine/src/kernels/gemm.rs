@@ -7,6 +7,7 @@ use std::convert::Infallible;
 use std::marker::PhantomData;
 use std::ops::Range;
 
+use ulna_core::QuantParams;
 use ulna_core::layers::Clamp;
 
 use super::math;
@@ -22,6 +23,8 @@ pub const MAX_NR: usize = 4 * MAX_LANES;
 pub enum PackedFormat {
     F32,
     F16,
+    /// `f32` weights whose low halves are all zero, without those. They are multiplied in `f32`.
+    Bf16,
     I8 {
         /// `I8`, or `I16` where inputs are widened once beforehand.
         input: ElementType,
@@ -35,7 +38,7 @@ pub enum PackedFormat {
 impl PackedFormat {
     pub fn input_type(self) -> ElementType {
         match self {
-            Self::F32 => ElementType::F32,
+            Self::F32 | Self::Bf16 => ElementType::F32,
             Self::F16 => ElementType::F16,
             Self::I8 { input, .. } => input,
         }
@@ -43,14 +46,18 @@ impl PackedFormat {
 
     /// How many consecutive weights of one column lie side by side.
     pub fn k_block(self) -> usize {
-        if let Self::I8 { k_block, .. } = self { k_block } else { 1 }
+        match self {
+            Self::I8 { k_block, .. } => k_block,
+            Self::Bf16 => 2,
+            _ => 1,
+        }
     }
 
     /// The bytes of so many weights.
     pub fn bytes(self, weights: usize) -> usize {
         match self {
             Self::F32 => 4 * weights,
-            Self::F16 => 2 * weights,
+            Self::F16 | Self::Bf16 => 2 * weights,
             Self::I8 { .. } => weights,
         }
     }
@@ -125,14 +132,41 @@ pub struct FloatEpilogue {
     pub activation: Activation<*const f32>,
 }
 
-/// Gives `i8` with a requantization, and else the `i32` accumulators.
 #[derive(Clone, Copy)]
 pub struct IntegerEpilogue {
     pub biases: *const i32,
     /// Null, or one vector for each row, which is subtracted from all its accumulators.
     pub zero_point_terms: *const i32,
-    /// With each column's [encoded](Simd::encode_scale) scale.
-    pub requantization: Option<(Requantization, *const i32)>,
+    pub output: IntegerOutput,
+}
+
+#[derive(Clone, Copy)]
+pub enum IntegerOutput {
+    Accumulators,
+    /// `i8`, with each column's [encoded](Simd::encode_scale) scale.
+    Requantized(Requantization, *const i32),
+    /// `f32`. The pointers are to the first row's quantization, which has a stride of 0 or 1, and to the columns' sums of
+    /// weights, zero points, scales and biases.
+    Dequantized {
+        rows: (*const QuantizedRow, usize),
+        columns: [*const f32; 4],
+        clamp: Clamp,
+    },
+}
+
+/// How a row of floats was quantized, in the form that the epilogue multiplies by.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct QuantizedRow {
+    scale: f32,
+    negated_zero_point: f32,
+    negated_sum: f32,
+}
+
+impl QuantizedRow {
+    /// `sum` is that of the integers less their zero point. Only weights that have a zero point need it.
+    pub fn new(params: QuantParams, sum: f32) -> Self {
+        Self { scale: params.scale, negated_zero_point: -params.zero_point as f32, negated_sum: -sum }
+    }
 }
 
 /// To call one, the processor must have its instructions, and every address that the call describes must be valid.
@@ -155,6 +189,7 @@ impl Microkernel {
     /// A float microkernel of `ROWS` rows, at least 4, by at most 4 `VECTORS`.
     pub const fn float<S: Simd, P: FloatGemm<S>, const ROWS: usize, const VECTORS: usize>() -> Self {
         let format = match P::Operand::TYPE {
+            ElementType::F32 if P::HAS_BF16_PAIRS => PackedFormat::Bf16,
             ElementType::F32 => PackedFormat::F32,
             ElementType::F16 => PackedFormat::F16,
             _ => panic!("float operands are f32 or f16"),
@@ -406,11 +441,18 @@ unsafe fn integer_tile<S: Simd, P: IntegerGemm<S>, const ROWS: usize, const VECT
         });
         P::swizzle(&mut acc);
         let output = lines::<i8, ROWS>(call.output, first, stride);
-        let Some((requantization, encoded_scales)) = call.epilogue.requantization else {
-            for_tile!(row, vector => {
-                s.store_i32(output[row].cast::<i32>().add(vector * S::LANES), acc[row][vector])
-            });
-            return;
+        let (requantization, encoded_scales) = match call.epilogue.output {
+            IntegerOutput::Requantized(requantization, scales) => (requantization, scales),
+            other => {
+                for_tile!(row, vector => {
+                    s.store_i32(output[row].cast::<i32>().add(vector * S::LANES), acc[row][vector])
+                });
+                if let IntegerOutput::Dequantized { rows: (rows, stride), columns, clamp } = other {
+                    let rows = (rows.add(first * stride), stride);
+                    dequantize::<S, VECTORS>(s, &output, rows, columns, clamp);
+                }
+                return;
+            }
         };
         let mut scales = acc[0];
         for vector in 0..VECTORS {
@@ -425,6 +467,35 @@ unsafe fn integer_tile<S: Simd, P: IntegerGemm<S>, const ROWS: usize, const VECT
                 to[slot / VECTORS] = output[row];
             }
             s.store_i8x4::<VECTORS>(to, values, requantization);
+        }
+    }
+}
+
+/// Turns a tile of accumulators, which is still in the first-level cache, into floats. As a loop it needs none of the
+/// tile's registers, and is the same code for every height.
+#[inline(always)]
+unsafe fn dequantize<S: Simd, const VECTORS: usize>(
+    s: S,
+    lines: &[*mut i8],
+    (rows, stride): (*const QuantizedRow, usize),
+    [sums, zero_points, scales, biases]: [*const f32; 4],
+    clamp: Clamp,
+) {
+    for at in 0..opaque(lines.len()) {
+        // SAFETY: the caller vouches for the addresses, and `opaque` gives its argument.
+        unsafe {
+            let (line, row) = (lines.get_unchecked(at).cast::<f32>(), *rows.add(at * stride));
+            for vector in 0..VECTORS {
+                let column = vector * S::LANES;
+                let raw = s.to_f32(s.load_i32(line.add(column).cast()));
+                let sum = s.mul_add(s.load(sums.add(column)), s.splat(row.negated_zero_point), raw);
+                let sum = s.mul_add(s.load(zero_points.add(column)), s.splat(row.negated_sum), sum);
+                let scale = s.mul(s.load(scales.add(column)), s.splat(row.scale));
+                s.store(
+                    line.add(column),
+                    s.clamp(s.mul_add(sum, scale, s.load(biases.add(column))), clamp.min, clamp.max),
+                );
+            }
         }
     }
 }

@@ -69,15 +69,28 @@ pub fn tanh<S: Simd>(s: S, x: S::F32) -> S::F32 {
     s.div(less_one, s.add(less_one, s.splat(2.0)))
 }
 
+/// `1 / erfc(z)` for `z` from 0 to about 9. Abramowitz and Stegun 7.1.28 puts `erfc` within 3e-7.
 #[inline(always)]
-pub fn gelu<S: Simd>(s: S, x: S::F32) -> S::F32 {
-    // Abramowitz and Stegun 7.1.28: erfc(z) is the polynomial to the power of -16, within 3e-7.
+fn inverse_of_erfc<S: Simd>(s: S, z: S::F32) -> S::F32 {
     const SERIES: [f32; 7] = [4.30638e-5, 2.765_672e-4, 1.520_143e-4, 9.270_527e-3, 4.228_201e-2, 7.052_308e-2, 1.0];
-    let size = s.min(s.splat(12.0), s.abs(x));
-    let mut power = polynomial(s, s.mul(size, s.splat(FRAC_1_SQRT_2)), SERIES);
+    let mut power = polynomial(s, z, SERIES);
     for _ in 0..4 {
         power = s.mul(power, power);
     }
+    power
+}
+
+#[inline(always)]
+pub fn erf<S: Simd>(s: S, x: S::F32) -> S::F32 {
+    let (one, rest) = (s.splat(1.0), inverse_of_erfc(s, s.min(s.splat(8.0), s.abs(x))));
+    let rest = s.div(one, rest);
+    s.if_negative(x, s.sub(rest, one), s.sub(one, rest))
+}
+
+#[inline(always)]
+pub fn gelu<S: Simd>(s: S, x: S::F32) -> S::F32 {
+    let size = s.min(s.splat(12.0), s.abs(x));
+    let power = inverse_of_erfc(s, s.mul(size, s.splat(FRAC_1_SQRT_2)));
     s.mul_add(s.div(size, power), s.splat(-0.5), s.max(s.splat(0.0), x))
 }
 

@@ -1,5 +1,6 @@
 //! Vector loops, written once over [`Simd`] and compiled for each instruction set.
 
+pub mod blocks;
 pub mod depthwise;
 pub mod elementwise;
 pub mod gemm;
@@ -12,12 +13,14 @@ pub mod recurrent;
 pub mod reduction;
 pub mod resize;
 pub mod taps;
+pub mod transformer;
 pub mod winograd;
 
 use ulna_core::QuantParams;
-use ulna_core::layers::{BinaryOperation, Clamp, ComparisonOperation};
+use ulna_core::layers::{BinaryOperation, Clamp, ComparisonOperation, LayerNormalization};
 use ulna_core::semantics::Blend;
 
+use self::blocks::{BlockKernel, QuantizedChunk};
 use self::depthwise::DepthwiseRow;
 use self::elementwise::{Function, QuantizedBinary};
 use self::movement::Transposition;
@@ -73,6 +76,8 @@ kernels! {
         fn f32_microkernels() -> &'static [Microkernel] = Isa::f32_microkernels(isa);
         fn f16_microkernels() -> &'static [Microkernel] = Isa::f16_microkernels(isa);
         fn i8_microkernels() -> &'static [Microkernel] = Isa::i8_microkernels(isa);
+        fn bf16_microkernels() -> &'static [Microkernel] = Isa::bf16_microkernels(isa);
+        fn block_kernel() -> BlockKernel = Isa::block_kernel(isa);
         fn narrower() -> Option<&'static dyn Kernels> = Isa::narrower(isa);
         fn integer_gain() -> f32 = Isa::integer_gain(isa);
         fn encoded_scale(scale: f64) -> i32 = I::encode_scale(scale);
@@ -120,8 +125,7 @@ kernels! {
     fn quantize_i8(scale: f32, requantization: Requantization, input: &[f32], output: &mut [i8]) =
         elementwise::quantize_i8(s, scale, requantization, input, output);
     fn quantize_i16(params: QuantParams, input: &[f32], output: &mut [i16]) = elementwise::quantize_i16(params, input, output);
-    fn dequantize_accumulators(row: QuantParams, columns: [&[f32]; 3], clamp: Clamp, accumulators: &mut [i32]) =
-        elementwise::dequantize_accumulators(row, columns, clamp, accumulators);
+    fn quantize_chunks(row: &[f32], digits: usize, output: &mut [QuantizedChunk]) = blocks::quantize_chunks(row, digits, output);
 
     fn lstm_timestep(layer: &IntegerCell, direct: &mut [i32], recurrent: &[i32], cell: &mut [i32], output: &mut [i32]) =
         recurrent::timestep(layer, direct, recurrent, cell, output);
@@ -138,6 +142,17 @@ kernels! {
         normalization::rows(s, function, length, input, output);
     fn arg_max_f32(length: usize, input: &[f32], output: &mut [i32]) = reduction::arg_max_f32(s, length, input, output);
     fn arg_max_i8(length: usize, input: &[i8], output: &mut [i32]) = reduction::arg_max_i8(s, length, input, output);
+
+    fn exponentiate(scores: &mut [f32], sums: &mut [f32]) = transformer::exponentiate(s, scores, sums);
+    fn add_to(terms: &[f32], sums: &mut [f32]) = transformer::add_to(terms, sums);
+    fn scale(factor: f32, input: &[f32], output: &mut [f32]) = transformer::scale(factor, input, output);
+    fn dot_rows(vector: &[f32], rows: &[f32], stride: usize, products: &mut [f32]) =
+        transformer::dot_rows(s, vector, rows, stride, products);
+    fn weigh_rows(weights: &[f32], rows: &[f32], stride: usize, sum: &mut [f32]) =
+        transformer::weigh_rows(s, weights, rows, stride, sum);
+    fn layer_normalization(layer: &LayerNormalization, operands: [&[f32]; 3], output: &mut [f32]) =
+        transformer::normalize(s, layer, operands, output);
+    fn rotate(operands: [&[f32]; 3], output: &mut [f32]) = transformer::rotate(s, operands, output);
 
     fn blend_pixels(blends: &[Blend], input: &[f32], output: &mut [f32]) =
         resize::blend_pixels(s, blends, input, output);

@@ -2,7 +2,7 @@
 
 use ulna_core::{BackendOptions, DataType, NodeView, TensorInfo};
 
-use super::method::{GemmLayer, Method};
+use super::method::{DynamicRange, GemmLayer, Method};
 use crate::Kernels;
 use crate::gemm::Precision;
 use crate::operations::geometry::Geometry;
@@ -72,7 +72,7 @@ impl Choices {
             || Some(kernels.integer_gain()).filter(|&gain| gain < 2.0).and_then(|gain| winograd(1.25 * gain));
         match node.input(0).data_type() {
             DataType::F32 => {
-                if has_symmetric_bytes(layer.weights) && layer.groups == 1 {
+                if suits_dynamic_range(layer) {
                     return winograd_for_bytes().unwrap_or(Algorithm::DynamicRange);
                 }
                 let f16 = self.allow_f16 && kernels.f16_microkernels().iter().any(|kernel| kernel.nr <= layer.n());
@@ -99,9 +99,11 @@ pub fn integer_layer<'a>(node: NodeView<'a>, weights: Weights<'a>) -> Option<Int
     (is_8_bit(node.input(0)) && is_8_bit(weights.tensor.info()) && layer.fits_integer_kernels()).then_some(layer)
 }
 
-/// Whether a float input can be quantized to meet these weights.
-fn has_symmetric_bytes(weights: Weights<'_>) -> bool {
-    is_8_bit(weights.tensor.info()) && weights.k() <= LONGEST_INTEGER_K && weights.common_zero_point() == Some(0)
+/// Whether a float input can be quantized to meet the weights. Their zero points need the sum of each row.
+fn suits_dynamic_range(layer: &GemmLayer<'_>) -> bool {
+    let (weights, has_rows) = (layer.weights, matches!(layer.dynamic_range, DynamicRange::PerRow { .. }));
+    let is_plain = is_8_bit(weights.tensor.info()) && weights.k() <= LONGEST_INTEGER_K && layer.groups == 1;
+    is_plain && (has_rows || weights.common_zero_point() == Some(0))
 }
 
 /// The best side of Winograd's tile, if the method applies and is clearly worth its larger weights. The GEMM that it

@@ -118,6 +118,7 @@ impl Builder<'_> {
         };
         match to {
             DataType::Bool => self.convert_each(NAME, floats, |value: f32| u8::from(value != 0.0)),
+            DataType::F16 => self.convert(NAME, floats, |from, to: &mut [f16]| to.convert_from_f32_slice(from)),
             DataType::U8 => self.convert_each(NAME, floats, |value: f32| (value as u8 ^ 0x80) as i8),
             DataType::I32 => self.convert_each(NAME, floats, |value: f32| value as i32),
             DataType::I64 => self.convert_each(NAME, floats, |value: f32| value as i64),

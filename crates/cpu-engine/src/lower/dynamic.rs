@@ -43,13 +43,19 @@ impl Builder<'_> {
     ) -> Result<Operand, Error> {
         let (kernels, geometry, len) = (self.kernels, layer.geometry, node.output(0).elements());
         let weights = self.cache.gemm(kernels, layer.matrix(), Precision::I8)?;
-        let (offsets, weight_sums, weight_scales) = self.cache.epilogue(node, &weights, |cache| {
+        let (offsets, columns, has_zero_points) = self.cache.epilogue(node, &weights, |cache| {
             let sums = weights.column_sums.iter().map(|&sum| sum as f32).collect();
-            let scales = (0..layer.weights.rows).map(|row| layer.weights.params(row).scale).collect();
-            Ok((cache.columns(weights.integer_biases(0, |_| 0))?, cache.columns(sums)?, cache.columns(scales)?))
+            let params = (0..layer.weights.rows).map(|row| layer.weights.params(row));
+            let (zero_points, scales) = params.map(|params| (params.zero_point as f32, params.scale)).unzip();
+            let columns = [cache.columns(sums)?, cache.columns(zero_points)?, cache.columns(scales)?];
+            Ok((
+                cache.columns(weights.integer_biases(0, |_| 0))?,
+                columns,
+                layer.weights.common_zero_point() != Some(0),
+            ))
         })?;
         let biases = self.float_biases(node, layer.weights, &weights)?;
-        let dequantization = Dequantization { offsets, weight_sums, weight_scales, biases, clamp };
+        let dequantization = Dequantization { offsets, weights: columns, has_zero_points, biases, clamp };
         let input = self.stored(node.inputs[0]);
         if let DynamicRange::PerRow { asymmetric, .. } = layer.dynamic_range {
             let operation = DynamicDense::new(kernels, geometry, weights, dequantization, asymmetric);

@@ -48,6 +48,10 @@ pub fn hold_tables(
         Method::BatchMatMul(_) => {
             3 * size_of::<usize>() * result[..result.rank() - 2].iter().product::<usize>() + BYTES_PER_COLUMN * channels
         }
+        Method::Attention(layer) => {
+            BYTES_PER_COLUMN * (channels + layer.sizes(1, &node.input(1).shape())[2] / MAX_LANES)
+        }
+        Method::BlockDense(..) => 0,
         Method::Resize(_) => size_of::<Blend>() * (result[1] + result[2]),
         Method::Pooling(_) => size_of::<Range<usize>>() * result[2],
         // Such constants are copied as int8, once for a model.

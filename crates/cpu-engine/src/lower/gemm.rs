@@ -45,6 +45,8 @@ impl Builder<'_> {
                 )
             }
             Algorithm::Float(precision) => {
+                let precision =
+                    if precision == Precision::F32 && self.suits_bf16(layer) { Precision::Bf16 } else { precision };
                 let weights = self.cache.gemm(kernels, layer.matrix(), precision)?;
                 let biases = Some(self.float_biases(node, layer.weights, &weights)?);
                 let activation = fusion
@@ -56,6 +58,13 @@ impl Builder<'_> {
             }
         };
         Ok(self.quantize(floats, node.output(0)))
+    }
+
+    /// Weights that do not stay in the cache are read twice as fast at half their size.
+    fn suits_bf16(&mut self, layer: &GemmLayer<'_>) -> bool {
+        const LEAST_WEIGHTS: usize = 1 << 16;
+        let fits = layer.matrix().shape.k.is_multiple_of(2) && self.kernels.bf16_microkernels()[0].nr <= layer.n();
+        fits && layer.weights.tensor.info().elements() >= LEAST_WEIGHTS && self.cache.fits_bf16(layer.weights.tensor)
     }
 
     /// A float GEMM with no epilogue.

@@ -1,10 +1,10 @@
 //! Which layers the engine takes, and by which method each is lowered.
 
 use ulna_core::layers::{
-    ArgMinMax, BatchMatMul, BinaryOperation, Clamp, ComparisonOperation, Convolution3d, DataLayout,
-    DepthwiseConvolution2d, FullyConnected, LogSoftmax, LogicalBinaryOperation, Lstm, Normalization,
-    NormalizationChannel, NormalizationMethod, Pad, Pooling2d, PoolingAlgorithm, Reduce, ReduceOperation, Resize,
-    ResizeMethod, Softmax, TransposeConvolution2d,
+    ArgMinMax, Attention, BatchMatMul, BinaryOperation, BlockFullyConnected, Clamp, ComparisonOperation, Convolution3d,
+    DataLayout, DepthwiseConvolution2d, FullyConnected, LayerNormalization, LogSoftmax, LogicalBinaryOperation, Lstm,
+    Normalization, NormalizationChannel, NormalizationMethod, Pad, Pooling2d, PoolingAlgorithm, Reduce,
+    ReduceOperation, Resize, ResizeMethod, Softmax, TransposeConvolution2d,
 };
 use ulna_core::semantics::Rearrangement;
 use ulna_core::{DataType, Layer, NodeView, TensorInfo};
@@ -13,13 +13,14 @@ use super::conditions::{
     LONGEST_K, MOST_ELEMENTS, MOST_WINDOW_ELEMENTS, MOSTLY_PADDING, all_numeric, constant_from, constant_weights,
     convolution, is_plain_i32, same_encoding, short_pooling_window, short_rows, short_sums, staged_convolution, unless,
 };
+use crate::kernels::blocks::CHUNK;
 use crate::kernels::depthwise::MOST_ROWS;
 use crate::kernels::logic::INTEGER_OPERATIONS;
 use crate::kernels::normalization::RowFunction;
 use crate::kernels::reduction::Reducer;
 use crate::operations::convolution::Convolution;
 use crate::operations::geometry::{Geometry, Window};
-use crate::weights::{Matrix, Order, Weights};
+use crate::weights::{BlockWeights, Matrix, Order, Weights};
 
 pub enum Method<'a> {
     Gemm(GemmLayer<'a>),
@@ -29,6 +30,10 @@ pub enum Method<'a> {
     /// A dense layer whose weights are computed, as converters write attention with a single head.
     DenseOfData(&'a FullyConnected),
     BatchMatMul(&'a BatchMatMul),
+    BlockDense(&'a BlockFullyConnected, BlockWeights<'a>),
+    Attention(&'a Attention),
+    LayerNormalization(&'a LayerNormalization),
+    RotaryEmbedding,
     FloatLstm(&'a Lstm),
     IntegerLstm(&'a Lstm),
     Pooling(&'a Pooling2d),
@@ -176,6 +181,13 @@ impl<'a> Method<'a> {
             Layer::BatchMatMul(layer) => {
                 short_rows(node).and(all_numeric(node)).map(|()| Self::batch_matmul(node, layer))
             }
+            Layer::BlockFullyConnected(layer) => Self::block_dense(node, layer),
+            Layer::Attention(layer) => {
+                let longest = layer.sizes(1, &node.input(1).shape())[2..].iter().copied().max();
+                unless(longest > Some(LONGEST_K), "its rows are too long").and(Ok(Self::Attention(layer)))
+            }
+            Layer::LayerNormalization(layer) => Ok(Self::LayerNormalization(layer)),
+            Layer::RotaryEmbedding(_) => Ok(Self::RotaryEmbedding),
             Layer::Lstm(layer) => Self::lstm(node, layer),
             Layer::Pooling2d(layer) => {
                 unless(layer.algorithm == PoolingAlgorithm::L2, "it has no kernel for L2 pooling")?;
@@ -263,6 +275,15 @@ impl<'a> Method<'a> {
         Self::Gemm(GemmLayer::dense(node, weights, layer.asymmetric_inputs))
     }
 
+    fn block_dense(node: NodeView<'a>, layer: &'a BlockFullyConnected) -> Result<Self, String> {
+        constant_from(node, 1)?;
+        unless(node.input(0).data_type() != DataType::F32, "its input is not float32")?;
+        let [weights, scales] = [1, 2].map(|input| node.constant(input).expect("they are constants"));
+        let weights = BlockWeights { bits: layer.bits, weights, scales, zero_points: node.constant(3) };
+        unless(!weights.block_size().is_multiple_of(CHUNK), "its blocks are not multiples of 32 weights")?;
+        Ok(Self::BlockDense(layer, weights))
+    }
+
     fn lstm(node: NodeView<'a>, layer: &'a Lstm) -> Result<Self, String> {
         unless(node.inputs.len() > 3 && node.input(3).shape()[1] > LONGEST_K, "its rows are too long")?;
         constant_from(node, 3)?;
@@ -283,7 +304,7 @@ impl<'a> Method<'a> {
         use DataType::{Bool, F16, F32, I8, I16, I32, I64, U8};
         match (node.input(0).data_type(), node.output(0).data_type()) {
             (from, to) if from == to => Ok(Self::Cast),
-            (Bool | F16 | F32, U8) | (Bool | F16 | F32 | I8 | U8 | I16 | I32 | I64, Bool | F32 | I32 | I64) => {
+            (Bool | F16 | F32, U8) | (Bool | F16 | F32 | I8 | U8 | I16 | I32 | I64, Bool | F16 | F32 | I32 | I64) => {
                 Ok(Self::Cast)
             }
             (from, to) => Err(format!("it has no kernel for a cast from {from} to {to}")),

@@ -20,6 +20,7 @@ mod movement;
 mod recurrent;
 mod reduction;
 mod tables;
+mod transformer;
 
 use smallvec::{SmallVec, smallvec};
 use ulna_core::{BackendError, BackendOptions, Error, Graph, NodeView, Shape, Tensor};
@@ -91,6 +92,10 @@ fn lower_layer(
         Method::TransposedConvolution(layer, weights) => builder.transposed_convolution(node, layer, weights)?,
         Method::DenseOfData(layer) => builder.dense_of_data(node, layer),
         Method::BatchMatMul(layer) => builder.batch_matmul(node, layer),
+        Method::BlockDense(layer, weights) => builder.block_dense(node, layer, weights)?,
+        Method::Attention(layer) => builder.attention(node, layer),
+        Method::LayerNormalization(layer) => builder.layer_normalization(node, layer),
+        Method::RotaryEmbedding => builder.rotary_embedding(node),
         Method::FloatLstm(layer) => return builder.float_lstm(node, layer).map(Into::into),
         Method::IntegerLstm(layer) => return builder.integer_lstm(node, layer).map(Into::into),
         Method::Pooling(layer) => builder.pooling(node, layer)?,

@@ -15,7 +15,7 @@ use super::dynamic::{Dequantization, quantize};
 use super::geometry::Geometry;
 use super::{Operation, Properties, Role, even_pieces};
 use crate::element::{ElementType, Elements};
-use crate::gemm::{Activation, Epilogue, Lhs, Offsets, PackedFormat, RhsShape, gemm};
+use crate::gemm::{Activation, Epilogue, Lhs, Offsets, PackedFormat, QuantizedRow, RhsShape, gemm};
 use crate::memory::Vector;
 use crate::task::{Scratch, Source, Target, Task};
 use crate::weights::PackedMatrices;
@@ -205,6 +205,7 @@ impl Convolution {
     ) {
         let (n, stride) = (self.weights.layout.shape().n, self.geometry.output_channels);
         let (m, groups) = (results.len() / stride, stride / n);
+        let image = [QuantizedRow::new(params, 0.0)];
         for group in 0..groups {
             let pixels = pixels.skip(group * self.geometry.channels / groups);
             let lhs = Lhs::rows(pixels, &self.starts, m).in_segments(&self.segments);
@@ -227,9 +228,7 @@ impl Convolution {
                         requantization: *requantization,
                     }
                 }
-                Arithmetic::DynamicRange(dequantization) => {
-                    dequantization.epilogue(self.kernels, std::slice::from_ref(&params))
-                }
+                Arithmetic::DynamicRange(dequantization) => dequantization.epilogue(&image),
             };
             let target = task.target.skip(results.start + column - task.range.start);
             gemm(lhs, self.weights.get(group), epilogue, target, stride);
@@ -243,6 +242,7 @@ impl Operation for Convolution {
             (Arithmetic::DynamicRange(_), _) => "dynamic-range GEMM",
             (_, PackedFormat::F32) => "GEMM f32",
             (_, PackedFormat::F16) => "GEMM f16",
+            (_, PackedFormat::Bf16) => "GEMM f32 by bf16",
             (_, PackedFormat::I8 { .. }) => "GEMM i8",
         };
         format!("{kind} {}", self.geometry)

@@ -10,7 +10,7 @@ use ulna_core::{BackendError, QuantParams};
 use super::geometry::Geometry;
 use super::{Operation, Properties, Role, even_pieces, same_rows};
 use crate::element::{ElementType, Elements};
-use crate::gemm::{Epilogue, Lhs, Offsets, gemm};
+use crate::gemm::{Epilogue, Lhs, Offsets, QuantizedRow, gemm};
 use crate::kernels::elementwise::each;
 use crate::kernels::reduction::{MOST_ROWS_AT_ONCE, rows_at_once};
 use crate::memory::Vector;
@@ -20,7 +20,7 @@ use crate::{Kernels, Requantization};
 
 /// The usual MR of the 8-bit microkernels.
 const TILE_ROWS: usize = 6;
-const MOST_BLOCK_ROWS: usize = 12 * TILE_ROWS;
+const MOST_BLOCK_ROWS: usize = 24 * TILE_ROWS;
 /// The quantized inputs of one block of rows, which stay in the second-level cache.
 const BLOCK_INPUTS: usize = 256 << 10;
 
@@ -39,16 +39,22 @@ pub fn choose_params(kernels: &dyn Kernels, asymmetric: bool, rows: &[f32], para
 /// The fields of [`Epilogue::Dequantize`] that stay the same from run to run.
 pub struct Dequantization {
     pub offsets: Vector<i32>,
-    pub weight_sums: Vector<f32>,
-    pub weight_scales: Vector<f32>,
+    /// The sums of the weights, their zero points and their scales.
+    pub weights: [Vector<f32>; 3],
+    pub has_zero_points: bool,
     pub biases: Vector<f32>,
     pub clamp: Clamp,
 }
 
 impl Dequantization {
-    pub fn epilogue<'a>(&'a self, kernels: &'a dyn Kernels, rows: &'a [QuantParams]) -> Epilogue<'a> {
-        let columns = [&*self.weight_sums, &self.weight_scales, &self.biases];
-        Epilogue::Dequantize { kernels, biases: &self.offsets, rows, columns, clamp: self.clamp }
+    pub fn epilogue<'a>(&'a self, rows: &'a [QuantizedRow]) -> Epilogue<'a> {
+        let [sums, zero_points, scales] = &self.weights;
+        Epilogue::Dequantize {
+            biases: &self.offsets,
+            rows,
+            columns: [sums, zero_points, scales, &self.biases],
+            clamp: self.clamp,
+        }
     }
 }
 
@@ -80,13 +86,19 @@ impl DynamicDense {
         self.block_rows * self.geometry.channels + self.weights.layout.overread()
     }
 
-    fn quantize_rows(&self, input: &[f32], params: &mut [QuantParams], integers: &mut [i8]) {
+    fn quantize_rows(&self, input: &[f32], described: &mut [QuantizedRow], integers: &mut [i8]) {
         let k = self.geometry.channels;
-        let (together, mut integers) = (rows_at_once(k), integers.chunks_exact_mut(k));
-        for (rows, params) in input.chunks(together * k).zip(params.chunks_mut(together)) {
+        let mut outputs = integers.chunks_exact_mut(k).zip(described);
+        for rows in input.chunks(rows_at_once(k) * k) {
+            let params = &mut [QuantParams::UNIT; MOST_ROWS_AT_ONCE][..rows.len() / k];
             choose_params(self.kernels, self.asymmetric, rows, params);
-            for ((row, &params), integers) in rows.chunks_exact(k).zip(&*params).zip(&mut integers) {
+            for ((row, &params), (integers, described)) in rows.chunks_exact(k).zip(&*params).zip(&mut outputs) {
                 quantize(self.kernels, params, row, integers);
+                let mut sum = [0.0];
+                if self.dequantization.has_zero_points {
+                    self.kernels.sum_i8(integers, &mut sum);
+                }
+                *described = QuantizedRow::new(params, sum[0] - (params.zero_point * k as i32) as f32);
             }
         }
     }
@@ -118,7 +130,7 @@ impl Operation for DynamicDense {
         let wide = task.scratch.take::<i16>(self.staged());
         for block in even_pieces(same_rows(task.range.clone(), n, 1), self.block_rows, TILE_ROWS) {
             let input = task.input::<f32>(0, same_rows(block.clone(), 1, k));
-            let params = &mut [QuantParams::UNIT; MOST_BLOCK_ROWS][..block.len()];
+            let params = &mut [QuantizedRow::default(); MOST_BLOCK_ROWS][..block.len()];
             self.quantize_rows(input, params, narrow);
             let staged = if self.weights.layout.format().input_type() == ElementType::I16 {
                 self.kernels.widen(&narrow[..input.len()], wide);
@@ -128,7 +140,7 @@ impl Operation for DynamicDense {
             };
             let lhs = Lhs::rows(staged, &self.starts, block.len());
             let target = task.target.skip(block.start * n - task.range.start);
-            gemm(lhs, self.weights.get(0), self.dequantization.epilogue(self.kernels, params), target, n);
+            gemm(lhs, self.weights.get(0), self.dequantization.epilogue(params), target, n);
         }
         Ok(())
     }

@@ -2,7 +2,6 @@
 
 use std::ops::Range;
 
-use bytemuck::cast_slice;
 use ulna_core::BackendError;
 
 use super::{Grain, Operation, Properties, Role, even_pieces, same_rows};
@@ -17,6 +16,7 @@ const LEAST_TASK_ROWS: usize = 96;
 
 /// Inputs: the left matrices, one for each result, and the right ones.
 pub struct MatMul {
+    kernels: &'static dyn Kernels,
     m: usize,
     k: usize,
     n: usize,
@@ -30,19 +30,17 @@ pub struct MatMul {
 }
 
 impl MatMul {
-    pub fn new(kernels: &dyn Kernels, [m, k, n]: [usize; 3], transposed: bool, partners: Vec<usize>) -> Self {
+    pub fn new(kernels: &'static dyn Kernels, [m, k, n]: [usize; 3], transposed: bool, partners: Vec<usize>) -> Self {
         let block_rows = (BLOCK_INPUTS / k).clamp(6, 1024);
         let starts = Offsets::evenly(ElementType::F32, block_rows.min(m), k);
         let layout = Layout::new(kernels, Precision::F32, RhsShape::plain(n, k));
-        Self { m, k, n, transposed, partners, layout, block_rows, starts }
+        Self { kernels, m, k, n, transposed, partners, layout, block_rows, starts }
     }
 
     fn pack(&self, right: &[f32], packed: &mut [u8]) {
-        if !self.transposed {
-            return self.layout.pack_rows(packed, right);
-        }
-        for (panel, span) in self.layout.spans().enumerate() {
-            self.layout.pack_panel(packed, panel, cast_slice(&right[same_rows(span, 1, self.k)]));
+        match self.transposed {
+            true => self.layout.pack_columns(self.kernels, packed, right, self.k),
+            false => self.layout.pack_rows(packed, right, self.n),
         }
     }
 }

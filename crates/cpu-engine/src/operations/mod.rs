@@ -1,5 +1,7 @@
 //! What a compiled partition is made of. An operation has one result, and can compute any range of it.
 
+pub mod attention;
+pub mod blocks;
 pub mod broadcast;
 pub mod convolution;
 pub mod depthwise;
@@ -14,6 +16,7 @@ pub mod movement;
 pub mod pooling;
 pub mod reduction;
 pub mod resize;
+pub mod rows;
 pub mod strided;
 pub mod sum;
 pub mod transposed;

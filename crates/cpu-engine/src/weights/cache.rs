@@ -6,14 +6,15 @@ use std::sync::Arc;
 
 use bytemuck::{Pod, cast_slice};
 use foldhash::HashMap;
-use ulna_core::{Budget, Error, NodeView, QuantParams, Tensor};
+use ulna_core::{Budget, DataType, Error, NodeView, QuantParams, Tensor};
 
+use super::blocks::BlockWeights;
 use super::depthwise::{DepthwiseFilter, PackedTaps};
 use super::identity::{ConstantId, Constants, fingerprint};
 use super::matrix::{Matrix, Order, PackedMatrices};
 use super::view::Weights;
 use super::winograd;
-use crate::gemm::{Precision, RhsShape};
+use crate::gemm::{PackedBlocks, Precision, RhsShape};
 use crate::memory::{Allocator, Vector};
 use crate::quantization::signed_params;
 use crate::{Kernels, MAX_LANES};
@@ -29,6 +30,9 @@ enum Packing {
     },
     Winograd {
         tile: usize,
+    },
+    Blocks {
+        bits: usize,
     },
     /// With the bits of the scales that are folded in; a float filter has none for the output.
     Depthwise {
@@ -66,6 +70,8 @@ pub struct WeightCache {
     constants: Constants,
     matrices: HashMap<Key, Arc<PackedMatrices>>,
     taps: HashMap<Key, Arc<PackedTaps>>,
+    blocks: HashMap<Key, Arc<PackedBlocks>>,
+    fit_bf16: HashMap<ConstantId, bool>,
     epilogues: HashMap<EpilogueKey, Box<dyn Any + Send>>,
     signed: HashMap<ConstantId, Tensor>,
     /// By their fingerprint or, if that is taken, by a hash of all their bytes.
@@ -81,7 +87,7 @@ impl WeightCache {
 
     /// The number of things that have been packed.
     pub fn packed(&self) -> usize {
-        self.matrices.len() + self.taps.len()
+        self.matrices.len() + self.taps.len() + self.blocks.len()
     }
 
     pub fn gemm(
@@ -93,6 +99,20 @@ impl WeightCache {
         let Matrix { sources, order, groups, shape } = matrix;
         let key = self.key(kernels, sources, Packing::Gemm { precision, order, groups, shape });
         get_or_pack(&mut self.matrices, key, || PackedMatrices::pack(kernels, &mut self.allocator, matrix, precision))
+    }
+
+    /// Whether no weight loses anything as bfloat16, as when a model was trained in that.
+    pub fn fits_bf16(&mut self, weights: &Tensor) -> bool {
+        let is_short = |bits: &u32| bits.trailing_zeros() >= 16;
+        let fits = || weights.data_type() == DataType::F32 && cast_slice(weights.bytes()).iter().all(is_short);
+        *self.fit_bf16.entry(self.constants.id(weights)).or_insert_with(fits)
+    }
+
+    pub fn blocks(&mut self, kernels: &dyn Kernels, source: BlockWeights<'_>) -> Result<Arc<PackedBlocks>, Error> {
+        let tensors = [source.weights, source.scales].into_iter().chain(source.zero_points);
+        let constants = tensors.map(|tensor| (self.constants.id(tensor), false)).collect();
+        let key = Key { constants, instruction_set: kernels.name(), packing: Packing::Blocks { bits: source.bits } };
+        get_or_pack(&mut self.blocks, key, || source.pack(kernels.lanes(), &mut self.allocator))
     }
 
     pub fn winograd(

@@ -89,6 +89,13 @@ impl PackedMatrices {
                     kernels.to_f16(&floats, values);
                 });
             }
+            Precision::Bf16 => {
+                let mut floats = vec![0.0; matrix.shape.segments * matrix.shape.k];
+                this.fill(|index, values: &mut [u16]| {
+                    matrix.column(index, &mut floats, Weights::read_f32);
+                    values.iter_mut().zip(&floats).for_each(|(value, float)| *value = (float.to_bits() >> 16) as u16);
+                });
+            }
             Precision::I8 => {
                 let mut sums = vec![0; matrix.groups * matrix.shape.n];
                 this.fill(|index, values| {

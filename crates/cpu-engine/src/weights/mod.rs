@@ -1,5 +1,6 @@
 //! Constant weights: how they are read, how they are packed, and the model's cache of what has been packed.
 
+mod blocks;
 mod cache;
 mod depthwise;
 mod identity;
@@ -7,6 +8,7 @@ mod matrix;
 mod view;
 mod winograd;
 
+pub use self::blocks::BlockWeights;
 pub use self::cache::WeightCache;
 pub use self::depthwise::{DepthwiseFilter, PackedTaps};
 pub use self::matrix::{Matrix, Order, PackedMatrices};

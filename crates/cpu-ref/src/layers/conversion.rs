@@ -1,4 +1,4 @@
-use ulna_core::layers::{Clamp, FakeQuantization};
+use ulna_core::layers::{Clamp, FakeQuantization, Quantize};
 use ulna_core::semantics::fixed_point::Multiplier;
 use ulna_core::{Complex, DataType, Tensor, TensorInfo};
 
@@ -32,13 +32,21 @@ pub fn bitcast(input: &Tensor, output: &TensorInfo) -> Result<Tensor> {
     Ok(result)
 }
 
-pub fn quantize(input: &Tensor, output: &TensorInfo) -> Result<Tensor> {
+pub fn quantize(layer: &Quantize, input: &Tensor, output: &TensorInfo) -> Result<Tensor> {
+    let run = output.channel_axis().map_or(output.elements(), |axis| output.shape().around(axis)[2]);
+    let (least, greatest) = output.data_type().limits();
+    if layer.ties_to_even && input.data_type().is_float() {
+        let stored = input.to_f32().into_iter().enumerate().map(|(at, x)| {
+            let params = output.channel_quant_params(at / run);
+            let steps = (x / params.scale).round_ties_even() as i64;
+            steps.saturating_add(params.zero_point.into()).clamp(least, greatest)
+        });
+        return from_integers(output, stored);
+    }
     if input.data_type().is_float() || output.channel_axis().is_some() && output.is_quantized() {
         return from_floats(output, input.to_f32());
     }
     // Integers stay integers, since an `f32` would lose the low bits of wide ones.
-    let run = output.channel_axis().map_or(output.elements(), |axis| output.shape().around(axis)[2]);
-    let (least, greatest) = output.data_type().limits();
     let mut values = centered(input);
     for (channel, values) in values.chunks_mut(run).enumerate() {
         let params = output.channel_quant_params(channel);

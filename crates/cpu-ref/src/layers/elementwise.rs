@@ -50,11 +50,15 @@ pub fn integer(operation: BinaryOperation, a: i64, b: i64, data_type: DataType) 
         Power => a.wrapping_pow(
             b.try_into().map_err(|_| BackendError::new(format!("integer exponent {b} is out of range")))?,
         ),
-        Div | FloorDiv | FloorMod if b == 0 => return Err(BackendError::new("an integer is divided by zero")),
+        Div | FloorDiv | FloorMod | TruncatedMod if b == 0 => {
+            return Err(BackendError::new("an integer is divided by zero"));
+        }
         Div => a.wrapping_div(b),
         FloorDiv => a.wrapping_div(b) - i64::from(rounds_up()),
         FloorMod => a.wrapping_rem(b) + if rounds_up() { b } else { 0 },
         BitwiseAnd => a & b,
+        TruncatedMod => a.wrapping_rem(b),
+        BitwiseOr => a | b,
         BitwiseXor => a ^ b,
         LeftShift => a.unbounded_shl(b.clamp(0, 64) as u32),
         RightShift => a >> b.clamp(0, 8 * data_type.size() as i64 - 1),

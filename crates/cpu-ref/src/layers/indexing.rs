@@ -10,7 +10,7 @@ use crate::positions::{boxed, put, take};
 use crate::values::{axis, from_floats, from_integers, is_float_or_quantized};
 
 /// An index that must be below `end`.
-fn checked(what: &str, index: i64, end: usize) -> Result<usize> {
+pub fn checked(what: &str, index: i64, end: usize) -> Result<usize> {
     let within = usize::try_from(index).ok().filter(|&index| index < end);
     within.ok_or_else(|| BackendError::new(format!("{what} {index} is not in 0..{end}")))
 }

@@ -1,10 +1,10 @@
-use ulna_core::layers::{BatchMatMul, Clamp, FullyConnected};
+use ulna_core::layers::{BatchMatMul, BlockFullyConnected, Clamp, FullyConnected};
 use ulna_core::{DataType, Tensor, TensorInfo};
 
 use super::gemm::{DynamicRange, Gemm, Requantization, matrix};
 use crate::Result;
 use crate::positions::{stretched, take, transposed};
-use crate::values::from_integers;
+use crate::values::{from_floats, from_integers};
 
 pub fn fully_connected(layer: &FullyConnected, inputs: &[&Tensor], output: &TensorInfo) -> Result<Tensor> {
     let (gemm, size) = (Gemm::new(inputs), inputs[1].shape());
@@ -14,6 +14,27 @@ pub fn fully_connected(layer: &FullyConnected, inputs: &[&Tensor], output: &Tens
     let weights = if layer.inputs_first { weights } else { weights.reversed_axes() };
     let accumulators = matrix(input.len() / k, k, &input).dot(&weights);
     gemm.epilogue(accumulators.into_iter().collect(), Requantization::Double, layer.clamp, output)
+}
+
+pub fn block_fully_connected(layer: &BlockFullyConnected, inputs: &[&Tensor], output: &TensorInfo) -> Result<Tensor> {
+    let (input, scales, zero_points) = (inputs[0].to_f32(), inputs[2].to_f32(), inputs.get(3).map(|all| all.to_f32()));
+    let ([outputs, blocks, bytes], bits) = (inputs[1].shape().around(1), layer.bits);
+    let k = input.len() / (output.elements() / outputs);
+    let (mut results, mut weights) = (vec![0.0; output.elements()], Vec::new());
+    for (column, packed) in inputs[1].bytes().chunks(blocks * bytes).enumerate() {
+        weights.clear();
+        for (block, packed) in (column * blocks..).zip(packed.chunks(bytes)) {
+            let zero_point = zero_points.as_ref().map_or((1 << (bits - 1)) as f32, |all| all[block]);
+            let stored =
+                packed.iter().flat_map(|byte| (0..8).step_by(bits).map(move |at| byte >> at & 0xff >> (8 - bits)));
+            weights.extend(stored.map(|weight| f64::from((f32::from(weight) - zero_point) * scales[block])));
+        }
+        for (row, values) in input.chunks(k).enumerate() {
+            let sum: f64 = values.iter().zip(&weights).map(|(&x, weight)| f64::from(x) * weight).sum();
+            results[row * outputs + column] = sum as f32;
+        }
+    }
+    from_floats(output, results)
 }
 
 pub fn batch_mat_mul(layer: &BatchMatMul, x: &Tensor, y: &Tensor, output: &TensorInfo) -> Result<Tensor> {

@@ -16,8 +16,10 @@ mod pooling;
 mod random;
 mod recurrent;
 mod reduction;
+mod regions;
 mod resize;
 mod signal;
+mod transformer;
 mod window;
 
 use ulna_core::layers::Transpose;
@@ -69,6 +71,7 @@ fn single(layer: &Layer, inputs: &[&Tensor], output: &TensorInfo) -> Result<Tens
         Layer::BatchNormalization(layer) => normalization::batch(layer, inputs, output),
         Layer::BatchToSpaceNd(layer) => blocks::batch_to_space(layer, inputs[0], output),
         Layer::Bitcast(_) => conversion::bitcast(inputs[0], output),
+        Layer::BlockFullyConnected(layer) => matrix::block_fully_connected(layer, inputs, output),
         Layer::BroadcastTo(_) => movement::broadcast_to(inputs[0], output),
         Layer::Cast(_) => conversion::cast(inputs[0], output),
         Layer::ChannelShuffle(layer) => blocks::channel_shuffle(layer, inputs[0], output),
@@ -100,7 +103,7 @@ fn single(layer: &Layer, inputs: &[&Tensor], output: &TensorInfo) -> Result<Tens
         Layer::Pooling2d(layer) => pooling::pooling_2d(layer, inputs[0], output),
         Layer::Pooling3d(layer) => pooling::pooling_3d(layer, inputs[0], output),
         Layer::Prelu(_) => elementwise::prelu(inputs[0], inputs[1], output),
-        Layer::Quantize(_) => conversion::quantize(inputs[0], output),
+        Layer::Quantize(layer) => conversion::quantize(layer, inputs[0], output),
         Layer::Rank(_) => from_integers(output, [inputs[0].shape().rank() as i64]),
         Layer::Reduce(layer) => reduction::reduce(layer, inputs[0], output),
         Layer::Reshape(_) => Ok(inputs[0].clone().reinterpret(output.clone())?),
@@ -108,6 +111,10 @@ fn single(layer: &Layer, inputs: &[&Tensor], output: &TensorInfo) -> Result<Tens
         Layer::ReverseSequence(layer) => indexing::reverse_sequence(layer, inputs[0], inputs[1], output),
         Layer::ReverseV2(layer) => movement::reverse(layer, inputs[0], output),
         Layer::Rfft2d(layer) => signal::rfft_2d(layer, inputs[0], output),
+        Layer::Attention(layer) => transformer::attention(layer, inputs, output),
+        Layer::LayerNormalization(layer) => transformer::layer_normalization(layer, inputs, output),
+        Layer::RotaryEmbedding(_) => transformer::rotary_embedding(inputs, output),
+        Layer::RoiAlign(layer) => regions::roi_align(layer, inputs, output),
         Layer::ScatterNd(layer) => indexing::scatter_nd(layer, inputs, output),
         Layer::Select(_) => elementwise::select(inputs, output),
         Layer::ShapeOf(_) => from_integers(output, inputs[0].shape().iter().map(|&dim| dim as i64)),

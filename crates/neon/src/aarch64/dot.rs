@@ -29,7 +29,7 @@ pub fn dot(mut sum: int32x4_t, a: int8x16_t, b: int8x16_t) -> int32x4_t {
 
 #[inline]
 #[target_feature(enable = "dotprod")]
-fn add_lane<const LANE: usize>(acc: &mut [int32x4_t], vector: usize, columns: int8x16_t, values: int8x16_t) {
+pub fn add_lane<const LANE: usize>(acc: &mut [int32x4_t], vector: usize, columns: int8x16_t, values: int8x16_t) {
     // SAFETY: this only computes in registers.
     unsafe {
         asm!(

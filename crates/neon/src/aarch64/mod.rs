@@ -5,6 +5,7 @@ mod float;
 mod half;
 mod lanes;
 mod matrix;
+mod narrow;
 mod vectors;
 mod widening;
 
@@ -13,7 +14,7 @@ use std::arch::is_aarch64_feature_detected;
 use std::marker::PhantomData;
 use std::sync::LazyLock;
 
-use ulna_cpu_engine::{IntegerGemm, Isa, Kernels, Microkernel, Prefetch, Scalar, Taps};
+use ulna_cpu_engine::{BlockKernel, IntegerGemm, Isa, Kernels, Microkernel, Prefetch, Scalar, Taps};
 
 use self::dot::DotProduct;
 use self::matrix::I8mm;
@@ -119,6 +120,14 @@ unsafe impl<T: Tier> Isa for Vectors<T> {
 
     fn f16_microkernels(self) -> &'static [Microkernel] {
         if is_aarch64_feature_detected!("fp16") { half::MICROKERNELS } else { &[] }
+    }
+
+    fn bf16_microkernels(self) -> &'static [Microkernel] {
+        narrow::BF16_MICROKERNELS
+    }
+
+    fn block_kernel(self) -> BlockKernel {
+        BlockKernel::new::<Self, Self>()
     }
 
     fn to_f16(self, input: &[f32], output: &mut [ulna_core::f16]) {

@@ -3,7 +3,8 @@
     session = ulna.load("model.tflite").session()
     (scores,) = session.run(image)
 
-`ulna.litert` stands in for `tflite_runtime.interpreter` and `ai_edge_litert.interpreter`.
+`ulna.litert` stands in for `tflite_runtime.interpreter` and `ai_edge_litert.interpreter`, and `ulna.onnxruntime` for
+`onnxruntime`.
 """
 
 from ._native import Model, Outputs, Placement, Port, Session, Signature, Step, __version__, load

@@ -101,7 +101,11 @@ class Step:
     @property
     def seconds(self) -> float: ...
 
-# The rest is for `ulna.litert` alone.
+# The rest is for `ulna.onnxruntime` and `ulna.litert` alone.
+
+def describe_onnx(
+    model: Model,
+) -> tuple[list[list[int | str | None] | None], list[list[int | str | None] | None], list[tuple[str, str]]]: ...
 
 @final
 class DelegateOptions:

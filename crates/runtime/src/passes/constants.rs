@@ -4,6 +4,7 @@ use ulna_core::layers::Dequantize;
 use ulna_core::semantics::dynamic::is_dynamic;
 use ulna_core::{DataType, Graph, Layer, Node, Tensor, ValueId};
 
+use super::movement::is_reshape_in_effect;
 use super::{Replacement, Rewriter, only_if};
 
 /// Evaluates a layer whose operands are constants, or that reads only a shape. One that fails, or does not fit
@@ -25,9 +26,10 @@ pub(super) fn fold(rewriter: &mut Rewriter, node: &Node) -> Replacement {
             let operands = operands?;
             let view = rewriter.producer(*node.outputs.first()?)?;
             only_if(view.is_fixed())?;
-            match node.layer {
-                Layer::Reshape(_) => vec![operands[0].clone().reinterpret(view.output(0).clone()).ok()?],
-                _ => rewriter.evaluate(view, &operands)?,
+            if matches!(node.layer, Layer::Reshape(_)) || is_reshape_in_effect(rewriter, node) {
+                vec![operands[0].clone().reinterpret(view.output(0).clone()).ok()?]
+            } else {
+                rewriter.evaluate(view, &operands)?
             }
         }
     };
@@ -46,14 +48,7 @@ pub(super) fn gather_first(rewriter: &mut Rewriter, node: &Node) -> Replacement 
 /// the `f32` numbers.
 pub(super) fn resolve_dequantized(rewriter: &mut Rewriter, node: &Node) -> Replacement {
     node.inputs.iter().find_map(|&value| dequantized_constant(rewriter, value))?;
-    let has_weights = matches!(
-        node.layer,
-        Layer::Convolution2d(_)
-            | Layer::Convolution3d(_)
-            | Layer::DepthwiseConvolution2d(_)
-            | Layer::FullyConnected(_)
-            | Layer::TransposeConvolution2d(_)
-    );
+    let has_weights = has_weights(&node.layer);
     let resolve = |(position, &value): (usize, &ValueId)| match dequantized_constant(rewriter, value) {
         Some(half) if has_weights && position > 0 && rewriter.info(half).data_type() == DataType::F16 => Some(half),
         Some(_) => rewriter.widened(value),
@@ -61,6 +56,18 @@ pub(super) fn resolve_dequantized(rewriter: &mut Rewriter, node: &Node) -> Repla
     };
     let inputs: Vec<_> = node.inputs.iter().enumerate().map(resolve).collect::<Option<_>>()?;
     rewriter.add_like(node, node.layer.clone(), &inputs)
+}
+
+/// Whether a layer's operands are an input, weights and perhaps a bias.
+pub(super) fn has_weights(layer: &Layer) -> bool {
+    matches!(
+        layer,
+        Layer::Convolution2d(_)
+            | Layer::Convolution3d(_)
+            | Layer::DepthwiseConvolution2d(_)
+            | Layer::FullyConnected(_)
+            | Layer::TransposeConvolution2d(_)
+    )
 }
 
 /// The constant of which a value is the dequantization.

@@ -64,7 +64,7 @@ pub(super) fn values_that_reach_a_transpose(graph: &Graph) -> Vec<bool> {
 /// For a layer that a transpose can pass: how many of its leading operands have the transposed axes.
 fn spatial_operands(layer: &Layer, operands: usize) -> Option<usize> {
     match layer {
-        Layer::Pad(_) => Some(1),
+        Layer::Gather(_) | Layer::Pad(_) => Some(1),
         Layer::ArgMinMax(_)
         | Layer::ChannelShuffle(_)
         | Layer::Concat(_)
@@ -129,6 +129,8 @@ fn before_transpose(layer: &Layer, transpose: &Transpose, shape: Shape) -> Optio
             Some(origins) => origins.iter_mut().for_each(|origin| *origin = reorder(origin)),
             None => concat.axis = source(concat.axis)?,
         },
+        // With indices of another rank than 1, the transpose does not fit the result, and the rule gives up.
+        Layer::Gather(gather) => gather.axis = source(gather.axis).filter(|_| gather.batch_dims == 0)?,
         Layer::Pad(pad) => pad.padding = reordered(&pad.padding, &back),
         Layer::Slice(slice) => *slice = reorder_box(slice),
         Layer::Splitter(splitter) => splitter.views.iter_mut().for_each(|view| *view = reorder_box(view)),

@@ -2,18 +2,44 @@
 //! of copying it.
 
 mod activations;
+mod attention;
 mod constants;
+mod formulas;
+mod gated;
+mod half;
+mod layer_normalization;
 mod layout;
 mod loops;
 mod movement;
 mod normalization;
+mod quantization;
 mod rewriter;
+mod rotary;
 mod windows;
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use rewriter::{Replacement, Rewriter, Rule, is_live, live_use_counts, rewrite};
-use ulna_core::{Budget, Error, Graph, Layer, Limits};
+use ulna_core::layers::BinaryOperation;
+use ulna_core::{Budget, DataType, Error, Graph, Layer, Limits, NodeView};
+
+type Test = fn(&Graph) -> bool;
+
+/// These settle the types first, each in a walk of its own and only in a graph that passes its test.
+const TYPE_RULES: [(Test, &[Rule]); 2] = [
+    (half::applies_to, &[half::widen]),
+    (
+        quantization::applies_to,
+        &[
+            constants::fold,
+            movement::drop_identities,
+            movement::merge_reshapes,
+            quantization::move_integers,
+            quantization::fold_pairs,
+        ],
+    ),
+];
 
 /// The first rule that applies to a layer replaces it, and what it adds meets all rules again.
 const RULES: &[Rule] = &[
@@ -37,24 +63,52 @@ const RULES: &[Rule] = &[
     activations::fuse,
 ];
 
+/// For a backend that [takes fused layers](ulna_core::Backend::takes_fused_layers).
+const FUSION_RULES: &[Rule] = &[
+    movement::drop_identities,
+    movement::merge_reshapes,
+    gated::fuse,
+    layer_normalization::fuse,
+    rotary::fuse,
+    attention::fuse,
+];
+
 /// A transpose that has become a reshape can no longer cancel, so these come after all others.
 const LAST_RULES: &[Rule] = &[movement::transpose_as_reshape, movement::merge_reshapes, movement::drop_identities];
 
 /// A graph that gives the same answers with less work, and has its channels last.
 ///
-/// Integer results stay the same to the bit. Floats may be rounded in another order. Inputs, outputs and states keep
+/// Integer results stay the same to the bit, but for those of a [fusible](ulna_core::layers::Quantize::fusible)
+/// quantization. Floats may be rounded in another order, and `f16` less often.
+/// Inputs, outputs and states keep
 /// their names and positions. Constants are folded for as long as they fit in the default [`Limits`].
 pub fn optimize(graph: &Graph) -> Result<Graph, Error> {
-    optimize_within(graph, &Budget::new(&Limits::default()))
+    optimize_within(graph, false, &Budget::new(&Limits::default()))
 }
 
-pub(crate) fn optimize_within(graph: &Graph, budget: &Budget) -> Result<Graph, Error> {
+pub(crate) fn optimize_within(graph: &Graph, fuses: bool, budget: &Budget) -> Result<Graph, Error> {
     let _span = tracing::debug_span!("optimize").entered();
-    let mut graph = rewrite(graph, RULES, true, budget)?;
+    let mut typed = Cow::Borrowed(graph);
+    for (_, rules) in TYPE_RULES.iter().filter(|(applies_to, _)| applies_to(graph)) {
+        typed = Cow::Owned(rewrite(&typed, rules, None, budget)?);
+    }
+    let mut graph = rewrite(&typed, RULES, Some(fuses), budget)?;
+    if fuses && graph.nodes().any(|node| may_end_a_fused_layer(&node)) {
+        graph = rewrite(&graph, FUSION_RULES, None, budget)?;
+    }
     if graph.nodes().any(|node| movement::is_reshape_in_effect(&graph, &node)) {
-        graph = rewrite(&graph, LAST_RULES, false, budget)?;
+        graph = rewrite(&graph, LAST_RULES, None, budget)?;
     }
     drop_dead_layers(graph)
+}
+
+/// Spares the walk for the many graphs that have no product of floats.
+fn may_end_a_fused_layer(node: &NodeView<'_>) -> bool {
+    let is_product = match node.layer() {
+        Layer::ElementwiseBinary(layer) => matches!(layer.operation, BinaryOperation::Mul | BinaryOperation::Div),
+        layer => matches!(layer, Layer::BatchMatMul(_)),
+    };
+    is_product && node.output(0).data_type() == DataType::F32
 }
 
 /// Lets a rule give up with `?` where a condition does not hold.
@@ -65,11 +119,11 @@ fn only_if(holds: bool) -> Option<()> {
 fn drop_dead_layers(graph: Graph) -> Result<Graph, Error> {
     let uses = live_use_counts(&graph);
     let all_live = graph.nodes().all(|node| is_live(node, &uses));
-    if all_live { Ok(graph) } else { rewrite(&graph, &[], false, &Budget::default()) }
+    if all_live { Ok(graph) } else { rewrite(&graph, &[], None, &Budget::default()) }
 }
 
 /// A layer whose branches, or condition and body, are optimized.
-fn with_optimized_graphs(layer: &Layer, budget: &Budget) -> Result<Layer, Error> {
+fn with_optimized_graphs(layer: &Layer, fuses: bool, budget: &Budget) -> Result<Layer, Error> {
     let mut layer = layer.clone();
     let graphs = match &mut layer {
         Layer::If(layer) => [&mut layer.then_branch, &mut layer.else_branch],
@@ -77,7 +131,7 @@ fn with_optimized_graphs(layer: &Layer, budget: &Budget) -> Result<Layer, Error>
         _ => return Ok(layer),
     };
     for graph in graphs {
-        *graph = Arc::new(optimize_within(graph, budget)?);
+        *graph = Arc::new(optimize_within(graph, fuses, budget)?);
     }
     Ok(layer)
 }

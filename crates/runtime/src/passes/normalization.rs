@@ -23,7 +23,7 @@ pub(super) fn expand_batch_normalization(rewriter: &mut Rewriter, node: &Node) -
     rewriter.add_like(node, ElementwiseBinary::new(BinaryOperation::Add), &[scaled, offsets])
 }
 
-/// Conv → Mul or Add by one constant for each channel becomes one Conv. So does a float `FullyConnected`.
+/// Conv → Mul or Add by a constant, for each channel or for all, becomes one Conv. So does a float `FullyConnected`.
 pub(super) fn fold_into_weights(rewriter: &mut Rewriter, node: &Node) -> Replacement {
     let Layer::ElementwiseBinary(binary) = &node.layer else { return None };
     let scales = binary.operation == BinaryOperation::Mul;
@@ -43,8 +43,10 @@ pub(super) fn fold_into_weights(rewriter: &mut Rewriter, node: &Node) -> Replace
 
     only_if(producer.input(1).shape().is_fixed())?;
     let [_, channels, run] = producer.input(1).shape().around(channel_axis);
-    only_if(constant.shape().last() == Some(&channels) && constant.info().elements() == channels)?;
-    let terms = Some(constant.to_f32()).filter(|terms| terms.iter().all(|term| term.is_finite()))?;
+    let count = constant.info().elements();
+    only_if(count == 1 || constant.shape().last() == Some(&channels) && count == channels)?;
+    let terms =
+        Some(constant.to_f32().repeat(channels / count)).filter(|terms| terms.iter().all(|term| term.is_finite()))?;
     let mut bias = if producer.inputs.len() > 2 { producer.constant(2)?.to_f32() } else { vec![0.0; channels] };
     bias.iter_mut().zip(&terms).for_each(|(bias, &term)| *bias = binary.operation.evaluate(*bias, term));
 
@@ -67,7 +69,7 @@ fn is_f32(rewriter: &Rewriter, value: ValueId) -> bool {
     rewriter.info(value).data_type() == DataType::F32
 }
 
-fn vector(rewriter: &mut Rewriter, values: &[f32]) -> Option<ValueId> {
+pub(super) fn vector(rewriter: &mut Rewriter, values: &[f32]) -> Option<ValueId> {
     rewriter.budget.hold(size_of_val(values) as u64, "a constant").ok()?;
     Some(rewriter.constant(Tensor::from_values([values.len()], values).ok()?))
 }

@@ -50,6 +50,8 @@ pub(super) struct Rewriter {
 /// An operand, a kind of layer, and its parameters.
 type View = (ValueId, &'static str, Shape);
 
+const WIDE_TWIN: &str = "f32";
+
 impl Deref for Rewriter {
     type Target = Graph;
 
@@ -66,7 +68,18 @@ impl Rewriter {
     /// Adds a layer, with the name of `like` and the encodings of its results.
     pub fn add_like(&mut self, like: &Node, layer: impl Into<Layer>, inputs: &[ValueId]) -> Replacement {
         let encodings: Vec<_> = like.outputs.iter().map(|&value| self.info(value).encoding().clone()).collect();
-        self.add_node(&like.name, layer.into(), inputs, &encodings).ok()
+        self.add_as(like, layer, inputs, &encodings)
+    }
+
+    /// The same with other encodings.
+    pub fn add_as(
+        &mut self,
+        like: &Node,
+        layer: impl Into<Layer>,
+        inputs: &[ValueId],
+        encodings: &[Encoding],
+    ) -> Replacement {
+        self.add_node(&like.name, layer.into(), inputs, encodings).ok()
     }
 
     /// Adds a layer with the name of `like` and one result, stored as its operands are.
@@ -108,6 +121,15 @@ impl Rewriter {
         only_if(node.is_fixed())?;
         ulna_cpu_ref::reserve(node, &self.budget).ok()?;
         ulna_cpu_ref::evaluate(node, operands).ok()
+    }
+
+    /// The `f32` value that may be read in the place of an `f16` one.
+    pub fn wide_twin(&self, narrow: ValueId) -> Option<ValueId> {
+        self.views.get(&(narrow, WIDE_TWIN, Shape::default())).copied()
+    }
+
+    pub fn note_wide_twin(&mut self, narrow: ValueId, wide: ValueId) {
+        self.views.insert((narrow, WIDE_TWIN, Shape::default()), wide);
     }
 
     /// The constant that a dequantization of a constant gives. It is worked out once.
@@ -209,8 +231,14 @@ pub(super) fn live_use_counts(graph: &Graph) -> Vec<usize> {
     uses
 }
 
-/// Copies the live layers of a graph through the rules. With `nested`, the graphs that they hold are optimized too.
-pub(super) fn rewrite(old: &Graph, rules: &'static [Rule], nested: bool, budget: &Budget) -> Result<Graph, Error> {
+/// Copies the live layers of a graph through the rules. With `nested`, the graphs that they hold are optimized too,
+/// and it says whether their layers are fused.
+pub(super) fn rewrite(
+    old: &Graph,
+    rules: &'static [Rule],
+    nested: Option<bool>,
+    budget: &Budget,
+) -> Result<Graph, Error> {
     let uses = live_use_counts(old);
     let reaches_transpose = layout::values_that_reach_a_transpose(old);
     let mut outlives_run = vec![false; uses.len()];
@@ -229,7 +257,8 @@ pub(super) fn rewrite(old: &Graph, rules: &'static [Rule], nested: bool, budget:
         let any = |flags: &[bool]| node.outputs.iter().any(|value| flags[value.index()]);
         new.outlook = Outlook { outlives_run: any(&outlives_run), reaches_transpose: any(&reaches_transpose) };
         let inputs: Vec<_> = node.inputs.iter().map(|&value| new.copy_of(old, &mut copies, value)).collect();
-        let layer = if nested { with_optimized_graphs(node.layer(), budget)? } else { node.layer().clone() };
+        let layer = nested
+            .map_or_else(|| Ok(node.layer().clone()), |fuses| with_optimized_graphs(node.layer(), fuses, budget))?;
         let results = new.add_node(&node.name, layer, &inputs, &node.encodings())?;
         for (value, result) in node.outputs.iter().zip(results) {
             copies[value.index()] = Some(result);

@@ -135,9 +135,9 @@ impl Call {
         let mut add_input = |inner: &mut Builder<'_>, name: &str, info: &TensorInfo| -> Result<ValueId> {
             let operand = inner.graph.inputs().len();
             let size = |(axis, &size): (usize, &usize)| match self.changing.contains(&[operand, axis]) {
-                true => inner.inner_dimension(outer, 0),
+                true => inner.inner_dimension(&outer.graph, 0),
                 false if is_dynamic(size) => {
-                    *dimensions.entry(size).or_insert_with(|| inner.inner_dimension(outer, size))
+                    *dimensions.entry(size).or_insert_with(|| inner.inner_dimension(&outer.graph, size))
                 }
                 false => size,
             };

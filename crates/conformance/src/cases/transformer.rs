@@ -1,0 +1,69 @@
+//! The fused layers of transformers, and dense layers with weights in blocks.
+
+use ulna_core::DataType;
+use ulna_core::layers::*;
+use ulna_core::semantics::tolerance::DYNAMIC_RANGE;
+
+use super::{FLOAT, Kind};
+use crate::Tolerance;
+use crate::sketch::Sketch;
+
+pub const KINDS: &[Kind] = &[
+    ("Attention", FLOAT, 48, attention),
+    ("LayerNormalization", FLOAT, 16, layer_normalization),
+    ("RotaryEmbedding", FLOAT, 12, rotary_embedding),
+    ("BlockFullyConnected", FLOAT, 48, block_dense),
+];
+
+fn attention(s: &Sketch) {
+    let (batch, groups, size) = (s.int(1..=2), s.int(1..=2), s.channels());
+    let (heads, queries, keys) = (groups * s.int(1..=3), s.pick(&[1, 1, 2, 7, 25, 50]), s.channels());
+    let layer = Attention::new(1.0 / size as f32).nan_as_zero(true);
+    let layer = layer.queries_by_position(s.one_in(2)).keys_by_position(s.one_in(2)).values_by_position(s.one_in(2));
+    let or_one = |size| s.pick(&[size, size, 1]);
+    let sizes =
+        [[batch, heads, queries, size], [or_one(batch), groups, keys, size], [batch, groups, keys, s.channels()]];
+    let operand = |at: usize| s.feed(s.numbers(layer.sizes(at, &sizes[at]), DataType::F32, [-2.0, 2.0]));
+    let mut operands = Vec::from([0, 1, 2].map(operand));
+    if !s.one_in(4) {
+        let mut bias = s.numbers([batch, heads, queries, keys].map(or_one), DataType::F32, [-2.0, 2.0]);
+        let (length, masked) = (bias.shape()[3], s.pick(&[f32::NEG_INFINITY, f32::MIN]));
+        for row in bias.values_mut::<f32>().expect("they are floats").chunks_mut(length) {
+            row[s.int(0..=length)..].fill(masked);
+        }
+        operands.push(s.feed(bias));
+    }
+    s.add(layer, &operands);
+}
+
+fn layer_normalization(s: &Sketch) {
+    let dims = s.dims(1..=3);
+    let row = || s.feed_or_constant(s.numbers(&dims[dims.len() - 1..], DataType::F32, [-2.0, 2.0]));
+    let mut operands = vec![s.input(&dims), row()];
+    operands.extend(s.one_in(2).then(row));
+    s.add(LayerNormalization::new().centered(s.one_in(2)).epsilon(0.01), &operands);
+}
+
+fn rotary_embedding(s: &Sketch) {
+    let (dims, length) = ([s.int(1..=3), s.int(1..=4)], 2 * s.channels());
+    let [rows, angles] = [(); 2].map(|()| [s.pick(&[dims[0], 1]), s.pick(&[dims[1], dims[1], 1]), length]);
+    s.add(RotaryEmbedding::new(), &[s.input(rows), s.input(angles), s.input(angles)]);
+}
+
+fn block_dense(s: &Sketch) {
+    let (bits, block_size, outputs, blocks) =
+        (s.pick(&[2, 4, 4, 8]), s.pick(&[16, 32, 32, 64, 128]), s.channels(), s.int(1..=3));
+    let (k, range) = (blocks * block_size - s.pick(&[0, 0, 5]), (1 << bits) as f32);
+    let layer = BlockFullyConnected::new(bits).quantize_inputs(s.one_in(2));
+    let mut operands = vec![
+        s.feed(s.numbers([s.pick(&[1, 1, 3, 4, 9, 70]), k], DataType::F32, [-2.0, 2.0])),
+        s.constant(s.numbers([outputs, blocks, block_size * bits / 8], DataType::U8, [0.0, 255.0])),
+        s.constant(s.numbers([outputs, blocks], DataType::F32, [-1.0 / range, 1.0 / range])),
+    ];
+    let zero_points = || s.numbers([outputs, blocks], s.pick(&[DataType::U8, DataType::F32]), [0.0, range - 1.0]);
+    operands.extend(s.one_in(2).then(|| s.constant(zero_points())));
+    if layer.quantize_inputs {
+        s.tolerance.set(Tolerance { float: DYNAMIC_RANGE as f32, ..s.tolerance.get() });
+    }
+    s.add(layer, &operands);
+}

@@ -1,0 +1,107 @@
+//! The layers that the optimizer fuses from what exporters write for transformers.
+
+use super::operands::{dims, of_type};
+use super::{Infer, Inferred, Operands};
+use crate::dynamic::{agree, all_agree, may_divide};
+use crate::{DataType, NodeView, TensorInfo};
+
+fn all_f32(operands: &Operands<'_>) -> Result<(), String> {
+    operands.inputs.iter().try_for_each(|input| of_type("each operand", input, DataType::F32))
+}
+
+descriptor! {
+    /// `softmax(scale Q Kᵀ + bias) V`. Operands, all `F32`: queries, keys, values, \[bias\].
+    ///
+    /// The first three and the result are `[batch, heads, positions, size]`, and their batches broadcast. Each head of the
+    /// keys and values may serve several neighbouring heads of the queries. The bias broadcasts to the scores,
+    /// `[batch, heads, queries, keys]`.
+    Attention {
+        /// The factor of the products.
+        1 => scale: f32;
+        /// Whether the queries are `[batch, positions, heads, size]`.
+        2 => queries_by_position: bool = false,
+        /// The same for the keys.
+        3 => keys_by_position: bool = false,
+        /// The same for the values.
+        4 => values_by_position: bool = false,
+        /// Whether a query whose weights are not numbers, as when all keys are masked, gives zeros.
+        5 => nan_as_zero: bool = false,
+    }
+}
+
+impl Attention {
+    /// Whether each of the first three operands has its positions before its heads.
+    pub fn by_position(&self) -> [bool; 3] {
+        [self.queries_by_position, self.keys_by_position, self.values_by_position]
+    }
+
+    /// The batch, heads, positions and size of one of those operands, which has four dimensions.
+    pub fn sizes(&self, operand: usize, shape: &[usize]) -> [usize; 4] {
+        if self.by_position()[operand] { [0, 2, 1, 3] } else { [0, 1, 2, 3] }.map(|axis| shape[axis])
+    }
+}
+
+impl Infer for Attention {
+    fn infer(&self, operands: &Operands<'_>) -> Inferred {
+        let (tensors @ [queries, keys, values], bias) = operands.with_optional()?;
+        all_f32(operands)?;
+        let sizes =
+            |operand: usize| dims::<4>("each operand", tensors[operand]).map(|shape| self.sizes(operand, &shape));
+        let ([own, heads, length, size], [of_keys, groups, count, key_size]) = (sizes(0)?, sizes(1)?);
+        let [of_values, value_groups, value_count, value_size] = sizes(2)?;
+        require!(agree(size, key_size) && may_divide(groups, heads), "keys {keys} do not fit queries {queries}");
+        require!(all_agree(&[groups, count], &[value_groups, value_count]), "values {values} do not fit keys {keys}");
+        let mut batch = operands.broadcast(&operands.broadcast(&[own], &[of_keys])?, &[of_values])?[0];
+        if let Some(bias) = bias {
+            let scores = operands.broadcast(&[batch, heads, length, count], &dims::<4>("the bias", bias)?)?;
+            require!(all_agree(&scores[1..], &[heads, length, count]), "the bias {bias} is larger than the scores");
+            batch = scores[0];
+        }
+        operands.computed([batch, heads, length, value_size], queries)
+    }
+
+    fn multiply_adds(&self, node: NodeView<'_>) -> u64 {
+        let ([.., count, size], result) = (self.sizes(1, &node.input(1).shape()), node.output(0).shape());
+        let rows = result[..3].iter().product::<usize>() as u64;
+        rows.saturating_mul(count as u64).saturating_mul(size as u64 + result[3] as u64)
+    }
+}
+
+descriptor! {
+    /// Gives each row, along the last axis, a mean square of 1. Operands, all `F32`: input, scale, \[bias\]. The last two
+    /// have one value for each element of a row.
+    LayerNormalization {;
+        /// What is added to the mean square.
+        1 => epsilon: f32 = 1e-5,
+        /// Whether the row's mean is taken off first. If not, it is RMS normalization.
+        2 => centered: bool = true,
+    }
+}
+
+impl Infer for LayerNormalization {
+    fn infer(&self, operands: &Operands<'_>) -> Inferred {
+        let ([input, scale], bias) = operands.with_optional()?;
+        all_f32(operands)?;
+        let fits = |row: &TensorInfo| input.shape().last().is_some_and(|&length| all_agree(&row.shape(), &[length]));
+        require!(fits(scale) && bias.is_none_or(fits), "its scale or its bias is no row of {input}");
+        operands.computed(input.shape(), input)
+    }
+}
+
+descriptor! {
+    /// `x cos + turned sin`, where a row of `turned` is the second half of the input's, negated, and then the first.
+    /// Operands, all `F32`: input, cosines, sines. The last two have one shape, with rows as long as the input's, and
+    /// broadcast with it.
+    RotaryEmbedding {;}
+}
+
+impl Infer for RotaryEmbedding {
+    fn infer(&self, operands: &Operands<'_>) -> Inferred {
+        let [input, cosines, sines] = operands.exactly()?;
+        all_f32(operands)?;
+        let lengths = input.shape().last().copied().zip(cosines.shape().last().copied());
+        let fits = lengths.is_some_and(|(own, given)| may_divide(2, own) && agree(own, given));
+        require!(fits && all_agree(&cosines.shape(), &sines.shape()), "{cosines} and {sines} do not fit {input}");
+        operands.computed(operands.broadcast(&input.shape(), &cosines.shape())?, input)
+    }
+}

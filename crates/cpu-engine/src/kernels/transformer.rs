@@ -1,0 +1,120 @@
+//! The loops of attention, layer normalization and rotary embedding.
+
+use ulna_core::layers::LayerNormalization;
+
+use super::reduction::{MOST_ROWS_AT_ONCE, Reducer, reduce_row, rows_at_once, sum_row};
+use super::{for_vectors, math, read, write};
+use crate::Simd;
+
+/// Replaces each score by `exp(score - greatest)` of its row, and gives each row's sum. Rows are whole vectors.
+#[inline(always)]
+pub fn exponentiate<S: Simd>(s: S, scores: &mut [f32], sums: &mut [f32]) {
+    let length = scores.len() / sums.len();
+    for (row, greatest) in scores.chunks_exact(length).zip(&mut *sums) {
+        *greatest = reduce_row(s, Reducer::Max, row);
+    }
+    for (row, sum) in scores.chunks_exact_mut(length).zip(sums) {
+        let (greatest, mut total) = (s.splat(*sum), s.splat(0.0));
+        for vector in row.chunks_exact_mut(S::LANES) {
+            let powers = math::exp(s, s.sub(read(s, vector), greatest));
+            write(s, vector, powers);
+            total = s.add(total, powers);
+        }
+        *sum = s.sum_lanes(total);
+    }
+}
+
+#[inline(always)]
+pub fn add_to(terms: &[f32], sums: &mut [f32]) {
+    sums.iter_mut().zip(terms).for_each(|(sum, term)| *sum += term);
+}
+
+#[inline(always)]
+pub fn scale(factor: f32, input: &[f32], output: &mut [f32]) {
+    output.iter_mut().zip(input).for_each(|(result, x)| *result = factor * x);
+}
+
+/// The dot product of a vector with each of some rows that lie `stride` apart.
+#[inline(always)]
+pub fn dot_rows<S: Simd>(s: S, vector: &[f32], rows: &[f32], stride: usize, products: &mut [f32]) {
+    let whole = vector.len() / S::LANES * S::LANES;
+    for (at, product) in products.iter_mut().enumerate() {
+        let (row, mut sum) = (&rows[at * stride..][..vector.len()], s.splat(0.0));
+        for (a, b) in vector.chunks_exact(S::LANES).zip(row.chunks_exact(S::LANES)) {
+            sum = s.mul_add(read(s, a), read(s, b), sum);
+        }
+        *product = vector[whole..].iter().zip(&row[whole..]).fold(s.sum_lanes(sum), |sum, (a, b)| a.mul_add(*b, sum));
+    }
+}
+
+/// The sum of some rows that lie `stride` apart, each times its weight.
+#[inline(always)]
+pub fn weigh_rows<S: Simd>(s: S, weights: &[f32], rows: &[f32], stride: usize, sum: &mut [f32]) {
+    let width = 4 * S::LANES;
+    if sum.len() < width {
+        sum.fill(0.0);
+        for (at, weight) in weights.iter().enumerate() {
+            sum.iter_mut().zip(&rows[at * stride..]).for_each(|(sum, x)| *sum = weight.mul_add(*x, *sum));
+        }
+        return;
+    }
+    for_vectors!(column in sum.len(), width => {
+        let mut totals = [s.splat(0.0); 4];
+        for (at, &weight) in weights.iter().enumerate() {
+            let row = &rows[at * stride + column..][..width];
+            for vector in 0..4 {
+                totals[vector] = s.mul_add(s.splat(weight), read(s, &row[vector * S::LANES..]), totals[vector]);
+            }
+        }
+        for vector in 0..4 {
+            write(s, &mut sum[column + vector * S::LANES..], totals[vector]);
+        }
+    });
+}
+
+/// The rows are as long as the scales. The biases may be empty.
+#[inline(always)]
+pub fn normalize<S: Simd>(s: S, layer: &LayerNormalization, [input, scales, biases]: [&[f32]; 3], output: &mut [f32]) {
+    let (length, block) = (scales.len(), rows_at_once(scales.len()) * scales.len());
+    for (rows, results) in input.chunks(block).zip(output.chunks_mut(block)) {
+        let (mut means, mut factors) = ([0.0; MOST_ROWS_AT_ONCE], [0.0; MOST_ROWS_AT_ONCE]);
+        for (row, mean) in rows.chunks_exact(length).zip(&mut means).filter(|_| layer.centered) {
+            *mean = sum_row(s, row) / length as f32;
+        }
+        for ((row, squares), &mean) in rows.chunks_exact(length).zip(results.chunks_exact_mut(length)).zip(&means) {
+            squares.iter_mut().zip(row).for_each(|(square, x)| *square = (x - mean) * (x - mean));
+        }
+        for (squares, factor) in results.chunks_exact(length).zip(&mut factors) {
+            *factor = 1.0 / (sum_row(s, squares) / length as f32 + layer.epsilon).sqrt();
+        }
+        for (at, (row, results)) in rows.chunks_exact(length).zip(results.chunks_exact_mut(length)).enumerate() {
+            let (mean, factor, terms) = (means[at], factors[at], results.iter_mut().zip(row).zip(scales));
+            if biases.is_empty() {
+                terms.for_each(|((result, x), scale)| *result = (x - mean) * factor * scale);
+            } else {
+                terms
+                    .zip(biases)
+                    .for_each(|(((result, x), scale), bias)| *result = ((x - mean) * factor).mul_add(*scale, *bias));
+            }
+        }
+    }
+}
+
+/// Turns one row.
+#[inline(always)]
+pub fn rotate<S: Simd>(s: S, [row, cosines, sines]: [&[f32]; 3], output: &mut [f32]) {
+    let half = row.len() / 2;
+    if half < S::LANES {
+        for (first, second) in (0..half).zip(half..) {
+            output[first] = row[first] * cosines[first] - row[second] * sines[first];
+            output[second] = row[second] * cosines[second] + row[first] * sines[second];
+        }
+        return;
+    }
+    for_vectors!(first in half, S::LANES => {
+        let second = first + half;
+        let (a, b) = (read(s, &row[first..]), read(s, &row[second..]));
+        write(s, &mut output[first..], s.sub(s.mul(a, read(s, &cosines[first..])), s.mul(b, read(s, &sines[first..]))));
+        write(s, &mut output[second..], s.add(s.mul(b, read(s, &cosines[second..])), s.mul(a, read(s, &sines[second..]))));
+    });
+}

@@ -1,0 +1,55 @@
+//! The fused layers of transformers, and their dense layers with weights in blocks.
+
+use ulna_core::layers::{self, BlockFullyConnected};
+use ulna_core::semantics::Rearrangement;
+use ulna_core::{Error, NodeView};
+
+use super::builder::Builder;
+use crate::lowered::Operand;
+use crate::operations::attention::Attention;
+use crate::operations::blocks::BlockDense;
+use crate::operations::rows::{LayerNormalization, RotaryEmbedding};
+use crate::weights::BlockWeights;
+
+impl Builder<'_> {
+    pub fn attention(&mut self, node: NodeView<'_>, layer: &layers::Attention) -> Operand {
+        let mut inputs = self.all_stored(node);
+        if let Some(bias) = inputs.get_mut(3).filter(|_| node.input(3).shape()[3] == 1) {
+            *bias = self.rearrange(*bias, 0, &[(bias.len(), 1), (layer.sizes(1, &node.input(1).shape())[2], 0)]);
+        }
+        self.emit::<f32>(Attention::new(self.kernels, layer, node), &inputs, node.output(0).elements())
+    }
+
+    pub fn layer_normalization(&mut self, node: NodeView<'_>, layer: &layers::LayerNormalization) -> Operand {
+        let inputs = self.all_stored(node);
+        let (length, has_biases) = (inputs[1].len(), inputs.len() > 2);
+        let operation = LayerNormalization { kernels: self.kernels, layer: layer.clone(), length, has_biases };
+        self.emit::<f32>(operation, &inputs, inputs[0].len())
+    }
+
+    pub fn rotary_embedding(&mut self, node: NodeView<'_>) -> Operand {
+        let (mut inputs, angles, result) = (self.all_stored(node), node.input(1).shape(), node.output(0).shape());
+        if inputs[0].len() < result.elements() {
+            inputs[0] = self.rearrange(inputs[0], 0, &Rearrangement::broadcast(&node.input(0).shape(), &result).axes);
+        }
+        let axes = Rearrangement::broadcast(&angles[..angles.rank() - 1], &result[..result.rank() - 1]).axes;
+        let (length, axes) = (result[result.rank() - 1], axes.into_iter().filter(|axis| axis.0 > 1).collect());
+        self.emit::<f32>(RotaryEmbedding { kernels: self.kernels, length, axes }, &inputs, result.elements())
+    }
+
+    pub fn block_dense(
+        &mut self,
+        node: NodeView<'_>,
+        layer: &BlockFullyConnected,
+        weights: BlockWeights<'_>,
+    ) -> Result<Operand, Error> {
+        let (kernels, input, len) = (self.kernels, self.stored(node.inputs[0]), node.output(0).elements());
+        let weights = self.cache.blocks(kernels, weights)?;
+        let (m, input_digits) = (len / weights.n, if layer.quantize_inputs { 1 } else { 2 });
+        Ok(self.emit::<f32>(BlockDense { kernels, weights, m, k: input.len() / m, input_digits }, &[input], len))
+    }
+
+    fn all_stored(&mut self, node: NodeView<'_>) -> smallvec::SmallVec<[Operand; 4]> {
+        node.inputs.iter().map(|&input| self.stored(input)).collect()
+    }
+}

@@ -1,0 +1,166 @@
+//! A graph in the making, which its [`Value`]s add to.
+
+use std::cell::{Cell, Ref, RefCell};
+use std::rc::Rc;
+
+use ulna_core::semantics::dynamic::{dimensions_mut, dimensions_of};
+use ulna_core::{DataType, Dim, Encoding, Graph, Layer, Tensor, TensorInfo, ValueId};
+use ulna_import::{Importer, ParseBudget, Result};
+
+use crate::value::Value;
+
+pub struct Builder<'b> {
+    graph: RefCell<Graph>,
+    pub budget: &'b ParseBudget,
+    /// What the next layers are called.
+    name: RefCell<Rc<str>>,
+    /// Whether it is a branch or a loop, and so can have no state.
+    pub is_inner: bool,
+    evaluates_all: Cell<bool>,
+}
+
+impl<'b> Builder<'b> {
+    pub fn new(budget: &'b ParseBudget) -> Self {
+        let (graph, name, evaluates_all) = Default::default();
+        Self { graph, budget, name, is_inner: false, evaluates_all }
+    }
+
+    /// A builder for a graph that one of this one's layers holds.
+    pub fn inner(&self) -> Self {
+        Self { name: self.name.clone(), is_inner: true, ..Self::new(self.budget) }
+    }
+
+    pub fn finish(&self) -> Graph {
+        self.graph.take()
+    }
+
+    pub fn graph(&self) -> Ref<'_, Graph> {
+        self.graph.borrow()
+    }
+
+    pub fn set_name(&self, name: Rc<str>) {
+        self.name.replace(name);
+    }
+
+    /// Lends the graph to an importer. Holding one would tie each value to a second lifetime.
+    pub fn with<T>(&self, action: impl FnOnce(&mut Importer<'_>) -> T) -> T {
+        let mut importer = Importer::new(self.budget);
+        (importer.graph, importer.evaluates_all) = (self.graph.take(), self.evaluates_all.get());
+        let result = action(&mut importer);
+        self.graph.replace(importer.graph);
+        result
+    }
+
+    /// Has the constant layers that `action` adds worked out at once, however large they are. A loop can pack only
+    /// the weights that are constants when it is built.
+    pub fn eagerly<T>(&self, action: impl FnOnce() -> T) -> T {
+        let before = self.evaluates_all.replace(true);
+        let result = action();
+        self.evaluates_all.set(before);
+        result
+    }
+
+    pub fn value(&'b self, id: ValueId) -> Value<'b> {
+        Value { builder: self, id }
+    }
+
+    pub fn input(&'b self, name: &str, info: TensorInfo) -> Value<'b> {
+        self.value(self.graph.borrow_mut().input(name, info))
+    }
+
+    pub fn output(&self, name: &str, value: Value<'_>) -> Result<()> {
+        self.budget.description(name.len(), 0)?;
+        Ok(self.graph.borrow_mut().output(name, value.id)?)
+    }
+
+    /// Adds a layer, or its results if they can be worked out at once.
+    pub fn add(
+        &'b self,
+        layer: impl Into<Layer>,
+        inputs: &[Value<'_>],
+        encodings: &[Encoding],
+    ) -> Result<Vec<Value<'b>>> {
+        self.budget.references(inputs.len())?;
+        let (name, inputs) = (self.name.borrow().clone(), Vec::from_iter(inputs.iter().map(|input| input.id)));
+        let results = self.with(|importer| importer.add(&name, layer.into(), &inputs, encodings))?;
+        if results.first().is_some_and(|&first| self.graph().producer(first).is_some()) {
+            self.budget.layers(1)?;
+        }
+        Ok(results.into_iter().map(|id| self.value(id)).collect())
+    }
+
+    /// The same for a layer with one result, stored as its operands are.
+    pub fn layer(&'b self, layer: impl Into<Layer>, inputs: &[Value<'_>]) -> Result<Value<'b>> {
+        Ok(self.add(layer, inputs, &[])?[0])
+    }
+
+    pub fn constant(&'b self, tensor: Tensor) -> Result<Value<'b>> {
+        self.budget.values(1)?;
+        Ok(self.value(self.graph.borrow_mut().constant(tensor)))
+    }
+
+    pub fn scalar(&'b self, number: f32, data_type: DataType) -> Result<Value<'b>> {
+        self.constant(Tensor::from_f32(TensorInfo::new([], data_type)?, &[number])?)
+    }
+
+    /// A scalar of any type.
+    pub fn number(&'b self, number: impl Into<Dim>, data_type: DataType) -> Result<Value<'b>> {
+        self.write(&[], &[number.into()], data_type)
+    }
+
+    /// A list of `I64`.
+    pub fn list(&'b self, numbers: &[Dim]) -> Result<Value<'b>> {
+        self.write(&[numbers.len()], numbers, DataType::I64)
+    }
+
+    fn write(&'b self, shape: &[usize], numbers: &[Dim], data_type: DataType) -> Result<Value<'b>> {
+        let is_direct = data_type == DataType::I32 || numbers.iter().all(|number| number.fixed().is_some());
+        let written =
+            self.with(|importer| importer.write(shape, numbers, if is_direct { data_type } else { DataType::I64 }))?;
+        self.value(written).cast(data_type)
+    }
+
+    pub fn zeros(&'b self, dims: Vec<Dim>, data_type: DataType) -> Result<Value<'b>> {
+        self.scalar(0.0, data_type)?.broadcast(dims)
+    }
+
+    /// The numbers from 0 up to a count.
+    pub fn iota(&'b self, count: impl Into<Dim>, data_type: DataType) -> Result<Value<'b>> {
+        let counting = if data_type == DataType::I64 { data_type } else { DataType::I32 };
+        let bounds = [self.number(0, counting)?, self.number(count, counting)?, self.number(1, counting)?];
+        self.range(bounds)?.cast(data_type)
+    }
+
+    /// The numbers from a start up to a limit, at a distance.
+    pub fn range(&'b self, bounds: [Value<'_>; 3]) -> Result<Value<'b>> {
+        let (name, data_type) = (self.name.borrow().clone(), bounds[0].data_type());
+        Ok(self.value(self.with(|importer| importer.range(&name, bounds.map(|bound| bound.id), data_type))?))
+    }
+
+    /// A number as a size for a descriptor.
+    pub fn size(&self, number: impl Into<Dim>) -> Result<usize> {
+        self.with(|importer| importer.size(number))
+    }
+
+    pub fn sizes(&self, numbers: impl IntoIterator<Item = Dim>) -> Result<Vec<usize>> {
+        numbers.into_iter().map(|number| self.size(number)).collect()
+    }
+
+    /// A size that must be fixed, so that it can be computed with.
+    pub fn fixed(&self, number: impl Into<Dim>) -> Result<usize> {
+        let size = self.size(number)?;
+        self.with(|importer| importer.require_fixed(&[size]))?;
+        crate::tensors::size(size.try_into().unwrap_or(i64::MAX))
+    }
+
+    /// A formula as one symbol, which is cheap to use many times.
+    pub fn settled(&self, number: Dim) -> Dim {
+        let size = dimensions_mut(&mut self.graph.borrow_mut()).store(&number);
+        dimensions_of(&self.graph()).load(size)
+    }
+
+    /// `max(number, 0)`, which keeps its symbol if it cannot be negative.
+    pub fn at_least_zero(&self, number: Dim) -> Dim {
+        if self.with(|importer| importer.is_natural(&number)) { number } else { self.settled(number.max(0)) }
+    }
+}

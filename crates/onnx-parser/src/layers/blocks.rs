@@ -1,0 +1,111 @@
+//! Weights that are quantized in blocks. They keep their size in the graph.
+
+use ulna_core::layers::BlockFullyConnected;
+use ulna_core::{DataType, Dim, Tensor, TensorInfo};
+use ulna_import::Result;
+
+use super::quantization::integers;
+use crate::operator::Op;
+use crate::scope::Item;
+use crate::value::Value;
+
+/// The `accuracy_level` at which inputs may be quantized to 8 bits.
+const INT8_ACCURACY: i64 = 4;
+
+fn bits(op: &Op<'_>) -> Result<usize> {
+    let bits = op.count("bits", Some(4))?;
+    require!(matches!(bits, 2 | 4 | 8), "weights cannot have {bits} bits");
+    Ok(bits)
+}
+
+/// The first `count` numbers that the bytes along the last axis hold, as unsigned `F32`.
+fn unpack<'b>(bytes: Value<'b>, bits: usize, count: &Dim) -> Result<Value<'b>> {
+    let (last, units) = (bytes.axis(-1)?, Vec::from_iter((0..8).step_by(bits).map(|shift| 0.5_f32.powi(shift))));
+    let units = bytes.builder.constant(Tensor::from_values([units.len()], &units)?)?;
+    let (shifted, range) = (bytes.to_f32()?.unsqueeze(last + 1)?.mul(units)?.floor()?, 1_i32 << bits);
+    shifted.sub(shifted.div(range)?.floor()?.mul(range)?)?.merge_axes(last..last + 2)?.slice(last, 0, count)
+}
+
+pub fn matmul<'b>(op: &Op<'b>) -> Result<Value<'b>> {
+    op.require_unset(&["weight_prepacked"])?;
+    let ([x, weights, scales], bits) = (op.inputs()?, bits(op)?);
+    let (k, outputs, block_size) = (op.count("K", None)?, op.count("N", None)?, op.count("block_size", None)?);
+    require!(block_size.is_multiple_of(8 / bits), "a block of {block_size} does not fill its bytes");
+    let blocks = k.div_ceil(block_size);
+    let zero_points = op.optional(3)?.map(|given| match given.data_type() {
+        DataType::U8 => {
+            unpack(given.reshape_to(&[outputs, blocks.div_ceil(8 / bits)])?, bits, &blocks.into())?.cast(DataType::U8)
+        }
+        _ => given.reshape_to(&[outputs, blocks]),
+    });
+    let x = x.split_axis(x.axis(-1)?, dims![k])?;
+    let operands =
+        [weights.reshape_to(&[outputs, blocks, block_size / (8 / bits)]), scales.reshape_to(&[outputs, blocks])];
+    let operands = [Ok(x)].into_iter().chain(operands).chain(zero_points).collect::<Result<Vec<_>>>()?;
+    let layer = BlockFullyConnected::new(bits).quantize_inputs(op.integer("accuracy_level", 0)? == INT8_ACCURACY);
+    op.builder.layer(layer, &operands)?.plus(op.optional(5)?)
+}
+
+/// The product with what DequantizeLinear makes of `[K, N]` weights in blocks along K.
+pub fn dequantized_matmul<'b>(op: &Op<'b>) -> Result<Value<'b>> {
+    op.ignore(&["axis", "output_dtype"]);
+    let (bits, block_size) =
+        (if matches!(op.item(1)?, Item::Nibbles(_)) { 4 } else { 8 }, op.count("block_size", None)?);
+    let stored = integers(op, 1)?.ok_or("it has no weights")?;
+    let ([k, outputs], numbers) = (stored.sizes()?, stored.constant().ok_or("its weights must be constant")?);
+    require!(numbers.data_type().size() == 1 && block_size.is_multiple_of(2), "it cannot pack {}", numbers.info());
+    let offset = if numbers.data_type() == DataType::I8 { 1_u8 << (bits - 1) } else { 0 };
+    let (blocks, per_byte) = (k.div_ceil(block_size), 8 / bits);
+    let info = TensorInfo::new([outputs, blocks, block_size / per_byte], DataType::U8)?;
+    op.builder.budget.tensor(&info, 0)?;
+    let mut packed = Tensor::zeros(info)?;
+    let (bytes, row_bytes) = (packed.bytes_mut(), blocks * block_size / per_byte);
+    for (position, &number) in numbers.bytes().iter().enumerate() {
+        let (at, output) = (position / outputs, position % outputs);
+        bytes[output * row_bytes + at / per_byte] |= number.wrapping_add(offset) << (at % per_byte * bits);
+    }
+    let zero_points = match integers(op, 3)? {
+        Some(given) => Some(given.to_f32()?.add(f32::from(offset))?.transpose([1, 0])?),
+        None if offset == 0 => Some(op.builder.zeros(dims![outputs, blocks], DataType::U8)?),
+        None => None,
+    };
+    let x = op.input(0)?;
+    let operands =
+        [x.split_axis(x.axis(-1)?, dims![k])?, op.builder.constant(packed)?, op.input(2)?.transpose([1, 0])?];
+    let zero_points = zero_points.map(|each| each.cast(DataType::U8)).transpose()?;
+    op.builder.layer(BlockFullyConnected::new(bits), &Vec::from_iter(operands.into_iter().chain(zero_points)))
+}
+
+/// Rows of a table that is quantized along them. Only those that are taken are unpacked.
+pub fn gather<'b>(op: &Op<'b>) -> Result<Value<'b>> {
+    let (bits, block_size, scales) = (bits(op)?, op.count("block_size", Some(128))?, op.input(2)?);
+    let (table, signedness) = match op.item(0)? {
+        Item::Nibbles(nibbles) => {
+            let [rows, width] = *nibbles.shape else { return Err("its table must have two dimensions".into()) };
+            require!(width % 2 == 0 && bits == 4, "its rows must fill their bytes with 4-bit numbers");
+            let bytes = Tensor::from_buffer(TensorInfo::new([rows, width / 2], DataType::U8)?, nibbles.bytes.clone())?;
+            (op.builder.constant(bytes)?, Some(nibbles.is_signed))
+        }
+        item => (item.tensor()?, None),
+    };
+    let ([rows, bytes], [_, blocks]) = (table.sizes()?, scales.sizes()?);
+    let axes = [table.axis(op.integer("gather_axis", 0)?)?, table.axis(op.integer("quantize_axis", 1)?)?];
+    require!(
+        axes == [0, 1] && table.data_type() == DataType::U8,
+        "it takes only rows of bytes that are quantized along them"
+    );
+    let (indices, width, middle) = (op.input(1)?, Dim::from(bytes) * (8 / bits), 1_i32 << (bits - 1));
+    let taken = indices.flatten()?.counted_from_start(rows.into())?;
+    let mut numbers = unpack(table.gather(0, taken)?, bits, &width)?;
+    if signedness == Some(true) {
+        numbers = numbers.replace_if(numbers.at_least(middle)?, numbers.sub(2 * middle)?)?;
+    }
+    let spread = |each: Value<'b>| each.to_f32()?.repeat(1, block_size)?.slice(1, 0, &width);
+    let centred = match (integers(op, 3)?, signedness) {
+        (Some(given), Some(_)) => numbers.sub(spread(given.gather(0, taken)?)?)?,
+        (Some(given), None) => numbers.sub(spread(unpack(given.gather(0, taken)?, bits, &blocks.into())?)?)?,
+        (None, Some(_)) => numbers,
+        (None, None) => numbers.sub(middle)?,
+    };
+    centred.mul(spread(scales.gather(0, taken)?)?)?.cast(scales.data_type())?.split_axis(0, indices.dims())
+}

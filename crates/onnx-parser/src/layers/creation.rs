@@ -1,0 +1,94 @@
+//! Operators that make a tensor of no other's elements.
+
+use std::hash::{BuildHasher, RandomState};
+
+use ulna_core::layers::{Distribution, Random};
+use ulna_core::{DataType, Dim, Tensor, TensorInfo};
+use ulna_import::Result;
+
+use crate::operator::{Op, missing};
+use crate::schema::attribute::Kind;
+use crate::scope::Item;
+use crate::tensors;
+use crate::value::Value;
+
+pub fn constant<'b>(op: &Op<'b>) -> Result<Item<'b>> {
+    let sparse = op.attribute("sparse_value", Kind::SparseTensor)?.and_then(|found| found.sparse_tensor.as_deref());
+    if let Some(sparse) = sparse {
+        return Item::of(tensors::read_sparse(sparse, op.context.model, op.builder.budget)?, op.builder);
+    }
+    let tensor = if let Some(number) = op.optional_float("value_float")? {
+        Tensor::from_values([], &[number])
+    } else if let Some(numbers) = op.floats("value_floats")? {
+        Tensor::from_values([numbers.len()], numbers)
+    } else if let Some(number) = op.optional_integer("value_int")? {
+        Tensor::from_values([], &[number])
+    } else if let Some(numbers) = op.integers("value_ints")? {
+        Tensor::from_values([numbers.len()], numbers)
+    } else {
+        return Ok(op.tensor("value")?.ok_or("it has no value, or one of text")?);
+    };
+    op.builder.constant(tensor?).map(Item::from)
+}
+
+pub fn constant_of_shape<'b>(op: &Op<'b>) -> Result<Value<'b>> {
+    let value = op.tensor("value")?.map_or_else(|| op.builder.scalar(0.0, DataType::F32), |item| item.tensor())?;
+    value.scalar()?.broadcast(op.input(0)?.numbers()?)
+}
+
+pub fn eye_like<'b>(op: &Op<'b>) -> Result<Value<'b>> {
+    let like = op.input(0)?;
+    let offsets = super::indexing::diagonal_offsets(op, like.sizes::<2>()?.map(Dim::from))?;
+    offsets.cast(DataType::I64)?.equal(op.integer("k", 0)?)?.cast(op.data_type("dtype")?.unwrap_or(like.data_type()))
+}
+
+pub fn range<'b>(op: &Op<'b>) -> Result<Value<'b>> {
+    op.ignore(&["stash_type"]);
+    let bounds = op.inputs::<3>()?;
+    let stored = bounds[0].data_type();
+    let counting = if stored.is_float() { DataType::F32 } else { stored };
+    let [start, limit, delta] = bounds.map(|bound| bound.cast(counting));
+    op.builder.range([start?, limit?, delta?])?.cast(stored)
+}
+
+pub fn random<'b>(op: &Op<'b>, distribution: Distribution) -> Result<Value<'b>> {
+    let (shape, own_type) = if op.node.operator.ends_with("Like") {
+        (op.input(0)?.shape().to_vec(), op.input(0)?.data_type())
+    } else {
+        let listed = op.integers("shape")?.ok_or_else(|| missing("shape"))?;
+        (listed.iter().map(|&size| tensors::size(size)).collect::<Result<_>>()?, DataType::F32)
+    };
+    let (spread, offset) = match distribution {
+        Distribution::Normal => (op.float("scale", 1.0)?, op.float("mean", 0.0)?),
+        _ => (op.float("high", 1.0)? - op.float("low", 0.0)?, op.float("low", 0.0)?),
+    };
+    let drawn = draw(op, Random::new(distribution, shape), None)?.scale(spread)?;
+    (if offset == 0.0 { drawn } else { drawn.add(offset)? }).cast(op.data_type("dtype")?.unwrap_or(own_type))
+}
+
+pub fn bernoulli<'b>(op: &Op<'b>) -> Result<Value<'b>> {
+    let chances = op.input(0)?;
+    let drawn = draw(op, Random::new(Distribution::Uniform, chances.shape().to_vec()), None)?;
+    drawn.less(chances.to_f32()?)?.cast(op.data_type("dtype")?.unwrap_or(chances.data_type()))
+}
+
+pub fn multinomial<'b>(op: &Op<'b>) -> Result<Value<'b>> {
+    let logits = op.input(0)?.to_f32()?;
+    let layer =
+        Random::new(Distribution::Categorical, vec![logits.sizes::<2>()?[0], op.count("sample_size", Some(1))?]);
+    draw(op, layer, Some(logits))?.cast(op.data_type("dtype")?.unwrap_or(DataType::I32))
+}
+
+/// The generator's counter is a state, so that every run draws new numbers.
+fn draw<'b>(op: &Op<'b>, layer: Random, logits: Option<Value<'b>>) -> Result<Value<'b>> {
+    require!(!op.builder.is_inner, "random numbers are not supported within a branch or a loop");
+    let stream = op.builder.graph().states().len();
+    let own = op.optional_float("seed")?.map(|seed| u64::from(seed.to_bits()));
+    let seed = op.context.seed.or(own).unwrap_or_else(|| RandomState::new().hash_one(stream));
+    let zero = Tensor::zeros(TensorInfo::new([], DataType::I64)?)?;
+    let counter = op.builder.with(|importer| importer.graph.state(format!("generator {stream}"), zero))?;
+    let operands = Vec::from_iter([op.builder.value(counter)].into_iter().chain(logits));
+    let results = op.builder.add(layer.seed([seed as i64, stream as i64]), &operands, &[])?;
+    op.builder.with(|importer| importer.graph.update_state(counter, results[1].id))?;
+    Ok(results[0])
+}

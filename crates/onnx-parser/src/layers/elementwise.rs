@@ -1,0 +1,167 @@
+//! Functions of single elements.
+
+use ulna_core::DataType;
+use ulna_core::layers::{Activation, ActivationFunction, BinaryOperation, Bitcast, ComparisonOperation, Prelu};
+use ulna_import::Result;
+
+use crate::operator::{Op, missing};
+use crate::value::Value;
+
+pub fn binary<'b>(op: &Op<'b>, operation: BinaryOperation) -> Result<Value<'b>> {
+    op.input(0)?.binary(operation, op.input(1)?)
+}
+
+pub fn compare<'b>(op: &Op<'b>, operation: ComparisonOperation) -> Result<Value<'b>> {
+    op.input(0)?.compare(operation, op.input(1)?)
+}
+
+/// Combines any number of operands.
+pub fn fold<'b>(op: &Op<'b>, operation: BinaryOperation) -> Result<Value<'b>> {
+    op.inputs_from(1)?.into_iter().try_fold(op.input(0)?, |so_far, next| so_far.binary(operation, next))
+}
+
+pub fn power<'b>(base: Value<'b>, exponent: Value<'b>) -> Result<Value<'b>> {
+    let is_float = base.data_type().is_float();
+    match exponent.as_float().filter(|_| exponent.rank() <= base.rank()) {
+        Some(1.0) => Ok(base),
+        Some(2.0) => base.square(),
+        Some(3.0) => base.square()?.mul(base),
+        Some(0.5) if is_float => base.sqrt(),
+        _ if is_float || exponent.data_type().is_float() => {
+            base.in_f32(|base| base.binary(BinaryOperation::Power, exponent.to_f32()?))
+        }
+        _ => base.binary(BinaryOperation::Power, exponent.cast(base.data_type())?),
+    }
+}
+
+/// The defaults of the parameters that an activation function has: `alpha`, and then `beta` or `gamma`.
+pub fn defaults(name: &str) -> &'static [f32] {
+    match name {
+        "Affine" => &[1.0, 0.0],
+        "Celu" | "Elu" | "Swish" | "ThresholdedRelu" => &[1.0],
+        "Clip" => &[f32::MIN, f32::MAX],
+        "HardSigmoid" => &[0.2, 0.5],
+        "LeakyRelu" => &[0.01],
+        "ScaledTanh" => &[1.0, 1.0],
+        "Selu" => &[1.673_263_2, 1.050_701],
+        _ => &[],
+    }
+}
+
+/// An operator that is an activation function.
+pub fn activation<'b>(op: &Op<'b>) -> Result<Value<'b>> {
+    let name = &*op.node.operator;
+    let attributes = ["alpha", if name == "Selu" { "gamma" } else { "beta" }];
+    let given = |at: usize| if at < defaults(name).len() { op.optional_float(attributes[at]) } else { Ok(None) };
+    named(op.input(0)?, name, [given(0)?, given(1)?])
+}
+
+/// An activation function by its name, as recurrent and fused operators give it too.
+pub fn named<'b>(x: Value<'b>, name: &str, parameters: [Option<f32>; 2]) -> Result<Value<'b>> {
+    use ActivationFunction::*;
+    let [a, b] = [0, 1].map(|at| parameters[at].or(defaults(name).get(at).copied()).unwrap_or_default());
+    match name {
+        "Affine" => x.mul(a)?.add(b),
+        "Celu" => x.div(a)?.activate(Elu)?.mul(a),
+        "Clip" => x.apply(Activation::bounded_relu(a, b)),
+        "Elu" => x.apply(Activation::new(Elu).a(a)),
+        "HardSigmoid" => x.mul(a)?.add(b)?.apply(Activation::bounded_relu(0.0, 1.0)),
+        "HardSwish" => x.activate(HardSwish),
+        "LeakyRelu" => x.apply(Activation::new(LeakyReLu).a(a)),
+        "Mish" => x.mul(x.activate(SoftReLu)?.activate(TanH)?),
+        "Relu" if x.data_type().is_integer() => x.max(0),
+        "Relu" => x.activate(ReLu),
+        "ScaledTanh" => x.apply(Activation::new(TanH).a(a).b(b)),
+        "Selu" => x.apply(Activation::new(Elu).a(a))?.mul(b),
+        "Sigmoid" => x.activate(Sigmoid),
+        "Softplus" => x.activate(SoftReLu),
+        "Softsign" => x.div(x.abs()?.add(1)?),
+        "Swish" => swish(x, a),
+        "Tanh" => x.activate(TanH),
+        "ThresholdedRelu" => x.keep_if(x.greater(a)?, 0),
+        _ => Err(format!("the activation {name:?} is unknown").into()),
+    }
+}
+
+pub fn swish(x: Value<'_>, alpha: f32) -> Result<Value<'_>> {
+    x.mul(x.scale(alpha)?.activate(ActivationFunction::Sigmoid)?)
+}
+
+pub fn gelu<'b>(op: &Op<'b>) -> Result<Value<'b>> {
+    let forms = [("none", ActivationFunction::Gelu), ("tanh", ActivationFunction::GeluTanH)];
+    op.input(0)?.activate(op.choice("approximate", &forms)?)
+}
+
+pub fn prelu<'b>(op: &Op<'b>) -> Result<Value<'b>> {
+    let [x, slope] = op.inputs()?;
+    if x.data_type().is_float() {
+        op.builder.layer(Prelu::new(), &[x, slope])
+    } else {
+        x.replace_if(x.less(0)?, x.mul(slope)?)
+    }
+}
+
+pub fn clip<'b>(op: &Op<'b>) -> Result<Value<'b>> {
+    let x = op.input(0)?;
+    let bound = |name, position| match op.since(11) {
+        true => op.optional(position)?.map(Value::scalar).transpose(),
+        false => op.optional_float(name)?.map(|bound| op.builder.scalar(bound, x.data_type())).transpose(),
+    };
+    let (least, greatest) = (bound("min", 1)?, bound("max", 2)?);
+    let known = |bound: Option<Value<'_>>, default| bound.map_or(Some(default), Value::as_float);
+    if let (Some(least), Some(greatest)) = (known(least, f32::NEG_INFINITY), known(greatest, f32::INFINITY))
+        && x.data_type().is_float()
+        && least <= greatest
+    {
+        return x.apply(Activation::bounded_relu(least, greatest));
+    }
+    // With the bound first, a NaN stays.
+    let raised = least.map_or(Ok(x), |least| least.max(x))?;
+    greatest.map_or(Ok(raised), |greatest| greatest.min(raised))
+}
+
+pub fn shrink<'b>(op: &Op<'b>) -> Result<Value<'b>> {
+    let (bias, threshold) = (op.float("bias", 0.0)?, op.float("lambd", 0.5)?);
+    op.input(0)?.in_f32(|x| x.add(bias)?.keep_if(x.less(-threshold)?, x.sub(bias)?.keep_if(x.greater(threshold)?, 0)?))
+}
+
+pub fn is_infinite<'b>(op: &Op<'b>) -> Result<Value<'b>> {
+    let x = op.input(0)?;
+    // Nothing equals NaN.
+    let test = |name, infinity| x.equal(if op.flag(name, true)? { infinity } else { f32::NAN });
+    test("detect_negative", f32::NEG_INFINITY)?.or(test("detect_positive", f32::INFINITY)?)
+}
+
+pub fn dropout<'b>(op: &Op<'b>) -> Result<Vec<Value<'b>>> {
+    op.ignore(&["ratio", "seed"]);
+    let (x, ratio, is_training) = (op.input(0)?, op.optional(1)?, op.optional(2)?);
+    let is_zero = |value: Value<'_>| value.as_float() == Some(0.0);
+    require!(is_training.is_none_or(is_zero) || ratio.is_some_and(is_zero), "training is not supported");
+    let kept = op.builder.number(1, if op.since(10) { DataType::Bool } else { x.data_type() })?;
+    Ok(if op.wants(1) { vec![x, kept.broadcast(x.dims())?] } else { vec![x] })
+}
+
+pub fn cast<'b>(op: &Op<'b>, to: Option<DataType>) -> Result<Value<'b>> {
+    // These are for 8-bit floats.
+    op.ignore(&["saturate", "round_mode"]);
+    op.input(0)?.cast(to.ok_or_else(|| missing("to"))?)
+}
+
+pub fn bit_cast<'b>(op: &Op<'b>) -> Result<Value<'b>> {
+    let (x, to) = (op.input(0)?, crate::tensors::stored_type(crate::tensors::element(op.required("to")?)?)?);
+    require!(x.data_type().size() == to.size(), "{to} is not as wide as {}", x.data_type());
+    x.apply_as(Bitcast::new(), to)
+}
+
+/// Flips every bit, which reverses the order of integers.
+pub fn complement(x: Value<'_>) -> Result<Value<'_>> {
+    x.binary(BinaryOperation::BitwiseXor, if x.data_type() == DataType::U8 { 255 } else { -1 })
+}
+
+pub fn bit_shift<'b>(op: &Op<'b>) -> Result<Value<'b>> {
+    let directions = [("LEFT", BinaryOperation::LeftShift), ("RIGHT", BinaryOperation::RightShift)];
+    let ([x, amount], operation) = (op.inputs()?, op.choice("direction", &directions)?);
+    let bits = 8 * x.data_type().size();
+    let emptied = x.binary(operation, bits - 1)?.binary(operation, 1)?;
+    x.binary(operation, amount)?.keep_if(amount.is_within(bits)?, emptied)
+}

@@ -1,0 +1,170 @@
+//! Operators whose positions are data.
+
+use ulna_core::layers::{GatherNd, OneHot, ReverseSequence, ScatterNdFunction, TopK, Unique};
+use ulna_core::{DataType, Dim};
+use ulna_import::Result;
+
+use crate::operator::Op;
+use crate::value::{Value, concat, resolve, stack};
+
+pub fn gather<'b>(op: &Op<'b>) -> Result<Value<'b>> {
+    let [x, indices] = op.inputs()?;
+    let axis = op.axis(x, 0)?;
+    x.gather(axis, indices.counted_from_start(x.size(axis as i64)?)?)
+}
+
+/// A row of coordinates for each element of a tensor of some shape. Along an axis, `given` may have its own.
+fn coordinates<'b>(op: &Op<'b>, shape: &[Dim], given: impl Fn(usize) -> Option<Value<'b>>) -> Result<Value<'b>> {
+    let along = |axis: usize| {
+        let own = || op.builder.iota(&shape[axis], DataType::I64)?.along(axis, shape.len());
+        given(axis).map_or_else(own, |given| given.cast(DataType::I64))?.broadcast(shape.to_vec())?.flatten()
+    };
+    stack(&(0..shape.len()).map(along).collect::<Result<Vec<_>>>()?, 1)
+}
+
+/// The coordinates in `x` of the elements that indices along one axis point to.
+fn element_coordinates<'b>(op: &Op<'b>, x: Value<'b>, indices: Value<'b>) -> Result<Value<'b>> {
+    require!(indices.rank() == x.rank(), "indices {} do not have the rank of {}", indices.info(), x.info());
+    let axis = op.axis(x, 0)?;
+    let indices = indices.counted_from_start(x.size(axis as i64)?)?;
+    coordinates(op, &indices.dims(), |at| (at == axis).then_some(indices))
+}
+
+pub fn gather_elements<'b>(op: &Op<'b>) -> Result<Value<'b>> {
+    let [x, indices] = op.inputs()?;
+    op.builder.layer(GatherNd::new(), &[x, element_coordinates(op, x, indices)?])?.reshape(indices.dims())
+}
+
+/// Rows of coordinates along the axes of `x` from `first` on, with none negative.
+fn natural_rows<'b>(x: Value<'b>, first: usize, rows: Value<'b>) -> Result<Value<'b>> {
+    let (dims, count) = (x.dims(), x.builder.fixed(rows.size(-1)?)?);
+    let sizes = dims
+        .get(first..first + count)
+        .ok_or_else(|| format!("{} holds no coordinates of {}", rows.info(), x.info()))?;
+    let rows = rows.cast(DataType::I64)?;
+    rows.replace_if(rows.less(0)?, rows.add(x.builder.list(sizes)?)?)
+}
+
+pub fn gather_nd<'b>(op: &Op<'b>) -> Result<Value<'b>> {
+    let [x, rows] = op.inputs()?;
+    let shared = crate::tensors::size(op.integer("batch_dims", 0)?)?;
+    require!(shared < rows.rank(), "indices {} have no {shared} batch dimensions", rows.info());
+    let mut rows = natural_rows(x, shared, rows)?;
+    if shared > 0 {
+        let last = rows.rank() - 1;
+        let list = &rows.dims()[..last];
+        let batches = coordinates(op, list, |_| None)?.slice(1, 0, shared)?.split_axis(0, list.to_vec())?;
+        rows = concat(&[batches, rows], last)?;
+    }
+    op.builder.layer(GatherNd::new(), &[x, rows])
+}
+
+fn reduction(op: &Op<'_>) -> Result<ScatterNdFunction> {
+    use ScatterNdFunction::*;
+    op.choice("reduction", &[("none", Update), ("add", Add), ("mul", Mul), ("max", Max), ("min", Min)])
+}
+
+pub fn scatter_elements<'b>(op: &Op<'b>) -> Result<Value<'b>> {
+    let [x, indices, updates] = op.inputs()?;
+    x.scatter(element_coordinates(op, x, indices)?, updates.flatten()?, reduction(op)?)
+}
+
+pub fn scatter_nd<'b>(op: &Op<'b>) -> Result<Value<'b>> {
+    let [x, rows, updates] = op.inputs()?;
+    x.scatter(natural_rows(x, 0, rows)?, updates, reduction(op)?)
+}
+
+pub fn tensor_scatter<'b>(op: &Op<'b>) -> Result<Value<'b>> {
+    let [cache, update] = op.inputs()?;
+    let axis = op.axis(cache, -2)?;
+    let starts = op.optional(2)?.map_or_else(|| op.builder.list(&dims![0]), Ok)?;
+    let mut positions = positions_from(starts, update.size(axis as i64)?)?;
+    if op.choice("mode", &[("linear", false), ("circular", true)])? {
+        positions = positions.modulo(cache.size(axis as i64)?)?;
+    }
+    write_at(op, cache, update, axis, positions)
+}
+
+/// `[batch, count]`: the positions that follow each of some starts.
+pub fn positions_from(starts: Value<'_>, count: Dim) -> Result<Value<'_>> {
+    starts.along(0, 2)?.add(starts.builder.iota(count, starts.data_type())?)
+}
+
+/// Writes the slices of an update along an axis at positions, which each entry of the batch has for itself.
+pub fn write_at<'b>(
+    op: &Op<'b>,
+    cache: Value<'b>,
+    update: Value<'b>,
+    axis: usize,
+    positions: Value<'b>,
+) -> Result<Value<'b>> {
+    require!(
+        axis > 0 && update.rank() == cache.rank(),
+        "{} is no update of {} along {axis}",
+        update.info(),
+        cache.info()
+    );
+    let positions = positions.split_axis(0, [vec![positions.size(0)?], vec![Dim::from(1); axis - 1]].concat())?;
+    let rows = coordinates(op, &update.dims()[..=axis], |at| (at == axis).then_some(positions))?;
+    cache.scatter(rows, update.merge_axes(0..axis + 1)?, ScatterNdFunction::Update)
+}
+
+pub fn one_hot<'b>(op: &Op<'b>) -> Result<Value<'b>> {
+    let [indices, depth, values] = op.inputs()?;
+    let depth = depth.cast(DataType::I64)?.number()?;
+    let indices = indices.cast(DataType::I64)?.counted_from_start(depth.clone())?;
+    let layer = OneHot::new(op.builder.size(depth)?).axis(resolve(op.integer("axis", -1)?, indices.rank() + 1)? as i32);
+    op.builder.layer(layer, &[indices, values.index(0, 1)?, values.index(0, 0)?])
+}
+
+pub fn non_zero<'b>(op: &Op<'b>) -> Result<Value<'b>> {
+    let x = op.input(0)?;
+    (if x.rank() == 0 { x.flatten()? } else { x }).non_zero()?.transpose([1, 0])
+}
+
+pub fn compress<'b>(op: &Op<'b>) -> Result<Value<'b>> {
+    let [x, flags] = op.inputs()?;
+    let x = if op.optional_integer("axis")?.is_some() { x } else { x.flatten()? };
+    x.gather(op.axis(x, 0)?, flags.flatten()?.non_zero()?.flatten()?)
+}
+
+pub fn reverse_sequence<'b>(op: &Op<'b>) -> Result<Value<'b>> {
+    let [x, lengths] = op.inputs()?;
+    let (time, batch) = (x.axis(op.integer("time_axis", 0)?)?, x.axis(op.integer("batch_axis", 1)?)?);
+    op.builder.layer(ReverseSequence::new(time as i32, batch as i32), &[x, lengths])
+}
+
+/// For each element of a matrix, how far it lies above the diagonal.
+pub fn diagonal_offsets<'b>(op: &Op<'b>, [rows, columns]: [Dim; 2]) -> Result<Value<'b>> {
+    op.builder.iota(columns, DataType::I32)?.sub(op.builder.iota(rows, DataType::I32)?.unsqueeze(1)?)
+}
+
+pub fn triangle<'b>(op: &Op<'b>) -> Result<Value<'b>> {
+    let x = op.input(0)?;
+    let offsets = diagonal_offsets(op, [x.size(-2)?, x.size(-1)?])?;
+    let edge = match op.optional(1)? {
+        Some(edge) => edge.scalar()?.clamp(i32::MIN, i32::MAX)?.cast(DataType::I32)?,
+        None => op.builder.number(0, DataType::I32)?,
+    };
+    x.keep_if(if op.flag("upper", true)? { offsets.at_least(edge)? } else { offsets.at_most(edge)? }, 0)
+}
+
+/// Its results are the distinct values, their first positions, each element's place among them, and their counts.
+pub fn unique<'b>(op: &Op<'b>) -> Result<Vec<Value<'b>>> {
+    let list = op.input(0)?.flatten()?;
+    let found =
+        op.builder.add(Unique::new(), &[list], &[list.data_type(), DataType::I64, DataType::I32].map(Into::into))?;
+    let (count, length) = (found[2].number()?, list.size(0)?);
+    let (mut values, mut places) = (found[0].slice(0, 0, &count)?, found[1]);
+    let zeros = op.builder.zeros(vec![count.clone()], DataType::I64)?;
+    if op.flag("sorted", true)? {
+        let order = op.builder.add(TopK::new(op.builder.size(&count)?), &[values], &[])?[1].reverse(0)?;
+        let ranks =
+            zeros.scatter(order.unsqueeze(1)?, op.builder.iota(count, DataType::I64)?, ScatterNdFunction::Update)?;
+        (values, places) = (values.gather(0, order)?, ranks.gather(0, places)?);
+    }
+    let (rows, positions) = (places.unsqueeze(1)?, op.builder.iota(&length, DataType::I64)?);
+    let firsts = zeros.add(&length)?.scatter(rows, positions, ScatterNdFunction::Min)?;
+    let ones = op.builder.number(1, DataType::I64)?.broadcast(vec![length])?;
+    Ok(vec![values, firsts, places, zeros.scatter(rows, ones, ScatterNdFunction::Add)?])
+}

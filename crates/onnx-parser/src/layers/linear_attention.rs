@@ -1,0 +1,57 @@
+//! Linear attention: a matrix for each head, which every token updates and reads.
+
+use ulna_core::{DataType, Dim};
+use ulna_import::Result;
+
+use crate::loops::{Loop, Outcome};
+use crate::operator::Op;
+use crate::value::Value;
+
+pub fn linear_attention<'b>(op: &Op<'b>) -> Result<Vec<Value<'b>>> {
+    op.ignore(&["chunk_size"]);
+    let rules =
+        [("gated_delta", [true; 2]), ("linear", [false; 2]), ("gated", [true, false]), ("delta", [false, true])];
+    let [decays, corrects] = op.choice("update_rule", &rules)?;
+    let (query_heads, key_heads) = (op.count("q_num_heads", None)?, op.count("kv_num_heads", None)?);
+    let heads = if op.integer("v_num_heads", 0)? == 0 { key_heads } else { op.count("v_num_heads", None)? };
+    let [batch, length, _] = op.input(0)?.sizes()?;
+    // Each becomes `[batch, length, heads, rows, size]`, where a head of the state may have several rows of queries.
+    let by_head = |position, own: usize| {
+        let x = op.input(position)?.to_f32()?;
+        let x = x.split_axis(2, dims![own, Dim::from(x.sizes::<3>()?[2]) / own])?.repeat(2, heads.div_ceil(own))?;
+        x.split_axis(2, dims![heads, own.div_ceil(heads)])
+    };
+    let (queries, keys, values) = (by_head(0, query_heads)?, by_head(1, key_heads)?, by_head(2, heads)?);
+    let scale = match op.float("scale", 0.0)? {
+        0.0 => op.builder.number(keys.size(4)?, DataType::F32)?.sqrt()?.recip()?,
+        given => op.builder.scalar(given, DataType::F32)?,
+    };
+    let mut shared = vec![queries.mul(scale)?, keys, values];
+    if decays {
+        shared.push(by_head(4, heads)?.exp()?.transpose([0, 1, 2, 4, 3])?);
+    }
+    if corrects {
+        shared.push(op.input(5)?.to_f32()?.unsqueeze(3)?.unsqueeze(4)?);
+    }
+    let (past, dims) = (op.optional(3)?, dims![batch, heads, keys.size(4)?, values.size(4)?]);
+    let state = past
+        .map_or_else(|| op.builder.zeros(dims.clone(), DataType::F32), |past| past.to_f32()?.reshape(dims.clone()))?;
+
+    let results = Loop::counted(length.into(), vec![state], shared, op.builder)?.add(|round| {
+        let token = round.shared.iter().map(|all| all.gather(1, round.index)).collect::<Result<Vec<_>>>()?;
+        let (mut state, mut value) = (round.carried[0], token[2]);
+        if decays {
+            state = state.mul(token[3])?;
+        }
+        if corrects {
+            value = value.sub(token[1].matmul(state, false)?)?.mul(token[token.len() - 1])?;
+        }
+        state = state.add(token[1].transpose([0, 1, 3, 2])?.mul(value)?)?;
+        let scanned = [token[0].matmul(state, false)?].into_iter().chain(op.wants(2).then_some(state)).collect();
+        Ok(Outcome { condition: None, carried: vec![state], scanned })
+    })?;
+    let (own_type, state_type) = (op.input(0)?.data_type(), past.unwrap_or(op.input(0)?).data_type());
+    let outputs = results[1].merge_axes(2..5)?.move_axis(0, 1)?.cast(own_type);
+    let history = results.get(2).map(|states| states.move_axis(0, 1)?.cast(state_type));
+    [outputs, results[0].cast(state_type)].into_iter().chain(history).collect()
+}

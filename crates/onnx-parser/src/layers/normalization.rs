@@ -1,0 +1,161 @@
+//! The normalizations, and softmax.
+
+use ulna_core::layers::{
+    BatchNormalization, DataLayout, LogSoftmax, Normalization, ReduceOperation, Softmax, UnaryOperation,
+};
+use ulna_core::{DataType, Dim};
+use ulna_import::Result;
+
+use crate::operator::Op;
+use crate::value::Value;
+
+/// Applies a function along one axis. Before opset 13 all later axes belong to it.
+fn along_rows<'b>(
+    op: &Op<'b>,
+    x: Value<'b>,
+    is_one_axis: bool,
+    function: impl Fn(Value<'b>, usize) -> Result<Value<'b>>,
+) -> Result<Value<'b>> {
+    let axis = op.axis(x, if is_one_axis { -1 } else { 1 })?;
+    function(if is_one_axis { x } else { x.merge_axes(axis..x.rank())? }, axis)?.reshape(x.dims())
+}
+
+pub fn softmax<'b>(op: &Op<'b>, x: Value<'b>, is_one_axis: bool) -> Result<Value<'b>> {
+    along_rows(op, x, is_one_axis, |x, axis| x.apply(Softmax::new().axis(axis as i32)))
+}
+
+pub fn log_softmax<'b>(op: &Op<'b>) -> Result<Value<'b>> {
+    along_rows(op, op.input(0)?, op.since(13), |x, axis| x.apply(LogSoftmax::new().axis(axis as i32)))
+}
+
+pub fn hardmax<'b>(op: &Op<'b>) -> Result<Value<'b>> {
+    along_rows(op, op.input(0)?, op.since(13), |x, axis| {
+        let positions = op.builder.iota(x.size(axis as i64)?, DataType::I64)?.along(axis, x.rank())?;
+        x.arg_max(axis)?.unsqueeze(axis)?.equal(positions)?.cast(x.data_type())
+    })
+}
+
+/// A tensor whose axes from one on have a mean square of 1, with the statistics that it took.
+struct Standardized<'b> {
+    result: Value<'b>,
+    mean: Option<Value<'b>>,
+    inverse_deviation: Value<'b>,
+}
+
+/// The statistics are computed in `F32`. With `centers`, the mean is taken off first.
+fn standardize(x: Value<'_>, axis: usize, epsilon: f32, centers: bool) -> Result<Standardized<'_>> {
+    let mean_of = |x| Value::reduce(x, ReduceOperation::Mean, axis..x.rank(), true);
+    let wide = x.to_f32()?;
+    let mean = centers.then(|| mean_of(wide)).transpose()?;
+    let deviations = mean.map_or(Ok(wide), |mean| wide.sub(mean))?;
+    let inverse_deviation = mean_of(deviations.square()?)?.add(epsilon)?.unary(UnaryOperation::Rsqrt)?;
+    Ok(Standardized { result: deviations.mul(inverse_deviation)?.cast(x.data_type())?, mean, inverse_deviation })
+}
+
+pub fn layer<'b>(op: &Op<'b>) -> Result<Vec<Value<'b>>> {
+    op.ignore(&["stash_type"]);
+    let [x, scale] = op.inputs()?;
+    let found = standardize(x, op.axis(x, -1)?, op.float("epsilon", 1e-5)?, true)?;
+    let result = found.result.mul(scale)?.plus(op.optional(2)?)?;
+    Ok([result].into_iter().chain(found.mean).chain([found.inverse_deviation]).collect())
+}
+
+pub fn root_mean_square<'b>(op: &Op<'b>) -> Result<Vec<Value<'b>>> {
+    op.ignore(&["stash_type"]);
+    let [x, scale] = op.inputs()?;
+    let found = standardize(x, op.axis(x, -1)?, op.float("epsilon", 1e-5)?, false)?;
+    Ok(vec![found.result.cast(scale.data_type())?.mul(scale)?, found.inverse_deviation])
+}
+
+/// Normalizes the sum of two tensors and a bias, and gives that sum too.
+pub fn skip<'b>(op: &Op<'b>, centers: bool) -> Result<Vec<Value<'b>>> {
+    let [x, skipped, scale] = op.inputs()?;
+    let (shift, bias) = if centers { (op.optional(3)?, op.optional(4)?) } else { (None, op.optional(3)?) };
+    let sum = x.plus(bias)?.add(skipped)?;
+    let Standardized { result, mean, inverse_deviation } =
+        standardize(sum, sum.axis(-1)?, op.float("epsilon", 1e-12)?, centers)?;
+    let mean = mean.map_or_else(|| op.builder.zeros(inverse_deviation.dims(), DataType::F32), Ok)?;
+    Ok(vec![result.mul(scale)?.plus(shift)?, mean, inverse_deviation, sum])
+}
+
+/// BERT's first layer. Its results are the embeddings, the tokens in each sentence, and the sum before it is normalized.
+pub fn embed<'b>(op: &Op<'b>) -> Result<Vec<Value<'b>>> {
+    op.ignore(&["mask_index_type"]);
+    let tokens = op.input(0)?;
+    let [batch, length] = tokens.sizes()?;
+    let positions = op.optional(8)?.map_or_else(|| op.builder.iota(length, DataType::I32), Ok)?;
+    let segments = op.optional(1)?.map(|segments| op.input(4)?.gather(0, segments)).transpose()?;
+    let sum = op.input(2)?.gather(0, tokens)?.add(op.input(3)?.gather(0, positions)?)?.plus(segments)?;
+    let result = standardize(sum, 2, op.float("epsilon", 1e-12)?, true)?.result.mul(op.input(5)?)?.add(op.input(6)?)?;
+    let counts = match op.optional(7)? {
+        Some(mask) => mask.equal(1)?.cast(DataType::I32)?.sum(1)?,
+        None => op.builder.zeros(dims![batch], DataType::I32)?,
+    };
+    Ok(vec![result, counts, sum])
+}
+
+/// Applies the factors and the offsets that the second and third operands have for each position along axis 1.
+fn rescale<'b>(op: &Op<'b>, x: Value<'b>) -> Result<Value<'b>> {
+    x.mul(op.input(1)?.along(1, x.rank())?)?.add(op.input(2)?.along(1, x.rank())?)
+}
+
+pub fn instance<'b>(op: &Op<'b>) -> Result<Value<'b>> {
+    rescale(op, standardize(op.input(0)?, 2, op.float("epsilon", 1e-5)?, true)?.result)
+}
+
+pub fn group<'b>(op: &Op<'b>) -> Result<Value<'b>> {
+    op.ignore(&["stash_type"]);
+    let (x, groups) = (op.input(0)?, op.count("num_groups", None)?);
+    let grouped = x.split_axis(1, dims![groups, x.size(1)? / groups])?.merge_axes(2..x.rank() + 1)?;
+    let result = standardize(grouped, 2, op.float("epsilon", 1e-5)?, true)?.result;
+    if op.since(21) { rescale(op, result.reshape(x.dims())?) } else { rescale(op, result)?.reshape(x.dims()) }
+}
+
+pub fn batch<'b>(op: &Op<'b>) -> Result<Value<'b>> {
+    op.ignore(&["momentum"]);
+    op.require_unset(&["training_mode"])?;
+    let [x, scale, bias, mean, variance] = op.inputs()?;
+    // With `spatial` unset, each element of an example has statistics of its own.
+    let rows = if op.flag("spatial", true)? { x } else { x.merge_axes(1..x.rank())? };
+    let statistics = [mean, variance, bias, scale].map(|each| each.flatten()?.to_f32());
+    let operands = [rows.to_f32()].into_iter().chain(statistics).collect::<Result<Vec<_>>>()?;
+    let layer = BatchNormalization::new().epsilon(op.float("epsilon", 1e-5)?).layout(DataLayout::ChannelsFirst);
+    op.builder.layer(layer, &operands)?.cast(x.data_type())?.reshape(x.dims())
+}
+
+pub fn mean_variance<'b>(op: &Op<'b>) -> Result<Value<'b>> {
+    let x = op.input(0)?;
+    let axes =
+        op.integers("axes")?.unwrap_or(&[0, 2, 3]).iter().map(|&axis| x.axis(axis)).collect::<Result<Vec<_>>>()?;
+    let mean_of = |x: Value<'b>| x.reduce(ReduceOperation::Mean, axes.iter().copied(), true);
+    x.in_f32(|x| {
+        let deviations = x.sub(mean_of(x)?)?;
+        deviations.div(mean_of(deviations.square()?)?.sqrt()?.add(op.float("epsilon", 1e-9)?)?)
+    })
+}
+
+pub fn lp<'b>(op: &Op<'b>) -> Result<Value<'b>> {
+    op.input(0)?.in_f32(|x| {
+        let sum = |terms: Value<'b>| terms.reduce(ReduceOperation::Sum, [op.axis(x, -1)?], true);
+        let norm = match op.integer("p", 2)? {
+            1 => sum(x.abs()?)?,
+            2 => sum(x.square()?)?.sqrt()?,
+            other => return Err(format!("attribute \"p\" must be 1 or 2, but is {other}").into()),
+        };
+        x.div(norm.replace_if(norm.equal(0)?, 1)?)
+    })
+}
+
+pub fn local_response<'b>(op: &Op<'b>) -> Result<Value<'b>> {
+    let (x, size) = (op.input(0)?, op.count("size", None)?);
+    let (alpha, beta, bias) = (op.float("alpha", 1e-4)? / size as f32, op.float("beta", 0.75)?, op.float("bias", 1.0)?);
+    if x.rank() == 4 && size % 2 == 1 {
+        return x.apply(Normalization::new(size).alpha(alpha).beta(beta).k(bias).layout(DataLayout::ChannelsFirst));
+    }
+    x.in_f32(|x| {
+        let squares = x.square()?.pad(1, [(size - 1) / 2, size / 2].map(Dim::from), 0.0)?;
+        let windows = super::indexing::positions_from(op.builder.iota(x.size(1)?, DataType::I32)?, size.into())?;
+        let base = squares.gather(1, windows)?.sum(2)?.mul(alpha)?.add(bias)?;
+        x.div(super::elementwise::power(base, op.builder.scalar(beta, DataType::F32)?)?)
+    })
+}

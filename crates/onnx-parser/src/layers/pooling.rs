@@ -1,0 +1,139 @@
+//! Pooling. What the layers cannot do is done on gathered windows.
+
+use ulna_core::layers::{
+    OutputShapeRounding, PaddingMethod, Pooling2d, Pooling3d, PoolingAlgorithm, ReduceOperation, ScatterNdFunction,
+};
+use ulna_core::{DataType, Dim};
+use ulna_import::Result;
+
+use super::elementwise::power;
+use super::window::{Slide, Window, taps};
+use crate::operator::{Op, missing};
+use crate::value::Value;
+
+pub fn global(x: Value<'_>, operation: ReduceOperation) -> Result<Value<'_>> {
+    x.reduce(operation, 2..x.rank(), true)
+}
+
+struct Pool<'b> {
+    x: Value<'b>,
+    slides: Vec<Slide>,
+    rounds_up: bool,
+    /// The result's spatial sizes.
+    places: Vec<Dim>,
+}
+
+impl<'b> Pool<'b> {
+    fn read(op: &Op<'b>, x: Value<'b>) -> Result<Self> {
+        let (slides, rounds_up) = (Slide::over(op, x, window_sizes(op, x)?)?, op.flag("ceil_mode", false)?);
+        Ok(Self { x, places: Self::places(&slides, x, rounds_up), slides, rounds_up })
+    }
+
+    fn places(slides: &[Slide], x: Value<'b>, rounds_up: bool) -> Vec<Dim> {
+        slides.iter().zip(&x.dims()[2..]).map(|(slide, extent)| slide.places(extent, rounds_up)).collect()
+    }
+
+    fn has_layer(&self) -> bool {
+        self.slides.len() <= 3 && self.slides.iter().all(|slide| slide.dilation == 1)
+    }
+
+    fn layer(&self, algorithm: PoolingAlgorithm, padding_method: PaddingMethod) -> Result<Value<'b>> {
+        let (builder, x) = (self.x.builder, self.x.to_channels_last()?);
+        let rounding = if self.rounds_up { OutputShapeRounding::Ceiling } else { OutputShapeRounding::Floor };
+        macro_rules! pool {
+            ($layer:ident, $x:expr, $slides:expr) => {{
+                let (Window { stride, padding, .. }, sizes) =
+                    (Window::of(builder, $slides)?, builder.sizes($slides.iter().map(|slide| slide.size.clone()))?);
+                let layer = $layer::new(algorithm, std::array::from_fn(|axis| sizes[axis]));
+                $x.apply(layer.stride(stride).padding(padding).padding_method(padding_method).rounding(rounding))?
+            }};
+        }
+        match &self.slides[..] {
+            [line] => pool!(Pooling2d, x.unsqueeze(1)?, &[Slide::unit(), line.clone()]).squeeze(1)?,
+            slides @ [_, _] => pool!(Pooling2d, x, slides),
+            slides => pool!(Pooling3d, x, slides),
+        }
+        .to_channels_first()
+    }
+
+    fn taps(&self) -> Result<Value<'b>> {
+        taps(self.x.builder, &self.slides, &self.x.dims()[2..], &self.places)
+    }
+
+    /// `[batch, channels, places, taps]` of a tensor with the input's spatial sizes.
+    fn windows(&self, x: Value<'b>, taps: Value<'b>, padding: f32) -> Result<Value<'b>> {
+        x.merge_axes(2..x.rank())?.pad(2, [0.into(), 1.into()], padding)?.gather(2, taps)
+    }
+
+    fn sum(&self, x: Value<'b>) -> Result<Value<'b>> {
+        self.windows(x, self.taps()?, 0.0)?.sum(3)?.split_axis(2, self.places.clone())
+    }
+}
+
+fn window_sizes(op: &Op<'_>, x: Value<'_>) -> Result<Vec<Dim>> {
+    let sizes = op.sizes("kernel_shape", x.rank().saturating_sub(2))?.ok_or_else(|| missing("kernel_shape"))?;
+    require!(!sizes.contains(&0), "its window is empty");
+    Ok(sizes.into_iter().map(Dim::from).collect())
+}
+
+pub fn average<'b>(op: &Op<'b>, x: Value<'b>) -> Result<Value<'b>> {
+    let (mut pool, counts_padding) = (Pool::read(op, x)?, op.flag("count_include_pad", false)?);
+    if pool.has_layer() {
+        let method = if counts_padding { PaddingMethod::IgnoreValue } else { PaddingMethod::Exclude };
+        return pool.layer(PoolingAlgorithm::Average, method);
+    }
+    let overhangs = pool.places != Pool::places(&pool.slides, x, false);
+    require!(
+        !(counts_padding && overhangs),
+        "its last windows overhang the padding, and ONNX and ONNX Runtime disagree on whether such taps count"
+    );
+    for (axis, slide) in (2..).zip(&mut pool.slides).filter(|_| counts_padding) {
+        pool.x = pool.x.pad(axis, std::mem::replace(&mut slide.padding, Slide::unit().padding), 0.0)?;
+    }
+    let ones = op.builder.number(1, x.data_type())?.broadcast([&dims![1, 1], &pool.x.dims()[2..]].concat())?;
+    pool.sum(pool.x)?.div(pool.sum(ones)?.max(1)?)
+}
+
+pub fn sum<'b>(op: &Op<'b>, x: Value<'b>) -> Result<Value<'b>> {
+    Pool::read(op, x)?.sum(x)
+}
+
+/// The `p`-norm of whatever `sum` adds up.
+pub fn norm<'b>(op: &Op<'b>, sum: impl Fn(Value<'b>) -> Result<Value<'b>>) -> Result<Value<'b>> {
+    let (p, number) = (op.count("p", Some(2))? as f32, |number| op.builder.scalar(number, DataType::F32));
+    op.input(0)?.in_f32(|x| power(sum(power(x.abs()?, number(p)?)?)?, number(p.recip())?))
+}
+
+pub fn max<'b>(op: &Op<'b>) -> Result<Vec<Value<'b>>> {
+    let (x, is_column_major) = (op.input(0)?, op.flag("storage_order", false)?);
+    let pool = Pool::read(op, x)?;
+    if pool.has_layer() && !op.wants(1) {
+        return Ok(vec![pool.layer(PoolingAlgorithm::Max, PaddingMethod::Exclude)?]);
+    }
+    let (taps, extents) = (pool.taps()?, &x.shape()[2..]);
+    let windows = pool.windows(x, taps, f32::NEG_INFINITY)?;
+    let ([batch, channels, places, count], area) = (windows.sizes()?, Dim::product(extents));
+    let iota = |count: Dim| op.builder.iota(count, DataType::I64);
+    let chosen = windows.arg_max(3)?.add(iota(places.into())?.mul(count)?)?;
+    // A tap in the padding wins only where all values are the least, and then the first real one stands for it.
+    let positions = taps.flatten()?.gather(0, chosen)?;
+    let first = taps.reduce(ReduceOperation::Min, [1], false)?;
+    let mut positions = positions.keep_if(positions.less(&area)?, first)?.cast(DataType::I64)?;
+    if is_column_major {
+        let reversed = iota(area.clone())?.reshape_to(&Vec::from_iter(extents.iter().rev().copied()))?;
+        positions = reversed.transpose((0..extents.len()).rev())?.flatten()?.gather(0, positions)?;
+    }
+    let planes = iota(Dim::from(batch) * channels)?.mul(area)?.reshape(dims![batch, channels, 1])?;
+    let results = [windows.reduce(ReduceOperation::Max, [3], false)?, positions.add(planes)?];
+    results.into_iter().map(|result| result.split_axis(2, pool.places.clone())).collect()
+}
+
+pub fn unpool<'b>(op: &Op<'b>) -> Result<Value<'b>> {
+    let [x, positions] = op.inputs()?;
+    let (slides, mut dims) = (Slide::read(op, window_sizes(op, x)?)?, x.dims());
+    for (size, slide) in dims[2..].iter_mut().zip(slides) {
+        *size = (size.clone() - 1) * slide.stride + slide.reach() - &slide.padding[0] - &slide.padding[1];
+    }
+    let zeros = op.builder.zeros(op.optional(2)?.map_or(Ok(dims), Value::numbers)?, x.data_type())?;
+    zeros.flatten()?.scatter(positions.along(0, 2)?, x.flatten()?, ScatterNdFunction::Update)?.reshape(zeros.dims())
+}

@@ -1,0 +1,294 @@
+//! Resize: by the layer where that samples the same points, and else axis by axis.
+
+use ulna_core::layers::{self, ResizeMethod, UnaryOperation};
+use ulna_core::{DataType, Dim, Tensor};
+use ulna_import::Result;
+
+use super::sampling::{Filter, Kernel};
+use crate::operator::{Op, missing};
+use crate::value::Value;
+
+/// Scales that are multiples of its inverse give a size by integer arithmetic alone.
+const SCALE_DENOMINATOR: i32 = 256;
+
+/// Where a position of the result lies in the input.
+#[derive(Clone, Copy, PartialEq)]
+enum Mapping {
+    HalfPixel,
+    HalfPixelSymmetric,
+    PytorchHalfPixel,
+    AlignCorners,
+    Asymmetric,
+    TfHalfPixel,
+    Crop,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Rounding {
+    HalfDown,
+    HalfUp,
+    Down,
+    Up,
+    /// Up where an axis shrinks, and else down: that of the opsets before 11.
+    Legacy,
+}
+
+struct Sampling {
+    filter: Filter,
+    mapping: Mapping,
+    rounding: Rounding,
+    antialias: bool,
+    excludes_outside: bool,
+    extrapolation: f32,
+}
+
+/// What becomes of one axis.
+struct Stretch<'b> {
+    axis: usize,
+    size: Dim,
+    /// A scalar. It need not be the ratio of the sizes.
+    scale: Value<'b>,
+    /// Whether it is that ratio.
+    is_exact: bool,
+    /// The start and the end of what is cropped, from 0 to 1.
+    region: Option<[Value<'b>; 2]>,
+}
+
+pub fn upsample<'b>(op: &Op<'b>) -> Result<Value<'b>> {
+    let scales = match op.floats("scales")? {
+        Some(scales) => op.builder.constant(Tensor::from_values([scales.len()], scales)?)?,
+        None => op.input(1)?,
+    };
+    let (x, filter) = (op.input(0)?, Filter::read(op, "nearest", -0.75)?);
+    let (mapping, rounding) = (Mapping::Asymmetric, Rounding::Legacy);
+    let sampling =
+        Sampling { filter, mapping, rounding, antialias: false, excludes_outside: false, extrapolation: 0.0 };
+    sampling.apply(x, by_scales(x, &Vec::from_iter(0..x.rank()), scales)?)
+}
+
+pub fn resize<'b>(op: &Op<'b>) -> Result<Value<'b>> {
+    if !op.since(11) {
+        return upsample(op);
+    }
+    let (x, sampling) = (op.input(0)?, Sampling::read(op)?);
+    let axes = match op.integers("axes")?.filter(|axes| !axes.is_empty()) {
+        Some(axes) => axes.iter().map(|&axis| x.axis(axis)).collect::<Result<_>>()?,
+        None => Vec::from_iter(0..x.rank()),
+    };
+    let policies = [("stretch", None), ("not_larger", Some(false)), ("not_smaller", Some(true))];
+    let policy = op.choice("keep_aspect_ratio_policy", &policies)?;
+    let mut stretches = match (op.non_empty(2)?, op.non_empty(3)?) {
+        (Some(scales), None) => by_scales(x, &axes, scales)?,
+        (None, Some(sizes)) => by_sizes(x, &axes, sizes.numbers()?, policy)?,
+        _ => return Err("it must have either scales or sizes".into()),
+    };
+    let region = op.non_empty(1)?;
+    if sampling.mapping == Mapping::Crop {
+        let region = region.ok_or_else(|| missing("roi"))?.to_f32()?.reshape(dims![2 * axes.len()])?;
+        for (at, stretch) in stretches.iter_mut().enumerate() {
+            stretch.region = Some([region.element(at)?, region.element(axes.len() + at)?]);
+        }
+    }
+    sampling.apply(x, stretches)
+}
+
+fn by_scales<'b>(x: Value<'b>, axes: &[usize], scales: Value<'b>) -> Result<Vec<Stretch<'b>>> {
+    let scales = scales.reshape(dims![axes.len()])?;
+    let stretch = |(at, &axis): (usize, &usize)| {
+        let (scale, extent) = (scales.element(at)?.to_f32()?, x.size(axis as i64)?);
+        let known = scale.as_float();
+        require!(known.is_none_or(|scale| scale > 0.0 && scale.is_finite()), "a scale is not positive");
+        let size = match known.map(|scale| (scale, scale * SCALE_DENOMINATOR as f32)) {
+            Some((whole, _)) if whole.fract() == 0.0 => extent.clone() * whole as i64,
+            Some((_, parts)) if parts.fract() == 0.0 => extent.clone() * parts as i64 / SCALE_DENOMINATOR,
+            _ => scale.mul(&extent)?.cast(DataType::I64)?.number()?,
+        };
+        let is_whole = |scale: f32| (scale * extent.fixed().unwrap_or(1) as f32).fract() == 0.0;
+        Ok(Stretch { axis, size, scale, is_exact: known.is_some_and(is_whole), region: None })
+    };
+    axes.iter().enumerate().map(stretch).collect()
+}
+
+/// With `covers`, all axes get one scale: the greatest that is asked for if it is true, and else the least.
+fn by_sizes<'b>(x: Value<'b>, axes: &[usize], sizes: Vec<Dim>, covers: Option<bool>) -> Result<Vec<Stretch<'b>>> {
+    require!(sizes.len() == axes.len(), "{} sizes do not fit {} axes", sizes.len(), axes.len());
+    let stretch = |(&axis, size): (&usize, Dim)| {
+        let extent = x.size(axis as i64)?;
+        let scale = match size == extent {
+            true => x.builder.scalar(1.0, DataType::F32)?,
+            false => x.builder.number(&size, DataType::F32)?.div(extent)?,
+        };
+        Ok(Stretch { axis, size, scale, is_exact: true, region: None })
+    };
+    let mut stretches = axes.iter().zip(sizes).map(stretch).collect::<Result<Vec<_>>>()?;
+    if let (Some(covers), [first, ..]) = (covers, &stretches[..]) {
+        let choose =
+            |scale: Value<'b>, next: &Stretch<'b>| if covers { scale.max(next.scale) } else { scale.min(next.scale) };
+        let scale = stretches.iter().try_fold(first.scale, choose)?;
+        for stretch in &mut stretches {
+            let size = scale.mul(x.size(stretch.axis as i64)?)?.add(0.5)?.cast(DataType::I64)?.number()?;
+            *stretch = Stretch { size, scale, is_exact: false, ..*stretch };
+        }
+    }
+    Ok(stretches)
+}
+
+impl Sampling {
+    fn read(op: &Op<'_>) -> Result<Self> {
+        let mappings = [
+            ("half_pixel", Mapping::HalfPixel),
+            ("half_pixel_symmetric", Mapping::HalfPixelSymmetric),
+            ("pytorch_half_pixel", Mapping::PytorchHalfPixel),
+            ("align_corners", Mapping::AlignCorners),
+            ("asymmetric", Mapping::Asymmetric),
+            ("tf_half_pixel_for_nn", Mapping::TfHalfPixel),
+            ("tf_crop_and_resize", Mapping::Crop),
+        ];
+        let roundings = [
+            ("round_prefer_floor", Rounding::HalfDown),
+            ("round_prefer_ceil", Rounding::HalfUp),
+            ("floor", Rounding::Down),
+            ("ceil", Rounding::Up),
+        ];
+        Ok(Self {
+            filter: Filter::read(op, "nearest", op.float("cubic_coeff_a", -0.75)?)?,
+            mapping: op.choice("coordinate_transformation_mode", &mappings)?,
+            rounding: op.choice("nearest_mode", &roundings)?,
+            antialias: op.flag("antialias", false)?,
+            excludes_outside: op.flag("exclude_outside", false)?,
+            extrapolation: op.float("extrapolation_value", 0.0)?,
+        })
+    }
+
+    fn apply<'b>(&self, x: Value<'b>, mut stretches: Vec<Stretch<'b>>) -> Result<Value<'b>> {
+        stretches.retain(|stretch| stretch.scale.as_float() != Some(1.0) || stretch.region.is_some());
+        if stretches.is_empty() {
+            return Ok(x);
+        }
+        if let Some(layer) = self.as_layer(x, &stretches)? {
+            return x.to_channels_last()?.apply(layer)?.to_channels_first();
+        }
+        let resample = |x| stretches.iter().try_fold(x, |x, stretch| self.along(x, stretch));
+        match self.filter {
+            Filter::Nearest => resample(x),
+            Filter::Blend(_) if x.data_type().is_float() => x.in_f32(resample),
+            Filter::Blend(_) => {
+                let (least, greatest) = x.data_type().limits();
+                x.in_f32(|x| resample(x)?.clamp(least, greatest))
+            }
+        }
+    }
+
+    fn as_layer(&self, x: Value<'_>, stretches: &[Stretch<'_>]) -> Result<Option<layers::Resize>> {
+        use {Mapping::*, Rounding::*};
+        let all = |test: &dyn Fn(&Stretch<'_>) -> bool| stretches.iter().all(test);
+        let repeats = all(&|stretch| stretch.scale.as_float().is_some_and(|scale| scale.fract() == 0.0));
+        let has_several = repeats || all(&|stretch| stretch.size.fixed().is_some_and(|size| size > 1));
+        if x.rank() != 4 || !all(&|stretch| stretch.axis >= 2 && (stretch.is_exact || self.mapping == AlignCorners)) {
+            return Ok(None);
+        }
+        let mut size = [x.shape()[2], x.shape()[3]];
+        for stretch in stretches {
+            size[stretch.axis - 2] = x.builder.size(&stretch.size)?;
+        }
+        let layer = |method| layers::Resize::new(method, size);
+        Ok(match (self.filter, self.mapping, self.rounding) {
+            // Where each pixel is only repeated, sampling at the centres keeps clear of rounding errors.
+            (Filter::Nearest, Asymmetric | TfHalfPixel, Down | Legacy)
+            | (Filter::Nearest, HalfPixel | HalfPixelSymmetric | PytorchHalfPixel, HalfDown | HalfUp) => {
+                repeats.then(|| layer(ResizeMethod::NearestNeighbor).half_pixel_centers(true))
+            }
+            (Filter::Blend(Kernel::Linear), mapping, _) if x.data_type().is_float() && (repeats || !self.antialias) => {
+                let layer = layer(ResizeMethod::Bilinear);
+                match mapping {
+                    Asymmetric => Some(layer),
+                    AlignCorners => Some(layer.align_corners(true)),
+                    HalfPixel | HalfPixelSymmetric => Some(layer.half_pixel_centers(true)),
+                    PytorchHalfPixel => has_several.then(|| layer.half_pixel_centers(true)),
+                    TfHalfPixel | Crop => None,
+                }
+            }
+            _ => None,
+        })
+    }
+
+    /// Where each position of the result lies along an axis of the input.
+    fn positions<'b>(&self, extent: &Dim, Stretch { size, scale, region, .. }: &Stretch<'b>) -> Result<Value<'b>> {
+        let own = scale.builder.iota(size, DataType::F32)?;
+        let (last, gaps) = (extent.clone() - 1, (size.clone() - 1).max(1));
+        let centred = || own.add(0.5)?.div(*scale)?.sub(0.5);
+        match (self.mapping, *region) {
+            (_, Some([start, end])) => {
+                // A single sample lies in the middle.
+                let steps = own.add(scale.builder.number(size.clone().less(2), DataType::F32)?.mul(0.5)?)?;
+                steps.mul(end.sub(start)?)?.mul(&last)?.div(gaps)?.add(start.mul(last)?)
+            }
+            (Mapping::HalfPixel, _) => centred(),
+            (Mapping::HalfPixelSymmetric, _) => centred()?.add(scale.recip()?.mul(size)?.sub_from(extent)?.mul(0.5)?),
+            (Mapping::PytorchHalfPixel, _) => centred()?.mul(Dim::from(1).less(size)),
+            (Mapping::AlignCorners, _) => own.mul(last)?.div(gaps),
+            (Mapping::TfHalfPixel, _) => own.add(0.5)?.div(*scale),
+            (Mapping::Asymmetric | Mapping::Crop, _) => own.div(*scale),
+        }
+    }
+
+    fn along<'b>(&self, x: Value<'b>, stretch: &Stretch<'b>) -> Result<Value<'b>> {
+        let (axis, extent) = (stretch.axis, x.size(stretch.axis as i64)?);
+        let positions = self.positions(&extent, stretch)?;
+        let take = |taps: Value<'b>| x.gather(axis, taps.clamp(0, extent.clone() - 1)?.cast(DataType::I32)?);
+        let result = match self.filter {
+            Filter::Nearest => take(self.nearest(positions, stretch.scale)?)?,
+            Filter::Blend(kernel) => {
+                let [taps, weights] = self.weigh(kernel, positions, &extent, stretch.scale)?;
+                let term = |tap| take(taps.index(0, tap)?)?.mul(weights.index(0, tap)?.along(axis, x.rank())?);
+                if self.antialias {
+                    let after = vec![Dim::from(1); x.rank() - 1 - axis];
+                    take(taps)?.mul(weights.reshape([weights.dims(), after].concat())?)?.sum(axis)?
+                } else {
+                    (1..2 * kernel.radius()).try_fold(term(0)?, |sum, tap| sum.add(term(tap)?))?
+                }
+            }
+        };
+        if stretch.region.is_none() {
+            return Ok(result);
+        }
+        result.keep_if(
+            positions.at_least(0)?.and(positions.at_most(extent - 1)?)?.along(axis, x.rank())?,
+            self.extrapolation,
+        )
+    }
+
+    fn nearest<'b>(&self, positions: Value<'b>, scale: Value<'b>) -> Result<Value<'b>> {
+        let ceil = |x: Value<'b>| x.unary(UnaryOperation::Ceil);
+        match self.rounding {
+            Rounding::HalfDown => ceil(positions.sub(0.5)?),
+            Rounding::HalfUp => positions.add(0.5)?.floor(),
+            Rounding::Down => positions.floor(),
+            Rounding::Up => ceil(positions),
+            Rounding::Legacy => ceil(positions)?.keep_if(scale.less(1)?, positions.floor()?),
+        }
+    }
+
+    /// The whole positions around each position and their weights, both `[taps, positions]`.
+    fn weigh<'b>(
+        &self,
+        kernel: Kernel,
+        positions: Value<'b>,
+        extent: &Dim,
+        scale: Value<'b>,
+    ) -> Result<[Value<'b>; 2]> {
+        let narrowing = if self.antialias { scale.min(1)? } else { scale.builder.scalar(1.0, DataType::F32)? };
+        let radius =
+            narrowing.recip()?.mul(kernel.radius())?.unary(UnaryOperation::Ceil)?.cast(DataType::I64)?.number()?;
+        let offsets = scale.builder.iota(radius.clone() * 2, DataType::F32)?.sub(radius - 1)?;
+        let taps = positions.floor()?.add(offsets.unsqueeze(1)?)?;
+        let mut weights = kernel.weight(taps.sub(positions)?.mul(narrowing)?)?;
+        if self.excludes_outside {
+            weights = weights.keep_if(taps.is_within(extent)?, 0)?;
+        }
+        if self.antialias || self.excludes_outside {
+            weights = weights.div(weights.sum(0)?)?;
+        }
+        Ok([taps, weights])
+    }
+}

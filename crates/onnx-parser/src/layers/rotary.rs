@@ -1,0 +1,55 @@
+//! Rotary position embeddings.
+
+use ulna_core::Dim;
+use ulna_import::Result;
+
+use super::indexing::positions_from;
+use crate::operator::Op;
+use crate::value::{Value, concat, stack};
+
+/// Turns the first pairs along the last of four axes by angles, given as cosines and sines. The two of a pair are
+/// neighbours if they are interleaved, and else lie in two halves.
+pub fn rotate<'b>(x: Value<'b>, [cosines, sines]: [Value<'b>; 2], is_interleaved: bool) -> Result<Value<'b>> {
+    let (pairs, [.., size]) = (cosines.size(-1)?, x.sizes::<4>()?);
+    let (turned, rest) = (pairs.clone() * 2, Dim::from(size) - pairs.clone() * 2);
+    let front = x.slice(3, 0, &turned)?;
+    let [first, second] = match is_interleaved {
+        true => front.split_axis(3, dims![pairs, 2]).and_then(|pairs| Ok([pairs.index(4, 0)?, pairs.index(4, 1)?]))?,
+        false => front.chunks(3)?,
+    };
+    let halves = [first.mul(cosines)?.sub(second.mul(sines)?)?, second.mul(cosines)?.add(first.mul(sines)?)?];
+    let mut parts = if is_interleaved { vec![stack(&halves, 4)?.merge_axes(3..5)?] } else { halves.to_vec() };
+    if rest.fixed() != Some(0) {
+        parts.push(x.slice(3, turned, rest)?);
+    }
+    concat(&parts, 3)
+}
+
+/// The input is `[batch, heads, length, size]`, or has its heads merged. The angles are `[batch, length, pairs]`.
+fn embed<'b>(op: &Op<'b>, [cosines, sines]: [Value<'b>; 2]) -> Result<Value<'b>> {
+    let (x, heads, width) = (op.input(0)?, op.integer("num_heads", 0)?, op.integer("rotary_embedding_dim", 0)?);
+    let pairs = if width > 0 { (width / 2).into() } else { cosines.size(-1)? };
+    let (by_head, head_axis) = if x.rank() == 3 {
+        let size = if heads > 0 { x.size(2)? / heads } else { pairs.clone() * 2 };
+        (x.split_axis(2, vec![x.size(2)? / &size, size])?, 2)
+    } else {
+        (x, 1)
+    };
+    let arranged = |angles: Value<'b>| angles.slice(2, 0, &pairs)?.unsqueeze(head_axis);
+    rotate(by_head, [arranged(cosines)?, arranged(sines)?], op.flag("interleaved", false)?)?.reshape(x.dims())
+}
+
+pub fn standard<'b>(op: &Op<'b>) -> Result<Value<'b>> {
+    let angles =
+        |position| op.optional(3)?.map_or(op.input(position), |positions| op.input(position)?.gather(0, positions));
+    embed(op, [angles(1)?, angles(2)?])
+}
+
+pub fn microsoft<'b>(op: &Op<'b>) -> Result<Value<'b>> {
+    op.require_unset(&["is_packed_batching"])?;
+    require!(op.float("scale", 1.0)? == 1.0, "attribute \"scale\" is supported only as 1");
+    let [x, given, cosines, sines] = op.inputs()?;
+    // One number is the position of the first token.
+    let positions = if given.rank() < 2 { positions_from(given.scalar()?, x.size(-2)?)? } else { given };
+    embed(op, [cosines.gather(0, positions)?, sines.gather(0, positions)?])
+}

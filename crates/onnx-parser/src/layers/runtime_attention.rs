@@ -1,0 +1,120 @@
+//! The attention operators that ONNX Runtime's optimizer and model builder write.
+
+use ulna_core::{DataType, Dim};
+use ulna_import::Result;
+
+use super::attention::{Attention, after, merge_heads, split_heads};
+use super::indexing::{positions_from, write_at};
+use super::quantization::Scales;
+use super::rotary::rotate;
+use crate::operator::Op;
+use crate::value::{Value, stack};
+
+/// Applies the attributes that most of them share, a mask and a bias, and merges the heads.
+fn attend<'b>(
+    op: &Op<'b>,
+    tensors: [Value<'b>; 3],
+    mask: Option<Value<'b>>,
+    bias: Option<Value<'b>>,
+) -> Result<Value<'b>> {
+    let [query, keys, values] = tensors;
+    let mut attention = Attention::new(query, keys, values)?;
+    attention.scale = op.optional_float("scale")?.filter(|&scale| scale != 0.0);
+    let penalty = op.float("mask_filter_value", -10_000.0)?;
+    match mask.map(|mask| (mask, mask.rank())) {
+        Some((counts, 1)) => attention.limit_keys(counts.reshape(vec![query.size(0)?])?, penalty)?,
+        Some((flags, 2)) => attention.penalize_unless(flags.greater(0)?.unsqueeze(1)?.unsqueeze(1)?, penalty)?,
+        Some((flags, 3)) => attention.penalize_unless(flags.greater(0)?.unsqueeze(1)?, penalty)?,
+        Some((other, _)) => return Err(format!("the mask {} is not supported", other.info()).into()),
+        None => {}
+    }
+    bias.map_or(Ok(()), |bias| attention.add_bias(bias))?;
+    if op.flag("unidirectional", false)? {
+        attention.limit_window(op.builder.number(keys.size(2)? - query.size(2)?, DataType::I32)?, [None, Some(0)])?;
+    }
+    merge_heads(attention.apply()?.result)
+}
+
+/// Attention on the query, keys and values that lie side by side in one projection.
+fn on_projection<'b>(
+    op: &Op<'b>,
+    all: Value<'b>,
+    [mask, past, bias]: [Option<Value<'b>>; 3],
+) -> Result<Vec<Value<'b>>> {
+    op.require_unset(&["do_rotary", "past_present_share_buffer"])?;
+    op.ignore(&["rotary_embedding_dim"]);
+    let widths = match op.sizes("qkv_hidden_sizes", 3)? {
+        Some(widths) => widths.into_iter().map(Dim::from).collect(),
+        None => vec![all.size(2)? / 3; 3],
+    };
+    let (parts, heads) = (all.split(2, widths)?, op.count("num_heads", None)?);
+    let cached = |at: usize| after(past.map(|past| past.index(0, at)).transpose()?, split_heads(parts[at + 1], heads)?);
+    let (keys, values) = (cached(0)?, cached(1)?);
+    let result = attend(op, [split_heads(parts[0], heads)?, keys, values], mask, bias)?;
+    Ok(if op.wants(1) { vec![result, stack(&[keys, values], 0)?] } else { vec![result] })
+}
+
+pub fn projected<'b>(op: &Op<'b>) -> Result<Vec<Value<'b>>> {
+    let all = op.input(0)?.dense(op.input(1)?, false, op.optional(2)?)?;
+    on_projection(op, all, [op.optional(3)?, op.optional(4)?, op.optional(5)?])
+}
+
+pub fn quantized<'b>(op: &Op<'b>) -> Result<Vec<Value<'b>>> {
+    let [x, weights, bias] = op.inputs()?;
+    let x = Scales::read(op, [3, 6], 0)?.dequantize(x)?;
+    let all = x.dense(Scales::read(op, [4, 7], 1)?.for_float_input(weights)?, false, Some(bias))?;
+    on_projection(op, all, [op.optional(5)?, op.optional(8)?, None])
+}
+
+pub fn multi_head<'b>(op: &Op<'b>) -> Result<Vec<Value<'b>>> {
+    let ([query, keys, values], heads) = (op.inputs()?, op.count("num_heads", None)?);
+    let (width, bias) = (query.size(2)?, op.optional(3)?);
+    let prepare = |x: Value<'b>, at: usize| match x.rank() {
+        4 if at > 0 => Ok(x),
+        _ => split_heads(x.plus(bias.map(|bias| bias.slice(0, width.clone() * at, x.size(2)?)).transpose()?)?, heads),
+    };
+    let (keys, values) = (after(op.optional(6)?, prepare(keys, 1)?)?, after(op.optional(7)?, prepare(values, 2)?)?);
+    Ok(vec![attend(op, [prepare(query, 0)?, keys, values], op.optional(4)?, op.optional(5)?)?, keys, values])
+}
+
+pub fn group_query<'b>(op: &Op<'b>) -> Result<Vec<Value<'b>>> {
+    op.require_unset(&["qk_output", "sliding_window_cache", "kv_cache_bit_width"])?;
+    require!(op.integer("smooth_softmax", 0)? <= 0, "attribute \"smooth_softmax\" is not supported");
+    let (heads, groups) = (op.count("num_heads", None)?, op.count("kv_num_heads", None)?);
+    let [mut query, mut keys, values] = match op.optional(1)? {
+        Some(keys) => {
+            [split_heads(op.input(0)?, heads)?, split_heads(keys, groups)?, split_heads(op.input(2)?, groups)?]
+        }
+        None => {
+            let parts = split_heads(op.input(0)?, heads + 2 * groups)?.split(1, dims![heads, groups, groups])?;
+            [parts[0], parts[1], parts[2]]
+        }
+    };
+    // A first call may have prompts that are padded at the end.
+    let (length, counts) = (query.size(2)?, op.input(5)?.flatten()?.add(1)?);
+    let starts = counts.sub(&length)?.max(0)?;
+    let positions = positions_from(starts, length)?;
+    let (tables, is_interleaved) = ([op.optional(7)?, op.optional(8)?], op.flag("rotary_interleaved", false)?);
+    let turned_by = op.optional(9)?.unwrap_or(positions);
+    if op.flag("do_rotary", false)? {
+        let [cosines, sines] =
+            tables.map(|table| table.ok_or("it has no table of angles")?.gather(0, turned_by)?.unsqueeze(1));
+        let angles = [cosines?, sines?];
+        (query, keys) = (rotate(query, angles, is_interleaved)?, rotate(keys, angles, is_interleaved)?);
+    }
+    let total = op.input(6)?.number()?;
+    let cache = |position, new: Value<'b>| match op.optional(position)? {
+        Some(past) => write_at(op, past.fit(2, past.size(2)?.max(&total), 0.0)?, new, 2, positions),
+        None => Ok(new),
+    };
+    let (keys, values) = (cache(3, keys)?, cache(4, values)?);
+
+    let mut attention = Attention::new(query, keys.slice(2, 0, &total)?, values.slice(2, 0, &total)?)?;
+    attention.scale = op.optional_float("scale")?.filter(|&scale| scale != 0.0);
+    attention.soft_cap = op.float("softcap", 0.0)?;
+    op.optional(10)?.map_or(Ok(()), |bias| attention.add_bias(bias.slice(3, 0, &total)?))?;
+    let before = Some(op.integer("local_window_size", -1)?).filter(|&size| size > 0).map(|size| size - 1);
+    require!(op.flag("causal", true)?, "attribute \"causal\" is supported only as 1");
+    attention.limit_window(starts, [before, Some(0)])?;
+    Ok(vec![merge_heads(attention.apply()?.result)?, keys, values])
+}

@@ -1,0 +1,111 @@
+//! Operators that read shapes, or give the same elements another one.
+
+use ulna_core::layers::{ChannelShuffle, DepthToSpace, SpaceToDepth, Tile};
+use ulna_core::{DataType, Dim};
+use ulna_import::Result;
+
+use crate::operator::{Op, missing};
+use crate::value::{Value, concat, listed, pick, same, without};
+
+pub fn shape<'b>(op: &Op<'b>) -> Result<Value<'b>> {
+    let dims = op.input(0)?.dims();
+    let rank = dims.len() as i64;
+    let place = |at: i64| (if at < 0 { at + rank } else { at }).clamp(0, rank) as usize;
+    op.builder.list(dims.get(place(op.integer("start", 0)?)..place(op.integer("end", rank)?)).unwrap_or_default())
+}
+
+pub fn size<'b>(op: &Op<'b>) -> Result<Value<'b>> {
+    op.builder.number(Dim::product(&op.input(0)?.shape()), DataType::I64)
+}
+
+pub fn reshape<'b>(op: &Op<'b>) -> Result<Value<'b>> {
+    let (x, mut target) = (op.input(0)?, op.input(1)?.numbers()?);
+    if !op.flag("allowzero", false)? {
+        for (number, size) in target.iter_mut().zip(x.dims()) {
+            // A size of another tensor is taken at its word, so that it keeps its symbol.
+            if number.fixed().is_some() || !op.builder.with(|importer| importer.is_natural(number)) {
+                *number = same(&*number, 0).select(size, &*number);
+            }
+        }
+    }
+    let shape = x.shape();
+    x.reshape_to(&op.builder.with(|importer| importer.reshape_target(shape, &target))?)
+}
+
+pub fn flatten<'b>(op: &Op<'b>) -> Result<Value<'b>> {
+    let x = op.input(0)?;
+    let axis = if op.integer("axis", 1)? == x.rank() as i64 { x.rank() } else { op.axis(x, 1)? };
+    x.reshape(vec![Dim::product(&x.shape()[..axis]), Dim::product(&x.shape()[axis..])])
+}
+
+pub fn squeeze<'b>(op: &Op<'b>) -> Result<Value<'b>> {
+    let x = op.input(0)?;
+    let axes = op.list("axes", 1, 13)?.map_or(Ok(Vec::new()), |axes| axes.axes(x.rank()))?;
+    if axes.is_empty() {
+        let sizes = x.shape().iter().map(|&size| op.builder.fixed(size)).collect::<Result<Vec<_>>>()?;
+        return x.reshape_to(&Vec::from_iter(sizes.into_iter().filter(|&size| size != 1)));
+    }
+    let rank = x.rank().checked_sub(axes.len()).ok_or("it lists an axis twice")?;
+    x.reshape(without(&x.dims(), &listed(&axes, x.rank()), rank))
+}
+
+pub fn unsqueeze<'b>(op: &Op<'b>) -> Result<Value<'b>> {
+    let (x, axes) = (op.input(0)?, op.list("axes", 1, 13)?.ok_or_else(|| missing("axes"))?);
+    let rank = x.rank() + op.builder.fixed(Dim::product(&axes.shape()))?;
+    let flags = listed(&axes.axes(rank)?, rank);
+    let (positions, sizes) = (Vec::from_iter((0..x.rank()).map(Dim::from)), x.dims());
+    let dims = flags.into_iter().scan(Dim::from(0), |next, is_new| {
+        let size = is_new.clone().select(1, pick(&positions, &sizes, &*next, 1));
+        *next = next.clone() + 1 - is_new;
+        Some(size)
+    });
+    x.reshape(dims.collect())
+}
+
+pub fn transpose<'b>(op: &Op<'b>) -> Result<Value<'b>> {
+    let x = op.input(0)?;
+    x.transpose(op.sizes("perm", x.rank())?.unwrap_or_else(|| (0..x.rank()).rev().collect()))
+}
+
+pub fn expand<'b>(op: &Op<'b>) -> Result<Value<'b>> {
+    let (x, target) = (op.input(0)?, op.input(1)?.numbers()?);
+    let rank = x.rank().max(target.len());
+    let aligned = |dims: Vec<Dim>| std::iter::repeat_n(Dim::from(1), rank - dims.len()).chain(dims);
+    let size = |(own, wanted): (Dim, Dim)| {
+        let fits = own.fixed().zip(wanted.fixed()).is_none_or(|(own, wanted)| own == wanted || own == 1 || wanted == 1);
+        require!(fits, "{} does not broadcast to the shape that it is given", x.info());
+        Ok(wanted.broadcast(own))
+    };
+    x.broadcast(aligned(x.dims()).zip(aligned(target)).map(size).collect::<Result<_>>()?)
+}
+
+pub fn tile<'b>(op: &Op<'b>) -> Result<Value<'b>> {
+    op.input(0)?.apply(Tile::new(op.builder.sizes(op.input(1)?.numbers()?)?))
+}
+
+pub fn concatenate<'b>(op: &Op<'b>, parts: Vec<Value<'b>>) -> Result<Value<'b>> {
+    let axis = parts.first().ok_or("it has nothing to join")?.axis(op.required("axis")?)?;
+    concat(&parts, axis)
+}
+
+/// Whether the channels of a block's pixels are ordered by channel first. The layers order them by pixel.
+fn is_channel_major(op: &Op<'_>) -> Result<bool> {
+    op.choice("mode", &[("DCR", false), ("CRD", true)])
+}
+
+pub fn depth_to_space<'b>(op: &Op<'b>) -> Result<Value<'b>> {
+    let (mut x, block) = (op.input(0)?.to_channels_last()?, op.count("blocksize", None)?);
+    if is_channel_major(op)? {
+        x = x.apply(ChannelShuffle::new(op.builder.fixed(x.size(-1)? / block / block)?, -1))?;
+    }
+    x.apply(DepthToSpace::new(block))?.to_channels_first()
+}
+
+pub fn space_to_depth<'b>(op: &Op<'b>) -> Result<Value<'b>> {
+    let block = op.count("blocksize", None)?;
+    let mut x = op.input(0)?.to_channels_last()?.apply(SpaceToDepth::new(block))?;
+    if is_channel_major(op)? {
+        x = x.apply(ChannelShuffle::new(block.saturating_mul(block), -1))?;
+    }
+    x.to_channels_first()
+}

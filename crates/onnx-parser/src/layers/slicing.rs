@@ -1,0 +1,144 @@
+//! Operators that cut axes short, or extend them.
+
+use ulna_core::layers::{Pad, PaddingMode, Slice, StridedSlice};
+use ulna_core::{DataType, Dim};
+use ulna_import::Result;
+
+use crate::operator::{Op, missing};
+use crate::value::{Border, Value, pick};
+
+/// The axes that an operand lists, or else the first `count`.
+fn listed_or_first(axes: Option<Value<'_>>, count: usize, rank: usize) -> Result<Vec<Dim>> {
+    let axes = axes.map_or_else(|| Ok((0..count).map(Dim::from).collect()), |axes| axes.axes(rank))?;
+    require!(axes.len() == count && count <= rank, "its lists do not fit {} axes among {rank}", axes.len());
+    Ok(axes)
+}
+
+pub fn slice<'b>(op: &Op<'b>) -> Result<Value<'b>> {
+    let mut x = op.input(0)?;
+    let list = |name, position| op.list(name, position, 10)?.ok_or_else(|| missing(name))?.numbers();
+    let (starts, ends) = (list("starts", 1)?, list("ends", 2)?);
+    let axes = listed_or_first(op.list("axes", 3, 10)?, starts.len(), x.rank())?;
+    let steps = op.optional(4)?.map_or_else(|| Ok(vec![Dim::from(1); axes.len()]), Value::numbers)?;
+    require!(ends.len() == axes.len() && steps.len() == axes.len(), "its lists differ in length");
+
+    let (mut first, mut sizes, mut strides) = (Vec::new(), Vec::new(), Vec::new());
+    for axis in 0..x.rank() {
+        let own = |numbers, default: i64| op.builder.settled(pick(&axes, numbers, axis, default));
+        let (size, step) = (x.shape()[axis], own(&steps, 1));
+        // Unlike NumPy's, a backward slice that starts before the axis takes its first element.
+        let start = own(&starts, 0);
+        let start = if step.fixed().is_some_and(|step| step > 0) { start } else { start.max(Dim::from(0) - size) };
+        let end = own(&ends, i32::MAX.into());
+        let [begin, reach] = match step.fixed() {
+            Some(0) => return Err("a step is zero".into()),
+            Some(step) => {
+                let end = Some(end).filter(|end| end.fixed().is_none_or(|end| end < i32::MAX.into()));
+                op.builder.with(|importer| importer.strided_part([Some(start), end], step, size))?
+            }
+            None => {
+                x = with_computed_step(x, axis, [start, end, step.clone()])?;
+                [0, x.shape()[axis]]
+            }
+        };
+        first.push(begin);
+        sizes.push(reach);
+        strides.push(step.fixed().unwrap_or(1));
+    }
+    if sizes != *x.shape() {
+        x = x.apply(Slice::new(first, sizes))?;
+    }
+    if strides.iter().all(|&stride| stride == 1) {
+        return Ok(x);
+    }
+    let (zeros, all) = (vec![0; strides.len()], (1 << strides.len()) - 1);
+    x.apply(StridedSlice::new(zeros.clone(), zeros, strides).begin_mask(all).end_mask(all))
+}
+
+fn with_computed_step(x: Value<'_>, axis: usize, [start, end, step]: [Dim; 3]) -> Result<Value<'_>> {
+    let (size, is_backward) = (x.size(axis as i64)?, step.clone().less(0));
+    let place = |at: Dim| {
+        let within =
+            (at.clone() + at.less(0) * &size).max(Dim::from(0) - &is_backward).min(size.clone() - &is_backward);
+        x.builder.settled(within)
+    };
+    let (start, end) = (place(start), place(end));
+    let count = (Dim::from(0) - (start.clone() - end) / &step).max(0);
+    x.gather(axis, x.builder.iota(count, DataType::I64)?.mul(step)?.add(start)?)
+}
+
+pub fn split<'b>(op: &Op<'b>) -> Result<Vec<Value<'b>>> {
+    let (x, count) = (op.input(0)?, op.node.outputs.len().max(1));
+    let axis = op.axis(x, 0)?;
+    require!(op.count("num_outputs", Some(count as i64))? == count, "it does not have \"num_outputs\" results");
+    let size = x.size(axis as i64)?;
+    let parts = match op.list("split", 1, 13)?.filter(|sizes| !sizes.shape().contains(&0)) {
+        Some(sizes) => sizes.numbers()?,
+        None if op.since(18) => {
+            let part = op.builder.settled((size.clone() + (count - 1)) / count);
+            [vec![part.clone(); count - 1], vec![size - part * (count - 1)]].concat()
+        }
+        None => vec![op.builder.settled(size / count); count],
+    };
+    require!(parts.len() == count, "it has {count} results, but {} sizes", parts.len());
+    x.split(axis, parts)
+}
+
+pub fn pad<'b>(op: &Op<'b>) -> Result<Value<'b>> {
+    let mut x = op.input(0)?;
+    let amounts = op.list("pads", 1, 11)?.ok_or_else(|| missing("pads"))?.numbers()?;
+    let (before, after) = amounts.split_at(amounts.len() / 2);
+    let axes = listed_or_first(op.optional(3)?, if op.has(3) { after.len() } else { x.rank() }, x.rank())?;
+    require!(amounts.len() == 2 * axes.len(), "{} amounts do not fit {} axes", amounts.len(), axes.len());
+    let borders = [("edge", Border::Edge), ("reflect", Border::Reflect), ("wrap", Border::Wrap)];
+    let border =
+        op.choice("mode", &[&[("constant", None)][..], &borders.map(|(name, kind)| (name, Some(kind)))].concat())?;
+    let value = match op.since(11) {
+        true => op.non_empty(2)?,
+        false => Some(op.builder.scalar(op.float("value", 0.0)?, x.data_type())?),
+    };
+
+    let (mut padding, mut cuts) = (Vec::new(), Vec::new());
+    for axis in 0..x.rank() {
+        let amounts = [before, after].map(|amounts| op.builder.settled(pick(&axes, amounts, axis, 0)));
+        let added = amounts.clone().map(|amount| op.builder.at_least_zero(amount));
+        let [cut_before, cut_after] = [0, 1].map(|end| added[end].clone() - &amounts[end]);
+        let size = x.size(axis as i64)? - &cut_before - cut_after;
+        // A constant may also be cut from what is added at the other end.
+        match border {
+            Some(_) => x = x.slice(axis, cut_before, &size)?,
+            None => cuts.push([cut_before, size.clone() + &added[0] + &added[1]]),
+        }
+        let [before, after] = added;
+        let is_long = |amount: &Dim| amount.fixed().zip(size.fixed()).is_some_and(|(amount, size)| amount >= size);
+        match border {
+            _ if [&before, &after].iter().all(|amount| amount.fixed() == Some(0)) => padding.push([0; 2]),
+            Some(border) if border != Border::Reflect || is_long(&before) || is_long(&after) => {
+                let positions = op.builder.iota(size.clone() + &before + after, DataType::I32)?.sub(before)?;
+                x = x.gather(axis, positions.folded_into(size, border)?)?;
+                padding.push([0; 2]);
+            }
+            _ => padding.push([op.builder.size(before)?, op.builder.size(after)?]),
+        }
+    }
+    let known = value.map_or(Some(0.0), |value| value.as_float().filter(|_| x.data_type().is_float()));
+    let padded = match (border, known) {
+        _ if padding.iter().all(|&amounts| amounts == [0; 2]) => x,
+        (Some(_), _) => x.apply(Pad::new(padding).mode(PaddingMode::Reflect))?,
+        (None, Some(number)) => x.apply(Pad::new(padding).value(number))?,
+        (None, None) => op.builder.layer(Pad::new(padding), &Vec::from_iter([x].into_iter().chain(value)))?,
+    };
+    cuts.into_iter().enumerate().try_fold(padded, |x, (axis, [start, size])| x.slice(axis, start, size))
+}
+
+pub fn center_crop_pad<'b>(op: &Op<'b>) -> Result<Value<'b>> {
+    let (mut x, sizes) = (op.input(0)?, op.input(1)?.numbers()?);
+    let axes = op.integers("axes")?.map_or_else(|| (0..x.rank() as i64).collect(), <[i64]>::to_vec);
+    require!(axes.len() == sizes.len(), "{} sizes do not fit {} axes", sizes.len(), axes.len());
+    for (axis, wanted) in axes.into_iter().zip(sizes) {
+        let (own, axis) = (x.size(axis)?, x.axis(axis)?);
+        let (excess, lack) = ((own.clone() - &wanted).max(0), (wanted.clone() - own).max(0));
+        x = x.pad(axis, [lack.clone() / 2, (lack + 1) / 2], 0.0)?.slice(axis, excess / 2, wanted)?;
+    }
+    Ok(x)
+}

@@ -1,0 +1,98 @@
+//! What a model declares of itself.
+
+use std::collections::HashSet;
+
+use bytes::Bytes;
+use ulna_core::{Buffer, DataType};
+use ulna_import::Result;
+
+use crate::model::{Model, text};
+use crate::schema::{Dimension, Port};
+use crate::tensors;
+
+/// What a model declares of itself.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Description {
+    /// The inputs of its graph that have no initializer, in order.
+    pub inputs: Vec<DeclaredPort>,
+    /// Its outputs, in order. Their shapes need not be right.
+    pub outputs: Vec<DeclaredPort>,
+    /// Its own entries, and those of `onnx.producer_name`, `onnx.domain`, `onnx.version`, `onnx.description`,
+    /// `onnx.graph_name` and `onnx.graph_description` that it has.
+    pub metadata: Vec<(String, Buffer)>,
+}
+
+/// An input or an output.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct DeclaredPort {
+    /// Its name.
+    pub name: String,
+    /// Its type. Only an output may go without.
+    pub data_type: Option<DataType>,
+    /// Its sizes, unless its rank is unknown.
+    pub shape: Option<Vec<DeclaredSize>>,
+}
+
+/// The size of one axis.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum DeclaredSize {
+    /// A number.
+    Fixed(usize),
+    /// Any size, with its name. That may be empty.
+    Dynamic(String),
+}
+
+impl Description {
+    pub(crate) fn of(model: &Model) -> Result<Self> {
+        let (root, graph) = (&model.root, &model.graph);
+        let inputs = model.inputs().map(|port| declared("input", port)).collect::<Result<Vec<_>>>()?;
+        if let Some(input) = inputs.iter().find(|input| input.data_type.is_none()) {
+            return Err(format!("input {:?} has no type", input.name).into());
+        }
+        let version = Bytes::from(if root.version == 0 { String::new() } else { root.version.to_string() });
+        let standard = [
+            ("producer_name", &root.producer_name),
+            ("domain", &root.domain),
+            ("version", &version),
+            ("description", &root.description),
+            ("graph_name", &graph.name),
+            ("graph_description", &graph.description),
+        ];
+        let standard = standard.into_iter().filter(|(_, value)| !value.is_empty());
+        let own = root.metadata.iter().map(|entry| (text(&entry.key).into(), &entry.value));
+        let metadata = standard.map(|(name, value)| (format!("onnx.{name}"), value)).chain(own);
+        Ok(Self {
+            inputs,
+            outputs: graph.outputs.iter().map(|port| declared("output", port)).collect::<Result<_>>()?,
+            metadata: metadata.map(|(name, value)| (name, model.share(value))).collect(),
+        })
+    }
+}
+
+impl Model {
+    /// An input that has an initializer is a constant.
+    pub fn inputs(&self) -> impl Iterator<Item = &Port> {
+        let constants: HashSet<_> = self.graph.initializer_names().collect();
+        self.graph.inputs.iter().filter(move |port| !constants.contains(&port.name))
+    }
+}
+
+fn declared(role: &str, port: &Port) -> Result<DeclaredPort> {
+    let name = text(&port.name).into_owned();
+    let read = || -> Result<_> {
+        let Some(declared) = &port.declared else { return Ok((None, None)) };
+        let tensor = declared.tensor.as_ref().ok_or("it is no tensor, but a sequence, a map or an optional")?;
+        let data_type = (tensor.element != 0).then(|| tensors::stored_type(tensors::element(tensor.element.into())?));
+        let size = |dimension: &Dimension| match dimension.size {
+            Some(size @ 0..) => tensors::size(size).map(DeclaredSize::Fixed),
+            _ => Ok(DeclaredSize::Dynamic(text(&dimension.name).into())),
+        };
+        let shape = tensor.shape.as_ref().map(|shape| shape.dimensions.iter().map(size).collect());
+        Ok((data_type.transpose()?, shape.transpose()?))
+    };
+    let (data_type, shape) = read().map_err(|reason| reason.within(format_args!("{role} {name:?}")))?;
+    Ok(DeclaredPort { name, data_type, shape })
+}

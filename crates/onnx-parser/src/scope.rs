@@ -1,0 +1,204 @@
+//! Translates the nodes of a graph or a function, and keeps what their names stand for.
+
+use std::collections::{HashMap, HashSet};
+use std::rc::Rc;
+
+use bytes::Bytes;
+use ulna_import::Result;
+
+use crate::builder::Builder;
+use crate::model::{Model, standard_version, text};
+use crate::operator::Op;
+use crate::schema::{Attribute, Function, Graph, Node};
+use crate::tensors::{self, Constant, Nibbles};
+use crate::value::Value;
+use crate::{layers, order};
+
+/// What a name stands for.
+#[derive(Clone)]
+pub enum Item<'b> {
+    Tensor(Value<'b>),
+    /// Its length is known before the model runs.
+    Sequence(Rc<[Value<'b>]>),
+    Nibbles(Nibbles),
+}
+
+impl<'b> Item<'b> {
+    pub fn of(constant: Constant, builder: &'b Builder<'b>) -> Result<Self> {
+        match constant {
+            Constant::Tensor(tensor) => builder.constant(tensor).map(Self::Tensor),
+            Constant::Nibbles(nibbles) => Ok(Self::Nibbles(nibbles)),
+        }
+    }
+
+    pub fn tensor(&self) -> Result<Value<'b>> {
+        match self {
+            Self::Tensor(value) => Ok(*value),
+            Self::Sequence(_) => Err("expected a tensor, found a sequence".into()),
+            Self::Nibbles(_) => Err("4-bit elements are supported only as weights to dequantize".into()),
+        }
+    }
+
+    pub fn values(&self) -> &[Value<'b>] {
+        match self {
+            Self::Tensor(value) => std::slice::from_ref(value),
+            Self::Sequence(values) => values,
+            Self::Nibbles(_) => &[],
+        }
+    }
+
+    /// The same with the next of some other values for each of its own.
+    pub fn with_values<'i>(&self, values: &mut impl Iterator<Item = Value<'i>>) -> Item<'i> {
+        match self {
+            Self::Tensor(_) => Item::Tensor(values.next().expect("there is one for each")),
+            Self::Sequence(own) => Item::Sequence(values.take(own.len()).collect()),
+            Self::Nibbles(nibbles) => Item::Nibbles(nibbles.clone()),
+        }
+    }
+}
+
+impl<'b> From<Value<'b>> for Item<'b> {
+    fn from(value: Value<'b>) -> Self {
+        Self::Tensor(value)
+    }
+}
+
+/// What decides the meaning of a node, besides the node.
+#[derive(Clone)]
+pub struct Context<'b> {
+    pub model: &'b Model,
+    /// That of the standard domain.
+    pub version: Option<i64>,
+    /// The user's, for random operators.
+    pub seed: Option<u64>,
+    /// The attributes of the function that is being called.
+    arguments: Rc<HashMap<&'b str, &'b Attribute>>,
+    /// How many graphs and functions lie around it.
+    depth: usize,
+}
+
+impl<'b> Context<'b> {
+    pub fn of_model(model: &'b Model, seed: Option<u64>) -> Result<Self> {
+        Ok(Self { model, version: standard_version(&model.root.opsets)?, seed, arguments: Rc::default(), depth: 0 })
+    }
+
+    pub fn deeper(&self) -> Self {
+        Self { depth: self.depth + 1, ..self.clone() }
+    }
+
+    /// A node's attributes. One that refers to an argument which is not given is absent.
+    fn attributes(&self, node: &'b Node) -> impl Iterator<Item = (&'b str, &'b Attribute)> {
+        node.attributes.iter().filter_map(|attribute| match &*attribute.reference {
+            "" => Some((&*attribute.name, attribute)),
+            reference => Some((&*attribute.name, *self.arguments.get(reference)?)),
+        })
+    }
+}
+
+pub struct Scope<'b> {
+    builder: &'b Builder<'b>,
+    context: Context<'b>,
+    items: HashMap<Bytes, Item<'b>>,
+    /// The operands that the call of a function leaves out.
+    absent: HashSet<Bytes>,
+}
+
+impl<'b> Scope<'b> {
+    pub fn new(builder: &'b Builder<'b>, context: Context<'b>) -> Self {
+        Self { builder, context, items: HashMap::new(), absent: HashSet::new() }
+    }
+
+    pub fn bind(&mut self, items: impl IntoIterator<Item = (Bytes, Item<'b>)>) {
+        self.items.extend(items.into_iter().filter(|(name, _)| !name.is_empty()));
+    }
+
+    /// Adds the layers of a graph, and gives its outputs.
+    pub fn call(mut self, graph: &'b Graph, arguments: Vec<Item<'b>>) -> Result<Vec<Item<'b>>> {
+        let (model, budget, found) = (self.context.model, self.builder.budget, arguments.len());
+        require!(graph.inputs.len() == found, "its graph takes {} inputs, but is given {found}", graph.inputs.len());
+        let dense = graph.initializers.iter().map(|tensor| (Some(tensor), tensors::read(tensor, model, budget)));
+        let sparse = graph.sparse_initializers.iter();
+        let sparse = sparse.map(|sparse| (sparse.values.as_ref(), tensors::read_sparse(sparse, model, budget)));
+        for (named, constant) in dense.chain(sparse) {
+            let item = Item::of(constant?, self.builder)?;
+            self.bind(named.map(|tensor| (tensor.name.clone(), item)));
+        }
+        self.bind(graph.inputs.iter().map(|port| port.name.clone()).zip(arguments));
+        self.translate(&graph.nodes)?;
+        budget.references(found + graph.outputs.len())?;
+        graph.outputs.iter().map(|port| self.find(&port.name)).collect()
+    }
+
+    fn translate(&mut self, nodes: &'b [Node]) -> Result<()> {
+        self.builder.budget.nesting(self.context.depth, "a graph or a function")?;
+        self.builder.budget.layers(nodes.len().max(1))?;
+        for node in nodes {
+            let name = Some(&node.name).into_iter().chain(&node.outputs).find(|name| !name.is_empty());
+            let name: Rc<str> = name.map_or("".into(), |name| text(name).into());
+            self.builder.budget.text(name.len())?;
+            self.builder.set_name(Rc::clone(&name));
+            self.translate_node(node)
+                .map_err(|reason| reason.within(format_args!("node {name:?} ({})", node.kind())))?;
+        }
+        Ok(())
+    }
+
+    fn translate_node(&mut self, node: &'b Node) -> Result<()> {
+        let attributes: Vec<_> = self.context.attributes(node).collect();
+        let lists = attributes.iter().map(|(_, attribute)| 1 + attribute.integers.len() + attribute.floats.len());
+        self.builder.budget.references(node.inputs.len() + node.outputs.len() + lists.sum::<usize>())?;
+        let find =
+            |name: &Bytes| (!name.is_empty() && !self.absent.contains(name)).then(|| self.find(name)).transpose();
+        let inputs = node.inputs.iter().map(find).collect::<Result<Vec<_>>>()?;
+        let results = match self.context.model.function(node) {
+            Some(function) => self.inline(function, attributes, inputs)?,
+            None => {
+                let captured = order::captures(node).into_iter().map(|name| self.find(&name).map(|item| (name, item)));
+                let captured = captured.collect::<Result<_>>()?;
+                let op = Op::new(self.builder, self.context.clone(), node, attributes, inputs, captured);
+                let results = layers::translate(&op)?;
+                op.check_all_read()?;
+                results
+            }
+        };
+        let missing = (results.len()..node.outputs.len()).find(|&position| !node.outputs[position].is_empty());
+        require!(missing.is_none(), "its result {} is not supported", missing.unwrap_or_default());
+        self.bind(node.outputs.iter().cloned().zip(results));
+        Ok(())
+    }
+
+    fn inline(
+        &self,
+        function: &'b Function,
+        attributes: Vec<(&'b str, &'b Attribute)>,
+        inputs: Vec<Option<Item<'b>>>,
+    ) -> Result<Vec<Item<'b>>> {
+        self.builder.budget.references(function.defaults.len() + function.attributes.len() + function.inputs.len())?;
+        let mut arguments: HashMap<_, _> = function.defaults.iter().map(|default| (&*default.name, default)).collect();
+        for (name, attribute) in attributes {
+            let has_default = arguments.insert(name, attribute).is_some();
+            require!(
+                has_default || function.attributes.iter().any(|known| known == name),
+                "unknown attribute {name:?}"
+            );
+        }
+        let version = standard_version(&function.opsets)?.or(self.context.version);
+        let mut scope =
+            Self::new(self.builder, Context { version, arguments: arguments.into(), ..self.context.deeper() });
+        require!(inputs.len() <= function.inputs.len(), "it takes at most {} operands", function.inputs.len());
+        let given = function.inputs.iter().zip(inputs.into_iter().chain(std::iter::repeat(None)));
+        for (name, item) in given {
+            match item {
+                Some(item) => scope.bind([(name.clone(), item)]),
+                None => _ = scope.absent.insert(name.clone()),
+            }
+        }
+        scope.translate(&function.nodes)?;
+        self.builder.budget.references(function.outputs.len())?;
+        function.outputs.iter().map(|name| scope.find(name)).collect()
+    }
+
+    fn find(&self, name: &Bytes) -> Result<Item<'b>> {
+        Ok(self.items.get(name).cloned().ok_or_else(|| format!("nothing gives the value {:?}", text(name)))?)
+    }
+}

@@ -1,0 +1,160 @@
+//! Element types, and the constants of a file.
+
+use ulna_core::{Buffer, DataType, Shape, Tensor, TensorInfo};
+use ulna_import::{ParseBudget, Result};
+
+use crate::model::{Model, text};
+use crate::schema::{self, Element};
+
+pub fn element(number: i64) -> Result<Element> {
+    let known = i32::try_from(number).ok().and_then(|number| Element::try_from(number).ok());
+    Ok(known.ok_or_else(|| format!("element type {number} is not supported"))?)
+}
+
+/// The type in which elements are given to a model, and given by it.
+pub fn stored_type(element: Element) -> Result<DataType> {
+    Ok(match element {
+        Element::Float => DataType::F32,
+        Element::Float16 => DataType::F16,
+        Element::Int8 => DataType::I8,
+        Element::Uint8 => DataType::U8,
+        Element::Int16 => DataType::I16,
+        Element::Int32 => DataType::I32,
+        Element::Int64 => DataType::I64,
+        Element::Bool => DataType::Bool,
+        other => return Err(format!("element type {} is not supported", other.as_str_name().to_lowercase()).into()),
+    })
+}
+
+/// The type in which elements are held between operators.
+pub fn data_type(element: Element) -> Result<DataType> {
+    if element == Element::Double { Ok(DataType::F32) } else { stored_type(element) }
+}
+
+pub fn size(number: i64) -> Result<usize> {
+    let size = i32::try_from(number).ok().and_then(|number| usize::try_from(number).ok());
+    Ok(size.ok_or_else(|| format!("expected a size, found {number}"))?)
+}
+
+fn shape(numbers: &[i64]) -> Result<Shape> {
+    Ok(Shape::new(numbers.iter().map(|&number| size(number)).collect::<Result<Vec<_>>>()?)?)
+}
+
+/// Integers of four bits, two in a byte.
+#[derive(Clone)]
+pub struct Nibbles {
+    pub shape: Shape,
+    pub is_signed: bool,
+    pub bytes: Buffer,
+}
+
+impl Nibbles {
+    /// With a byte for each.
+    pub fn unpack(&self, budget: &ParseBudget) -> Result<Tensor> {
+        let info = TensorInfo::new(self.shape, if self.is_signed { DataType::I8 } else { DataType::U8 })?;
+        budget.tensor(&info, 0)?;
+        let mut tensor = Tensor::zeros(info)?;
+        let sign = if self.is_signed { 8 } else { 0 };
+        for (slot, nibble) in
+            tensor.bytes_mut().iter_mut().zip(self.bytes.iter().flat_map(|byte| [byte & 15, byte >> 4]))
+        {
+            *slot = (nibble ^ sign).wrapping_sub(sign);
+        }
+        Ok(tensor)
+    }
+}
+
+pub enum Constant {
+    Tensor(Tensor),
+    Nibbles(Nibbles),
+}
+
+pub fn read(stored: &schema::Tensor, model: &Model, budget: &ParseBudget) -> Result<Constant> {
+    read_unnamed(stored, model, budget).map_err(|reason| reason.within(format_args!("tensor {:?}", text(&stored.name))))
+}
+
+fn read_unnamed(stored: &schema::Tensor, model: &Model, budget: &ParseBudget) -> Result<Constant> {
+    let (shape, element) = (shape(&stored.shape)?, element(stored.element.into())?);
+    let bits = match element {
+        Element::Int4 | Element::Uint4 => 4,
+        Element::Bfloat16 => 16,
+        Element::Double => 64,
+        other => 8 * stored_type(other)?.size(),
+    };
+    let expected = usize::try_from((shape.elements() as u64 * bits as u64).div_ceil(8)).unwrap_or(usize::MAX);
+    let bytes = match stored.is_external {
+        true => model.external.read(&stored.external, expected)?,
+        false if !stored.raw.is_empty() => model.share(&stored.raw),
+        false => listed_bytes(stored, element, bits, budget)?,
+    };
+    require!(bytes.len() == expected, "it takes {expected} bytes, but there are {}", bytes.len());
+    let floats = |values: &mut dyn Iterator<Item = f32>| -> Result<_> {
+        budget.tensor(&TensorInfo::new(shape, DataType::F32)?, 4)?;
+        Ok(Tensor::from_values(shape, &Vec::from_iter(values))?)
+    };
+    Ok(Constant::Tensor(match element {
+        Element::Int4 | Element::Uint4 => {
+            return Ok(Constant::Nibbles(Nibbles { shape, is_signed: element == Element::Int4, bytes }));
+        }
+        Element::Double => floats(&mut bytes.as_chunks().0.iter().map(|&value| f64::from_le_bytes(value) as f32))?,
+        Element::Bfloat16 => {
+            floats(&mut bytes.as_chunks().0.iter().map(|&[low, high]| f32::from_le_bytes([0, 0, low, high])))?
+        }
+        Element::Bool => {
+            budget.text(expected)?;
+            Tensor::from_values(shape, &Vec::from_iter(bytes.iter().map(|&byte| byte != 0)))?
+        }
+        _ => {
+            let info = TensorInfo::new(shape, stored_type(element)?)?;
+            if bytes.as_ptr().addr().is_multiple_of(bits / 8) {
+                return Ok(Constant::Tensor(Tensor::from_buffer(info, bytes)?));
+            }
+            // The format aligns nothing. The copy takes the place of the file's pages.
+            budget.memory.hold(expected as u64, &info)?;
+            let mut copy = Tensor::zeros(info)?;
+            copy.bytes_mut().copy_from_slice(&bytes);
+            bytes.release();
+            copy
+        }
+    }))
+}
+
+/// What `raw` would hold of elements that are in one of the lists.
+fn listed_bytes(stored: &schema::Tensor, element: Element, bits: usize, budget: &ParseBudget) -> Result<Buffer> {
+    let bytes: Vec<_> = match element {
+        Element::Float => stored.floats.iter().flat_map(|value| value.to_le_bytes()).collect(),
+        Element::Double => stored.doubles.iter().flat_map(|value| value.to_le_bytes()).collect(),
+        Element::Int64 => stored.longs.iter().flat_map(|value| value.to_le_bytes()).collect(),
+        _ => stored.words.iter().flat_map(|word| word.to_le_bytes().into_iter().take(bits.div_ceil(8))).collect(),
+    };
+    budget.memory.hold(bytes.len() as u64, "its data")?;
+    Ok(bytes.into())
+}
+
+pub fn read_sparse(sparse: &schema::SparseTensor, model: &Model, budget: &ParseBudget) -> Result<Constant> {
+    let part = |part: &Option<schema::Tensor>| -> Result<Tensor> {
+        match read(part.as_ref().ok_or("a sparse tensor lacks its values or indices")?, model, budget)? {
+            Constant::Tensor(tensor) => Ok(tensor),
+            Constant::Nibbles(_) => Err("a sparse tensor cannot have 4-bit elements".into()),
+        }
+    };
+    let (values, indices) = (part(&sparse.values)?, part(&sparse.indices)?);
+    let info = values.info().with_shape(shape(&sparse.shape)?)?;
+    let extents = if indices.shape().rank() == 2 { info.shape().to_vec() } else { vec![info.elements()] };
+    let fits = indices.data_type().is_integer()
+        && !extents.is_empty()
+        && indices.info().elements() as u64 == values.info().elements() as u64 * extents.len() as u64;
+    require!(fits, "indices {} do not fit the values {} of a sparse {info}", indices.info(), values.info());
+    budget.tensor(&info, 0)?;
+    budget.tensor(indices.info(), 8)?;
+    let (size, mut dense) = (info.data_type().size(), Tensor::zeros(info)?);
+    for (point, value) in indices.to_i64().chunks(extents.len()).zip(values.bytes().chunks(size)) {
+        let within = |outer: usize, (&index, &extent): (&i64, &usize)| {
+            usize::try_from(index).ok().filter(|&index| index < extent).map(|index| outer * extent + index)
+        };
+        let position = point.iter().zip(&extents).try_fold(0, within);
+        let position = position.ok_or_else(|| format!("index {point:?} is outside a sparse {}", dense.info()))?;
+        dense.bytes_mut()[position * size..][..size].copy_from_slice(value);
+    }
+    Ok(Constant::Tensor(dense))
+}

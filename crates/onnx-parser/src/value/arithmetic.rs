@@ -1,0 +1,203 @@
+//! Computing with values.
+
+use ulna_core::layers::*;
+use ulna_core::{DataType, Dim};
+use ulna_import::Result;
+
+use super::Value;
+
+/// A value, or a number that takes the type of the value which it meets.
+pub trait Operand<'b> {
+    fn beside(self, other: Value<'b>) -> Result<Value<'b>>;
+}
+
+impl<'b> Operand<'b> for Value<'b> {
+    fn beside(self, _: Self) -> Result<Self> {
+        Ok(self)
+    }
+}
+
+impl<'b> Operand<'b> for f32 {
+    fn beside(self, other: Value<'b>) -> Result<Value<'b>> {
+        other.builder.scalar(self, other.data_type())
+    }
+}
+
+macro_rules! integer_operands {
+    ($($number:ty),*) => {$(
+        impl<'b> Operand<'b> for $number {
+            fn beside(self, other: Value<'b>) -> Result<Value<'b>> {
+                other.builder.number(self, other.data_type())
+            }
+        }
+    )*};
+}
+
+integer_operands!(i32, i64, usize, Dim, &Dim);
+
+macro_rules! with_operand {
+    ($general:ident: $($method:ident => $operation:expr),* $(,)?) => {$(
+        pub fn $method(self, other: impl Operand<'b>) -> Result<Self> {
+            self.$general($operation, other)
+        }
+    )*};
+}
+
+macro_rules! unary {
+    ($($method:ident => $operation:ident),*) => {$(
+        pub fn $method(self) -> Result<Self> {
+            self.unary(UnaryOperation::$operation)
+        }
+    )*};
+}
+
+impl<'b> Value<'b> {
+    unary!(abs => Abs, exp => Exp, floor => Floor, log => Log, neg => Neg, not => LogicalNot, round => Round, sqrt => Sqrt);
+
+    with_operand! { binary:
+        add => BinaryOperation::Add,
+        sub => BinaryOperation::Sub,
+        mul => BinaryOperation::Mul,
+        div => BinaryOperation::Div,
+        min => BinaryOperation::Minimum,
+        max => BinaryOperation::Maximum,
+        modulo => BinaryOperation::FloorMod,
+    }
+
+    with_operand! { compare:
+        equal => ComparisonOperation::Equal,
+        differs_from => ComparisonOperation::NotEqual,
+        less => ComparisonOperation::Less,
+        at_most => ComparisonOperation::LessOrEqual,
+        greater => ComparisonOperation::Greater,
+        at_least => ComparisonOperation::GreaterOrEqual,
+    }
+
+    with_operand!(logical: and => LogicalBinaryOperation::LogicalAnd, or => LogicalBinaryOperation::LogicalOr);
+
+    pub fn unary(self, operation: UnaryOperation) -> Result<Self> {
+        self.apply(ElementwiseUnary::new(operation))
+    }
+
+    pub fn activate(self, function: ActivationFunction) -> Result<Self> {
+        self.apply(Activation::new(function))
+    }
+
+    pub fn binary(self, operation: BinaryOperation, other: impl Operand<'b>) -> Result<Self> {
+        self.builder.layer(ElementwiseBinary::new(operation), &[self, other.beside(self)?])
+    }
+
+    pub fn compare(self, operation: ComparisonOperation, other: impl Operand<'b>) -> Result<Self> {
+        self.builder.layer(Comparison::new(operation), &[self, other.beside(self)?])
+    }
+
+    fn logical(self, operation: LogicalBinaryOperation, other: impl Operand<'b>) -> Result<Self> {
+        self.builder.layer(LogicalBinary::new(operation), &[self, other.beside(self)?])
+    }
+
+    /// `other - self`
+    pub fn sub_from(self, other: impl Operand<'b>) -> Result<Self> {
+        other.beside(self)?.sub(self)
+    }
+
+    pub fn recip(self) -> Result<Self> {
+        1.0.beside(self)?.div(self)
+    }
+
+    pub fn square(self) -> Result<Self> {
+        self.mul(self)
+    }
+
+    /// A product with a number, which adds no layer if that is 1.
+    pub fn scale(self, factor: f32) -> Result<Self> {
+        if factor == 1.0 { Ok(self) } else { self.mul(factor) }
+    }
+
+    /// A sum with a term that may be absent.
+    pub fn plus(self, term: Option<Self>) -> Result<Self> {
+        term.map_or(Ok(self), |term| self.add(term))
+    }
+
+    pub fn clamp(self, least: impl Operand<'b>, greatest: impl Operand<'b>) -> Result<Self> {
+        self.max(least)?.min(greatest)
+    }
+
+    /// Whether it is at least 0 and less than a size.
+    pub fn is_within(self, size: impl Operand<'b>) -> Result<Self> {
+        self.at_least(0)?.and(self.less(size)?)
+    }
+
+    /// This where a condition holds, and elsewhere the other.
+    pub fn keep_if(self, condition: Self, otherwise: impl Operand<'b>) -> Result<Self> {
+        self.builder.layer(Select::new(), &[condition, self, otherwise.beside(self)?])
+    }
+
+    /// The other where a condition holds, and elsewhere this.
+    pub fn replace_if(self, condition: Self, then: impl Operand<'b>) -> Result<Self> {
+        then.beside(self)?.keep_if(condition, self)
+    }
+
+    pub fn cast(self, data_type: DataType) -> Result<Self> {
+        if self.data_type() == data_type { Ok(self) } else { self.apply_as(Cast::new(), data_type) }
+    }
+
+    pub fn to_f32(self) -> Result<Self> {
+        self.cast(DataType::F32)
+    }
+
+    /// Computes a formula in `F32`, and gives its result in the type of this.
+    pub fn in_f32(self, formula: impl FnOnce(Self) -> Result<Self>) -> Result<Self> {
+        formula(self.to_f32()?)?.cast(self.data_type())
+    }
+
+    pub fn reduce(
+        self,
+        operation: ReduceOperation,
+        axes: impl IntoIterator<Item = usize>,
+        keep_dims: bool,
+    ) -> Result<Self> {
+        let axes: Vec<_> = axes.into_iter().map(|axis| axis as i32).collect();
+        if axes.is_empty() {
+            Ok(self)
+        } else {
+            self.apply(Reduce::new(operation).axes(Some(axes)).keep_dims(keep_dims))
+        }
+    }
+
+    /// The sum along an axis, which goes.
+    pub fn sum(self, axis: usize) -> Result<Self> {
+        self.reduce(ReduceOperation::Sum, [axis], false)
+    }
+
+    /// The first position of the greatest element along an axis, which goes.
+    pub fn arg_max(self, axis: usize) -> Result<Self> {
+        self.apply_as(ArgMinMax::new(ArgMinMaxFunction::Max).axis(axis as i32), DataType::I64)
+    }
+
+    /// The product with matrices of the same type, which are transposed first if that is asked for.
+    pub fn matmul(self, right: Self, transposed: bool) -> Result<Self> {
+        let is_dense = right.rank() == 2 && right.shape().is_fixed() && right.shape().elements() > 0;
+        if !self.data_type().is_float() {
+            let right = if transposed { right } else { right.move_axis(right.axis(-1)?, right.axis(-2)?)? };
+            let terms = self.unsqueeze(self.axis(-1)?)?.mul(right.unsqueeze(right.axis(-2)?)?)?;
+            terms.sum(terms.axis(-1)?)
+        } else if is_dense || self.rank() == 1 {
+            self.dense(right, transposed, None)
+        } else {
+            self.builder.layer(BatchMatMul::new().transpose_y(transposed), &[self, right])
+        }
+    }
+
+    /// The same for one matrix of weights.
+    pub fn dense(self, weights: Self, transposed: bool, bias: Option<Self>) -> Result<Self> {
+        // Exporters transpose an embedding table to make logits of it, which would copy it.
+        if let Some((Layer::Transpose(transpose), sources)) = weights.source()
+            && transpose.sources == [1, 0]
+            && sources[0].constant().is_some()
+        {
+            return self.dense(sources[0], !transposed, bias);
+        }
+        let layer = FullyConnected::new().inputs_first(!transposed).keep_dims(true);
+        self.builder.layer(layer, &Vec::from_iter([self, weights].into_iter().chain(bias)))
+    }
+}

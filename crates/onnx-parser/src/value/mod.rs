@@ -1,0 +1,101 @@
+//! A tensor of a graph in the making. Its methods add layers, so that an operator reads as its formula.
+
+mod arithmetic;
+mod axes;
+mod movement;
+
+use ulna_core::{DataType, Dim, Encoding, Layer, Shape, Tensor, TensorInfo, ValueId};
+use ulna_import::{Reason, Result};
+
+pub use self::axes::{listed, pick, resolve, same, without};
+pub use self::movement::{Border, concat, stack};
+use crate::builder::Builder;
+
+/// The most numbers in an operand that lists axes or sizes.
+const LONGEST_LIST: usize = 1 << 12;
+
+#[derive(Clone, Copy)]
+pub struct Value<'b> {
+    pub builder: &'b Builder<'b>,
+    pub id: ValueId,
+}
+
+impl Value<'_> {
+    pub fn info(self) -> TensorInfo {
+        self.builder.graph().info(self.id).clone()
+    }
+
+    /// Its sizes may be dynamic: compute with them only as [`Dim`]s.
+    pub fn shape(self) -> Shape {
+        self.builder.graph().info(self.id).shape()
+    }
+
+    pub fn rank(self) -> usize {
+        self.shape().rank()
+    }
+
+    pub fn data_type(self) -> DataType {
+        self.builder.graph().info(self.id).data_type()
+    }
+
+    pub fn dims(self) -> Vec<Dim> {
+        self.shape().iter().map(|&size| size.into()).collect()
+    }
+
+    /// The sizes of a tensor that must have a rank.
+    pub fn sizes<const RANK: usize>(self) -> Result<[usize; RANK]> {
+        let refusal = |_| format!("expected {RANK} dimensions, found {}", self.builder.graph().describe(&self.info()));
+        Ok((*self.shape()).try_into().map_err(refusal)?)
+    }
+
+    /// The position of an axis that may count from the end.
+    pub fn axis(self, axis: i64) -> Result<usize> {
+        resolve(axis, self.rank())
+    }
+
+    pub fn size(self, axis: i64) -> Result<Dim> {
+        Ok(self.shape()[self.axis(axis)?].into())
+    }
+
+    pub fn constant(self) -> Option<Tensor> {
+        self.builder.graph().constant_value(self.id).cloned()
+    }
+
+    /// The one number of a constant.
+    pub fn as_float(self) -> Option<f32> {
+        self.constant().filter(|tensor| tensor.info().elements() == 1).map(|tensor| tensor.to_f32()[0])
+    }
+
+    /// Its integers, which may depend on dimensions or on the data.
+    pub fn numbers(self) -> Result<Vec<Dim>> {
+        let info = self.info();
+        require!(!info.shape().is_fixed() || info.elements() <= LONGEST_LIST, "expected a short list, found {info}");
+        self.builder.with(|importer| importer.numbers(self.id))
+    }
+
+    pub fn number(self) -> Result<Dim> {
+        self.scalar()?.numbers().map(|mut numbers| numbers.remove(0))
+    }
+
+    /// The one integer of what must be constant.
+    pub fn integer(self, what: &str) -> Result<i64> {
+        self.builder.with(|importer| importer.constant(self.id, what).map(drop))?;
+        self.number()?.fixed().ok_or_else(|| Reason::not_constant(what))
+    }
+
+    /// Adds a layer whose one result is stored as this, its only operand, is.
+    pub fn apply(self, layer: impl Into<Layer>) -> Result<Self> {
+        self.builder.layer(layer, &[self])
+    }
+
+    pub fn apply_as(self, layer: impl Into<Layer>, encoding: impl Into<Encoding>) -> Result<Self> {
+        Ok(self.builder.add(layer, &[self], &[encoding.into()])?[0])
+    }
+
+    /// The layer that gives it, with its operands.
+    pub fn source(self) -> Option<(Layer, Vec<Self>)> {
+        let graph = self.builder.graph();
+        let node = graph.producer(self.id)?;
+        Some((node.layer().clone(), node.inputs.iter().map(|&id| self.builder.value(id)).collect()))
+    }
+}

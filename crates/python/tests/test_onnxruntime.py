@@ -1,0 +1,74 @@
+"""`ulna.onnxruntime`."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import archive
+import numpy as np
+import pytest
+from ulna import onnxruntime
+
+RECORDINGS = archive.read(archive.ONNX_PATH)
+ENCODER = RECORDINGS["encoder/float32"]
+
+
+def feed(session, run):
+    return {argument.name: values for argument, values in zip(session.get_inputs(), run.inputs)}
+
+
+def replay(recording, session):
+    for run in recording.runs:
+        found = session.run(None, feed(session, run))
+        assert len(found) == len(run.outputs)
+        for each, expected in zip(found, run.outputs):
+            recording.check(each, expected)
+
+
+@pytest.mark.parametrize("name", RECORDINGS)
+def test_the_recorded_answers_hold(name):
+    replay(RECORDINGS[name], onnxruntime.InferenceSession(RECORDINGS[name].model))
+
+
+def test_a_file_is_described_as_it_declares_itself(tmp_path):
+    (tmp_path / "model.onnx").write_bytes(ENCODER.model)
+    session = onnxruntime.InferenceSession(tmp_path / "model.onnx", providers=["CPUExecutionProvider"])
+    described = [(argument.type, argument.shape) for argument in session.get_inputs()]
+    assert described == [("tensor(float)", ["batch", "length", 32]), ("tensor(int64)", ["batch", "length"])]
+    assert session.get_modelmeta().graph_name == "graph"
+
+
+def test_outputs_come_in_the_order_asked_for_and_stay_as_they_were():
+    recording = RECORDINGS["Split/float32"]
+    session, run = onnxruntime.InferenceSession(recording.model), recording.runs[0]
+    names = [argument.name for argument in session.get_outputs()]
+    last, first = session.run([names[2], names[0]], feed(session, run))
+    session.run(None, {name: (values + 1).tolist() for name, values in feed(session, run).items()})
+    np.testing.assert_array_equal(last, run.outputs[2])
+    np.testing.assert_array_equal(first, run.outputs[0])
+
+
+def test_threads_share_a_session():
+    session = onnxruntime.InferenceSession(ENCODER.model)
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda _: replay(ENCODER, session), range(16)))
+
+
+def test_misuse_is_refused_and_leaves_the_session_whole():
+    session = onnxruntime.InferenceSession(ENCODER.model)
+    good = feed(session, ENCODER.runs[0])
+    tokens, mask = good
+    for names, given, cause in [
+        (None, {tokens: good[tokens]}, mask),
+        (None, {**good, "other": 1}, "other"),
+        (None, {**good, tokens: good[tokens].astype(np.float64)}, "float64"),
+        (None, {**good, tokens: good[tokens][..., :5]}, "32"),
+        (["nothing"], good, "nothing"),
+    ]:
+        with pytest.raises(ValueError, match=cause):
+            session.run(names, given)
+    replay(ENCODER, session)
+
+
+def test_a_provider_that_is_not_there_gets_a_warning():
+    with pytest.warns(UserWarning, match="CUDAExecutionProvider"):
+        session = onnxruntime.InferenceSession(ENCODER.model, providers=[("CUDAExecutionProvider", {})])
+    assert session.get_providers() == ["CPUExecutionProvider"]

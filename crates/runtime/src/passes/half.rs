@@ -1,0 +1,75 @@
+//! Computes layers of `f16` in `f32`, for which the fast backends have kernels.
+
+use ulna_core::layers::{Cast, Dequantize};
+use ulna_core::{DataType, Encoding, Graph, Layer, Node, ValueId};
+
+use super::constants::has_weights;
+use super::{Replacement, Rewriter, only_if};
+
+pub(super) fn applies_to(graph: &Graph) -> bool {
+    graph.values().any(|value| is_half(graph, value) && graph.constant_value(value).is_none())
+}
+
+/// Widens a layer's operands and narrows its results. The next layer reads what was narrowed, so a run of layers is
+/// rounded only at its end. Weights stay `f16`, as do tensors that are only moved, such as a KV cache.
+pub(super) fn widen(rewriter: &mut Rewriter, node: &Node) -> Replacement {
+    let keeps = |position: usize, value| {
+        position > 0
+            && (has_weights(&node.layer) || matches!(node.layer, Layer::BlockFullyConnected(_)))
+            && rewriter.constant_value(value).is_some()
+    };
+    let halves = node.inputs.iter().enumerate().filter(|&(at, &value)| is_half(rewriter, value) && !keeps(at, value));
+    let halves: Vec<_> = halves.map(|(position, _)| position).collect();
+    only_if(!halves.is_empty())?;
+    match node.layer {
+        Layer::Cast(_) | Layer::Dequantize(_) => {
+            let wide = rewriter.wide_twin(node.inputs[0])?;
+            return rewriter.add_like(node, Cast::new(), &[wide]);
+        }
+        Layer::Bitcast(_) | Layer::If(_) | Layer::Rank(_) | Layer::ShapeOf(_) | Layer::StandIn(_) | Layer::While(_) => {
+            return None;
+        }
+        _ if only_moves(&node.layer) => {
+            only_if(halves.iter().all(|&at| rewriter.wide_twin(node.inputs[at]).is_some()))?
+        }
+        _ => {}
+    }
+    let mut inputs = node.inputs.clone();
+    for position in halves {
+        let narrow = inputs[position];
+        inputs[position] = rewriter.wide_twin(narrow).or_else(|| rewriter.add(node, Dequantize::new(), &[narrow]))?;
+        rewriter.note_wide_twin(narrow, inputs[position]);
+    }
+    let encoding = |&value: &ValueId| match is_half(rewriter, value) {
+        true => DataType::F32.into(),
+        false => rewriter.info(value).encoding().clone(),
+    };
+    let encodings: Vec<Encoding> = node.outputs.iter().map(encoding).collect();
+    let mut results = rewriter.add_as(node, node.layer.clone(), &inputs, &encodings)?;
+    for (result, &old) in results.iter_mut().zip(&node.outputs) {
+        if is_half(rewriter, old) {
+            let wide = *result;
+            *result = rewriter.add_as(node, Cast::new(), &[wide], &[DataType::F16.into()])?[0];
+            rewriter.note_wide_twin(*result, wide);
+        }
+    }
+    Some(results)
+}
+
+fn is_half(graph: &Graph, value: ValueId) -> bool {
+    graph.info(value).data_type() == DataType::F16
+}
+
+fn only_moves(layer: &Layer) -> bool {
+    matches!(
+        layer,
+        Layer::BroadcastTo(_)
+            | Layer::Concat(_)
+            | Layer::DynamicUpdateSlice(_)
+            | Layer::Gather(_)
+            | Layer::Reshape(_)
+            | Layer::Slice(_)
+            | Layer::Splitter(_)
+            | Layer::Transpose(_)
+    )
+}
