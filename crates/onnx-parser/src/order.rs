@@ -53,6 +53,13 @@ pub fn producers(nodes: &[Node]) -> HashMap<Bytes, usize> {
     all.filter(|(name, _)| !name.is_empty()).collect()
 }
 
+/// The names within a node's subgraphs, all of which [`captures`] looks at.
+pub fn nested_size(node: &Node) -> usize {
+    let of_node = |node: &Node| 1 + node.inputs.len() + node.outputs.len() + nested_size(node);
+    let ports = |graph: &Graph| graph.inputs.len() + graph.outputs.len() + graph.initializer_names().count();
+    node.subgraphs().map(|graph| ports(graph) + graph.nodes.iter().map(of_node).sum::<usize>()).sum()
+}
+
 /// The values of the graphs around a node that its subgraphs read.
 pub fn captures(node: &Node) -> BTreeSet<Bytes> {
     let mut names = BTreeSet::new();

@@ -153,6 +153,7 @@ impl<'b> Scope<'b> {
         let results = match self.context.model.function(node) {
             Some(function) => self.inline(function, attributes, inputs)?,
             None => {
+                self.builder.budget.references(order::nested_size(node))?;
                 let captured = order::captures(node).into_iter().map(|name| self.find(&name).map(|item| (name, item)));
                 let captured = captured.collect::<Result<_>>()?;
                 let op = Op::new(self.builder, self.context.clone(), node, attributes, inputs, captured);

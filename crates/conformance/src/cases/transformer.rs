@@ -46,7 +46,8 @@ fn layer_normalization(s: &Sketch) {
 
 fn rotary_embedding(s: &Sketch) {
     let (dims, length) = ([s.int(1..=3), s.int(1..=4)], 2 * s.channels());
-    let [rows, angles] = [(); 2].map(|()| [s.pick(&[dims[0], 1]), s.pick(&[dims[1], dims[1], 1]), length]);
+    let [rows, angles] =
+        [length, length / s.int(1..=2)].map(|length| [s.pick(&[dims[0], 1]), s.pick(&[dims[1], dims[1], 1]), length]);
     s.add(RotaryEmbedding::new(), &[s.input(rows), s.input(angles), s.input(angles)]);
 }
 

@@ -90,8 +90,8 @@ impl Infer for LayerNormalization {
 
 descriptor! {
     /// `x cos + turned sin`, where a row of `turned` is the second half of the input's, negated, and then the first.
-    /// Operands, all `F32`: input, cosines, sines. The last two have one shape, with rows as long as the input's, and
-    /// broadcast with it.
+    /// Operands, all `F32`: input, cosines, sines. The last two have one shape, and their rows broadcast with the
+    /// input's. A row of half the input's length serves both halves.
     RotaryEmbedding {;}
 }
 
@@ -100,8 +100,9 @@ impl Infer for RotaryEmbedding {
         let [input, cosines, sines] = operands.exactly()?;
         all_f32(operands)?;
         let lengths = input.shape().last().copied().zip(cosines.shape().last().copied());
-        let fits = lengths.is_some_and(|(own, given)| may_divide(2, own) && agree(own, given));
+        let fits = lengths.is_some_and(|(own, given)| may_divide(2, own) && (agree(own, given) || own / 2 == given));
         require!(fits && all_agree(&cosines.shape(), &sines.shape()), "{cosines} and {sines} do not fit {input}");
-        operands.computed(operands.broadcast(&input.shape(), &cosines.shape())?, input)
+        let rows = [&cosines.shape()[..cosines.shape().rank() - 1], &[1]].concat();
+        operands.computed(operands.broadcast(&input.shape(), &rows)?, input)
     }
 }

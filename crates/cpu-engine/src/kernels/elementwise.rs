@@ -315,11 +315,11 @@ pub fn quantize_i8<S: Simd>(s: S, scale: f32, requantization: Requantization, in
 #[inline(always)]
 pub fn quantize_i16(params: QuantParams, input: &[f32], output: &mut [i16]) {
     let (inverse, zero) = (1.0 / params.scale, params.zero_point as f32);
-    let stored = Clamp { min: i16::MIN.into(), max: i16::MAX.into() };
+    let centred = Clamp { min: f32::from(i16::MIN) - zero, max: f32::from(i16::MAX) - zero };
     each(
         input,
         output,
         #[inline(always)]
-        |value| (stored.apply(value * inverse + zero) + math::ROUNDER).to_bits() as i16,
+        |value| (centred.apply(value * inverse) + math::ROUNDER + zero).to_bits() as i16,
     );
 }

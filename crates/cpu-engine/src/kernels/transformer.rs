@@ -104,10 +104,11 @@ pub fn normalize<S: Simd>(s: S, layer: &LayerNormalization, [input, scales, bias
 #[inline(always)]
 pub fn rotate<S: Simd>(s: S, [row, cosines, sines]: [&[f32]; 3], output: &mut [f32]) {
     let half = row.len() / 2;
+    let [late_cosines, late_sines] = [cosines, sines].map(|angles| &angles[angles.len() - half..]);
     if half < S::LANES {
         for (first, second) in (0..half).zip(half..) {
             output[first] = row[first] * cosines[first] - row[second] * sines[first];
-            output[second] = row[second] * cosines[second] + row[first] * sines[second];
+            output[second] = row[second] * late_cosines[first] + row[first] * late_sines[first];
         }
         return;
     }
@@ -115,6 +116,6 @@ pub fn rotate<S: Simd>(s: S, [row, cosines, sines]: [&[f32]; 3], output: &mut [f
         let second = first + half;
         let (a, b) = (read(s, &row[first..]), read(s, &row[second..]));
         write(s, &mut output[first..], s.sub(s.mul(a, read(s, &cosines[first..])), s.mul(b, read(s, &sines[first..]))));
-        write(s, &mut output[second..], s.add(s.mul(b, read(s, &cosines[second..])), s.mul(a, read(s, &sines[second..]))));
+        write(s, &mut output[second..], s.add(s.mul(b, read(s, &late_cosines[first..])), s.mul(a, read(s, &late_sines[first..]))));
     });
 }

@@ -34,7 +34,11 @@ impl Builder<'_> {
         }
         let axes = Rearrangement::broadcast(&angles[..angles.rank() - 1], &result[..result.rank() - 1]).axes;
         let (length, axes) = (result[result.rank() - 1], axes.into_iter().filter(|axis| axis.0 > 1).collect());
-        self.emit::<f32>(RotaryEmbedding { kernels: self.kernels, length, axes }, &inputs, result.elements())
+        self.emit::<f32>(
+            RotaryEmbedding { kernels: self.kernels, length, angles: angles[angles.rank() - 1], axes },
+            &inputs,
+            result.elements(),
+        )
     }
 
     pub fn block_dense(

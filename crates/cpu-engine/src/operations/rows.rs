@@ -42,6 +42,8 @@ impl Operation for LayerNormalization {
 pub struct RotaryEmbedding {
     pub kernels: &'static dyn Kernels,
     pub length: usize,
+    /// The length of a row of cosines.
+    pub angles: usize,
     /// For each of the result's other axes, outermost first: its size, and the stride of the angles in rows.
     pub axes: SmallVec<[(usize, isize); 4]>,
 }
@@ -66,8 +68,11 @@ impl Operation for RotaryEmbedding {
                 (at + rest % size * stride as usize, rest / size)
             };
             let angles = self.axes.iter().rev().fold((0, row), along).0;
-            let operand = |input, row: usize| (task.inputs)(input).get(same_rows(row..row + 1, 1, self.length));
-            self.kernels.rotate([operand(0, row), operand(1, angles), operand(2, angles)], results);
+            let operand = |input, row: usize, length| (task.inputs)(input).get(same_rows(row..row + 1, 1, length));
+            self.kernels.rotate(
+                [operand(0, row, self.length), operand(1, angles, self.angles), operand(2, angles, self.angles)],
+                results,
+            );
         }
         Ok(())
     }

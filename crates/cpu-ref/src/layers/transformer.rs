@@ -56,11 +56,13 @@ pub fn layer_normalization(layer: &LayerNormalization, inputs: &[&Tensor], outpu
 
 pub fn rotary_embedding(inputs: &[&Tensor], output: &TensorInfo) -> Result<Tensor> {
     let (shape, [values, cosines, sines]) = (output.shape(), [0, 1, 2].map(|at| inputs[at].to_f32()));
-    let half = shape[shape.rank() - 1] / 2;
-    let turn = |(at, angle): (usize, usize)| {
+    let (angles, last) = (inputs[1].shape(), shape.rank() - 1);
+    let ((&count, angle_rows), half) = (angles.split_last().expect("they have rows"), shape[last] / 2);
+    let turn = |(at, row): (usize, usize)| {
+        let angle = row * count + at % count;
         let partner = if (at / half).is_multiple_of(2) { -values[at + half] } else { values[at - half] };
         values[at] * cosines[angle] + partner * sines[angle]
     };
-    let places = stretched(&inputs[0].shape(), &shape).into_iter().zip(stretched(&inputs[1].shape(), &shape));
+    let places = stretched(&inputs[0].shape(), &shape).into_iter().zip(stretched(&[angle_rows, &[1]].concat(), &shape));
     from_floats(output, places.map(turn))
 }

@@ -36,7 +36,9 @@ fn tensors<'b>(items: &[Item<'b>]) -> Result<Vec<Value<'b>>> {
 
 pub fn branch<'b>(op: &Op<'b>) -> Result<Vec<Item<'b>>> {
     let (condition, graphs) = (op.input(0)?.scalar()?, [op.graph("then_branch")?, op.graph("else_branch")?]);
-    let known = condition.as_float().map(|flag| flag != 0.0).or(is_guarded_squeeze(graphs).then_some(true));
+    let is_of_sizes = || condition.integer("").is_err_and(|reason| !reason.is_not_constant());
+    let guarded = || (is_guarded_squeeze(graphs) && is_of_sizes()).then_some(true);
+    let known = condition.as_float().map(|flag| flag != 0.0).or_else(guarded);
     if let Some(flag) = known {
         return call(op, graphs[usize::from(!flag)], op.builder, &captured(op), Vec::new());
     }
@@ -64,10 +66,12 @@ pub fn branch<'b>(op: &Op<'b>) -> Result<Vec<Item<'b>>> {
 /// PyTorch writes `squeeze` of a dynamic axis as a choice between two ranks. Only the squeezed one is taken, so a run in
 /// which that axis is longer fails.
 fn is_guarded_squeeze(graphs: [&Graph; 2]) -> bool {
-    let is_only = |graph: &Graph, operator: &str| {
-        graph.nodes.iter().map(|node| &*node.operator).filter(|&name| name != "Constant").eq([operator])
+    let operand = |graph: &Graph, operator: &str| {
+        let mut nodes = graph.nodes.iter().filter(|node| node.operator != "Constant");
+        let only = nodes.next().filter(|node| node.operator == operator && nodes.next().is_none());
+        only?.inputs.first().cloned()
     };
-    is_only(graphs[0], "Squeeze") && is_only(graphs[1], "Identity")
+    operand(graphs[0], "Squeeze").is_some_and(|squeezed| Some(squeezed) == operand(graphs[1], "Identity"))
 }
 
 pub fn repeat<'b>(op: &Op<'b>) -> Result<Vec<Item<'b>>> {

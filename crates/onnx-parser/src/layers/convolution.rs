@@ -127,8 +127,8 @@ fn result_sizes(op: &Op<'_>, x: Value<'_>, slides: &mut [Slide]) -> Result<Vec<D
             (Some(given), _) => {
                 (Dim::from(given[given.len() - count + axis]), natural - given[given.len() - count + axis])
             }
-            (None, AutoPad::None) => return natural - &slide.padding[0] - &slide.padding[1],
-            (None, _) => (extent * slide.stride, slide.reach() + extra[axis] - slide.stride),
+            (None, AutoPad::None | AutoPad::Valid) => return natural - &slide.padding[0] - &slide.padding[1],
+            (None, _) => (natural.min(extent * slide.stride), slide.reach() + extra[axis] - slide.stride),
         };
         let excess = excess.max(0);
         let before = (excess.clone() + usize::from(auto_pad != AutoPad::SameUpper)) / 2;

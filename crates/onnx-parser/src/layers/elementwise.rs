@@ -27,6 +27,7 @@ pub fn power<'b>(base: Value<'b>, exponent: Value<'b>) -> Result<Value<'b>> {
         Some(2.0) => base.square(),
         Some(3.0) => base.square()?.mul(base),
         Some(0.5) if is_float => base.sqrt(),
+        Some(whole @ 0.0..64.0) if !is_float && whole.fract() == 0.0 => base.binary(BinaryOperation::Power, whole),
         _ if is_float || exponent.data_type().is_float() => {
             base.in_f32(|base| base.binary(BinaryOperation::Power, exponent.to_f32()?))
         }

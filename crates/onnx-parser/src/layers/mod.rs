@@ -9,17 +9,17 @@ mod detection;
 mod einsum;
 mod elementwise;
 mod indexing;
+mod integer_operators;
 mod linear_attention;
 mod matrix;
+mod microsoft_attention;
 mod normalization;
 mod pooling;
 mod quantization;
-mod quantized;
 mod recurrent;
 mod reduction;
 mod resize;
 mod rotary;
-mod runtime_attention;
 mod sampling;
 mod sequences;
 mod shapes;
@@ -128,7 +128,7 @@ operators! { |op|
         Constant => creation::constant(op),
         ConstantOfShape => creation::constant_of_shape(op),
         Conv => convolution::convolve(op, op.input(0)?, op.input(1)?, op.optional(2)?),
-        ConvInteger => quantized::integer_convolution(op),
+        ConvInteger => integer_operators::integer_convolution(op),
         ConvTranspose => convolution::transposed(op),
         Cos => op.input(0)?.unary(Unary::Cos),
         Cosh => op.input(0)?.unary(Unary::Cosh),
@@ -186,7 +186,7 @@ operators! { |op|
         LpNormalization => normalization::lp(op),
         LpPool => pooling::norm(op, |powers| pooling::sum(op, powers)),
         MatMul => matrix::product(op.input(0)?, op.input(1)?),
-        MatMulInteger => quantized::integer_matmul(op),
+        MatMulInteger => integer_operators::integer_matmul(op),
         Max => fold(op, Binary::Maximum),
         MaxPool => pooling::max(op),
         MaxUnpool => pooling::unpool(op),
@@ -206,8 +206,8 @@ operators! { |op|
         PRelu => elementwise::prelu(op),
         Pad => slicing::pad(op),
         Pow => elementwise::power(op.input(0)?, op.input(1)?),
-        QLinearConv => quantized::convolution(op),
-        QLinearMatMul => quantized::binary(op, matrix::product),
+        QLinearConv => integer_operators::convolution(op),
+        QLinearMatMul => integer_operators::binary(op, matrix::product),
         QuantizeLinear => quantization::quantize_linear(op),
         RMSNormalization | SimplifiedLayerNormalization => normalization::root_mean_square(op),
         RNN => recurrent::rnn(op),
@@ -269,33 +269,34 @@ operators! { |op|
         Xor => compare(op, Comparison::NotEqual),
     }
     MICROSOFT {
-        Attention => runtime_attention::projected(op),
-        BiasGelu | Gelu => op.input(0)?.plus(op.optional(1)?)?.activate(Function::Gelu),
+        Attention => microsoft_attention::projected(op),
+        BiasGelu => op.input(0)?.plus(op.optional(1)?)?.activate(Function::Gelu),
         DequantizeLinear => quantization::dequantize_linear(op),
-        DynamicQuantizeLSTM => quantized::dynamic_lstm(op),
-        DynamicQuantizeMatMul => quantized::dynamic_matmul(op),
+        DynamicQuantizeLSTM => integer_operators::dynamic_lstm(op),
+        DynamicQuantizeMatMul => integer_operators::dynamic_matmul(op),
         EmbedLayerNormalization => normalization::embed(op),
         FastGelu => op.input(0)?.plus(op.optional(1)?)?.activate(Function::GeluTanH),
         FusedConv => convolution::fused(op),
         FusedGemm => matrix::fused_gemm(op),
         FusedMatMul => matrix::fused_product(op),
         GatherBlockQuantized => blocks::gather(op),
+        Gelu => op.input(0)?.activate(Function::Gelu),
         GridSample => sampling::grid_sample(op),
-        GroupQueryAttention => runtime_attention::group_query(op),
-        MatMulIntegerToFloat => quantized::integer_matmul_to_float(op),
+        GroupQueryAttention => microsoft_attention::group_query(op),
+        MatMulIntegerToFloat => integer_operators::integer_matmul_to_float(op),
         MatMulNBits => blocks::matmul(op),
-        MultiHeadAttention => runtime_attention::multi_head(op),
-        QAttention => runtime_attention::quantized(op),
-        QGemm => quantized::gemm(op),
-        QLinearAdd => quantized::binary(op, Value::add),
-        QLinearAveragePool => quantized::pool(op, |x| pooling::average(op, x)),
-        QLinearConcat => quantized::concatenate(op),
-        QLinearGlobalAveragePool => quantized::pool(op, |x| pooling::global(x, ReduceOperation::Mean)),
-        QLinearLeakyRelu => quantized::unary(op, |x| elementwise::named(x, "LeakyRelu", [op.optional_float("alpha")?, None])),
-        QLinearMul => quantized::binary(op, Value::mul),
-        QLinearSigmoid => quantized::unary(op, |x| x.activate(Function::Sigmoid)),
-        QLinearSoftmax => quantized::unary(op, |x| normalization::softmax(op, x, op.required("opset")? >= 13)),
-        QLinearWhere => quantized::select(op),
+        MultiHeadAttention => microsoft_attention::multi_head(op),
+        QAttention => microsoft_attention::quantized(op),
+        QGemm => integer_operators::gemm(op),
+        QLinearAdd => integer_operators::binary(op, Value::add),
+        QLinearAveragePool => integer_operators::pool(op, |x| pooling::average(op, x)),
+        QLinearConcat => integer_operators::concatenate(op),
+        QLinearGlobalAveragePool => integer_operators::pool(op, |x| pooling::global(x, ReduceOperation::Mean)),
+        QLinearLeakyRelu => integer_operators::unary(op, |x| elementwise::named(x, "LeakyRelu", [op.optional_float("alpha")?, None])),
+        QLinearMul => integer_operators::binary(op, Value::mul),
+        QLinearSigmoid => integer_operators::unary(op, |x| x.activate(Function::Sigmoid)),
+        QLinearSoftmax => integer_operators::unary(op, |x| normalization::softmax(op, x, op.required("opset")? >= 13)),
+        QLinearWhere => integer_operators::select(op),
         QuantizeLinear => quantization::quantize_linear(op),
         QuickGelu => elementwise::swish(op.input(0)?, op.float("alpha", 1.702)?),
         RotaryEmbedding => rotary::microsoft(op),
@@ -304,6 +305,6 @@ operators! { |op|
     }
     FUSED {
         BlockMatMul => blocks::dequantized_matmul(op),
-        DynamicQuantizeConv => quantized::dynamic_convolution(op),
+        DynamicQuantizeConv => integer_operators::dynamic_convolution(op),
     }
 }

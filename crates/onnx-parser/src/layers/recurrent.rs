@@ -166,6 +166,12 @@ impl<'b> Direction<'_, 'b> {
             Ok(Outcome { condition: None, carried: next, scanned: vec![output] })
         })?;
         results.rotate_right(1);
+        if let Some(ends) = ends {
+            // A sequence of no timesteps leaves zeros, and not the first states.
+            for last in &mut results[1..] {
+                *last = last.keep_if(ends.greater(0)?, 0)?;
+            }
+        }
         Ok(results)
     }
 

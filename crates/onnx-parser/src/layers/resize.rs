@@ -162,7 +162,9 @@ impl Sampling {
 
     fn apply<'b>(&self, x: Value<'b>, mut stretches: Vec<Stretch<'b>>) -> Result<Value<'b>> {
         stretches.retain(|stretch| stretch.scale.as_float() != Some(1.0) || stretch.region.is_some());
-        if stretches.is_empty() {
+        // If no size changes, ONNX Runtime copies, whatever the scales.
+        let keeps = |stretch: &Stretch<'_>| stretch.region.is_none() && stretch.size == x.shape()[stretch.axis].into();
+        if stretches.iter().all(keeps) {
             return Ok(x);
         }
         if let Some(layer) = self.as_layer(x, &stretches)? {

@@ -21,6 +21,7 @@ pub struct Slide {
 #[derive(Clone, Copy, PartialEq)]
 pub enum AutoPad {
     None,
+    Valid,
     /// An odd element of padding goes last.
     SameUpper,
     SameLower,
@@ -31,7 +32,7 @@ impl AutoPad {
         let (none, upper, lower) = (Self::None, Self::SameUpper, Self::SameLower);
         op.choice(
             "auto_pad",
-            &[("NOTSET", none), ("", none), ("VALID", none), ("SAME_UPPER", upper), ("SAME_LOWER", lower)],
+            &[("NOTSET", none), ("", none), ("VALID", Self::Valid), ("SAME_UPPER", upper), ("SAME_LOWER", lower)],
         )
     }
 }
@@ -51,8 +52,9 @@ impl Slide {
             (list("strides", count, 1)?, list("dilations", count, 1)?, list("pads", 2 * count, 0)?);
         require!(count > 0, "it has no spatial axis");
         require!(!strides.contains(&0) && !dilations.contains(&0), "a stride or a dilation is zero");
+        let is_padded = AutoPad::read(op)? != AutoPad::Valid;
         let slide = |(axis, size): (usize, Dim)| {
-            let padding = [pads[axis], pads[count + axis]].map(Dim::from);
+            let padding = if is_padded { [pads[axis], pads[count + axis]] } else { [0; 2] }.map(Dim::from);
             Self { size, stride: strides[axis], dilation: dilations[axis], padding }
         };
         Ok(sizes.into_iter().enumerate().map(slide).collect())
@@ -62,7 +64,9 @@ impl Slide {
     pub fn over(op: &Op<'_>, x: Value<'_>, sizes: Vec<Dim>) -> Result<Vec<Self>> {
         require!(x.rank() == sizes.len() + 2, "a window of {} axes does not fit {}", sizes.len(), x.info());
         let (mut slides, auto_pad) = (Self::read(op, sizes)?, AutoPad::read(op)?);
-        for (slide, &extent) in slides.iter_mut().zip(&x.shape()[2..]).filter(|_| auto_pad != AutoPad::None) {
+        for (slide, &extent) in
+            slides.iter_mut().zip(&x.shape()[2..]).filter(|_| !matches!(auto_pad, AutoPad::None | AutoPad::Valid))
+        {
             slide.padding = padding_for_same(extent.into(), slide.size.clone(), slide.stride, slide.dilation);
             if auto_pad == AutoPad::SameLower {
                 slide.padding.reverse();

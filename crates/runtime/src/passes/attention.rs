@@ -3,14 +3,14 @@
 use ulna_core::layers::BinaryOperation::Add;
 use ulna_core::layers::{Attention, ComparisonOperation, ElementwiseBinary, Reshape, Select, Transpose};
 use ulna_core::semantics::dynamic::is_dynamic;
-use ulna_core::{DataType, Layer, Node, Tensor, ValueId};
+use ulna_core::{DataType, Layer, Node, Shape, Tensor, ValueId};
 
 use super::formulas::{Term, alike};
 use super::{Replacement, Rewriter, only_if};
 
 /// The most layers that are looked through between two parts of the pattern.
 const MOST_STEPS: usize = 8;
-/// Adding a score to a number below this leaves it as it is, so to select it is to add it.
+/// Adding a finite score to a number below this leaves it as it is, so to select it is to add it.
 const MASKED: f32 = -1e30;
 
 pub(super) fn fuse(rewriter: &mut Rewriter, node: &Node) -> Replacement {
@@ -18,10 +18,17 @@ pub(super) fn fuse(rewriter: &mut Rewriter, node: &Node) -> Replacement {
     let values_transposed = product(mixed)?;
     let scores = Scores::behind(mixed.operand(0))?;
     let (queries, keys) = (scores.product.operand(0), scores.product.operand(1));
-    let heads = batch_and_heads(queries)?;
-    only_if(scores.shapes.iter().all(|shape| four_axes(shape, heads).is_some_and(|dims| alike(&dims[..2], &heads))))?;
-    let sources = [(queries, false), (keys, !product(scores.product)?), (mixed.operand(1), values_transposed)];
-    let [queries, keys, values] = sources.map(|(operand, is_transposed)| Heads::of(operand, heads, is_transposed));
+    let heads = scores.batch_and_heads()?;
+    let fits = |shape: &Shape| heads.four_axes(shape, shape.rank()).is_some_and(|dims| alike(&dims[..2], &heads.sizes));
+    only_if(scores.shapes.iter().chain([&scores.product.shape(), &mixed.shape()]).all(fits))?;
+    let sources = [
+        (queries, scores.product, false),
+        (keys, scores.product, !product(scores.product)?),
+        (mixed.operand(1), mixed, values_transposed),
+    ];
+    let [queries, keys, values] = sources.map(|(operand, result, is_transposed)| {
+        Some(Heads::of(operand, heads.four_axes(&operand.shape(), result.shape().rank())?, is_transposed))
+    });
     let mut sources = [queries?, keys?, values?];
     sources[0].look_through(rewriter, true, false);
     let unshared = sources;
@@ -49,22 +56,26 @@ fn product(term: Term<'_>) -> Option<bool> {
     (!layer.transpose_x && term.node()?.input(1).data_type() == DataType::F32).then_some(layer.transpose_y)
 }
 
-/// Some exporters make one axis of the two.
-fn batch_and_heads(queries: Term<'_>) -> Option<[usize; 2]> {
-    let found = match (&*queries.shape(), &*queries.without_reshapes().shape()) {
-        (&[batch, heads, _, _], _) => [batch, heads],
-        ([_, own @ ..], &[batch, heads, length, size]) if alike(own, &[length, size]) => [batch, heads],
-        (&[all, _, _], _) => [all, 1],
-        _ => return None,
-    };
-    (!is_dynamic(found[1])).then_some(found)
+/// The first two axes of the scores.
+#[derive(Clone, Copy)]
+struct BatchAndHeads {
+    sizes: [usize; 2],
+    /// The one axis that some exporters make of the two.
+    merged: usize,
 }
 
-fn four_axes(shape: &[usize], [batch, heads]: [usize; 2]) -> Option<[usize; 4]> {
-    match *shape {
-        [1, rows, columns] | [rows, columns] => Some([1, 1, rows, columns]),
-        [_, rows, columns] => Some([batch, heads, rows, columns]),
-        _ => shape.try_into().ok(),
+impl BatchAndHeads {
+    /// The sizes of something that broadcasts to scores of a rank.
+    fn four_axes(self, shape: &[usize], rank: usize) -> Option<[usize; 4]> {
+        let padded = [&[1; 4][..4usize.checked_sub(shape.len())?], shape].concat();
+        let [batch, heads, rows, columns] = padded.try_into().ok()?;
+        match (rank, self.sizes) {
+            (5.., _) => None,
+            _ if rank == 4 || heads == 1 => Some([batch, heads, rows, columns]),
+            (_, [_, 1]) => Some([heads, 1, rows, columns]),
+            // Any other dynamic size may turn out to be 1.
+            (_, [batch, all]) => (heads == self.merged).then_some([batch, all, rows, columns]),
+        }
     }
 }
 
@@ -72,8 +83,8 @@ fn four_axes(shape: &[usize], [batch, heads]: [usize; 2]) -> Option<[usize; 4]> 
 enum Bias {
     /// A value, and the rank of the scores that it broadcasts to.
     Values(ValueId, usize),
-    /// A condition, what is added where it holds and where it does not, and that rank.
-    Mask(ValueId, [f32; 2], usize),
+    /// A condition, that rank, the number that replaces some scores, and whether it does where the condition holds.
+    Mask(ValueId, usize, ValueId, bool),
 }
 
 /// The way from the first product to the weights.
@@ -83,7 +94,7 @@ struct Scores<'a> {
     biases: Vec<Bias>,
     nan_as_zero: bool,
     /// Those of the weights, and of the scores wherever something is added.
-    shapes: Vec<Vec<usize>>,
+    shapes: Vec<Shape>,
 }
 
 impl<'a> Scores<'a> {
@@ -91,13 +102,14 @@ impl<'a> Scores<'a> {
         let shape = weights.shape();
         let same_matrices = |term: Term<'a>| {
             let (source, own) = (term.without_reshapes(), term.without_reshapes().shape());
-            (own.rank() >= 2 && alike(&own[own.rank() - 2..], &shape[shape.rank() - 2..])).then_some(source)
+            let ([rows, columns], wanted) = (*own.last_chunk()?, *shape.last_chunk::<2>()?);
+            (alike(&[rows, columns], &wanted) && (rows == columns || [columns, rows] != wanted)).then_some(source)
         };
         let guarded = same_matrices(weights)?;
         let softmax = without_nan(guarded).unwrap_or(guarded);
         let Layer::Softmax(layer) = softmax.layer()? else { return None };
         only_if(layer.beta == 1.0 && softmax.shape().axis(layer.axis) == Some(softmax.shape().rank() - 1))?;
-        let (scale, nan_as_zero, shapes) = (1.0, softmax != guarded, vec![shape.to_vec()]);
+        let (scale, nan_as_zero, shapes) = (1.0, softmax != guarded, vec![shape]);
         let mut this = Self { product: softmax.operand(0), scale, biases: Vec::new(), nan_as_zero, shapes };
         for _ in 0..MOST_STEPS {
             let scores = same_matrices(this.product)?;
@@ -113,14 +125,24 @@ impl<'a> Scores<'a> {
         None
     }
 
+    fn batch_and_heads(&self) -> Option<BatchAndHeads> {
+        let (own, queries) = (self.product.shape(), self.product.operand(0));
+        let merged = own.iter().rev().nth(2).copied().unwrap_or(1);
+        let source = queries.without_reshapes().shape();
+        let unmerged =
+            (source.rank() == 4 && alike(&source[2..], queries.shape().last_chunk::<2>()?)).then_some(&source);
+        let of_four = [&own].into_iter().chain(&self.shapes).find(|shape| shape.rank() == 4).or(unmerged);
+        let sizes = of_four.map_or([merged, 1], |shape| [shape[0], shape[1]]);
+        (!is_dynamic(sizes[1])).then_some(BatchAndHeads { sizes, merged })
+    }
+
     fn without_bias(&mut self, scores: Term<'a>) -> Option<Term<'a>> {
         let rank = scores.shape().rank();
-        self.shapes.push(scores.shape().to_vec());
+        self.shapes.push(scores.shape());
         if let Layer::Select(_) = scores.layer()? {
             let masked =
                 [1, 2].into_iter().find(|&side| scores.operand(side).number().is_some_and(|fill| fill <= MASKED))?;
-            let terms = [1, 2].map(|side| scores.operand(side).number().filter(|_| side == masked).unwrap_or(0.0));
-            self.biases.push(Bias::Mask(scores.operand(0).value, terms, rank));
+            self.biases.push(Bias::Mask(scores.operand(0).value, rank, scores.operand(masked).value, masked == 1));
             return Some(scores.operand(3 - masked));
         }
         let [rest, bias] = scores.either_way(Add).find(|&[rest, _]| comes_from_product(rest, MOST_STEPS / 2))?;
@@ -144,21 +166,24 @@ fn without_nan(term: Term<'_>) -> Option<Term<'_>> {
 }
 
 /// All biases as one of four axes.
-fn sum_of(rewriter: &mut Rewriter, node: &Node, biases: Vec<Bias>, heads: [usize; 2]) -> Option<ValueId> {
+fn sum_of(rewriter: &mut Rewriter, node: &Node, biases: Vec<Bias>, heads: BatchAndHeads) -> Option<ValueId> {
     let mut sum = None;
-    for bias in biases {
-        let (value, rank) = match bias {
-            Bias::Values(value, rank) => (value, rank),
-            Bias::Mask(condition, terms, rank) => {
-                let [then, otherwise] =
-                    terms.map(|term| Tensor::from_values([], &[term]).ok().map(|one| rewriter.constant(one)));
-                (rewriter.add(node, Select::new(), &[condition, then?, otherwise?])?, rank)
-            }
-        };
-        let shape = rewriter.info(value).shape();
-        let dims = four_axes(&[&vec![1; rank - shape.rank()][..], &shape].concat(), heads)?;
+    for bias in biases.into_iter().rev() {
+        let (Bias::Values(value, rank) | Bias::Mask(value, rank, ..)) = bias;
+        let dims = heads.four_axes(&rewriter.info(value).shape(), rank)?;
         let term = rewriter.add(node, Reshape::new(dims.to_vec()), &[value])?;
-        sum = Some(sum.map_or(Some(term), |sum| rewriter.add(node, ElementwiseBinary::new(Add), &[sum, term]))?);
+        sum = Some(match (bias, sum) {
+            (Bias::Values(..), None) => term,
+            (Bias::Values(..), Some(sum)) => rewriter.add(node, ElementwiseBinary::new(Add), &[sum, term])?,
+            (Bias::Mask(.., fill, where_it_holds), _) => {
+                let rest = sum.or_else(|| Some(rewriter.constant(Tensor::from_values([], &[0f32]).ok()?)))?;
+                rewriter.add(
+                    node,
+                    Select::new(),
+                    &if where_it_holds { [term, fill, rest] } else { [term, rest, fill] },
+                )?
+            }
+        });
     }
     sum
 }
@@ -176,9 +201,9 @@ struct Heads {
 }
 
 impl Heads {
-    fn of(operand: Term<'_>, heads: [usize; 2], is_transposed: bool) -> Option<Self> {
+    fn of(operand: Term<'_>, dims: [usize; 4], is_transposed: bool) -> Self {
         let axes = if is_transposed { [0, 1, 3, 2] } else { [0, 1, 2, 3] };
-        Some(Self { value: operand.value, dims: four_axes(&operand.shape(), heads)?, axes, scale: 1.0 })
+        Self { value: operand.value, dims, axes, scale: 1.0 }
     }
 
     fn heads(self) -> usize {

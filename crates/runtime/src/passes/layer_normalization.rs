@@ -100,8 +100,8 @@ fn of_variance(sum: Term<'_>, length: usize) -> Option<Found> {
         // `E[x²] - E[x]²`, which may be kept from falling below zero.
         let ([squares, square], _) =
             variance.clamped(Sub).filter(|(_, clamp)| [Clamp::NONE, Clamp::RELU].contains(clamp))?;
-        let ((x, _), shifted) = (mean_square(squares)?, mean_of(square.root()?)?);
-        (shifted == x || self::centered(shifted) == Some(x)).then_some((x, true))
+        let ((x, is_shifted), mean) = (mean_square(squares)?, mean_of(square.root()?)?);
+        (Some(x) == if is_shifted { self::centered(mean) } else { Some(mean) }).then_some((x, true))
     })?;
     let layer = LayerNormalization::new().epsilon(epsilon).centered(centered);
     (x.shape().last() == Some(&length)).then(|| Found { layer, input: x.value, scale: vec![1.0; length], bias: None })

@@ -1,6 +1,6 @@
 //! Finds the rotary embedding that turns the two halves of each row.
 
-use ulna_core::layers::BinaryOperation::{Add, Mul};
+use ulna_core::layers::BinaryOperation::{Add, Mul, Sub};
 use ulna_core::layers::{RotaryEmbedding, UnaryOperation};
 use ulna_core::semantics::dynamic::is_dynamic;
 use ulna_core::{Layer, Node};
@@ -8,24 +8,50 @@ use ulna_core::{Layer, Node};
 use super::formulas::Term;
 use super::{Replacement, Rewriter, only_if};
 
-/// `x cos + concat(-second half, first half) sin`
 pub(super) fn fuse(rewriter: &mut Rewriter, node: &Node) -> Replacement {
-    let Layer::ElementwiseBinary(_) = node.layer else { return None };
-    let operands =
-        Term { graph: rewriter, value: node.outputs[0] }.either_way(Add).find_map(|[straight, crossed]| {
-            let (x, sines) = crossed.either_way(Mul).find_map(|[turned, sines]| Some((source_of(turned)?, sines)))?;
-            let [_, cosines] = straight.either_way(Mul).find(|&[same, _]| same == x)?;
-            (cosines.shape() == sines.shape()).then_some([x.value, cosines.value, sines.value])
-        })?;
-    rewriter.add_like(node, RotaryEmbedding::new(), &operands)
+    let result = Term { graph: rewriter, value: *node.outputs.first()? };
+    let [x, cosines, sines] = whole(result).or_else(|| by_halves(result))?;
+    let length = |term: Term<'_>| term.shape().last().copied().filter(|&length| !is_dynamic(length));
+    let expected = length(x)? / if let Layer::Concat(_) = node.layer { 2 } else { 1 };
+    only_if(cosines.shape() == sines.shape() && length(cosines)? == expected)?;
+    rewriter.add_like(node, RotaryEmbedding::new(), &[x.value, cosines.value, sines.value])
+}
+
+/// `x cos + concat(-second, first) sin`
+fn whole(result: Term<'_>) -> Option<[Term<'_>; 3]> {
+    result.either_way(Add).find_map(|[straight, crossed]| {
+        let (x, sines) = crossed.either_way(Mul).find_map(|[turned, sines]| Some((source_of(turned)?, sines)))?;
+        Some([x, factor_of(straight, x, None)?, sines])
+    })
+}
+
+/// `concat(first cos - second sin, second cos + first sin)`
+fn by_halves(result: Term<'_>) -> Option<[Term<'_>; 3]> {
+    only_if(joins_halves(result))?;
+    let [straight, crossed] = result.operand(0).binary(Sub)?;
+    let (x, cosines) = straight.either_way(Mul).find_map(|[first, cosines]| Some((half_of(first, 0)?, cosines)))?;
+    let sines = factor_of(crossed, x, Some(1))?;
+    let mirrors = |[straight, crossed]: [Term<'_>; 2]| {
+        factor_of(straight, x, Some(1)) == Some(cosines) && factor_of(crossed, x, Some(0)) == Some(sines)
+    };
+    result.operand(1).either_way(Add).any(mirrors).then_some([x, cosines, sines])
+}
+
+/// What a product multiplies `x` by, or one of its halves.
+fn factor_of<'a>(product: Term<'a>, x: Term<'_>, half: Option<usize>) -> Option<Term<'a>> {
+    let is_x =
+        |term: Term<'_>| half.map_or(Some(term), |which| half_of(term, which)).is_some_and(|it| it.value == x.value);
+    product.either_way(Mul).find(|&[term, _]| is_x(term)).map(|[_, factor]| factor)
+}
+
+fn joins_halves(term: Term<'_>) -> bool {
+    let Some((Layer::Concat(concat), node)) = term.layer().zip(term.node()) else { return false };
+    let is_last = term.shape().axis(concat.axis) == term.shape().rank().checked_sub(1);
+    node.inputs.len() == 2 && concat.origins.is_none() && is_last
 }
 
 fn source_of(turned: Term<'_>) -> Option<Term<'_>> {
-    let Layer::Concat(concat) = turned.layer()? else { return None };
-    let last = turned.shape().rank() - 1;
-    only_if(
-        turned.node()?.inputs.len() == 2 && concat.origins.is_none() && turned.shape().axis(concat.axis) == Some(last),
-    )?;
+    only_if(joins_halves(turned))?;
     let x = half_of(turned.operand(1), 0)?;
     (half_of(turned.operand(0).unary(UnaryOperation::Neg)?, 1)? == x).then_some(x)
 }
