@@ -8,14 +8,14 @@ use serde_json::Value;
 
 use crate::{program, read, root, run};
 
-/// Ulna and LiteRT take turns this often, so that both meet the same changes in the machine's load.
+/// Ulna and its peer take turns this often, so that both meet the same changes in the machine's load.
 const ROUNDS: usize = 3;
 const MILLISECONDS_PER_ROUND: f64 = 400.0;
 
 #[derive(clap::Args)]
-#[command(after_help = "PYTHON names the Python that has LiteRT; by default python3.")]
+#[command(after_help = "PYTHON names the Python that has the peer; by default python3.")]
 pub struct Arguments {
-    /// .tflite or .ulna files [default: standard architectures, built through the graph API]
+    /// .tflite, .onnx or .ulna files [default: standard architectures, built through the graph API]
     models: Vec<PathBuf>,
     /// The backends to time, each with cpu-ref behind it [default: all that are available]
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
@@ -26,12 +26,28 @@ pub struct Arguments {
     /// Also times LiteRT with XNNPACK
     #[arg(long, requires = "models")]
     vs_litert: bool,
+    /// Also times ONNX Runtime
+    #[arg(long, requires = "models", conflicts_with = "vs_litert")]
+    vs_onnxruntime: bool,
+    /// The shape of the next input, in order
+    #[arg(long = "shape", value_name = "1,128", requires = "models")]
+    shapes: Vec<String>,
     /// Times the microkernels instead
     #[arg(long, conflicts_with_all = ["models", "backends", "threads"])]
     kernels: bool,
     /// Times new shapes instead, beside repeated ones, and follows the memory over 10,000 shapes
-    #[arg(long, conflicts_with_all = ["kernels", "vs_litert"])]
+    #[arg(long, conflicts_with_all = ["kernels", "vs_litert", "vs_onnxruntime", "shapes"])]
     resize: bool,
+}
+
+/// Another engine: its name, and its Python module.
+type Peer = [&'static str; 2];
+
+impl Arguments {
+    fn peer(&self) -> Option<Peer> {
+        let litert = self.vs_litert.then_some(["LiteRT", "ai_edge_litert"]);
+        litert.or(self.vs_onnxruntime.then_some(["ORT", "onnxruntime"]))
+    }
 }
 
 pub fn bench(arguments: &Arguments) -> Result<()> {
@@ -50,32 +66,32 @@ pub fn bench(arguments: &Arguments) -> Result<()> {
         let backends = arguments.backends.iter().map(|id| format!("--backends={id}"));
         return run(example("architectures", gpu).args(["--threads", &threads]).args(backends));
     }
-    if arguments.vs_litert {
-        read(python().args(["-c", "import ai_edge_litert"]))
-            .context("--vs-litert needs `pip install ai-edge-litert`; PYTHON can name the Python that has it")?;
+    if let Some([_, module]) = arguments.peer() {
+        read(python().args(["-c", &format!("import {module}")])).with_context(|| {
+            format!("the peer needs `pip install {module}`; PYTHON can name the Python that has it")
+        })?;
     }
     run(&mut command("build", gpu))?;
     let backends = backends(&arguments.backends, gpu)?;
 
     let name = |model: &Path| model.file_stem().unwrap_or_default().display().to_string();
     let width = arguments.models.iter().map(|model| name(model).len()).fold("model".len(), usize::max);
-    let more = if arguments.vs_litert { "   LiteRT ms  speed-up" } else { "" };
+    let more = arguments.peer().map_or(String::new(), |[name, _]| format!("{name:>9} ms  speed-up"));
     println!("{:width$}  {:16}{:>11}{:>10}{more}", "model", "backend", "ms", "GMAC/s");
     for model in &arguments.models {
         for (id, label) in &backends {
-            let time_ulna = |runs: &str| time_ulna(ulna(gpu), model, id, &threads, runs);
+            let time_ulna = |runs: &str| time_ulna(ulna(gpu), model, id, arguments, runs);
             let runs = (MILLISECONDS_PER_ROUND / time_ulna("1")?[0]).clamp(1.0, 1e5);
             let runs = format!("{runs:.0}");
             let (mut ours, mut theirs) = (Vec::new(), Vec::new());
             for _ in 0..ROUNDS {
                 ours.push(time_ulna(&runs)?);
-                theirs.extend(arguments.vs_litert.then(|| time_litert(model, &threads, &runs)).transpose()?);
+                theirs.extend(arguments.peer().map(|peer| time_peer(peer, model, arguments, &runs)).transpose()?);
             }
             ours.sort_by(|a, b| a[0].total_cmp(&b[0]));
             theirs.sort_by(f64::total_cmp);
             let [ms, rate] = ours[ROUNDS / 2];
-            let more =
-                theirs.get(ROUNDS / 2).map_or(String::new(), |litert| format!("{litert:>12.3}{:>10.2}", litert / ms));
+            let more = theirs.get(ROUNDS / 2).map_or(String::new(), |peer| format!("{peer:>12.3}{:>10.2}", peer / ms));
             println!("{:width$}  {label:16}{ms:>11.3}{rate:>10.1}{more}", name(model));
         }
     }
@@ -134,14 +150,18 @@ fn available_backend(line: &str) -> Option<(String, String)> {
 }
 
 /// The median milliseconds, and the GMAC/s.
-fn time_ulna(mut ulna: Command, model: &Path, backend: &str, threads: &str, runs: &str) -> Result<[f64; 2]> {
+fn time_ulna(mut ulna: Command, model: &Path, backend: &str, arguments: &Arguments, runs: &str) -> Result<[f64; 2]> {
+    let threads = &arguments.threads.to_string();
+    let shapes = arguments.shapes.iter().map(|shape| format!("--shape={shape}"));
     let options = ["--json", "--threads", threads, "--runs", runs, "--backends", &format!("{backend},cpu-ref")];
-    let report: Value = serde_json::from_str(&read(ulna.arg("bench").arg(model).args(options))?)?;
+    let report: Value = serde_json::from_str(&read(ulna.arg("bench").arg(model).args(options).args(shapes))?)?;
     let number = |key: &str| report[key].as_f64().with_context(|| format!("ulna bench gave no {key}"));
     Ok([number("median_ms")?, number("gmac_per_s")?])
 }
 
 /// The median milliseconds.
-fn time_litert(model: &Path, threads: &str, runs: &str) -> Result<f64> {
-    Ok(read(python().arg(root().join("xtask/time_litert.py")).arg(model).args([threads, runs]))?.trim().parse()?)
+fn time_peer([_, module]: Peer, model: &Path, arguments: &Arguments, runs: &str) -> Result<f64> {
+    let mut python = python();
+    python.arg(root().join("xtask/time_peer.py")).arg(module).arg(model).args([&arguments.threads.to_string(), runs]);
+    Ok(read(python.args(&arguments.shapes))?.trim().parse()?)
 }

@@ -202,6 +202,15 @@ unsafe impl Simd for Avx2 {
     }
 
     #[inline(always)]
+    fn shuffle(self, bytes: [u8; 16], positions: [u8; 16]) -> [u8; 16] {
+        // SAFETY: `self` proves the features, and any bytes are a vector.
+        unsafe {
+            let [bytes, positions] = std::mem::transmute::<[[u8; 16]; 2], [__m128i; 2]>([bytes, positions]);
+            std::mem::transmute(_mm_shuffle_epi8(bytes, positions))
+        }
+    }
+
+    #[inline(always)]
     fn look_up(self, table: &[u8; 256], input: &[u8], output: &mut [u8]) {
         let (blocks, rest) = input[..output.len()].as_chunks::<32>();
         let (results, last) = output.as_chunks_mut::<32>();

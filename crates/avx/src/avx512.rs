@@ -1,6 +1,7 @@
 //! Vectors and tiles in AVX-512.
 
 use std::arch::x86_64::*;
+use std::sync::LazyLock;
 
 use ulna_cpu_engine::{BlockKernel, ConvertedTaps, Isa, Kernels, Microkernel, Requantization, Simd};
 
@@ -75,6 +76,13 @@ unsafe impl Isa for Avx512 {
 
     fn narrower(self) -> Option<&'static dyn Kernels> {
         Avx2::detect().ok()
+    }
+
+    /// Zen 4 is the one member of AMD's family 19h that has AVX-512.
+    fn is_double_pumped(self) -> bool {
+        static IS_ZEN_4: LazyLock<bool> =
+            LazyLock::new(|| __cpuid(0).ebx.to_le_bytes() == *b"Auth" && __cpuid(1).eax & 0x0ff0_0f00 == 0x00a0_0f00);
+        *IS_ZEN_4
     }
 }
 
@@ -207,6 +215,12 @@ unsafe impl Simd for Avx512 {
     fn zip<const SIZE: usize>(self, a: [u8; 16], b: [u8; 16]) -> [[u8; 16]; 2] {
         // SAFETY: `self` proves AVX2 as well.
         unsafe { Avx2::assume() }.zip::<SIZE>(a, b)
+    }
+
+    #[inline(always)]
+    fn shuffle(self, bytes: [u8; 16], positions: [u8; 16]) -> [u8; 16] {
+        // SAFETY: `self` proves AVX2 as well.
+        unsafe { Avx2::assume() }.shuffle(bytes, positions)
     }
 
     #[inline(always)]

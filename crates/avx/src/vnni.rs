@@ -18,21 +18,20 @@ pub const MICROKERNELS: &[Microkernel] = &[
 /// The processor must have VNNI.
 pub const BLOCK_KERNEL: BlockKernel = BlockKernel::new::<Avx512, Vnni>();
 
-/// Four inputs are broadcast against four weights in each column. `vpdpbusd` wants the inputs unsigned, so their sign
-/// bits are flipped on the way, which lets them be read where they are.
+/// Four inputs are broadcast against four weights in each column. `vpdpbusd` wants the inputs unsigned. Flipping their sign
+/// bits here, and not once as they are staged, would take up to half of the time of a narrow tile.
 struct Vnni;
 
 // SAFETY: it reads `k` values of each row, and `k / 4` blocks of weights.
 unsafe impl IntegerGemm<Avx512> for Vnni {
     const K_BLOCK: usize = 4;
-    const INPUT_OFFSET: i32 = 128;
-    type Input = i8;
+    type Input = u8;
 
     #[inline(always)]
     unsafe fn multiply<const ROWS: usize, const VECTORS: usize>(
         _: Avx512,
         acc: &mut [[__m512i; VECTORS]; ROWS],
-        rows: [*const i8; ROWS],
+        rows: [*const u8; ROWS],
         mut weights: *const i8,
         k: usize,
         prefetch: &mut Prefetch,
@@ -46,7 +45,7 @@ unsafe impl IntegerGemm<Avx512> for Vnni {
                 }
                 for row in 0..ROWS {
                     let four = rows[row].add(4 * index).cast::<i32>().read_unaligned();
-                    let unsigned = flip_sign_bits(_mm512_set1_epi32(four));
+                    let unsigned = _mm512_set1_epi32(four);
                     for vector in 0..VECTORS {
                         acc[row][vector] = add_products(acc[row][vector], unsigned, columns[vector]);
                     }
@@ -78,22 +77,6 @@ unsafe impl NibbleDot<Avx512> for Vnni {
             _mm512_add_epi32(sums[0], sums[1])
         }
     }
-}
-
-/// In assembly, or the compiler flips the bits first and then spends a shuffle on the broadcast.
-#[inline]
-#[target_feature(enable = "avx512f")]
-fn flip_sign_bits(mut bytes: __m512i) -> __m512i {
-    // SAFETY: this only computes in registers.
-    unsafe {
-        asm!(
-            "vpxord {0}, {0}, {1}",
-            inout(zmm_reg) bytes,
-            in(zmm_reg) _mm512_set1_epi8(i8::MIN),
-            options(nostack, preserves_flags),
-        );
-    }
-    bytes
 }
 
 /// In assembly, so that it can be inlined into tiles that are compiled for AVX-512 alone.

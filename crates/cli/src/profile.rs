@@ -1,5 +1,6 @@
-//! The table of `ulna bench --profile`.
+//! The tables of `ulna bench --profile`.
 
+use std::collections::BTreeMap;
 use std::io::Write;
 
 use anyhow::Result;
@@ -32,6 +33,16 @@ impl Row {
     }
 }
 
+/// The steps of one kind of layer together.
+#[derive(Default)]
+struct Total {
+    kind: &'static str,
+    steps: usize,
+    ms: f64,
+    /// Multiply-adds and bytes.
+    work: [f64; 2],
+}
+
 /// The steps of a run with their median times, those that lose the most time first.
 pub struct Profile {
     rows: Vec<Row>,
@@ -56,10 +67,41 @@ impl Profile {
         Ok(Self { rows, rates })
     }
 
-    pub fn print(&self, out: &mut impl Write) -> Result<()> {
+    /// The most costly first. A step counts for the first of its layers.
+    fn totals(&self) -> Vec<Total> {
+        let mut totals = BTreeMap::new();
+        for row in &self.rows {
+            let kind = row.step.layers.first().copied().unwrap_or("conversions");
+            let total = totals.entry(kind).or_insert(Total { kind, ..Total::default() });
+            total.steps += 1;
+            total.ms += row.ms;
+            total.work[0] += row.step.multiply_adds as f64;
+            total.work[1] += row.step.bytes as f64;
+        }
+        let mut totals: Vec<_> = totals.into_values().collect();
+        totals.sort_by(|a, b| b.ms.total_cmp(&a.ms));
+        totals
+    }
+
+    pub fn print(&self, each_step: bool, out: &mut impl Write) -> Result<()> {
         if let Some(rates) = &self.rates {
             writeln!(out, "rates   {}", rates::to_text(rates))?;
         }
+        let whole: f64 = self.rows.iter().map(|row| row.ms).sum();
+        let cells = |Total { kind, steps, ms, work }| {
+            let [gmac, gb] = work.map(|count| format!("{:.1}", count / ms / 1e6));
+            [kind.into(), steps.to_string(), format!("{ms:.4}"), format!("{:.0}%", 100.0 * ms / whole), gmac, gb]
+        };
+        writeln!(out)?;
+        table(out, ["layer", ">steps", ">ms", ">share", ">GMAC/s", ">GB/s"], self.totals().into_iter().map(cells))?;
+        if each_step {
+            self.print_steps(out)
+        } else {
+            Ok(writeln!(out, "\n--steps lists all {} steps", self.rows.len())?)
+        }
+    }
+
+    fn print_steps(&self, out: &mut impl Write) -> Result<()> {
         let cells = |row: &Row| {
             let [gmac, gb] = row.billions_per_second().map(|rate| format!("{rate:.1}"));
             let lost = row.lost_ms().map_or("-".into(), |ms| format!("{ms:.4}"));
@@ -81,6 +123,8 @@ impl Profile {
                 "lost_ms": row.lost_ms(), "share_of_limit": row.share_of_limit(), "gmac_per_s": gmac, "gb_per_s": gb,
             })
         };
+        let total = |total: Total| json!({ "layer": total.kind, "steps": total.steps, "ms": total.ms });
+        report["totals"] = self.totals().into_iter().map(total).collect();
         report["profile"] = self.rows.iter().map(describe).collect();
         report["rates"] = self.rates.as_ref().map(rates::to_json).into();
     }

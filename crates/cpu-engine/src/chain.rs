@@ -63,6 +63,9 @@ impl Chain {
 
     /// The elements and the columns of the chain's result that a task computes. No two tasks share any.
     pub fn share_of(&self, task: usize) -> (Range<usize>, Part) {
+        if self.parts == 1 {
+            return (self.cuts[task]..self.cuts[task + 1], Part::WHOLE);
+        }
         let band = task / self.parts;
         (self.cuts[band]..self.cuts[band + 1], Part { index: task % self.parts, count: self.parts })
     }

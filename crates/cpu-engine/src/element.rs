@@ -16,7 +16,7 @@ pub enum ElementType {
     U8,
     I16,
     I32,
-    /// Also complex numbers, which are only moved.
+    /// Also complex numbers.
     I64,
 }
 

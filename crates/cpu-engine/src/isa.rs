@@ -59,6 +59,11 @@ pub unsafe trait Isa: Simd {
         None
     }
 
+    /// Whether the processor takes as long for one of these vectors as for two of those.
+    fn is_double_pumped(self) -> bool {
+        false
+    }
+
     /// Rounds floats to `f16`, as the inputs of those microkernels.
     fn to_f16(self, input: &[f32], output: &mut [f16]) {
         output.convert_from_f32_slice(input);
@@ -72,9 +77,7 @@ pub unsafe trait Isa: Simd {
 pub unsafe trait IntegerGemm<S: Simd> {
     /// How many consecutive weights of one column are packed side by side (KR): 1, 2, 4 or 8.
     const K_BLOCK: usize;
-    /// What the loop adds to each input before it multiplies. The biases cancel its effect.
-    const INPUT_OFFSET: i32 = 0;
-    /// `i8`, or `i16` where inputs are widened once before they are multiplied.
+    /// `i8`; or what inputs are converted to, once, before they are multiplied: `i16`, or `u8` by adding 128.
     type Input: Scalar;
 
     /// As [`FloatGemm::multiply`], in integers and without saturation. `k` is a multiple of

@@ -129,6 +129,7 @@ impl<'a> Run<'a> {
     }
 
     /// The start of a buffer that operations write. All its bytes lie within an output or the arena.
+    #[inline]
     fn address(&self, index: usize) -> *mut u8 {
         let buffer = &self.program.graph.buffers[index];
         if let Location::Output(output) = buffer.location {

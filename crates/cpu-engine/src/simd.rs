@@ -75,8 +75,11 @@ pub unsafe trait Simd: Copy + Send + Sync + 'static {
         requantization: Requantization,
     );
 
-    /// The elements of `a` and of `b` by turns. Each has `SIZE` bytes: 1, 2 or 4.
+    /// The elements of `a` and of `b` by turns. Each has `SIZE` bytes if that is 1 or 2, and else 4.
     fn zip<const SIZE: usize>(self, a: [u8; 16], b: [u8; 16]) -> [[u8; 16]; 2];
+
+    /// The bytes at some positions, which are below 16.
+    fn shuffle(self, bytes: [u8; 16], positions: [u8; 16]) -> [u8; 16];
 
     /// Replaces each byte by its entry of the table.
     fn look_up(self, table: &[u8; 256], input: &[u8], output: &mut [u8]);

@@ -2,7 +2,8 @@
 
 use std::collections::HashSet;
 
-use ulna_core::{DataType, Graph, Layer, NodeView, Shape, Tensor, ValueId};
+use ulna_core::semantics::update_runs;
+use ulna_core::{DataType, Graph, Layer, NodeView, Tensor, ValueId};
 
 /// The layers that can update in place, given those inputs of a graph that may be overwritten.
 ///
@@ -37,26 +38,11 @@ pub(crate) fn apply(target: &mut Tensor, update: &Tensor, begin: &Tensor) {
     if part.elements() == 0 {
         return;
     }
-    // From the innermost axis that the update does not fill, it lies in one run.
-    let cut = (0..whole.rank()).rposition(|axis| part[axis] < whole[axis]).unwrap_or(0);
-    let size = target.data_type().size();
-    let run = size * part[cut..].iter().product::<usize>();
-    let start = |axis| integer(begin, axis).clamp(0, (whole[axis] - part[axis]) as i64) as usize;
-    let corner = (0..whole.rank()).fold(0, |offset, axis| offset * whole[axis] + start(axis));
-    let bytes = target.bytes_mut();
-    for (number, source) in update.bytes().chunks_exact(run).enumerate() {
-        bytes[size * (corner + run_offset(number, cut, part, whole))..][..run].copy_from_slice(source);
+    let (size, bytes) = (target.data_type().size(), target.bytes_mut());
+    let (run, starts) = update_runs(whole, part, |axis| integer(begin, axis));
+    for (start, source) in starts.zip(update.bytes().chunks_exact(size * run)) {
+        bytes[size * start..][..source.len()].copy_from_slice(source);
     }
-}
-
-/// How many elements after the first run another begins. The runs are counted over the axes before `cut`.
-fn run_offset(mut number: usize, cut: usize, part: Shape, whole: Shape) -> usize {
-    let (mut offset, mut stride) = (0, whole[cut..].iter().product::<usize>());
-    for axis in (0..cut).rev() {
-        offset += number % part[axis] * stride;
-        (number, stride) = (number / part[axis], stride * whole[axis]);
-    }
-    offset
 }
 
 /// One element of [`Tensor::to_i64`], which would allocate.

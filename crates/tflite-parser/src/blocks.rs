@@ -1,4 +1,4 @@
-//! Weights that have a scale for each block of elements. No kernel reads those, so they become floats.
+//! Weights that have a scale for each block of elements. Those that no layer can read as they are become floats.
 
 use ulna_core::{Buffer, DataType, Shape, Tensor, TensorInfo};
 
@@ -6,6 +6,45 @@ use crate::error::Result;
 use crate::schema::{self, Element};
 use crate::tensors::{size, sizes, widened};
 use ulna_import::ParseBudget;
+
+/// A matrix whose rows are whole blocks without zero points, as it lies in the file.
+pub struct Packed {
+    pub bits: usize,
+    /// `[rows, blocks, bytes]`
+    pub shape: Shape,
+    bytes: Buffer,
+    /// `[rows, blocks]`
+    pub scales: Tensor,
+}
+
+impl Packed {
+    pub fn new(tensor: schema::Tensor<'_>, bytes: Buffer, blocks: schema::Blocks<'_>, scales: Tensor) -> Option<Self> {
+        let bits = [(Element::INT2, 2), (Element::INT4, 4), (Element::INT8, 8)]
+            .into_iter()
+            .find(|it| it.0 == tensor.element())?
+            .1;
+        let [rows, length] = sizes(tensor.shape()?).ok()?.try_into().ok()?;
+        let [1, size] = *block_shape(blocks, 2).ok()? else { return None };
+        if tensor.sparsity().is_some() || !size.is_multiple_of(32) || length == 0 || !length.is_multiple_of(size) {
+            return None;
+        }
+        let shape = Shape::new([rows, length / size, size * bits / 8]).ok()?;
+        let shaped = scales.info().with_shape([rows, length / size]).ok().filter(|info| info.data_type().is_float())?;
+        Some(Self { bits, shape, bytes: bytes.slice(0..shape.elements())?, scales: scales.reinterpret(shaped).ok()? })
+    }
+
+    /// The bytes, as either type, and the scales.
+    pub fn tensors(self, data_type: DataType) -> Result<[Tensor; 2]> {
+        Ok([Tensor::from_buffer(TensorInfo::new(self.shape, data_type)?, self.bytes)?, self.scales])
+    }
+}
+
+fn block_shape(blocks: schema::Blocks<'_>, rank: usize) -> Result<Shape> {
+    Ok(Shape::new(match blocks.shape().filter(|listed| !listed.is_empty()) {
+        Some(listed) => sizes(listed)?,
+        None => [vec![1; rank.saturating_sub(1)], vec![size(blocks.size())?]].concat(),
+    })?)
+}
 
 pub fn dequantize(
     tensor: schema::Tensor<'_>,
@@ -19,11 +58,7 @@ pub fn dequantize(
     require!(dense_and_signed, "only dense int2, int4 and int8 can be quantized in blocks");
     let info = TensorInfo::new(sizes(tensor.shape().unwrap_or_default())?, DataType::F32)?;
     let shape = info.shape();
-    let block = match blocks.shape().filter(|listed| !listed.is_empty()) {
-        Some(listed) => sizes(listed)?,
-        None => [vec![1; shape.rank().saturating_sub(1)], vec![size(blocks.size())?]].concat(),
-    };
-    let block = Shape::new(block)?;
+    let block = block_shape(blocks, shape.rank())?;
     require!(block.rank() == shape.rank() && !block.contains(&0), "blocks of {block} do not suit {shape}");
     let counts = Shape::new(shape.iter().zip(&*block).map(|(dim, &side)| dim.div_ceil(side)).collect::<Vec<_>>())?;
     let fits = scales.info().elements() == counts.elements() && scales.data_type().is_float();

@@ -323,7 +323,7 @@ impl<'a> Builder<'a> {
     }
 
     /// The scales of a tensor that is quantized in blocks, and its zero points if it has any.
-    fn block_params(&self, frame: &Frame<'a>, blocks: Blocks<'a>) -> Result<(Tensor, Option<Tensor>)> {
+    pub fn block_params(&self, frame: &Frame<'a>, blocks: Blocks<'a>) -> Result<(Tensor, Option<Tensor>)> {
         let read = |what: &str, index: i32| {
             let tensor = entry("tensor", frame.subgraph.tensors(), index)?;
             tensors::count_description(tensor, self.budget())?;

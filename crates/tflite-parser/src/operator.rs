@@ -3,6 +3,7 @@
 use ulna_core::layers::{Activation, ActivationFunction, BinaryOperation, Cast, Clamp, ElementwiseBinary, Reshape};
 use ulna_core::{DataType, Dim, Encoding, Layer, QuantParams, Quantization, Shape, Tensor, TensorInfo, ValueId};
 
+use crate::blocks::Packed;
 use crate::builder::{Builder, Frame, Value};
 use crate::error::Result;
 use crate::model::{entry, text};
@@ -80,6 +81,16 @@ impl<'a> Op<'_, 'a> {
         self.builder.budget().tensor(&signed, 0)?;
         let bytes = self.constant(position)?.bytes().to_vec();
         Ok(self.builder.graph.constant(Tensor::from_buffer(signed, bytes.into())?))
+    }
+
+    /// An operand that is quantized in blocks, if it can stay so.
+    pub fn packed(&self, position: usize) -> Result<Option<Packed>> {
+        let tensor = self.stored(position)?;
+        let Some(blocks) = tensor.quantization().and_then(|stored| stored.scheme_as_blocks()) else { return Ok(None) };
+        Ok(match (self.builder.model().blob(tensor)?, self.builder.block_params(self.frame, blocks)?) {
+            (Some(bytes), (scales, None)) => Packed::new(tensor, bytes, blocks, scales),
+            _ => None,
+        })
     }
 
     pub fn info(&self, value: ValueId) -> &TensorInfo {

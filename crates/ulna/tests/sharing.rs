@@ -159,7 +159,7 @@ fn rounds(count: usize) -> Graph {
         let b = graph.add(FullyConnected::new(), &[a, weights])?;
         let sum = graph.add(ElementwiseBinary::new(BinaryOperation::Maximum), &[a, b])?;
         let unit = graph.add(L2Normalization::new(), &[sum])?;
-        graph.add(CumulativeSum::new(1), &[unit])
+        Ok(graph.add_node("", TopK::new(64), &[unit], &[])?[0])
     };
     let y = (0..count).fold(input, |x, _| round(&mut graph, x).unwrap());
     graph.output("y", y).unwrap();

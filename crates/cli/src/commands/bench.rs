@@ -25,9 +25,12 @@ pub struct Arguments {
     /// How many runs are timed, after the first
     #[arg(long, value_name = "N", default_value_t = 50, value_parser = clap::value_parser!(u32).range(1..=10_000_000))]
     runs: u32,
-    /// Also times each step, in further runs
+    /// Also gives the time of each kind of layer, from further runs
     #[arg(long)]
     profile: bool,
+    /// Lists each step of that profile
+    #[arg(long, requires = "profile")]
+    steps: bool,
     /// Writes a trace for Perfetto: of loading, the first run and some further runs
     #[arg(long, value_name = "FILE")]
     trace: Option<PathBuf>,
@@ -83,7 +86,7 @@ pub fn bench(arguments: &Arguments, json: bool, out: &mut impl Write) -> Result<
     writeln!(out, "load    {load_ms:.3} ms\nfirst   {first_ms:.3} ms")?;
     writeln!(out, "median  {median_ms:.3} ms of {runs} runs ({min_ms:.3} to {max_ms:.3}), {gmac_per_s:.1} GMAC/s")?;
     writeln!(out, "p90     {p90_ms:.3} ms\np99     {p99_ms:.3} ms")?;
-    profile.map_or(Ok(()), |profile| profile.print(out))
+    profile.map_or(Ok(()), |profile| profile.print(arguments.steps, out))
 }
 
 fn timed<T>(action: impl FnOnce() -> Result<T>) -> Result<(T, Duration)> {

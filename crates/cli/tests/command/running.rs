@@ -91,7 +91,16 @@ fn bench_reports_times_and_steps() {
     assert!(times.is_sorted(), "{report}");
     let steps = report["profile"].as_array().unwrap();
     assert!(steps.iter().map(|step| step["lost_ms"].as_f64().unwrap()).rev().is_sorted(), "{report}");
-    assert!(folder.stdout("bench digits.tflite --input seven.png --runs 1 --profile").contains("Convolution2d"));
+    let sum = |key: &str, field: &str| -> f64 {
+        report[key].as_array().unwrap().iter().map(|entry| entry[field].as_f64().unwrap()).sum()
+    };
+    assert!(sum("totals", "steps") == steps.len() as f64, "{report}");
+    assert!((sum("totals", "ms") - sum("profile", "median_ms")).abs() < 1e-6, "{report}");
+
+    let mentions = |more: &str| {
+        folder.stdout(&format!("bench digits.tflite --runs 1 --profile{more}")).matches("Convolution2d").count()
+    };
+    assert_eq!([mentions(""), mentions(" --steps")], [1, 4]);
 }
 
 #[test]

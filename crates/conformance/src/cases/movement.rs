@@ -34,7 +34,7 @@ pub const KINDS: &[Kind] = &[
     ("ScatterNd", &[F32, I32], 8, scatter_nd),
     ("OneHot", &[F32, I32], 4, one_hot),
     ("DynamicSlice", NUMBERS, 2, |s| movable_box(s, false)),
-    ("DynamicUpdateSlice", NUMBERS, 2, |s| movable_box(s, true)),
+    ("DynamicUpdateSlice", NUMBERS, 8, |s| movable_box(s, true)),
     ("ReverseSequence", NUMBERS, 2, reverse_sequence),
     ("NonZero", &[F32], 2, non_zero),
     ("Unique", &[I32], 2, |s| _ = s.add(Unique::new(), &[s.feed(s.indices([s.int(1..=20)], 6))])),

@@ -10,8 +10,12 @@ use crate::sketch::Sketch;
 
 pub const KINDS: &[Kind] = &[
     ("Reduce", NUMBERS, 48, reduce),
+    ("Reduce:product", FLOAT, 8, product),
     ("ArgMinMax", NUMBERS, 12, arg_min_max),
-    ("CumulativeSum", &[F32, I32], 6, cumulative_sum),
+    ("ArgMinMax:large", &[F32, I8], 2, |s| {
+        _ = s.add_as(ArgMinMax::new(ArgMinMaxFunction::Max).axis(1), &[s.input([2, 150_000])], DataType::I32)
+    }),
+    ("CumulativeSum", &[F32, I32], 16, cumulative_sum),
     ("TopK", NUMBERS, 4, top_k),
     ("Softmax", FLOAT_OR_QUANTIZED, 24, |s| _ = softmax(s, rows(s), s.pick(&[-1, -1, -1, 0]))),
     ("LogSoftmax", &[F32, I8, U8], 8, log_softmax),
@@ -44,6 +48,11 @@ fn reduce(s: &Sketch) {
         Mean if s.one_in(2) => s.compute(layer, &[x]),
         _ => s.add(layer, &[x]),
     };
+}
+
+fn product(s: &Sketch) {
+    let x = s.feed(s.numbers([s.channels(), s.channels()], DataType::F32, [0.7, 1.4]));
+    s.add(Reduce::new(ReduceOperation::Prod).axes(Some(vec![s.axis(x)])), &[x]);
 }
 
 fn arg_min_max(s: &Sketch) {

@@ -12,7 +12,7 @@ use crate::sketch::Sketch;
 pub const KINDS: &[Kind] = &[
     ("Lstm", &[F32, DynamicRange, I8], 24, lstm),
     ("Svdf", &[F32, DynamicRange, I8], 4, svdf),
-    ("Rfft2d", FLOAT, 4, rfft),
+    ("Rfft2d", FLOAT, 16, rfft),
     ("Random", FLOAT, 6, random),
     ("DetectionPostProcess", FLOAT, 4, detection),
     ("NonMaxSuppression", FLOAT, 4, suppression),
@@ -93,7 +93,7 @@ fn random(s: &Sketch) {
 }
 
 fn rfft(s: &Sketch) {
-    s.add(Rfft2d::new([s.pick(&[1, 4]), s.pick(&[8, 32])]), &[s.input([2, s.int(1..=5), s.int(5..=33)])]);
+    s.add(Rfft2d::new([s.pick(&[1, 1, 4]), s.pick(&[2, 4, 8, 32, 256])]), &[s.input([2, s.int(1..=5), s.int(5..=33)])]);
 }
 
 fn detection(s: &Sketch) {

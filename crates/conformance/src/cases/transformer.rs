@@ -55,7 +55,7 @@ fn block_dense(s: &Sketch) {
     let (bits, block_size, outputs, blocks) =
         (s.pick(&[2, 4, 4, 8]), s.pick(&[16, 32, 32, 64, 128]), s.channels(), s.int(1..=3));
     let (k, range) = (blocks * block_size - s.pick(&[0, 0, 5]), (1 << bits) as f32);
-    let layer = BlockFullyConnected::new(bits).quantize_inputs(s.one_in(2));
+    let layer = BlockFullyConnected::new(bits).quantize_inputs(s.one_in(2)).signed(s.one_in(2));
     let mut operands = vec![
         s.feed(s.numbers([s.pick(&[1, 1, 3, 4, 9, 70]), k], DataType::F32, [-2.0, 2.0])),
         s.constant(s.numbers([outputs, blocks, block_size * bits / 8], DataType::U8, [0.0, 255.0])),

@@ -68,9 +68,13 @@ impl<const N: usize> Geometry<N> {
 
 fn convolution(s: &Sketch) {
     let Geometry { extent, size, stride, dilation, padding } = Geometry::draw(s, &[1, 1, 3, 3, 5], true);
-    let groups = s.pick(&[1, 1, 1, 1, 1, 2, 3]);
-    let inputs = s.channels().div_ceil(groups);
-    let outputs = s.channels().div_ceil(groups) * groups;
+    let mut groups = s.pick(&[1, 1, 1, 1, 1, 2, 3]);
+    let mut inputs = s.channels().div_ceil(groups);
+    let mut outputs = s.channels().div_ceil(groups) * groups;
+    if s.one_in(12) {
+        (groups, inputs) = (s.channels(), 1);
+        outputs = groups * s.int(1..=2);
+    }
     let (x, layout) = image(s, &extent, inputs * groups);
     let layer = Convolution2d::new().stride(stride).dilation(dilation).padding(padding).layout(layout);
     s.weighted(layer.clamp(s.clamp()), x, &in_layout(layout, outputs, &size, inputs), 0);

@@ -58,13 +58,15 @@ descriptor! {
     /// A dense layer of the input's last axis, with weights that are quantized in blocks along it.
     ///
     /// Operands: float input, weights `U8 [outputs, blocks, bytes]`, float scales `[outputs, blocks]`, \[zero points\] of
-    /// that shape. A byte holds its first weight in its lowest bits. Weights are unsigned, and their zero point is by
-    /// default in the middle of their range. The last block may be longer than the input needs.
+    /// that shape. A byte holds its first weight in its lowest bits. The zero point is by default in the
+    /// middle of the weights' range. The last block may be longer than the input needs.
     BlockFullyConnected {
         /// The bits of a weight: 2, 4 or 8.
         1 => bits: usize;
         /// Whether a backend may quantize each block of the input to 8 bits.
         2 => quantize_inputs: bool = false,
+        /// Whether the weights are in two's complement.
+        3 => signed: bool = false,
     }
 }
 

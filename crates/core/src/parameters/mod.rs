@@ -98,8 +98,8 @@ fn describe(layer: &Layer, node: Option<NodeView<'_>>) -> Vec<(String, String)> 
             let sheet = sheet.maybe("ConstantWeights", node.map(|node| node.constant(1).is_some()));
             sheet.put("KeepDims", keep_dims).dynamic_range(asymmetric_inputs).clamp(clamp)
         }
-        Layer::BlockFullyConnected(BlockFullyConnected { bits, quantize_inputs }) => {
-            sheet.put("NumBits", bits).put("QuantizeInputs", quantize_inputs)
+        Layer::BlockFullyConnected(BlockFullyConnected { bits, quantize_inputs, signed }) => {
+            sheet.put("NumBits", bits).put("Signed", signed).put("QuantizeInputs", quantize_inputs)
         }
         Layer::Lstm(lstm) => describe_lstm(sheet, lstm),
         Layer::Svdf(Svdf { rank, clamp, asymmetric_inputs }) => {

@@ -7,11 +7,13 @@ mod layout;
 mod rearrangement;
 mod span;
 pub mod tolerance;
+mod update;
 
 pub use self::blend::Blend;
 pub use self::layout::channels_last_twin;
 pub use self::rearrangement::Rearrangement;
 pub use self::span::{padding_for_same, span};
+pub use self::update::update_runs;
 use crate::QuantParams;
 pub use crate::loan::{Lender, Scope};
 
@@ -28,4 +30,10 @@ pub fn dynamic_quant_params(min: f32, max: f32, asymmetric: bool) -> QuantParams
     let scale = if asymmetric { (max - min) / 255.0 } else { max.max(-min) / 127.0 };
     let zero_point = if asymmetric { (-128.0 - min / scale).round() as i8 } else { 0 };
     QuantParams { scale: (scale as f32).max(f32::MIN_POSITIVE), zero_point: zero_point.into() }
+}
+
+/// What a quantized byte, less its zero point, counts as in a comparison. LiteRT rounds it to 256ths.
+pub fn in_256ths(scale: f32) -> impl Fn(i64) -> i64 {
+    let scale = fixed_point::Multiplier::new(scale.into());
+    move |centered| scale.apply(centered << 8)
 }

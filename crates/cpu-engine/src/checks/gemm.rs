@@ -5,13 +5,13 @@ use ulna_core::layers::Clamp;
 use ulna_core::{Element, QuantParams, Tensor, f16};
 
 use super::{assert_near, assert_rounded, bytes, floats};
-use crate::element::{ElementType, Elements};
-use crate::gemm::{Activation, Epilogue, Lhs, Offsets, Precision, QuantizedRow, RhsShape, gemm};
+use crate::element::Elements;
+use crate::gemm::{Activation, Epilogue, Lhs, Offsets, Precision, QuantizedRow, RhsShape, gemm, stage_bytes};
 use crate::task::Target;
 use crate::weights::{Matrix, Order, PackedMatrices, WeightCache, Weights};
 use crate::{Kernels, Requantization};
 
-/// M, N and K: every count of each up to past two tiles, the others at random.
+/// M, N and K: every count of each up to past two tiles, the others at random; and long, narrow ones.
 fn sizes(kernels: &dyn Kernels, random: &mut Rng) -> Vec<[usize; 3]> {
     let mut sizes = Vec::new();
     let most_columns = 8 * kernels.lanes() + 18;
@@ -21,6 +21,7 @@ fn sizes(kernels: &dyn Kernels, random: &mut Rng) -> Vec<[usize; 3]> {
             sizes.last_mut().expect("one was just added")[axis] = edge;
         }
     }
+    sizes.extend((1..kernels.lanes()).map(|n| [random.usize(65..200), n, 3]));
     sizes
 }
 
@@ -122,9 +123,11 @@ pub fn i8_gemm(kernels: &'static dyn Kernels) {
         let (weights, columns) = (bytes(&mut random, n * 2 * k), n.max(kernels.lanes()));
         let packed = pack(kernels, Precision::I8, n, &weights);
         let input = bytes(&mut random, m * 2 * k + packed.layout.overread());
-        let wide: Vec<_> = input.iter().copied().map(i16::from).collect();
-        let widened = packed.layout.format().input_type() == ElementType::I16;
-        let staged = if widened { Elements::of(&wide) } else { Elements::of(&input) };
+        let input_type = packed.layout.format().input_type();
+        let mut room = vec![0u16; (input.len() * input_type.size()).div_ceil(2)];
+        let room = &mut bytemuck::cast_slice_mut(&mut room)[..input.len() * input_type.size()];
+        stage_bytes(kernels, &input, input_type, room);
+        let staged = Elements::new(input_type, room);
         let plain_biases: Vec<_> = (0..n).map(|_| random.i32(-9999..9999)).collect();
         let mut biases = packed.integer_biases(0, |column| plain_biases[column].into());
         biases.resize(columns, 0);
@@ -153,13 +156,21 @@ pub fn i8_gemm(kernels: &'static dyn Kernels) {
         let rows: Vec<_> = params.iter().map(|&(params, sum)| QuantizedRow::new(params, sum)).collect();
         let [sums, zero_points, scales, float_biases] = [(); 4].map(|()| floats(&mut random, columns));
         let columns = [&sums[..], &zero_points, &scales, &float_biases];
-        let epilogue = Epilogue::Dequantize { biases: &biases, rows: &rows, columns, clamp: Clamp::RELU };
+        let residual = (n >= kernels.lanes() && random.bool()).then(|| floats(&mut random, m * n));
+        let epilogue = Epilogue::Dequantize {
+            biases: &biases,
+            rows: &rows,
+            columns,
+            residual: residual.as_deref(),
+            clamp: Clamp::RELU,
+        };
         let mut found = vec![f32::NAN; m * n];
         multiply(m, staged, &packed, epilogue, Target::of(&mut found));
         let exact = |at: usize| {
             let ((row, sum), column) = (params[at / n], at % n);
             let centred = accumulators[at] as f32 - row.zero_point as f32 * sums[column] - sum * zero_points[column];
-            (centred * row.scale * scales[column] + float_biases[column]).max(0.0)
+            (centred * row.scale * scales[column] + float_biases[column] + residual.as_ref().map_or(0.0, |all| all[at]))
+                .max(0.0)
         };
         assert_near(&found, &(0..m * n).map(exact).collect::<Vec<_>>(), 1e-5, (m, n, k));
     }

@@ -149,7 +149,7 @@ pub fn conversions(kernels: &'static dyn Kernels) {
 /// Matrices of one tile and more, with gaps between their rows.
 pub fn transpositions(kernels: &'static dyn Kernels) {
     let mut random = Rng::with_seed(9);
-    for (size, len) in LENGTHS.flat_map(|len| [1, 2, 4].map(|size| (size, len))) {
+    for (size, len) in LENGTHS.flat_map(|len| [1, 2, 3, 4].map(|size| (size, len))) {
         let [rows, columns] = [len - 1, len % 19].map(|more| TILE_BYTES / size + more);
         let [input_stride, output_stride] = [columns, rows].map(|length| (length + len % 3) * size);
         let input: Vec<_> = (0..(rows - 1) * input_stride + columns * size).map(|_| random.u8(..)).collect();
@@ -178,7 +178,7 @@ pub fn transpositions(kernels: &'static dyn Kernels) {
 pub fn reductions(kernels: &'static dyn Kernels) {
     let mut random = Rng::with_seed(8);
     for len in LENGTHS {
-        for [rows, width] in [[len, 1], [len % 19 + 1, len]] {
+        for [rows, width] in [[len, 1], [len % 19 + 1, len], [130 + len, len % 7 + 2]] {
             let input = floats(&mut random, rows * width);
             let narrow = bytes(&mut random, rows * width);
             for (reducer, model) in [
@@ -233,12 +233,12 @@ pub fn reductions(kernels: &'static dyn Kernels) {
 
         let pixels = floats(&mut random, 2 * len);
         let expected: Vec<_> = pixels[len..].iter().zip(&pixels).map(|(a, b)| 0.75 * a + 0.25 * b).collect();
-        assert_near(
-            &filled(len, |found| kernels.blend_pixels(&[Blend { first: 1, second: 0, weight: 0.25 }], &pixels, found)),
-            &expected,
-            1e-6,
-            len,
-        );
+        if len >= kernels.lanes() {
+            let blend = Blend { first: 1, second: 0, weight: 0.25 };
+            assert_near(&filled(len, |found| kernels.blend_pixels(&[blend], &pixels, found)), &expected, 1e-6, len);
+        }
+        let each = filled(len, |found| kernels.blend_each(&vec![0.25; len], &pixels[len..], &pixels, found));
+        assert_near(&each, &expected, 1e-6, len);
         assert_near(
             &filled(len, |found| kernels.blend_rows(0.25, &pixels[len..], &pixels, found)),
             &expected,

@@ -4,10 +4,13 @@ use ulna_core::{DataType, Encoding, QuantParams, Tensor, TensorInfo};
 
 use super::{assert_near, assert_rounded, bytes, floats};
 use crate::element::{Elements, Scalar};
+use crate::kernels::pooling::LEAST_BYTES;
+use crate::kernels::reduction::Reducer;
 use crate::operations::Operation;
 use crate::operations::depthwise::Depthwise;
 use crate::operations::geometry::{Axis, Geometry};
-use crate::operations::pooling::Pooling;
+use crate::operations::narrow_pooling::NarrowPooling;
+use crate::operations::pooling::{Pooling, RowKernel};
 use crate::operations::winograd::Winograd;
 use crate::task::{Scratch, Source, Target, Task};
 use crate::weights::{DepthwiseFilter, IntegerLayer, WeightCache, Weights};
@@ -144,20 +147,23 @@ pub fn pooling(kernels: &'static dyn Kernels) {
         let greatest = model(&geometry, |channel, window| {
             window.map(|(_, pixel)| input[pixel + channel]).fold(f32::MIN, f32::max)
         });
-        assert_eq!(run(&Pooling::new(kernels, Kernels::max_pool_f32, geometry), &geometry, &input), greatest);
+        let of_floats = |kernel, reducer| {
+            let wide =
+                (channels >= kernels.lanes()).then(|| run(&Pooling::new(kernels, kernel, geometry), &geometry, &input));
+            wide.into_iter().chain([run(&NarrowPooling::of_floats(kernels, reducer, geometry), &geometry, &input)])
+        };
+        of_floats(Kernels::max_pool_f32 as RowKernel<f32>, Reducer::Max).for_each(|found| assert_eq!(found, greatest));
         let greatest =
             model(&geometry, |channel, window| window.map(|(_, pixel)| narrow[pixel + channel]).fold(i8::MIN, i8::max));
-        assert_eq!(run(&Pooling::new(kernels, Kernels::max_pool_i8, geometry), &geometry, &narrow), greatest);
+        assert_eq!(run(&NarrowPooling::of_bytes(kernels, geometry), &geometry, &narrow), greatest);
+        if channels >= LEAST_BYTES {
+            assert_eq!(run(&Pooling::new(kernels, Kernels::max_pool_i8, geometry), &geometry, &narrow), greatest);
+        }
         let means = model(&geometry, |channel, window| {
             let (sum, count) =
                 window.fold((0.0, 0.0), |(sum, count), (_, pixel)| (sum + input[pixel + channel], count + 1.0));
             sum / count
         });
-        assert_near(
-            &run(&Pooling::new(kernels, Kernels::mean_pool_f32, geometry), &geometry, &input),
-            &means,
-            1e-6,
-            geometry,
-        );
+        of_floats(Kernels::mean_pool_f32, Reducer::Sum).for_each(|found| assert_near(&found, &means, 1e-6, geometry));
     }
 }

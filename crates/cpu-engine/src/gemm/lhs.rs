@@ -1,6 +1,18 @@
 //! The left-hand side of a GEMM, which is read where it lies.
 
+use bytemuck::{cast_slice, cast_slice_mut};
+
+use crate::Kernels;
 use crate::element::{ElementType, Elements};
+
+/// Converts int8 to the [type](crate::IntegerGemm::Input) that an 8-bit microkernel multiplies.
+pub fn stage_bytes(kernels: &dyn Kernels, bytes: &[i8], to: ElementType, staged: &mut [u8]) {
+    match to {
+        ElementType::I16 => kernels.widen(bytes, cast_slice_mut(staged)),
+        ElementType::U8 => kernels.flip_sign_bits(cast_slice(bytes), staged),
+        _ => staged[..bytes.len()].copy_from_slice(cast_slice(bytes)),
+    }
+}
 
 /// Positions of elements in rising order, kept as the byte offsets that microkernels add.
 pub struct Offsets {

@@ -11,7 +11,7 @@ use ulna_core::layers::Clamp;
 pub use self::blocks::{PackedBlocks, block_gemm};
 use self::layout::Panel;
 pub use self::layout::{Layout, Precision, RhsShape};
-pub use self::lhs::{Lhs, Offsets};
+pub use self::lhs::{Lhs, Offsets, stage_bytes};
 use crate::element::ElementType;
 pub use crate::kernels::gemm::{Activation, PackedFormat, QuantizedRow};
 use crate::kernels::gemm::{EntryPoint, FloatEpilogue, IntegerEpilogue, IntegerOutput, MAX_NR, Microkernel, PanelCall};
@@ -39,6 +39,8 @@ pub enum Epilogue<'a> {
         rows: &'a [QuantizedRow],
         /// For each column: the sum of its weights, their zero point, their scale, and its float bias.
         columns: [&'a [f32]; 4],
+        /// As for `Float`.
+        residual: Option<&'a [f32]>,
         clamp: Clamp,
     },
     /// Gives the `i32` accumulators.
@@ -87,12 +89,16 @@ pub fn gemm(lhs: Lhs<'_>, rhs: Rhs<'_>, epilogue: Epilogue<'_>, mut target: Targ
         prefetch: Prefetch { next: null(), stride: 0 },
         epilogue: (),
     };
-    let all = Panels { layout, panels: layout.panels_of(target.part()), call, output_size: size };
+    let may_overrun = stride == n && !matches!(epilogue, Epilogue::Dequantize { .. });
+    let all = Panels { layout, panels: layout.panels_of(target.part()), call, output_size: size, may_overrun };
     let columns = n.max(layout.least_nr());
+
+    let has_residual =
+        matches!(epilogue, Epilogue::Float { residual: Some(_), .. } | Epilogue::Dequantize { residual: Some(_), .. });
+    assert!(!has_residual || n >= layout.least_nr());
 
     match epilogue {
         Epilogue::Float { biases, residual, activation } => {
-            assert!(residual.is_none() || n >= layout.least_nr());
             let biases = biases.map(|biases| biases[..columns].as_ptr());
             let residual = residual.map(|residual| residual[..results].as_ptr());
             let activation = activation.map(|slopes| slopes[..columns].as_ptr());
@@ -119,7 +125,8 @@ pub fn gemm(lhs: Lhs<'_>, rhs: Rhs<'_>, epilogue: Epilogue<'_>, mut target: Targ
                 Epilogue::Requantize { scales, requantization, .. } => {
                     IntegerOutput::Requantized(requantization, scales[column..columns].as_ptr())
                 }
-                Epilogue::Dequantize { rows, columns: all, clamp, .. } => IntegerOutput::Dequantized {
+                Epilogue::Dequantize { rows, columns: all, residual, clamp, .. } => IntegerOutput::Dequantized {
+                    residual: residual.map_or(null(), |residual| residual[column..results].as_ptr()),
                     rows: if let [shared] = rows { (shared, 0) } else { (rows[row..m].as_ptr(), 1) },
                     columns: all.map(|values| values[column..columns].as_ptr()),
                     clamp,
@@ -147,6 +154,8 @@ struct Panels<'a> {
     /// The call for the first column.
     call: PanelCall<'a, ()>,
     output_size: usize,
+    /// Whether a row may be written past its end: the next one follows it, and is written later and never read.
+    may_overrun: bool,
 }
 
 impl Panels<'_> {
@@ -193,7 +202,7 @@ impl Panels<'_> {
         }
     }
 
-    /// Runs a GEMM that has fewer columns than a vector by way of the stack.
+    /// Runs a GEMM that has fewer columns than a vector. Rows that must not overrun go by way of the stack.
     #[inline(never)]
     unsafe fn run_narrow<E: Copy>(
         &self,
@@ -205,16 +214,19 @@ impl Panels<'_> {
         let mut wide = [0u32; ROWS * MAX_LANES];
         let (output, output_stride) = (wide.as_mut_ptr().cast::<u8>(), self.layout.least_nr() * self.output_size);
         assert!(ROWS * output_stride <= size_of_val(&wide));
-        for (block, rows) in call.rows.chunks(ROWS).enumerate() {
+        let (m, n) = (call.rows.len(), self.layout.shape().n);
+        let direct = if self.may_overrun && m > ROWS { m - self.layout.least_nr().div_ceil(n) } else { 0 };
+        if direct > 0 {
+            // SAFETY: the rows that are left have room for what these overrun, and the caller vouches for the rest.
+            unsafe { entry(&PanelCall { rows: &call.rows[..direct], ..*call }) };
+        }
+        for (first, rows) in (direct..).step_by(ROWS).zip(call.rows[direct..].chunks(ROWS)) {
             // SAFETY: `wide` has room for a block of rows, and the caller vouches for the rest.
             unsafe {
-                entry(&PanelCall { rows, output, output_stride, epilogue: epilogue(0, block * ROWS), ..*call });
+                entry(&PanelCall { rows, output, output_stride, epilogue: epilogue(0, first), ..*call });
                 for row in 0..rows.len() {
-                    let to = call.output.add((block * ROWS + row) * call.output_stride);
-                    to.copy_from_nonoverlapping(
-                        output.add(row * output_stride),
-                        self.layout.shape().n * self.output_size,
-                    );
+                    let to = call.output.add((first + row) * call.output_stride);
+                    to.copy_from_nonoverlapping(output.add(row * output_stride), n * self.output_size);
                 }
             }
         }

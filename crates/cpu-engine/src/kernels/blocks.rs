@@ -23,11 +23,11 @@ pub struct QuantizedChunk {
     negated_sum: f32,
 }
 
-/// Quantizes each chunk of a row into `digits` of the output. A second one holds what the first has lost.
+/// Quantizes each `length` values of a row into `digits` of the output. A second one holds what the first has lost.
 #[inline(always)]
-pub fn quantize_chunks(row: &[f32], digits: usize, output: &mut [QuantizedChunk]) {
+pub fn quantize_chunks(row: &[f32], [length, digits]: [usize; 2], output: &mut [QuantizedChunk]) {
     // The last block may be longer than the row.
-    for (floats, digits) in row.chunks(CHUNK).chain(std::iter::repeat(&[][..])).zip(output.chunks_exact_mut(digits)) {
+    for (floats, digits) in row.chunks(length).chain(std::iter::repeat(&[][..])).zip(output.chunks_exact_mut(digits)) {
         let mut rest = [0.0; CHUNK];
         match floats.try_into() {
             Ok(whole) => rest = whole,
@@ -54,6 +54,8 @@ pub fn quantize_chunks(row: &[f32], digits: usize, output: &mut [QuantizedChunk]
 pub struct BlockFormat {
     pub blocks: usize,
     pub chunks_per_block: usize,
+    /// The weights of a chunk. A block of less than [`CHUNK`] is padded.
+    pub chunk_len: usize,
     /// 2 for weights of eight bits: the blocks of their high halves follow those of the low ones.
     pub digits: usize,
     pub has_zero_points: bool,

@@ -224,7 +224,12 @@ pub fn binary<S: Simd>(s: S, operation: BinaryOperation, clamp: Clamp, a: &[f32]
             }
         };
     }
+    // So few elements are not worth the way through the stack.
+    let is_short = output.len() < 4 * S::LANES && clamp == Clamp::NONE;
     match operation {
+        BinaryOperation::Add if is_short => each_pair(a, b, output, |x, y| x + y),
+        BinaryOperation::Sub if is_short => each_pair(a, b, output, |x, y| x - y),
+        BinaryOperation::Mul if is_short => each_pair(a, b, output, |x, y| x * y),
         BinaryOperation::Add => apply!(x, y => s.add(x, y)),
         BinaryOperation::Sub => apply!(x, y => s.sub(x, y)),
         BinaryOperation::Mul => apply!(x, y => s.mul(x, y)),

@@ -26,12 +26,10 @@ pub enum PackedFormat {
     /// `f32` weights whose low halves are all zero, without those. They are multiplied in `f32`.
     Bf16,
     I8 {
-        /// `I8`, or `I16` where inputs are widened once beforehand.
+        /// See [`IntegerGemm::Input`].
         input: ElementType,
         /// See [`IntegerGemm::K_BLOCK`].
         k_block: usize,
-        /// See [`IntegerGemm::INPUT_OFFSET`].
-        input_offset: i32,
     },
 }
 
@@ -150,6 +148,8 @@ pub enum IntegerOutput {
     Dequantized {
         rows: (*const QuantizedRow, usize),
         columns: [*const f32; 4],
+        /// Null, or laid out as the results are.
+        residual: *const f32,
         clamp: Clamp,
     },
 }
@@ -200,7 +200,7 @@ impl Microkernel {
     /// An 8-bit microkernel of `ROWS` rows, at least 4, by 1, 2 or 4 `VECTORS`.
     pub const fn integer<S: Simd, P: IntegerGemm<S>, const ROWS: usize, const VECTORS: usize>() -> Self {
         assert!(4usize.is_multiple_of(VECTORS) && 8usize.is_multiple_of(P::K_BLOCK));
-        let format = PackedFormat::I8 { input: P::Input::TYPE, k_block: P::K_BLOCK, input_offset: P::INPUT_OFFSET };
+        let format = PackedFormat::I8 { input: P::Input::TYPE, k_block: P::K_BLOCK };
         Self::new::<S>(ROWS, VECTORS, format, EntryPoint::Integer(panel::<Integer<S, P>, ROWS, VECTORS>))
     }
 
@@ -447,9 +447,11 @@ unsafe fn integer_tile<S: Simd, P: IntegerGemm<S>, const ROWS: usize, const VECT
                 for_tile!(row, vector => {
                     s.store_i32(output[row].cast::<i32>().add(vector * S::LANES), acc[row][vector])
                 });
-                if let IntegerOutput::Dequantized { rows: (rows, stride), columns, clamp } = other {
+                if let IntegerOutput::Dequantized { rows: (rows, stride), columns, residual, clamp } = other {
                     let rows = (rows.add(first * stride), stride);
-                    dequantize::<S, VECTORS>(s, &output, rows, columns, clamp);
+                    let residual = (!residual.is_null())
+                        .then(|| (residual.byte_add(first * call.output_stride), call.output_stride));
+                    dequantize::<S, VECTORS>(s, &output, rows, columns, residual, clamp);
                 }
                 return;
             }
@@ -479,6 +481,7 @@ unsafe fn dequantize<S: Simd, const VECTORS: usize>(
     lines: &[*mut i8],
     (rows, stride): (*const QuantizedRow, usize),
     [sums, zero_points, scales, biases]: [*const f32; 4],
+    residual: Option<(*const f32, usize)>,
     clamp: Clamp,
 ) {
     for at in 0..opaque(lines.len()) {
@@ -491,10 +494,11 @@ unsafe fn dequantize<S: Simd, const VECTORS: usize>(
                 let sum = s.mul_add(s.load(sums.add(column)), s.splat(row.negated_zero_point), raw);
                 let sum = s.mul_add(s.load(zero_points.add(column)), s.splat(row.negated_sum), sum);
                 let scale = s.mul(s.load(scales.add(column)), s.splat(row.scale));
-                s.store(
-                    line.add(column),
-                    s.clamp(s.mul_add(sum, scale, s.load(biases.add(column))), clamp.min, clamp.max),
-                );
+                let mut result = s.mul_add(sum, scale, s.load(biases.add(column)));
+                if let Some((residual, stride)) = residual {
+                    result = s.add(result, s.load(residual.byte_add(at * stride).add(column)));
+                }
+                s.store(line.add(column), s.clamp(result, clamp.min, clamp.max));
             }
         }
     }

@@ -1,5 +1,8 @@
 //! Loops over bools and plain integers, which the compiler vectorizes by itself. A bool is true unless it is zero.
 
+use std::num::Wrapping;
+use std::ops::{Add, Mul, Sub};
+
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use ulna_core::layers::{BinaryOperation, ComparisonOperation};
 
@@ -49,12 +52,15 @@ pub const INTEGER_OPERATIONS: [BinaryOperation; 5] = {
 };
 
 #[inline(always)]
-pub fn integers(operation: BinaryOperation, a: &[i32], b: &[i32], output: &mut [i32]) {
+pub fn integers<T: Copy + Ord>(operation: BinaryOperation, a: &[T], b: &[T], output: &mut [T])
+where
+    Wrapping<T>: Add<Output = Wrapping<T>> + Sub<Output = Wrapping<T>> + Mul<Output = Wrapping<T>>,
+{
     match operation {
-        BinaryOperation::Add => each_pair(a, b, output, i32::wrapping_add),
-        BinaryOperation::Sub => each_pair(a, b, output, i32::wrapping_sub),
-        BinaryOperation::Mul => each_pair(a, b, output, i32::wrapping_mul),
-        BinaryOperation::Maximum => each_pair(a, b, output, i32::max),
-        _ => each_pair(a, b, output, i32::min),
+        BinaryOperation::Add => each_pair(a, b, output, |a, b| (Wrapping(a) + Wrapping(b)).0),
+        BinaryOperation::Sub => each_pair(a, b, output, |a, b| (Wrapping(a) - Wrapping(b)).0),
+        BinaryOperation::Mul => each_pair(a, b, output, |a, b| (Wrapping(a) * Wrapping(b)).0),
+        BinaryOperation::Maximum => each_pair(a, b, output, T::max),
+        _ => each_pair(a, b, output, T::min),
     }
 }

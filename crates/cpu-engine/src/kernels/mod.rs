@@ -4,6 +4,7 @@ pub mod blocks;
 pub mod depthwise;
 pub mod elementwise;
 pub mod gemm;
+mod gemv;
 pub mod logic;
 mod math;
 pub mod movement;
@@ -79,6 +80,7 @@ kernels! {
         fn bf16_microkernels() -> &'static [Microkernel] = Isa::bf16_microkernels(isa);
         fn block_kernel() -> BlockKernel = Isa::block_kernel(isa);
         fn narrower() -> Option<&'static dyn Kernels> = Isa::narrower(isa);
+        fn is_double_pumped() -> bool = Isa::is_double_pumped(isa);
         fn integer_gain() -> f32 = Isa::integer_gain(isa);
         fn encoded_scale(scale: f64) -> i32 = I::encode_scale(scale);
         fn to_f16(input: &[f32], output: &mut [ulna_core::f16]) = Isa::to_f16(isa, input, output);
@@ -108,6 +110,10 @@ kernels! {
 
     fn binary_i32(operation: BinaryOperation, a: &[i32], b: &[i32], output: &mut [i32]) =
         logic::integers(operation, a, b, output);
+    fn binary_i64(operation: BinaryOperation, a: &[i64], b: &[i64], output: &mut [i64]) =
+        logic::integers(operation, a, b, output);
+    fn compare_i64(operation: ComparisonOperation, a: &[i64], b: &[i64], output: &mut [u8]) =
+        logic::compare(operation, a, b, output);
     fn compare_f32(operation: ComparisonOperation, a: &[f32], b: &[f32], output: &mut [u8]) =
         logic::compare(operation, a, b, output);
     fn compare_i32(operation: ComparisonOperation, a: &[i32], b: &[i32], output: &mut [u8]) =
@@ -116,6 +122,7 @@ kernels! {
     fn select(operands: [&[u8]; 3], output: &mut [u8]) = logic::select(operands, output);
 
     fn transpose(matrix: Transposition<'_>) = movement::transpose(s, matrix);
+    fn take_every(bytes: usize, step: usize, input: &[u8], output: &mut [u8]) = movement::take_every(bytes, step, input, output);
     fn fill_rows(values: &[f32], stride: usize, length: usize, output: &mut [f32]) =
         movement::fill_rows(s, values, stride, length, output);
     fn flip_sign_bits(input: &[u8], output: &mut [u8]) = elementwise::each(input, output, |byte| byte ^ 0x80);
@@ -125,7 +132,7 @@ kernels! {
     fn quantize_i8(scale: f32, requantization: Requantization, input: &[f32], output: &mut [i8]) =
         elementwise::quantize_i8(s, scale, requantization, input, output);
     fn quantize_i16(params: QuantParams, input: &[f32], output: &mut [i16]) = elementwise::quantize_i16(params, input, output);
-    fn quantize_chunks(row: &[f32], digits: usize, output: &mut [QuantizedChunk]) = blocks::quantize_chunks(row, digits, output);
+    fn quantize_chunks(row: &[f32], form: [usize; 2], output: &mut [QuantizedChunk]) = blocks::quantize_chunks(row, form, output);
 
     fn lstm_timestep(layer: &IntegerCell, direct: &mut [i32], recurrent: &[i32], cell: &mut [i32], output: &mut [i32]) =
         recurrent::timestep(layer, direct, recurrent, cell, output);
@@ -136,6 +143,10 @@ kernels! {
 
     fn reduce_f32(reducer: Reducer, shape: [usize; 2], input: &[f32], output: &mut [f32]) =
         reduction::reduce_f32(s, reducer, shape, input, output);
+    fn combine_f32(reducer: Reducer, input: &[f32], stride: usize, output: &mut [f32]) =
+        reduction::combine_f32(reducer, input, stride, output);
+    fn combine_i8(reducer: Reducer, input: &[i8], stride: usize, output: &mut [i8]) =
+        reduction::combine_i8(reducer, input, stride, output);
     fn min_max(length: usize, input: &[f32], output: &mut [[f32; 2]]) = reduction::min_max(s, length, input, output);
     fn sum_i8(input: &[i8], output: &mut [f32]) = reduction::sum_i8(s, input, output);
     fn normalize(function: RowFunction, length: usize, input: &[f32], output: &mut [f32]) =
@@ -147,15 +158,16 @@ kernels! {
     fn add_to(terms: &[f32], sums: &mut [f32]) = transformer::add_to(terms, sums);
     fn scale(factor: f32, input: &[f32], output: &mut [f32]) = transformer::scale(factor, input, output);
     fn dot_rows(vector: &[f32], rows: &[f32], stride: usize, products: &mut [f32]) =
-        transformer::dot_rows(s, vector, rows, stride, products);
+        gemv::dot_rows(s, vector, rows, stride, products);
     fn weigh_rows(weights: &[f32], rows: &[f32], stride: usize, sum: &mut [f32]) =
-        transformer::weigh_rows(s, weights, rows, stride, sum);
+        gemv::weigh_rows(weights, rows, stride, sum);
     fn layer_normalization(layer: &LayerNormalization, operands: [&[f32]; 3], output: &mut [f32]) =
         transformer::normalize(s, layer, operands, output);
     fn rotate(operands: [&[f32]; 3], output: &mut [f32]) = transformer::rotate(s, operands, output);
 
     fn blend_pixels(blends: &[Blend], input: &[f32], output: &mut [f32]) =
         resize::blend_pixels(s, blends, input, output);
+    fn blend_each(weights: &[f32], a: &[f32], b: &[f32], output: &mut [f32]) = resize::blend_each(weights, a, b, output);
     fn blend_rows(weight: f32, a: &[f32], b: &[f32], output: &mut [f32]) = resize::blend_rows(weight, a, b, output);
 }
 

@@ -1,5 +1,7 @@
 //! Loops that move elements without looking at them.
 
+use bytemuck::Pod;
+
 use super::{for_vectors, write};
 use crate::{Simd, unrolled};
 
@@ -34,12 +36,59 @@ pub fn copy_pieces(
     }
     match bytes {
         1 => copy!(1; 0),
+        2 => copy!(2; 0),
+        // A pixel of three bytes takes one move, where the next one will overwrite the fourth.
+        3 if stride == 3 => {
+            for (piece, from) in (0..count).zip(offsets) {
+                // SAFETY: both branches have checked that their bytes lie within both slices.
+                unsafe {
+                    if from < last && piece + 1 < count {
+                        output.add(3 * piece).copy_from_nonoverlapping(input.as_ptr().add(from), 4);
+                    } else {
+                        output.add(3 * piece).copy_from_nonoverlapping(input[from..][..3].as_ptr(), 3);
+                    }
+                }
+            }
+        }
+        3 => copy!(2; 0, 1),
         4 => copy!(4; 0),
-        2..4 => copy!(2; 0, bytes - 2),
         5..=8 => copy!(4; 0, bytes - 4),
         9..=16 => copy!(8; 0, bytes - 8),
         17..=SHORT_PIECE_BYTES => copy!(16; 0, bytes - 16),
         _ => copy!(bytes; 0),
+    }
+}
+
+/// Whether [`take_every`] has a loop for pieces of these bytes that lie so many bytes apart.
+pub fn has_steps(bytes: usize, distance: isize) -> bool {
+    matches!(bytes, 1 | 2 | 4) && (2..=4).any(|step| distance == step * bytes as isize)
+}
+
+/// Copies the first of each `step` pieces, as when channels are taken apart. The compiler makes shuffles of it.
+#[inline(always)]
+pub fn take_every(bytes: usize, step: usize, input: &[u8], output: &mut [u8]) {
+    #[inline(always)]
+    fn take<T: Pod, const STEP: usize>(input: &[u8], output: &mut [u8]) {
+        let (count, size) = (output.len() / size_of::<T>(), size_of::<T>());
+        let (from, to) =
+            (input[..((count - 1) * STEP + 1) * size].as_ptr().cast::<T>(), output.as_mut_ptr().cast::<T>());
+        for at in 0..count {
+            // SAFETY: both slices have been checked to hold that many.
+            unsafe { to.add(at).write_unaligned(from.add(at * STEP).read_unaligned()) };
+        }
+    }
+    #[inline(always)]
+    fn by_step<T: Pod>(step: usize, input: &[u8], output: &mut [u8]) {
+        match step {
+            2 => take::<T, 2>(input, output),
+            3 => take::<T, 3>(input, output),
+            _ => take::<T, 4>(input, output),
+        }
+    }
+    match bytes {
+        1 => by_step::<u8>(step, input, output),
+        2 => by_step::<u16>(step, input, output),
+        _ => by_step::<u32>(step, input, output),
     }
 }
 
@@ -54,7 +103,7 @@ pub fn fill_rows<S: Simd>(s: S, values: &[f32], stride: usize, length: usize, ou
 
 /// A matrix whose rows become the output's columns. Both its sides are at least a tile.
 pub struct Transposition<'a> {
-    /// 1, 2 or 4.
+    /// 1 to 4.
     pub element_size: usize,
     pub rows: usize,
     pub columns: usize,
@@ -70,6 +119,7 @@ pub fn transpose<S: Simd>(s: S, matrix: Transposition<'_>) {
     match matrix.element_size {
         1 => in_tiles::<S, 1, 16>(s, matrix),
         2 => in_tiles::<S, 2, 8>(s, matrix),
+        3 => in_tiles::<S, 3, 4>(s, matrix),
         _ => in_tiles::<S, 4, 4>(s, matrix),
     }
 }
@@ -103,10 +153,16 @@ unsafe fn tile<S: Simd, const SIZE: usize, const SIDE: usize>(
     to: *mut u8,
     output_stride: usize,
 ) {
+    // Pixels of three bytes are spread out to four meanwhile.
+    const SPREAD: [u8; 16] = [0, 1, 2, 2, 3, 4, 5, 5, 6, 7, 8, 8, 9, 10, 11, 11];
+    const CLOSED: [u8; 16] = [0, 1, 2, 4, 5, 6, 8, 9, 10, 12, 13, 14, 0, 0, 0, 0];
     let mut rows = [[0; TILE_BYTES]; SIDE];
     for row in 0..SIDE {
         // SAFETY: the caller vouches for the tile.
-        rows[row] = unsafe { from.add(row * input_stride).cast::<[u8; TILE_BYTES]>().read() };
+        unsafe { rows[row].as_mut_ptr().copy_from_nonoverlapping(from.add(row * input_stride), SIZE * SIDE) };
+        if SIZE == 3 {
+            rows[row] = s.shuffle(rows[row], SPREAD);
+        }
     }
     unrolled!(_bit < SIDE.ilog2() => {
         let before = rows;
@@ -115,7 +171,8 @@ unsafe fn tile<S: Simd, const SIZE: usize, const SIDE: usize>(
         }
     });
     for row in 0..SIDE {
+        let bytes = if SIZE == 3 { s.shuffle(rows[row], CLOSED) } else { rows[row] };
         // SAFETY: likewise.
-        unsafe { to.add(row * output_stride).cast::<[u8; TILE_BYTES]>().write(rows[row]) };
+        unsafe { to.add(row * output_stride).copy_from_nonoverlapping(bytes.as_ptr(), SIZE * SIDE) };
     }
 }

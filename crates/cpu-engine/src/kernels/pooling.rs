@@ -1,9 +1,11 @@
-//! One output row of a pooling layer.
+//! One output row of a pooling layer. Its pixels have at least one vector of floats, or [`LEAST_BYTES`].
 
 use std::ops::Range;
 
 use super::for_vectors;
 use crate::Simd;
+
+pub const LEAST_BYTES: usize = 16;
 
 pub struct PoolingRow<'a, T> {
     /// The whole image rows under the windows.
@@ -42,14 +44,8 @@ pub fn float<S: Simd, const MAX: bool>(s: S, row: &PoolingRow<'_, f32>, output: 
         let (start, weight) = if MAX { (f32::NEG_INFINITY, 1.0) } else { (0.0, 1.0 / (reach.len() as f32 * height)) };
         if row.channels >= 4 * S::LANES {
             float_pixel::<S, MAX, 4>(s, row, reach, start, weight, pixel);
-        } else if row.channels >= S::LANES {
-            float_pixel::<S, MAX, 1>(s, row, reach, start, weight, pixel);
         } else {
-            for (channel, result) in pixel.iter_mut().enumerate() {
-                // SAFETY: `reduce_window` gives valid pointers.
-                let add = |total: f32, from: *const f32| unsafe { if MAX { total.max(*from) } else { total + *from } };
-                *result = weight * reduce_window(row, reach, channel, 1, start, add);
-            }
+            float_pixel::<S, MAX, 1>(s, row, reach, start, weight, pixel);
         }
     }
 }
@@ -82,12 +78,7 @@ fn float_pixel<S: Simd, const MAX: bool, const VECTORS: usize>(
 
 #[inline(always)]
 pub fn max_i8(row: &PoolingRow<'_, i8>, output: &mut [i8]) {
-    match row.channels {
-        32.. => max_bytes::<32>(row, output),
-        16.. => max_bytes::<16>(row, output),
-        8.. => max_bytes::<8>(row, output),
-        _ => max_bytes::<1>(row, output),
-    }
+    if row.channels >= 32 { max_bytes::<32>(row, output) } else { max_bytes::<LEAST_BYTES>(row, output) }
 }
 
 #[inline(always)]

@@ -20,14 +20,16 @@ pub enum Reducer {
     Sum,
     Max,
     Min,
+    Product,
 }
 
 impl Reducer {
-    fn identity(self) -> f32 {
+    pub fn identity(self) -> f32 {
         match self {
             Self::Sum => 0.0,
             Self::Max => f32::NEG_INFINITY,
             Self::Min => f32::INFINITY,
+            Self::Product => 1.0,
         }
     }
 
@@ -37,6 +39,7 @@ impl Reducer {
             Self::Sum => total + value,
             Self::Max => total.max(value),
             Self::Min => total.min(value),
+            Self::Product => total * value,
         }
     }
 
@@ -46,6 +49,7 @@ impl Reducer {
             Self::Sum => s.add(value, total),
             Self::Max => s.max(value, total),
             Self::Min => s.min(value, total),
+            Self::Product => s.mul(value, total),
         }
     }
 }
@@ -70,6 +74,37 @@ pub fn reduce_f32<S: Simd>(s: S, reducer: Reducer, [length, inner]: [usize; 2], 
         Reducer::Sum => reduce_as!(Reducer::Sum),
         Reducer::Max => reduce_as!(Reducer::Max),
         Reducer::Min => reduce_as!(Reducer::Min),
+        Reducer::Product => reduce_as!(Reducer::Product),
+    }
+}
+
+/// The sum or the maximum of all stretches of the input that are as long as the output, and start `stride` apart.
+#[inline(always)]
+pub fn combine_f32(reducer: Reducer, input: &[f32], stride: usize, output: &mut [f32]) {
+    match reducer {
+        Reducer::Sum => combine(input, stride, output, |a, b| a + b),
+        _ => combine(input, stride, output, f32::max),
+    }
+}
+
+/// Their minimum or maximum.
+#[inline(always)]
+pub fn combine_i8(reducer: Reducer, input: &[i8], stride: usize, output: &mut [i8]) {
+    match reducer {
+        Reducer::Min => combine(input, stride, output, i8::min),
+        _ => combine(input, stride, output, i8::max),
+    }
+}
+
+#[inline(always)]
+fn combine<T: Copy>(input: &[T], stride: usize, output: &mut [T], function: impl Fn(T, T) -> T) {
+    if let ([total], 1) = (&mut *output, stride) {
+        *total = input[1..].iter().fold(input[0], |total, &value| function(total, value));
+        return;
+    }
+    output.copy_from_slice(&input[..output.len()]);
+    for start in (stride..=input.len() - output.len()).step_by(stride) {
+        output.iter_mut().zip(&input[start..]).for_each(|(total, &value)| *total = function(*total, value));
     }
 }
 
@@ -135,6 +170,11 @@ pub fn reduce_row<S: Simd>(s: S, reducer: Reducer, row: &[f32]) -> f32 {
         Reducer::Sum => s.sum_lanes(total),
         Reducer::Max => s.max_lane(total),
         Reducer::Min => -s.max_lane(s.sub(s.splat(0.0), total)),
+        Reducer::Product => {
+            let mut lanes = [1.0; MAX_LANES];
+            write(s, &mut lanes, total);
+            lanes.iter().product()
+        }
     };
     rest.iter().fold(total, |total, &value| reducer.scalars(total, value))
 }
@@ -167,11 +207,15 @@ fn reduce_rows<S: Simd, T: Copy + Into<f32>>(
 ) {
     // Enough rows to make up for reading and writing the totals, and few enough to read the input almost in order.
     const ROWS: usize = 8;
+    // Rows that are shorter than a vector are taken a vector's worth at a time, as one row.
+    let mut side_by_side = [0.0; MAX_LANES * MAX_LANES];
+    let (is_narrow, results) = (output.len() < S::LANES && input.len() >= ROWS * S::LANES * output.len(), output);
+    let output = if is_narrow { &mut side_by_side[..results.len() * S::LANES] } else { &mut *results };
     let length = output.len();
     let whole = length / S::LANES * S::LANES;
     output.fill(reducer.identity());
     let blocks = input.chunks_exact(ROWS * length);
-    for row in blocks.remainder().chunks_exact(length) {
+    for row in blocks.remainder().chunks(length) {
         for (total, &value) in output.iter_mut().zip(row) {
             *total = reducer.scalars(*total, value.into());
         }
@@ -189,6 +233,10 @@ fn reduce_rows<S: Simd, T: Copy + Into<f32>>(
             output[at] =
                 (0..ROWS).fold(output[at], |total, row| reducer.scalars(total, block[row * length + at].into()));
         }
+    }
+    for (at, result) in results.iter_mut().enumerate().filter(|_| is_narrow) {
+        let totals = side_by_side[at..length].iter().step_by(length / S::LANES);
+        *result = totals.fold(reducer.identity(), |total, &value| reducer.scalars(total, value));
     }
 }
 

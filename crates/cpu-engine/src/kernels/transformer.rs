@@ -34,44 +34,6 @@ pub fn scale(factor: f32, input: &[f32], output: &mut [f32]) {
     output.iter_mut().zip(input).for_each(|(result, x)| *result = factor * x);
 }
 
-/// The dot product of a vector with each of some rows that lie `stride` apart.
-#[inline(always)]
-pub fn dot_rows<S: Simd>(s: S, vector: &[f32], rows: &[f32], stride: usize, products: &mut [f32]) {
-    let whole = vector.len() / S::LANES * S::LANES;
-    for (at, product) in products.iter_mut().enumerate() {
-        let (row, mut sum) = (&rows[at * stride..][..vector.len()], s.splat(0.0));
-        for (a, b) in vector.chunks_exact(S::LANES).zip(row.chunks_exact(S::LANES)) {
-            sum = s.mul_add(read(s, a), read(s, b), sum);
-        }
-        *product = vector[whole..].iter().zip(&row[whole..]).fold(s.sum_lanes(sum), |sum, (a, b)| a.mul_add(*b, sum));
-    }
-}
-
-/// The sum of some rows that lie `stride` apart, each times its weight.
-#[inline(always)]
-pub fn weigh_rows<S: Simd>(s: S, weights: &[f32], rows: &[f32], stride: usize, sum: &mut [f32]) {
-    let width = 4 * S::LANES;
-    if sum.len() < width {
-        sum.fill(0.0);
-        for (at, weight) in weights.iter().enumerate() {
-            sum.iter_mut().zip(&rows[at * stride..]).for_each(|(sum, x)| *sum = weight.mul_add(*x, *sum));
-        }
-        return;
-    }
-    for_vectors!(column in sum.len(), width => {
-        let mut totals = [s.splat(0.0); 4];
-        for (at, &weight) in weights.iter().enumerate() {
-            let row = &rows[at * stride + column..][..width];
-            for vector in 0..4 {
-                totals[vector] = s.mul_add(s.splat(weight), read(s, &row[vector * S::LANES..]), totals[vector]);
-            }
-        }
-        for vector in 0..4 {
-            write(s, &mut sum[column + vector * S::LANES..], totals[vector]);
-        }
-    });
-}
-
 /// The rows are as long as the scales. The biases may be empty.
 #[inline(always)]
 pub fn normalize<S: Simd>(s: S, layer: &LayerNormalization, [input, scales, biases]: [&[f32]; 3], output: &mut [f32]) {

@@ -11,7 +11,7 @@ use crate::quantization::{is_8_bit, signed_params};
 use crate::weights::{IntegerLayer, Weights};
 
 /// With a longer K, an accumulator of products of bytes could leave 32 bits.
-const LONGEST_INTEGER_K: usize = 1 << 16;
+const LONGEST_INTEGER_K: usize = (1 << 17) - 1;
 
 /// How a convolution or a dense layer with constant weights is computed.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -43,7 +43,7 @@ impl Choices {
     pub fn kernels(self, node: NodeView<'_>, method: &Method<'_>) -> &'static dyn Kernels {
         let last = |info: &TensorInfo| info.shape().last().copied().unwrap_or(1);
         self.for_width(match method {
-            Method::Gemm(layer) => layer.n(),
+            Method::Gemm(layer) => return self.for_gemm(layer),
             Method::BatchMatMul(_) | Method::Convolution3d(..) | Method::DenseOfData(_) | Method::Depthwise(..) => {
                 last(node.output(0))
             }
@@ -52,8 +52,20 @@ impl Choices {
             | Method::Pooling(_)
             | Method::Reduce { .. }
             | Method::Resize(_) => last(node.input(0)),
+            // Their loops take four vectors at a time.
+            Method::Elementwise => node.output(0).elements() / 4,
             _ => usize::MAX,
         })
+    }
+
+    /// Where long vectors are no faster than short ones, those that waste fewer lanes win.
+    fn for_gemm(self, layer: &GemmLayer<'_>) -> &'static dyn Kernels {
+        let (n, is_float) = (layer.n(), layer.weights.tensor.data_type().is_float());
+        let wastes_less = |narrower: &&dyn Kernels| {
+            8 * n.next_multiple_of(narrower.lanes()) <= 7 * n.next_multiple_of(self.widest.lanes())
+        };
+        let thrifty = self.widest.narrower().filter(wastes_less).filter(|_| is_float && self.widest.is_double_pumped());
+        thrifty.unwrap_or_else(|| self.for_width(n))
     }
 
     fn for_width(self, width: usize) -> &'static dyn Kernels {
@@ -61,7 +73,7 @@ impl Choices {
     }
 
     pub fn algorithm(self, node: NodeView<'_>, layer: &GemmLayer<'_>) -> Algorithm {
-        let kernels = self.for_width(layer.n());
+        let kernels = self.for_gemm(layer);
         let winograd = |rival| {
             let tile = winograd_tile(kernels, layer, rival).filter(|_| self.allow_winograd);
             tile.map(|tile| Algorithm::Winograd { tile })

@@ -17,12 +17,12 @@ pub fn unless(declined: bool, reason: &str) -> Result<(), String> {
     if declined { Err(reason.into()) } else { Ok(()) }
 }
 
-pub fn is_plain_i32(info: &TensorInfo) -> bool {
-    info.data_type() == DataType::I32 && info.quantization().is_none()
+pub fn is_plain_wide(info: &TensorInfo) -> bool {
+    matches!(info.data_type(), DataType::I32 | DataType::I64) && info.quantization().is_none()
 }
 
 /// Requires `f32` or quantized numbers.
-fn numeric(info: &TensorInfo) -> Result<(), String> {
+pub fn numeric(info: &TensorInfo) -> Result<(), String> {
     if info.data_type() == DataType::F32 || info.is_quantized() && info.channel_axis().is_none() {
         return Ok(());
     }
@@ -68,13 +68,13 @@ pub fn short_sums(node: NodeView<'_>) -> Result<(), String> {
 /// Whether a pool is a mean of each whole image, which is summed like a reduction.
 pub fn is_global_mean(node: NodeView<'_>, layer: &Pooling2d) -> bool {
     let whole = layer.padding == [[0; 2]; 2] && layer.size == node.input(0).shape()[1..3];
-    whole && layer.algorithm == PoolingAlgorithm::Average
+    whole && layer.algorithm != PoolingAlgorithm::Max
 }
 
 /// Any other mean has one accumulator in `f32`.
 pub fn short_pooling_window(node: NodeView<'_>, layer: &Pooling2d) -> Result<(), String> {
     let longest = if node.input(0).data_type().size() == 1 { 1 << 15 } else { 1 << 12 };
-    let windowed = layer.algorithm == PoolingAlgorithm::Average && !is_global_mean(node, layer);
+    let windowed = layer.algorithm != PoolingAlgorithm::Max && !is_global_mean(node, layer);
     unless(windowed && layer.size[0].saturating_mul(layer.size[1]) > longest, TOO_MANY_TERMS)
 }
 

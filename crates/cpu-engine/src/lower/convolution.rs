@@ -1,6 +1,6 @@
 //! Convolutions that are more than one GEMM: depthwise, transposed, and in three dimensions.
 
-use ulna_core::layers::{Clamp, Convolution3d, DepthwiseConvolution2d, TransposeConvolution2d};
+use ulna_core::layers::{Clamp, Convolution3d, TransposeConvolution2d};
 use ulna_core::{Error, NodeView, Shape};
 
 use super::algorithm::integer_layer;
@@ -16,17 +16,12 @@ use crate::quantization::requantization;
 use crate::weights::{DepthwiseFilter, Matrix, Order, Weights};
 
 impl Builder<'_> {
-    pub fn depthwise(
-        &mut self,
-        node: NodeView<'_>,
-        layer: &DepthwiseConvolution2d,
-        weights: Weights<'_>,
-    ) -> Result<Operand, Error> {
+    pub fn depthwise(&mut self, node: NodeView<'_>, window: Window, weights: Weights<'_>) -> Result<Operand, Error> {
         let (kernels, result) = (self.kernels, node.output(0));
         let integer = integer_layer(node, weights);
         let float =
             DepthwiseFilter::Float { weights, bias: node.constant(2), input_scale: node.input(0).quant_params().scale };
-        let window = window(node, layer.stride, layer.dilation, layer.padding);
+        let clamp = node.layer().clamp().unwrap_or(Clamp::NONE);
         let geometry = Geometry::new(node.input(0).shape(), result.shape(), window).laid_flat();
         let filter = integer.map_or(float, DepthwiseFilter::Integer);
         let taps = self.cache.depthwise(kernels, filter, [geometry.y.size, geometry.x.size])?;
@@ -43,10 +38,10 @@ impl Builder<'_> {
         let geometry = Geometry { channels: padded, output_channels: padded, ..geometry };
         let operation = match integer {
             Some(numbers) => {
-                let requantization = requantization(result, layer.clamp);
+                let requantization = requantization(result, clamp);
                 Depthwise::integer(kernels, geometry, taps, numbers.input.zero_point as i8, requantization)
             }
-            None => Depthwise::float(kernels, geometry, taps, layer.clamp),
+            None => Depthwise::float(kernels, geometry, taps, clamp),
         };
         let pixels = result.elements() / channels;
         let filtered = self.emit_as(input.element_type(), operation, &[input], pixels * padded);

@@ -1,7 +1,7 @@
 //! Float layers with quantized weights. LiteRT quantizes their inputs as they come, and so does every method here.
 
 use ulna_core::layers::Clamp;
-use ulna_core::{DataType, Error, NodeView};
+use ulna_core::{DataType, Error, NodeView, ValueId};
 
 use super::builder::Builder;
 use super::method::{DynamicRange, GemmLayer};
@@ -39,7 +39,7 @@ impl Builder<'_> {
         &mut self,
         node: NodeView<'_>,
         layer: &GemmLayer<'_>,
-        clamp: Clamp,
+        (residual, clamp): (Option<ValueId>, Clamp),
     ) -> Result<Operand, Error> {
         let (kernels, geometry, len) = (self.kernels, layer.geometry, node.output(0).elements());
         let weights = self.cache.gemm(kernels, layer.matrix(), Precision::I8)?;
@@ -58,8 +58,10 @@ impl Builder<'_> {
         let dequantization = Dequantization { offsets, weights: columns, has_zero_points, biases, clamp };
         let input = self.stored(node.inputs[0]);
         if let DynamicRange::PerRow { asymmetric, .. } = layer.dynamic_range {
-            let operation = DynamicDense::new(kernels, geometry, weights, dequantization, asymmetric);
-            return Ok(self.emit::<f32>(operation, &[input], len));
+            let operation =
+                DynamicDense::new(kernels, geometry, weights, dequantization, asymmetric, residual.is_some());
+            let inputs = Vec::from_iter([input].into_iter().chain(residual.map(|value| self.floats(value))));
+            return Ok(self.emit::<f32>(operation, &inputs, len));
         }
         let ranges = self.image_ranges(input, node.input(0).shape()[0]);
         let operation = Convolution::new(kernels, geometry, weights, Arithmetic::DynamicRange(dequantization));

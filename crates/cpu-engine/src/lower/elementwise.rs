@@ -58,7 +58,7 @@ impl Builder<'_> {
         )
     }
 
-    fn map(&mut self, function: Function, input: Operand) -> Operand {
+    pub fn map(&mut self, function: Function, input: Operand) -> Operand {
         let kernels = self.kernels;
         let operation = Map::elements("function f32", 0.8, move |input, output| kernels.map(&function, input, output));
         self.emit::<f32>(operation, &[input], input.len())

@@ -52,8 +52,11 @@ pub fn hold_tables(
             BYTES_PER_COLUMN * (channels + layer.sizes(1, &node.input(1).shape())[2] / MAX_LANES)
         }
         Method::BlockDense(..) => 0,
-        Method::Resize(_) => size_of::<Blend>() * (result[1] + result[2]),
-        Method::Pooling(_) => size_of::<Range<usize>>() * result[2],
+        Method::Fourier(length) => 8 * length,
+        Method::Resize(_) => {
+            size_of::<Blend>() * (result[1] + result[2]) + result[2] * (16 + 4 * channels.min(MAX_LANES))
+        }
+        Method::Pooling(_) => size_of::<Range<usize>>().max(4 * channels.min(MAX_LANES)) * result[2],
         // Such constants are copied as int8, once for a model.
         _ => (0..node.inputs.len())
             .filter_map(|input| node.constant(input).filter(|tensor| tensor.data_type() == DataType::U8))

@@ -6,7 +6,7 @@ use ulna_core::layers::{ActivationFunction, BinaryOperation, Clamp, ElementwiseB
 use ulna_core::{DataType, Graph, Layer, NodeView, ValueId};
 
 use super::algorithm::{Algorithm, Choices};
-use super::method::Method;
+use super::method::{DynamicRange, Method};
 use crate::gemm::Activation;
 use crate::lowered::LayerKinds;
 
@@ -59,7 +59,7 @@ impl Fusion {
 #[derive(Clone, Copy)]
 enum Host {
     Sigmoid,
-    /// Winograd's epilogue has no activation but a clamp.
+    /// Only the float GEMM's epilogue has any activation but a clamp.
     Gemm {
         residual: bool,
         any_activation: bool,
@@ -76,6 +76,9 @@ impl Host {
         match choices.algorithm(node, layer) {
             Algorithm::Float(_) => Some(Self::Gemm { residual, any_activation: true }),
             Algorithm::Winograd { .. } => Some(Self::Gemm { residual, any_activation: false }),
+            Algorithm::DynamicRange if matches!(layer.dynamic_range, DynamicRange::PerRow { .. }) => {
+                Some(Self::Gemm { residual, any_activation: false })
+            }
             Algorithm::Integer | Algorithm::DynamicRange => None,
         }
     }

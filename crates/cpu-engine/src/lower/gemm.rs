@@ -33,7 +33,7 @@ impl Builder<'_> {
         };
         let floats = match algorithm {
             Algorithm::Integer => return self.integer_gemm(node, layer, clamp()),
-            Algorithm::DynamicRange => return self.dynamic_range_gemm(node, layer, clamp()),
+            Algorithm::DynamicRange => return self.dynamic_range_gemm(node, layer, (fusion.residual, clamp())),
             Algorithm::Winograd { tile } => {
                 let weights = self.cache.winograd(kernels, layer.weights, tile)?;
                 let biases = self.float_biases(node, layer.weights, &weights)?;

@@ -46,7 +46,7 @@ impl Builder<'_> {
         let left = self.floats(node.inputs[0]);
         let right = self.floats(node.inputs[1]);
         let dynamic_range = DynamicRange::PerRow { length: k, asymmetric: layer.asymmetric_inputs };
-        // One row would not pay for transposing the right matrices. The GEMV the other way round has the same order.
+        // The other way round, the results have the same order and can be cut after any.
         if rows == 1 && layer.transpose_y && [left.len(), right.len()] == [k, k * columns].map(|size| size * matrices) {
             let left = self.fake_quantized(node, left, dynamic_range);
             let operation = MatMul::new(self.kernels, [columns, k, 1], true, (0..matrices).collect());

@@ -2,16 +2,17 @@
 
 use ulna_core::layers::{
     ArgMinMax, Attention, BatchMatMul, BinaryOperation, BlockFullyConnected, Clamp, ComparisonOperation, Convolution3d,
-    DataLayout, DepthwiseConvolution2d, FullyConnected, LayerNormalization, LogSoftmax, LogicalBinaryOperation, Lstm,
+    CumulativeSum, DataLayout, FullyConnected, LayerNormalization, LogSoftmax, LogicalBinaryOperation, Lstm,
     Normalization, NormalizationChannel, NormalizationMethod, Pad, Pooling2d, PoolingAlgorithm, Reduce,
-    ReduceOperation, Resize, ResizeMethod, Softmax, TransposeConvolution2d,
+    ReduceOperation, Resize, ResizeMethod, Softmax, TransposeConvolution2d, UnaryOperation,
 };
 use ulna_core::semantics::Rearrangement;
 use ulna_core::{DataType, Layer, NodeView, TensorInfo};
 
 use super::conditions::{
     LONGEST_K, MOST_ELEMENTS, MOST_WINDOW_ELEMENTS, MOSTLY_PADDING, all_numeric, constant_from, constant_weights,
-    convolution, is_plain_i32, same_encoding, short_pooling_window, short_rows, short_sums, staged_convolution, unless,
+    convolution, is_plain_wide, numeric, same_encoding, short_pooling_window, short_rows, short_sums,
+    staged_convolution, unless,
 };
 use crate::kernels::blocks::CHUNK;
 use crate::kernels::depthwise::MOST_ROWS;
@@ -25,7 +26,7 @@ use crate::weights::{BlockWeights, Matrix, Order, Weights};
 pub enum Method<'a> {
     Gemm(GemmLayer<'a>),
     Convolution3d(&'a Convolution3d, Weights<'a>),
-    Depthwise(&'a DepthwiseConvolution2d, Weights<'a>),
+    Depthwise(Window, Weights<'a>),
     TransposedConvolution(&'a TransposeConvolution2d, Weights<'a>),
     /// A dense layer whose weights are computed, as converters write attention with a single head.
     DenseOfData(&'a FullyConnected),
@@ -47,6 +48,10 @@ pub enum Method<'a> {
         reducer: Reducer,
     },
     ArgMinMax(&'a ArgMinMax),
+    CumulativeSum(&'a CumulativeSum),
+    /// Of rows, with this length.
+    Fourier(usize),
+    PartOfComplex(UnaryOperation),
     Logic(Logic),
     Cast,
     /// A function of floats or of quantized numbers.
@@ -59,6 +64,7 @@ pub enum Method<'a> {
     Gather {
         axis: i32,
     },
+    UpdateSlice,
     /// See [`Rearrangement`].
     Rearrange,
 }
@@ -66,9 +72,8 @@ pub enum Method<'a> {
 /// A function of bools or of plain integers, or one that gives bools.
 #[derive(Clone, Copy)]
 pub enum Logic {
-    CompareF32(ComparisonOperation),
-    CompareI32(ComparisonOperation),
-    BinaryI32(BinaryOperation),
+    Compare(ComparisonOperation),
+    Integers(BinaryOperation),
     Binary(LogicalBinaryOperation),
     Not,
     Select,
@@ -126,6 +131,12 @@ pub fn window(node: NodeView<'_>, stride: [usize; 2], dilation: [usize; 2], padd
     Window { size: [filter[1], filter[2]], stride, dilation, padding }
 }
 
+/// Whether each group of a convolution has one of several input channels, and too few results to fill a GEMM's vectors.
+fn is_depthwise_in_effect(node: NodeView<'_>) -> bool {
+    let (channels, filter) = (node.input(0).shape()[3], node.input(1).shape());
+    channels > 1 && filter[3] == 1 && filter[0] < 8 * channels && filter[1] <= MOST_ROWS
+}
+
 impl<'a> Method<'a> {
     /// The method for a layer, or the reason why there is none.
     pub fn of(node: NodeView<'a>) -> Result<Self, String> {
@@ -138,6 +149,10 @@ impl<'a> Method<'a> {
         let input_type = node.input_infos().next().map(TensorInfo::data_type);
         let no_complex_padding = || unless(input_type == Some(DataType::Complex64), "it does not pad complex numbers");
         match node.layer() {
+            Layer::Convolution2d(layer) if is_depthwise_in_effect(node) => {
+                let weights = convolution(node, layer.padding, layer.stride[0], layer.dilation[0], false)?;
+                Ok(Self::Depthwise(window(node, layer.stride, layer.dilation, layer.padding), weights))
+            }
             Layer::Convolution2d(layer) => {
                 let weights = staged_convolution(node, layer.padding, layer.stride[0], layer.dilation[0], false)?;
                 let window = window(node, layer.stride, layer.dilation, layer.padding);
@@ -159,7 +174,8 @@ impl<'a> Method<'a> {
             }
             Layer::DepthwiseConvolution2d(layer) => {
                 unless(node.input(1).shape()[1] > MOST_ROWS, "its filter is too tall")?;
-                Ok(Self::Depthwise(layer, convolution(node, layer.padding, layer.stride[0], layer.dilation[0], true)?))
+                let weights = convolution(node, layer.padding, layer.stride[0], layer.dilation[0], true)?;
+                Ok(Self::Depthwise(window(node, layer.stride, layer.dilation, layer.padding), weights))
             }
             Layer::TransposeConvolution2d(layer) => {
                 let k = node.input(0).shape()[3];
@@ -190,7 +206,8 @@ impl<'a> Method<'a> {
             Layer::RotaryEmbedding(_) => Ok(Self::RotaryEmbedding),
             Layer::Lstm(layer) => Self::lstm(node, layer),
             Layer::Pooling2d(layer) => {
-                unless(layer.algorithm == PoolingAlgorithm::L2, "it has no kernel for L2 pooling")?;
+                let is_l2 = layer.algorithm == PoolingAlgorithm::L2;
+                unless(is_l2 && input_type != Some(DataType::F32), "its L2 pooling takes only float32")?;
                 let hollow = (0..2).any(|axis| layer.padding[axis].iter().any(|&padding| padding >= layer.size[axis]));
                 unless(hollow, "a window may hold only padding")?;
                 short_pooling_window(node, layer)?;
@@ -198,18 +215,23 @@ impl<'a> Method<'a> {
             }
             Layer::Resize(layer) if layer.method == ResizeMethod::NearestNeighbor => Ok(Self::Resize(layer)),
             Layer::Resize(layer) => same_encoding(node).and(all_numeric(node)).and(Ok(Self::Resize(layer))),
-            Layer::ElementwiseBinary(layer) if is_plain_i32(node.input(0)) => {
+            Layer::ElementwiseBinary(layer) if is_plain_wide(node.input(0)) => {
                 let known = INTEGER_OPERATIONS.contains(&layer.operation) && layer.clamp == Clamp::NONE;
                 unless(!known, "of plain integers it takes only Add, Sub, Mul, Maximum and Minimum, with no clamp")?;
-                Ok(Self::Logic(Logic::BinaryI32(layer.operation)))
+                Ok(Self::Logic(Logic::Integers(layer.operation)))
             }
             Layer::ElementwiseUnary(_) if input_type == Some(DataType::Bool) => Ok(Self::Logic(Logic::Not)),
-            Layer::Comparison(layer) if input_type == Some(DataType::F32) => {
-                Ok(Self::Logic(Logic::CompareF32(layer.operation)))
+            Layer::ElementwiseUnary(layer) if input_type == Some(DataType::Complex64) => {
+                Ok(Self::PartOfComplex(layer.operation))
             }
             Layer::Comparison(layer) => {
-                unless(!node.input_infos().all(is_plain_i32), "it compares only float32 and plain int32")?;
-                Ok(Self::Logic(Logic::CompareI32(layer.operation)))
+                let suits = |info| is_plain_wide(info) || numeric(info).is_ok();
+                let alike = node.input(0).is_quantized() == node.input(1).is_quantized();
+                unless(
+                    !(alike && node.input_infos().all(suits)),
+                    "it compares only float32, quantized numbers, int32 and int64",
+                )?;
+                Ok(Self::Logic(Logic::Compare(layer.operation)))
             }
             Layer::LogicalBinary(layer) => Ok(Self::Logic(Logic::Binary(layer.operation))),
             Layer::Select(_) => Ok(Self::Logic(Logic::Select)),
@@ -234,6 +256,18 @@ impl<'a> Method<'a> {
             Layer::ArgMinMax(layer) => {
                 let plain = matches!(input_type, Some(DataType::F32 | DataType::I8 | DataType::U8));
                 unless(!plain, "it searches only float32 and bytes").and(Ok(Self::ArgMinMax(layer)))
+            }
+            Layer::CumulativeSum(layer) => {
+                let plain = input_type == Some(DataType::F32) || is_plain_wide(node.input(0));
+                unless(!plain, "it adds up only float32, int32 and int64").and(Ok(Self::CumulativeSum(layer)))
+            }
+            Layer::Rfft2d(layer) => {
+                let [height, width] = layer.size;
+                unless(height > 1 || width < 2, "it transforms only rows").and(Ok(Self::Fourier(width)))
+            }
+            Layer::DynamicUpdateSlice(_) => {
+                unless(node.input(2).data_type().size() < 4, "its indices are shorter than 32 bits")
+                    .and(Ok(Self::UpdateSlice))
             }
             Layer::Gather(layer) => {
                 unless(layer.batch_dims > 0, "it has no kernel for a gather with batch dimensions")?;
@@ -279,8 +313,10 @@ impl<'a> Method<'a> {
         constant_from(node, 1)?;
         unless(node.input(0).data_type() != DataType::F32, "its input is not float32")?;
         let [weights, scales] = [1, 2].map(|input| node.constant(input).expect("they are constants"));
-        let weights = BlockWeights { bits: layer.bits, weights, scales, zero_points: node.constant(3) };
-        unless(!weights.block_size().is_multiple_of(CHUNK), "its blocks are not multiples of 32 weights")?;
+        let weights =
+            BlockWeights { bits: layer.bits, signed: layer.signed, weights, scales, zero_points: node.constant(3) };
+        let unit = if weights.block_size() < CHUNK { 8 } else { CHUNK };
+        unless(!weights.block_size().is_multiple_of(unit), "its blocks are not 8, 16, 24 or a multiple of 32 weights")?;
         Ok(Self::BlockDense(layer, weights))
     }
 
@@ -331,6 +367,7 @@ impl<'a> Method<'a> {
             ReduceOperation::Sum | ReduceOperation::Mean => Reducer::Sum,
             ReduceOperation::Max => same_encoding(node).and(Ok(Reducer::Max))?,
             ReduceOperation::Min => same_encoding(node).and(Ok(Reducer::Min))?,
+            ReduceOperation::Prod if node.input(0).data_type() == DataType::F32 => Reducer::Product,
             _ => return Err("it has no kernel for this reduction".into()),
         };
         all_numeric(node).and(Ok(Self::Reduce { layer, reducer }))

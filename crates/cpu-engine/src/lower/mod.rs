@@ -19,6 +19,7 @@ mod method;
 mod movement;
 mod recurrent;
 mod reduction;
+mod signal;
 mod tables;
 mod transformer;
 
@@ -88,7 +89,7 @@ fn lower_layer(
     Ok(smallvec![match *method {
         Method::Gemm(ref layer) => builder.gemm(node, layer, choices.algorithm(node, layer), fusion)?,
         Method::Convolution3d(layer, weights) => builder.convolution_3d(node, layer, weights)?,
-        Method::Depthwise(layer, weights) => builder.depthwise(node, layer, weights)?,
+        Method::Depthwise(window, weights) => builder.depthwise(node, window, weights)?,
         Method::TransposedConvolution(layer, weights) => builder.transposed_convolution(node, layer, weights)?,
         Method::DenseOfData(layer) => builder.dense_of_data(node, layer),
         Method::BatchMatMul(layer) => builder.batch_matmul(node, layer),
@@ -103,12 +104,16 @@ fn lower_layer(
         Method::Normalize { axis, function } => builder.normalize(node, axis, function),
         Method::Reduce { layer, reducer } => builder.reduce(node, layer, reducer),
         Method::ArgMinMax(layer) => builder.arg_min_max(node, layer),
+        Method::CumulativeSum(layer) => builder.cumulative_sum(node, layer),
+        Method::Fourier(length) => builder.fourier(node, length),
+        Method::PartOfComplex(operation) => builder.part_of_complex(node, operation),
         Method::Logic(logic) => builder.logic(node, logic),
         Method::Cast => tables.lower(builder, node, fusion).unwrap_or_else(|| builder.cast(node)),
         Method::Elementwise => tables.lower(builder, node, fusion).unwrap_or_else(|| builder.elementwise(node, fusion)),
         Method::Pad(layer) => builder.pad_layer(node, layer)?,
         Method::Join { axis, requantize } => builder.join(node, axis, requantize),
         Method::Gather { axis } => builder.gather(node, axis),
+        Method::UpdateSlice => builder.update_slice(node),
         Method::Rearrange => return (0..node.outputs.len()).map(|result| builder.rearranged(node, result)).collect(),
     }])
 }

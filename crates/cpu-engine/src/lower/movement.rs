@@ -6,7 +6,7 @@ use ulna_core::{DataType, Error, NodeView, Tensor, TensorInfo};
 
 use super::builder::Builder;
 use crate::lowered::Operand;
-use crate::operations::movement::{Gather, Join, Piece};
+use crate::operations::movement::{Gather, Join, Piece, UpdateSlice};
 
 /// One element as the engine stores it: the constant if there is one, or else `value`.
 pub fn filler(info: &TensorInfo, constant: Option<&Tensor>, value: f32) -> Result<Vec<u8>, Error> {
@@ -125,6 +125,13 @@ impl Builder<'_> {
         let element_size = input.element_type().size();
         let operation = Gather { element_size, table, indices: indices.len(), layer: node.to_string() };
         self.emit_as(input.element_type(), operation, &[input, indices], node.output(0).elements())
+    }
+
+    pub fn update_slice(&mut self, node: NodeView<'_>) -> Operand {
+        let inputs = [0, 1, 2].map(|input| self.stored(node.inputs[input]));
+        let (element_type, [whole, part]) = (inputs[0].element_type(), [0, 1].map(|input| node.input(input).shape()));
+        let operation = UpdateSlice { element_size: element_type.size(), whole, part };
+        self.emit_as(element_type, operation, &inputs, whole.elements())
     }
 
     pub fn pad_layer(&mut self, node: NodeView<'_>, layer: &Pad) -> Result<Operand, Error> {

@@ -1,8 +1,8 @@
 //! Layers that combine neighbours or whole axes: pooling, resizing, normalizations and reductions.
 
 use ulna_core::layers::{
-    ArgMinMax, ArgMinMaxFunction, PaddingMethod, Pooling2d, PoolingAlgorithm, Reduce, ReduceOperation, Resize,
-    ResizeMethod,
+    ArgMinMax, ArgMinMaxFunction, CumulativeSum, PaddingMethod, Pooling2d, PoolingAlgorithm, Reduce, ReduceOperation,
+    Resize, ResizeMethod, UnaryOperation,
 };
 use ulna_core::semantics::Rearrangement;
 use ulna_core::{DataType, Error, NodeView, QuantParams, Shape, TensorInfo};
@@ -10,11 +10,14 @@ use ulna_core::{DataType, Error, NodeView, QuantParams, Shape, TensorInfo};
 use super::builder::Builder;
 use super::conditions::is_global_mean;
 use super::movement::filler;
+use crate::kernels::elementwise::Function;
 use crate::kernels::normalization::RowFunction;
+use crate::kernels::pooling::LEAST_BYTES;
 use crate::kernels::reduction::Reducer;
 use crate::lowered::Operand;
 use crate::operations::elementwise::Map;
 use crate::operations::geometry::{Geometry, Window};
+use crate::operations::narrow_pooling::NarrowPooling;
 use crate::operations::pooling::Pooling;
 use crate::operations::reduction;
 use crate::operations::resize::Resizing;
@@ -45,6 +48,10 @@ impl Builder<'_> {
         let mut shape = info.shape();
         let mut window = Window { size: layer.size, stride: layer.stride, dilation: [1; 2], padding: layer.padding };
         let max = layer.algorithm == PoolingAlgorithm::Max;
+        let is_l2 = layer.algorithm == PoolingAlgorithm::L2;
+        if is_l2 {
+            input = self.map(Function::Power(2.0), input);
+        }
         if !max && layer.padding_method == PaddingMethod::IgnoreValue {
             let [rows, columns] = std::mem::take(&mut window.padding);
             let (padded, dims) = self.pad(input, &shape, &[[0; 2], rows, columns, [0; 2]], &filler(info, None, 0.0)?);
@@ -52,7 +59,9 @@ impl Builder<'_> {
         }
         let geometry = Geometry::new(shape, node.output(0).shape(), window);
 
-        let pooled = if is_8_bit(info) && max {
+        let mut pooled = if is_8_bit(info) && max && geometry.channels < LEAST_BYTES {
+            self.emit::<i8>(NarrowPooling::of_bytes(kernels, geometry), &[input], len)
+        } else if is_8_bit(info) && max {
             self.emit::<i8>(Pooling::new(kernels, Kernels::max_pool_i8, geometry), &[input], len)
         } else if is_global_mean(node, layer) {
             let whole = [layer.size[0] * layer.size[1], geometry.channels];
@@ -60,10 +69,18 @@ impl Builder<'_> {
             self.round_stored(means, node)
         } else {
             let floats = self.stored_as_floats(input, node);
-            let kernel = if max { Kernels::max_pool_f32 } else { Kernels::mean_pool_f32 };
-            let pooled = self.emit::<f32>(Pooling::new(kernels, kernel, geometry), &[floats], len);
+            let pooled = if geometry.channels < kernels.lanes() {
+                let reducer = if max { Reducer::Max } else { Reducer::Sum };
+                self.emit::<f32>(NarrowPooling::of_floats(kernels, reducer, geometry), &[floats], len)
+            } else {
+                let kernel = if max { Kernels::max_pool_f32 } else { Kernels::mean_pool_f32 };
+                self.emit::<f32>(Pooling::new(kernels, kernel, geometry), &[floats], len)
+            };
             self.round_stored(pooled, node)
         };
+        if is_l2 {
+            pooled = self.map(Function::Unary(UnaryOperation::Sqrt), pooled);
+        }
         Ok(self.clamp(pooled, node.output(0), layer.clamp))
     }
 
@@ -84,8 +101,9 @@ impl Builder<'_> {
             );
         }
         let stored = self.stored(node.inputs[0]);
-        let floats = self.stored_as_floats(stored, node);
-        let resized = self.emit::<f32>(Resizing::new(self.kernels, layer, node.input(0)), &[floats], len);
+        let operation = Resizing::new(self.kernels, layer, node.input(0));
+        let resized =
+            self.emit::<f32>(operation.dequantizing(signed(STRETCHED, node.input(0).data_type())), &[stored], len);
         self.round_stored(resized, node)
     }
 
@@ -125,9 +143,11 @@ impl Builder<'_> {
         let params = signed_params(info);
         let floats = if reducer == Reducer::Sum {
             self.sum(input, shape, params, if layer.operation == ReduceOperation::Mean { shape[0] } else { 1 })
+        } else if is_8_bit(info) && (shape[1] == 1 || shape[1] >= LEAST_BYTES) {
+            return self.emit::<i8>(reduction::of_bytes(kernels, shape, reducer), &[input], len);
         } else {
             let floats = self.dequantize(input, params);
-            self.emit::<f32>(reduction::min_or_max(kernels, shape, reducer), &[floats], len)
+            self.emit::<f32>(reduction::of_floats(kernels, shape, reducer), &[floats], len)
         };
         self.quantize(floats, node.output(0))
     }
@@ -144,6 +164,25 @@ impl Builder<'_> {
         self.emit::<f32>(operation, &[input], input.len() / length)
     }
 
+    pub fn cumulative_sum(&mut self, node: NodeView<'_>, layer: &CumulativeSum) -> Operand {
+        let (input, shape) = (self.stored(node.inputs[0]), node.input(0).shape());
+        let [_, lengths @ ..] = shape.around(shape.axis(layer.axis).expect("the graph has checked the axis"));
+        macro_rules! sums {
+            ($type:ty, $add:expr) => {
+                self.emit::<$type>(
+                    reduction::running_sums([layer.exclusive, layer.reverse], lengths, $add, |sum| sum as $type),
+                    &[input],
+                    input.len(),
+                )
+            };
+        }
+        match input.element_type() {
+            ElementType::F32 => sums!(f32, |sum: f64, term: f32| sum + f64::from(term)),
+            ElementType::I32 => sums!(i32, i32::wrapping_add),
+            _ => sums!(i64, i64::wrapping_add),
+        }
+    }
+
     pub fn arg_min_max(&mut self, node: NodeView<'_>, layer: &ArgMinMax) -> Operand {
         let input = self.stored(node.inputs[0]);
         let shape = node.input(0).shape();
@@ -152,7 +191,7 @@ impl Builder<'_> {
         let bytes = is_8_bit(node.input(0));
         let greatest = layer.function == ArgMinMaxFunction::Max;
         let kernels = self.kernels;
-        let positions = match (greatest && inner == 1 && reduction::suits_arg_max(kernels, length), bytes) {
+        let positions = match (greatest && inner == 1 && length >= kernels.lanes(), bytes) {
             (true, true) => self.emit::<i32>(reduction::arg_max(kernels, Kernels::arg_max_i8, length), &[input], len),
             (true, false) => self.emit::<i32>(reduction::arg_max(kernels, Kernels::arg_max_f32, length), &[input], len),
             (false, true) => self.emit::<i32>(reduction::position::<i8>([length, inner], greatest), &[input], len),

@@ -41,12 +41,11 @@ impl Operation for BlockDense {
     fn properties(&self) -> Properties {
         let (n, lanes) = (self.weights.n, self.kernels.lanes());
         let cycles = (8 * self.chunks_per_row() * self.weights.format.digits) as f32 / lanes as f32;
+        let staged = self.block_rows() * self.chunks_per_row();
         Properties {
             least_band: 16 * n,
             most_parts: n.div_ceil(lanes),
-            scratch_bytes: Scratch::bytes_for([self.block_rows()
-                * self.chunks_per_row()
-                * size_of::<QuantizedChunk>()]),
+            scratch_bytes: Scratch::bytes_for([staged * size_of::<QuantizedChunk>()]),
             weight_bytes: self.weights.packed.len(),
             ..Properties::new(Role::IntegerMultiplyAdds, n, cycles)
         }
@@ -62,8 +61,9 @@ impl Operation for BlockDense {
         for block in even_pieces(same_rows(task.range.clone(), n, 1), self.block_rows(), 4) {
             let staged = &mut staged[..block.len() * per_row];
             let rows = task.input::<f32>(0, same_rows(block.clone(), 1, self.k)).chunks_exact(self.k);
-            rows.zip(staged.chunks_exact_mut(per_row))
-                .for_each(|(row, chunks)| self.kernels.quantize_chunks(row, self.input_digits, chunks));
+            rows.zip(staged.chunks_exact_mut(per_row)).for_each(|(row, chunks)| {
+                self.kernels.quantize_chunks(row, [self.weights.format.chunk_len, self.input_digits], chunks)
+            });
             block_gemm(
                 self.kernels,
                 staged,

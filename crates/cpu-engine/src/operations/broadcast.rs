@@ -103,6 +103,9 @@ impl Broadcast {
     fn position(&self, operand: usize, mut result: usize) -> usize {
         let mut position = 0;
         for axis in &self.axes {
+            if result == 0 {
+                break;
+            }
             position += result % axis.size * axis.strides[operand];
             result /= axis.size;
         }
@@ -112,9 +115,7 @@ impl Broadcast {
     /// The rows, and their length, of the chunk that begins at the first of some results.
     fn chunk(&self, results: Range<usize>) -> [usize; 2] {
         let (inner, outer) = (self.axes[0].size, self.axes[1].size);
-        if self.inputs.iter().all(|input| input.whole) {
-            [1, results.len()]
-        } else if inner > CHUNK {
+        if inner > CHUNK {
             [1, (inner - results.start % inner).min(results.len()).min(2 * CHUNK)]
         } else {
             [CHUNK.div_ceil(inner).min(outer - results.start / inner % outer).min(results.len() / inner), inner]
@@ -171,6 +172,12 @@ impl Operation for Broadcast {
     }
 
     fn run(&self, mut task: Task<'_>) -> Result<(), BackendError> {
+        if self.inputs.iter().all(|input| input.whole) {
+            let mut operands = [&[][..]; MOST_OPERANDS];
+            (0..self.inputs.len()).for_each(|input| operands[input] = (task.inputs)(input).bytes(task.range.clone()));
+            (self.function.run)(operands, task.target.into_bytes());
+            return Ok(());
+        }
         let mut stretched: [&mut [u8]; MOST_OPERANDS] = Default::default();
         for (buffer, input) in stretched.iter_mut().zip(&self.inputs).filter(|(_, input)| !input.whole) {
             *buffer = task.scratch.take(input.scratch_bytes());

@@ -15,7 +15,7 @@ use super::dynamic::{Dequantization, quantize};
 use super::geometry::Geometry;
 use super::{Operation, Properties, Role, even_pieces};
 use crate::element::{ElementType, Elements};
-use crate::gemm::{Activation, Epilogue, Lhs, Offsets, PackedFormat, QuantizedRow, RhsShape, gemm};
+use crate::gemm::{Activation, Epilogue, Lhs, Offsets, PackedFormat, QuantizedRow, RhsShape, gemm, stage_bytes};
 use crate::memory::Vector;
 use crate::task::{Scratch, Source, Target, Task};
 use crate::weights::PackedMatrices;
@@ -156,20 +156,25 @@ impl Convolution {
         staged_row: usize,
         staging: &mut [u8],
     ) {
-        use ElementType::{F16, F32, I8, I16};
+        use ElementType::{F16, F32, I8, I16, U8};
         let Geometry { y, x, channels, .. } = self.geometry;
         let (kernels, staged_type) = (self.kernels, self.staged_type());
         let size = staged_type.size();
         let pad = |bytes: &mut [u8]| match staged_type {
             I16 => cast_slice_mut(bytes).fill(params.zero_point as i16),
             I8 => bytes.fill(params.zero_point as u8),
+            U8 => bytes.fill(params.zero_point as u8 ^ 0x80),
             _ => bytes.fill(0),
         };
         let copy = |from: Range<usize>, to: &mut [u8]| {
             let from = input.elements(from);
             match (from.element_type(), staged_type) {
-                (I8, I16) => kernels.widen(from.values(), cast_slice_mut(to)),
+                (I8, _) => stage_bytes(kernels, from.values(), staged_type, to),
                 (F32, I8) => quantize(kernels, params, from.values(), cast_slice_mut(to)),
+                (F32, U8) => {
+                    quantize(kernels, params, from.values(), cast_slice_mut(to));
+                    to.iter_mut().for_each(|byte| *byte ^= 0x80);
+                }
                 (F32, I16) => kernels.quantize_i16(params, from.values(), cast_slice_mut(to)),
                 (F32, F16) => kernels.to_f16(from.values(), cast_slice_mut(to)),
                 _ => to.copy_from_slice(from.bytes()),
@@ -228,7 +233,7 @@ impl Convolution {
                         requantization: *requantization,
                     }
                 }
-                Arithmetic::DynamicRange(dequantization) => dequantization.epilogue(&image),
+                Arithmetic::DynamicRange(dequantization) => dequantization.epilogue(&image, None),
             };
             let target = task.target.skip(results.start + column - task.range.start);
             gemm(lhs, self.weights.get(group), epilogue, target, stride);

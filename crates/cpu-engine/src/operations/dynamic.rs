@@ -10,7 +10,7 @@ use ulna_core::{BackendError, QuantParams};
 use super::geometry::Geometry;
 use super::{Operation, Properties, Role, even_pieces, same_rows};
 use crate::element::{ElementType, Elements};
-use crate::gemm::{Epilogue, Lhs, Offsets, QuantizedRow, gemm};
+use crate::gemm::{Epilogue, Lhs, Offsets, QuantizedRow, gemm, stage_bytes};
 use crate::kernels::elementwise::each;
 use crate::kernels::reduction::{MOST_ROWS_AT_ONCE, rows_at_once};
 use crate::memory::Vector;
@@ -47,24 +47,26 @@ pub struct Dequantization {
 }
 
 impl Dequantization {
-    pub fn epilogue<'a>(&'a self, rows: &'a [QuantizedRow]) -> Epilogue<'a> {
+    pub fn epilogue<'a>(&'a self, rows: &'a [QuantizedRow], residual: Option<&'a [f32]>) -> Epilogue<'a> {
         let [sums, zero_points, scales] = &self.weights;
         Epilogue::Dequantize {
             biases: &self.offsets,
             rows,
             columns: [sums, zero_points, scales, &self.biases],
+            residual,
             clamp: self.clamp,
         }
     }
 }
 
-/// A dense layer that quantizes each row with parameters of its own.
+/// A dense layer that quantizes each row with parameters of its own. Inputs: the rows and perhaps a residual.
 pub struct DynamicDense {
     kernels: &'static dyn Kernels,
     geometry: Geometry,
     weights: Arc<PackedMatrices>,
     dequantization: Dequantization,
     asymmetric: bool,
+    has_residual: bool,
     block_rows: usize,
     starts: Offsets,
 }
@@ -76,10 +78,11 @@ impl DynamicDense {
         weights: Arc<PackedMatrices>,
         dequantization: Dequantization,
         asymmetric: bool,
+        has_residual: bool,
     ) -> Self {
         let block_rows = (BLOCK_INPUTS / geometry.channels).clamp(TILE_ROWS, MOST_BLOCK_ROWS).min(geometry.y.input);
         let starts = Offsets::evenly(weights.layout.format().input_type(), block_rows, geometry.channels);
-        Self { kernels, geometry, weights, dequantization, asymmetric, block_rows, starts }
+        Self { kernels, geometry, weights, dequantization, asymmetric, has_residual, block_rows, starts }
     }
 
     fn staged(&self) -> usize {
@@ -120,27 +123,32 @@ impl Operation for DynamicDense {
         }
     }
 
-    fn needs(&self, _: usize, results: Range<usize>) -> Option<Range<usize>> {
-        Some(same_rows(results, self.geometry.output_channels, self.geometry.channels))
+    fn needs(&self, input: usize, results: Range<usize>) -> Option<Range<usize>> {
+        Some(if input == 0 {
+            same_rows(results, self.geometry.output_channels, self.geometry.channels)
+        } else {
+            results
+        })
     }
 
     fn run(&self, mut task: Task<'_>) -> Result<(), BackendError> {
         let Geometry { channels: k, output_channels: n, .. } = self.geometry;
         let narrow = task.scratch.take::<i8>(self.staged());
-        let wide = task.scratch.take::<i16>(self.staged());
+        let (converted, input_type) = (task.scratch.take(2 * self.staged()), self.weights.layout.format().input_type());
         for block in even_pieces(same_rows(task.range.clone(), n, 1), self.block_rows, TILE_ROWS) {
             let input = task.input::<f32>(0, same_rows(block.clone(), 1, k));
             let params = &mut [QuantizedRow::default(); MOST_BLOCK_ROWS][..block.len()];
             self.quantize_rows(input, params, narrow);
-            let staged = if self.weights.layout.format().input_type() == ElementType::I16 {
-                self.kernels.widen(&narrow[..input.len()], wide);
-                Elements::of(wide)
-            } else {
+            let staged = if input_type == ElementType::I8 {
                 Elements::of(narrow)
+            } else {
+                stage_bytes(self.kernels, &narrow[..input.len()], input_type, converted);
+                Elements::new(input_type, converted)
             };
+            let residual = self.has_residual.then(|| task.input(1, same_rows(block.clone(), 1, n)));
             let lhs = Lhs::rows(staged, &self.starts, block.len());
             let target = task.target.skip(block.start * n - task.range.start);
-            gemm(lhs, self.weights.get(0), self.dequantization.epilogue(params), target, n);
+            gemm(lhs, self.weights.get(0), self.dequantization.epilogue(params, residual), target, n);
         }
         Ok(())
     }

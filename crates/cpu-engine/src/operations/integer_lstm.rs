@@ -2,13 +2,12 @@
 
 use std::sync::Arc;
 
-use bytemuck::{cast_slice, cast_slice_mut};
 use ulna_core::BackendError;
 
 use super::{Operation, Properties, Role};
 use crate::Kernels;
-use crate::element::{ElementType, Elements};
-use crate::gemm::{Epilogue, Lhs, gemm};
+use crate::element::Elements;
+use crate::gemm::{Epilogue, Lhs, gemm, stage_bytes};
 use crate::kernels::elementwise::each;
 use crate::kernels::recurrent::IntegerCell;
 use crate::memory::Vector;
@@ -37,10 +36,7 @@ impl GateWeights {
 
     fn multiply(&self, kernels: &dyn Kernels, vector: &[i8], staged: &mut [u8], accumulators: &mut [i32]) {
         let input_type = self.weights.layout.format().input_type();
-        match input_type {
-            ElementType::I16 => kernels.widen(vector, cast_slice_mut(staged)),
-            _ => staged[..vector.len()].copy_from_slice(cast_slice(vector)),
-        }
+        stage_bytes(kernels, vector, input_type, staged);
         let epilogue = Epilogue::Accumulators { biases: &self.biases };
         gemm(
             Lhs::vector(Elements::new(input_type, staged)),

@@ -14,6 +14,9 @@ const BLOCK_INPUTS: usize = 48 << 10;
 /// Each task packs the right matrix again, which so many rows pay for.
 const LEAST_TASK_ROWS: usize = 96;
 
+/// So few rows, or so few multiply-adds in all, do not pay for packing the right matrix.
+const MOST_DIRECT: [usize; 2] = [2, 256];
+
 /// Inputs: the left matrices, one for each result, and the right ones.
 pub struct MatMul {
     kernels: &'static dyn Kernels,
@@ -37,6 +40,37 @@ impl MatMul {
         Self { kernels, m, k, n, transposed, partners, layout, block_rows, starts }
     }
 
+    fn is_direct(&self) -> bool {
+        self.m <= MOST_DIRECT[0] || self.n == 1 || (self.m * self.n).saturating_mul(self.k) <= MOST_DIRECT[1]
+    }
+
+    /// Multiplies row by row, with the right matrices as they are.
+    fn run_direct(&self, task: Task<'_>) {
+        let Self { kernels, m, k, n, .. } = *self;
+        let all_rows = same_rows(task.range.clone(), n, 1);
+        let (mut left, right) =
+            (task.input::<f32>(0, same_rows(all_rows.clone(), 1, k)), (task.inputs)(1).present.values::<f32>());
+        let mut output = task.target.into_slice::<f32>();
+        for matrix in same_rows(all_rows.clone(), m, 1) {
+            let count = all_rows.end.min((matrix + 1) * m) - all_rows.start.max(matrix * m);
+            let right = &right[self.partners[matrix] * k * n..];
+            let (rows, results);
+            ((rows, left), (results, output)) = (left.split_at(count * k), output.split_at_mut(count * n));
+            if n == 1 {
+                kernels.dot_rows(&right[..k], rows, k, results);
+                continue;
+            }
+            for row in 0..count {
+                let (row, results) = (&rows[row * k..][..k], &mut results[row * n..][..n]);
+                if self.transposed {
+                    kernels.dot_rows(row, right, k, results)
+                } else {
+                    kernels.weigh_rows(row, right, n, results)
+                }
+            }
+        }
+    }
+
     fn pack(&self, right: &[f32], packed: &mut [u8]) {
         match self.transposed {
             true => self.layout.pack_columns(self.kernels, packed, right, self.k),
@@ -52,6 +86,11 @@ impl Operation for MatMul {
 
     fn properties(&self) -> Properties {
         let Self { m, n, .. } = *self;
+        if self.is_direct() {
+            let cycles = 2.0 + self.k as f32 / self.kernels.lanes() as f32;
+            let least_band = (Properties::LEAST_BAND * n).div_ceil(self.k.max(n));
+            return Properties { least_band, ..Properties::new(Role::FloatMultiplyAdds, n, cycles) };
+        }
         Properties {
             grain: Grain { size: n * m.div_ceil((m / LEAST_TASK_ROWS).max(1)), period: m * n },
             scratch_bytes: Scratch::bytes_for([self.layout.bytes()]),
@@ -64,6 +103,10 @@ impl Operation for MatMul {
     }
 
     fn run(&self, mut task: Task<'_>) -> Result<(), BackendError> {
+        if self.is_direct() {
+            self.run_direct(task);
+            return Ok(());
+        }
         let Self { m, k, n, .. } = *self;
         let packed = task.scratch.take(self.layout.bytes());
         let all_rows = same_rows(task.range.clone(), n, 1);

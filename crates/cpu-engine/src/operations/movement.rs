@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-use ulna_core::BackendError;
+use ulna_core::semantics::update_runs;
+use ulna_core::{BackendError, Shape};
 
 use super::{Operation, Properties, Role, same_rows};
 use crate::element::ElementType;
@@ -120,6 +121,41 @@ impl Operation for Gather {
             }
             let results = output.split_off_mut(..ours.len() * bytes).expect("the blocks add up to the range");
             copy_pieces(table, ours.map(|at| (block * length + index(at) as usize) * bytes), bytes, results, bytes);
+        }
+        Ok(())
+    }
+}
+
+/// Inputs: a tensor, what replaces a box of it, and where that begins.
+pub struct UpdateSlice {
+    pub element_size: usize,
+    pub whole: Shape,
+    pub part: Shape,
+}
+
+impl Operation for UpdateSlice {
+    fn name(&self) -> String {
+        "copy and update".into()
+    }
+
+    fn properties(&self) -> Properties {
+        Properties::new(Role::Movement, 1, 0.08 * self.element_size as f32)
+    }
+
+    fn run(&self, task: Task<'_>) -> Result<(), BackendError> {
+        let (size, range, output) = (self.element_size, task.range, task.target.into_bytes());
+        output.copy_from_slice((task.inputs)(0).bytes(range.clone()));
+        let begin = (task.inputs)(2).elements(0..self.whole.rank());
+        let (run, starts) = update_runs(self.whole, self.part, |axis| match begin.element_type() {
+            ElementType::I64 => begin.values::<i64>()[axis],
+            _ => begin.values::<i32>()[axis].into(),
+        });
+        for (number, start) in starts.enumerate() {
+            let (first, end) = (start.max(range.start), range.end.min(start + run));
+            if first < end {
+                let source = (task.inputs)(1).bytes(number * run + first - start..number * run + end - start);
+                output[(first - range.start) * size..][..source.len()].copy_from_slice(source);
+            }
         }
         Ok(())
     }

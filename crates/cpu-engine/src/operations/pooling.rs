@@ -8,7 +8,7 @@ use crate::kernels::pooling::PoolingRow;
 use crate::task::Task;
 use crate::{Kernels, Scalar};
 
-type RowKernel<T> = fn(&'static dyn Kernels, &PoolingRow<'_, T>, &mut [T]);
+pub type RowKernel<T> = fn(&'static dyn Kernels, &PoolingRow<'_, T>, &mut [T]);
 
 pub struct Pooling<T> {
     kernels: &'static dyn Kernels,

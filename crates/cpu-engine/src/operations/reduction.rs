@@ -1,14 +1,53 @@
-//! Minima, maxima and their positions, along the middle axis of `[outer, length, inner]`.
+//! Minima, maxima, their positions, products and running sums, along the middle axis of `[outer, length, inner]`.
 
 use super::Operation;
 use super::elementwise::Map;
 use crate::kernels::reduction::{LONGEST_ARG_MAX, Reducer};
 use crate::{Kernels, Scalar};
 
-/// The minimum or the maximum of floats.
-pub fn min_or_max(kernels: &'static dyn Kernels, shape: [usize; 2], reducer: Reducer) -> impl Operation {
+/// The minimum, the maximum or the product of floats.
+pub fn of_floats(kernels: &'static dyn Kernels, shape: [usize; 2], reducer: Reducer) -> impl Operation {
     Map::rows("reduction f32", 0.15, [shape[0] * shape[1], shape[1]], move |rows: &[f32], results: &mut [f32]| {
         kernels.reduce_f32(reducer, shape, rows, results);
+    })
+}
+
+/// The minimum or the maximum of bytes.
+pub fn of_bytes(kernels: &'static dyn Kernels, [length, inner]: [usize; 2], reducer: Reducer) -> impl Operation {
+    Map::rows("reduction i8", 0.04, [length * inner, inner], move |input: &[i8], output: &mut [i8]| {
+        let pairs = input.chunks_exact(length * inner).zip(output.chunks_exact_mut(inner));
+        pairs.for_each(|(rows, results)| kernels.combine_i8(reducer, rows, inner, results));
+    })
+}
+
+/// Running sums, which `add` keeps in a type `A` and `finish` gives as results.
+pub fn running_sums<T: Scalar, A: Copy + Default>(
+    [exclusive, reverse]: [bool; 2],
+    [length, inner]: [usize; 2],
+    add: impl Fn(A, T) -> A + Send + Sync,
+    finish: impl Fn(A) -> T + Send + Sync,
+) -> impl Operation {
+    const COLUMNS: usize = 64;
+    Map::rows("running sum", 3.0, [length * inner; 2], move |input: &[T], output: &mut [T]| {
+        let rows = || (0..length).map(|row| if reverse { length - 1 - row } else { row });
+        let advance = |sum: &mut A, term: T| {
+            let before = std::mem::replace(sum, add(*sum, term));
+            finish(if exclusive { before } else { *sum })
+        };
+        for (terms, results) in input.chunks_exact(length * inner).zip(output.chunks_exact_mut(length * inner)) {
+            if inner == 1 {
+                let mut sum = A::default();
+                rows().for_each(|row| results[row] = advance(&mut sum, terms[row]));
+                continue;
+            }
+            for column in (0..inner).step_by(COLUMNS) {
+                let sums = &mut [A::default(); COLUMNS][..COLUMNS.min(inner - column)];
+                for at in rows().map(|row| row * inner + column) {
+                    let each = results[at..].iter_mut().zip(&terms[at..]).zip(&mut *sums);
+                    each.for_each(|((result, &term), sum)| *result = advance(sum, term));
+                }
+            }
+        }
     })
 }
 
@@ -29,16 +68,26 @@ pub fn position<T: Scalar + PartialOrd>([length, inner]: [usize; 2], greatest: b
     })
 }
 
-/// Whether rows of this length suit the vector kernels of [`arg_max`].
-pub fn suits_arg_max(kernels: &dyn Kernels, length: usize) -> bool {
-    (kernels.lanes()..=LONGEST_ARG_MAX).contains(&length)
-}
-
-/// The first position of the greatest value in each row.
-pub fn arg_max<T: Scalar>(
+/// The first position of the greatest value in each row, which is at least one vector long.
+pub fn arg_max<T: Scalar + PartialOrd>(
     kernels: &'static dyn Kernels,
     kernel: fn(&'static dyn Kernels, usize, &[T], &mut [i32]),
     length: usize,
 ) -> impl Operation {
-    Map::rows("arg-max", 0.4, [length, 1], move |rows, positions| kernel(kernels, length, rows, positions))
+    // The last piece of a long row overlaps the one before it.
+    let in_piece = move |row: &[T], start: usize| {
+        let (start, mut found) = (start.min(length - LONGEST_ARG_MAX), [0]);
+        kernel(kernels, LONGEST_ARG_MAX, &row[start..][..LONGEST_ARG_MAX], &mut found);
+        start + found[0] as usize
+    };
+    Map::rows("arg-max", 0.4, [length, 1], move |rows: &[T], positions: &mut [i32]| {
+        if length <= LONGEST_ARG_MAX {
+            return kernel(kernels, length, rows, positions);
+        }
+        for (row, position) in rows.chunks_exact(length).zip(positions) {
+            let found = (0..length).step_by(LONGEST_ARG_MAX).map(|start| in_piece(row, start));
+            let numbers = found.filter(|&at| row[at].partial_cmp(&row[at]).is_some());
+            *position = numbers.reduce(|best, at| if row[at] > row[best] { at } else { best }).unwrap_or(0) as i32;
+        }
+    })
 }

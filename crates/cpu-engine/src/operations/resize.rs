@@ -2,14 +2,15 @@ use std::ops::Range;
 
 use ulna_core::layers::{Resize, ResizeMethod};
 use ulna_core::semantics::Blend;
-use ulna_core::{BackendError, Shape, TensorInfo};
+use ulna_core::{BackendError, QuantParams, Shape, TensorInfo};
 
 use super::{Operation, Properties, Role};
-use crate::Kernels;
+use crate::element::Elements;
 use crate::kernels::movement::copy_pieces;
 use crate::task::{Scratch, Task};
+use crate::{ElementType, Kernels};
 
-/// Bilinear resizing of floats, or nearest-neighbour resizing of anything.
+/// Bilinear resizing, which gives floats, or nearest-neighbour resizing of anything.
 pub struct Resizing {
     kernels: &'static dyn Kernels,
     bilinear: bool,
@@ -17,6 +18,11 @@ pub struct Resizing {
     element_size: usize,
     rows: Vec<Blend>,
     columns: Vec<Blend>,
+    /// If a pixel does not fill a vector: the weight of each element of a row.
+    weights: Vec<f32>,
+    /// Then also the byte offsets of all first pixels of the blends, and of all second ones.
+    offsets: Vec<usize>,
+    params: QuantParams,
 }
 
 impl Resizing {
@@ -24,7 +30,43 @@ impl Resizing {
         let (input, element_size) = (info.shape(), info.data_type().size());
         let bilinear = layer.method == ResizeMethod::Bilinear;
         let [rows, columns] = Blend::exact(layer, info);
-        Self { kernels, bilinear, input, element_size, rows, columns }
+        let narrow = columns.iter().filter(|_| bilinear && input[3] < kernels.lanes());
+        let pixels = narrow.clone().map(|column| column.first).chain(narrow.clone().map(|column| column.second));
+        let offsets = pixels.map(|pixel| pixel * input[3] * element_size).collect();
+        let weights = narrow.flat_map(|column| std::iter::repeat_n(column.weight, input[3])).collect();
+        Self { kernels, bilinear, input, element_size, rows, columns, weights, offsets, params: QuantParams::UNIT }
+    }
+
+    /// Integers are dequantized as they are needed, which for a smaller image is few of them.
+    pub fn dequantizing(self, params: QuantParams) -> Self {
+        Self { params, ..self }
+    }
+
+    fn floats<'a>(&self, stored: Elements<'a>, room: &'a mut [f32]) -> &'a [f32] {
+        match stored.element_type() {
+            ElementType::F32 => return stored.values(),
+            ElementType::I8 => self.kernels.dequantize_i8(self.params, stored.values(), room),
+            _ => self.kernels.dequantize_i16(self.params, stored.values(), room),
+        }
+        room
+    }
+
+    /// Resizes an input row along its length. Narrow pixels are first laid side by side with their partners.
+    fn resize_row(&self, row: Elements<'_>, (picked, floats): (&mut [u8], &mut [f32]), output: &mut [f32]) {
+        if self.weights.is_empty() {
+            return self.kernels.blend_pixels(&self.columns, self.floats(row, floats), output);
+        }
+        let pixel = self.input[3] * self.element_size;
+        copy_pieces(row.bytes(), self.offsets.iter().copied(), pixel, picked, pixel);
+        let (firsts, seconds) = self.floats(Elements::new(row.element_type(), picked), floats).split_at(output.len());
+        self.kernels.blend_each(&self.weights, firsts, seconds, output);
+    }
+
+    /// The bytes of two resized rows, of the picked pixels and of the dequantized ones.
+    fn scratch(&self) -> [usize; 4] {
+        let (row, picked) = (4 * self.output_row() * usize::from(self.bilinear), 2 * self.weights.len());
+        let read = if picked > 0 { picked } else { self.input[2] * self.input[3] };
+        [row, row, picked * self.element_size, if self.bilinear && self.element_size < 4 { 4 * read } else { 0 }]
     }
 
     fn output_row(&self) -> usize {
@@ -45,6 +87,7 @@ impl Resizing {
     fn bilinear(&self, mut task: Task<'_>) {
         // Two input rows, already resized along their length; each goes to the slot of its parity.
         let wide = [task.scratch.take(self.output_row()), task.scratch.take(self.output_row())];
+        let (picked, floats) = (task.scratch.take(self.scratch()[2]), task.scratch.take(self.scratch()[3] / 4));
         let mut held = [None; 2];
         let source = (task.inputs)(0);
         let first = task.range.start / self.output_row();
@@ -52,7 +95,7 @@ impl Resizing {
             let blend = self.row(row);
             for input in [blend.first, blend.second] {
                 if held[input % 2].replace(input) != Some(input) {
-                    self.kernels.blend_pixels(&self.columns, source.get(self.elements(input, input)), wide[input % 2]);
+                    self.resize_row(source.elements(self.elements(input, input)), (picked, floats), wide[input % 2]);
                 }
             }
             self.kernels.blend_rows(blend.weight, wide[blend.first % 2], wide[blend.second % 2], output);
@@ -80,7 +123,7 @@ impl Operation for Resizing {
     fn properties(&self) -> Properties {
         Properties {
             least_band: 4 * self.output_row(),
-            scratch_bytes: Scratch::bytes_for([if self.bilinear { 4 * self.output_row() } else { 0 }; 2]),
+            scratch_bytes: Scratch::bytes_for(self.scratch()),
             ..Properties::new(Role::Arithmetic, self.output_row(), 0.4)
         }
     }

@@ -7,7 +7,7 @@ use ulna_core::semantics::Rearrangement;
 
 use super::{Grain, Operation, Properties, Role};
 use crate::Kernels;
-use crate::kernels::movement::{SHORT_PIECE_BYTES, TILE_BYTES, Transposition, copy_pieces};
+use crate::kernels::movement::{SHORT_PIECE_BYTES, TILE_BYTES, Transposition, copy_pieces, has_steps};
 use crate::task::Task;
 
 /// A size, and the input's stride in elements.
@@ -25,7 +25,7 @@ pub struct Strided {
     piece: usize,
     /// Innermost first; at least two. The first runs along a plane's rows.
     axes: Vec<Axis>,
-    /// The axis that runs down a plane. If elements move singly, it is the one along which the input is dense.
+    /// The axis that runs down a plane. If pieces are short, it is the one along which the input is dense.
     down: usize,
 }
 
@@ -46,7 +46,8 @@ impl Strided {
         }
         axes.reverse();
         axes.resize(axes.len().max(2), (1, 0));
-        let down = axes.iter().position(|axis| axis.1 == 1).filter(|_| piece == 1).unwrap_or(1);
+        let down = axes.iter().position(|axis| axis.1 == piece as isize);
+        let down = down.filter(|&down| down > 0 && piece * element_size <= 4 || piece == 1).unwrap_or(1);
         Self { kernels, element_size, input_len, start, piece, axes, down }
     }
 
@@ -63,19 +64,20 @@ impl Strided {
     /// Whether so many rows of a plane are transposed in vectors.
     fn is_tiled(&self, rows: usize) -> bool {
         let ((length, along), (_, down)) = (self.axes[0], self.axes[self.down]);
-        let fits = self.piece == 1 && self.element_size <= 4 && down == 1 && along > 0;
-        fits && length.min(rows) * self.element_size >= TILE_BYTES
+        let bytes = self.piece * self.element_size;
+        bytes <= 4 && down == self.piece as isize && along > 0 && length.min(rows) * bytes >= TILE_BYTES
     }
 
     /// Copies rows of a plane that begins at the element `from`. They lie `row_stride` bytes apart in the output.
     fn copy_plane(&self, input: &[u8], from: usize, rows: usize, output: &mut [u8], row_stride: usize) {
         // Short rows are copied column by column, as many at a time as stay in the cache.
         const BLOCK_ROWS: usize = 256;
+        const BLOCK_COLUMNS: usize = 256;
         let ((length, along), (_, down)) = (self.axes[0], self.axes[self.down]);
         let (element_size, bytes) = (self.element_size, self.piece * self.element_size);
         if self.is_tiled(rows) {
             return self.kernels.transpose(Transposition {
-                element_size,
+                element_size: bytes,
                 rows: length,
                 columns: rows,
                 input: &input[from * element_size..],
@@ -86,11 +88,21 @@ impl Strided {
         }
         let copy_line = |row: usize, column: usize, (count, stride): Axis, output: &mut [u8], to_stride: usize| {
             let first = from.wrapping_add_signed(row as isize * down + column as isize * along) * element_size;
-            let offsets = (0..count).map(|at| first.wrapping_add_signed(at as isize * stride * element_size as isize));
-            copy_pieces(input, offsets, bytes, &mut output[row * row_stride + column * bytes..], to_stride);
+            let (distance, output) = (stride * element_size as isize, &mut output[row * row_stride + column * bytes..]);
+            if to_stride == bytes && has_steps(bytes, distance) {
+                let step = distance as usize / bytes;
+                return self.kernels.take_every(bytes, step, &input[first..], &mut output[..count * bytes]);
+            }
+            let offsets = (0..count).map(|at| first.wrapping_add_signed(at as isize * distance));
+            copy_pieces(input, offsets, bytes, output, to_stride);
         };
         if length >= rows.min(16) {
-            return (0..rows).for_each(|row| copy_line(row, 0, (length, along), output, bytes));
+            // Where rows share their input's cache lines, those must stay from one row to the next.
+            let width = if down.abs() < along.abs() { BLOCK_COLUMNS } else { length };
+            for column in (0..length).step_by(width) {
+                (0..rows).for_each(|row| copy_line(row, column, (width.min(length - column), along), output, bytes));
+            }
+            return;
         }
         for row in (0..rows).step_by(BLOCK_ROWS) {
             (0..length)
@@ -115,7 +127,7 @@ impl Operation for Strided {
     fn properties(&self) -> Properties {
         let height = self.axes[self.down].0;
         let (rows, cycles) = if self.is_tiled(height) {
-            (4 * TILE_BYTES / self.element_size, 0.2 * self.element_size as f32)
+            (4 * TILE_BYTES / (self.piece * self.element_size).next_power_of_two(), 0.2 * self.element_size as f32)
         } else {
             (1, 0.08 * self.element_size as f32 + 1.5 / self.piece as f32)
         };

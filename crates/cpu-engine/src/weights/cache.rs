@@ -33,6 +33,7 @@ enum Packing {
     },
     Blocks {
         bits: usize,
+        signed: bool,
     },
     /// With the bits of the scales that are folded in; a float filter has none for the output.
     Depthwise {
@@ -111,7 +112,11 @@ impl WeightCache {
     pub fn blocks(&mut self, kernels: &dyn Kernels, source: BlockWeights<'_>) -> Result<Arc<PackedBlocks>, Error> {
         let tensors = [source.weights, source.scales].into_iter().chain(source.zero_points);
         let constants = tensors.map(|tensor| (self.constants.id(tensor), false)).collect();
-        let key = Key { constants, instruction_set: kernels.name(), packing: Packing::Blocks { bits: source.bits } };
+        let key = Key {
+            constants,
+            instruction_set: kernels.name(),
+            packing: Packing::Blocks { bits: source.bits, signed: source.signed },
+        };
         get_or_pack(&mut self.blocks, key, || source.pack(kernels.lanes(), &mut self.allocator))
     }
 

@@ -6,9 +6,9 @@ use bytemuck::{Pod, cast_slice};
 use ulna_core::{Error, f16};
 
 use super::view::Weights;
-use crate::Kernels;
-use crate::gemm::{Layout, PackedFormat, Precision, Rhs, RhsShape};
+use crate::gemm::{Layout, Precision, Rhs, RhsShape};
 use crate::memory::{Allocator, Block};
+use crate::{ElementType, Kernels};
 
 /// Which weights make up each column of a right-hand side.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -133,9 +133,9 @@ impl PackedMatrices {
         self.packed.len()
     }
 
-    /// Each column's bias, less what the input's zero point and the kernel's offset add to its accumulator.
+    /// Each column's bias, less what the input's zero point and its being staged as `u8` add to its accumulator.
     pub fn integer_biases(&self, input_zero_point: i32, bias: impl Fn(usize) -> i64) -> Vec<i32> {
-        let PackedFormat::I8 { input_offset, .. } = self.layout.format() else { panic!("the weights are floats") };
+        let input_offset = if self.layout.format().input_type() == ElementType::U8 { 128 } else { 0 };
         let folded = |(column, &sum): (usize, &i32)| {
             (bias(column) as i32).wrapping_sub((input_zero_point + input_offset).wrapping_mul(sum))
         };

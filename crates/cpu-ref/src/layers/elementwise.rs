@@ -2,6 +2,7 @@
 
 use ulna_core::layers::{BinaryOperation, Clamp, Comparison, ElementwiseBinary, LogicalBinary, LogicalBinaryOperation};
 use ulna_core::semantics::fixed_point::{Multiplier, Word32, shift_right};
+use ulna_core::semantics::in_256ths;
 use ulna_core::{BackendError, DataType, Tensor, TensorInfo};
 
 use super::movement::broadcast_to;
@@ -141,14 +142,9 @@ pub fn prelu(input: &Tensor, alpha: &Tensor, output: &TensorInfo) -> Result<Tens
 }
 
 pub fn compare(layer: &Comparison, a: &Tensor, b: &Tensor, output: &TensorInfo) -> Result<Tensor> {
-    /// LiteRT compares 8-bit numbers after rounding them to 256ths.
-    fn in_256ths(tensor: &Tensor) -> Vec<i64> {
-        let scale = Multiplier::new(scale(tensor.info()));
-        centered(tensor).into_iter().map(|x| scale.apply(x << 8)).collect()
-    }
     let read = match a.data_type().size() {
         _ if !is_float_or_quantized(a.info()) => Tensor::to_i64,
-        1 => in_256ths,
+        1 => |bytes: &Tensor| centered(bytes).into_iter().map(in_256ths(bytes.info().quant_params().scale)).collect(),
         _ => {
             let results = pairs(Tensor::to_f32, a, b, output).map(|(a, b)| layer.operation.evaluate(a, b).into());
             return from_integers(output, results);

@@ -20,14 +20,17 @@ pub fn block_fully_connected(layer: &BlockFullyConnected, inputs: &[&Tensor], ou
     let (input, scales, zero_points) = (inputs[0].to_f32(), inputs[2].to_f32(), inputs.get(3).map(|all| all.to_f32()));
     let ([outputs, blocks, bytes], bits) = (inputs[1].shape().around(1), layer.bits);
     let k = input.len() / (output.elements() / outputs);
+    let middle = 1u8 << (bits - 1);
+    let flip = if layer.signed { middle } else { 0 };
     let (mut results, mut weights) = (vec![0.0; output.elements()], Vec::new());
     for (column, packed) in inputs[1].bytes().chunks(blocks * bytes).enumerate() {
         weights.clear();
         for (block, packed) in (column * blocks..).zip(packed.chunks(bytes)) {
-            let zero_point = zero_points.as_ref().map_or((1 << (bits - 1)) as f32, |all| all[block]);
+            let zero_point = zero_points.as_ref().map_or(f32::from(middle - flip), |all| all[block]);
             let stored =
                 packed.iter().flat_map(|byte| (0..8).step_by(bits).map(move |at| byte >> at & 0xff >> (8 - bits)));
-            weights.extend(stored.map(|weight| f64::from((f32::from(weight) - zero_point) * scales[block])));
+            let numbers = stored.map(|bits| f32::from(bits ^ flip) - f32::from(flip));
+            weights.extend(numbers.map(|number| f64::from((number - zero_point) * scales[block])));
         }
         for (row, values) in input.chunks(k).enumerate() {
             let sum: f64 = values.iter().zip(&weights).map(|(&x, weight)| f64::from(x) * weight).sum();

@@ -2,7 +2,7 @@
 
 use std::arch::aarch64::*;
 
-use ulna_cpu_engine::{FloatGemm, Microkernel, NibbleDot, Prefetch, unrolled};
+use ulna_cpu_engine::{FloatGemm, Microkernel, NibbleDot, Prefetch};
 
 use super::{Plain, Tier, Vectors};
 
@@ -75,12 +75,12 @@ unsafe impl<T: Tier> NibbleDot<Self> for Vectors<T> {
             }
             // Sixteen products of at most 15 × 127 fit in 16 bits.
             let (mut low, mut high) = (vdupq_n_s16(0), vdupq_n_s16(0));
-            unrolled!(at < 8 => {
+            for at in 0..8 {
                 let four = vreinterpretq_s8_s32(vdupq_n_s32(inputs.add(4 * at).cast::<i32>().read_unaligned()));
                 let columns = vreinterpretq_s8_s32(weights[at]);
                 low = vmlal_s8(low, vget_low_s8(columns), vget_low_s8(four));
                 high = vmlal_high_s8(high, columns, four);
-            });
+            }
             vpaddlq_s16(vpaddq_s16(low, high))
         }
     }

@@ -113,6 +113,12 @@ unsafe impl<T: Tier> Simd for Vectors<T> {
     }
 
     #[inline(always)]
+    fn shuffle(self, bytes: [u8; 16], positions: [u8; 16]) -> [u8; 16] {
+        // SAFETY: `self` proves the features, and any bytes are a vector.
+        unsafe { std::mem::transmute(vqtbl1q_u8(vld1q_u8(bytes.as_ptr()), vld1q_u8(positions.as_ptr()))) }
+    }
+
+    #[inline(always)]
     fn look_up(self, table: &[u8; 256], input: &[u8], output: &mut [u8]) {
         let (blocks, rest) = input[..output.len()].as_chunks::<16>();
         let (results, last) = output.as_chunks_mut::<16>();

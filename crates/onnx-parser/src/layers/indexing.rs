@@ -77,7 +77,7 @@ pub fn scatter_nd<'b>(op: &Op<'b>) -> Result<Value<'b>> {
 pub fn tensor_scatter<'b>(op: &Op<'b>) -> Result<Value<'b>> {
     let [cache, update] = op.inputs()?;
     let axis = op.axis(cache, -2)?;
-    let starts = op.optional(2)?.map_or_else(|| op.builder.list(&dims![0]), Ok)?;
+    let starts = op.optional(2)?.map_or_else(|| op.builder.list(&[Dim::from(0)]), Ok)?;
     let mut positions = positions_from(starts, update.size(axis as i64)?)?;
     if op.choice("mode", &[("linear", false), ("circular", true)])? {
         positions = positions.modulo(cache.size(axis as i64)?)?;

@@ -6,6 +6,7 @@ use ulna_core::layers::{
 use ulna_core::{DataType, Dim};
 use ulna_import::Result;
 
+use super::quantization::Scales;
 use crate::operator::Op;
 use crate::value::Value;
 
@@ -79,14 +80,21 @@ pub fn skip<'b>(op: &Op<'b>, centers: bool) -> Result<Vec<Value<'b>>> {
 }
 
 /// BERT's first layer. Its results are the embeddings, the tokens in each sentence, and the sum before it is normalized.
-pub fn embed<'b>(op: &Op<'b>) -> Result<Vec<Value<'b>>> {
+pub fn embed<'b>(op: &Op<'b>, is_quantized: bool) -> Result<Vec<Value<'b>>> {
+    let real = |position: usize, stored: Value<'b>| match is_quantized {
+        true => Scales::read(op, [position + 6, position + 11], 0)?.dequantize(stored),
+        false => Ok(stored),
+    };
+    let rows = |table: usize, indices| real(table, op.input(table)?.gather(0, indices)?);
     op.ignore(&["mask_index_type"]);
     let tokens = op.input(0)?;
     let [batch, length] = tokens.sizes()?;
-    let positions = op.optional(8)?.map_or_else(|| op.builder.iota(length, DataType::I32), Ok)?;
-    let segments = op.optional(1)?.map(|segments| op.input(4)?.gather(0, segments)).transpose()?;
-    let sum = op.input(2)?.gather(0, tokens)?.add(op.input(3)?.gather(0, positions)?)?.plus(segments)?;
-    let result = standardize(sum, 2, op.float("epsilon", 1e-12)?, true)?.result.mul(op.input(5)?)?.add(op.input(6)?)?;
+    let positions =
+        op.optional(8)?.filter(|_| !is_quantized).map_or_else(|| op.builder.iota(length, DataType::I32), Ok)?;
+    let segments = op.optional(1)?.map(|segments| rows(4, segments)).transpose()?;
+    let sum = rows(2, tokens)?.add(rows(3, positions)?)?.plus(segments)?;
+    let result = standardize(sum, 2, op.float("epsilon", 1e-12)?, true)?.result;
+    let result = result.mul(real(5, op.input(5)?)?)?.add(real(6, op.input(6)?)?)?;
     let counts = match op.optional(7)? {
         Some(mask) => mask.equal(1)?.cast(DataType::I32)?.sum(1)?,
         None => op.builder.zeros(dims![batch], DataType::I32)?,

@@ -45,7 +45,9 @@ class Delegate:
     def __init__(self, library: str | os.PathLike[str], options: Mapping[str, object] | None = None) -> None:
         name = os.path.basename(library).lower().removeprefix("lib")
         if not name.startswith(("armnndelegate.", "ulna_delegate.")):
-            raise ValueError(f"Ulna stands in for Arm NN's delegate and its own, and cannot load {os.fspath(library)!r}")
+            raise ValueError(
+                f"Ulna stands in for Arm NN's delegate and its own, and cannot load {os.fspath(library)!r}"
+            )
         self._options = _native.DelegateOptions([(str(key), str(value)) for key, value in (options or {}).items()])
 
 
@@ -87,7 +89,9 @@ class Interpreter:
         # The first would take the whole model.
         self._native = _native.Interpreter(model, delegates[0]._options if delegates else None, num_threads)
         self._subgraphs = self._native.subgraphs()
-        self._signatures = {name: (at, dict(inputs), dict(outputs)) for name, at, inputs, outputs in self._native.signatures()}
+        self._signatures = {
+            name: (at, dict(inputs), dict(outputs)) for name, at, inputs, outputs in self._native.signatures()
+        }
         self.experimental_compress_quantization_zero_points = experimental_compress_quantization_zero_points
 
     def allocate_tensors(self) -> None:
@@ -133,7 +137,9 @@ class Interpreter:
         """The same of every tensor. One between two operators has the shape that the file stores."""
         if not 0 <= subgraph_index < len(self._subgraphs):
             raise ValueError(f"there is no subgraph {subgraph_index}, only {len(self._subgraphs)}")
-        return [self._get_tensor_details(tensor, subgraph_index) for tensor in range(self._subgraphs[subgraph_index][0])]
+        return [
+            self._get_tensor_details(tensor, subgraph_index) for tensor in range(self._subgraphs[subgraph_index][0])
+        ]
 
     def num_subgraphs(self) -> int:
         """The number of subgraphs in the file."""
@@ -141,7 +147,10 @@ class Interpreter:
 
     def get_signature_list(self) -> dict[str, dict[str, list[str]]]:
         """The names of each signature's inputs and outputs."""
-        return {name: {"inputs": [*inputs], "outputs": [*outputs]} for name, (_, inputs, outputs) in self._signatures.items()}
+        return {
+            name: {"inputs": [*inputs], "outputs": [*outputs]}
+            for name, (_, inputs, outputs) in self._signatures.items()
+        }
 
     def get_signature_runner(self, signature_key: str | None = None) -> SignatureRunner:
         """A function that runs a signature. The key may be left out if there is only one."""
@@ -150,7 +159,9 @@ class Interpreter:
         return SignatureRunner(self, next(iter(self._signatures)) if signature_key is None else signature_key)
 
     def _get_tensor_details(self, tensor_index: int, subgraph_index: int = 0) -> dict[str, Any]:
-        name, element, shape, dynamic_shape, scales, zero_points, axis = self._native.details(subgraph_index, tensor_index)
+        name, element, shape, dynamic_shape, scales, zero_points, axis = self._native.details(
+            subgraph_index, tensor_index
+        )
         return {
             "name": name,
             "index": int(tensor_index),

@@ -144,7 +144,7 @@ class InferenceSession:
         sess_options: SessionOptions | None = None,
         providers: _Providers | None = None,
         provider_options: Sequence[Mapping[str, Any]] | None = None,
-        **kwargs: Any,
+        **kwargs: object,
     ) -> None:
         self._options = sess_options or SessionOptions()
         self.set_providers(providers, provider_options)

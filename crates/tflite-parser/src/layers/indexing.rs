@@ -15,8 +15,11 @@ pub fn gather(op: &mut Op<'_, '_>) -> Result<()> {
 
 /// Operands: indices, table. Of a quantized table, only the rows that are taken become floats.
 pub fn embedding_lookup(op: &mut Op<'_, '_>) -> Result<()> {
-    let (indices, table) = (op.input(0)?, op.input(1)?);
     let wanted = op.encoding(0)?.data_type;
+    if let Some(packed) = op.packed(1)?.filter(|_| wanted.is_float()) {
+        return super::blocks::embedding_lookup(op, packed);
+    }
+    let (indices, table) = (op.input(0)?, op.input(1)?);
     if !wanted.is_float() || op.info(table).data_type() == wanted {
         return op.emit(Gather::new(), &[table, indices]);
     }

@@ -13,7 +13,10 @@ pub fn fully_connected(op: &mut Op<'_, '_>) -> Result<()> {
         layer = layer.keep_dims(options.keep_dims()).asymmetric_inputs(options.asymmetric());
         fused = options.fused();
     }
-    op.with_fused(fused, |op, clamp| emit_weighted(op, layer.clamp(clamp), [0, 1, 2]))
+    op.with_fused(fused, |op, clamp| match op.packed(1)? {
+        Some(packed) => super::blocks::fully_connected(op, packed, layer.keep_dims, clamp),
+        None => emit_weighted(op, layer.clamp(clamp), [0, 1, 2]),
+    })
 }
 
 pub fn batch_mat_mul(op: &mut Op<'_, '_>) -> Result<()> {

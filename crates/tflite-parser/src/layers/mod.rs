@@ -1,5 +1,6 @@
 //! One translation for each operator, in the families of `ulna_core::layers`. StableHLO's are a family of their own.
 
+mod blocks;
 mod control;
 mod convolution;
 mod detection;
