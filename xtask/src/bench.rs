@@ -62,10 +62,6 @@ pub fn bench(arguments: &Arguments) -> Result<()> {
     }
     // Compiling the GPU backend takes minutes.
     let gpu = arguments.backends.is_empty() || arguments.backends.iter().any(|id| id == "wgpu");
-    if arguments.models.is_empty() {
-        let backends = arguments.backends.iter().map(|id| format!("--backends={id}"));
-        return run(example("architectures", gpu).args(["--threads", &threads]).args(backends));
-    }
     if let Some([_, module]) = arguments.peer() {
         read(python().args(["-c", &format!("import {module}")])).with_context(|| {
             format!("the peer needs `pip install {module}`; PYTHON can name the Python that has it")
@@ -73,6 +69,10 @@ pub fn bench(arguments: &Arguments) -> Result<()> {
     }
     run(&mut command("build", gpu))?;
     let backends = backends(&arguments.backends, gpu)?;
+    if arguments.models.is_empty() {
+        let suite = |id| ["bench".into(), "--suite".into(), format!("--threads={threads}"), format!("--backends={id},cpu-ref")];
+        return backends.iter().try_for_each(|(id, _)| run(ulna(gpu).args(suite(id))));
+    }
 
     let name = |model: &Path| model.file_stem().unwrap_or_default().display().to_string();
     let width = arguments.models.iter().map(|model| name(model).len()).fold("model".len(), usize::max);

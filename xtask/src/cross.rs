@@ -42,7 +42,7 @@ pub fn cross(arguments: &Arguments) -> Result<()> {
         return test(arguments, &target.emulator().context("qemu cannot run Android's programs; leave out --test")?);
     }
     check_tools(target, None)?;
-    let binaries = [products(Some(target)), vec!["-p", "ulna", "--example", "architectures"]].concat();
+    let binaries = products(Some(target));
     let release = (!arguments.has("--profile")).then_some("--release");
     run(arguments.cargo("build", &binaries)?.args(release).args(&arguments.cargo))?;
     println!("the binaries are under {}/{}", program("CARGO_TARGET_DIR", "target").display(), target.triple());

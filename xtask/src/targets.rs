@@ -20,7 +20,7 @@ pub enum Target {
     /// 64-bit Android, with the NDK that ANDROID_NDK_HOME names [short: android]
     #[value(name = "aarch64-linux-android", alias = "android")]
     Android,
-    /// 32-bit Arm Linux, which has no fast backend [short: armv7]
+    /// 32-bit Arm Linux [short: armv7]
     #[value(name = "armv7-unknown-linux-gnueabihf", alias = "armv7")]
     Armv7,
 }

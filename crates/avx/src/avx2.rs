@@ -2,33 +2,43 @@
 
 use std::arch::x86_64::*;
 
-use ulna_cpu_engine::{BlockKernel, ConvertedTaps, Isa, Kernels, Microkernel, Requantization, Simd};
+use ulna_cpu_engine::{BlockKernel, Broadcast, ConvertedTaps, DepthwiseKernel, Floats, GemmInstructions, Isa, Kernels, Microkernel, Pairs, Requantization, Simd, WidenedBroadcast};
 
-use crate::gemm::{Broadcast, GemmInstructions, Pairs, WidenedBroadcast, in_order};
+use crate::in_order::in_order;
+use crate::vnni::Vnni;
 
 /// Proof that the processor has AVX2 and FMA.
 #[derive(Clone, Copy)]
-pub struct Avx2(());
+pub struct Avx2 {
+    vnni: bool,
+}
 
 impl Avx2 {
     pub fn detect() -> Result<&'static dyn Kernels, String> {
         let found = is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma");
-        if found { Ok(&Self(())) } else { Err("this processor lacks AVX2 or FMA".into()) }
+        if found { Ok(&Self { vnni: false }) } else { Err("this processor lacks AVX2 or FMA".into()) }
+    }
+
+    pub fn detect_with_vnni() -> Result<&'static dyn Kernels, String> {
+        let found = is_x86_feature_detected!("avxvnni");
+        Self::detect().and(if found { Ok(&Self { vnni: true }) } else { Err("this processor lacks AVX-VNNI".into()) })
     }
 }
 
 // SAFETY: each list has one format, and only instructions that `detect` found.
 unsafe impl Isa for Avx2 {
     type Base = Self;
-    type IntegerTaps = ConvertedTaps;
-    type OffsetTaps = ConvertedTaps;
+
+    fn i8_depthwise(self, _: i32) -> DepthwiseKernel {
+        DepthwiseKernel::new::<Self, ConvertedTaps>(self)
+    }
 
     fn base(self) -> Self {
         self
     }
 
     fn name(self) -> &'static str {
-        "AVX2 with FMA"
+        if self.vnni { "AVX2 with VNNI" } else { "AVX2 with FMA" }
     }
 
     fn f32_microkernels(self) -> &'static [Microkernel] {
@@ -46,20 +56,30 @@ unsafe impl Isa for Avx2 {
     }
 
     fn block_kernel(self) -> BlockKernel {
-        BlockKernel::new::<Self, Pairs>()
+        if self.vnni { BlockKernel::new::<Self, Vnni>() } else { BlockKernel::new::<Self, Pairs>() }
     }
 
     fn i8_microkernels(self) -> &'static [Microkernel] {
-        const { &[Microkernel::integer::<Self, Pairs, 6, 2>(), Microkernel::integer::<Self, Pairs, 8, 1>()] }
+        if self.vnni {
+            const { &[Microkernel::integer::<Self, Vnni, 6, 2>(), Microkernel::integer::<Self, Vnni, 8, 1>()] }
+        } else {
+            const { &[Microkernel::integer::<Self, Pairs, 6, 2>(), Microkernel::integer::<Self, Pairs, 8, 1>()] }
+        }
     }
 
-    /// Accumulators and the widening of weights have a port that the multiplications cannot use.
+    /// Without VNNI, accumulators and the widening of weights have a port that the multiplications cannot use.
     fn integer_gain(self) -> f32 {
-        1.5
+        if self.vnni { 3.2 } else { 1.5 }
     }
 }
 
 impl GemmInstructions for Avx2 {
+    #[inline(always)]
+    fn prefetch(self, address: *const u8) {
+        // SAFETY: a prefetch reads nothing.
+        unsafe { _mm_prefetch::<_MM_HINT_T1>(address.cast()) }
+    }
+
     ulna_cpu_engine::intrinsics! {
         unsafe fn load_nibbles(from: *const u8) -> [__m256i; 2] {
             let (bytes, mask) = (_mm256_loadu_si256(from.cast()), _mm256_set1_epi8(15));
@@ -87,13 +107,13 @@ impl GemmInstructions for Avx2 {
 in_order!("avx2,fma", ymm_reg, __m256, __m256i);
 
 // SAFETY: only `detect` and `assume` make a value, and each load and store is of whole, unaligned vectors.
-unsafe impl Simd for Avx2 {
+unsafe impl Floats for Avx2 {
     const LANES: usize = 8;
-    type F32 = __m256;
-    type I32 = __m256i;
+    type Element = f32;
+    type Vector = __m256;
 
     unsafe fn assume() -> Self {
-        Self(())
+        Self { vnni: false }
     }
 
     #[inline(always)]
@@ -107,11 +127,6 @@ unsafe impl Simd for Avx2 {
         unsafe { with_features(code) }
     }
 
-    /// Accumulators are rescaled in float.
-    fn encode_scale(scale: f64) -> i32 {
-        (scale as f32).to_bits() as i32
-    }
-
     ulna_cpu_engine::intrinsics! {
         unsafe:
         fn splat(value: f32) -> __m256 { _mm256_set1_ps(value) }
@@ -122,11 +137,30 @@ unsafe impl Simd for Avx2 {
         fn mul_add(a: __m256, b: __m256, c: __m256) -> __m256 { _mm256_fmadd_ps(a, b, c) }
         fn min(a: __m256, b: __m256) -> __m256 { _mm256_min_ps(a, b) }
         fn max(a: __m256, b: __m256) -> __m256 { _mm256_max_ps(a, b) }
-        fn abs(a: __m256) -> __m256 { _mm256_andnot_ps(_mm256_set1_ps(-0.0), a) }
-        fn sqrt(a: __m256) -> __m256 { _mm256_sqrt_ps(a) }
         fn if_negative(test: __m256, negative: __m256, otherwise: __m256) -> __m256 {
             _mm256_blendv_ps(otherwise, negative, test)
         }
+    }
+
+    ulna_cpu_engine::intrinsics! {
+        unsafe fn load(from: *const f32) -> __m256 { _mm256_loadu_ps(from) }
+        unsafe fn store(to: *mut f32, value: __m256) { _mm256_storeu_ps(to, value) }
+    }
+}
+
+// SAFETY: likewise.
+unsafe impl Simd for Avx2 {
+    type I32 = __m256i;
+
+    /// Accumulators are rescaled in float.
+    fn encode_scale(scale: f64) -> i32 {
+        (scale as f32).to_bits() as i32
+    }
+
+    ulna_cpu_engine::intrinsics! {
+        unsafe:
+        fn abs(a: __m256) -> __m256 { _mm256_andnot_ps(_mm256_set1_ps(-0.0), a) }
+        fn sqrt(a: __m256) -> __m256 { _mm256_sqrt_ps(a) }
         fn shift_into_exponent(a: __m256) -> __m256 {
             _mm256_castsi256_ps(_mm256_slli_epi32::<23>(_mm256_castps_si256(a)))
         }
@@ -149,8 +183,6 @@ unsafe impl Simd for Avx2 {
     }
 
     ulna_cpu_engine::intrinsics! {
-        unsafe fn load(from: *const f32) -> __m256 { _mm256_loadu_ps(from) }
-        unsafe fn store(to: *mut f32, value: __m256) { _mm256_storeu_ps(to, value) }
         unsafe fn load_i32(from: *const i32) -> __m256i { _mm256_loadu_si256(from.cast()) }
         unsafe fn store_i32(to: *mut i32, value: __m256i) { _mm256_storeu_si256(to.cast(), value) }
         unsafe fn load_i8(from: *const i8) -> __m256i { _mm256_cvtepi8_epi32(_mm_loadl_epi64(from.cast())) }

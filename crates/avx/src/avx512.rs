@@ -3,11 +3,11 @@
 use std::arch::x86_64::*;
 use std::sync::LazyLock;
 
-use ulna_cpu_engine::{BlockKernel, ConvertedTaps, Isa, Kernels, Microkernel, Requantization, Simd};
+use ulna_cpu_engine::{BlockKernel, Broadcast, ConvertedTaps, DepthwiseKernel, Floats, GemmInstructions, Isa, Kernels, Microkernel, Pairs, Requantization, Simd, WidenedBroadcast};
 
 use crate::avx2::Avx2;
-use crate::gemm::{Broadcast, GemmInstructions, Pairs, WidenedBroadcast, in_order};
-use crate::vnni;
+use crate::in_order::in_order;
+use crate::vnni::Vnni;
 
 /// Proof that the processor has the subsets F, BW, DQ and VL of AVX-512, and all that [`Avx2`] proves.
 #[derive(Clone, Copy)]
@@ -33,8 +33,10 @@ impl Avx512 {
 // SAFETY: each list has one format, and only instructions that `detect` found.
 unsafe impl Isa for Avx512 {
     type Base = Self;
-    type IntegerTaps = ConvertedTaps;
-    type OffsetTaps = ConvertedTaps;
+
+    fn i8_depthwise(self, _: i32) -> DepthwiseKernel {
+        DepthwiseKernel::new::<Self, ConvertedTaps>(self)
+    }
 
     fn base(self) -> Self {
         self
@@ -60,13 +62,15 @@ unsafe impl Isa for Avx512 {
     }
 
     fn block_kernel(self) -> BlockKernel {
-        if self.vnni { vnni::BLOCK_KERNEL } else { BlockKernel::new::<Self, Pairs>() }
+        if self.vnni { BlockKernel::new::<Self, Vnni>() } else { BlockKernel::new::<Self, Pairs>() }
     }
 
     fn i8_microkernels(self) -> &'static [Microkernel] {
-        const MICROKERNELS: &[Microkernel] =
-            &[Microkernel::integer::<Avx512, Pairs, 8, 2>(), Microkernel::integer::<Avx512, Pairs, 8, 1>()];
-        if self.vnni { vnni::MICROKERNELS } else { MICROKERNELS }
+        if self.vnni {
+            const { &[Microkernel::integer::<Self, Vnni, 6, 4>(), Microkernel::integer::<Self, Vnni, 8, 2>(), Microkernel::integer::<Self, Vnni, 8, 1>()] }
+        } else {
+            const { &[Microkernel::integer::<Self, Pairs, 8, 2>(), Microkernel::integer::<Self, Pairs, 8, 1>()] }
+        }
     }
 
     /// Without VNNI, two products and their sum take the same ports as two products in float.
@@ -75,7 +79,7 @@ unsafe impl Isa for Avx512 {
     }
 
     fn narrower(self) -> Option<&'static dyn Kernels> {
-        Avx2::detect().ok()
+        Avx2::detect_with_vnni().or_else(|_| Avx2::detect()).ok()
     }
 
     /// Zen 4 is the one member of AMD's family 19h that has AVX-512.
@@ -87,6 +91,12 @@ unsafe impl Isa for Avx512 {
 }
 
 impl GemmInstructions for Avx512 {
+    #[inline(always)]
+    fn prefetch(self, address: *const u8) {
+        // SAFETY: a prefetch reads nothing.
+        unsafe { _mm_prefetch::<_MM_HINT_T1>(address.cast()) }
+    }
+
     ulna_cpu_engine::intrinsics! {
         unsafe fn load_nibbles(from: *const u8) -> [__m512i; 2] {
             let (bytes, mask) = (_mm512_loadu_si512(from.cast()), _mm512_set1_epi8(15));
@@ -114,10 +124,10 @@ impl GemmInstructions for Avx512 {
 in_order!("avx512f,avx512bw", zmm_reg, __m512, __m512i);
 
 // SAFETY: only `detect` and `assume` make a value, and each load and store is of whole, unaligned vectors.
-unsafe impl Simd for Avx512 {
+unsafe impl Floats for Avx512 {
     const LANES: usize = 16;
-    type F32 = __m512;
-    type I32 = __m512i;
+    type Element = f32;
+    type Vector = __m512;
 
     unsafe fn assume() -> Self {
         Self { vnni: false }
@@ -134,10 +144,6 @@ unsafe impl Simd for Avx512 {
         unsafe { with_features(code) }
     }
 
-    fn encode_scale(scale: f64) -> i32 {
-        Avx2::encode_scale(scale)
-    }
-
     ulna_cpu_engine::intrinsics! {
         unsafe:
         fn splat(value: f32) -> __m512 { _mm512_set1_ps(value) }
@@ -148,11 +154,29 @@ unsafe impl Simd for Avx512 {
         fn mul_add(a: __m512, b: __m512, c: __m512) -> __m512 { _mm512_fmadd_ps(a, b, c) }
         fn min(a: __m512, b: __m512) -> __m512 { _mm512_min_ps(a, b) }
         fn max(a: __m512, b: __m512) -> __m512 { _mm512_max_ps(a, b) }
-        fn abs(a: __m512) -> __m512 { _mm512_abs_ps(a) }
-        fn sqrt(a: __m512) -> __m512 { _mm512_sqrt_ps(a) }
         fn if_negative(test: __m512, negative: __m512, otherwise: __m512) -> __m512 {
             _mm512_mask_blend_ps(_mm512_movepi32_mask(_mm512_castps_si512(test)), otherwise, negative)
         }
+    }
+
+    ulna_cpu_engine::intrinsics! {
+        unsafe fn load(from: *const f32) -> __m512 { _mm512_loadu_ps(from) }
+        unsafe fn store(to: *mut f32, value: __m512) { _mm512_storeu_ps(to, value) }
+    }
+}
+
+// SAFETY: likewise.
+unsafe impl Simd for Avx512 {
+    type I32 = __m512i;
+
+    fn encode_scale(scale: f64) -> i32 {
+        Avx2::encode_scale(scale)
+    }
+
+    ulna_cpu_engine::intrinsics! {
+        unsafe:
+        fn abs(a: __m512) -> __m512 { _mm512_abs_ps(a) }
+        fn sqrt(a: __m512) -> __m512 { _mm512_sqrt_ps(a) }
         fn shift_into_exponent(a: __m512) -> __m512 {
             _mm512_castsi512_ps(_mm512_slli_epi32::<23>(_mm512_castps_si512(a)))
         }
@@ -171,8 +195,6 @@ unsafe impl Simd for Avx512 {
     }
 
     ulna_cpu_engine::intrinsics! {
-        unsafe fn load(from: *const f32) -> __m512 { _mm512_loadu_ps(from) }
-        unsafe fn store(to: *mut f32, value: __m512) { _mm512_storeu_ps(to, value) }
         unsafe fn load_i32(from: *const i32) -> __m512i { _mm512_loadu_si512(from.cast()) }
         unsafe fn store_i32(to: *mut i32, value: __m512i) { _mm512_storeu_si512(to.cast(), value) }
         unsafe fn load_i8(from: *const i8) -> __m512i { _mm512_cvtepi8_epi32(_mm_loadu_si128(from.cast())) }

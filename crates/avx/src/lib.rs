@@ -1,6 +1,6 @@
 //! Ulna's backend for x86-64 processors with AVX2 and FMA. On others it builds, and says why it is unavailable.
 //!
-//! It finds out at run time whether there is AVX-512 as well, and whether that has VNNI.
+//! It finds out at run time whether there is AVX-512 as well, and VNNI for either width.
 //!
 //! ```
 //! use ulna_core::Backend;
@@ -19,7 +19,7 @@ mod avx2;
 #[cfg(target_arch = "x86_64")]
 mod avx512;
 #[cfg(target_arch = "x86_64")]
-mod gemm;
+mod in_order;
 #[cfg(target_arch = "x86_64")]
 mod vnni;
 
@@ -46,7 +46,8 @@ ulna_cpu_engine::delegate_backend!(Avx);
 
 #[cfg(target_arch = "x86_64")]
 fn kernels() -> Result<&'static dyn Kernels, String> {
-    avx512::Avx512::detect_with_vnni().or_else(|_| avx512::Avx512::detect()).or_else(|_| avx2::Avx2::detect())
+    let widest = avx512::Avx512::detect_with_vnni().or_else(|_| avx512::Avx512::detect());
+    widest.or_else(|_| avx2::Avx2::detect_with_vnni()).or_else(|_| avx2::Avx2::detect())
 }
 
 #[cfg(not(target_arch = "x86_64"))]
@@ -61,6 +62,11 @@ mod tests {
     #[cfg(target_arch = "x86_64")]
     mod avx2 {
         ulna_cpu_engine::tier_tests!("AVX2 with FMA", crate::avx2::Avx2::detect());
+    }
+
+    #[cfg(target_arch = "x86_64")]
+    mod avx2_vnni {
+        ulna_cpu_engine::tier_tests!("AVX2 with VNNI", crate::avx2::Avx2::detect_with_vnni());
     }
 
     #[cfg(target_arch = "x86_64")]

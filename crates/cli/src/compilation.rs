@@ -15,7 +15,7 @@ pub struct Compilation {
     threads: Option<NonZeroUsize>,
     /// Lets float layers compute in f16 where that is faster, at the cost of precision
     #[arg(long)]
-    allow_f16: bool,
+    pub allow_f16: bool,
     /// Computes 3x3 convolutions directly: slower, but an outlier cannot disturb results next to it
     #[arg(long)]
     no_winograd: bool,
@@ -28,6 +28,10 @@ pub struct Compilation {
 }
 
 impl Compilation {
+    pub fn describe_threads(&self) -> String {
+        self.threads.map_or("all fast cores".into(), |threads| format!("--threads {threads}"))
+    }
+
     pub fn loader(&self) -> Loader {
         let loader = Loader::new();
         #[cfg(feature = "wgpu")]

@@ -15,6 +15,7 @@ mod out_of_memory;
 mod outputs;
 mod profile;
 mod rates;
+mod suite;
 mod terminal;
 mod times;
 mod trace;
@@ -45,7 +46,7 @@ struct Arguments {
 enum Command {
     /// Runs a model, and prints or saves its outputs
     Run(run::Arguments),
-    /// Times a model
+    /// Times a model, or standard architectures
     Bench(bench::Arguments),
     /// Lists a model's inputs, outputs, costs and layers
     Inspect(inspect::Arguments),

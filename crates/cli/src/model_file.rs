@@ -10,8 +10,8 @@ use crate::limits::LimitFlags;
 #[derive(clap::Args)]
 pub struct ModelOptions {
     /// The .tflite, .onnx or .ulna file
-    #[arg(index = 1, help_heading = None)]
-    model: PathBuf,
+    #[arg(index = 1, required = true, help_heading = None)]
+    model: Option<PathBuf>,
     /// The signature to use [default: the first]
     #[arg(long, value_name = "NAME", help_heading = "Model")]
     pub signature: Option<String>,
@@ -50,13 +50,14 @@ impl ModelOptions {
 
     pub fn open(&self) -> Result<ModelFile> {
         let limits = self.limits.limits();
-        let bytes = ulna::read_file(&self.model)?;
+        let path = self.model.clone().context("no model is given")?;
+        let bytes = ulna::read_file(&path)?;
         let signatures =
-            Loader::new().limits(limits).describe(&bytes).with_context(|| self.model.display().to_string())?;
+            Loader::new().limits(limits).describe(&bytes).with_context(|| path.display().to_string())?;
         let key = self.signature.as_deref().map_or(Key::Position(0), Key::Name);
         let chosen = key.find("signature", signatures.iter().map(|signature| &*signature.name))?;
         let inputs = self.with_shapes(signatures[chosen].inputs.clone())?;
-        Ok(ModelFile { path: self.model.clone(), bytes, limits, seed: self.seed, signatures, chosen, inputs })
+        Ok(ModelFile { path, bytes, limits, seed: self.seed, signatures, chosen, inputs })
     }
 
     fn with_shapes(&self, mut inputs: Vec<InputInfo>) -> Result<Vec<InputInfo>> {

@@ -39,8 +39,8 @@ struct Total {
     kind: &'static str,
     steps: usize,
     ms: f64,
-    /// Multiply-adds and bytes.
-    work: [f64; 2],
+    multiply_adds: u64,
+    bytes: u64,
 }
 
 /// The steps of a run with their median times, those that lose the most time first.
@@ -75,8 +75,8 @@ impl Profile {
             let total = totals.entry(kind).or_insert(Total { kind, ..Total::default() });
             total.steps += 1;
             total.ms += row.ms;
-            total.work[0] += row.step.multiply_adds as f64;
-            total.work[1] += row.step.bytes as f64;
+            total.multiply_adds += row.step.multiply_adds;
+            total.bytes += row.step.bytes;
         }
         let mut totals: Vec<_> = totals.into_values().collect();
         totals.sort_by(|a, b| b.ms.total_cmp(&a.ms));
@@ -88,8 +88,8 @@ impl Profile {
             writeln!(out, "rates   {}", rates::to_text(rates))?;
         }
         let whole: f64 = self.rows.iter().map(|row| row.ms).sum();
-        let cells = |Total { kind, steps, ms, work }| {
-            let [gmac, gb] = work.map(|count| format!("{:.1}", count / ms / 1e6));
+        let cells = |Total { kind, steps, ms, multiply_adds, bytes }| {
+            let [gmac, gb] = [multiply_adds, bytes].map(|count| format!("{:.1}", count as f64 / ms / 1e6));
             [kind.into(), steps.to_string(), format!("{ms:.4}"), format!("{:.0}%", 100.0 * ms / whole), gmac, gb]
         };
         writeln!(out)?;

@@ -139,7 +139,7 @@ pub struct BackendOptions {
     pub threads: Option<usize>,
     /// Where further threads come from. `None` is a pool that all models of the process share.
     pub pool: Option<Arc<dyn ThreadPool>>,
-    /// Whether float layers may compute in `f16` where that is faster. Tensors stay `f32`.
+    /// Whether float layers may compute in `f16` where that is faster. Inputs and outputs stay `f32`.
     pub allow_f16: bool,
     /// Whether to do without Winograd's method, which makes 3×3 convolutions faster and their rounding errors larger.
     pub no_winograd: bool,

@@ -50,6 +50,12 @@ impl ElementType {
     }
 }
 
+impl std::fmt::Display for ElementType {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&format!("{self:?}").to_lowercase())
+    }
+}
+
 /// The Rust type of an [`ElementType`].
 pub trait Scalar: Pod + Send + Sync + sealed::Sealed {
     /// Which one it is.

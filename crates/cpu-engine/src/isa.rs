@@ -1,7 +1,6 @@
 use half::f16;
-use half::slice::HalfFloatSliceExt;
 
-use crate::{BlockKernel, Kernels, Microkernel, Scalar, Simd, Taps};
+use crate::{BlockKernel, DepthwiseKernel, Floats, HalfKernels, Kernels, Microkernel, Scalar, Simd};
 
 /// Weights that will be needed next, to be fetched a little at a time.
 #[derive(Clone, Copy, Debug)]
@@ -23,10 +22,6 @@ pub struct Prefetch {
 pub unsafe trait Isa: Simd {
     /// The same vectors without the instructions that only 8-bit GEMMs need. Other loops are compiled for these.
     type Base: Simd;
-    /// The arithmetic of 8-bit depthwise convolution.
-    type IntegerTaps: Taps<Self, Element = i8>;
-    /// The same for weights with a zero point, which need nine bits once that is taken off.
-    type OffsetTaps: Taps<Self::Base, Element = i8>;
 
     /// The proof of those vectors, which this one implies.
     fn base(self) -> Self::Base;
@@ -46,12 +41,15 @@ pub unsafe trait Isa: Simd {
     /// The microkernel for weights of four bits.
     fn block_kernel(self) -> BlockKernel;
 
+    /// The 8-bit depthwise kernel for weights with a zero point.
+    fn i8_depthwise(self, zero_point: i32) -> DepthwiseKernel;
+
     /// How many 8-bit multiply-adds take the time of one in float.
     fn integer_gain(self) -> f32;
 
-    /// The `f16` microkernels, if the processor multiplies those faster. None need be one vector wide.
-    fn f16_microkernels(self) -> &'static [Microkernel] {
-        &[]
+    /// The kernels in `f16`, if the processor computes faster in that.
+    fn halves(self) -> Option<&'static dyn HalfKernels> {
+        None
     }
 
     /// Kernels with shorter vectors, for layers that cannot fill one of these.
@@ -63,11 +61,21 @@ pub unsafe trait Isa: Simd {
     fn is_double_pumped(self) -> bool {
         false
     }
+}
 
-    /// Rounds floats to `f16`, as the inputs of those microkernels.
-    fn to_f16(self, input: &[f32], output: &mut [f16]) {
-        output.convert_from_f32_slice(input);
-    }
+/// Vectors of `f16`, and the loops that are theirs alone.
+///
+/// # Safety
+/// As for [`Isa`].
+pub unsafe trait HalfIsa: Floats<Element = f16> {
+    /// In order of preference. One of them is one vector wide.
+    const MICROKERNELS: &[Microkernel];
+
+    /// Rounds each input.
+    fn narrow(self, input: &[f32], output: &mut [f16]);
+
+    /// The reverse, which is exact.
+    fn widen(self, input: &[f16], output: &mut [f32]);
 }
 
 /// The inner loop of an 8-bit GEMM.
@@ -103,20 +111,9 @@ pub unsafe trait IntegerGemm<S: Simd> {
 ///
 /// # Safety
 /// As for [`IntegerGemm`].
-pub unsafe trait FloatGemm<S: Simd> {
-    /// The type of inputs and weights: `f32`, or `f16`.
-    type Operand: Scalar;
+pub unsafe trait FloatGemm<S: Floats> {
     /// Whether each `f32` of the weights is two of bfloat16, for consecutive inputs. `k` is then even.
     const HAS_BF16_PAIRS: bool = false;
-
-    /// Runs code that is compiled for the loop's instructions.
-    ///
-    /// # Safety
-    /// The processor has them.
-    #[inline(always)]
-    unsafe fn vectorize(s: S, code: impl FnOnce()) {
-        s.vectorize(code);
-    }
 
     /// Adds the products of `k` values of each row with the weights, and returns the end of those weights.
     ///
@@ -124,12 +121,12 @@ pub unsafe trait FloatGemm<S: Simd> {
     /// The processor has the instructions, each row has `k` values, and there are weights for all of them.
     unsafe fn multiply<const ROWS: usize, const VECTORS: usize>(
         s: S,
-        acc: &mut [[S::F32; VECTORS]; ROWS],
-        rows: [*const Self::Operand; ROWS],
-        weights: *const Self::Operand,
+        acc: &mut [[S::Vector; VECTORS]; ROWS],
+        rows: [*const S::Element; ROWS],
+        weights: *const S::Element,
         k: usize,
         prefetch: &mut Prefetch,
-    ) -> *const Self::Operand;
+    ) -> *const S::Element;
 }
 
 /// The inner loop of a GEMM with weights of four bits.

@@ -1,7 +1,7 @@
 //! All of a fast CPU backend but its instructions. This crate is internal to Ulna and has no stable interface.
 //!
-//! `ulna-neon` and `ulna-avx` each implement [`Simd`] and [`Isa`]: a vector type and the innermost loops. The rest is
-//! written once, here:
+//! `ulna-neon`, `ulna-avx` and `ulna-portable` each implement [`Floats`], [`Simd`] and [`Isa`]: a vector type and the
+//! innermost loops. The rest is written once, here:
 //!
 //! 1. `lower` turns layers into *operations*, whose `weights` are packed once for the whole model.
 //! 2. `schedule` joins operations into *chains* that hand each other bands of rows within the cache, and cuts those
@@ -30,6 +30,7 @@ pub mod checks;
 mod cores;
 mod element;
 mod executor;
+mod floats;
 mod gemm;
 mod isa;
 mod kernels;
@@ -50,9 +51,13 @@ mod workspace;
 
 pub use backend::CpuBackend;
 pub use element::{ElementType, Scalar};
-pub use isa::{FloatGemm, IntegerGemm, Isa, NibbleDot, Prefetch};
+pub use floats::{Float, Floats};
+pub use isa::{FloatGemm, HalfIsa, IntegerGemm, Isa, NibbleDot, Prefetch};
 pub use kernels::Kernels;
 pub use kernels::blocks::BlockKernel;
+pub use kernels::depthwise::DepthwiseKernel;
+pub use kernels::float::{HalfKernels, half_kernels};
 pub use kernels::gemm::Microkernel;
+pub use kernels::splat_gemm::{Broadcast, GemmInstructions, Pairs, WidenedBroadcast};
 pub use kernels::taps::{ConvertedTaps, TapFormat, TapWeights, Taps};
 pub use simd::{MAX_LANES, Requantization, Simd, opaque, opaque_add};

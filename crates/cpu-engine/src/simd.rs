@@ -1,3 +1,5 @@
+use crate::Floats;
+
 /// The most lanes of any vector. It sizes buffers on the stack.
 pub const MAX_LANES: usize = 16;
 
@@ -12,54 +14,28 @@ pub struct Requantization {
     pub max: i8,
 }
 
-/// A processor's vectors. A value of this type proves that the processor has them, so arithmetic through it is safe.
-///
-/// Code that uses it is `#[inline(always)]` up to a call of [`Simd::vectorize`].
+/// A processor's vectors of `f32` and of integers.
 ///
 /// # Safety
-/// Safe code can get a value of the type only on a processor that has its instructions. Loads and stores touch the
-/// `LANES` elements of each vector and no others, whatever their alignment.
+/// As for [`Floats`].
 #[allow(missing_docs, reason = "the plain operations are named for what they do")]
 #[allow(clippy::missing_safety_doc, reason = "each pointer must be valid for `LANES` elements, aligned or not")]
-pub unsafe trait Simd: Copy + Send + Sync + 'static {
-    /// The number of 32-bit lanes. More than [`MAX_LANES`] does not compile.
-    const LANES: usize;
-    type F32: Copy;
+pub unsafe trait Simd: Floats<Element = f32> {
     type I32: Copy;
 
-    /// The proof, without the check.
-    unsafe fn assume() -> Self;
-    /// Runs code that is compiled for these vectors.
-    fn vectorize<R>(self, code: impl FnOnce() -> R) -> R;
-
-    fn splat(self, value: f32) -> Self::F32;
-    unsafe fn load(self, from: *const f32) -> Self::F32;
-    unsafe fn store(self, to: *mut f32, value: Self::F32);
-    fn add(self, a: Self::F32, b: Self::F32) -> Self::F32;
-    fn sub(self, a: Self::F32, b: Self::F32) -> Self::F32;
-    fn mul(self, a: Self::F32, b: Self::F32) -> Self::F32;
-    fn div(self, a: Self::F32, b: Self::F32) -> Self::F32;
-    /// `a * b + c`, rounded once.
-    fn mul_add(self, a: Self::F32, b: Self::F32, c: Self::F32) -> Self::F32;
-    /// NaN if `b` is.
-    fn min(self, a: Self::F32, b: Self::F32) -> Self::F32;
-    /// NaN if `b` is.
-    fn max(self, a: Self::F32, b: Self::F32) -> Self::F32;
-    fn abs(self, a: Self::F32) -> Self::F32;
-    fn sqrt(self, a: Self::F32) -> Self::F32;
-    /// `negative` where `test` is below zero, else `otherwise`. For -0 and NaN it may be either.
-    fn if_negative(self, test: Self::F32, negative: Self::F32, otherwise: Self::F32) -> Self::F32;
+    fn abs(self, a: Self::Vector) -> Self::Vector;
+    fn sqrt(self, a: Self::Vector) -> Self::Vector;
     /// Moves each lane's lowest nine bits into the place of the sign and the exponent.
-    fn shift_into_exponent(self, a: Self::F32) -> Self::F32;
-    fn sum_lanes(self, a: Self::F32) -> f32;
-    fn max_lane(self, a: Self::F32) -> f32;
+    fn shift_into_exponent(self, a: Self::Vector) -> Self::Vector;
+    fn sum_lanes(self, a: Self::Vector) -> f32;
+    fn max_lane(self, a: Self::Vector) -> f32;
 
     unsafe fn load_i32(self, from: *const i32) -> Self::I32;
     unsafe fn store_i32(self, to: *mut i32, value: Self::I32);
     fn sub_i32(self, a: Self::I32, b: Self::I32) -> Self::I32;
-    fn to_f32(self, a: Self::I32) -> Self::F32;
+    fn to_f32(self, a: Self::I32) -> Self::Vector;
     /// The nearest integer, or of two the even one. Lanes must be below 2³¹.
-    fn round(self, a: Self::F32) -> Self::I32;
+    fn round(self, a: Self::Vector) -> Self::I32;
 
     /// A scale below 1, in the form that [`Simd::rescale`] takes.
     fn encode_scale(scale: f64) -> i32;
@@ -67,7 +43,8 @@ pub unsafe trait Simd: Copy + Send + Sync + 'static {
     fn rescale(self, acc: Self::I32, scales: Self::I32) -> Self::I32;
 
     unsafe fn load_i8(self, from: *const i8) -> Self::I32;
-    /// Requantizes four vectors and stores them in runs of `RUN` (1, 2 or 4): run `i` goes to `to[i]`.
+    /// Requantizes four vectors and stores them in runs of `RUN` (1, 2 or 4): run `i` goes to `to[i]`. They are
+    /// stored in that order, as the rows of a narrow GEMM overlap.
     unsafe fn store_i8x4<const RUN: usize>(
         self,
         to: [*mut i8; 4],
@@ -91,15 +68,9 @@ pub unsafe trait Simd: Copy + Send + Sync + 'static {
         // SAFETY: the caller vouches for the pointer.
         unsafe { [self.load_i8(from[0]), self.load_i8(from[1]), self.load_i8(from[2]), self.load_i8(from[3])] }
     }
-
-    /// NaN stays NaN.
-    #[inline(always)]
-    fn clamp(self, a: Self::F32, min: f32, max: f32) -> Self::F32 {
-        self.min(self.splat(max), self.max(self.splat(min), a))
-    }
 }
 
-/// Writes methods of [`Simd`] whose bodies are intrinsics. A call that writes safe methods opens with `unsafe:`, by
+/// Writes methods of [`Floats`] or [`Simd`] whose bodies are intrinsics. A call that writes safe methods opens with `unsafe:`, by
 /// which it vouches that `self` proves the processor to have them.
 #[macro_export]
 macro_rules! intrinsics {

@@ -48,8 +48,6 @@ def stays_with_litert(name):
 
 @pytest.mark.parametrize("name", RECORDINGS)
 def test_the_recorded_answers_hold_and_come_from_ulna(name):
-    if "blocks" in name and litert.__name__.startswith("tflite_runtime"):
-        pytest.skip("this LiteRT drops a quantization in blocks")
     try:
         shared = stays_with_litert(name)
     except (ValueError, RuntimeError, UnicodeError) as error:

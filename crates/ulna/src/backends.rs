@@ -7,6 +7,8 @@ pub fn registry() -> BackendRegistry {
     registry.register(ulna_avx::Avx::new());
     #[cfg(feature = "neon")]
     registry.register(ulna_neon::Neon::new());
+    #[cfg(feature = "portable")]
+    registry.register(ulna_portable::Portable::new());
     #[cfg(feature = "wgpu")]
     registry.register(ulna_wgpu::Wgpu::new());
     registry.register(ulna_cpu_ref::CpuRef::new());
@@ -17,5 +19,5 @@ pub fn registry() -> BackendRegistry {
 pub fn default_backends() -> Vec<&'static str> {
     let registry = registry();
     let available = |id: &&str| registry.get(id).is_some_and(|backend| backend.availability().is_ok());
-    ["avx", "neon"].into_iter().find(available).into_iter().chain(["cpu-ref"]).collect()
+    ["avx", "neon", "portable"].into_iter().find(available).into_iter().chain(["cpu-ref"]).collect()
 }

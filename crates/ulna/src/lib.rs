@@ -22,7 +22,7 @@
 //!
 //! | Feature | Adds | Default |
 //! |---|---|---|
-//! | `avx`, `neon` | those backends to [`registry`]; `cpu-ref` is always there | on |
+//! | `avx`, `neon`, `portable` | those backends to [`registry`]; `cpu-ref` is always there | on |
 //! | `ndarray` | methods of [`Tensor`] that take and give arrays and views | on |
 //! | `onnx` | `.onnx` files, and the module `onnx` | on |
 //! | `wgpu` | the GPU backend to [`registry`], and the module `gpu`; it runs only where it is listed | off |

@@ -13,6 +13,7 @@ use crate::inputs::{InputOptions, feed};
 use crate::model_file::ModelOptions;
 use crate::profile::Profile;
 use crate::rates;
+use crate::suite::{self, Architecture};
 use crate::terminal::warn;
 use crate::times::{Times, milliseconds};
 use crate::trace::Trace;
@@ -22,6 +23,9 @@ const TRACED_RUNS: u32 = 10;
 
 #[derive(clap::Args)]
 pub struct Arguments {
+    /// Times standard architectures instead of a model, all or those named, and checks their answers
+    #[arg(long, value_name = "NAME", num_args = 0.., conflicts_with_all = ["model", "inputs", "runs", "profile", "trace", "shapes"])]
+    suite: Option<Vec<Architecture>>,
     /// How many runs are timed, after the first
     #[arg(long, value_name = "N", default_value_t = 50, value_parser = clap::value_parser!(u32).range(1..=10_000_000))]
     runs: u32,
@@ -43,6 +47,9 @@ pub struct Arguments {
 }
 
 pub fn bench(arguments: &Arguments, json: bool, out: &mut impl Write) -> Result<()> {
+    if let Some(chosen) = &arguments.suite {
+        return suite::run(chosen, &arguments.compilation, json, out);
+    }
     let runs = arguments.runs;
     let trace = arguments.trace.as_ref().map(|path| (Trace::new(), path));
     let recording = trace.as_ref().map(|(trace, _)| trace.record());

@@ -100,7 +100,19 @@ fn bench_reports_times_and_steps() {
     let mentions = |more: &str| {
         folder.stdout(&format!("bench digits.tflite --runs 1 --profile{more}")).matches("Convolution2d").count()
     };
-    assert_eq!([mentions(""), mentions(" --steps")], [1, 4]);
+    assert_eq!([mentions(""), mentions(" --steps")], [1, 3]);
+}
+
+#[test]
+fn the_suite_needs_no_files_and_names_the_kernels() {
+    let folder = Folder::new();
+    let report = folder.json("bench --suite ds_cnn --backends portable");
+    assert_eq!(report["kernels"], "portable (portable vectors)");
+    let rows = report["rows"].as_array().unwrap();
+    assert_eq!(rows.iter().map(|row| &row["type"]).collect::<Vec<_>>(), ["float32", "int8"]);
+    assert!((1e-9..1e-4).contains(&rows[0]["error"].as_f64().unwrap()), "{report}");
+    assert!(folder.stdout("bench --suite ds_cnn").contains("\n| ds_cnn       | int8    | "));
+    assert_eq!([folder.ulna("bench").0, folder.ulna("bench digits.tflite --suite").0], [2, 2]);
 }
 
 #[test]

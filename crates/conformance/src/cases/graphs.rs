@@ -3,7 +3,7 @@
 use ulna_core::ValueId;
 use ulna_core::layers::*;
 
-use super::Precision::{F16Weights, F32, I8, I16, U8};
+use super::Precision::{DynamicRange, F16Weights, F32, I8, I16, U8};
 use super::elementwise::{activation, function};
 use super::reduction::softmax;
 use super::{FLOAT, FLOAT_OR_QUANTIZED, Kind};
@@ -21,6 +21,7 @@ pub const KINDS: &[Kind] = &[
     ("graph:layer_norm", FLOAT, 8, layer_norm),
     ("graph:large_bottlenecks", &[F32, I8, U8], 1, large_bottlenecks),
     ("graph:large_convolutions", &[F32, I8], 3, large_convolutions),
+    ("graph:dense_residual", &[DynamicRange], 8, dense_residual),
     ("graph:large_dense", &[F32, I8], 1, large_dense),
 ];
 
@@ -193,6 +194,11 @@ fn large_convolutions(s: &Sketch) {
     let x = s.input([1, s.int(15..=30), s.int(15..=30), s.pick(&widths)]);
     let y = silu(s, convolution(s, x, s.pick(&widths), 3, 1));
     combine(s, BinaryOperation::Add, x, convolution(s, y, channels(s, x), 3, 1));
+}
+
+fn dense_residual(s: &Sketch) {
+    let (rows, outputs) = (s.pick(&[1, 5, 300]), s.int(16..=70));
+    combine(s, BinaryOperation::Add, dense(s, s.input([rows, s.pick(&[20, 700])]), outputs), s.input([rows, outputs]));
 }
 
 fn large_dense(s: &Sketch) {

@@ -18,7 +18,9 @@ pub const KINDS: &[Kind] = &[
 fn attention(s: &Sketch) {
     let (batch, groups, size) = (s.int(1..=2), s.int(1..=2), s.channels());
     let (heads, queries, keys) = (groups * s.int(1..=3), s.pick(&[1, 1, 2, 7, 25, 50]), s.channels());
-    let layer = Attention::new(1.0 / size as f32).nan_as_zero(true);
+    // Tasks share the queries of so long a prompt.
+    let [size, queries, keys] = if s.one_in(12) { [8, 390, 70] } else { [size, queries, keys] };
+    let layer = Attention::new(1.0 / size as f32).nan_as_zero(!s.one_in(4));
     let layer = layer.queries_by_position(s.one_in(2)).keys_by_position(s.one_in(2)).values_by_position(s.one_in(2));
     let or_one = |size| s.pick(&[size, size, 1]);
     let sizes =
@@ -29,7 +31,7 @@ fn attention(s: &Sketch) {
         let mut bias = s.numbers([batch, heads, queries, keys].map(or_one), DataType::F32, [-2.0, 2.0]);
         let (length, masked) = (bias.shape()[3], s.pick(&[f32::NEG_INFINITY, f32::MIN]));
         for row in bias.values_mut::<f32>().expect("they are floats").chunks_mut(length) {
-            row[s.int(0..=length)..].fill(masked);
+            row[s.int(usize::from(!layer.nan_as_zero)..=length)..].fill(masked);
         }
         operands.push(s.feed(bias));
     }
@@ -53,11 +55,13 @@ fn rotary_embedding(s: &Sketch) {
 
 fn block_dense(s: &Sketch) {
     let (bits, block_size, outputs, blocks) =
-        (s.pick(&[2, 4, 4, 8]), s.pick(&[16, 32, 32, 64, 128]), s.channels(), s.int(1..=3));
+        (s.pick(&[2, 4, 4, 8]), s.pick(&[8, 16, 24, 32, 32, 64, 128]), s.channels(), s.int(1..=3));
     let (k, range) = (blocks * block_size - s.pick(&[0, 0, 5]), (1 << bits) as f32);
+    // The quantized inputs of so many rows are more than one block.
+    let rows = if k > 256 && outputs < 9 { 350 } else { s.pick(&[1, 1, 3, 4, 9, 70]) };
     let layer = BlockFullyConnected::new(bits).quantize_inputs(s.one_in(2)).signed(s.one_in(2));
     let mut operands = vec![
-        s.feed(s.numbers([s.pick(&[1, 1, 3, 4, 9, 70]), k], DataType::F32, [-2.0, 2.0])),
+        s.feed(s.numbers([rows, k], DataType::F32, [-2.0, 2.0])),
         s.constant(s.numbers([outputs, blocks, block_size * bits / 8], DataType::U8, [0.0, 255.0])),
         s.constant(s.numbers([outputs, blocks], DataType::F32, [-1.0 / range, 1.0 / range])),
     ];

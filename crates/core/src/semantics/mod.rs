@@ -37,3 +37,6 @@ pub fn in_256ths(scale: f32) -> impl Fn(i64) -> i64 {
     let scale = fixed_point::Multiplier::new(scale.into());
     move |centered| scale.apply(centered << 8)
 }
+
+/// Adding an attention score to a number below this leaves that as it is, and its weight is zero.
+pub const MASKED: f32 = -1e30;

@@ -4,12 +4,12 @@ use fastrand::Rng;
 use ulna_core::layers::Clamp;
 use ulna_core::{Element, QuantParams, Tensor, f16};
 
-use super::{assert_near, assert_rounded, bytes, floats};
+use super::{assert_near, assert_rounded, bytes, floats, rounded, widened};
 use crate::element::Elements;
 use crate::gemm::{Activation, Epilogue, Lhs, Offsets, Precision, QuantizedRow, RhsShape, gemm, stage_bytes};
 use crate::task::Target;
 use crate::weights::{Matrix, Order, PackedMatrices, WeightCache, Weights};
-use crate::{Kernels, Requantization};
+use crate::{Float, Kernels, Requantization};
 
 /// M, N and K: every count of each up to past two tiles, the others at random; and long, narrow ones.
 fn sizes(kernels: &dyn Kernels, random: &mut Rng) -> Vec<[usize; 3]> {
@@ -43,24 +43,31 @@ fn multiply(m: usize, input: Elements<'_>, weights: &PackedMatrices, epilogue: E
 
 /// The `f32` microkernels, with each epilogue.
 pub fn f32_gemm(kernels: &'static dyn Kernels) {
+    float_gemm::<f32>(kernels, Precision::F32, kernels.lanes(), 1e-4);
+}
+
+fn float_gemm<T: Float>(kernels: &'static dyn Kernels, precision: Precision, lanes: usize, tolerance: f32) {
     let mut random = Rng::with_seed(1);
     let clamps = [Clamp::NONE, Clamp::RELU, Clamp::RELU6].map(Activation::clamping);
     let activations = clamps.into_iter().chain([Activation::Leaky(()), Activation::HardSwish]);
-    for ([m, n, k], activation) in sizes(kernels, &mut random).into_iter().zip(activations.cycle()) {
-        let columns = n.max(kernels.lanes());
-        let [input, weights, biases, slopes, residual] =
-            [m * 2 * k, n * 2 * k, columns, columns, m * n].map(|len| floats(&mut random, len));
-        let residual = (n >= kernels.lanes() && random.bool()).then_some(&residual[..]);
-        let biases = (random.u8(..4) > 0).then_some(&biases[..]);
-        let mut found = vec![f32::NAN; m * n];
-        let epilogue = Epilogue::Float { biases, residual, activation: activation.map(|()| &slopes[..]) };
-        multiply(
-            m,
-            Elements::of(&input),
-            &pack(kernels, Precision::F32, n, &weights),
-            epilogue,
-            Target::of(&mut found),
-        );
+    // Sums of several stretches, within a segment and across segments.
+    let long = [[7, 41, 64], [7, 41, 65], [9, 9, 128], [13, 32, 129], [2, 3, 300]];
+    for ([m, n, k], activation) in sizes(kernels, &mut random).into_iter().chain(long).zip(activations.cycle()) {
+        let columns = n.max(lanes);
+        // Their sums are exact in either width.
+        let halves = |len| floats(&mut random, len).iter().map(|x| x.round() / 2.0).collect::<Vec<_>>();
+        let [input, weights, biases, slopes, residual] = [m * 2 * k, n * 2 * k, columns, columns, m * n].map(halves);
+        let held = [&input, &biases, &slopes, &residual].map(|values| rounded::<T>(values));
+        let [held_input, held_biases, held_slopes, held_residual] = held.each_ref().map(|values| Elements::of(values));
+        let residual = (n >= lanes && random.bool()).then_some(&residual);
+        let biases = (random.u8(..4) > 0).then_some(&biases);
+        let mut found = vec![T::nearest(f32::NAN); m * n];
+        let epilogue = Epilogue::Float {
+            biases: biases.and(Some(held_biases)),
+            residual: residual.and(Some(held_residual)),
+            activation: activation.map(|()| held_slopes),
+        };
+        multiply(m, held_input, &pack(kernels, precision, n, &weights), epilogue, Target::of(&mut found));
 
         let model = |at: usize| {
             let (row, column) = (&input[at / n * 2 * k..][..2 * k], at % n);
@@ -73,33 +80,17 @@ pub fn f32_gemm(kernels: &'static dyn Kernels) {
                 _ => sum,
             }
         };
-        assert_near(&found, &(0..found.len()).map(model).collect::<Vec<_>>(), 1e-4, (m, n, k, activation));
+        assert_near(&widened(&found), &(0..found.len()).map(model).collect::<Vec<_>>(), tolerance, (m, n, k, activation));
     }
 }
 
-/// The `f16` microkernels, on small whole numbers, whose sums are exact.
+/// The same in `f16`, if the processor has that. A sum goes on growing past 2,048 ones, where one accumulator would stop.
 pub fn f16_gemm(kernels: &'static dyn Kernels) {
-    let mut random = Rng::with_seed(9);
-    let sizes = sizes(kernels, &mut random).into_iter().chain([[5, 24, 203]]);
-    for [m, n, k] in sizes.filter(|&[_, n, _]| kernels.f16_microkernels().iter().any(|kernel| kernel.nr <= n)) {
-        let [input, weights] =
-            [m, n].map(|rows| (0..rows * 2 * k).map(|_| f16::from(random.i8(-4..5))).collect::<Vec<_>>());
-        let mut found = vec![f32::NAN; m * n];
-        let epilogue = Epilogue::Float { biases: Some(&vec![0.5; n]), residual: None, activation: Activation::None };
-        multiply(
-            m,
-            Elements::of(&input),
-            &pack(kernels, Precision::F16, n, &weights),
-            epilogue,
-            Target::of(&mut found),
-        );
-        let dot = |row: &[f16], column: &[f16]| {
-            row.iter().zip(column).map(|(a, b)| a.to_f32() * b.to_f32()).sum::<f32>() + 0.5
-        };
-        let expected: Vec<_> =
-            input.chunks(2 * k).flat_map(|row| weights.chunks(2 * k).map(move |column| dot(row, column))).collect();
-        assert_eq!(found, expected, "{m} by {n} by {k}");
-    }
+    let Some(halves) = kernels.halves() else { return };
+    float_gemm::<f16>(kernels, Precision::F16, halves.lanes(), 2e-3);
+    let (ones, mut found) = (vec![f16::ONE; 8192], [f16::NAN]);
+    multiply(1, Elements::of(&ones), &pack(kernels, Precision::F16, 1, &ones), Epilogue::PLAIN, Target::of(&mut found));
+    assert_eq!(widened(&found), [8192.0]);
 }
 
 /// The microkernels for weights that are packed as bfloat16, on numbers whose sums are exact.

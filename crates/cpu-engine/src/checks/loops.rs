@@ -1,19 +1,18 @@
 use fastrand::Rng;
-use ulna_core::layers::{Activation, ActivationFunction, BinaryOperation, Clamp, UnaryOperation};
-use ulna_core::semantics::Blend;
-use ulna_core::{DataType, QuantParams, f16};
+use ulna_core::layers::{Activation, ActivationFunction, UnaryOperation};
+use ulna_core::{DataType, QuantParams};
 
 use super::{assert_near, assert_rounded, bytes, floats};
 use crate::kernels::elementwise::{Function, QuantizedBinary};
-use crate::kernels::movement::{TILE_BYTES, Transposition};
+use crate::kernels::movement::{TILE_BYTES, Transposition, copy_pieces, has_steps};
 use crate::kernels::normalization::RowFunction;
 use crate::kernels::reduction::Reducer;
 use crate::{Kernels, Requantization};
 
 /// Past two blocks of four vectors.
-const LENGTHS: std::ops::RangeInclusive<usize> = 1..=134;
+pub const LENGTHS: std::ops::RangeInclusive<usize> = 1..=134;
 
-fn filled<T: Clone + Default>(len: usize, fill: impl FnOnce(&mut [T])) -> Vec<T> {
+pub fn filled<T: Clone + Default>(len: usize, fill: impl FnOnce(&mut [T])) -> Vec<T> {
     let mut results = vec![T::default(); len];
     fill(&mut results);
     results
@@ -21,7 +20,7 @@ fn filled<T: Clone + Default>(len: usize, fill: impl FnOnce(&mut [T])) -> Vec<T>
 
 /// Functions of one and of two operands.
 pub fn elementwise(kernels: &'static dyn Kernels) {
-    use {ActivationFunction as A, BinaryOperation as B, UnaryOperation as U};
+    use {ActivationFunction as A, UnaryOperation as U};
     let mut random = Rng::with_seed(6);
     let activations = [
         A::Sigmoid,
@@ -29,9 +28,7 @@ pub fn elementwise(kernels: &'static dyn Kernels) {
         A::Linear,
         A::ReLu,
         A::BoundedReLu,
-        A::LeakyReLu,
         A::Square,
-        A::HardSwish,
         A::Gelu,
         A::GeluTanH,
         A::Elu,
@@ -59,19 +56,6 @@ pub fn elementwise(kernels: &'static dyn Kernels) {
         }
     }
     for len in LENGTHS {
-        let (a, b) = (floats(&mut random, len), floats(&mut random, len));
-        for operation in [B::Add, B::Sub, B::Mul, B::Div, B::Maximum, B::Minimum, B::SqDiff, B::FloorMod] {
-            let clamp = [Clamp::NONE, Clamp::RELU6][len % 2];
-            let expected: Vec<_> = a.iter().zip(&b).map(|(&a, &b)| clamp.apply(operation.evaluate(a, b))).collect();
-            assert_eq!(
-                filled(len, |found| kernels.binary_f32(operation, clamp, &a, &b, found)),
-                expected,
-                "{operation:?}"
-            );
-        }
-        let expected: Vec<_> = a.iter().zip(&b).map(|(&x, alpha)| if x < 0.0 { x * alpha } else { x }).collect();
-        assert_eq!(filled(len, |found| kernels.prelu(&a, &b, found)), expected);
-
         let a = bytes(&mut random, len);
         let b = bytes(&mut random, len);
         let requantization = Requantization { zero_point: random.i8(..), min: -100, max: 127 };
@@ -123,10 +107,6 @@ pub fn conversions(kernels: &'static dyn Kernels) {
         assert_eq!(filled(len, |found| kernels.dequantize_i16(params, &wide, found)), expected);
 
         let mut floats = floats(&mut random, len);
-        assert_eq!(
-            filled(len, |found| kernels.to_f16(&floats, found)),
-            floats.iter().copied().map(f16::from_f32).collect::<Vec<_>>()
-        );
         floats[len / 2] = [f32::INFINITY, f32::NEG_INFINITY, 1e20, -1e20][len % 4];
         let requantization = Requantization { zero_point: params.zero_point as i8, min: i8::MIN, max: i8::MAX };
         let exact: Vec<_> = floats.iter().map(|&value| f64::from(value / params.scale)).collect();
@@ -174,7 +154,21 @@ pub fn transpositions(kernels: &'static dyn Kernels) {
     }
 }
 
-/// Reductions, softmax, arg-max and the passes of resizing.
+/// Pieces of every short length, up to the last byte of their source.
+pub fn pieces(kernels: &'static dyn Kernels) {
+    let mut random = Rng::with_seed(11);
+    for (bytes, step, count) in LENGTHS.flat_map(|len| [1, 2, 3, 4, len % 37 + 1].map(|bytes| (bytes, len % 3 + 2, len))) {
+        let input: Vec<_> = (0..((count - 1) * step + 1) * bytes).map(|_| random.u8(..)).collect();
+        let expected = input.chunks(bytes).step_by(step).collect::<Vec<_>>().concat();
+        let offsets = (0..count).map(|piece| piece * step * bytes);
+        assert_eq!(filled(expected.len(), |found| copy_pieces(&input, offsets, bytes, found, bytes)), expected);
+        if has_steps(bytes, (step * bytes) as isize) {
+            assert_eq!(filled(expected.len(), |found| kernels.take_every(bytes, step, &input, found)), expected);
+        }
+    }
+}
+
+/// Reductions, softmax and arg-max.
 pub fn reductions(kernels: &'static dyn Kernels) {
     let mut random = Rng::with_seed(8);
     for len in LENGTHS {
@@ -200,6 +194,9 @@ pub fn reductions(kernels: &'static dyn Kernels) {
                 (0..width).map(|column| narrow[column..].iter().step_by(width).copied().map(f32::from).sum()).collect();
             assert_eq!(filled(width, |found| kernels.sum_i8(&narrow, found)), sums);
         }
+
+        let factors = [1e20, 1e-20].repeat(len);
+        assert_near(&filled(1, |found| kernels.reduce_f32(Reducer::Product, [2 * len, 1], &factors, found)), &[1.0], 1e-4, len);
 
         let mut logits: Vec<_> = floats(&mut random, len).iter().map(|x| 9.0 * x + 1e3).collect();
         logits[1..].iter_mut().step_by(5).for_each(|masked| *masked = f32::NEG_INFINITY);
@@ -230,20 +227,5 @@ pub fn reductions(kernels: &'static dyn Kernels) {
                 rows.chunks(len).flat_map(first).collect::<Vec<_>>()
             );
         }
-
-        let pixels = floats(&mut random, 2 * len);
-        let expected: Vec<_> = pixels[len..].iter().zip(&pixels).map(|(a, b)| 0.75 * a + 0.25 * b).collect();
-        if len >= kernels.lanes() {
-            let blend = Blend { first: 1, second: 0, weight: 0.25 };
-            assert_near(&filled(len, |found| kernels.blend_pixels(&[blend], &pixels, found)), &expected, 1e-6, len);
-        }
-        let each = filled(len, |found| kernels.blend_each(&vec![0.25; len], &pixels[len..], &pixels, found));
-        assert_near(&each, &expected, 1e-6, len);
-        assert_near(
-            &filled(len, |found| kernels.blend_rows(0.25, &pixels[len..], &pixels, found)),
-            &expected,
-            1e-6,
-            len,
-        );
     }
 }

@@ -5,13 +5,15 @@ mod gemm;
 pub mod guard_pages;
 mod isolated;
 mod loops;
+mod widths;
 mod windows;
 
 pub use self::gemm::{bf16_gemm, f16_gemm, f32_gemm, i8_gemm};
 pub use self::isolated::Isolated;
-pub use self::loops::{conversions, elementwise, reductions, transpositions};
+pub use self::loops::{conversions, elementwise, pieces, reductions, transpositions};
+pub use self::widths::{f16_loops, f32_loops};
 pub use self::windows::{depthwise, pooling, winograd};
-use crate::Kernels;
+use crate::{Float, Kernels};
 
 /// Writes the tests of a backend that is made of the engine. `$kernels` gives its kernels, or why there are none.
 #[macro_export]
@@ -47,7 +49,8 @@ macro_rules! backend_tests {
 macro_rules! tier_tests {
     ($tier:literal, $kernels:expr) => {
         $crate::tier_tests!($tier, $kernels;
-            f32_gemm f16_gemm bf16_gemm i8_gemm depthwise winograd pooling elementwise conversions reductions transpositions);
+            f32_gemm f16_gemm bf16_gemm i8_gemm depthwise winograd pooling
+            f32_loops f16_loops elementwise conversions reductions transpositions pieces);
 
         #[test]
         fn conforms_between_guard_pages() {
@@ -94,6 +97,14 @@ pub fn announce(tier: &str, kernels: Result<&'static dyn Kernels, String>) {
 
 fn floats(random: &mut fastrand::Rng, count: usize) -> Vec<f32> {
     (0..count).map(|_| random.f32() * 4.0 - 2.0).collect()
+}
+
+fn rounded<T: Float>(values: &[f32]) -> Vec<T> {
+    values.iter().copied().map(T::nearest).collect()
+}
+
+fn widened<T: Float>(values: &[T]) -> Vec<f32> {
+    values.iter().copied().map(T::into).collect()
 }
 
 /// Random bytes, or in every third call only the two extremes, or only the least.

@@ -1,8 +1,8 @@
 use fastrand::Rng;
 use ulna_core::layers::Clamp;
-use ulna_core::{DataType, Encoding, QuantParams, Tensor, TensorInfo};
+use ulna_core::{DataType, Encoding, QuantParams, Tensor, TensorInfo, f16};
 
-use super::{assert_near, assert_rounded, bytes, floats};
+use super::{assert_near, assert_rounded, bytes, floats, rounded, widened};
 use crate::element::{Elements, Scalar};
 use crate::kernels::pooling::LEAST_BYTES;
 use crate::kernels::reduction::Reducer;
@@ -10,7 +10,7 @@ use crate::operations::Operation;
 use crate::operations::depthwise::Depthwise;
 use crate::operations::geometry::{Axis, Geometry};
 use crate::operations::narrow_pooling::NarrowPooling;
-use crate::operations::pooling::{Pooling, RowKernel};
+use crate::operations::pooling::Pooling;
 use crate::operations::winograd::Winograd;
 use crate::task::{Scratch, Source, Target, Task};
 use crate::weights::{DepthwiseFilter, IntegerLayer, WeightCache, Weights};
@@ -67,7 +67,9 @@ pub fn depthwise(kernels: &'static dyn Kernels) {
     for window @ (size, ..) in [(3, 1, 1), (3, 2, 1), (5, 1, 1), (5, 2, 1), (3, 1, 2), (2, 3, 1), (7, 1, 1)] {
         for width in (1..=26).chain([35, 53]) {
             let channels = 16 + width % 9;
-            let geometry = geometry([3, width], window, [channels; 2]);
+            let mut geometry = geometry([3, width], window, [channels; 2]);
+            // Some rows have all their padding on the left, as in a causal filter, or none there.
+            geometry.x.padding *= [1, 1, 2, 0][width % 7 % 4];
             let shape = [1, size, size, channels];
             let [input, taps, biases] =
                 [3 * width * channels, size * size * channels, channels].map(|len| floats(&mut random, len));
@@ -76,20 +78,25 @@ pub fn depthwise(kernels: &'static dyn Kernels) {
             let pack = |filter: DepthwiseFilter<'_>| {
                 WeightCache::default().depthwise(kernels, filter, [size; 2]).expect("it is small")
             };
-            let filter =
-                DepthwiseFilter::Float { weights: Weights::new(&filter, true), bias: Some(&bias), input_scale: 1.0 };
-            let operation = Depthwise::float(kernels, geometry, pack(filter), Clamp::RELU6);
+            let weights = Weights::new(&filter, true);
+            let operation = |is_half| {
+                let filter = DepthwiseFilter::Float { weights, bias: Some(&bias), input_scale: 1.0, is_half };
+                Depthwise::float(kernels, geometry, pack(filter), Clamp::RELU6)
+            };
             let expected = model(&geometry, |channel, window| {
                 Clamp::RELU6.apply(
                     window.map(|(tap, pixel)| input[pixel + channel] * taps[tap * channels + channel]).sum::<f32>()
                         + biases[channel],
                 )
             });
-            assert_near(&run(&operation, &geometry, &input), &expected, 1e-5, geometry);
+            assert_near(&run(&operation(false), &geometry, &input), &expected, 1e-5, geometry);
+            if kernels.halves().is_some() {
+                assert_near(&widened(&run(&operation(true), &geometry, &rounded::<f16>(&input))), &expected, 3e-2, geometry);
+            }
 
             let input = bytes(&mut random, input.len());
             let taps = bytes(&mut random, taps.len());
-            let zero = [0, 127][width % 2];
+            let zero = [0, 127, -128, -127, 0][width % 5];
             let filter = TensorInfo::new(shape, Encoding::quantized(DataType::I8, 0.125, zero))
                 .and_then(|info| Tensor::new(info, &taps));
             let filter = filter.expect("the lengths agree");
@@ -140,30 +147,37 @@ pub fn winograd(kernels: &'static dyn Kernels) {
 /// Pooling, at every number of channels up to past the widest block.
 pub fn pooling(kernels: &'static dyn Kernels) {
     let mut random = Rng::with_seed(5);
-    for channels in 1..=70 {
-        let geometry = geometry([4, 5], (3, 2, 1), [channels; 2]);
+    // The last two are windows that lie far apart, and one that is wider than the image.
+    for (channels, window) in (1..=70).map(|channels| (channels, (3, 2, 1))).chain([(3, (3, 5, 1)), (2, (13, 1, 1))]) {
+        let geometry = geometry([2, 10], window, [channels; 2]);
         let input = floats(&mut random, 20 * channels);
         let narrow = bytes(&mut random, 20 * channels);
         let greatest = model(&geometry, |channel, window| {
             window.map(|(_, pixel)| input[pixel + channel]).fold(f32::MIN, f32::max)
         });
-        let of_floats = |kernel, reducer| {
+        let of_floats = |reducer| {
             let wide =
-                (channels >= kernels.lanes()).then(|| run(&Pooling::new(kernels, kernel, geometry), &geometry, &input));
+                (channels >= kernels.lanes()).then(|| run(&Pooling::of_floats(kernels.floats(), reducer == Reducer::Max, geometry), &geometry, &input));
             wide.into_iter().chain([run(&NarrowPooling::of_floats(kernels, reducer, geometry), &geometry, &input)])
         };
-        of_floats(Kernels::max_pool_f32 as RowKernel<f32>, Reducer::Max).for_each(|found| assert_eq!(found, greatest));
+        of_floats(Reducer::Max).for_each(|found| assert_eq!(found, greatest));
+        let of_halves = |is_max| {
+            let halves = kernels.halves().filter(|halves| channels >= halves.lanes());
+            halves.map(|halves| run(&Pooling::<f16>::of_floats(halves, is_max, geometry), &geometry, &rounded::<f16>(&input)))
+        };
+        of_halves(true).inspect(|found| assert_eq!(*found, rounded::<f16>(&greatest)));
         let greatest =
             model(&geometry, |channel, window| window.map(|(_, pixel)| narrow[pixel + channel]).fold(i8::MIN, i8::max));
         assert_eq!(run(&NarrowPooling::of_bytes(kernels, geometry), &geometry, &narrow), greatest);
         if channels >= LEAST_BYTES {
-            assert_eq!(run(&Pooling::new(kernels, Kernels::max_pool_i8, geometry), &geometry, &narrow), greatest);
+            assert_eq!(run(&Pooling::of_bytes(kernels, geometry), &geometry, &narrow), greatest);
         }
         let means = model(&geometry, |channel, window| {
             let (sum, count) =
                 window.fold((0.0, 0.0), |(sum, count), (_, pixel)| (sum + input[pixel + channel], count + 1.0));
             sum / count
         });
-        of_floats(Kernels::mean_pool_f32, Reducer::Sum).for_each(|found| assert_near(&found, &means, 1e-6, geometry));
+        of_floats(Reducer::Sum).for_each(|found| assert_near(&found, &means, 1e-6, geometry));
+        of_halves(false).inspect(|found| assert_near(&widened(found), &means, 3e-3, geometry));
     }
 }

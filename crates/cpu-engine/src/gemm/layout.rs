@@ -13,7 +13,8 @@ use std::ops::Range;
 
 use bytemuck::{cast_slice, cast_slice_mut};
 
-use crate::Kernels;
+use crate::{Kernels, MAX_LANES};
+use crate::kernels::NO_HALVES;
 use crate::kernels::gemm::{Microkernel, PackedFormat};
 use crate::kernels::movement::{TILE_BYTES, Transposition, copy_pieces};
 use crate::memory::aligned;
@@ -66,13 +67,13 @@ impl Layout {
     pub fn new(kernels: &dyn Kernels, precision: Precision, shape: RhsShape) -> Self {
         let microkernels = match precision {
             Precision::F32 => kernels.f32_microkernels(),
-            Precision::F16 => kernels.f16_microkernels(),
+            Precision::F16 => kernels.halves().expect(NO_HALVES).microkernels(),
             Precision::Bf16 => kernels.bf16_microkernels(),
             Precision::I8 => kernels.i8_microkernels(),
         };
         let narrowest = microkernels.iter().min_by_key(|kernel| kernel.nr).expect("the precision has microkernels");
         let Microkernel { nr: least_nr, format, .. } = *narrowest;
-        assert!(shape.segments > 0 && (shape.n >= least_nr || least_nr == kernels.lanes()));
+        assert!(shape.segments > 0 && (shape.n >= least_nr || least_nr <= MAX_LANES));
         let padded_k = shape.k.next_multiple_of(format.k_block());
         let (mut panels, mut done, mut bytes) = (Vec::new(), 0, 0);
         while done < shape.n {

@@ -12,17 +12,17 @@ pub use self::blocks::{PackedBlocks, block_gemm};
 use self::layout::Panel;
 pub use self::layout::{Layout, Precision, RhsShape};
 pub use self::lhs::{Lhs, Offsets, stage_bytes};
-use crate::element::ElementType;
+use crate::element::{ElementType, Elements};
 pub use crate::kernels::gemm::{Activation, PackedFormat, QuantizedRow};
-use crate::kernels::gemm::{EntryPoint, FloatEpilogue, IntegerEpilogue, IntegerOutput, MAX_NR, Microkernel, PanelCall};
+use crate::kernels::gemm::{Columns, EntryPoint, FloatEpilogue, IntegerEpilogue, IntegerOutput, Microkernel, NO_BIASES, PanelCall};
 use crate::task::Target;
 use crate::{MAX_LANES, Prefetch, Requantization};
 
 /// What becomes of the accumulators. Slices of values for each column go on for at least one vector.
 #[derive(Clone, Copy)]
 pub enum Epilogue<'a> {
-    /// Gives `f32`. A residual is laid out as the results are, and needs at least one vector of columns.
-    Float { biases: Option<&'a [f32]>, residual: Option<&'a [f32]>, activation: Activation<&'a [f32]> },
+    /// Gives floats of the inputs' type, as its own are. A residual is laid out as the results are, and needs at least one vector of columns.
+    Float { biases: Option<Elements<'a>>, residual: Option<Elements<'a>>, activation: Activation<Elements<'a>> },
     /// Gives `i8`.
     Requantize {
         biases: &'a [i32],
@@ -51,9 +51,10 @@ impl Epilogue<'_> {
     /// Float results, with nothing added.
     pub const PLAIN: Self = Self::Float { biases: None, residual: None, activation: Activation::None };
 
-    fn output_type(&self) -> ElementType {
+    fn output_type(&self, format: PackedFormat) -> ElementType {
         match self {
-            Self::Float { .. } | Self::Dequantize { .. } => ElementType::F32,
+            Self::Float { .. } => format.input_type(),
+ Self::Dequantize { .. } => ElementType::F32,
             Self::Requantize { .. } => ElementType::I8,
             Self::Accumulators { .. } => ElementType::I32,
         }
@@ -67,8 +68,6 @@ pub struct Rhs<'a> {
     pub packed: &'a [u8],
 }
 
-static NO_BIASES: [f32; MAX_NR] = [0.0; MAX_NR];
-
 /// Multiplies `lhs` by the target's part of the columns of `rhs`. Rows of results lie `stride` elements apart.
 pub fn gemm(lhs: Lhs<'_>, rhs: Rhs<'_>, epilogue: Epilogue<'_>, mut target: Target<'_>, stride: usize) {
     let Rhs { layout, packed } = rhs;
@@ -76,8 +75,9 @@ pub fn gemm(lhs: Lhs<'_>, rhs: Rhs<'_>, epilogue: Epilogue<'_>, mut target: Targ
     let (input, rows, segments) = lhs.checked(layout.format().input_type(), k);
     assert!(segments.len() == layout.shape().segments && (m == 1 || stride >= n));
     assert!(packed.len() >= layout.bytes() && packed.as_ptr().cast::<f32>().is_aligned());
-    let (results, size) = ((m - 1) * stride + n, epilogue.output_type().size());
-    let output = target.pointer(epilogue.output_type(), results);
+    let output_type = epilogue.output_type(layout.format());
+    let (results, size) = ((m - 1) * stride + n, output_type.size());
+    let output = target.pointer(output_type, results);
     let call = PanelCall {
         input,
         rows,
@@ -99,14 +99,15 @@ pub fn gemm(lhs: Lhs<'_>, rhs: Rhs<'_>, epilogue: Epilogue<'_>, mut target: Targ
 
     match epilogue {
         Epilogue::Float { biases, residual, activation } => {
-            let biases = biases.map(|biases| biases[..columns].as_ptr());
-            let residual = residual.map(|residual| residual[..results].as_ptr());
-            let activation = activation.map(|slopes| slopes[..columns].as_ptr());
-            let epilogue = |column: usize, _| FloatEpilogue {
-                biases: biases.map_or(NO_BIASES.as_ptr(), |biases| biases.wrapping_add(column)),
-                residual: residual.map_or(null(), |residual| residual.wrapping_add(column)),
-                activation: activation.map(|slopes| slopes.wrapping_add(column)),
+            let start = |floats: Elements<'_>, len: usize| {
+                assert!(floats.element_type() == output_type, "{MISMATCH}");
+                floats.slice(0..len).bytes().as_ptr()
             };
+            let biases = biases.map(|biases| start(biases, columns));
+            let residual = residual.map(|residual| start(residual, results));
+            let activation = activation.map(|&slopes| start(slopes, columns));
+            let biases = biases.unwrap_or(NO_BIASES.as_ptr().cast());
+            let epilogue = |_| FloatEpilogue { biases, residual: residual.unwrap_or(null()), activation };
             let entry = |entry| if let EntryPoint::Float(entry) = entry { entry } else { panic!("{MISMATCH}") };
             // SAFETY: all bounds were checked above. A residual comes only with whole panels, whose first row is 0.
             unsafe { all.run(entry, epilogue) }
@@ -121,22 +122,22 @@ pub fn gemm(lhs: Lhs<'_>, rhs: Rhs<'_>, epilogue: Epilogue<'_>, mut target: Targ
                 }
                 _ => None,
             };
-            let output = |column: usize, row: usize| match epilogue {
+            let output = |row: usize| match epilogue {
                 Epilogue::Requantize { scales, requantization, .. } => {
-                    IntegerOutput::Requantized(requantization, scales[column..columns].as_ptr())
+                    IntegerOutput::Requantized(requantization, scales[..columns].as_ptr())
                 }
                 Epilogue::Dequantize { rows, columns: all, residual, clamp, .. } => IntegerOutput::Dequantized {
-                    residual: residual.map_or(null(), |residual| residual[column..results].as_ptr()),
+                    residual: residual.map_or(null(), |residual| residual[..results].as_ptr()),
                     rows: if let [shared] = rows { (shared, 0) } else { (rows[row..m].as_ptr(), 1) },
-                    columns: all.map(|values| values[column..columns].as_ptr()),
+                    columns: all.map(|values| values[..columns].as_ptr()),
                     clamp,
                 },
                 _ => IntegerOutput::Accumulators,
             };
-            let epilogue = |column: usize, row: usize| IntegerEpilogue {
-                biases: biases.wrapping_add(column),
+            let epilogue = |row: usize| IntegerEpilogue {
+                biases,
                 zero_point_terms: terms.map_or(null(), |terms| terms.wrapping_add(row * lanes)),
-                output: output(column, row),
+                output: output(row),
             };
             let entry = |entry| if let EntryPoint::Integer(entry) = entry { entry } else { panic!("{MISMATCH}") };
             // SAFETY: all bounds were checked above.
@@ -159,38 +160,33 @@ struct Panels<'a> {
 }
 
 impl Panels<'_> {
-    /// Calls each panel's microkernel. `epilogue` is given the first column and the first row of a call.
+    /// Calls each panel's microkernel. `epilogue` gives that of the first column, from some row on.
     ///
     /// # Safety
     /// The call and the epilogues are valid for all rows and columns.
     #[inline(always)]
-    unsafe fn run<E: Copy>(
+    unsafe fn run<E: Columns>(
         &self,
         entry: impl Fn(EntryPoint) -> unsafe fn(&PanelCall<'_, E>),
-        epilogue: impl Fn(usize, usize) -> E,
+        epilogue: impl Fn(usize) -> E,
     ) {
         /// The most that one prefetch fetches.
         const CACHE_LINE: usize = 64;
-        let PanelCall { input, rows, segments, k, output_stride, .. } = self.call;
+        let PanelCall { input, rows, segments, k, weights, output, output_stride, prefetch, .. } = self.call;
         let format = self.layout.format();
         // A tile prefetches once for every four blocks along K. Together, a panel's tiles fetch the next panel.
         let prefetches_per_tile = segments.len() * (k / format.k_block() / 4);
+        let mut call = PanelCall { input, rows, segments, k, weights, output, output_stride, prefetch, epilogue: epilogue(0) };
+        let (mut column, mut width, mut bytes) = (0, 0, 0);
         for panel in self.panels {
             let Microkernel { mr, nr, .. } = panel.microkernel;
-            let bytes = format.bytes(nr * segments.len() * k);
-            let weights = self.call.weights.wrapping_add(panel.offset);
-            let stride = bytes.div_ceil((rows.len().div_ceil(mr) * prefetches_per_tile).max(1)).min(CACHE_LINE);
-            let call = PanelCall {
-                input,
-                rows,
-                segments,
-                k,
-                weights,
-                output: self.call.output.wrapping_add(panel.column * self.output_size),
-                output_stride,
-                prefetch: Prefetch { next: weights.wrapping_add(bytes), stride },
-                epilogue: epilogue(panel.column, 0),
-            };
+            if nr != width {
+                (width, bytes) = (nr, format.bytes(nr * segments.len() * k));
+                call.prefetch.stride = bytes.div_ceil((rows.len().div_ceil(mr) * prefetches_per_tile).max(1)).min(CACHE_LINE);
+            }
+            call.epilogue.advance(panel.column - column, self.output_size);
+            (column, call.weights) = (panel.column, weights.wrapping_add(panel.offset));
+            (call.output, call.prefetch.next) = (output.wrapping_add(column * self.output_size), call.weights.wrapping_add(bytes));
             // SAFETY: the microkernel came from `Kernels`, which proves its instructions. The caller vouches for the rest.
             unsafe {
                 if self.layout.shape().n < nr {
@@ -208,7 +204,7 @@ impl Panels<'_> {
         &self,
         entry: unsafe fn(&PanelCall<'_, E>),
         call: &PanelCall<'_, E>,
-        epilogue: impl Fn(usize, usize) -> E,
+        epilogue: impl Fn(usize) -> E,
     ) {
         const ROWS: usize = 64;
         let mut wide = [0u32; ROWS * MAX_LANES];
@@ -223,7 +219,7 @@ impl Panels<'_> {
         for (first, rows) in (direct..).step_by(ROWS).zip(call.rows[direct..].chunks(ROWS)) {
             // SAFETY: `wide` has room for a block of rows, and the caller vouches for the rest.
             unsafe {
-                entry(&PanelCall { rows, output, output_stride, epilogue: epilogue(0, first), ..*call });
+                entry(&PanelCall { rows, output, output_stride, epilogue: epilogue(first), ..*call });
                 for row in 0..rows.len() {
                     let to = call.output.add((first + row) * call.output_stride);
                     to.copy_from_nonoverlapping(output.add(row * output_stride), n * self.output_size);

@@ -25,7 +25,7 @@ pub struct QuantizedChunk {
 
 /// Quantizes each `length` values of a row into `digits` of the output. A second one holds what the first has lost.
 #[inline(always)]
-pub fn quantize_chunks(row: &[f32], [length, digits]: [usize; 2], output: &mut [QuantizedChunk]) {
+pub fn quantize_chunks<S: Simd>(s: S, row: &[f32], [length, digits]: [usize; 2], output: &mut [QuantizedChunk]) {
     // The last block may be longer than the row.
     for (floats, digits) in row.chunks(length).chain(std::iter::repeat(&[][..])).zip(output.chunks_exact_mut(digits)) {
         let mut rest = [0.0; CHUNK];
@@ -39,10 +39,10 @@ pub fn quantize_chunks(row: &[f32], [length, digits]: [usize; 2], output: &mut [
             let scale = greatest / 127.0;
             let (inverse, mut sum) = (if scale < f32::MIN_POSITIVE { 0.0 } else { 1.0 / scale }, 0);
             for (x, value) in rest.iter_mut().zip(&mut digit.values) {
-                let rounded = x.mul_add(inverse, ROUNDER);
+                let rounded = s.scalar_mul_add(*x, inverse, ROUNDER);
                 *value = rounded.to_bits() as i8;
                 sum += i32::from(*value);
-                *x = (ROUNDER - rounded).mul_add(scale, *x);
+                *x = s.scalar_mul_add(ROUNDER - rounded, scale, *x);
             }
             (digit.scale, digit.negated_sum) = (scale, -sum as f32 * scale);
         }

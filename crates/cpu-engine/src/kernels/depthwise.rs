@@ -5,7 +5,7 @@
 
 use ulna_core::layers::Clamp;
 
-use crate::{Requantization, Simd, Taps, opaque, opaque_add, unrolled};
+use crate::{ElementType, Floats, Requantization, Scalar, TapFormat, Taps, opaque, opaque_add, unrolled};
 
 /// The most filter rows that a depthwise convolution may have.
 pub const MOST_ROWS: usize = 32;
@@ -47,15 +47,29 @@ struct Run {
     output_stride: usize,
 }
 
-pub fn row<S: Simd, T: Taps<S>>(s: S, row: &mut DepthwiseRow<'_>) {
-    s.vectorize(
-        #[inline(always)]
-        move || filter_row::<S, T>(s, row),
-    );
+/// The loop for one kind of [`Taps`].
+#[derive(Clone, Copy)]
+pub struct DepthwiseKernel {
+    pub(crate) format: TapFormat,
+    /// That of inputs and results.
+    pub(crate) element_type: ElementType,
+    pub(crate) row: fn(&mut DepthwiseRow<'_>),
+}
+
+impl DepthwiseKernel {
+    /// The kernel on some vectors.
+    pub fn new<S: Floats, T: Taps<S>>(_proof: S) -> Self {
+        let row = |row: &mut DepthwiseRow<'_>| {
+            // SAFETY: this function is reached only through a kernel that was made from a proof.
+            let s = unsafe { S::assume() };
+            s.vectorize(#[inline(always)] move || filter_row::<S, T>(s, row));
+        };
+        Self { format: T::FORMAT, element_type: T::Element::TYPE, row }
+    }
 }
 
 #[inline(always)]
-fn filter_row<S: Simd, T: Taps<S>>(s: S, row: &mut DepthwiseRow<'_>) {
+fn filter_row<S: Floats, T: Taps<S>>(s: S, row: &mut DepthwiseRow<'_>) {
     let format = T::FORMAT;
     let pixel = row.channels * size_of::<T::Element>();
     let group_bytes = format.group_bytes(row.rows.len(), row.columns);
@@ -110,16 +124,16 @@ fn filter_row<S: Simd, T: Taps<S>>(s: S, row: &mut DepthwiseRow<'_>) {
     }
 }
 
-/// The pixels of the next block, when `left` of a run's `count` are still to do. Kernels exist for 1, 4, 6, 7 and
+/// The pixels of the next block, when `left` of a run's `count` are still to do. Kernels exist for 1, and for 4 to
 /// [`BLOCK`]. A block that is too long overlaps the one before it, so the choice keeps that repeated work small.
 #[inline(always)]
 fn block_size(left: usize, count: usize) -> usize {
     match left {
         _ if left == 1 || count < 4 => 1,
-        _ if left <= 4 || count < 6 => 4,
-        // One or two blocks of 6 cover these with at most one pixel to spare.
-        5 | 6 | 11 | 12 => 6,
-        _ if count == 6 => 6,
+        _ if left <= 4 => 4,
+        // Two blocks cover these with at most one pixel to spare.
+        5 | 9 | 10 => 5,
+        6 | 11 | 12 => 6,
         // Blocks of 7 do the same for these: the widths of the late layers of a network for 224×224 images.
         7 | 13 | 14 | 21 | 28 => 7,
         _ => BLOCK,
@@ -128,36 +142,51 @@ fn block_size(left: usize, count: usize) -> usize {
 
 /// Covers a run with blocks of pixels. The last block may overlap its neighbour.
 #[inline(always)]
-unsafe fn run<S: Simd, T: Taps<S>, const COLUMNS: usize, const STRIDE: usize>(
+unsafe fn run<S: Floats, T: Taps<S>, const COLUMNS: usize, const STRIDE: usize>(
     s: S,
     row: &mut DepthwiseRow<'_>,
     run: Run,
 ) {
-    let reach = |size: usize| {
-        ((size - 1) * STRIDE + COLUMNS - 1) as isize * run.input_stride + (run.repeats - 1) as isize * run.repeat_stride
-    };
     let mut done = 0;
     while done < run.count {
         let left = run.count - done;
         let size = block_size(left, run.count);
-        let first = done.min(run.count - size);
-        let input = run.input + (first * STRIDE) as isize * run.input_stride;
-        // The blocks from here on whose taps all lie within the row.
-        let room = row.padding.len() as isize - input - reach(BLOCK);
-        let inside = if size == BLOCK && input >= 0 && room > 0 {
-            (room as usize).div_ceil(BLOCK * STRIDE * run.input_stride as usize).min(left / BLOCK)
-        } else {
-            0
+        let mut first = done.min(run.count - size);
+        let start = |first: usize| run.input + (first * STRIDE) as isize * run.input_stride;
+        // How many blocks from here on have all their taps within the row, but for those of the margins.
+        let margin = (COLUMNS / 2) as isize * run.input_stride;
+        let reach = ((size - 1) * STRIDE + COLUMNS - 1) as isize * run.input_stride + (run.repeats - 1) as isize * run.repeat_stride;
+        let room = row.padding.len() as isize - start(first) - reach + margin;
+        let inside = match usize::try_from(room) {
+            Ok(1..) if start(first) + margin < 0 => 0,
+            Ok(room @ 1..) if size == BLOCK => room.div_ceil(BLOCK * STRIDE * run.input_stride as usize).min((left / BLOCK).max(1)),
+            Ok(1..) => 1,
+            _ => 0,
         };
-        let blocks = Run { count: inside.max(1), input, output: run.output + first * run.output_stride, ..run };
-        // SAFETY: the blocks lie within the run, and go unchecked only if all their taps are inside the row.
+        // Filters with margins seldom have more padding than those, and then go pixel by pixel.
+        let size = if inside == 0 && COLUMNS > 1 { 1 } else { size };
+        if size == 1 {
+            first = done;
+        }
+        let blocks = Run { count: inside.max(1), input: start(first), output: run.output + first * run.output_stride, ..run };
+        macro_rules! blocks_of {
+            ($pixels:expr) => {
+                if const { COLUMNS > 1 } {
+                    run_blocks::<S, T, COLUMNS, STRIDE, { $pixels }, false>(s, row, &blocks)
+                } else {
+                    run_blocks::<S, T, COLUMNS, STRIDE, { $pixels }, true>(s, row, &blocks)
+                }
+            };
+        }
+        // SAFETY: the blocks lie within the run, and taps go unchecked only if they are inside the row.
         unsafe {
             match size {
                 BLOCK if inside > 0 => run_blocks::<S, T, COLUMNS, STRIDE, BLOCK, false>(s, row, &blocks),
-                BLOCK => run_blocks::<S, T, COLUMNS, STRIDE, BLOCK, true>(s, row, &blocks),
-                7 => run_blocks::<S, T, COLUMNS, STRIDE, 7, true>(s, row, &blocks),
-                6 => run_blocks::<S, T, COLUMNS, STRIDE, 6, true>(s, row, &blocks),
-                4 => run_blocks::<S, T, COLUMNS, STRIDE, 4, true>(s, row, &blocks),
+                BLOCK => blocks_of!(BLOCK),
+                7 => blocks_of!(7),
+                6 => blocks_of!(6),
+                5 => blocks_of!(5),
+                4 => blocks_of!(4),
                 _ => run_blocks::<S, T, COLUMNS, STRIDE, 1, true>(s, row, &blocks),
             }
         }
@@ -165,10 +194,11 @@ unsafe fn run<S: Simd, T: Taps<S>, const COLUMNS: usize, const STRIDE: usize>(
     }
 }
 
-/// Computes `run.count` blocks of `PIXELS` pixels.
+/// Computes `run.count` blocks of `PIXELS` pixels. At an `EDGE` any tap may be padding, and else only those of the margins:
+/// the first and the last `COLUMNS / 2` pixels that are loaded.
 #[inline(always)]
 unsafe fn run_blocks<
-    S: Simd,
+    S: Floats,
     T: Taps<S>,
     const COLUMNS: usize,
     const STRIDE: usize,
@@ -185,7 +215,7 @@ unsafe fn run_blocks<
             let mut input = run.input;
             let mut output = row.output.as_mut_ptr().wrapping_add(run.output);
             let (run, row) = (*run, DepthwiseRow { output: &mut [], ..*row });
-            for _ in 0..if EDGE { 1 } else { run.count } {
+            for _ in 0..if PIXELS == BLOCK { run.count } else { 1 } {
                 let mut packed = row.weights.as_ptr();
                 super::for_vectors!(channel in row.channels, T::FORMAT.channels => {
                     let offset = channel * size_of::<T::Element>();
@@ -205,7 +235,7 @@ unsafe fn run_blocks<
 /// Computes one group of channels of one block, and returns the end of its weights.
 #[inline(always)]
 unsafe fn block<
-    S: Simd,
+    S: Floats,
     T: Taps<S>,
     const COLUMNS: usize,
     const STRIDE: usize,
@@ -219,9 +249,13 @@ unsafe fn block<
     input: isize,
     mut output: *mut u8,
 ) -> *const u8 {
-    // SAFETY: the weights and the output were checked. Loads are checked here or, without `EDGE`, by the caller.
+    // SAFETY: the weights and the output were checked. Loads are checked here, or else by the caller.
     unsafe {
-        let mut acc = [T::start(s, header); PIXELS];
+        let (mut acc, mut biases) = ([T::start(s, header); PIXELS], header);
+        for pixel in 1..PIXELS {
+            biases = s.reloaded(biases);
+            acc[pixel] = T::start(s, biases);
+        }
         let mut packed = header.add(T::FORMAT.header_bytes());
         let mut group = row.rows.as_ptr();
         loop {
@@ -240,7 +274,8 @@ unsafe fn block<
                 unrolled!(loaded < (PIXELS - 1) * STRIDE + COLUMNS => {
                     offset = opaque(offset.wrapping_add_signed(if loaded > 0 { run.input_stride } else { 0 }));
                     let mut from = [row.padding.as_ptr().cast(); AT_ONCE];
-                    let pixel = if !EDGE || offset < row.padding.len() {
+                    let is_inner = (COLUMNS / 2..(PIXELS - 1) * STRIDE + COLUMNS - COLUMNS / 2).contains(&loaded);
+                    let pixel = if !EDGE && is_inner || offset < row.padding.len() {
                         for member in 0..T::FORMAT.rows {
                             from[member] = rows[member].add(offset).cast();
                         }

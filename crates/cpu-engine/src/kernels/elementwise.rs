@@ -3,8 +3,9 @@
 use ulna_core::QuantParams;
 use ulna_core::layers::{Activation, ActivationFunction, BinaryOperation, Clamp, UnaryOperation};
 
+use super::gemm;
 use super::{math, read, write};
-use crate::{MAX_LANES, Requantization, Simd};
+use crate::{Float, Floats, MAX_LANES, Requantization, Simd};
 
 /// A function of one float.
 #[derive(Clone, Debug, PartialEq)]
@@ -39,7 +40,7 @@ const LARGEST_BLOCK: usize = 4 * MAX_LANES;
 /// Calls `block` with pointers that are valid for four vectors, until the slices are covered. Slices that are
 /// shorter than that go through the stack.
 #[inline(always)]
-fn blocks<S: Simd, I: Copy + Default, O: Copy + Default, const N: usize>(
+fn blocks<S: Floats, I: Copy + Default, O: Copy + Default, const N: usize>(
     inputs: [&[I]; N],
     output: &mut [O],
     block: impl Fn([*const I; N], *mut O),
@@ -60,13 +61,22 @@ fn blocks<S: Simd, I: Copy + Default, O: Copy + Default, const N: usize>(
         }
         to = short_output.as_mut_ptr();
     }
-    super::for_vectors!(at in length.max(width), width => {
-        let mut from = from;
-        for operand in 0..N {
-            from[operand] = from[operand].wrapping_add(at);
+    // The whole blocks, and then one that ends with the slices.
+    let (mut start, mut end) = (0, length.max(width) / width * width);
+    loop {
+        let (mut from, mut next) = (from.map(|from| from.wrapping_add(start)), to.wrapping_add(start));
+        loop {
+            block(from, next);
+            (from, next) = (from.map(|from| from.wrapping_add(width)), next.wrapping_add(width));
+            if next == to.wrapping_add(end) {
+                break;
+            }
         }
-        block(from, to.wrapping_add(at));
-    });
+        if end >= length {
+            break;
+        }
+        (start, end) = (length - width, length);
+    }
     if length < width {
         // SAFETY: `to` points into `short_output`, which is longer than `length`.
         output.copy_from_slice(unsafe { std::slice::from_raw_parts(to, length) });
@@ -74,11 +84,11 @@ fn blocks<S: Simd, I: Copy + Default, O: Copy + Default, const N: usize>(
 }
 
 #[inline(always)]
-fn floats<S: Simd, const N: usize>(
+pub fn floats<S: Floats, const N: usize>(
     s: S,
-    inputs: [&[f32]; N],
-    output: &mut [f32],
-    function: impl Fn([S::F32; N]) -> S::F32,
+    inputs: [&[S::Element]; N],
+    output: &mut [S::Element],
+    function: impl Fn([S::Vector; N]) -> S::Vector,
 ) {
     blocks::<S, _, _, N>(
         inputs,
@@ -99,6 +109,14 @@ fn floats<S: Simd, const N: usize>(
         },
     );
 }
+
+/// Computes an expression of the inputs' vectors for each vector of the output.
+macro_rules! apply {
+    ($s:ident, [$($vector:ident = $input:expr),*] to $output:ident => $result:expr) => {
+        $crate::kernels::elementwise::floats($s, [$($input),*], $output, #[inline(always)] |[$($vector),*]| $result)
+    };
+}
+pub(super) use apply;
 
 /// A plain loop, for what the compiler vectorizes by itself.
 #[inline(always)]
@@ -133,15 +151,9 @@ pub fn exp_in_place<S: Simd>(s: S, values: &mut [f32]) {
 #[inline(always)]
 pub fn map<S: Simd>(s: S, function: &Function, input: &[f32], output: &mut [f32]) {
     use {ActivationFunction as A, UnaryOperation as U};
-    macro_rules! apply {
+    macro_rules! apply_vectors {
         ($x:ident => $result:expr) => {
-            floats(
-                s,
-                [input],
-                output,
-                #[inline(always)]
-                |[$x]| $result,
-            )
+            apply!(s, [$x = input] to output => $result)
         };
     }
     macro_rules! apply_singly {
@@ -153,34 +165,32 @@ pub fn map<S: Simd>(s: S, function: &Function, input: &[f32], output: &mut [f32]
     }
     let one = s.splat(1.0);
     match *function {
-        Function::Power(2.0) => apply!(x => s.mul(x, x)),
-        Function::Power(3.0) => apply!(x => s.mul(s.mul(x, x), x)),
+        Function::Power(2.0) => apply_vectors!(x => s.mul(x, x)),
+        Function::Power(3.0) => apply_vectors!(x => s.mul(s.mul(x, x), x)),
         Function::Power(exponent) => {
-            apply_singly!(x => exponent * math::ln(x));
+            apply_singly!(x => exponent * math::ln(s, x));
             exp_in_place(s, output);
         }
-        Function::Silu => apply!(x => math::times_sigmoid(s, x, x)),
+        Function::Silu => apply_vectors!(x => math::times_sigmoid(s, x, x)),
         Function::Activation(ref activation @ Activation { function, a, b, .. }) => match function {
-            A::ReLu => apply!(x => s.max(s.splat(0.0), x)),
-            A::BoundedReLu => apply!(x => s.clamp(x, b, a)),
-            A::Sigmoid => apply!(x => math::times_sigmoid(s, one, x)),
-            A::TanH => apply!(x => s.mul(s.splat(a), math::tanh(s, s.mul(s.splat(b), x)))),
-            A::Linear => apply!(x => s.mul_add(x, s.splat(a), s.splat(b))),
-            A::LeakyReLu => apply!(x => math::leaky(s, x, s.splat(a))),
-            A::Elu => apply!(x => math::elu(s, x, s.splat(a))),
-            A::Square => apply!(x => s.mul(x, x)),
-            A::HardSwish => apply!(x => math::hard_swish(s, x)),
-            A::Gelu => apply!(x => math::gelu(s, x)),
-            A::GeluTanH => apply!(x => math::gelu_tanh(s, x)),
+            A::ReLu => apply_vectors!(x => s.max(s.splat(0.0), x)),
+            A::BoundedReLu => apply_vectors!(x => s.clamp(x, b, a)),
+            A::Sigmoid => apply_vectors!(x => math::times_sigmoid(s, one, x)),
+            A::TanH => apply_vectors!(x => s.mul(s.splat(a), math::tanh(s, s.mul(s.splat(b), x)))),
+            A::Linear => apply_vectors!(x => s.mul_add(x, s.splat(a), s.splat(b))),
+            A::Elu => apply_vectors!(x => math::elu(s, x, s.splat(a))),
+            A::Square => apply_vectors!(x => s.mul(x, x)),
+            A::Gelu => apply_vectors!(x => math::gelu(s, x)),
+            A::GeluTanH => apply_vectors!(x => math::gelu_tanh(s, x)),
             _ => each(input, output, |x| activation.evaluate(x)),
         },
-        Function::Unary(U::Abs) => apply!(x => s.abs(x)),
+        Function::Unary(U::Abs) => apply_vectors!(x => s.abs(x)),
         Function::Unary(U::Neg) => each(input, output, |x| -x),
-        Function::Unary(U::Sqrt) => apply!(x => s.sqrt(x)),
-        Function::Unary(U::Rsqrt) => apply!(x => s.div(one, s.sqrt(x))),
-        Function::Unary(U::Exp) => apply!(x => math::exp_of_any(s, x)),
-        Function::Unary(U::Erf) => apply!(x => math::erf(s, x)),
-        Function::Unary(U::Log) => apply_singly!(x => math::ln(x)),
+        Function::Unary(U::Sqrt) => apply_vectors!(x => s.sqrt(x)),
+        Function::Unary(U::Rsqrt) => apply_vectors!(x => s.div(one, s.sqrt(x))),
+        Function::Unary(U::Exp) => apply_vectors!(x => math::exp_of_any(s, x)),
+        Function::Unary(U::Erf) => apply_vectors!(x => math::erf(s, x)),
+        Function::Unary(U::Log) => apply_singly!(x => math::ln(s, x)),
         Function::Unary(U::Floor) => apply_singly!(x => x.floor()),
         Function::Unary(U::Ceil) => apply_singly!(x => x.ceil()),
         Function::Unary(U::Round) => apply_singly!(x => x.round_ties_even()),
@@ -189,7 +199,7 @@ pub fn map<S: Simd>(s: S, function: &Function, input: &[f32], output: &mut [f32]
             let (too_great, mut any) = (|x: f32| x.abs() > math::GREATEST_ANGLE, false);
             apply_singly!(x => {
                 any |= too_great(x);
-                math::sin(x, half_turns)
+                math::sin(s, x, half_turns)
             });
             if any {
                 for (result, &x) in output.iter_mut().zip(input).filter(|&(_, &x)| too_great(x)) {
@@ -201,55 +211,53 @@ pub fn map<S: Simd>(s: S, function: &Function, input: &[f32], output: &mut [f32]
     }
 }
 
+/// The activations that an epilogue has, by themselves.
 #[inline(always)]
-pub fn binary<S: Simd>(s: S, operation: BinaryOperation, clamp: Clamp, a: &[f32], b: &[f32], output: &mut [f32]) {
-    macro_rules! apply {
-        ($x:ident, $y:ident => $result:expr) => {
-            if clamp == Clamp::NONE {
-                floats(
-                    s,
-                    [a, b],
-                    output,
-                    #[inline(always)]
-                    |[$x, $y]| $result,
-                )
-            } else {
-                floats(
-                    s,
-                    [a, b],
-                    output,
-                    #[inline(always)]
-                    |[$x, $y]| s.clamp($result, clamp.min, clamp.max),
-                )
-            }
-        };
-    }
-    // So few elements are not worth the way through the stack.
-    let is_short = output.len() < 4 * S::LANES && clamp == Clamp::NONE;
-    match operation {
-        BinaryOperation::Add if is_short => each_pair(a, b, output, |x, y| x + y),
-        BinaryOperation::Sub if is_short => each_pair(a, b, output, |x, y| x - y),
-        BinaryOperation::Mul if is_short => each_pair(a, b, output, |x, y| x * y),
-        BinaryOperation::Add => apply!(x, y => s.add(x, y)),
-        BinaryOperation::Sub => apply!(x, y => s.sub(x, y)),
-        BinaryOperation::Mul => apply!(x, y => s.mul(x, y)),
-        BinaryOperation::Div => apply!(x, y => s.div(x, y)),
-        BinaryOperation::Maximum => apply!(x, y => s.max(x, y)),
-        BinaryOperation::Minimum => apply!(x, y => s.min(x, y)),
-        BinaryOperation::SqDiff => apply!(x, y => s.mul(s.sub(x, y), s.sub(x, y))),
-        _ => each_pair(a, b, output, |x, y| clamp.apply(operation.evaluate(x, y))),
+pub fn activate<S: Floats>(s: S, activation: gemm::Activation<f32>, input: &[S::Element], output: &mut [S::Element]) {
+    match activation {
+        gemm::Activation::None => output.copy_from_slice(input),
+        gemm::Activation::Clamp(Clamp { min, max }) => apply!(s, [x = input] to output => s.clamp(x, min, max)),
+        gemm::Activation::Leaky(slope) => apply!(s, [x = input] to output => math::leaky(s, x, s.splat(slope))),
+        gemm::Activation::HardSwish => apply!(s, [x = input] to output => math::hard_swish(s, x)),
     }
 }
 
 #[inline(always)]
-pub fn prelu<S: Simd>(s: S, input: &[f32], alpha: &[f32], output: &mut [f32]) {
-    floats(
-        s,
-        [input, alpha],
-        output,
-        #[inline(always)]
-        |[x, slope]| math::leaky(s, x, slope),
-    );
+pub fn binary<S: Floats>(s: S, operation: BinaryOperation, clamp: Clamp, a: &[S::Element], b: &[S::Element], output: &mut [S::Element]) {
+    macro_rules! clamped {
+        ($x:ident, $y:ident => $result:expr) => {
+            if clamp == Clamp::NONE {
+                apply!(s, [$x = a, $y = b] to output => $result)
+            } else {
+                apply!(s, [$x = a, $y = b] to output => s.clamp($result, clamp.min, clamp.max))
+            }
+        };
+    }
+    macro_rules! singly {
+        ($function:expr) => {
+            each_pair(a, b, output, |x, y| S::Element::nearest($function(x.into(), y.into())))
+        };
+    }
+    // So few elements are not worth the way through the stack.
+    let is_short = size_of::<S::Element>() == 4 && output.len() < 4 * S::LANES && clamp == Clamp::NONE;
+    match operation {
+        BinaryOperation::Add if is_short => singly!(|x: f32, y: f32| x + y),
+        BinaryOperation::Sub if is_short => singly!(|x: f32, y: f32| x - y),
+        BinaryOperation::Mul if is_short => singly!(|x: f32, y: f32| x * y),
+        BinaryOperation::Add => clamped!(x, y => s.add(x, y)),
+        BinaryOperation::Sub => clamped!(x, y => s.sub(x, y)),
+        BinaryOperation::Mul => clamped!(x, y => s.mul(x, y)),
+        BinaryOperation::Div => clamped!(x, y => s.div(x, y)),
+        BinaryOperation::Maximum => clamped!(x, y => s.max(x, y)),
+        BinaryOperation::Minimum => clamped!(x, y => s.min(x, y)),
+        BinaryOperation::SqDiff => clamped!(x, y => s.mul(s.sub(x, y), s.sub(x, y))),
+        _ => singly!(|x, y| clamp.apply(operation.evaluate(x, y))),
+    }
+}
+
+#[inline(always)]
+pub fn prelu<S: Floats>(s: S, input: &[S::Element], alpha: &[S::Element], output: &mut [S::Element]) {
+    apply!(s, [x = input, slope = alpha] to output => math::leaky(s, x, slope));
 }
 
 /// A sum or a product of stored 8-bit numbers, with all scales and zero points folded into three factors.
@@ -265,7 +273,7 @@ pub struct QuantizedBinary {
 pub fn binary_i8<S: Simd>(s: S, operation: &QuantizedBinary, a: &[i8], b: &[i8], output: &mut [i8]) {
     let (f, requantization) = (operation.factors, operation.requantization);
     let f = [s.splat(f[0]), s.splat(f[1]), s.splat(f[2])];
-    macro_rules! apply {
+    macro_rules! requantized {
         ($x:ident, $y:ident => $result:expr) => {
             blocks::<S, _, _, 2>(
                 [a, b],
@@ -284,7 +292,7 @@ pub fn binary_i8<S: Simd>(s: S, operation: &QuantizedBinary, a: &[i8], b: &[i8],
             )
         };
     }
-    if operation.product { apply!(x, y => s.mul(s.add(x, f[0]), y)) } else { apply!(x, y => s.mul_add(x, f[0], y)) }
+    if operation.product { requantized!(x, y => s.mul(s.add(x, f[0]), y)) } else { requantized!(x, y => s.mul_add(x, f[0], y)) }
 }
 
 #[inline(always)]

@@ -5,6 +5,7 @@
 
 use std::convert::Infallible;
 use std::marker::PhantomData;
+use std::mem::MaybeUninit;
 use std::ops::Range;
 
 use ulna_core::QuantParams;
@@ -12,6 +13,7 @@ use ulna_core::layers::Clamp;
 
 use super::math;
 use crate::element::{ElementType, Scalar};
+use crate::floats::{Float as _, Floats};
 use crate::isa::{FloatGemm, IntegerGemm, Prefetch};
 use crate::simd::{MAX_LANES, Requantization, Simd, opaque, opaque_add};
 
@@ -121,14 +123,51 @@ pub struct PanelCall<'a, E> {
     pub epilogue: E,
 }
 
-/// Gives `f32`. Biases and slopes have one value for each column of the panel.
+/// Gives floats of the inputs' type. Biases and slopes are of that type too, and have one value for each column of the panel.
 #[derive(Clone, Copy)]
 pub struct FloatEpilogue {
-    pub biases: *const f32,
+    pub biases: *const u8,
     /// Null, or laid out as the results are.
-    pub residual: *const f32,
-    pub activation: Activation<*const f32>,
+    pub residual: *const u8,
+    pub activation: Activation<*const u8>,
 }
+
+/// An epilogue that points at the values of some columns.
+pub trait Columns: Copy {
+    /// Moves on by so many columns, whose results have `size` bytes each.
+    fn advance(&mut self, columns: usize, size: usize);
+}
+
+impl Columns for FloatEpilogue {
+    #[inline(always)]
+    fn advance(&mut self, columns: usize, size: usize) {
+        let moved = |pointer: *const u8| if pointer.is_null() { pointer } else { pointer.wrapping_add(columns * size) };
+        self.residual = moved(self.residual);
+        if self.biases != NO_BIASES.as_ptr().cast() {
+            self.biases = moved(self.biases);
+        }
+        if let Activation::Leaky(slopes) = &mut self.activation {
+            *slopes = moved(*slopes);
+        }
+    }
+}
+
+impl Columns for IntegerEpilogue {
+    #[inline(always)]
+    fn advance(&mut self, count: usize, _: usize) {
+        self.biases = self.biases.wrapping_add(count);
+        match &mut self.output {
+            IntegerOutput::Accumulators => {}
+            IntegerOutput::Requantized(_, scales) => *scales = scales.wrapping_add(count),
+            IntegerOutput::Dequantized { columns, residual, .. } => {
+                columns.iter_mut().chain((!residual.is_null()).then_some(residual)).for_each(|values| *values = values.wrapping_add(count));
+            }
+        }
+    }
+}
+
+/// The biases of every panel of a GEMM that has none.
+pub static NO_BIASES: [f32; MAX_NR] = [0.0; MAX_NR];
 
 #[derive(Clone, Copy)]
 pub struct IntegerEpilogue {
@@ -187,8 +226,8 @@ pub struct Microkernel {
 
 impl Microkernel {
     /// A float microkernel of `ROWS` rows, at least 4, by at most 4 `VECTORS`.
-    pub const fn float<S: Simd, P: FloatGemm<S>, const ROWS: usize, const VECTORS: usize>() -> Self {
-        let format = match P::Operand::TYPE {
+    pub const fn float<S: Floats, P: FloatGemm<S>, const ROWS: usize, const VECTORS: usize>() -> Self {
+        let format = match S::Element::TYPE {
             ElementType::F32 if P::HAS_BF16_PAIRS => PackedFormat::Bf16,
             ElementType::F32 => PackedFormat::F32,
             ElementType::F16 => PackedFormat::F16,
@@ -204,7 +243,7 @@ impl Microkernel {
         Self::new::<S>(ROWS, VECTORS, format, EntryPoint::Integer(panel::<Integer<S, P>, ROWS, VECTORS>))
     }
 
-    const fn new<S: Simd>(mr: usize, vectors: usize, format: PackedFormat, entry: EntryPoint) -> Self {
+    const fn new<S: Floats>(mr: usize, vectors: usize, format: PackedFormat, entry: EntryPoint) -> Self {
         assert!(mr >= 4 && vectors > 0 && S::LANES <= MAX_LANES && vectors * S::LANES <= MAX_NR);
         Self { mr, nr: vectors * S::LANES, format, entry }
     }
@@ -227,7 +266,18 @@ struct Integer<S, P>(PhantomData<(S, P)>);
 
 /// Covers the call's rows with tiles: full ones, and then the lowest that reach the rest.
 unsafe fn panel<K: Kind, const ROWS: usize, const VECTORS: usize>(call: &PanelCall<'_, K::Epilogue>) {
-    let count = call.rows.len();
+    // SAFETY: the caller vouches for the processor and the addresses.
+    unsafe {
+        match call.rows.len() {
+            1 => K::tiles::<1, VECTORS>(call, 0..1, &mut { call.prefetch }),
+            count => cover::<K, ROWS, VECTORS>(call, count),
+        }
+    }
+}
+
+/// Apart, so that a GEMV does not pay for the registers that this saves.
+#[inline(never)]
+unsafe fn cover<K: Kind, const ROWS: usize, const VECTORS: usize>(call: &PanelCall<'_, K::Epilogue>, count: usize) {
     let mut prefetch = call.prefetch;
     // SAFETY: the caller vouches for the processor and the addresses, and each call below stays within `count` rows.
     unsafe {
@@ -263,7 +313,7 @@ fn each_tile<const ROWS: usize>(rows: Range<usize>, prefetch: &mut Prefetch, til
     *prefetch = ahead;
 }
 
-impl<S: Simd, P: FloatGemm<S>> Kind for Float<S, P> {
+impl<S: Floats, P: FloatGemm<S>> Kind for Float<S, P> {
     type Epilogue = FloatEpilogue;
 
     unsafe fn tiles<const ROWS: usize, const VECTORS: usize>(
@@ -274,8 +324,7 @@ impl<S: Simd, P: FloatGemm<S>> Kind for Float<S, P> {
         // SAFETY: the caller vouches for the processor and the addresses.
         unsafe {
             let s = S::assume();
-            P::vectorize(
-                s,
+            s.vectorize(
                 #[inline(always)]
                 move || {
                     each_tile::<ROWS>(
@@ -370,28 +419,39 @@ macro_rules! for_tile {
 }
 
 #[inline(always)]
-unsafe fn float_tile<S: Simd, P: FloatGemm<S>, const ROWS: usize, const VECTORS: usize>(
+unsafe fn float_tile<S: Floats, P: FloatGemm<S>, const ROWS: usize, const VECTORS: usize>(
     s: S,
     call: &PanelCall<'_, FloatEpilogue>,
     first: usize,
     prefetch: &mut Prefetch,
 ) {
-    let (biases, stride) = (call.epilogue.biases, call.output_stride);
+    let (biases, stride) = (call.epilogue.biases.cast::<S::Element>(), call.output_stride);
     // SAFETY: the caller vouches for the addresses.
     unsafe {
         let mut acc = [[s.splat(0.0); VECTORS]; ROWS];
-        for_tile!(row, vector => acc[row][vector] = s.load(biases.add(vector * S::LANES)));
-        let mut weights = call.weights.cast();
-        for_segments!(segment in call => {
-            weights = P::multiply(s, &mut acc, starts(call, first, segment), weights, call.k, prefetch);
-        });
+        let mut biases = biases;
+        for row in &mut acc {
+            biases = s.reloaded(biases);
+            for vector in 0..VECTORS {
+ row[vector] = s.load(biases.add(vector * S::LANES));
+}
+        }
+        match S::Element::STRETCH {
+            Some(stretch) => multiply_in_stretches::<S, P, ROWS, VECTORS>(s, &mut acc, call, first, stretch, prefetch),
+            None => {
+                let mut weights = call.weights.cast();
+                for_segments!(segment in call => {
+                    weights = P::multiply(s, &mut acc, starts(call, first, segment), weights, call.k, prefetch);
+                });
+            }
+        }
         if !call.epilogue.residual.is_null() {
-            let residual = lines::<f32, ROWS>(call.epilogue.residual.cast(), first, stride);
+            let residual = lines::<S::Element, ROWS>(call.epilogue.residual, first, stride);
             for_tile!(row, vector => {
                 acc[row][vector] = s.add(acc[row][vector], s.load(residual[row].add(vector * S::LANES)))
             });
         }
-        let output = lines::<f32, ROWS>(call.output, first, stride);
+        let output = lines::<S::Element, ROWS>(call.output, first, stride);
         macro_rules! store {
             ($sum:ident, $vector:ident => $result:expr) => {
                 for_tile!(row, $vector => {
@@ -406,8 +466,51 @@ unsafe fn float_tile<S: Simd, P: FloatGemm<S>, const ROWS: usize, const VECTORS:
             Activation::Clamp(Clamp { min, max }) => store!(sum, vector => s.clamp(sum, min, max)),
             Activation::HardSwish => store!(sum, vector => math::hard_swish(s, sum)),
             Activation::Leaky(slopes) => {
-                store!(sum, vector => math::leaky(s, sum, s.load(slopes.add(vector * S::LANES))))
+                store!(sum, vector => math::leaky(s, sum, s.load(slopes.cast::<S::Element>().add(vector * S::LANES))))
             }
+        }
+    }
+}
+
+/// Sums at most `stretch` products at a time, and then those sums. Each addition then rounds a short sum.
+#[inline(always)]
+unsafe fn multiply_in_stretches<S: Floats, P: FloatGemm<S>, const ROWS: usize, const VECTORS: usize>(
+    s: S,
+    acc: &mut [[S::Vector; VECTORS]; ROWS],
+    call: &PanelCall<'_, FloatEpilogue>,
+    first: usize,
+    stretch: usize,
+    prefetch: &mut Prefetch,
+) {
+    let mut room = MaybeUninit::<[[S::Vector; VECTORS]; ROWS]>::uninit();
+    // The tile takes every register, so the totals must stay in memory.
+    let totals = opaque_add(room.as_mut_ptr(), 0).cast_mut();
+    let (mut weights, mut taken, mut has_totals) = (call.weights.cast(), 0, false);
+    // SAFETY: the caller vouches for the addresses, and the totals are read only once they have been written.
+    unsafe {
+        for_segments!(segment in call => {
+            let (mut left, mut start) = (call.k, segment);
+            loop {
+                let count = left.min(stretch);
+                taken += count;
+                if taken > stretch {
+                    if has_totals {
+                        for_tile!(row, vector => (*totals)[row][vector] = s.add((*totals)[row][vector], acc[row][vector]));
+                    } else {
+                        totals.write(*acc);
+                    }
+                    (*acc, taken, has_totals) = ([[s.splat(0.0); VECTORS]; ROWS], count, true);
+                }
+                weights = P::multiply(s, acc, starts(call, first, start), weights, count, prefetch);
+                left -= count;
+                if left == 0 {
+                    break;
+                }
+                start += (stretch * size_of::<S::Element>()) as u32;
+            }
+        });
+        if has_totals {
+            for_tile!(row, vector => acc[row][vector] = s.add(acc[row][vector], (*totals)[row][vector]));
         }
     }
 }
@@ -423,11 +526,21 @@ unsafe fn integer_tile<S: Simd, P: IntegerGemm<S>, const ROWS: usize, const VECT
     // SAFETY: the caller vouches for the addresses.
     unsafe {
         let mut acc = [[s.load_i32(biases); VECTORS]; ROWS];
-        for_tile!(row, vector => acc[row][vector] = s.load_i32(biases.add(vector * S::LANES)));
+        macro_rules! start {
+            ($reloads:expr) => {
+                let mut biases = biases;
+                for_tile!(row, vector => {
+                    biases = if $reloads && vector == 0 { s.reloaded(biases) } else { biases };
+                    acc[row][vector] = s.load_i32(biases.add(vector * S::LANES))
+                });
+            };
+        }
         // With a swizzle in each branch, the one without zero-point terms sees that all its rows are alike.
         if call.epilogue.zero_point_terms.is_null() {
+            start!(P::K_BLOCK < 8);
             P::swizzle(&mut acc);
         } else {
+            start!(false);
             let terms = call.epilogue.zero_point_terms.add(first * S::LANES);
             for_tile!(row, vector => {
                 acc[row][vector] = s.sub_i32(acc[row][vector], s.load_i32(terms.add(row * S::LANES)))
@@ -461,14 +574,25 @@ unsafe fn integer_tile<S: Simd, P: IntegerGemm<S>, const ROWS: usize, const VECT
             scales[vector] = s.load_i32(encoded_scales.add(vector * S::LANES));
         }
         // Four vectors are requantized into one, so narrow tiles go several rows at a time.
-        for group in 0..(ROWS * VECTORS).div_ceil(4) {
-            let (mut values, mut to) = ([scales[0]; 4], [output[0]; 4]);
-            for slot in 0..4 {
-                let row = ((4 * group + slot) / VECTORS).min(ROWS - 1);
-                values[slot] = s.rescale(acc[row][slot % VECTORS], scales[slot % VECTORS]);
-                to[slot / VECTORS] = output[row];
+        macro_rules! store {
+            ($requantization:expr) => {
+                for group in 0..(ROWS * VECTORS).div_ceil(4) {
+                    let (mut values, mut to) = ([scales[0]; 4], [output[0]; 4]);
+                    for slot in 0..4 {
+                        let row = ((4 * group + slot) / VECTORS).min(ROWS - 1);
+                        values[slot] = s.rescale(acc[row][slot % VECTORS], scales[slot % VECTORS]);
+                        to[slot / VECTORS] = output[row];
+                    }
+                    s.store_i8x4::<VECTORS>(to, values, $requantization);
+                }
+            };
+        }
+        // Converters choose the output's range so that a ReLU needs no clamp, and the compiler drops one that it knows.
+        match requantization {
+            Requantization { zero_point, min: i8::MIN, max: i8::MAX } if ROWS > 4 => {
+                store!(Requantization { zero_point, min: i8::MIN, max: i8::MAX })
             }
-            s.store_i8x4::<VECTORS>(to, values, requantization);
+            _ => store!(requantization),
         }
     }
 }

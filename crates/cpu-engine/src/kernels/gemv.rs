@@ -18,29 +18,29 @@ pub fn dot_rows<S: Simd>(s: S, vector: &[f32], rows: &[f32], stride: usize, prod
         for (a, b) in vector[blocks..].chunks_exact(S::LANES).zip(row[blocks..].chunks_exact(S::LANES)) {
             sum = s.mul_add(read(s, a), read(s, b), sum);
         }
-        *product = vector[whole..].iter().zip(&row[whole..]).fold(s.sum_lanes(sum), |sum, (a, b)| a.mul_add(*b, sum));
+        *product = vector[whole..].iter().zip(&row[whole..]).fold(s.sum_lanes(sum), |sum, (a, b)| s.scalar_mul_add(*a, *b, sum));
     }
 }
 
 /// The sum of the rows, each times its weight.
 #[inline(always)]
-pub fn weigh_rows(weights: &[f32], rows: &[f32], stride: usize, sum: &mut [f32]) {
+pub fn weigh_rows<S: Simd>(s: S, weights: &[f32], rows: &[f32], stride: usize, sum: &mut [f32]) {
     match sum.len() {
-        64.. => weigh_columns::<64>(weights, rows, stride, sum),
-        16.. => weigh_columns::<16>(weights, rows, stride, sum),
-        4.. => weigh_columns::<4>(weights, rows, stride, sum),
-        _ => weigh_columns::<1>(weights, rows, stride, sum),
+        64.. => weigh_columns::<S, 64>(s, weights, rows, stride, sum),
+        16.. => weigh_columns::<S, 16>(s, weights, rows, stride, sum),
+        4.. => weigh_columns::<S, 4>(s, weights, rows, stride, sum),
+        _ => weigh_columns::<S, 1>(s, weights, rows, stride, sum),
     }
 }
 
 #[inline(always)]
-fn weigh_columns<const WIDTH: usize>(weights: &[f32], rows: &[f32], stride: usize, sum: &mut [f32]) {
+fn weigh_columns<S: Simd, const WIDTH: usize>(s: S, weights: &[f32], rows: &[f32], stride: usize, sum: &mut [f32]) {
     for_vectors!(column in sum.len(), WIDTH => {
         let mut totals = [0.0; WIDTH];
         for (at, weight) in weights.iter().enumerate() {
             let row = &rows[at * stride + column..][..WIDTH];
             for lane in 0..WIDTH {
-                totals[lane] = weight.mul_add(row[lane], totals[lane]);
+                totals[lane] = s.scalar_mul_add(*weight, row[lane], totals[lane]);
             }
         }
         sum[column..][..WIDTH].copy_from_slice(&totals);

@@ -2,14 +2,14 @@
 
 use std::f32::consts::{FRAC_1_PI, FRAC_1_SQRT_2, FRAC_2_SQRT_PI, LN_2, LOG2_E, PI};
 
-use crate::Simd;
+use crate::{Floats, Simd};
 
 /// Adding this leaves the nearest whole number in the lowest bits.
 pub const ROUNDER: f32 = 12_582_912.0;
 
 /// Evaluates a polynomial whose coefficients are given from the highest power down.
 #[inline(always)]
-fn polynomial<S: Simd, const N: usize>(s: S, x: S::F32, coefficients: [f32; N]) -> S::F32 {
+fn polynomial<S: Simd, const N: usize>(s: S, x: S::Vector, coefficients: [f32; N]) -> S::Vector {
     let mut sum = s.splat(coefficients[0]);
     for power in 1..N {
         sum = s.mul_add(sum, x, s.splat(coefficients[power]));
@@ -20,14 +20,22 @@ fn polynomial<S: Simd, const N: usize>(s: S, x: S::F32, coefficients: [f32; N]) 
 /// For `x` up to 88: the power of two nearest to `exp(x)`, and the relative distance from it to `exp(x)`.
 /// Below about -87.7 the power is zero.
 #[inline(always)]
-fn exp_parts<S: Simd>(s: S, x: S::F32) -> (S::F32, S::F32) {
+fn exp_parts<S: Simd>(s: S, x: S::Vector) -> (S::Vector, S::Vector) {
     // This also adds the exponent's bias.
     const BIASED: f32 = ROUNDER + 127.0;
     // From the square on, the polynomial with the least relative error within ±ln(2) / 2: 1.1e-7.
     const TERMS: [f32; 4] = [0.499_992_28, 0.166_671_16, 0.041_890_55, 0.008_312_478];
     let x = s.max(s.splat(-88.0), x);
     let rounded = s.mul_add(x, s.splat(LOG2_E), s.splat(BIASED));
-    let rest = s.mul_add(s.sub(rounded, s.splat(BIASED)), s.splat(-LN_2), x);
+    let exponent = s.sub(rounded, s.splat(BIASED));
+    let rest = if S::HAS_FMA {
+        s.mul_add(exponent, s.splat(-LN_2), x)
+    } else {
+        // The first product is exact.
+        const SHORT: f32 = 355.0 / 512.0;
+        const REST: f32 = (SHORT as f64 - std::f64::consts::LN_2) as f32;
+        s.mul_add(exponent, s.splat(REST), s.mul_add(exponent, s.splat(-SHORT), x))
+    };
     // The terms go in pairs, since these loops wait for results more than for the multipliers.
     let square = s.mul(rest, rest);
     let low = s.mul_add(rest, s.splat(TERMS[1]), s.splat(TERMS[0]));
@@ -37,41 +45,41 @@ fn exp_parts<S: Simd>(s: S, x: S::F32) -> (S::F32, S::F32) {
 
 /// `exp(x)` for `x` up to 88.
 #[inline(always)]
-pub fn exp<S: Simd>(s: S, x: S::F32) -> S::F32 {
+pub fn exp<S: Simd>(s: S, x: S::Vector) -> S::Vector {
     let (power, rest) = exp_parts(s, x);
     s.mul_add(power, rest, power)
 }
 
 /// The square of the root overflows and underflows where it should.
 #[inline(always)]
-pub fn exp_of_any<S: Simd>(s: S, x: S::F32) -> S::F32 {
+pub fn exp_of_any<S: Simd>(s: S, x: S::Vector) -> S::Vector {
     let root = exp(s, s.min(s.splat(88.0), s.mul(x, s.splat(0.5))));
     s.mul(root, root)
 }
 
 /// `exp(x) - 1` for `x` up to 88, which keeps its precision near zero.
 #[inline(always)]
-fn exp_less_one<S: Simd>(s: S, x: S::F32) -> S::F32 {
+fn exp_less_one<S: Simd>(s: S, x: S::Vector) -> S::Vector {
     let (power, rest) = exp_parts(s, x);
     s.mul_add(power, rest, s.sub(power, s.splat(1.0)))
 }
 
 /// `numerator / (1 + exp(-x))`
 #[inline(always)]
-pub fn times_sigmoid<S: Simd>(s: S, numerator: S::F32, x: S::F32) -> S::F32 {
+pub fn times_sigmoid<S: Simd>(s: S, numerator: S::Vector, x: S::Vector) -> S::Vector {
     let (power, rest) = exp_parts(s, s.min(s.splat(88.0), s.sub(s.splat(0.0), x)));
     s.div(numerator, s.mul_add(power, rest, s.add(power, s.splat(1.0))))
 }
 
 #[inline(always)]
-pub fn tanh<S: Simd>(s: S, x: S::F32) -> S::F32 {
+pub fn tanh<S: Simd>(s: S, x: S::Vector) -> S::Vector {
     let less_one = exp_less_one(s, s.min(s.splat(40.0), s.add(x, x)));
     s.div(less_one, s.add(less_one, s.splat(2.0)))
 }
 
 /// `1 / erfc(z)` for `z` from 0 to about 9. Abramowitz and Stegun 7.1.28 puts `erfc` within 3e-7.
 #[inline(always)]
-fn inverse_of_erfc<S: Simd>(s: S, z: S::F32) -> S::F32 {
+fn inverse_of_erfc<S: Simd>(s: S, z: S::Vector) -> S::Vector {
     const SERIES: [f32; 7] = [4.30638e-5, 2.765_672e-4, 1.520_143e-4, 9.270_527e-3, 4.228_201e-2, 7.052_308e-2, 1.0];
     let mut power = polynomial(s, z, SERIES);
     for _ in 0..4 {
@@ -81,38 +89,38 @@ fn inverse_of_erfc<S: Simd>(s: S, z: S::F32) -> S::F32 {
 }
 
 #[inline(always)]
-pub fn erf<S: Simd>(s: S, x: S::F32) -> S::F32 {
+pub fn erf<S: Simd>(s: S, x: S::Vector) -> S::Vector {
     let (one, rest) = (s.splat(1.0), inverse_of_erfc(s, s.min(s.splat(8.0), s.abs(x))));
     let rest = s.div(one, rest);
     s.if_negative(x, s.sub(rest, one), s.sub(one, rest))
 }
 
 #[inline(always)]
-pub fn gelu<S: Simd>(s: S, x: S::F32) -> S::F32 {
+pub fn gelu<S: Simd>(s: S, x: S::Vector) -> S::Vector {
     let size = s.min(s.splat(12.0), s.abs(x));
     let power = inverse_of_erfc(s, s.mul(size, s.splat(FRAC_1_SQRT_2)));
     s.mul_add(s.div(size, power), s.splat(-0.5), s.max(s.splat(0.0), x))
 }
 
 #[inline(always)]
-pub fn gelu_tanh<S: Simd>(s: S, x: S::F32) -> S::F32 {
+pub fn gelu_tanh<S: Simd>(s: S, x: S::Vector) -> S::Vector {
     const SLOPE: f32 = 2.0 * FRAC_2_SQRT_PI * FRAC_1_SQRT_2;
     times_sigmoid(s, x, s.mul(x, s.mul_add(s.mul(x, x), s.splat(0.044_715 * SLOPE), s.splat(SLOPE))))
 }
 
 #[inline(always)]
-pub fn hard_swish<S: Simd>(s: S, x: S::F32) -> S::F32 {
+pub fn hard_swish<S: Floats>(s: S, x: S::Vector) -> S::Vector {
     s.mul(x, s.clamp(s.mul_add(x, s.splat(1.0 / 6.0), s.splat(0.5)), 0.0, 1.0))
 }
 
 #[inline(always)]
-pub fn leaky<S: Simd>(s: S, x: S::F32, slope: S::F32) -> S::F32 {
+pub fn leaky<S: Floats>(s: S, x: S::Vector, slope: S::Vector) -> S::Vector {
     s.if_negative(x, s.mul(x, slope), x)
 }
 
 /// `a (exp(x) - 1)` where `x` is negative.
 #[inline(always)]
-pub fn elu<S: Simd>(s: S, x: S::F32, a: S::F32) -> S::F32 {
+pub fn elu<S: Simd>(s: S, x: S::Vector, a: S::Vector) -> S::Vector {
     s.if_negative(x, s.mul(a, exp_less_one(s, s.min(s.splat(0.0), x))), x)
 }
 
@@ -120,24 +128,24 @@ pub fn elu<S: Simd>(s: S, x: S::F32, a: S::F32) -> S::F32 {
 
 /// `terms[0] x + terms[1] x³ + ...`
 #[inline(always)]
-fn odd_series<const N: usize>(x: f32, terms: [f32; N]) -> f32 {
+fn odd_series<S: Simd, const N: usize>(s: S, x: f32, terms: [f32; N]) -> f32 {
     let mut sum = terms[N - 1];
     for power in (0..N - 1).rev() {
-        sum = sum.mul_add(x * x, terms[power]);
+        sum = s.scalar_mul_add(sum, x * x, terms[power]);
     }
     sum * x
 }
 
 #[inline(always)]
-pub fn ln(x: f32) -> f32 {
+pub fn ln<S: Simd>(s: S, x: f32) -> f32 {
     const FRACTION_BITS: u32 = f32::MANTISSA_DIGITS - 1;
     let denormal = x < f32::MIN_POSITIVE;
     let bits = if denormal { x * (1 << FRACTION_BITS) as f32 } else { x }.to_bits() as i32;
     // The power of two that leaves a factor between √½ and √2.
     let exponent = bits.wrapping_sub(FRAC_1_SQRT_2.to_bits() as i32) >> FRACTION_BITS;
     let factor = f32::from_bits(bits.wrapping_sub(exponent << FRACTION_BITS) as u32);
-    let of_factor = odd_series((factor - 1.0) / (factor + 1.0), [2.0, 2.0 / 3.0, 2.0 / 5.0, 2.0 / 7.0, 2.0 / 9.0]);
-    let log = ((exponent - if denormal { FRACTION_BITS as i32 } else { 0 }) as f32).mul_add(LN_2, of_factor);
+    let of_factor = odd_series(s, (factor - 1.0) / (factor + 1.0), [2.0, 2.0 / 3.0, 2.0 / 5.0, 2.0 / 7.0, 2.0 / 9.0]);
+    let log = s.scalar_mul_add((exponent - if denormal { FRACTION_BITS as i32 } else { 0 }) as f32, LN_2, of_factor);
     let log = if x == f32::INFINITY { x } else { log };
     let outside = if x == 0.0 { f32::NEG_INFINITY } else { f32::NAN };
     if x > 0.0 { log } else { outside }
@@ -148,12 +156,16 @@ pub const GREATEST_ANGLE: f32 = 1e5;
 
 /// `sin(x + π half_turns)`, where `half_turns` is 0 or ½.
 #[inline(always)]
-pub fn sin(x: f32, half_turns: f32) -> f32 {
+pub fn sin<S: Simd>(s: S, x: f32, half_turns: f32) -> f32 {
     const REST_OF_PI: f32 = (std::f64::consts::PI - PI as f64) as f32;
     const TERMS: [f32; 6] = [1.0, -1.0 / 6.0, 1.0 / 120.0, -1.0 / 5040.0, 1.0 / 362_880.0, -1.0 / 39_916_800.0];
-    let rounded = x.mul_add(FRAC_1_PI, half_turns) + ROUNDER;
+    let rounded = s.scalar_mul_add(x, FRAC_1_PI, half_turns) + ROUNDER;
     let turned = rounded - ROUNDER - half_turns;
-    let rest = turned.mul_add(-REST_OF_PI, turned.mul_add(-PI, x));
+    let rest = if S::HAS_FMA {
+        turned.mul_add(-REST_OF_PI, turned.mul_add(-PI, x))
+    } else {
+        (f64::from(x) - f64::from(turned) * std::f64::consts::PI) as f32
+    };
     // Each half turn changes the sign.
-    f32::from_bits(odd_series(rest, TERMS).to_bits() ^ rounded.to_bits() << 31)
+    f32::from_bits(odd_series(s, rest, TERMS).to_bits() ^ rounded.to_bits() << 31)
 }

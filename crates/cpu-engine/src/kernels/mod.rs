@@ -3,6 +3,7 @@
 pub mod blocks;
 pub mod depthwise;
 pub mod elementwise;
+pub mod float;
 pub mod gemm;
 mod gemv;
 pub mod logic;
@@ -13,25 +14,27 @@ pub mod pooling;
 pub mod recurrent;
 pub mod reduction;
 pub mod resize;
+pub mod splat_gemm;
 pub mod taps;
 pub mod transformer;
 pub mod winograd;
 
 use ulna_core::QuantParams;
-use ulna_core::layers::{BinaryOperation, Clamp, ComparisonOperation, LayerNormalization};
-use ulna_core::semantics::Blend;
+use ulna_core::layers::{BinaryOperation, ComparisonOperation, LayerNormalization};
 
 use self::blocks::{BlockKernel, QuantizedChunk};
-use self::depthwise::DepthwiseRow;
+use self::depthwise::DepthwiseKernel;
 use self::elementwise::{Function, QuantizedBinary};
+use self::float::{FloatKernels, HalfKernels, float_kernels};
 use self::movement::Transposition;
 use self::normalization::RowFunction;
 use self::pooling::PoolingRow;
 use self::recurrent::IntegerCell;
 use self::reduction::Reducer;
-use self::taps::{FloatTaps, TapKind};
 use self::winograd::{InputTile, OutputTile};
-use crate::{Isa, MAX_LANES, Microkernel, Requantization, Simd, TapFormat, Taps};
+use crate::{Floats, Isa, MAX_LANES, Microkernel, Requantization, Simd};
+
+pub const NO_HALVES: &str = "f16 is chosen only where the processor has it";
 
 /// Declares [`Kernels`], and implements it for every [`Isa`]. The first group of functions asks the instruction set
 /// itself. The second is compiled for its [`Isa::Base`], once for all that share it.
@@ -74,8 +77,9 @@ kernels! {
     isa: I {
         fn name() -> &'static str = Isa::name(isa);
         fn lanes() -> usize = I::LANES;
+        fn floats() -> &'static dyn FloatKernels<f32> = float_kernels(isa.base());
+        fn halves() -> Option<&'static dyn HalfKernels> = Isa::halves(isa);
         fn f32_microkernels() -> &'static [Microkernel] = Isa::f32_microkernels(isa);
-        fn f16_microkernels() -> &'static [Microkernel] = Isa::f16_microkernels(isa);
         fn i8_microkernels() -> &'static [Microkernel] = Isa::i8_microkernels(isa);
         fn bf16_microkernels() -> &'static [Microkernel] = Isa::bf16_microkernels(isa);
         fn block_kernel() -> BlockKernel = Isa::block_kernel(isa);
@@ -83,17 +87,7 @@ kernels! {
         fn is_double_pumped() -> bool = Isa::is_double_pumped(isa);
         fn integer_gain() -> f32 = Isa::integer_gain(isa);
         fn encoded_scale(scale: f64) -> i32 = I::encode_scale(scale);
-        fn to_f16(input: &[f32], output: &mut [ulna_core::f16]) = Isa::to_f16(isa, input, output);
-        fn tap_format(kind: TapKind) -> TapFormat = match kind {
-            TapKind::Float => <FloatTaps as Taps<I::Base>>::FORMAT,
-            TapKind::Integer => I::IntegerTaps::FORMAT,
-            TapKind::Offset => I::OffsetTaps::FORMAT,
-        };
-        fn depthwise(kind: TapKind, row: &mut DepthwiseRow<'_>) = match kind {
-            TapKind::Float => depthwise::row::<_, FloatTaps>(isa.base(), row),
-            TapKind::Integer => depthwise::row::<_, I::IntegerTaps>(isa, row),
-            TapKind::Offset => depthwise::row::<_, I::OffsetTaps>(isa.base(), row),
-        };
+        fn i8_depthwise(zero_point: i32) -> DepthwiseKernel = Isa::i8_depthwise(isa, zero_point);
     }
 
     s: S;
@@ -101,9 +95,6 @@ kernels! {
     fn winograd_output(tile: &mut OutputTile<'_>) = winograd::output(s, tile);
 
     fn map(function: &Function, input: &[f32], output: &mut [f32]) = elementwise::map(s, function, input, output);
-    fn binary_f32(operation: BinaryOperation, clamp: Clamp, a: &[f32], b: &[f32], output: &mut [f32]) =
-        elementwise::binary(s, operation, clamp, a, b, output);
-    fn prelu(input: &[f32], alpha: &[f32], output: &mut [f32]) = elementwise::prelu(s, input, alpha, output);
     fn binary_i8(operation: &QuantizedBinary, a: &[i8], b: &[i8], output: &mut [i8]) =
         elementwise::binary_i8(s, operation, a, b, output);
     fn table(table: &[u8; 256], input: &[u8], output: &mut [u8]) = s.look_up(table, input, output);
@@ -132,13 +123,11 @@ kernels! {
     fn quantize_i8(scale: f32, requantization: Requantization, input: &[f32], output: &mut [i8]) =
         elementwise::quantize_i8(s, scale, requantization, input, output);
     fn quantize_i16(params: QuantParams, input: &[f32], output: &mut [i16]) = elementwise::quantize_i16(params, input, output);
-    fn quantize_chunks(row: &[f32], form: [usize; 2], output: &mut [QuantizedChunk]) = blocks::quantize_chunks(row, form, output);
+    fn quantize_chunks(row: &[f32], form: [usize; 2], output: &mut [QuantizedChunk]) = blocks::quantize_chunks(s, row, form, output);
 
     fn lstm_timestep(layer: &IntegerCell, direct: &mut [i32], recurrent: &[i32], cell: &mut [i32], output: &mut [i32]) =
         recurrent::timestep(layer, direct, recurrent, cell, output);
 
-    fn max_pool_f32(row: &PoolingRow<'_, f32>, output: &mut [f32]) = pooling::float::<S, true>(s, row, output);
-    fn mean_pool_f32(row: &PoolingRow<'_, f32>, output: &mut [f32]) = pooling::float::<S, false>(s, row, output);
     fn max_pool_i8(row: &PoolingRow<'_, i8>, output: &mut [i8]) = pooling::max_i8(row, output);
 
     fn reduce_f32(reducer: Reducer, shape: [usize; 2], input: &[f32], output: &mut [f32]) =
@@ -160,15 +149,10 @@ kernels! {
     fn dot_rows(vector: &[f32], rows: &[f32], stride: usize, products: &mut [f32]) =
         gemv::dot_rows(s, vector, rows, stride, products);
     fn weigh_rows(weights: &[f32], rows: &[f32], stride: usize, sum: &mut [f32]) =
-        gemv::weigh_rows(weights, rows, stride, sum);
+        gemv::weigh_rows(s, weights, rows, stride, sum);
     fn layer_normalization(layer: &LayerNormalization, operands: [&[f32]; 3], output: &mut [f32]) =
         transformer::normalize(s, layer, operands, output);
     fn rotate(operands: [&[f32]; 3], output: &mut [f32]) = transformer::rotate(s, operands, output);
-
-    fn blend_pixels(blends: &[Blend], input: &[f32], output: &mut [f32]) =
-        resize::blend_pixels(s, blends, input, output);
-    fn blend_each(weights: &[f32], a: &[f32], b: &[f32], output: &mut [f32]) = resize::blend_each(weights, a, b, output);
-    fn blend_rows(weight: f32, a: &[f32], b: &[f32], output: &mut [f32]) = resize::blend_rows(weight, a, b, output);
 }
 
 /// Runs the body for the start of each vector of `width` that covers `0..length`, which must be at least `width`.
@@ -189,21 +173,21 @@ use for_vectors;
 
 /// The first vector of a slice.
 #[inline(always)]
-fn read<S: Simd>(s: S, values: &[f32]) -> S::F32 {
+fn read<S: Floats>(s: S, values: &[S::Element]) -> S::Vector {
     // SAFETY: the slice is checked to be long enough.
     unsafe { s.load(values[..S::LANES].as_ptr()) }
 }
 
 /// Overwrites the first vector of a slice.
 #[inline(always)]
-fn write<S: Simd>(s: S, values: &mut [f32], vector: S::F32) {
+fn write<S: Floats>(s: S, values: &mut [S::Element], vector: S::Vector) {
     // SAFETY: the slice is checked to be long enough.
     unsafe { s.store(values[..S::LANES].as_mut_ptr(), vector) }
 }
 
 /// The first vector of a slice of bytes, as floats.
 #[inline(always)]
-fn read_i8<S: Simd>(s: S, values: &[i8]) -> S::F32 {
+fn read_i8<S: Simd>(s: S, values: &[i8]) -> S::Vector {
     // SAFETY: the slice is checked to be long enough.
     s.to_f32(unsafe { s.load_i8(values[..S::LANES].as_ptr()) })
 }

@@ -82,7 +82,8 @@ pub fn take_every(bytes: usize, step: usize, input: &[u8], output: &mut [u8]) {
         match step {
             2 => take::<T, 2>(input, output),
             3 => take::<T, 3>(input, output),
-            _ => take::<T, 4>(input, output),
+            4 => take::<T, 4>(input, output),
+            _ => unreachable!("there is no loop for a step of {step}"),
         }
     }
     match bytes {

@@ -55,7 +55,7 @@ pub fn rows<S: Simd>(s: S, function: RowFunction, length: usize, input: &[f32], 
                 }
             }
             for sum in &mut *output {
-                *sum = -beta * math::ln(sum.mul_add(alpha, k));
+                *sum = -beta * math::ln(s, s.scalar_mul_add(*sum, alpha, k));
             }
             exp_in_place(s, output);
             output.iter_mut().zip(input).for_each(|(scale, x)| *scale *= x);
@@ -90,7 +90,7 @@ fn softmax<S: Simd>(s: S, beta: f32, logarithm: bool, length: usize, input: &[f3
     }
     for (((row, &greatest), results), &sum) in rows().zip(output.chunks_exact_mut(length)).zip(&sums) {
         if logarithm {
-            let log = math::ln(sum);
+            let log = math::ln(s, sum);
             each(row, results, |x| (x - greatest) * beta - log);
         } else {
             let scale = 1.0 / sum;

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::for_vectors;
-use crate::Simd;
+use crate::Floats;
 
 pub const LEAST_BYTES: usize = 16;
 
@@ -38,7 +38,7 @@ fn reduce_window<T, A>(
 }
 
 #[inline(always)]
-pub fn float<S: Simd, const MAX: bool>(s: S, row: &PoolingRow<'_, f32>, output: &mut [f32]) {
+pub fn float<S: Floats, const MAX: bool>(s: S, row: &PoolingRow<'_, S::Element>, output: &mut [S::Element]) {
     let height = (row.input.len() / row.row_length) as f32;
     for (reach, pixel) in row.columns.iter().zip(output.chunks_exact_mut(row.channels)) {
         let (start, weight) = if MAX { (f32::NEG_INFINITY, 1.0) } else { (0.0, 1.0 / (reach.len() as f32 * height)) };
@@ -51,13 +51,13 @@ pub fn float<S: Simd, const MAX: bool>(s: S, row: &PoolingRow<'_, f32>, output: 
 }
 
 #[inline(always)]
-fn float_pixel<S: Simd, const MAX: bool, const VECTORS: usize>(
+fn float_pixel<S: Floats, const MAX: bool, const VECTORS: usize>(
     s: S,
-    row: &PoolingRow<'_, f32>,
+    row: &PoolingRow<'_, S::Element>,
     reach: &Range<usize>,
     start: f32,
     weight: f32,
-    pixel: &mut [f32],
+    pixel: &mut [S::Element],
 ) {
     for_vectors!(channel in pixel.len(), VECTORS * S::LANES => {
         let starts = [s.splat(start); VECTORS];

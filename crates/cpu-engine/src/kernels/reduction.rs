@@ -15,6 +15,8 @@ pub fn rows_at_once(length: usize) -> usize {
     (2048 / length).clamp(1, MOST_ROWS_AT_ONCE)
 }
 
+const IN_ORDER: &str = "factors are taken in their order, as in any other their product may overflow";
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Reducer {
     Sum,
@@ -44,12 +46,12 @@ impl Reducer {
     }
 
     #[inline(always)]
-    fn vectors<S: Simd>(self, s: S, total: S::F32, value: S::F32) -> S::F32 {
+    fn vectors<S: Simd>(self, s: S, total: S::Vector, value: S::Vector) -> S::Vector {
         match self {
             Self::Sum => s.add(value, total),
             Self::Max => s.max(value, total),
             Self::Min => s.min(value, total),
-            Self::Product => s.mul(value, total),
+            Self::Product => unreachable!("{IN_ORDER}"),
         }
     }
 }
@@ -74,7 +76,11 @@ pub fn reduce_f32<S: Simd>(s: S, reducer: Reducer, [length, inner]: [usize; 2], 
         Reducer::Sum => reduce_as!(Reducer::Sum),
         Reducer::Max => reduce_as!(Reducer::Max),
         Reducer::Min => reduce_as!(Reducer::Min),
-        Reducer::Product => reduce_as!(Reducer::Product),
+        Reducer::Product => {
+            for (rows, totals) in input.chunks_exact(length * inner).zip(output.chunks_exact_mut(inner)) {
+                combine(rows, inner, totals, |a, b| a * b);
+            }
+        }
     }
 }
 
@@ -83,7 +89,8 @@ pub fn reduce_f32<S: Simd>(s: S, reducer: Reducer, [length, inner]: [usize; 2], 
 pub fn combine_f32(reducer: Reducer, input: &[f32], stride: usize, output: &mut [f32]) {
     match reducer {
         Reducer::Sum => combine(input, stride, output, |a, b| a + b),
-        _ => combine(input, stride, output, f32::max),
+        Reducer::Max => combine(input, stride, output, f32::max),
+        other => unreachable!("no pool takes the {other:?}"),
     }
 }
 
@@ -92,7 +99,8 @@ pub fn combine_f32(reducer: Reducer, input: &[f32], stride: usize, output: &mut 
 pub fn combine_i8(reducer: Reducer, input: &[i8], stride: usize, output: &mut [i8]) {
     match reducer {
         Reducer::Min => combine(input, stride, output, i8::min),
-        _ => combine(input, stride, output, i8::max),
+        Reducer::Max => combine(input, stride, output, i8::max),
+        other => unreachable!("the {other:?} of bytes is no byte"),
     }
 }
 
@@ -170,11 +178,7 @@ pub fn reduce_row<S: Simd>(s: S, reducer: Reducer, row: &[f32]) -> f32 {
         Reducer::Sum => s.sum_lanes(total),
         Reducer::Max => s.max_lane(total),
         Reducer::Min => -s.max_lane(s.sub(s.splat(0.0), total)),
-        Reducer::Product => {
-            let mut lanes = [1.0; MAX_LANES];
-            write(s, &mut lanes, total);
-            lanes.iter().product()
-        }
+        Reducer::Product => unreachable!("{IN_ORDER}"),
     };
     rest.iter().fold(total, |total, &value| reducer.scalars(total, value))
 }
@@ -203,7 +207,7 @@ fn reduce_rows<S: Simd, T: Copy + Into<f32>>(
     reducer: Reducer,
     input: &[T],
     output: &mut [f32],
-    load: impl Fn(*const T) -> S::F32,
+    load: impl Fn(*const T) -> S::Vector,
 ) {
     // Enough rows to make up for reading and writing the totals, and few enough to read the input almost in order.
     const ROWS: usize = 8;

@@ -2,7 +2,7 @@
 
 use ulna_core::layers::Clamp;
 
-use crate::{Requantization, Scalar, Simd};
+use crate::{Floats, Requantization, Scalar, Simd};
 
 /// How weights are packed for one kind of [`Taps`].
 ///
@@ -23,24 +23,32 @@ pub struct TapFormat {
 pub enum TapWeights {
     /// For an 8-bit layer, these have the scales folded in.
     F32,
+    /// With biases of the same type.
+    F16,
     /// With their zero point taken off.
     I16,
-    /// As they are stored.
+    /// As they are stored, four for each channel.
     I8,
+    /// The same, and after each tap four channels' worth of the negated zero point.
+    OffsetI8,
 }
 
 impl TapFormat {
     pub(crate) const fn header_bytes(self) -> usize {
-        self.channels * if matches!(self.weights, TapWeights::F32) { 4 } else { 8 }
+        self.channels * match self.weights {
+ TapWeights::F16 => 2,
+ TapWeights::F32 => 4,
+ TapWeights::I16 | TapWeights::I8 | TapWeights::OffsetI8 => 8,
+}
     }
 
     pub(crate) const fn tap_bytes(self) -> usize {
-        let weight = match self.weights {
-            TapWeights::F32 => 4,
-            TapWeights::I16 => 2,
-            TapWeights::I8 => 1,
-        };
-        self.channels * self.rows * weight
+        match self.weights {
+            TapWeights::F32 => self.channels * self.rows * 4,
+            TapWeights::F16 | TapWeights::I16 => self.channels * self.rows * 2,
+            TapWeights::I8 => self.channels * 4,
+            TapWeights::OffsetI8 => (self.channels + 4) * 4,
+        }
     }
 
     /// The bytes of one group of channels, for a filter of this size.
@@ -49,21 +57,12 @@ impl TapFormat {
     }
 }
 
-/// Which of an instruction set's [`Taps`] a layer needs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum TapKind {
-    Float,
-    Integer,
-    /// Integers whose weights have a zero point.
-    Offset,
-}
-
 /// The arithmetic of a depthwise convolution, on one group of channels.
 ///
 /// # Safety
 /// Its functions touch no more than `FORMAT` describes, and need no instructions but those that `S` proves.
 #[allow(clippy::missing_safety_doc, reason = "each pointer must be valid for a group of channels, in the `FORMAT`")]
-pub unsafe trait Taps<S: Simd> {
+pub unsafe trait Taps<S: Floats> {
     /// The packing that it reads.
     const FORMAT: TapFormat;
     /// The type of inputs and results.
@@ -96,39 +95,39 @@ pub unsafe trait Taps<S: Simd> {
 
 /// Declares taps that multiply in float.
 macro_rules! float_taps {
-    ($(#[$doc:meta])* $name:ident, $element:ty, |$s:ident, $from:ident| $load:expr,
+    ($(#[$doc:meta])* $name:ident, $vectors:ident, $element:ty, |$s:ident, $from:ident| $load:expr,
      |$to:ident, $acc:ident, $clamp:pat_param, $requantization:pat_param| $store:expr) => {
         $(#[$doc])*
         pub struct $name;
 
         // SAFETY: each access is one vector, which is a group of channels.
-        unsafe impl<S: Simd> Taps<S> for $name {
-            const FORMAT: TapFormat = TapFormat { channels: S::LANES, rows: 1, weights: TapWeights::F32 };
+        unsafe impl<S: $vectors> Taps<S> for $name {
+            const FORMAT: TapFormat = TapFormat { channels: S::LANES, rows: 1, weights: if size_of::<S::Element>() == 2 { TapWeights::F16 } else { TapWeights::F32 } };
             type Element = $element;
-            type Pixel = S::F32;
-            type Weights = S::F32;
-            type Accumulator = S::F32;
+            type Pixel = S::Vector;
+            type Weights = S::Vector;
+            type Accumulator = S::Vector;
 
             #[inline(always)]
-            unsafe fn pixel($s: S, [$from, ..]: [*const $element; 4]) -> S::F32 {
+            unsafe fn pixel($s: S, [$from, ..]: [*const $element; 4]) -> S::Vector {
                 // SAFETY: the caller vouches for the pointer.
                 unsafe { $load }
             }
 
             #[inline(always)]
-            unsafe fn weights(s: S, from: *const u8) -> S::F32 {
+            unsafe fn weights(s: S, from: *const u8) -> S::Vector {
                 // SAFETY: the caller vouches for the pointer.
                 unsafe { s.load(from.cast()) }
             }
 
             #[inline(always)]
-            unsafe fn start(s: S, header: *const u8) -> S::F32 {
+            unsafe fn start(s: S, header: *const u8) -> S::Vector {
                 // SAFETY: the caller vouches for the pointer.
                 unsafe { s.load(header.cast()) }
             }
 
             #[inline(always)]
-            fn add(s: S, sum: S::F32, pixel: S::F32, weights: S::F32) -> S::F32 {
+            fn add(s: S, sum: S::Vector, pixel: S::Vector, weights: S::Vector) -> S::Vector {
                 s.mul_add(pixel, weights, sum)
             }
 
@@ -136,7 +135,7 @@ macro_rules! float_taps {
             unsafe fn store(
                 $s: S,
                 $to: [*mut $element; 4],
-                $acc: [S::F32; 4],
+                $acc: [S::Vector; 4],
                 _: *const u8,
                 $clamp: Clamp,
                 $requantization: Requantization,
@@ -150,7 +149,7 @@ macro_rules! float_taps {
 
 float_taps! {
     /// Float inputs and results.
-    FloatTaps, f32, |s, from| s.load(from),
+    FloatTaps, Floats, S::Element, |s, from| s.load(from),
     |to, acc, clamp, _| for pixel in 0..4 {
         s.store(to[pixel], s.clamp(acc[pixel], clamp.min, clamp.max));
     }
@@ -158,7 +157,7 @@ float_taps! {
 
 float_taps! {
     /// 8-bit inputs and results, for processors that multiply floats as fast as they would widened integers.
-    ConvertedTaps, i8, |s, from| s.to_f32(s.load_i8(from)),
+    ConvertedTaps, Simd, i8, |s, from| s.to_f32(s.load_i8(from)),
     |to, acc, _, requantization| {
         s.store_i8x4::<1>(to, [s.round(acc[0]), s.round(acc[1]), s.round(acc[2]), s.round(acc[3])], requantization)
     }

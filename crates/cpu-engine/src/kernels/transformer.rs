@@ -56,7 +56,7 @@ pub fn normalize<S: Simd>(s: S, layer: &LayerNormalization, [input, scales, bias
             } else {
                 terms
                     .zip(biases)
-                    .for_each(|(((result, x), scale), bias)| *result = ((x - mean) * factor).mul_add(*scale, *bias));
+                    .for_each(|(((result, x), scale), bias)| *result = s.scalar_mul_add((x - mean) * factor, *scale, *bias));
             }
         }
     }

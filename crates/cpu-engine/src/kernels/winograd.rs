@@ -76,7 +76,7 @@ fn input_of<S: Simd, const N: usize>(s: S, tile: &mut InputTile<'_>) {
 
 /// Element `index` of each line.
 #[inline(always)]
-fn across<S: Simd, const N: usize, const M: usize>(lines: &[[S::F32; M]; N], index: usize) -> [S::F32; N] {
+fn across<S: Simd, const N: usize, const M: usize>(lines: &[[S::Vector; M]; N], index: usize) -> [S::Vector; N] {
     let mut result = [lines[0][index]; N];
     for line in 0..N {
         result[line] = lines[line][index];
@@ -86,7 +86,7 @@ fn across<S: Simd, const N: usize, const M: usize>(lines: &[[S::F32; M]; N], ind
 
 /// The input's transform along one axis.
 #[inline(always)]
-fn spread<S: Simd, const N: usize>(s: S, d: [S::F32; N]) -> [S::F32; N] {
+fn spread<S: Simd, const N: usize>(s: S, d: [S::Vector; N]) -> [S::Vector; N] {
     let mut t = d;
     if N == 4 {
         (t[0], t[1], t[2], t[3]) = (s.sub(d[0], d[2]), s.add(d[1], d[2]), s.sub(d[2], d[1]), s.sub(d[1], d[3]));
@@ -163,7 +163,7 @@ fn output_of<S: Simd, const N: usize, const SIZE: usize>(s: S, tile: &mut Output
 
 /// The output's transform along one axis.
 #[inline(always)]
-fn collect<S: Simd, const N: usize, const SIZE: usize>(s: S, m: [S::F32; N]) -> [S::F32; SIZE] {
+fn collect<S: Simd, const N: usize, const SIZE: usize>(s: S, m: [S::Vector; N]) -> [S::Vector; SIZE] {
     let (even, odd) = (s.add(m[1], m[2]), s.sub(m[1], m[2]));
     let mut y = [s.add(m[0], even); SIZE];
     if N == 4 {

@@ -3,7 +3,8 @@
 use ulna_core::{BackendOptions, DataType, NodeView, TensorInfo};
 
 use super::method::{DynamicRange, GemmLayer, Method};
-use crate::Kernels;
+use crate::floats::F16_STRETCH;
+use crate::{HalfKernels, Kernels};
 use crate::gemm::Precision;
 use crate::operations::geometry::Geometry;
 use crate::operations::winograd;
@@ -30,13 +31,14 @@ pub enum Algorithm {
 #[derive(Clone, Copy)]
 pub struct Choices {
     widest: &'static dyn Kernels,
-    allow_f16: bool,
+    /// The kernels in `f16`, if they may be used.
+    pub halves: Option<&'static dyn HalfKernels>,
     allow_winograd: bool,
 }
 
 impl Choices {
     pub fn new(widest: &'static dyn Kernels, options: &BackendOptions) -> Self {
-        Self { widest, allow_f16: options.allow_f16, allow_winograd: !options.no_winograd }
+        Self { widest, halves: widest.halves().filter(|_| options.allow_f16), allow_winograd: !options.no_winograd }
     }
 
     /// Kernels with shorter vectors, if there are any and the layer's loops cannot fill one of the widest.
@@ -64,8 +66,8 @@ impl Choices {
         let wastes_less = |narrower: &&dyn Kernels| {
             8 * n.next_multiple_of(narrower.lanes()) <= 7 * n.next_multiple_of(self.widest.lanes())
         };
-        let thrifty = self.widest.narrower().filter(wastes_less).filter(|_| is_float && self.widest.is_double_pumped());
-        thrifty.unwrap_or_else(|| self.for_width(n))
+        let narrower = self.widest.narrower().filter(wastes_less).filter(|_| is_float && self.widest.is_double_pumped());
+        narrower.unwrap_or_else(|| self.for_width(n))
     }
 
     fn for_width(self, width: usize) -> &'static dyn Kernels {
@@ -87,7 +89,7 @@ impl Choices {
                 if suits_dynamic_range(layer) {
                     return winograd_for_bytes().unwrap_or(Algorithm::DynamicRange);
                 }
-                let f16 = self.allow_f16 && kernels.f16_microkernels().iter().any(|kernel| kernel.nr <= layer.n());
+                let f16 = self.halves.is_some() && layer.weights.k() <= F16_STRETCH * F16_STRETCH;
                 let (precision, speed) = if f16 { (Precision::F16, 2.0) } else { (Precision::F32, 1.0) };
                 winograd(speed).unwrap_or(Algorithm::Float(precision))
             }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 use ulna_core::{DataType, Error, Graph, NodeView, ValueId};
 
-use crate::Kernels;
+use crate::{HalfKernels, Kernels};
 use crate::element::{ElementType, Scalar};
 use crate::lowered::{Attribution, Location, LoweredGraph, LoweredOp, Operand};
 use crate::memory::Vector;
@@ -21,11 +21,15 @@ const TO_SIGNED: &str = "uint8 to int8";
 pub struct Builder<'a> {
     /// Those for the layer at hand.
     pub kernels: &'static dyn Kernels,
+    /// Those in `f16`, if they may be used.
+    pub halves: Option<&'static dyn HalfKernels>,
     pub graph: &'a Graph,
     pub cache: &'a mut WeightCache,
     lowered: LoweredGraph,
     /// Where each value is, once it has been lowered.
     operands: Vec<Option<Operand>>,
+    /// Float values in the width that they were not computed in.
+    pub other_widths: HashMap<ValueId, Operand>,
     /// The uint8 inputs, by the buffer that has each as int8.
     unsigned: HashMap<usize, Operand>,
 }
@@ -36,7 +40,7 @@ impl<'a> Builder<'a> {
         let operands = vec![None; graph.value_count()];
         let lowered =
             LoweredGraph { buffers: Vec::with_capacity(operands.len()), ops: Vec::with_capacity(graph.nodes().len()) };
-        let mut builder = Self { kernels, graph, cache, lowered, operands, unsigned: HashMap::new() };
+        let mut builder = Self { kernels, halves: None, graph, cache, lowered, operands, other_widths: HashMap::new(), unsigned: HashMap::new() };
         for (index, input) in graph.inputs().iter().enumerate() {
             let info = graph.info(input.value);
             let element_type = ElementType::external(info.data_type());
@@ -52,12 +56,21 @@ impl<'a> Builder<'a> {
 
     pub fn define(&mut self, value: ValueId, operand: Operand) {
         let info = self.graph.info(value);
-        assert!((operand.element_type(), operand.len()) == (ElementType::internal(info.data_type()), info.elements()));
+        let is_halved = info.data_type() == DataType::F32 && operand.element_type() == ElementType::F16;
+        assert!(operand.len() == info.elements() && (is_halved || operand.element_type() == ElementType::internal(info.data_type())));
         self.operands[value.index()] = Some(operand);
     }
 
     /// Where a value is, in its stored type.
     pub fn stored(&mut self, value: ValueId) -> Operand {
+        match self.graph.info(value).data_type() {
+            DataType::F32 => self.floats_as(value, ElementType::F32),
+            _ => self.held(value),
+        }
+    }
+
+    /// The same, but one of `f32` may be in `f16`.
+    pub fn held(&mut self, value: ValueId) -> Operand {
         if let Some(operand) = self.operands[value.index()] {
             return operand;
         }

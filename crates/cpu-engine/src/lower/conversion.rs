@@ -5,13 +5,15 @@
 
 use bytemuck::{cast_slice, cast_slice_mut};
 use half::slice::HalfFloatSliceExt;
-use ulna_core::layers::{Activation, Clamp};
+use ulna_core::layers::Clamp;
 use ulna_core::{DataType, NodeView, QuantParams, TensorInfo, ValueId, f16};
 
 use super::builder::Builder;
 use crate::Requantization;
 use crate::element::{ElementType, Scalar};
-use crate::kernels::elementwise::{Function, each};
+use crate::gemm::Activation;
+use crate::kernels::NO_HALVES;
+use crate::kernels::elementwise::each;
 use crate::lowered::Operand;
 use crate::operations::elementwise::Map;
 use crate::quantization::{is_8_bit, requantization, signed, signed_params};
@@ -90,10 +92,8 @@ impl Builder<'_> {
         let kernels = self.kernels;
         match (stored.element_type(), clamp.stored(info)) {
             _ if clamp == Clamp::NONE => stored,
-            (ElementType::F32, _) => {
-                let function = Function::Activation(Activation::bounded_relu(clamp.min, clamp.max));
-                self.convert("clamp f32", stored, move |from, to| kernels.map(&function, from, to))
-            }
+            (ElementType::F32, _) => self.activate(kernels.floats(), Activation::Clamp(clamp), stored),
+            (ElementType::F16, _) => self.activate(self.halves.expect(NO_HALVES), Activation::Clamp(clamp), stored),
             (ElementType::I16, (min, max)) => self.convert("clamp i16", stored, between(min as i16, max as i16)),
             _ => {
                 let Requantization { min, max, .. } = requantization(info, clamp);

@@ -6,6 +6,7 @@ use ulna_core::{Error, NodeView, Shape};
 use super::algorithm::integer_layer;
 use super::builder::Builder;
 use super::method::{DynamicRange, window};
+use crate::floats::F16_STRETCH;
 use crate::gemm::{Activation, Precision};
 use crate::lowered::Operand;
 use crate::operations::convolution::{Arithmetic, Convolution};
@@ -19,14 +20,16 @@ impl Builder<'_> {
     pub fn depthwise(&mut self, node: NodeView<'_>, window: Window, weights: Weights<'_>) -> Result<Operand, Error> {
         let (kernels, result) = (self.kernels, node.output(0));
         let integer = integer_layer(node, weights);
-        let float =
-            DepthwiseFilter::Float { weights, bias: node.constant(2), input_scale: node.input(0).quant_params().scale };
+        let is_half = weights.k() <= F16_STRETCH && self.halves_for(node).is_some();
+        let float = DepthwiseFilter::Float { weights, bias: node.constant(2), input_scale: node.input(0).quant_params().scale, is_half };
         let clamp = node.layer().clamp().unwrap_or(Clamp::NONE);
         let geometry = Geometry::new(node.input(0).shape(), result.shape(), window).laid_flat();
         let filter = integer.map_or(float, DepthwiseFilter::Integer);
         let taps = self.cache.depthwise(kernels, filter, [geometry.y.size, geometry.x.size])?;
         let mut input = if integer.is_some() {
             self.stored(node.inputs[0])
+        } else if is_half {
+ self.halved(node.inputs[0])
         } else {
             self.float_input(node, DynamicRange::PerImage)
         };
@@ -104,7 +107,7 @@ impl Builder<'_> {
         let matrix = Matrix { sources: &[weights], order, groups: 1, shape: Convolution::rhs_shape(&geometry, 1) };
         let packed = self.cache.gemm(self.kernels, matrix, Precision::F32)?;
         let arithmetic = Arithmetic::Float {
-            biases: Some(self.float_biases(node, weights, &packed)?),
+            biases: Some(self.float_biases(node, weights, &packed)?.cast()),
             residual: false,
             activation: Activation::clamping(node.layer().clamp().unwrap_or(Clamp::NONE)),
         };

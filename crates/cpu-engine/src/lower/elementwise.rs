@@ -1,11 +1,14 @@
 //! Functions of floats and of quantized numbers, whose operands may broadcast.
 
 use smallvec::SmallVec;
-use ulna_core::layers::{BinaryOperation, ElementwiseBinary};
+use ulna_core::layers::{ActivationFunction, BinaryOperation, ElementwiseBinary};
 use ulna_core::{Layer, NodeView, TensorInfo};
 
 use super::builder::Builder;
 use super::fusion::Fusion;
+use crate::Float;
+use crate::gemm::Activation;
+use crate::kernels::float::FloatKernels;
 use crate::kernels::elementwise::{Function, QuantizedBinary};
 use crate::lowered::Operand;
 use crate::operations::broadcast::{Broadcast, SliceFunction};
@@ -18,31 +21,36 @@ impl Builder<'_> {
         if let Some(operation) = quantized_binary(node) {
             let inputs = [0, 1].map(|input| self.stored(node.inputs[input]));
             let function =
-                SliceFunction::binary("binary i8", move |a, b, output| kernels.binary_i8(&operation, a, b, output));
+                SliceFunction::binary("binary", move |a, b, output| kernels.binary_i8(&operation, a, b, output));
             return self.broadcast(node, &inputs, function);
         }
+        if is_safe_in_f16(node) && let Some(halves) = self.following_halves(node, node.output(0).elements()) {
+            let inputs: SmallVec<[_; 2]> = node.inputs.iter().map(|&input| self.halved(input)).collect();
+            return self.arithmetic(halves, node, &inputs);
+        }
         let inputs: SmallVec<[_; 2]> = node.inputs.iter().map(|&input| self.floats(input)).collect();
-        let floats = match node.layer() {
-            Layer::Activation(_) if fusion.silu => self.map(Function::Silu, inputs[0]),
-            Layer::Activation(layer) => self.map(Function::Activation(layer.clone()), inputs[0]),
-            Layer::ElementwiseUnary(layer) => self.map(Function::Unary(layer.operation), inputs[0]),
-            &Layer::ElementwiseBinary(ElementwiseBinary { operation, clamp, .. }) => match constant_power(node) {
-                Some(function) => self.map(function, inputs[0]),
-                None => {
-                    let function = SliceFunction::binary("binary f32", move |a, b, output| {
-                        kernels.binary_f32(operation, clamp, a, b, output)
-                    });
-                    self.broadcast(node, &inputs, function)
-                }
-            },
-            Layer::Prelu(_) => {
-                let function =
-                    SliceFunction::binary("PReLU f32", move |input, alpha, output| kernels.prelu(input, alpha, output));
-                self.broadcast(node, &inputs, function)
-            }
-            _ => inputs[0],
+        let floats = match function_of_one(node, fusion) {
+            Some(function) => self.map(function, inputs[0]),
+            None => self.arithmetic(kernels.floats(), node, &inputs),
         };
         self.quantize(floats, node.output(0))
+    }
+
+    /// The layers that have kernels for floats of either width.
+    fn arithmetic<T: Float>(&mut self, kernels: &'static dyn FloatKernels<T>, node: NodeView<'_>, inputs: &[Operand]) -> Operand {
+        let function = match *node.layer() {
+            Layer::ElementwiseBinary(ElementwiseBinary { operation, clamp, .. }) => {
+                SliceFunction::binary("binary", move |a, b, output| kernels.binary(operation, clamp, a, b, output))
+            }
+            Layer::Prelu(_) => SliceFunction::binary("PReLU", |input, alpha, output| kernels.prelu(input, alpha, output)),
+            _ => return plain_activation(node).map_or(inputs[0], |activation| self.activate(kernels, activation, inputs[0])),
+        };
+        self.broadcast(node, inputs, function)
+    }
+
+    pub fn activate<T: Float>(&mut self, kernels: &'static dyn FloatKernels<T>, activation: Activation<f32>, input: Operand) -> Operand {
+        let operation = Map::elements("activation", 0.3, move |input, output| kernels.activate(activation, input, output));
+        self.emit::<T>(operation, &[input], input.len())
     }
 
     /// Adds a function of a layer's operands.
@@ -62,6 +70,38 @@ impl Builder<'_> {
         let kernels = self.kernels;
         let operation = Map::elements("function f32", 0.8, move |input, output| kernels.map(&function, input, output));
         self.emit::<f32>(operation, &[input], input.len())
+    }
+}
+
+/// The activation that a layer is, if an epilogue could have it.
+fn plain_activation(node: NodeView<'_>) -> Option<Activation<f32>> {
+    let Layer::Activation(layer) = node.layer() else { return None };
+    match layer.function {
+        ActivationFunction::HardSwish => Some(Activation::HardSwish),
+        ActivationFunction::LeakyReLu => Some(Activation::Leaky(layer.a)),
+        _ => layer.as_clamp().map(Activation::Clamp),
+    }
+}
+
+/// Squares and quotients leave the range of `f16` for ordinary numbers, as in a normalization that is spelled out.
+fn is_safe_in_f16(node: NodeView<'_>) -> bool {
+    use BinaryOperation::{Add, Maximum, Minimum, Mul, Sub};
+    match node.layer() {
+        Layer::ElementwiseBinary(layer) if layer.operation == Mul => node.inputs[0] != node.inputs[1],
+        Layer::ElementwiseBinary(layer) => matches!(layer.operation, Add | Sub | Maximum | Minimum),
+        Layer::Prelu(_) => true,
+        _ => plain_activation(node).is_some(),
+    }
+}
+
+/// Any other function of one operand, which is computed in `f32`.
+fn function_of_one(node: NodeView<'_>, fusion: &Fusion) -> Option<Function> {
+    match node.layer() {
+        Layer::Activation(_) if fusion.silu => Some(Function::Silu),
+        Layer::Activation(layer) if plain_activation(node).is_none() => Some(Function::Activation(layer.clone())),
+        Layer::ElementwiseUnary(layer) => Some(Function::Unary(layer.operation)),
+        Layer::ElementwiseBinary(_) => constant_power(node),
+        _ => None,
     }
 }
 

@@ -7,7 +7,7 @@ use ulna_core::{DataType, Graph, Layer, NodeView, ValueId};
 
 use super::algorithm::{Algorithm, Choices};
 use super::method::{DynamicRange, Method};
-use crate::gemm::Activation;
+use crate::gemm::{Activation, Precision};
 use crate::lowered::LayerKinds;
 
 /// What is computed along with a layer.
@@ -74,6 +74,8 @@ impl Host {
         let Method::Gemm(layer) = method else { return None };
         let residual = layer.n() >= choices.kernels(node, method).lanes();
         match choices.algorithm(node, layer) {
+            Algorithm::Float(Precision::F16) => Some(Self::Gemm {
+ residual: choices.halves.is_some_and(|halves| layer.n() >= halves.lanes()), any_activation: true }),
             Algorithm::Float(_) => Some(Self::Gemm { residual, any_activation: true }),
             Algorithm::Winograd { .. } => Some(Self::Gemm { residual, any_activation: false }),
             Algorithm::DynamicRange if matches!(layer.dynamic_range, DynamicRange::PerRow { .. }) => {

@@ -3,14 +3,15 @@
 use std::sync::Arc;
 
 use ulna_core::layers::Clamp;
-use ulna_core::{Error, NodeView};
+use ulna_core::{Error, NodeView, f16};
 
 use super::algorithm::{Algorithm, integer_layer};
 use super::builder::Builder;
-use super::fusion::Fusion;
+use super::fusion::{Fusion, Slopes};
 use super::method::GemmLayer;
 use crate::gemm::{Activation, Precision, RhsShape};
 use crate::lowered::Operand;
+use crate::memory::Vector;
 use crate::operations::convolution::{Arithmetic, Convolution};
 use crate::operations::geometry::Geometry;
 use crate::operations::winograd::Winograd;
@@ -44,20 +45,37 @@ impl Builder<'_> {
                     len,
                 )
             }
-            Algorithm::Float(precision) => {
-                let precision =
-                    if precision == Precision::F32 && self.suits_bf16(layer) { Precision::Bf16 } else { precision };
+            Algorithm::Float(Precision::F16) if self.halves_for(node).is_some() => {
+                return self.half_gemm(node, layer, fusion);
+            }
+            Algorithm::Float(_) => {
+                let precision = if self.suits_bf16(layer) { Precision::Bf16 } else { Precision::F32 };
                 let weights = self.cache.gemm(kernels, layer.matrix(), precision)?;
-                let biases = Some(self.float_biases(node, layer.weights, &weights)?);
+                let biases = Some(self.float_biases(node, layer.weights, &weights)?.cast());
                 let activation = fusion
                     .activation
                     .try_map(|slopes| self.cache.columns(slopes.for_channels(self.graph, layer.weights.rows)))?;
-                let arithmetic = Arithmetic::Float { biases, residual, activation };
+                let arithmetic = Arithmetic::Float { biases, residual, activation: activation.map(Vector::cast) };
                 let inputs = float_inputs(self);
                 self.emit::<f32>(Convolution::new(kernels, layer.geometry, weights, arithmetic), &inputs, len)
             }
         };
         Ok(self.quantize(floats, node.output(0)))
+    }
+
+    fn half_gemm(&mut self, node: NodeView<'_>, layer: &GemmLayer<'_>, fusion: &Fusion) -> Result<Operand, Error> {
+        let weights = self.cache.gemm(self.kernels, layer.matrix(), Precision::F16)?;
+        let biases = || layer.weights.float_biases(node.constant(2), 1.0);
+        let biases = self.cache.epilogue(node, &weights, |cache| cache.half_columns(biases()))?;
+        let slopes = |slopes: &Slopes| self.cache.half_columns(slopes.for_channels(self.graph, layer.weights.rows));
+        let arithmetic = Arithmetic::Float {
+            biases: Some(biases.cast()),
+            residual: fusion.residual.is_some(),
+            activation: fusion.activation.try_map(slopes)?.map(Vector::cast),
+        };
+        let inputs: Vec<_> = [node.inputs[0]].into_iter().chain(fusion.residual).map(|value| self.halved(value)).collect();
+        let operation = Convolution::new(self.kernels, layer.geometry, weights, arithmetic);
+        Ok(self.emit::<f16>(operation, &inputs, node.output(0).elements()))
     }
 
     /// Weights that do not stay in the cache are read twice as fast at half their size.

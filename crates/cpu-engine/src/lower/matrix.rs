@@ -24,7 +24,7 @@ impl Builder<'_> {
         let mut floats = self.emit::<f32>(operation, &operands[..2], result.elements());
         if let Some(&biases) = operands.get(2) {
             let add = SliceFunction::binary("binary f32", move |a, b, output| {
-                kernels.binary_f32(BinaryOperation::Add, Clamp::NONE, a, b, output)
+                kernels.floats().binary(BinaryOperation::Add, Clamp::NONE, a, b, output)
             });
             let shapes = [result, Shape::new([columns]).expect("it is an axis of the result")];
             let operation = Broadcast::new(kernels, &shapes.map(|shape| (shape, ElementType::F32)), result, add);

@@ -290,10 +290,10 @@ impl<'a> Method<'a> {
 
     /// Whether its constant operands are packed, and not read again.
     pub fn packs_weights(&self) -> bool {
-        use Method::{Convolution3d, Depthwise, FloatLstm, Gemm, IntegerLstm, TransposedConvolution};
+        use Method::{BlockDense, Convolution3d, Depthwise, FloatLstm, Gemm, IntegerLstm, TransposedConvolution};
         matches!(
             self,
-            Gemm(_) | Convolution3d(..) | Depthwise(..) | TransposedConvolution(..) | FloatLstm(_) | IntegerLstm(_)
+            Gemm(_) | BlockDense(..) | Convolution3d(..) | Depthwise(..) | TransposedConvolution(..) | FloatLstm(_) | IntegerLstm(_)
         )
     }
 

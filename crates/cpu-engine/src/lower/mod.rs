@@ -13,6 +13,7 @@ mod elementwise;
 mod footprint;
 mod fusion;
 mod gemm;
+mod halves;
 mod logic;
 mod matrix;
 mod method;
@@ -52,6 +53,7 @@ pub fn lower(
     let choices = Choices::new(kernels, options);
     let (mut fusions, mut tables) = (Fusions::find(graph, &methods, choices), Tables::default());
     let mut builder = Builder::new(kernels, graph, cache);
+    builder.halves = choices.halves;
     for node in graph.nodes() {
         // A fused group is lowered in the place of its last layer, when all its operands are there.
         let Some((node, mut fusion)) = fusions.take(graph, node) else { continue };

@@ -1,8 +1,9 @@
 //! Layers that move elements. Most are one strided copy, and one that leaves them side by side is no copy at all.
 
+use bytemuck::{bytes_of, pod_read_unaligned};
 use ulna_core::layers::{Pad, PaddingMode};
 use ulna_core::semantics::Rearrangement;
-use ulna_core::{DataType, Error, NodeView, Tensor, TensorInfo};
+use ulna_core::{DataType, Error, NodeView, Tensor, TensorInfo, f16};
 
 use super::builder::Builder;
 use crate::lowered::Operand;
@@ -32,7 +33,7 @@ impl Builder<'_> {
         self.emit_as(input.element_type(), Join { element_size: element.len(), pieces }, &[input], len)
     }
 
-    /// Pads one axis after the other, and gives the new dimensions.
+    /// Pads one axis after the other, and gives the new dimensions. An `f32` element is rounded for an input in `f16`.
     pub fn pad(
         &mut self,
         mut input: Operand,
@@ -40,6 +41,8 @@ impl Builder<'_> {
         padding: &[[usize; 2]],
         element: &[u8],
     ) -> (Operand, Vec<usize>) {
+        let halved = (input.element_type().size() < element.len()).then(|| f16::from_f32(pod_read_unaligned(element)));
+        let element = halved.as_ref().map_or(element, bytes_of);
         let (mut dims, mut inner) = (dims.to_vec(), 1);
         for (dim, &[before, after]) in dims.iter_mut().zip(padding).rev() {
             input = self.pad_rows(input, *dim * inner, [before * inner, after * inner], element);
@@ -51,7 +54,7 @@ impl Builder<'_> {
 
     /// Along one axis after the other, joins the input with reversed slices of its own ends.
     fn mirror(&mut self, node: NodeView<'_>, layer: &Pad) -> Operand {
-        let mut input = self.stored(node.inputs[0]);
+        let mut input = self.held(node.inputs[0]);
         let skipped = usize::from(layer.mode == PaddingMode::Reflect);
         let mut inner = 1;
         for (&dim, &[before, after]) in node.input(0).shape().iter().zip(&layer.padding).rev() {
@@ -87,7 +90,7 @@ impl Builder<'_> {
     pub fn rearranged(&mut self, node: NodeView<'_>, position: usize) -> Result<Operand, Error> {
         let Rearrangement { padding, start, axes, crop, .. } =
             Rearrangement::of(node, position).expect("the method is chosen only for such layers");
-        let mut input = self.stored(node.inputs[0]);
+        let mut input = self.held(node.inputs[0]);
         if let Some(padding) = padding {
             input = self.pad(input, &node.input(0).shape(), &padding, &filler(node.input(0), None, 0.0)?).0;
         }
@@ -100,10 +103,11 @@ impl Builder<'_> {
     pub fn join(&mut self, node: NodeView<'_>, axis: i32, requantize: bool) -> Operand {
         let result = node.output(0);
         let rows = result.shape().around(result.shape().axis(axis).expect("the graph has checked the axis"))[0];
+        let is_half = self.following_halves(node, 0).is_some();
         let inputs: Vec<_> = node
             .inputs
             .iter()
-            .map(|&input| if requantize { self.requantize(input, result) } else { self.stored(input) })
+            .map(|&input| if is_half { self.halved(input) } else if requantize { self.requantize(input, result) } else { self.stored(input) })
             .collect();
         self.join_rows(&inputs, rows)
     }
@@ -138,7 +142,9 @@ impl Builder<'_> {
         if layer.mode != PaddingMode::Constant {
             return Ok(self.mirror(node, layer));
         }
-        let input = self.stored(node.inputs[0]);
+        // A number that pads may be too great for `f16`.
+        let is_zero = layer.value == 0.0 && node.inputs.len() == 1;
+        let input = if is_zero { self.held(node.inputs[0]) } else { self.stored(node.inputs[0]) };
         let element = filler(node.output(0), node.constant(1), layer.value)?;
         Ok(self.pad(input, &node.input(0).shape(), &layer.padding, &element).0)
     }

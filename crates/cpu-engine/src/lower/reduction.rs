@@ -5,7 +5,7 @@ use ulna_core::layers::{
     Resize, ResizeMethod, UnaryOperation,
 };
 use ulna_core::semantics::Rearrangement;
-use ulna_core::{DataType, Error, NodeView, QuantParams, Shape, TensorInfo};
+use ulna_core::{DataType, Error, NodeView, QuantParams, Shape, TensorInfo, f16};
 
 use super::builder::Builder;
 use super::conditions::is_global_mean;
@@ -23,11 +23,17 @@ use crate::operations::reduction;
 use crate::operations::resize::Resizing;
 use crate::operations::sum::{Sum, Terms};
 use crate::quantization::{is_8_bit, signed, signed_params};
-use crate::{ElementType, Kernels};
+use crate::{ElementType, HalfKernels, Kernels};
 
 /// LiteRT takes means and blends of the stored integers, and rounds halves away from zero. The kernels round them to
 /// even, so the integers are first stretched by a hair.
 const STRETCHED: QuantParams = QuantParams { scale: 1.0 + 1.0 / (1 << 20) as f32, zero_point: 0 };
+
+/// Whether a pool is a mean of so few pixels that it may be taken in `f16`, and none of them is padding.
+fn is_short_mean(layer: &Pooling2d) -> bool {
+    let counts_padding = layer.padding_method == PaddingMethod::IgnoreValue && layer.padding != [[0; 2]; 2];
+    layer.algorithm == PoolingAlgorithm::Average && layer.size[0] * layer.size[1] <= 16 && !counts_padding
+}
 
 impl Builder<'_> {
     /// Stored numbers as floats that [`Self::round_stored`] makes a result of.
@@ -44,10 +50,16 @@ impl Builder<'_> {
         let kernels = self.kernels;
         let info = node.input(0);
         let len = node.output(0).elements();
-        let mut input = self.stored(node.inputs[0]);
         let mut shape = info.shape();
         let mut window = Window { size: layer.size, stride: layer.stride, dilation: [1; 2], padding: layer.padding };
         let max = layer.algorithm == PoolingAlgorithm::Max;
+        if (max || is_short_mean(layer)) && let Some(halves) = self.halves_of_pixels(node) {
+            let operation = Pooling::<f16>::of_floats(halves, max, Geometry::new(shape, node.output(0).shape(), window));
+            let input = self.halved(node.inputs[0]);
+            let pooled = self.emit::<f16>(operation, &[input], len);
+            return Ok(self.clamp(pooled, node.output(0), layer.clamp));
+        }
+        let mut input = self.stored(node.inputs[0]);
         let is_l2 = layer.algorithm == PoolingAlgorithm::L2;
         if is_l2 {
             input = self.map(Function::Power(2.0), input);
@@ -62,7 +74,7 @@ impl Builder<'_> {
         let mut pooled = if is_8_bit(info) && max && geometry.channels < LEAST_BYTES {
             self.emit::<i8>(NarrowPooling::of_bytes(kernels, geometry), &[input], len)
         } else if is_8_bit(info) && max {
-            self.emit::<i8>(Pooling::new(kernels, Kernels::max_pool_i8, geometry), &[input], len)
+            self.emit::<i8>(Pooling::of_bytes(kernels, geometry), &[input], len)
         } else if is_global_mean(node, layer) {
             let whole = [layer.size[0] * layer.size[1], geometry.channels];
             let means = self.sum(input, whole, signed(STRETCHED, info.data_type()), whole[0]);
@@ -73,8 +85,7 @@ impl Builder<'_> {
                 let reducer = if max { Reducer::Max } else { Reducer::Sum };
                 self.emit::<f32>(NarrowPooling::of_floats(kernels, reducer, geometry), &[floats], len)
             } else {
-                let kernel = if max { Kernels::max_pool_f32 } else { Kernels::mean_pool_f32 };
-                self.emit::<f32>(Pooling::new(kernels, kernel, geometry), &[floats], len)
+                self.emit::<f32>(Pooling::of_floats(kernels.floats(), max, geometry), &[floats], len)
             };
             self.round_stored(pooled, node)
         };
@@ -84,26 +95,29 @@ impl Builder<'_> {
         Ok(self.clamp(pooled, node.output(0), layer.clamp))
     }
 
+    /// The kernels in `f16`, if an image is held in that and its pixels fill a vector.
+    fn halves_of_pixels(&mut self, node: NodeView<'_>) -> Option<&'static dyn HalfKernels> {
+        self.following_halves(node, 0).filter(|halves| node.input(0).shape()[3] >= halves.lanes())
+    }
+
     pub fn resize(&mut self, node: NodeView<'_>, layer: &Resize) -> Operand {
-        let (shape, len) = (node.input(0).shape(), node.output(0).elements());
-        if shape[1..3] == layer.size {
-            return self.stored(node.inputs[0]);
+        let (kernels, info, len) = (self.kernels, node.input(0), node.output(0).elements());
+        let held = self.held(node.inputs[0]);
+        if info.shape()[1..3] == layer.size {
+            return held;
         }
-        if layer.method == ResizeMethod::NearestNeighbor || shape[1..3] == [1, 1] {
-            let input = self.stored(node.inputs[0]);
+        if layer.method == ResizeMethod::NearestNeighbor || info.shape()[1..3] == [1, 1] {
             let nearest = &mut layer.clone();
             nearest.method = ResizeMethod::NearestNeighbor;
-            return self.emit_as(
-                input.element_type(),
-                Resizing::new(self.kernels, nearest, node.input(0)),
-                &[input],
-                len,
-            );
+            let operation = Resizing::new((kernels, kernels.floats()), nearest, info, held.element_type());
+            return self.emit_as(held.element_type(), operation, &[held], len);
+        }
+        if let Some(halves) = self.halves_of_pixels(node) {
+            return self.emit::<f16>(Resizing::<f16>::new((kernels, halves), layer, info, ElementType::F16), &[held], len);
         }
         let stored = self.stored(node.inputs[0]);
-        let operation = Resizing::new(self.kernels, layer, node.input(0));
-        let resized =
-            self.emit::<f32>(operation.dequantizing(signed(STRETCHED, node.input(0).data_type())), &[stored], len);
+        let operation = Resizing::new((kernels, kernels.floats()), layer, info, stored.element_type());
+        let resized = self.emit::<f32>(operation.dequantizing(signed(STRETCHED, info.data_type())), &[stored], len);
         self.round_stored(resized, node)
     }
 

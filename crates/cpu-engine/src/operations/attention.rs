@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use ulna_core::layers;
+use ulna_core::semantics::MASKED;
 use ulna_core::{BackendError, NodeView};
 
 use super::{Grain, Operation, Properties, Role, even_pieces, same_rows};
@@ -179,7 +180,7 @@ impl Attention {
 
 /// How many keys are left without the last ones whose weights are sure to be zero, as in a cache that is not yet full.
 fn unmasked(bias: &[f32]) -> Option<usize> {
-    let last = bias.iter().rposition(|&term| term > -1e30 || term.is_nan())?;
+    let last = bias.iter().rposition(|&term| term > MASKED || term.is_nan())?;
     (bias[last] > -1e20).then_some(last + 1)
 }
 

@@ -158,7 +158,7 @@ impl Input {
 
 impl Operation for Broadcast {
     fn name(&self) -> String {
-        self.function.name.into()
+        format!("{} {}", self.function.name, self.function.inputs[self.function.inputs.len() - 1])
     }
 
     fn properties(&self) -> Properties {

@@ -35,8 +35,8 @@ const TILE_ROWS: usize = 24;
 
 /// What a convolution computes in, with all that its epilogue needs.
 pub enum Arithmetic {
-    /// With a `residual`, that is the second input.
-    Float { biases: Option<Vector<f32>>, residual: bool, activation: Activation<Vector<f32>> },
+    /// Biases and slopes are of the microkernel's type of floats. With a `residual`, that is the second input.
+    Float { biases: Option<Vector<u8>>, residual: bool, activation: Activation<Vector<u8>> },
     Integer {
         input_zero_point: i8,
         biases: Vector<i32>,
@@ -51,8 +51,12 @@ pub enum Arithmetic {
 
 impl Arithmetic {
     /// The type of the input and of the result.
-    pub fn element_type(&self) -> ElementType {
-        if matches!(self, Self::Integer { .. }) { ElementType::I8 } else { ElementType::F32 }
+    fn element_type(&self, format: PackedFormat) -> ElementType {
+        match self {
+            Self::Float { .. } => format.input_type(),
+            Self::Integer { .. } => ElementType::I8,
+            Self::DynamicRange(_) => ElementType::F32,
+        }
     }
 }
 
@@ -89,7 +93,7 @@ impl Convolution {
     ) -> Self {
         let Geometry { y, x, channels, output_channels } = geometry;
         let layout = &weights.layout;
-        let (element_type, staged_type) = (arithmetic.element_type(), layout.format().input_type());
+        let (element_type, staged_type) = (arithmetic.element_type(layout.format()), layout.format().input_type());
         let staged = y.is_padded() || x.is_padded() || staged_type != element_type || layout.overread() > 0;
         let row = channels * if staged { x.span(x.output) } else { x.input };
 
@@ -156,7 +160,7 @@ impl Convolution {
         staged_row: usize,
         staging: &mut [u8],
     ) {
-        use ElementType::{F16, F32, I8, I16, U8};
+        use ElementType::{F32, I8, I16, U8};
         let Geometry { y, x, channels, .. } = self.geometry;
         let (kernels, staged_type) = (self.kernels, self.staged_type());
         let size = staged_type.size();
@@ -176,7 +180,6 @@ impl Convolution {
                     to.iter_mut().for_each(|byte| *byte ^= 0x80);
                 }
                 (F32, I16) => kernels.quantize_i16(params, from.values(), cast_slice_mut(to)),
-                (F32, F16) => kernels.to_f16(from.values(), cast_slice_mut(to)),
                 _ => to.copy_from_slice(from.bytes()),
             }
         };
@@ -217,9 +220,9 @@ impl Convolution {
             let column = group * n;
             let epilogue = match &self.arithmetic {
                 Arithmetic::Float { biases, residual, activation } => Epilogue::Float {
-                    biases: biases.as_ref().map(|biases| &biases[column..]),
-                    residual: residual.then(|| task.input(1, results.start + column..results.end)),
-                    activation: activation.map(|slopes| &slopes[column..]),
+                    biases: biases.as_ref().map(|biases| Elements::new(self.staged_type(), biases).skip(column)),
+                    residual: residual.then(|| (task.inputs)(1).elements(results.start + column..results.end)),
+                    activation: activation.map(|slopes| Elements::new(self.staged_type(), slopes).skip(column)),
                 },
                 Arithmetic::Integer { biases, scales, requantization, zero_point_gemm, .. } => {
                     if let Some((weights, biases)) = zero_point_gemm {

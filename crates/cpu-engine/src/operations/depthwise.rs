@@ -9,7 +9,6 @@ use ulna_core::layers::Clamp;
 use super::geometry::Geometry;
 use super::{Operation, Properties, Role};
 use crate::kernels::depthwise::{DepthwiseRow, MOST_ROWS};
-use crate::kernels::taps::TapKind;
 use crate::task::Task;
 use crate::weights::PackedTaps;
 use crate::{ElementType, Kernels, Requantization};
@@ -28,10 +27,11 @@ pub struct Depthwise {
 
 impl Depthwise {
     pub fn float(kernels: &'static dyn Kernels, geometry: Geometry, taps: Arc<PackedTaps>, clamp: Clamp) -> Self {
-        assert!(taps.kind == TapKind::Float);
-        let padding = vec![0; geometry.input_row() * size_of::<f32>()];
+        let element_type = taps.kernel.element_type;
+        assert!(element_type != ElementType::I8);
+        let padding = vec![0; geometry.input_row() * element_type.size()];
         let requantization = Requantization::default();
-        Self { kernels, geometry, taps, element_type: ElementType::F32, padding, clamp, requantization }
+        Self { kernels, geometry, taps, element_type, padding, clamp, requantization }
     }
 
     pub fn integer(
@@ -41,7 +41,7 @@ impl Depthwise {
         input_zero_point: i8,
         requantization: Requantization,
     ) -> Self {
-        assert!(taps.kind != TapKind::Float);
+        assert!(taps.kernel.element_type == ElementType::I8);
         let padding = vec![input_zero_point as u8; geometry.input_row()];
         Self { kernels, geometry, taps, element_type: ElementType::I8, padding, clamp: Clamp::NONE, requantization }
     }
@@ -49,8 +49,7 @@ impl Depthwise {
 
 impl Operation for Depthwise {
     fn name(&self) -> String {
-        let kind = if self.element_type == ElementType::F32 { "f32" } else { "i8" };
-        format!("depthwise {kind} {}", self.geometry)
+        format!("depthwise {} {}", self.element_type, self.geometry)
     }
 
     fn properties(&self) -> Properties {
@@ -70,14 +69,14 @@ impl Operation for Depthwise {
         assert!(input.present.element_type() == self.element_type);
         let length = geometry.input_row();
         let outputs = task.target.into_bytes().chunks_exact_mut(geometry.output_row() * self.element_type.size());
-        let mut rows = [&self.padding[..]; MOST_ROWS];
+        let mut rows = [&self.padding[..]; MOST_ROWS + 3];
         for ((image, y), output) in geometry.rows(task.range).zip(outputs) {
             for (tap, row) in rows[..geometry.y.size].iter_mut().enumerate() {
                 let start = geometry.y.tap_inside(y, tap).map(|row| (image * geometry.y.input + row) * length);
                 *row = start.map_or(&self.padding, |start| input.bytes(start..start + length));
             }
             let mut row = DepthwiseRow {
-                rows: &rows[..geometry.y.size.next_multiple_of(self.taps.format.rows)],
+                rows: &rows[..geometry.y.size.next_multiple_of(self.taps.kernel.format.rows)],
                 padding: &self.padding,
                 weights: &self.taps.packed,
                 output,
@@ -89,7 +88,7 @@ impl Operation for Depthwise {
                 clamp: self.clamp,
                 requantization: self.requantization,
             };
-            self.kernels.depthwise(self.taps.kind, &mut row);
+            (self.taps.kernel.row)(&mut row);
         }
         Ok(())
     }

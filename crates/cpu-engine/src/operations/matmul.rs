@@ -14,8 +14,10 @@ const BLOCK_INPUTS: usize = 48 << 10;
 /// Each task packs the right matrix again, which so many rows pay for.
 const LEAST_TASK_ROWS: usize = 96;
 
-/// So few rows, or so few multiply-adds in all, do not pay for packing the right matrix.
-const MOST_DIRECT: [usize; 2] = [2, 256];
+/// So few rows do not pay for packing the right matrix.
+const MOST_DIRECT_ROWS: usize = 2;
+/// Nor do so few multiply-adds in all.
+const MOST_DIRECT_WORK: usize = 256;
 
 /// Inputs: the left matrices, one for each result, and the right ones.
 pub struct MatMul {
@@ -41,7 +43,7 @@ impl MatMul {
     }
 
     fn is_direct(&self) -> bool {
-        self.m <= MOST_DIRECT[0] || self.n == 1 || (self.m * self.n).saturating_mul(self.k) <= MOST_DIRECT[1]
+        self.m <= MOST_DIRECT_ROWS || self.n == 1 || (self.m * self.n).saturating_mul(self.k) <= MOST_DIRECT_WORK
     }
 
     /// Multiplies row by row, with the right matrices as they are.

@@ -1,5 +1,6 @@
 //! Pooling of images whose pixels do not fill a vector. The vectors run along the rows instead: the rows under a window
 //! are combined, then the neighbours of each pixel, and last the windows that the stride wants are picked.
+//! Windows that lie far apart, or are mostly padding, are combined one by one.
 
 use std::ops::Range;
 
@@ -7,7 +8,7 @@ use bytemuck::{cast_slice, cast_slice_mut};
 use ulna_core::BackendError;
 
 use super::geometry::Geometry;
-use super::{Operation, Properties, Role};
+use super::{Operation, Properties, Role, same_rows};
 use crate::kernels::movement::copy_pieces;
 use crate::kernels::reduction::Reducer;
 use crate::task::{Scratch, Task};
@@ -42,9 +43,16 @@ impl NarrowPooling<i8> {
 }
 
 impl<T> NarrowPooling<T> {
+    fn is_sparse(&self) -> bool {
+        self.geometry.x.stride > 4 || self.geometry.x.size > self.geometry.x.input
+    }
+
     /// The elements of a padded row, and of the windows along it at a stride of 1.
     fn lengths(&self) -> [usize; 2] {
         let Geometry { x, channels, .. } = self.geometry;
+        if self.is_sparse() {
+            return [x.input * channels, 0];
+        }
         [x.span(x.output), (x.output - 1) * x.stride + 1].map(|pixels| pixels * channels)
     }
 }
@@ -74,11 +82,19 @@ impl<T: Scalar> Operation for NarrowPooling<T> {
         for ((image, row), output) in geometry.rows(task.range).zip(outputs) {
             let (rows, stride) = (y.under(row..row + 1), geometry.input_row());
             let input = &source.get(geometry.elements(image, rows.clone()))[..(rows.len() - 1) * stride + taken];
-            (self.combine)(self.kernels, self.reducer, input, stride, &mut padded[x.padding * channels..][..taken]);
-            (self.combine)(self.kernels, self.reducer, padded, channels, if x.stride == 1 { output } else { windows });
-            if x.stride > 1 {
-                let offsets = (0..x.output).map(|at| at * x.stride * pixel);
-                copy_pieces(cast_slice(windows), offsets, pixel, cast_slice_mut(output), pixel);
+            let combine = |input: &[T], stride, output: &mut [T]| (self.combine)(self.kernels, self.reducer, input, stride, output);
+            if self.is_sparse() {
+                combine(input, stride, &mut padded[..taken]);
+                for (at, result) in output.chunks_exact_mut(channels).enumerate() {
+                    combine(&padded[same_rows(x.under(at..at + 1), 1, channels)], channels, result);
+                }
+            } else {
+                combine(input, stride, &mut padded[x.padding * channels..][..taken]);
+                combine(padded, channels, if x.stride == 1 { output } else { windows });
+                if x.stride > 1 {
+                    let offsets = (0..x.output).map(|at| at * x.stride * pixel);
+                    copy_pieces(cast_slice(windows), offsets, pixel, cast_slice_mut(output), pixel);
+                }
             }
             if self.reducer == Reducer::Sum {
                 let (means, of_height) = (cast_slice_mut::<T, f32>(output), 1.0 / rows.len() as f32);

@@ -4,28 +4,35 @@ use ulna_core::BackendError;
 
 use super::geometry::Geometry;
 use super::{Operation, Properties, Role};
+use crate::kernels::float::FloatKernels;
 use crate::kernels::pooling::PoolingRow;
 use crate::task::Task;
 use crate::{Kernels, Scalar};
 
-pub type RowKernel<T> = fn(&'static dyn Kernels, &PoolingRow<'_, T>, &mut [T]);
+type RowKernel<T> = Box<dyn Fn(&PoolingRow<'_, T>, &mut [T]) + Send + Sync>;
 
 pub struct Pooling<T> {
-    kernels: &'static dyn Kernels,
     kernel: RowKernel<T>,
     geometry: Geometry,
     columns: Vec<Range<usize>>,
 }
 
 impl<T> Pooling<T> {
-    /// Padding does not count in a mean.
-    pub fn new(kernels: &'static dyn Kernels, kernel: RowKernel<T>, geometry: Geometry) -> Self {
-        Self {
-            kernels,
-            kernel,
-            geometry,
-            columns: (0..geometry.x.output).map(|x| geometry.x.under(x..x + 1)).collect(),
-        }
+    fn new(kernel: RowKernel<T>, geometry: Geometry) -> Self {
+        Self { kernel, geometry, columns: (0..geometry.x.output).map(|x| geometry.x.under(x..x + 1)).collect() }
+    }
+
+    /// The maximum or the mean, in which padding does not count.
+    pub fn of_floats(kernels: &'static dyn FloatKernels<T>, is_max: bool, geometry: Geometry) -> Self {
+        let kernel = if is_max { FloatKernels::max_pool } else { FloatKernels::mean_pool };
+        Self::new(Box::new(move |row, output| kernel(kernels, row, output)), geometry)
+    }
+}
+
+impl Pooling<i8> {
+    /// The maximum.
+    pub fn of_bytes(kernels: &'static dyn Kernels, geometry: Geometry) -> Self {
+        Self::new(Box::new(|row, output| kernels.max_pool_i8(row, output)), geometry)
     }
 }
 
@@ -55,7 +62,7 @@ impl<T: Scalar> Operation for Pooling<T> {
                 channels: geometry.channels,
                 columns: &self.columns,
             };
-            (self.kernel)(self.kernels, &row, output);
+            (self.kernel)(&row, output);
         }
         Ok(())
     }

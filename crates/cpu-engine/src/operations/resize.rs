@@ -1,40 +1,44 @@
 use std::ops::Range;
 
+use bytemuck::cast_slice_mut;
 use ulna_core::layers::{Resize, ResizeMethod};
 use ulna_core::semantics::Blend;
 use ulna_core::{BackendError, QuantParams, Shape, TensorInfo};
 
 use super::{Operation, Properties, Role};
 use crate::element::Elements;
+use crate::kernels::float::FloatKernels;
 use crate::kernels::movement::copy_pieces;
 use crate::task::{Scratch, Task};
-use crate::{ElementType, Kernels};
+use crate::{ElementType, Float, Kernels};
 
 /// Bilinear resizing, which gives floats, or nearest-neighbour resizing of anything.
-pub struct Resizing {
+pub struct Resizing<T: 'static> {
     kernels: &'static dyn Kernels,
+    blends: &'static dyn FloatKernels<T>,
     bilinear: bool,
     input: Shape,
     element_size: usize,
     rows: Vec<Blend>,
     columns: Vec<Blend>,
     /// If a pixel does not fill a vector: the weight of each element of a row.
-    weights: Vec<f32>,
+    weights: Vec<T>,
     /// Then also the byte offsets of all first pixels of the blends, and of all second ones.
     offsets: Vec<usize>,
     params: QuantParams,
 }
 
-impl Resizing {
-    pub fn new(kernels: &'static dyn Kernels, layer: &Resize, info: &TensorInfo) -> Self {
-        let (input, element_size) = (info.shape(), info.data_type().size());
+impl<T: Float> Resizing<T> {
+    /// The input is held as `element_type`.
+    pub fn new((kernels, blends): (&'static dyn Kernels, &'static dyn FloatKernels<T>), layer: &Resize, info: &TensorInfo, element_type: ElementType) -> Self {
+        let (input, element_size) = (info.shape(), element_type.size());
         let bilinear = layer.method == ResizeMethod::Bilinear;
         let [rows, columns] = Blend::exact(layer, info);
-        let narrow = columns.iter().filter(|_| bilinear && input[3] < kernels.lanes());
+        let narrow = columns.iter().filter(|_| bilinear && input[3] < blends.lanes());
         let pixels = narrow.clone().map(|column| column.first).chain(narrow.clone().map(|column| column.second));
         let offsets = pixels.map(|pixel| pixel * input[3] * element_size).collect();
-        let weights = narrow.flat_map(|column| std::iter::repeat_n(column.weight, input[3])).collect();
-        Self { kernels, bilinear, input, element_size, rows, columns, weights, offsets, params: QuantParams::UNIT }
+        let weights = narrow.flat_map(|column| std::iter::repeat_n(T::nearest(column.weight), input[3])).collect();
+        Self { kernels, blends, bilinear, input, element_size, rows, columns, weights, offsets, params: QuantParams::UNIT }
     }
 
     /// Integers are dequantized as they are needed, which for a smaller image is few of them.
@@ -42,31 +46,31 @@ impl Resizing {
         Self { params, ..self }
     }
 
-    fn floats<'a>(&self, stored: Elements<'a>, room: &'a mut [f32]) -> &'a [f32] {
+    fn floats<'a>(&self, stored: Elements<'a>, room: &'a mut [T]) -> &'a [T] {
         match stored.element_type() {
-            ElementType::F32 => return stored.values(),
-            ElementType::I8 => self.kernels.dequantize_i8(self.params, stored.values(), room),
-            _ => self.kernels.dequantize_i16(self.params, stored.values(), room),
+            ElementType::I8 => self.kernels.dequantize_i8(self.params, stored.values(), cast_slice_mut(room)),
+            ElementType::I16 => self.kernels.dequantize_i16(self.params, stored.values(), cast_slice_mut(room)),
+            _ => return stored.values(),
         }
         room
     }
 
     /// Resizes an input row along its length. Narrow pixels are first laid side by side with their partners.
-    fn resize_row(&self, row: Elements<'_>, (picked, floats): (&mut [u8], &mut [f32]), output: &mut [f32]) {
+    fn resize_row(&self, row: Elements<'_>, (picked, floats): (&mut [u8], &mut [T]), output: &mut [T]) {
         if self.weights.is_empty() {
-            return self.kernels.blend_pixels(&self.columns, self.floats(row, floats), output);
+            return self.blends.blend_pixels(&self.columns, self.floats(row, floats), output);
         }
         let pixel = self.input[3] * self.element_size;
         copy_pieces(row.bytes(), self.offsets.iter().copied(), pixel, picked, pixel);
         let (firsts, seconds) = self.floats(Elements::new(row.element_type(), picked), floats).split_at(output.len());
-        self.kernels.blend_each(&self.weights, firsts, seconds, output);
+        self.blends.blend_each(&self.weights, firsts, seconds, output);
     }
 
     /// The bytes of two resized rows, of the picked pixels and of the dequantized ones.
     fn scratch(&self) -> [usize; 4] {
-        let (row, picked) = (4 * self.output_row() * usize::from(self.bilinear), 2 * self.weights.len());
+        let (row, picked) = (size_of::<T>() * self.output_row() * usize::from(self.bilinear), 2 * self.weights.len());
         let read = if picked > 0 { picked } else { self.input[2] * self.input[3] };
-        [row, row, picked * self.element_size, if self.bilinear && self.element_size < 4 { 4 * read } else { 0 }]
+        [row, row, picked * self.element_size, if self.bilinear && self.element_size < size_of::<T>() { 4 * read } else { 0 }]
     }
 
     fn output_row(&self) -> usize {
@@ -98,7 +102,7 @@ impl Resizing {
                     self.resize_row(source.elements(self.elements(input, input)), (picked, floats), wide[input % 2]);
                 }
             }
-            self.kernels.blend_rows(blend.weight, wide[blend.first % 2], wide[blend.second % 2], output);
+            self.blends.blend_rows(blend.weight, wide[blend.first % 2], wide[blend.second % 2], output);
         }
     }
 
@@ -115,7 +119,7 @@ impl Resizing {
     }
 }
 
-impl Operation for Resizing {
+impl<T: Float> Operation for Resizing<T> {
     fn name(&self) -> String {
         format!("resize {} to {}x{}", self.input, self.rows.len(), self.columns.len())
     }

@@ -24,7 +24,22 @@ fn covering(axis: &Axis, at: usize) -> Range<usize> {
     first.min(axis.output)..((at + axis.padding) / axis.stride + 1).min(axis.output)
 }
 
+/// A row of a window with fewer elements is not worth a loop of its own.
+const LEAST_RUN: usize = 16;
+
 impl Col2Im {
+    /// Adds one row of each window of a row, an element of all windows at a time.
+    fn add_singly(&self, windows: &[f32], output: &mut [f32]) {
+        let Geometry { y, x, channels, .. } = self.geometry;
+        let (window, step) = (y.size * x.size * channels, x.stride * channels);
+        for (tap, channel) in (0..x.size * channels).map(|at| (at / channels, at % channels)) {
+            let first = x.padding.saturating_sub(tap).div_ceil(x.stride);
+            let Some(at) = x.tap_inside(first, tap).filter(|_| first < x.output) else { continue };
+            let values = windows[first * window + tap * channels + channel..].iter().step_by(window);
+            output[at * channels + channel..].iter_mut().step_by(step).zip(values).for_each(|(result, value)| *result += value);
+        }
+    }
+
     /// The elements of some rows of windows.
     fn windows(&self, image: usize, rows: Range<usize>) -> Range<usize> {
         let Geometry { y, x, channels, .. } = self.geometry;
@@ -54,10 +69,17 @@ impl Operation for Col2Im {
         let (input, window_row) = ((task.inputs)(0), x.size * channels);
         for (row, output) in (task.range.start / length..).zip(task.target.into_slice::<f32>().chunks_exact_mut(length))
         {
-            output.iter_mut().zip(self.biases[..channels].iter().cycle()).for_each(|(result, &bias)| *result = bias);
+            output[..channels].copy_from_slice(&self.biases[..channels]);
+            for done in std::iter::successors(Some(channels), |done| Some(2 * done)).take_while(|&done| done < length) {
+                output.copy_within(..done.min(length - done), done);
+            }
             for source in covering(&y, row % y.input) {
                 let tap = row % y.input + y.padding - source * y.stride;
                 let windows = input.get::<f32>(self.windows(row / y.input, source..source + 1));
+                if window_row < LEAST_RUN {
+                    self.add_singly(&windows[tap * window_row..], output);
+                    continue;
+                }
                 for (column, window) in windows.chunks_exact(y.size * window_row).enumerate() {
                     let inside = x.under(column..column + 1);
                     let skipped = (inside.start as isize - x.tap(column, 0)).clamp(0, x.size as isize) as usize;

@@ -144,7 +144,7 @@ impl Operation for Winograd {
                 for point in 0..self.points() {
                     let lhs = Lhs::rows(Elements::of(&inputs[point * input_plane..]), &self.starts, block.len());
                     // The point (1, 1) counts once in every result of a tile, so it can carry the bias.
-                    let biases = (point == size + 3).then_some(&*self.biases);
+                    let biases = (point == size + 3).then(|| Elements::of(&self.biases));
                     let epilogue = Epilogue::Float { biases, residual: None, activation: Activation::None };
                     let target = Target::of(&mut outputs[point * output_plane..]);
                     gemm(lhs, self.weights.get(point), epilogue, target, columns);

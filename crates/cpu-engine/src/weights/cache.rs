@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use bytemuck::{Pod, cast_slice};
 use foldhash::HashMap;
-use ulna_core::{Budget, DataType, Error, NodeView, QuantParams, Tensor};
+use ulna_core::{Budget, DataType, Error, NodeView, QuantParams, Tensor, f16};
 
 use super::blocks::BlockWeights;
 use super::depthwise::{DepthwiseFilter, PackedTaps};
@@ -37,6 +37,7 @@ enum Packing {
     },
     /// With the bits of the scales that are folded in; a float filter has none for the output.
     Depthwise {
+        is_half: bool,
         window: [usize; 2],
         bias: Option<ConstantId>,
         input_zero_point: i32,
@@ -73,6 +74,7 @@ pub struct WeightCache {
     taps: HashMap<Key, Arc<PackedTaps>>,
     blocks: HashMap<Key, Arc<PackedBlocks>>,
     fit_bf16: HashMap<ConstantId, bool>,
+    fit_f16: HashMap<ConstantId, bool>,
     epilogues: HashMap<EpilogueKey, Box<dyn Any + Send>>,
     signed: HashMap<ConstantId, Tensor>,
     /// By their fingerprint or, if that is taken, by a hash of all their bytes.
@@ -109,6 +111,19 @@ impl WeightCache {
         *self.fit_bf16.entry(self.constants.id(weights)).or_insert_with(fits)
     }
 
+    /// Whether a constant's greatest finite number is zero or a normal `f16`.
+    pub fn fits_f16(&mut self, constant: &Tensor) -> bool {
+        let fits = || {
+            let sizes = cast_slice::<u8, f32>(constant.bytes()).iter().map(|value| value.abs());
+            let greatest = sizes.filter(|size| size.is_finite()).fold(0.0, f32::max);
+            greatest == 0.0 || (f16::MIN_POSITIVE.to_f32()..=f16::MAX.to_f32()).contains(&greatest)
+        };
+        match constant.data_type() {
+            DataType::F32 => *self.fit_f16.entry(self.constants.id(constant)).or_insert_with(fits),
+            other => other == DataType::F16,
+        }
+    }
+
     pub fn blocks(&mut self, kernels: &dyn Kernels, source: BlockWeights<'_>) -> Result<Arc<PackedBlocks>, Error> {
         let tensors = [source.weights, source.scales].into_iter().chain(source.zero_points);
         let constants = tensors.map(|tensor| (self.constants.id(tensor), false)).collect();
@@ -137,12 +152,13 @@ impl WeightCache {
         window: [usize; 2],
     ) -> Result<Arc<PackedTaps>, Error> {
         let (weights, bias, input, output_scale) = match filter {
-            DepthwiseFilter::Float { weights, bias, input_scale: scale } => {
+            DepthwiseFilter::Float { weights, bias, input_scale: scale, .. } => {
                 (weights, bias, QuantParams { scale, zero_point: 0 }, None)
             }
             DepthwiseFilter::Integer(layer) => (layer.weights, layer.bias, layer.input, Some(layer.output_scale)),
         };
         let packing = Packing::Depthwise {
+            is_half: matches!(filter, DepthwiseFilter::Float { is_half: true, .. }),
             window,
             bias: bias.map(|bias| self.constants.id(bias)),
             input_zero_point: input.zero_point,
@@ -192,6 +208,11 @@ impl WeightCache {
         let vector = self.allocator.vector(&values)?;
         self.vectors.insert(key, vector.cast());
         Ok(vector)
+    }
+
+    /// The same, rounded to `f16`.
+    pub fn half_columns(&mut self, values: Vec<f32>) -> Result<Vector<f16>, Error> {
+        self.columns(values.into_iter().map(f16::from_f32).collect())
     }
 
     /// A uint8 constant with the sign bits flipped, as the engine holds all uint8.

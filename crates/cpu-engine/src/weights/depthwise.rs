@@ -1,13 +1,13 @@
-//! Packs depthwise filters in a [`TapFormat`]. A filter is small and is read for every pixel, so its biases and scales
+//! Packs depthwise filters in a [`TapFormat`](crate::TapFormat). A filter is small and is read for every pixel, so its biases and scales
 //! are packed with it.
 
 use bytemuck::cast_slice_mut;
-use ulna_core::{Error, Tensor};
+use ulna_core::{Error, Tensor, f16};
 
 use super::view::{IntegerLayer, Weights};
-use crate::kernels::taps::TapKind;
+use crate::kernels::NO_HALVES;
 use crate::memory::{Allocator, Block};
-use crate::{Kernels, TapFormat, TapWeights};
+use crate::{DepthwiseKernel, Kernels, TapWeights};
 
 /// A filter of shape `[1, height, width, channels]`, and the arithmetic that it is for.
 #[derive(Clone, Copy)]
@@ -17,23 +17,23 @@ pub enum DepthwiseFilter<'a> {
         weights: Weights<'a>,
         bias: Option<&'a Tensor>,
         input_scale: f32,
+        is_half: bool,
     },
     Integer(IntegerLayer<'a>),
 }
 
 impl DepthwiseFilter<'_> {
-    fn kind(&self) -> TapKind {
+    fn kernel(&self, kernels: &dyn Kernels) -> DepthwiseKernel {
         match self {
-            Self::Float { .. } => TapKind::Float,
-            Self::Integer(layer) if layer.weights.params(0).zero_point == 0 => TapKind::Integer,
-            Self::Integer(_) => TapKind::Offset,
+            Self::Float { is_half: true, .. } => kernels.halves().expect(NO_HALVES).depthwise(),
+            Self::Float { .. } => kernels.floats().depthwise(),
+            Self::Integer(layer) => kernels.i8_depthwise(layer.weights.params(0).zero_point),
         }
     }
 }
 
 pub struct PackedTaps {
-    pub kind: TapKind,
-    pub format: TapFormat,
+    pub kernel: DepthwiseKernel,
     /// The filter's channels, or one whole group if that is more. Those beyond the filter's give nothing of use.
     pub channels: usize,
     height: usize,
@@ -41,10 +41,10 @@ pub struct PackedTaps {
     pub packed: Block,
 }
 
-/// One channel's parameters, in the types of a [`TapFormat`].
+/// One channel's parameters, in the types of its format.
 enum Channel<'a> {
     Float { bias: f32, taps: &'a [f32] },
-    Integer { bias: i32, scale: i32, taps: &'a [i16] },
+    Integer { bias: i32, scale: i32, taps: &'a [i16], zero_point: i16 },
 }
 
 impl PackedTaps {
@@ -57,11 +57,10 @@ impl PackedTaps {
     ) -> Result<Self, Error> {
         let (DepthwiseFilter::Float { weights, .. } | DepthwiseFilter::Integer(IntegerLayer { weights, .. })) = filter;
         assert_eq!(height * width, weights.k());
-        let kind = filter.kind();
-        let format = kernels.tap_format(kind);
+        let kernel @ DepthwiseKernel { format, .. } = filter.kernel(kernels);
         let channels = weights.rows.max(format.channels);
         let packed = allocator.take(channels.div_ceil(format.channels) * format.group_bytes(height, width))?;
-        let mut this = Self { kind, format, channels, height, width, packed };
+        let mut this = Self { kernel, channels, height, width, packed };
         match filter {
             DepthwiseFilter::Float { bias, input_scale, .. } => {
                 let mut taps = vec![0.0; weights.k()];
@@ -88,16 +87,16 @@ impl PackedTaps {
             }
             let sum: i64 = centred.iter().copied().map(i64::from).sum();
             let bias = bias.wrapping_sub(i64::from(layer.input.zero_point) * sum) as i32;
-            let parameters = match self.format.weights {
+            let parameters = match self.kernel.format.weights {
                 TapWeights::F32 => Channel::Float { bias: (f64::from(bias) * scale) as f32, taps: &scaled },
-                _ => Channel::Integer { bias, scale: kernels.encoded_scale(scale), taps: &centred },
+                _ => Channel::Integer { bias, scale: kernels.encoded_scale(scale), taps: &centred, zero_point: zero_point as i16 },
             };
             self.write(channel, &parameters);
         }
     }
 
     fn write(&mut self, channel: usize, parameters: &Channel<'_>) {
-        let Self { format, channels, height, width, .. } = *self;
+        let Self { kernel: DepthwiseKernel { format, .. }, channels, height, width, .. } = *self;
         // The last group ends with the last channel, and so may repeat some of the group before it.
         let last = channels.div_ceil(format.channels) - 1;
         let last_start = channels - format.channels;
@@ -106,21 +105,26 @@ impl PackedTaps {
             let bytes = format.group_bytes(height, width);
             let (header, body) = self.packed[group * bytes..][..bytes].split_at_mut(format.header_bytes());
             match *parameters {
+                Channel::Float { bias, .. } if format.weights == TapWeights::F16 => cast_slice_mut(header)[lane] = f16::from_f32(bias),
                 Channel::Float { bias, .. } => cast_slice_mut(header)[lane] = bias,
                 Channel::Integer { bias, scale, .. } => {
                     let header = cast_slice_mut(header);
                     (header[lane], header[format.channels + lane]) = (bias, scale);
                 }
             }
-            for row in 0..height {
-                let first = (row / format.rows * width * format.channels + lane) * format.rows + row % format.rows;
-                for column in 0..width {
-                    let at = first + column * format.channels * format.rows;
-                    let tap = row * width + column;
-                    match (parameters, format.weights) {
-                        (Channel::Float { taps, .. }, _) => cast_slice_mut(body)[at] = taps[tap],
-                        (Channel::Integer { taps, .. }, TapWeights::I16) => cast_slice_mut(body)[at] = taps[tap],
-                        (Channel::Integer { taps, .. }, _) => body[at] = taps[tap] as u8,
+            for (row, column) in (0..height * width).map(|tap| (tap / width, tap % width)) {
+                let (tap, member) = (row * width + column, row % format.rows);
+                let slots = &mut body[(row / format.rows * width + column) * format.tap_bytes()..][..format.tap_bytes()];
+                let at = lane * format.rows + member;
+                match (parameters, format.weights) {
+                    (Channel::Float { taps, .. }, TapWeights::F16) => cast_slice_mut(slots)[at] = f16::from_f32(taps[tap]),
+                    (Channel::Float { taps, .. }, _) => cast_slice_mut(slots)[at] = taps[tap],
+                    (Channel::Integer { taps, .. }, TapWeights::I16) => cast_slice_mut(slots)[at] = taps[tap],
+                    (Channel::Integer { taps, zero_point, .. }, weights) => {
+                        slots[4 * lane + member] = (taps[tap] + zero_point) as u8;
+                        if weights == TapWeights::OffsetI8 {
+                            slots[4 * (format.channels + lane % 4) + member] = -zero_point as u8;
+                        }
                     }
                 }
             }

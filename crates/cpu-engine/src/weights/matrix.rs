@@ -7,6 +7,7 @@ use ulna_core::{Error, f16};
 
 use super::view::Weights;
 use crate::gemm::{Layout, Precision, Rhs, RhsShape};
+use crate::kernels::NO_HALVES;
 use crate::memory::{Allocator, Block};
 use crate::{ElementType, Kernels};
 
@@ -86,7 +87,7 @@ impl PackedMatrices {
                 let mut floats = vec![0.0; matrix.shape.segments * matrix.shape.k];
                 this.fill(|index, values: &mut [f16]| {
                     matrix.column(index, &mut floats, Weights::read_f32);
-                    kernels.to_f16(&floats, values);
+                    kernels.halves().expect(NO_HALVES).narrow(&floats, values);
                 });
             }
             Precision::Bf16 => {

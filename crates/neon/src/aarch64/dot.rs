@@ -52,18 +52,12 @@ unsafe fn load_first(from: *const i8) -> int8x16_t {
 #[derive(Clone, Copy)]
 pub struct DotProduct<const IN_ORDER: bool>;
 
-/// A tier that has `sdot`.
-pub trait HasDot: Tier {}
-
-impl<const IN_ORDER: bool> HasDot for DotProduct<IN_ORDER> {}
-
 // SAFETY: it reads `k` values of each row, and their weights.
 unsafe impl<const IN_ORDER: bool> Tier for DotProduct<IN_ORDER> {
     type InOrder = DotProduct<true>;
     const NAME: &'static str = "NEON with dotprod";
     const K_BLOCK: usize = 4;
     type Input = i8;
-    type Taps = DotTaps;
 
     #[inline(never)]
     #[target_feature(enable = "dotprod")]
@@ -81,6 +75,22 @@ unsafe impl<const IN_ORDER: bool> Tier for DotProduct<IN_ORDER> {
         // SAFETY: the caller vouches for `sdot`, for `k` values of each row, and for their weights.
         unsafe {
             let mut done = 0;
+            // One row leaves registers free for four vectors of weights at a time, and needs a longer round to pay for the loop.
+            while ROWS == 1 && VECTORS == 4 && !IN_ORDER && done + 32 <= k {
+                let values = [vld1q_s8(rows[0].add(done)), vld1q_s8(rows[0].add(done + 16))];
+                macro_rules! lanes {
+                    ($values:expr, $($lane:literal)*) => {$(
+                        let int8x16x4_t(a, b, c, d) = vld1q_s8_x4(weights);
+                        weights = weights.add(64);
+                        for (vector, columns) in [a, b, c, d].into_iter().enumerate() {
+                            add_lane::<$lane>(&mut acc[0], vector, columns, $values);
+                        }
+                    )*};
+                }
+                lanes!(values[0], 0 1 2 3);
+                lanes!(values[1], 0 1 2 3);
+                done += 32;
+            }
             for_k!(values = vld1q_s8, 16 of rows from done to k => {
                 let load = |index: usize| vld1q_s8(weights.add(16 * index));
                 for_lanes!([0 1 2 3], VECTORS, IN_ORDER, load, identity, add_lane, acc, values);
@@ -96,37 +106,46 @@ unsafe impl<const IN_ORDER: bool> Tier for DotProduct<IN_ORDER> {
     }
 }
 
-/// Depthwise taps four filter rows at a time: each lane gets one channel's pixels from those rows.
-pub struct DotTaps;
+/// Depthwise taps three filter rows at a time: each lane gets one channel's pixels from those rows.
+///
+/// Weights less a zero point need nine bits. So with an `OFFSET`, the pixels are multiplied with each of the two.
+pub struct DotTaps<const OFFSET: bool>;
 
-// SAFETY: it touches eight channels of four rows, and `HasDot` proves `sdot`.
-unsafe impl<T: HasDot> Taps<Vectors<T>> for DotTaps {
-    const FORMAT: TapFormat = TapFormat { channels: 8, rows: 4, weights: TapWeights::I8 };
+type WithDot = Vectors<DotProduct<false>>;
+
+// SAFETY: it touches eight channels of three rows, and its vectors prove `sdot`.
+unsafe impl<const OFFSET: bool> Taps<WithDot> for DotTaps<OFFSET> {
+    const FORMAT: TapFormat = TapFormat { channels: 8, rows: 3, weights: if OFFSET { TapWeights::OffsetI8 } else { TapWeights::I8 } };
     type Pixel = [int8x16_t; 2];
-    type Weights = [int8x16_t; 2];
+    type Weights = [int8x16_t; 3];
 
-    integer_accumulators!(T);
+    integer_accumulators!(DotProduct<false>);
 
     #[inline(always)]
-    unsafe fn pixel(_: Vectors<T>, rows: [*const i8; 4]) -> [int8x16_t; 2] {
+    unsafe fn pixel(_: WithDot, rows: [*const i8; 4]) -> [int8x16_t; 2] {
+        // Of the first two rows by turns, and of the third. The fourth weight of each lane is zero.
+        const LOW: [u8; 16] = [0, 1, 16, 16, 2, 3, 17, 17, 4, 5, 18, 18, 6, 7, 19, 19];
+        const HIGH: [u8; 16] = [8, 9, 20, 20, 10, 11, 21, 21, 12, 13, 22, 22, 14, 15, 23, 23];
         // SAFETY: the caller vouches for the pointers.
         unsafe {
             let load = |row: usize| vcombine_s8(vld1_s8(rows[row]), vdup_n_s8(0));
-            let even = vzip1q_s8(load(0), load(2));
-            let odd = vzip1q_s8(load(1), load(3));
-            [vzip1q_s8(even, odd), vzip2q_s8(even, odd)]
+            let table = int8x16x2_t(vzip1q_s8(load(0), load(1)), load(2));
+            [vqtbl2q_s8(table, vld1q_u8(LOW.as_ptr())), vqtbl2q_s8(table, vld1q_u8(HIGH.as_ptr()))]
         }
     }
 
     #[inline(always)]
-    unsafe fn weights(_: Vectors<T>, from: *const u8) -> [int8x16_t; 2] {
+    unsafe fn weights(_: WithDot, from: *const u8) -> [int8x16_t; 3] {
         // SAFETY: the caller vouches for the pointer.
-        unsafe { [vld1q_s8(from.cast()), vld1q_s8(from.add(16).cast())] }
+        unsafe { [vld1q_s8(from.cast()), vld1q_s8(from.add(16).cast()), vld1q_s8(from.add(32 * usize::from(OFFSET)).cast())] }
     }
 
     #[inline(always)]
-    fn add(_: Vectors<T>, sum: Self::Accumulator, pixel: [int8x16_t; 2], weights: [int8x16_t; 2]) -> Self::Accumulator {
+    fn add(_: WithDot, sum: Self::Accumulator, pixel: [int8x16_t; 2], [low, high, offset]: [int8x16_t; 3]) -> Self::Accumulator {
         // SAFETY: the first argument proves `sdot`.
-        unsafe { [dot(sum[0], pixel[0], weights[0]), dot(sum[1], pixel[1], weights[1])] }
+        unsafe {
+            let sum = [dot(sum[0], pixel[0], low), dot(sum[1], pixel[1], high)];
+            if OFFSET { [dot(sum[0], pixel[0], offset), dot(sum[1], pixel[1], offset)] } else { sum }
+        }
     }
 }

@@ -4,7 +4,7 @@ use std::arch::aarch64::*;
 use std::arch::asm;
 use std::convert::identity;
 
-use ulna_cpu_engine::{FloatGemm, Microkernel, Prefetch, opaque_add, unrolled};
+use ulna_cpu_engine::{FloatGemm, Microkernel, Prefetch, opaque, opaque_add, unrolled};
 
 use super::Plain;
 use super::lanes::{for_k, for_lanes};
@@ -45,12 +45,49 @@ unsafe fn load_first(from: *const f32) -> float32x4_t {
     unsafe { vsetq_lane_f32::<0>(*from, vdupq_n_f32(0.0)) }
 }
 
+/// Takes all but the last four of K or more, and gives the bytes of a row that it has done, and the next weights.
+///
+/// A core that issues in order stands still through a run of loads. So each register is loaded for the next round as soon
+/// as this one is done with it, between two multiplications.
+#[inline(always)]
+unsafe fn multiply_ahead<const ROWS: usize, const VECTORS: usize>(
+    acc: &mut [[float32x4_t; VECTORS]; ROWS],
+    rows: [*const f32; ROWS],
+    mut weights: *const f32,
+    k: usize,
+) -> (usize, *const f32) {
+    if k < 8 {
+        return (0, weights);
+    }
+    // SAFETY: the caller vouches for `k` values of each row and for their weights, and a round follows each of these.
+    unsafe {
+        let (mut done, last) = (0, (k / 4 - 1) * 16);
+        let (mut values, mut columns) = (rows.map(|row| vld1q_f32(row)), [vld1q_f32(weights); 2]);
+        macro_rules! lanes {
+            ($($lane:literal)*) => {$(unrolled!(vector < VECTORS => {
+                let index = $lane * VECTORS + vector;
+                columns[(index + 1) % 2] = vld1q_f32(weights.add(4 * (index + 1)));
+                for row in 0..ROWS {
+                    add_lane::<$lane>(&mut acc[row], vector, columns[index % 2], values[row]);
+                    if index + 1 == 4 * VECTORS {
+                        values[row] = vld1q_f32(rows[row].byte_add(done));
+                    }
+                }
+            });)*};
+        }
+        while done < last {
+            done = opaque(done + 16);
+            lanes!(0 1 2 3);
+            weights = opaque_add(weights, 16 * VECTORS);
+        }
+        (done, weights)
+    }
+}
+
 pub struct F32Gemm<const IN_ORDER: bool>;
 
 // SAFETY: it reads `k` values of each row, and `k` rows of weights.
 unsafe impl<const IN_ORDER: bool> FloatGemm<Plain> for F32Gemm<IN_ORDER> {
-    type Operand = f32;
-
     #[inline(always)]
     unsafe fn multiply<const ROWS: usize, const VECTORS: usize>(
         _: Plain,
@@ -63,6 +100,9 @@ unsafe impl<const IN_ORDER: bool> FloatGemm<Plain> for F32Gemm<IN_ORDER> {
         // SAFETY: the caller vouches for `k` values of each row, and for their weights.
         unsafe {
             let mut done = 0;
+            if IN_ORDER && VECTORS == 4 && ROWS > 4 {
+                (done, weights) = multiply_ahead(acc, rows, weights, k);
+            }
             for_k!(values = vld1q_f32, 4 of rows from done to k => {
                 let (at_once, from) = (IN_ORDER && VECTORS <= 2, weights);
                 let mut all = [values[0]; 8];

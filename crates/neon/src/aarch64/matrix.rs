@@ -5,7 +5,7 @@ use std::arch::asm;
 
 use ulna_cpu_engine::opaque_add;
 
-use super::dot::{DotTaps, HasDot, dot};
+use super::dot::dot;
 use super::{Accumulators, Tier};
 
 #[inline]
@@ -45,15 +45,12 @@ unsafe fn load_pair([first, second]: &mut [*const i8; 2]) -> int8x16_t {
 #[derive(Clone, Copy)]
 pub struct I8mm;
 
-impl HasDot for I8mm {}
-
 // SAFETY: it reads `k` values of each row, and their weights.
 unsafe impl Tier for I8mm {
     type InOrder = Self;
     const NAME: &'static str = "NEON with dotprod and i8mm";
     const K_BLOCK: usize = 8;
     type Input = i8;
-    type Taps = DotTaps;
 
     #[inline(never)]
     #[target_feature(enable = "dotprod,i8mm")]

@@ -14,11 +14,11 @@ use std::arch::is_aarch64_feature_detected;
 use std::marker::PhantomData;
 use std::sync::LazyLock;
 
-use ulna_cpu_engine::{BlockKernel, IntegerGemm, Isa, Kernels, Microkernel, Prefetch, Scalar, Taps};
+use ulna_cpu_engine::{BlockKernel, DepthwiseKernel, HalfKernels, IntegerGemm, Isa, Kernels, Microkernel, Prefetch, Scalar};
 
-use self::dot::DotProduct;
+use self::dot::{DotProduct, DotTaps};
 use self::matrix::I8mm;
-use self::widening::Widening;
+use self::widening::{Widening, WideningTaps};
 
 /// Proof that the processor has a tier's instructions.
 #[derive(Clone, Copy)]
@@ -68,7 +68,6 @@ pub unsafe trait Tier: Copy + Send + Sync + 'static {
     /// Its twin that is scheduled for cores which issue in order.
     type InOrder: Tier;
     type Input: Scalar;
-    type Taps: Taps<Vectors<Self>, Element = i8>;
 
     unsafe fn vectorize<R>(code: impl FnOnce() -> R) -> R;
 
@@ -96,11 +95,9 @@ impl<T: Tier> Vectors<T> {
     ];
 }
 
-// SAFETY: `kernels` detects the tier, `f16_microkernels` detects `fp16`, and twins for in-order cores pack alike.
+// SAFETY: `kernels` detects the tier, `half` detects `fp16`, and twins for in-order cores pack alike.
 unsafe impl<T: Tier> Isa for Vectors<T> {
     type Base = Plain;
-    type IntegerTaps = T::Taps;
-    type OffsetTaps = widening::WideningTaps;
 
     fn base(self) -> Plain {
         Vectors { in_order: self.in_order, tier: PhantomData }
@@ -118,8 +115,8 @@ unsafe impl<T: Tier> Isa for Vectors<T> {
         }
     }
 
-    fn f16_microkernels(self) -> &'static [Microkernel] {
-        if is_aarch64_feature_detected!("fp16") { half::MICROKERNELS } else { &[] }
+    fn halves(self) -> Option<&'static dyn HalfKernels> {
+        half::kernels()
     }
 
     fn bf16_microkernels(self) -> &'static [Microkernel] {
@@ -130,12 +127,19 @@ unsafe impl<T: Tier> Isa for Vectors<T> {
         BlockKernel::new::<Self, Self>()
     }
 
-    fn to_f16(self, input: &[f32], output: &mut [ulna_core::f16]) {
-        half::to_f16(input, output);
-    }
-
     fn i8_microkernels(self) -> &'static [Microkernel] {
         if self.in_order { Vectors::<T::InOrder>::I8_MICROKERNELS } else { Self::I8_MICROKERNELS }
+    }
+
+    fn i8_depthwise(self, zero_point: i32) -> DepthwiseKernel {
+        // Only the tiers that have `sdot` take blocks of four or more. They share one copy of the loops.
+        let with_dot = (T::K_BLOCK >= 4).then_some(Vectors::<DotProduct<false>> { in_order: false, tier: PhantomData });
+        match (with_dot, zero_point) {
+            (Some(proof), 0) => DepthwiseKernel::new::<_, DotTaps<false>>(proof),
+            // The negated zero point must be a byte.
+            (Some(proof), -127..) => DepthwiseKernel::new::<_, DotTaps<true>>(proof),
+            _ => DepthwiseKernel::new::<_, WideningTaps>(self.base()),
+        }
     }
 
     fn integer_gain(self) -> f32 {

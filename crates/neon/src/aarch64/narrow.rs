@@ -12,7 +12,6 @@ struct Widened;
 
 // SAFETY: it reads `k` values of each row, and `k / 2` rows of pairs.
 unsafe impl FloatGemm<Plain> for Widened {
-    type Operand = f32;
     const HAS_BF16_PAIRS: bool = true;
 
     #[inline(always)]

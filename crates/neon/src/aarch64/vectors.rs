@@ -4,15 +4,16 @@ use std::arch::aarch64::*;
 use std::marker::PhantomData;
 use std::mem::transmute;
 
-use ulna_cpu_engine::{Requantization, Simd};
+use ulna_cpu_engine::{Floats, Requantization, Simd};
 
 use super::{Tier, Vectors};
 
 // SAFETY: only `kernels` and `assume` make a value, and each load and store is of whole, unaligned vectors.
-unsafe impl<T: Tier> Simd for Vectors<T> {
+unsafe impl<T: Tier> Floats for Vectors<T> {
     const LANES: usize = 4;
-    type F32 = float32x4_t;
-    type I32 = int32x4_t;
+    const PREFERS_LOADS: bool = true;
+    type Element = f32;
+    type Vector = float32x4_t;
 
     unsafe fn assume() -> Self {
         Self { in_order: false, tier: PhantomData }
@@ -22,12 +23,6 @@ unsafe impl<T: Tier> Simd for Vectors<T> {
     fn vectorize<R>(self, code: impl FnOnce() -> R) -> R {
         // SAFETY: `self` proves the tier's instructions.
         unsafe { T::vectorize(code) }
-    }
-
-    /// Accumulators are rescaled by one rounding multiplication in fixed point. The factor is off by at most 2⁻³², and so a
-    /// result by less than half an LSB.
-    fn encode_scale(scale: f64) -> i32 {
-        (scale * f64::from(1u32 << 31)).round() as i32
     }
 
     ulna_cpu_engine::intrinsics! {
@@ -40,11 +35,31 @@ unsafe impl<T: Tier> Simd for Vectors<T> {
         fn mul_add(a: float32x4_t, b: float32x4_t, c: float32x4_t) -> float32x4_t { vfmaq_f32(c, a, b) }
         fn min(a: float32x4_t, b: float32x4_t) -> float32x4_t { vminq_f32(a, b) }
         fn max(a: float32x4_t, b: float32x4_t) -> float32x4_t { vmaxq_f32(a, b) }
-        fn abs(a: float32x4_t) -> float32x4_t { vabsq_f32(a) }
-        fn sqrt(a: float32x4_t) -> float32x4_t { vsqrtq_f32(a) }
         fn if_negative(test: float32x4_t, negative: float32x4_t, otherwise: float32x4_t) -> float32x4_t {
             vbslq_f32(vcltzq_f32(test), negative, otherwise)
         }
+    }
+
+    ulna_cpu_engine::intrinsics! {
+        unsafe fn load(from: *const f32) -> float32x4_t { vld1q_f32(from) }
+        unsafe fn store(to: *mut f32, value: float32x4_t) { vst1q_f32(to, value) }
+    }
+}
+
+// SAFETY: likewise.
+unsafe impl<T: Tier> Simd for Vectors<T> {
+    type I32 = int32x4_t;
+
+    /// Accumulators are rescaled by one rounding multiplication in fixed point. The factor is off by at most 2⁻³², and so a
+    /// result by less than half an LSB.
+    fn encode_scale(scale: f64) -> i32 {
+        (scale * f64::from(1u32 << 31)).round() as i32
+    }
+
+    ulna_cpu_engine::intrinsics! {
+        unsafe:
+        fn abs(a: float32x4_t) -> float32x4_t { vabsq_f32(a) }
+        fn sqrt(a: float32x4_t) -> float32x4_t { vsqrtq_f32(a) }
         fn shift_into_exponent(a: float32x4_t) -> float32x4_t {
             vreinterpretq_f32_s32(vshlq_n_s32::<23>(vreinterpretq_s32_f32(a)))
         }
@@ -57,8 +72,6 @@ unsafe impl<T: Tier> Simd for Vectors<T> {
     }
 
     ulna_cpu_engine::intrinsics! {
-        unsafe fn load(from: *const f32) -> float32x4_t { vld1q_f32(from) }
-        unsafe fn store(to: *mut f32, value: float32x4_t) { vst1q_f32(to, value) }
         unsafe fn load_i32(from: *const i32) -> int32x4_t { vld1q_s32(from) }
         unsafe fn store_i32(to: *mut i32, value: int32x4_t) { vst1q_s32(to, value) }
         unsafe fn load_i8(from: *const i8) -> int32x4_t { vmovl_s16(vget_low_s16(vmovl_s8(load_four(from)))) }

@@ -54,7 +54,6 @@ unsafe impl Tier for Widening {
     const NAME: &'static str = "NEON";
     const K_BLOCK: usize = 1;
     type Input = i16;
-    type Taps = WideningTaps;
 
     #[inline(never)]
     unsafe fn vectorize<R>(code: impl FnOnce() -> R) -> R {

@@ -5,20 +5,6 @@ from typing import Any, final
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-__all__ = [
-    "DelegateOptions",
-    "Interpreter",
-    "Model",
-    "Outputs",
-    "Placement",
-    "Port",
-    "Session",
-    "Signature",
-    "Step",
-    "__version__",
-    "describe_onnx",
-    "load",
-]
 __version__: str
 
 def load(

@@ -2,6 +2,7 @@
 
 use ulna_core::layers::BinaryOperation::Add;
 use ulna_core::layers::{Attention, ComparisonOperation, ElementwiseBinary, Reshape, Select, Transpose};
+use ulna_core::semantics::MASKED;
 use ulna_core::semantics::dynamic::is_dynamic;
 use ulna_core::{DataType, Layer, Node, Shape, Tensor, ValueId};
 
@@ -10,11 +11,9 @@ use super::{Replacement, Rewriter, only_if};
 
 /// The most layers that are looked through between two parts of the pattern.
 const MOST_STEPS: usize = 8;
-/// Adding a finite score to a number below this leaves it as it is, so to select it is to add it.
-const MASKED: f32 = -1e30;
 
 pub(super) fn fuse(rewriter: &mut Rewriter, node: &Node) -> Replacement {
-    let mixed = Term { graph: rewriter, value: node.outputs[0] };
+    let mixed = Term { graph: rewriter, value: *node.outputs.first()? };
     let values_transposed = product(mixed)?;
     let scores = Scores::behind(mixed.operand(0))?;
     let (queries, keys) = (scores.product.operand(0), scores.product.operand(1));
@@ -83,8 +82,8 @@ impl BatchAndHeads {
 enum Bias {
     /// A value, and the rank of the scores that it broadcasts to.
     Values(ValueId, usize),
-    /// A condition, that rank, the number that replaces some scores, and whether it does where the condition holds.
-    Mask(ValueId, usize, ValueId, bool),
+    /// `fill` replaces the scores where a condition of that rank holds, or where it does not.
+    Mask { condition: ValueId, rank: usize, fill: ValueId, where_it_holds: bool },
 }
 
 /// The way from the first product to the weights.
@@ -103,7 +102,7 @@ impl<'a> Scores<'a> {
         let same_matrices = |term: Term<'a>| {
             let (source, own) = (term.without_reshapes(), term.without_reshapes().shape());
             let ([rows, columns], wanted) = (*own.last_chunk()?, *shape.last_chunk::<2>()?);
-            (alike(&[rows, columns], &wanted) && (rows == columns || [columns, rows] != wanted)).then_some(source)
+            alike(&[rows, columns], &wanted).then_some(source)
         };
         let guarded = same_matrices(weights)?;
         let softmax = without_nan(guarded).unwrap_or(guarded);
@@ -142,7 +141,7 @@ impl<'a> Scores<'a> {
         if let Layer::Select(_) = scores.layer()? {
             let masked =
                 [1, 2].into_iter().find(|&side| scores.operand(side).number().is_some_and(|fill| fill <= MASKED))?;
-            self.biases.push(Bias::Mask(scores.operand(0).value, rank, scores.operand(masked).value, masked == 1));
+            self.biases.push(Bias::Mask { condition: scores.operand(0).value, rank, fill: scores.operand(masked).value, where_it_holds: masked == 1 });
             return Some(scores.operand(3 - masked));
         }
         let [rest, bias] = scores.either_way(Add).find(|&[rest, _]| comes_from_product(rest, MOST_STEPS / 2))?;
@@ -169,13 +168,13 @@ fn without_nan(term: Term<'_>) -> Option<Term<'_>> {
 fn sum_of(rewriter: &mut Rewriter, node: &Node, biases: Vec<Bias>, heads: BatchAndHeads) -> Option<ValueId> {
     let mut sum = None;
     for bias in biases.into_iter().rev() {
-        let (Bias::Values(value, rank) | Bias::Mask(value, rank, ..)) = bias;
+        let (Bias::Values(value, rank) | Bias::Mask { condition: value, rank, .. }) = bias;
         let dims = heads.four_axes(&rewriter.info(value).shape(), rank)?;
         let term = rewriter.add(node, Reshape::new(dims.to_vec()), &[value])?;
         sum = Some(match (bias, sum) {
             (Bias::Values(..), None) => term,
             (Bias::Values(..), Some(sum)) => rewriter.add(node, ElementwiseBinary::new(Add), &[sum, term])?,
-            (Bias::Mask(.., fill, where_it_holds), _) => {
+            (Bias::Mask { fill, where_it_holds, .. }, _) => {
                 let rest = sum.or_else(|| Some(rewriter.constant(Tensor::from_values([], &[0f32]).ok()?)))?;
                 rewriter.add(
                     node,

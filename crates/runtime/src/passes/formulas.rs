@@ -22,9 +22,12 @@ impl PartialEq for Term<'_> {
     }
 }
 
-/// Whether two lists of sizes are equal as far as can be told. One dynamic size can have several formulas.
+/// Whether two lists of sizes are equal as far as can be told. One dynamic size can have several formulas, but
+/// one that has moved to another place shows that they differ.
 pub(super) fn alike(a: &[usize], b: &[usize]) -> bool {
-    a.len() == b.len() && a.iter().zip(b).all(|(&a, &b)| a == b || is_dynamic(a) && is_dynamic(b))
+    let differing = || a.iter().zip(b).filter(|(a, b)| a != b);
+    let has_moved = |size: usize| differing().any(|(_, &other)| other == size);
+    a.len() == b.len() && differing().all(|(&a, &b)| is_dynamic(a) && is_dynamic(b) && !has_moved(a))
 }
 
 /// Whether a number in a file is a constant of mathematics, rounded as exporters do.

@@ -10,8 +10,8 @@ use crate::operator::Op;
 pub fn fully_connected(op: &mut Op<'_, '_>, packed: Packed, keep_dims: bool, clamp: Clamp) -> Result<()> {
     let (mut input, [_, blocks, bytes]) = (op.input(0)?, packed.shape.around(1));
     let (shape, k) = (op.shape(0)?, blocks * bytes * 8 / packed.bits);
-    input = if keep_dims {
-        op.with_size(input, shape.rank().saturating_sub(1), k)?
+    input = if keep_dims && shape.rank() > 0 {
+        op.with_size(input, shape.rank() - 1, k)?
     } else {
         let rows = op.builder.size(Dim::product(&shape) / k)?;
         op.reshape(input, [rows, k])?
@@ -21,7 +21,7 @@ pub fn fully_connected(op: &mut Op<'_, '_>, packed: Packed, keep_dims: bool, cla
     let product = op.add(layer, &[input, weights, scales])?;
     match op.optional(2)? {
         Some(bias) => op.emit(ElementwiseBinary::new(BinaryOperation::Add).clamp(clamp), &[product, bias]),
-        None if clamp == Clamp::NONE => op.finish([product]),
+        None if clamp == Clamp::NONE => op.emit(Cast::new(), &[product]),
         None => op.emit(Activation::bounded_relu(clamp.min, clamp.max), &[product]),
     }
 }

@@ -4,16 +4,48 @@ use anyhow::Result;
 use ulna::ValueId;
 use ulna::layers::*;
 
-use crate::builder::{Build, Builder};
+use super::builder::{Build, Builder};
 
-pub const ALL: [(&str, Build); 4] = [
-    ("mobilenet_v1", mobilenet_v1),
-    ("mobilenet_v2", mobilenet_v2),
-    ("resnet18", resnet18),
-    ("transformer", transformer),
-];
+#[derive(Clone, Copy, clap::ValueEnum)]
+#[value(rename_all = "snake_case")]
+pub enum Architecture {
+    DsCnn,
+    MobilenetV1,
+    MobilenetV2,
+    Resnet18,
+    Transformer,
+}
+
+impl Architecture {
+    pub(super) fn build(self) -> Build {
+        match self {
+            Self::DsCnn => ds_cnn,
+            Self::MobilenetV1 => mobilenet_v1,
+            Self::MobilenetV2 => mobilenet_v2,
+            Self::Resnet18 => resnet18,
+            Self::Transformer => transformer,
+        }
+    }
+}
+
+impl std::fmt::Display for Architecture {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(clap::ValueEnum::to_possible_value(self).expect("none is hidden").get_name())
+    }
+}
 
 const IMAGE: &[usize] = &[1, 224, 224, 3];
+
+/// A keyword spotter, at the sizes of MLPerf Tiny's.
+fn ds_cnn(net: &mut Builder) -> Result<ValueId> {
+    let spectrogram = net.input(&[1, 49, 10, 1])?;
+    let mut x = net.convolution(spectrogram, 64, 5, 2, Clamp::RELU)?;
+    for _ in 0..4 {
+        x = net.depthwise(x, 1)?;
+        x = net.convolution(x, 64, 1, 1, Clamp::RELU)?;
+    }
+    classifier(net, x, 12)
+}
 
 fn mobilenet_v1(net: &mut Builder) -> Result<ValueId> {
     let image = net.input(IMAGE)?;
@@ -24,7 +56,7 @@ fn mobilenet_v1(net: &mut Builder) -> Result<ValueId> {
             x = net.convolution(x, channels, 1, 1, Clamp::RELU6)?;
         }
     }
-    classifier(net, x)
+    classifier(net, x, 1000)
 }
 
 fn mobilenet_v2(net: &mut Builder) -> Result<ValueId> {
@@ -41,7 +73,7 @@ fn mobilenet_v2(net: &mut Builder) -> Result<ValueId> {
         }
     }
     x = net.convolution(x, 1280, 1, 1, Clamp::RELU6)?;
-    classifier(net, x)
+    classifier(net, x, 1000)
 }
 
 fn resnet18(net: &mut Builder) -> Result<ValueId> {
@@ -57,7 +89,7 @@ fn resnet18(net: &mut Builder) -> Result<ValueId> {
         }
         x = sum(net, x, y, Clamp::RELU)?;
     }
-    classifier(net, x)
+    classifier(net, x, 1000)
 }
 
 /// Attention and feed-forward layers at the sizes of MiniLM, for 128 tokens, without the normalizations.
@@ -90,8 +122,8 @@ fn sum(net: &mut Builder, a: ValueId, b: ValueId, clamp: Clamp) -> Result<ValueI
     net.add(ElementwiseBinary::new(BinaryOperation::Add).clamp(clamp), &[a, b])
 }
 
-fn classifier(net: &mut Builder, features: ValueId) -> Result<ValueId> {
+/// It ends with the logits, since in int8 the shares of a thousand classes would all be zero, whatever went wrong.
+fn classifier(net: &mut Builder, features: ValueId, classes: usize) -> Result<ValueId> {
     let pooled = net.add(Reduce::new(ReduceOperation::Mean).axes(Some(vec![1, 2])), &[features])?;
-    let logits = net.dense(pooled, 1000, Clamp::NONE)?;
-    net.softmax(logits, 1.0)
+    net.dense(pooled, classes, Clamp::NONE)
 }

@@ -1,9 +1,13 @@
-//! The inner loops of GEMMs, for vectors of either width.
+//! The inner loops of GEMMs for processors that cannot multiply by a lane: each input is broadcast to a whole vector.
 
-use ulna_cpu_engine::{FloatGemm, IntegerGemm, NibbleDot, Prefetch, Simd};
+use crate::{FloatGemm, IntegerGemm, NibbleDot, Prefetch, Simd};
 
 /// The instructions of those loops.
+#[allow(clippy::missing_safety_doc, reason = "each pointer must be valid for what is loaded")]
 pub trait GemmInstructions: Simd {
+    /// Asks for the cache line of any address.
+    #[inline(always)]
+    fn prefetch(self, _address: *const u8) {}
     /// Widens a pair of weights for each lane.
     unsafe fn load_pairs(self, from: *const i8) -> Self::I32;
     /// The low and the high four bits of each byte of a vector.
@@ -13,65 +17,24 @@ pub trait GemmInstructions: Simd {
     /// Adds the two halves of each lane.
     fn sum_pairs(self, pairs: Self::I32) -> Self::I32;
     /// The bfloat16 in the low half of each lane, or that in the high half.
-    fn widen_bf16(self, pairs: Self::F32, is_high: bool) -> Self::F32;
+    fn widen_bf16(self, pairs: Self::Vector, is_high: bool) -> Self::Vector;
+    /// The same 32 bits in each lane.
     fn splat_pair(self, pair: i32) -> Self::I32;
-    fn add_product(self, sum: Self::F32, a: Self::F32, b: Self::F32) -> Self::F32;
+    /// `sum + a * b`
+    fn add_product(self, sum: Self::Vector, a: Self::Vector, b: Self::Vector) -> Self::Vector;
     /// Adds both products of each lane's pair.
     fn add_products(self, sum: Self::I32, a: Self::I32, b: Self::I32) -> Self::I32;
 }
 
-/// Writes `add_product` and `add_products` as assembly that is not declared pure, so that they and the loads between
-/// them stay in the order written. A tile takes every register, and any other order spills.
-macro_rules! in_order {
-    ($features:literal, $register:ident, $floats:ty, $integers:ty) => {
-        #[inline]
-        #[target_feature(enable = $features)]
-        fn add_product(mut sum: $floats, a: $floats, b: $floats) -> $floats {
-            // SAFETY: this only computes in registers.
-            unsafe {
-                std::arch::asm!(
-                    "vfmadd231ps {}, {}, {}",
-                    inout($register) sum,
-                    in($register) a,
-                    in($register) b,
-                    options(nostack, preserves_flags),
-                );
-            }
-            sum
-        }
-
-        #[inline]
-        #[target_feature(enable = $features)]
-        fn add_products(mut sum: $integers, a: $integers, b: $integers) -> $integers {
-            // With `_` for an operand, LLVM may choose no vector register at all.
-            let _products: $integers;
-            // SAFETY: this only computes in registers.
-            unsafe {
-                std::arch::asm!(
-                    "vpmaddwd {products}, {a}, {b}",
-                    "vpaddd {sum}, {sum}, {products}",
-                    sum = inout($register) sum,
-                    a = in($register) a,
-                    b = in($register) b,
-                    products = out($register) _products,
-                    options(nostack, preserves_flags),
-                );
-            }
-            sum
-        }
-    };
-}
-pub(crate) use in_order;
-
 /// Runs the body for each block along K, four at a time with one prefetch. `$next` has the block's weights.
+#[macro_export]
 macro_rules! for_k {
-    ($index:ident in $blocks:expr, $next:ident in $weights:ident by $size:expr, $prefetch:ident => $body:block) => {
-        use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
-        use ulna_cpu_engine::{opaque, opaque_add, unrolled};
+    ($s:ident, $index:ident in $blocks:expr, $next:ident in $weights:ident by $size:expr, $prefetch:ident => $body:block) => {
+        use $crate::{opaque, opaque_add, unrolled};
 
         let (blocks, mut done) = ($blocks, 0);
         while done < blocks & !3 {
-            _mm_prefetch::<_MM_HINT_T1>($prefetch.next.cast());
+            $s.prefetch($prefetch.next);
             $prefetch.next = $prefetch.next.wrapping_add($prefetch.stride);
             unrolled!(offset < 4 => {
                 let ($index, $next) = (done + offset, $weights.add(offset * $size));
@@ -86,19 +49,16 @@ macro_rules! for_k {
         }
     };
 }
-pub(crate) use for_k;
 
 /// Each input is broadcast against a row of weights.
 pub struct Broadcast;
 
 // SAFETY: it reads `k` values of each row, and `k` rows of weights.
 unsafe impl<S: GemmInstructions> FloatGemm<S> for Broadcast {
-    type Operand = f32;
-
     #[inline(always)]
     unsafe fn multiply<const ROWS: usize, const VECTORS: usize>(
         s: S,
-        acc: &mut [[S::F32; VECTORS]; ROWS],
+        acc: &mut [[S::Vector; VECTORS]; ROWS],
         rows: [*const f32; ROWS],
         mut weights: *const f32,
         k: usize,
@@ -106,7 +66,7 @@ unsafe impl<S: GemmInstructions> FloatGemm<S> for Broadcast {
     ) -> *const f32 {
         // SAFETY: `s` proves the features, and the caller vouches for the pointers.
         unsafe {
-            for_k!(index in k, next in weights by S::LANES * VECTORS, prefetch => {
+            for_k!(s, index in k, next in weights by S::LANES * VECTORS, prefetch => {
                 let mut columns = [s.splat(0.0); VECTORS];
                 for vector in 0..VECTORS {
                     columns[vector] = s.load(next.add(S::LANES * vector));
@@ -143,7 +103,7 @@ unsafe impl<S: GemmInstructions> IntegerGemm<S> for Pairs {
     ) -> *const i8 {
         // SAFETY: `s` proves the features, and the caller vouches for the pointers.
         unsafe {
-            for_k!(index in k / 2, next in weights by 2 * S::LANES * VECTORS, prefetch => {
+            for_k!(s, index in k / 2, next in weights by 2 * S::LANES * VECTORS, prefetch => {
                 let mut columns = [s.splat_pair(0); VECTORS];
                 for vector in 0..VECTORS {
                     columns[vector] = s.load_pairs(next.add(2 * S::LANES * vector));
@@ -165,13 +125,12 @@ pub struct WidenedBroadcast;
 
 // SAFETY: it reads `k` values of each row, and `k / 2` rows of pairs.
 unsafe impl<S: GemmInstructions> FloatGemm<S> for WidenedBroadcast {
-    type Operand = f32;
     const HAS_BF16_PAIRS: bool = true;
 
     #[inline(always)]
     unsafe fn multiply<const ROWS: usize, const VECTORS: usize>(
         s: S,
-        acc: &mut [[S::F32; VECTORS]; ROWS],
+        acc: &mut [[S::Vector; VECTORS]; ROWS],
         rows: [*const f32; ROWS],
         mut weights: *const f32,
         k: usize,
@@ -179,8 +138,8 @@ unsafe impl<S: GemmInstructions> FloatGemm<S> for WidenedBroadcast {
     ) -> *const f32 {
         // SAFETY: `s` proves the features, and the caller vouches for the pointers.
         unsafe {
-            for_k!(index in k / 2, next in weights by S::LANES * VECTORS, prefetch => {
-                ulna_cpu_engine::unrolled!(half < 2 => {
+            for_k!(s, index in k / 2, next in weights by S::LANES * VECTORS, prefetch => {
+                crate::unrolled!(half < 2 => {
                     let mut columns = [s.splat(0.0); VECTORS];
                     for vector in 0..VECTORS {
                         columns[vector] = s.widen_bf16(s.load(next.add(S::LANES * vector)), half == 1);
