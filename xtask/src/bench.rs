@@ -70,7 +70,8 @@ pub fn bench(arguments: &Arguments) -> Result<()> {
     run(&mut command("build", gpu))?;
     let backends = backends(&arguments.backends, gpu)?;
     if arguments.models.is_empty() {
-        let suite = |id| ["bench".into(), "--suite".into(), format!("--threads={threads}"), format!("--backends={id},cpu-ref")];
+        let suite =
+            |id| ["bench".into(), "--suite".into(), format!("--threads={threads}"), format!("--backends={id},cpu-ref")];
         return backends.iter().try_for_each(|(id, _)| run(ulna(gpu).args(suite(id))));
     }
 

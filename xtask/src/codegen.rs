@@ -14,7 +14,8 @@ const FLATC_VERSION: &str = "25.12.19";
 type Edits = &'static [(&'static str, &'static str)];
 
 /// Each schema, the crate that holds its bindings, and the edits to them.
-const SCHEMAS: &[(&str, &str, Edits)] = &[("tflite", "tflite-parser", OPTIONAL_UNIONS), ("ulna", "serializer", &[])];
+const SCHEMAS: &[(&str, &str, Edits)] =
+    &[("tflite", "tflite-parser", OPTIONAL_UNIONS), ("ulna", "serializer", &[]), ("metadata", "support", &[])];
 
 /// LiteRT accepts a union's tag without its table; see the parser's `unions.rs`.
 const OPTIONAL_UNIONS: Edits = &[

@@ -100,7 +100,8 @@ fn test(arguments: &Arguments, emulator: &Emulator) -> Result<()> {
             let runner = format!("target.{}.runner = ['sh', '-c', '{script}']", target.triple());
             test.env_remove(target.variable("RUNNER")).args(["--config", &runner]);
         }
-        run(test.arg("--tests").args(&arguments.cargo)).with_context(|| format!("the tests on {cpu}"))?;
+        let all = (!arguments.has("--lib") && !arguments.has("--test")).then_some("--tests");
+        run(test.args(all).args(&arguments.cargo)).with_context(|| format!("the tests on {cpu}"))?;
     }
     Ok(())
 }

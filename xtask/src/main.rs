@@ -69,3 +69,23 @@ fn read(command: &mut Command) -> Result<String> {
 fn run(command: &mut Command) -> Result<()> {
     read(command.stdout(Stdio::inherit())).map(drop)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_tasks_in_the_docs_exist_with_their_flags() {
+        let pages = std::fs::read_dir(root().join("docs"))
+            .unwrap()
+            .filter_map(|entry| std::fs::read_to_string(entry.unwrap().path()).ok());
+        let text: String = pages.collect();
+        let commands =
+            text.lines().filter(|line| !line.contains('`')).filter_map(|line| line.split_once("cargo xtask "));
+        let parse = |(_, rest): (_, &str)| {
+            let words = rest.split(" #").next().unwrap().split_whitespace();
+            Task::try_parse_from(["xtask"].into_iter().chain(words)).unwrap_or_else(|error| panic!("{rest}: {error}"))
+        };
+        assert!(commands.map(parse).count() > 10);
+    }
+}

@@ -54,7 +54,8 @@ pub fn build(Arguments { target, gpu, profile }: &Arguments, tools: &Path) -> Re
     maturin.args(["build", "--profile", profile, "--out"]).arg(fresh.path());
     maturin.args((!gpu).then_some("--no-default-features"));
     if let Some(target) = target {
-        maturin.args(["--target", &target.triple()]);
+        // A linker that the user has set for cargo would take zig's place, and bring its own glibc.
+        maturin.args(["--target", &target.triple()]).env_remove(target.variable("LINKER"));
     }
     if target.is_some() || cfg!(all(target_os = "linux", target_env = "gnu")) {
         maturin

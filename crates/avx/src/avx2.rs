@@ -2,7 +2,10 @@
 
 use std::arch::x86_64::*;
 
-use ulna_cpu_engine::{BlockKernel, Broadcast, ConvertedTaps, DepthwiseKernel, Floats, GemmInstructions, Isa, Kernels, Microkernel, Pairs, Requantization, Simd, WidenedBroadcast};
+use ulna_cpu_engine::{
+    BlockKernel, Broadcast, ConvertedTaps, DepthwiseKernel, Floats, GemmInstructions, Isa, Kernels, Microkernel, Pairs,
+    Requantization, Simd, WidenedBroadcast,
+};
 
 use crate::in_order::in_order;
 use crate::vnni::Vnni;

@@ -3,7 +3,10 @@
 use std::arch::x86_64::*;
 use std::sync::LazyLock;
 
-use ulna_cpu_engine::{BlockKernel, Broadcast, ConvertedTaps, DepthwiseKernel, Floats, GemmInstructions, Isa, Kernels, Microkernel, Pairs, Requantization, Simd, WidenedBroadcast};
+use ulna_cpu_engine::{
+    BlockKernel, Broadcast, ConvertedTaps, DepthwiseKernel, Floats, GemmInstructions, Isa, Kernels, Microkernel, Pairs,
+    Requantization, Simd, WidenedBroadcast,
+};
 
 use crate::avx2::Avx2;
 use crate::in_order::in_order;
@@ -67,7 +70,13 @@ unsafe impl Isa for Avx512 {
 
     fn i8_microkernels(self) -> &'static [Microkernel] {
         if self.vnni {
-            const { &[Microkernel::integer::<Self, Vnni, 6, 4>(), Microkernel::integer::<Self, Vnni, 8, 2>(), Microkernel::integer::<Self, Vnni, 8, 1>()] }
+            const {
+                &[
+                    Microkernel::integer::<Self, Vnni, 6, 4>(),
+                    Microkernel::integer::<Self, Vnni, 8, 2>(),
+                    Microkernel::integer::<Self, Vnni, 8, 1>(),
+                ]
+            }
         } else {
             const { &[Microkernel::integer::<Self, Pairs, 8, 2>(), Microkernel::integer::<Self, Pairs, 8, 1>()] }
         }

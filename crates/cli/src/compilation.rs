@@ -18,7 +18,7 @@ pub struct Compilation {
     pub allow_f16: bool,
     /// Computes 3x3 convolutions directly: slower, but an outlier cannot disturb results next to it
     #[arg(long)]
-    no_winograd: bool,
+    pub no_winograd: bool,
     /// Takes the layers as the model has them, without folding, fusing or dropping any
     #[arg(long)]
     no_optimize: bool,

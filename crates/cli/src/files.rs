@@ -1,23 +1,11 @@
-//! Reading text, and writing files that are never seen half written.
+//! Writing files that are never seen half written.
 
 use std::fs;
-use std::io::Read;
+use std::io::Write;
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
-
-/// Far more than any labels take, or any list of numbers that had better be text.
-const MAX_TEXT_BYTES: u64 = 256 << 20;
-
-/// UTF-8, or UTF-16 with a byte-order mark. All kinds of line ending become `\n`.
-pub fn read_text(file: impl Read) -> Result<String> {
-    let mut bytes = Vec::new();
-    file.take(MAX_TEXT_BYTES + 1).read_to_end(&mut bytes)?;
-    ensure!(bytes.len() as u64 <= MAX_TEXT_BYTES, "it is past the limit of {} MiB for text", MAX_TEXT_BYTES >> 20);
-    let (text, encoding, malformed) = encoding_rs::UTF_8.decode(&bytes);
-    ensure!(!malformed, "it is not {} text", encoding.name());
-    Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
-}
+use anyhow::{Context, Result};
+use atomic_write_file::AtomicWriteFile;
 
 /// A path's extension in lower case.
 pub fn extension(path: &Path) -> String {
@@ -31,9 +19,9 @@ pub fn write(path: &Path, contents: &[u8]) -> Result<()> {
         if path.symlink_metadata().is_ok_and(|metadata| !metadata.is_file()) {
             return fs::write(path, contents);
         }
-        let staging = tempfile::tempdir_in(path.parent().unwrap_or(path))?;
-        let draft = staging.path().join("draft");
-        fs::write(&draft, contents).and_then(|()| fs::rename(&draft, path))
+        let mut file = AtomicWriteFile::open(path)?;
+        file.write_all(contents)?;
+        file.commit()
     };
     write().with_context(|| format!("cannot write {}", path.display()))
 }
@@ -45,7 +33,11 @@ pub fn fill_folder(folder: &Path, fill: impl FnOnce(&Path) -> Result<()>) -> Res
         let staging = tempfile::tempdir_in(folder)?;
         fill(staging.path())?;
         for entry in fs::read_dir(&staging)?.collect::<Result<Vec<_>, _>>()? {
-            fs::rename(entry.path(), folder.join(entry.file_name()))?;
+            let path = folder.join(entry.file_name());
+            if let Some(replaced) = path.metadata().ok().filter(fs::Metadata::is_file) {
+                fs::set_permissions(entry.path(), replaced.permissions())?;
+            }
+            fs::rename(entry.path(), path)?;
         }
         anyhow::Ok(())
     };

@@ -2,19 +2,22 @@
 
 mod commands;
 mod compilation;
+mod drawing;
 mod files;
+mod findings;
 #[cfg(feature = "wgpu")]
 mod gpu;
 mod inputs;
-mod labels;
 mod limits;
 mod model_file;
 mod npy;
 #[allow(unsafe_code)]
 mod out_of_memory;
 mod outputs;
+mod prediction;
 mod profile;
 mod rates;
+mod report;
 mod suite;
 mod terminal;
 mod times;

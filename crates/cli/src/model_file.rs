@@ -1,11 +1,14 @@
 //! A model's file, in any format, with the signature and the input shapes that were asked for.
 
+use std::cell::{OnceCell, RefCell};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use ulna::{Buffer, InputInfo, Key, Limits, Loader, Network, Session, SignatureInfo, Tensor};
+use ulna_support::Metadata;
 
 use crate::limits::LimitFlags;
+use crate::terminal;
 
 #[derive(clap::Args)]
 pub struct ModelOptions {
@@ -21,6 +24,9 @@ pub struct ModelOptions {
     /// The seed of the model's random operators [default: the file's, or a new one]
     #[arg(long, value_name = "N", help_heading = "Model")]
     seed: Option<u64>,
+    /// Reads the file instead of mapping it, so that it may be overwritten meanwhile
+    #[arg(long, help_heading = "Model")]
+    no_mmap: bool,
     #[command(flatten)]
     limits: LimitFlags,
 }
@@ -36,11 +42,16 @@ pub struct ModelFile {
     pub bytes: Buffer,
     pub limits: Limits,
     seed: Option<u64>,
+    mmap: bool,
     /// As the file has them.
     pub signatures: Vec<SignatureInfo>,
     pub chosen: usize,
     /// Those of the chosen signature. What `--shape` has decided is no longer dynamic.
     pub inputs: Vec<InputInfo>,
+    /// The positions of the inputs that `--shape` has not changed, though it has one like them.
+    unshaped: Vec<usize>,
+    metadata: OnceCell<Metadata>,
+    warnings: RefCell<Vec<String>>,
 }
 
 impl ModelOptions {
@@ -51,16 +62,24 @@ impl ModelOptions {
     pub fn open(&self) -> Result<ModelFile> {
         let limits = self.limits.limits();
         let path = self.model.clone().context("no model is given")?;
-        let bytes = ulna::read_file(&path)?;
-        let signatures =
-            Loader::new().limits(limits).describe(&bytes).with_context(|| path.display().to_string())?;
+        let bytes = Loader::new().mmap(!self.no_mmap).read_file(&path)?;
+        let signatures = Loader::new().limits(limits).describe(&bytes).with_context(|| path.display().to_string())?;
         let key = self.signature.as_deref().map_or(Key::Position(0), Key::Name);
         let chosen = key.find("signature", signatures.iter().map(|signature| &*signature.name))?;
-        let inputs = self.with_shapes(signatures[chosen].inputs.clone())?;
-        Ok(ModelFile { path, bytes, limits, seed: self.seed, signatures, chosen, inputs })
+        let stored = &signatures[chosen].inputs;
+        let (inputs, given) = self.with_shapes(stored.clone())?;
+        let is_like_given = |input: &InputInfo| {
+            let mut shaped = stored.iter().zip(&given).filter(|&(_, &given)| given);
+            shaped.any(|(other, _)| input.open.contains(&true) || input.info.shape() == other.info.shape())
+        };
+        let unshaped =
+            (0..stored.len()).filter(|&position| !given[position] && is_like_given(&stored[position])).collect();
+        let (seed, mmap, metadata, warnings) = (self.seed, !self.no_mmap, OnceCell::new(), RefCell::default());
+        Ok(ModelFile { path, bytes, limits, seed, mmap, signatures, chosen, inputs, unshaped, metadata, warnings })
     }
 
-    fn with_shapes(&self, mut inputs: Vec<InputInfo>) -> Result<Vec<InputInfo>> {
+    /// The inputs, and which of them have been given a shape.
+    fn with_shapes(&self, mut inputs: Vec<InputInfo>) -> Result<(Vec<InputInfo>, Vec<bool>)> {
         let mut given = vec![false; inputs.len()];
         for (position, (name, shape)) in self.shapes.iter().enumerate() {
             let key = name.as_deref().map_or(Key::Position(position), Key::Name);
@@ -71,14 +90,16 @@ impl ModelOptions {
             ensure!(input.info.shape().is_fixed(), "--shape {shape:?} is too large");
             (input.open, input.unknown_rank) = (vec![false; shape.len()], false);
         }
-        Ok(inputs)
+        Ok((inputs, given))
     }
 }
 
 impl ModelFile {
     /// Tells a loader the path, the limits, the seed and the shapes: those of the tensors, if there are any, or else those asked for.
     pub fn prepare(&self, loader: Loader, tensors: &[Tensor]) -> Loader {
-        let mut loader = self.seed.into_iter().fold(loader.limits(self.limits).path(&self.path), Loader::seed);
+        let mut loader =
+            self.seed.into_iter().fold(loader.limits(self.limits).path(&self.path).mmap(self.mmap), Loader::seed);
+        self.warn_of_unshaped(tensors);
         for (position, stored) in self.signatures[self.chosen].inputs.iter().enumerate() {
             let shape = tensors.get(position).map_or(self.inputs[position].info.shape(), Tensor::shape);
             if shape != stored.info.shape() {
@@ -88,15 +109,64 @@ impl ModelFile {
         loader
     }
 
+    /// An input whose file has a shape of its own was not left as it was.
+    fn warn_of_unshaped(&self, tensors: &[Tensor]) {
+        let is_left = |&&position: &&usize| {
+            tensors.get(position).is_none_or(|tensor| tensor.shape() == self.inputs[position].info.shape())
+        };
+        let left = self.unshaped.iter().filter(is_left).map(|&position| &self.inputs[position]);
+        let left: Vec<_> = left.map(|input| format!("{:?} is still {}", input.name, input.info)).collect();
+        if !left.is_empty() {
+            self.warn(format!("--shape is given once for each input, and {}", left.join(" and ")));
+        }
+    }
+
+    /// Keeps a warning until the command has succeeded.
+    pub fn warn(&self, warning: String) {
+        let mut warnings = self.warnings.borrow_mut();
+        if !warnings.contains(&warning) {
+            warnings.push(warning);
+        }
+    }
+
+    /// Prints those, and some more.
+    pub fn print_warnings(&self, more: &[String]) {
+        terminal::warn(&[&self.warnings.take(), more].concat());
+    }
+
+    /// What an error begins with. A warning may be its cause.
+    fn context(&self) -> String {
+        let warnings: String = self.warnings.borrow().iter().map(|warning| format!(" ({warning})")).collect();
+        format!("{}{warnings}", self.path.display())
+    }
+
+    /// What the model says about itself. It takes a reading of its own, so it is not read until it is asked for.
+    pub fn metadata(&self) -> &Metadata {
+        self.metadata.get_or_init(|| {
+            let loader =
+                Loader::new().limits(self.limits).path(&self.path).mmap(self.mmap).stand_ins(true).dynamic_shapes(true);
+            // If the model cannot be read, loading it will say why.
+            let network = loader.signature(&self.signatures[self.chosen].name).parse(self.bytes.clone());
+            network.map(|network| self.metadata_of(&network)).unwrap_or_default()
+        })
+    }
+
+    /// The same from a network that has been read.
+    pub fn metadata_of(&self, network: &Network) -> Metadata {
+        let metadata = Metadata::read(network, &self.bytes);
+        metadata.warnings.iter().for_each(|warning| self.warn(warning.clone()));
+        metadata
+    }
+
     /// The network, as a [prepared](Self::prepare) loader reads it.
     pub fn parse(&self, loader: &Loader) -> Result<Network> {
-        loader.parse(self.bytes.clone()).with_context(|| self.path.display().to_string())
+        loader.parse(self.bytes.clone()).with_context(|| self.context())
     }
 
     /// The chosen signature, compiled for some inputs.
     pub fn session(&self, loader: Loader, tensors: &[Tensor]) -> Result<Session> {
         let loader = self.prepare(loader, tensors).signature(&self.signatures[self.chosen].name);
-        let model = loader.load_bytes(self.bytes.clone()).with_context(|| self.path.display().to_string())?;
+        let model = loader.load_bytes(self.bytes.clone()).with_context(|| self.context())?;
         Ok(model.session()?)
     }
 }

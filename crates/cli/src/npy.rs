@@ -18,7 +18,7 @@ pub struct Array<R> {
 
 impl<R: Read> Array<R> {
     pub fn open(mut data: R) -> Result<Self> {
-        let header = NpyHeader::from_reader(&mut data).context("the .npy header is damaged")?;
+        let header = read_header(&mut data).context("the .npy header is damaged")?;
         let DType::Plain(element) = header.dtype() else { bail!("expected an array of numbers, found one of records") };
         let array = Self { header, element, data };
         let (kind, size) = array.element();
@@ -79,6 +79,27 @@ impl<R: Read> Array<R> {
         }
         Ok(())
     }
+}
+
+/// NumPy reads two forms that `npyz` does not: `=` for the machine's byte order, and Python 2's sizes, such as `2L`.
+fn read_header(data: &mut impl Read) -> Result<NpyHeader> {
+    /// NumPy's own limit.
+    const LONGEST: u32 = 10_000;
+    let (mut start, mut length) = ([0; 8], [0; 4]);
+    data.read_exact(&mut start)?;
+    let length_bytes = if start[6] == 1 { 2 } else { 4 };
+    data.read_exact(&mut length[..length_bytes])?;
+    ensure!(u32::from_le_bytes(length) <= LONGEST, "it is past the limit of {LONGEST} bytes");
+    let mut text = vec![0; u32::from_le_bytes(length) as usize];
+    data.read_exact(&mut text)?;
+    for at in 1..text.len() {
+        match (text[at - 1], text[at]) {
+            (b'\'' | b'"', b'=') => text[at] = b'<',
+            (b'0'..=b'9', b'L') => text[at] = b' ',
+            _ => {}
+        }
+    }
+    Ok(NpyHeader::from_reader(start.chain(&length[..length_bytes]).chain(&*text))?)
 }
 
 impl<R: Read> fmt::Display for Array<R> {

@@ -1,19 +1,18 @@
-//! Results as text, as JSON and as files.
+//! Results as files, and tensors in JSON.
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::Write;
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use ulna::{DataType, Session, Tensor, TensorInfo};
 
-use crate::terminal::printable;
 use crate::{files, npy};
 
-/// How many values are shown of an output that holds no classes.
-const SHOWN_VALUES: usize = 8;
+const INDEX: &str = "layers.json";
 
 /// A tensor as it is stored or, if asked for, as the floats that its quantized numbers stand for.
 pub fn as_asked(tensor: &Tensor, dequantize: bool) -> Result<Cow<'_, Tensor>> {
@@ -22,18 +21,19 @@ pub fn as_asked(tensor: &Tensor, dequantize: bool) -> Result<Cow<'_, Tensor>> {
 }
 
 /// Writes the outputs as `0.npy`, `1.npy` and so on.
-pub fn save(session: &Session, dequantize: bool, folder: &Path) -> Result<()> {
+pub fn save<'a>(outputs: impl Iterator<Item = &'a Tensor>, dequantize: bool, folder: &Path) -> Result<()> {
     files::fill_folder(folder, |folder| {
-        session.outputs().enumerate().try_for_each(|(position, tensor)| {
+        outputs.enumerate().try_for_each(|(position, tensor)| {
             npy::write(&*as_asked(tensor, dequantize)?, File::create(folder.join(format!("{position}.npy")))?)
         })
     })
 }
 
 /// Writes the results of every layer, and an index. A layer's name could be anything, so no file is named after it.
+/// The files of an earlier dump there are removed.
 pub fn dump_layers(session: &Session, dequantize: bool, folder: &Path) -> Result<()> {
+    let (mut stale, mut index) = (dumped_files(folder), Vec::new());
     files::fill_folder(folder, |folder| {
-        let mut index = Vec::new();
         for (node, results) in session.layers() {
             for (result, tensor) in results.iter().enumerate() {
                 let kind = node.layer().kind();
@@ -41,12 +41,26 @@ pub fn dump_layers(session: &Session, dequantize: bool, folder: &Path) -> Result
                 let suffix = if results.len() > 1 { format!("_{result}") } else { String::new() };
                 let file = format!("{:04}_{kind}{suffix}.npy", node.index());
                 npy::write(&tensor, File::create(folder.join(&file))?)?;
+                stale.remove(&file);
                 let tensor = describe(&node.name, tensor.info());
                 index.push(json!({ "file": file, "layer": node.index(), "kind": kind, "tensor": tensor }));
             }
         }
-        Ok(fs::write(folder.join("layers.json"), format!("{:#}\n", Value::from(index)))?)
-    })
+        Ok(fs::write(folder.join(INDEX), format!("{:#}\n", Value::from(index)))?)
+    })?;
+    let mut stale = stale.iter().map(|file| folder.join(file)).filter(|path| path.is_file());
+    stale.try_for_each(|path| fs::remove_file(&path).with_context(|| format!("cannot remove {}", path.display())))
+}
+
+/// The files that the index in a folder lists, as far as they are named as a dump's are.
+fn dumped_files(folder: &Path) -> BTreeSet<String> {
+    let index: Option<Vec<Value>> =
+        fs::read(folder.join(INDEX)).ok().and_then(|text| serde_json::from_slice(&text).ok());
+    let is_ours = |name: &&str| {
+        let stem = name.strip_suffix(".npy").filter(|stem| stem.starts_with(|c: char| c.is_ascii_digit()));
+        stem.is_some_and(|stem| stem.chars().all(|c| c.is_ascii_alphanumeric() || c == '_'))
+    };
+    index.iter().flatten().filter_map(|entry| entry["file"].as_str()).filter(is_ours).map(Into::into).collect()
 }
 
 /// How all JSON describes a named tensor.
@@ -59,51 +73,27 @@ pub fn describe(name: &str, info: &TensorInfo) -> Value {
     json!({ "name": name, "type": info.data_type().to_string(), "shape": *info.shape(), "quantization": quantization })
 }
 
-/// All stored values, in a flat list.
-pub fn values(tensor: &Tensor) -> Value {
-    match tensor.data_type() {
-        DataType::Bool => tensor.to_i64().into_iter().map(|stored| stored != 0).collect(),
-        other if other.is_integer() => tensor.to_i64().into(),
-        _ => tensor.to_f32().into(),
+/// The elements of a tensor as several of one axis, so that none is converted whole.
+fn pieces(tensor: &Tensor) -> impl Iterator<Item = Result<Tensor>> {
+    let (data_type, size) = (tensor.data_type(), tensor.data_type().size());
+    tensor.bytes().chunks(4096 * size).map(move |bytes| {
+        let mut piece = Tensor::zeros(TensorInfo::new([bytes.len() / size], data_type)?)?;
+        piece.bytes_mut().copy_from_slice(bytes);
+        Ok(piece)
+    })
+}
+
+/// Writes all stored values as one flat list in JSON.
+pub fn write_values(tensor: &Tensor, out: &mut impl Write) -> Result<()> {
+    out.write_all(b"[")?;
+    for (index, piece) in pieces(tensor).enumerate() {
+        let piece = piece?;
+        let values: Value = match piece.data_type() {
+            DataType::Bool => piece.to_i64().into_iter().map(|stored| stored != 0).collect(),
+            other if other.is_integer() => piece.to_i64().into(),
+            _ => piece.to_f32().into(),
+        };
+        write!(out, "{}{}", if index > 0 { "," } else { "" }, values.to_string().trim_matches(['[', ']']))?;
     }
-}
-
-/// The number of classes, if an output could be their scores.
-pub fn class_count(output: &TensorInfo) -> Option<usize> {
-    let is_vector = output.shape().iter().filter(|&&dim| dim != 1).count() == 1;
-    (is_vector && (output.data_type().is_float() || output.is_quantized())).then(|| output.elements())
-}
-
-pub struct Class<'a> {
-    pub number: usize,
-    pub score: f32,
-    pub label: Option<&'a str>,
-}
-
-pub fn best_classes<'a>(scores: &Tensor, labels: &[&'a str], top: usize) -> Vec<Class<'a>> {
-    let class = |(number, score)| Class { number, score, label: labels.get(number).copied() };
-    let mut classes: Vec<_> = scores.to_f32().into_iter().enumerate().map(class).collect();
-    classes.sort_by(|a, b| b.score.total_cmp(&a.score));
-    classes.truncate(top);
-    classes
-}
-
-pub fn print_classes(classes: &[Class<'_>], out: &mut impl Write) -> Result<()> {
-    for Class { number, score, label } in classes {
-        let label = label.map_or(String::new(), |label| format!("  {}", printable(label)));
-        writeln!(out, "{score:>10.4}  {number:>5}{label}")?;
-    }
-    Ok(())
-}
-
-/// Prints the first of the numbers that a tensor stands for.
-pub fn print_values(tensor: &Tensor, out: &mut impl Write) -> Result<()> {
-    let (info, data_type) = (tensor.info(), tensor.data_type());
-    let values: Vec<_> = if data_type.is_integer() && info.quantization().is_none() {
-        tensor.to_i64().iter().take(SHOWN_VALUES + 1).map(i64::to_string).collect()
-    } else {
-        tensor.to_f32().iter().take(SHOWN_VALUES + 1).map(|value| format!("{value:?}")).collect()
-    };
-    let (shown, rest) = values.split_at(values.len().min(SHOWN_VALUES));
-    Ok(writeln!(out, "  {}{}", shown.join(" "), if rest.is_empty() { "" } else { " ..." })?)
+    Ok(out.write_all(b"]")?)
 }

@@ -9,7 +9,7 @@ use ulna::{DataType, Encoding, Graph, Layer, Loader, Rates, Tensor, TensorInfo};
 
 use crate::compilation::Compilation;
 
-const TIME_PER_PROBE: Duration = Duration::from_millis(60);
+const TIME_PER_PROBE: Duration = Duration::from_millis(40);
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Rates of another device [default: measured here]")]
@@ -44,7 +44,10 @@ pub fn measure(compilation: &Compilation) -> Result<Option<Rates>> {
     if compilation.backends.iter().filter_map(|id| registry.get(id)).any(|backend| backend.copies_tensors()) {
         return Ok(None);
     }
-    let loader = &compilation.loader();
+    measure_with(&compilation.loader()).map(Some)
+}
+
+pub fn measure_with(loader: &Loader) -> Result<Rates> {
     // K is long enough to hide the epilogue, the weights fit the cache, and there are rows for several threads.
     let (rows, k, columns) = (384, 384, 96);
     let gemm = |encoding: Encoding| {
@@ -55,10 +58,11 @@ pub fn measure(compilation: &Compilation) -> Result<Option<Rates>> {
     // Too large for a core's own caches.
     let stream = TensorInfo::new([1 << 19], DataType::F32)?;
     let bytes = 2.0 * stream.bytes() as f64 / best_time(loader, Activation::relu(), stream, None)?;
-    Ok(Some(Rates::new(gemm(DataType::F32.into())?, gemm(Encoding::quantized(DataType::I8, 0.01, 0))?, bytes)))
+    Ok(Rates::new(gemm(DataType::F32.into())?, gemm(Encoding::quantized(DataType::I8, 0.01, 0))?, bytes))
 }
 
-fn best_time(loader: &Loader, layer: impl Into<Layer>, input: TensorInfo, weights: Option<Tensor>) -> Result<f64> {
+/// The least seconds of a layer on its own, whose further operand is constant.
+pub fn best_time(loader: &Loader, layer: impl Into<Layer>, input: TensorInfo, weights: Option<Tensor>) -> Result<f64> {
     let mut graph = Graph::new();
     let mut operands = vec![graph.input("input", input)];
     operands.extend(weights.map(|weights| graph.constant(weights)));

@@ -2,6 +2,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+use ulna_core::semantics::tolerance::F16_ARITHMETIC;
 use ulna_core::{Backend, BackendError, BackendOptions, Tensor};
 
 use crate::Case;
@@ -17,6 +18,7 @@ pub struct Suite {
     seed: u64,
     only: String,
     float: f32,
+    allow_f16: bool,
 }
 
 impl Suite {
@@ -43,6 +45,11 @@ impl Suite {
         self
     }
 
+    /// Lets the backend compute in `f16`, and allows for the errors of a few such layers.
+    pub fn allow_f16(self) -> Self {
+        Self { allow_f16: true, float: self.float.max(3.0 * F16_ARITHMETIC as f32), ..self }
+    }
+
     /// The cases, made one at a time.
     pub fn cases(&self) -> impl Iterator<Item = Case> {
         cases::all(self.seed, &self.only).map(|mut case| {
@@ -59,7 +66,7 @@ impl Suite {
             count.offered += 1;
             if case.graph.nodes().all(|node| backend.supports(node).is_ok()) {
                 count.taken += 1;
-                let outcome = catch_unwind(AssertUnwindSafe(|| check(backend, &case)));
+                let outcome = catch_unwind(AssertUnwindSafe(|| check(backend, &case, self.allow_f16)));
                 if let Err(fault) = outcome.unwrap_or_else(|_| Err(BackendError::new("it panicked"))) {
                     report.failures.push((case, fault));
                 }
@@ -69,15 +76,20 @@ impl Suite {
     }
 }
 
-fn check(backend: &dyn Backend, case: &Case) -> Result<(), BackendError> {
+fn check(backend: &dyn Backend, case: &Case, allow_f16: bool) -> Result<(), BackendError> {
+    let run = |threads: usize, runs: &[&[Tensor]]| {
+        let mut options = BackendOptions::with_threads(threads);
+        options.allow_f16 = allow_f16;
+        run(backend, case, &options, runs)
+    };
     let (own, other) = (&case.inputs[..], &case.other_inputs()[..]);
-    let alone = run(backend, case, 1, &[own, other])?;
+    let alone = run(1, &[own, other])?;
     case.check(&alone[0])?;
     // In this order, each set of inputs meets both a new executor and one that holds the other's intermediates.
-    let threaded = run(backend, case, 3, &[other, own])?;
+    let threaded = run(3, &[other, own])?;
     for (inputs, alone, threaded) in [(own, &alone[0], &threaded[1]), (other, &alone[1], &threaded[0])] {
         if alone != threaded {
-            let threads_matter = run(backend, case, 1, &[inputs])? != run(backend, case, 3, &[inputs])?;
+            let threads_matter = run(1, &[inputs])? != run(3, &[inputs])?;
             return Err(BackendError::new(if threads_matter {
                 "a run with three threads gives other bytes than one with a single thread"
             } else {
@@ -92,10 +104,10 @@ fn check(backend: &dyn Backend, case: &Case) -> Result<(), BackendError> {
 fn run(
     backend: &dyn Backend,
     case: &Case,
-    threads: usize,
+    options: &BackendOptions,
     runs: &[&[Tensor]],
 ) -> Result<Vec<Vec<Tensor>>, BackendError> {
-    let mut executor = backend.compile(&case.graph, &BackendOptions::with_threads(threads))?.executor()?;
+    let mut executor = backend.compile(&case.graph, options)?.executor()?;
     let one_run = |(number, &inputs): (u8, &&[Tensor])| {
         let outputs = case.graph.outputs().iter().map(|output| Tensor::zeros(case.graph.info(output.value).clone()));
         let mut outputs: Vec<_> = outputs.collect::<Result<_, _>>()?;

@@ -1,7 +1,7 @@
 #![allow(unsafe_code)]
 
 use std::fs::File;
-use std::io;
+use std::io::{self, Read};
 use std::path::Path;
 
 use memmap2::Mmap;
@@ -10,23 +10,35 @@ use crate::{Buffer, Storage};
 
 impl Buffer {
     /// Maps a file, so that only the parts which are read take memory. The file must not change while the buffer, or
-    /// a network made of it, is alive: replace a model in use by renaming another over it. An error names the path.
+    /// a network made of it, is alive, or the process may end with SIGBUS. Replace a model in use by renaming another over it,
+    /// or use [`Self::read`]. An error names the path.
     pub fn map(path: impl AsRef<Path>) -> io::Result<Self> {
-        let path = path.as_ref();
-        let with_path = |cause: io::Error| io::Error::new(cause.kind(), format!("cannot read {path:?}: {cause}"));
-        Mapping::open(path).map(Self::new).map_err(with_path)
+        open(path.as_ref(), |file| Mapping::new(&file).map(Self::new))
     }
+
+    /// Reads all of a file into memory, after which it may change.
+    pub fn read(path: impl AsRef<Path>) -> io::Result<Self> {
+        open(path.as_ref(), |mut file| {
+            let mut bytes = Vec::new();
+            file.read_to_end(&mut bytes)?;
+            Ok(bytes.into())
+        })
+    }
+}
+
+fn open(path: &Path, take: impl FnOnce(File) -> io::Result<Buffer>) -> io::Result<Buffer> {
+    let regular = || {
+        if path.metadata()?.is_file() { File::open(path) } else { Err(io::Error::other("it is not a regular file")) }
+    };
+    regular().and_then(take).map_err(|cause| io::Error::new(cause.kind(), format!("cannot read {path:?}: {cause}")))
 }
 
 struct Mapping(Mmap);
 
 impl Mapping {
-    fn open(path: &Path) -> io::Result<Self> {
-        if !path.metadata()?.is_file() {
-            return Err(io::Error::other("it is not a regular file"));
-        }
+    fn new(file: &File) -> io::Result<Self> {
         // SAFETY: the mapping is read-only, and the caller is told that the file must not change.
-        unsafe { Mmap::map(&File::open(path)?) }.map(Self)
+        unsafe { Mmap::map(file) }.map(Self)
     }
 }
 

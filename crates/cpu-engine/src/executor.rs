@@ -8,7 +8,7 @@ use ulna_core::{BackendError, Executor, Inputs, Program, Shared, Step, Tensor};
 use crate::profile;
 use crate::program::CpuProgram;
 use crate::run::{Address, Run};
-use crate::workspace::Workspace;
+use crate::workspace::{WorkerScratch, Workspace};
 
 /// Empty until the session's first executor is made.
 type SessionWorkspace = Mutex<Option<Workspace>>;
@@ -83,23 +83,30 @@ fn run_chains(
     let run = Run::new(program, inputs, outputs, arena, addresses)?;
     let failure = OnceLock::new();
     workers.follow_fork();
+    // Held from one chain of a single task to the next: a lock costs as much as a small operation.
+    let mut own = None;
     for chain in &program.chains {
         let _span = tracing::trace_span!("chain", name = program.name_of(chain)).entered();
         *epoch += 1;
-        workers.for_each(chain.tasks(), &|task, worker| {
-            let mut worker = lock(&scratch[worker]);
+        let work = |task: usize, worker: &mut WorkerScratch| {
             if std::mem::replace(&mut worker.epoch, *epoch) != *epoch {
                 worker.held[..chain.band_bytes.len()].fill(0..0);
             }
-            // SAFETY: `for_each` runs each task once, and returns only when all are finished.
-            if let Err(error) = unsafe { run.task(chain, task, &mut worker) } {
-                // What the bands hold is now unfinished.
-                worker.epoch = 0;
-                failure.get_or_init(|| error);
-            }
-        });
-        if let Some(error) = failure.get() {
-            return Err(error.clone());
+            // SAFETY: each task is run once below, and all are finished before the next chain begins.
+            let outcome = unsafe { run.task(chain, task, worker) };
+            // After a failure, what the bands hold is unfinished.
+            outcome.inspect_err(|_| worker.epoch = 0)
+        };
+        if chain.tasks() == 1 {
+            work(0, own.get_or_insert_with(|| lock(&scratch[0])))?;
+        } else {
+            own = None;
+            workers.for_each(chain.tasks(), &|task, worker| {
+                if let Err(error) = work(task, &mut lock(&scratch[worker])) {
+                    failure.get_or_init(|| error);
+                }
+            });
+            failure.get().cloned().map_or(Ok(()), Err)?;
         }
         after_each();
     }

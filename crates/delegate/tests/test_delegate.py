@@ -48,6 +48,8 @@ def stays_with_litert(name):
 
 @pytest.mark.parametrize("name", RECORDINGS)
 def test_the_recorded_answers_hold_and_come_from_ulna(name):
+    if "blocks" in name and litert.__name__.startswith("tflite_runtime"):
+        pytest.skip("this LiteRT drops a quantization in blocks")
     try:
         shared = stays_with_litert(name)
     except (ValueError, RuntimeError, UnicodeError) as error:
@@ -125,7 +127,10 @@ def test_the_body_of_a_loop_is_delegated_by_itself(capfd):
 @pytest.mark.parametrize("name", ["CONV_2D/float32", "open_batch/float32"])
 def test_it_follows_resized_inputs(name):
     recording, random = RECORDINGS[name], np.random.default_rng(0)
-    ours, plain = delegated(name, WHOLE), litert.Interpreter(model_content=recording.model)
+    ours, plain = (
+        delegated(name, WHOLE),
+        litert.Interpreter(model_content=recording.model, experimental_op_resolver_type=PLAIN),
+    )
     for batch, more in ((3, 0), (1, 2), (5, 1), (1, 2)):
         _, rows, *rest = recording.runs[0].inputs[0].shape
         run = archive.Run("", [random.random((batch, rows + more, *rest), np.float32)], [])

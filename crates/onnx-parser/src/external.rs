@@ -12,12 +12,14 @@ use crate::schema::Entry;
 
 pub struct ExternalData {
     model: Option<PathBuf>,
+    /// Whether files are read instead of mapped.
+    pub is_read: bool,
     mapped: RefCell<HashMap<String, Buffer>>,
 }
 
 impl ExternalData {
     pub fn new(model: Option<&Path>) -> Self {
-        Self { model: model.map(Into::into), mapped: RefCell::default() }
+        Self { model: model.map(Into::into), is_read: false, mapped: RefCell::default() }
     }
 
     /// The bytes to which a tensor's entries point. Without a length among those, there are `expected`.
@@ -49,6 +51,6 @@ impl ExternalData {
         // In a cache such as Hugging Face's, both files are links into another folder.
         let is_beside_real_model = || real(model).is_ok_and(|model| model.parent() == data.parent());
         require!(data.starts_with(folder) || is_beside_real_model(), "{outside}");
-        Ok(Buffer::map(data).map_err(|error| error.to_string())?)
+        Ok(if self.is_read { Buffer::read(data) } else { Buffer::map(data) }.map_err(|error| error.to_string())?)
     }
 }

@@ -55,6 +55,8 @@ use crate::model::Model;
 pub struct ParserOptions {
     /// Where the model's file is. External data is read from its folder, and from nowhere else.
     pub path: Option<PathBuf>,
+    /// Whether that is [read](Buffer::read) into memory, and not mapped.
+    pub read_external_data: bool,
     /// The shapes of inputs, by name. Without one, each dynamic dimension has size 1.
     pub input_shapes: Vec<(String, Vec<usize>)>,
     /// Whether dimensions stay [dynamic](ulna_core::Graph::dimension) in the network: those that the file declares so.
@@ -72,7 +74,7 @@ pub fn is_onnx(bytes: &[u8]) -> bool {
     bytes.first() == Some(&0x08) && bytes.get(4..8) != Some(b"TFL3")
 }
 
-/// Reads a model from a file, which [`Buffer::map`] maps.
+/// Reads a model from a file, which [`Buffer::map`] maps. One that may be overwritten meanwhile needs [`Buffer::read`].
 pub fn parse_file(path: impl AsRef<Path>, options: &ParserOptions) -> Result<Network, Error> {
     let options = ParserOptions { path: Some(path.as_ref().into()), ..options.clone() };
     parse(Buffer::map(path).map_err(Error::Io)?, &options)
@@ -83,6 +85,7 @@ pub fn parse(bytes: impl Into<Buffer>, options: &ParserOptions) -> Result<Networ
     let _span = tracing::debug_span!("parse").entered();
     let budget = ParseBudget::new(options.limits);
     let mut model = Model::decode(bytes.into(), options.path.as_deref(), &budget)?;
+    model.external.is_read = options.read_external_data;
     model.simplify();
     model.check_operators()?;
     let description = Description::of(&model)?;

@@ -21,6 +21,8 @@ pub struct Description {
     /// Its own entries, and those of `onnx.producer_name`, `onnx.domain`, `onnx.version`, `onnx.description`,
     /// `onnx.graph_name` and `onnx.graph_description` that it has.
     pub metadata: Vec<(String, Buffer)>,
+    /// The bytes of its constants, in the types that it stores them in.
+    pub weight_bytes: u64,
 }
 
 /// An input or an output.
@@ -45,6 +47,14 @@ pub enum DeclaredSize {
     Dynamic(String),
 }
 
+fn weight_bytes(graph: &crate::schema::Graph) -> u64 {
+    let attributes = || graph.nodes.iter().flat_map(|node| &node.attributes);
+    let tensors = graph.initializers.iter().chain(attributes().filter_map(|attribute| attribute.tensor.as_deref()));
+    let sparse = graph.sparse_initializers.iter().flat_map(|sparse| sparse.values.iter().chain(&sparse.indices));
+    let nested = attributes().filter_map(|attribute| attribute.graph.as_deref()).map(weight_bytes);
+    tensors.chain(sparse).filter_map(|tensor| crate::tensors::stored_bytes(tensor).ok()).chain(nested).sum()
+}
+
 impl Description {
     pub(crate) fn of(model: &Model) -> Result<Self> {
         let (root, graph) = (&model.root, &model.graph);
@@ -66,6 +76,7 @@ impl Description {
         let metadata = standard.map(|(name, value)| (format!("onnx.{name}"), value)).chain(own);
         Ok(Self {
             inputs,
+            weight_bytes: weight_bytes(graph),
             outputs: graph.outputs.iter().map(|port| declared("output", port)).collect::<Result<_>>()?,
             metadata: metadata.map(|(name, value)| (name, model.share(value))).collect(),
         })

@@ -73,15 +73,23 @@ pub fn read(stored: &schema::Tensor, model: &Model, budget: &ParseBudget) -> Res
     read_unnamed(stored, model, budget).map_err(|reason| reason.within(format_args!("tensor {:?}", text(&stored.name))))
 }
 
-fn read_unnamed(stored: &schema::Tensor, model: &Model, budget: &ParseBudget) -> Result<Constant> {
-    let (shape, element) = (shape(&stored.shape)?, element(stored.element.into())?);
-    let bits = match element {
+fn bits(element: Element) -> Result<usize> {
+    Ok(match element {
         Element::Int4 | Element::Uint4 => 4,
         Element::Bfloat16 => 16,
         Element::Double => 64,
         other => 8 * stored_type(other)?.size(),
-    };
-    let expected = usize::try_from((shape.elements() as u64 * bits as u64).div_ceil(8)).unwrap_or(usize::MAX);
+    })
+}
+
+/// The bytes of a tensor's elements, in the type that the file has them in.
+pub fn stored_bytes(stored: &schema::Tensor) -> Result<u64> {
+    Ok((shape(&stored.shape)?.elements() as u64 * bits(element(stored.element.into())?)? as u64).div_ceil(8))
+}
+
+fn read_unnamed(stored: &schema::Tensor, model: &Model, budget: &ParseBudget) -> Result<Constant> {
+    let (shape, element) = (shape(&stored.shape)?, element(stored.element.into())?);
+    let (bits, expected) = (bits(element)?, usize::try_from(stored_bytes(stored)?).unwrap_or(usize::MAX));
     let bytes = match stored.is_external {
         true => model.external.read(&stored.external, expected)?,
         false if !stored.raw.is_empty() => model.share(&stored.raw),

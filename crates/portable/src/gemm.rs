@@ -1,7 +1,9 @@
 //! The tiles of GEMMs, which fit in sixteen registers.
 
 use bytemuck::cast;
-use ulna_cpu_engine::{BlockKernel, Broadcast, ConvertedTaps, DepthwiseKernel, GemmInstructions, Isa, Microkernel, Pairs, WidenedBroadcast};
+use ulna_cpu_engine::{
+    BlockKernel, Broadcast, ConvertedTaps, DepthwiseKernel, GemmInstructions, Isa, Microkernel, Pairs, WidenedBroadcast,
+};
 use wide::{f32x4, i16x8, i32x4, u8x16, u16x8};
 
 use crate::vectors::{Vectors, operations};

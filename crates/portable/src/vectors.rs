@@ -4,6 +4,9 @@ use bytemuck::cast;
 use ulna_cpu_engine::{Floats, Requantization, Simd};
 use wide::{f32x4, i8x16, i16x8, i32x4, u8x16};
 
+/// Elsewhere, the fast forms of `wide` treat NaN and ties otherwise than the engine needs.
+const HAS_SSE: bool = cfg!(target_feature = "sse2");
+
 /// Every processor has these.
 #[derive(Clone, Copy)]
 pub struct Vectors;
@@ -40,8 +43,8 @@ unsafe impl Floats for Vectors {
         fn mul(a: f32x4, b: f32x4) -> f32x4 { a * b }
         fn div(a: f32x4, b: f32x4) -> f32x4 { a / b }
         fn mul_add(a: f32x4, b: f32x4, c: f32x4) -> f32x4 { a * b + c }
-        fn min(a: f32x4, b: f32x4) -> f32x4 { a.fast_min(b) }
-        fn max(a: f32x4, b: f32x4) -> f32x4 { a.fast_max(b) }
+        fn min(a: f32x4, b: f32x4) -> f32x4 { if HAS_SSE { a.fast_min(b) } else { a.simd_lt(b).select(a, b) } }
+        fn max(a: f32x4, b: f32x4) -> f32x4 { if HAS_SSE { a.fast_max(b) } else { a.simd_gt(b).select(a, b) } }
         fn if_negative(test: f32x4, negative: f32x4, otherwise: f32x4) -> f32x4 {
             test.simd_lt(f32x4::ZERO).select(negative, otherwise)
         }
@@ -70,8 +73,8 @@ unsafe impl Simd for Vectors {
         fn max_lane(a: f32x4) -> f32 { a.to_array().into_iter().fold(f32::NAN, f32::max) }
         fn sub_i32(a: i32x4, b: i32x4) -> i32x4 { a - b }
         fn to_f32(a: i32x4) -> f32x4 { f32x4::from_i32x4(a) }
-        fn round(a: f32x4) -> i32x4 { a.fast_round_int() }
-        fn rescale(acc: i32x4, scales: i32x4) -> i32x4 { (f32x4::from_i32x4(acc) * cast::<_, f32x4>(scales)).fast_round_int() }
+        fn round(a: f32x4) -> i32x4 { if HAS_SSE { a.fast_round_int() } else { i32x4::from(a.to_array().map(|a| a.round_ties_even() as i32)) } }
+        fn rescale(acc: i32x4, scales: i32x4) -> i32x4 { Simd::round(Self, f32x4::from_i32x4(acc) * cast::<_, f32x4>(scales)) }
         fn shuffle(bytes: [u8; 16], positions: [u8; 16]) -> [u8; 16] { positions.map(|at| bytes[usize::from(at % 16)]) }
     }
 
@@ -86,10 +89,16 @@ unsafe impl Simd for Vectors {
     }
 
     #[inline(always)]
-    unsafe fn store_i8x4<const RUN: usize>(self, to: [*mut i8; 4], [a, b, c, d]: [i32x4; 4], requantization: Requantization) {
+    unsafe fn store_i8x4<const RUN: usize>(
+        self,
+        to: [*mut i8; 4],
+        [a, b, c, d]: [i32x4; 4],
+        requantization: Requantization,
+    ) {
         let Requantization { zero_point, min, max } = requantization;
         let [zero_point, min, max] = [zero_point, min, max].map(|value| i16x8::splat(value.into()));
-        let words = |pair: [i32x4; 2]| i16x8::from_i32x8_saturate(cast(pair)).saturating_add(zero_point).max(min).min(max);
+        let words =
+            |pair: [i32x4; 2]| i16x8::from_i32x8_saturate(cast(pair)).saturating_add(zero_point).max(min).min(max);
         let bytes = i8x16::from_i16x16_saturate(cast([words([a, b]), words([c, d])])).to_array();
         for (run, to) in bytes.chunks_exact(4 * RUN).zip(to) {
             // SAFETY: the caller vouches for the pointers.

@@ -38,7 +38,11 @@ print(arguments.prompt, end="")
 ids, seen, text = tokenizer.encode(arguments.prompt).ids, 0, DecodeStream(skip_special_tokens=True)
 for _ in range(arguments.tokens):
     positions = np.arange(seen, seen := seen + len(ids))
-    known = {"input_ids": np.array([ids]), "attention_mask": np.ones((1, seen), np.int64), "position_ids": positions[None]}
+    known = {
+        "input_ids": np.array([ids]),
+        "attention_mask": np.ones((1, seen), np.int64),
+        "position_ids": positions[None],
+    }
     logits = session.run(**{port.name: known[port.name] for port in inputs if port.name in known}, **cache)["logits"]
     ids, cache = [int(logits[0, -1].argmax())], {}
     print(text.step(tokenizer, ids[0]) or "", end="", flush=True)

@@ -82,7 +82,8 @@ impl Interpreter {
         options.threads = options.threads.or(threads).or(delegate.is_none().then_some(1));
         options.fall_back_to_reference();
         let open = || {
-            let file = model.read().map_err(|error| ulna_litert::Error::Value(error.to_string()))?;
+            let file =
+                model.read(&ulna::Loader::new()).map_err(|error| ulna_litert::Error::Value(error.to_string()))?;
             ulna_litert::Interpreter::new(file, options)
         };
         Ok(Self(Arc::new(py.detach(open).map_err(litert_exception)?.into())))

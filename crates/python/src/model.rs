@@ -30,10 +30,10 @@ impl Storage for Contents {
 }
 
 impl Source {
-    pub fn read(self) -> Result<Buffer, ulna::Error> {
+    pub fn read(self, loader: &Loader) -> Result<Buffer, ulna::Error> {
         match self {
             Self::Contents(bytes) => Ok(Buffer::new(Contents(bytes))),
-            Self::Path(path) => ulna::read_file(path),
+            Self::Path(path) => loader.read_file(path),
         }
     }
 }
@@ -54,7 +54,7 @@ impl Choice {
     }
 }
 
-/// Loads a `.tflite`, `.onnx` or `.ulna` file, given its path or its contents. A file is mapped, and must not change meanwhile.
+/// Loads a `.tflite`, `.onnx` or `.ulna` file, given its path or its contents.
 ///
 /// backends: those to use, the most preferred first; by default the fastest for the processor, and then "cpu-ref".
 /// threads: the most for one run; by default one for each fast core.
@@ -65,8 +65,9 @@ impl Choice {
 /// signature: the only one to compile.
 /// seed: that of the model's random operators.
 /// limits: any of tensor_bytes, memory_bytes, layers, nesting, iterations and work.
+/// mmap: whether a file is mapped. It must then not be overwritten while the model lives, or the process may end.
 #[pyfunction]
-#[pyo3(signature = (model, *, backends=None, threads=None, allow_f16=false, winograd=true, input_shapes=None, bind=None, signature=None, seed=None, limits=None))]
+#[pyo3(signature = (model, *, backends=None, threads=None, allow_f16=false, winograd=true, input_shapes=None, bind=None, signature=None, seed=None, limits=None, mmap=true))]
 #[allow(clippy::too_many_arguments, reason = "they are keywords")]
 pub fn load(
     py: Python<'_>,
@@ -80,9 +81,13 @@ pub fn load(
     signature: Option<String>,
     seed: Option<u64>,
     limits: Option<HashMap<String, u64>>,
+    mmap: bool,
 ) -> PyResult<Model> {
-    let mut loader =
-        Loader::new().allow_f16(allow_f16).winograd(winograd).limits(read_limits(limits.unwrap_or_default())?);
+    let mut loader = Loader::new()
+        .mmap(mmap)
+        .allow_f16(allow_f16)
+        .winograd(winograd)
+        .limits(read_limits(limits.unwrap_or_default())?);
     loader = backends.into_iter().fold(loader, Loader::backends);
     loader = threads.into_iter().fold(loader, Loader::threads);
     loader = signature.into_iter().fold(loader, Loader::signature);
@@ -94,7 +99,7 @@ pub fn load(
     let bindings = bind.unwrap_or_default();
     loader = bindings.iter().fold(loader, |loader, (output, input)| loader.bind(output, input));
     py.detach(|| {
-        let file = model.read()?;
+        let file = model.read(&loader)?;
         Ok(Model { compiled: loader.load_bytes(file.clone())?, file, loader, bindings })
     })
     .map_err(|error: ulna::Error| exception(error))

@@ -5,7 +5,7 @@ use std::fmt;
 use ulna_core::layers::ReadSizes;
 use ulna_core::semantics::dynamic::{Sizes, dimensions_of, resolve};
 use ulna_core::semantics::tolerance::{DYNAMIC_RANGE, GPU_FLOAT, INT8_LSBS, INT16_LSBS};
-use ulna_core::{BackendRegistry, Budget, DataType, Graph, Layer, NodeView, Tensor, TensorInfo};
+use ulna_core::{BackendRegistry, Budget, DataType, Graph, Layer, NodeView, Tensor, TensorInfo, ValueId};
 
 use crate::compiler::RUNTIME;
 use crate::dynamic::learn_sizes;
@@ -19,6 +19,8 @@ pub struct Divergence {
     pub layers: Vec<LayerDifference>,
     /// The name and the error of each output, when the backends are free to fuse layers as they usually are.
     pub outputs: Vec<(String, Difference)>,
+    /// The names of those that then have NaN or infinity, on either side.
+    pub non_finite_outputs: Vec<String>,
     /// The [warnings](Model::warnings) of both sides.
     pub warnings: Vec<String>,
 }
@@ -43,6 +45,10 @@ pub struct LayerDifference {
     pub on_equal_inputs: Difference,
     /// When each side works on its own results from the graph's inputs on.
     pub accumulated: Difference,
+    /// For the reference and for the candidate, whether the result holds NaN or infinity when each works on its own.
+    pub non_finite: [bool; 2],
+    /// Whether an output holds such a value because this result does.
+    spoils_output: bool,
     /// Whether it computes with fewer bits than a float result has.
     coarse: bool,
 }
@@ -81,6 +87,12 @@ impl Tolerance {
 }
 
 impl Divergence {
+    /// The first layer that gives NaN or infinity, of those from which one reaches an output. A mask's infinities, which
+    /// a softmax absorbs, do not count.
+    pub fn first_non_finite(&self) -> Option<&LayerDifference> {
+        self.layers.iter().find(|layer| layer.spoils_output)
+    }
+
     /// The first layer whose own error is past a tolerance.
     pub fn first_past(&self, tolerance: &Tolerance) -> Option<&LayerDifference> {
         self.layers.iter().find(|layer| !tolerance.allows(layer))
@@ -117,11 +129,14 @@ pub fn compare(
     options.backend_options.allow_f16 = false;
     let reference = Side::new(registry, options)?;
 
-    let (outputs, warnings) = {
+    let (outputs, non_finite_outputs, warnings) = {
         let [expected, found] = [reference.run(graph, inputs, false)?, candidate.run(graph, inputs, false)?];
         let errors = expected.outputs().zip(found.outputs()).map(|(a, b)| Difference::between(a, b, None));
         let outputs = graph.outputs().iter().map(|output| output.name.clone()).zip(errors).collect();
-        (outputs, [expected.model().warnings(), found.model().warnings()].concat())
+        let both = graph.outputs().iter().zip(expected.outputs().zip(found.outputs()));
+        let spoilt =
+            both.filter(|(_, (a, b))| is_non_finite(a) || is_non_finite(b)).map(|(output, _)| output.name.clone());
+        (outputs, spoilt.collect(), [expected.model().warnings(), found.model().warnings()].concat())
     };
 
     let [expected, found] = [reference.run(graph, inputs, true)?, candidate.run(graph, inputs, true)?];
@@ -133,7 +148,7 @@ pub fn compare(
         sizes.set_all(&graph.info(input.value).shape(), tensor.shape().iter().map(|&size| size as i64));
     }
     let all_used = vec![usize::MAX; graph.value_count()];
-    let mut layers = Vec::new();
+    let (mut layers, mut rows) = (Vec::new(), vec![None; graph.value_count()]);
     for ((node, expected), (_, found)) in expected.layers().zip(found.layers()) {
         let cut = partition::cut(graph, &all_used, &[node.index()])?;
         let operands: Vec<_> = cut.inputs.iter().filter_map(|value| values[value.index()].cloned()).collect();
@@ -146,7 +161,10 @@ pub fn compare(
         let alone = [reference.run(&single, &operands, false)?, candidate.run(&single, &operands, false)?];
         let reduces = matches!(node.layer(), Layer::Reduce(_) | Layer::Pooling2d(_) | Layer::Pooling3d(_));
         let terms = operands.first().filter(|_| reduces);
+        let backends = alone.each_ref().map(|session| backend_of(node, session));
+        let coarse = candidate.options.backend_options.allow_f16 || is_coarse(node);
         for (result, value) in node.outputs.iter().enumerate() {
+            rows[value.index()] = Some(layers.len());
             values[value.index()] = Some(expected[result]);
             layers.push(LayerDifference {
                 position: node.index(),
@@ -154,14 +172,34 @@ pub fn compare(
                 kind: node.layer().kind(),
                 result,
                 info: expected[result].info().clone(),
-                backends: alone.each_ref().map(|session| backend_of(node, session)),
+                backends: backends.clone(),
                 on_equal_inputs: Difference::between(alone[0].output(result)?, alone[1].output(result)?, terms),
                 accumulated: Difference::between(expected[result], found[result], terms),
-                coarse: candidate.options.backend_options.allow_f16 || is_coarse(node),
+                non_finite: [expected[result], found[result]].map(is_non_finite),
+                spoils_output: false,
+                coarse,
             });
         }
     }
-    Ok(Divergence { layers, outputs, warnings })
+    trace_non_finite(graph, &rows, &mut layers);
+    Ok(Divergence { layers, outputs, non_finite_outputs, warnings })
+}
+
+fn is_non_finite(tensor: &Tensor) -> bool {
+    tensor.data_type().is_float() && tensor.to_f32().iter().any(|value| !value.is_finite())
+}
+
+/// Follows NaN and infinity back from the outputs. `rows` has the position of each value among the layers' results.
+fn trace_non_finite(graph: &Graph, rows: &[Option<usize>], layers: &mut [LayerDifference]) {
+    let mark = |layers: &mut [LayerDifference], value: ValueId| {
+        rows[value.index()].inspect(|&row| layers[row].spoils_output = layers[row].non_finite.contains(&true));
+    };
+    graph.outputs().iter().for_each(|output| mark(layers, output.value));
+    for node in graph.nodes().rev() {
+        if node.outputs.iter().filter_map(|value| rows[value.index()]).any(|row| layers[row].spoils_output) {
+            node.inputs.iter().for_each(|&value| mark(layers, value));
+        }
+    }
 }
 
 /// A graph of one layer that measures dimensions, for inputs of fixed shapes.

@@ -31,7 +31,6 @@ mod tests;
 mod ulna_generated;
 mod writer;
 
-use std::fs::File;
 use std::io::{self, BufWriter};
 use std::path::Path;
 
@@ -40,7 +39,7 @@ pub use error::Error;
 use ulna_core::{Buffer, Limits, Network};
 use ulna_generated as schema;
 
-/// Reads a network from a file, which [`Buffer::map`] maps.
+/// Reads a network from a file, which [`Buffer::map`] maps. One that may be overwritten meanwhile needs [`Buffer::read`].
 pub fn read_file(path: impl AsRef<Path>, limits: &Limits) -> Result<Network, Error> {
     read(Buffer::map(path).map_err(Error::Read)?, limits)
 }
@@ -67,12 +66,10 @@ pub fn save(network: &Network, path: impl AsRef<Path>) -> Result<(), Error> {
 fn replace(path: &Path, contents: &container::Contents<'_>) -> io::Result<()> {
     // Renaming would put the file in the place of a link or a device.
     let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;
-    let Some(folder) = path.parent().filter(|_| path.is_file() || !path.exists()) else {
+    if path.exists() && !path.is_file() {
         return Err(io::Error::other("it is not a regular file"));
-    };
-    // Opened as any new file is, since a temporary one would be private to its owner.
-    let file = tempfile::Builder::new().make_in(folder, |path| File::create_new(path))?;
+    }
+    let file = atomic_write_file::AtomicWriteFile::open(path)?;
     contents.write(BufWriter::new(file.as_file()))?;
-    file.as_file().sync_all()?;
-    Ok(file.into_temp_path().persist(path)?)
+    file.commit()
 }

@@ -118,6 +118,7 @@ TfLiteStatus TfLiteTensorCopyToBuffer(const TfLiteTensor* tensor, void* buffer, 
 TfLiteModel* TfLiteModelCreate(const void* data, size_t size);
 TfLiteModel* TfLiteModelCreateWithErrorReporter(const void* data, size_t size, UlnaErrorReporter reporter,
                                                 void* user_data);
+/* These map the file. If it may be overwritten while the model is in use, read it and call TfLiteModelCreate. */
 TfLiteModel* TfLiteModelCreateFromFile(const char* path);
 TfLiteModel* TfLiteModelCreateFromFileWithErrorReporter(const char* path, UlnaErrorReporter reporter, void* user_data);
 void TfLiteModelDelete(TfLiteModel* model);

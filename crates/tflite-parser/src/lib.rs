@@ -47,6 +47,7 @@ use ulna_import::ParseBudget;
 /// What Ulna's stand-ins for LiteRT's interfaces need of the format. It may change in any release.
 #[doc(hidden)]
 pub mod internal {
+    pub use crate::model::weight_bytes;
     pub use crate::outline::{Outline, StoredSignature, StoredSubgraph, StoredTensor, outline};
     pub use crate::signature::input_info;
     pub use crate::survey::survey;
@@ -79,6 +80,10 @@ pub struct ParserOptions {
     pub buffers: Vec<Buffer>,
 }
 
+// The buffers are only read, so a panic leaves them whole.
+impl std::panic::UnwindSafe for ParserOptions {}
+impl std::panic::RefUnwindSafe for ParserOptions {}
+
 /// Which dimensions of the inputs are [dynamic](ulna_core::Graph::dimension) in the network. The others have the sizes
 /// in the file, or those among the options. So has one that an operator needs to be fixed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -93,7 +98,7 @@ pub enum DynamicDimensions {
     DeclaredAndResized,
 }
 
-/// Reads a model from a file, which [`Buffer::map`] maps.
+/// Reads a model from a file, which [`Buffer::map`] maps. One that may be overwritten meanwhile needs [`Buffer::read`].
 pub fn parse_file(path: impl AsRef<Path>, options: &ParserOptions) -> Result<Network, Error> {
     parse(Buffer::map(path).map_err(Error::Io)?, options)
 }

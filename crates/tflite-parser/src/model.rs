@@ -158,3 +158,11 @@ impl<'a> Model<'a> {
         Ok(operators)
     }
 }
+
+/// The bytes of all tensors' buffers, if the file can be read.
+pub fn weight_bytes(bytes: &Buffer) -> Option<u64> {
+    let model = Model::new(bytes, &[]).ok()?;
+    let tensors = model.root.subgraphs()?.iter().flat_map(|subgraph| subgraph.tensors().into_iter().flatten());
+    let buffers: BTreeSet<_> = tensors.map(|tensor| tensor.blob()).collect();
+    Some(buffers.into_iter().filter_map(|index| Some(model.blob_at(index).ok()??.len() as u64)).sum())
+}

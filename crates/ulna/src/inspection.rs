@@ -1,6 +1,6 @@
 //! Looking inside a model: where its layers run, what each gives, and where two backends differ.
 
-use crate::{Divergence, Error, Explanation, Graph, Loader, Tensor};
+use crate::{Buffer, Divergence, Error, Explanation, Graph, Loader, Tensor};
 
 impl Loader {
     /// Whether graphs are [optimized](crate::optimize) before the backends get them, as by default they are.
@@ -38,6 +38,16 @@ impl Loader {
     /// ```
     pub fn explain(&self, graph: &Graph) -> Result<Explanation, Error> {
         Ok(ulna_runtime::explain(graph, &self.registry, &self.options)?)
+    }
+
+    /// The bytes that the constants take in a `.tflite` or `.onnx` file, some of which are widened as they are read.
+    #[doc(hidden)]
+    pub fn stored_weight_bytes(&self, file: &Buffer) -> Option<u64> {
+        #[cfg(feature = "onnx")]
+        if crate::onnx::is_onnx(file) {
+            return Some(crate::onnx::describe(file, &self.options.limits).ok()?.weight_bytes);
+        }
+        crate::tflite::internal::weight_bytes(file)
     }
 
     /// Runs a graph on this loader's backends and on those of `reference`, and compares each layer.

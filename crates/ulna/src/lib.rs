@@ -47,6 +47,10 @@ mod backend_page {}
 #[doc = include_str!("../../../docs/limits.md")]
 mod limits_page {}
 
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/operators.md")]
+mod operators_page {}
+
 #[cfg(all(doctest, feature = "wgpu"))]
 #[doc = include_str!("../../../docs/gpu.md")]
 mod gpu_page {}

@@ -10,7 +10,7 @@ use crate::onnx_source::{self, OnnxSource};
 use crate::tflite_source::TfliteSource;
 use crate::{
     Backend, BackendRegistry, Buffer, Error, Limits, Model, Network, SignatureInfo, ThreadPool, default_backends,
-    read_file, registry,
+    registry,
 };
 
 /// Loads and compiles models, with options.
@@ -29,12 +29,20 @@ pub struct Loader {
     parser: ParserOptions,
     dynamic_shapes: Option<bool>,
     path: Option<PathBuf>,
+    mmap: bool,
 }
 
 impl Default for Loader {
     fn default() -> Self {
         let options = Options::new(default_backends());
-        Self { registry: registry(), options, parser: ParserOptions::default(), dynamic_shapes: None, path: None }
+        Self {
+            registry: registry(),
+            options,
+            parser: ParserOptions::default(),
+            dynamic_shapes: None,
+            path: None,
+            mmap: true,
+        }
     }
 }
 
@@ -140,9 +148,22 @@ impl Loader {
         self
     }
 
-    /// Loads a `.tflite`, `.onnx` or `.ulna` file, whatever its name. It is mapped, and must not change while the model lives.
+    /// Whether files are mapped, as by default they are. That saves memory, but if one is overwritten while its model
+    /// lives, the process may end with SIGBUS. Otherwise they are read whole, an ONNX model's external data too.
+    pub fn mmap(mut self, mmap: bool) -> Self {
+        self.mmap = mmap;
+        self
+    }
+
+    /// The contents of a file, [mapped](Self::mmap) or read.
+    pub fn read_file(&self, path: impl AsRef<Path>) -> Result<Buffer, Error> {
+        if self.mmap { Buffer::map(path) } else { Buffer::read(path) }.map_err(Error::Io)
+    }
+
+    /// Loads a `.tflite`, `.onnx` or `.ulna` file, whatever its name. Unless [`Self::mmap`] is off, it must not change
+    /// while the model lives.
     pub fn load(&self, path: impl AsRef<Path>) -> Result<Model, Error> {
-        self.clone().path(path.as_ref()).load_bytes(read_file(path)?)
+        self.clone().path(path.as_ref()).load_bytes(self.read_file(path)?)
     }
 
     /// Loads the contents of such a file: a `Vec<u8>`, static bytes or a [`Buffer`].
@@ -188,7 +209,7 @@ impl Loader {
     fn source(&self, bytes: Buffer) -> Arc<dyn Source> {
         #[cfg(feature = "onnx")]
         if crate::onnx::is_onnx(&bytes) {
-            return Arc::new(OnnxSource::new(bytes, self.path.as_deref(), &self.parser));
+            return Arc::new(OnnxSource::new(bytes, (self.path.as_deref(), self.mmap), &self.parser));
         }
         Arc::new(TfliteSource { bytes, options: self.parser.clone() })
     }
@@ -196,7 +217,8 @@ impl Loader {
     fn read(&self, bytes: Buffer, dynamic: bool) -> Result<Network, Error> {
         #[cfg(feature = "onnx")]
         if crate::onnx::is_onnx(&bytes) {
-            return self.chosen(OnnxSource::new(bytes, self.path.as_deref(), &self.parser).parse(dynamic)?);
+            return self
+                .chosen(OnnxSource::new(bytes, (self.path.as_deref(), self.mmap), &self.parser).parse(dynamic)?);
         }
         if ulna_serializer::is_ulna(&bytes) {
             let network = self.chosen(ulna_serializer::read(bytes, &self.parser.limits)?)?;

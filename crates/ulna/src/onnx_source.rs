@@ -15,10 +15,11 @@ pub(crate) struct OnnxSource {
 }
 
 impl OnnxSource {
-    pub fn new(bytes: Buffer, path: Option<&Path>, common: &tflite::ParserOptions) -> Self {
+    pub fn new(bytes: Buffer, (path, is_mapped): (Option<&Path>, bool), common: &tflite::ParserOptions) -> Self {
         let mut options = ParserOptions::default();
         (options.path, options.input_shapes) = (path.map(Into::into), common.input_shapes.clone());
         (options.seed, options.limits) = (common.seed, common.limits);
+        options.read_external_data = !is_mapped;
         Self { bytes, options }
     }
 

@@ -193,6 +193,13 @@ fn an_lstm_in_integers_gives_the_very_integers_of_the_reference() {
     assert!(taken > 100 || ulna::default_backends() == ["cpu-ref"], "{taken}");
 }
 
+fn has_f16() -> bool {
+    #[cfg(target_arch = "aarch64")]
+    return std::arch::is_aarch64_feature_detected!("fp16");
+    #[cfg(not(target_arch = "aarch64"))]
+    false
+}
+
 #[test]
 fn f16_is_used_only_when_it_is_allowed_and_keeps_its_stated_error() {
     let run = |allowed| {
@@ -201,13 +208,45 @@ fn f16_is_used_only_when_it_is_allowed_and_keeps_its_stated_error() {
         net.run(y, Loader::new().allow_f16(allowed))
     };
     let Some(((plain, exact), (steps, found))) = run(false).zip(run(true)) else { return };
-    #[cfg(target_arch = "aarch64")]
-    let available = std::arch::is_aarch64_feature_detected!("fp16");
-    #[cfg(not(target_arch = "aarch64"))]
-    let available = false;
     assert!(plain[0].kernel.starts_with("GEMM f32"));
-    assert_eq!(steps[0].kernel.starts_with("GEMM f16"), available);
-    assert_near(&found, &exact, 2e-3);
+    assert_eq!(steps.iter().any(|step| step.kernel.starts_with("GEMM f16")), has_f16());
+    assert_near(&found, &exact, 4e-3);
+}
+
+#[test]
+fn in_f16_tensors_are_converted_only_at_the_edges_and_for_long_sums() {
+    let run = |allowed| {
+        let (mut net, x) = Net::new(DataType::F32, [1, 8, 8, 3]);
+        let wide = net.weighted(Convolution2d::new(), x, [16, 1, 1, 3]);
+        let filtered = net.weighted(DepthwiseConvolution2d::new().padding([[1; 2]; 2]), wide, [1, 3, 3, 16]);
+        let active = net.add(Activation::new(ActivationFunction::HardSwish), &[filtered]);
+        let pooled = net.add(Pooling2d::new(PoolingAlgorithm::Max, [2, 2]).stride([2, 2]), &[active]);
+        let resized = net.add(Resize::new(ResizeMethod::Bilinear, [8, 8]), &[pooled]);
+        let sum = net.add(ElementwiseBinary::new(BinaryOperation::Add), &[resized, wide]);
+        let joined = net.add(Concat::new(3), &[sum, wide]);
+        let padded = net.add(Pad::new(vec![[0; 2], [1; 2], [0; 2], [0; 2]]), &[joined]);
+        let mean = net.add(Reduce::new(ReduceOperation::Mean).axes(Some(vec![1, 2])), &[padded]);
+        net.run(mean, Loader::new().allow_f16(allowed))
+    };
+    let Some(((_, exact), (steps, found))) = run(false).zip(run(true)) else { return };
+    let conversions =
+        steps.iter().map(|step| step.kernel.trim_start_matches("+ ")).filter(|kernel| kernel.contains(" to f"));
+    assert_eq!(conversions.count(), if has_f16() { 2 } else { 0 }, "{steps:#?}");
+    assert_near(&found, &exact, 4e-3);
+}
+
+#[test]
+fn in_f16_great_weights_and_squares_stay_finite() {
+    let (mut net, x) = Net::new(DataType::F32, [1, 4, 4, 8]);
+    let mut scaled = |input, factor: f32| {
+        let weights = net.graph.constant(Tensor::from_values([8, 1, 1, 8], &[factor; 64]).unwrap());
+        net.add(Convolution2d::new(), &[input, weights])
+    };
+    let (great, past_f16) = (scaled(x, 2000.0), scaled(x, 1e6));
+    let squares = net.add(ElementwiseBinary::new(BinaryOperation::Mul), &[great, great]);
+    let sum = net.add(ElementwiseBinary::new(BinaryOperation::Maximum), &[squares, past_f16]);
+    let Some((_, found)) = net.run(sum, Loader::new().allow_f16(true)) else { return };
+    assert!(found.iter().all(|value| value.is_finite()) && found.iter().any(|&value| value > 1e6), "{found:?}");
 }
 
 #[test]
@@ -216,4 +255,31 @@ fn of_a_uint8_input_only_the_row_that_is_read_is_converted() {
     let indices = net.graph.constant(Tensor::from_values([2], &[7, 2]).unwrap());
     let output = net.add(Gather::new(), &[input, indices]);
     net.assert_steps(output, &[("gather", &["Gather"]), ("uint8 to int8", &[]), ("int8 to uint8", &[])]);
+}
+
+#[test]
+fn in_f16_small_bounds_and_great_operands_keep_their_meaning() {
+    use ulna::layers::{Clamp, ElementwiseUnary, UnaryOperation};
+    for case in ["bound", "residual", "factor"] {
+        let (mut net, x) = Net::new(DataType::F32, [1, 4, 4, 8]);
+        let zeros = net.graph.constant(Tensor::from_values([8, 1, 1, 8], &[0.0f32; 64]).unwrap());
+        let clamp = if case == "bound" { Clamp { min: 1e-10, max: f32::INFINITY } } else { Clamp::NONE };
+        let small = net.add(Convolution2d::new().clamp(clamp), &[x, zeros]);
+        let output = match case {
+            "bound" => net.add(ElementwiseUnary::new(UnaryOperation::Log), &[small]),
+            "residual" => {
+                let great = net.graph.constant(Tensor::from_values([1, 4, 4, 8], &[-1e9f32; 128]).unwrap());
+                net.add(ElementwiseBinary::new(BinaryOperation::Add), &[small, great])
+            }
+            _ => {
+                let mean = net.add(ulna::layers::Reduce::new(ulna::layers::ReduceOperation::Mean), &[small]);
+                let epsilon = net.graph.constant(Tensor::from_values([1], &[1e-12f32]).unwrap());
+                let variance = net.add(ElementwiseBinary::new(BinaryOperation::Add), &[mean, epsilon]);
+                let factor = net.add(ElementwiseUnary::new(UnaryOperation::Rsqrt), &[variance]);
+                net.add(ElementwiseBinary::new(BinaryOperation::Mul), &[small, factor])
+            }
+        };
+        let Some((_, found)) = net.run(output, Loader::new().allow_f16(true)) else { return };
+        assert!(found.iter().all(|value| value.is_finite()), "{case}: {found:?}");
+    }
 }

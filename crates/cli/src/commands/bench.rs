@@ -14,7 +14,6 @@ use crate::model_file::ModelOptions;
 use crate::profile::Profile;
 use crate::rates;
 use crate::suite::{self, Architecture};
-use crate::terminal::warn;
 use crate::times::{Times, milliseconds};
 use crate::trace::Trace;
 
@@ -69,7 +68,7 @@ pub fn bench(arguments: &Arguments, json: bool, out: &mut impl Write) -> Result<
         drop(recording);
         trace.save(path)?;
     }
-    warn(session.model().warnings());
+    model.print_warnings(session.model().warnings());
 
     let [load_ms, first_ms] = [opening + compiling, first].map(milliseconds);
     let median_ms = times.median_ms();

@@ -10,7 +10,7 @@ use ulna::{Difference, Divergence, LayerDifference, Tolerance};
 use crate::compilation::Compilation;
 use crate::inputs::InputOptions;
 use crate::model_file::ModelOptions;
-use crate::terminal::{table, warn};
+use crate::terminal::table;
 
 /// What runs the layers that a compared backend declines.
 const FALLBACK: &str = "cpu-ref";
@@ -73,24 +73,48 @@ pub fn compare(arguments: &Arguments, json: bool, out: &mut impl Write) -> Resul
             "backends": [reference, candidate],
             "layers": divergence.layers.iter().map(|layer| layer_to_json(layer, &tolerance)).collect::<Vec<_>>(),
             "outputs": outputs.collect::<Vec<_>>(),
+            "first_non_finite": divergence.first_non_finite().map(|layer| layer_to_json(layer, &tolerance)),
             "first_past_tolerance": first_past.map(|layer| layer_to_json(layer, &tolerance)),
         });
         writeln!(out, "{report}")?;
     } else {
         print(&divergence, &tolerance, out)?;
     }
+    if let Some(layer) =
+        divergence.first_non_finite().filter(|layer| first_past.is_none_or(|past| layer.position <= past.position))
+    {
+        let mut backends: Vec<_> =
+            layer.backends.iter().zip(layer.non_finite).filter(|side| side.1).map(|side| &**side.0).collect();
+        backends.dedup();
+        bail!(
+            "{layer} is the first that gives NaN or infinity, on {}, and that reaches an output",
+            backends.join(" and ")
+        );
+    }
     if let Some(layer) = first_past {
         let backends = layer.backends.join(" and ");
         let error = layer.on_equal_inputs;
         bail!("{layer} is the first past the tolerance: on equal inputs, {backends} differ by {error}");
     }
-    warn(&divergence.warnings);
+    if let Some(name) = divergence.non_finite_outputs.first() {
+        bail!("output {name:?} has NaN or infinity, from an input, from constants, or from layers that are fused");
+    }
+    if let Some(layer) = divergence.layers.iter().find(|layer| layer.non_finite.contains(&true)) {
+        model.warn(format!("{layer} is the first that gives NaN or infinity; no output has one"));
+    }
+    model.print_warnings(&divergence.warnings);
     Ok(())
 }
 
 fn print(divergence: &Divergence, tolerance: &Tolerance, out: &mut impl Write) -> Result<()> {
     let cells = |layer: &LayerDifference| {
-        let mark = if tolerance.allows(layer) { "" } else { "PAST" };
+        let mark = if !tolerance.allows(layer) {
+            "PAST"
+        } else if layer.non_finite.contains(&true) {
+            "NOT FINITE"
+        } else {
+            ""
+        };
         let alone = layer.on_equal_inputs.to_string();
         let accumulated = layer.accumulated.to_string();
         let position = layer.position.to_string();
@@ -103,7 +127,10 @@ fn print(divergence: &Divergence, tolerance: &Tolerance, out: &mut impl Write) -
     writeln!(out)?;
     let outputs = divergence.outputs.iter().map(|(name, error)| [error.to_string(), name.clone()]);
     table(out, [">whole model", "output"], outputs)?;
-    if divergence.first_past(tolerance).is_none() {
+    if divergence.first_past(tolerance).is_none()
+        && divergence.first_non_finite().is_none()
+        && divergence.non_finite_outputs.is_empty()
+    {
         writeln!(out, "\nOn equal inputs, every layer is within the tolerance.")?;
     }
     Ok(())
@@ -112,7 +139,7 @@ fn print(divergence: &Divergence, tolerance: &Tolerance, out: &mut impl Write) -
 fn layer_to_json(layer: &LayerDifference, tolerance: &Tolerance) -> Value {
     json!({
         "layer": layer.position, "name": layer.name, "kind": layer.kind, "result": layer.result,
-        "backends": layer.backends, "within_tolerance": tolerance.allows(layer),
+        "backends": layer.backends, "within_tolerance": tolerance.allows(layer), "non_finite": layer.non_finite,
         "on_equal_inputs": to_json(&layer.on_equal_inputs), "accumulated": to_json(&layer.accumulated),
     })
 }

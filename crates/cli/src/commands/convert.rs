@@ -7,9 +7,9 @@ use anyhow::{Result, ensure};
 use serde_json::json;
 use ulna::{Loader, SignatureInfo};
 
+use crate::files;
 use crate::model_file::{ModelOptions, describe};
-use crate::terminal::{printable, scaled, warn};
-use crate::{files, labels};
+use crate::terminal::{printable, scaled};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -31,9 +31,7 @@ pub fn convert(arguments: &Arguments, json: bool, out: &mut impl Write) -> Resul
         loader = loader.signature(name);
     }
     let mut network = model.parse(&loader)?;
-    for (name, contents) in labels::appended_files(&model.bytes) {
-        network.set_metadata(name, contents?);
-    }
+    ulna_support::keep_appended_files(&mut network, &model.bytes)?;
     ulna::save(&network, path)?;
 
     let saved = network.signatures().iter().find(|signature| signature.name == model.signatures[model.chosen].name);
@@ -51,7 +49,7 @@ pub fn convert(arguments: &Arguments, json: bool, out: &mut impl Write) -> Resul
             describe(&saved)
         )
     });
-    warn(&fixed.collect::<Vec<_>>());
+    model.print_warnings(&fixed.collect::<Vec<_>>());
     let bytes = path.metadata()?.len();
     if json {
         return Ok(writeln!(out, "{}", json!({ "file": shown, "bytes": bytes }))?);

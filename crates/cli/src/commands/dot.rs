@@ -10,7 +10,6 @@ use serde_json::json;
 use crate::compilation::Compilation;
 use crate::files;
 use crate::model_file::ModelOptions;
-use crate::terminal::warn;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -37,7 +36,7 @@ pub fn dot(arguments: &Arguments, json: bool, out: &mut impl Write) -> Result<()
     let mut warnings = explanation.warnings().to_vec();
 
     let Some(path) = &arguments.output else {
-        warn(&warnings);
+        model.print_warnings(&warnings);
         return Ok(if json { writeln!(out, "{}", json!({ "dot": text })) } else { out.write_all(text.as_bytes()) }?);
     };
     let contents = match &*files::extension(path) {
@@ -46,7 +45,7 @@ pub fn dot(arguments: &Arguments, json: bool, out: &mut impl Write) -> Result<()
         _ => bail!("{}: the name of the file to write must end in .dot, .gv, .svg, .png or .pdf", path.display()),
     };
     files::write(path, &contents)?;
-    warn(&warnings);
+    model.print_warnings(&warnings);
     if json {
         writeln!(out, "{}", json!({ "file": path.to_string_lossy(), "bytes": contents.len() }))?;
     }

@@ -6,12 +6,14 @@ use std::io::Write;
 use anyhow::Result;
 use serde_json::{Map, Value, json};
 use ulna::{Bound, Explanation, Graph, Layer, Network, Placement, Port, Rates, State, TensorInfo};
+use ulna_support::{Metadata, TensorMetadata};
 
 use crate::compilation::Compilation;
 use crate::model_file::{ModelFile, ModelOptions};
 use crate::outputs::describe;
+use crate::prediction::Predictor;
 use crate::rates::{self, RateFlags};
-use crate::terminal::{printable, scaled, table, warn};
+use crate::terminal::{printable, scaled, table};
 
 /// In the place of a backend, for a layer that none takes.
 const NOBODY: &str = "none";
@@ -43,10 +45,16 @@ pub fn inspect(arguments: &Arguments, json: bool, out: &mut impl Write) -> Resul
     let explanation = loader.explain(&sized.as_ref().unwrap_or(&network).signatures()[model.chosen].graph)?;
     let rates =
         arguments.rates.given().map_or_else(|| rates::measure(&arguments.compilation), |given| Ok(Some(given)))?;
-    warn(explanation.warnings());
+    let layers = explanation.layers();
+    let are_measured = arguments.rates.given().is_none();
+    let predictor =
+        rates.map(|rates| Predictor::new(&arguments.compilation, rates, are_measured, &layers)).transpose()?;
+    let metadata = model.metadata_of(&network);
+    let stored_weight_bytes = loader.stored_weight_bytes(&model.bytes);
+    model.print_warnings(explanation.warnings());
 
-    let report =
-        Report { model: &model, network: &network, layers: explanation.layers(), explanation: &explanation, rates };
+    let (model, network, explanation) = (&model, &network, &explanation);
+    let report = Report { model, network, metadata, stored_weight_bytes, layers, explanation, rates, predictor };
     if json {
         let mut object = report.to_json();
         if arguments.layers {
@@ -55,6 +63,7 @@ pub fn inspect(arguments: &Arguments, json: bool, out: &mut impl Write) -> Resul
         return Ok(writeln!(out, "{object}")?);
     }
     report.print_signatures(out)?;
+    report.print_metadata(out)?;
     if arguments.layers {
         report.print_layers(out)?;
     }
@@ -65,14 +74,20 @@ pub fn inspect(arguments: &Arguments, json: bool, out: &mut impl Write) -> Resul
 struct Report<'a> {
     model: &'a ModelFile,
     network: &'a Network,
+    metadata: Metadata,
+    /// Of all signatures.
+    stored_weight_bytes: Option<u64>,
     explanation: &'a Explanation,
     layers: Vec<Placement<'a>>,
     rates: Option<Rates>,
+    predictor: Option<Predictor>,
 }
 
 impl Report<'_> {
-    fn weight_bytes(&self) -> u64 {
-        self.network.signatures()[self.model.chosen].graph.weight_bytes()
+    /// As the file stores them, and as they are once loaded.
+    fn weight_bytes(&self) -> [u64; 2] {
+        let loaded = self.network.signatures()[self.model.chosen].graph.weight_bytes();
+        [self.stored_weight_bytes.unwrap_or(loaded).min(loaded), loaded]
     }
 
     /// Multiply-adds and bytes.
@@ -83,17 +98,16 @@ impl Report<'_> {
 
     /// The predicted milliseconds, and how many of them are spent in compute-bound layers.
     fn total_time(&self) -> Option<(f64, f64)> {
-        let rates = self.rates?;
-        let predictions = self.layers.iter().map(|layer| rates.predict(layer.cost));
-        Some(predictions.fold((0.0, 0.0), |(all, computing), prediction| {
-            let ms = 1e3 * prediction.seconds;
-            (all + ms, computing + if prediction.bound == Bound::Compute { ms } else { 0.0 })
+        let predictor = self.predictor.as_ref()?;
+        let predictions = self.layers.iter().map(|layer| predictor.predict(layer));
+        Some(predictions.fold((0.0, 0.0), |(all, computing), (seconds, bound)| {
+            (all + 1e3 * seconds, computing + if bound == Bound::Compute { 1e3 * seconds } else { 0.0 })
         }))
     }
 
     fn prediction(&self, layer: &Placement<'_>) -> Option<(f64, &'static str)> {
-        let prediction = self.rates?.predict(layer.cost);
-        Some((1e3 * prediction.seconds, if prediction.bound == Bound::Compute { "compute" } else { "memory" }))
+        let (seconds, bound) = self.predictor.as_ref()?.predict(layer);
+        Some((1e3 * seconds, if bound == Bound::Compute { "compute" } else { "memory" }))
     }
 
     fn layers_by_backend(&self) -> BTreeMap<&str, usize> {
@@ -124,6 +138,22 @@ impl Report<'_> {
             writeln!(out)?;
         }
         Ok(())
+    }
+
+    fn print_metadata(&self, out: &mut impl Write) -> Result<()> {
+        let Metadata { about, inputs, outputs, labels, .. } = &self.metadata;
+        let mut lines: Vec<_> = about.iter().map(|(key, text)| (key.to_string(), text.clone())).collect();
+        for (kind, tensors) in [("input", inputs), ("output", outputs)] {
+            lines.extend(
+                tensors.iter().enumerate().map(|(position, tensor)| (format!("{kind} {position}"), summary(tensor))),
+            );
+        }
+        let unowned =
+            labels.iter().filter(|&labels| outputs.iter().all(|output| output.labels.as_ref() != Some(labels)));
+        lines.extend(unowned.map(|labels| ("labels".into(), labels.count().to_string())));
+        lines.retain(|(_, text)| !text.is_empty());
+        lines.iter().try_for_each(|(key, text)| writeln!(out, "{key:<11} {}", printable(text)))?;
+        Ok(if lines.is_empty() { Ok(()) } else { writeln!(out) }?)
     }
 
     fn print_layers(&self, out: &mut impl Write) -> Result<()> {
@@ -160,7 +190,13 @@ impl Report<'_> {
         if !unknown.is_empty() {
             line("unknown", &unknown.join(", "))?;
         }
-        line("weights", &format!("{}B", scaled(self.weight_bytes())))?;
+        let [stored, loaded] = self.weight_bytes();
+        let widened = if loaded > stored + stored / 100 {
+            format!(", and {}B once widened", scaled(loaded))
+        } else {
+            String::new()
+        };
+        line("weights", &format!("{}B{widened}", scaled(stored)))?;
         let arena = self.explanation.arena_bytes().map(|bytes| format!("{}B", scaled(bytes)));
         line("arena", arena.as_deref().unwrap_or("none of these backends plans one"))?;
         let (macs, bytes) = self.total_cost();
@@ -193,7 +229,9 @@ impl Report<'_> {
             "signature": self.network.signatures()[self.model.chosen].name,
             "backends": self.layers_by_backend(),
             "unknown_operators": self.unknown_operators(),
-            "weight_bytes": self.weight_bytes(),
+            "metadata": metadata_to_json(&self.metadata),
+            "weight_bytes": self.weight_bytes()[0],
+            "loaded_weight_bytes": self.weight_bytes()[1],
             "arena_bytes": self.explanation.arena_bytes(),
             "macs": macs,
             "bytes_moved": bytes,
@@ -216,6 +254,31 @@ impl Report<'_> {
             "macs": cost.multiply_adds, "bytes_moved": cost.bytes, "predicted_ms": ms, "bound": bound,
         })
     }
+}
+
+/// All that is known of a tensor, in one line.
+fn summary(tensor: &TensorMetadata) -> String {
+    let facts = [
+        tensor.role.map(|role| role.to_string()),
+        tensor.normalization.as_ref().map(|it| format!("mean {:?}, std {:?}", it.mean, it.std)),
+        tensor.sample_rate.map(|rate| format!("{rate} Hz")),
+        tensor.labels.as_ref().map(|labels| format!("{} labels", labels.count())),
+        Some(tensor.description.clone()).filter(|text| !text.is_empty()),
+    ];
+    facts.into_iter().flatten().collect::<Vec<_>>().join("; ")
+}
+
+fn metadata_to_json(metadata: &Metadata) -> Value {
+    let tensor = |it: &TensorMetadata| {
+        let (mean, std) = it.normalization.as_ref().map(|it| (&it.mean, &it.std)).unzip();
+        json!({
+            "role": it.role.map(|role| role.to_string()), "description": it.description, "mean": mean, "std": std,
+            "sample_rate": it.sample_rate, "labels": it.labels.as_ref().map(|labels| labels.count()),
+        })
+    };
+    let tensors = [("inputs", &metadata.inputs), ("outputs", &metadata.outputs)]
+        .map(|(key, all)| (key, all.iter().map(tensor).collect()));
+    metadata.about.iter().map(|(key, text)| (*key, json!(text))).chain(tensors).collect()
 }
 
 /// A tensor's name, what it is by default, and the names of its dynamic dimensions.

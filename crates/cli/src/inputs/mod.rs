@@ -1,103 +1,139 @@
 //! From `--input` to tensors.
 
 mod array;
-pub mod images;
+mod images;
 mod numbers;
+mod sound;
+pub mod sources;
 mod text;
 
 use std::fs::File;
 use std::io::{BufRead, BufReader};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
-use ulna::{DataType, InputInfo, Key, Limits, Session, Tensor, TensorInfo, f16};
+use image::DynamicImage;
+use ulna::{DataType, InputInfo, Limits, Session, Tensor, TensorInfo, f16};
+use zip::ZipArchive;
 
-use crate::model_file::{ModelFile, describe};
+pub use self::sound::Sound;
+use self::sources::{Argument, Source};
+use crate::model_file::ModelFile;
 use crate::npy;
 
-const FORMATS: &str = "expected .npy, PNG, JPEG or numbers as text";
+const FORMATS: &str = "expected .npy, .npz, PNG, JPEG, BMP, WebP, WAV or numbers as text";
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Inputs")]
 pub struct InputOptions {
-    /// An .npy, PNG or JPEG file, or numbers as text; one for each input, by name or in the model's order
+    /// An .npy or .npz file, an image, a WAV file or numbers as text; one for each input, by name or in the model's order
     #[arg(long = "input", value_name = "[NAME=]FILE")]
     inputs: Vec<PathBuf>,
     #[command(flatten)]
     conversion: numbers::Conversion,
     #[command(flatten)]
-    normalization: images::Normalization,
+    normalization: images::NormalizationFlags,
+    /// What sound is resampled to [default: the model's own rate, or 16000]
+    #[arg(long, value_name = "HZ", value_parser = clap::value_parser!(u32).range(sound::RATES))]
+    sample_rate: Option<u32>,
 }
 
-/// A tensor for each input of a signature.
+/// A tensor for each input of a signature, and what they were made of.
+#[derive(Default)]
 pub struct Inputs {
     pub tensors: Vec<Tensor>,
-    pub has_image: bool,
+    /// The first image, with its input's position.
+    pub image: Option<(usize, DynamicImage)>,
+    /// Likewise. The tensor is its first frame.
+    pub sound: Option<(usize, Sound)>,
 }
 
 impl InputOptions {
-    /// The file of each input, in the model's order. Files without a name go to the inputs that are not named.
-    pub fn paths(&self, inputs: &[InputInfo]) -> Result<Vec<PathBuf>> {
-        let (mut named, mut unnamed) = (vec![None; inputs.len()], Vec::new());
-        for argument in &self.inputs {
-            match split_name(argument, inputs)? {
-                Some((position, path)) => {
-                    let name = &inputs[position].name;
-                    ensure!(named[position].replace(path).is_none(), "--input is given twice for {name:?}");
-                }
-                None => unnamed.push(argument.as_path()),
-            }
-        }
-        if self.inputs.len() != inputs.len() {
-            let list: Vec<_> = inputs.iter().map(|input| format!("{:?} {}", input.name, describe(input))).collect();
-            bail!("expected {} --input ({}), found {}", inputs.len(), list.join(", "), self.inputs.len());
-        }
-        let mut unnamed = unnamed.into_iter();
-        Ok(named.into_iter().filter_map(|path| path.or_else(|| unnamed.next())).map(PathBuf::from).collect())
+    pub fn arguments(&self, model: &ModelFile) -> Result<Vec<Argument>> {
+        self.inputs.iter().map(|argument| sources::split_name(argument, &model.inputs)).collect()
     }
 
-    /// Reads one file for each input.
-    pub fn read(&self, paths: &[PathBuf], model: &ModelFile) -> Result<Inputs> {
-        let mut inputs = Inputs { tensors: Vec::new(), has_image: false };
-        for (path, input) in paths.iter().zip(&model.inputs) {
-            let read = self.read_one(path, input, &model.limits);
-            let (tensor, is_image) = read.with_context(|| path.display().to_string())?;
+    /// Reads a file for each input. Those that are `optional` are zeros without one.
+    pub fn read(&self, arguments: &[Argument], model: &ModelFile, optional: &[usize]) -> Result<Inputs> {
+        let mut inputs = Inputs::default();
+        for (source, input) in sources::assign(arguments, &model.inputs, optional)?.iter().zip(&model.inputs) {
+            let tensor = match source {
+                Some(source) => {
+                    self.read_next(source, model, &mut inputs).with_context(|| source.path().display().to_string())?
+                }
+                None => zeros(input, &model.limits)?,
+            };
             inputs.tensors.push(tensor);
-            inputs.has_image |= is_image;
         }
-        let normalizes = self.normalization.is_given();
-        ensure!(inputs.has_image || !normalizes, "--mean and --std apply to images, and none is given");
-        Ok(inputs)
+        self.check_flags(&inputs).map(|()| inputs)
+    }
+
+    fn check_flags(&self, inputs: &Inputs) -> Result<()> {
+        ensure!(
+            inputs.image.is_some() || self.normalization.given().is_none(),
+            "--mean and --std apply to images, and none is given"
+        );
+        ensure!(
+            inputs.sound.is_some() || self.sample_rate.is_none(),
+            "--sample-rate applies to WAV files, and none is given"
+        );
+        Ok(())
     }
 
     /// The files' tensors or, if no file is given, seeded noise.
     pub fn read_or_invent(&self, model: &ModelFile) -> Result<Vec<Tensor>> {
-        let paths = if self.inputs.is_empty() { Vec::new() } else { self.paths(&model.inputs)? };
-        let mut tensors = self.read(&paths, model)?.tensors;
-        let mut random = fastrand::Rng::with_seed(0);
-        for input in &model.inputs[tensors.len()..] {
-            let mut tensor = Tensor::zeros(sized(input, &input.info.shape(), &model.limits)?)?;
-            fill_with_noise(&mut tensor, &mut random)?;
-            tensors.push(tensor);
+        if !self.inputs.is_empty() {
+            return Ok(self.read(&self.arguments(model)?, model, &[])?.tensors);
         }
-        Ok(tensors)
+        self.check_flags(&Inputs::default())?;
+        let mut random = fastrand::Rng::with_seed(0);
+        let invent = |input| {
+            let mut tensor = zeros(input, &model.limits)?;
+            fill_with_noise(&mut tensor, &mut random).map(|()| tensor)
+        };
+        model.inputs.iter().map(invent).collect()
     }
 
-    /// A file's tensor, and whether it was an image. The contents decide the format, not the name.
-    fn read_one(&self, path: &Path, input: &InputInfo, limits: &Limits) -> Result<(Tensor, bool)> {
-        ensure!(!path.is_dir(), "{FORMATS}, found a folder; `ulna run` takes one folder of images");
-        let mut file = BufReader::new(File::open(path)?);
+    /// The tensor of the next input. A file's contents decide its format, not its name.
+    fn read_next(&self, source: &Source, model: &ModelFile, inputs: &mut Inputs) -> Result<Tensor> {
+        let position = inputs.tensors.len();
+        let (input, limits) = (&model.inputs[position], &model.limits);
+        ensure!(!source.path().is_dir(), "{FORMATS}, found a folder; `ulna run` takes one folder, and runs each file");
+        let mut file = BufReader::new(File::open(source.path())?);
+        if let Source::Archived(_, index) = *source {
+            return array::read(
+                npy::Array::open(ZipArchive::new(file)?.by_index(index)?)?,
+                input,
+                &self.conversion,
+                limits,
+            );
+        }
         let start = file.fill_buf()?;
         ensure!(!start.is_empty(), "{FORMATS}, found an empty file");
         if start.starts_with(npy::MAGIC) {
-            return Ok((array::read(npy::Array::open(file)?, input, &self.conversion, limits)?, false));
+            return array::read(npy::Array::open(file)?, input, &self.conversion, limits);
+        }
+        if sound::is_wav(start) {
+            ensure!(inputs.sound.is_none(), "only one input can be a WAV file");
+            let declared = || model.metadata().inputs.get(position)?.sample_rate;
+            let sound =
+                Sound::read(file, input, self.sample_rate.or_else(declared).unwrap_or(sound::USUAL_RATE), limits)?;
+            if !sound.suits_its_input() {
+                model.warn(
+                    "the input holds no negative numbers, so the model may expect a spectrogram, and not samples"
+                        .into(),
+                );
+            }
+            return inputs.sound.insert((position, sound)).1.frame(0);
         }
         match image::guess_format(start) {
             Ok(format) if format.reading_enabled() => {
-                Ok((images::read(file, format, input, &self.normalization, limits)?, true))
+                let (image, tensor) = images::read(file, model, position, &self.normalization)?;
+                inputs.image.get_or_insert((position, image));
+                Ok(tensor)
             }
             Ok(format) => bail!("{FORMATS}, found an image in {format:?} format"),
-            Err(_) => Ok((text::read(file, input, &self.conversion, limits)?, false)),
+            Err(_) => text::read(file, input, &self.conversion, limits),
         }
     }
 }
@@ -107,20 +143,8 @@ pub fn feed(session: &mut Session, tensors: Vec<Tensor>) -> Result<()> {
     Ok(tensors.into_iter().enumerate().try_for_each(|(position, tensor)| session.set_input(position, tensor))?)
 }
 
-/// The input that `NAME=FILE` names, and the file. Both names and paths may hold an `=`.
-fn split_name<'a>(argument: &'a Path, inputs: &[InputInfo]) -> Result<Option<(usize, &'a Path)>> {
-    let Some(text) = argument.to_str() else { return Ok(None) };
-    let splits = inputs
-        .iter()
-        .enumerate()
-        .filter_map(|(position, input)| Some((position, text.strip_prefix(&input.name)?.strip_prefix('=')?)));
-    if let Some((position, path)) = splits.min_by_key(|(_, path)| path.len()) {
-        return Ok(Some((position, Path::new(path))));
-    }
-    if let Some((name, _)) = text.split_once('=').filter(|(_, path)| !argument.exists() && Path::new(path).exists()) {
-        Key::Name(name).find("input", inputs.iter().map(|input| &*input.name))?;
-    }
-    Ok(None)
+fn zeros(input: &InputInfo, limits: &Limits) -> Result<Tensor> {
+    Ok(Tensor::zeros(sized(input, &input.info.shape(), limits)?)?)
 }
 
 /// An input with a shape that is within the limits.

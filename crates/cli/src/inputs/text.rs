@@ -7,12 +7,11 @@ use ulna::{DataType, InputInfo, Limits, Tensor};
 
 use super::numbers::{Conversion, Numbers};
 use super::{FORMATS, sized};
-use crate::files;
 
 /// The count never decides a dynamic dimension: a list with decimal commas would pass for a batch of two.
 pub fn read(file: impl Read, input: &InputInfo, conversion: &Conversion, limits: &Limits) -> Result<Tensor> {
     let info = sized(input, &input.info.shape(), limits)?;
-    let text = files::read_text(file).context(FORMATS)?.replace('\u{2212}', "-");
+    let text = ulna_support::read_text(file).context(FORMATS)?.replace('\u{2212}', "-");
     ensure!(!text.contains('\0'), "{FORMATS}, found binary data");
 
     let floats = words(&text).map(|(line, word)| match word.parse::<f64>() {

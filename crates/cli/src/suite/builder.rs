@@ -64,6 +64,11 @@ impl Builder {
         self.weighted(FullyConnected::new().keep_dims(true).clamp(clamp), x, &[outputs, self.channels(x)], 0)
     }
 
+    /// A dense layer with small weights. A sum of many strong branches would let one LSB grow to the size of the result.
+    pub fn branch(&mut self, x: ValueId, outputs: usize) -> Result<ValueId> {
+        self.with_gain(FullyConnected::new().keep_dims(true).into(), x, (&[outputs, self.channels(x)], 0), 0.05)
+    }
+
     pub fn softmax(&mut self, x: ValueId, beta: f32) -> Result<ValueId> {
         Ok(self.graph.add_as(Softmax::new().beta(beta), &[x], self.encoding(1.0 / 256.0, -128))?)
     }
@@ -78,8 +83,14 @@ impl Builder {
     }
 
     fn weighted(&mut self, layer: impl Into<Layer>, x: ValueId, shape: &[usize], axis: usize) -> Result<ValueId> {
-        // This keeps the size of the activations from layer to layer, far from slow subnormal floats.
-        let reach = (3.0 * shape[axis] as f32 / shape.iter().product::<usize>() as f32).sqrt();
+        // This keeps the size of the activations from layer to layer, so a fault in the first still shows in the last.
+        let layer = layer.into();
+        let gain = if layer.clamp().is_some_and(|clamp| clamp.min == 0.0) { 2.0 } else { 1.0 };
+        self.with_gain(layer, x, (shape, axis), gain)
+    }
+
+    fn with_gain(&mut self, layer: Layer, x: ValueId, (shape, axis): (&[usize], usize), gain: f32) -> Result<ValueId> {
+        let reach = (3.0 * gain * shape[axis] as f32 / shape.iter().product::<usize>() as f32).sqrt();
         let per_channel = |data_type, axis_of_scales, scale| match self.quantized {
             true => Encoding::with(
                 data_type,
@@ -89,7 +100,7 @@ impl Builder {
         };
         let weights = per_channel(DataType::I8, axis, reach / 127.0);
         let bias = per_channel(DataType::I32, 0, SCALE * reach / 127.0);
-        let constants = [self.noise(shape, weights, reach)?, self.noise(&[shape[axis]], bias, 0.2)?];
+        let constants = [self.noise(shape, weights, reach)?, self.noise(&[shape[axis]], bias, 0.02)?];
         let [weights, bias] = constants.map(|tensor| self.graph.constant(tensor));
         self.add(layer, &[x, weights, bias])
     }

@@ -32,10 +32,19 @@ struct Row {
 }
 
 pub fn run(chosen: &[Architecture], compilation: &Compilation, json: bool, out: &mut impl Write) -> Result<()> {
-    let [processor, system, kernels, threads] = [processor(), system(), kernels(compilation), compilation.describe_threads()];
+    let [processor, system, kernels, threads] =
+        [processor(), system(), kernels(compilation), compilation.describe_threads()];
     if !json {
-        writeln!(out, "- Ulna {}, on {system}\n- Processor: {processor}\n- Kernels: {kernels}\n", env!("CARGO_PKG_VERSION"))?;
-        writeln!(out, "| Model        | Type    | ms, 1 thread | GMAC/s | {:>18} | Off cpu-ref by |", format!("ms, {threads}"))?;
+        writeln!(
+            out,
+            "- Ulna {}, on {system}\n- Processor: {processor}\n- Kernels: {kernels}\n",
+            env!("CARGO_PKG_VERSION")
+        )?;
+        writeln!(
+            out,
+            "| Model        | Type    | ms, 1 thread | GMAC/s | {:>18} | Off cpu-ref by |",
+            format!("ms, {threads}")
+        )?;
         writeln!(out, "|--------------|---------|-------------:|-------:|-------------------:|---------------:|")?;
     }
     let (all, mut rows) = (<Architecture as clap::ValueEnum>::value_variants(), Vec::new());
@@ -52,7 +61,8 @@ pub fn run(chosen: &[Architecture], compilation: &Compilation, json: bool, out: 
         let rows: Value = rows.iter().map(Row::to_json).collect();
         writeln!(out, "{}", json!({ "system": system, "processor": processor, "kernels": kernels, "rows": rows }))?;
     }
-    let wrong: Vec<_> = rows.iter().filter(|row| !row.is_right).map(|row| format!("{} in {}", row.model, row.data_type)).collect();
+    let wrong: Vec<_> =
+        rows.iter().filter(|row| !row.is_right).map(|row| format!("{} in {}", row.model, row.data_type)).collect();
     ensure!(wrong.is_empty(), "the answers of {} are not those of cpu-ref", wrong.join(", "));
     Ok(())
 }
@@ -69,7 +79,13 @@ impl Row {
             error = error.max(relative_error(&session.output(0)?.to_f32(), &expected));
         }
         // In int8, a result that is rounded the other way moves those of the next layers too.
-        let tolerance = if data_type == DataType::I8 { 0.15 } else if compilation.allow_f16 { 0.03 } else { 1e-3 };
+        let tolerance = if data_type == DataType::I8 {
+            0.15
+        } else if compilation.allow_f16 {
+            0.03
+        } else {
+            1e-3
+        };
         let multiply_adds: u64 = graph.nodes().map(|node| node.multiply_adds()).sum();
         let gmac_per_s = multiply_adds as f64 / ms[0] / 1e6;
         Ok(Self { model: architecture.to_string(), data_type, ms, gmac_per_s, error, is_right: error <= tolerance })
@@ -78,7 +94,10 @@ impl Row {
     fn print(&self, out: &mut impl Write) -> Result<()> {
         let Self { model, data_type, ms: [alone, together], gmac_per_s, .. } = self;
         let error = format!("{}{:.1e}", if self.is_right { "" } else { "WRONG " }, self.error);
-        Ok(writeln!(out, "| {model:12} | {data_type:7} | {alone:12.3} | {gmac_per_s:6.1} | {together:18.3} | {error:>14} |")?)
+        Ok(writeln!(
+            out,
+            "| {model:12} | {data_type:7} | {alone:12.3} | {gmac_per_s:6.1} | {together:18.3} | {error:>14} |"
+        )?)
     }
 
     fn to_json(&self) -> Value {
@@ -118,7 +137,9 @@ fn relative_error(found: &[f32], expected: &[f32]) -> f32 {
 fn processor() -> String {
     let system = System::new_with_specifics(RefreshKind::nothing().with_cpu(CpuRefreshKind::nothing()));
     let kinds = system.cpus().chunk_by(|a, b| a.brand() == b.brand());
-    printable(&kinds.map(|cores| format!("{} × {}", cores.len(), cores[0].brand().trim())).collect::<Vec<_>>().join(", "))
+    printable(
+        &kinds.map(|cores| format!("{} × {}", cores.len(), cores[0].brand().trim())).collect::<Vec<_>>().join(", "),
+    )
 }
 
 fn system() -> String {

@@ -109,11 +109,11 @@ fn transformer(net: &mut Builder) -> Result<ValueId> {
         y = net.add(BatchMatMul::new(), &[y, values])?;
         y = net.add(swap(), &[y])?;
         y = net.add(Reshape::new(vec![1, tokens, heads * head_size]), &[y])?;
-        y = net.dense(y, heads * head_size, Clamp::NONE)?;
-        x = sum(net, x, y, Clamp { min: -2.0, max: 2.0 })?;
+        y = net.branch(y, heads * head_size)?;
+        x = sum(net, x, y, Clamp::NONE)?;
         y = net.dense(x, 4 * heads * head_size, Clamp::RELU)?;
-        y = net.dense(y, heads * head_size, Clamp::NONE)?;
-        x = sum(net, x, y, Clamp { min: -2.0, max: 2.0 })?;
+        y = net.branch(y, heads * head_size)?;
+        x = sum(net, x, y, Clamp::NONE)?;
     }
     Ok(x)
 }

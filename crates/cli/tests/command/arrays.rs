@@ -3,7 +3,7 @@
 use serde_json::json;
 use ulna::{DataType, Encoding, TensorInfo};
 
-use crate::{Folder, npy, parts, recorded};
+use crate::{Folder, npy, parts, recorded, zipped};
 
 /// An input of two rows of two.
 fn square(encoding: impl Into<Encoding>) -> TensorInfo {
@@ -35,6 +35,9 @@ fn arrays_of_any_layout_and_type_give_the_same_numbers() {
         ("big-endian int64", array(">i8", [1, 2, 3, 4], i64::to_be_bytes)),
         ("Fortran order", npy("<i2", "True", "1, 2, 2", &[1, 0, 3, 0, 2, 0, 4, 0])),
         ("Fortran order without the batch", npy("|u1", "True", "2, 2", &[1, 3, 2, 4])),
+        ("the machine's byte order", array("=f4", [1.0, 2.0, 3.0, 4.0], f32::to_le_bytes)),
+        ("from Python 2", npy("|u1", "False", "2L, 2L", &bytes)),
+        ("alone in an archive", zipped(&[("any.npy", &npy("|u1", "False", "2, 2", &bytes))])),
         ("a further axis", npy("|u1", "False", "1, 2, 2, 1", &bytes)),
     ] {
         assert_eq!(read(&square(DataType::F32), &file, ""), "[1.0,2.0,3.0,4.0]", "{form}");
@@ -109,6 +112,54 @@ fn inputs_go_by_name_or_in_order() {
     }
     assert!(folder.refusal("run model --input d=one").contains(r#"there is no input "d""#));
     assert!(folder.refusal("run model --input c=one --input c=two").contains(r#"twice for "c""#));
+}
+
+#[test]
+fn an_archive_or_a_folder_holds_the_arrays_of_several_inputs() {
+    let (folder, number) = (Folder::new(), TensorInfo::new([], DataType::U8).unwrap());
+    let [one, two] = [1, 2].map(|value| npy("|u1", "False", "", &[value]));
+    folder.write_identity("model", &[("a", &number), ("b", &number)]).write_identity("single", &[("a", &number)]);
+    folder
+        .write("named.npz", zipped(&[("b.npy", &two), ("a.npy", &one)]))
+        .write("listed.npz", zipped(&[("arr_0.npy", &one), ("arr_1.npy", &two)]));
+    for inputs in ["named.npz --output-dir saved", "listed.npz", "saved", "b=named.npz --input saved/0.npy"] {
+        assert_eq!(
+            folder.stdout(&format!("run model --input {inputs}")),
+            "a: uint8[]\n  1\nb: uint8[]\n  2\n",
+            "{inputs}"
+        );
+    }
+    assert_eq!(
+        folder.stdout("run single --input saved"),
+        "== saved/0.npy\na: uint8[]\n  1\n== saved/1.npy\na: uint8[]\n  2\n"
+    );
+    std::fs::create_dir(folder.path("runs")).unwrap();
+    folder.write("runs/a.npz", folder.read("named.npz")).write("runs/b.npz", folder.read("listed.npz"));
+    assert_eq!(folder.stdout("run model --input runs").matches("b: uint8").count(), 2);
+    let message =
+        folder.write("other.npz", zipped(&[("a.npy", &one), ("c.npy", &two)])).refusal("run model --input other.npz");
+    assert!(message.contains(r#"no array for input "b", only ["a", "c"]"#), "{message}");
+    assert!(
+        folder
+            .write("cut.npz", &folder.read("named.npz")[..60])
+            .refusal("run model --input cut.npz")
+            .contains("is damaged")
+    );
+}
+
+#[test]
+fn a_shape_for_one_of_several_inputs_names_the_others() {
+    let (folder, tokens) = (Folder::new(), TensorInfo::new([1, 4], DataType::I32).unwrap());
+    folder.write_identity(
+        "model",
+        &[("ids", &tokens), ("mask", &tokens), ("rate", &TensorInfo::new([], DataType::I32).unwrap())],
+    );
+    let (status, _, stderr) = folder.ulna("bench model --runs 1 --shape 1,4");
+    assert_eq!(
+        (status, &*stderr),
+        (0, "warning: --shape is given once for each input, and \"mask\" is still int32[1,4]\n")
+    );
+    folder.stdout("bench model --runs 1 --shape 1,4 --shape 1,4");
 }
 
 #[test]

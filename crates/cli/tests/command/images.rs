@@ -35,6 +35,8 @@ fn images_of_every_form_give_the_same_class() {
         ("colour.jpg", encoded(&seven().to_rgb8().into(), ImageFormat::Jpeg)),
         ("deep.png", encoded(&seven().to_rgb16().into(), ImageFormat::Png)),
         ("transparent.png", encoded(&ink_only.into(), ImageFormat::Png)),
+        ("plain.bmp", encoded(&seven().to_rgb8().into(), ImageFormat::Bmp)),
+        ("lossless.webp", encoded(&seven().to_rgb8().into(), ImageFormat::WebP)),
         ("sideways.png", sideways),
         ("palette.png", include_bytes!("images/palette.png").into()),
         ("CMYK.JPG", include_bytes!("images/cmyk.jpg").into()),
@@ -53,6 +55,27 @@ fn mean_and_std_apply_to_the_pixels() {
 }
 
 #[test]
+fn figures_for_0_to_1_get_a_warning() {
+    let folder = Folder::new();
+    folder.write_identity("float", &[("x", &TensorInfo::new([1, 8, 8, 1], DataType::F32).unwrap())]);
+    for (model, harm) in [("digits.tflite", "clip most of the image"), ("float", "past ±255")] {
+        let (status, _, stderr) = folder.ulna(&format!("run {model} --input seven.png --mean 0.485 --std 0.229"));
+        assert!(status == 0 && stderr.starts_with("warning: --mean and --std") && stderr.contains(harm), "{stderr}");
+    }
+    folder.stdout("run float --input seven.png --mean 123.7 --std 58.4");
+}
+
+#[test]
+fn damaged_metadata_is_only_a_warning() {
+    let folder = Folder::new();
+    let mut network = ulna::Loader::new().parse(crate::MODEL).unwrap();
+    network.set_metadata("TFLITE_METADATA", b"\xff\xff\xff\xffM001");
+    ulna::save(&network, folder.path("model")).unwrap();
+    let (status, stdout, stderr) = folder.ulna("run model --input seven.png --top 1");
+    assert!(status == 0 && stdout.ends_with(" 7\n") && stderr.contains("metadata is damaged"), "{stdout}{stderr}");
+}
+
+#[test]
 fn sixteen_bits_reach_a_float_input() {
     let fine = ImageBuffer::from_fn(2, 2, |x, y| Luma([30_000 + (2 * y + x) as u16]));
     let folder = Folder::new();
@@ -68,7 +91,7 @@ fn sixteen_bits_reach_a_float_input() {
 fn a_folder_runs_image_by_image() {
     let folder = Folder::new();
     fs::create_dir(folder.path("all")).unwrap();
-    assert!(folder.refusal("run digits.tflite --input all").contains("holds no PNG or JPEG files"));
+    assert!(folder.refusal("run digits.tflite --input all").contains("holds no images"));
     folder.write("all/b.PNG", SEVEN).write("all/a.jpeg", encoded(&seven().flipv(), ImageFormat::Jpeg));
     folder.write("all/notes.txt", "no image").write("all/._b.PNG", "no image");
 

@@ -6,7 +6,7 @@ use serde_json::json;
 use ulna::layers::{Softmax, StandIn};
 use ulna::{DataType, Graph, TensorInfo};
 
-use crate::{Folder, recorded, skip};
+use crate::{Folder, floats, recorded, skip};
 
 const BOARD: &str = "--backends cpu-ref --gmac-per-s 1 --int8-gmac-per-s 2 --gb-per-s 0.5";
 
@@ -23,7 +23,7 @@ fn the_totals_are_the_sums_over_the_layers() {
         assert!(sum > 0.0 && (sum / report[key].as_f64().unwrap() - 1.0).abs() < 1e-9, "{key}: {report}");
     }
     assert_eq!(report["layers"][0]["parameters"]["DataLayout"], "NHWC");
-    assert_eq!(report["arena_bytes"].is_u64(), ulna::default_backends() != ["cpu-ref"], "{report}");
+    assert!(report["arena_bytes"].is_u64(), "{report}");
 }
 
 #[test]
@@ -100,9 +100,6 @@ fn compare_passes_what_is_within_the_tolerance_and_names_what_is_not() {
         folder.stdout("compare digits.tflite --backends CpuRef,cpu-ref --lsbs 0").contains("every layer is within")
     );
 
-    if ulna::default_backends() == ["cpu-ref"] {
-        return skip("there is no fast backend for this processor");
-    }
     // A fast backend's exponential is its own, and does not give the reference's very bits.
     let mut graph = Graph::new();
     let input = graph.input("x", TensorInfo::new([1000], DataType::F32).unwrap());
@@ -113,4 +110,73 @@ fn compare_passes_what_is_within_the_tolerance_and_names_what_is_not() {
     let named =
         status == 1 && stdout.contains("PAST") && stderr.starts_with(r#"error: layer 0 "odds" (Softmax) is the first"#);
     assert!(named, "{stdout}{stderr}");
+}
+
+#[test]
+fn compare_names_the_layer_from_which_nan_reaches_an_output() {
+    use ulna::layers::{Activation, ElementwiseUnary, UnaryOperation};
+    let folder = Folder::new();
+    for (name, outputs) in [("spoilt", 0..2), ("absorbed", 0..1)] {
+        folder.write_model(name, floats(&[4]), |graph, x| {
+            let mut add =
+                |name: &str, layer: ulna::Layer, input| graph.add_node(name, layer, &[input], &[]).unwrap()[0];
+            let huge = add("huge", ElementwiseUnary::new(UnaryOperation::Exp).into(), x);
+            let root = add("root", ElementwiseUnary::new(UnaryOperation::Sqrt).into(), x);
+            [
+                add("bounded", Activation::bounded_relu(0.0, 6.0).into(), huge),
+                add("later", Activation::relu().into(), root),
+            ][outputs]
+                .into()
+        });
+    }
+    let (status, stdout, stderr) = folder.write("x", "-1 1 2 100").ulna("compare spoilt --input x");
+    assert!(
+        status == 1 && stderr.starts_with(r#"error: layer 1 "root" (ElementwiseUnary) is the first that gives NaN"#),
+        "{stderr}"
+    );
+    assert!(stdout.contains("NOT FINITE") && !stdout.contains("every layer is within"), "{stdout}");
+    let (status, _, stderr) = folder.ulna("compare absorbed --input x");
+    assert!(status == 0 && stderr.starts_with(r#"warning: layer 0 "huge""#), "{stderr}");
+}
+
+#[test]
+fn inspect_tells_stored_weights_from_widened_ones() {
+    let folder = Folder::new();
+    let report =
+        folder.write("model", recorded("int4_table/dynamic/model.tflite")).json(&format!("inspect model {BOARD}"));
+    // Each of the 30 weights gets a byte, and the five rows' scales become a constant.
+    assert_eq!([&report["weight_bytes"], &report["loaded_weight_bytes"]], [15, 50]);
+}
+
+#[test]
+fn a_layer_that_falls_back_is_predicted_to_be_slow() {
+    let folder = Folder::new();
+    folder.write_model("model", floats(&[1000]), |graph, x| {
+        graph.add_node("", ulna::layers::TopK::new(9), &[x], &[]).unwrap()
+    });
+    let ms = |backends: &str| {
+        folder.json(&format!("inspect model --gmac-per-s 1 --gb-per-s 1 --backends {backends}"))["predicted_ms"]
+            .as_f64()
+            .unwrap()
+    };
+    assert!(ms("portable,cpu-ref") > 10.0 * ms("cpu-ref"));
+}
+
+#[test]
+fn compare_fails_for_nan_that_no_layer_gives() {
+    let folder = Folder::new();
+    folder.write_model("model", floats(&[1]), |graph, _| {
+        vec![graph.constant(ulna::Tensor::from_values([1], &[f32::NAN]).unwrap())]
+    });
+    let (status, stdout, stderr) = folder.ulna("compare model");
+    assert!(status == 1 && stderr.contains("has NaN or infinity") && !stdout.contains("every layer"), "{stderr}");
+}
+
+#[test]
+fn compare_has_a_row_for_each_part_of_a_wide_split() {
+    let folder = Folder::new();
+    folder.write_model("model", floats(&[20_000]), |graph, x| {
+        graph.add_node("", ulna::layers::Splitter::along(&[20_000], 0, &[1; 20_000]), &[x], &[]).unwrap()
+    });
+    assert_eq!(folder.json("compare model")["layers"].as_array().unwrap().len(), 20_000);
 }

@@ -1,16 +1,19 @@
 //! The `ulna` command, as its users run it.
 
 mod arrays;
+mod findings;
 #[cfg(all(feature = "wgpu", target_os = "linux"))]
 mod gpu;
 mod images;
 mod looking;
+mod manual;
 #[cfg(target_os = "linux")]
 mod memory;
 mod refusals;
 mod released;
 mod running;
 mod shapes;
+mod sounds;
 
 use std::fs;
 use std::io::{Cursor, Read, Write};
@@ -19,7 +22,7 @@ use std::process::Command;
 
 use serde_json::Value;
 use tempfile::TempDir;
-use ulna::{Graph, TensorInfo};
+use ulna::{DataType, Graph, TensorInfo, ValueId};
 
 const MODEL: &[u8] = include_bytes!("../../sample/digits.tflite");
 const SEVEN: &[u8] = include_bytes!("../../sample/seven.png");
@@ -55,6 +58,22 @@ impl Folder {
         for &(name, info) in inputs {
             let value = graph.input(name, info.clone());
             graph.output(name, value).unwrap();
+        }
+        ulna::save(&graph.into(), self.path(name)).unwrap();
+        self
+    }
+
+    /// Saves the model that `build` makes of an input, with the outputs that it gives.
+    fn write_model(
+        &self,
+        name: &str,
+        input: TensorInfo,
+        build: impl FnOnce(&mut Graph, ValueId) -> Vec<ValueId>,
+    ) -> &Self {
+        let mut graph = Graph::new();
+        let input = graph.input("x", input);
+        for (position, output) in build(&mut graph, input).into_iter().enumerate() {
+            graph.output(format!("y{position}"), output).unwrap();
         }
         ulna::save(&graph.into(), self.path(name)).unwrap();
         self
@@ -105,9 +124,22 @@ fn skip(reason: &str) {
     std::io::stderr().write_all(format!("skipped: {reason}\n").as_bytes()).unwrap();
 }
 
+fn floats(shape: &[usize]) -> TensorInfo {
+    TensorInfo::new(shape, DataType::F32).unwrap()
+}
+
 fn npy(element: &str, fortran_order: &str, shape: &str, data: &[u8]) -> Vec<u8> {
     let header = format!("{{'descr': '{element}', 'fortran_order': {fortran_order}, 'shape': ({shape}), }}\n");
     [b"\x93NUMPY\x01\x00", &(header.len() as u16).to_le_bytes()[..], header.as_bytes(), data].concat()
+}
+
+fn zipped(files: &[(&str, &[u8])]) -> Vec<u8> {
+    let mut archive = zip::ZipWriter::new(Cursor::new(Vec::new()));
+    for (name, contents) in files {
+        archive.start_file(*name, zip::write::SimpleFileOptions::default()).unwrap();
+        archive.write_all(contents).unwrap();
+    }
+    archive.finish().unwrap().into_inner()
 }
 
 fn recorded(path: &str) -> Vec<u8> {

@@ -7,6 +7,28 @@ use ulna::{DataType, Graph, TensorInfo};
 
 use crate::{Folder, skip};
 
+fn capped(folder: &Folder, mib: usize, arguments: &str) -> (Option<i32>, String) {
+    let script = format!("ulimit -v {} && exec \"$0\" {arguments}", mib << 10);
+    let output = Command::new("sh").args(["-c", &script, env!("CARGO_BIN_EXE_ulna")]).current_dir(&folder.0).output();
+    output.map(|output| (output.status.code(), String::from_utf8(output.stderr).unwrap())).unwrap()
+}
+
+#[test]
+fn json_takes_no_more_memory_than_text() {
+    if std::env::var_os("ULNA_EMULATOR").is_some() {
+        return skip("a cap on memory would hit the emulator");
+    }
+    let folder = Folder::new();
+    folder.write("one", "1.0").write_model("model", crate::floats(&[1]), |graph, x| {
+        vec![graph.add(BroadcastTo::new(vec![2, 2, 1 << 19]), &[x]).unwrap()]
+    });
+    let run = |mib, more: &str| {
+        capped(&folder, mib, &format!("run model --input one --threads 1 {more} >/dev/null")).0 == Some(0)
+    };
+    let enough = (8..1024).step_by(8).find(|&mib| run(mib, "")).unwrap();
+    assert!(run(enough + 8, "--json"));
+}
+
 #[test]
 fn a_failed_allocation_is_a_message_and_status_1() {
     if std::env::var_os("ULNA_EMULATOR").is_some() {
@@ -20,12 +42,7 @@ fn a_failed_allocation_is_a_message_and_status_1() {
     graph.output("y", y).unwrap();
     let folder = Folder::new();
     ulna::save(&graph.into(), folder.write("one", "1.0").path("model")).unwrap();
-    let capped = |mib: usize, arguments: &str| {
-        let script = format!("ulimit -v {} && exec \"$0\" {arguments}", mib << 10);
-        let output =
-            Command::new("sh").args(["-c", &script, env!("CARGO_BIN_EXE_ulna")]).current_dir(&folder.0).output();
-        output.map(|output| (output.status.code(), String::from_utf8(output.stderr).unwrap())).unwrap()
-    };
+    let capped = |mib: usize, arguments: &str| capped(&folder, mib, arguments);
     // Below this, the system cannot even load the program.
     let least = (8..1024).step_by(8).find(|&mib| capped(mib, "--version").0 == Some(0)).unwrap();
 

@@ -65,5 +65,8 @@ fn wrong_usage_exits_with_2() {
 #[test]
 fn an_unknown_backend_gets_the_choices() {
     let message = Folder::new().refusal("bench digits.tflite --backends npu");
-    assert!(message.contains(r#"there is no backend "npu"; the choices are ["avx", "neon", "portable", "#), "{message}");
+    assert!(
+        message.contains(r#"there is no backend "npu"; the choices are ["avx", "neon", "portable", "#),
+        "{message}"
+    );
 }

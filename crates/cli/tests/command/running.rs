@@ -100,7 +100,7 @@ fn bench_reports_times_and_steps() {
     let mentions = |more: &str| {
         folder.stdout(&format!("bench digits.tflite --runs 1 --profile{more}")).matches("Convolution2d").count()
     };
-    assert_eq!([mentions(""), mentions(" --steps")], [1, 3]);
+    assert_eq!([mentions(""), mentions(" --steps")], [1, 4]);
 }
 
 #[test]
@@ -178,4 +178,55 @@ fn a_seed_makes_random_numbers_repeat() {
     let draw = |seed| folder.stdout(&format!("run random.tflite --seed {seed}"));
     assert_eq!(draw(7), draw(7));
     assert_ne!(draw(7), draw(8));
+}
+
+#[test]
+fn a_dump_removes_the_files_of_the_one_before_and_no_others() {
+    let folder = Folder::new();
+    folder.stdout("run digits.tflite --input seven.png --dump-layers dump");
+    let index =
+        String::from_utf8(folder.read("dump/layers.json")).unwrap().replacen("0000_Convolution2d.npy", "../0.npy", 1);
+    folder
+        .write("dump/layers.json", index)
+        .write("0.npy", "mine")
+        .write("dump/9999_mine.npy", "mine")
+        .write("x", "1.0");
+    folder.write_model("model", crate::floats(&[1]), |graph, x| {
+        vec![graph.add(ulna::layers::Activation::relu(), &[x]).unwrap()]
+    });
+    folder.stdout("run model --input x --dump-layers dump");
+    let mut names: Vec<_> =
+        std::fs::read_dir(folder.path("dump")).unwrap().map(|entry| entry.unwrap().file_name()).collect();
+    names.sort();
+    assert_eq!(names, ["0000_Activation.npy", "0000_Convolution2d.npy", "9999_mine.npy", "layers.json"]);
+    assert!(folder.path("0.npy").exists());
+}
+
+#[test]
+#[cfg(unix)]
+fn a_private_file_stays_private() {
+    use std::os::unix::fs::PermissionsExt;
+    let folder = Folder::new();
+    for (name, command) in [("out.ulna", "convert digits.tflite"), ("out.dot", "dot digits.tflite -o")] {
+        std::fs::set_permissions(folder.write(name, "old").path(name), PermissionsExt::from_mode(0o600)).unwrap();
+        folder.stdout(&format!("{command} {name}"));
+        assert!(
+            folder.read(name).len() > 99 && folder.path(name).metadata().unwrap().permissions().mode() & 0o777 == 0o600
+        );
+    }
+}
+
+/// The limit on a file's size ends the process in the middle of writing, with a signal.
+#[test]
+#[cfg(target_os = "linux")]
+fn an_interrupted_conversion_leaves_nothing() {
+    let folder = Folder::new();
+    let mut command = std::process::Command::new("sh");
+    let ulna = folder.command("convert digits.tflite out.ulna");
+    command
+        .args(["-c", "ulimit -c 0 && ulimit -f 8 && exec \"$@\"", "sh"])
+        .arg(ulna.get_program())
+        .args(ulna.get_args());
+    assert_eq!(command.current_dir(&folder.0).output().unwrap().status.code(), None);
+    assert_eq!(std::fs::read_dir(&folder.0).unwrap().count(), 2);
 }

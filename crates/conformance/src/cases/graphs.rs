@@ -141,7 +141,7 @@ fn pyramid(s: &Sketch) {
 }
 
 fn dense(s: &Sketch, x: ValueId, outputs: usize) -> ValueId {
-    s.weighted(FullyConnected::new().keep_dims(true), x, &[outputs, s.shape(x)[2]], 0)
+    s.weighted(FullyConnected::new().keep_dims(true), x, &[outputs, s.shape(x)[s.shape(x).rank() - 1]], 0)
 }
 
 fn attention(s: &Sketch) {

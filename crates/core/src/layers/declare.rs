@@ -25,6 +25,11 @@ macro_rules! descriptor {
                 Self { $($required,)* $($optional: $default,)* }
             }
 
+            /// Each field's name and value.
+            pub(super) fn named_fields(&self) -> Vec<(&'static str, &dyn std::fmt::Debug)> {
+                vec![$((stringify!($required), &self.$required),)* $((stringify!($optional), &self.$optional),)*]
+            }
+
             $(
                 $(#[$optional_doc])*
                 #[must_use]
@@ -117,6 +122,12 @@ macro_rules! layers {
             pub fn kind(&self) -> &'static str {
                 match self {
                     $(Self::$name(_) => stringify!($name),)*
+                }
+            }
+
+            pub(crate) fn named_fields(&self) -> Vec<(&'static str, &dyn std::fmt::Debug)> {
+                match self {
+                    $(Self::$name(descriptor) => descriptor.named_fields(),)*
                 }
             }
 

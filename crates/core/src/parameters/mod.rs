@@ -1,7 +1,7 @@
 //! Each layer's parameters as text, under Arm NN's keys and in its order.
 //!
-//! The match has no wildcard and its patterns name every field, so neither a new layer nor a new field compiles
-//! without its strings.
+//! A layer has an arm here only if its keys or its formats are not simply those of its fields. The patterns name every
+//! field, so a new one does not compile without its string.
 
 mod sheet;
 
@@ -37,16 +37,12 @@ fn describe(layer: &Layer, node: Option<NodeView<'_>>) -> Vec<(String, String)> 
     match layer {
         // Element by element
         Layer::Activation(activation) => sheet.activation(activation),
-        Layer::Comparison(Comparison { operation }) => sheet.name("Operation", operation),
         Layer::ElementwiseBinary(ElementwiseBinary { operation, clamp }) => {
             sheet.name("BinaryOperation", operation).clamp(clamp)
         }
         Layer::ElementwiseUnary(ElementwiseUnary { operation }) => sheet.name("UnaryOperation", operation),
-        Layer::LogicalBinary(LogicalBinary { operation }) => sheet.name("Operation", operation),
-        Layer::Prelu(Prelu {}) | Layer::Select(Select {}) => sheet,
 
         // Conversions
-        Layer::Bitcast(Bitcast {}) | Layer::Cast(Cast {}) | Layer::Dequantize(Dequantize {}) => sheet,
         Layer::Quantize(Quantize { ties_to_even, fusible }) => {
             sheet.maybe("TiesToEven", ties_to_even.then_some(true)).maybe("Fusible", fusible.then_some(true))
         }
@@ -122,16 +118,11 @@ fn describe(layer: &Layer, node: Option<NodeView<'_>>) -> Vec<(String, String)> 
         }
 
         // Reductions
-        Layer::ArgMinMax(ArgMinMax { function, axis }) => sheet.name("Function", function).put("Axis", axis),
-        Layer::CumulativeSum(CumulativeSum { axis, exclusive, reverse }) => {
-            sheet.put("Axis", axis).put("Exclusive", exclusive).put("Reverse", reverse)
-        }
         Layer::Reduce(Reduce { operation, axes, keep_dims }) => {
             // To Arm NN an empty list means all axes, so a list that really is empty needs another spelling.
             let axes = axes.as_ref().map(|axes| if axes.is_empty() { "none".into() } else { list(axes) });
             sheet.put("Axis", axes.unwrap_or_default()).put("KeepDims", keep_dims).name("ReduceOperation", operation)
         }
-        Layer::TopK(TopK { k }) => sheet.put("K", k),
 
         // Movement
         Layer::BroadcastTo(BroadcastTo { shape: dims }) => sheet.put("BroadcastToShape", shape(dims)),
@@ -145,7 +136,6 @@ fn describe(layer: &Layer, node: Option<NodeView<'_>>) -> Vec<(String, String)> 
         Layer::Permute(Permute { destinations: axes }) | Layer::Transpose(Transpose { sources: axes }) => {
             sheet.put("DimMappings", shape(axes))
         }
-        Layer::Rank(Rank {}) | Layer::ShapeOf(ShapeOf {}) => sheet,
         Layer::Reshape(Reshape { shape: dims }) => sheet.put("TargetShape", shape(dims)),
         Layer::ReverseV2(ReverseV2 { axes }) => sheet.put("Axis", list(axes)),
         Layer::Slice(Slice { begin, size }) => sheet.put("Begin", list(begin)).put("Size", list(size)),
@@ -183,14 +173,6 @@ fn describe(layer: &Layer, node: Option<NodeView<'_>>) -> Vec<(String, String)> 
 
         // Indexing
         Layer::DynamicSlice(DynamicSlice { size }) => sheet.put("Size", list(size)),
-        Layer::DynamicUpdateSlice(DynamicUpdateSlice {}) | Layer::GatherNd(GatherNd {}) => sheet,
-        Layer::Gather(Gather { axis, batch_dims }) => sheet.put("Axis", axis).put("BatchDims", batch_dims),
-        Layer::NonZero(NonZero { count }) => sheet.put("Count", count),
-        Layer::Unique(Unique {}) => sheet,
-        Layer::OneHot(OneHot { depth, axis }) => sheet.put("Depth", depth).put("Axis", axis),
-        Layer::ReverseSequence(ReverseSequence { sequence_axis, batch_axis }) => {
-            sheet.put("SequenceAxis", sequence_axis).put("BatchAxis", batch_axis)
-        }
         Layer::ScatterNd(ScatterNd { function, shape: dims }) => {
             let has_input = node.map(|node| node.inputs.len() > 2);
             sheet.name("Function", function).maybe("InputEnabled", has_input).put("Shape", shape(dims))
@@ -206,7 +188,6 @@ fn describe(layer: &Layer, node: Option<NodeView<'_>>) -> Vec<(String, String)> 
         Layer::LayerNormalization(LayerNormalization { epsilon, centered }) => {
             sheet.float("Eps", epsilon).put("Centered", centered)
         }
-        Layer::RotaryEmbedding(RotaryEmbedding {}) => sheet,
         Layer::RoiAlign(RoiAlign { size, scale, samples, half_pixel_centers, max }) => {
             let sheet = sheet.put("(Width,Height)", tuple(size.iter().rev())).float("Scale", scale);
             sheet.put("Samples", samples).put("HalfPixelCenters", half_pixel_centers).put("Max", max)
@@ -232,8 +213,15 @@ fn describe(layer: &Layer, node: Option<NodeView<'_>>) -> Vec<(String, String)> 
             let sheet = sheet.put("Operator", operator).maybe("NumInputs", node.map(|node| node.inputs.len()));
             sheet.put("NumOutputs", outputs.len()).put("OptionBytes", options.len())
         }
+        _ => {
+            layer.named_fields().into_iter().fold(sheet, |sheet, (field, value)| sheet.name(&camel_case(field), &value))
+        }
     }
     .finish()
+}
+
+fn camel_case(name: &str) -> String {
+    name.split('_').map(|word| word[..1].to_uppercase() + &word[1..]).collect()
 }
 
 /// The one axis along which corners differ, if there is just one.

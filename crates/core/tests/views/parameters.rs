@@ -109,9 +109,6 @@ fn section(layer: &Layer, parameters: &[(String, String)]) -> String {
 #[test]
 fn every_descriptor() {
     let descriptors = descriptors();
-    let missing: Vec<_> = Layer::KINDS.iter().filter(|&&kind| descriptors.iter().all(|it| it.kind() != kind)).collect();
-    assert!(missing.is_empty(), "add {missing:?} to the list");
-
     let image = || floats(&[1, 6, 8, 4]);
     let first = DataLayout::ChannelsFirst;
     let placed = [

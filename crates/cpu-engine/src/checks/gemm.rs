@@ -54,9 +54,10 @@ fn float_gemm<T: Float>(kernels: &'static dyn Kernels, precision: Precision, lan
     let long = [[7, 41, 64], [7, 41, 65], [9, 9, 128], [13, 32, 129], [2, 3, 300]];
     for ([m, n, k], activation) in sizes(kernels, &mut random).into_iter().chain(long).zip(activations.cycle()) {
         let columns = n.max(lanes);
-        // Their sums are exact in either width.
-        let halves = |len| floats(&mut random, len).iter().map(|x| x.round() / 2.0).collect::<Vec<_>>();
-        let [input, weights, biases, slopes, residual] = [m * 2 * k, n * 2 * k, columns, columns, m * n].map(halves);
+        // In f16, only exact sums can be held to a tolerance that shows a missing term.
+        let coarse = |x: f32| if precision == Precision::F16 { x.round() / 2.0 } else { x };
+        let numbers = |len| floats(&mut random, len).iter().copied().map(coarse).collect::<Vec<_>>();
+        let [input, weights, biases, slopes, residual] = [m * 2 * k, n * 2 * k, columns, columns, m * n].map(numbers);
         let held = [&input, &biases, &slopes, &residual].map(|values| rounded::<T>(values));
         let [held_input, held_biases, held_slopes, held_residual] = held.each_ref().map(|values| Elements::of(values));
         let residual = (n >= lanes && random.bool()).then_some(&residual);
@@ -80,7 +81,12 @@ fn float_gemm<T: Float>(kernels: &'static dyn Kernels, precision: Precision, lan
                 _ => sum,
             }
         };
-        assert_near(&widened(&found), &(0..found.len()).map(model).collect::<Vec<_>>(), tolerance, (m, n, k, activation));
+        assert_near(
+            &widened(&found),
+            &(0..found.len()).map(model).collect::<Vec<_>>(),
+            tolerance,
+            (m, n, k, activation),
+        );
     }
 }
 

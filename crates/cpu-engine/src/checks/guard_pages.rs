@@ -11,7 +11,7 @@ use memmap2::{MmapOptions, MmapRaw};
 /// A multiple of every usual page size.
 const PAGE: usize = 1 << 16;
 const MOST_PAGES: usize = 1 << 10;
-const REGION_BYTES: usize = 1 << 31;
+const REGION_BYTES: usize = if usize::BITS > 32 { 1 << 31 } else { 1 << 30 };
 
 /// The end of a block that touches the guard page.
 #[derive(Clone, Copy, Debug, PartialEq)]

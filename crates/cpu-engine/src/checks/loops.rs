@@ -22,17 +22,8 @@ pub fn filled<T: Clone + Default>(len: usize, fill: impl FnOnce(&mut [T])) -> Ve
 pub fn elementwise(kernels: &'static dyn Kernels) {
     use {ActivationFunction as A, UnaryOperation as U};
     let mut random = Rng::with_seed(6);
-    let activations = [
-        A::Sigmoid,
-        A::TanH,
-        A::Linear,
-        A::ReLu,
-        A::BoundedReLu,
-        A::Square,
-        A::Gelu,
-        A::GeluTanH,
-        A::Elu,
-    ];
+    let activations =
+        [A::Sigmoid, A::TanH, A::Linear, A::ReLu, A::BoundedReLu, A::Square, A::Gelu, A::GeluTanH, A::Elu];
     let activations = activations.map(|function| Function::Activation(Activation::new(function).a(1.5).b(0.5)));
     for function in activations
         .into_iter()
@@ -157,7 +148,9 @@ pub fn transpositions(kernels: &'static dyn Kernels) {
 /// Pieces of every short length, up to the last byte of their source.
 pub fn pieces(kernels: &'static dyn Kernels) {
     let mut random = Rng::with_seed(11);
-    for (bytes, step, count) in LENGTHS.flat_map(|len| [1, 2, 3, 4, len % 37 + 1].map(|bytes| (bytes, len % 3 + 2, len))) {
+    for (bytes, step, count) in
+        LENGTHS.flat_map(|len| [1, 2, 3, 4, len % 37 + 1].map(|bytes| (bytes, len % 3 + 2, len)))
+    {
         let input: Vec<_> = (0..((count - 1) * step + 1) * bytes).map(|_| random.u8(..)).collect();
         let expected = input.chunks(bytes).step_by(step).collect::<Vec<_>>().concat();
         let offsets = (0..count).map(|piece| piece * step * bytes);
@@ -196,7 +189,12 @@ pub fn reductions(kernels: &'static dyn Kernels) {
         }
 
         let factors = [1e20, 1e-20].repeat(len);
-        assert_near(&filled(1, |found| kernels.reduce_f32(Reducer::Product, [2 * len, 1], &factors, found)), &[1.0], 1e-4, len);
+        assert_near(
+            &filled(1, |found| kernels.reduce_f32(Reducer::Product, [2 * len, 1], &factors, found)),
+            &[1.0],
+            1e-4,
+            len,
+        );
 
         let mut logits: Vec<_> = floats(&mut random, len).iter().map(|x| 9.0 * x + 1e3).collect();
         logits[1..].iter_mut().step_by(5).for_each(|masked| *masked = f32::NEG_INFINITY);

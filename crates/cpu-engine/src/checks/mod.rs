@@ -56,6 +56,9 @@ macro_rules! tier_tests {
         fn conforms_between_guard_pages() {
             $crate::checks::with($kernels, |kernels| {
                 ulna_conformance::Suite::new().run(&$crate::checks::Isolated(kernels)).assert_passed();
+                if kernels.halves().is_some() {
+                    ulna_conformance::Suite::new().only("F32").allow_f16().run(&$crate::checks::Isolated(kernels)).assert_passed();
+                }
             });
         }
     };

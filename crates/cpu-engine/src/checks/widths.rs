@@ -37,7 +37,8 @@ fn float_loops<T: Float>(kernels: &dyn FloatKernels<T>, tolerance: f32) {
         let pixels = rounded::<T>(&floats(&mut random, 2 * len));
         let (a, b) = pixels.split_at(len);
         let check = |case: &str, kernel: &dyn Fn(&mut [T]), model: &dyn Fn(f32, f32) -> f32| {
-            let expected: Vec<_> = a.iter().zip(b).map(|(&a, &b)| T::nearest(model(a.into(), b.into())).into()).collect();
+            let expected: Vec<_> =
+                a.iter().zip(b).map(|(&a, &b)| T::nearest(model(a.into(), b.into())).into()).collect();
             assert_near(&widened(&filled(len, kernel)), &expected, tolerance, (case, len));
         };
         for operation in [Add, Sub, Mul, Div, Maximum, Minimum, SqDiff, FloorMod] {
@@ -50,7 +51,15 @@ fn float_loops<T: Float>(kernels: &dyn FloatKernels<T>, tolerance: f32) {
         check("leaky", &|found| kernels.activate(Activation::Leaky(0.25), a, found), &|x, _| leaky(x, 0.25));
         let clamp = Clamp { min: -1.0, max: 0.5 };
         check("clamp", &|found| kernels.activate(Activation::Clamp(clamp), a, found), &|x, _| clamp.apply(x));
-        check("hard-swish", &|found| kernels.activate(Activation::HardSwish, a, found), &|x, _| x * (x + 3.0) / 6.0);
+        let wide: Vec<_> = a.iter().map(|&x| T::nearest(4.0 * x.into())).collect();
+        let hard_swish = |x: f32, _| 4.0 * x * (4.0 * x + 3.0).clamp(0.0, 6.0) / 6.0;
+        check("hard-swish", &|found| kernels.activate(Activation::HardSwish, &wide, found), &hard_swish);
+        for activation in
+            [Activation::Clamp(Clamp::RELU), Activation::Clamp(clamp), Activation::Leaky(0.25), Activation::HardSwish]
+        {
+            let found = filled(len, |found| kernels.activate(activation, &vec![T::nearest(f32::NAN); len], found));
+            assert!(widened(&found).iter().all(|value| value.is_nan()), "{activation:?} loses NaN");
+        }
 
         let blend = |a: f32, b: f32| 0.25 * a + 0.75 * b;
         check("rows", &|found| kernels.blend_rows(0.25, b, a, found), &blend);

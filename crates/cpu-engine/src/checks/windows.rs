@@ -91,7 +91,12 @@ pub fn depthwise(kernels: &'static dyn Kernels) {
             });
             assert_near(&run(&operation(false), &geometry, &input), &expected, 1e-5, geometry);
             if kernels.halves().is_some() {
-                assert_near(&widened(&run(&operation(true), &geometry, &rounded::<f16>(&input))), &expected, 3e-2, geometry);
+                assert_near(
+                    &widened(&run(&operation(true), &geometry, &rounded::<f16>(&input))),
+                    &expected,
+                    3e-2,
+                    geometry,
+                );
             }
 
             let input = bytes(&mut random, input.len());
@@ -156,14 +161,17 @@ pub fn pooling(kernels: &'static dyn Kernels) {
             window.map(|(_, pixel)| input[pixel + channel]).fold(f32::MIN, f32::max)
         });
         let of_floats = |reducer| {
-            let wide =
-                (channels >= kernels.lanes()).then(|| run(&Pooling::of_floats(kernels.floats(), reducer == Reducer::Max, geometry), &geometry, &input));
+            let wide = (channels >= kernels.lanes()).then(|| {
+                run(&Pooling::of_floats(kernels.floats(), reducer == Reducer::Max, geometry), &geometry, &input)
+            });
             wide.into_iter().chain([run(&NarrowPooling::of_floats(kernels, reducer, geometry), &geometry, &input)])
         };
         of_floats(Reducer::Max).for_each(|found| assert_eq!(found, greatest));
         let of_halves = |is_max| {
             let halves = kernels.halves().filter(|halves| channels >= halves.lanes());
-            halves.map(|halves| run(&Pooling::<f16>::of_floats(halves, is_max, geometry), &geometry, &rounded::<f16>(&input)))
+            halves.map(|halves| {
+                run(&Pooling::<f16>::of_floats(halves, is_max, geometry), &geometry, &rounded::<f16>(&input))
+            })
         };
         of_halves(true).inspect(|found| assert_eq!(*found, rounded::<f16>(&greatest)));
         let greatest =

@@ -13,12 +13,12 @@ use std::ops::Range;
 
 use bytemuck::{cast_slice, cast_slice_mut};
 
-use crate::{Kernels, MAX_LANES};
 use crate::kernels::NO_HALVES;
 use crate::kernels::gemm::{Microkernel, PackedFormat};
 use crate::kernels::movement::{TILE_BYTES, Transposition, copy_pieces};
 use crate::memory::aligned;
 use crate::task::Part;
+use crate::{Kernels, MAX_LANES};
 
 /// The arithmetic of a GEMM. The instruction set decides its [`PackedFormat`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -14,7 +14,9 @@ pub use self::layout::{Layout, Precision, RhsShape};
 pub use self::lhs::{Lhs, Offsets, stage_bytes};
 use crate::element::{ElementType, Elements};
 pub use crate::kernels::gemm::{Activation, PackedFormat, QuantizedRow};
-use crate::kernels::gemm::{Columns, EntryPoint, FloatEpilogue, IntegerEpilogue, IntegerOutput, Microkernel, NO_BIASES, PanelCall};
+use crate::kernels::gemm::{
+    Columns, EntryPoint, FloatEpilogue, IntegerEpilogue, IntegerOutput, Microkernel, NO_BIASES, PanelCall,
+};
 use crate::task::Target;
 use crate::{MAX_LANES, Prefetch, Requantization};
 
@@ -54,7 +56,7 @@ impl Epilogue<'_> {
     fn output_type(&self, format: PackedFormat) -> ElementType {
         match self {
             Self::Float { .. } => format.input_type(),
- Self::Dequantize { .. } => ElementType::F32,
+            Self::Dequantize { .. } => ElementType::F32,
             Self::Requantize { .. } => ElementType::I8,
             Self::Accumulators { .. } => ElementType::I32,
         }
@@ -176,17 +178,20 @@ impl Panels<'_> {
         let format = self.layout.format();
         // A tile prefetches once for every four blocks along K. Together, a panel's tiles fetch the next panel.
         let prefetches_per_tile = segments.len() * (k / format.k_block() / 4);
-        let mut call = PanelCall { input, rows, segments, k, weights, output, output_stride, prefetch, epilogue: epilogue(0) };
+        let mut call =
+            PanelCall { input, rows, segments, k, weights, output, output_stride, prefetch, epilogue: epilogue(0) };
         let (mut column, mut width, mut bytes) = (0, 0, 0);
         for panel in self.panels {
             let Microkernel { mr, nr, .. } = panel.microkernel;
             if nr != width {
                 (width, bytes) = (nr, format.bytes(nr * segments.len() * k));
-                call.prefetch.stride = bytes.div_ceil((rows.len().div_ceil(mr) * prefetches_per_tile).max(1)).min(CACHE_LINE);
+                call.prefetch.stride =
+                    bytes.div_ceil((rows.len().div_ceil(mr) * prefetches_per_tile).max(1)).min(CACHE_LINE);
             }
             call.epilogue.advance(panel.column - column, self.output_size);
             (column, call.weights) = (panel.column, weights.wrapping_add(panel.offset));
-            (call.output, call.prefetch.next) = (output.wrapping_add(column * self.output_size), call.weights.wrapping_add(bytes));
+            (call.output, call.prefetch.next) =
+                (output.wrapping_add(column * self.output_size), call.weights.wrapping_add(bytes));
             // SAFETY: the microkernel came from `Kernels`, which proves its instructions. The caller vouches for the rest.
             unsafe {
                 if self.layout.shape().n < nr {

@@ -62,7 +62,10 @@ impl DepthwiseKernel {
         let row = |row: &mut DepthwiseRow<'_>| {
             // SAFETY: this function is reached only through a kernel that was made from a proof.
             let s = unsafe { S::assume() };
-            s.vectorize(#[inline(always)] move || filter_row::<S, T>(s, row));
+            s.vectorize(
+                #[inline(always)]
+                move || filter_row::<S, T>(s, row),
+            );
         };
         Self { format: T::FORMAT, element_type: T::Element::TYPE, row }
     }
@@ -155,11 +158,14 @@ unsafe fn run<S: Floats, T: Taps<S>, const COLUMNS: usize, const STRIDE: usize>(
         let start = |first: usize| run.input + (first * STRIDE) as isize * run.input_stride;
         // How many blocks from here on have all their taps within the row, but for those of the margins.
         let margin = (COLUMNS / 2) as isize * run.input_stride;
-        let reach = ((size - 1) * STRIDE + COLUMNS - 1) as isize * run.input_stride + (run.repeats - 1) as isize * run.repeat_stride;
+        let reach = ((size - 1) * STRIDE + COLUMNS - 1) as isize * run.input_stride
+            + (run.repeats - 1) as isize * run.repeat_stride;
         let room = row.padding.len() as isize - start(first) - reach + margin;
         let inside = match usize::try_from(room) {
             Ok(1..) if start(first) + margin < 0 => 0,
-            Ok(room @ 1..) if size == BLOCK => room.div_ceil(BLOCK * STRIDE * run.input_stride as usize).min((left / BLOCK).max(1)),
+            Ok(room @ 1..) if size == BLOCK => {
+                room.div_ceil(BLOCK * STRIDE * run.input_stride as usize).min((left / BLOCK).max(1))
+            }
             Ok(1..) => 1,
             _ => 0,
         };
@@ -168,7 +174,8 @@ unsafe fn run<S: Floats, T: Taps<S>, const COLUMNS: usize, const STRIDE: usize>(
         if size == 1 {
             first = done;
         }
-        let blocks = Run { count: inside.max(1), input: start(first), output: run.output + first * run.output_stride, ..run };
+        let blocks =
+            Run { count: inside.max(1), input: start(first), output: run.output + first * run.output_stride, ..run };
         macro_rules! blocks_of {
             ($pixels:expr) => {
                 if const { COLUMNS > 1 } {

@@ -223,7 +223,14 @@ pub fn activate<S: Floats>(s: S, activation: gemm::Activation<f32>, input: &[S::
 }
 
 #[inline(always)]
-pub fn binary<S: Floats>(s: S, operation: BinaryOperation, clamp: Clamp, a: &[S::Element], b: &[S::Element], output: &mut [S::Element]) {
+pub fn binary<S: Floats>(
+    s: S,
+    operation: BinaryOperation,
+    clamp: Clamp,
+    a: &[S::Element],
+    b: &[S::Element],
+    output: &mut [S::Element],
+) {
     macro_rules! clamped {
         ($x:ident, $y:ident => $result:expr) => {
             if clamp == Clamp::NONE {
@@ -292,7 +299,11 @@ pub fn binary_i8<S: Simd>(s: S, operation: &QuantizedBinary, a: &[i8], b: &[i8],
             )
         };
     }
-    if operation.product { requantized!(x, y => s.mul(s.add(x, f[0]), y)) } else { requantized!(x, y => s.mul_add(x, f[0], y)) }
+    if operation.product {
+        requantized!(x, y => s.mul(s.add(x, f[0]), y))
+    } else {
+        requantized!(x, y => s.mul_add(x, f[0], y))
+    }
 }
 
 #[inline(always)]

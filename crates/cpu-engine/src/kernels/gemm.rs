@@ -160,7 +160,10 @@ impl Columns for IntegerEpilogue {
             IntegerOutput::Accumulators => {}
             IntegerOutput::Requantized(_, scales) => *scales = scales.wrapping_add(count),
             IntegerOutput::Dequantized { columns, residual, .. } => {
-                columns.iter_mut().chain((!residual.is_null()).then_some(residual)).for_each(|values| *values = values.wrapping_add(count));
+                columns
+                    .iter_mut()
+                    .chain((!residual.is_null()).then_some(residual))
+                    .for_each(|values| *values = values.wrapping_add(count));
             }
         }
     }
@@ -433,8 +436,8 @@ unsafe fn float_tile<S: Floats, P: FloatGemm<S>, const ROWS: usize, const VECTOR
         for row in &mut acc {
             biases = s.reloaded(biases);
             for vector in 0..VECTORS {
- row[vector] = s.load(biases.add(vector * S::LANES));
-}
+                row[vector] = s.load(biases.add(vector * S::LANES));
+            }
         }
         match S::Element::STRETCH {
             Some(stretch) => multiply_in_stretches::<S, P, ROWS, VECTORS>(s, &mut acc, call, first, stretch, prefetch),

@@ -18,7 +18,10 @@ pub fn dot_rows<S: Simd>(s: S, vector: &[f32], rows: &[f32], stride: usize, prod
         for (a, b) in vector[blocks..].chunks_exact(S::LANES).zip(row[blocks..].chunks_exact(S::LANES)) {
             sum = s.mul_add(read(s, a), read(s, b), sum);
         }
-        *product = vector[whole..].iter().zip(&row[whole..]).fold(s.sum_lanes(sum), |sum, (a, b)| s.scalar_mul_add(*a, *b, sum));
+        *product = vector[whole..]
+            .iter()
+            .zip(&row[whole..])
+            .fold(s.sum_lanes(sum), |sum, (a, b)| s.scalar_mul_add(*a, *b, sum));
     }
 }
 

@@ -14,7 +14,7 @@ pub const SHORT_PIECE_BYTES: usize = 32;
 #[inline]
 pub fn copy_pieces(
     input: &[u8],
-    offsets: impl ExactSizeIterator<Item = usize>,
+    mut offsets: impl ExactSizeIterator<Item = usize>,
     bytes: usize,
     output: &mut [u8],
     stride: usize,
@@ -39,15 +39,17 @@ pub fn copy_pieces(
         2 => copy!(2; 0),
         // A pixel of three bytes takes one move, where the next one will overwrite the fourth.
         3 if stride == 3 => {
-            for (piece, from) in (0..count).zip(offsets) {
-                // SAFETY: both branches have checked that their bytes lie within both slices.
-                unsafe {
-                    if from < last && piece + 1 < count {
-                        output.add(3 * piece).copy_from_nonoverlapping(input.as_ptr().add(from), 4);
-                    } else {
-                        output.add(3 * piece).copy_from_nonoverlapping(input[from..][..3].as_ptr(), 3);
+            let (mut to, end) = (output, output.wrapping_add(3 * (count - 1)));
+            // SAFETY: each branch has checked that its bytes lie within both slices.
+            unsafe {
+                while to < end {
+                    match offsets.next() {
+                        Some(from) if from < last => to.copy_from_nonoverlapping(input.as_ptr().add(from), 4),
+                        from => copy_last_pixel(input, from, to),
                     }
+                    to = to.add(3);
                 }
+                copy_last_pixel(input, offsets.next(), to);
             }
         }
         3 => copy!(2; 0, 1),
@@ -57,6 +59,14 @@ pub fn copy_pieces(
         17..=SHORT_PIECE_BYTES => copy!(16; 0, bytes - 16),
         _ => copy!(bytes; 0),
     }
+}
+
+/// `to` must have room for three bytes.
+#[cold]
+unsafe fn copy_last_pixel(input: &[u8], from: Option<usize>, to: *mut u8) {
+    let pixel = &input[from.expect("there are as many offsets as were counted")..][..3];
+    // SAFETY: the caller vouches for `to`.
+    unsafe { to.copy_from_nonoverlapping(pixel.as_ptr(), 3) };
 }
 
 /// Whether [`take_every`] has a loop for pieces of these bytes that lie so many bytes apart.

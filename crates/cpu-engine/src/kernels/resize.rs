@@ -33,6 +33,12 @@ pub fn blend_rows<S: Floats>(s: S, weight: f32, a: &[S::Element], b: &[S::Elemen
 }
 
 #[inline(always)]
-pub fn blend_each<S: Floats>(s: S, weights: &[S::Element], a: &[S::Element], b: &[S::Element], output: &mut [S::Element]) {
+pub fn blend_each<S: Floats>(
+    s: S,
+    weights: &[S::Element],
+    a: &[S::Element],
+    b: &[S::Element],
+    output: &mut [S::Element],
+) {
     apply!(s, [a = a, b = b, weight = weights] to output => between(s, a, b, weight));
 }

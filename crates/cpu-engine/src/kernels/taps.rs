@@ -35,11 +35,12 @@ pub enum TapWeights {
 
 impl TapFormat {
     pub(crate) const fn header_bytes(self) -> usize {
-        self.channels * match self.weights {
- TapWeights::F16 => 2,
- TapWeights::F32 => 4,
- TapWeights::I16 | TapWeights::I8 | TapWeights::OffsetI8 => 8,
-}
+        self.channels
+            * match self.weights {
+                TapWeights::F16 => 2,
+                TapWeights::F32 => 4,
+                TapWeights::I16 | TapWeights::I8 | TapWeights::OffsetI8 => 8,
+            }
     }
 
     pub(crate) const fn tap_bytes(self) -> usize {

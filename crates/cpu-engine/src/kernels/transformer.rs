@@ -54,9 +54,9 @@ pub fn normalize<S: Simd>(s: S, layer: &LayerNormalization, [input, scales, bias
             if biases.is_empty() {
                 terms.for_each(|((result, x), scale)| *result = (x - mean) * factor * scale);
             } else {
-                terms
-                    .zip(biases)
-                    .for_each(|(((result, x), scale), bias)| *result = s.scalar_mul_add((x - mean) * factor, *scale, *bias));
+                terms.zip(biases).for_each(|(((result, x), scale), bias)| {
+                    *result = s.scalar_mul_add((x - mean) * factor, *scale, *bias)
+                });
             }
         }
     }

@@ -4,12 +4,12 @@ use ulna_core::{BackendOptions, DataType, NodeView, TensorInfo};
 
 use super::method::{DynamicRange, GemmLayer, Method};
 use crate::floats::F16_STRETCH;
-use crate::{HalfKernels, Kernels};
 use crate::gemm::Precision;
 use crate::operations::geometry::Geometry;
 use crate::operations::winograd;
 use crate::quantization::{is_8_bit, signed_params};
 use crate::weights::{IntegerLayer, Weights};
+use crate::{HalfKernels, Kernels};
 
 /// With a longer K, an accumulator of products of bytes could leave 32 bits.
 const LONGEST_INTEGER_K: usize = (1 << 17) - 1;
@@ -66,7 +66,8 @@ impl Choices {
         let wastes_less = |narrower: &&dyn Kernels| {
             8 * n.next_multiple_of(narrower.lanes()) <= 7 * n.next_multiple_of(self.widest.lanes())
         };
-        let narrower = self.widest.narrower().filter(wastes_less).filter(|_| is_float && self.widest.is_double_pumped());
+        let narrower =
+            self.widest.narrower().filter(wastes_less).filter(|_| is_float && self.widest.is_double_pumped());
         narrower.unwrap_or_else(|| self.for_width(n))
     }
 
@@ -89,7 +90,7 @@ impl Choices {
                 if suits_dynamic_range(layer) {
                     return winograd_for_bytes().unwrap_or(Algorithm::DynamicRange);
                 }
-                let f16 = self.halves.is_some() && layer.weights.k() <= F16_STRETCH * F16_STRETCH;
+                let f16 = self.halves.is_some() && suits_f16(node, layer);
                 let (precision, speed) = if f16 { (Precision::F16, 2.0) } else { (Precision::F32, 1.0) };
                 winograd(speed).unwrap_or(Algorithm::Float(precision))
             }
@@ -131,4 +132,11 @@ fn winograd_tile(kernels: &dyn Kernels, layer: &GemmLayer<'_>, rival: f32) -> Op
     let cost = |(tile, margin): (usize, f32)| winograd::cycles(kernels.lanes(), &layer.geometry, tile) * margin;
     let best = [(1, 1.0 / rival), (2, 1.15), (4, 1.25)].into_iter().min_by(|&a, &b| cost(a).total_cmp(&cost(b)))?;
     Some(best.0).filter(|&tile| tile > 1)
+}
+
+/// A small layer of one row, such as a network's head, would gain next to nothing, and no later sum evens out its error.
+fn suits_f16(node: NodeView<'_>, layer: &GemmLayer<'_>) -> bool {
+    const LEAST_MULTIPLY_ADDS: usize = 1 << 17;
+    let k = layer.weights.k();
+    k <= F16_STRETCH * F16_STRETCH && (node.output(0).elements() > layer.n() || k * layer.n() >= LEAST_MULTIPLY_ADDS)
 }

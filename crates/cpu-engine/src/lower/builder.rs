@@ -6,7 +6,6 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 use ulna_core::{DataType, Error, Graph, NodeView, ValueId};
 
-use crate::{HalfKernels, Kernels};
 use crate::element::{ElementType, Scalar};
 use crate::lowered::{Attribution, Location, LoweredGraph, LoweredOp, Operand};
 use crate::memory::Vector;
@@ -15,6 +14,7 @@ use crate::operations::elementwise::Map;
 use crate::operations::movement::Duplicate;
 use crate::operations::strided::Strided;
 use crate::weights::{PackedMatrices, WeightCache, Weights};
+use crate::{HalfKernels, Kernels};
 
 const TO_SIGNED: &str = "uint8 to int8";
 
@@ -40,7 +40,16 @@ impl<'a> Builder<'a> {
         let operands = vec![None; graph.value_count()];
         let lowered =
             LoweredGraph { buffers: Vec::with_capacity(operands.len()), ops: Vec::with_capacity(graph.nodes().len()) };
-        let mut builder = Self { kernels, halves: None, graph, cache, lowered, operands, other_widths: HashMap::new(), unsigned: HashMap::new() };
+        let mut builder = Self {
+            kernels,
+            halves: None,
+            graph,
+            cache,
+            lowered,
+            operands,
+            other_widths: HashMap::new(),
+            unsigned: HashMap::new(),
+        };
         for (index, input) in graph.inputs().iter().enumerate() {
             let info = graph.info(input.value);
             let element_type = ElementType::external(info.data_type());
@@ -57,7 +66,10 @@ impl<'a> Builder<'a> {
     pub fn define(&mut self, value: ValueId, operand: Operand) {
         let info = self.graph.info(value);
         let is_halved = info.data_type() == DataType::F32 && operand.element_type() == ElementType::F16;
-        assert!(operand.len() == info.elements() && (is_halved || operand.element_type() == ElementType::internal(info.data_type())));
+        assert!(
+            operand.len() == info.elements()
+                && (is_halved || operand.element_type() == ElementType::internal(info.data_type()))
+        );
         self.operands[value.index()] = Some(operand);
     }
 
@@ -127,9 +139,10 @@ impl<'a> Builder<'a> {
     /// The elements at strides from `start`: each of the result's axes has its size, and the input's stride along it.
     pub fn rearrange(&mut self, input: Operand, start: usize, axes: &[(usize, isize)]) -> Operand {
         let operation = Strided::new(self.kernels, input.element_type().size(), input.len(), start, axes);
+        let len = axes.iter().map(|axis| axis.0).fold(1, usize::saturating_mul);
         match operation.as_view() {
             Some(elements) => input.view(elements),
-            None => self.emit_as(input.element_type(), operation, &[input], axes.iter().map(|axis| axis.0).product()),
+            None => self.emit_as(input.element_type(), operation, &[input], len),
         }
     }
 

@@ -21,7 +21,12 @@ impl Builder<'_> {
         let (kernels, result) = (self.kernels, node.output(0));
         let integer = integer_layer(node, weights);
         let is_half = weights.k() <= F16_STRETCH && self.halves_for(node).is_some();
-        let float = DepthwiseFilter::Float { weights, bias: node.constant(2), input_scale: node.input(0).quant_params().scale, is_half };
+        let float = DepthwiseFilter::Float {
+            weights,
+            bias: node.constant(2),
+            input_scale: node.input(0).quant_params().scale,
+            is_half,
+        };
         let clamp = node.layer().clamp().unwrap_or(Clamp::NONE);
         let geometry = Geometry::new(node.input(0).shape(), result.shape(), window).laid_flat();
         let filter = integer.map_or(float, DepthwiseFilter::Integer);
@@ -29,7 +34,7 @@ impl Builder<'_> {
         let mut input = if integer.is_some() {
             self.stored(node.inputs[0])
         } else if is_half {
- self.halved(node.inputs[0])
+            self.halved(node.inputs[0])
         } else {
             self.float_input(node, DynamicRange::PerImage)
         };

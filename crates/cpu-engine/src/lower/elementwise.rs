@@ -6,10 +6,11 @@ use ulna_core::{Layer, NodeView, TensorInfo};
 
 use super::builder::Builder;
 use super::fusion::Fusion;
+use super::halves::has_wide_range;
 use crate::Float;
 use crate::gemm::Activation;
-use crate::kernels::float::FloatKernels;
 use crate::kernels::elementwise::{Function, QuantizedBinary};
+use crate::kernels::float::FloatKernels;
 use crate::lowered::Operand;
 use crate::operations::broadcast::{Broadcast, SliceFunction};
 use crate::operations::elementwise::Map;
@@ -24,7 +25,9 @@ impl Builder<'_> {
                 SliceFunction::binary("binary", move |a, b, output| kernels.binary_i8(&operation, a, b, output));
             return self.broadcast(node, &inputs, function);
         }
-        if is_safe_in_f16(node) && let Some(halves) = self.following_halves(node, node.output(0).elements()) {
+        if is_safe_in_f16(node)
+            && let Some(halves) = self.following_halves(node, node.output(0).elements())
+        {
             let inputs: SmallVec<[_; 2]> = node.inputs.iter().map(|&input| self.halved(input)).collect();
             return self.arithmetic(halves, node, &inputs);
         }
@@ -37,19 +40,35 @@ impl Builder<'_> {
     }
 
     /// The layers that have kernels for floats of either width.
-    fn arithmetic<T: Float>(&mut self, kernels: &'static dyn FloatKernels<T>, node: NodeView<'_>, inputs: &[Operand]) -> Operand {
+    fn arithmetic<T: Float>(
+        &mut self,
+        kernels: &'static dyn FloatKernels<T>,
+        node: NodeView<'_>,
+        inputs: &[Operand],
+    ) -> Operand {
         let function = match *node.layer() {
             Layer::ElementwiseBinary(ElementwiseBinary { operation, clamp, .. }) => {
                 SliceFunction::binary("binary", move |a, b, output| kernels.binary(operation, clamp, a, b, output))
             }
-            Layer::Prelu(_) => SliceFunction::binary("PReLU", |input, alpha, output| kernels.prelu(input, alpha, output)),
-            _ => return plain_activation(node).map_or(inputs[0], |activation| self.activate(kernels, activation, inputs[0])),
+            Layer::Prelu(_) => {
+                SliceFunction::binary("PReLU", |input, alpha, output| kernels.prelu(input, alpha, output))
+            }
+            _ => {
+                return plain_activation(node)
+                    .map_or(inputs[0], |activation| self.activate(kernels, activation, inputs[0]));
+            }
         };
         self.broadcast(node, inputs, function)
     }
 
-    pub fn activate<T: Float>(&mut self, kernels: &'static dyn FloatKernels<T>, activation: Activation<f32>, input: Operand) -> Operand {
-        let operation = Map::elements("activation", 0.3, move |input, output| kernels.activate(activation, input, output));
+    pub fn activate<T: Float>(
+        &mut self,
+        kernels: &'static dyn FloatKernels<T>,
+        activation: Activation<f32>,
+        input: Operand,
+    ) -> Operand {
+        let operation =
+            Map::elements("activation", 0.3, move |input, output| kernels.activate(activation, input, output));
         self.emit::<T>(operation, &[input], input.len())
     }
 
@@ -83,12 +102,12 @@ fn plain_activation(node: NodeView<'_>) -> Option<Activation<f32>> {
     }
 }
 
-/// Squares and quotients leave the range of `f16` for ordinary numbers, as in a normalization that is spelled out.
 fn is_safe_in_f16(node: NodeView<'_>) -> bool {
     use BinaryOperation::{Add, Maximum, Minimum, Mul, Sub};
     match node.layer() {
-        Layer::ElementwiseBinary(layer) if layer.operation == Mul => node.inputs[0] != node.inputs[1],
-        Layer::ElementwiseBinary(layer) => matches!(layer.operation, Add | Sub | Maximum | Minimum),
+        Layer::ElementwiseBinary(layer) => {
+            matches!(layer.operation, Add | Sub | Mul | Maximum | Minimum) && !has_wide_range(node)
+        }
         Layer::Prelu(_) => true,
         _ => plain_activation(node).is_some(),
     }

@@ -31,41 +31,44 @@ pub fn hold_tables(
 ) -> Result<(), Error> {
     let result = node.output(0).shape();
     let channels = result.last().copied().unwrap_or(1);
+    // In 64 bits, as these are not yet known to fit in memory.
+    let table = |entry: usize, count: usize| entry as u64 * count as u64;
     let window_starts =
-        |width: usize| size_of::<u32>() * width.max(MOST_BLOCK_PIXELS.min(result.elements() / channels));
-    let segments = |taps: usize| size_of::<u32>() * taps;
+        |width: usize| table(size_of::<u32>(), width.max(MOST_BLOCK_PIXELS.min(result.elements() / channels)));
+    let segments = |taps: usize| table(size_of::<u32>(), taps);
     let bytes = match method {
         Method::Gemm(layer) => {
             window_starts(layer.geometry.x.output) + segments(layer.geometry.y.size * layer.geometry.x.size)
         }
         Method::Convolution3d(..) => window_starts(result[3]) + segments(node.input(1).shape()[1..3].iter().product()),
-        Method::TransposedConvolution(..) => size_of::<u32>() * MOST_BLOCK_PIXELS,
+        Method::TransposedConvolution(..) => table(size_of::<u32>(), MOST_BLOCK_PIXELS),
         Method::Depthwise(..) => {
             let input = node.input(0).shape();
-            (size_of::<f32>() * input[1].max(input[2])).saturating_mul(channels.max(MAX_LANES))
+            table(size_of::<f32>(), input[1].max(input[2])).saturating_mul(channels.max(MAX_LANES) as u64)
         }
-        Method::DenseOfData(_) => BYTES_PER_COLUMN * channels,
+        Method::DenseOfData(_) => table(BYTES_PER_COLUMN, channels),
         Method::BatchMatMul(_) => {
-            3 * size_of::<usize>() * result[..result.rank() - 2].iter().product::<usize>() + BYTES_PER_COLUMN * channels
+            table(3 * size_of::<usize>(), result[..result.rank() - 2].iter().product())
+                + table(BYTES_PER_COLUMN, channels)
         }
         Method::Attention(layer) => {
-            BYTES_PER_COLUMN * (channels + layer.sizes(1, &node.input(1).shape())[2] / MAX_LANES)
+            table(BYTES_PER_COLUMN, channels + layer.sizes(1, &node.input(1).shape())[2] / MAX_LANES)
         }
         Method::BlockDense(..) => 0,
-        Method::Fourier(length) => 8 * length,
+        Method::Fourier(length) => table(8, *length),
         Method::Resize(_) => {
-            size_of::<Blend>() * (result[1] + result[2]) + result[2] * (16 + 4 * channels.min(MAX_LANES))
+            table(size_of::<Blend>(), result[1] + result[2]) + table(16 + 4 * channels.min(MAX_LANES), result[2])
         }
-        Method::Pooling(_) => size_of::<Range<usize>>().max(4 * channels.min(MAX_LANES)) * result[2],
+        Method::Pooling(_) => table(size_of::<Range<usize>>().max(4 * channels.min(MAX_LANES)), result[2]),
         // Such constants are copied as int8, once for a model.
         _ => (0..node.inputs.len())
             .filter_map(|input| node.constant(input).filter(|tensor| tensor.data_type() == DataType::U8))
             .filter(|tensor| !cache.has_signed(tensor))
-            .map(|tensor| tensor.bytes().len())
+            .map(|tensor| tensor.bytes().len() as u64)
             .sum(),
     };
     if method.packs_weights() {
-        budget.hold_scratch(BYTES_PER_COLUMN as u64 * channels as u64, node)?;
+        budget.hold_scratch(table(BYTES_PER_COLUMN, channels), node)?;
     }
-    budget.hold(bytes as u64, node)
+    budget.hold(bytes, node)
 }

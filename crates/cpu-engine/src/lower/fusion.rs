@@ -75,7 +75,9 @@ impl Host {
         let residual = layer.n() >= choices.kernels(node, method).lanes();
         match choices.algorithm(node, layer) {
             Algorithm::Float(Precision::F16) => Some(Self::Gemm {
- residual: choices.halves.is_some_and(|halves| layer.n() >= halves.lanes()), any_activation: true }),
+                residual: choices.halves.is_some_and(|halves| layer.n() >= halves.lanes()),
+                any_activation: true,
+            }),
             Algorithm::Float(_) => Some(Self::Gemm { residual, any_activation: true }),
             Algorithm::Winograd { .. } => Some(Self::Gemm { residual, any_activation: false }),
             Algorithm::DynamicRange if matches!(layer.dynamic_range, DynamicRange::PerRow { .. }) => {

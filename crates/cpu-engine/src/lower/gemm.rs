@@ -8,6 +8,7 @@ use ulna_core::{Error, NodeView, f16};
 use super::algorithm::{Algorithm, integer_layer};
 use super::builder::Builder;
 use super::fusion::{Fusion, Slopes};
+use super::halves::bounds_fit_f16;
 use super::method::GemmLayer;
 use crate::gemm::{Activation, Precision, RhsShape};
 use crate::lowered::Operand;
@@ -45,7 +46,7 @@ impl Builder<'_> {
                     len,
                 )
             }
-            Algorithm::Float(Precision::F16) if self.halves_for(node).is_some() => {
+            Algorithm::Float(Precision::F16) if self.suits_f16(node, fusion) => {
                 return self.half_gemm(node, layer, fusion);
             }
             Algorithm::Float(_) => {
@@ -63,6 +64,12 @@ impl Builder<'_> {
         Ok(self.quantize(floats, node.output(0)))
     }
 
+    fn suits_f16(&mut self, node: NodeView<'_>, fusion: &Fusion) -> bool {
+        self.halves_for(node).is_some()
+            && fusion.residual.is_none_or(|residual| self.fits_f16(residual))
+            && fusion.activation.as_clamp().is_none_or(bounds_fit_f16)
+    }
+
     fn half_gemm(&mut self, node: NodeView<'_>, layer: &GemmLayer<'_>, fusion: &Fusion) -> Result<Operand, Error> {
         let weights = self.cache.gemm(self.kernels, layer.matrix(), Precision::F16)?;
         let biases = || layer.weights.float_biases(node.constant(2), 1.0);
@@ -73,7 +80,8 @@ impl Builder<'_> {
             residual: fusion.residual.is_some(),
             activation: fusion.activation.try_map(slopes)?.map(Vector::cast),
         };
-        let inputs: Vec<_> = [node.inputs[0]].into_iter().chain(fusion.residual).map(|value| self.halved(value)).collect();
+        let inputs: Vec<_> =
+            [node.inputs[0]].into_iter().chain(fusion.residual).map(|value| self.halved(value)).collect();
         let operation = Convolution::new(self.kernels, layer.geometry, weights, arithmetic);
         Ok(self.emit::<f16>(operation, &inputs, node.output(0).elements()))
     }

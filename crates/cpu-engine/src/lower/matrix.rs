@@ -23,7 +23,7 @@ impl Builder<'_> {
         let operation = MatMul::new(kernels, size, !layer.inputs_first, vec![0]);
         let mut floats = self.emit::<f32>(operation, &operands[..2], result.elements());
         if let Some(&biases) = operands.get(2) {
-            let add = SliceFunction::binary("binary f32", move |a, b, output| {
+            let add = SliceFunction::binary("binary", move |a, b, output| {
                 kernels.floats().binary(BinaryOperation::Add, Clamp::NONE, a, b, output)
             });
             let shapes = [result, Shape::new([columns]).expect("it is an axis of the result")];

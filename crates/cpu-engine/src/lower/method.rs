@@ -293,7 +293,13 @@ impl<'a> Method<'a> {
         use Method::{BlockDense, Convolution3d, Depthwise, FloatLstm, Gemm, IntegerLstm, TransposedConvolution};
         matches!(
             self,
-            Gemm(_) | BlockDense(..) | Convolution3d(..) | Depthwise(..) | TransposedConvolution(..) | FloatLstm(_) | IntegerLstm(_)
+            Gemm(_)
+                | BlockDense(..)
+                | Convolution3d(..)
+                | Depthwise(..)
+                | TransposedConvolution(..)
+                | FloatLstm(_)
+                | IntegerLstm(_)
         )
     }
 

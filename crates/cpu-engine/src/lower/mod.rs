@@ -33,7 +33,7 @@ use self::fusion::{Fusion, Fusions};
 use self::method::Method;
 use self::tables::Tables;
 use crate::Kernels;
-use crate::lowered::{Attribution, LoweredGraph, Operand};
+use crate::lowered::{Attribution, Location, LoweredGraph, Operand};
 use crate::weights::WeightCache;
 
 /// Whether the engine takes a layer; if not, the reason. The answer is the same for every instruction set.
@@ -76,6 +76,12 @@ pub fn lower(
     let lowered = builder.finish();
     // Operands that are written out stretched or padded are held to the size that any tensor may have.
     lowered.buffers.iter().try_for_each(|buffer| Shape::new([buffer.len]).map(drop))?;
+    // With 32 bits, this keeps the sums that place them from overflowing.
+    let computed = lowered.buffers.iter().filter(|buffer| matches!(buffer.location, Location::Intermediate));
+    let bytes: u64 = computed.map(|buffer| buffer.len as u64 * buffer.element_type.size() as u64).sum();
+    if bytes > isize::MAX as u64 {
+        return Err(BackendError::new(format!("tensors of {bytes} bytes in all are too many for a 32-bit system")));
+    }
     Ok(lowered)
 }
 

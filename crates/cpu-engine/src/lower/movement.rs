@@ -107,7 +107,15 @@ impl Builder<'_> {
         let inputs: Vec<_> = node
             .inputs
             .iter()
-            .map(|&input| if is_half { self.halved(input) } else if requantize { self.requantize(input, result) } else { self.stored(input) })
+            .map(|&input| {
+                if is_half {
+                    self.halved(input)
+                } else if requantize {
+                    self.requantize(input, result)
+                } else {
+                    self.stored(input)
+                }
+            })
             .collect();
         self.join_rows(&inputs, rows)
     }

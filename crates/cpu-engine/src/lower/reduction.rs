@@ -53,8 +53,11 @@ impl Builder<'_> {
         let mut shape = info.shape();
         let mut window = Window { size: layer.size, stride: layer.stride, dilation: [1; 2], padding: layer.padding };
         let max = layer.algorithm == PoolingAlgorithm::Max;
-        if (max || is_short_mean(layer)) && let Some(halves) = self.halves_of_pixels(node) {
-            let operation = Pooling::<f16>::of_floats(halves, max, Geometry::new(shape, node.output(0).shape(), window));
+        if (max || is_short_mean(layer))
+            && let Some(halves) = self.halves_of_pixels(node)
+        {
+            let operation =
+                Pooling::<f16>::of_floats(halves, max, Geometry::new(shape, node.output(0).shape(), window));
             let input = self.halved(node.inputs[0]);
             let pooled = self.emit::<f16>(operation, &[input], len);
             return Ok(self.clamp(pooled, node.output(0), layer.clamp));
@@ -113,7 +116,11 @@ impl Builder<'_> {
             return self.emit_as(held.element_type(), operation, &[held], len);
         }
         if let Some(halves) = self.halves_of_pixels(node) {
-            return self.emit::<f16>(Resizing::<f16>::new((kernels, halves), layer, info, ElementType::F16), &[held], len);
+            return self.emit::<f16>(
+                Resizing::<f16>::new((kernels, halves), layer, info, ElementType::F16),
+                &[held],
+                len,
+            );
         }
         let stored = self.stored(node.inputs[0]);
         let operation = Resizing::new((kernels, kernels.floats()), layer, info, stored.element_type());
@@ -191,7 +198,7 @@ impl Builder<'_> {
             };
         }
         match input.element_type() {
-            ElementType::F32 => sums!(f32, |sum: f64, term: f32| sum + f64::from(term)),
+            ElementType::F32 => sums!(f32, |sum: f64, term| sum + term),
             ElementType::I32 => sums!(i32, i32::wrapping_add),
             _ => sums!(i64, i64::wrapping_add),
         }

@@ -43,7 +43,7 @@ impl<I: Scalar, O: Scalar, F: Fn(&[I], &mut [O]) + Send + Sync> Operation for Ma
     fn properties(&self) -> Properties {
         let [inputs, results] = self.lengths;
         let properties = Properties::new(self.role, results, self.cycles * inputs as f32 / results as f32);
-        Properties { least_band: (Properties::LEAST_BAND * results).div_ceil(inputs), ..properties }
+        Properties { least_band: Properties::LEAST_BAND.saturating_mul(results).div_ceil(inputs), ..properties }
     }
 
     fn needs(&self, _: usize, results: Range<usize>) -> Option<Range<usize>> {

@@ -23,8 +23,11 @@ pub struct Gemv {
 
 impl Gemv {
     fn multiply(&self, vector: &[f32], result: &mut [f32]) {
-        let epilogue =
-            Epilogue::Float { biases: self.biases.as_deref().map(Elements::of), residual: None, activation: gemm::Activation::None };
+        let epilogue = Epilogue::Float {
+            biases: self.biases.as_deref().map(Elements::of),
+            residual: None,
+            activation: gemm::Activation::None,
+        };
         gemm(Lhs::vector(Elements::of(vector)), self.weights.get(0), epilogue, Target::of(result), 0);
     }
 }

@@ -82,7 +82,9 @@ impl<T: Scalar> Operation for NarrowPooling<T> {
         for ((image, row), output) in geometry.rows(task.range).zip(outputs) {
             let (rows, stride) = (y.under(row..row + 1), geometry.input_row());
             let input = &source.get(geometry.elements(image, rows.clone()))[..(rows.len() - 1) * stride + taken];
-            let combine = |input: &[T], stride, output: &mut [T]| (self.combine)(self.kernels, self.reducer, input, stride, output);
+            let combine = |input: &[T], stride, output: &mut [T]| {
+                (self.combine)(self.kernels, self.reducer, input, stride, output)
+            };
             if self.is_sparse() {
                 combine(input, stride, &mut padded[..taken]);
                 for (at, result) in output.chunks_exact_mut(channels).enumerate() {

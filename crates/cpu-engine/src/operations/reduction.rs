@@ -21,23 +21,32 @@ pub fn of_bytes(kernels: &'static dyn Kernels, [length, inner]: [usize; 2], redu
 }
 
 /// Running sums, which `add` keeps in a type `A` and `finish` gives as results.
-pub fn running_sums<T: Scalar, A: Copy + Default>(
+pub fn running_sums<T: Scalar, A: Copy + Default + From<T>>(
     [exclusive, reverse]: [bool; 2],
     [length, inner]: [usize; 2],
-    add: impl Fn(A, T) -> A + Send + Sync,
+    add: impl Fn(A, A) -> A + Send + Sync,
     finish: impl Fn(A) -> T + Send + Sync,
 ) -> impl Operation {
     const COLUMNS: usize = 64;
     Map::rows("running sum", 3.0, [length * inner; 2], move |input: &[T], output: &mut [T]| {
         let rows = || (0..length).map(|row| if reverse { length - 1 - row } else { row });
         let advance = |sum: &mut A, term: T| {
-            let before = std::mem::replace(sum, add(*sum, term));
+            let before = std::mem::replace(sum, add(*sum, term.into()));
             finish(if exclusive { before } else { *sum })
         };
         for (terms, results) in input.chunks_exact(length * inner).zip(output.chunks_exact_mut(length * inner)) {
             if inner == 1 {
-                let mut sum = A::default();
-                rows().for_each(|row| results[row] = advance(&mut sum, terms[row]));
+                let (mut sum, mut done) = (A::default(), 0);
+                // Of four terms, only their total has to wait for the sum before.
+                if !exclusive && !reverse {
+                    for (terms, results) in terms.as_chunks::<4>().0.iter().zip(results.as_chunks_mut().0) {
+                        let [a, b, c, d] = terms.map(A::from);
+                        let sums =
+                            [a, add(a, b), add(add(a, b), c), add(add(a, b), add(c, d))].map(|part| add(sum, part));
+                        (*results, sum, done) = (sums.map(&finish), sums[3], done + 4);
+                    }
+                }
+                rows().skip(done).for_each(|row| results[row] = advance(&mut sum, terms[row]));
                 continue;
             }
             for column in (0..inner).step_by(COLUMNS) {

@@ -30,7 +30,12 @@ pub struct Resizing<T: 'static> {
 
 impl<T: Float> Resizing<T> {
     /// The input is held as `element_type`.
-    pub fn new((kernels, blends): (&'static dyn Kernels, &'static dyn FloatKernels<T>), layer: &Resize, info: &TensorInfo, element_type: ElementType) -> Self {
+    pub fn new(
+        (kernels, blends): (&'static dyn Kernels, &'static dyn FloatKernels<T>),
+        layer: &Resize,
+        info: &TensorInfo,
+        element_type: ElementType,
+    ) -> Self {
         let (input, element_size) = (info.shape(), element_type.size());
         let bilinear = layer.method == ResizeMethod::Bilinear;
         let [rows, columns] = Blend::exact(layer, info);
@@ -38,7 +43,18 @@ impl<T: Float> Resizing<T> {
         let pixels = narrow.clone().map(|column| column.first).chain(narrow.clone().map(|column| column.second));
         let offsets = pixels.map(|pixel| pixel * input[3] * element_size).collect();
         let weights = narrow.flat_map(|column| std::iter::repeat_n(T::nearest(column.weight), input[3])).collect();
-        Self { kernels, blends, bilinear, input, element_size, rows, columns, weights, offsets, params: QuantParams::UNIT }
+        Self {
+            kernels,
+            blends,
+            bilinear,
+            input,
+            element_size,
+            rows,
+            columns,
+            weights,
+            offsets,
+            params: QuantParams::UNIT,
+        }
     }
 
     /// Integers are dequantized as they are needed, which for a smaller image is few of them.
@@ -70,7 +86,12 @@ impl<T: Float> Resizing<T> {
     fn scratch(&self) -> [usize; 4] {
         let (row, picked) = (size_of::<T>() * self.output_row() * usize::from(self.bilinear), 2 * self.weights.len());
         let read = if picked > 0 { picked } else { self.input[2] * self.input[3] };
-        [row, row, picked * self.element_size, if self.bilinear && self.element_size < size_of::<T>() { 4 * read } else { 0 }]
+        [
+            row,
+            row,
+            picked * self.element_size,
+            if self.bilinear && self.element_size < size_of::<T>() { 4 * read } else { 0 },
+        ]
     }
 
     fn output_row(&self) -> usize {

@@ -9,6 +9,7 @@ use ulna_core::BackendError;
 use super::{Operation, Properties, Role, same_rows};
 use crate::element::Elements;
 use crate::kernels::reduction::{FLOAT_BLOCK, Reducer};
+use crate::simd::MAX_LANES;
 use crate::task::{Scratch, Task};
 use crate::{ElementType, Kernels};
 
@@ -23,10 +24,12 @@ pub enum Terms {
 
 impl Terms {
     /// The rows of a block. The sum of that many integers is exact.
-    fn block(self) -> usize {
+    fn block(self, inner: usize) -> usize {
         match self {
             Self::Bytes => 1 << 16,
             Self::Words => 1 << 8,
+            // Each of many columns has one accumulator, where a few are spread over the lanes.
+            Self::Floats if inner >= MAX_LANES => FLOAT_BLOCK / 32,
             Self::Floats => FLOAT_BLOCK,
         }
     }
@@ -59,7 +62,7 @@ impl Operation for Sum {
     }
 
     fn properties(&self) -> Properties {
-        let totals = if self.length > self.terms.block() { self.inner } else { 0 };
+        let totals = if self.length > self.terms.block(self.inner) { self.inner } else { 0 };
         Properties {
             least_band: Properties::LEAST_BAND.div_ceil(self.length),
             scratch_bytes: Scratch::bytes_for([totals * size_of::<f64>()]),
@@ -73,7 +76,7 @@ impl Operation for Sum {
 
     fn run(&self, mut task: Task<'_>) -> Result<(), BackendError> {
         let Self { length, inner, scale, .. } = *self;
-        let (block, zero) = (self.terms.block(), length as f64 * f64::from(self.zero_point));
+        let (block, zero) = (self.terms.block(inner), length as f64 * f64::from(self.zero_point));
         let elements = same_rows(task.range.clone(), inner, length * inner);
         let results: &mut [f32] = task.target.into_slice();
         let input = (task.inputs)(0);

@@ -36,7 +36,11 @@ impl Col2Im {
             let first = x.padding.saturating_sub(tap).div_ceil(x.stride);
             let Some(at) = x.tap_inside(first, tap).filter(|_| first < x.output) else { continue };
             let values = windows[first * window + tap * channels + channel..].iter().step_by(window);
-            output[at * channels + channel..].iter_mut().step_by(step).zip(values).for_each(|(result, value)| *result += value);
+            output[at * channels + channel..]
+                .iter_mut()
+                .step_by(step)
+                .zip(values)
+                .for_each(|(result, value)| *result += value);
         }
     }
 

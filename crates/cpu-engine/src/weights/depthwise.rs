@@ -89,7 +89,12 @@ impl PackedTaps {
             let bias = bias.wrapping_sub(i64::from(layer.input.zero_point) * sum) as i32;
             let parameters = match self.kernel.format.weights {
                 TapWeights::F32 => Channel::Float { bias: (f64::from(bias) * scale) as f32, taps: &scaled },
-                _ => Channel::Integer { bias, scale: kernels.encoded_scale(scale), taps: &centred, zero_point: zero_point as i16 },
+                _ => Channel::Integer {
+                    bias,
+                    scale: kernels.encoded_scale(scale),
+                    taps: &centred,
+                    zero_point: zero_point as i16,
+                },
             };
             self.write(channel, &parameters);
         }
@@ -105,7 +110,9 @@ impl PackedTaps {
             let bytes = format.group_bytes(height, width);
             let (header, body) = self.packed[group * bytes..][..bytes].split_at_mut(format.header_bytes());
             match *parameters {
-                Channel::Float { bias, .. } if format.weights == TapWeights::F16 => cast_slice_mut(header)[lane] = f16::from_f32(bias),
+                Channel::Float { bias, .. } if format.weights == TapWeights::F16 => {
+                    cast_slice_mut(header)[lane] = f16::from_f32(bias)
+                }
                 Channel::Float { bias, .. } => cast_slice_mut(header)[lane] = bias,
                 Channel::Integer { bias, scale, .. } => {
                     let header = cast_slice_mut(header);
@@ -114,10 +121,13 @@ impl PackedTaps {
             }
             for (row, column) in (0..height * width).map(|tap| (tap / width, tap % width)) {
                 let (tap, member) = (row * width + column, row % format.rows);
-                let slots = &mut body[(row / format.rows * width + column) * format.tap_bytes()..][..format.tap_bytes()];
+                let slots =
+                    &mut body[(row / format.rows * width + column) * format.tap_bytes()..][..format.tap_bytes()];
                 let at = lane * format.rows + member;
                 match (parameters, format.weights) {
-                    (Channel::Float { taps, .. }, TapWeights::F16) => cast_slice_mut(slots)[at] = f16::from_f32(taps[tap]),
+                    (Channel::Float { taps, .. }, TapWeights::F16) => {
+                        cast_slice_mut(slots)[at] = f16::from_f32(taps[tap])
+                    }
                     (Channel::Float { taps, .. }, _) => cast_slice_mut(slots)[at] = taps[tap],
                     (Channel::Integer { taps, .. }, TapWeights::I16) => cast_slice_mut(slots)[at] = taps[tap],
                     (Channel::Integer { taps, zero_point, .. }, weights) => {

@@ -49,6 +49,21 @@ unsafe fn load_first(from: *const i8) -> int8x16_t {
     unsafe { vreinterpretq_s8_f32(vsetq_lane_f32::<0>(from.cast::<f32>().read_unaligned(), vdupq_n_f32(0.0))) }
 }
 
+/// Four vectors, and the step past them, in one instruction. The intrinsic becomes three.
+#[inline(always)]
+unsafe fn load_four(from: &mut *const i8) -> [int8x16_t; 4] {
+    let (a, b, c, d);
+    // SAFETY: the caller vouches for 64 bytes.
+    unsafe {
+        asm!(
+            "ld1 {{v28.16b-v31.16b}}, [{}], #64",
+            inout(reg) *from, out("v28") a, out("v29") b, out("v30") c, out("v31") d,
+            options(readonly, nostack, preserves_flags),
+        );
+    }
+    [a, b, c, d]
+}
+
 #[derive(Clone, Copy)]
 pub struct DotProduct<const IN_ORDER: bool>;
 
@@ -80,9 +95,7 @@ unsafe impl<const IN_ORDER: bool> Tier for DotProduct<IN_ORDER> {
                 let values = [vld1q_s8(rows[0].add(done)), vld1q_s8(rows[0].add(done + 16))];
                 macro_rules! lanes {
                     ($values:expr, $($lane:literal)*) => {$(
-                        let int8x16x4_t(a, b, c, d) = vld1q_s8_x4(weights);
-                        weights = weights.add(64);
-                        for (vector, columns) in [a, b, c, d].into_iter().enumerate() {
+                        for (vector, columns) in load_four(&mut weights).into_iter().enumerate() {
                             add_lane::<$lane>(&mut acc[0], vector, columns, $values);
                         }
                     )*};
@@ -115,7 +128,8 @@ type WithDot = Vectors<DotProduct<false>>;
 
 // SAFETY: it touches eight channels of three rows, and its vectors prove `sdot`.
 unsafe impl<const OFFSET: bool> Taps<WithDot> for DotTaps<OFFSET> {
-    const FORMAT: TapFormat = TapFormat { channels: 8, rows: 3, weights: if OFFSET { TapWeights::OffsetI8 } else { TapWeights::I8 } };
+    const FORMAT: TapFormat =
+        TapFormat { channels: 8, rows: 3, weights: if OFFSET { TapWeights::OffsetI8 } else { TapWeights::I8 } };
     type Pixel = [int8x16_t; 2];
     type Weights = [int8x16_t; 3];
 
@@ -137,11 +151,18 @@ unsafe impl<const OFFSET: bool> Taps<WithDot> for DotTaps<OFFSET> {
     #[inline(always)]
     unsafe fn weights(_: WithDot, from: *const u8) -> [int8x16_t; 3] {
         // SAFETY: the caller vouches for the pointer.
-        unsafe { [vld1q_s8(from.cast()), vld1q_s8(from.add(16).cast()), vld1q_s8(from.add(32 * usize::from(OFFSET)).cast())] }
+        unsafe {
+            [vld1q_s8(from.cast()), vld1q_s8(from.add(16).cast()), vld1q_s8(from.add(32 * usize::from(OFFSET)).cast())]
+        }
     }
 
     #[inline(always)]
-    fn add(_: WithDot, sum: Self::Accumulator, pixel: [int8x16_t; 2], [low, high, offset]: [int8x16_t; 3]) -> Self::Accumulator {
+    fn add(
+        _: WithDot,
+        sum: Self::Accumulator,
+        pixel: [int8x16_t; 2],
+        [low, high, offset]: [int8x16_t; 3],
+    ) -> Self::Accumulator {
         // SAFETY: the first argument proves `sdot`.
         unsafe {
             let sum = [dot(sum[0], pixel[0], low), dot(sum[1], pixel[1], high)];

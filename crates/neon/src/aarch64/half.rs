@@ -88,18 +88,30 @@ unsafe impl HalfIsa for Halves {
 
     fn narrow(self, input: &[f32], output: &mut [f16]) {
         // SAFETY: `self` proves the feature, and both arrays have eight elements.
-        self.convert(input, output, f16::from_f32, #[inline(always)] |from, to| unsafe {
-            self.store(to.as_mut_ptr(), self.narrowed(vld1q_f32(from.as_ptr()), vld1q_f32(from[4..].as_ptr())));
-        });
+        self.convert(
+            input,
+            output,
+            f16::from_f32,
+            #[inline(always)]
+            |from, to| unsafe {
+                self.store(to.as_mut_ptr(), self.narrowed(vld1q_f32(from.as_ptr()), vld1q_f32(from[4..].as_ptr())));
+            },
+        );
     }
 
     fn widen(self, input: &[f16], output: &mut [f32]) {
         // SAFETY: likewise.
-        self.convert(input, output, f16::to_f32, #[inline(always)] |from, to| unsafe {
-            let [low, high] = self.widened(self.load(from.as_ptr()));
-            vst1q_f32(to.as_mut_ptr(), low);
-            vst1q_f32(to[4..].as_mut_ptr(), high);
-        });
+        self.convert(
+            input,
+            output,
+            f16::to_f32,
+            #[inline(always)]
+            |from, to| unsafe {
+                let [low, high] = self.widened(self.load(from.as_ptr()));
+                vst1q_f32(to.as_mut_ptr(), low);
+                vst1q_f32(to[4..].as_mut_ptr(), high);
+            },
+        );
     }
 }
 
@@ -114,18 +126,21 @@ impl Halves {
     fn convert<I: Copy, O>(self, input: &[I], output: &mut [O], one: fn(I) -> O, eight: impl Fn(&[I; 8], &mut [O; 8])) {
         let (vectors, rest) = input[..output.len()].as_chunks::<8>();
         let (results, last) = output.as_chunks_mut::<8>();
-        self.vectorize(#[inline(always)] move || {
-            let (blocks, vectors) = vectors.as_chunks::<4>();
-            let (result_blocks, results) = results.as_chunks_mut::<4>();
-            for (&block, results) in blocks.iter().zip(result_blocks) {
-                for vector in 0..4 {
-                    eight(&block[vector], &mut results[vector]);
+        self.vectorize(
+            #[inline(always)]
+            move || {
+                let (blocks, vectors) = vectors.as_chunks::<4>();
+                let (result_blocks, results) = results.as_chunks_mut::<4>();
+                for (&block, results) in blocks.iter().zip(result_blocks) {
+                    for vector in 0..4 {
+                        eight(&block[vector], &mut results[vector]);
+                    }
                 }
-            }
-            for (vector, result) in vectors.iter().zip(results) {
-                eight(vector, result);
-            }
-        });
+                for (vector, result) in vectors.iter().zip(results) {
+                    eight(vector, result);
+                }
+            },
+        );
         last.iter_mut().zip(rest).for_each(|(result, &value)| *result = one(value));
     }
 }

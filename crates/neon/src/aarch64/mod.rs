@@ -14,7 +14,9 @@ use std::arch::is_aarch64_feature_detected;
 use std::marker::PhantomData;
 use std::sync::LazyLock;
 
-use ulna_cpu_engine::{BlockKernel, DepthwiseKernel, HalfKernels, IntegerGemm, Isa, Kernels, Microkernel, Prefetch, Scalar};
+use ulna_cpu_engine::{
+    BlockKernel, DepthwiseKernel, HalfKernels, IntegerGemm, Isa, Kernels, Microkernel, Prefetch, Scalar,
+};
 
 use self::dot::{DotProduct, DotTaps};
 use self::matrix::I8mm;
@@ -61,7 +63,7 @@ pub type Accumulators<const ROWS: usize, const VECTORS: usize> = [[int32x4_t; VE
 /// What [`Isa`] and [`IntegerGemm`] leave to each tier. The functions need the tier's instructions.
 ///
 /// # Safety
-/// As for [`IntegerGemm`].
+/// As for [`IntegerGemm`]. A tier whose `K_BLOCK` is 4 or more has `sdot`.
 pub unsafe trait Tier: Copy + Send + Sync + 'static {
     const NAME: &'static str;
     const K_BLOCK: usize;
@@ -132,7 +134,7 @@ unsafe impl<T: Tier> Isa for Vectors<T> {
     }
 
     fn i8_depthwise(self, zero_point: i32) -> DepthwiseKernel {
-        // Only the tiers that have `sdot` take blocks of four or more. They share one copy of the loops.
+        // The tiers that have `sdot` share one copy of the loops.
         let with_dot = (T::K_BLOCK >= 4).then_some(Vectors::<DotProduct<false>> { in_order: false, tier: PhantomData });
         match (with_dot, zero_point) {
             (Some(proof), 0) => DepthwiseKernel::new::<_, DotTaps<false>>(proof),

@@ -5,6 +5,20 @@ from typing import Any, final
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+__all__ = [
+    "DelegateOptions",
+    "Interpreter",
+    "Model",
+    "Outputs",
+    "Placement",
+    "Port",
+    "Session",
+    "Signature",
+    "Step",
+    "__version__",
+    "describe_onnx",
+    "load",
+]
 __version__: str
 
 def load(
@@ -19,6 +33,7 @@ def load(
     signature: str | None = None,
     seed: int | None = None,
     limits: dict[str, int] | None = None,
+    mmap: bool = True,
 ) -> Model: ...
 
 @final

@@ -73,7 +73,10 @@ class Interpreter:
         experimental_disable_delegate_node_fusion: bool = False,
         experimental_force_delegate_node_profiling: bool = False,
     ) -> None:
-        """Takes either a path or the contents of a file. Options that only tune LiteRT have no effect."""
+        """Takes either a path or the contents of a file. Options that only tune LiteRT have no effect.
+
+        As in LiteRT, a file is mapped. Give the contents of one that may be overwritten while the interpreter lives.
+        """
         model = os.fsdecode(model_path) if model_path else model_content
         if not model or (model_path and model_content):
             raise ValueError("exactly one of `model_path` and `model_content` must be given")

@@ -136,7 +136,10 @@ class ModelMetadata:
 
 
 class InferenceSession:
-    """An ONNX model, given by its path or its contents. Several threads may call `run` at once."""
+    """An ONNX model, given by its path or its contents. Several threads may call `run` at once.
+
+    A file is mapped. Give the contents of one that may be overwritten while the session lives.
+    """
 
     def __init__(
         self,

@@ -141,7 +141,12 @@ impl<'a> Scores<'a> {
         if let Layer::Select(_) = scores.layer()? {
             let masked =
                 [1, 2].into_iter().find(|&side| scores.operand(side).number().is_some_and(|fill| fill <= MASKED))?;
-            self.biases.push(Bias::Mask { condition: scores.operand(0).value, rank, fill: scores.operand(masked).value, where_it_holds: masked == 1 });
+            self.biases.push(Bias::Mask {
+                condition: scores.operand(0).value,
+                rank,
+                fill: scores.operand(masked).value,
+                where_it_holds: masked == 1,
+            });
             return Some(scores.operand(3 - masked));
         }
         let [rest, bias] = scores.either_way(Add).find(|&[rest, _]| comes_from_product(rest, MOST_STEPS / 2))?;

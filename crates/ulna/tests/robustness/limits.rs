@@ -37,9 +37,9 @@ fn a_few_numbers_cannot_ask_for_gigabytes_or_hours() {
     let window = Pooling2d::new(PoolingAlgorithm::Max, [1000; 2]).padding([[999; 2]; 2]);
     let boxes = [floats(&[1 << 20, 4]), floats(&[1 << 20]), floats(&[]), floats(&[])];
     let cases = [
-        (single(Activation::relu(), &[floats(&[1 << 29])]), "float32[536870912] of input \"x\" is past the limit of"),
+        (single(Activation::relu(), &[floats(&[3 << 27])]), "float32[402653184] of input \"x\" is past the limit of"),
         (single(Pad::new(vec![[0; 2], [0, 1 << 28], [0; 2], [0; 2]]), &pixel), "1073741824 bytes for one tensor"),
-        (constant(Tile::new(vec![1 << 30])), "bytes for one tensor"),
+        (constant(Tile::new(vec![3 << 27])), "bytes for one tensor"),
         (single(Resize::new(ResizeMethod::NearestNeighbor, [1, 1 << 29]), &bytes), "3221225472 bytes of memory"),
         (single(window, &[floats(&[1, 1000, 1000, 1])]), "(Pooling2d) is past the limit of 10000000000 units"),
         (single(Normalization::new(1 << 20 | 1), &[floats(&[1, 1, 1, 1 << 20])]), "units of work"),
