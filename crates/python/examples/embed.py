@@ -1,6 +1,6 @@
 """Embeds sentences, and prints how alike each is to the first.
 
-pip install tokenizers huggingface_hub
+pip install 'tokenizers>=1' huggingface_hub
 python embed.py "A cat sits on the mat." "A kitten lies on a rug." "Shares fell on Monday."
 """
 
@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import ulna
 from huggingface_hub import snapshot_download
-from tokenizers import Tokenizer
+from tokenizers import Padding, Tokenizer
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("sentences", nargs="+")
@@ -21,11 +21,10 @@ arguments = parser.parse_args()
 folder = Path(arguments.model)
 if not folder.is_dir():
     folder = Path(snapshot_download(arguments.model, allow_patterns=["tokenizer.json", f"{arguments.file}*"]))
-tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
-tokenizer.enable_padding()
+tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json")).compile()
 model = ulna.load(folder / arguments.file)
 
-encoded = tokenizer.encode_batch(arguments.sentences)
+encoded = tokenizer.encode_batch(arguments.sentences, padding=Padding())
 ids, mask = np.array([each.ids for each in encoded]), np.array([each.attention_mask for each in encoded])
 known = {"input_ids": ids, "attention_mask": mask, "token_type_ids": np.zeros_like(ids)}
 tokens = model.session().run(**{port.name: known[port.name] for port in model.inputs})[0]

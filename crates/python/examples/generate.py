@@ -1,6 +1,6 @@
 """Continues a text with a language model, one token at a time. The KV cache stays in the session.
 
-pip install tokenizers huggingface_hub
+pip install 'tokenizers>=1' huggingface_hub
 python generate.py "The capital of France is"
 """
 
@@ -11,7 +11,6 @@ import numpy as np
 import ulna
 from huggingface_hub import snapshot_download
 from tokenizers import Tokenizer
-from tokenizers.decoders import DecodeStream
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("prompt")
@@ -25,7 +24,7 @@ arguments = parser.parse_args()
 folder = Path(arguments.model)
 if not folder.is_dir():
     folder = Path(snapshot_download(arguments.model, allow_patterns=["tokenizer.json", f"{arguments.file}*"]))
-tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json")).compile()
 
 # Each output `present.0.key` becomes the input `past_key_values.0.key` of the next run, without a copy.
 inputs = ulna.load(folder / arguments.file).inputs
@@ -35,7 +34,8 @@ session = ulna.load(folder / arguments.file, bind=bindings).session()
 cache = {port.name: np.zeros((1, port.shape[1], 0, port.shape[3]), port.dtype) for port in past}
 
 print(arguments.prompt, end="")
-ids, seen, text = tokenizer.encode(arguments.prompt).ids, 0, DecodeStream(skip_special_tokens=True)
+ids, seen = tokenizer.encode(arguments.prompt, padding=None).ids, 0
+text = tokenizer.decode_stream(ids, skip_special_tokens=True)
 for _ in range(arguments.tokens):
     positions = np.arange(seen, seen := seen + len(ids))
     known = {
@@ -45,5 +45,5 @@ for _ in range(arguments.tokens):
     }
     logits = session.run(**{port.name: known[port.name] for port in inputs if port.name in known}, **cache)["logits"]
     ids, cache = [int(logits[0, -1].argmax())], {}
-    print(text.step(tokenizer, ids[0]) or "", end="", flush=True)
+    print(text.step(ids[0]) or "", end="", flush=True)
 print()
