@@ -10,7 +10,7 @@ onnx = pytest.importorskip("onnx")
 tokenizers = pytest.importorskip("tokenizers", minversion="1")
 
 HEADER = '<ir_version: 8, opset_import: ["": 17]>'
-WORDS = "zero one two three four five six seven".split()
+WORDS = ["zero", "one", "two", "three", "four", "five", "six", "seven"]
 
 # Each word is a direction of its own.
 ENCODER = """
