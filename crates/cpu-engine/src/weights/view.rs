@@ -6,6 +6,12 @@ use ulna_core::{DataType, QuantParams, Quantization, Tensor, f16};
 
 use crate::quantization::signed;
 
+/// Training leaves the weights of unused channels to decay into denormals, and Intel's processors multiply those about a
+/// hundred times slower.
+fn flush_denormal(weight: f32) -> f32 {
+    if weight.abs() < f32::MIN_POSITIVE { 0.0 } else { weight }
+}
+
 /// A constant, read as one row of weights for each output channel.
 #[derive(Clone, Copy)]
 pub struct Weights<'a> {
@@ -44,10 +50,10 @@ impl<'a> Weights<'a> {
         self.tensor.info().quantization().map_or(&[QuantParams::UNIT], Quantization::params)
     }
 
-    /// The dequantized values of a row, from position `start` on.
+    /// The dequantized values of a row, from position `start` on, with zero for denormals.
     pub fn read_f32(self, row: usize, start: usize, values: &mut [f32]) {
         let QuantParams { scale, zero_point } = self.tensor.info().channel_quant_params(row);
-        let dequantize = |stored: i32| (stored - zero_point) as f32 * scale;
+        let dequantize = |stored: i32| flush_denormal((stored - zero_point) as f32 * scale);
         match self.tensor.data_type() {
             DataType::F16 if !self.transposed => {
                 cast_slice::<u8, f16>(self.tensor.bytes())[row * self.k() + start..][..values.len()]
@@ -57,7 +63,7 @@ impl<'a> Weights<'a> {
             DataType::I8 => self.read(row, start, values, |stored: i8| dequantize(stored.into())),
             DataType::U8 => self.read(row, start, values, |stored: u8| dequantize(stored.into())),
             DataType::I16 => self.read(row, start, values, |stored: i16| dequantize(stored.into())),
-            _ => self.read(row, start, values, |value: f32| value),
+            _ => self.read(row, start, values, flush_denormal),
         }
     }
 
@@ -81,7 +87,7 @@ impl<'a> Weights<'a> {
     pub fn float_biases(self, bias: Option<&Tensor>, input_scale: f32) -> Vec<f32> {
         match bias {
             None => vec![0.0; self.rows],
-            Some(bias) if bias.data_type().is_float() => bias.to_f32(),
+            Some(bias) if bias.data_type().is_float() => bias.to_f32().into_iter().map(flush_denormal).collect(),
             Some(bias) => {
                 let dequantize =
                     |(row, stored)| (stored as f64 * f64::from(input_scale) * f64::from(self.params(row).scale)) as f32;

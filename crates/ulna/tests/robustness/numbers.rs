@@ -77,6 +77,32 @@ fn layers_of_whole_rows() {
 }
 
 #[test]
+fn the_fast_backends_take_denormal_weights_for_zero() {
+    let cases: [(Layer, &[usize], &[usize]); 3] = [
+        (FullyConnected::new().into(), &[2, 4], &[4, 4]),
+        (Convolution2d::new().into(), &[1, 3, 3, 4], &[4, 2, 2, 4]),
+        (DepthwiseConvolution2d::new().into(), &[1, 3, 3, 4], &[1, 2, 2, 4]),
+    ];
+    for (layer, input, weights) in cases {
+        let ones = vec![1.0; input.iter().product()];
+        let results = |weight: f32| {
+            let mut graph = Graph::new();
+            let x = graph.input("x", floats(input));
+            let [weights, bias] = [weights, &[4]].map(|shape| {
+                graph.constant(Tensor::from_values(shape, &vec![weight; shape.iter().product()]).unwrap())
+            });
+            let y = graph.add(layer.clone(), &[x, weights, bias]).unwrap();
+            graph.output("y", y).unwrap();
+            loaders().map(|loader| run(&loader, &graph, &ones))
+        };
+        let [reference, fast] = results(DENORMAL);
+        assert!(reference.iter().all(|&sum| sum > 0.0) && fast.iter().all(|&sum| sum == 0.0), "{layer:?}: {fast:?}");
+        let [reference, fast] = results(f32::MIN_POSITIVE);
+        assert!(same(&fast, &reference), "{layer:?}: {fast:?}");
+    }
+}
+
+#[test]
 fn conversions_to_integers_saturate() {
     let cases: [(Layer, Encoding, _); 2] = [
         (Quantize::new().into(), Encoding::quantized(DataType::I8, 1.0, 0), [127.0, -128.0, 127.0, 0.0]),
