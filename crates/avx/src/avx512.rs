@@ -91,11 +91,15 @@ unsafe impl Isa for Avx512 {
         Avx2::detect_with_vnni().or_else(|_| Avx2::detect()).ok()
     }
 
-    /// Zen 4 is the one member of AMD's family 19h that has AVX-512.
-    fn is_double_pumped(self) -> bool {
-        static IS_ZEN_4: LazyLock<bool> =
-            LazyLock::new(|| __cpuid(0).ebx.to_le_bytes() == *b"Auth" && __cpuid(1).eax & 0x0ff0_0f00 == 0x00a0_0f00);
-        *IS_ZEN_4
+    fn least_wide_gemm(self) -> usize {
+        static COLUMNS: LazyLock<usize> = LazyLock::new(|| match &__cpuid(0).ebx.to_le_bytes() {
+            // Zen 4, the one member of family 19h with AVX-512, takes as long for a vector as for two of AVX2.
+            b"Auth" if __cpuid(1).eax & 0x0ff0_0f00 == 0x00a0_0f00 => usize::MAX,
+            // A tile that is one vector wide loads for each multiplication, and Intel's cores then run at half their rate.
+            b"Genu" => 2 * Avx512::LANES,
+            _ => 0,
+        });
+        *COLUMNS
     }
 }
 

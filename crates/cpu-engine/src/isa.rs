@@ -57,9 +57,9 @@ pub unsafe trait Isa: Simd {
         None
     }
 
-    /// Whether the processor takes as long for one of these vectors as for two of those.
-    fn is_double_pumped(self) -> bool {
-        false
+    /// A float GEMM of fewer columns gains little from these vectors over those.
+    fn least_wide_gemm(self) -> usize {
+        0
     }
 }
 

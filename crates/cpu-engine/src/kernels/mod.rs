@@ -84,7 +84,7 @@ kernels! {
         fn bf16_microkernels() -> &'static [Microkernel] = Isa::bf16_microkernels(isa);
         fn block_kernel() -> BlockKernel = Isa::block_kernel(isa);
         fn narrower() -> Option<&'static dyn Kernels> = Isa::narrower(isa);
-        fn is_double_pumped() -> bool = Isa::is_double_pumped(isa);
+        fn least_wide_gemm() -> usize = Isa::least_wide_gemm(isa);
         fn integer_gain() -> f32 = Isa::integer_gain(isa);
         fn encoded_scale(scale: f64) -> i32 = I::encode_scale(scale);
         fn i8_depthwise(zero_point: i32) -> DepthwiseKernel = Isa::i8_depthwise(isa, zero_point);

@@ -67,7 +67,7 @@ impl Choices {
             8 * n.next_multiple_of(narrower.lanes()) <= 7 * n.next_multiple_of(self.widest.lanes())
         };
         let narrower =
-            self.widest.narrower().filter(wastes_less).filter(|_| is_float && self.widest.is_double_pumped());
+            self.widest.narrower().filter(wastes_less).filter(|_| is_float && n < self.widest.least_wide_gemm());
         narrower.unwrap_or_else(|| self.for_width(n))
     }
 
