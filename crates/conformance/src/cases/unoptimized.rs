@@ -3,7 +3,7 @@
 use ulna_core::layers::*;
 use ulna_core::{DataType, ValueId};
 
-use super::Precision::{F32, I8, U8};
+use super::Precision::{DynamicRange, F32, I8, U8};
 use super::graphs::{combine, convolution, maybe_output, small_image};
 use super::movement::{pad, slice, splitter, strided_slice};
 use super::reduction::{batch_normalization, softmax};
@@ -14,6 +14,7 @@ pub const KINDS: &[Kind] = &[
     ("graph:pad_then_window", FLOAT_OR_QUANTIZED, 32, pad_then_window),
     ("graph:dilation_by_batching", WEIGHTED, 8, dilation_by_batching),
     ("graph:separate_clamps", FLOAT_OR_QUANTIZED, 24, separate_clamps),
+    ("graph:resize_then_pointwise", &[F32, DynamicRange, I8], 16, resize_then_pointwise),
     ("graph:channels_first", &[F32, I8], 16, channels_first),
     ("graph:transposes", &[F32, I8, U8], 48, transposes),
     ("graph:reshaped_transposes", &[F32, I8], 32, reshaped_transposes),
@@ -75,6 +76,18 @@ fn separate_clamps(s: &Sketch) {
             (_, x) => s.add(ElementwiseBinary::new(s.pick(&[Maximum, Minimum])), &[x, s.constant(s.like(x, [1]))]),
         };
     }
+}
+
+fn resize_then_pointwise(s: &Sketch) {
+    let (extent, channels) = ([s.int(1..=4), s.int(2..=5)], s.channels());
+    let (align_corners, half_pixel_centers) = s.pick(&[(false, false), (true, false), (false, true)]);
+    let method = s.pick(&[ResizeMethod::Bilinear, ResizeMethod::NearestNeighbor]);
+    let resize = Resize::new(method, extent.map(|dim| s.int(2 * dim..=3 * dim)));
+    let resize = resize.align_corners(align_corners).half_pixel_centers(half_pixel_centers);
+    let large = s.add(resize, &[s.input([s.int(1..=2), extent[0], extent[1], channels])]);
+    let layer = Convolution2d::new().clamp(s.clamp()).padding([[0, usize::from(s.one_in(8))]; 2]);
+    let layer = layer.stride([1, 1 + usize::from(s.one_in(8))]);
+    s.weighted(layer, maybe_output(s, large), &[s.int(1..=channels), 1, 1, channels], 0);
 }
 
 /// A residual block with a gate and a head, all in NCHW.

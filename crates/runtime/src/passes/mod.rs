@@ -13,6 +13,7 @@ mod loops;
 mod movement;
 mod normalization;
 mod quantization;
+mod resizing;
 mod rewriter;
 mod rotary;
 mod windows;
@@ -73,8 +74,10 @@ const FUSION_RULES: &[Rule] = &[
     attention::fuse,
 ];
 
-/// A transpose that has become a reshape can no longer cancel, so these come after all others.
-const LAST_RULES: &[Rule] = &[movement::transpose_as_reshape, movement::merge_reshapes, movement::drop_identities];
+/// A transpose that has become a reshape can no longer cancel, nor can anything fold into a convolution that has moved.
+/// So these come after all others.
+const LAST_RULES: &[Rule] =
+    &[movement::transpose_as_reshape, movement::merge_reshapes, movement::drop_identities, resizing::convolve_first];
 
 /// A graph that gives the same answers with less work, and has its channels last.
 ///
@@ -96,7 +99,10 @@ pub(crate) fn optimize_within(graph: &Graph, fuses: bool, budget: &Budget) -> Re
     if fuses && graph.nodes().any(|node| may_end_a_fused_layer(&node)) {
         graph = rewrite(&graph, FUSION_RULES, None, budget)?;
     }
-    if graph.nodes().any(|node| movement::is_reshape_in_effect(&graph, &node)) {
+    let has_last_rule = |node: NodeView<'_>| {
+        movement::is_reshape_in_effect(&graph, &node) || resizing::gains_by_convolving_first(&graph, &node)
+    };
+    if graph.nodes().any(has_last_rule) {
         graph = rewrite(&graph, LAST_RULES, None, budget)?;
     }
     drop_dead_layers(graph)

@@ -158,6 +158,15 @@ snapshots! {
         let y = convolve(g, split, Convolution2d::new(), &[4, 3, 3, 3]);
         vec![g.add(BatchToSpaceNd::new(vec![2, 2], vec![[0, 0], [0, 1]]), &[y]).unwrap()]
     };
+    pointwise_convolutions_go_before_a_resize_where_that_is_less_work(image()) |g, x| {
+        [([16, 16], [2, 1, 1, 3]), ([16, 16], [4, 1, 1, 3]), ([16, 16], [2, 1, 2, 3]), ([9, 9], [2, 1, 1, 3])].map(|(size, filter)| {
+            let large = chain(g, x, [Resize::new(ResizeMethod::Bilinear, size).into()]);
+            let y = convolve(g, large, Convolution2d::new(), &filter);
+            let bias = ones(g, &[1], DataType::F32);
+            let y = binary(g, Add, y, bias);
+            chain(g, y, [Activation::relu().into()])
+        }).into()
+    };
     channels_first_is_lowered_once(floats(&[1, 3, 8, 8])) |g, x| {
         let layer = || Convolution2d::new().layout(ChannelsFirst);
         let y = convolve(g, x, layer(), &[3, 3, 1, 1]);
