@@ -9,7 +9,7 @@ use ulna_core::{BackendRegistry, Budget, DataType, Graph, Layer, NodeView, Tenso
 
 use crate::compiler::RUNTIME;
 use crate::dynamic::learn_sizes;
-use crate::{Difference, Error, Model, Options, Refusal, Session, partition};
+use crate::{Difference, Error, Model, Options, Refusal, Session, partition, precision};
 
 /// How two lists of backends differ on one graph and its inputs.
 #[derive(Clone, Debug)]
@@ -119,6 +119,8 @@ pub fn compare(
         return Err(Error::Options(format!("expected {} inputs, found {}", graph.inputs().len(), inputs.len())));
     }
     options.limits.check_graph(graph)?;
+    let (options, too_coarse) = precision::suit(options, [graph]);
+    let options = &*options;
     let graph = &*options.prepare(
         graph,
         &crate::toolchain::Toolchain::new(registry, options)?,
@@ -136,7 +138,11 @@ pub fn compare(
         let both = graph.outputs().iter().zip(expected.outputs().zip(found.outputs()));
         let spoilt =
             both.filter(|(_, (a, b))| is_non_finite(a) || is_non_finite(b)).map(|(output, _)| output.name.clone());
-        (outputs, spoilt.collect(), [expected.model().warnings(), found.model().warnings()].concat())
+        (
+            outputs,
+            spoilt.collect(),
+            [expected.model().warnings(), found.model().warnings(), too_coarse.as_slice()].concat(),
+        )
     };
 
     let [expected, found] = [reference.run(graph, inputs, true)?, candidate.run(graph, inputs, true)?];

@@ -10,7 +10,7 @@ use ulna_core::{
 use crate::compiler::{Compiler, Placed, RUNTIME};
 use crate::dynamic::{Routine, rehearse};
 use crate::toolchain::Toolchain;
-use crate::{Error, Options, Port, Refusal};
+use crate::{Error, Options, Port, Refusal, precision};
 
 /// A graph as it is compiled, with the backend of each layer.
 #[derive(Debug)]
@@ -52,7 +52,8 @@ pub struct Placement<'a> {
 pub fn explain(graph: &Graph, registry: &BackendRegistry, options: &Options) -> Result<Explanation, Error> {
     options.limits.check_graph(graph)?;
     let budget = Budget::new(&options.limits);
-    let mut toolchain = Toolchain::new(registry, options)?;
+    let (options, too_coarse) = precision::suit(options, [graph]);
+    let mut toolchain = Toolchain::new(registry, &options)?;
     let graph = options.prepare(graph, &toolchain, &budget)?.into_owned();
     let listed = options.backends.iter().filter_map(|id| registry.get(id));
     let listed: Vec<_> = listed.map(|backend| (Arc::clone(backend), backend.availability().err())).collect();
@@ -61,7 +62,7 @@ pub fn explain(graph: &Graph, registry: &BackendRegistry, options: &Options) -> 
         graph: graph.clone(),
         verdicts: HashMap::new(),
         arena_bytes: None,
-        warnings: toolchain.warnings(),
+        warnings: toolchain.warnings().into_iter().chain(too_coarse).collect(),
     };
     if graph.is_fixed() {
         explanation.add(&graph, Compiler::new(&toolchain, &budget), &listed, <[usize]>::to_vec)?;

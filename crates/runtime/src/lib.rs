@@ -45,6 +45,7 @@ mod options;
 mod partition;
 mod passes;
 mod plan;
+mod precision;
 mod recent;
 mod reuse;
 mod session;

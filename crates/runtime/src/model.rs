@@ -8,7 +8,7 @@ use crate::entry::{Code, Entry};
 use crate::ledger::Usage;
 use crate::recent::Recent;
 use crate::toolchain::Toolchain;
-use crate::{Error, Interface, Options, Port, Session};
+use crate::{Error, Interface, Options, Port, Session, precision};
 
 /// How many graphs of one signature a model keeps for fixed dimensions that were resized.
 const KEPT_VARIANTS: usize = 4;
@@ -33,8 +33,11 @@ impl Model {
         let _span = tracing::info_span!("compile").entered();
         options.limits.check_network(network)?;
         let budget = Budget::new(&options.limits);
+        let (options, too_coarse) = precision::suit(options, network.signatures().iter().map(|each| &each.graph));
+        let options = &*options;
         let mut toolchain = Toolchain::new(registry, options)?;
         let (mut interfaces, mut entries, mut warnings) = (Vec::new(), Vec::new(), toolchain.warnings());
+        warnings.extend(too_coarse);
         let mut states = HashSet::new();
         for signature in network.signatures() {
             let fixed = specialized(signature, options)?;
@@ -81,7 +84,8 @@ impl Model {
         &self.signatures()[0].outputs
     }
 
-    /// Which listed backends were unavailable, and which partitions failed to compile and went to the next.
+    /// Which listed backends were unavailable, which partitions failed to compile and went to the next, and why `f16`
+    /// is not used although it is allowed.
     pub fn warnings(&self) -> &[String] {
         &self.0.warnings
     }

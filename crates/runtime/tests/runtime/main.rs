@@ -5,6 +5,7 @@ mod buffers;
 mod control;
 mod inspection;
 mod passes;
+mod precision;
 mod sessions;
 mod shapes;
 
