@@ -62,6 +62,7 @@ impl Chain {
     }
 
     /// The elements and the columns of the chain's result that a task computes. No two tasks share any.
+    #[inline]
     pub fn share_of(&self, task: usize) -> (Range<usize>, Part) {
         if self.parts == 1 {
             return (self.cuts[task]..self.cuts[task + 1], Part::WHOLE);

@@ -11,7 +11,7 @@ use crate::task::Target;
 use crate::weights::{Matrix, Order, PackedMatrices, WeightCache, Weights};
 use crate::{Float, Kernels, Requantization};
 
-/// M, N and K: every count of each up to past two tiles, the others at random; and long, narrow ones.
+/// M, N and K: every count of each up to past two tiles, the others at random; long, narrow ones; and GEMVs.
 fn sizes(kernels: &dyn Kernels, random: &mut Rng) -> Vec<[usize; 3]> {
     let mut sizes = Vec::new();
     let most_columns = 8 * kernels.lanes() + 18;
@@ -22,6 +22,7 @@ fn sizes(kernels: &dyn Kernels, random: &mut Rng) -> Vec<[usize; 3]> {
         }
     }
     sizes.extend((1..kernels.lanes()).map(|n| [random.usize(65..200), n, 3]));
+    sizes.extend((1..2 * most_columns).step_by(5).map(|n| [1, n, random.usize(1..70)]));
     sizes
 }
 

@@ -50,6 +50,9 @@ pub(super) struct Panel {
     /// Its first column. The last panel ends with the matrix, and so may overlap the one before it.
     pub column: usize,
     pub offset: usize,
+    pub bytes: usize,
+    /// How many panels, from this one on, are as wide and do not overlap.
+    pub alike: usize,
 }
 
 pub struct Layout {
@@ -75,17 +78,23 @@ impl Layout {
         let Microkernel { nr: least_nr, format, .. } = *narrowest;
         assert!(shape.segments > 0 && (shape.n >= least_nr || least_nr <= MAX_LANES));
         let padded_k = shape.k.next_multiple_of(format.k_block());
-        let (mut panels, mut done, mut bytes) = (Vec::new(), 0, 0);
+        let (mut panels, mut done, mut offset) = (Vec::new(), 0, 0);
         while done < shape.n {
             // One that finishes the matrix, or else the preferred one.
             let left = (shape.n - done).next_multiple_of(least_nr);
             let mut fitting = microkernels.iter().filter(|kernel| kernel.nr <= left.min(shape.n));
             let microkernel = *fitting.clone().find(|kernel| kernel.nr == left).or(fitting.next()).unwrap_or(narrowest);
             done = shape.n.min(done + microkernel.nr);
-            panels.push(Panel { microkernel, column: done.saturating_sub(microkernel.nr), offset: bytes });
-            bytes += aligned(format.bytes(microkernel.nr * shape.segments * padded_k));
+            let bytes = aligned(format.bytes(microkernel.nr * shape.segments * padded_k));
+            panels.push(Panel { microkernel, column: done.saturating_sub(microkernel.nr), offset, bytes, alike: 1 });
+            offset += bytes;
         }
-        Self { panels, shape, format, padded_k, least_nr, bytes }
+        let continues =
+            |a: &Panel, b: &Panel| a.microkernel.nr == b.microkernel.nr && a.column + a.microkernel.nr == b.column;
+        for run in panels.chunk_by_mut(continues) {
+            run.iter_mut().rev().zip(1..).for_each(|(panel, alike)| panel.alike = alike);
+        }
+        Self { panels, shape, format, padded_k, least_nr, bytes: offset }
     }
 
     pub fn shape(&self) -> RhsShape {

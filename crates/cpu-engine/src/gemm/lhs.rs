@@ -64,6 +64,7 @@ impl<'a> Lhs<'a> {
     }
 
     /// The start, and the offsets of rows and of segments, after a check that each segment has `k` such elements.
+    #[inline]
     pub(super) fn checked(self, element_type: ElementType, k: usize) -> (*const u8, &'a [u32], &'a [u32]) {
         let last = self.rows[self.rows.len() - 1] as usize + self.segments[self.segments.len() - 1] as usize;
         let bytes = self.elements.bytes();

@@ -86,6 +86,8 @@ pub fn gemm(lhs: Lhs<'_>, rhs: Rhs<'_>, epilogue: Epilogue<'_>, mut target: Targ
         segments,
         k,
         weights: packed.as_ptr(),
+        panels: 1,
+        panel_stride: 0,
         output,
         output_stride: stride * size,
         prefetch: Prefetch { next: null(), stride: 0 },
@@ -174,24 +176,39 @@ impl Panels<'_> {
     ) {
         /// The most that one prefetch fetches.
         const CACHE_LINE: usize = 64;
-        let PanelCall { input, rows, segments, k, weights, output, output_stride, prefetch, .. } = self.call;
+        let PanelCall {
+            input, rows, segments, k, weights, panels, panel_stride, output, output_stride, prefetch, ..
+        } = self.call;
         let format = self.layout.format();
         // A tile prefetches once for every four blocks along K. Together, a panel's tiles fetch the next panel.
         let prefetches_per_tile = segments.len() * (k / format.k_block() / 4);
-        let mut call =
-            PanelCall { input, rows, segments, k, weights, output, output_stride, prefetch, epilogue: epilogue(0) };
-        let (mut column, mut width, mut bytes) = (0, 0, 0);
-        for panel in self.panels {
+        let mut call = PanelCall {
+            input,
+            rows,
+            segments,
+            k,
+            weights,
+            panels,
+            panel_stride,
+            output,
+            output_stride,
+            prefetch,
+            epilogue: epilogue(0),
+        };
+        let (mut column, mut width, mut left) = (0, 0, self.panels);
+        while let Some(panel) = left.first() {
             let Microkernel { mr, nr, .. } = panel.microkernel;
             if nr != width {
-                (width, bytes) = (nr, format.bytes(nr * segments.len() * k));
+                (width, call.panel_stride) = (nr, panel.bytes);
                 call.prefetch.stride =
-                    bytes.div_ceil((rows.len().div_ceil(mr) * prefetches_per_tile).max(1)).min(CACHE_LINE);
+                    panel.bytes.div_ceil((rows.len().div_ceil(mr) * prefetches_per_tile).max(1)).min(CACHE_LINE);
             }
+            call.panels = if rows.len() == 1 { panel.alike.min(left.len()) } else { 1 };
+            left = &left[call.panels..];
             call.epilogue.advance(panel.column - column, self.output_size);
             (column, call.weights) = (panel.column, weights.wrapping_add(panel.offset));
             (call.output, call.prefetch.next) =
-                (output.wrapping_add(column * self.output_size), call.weights.wrapping_add(bytes));
+                (output.wrapping_add(column * self.output_size), call.weights.wrapping_add(panel.bytes));
             // SAFETY: the microkernel came from `Kernels`, which proves its instructions. The caller vouches for the rest.
             unsafe {
                 if self.layout.shape().n < nr {

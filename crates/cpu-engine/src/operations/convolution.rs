@@ -69,6 +69,8 @@ pub struct Convolution {
     /// The elements of a staged row, unless the input can be read where it is.
     staged_row: Option<usize>,
     block_rows: usize,
+    /// The most results that are one GEMM of the input as it lies, with no scratch memory.
+    most_direct: usize,
     starts: Offsets,
     segments: Offsets,
 }
@@ -110,12 +112,15 @@ impl Convolution {
         let start = |at: usize| at / x.output * y.stride * row + at % x.output * x.stride * channels;
         let per_filter_row = layout.shape().segments / y.size;
         let segment = |at: usize| at / per_filter_row * y.dilation * row + at % per_filter_row * x.dilation * channels;
+        let has_terms = matches!(arithmetic, Arithmetic::Integer { zero_point_gemm: Some(_), .. });
+        let is_direct = geometry.is_pointwise() && !staged && !has_terms;
         Self {
             kernels,
             geometry,
             arithmetic,
             staged_row: staged.then_some(row),
             block_rows,
+            most_direct: if is_direct { block_rows * geometry.output_row() } else { 0 },
             starts: Offsets::new(staged_type, (0..block_rows * x.output).map(start)),
             segments: Offsets::new(staged_type, (0..layout.shape().segments).map(segment)),
             weights,
@@ -202,6 +207,29 @@ impl Convolution {
         }
     }
 
+    /// Apart, so that a small dense layer does not pay for what the compiler hoists out of these loops.
+    #[inline(never)]
+    fn run_in_blocks(&self, mut task: Task<'_>) {
+        let geometry = &self.geometry;
+        let staging = task.scratch.take(self.staging_bytes());
+        let terms = task.scratch.take(self.zero_point_terms());
+        let input = (task.inputs)(0);
+        for (image, all_rows) in geometry.images(task.range.clone()) {
+            let params = self.staged_params(&task, image);
+            for block in even_pieces(all_rows, self.block_rows, if geometry.x.output == 1 { TILE_ROWS } else { 1 }) {
+                let pixels = match self.staged_row {
+                    Some(row) => {
+                        self.stage(input, params, (image, block.clone()), row, staging);
+                        Elements::new(self.staged_type(), staging)
+                    }
+                    None => input.elements(geometry.elements(image, geometry.y.under(block.clone()))),
+                };
+                let results = geometry.result_at(image, block.start)..geometry.result_at(image, block.end);
+                self.multiply(&mut task, pixels, params, results, terms);
+            }
+        }
+    }
+
     /// Computes whole rows of `results` from their pixels.
     fn multiply(
         &self,
@@ -278,23 +306,14 @@ impl Operation for Convolution {
     }
 
     fn run(&self, mut task: Task<'_>) -> Result<(), BackendError> {
-        let geometry = &self.geometry;
-        let staging = task.scratch.take(self.staging_bytes());
-        let terms = task.scratch.take(self.zero_point_terms());
-        let input = (task.inputs)(0);
-        for (image, all_rows) in geometry.images(task.range.clone()) {
-            let params = self.staged_params(&task, image);
-            for block in even_pieces(all_rows, self.block_rows, if geometry.x.output == 1 { TILE_ROWS } else { 1 }) {
-                let pixels = match self.staged_row {
-                    Some(row) => {
-                        self.stage(input, params, (image, block.clone()), row, staging);
-                        Elements::new(self.staged_type(), staging)
-                    }
-                    None => input.elements(geometry.elements(image, geometry.y.under(block.clone()))),
-                };
-                let results = geometry.result_at(image, block.start)..geometry.result_at(image, block.end);
-                self.multiply(&mut task, pixels, params, results, terms);
-            }
+        if task.range.len() <= self.most_direct {
+            let Geometry { channels, output_channels, .. } = self.geometry;
+            let results = task.range.clone();
+            let pixels = results.start / output_channels * channels..results.end / output_channels * channels;
+            let pixels = (task.inputs)(0).elements(pixels);
+            self.multiply(&mut task, pixels, QuantParams::UNIT, results, &mut []);
+        } else {
+            self.run_in_blocks(task);
         }
         Ok(())
     }

@@ -91,18 +91,22 @@ unsafe impl<const IN_ORDER: bool> Tier for DotProduct<IN_ORDER> {
         unsafe {
             let mut done = 0;
             // One row leaves registers free for four vectors of weights at a time, and needs a longer round to pay for the loop.
-            while ROWS == 1 && VECTORS == 4 && !IN_ORDER && done + 32 <= k {
-                let values = [vld1q_s8(rows[0].add(done)), vld1q_s8(rows[0].add(done + 16))];
-                macro_rules! lanes {
-                    ($values:expr, $($lane:literal)*) => {$(
-                        for (vector, columns) in load_four(&mut weights).into_iter().enumerate() {
-                            add_lane::<$lane>(&mut acc[0], vector, columns, $values);
-                        }
-                    )*};
+            if ROWS == 1 && VECTORS == 4 && !IN_ORDER {
+                let mut row = rows[0];
+                done = k / 32 * 32;
+                while row != rows[0].add(done) {
+                    let values = [vld1q_s8(row), vld1q_s8(row.add(16))];
+                    macro_rules! lanes {
+                        ($values:expr, $($lane:literal)*) => {$(
+                            for (vector, columns) in load_four(&mut weights).into_iter().enumerate() {
+                                add_lane::<$lane>(&mut acc[0], vector, columns, $values);
+                            }
+                        )*};
+                    }
+                    row = opaque_add(row, 32);
+                    lanes!(values[0], 0 1 2 3);
+                    lanes!(values[1], 0 1 2 3);
                 }
-                lanes!(values[0], 0 1 2 3);
-                lanes!(values[1], 0 1 2 3);
-                done += 32;
             }
             for_k!(values = vld1q_s8, 16 of rows from done to k => {
                 let load = |index: usize| vld1q_s8(weights.add(16 * index));

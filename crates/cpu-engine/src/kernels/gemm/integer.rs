@@ -1,0 +1,133 @@
+//! A tile of 8-bit products, summed in 32 bits.
+
+use std::marker::PhantomData;
+
+use ulna_core::layers::Clamp;
+
+use super::tiles::{Kind, for_segments, for_tile, lines, starts};
+use super::{IntegerEpilogue, IntegerOutput, PanelCall, QuantizedRow};
+use crate::isa::{IntegerGemm, Prefetch};
+use crate::simd::{Requantization, Simd, opaque};
+
+pub struct Integer<S, P>(PhantomData<(S, P)>);
+
+impl<S: Simd, P: IntegerGemm<S>> Kind for Integer<S, P> {
+    type Vectors = S;
+    type Epilogue = IntegerEpilogue;
+
+    #[inline(always)]
+    unsafe fn tile<const ROWS: usize, const VECTORS: usize>(
+        s: S,
+        call: &PanelCall<'_, IntegerEpilogue>,
+        first: usize,
+        panel: usize,
+        prefetch: &mut Prefetch,
+    ) {
+        let (column, stride) = (panel * VECTORS * S::LANES, call.output_stride);
+        let biases = call.epilogue.biases.wrapping_add(column);
+        // SAFETY: the caller vouches for the addresses.
+        unsafe {
+            let mut acc = [[s.load_i32(biases); VECTORS]; ROWS];
+            macro_rules! start {
+                ($reloads:expr) => {
+                    let mut biases = biases;
+                    for_tile!(row, vector => {
+                        biases = if $reloads && vector == 0 { s.reloaded(biases) } else { biases };
+                        acc[row][vector] = s.load_i32(biases.add(vector * S::LANES))
+                    });
+                };
+            }
+            // With a swizzle in each branch, the one without zero-point terms sees that all its rows are alike.
+            if call.epilogue.zero_point_terms.is_null() {
+                start!(P::K_BLOCK < 8);
+                P::swizzle(&mut acc);
+            } else {
+                start!(false);
+                let terms = call.epilogue.zero_point_terms.add(first * S::LANES);
+                for_tile!(row, vector => {
+                    acc[row][vector] = s.sub_i32(acc[row][vector], s.load_i32(terms.add(row * S::LANES)))
+                });
+                P::swizzle(&mut acc);
+                opaque(0);
+            }
+            let mut weights = call.weights.add(panel * call.panel_stride).cast::<i8>();
+            for_segments!(segment in call => {
+                weights = P::multiply(s, &mut acc, starts(call, first, segment), weights, call.k, prefetch);
+            });
+            P::swizzle(&mut acc);
+            let (requantization, encoded_scales) = match call.epilogue.output {
+                IntegerOutput::Requantized(requantization, scales) => (requantization, scales.add(column)),
+                other => {
+                    let output = lines::<i32, ROWS>(call.output.add(column * size_of::<i32>()), first, stride);
+                    for_tile!(row, vector => {
+                        s.store_i32(output[row].add(vector * S::LANES), acc[row][vector])
+                    });
+                    if let IntegerOutput::Dequantized { rows: (rows, stride), columns, residual, clamp } = other {
+                        let rows = (rows.add(first * stride), stride);
+                        let residual = (!residual.is_null())
+                            .then(|| (residual.add(column).byte_add(first * call.output_stride), call.output_stride));
+                        dequantize::<S, VECTORS>(s, &output, rows, columns.map(|all| all.add(column)), residual, clamp);
+                    }
+                    return;
+                }
+            };
+            let output = lines::<i8, ROWS>(call.output.add(column), first, stride);
+            let mut scales = acc[0];
+            for vector in 0..VECTORS {
+                scales[vector] = s.load_i32(encoded_scales.add(vector * S::LANES));
+            }
+            // Four vectors are requantized into one, so narrow tiles go several rows at a time.
+            macro_rules! store {
+                ($requantization:expr) => {
+                    for group in 0..(ROWS * VECTORS).div_ceil(4) {
+                        let (mut values, mut to) = ([scales[0]; 4], [output[0]; 4]);
+                        for slot in 0..4 {
+                            let row = ((4 * group + slot) / VECTORS).min(ROWS - 1);
+                            values[slot] = s.rescale(acc[row][slot % VECTORS], scales[slot % VECTORS]);
+                            to[slot / VECTORS] = output[row];
+                        }
+                        s.store_i8x4::<VECTORS>(to, values, $requantization);
+                    }
+                };
+            }
+            // Converters choose the output's range so that a ReLU needs no clamp, and the compiler drops one that it knows.
+            match requantization {
+                Requantization { zero_point, min: i8::MIN, max: i8::MAX } if ROWS > 4 => {
+                    store!(Requantization { zero_point, min: i8::MIN, max: i8::MAX })
+                }
+                _ => store!(requantization),
+            }
+        }
+    }
+}
+
+/// Turns a tile of accumulators, which is still in the first-level cache, into floats. As a loop it needs none of the
+/// tile's registers, and is the same code for every height.
+#[inline(always)]
+unsafe fn dequantize<S: Simd, const VECTORS: usize>(
+    s: S,
+    lines: &[*mut i32],
+    (rows, stride): (*const QuantizedRow, usize),
+    [sums, zero_points, scales, biases]: [*const f32; 4],
+    residual: Option<(*const f32, usize)>,
+    clamp: Clamp,
+) {
+    for at in 0..opaque(lines.len()) {
+        // SAFETY: the caller vouches for the addresses, and `opaque` gives its argument.
+        unsafe {
+            let (line, row) = (lines.get_unchecked(at).cast::<f32>(), *rows.add(at * stride));
+            for vector in 0..VECTORS {
+                let column = vector * S::LANES;
+                let raw = s.to_f32(s.load_i32(line.add(column).cast()));
+                let sum = s.mul_add(s.load(sums.add(column)), s.splat(row.negated_zero_point), raw);
+                let sum = s.mul_add(s.load(zero_points.add(column)), s.splat(row.negated_sum), sum);
+                let scale = s.mul(s.load(scales.add(column)), s.splat(row.scale));
+                let mut result = s.mul_add(sum, scale, s.load(biases.add(column)));
+                if let Some((residual, stride)) = residual {
+                    result = s.add(result, s.load(residual.byte_add(at * stride).add(column)));
+                }
+                s.store(line.add(column), s.clamp(result, clamp.min, clamp.max));
+            }
+        }
+    }
+}
