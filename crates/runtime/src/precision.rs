@@ -1,8 +1,8 @@
 //! Which models `f16` is too coarse for.
 //!
-//! In `f16`, logits are off by about a hundredth of their range, and those of a trained model reach 50 or more. Of a
-//! map of probabilities, such as a mask, some always lie where the sigmoid or softmax is steepest, and are then off by
-//! 0.04 to 0.15. Every layer has its share in that, so it does not help to keep only a few in `f32`.
+//! In `f16`, logits are off by about a hundredth of their range, which is wide in a trained model. Of a map of
+//! probabilities, such as a mask, some always lie where the sigmoid or softmax is steepest, and are then off by several
+//! hundredths. Every layer has its share in that, so it does not help to keep only a few in `f32`.
 
 use std::borrow::Cow;
 
