@@ -249,7 +249,7 @@ impl<'a> Side<'a> {
 
     fn run(&self, graph: &Graph, inputs: &[Tensor], keep_layers: bool) -> Result<Session, Error> {
         let options = Options { optimize: false, keep_layers, bindings: Vec::new(), ..self.options.clone() };
-        let mut session = Model::compile(&graph.clone().into(), self.registry, &options)?.session()?;
+        let mut session = Model::compile_as_told(&graph.clone().into(), self.registry, &options, None)?.session()?;
         inputs.iter().enumerate().try_for_each(|(position, input)| session.set_input(position, input.clone()))?;
         session.run()?;
         Ok(session)

@@ -30,14 +30,23 @@ pub struct Model(pub(crate) Arc<Compiled>);
 impl Model {
     /// Compiles every signature. The model does not need the network afterwards.
     pub fn compile(network: &Network, registry: &BackendRegistry, options: &Options) -> Result<Self, Error> {
+        let (options, too_coarse) = precision::suit(options, network.signatures().iter().map(|each| &each.graph));
+        Self::compile_as_told(network, registry, &options, too_coarse)
+    }
+
+    /// The same, in whatever precision the options say.
+    pub(crate) fn compile_as_told(
+        network: &Network,
+        registry: &BackendRegistry,
+        options: &Options,
+        warning: Option<String>,
+    ) -> Result<Self, Error> {
         let _span = tracing::info_span!("compile").entered();
         options.limits.check_network(network)?;
         let budget = Budget::new(&options.limits);
-        let (options, too_coarse) = precision::suit(options, network.signatures().iter().map(|each| &each.graph));
-        let options = &*options;
         let mut toolchain = Toolchain::new(registry, options)?;
         let (mut interfaces, mut entries, mut warnings) = (Vec::new(), Vec::new(), toolchain.warnings());
-        warnings.extend(too_coarse);
+        warnings.extend(warning);
         let mut states = HashSet::new();
         for signature in network.signatures() {
             let fixed = specialized(signature, options)?;

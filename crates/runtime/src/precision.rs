@@ -6,8 +6,8 @@
 
 use std::borrow::Cow;
 
-use ulna_core::layers::ActivationFunction;
-use ulna_core::{Graph, Layer, ValueId};
+use ulna_core::layers::{ActivationFunction, BinaryOperation};
+use ulna_core::{Binding, Graph, Layer, NodeView, ValueId};
 
 use crate::Options;
 
@@ -16,8 +16,7 @@ pub(crate) fn suit<'a, 'g>(
     options: &'a Options,
     graphs: impl IntoIterator<Item = &'g Graph>,
 ) -> (Cow<'a, Options>, Option<String>) {
-    let find_map = |graph: &'g Graph| graph.outputs().iter().find(|output| is_probability_map(graph, output.value));
-    let Some(output) = options.backend_options.allow_f16.then(|| graphs.into_iter().find_map(find_map)).flatten()
+    let Some(output) = graphs.into_iter().filter(|_| options.backend_options.allow_f16).find_map(probability_map)
     else {
         return (Cow::Borrowed(options), None);
     };
@@ -28,29 +27,40 @@ pub(crate) fn suit<'a, 'g>(
     (Cow::Owned(options), Some(warning))
 }
 
-/// Whether a value holds the results of a sigmoid or a softmax, along two axes or more besides the batch.
-fn is_probability_map(graph: &Graph, value: ValueId) -> bool {
-    let info = graph.info(value);
-    let long_axes = info.shape().iter().skip(1).filter(|&&size| size > 1).count();
-    info.data_type().is_float() && long_axes >= 2 && holds_probabilities(graph, value)
+/// An output that holds probabilities along two axes or more besides the batch.
+fn probability_map(graph: &Graph) -> Option<&Binding> {
+    let mut holds_probabilities = vec![false; graph.value_count()];
+    for node in graph.nodes() {
+        let holds = gives_probabilities(node, |value| holds_probabilities[value.index()]);
+        node.outputs.iter().for_each(|result| holds_probabilities[result.index()] = holds);
+    }
+    graph.outputs().iter().find(|output| {
+        let info = graph.info(output.value);
+        let long_axes = info.shape().iter().skip(1).filter(|&&size| size > 1).count();
+        holds_probabilities[output.value.index()] && info.data_type().is_float() && long_axes >= 2
+    })
 }
 
-fn holds_probabilities(graph: &Graph, mut value: ValueId) -> bool {
-    while let Some(producer) = graph.producer(value) {
-        match producer.layer() {
-            Layer::Softmax(_) => return true,
-            Layer::Activation(activation) => return activation.function == ActivationFunction::Sigmoid,
-            Layer::Cast(_)
-            | Layer::Gather(_)
-            | Layer::Permute(_)
-            | Layer::Reshape(_)
-            | Layer::Resize(_)
-            | Layer::Slice(_)
-            | Layer::Splitter(_)
-            | Layer::StridedSlice(_)
-            | Layer::Transpose(_) => value = producer.inputs[0],
-            _ => break,
+/// Whether a layer makes probabilities, or passes on those that its operands hold.
+fn gives_probabilities(node: NodeView<'_>, holds: impl Fn(ValueId) -> bool) -> bool {
+    match node.layer() {
+        Layer::Softmax(_) => true,
+        Layer::Activation(layer) => {
+            layer.function == ActivationFunction::Sigmoid || layer.as_clamp().is_some() && holds(node.inputs[0])
         }
+        Layer::ElementwiseBinary(layer) if layer.operation == BinaryOperation::Mul => {
+            (0..2).any(|side| holds(node.inputs[side]) && node.constant(1 - side).is_some())
+        }
+        Layer::Concat(_) | Layer::Stack(_) => node.inputs.iter().copied().all(holds),
+        Layer::Cast(_)
+        | Layer::Gather(_)
+        | Layer::Permute(_)
+        | Layer::Reshape(_)
+        | Layer::Resize(_)
+        | Layer::Slice(_)
+        | Layer::Splitter(_)
+        | Layer::StridedSlice(_)
+        | Layer::Transpose(_) => holds(node.inputs[0]),
+        _ => false,
     }
-    false
 }

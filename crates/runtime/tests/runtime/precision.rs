@@ -1,11 +1,13 @@
 use std::sync::{Arc, Mutex};
 
 use ulna_core::layers::*;
-use ulna_core::{Backend, BackendError, BackendOptions, BackendRegistry, Graph, NodeView, Program, Tensor};
+use ulna_core::{
+    Backend, BackendError, BackendOptions, BackendRegistry, Graph, Network, NodeView, Program, Tensor, ValueId,
+};
 use ulna_cpu_ref::CpuRef;
 use ulna_runtime::{Model, Options, compare, explain};
 
-use crate::floats;
+use crate::{binary, floats, vector};
 
 /// The reference, which notes for each partition whether `f16` was allowed.
 #[derive(Clone, Debug, Default)]
@@ -30,44 +32,67 @@ impl Backend for Witness {
     }
 }
 
-/// Whether a chain of layers may use `f16`, on which compiling, explaining and comparing must agree.
-fn may_use_f16(shape: &[usize], layers: Vec<Layer>) -> bool {
-    let mut graph = Graph::new();
-    let x = graph.input("x", floats(shape));
-    let y = layers.into_iter().fold(x, |x, layer| graph.add(layer, &[x]).unwrap());
-    graph.output("y", y).unwrap();
-
+fn witnessed() -> (Witness, BackendRegistry, Options) {
     let (witness, mut registry, mut options) = (Witness::default(), BackendRegistry::new(), Options::new(["witness"]));
     registry.register(witness.clone()).register(CpuRef::new());
     options.backend_options.allow_f16 = true;
+    (witness, registry, options)
+}
+
+/// A graph whose last output is what `build` makes of the input and its sigmoid.
+fn graph(shape: &[usize], build: impl FnOnce(&mut Graph, ValueId, ValueId) -> ValueId) -> Graph {
+    let mut graph = Graph::new();
+    let x = graph.input("x", floats(shape));
+    let plain = graph.add(Activation::relu(), &[x]).unwrap();
+    let sigmoid = graph.add(Activation::new(ActivationFunction::Sigmoid), &[x]).unwrap();
+    let y = build(&mut graph, x, sigmoid);
+    graph.output("plain", plain).unwrap();
+    graph.output("y", y).unwrap();
+    graph
+}
+
+/// Whether such a graph may use `f16`, on which compiling, explaining and comparing must agree.
+fn may_use_f16(shape: &[usize], build: impl FnOnce(&mut Graph, ValueId, ValueId) -> ValueId) -> bool {
+    let (graph, (witness, registry, options)) = (graph(shape, build), witnessed());
     let warnings = [
         Model::compile(&graph.clone().into(), &registry, &options).unwrap().warnings().to_vec(),
         explain(&graph, &registry, &options).unwrap().warnings().to_vec(),
         compare(&graph, &[Tensor::zeros(floats(shape)).unwrap()], &registry, &options, ["cpu-ref"]).unwrap().warnings,
     ];
     let allowed = witness.0.lock().unwrap().clone();
-    assert!(allowed[0] || !allowed.contains(&true), "{allowed:?}");
+    assert!(allowed.iter().all(|&each| each == allowed[0]), "{allowed:?}");
     let warning = r#"f16 is not used: it is too coarse for output "y", a map of probabilities"#;
     assert!(warnings.iter().all(|each| each[..] == [warning][usize::from(allowed[0])..]), "{warnings:?}");
     allowed[0]
 }
 
-fn sigmoid() -> Layer {
-    Activation::new(ActivationFunction::Sigmoid).into()
-}
+const IMAGE: &[usize] = &[1, 4, 4, 2];
 
 #[test]
 fn a_model_that_ends_in_a_map_of_probabilities_stays_in_f32() {
-    assert!(!may_use_f16(&[1, 4, 4, 1], vec![Activation::relu().into(), sigmoid()]));
-    assert!(!may_use_f16(&[1, 5, 9], vec![Softmax::new().into()]));
-    let rearranged = [Reshape::new(vec![1, 4, 4, 1]).into(), Transpose::new(vec![0, 3, 1, 2]).into()];
-    assert!(!may_use_f16(&[1, 16], [sigmoid()].into_iter().chain(rearranged).collect()));
+    assert!(!may_use_f16(&[1, 4, 4, 1], |_, _, sigmoid| sigmoid));
+    assert!(!may_use_f16(&[1, 5, 9], |g, x, _| g.add(Softmax::new(), &[x]).unwrap()));
+    assert!(!may_use_f16(&[1, 16], |g, _, sigmoid| g.add(Reshape::new(vec![1, 1, 4, 4]), &[sigmoid]).unwrap()));
+    assert!(!may_use_f16(IMAGE, |g, _, sigmoid| {
+        let (clamped, white) = (g.add(Activation::relu(), &[sigmoid]).unwrap(), g.constant(vector(&[255.0])));
+        let scaled = binary(g, BinaryOperation::Mul, white, clamped);
+        g.add(Concat::new(3), &[sigmoid, scaled]).unwrap()
+    }));
 }
 
 #[test]
-fn classifiers_and_inner_gates_keep_f16() {
-    assert!(may_use_f16(&[8, 1, 1, 10], vec![Softmax::new().into()]));
-    assert!(may_use_f16(&[1, 10], vec![sigmoid()]));
-    assert!(may_use_f16(&[1, 4, 4, 2], vec![Activation::relu().into()]));
-    assert!(may_use_f16(&[1, 4, 4, 2], vec![sigmoid(), Pooling2d::new(PoolingAlgorithm::Average, [2, 2]).into()]));
+fn classifiers_gates_and_scores_beside_boxes_keep_f16() {
+    assert!(may_use_f16(&[8, 1, 1, 10], |g, x, _| g.add(Softmax::new(), &[x]).unwrap()));
+    assert!(may_use_f16(&[1, 10], |_, _, sigmoid| sigmoid));
+    assert!(may_use_f16(IMAGE, |g, x, sigmoid| binary(g, BinaryOperation::Mul, x, sigmoid)));
+    assert!(may_use_f16(IMAGE, |g, x, sigmoid| g.add(Concat::new(3), &[sigmoid, x]).unwrap()));
+}
+
+#[test]
+fn one_signature_with_a_mask_keeps_all_in_f32() {
+    let mut network = Network::new("features", graph(IMAGE, |_, x, _| x));
+    network.add_signature("mask", graph(IMAGE, |_, _, sigmoid| sigmoid)).unwrap();
+    let (witness, registry, options) = witnessed();
+    Model::compile(&network, &registry, &options).unwrap();
+    assert_eq!(*witness.0.lock().unwrap(), [false, false]);
 }
