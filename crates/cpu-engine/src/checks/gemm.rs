@@ -5,9 +5,9 @@ use ulna_core::layers::Clamp;
 use ulna_core::{Element, QuantParams, Tensor, f16};
 
 use super::{assert_near, assert_rounded, bytes, floats, rounded, widened};
-use crate::element::Elements;
+use crate::element::{ElementType, Elements};
 use crate::gemm::{Activation, Epilogue, Lhs, Offsets, Precision, QuantizedRow, RhsShape, gemm, stage_bytes};
-use crate::task::Target;
+use crate::task::{Part, Target};
 use crate::weights::{Matrix, Order, PackedMatrices, WeightCache, Weights};
 use crate::{Float, Kernels, Requantization};
 
@@ -45,6 +45,25 @@ fn multiply(m: usize, input: Elements<'_>, weights: &PackedMatrices, epilogue: E
 /// The `f32` microkernels, with each epilogue.
 pub fn f32_gemm(kernels: &'static dyn Kernels) {
     float_gemm::<f32>(kernels, Precision::F32, kernels.lanes(), 1e-4);
+    parts_of_a_gemv(kernels);
+}
+
+/// Each column is written by exactly one part.
+fn parts_of_a_gemv(kernels: &'static dyn Kernels) {
+    let n = 33 * kernels.lanes() + 1;
+    let packed = pack(kernels, Precision::F32, n, &vec![0.5f32; 2 * n]);
+    for count in 2..=packed.layout.most_parts() {
+        let mut totals = vec![0.0; n];
+        for index in 0..count {
+            let mut found = vec![0.0f32; n];
+            // SAFETY: nothing else uses these results.
+            let target =
+                unsafe { Target::shared(ElementType::F32, found.as_mut_ptr().cast(), n, Part { index, count }) };
+            multiply(1, Elements::of(&[1.0f32; 2]), &packed, Epilogue::PLAIN, target);
+            totals.iter_mut().zip(found).for_each(|(total, result)| *total += result);
+        }
+        assert_eq!(totals, vec![1.0; n], "{count} parts");
+    }
 }
 
 fn float_gemm<T: Float>(kernels: &'static dyn Kernels, precision: Precision, lanes: usize, tolerance: f32) {

@@ -164,7 +164,7 @@ struct Panels<'a> {
 }
 
 impl Panels<'_> {
-    /// Calls each panel's microkernel. `epilogue` gives that of the first column, from some row on.
+    /// Has the microkernels compute all panels. `epilogue` gives that of the first column, from some row on.
     ///
     /// # Safety
     /// The call and the epilogues are valid for all rows and columns.

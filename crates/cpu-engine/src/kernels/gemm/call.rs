@@ -58,7 +58,7 @@ pub struct PanelCall<'a, E> {
     pub segments: &'a [u32],
     pub k: usize,
     pub weights: *const u8,
-    /// How many neighbouring panels the call covers. Only one of a single row may cover several.
+    /// How many neighbouring panels the call covers. It is 1 unless there is a single row.
     pub panels: usize,
     /// The bytes from one panel's weights to those of the next.
     pub panel_stride: usize,
@@ -69,7 +69,7 @@ pub struct PanelCall<'a, E> {
     pub epilogue: E,
 }
 
-/// Gives floats of the inputs' type. Biases and slopes are of that type too, and have one value for each column of the panel.
+/// Gives floats of the inputs' type. Biases and slopes are of that type too, and have one value for each column of the call.
 #[derive(Clone, Copy)]
 pub struct FloatEpilogue {
     pub biases: *const u8,
