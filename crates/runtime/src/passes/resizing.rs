@@ -1,7 +1,8 @@
 //! Moves work before a resize, where there are fewer pixels.
 
 use ulna_core::layers::{Activation, Clamp, Convolution2d, DataLayout};
-use ulna_core::{DataType, Graph, Layer, Node};
+use ulna_core::semantics::dynamic::is_dynamic;
+use ulna_core::{DataType, Graph, Layer, Node, Shape};
 
 use super::{Replacement, Rewriter, only_if};
 
@@ -28,16 +29,12 @@ pub(super) fn gains_by_convolving_first(graph: &Graph, node: &Node) -> bool {
         return false;
     };
     let is_resize = |layer: &Layer| matches!(layer, Layer::Resize(resize) if resize.layout == LAYOUT);
-    graph.producer(node.inputs[0]).filter(|resize| is_resize(resize.layer()) && resize.is_fixed()).is_some_and(
-        |resize| {
-            let (small, large, filter) = (resize.input(0), resize.output(0), graph.info(node.inputs[1]));
-            // Quantized weights have the input quantized too, which is not linear.
-            let is_linear = large.data_type() == DataType::F32 && filter.data_type().is_float();
-            let is_pointwise = filter.shape()[1..3] == [1, 1];
-            is_linear
-                && is_pointwise
-                && filter.shape()[0] <= large.shape()[3]
-                && small.elements() <= large.elements() / 2
-        },
-    )
+    let Some(resize) = graph.producer(node.inputs[0]).filter(|resize| is_resize(resize.layer())) else { return false };
+    let (small, large, filter) = (resize.input(0).shape(), resize.output(0).shape(), graph.info(node.inputs[1]));
+    // Quantized weights have the input quantized too, which is not linear.
+    let is_linear = resize.output(0).data_type() == DataType::F32 && filter.data_type().is_float();
+    let is_pointwise = filter.shape()[1..3] == [1, 1];
+    let is_known = !small[1..].iter().chain(&large[1..]).any(|&size| is_dynamic(size));
+    let pixels = |image: Shape| image[1].saturating_mul(image[2]);
+    is_linear && is_pointwise && is_known && filter.shape()[0] <= large[3] && pixels(small) <= pixels(large) / 2
 }

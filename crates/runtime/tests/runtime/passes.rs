@@ -182,6 +182,20 @@ snapshots! {
 }
 
 #[test]
+fn a_convolution_goes_before_a_resize_for_any_batch_but_not_for_any_height() {
+    let first_layers = [0, 1].map(|axis| {
+        let (mut g, mut shape) = (Graph::new(), [1, 8, 8, 3]);
+        shape[axis] = g.dimension("any", 1);
+        let x = g.input("x", floats(&shape));
+        let large = chain(&mut g, x, [Resize::new(ResizeMethod::Bilinear, [16, 16]).into()]);
+        let y = convolve(&mut g, large, Convolution2d::new(), &[2, 1, 1, 3]);
+        g.output("y", y).unwrap();
+        optimize(&g).unwrap().node(0).layer().kind()
+    });
+    assert_eq!(first_layers, ["Convolution2d", "Resize"]);
+}
+
+#[test]
 fn bodies_are_optimized() {
     let reshapes =
         |g: &mut Graph, x| vec![chain(g, x, [Reshape::new(vec![1, 2]).into(), Reshape::new(vec![2]).into()])];
