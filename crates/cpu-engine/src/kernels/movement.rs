@@ -148,8 +148,16 @@ fn in_tiles<S: Simd, const SIZE: usize, const SIDE: usize>(s: S, matrix: Transpo
             for_vectors!(row in BLOCK_ROWS.min(rows - first), SIDE => {
                 let from = input.as_ptr().wrapping_add((first + row) * input_stride + column * SIZE);
                 let to = output.as_mut_ptr().wrapping_add(column * output_stride + (first + row) * SIZE);
-                // SAFETY: the tile lies within the matrix, whose bounds were checked above.
-                unsafe { tile::<S, SIZE, SIDE>(s, from, input_stride, to, output_stride) };
+                // Four pixels of three bytes take one move, where a later tile will overwrite the four bytes too many.
+                let may_overrun = SIZE == 3 && (columns - column).min(rows - first - row) * SIZE >= TILE_BYTES;
+                // SAFETY: the tile and its overrun lie within the matrix, whose bounds were checked above.
+                unsafe {
+                    if may_overrun {
+                        tile::<S, SIZE, SIDE>(s, (from, input_stride), (to, output_stride), TILE_BYTES);
+                    } else {
+                        tile::<S, SIZE, SIDE>(s, (from, input_stride), (to, output_stride), SIZE * SIDE);
+                    }
+                }
             });
         });
     }
@@ -159,10 +167,9 @@ fn in_tiles<S: Simd, const SIZE: usize, const SIDE: usize>(s: S, matrix: Transpo
 #[inline(always)]
 unsafe fn tile<S: Simd, const SIZE: usize, const SIDE: usize>(
     s: S,
-    from: *const u8,
-    input_stride: usize,
-    to: *mut u8,
-    output_stride: usize,
+    (from, input_stride): (*const u8, usize),
+    (to, output_stride): (*mut u8, usize),
+    row_bytes: usize,
 ) {
     // Pixels of three bytes are spread out to four meanwhile.
     const SPREAD: [u8; 16] = [0, 1, 2, 2, 3, 4, 5, 5, 6, 7, 8, 8, 9, 10, 11, 11];
@@ -170,7 +177,7 @@ unsafe fn tile<S: Simd, const SIZE: usize, const SIDE: usize>(
     let mut rows = [[0; TILE_BYTES]; SIDE];
     for row in 0..SIDE {
         // SAFETY: the caller vouches for the tile.
-        unsafe { rows[row].as_mut_ptr().copy_from_nonoverlapping(from.add(row * input_stride), SIZE * SIDE) };
+        unsafe { rows[row].as_mut_ptr().copy_from_nonoverlapping(from.add(row * input_stride), row_bytes) };
         if SIZE == 3 {
             rows[row] = s.shuffle(rows[row], SPREAD);
         }
@@ -184,6 +191,6 @@ unsafe fn tile<S: Simd, const SIZE: usize, const SIDE: usize>(
     for row in 0..SIDE {
         let bytes = if SIZE == 3 { s.shuffle(rows[row], CLOSED) } else { rows[row] };
         // SAFETY: likewise.
-        unsafe { to.add(row * output_stride).copy_from_nonoverlapping(bytes.as_ptr(), SIZE * SIDE) };
+        unsafe { to.add(row * output_stride).copy_from_nonoverlapping(bytes.as_ptr(), row_bytes) };
     }
 }
