@@ -85,6 +85,7 @@ impl<'a> Inputs<'a> {
     }
 
     /// The input at a position. It panics, as indexing does, if there is none.
+    #[inline]
     pub fn get(self, position: usize) -> &'a Tensor {
         &self.tensors[self.chosen.map_or(position, |chosen| chosen[position])]
     }

@@ -180,6 +180,7 @@ impl Tensor {
     }
 
     /// The stored bytes, aligned for the type.
+    #[inline]
     pub fn bytes(&self) -> &[u8] {
         match &self.data {
             Data::Owned(bytes) => bytes.bytes(),

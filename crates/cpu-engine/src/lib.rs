@@ -41,6 +41,7 @@ mod operations;
 mod profile;
 mod program;
 mod quantization;
+mod route;
 mod run;
 mod schedule;
 mod simd;

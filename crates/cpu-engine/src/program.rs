@@ -8,6 +8,7 @@ use crate::chain::Chain;
 use crate::cores::FAST_CORES;
 use crate::lower::lower;
 use crate::lowered::{Location, LoweredGraph};
+use crate::route::Route;
 use crate::schedule::schedule;
 use crate::weights::WeightCache;
 use crate::workspace::Footprint;
@@ -26,8 +27,8 @@ struct ModelState {
 pub struct CpuProgram {
     pub graph: LoweredGraph,
     pub chains: Vec<Chain>,
-    /// Each buffer's place in the arena, if it has one.
-    pub offsets: Vec<usize>,
+    /// One for each operation.
+    pub routes: Vec<Route>,
     pub footprint: Footprint,
     /// By how much it makes a session's workspace grow.
     pub added_bytes: usize,
@@ -50,6 +51,7 @@ impl CpuProgram {
         let graph = lower(kernels, source, options, &mut model.weights)?;
         let chains = schedule(&graph, threads);
         let (offsets, arena_bytes) = place(&graph, &chains);
+        let routes = graph.ops.iter().map(|op| Route::new(&graph, op, &offsets)).collect();
         let scratch_bytes = |chain: &Chain| {
             let own = chain.members.iter().map(|&member| graph.ops[member].properties.scratch_bytes).max();
             chain.band_bytes.iter().sum::<usize>() + own.unwrap_or(0)
@@ -73,7 +75,7 @@ impl CpuProgram {
                 .collect()
         };
         let (inputs, outputs) = (forms(source.inputs()), forms(source.outputs()));
-        Ok(Self { graph, chains, offsets, footprint, added_bytes, inputs, outputs, pool: options.pool.clone() })
+        Ok(Self { graph, chains, routes, footprint, added_bytes, inputs, outputs, pool: options.pool.clone() })
     }
 
     pub fn name_of(&self, chain: &Chain) -> String {

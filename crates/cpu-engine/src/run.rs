@@ -8,8 +8,9 @@ use ulna_core::{BackendError, Inputs, Tensor};
 
 use crate::chain::Chain;
 use crate::element::Elements;
-use crate::lowered::{Location, Operand};
+use crate::lowered::Location;
 use crate::program::CpuProgram;
+use crate::route::{Place, Region};
 use crate::task::{Part, Scratch, Source, Target, Task};
 use crate::workspace::WorkerScratch;
 
@@ -58,30 +59,43 @@ impl<'a> Run<'a> {
     /// The chain is the program's. Nothing runs meanwhile but other tasks of the same chain, and each only once. A
     /// chain writes only its result, which the arena keeps apart from all that the chain reads.
     pub unsafe fn task(&self, chain: &Chain, task: usize, worker: &mut WorkerScratch) -> Result<(), BackendError> {
-        let graph = &self.program.graph;
         let (range, part) = chain.share_of(task);
+        let last = chain.last();
+        // SAFETY: no other task has this share, and the caller runs nothing else.
+        let target = unsafe { self.target(&self.program.routes[last].output, range.clone(), part) };
+        if chain.members.len() > 1 {
+            return self.in_bands(chain, range, target, worker);
+        }
+        self.operation(last, range, None, target, &mut worker.memory, &mut worker.times)
+    }
+
+    /// Runs the members of a chain, each on the band that the one before has filled.
+    #[inline(never)]
+    fn in_bands(
+        &self,
+        chain: &Chain,
+        range: Range<usize>,
+        target: Target<'_>,
+        worker: &mut WorkerScratch,
+    ) -> Result<(), BackendError> {
         let WorkerScratch { memory, held, times, .. } = worker;
         let (mut memory, scratch) = memory.split_at_mut(chain.band_bytes.iter().sum());
+        let bands = chain.bands(&self.program.graph, range.clone(), held);
         let mut previous = None;
-        if chain.members.len() > 1 {
-            let bands = chain.bands(graph, range.clone(), held);
-            for (link, &bytes) in chain.band_bytes.iter().enumerate() {
-                let (member, band) = (chain.members[link], &bands[link]);
-                let element_type = graph.output_of(member).element_type;
-                let memory = memory.split_off_mut(..bytes).expect("the bands add up");
-                let target = Target::new(element_type, band.slide(&mut held[link], memory, element_type.size()));
-                self.operation(member, band.to_compute(), previous, target, scratch, times)?;
-                let present = Elements::new(element_type, memory).slice(0..band.wanted.len());
-                previous = Some((graph.ops[member].output, Source { present, start: band.wanted.start }));
-            }
+        for (link, &bytes) in chain.band_bytes.iter().enumerate() {
+            let (member, band) = (chain.members[link], &bands[link]);
+            let Place { buffer, element_type, .. } = self.program.routes[member].output;
+            let memory = memory.split_off_mut(..bytes).expect("the bands add up");
+            let target = Target::new(element_type, band.slide(&mut held[link], memory, element_type.size()));
+            self.operation(member, band.to_compute(), previous, target, scratch, times)?;
+            let present = Elements::new(element_type, memory).slice(0..band.wanted.len());
+            previous = Some((buffer, Source { present, start: band.wanted.start }));
         }
-        // SAFETY: no other task has this share, and the caller runs nothing else.
-        let target = unsafe { self.target(graph.ops[chain.last()].output, range.clone(), part) };
         self.operation(chain.last(), range, previous, target, scratch, times)
     }
 
     /// Runs one member of a chain. `band` is the buffer that the member before has filled, and what it holds.
-    #[inline]
+    #[inline(always)]
     fn operation(
         &self,
         member: usize,
@@ -94,10 +108,10 @@ impl<'a> Run<'a> {
         if range.is_empty() {
             return Ok(());
         }
-        let op = &self.program.graph.ops[member];
+        let (op, places) = (&self.program.graph.ops[member], &self.program.routes[member].inputs[..]);
         let inputs = |input: usize| match band {
-            Some((buffer, source)) if buffer == op.inputs[input].buffer() => source,
-            _ => self.source(op.inputs[input]),
+            Some((buffer, source)) if buffer == places[input].buffer => source,
+            _ => self.source(&places[input]),
         };
         let timer = times.get_mut(member).map(|time| (time, Instant::now()));
         op.operation.run(Task { range, inputs: &inputs, target, scratch: Scratch(scratch) })?;
@@ -107,36 +121,38 @@ impl<'a> Run<'a> {
         Ok(())
     }
 
-    fn source(&self, operand: Operand) -> Source<'_> {
-        let buffer = &self.program.graph.buffers[operand.buffer()];
-        let bytes = match &buffer.location {
-            Location::Input(index) => self.inputs.get(*index).bytes(),
-            Location::Constant(tensor) => tensor.bytes(),
-            // SAFETY: the buffer lies there, and the running chain does not write what it reads.
-            _ => unsafe { std::slice::from_raw_parts(self.address(operand.buffer()), buffer.bytes()) },
+    #[inline(always)]
+    fn source(&self, place: &Place) -> Source<'_> {
+        let bytes = match place.region {
+            Region::Input(index) => &self.inputs.get(index).bytes()[place.bytes.clone()],
+            Region::Constant => match &self.program.graph.buffers[place.buffer].location {
+                Location::Constant(tensor) => &tensor.bytes()[place.bytes.clone()],
+                _ => unreachable!("a place has the region of its buffer"),
+            },
+            // SAFETY: the elements lie there, and the running chain does not write what it reads.
+            _ => unsafe { std::slice::from_raw_parts(self.address(place), place.bytes.len()) },
         };
-        Source { present: Elements::new(buffer.element_type, bytes).slice(operand.range()), start: 0 }
+        Source { present: Elements::new(place.element_type, bytes), start: 0 }
     }
 
     /// # Safety
     /// Nothing else uses that part of the range for as long as the target lives.
-    unsafe fn target(&self, index: usize, range: Range<usize>, part: Part) -> Target<'_> {
-        let buffer = &self.program.graph.buffers[index];
-        assert!(range.start <= range.end && range.end <= buffer.len);
-        let start = self.address(index).wrapping_add(range.start * buffer.element_type.size());
-        // SAFETY: the range lies within the buffer, and the caller vouches for its use.
-        unsafe { Target::shared(buffer.element_type, start, range.len(), part) }
+    #[inline(always)]
+    unsafe fn target(&self, place: &Place, range: Range<usize>, part: Part) -> Target<'_> {
+        let size = place.element_type.size();
+        assert!(range.start <= range.end && range.end.saturating_mul(size) <= place.bytes.len());
+        let start = self.address(place).wrapping_add(range.start * size);
+        // SAFETY: the range lies within the place, and the caller vouches for its use.
+        unsafe { Target::shared(place.element_type, start, range.len(), part) }
     }
 
-    /// The start of a buffer that operations write. All its bytes lie within an output or the arena.
-    #[inline]
-    fn address(&self, index: usize) -> *mut u8 {
-        let buffer = &self.program.graph.buffers[index];
-        if let Location::Output(output) = buffer.location {
-            return self.outputs[output].0;
+    /// The start of a place that operations write. All its bytes lie within an output or the arena.
+    #[inline(always)]
+    fn address(&self, place: &Place) -> *mut u8 {
+        if let Region::Output(output) = place.region {
+            return self.outputs[output].0.wrapping_add(place.bytes.start);
         }
-        let offset = self.program.offsets[index];
-        assert!(offset + buffer.bytes() <= self.program.footprint.arena_bytes);
-        self.arena.0.wrapping_add(offset)
+        assert!(place.bytes.end <= self.program.footprint.arena_bytes);
+        self.arena.0.wrapping_add(place.bytes.start)
     }
 }

@@ -1,0 +1,50 @@
+//! Where an operation's operands and its result lie. A run of small operations would otherwise spend its time on finding out.
+
+use std::ops::Range;
+
+use crate::element::ElementType;
+use crate::lowered::{Location, LoweredGraph, LoweredOp};
+
+/// The memory that holds a buffer.
+#[derive(Clone, Copy)]
+pub enum Region {
+    Arena,
+    Input(usize),
+    Output(usize),
+    Constant,
+}
+
+/// Some elements of a buffer.
+pub struct Place {
+    pub buffer: usize,
+    pub element_type: ElementType,
+    pub region: Region,
+    /// Within the region. They mean nothing for a buffer that is only held a band at a time.
+    pub bytes: Range<usize>,
+}
+
+pub struct Route {
+    pub inputs: Box<[Place]>,
+    pub output: Place,
+}
+
+impl Route {
+    /// `offsets` has each buffer's place in the arena, or 0.
+    pub fn new(graph: &LoweredGraph, op: &LoweredOp, offsets: &[usize]) -> Self {
+        let place = |buffer: usize, elements: Range<usize>| {
+            let element_type = graph.buffers[buffer].element_type;
+            let region = match graph.buffers[buffer].location {
+                Location::Intermediate => Region::Arena,
+                Location::Input(index) => Region::Input(index),
+                Location::Output(index) => Region::Output(index),
+                Location::Constant(_) => Region::Constant,
+            };
+            let [start, end] = [elements.start, elements.end].map(|at| offsets[buffer] + at * element_type.size());
+            Place { buffer, element_type, region, bytes: start..end }
+        };
+        Self {
+            inputs: op.inputs.iter().map(|input| place(input.buffer(), input.range())).collect(),
+            output: place(op.output, 0..graph.buffers[op.output].len),
+        }
+    }
+}
