@@ -30,11 +30,12 @@ pub struct Model(pub(crate) Arc<Compiled>);
 impl Model {
     /// Compiles every signature. The model does not need the network afterwards.
     pub fn compile(network: &Network, registry: &BackendRegistry, options: &Options) -> Result<Self, Error> {
+        options.limits.check_network(network)?;
         let (options, too_coarse) = precision::suit(options, network.signatures().iter().map(|each| &each.graph));
         Self::compile_as_told(network, registry, &options, too_coarse)
     }
 
-    /// The same, in whatever precision the options say.
+    /// The same for a network within the limits, in whatever precision the options say.
     pub(crate) fn compile_as_told(
         network: &Network,
         registry: &BackendRegistry,
@@ -42,7 +43,6 @@ impl Model {
         warning: Option<String>,
     ) -> Result<Self, Error> {
         let _span = tracing::info_span!("compile").entered();
-        options.limits.check_network(network)?;
         let budget = Budget::new(&options.limits);
         let mut toolchain = Toolchain::new(registry, options)?;
         let (mut interfaces, mut entries, mut warnings) = (Vec::new(), Vec::new(), toolchain.warnings());

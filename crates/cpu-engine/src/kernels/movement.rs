@@ -148,7 +148,8 @@ fn in_tiles<S: Simd, const SIZE: usize, const SIDE: usize>(s: S, matrix: Transpo
             for_vectors!(row in BLOCK_ROWS.min(rows - first), SIDE => {
                 let from = input.as_ptr().wrapping_add((first + row) * input_stride + column * SIZE);
                 let to = output.as_mut_ptr().wrapping_add(column * output_stride + (first + row) * SIZE);
-                // Four pixels of three bytes take one move, where a later tile will overwrite the four bytes too many.
+                // Four pixels of three bytes take one load and one store, where both matrices go on for four more bytes.
+                // A later tile overwrites those.
                 let may_overrun = SIZE == 3 && (columns - column).min(rows - first - row) * SIZE >= TILE_BYTES;
                 // SAFETY: the tile and its overrun lie within the matrix, whose bounds were checked above.
                 unsafe {

@@ -183,11 +183,13 @@ snapshots! {
 
 #[test]
 fn a_convolution_goes_before_a_resize_for_any_batch_but_not_for_any_height() {
-    let first_layers = [0, 1].map(|axis| {
-        let (mut g, mut shape) = (Graph::new(), [1, 8, 8, 3]);
-        shape[axis] = g.dimension("any", 1);
-        let x = g.input("x", floats(&shape));
-        let large = chain(&mut g, x, [Resize::new(ResizeMethod::Bilinear, [16, 16]).into()]);
+    let first_layers = [0, 1].map(|open| {
+        let (mut g, mut sizes) = (Graph::new(), [1, 16]);
+        sizes[open] = g.dimension("any", 1);
+        let [batch, height] = sizes;
+        g.input("gives the size", floats(&sizes));
+        let x = g.input("x", floats(&[batch, 8, 8, 3]));
+        let large = chain(&mut g, x, [Resize::new(ResizeMethod::Bilinear, [height, 16]).into()]);
         let y = convolve(&mut g, large, Convolution2d::new(), &[2, 1, 1, 3]);
         g.output("y", y).unwrap();
         optimize(&g).unwrap().node(0).layer().kind()

@@ -81,6 +81,22 @@ fn a_model_that_ends_in_a_map_of_probabilities_stays_in_f32() {
 }
 
 #[test]
+fn a_mask_stays_one_when_it_is_rearranged_or_resized() {
+    let layers: [Layer; 5] = [
+        Transpose::new(vec![0, 3, 1, 2]).into(),
+        Permute::new(vec![0, 2, 3, 1]).into(),
+        Slice::new(vec![0; 4], vec![1, 4, 4, 1]).into(),
+        Stack::new(1).into(),
+        Resize::new(ResizeMethod::Bilinear, [8, 8]).into(),
+    ];
+    for layer in layers {
+        assert!(!may_use_f16(IMAGE, |g, _, sigmoid| g.add(layer.clone(), &[sigmoid]).unwrap()), "{layer:?}");
+    }
+    let pool = Pooling2d::new(PoolingAlgorithm::Average, [2, 2]);
+    assert!(may_use_f16(IMAGE, |g, _, sigmoid| g.add(pool, &[sigmoid]).unwrap()));
+}
+
+#[test]
 fn classifiers_gates_and_scores_beside_boxes_keep_f16() {
     assert!(may_use_f16(&[8, 1, 1, 10], |g, x, _| g.add(Softmax::new(), &[x]).unwrap()));
     assert!(may_use_f16(&[1, 10], |_, _, sigmoid| sigmoid));
