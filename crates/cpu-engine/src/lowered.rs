@@ -1,6 +1,7 @@
 //! The lowered graph: operations in an order in which they can run, and the buffers between them.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use smallvec::SmallVec;
 use ulna_core::Tensor;
@@ -9,10 +10,11 @@ use crate::element::ElementType;
 use crate::operations::{Operation, Properties};
 
 /// Where a buffer lies.
+#[derive(Clone)]
 pub enum Location {
     Input(usize),
     Output(usize),
-    Constant(Tensor),
+    Constant(Arc<Tensor>),
     /// In the arena or, a band at a time, in a worker's scratch memory.
     Intermediate,
 }

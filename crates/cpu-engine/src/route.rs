@@ -3,23 +3,14 @@
 use std::ops::Range;
 
 use crate::element::ElementType;
-use crate::lowered::{Location, LoweredGraph, LoweredOp};
-
-/// The memory that holds a buffer.
-#[derive(Clone, Copy)]
-pub enum Region {
-    Arena,
-    Input(usize),
-    Output(usize),
-    Constant,
-}
+use crate::lowered::{Buffer, Location, LoweredGraph, LoweredOp};
 
 /// Some elements of a buffer.
 pub struct Place {
     pub buffer: usize,
     pub element_type: ElementType,
-    pub region: Region,
-    /// Within the region. They mean nothing for a buffer that is only held a band at a time.
+    pub location: Location,
+    /// Within the tensor or the arena. They mean nothing for a buffer that is only held a band at a time.
     pub bytes: Range<usize>,
 }
 
@@ -32,15 +23,9 @@ impl Route {
     /// `offsets` has each buffer's place in the arena, or 0.
     pub fn new(graph: &LoweredGraph, op: &LoweredOp, offsets: &[usize]) -> Self {
         let place = |buffer: usize, elements: Range<usize>| {
-            let element_type = graph.buffers[buffer].element_type;
-            let region = match graph.buffers[buffer].location {
-                Location::Intermediate => Region::Arena,
-                Location::Input(index) => Region::Input(index),
-                Location::Output(index) => Region::Output(index),
-                Location::Constant(_) => Region::Constant,
-            };
+            let Buffer { element_type, ref location, .. } = graph.buffers[buffer];
             let [start, end] = [elements.start, elements.end].map(|at| offsets[buffer] + at * element_type.size());
-            Place { buffer, element_type, region, bytes: start..end }
+            Place { buffer, element_type, location: location.clone(), bytes: start..end }
         };
         Self {
             inputs: op.inputs.iter().map(|input| place(input.buffer(), input.range())).collect(),

@@ -10,7 +10,7 @@ use crate::chain::Chain;
 use crate::element::Elements;
 use crate::lowered::Location;
 use crate::program::CpuProgram;
-use crate::route::{Place, Region};
+use crate::route::Place;
 use crate::task::{Part, Scratch, Source, Target, Task};
 use crate::workspace::WorkerScratch;
 
@@ -122,13 +122,10 @@ impl<'a> Run<'a> {
     }
 
     #[inline(always)]
-    fn source(&self, place: &Place) -> Source<'_> {
-        let bytes = match place.region {
-            Region::Input(index) => &self.inputs.get(index).bytes()[place.bytes.clone()],
-            Region::Constant => match &self.program.graph.buffers[place.buffer].location {
-                Location::Constant(tensor) => &tensor.bytes()[place.bytes.clone()],
-                _ => unreachable!("a place has the region of its buffer"),
-            },
+    fn source(&self, place: &'a Place) -> Source<'_> {
+        let bytes = match &place.location {
+            Location::Input(index) => &self.inputs.get(*index).bytes()[place.bytes.clone()],
+            Location::Constant(tensor) => &tensor.bytes()[place.bytes.clone()],
             // SAFETY: the elements lie there, and the running chain does not write what it reads.
             _ => unsafe { std::slice::from_raw_parts(self.address(place), place.bytes.len()) },
         };
@@ -149,7 +146,7 @@ impl<'a> Run<'a> {
     /// The start of a place that operations write. All its bytes lie within an output or the arena.
     #[inline(always)]
     fn address(&self, place: &Place) -> *mut u8 {
-        if let Region::Output(output) = place.region {
+        if let Location::Output(output) = place.location {
             return self.outputs[output].0.wrapping_add(place.bytes.start);
         }
         assert!(place.bytes.end <= self.program.footprint.arena_bytes);

@@ -89,7 +89,11 @@ impl<'a> Builder<'a> {
         let tensor = self.graph.constant_value(value).expect("all other values are lowered before their use");
         let tensor = if tensor.data_type() == DataType::U8 { self.cache.signed(tensor) } else { tensor.clone() };
         let (element_type, len) = (ElementType::internal(tensor.data_type()), tensor.info().elements());
-        *self.operands[value.index()].insert(self.lowered.add_buffer(element_type, len, Location::Constant(tensor)))
+        *self.operands[value.index()].insert(self.lowered.add_buffer(
+            element_type,
+            len,
+            Location::Constant(tensor.into()),
+        ))
     }
 
     /// Adds an operation whose result has `len` elements.
