@@ -1,48 +1,33 @@
-use std::sync::Arc;
-
 use ulna_core::layers::*;
-use ulna_core::{Backend, BackendError, BackendOptions, BackendRegistry, Graph, NodeView, Program, Tensor};
+use ulna_core::{Backend, BackendRegistry, Graph, Tensor};
 use ulna_cpu_ref::CpuRef;
 use ulna_runtime::{Divergence, Error, Options, Tolerance, compare, explain};
 
 use crate::assignment::{diamond, registry};
+use crate::backend::compiling;
 use crate::control::fibonacci;
 use crate::{binary, compile_with, floats, run, vector};
 
 /// The reference, but wherever it should compute one function it computes another.
-struct Confused(UnaryOperation, UnaryOperation);
-
-impl Backend for Confused {
-    fn id(&self) -> &str {
-        "confused"
-    }
-
-    fn availability(&self) -> Result<String, String> {
-        Ok(String::new())
-    }
-
-    fn supports(&self, _: NodeView<'_>) -> Result<(), String> {
-        Ok(())
-    }
-
-    fn compile(&self, graph: &Graph, options: &BackendOptions) -> Result<Arc<dyn Program>, BackendError> {
+fn confused(right: UnaryOperation, other: UnaryOperation) -> impl Backend {
+    compiling("confused", move |graph, options| {
         let mut wrong = Graph::new();
         let mut copies = vec![None; graph.value_count()];
         for input in graph.inputs() {
             copies[input.value.index()] = Some(wrong.input("", graph.info(input.value).clone()));
         }
         for node in graph.nodes() {
-            let [right, other] = [self.0, self.1].map(|operation| Layer::from(ElementwiseUnary::new(operation)));
+            let [right, other] = [right, other].map(|operation| Layer::from(ElementwiseUnary::new(operation)));
             let layer = if *node.layer() == right { other } else { node.layer().clone() };
             let operands: Vec<_> = node.inputs.iter().map(|value| copies[value.index()].unwrap()).collect();
             copies[node.outputs[0].index()] = Some(wrong.add(layer, &operands)?);
         }
         graph.outputs().iter().try_for_each(|output| wrong.output("", copies[output.value.index()].unwrap()))?;
         CpuRef::new().compile(&wrong, options)
-    }
+    })
 }
 
-fn diverge(backend: Confused) -> Divergence {
+fn diverge(backend: impl Backend + 'static) -> Divergence {
     let mut registry = registry();
     registry.register(backend);
     compare(&diamond(), &[vector(&[3.0, -4.0])], &registry, &Options::new(["confused"]), ["cpu-ref"]).unwrap()
@@ -50,7 +35,7 @@ fn diverge(backend: Confused) -> Divergence {
 
 #[test]
 fn compare_names_the_wrong_layer() {
-    let divergence = diverge(Confused(UnaryOperation::Neg, UnaryOperation::Abs));
+    let divergence = diverge(confused(UnaryOperation::Neg, UnaryOperation::Abs));
     let first = divergence.first_past(&Tolerance::default()).unwrap();
     assert_eq!(first.to_string(), "layer 1 \"minus\" (ElementwiseUnary)");
     assert_eq!(first.backends, ["cpu-ref", "confused"]);
@@ -68,7 +53,7 @@ fn compare_names_the_wrong_layer() {
 
 #[test]
 fn a_lone_nan_is_past_any_tolerance() {
-    let divergence = diverge(Confused(UnaryOperation::Neg, UnaryOperation::Sqrt));
+    let divergence = diverge(confused(UnaryOperation::Neg, UnaryOperation::Sqrt));
     assert_eq!(divergence.first_past(&Tolerance::default()).unwrap().on_equal_inputs.relative, f64::INFINITY);
 }
 

@@ -1,6 +1,7 @@
 //! Tests of the runtime through its public interface.
 
 mod assignment;
+mod backend;
 mod buffers;
 mod control;
 mod inspection;

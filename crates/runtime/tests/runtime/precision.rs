@@ -1,40 +1,22 @@
 use std::sync::{Arc, Mutex};
 
 use ulna_core::layers::*;
-use ulna_core::{
-    Backend, BackendError, BackendOptions, BackendRegistry, Graph, Network, NodeView, Program, Tensor, ValueId,
-};
+use ulna_core::{Backend, BackendRegistry, Graph, Network, Tensor, ValueId};
 use ulna_cpu_ref::CpuRef;
 use ulna_runtime::{Model, Options, compare, explain};
 
+use crate::backend::compiling;
 use crate::{binary, floats, vector};
 
-/// The reference, which notes for each partition whether `f16` was allowed.
-#[derive(Clone, Debug, Default)]
-struct Witness(Arc<Mutex<Vec<bool>>>);
-
-impl Backend for Witness {
-    fn id(&self) -> &str {
-        "witness"
-    }
-
-    fn availability(&self) -> Result<String, String> {
-        Ok(String::new())
-    }
-
-    fn supports(&self, _: NodeView<'_>) -> Result<(), String> {
-        Ok(())
-    }
-
-    fn compile(&self, graph: &Graph, options: &BackendOptions) -> Result<Arc<dyn Program>, BackendError> {
-        self.0.lock().unwrap().push(options.allow_f16);
+/// A backend that notes for each partition whether `f16` was allowed, and options that allow it.
+fn witnessed() -> (Arc<Mutex<Vec<bool>>>, BackendRegistry, Options) {
+    let (witness, mut registry, mut options) =
+        (Arc::new(Mutex::new(Vec::new())), BackendRegistry::new(), Options::new(["witness"]));
+    let notes = Arc::clone(&witness);
+    registry.register(CpuRef::new()).register(compiling("witness", move |graph, options| {
+        notes.lock().unwrap().push(options.allow_f16);
         CpuRef::new().compile(graph, options)
-    }
-}
-
-fn witnessed() -> (Witness, BackendRegistry, Options) {
-    let (witness, mut registry, mut options) = (Witness::default(), BackendRegistry::new(), Options::new(["witness"]));
-    registry.register(witness.clone()).register(CpuRef::new());
+    }));
     options.backend_options.allow_f16 = true;
     (witness, registry, options)
 }
@@ -59,7 +41,7 @@ fn may_use_f16(shape: &[usize], build: impl FnOnce(&mut Graph, ValueId, ValueId)
         explain(&graph, &registry, &options).unwrap().warnings().to_vec(),
         compare(&graph, &[Tensor::zeros(floats(shape)).unwrap()], &registry, &options, ["cpu-ref"]).unwrap().warnings,
     ];
-    let allowed = witness.0.lock().unwrap().clone();
+    let allowed = witness.lock().unwrap().clone();
     assert!(allowed.iter().all(|&each| each == allowed[0]), "{allowed:?}");
     let warning = r#"f16 is not used: it is too coarse for output "y", a map of probabilities"#;
     assert!(warnings.iter().all(|each| each[..] == [warning][usize::from(allowed[0])..]), "{warnings:?}");
@@ -110,5 +92,5 @@ fn one_signature_with_a_mask_keeps_all_in_f32() {
     network.add_signature("mask", graph(IMAGE, |_, _, sigmoid| sigmoid)).unwrap();
     let (witness, registry, options) = witnessed();
     Model::compile(&network, &registry, &options).unwrap();
-    assert_eq!(*witness.0.lock().unwrap(), [false, false]);
+    assert_eq!(*witness.lock().unwrap(), [false, false]);
 }

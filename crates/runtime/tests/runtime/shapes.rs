@@ -2,13 +2,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use ulna_core::layers::*;
-use ulna_core::{
-    Backend, BackendError, BackendOptions, BackendRegistry, DataType, Dim, Graph, Limit, NodeView, Program, Tensor,
-    TensorInfo,
-};
+use ulna_core::{Backend, BackendRegistry, DataType, Dim, Graph, Limit, Tensor, TensorInfo};
 use ulna_cpu_ref::CpuRef;
 use ulna_runtime::{Error, Model, Options, Session};
 
+use crate::backend::compiling;
 use crate::{binary, compile_with, floats, session, vector};
 
 /// The sums of the pairs of a list, whose default length of 1 it cannot take.
@@ -90,33 +88,14 @@ fn a_size_from_the_data_is_held_to_the_limits() -> Result<(), Error> {
     Ok(())
 }
 
-/// A backend that knows nothing of dynamic dimensions, and counts its compilations.
-struct Released(Arc<AtomicUsize>);
-
-impl Backend for Released {
-    fn id(&self) -> &str {
-        "released"
-    }
-
-    fn availability(&self) -> Result<String, String> {
-        Ok(String::new())
-    }
-
-    fn supports(&self, node: NodeView<'_>) -> Result<(), String> {
-        assert!(node.is_fixed());
-        Ok(())
-    }
-
-    fn compile(&self, graph: &Graph, options: &BackendOptions) -> Result<Arc<dyn Program>, BackendError> {
-        self.0.fetch_add(1, Ordering::Relaxed);
-        CpuRef::new().compile(graph, options)
-    }
-}
-
 #[test]
 fn a_backend_compiles_each_shape_behind_a_bounded_cache() -> Result<(), Error> {
     let (count, mut registry) = (Arc::new(AtomicUsize::new(0)), BackendRegistry::new());
-    registry.register(Released(Arc::clone(&count)));
+    let counter = Arc::clone(&count);
+    registry.register(compiling("released", move |graph, options| {
+        counter.fetch_add(1, Ordering::Relaxed);
+        CpuRef::new().compile(graph, options)
+    }));
     let mut session = Model::compile(&pair_sums().into(), &registry, &Options::new(["released"]))?.session()?;
     let mut compilations = |pairs: &[usize]| {
         pairs.iter().for_each(|&pairs| assert_eq!(run(&mut session, &vec![1.0; 2 * pairs]).unwrap(), vec![2.0; pairs]));
