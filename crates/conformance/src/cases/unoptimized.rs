@@ -15,6 +15,7 @@ pub const KINDS: &[Kind] = &[
     ("graph:dilation_by_batching", WEIGHTED, 8, dilation_by_batching),
     ("graph:separate_clamps", FLOAT_OR_QUANTIZED, 24, separate_clamps),
     ("graph:resize_then_pointwise", &[F32, DynamicRange, I8], 16, resize_then_pointwise),
+    ("graph:shifted_residual", &[F32], 24, shifted_residual),
     ("graph:channels_first", &[F32, I8], 16, channels_first),
     ("graph:transposes", &[F32, I8, U8], 48, transposes),
     ("graph:reshaped_transposes", &[F32, I8], 32, reshaped_transposes),
@@ -88,6 +89,25 @@ fn resize_then_pointwise(s: &Sketch) {
     let layer = Convolution2d::new().clamp(s.clamp()).padding([[0, usize::from(s.one_in(8))]; 2]);
     let layer = layer.stride([1, 1 + usize::from(s.one_in(8))]);
     s.weighted(layer, maybe_output(s, large), &[s.int(1..=channels), 1, 1, channels], 0);
+}
+
+/// A sum whose one operand is a layer with weights, and whose other has had a constant added.
+fn shifted_residual(s: &Sketch) {
+    let x = small_image(s);
+    let channels = s.shape(x)[3];
+    let sum = |clamp| ElementwiseBinary::new(BinaryOperation::Add).clamp(clamp);
+    let seldom_relu = || if s.one_in(8) { Clamp::RELU } else { Clamp::NONE };
+    let by_pixel = vec![s.shape(x)[2], channels];
+    let offsets =
+        s.constant(s.data(s.pick(&[vec![1], vec![channels], vec![channels], by_pixel, vec![1, 1, 1, 1, channels]])));
+    let shifted = s.add(sum(seldom_relu()), &[x, offsets]);
+    let y = if s.one_in(2) {
+        s.weighted(FullyConnected::new().keep_dims(true), x, &[channels; 2], 0)
+    } else {
+        s.weighted(Convolution2d::new().clamp(seldom_relu()), x, &[channels, 1, 1, channels], 0)
+    };
+    let operands = [y, shifted].map(|operand| maybe_output(s, operand));
+    s.add(sum(s.clamp()), &s.pick(&[operands, [operands[1], operands[0]]]));
 }
 
 /// A residual block with a gate and a head, all in NCHW.

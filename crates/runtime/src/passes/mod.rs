@@ -60,6 +60,7 @@ const RULES: &[Rule] = &[
     windows::dilate,
     normalization::expand_batch_normalization,
     normalization::fold_into_weights,
+    normalization::fold_from_residual,
     activations::min_max_as_clamps,
     activations::fuse,
 ];

@@ -25,10 +25,31 @@ pub(super) fn expand_batch_normalization(rewriter: &mut Rewriter, node: &Node) -
 
 /// Conv → Mul or Add by a constant, for each channel or for all, becomes one Conv. So does a float `FullyConnected`.
 pub(super) fn fold_into_weights(rewriter: &mut Rewriter, node: &Node) -> Replacement {
+    let Layer::ElementwiseBinary(_) = node.layer else { return None };
+    let (operand, _) = rewriter.with_constant(node)?;
+    fold_into(rewriter, node, operand)
+}
+
+/// `dense + (x + constant)` becomes `dense + x`, with the constant in the bias. TensorFlow leaves that sum in each
+/// residual of a transformer, once it has folded a normalization's bias into the other readers.
+pub(super) fn fold_from_residual(rewriter: &mut Rewriter, node: &Node) -> Replacement {
+    only_if(matches!(&node.layer, Layer::ElementwiseBinary(sum) if sum.operation == BinaryOperation::Add))?;
+    let plain_sum = Layer::from(ElementwiseBinary::new(BinaryOperation::Add));
+    (0..2).find_map(|side| {
+        let shifted = rewriter.sole_producer(node.inputs[side]).filter(|inner| *inner.layer() == plain_sum)?;
+        let (residual, _) = rewriter.with_constant(&shifted)?;
+        only_if(is_f32(rewriter, residual) && rewriter.info(residual) == shifted.output(0))?;
+        let dense = fold_into(rewriter, &Node::clone(&shifted), node.inputs[1 - side])?[0];
+        rewriter.add_like(node, node.layer.clone(), &[dense, residual])
+    })
+}
+
+/// The layer that makes `operand`, with the node's product or sum by a constant in its weights and bias.
+fn fold_into(rewriter: &mut Rewriter, node: &Node, operand: ValueId) -> Replacement {
     let Layer::ElementwiseBinary(binary) = &node.layer else { return None };
     let scales = binary.operation == BinaryOperation::Mul;
     only_if(scales || binary.operation == BinaryOperation::Add)?;
-    let (operand, constant) = rewriter.with_constant(node)?;
+    let (_, constant) = rewriter.with_constant(node)?;
     let producer = rewriter.sole_producer(operand).filter(|_| is_f32(rewriter, operand))?;
     let channel_axis = match producer.layer() {
         Layer::Convolution2d(_) | Layer::TransposeConvolution2d(_) => 0,

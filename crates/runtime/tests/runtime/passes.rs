@@ -153,6 +153,15 @@ snapshots! {
         let one = ones(g, &[3], DataType::F32);
         [y, x].map(|x| g.add(BatchNormalization::new(), &[x, one, one, one, one]).unwrap()).into()
     };
+    a_residuals_constant_goes_into_the_bias_if_nothing_else_reads_or_clamps_it(image()) |g, x| {
+        let (offsets, plain) = (g.constant(vector(&[1.0, 2.0, 3.0])), ElementwiseBinary::new(Add));
+        let shifted = [plain.clone(), plain.clone().clamp(Clamp::RELU), plain].map(|sum| g.add(sum, &[x, offsets]).unwrap());
+        let sums = shifted.map(|residual| {
+            let y = convolve(g, x, Convolution2d::new(), &[3, 1, 1, 3]);
+            binary(g, Add, residual, y)
+        });
+        sums.into_iter().chain([shifted[2]]).collect()
+    };
     batching_becomes_dilation(image()) |g, x| {
         let split = g.add(SpaceToBatchNd::new(vec![2, 2], vec![[2, 2]; 2]), &[x]).unwrap();
         let y = convolve(g, split, Convolution2d::new(), &[4, 3, 3, 3]);
