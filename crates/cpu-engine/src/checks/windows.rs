@@ -66,13 +66,14 @@ pub fn depthwise(kernels: &'static dyn Kernels) {
     let mut random = Rng::with_seed(3);
     for window @ (size, ..) in [(3, 1, 1), (3, 2, 1), (5, 1, 1), (5, 2, 1), (3, 1, 2), (2, 3, 1), (7, 1, 1)] {
         for width in (1..=26).chain([35, 53]) {
-            let channels = 16 + width % 9;
-            let mut geometry = geometry([3, width], window, [channels; 2]);
+            // The widest has enough channels to be sliced, in every type.
+            let (height, channels) = if width == 53 && size <= 5 { (5, 259) } else { (3, 16 + width % 9) };
+            let mut geometry = geometry([height, width], window, [channels; 2]);
             // Some rows have all their padding on the left, as in a causal filter, or none there.
             geometry.x.padding *= [1, 1, 2, 0][width % 7 % 4];
             let shape = [1, size, size, channels];
             let [input, taps, biases] =
-                [3 * width * channels, size * size * channels, channels].map(|len| floats(&mut random, len));
+                [height * width * channels, size * size * channels, channels].map(|len| floats(&mut random, len));
             let filter = Tensor::from_values(shape, &taps).expect("the lengths agree");
             let bias = Tensor::from_values([channels], &biases).expect("the lengths agree");
             let pack = |filter: DepthwiseFilter<'_>| {

@@ -3,6 +3,8 @@
 //! The loop keeps a block of neighbouring output pixels in registers, so that each loaded pixel serves every tap that
 //! meets it. What a tap is made of is left to [`Taps`].
 
+use std::ops::Range;
+
 use ulna_core::layers::Clamp;
 
 use crate::{ElementType, Floats, Requantization, Scalar, TapFormat, Taps, opaque, opaque_add, unrolled};
@@ -21,9 +23,12 @@ pub struct DepthwiseRow<'a> {
     pub rows: &'a [&'a [u8]],
     /// A row that holds the zero point.
     pub padding: &'a [u8],
+    /// Those of the slice.
     pub weights: &'a [u8],
     pub output: &'a mut [u8],
     pub channels: usize,
+    /// The channels to compute: at least one group, from the start of one.
+    pub slice: Range<usize>,
     pub columns: usize,
     pub stride: usize,
     pub dilation: usize,
@@ -76,8 +81,9 @@ fn filter_row<S: Floats, T: Taps<S>>(s: S, row: &mut DepthwiseRow<'_>) {
     let format = T::FORMAT;
     let pixel = row.channels * size_of::<T::Element>();
     let group_bytes = format.group_bytes(row.rows.len(), row.columns);
-    assert!(row.channels >= format.channels && row.rows.len().is_multiple_of(format.rows));
-    assert!(row.weights.len() == row.channels.div_ceil(format.channels) * group_bytes);
+    assert!(row.slice.len() >= format.channels && row.slice.end <= row.channels);
+    assert!(row.rows.len().is_multiple_of(format.rows));
+    assert!(row.weights.len() == row.slice.len().div_ceil(format.channels) * group_bytes);
     assert!(row.padding.len().is_multiple_of(pixel) && row.rows.iter().all(|input| input.len() == row.padding.len()));
     assert!(!row.padding.is_empty() && !row.rows.is_empty() && row.columns > 0 && row.stride > 0 && row.dilation > 0);
     assert!(row.weights.as_ptr().cast::<i32>().is_aligned());
@@ -221,11 +227,11 @@ unsafe fn run_blocks<
         move || {
             let mut input = run.input;
             let mut output = row.output.as_mut_ptr().wrapping_add(run.output);
-            let (run, row) = (*run, DepthwiseRow { output: &mut [], ..*row });
+            let (run, row) = (*run, DepthwiseRow { output: &mut [], slice: row.slice.clone(), ..*row });
             for _ in 0..if PIXELS == BLOCK { run.count } else { 1 } {
                 let mut packed = row.weights.as_ptr();
-                super::for_vectors!(channel in row.channels, T::FORMAT.channels => {
-                    let offset = channel * size_of::<T::Element>();
+                super::for_vectors!(channel in row.slice.end - row.slice.start, T::FORMAT.channels => {
+                    let offset = (row.slice.start + channel) * size_of::<T::Element>();
                     // SAFETY: the caller vouches for the blocks.
                     packed = unsafe {
                         let (input, output) = (input + offset as isize, output.add(offset));

@@ -13,6 +13,11 @@ use crate::task::Task;
 use crate::weights::PackedTaps;
 use crate::{ElementType, Kernels, Requantization};
 
+/// What a slice of the channels should keep in use: a first-level cache.
+const SLICE_BYTES: usize = 32 << 10;
+/// A slice takes a multiple of so many bytes of each pixel, which are whole groups of channels.
+const SLICE_GRAIN: usize = 128;
+
 pub struct Depthwise {
     kernels: &'static dyn Kernels,
     /// With the channels of `taps`.
@@ -47,6 +52,18 @@ impl Depthwise {
     }
 }
 
+/// The channels, of `size` bytes each, that go through so many rows of results together. An input row is read for several
+/// of those, and should stay in the first-level cache meanwhile.
+fn slices(geometry: &Geometry, size: usize, rows: usize) -> impl Iterator<Item = Range<usize>> + use<> {
+    let (Geometry { y, x, channels, .. }, grain) = (*geometry, SLICE_GRAIN / size);
+    let in_use = (y.size * x.input + x.output + y.size * x.size) * channels * size;
+    let is_reused = rows >= 3 && y.size > y.stride && y.dilation == 1;
+    let grains = channels / grain;
+    let count = if is_reused { in_use.div_ceil(SLICE_BYTES).min(grains).max(1) } else { 1 };
+    let cut = move |index: usize| if index == count { channels } else { grains * index / count * grain };
+    (0..count).map(move |index| cut(index)..cut(index + 1))
+}
+
 impl Operation for Depthwise {
     fn name(&self) -> String {
         format!("depthwise {} {}", self.element_type, self.geometry)
@@ -64,32 +81,57 @@ impl Operation for Depthwise {
     }
 
     fn run(&self, task: Task<'_>) -> Result<(), BackendError> {
-        let geometry = &self.geometry;
+        let (geometry, format) = (&self.geometry, self.taps.kernel.format);
         let input = (task.inputs)(0);
         assert!(input.present.element_type() == self.element_type);
-        let length = geometry.input_row();
-        let outputs = task.target.into_bytes().chunks_exact_mut(geometry.output_row() * self.element_type.size());
+        let (length, row_bytes) = (geometry.input_row(), geometry.output_row() * self.element_type.size());
+        let outputs = task.target.into_bytes();
+        let group_bytes = format.group_bytes(geometry.y.size, geometry.x.size);
         let mut rows = [&self.padding[..]; MOST_ROWS + 3];
-        for ((image, y), output) in geometry.rows(task.range).zip(outputs) {
-            for (tap, row) in rows[..geometry.y.size].iter_mut().enumerate() {
-                let start = geometry.y.tap_inside(y, tap).map(|row| (image * geometry.y.input + row) * length);
-                *row = start.map_or(&self.padding, |start| input.bytes(start..start + length));
+        for slice in slices(geometry, self.element_type.size(), outputs.len() / row_bytes) {
+            let groups = slice.start / format.channels..slice.end.div_ceil(format.channels);
+            let weights = &self.taps.packed[groups.start * group_bytes..groups.end * group_bytes];
+            for ((image, y), output) in geometry.rows(task.range.clone()).zip(outputs.chunks_exact_mut(row_bytes)) {
+                for (tap, row) in rows[..geometry.y.size].iter_mut().enumerate() {
+                    let start = geometry.y.tap_inside(y, tap).map(|row| (image * geometry.y.input + row) * length);
+                    *row = start.map_or(&self.padding, |start| input.bytes(start..start + length));
+                }
+                let mut row = DepthwiseRow {
+                    rows: &rows[..geometry.y.size.next_multiple_of(format.rows)],
+                    padding: &self.padding,
+                    weights,
+                    output,
+                    channels: geometry.channels,
+                    slice: slice.clone(),
+                    columns: geometry.x.size,
+                    stride: geometry.x.stride,
+                    dilation: geometry.x.dilation,
+                    left_padding: geometry.x.padding,
+                    clamp: self.clamp,
+                    requantization: self.requantization,
+                };
+                (self.taps.kernel.row)(&mut row);
             }
-            let mut row = DepthwiseRow {
-                rows: &rows[..geometry.y.size.next_multiple_of(self.taps.kernel.format.rows)],
-                padding: &self.padding,
-                weights: &self.taps.packed,
-                output,
-                channels: geometry.channels,
-                columns: geometry.x.size,
-                stride: geometry.x.stride,
-                dilation: geometry.x.dilation,
-                left_padding: geometry.x.padding,
-                clamp: self.clamp,
-                requantization: self.requantization,
-            };
-            (self.taps.kernel.row)(&mut row);
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::operations::geometry::Axis;
+
+    #[test]
+    fn channels_are_sliced_only_if_rows_are_read_again_and_overflow_the_cache() {
+        let ends = |channels, stride, rows| {
+            let axis = Axis { input: 14, output: 14 / stride, size: 3, stride, dilation: 1, padding: 1 };
+            let geometry = Geometry { y: axis, x: axis, channels, output_channels: channels };
+            slices(&geometry, 4, rows).map(|slice| slice.end).collect::<Vec<_>>()
+        };
+        assert_eq!(ends(370, 1, 14), [96, 224, 370]);
+        assert_eq!(ends(120, 1, 14), [120]);
+        assert_eq!(ends(370, 1, 2), [370]);
+        assert_eq!(ends(370, 3, 4), [370]);
     }
 }
