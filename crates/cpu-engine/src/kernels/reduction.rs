@@ -1,7 +1,7 @@
 //! Loops that combine many values: sums, minima, maxima and their positions.
 
 use super::{for_vectors, read, read_i8, write};
-use crate::{MAX_LANES, Simd};
+use crate::{MAX_LANES, Simd, unrolled};
 
 /// The most that [`rows_at_once`] gives.
 pub const MOST_ROWS_AT_ONCE: usize = 16;
@@ -43,6 +43,11 @@ impl Reducer {
             Self::Min => total.min(value),
             Self::Product => total * value,
         }
+    }
+
+    #[inline(always)]
+    fn fold(self, total: f32, values: &[f32]) -> f32 {
+        values.iter().fold(total, |total, &value| self.scalars(total, value))
     }
 
     #[inline(always)]
@@ -157,30 +162,45 @@ pub fn sum_i8<S: Simd>(s: S, input: &[i8], output: &mut [f32]) {
 
 #[inline(always)]
 pub fn reduce_row<S: Simd>(s: S, reducer: Reducer, row: &[f32]) -> f32 {
+    reduce_row_by(s, [reducer], row)[0]
+}
+
+/// Applies several reducers in one pass.
+#[inline(always)]
+fn reduce_row_by<S: Simd, const N: usize>(s: S, reducers: [Reducer; N], row: &[f32]) -> [f32; N] {
+    let (mut totals, mut results) = ([[s.splat(0.0); 4]; N], [0.0; N]);
     if row.len() < S::LANES {
-        return row.iter().fold(reducer.identity(), |total, &value| reducer.scalars(total, value));
+        unrolled!(which < N => { results[which] = reducers[which].fold(reducers[which].identity(), row) });
+        return results;
     }
-    let mut totals = [s.splat(reducer.identity()); 4];
+    for which in 0..N {
+        totals[which] = [s.splat(reducers[which].identity()); 4];
+    }
     let blocks = row.chunks_exact(4 * S::LANES);
     let vectors = blocks.remainder().chunks_exact(S::LANES);
-    let rest = vectors.remainder();
     for block in blocks {
         for vector in 0..4 {
-            totals[vector] = reducer.vectors(s, totals[vector], read(s, &block[vector * S::LANES..]));
+            let values = read(s, &block[vector * S::LANES..]);
+            for which in 0..N {
+                totals[which][vector] = reducers[which].vectors(s, totals[which][vector], values);
+            }
         }
     }
-    let mut total =
-        reducer.vectors(s, reducer.vectors(s, totals[0], totals[1]), reducer.vectors(s, totals[2], totals[3]));
-    for vector in vectors {
-        total = reducer.vectors(s, total, read(s, vector));
-    }
-    let total = match reducer {
-        Reducer::Sum => s.sum_lanes(total),
-        Reducer::Max => s.max_lane(total),
-        Reducer::Min => -s.max_lane(s.sub(s.splat(0.0), total)),
-        Reducer::Product => unreachable!("{IN_ORDER}"),
-    };
-    rest.iter().fold(total, |total, &value| reducer.scalars(total, value))
+    unrolled!(which < N => {
+        let (reducer, [a, b, c, d]) = (reducers[which], totals[which]);
+        let mut total = reducer.vectors(s, reducer.vectors(s, a, b), reducer.vectors(s, c, d));
+        for vector in vectors.clone() {
+            total = reducer.vectors(s, total, read(s, vector));
+        }
+        let total = match reducer {
+            Reducer::Sum => s.sum_lanes(total),
+            Reducer::Max => s.max_lane(total),
+            Reducer::Min => -s.max_lane(s.sub(s.splat(0.0), total)),
+            Reducer::Product => unreachable!("{IN_ORDER}"),
+        };
+        results[which] = reducer.fold(total, vectors.remainder());
+    });
+    results
 }
 
 /// The sum of a row of any length.
@@ -197,7 +217,7 @@ pub fn sum_row<S: Simd>(s: S, row: &[f32]) -> f32 {
 #[inline(always)]
 pub fn min_max<S: Simd>(s: S, length: usize, input: &[f32], output: &mut [[f32; 2]]) {
     for (row, pair) in input.chunks_exact(length).zip(output) {
-        *pair = [reduce_row(s, Reducer::Min, row), reduce_row(s, Reducer::Max, row)];
+        *pair = reduce_row_by(s, [Reducer::Min, Reducer::Max], row);
     }
 }
 

@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use bytemuck::cast_slice_mut;
 use ulna_core::layers::Clamp;
 use ulna_core::semantics::dynamic_quant_params;
 use ulna_core::{BackendError, QuantParams};
@@ -85,25 +86,43 @@ impl DynamicDense {
         Self { kernels, geometry, weights, dequantization, asymmetric, has_residual, block_rows, starts }
     }
 
-    fn staged(&self) -> usize {
-        self.block_rows * self.geometry.channels + self.weights.layout.overread()
+    fn staged_bytes(&self) -> usize {
+        let layout = &self.weights.layout;
+        (self.block_rows * self.geometry.channels + layout.overread()) * layout.format().input_type().size()
     }
 
+    /// Quantizes at most [`rows_at_once`] rows.
     fn quantize_rows(&self, input: &[f32], described: &mut [QuantizedRow], integers: &mut [i8]) {
-        let k = self.geometry.channels;
-        let mut outputs = integers.chunks_exact_mut(k).zip(described);
-        for rows in input.chunks(rows_at_once(k) * k) {
-            let params = &mut [QuantParams::UNIT; MOST_ROWS_AT_ONCE][..rows.len() / k];
-            choose_params(self.kernels, self.asymmetric, rows, params);
-            for ((row, &params), (integers, described)) in rows.chunks_exact(k).zip(&*params).zip(&mut outputs) {
-                quantize(self.kernels, params, row, integers);
-                let mut sum = [0.0];
-                if self.dequantization.has_zero_points {
-                    self.kernels.sum_i8(integers, &mut sum);
-                }
-                *described = QuantizedRow::new(params, sum[0] - (params.zero_point * k as i32) as f32);
+        let (k, params) = (self.geometry.channels, &mut [QuantParams::UNIT; MOST_ROWS_AT_ONCE][..described.len()]);
+        choose_params(self.kernels, self.asymmetric, input, params);
+        let outputs = integers.chunks_exact_mut(k).zip(described);
+        for ((row, &params), (integers, described)) in input.chunks_exact(k).zip(&*params).zip(outputs) {
+            quantize(self.kernels, params, row, integers);
+            let mut sum = [0.0];
+            if self.dequantization.has_zero_points {
+                self.kernels.sum_i8(integers, &mut sum);
+            }
+            *described = QuantizedRow::new(params, sum[0] - (params.zero_point * k as i32) as f32);
+        }
+    }
+
+    /// Gives a block in the microkernel's type. If that is not `i8`, a few rows at a time go by way of `narrow`, which
+    /// so stays in the first-level cache.
+    fn stage(&self, input: &[f32], described: &mut [QuantizedRow], staged: &mut [u8], narrow: &mut [i8]) {
+        let (staged_type, count) = (self.weights.layout.format().input_type(), rows_at_once(self.geometry.channels));
+        let outputs = staged.chunks_mut(narrow.len() * staged_type.size()).zip(described.chunks_mut(count));
+        for (rows, (staged, described)) in input.chunks(narrow.len()).zip(outputs) {
+            if staged_type == ElementType::I8 {
+                self.quantize_rows(rows, described, cast_slice_mut(staged));
+            } else {
+                self.quantize_rows(rows, described, narrow);
+                stage_bytes(self.kernels, &narrow[..rows.len()], staged_type, staged);
             }
         }
+    }
+
+    fn narrow_len(&self) -> usize {
+        rows_at_once(self.geometry.channels) * self.geometry.channels
     }
 }
 
@@ -117,7 +136,7 @@ impl Operation for DynamicDense {
         Properties {
             least_band: 8 * TILE_ROWS * n,
             most_parts: layout.most_parts(),
-            scratch_bytes: Scratch::bytes_for([self.staged(), 2 * self.staged()]),
+            scratch_bytes: Scratch::bytes_for([self.staged_bytes(), self.narrow_len()]),
             weight_bytes: self.weights.bytes(),
             ..Properties::new(Role::IntegerMultiplyAdds, n, layout.cycles())
         }
@@ -133,20 +152,14 @@ impl Operation for DynamicDense {
 
     fn run(&self, mut task: Task<'_>) -> Result<(), BackendError> {
         let Geometry { channels: k, output_channels: n, .. } = self.geometry;
-        let narrow = task.scratch.take::<i8>(self.staged());
-        let (converted, input_type) = (task.scratch.take(2 * self.staged()), self.weights.layout.format().input_type());
+        let (staged, narrow) = (task.scratch.take(self.staged_bytes()), task.scratch.take(self.narrow_len()));
+        let staged_type = self.weights.layout.format().input_type();
         for block in even_pieces(same_rows(task.range.clone(), n, 1), self.block_rows, TILE_ROWS) {
             let input = task.input::<f32>(0, same_rows(block.clone(), 1, k));
             let params = &mut [QuantizedRow::default(); MOST_BLOCK_ROWS][..block.len()];
-            self.quantize_rows(input, params, narrow);
-            let staged = if input_type == ElementType::I8 {
-                Elements::of(narrow)
-            } else {
-                stage_bytes(self.kernels, &narrow[..input.len()], input_type, converted);
-                Elements::new(input_type, converted)
-            };
+            self.stage(input, params, staged, narrow);
             let residual = self.has_residual.then(|| task.input(1, same_rows(block.clone(), 1, n)));
-            let lhs = Lhs::rows(staged, &self.starts, block.len());
+            let lhs = Lhs::rows(Elements::new(staged_type, staged), &self.starts, block.len());
             let target = task.target.skip(block.start * n - task.range.start);
             gemm(lhs, self.weights.get(0), self.dequantization.epilogue(params, residual), target, n);
         }

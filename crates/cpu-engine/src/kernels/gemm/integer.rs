@@ -7,7 +7,8 @@ use ulna_core::layers::Clamp;
 use super::tiles::{Kind, for_segments, for_tile, lines, starts};
 use super::{IntegerEpilogue, IntegerOutput, PanelCall, QuantizedRow};
 use crate::isa::{IntegerGemm, Prefetch};
-use crate::simd::{Requantization, Simd, opaque};
+use crate::simd::{MAX_LANES, Requantization, Simd, opaque};
+use crate::unrolled;
 
 pub struct Integer<S, P>(PhantomData<(S, P)>);
 
@@ -59,14 +60,30 @@ impl<S: Simd, P: IntegerGemm<S>> Kind for Integer<S, P> {
                 IntegerOutput::Requantized(requantization, scales) => (requantization, scales.add(column)),
                 other => {
                     let output = lines::<i32, ROWS>(call.output.add(column * size_of::<i32>()), first, stride);
-                    for_tile!(row, vector => {
-                        s.store_i32(output[row].add(vector * S::LANES), acc[row][vector])
-                    });
-                    if let IntegerOutput::Dequantized { rows: (rows, stride), columns, residual, clamp } = other {
-                        let rows = (rows.add(first * stride), stride);
-                        let residual = (!residual.is_null())
-                            .then(|| (residual.add(column).byte_add(first * call.output_stride), call.output_stride));
-                        dequantize::<S, VECTORS>(s, &output, rows, columns.map(|all| all.add(column)), residual, clamp);
+                    // Short vectors are dequantized from memory, by a loop that is the same code for every height.
+                    let is_looped = S::LANES < MAX_LANES;
+                    if is_looped || matches!(other, IntegerOutput::Accumulators) {
+                        for_tile!(row, vector => s.store_i32(output[row].add(vector * S::LANES), acc[row][vector]));
+                    }
+                    if let IntegerOutput::Dequantized { rows: (rows, row_stride), columns, residual, clamp } = other {
+                        let floats = Dequantizer {
+                            rows: (rows.add(first * row_stride), row_stride),
+                            columns: columns.map(|all| all.add(column)),
+                            residual: (!residual.is_null())
+                                .then(|| (residual.add(column).byte_add(first * stride), stride)),
+                            clamp,
+                        };
+                        if is_looped {
+                            for row in 0..opaque(ROWS) {
+                                let (line, mut sums) = (*output.get_unchecked(row), acc[0]);
+                                for vector in 0..VECTORS {
+                                    sums[vector] = s.load_i32(line.add(vector * S::LANES));
+                                }
+                                floats.store_row(s, row, sums, line.cast());
+                            }
+                        } else {
+                            unrolled!(row < ROWS => { floats.store_row(s, row, acc[row], output[row].cast()) });
+                        }
                     }
                     return;
                 }
@@ -101,25 +118,26 @@ impl<S: Simd, P: IntegerGemm<S>> Kind for Integer<S, P> {
     }
 }
 
-/// Turns a tile of accumulators, which is still in the first-level cache, into floats. As a loop it needs none of the
-/// tile's registers, and is the same code for every height.
-#[inline(always)]
-unsafe fn dequantize<S: Simd, const VECTORS: usize>(
-    s: S,
-    lines: &[*mut i32],
-    (rows, stride): (*const QuantizedRow, usize),
-    [sums, zero_points, scales, biases]: [*const f32; 4],
+/// The fields of [`IntegerOutput::Dequantized`], from a tile's first row and column on.
+struct Dequantizer {
+    rows: (*const QuantizedRow, usize),
+    columns: [*const f32; 4],
+    /// With the bytes from one row to the next.
     residual: Option<(*const f32, usize)>,
     clamp: Clamp,
-) {
-    for at in 0..opaque(lines.len()) {
-        // SAFETY: the caller vouches for the addresses, and `opaque` gives its argument.
+}
+
+impl Dequantizer {
+    /// Turns the accumulators of one of the tile's rows into floats.
+    #[inline(always)]
+    unsafe fn store_row<S: Simd, const VECTORS: usize>(&self, s: S, at: usize, acc: [S::I32; VECTORS], line: *mut f32) {
+        let Self { rows: (rows, stride), columns: [sums, zero_points, scales, biases], residual, clamp } = *self;
+        // SAFETY: the caller vouches for the addresses.
         unsafe {
-            let (line, row) = (lines.get_unchecked(at).cast::<f32>(), *rows.add(at * stride));
+            let row = *rows.add(at * stride);
             for vector in 0..VECTORS {
                 let column = vector * S::LANES;
-                let raw = s.to_f32(s.load_i32(line.add(column).cast()));
-                let sum = s.mul_add(s.load(sums.add(column)), s.splat(row.negated_zero_point), raw);
+                let sum = s.mul_add(s.load(sums.add(column)), s.splat(row.negated_zero_point), s.to_f32(acc[vector]));
                 let sum = s.mul_add(s.load(zero_points.add(column)), s.splat(row.negated_sum), sum);
                 let scale = s.mul(s.load(scales.add(column)), s.splat(row.scale));
                 let mut result = s.mul_add(sum, scale, s.load(biases.add(column)));
