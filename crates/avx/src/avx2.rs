@@ -77,12 +77,6 @@ unsafe impl Isa for Avx2 {
 }
 
 impl GemmInstructions for Avx2 {
-    #[inline(always)]
-    fn prefetch(self, address: *const u8) {
-        // SAFETY: a prefetch reads nothing.
-        unsafe { _mm_prefetch::<_MM_HINT_T1>(address.cast()) }
-    }
-
     ulna_cpu_engine::intrinsics! {
         unsafe fn load_nibbles(from: *const u8) -> [__m256i; 2] {
             let (bytes, mask) = (_mm256_loadu_si256(from.cast()), _mm256_set1_epi8(15));
@@ -128,6 +122,12 @@ unsafe impl Floats for Avx2 {
         }
         // SAFETY: `self` proves the features.
         unsafe { with_features(code) }
+    }
+
+    #[inline(always)]
+    fn prefetch(self, address: *const u8) {
+        // SAFETY: a prefetch reads nothing.
+        unsafe { _mm_prefetch::<_MM_HINT_T1>(address.cast()) }
     }
 
     ulna_cpu_engine::intrinsics! {

@@ -4,12 +4,13 @@ use std::arch::x86_64::*;
 use std::sync::LazyLock;
 
 use ulna_cpu_engine::{
-    BlockKernel, Broadcast, ConvertedTaps, DepthwiseKernel, Floats, GemmInstructions, Isa, Kernels, Microkernel, Pairs,
-    Requantization, Simd, WidenedBroadcast,
+    BlockKernel, Blocking, Broadcast, ConvertedTaps, DepthwiseKernel, Floats, GemmInstructions, Isa, Kernels,
+    Microkernel, Pairs, Requantization, Simd, WidenedBroadcast,
 };
 
 use crate::avx2::Avx2;
 use crate::in_order::in_order;
+use crate::table;
 use crate::vnni::Vnni;
 
 /// Proof that the processor has the subsets F, BW, DQ and VL of AVX-512, and all that [`Avx2`] proves.
@@ -101,15 +102,14 @@ unsafe impl Isa for Avx512 {
         });
         *COLUMNS
     }
+
+    fn blocking(self) -> Blocking {
+        static CACHE_KIB: LazyLock<u32> = LazyLock::new(|| __cpuid(0x8000_0006).ecx >> 16);
+        Blocking::for_cache(*CACHE_KIB as usize * 1024)
+    }
 }
 
 impl GemmInstructions for Avx512 {
-    #[inline(always)]
-    fn prefetch(self, address: *const u8) {
-        // SAFETY: a prefetch reads nothing.
-        unsafe { _mm_prefetch::<_MM_HINT_T1>(address.cast()) }
-    }
-
     ulna_cpu_engine::intrinsics! {
         unsafe fn load_nibbles(from: *const u8) -> [__m512i; 2] {
             let (bytes, mask) = (_mm512_loadu_si512(from.cast()), _mm512_set1_epi8(15));
@@ -136,9 +136,15 @@ impl GemmInstructions for Avx512 {
 
 in_order!("avx512f,avx512bw", zmm_reg, __m512, __m512i);
 
-// SAFETY: only `detect` and `assume` make a value, and each load and store is of whole, unaligned vectors.
+#[inline(always)]
+fn first_lanes(count: usize) -> __mmask16 {
+    ((1u32 << count) - 1) as __mmask16
+}
+
+// SAFETY: only `detect` and `assume` make a value, and each load and store is unaligned, and whole or masked.
 unsafe impl Floats for Avx512 {
     const LANES: usize = 16;
+    const HAS_MASKS: bool = true;
     type Element = f32;
     type Vector = __m512;
 
@@ -155,6 +161,12 @@ unsafe impl Floats for Avx512 {
         }
         // SAFETY: `self` proves the features.
         unsafe { with_features(code) }
+    }
+
+    #[inline(always)]
+    fn prefetch(self, address: *const u8) {
+        // SAFETY: a prefetch reads nothing.
+        unsafe { _mm_prefetch::<_MM_HINT_T1>(address.cast()) }
     }
 
     ulna_cpu_engine::intrinsics! {
@@ -175,6 +187,8 @@ unsafe impl Floats for Avx512 {
     ulna_cpu_engine::intrinsics! {
         unsafe fn load(from: *const f32) -> __m512 { _mm512_loadu_ps(from) }
         unsafe fn store(to: *mut f32, value: __m512) { _mm512_storeu_ps(to, value) }
+        unsafe fn load_first(from: *const f32, count: usize) -> __m512 { _mm512_maskz_loadu_ps(first_lanes(count), from) }
+        unsafe fn store_first(to: *mut f32, count: usize, value: __m512) { _mm512_mask_storeu_ps(to, first_lanes(count), value) }
     }
 }
 
@@ -260,33 +274,8 @@ unsafe impl Simd for Avx512 {
 
     #[inline(always)]
     fn look_up(self, table: &[u8; 256], input: &[u8], output: &mut [u8]) {
-        // SAFETY: `self` proves the features, and the mask keeps each access within its block.
-        unsafe {
-            let quarters = table.as_ptr().cast::<[__m512i; 4]>().read_unaligned();
-            // For the low byte of each word, the word of the table that has its entry.
-            macro_rules! words {
-                ($halved:expr, $upper:expr) => {
-                    _mm512_mask_blend_epi16(
-                        $upper,
-                        _mm512_permutex2var_epi16(quarters[0], $halved, quarters[1]),
-                        _mm512_permutex2var_epi16(quarters[2], $halved, quarters[3]),
-                    )
-                };
-            }
-            for (block, result) in input[..output.len()].chunks(64).zip(output.chunks_mut(64)) {
-                let mask = u64::MAX >> (64 - block.len());
-                let bytes = _mm512_maskz_loadu_epi8(mask, block.as_ptr().cast());
-                let even =
-                    words!(_mm512_srli_epi16::<1>(bytes), _mm512_test_epi16_mask(bytes, _mm512_set1_epi16(0x80)));
-                let odd = words!(_mm512_srli_epi16::<9>(bytes), _mm512_movepi16_mask(bytes));
-                // An odd index wants the high byte of its word.
-                let even =
-                    _mm512_srlv_epi16(even, _mm512_and_si512(_mm512_slli_epi16::<3>(bytes), _mm512_set1_epi16(8)));
-                let odd =
-                    _mm512_sllv_epi16(odd, _mm512_andnot_si512(_mm512_srli_epi16::<5>(bytes), _mm512_set1_epi16(8)));
-                let entries = _mm512_mask_blend_epi8(0xaaaa_aaaa_aaaa_aaaa, even, odd);
-                _mm512_mask_storeu_epi8(result.as_mut_ptr().cast(), mask, entries);
-            }
-        }
+        let look_up = if is_x86_feature_detected!("avx512vbmi") { table::by_bytes } else { table::by_words };
+        // SAFETY: `self` proves AVX-512, and VBMI has just been looked for.
+        unsafe { look_up(table, input, output) }
     }
 }

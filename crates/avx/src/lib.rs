@@ -1,6 +1,6 @@
 //! Ulna's backend for x86-64 processors with AVX2 and FMA. On others it builds, and says why it is unavailable.
 //!
-//! It finds out at run time whether there is AVX-512 as well, and VNNI for either width.
+//! It finds out at run time whether there is AVX-512 as well, VBMI, and VNNI for either width.
 //!
 //! ```
 //! use ulna_core::Backend;
@@ -20,6 +20,8 @@ mod avx2;
 mod avx512;
 #[cfg(target_arch = "x86_64")]
 mod in_order;
+#[cfg(target_arch = "x86_64")]
+mod table;
 #[cfg(target_arch = "x86_64")]
 mod vnni;
 

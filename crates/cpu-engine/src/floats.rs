@@ -40,9 +40,9 @@ impl Float for f16 {
 ///
 /// # Safety
 /// Safe code can get a value of the type only on a processor that has its instructions. Loads and stores touch the
-/// `LANES` elements of each vector and no others, whatever their alignment.
+/// `LANES` elements of each vector, or the `count` that they are given, and no others, whatever their alignment.
 #[allow(missing_docs, reason = "the plain operations are named for what they do")]
-#[allow(clippy::missing_safety_doc, reason = "each pointer must be valid for `LANES` elements, aligned or not")]
+#[allow(clippy::missing_safety_doc, reason = "each pointer must be valid for those elements, aligned or not")]
 pub unsafe trait Floats: Copy + Send + Sync + 'static {
     /// More than [`MAX_LANES`](crate::MAX_LANES) does not compile.
     const LANES: usize;
@@ -50,6 +50,8 @@ pub unsafe trait Floats: Copy + Send + Sync + 'static {
     const HAS_FMA: bool = true;
     /// Whether loading two vectors again is cheaper than copying them, which takes the units that multiply.
     const PREFERS_LOADS: bool = false;
+    /// Whether [`Self::load_first`] and [`Self::store_first`] exist, and are as fast as for whole vectors.
+    const HAS_MASKS: bool = false;
     type Element: Float;
     type Vector: Copy;
 
@@ -73,6 +75,20 @@ pub unsafe trait Floats: Copy + Send + Sync + 'static {
     fn max(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
     /// `negative` where `test` is below zero, else `otherwise`. For -0 and NaN it may be either.
     fn if_negative(self, test: Self::Vector, negative: Self::Vector, otherwise: Self::Vector) -> Self::Vector;
+
+    /// With masks, loads `count` elements, at most `LANES`. The other lanes are zero.
+    unsafe fn load_first(self, _from: *const Self::Element, _count: usize) -> Self::Vector {
+        unreachable!("these vectors have no masks")
+    }
+
+    /// With masks, stores `count` elements, at most `LANES`.
+    unsafe fn store_first(self, _to: *mut Self::Element, _count: usize, _value: Self::Vector) {
+        unreachable!("these vectors have no masks")
+    }
+
+    /// Asks for the cache line of any address.
+    #[inline(always)]
+    fn prefetch(self, _address: *const u8) {}
 
     /// NaN stays NaN.
     #[inline(always)]

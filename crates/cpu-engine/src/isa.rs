@@ -1,5 +1,6 @@
 use half::f16;
 
+use crate::blocking::Blocking;
 use crate::{BlockKernel, DepthwiseKernel, Floats, HalfKernels, Kernels, Microkernel, Scalar, Simd};
 
 /// Weights that will be needed next, to be fetched a little at a time.
@@ -9,6 +10,25 @@ pub struct Prefetch {
     pub next: *const u8,
     /// The bytes by which to advance after every four blocks along K.
     pub stride: usize,
+}
+
+impl Prefetch {
+    /// The cache lines that may be fetched for every four blocks of so many bytes. With one, the few tiles of a small
+    /// image would fetch only a part of a wide panel.
+    #[inline(always)]
+    pub(crate) const fn lines(block_bytes: usize) -> usize {
+        if block_bytes > 128 { 2 } else { 1 }
+    }
+
+    /// Fetches the share of four blocks, each of which has `block_len` such weights.
+    #[inline(always)]
+    pub fn advance<W>(&mut self, s: impl Floats, _weights: *const W, block_len: usize) {
+        let lines = Self::lines(block_len * size_of::<W>());
+        for line in 0..lines {
+            s.prefetch(self.next.wrapping_add(line * self.stride / lines));
+        }
+        self.next = self.next.wrapping_add(self.stride);
+    }
 }
 
 /// The innermost loops for one instruction set.
@@ -60,6 +80,11 @@ pub unsafe trait Isa: Simd {
     /// A float GEMM of fewer columns gains little from these vectors over those.
     fn least_wide_gemm(self) -> usize {
         0
+    }
+
+    /// How much to keep in use at a time.
+    fn blocking(self) -> Blocking {
+        Blocking::for_cache(0)
     }
 }
 

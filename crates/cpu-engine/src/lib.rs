@@ -24,6 +24,7 @@
 
 mod arena;
 mod backend;
+mod blocking;
 mod chain;
 #[cfg(feature = "checks")]
 pub mod checks;
@@ -51,6 +52,7 @@ mod workers;
 mod workspace;
 
 pub use backend::CpuBackend;
+pub use blocking::Blocking;
 pub use element::{ElementType, Scalar};
 pub use floats::{Float, Floats};
 pub use isa::{FloatGemm, HalfIsa, IntegerGemm, Isa, NibbleDot, Prefetch};

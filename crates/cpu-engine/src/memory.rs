@@ -9,8 +9,9 @@ use bytemuck::{Pod, cast_slice};
 use memmap2::{MmapMut, MmapRaw};
 use ulna_core::{Budget, Error};
 
-/// The alignment of everything that the engine allocates: a cache line.
-pub const ALIGNMENT: usize = 64;
+pub const CACHE_LINE: usize = 64;
+/// That of everything that the engine allocates.
+pub const ALIGNMENT: usize = CACHE_LINE;
 const HUGE_PAGE: usize = 2 << 20;
 /// A first mapping below this size gets little room to spare, so that a tiny model stays tiny.
 const SMALL: usize = 64 << 10;

@@ -49,7 +49,7 @@ impl CpuProgram {
         let mut model = model.lock().unwrap_or_else(PoisonError::into_inner);
         let threads = options.threads.unwrap_or_else(|| *FAST_CORES).clamp(1, MOST_THREADS);
         let graph = lower(kernels, source, options, &mut model.weights)?;
-        let chains = schedule(&graph, threads);
+        let chains = schedule(&graph, threads, kernels.blocking());
         let (offsets, arena_bytes) = place(&graph, &chains);
         let routes = graph.ops.iter().map(|op| Route::new(&graph, op, &offsets)).collect();
         let scratch_bytes = |chain: &Chain| {

@@ -9,15 +9,12 @@ use std::ops::Range;
 
 use smallvec::{SmallVec, smallvec};
 
+use crate::blocking::Blocking;
 use crate::chain::{Chain, LONGEST_CHAIN, Members, needed};
 use crate::lowered::{Location, LoweredGraph};
 use crate::memory::aligned;
 use crate::operations::Properties;
 
-/// What the bands of a chain should add up to: small enough for any second-level cache, beside the weights.
-const BAND_BYTES: usize = 96 << 10;
-/// What a chain may keep in use, weights included: most of a 512 KiB second-level cache.
-const CHAIN_BYTES: usize = 384 << 10;
 /// Smaller results stay in the first-level cache anyway.
 const LEAST_CHAINED_BYTES: usize = 24 << 10;
 /// Working out what an operation needs takes a pass over all its inputs, for each of them.
@@ -39,11 +36,12 @@ const WEIGHTS_TO_INPUT_FOR_PARTS: usize = 2;
 struct Scheduler<'a> {
     graph: &'a LoweredGraph,
     threads: usize,
+    blocking: Blocking,
 }
 
 /// The chains, in an order in which they can run.
-pub fn schedule(graph: &LoweredGraph, threads: usize) -> Vec<Chain> {
-    let scheduler = Scheduler { graph, threads };
+pub fn schedule(graph: &LoweredGraph, threads: usize, blocking: Blocking) -> Vec<Chain> {
+    let scheduler = Scheduler { graph, threads, blocking };
     let mut chains: Vec<Members> = (0..graph.ops.len()).map(|member| smallvec![member]).collect();
     // A chain is kept at its last member. `ends` leads there from its first.
     let mut ends: Vec<_> = (0..graph.ops.len()).collect();
@@ -138,7 +136,7 @@ impl Scheduler<'_> {
             band.len().saturating_sub(self.len(member) / bands) as f32 * self.properties(member).cycles
         };
         let wasted = members.iter().zip(&wanted).map(repeated).sum::<f32>() * (self.busy_threads(members) - 1) as f32;
-        members.iter().zip(&wanted).map(in_use).sum::<usize>() <= CHAIN_BYTES
+        members.iter().zip(&wanted).map(in_use).sum::<usize>() <= self.blocking.chain
             && wasted <= MOST_RECOMPUTED * self.cycles(members)
     }
 
@@ -162,7 +160,7 @@ impl Scheduler<'_> {
         let len = self.len(last);
         let most = self.most_bands(&members);
         let between: usize = members[..members.len() - 1].iter().map(|&member| self.bytes(member)).sum();
-        let mut bands = between.div_ceil(BAND_BYTES).clamp(1, most);
+        let mut bands = between.div_ceil(self.blocking.bands).clamp(1, most);
         let mut parts = 1;
         if threads > 1 {
             let tasks = ((self.cycles(&members) / TASK_CYCLES) as usize / threads).clamp(1, TASKS_PER_THREAD) * threads;

@@ -43,9 +43,10 @@ fn a_new_shape_packs_no_weights_and_memory_stays_that_of_the_largest() -> Result
             rows.for_each(|rows| (1..30).for_each(|columns| plan(&mut session, rows, columns)))
         })
     };
-    sweep(1..4);
-    let many = sweep(4..30);
-    assert!(many.bytes_current < 8192, "{many:?}");
+    // Both end with the same shapes, so the plans that are kept are alike.
+    sweep(27..30);
+    let many = sweep(1..30);
+    assert!(many.bytes_current < 1024, "{many:?}");
     Ok(())
 }
 

@@ -6,7 +6,7 @@ use ulna_core::{Element, QuantParams, Tensor, f16};
 
 use super::{assert_near, assert_rounded, bytes, floats, rounded, widened};
 use crate::element::{ElementType, Elements};
-use crate::gemm::{Activation, Epilogue, Lhs, Offsets, Precision, QuantizedRow, RhsShape, gemm, stage_bytes};
+use crate::gemm::{Activation, Epilogue, Layout, Lhs, Offsets, Precision, QuantizedRow, RhsShape, gemm, stage_bytes};
 use crate::task::{Part, Target};
 use crate::weights::{Matrix, Order, PackedMatrices, WeightCache, Weights};
 use crate::{Float, Kernels, Requantization};
@@ -46,6 +46,16 @@ fn multiply(m: usize, input: Elements<'_>, weights: &PackedMatrices, epilogue: E
 pub fn f32_gemm(kernels: &'static dyn Kernels) {
     float_gemm::<f32>(kernels, Precision::F32, kernels.lanes(), 1e-4);
     parts_of_a_gemv(kernels);
+    masked_panels_do_not_overlap(kernels);
+}
+
+fn masked_panels_do_not_overlap(kernels: &dyn Kernels) {
+    if kernels.f32_microkernels().iter().all(|kernel| kernel.least_columns < kernel.nr) {
+        for n in 1..200 {
+            let layout = Layout::new(kernels, Precision::F32, RhsShape::plain(n, 1));
+            assert_eq!(layout.spans().map(|span| span.len()).sum::<usize>(), n);
+        }
+    }
 }
 
 /// Each column is written by exactly one part.

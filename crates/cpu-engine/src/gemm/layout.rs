@@ -49,10 +49,26 @@ pub(super) struct Panel {
     pub microkernel: Microkernel,
     /// Its first column. The last panel ends with the matrix, and so may overlap the one before it.
     pub column: usize,
+    /// Fewer than NR if the microkernel masks the others, or if the whole matrix is narrower.
+    pub columns: usize,
     pub offset: usize,
     pub bytes: usize,
     /// How many panels, from this one on, are as wide and do not overlap.
     pub alike: usize,
+}
+
+impl Panel {
+    fn span(&self) -> Range<usize> {
+        self.column..self.column + self.columns
+    }
+
+    /// Its bytes in scratch memory. Spare columns are cleared, as they are multiplied too and denormals would be slow.
+    fn room_in<'a>(&self, packed: &'a mut [u8]) -> &'a mut [u8] {
+        if self.columns < self.microkernel.nr {
+            packed[self.offset..][..self.bytes].fill(0);
+        }
+        &mut packed[self.offset..]
+    }
 }
 
 pub struct Layout {
@@ -80,17 +96,20 @@ impl Layout {
         let padded_k = shape.k.next_multiple_of(format.k_block());
         let (mut panels, mut done, mut offset) = (Vec::new(), 0, 0);
         while done < shape.n {
-            // One that finishes the matrix, or else the preferred one.
+            // One that finishes the matrix, exactly or with an overlap, or else the preferred one.
+            let exact =
+                microkernels.iter().find(|kernel| (kernel.least_columns..=kernel.nr).contains(&(shape.n - done)));
             let left = (shape.n - done).next_multiple_of(least_nr);
             let mut fitting = microkernels.iter().filter(|kernel| kernel.nr <= left.min(shape.n));
-            let microkernel = *fitting.clone().find(|kernel| kernel.nr == left).or(fitting.next()).unwrap_or(narrowest);
-            done = shape.n.min(done + microkernel.nr);
+            let overlapping = fitting.clone().find(|kernel| kernel.nr == left);
+            let microkernel = *exact.or(overlapping).or(fitting.next()).unwrap_or(narrowest);
+            let columns = microkernel.nr.min(if exact.is_some() { shape.n - done } else { shape.n });
+            done = shape.n.min(done + columns);
             let bytes = aligned(format.bytes(microkernel.nr * shape.segments * padded_k));
-            panels.push(Panel { microkernel, column: done.saturating_sub(microkernel.nr), offset, bytes, alike: 1 });
+            panels.push(Panel { microkernel, column: done - columns, columns, offset, bytes, alike: 1 });
             offset += bytes;
         }
-        let continues =
-            |a: &Panel, b: &Panel| a.microkernel.nr == b.microkernel.nr && a.column + a.microkernel.nr == b.column;
+        let continues = |a: &Panel, b: &Panel| a.columns == b.columns && a.column + a.columns == b.column;
         for run in panels.chunk_by_mut(continues) {
             run.iter_mut().rev().zip(1..).for_each(|(panel, alike)| panel.alike = alike);
         }
@@ -136,11 +155,7 @@ impl Layout {
 
     /// The columns of each panel.
     pub fn spans(&self) -> impl Iterator<Item = Range<usize>> {
-        self.panels.iter().map(|panel| self.span(panel))
-    }
-
-    fn span(&self, panel: &Panel) -> Range<usize> {
-        panel.column..self.shape.n.min(panel.column + panel.microkernel.nr)
+        self.panels.iter().map(Panel::span)
     }
 
     /// The panels that a part computes. No two parts share a column.
@@ -183,8 +198,8 @@ impl Layout {
     pub fn pack_rows(&self, packed: &mut [u8], matrix: &[f32], stride: usize) {
         assert!(self.format == PackedFormat::F32);
         for panel in &self.panels {
-            let (span, starts) = (self.span(panel), (0..self.shape.k).map(|row| 4 * row * stride));
-            let (input, output) = (cast_slice(&matrix[span.start..]), &mut packed[panel.offset..]);
+            let (span, starts) = (panel.span(), (0..self.shape.k).map(|row| 4 * row * stride));
+            let (input, output) = (cast_slice(&matrix[span.start..]), panel.room_in(packed));
             copy_pieces(input, starts, 4 * span.len(), output, 4 * panel.microkernel.nr);
         }
     }
@@ -193,8 +208,8 @@ impl Layout {
     pub fn pack_columns(&self, kernels: &dyn Kernels, packed: &mut [u8], matrix: &[f32], stride: usize) {
         assert!(self.format == PackedFormat::F32);
         for panel in &self.panels {
-            let (span, k, nr) = (self.span(panel), self.shape.k, panel.microkernel.nr);
-            let (columns, output) = (&matrix[span.start * stride..], &mut packed[panel.offset..]);
+            let (span, k, nr) = (panel.span(), self.shape.k, panel.microkernel.nr);
+            let (columns, output) = (&matrix[span.start * stride..], panel.room_in(packed));
             if 4 * span.len().min(k) < TILE_BYTES {
                 let floats: &mut [f32] = cast_slice_mut(output);
                 (0..span.len() * k).for_each(|at| floats[at % k * nr + at / k] = columns[at / k * stride + at % k]);

@@ -17,6 +17,7 @@ pub use crate::kernels::gemm::{Activation, PackedFormat, QuantizedRow};
 use crate::kernels::gemm::{
     Columns, EntryPoint, FloatEpilogue, IntegerEpilogue, IntegerOutput, Microkernel, NO_BIASES, PanelCall,
 };
+use crate::memory::CACHE_LINE;
 use crate::task::Target;
 use crate::{MAX_LANES, Prefetch, Requantization};
 
@@ -86,6 +87,7 @@ pub fn gemm(lhs: Lhs<'_>, rhs: Rhs<'_>, epilogue: Epilogue<'_>, mut target: Targ
         segments,
         k,
         weights: packed.as_ptr(),
+        columns: 0,
         panels: 1,
         panel_stride: 0,
         output,
@@ -113,7 +115,7 @@ pub fn gemm(lhs: Lhs<'_>, rhs: Rhs<'_>, epilogue: Epilogue<'_>, mut target: Targ
             let biases = biases.unwrap_or(NO_BIASES.as_ptr().cast());
             let epilogue = |_| FloatEpilogue { biases, residual: residual.unwrap_or(null()), activation };
             let entry = |entry| if let EntryPoint::Float(entry) = entry { entry } else { panic!("{MISMATCH}") };
-            // SAFETY: all bounds were checked above. A residual comes only with whole panels, whose first row is 0.
+            // SAFETY: all bounds were checked above. With a residual the GEMM is not narrow, so its first row is 0.
             unsafe { all.run(entry, epilogue) }
         }
         Epilogue::Requantize { biases, .. }
@@ -174,13 +176,22 @@ impl Panels<'_> {
         entry: impl Fn(EntryPoint) -> unsafe fn(&PanelCall<'_, E>),
         epilogue: impl Fn(usize) -> E,
     ) {
-        /// The most that one prefetch fetches.
-        const CACHE_LINE: usize = 64;
         let PanelCall {
-            input, rows, segments, k, weights, panels, panel_stride, output, output_stride, prefetch, ..
+            input,
+            rows,
+            segments,
+            k,
+            weights,
+            columns,
+            panels,
+            panel_stride,
+            output,
+            output_stride,
+            prefetch,
+            ..
         } = self.call;
         let format = self.layout.format();
-        // A tile prefetches once for every four blocks along K. Together, a panel's tiles fetch the next panel.
+        // A tile advances its prefetch once for every four blocks along K. Together, a panel's tiles fetch the next panel.
         let prefetches_per_tile = segments.len() * (k / format.k_block() / 4);
         let mut call = PanelCall {
             input,
@@ -188,6 +199,7 @@ impl Panels<'_> {
             segments,
             k,
             weights,
+            columns,
             panels,
             panel_stride,
             output,
@@ -197,21 +209,21 @@ impl Panels<'_> {
         };
         let (mut column, mut width, mut left) = (0, 0, self.panels);
         while let Some(panel) = left.first() {
-            let Microkernel { mr, nr, .. } = panel.microkernel;
+            let Microkernel { mr, nr, least_columns, .. } = panel.microkernel;
             if nr != width {
                 (width, call.panel_stride) = (nr, panel.bytes);
-                call.prefetch.stride =
-                    panel.bytes.div_ceil((rows.len().div_ceil(mr) * prefetches_per_tile).max(1)).min(CACHE_LINE);
+                let share = panel.bytes.div_ceil((rows.len().div_ceil(mr) * prefetches_per_tile).max(1));
+                call.prefetch.stride = share.min(Prefetch::lines(format.bytes(nr * format.k_block())) * CACHE_LINE);
             }
             call.panels = if rows.len() == 1 { panel.alike.min(left.len()) } else { 1 };
-            left = &left[call.panels..];
+            (left, call.columns) = (&left[call.panels..], panel.columns);
             call.epilogue.advance(panel.column - column, self.output_size);
             (column, call.weights) = (panel.column, weights.wrapping_add(panel.offset));
             (call.output, call.prefetch.next) =
                 (output.wrapping_add(column * self.output_size), call.weights.wrapping_add(panel.bytes));
             // SAFETY: the microkernel came from `Kernels`, which proves its instructions. The caller vouches for the rest.
             unsafe {
-                if self.layout.shape().n < nr {
+                if panel.columns < least_columns {
                     self.run_narrow(entry(panel.microkernel.entry), &call, &epilogue)
                 } else {
                     entry(panel.microkernel.entry)(&call)

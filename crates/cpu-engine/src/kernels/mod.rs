@@ -32,7 +32,7 @@ use self::pooling::PoolingRow;
 use self::recurrent::IntegerCell;
 use self::reduction::Reducer;
 use self::winograd::{InputTile, OutputTile};
-use crate::{Floats, Isa, MAX_LANES, Microkernel, Requantization, Simd};
+use crate::{Blocking, Floats, Isa, MAX_LANES, Microkernel, Requantization, Simd};
 
 pub const NO_HALVES: &str = "f16 is chosen only where the processor has it";
 
@@ -85,6 +85,7 @@ kernels! {
         fn block_kernel() -> BlockKernel = Isa::block_kernel(isa);
         fn narrower() -> Option<&'static dyn Kernels> = Isa::narrower(isa);
         fn least_wide_gemm() -> usize = Isa::least_wide_gemm(isa);
+        fn blocking() -> Blocking = Isa::blocking(isa);
         fn integer_gain() -> f32 = Isa::integer_gain(isa);
         fn encoded_scale(scale: f64) -> i32 = I::encode_scale(scale);
         fn i8_depthwise(zero_point: i32) -> DepthwiseKernel = Isa::i8_depthwise(isa, zero_point);
@@ -145,7 +146,7 @@ kernels! {
 
     fn exponentiate(scores: &mut [f32], sums: &mut [f32]) = transformer::exponentiate(s, scores, sums);
     fn add_to(terms: &[f32], sums: &mut [f32]) = transformer::add_to(terms, sums);
-    fn scale(factor: f32, input: &[f32], output: &mut [f32]) = transformer::scale(factor, input, output);
+    fn scale(factor: f32, input: &[f32], output: &mut [f32]) = transformer::scale(s, factor, input, output);
     fn dot_rows(vector: &[f32], rows: &[f32], stride: usize, products: &mut [f32]) =
         gemv::dot_rows(s, vector, rows, stride, products);
     fn weigh_rows(weights: &[f32], rows: &[f32], stride: usize, sum: &mut [f32]) =

@@ -5,9 +5,6 @@ use crate::{FloatGemm, IntegerGemm, NibbleDot, Prefetch, Simd};
 /// The instructions of those loops.
 #[allow(clippy::missing_safety_doc, reason = "each pointer must be valid for what is loaded")]
 pub trait GemmInstructions: Simd {
-    /// Asks for the cache line of any address.
-    #[inline(always)]
-    fn prefetch(self, _address: *const u8) {}
     /// Widens a pair of weights for each lane.
     unsafe fn load_pairs(self, from: *const i8) -> Self::I32;
     /// The low and the high four bits of each byte of a vector.
@@ -26,7 +23,7 @@ pub trait GemmInstructions: Simd {
     fn add_products(self, sum: Self::I32, a: Self::I32, b: Self::I32) -> Self::I32;
 }
 
-/// Runs the body for each block along K, four at a time with one prefetch. `$next` has the block's weights.
+/// Runs the body for each block along K, four at a time with one share of the prefetch. `$next` has the block's weights.
 #[macro_export]
 macro_rules! for_k {
     ($s:ident, $index:ident in $blocks:expr, $next:ident in $weights:ident by $size:expr, $prefetch:ident => $body:block) => {
@@ -34,8 +31,7 @@ macro_rules! for_k {
 
         let (blocks, mut done) = ($blocks, 0);
         while done < blocks & !3 {
-            $s.prefetch($prefetch.next);
-            $prefetch.next = $prefetch.next.wrapping_add($prefetch.stride);
+            $prefetch.advance($s, $weights, $size);
             unrolled!(offset < 4 => {
                 let ($index, $next) = (done + offset, $weights.add(offset * $size));
                 $body

@@ -30,8 +30,11 @@ pub fn add_to(terms: &[f32], sums: &mut [f32]) {
 }
 
 #[inline(always)]
-pub fn scale(factor: f32, input: &[f32], output: &mut [f32]) {
-    output.iter_mut().zip(input).for_each(|(result, x)| *result = factor * x);
+pub fn scale<S: Simd>(s: S, factor: f32, input: &[f32], output: &mut [f32]) {
+    if output.len() < S::LANES {
+        return output.iter_mut().zip(input).for_each(|(result, x)| *result = factor * x);
+    }
+    for_vectors!(at in output.len(), S::LANES => { write(s, &mut output[at..], s.mul(s.splat(factor), read(s, &input[at..]))) });
 }
 
 /// The rows are as long as the scales. The biases may be empty.

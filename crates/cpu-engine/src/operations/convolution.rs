@@ -19,14 +19,13 @@ use crate::gemm::{Activation, Epilogue, Lhs, Offsets, PackedFormat, QuantizedRow
 use crate::memory::Vector;
 use crate::task::{Scratch, Source, Target, Task};
 use crate::weights::PackedMatrices;
-use crate::{Kernels, Requantization};
+use crate::{Blocking, Kernels, Requantization};
 
-/// Weights up to this size stay in the first-level cache, along with a small block of pixels.
+/// Weights up to this size stay in the first-level cache, so blocks of pixels can be small.
 const SMALL_WEIGHTS: usize = 12 << 10;
-const SMALL_BLOCK: usize = 16 << 10;
-/// With larger weights, it is a block of pixels in the second-level cache that each panel is multiplied with.
-const LARGE_BLOCK: usize = 200 << 10;
-/// A block may exceed those sizes to fill its tiles, but not this one.
+/// Weights beyond this size are not sure to stay in the second-level cache.
+const LARGE_WEIGHTS: usize = 200 << 10;
+/// A block may exceed its [`Blocking`] to fill its tiles, but not this size.
 const LARGEST_BLOCK: usize = 64 << 20;
 /// Bounds the table of where each pixel's window starts.
 pub const MOST_BLOCK_PIXELS: usize = 2048;
@@ -102,7 +101,8 @@ impl Convolution {
         let small = weights.bytes() <= SMALL_WEIGHTS;
         let result_bytes = if small { x.output * output_channels * element_type.size() } else { 0 };
         let per_row = row * staged_type.size() * y.stride + result_bytes;
-        let block_bytes = if small && y.size == 1 { SMALL_BLOCK } else { LARGE_BLOCK };
+        let Blocking { small_block, large_block, .. } = kernels.blocking();
+        let block_bytes = if small && y.size == 1 { small_block } else { large_block };
         let least = TILE_ROWS.div_ceil(x.output).min(LARGEST_BLOCK / per_row);
         let mut block_rows = (block_bytes / per_row).min(MOST_BLOCK_PIXELS / x.output).max(least).clamp(1, y.output);
         if block_rows < y.output && block_rows > TILE_ROWS {
@@ -287,7 +287,7 @@ impl Operation for Convolution {
     fn properties(&self) -> Properties {
         let (layout, geometry) = (&self.weights.layout, &self.geometry);
         // Each task reads all the weights, so the further away they are, the more pixels must pay for that.
-        let least_pixels = if self.weights.bytes() > LARGE_BLOCK { 4 * TILE_ROWS } else { 2 * TILE_ROWS };
+        let least_pixels = if self.weights.bytes() > LARGE_WEIGHTS { 4 * TILE_ROWS } else { 2 * TILE_ROWS };
         Properties {
             least_band: least_pixels * geometry.output_channels,
             most_parts: layout.most_parts(),

@@ -58,6 +58,8 @@ pub struct PanelCall<'a, E> {
     pub segments: &'a [u32],
     pub k: usize,
     pub weights: *const u8,
+    /// Those of each panel. Only a microkernel that masks its last vector reads this; any other writes all its NR.
+    pub columns: usize,
     /// How many neighbouring panels the call covers. It is 1 unless there is a single row.
     pub panels: usize,
     /// The bytes from one panel's weights to those of the next.

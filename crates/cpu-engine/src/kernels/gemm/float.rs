@@ -29,14 +29,28 @@ impl<S: Floats, P: FloatGemm<S>> Kind for Float<S, P> {
         let (offset, stride) = (panel * VECTORS * S::LANES * size_of::<S::Element>(), call.output_stride);
         let biases = call.epilogue.biases_after(offset).cast::<S::Element>();
         let mut weights = call.weights.wrapping_add(panel * call.panel_stride).cast();
+        let last = call.columns.wrapping_sub((VECTORS - 1) * S::LANES);
+        // A residual was written several layers ago, and has often left the cache.
+        if !call.epilogue.residual.is_null() {
+            let residual = call.epilogue.residual.wrapping_add(offset + first * stride);
+            for_tile!(row, vector => s.prefetch(residual.wrapping_add(row * stride + vector * size_of::<S::Vector>())));
+        }
         // SAFETY: the caller vouches for the addresses.
         unsafe {
+            macro_rules! load {
+                ($line:expr, $vector:ident) => {
+                    match $line.add($vector * S::LANES) {
+                        from if S::HAS_MASKS && $vector == VECTORS - 1 => s.load_first(from, last),
+                        from => s.load(from),
+                    }
+                };
+            }
             let mut acc = [[s.splat(0.0); VECTORS]; ROWS];
             let mut biases = biases;
             for row in &mut acc {
                 biases = s.reloaded(biases);
                 for vector in 0..VECTORS {
-                    row[vector] = s.load(biases.add(vector * S::LANES));
+                    row[vector] = load!(biases, vector);
                 }
             }
             match S::Element::STRETCH {
@@ -52,7 +66,7 @@ impl<S: Floats, P: FloatGemm<S>> Kind for Float<S, P> {
             if !call.epilogue.residual.is_null() {
                 let residual = lines::<S::Element, ROWS>(call.epilogue.residual.add(offset), first, stride);
                 for_tile!(row, vector => {
-                    acc[row][vector] = s.add(acc[row][vector], s.load(residual[row].add(vector * S::LANES)))
+                    acc[row][vector] = s.add(acc[row][vector], load!(residual[row], vector))
                 });
             }
             let output = lines::<S::Element, ROWS>(call.output.add(offset), first, stride);
@@ -60,7 +74,10 @@ impl<S: Floats, P: FloatGemm<S>> Kind for Float<S, P> {
                 ($sum:ident, $vector:ident => $result:expr) => {
                     for_tile!(row, $vector => {
                         let $sum = acc[row][$vector];
-                        s.store(output[row].add($vector * S::LANES), $result)
+                        match output[row].add($vector * S::LANES) {
+                            to if S::HAS_MASKS && $vector == VECTORS - 1 => s.store_first(to, last, $result),
+                            to => s.store(to, $result),
+                        }
                     })
                 };
             }
@@ -71,7 +88,7 @@ impl<S: Floats, P: FloatGemm<S>> Kind for Float<S, P> {
                 Activation::HardSwish => store!(sum, vector => math::hard_swish(s, sum)),
                 Activation::Leaky(slopes) => {
                     let slopes = slopes.add(offset).cast::<S::Element>();
-                    store!(sum, vector => math::leaky(s, sum, s.load(slopes.add(vector * S::LANES))))
+                    store!(sum, vector => math::leaky(s, sum, load!(slopes, vector)))
                 }
             }
         }

@@ -1,7 +1,8 @@
 //! GEMM microkernels: an instruction set's inner loop, between a bias and an epilogue.
 //!
-//! A microkernel computes tiles of `ROWS` (MR) by `VECTORS * LANES` (NR) results. There are no partial tiles: the last
-//! one of a column or a row overlaps its neighbour, and writes the same values again.
+//! A microkernel computes tiles of `ROWS` (MR) by `VECTORS * LANES` (NR) results. There are no edge kernels: the
+//! last tile of a column or a row overlaps its neighbour, and writes the same values again. With masks, the last vector
+//! of a row of floats is cut short instead.
 
 mod call;
 mod float;
@@ -81,6 +82,8 @@ pub enum EntryPoint {
 pub struct Microkernel {
     pub(crate) mr: usize,
     pub(crate) nr: usize,
+    /// The fewest columns that it can write: `nr`, unless it masks its last vector.
+    pub(crate) least_columns: usize,
     pub(crate) format: PackedFormat,
     pub(crate) entry: EntryPoint,
 }
@@ -94,7 +97,8 @@ impl Microkernel {
             ElementType::F16 => PackedFormat::F16,
             _ => panic!("float operands are f32 or f16"),
         };
-        Self::new::<S>(ROWS, VECTORS, format, EntryPoint::Float(panel::<Float<S, P>, ROWS, VECTORS>))
+        let whole = Self::new::<S>(ROWS, VECTORS, format, EntryPoint::Float(panel::<Float<S, P>, ROWS, VECTORS>));
+        if S::HAS_MASKS { Self { least_columns: whole.nr - S::LANES + 1, ..whole } } else { whole }
     }
 
     /// An 8-bit microkernel of `ROWS` rows, at least 4, by 1, 2 or 4 `VECTORS`.
@@ -106,6 +110,6 @@ impl Microkernel {
 
     const fn new<S: Floats>(mr: usize, vectors: usize, format: PackedFormat, entry: EntryPoint) -> Self {
         assert!(mr >= 4 && vectors > 0 && S::LANES <= MAX_LANES && vectors * S::LANES <= MAX_NR);
-        Self { mr, nr: vectors * S::LANES, format, entry }
+        Self { mr, nr: vectors * S::LANES, least_columns: vectors * S::LANES, format, entry }
     }
 }
