@@ -176,37 +176,11 @@ impl Panels<'_> {
         entry: impl Fn(EntryPoint) -> unsafe fn(&PanelCall<'_, E>),
         epilogue: impl Fn(usize) -> E,
     ) {
-        let PanelCall {
-            input,
-            rows,
-            segments,
-            k,
-            weights,
-            columns,
-            panels,
-            panel_stride,
-            output,
-            output_stride,
-            prefetch,
-            ..
-        } = self.call;
+        let PanelCall { rows, segments, k, weights, output, .. } = self.call;
         let format = self.layout.format();
         // A tile advances its prefetch once for every four blocks along K. Together, a panel's tiles fetch the next panel.
         let prefetches_per_tile = segments.len() * (k / format.k_block() / 4);
-        let mut call = PanelCall {
-            input,
-            rows,
-            segments,
-            k,
-            weights,
-            columns,
-            panels,
-            panel_stride,
-            output,
-            output_stride,
-            prefetch,
-            epilogue: epilogue(0),
-        };
+        let mut call = self.call.with_epilogue(epilogue(0));
         let (mut column, mut width, mut left) = (0, 0, self.panels);
         while let Some(panel) = left.first() {
             let Microkernel { mr, nr, least_columns, .. } = panel.microkernel;

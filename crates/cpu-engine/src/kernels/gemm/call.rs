@@ -71,6 +71,27 @@ pub struct PanelCall<'a, E> {
     pub epilogue: E,
 }
 
+impl<'a> PanelCall<'a, ()> {
+    /// Field by field, since `..self` cannot change the type.
+    #[inline(always)]
+    pub fn with_epilogue<E>(&self, epilogue: E) -> PanelCall<'a, E> {
+        PanelCall {
+            input: self.input,
+            rows: self.rows,
+            segments: self.segments,
+            k: self.k,
+            weights: self.weights,
+            columns: self.columns,
+            panels: self.panels,
+            panel_stride: self.panel_stride,
+            output: self.output,
+            output_stride: self.output_stride,
+            prefetch: self.prefetch,
+            epilogue,
+        }
+    }
+}
+
 /// Gives floats of the inputs' type. Biases and slopes are of that type too, and have one value for each column of the call.
 #[derive(Clone, Copy)]
 pub struct FloatEpilogue {
