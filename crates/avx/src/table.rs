@@ -48,8 +48,10 @@ mod tests {
     /// The tiers' tests reach only the better of the two.
     #[test]
     fn words_give_every_entry_at_even_and_odd_places() {
-        if let Err(reason) = crate::avx512::Avx512::detect() {
-            return eprintln!("skipped: {reason}");
+        let kernels = crate::avx512::Avx512::detect();
+        ulna_cpu_engine::checks::announce("AVX-512, with tables of words", kernels.clone());
+        if kernels.is_err() {
+            return;
         }
         let table = std::array::from_fn(|at| (at * 37 + 11) as u8);
         let input: Vec<u8> = (0..=255).chain([0]).chain(0..=255).collect();
