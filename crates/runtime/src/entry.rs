@@ -11,6 +11,10 @@ use crate::plan::{Carried, Plan};
 use crate::toolchain::Toolchain;
 use crate::{Error, Options, Port};
 
+/// Tried in turn for dimensions whose default of 1 is too small for a graph: multiples of the usual total stride of an
+/// image's network, up to a window of sound.
+const STAND_IN_SIZES: [usize; 3] = [64, 256, 2048];
+
 pub(crate) enum Code {
     Fixed(Arc<Plan>),
     Dynamic(Arc<Routine>),
@@ -70,7 +74,7 @@ fn plan_default_shapes(
         options.limits.check_tensor(&input.info, format_args!("input {:?}", input.name))?;
     }
     let shapes: Vec<_> = inputs.iter().map(|input| input.info.shape()).collect();
-    let mut report = Report::default();
+    let (mut report, mut is_refused) = (Report::default(), false);
     rehearse(routine, &shapes, &mut |visit| match visit.segment.plan(visit.shapes, visit.sizes, toolchain) {
         Ok(planned) => {
             report.partitions.extend_from_slice(&planned.report.partitions);
@@ -79,9 +83,37 @@ fn plan_default_shapes(
         }
         Err(error @ Error::Unsupported { .. }) => Err(error),
         Err(error) if visit.certain && (options.check_default_shapes || error.limit().is_some()) => Err(error),
-        Err(_) => Ok(()),
+        Err(_) => {
+            is_refused |= visit.certain;
+            Ok(())
+        }
     })?;
+    if is_refused {
+        pack_at_stand_in_sizes(routine, &inputs, toolchain);
+    }
     Ok(report)
+}
+
+/// Spares the first run the packing of the weights. Nobody has asked for these shapes, so what fails is no error.
+fn pack_at_stand_in_sizes(routine: &Routine, inputs: &[Port], toolchain: &Toolchain) {
+    for size in STAND_IN_SIZES {
+        let Ok(shapes) = inputs.iter().map(|input| stand_in_shape(input, size)).collect::<Result<Vec<_>, _>>() else {
+            return;
+        };
+        let outcome = rehearse(routine, &shapes, &mut |visit| {
+            visit.segment.plan(visit.shapes, visit.sizes, toolchain).err().filter(|_| visit.certain).map_or(Ok(()), Err)
+        });
+        if outcome.is_ok() {
+            return;
+        }
+    }
+}
+
+/// An input's shape with `size` for each dynamic dimension of 1, except the batch.
+fn stand_in_shape(input: &Port, size: usize) -> Result<Shape, ulna_core::Error> {
+    let shape = input.info.shape();
+    let grows = |axis: usize| input.dimensions[axis].is_some() && shape[axis] == 1 && (axis > 0 || shape.rank() == 1);
+    Shape::new(Vec::from_iter((0..shape.rank()).map(|axis| if grows(axis) { size } else { shape[axis] })))
 }
 
 /// Those of the options' bindings for which the graph has both names.

@@ -1,8 +1,7 @@
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::mpsc::{Receiver, channel};
 
 use ulna_core::layers::*;
-use ulna_core::{Backend, BackendRegistry, DataType, Dim, Graph, Limit, Tensor, TensorInfo};
+use ulna_core::{Backend, BackendRegistry, DataType, Dim, Graph, Limit, Shape, Tensor, TensorInfo};
 use ulna_cpu_ref::CpuRef;
 use ulna_runtime::{Error, Model, Options, Session};
 
@@ -88,18 +87,57 @@ fn a_size_from_the_data_is_held_to_the_limits() -> Result<(), Error> {
     Ok(())
 }
 
-#[test]
-fn a_backend_compiles_each_shape_behind_a_bounded_cache() -> Result<(), Error> {
-    let (count, mut registry) = (Arc::new(AtomicUsize::new(0)), BackendRegistry::new());
-    let counter = Arc::clone(&count);
+/// A model, and a channel that tells the shape of the first input whenever its backend compiles.
+fn watched(graph: Graph) -> Result<(Model, Receiver<Shape>), Error> {
+    let ((sender, receiver), mut registry) = (channel(), BackendRegistry::new());
     registry.register(compiling("released", move |graph, options| {
-        counter.fetch_add(1, Ordering::Relaxed);
+        sender.send(graph.info(graph.inputs()[0].value).shape()).unwrap();
         CpuRef::new().compile(graph, options)
     }));
-    let mut session = Model::compile(&pair_sums().into(), &registry, &Options::new(["released"]))?.session()?;
+    Ok((Model::compile(&graph.into(), &registry, &Options::new(["released"]))?, receiver))
+}
+
+/// Pools images of any number and size with a window of some width, which its default sizes of 1 cannot take.
+fn pooling(width: usize, channels: usize) -> Graph {
+    let mut graph = Graph::new();
+    let [batch, rows, columns] = ["batch", "rows", "columns"].map(|name| graph.dimension(name, 1));
+    let x = graph.input("x", floats(&[batch, rows, columns, channels]));
+    let pooled = graph.add(Pooling2d::new(PoolingAlgorithm::Max, [1, width]), &[x]).unwrap();
+    graph.output("pooled", pooled).unwrap();
+    graph
+}
+
+#[test]
+fn weights_are_packed_at_load_even_if_the_default_sizes_are_too_small() -> Result<(), Error> {
+    for (width, side) in [(1, 1), (2, 64), (100, 256), (400, 2048)] {
+        let (model, compiled) = watched(pooling(width, 1))?;
+        assert_eq!(Vec::from_iter(compiled.try_iter()), [[1, side, side, 1]]);
+        assert_eq!(model.inputs()[0].info.shape(), [1, 1, 1, 1]);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_model_loads_even_if_larger_sizes_are_too_small_or_past_the_limits() -> Result<(), Error> {
+    for (width, channels) in [(3000, 1), (400, 100), (400, 1000)] {
+        let (model, compiled) = watched(pooling(width, channels))?;
+        assert_eq!(compiled.try_iter().count(), 0);
+        let mut session = model.session()?;
+        session.resize_input(0, [1, 1, width, channels])?;
+        session.run()?;
+        assert_eq!(session.output(0)?.shape(), [1, 1, 1, channels]);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_backend_compiles_each_shape_behind_a_bounded_cache() -> Result<(), Error> {
+    let (model, compiled) = watched(pair_sums())?;
+    assert_eq!(Vec::from_iter(compiled.try_iter()), [[64]]);
+    let mut session = model.session()?;
     let mut compilations = |pairs: &[usize]| {
         pairs.iter().for_each(|&pairs| assert_eq!(run(&mut session, &vec![1.0; 2 * pairs]).unwrap(), vec![2.0; pairs]));
-        count.swap(0, Ordering::Relaxed)
+        compiled.try_iter().count()
     };
     assert_eq!(compilations(&[1, 1, 2, 1, 2]), 2);
     assert_eq!(compilations(&(3..30).collect::<Vec<_>>()), 27);
