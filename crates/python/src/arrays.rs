@@ -11,6 +11,11 @@ use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use ulna::{DataType, Tensor, TensorInfo};
 
+use crate::errors::exception;
+
+/// Below this size, a copy costs less than new memory for the next run.
+const LEAST_TAKEN_BYTES: usize = 256 << 10;
+
 pub fn dtype(py: Python<'_>, data_type: DataType) -> PyResult<Bound<'_, PyArrayDescr>> {
     let number = match data_type {
         DataType::F32 => NPY_TYPES::NPY_FLOAT,
@@ -112,16 +117,45 @@ pub fn copy_of<'py>(py: Python<'py>, tensor: &Tensor) -> PyResult<Bound<'py, PyU
     copy(py, tensor.info(), tensor.bytes())
 }
 
+/// Keeps an array's memory alive.
+#[pyclass(frozen, module = "ulna")]
+struct Memory {
+    _tensor: Tensor,
+}
+
+/// An array with a tensor's values. A large tensor gives up its memory for that, and is left empty.
+pub fn take<'py>(py: Python<'py>, tensor: &mut Tensor) -> PyResult<Bound<'py, PyUntypedArray>> {
+    if tensor.info().bytes() < LEAST_TAKEN_BYTES {
+        return copy_of(py, tensor);
+    }
+    let empty = TensorInfo::new([0], tensor.data_type()).and_then(Tensor::zeros).map_err(exception)?;
+    let mut taken = std::mem::replace(tensor, empty);
+    let (data, info) = (taken.bytes_mut().as_mut_ptr(), taken.info().clone());
+    // SAFETY: the bytes are on the heap, where moving the tensor leaves them, and nothing else can reach it.
+    unsafe { within(&info, data, Bound::new(py, Memory { _tensor: taken })?.into_any()) }
+}
+
 /// An array in a tensor's memory, which keeps `owner` alive.
 ///
 /// # Safety
 /// That memory stays where it is for as long as `owner` lives.
 pub unsafe fn view<'py>(tensor: &mut Tensor, owner: Bound<'py, PyAny>) -> PyResult<Bound<'py, PyUntypedArray>> {
+    let data = tensor.bytes_mut().as_mut_ptr();
+    // SAFETY: the caller's promise.
+    unsafe { within(tensor.info(), data, owner) }
+}
+
+/// # Safety
+/// `data` has the bytes of such a tensor for as long as `owner` lives.
+unsafe fn within<'py>(
+    info: &TensorInfo,
+    data: *mut u8,
+    owner: Bound<'py, PyAny>,
+) -> PyResult<Bound<'py, PyUntypedArray>> {
     let py = owner.py();
     // SAFETY: the caller's promise. NumPy takes over the reference to the owner.
     unsafe {
-        let data = tensor.bytes_mut().as_mut_ptr();
-        let array = new(py, tensor.info(), data)?;
+        let array = new(py, info, data)?;
         match PY_ARRAY_API.PyArray_SetBaseObject(py, array.as_array_ptr(), owner.into_ptr()) {
             0 => Ok(array),
             _ => Err(PyErr::fetch(py)),

@@ -110,8 +110,10 @@ impl Session {
         let mut borrows: Vec<_> =
             lent.iter().map(|(at, shape, bytes)| Borrow::input_bytes(*at, shape, bytes)).collect();
         py.detach(|| session.run_with(&mut borrows)).map_err(exception)?;
-        let copy = |(output, &is_bound): (&Tensor, &bool)| (!is_bound).then(|| arrays::copy_of(py, output)).transpose();
-        let values = session.outputs().zip(&self.bound_outputs).map(copy).collect::<PyResult<Vec<_>>>()?;
+        let take = |(position, &is_bound): (usize, &bool)| {
+            (!is_bound).then(|| arrays::take(py, session.output_mut(position).map_err(exception)?)).transpose()
+        };
+        let values = self.bound_outputs.iter().enumerate().map(take).collect::<PyResult<Vec<_>>>()?;
         Ok(Outputs { values: PyTuple::new(py, values)?.unbind(), names: Arc::clone(&self.output_names) })
     }
 

@@ -51,6 +51,20 @@ def test_shapes_change_where_they_are_dynamic_or_when_asked(recordings):
     assert session.run(np.ones((1, 3, 4), "f4"))[0].shape == (1, 12)
 
 
+def test_large_outputs_are_not_copied_and_outlive_later_runs_and_the_session(recordings):
+    session = ulna.load(recordings["NEG/float32"].model).session()
+    rank, outputs = len(session.signature.inputs[0].shape), []
+    inputs = [np.full((1,) * (rank - 1) + (size,), at, "f4") for at, size in enumerate([90_000, 90_000, 3, 70_000])]
+    for values in inputs:
+        session.resize_input(0, values.shape)
+        outputs += session.run(values)
+    del session
+    assert [output.flags.owndata for output in outputs] == [False, False, True, False]
+    for output, values in zip(outputs, inputs):
+        np.testing.assert_array_equal(output, -values)
+        output += 100
+
+
 def test_state_can_be_saved_restored_and_reset(recordings):
     recording = recordings["UNIDIRECTIONAL_SEQUENCE_LSTM/float32"]
     session, inputs = ulna.load(recording.model).session(), recording.runs[0].inputs
