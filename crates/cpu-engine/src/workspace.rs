@@ -10,6 +10,9 @@ use crate::chain::LONGEST_CHAIN;
 use crate::memory::{Allocator, Block};
 use crate::workers::Workers;
 
+/// Beyond this, an arena gets only a quarter to spare, as address space may be scarce.
+const AMPLE_HEADROOM: usize = 64 << 20;
+
 /// What a program needs of a workspace.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub struct Footprint {
@@ -29,12 +32,16 @@ impl Footprint {
         }
     }
 
-    /// With a quarter to spare of what has grown since `before`. Pages that are never touched cost nothing.
+    /// With room to spare in what has grown since `before`. Pages that are never touched cost nothing, whereas a new
+    /// workspace has all its pages faulted in again.
     pub fn with_headroom(self, before: Self) -> Self {
-        let grown = |now: usize, before: usize| if now > before { now.saturating_add(now / 4) } else { now };
+        let grown = |now: usize, before: usize, spare| if now > before { now.saturating_add(spare) } else { now };
+        let Self { arena_bytes, scratch_bytes, .. } = self;
+        // The arena follows the inputs' sizes. Scratch memory soon reaches its blocks', and shares huge pages with the arena.
+        let spare = arena_bytes.saturating_mul(3).min(AMPLE_HEADROOM).max(arena_bytes / 4);
         Self {
-            arena_bytes: grown(self.arena_bytes, before.arena_bytes),
-            scratch_bytes: grown(self.scratch_bytes, before.scratch_bytes),
+            arena_bytes: grown(arena_bytes, before.arena_bytes, spare),
+            scratch_bytes: grown(scratch_bytes, before.scratch_bytes, scratch_bytes / 2),
             workers: self.workers,
         }
     }
