@@ -143,7 +143,11 @@ fn zipped(files: &[(&str, &[u8])]) -> Vec<u8> {
 }
 
 fn recorded(path: &str) -> Vec<u8> {
-    let mut archive = zip::ZipArchive::new(Cursor::new(RECORDED)).unwrap();
+    unzipped(RECORDED, path)
+}
+
+fn unzipped(archive: &[u8], path: &str) -> Vec<u8> {
+    let mut archive = zip::ZipArchive::new(Cursor::new(archive)).unwrap();
     let mut contents = Vec::new();
     archive.by_name(path).unwrap().read_to_end(&mut contents).unwrap();
     contents

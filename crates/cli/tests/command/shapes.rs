@@ -36,3 +36,18 @@ fn labels_survive_conversion() {
     folder.stdout("convert digits.ulna again.ulna");
     assert!(folder.stdout("run again.ulna --input seven.png --top 1").ends_with("seven\n"));
 }
+
+#[test]
+fn inspect_says_when_its_costs_are_for_guessed_sizes() {
+    let archive = include_bytes!("../../../ulna/tests/fixtures/recorded_onnx.zip");
+    let folder = Folder::new();
+    folder.write("network.onnx", crate::unzipped(archive, "residual_network/float32/model.onnx"));
+    let inspect = "inspect network.onnx --gmac-per-s 1 --int8-gmac-per-s 1 --gb-per-s 1";
+    let (status, stdout, stderr) = folder.ulna(&format!("{inspect} --json"));
+    assert!(
+        status == 0 && stderr.contains("[1,3,1,1]") && stderr.contains("the costs are for [1,3,64,64]"),
+        "{stderr}"
+    );
+    let guessed: serde_json::Value = serde_json::from_str(&stdout).unwrap();
+    assert_eq!(guessed["macs"], folder.json(&format!("{inspect} --shape 1,3,64,64"))["macs"]);
+}
