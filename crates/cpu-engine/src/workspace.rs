@@ -10,7 +10,7 @@ use crate::chain::LONGEST_CHAIN;
 use crate::memory::{Allocator, Block};
 use crate::workers::Workers;
 
-/// Beyond this, an arena gets only a quarter to spare, as address space may be scarce.
+/// The most that an arena gets to spare, unless a quarter of it is more. Address space may be scarce.
 const AMPLE_HEADROOM: usize = 64 << 20;
 
 /// What a program needs of a workspace.
@@ -32,12 +32,12 @@ impl Footprint {
         }
     }
 
-    /// With room to spare in what has grown since `before`. Pages that are never touched cost nothing, whereas a new
-    /// workspace has all its pages faulted in again.
+    /// With room to spare in what has grown since `before`. That costs address space and at most a huge page, whereas
+    /// a new workspace has all its pages faulted in again.
     pub fn with_headroom(self, before: Self) -> Self {
         let grown = |now: usize, before: usize, spare| if now > before { now.saturating_add(spare) } else { now };
         let Self { arena_bytes, scratch_bytes, .. } = self;
-        // The arena follows the inputs' sizes. Scratch memory soon reaches its blocks', and shares huge pages with the arena.
+        // The arena follows the inputs' sizes, whereas scratch memory stops growing once blocks fill the cache.
         let spare = arena_bytes.saturating_mul(3).min(AMPLE_HEADROOM).max(arena_bytes / 4);
         Self {
             arena_bytes: grown(arena_bytes, before.arena_bytes, spare),
@@ -89,5 +89,19 @@ impl Workspace {
             footprint,
             epoch: 0,
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_what_has_grown_gets_headroom_and_a_large_arena_gets_less() {
+        let footprint = |arena: usize, scratch_bytes| Footprint { arena_bytes: arena << 20, scratch_bytes, workers: 2 };
+        for (needed, taken) in [(1, 1), (2, 8), (100, 164), (400, 500)] {
+            assert!(footprint(needed, 64).with_headroom(footprint(1, 64)) == footprint(taken, 64), "{needed} MiB");
+        }
+        assert!(footprint(1, 128).with_headroom(footprint(1, 64)) == footprint(1, 192));
     }
 }

@@ -3,6 +3,7 @@
 #![allow(unsafe_code)]
 
 use std::ffi::c_int;
+use std::ops::Range;
 use std::ptr::null_mut;
 
 use numpy::npyffi::{self, NPY_ARRAY_WRITEABLE, NPY_TYPES, NpyTypes, PY_ARRAY_API, npy_intp};
@@ -13,8 +14,9 @@ use ulna::{DataType, Tensor, TensorInfo};
 
 use crate::errors::exception;
 
-/// Below this size, a copy costs less than new memory for the next run.
-const LEAST_TAKEN_BYTES: usize = 256 << 10;
+/// The sizes at which new memory for the next run costs less than a copy. Above them glibc maps fresh pages each time,
+/// and only NumPy's allocator asks for huge ones.
+const TAKEN_BYTES: Range<usize> = 256 << 10..31 << 20;
 
 pub fn dtype(py: Python<'_>, data_type: DataType) -> PyResult<Bound<'_, PyArrayDescr>> {
     let number = match data_type {
@@ -123,9 +125,9 @@ struct Memory {
     _tensor: Tensor,
 }
 
-/// An array with a tensor's values. A large tensor gives up its memory for that, and is left empty.
+/// An array with a tensor's values. The tensor may give up its memory for that, and is then left empty.
 pub fn take<'py>(py: Python<'py>, tensor: &mut Tensor) -> PyResult<Bound<'py, PyUntypedArray>> {
-    if tensor.info().bytes() < LEAST_TAKEN_BYTES {
+    if !TAKEN_BYTES.contains(&tensor.info().bytes()) {
         return copy_of(py, tensor);
     }
     let empty = TensorInfo::new([0], tensor.data_type()).and_then(Tensor::zeros).map_err(exception)?;

@@ -58,6 +58,7 @@ def test_large_outputs_are_not_copied_and_outlive_later_runs_and_the_session(rec
     for values in inputs:
         session.resize_input(0, values.shape)
         outputs += session.run(values)
+    assert session.profile(inputs[-1] + 1)
     del session
     assert [output.flags.owndata for output in outputs] == [False, False, True, False]
     for output, values in zip(outputs, inputs):

@@ -6,14 +6,14 @@ use ulna_core::semantics::dynamic::all_agree;
 use ulna_core::{Budget, Graph, Shape, Tensor};
 
 use crate::compiler::{Compiler, Report};
-use crate::dynamic::{Routine, rehearse};
+use crate::dynamic::{Routine, Visit, rehearse};
 use crate::plan::{Carried, Plan};
 use crate::toolchain::Toolchain;
 use crate::{Error, Options, Port};
 
-/// Tried in turn for dimensions whose default of 1 is too small for a graph: multiples of the usual total stride of an
-/// image's network, up to a window of sound.
-const STAND_IN_SIZES: [usize; 3] = [64, 256, 2048];
+/// Tried in turn for dimensions whose default of 1 is too small. The first is near the side of a usual image, since
+/// the form in which a convolution's weights are packed follows that. The second holds a window of sound.
+const TRIAL_SIZES: [usize; 2] = [256, 2048];
 
 pub(crate) enum Code {
     Fixed(Arc<Plan>),
@@ -89,31 +89,35 @@ fn plan_default_shapes(
         }
     })?;
     if is_refused {
-        pack_at_stand_in_sizes(routine, &inputs, toolchain);
+        pack_at_trial_sizes(routine, &inputs, toolchain);
     }
     Ok(report)
 }
 
 /// Spares the first run the packing of the weights. Nobody has asked for these shapes, so what fails is no error.
-fn pack_at_stand_in_sizes(routine: &Routine, inputs: &[Port], toolchain: &Toolchain) {
-    for size in STAND_IN_SIZES {
-        let Ok(shapes) = inputs.iter().map(|input| stand_in_shape(input, size)).collect::<Result<Vec<_>, _>>() else {
-            return;
-        };
-        let outcome = rehearse(routine, &shapes, &mut |visit| {
-            visit.segment.plan(visit.shapes, visit.sizes, toolchain).err().filter(|_| visit.certain).map_or(Ok(()), Err)
-        });
-        if outcome.is_ok() {
+fn pack_at_trial_sizes(routine: &Routine, inputs: &[Port], toolchain: &Toolchain) {
+    let mut plan = |visit: Visit<'_>| match visit.segment.plan(visit.shapes, visit.sizes, toolchain) {
+        Err(error) if visit.certain => Err(error),
+        _ => Ok(()),
+    };
+    for shapes in TRIAL_SIZES.into_iter().map_while(|size| trial_shapes(inputs, size)) {
+        if rehearse(routine, &shapes, &mut plan).is_ok() {
             return;
         }
     }
 }
 
-/// An input's shape with `size` for each dynamic dimension of 1, except the batch.
-fn stand_in_shape(input: &Port, size: usize) -> Result<Shape, ulna_core::Error> {
-    let shape = input.info.shape();
-    let grows = |axis: usize| input.dimensions[axis].is_some() && shape[axis] == 1 && (axis > 0 || shape.rank() == 1);
-    Shape::new(Vec::from_iter((0..shape.rank()).map(|axis| if grows(axis) { size } else { shape[axis] })))
+/// The inputs' shapes with `size` for their dynamic dimensions of 1. First axes are batches and stay, if others can grow.
+fn trial_shapes(inputs: &[Port], size: usize) -> Option<Vec<Shape>> {
+    let can_grow = |input: &Port, axis: usize| input.dimensions[axis].is_some() && input.info.shape()[axis] == 1;
+    let has_any_from =
+        |first| inputs.iter().any(|input| (first..input.dimensions.len()).any(|axis| can_grow(input, axis)));
+    let first = [1, 0].into_iter().find(|&first| has_any_from(first))?;
+    let grown = |input: &Port| {
+        let size = |(axis, &own)| if axis >= first && can_grow(input, axis) { size } else { own };
+        Shape::new(Vec::from_iter(input.info.shape().iter().enumerate().map(size))).ok()
+    };
+    inputs.iter().map(grown).collect()
 }
 
 /// Those of the options' bindings for which the graph has both names.

@@ -51,8 +51,8 @@ pub fn inspect(arguments: &Arguments, json: bool, out: &mut impl Write) -> Resul
         rates.map(|rates| Predictor::new(&arguments.compilation, rates, are_measured, &layers)).transpose()?;
     let metadata = model.metadata_of(&network);
     let stored_weight_bytes = loader.stored_weight_bytes(&model.bytes);
-    let guesses = guessed_shapes(&network.signatures()[model.chosen].graph, explanation.graph());
-    model.print_warnings(&[explanation.warnings(), &guesses].concat());
+    let guess = guessed_shapes(&network.signatures()[model.chosen].graph, explanation.graph());
+    model.print_warnings(&[explanation.warnings(), guess.as_slice()].concat());
 
     let (model, network, explanation) = (&model, &network, &explanation);
     let report = Report { model, network, metadata, stored_weight_bytes, layers, explanation, rates, predictor };
@@ -71,16 +71,13 @@ pub fn inspect(arguments: &Arguments, json: bool, out: &mut impl Write) -> Resul
     report.print_totals(out)
 }
 
-/// A warning for each input that the parser had to give another shape than the one that is listed.
-fn guessed_shapes(listed: &Graph, explained: &Graph) -> Vec<String> {
-    let [listed, explained] = [listed, explained].map(|graph| Port::all(graph, graph.inputs()));
-    let warning = |(listed, explained): (&Port, Port)| {
-        let (name, [default, guess]) = (&listed.name, [listed, &explained].map(|port| port.info.shape()));
-        (default != guess).then(|| {
-            format!("the model cannot take {default} for input {name:?}, so the costs are for {guess}; --shape gives another")
-        })
-    };
-    listed.iter().zip(explained).filter_map(warning).collect()
+/// A warning if the parser had to give the inputs other shapes than those that are listed.
+fn guessed_shapes(listed: &Graph, explained: &Graph) -> Option<String> {
+    let [defaults, guesses] = [listed, explained].map(|graph| {
+        Vec::from_iter(Port::all(graph, graph.inputs()).iter().map(|port| port.info.shape().to_string())).join(", ")
+    });
+    (defaults != guesses)
+        .then(|| format!("the model cannot take {defaults}, so the costs are for {guesses}; --shape gives other sizes"))
 }
 
 /// All signatures of a model, and the layers of the chosen one.

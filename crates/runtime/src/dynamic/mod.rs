@@ -9,6 +9,6 @@ mod routine;
 mod runner;
 mod segment;
 
-pub(crate) use self::rehearsal::rehearse;
+pub(crate) use self::rehearsal::{Visit, rehearse};
 pub(crate) use self::routine::{Routine, learn_sizes};
 pub(crate) use self::runner::RoutineRunner;

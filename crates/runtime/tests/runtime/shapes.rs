@@ -97,19 +97,21 @@ fn watched(graph: Graph) -> Result<(Model, Receiver<Shape>), Error> {
     Ok((Model::compile(&graph.into(), &registry, &Options::new(["released"]))?, receiver))
 }
 
-/// Pools images of any number and size with a window of some width, which its default sizes of 1 cannot take.
+/// Pools images of any number and size with a window of some width, and passes on a length for each.
 fn pooling(width: usize, channels: usize) -> Graph {
     let mut graph = Graph::new();
     let [batch, rows, columns] = ["batch", "rows", "columns"].map(|name| graph.dimension(name, 1));
     let x = graph.input("x", floats(&[batch, rows, columns, channels]));
     let pooled = graph.add(Pooling2d::new(PoolingAlgorithm::Max, [1, width]), &[x]).unwrap();
     graph.output("pooled", pooled).unwrap();
+    let lengths = graph.input("lengths", floats(&[batch]));
+    graph.output("lengths", lengths).unwrap();
     graph
 }
 
 #[test]
-fn weights_are_packed_at_load_even_if_the_default_sizes_are_too_small() -> Result<(), Error> {
-    for (width, side) in [(1, 1), (2, 64), (100, 256), (400, 2048)] {
+fn a_graph_is_compiled_at_load_for_larger_sizes_if_the_default_ones_are_too_small() -> Result<(), Error> {
+    for (width, side) in [(1, 1), (2, 256), (400, 2048)] {
         let (model, compiled) = watched(pooling(width, 1))?;
         assert_eq!(Vec::from_iter(compiled.try_iter()), [[1, side, side, 1]]);
         assert_eq!(model.inputs()[0].info.shape(), [1, 1, 1, 1]);
@@ -133,7 +135,7 @@ fn a_model_loads_even_if_larger_sizes_are_too_small_or_past_the_limits() -> Resu
 #[test]
 fn a_backend_compiles_each_shape_behind_a_bounded_cache() -> Result<(), Error> {
     let (model, compiled) = watched(pair_sums())?;
-    assert_eq!(Vec::from_iter(compiled.try_iter()), [[64]]);
+    assert_eq!(Vec::from_iter(compiled.try_iter()), [[256]]);
     let mut session = model.session()?;
     let mut compilations = |pairs: &[usize]| {
         pairs.iter().for_each(|&pairs| assert_eq!(run(&mut session, &vec![1.0; 2 * pairs]).unwrap(), vec![2.0; pairs]));
