@@ -52,7 +52,7 @@ fn report(name: &str, loader: &Loader, network: Network) -> Result<()> {
     let layers = network.signatures()[0].graph.nodes().len();
     let mut session = loader.compile(network)?.session()?;
     let (mut shapes, mut times) = (Shapes::default(), Vec::new());
-    // A model that cannot run at its stored shapes packs its weights only now.
+    // A model that cannot run at its stored shapes may pack its weights only now.
     shapes.plan_next(&mut session, 1)?;
     session.run()?;
     while times.len() < TIMED_SHAPES
