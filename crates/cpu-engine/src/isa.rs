@@ -17,7 +17,7 @@ impl Prefetch {
     /// image would fetch only a part of a wide panel.
     #[inline(always)]
     pub(crate) const fn lines(block_bytes: usize) -> usize {
-        if block_bytes > 128 { 2 } else { 1 }
+        if block_bytes > 128 { 3 } else { 1 }
     }
 
     /// Fetches the share of four blocks, each of which has `block_len` such weights.
