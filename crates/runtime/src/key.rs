@@ -38,6 +38,8 @@ impl Key<'_> {
     /// ```
     pub fn find<'n>(self, what: &'static str, names: impl Iterator<Item = &'n str> + Clone) -> Result<usize, Error> {
         let found = match self {
+            // Counting up to each of many positions would take quadratic time.
+            Self::Position(position) if position < names.size_hint().0 => Some(position),
             Self::Position(position) => names.clone().nth(position).map(|_| position),
             Self::Name(name) => names.clone().position(|known| known == name),
         };
