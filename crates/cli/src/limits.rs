@@ -1,6 +1,6 @@
 //! The flags that change a model's limits.
 
-use ulna::{CoreError, Limit, Limits, RuntimeError};
+use ulna::{Limit, Limits};
 
 /// How much a model may ask for.
 #[derive(clap::Args)]
@@ -39,22 +39,11 @@ impl LimitFlags {
     }
 }
 
-/// An error's message and, if a limit is the cause, the flag that changes that.
+/// An error's message. If a limit is the cause, it names the flag that changes that.
 pub fn message_with_flag(error: &anyhow::Error) -> String {
-    let flag = match limit_of(error) {
-        Some(Limit::TensorBytes) => "--max-tensor-mib",
-        Some(Limit::MemoryBytes) => "--max-memory-mib",
-        Some(Limit::Layers) => "--max-layers",
-        Some(Limit::Nesting) => "--max-nesting",
-        Some(Limit::Iterations) => "--max-iterations",
-        Some(Limit::Work) => "--max-work",
-        _ => return format!("{error:#}"),
-    };
-    format!("{error:#}; {flag} changes the limit")
+    Limit::reword(&format!("{error:#}"), flag)
 }
 
-fn limit_of(error: &anyhow::Error) -> Option<Limit> {
-    let loading = error.downcast_ref().and_then(ulna::Error::limit);
-    let running = error.downcast_ref().and_then(RuntimeError::limit);
-    loading.or(running).or(error.downcast_ref().and_then(CoreError::limit))
+fn flag(limit: Limit) -> String {
+    format!("--max-{}", limit.name().replace("_bytes", "-mib"))
 }

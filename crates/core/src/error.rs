@@ -24,7 +24,7 @@ pub enum Error {
     #[error("{0}")]
     Binding(String),
     /// A model asks for more than its [`Limits`](crate::Limits) allow.
-    #[error("{what} is past the limit of {allowed} {limit}")]
+    #[error("{what} is past the limit of {allowed} {limit}; {}", limit.advice())]
     #[non_exhaustive]
     PastLimit {
         /// What asks for too much.

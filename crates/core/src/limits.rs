@@ -57,6 +57,39 @@ pub enum Limit {
     Work,
 }
 
+impl Limit {
+    /// Each of them.
+    pub const ALL: &[Self] =
+        &[Self::TensorBytes, Self::MemoryBytes, Self::Layers, Self::Nesting, Self::Iterations, Self::Work];
+
+    /// The name of its field in [`Limits`].
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::TensorBytes => "tensor_bytes",
+            Self::MemoryBytes => "memory_bytes",
+            Self::Layers => "layers",
+            Self::Nesting => "nesting",
+            Self::Iterations => "iterations",
+            Self::Work => "work",
+        }
+    }
+
+    /// How a refusal ends.
+    pub(crate) fn advice(self) -> String {
+        format!("`Limits::{}`, given to `Loader::limits`, changes the limit", self.name())
+    }
+
+    /// A refusal says how to change its limit from Rust. In an error's message, this names another interface's
+    /// `setting` instead, such as a flag. Any other message stays as it is.
+    pub fn reword(message: &str, setting: impl Fn(Self) -> String) -> String {
+        let mut message = message.to_owned();
+        for &limit in Self::ALL {
+            message = message.replace(&limit.advice(), &format!("{} changes the limit", setting(limit)));
+        }
+        message
+    }
+}
+
 /// What the limit counts.
 impl fmt::Display for Limit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

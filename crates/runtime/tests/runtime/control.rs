@@ -44,7 +44,8 @@ fn a_loop_has_a_limit() {
     assert_eq!(run(&mut session, &[&[5.0]]).unwrap()[1], [5.0]);
     assert_eq!(
         run(&mut session, &[&[6.0]]).unwrap_err().to_string(),
-        "layer 0 \"fibonacci\" (While) is past the limit of 3 loop iterations in one run"
+        "layer 0 \"fibonacci\" (While) is past the limit of 3 loop iterations in one run; \
+         `Limits::iterations`, given to `Loader::limits`, changes the limit"
     );
 }
 
