@@ -26,6 +26,8 @@ pub(crate) struct Invocation {
     expected: Vec<TensorInfo>,
     /// Whether `entry` is known to take those.
     settled: bool,
+    /// For each of the signature's outputs, whether the last plan has given it its shape.
+    pub planned_outputs: Vec<bool>,
     pub entry: Arc<Entry>,
     /// Where the entry's states are among the session's.
     states: Vec<usize>,
@@ -61,6 +63,7 @@ impl Invocation {
             outputs: vec![placeholder(); entry.outputs + entry.states.len()],
             expected,
             settled: true,
+            planned_outputs: vec![false; model.signatures()[signature].outputs.len()],
             entry: Arc::clone(entry),
             states: variables.positions(&entry.states)?,
             runner: None,
@@ -131,11 +134,41 @@ impl Invocation {
     }
 
     pub fn plan(&mut self) -> Result<bool, Error> {
+        self.planned_outputs.fill(false);
         self.settle()?;
-        self.with_runner(None, |runner, inputs, outputs, context| match runner {
+        let is_whole = self.with_runner(None, |runner, inputs, outputs, context| match runner {
             Runner::Fixed(frame) => frame.shape_outputs(outputs).map(|()| true),
             Runner::Dynamic(routine) => routine.prepare(inputs, outputs, context),
-        })
+        })?;
+        if is_whole {
+            self.planned_outputs.fill(true);
+        } else {
+            self.shape_predictable_outputs()?;
+        }
+        Ok(is_whole)
+    }
+
+    /// In a graph that is planned as it runs, shapes the outputs that follow from the inputs' shapes alone.
+    fn shape_predictable_outputs(&mut self) -> Result<(), Error> {
+        let Some(Runner::Dynamic(routine)) = &self.runner else { return Ok(()) };
+        let results = routine.predict_results(&self.inputs)?;
+        let limits = &self.model.0.toolchain.limits;
+        let mut total_bytes = 0;
+        for (position, port) in self.model.signatures()[self.signature].outputs.iter().enumerate() {
+            let Some(info) = &results[position] else { continue };
+            // A bound output lies in its input.
+            if self.entry.bindings.iter().any(|binding| binding.output == position) {
+                continue;
+            }
+            total_bytes += info.bytes() as u64;
+            limits.check_tensor(info, format_args!("output {:?}", port.name))?;
+            limits.check(Limit::MemoryBytes, total_bytes, format_args!("{info} of output {:?}", port.name))?;
+            if self.outputs[position].info() != info {
+                self.outputs[position].recycle(info)?;
+            }
+            self.planned_outputs[position] = true;
+        }
+        Ok(())
     }
 
     /// The states and the bound outputs move on only if `accept` has no objection to the outputs.

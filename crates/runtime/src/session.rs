@@ -94,9 +94,15 @@ impl Session {
     }
 
     /// Does now what the next run would do first: plans for the inputs' shapes, and gives the outputs theirs. It tells
-    /// whether it could: a graph in which a shape depends on the data is planned only as it runs.
+    /// whether it could: a graph in which a shape depends on the data is planned only as it runs. Even then, each
+    /// output whose own shape does not depend on the data [gets it](Self::is_output_planned).
     pub fn plan(&mut self) -> Result<bool, Error> {
         self.selected.plan()
+    }
+
+    /// Whether the last [`Self::plan`] has given an output the shape that runs at those input shapes give it.
+    pub fn is_output_planned<'a>(&self, output: impl Into<Key<'a>>) -> Result<bool, Error> {
+        Ok(self.selected.planned_outputs[find("output", output.into(), &self.signature().outputs)?])
     }
 
     /// Computes the outputs, moves the state on, and makes each [bound](crate::Options::bindings) output its input.

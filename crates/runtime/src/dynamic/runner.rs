@@ -50,6 +50,23 @@ impl RoutineRunner {
         segment.frame(inputs, &mut self.sizes, context)?.shape_outputs(outputs).map(|()| true)
     }
 
+    /// What each result will be for some inputs; `None` for one whose shape depends on the data.
+    pub fn predict_results(&self, inputs: &[Tensor]) -> Result<Vec<Option<TensorInfo>>, Error> {
+        // `self.sizes` still has what the last run measured.
+        let mut sizes = Sizes::new(&self.routine.dimensions);
+        self.routine.bind(&mut sizes, inputs[..self.routine.inputs.len()].iter().map(Tensor::shape))?;
+        let declared: Vec<_> = match &self.routine.body {
+            Body::Whole(segment) => segment.graph.results().map(|result| segment.graph.info(result)).collect(),
+            Body::Staged(stages) => stages.results.iter().map(|&slot| &stages.slots[slot].0).collect(),
+        };
+        let mut results = Vec::new();
+        for info in declared {
+            let shape = sizes.shape(&info.shape()).ok();
+            results.push(shape.and_then(|shape| info.with_shape(shape).ok()));
+        }
+        Ok(results)
+    }
+
     /// Runs on the caller's tensors: the inputs and then the states, and outputs of any shapes.
     pub fn run(
         &mut self,

@@ -87,6 +87,26 @@ fn a_size_from_the_data_is_held_to_the_limits() -> Result<(), Error> {
     Ok(())
 }
 
+#[test]
+fn a_plan_shapes_the_outputs_that_do_not_depend_on_the_data() -> Result<(), Error> {
+    let mut graph = pair_sums();
+    let size = graph.input("size", TensorInfo::new([1], DataType::I32)?);
+    let shape = graph.read_sizes(size)?;
+    let ones = graph.add(Fill::new(shape).value(1.0), &[])?;
+    graph.output("ones", ones)?;
+    let mut session = session(graph);
+    for pairs in [3, 50, 2] {
+        session.resize_input("x", [2 * pairs])?;
+        assert!(!session.plan()?);
+        assert!(session.is_output_planned("sums")? && !session.is_output_planned("ones")?);
+        assert_eq!(session.output("sums")?.shape(), [pairs]);
+        let memory = session.output("sums")?.bytes().as_ptr();
+        assert_eq!(run(&mut session, &vec![1.0; 2 * pairs])?, vec![2.0; pairs]);
+        assert_eq!(session.output("sums")?.bytes().as_ptr(), memory);
+    }
+    Ok(())
+}
+
 /// A model, and a channel that tells the shape of the first input whenever its backend compiles.
 fn watched(graph: Graph) -> Result<(Model, Receiver<Shape>), Error> {
     let ((sender, receiver), mut registry) = (channel(), BackendRegistry::new());
