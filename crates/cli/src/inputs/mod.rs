@@ -6,6 +6,7 @@ mod numbers;
 mod sound;
 pub mod sources;
 mod text;
+mod wav;
 
 use std::fs::File;
 use std::io::{BufRead, BufReader};
@@ -113,7 +114,7 @@ impl InputOptions {
         if start.starts_with(npy::MAGIC) {
             return array::read(npy::Array::open(file)?, input, &self.conversion, limits);
         }
-        if sound::is_wav(start) {
+        if wav::is_wav(start) {
             ensure!(inputs.sound.is_none(), "only one input can be a WAV file");
             let declared = || model.metadata().inputs.get(position)?.sample_rate;
             let sound =

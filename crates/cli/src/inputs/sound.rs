@@ -1,15 +1,15 @@
-//! WAV files as inputs.
+//! Sound as an input.
 
-use std::io::{Cursor, Read, Seek, SeekFrom};
+use std::io::{Read, Seek};
 use std::ops::RangeInclusive;
 
 use anyhow::{Context, Result, bail, ensure};
-use hound::{SampleFormat, WavReader};
 use rubato::audioadapter_buffers::direct::InterleavedSlice;
 use rubato::{Fft, FixedSync, Resampler};
 use ulna::{DataType, InputInfo, Limits, Tensor, TensorInfo};
 
 use super::sized;
+use super::wav::WavFile;
 use crate::model_file::describe;
 
 /// That of nearly all models of speech and sound.
@@ -17,10 +17,6 @@ pub const USUAL_RATE: u32 = 16_000;
 pub const RATES: RangeInclusive<i64> = 1_000..=768_000;
 /// Before and after resampling: 46 minutes at 48 kHz.
 const MOST_SAMPLES: u64 = 1 << 27;
-
-pub fn is_wav(start: &[u8]) -> bool {
-    start.starts_with(b"RIFF") && start.get(8..12) == Some(b"WAVE")
-}
 
 /// Sound in one channel, from -1 to 1, and the input that takes it a frame at a time.
 pub struct Sound {
@@ -40,7 +36,7 @@ impl Sound {
         if !holds_samples || dynamic.is_none() && (long.len() != 1 || info.elements() == 0) {
             bail!("sound needs an input of samples, such as float32[1,16000], but this one is {}", describe(input));
         }
-        let samples = decode(with_true_length(file)?, rate)?;
+        let samples = decode(file, rate)?;
         if let Some(axis) = dynamic {
             shape[axis] = samples.len();
         }
@@ -70,41 +66,23 @@ impl Sound {
     }
 }
 
-/// A program that writes to a pipe cannot know the length of its samples, and gives one of about 2 or 4 GiB.
-fn with_true_length(mut file: impl Read + Seek) -> Result<impl Read> {
-    let (size, mut head) = (file.seek(SeekFrom::End(0))?, Vec::new());
-    file.rewind()?;
-    file.by_ref().take(4096).read_to_end(&mut head)?;
-    if let Some(at) = head.windows(8).position(|chunk| chunk.starts_with(b"data")).filter(|at| head[at + 7] >= 0x7f) {
-        let length = u32::try_from(size - at as u64 - 8).unwrap_or(u32::MAX);
-        head[at + 4..at + 8].copy_from_slice(&length.to_le_bytes());
-    }
-    Ok(Cursor::new(head).chain(file))
-}
-
 /// The mean of the channels, at a rate.
-fn decode(file: impl Read, rate: u32) -> Result<Vec<f32>> {
+fn decode(file: impl Read + Seek, rate: u32) -> Result<Vec<f32>> {
     const DAMAGED: &str = "the WAV file cannot be decoded";
-    let mut reader = WavReader::new(file).context(DAMAGED)?;
-    let (format, count) = (reader.spec(), u64::from(reader.len()));
-    for rate in [format.sample_rate, rate] {
+    let wav = WavFile::open(file).context(DAMAGED)?;
+    let (own_rate, channels) = (wav.sample_rate(), wav.channels());
+    for rate in [own_rate, rate] {
         ensure!(RATES.contains(&rate.into()), "a rate of {rate} Hz is outside {} to {}", RATES.start(), RATES.end());
     }
-    let resampled = u64::from(reader.duration()) * u64::from(rate) / u64::from(format.sample_rate);
+    let count = wav.length() * channels as u64;
+    let resampled = wav.length().saturating_mul(rate.into()) / u64::from(own_rate);
     ensure!(count.max(resampled) <= MOST_SAMPLES, "the sound is past the limit of {MOST_SAMPLES} samples");
     ensure!(resampled > 0, "the file holds no sound");
-    let full_scale = (f32::from(format.bits_per_sample) - 1.0).exp2();
-    let all: Result<Vec<f32>, _> = match format.sample_format {
-        SampleFormat::Float => reader.samples().collect(),
-        SampleFormat::Int => {
-            reader.samples().map(|sample| sample.map(|stored: i32| stored as f32 / full_scale)).collect()
-        }
-    };
-    let mean = |channels: &[f32]| channels.iter().sum::<f32>() / channels.len() as f32;
-    let mono: Vec<_> = all.context(DAMAGED)?.chunks(format.channels.into()).map(mean).collect();
-    if format.sample_rate == rate {
+    let all = wav.samples().context(DAMAGED)?;
+    let mono: Vec<_> = all.chunks(channels).map(|samples| samples.iter().sum::<f32>() / channels as f32).collect();
+    if own_rate == rate {
         return Ok(mono);
     }
-    let mut resampler = Fft::new(format.sample_rate as usize, rate as usize, 1024, 1, FixedSync::Input)?;
+    let mut resampler = Fft::new(own_rate as usize, rate as usize, 1024, 1, FixedSync::Input)?;
     Ok(resampler.process_all(&InterleavedSlice::new(&mono, 1, mono.len())?, mono.len(), None)?.take_data())
 }

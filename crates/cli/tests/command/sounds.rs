@@ -1,31 +1,66 @@
 //! Inputs that are WAV files.
 
 use std::f32::consts::TAU;
-use std::io::Cursor;
 
-use hound::{SampleFormat, WavSpec, WavWriter};
 use serde_json::Value;
 use ulna::layers::{BinaryOperation, ElementwiseBinary};
 use ulna::{Graph, Tensor};
 
 use crate::{Folder, floats, parts};
 
-/// The samples go by turns to the channels.
-fn wav(sample_rate: u32, channels: u16, bits_per_sample: u16, samples: impl IntoIterator<Item = f32>) -> Vec<u8> {
-    let sample_format = if bits_per_sample == 32 { SampleFormat::Float } else { SampleFormat::Int };
-    let mut file = Cursor::new(Vec::new());
-    let mut writer =
-        WavWriter::new(&mut file, WavSpec { channels, sample_rate, bits_per_sample, sample_format }).unwrap();
+const PCM: u16 = 1;
+const ADPCM: u16 = 2;
+const FLOAT: u16 = 3;
+const A_LAW: u16 = 6;
+const MU_LAW: u16 = 7;
+const EXTENSIBLE: u16 = 0xfffe;
+
+/// A chunk of odd length is padded.
+fn chunk(name: &[u8; 4], body: &[u8]) -> Vec<u8> {
+    [name, &(body.len() as u32).to_le_bytes(), body, &[0][..body.len() % 2]].concat()
+}
+
+fn riff(chunks: &[Vec<u8>]) -> Vec<u8> {
+    chunk(b"RIFF", &[b"WAVE", &chunks.concat()[..]].concat())
+}
+
+/// The body of a `fmt ` chunk.
+fn format(code: u16, rate: u32, channels: u16, bits: u16) -> Vec<u8> {
+    let block = channels * bits.div_ceil(8);
+    let mut body = Vec::new();
+    body.extend(code.to_le_bytes());
+    body.extend(channels.to_le_bytes());
+    body.extend(rate.to_le_bytes());
+    body.extend((rate * u32::from(block)).to_le_bytes());
+    body.extend(block.to_le_bytes());
+    body.extend(bits.to_le_bytes());
+    body
+}
+
+/// The same in the extensible form, for one channel at 16 kHz.
+fn extensible(code: u16, bits: u16, valid_bits: u16) -> Vec<u8> {
+    let mut body = format(EXTENSIBLE, 16_000, 1, bits);
+    body.extend(22u16.to_le_bytes());
+    body.extend(valid_bits.to_le_bytes());
+    body.extend(4u32.to_le_bytes());
+    body.extend(code.to_le_bytes());
+    body.extend(b"\0\0\0\0\x10\0\x80\0\0\xaa\0\x38\x9b\x71");
+    body
+}
+
+/// The samples go by turns to the channels. With 32 bits they are floats.
+fn wav(rate: u32, channels: u16, bits: u16, samples: impl IntoIterator<Item = f32>) -> Vec<u8> {
+    let mut data = Vec::new();
     for sample in samples {
-        match sample_format {
-            SampleFormat::Float => writer.write_sample(sample).unwrap(),
-            SampleFormat::Int => {
-                writer.write_sample((sample * (1 << (bits_per_sample - 1)) as f32).round() as i32).unwrap()
-            }
+        let integer = (sample * f32::from(bits - 1).exp2()).round() as i32;
+        match bits {
+            8 => data.push((integer + 128) as u8),
+            32 => data.extend(sample.to_le_bytes()),
+            _ => data.extend(&integer.to_le_bytes()[..usize::from(bits / 8)]),
         }
     }
-    writer.finalize().unwrap();
-    file.into_inner()
+    let code = if bits == 32 { FLOAT } else { PCM };
+    riff(&[chunk(b"fmt ", &format(code, rate, channels, bits)), chunk(b"data", &data)])
 }
 
 fn values(report: &Value) -> Vec<f32> {
@@ -46,6 +81,38 @@ fn sound_of_any_rate_and_form_gives_the_same_samples() {
         let error = (100..1500).map(|at| (found[at as usize] - tone(440.0, 16_000, at)).abs()).fold(0.0, f32::max);
         // The filter may shift the sound by a part of a sample.
         assert!(error < 0.04 && found[1700..] == [0.0; 300], "{rate} Hz, {channels} channels, {bits} bits: {error}");
+    }
+}
+
+#[test]
+fn each_encoding_is_read_exactly_among_chunks_of_odd_length() {
+    let folder = Folder::new();
+    folder.write_identity("model", &[("x", &floats(&[3]))]);
+    let plain = |code, bits| format(code, 16_000, 1, bits);
+    let integers =
+        |width: usize| [1 << 30, -1 << 29, 1i32 << 24].map(|it| it.to_le_bytes()[4 - width..].to_vec()).concat();
+    let linear = [0.5, -0.25, 1.0 / 128.0];
+    let doubles = linear.map(|sample| f64::from(sample).to_le_bytes()).concat();
+    // From the tables of G.711.
+    let (a_law, a_law_samples) = (vec![0xaa, 0x2a, 0xd5], [32_256.0, -32_256.0, 8.0].map(|it| it / 32_768.0));
+    let (mu_law, mu_law_samples) = (vec![0x80, 0x00, 0xfe], [32_124.0, -32_124.0, 8.0].map(|it| it / 32_768.0));
+    for (name, format, data, expected) in [
+        ("32 bits", plain(PCM, 32), integers(4), linear),
+        ("12 bits", plain(PCM, 12), integers(2), linear),
+        ("24 bits in 32", extensible(PCM, 32, 24), integers(4), linear),
+        ("20 bits in 24", extensible(PCM, 24, 20), integers(3), linear),
+        ("no count of valid bits", extensible(PCM, 16, 0), integers(2), linear),
+        ("extensible 8 bits", extensible(PCM, 8, 8), vec![192, 96, 129], linear),
+        ("float64", plain(FLOAT, 64), doubles.clone(), linear),
+        ("extensible float64", extensible(FLOAT, 64, 64), doubles, linear),
+        ("A-law", plain(A_LAW, 8), a_law.clone(), a_law_samples),
+        ("extensible A-law", extensible(A_LAW, 8, 8), a_law, a_law_samples),
+        ("µ-law", plain(MU_LAW, 8), mu_law.clone(), mu_law_samples),
+        ("extensible µ-law", extensible(MU_LAW, 8, 8), mu_law, mu_law_samples),
+    ] {
+        let note = chunk(b"LIST", b"data\xff\xff\xff\xff.");
+        let file = riff(&[note.clone(), chunk(b"fmt ", &format), chunk(b"JUNK", b"odd"), chunk(b"data", &data), note]);
+        assert_eq!(values(&folder.write("in.wav", file).json("run model --input in.wav")), expected, "{name}");
     }
 }
 
@@ -85,7 +152,9 @@ fn sound_that_cannot_be_used_is_refused() {
     folder.write_identity("model", &[("x", &floats(&[100]))]);
     for (file, model, cause) in [
         (&whole[..], "digits.tflite", "sound needs an input of samples"),
-        (&whole[..90], "model", "cannot be decoded"),
+        (&whole[..90], "model", "cut off after 46 of 200 bytes"),
+        (&whole[..30], "model", "cannot be decoded"),
+        (&riff(&[chunk(b"fmt ", &format(ADPCM, 16_000, 1, 4)), chunk(b"data", &[0; 8])]), "model", "format 0x0002"),
         (&wav(16_000, 1, 16, []), "model", "holds no sound"),
         (&wav(5, 1, 16, [0.0]), "model", "5 Hz is outside"),
     ] {
