@@ -1,12 +1,15 @@
 //! Images as inputs.
 
 use std::fs::File;
-use std::io::{BufRead, BufReader, Seek};
+use std::io::{BufRead, BufReader, Seek, SeekFrom};
 use std::path::Path;
 
 use image::imageops::{self, FilterType};
-use image::{DynamicImage, ImageDecoder, ImageError, ImageReader, Pixel};
+use image::{DynamicImage, ImageDecoder, ImageError, ImageFormat, ImageReader, Pixel};
 use ulna_core::{Tensor, TensorInfo};
+use zune_jpeg::errors::DecodeErrors;
+use zune_jpeg::zune_core::options::DecoderOptions;
+use zune_jpeg::{JpegDecoder, JpegScale};
 
 use crate::error::require;
 use crate::{Error, Normalization};
@@ -21,18 +24,39 @@ pub fn open_image(path: impl AsRef<Path>) -> Result<DynamicImage, Error> {
     decode_image(BufReader::new(File::open(path)?))
 }
 
-/// Decodes a PNG, JPEG, BMP or WebP image of at most 128 million pixels, and turns it as its EXIF data says.
-pub fn decode_image(file: impl BufRead + Seek) -> Result<DynamicImage, Error> {
-    let damaged = |error: ImageError| Error::Image(error.to_string());
-    let mut decoder = ImageReader::new(file).with_guessed_format()?.into_decoder().map_err(damaged)?;
+/// Decodes a PNG, JPEG, BMP or WebP image of at most 128 million pixels, and turns it as its EXIF data says. One that is
+/// cut off is refused.
+pub fn decode_image(mut file: impl BufRead + Seek) -> Result<DynamicImage, Error> {
+    let damaged = |error: ImageError| Error::Image(error.to_string().trim_end().into());
+    let start = file.stream_position()?;
+    let reader = ImageReader::new(&mut file).with_guessed_format()?;
+    let format = reader.format();
+    let mut decoder = reader.into_decoder().map_err(damaged)?;
     let (width, height) = decoder.dimensions();
     if !(1..=MAX_PIXELS).contains(&(u64::from(width) * u64::from(height))) {
         return Err(Error::Image(format!("{width} by {height} is past the limit of {MAX_PIXELS} pixels, or empty")));
     }
     let orientation = decoder.orientation().map_err(damaged)?;
     let mut image = DynamicImage::from_decoder(decoder).map_err(damaged)?;
+    if format == Some(ImageFormat::Jpeg) {
+        file.seek(SeekFrom::Start(start))?;
+        check_jpeg_scans(file).map_err(|error| Error::Image(format!("the JPEG is cut off or damaged: {error}")))?;
+    }
     image.apply_orientation(orientation);
     Ok(image)
+}
+
+/// `image` fills in what a JPEG lacks with grey, and has no option against that. So its decoder reads the file once
+/// more, strictly and at the smallest scale.
+fn check_jpeg_scans(file: impl BufRead + Seek) -> Result<(), DecodeErrors> {
+    let options = DecoderOptions::default().set_max_width(usize::MAX).set_max_height(usize::MAX);
+    let options = options.jpeg_set_scale(JpegScale::Eighth);
+    // Stray bytes between the headers are common, and harm no pixel.
+    let mut decoder = JpegDecoder::new_with_options(file, options.set_strict_mode(false));
+    decoder.decode_headers()?;
+    decoder.set_options(options.set_strict_mode(true));
+    decoder.decode()?;
+    Ok(())
 }
 
 /// An input that holds one image of 1, 3 or 4 channels, which come last or first.

@@ -47,6 +47,32 @@ fn images_of_every_form_give_the_same_class() {
 }
 
 #[test]
+fn an_image_that_is_cut_off_is_refused() {
+    let (folder, colour) = (Folder::new(), DynamicImage::from(seven().to_rgb8()));
+    let formats = [ImageFormat::Jpeg, ImageFormat::Png, ImageFormat::Bmp, ImageFormat::WebP];
+    for format in formats {
+        let file = encoded(&colour, format);
+        for length in [file.len() * 3 / 4, file.len() - 30] {
+            let message = folder.write("cut", &file[..length]).refusal("run digits.tflite --input cut");
+            assert!(message.contains("the image cannot be decoded"), "{format:?}: {message}");
+        }
+    }
+    let jpeg = encoded(&colour, ImageFormat::Jpeg);
+    let closed_early = [&jpeg[..jpeg.len() * 3 / 4], b"\xff\xd9"].concat();
+    assert!(folder.write("cut", closed_early).refusal("run digits.tflite --input cut").contains("cut off"));
+}
+
+#[test]
+fn a_jpeg_may_have_stray_bytes_that_harm_no_pixel() {
+    let (folder, jpeg) = (Folder::new(), encoded(&seven(), ImageFormat::Jpeg));
+    let (first_header, end) = (4 + usize::from(jpeg[5]), jpeg.len() - 2);
+    for at in [first_header, end, jpeg.len()] {
+        let file = [&jpeg[..at], &[0; 40], &jpeg[at..]].concat();
+        assert_eq!(folder.write("stray.jpg", file).classify("--input stray.jpg"), "seven", "at {at}");
+    }
+}
+
+#[test]
 fn mean_and_std_apply_to_the_pixels() {
     let folder = Folder::new();
     let scores = |options: &str| folder.stdout(&format!("run digits.tflite --top 10 --input seven.png{options}"));
