@@ -1,6 +1,6 @@
 //! The names of classes.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::io::Read;
 
 use crate::Error;
@@ -24,14 +24,52 @@ pub fn read_text(file: impl Read) -> Result<String, Error> {
 
 /// The names of classes, in the order of their numbers.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Labels(String);
+pub struct Labels {
+    /// One on each line.
+    text: String,
+    /// Whether the file has given each line its number, as a dictionary does.
+    is_numbered: bool,
+}
 
 impl Labels {
-    /// Reads text with one on each of at most 2²⁰ lines: UTF-8, or UTF-16 with a byte-order mark.
+    /// Reads at most 2²⁰ of them from UTF-8, or UTF-16 with a byte-order mark. The text has one on each line, or is a JSON
+    /// list of names, or a dictionary of numbers and names.
     pub fn read(file: impl Read) -> Result<Self, Error> {
-        let this = Self(read_text(file)?.trim_end().into());
+        let text = read_text(file)?;
+        let this = if looks_like_json(text.trim()) {
+            Self::from_json(&text)?
+        } else {
+            Self { text: text.trim_end().into(), is_numbered: false }
+        };
         require!(this.lines().nth(MOST_LABELS).is_none(), "it is past the limit of {MOST_LABELS} labels");
         Ok(this)
+    }
+
+    fn from_json(text: &str) -> Result<Self, Error> {
+        if text.trim_start().starts_with('[') {
+            let names: Vec<String> = serde_json::from_str(text)
+                .map_err(|error| Error::Invalid(format!("it is no JSON list of names: {error}")))?;
+            return Ok(Self::from_names(&names, false));
+        }
+        let numbered = match json_dictionary(text) {
+            Ok(numbered) => numbered,
+            Err(error) => {
+                let refusal = Error::Invalid(format!("it is no JSON dictionary of numbers and names: {error}"));
+                return Self::from_dictionary(text).ok_or(refusal);
+            }
+        };
+        let mut names = Vec::new();
+        for (number, name) in numbered {
+            require!(number < MOST_LABELS, "class {number} is past the limit of {MOST_LABELS} labels");
+            names.resize(number, String::new());
+            names.push(name);
+        }
+        Ok(Self::from_names(&names, true))
+    }
+
+    fn from_names(names: &[String], is_numbered: bool) -> Self {
+        let text = names.iter().map(|name| name.replace('\n', " ") + "\n").collect();
+        Self { text, is_numbered }
     }
 
     /// Reads a dictionary such as `{0: 'person', 1: 'bicycle'}`, in Python's or JSON's form, as YOLO's exporter writes it.
@@ -47,7 +85,7 @@ impl Labels {
             names.push(serde_json::from_str(&format!("\"{name}\"")).unwrap_or_else(|_| name.to_owned()));
             rest = after;
         }
-        Some(Self(Vec::from_iter(names.iter().map(|name| name.replace('\n', " "))).join("\n")))
+        Some(Self::from_names(&names, true))
     }
 
     /// The number of lines that are not blank.
@@ -56,7 +94,7 @@ impl Labels {
     }
 
     fn lines(&self) -> impl Iterator<Item = &str> {
-        self.0.lines().map(str::trim)
+        self.text.lines().map(str::trim).map(unquoted)
     }
 
     fn named(&self) -> impl Iterator<Item = &str> {
@@ -72,6 +110,9 @@ impl Labels {
 
     /// The names by the numbers that a detector gives.
     pub(crate) fn by_number(&self, numbering: Numbering) -> HashMap<usize, &str> {
+        if self.is_numbered {
+            return self.lines().enumerate().filter(|(_, name)| !name.is_empty()).collect();
+        }
         let numbered: Option<Vec<_>> = self.named().map(numbered).collect();
         // Where the lines' order decides, `30 km/h` is a name.
         let is_in_order = |lines: &Vec<(usize, &str)>| (0..).zip(lines).all(|(position, line)| position == line.0);
@@ -102,4 +143,28 @@ pub(crate) enum Numbering {
 fn numbered(line: &str) -> Option<(usize, &str)> {
     let (number, name) = line.split_once([' ', '\t', ':'])?;
     Some((number.parse().ok()?, name.trim_start()))
+}
+
+/// A line without the quotes that a spreadsheet puts around a name with a comma, or that a list in a program has.
+fn unquoted(line: &str) -> &str {
+    let quoted = line.strip_suffix(',').unwrap_or(line);
+    quoted.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')).unwrap_or(line)
+}
+
+/// Lines may begin with a bracket too, as a vocabulary does with `[PAD]`.
+fn looks_like_json(text: &str) -> bool {
+    let Some(inside) = text.strip_prefix(['[', '{']).map(str::trim_start) else { return false };
+    let begins_with_number = inside.starts_with(|c: char| c.is_ascii_digit());
+    inside.starts_with(['"', '\'', '[', '{']) || (begins_with_number && text.ends_with([']', '}']))
+}
+
+/// `{"0": "tench"}`, `{"tench": 0}`, or Keras's `{"0": ["n01440764", "tench"]}`.
+fn json_dictionary(text: &str) -> serde_json::Result<BTreeMap<usize, String>> {
+    if let Ok(numbers) = serde_json::from_str::<BTreeMap<String, usize>>(text) {
+        return Ok(numbers.into_iter().map(|(name, number)| (number, name)).collect());
+    }
+    if let Ok(pairs) = serde_json::from_str::<BTreeMap<usize, [String; 2]>>(text) {
+        return Ok(pairs.into_iter().map(|(number, [_, name])| (number, name)).collect());
+    }
+    serde_json::from_str(text)
 }

@@ -185,6 +185,41 @@ fn yolo_brings_its_names_and_may_have_a_pose() {
 }
 
 #[test]
+fn labels_lose_the_syntax_of_their_file() {
+    for text in [
+        r#"["ant", "bee, wild", "caf\u00e9"]"#,
+        "\u{feff}[\r\n  \"ant\",\r\n  \"bee, wild\",\r\n  \"café\"\r\n]\r\n",
+        "[\"ant\",\n\"bee, wild\",\n\"café\"]",
+        r#"{"2": "café", "0": "ant", "1": "bee, wild"}"#,
+        r#"{"café": 2, "ant": 0, "bee, wild": 1}"#,
+        r#"{"0": ["n01", "ant"], "1": ["n02", "bee, wild"], "2": ["n03", "café"]}"#,
+        "{0: 'ant',\n 1: 'bee, wild',\n 2: \"café\"}",
+        "ant\n\"bee, wild\"\ncafé",
+        "\"ant\",\n\"bee, wild\",\n\"café\",",
+    ] {
+        assert_eq!(labels(text).for_classes(3), Some(vec!["ant", "bee, wild", "café"]), "{text}");
+    }
+    assert_eq!(labels("[PAD]\n\"\n[UNK]").for_classes(3), Some(vec!["[PAD]", "\"", "[UNK]"]));
+    assert_eq!(labels(r#"["", "a\nb", ""]"#).for_classes(3), Some(vec!["", "a b", ""]));
+    let with_gaps = labels(r#"{"0": "30 km/h", "2": "50 km/h"}"#);
+    assert_eq!(with_gaps.by_number(Numbering::WithBackground).get(&2), Some(&"50 km/h"));
+}
+
+#[test]
+fn json_that_holds_no_labels_is_refused() {
+    for (text, cause) in [
+        ("[\"ant\",\n\"bee\",\n\"ca", "no JSON list of names: EOF"),
+        ("['ant',\n'bee']", "no JSON list of names"),
+        (r#"[{"name": "ant"}]"#, "expected a string"),
+        (r#"{"names": ["ant"]}"#, "no JSON dictionary"),
+        (r#"{"99999999999": "ant"}"#, "past the limit"),
+    ] {
+        let message = Labels::read(text.as_bytes()).unwrap_err().to_string();
+        assert!(message.contains(cause), "{message}");
+    }
+}
+
+#[test]
 fn a_detectors_labels_are_read_as_they_are_published() {
     for text in [
         "ant\nbee\ncat",
