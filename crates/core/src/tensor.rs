@@ -164,6 +164,14 @@ impl Tensor {
         Ok(())
     }
 
+    /// The bytes that it has room for. After [`Self::recycle`], those may be far more than its values take.
+    pub fn capacity(&self) -> usize {
+        match &self.data {
+            Data::Owned(bytes) => bytes.room(),
+            Data::Shared(_) | Data::Borrowed(_) => self.info.bytes(),
+        }
+    }
+
     /// The shape and the encoding.
     pub fn info(&self) -> &TensorInfo {
         &self.info

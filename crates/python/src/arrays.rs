@@ -127,7 +127,10 @@ struct Memory {
 
 /// An array with a tensor's values. The tensor may give up its memory for that, and is then left empty.
 pub fn take<'py>(py: Python<'py>, tensor: &mut Tensor) -> PyResult<Bound<'py, PyUntypedArray>> {
-    if !TAKEN_BYTES.contains(&tensor.info().bytes()) {
+    let bytes = tensor.info().bytes();
+    // A tensor keeps the memory of its largest shape, all of which an array would hold for as long as it lives.
+    let fills_its_memory = tensor.capacity() <= bytes + bytes / 8;
+    if !TAKEN_BYTES.contains(&bytes) || !fills_its_memory {
         return copy_of(py, tensor);
     }
     let empty = TensorInfo::new([0], tensor.data_type()).and_then(Tensor::zeros).map_err(exception)?;

@@ -66,6 +66,15 @@ def test_large_outputs_are_not_copied_and_outlive_later_runs_and_the_session(rec
         output += 100
 
 
+def test_an_output_does_not_keep_the_memory_of_a_larger_one(recordings):
+    session = ulna.load(recordings["NEG/float32"].model).session()
+    # The first is too large to be handed over, so the session keeps its memory.
+    for size in (8_200_000, 70_000):
+        session.resize_input(0, [size])
+        (output,) = session.run(np.ones(size, "f4"))
+        assert output.flags.owndata and (output == -1).all()
+
+
 def test_state_can_be_saved_restored_and_reset(recordings):
     recording = recordings["UNIDIRECTIONAL_SEQUENCE_LSTM/float32"]
     session, inputs = ulna.load(recording.model).session(), recording.runs[0].inputs
