@@ -1,5 +1,6 @@
 """`ulna.onnxruntime`."""
 
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import archive
@@ -50,6 +51,30 @@ def test_threads_share_a_session():
     session = onnxruntime.InferenceSession(ENCODER.model)
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda _: replay(ENCODER, session), range(16)))
+
+
+class Rendezvous:
+    """An input that holds each thread within `run` until all are there."""
+
+    def __init__(self, threads):
+        self.barrier = threading.Barrier(threads)
+
+    def __array__(self, dtype=None, copy=None):
+        self.barrier.wait(60)
+        return np.zeros(8, "f4")
+
+
+@pytest.mark.parametrize("attributes", [{}, {"seed": 3.0}])
+def test_threads_that_share_a_session_draw_different_numbers(attributes):
+    pytest.importorskip("onnx")
+    from onnx_writer import Writer, op, x
+
+    model = Writer(np.random.default_rng(0)).model([op.RandomUniformLike(x(8), **attributes)])
+    session = onnxruntime.InferenceSession(model.SerializeToString())
+    given = {session.get_inputs()[0].name: Rendezvous(4)}
+    with ThreadPoolExecutor(4) as pool:
+        draws = list(pool.map(lambda _: session.run(None, given)[0], range(12)))
+    assert len({draw.tobytes() for draw in draws}) == 12
 
 
 def test_misuse_is_refused_and_leaves_the_session_whole():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import enum
+import itertools
 import os
 import warnings
 from collections.abc import Mapping, Sequence
@@ -34,6 +35,8 @@ __all__ = [
 ]
 
 _PROVIDER = "CPUExecutionProvider"
+# How far apart two of Ulna's sessions start in a random generator's sequence. Drawing that many numbers takes years.
+_GENERATOR_STRIDE = 1 << 50
 
 
 class GraphOptimizationLevel(enum.IntEnum):
@@ -161,7 +164,8 @@ class InferenceSession:
             for port, declared in zip(self._model.inputs, inputs)
             if declared is None or [not isinstance(size, int) for size in declared] != list(map(bool, port.dimensions))
         ]
-        self._idle = [self._model.session()]
+        self._session_numbers = itertools.count()
+        self._idle = [self._new_session()]
 
     def run(
         self,
@@ -175,7 +179,7 @@ class InferenceSession:
         try:
             session = self._idle.pop()
         except IndexError:
-            session = self._model.session()
+            session = self._new_session()
         try:
             for name, declared in self._narrowed:
                 if name in input_feed:
@@ -186,6 +190,15 @@ class InferenceSession:
             raise ValueError(*error.args) from None
         finally:
             self._idle.append(session)
+
+    def _new_session(self) -> _native.Session:
+        """Each thread that is within `run` needs its own, which must not draw the random numbers of another."""
+        session = self._model.session()
+        start = np.array(next(self._session_numbers) * _GENERATOR_STRIDE, np.int64)
+        # The only states of an ONNX model are the counters of its generators.
+        for name in session.states():
+            session.set_state(name, start)
+        return session
 
     def get_inputs(self) -> list[NodeArg]:
         """The inputs that have no initializer."""
