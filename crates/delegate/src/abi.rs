@@ -198,8 +198,17 @@ impl Host {
             let array = libc::calloc(shape.len() + 1, size_of::<c_int>()).cast::<c_int>();
             check(c_int::from(array.is_null()), "allocate a shape")?;
             numbers.enumerate().for_each(|(position, number)| array.add(position).write(number as c_int));
-            check((self.context().resize_tensor)(self.0, tensor, array.cast()), "resize an output")
+            check((self.context().resize_tensor)(self.0, tensor, array.cast()), "resize an output")?;
         }
+        // SAFETY: `self` is borrowed mutably, so no tensor is.
+        let tensor = unsafe { &mut *tensor };
+        // LiteRT allocates even for an empty tensor, but its Python interface reads one only if that has no memory.
+        if tensor.allocation_type == abi::DYNAMIC && tensor.bytes == 0 {
+            // SAFETY: a dynamic tensor owns its data, which is null or from `malloc`.
+            unsafe { libc::free(tensor.data) };
+            tensor.data = null_mut();
+        }
+        Ok(())
     }
 
     /// Tells LiteRT that an output gets its shape only in a run.

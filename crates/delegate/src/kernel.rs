@@ -19,8 +19,8 @@ pub struct Kernel {
     /// There is none until the first shapes are known.
     session: Option<Session>,
     shapes: Vec<Vec<usize>>,
-    /// Whether the outputs have their shapes before a run.
-    is_planned: bool,
+    /// For each output, whether it has its shape before a run.
+    planned: Vec<bool>,
 }
 
 impl Kernel {
@@ -29,7 +29,7 @@ impl Kernel {
         let mut outline = ulna::tflite::internal::outline(&written.file).map_err(ulna::Error::from)?;
         let tensors = outline.subgraphs.swap_remove(0).tensors.into_iter().enumerate();
         let variables = tensors.filter_map(|(index, tensor)| Some((index, tensor.state?))).collect();
-        Ok(Self { piece, written, options, number, variables, session: None, shapes: Vec::new(), is_planned: false })
+        Ok(Self { piece, written, options, number, variables, session: None, shapes: Vec::new(), planned: Vec::new() })
     }
 
     /// Follows the inputs' shapes, and tells LiteRT those of the outputs.
@@ -45,13 +45,16 @@ impl Kernel {
         for (position, shape) in self.shapes.iter().enumerate() {
             session.resize_input(position, shape)?;
         }
-        self.is_planned = session.plan()?;
-        for (&output, result) in self.piece.outputs.iter().zip(session.outputs()) {
-            if self.is_planned {
-                host.resize(output, &result.shape())?;
+        session.plan()?;
+        self.planned.clear();
+        for (position, &output) in self.piece.outputs.iter().enumerate() {
+            let is_planned = session.is_output_planned(position)?;
+            if is_planned {
+                host.resize(output, &session.output(position)?.shape())?;
             } else {
                 host.make_dynamic(output);
             }
+            self.planned.push(is_planned);
         }
         Ok(())
     }
@@ -68,7 +71,7 @@ impl Kernel {
             let inputs = self.piece.inputs.iter().zip(&self.shapes).enumerate();
             let inputs =
                 inputs.map(|(position, (&input, shape))| Borrow::input_bytes(position, shape, bytes(&tensors[input])));
-            let outputs = self.piece.outputs.iter().enumerate().filter(|_| self.is_planned);
+            let outputs = self.piece.outputs.iter().enumerate().filter(|&(position, _)| self.planned[position]);
             inputs
                 .chain(outputs.map(|(position, &output)| Borrow::output_bytes(position, bytes_mut(&tensors[output]))))
                 .collect()
@@ -78,7 +81,11 @@ impl Kernel {
             // SAFETY: as before the run.
             session.with_state(name, |_, state| copy(state, unsafe { bytes_mut(&tensors[*variable]) }))??;
         }
-        for (&output, result) in self.piece.outputs.iter().zip(session.outputs()).filter(|_| !self.is_planned) {
+        for (position, &output) in self.piece.outputs.iter().enumerate() {
+            if self.planned[position] {
+                continue;
+            }
+            let result = session.output(position)?;
             host.resize(output, &result.shape())?;
             // SAFETY: LiteRT has just allocated them.
             copy(result.bytes(), unsafe { bytes_mut(&host.tensors()[output]) })?;

@@ -166,3 +166,31 @@ def test_arm_nn_s_keys_are_taken_and_another_is_reported():
     RECORDINGS["ADD/int8"].replay(delegated("ADD/int8", options))
     with pytest.raises(ValueError, match="threads.*no such option"):
         litert.load_delegate(LIBRARY, {"threads": 2})
+
+
+def test_an_empty_result_can_be_read():
+    interpreter = delegated("WHERE/float32", WHOLE)
+    interpreter.allocate_tensors()
+    for value, count in ((0, 0), (1, 6), (0, 0), (0, 0), (1, 6)):
+        interpreter.set_tensor(0, np.full((2, 3), value, "f4"))
+        interpreter.invoke()
+        assert interpreter.get_tensor(1).shape == (count, 2)
+
+
+def test_a_static_output_is_allocated_beside_one_that_depends_on_the_data():
+    pytest.importorskip("ai_edge_litert")
+    import interfaces
+
+    interpreter = litert.Interpreter(
+        model_content=interfaces.static_output_beside_where(),
+        experimental_delegates=[litert.load_delegate(LIBRARY, WHOLE)],
+        experimental_op_resolver_type=PLAIN,
+    )
+    for size in (3, 50, 2):
+        interpreter.resize_tensor_input(0, [size])
+        interpreter.allocate_tensors()
+        assert interpreter.tensor(1)().shape == (size,)
+        interpreter.set_tensor(0, np.ones(size, "f4"))
+        interpreter.invoke()
+        assert interpreter.get_tensor(1).tolist() == [-1] * size
+        assert interpreter.get_tensor(2).shape == (size, 1)

@@ -1,9 +1,11 @@
 //! LiteRT's interpreter over Ulna's sessions: tensors by their numbers in the file, and resize, allocate, invoke.
 
-use ulna::tflite::internal::{Outline, StoredTensor, outline};
+use std::collections::BTreeSet;
+
+use ulna::tflite::internal::{Outline, StoredSubgraph, StoredTensor, outline};
 use ulna::{Buffer, Session, Tensor};
 
-use crate::abi::sizes;
+use crate::abi::{is_packed, sizes};
 use crate::{Error, Options};
 
 /// A tensor of the file.
@@ -24,20 +26,18 @@ enum Port {
 #[derive(Clone, Copy, PartialEq)]
 enum Stage {
     Unallocated,
-    /// The outputs have their shapes, and keep their memory.
-    Planned,
-    /// The outputs' shapes depend on the data.
-    Unplanned {
-        has_run: bool,
-    },
+    /// The outputs have their shapes and their memory, unless a shape depends on the data.
+    Allocated,
+    /// The last run has succeeded, so all outputs have theirs.
+    Invoked,
 }
 
 /// What the interpreter has of one subgraph.
 struct Runner {
     session: Option<Session>,
     stage: Stage,
-    input_shapes: Vec<Vec<i32>>,
-    output_shapes: Vec<Vec<i32>>,
+    /// For each tensor.
+    shapes: Vec<Vec<i32>>,
 }
 
 /// One user of a `.tflite` file. Methods that take a [`Place`] or a subgraph panic if [`Self::find`] would refuse it.
@@ -52,13 +52,9 @@ impl Interpreter {
     /// Only a damaged file is refused here. Anything else is by [`Self::allocate`], as other shapes may mend it.
     pub fn new(file: Buffer, options: Options) -> Result<Self, Error> {
         let outline = outline(&file).map_err(|error| Error::Value(error.to_string()))?;
-        let runners = outline.subgraphs.iter().map(|subgraph| {
-            let [input_shapes, output_shapes] = [&subgraph.inputs, &subgraph.outputs]
-                .map(|ports| ports.iter().map(|&tensor| subgraph.tensors[tensor].shape.clone()).collect());
-            Runner { session: None, stage: Stage::Unallocated, input_shapes, output_shapes }
-        });
-        let mut runners: Vec<_> = runners.collect();
-        runners[0].session = options.load(&options.loader(), &file, 0).ok().and_then(|model| model.session().ok());
+        let mut runners: Vec<_> = outline.subgraphs.iter().map(Runner::new).collect();
+        let session = options.load(&options.loader(), &file, 0).ok().and_then(|model| model.session().ok());
+        runners[0].session = session.and_then(|session| with_stored_inputs(session, &outline.subgraphs[0]).ok());
         Ok(Self { file, options, outline, runners })
     }
 
@@ -82,17 +78,34 @@ impl Interpreter {
         &self.outline.subgraphs[place.subgraph].tensors[place.tensor]
     }
 
-    /// The latest shape of an input or an output, and the stored one of any other tensor.
-    pub fn shape(&self, place: Place) -> &[i32] {
-        let runner = &self.runners[place.subgraph];
-        match self.port(place) {
-            Some(Port::Input(position)) => &runner.input_shapes[position],
-            Some(Port::Output(position)) => &runner.output_shapes[position],
-            None => &self.stored(place).shape,
+    /// A tensor's bytes in the file, unless they are only the first value of an input or a variable tensor.
+    pub fn constant(&self, place: Place) -> Option<&Buffer> {
+        let stored = self.stored(place);
+        if self.is_input(place) || stored.state.is_some() {
+            return None;
         }
+        stored.data.as_ref()
+    }
+
+    /// Whether a tensor is an input of its subgraph.
+    pub fn is_input(&self, place: Place) -> bool {
+        matches!(self.port(place), Some(Port::Input(_)))
+    }
+
+    /// Whether a subgraph has been allocated since its last resize.
+    pub fn is_allocated(&self, subgraph: usize) -> bool {
+        self.runners[subgraph].stage != Stage::Unallocated
+    }
+
+    /// The latest shape of a tensor. Once it is allocated, one between two operators has its stored shape.
+    pub fn shape(&self, place: Place) -> &[i32] {
+        &self.runners[place.subgraph].shapes[place.tensor]
     }
 
     /// Gives an input another shape from the next [`Self::allocate`] on. If `strict`, only dynamic dimensions may change.
+    ///
+    /// As in LiteRT, any other tensor can be resized too, and allocating then gives it the shape that follows from the
+    /// inputs. One with data in the file cannot change.
     pub fn resize(&mut self, place: Place, shape: &[i32], strict: bool) -> Result<(), Error> {
         let (stored, current) = (self.stored(place), self.shape(place));
         let refuse = |reason: &str| {
@@ -102,41 +115,39 @@ impl Interpreter {
             )))
         };
         let keeps = |axis: usize| shape[axis] == current[axis] || stored.dynamic_shape.get(axis) == Some(&-1);
-        if !matches!(self.port(place), Some(Port::Input(_))) {
-            return refuse("it is no input");
-        } else if shape.iter().any(|&size| size < 0) {
+        if shape.iter().any(|&size| size < 0) {
             return refuse("a size is negative");
         } else if strict && !(shape.len() == current.len() && (0..shape.len()).all(keeps)) {
             return refuse("a strict resize changes only dynamic dimensions");
         } else if shape == current {
             return Ok(());
+        } else if stored.data.is_some() {
+            return refuse("the file holds its data");
         }
         let runner = &mut self.runners[place.subgraph];
-        let inputs = self.outline.subgraphs[place.subgraph].inputs.iter().zip(&mut runner.input_shapes);
-        inputs.filter(|(tensor, _)| **tensor == place.tensor).for_each(|(_, own)| shape.clone_into(own));
+        runner.shapes[place.tensor] = shape.to_vec();
         runner.stage = Stage::Unallocated;
         Ok(())
     }
 
     /// Plans a subgraph for its inputs' shapes and resets its variable tensors, unless nothing has been resized.
     pub fn allocate(&mut self, subgraph: usize) -> Result<(), Error> {
-        if self.runners[subgraph].stage != Stage::Unallocated {
+        if self.is_allocated(subgraph) {
             return Ok(());
         }
         if self.runners[subgraph].session.is_none() {
-            self.runners[subgraph].session = Some(self.open(subgraph)?);
+            let session = self.open(subgraph)?;
+            self.runners[subgraph].session = Some(with_stored_inputs(session, &self.outline.subgraphs[subgraph])?);
         }
-        let runner = &mut self.runners[subgraph];
+        let (stored, runner) = (&self.outline.subgraphs[subgraph], &mut self.runners[subgraph]);
         let session = runner.session.as_mut().expect("it was just opened");
-        for (position, shape) in runner.input_shapes.iter().enumerate() {
-            session.resize_input(position, sizes(shape))?;
+        for (position, &tensor) in stored.inputs.iter().enumerate() {
+            session.resize_input(position, sizes(&runner.shapes[tensor]))?;
         }
-        if session.plan()? {
-            runner.stage = Stage::Planned;
-            runner.note_output_shapes();
-        } else {
-            runner.stage = Stage::Unplanned { has_run: false };
-        }
+        session.plan()?;
+        runner.stage = Stage::Allocated;
+        runner.note_inner_shapes(stored)?;
+        runner.note_output_shapes(stored)?;
         self.reset_variables(subgraph)
     }
 
@@ -144,13 +155,9 @@ impl Interpreter {
     pub fn invoke(&mut self, subgraph: usize) -> Result<(), Error> {
         let runner = &mut self.runners[subgraph];
         let outcome = runner.allocated().map_err(|error| Error::Runtime(error.to_string()))?.run();
-        if runner.stage != Stage::Planned {
-            runner.stage = Stage::Unplanned { has_run: outcome.is_ok() };
-            if outcome.is_ok() {
-                runner.note_output_shapes();
-            }
-        }
-        Ok(outcome?)
+        runner.stage = if outcome.is_ok() { Stage::Invoked } else { Stage::Allocated };
+        outcome?;
+        runner.note_output_shapes(&self.outline.subgraphs[subgraph])
     }
 
     /// Resets a subgraph's variable tensors. As in LiteRT, resource variables are not among those.
@@ -164,20 +171,23 @@ impl Interpreter {
         Ok(())
     }
 
-    /// An input or an output, whose memory stays where it is until the subgraph is allocated or run. `None` for any
-    /// other tensor.
+    /// An input or an output; `None` for any other tensor. Its memory stays where it is until the subgraph is allocated
+    /// again or, if its shape depends on the data, run.
     pub fn live(&mut self, place: Place) -> Result<Option<&mut Tensor>, Error> {
         let Some(port) = self.port(place) else { return Ok(None) };
         let runner = &mut self.runners[place.subgraph];
-        Ok(Some(match port {
-            Port::Input(position) => runner.allocated()?.input_mut(position)?,
-            Port::Output(_) if runner.stage == (Stage::Unplanned { has_run: false }) => {
-                return Err(Error::Value(
-                    "a shape in the model depends on the data, so its outputs exist only after a run".into(),
-                ));
+        let has_run = runner.stage == Stage::Invoked;
+        let session = runner.allocated()?;
+        match port {
+            Port::Input(position) => Ok(Some(session.input_mut(position)?)),
+            Port::Output(position) if has_run || session.is_output_planned(position)? => {
+                Ok(Some(session.output_mut(position)?))
             }
-            Port::Output(position) => runner.allocated()?.output_mut(position)?,
-        }))
+            Port::Output(_) => Err(Error::Value(format!(
+                "the shape of tensor {} depends on the data, so it exists only after a run",
+                place.tensor
+            ))),
+        }
     }
 
     /// Lets a function read or change an input, an output or a variable tensor.
@@ -216,7 +226,9 @@ impl Interpreter {
         let loader = self.options.loader();
         let signatures = loader.describe(&self.file)?;
         let chosen = &signatures[key.find("signature", signatures.iter().map(|signature| &*signature.name))?];
-        let inputs = chosen.inputs.iter().zip(&self.runners[subgraph].input_shapes);
+        let shapes =
+            self.outline.subgraphs[subgraph].inputs.iter().map(|&tensor| self.shape(Place { subgraph, tensor }));
+        let inputs = chosen.inputs.iter().zip(shapes);
         let loader = inputs.fold(loader, |loader, (input, shape)| loader.input_shape(&input.name, sizes(shape)));
         let mut session = self.options.load(&loader, &self.file, 0)?.session()?;
         session.select(key)?;
@@ -224,7 +236,33 @@ impl Interpreter {
     }
 }
 
+/// Gives each input that has data in the file those values, which it keeps until the program writes others.
+fn with_stored_inputs(mut session: Session, subgraph: &StoredSubgraph) -> Result<Session, Error> {
+    for (position, &tensor) in subgraph.inputs.iter().enumerate() {
+        let stored = &subgraph.tensors[tensor];
+        let Some(data) = &stored.data else { continue };
+        let input = session.input_mut(position)?;
+        let size = input.info().bytes();
+        if data.len() < size || is_packed(stored.element) {
+            let (name, info, found) = (&stored.name, input.info(), data.len());
+            return Err(Error::Runtime(format!("input {name:?} is {info}, but the file holds {found} bytes for it")));
+        }
+        input.bytes_mut().copy_from_slice(&data[..size]);
+    }
+    Ok(session)
+}
+
+fn set_shape(shape: &mut Vec<i32>, sizes: &[usize]) {
+    shape.clear();
+    shape.extend(sizes.iter().map(|&size| size as i32));
+}
+
 impl Runner {
+    fn new(subgraph: &StoredSubgraph) -> Self {
+        let shapes = subgraph.tensors.iter().map(|tensor| tensor.shape.clone()).collect();
+        Self { session: None, stage: Stage::Unallocated, shapes }
+    }
+
     fn allocated(&mut self) -> Result<&mut Session, Error> {
         let session = self.session.as_mut().filter(|_| self.stage != Stage::Unallocated);
         session.ok_or_else(|| {
@@ -232,10 +270,33 @@ impl Runner {
         })
     }
 
-    fn note_output_shapes(&mut self) {
-        for (shape, output) in self.output_shapes.iter_mut().zip(self.session.iter().flat_map(Session::outputs)) {
-            shape.clear();
-            shape.extend(output.shape().iter().map(|&size| size as i32));
+    /// Of those outputs that have their shapes by now.
+    fn note_output_shapes(&mut self, subgraph: &StoredSubgraph) -> Result<(), Error> {
+        let Some(session) = &self.session else { return Ok(()) };
+        for (position, &tensor) in subgraph.outputs.iter().enumerate() {
+            if self.stage == Stage::Invoked || session.is_output_planned(position)? {
+                set_shape(&mut self.shapes[tensor], &session.output(position)?.shape());
+            }
         }
+        Ok(())
+    }
+
+    /// Of the tensors that are no inputs or outputs, whatever the program has resized them to.
+    fn note_inner_shapes(&mut self, subgraph: &StoredSubgraph) -> Result<(), Error> {
+        let Some(session) = &mut self.session else { return Ok(()) };
+        let ports: BTreeSet<_> = subgraph.inputs.iter().chain(&subgraph.outputs).copied().collect();
+        for (tensor, stored) in subgraph.tensors.iter().enumerate() {
+            if ports.contains(&tensor) {
+                continue;
+            }
+            let shape = &mut self.shapes[tensor];
+            match &stored.state {
+                Some(name) if session.state_names().any(|used| used == name) => {
+                    session.with_state(name, |info, _| set_shape(shape, &info.shape()))?;
+                }
+                _ => shape.clone_from(&stored.shape),
+            }
+        }
+        Ok(())
     }
 }

@@ -177,10 +177,12 @@ impl Interpreter {
     }
 }
 
-/// A tensor's values in the file, if it has any.
+/// A tensor's values in the file, if it has no others.
 fn constant(interpreter: &ulna_litert::Interpreter, place: Place) -> PyResult<Option<Tensor>> {
     let stored = interpreter.stored(place);
-    let Some(data) = stored.data.clone().filter(|_| stored.state.is_none()) else { return Ok(None) };
+    let is_unallocated_input = interpreter.is_input(place) && !interpreter.is_allocated(place.subgraph);
+    let data = if is_unallocated_input { stored.data.as_ref() } else { interpreter.constant(place) };
+    let Some(data) = data.cloned() else { return Ok(None) };
     let data_type = abi::data_type(stored.element).filter(|_| !abi::is_packed(stored.element));
     let data_type = data_type
         .ok_or_else(|| PyValueError::new_err(format!("cannot read a constant of type {:?}", stored.element)))?;

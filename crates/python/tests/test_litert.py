@@ -1,6 +1,7 @@
 """`ulna.litert`, beside LiteRT itself."""
 
 import gc
+import importlib
 
 import archive
 import numpy as np
@@ -13,6 +14,12 @@ RECORDINGS = archive.read()
 @pytest.fixture
 def peer():
     return pytest.importorskip("ai_edge_litert.interpreter")
+
+
+@pytest.fixture
+def models(peer):
+    """They are written with LiteRT's schema."""
+    return importlib.import_module("interfaces")
 
 
 def ready(name, module=litert):
@@ -45,6 +52,8 @@ MISTAKES = {
     "index": lambda _, net, slot: net.get_tensor(99),
     "negative index": lambda _, net, slot: net.set_tensor(-1, np.zeros(slot["shape"], "f4")),
     "strict": lambda _, net, slot: net.resize_tensor_input(slot["index"], [9, 9, 9], strict=True),
+    "strict output": lambda _, net, slot: net.resize_tensor_input(1, [9, 9, 9], strict=True),
+    "output not allocated": lambda _, net, slot: (net.resize_tensor_input(1, [9]), net.invoke()),
     "no shape": lambda _, net, slot: net.resize_tensor_input(slot["index"], [[1]]),
     "not allocated": lambda _, net, slot: (net.resize_tensor_input(slot["index"], [9]), net.invoke()),
     "a view is held": lambda _, net, slot: (net.tensor(slot["index"])(), net.invoke()),
@@ -103,6 +112,52 @@ def test_constants_can_be_read_but_not_what_lies_between_operators(peer):
         np.testing.assert_array_equal(ours.get_tensor(tensor["index"]), theirs.get_tensor(tensor["index"]))
     with pytest.raises(ValueError, match="does not keep it"):
         ready("open_batch/float32")[0].get_tensor(1)
+
+
+def test_a_static_output_is_allocated_beside_one_that_depends_on_the_data(peer, models):
+    for module in (peer, litert):
+        interpreter = module.Interpreter(model_content=models.static_output_beside_where())
+        for size in (3, 50, 2):
+            interpreter.resize_tensor_input(0, [size])
+            interpreter.allocate_tensors()
+            assert interpreter.get_output_details()[0]["shape"].tolist() == [size]
+            address = interpreter.tensor(1)().ctypes.data
+            interpreter.set_tensor(0, np.ones(size, "f4"))
+            interpreter.invoke()
+            assert interpreter.get_tensor(1).tolist() == [-1] * size
+            assert interpreter.tensor(1)().ctypes.data == address
+            assert interpreter.get_tensor(2).shape == (size, 1)
+
+
+def test_an_input_has_its_stored_data_until_it_is_set(peer, models):
+    for module in (peer, litert):
+        interpreter = module.Interpreter(model_content=models.input_with_stored_data())
+        assert interpreter.get_tensor(1).tolist() == [1, 2]
+        with pytest.raises(RuntimeError):
+            interpreter.resize_tensor_input(1, [3])
+        for rows in (1, 3):
+            (found,) = archive.answer(interpreter, archive.Run("", [np.full((rows, 2), 10, "f4")], []))
+            assert found.tolist() == [[9, 8]] * rows
+    interpreter.set_tensor(1, np.array([5, 7], "f4"))
+    interpreter.invoke()
+    assert interpreter.get_tensor(1).tolist() == [5, 7] and interpreter.get_tensor(2)[0].tolist() == [5, 3]
+
+
+@pytest.mark.parametrize("name", ["ABS/float32", "open_batch/float32", "UNIDIRECTIONAL_SEQUENCE_LSTM/float32"])
+def test_any_tensor_but_a_constant_can_be_resized_with_the_input(peer, name):
+    values, answers = np.concatenate([RECORDINGS[name].runs[0].inputs[0]] * 2), []
+    for module in (litert, peer):
+        interpreter, source, result = ready(name, module)
+        interpreter.resize_tensor_input(source["index"], values.shape)
+        if "LSTM" in name:
+            for state in (13, 14):
+                interpreter.resize_tensor_input(state, [len(values), 8])
+        interpreter.resize_tensor_input(result["index"], [7, 7])
+        assert interpreter.get_output_details()[0]["shape"].tolist() == [7, 7]
+        answers += archive.answer(interpreter, archive.Run("", [values], []))
+    RECORDINGS[name].check(*answers)
+    with pytest.raises(RuntimeError, match="the file holds its data"):
+        ready("CONV_2D/float32")[0].resize_tensor_input(1, [9])
 
 
 def test_arm_nn_s_delegate_carries_its_options(tmp_path, capfd):

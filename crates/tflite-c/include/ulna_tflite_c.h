@@ -79,8 +79,11 @@ typedef union TfLitePtrUnion {
 } TfLitePtrUnion;
 
 /* A tensor stays where it is for its interpreter's life. The data of an input or an output is aligned to 64 bytes, and
- * stays where it is from an allocation to the next resize. If any shape in the model depends on the data, outputs have
- * none before the first run, and each run may move it. Tensors between operators have no data. Write to no field. */
+ * stays where it is from an allocation to the next resize. An output whose shape depends on the data has none before
+ * the first run, and each run may move it. Tensors between operators have no data.
+ *
+ * Write to no field but `data`. After an allocation, that of an input or an output may be pointed at a buffer of `bytes`
+ * bytes, which runs then read or write until the next resize. */
 typedef struct TfLiteTensor {
     TfLiteType type;
     TfLitePtrUnion data;

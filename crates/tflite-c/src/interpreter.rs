@@ -66,21 +66,38 @@ impl Interpreter {
         header.unwrap_or(null_mut())
     }
 
-    /// Changes a subgraph, and shows the outcome in its tensors.
+    /// Resizes, allocates or resets a subgraph, and shows the outcome in its tensors.
     pub fn change(
         &self,
         subgraph: usize,
         change: impl FnOnce(&mut ulna_litert::Interpreter) -> Result<(), Error>,
     ) -> Status {
         self.reporter.status(|| {
-            let mut inner = self.inner.borrow_mut();
-            let outcome = change(&mut inner);
-            for (&place, header) in self.headers.borrow().iter().filter(|(place, _)| place.subgraph == subgraph) {
-                // SAFETY: the program is within this call, and so is not using a tensor.
-                unsafe { &mut *header.get() }.update(&mut inner, place);
+            let inner = &mut *self.inner.borrow_mut();
+            let was_allocated = inner.is_allocated(subgraph);
+            let outcome = change(inner);
+            // A subgraph that stays allocated has changed no shape, and keeps the program's buffers.
+            if !(was_allocated && inner.is_allocated(subgraph)) {
+                self.for_each_header(subgraph, |header, place| {
+                    header.reset(inner, place);
+                    Ok(())
+                })?;
             }
             outcome
         })
+    }
+
+    /// Visits the tensors of a subgraph that the program has asked for, up to the first failure.
+    fn for_each_header(
+        &self,
+        subgraph: usize,
+        mut visit: impl FnMut(&mut Header, Place) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        for (&place, header) in self.headers.borrow().iter().filter(|(place, _)| place.subgraph == subgraph) {
+            // SAFETY: the program is within a call, and so is not using a tensor.
+            visit(unsafe { &mut *header.get() }, place)?;
+        }
+        Ok(())
     }
 
     /// # Safety
@@ -94,8 +111,24 @@ impl Interpreter {
 
     pub fn invoke(&self, subgraph: usize) -> Status {
         self.cancelled.iter().for_each(|cancelled| cancelled.store(false, Relaxed));
-        let status = self.change(subgraph, |inner| inner.invoke(subgraph));
+        let status = self.reporter.status(|| self.run(subgraph));
         if self.cancelled.as_ref().is_some_and(|cancelled| cancelled.load(Relaxed)) { abi::CANCELLED } else { status }
+    }
+
+    fn run(&self, subgraph: usize) -> Result<(), Error> {
+        let inner = &mut *self.inner.borrow_mut();
+        if inner.is_allocated(subgraph) {
+            // One tensor may have been given another's memory, so nothing is copied until all have been followed.
+            self.for_each_header(subgraph, |header, place| header.follow_data(inner, place))?;
+            self.for_each_header(subgraph, |header, place| header.read_buffer(inner, place))?;
+        }
+        let outcome = inner.invoke(subgraph);
+        self.for_each_header(subgraph, |header, place| {
+            header.show(inner, place);
+            Ok(())
+        })?;
+        outcome?;
+        self.for_each_header(subgraph, |header, place| header.write_buffer(inner, place))
     }
 }
 

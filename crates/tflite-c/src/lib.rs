@@ -8,6 +8,7 @@
 mod interpreter;
 mod model;
 mod options;
+mod redirection;
 mod reporter;
 mod signature;
 mod tensor;

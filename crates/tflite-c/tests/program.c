@@ -1,4 +1,4 @@
-/* Uses and misuses the library. The arguments are the sample model, and a folder with the recorded fixtures. */
+/* Uses and misuses the library. The arguments are the sample model, and a folder with the fixtures. */
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -114,6 +114,85 @@ static void follows_a_shape_that_depends_on_the_data(void) {
     TfLiteInterpreterDelete(interpreter);
 }
 
+static void allocates_a_static_output_beside_a_dynamic_one(void) {
+    TfLiteInterpreter* interpreter = open_fixture("static_output_beside_where");
+    const TfLiteTensor* negated = TfLiteInterpreterGetOutputTensor(interpreter, 0);
+    const TfLiteTensor* positions = TfLiteInterpreterGetOutputTensor(interpreter, 1);
+    for (int count = 3; count < 300; count *= 7) {
+        CHECK(!TfLiteInterpreterResizeInputTensor(interpreter, 0, &count, 1));
+        CHECK(!TfLiteInterpreterAllocateTensors(interpreter) && negated->dims->data[0] == count && !positions->data.raw);
+        const float* results = TfLiteTensorData(negated);
+        CHECK(results && negated->bytes == count * sizeof(float));
+        fill(TfLiteInterpreterGetInputTensor(interpreter, 0), 2);
+        CHECK(!TfLiteInterpreterInvoke(interpreter) && results[count - 1] == -2 && positions->dims->data[0] == count);
+    }
+    TfLiteInterpreterDelete(interpreter);
+}
+
+static void reads_the_stored_data_of_an_input(void) {
+    TfLiteInterpreter* interpreter = open_fixture("input_with_stored_data");
+    TfLiteTensor* offset = TfLiteInterpreterGetInputTensor(interpreter, 1);
+    const TfLiteTensor* output = TfLiteInterpreterGetOutputTensor(interpreter, 0);
+    CHECK(!TfLiteInterpreterAllocateTensors(interpreter) && offset->data.f[1] == 2);
+    fill(TfLiteInterpreterGetInputTensor(interpreter, 0), 10);
+    CHECK(!TfLiteInterpreterInvoke(interpreter) && output->data.f[0] == 9 && output->data.f[1] == 8);
+    CHECK(!TfLiteTensorCopyFromBuffer(offset, (float[]){5, 7}, 2 * sizeof(float)));
+    CHECK(!TfLiteInterpreterInvoke(interpreter) && output->data.f[1] == 3);
+    TfLiteInterpreterDelete(interpreter);
+}
+
+static void uses_the_programs_buffers(void) {
+    TfLiteInterpreter* interpreter = open_fixture("input_with_stored_data");
+    TfLiteTensor* x = TfLiteInterpreterGetInputTensor(interpreter, 0);
+    TfLiteTensor* y = TfLiteInterpreterGetInputTensor(interpreter, 1);
+    TfLiteTensor* output = (TfLiteTensor*)TfLiteInterpreterGetOutputTensor(interpreter, 0);
+    CHECK(!TfLiteInterpreterAllocateTensors(interpreter));
+    float *first_x = x->data.f, *first_y = y->data.f, *first_output = output->data.f;
+    float values[2] = {10, 20}, results[2] = {0}, copied[2];
+    fill(x, 100);
+
+    x->data.f = values, output->data.f = results;
+    CHECK(!TfLiteInterpreterInvoke(interpreter) && results[0] == 9 && results[1] == 18);
+    /* They stay through runs, and through an allocation that has nothing to do. */
+    values[1] = 30;
+    CHECK(!TfLiteInterpreterAllocateTensors(interpreter) && !TfLiteInterpreterInvoke(interpreter) && results[1] == 28);
+    CHECK(!TfLiteTensorCopyToBuffer(output, copied, sizeof copied) && copied[1] == 28 && x->data.f == values);
+    /* One buffer may be both input and output. */
+    x->data.f = results;
+    CHECK(!TfLiteInterpreterInvoke(interpreter) && results[1] == 26);
+    /* Two inputs may trade their memory, which has kept its values. */
+    x->data.f = first_y, y->data.f = first_x;
+    CHECK(!TfLiteInterpreterInvoke(interpreter) && results[1] == -98);
+    x->data.f = first_x, y->data.f = first_y, output->data.f = first_output;
+    CHECK(!TfLiteInterpreterInvoke(interpreter) && first_output[1] == 98 && results[1] == -98);
+
+    x->data.f = NULL;
+    REFUSED(TfLiteInterpreterInvoke(interpreter), "set to null");
+    /* Other shapes may not fit a buffer, so the tensors get memory of their own again. */
+    x->data.f = values, output->data.f = results;
+    CHECK(!TfLiteInterpreterInvoke(interpreter) && !TfLiteInterpreterResizeInputTensor(interpreter, 0, (int[]){9, 2}, 2));
+    CHECK(!TfLiteInterpreterAllocateTensors(interpreter) && x->data.f != values && output->data.f != results);
+    fill(x, 5);
+    CHECK(!TfLiteInterpreterInvoke(interpreter) && output->data.f[17] == 3 && results[1] == 28);
+    TfLiteInterpreterDelete(interpreter);
+}
+
+static void refuses_a_buffer_that_it_cannot_use(void) {
+    TfLiteInterpreter* interpreter = open_fixture("range_from_data");
+    TfLiteTensor* output = (TfLiteTensor*)TfLiteInterpreterGetOutputTensor(interpreter, 0);
+    CHECK(!TfLiteInterpreterAllocateTensors(interpreter));
+    int32_t *end = TfLiteInterpreterGetInputTensor(interpreter, 0)->data.i32, results[2] = {0};
+    *end = 6;
+    CHECK(!TfLiteInterpreterInvoke(interpreter) && output->bytes == sizeof results);
+    output->data.i32 = results;
+    CHECK(!TfLiteInterpreterInvoke(interpreter) && results[1] == 5);
+    *end = 9;
+    REFUSED(TfLiteInterpreterInvoke(interpreter), "takes 12 bytes, but had 8");
+    TfLiteInterpreterGetTensor(interpreter, 0)->data.i32 = results;
+    REFUSED(TfLiteInterpreterInvoke(interpreter), "is a constant");
+    TfLiteInterpreterDelete(interpreter);
+}
+
 static float run(TfLiteInterpreter* interpreter) {
     fill(TfLiteInterpreterGetInputTensor(interpreter, 0), 0.5f);
     CHECK(!TfLiteInterpreterInvoke(interpreter));
@@ -146,6 +225,11 @@ static void runs_signatures_that_share_a_variable(void) {
     float before = scaled->data.f[0];
     run(interpreter);
     CHECK(!TfLiteSignatureRunnerInvoke(scale) && scaled->data.f[0] != before);
+    float values[4] = {4, 4, 4, 4}, results[64] = {0}, expected = 2 * scaled->data.f[0];
+    CHECK(scaled->bytes <= sizeof results);
+    TfLiteSignatureRunnerGetInputTensor(scale, "x")->data.f = values;
+    ((TfLiteTensor*)scaled)->data.f = results;
+    CHECK(!TfLiteSignatureRunnerInvoke(scale) && results[0] == expected && expected != 0);
     TfLiteSignatureRunnerDelete(scale);
     TfLiteInterpreterDelete(interpreter);
 }
@@ -187,6 +271,10 @@ int main(int count, char** arguments) {
     reads_a_digit();
     resizes();
     follows_a_shape_that_depends_on_the_data();
+    allocates_a_static_output_beside_a_dynamic_one();
+    reads_the_stored_data_of_an_input();
+    uses_the_programs_buffers();
+    refuses_a_buffer_that_it_cannot_use();
     resets_its_state();
     runs_signatures_that_share_a_variable();
     refuses_what_it_cannot_open();

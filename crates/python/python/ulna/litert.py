@@ -118,7 +118,10 @@ class Interpreter:
         return lambda: self._native.view(tensor_index)
 
     def resize_tensor_input(self, input_index: int, tensor_size: ArrayLike, strict: bool = False) -> None:
-        """Gives an input another shape. If `strict`, only its dynamic dimensions may change."""
+        """Gives an input another shape. If `strict`, only its dynamic dimensions may change.
+
+        An output may be resized too. `allocate_tensors` then gives it the shape that follows from the inputs.
+        """
         shape = np.array(tensor_size, np.int32)
         if shape.ndim != 1:
             raise ValueError(f"a shape must be a list of sizes, but is {tensor_size!r}")
