@@ -97,6 +97,7 @@ fn refusals(subgraph: &Subgraph, options: &Options) -> Result<Vec<Option<String>
     };
     let mut parser = ParserOptions::default();
     parser.buffers = buffers;
+    parser.limits = options.limits;
     let mut found = survey(&file, &parser, &check).map_err(ulna::Error::from)?;
     // What fails only at the stored shapes may run at those that the program is about to give.
     if found.iter().any(Option::is_some) {

@@ -194,3 +194,11 @@ def test_a_static_output_is_allocated_beside_one_that_depends_on_the_data():
         interpreter.invoke()
         assert interpreter.get_tensor(1).tolist() == [-1] * size
         assert interpreter.get_tensor(2).shape == (size, 1)
+
+
+def test_the_limits_come_from_the_environment(monkeypatch):
+    monkeypatch.setenv("ULNA_MAX_TENSOR_MIB", "1")
+    interpreter = delegated("ABS/float32")
+    interpreter.resize_tensor_input(0, [300_000])
+    with pytest.raises(RuntimeError, match="the environment variable ULNA_MAX_TENSOR_MIB changes the limit"):
+        interpreter.allocate_tensors()

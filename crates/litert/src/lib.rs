@@ -6,7 +6,7 @@
 //! use ulna_litert::{Interpreter, Options, Place};
 //!
 //! let file = include_bytes!("../../cli/sample/digits.tflite");
-//! let mut interpreter = Interpreter::new(file.into(), Options::default())?;
+//! let mut interpreter = Interpreter::new(file.into(), Options::from_environment()?)?;
 //! interpreter.allocate(0)?;
 //! interpreter.invoke(0)?;
 //! let tensor = interpreter.outline().subgraphs[0].outputs[0];
@@ -16,19 +16,21 @@
 
 pub mod abi;
 mod interpreter;
+mod limits;
 mod options;
 
 pub use interpreter::{Interpreter, Place};
+pub use limits::{limits_from_environment, message_with_variable};
 pub use options::{Options, Severity};
 
 /// Why a call failed. The kinds are those of LiteRT's exceptions in Python.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     /// A file, an option, a tensor's number or a value is wrong.
-    #[error("{0}")]
+    #[error("{}", message_with_variable(.0))]
     Value(String),
     /// The model cannot be resized, allocated or run.
-    #[error("{0}")]
+    #[error("{}", message_with_variable(.0))]
     Runtime(String),
 }
 

@@ -4,9 +4,9 @@ use std::fmt::Display;
 use std::io::Write;
 use std::path::PathBuf;
 
-use ulna::{Buffer, Loader, Model};
+use ulna::{Buffer, Limits, Loader, Model};
 
-use crate::Error;
+use crate::{Error, limits_from_environment, message_with_variable};
 
 /// These only tune or observe Arm NN.
 const IGNORED: [&str; 21] = [
@@ -54,6 +54,8 @@ pub struct Options {
     pub threads: Option<usize>,
     /// Whether it is an error to leave a node to LiteRT.
     pub forbids_fallback: bool,
+    /// How much the model may ask for.
+    pub limits: Limits,
     backends: Option<Vec<String>>,
     allow_f16: bool,
     severity: Severity,
@@ -62,9 +64,14 @@ pub struct Options {
 }
 
 impl Options {
-    /// Reads the keys and values that a delegate is given.
+    /// The defaults, with the limits that the environment sets.
+    pub fn from_environment() -> Result<Self, Error> {
+        Ok(Self { limits: limits_from_environment()?, ..Self::default() })
+    }
+
+    /// Those, with the keys and values that a delegate is given.
     pub fn parse(pairs: impl IntoIterator<Item = (String, String)>) -> Result<Self, Error> {
-        let mut options = Self::default();
+        let mut options = Self::from_environment()?;
         for (key, value) in pairs {
             let set = options.set(&key, value.trim());
             set.map_err(|reason| Error::Value(format!("option {key:?} with the value {value:?}: {reason}")))?;
@@ -132,7 +139,7 @@ impl Options {
 
     /// A loader with these options.
     pub fn loader(&self) -> Loader {
-        let mut loader = Loader::new().backends(self.backends()).allow_f16(self.allow_f16);
+        let mut loader = Loader::new().backends(self.backends()).allow_f16(self.allow_f16).limits(self.limits);
         if let Some(threads) = self.threads {
             loader = loader.threads(threads);
         }
@@ -162,7 +169,7 @@ impl Options {
     /// Writes a line to the standard error stream, if it is severe enough.
     pub fn log(&self, severity: Severity, message: impl Display) {
         if severity >= self.severity {
-            let _ = writeln!(std::io::stderr(), "ulna: {message}");
+            let _ = writeln!(std::io::stderr(), "ulna: {}", message_with_variable(&message.to_string()));
         }
     }
 }

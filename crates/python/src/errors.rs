@@ -4,11 +4,38 @@ use std::sync::{Mutex, MutexGuard, TryLockError};
 
 use pyo3::exceptions::{PyKeyError, PyMemoryError, PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
-use ulna::{CoreError, Error, RuntimeError};
+use ulna::{CoreError, Error, Limit, RuntimeError};
 
+/// How a model was loaded, which decides how its limits are changed.
+#[derive(Clone, Copy)]
+pub enum Caller {
+    /// By `ulna.load`.
+    Ulna,
+    /// By `ulna.onnxruntime`.
+    StandIn,
+}
+
+impl Caller {
+    pub fn exception(self, error: impl Into<Error>) -> PyErr {
+        let error = error.into();
+        let message = match self {
+            Self::Ulna => Limit::reword(&error.to_string(), keyword),
+            Self::StandIn => ulna_litert::message_with_variable(&error.to_string()),
+        };
+        with_message(error, message)
+    }
+}
+
+fn keyword(limit: Limit) -> String {
+    format!("`ulna.load(..., limits={{{:?}: N}})`", limit.name())
+}
+
+/// For the package's own API, and for errors that no limit can cause.
 pub fn exception(error: impl Into<Error>) -> PyErr {
-    let error = error.into();
-    let message = error.to_string();
+    Caller::Ulna.exception(error)
+}
+
+fn with_message(error: Error, message: String) -> PyErr {
     match error {
         Error::Io(cause) => cause.into(),
         Error::Core(CoreError::OutOfMemory(_)) | Error::Runtime(RuntimeError::Core(CoreError::OutOfMemory(_))) => {
@@ -25,8 +52,8 @@ pub fn exception(error: impl Into<Error>) -> PyErr {
 /// With the type that LiteRT would raise.
 pub fn litert_exception(error: ulna_litert::Error) -> PyErr {
     match error {
-        ulna_litert::Error::Value(message) => PyValueError::new_err(message),
-        ulna_litert::Error::Runtime(message) => PyRuntimeError::new_err(message),
+        ulna_litert::Error::Value(_) => PyValueError::new_err(error.to_string()),
+        ulna_litert::Error::Runtime(_) => PyRuntimeError::new_err(error.to_string()),
     }
 }
 

@@ -77,8 +77,11 @@ impl Interpreter {
         delegate: Option<&DelegateOptions>,
         threads: Option<usize>,
     ) -> PyResult<Self> {
+        let mut options = match delegate {
+            Some(delegate) => delegate.0.clone(),
+            None => Options::from_environment().map_err(litert_exception)?,
+        };
         // Arm NN's delegate takes every core unless it is told otherwise, and LiteRT takes one.
-        let mut options = delegate.map(|delegate| delegate.0.clone()).unwrap_or_default();
         options.threads = options.threads.or(threads).or(delegate.is_none().then_some(1));
         options.fall_back_to_reference();
         let open = || {

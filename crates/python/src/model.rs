@@ -11,7 +11,7 @@ use pyo3::types::PyTuple;
 use ulna::{Buffer, Explanation, Key, Limits, Loader, Storage};
 
 use crate::arrays::dtype;
-use crate::errors::exception;
+use crate::errors::{Caller, exception};
 use crate::session::Session;
 
 /// A model's file, or its contents.
@@ -93,16 +93,9 @@ pub fn load(
     loader = signature.into_iter().fold(loader, Loader::signature);
     loader = seed.into_iter().fold(loader, Loader::seed);
     loader = input_shapes.into_iter().flatten().fold(loader, |loader, (name, shape)| loader.input_shape(name, shape));
-    if let Source::Path(path) = &model {
-        loader = loader.path(path);
-    }
     let bindings = bind.unwrap_or_default();
     loader = bindings.iter().fold(loader, |loader, (output, input)| loader.bind(output, input));
-    py.detach(|| {
-        let file = model.read(&loader)?;
-        Ok(Model { compiled: loader.load_bytes(file.clone())?, file, loader, bindings })
-    })
-    .map_err(|error: ulna::Error| exception(error))
+    Model::load(py, model, loader, bindings, Caller::Ulna)
 }
 
 fn read_limits(given: HashMap<String, u64>) -> PyResult<Limits> {
@@ -128,6 +121,7 @@ pub struct Model {
     pub file: Buffer,
     loader: Loader,
     bindings: BTreeMap<String, String>,
+    caller: Caller,
 }
 
 #[pymethods]
@@ -163,7 +157,8 @@ impl Model {
             let mut session = self.compiled.session()?;
             signature.iter().try_for_each(|signature| session.select(signature.key())).map(|()| session)
         };
-        Ok(Session::new(py.detach(open).map_err(exception)?, &self.bindings))
+        let session = py.detach(open).map_err(|error| self.caller.exception(error))?;
+        Ok(Session::new(session, &self.bindings, self.caller))
     }
 
     /// Each layer of a signature with its backend, and why earlier backends declined it.
@@ -191,6 +186,24 @@ impl Model {
 }
 
 impl Model {
+    /// Loads with the GIL released. `bindings` are those that the loader has been given.
+    pub fn load(
+        py: Python<'_>,
+        source: Source,
+        mut loader: Loader,
+        bindings: BTreeMap<String, String>,
+        caller: Caller,
+    ) -> PyResult<Self> {
+        if let Source::Path(path) = &source {
+            loader = loader.path(path);
+        }
+        py.detach(|| {
+            let file = source.read(&loader)?;
+            Ok(Self { compiled: loader.load_bytes(file.clone())?, file, loader, bindings, caller })
+        })
+        .map_err(|error: ulna::Error| caller.exception(error))
+    }
+
     fn explanation(&self, py: Python<'_>, signature: Option<Choice>) -> PyResult<Explanation> {
         let explain = || {
             let network = self.loader.clone().dynamic_shapes(true).parse(self.file.clone())?;

@@ -1,21 +1,35 @@
 //! What `ulna.onnxruntime` needs beyond the package's own API.
 
+use std::collections::BTreeMap;
+
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
-use ulna::Limits;
+use ulna::Loader;
 use ulna::onnx::{self, DeclaredPort, DeclaredSize};
+use ulna_litert::limits_from_environment;
 
-use crate::errors::exception;
-use crate::model::Model;
+use crate::errors::{Caller, litert_exception};
+use crate::model::{Model, Source};
 
 /// A size is a number, a name or None.
 type Shapes<'py> = Vec<Option<Vec<Bound<'py, PyAny>>>>;
 type Metadata = Vec<(String, String)>;
 
+/// Loads a model with the limits that the environment sets.
+#[pyfunction]
+pub fn load_onnx(py: Python<'_>, model: Source, threads: Option<usize>) -> PyResult<Model> {
+    let mut loader = Loader::new().limits(limits_from_environment().map_err(litert_exception)?);
+    if let Some(threads) = threads {
+        loader = loader.threads(threads);
+    }
+    Model::load(py, model, loader, BTreeMap::new(), Caller::StandIn)
+}
+
 /// The shapes that an ONNX file declares for its inputs and its outputs, and its metadata.
 #[pyfunction]
 pub fn describe_onnx<'py>(model: &Bound<'py, Model>) -> PyResult<(Shapes<'py>, Shapes<'py>, Metadata)> {
-    let description = onnx::describe(&model.get().file, &Limits::default()).map_err(exception)?;
+    let limits = limits_from_environment().map_err(litert_exception)?;
+    let description = onnx::describe(&model.get().file, &limits).map_err(|error| Caller::StandIn.exception(error))?;
     let size = |size: DeclaredSize| match size {
         DeclaredSize::Fixed(size) => size.into_bound_py_any(model.py()),
         DeclaredSize::Dynamic(name) if !name.is_empty() => name.into_bound_py_any(model.py()),

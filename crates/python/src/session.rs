@@ -10,7 +10,7 @@ use pyo3::types::{PyDict, PyIterator, PyString, PyTuple};
 use ulna::{Borrow, Key, Port, Tensor, TensorInfo};
 
 use crate::arrays::{self, Dense};
-use crate::errors::{exception, exclusive};
+use crate::errors::{Caller, exception, exclusive};
 use crate::model::{Choice, Signature};
 
 /// One user of a signature, with its working memory and state. It serves one thread at a time.
@@ -24,10 +24,11 @@ pub struct Session {
     /// Whether each input, and each output, is bound.
     bound_inputs: Vec<bool>,
     bound_outputs: Vec<bool>,
+    caller: Caller,
 }
 
 impl Session {
-    pub fn new(session: ulna::Session, bindings: &BTreeMap<String, String>) -> Self {
+    pub fn new(session: ulna::Session, bindings: &BTreeMap<String, String>, caller: Caller) -> Self {
         let ulna::Interface { inputs, outputs, .. } = session.signature().clone();
         let has = |ports: &[Port], name: &String| ports.iter().any(|port| port.name == *name);
         let own = bindings.iter().filter(|(output, input)| has(&outputs, output) && has(&inputs, input));
@@ -38,6 +39,7 @@ impl Session {
             output_names: outputs.into_iter().map(|port| port.name).collect(),
             bindings: bindings.clone(),
             inputs,
+            caller,
         }
     }
 
@@ -109,7 +111,7 @@ impl Session {
         }
         let mut borrows: Vec<_> =
             lent.iter().map(|(at, shape, bytes)| Borrow::input_bytes(*at, shape, bytes)).collect();
-        py.detach(|| session.run_with(&mut borrows)).map_err(exception)?;
+        py.detach(|| session.run_with(&mut borrows)).map_err(|error| self.caller.exception(error))?;
         let take = |(position, &is_bound): (usize, &bool)| {
             (!is_bound).then(|| arrays::take(py, session.output_mut(position).map_err(exception)?)).transpose()
         };
@@ -136,7 +138,7 @@ impl Session {
 
     /// Lets an input have a shape from now on, even where its dimensions are fixed.
     fn resize_input(&self, input: Choice, shape: Vec<usize>) -> PyResult<()> {
-        exclusive(&self.inner)?.resize_input(input.key(), shape).map_err(exception)
+        exclusive(&self.inner)?.resize_input(input.key(), shape).map_err(|error| self.caller.exception(error))
     }
 
     /// A copy of a bound input, which is what the last run gave for its output.
@@ -186,7 +188,7 @@ impl Session {
     fn handle(&self, py: Python<'_>, signature: Choice) -> PyResult<Self> {
         let session = &mut *exclusive(&self.inner)?;
         let handle = py.detach(move || session.handle(signature.key())).map_err(exception)?;
-        Ok(Self::new(handle, &self.bindings))
+        Ok(Self::new(handle, &self.bindings, self.caller))
     }
 }
 

@@ -122,7 +122,7 @@ def test_a_model_can_be_looked_into():
         (lambda _: ulna.load(DIGITS.read_bytes()[:999]), ValueError, "cut off"),
         (lambda _: ulna.load(DIGITS, backends=["npu"]), KeyError, "no backend"),
         (lambda _: ulna.load(DIGITS, threads=0), ValueError, "at least 1"),
-        (lambda _: ulna.load(DIGITS, limits={"layers": 2}), ValueError, "past the limit"),
+        (lambda _: ulna.load(DIGITS, limits={"layers": 2}), ValueError, r'2 layers; `ulna.load\(..., limits={"layers"'),
         (lambda _: ulna.load(DIGITS, limits={"time": 2}), ValueError, "no limit"),
         (lambda session: session.run(), TypeError, "is missing"),
         (lambda session: session.run(stroke(), stroke()), TypeError, "no input 1"),

@@ -160,6 +160,22 @@ def test_any_tensor_but_a_constant_can_be_resized_with_the_input(peer, name):
         ready("CONV_2D/float32")[0].resize_tensor_input(1, [9])
 
 
+def test_the_limits_come_from_the_environment(monkeypatch):
+    interpreter = ready("ABS/float32")[0]
+    monkeypatch.setenv("ULNA_MAX_TENSOR_MIB", "1")
+    limited = ready("ABS/float32")[0]
+    for each in (interpreter, limited):
+        each.resize_tensor_input(0, [300_000])
+    interpreter.allocate_tensors()
+    with pytest.raises(
+        RuntimeError, match="1048576 bytes for one tensor; the environment variable ULNA_MAX_TENSOR_MIB"
+    ):
+        limited.allocate_tensors()
+    monkeypatch.setenv("ULNA_MAX_TENSOR_MIB", "1 GiB")
+    with pytest.raises(ValueError, match="ULNA_MAX_TENSOR_MIB.*not a whole number"):
+        ready("ABS/float32")
+
+
 def test_arm_nn_s_delegate_carries_its_options(tmp_path, capfd):
     recording, drawing = RECORDINGS["CONV_2D/int8"], tmp_path / "graph.dot"
     options = {"backends": "CpuRef", "logging-severity": "info", "serialize-to-dot": drawing, "enable-fast-math": True}

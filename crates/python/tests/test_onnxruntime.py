@@ -77,6 +77,17 @@ def test_threads_that_share_a_session_draw_different_numbers(attributes):
     assert len({draw.tobytes() for draw in draws}) == 12
 
 
+def test_the_limits_come_from_the_environment(monkeypatch):
+    monkeypatch.setenv("ULNA_MAX_TENSOR_MIB", "1")
+    session = onnxruntime.InferenceSession(ENCODER.model)
+    tokens, mask = (argument.name for argument in session.get_inputs())
+    with pytest.raises(ValueError, match="the environment variable ULNA_MAX_TENSOR_MIB changes the limit"):
+        session.run(None, {tokens: np.zeros((9000, 1, 32), "f4"), mask: np.ones((9000, 1), "i8")})
+    monkeypatch.setenv("ULNA_MAX_LAYERS", "2")
+    with pytest.raises(ValueError, match="the environment variable ULNA_MAX_LAYERS changes the limit"):
+        onnxruntime.InferenceSession(ENCODER.model)
+
+
 def test_misuse_is_refused_and_leaves_the_session_whole():
     session = onnxruntime.InferenceSession(ENCODER.model)
     good = feed(session, ENCODER.runs[0])

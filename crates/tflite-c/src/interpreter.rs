@@ -35,7 +35,7 @@ impl Interpreter {
         if let Some(reason) = options.refusal {
             return Err(Error::Value(reason.into()));
         }
-        let mut settings = ulna_litert::Options::default();
+        let mut settings = ulna_litert::Options::from_environment()?;
         settings.threads = Some(options.delegate_threads.unwrap_or(0).max(options.threads).max(1) as usize);
         let inner = ulna_litert::Interpreter::new(model.file.clone(), settings)?;
         let outline = inner.outline();

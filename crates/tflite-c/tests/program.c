@@ -1,5 +1,7 @@
 /* Uses and misuses the library. The arguments are the sample model, and a folder with the fixtures. */
 
+#define _POSIX_C_SOURCE 200112L /* for setenv */
+
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -193,6 +195,16 @@ static void refuses_a_buffer_that_it_cannot_use(void) {
     TfLiteInterpreterDelete(interpreter);
 }
 
+static void takes_its_limits_from_the_environment(void) {
+    setenv("ULNA_MAX_LAYERS", "2", 1);
+    TfLiteInterpreter* interpreter = open_file(sample, NULL);
+    REFUSED(TfLiteInterpreterAllocateTensors(interpreter), "2 layers; the environment variable ULNA_MAX_LAYERS");
+    TfLiteInterpreterDelete(interpreter);
+    setenv("ULNA_MAX_LAYERS", "many", 1);
+    REFUSED(!open_file(sample, NULL), "ULNA_MAX_LAYERS is \"many\"");
+    unsetenv("ULNA_MAX_LAYERS");
+}
+
 static float run(TfLiteInterpreter* interpreter) {
     fill(TfLiteInterpreterGetInputTensor(interpreter, 0), 0.5f);
     CHECK(!TfLiteInterpreterInvoke(interpreter));
@@ -275,6 +287,7 @@ int main(int count, char** arguments) {
     reads_the_stored_data_of_an_input();
     uses_the_programs_buffers();
     refuses_a_buffer_that_it_cannot_use();
+    takes_its_limits_from_the_environment();
     resets_its_state();
     runs_signatures_that_share_a_variable();
     refuses_what_it_cannot_open();

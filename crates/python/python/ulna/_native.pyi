@@ -18,6 +18,7 @@ __all__ = [
     "__version__",
     "describe_onnx",
     "load",
+    "load_onnx",
 ]
 __version__: str
 
@@ -118,6 +119,7 @@ class Step:
 
 # The rest is for `ulna.onnxruntime` and `ulna.litert` alone.
 
+def load_onnx(model: str | PathLike[str] | bytes | bytearray, threads: int | None) -> Model: ...
 def describe_onnx(
     model: Model,
 ) -> tuple[list[list[int | str | None] | None], list[list[int | str | None] | None], list[tuple[str, str]]]: ...

@@ -154,7 +154,7 @@ class InferenceSession:
     ) -> None:
         self._options = sess_options or SessionOptions()
         self.set_providers(providers, provider_options)
-        self._model = _native.load(path_or_bytes, threads=self._options.intra_op_num_threads or None)
+        self._model = _native.load_onnx(path_or_bytes, self._options.intra_op_num_threads or None)
         inputs, outputs, self._metadata = _native.describe_onnx(self._model)
         self._inputs = [_argument(port, shape) for port, shape in zip(self._model.inputs, inputs)]
         self._outputs = [_argument(port, shape) for port, shape in zip(self._model.outputs, outputs)]
