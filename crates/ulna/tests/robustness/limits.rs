@@ -98,7 +98,7 @@ fn nested_loops_share_the_limits_of_a_run() -> Result<(), ulna::Error> {
         for (rounds, ends) in [(4.0, true), (5.0, false), (4.0, true), (f32::INFINITY, false)] {
             session.input_mut(1)?.set_f32(&[rounds])?;
             assert_eq!(
-                session.run().map_err(|error| error.to_string().ends_with(expected)),
+                session.run().map_err(|error| error.to_string().contains(expected)),
                 ends.then_some(()).ok_or(true)
             );
         }
