@@ -83,8 +83,8 @@ impl Loader {
         self
     }
 
-    /// Whether 3×3 convolutions may use Winograd's method, as they do by default. It is faster, but a value that is far
-    /// larger than its neighbours leaves rounding errors in results whose windows do not hold it.
+    /// Whether 3×3 convolutions may use Winograd's method, as they do by default. It is faster, and rounds a
+    /// little more.
     pub fn winograd(mut self, allowed: bool) -> Self {
         self.options.backend_options.no_winograd = !allowed;
         self

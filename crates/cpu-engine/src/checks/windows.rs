@@ -4,16 +4,18 @@ use ulna_core::{DataType, Encoding, QuantParams, Tensor, TensorInfo, f16};
 
 use super::{assert_near, assert_rounded, bytes, floats, rounded, widened};
 use crate::element::{Elements, Scalar};
+use crate::gemm::Precision;
 use crate::kernels::pooling::LEAST_BYTES;
 use crate::kernels::reduction::Reducer;
 use crate::operations::Operation;
+use crate::operations::convolution::Convolution;
 use crate::operations::depthwise::Depthwise;
 use crate::operations::geometry::{Axis, Geometry};
 use crate::operations::narrow_pooling::NarrowPooling;
 use crate::operations::pooling::Pooling;
-use crate::operations::winograd::Winograd;
+use crate::operations::winograd::{Winograd, WinogradWeights};
 use crate::task::{Scratch, Source, Target, Task};
-use crate::weights::{DepthwiseFilter, IntegerLayer, WeightCache, Weights};
+use crate::weights::{DepthwiseFilter, IntegerLayer, Matrix, Order, WeightCache, Weights};
 use crate::{Kernels, Requantization};
 
 /// A window that is padded so that there is a result for every `stride` pixels.
@@ -126,19 +128,28 @@ pub fn depthwise(kernels: &'static dyn Kernels) {
     }
 }
 
-/// Both of Winograd's transforms, with every overhang of the last tile.
+/// Both of Winograd's transforms, with every overhang of the last tile, and with an outlier.
 pub fn winograd(kernels: &'static dyn Kernels) {
     let mut random = Rng::with_seed(4);
-    for (size, side) in [2, 4].into_iter().flat_map(|size| (1..10).map(move |side| (size, side))) {
+    let shapes = [2, 4].into_iter().flat_map(|size| (1..10).map(move |side| (size, side)));
+    for ((size, side), outlier) in shapes.flat_map(|shape| [1.0, 1e7, -1e38].map(|outlier| (shape, outlier))) {
         let k = kernels.lanes() + side - 1;
         let columns = kernels.lanes() + 9 - side;
         let geometry = geometry([side, 11 - side], (3, 1, 1), [k, columns]);
-        let [input, taps, biases] =
+        let [mut input, taps, biases] =
             [side * (11 - side) * k, columns * 9 * k, columns].map(|len| floats(&mut random, len));
+        let at = random.usize(..input.len());
+        input[at] = outlier;
         let filter = Tensor::from_values([columns, 3, 3, k], &taps).expect("the lengths agree");
         let mut cache = WeightCache::default();
-        let weights = cache.winograd(kernels, Weights::new(&filter, false), size).expect("it is small");
-        let packed = (weights, cache.columns(biases.clone()).expect("it is small"));
+        let weights = Weights::new(&filter, false);
+        let shape = Convolution::rhs_shape(&geometry, 1);
+        let matrix = Matrix { sources: &[weights], order: Order::Rows, groups: 1, shape };
+        let packed = WinogradWeights {
+            points: cache.winograd(kernels, weights, size).expect("it is small"),
+            direct: Some(cache.gemm(kernels, matrix, Precision::F32).expect("it is small")),
+            biases: cache.columns(biases.clone()).expect("it is small"),
+        };
         let operation = Winograd::new(kernels, (geometry, size), packed, Clamp::RELU, false);
         let expected = model(&geometry, |column, window| {
             let product = |(tap, pixel): (usize, usize)| {
@@ -146,7 +157,12 @@ pub fn winograd(kernels: &'static dyn Kernels) {
             };
             (window.map(product).sum::<f32>() + biases[column]).max(0.0)
         });
-        assert_near(&run(&operation, &geometry, &input), &expected, 1e-3, (size, geometry));
+        let found = run(&operation, &geometry, &input);
+        let holds_outlier = model(&geometry, |_, window| f32::from({ window }.any(|(_, pixel)| pixel == at - at % k)));
+        for ((found, expected), holds_outlier) in found.iter().zip(expected).zip(holds_outlier) {
+            let allowed = 1e-3 + 1e-4 * outlier.abs() * holds_outlier;
+            assert!((found - expected).abs() <= allowed, "{found} for {expected}: {size}, {geometry}, {outlier}");
+        }
     }
 }
 

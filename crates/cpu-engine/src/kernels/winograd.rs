@@ -21,6 +21,12 @@ pub fn filter_transform(size: usize) -> &'static [[f32; 3]] {
     if size == 2 { &TWO } else { &FOUR }
 }
 
+/// How many times greater a tile's energy, the sum of its squares, may be than that of one window in it.
+///
+/// The transforms mix all of a tile's pixels, which leaves each result an error of about 1e-5 of the tile's norm times a
+/// weight. A ratio of 32 in norms keeps that below 4e-4 of what the result's own window gives.
+const GREATEST_ENERGY_RATIO: f32 = 1024.0;
+
 pub struct InputTile<'a> {
     /// 2 or 4.
     pub size: usize,
@@ -34,6 +40,8 @@ pub struct InputTile<'a> {
     /// Gets the channels of each point, `plane` floats apart.
     pub points: &'a mut [f32],
     pub plane: usize,
+    /// If it is given, gets bit `y * size + x` for each result that a value outside its window would spoil.
+    pub spoilt: Option<&'a mut u16>,
 }
 
 #[inline(always)]
@@ -72,6 +80,75 @@ fn input_of<S: Simd, const N: usize>(s: S, tile: &mut InputTile<'_>) {
             }
         }
     });
+    if let Some(spoilt) = &mut tile.spoilt {
+        // SAFETY: each pixel has `channels` floats.
+        **spoilt = unsafe { spoilt_results(s, &pixels, channels) };
+    }
+}
+
+/// See [`InputTile::spoilt`]. Next to NaN, an infinity or a value whose square overflows, that is all of them.
+///
+/// # Safety
+/// Each pixel has `channels` floats, which are at least a vector.
+#[inline(always)]
+unsafe fn spoilt_results<S: Simd, const N: usize>(s: S, pixels: &[[*const f32; N]; N], channels: usize) -> u16 {
+    let mut columns = [s.splat(0.0); N];
+    let mut centre = [[s.splat(0.0); 2]; 2];
+    for_vectors!(channel in channels, S::LANES => {
+        for y in 0..N {
+            for x in 0..N {
+                // SAFETY: the caller vouches for the pixels.
+                let value = unsafe { s.load(pixels[x][y].add(channel)) };
+                let sum = match (x.wrapping_sub(N / 2 - 1), y.wrapping_sub(N / 2 - 1)) {
+                    (x @ 0..2, y @ 0..2) => &mut centre[x][y],
+                    _ => &mut columns[x],
+                };
+                *sum = s.mul_add(value, value, *sum);
+            }
+        }
+    });
+    // Each window holds one of the four central pixels, and as a rule each of those has enough energy by itself.
+    let mut border = columns[0];
+    for x in 1..N {
+        border = s.add(border, columns[x]);
+    }
+    let (mut total, mut least) = (s.sum_lanes(border), f32::INFINITY);
+    for pixel in 0..4 {
+        let energy = s.sum_lanes(centre[pixel / 2][pixel % 2]);
+        total += energy;
+        least = least.min(energy);
+    }
+    if !total.is_finite() {
+        return u16::MAX;
+    }
+    if total / GREATEST_ENERGY_RATIO <= least {
+        return 0;
+    }
+    let mut energies = [[0.0; N]; N];
+    for x in 0..N {
+        for y in 0..N {
+            let mut sum = s.splat(0.0);
+            for_vectors!(channel in channels, S::LANES => {
+                // SAFETY: the caller vouches for the pixels.
+                let value = unsafe { s.load(pixels[x][y].add(channel)) };
+                sum = s.mul_add(value, value, sum);
+            });
+            energies[x][y] = s.sum_lanes(sum);
+        }
+    }
+    windows_below(&energies, total / GREATEST_ENERGY_RATIO)
+}
+
+/// A bit for each window whose pixels' energies, given column by column, add up to less than a threshold.
+fn windows_below<const N: usize>(energies: &[[f32; N]; N], threshold: f32) -> u16 {
+    let (size, mut bits) = (N - 2, 0);
+    for x in 0..size {
+        let rows: [f32; N] = std::array::from_fn(|y| energies[x][y] + energies[x + 1][y] + energies[x + 2][y]);
+        for y in 0..size {
+            bits |= u16::from(rows[y] + rows[y + 1] + rows[y + 2] < threshold) << (y * size + x);
+        }
+    }
+    bits
 }
 
 /// Element `index` of each line.

@@ -15,7 +15,7 @@ use crate::lowered::Operand;
 use crate::memory::Vector;
 use crate::operations::convolution::{Arithmetic, Convolution};
 use crate::operations::geometry::Geometry;
-use crate::operations::winograd::Winograd;
+use crate::operations::winograd::{Winograd, WinogradWeights};
 use crate::quantization::requantization;
 use crate::weights::{Matrix, Order, PackedMatrices};
 
@@ -37,11 +37,15 @@ impl Builder<'_> {
             Algorithm::Integer => return self.integer_gemm(node, layer, clamp()),
             Algorithm::DynamicRange => return self.dynamic_range_gemm(node, layer, (fusion.residual, clamp())),
             Algorithm::Winograd { tile } => {
-                let weights = self.cache.winograd(kernels, layer.weights, tile)?;
-                let biases = self.float_biases(node, layer.weights, &weights)?;
+                let points = self.cache.winograd(kernels, layer.weights, tile)?;
+                let biases = self.float_biases(node, layer.weights, &points)?;
+                let mut weights = WinogradWeights { points, direct: None, biases };
+                if layer.weights.tensor.data_type().is_float() {
+                    weights.direct = Some(self.cache.gemm(kernels, layer.matrix(), Precision::F32)?);
+                }
                 let inputs = float_inputs(self);
                 self.emit::<f32>(
-                    Winograd::new(kernels, (layer.geometry, tile), (weights, biases), clamp(), residual),
+                    Winograd::new(kernels, (layer.geometry, tile), weights, clamp(), residual),
                     &inputs,
                     len,
                 )

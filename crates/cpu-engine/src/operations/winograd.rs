@@ -1,4 +1,7 @@
 //! Float 3×3 convolutions by Winograd's method: transform tiles, multiply point by point, transform back.
+//!
+//! That mixes all pixels of a tile, so an outlier would reach results whose windows do not hold it. The input transform
+//! finds such results, and they are computed again as a plain GEMM.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -13,7 +16,7 @@ use crate::element::{ElementType, Elements};
 use crate::gemm::{Activation, Epilogue, Lhs, Offsets, gemm};
 use crate::kernels::winograd::{InputTile, OutputTile};
 use crate::memory::Vector;
-use crate::task::{Scratch, Target, Task};
+use crate::task::{Scratch, Source, Target, Task};
 use crate::weights::PackedMatrices;
 
 /// What the transformed inputs and results of one block of tiles should take, to stay in the second-level cache.
@@ -22,6 +25,15 @@ const BLOCK_BYTES: usize = 160 << 10;
 const CACHED_WEIGHT_BYTES: usize = 256 << 10;
 /// The tiles of a block are the rows of its GEMMs. This is a multiple of the usual MR.
 const TILES: usize = 12;
+const MOST_BLOCK_TILES: usize = 5 * TILES;
+
+pub struct WinogradWeights {
+    /// One matrix for each point.
+    pub points: Arc<PackedMatrices>,
+    /// The filter as a plain GEMM takes it. A quantized input has no outliers, and needs none.
+    pub direct: Option<Arc<PackedMatrices>>,
+    pub biases: Vector<f32>,
+}
 
 /// Inputs: the image and, if there is one, the residual.
 pub struct Winograd {
@@ -29,14 +41,27 @@ pub struct Winograd {
     geometry: Geometry,
     /// The side of a tile of results.
     size: usize,
-    /// One matrix for each point.
-    weights: Arc<PackedMatrices>,
-    biases: Vector<f32>,
+    weights: WinogradWeights,
     clamp: Clamp,
     residual: bool,
     zeros: Vec<f32>,
     block_tiles: usize,
     starts: Offsets,
+    /// Where the windows of a direct GEMM start, and the three rows within each.
+    window_starts: Offsets,
+    window_rows: Offsets,
+}
+
+/// What a task reads and writes of one image.
+struct Image<'a, 'b> {
+    index: usize,
+    /// The task's rows of results.
+    rows: Range<usize>,
+    source: Source<'a>,
+    /// These two start at the task's first result, which lies at `first` among all.
+    output: &'b mut [f32],
+    residual: Option<&'a [f32]>,
+    first: usize,
 }
 
 /// Cycles for one image with tiles of a size, where size 1 is the plain GEMM.
@@ -57,16 +82,31 @@ impl Winograd {
     pub fn new(
         kernels: &'static dyn Kernels,
         (geometry, size): (Geometry, usize),
-        (weights, biases): (Arc<PackedMatrices>, Vector<f32>),
+        weights: WinogradWeights,
         clamp: Clamp,
         residual: bool,
     ) -> Self {
         let fitting = BLOCK_BYTES / (4 * (size + 2) * (size + 2) * (geometry.channels + geometry.output_channels));
-        let block_tiles = TILES * if weights.bytes() > CACHED_WEIGHT_BYTES { 5 } else { (fitting / TILES).clamp(1, 3) };
+        let is_cached = weights.points.bytes() <= CACHED_WEIGHT_BYTES;
+        let block_tiles = if is_cached { TILES * (fitting / TILES).clamp(1, 3) } else { MOST_BLOCK_TILES };
         let block_tiles = block_tiles.min(geometry.y.output.div_ceil(size) * geometry.x.output.div_ceil(size));
         let starts = Offsets::evenly(ElementType::F32, block_tiles, geometry.channels);
         let zeros = vec![0.0; geometry.channels];
-        Self { kernels, geometry, size, weights, biases, clamp, residual, zeros, block_tiles, starts }
+        let window_starts = Offsets::evenly(ElementType::F32, block_tiles, 9 * geometry.channels);
+        let window_rows = Offsets::evenly(ElementType::F32, 3, 3 * geometry.channels);
+        Self {
+            kernels,
+            geometry,
+            size,
+            weights,
+            clamp,
+            residual,
+            zeros,
+            block_tiles,
+            starts,
+            window_starts,
+            window_rows,
+        }
     }
 
     /// The floats from one point's matrix to the next: an odd number of cache lines, so that they share no cache set.
@@ -77,6 +117,146 @@ impl Winograd {
     fn points(&self) -> usize {
         (self.size + 2) * (self.size + 2)
     }
+
+    /// The row and the column of a tile's first result.
+    fn corner(&self, tile: usize) -> [usize; 2] {
+        let across = self.geometry.x.output.div_ceil(self.size);
+        [tile / across * self.size, tile % across * self.size]
+    }
+
+    /// Writes the points of a block's tiles, and for each tile the results that would be spoilt.
+    fn transform_inputs(&self, image: &Image<'_, '_>, block: Range<usize>, points: &mut [f32], spoilt: &mut [u16]) {
+        let Self { geometry, size, .. } = *self;
+        let (channels, plane) = (geometry.channels, self.plane(geometry.channels));
+        let under = geometry.y.under(image.rows.clone());
+        let mut rows = [&[][..]; 6];
+        for (index, [y, x]) in block.map(|tile| self.corner(tile)).enumerate() {
+            if index == 0 || x == 0 {
+                let row = |tap| geometry.y.tap_inside(y, tap).filter(|row| under.contains(row));
+                rows = std::array::from_fn(|tap| row(tap).map_or(&[][..], |row| self.input_row(image, row)));
+            }
+            self.kernels.winograd_input(&mut InputTile {
+                size,
+                channels,
+                rows,
+                left: geometry.x.tap(x, 0),
+                zeros: &self.zeros,
+                points: &mut points[index * channels..],
+                plane,
+                spoilt: self.weights.direct.is_some().then_some(&mut spoilt[index]),
+            });
+        }
+    }
+
+    fn multiply(&self, tiles: usize, inputs: &[f32], outputs: &mut [f32]) {
+        let columns = self.geometry.output_channels;
+        let (input_plane, output_plane) = (self.plane(self.geometry.channels), self.plane(columns));
+        for point in 0..self.points() {
+            let lhs = Lhs::rows(Elements::of(&inputs[point * input_plane..]), &self.starts, tiles);
+            // The point (1, 1) counts once in every result of a tile, so it can carry the bias.
+            let biases = (point == self.size + 3).then(|| Elements::of(&self.weights.biases));
+            let epilogue = Epilogue::Float { biases, residual: None, activation: Activation::None };
+            let target = Target::of(&mut outputs[point * output_plane..]);
+            gemm(lhs, self.weights.points.get(point), epilogue, target, columns);
+        }
+    }
+
+    fn transform_outputs(&self, image: &mut Image<'_, '_>, block: Range<usize>, points: &[f32]) {
+        let Self { geometry, size, clamp, .. } = *self;
+        let (channels, plane) = (geometry.output_channels, self.plane(geometry.output_channels));
+        for (index, [y, x]) in block.map(|tile| self.corner(tile)).enumerate() {
+            let at = self.result_at(image, [y, x]);
+            self.kernels.winograd_output(&mut OutputTile {
+                size,
+                channels,
+                points: &points[index * channels..],
+                plane,
+                output: &mut image.output[at..],
+                residual: image.residual.map(|residual| &residual[at..]),
+                stride: geometry.output_row(),
+                extent: [size.min(image.rows.end - y), size.min(geometry.x.output - x)],
+                clamp,
+            });
+        }
+    }
+
+    /// Computes the spoilt results of a block's tiles again, as many at a time as the block has room for.
+    fn mend(&self, image: &mut Image<'_, '_>, block: Range<usize>, spoilt: &[u16], scratch: [&mut [f32]; 2]) {
+        let [windows, sums] = scratch;
+        let (mut pixels, mut count) = ([[0; 2]; MOST_BLOCK_TILES], 0);
+        for (tile, bits) in block.zip(spoilt).filter(|(_, bits)| **bits != 0) {
+            let [top, left] = self.corner(tile);
+            for result in (0..self.size * self.size).filter(|result| bits >> result & 1 == 1) {
+                let [y, x] = [top + result / self.size, left + result % self.size];
+                if y < image.rows.end && x < self.geometry.x.output {
+                    pixels[count] = [y, x];
+                    count += 1;
+                }
+                if count == self.block_tiles {
+                    self.convolve_directly(image, &pixels[..count], windows, sums);
+                    count = 0;
+                }
+            }
+        }
+        if count > 0 {
+            self.convolve_directly(image, &pixels[..count], windows, sums);
+        }
+    }
+
+    fn convolve_directly(
+        &self,
+        image: &mut Image<'_, '_>,
+        pixels: &[[usize; 2]],
+        windows: &mut [f32],
+        sums: &mut [f32],
+    ) {
+        let Geometry { channels, output_channels: columns, .. } = self.geometry;
+        let mut scales = [1.0; MOST_BLOCK_TILES];
+        for ((&[y, x], window), scale) in pixels.iter().zip(windows.chunks_exact_mut(9 * channels)).zip(&mut scales) {
+            for (tap, slot) in window.chunks_exact_mut(channels).enumerate() {
+                match (self.geometry.y.tap_inside(y, tap / 3), self.geometry.x.tap_inside(x, tap % 3)) {
+                    (Some(y), Some(x)) => slot.copy_from_slice(&self.input_row(image, y)[x * channels..][..channels]),
+                    _ => slot.fill(0.0),
+                }
+            }
+            *scale = make_headroom(window);
+        }
+        let filter = self.weights.direct.as_ref().expect("no result is found spoilt without it").get(0);
+        let lhs = Lhs::rows(Elements::of(windows), &self.window_starts, pixels.len()).in_segments(&self.window_rows);
+        let epilogue = Epilogue::Float { biases: None, residual: None, activation: Activation::None };
+        gemm(lhs, filter, epilogue, Target::of(sums), columns);
+        for ((&pixel, sums), scale) in pixels.iter().zip(sums.chunks_exact_mut(columns)).zip(scales) {
+            for (sum, bias) in sums.iter_mut().zip(self.weights.biases.iter()) {
+                *sum = *sum * scale + bias;
+            }
+            let at = self.result_at(image, pixel);
+            if let Some(residual) = image.residual {
+                self.kernels.add_to(&residual[at..][..columns], sums);
+            }
+            self.kernels.floats().activate(Activation::clamping(self.clamp), sums, &mut image.output[at..][..columns]);
+        }
+    }
+
+    fn input_row<'a>(&self, image: &Image<'a, '_>, y: usize) -> &'a [f32] {
+        image.source.get(self.geometry.elements(image.index, y..y + 1))
+    }
+
+    /// Where a pixel lies among the task's results.
+    fn result_at(&self, image: &Image<'_, '_>, [y, x]: [usize; 2]) -> usize {
+        self.geometry.result_at(image.index, y) + x * self.geometry.output_channels - image.first
+    }
+}
+
+/// Divides a window by a power of two if it has huge values, and gives that power. Images mark missing pixels with the
+/// least float, and a sum of those may fit although a part of it does not.
+fn make_headroom(window: &mut [f32]) -> f32 {
+    const HUGE: f32 = 1e30;
+    const HEADROOM: f32 = (1 << 20) as f32;
+    if !window.iter().fold(false, |found, value| found | (value.abs() > HUGE)) {
+        return 1.0;
+    }
+    window.iter_mut().for_each(|value| *value /= HEADROOM);
+    HEADROOM
 }
 
 impl Operation for Winograd {
@@ -87,14 +267,14 @@ impl Operation for Winograd {
     fn properties(&self) -> Properties {
         let Self { geometry, size, .. } = self;
         let image = geometry.result_at(1, 0);
-        let least_tiles = if self.weights.bytes() > CACHED_WEIGHT_BYTES { 2 * TILES } else { TILES };
+        let least_tiles = if self.weights.points.bytes() > CACHED_WEIGHT_BYTES { 2 * TILES } else { TILES };
         let planes =
             [geometry.channels, geometry.output_channels].map(|channels| 4 * self.points() * self.plane(channels));
         Properties {
             grain: Grain { size: size * geometry.output_row(), period: image },
             least_band: least_tiles * size * size * geometry.output_channels,
             scratch_bytes: Scratch::bytes_for(planes),
-            weight_bytes: self.weights.bytes(),
+            weight_bytes: self.weights.points.bytes(),
             ..Properties::new(Role::FloatMultiplyAdds, 1, cycles(self.kernels.lanes(), geometry, *size) / image as f32)
         }
     }
@@ -104,65 +284,22 @@ impl Operation for Winograd {
     }
 
     fn run(&self, mut task: Task<'_>) -> Result<(), BackendError> {
-        let Self { kernels, geometry, size, clamp, .. } = *self;
-        let (channels, columns) = (geometry.channels, geometry.output_channels);
-        let input_plane = self.plane(channels);
-        let output_plane = self.plane(columns);
-        let inputs = task.scratch.take::<f32>(self.points() * input_plane);
-        let outputs = task.scratch.take::<f32>(self.points() * output_plane);
+        let Self { geometry, size, .. } = *self;
+        let inputs = task.scratch.take::<f32>(self.points() * self.plane(geometry.channels));
+        let outputs = task.scratch.take::<f32>(self.points() * self.plane(geometry.output_channels));
         let source = (task.inputs)(0);
         let residual = self.residual.then(|| task.input::<f32>(1, task.range.clone()));
         let output = task.target.into_slice::<f32>();
         let across = geometry.x.output.div_ceil(size);
-        for (image, rows) in geometry.images(task.range.clone()) {
-            let under = geometry.y.under(rows.clone());
-            for block in even_pieces(rows.start / size * across..rows.end.div_ceil(size) * across, self.block_tiles, 6)
-            {
-                let corners = || block.clone().map(|tile| (tile / across * size, tile % across * size)).enumerate();
-                let mut tile = InputTile {
-                    size,
-                    channels,
-                    rows: [&[]; 6],
-                    left: 0,
-                    zeros: &self.zeros,
-                    points: &mut [],
-                    plane: input_plane,
-                };
-                for (index, (y, x)) in corners() {
-                    if index == 0 || x == 0 {
-                        let row = |tap| geometry.y.tap_inside(y, tap).filter(|row| under.contains(row));
-                        tile.rows = std::array::from_fn(|tap| {
-                            row(tap).map_or(&[][..], |row| source.get(geometry.elements(image, row..row + 1)))
-                        });
-                    }
-                    kernels.winograd_input(&mut InputTile {
-                        left: geometry.x.tap(x, 0),
-                        points: &mut inputs[index * channels..],
-                        ..tile
-                    });
-                }
-                for point in 0..self.points() {
-                    let lhs = Lhs::rows(Elements::of(&inputs[point * input_plane..]), &self.starts, block.len());
-                    // The point (1, 1) counts once in every result of a tile, so it can carry the bias.
-                    let biases = (point == size + 3).then(|| Elements::of(&self.biases));
-                    let epilogue = Epilogue::Float { biases, residual: None, activation: Activation::None };
-                    let target = Target::of(&mut outputs[point * output_plane..]);
-                    gemm(lhs, self.weights.get(point), epilogue, target, columns);
-                }
-                for (index, (y, x)) in corners() {
-                    let at = geometry.result_at(image, y) + x * columns - task.range.start;
-                    kernels.winograd_output(&mut OutputTile {
-                        size,
-                        channels: columns,
-                        points: &outputs[index * columns..],
-                        plane: output_plane,
-                        output: &mut output[at..],
-                        residual: residual.map(|residual| &residual[at..]),
-                        stride: geometry.output_row(),
-                        extent: [size.min(rows.end - y), size.min(geometry.x.output - x)],
-                        clamp,
-                    });
-                }
+        let mut spoilt = [0; MOST_BLOCK_TILES];
+        for (index, rows) in geometry.images(task.range.clone()) {
+            let tiles = rows.start / size * across..rows.end.div_ceil(size) * across;
+            let image = &mut Image { index, rows, source, output, residual, first: task.range.start };
+            for block in even_pieces(tiles, self.block_tiles, 6) {
+                self.transform_inputs(image, block.clone(), inputs, &mut spoilt);
+                self.multiply(block.len(), inputs, outputs);
+                self.transform_outputs(image, block.clone(), outputs);
+                self.mend(image, block, &spoilt, [inputs, outputs]);
             }
         }
         Ok(())

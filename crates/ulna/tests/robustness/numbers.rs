@@ -117,45 +117,50 @@ fn conversions_to_integers_saturate() {
     }
 }
 
+/// The fast backends take Winograd's method here, with tiles of 4×4 results.
 #[test]
-fn a_convolution_spreads_nan_and_infinity_no_further_than_a_tile() {
+fn a_value_reaches_only_the_results_whose_window_holds_it() {
     const SIDE: usize = 24;
+    const CHANNELS: usize = 32;
+    let mut random = fastrand::Rng::with_seed(0);
+    let mut noise = |count, reach: f32| Vec::from_iter((0..count).map(|_| reach * (2.0 * random.f32() - 1.0)));
     let mut graph = Graph::new();
-    let x = graph.input("x", floats(&[1, SIDE, SIDE, 16]));
-    let filter = graph.constant(Tensor::from_values([16, 3, 3, 16], &[0.5f32; 2304]).unwrap());
-    let y = graph.add(Convolution2d::new().padding([[1; 2]; 2]), &[x, filter]).unwrap();
+    let x = graph.input("x", floats(&[1, SIDE, SIDE, CHANNELS]));
+    let shift =
+        graph.constant(Tensor::from_values([1, SIDE, SIDE, CHANNELS], &noise(SIDE * SIDE * CHANNELS, 1.0)).unwrap());
+    let filter = Tensor::from_values([CHANNELS, 3, 3, CHANNELS], &noise(CHANNELS * 9 * CHANNELS, 0.1)).unwrap();
+    let bias = Tensor::from_values([CHANNELS], &noise(CHANNELS, 1.0)).unwrap();
+    let operands = [x, graph.constant(filter), graph.constant(bias)];
+    let y = graph.add(Convolution2d::new().padding([[1; 2]; 2]), &operands).unwrap();
+    let y = graph.add(ElementwiseBinary::new(B::Add).clamp(Clamp::RELU), &[y, shift]).unwrap();
     graph.output("y", y).unwrap();
-    for (loader, special) in loaders().iter().flat_map(|loader| [(loader, NAN), (loader, INF)]) {
-        let mut image = vec![1.0; SIDE * SIDE * 16];
-        image[(12 * SIDE + 11) * 16] = special;
-        for (pixel, channels) in run(loader, &graph, &image).chunks(16).enumerate() {
-            let distance = (pixel / SIDE).abs_diff(12).max((pixel % SIDE).abs_diff(11));
-            assert!(channels.iter().all(|x| if x.is_finite() { distance > 1 } else { distance <= 4 }), "{pixel}");
+    let clean = noise(SIDE * SIDE * CHANNELS, 1.0);
+    let [reference, fast] = loaders();
+    for (place, outlier) in [NAN, INF, -INF, -3.4e38, 1e20, 1e6, 65535.0, -9999.0].into_iter().enumerate() {
+        let mut image = clean.clone();
+        for [row, column] in [[0, place], [8 + place / 4, 8 + place % 4], [SIDE - 1, SIDE - 1 - place]] {
+            image[(row * SIDE + column) * CHANNELS + place] = outlier;
+        }
+        for (at, (found, expected)) in
+            run(&fast, &graph, &image).iter().zip(run(&reference, &graph, &image)).enumerate()
+        {
+            let is_near = (found - expected).abs() <= 1e-3 * expected.abs().max(1.0);
+            assert!(is_near || same(&[*found], &[expected]), "with {outlier}, result {at} is {found}, not {expected}");
         }
     }
 }
 
 #[test]
-fn an_outlier_disturbs_other_windows_only_by_winograds_stated_error() {
-    const SIDE: usize = 24;
-    const OUTLIER: f32 = 1e6;
-    let mut random = fastrand::Rng::with_seed(0);
-    let mut noise = |count| Vec::from_iter((0..count).map(|_| 2.0 * random.f32() - 1.0));
+fn a_sum_of_missing_pixels_does_not_overflow_on_the_way() {
     let mut graph = Graph::new();
-    let x = graph.input("x", floats(&[1, SIDE, SIDE, 32]));
-    let filter = graph.constant(Tensor::from_values([32, 3, 3, 32], &noise(32 * 9 * 32)).unwrap());
+    let x = graph.input("x", floats(&[1, 24, 24, 32]));
+    let weights = [[0.75f32; 16], [-0.75; 16]].concat().repeat(32 * 9);
+    let filter = graph.constant(Tensor::from_values([32, 3, 3, 32], &weights).unwrap());
     let y = graph.add(Convolution2d::new().padding([[1; 2]; 2]), &[x, filter]).unwrap();
     graph.output("y", y).unwrap();
-    let image = noise(SIDE * SIDE * 32);
-    for (loader, allowed) in [(Loader::new(), 3e-5 * OUTLIER), (Loader::new().winograd(false), 0.0)] {
-        let clean = run(&loader, &graph, &image);
-        for [row, column] in (0..16).map(|place| [8 + place / 4, 8 + place % 4]) {
-            let mut image = image.clone();
-            image[(row * SIDE + column) * 32] = OUTLIER;
-            for (at, (found, clean)) in run(&loader, &graph, &image).iter().zip(&clean).enumerate() {
-                let distance = (at / 32 / SIDE).abs_diff(row).max((at / 32 % SIDE).abs_diff(column));
-                assert!(distance <= 1 || (found - clean).abs() <= allowed, "{found} for {clean}");
-            }
-        }
+    let mut image = vec![0.0; 24 * 24 * 32];
+    image[(13 * 24 + 13) * 32..][..32].fill(-3.4e38);
+    for loader in loaders() {
+        assert!(run(&loader, &graph, &image).iter().all(|result| result.abs() < 1e34));
     }
 }
