@@ -37,6 +37,9 @@ pub enum Error {
     /// The system has no memory for a tensor.
     #[error("out of memory for a tensor of {0} bytes")]
     OutOfMemory(usize),
+    /// The sizes of a run are not as an [`AssumeSizes`](crate::layers::AssumeSizes) layer, named here, states.
+    #[error("{0}: the graph was made for other sizes than these")]
+    Assumption(String),
 }
 
 impl Error {

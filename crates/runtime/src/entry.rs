@@ -7,6 +7,8 @@ use ulna_core::{Budget, Graph, Shape, Tensor};
 
 use crate::compiler::{Compiler, Report};
 use crate::dynamic::{Routine, Visit, rehearse};
+use crate::fallback::Unfused;
+use crate::options::Prepared;
 use crate::plan::{Carried, Plan};
 use crate::toolchain::Toolchain;
 use crate::{Error, Options, Port};
@@ -31,16 +33,18 @@ pub(crate) struct Entry {
     pub bindings: Vec<Carried>,
     /// The graph, if the results of all its layers follow the signature's outputs.
     pub kept: Option<Graph>,
+    pub unfused: Option<Unfused>,
 }
 
 impl Entry {
     /// Compiles an optimized graph. A dynamic one is planned for its default shapes, which packs its weights.
     pub fn compile(
-        graph: &Graph,
+        prepared: &Prepared<'_>,
         options: &Options,
         toolchain: &Toolchain,
         budget: &Budget,
     ) -> Result<(Self, Report), Error> {
+        let graph = &*prepared.graph;
         let bindings = find_bindings(graph, options)?;
         let kept = options.keep_layers.then(|| with_all_results(graph)).transpose()?;
         let graph = kept.as_ref().unwrap_or(graph);
@@ -54,7 +58,12 @@ impl Entry {
         };
         let shapes = graph.inputs().iter().map(|input| graph.info(input.value).shape()).collect();
         let states = graph.states().iter().map(|state| (state.name.clone(), state.initial.clone())).collect();
-        Ok((Self { code, shapes, states, outputs: graph.outputs().len(), bindings, kept }, report))
+        let unfused = prepared.unfused.clone().map(Unfused::new);
+        Ok((Self { code, shapes, states, outputs: graph.outputs().len(), bindings, kept, unfused }, report))
+    }
+
+    pub fn has_fixed_inputs(&self) -> bool {
+        self.shapes.iter().all(Shape::is_fixed)
     }
 
     /// Whether some shapes differ from its inputs' only in dynamic dimensions.
@@ -82,6 +91,11 @@ fn plan_default_shapes(
             Ok(())
         }
         Err(error @ Error::Unsupported { .. }) => Err(error),
+        // Another graph may take these sizes.
+        Err(error) if error.is_broken_assumption() => {
+            is_refused |= visit.certain;
+            Ok(())
+        }
         Err(error) if visit.certain && (options.check_default_shapes || error.limit().is_some()) => Err(error),
         Err(_) => {
             is_refused |= visit.certain;

@@ -61,6 +61,10 @@ pub enum Error {
 }
 
 impl Error {
+    pub(crate) fn is_broken_assumption(&self) -> bool {
+        matches!(self, Self::Core(ulna_core::Error::Assumption(_)))
+    }
+
     /// Which of the [`Limits`](ulna_core::Limits) is the cause, if one is.
     pub fn limit(&self) -> Option<Limit> {
         match self {

@@ -54,7 +54,7 @@ pub fn explain(graph: &Graph, registry: &BackendRegistry, options: &Options) -> 
     let budget = Budget::new(&options.limits);
     let (options, too_coarse) = precision::suit(options, [graph]);
     let mut toolchain = Toolchain::new(registry, &options)?;
-    let graph = options.prepare(graph, &toolchain, &budget)?.into_owned();
+    let graph = options.prepare(graph, &toolchain, &budget)?.graph.into_owned();
     let listed = options.backends.iter().filter_map(|id| registry.get(id));
     let listed: Vec<_> = listed.map(|backend| (Arc::clone(backend), backend.availability().err())).collect();
     toolchain.backends.push(Arc::new(Nobody(listed.clone())));

@@ -13,7 +13,7 @@ use crate::ledger::Ledger;
 use crate::meter::Meter;
 use crate::plan::Carried;
 use crate::variables::Variables;
-use crate::{Error, Interface, Model, Port};
+use crate::{Error, Interface, Model, Port, fallback};
 
 pub(crate) struct Invocation {
     pub model: Model,
@@ -70,8 +70,9 @@ impl Invocation {
             ledger: Ledger::new(model.0.toolchain.limits, model.0.usage),
             shared: shared.clone(),
         };
-        match invocation.plan() {
+        match invocation.plan_entry() {
             // The graph cannot take its default shapes, but may take others.
+            Err(error) if error.is_broken_assumption() => Ok(invocation),
             Ok(_) | Err(Error::Core(ulna_core::Error::Layer { .. } | ulna_core::Error::Binding(_))) => Ok(invocation),
             Err(error) => Err(error),
         }
@@ -136,6 +137,10 @@ impl Invocation {
     pub fn plan(&mut self) -> Result<bool, Error> {
         self.planned_outputs.fill(false);
         self.settle()?;
+        self.with_fallbacks(Self::plan_entry)
+    }
+
+    fn plan_entry(&mut self) -> Result<bool, Error> {
         let is_whole = self.with_runner(None, |runner, inputs, outputs, context| match runner {
             Runner::Fixed(frame) => frame.shape_outputs(outputs).map(|()| true),
             Runner::Dynamic(routine) => routine.prepare(inputs, outputs, context),
@@ -175,11 +180,26 @@ impl Invocation {
     pub fn run(
         &mut self,
         variables: &mut Variables,
-        profile: Option<&mut Vec<Step>>,
+        mut profile: Option<&mut Vec<Step>>,
         accept: impl FnOnce(&Self) -> Result<(), Error>,
     ) -> Result<(), Error> {
         let _span = tracing::trace_span!("run").entered();
         self.settle()?;
+        self.with_fallbacks(|this| this.run_entry(variables, profile.as_deref_mut()))?;
+        accept(self)?;
+        variables.advance(&self.states, &mut self.outputs[self.entry.outputs..])?;
+        for &Carried { output, input } in &self.entry.bindings {
+            if !self.runner.as_ref().is_some_and(|runner| runner.is_in_place(output)) {
+                swap(&mut self.outputs[output], &mut self.inputs[input]);
+            }
+        }
+        Ok(())
+    }
+
+    fn run_entry(&mut self, variables: &mut Variables, mut profile: Option<&mut Vec<Step>>) -> Result<(), Error> {
+        if let Some(steps) = &mut profile {
+            steps.clear();
+        }
         variables.fit(&self.states, &self.entry.states)?;
         variables.trade(&self.states, &mut self.inputs[self.expected.len()..]);
         let outcome = self.with_runner(profile, |runner, inputs, outputs, context| match runner {
@@ -190,14 +210,21 @@ impl Invocation {
             Runner::Dynamic(routine) => routine.run(inputs, outputs, context),
         });
         variables.trade(&self.states, &mut self.inputs[self.expected.len()..]);
-        outcome.and_then(|()| accept(self))?;
-        variables.advance(&self.states, &mut self.outputs[self.entry.outputs..])?;
-        for &Carried { output, input } in &self.entry.bindings {
-            if !self.runner.as_ref().is_some_and(|runner| runner.is_in_place(output)) {
-                swap(&mut self.outputs[output], &mut self.inputs[input]);
+        outcome
+    }
+
+    /// Tries again with the next [fallback] for as long as the sizes break an assumption. A run has changed nothing by
+    /// then: only its last stage may overwrite an input, and that is checked before it starts.
+    fn with_fallbacks<T>(&mut self, mut attempt: impl FnMut(&mut Self) -> Result<T, Error>) -> Result<T, Error> {
+        loop {
+            match attempt(self) {
+                Err(error) if error.is_broken_assumption() => {
+                    let next = fallback::after(&self.entry, &self.model, self.signature, &self.input_shapes())?;
+                    self.switch_to(next.ok_or(error)?);
+                }
+                outcome => return outcome,
             }
         }
-        Ok(())
     }
 
     /// Drops the working memory, and any tensor of the caller's that a panic has left in it.
@@ -218,16 +245,22 @@ impl Invocation {
             }
         }
         if !self.settled {
-            let shapes: Vec<Shape> = self.expected.iter().map(TensorInfo::shape).collect();
-            let entry = self.model.entry_for(self.signature, &shapes)?;
-            if !Arc::ptr_eq(&entry, &self.entry) {
-                self.forget_runner();
-                self.outputs.resize(entry.outputs + entry.states.len(), placeholder());
-                self.entry = entry;
-            }
+            self.switch_to(self.model.entry_for(self.signature, &self.input_shapes())?);
             self.settled = true;
         }
         Ok(())
+    }
+
+    fn input_shapes(&self) -> Vec<Shape> {
+        self.expected.iter().map(TensorInfo::shape).collect()
+    }
+
+    fn switch_to(&mut self, entry: Arc<Entry>) {
+        if !Arc::ptr_eq(&entry, &self.entry) {
+            self.forget_runner();
+            self.outputs.resize(entry.outputs + entry.states.len(), placeholder());
+            self.entry = entry;
+        }
     }
 
     fn with_runner<T>(

@@ -34,6 +34,7 @@ mod dynamic;
 mod entry;
 mod error;
 mod explanation;
+mod fallback;
 mod frame;
 mod interface;
 mod invocation;

@@ -17,7 +17,7 @@ pub(crate) struct Compiled {
     interfaces: Vec<Interface>,
     /// For each signature: as it was loaded, and as its source has made it for other shapes.
     entries: Vec<(Arc<Entry>, Recent<Entry, KEPT_VARIANTS>)>,
-    options: Options,
+    pub options: Options,
     pub toolchain: Toolchain,
     pub usage: Usage,
     warnings: Vec<String>,
@@ -50,14 +50,14 @@ impl Model {
         let mut states = HashSet::new();
         for signature in network.signatures() {
             let fixed = specialized(signature, options)?;
-            let graph = &*options.prepare(fixed.as_ref().unwrap_or(&signature.graph), &toolchain, &budget)?;
-            let (entry, mut report) = Entry::compile(graph, options, &toolchain, &budget)?;
+            let prepared = options.prepare(fixed.as_ref().unwrap_or(&signature.graph), &toolchain, &budget)?;
+            let (entry, mut report) = Entry::compile(&prepared, options, &toolchain, &budget)?;
             entries.push((Arc::new(entry), Recent::default()));
             warnings.append(&mut report.warnings);
             interfaces.push(Interface {
                 name: signature.name.clone(),
-                inputs: ports(graph, &signature.graph, Graph::inputs),
-                outputs: ports(graph, &signature.graph, Graph::outputs),
+                inputs: ports(&prepared.graph, &signature.graph, Graph::inputs),
+                outputs: ports(&prepared.graph, &signature.graph, Graph::outputs),
                 partitions: report.partitions,
             });
             for state in signature.graph.states().iter().filter(|state| states.insert(&state.name)) {
@@ -106,26 +106,47 @@ impl Model {
 
     /// A signature that takes inputs of some shapes. If a fixed dimension is in the way, the source makes one.
     pub(crate) fn entry_for(&self, signature: usize, shapes: &[Shape]) -> Result<Arc<Entry>, Error> {
-        let Compiled { interfaces, entries, options, toolchain, .. } = &*self.0;
-        let ((loaded, variants), interface) = (&entries[signature], &interfaces[signature]);
+        let (loaded, variants) = &self.0.entries[signature];
         if loaded.admits(shapes) {
             return Ok(Arc::clone(loaded));
         }
         let compile = || {
             let fixed = || Error::Resize("a dimension that is fixed in this model would change".into());
-            let graph = options.source.as_ref().ok_or_else(fixed)?.graph(&interface.name, shapes)?;
-            options.limits.check_graph(&graph)?;
-            let budget = Budget::new(&options.limits);
-            let (entry, _) =
-                Entry::compile(&*options.prepare(&graph, toolchain, &budget)?, options, toolchain, &budget)?;
-            let encodings = graph.inputs().iter().map(|input| graph.info(input.value).encoding());
-            let alike = encodings.eq(interface.inputs.iter().map(|port| port.info.encoding()))
-                && graph.outputs().len() == interface.outputs.len()
-                && entry.states.iter().map(|state| &state.0).eq(loaded.states.iter().map(|state| &state.0));
-            let unlike = || Error::Resize("the graph for these shapes has other inputs, outputs or states".into());
-            (alike && entry.admits(shapes)).then_some(entry).ok_or_else(unlike)
+            let source = self.0.options.source.as_ref().ok_or_else(fixed)?;
+            self.compile_variant(signature, &source.graph(&self.signatures()[signature].name, shapes)?, shapes)
         };
         variants.find_or_make(|variant| variant.admits(shapes), compile)
+    }
+
+    /// A signature that takes inputs of some shapes and no others, if the source makes one.
+    pub(crate) fn fixed_entry_for(&self, signature: usize, shapes: &[Shape]) -> Result<Option<Arc<Entry>>, Error> {
+        let (name, variants) = (&self.signatures()[signature].name, &self.0.entries[signature].1);
+        if let Some(known) = variants.find(|variant| variant.has_fixed_inputs() && variant.admits(shapes)) {
+            return Ok(Some(known));
+        }
+        let source = self.0.options.source.as_ref();
+        let Some(graph) = source.and_then(|source| source.fixed_graph_for(name, shapes)).transpose()? else {
+            return Ok(None);
+        };
+        let entry = self.compile_variant(signature, &graph, shapes)?;
+        Ok(entry.has_fixed_inputs().then(|| variants.insert(Arc::new(entry))))
+    }
+
+    /// Compiles what the source has made of a signature for some shapes.
+    fn compile_variant(&self, signature: usize, graph: &Graph, shapes: &[Shape]) -> Result<Entry, Error> {
+        let Compiled { options, toolchain, .. } = &*self.0;
+        let (loaded, interface) = (self.entry(signature), &self.signatures()[signature]);
+        options.limits.check_graph(graph)?;
+        let budget = Budget::new(&options.limits);
+        let (entry, _) = Entry::compile(&options.prepare(graph, toolchain, &budget)?, options, toolchain, &budget)?;
+        let encodings = graph.inputs().iter().map(|input| graph.info(input.value).encoding());
+        let alike = encodings.eq(interface.inputs.iter().map(|port| port.info.encoding()))
+            && graph.outputs().len() == interface.outputs.len()
+            && entry.states.iter().map(|state| &state.0).eq(loaded.states.iter().map(|state| &state.0));
+        if !alike || !entry.admits(shapes) {
+            return Err(Error::Resize("the graph for these shapes has other inputs, outputs or states".into()));
+        }
+        Ok(entry)
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use ulna_core::{BackendOptions, Budget, Graph, Limits, Shape};
 
 use crate::Error;
-use crate::passes::optimize_within;
+use crate::passes::{Fusions, finish, simplify};
 use crate::toolchain::Toolchain;
 
 /// How a network is compiled.
@@ -40,6 +40,12 @@ pub trait Source: Debug + Send + Sync {
 
     /// The graph of a signature with all dimensions fixed at their default sizes, if it can take those.
     fn fixed_graph(&self, signature: &str) -> Option<Graph>;
+
+    /// Like [`Self::graph`], with all dimensions fixed. It is asked for where the sizes of a run break what the source's
+    /// dynamic graph [assumes](ulna_core::layers::AssumeSizes), so a source that assumes nothing need not have one.
+    fn fixed_graph_for(&self, _signature: &str, _shapes: &[Shape]) -> Option<Result<Graph, Error>> {
+        None
+    }
 }
 
 impl Options {
@@ -63,10 +69,20 @@ impl Options {
         graph: &'a Graph,
         toolchain: &Toolchain,
         budget: &Budget,
-    ) -> Result<Cow<'a, Graph>, Error> {
+    ) -> Result<Prepared<'a>, Error> {
         if !self.optimize {
-            return Ok(Cow::Borrowed(graph));
+            return Ok(Prepared { graph: Cow::Borrowed(graph), unfused: None });
         }
-        Ok(Cow::Owned(optimize_within(graph, toolchain.backends[0].takes_fused_layers(), budget)?))
+        let simplified = simplify(graph, budget)?;
+        let fusions = if toolchain.backends[0].takes_fused_layers() { Fusions::All } else { Fusions::None };
+        let unfused = (fusions == Fusions::All && !simplified.is_fixed()).then(|| simplified.clone());
+        Ok(Prepared { graph: Cow::Owned(finish(simplified, fusions, budget)?), unfused })
     }
+}
+
+/// An optimized graph.
+pub(crate) struct Prepared<'a> {
+    pub graph: Cow<'a, Graph>,
+    /// What it was before fusion, if that may have assumed sizes to be equal. The two share their constants.
+    pub unfused: Option<Graph>,
 }

@@ -1,5 +1,5 @@
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 /// The values that were used last, at most `CAPACITY` of them.
 pub(crate) struct Recent<T, const CAPACITY: usize>(Mutex<VecDeque<Arc<T>>>);
@@ -17,13 +17,28 @@ impl<T, const CAPACITY: usize> Recent<T, CAPACITY> {
         suits: impl Fn(&T) -> bool,
         make: impl FnOnce() -> Result<T, E>,
     ) -> Result<Arc<T>, E> {
-        let lock = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let known = lock().iter().find(|value| suits(value)).cloned();
-        let value = known.map_or_else(|| make().map(Arc::new), Ok)?;
-        let mut values = lock();
+        match self.find(suits) {
+            Some(known) => Ok(known),
+            None => Ok(self.insert(Arc::new(make()?))),
+        }
+    }
+
+    /// A value that suits, which then counts as the last one used.
+    pub fn find(&self, suits: impl Fn(&T) -> bool) -> Option<Arc<T>> {
+        let known = self.lock().iter().find(|value| suits(value)).cloned();
+        known.map(|known| self.insert(known))
+    }
+
+    /// Makes a value the last one used.
+    pub fn insert(&self, value: Arc<T>) -> Arc<T> {
+        let mut values = self.lock();
         values.retain(|other| !Arc::ptr_eq(other, &value));
         values.truncate(CAPACITY - 1);
         values.push_front(Arc::clone(&value));
-        Ok(value)
+        value
+    }
+
+    fn lock(&self) -> MutexGuard<'_, VecDeque<Arc<T>>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

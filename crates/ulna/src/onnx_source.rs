@@ -28,16 +28,24 @@ impl OnnxSource {
         options.dynamic = dynamic;
         onnx::parse(self.bytes.clone(), &options)
     }
-}
 
-impl Source for OnnxSource {
-    fn graph(&self, _: &str, shapes: &[Shape]) -> Result<Graph, RuntimeError> {
+    fn resized(&self, shapes: &[Shape], dynamic: bool) -> Result<Graph, RuntimeError> {
         let refusal = |error: onnx::Error| RuntimeError::Resize(error.to_string());
         let inputs = onnx::describe(&self.bytes, &self.options.limits).map_err(refusal)?.inputs;
         let mut resized = Self { bytes: self.bytes.clone(), options: self.options.clone() };
         resized.options.input_shapes =
             inputs.into_iter().zip(shapes).map(|(input, shape)| (input.name, shape.to_vec())).collect();
-        Ok(resized.parse(true).map_err(refusal)?.graph().clone())
+        Ok(resized.parse(dynamic).map_err(refusal)?.graph().clone())
+    }
+}
+
+impl Source for OnnxSource {
+    fn graph(&self, _: &str, shapes: &[Shape]) -> Result<Graph, RuntimeError> {
+        self.resized(shapes, true)
+    }
+
+    fn fixed_graph_for(&self, _: &str, shapes: &[Shape]) -> Option<Result<Graph, RuntimeError>> {
+        Some(self.resized(shapes, false))
     }
 
     /// The file gives no size to a dynamic dimension, so nothing says that the default one will be used.

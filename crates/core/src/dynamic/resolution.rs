@@ -9,6 +9,8 @@ use crate::{Error, Graph, Layer, NodeView, Shape, Tensor};
 ///
 /// The graph has no layer that [measures dimensions](NodeView::measures_dimensions).
 pub fn resolve(graph: &Graph, inputs: &[Shape], sizes: &mut Sizes) -> Result<Graph, Error> {
+    // First, since a shape rule may fail only because an assumption does.
+    check_assumptions(graph, sizes)?;
     let mut fixed = Graph::with_room_for(graph);
     let mut given = graph.inputs().iter().zip(inputs);
     let mut states = graph.states().iter().peekable();
@@ -18,7 +20,7 @@ pub fn resolve(graph: &Graph, inputs: &[Shape], sizes: &mut Sizes) -> Result<Gra
             fixed.constant(tensor.clone());
         } else if let Some(node) = graph.producer(value) {
             if node.outputs[0] == value {
-                add(node, sizes, &mut fixed).map_err(|reason| node.refusal(reason))?;
+                add(node, sizes, &mut fixed)?;
             }
         } else if let Some(state) = states.next_if(|state| state.before == value) {
             fixed.state(&state.name, state.initial.clone())?;
@@ -32,25 +34,31 @@ pub fn resolve(graph: &Graph, inputs: &[Shape], sizes: &mut Sizes) -> Result<Gra
     Ok(fixed)
 }
 
-fn add(node: NodeView<'_>, sizes: &mut Sizes, fixed: &mut Graph) -> Result<(), String> {
-    let inner = |graph: &Graph, skipped: usize| {
-        let arguments: Vec<_> = node.inputs[skipped..].iter().map(|&value| fixed.info(value).shape()).collect();
-        let mut sizes = Sizes::new(dimensions_of(graph));
-        let declared = graph.inputs().iter().map(|input| graph.info(input.value).shape());
-        sizes
-            .bind_all(declared.zip(arguments.iter().copied()))
-            .map_err(|(at, _)| format!("operand {} does not fit its graphs", at + skipped))?;
-        resolve(graph, &arguments, &mut sizes).map(Arc::new).map_err(|error| error.to_string())
-    };
+fn check_assumptions(graph: &Graph, sizes: &mut Sizes) -> Result<(), Error> {
+    for node in graph.nodes() {
+        let Layer::AssumeSizes(layer) = node.layer() else { continue };
+        for &[a, b] in &layer.equal {
+            if !matches!((sizes.number(a), sizes.number(b)), (Ok(a), Ok(b)) if a == b) {
+                return Err(Error::Assumption(node.to_string()));
+            }
+        }
+    }
+    Ok(())
+}
+
+fn add(node: NodeView<'_>, sizes: &mut Sizes, fixed: &mut Graph) -> Result<(), Error> {
+    let refusal = |reason| node.refusal(reason);
+    let inner = |graph: &Graph| resolve_subgraph(node, graph, fixed);
     let layer = match node.layer() {
         layer if node.is_fixed() => layer.clone(),
-        Layer::If(layer) => If::new(inner(&layer.then_branch, 1)?, inner(&layer.else_branch, 1)?).into(),
-        Layer::While(layer) => While::new(inner(&layer.condition, 0)?, inner(&layer.body, 0)?).into(),
+        Layer::If(layer) => If::new(inner(&layer.then_branch)?, inner(&layer.else_branch)?).into(),
+        Layer::While(layer) => While::new(inner(&layer.condition)?, inner(&layer.body)?).into(),
         Layer::ShapeOf(_) => {
-            return add_constant(node, fixed.info(node.inputs[0]).shape().iter().map(|&size| Ok(size as i64)), fixed);
+            let shape = fixed.info(node.inputs[0]).shape();
+            return add_constant(node, shape.iter().map(|&size| Ok(size as i64)), fixed).map_err(refusal);
         }
         Layer::WriteSizes(layer) => {
-            return add_constant(node, layer.sizes.iter().map(|&size| sizes.number(size)), fixed);
+            return add_constant(node, layer.sizes.iter().map(|&size| sizes.number(size)), fixed).map_err(refusal);
         }
         layer => {
             let (mut layer, mut outcome) = (layer.clone(), Ok(()));
@@ -58,11 +66,28 @@ fn add(node: NodeView<'_>, sizes: &mut Sizes, fixed: &mut Graph) -> Result<(), S
                 Ok(number) => *size = number,
                 Err(reason) => outcome = Err(reason),
             });
-            outcome.map(|()| layer)?
+            outcome.map_err(refusal)?;
+            layer
         }
     };
-    fixed.add_like(node, layer, &node.inputs)?;
-    if fixed.is_fixed() { Ok(()) } else { Err("its shapes depend on the data".into()) }
+    fixed.add_like(node, layer, &node.inputs).map_err(refusal)?;
+    if fixed.is_fixed() { Ok(()) } else { Err(refusal("its shapes depend on the data".into())) }
+}
+
+/// A graph that a layer holds. It takes the last of the layer's operands, which are in `outer` already.
+fn resolve_subgraph(node: NodeView<'_>, graph: &Graph, outer: &Graph) -> Result<Arc<Graph>, Error> {
+    let skipped = node.inputs.len() - graph.inputs().len();
+    let arguments: Vec<_> = node.inputs[skipped..].iter().map(|&value| outer.info(value).shape()).collect();
+    let mut sizes = Sizes::new(dimensions_of(graph));
+    let declared = graph.inputs().iter().map(|input| graph.info(input.value).shape());
+    if let Err((position, _)) = sizes.bind_all(declared.zip(arguments.iter().copied())) {
+        return Err(node.refusal(format!("operand {} does not fit its graphs", position + skipped)));
+    }
+    match resolve(graph, &arguments, &mut sizes) {
+        Ok(resolved) => Ok(Arc::new(resolved)),
+        Err(Error::Assumption(layer)) => Err(Error::Assumption(format!("{node}: {layer}"))),
+        Err(error) => Err(node.refusal(error.to_string())),
+    }
 }
 
 fn add_constant(

@@ -77,6 +77,7 @@ layers! {
     59 => StridedSlice, 60 => Svdf, 61 => Tile, 62 => TopK, 63 => Transpose, 64 => TransposeConvolution2d, 65 => While,
     66 => Bitcast, 67 => Random, 68 => NonZero, 69 => ReadSizes, 70 => Unique, 71 => WriteSizes,
     72 => BlockFullyConnected, 73 => RoiAlign, 74 => Attention, 75 => LayerNormalization, 76 => RotaryEmbedding,
+    77 => AssumeSizes,
 }
 
 /// The `layout` field of a layer that has one, borrowed as the layer is.

@@ -2,6 +2,7 @@
 
 use super::operands::{indices, info};
 use super::*;
+use crate::dynamic::is_dynamic;
 use crate::{DataType, Shape};
 
 /// The most numbers that pass between a tensor and sizes at once.
@@ -50,11 +51,34 @@ impl Infer for WriteSizes {
     }
 }
 
+descriptor! {
+    /// No operands and no results. States that some dynamic sizes are equal, where a graph is right only if they are.
+    ///
+    /// The runtime checks that for each new set of shapes, before the layers around it run. If it does not hold, the run
+    /// takes a graph that was made without the assumption, or fails if there is none.
+    AssumeSizes {
+        /// The pairs of sizes.
+        1 => equal: Vec<[usize; 2]>;
+    }
+}
+
+impl Infer for AssumeSizes {
+    fn infer(&self, operands: &Operands<'_>) -> Inferred {
+        operands.exactly::<0>()?;
+        for &[a, b] in &self.equal {
+            require!(is_dynamic(a) || is_dynamic(b), "sizes {a} and {b} are both fixed");
+        }
+        require!(!self.equal.is_empty(), "it assumes nothing");
+        Ok(Vec::new())
+    }
+}
+
 impl Layer {
     /// Visits each number of the descriptor that may be a dynamic dimension.
     pub(crate) fn for_each_size(&mut self, mut visit: impl FnMut(&mut usize)) {
         let mut all = |sizes: &mut [usize]| sizes.iter_mut().for_each(&mut visit);
         match self {
+            Self::AssumeSizes(layer) => all(layer.equal.as_flattened_mut()),
             Self::BatchToSpaceNd(BatchToSpaceNd { crops: padding, .. })
             | Self::Pad(Pad { padding, .. })
             | Self::SpaceToBatchNd(SpaceToBatchNd { padding, .. }) => all(padding.as_flattened_mut()),

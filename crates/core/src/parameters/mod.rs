@@ -199,6 +199,7 @@ fn describe(layer: &Layer, node: Option<NodeView<'_>>) -> Vec<(String, String)> 
         }
 
         // Sizes
+        Layer::AssumeSizes(AssumeSizes { equal }) => sheet.put("Pairs", equal.len()),
         Layer::ReadSizes(ReadSizes { sizes: _ }) => sheet,
         Layer::WriteSizes(WriteSizes { shape: _, sizes }) => sheet.put("Sizes", list(sizes)),
 

@@ -43,7 +43,9 @@ pub fn compute(layer: &Layer, inputs: &[&Tensor], outputs: &[&TensorInfo]) -> Re
         Layer::TopK(layer) => reduction::top_k(layer, inputs[0], outputs),
         Layer::NonZero(_) => Ok(vec![indexing::non_zero(inputs[0], outputs[0])?]),
         Layer::Unique(_) => indexing::unique(inputs[0], outputs),
-        Layer::If(_) | Layer::ReadSizes(_) | Layer::While(_) | Layer::StandIn(_) => Err(no_kernel()),
+        Layer::AssumeSizes(_) | Layer::If(_) | Layer::ReadSizes(_) | Layer::StandIn(_) | Layer::While(_) => {
+            Err(no_kernel())
+        }
         _ => Ok(vec![single(layer, inputs, outputs[0])?]),
     }
 }

@@ -3,20 +3,20 @@
 use ulna_core::layers::{Activation, BinaryOperation, Clamp};
 use ulna_core::{Layer, Node, ValueId};
 
-use super::{Replacement, Rewriter, only_if};
+use super::{Replacement, Rewriter, exact_f32, only_if};
 
 /// Turns a maximum or a minimum with one constant number into a bounded ReLU.
 pub(super) fn min_max_as_clamps(rewriter: &mut Rewriter, node: &Node) -> Replacement {
     let Layer::ElementwiseBinary(binary) = &node.layer else { return None };
     let (operand, constant) = rewriter.with_constant(node).filter(|(_, constant)| constant.info().elements() == 1)?;
-    let bound = constant.to_f32()[0];
+    let bound = exact_f32(constant)?;
     let clamp = match binary.operation {
         BinaryOperation::Maximum => Clamp { min: bound, ..Clamp::NONE },
         BinaryOperation::Minimum => Clamp { max: bound, ..Clamp::NONE },
         _ => return None,
     };
     let same_encoding = constant.info().encoding() == rewriter.info(operand).encoding();
-    only_if(same_encoding && !bound.is_nan() && only_clamps(rewriter, operand, node.outputs[0]))?;
+    only_if(same_encoding && only_clamps(rewriter, operand, node.outputs[0]))?;
     rewriter.add_like(node, bounded_relu(clamp.then(binary.clamp)), &[operand])
 }
 

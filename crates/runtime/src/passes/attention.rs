@@ -4,9 +4,9 @@ use ulna_core::layers::BinaryOperation::Add;
 use ulna_core::layers::{Attention, ComparisonOperation, ElementwiseBinary, Reshape, Select, Transpose};
 use ulna_core::semantics::MASKED;
 use ulna_core::semantics::dynamic::is_dynamic;
-use ulna_core::{DataType, Layer, Node, Shape, Tensor, ValueId};
+use ulna_core::{DataType, Dim, Layer, Node, Shape, Tensor, ValueId};
 
-use super::formulas::{Term, alike};
+use super::formulas::Term;
 use super::{Replacement, Rewriter, only_if};
 
 /// The most layers that are looked through between two parts of the pattern.
@@ -18,8 +18,10 @@ pub(super) fn fuse(rewriter: &mut Rewriter, node: &Node) -> Replacement {
     let scores = Scores::behind(mixed.operand(0))?;
     let (queries, keys) = (scores.product.operand(0), scores.product.operand(1));
     let heads = scores.batch_and_heads()?;
-    let fits = |shape: &Shape| heads.four_axes(shape, shape.rank()).is_some_and(|dims| alike(&dims[..2], &heads.sizes));
-    only_if(scores.shapes.iter().chain([&scores.product.shape(), &mixed.shape()]).all(fits))?;
+    let shapes = [&scores.shapes[..], &[scores.product.shape(), mixed.shape()]].concat();
+    for shape in &shapes {
+        only_if(rewriter.assumptions.likely_equal(&heads.four_axes(shape, shape.rank())?[..2], &heads.sizes))?;
+    }
     let sources = [
         (queries, scores.product, false),
         (keys, scores.product, !product(scores.product)?),
@@ -36,16 +38,23 @@ pub(super) fn fuse(rewriter: &mut Rewriter, node: &Node) -> Replacement {
     if sources[1].heads() != sources[2].heads() {
         sources = unshared;
     }
+    only_if(rewriter.assumptions.equal(&[sources[1].heads()], &[sources[2].heads()]))?;
 
     let [queries, keys, values] = sources.map(|source| source.is_by_position());
     let layer = Attention::new(scores.scale * sources[0].scale * sources[1].scale).nan_as_zero(scores.nan_as_zero);
     let layer = layer.queries_by_position(queries).keys_by_position(keys).values_by_position(values);
     let biases = scores.biases;
+    if heads.sizes[1] > 1 && shapes.iter().any(|shape| shape.rank() == 3) {
+        let product = rewriter.size(Dim::product(&heads.sizes))?;
+        only_if(rewriter.assumptions.equal(&[heads.merged], &[product]))?;
+    }
     let mut operands: Vec<_> = sources.iter().map(|source| source.operand(rewriter, node)).collect::<Option<_>>()?;
     if !biases.is_empty() {
         operands.push(sum_of(rewriter, node, biases, heads)?);
     }
     let result = rewriter.add(node, layer, &operands)?;
+    // A product broadcasts its left operand along the heads, but attention does not broadcast its queries.
+    only_if(rewriter.assumptions.equal(&rewriter.info(result).shape()[..2], &heads.sizes))?;
     rewriter.add_like(node, Reshape::new(rewriter.info(node.outputs[0]).shape().to_vec()), &[result])
 }
 
@@ -102,7 +111,7 @@ impl<'a> Scores<'a> {
         let same_matrices = |term: Term<'a>| {
             let (source, own) = (term.without_reshapes(), term.without_reshapes().shape());
             let ([rows, columns], wanted) = (*own.last_chunk()?, *shape.last_chunk::<2>()?);
-            alike(&[rows, columns], &wanted).then_some(source)
+            term.graph.assumptions.likely_equal(&[rows, columns], &wanted).then_some(source)
         };
         let guarded = same_matrices(weights)?;
         let softmax = without_nan(guarded).unwrap_or(guarded);
@@ -127,10 +136,11 @@ impl<'a> Scores<'a> {
     fn batch_and_heads(&self) -> Option<BatchAndHeads> {
         let (own, queries) = (self.product.shape(), self.product.operand(0));
         let merged = own.iter().rev().nth(2).copied().unwrap_or(1);
-        let source = queries.without_reshapes().shape();
-        let unmerged =
-            (source.rank() == 4 && alike(&source[2..], queries.shape().last_chunk::<2>()?)).then_some(&source);
-        let of_four = [&own].into_iter().chain(&self.shapes).find(|shape| shape.rank() == 4).or(unmerged);
+        let unmerged = || {
+            let (source, matrices) = (queries.without_reshapes().shape(), *queries.shape().last_chunk::<2>()?);
+            (source.rank() == 4 && queries.graph.assumptions.likely_equal(&source[2..], &matrices)).then_some(source)
+        };
+        let of_four = [own].into_iter().chain(self.shapes.clone()).find(|shape| shape.rank() == 4).or_else(unmerged);
         let sizes = of_four.map_or([merged, 1], |shape| [shape[0], shape[1]]);
         (!is_dynamic(sizes[1])).then_some(BatchAndHeads { sizes, merged })
     }
@@ -242,11 +252,13 @@ impl Heads {
     }
 
     fn before_transpose(self, term: Term<'_>, sources: &[usize]) -> Option<Self> {
-        let shape = term.shape();
+        let (shape, assumptions) = (term.shape(), &term.graph.assumptions);
         let sources = match *sources {
-            [a, b, c, d] if alike(&shape, &self.dims) => [a, b, c, d],
-            [a, b, c] if self.dims[0] == 1 && alike(&shape, &self.dims[1..]) => [0, a + 1, b + 1, c + 1],
-            [0, 2, 1] if alike(&shape[1..], &self.dims[2..]) => [0, 1, 3, 2],
+            [a, b, c, d] if assumptions.likely_equal(&shape, &self.dims) => [a, b, c, d],
+            [a, b, c] if self.dims[0] == 1 && assumptions.likely_equal(&shape, &self.dims[1..]) => {
+                [0, a + 1, b + 1, c + 1]
+            }
+            [0, 2, 1] if assumptions.likely_equal(&shape[1..], &self.dims[2..]) => [0, 1, 3, 2],
             _ => return None,
         };
         let mut dims = self.dims;
@@ -256,10 +268,12 @@ impl Heads {
 
     fn before_repetition(self, term: Term<'_>) -> Option<Self> {
         let (axis, [once, repeated]) = (self.axes[1], [term.operand(0).shape(), term.shape()]);
-        let groups = *repeated.get(axis).filter(|&&groups| groups > 0 && self.heads().is_multiple_of(groups))?;
+        let groups = *repeated.get(axis)?;
+        only_if(!is_dynamic(groups) && !is_dynamic(self.heads()) && groups > 0 && self.heads().is_multiple_of(groups))?;
         let with = |times: usize| [&self.dims[..axis], &[groups, times], &self.dims[axis + 1..]].concat();
-        only_if(alike(&once, &with(1)) && alike(&repeated, &with(self.heads() / groups)))?;
-        // What is dynamic may be repeated too, so the sizes are the operand's own.
+        let assumptions = &term.graph.assumptions;
+        only_if(assumptions.likely_equal(&once, &with(1)))?;
+        only_if(assumptions.likely_equal(&repeated, &with(self.heads() / groups)))?;
         let mut dims = once.to_vec();
         dims.remove(axis + 1);
         Some(Self { value: term.operand(0).value, dims: dims.try_into().ok()?, ..self })

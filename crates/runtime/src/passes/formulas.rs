@@ -1,10 +1,9 @@
 //! Reads `f32` layers as the formulas that they spell out.
 
 use ulna_core::layers::{Activation, ActivationFunction, BinaryOperation, Clamp, UnaryOperation};
-use ulna_core::semantics::dynamic::is_dynamic;
-use ulna_core::{DataType, Graph, Layer, NodeView, Shape, ValueId};
+use ulna_core::{DataType, Layer, NodeView, Shape, ValueId};
 
-use super::only_if;
+use super::{Rewriter, only_if};
 
 /// The most factors of a product that is taken apart.
 const MOST_FACTORS: usize = 5;
@@ -12,7 +11,7 @@ const MOST_FACTORS: usize = 5;
 /// A value, seen as the result of its layers.
 #[derive(Clone, Copy)]
 pub(super) struct Term<'a> {
-    pub graph: &'a Graph,
+    pub graph: &'a Rewriter,
     pub value: ValueId,
 }
 
@@ -20,14 +19,6 @@ impl PartialEq for Term<'_> {
     fn eq(&self, other: &Self) -> bool {
         self.value == other.value
     }
-}
-
-/// Whether two lists of sizes are equal as far as can be told. One dynamic size can have several formulas, but
-/// one that has moved to another place shows that they differ.
-pub(super) fn alike(a: &[usize], b: &[usize]) -> bool {
-    let differing = || a.iter().zip(b).filter(|(a, b)| a != b);
-    let has_moved = |size: usize| differing().any(|(_, &other)| other == size);
-    a.len() == b.len() && differing().all(|(&a, &b)| is_dynamic(a) && is_dynamic(b) && !has_moved(a))
 }
 
 /// Whether a number in a file is a constant of mathematics, rounded as exporters do.

@@ -5,7 +5,7 @@ use ulna_core::layers::{ActivationFunction, Clamp, LayerNormalization, ReduceOpe
 use ulna_core::semantics::dynamic::is_dynamic;
 use ulna_core::{Layer, Node, ValueId};
 
-use super::formulas::{Term, alike, is_near};
+use super::formulas::{Term, is_near};
 use super::normalization::vector;
 use super::{Replacement, Rewriter, only_if};
 
@@ -133,5 +133,6 @@ fn mean_of(statistic: Term<'_>) -> Option<Term<'_>> {
         operation => operation == ReduceOperation::Sum && is_near(factor * length as f32, 1.0),
     };
     let is_of_rows = layer.reduced(shape).into_iter().eq((0..shape.rank()).map(|axis| axis == outer.len()));
-    (is_mean && is_of_rows && alike(&statistic.shape(), &[outer, &[1]].concat())).then_some(x)
+    only_if(is_mean && is_of_rows)?;
+    x.graph.assumptions.likely_equal(&statistic.shape(), &[outer, &[1]].concat()).then_some(x)
 }

@@ -2,6 +2,7 @@
 //! of copying it.
 
 mod activations;
+mod assumptions;
 mod attention;
 mod constants;
 mod formulas;
@@ -19,11 +20,10 @@ mod rotary;
 mod windows;
 
 use std::borrow::Cow;
-use std::sync::Arc;
 
-use rewriter::{Replacement, Rewriter, Rule, is_live, live_use_counts, rewrite};
+use rewriter::{Pass, Replacement, Rewriter, Rule, is_live, live_use_counts, rewrite};
 use ulna_core::layers::BinaryOperation;
-use ulna_core::{Budget, DataType, Error, Graph, Layer, Limits, NodeView};
+use ulna_core::{Budget, DataType, Error, Graph, Layer, Limits, NodeView, Tensor};
 
 type Test = fn(&Graph) -> bool;
 
@@ -87,24 +87,48 @@ const LAST_RULES: &[Rule] =
 /// Inputs, outputs and states keep
 /// their names and positions. Constants are folded for as long as they fit in the default [`Limits`].
 pub fn optimize(graph: &Graph) -> Result<Graph, Error> {
-    optimize_within(graph, false, &Budget::new(&Limits::default()))
+    let budget = Budget::new(&Limits::default());
+    finish(simplify(graph, &budget)?, Fusions::None, &budget)
 }
 
-pub(crate) fn optimize_within(graph: &Graph, fuses: bool, budget: &Budget) -> Result<Graph, Error> {
+/// Which fused layers are made.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Fusions {
+    None,
+    /// Those that are right at all sizes.
+    Proved,
+    /// Also those that [assume](assumptions) sizes to be equal.
+    All,
+}
+
+/// The passes before fusion.
+pub(crate) fn simplify(graph: &Graph, budget: &Budget) -> Result<Graph, Error> {
     let _span = tracing::debug_span!("optimize").entered();
     let mut typed = Cow::Borrowed(graph);
     for (_, rules) in TYPE_RULES.iter().filter(|(applies_to, _)| applies_to(graph)) {
-        typed = Cow::Owned(rewrite(&typed, rules, None, budget)?);
+        typed = Cow::Owned(rewrite(&typed, Pass::of(rules), budget)?);
     }
-    let mut graph = rewrite(&typed, RULES, Some(fuses), budget)?;
-    if fuses && graph.nodes().any(|node| may_end_a_fused_layer(&node)) {
-        graph = rewrite(&graph, FUSION_RULES, None, budget)?;
+    let pass = Pass { subgraphs: Some(&|inner| simplify(inner, budget)), ..Pass::of(RULES) };
+    drop_dead_layers(rewrite(&typed, pass, budget)?)
+}
+
+/// The passes that follow [`simplify`].
+pub(crate) fn finish(mut graph: Graph, fusions: Fusions, budget: &Budget) -> Result<Graph, Error> {
+    let _span = tracing::debug_span!("fuse").entered();
+    let fuses = fusions != Fusions::None && graph.nodes().any(|node| may_end_a_fused_layer(&node));
+    if fuses || graph.nodes().any(|node| node.layer().subgraphs().next().is_some()) {
+        let pass = Pass {
+            rules: if fuses { FUSION_RULES } else { &[] },
+            may_assume: fusions == Fusions::All,
+            subgraphs: Some(&|inner| finish(inner.clone(), fusions, budget)),
+        };
+        graph = rewrite(&graph, pass, budget)?;
     }
     let has_last_rule = |node: NodeView<'_>| {
         movement::is_reshape_in_effect(&graph, &node) || resizing::gains_by_convolving_first(&graph, &node)
     };
     if graph.nodes().any(has_last_rule) {
-        graph = rewrite(&graph, LAST_RULES, None, budget)?;
+        graph = rewrite(&graph, Pass::of(LAST_RULES), budget)?;
     }
     drop_dead_layers(graph)
 }
@@ -123,22 +147,14 @@ fn only_if(holds: bool) -> Option<()> {
     holds.then_some(())
 }
 
+/// The first number of a constant, if an `f32` equals it.
+fn exact_f32(constant: &Tensor) -> Option<f32> {
+    let number = constant.to_f64()[0];
+    (f64::from(number as f32) == number).then_some(number as f32)
+}
+
 fn drop_dead_layers(graph: Graph) -> Result<Graph, Error> {
     let uses = live_use_counts(&graph);
     let all_live = graph.nodes().all(|node| is_live(node, &uses));
-    if all_live { Ok(graph) } else { rewrite(&graph, &[], None, &Budget::default()) }
-}
-
-/// A layer whose branches, or condition and body, are optimized.
-fn with_optimized_graphs(layer: &Layer, fuses: bool, budget: &Budget) -> Result<Layer, Error> {
-    let mut layer = layer.clone();
-    let graphs = match &mut layer {
-        Layer::If(layer) => [&mut layer.then_branch, &mut layer.else_branch],
-        Layer::While(layer) => [&mut layer.condition, &mut layer.body],
-        _ => return Ok(layer),
-    };
-    for graph in graphs {
-        *graph = Arc::new(optimize_within(graph, fuses, budget)?);
-    }
-    Ok(layer)
+    if all_live { Ok(graph) } else { rewrite(&graph, Pass::of(&[]), &Budget::default()) }
 }

@@ -6,17 +6,38 @@
 
 use std::collections::HashMap;
 use std::ops::Deref;
+use std::sync::Arc;
 
 use ulna_core::layers::Transpose;
-use ulna_core::semantics::dynamic::{all_agree, dimensions_mut, dimensions_of};
-use ulna_core::{Budget, Encoding, Error, Graph, Layer, Node, NodeView, Shape, Tensor, TensorInfo, ValueId};
+use ulna_core::semantics::dynamic::{dimensions_mut, dimensions_of};
+use ulna_core::{Budget, Dim, Encoding, Error, Graph, Layer, Node, NodeView, Shape, Tensor, TensorInfo, ValueId};
 
-use super::{layout, only_if, with_optimized_graphs};
+use super::assumptions::Assumptions;
+use super::{layout, only_if};
 
 /// The values that take the place of a layer's results, or `None` if the rule does not apply.
 pub(super) type Replacement = Option<Vec<ValueId>>;
 
 pub(super) type Rule = fn(&mut Rewriter, &Node) -> Replacement;
+
+/// What becomes of a branch, or of a loop's condition or body.
+pub(super) type SubgraphPass<'a> = &'a dyn Fn(&Graph) -> Result<Graph, Error>;
+
+/// One walk over a graph.
+#[derive(Clone, Copy)]
+pub(super) struct Pass<'a> {
+    pub rules: &'static [Rule],
+    /// Whether the rules may make [`Assumptions`].
+    pub may_assume: bool,
+    pub subgraphs: Option<SubgraphPass<'a>>,
+}
+
+impl Pass<'_> {
+    /// A walk that leaves subgraphs as they are.
+    pub fn of(rules: &'static [Rule]) -> Self {
+        Self { rules, may_assume: true, subgraphs: None }
+    }
+}
 
 /// How deep rules may call rules. It keeps the walk linear, whatever the graph.
 const MAX_DEPTH: usize = 12;
@@ -42,6 +63,7 @@ pub(super) struct Rewriter {
     views: HashMap<View, ValueId>,
     /// Counts the constants that rules make.
     pub budget: Budget,
+    pub assumptions: Assumptions,
     pub outlook: Outlook,
     /// Whether a layer is being moved before a transpose. It must not be moved straight back.
     pub sinking: bool,
@@ -63,6 +85,10 @@ impl Deref for Rewriter {
 impl Rewriter {
     pub fn constant(&mut self, tensor: Tensor) -> ValueId {
         self.graph.constant(tensor)
+    }
+
+    pub fn size(&mut self, number: Dim) -> Option<usize> {
+        self.graph.size(number).ok()
     }
 
     /// Adds a layer, with the name of `like` and the encodings of its results.
@@ -169,15 +195,34 @@ impl Rewriter {
         Ok(results)
     }
 
-    /// Offers the newest layer to each rule. A replacement counts only if its results are like the layer's.
+    /// Offers the newest layer to each rule. A replacement counts only if its results stand for the layer's.
     fn apply_rules(&mut self) -> Replacement {
         let node = Node::clone(&*self.nodes().next_back()?);
-        self.rules.iter().find_map(|rule| {
-            let results = rule(self, &node)?;
-            let alike =
-                node.outputs.iter().zip(&results).all(|(&old, &new)| stands_for(self.info(new), self.info(old)));
-            (alike && results.len() == node.outputs.len()).then_some(results)
-        })
+        for rule in self.rules {
+            let assumed = self.assumptions.count();
+            if let Some(results) = rule(self, &node)
+                && results.len() == node.outputs.len()
+                && results.iter().zip(&node.outputs).all(|(&new, &old)| self.stands_for(self.info(new), self.info(old)))
+            {
+                return Some(results);
+            }
+            self.assumptions.truncate(assumed);
+        }
+        None
+    }
+
+    fn stands_for(&self, new: &TensorInfo, old: &TensorInfo) -> bool {
+        new.encoding() == old.encoding()
+            && new.shape().is_fixed() == old.shape().is_fixed()
+            && self.assumptions.equal(&new.shape(), &old.shape())
+    }
+
+    /// Adds the layer that has the runtime check what the rules have assumed so far.
+    fn state_assumptions(&mut self) -> Result<(), Error> {
+        if let Some(layer) = self.assumptions.take_layer() {
+            self.graph.add_node("", layer, &[], &[])?;
+        }
+        Ok(())
     }
 
     /// Notes that a value has several readers. Rules look through views, so the same goes for what it is a view of.
@@ -199,15 +244,11 @@ impl Rewriter {
     }
 }
 
-/// One dynamic size can have several formulas, so those are not compared.
-fn stands_for(new: &TensorInfo, old: &TensorInfo) -> bool {
-    let both_dynamic = !new.shape().is_fixed() && !old.shape().is_fixed();
-    new == old || both_dynamic && new.encoding() == old.encoding() && all_agree(&new.shape(), &old.shape())
-}
-
-/// Whether a layer must run, given [`live_use_counts`].
+/// Whether a layer must stay, given [`live_use_counts`].
 pub(super) fn is_live(node: NodeView<'_>, uses: &[usize]) -> bool {
-    node.measures_dimensions() || node.outputs.iter().any(|value| uses[value.index()] > 0)
+    node.measures_dimensions()
+        || matches!(node.layer(), Layer::AssumeSizes(_))
+        || node.outputs.iter().any(|value| uses[value.index()] > 0)
 }
 
 fn view(layer: &Layer, inputs: &[ValueId]) -> Option<View> {
@@ -231,20 +272,15 @@ pub(super) fn live_use_counts(graph: &Graph) -> Vec<usize> {
     uses
 }
 
-/// Copies the live layers of a graph through the rules. With `nested`, the graphs that they hold are optimized too,
-/// and it says whether their layers are fused.
-pub(super) fn rewrite(
-    old: &Graph,
-    rules: &'static [Rule],
-    nested: Option<bool>,
-    budget: &Budget,
-) -> Result<Graph, Error> {
+/// Copies the live layers of a graph through the rules of a pass.
+pub(super) fn rewrite(old: &Graph, pass: Pass<'_>, budget: &Budget) -> Result<Graph, Error> {
     let uses = live_use_counts(old);
     let reaches_transpose = layout::values_that_reach_a_transpose(old);
     let mut outlives_run = vec![false; uses.len()];
     old.results().for_each(|value| outlives_run[value.index()] = true);
 
-    let mut new = Rewriter { rules, budget: budget.clone(), ..Rewriter::default() };
+    let assumptions = Assumptions::new(pass.may_assume);
+    let mut new = Rewriter { rules: pass.rules, assumptions, budget: budget.clone(), ..Rewriter::default() };
     *dimensions_mut(&mut new.graph) = dimensions_of(old).clone();
     let mut copies = vec![None; uses.len()];
     for input in old.inputs() {
@@ -257,8 +293,14 @@ pub(super) fn rewrite(
         let any = |flags: &[bool]| node.outputs.iter().any(|value| flags[value.index()]);
         new.outlook = Outlook { outlives_run: any(&outlives_run), reaches_transpose: any(&reaches_transpose) };
         let inputs: Vec<_> = node.inputs.iter().map(|&value| new.copy_of(old, &mut copies, value)).collect();
-        let layer = nested
-            .map_or_else(|| Ok(node.layer().clone()), |fuses| with_optimized_graphs(node.layer(), fuses, budget))?;
+        let mut layer = node.layer().clone();
+        if let Some(subgraph_pass) = pass.subgraphs {
+            rewrite_subgraphs(&mut layer, subgraph_pass)?;
+        }
+        // The layers so far will have run before any later one is planned.
+        if node.measures_dimensions() {
+            new.state_assumptions()?;
+        }
         let results = new.add_node(&node.name, layer, &inputs, &node.encodings())?;
         for (value, result) in node.outputs.iter().zip(results) {
             copies[value.index()] = Some(result);
@@ -267,6 +309,7 @@ pub(super) fn rewrite(
             }
         }
     }
+    new.state_assumptions()?;
     for output in old.outputs() {
         let value = new.copy_of(old, &mut copies, output.value);
         new.graph.output(&output.name, value)?;
@@ -276,4 +319,16 @@ pub(super) fn rewrite(
         new.graph.update_state(before, after)?;
     }
     Ok(new.graph)
+}
+
+fn rewrite_subgraphs(layer: &mut Layer, pass: SubgraphPass<'_>) -> Result<(), Error> {
+    let graphs = match layer {
+        Layer::If(layer) => [&mut layer.then_branch, &mut layer.else_branch],
+        Layer::While(layer) => [&mut layer.condition, &mut layer.body],
+        _ => return Ok(()),
+    };
+    for graph in graphs {
+        *graph = Arc::new(pass(graph)?);
+    }
+    Ok(())
 }

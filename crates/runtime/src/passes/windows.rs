@@ -7,7 +7,7 @@ use ulna_core::layers::{
 use ulna_core::semantics::dynamic::is_dynamic;
 use ulna_core::{Layer, Node, NodeView, Tensor, ValueId};
 
-use super::{Replacement, Rewriter, only_if};
+use super::{Replacement, Rewriter, exact_f32, only_if};
 
 /// Pad → Conv or Pool becomes one layer with more padding, where that gives the same answer.
 pub(super) fn fold_padding(rewriter: &mut Rewriter, node: &Node) -> Replacement {
@@ -49,7 +49,7 @@ fn filler(pad: NodeView<'_>, value: f32) -> Option<f32> {
     if pad.inputs.len() > 1 {
         stored.bytes_mut().copy_from_slice(pad.constant(1)?.bytes());
     }
-    stored.to_f32().pop()
+    exact_f32(&stored)
 }
 
 /// Makes a pool treat its own padding as it would treat `filler`, if it can.

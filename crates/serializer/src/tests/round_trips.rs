@@ -59,7 +59,7 @@ fn random_networks_come_back_equal() {
             earlier.push(Arc::new(graph));
         }
     }
-    assert_eq!(unseen, ["While", "ReadSizes"]);
+    assert_eq!(unseen, ["While", "ReadSizes", "AssumeSizes"]);
     assert!(read(to_bytes(&version1::network()).unwrap()).unwrap() == version1::network());
 }
 

@@ -1,7 +1,8 @@
-//! What holds whatever a model or its data is like: limits, memory, failed runs, and unusual numbers.
+//! What holds whatever a model or its data is like: limits, memory, failed runs, fusions, and unusual numbers.
 
 mod accumulators;
 mod failures;
+mod fusions;
 mod limits;
 mod memory;
 mod numbers;
