@@ -91,6 +91,7 @@ pub fn write_values(tensor: &Tensor, out: &mut impl Write) -> Result<()> {
         let values: Value = match piece.data_type() {
             DataType::Bool => piece.to_i64().into_iter().map(|stored| stored != 0).collect(),
             other if other.is_integer() => piece.to_i64().into(),
+            DataType::F64 => piece.to_f64().into(),
             _ => piece.to_f32().into(),
         };
         write!(out, "{}{}", if index > 0 { "," } else { "" }, values.to_string().trim_matches(['[', ']']))?;

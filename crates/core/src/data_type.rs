@@ -25,6 +25,8 @@ pub enum DataType {
     Bool,
     /// [`Complex`].
     Complex64,
+    /// `f64`.
+    F64,
 }
 
 impl DataType {
@@ -34,13 +36,13 @@ impl DataType {
             Self::I8 | Self::U8 | Self::Bool => 1,
             Self::F16 | Self::I16 => 2,
             Self::F32 | Self::I32 => 4,
-            Self::I64 | Self::Complex64 => 8,
+            Self::F64 | Self::I64 | Self::Complex64 => 8,
         }
     }
 
-    /// Whether this is `F32` or `F16`.
+    /// Whether this is `F64`, `F32` or `F16`.
     pub const fn is_float(self) -> bool {
-        matches!(self, Self::F32 | Self::F16)
+        matches!(self, Self::F64 | Self::F32 | Self::F16)
     }
 
     /// Whether this is one of the integer types.
@@ -64,6 +66,7 @@ impl DataType {
 impl fmt::Display for DataType {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
+            Self::F64 => "float64",
             Self::F32 => "float32",
             Self::F16 => "float16",
             Self::I8 => "int8",
@@ -106,5 +109,5 @@ macro_rules! elements {
     )*};
 }
 
-elements!(f32 => F32, f16 => F16, i8 => I8, u8 => U8, i16 => I16, i32 => I32, i64 => I64, bool => Bool,
+elements!(f64 => F64, f32 => F32, f16 => F16, i8 => I8, u8 => U8, i16 => I16, i32 => I32, i64 => I64, bool => Bool,
           Complex => Complex64);

@@ -1,4 +1,4 @@
-//! A tensor's elements as `f32` or `i64`, whatever their stored type.
+//! A tensor's elements as `f32`, `f64` or `i64`, whatever their stored type.
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use half::f16;
@@ -13,6 +13,7 @@ impl Tensor {
         match self.data_type() {
             DataType::F32 | DataType::Complex64 => cast_slice(self.bytes()).to_vec(),
             DataType::F16 => cast_slice::<u8, f16>(self.bytes()).to_f32_vec(),
+            DataType::F64 => cast_slice::<u8, f64>(self.bytes()).iter().map(|&value| value as f32).collect(),
             DataType::I8 => self.dequantize_short::<i8>(),
             DataType::U8 => self.dequantize_short::<u8>(),
             DataType::I16 => self.dequantize_short::<i16>(),
@@ -21,6 +22,18 @@ impl Tensor {
                 let runs = stored.chunks(run_length(self.info())).zip(run_params(self.info()));
                 runs.flat_map(|(run, params)| run.iter().map(move |&value| params.dequantize(value))).collect()
             }
+        }
+    }
+
+    /// Like [`Self::to_f32`], but `f64` values and plain integers are not rounded to `f32`.
+    pub fn to_f64(&self) -> Vec<f64> {
+        match self.data_type() {
+            DataType::F64 => cast_slice(self.bytes()).to_vec(),
+            DataType::F32 => cast_slice::<u8, f32>(self.bytes()).iter().map(|&value| value.into()).collect(),
+            DataType::I32 | DataType::I64 if self.info().quantization().is_none() => {
+                self.to_i64().into_iter().map(|value| value as f64).collect()
+            }
+            _ => self.to_f32().into_iter().map(f64::from).collect(),
         }
     }
 
@@ -36,7 +49,7 @@ impl Tensor {
             DataType::I16 => widen::<i16>(self.bytes()),
             DataType::I32 => widen::<i32>(self.bytes()),
             DataType::I64 => widen::<i64>(self.bytes()),
-            _ => self.to_f32().into_iter().map(|float| float as i64).collect(),
+            _ => self.to_f64().into_iter().map(|float| float as i64).collect(),
         }
     }
 
@@ -46,6 +59,7 @@ impl Tensor {
         match self.data_type() {
             DataType::F32 | DataType::Complex64 => self.set_values(floats)?,
             DataType::F16 => self.values_mut::<f16>()?.convert_from_f32_slice(floats),
+            DataType::F64 => self.set_values(&Vec::from_iter(floats.iter().map(|&value| f64::from(value))))?,
             DataType::I8 | DataType::U8 => self.quantize_short(floats, |stored| stored as u8),
             DataType::I16 => self.quantize_short(floats, |stored| stored as u16),
             data_type => {
@@ -56,6 +70,14 @@ impl Tensor {
             }
         }
         Ok(())
+    }
+
+    /// Like [`Self::set_f32`], with values that are rounded to `f32` first unless the stored type is `f64`.
+    pub fn set_f64(&mut self, floats: &[f64]) -> Result<(), Error> {
+        if self.data_type() == DataType::F64 {
+            return self.set_values(floats);
+        }
+        self.set_f32(&Vec::from_iter(floats.iter().map(|&value| value as f32)))
     }
 
     /// Overwrites all stored numbers, with no regard to quantization. Integers that do not fit wrap round.
@@ -70,6 +92,7 @@ impl Tensor {
             DataType::I16 => narrow(self.bytes_mut(), integers, |value| value as i16),
             DataType::I32 => narrow(self.bytes_mut(), integers, |value| value as i32),
             DataType::I64 => narrow(self.bytes_mut(), integers, |value| value),
+            DataType::F64 => narrow(self.bytes_mut(), integers, |value| value as f64),
             _ => self.set_f32(&integers.iter().map(|&value| value as f32).collect::<Vec<_>>())?,
         }
         Ok(())
@@ -77,7 +100,11 @@ impl Tensor {
 
     /// A copy in another encoding: dequantized, and then converted or quantized again.
     pub fn encode(&self, encoding: impl Into<Encoding>) -> Result<Self, Error> {
-        Self::from_f32(TensorInfo::new(self.shape(), encoding)?, &self.to_f32())
+        let info = TensorInfo::new(self.shape(), encoding)?;
+        if info.data_type() == DataType::F64 {
+            return Self::new(info, &self.to_f64());
+        }
+        Self::from_f32(info, &self.to_f32())
     }
 
     /// [`QuantParams::dequantize`] for each element of at most 16 bits, which an `f32` holds exactly.

@@ -24,6 +24,12 @@ impl QuantParams {
         ((value / self.scale).round() as i64).saturating_add(self.zero_point.into()).clamp(least, greatest)
     }
 
+    /// The same with halves rounded to the even integer, before the zero point is added.
+    pub fn quantize_to_even(self, value: f32, data_type: DataType) -> i64 {
+        let whole = (value / self.scale).round_ties_even();
+        Self { scale: 1.0, ..self }.quantize(whole, data_type)
+    }
+
     /// The dequantized value of an integer.
     pub fn dequantize(self, stored: i64) -> f32 {
         (f64::from(self.scale) * (stored as f64 - f64::from(self.zero_point))) as f32

@@ -16,7 +16,7 @@ pub enum ElementType {
     U8,
     I16,
     I32,
-    /// Also complex numbers.
+    /// Also float64 and complex numbers, as their bits.
     I64,
 }
 

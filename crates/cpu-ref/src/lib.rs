@@ -1,6 +1,6 @@
 //! The reference backend: the plain meaning of every layer, and the one evaluator of constants.
 //!
-//! Kernels compute on copies of their operands, widened to `f32` or `i64`. For 8-bit tensors they round where and how
+//! Kernels compute on copies of their operands, widened to `f32`, `f64` or `i64`. For 8-bit tensors they round where and how
 //! LiteRT's reference kernels do, and so give the same integers. A quantized layer for which LiteRT has no integer
 //! arithmetic is dequantized, computed in float and quantized again.
 //!

@@ -46,6 +46,14 @@ pub fn from_floats(info: &TensorInfo, floats: impl IntoIterator<Item = f32>) -> 
     Ok(Tensor::from_f32(info.clone(), &floats.into_iter().collect::<Vec<_>>())?)
 }
 
+/// The same for results in `f64`, which any other type rounds to `f32` first.
+pub fn from_doubles(info: &TensorInfo, doubles: impl IntoIterator<Item = f64>) -> Result<Tensor> {
+    if info.data_type() == DataType::F64 {
+        return Ok(Tensor::new(info.clone(), &Vec::from_iter(doubles))?);
+    }
+    from_floats(info, doubles.into_iter().map(|value| value as f32))
+}
+
 /// What an integer becomes when it is stored in a type that may be too narrow.
 pub fn wrap(value: i64, data_type: DataType) -> i64 {
     let (least, greatest) = data_type.limits();

@@ -1,5 +1,7 @@
 //! The shape arithmetic within operators, where formats agree on it.
 
+use std::ops::Add;
+
 use ulna_core::layers::*;
 use ulna_core::semantics::dynamic::{Dimension, all_agree, dimensions_mut, dimensions_of, is_dynamic};
 use ulna_core::semantics::span;
@@ -87,6 +89,20 @@ impl Importer<'_> {
         if *shape == *dims { Ok(value) } else { Ok(self.add(name, Reshape::new(dims).into(), &[value], &[])?[0]) }
     }
 
+    /// Has each run check that some pairs of numbers are equal, where the layers that follow are right only if they are.
+    pub fn assume_equal(&mut self, name: &str, pairs: &[[Dim; 2]]) -> Result<()> {
+        let mut equal = Vec::new();
+        for [a, b] in pairs {
+            equal.push([self.size(a)?, self.size(b)?]);
+        }
+        equal.retain(|[a, b]| a != b);
+        if !equal.is_empty() {
+            self.budget().layers(1)?;
+            self.add(name, AssumeSizes::new(equal).into(), &[], &[])?;
+        }
+        Ok(())
+    }
+
     /// The numbers from `start` up to `limit` at a distance of `delta`. Each of the three is a tensor of one element.
     pub fn range(&mut self, name: &str, bounds: [ValueId; 3], data_type: DataType) -> Result<ValueId> {
         let mut scalars = bounds;
@@ -95,8 +111,14 @@ impl Importer<'_> {
             require!(info.elements() == 1 && info.data_type() == data_type, "{info} is not one {data_type}");
             *scalar = self.add(name, Reshape::new(Vec::new()).into(), &[*scalar], &[])?[0];
         }
-        let [start, _, delta] = scalars;
         let count = self.range_count(name, scalars)?;
+        let count = self.size(count)?;
+        self.progression(name, [scalars[0], scalars[2]], count)
+    }
+
+    /// So many numbers from `start` on, at a distance of `delta`. Both are scalars of one type.
+    pub fn progression(&mut self, name: &str, [start, delta]: [ValueId; 2], count: usize) -> Result<ValueId> {
+        let data_type = self.graph.info(start).data_type();
         let (Some(first), Some(step), false) =
             (self.graph.constant_value(start), self.graph.constant_value(delta), is_dynamic(count))
         else {
@@ -107,10 +129,10 @@ impl Importer<'_> {
         let info = TensorInfo::new([count], data_type)?;
         self.budget().tensor(&info, 20)?;
         let mut values = Tensor::zeros(info)?;
-        if data_type.is_float() {
-            let (first, step) = (first.to_f32()[0], step.to_f32()[0]);
-            values
-                .set_f32(&Vec::from_iter(std::iter::successors(Some(first), |value| Some(value + step)).take(count)))?;
+        if data_type == DataType::F64 {
+            values.set_f64(&running_sums(first.to_f64()[0], step.to_f64()[0], count))?;
+        } else if data_type.is_float() {
+            values.set_f32(&running_sums(first.to_f32()[0], step.to_f32()[0], count))?;
         } else {
             let (first, step) = (first.to_i64()[0], step.to_i64()[0]);
             values.set_i64(&Vec::from_iter((0..count as i64).map(|at| first.wrapping_add(at.wrapping_mul(step)))))?;
@@ -118,20 +140,21 @@ impl Importer<'_> {
         Ok(self.graph.constant(values))
     }
 
-    fn range_count(&mut self, name: &str, [start, limit, delta]: [ValueId; 3]) -> Result<usize> {
-        require!(self.graph.constant_value(delta).is_none_or(|delta| delta.to_f32()[0] != 0.0), "its delta is zero");
+    /// How many numbers a range has, worked out in the type of its scalars. It is negative if `delta` points away from
+    /// `limit`.
+    pub fn range_count(&mut self, name: &str, [start, limit, delta]: [ValueId; 3]) -> Result<Dim> {
+        require!(self.graph.constant_value(delta).is_none_or(|delta| delta.to_f64()[0] != 0.0), "its delta is zero");
         if self.graph.info(start).data_type().is_float() {
             let mut add = |layer: Layer, inputs: &[ValueId], encodings: &[_]| self.add(name, layer, inputs, encodings);
             let length = add(ElementwiseBinary::new(BinaryOperation::Sub).into(), &[limit, start], &[])?[0];
             let count = add(ElementwiseBinary::new(BinaryOperation::Div).into(), &[length, delta], &[])?;
             let count = add(ElementwiseUnary::new(UnaryOperation::Ceil).into(), &count, &[])?;
             let count = add(Cast::new().into(), &count, &[DataType::I64.into()])?[0];
-            return self.numbers(count).and_then(|count| self.size(&count[0]));
+            return Ok(self.numbers(count)?.remove(0));
         }
         let [start, limit, delta] =
             [self.numbers(start)?, self.numbers(limit)?, self.numbers(delta)?].map(|mut one| one.remove(0));
-        let count = if delta.fixed() == Some(1) { limit - start } else { Dim::from(0) - (start - limit) / delta };
-        self.size(count)
+        Ok(if delta.fixed() == Some(1) { limit - start } else { Dim::from(0) - (start - limit) / delta })
     }
 
     /// Declares, in the graph of a branch or a loop, a dimension that is dynamic in the graph around it or that changes.
@@ -142,4 +165,9 @@ impl Importer<'_> {
         };
         dimensions_mut(&mut self.graph).push(Dimension::Free { name, default: 0 })
     }
+}
+
+/// Both peers add the step again and again, and so round each time.
+fn running_sums<T: Add<Output = T> + Copy>(first: T, step: T, count: usize) -> Vec<T> {
+    std::iter::successors(Some(first), |&value| Some(value + step)).take(count).collect()
 }

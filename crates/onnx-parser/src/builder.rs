@@ -99,8 +99,10 @@ impl<'b> Builder<'b> {
         Ok(self.value(self.graph.borrow_mut().constant(tensor)))
     }
 
-    pub fn scalar(&'b self, number: f32, data_type: DataType) -> Result<Value<'b>> {
-        self.constant(Tensor::from_f32(TensorInfo::new([], data_type)?, &[number])?)
+    pub fn scalar(&'b self, number: impl Into<f64>, data_type: DataType) -> Result<Value<'b>> {
+        let mut tensor = Tensor::zeros(TensorInfo::new([], data_type)?)?;
+        tensor.set_f64(&[number.into()])?;
+        self.constant(tensor)
     }
 
     /// A scalar of any type.
@@ -127,14 +129,27 @@ impl<'b> Builder<'b> {
     /// The numbers from 0 up to a count.
     pub fn iota(&'b self, count: impl Into<Dim>, data_type: DataType) -> Result<Value<'b>> {
         let counting = if data_type == DataType::I64 { data_type } else { DataType::I32 };
-        let bounds = [self.number(0, counting)?, self.number(count, counting)?, self.number(1, counting)?];
-        self.range(bounds)?.cast(data_type)
+        self.progression([self.number(0, counting)?, self.number(1, counting)?], count.into())?.cast(data_type)
     }
 
-    /// The numbers from a start up to a limit, at a distance.
-    pub fn range(&'b self, bounds: [Value<'_>; 3]) -> Result<Value<'b>> {
-        let (name, data_type) = (self.name.borrow().clone(), bounds[0].data_type());
-        Ok(self.value(self.with(|importer| importer.range(&name, bounds.map(|bound| bound.id), data_type))?))
+    /// So many numbers from a start on, at a distance.
+    pub fn progression(&'b self, start_and_delta: [Value<'_>; 2], count: Dim) -> Result<Value<'b>> {
+        let (name, count) = (self.name.borrow().clone(), self.size(count)?);
+        let scalars = start_and_delta.map(|scalar| scalar.id);
+        Ok(self.value(self.with(|importer| importer.progression(&name, scalars, count))?))
+    }
+
+    /// How many numbers lie from a start up to a limit, at a distance.
+    pub fn range_count(&self, bounds: [Value<'_>; 3]) -> Result<Dim> {
+        let name = self.name.borrow().clone();
+        let count = self.with(|importer| importer.range_count(&name, bounds.map(|bound| bound.id)))?;
+        Ok(self.at_least_zero(count))
+    }
+
+    /// Has each run check that some pairs of numbers are equal. If they are not, the file is read for that run's shapes.
+    pub fn assume_equal(&self, pairs: &[[Dim; 2]]) -> Result<()> {
+        let name = self.name.borrow().clone();
+        self.with(|importer| importer.assume_equal(&name, pairs))
     }
 
     /// A number as a size for a descriptor.

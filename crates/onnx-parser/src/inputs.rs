@@ -131,7 +131,8 @@ fn attempt(
         add_input(pair).map_err(|reason| reason.within(format_args!("input {:?}", pair.0.name)))
     };
     let inputs = description.inputs.iter().zip(axes).map(named).collect::<Result<Vec<_>>>()?;
-    let results = Scope::new(&builder, Context::of_model(model, seed)?).call(&model.graph, inputs)?;
+    let context = Context::of_model(model, seed, !builder.graph().is_fixed())?;
+    let results = Scope::new(&builder, context).call(&model.graph, inputs)?;
     for (output, result) in description.outputs.iter().zip(results) {
         let value = result.tensor().map_err(|reason| reason.within(format_args!("output {:?}", output.name)))?;
         if let Some(declared) = output.data_type {

@@ -71,6 +71,8 @@ pub struct Context<'b> {
     pub version: Option<i64>,
     /// The user's, for random operators.
     pub seed: Option<u64>,
+    /// Whether an input has a dynamic dimension. If none has, reading the file again could not mend a false assumption.
+    pub has_dynamic_inputs: bool,
     /// The attributes of the function that is being called.
     arguments: Rc<HashMap<&'b str, &'b Attribute>>,
     /// How many graphs and functions lie around it.
@@ -78,8 +80,9 @@ pub struct Context<'b> {
 }
 
 impl<'b> Context<'b> {
-    pub fn of_model(model: &'b Model, seed: Option<u64>) -> Result<Self> {
-        Ok(Self { model, version: standard_version(&model.root.opsets)?, seed, arguments: Rc::default(), depth: 0 })
+    pub fn of_model(model: &'b Model, seed: Option<u64>, has_dynamic_inputs: bool) -> Result<Self> {
+        let version = standard_version(&model.root.opsets)?;
+        Ok(Self { model, version, seed, has_dynamic_inputs, arguments: Rc::default(), depth: 0 })
     }
 
     pub fn deeper(&self) -> Self {

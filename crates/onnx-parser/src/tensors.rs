@@ -11,9 +11,9 @@ pub fn element(number: i64) -> Result<Element> {
     Ok(known.ok_or_else(|| format!("element type {number} is not supported"))?)
 }
 
-/// The type in which elements are given to a model, and given by it.
-pub fn stored_type(element: Element) -> Result<DataType> {
+pub fn data_type(element: Element) -> Result<DataType> {
     Ok(match element {
+        Element::Double => DataType::F64,
         Element::Float => DataType::F32,
         Element::Float16 => DataType::F16,
         Element::Int8 => DataType::I8,
@@ -24,11 +24,6 @@ pub fn stored_type(element: Element) -> Result<DataType> {
         Element::Bool => DataType::Bool,
         other => return Err(format!("element type {} is not supported", other.as_str_name().to_lowercase()).into()),
     })
-}
-
-/// The type in which elements are held between operators.
-pub fn data_type(element: Element) -> Result<DataType> {
-    if element == Element::Double { Ok(DataType::F32) } else { stored_type(element) }
 }
 
 pub fn size(number: i64) -> Result<usize> {
@@ -77,8 +72,7 @@ fn bits(element: Element) -> Result<usize> {
     Ok(match element {
         Element::Int4 | Element::Uint4 => 4,
         Element::Bfloat16 => 16,
-        Element::Double => 64,
-        other => 8 * stored_type(other)?.size(),
+        other => 8 * data_type(other)?.size(),
     })
 }
 
@@ -96,24 +90,21 @@ fn read_unnamed(stored: &schema::Tensor, model: &Model, budget: &ParseBudget) ->
         false => listed_bytes(stored, element, bits, budget)?,
     };
     require!(bytes.len() == expected, "it takes {expected} bytes, but there are {}", bytes.len());
-    let floats = |values: &mut dyn Iterator<Item = f32>| -> Result<_> {
-        budget.tensor(&TensorInfo::new(shape, DataType::F32)?, 4)?;
-        Ok(Tensor::from_values(shape, &Vec::from_iter(values))?)
-    };
     Ok(Constant::Tensor(match element {
         Element::Int4 | Element::Uint4 => {
             return Ok(Constant::Nibbles(Nibbles { shape, is_signed: element == Element::Int4, bytes }));
         }
-        Element::Double => floats(&mut bytes.as_chunks().0.iter().map(|&value| f64::from_le_bytes(value) as f32))?,
         Element::Bfloat16 => {
-            floats(&mut bytes.as_chunks().0.iter().map(|&[low, high]| f32::from_le_bytes([0, 0, low, high])))?
+            budget.tensor(&TensorInfo::new(shape, DataType::F32)?, 4)?;
+            let floats = bytes.as_chunks().0.iter().map(|&[low, high]| f32::from_le_bytes([0, 0, low, high]));
+            Tensor::from_values(shape, &Vec::from_iter(floats))?
         }
         Element::Bool => {
             budget.text(expected)?;
             Tensor::from_values(shape, &Vec::from_iter(bytes.iter().map(|&byte| byte != 0)))?
         }
         _ => {
-            let info = TensorInfo::new(shape, stored_type(element)?)?;
+            let info = TensorInfo::new(shape, data_type(element)?)?;
             if bytes.as_ptr().addr().is_multiple_of(bits / 8) {
                 return Ok(Constant::Tensor(Tensor::from_buffer(info, bytes)?));
             }

@@ -20,6 +20,7 @@ const TAKEN_BYTES: Range<usize> = 256 << 10..31 << 20;
 
 pub fn dtype(py: Python<'_>, data_type: DataType) -> PyResult<Bound<'_, PyArrayDescr>> {
     let number = match data_type {
+        DataType::F64 => NPY_TYPES::NPY_DOUBLE,
         DataType::F32 => NPY_TYPES::NPY_FLOAT,
         DataType::F16 => NPY_TYPES::NPY_HALF,
         DataType::I8 => NPY_TYPES::NPY_BYTE,

@@ -24,25 +24,25 @@ impl Difference {
         if reference.shape() != candidate.shape() {
             return Self { absolute: f64::INFINITY, relative: f64::INFINITY, steps: None };
         }
-        let (expected, found) = (reference.to_f32(), candidate.to_f32());
-        let error = |(&a, &b): (&f32, &f32)| match (a.is_nan(), b.is_nan()) {
-            (false, false) if a != b => (f64::from(a) - f64::from(b)).abs(),
+        let (expected, found) = (reference.to_f64(), candidate.to_f64());
+        let error = |(&a, &b): (&f64, &f64)| match (a.is_nan(), b.is_nan()) {
+            (false, false) if a != b => (a - b).abs(),
             (true, false) | (false, true) => f64::INFINITY,
             _ => 0.0,
         };
         let absolute = expected.iter().zip(&found).map(error).fold(0.0, f64::max);
-        let largest = magnitude(&expected).max(terms.map_or(0.0, |terms| magnitude(&terms.to_f32()) / 1000.0));
+        let largest = magnitude(&expected).max(terms.map_or(0.0, |terms| magnitude(&terms.to_f64()) / 1000.0));
         let is_counted = reference.data_type().is_integer() || reference.data_type() == DataType::Bool;
         let lsbs = is_counted.then(|| {
             reference.to_i64().into_iter().zip(candidate.to_i64()).map(|(a, b)| a.abs_diff(b)).max().unwrap_or(0)
         });
-        Self { absolute, relative: absolute / f64::from(largest), steps: lsbs }
+        Self { absolute, relative: absolute / largest, steps: lsbs }
     }
 }
 
 /// The largest finite magnitude; never zero.
-fn magnitude(values: &[f32]) -> f32 {
-    values.iter().map(|x| x.abs()).filter(|x| x.is_finite()).fold(f32::MIN_POSITIVE, f32::max)
+fn magnitude(values: &[f64]) -> f64 {
+    values.iter().map(|x| x.abs()).filter(|x| x.is_finite()).fold(f32::MIN_POSITIVE.into(), f64::max)
 }
 
 /// The LSBs if there are any, or else the relative error.

@@ -9,6 +9,8 @@ use ulna_core::{BackendRegistry, Budget, DataType, Graph, Layer, NodeView, Tenso
 
 use crate::compiler::RUNTIME;
 use crate::dynamic::learn_sizes;
+use crate::passes::{Fusions, finish};
+use crate::toolchain::Toolchain;
 use crate::{Difference, Error, Model, Options, Refusal, Session, partition, precision};
 
 /// How two lists of backends differ on one graph and its inputs.
@@ -121,11 +123,11 @@ pub fn compare(
     options.limits.check_graph(graph)?;
     let (options, too_coarse) = precision::suit(options, [graph]);
     let options = &*options;
-    let graph = &*options.prepare(
-        graph,
-        &crate::toolchain::Toolchain::new(registry, options)?,
-        &Budget::new(&options.limits),
-    )?;
+    let budget = Budget::new(&options.limits);
+    let prepared = options.prepare(graph, &Toolchain::new(registry, options)?, &budget)?;
+    // Both sides run this one graph, and have none to fall back on.
+    let proved = prepared.unfused.map(|unfused| finish(unfused, Fusions::Proved, &budget)).transpose()?;
+    let graph = proved.as_ref().unwrap_or(&prepared.graph);
     let candidate = Side::new(registry, options.clone())?;
     let mut options = Options { backends: reference.into_iter().map(Into::into).collect(), ..options.clone() };
     options.backend_options.allow_f16 = false;
@@ -192,7 +194,7 @@ pub fn compare(
 }
 
 fn is_non_finite(tensor: &Tensor) -> bool {
-    tensor.data_type().is_float() && tensor.to_f32().iter().any(|value| !value.is_finite())
+    tensor.data_type().is_float() && tensor.to_f64().iter().any(|value| !value.is_finite())
 }
 
 /// Follows NaN and infinity back from the outputs. `rows` has the position of each value among the layers' results.

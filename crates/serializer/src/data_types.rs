@@ -4,7 +4,7 @@ use ulna_core::DataType;
 
 use crate::schema::DataType as Stored;
 
-const PAIRS: [(DataType, Stored); 9] = [
+const PAIRS: [(DataType, Stored); 10] = [
     (DataType::F32, Stored::F32),
     (DataType::F16, Stored::F16),
     (DataType::I8, Stored::I8),
@@ -14,6 +14,7 @@ const PAIRS: [(DataType, Stored); 9] = [
     (DataType::I64, Stored::I64),
     (DataType::Bool, Stored::Bool),
     (DataType::Complex64, Stored::Complex64),
+    (DataType::F64, Stored::F64),
 ];
 
 pub fn store(data_type: DataType) -> Option<Stored> {

@@ -224,10 +224,10 @@ pub struct SourceUnionTableOffset {}
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
 pub const ENUM_MIN_DATA_TYPE: u8 = 0;
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
-pub const ENUM_MAX_DATA_TYPE: u8 = 8;
+pub const ENUM_MAX_DATA_TYPE: u8 = 9;
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
 #[allow(non_camel_case_types)]
-pub const ENUM_VALUES_DATA_TYPE: [DataType; 9] = [
+pub const ENUM_VALUES_DATA_TYPE: [DataType; 10] = [
   DataType::F32,
   DataType::F16,
   DataType::I8,
@@ -237,6 +237,7 @@ pub const ENUM_VALUES_DATA_TYPE: [DataType; 9] = [
   DataType::I64,
   DataType::Bool,
   DataType::Complex64,
+  DataType::F64,
 ];
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Default)]
@@ -253,9 +254,10 @@ impl DataType {
   pub const I64: Self = Self(6);
   pub const Bool: Self = Self(7);
   pub const Complex64: Self = Self(8);
+  pub const F64: Self = Self(9);
 
   pub const ENUM_MIN: u8 = 0;
-  pub const ENUM_MAX: u8 = 8;
+  pub const ENUM_MAX: u8 = 9;
   pub const ENUM_VALUES: &'static [Self] = &[
     Self::F32,
     Self::F16,
@@ -266,6 +268,7 @@ impl DataType {
     Self::I64,
     Self::Bool,
     Self::Complex64,
+    Self::F64,
   ];
   /// Returns the variant's name or "" if unknown.
   pub fn variant_name(self) -> Option<&'static str> {
@@ -279,6 +282,7 @@ impl DataType {
       Self::I64 => Some("I64"),
       Self::Bool => Some("Bool"),
       Self::Complex64 => Some("Complex64"),
+      Self::F64 => Some("F64"),
       _ => None,
     }
   }

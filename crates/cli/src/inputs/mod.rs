@@ -158,6 +158,7 @@ fn sized(input: &InputInfo, shape: &[usize], limits: &Limits) -> Result<TensorIn
 /// Floats from -1 to 1, and 8-bit and 16-bit numbers of their whole range. The rest may be indices, and stay zero.
 fn fill_with_noise(tensor: &mut Tensor, random: &mut fastrand::Rng) -> Result<()> {
     match tensor.data_type() {
+        DataType::F64 => tensor.values_mut()?.fill_with(|| random.f64() * 2.0 - 1.0),
         DataType::F32 => tensor.values_mut()?.fill_with(|| random.f32() * 2.0 - 1.0),
         DataType::F16 => tensor.values_mut()?.fill_with(|| f16::from_f32(random.f32() * 2.0 - 1.0)),
         DataType::I8 | DataType::U8 | DataType::I16 => random.fill(tensor.bytes_mut()),

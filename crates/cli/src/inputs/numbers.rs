@@ -39,7 +39,7 @@ impl Conversion {
         let default = if matches!(numbers, Numbers::Floats(_)) { Meaning::Real } else { Meaning::Stored };
         let mut tensor = Tensor::zeros(info.clone())?;
         match info.data_type() {
-            DataType::F32 | DataType::F16 | DataType::Complex64 => store_floats(numbers, &mut tensor),
+            DataType::F64 | DataType::F32 | DataType::F16 | DataType::Complex64 => store_floats(numbers, &mut tensor),
             _ if info.is_quantized() && self.numbers.unwrap_or(default) == Meaning::Real => {
                 self.quantize(&numbers.into_floats(), &mut tensor)
             }
@@ -83,17 +83,15 @@ impl Numbers {
 fn store_floats(numbers: Numbers, tensor: &mut Tensor) -> Result<()> {
     let exact = matches!(numbers, Numbers::Integers(_));
     let floats = numbers.into_floats();
-    let kept = if tensor.data_type() == DataType::Complex64 {
+    if tensor.data_type() == DataType::Complex64 {
         let parts = to_f32(&floats);
         let slots = tensor.bytes_mut().as_chunks_mut().0;
         slots.iter_mut().zip(&parts).for_each(|(slot, part)| *slot = part.to_le_bytes());
-        parts
     } else {
-        tensor.set_f32(&to_f32(&floats))?;
-        tensor.to_f32()
-    };
-    for (position, (&number, kept)) in floats.iter().zip(kept).enumerate() {
-        if number.is_finite() && !kept.is_finite() || exact && f64::from(kept) != number {
+        tensor.set_f64(&floats)?;
+    }
+    for (position, (&number, kept)) in floats.iter().zip(tensor.to_f64()).enumerate() {
+        if number.is_finite() && !kept.is_finite() || exact && kept != number {
             return lost(position, number, &format!("would become {kept}"));
         }
     }

@@ -144,7 +144,13 @@ fn bitcast(s: &Sketch) {
 
 fn cast(s: &Sketch) {
     use DataType as T;
-    let cast = |x| s.add_as(Cast::new(), &[x], s.pick(&[T::F32, T::F32, T::F16, T::U8, T::I32, T::I64, T::Bool]));
+    let cast = |x| {
+        s.add_as(
+            Cast::new(),
+            &[x],
+            s.pick(&[T::F32, T::F32, T::F64, T::F16, T::I8, T::U8, T::I16, T::I32, T::I64, T::Bool]),
+        )
+    };
     let y = cast(s.input(s.dims(0..=4)));
     if s.one_in(2) {
         cast(y);

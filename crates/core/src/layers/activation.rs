@@ -1,6 +1,5 @@
-use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
-
 use super::operands::float_or_quantized;
+use super::real::Real;
 use super::{Infer, Inferred, Operands};
 use crate::{QuantParams, TensorInfo};
 
@@ -23,10 +22,20 @@ impl Clamp {
 
     /// The nearest value within the range. NaN stays NaN.
     pub fn apply(self, value: f32) -> f32 {
-        if value < self.min {
-            self.min
-        } else if value > self.max {
-            self.max
+        self.at(value)
+    }
+
+    /// The same in `f64`.
+    pub fn apply_f64(self, value: f64) -> f64 {
+        self.at(value)
+    }
+
+    fn at<T: Real>(self, value: T) -> T {
+        let (min, max) = (T::of(self.min), T::of(self.max));
+        if value < min {
+            min
+        } else if value > max {
+            max
         } else {
             value
         }
@@ -118,24 +127,36 @@ impl Activation {
 
     /// The function's value.
     pub fn evaluate(&self, x: f32) -> f32 {
+        self.at(x)
+    }
+
+    /// The same in `f64`.
+    pub fn evaluate_f64(&self, x: f64) -> f64 {
+        self.at(x)
+    }
+
+    fn at<T: Real>(&self, x: T) -> T {
         use ActivationFunction::*;
-        let (a, b) = (self.a, self.b);
+        let (a, b) = (T::of(self.a), T::of(self.b));
         match self.function {
-            Sigmoid => 1.0 / (1.0 + (-x).exp()),
+            Sigmoid => (T::one() + (-x).exp()).recip(),
             TanH => a * (b * x).tanh(),
             Linear => a * x + b,
-            ReLu => Clamp::RELU.apply(x),
-            BoundedReLu => Clamp { min: b, max: a }.apply(x),
-            SoftReLu => x.max(0.0) + (-x.abs()).exp().ln_1p(),
-            LeakyReLu | Elu if x > 0.0 => x,
+            ReLu => Clamp::RELU.at(x),
+            BoundedReLu => Clamp { min: self.b, max: self.a }.at(x),
+            SoftReLu => x.max(T::zero()) + (-x.abs()).exp().ln_1p(),
+            LeakyReLu | Elu if x > T::zero() => x,
             LeakyReLu => a * x,
             Elu => a * x.exp_m1(),
             Abs => x.abs(),
             Sqrt => x.sqrt(),
             Square => x * x,
-            HardSwish => x * Clamp::RELU6.apply(x + 3.0) / 6.0,
-            Gelu => 0.5 * x * libm::erfcf(-x * FRAC_1_SQRT_2),
-            GeluTanH => 0.5 * x * (1.0 + (FRAC_2_SQRT_PI * FRAC_1_SQRT_2 * (x + 0.044715 * x * x * x)).tanh()),
+            HardSwish => x * Clamp::RELU6.at(x + T::of(3)) / T::of(6),
+            Gelu => T::of(0.5) * x * (-x * T::FRAC_1_SQRT_2()).erfc(),
+            GeluTanH => {
+                let cubic = x + T::of(0.044715) * x * x * x;
+                T::of(0.5) * x * (T::one() + (T::FRAC_2_SQRT_PI() * T::FRAC_1_SQRT_2() * cubic).tanh())
+            }
         }
     }
 }

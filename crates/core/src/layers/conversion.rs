@@ -5,7 +5,7 @@ use crate::dynamic::agree;
 
 descriptor! {
     /// Converts stored numbers to the type given to [`Graph::add_as`](crate::Graph::add_as), with no regard to
-    /// quantization. Floats are truncated, and integers wrap round.
+    /// quantization. Floats are truncated and saturate, and integers wrap round.
     Cast {;}
 }
 

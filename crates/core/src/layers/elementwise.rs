@@ -1,4 +1,5 @@
 use super::operands::{float_or_quantized, info, numbers, of_type, per_tensor, same_type};
+use super::real::Real;
 use super::{Clamp, Infer, Inferred, Operands};
 use crate::DataType;
 
@@ -29,7 +30,7 @@ choice! {
         11 => Floor,
         /// The nearest whole number; of two, the even one.
         12 => Round,
-        /// -1, 0 or 1.
+        /// -1, 0 or 1. NaN stays NaN.
         13 => Sign,
         /// The real part of a complex number.
         14 => Real,
@@ -63,31 +64,41 @@ choice! {
 impl UnaryOperation {
     /// The function's value at a real number.
     pub fn evaluate(self, x: f32) -> f32 {
+        self.at(x)
+    }
+
+    /// The same in `f64`.
+    pub fn evaluate_f64(self, x: f64) -> f64 {
+        self.at(x)
+    }
+
+    fn at<T: Real>(self, x: T) -> T {
         match self {
             Self::Abs => x.abs(),
             Self::Exp => x.exp(),
             Self::Sqrt => x.sqrt(),
-            Self::Rsqrt => 1.0 / x.sqrt(),
+            Self::Rsqrt => x.sqrt().recip(),
             Self::Neg => -x,
-            Self::LogicalNot => f32::from(x == 0.0),
+            Self::LogicalNot => T::of(x.is_zero()),
             Self::Log => x.ln(),
             Self::Sin => x.sin(),
             Self::Cos => x.cos(),
             Self::Ceil => x.ceil(),
             Self::Floor => x.floor(),
-            Self::Round => x.round_ties_even(),
-            Self::Sign => f32::from(x > 0.0) - f32::from(x < 0.0),
+            Self::Round => x.round_to_even(),
+            Self::Sign if x.is_zero() => T::zero(),
+            Self::Sign => x.signum(),
             Self::Real => x,
-            Self::Imaginary => 0.0,
-            Self::Erf => libm::erff(x),
+            Self::Imaginary => T::zero(),
+            Self::Erf => x.erf(),
             Self::Tan => x.tan(),
             Self::Asin => x.asin(),
             Self::Acos => x.acos(),
             Self::Sinh => x.sinh(),
             Self::Cosh => x.cosh(),
-            Self::Asinh => libm::asinhf(x),
-            Self::Acosh => libm::acoshf(x),
-            Self::Atanh => libm::atanhf(x),
+            Self::Asinh => x.arsinh(),
+            Self::Acosh => x.arcosh(),
+            Self::Atanh => x.artanh(),
             Self::Log1p => x.ln_1p(),
             Self::Expm1 => x.exp_m1(),
         }
@@ -158,6 +169,15 @@ choice! {
 impl BinaryOperation {
     /// The function's value at real numbers; NaN for those that take only integers.
     pub fn evaluate(self, a: f32, b: f32) -> f32 {
+        self.at(a, b)
+    }
+
+    /// The same in `f64`.
+    pub fn evaluate_f64(self, a: f64, b: f64) -> f64 {
+        self.at(a, b)
+    }
+
+    fn at<T: Real>(self, a: T, b: T) -> T {
         match self {
             Self::Add => a + b,
             Self::Sub => a - b,
@@ -179,14 +199,14 @@ impl BinaryOperation {
             }
             Self::SqDiff => (a - b) * (a - b),
             Self::Power => a.powf(b),
-            Self::FloorDiv => (f64::from(a) / f64::from(b)).floor() as f32,
+            Self::FloorDiv => T::of((a.into() / b.into()).floor()),
             Self::FloorMod => match a % b {
-                rest if rest != 0.0 && (rest < 0.0) != (b < 0.0) => rest + b,
+                rest if !rest.is_zero() && (rest < T::zero()) != (b < T::zero()) => rest + b,
                 rest => rest,
             },
             Self::Atan2 => a.atan2(b),
             Self::TruncatedMod => a % b,
-            Self::BitwiseAnd | Self::BitwiseOr | Self::BitwiseXor | Self::LeftShift | Self::RightShift => f32::NAN,
+            Self::BitwiseAnd | Self::BitwiseOr | Self::BitwiseXor | Self::LeftShift | Self::RightShift => T::nan(),
         }
     }
 }

@@ -25,6 +25,7 @@ mod normalization;
 mod operands;
 mod pooling;
 mod random;
+mod real;
 mod recurrent;
 mod reduction;
 mod resize;
@@ -61,7 +62,7 @@ pub use slicing::*;
 pub use transformer::*;
 pub use window::{DataLayout, same_padding};
 
-use crate::{Graph, NodeView, TensorInfo};
+use crate::{DataType, Graph, NodeView, TensorInfo};
 
 layers! {
     1 => Activation, 2 => ArgMinMax, 3 => BatchMatMul, 4 => BatchNormalization, 5 => BatchToSpaceNd, 6 => BroadcastTo,
@@ -133,6 +134,10 @@ impl Layer {
     pub(crate) fn infer(&mut self, operands: &Operands<'_>) -> Inferred {
         let results = self.rules().infer(operands)?;
         operands.check_encodings(&results)?;
+        if !self.takes_f64() {
+            let mut tensors = operands.inputs.iter().copied().chain(&results);
+            require!(tensors.all(|info| info.data_type() != DataType::F64), "it does not compute in float64");
+        }
         self.keep_measured(operands, &results);
         let mut declared = results
             .iter()
@@ -140,6 +145,25 @@ impl Layer {
         self.for_each_size(|size| declared &= operands.knows(*size));
         require!(declared, "a size is past every limit, or is a dynamic dimension of another graph");
         Ok(results)
+    }
+
+    /// The other layers are defined in `f32`, to which no `f64` may be rounded silently.
+    fn takes_f64(&self) -> bool {
+        !matches!(
+            self,
+            Self::BlockFullyConnected(_)
+                | Self::DetectionPostProcess(_)
+                | Self::FakeQuantization(_)
+                | Self::InstanceNormalization(_)
+                | Self::L2Normalization(_)
+                | Self::Lstm(_)
+                | Self::NonMaxSuppression(_)
+                | Self::Normalization(_)
+                | Self::Quantize(_)
+                | Self::Random(_)
+                | Self::Resize(_)
+                | Self::Svdf(_)
+        )
     }
 
     pub(crate) fn multiply_adds(&self, node: NodeView<'_>) -> u64 {

@@ -188,10 +188,10 @@ pub fn weighted(
     axis: usize,
     bias: Option<&TensorInfo>,
 ) -> Result<(), String> {
-    use DataType::{F16, F32, I8, I16, I32, I64, U8};
+    use DataType::{F16, F32, F64, I8, I16, I32, I64, U8};
     float_or_quantized(input)?;
     let suitable = match (input.data_type(), weights.data_type()) {
-        (F32 | F16, F32 | F16) => true,
+        (F32 | F16, F32 | F16) | (F64, F64) => true,
         (F32, I8 | U8) | (I8 | U8 | I16, I8) | (U8, U8) | (I16, I16) => weights.is_quantized(),
         _ => false,
     };
@@ -204,7 +204,8 @@ pub fn weighted(
         let channels = weights.shape()[axis];
         require!(agree(bias.elements(), channels), "bias {bias} does not fit {channels} output channels");
         let suitable = match input.data_type() {
-            F32 | F16 => bias.data_type().is_float(),
+            F32 | F16 => matches!(bias.data_type(), F32 | F16),
+            F64 => bias.data_type() == F64,
             I16 => matches!(bias.data_type(), I32 | I64),
             _ => bias.data_type() == I32,
         };

@@ -3,7 +3,7 @@ use ulna_core::layers::{Activation, ActivationFunction, UnaryOperation};
 use ulna_core::{DataType, QuantParams};
 
 use super::{assert_near, assert_rounded, bytes, floats};
-use crate::kernels::elementwise::{Function, QuantizedBinary};
+use crate::kernels::elementwise::{Function, QuantizedBinary, Scaling};
 use crate::kernels::movement::{TILE_BYTES, Transposition, copy_pieces, has_steps};
 use crate::kernels::normalization::RowFunction;
 use crate::kernels::reduction::Reducer;
@@ -102,15 +102,16 @@ pub fn conversions(kernels: &'static dyn Kernels) {
         let requantization = Requantization { zero_point: params.zero_point as i8, min: i8::MIN, max: i8::MAX };
         let exact: Vec<_> = floats.iter().map(|&value| f64::from(value / params.scale)).collect();
         assert_rounded(
-            &filled(len, |found| kernels.quantize_i8(params.scale, requantization, &floats, found)),
+            &filled(len, |found| kernels.quantize_i8(params.scale, Scaling::Multiply, requantization, &floats, found)),
             &exact,
             requantization,
             1e-3,
             params,
         );
         let params = QuantParams { scale: 1.0 / 20_000.0, zero_point: 0 };
-        for (found, &value) in
-            filled(len, |found| kernels.quantize_i16(params, &floats, found)).into_iter().zip(&floats)
+        for (found, &value) in filled(len, |found| kernels.quantize_i16(params, Scaling::Multiply, &floats, found))
+            .into_iter()
+            .zip(&floats)
         {
             assert!((i64::from(found) - params.quantize(value, DataType::I16)).abs() <= 1, "{value} became {found}");
         }

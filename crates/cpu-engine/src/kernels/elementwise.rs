@@ -316,9 +316,24 @@ pub fn dequantize<T: Copy + Into<i32>>(params: QuantParams, input: &[T], output:
     );
 }
 
+/// How a float is brought to a quantization's scale. Either way a half then goes to the even integer.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Scaling {
+    /// By the inverse of the scale. That is faster, but may tip a value that is near a half.
+    Multiply,
+    Divide,
+}
+
 #[inline(always)]
-pub fn quantize_i8<S: Simd>(s: S, scale: f32, requantization: Requantization, input: &[f32], output: &mut [i8]) {
-    let inverse = s.splat(1.0 / scale);
+pub fn quantize_i8<S: Simd>(
+    s: S,
+    scale: f32,
+    scaling: Scaling,
+    requantization: Requantization,
+    input: &[f32],
+    output: &mut [i8],
+) {
+    let (divisor, inverse) = (s.splat(scale), s.splat(1.0 / scale));
     blocks::<S, _, _, 1>(
         [input],
         output,
@@ -328,7 +343,8 @@ pub fn quantize_i8<S: Simd>(s: S, scale: f32, requantization: Requantization, in
             for vector in 0..4 {
                 // SAFETY: `blocks` gives pointers to four vectors.
                 let value = unsafe { s.load(from.add(vector * S::LANES)) };
-                values[vector] = s.round(s.min(s.splat(512.0), s.mul(value, inverse)));
+                let scaled = if scaling == Scaling::Divide { s.div(value, divisor) } else { s.mul(value, inverse) };
+                values[vector] = s.round(s.min(s.splat(512.0), scaled));
             }
             // SAFETY: likewise.
             unsafe { s.store_i8x4::<4>([to; 4], values, requantization) };
@@ -337,13 +353,16 @@ pub fn quantize_i8<S: Simd>(s: S, scale: f32, requantization: Requantization, in
 }
 
 #[inline(always)]
-pub fn quantize_i16(params: QuantParams, input: &[f32], output: &mut [i16]) {
+pub fn quantize_i16(params: QuantParams, scaling: Scaling, input: &[f32], output: &mut [i16]) {
     let (inverse, zero) = (1.0 / params.scale, params.zero_point as f32);
     let centred = Clamp { min: f32::from(i16::MIN) - zero, max: f32::from(i16::MAX) - zero };
     each(
         input,
         output,
         #[inline(always)]
-        |value| (centred.apply(value * inverse) + math::ROUNDER + zero).to_bits() as i16,
+        |value| {
+            let scaled = if scaling == Scaling::Divide { value / params.scale } else { value * inverse };
+            (centred.apply(scaled) + math::ROUNDER + zero).to_bits() as i16
+        },
     );
 }

@@ -24,7 +24,7 @@ use ulna_core::layers::{BinaryOperation, ComparisonOperation, LayerNormalization
 
 use self::blocks::{BlockKernel, QuantizedChunk};
 use self::depthwise::DepthwiseKernel;
-use self::elementwise::{Function, QuantizedBinary};
+use self::elementwise::{Function, QuantizedBinary, Scaling};
 use self::float::{FloatKernels, HalfKernels, float_kernels};
 use self::movement::Transposition;
 use self::normalization::RowFunction;
@@ -121,9 +121,10 @@ kernels! {
     fn widen(input: &[i8], output: &mut [i16]) = elementwise::each(input, output, i16::from);
     fn dequantize_i8(params: QuantParams, input: &[i8], output: &mut [f32]) = elementwise::dequantize(params, input, output);
     fn dequantize_i16(params: QuantParams, input: &[i16], output: &mut [f32]) = elementwise::dequantize(params, input, output);
-    fn quantize_i8(scale: f32, requantization: Requantization, input: &[f32], output: &mut [i8]) =
-        elementwise::quantize_i8(s, scale, requantization, input, output);
-    fn quantize_i16(params: QuantParams, input: &[f32], output: &mut [i16]) = elementwise::quantize_i16(params, input, output);
+    fn quantize_i8(scale: f32, scaling: Scaling, requantization: Requantization, input: &[f32], output: &mut [i8]) =
+        elementwise::quantize_i8(s, scale, scaling, requantization, input, output);
+    fn quantize_i16(params: QuantParams, scaling: Scaling, input: &[f32], output: &mut [i16]) =
+        elementwise::quantize_i16(params, scaling, input, output);
     fn quantize_chunks(row: &[f32], form: [usize; 2], output: &mut [QuantizedChunk]) = blocks::quantize_chunks(s, row, form, output);
 
     fn lstm_timestep(layer: &IntegerCell, direct: &mut [i32], recurrent: &[i32], cell: &mut [i32], output: &mut [i32]) =

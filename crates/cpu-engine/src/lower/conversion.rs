@@ -13,7 +13,7 @@ use crate::Requantization;
 use crate::element::{ElementType, Scalar};
 use crate::gemm::Activation;
 use crate::kernels::NO_HALVES;
-use crate::kernels::elementwise::each;
+use crate::kernels::elementwise::{Scaling, each};
 use crate::lowered::Operand;
 use crate::operations::elementwise::Map;
 use crate::quantization::{is_8_bit, requantization, signed, signed_params};
@@ -43,16 +43,20 @@ impl Builder<'_> {
 
     /// Rounds floats to a tensor's encoding.
     pub fn quantize(&mut self, floats: Operand, info: &TensorInfo) -> Operand {
+        self.quantize_by(Scaling::Multiply, floats, info)
+    }
+
+    pub fn quantize_by(&mut self, scaling: Scaling, floats: Operand, info: &TensorInfo) -> Operand {
         let (kernels, params) = (self.kernels, signed_params(info));
         match ElementType::internal(info.data_type()) {
             ElementType::F32 => floats,
             ElementType::I16 => {
-                self.convert("quantize i16", floats, move |from, to| kernels.quantize_i16(params, from, to))
+                self.convert("quantize i16", floats, move |from, to| kernels.quantize_i16(params, scaling, from, to))
             }
             ElementType::I8 => {
                 let requantization = requantization(info, Clamp::NONE);
                 self.convert("quantize i8", floats, move |from, to| {
-                    kernels.quantize_i8(params.scale, requantization, from, to)
+                    kernels.quantize_i8(params.scale, scaling, requantization, from, to)
                 })
             }
             other => unreachable!("no method quantizes to {other:?}"),
@@ -102,7 +106,7 @@ impl Builder<'_> {
         }
     }
 
-    /// All casts but those between int32 and int64 go through float.
+    /// Casts go through `f32`, unless that would round or saturate.
     pub fn cast(&mut self, node: NodeView<'_>) -> Operand {
         const NAME: &str = "cast";
         let stored = self.stored(node.inputs[0]);
@@ -111,6 +115,11 @@ impl Builder<'_> {
             _ if from == to => return stored,
             (DataType::I32, DataType::I64) => return self.widen_to_i64(stored),
             (DataType::I64, DataType::I32) => return self.convert_each(NAME, stored, |value: i64| value as i32),
+            (DataType::I32, DataType::I16) => return self.convert_each(NAME, stored, |value: i32| value as i16),
+            (DataType::I32, DataType::I8) => return self.convert_each(NAME, stored, |value: i32| value as i8),
+            (DataType::I32, DataType::U8) => return self.convert_each(NAME, stored, |value: i32| (value ^ 0x80) as i8),
+            (DataType::F64, _) => return self.cast_from_f64(stored, to),
+            (_, DataType::F64) => return self.cast_to_f64(stored),
             (DataType::Bool, _) => self.convert_each(NAME, stored, |flag: u8| f32::from(flag.min(1))),
             (DataType::I32, _) => self.convert_each(NAME, stored, |value: i32| value as f32),
             (DataType::I64, _) => self.convert_each(NAME, stored, |value: i64| value as f32),
@@ -123,6 +132,26 @@ impl Builder<'_> {
             DataType::I32 => self.convert_each(NAME, floats, |value: f32| value as i32),
             DataType::I64 => self.convert_each(NAME, floats, |value: f32| value as i64),
             _ => floats,
+        }
+    }
+
+    fn cast_from_f64(&mut self, input: Operand, to: DataType) -> Operand {
+        const NAME: &str = "cast from f64";
+        let number = bytemuck::cast::<i64, f64>;
+        match to {
+            DataType::F32 => self.convert_each(NAME, input, move |bits| number(bits) as f32),
+            DataType::I32 => self.convert_each(NAME, input, move |bits| number(bits) as i32),
+            _ => self.convert_each(NAME, input, move |bits| number(bits) as i64),
+        }
+    }
+
+    fn cast_to_f64(&mut self, input: Operand) -> Operand {
+        const NAME: &str = "cast to f64";
+        let bits = bytemuck::cast::<f64, i64>;
+        match input.element_type() {
+            ElementType::F32 => self.convert_each(NAME, input, move |value: f32| bits(value.into())),
+            ElementType::I32 => self.convert_each(NAME, input, move |value: i32| bits(value.into())),
+            _ => self.convert_each(NAME, input, move |value: i64| bits(value as f64)),
         }
     }
 

@@ -9,7 +9,7 @@ use super::fusion::Fusion;
 use super::halves::has_wide_range;
 use crate::Float;
 use crate::gemm::Activation;
-use crate::kernels::elementwise::{Function, QuantizedBinary};
+use crate::kernels::elementwise::{Function, QuantizedBinary, Scaling};
 use crate::kernels::float::FloatKernels;
 use crate::lowered::Operand;
 use crate::operations::broadcast::{Broadcast, SliceFunction};
@@ -36,7 +36,8 @@ impl Builder<'_> {
             Some(function) => self.map(function, inputs[0]),
             None => self.arithmetic(kernels.floats(), node, &inputs),
         };
-        self.quantize(floats, node.output(0))
+        let scaling = if ties_to_even(node) { Scaling::Divide } else { Scaling::Multiply };
+        self.quantize_by(scaling, floats, node.output(0))
     }
 
     /// The layers that have kernels for floats of either width.
@@ -90,6 +91,11 @@ impl Builder<'_> {
         let operation = Map::elements("function f32", 0.8, move |input, output| kernels.map(&function, input, output));
         self.emit::<f32>(operation, &[input], input.len())
     }
+}
+
+/// Whether a layer quantizes floats as ONNX defines it, to the bit.
+pub fn ties_to_even(node: NodeView<'_>) -> bool {
+    matches!(node.layer(), Layer::Quantize(layer) if layer.ties_to_even && !node.input(0).is_quantized())
 }
 
 /// The activation that a layer is, if an epilogue could have it.

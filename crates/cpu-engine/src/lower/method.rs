@@ -341,14 +341,14 @@ impl<'a> Method<'a> {
         unless(rescaled, "its output and its state are quantized differently").and(Ok(Self::IntegerLstm(layer)))
     }
 
-    /// Integers that wrap round cannot go through float.
     fn cast(node: NodeView<'a>) -> Result<Self, String> {
-        use DataType::{Bool, F16, F32, I8, I16, I32, I64, U8};
+        use DataType::{Bool, Complex64, F16, F32, F64, I8, I16, I32, I64, U8};
         match (node.input(0).data_type(), node.output(0).data_type()) {
             (from, to) if from == to => Ok(Self::Cast),
-            (Bool | F16 | F32, U8) | (Bool | F16 | F32 | I8 | U8 | I16 | I32 | I64, Bool | F16 | F32 | I32 | I64) => {
+            (F64, F32 | I32 | I64) | (F32 | I32 | I64, F64) | (I32, I8 | U8 | I16) | (Bool | F16 | F32, U8) => {
                 Ok(Self::Cast)
             }
+            (from, Bool | F16 | F32 | I32 | I64) if from != F64 && from != Complex64 => Ok(Self::Cast),
             (from, to) => Err(format!("it has no kernel for a cast from {from} to {to}")),
         }
     }

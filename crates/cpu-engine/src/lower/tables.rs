@@ -3,9 +3,10 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use ulna_core::{DataType, Layer, NodeView, TensorInfo, ValueId};
+use ulna_core::{DataType, Layer, NodeView, QuantParams, TensorInfo, ValueId};
 
 use super::builder::Builder;
+use super::elementwise::ties_to_even;
 use super::fusion::Fusion;
 use crate::kernels::elementwise::Function;
 use crate::lowered::{LayerKinds, Operand};
@@ -70,7 +71,8 @@ impl Tables {
             return None;
         }
         let params = signed_params(result);
-        let table: [u8; 256] = std::array::from_fn(|byte| params.quantize(exact(byte), DataType::I8) as u8);
+        let quantize = if ties_to_even(node) { QuantParams::quantize_to_even } else { QuantParams::quantize };
+        let table: [u8; 256] = std::array::from_fn(|byte| quantize(params, exact(byte), DataType::I8) as u8);
         fusion.layers.clone_from(&layers);
         self.0.insert(
             fusion.result,

@@ -16,6 +16,7 @@ use super::geometry::Geometry;
 use super::{Operation, Properties, Role, even_pieces};
 use crate::element::{ElementType, Elements};
 use crate::gemm::{Activation, Epilogue, Lhs, Offsets, PackedFormat, QuantizedRow, RhsShape, gemm, stage_bytes};
+use crate::kernels::elementwise::Scaling;
 use crate::memory::Vector;
 use crate::task::{Scratch, Source, Target, Task};
 use crate::weights::PackedMatrices;
@@ -184,7 +185,7 @@ impl Convolution {
                     quantize(kernels, params, from.values(), cast_slice_mut(to));
                     to.iter_mut().for_each(|byte| *byte ^= 0x80);
                 }
-                (F32, I16) => kernels.quantize_i16(params, from.values(), cast_slice_mut(to)),
+                (F32, I16) => kernels.quantize_i16(params, Scaling::Multiply, from.values(), cast_slice_mut(to)),
                 _ => to.copy_from_slice(from.bytes()),
             }
         };

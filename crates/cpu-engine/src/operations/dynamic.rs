@@ -12,6 +12,7 @@ use super::geometry::Geometry;
 use super::{Operation, Properties, Role, even_pieces, same_rows};
 use crate::element::{ElementType, Elements};
 use crate::gemm::{Epilogue, Lhs, Offsets, QuantizedRow, gemm, stage_bytes};
+use crate::kernels::elementwise::Scaling;
 use crate::kernels::elementwise::each;
 use crate::kernels::reduction::{MOST_ROWS_AT_ONCE, rows_at_once};
 use crate::memory::Vector;
@@ -27,7 +28,7 @@ const BLOCK_INPUTS: usize = 256 << 10;
 
 pub fn quantize(kernels: &dyn Kernels, params: QuantParams, floats: &[f32], integers: &mut [i8]) {
     let requantization = Requantization { zero_point: params.zero_point as i8, min: i8::MIN, max: i8::MAX };
-    kernels.quantize_i8(params.scale, requantization, floats, integers);
+    kernels.quantize_i8(params.scale, Scaling::Multiply, requantization, floats, integers);
 }
 
 /// The parameters that LiteRT would choose for at most [`MOST_ROWS_AT_ONCE`] rows.

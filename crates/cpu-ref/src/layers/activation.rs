@@ -5,12 +5,15 @@ use ulna_core::semantics::fixed_point::{Multiplier, Word16, shift_right};
 use ulna_core::{Complex, DataType, Tensor, TensorInfo};
 
 use crate::Result;
-use crate::values::{centered, from_centered, from_floats, from_integers, is_float_or_quantized, scale};
+use crate::values::{centered, from_centered, from_doubles, from_floats, from_integers, is_float_or_quantized, scale};
 
 pub fn activation(layer: &Activation, input: &Tensor, output: &TensorInfo) -> Result<Tensor> {
     let (from, to) = (scale(input.info()), scale(output));
     let rescale = Multiplier::new(from / to);
     match (layer.function, layer.as_clamp()) {
+        _ if output.data_type() == DataType::F64 => {
+            from_doubles(output, input.to_f64().into_iter().map(|x| layer.evaluate_f64(x)))
+        }
         _ if output.data_type().is_float() => map_floats(input, output, |x| layer.evaluate(x)),
         (_, Some(clamp)) if output.is_quantized() => map_centered(input, output, clamp, |x| rescale.apply(x)),
         (_, Some(clamp)) => {
@@ -57,6 +60,9 @@ pub fn unary(operation: UnaryOperation, input: &Tensor, output: &TensorInfo) -> 
             _ => libm::hypotf(z.re, z.im),
         };
         return from_floats(output, input.values()?.iter().map(part));
+    }
+    if input.data_type() == DataType::F64 {
+        return from_doubles(output, input.to_f64().into_iter().map(|x| operation.evaluate_f64(x)));
     }
     if !is_float_or_quantized(output) {
         let function = match operation {

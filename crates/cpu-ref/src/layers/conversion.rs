@@ -3,24 +3,24 @@ use ulna_core::semantics::fixed_point::Multiplier;
 use ulna_core::{Complex, DataType, Tensor, TensorInfo};
 
 use crate::Result;
-use crate::values::{centered, from_floats, from_integers, scale};
+use crate::values::{centered, from_doubles, from_floats, from_integers, scale};
 
 pub fn cast(input: &Tensor, output: &TensorInfo) -> Result<Tensor> {
     let (from, to) = (input.data_type(), output.data_type());
     let floats = match from {
         _ if from == to => return Ok(input.clone().reinterpret(output.clone())?),
-        DataType::Complex64 => input.values::<Complex>()?.iter().map(|z| z.re).collect(),
-        DataType::F32 | DataType::F16 => input.to_f32(),
-        _ if to == DataType::Complex64 => input.to_i64().into_iter().map(|value| value as f32).collect(),
+        DataType::Complex64 => input.values::<Complex>()?.iter().map(|z| z.re.into()).collect(),
+        _ if from.is_float() => input.to_f64(),
+        _ if to == DataType::Complex64 => input.to_i64().into_iter().map(|value| value as f64).collect(),
         _ => return from_integers(output, input.to_i64()),
     };
     let floats = floats.into_iter();
     let (least, greatest) = to.limits();
     match to {
         DataType::Complex64 => {
-            Ok(Tensor::new(output.clone(), &floats.map(|re| Complex { re, im: 0.0 }).collect::<Vec<_>>())?)
+            Ok(Tensor::new(output.clone(), &floats.map(|re| Complex { re: re as f32, im: 0.0 }).collect::<Vec<_>>())?)
         }
-        DataType::F32 | DataType::F16 => from_floats(output, floats),
+        _ if to.is_float() => from_doubles(output, floats),
         DataType::Bool => from_integers(output, floats.map(|value| i64::from(value != 0.0))),
         _ => from_integers(output, floats.map(|value| (value as i64).clamp(least, greatest))),
     }
@@ -36,12 +36,8 @@ pub fn quantize(layer: &Quantize, input: &Tensor, output: &TensorInfo) -> Result
     let run = output.channel_axis().map_or(output.elements(), |axis| output.shape().around(axis)[2]);
     let (least, greatest) = output.data_type().limits();
     if layer.ties_to_even && input.data_type().is_float() {
-        let stored = input.to_f32().into_iter().enumerate().map(|(at, x)| {
-            let params = output.channel_quant_params(at / run);
-            let steps = (x / params.scale).round_ties_even() as i64;
-            steps.saturating_add(params.zero_point.into()).clamp(least, greatest)
-        });
-        return from_integers(output, stored);
+        let quantize = |(at, x)| output.channel_quant_params(at / run).quantize_to_even(x, output.data_type());
+        return from_integers(output, input.to_f32().into_iter().enumerate().map(quantize));
     }
     if input.data_type().is_float() || output.channel_axis().is_some() && output.is_quantized() {
         return from_floats(output, input.to_f32());

@@ -8,7 +8,9 @@ use ulna_core::{BackendError, DataType, Tensor, TensorInfo};
 use super::movement::broadcast_to;
 use crate::Result;
 use crate::positions::{OUTSIDE, broadcast, stretched, take_into};
-use crate::values::{centered, from_centered, from_floats, from_integers, is_float_or_quantized, scale, wrap};
+use crate::values::{
+    centered, from_centered, from_doubles, from_floats, from_integers, is_float_or_quantized, scale, wrap,
+};
 
 /// The pair of operands for each element of the result, as `read` gives them.
 fn pairs<T: Copy>(
@@ -33,6 +35,10 @@ pub fn binary(layer: &ElementwiseBinary, a: &Tensor, b: &Tensor, output: &Tensor
         && let Some(function) = quantized(layer.operation, a.info(), b.info(), output)
     {
         return from_centered(output, layer.clamp, pairs(centered, a, b, output).map(|(a, b)| function(a, b)));
+    }
+    if output.data_type() == DataType::F64 {
+        let results = pairs(Tensor::to_f64, a, b, output).map(|(a, b)| layer.operation.evaluate_f64(a, b));
+        return from_doubles(output, results.map(|value| layer.clamp.apply_f64(value)));
     }
     let results = pairs(Tensor::to_f32, a, b, output).map(|(a, b)| layer.operation.evaluate(a, b));
     from_floats(output, results.map(|value| layer.clamp.apply(value)))
@@ -129,9 +135,9 @@ fn quotient(dividend: i64, divisor: i64, rescale: Multiplier) -> i64 {
 
 pub fn prelu(input: &Tensor, alpha: &Tensor, output: &TensorInfo) -> Result<Tensor> {
     if !output.is_quantized() {
-        return from_floats(
+        return from_doubles(
             output,
-            pairs(Tensor::to_f32, input, alpha, output).map(|(x, a)| if x < 0.0 { x * a } else { x }),
+            pairs(Tensor::to_f64, input, alpha, output).map(|(x, a)| if x < 0.0 { x * a } else { x }),
         );
     }
     let [from, slope, to] = [input.info(), alpha.info(), output].map(scale);
@@ -146,7 +152,7 @@ pub fn compare(layer: &Comparison, a: &Tensor, b: &Tensor, output: &TensorInfo) 
         _ if !is_float_or_quantized(a.info()) => Tensor::to_i64,
         1 => |bytes: &Tensor| centered(bytes).into_iter().map(in_256ths(bytes.info().quant_params().scale)).collect(),
         _ => {
-            let results = pairs(Tensor::to_f32, a, b, output).map(|(a, b)| layer.operation.evaluate(a, b).into());
+            let results = pairs(Tensor::to_f64, a, b, output).map(|(a, b)| layer.operation.evaluate(a, b).into());
             return from_integers(output, results);
         }
     };

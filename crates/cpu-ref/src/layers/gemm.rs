@@ -9,7 +9,7 @@ use ulna_core::semantics::fixed_point::Multiplier;
 use ulna_core::{DataType, QuantParams, Tensor, TensorInfo};
 
 use crate::Result;
-use crate::values::{centered, from_centered, from_floats, scale};
+use crate::values::{centered, from_centered, from_doubles, scale};
 
 pub fn matrix<T>(rows: usize, columns: usize, values: &[T]) -> ArrayView2<'_, T> {
     ArrayView2::from_shape((rows, columns), values).expect("the values fill the matrix")
@@ -68,8 +68,10 @@ impl<'a> Gemm<'a> {
         if self.input.info().is_quantized() {
             return [self.input, self.weights].map(|tensor| centered(tensor).into_iter().map(|x| x as f64).collect());
         }
-        let weights = self.weights.to_f32().into_iter().map(f64::from).collect();
-        [dynamic.round(self.input.to_f32(), self.weights.info()), weights]
+        if self.input.data_type() == DataType::F64 {
+            return [self.input.to_f64(), self.weights.to_f64()];
+        }
+        [dynamic.round(self.input.to_f32(), self.weights.info()), self.weights.to_f64()]
     }
 
     /// Adds the bias to accumulators whose innermost axis is the channels, then requantizes and clamps them.
@@ -81,9 +83,9 @@ impl<'a> Gemm<'a> {
         output: &TensorInfo,
     ) -> Result<Tensor> {
         if !output.is_quantized() {
-            let bias = self.bias.map_or(vec![0.0], Tensor::to_f32);
-            let biased = accumulators.into_iter().zip(bias.iter().cycle()).map(|(sum, &bias)| sum + f64::from(bias));
-            return from_floats(output, biased.map(|sum| clamp.apply(sum as f32)));
+            let bias = self.bias.map_or(vec![0.0], Tensor::to_f64);
+            let biased = accumulators.into_iter().zip(bias.iter().cycle()).map(|(sum, &bias)| sum + bias);
+            return from_doubles(output, biased.map(|sum| clamp.apply_f64(sum)));
         }
         let (from, to) = (scale(self.input.info()), scale(output));
         let factor = |channel| {

@@ -7,7 +7,7 @@ use super::elementwise::integer;
 use super::movement::{filled, repeat};
 use crate::Result;
 use crate::positions::{boxed, put, take};
-use crate::values::{axis, from_floats, from_integers, is_float_or_quantized};
+use crate::values::{axis, from_doubles, from_integers, is_float_or_quantized};
 
 /// An index that must be below `end`.
 pub fn checked(what: &str, index: i64, end: usize) -> Result<usize> {
@@ -75,11 +75,11 @@ pub fn scatter_nd(layer: &ScatterNd, inputs: &[&Tensor], output: &TensorInfo) ->
         _ => None,
     };
     if is_float_or_quantized(output) {
-        let mut values = base.to_f32();
-        for (at, update) in positions.zip(updates.to_f32()) {
-            values[at] = operation.map_or(update, |operation| operation.evaluate(values[at], update));
+        let mut values = base.to_f64();
+        for (at, update) in positions.zip(updates.to_f64()) {
+            values[at] = operation.map_or(update, |operation| operation.evaluate_f64(values[at], update));
         }
-        return from_floats(output, values);
+        return from_doubles(output, values);
     }
     let mut values = base.to_i64();
     for (at, update) in positions.zip(updates.to_i64()) {
@@ -138,7 +138,7 @@ pub fn reverse_sequence(
 pub fn non_zero(input: &Tensor, output: &TensorInfo) -> Result<Tensor> {
     let (shape, strides) = (input.shape(), input.shape().strides());
     let found: Vec<_> =
-        input.to_f32().into_iter().zip(0..).filter(|(value, _)| *value != 0.0).map(|(_, at)| at).collect();
+        input.to_f64().into_iter().zip(0..).filter(|(value, _)| *value != 0.0).map(|(_, at)| at).collect();
     if found.len() != output.shape()[0] {
         return Err(BackendError::new(format!("{} elements are not zero, but its result is {output}", found.len())));
     }
@@ -150,7 +150,7 @@ pub fn non_zero(input: &Tensor, output: &TensorInfo) -> Result<Tensor> {
 pub fn unique(input: &Tensor, outputs: &[&TensorInfo]) -> Result<Vec<Tensor>> {
     // Adding zero makes -0 the same as 0.
     let keys = match input.data_type().is_float() {
-        true => input.to_f32().into_iter().map(|value| (value + 0.0).to_bits().into()).collect(),
+        true => input.to_f64().into_iter().map(|value| (value + 0.0).to_bits() as i64).collect(),
         false => input.to_i64(),
     };
     let (size, mut values, mut known) = (input.data_type().size(), Tensor::zeros(outputs[0].clone())?, HashMap::new());

@@ -7,7 +7,7 @@ use ulna_core::{DataType, QuantParams, Shape, Tensor, TensorInfo};
 
 use crate::Result;
 use crate::positions::by_axis;
-use crate::values::{axis, centered, from_centered, from_floats, map_lanes};
+use crate::values::{axis, centered, from_centered, from_doubles, from_floats, map_lanes};
 
 /// Whether an 8-bit layer's result has the only quantization parameters for which LiteRT's integer kernel is made.
 fn has_quant_params(input: &Tensor, output: &TensorInfo, scale: f32, zero_point: i64) -> bool {
@@ -32,7 +32,7 @@ pub fn softmax(layer: &Softmax, input: &Tensor, output: &TensorInfo) -> Result<T
         });
         return from_centered(output, Clamp::NONE, results);
     }
-    from_floats(output, log_shares(input, layer.beta, axis).into_iter().map(|log| log.exp() as f32))
+    from_doubles(output, log_shares(input, layer.beta, axis).into_iter().map(f64::exp))
 }
 
 pub fn log_softmax(layer: &LogSoftmax, input: &Tensor, output: &TensorInfo) -> Result<Tensor> {
@@ -45,7 +45,7 @@ pub fn log_softmax(layer: &LogSoftmax, input: &Tensor, output: &TensorInfo) -> R
         });
         return from_centered(output, Clamp::NONE, results);
     }
-    from_floats(output, log_shares(input, layer.beta, axis).into_iter().map(|log| log as f32))
+    from_doubles(output, log_shares(input, layer.beta, axis))
 }
 
 /// The integer bits of a fixed-point softmax's exponents, and of the sum of its powers.
@@ -64,7 +64,7 @@ fn exponents(lane: &mut [i64], beta: f32, params: QuantParams) -> i64 {
 }
 
 fn log_shares(input: &Tensor, beta: f32, axis: usize) -> Vec<f64> {
-    let scaled = input.to_f32().into_iter().map(|x| f64::from(x) * f64::from(beta)).collect();
+    let scaled = input.to_f64().into_iter().map(|x| x * f64::from(beta)).collect();
     map_lanes(scaled, input.shape(), axis, |lane| {
         let greatest = lane.iter().copied().fold(f64::NEG_INFINITY, f64::max);
         let log = lane.iter().map(|x| (x - greatest).exp()).sum::<f64>().ln();
@@ -113,10 +113,10 @@ pub fn local_response(layer: &Normalization, input: &Tensor, output: &TensorInfo
 }
 
 pub fn batch(layer: &BatchNormalization, inputs: &[&Tensor], output: &TensorInfo) -> Result<Tensor> {
-    let [values, mean, variance, beta, gamma] = std::array::from_fn(|at| inputs[at].to_f32());
-    let normalize =
-        |(x, at): (f32, usize)| gamma[at] * (x - mean[at]) / (variance[at] + layer.epsilon).sqrt() + beta[at];
-    from_floats(output, values.into_iter().zip((0..mean.len()).cycle()).map(normalize))
+    let [values, mean, variance, beta, gamma] = std::array::from_fn(|at| inputs[at].to_f64());
+    let epsilon = f64::from(layer.epsilon);
+    let normalize = |(x, at): (f64, usize)| gamma[at] * (x - mean[at]) / (variance[at] + epsilon).sqrt() + beta[at];
+    from_doubles(output, values.into_iter().zip((0..mean.len()).cycle()).map(normalize))
 }
 
 pub fn instance(layer: &InstanceNormalization, input: &Tensor, output: &TensorInfo) -> Result<Tensor> {

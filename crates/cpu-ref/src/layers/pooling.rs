@@ -5,7 +5,7 @@ use ulna_core::{Tensor, TensorInfo};
 use super::conversion::with_input_quantization;
 use super::window::Windows;
 use crate::Result;
-use crate::values::{from_floats, from_integers};
+use crate::values::{from_doubles, from_integers};
 
 /// What the two descriptors share.
 struct Pool<'a> {
@@ -30,17 +30,15 @@ pub fn pooling_3d(layer: &Pooling3d, input: &Tensor, output: &TensorInfo) -> Res
 impl Pool<'_> {
     fn run(&self, input: &Tensor, output: &TensorInfo) -> Result<Tensor> {
         if output.data_type().is_float() || self.algorithm == PoolingAlgorithm::L2 {
-            let results = self.map_windows(input.to_f32(), input.info(), output, 0.0, |window, zeros| {
-                let mean = |power| {
-                    window.iter().map(|&x| f64::from(x).powi(power)).sum::<f64>() / (window.len() + zeros) as f64
-                };
+            let results = self.map_windows(input.to_f64(), input.info(), output, 0.0, |window, zeros| {
+                let mean = |power| window.iter().map(|&x| x.powi(power)).sum::<f64>() / (window.len() + zeros) as f64;
                 match self.algorithm {
-                    PoolingAlgorithm::Max => window.iter().copied().fold(f32::NEG_INFINITY, f32::max),
-                    PoolingAlgorithm::Average => mean(1) as f32,
-                    _ => mean(2).sqrt() as f32,
+                    PoolingAlgorithm::Max => window.iter().copied().fold(f64::NEG_INFINITY, f64::max),
+                    PoolingAlgorithm::Average => mean(1),
+                    _ => mean(2).sqrt(),
                 }
             });
-            return from_floats(output, results.into_iter().map(|value| self.clamp.apply(value)));
+            return from_doubles(output, results.into_iter().map(|value| self.clamp.apply_f64(value)));
         }
         with_input_quantization(input, output, |output| {
             let zero = i64::from(output.quant_params().zero_point);

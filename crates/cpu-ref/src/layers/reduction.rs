@@ -10,7 +10,7 @@ use super::conversion::with_input_quantization;
 use crate::Result;
 use crate::positions::{take, transposed};
 use crate::values::{
-    axis, centered, from_centered, from_floats, from_integers, is_float_or_quantized, map_lanes, scale,
+    axis, centered, from_centered, from_doubles, from_integers, is_float_or_quantized, map_lanes, scale,
 };
 
 /// Gives `combine` the values that belong to each element of a reduction's result.
@@ -26,17 +26,17 @@ pub fn reduce(layer: &Reduce, input: &Tensor, output: &TensorInfo) -> Result<Ten
     let (shape, operation) = (input.shape(), layer.operation);
     let reduced = layer.reduced(shape);
     if output.data_type().is_float() {
-        let combine = |group: &[f32]| {
-            let values = group.iter().copied().map(f64::from);
-            (match operation {
+        let combine = |group: &[f64]| {
+            let values = group.iter().copied();
+            match operation {
                 Max => values.fold(f64::NEG_INFINITY, f64::max),
                 Min => values.fold(f64::INFINITY, f64::min),
                 Prod => values.product(),
                 Mean => values.sum::<f64>() / group.len() as f64,
                 _ => values.sum(),
-            }) as f32
+            }
         };
-        return from_floats(output, map_groups(input.to_f32(), shape, &reduced, combine));
+        return from_doubles(output, map_groups(input.to_f64(), shape, &reduced, combine));
     }
     if output.is_quantized() && matches!(operation, Sum | Mean | Prod) {
         let [from, to] = [input.info(), output].map(scale);
@@ -88,7 +88,7 @@ pub fn arg_min_max(layer: &ArgMinMax, input: &Tensor, output: &TensorInfo) -> Re
     let reduced: Vec<_> = (0..shape.rank()).map(|at| at == axis(shape, layer.axis)).collect();
     let wanted = if layer.function == ArgMinMaxFunction::Max { Ordering::Greater } else { Ordering::Less };
     let positions = match input.data_type().is_float() {
-        true => map_groups(input.to_f32(), shape, &reduced, |group| first(group, wanted)),
+        true => map_groups(input.to_f64(), shape, &reduced, |group| first(group, wanted)),
         false => map_groups(input.to_i64(), shape, &reduced, |group| first(group, wanted)),
     };
     from_integers(output, positions)
@@ -96,8 +96,7 @@ pub fn arg_min_max(layer: &ArgMinMax, input: &Tensor, output: &TensorInfo) -> Re
 
 pub fn cumulative_sum(layer: &CumulativeSum, input: &Tensor, output: &TensorInfo) -> Result<Tensor> {
     if is_float_or_quantized(output) {
-        let values = input.to_f32().into_iter().map(f64::from).collect();
-        from_floats(output, accumulate(layer, values, input.shape(), f64::add).into_iter().map(|sum| sum as f32))
+        from_doubles(output, accumulate(layer, input.to_f64(), input.shape(), f64::add))
     } else {
         from_integers(output, accumulate(layer, input.to_i64(), input.shape(), i64::wrapping_add))
     }
@@ -115,14 +114,14 @@ fn accumulate<T: Copy + Default>(layer: &CumulativeSum, values: Vec<T>, shape: S
     })
 }
 
-/// An integer that sorts as [`f32::total_cmp`] does, but with -0 equal to 0.
-fn in_order(real: f32) -> i64 {
-    i64::from(real.abs().to_bits()) * if real.is_sign_negative() { -1 } else { 1 }
+/// An integer that sorts as [`f64::total_cmp`] does, but with -0 equal to 0.
+fn in_order(real: f64) -> i64 {
+    real.abs().to_bits() as i64 * if real.is_sign_negative() { -1 } else { 1 }
 }
 
 pub fn top_k(layer: &TopK, input: &Tensor, outputs: &[&TensorInfo]) -> Result<Vec<Tensor>> {
     let keys = match input.data_type().is_float() {
-        true => input.to_f32().into_iter().map(in_order).collect(),
+        true => input.to_f64().into_iter().map(in_order).collect(),
         false => input.to_i64(),
     };
     let size = input.shape()[input.shape().rank() - 1].max(1);

@@ -51,7 +51,7 @@ impl<'b> Attention<'b> {
     }
 
     pub fn add_bias(&mut self, bias: Value<'b>) -> Result<()> {
-        self.bias = Some(bias.to_f32()?.plus(self.bias)?);
+        self.bias = Some(bias.cast(self.query.float_type())?.plus(self.bias)?);
         Ok(())
     }
 
@@ -81,19 +81,28 @@ impl<'b> Attention<'b> {
         self.penalize_unless(lead.at_least(-reach(before))?.and(lead.at_most(reach(after))?)?, f32::NEG_INFINITY)
     }
 
+    /// The causal mask of ONNX Runtime's own operators. The first query lies at `start` among the keys, and the last
+    /// sees all of them, however many there are.
+    pub fn limit_to_past(&mut self, start: Dim) -> Result<()> {
+        let last = self.query.size(2)? - 1;
+        let queries = self.query.builder.iota(self.query.size(2)?, DataType::I32)?.along(2, 4)?;
+        let reach = queries.add(start)?.replace_if(queries.equal(last)?, i32::MAX)?;
+        self.penalize_unless(self.key_positions()?.at_most(reach)?, f32::NEG_INFINITY)
+    }
+
     pub fn apply(&self) -> Result<Attended<'b>> {
         let [_, heads, _, size] = self.query.sizes()?;
-        let builder = self.query.builder;
+        let (builder, float_type) = (self.query.builder, self.query.float_type());
         let scale = match self.scale {
-            Some(scale) => builder.scalar(scale, DataType::F32)?,
-            None => builder.number(size, DataType::F32)?.sqrt()?.recip()?,
+            Some(scale) => builder.scalar(scale, float_type)?,
+            None => builder.number(size, float_type)?.sqrt()?.recip()?,
         };
         // This is the form that the optimizer makes one layer of.
         let for_all_heads = |x: Value<'b>| match builder.fixed(Dim::from(heads) / x.size(1)?) {
-            _ if x.shape()[1] == heads => x.to_f32(),
-            times => x.to_f32()?.repeat(1, times?),
+            _ if x.shape()[1] == heads => x.cast(float_type),
+            times => x.cast(float_type)?.repeat(1, times?),
         };
-        let raw = self.query.to_f32()?.matmul(for_all_heads(self.keys)?, true)?.mul(scale)?;
+        let raw = self.query.to_float()?.matmul(for_all_heads(self.keys)?, true)?.mul(scale)?;
         let cap = Activation::new(ActivationFunction::TanH).a(self.soft_cap).b(self.soft_cap.recip());
         let capped = if self.soft_cap > 0.0 { raw.apply(cap)? } else { raw };
         let biased = capped.plus(self.bias)?;
@@ -124,7 +133,7 @@ pub fn attention<'b>(op: &Op<'b>) -> Result<Vec<Value<'b>>> {
         let (axis, count) = (mask.axis(-1)?, keys.size(2)?);
         match mask.data_type() {
             DataType::Bool => attention.penalize_unless(mask.fit(axis, count, 0.0)?, f32::NEG_INFINITY)?,
-            _ => attention.add_bias(mask.to_f32()?.fit(axis, count, f32::NEG_INFINITY)?)?,
+            _ => attention.add_bias(mask.to_float()?.fit(axis, count, f32::NEG_INFINITY)?)?,
         }
     }
     let starts = match (past, counts) {

@@ -36,11 +36,15 @@ fn tensors<'b>(items: &[Item<'b>]) -> Result<Vec<Value<'b>>> {
 
 pub fn branch<'b>(op: &Op<'b>) -> Result<Vec<Item<'b>>> {
     let (condition, graphs) = (op.input(0)?.scalar()?, [op.graph("then_branch")?, op.graph("else_branch")?]);
-    let is_of_sizes = || condition.integer("").is_err_and(|reason| !reason.is_not_constant());
-    let guarded = || (is_guarded_squeeze(graphs) && is_of_sizes()).then_some(true);
-    let known = condition.as_float().map(|flag| flag != 0.0).or_else(guarded);
-    if let Some(flag) = known {
-        return call(op, graphs[usize::from(!flag)], op.builder, &captured(op), Vec::new());
+    let inline = |graph| call(op, graph, op.builder, &captured(op), Vec::new());
+    if let Some(flag) = condition.as_float() {
+        return inline(graphs[usize::from(flag == 0.0)]);
+    }
+    if is_guarded_squeeze(graphs)
+        && let Some([flag]) = op.builder.with(|importer| importer.known(condition.id)).as_deref()
+    {
+        op.builder.assume_equal(&[[flag.clone(), 1.into()]])?;
+        return inline(graphs[0]);
     }
     let translate = |graph| -> Result<_> {
         let inner = op.builder.inner();
@@ -63,8 +67,8 @@ pub fn branch<'b>(op: &Op<'b>) -> Result<Vec<Item<'b>>> {
     Ok(results?.into_iter().map(Item::from).collect())
 }
 
-/// PyTorch writes `squeeze` of a dynamic axis as a choice between two ranks. Only the squeezed one is taken, so a run in
-/// which that axis is longer fails.
+/// PyTorch writes `squeeze` of a dynamic axis as a choice between two ranks. A dynamic graph has room for one, and
+/// the squeezed one is what the model's author has as a rule meant.
 fn is_guarded_squeeze(graphs: [&Graph; 2]) -> bool {
     let operand = |graph: &Graph, operator: &str| {
         let mut nodes = graph.nodes.iter().filter(|node| node.operator != "Constant");

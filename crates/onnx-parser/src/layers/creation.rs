@@ -44,11 +44,17 @@ pub fn eye_like<'b>(op: &Op<'b>) -> Result<Value<'b>> {
 
 pub fn range<'b>(op: &Op<'b>) -> Result<Value<'b>> {
     op.ignore(&["stash_type"]);
-    let bounds = op.inputs::<3>()?;
-    let stored = bounds[0].data_type();
-    let counting = if stored.is_float() { DataType::F32 } else { stored };
-    let [start, limit, delta] = bounds.map(|bound| bound.cast(counting));
-    op.builder.range([start?, limit?, delta?])?.cast(stored)
+    let [start, limit, delta] = op.inputs::<3>()?.map(Value::scalar);
+    let (start, limit, delta) = (start?, limit?, delta?);
+    let stored = start.data_type();
+    require!(limit.data_type() == stored && delta.data_type() == stored, "its operands differ in type");
+    if !stored.is_float() {
+        return op.builder.progression([start, delta], op.builder.range_count([start, limit, delta])?);
+    }
+    // ONNX Runtime counts in float64, where 1 / 0.04f32 is more than 25.
+    let [first, end, step] = [start, limit, delta].map(|bound| bound.cast(DataType::F64));
+    let count = op.builder.range_count([first?, end?, step?])?;
+    op.builder.progression([start.to_float()?, delta.to_float()?], count)?.cast(stored)
 }
 
 pub fn random<'b>(op: &Op<'b>, distribution: Distribution) -> Result<Value<'b>> {
@@ -69,7 +75,10 @@ pub fn random<'b>(op: &Op<'b>, distribution: Distribution) -> Result<Value<'b>> 
 pub fn bernoulli<'b>(op: &Op<'b>) -> Result<Value<'b>> {
     let chances = op.input(0)?;
     let drawn = draw(op, Random::new(Distribution::Uniform, chances.shape().to_vec()), None)?;
-    drawn.less(chances.to_f32()?)?.cast(op.data_type("dtype")?.unwrap_or(chances.data_type()))
+    drawn
+        .cast(chances.float_type())?
+        .less(chances.to_float()?)?
+        .cast(op.data_type("dtype")?.unwrap_or(chances.data_type()))
 }
 
 pub fn multinomial<'b>(op: &Op<'b>) -> Result<Value<'b>> {

@@ -29,9 +29,18 @@ pub fn power<'b>(base: Value<'b>, exponent: Value<'b>) -> Result<Value<'b>> {
         Some(0.5) if is_float => base.sqrt(),
         Some(whole @ 0.0..64.0) if !is_float && whole.fract() == 0.0 => base.binary(BinaryOperation::Power, whole),
         _ if is_float || exponent.data_type().is_float() => {
-            base.in_f32(|base| base.binary(BinaryOperation::Power, exponent.to_f32()?))
+            // An `f32` would lose the low bits of an integer, and with them the sign of a power.
+            let is_narrow = |x: Value<'_>| matches!(x.data_type(), DataType::F32 | DataType::F16);
+            let fits_f32 = is_narrow(base) && (is_narrow(exponent) || exponent.as_float().is_some());
+            let computed = if fits_f32 { DataType::F32 } else { DataType::F64 };
+            base.cast(computed)?.binary(BinaryOperation::Power, exponent.cast(computed)?)?.cast(base.data_type())
         }
-        _ => base.binary(BinaryOperation::Power, exponent.cast(base.data_type())?),
+        _ => {
+            // A negative power is truncated to 0, unless its base is 1 or -1.
+            let exponent = exponent.cast(base.data_type())?;
+            let is_whole = exponent.at_least(0)?.or(base.abs()?.equal(1)?)?;
+            base.binary(BinaryOperation::Power, exponent.abs()?)?.keep_if(is_whole, 0)
+        }
     }
 }
 
@@ -123,7 +132,8 @@ pub fn clip<'b>(op: &Op<'b>) -> Result<Value<'b>> {
 
 pub fn shrink<'b>(op: &Op<'b>) -> Result<Value<'b>> {
     let (bias, threshold) = (op.float("bias", 0.0)?, op.float("lambd", 0.5)?);
-    op.input(0)?.in_f32(|x| x.add(bias)?.keep_if(x.less(-threshold)?, x.sub(bias)?.keep_if(x.greater(threshold)?, 0)?))
+    op.input(0)?
+        .in_float(|x| x.add(bias)?.keep_if(x.less(-threshold)?, x.sub(bias)?.keep_if(x.greater(threshold)?, 0)?))
 }
 
 pub fn is_infinite<'b>(op: &Op<'b>) -> Result<Value<'b>> {
@@ -145,11 +155,16 @@ pub fn dropout<'b>(op: &Op<'b>) -> Result<Vec<Value<'b>>> {
 pub fn cast<'b>(op: &Op<'b>, to: Option<DataType>) -> Result<Value<'b>> {
     // These are for 8-bit floats.
     op.ignore(&["saturate", "round_mode"]);
-    op.input(0)?.cast(to.ok_or_else(|| missing("to"))?)
+    let (x, to) = (op.input(0)?, to.ok_or_else(|| missing("to"))?);
+    if x.data_type().is_float() && to.is_integer() && to.size() < 4 {
+        // The layer would saturate. ONNX Runtime and NumPy keep the low bits of an int32, which are 0 if it overflows.
+        return x.keep_if(x.less(2f32.powi(31))?, 0)?.cast(DataType::I32)?.cast(to);
+    }
+    x.cast(to)
 }
 
 pub fn bit_cast<'b>(op: &Op<'b>) -> Result<Value<'b>> {
-    let (x, to) = (op.input(0)?, crate::tensors::stored_type(crate::tensors::element(op.required("to")?)?)?);
+    let (x, to) = (op.input(0)?, crate::tensors::data_type(crate::tensors::element(op.required("to")?)?)?);
     require!(x.data_type().size() == to.size(), "{to} is not as wide as {}", x.data_type());
     x.apply_as(Bitcast::new(), to)
 }

@@ -1,6 +1,6 @@
 //! The attention operators that ONNX Runtime's optimizer and model builder write.
 
-use ulna_core::{DataType, Dim};
+use ulna_core::Dim;
 use ulna_import::Result;
 
 use super::attention::{Attention, after, merge_heads, split_heads};
@@ -10,10 +10,12 @@ use super::rotary::rotate;
 use crate::operator::Op;
 use crate::value::{Value, stack};
 
-/// Applies the attributes that most of them share, a mask and a bias, and merges the heads.
+/// Applies the attributes that most of them share, a mask and a bias, and merges the heads. So many of the keys are
+/// from earlier calls.
 fn attend<'b>(
     op: &Op<'b>,
     tensors: [Value<'b>; 3],
+    past_length: Dim,
     mask: Option<Value<'b>>,
     bias: Option<Value<'b>>,
 ) -> Result<Value<'b>> {
@@ -30,7 +32,7 @@ fn attend<'b>(
     }
     bias.map_or(Ok(()), |bias| attention.add_bias(bias))?;
     if op.flag("unidirectional", false)? {
-        attention.limit_window(op.builder.number(keys.size(2)? - query.size(2)?, DataType::I32)?, [None, Some(0)])?;
+        attention.limit_to_past(past_length)?;
     }
     merge_heads(attention.apply()?.result)
 }
@@ -50,7 +52,8 @@ fn on_projection<'b>(
     let (parts, heads) = (all.split(2, widths)?, op.count("num_heads", None)?);
     let cached = |at: usize| after(past.map(|past| past.index(0, at)).transpose()?, split_heads(parts[at + 1], heads)?);
     let (keys, values) = (cached(0)?, cached(1)?);
-    let result = attend(op, [split_heads(parts[0], heads)?, keys, values], mask, bias)?;
+    let past_length = past.map_or(Ok(0.into()), |past| past.size(3))?;
+    let result = attend(op, [split_heads(parts[0], heads)?, keys, values], past_length, mask, bias)?;
     Ok(if op.wants(1) { vec![result, stack(&[keys, values], 0)?] } else { vec![result] })
 }
 
@@ -74,7 +77,9 @@ pub fn multi_head<'b>(op: &Op<'b>) -> Result<Vec<Value<'b>>> {
         _ => split_heads(x.plus(bias.map(|bias| bias.slice(0, width.clone() * at, x.size(2)?)).transpose()?)?, heads),
     };
     let (keys, values) = (after(op.optional(6)?, prepare(keys, 1)?)?, after(op.optional(7)?, prepare(values, 2)?)?);
-    Ok(vec![attend(op, [prepare(query, 0)?, keys, values], op.optional(4)?, op.optional(5)?)?, keys, values])
+    let past_length = op.optional(6)?.map_or(Ok(0.into()), |past| past.size(2))?;
+    let result = attend(op, [prepare(query, 0)?, keys, values], past_length, op.optional(4)?, op.optional(5)?)?;
+    Ok(vec![result, keys, values])
 }
 
 pub fn group_query<'b>(op: &Op<'b>) -> Result<Vec<Value<'b>>> {

@@ -32,7 +32,8 @@ use ulna_core::layers::{ArgMinMaxFunction, ComparisonOperation as Comparison, Di
 use ulna_import::Result;
 
 use self::elementwise::{binary, compare, fold};
-use self::reduction::{reduce, reduce_with};
+use self::normalization::Rows;
+use self::reduction::{in_exact_float, reduce, reduce_with};
 use crate::operator::Op;
 use crate::scope::Item;
 use crate::value::Value;
@@ -216,8 +217,8 @@ operators! { |op|
         Range => creation::range(op),
         Reciprocal => op.input(0)?.recip(),
         ReduceL1 => reduce_with(op, |x, axes| axes.sum(x.abs()?)),
-        ReduceL2 => reduce_with(op, |x, axes| x.in_f32(|x| axes.sum(x.square()?)?.sqrt())),
-        ReduceLogSum => reduce_with(op, |x, axes| x.in_f32(|x| axes.sum(x)?.log())),
+        ReduceL2 => reduce_with(op, |x, axes| in_exact_float(x, |x| axes.sum(x.square()?)?.sqrt())),
+        ReduceLogSum => reduce_with(op, |x, axes| in_exact_float(x, |x| axes.sum(x)?.log())),
         ReduceLogSumExp => reduce_with(op, reduction::log_sum_exp),
         ReduceMax => reduce(op, ReduceOperation::Max),
         ReduceMean => reduce(op, ReduceOperation::Mean),
@@ -247,7 +248,7 @@ operators! { |op|
         Sinh => op.input(0)?.unary(Unary::Sinh),
         Size => shapes::size(op),
         Slice => slicing::slice(op),
-        Softmax => normalization::softmax(op, op.input(0)?, op.since(13)),
+        Softmax => normalization::softmax(op.input(0)?, Rows::standard(op)?),
         SpaceToDepth => shapes::space_to_depth(op),
         Split => slicing::split(op),
         SplitToSequence => sequences::split(op),
@@ -296,7 +297,7 @@ operators! { |op|
         QLinearLeakyRelu => integer_operators::unary(op, |x| elementwise::named(x, "LeakyRelu", [op.optional_float("alpha")?, None])),
         QLinearMul => integer_operators::binary(op, Value::mul),
         QLinearSigmoid => integer_operators::unary(op, |x| x.activate(Function::Sigmoid)),
-        QLinearSoftmax => integer_operators::unary(op, |x| normalization::softmax(op, x, op.required("opset")? >= 13)),
+        QLinearSoftmax => integer_operators::unary(op, |x| normalization::softmax(x, Rows::quantized(op)?)),
         QLinearWhere => integer_operators::select(op),
         QuantizeLinear => quantization::quantize_linear(op),
         QuickGelu => elementwise::swish(op.input(0)?, op.float("alpha", 1.702)?),

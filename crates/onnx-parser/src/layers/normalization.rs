@@ -10,27 +10,40 @@ use super::quantization::Scales;
 use crate::operator::Op;
 use crate::value::Value;
 
-/// Applies a function along one axis. Before opset 13 all later axes belong to it.
-fn along_rows<'b>(
-    op: &Op<'b>,
-    x: Value<'b>,
-    is_one_axis: bool,
-    function: impl Fn(Value<'b>, usize) -> Result<Value<'b>>,
-) -> Result<Value<'b>> {
-    let axis = op.axis(x, if is_one_axis { -1 } else { 1 })?;
-    function(if is_one_axis { x } else { x.merge_axes(axis..x.rank())? }, axis)?.reshape(x.dims())
+/// What a softmax or its like takes as a row.
+pub struct Rows {
+    axis: usize,
+    /// Whether all later axes belong to it too, as before opset 13.
+    takes_later_axes: bool,
 }
 
-pub fn softmax<'b>(op: &Op<'b>, x: Value<'b>, is_one_axis: bool) -> Result<Value<'b>> {
-    along_rows(op, x, is_one_axis, |x, axis| x.apply(Softmax::new().axis(axis as i32)))
+impl Rows {
+    pub fn standard(op: &Op<'_>) -> Result<Self> {
+        let takes_later_axes = !op.since(13);
+        Ok(Self { axis: op.axis(op.input(0)?, if takes_later_axes { 1 } else { -1 })?, takes_later_axes })
+    }
+
+    /// QLinearSoftmax says which opset it follows, but has one default axis for all.
+    pub fn quantized(op: &Op<'_>) -> Result<Self> {
+        Ok(Self { axis: op.axis(op.input(0)?, -1)?, takes_later_axes: op.required("opset")? < 13 })
+    }
+
+    fn apply<'b>(&self, x: Value<'b>, function: impl Fn(Value<'b>, usize) -> Result<Value<'b>>) -> Result<Value<'b>> {
+        let rows = if self.takes_later_axes { x.merge_axes(self.axis..x.rank())? } else { x };
+        function(rows, self.axis)?.reshape(x.dims())
+    }
+}
+
+pub fn softmax(x: Value<'_>, rows: Rows) -> Result<Value<'_>> {
+    rows.apply(x, |x, axis| x.apply(Softmax::new().axis(axis as i32)))
 }
 
 pub fn log_softmax<'b>(op: &Op<'b>) -> Result<Value<'b>> {
-    along_rows(op, op.input(0)?, op.since(13), |x, axis| x.apply(LogSoftmax::new().axis(axis as i32)))
+    Rows::standard(op)?.apply(op.input(0)?, |x, axis| x.apply(LogSoftmax::new().axis(axis as i32)))
 }
 
 pub fn hardmax<'b>(op: &Op<'b>) -> Result<Value<'b>> {
-    along_rows(op, op.input(0)?, op.since(13), |x, axis| {
+    Rows::standard(op)?.apply(op.input(0)?, |x, axis| {
         let positions = op.builder.iota(x.size(axis as i64)?, DataType::I64)?.along(axis, x.rank())?;
         x.arg_max(axis)?.unsqueeze(axis)?.equal(positions)?.cast(x.data_type())
     })
@@ -43,10 +56,10 @@ struct Standardized<'b> {
     inverse_deviation: Value<'b>,
 }
 
-/// The statistics are computed in `F32`. With `centers`, the mean is taken off first.
+/// The statistics are computed in its [float type](Value::float_type). With `centers`, the mean is taken off first.
 fn standardize(x: Value<'_>, axis: usize, epsilon: f32, centers: bool) -> Result<Standardized<'_>> {
     let mean_of = |x| Value::reduce(x, ReduceOperation::Mean, axis..x.rank(), true);
-    let wide = x.to_f32()?;
+    let wide = x.to_float()?;
     let mean = centers.then(|| mean_of(wide)).transpose()?;
     let deviations = mean.map_or(Ok(wide), |mean| wide.sub(mean))?;
     let inverse_deviation = mean_of(deviations.square()?)?.add(epsilon)?.unary(UnaryOperation::Rsqrt)?;
@@ -58,14 +71,15 @@ pub fn layer<'b>(op: &Op<'b>) -> Result<Vec<Value<'b>>> {
     let [x, scale] = op.inputs()?;
     let found = standardize(x, op.axis(x, -1)?, op.float("epsilon", 1e-5)?, true)?;
     let result = found.result.mul(scale)?.plus(op.optional(2)?)?;
-    Ok([result].into_iter().chain(found.mean).chain([found.inverse_deviation]).collect())
+    let statistics = found.mean.into_iter().chain([found.inverse_deviation]).map(Value::to_f32);
+    [Ok(result)].into_iter().chain(statistics).collect()
 }
 
 pub fn root_mean_square<'b>(op: &Op<'b>) -> Result<Vec<Value<'b>>> {
     op.ignore(&["stash_type"]);
     let [x, scale] = op.inputs()?;
     let found = standardize(x, op.axis(x, -1)?, op.float("epsilon", 1e-5)?, false)?;
-    Ok(vec![found.result.cast(scale.data_type())?.mul(scale)?, found.inverse_deviation])
+    Ok(vec![found.result.cast(scale.data_type())?.mul(scale)?, found.inverse_deviation.to_f32()?])
 }
 
 /// Normalizes the sum of two tensors and a bias, and gives that sum too.
@@ -76,7 +90,7 @@ pub fn skip<'b>(op: &Op<'b>, centers: bool) -> Result<Vec<Value<'b>>> {
     let Standardized { result, mean, inverse_deviation } =
         standardize(sum, sum.axis(-1)?, op.float("epsilon", 1e-12)?, centers)?;
     let mean = mean.map_or_else(|| op.builder.zeros(inverse_deviation.dims(), DataType::F32), Ok)?;
-    Ok(vec![result.mul(scale)?.plus(shift)?, mean, inverse_deviation, sum])
+    Ok(vec![result.mul(scale)?.plus(shift)?, mean.to_f32()?, inverse_deviation.to_f32()?, sum])
 }
 
 /// BERT's first layer. Its results are the embeddings, the tokens in each sentence, and the sum before it is normalized.
@@ -119,16 +133,37 @@ pub fn group<'b>(op: &Op<'b>) -> Result<Value<'b>> {
     if op.since(21) { rescale(op, result.reshape(x.dims())?) } else { rescale(op, result)?.reshape(x.dims()) }
 }
 
-pub fn batch<'b>(op: &Op<'b>) -> Result<Value<'b>> {
-    op.ignore(&["momentum"]);
-    op.require_unset(&["training_mode"])?;
+/// In training mode the statistics are the batch's own. Further results are then the running mean and variance, and the
+/// batch's mean and inverse deviation.
+pub fn batch<'b>(op: &Op<'b>) -> Result<Vec<Value<'b>>> {
     let [x, scale, bias, mean, variance] = op.inputs()?;
+    let (epsilon, momentum) = (op.float("epsilon", 1e-5)?, op.float("momentum", 0.9)?);
+    let is_training = if op.since(14) { op.flag("training_mode", false)? } else { op.node.outputs.len() > 1 };
     // With `spatial` unset, each element of an example has statistics of its own.
-    let rows = if op.flag("spatial", true)? { x } else { x.merge_axes(1..x.rank())? };
-    let statistics = [mean, variance, bias, scale].map(|each| each.flatten()?.to_f32());
-    let operands = [rows.to_f32()].into_iter().chain(statistics).collect::<Result<Vec<_>>>()?;
-    let layer = BatchNormalization::new().epsilon(op.float("epsilon", 1e-5)?).layout(DataLayout::ChannelsFirst);
-    op.builder.layer(layer, &operands)?.cast(x.data_type())?.reshape(x.dims())
+    let rows = if op.flag("spatial", true)? { x } else { x.merge_axes(1..x.rank())? }.to_float()?;
+    let list = |each: Value<'b>| each.flatten()?.cast(rows.data_type());
+    if !is_training {
+        let operands = [rows, list(mean)?, list(variance)?, list(bias)?, list(scale)?];
+        let layer = BatchNormalization::new().epsilon(epsilon).layout(DataLayout::ChannelsFirst);
+        return Ok(vec![op.builder.layer(layer, &operands)?.cast(x.data_type())?.reshape(x.dims())?]);
+    }
+    let mean_of = |x: Value<'b>| x.reduce(ReduceOperation::Mean, (0..x.rank()).filter(|&axis| axis != 1), true);
+    let by_channel = |each: Value<'b>| list(each)?.along(1, rows.rank());
+    let running = |old: Value<'b>, new: Value<'b>| {
+        list(old)?.mul(momentum)?.add(list(new)?.mul(1.0 - momentum)?)?.cast(old.data_type())
+    };
+    let own_mean = mean_of(rows)?;
+    let deviations = rows.sub(own_mean)?;
+    let own_variance = mean_of(deviations.square()?)?;
+    let inverse_deviation = own_variance.add(epsilon)?.unary(UnaryOperation::Rsqrt)?;
+    let result = deviations.mul(inverse_deviation)?.mul(by_channel(scale)?)?.add(by_channel(bias)?)?;
+    Ok(vec![
+        result.cast(x.data_type())?.reshape(x.dims())?,
+        running(mean, own_mean)?,
+        running(variance, own_variance)?,
+        own_mean.flatten()?.cast(x.data_type())?,
+        inverse_deviation.flatten()?.cast(x.data_type())?,
+    ])
 }
 
 pub fn mean_variance<'b>(op: &Op<'b>) -> Result<Value<'b>> {
@@ -136,14 +171,14 @@ pub fn mean_variance<'b>(op: &Op<'b>) -> Result<Value<'b>> {
     let axes =
         op.integers("axes")?.unwrap_or(&[0, 2, 3]).iter().map(|&axis| x.axis(axis)).collect::<Result<Vec<_>>>()?;
     let mean_of = |x: Value<'b>| x.reduce(ReduceOperation::Mean, axes.iter().copied(), true);
-    x.in_f32(|x| {
+    x.in_float(|x| {
         let deviations = x.sub(mean_of(x)?)?;
         deviations.div(mean_of(deviations.square()?)?.sqrt()?.add(op.float("epsilon", 1e-9)?)?)
     })
 }
 
 pub fn lp<'b>(op: &Op<'b>) -> Result<Value<'b>> {
-    op.input(0)?.in_f32(|x| {
+    op.input(0)?.in_float(|x| {
         let sum = |terms: Value<'b>| terms.reduce(ReduceOperation::Sum, [op.axis(x, -1)?], true);
         let norm = match op.integer("p", 2)? {
             1 => sum(x.abs()?)?,
@@ -157,13 +192,13 @@ pub fn lp<'b>(op: &Op<'b>) -> Result<Value<'b>> {
 pub fn local_response<'b>(op: &Op<'b>) -> Result<Value<'b>> {
     let (x, size) = (op.input(0)?, op.count("size", None)?);
     let (alpha, beta, bias) = (op.float("alpha", 1e-4)? / size as f32, op.float("beta", 0.75)?, op.float("bias", 1.0)?);
-    if x.rank() == 4 && size % 2 == 1 {
+    if x.rank() == 4 && size % 2 == 1 && x.data_type() != DataType::F64 {
         return x.apply(Normalization::new(size).alpha(alpha).beta(beta).k(bias).layout(DataLayout::ChannelsFirst));
     }
-    x.in_f32(|x| {
+    x.in_float(|x| {
         let squares = x.square()?.pad(1, [(size - 1) / 2, size / 2].map(Dim::from), 0.0)?;
         let windows = super::indexing::positions_from(op.builder.iota(x.size(1)?, DataType::I32)?, size.into())?;
         let base = squares.gather(1, windows)?.sum(2)?.mul(alpha)?.add(bias)?;
-        x.div(super::elementwise::power(base, op.builder.scalar(beta, DataType::F32)?)?)
+        x.div(super::elementwise::power(base, op.builder.scalar(beta, x.data_type())?)?)
     })
 }

@@ -100,8 +100,9 @@ pub fn sum<'b>(op: &Op<'b>, x: Value<'b>) -> Result<Value<'b>> {
 
 /// The `p`-norm of whatever `sum` adds up.
 pub fn norm<'b>(op: &Op<'b>, sum: impl Fn(Value<'b>) -> Result<Value<'b>>) -> Result<Value<'b>> {
-    let (p, number) = (op.count("p", Some(2))? as f32, |number| op.builder.scalar(number, DataType::F32));
-    op.input(0)?.in_f32(|x| power(sum(power(x.abs()?, number(p)?)?)?, number(p.recip())?))
+    let (x, p) = (op.input(0)?, op.count("p", Some(2))? as f64);
+    let number = |number: f64| op.builder.scalar(number, x.float_type());
+    x.in_float(|x| power(sum(power(x.abs()?, number(p)?)?)?, number(p.recip())?))
 }
 
 pub fn max<'b>(op: &Op<'b>) -> Result<Vec<Value<'b>>> {

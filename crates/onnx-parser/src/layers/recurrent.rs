@@ -85,7 +85,7 @@ fn translate<'b>(op: &Op<'b>, cell: Cell, weights: Value<'b>, recurrent_weights:
     let (ways, is_batch_major) = (op.choice("direction", &ways)?, op.flag("layout", false)?);
     let time_major = |x: Value<'b>| if is_batch_major { x.transpose([1, 0, 2]) } else { Ok(x) };
     let (stored, is_lstm) = (op.input(0)?.data_type(), matches!(cell, Cell::Lstm { .. }));
-    let x = time_major(op.input(0)?.to_f32()?)?;
+    let x = time_major(op.input(0)?.to_float()?)?;
     let ([_, batch, _], [_, _, units]) = (x.sizes()?, recurrent_weights.sizes()?);
     let units = op.builder.fixed(units)?;
     require!(
@@ -99,10 +99,10 @@ fn translate<'b>(op: &Op<'b>, cell: Cell, weights: Value<'b>, recurrent_weights:
     for ((way, &is_backward), functions) in ways.iter().enumerate().zip(functions.chunks(functions.len() / ways.len()))
     {
         let own = |all: Value<'b>, first: Dim| {
-            all.split_axis(0, dims![ways.len()])?.index(0, way)?.to_f32()?.split_axis(0, vec![first])
+            all.split_axis(0, dims![ways.len()])?.index(0, way)?.cast(x.data_type())?.split_axis(0, vec![first])
         };
         let direction = op.builder.eagerly(|| -> Result<_> {
-            let zeros = || op.builder.zeros(vec![rows.clone() * 2], DataType::F32);
+            let zeros = || op.builder.zeros(vec![rows.clone() * 2], x.data_type());
             let [bias, recurrent_bias] =
                 op.optional(3)?.map_or_else(zeros, |all| own(all, rows.clone() * 2))?.chunks(0)?;
             let peepholes =
@@ -113,7 +113,7 @@ fn translate<'b>(op: &Op<'b>, cell: Cell, weights: Value<'b>, recurrent_weights:
         })?;
         let state = |position| match op.optional(position)? {
             Some(all) => own(time_major(all)?, batch.into())?.reshape(dims![batch, units]),
-            None => op.builder.zeros(dims![batch, units], DataType::F32),
+            None => op.builder.zeros(dims![batch, units], x.data_type()),
         };
         let states = (5..6 + usize::from(is_lstm)).map(state).collect::<Result<_>>()?;
         let ordered = |x: Value<'b>| match lengths {
@@ -138,7 +138,8 @@ impl<'b> Direction<'_, 'b> {
         let timesteps = x.size(0)?;
         let lengths = lengths.filter(|&lengths| !is_all(lengths, &timesteps));
         let is_usual = self.functions.iter().map(|(name, _)| name).eq(self.cell.default_functions());
-        if self.cell == (Cell::Lstm { is_coupled: false }) && is_usual && self.clip.is_none() && lengths.is_none() {
+        let is_plain_lstm = self.cell == (Cell::Lstm { is_coupled: false }) && is_usual && self.clip.is_none();
+        if is_plain_lstm && lengths.is_none() && x.data_type() == DataType::F32 {
             return self.as_layer(x, states);
         }
         // A GRU that resets early multiplies its last gate's weights by something else than the others'.

@@ -51,13 +51,21 @@ pub fn reduce_with<'b>(op: &Op<'b>, formula: impl Fn(Value<'b>, &Axes) -> Result
     result.reshape(without(&x.dims(), &flags.0, x.rank().checked_sub(count).ok_or("it lists an axis twice")?))
 }
 
+/// Like [`Value::in_float`], but integers that an `F32` would round are computed in `F64`.
+pub fn in_exact_float<'b>(x: Value<'b>, formula: impl FnOnce(Value<'b>) -> Result<Value<'b>>) -> Result<Value<'b>> {
+    if matches!(x.data_type(), DataType::I32 | DataType::I64) {
+        return formula(x.cast(DataType::F64)?)?.cast(x.data_type());
+    }
+    x.in_float(formula)
+}
+
 /// What can be taken off some numbers so that their exponentials do not overflow.
 fn shift_for(greatest: Value<'_>) -> Result<Value<'_>> {
     greatest.keep_if(greatest.abs()?.less(f32::INFINITY)?, 0)
 }
 
 pub fn log_sum_exp<'b>(x: Value<'b>, axes: &Axes) -> Result<Value<'b>> {
-    x.in_f32(|x| {
+    in_exact_float(x, |x| {
         let shift = shift_for(axes.reduce(x, ReduceOperation::Max)?)?;
         axes.sum(x.sub(shift)?.exp()?)?.log()?.add(shift)
     })
@@ -117,7 +125,9 @@ pub fn running_log_sum_exp<'b>(op: &Op<'b>) -> Result<Value<'b>> {
         a.max(b)?.add(gap.neg()?.exp()?.unary(UnaryOperation::Log1p)?)
     }
     let x = op.input(0)?;
-    x.around(&op.axis(x, 0)?.into())?.in_f32(|x| accumulate(x, f32::NEG_INFINITY, add_exponentials))?.reshape(x.dims())
+    x.around(&op.axis(x, 0)?.into())?
+        .in_float(|x| accumulate(x, f32::NEG_INFINITY, add_exponentials))?
+        .reshape(x.dims())
 }
 
 /// The running results along the middle one of three axes.

@@ -6,10 +6,13 @@ use ulna_import::Result;
 
 use super::sampling::{Filter, Kernel};
 use crate::operator::{Op, missing};
-use crate::value::Value;
+use crate::value::{Value, same};
 
 /// Scales that are multiples of its inverse give a size by integer arithmetic alone.
 const SCALE_DENOMINATOR: i32 = 256;
+
+/// A position within this distance of a half counts as one, as in ONNX Runtime. Dividing by a rounded scale moves it.
+const TIE_TOLERANCE: f32 = 1e-6;
 
 /// Where a position of the result lies in the input.
 #[derive(Clone, Copy, PartialEq)]
@@ -133,6 +136,16 @@ fn by_sizes<'b>(x: Value<'b>, axes: &[usize], sizes: Vec<Dim>, covers: Option<bo
     Ok(stretches)
 }
 
+/// 1 if nothing is cropped and no size changes, and else 0.
+fn keeps_all_sizes(x: Value<'_>, stretches: &[Stretch<'_>]) -> Dim {
+    let mut all = Dim::from(1);
+    for Stretch { axis, size, region, .. } in stretches {
+        let extent = Dim::from(x.shape()[*axis]);
+        all = all * if region.is_some() { 0.into() } else { same(size, extent) };
+    }
+    all
+}
+
 impl Sampling {
     fn read(op: &Op<'_>) -> Result<Self> {
         let mappings = [
@@ -162,22 +175,26 @@ impl Sampling {
 
     fn apply<'b>(&self, x: Value<'b>, mut stretches: Vec<Stretch<'b>>) -> Result<Value<'b>> {
         stretches.retain(|stretch| stretch.scale.as_float() != Some(1.0) || stretch.region.is_some());
+        stretches.sort_by_key(|stretch| stretch.axis);
         // If no size changes, ONNX Runtime copies, whatever the scales.
-        let keeps = |stretch: &Stretch<'_>| stretch.region.is_none() && stretch.size == x.shape()[stretch.axis].into();
-        if stretches.iter().all(keeps) {
+        let is_copy = x.builder.settled(keeps_all_sizes(x, &stretches));
+        if is_copy.fixed() == Some(1) {
             return Ok(x);
         }
         if let Some(layer) = self.as_layer(x, &stretches)? {
             return x.to_channels_last()?.apply(layer)?.to_channels_first();
         }
-        let resample = |x| stretches.iter().try_fold(x, |x, stretch| self.along(x, stretch));
+        let resample = |x| stretches.iter().try_fold(x, |x, stretch| self.along(x, stretch, &is_copy));
+        let (least, greatest) = x.data_type().limits();
         match self.filter {
             Filter::Nearest => resample(x),
-            Filter::Blend(_) if x.data_type().is_float() => x.in_f32(resample),
-            Filter::Blend(_) => {
-                let (least, greatest) = x.data_type().limits();
-                x.in_f32(|x| resample(x)?.clamp(least, greatest))
-            }
+            Filter::Blend(_) if x.data_type().is_float() => x.in_float(resample),
+            // ONNX Runtime's filters round after each axis, from the last one on. Its plain blends truncate.
+            Filter::Blend(_) if self.antialias => x.in_float(|x| {
+                let rounded = |x, stretch| self.along(x, stretch, &is_copy)?.add(0.5)?.floor()?.clamp(least, greatest);
+                stretches.iter().rev().try_fold(x, rounded)
+            }),
+            Filter::Blend(_) => x.in_float(|x| resample(x)?.clamp(least, greatest)),
         }
     }
 
@@ -186,7 +203,8 @@ impl Sampling {
         let all = |test: &dyn Fn(&Stretch<'_>) -> bool| stretches.iter().all(test);
         let repeats = all(&|stretch| stretch.scale.as_float().is_some_and(|scale| scale.fract() == 0.0));
         let has_several = repeats || all(&|stretch| stretch.size.fixed().is_some_and(|size| size > 1));
-        if x.rank() != 4 || !all(&|stretch| stretch.axis >= 2 && (stretch.is_exact || self.mapping == AlignCorners)) {
+        let suits = x.rank() == 4 && x.data_type() != DataType::F64;
+        if !suits || !all(&|stretch| stretch.axis >= 2 && (stretch.is_exact || self.mapping == AlignCorners)) {
             return Ok(None);
         }
         let mut size = [x.shape()[2], x.shape()[3]];
@@ -226,7 +244,13 @@ impl Sampling {
                 steps.mul(end.sub(start)?)?.mul(&last)?.div(gaps)?.add(start.mul(last)?)
             }
             (Mapping::HalfPixel, _) => centred(),
-            (Mapping::HalfPixelSymmetric, _) => centred()?.add(scale.recip()?.mul(size)?.sub_from(extent)?.mul(0.5)?),
+            (Mapping::HalfPixelSymmetric, _) => {
+                // ONNX Runtime rounds in these places, which decides the ties.
+                let covered = scale.builder.number(size, DataType::F32)?.div(scale.mul(extent)?)?;
+                let offset = covered.sub_from(1)?.mul(extent)?.mul(0.5)?.cast(DataType::F64)?;
+                let centres = own.cast(DataType::F64)?.add(0.5)?.div(scale.cast(DataType::F64)?)?;
+                centres.add(offset)?.sub(0.5)?.to_f32()
+            }
             (Mapping::PytorchHalfPixel, _) => centred()?.mul(Dim::from(1).less(size)),
             (Mapping::AlignCorners, _) => own.mul(last)?.div(gaps),
             (Mapping::TfHalfPixel, _) => own.add(0.5)?.div(*scale),
@@ -234,14 +258,20 @@ impl Sampling {
         }
     }
 
-    fn along<'b>(&self, x: Value<'b>, stretch: &Stretch<'b>) -> Result<Value<'b>> {
+    /// `is_copy` is 1 at the sizes at which each position stays, and else 0.
+    fn along<'b>(&self, x: Value<'b>, stretch: &Stretch<'b>, is_copy: &Dim) -> Result<Value<'b>> {
         let (axis, extent) = (stretch.axis, x.size(stretch.axis as i64)?);
-        let positions = self.positions(&extent, stretch)?;
+        let mut positions = self.positions(&extent, stretch)?;
+        if is_copy.fixed().is_none() {
+            let own = x.builder.iota(&stretch.size, DataType::F32)?;
+            positions = positions.replace_if(x.builder.number(is_copy, DataType::Bool)?, own)?;
+        }
         let take = |taps: Value<'b>| x.gather(axis, taps.clamp(0, extent.clone() - 1)?.cast(DataType::I32)?);
         let result = match self.filter {
             Filter::Nearest => take(self.nearest(positions, stretch.scale)?)?,
             Filter::Blend(kernel) => {
                 let [taps, weights] = self.weigh(kernel, positions, &extent, stretch.scale)?;
+                let weights = weights.cast(x.data_type())?;
                 let term = |tap| take(taps.index(0, tap)?)?.mul(weights.index(0, tap)?.along(axis, x.rank())?);
                 if self.antialias {
                     let after = vec![Dim::from(1); x.rank() - 1 - axis];
@@ -262,9 +292,10 @@ impl Sampling {
 
     fn nearest<'b>(&self, positions: Value<'b>, scale: Value<'b>) -> Result<Value<'b>> {
         let ceil = |x: Value<'b>| x.unary(UnaryOperation::Ceil);
+        let past_half = || positions.sub(positions.floor()?)?.sub(0.5);
         match self.rounding {
-            Rounding::HalfDown => ceil(positions.sub(0.5)?),
-            Rounding::HalfUp => positions.add(0.5)?.floor(),
+            Rounding::HalfDown => ceil(positions)?.keep_if(past_half()?.greater(TIE_TOLERANCE)?, positions.floor()?),
+            Rounding::HalfUp => ceil(positions)?.keep_if(past_half()?.at_least(-TIE_TOLERANCE)?, positions.floor()?),
             Rounding::Down => positions.floor(),
             Rounding::Up => ceil(positions),
             Rounding::Legacy => ceil(positions)?.keep_if(scale.less(1)?, positions.floor()?),

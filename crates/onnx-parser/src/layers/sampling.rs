@@ -60,10 +60,10 @@ pub fn grid_sample<'b>(op: &Op<'b>) -> Result<Value<'b>> {
         op.choice("padding_mode", &[("zeros", None), ("border", Some(Border::Edge)), ("reflection", Some(mirror))])?;
     let rank = x.rank();
     require!(rank > 2 && grid.rank() == rank, "{} is no grid for {}", grid.info(), x.info());
-    let points = grid.to_f32()?.split_axis(rank - 1, dims![rank - 2])?.merge_axes(1..rank - 1)?;
+    let points = grid.to_float()?.split_axis(rank - 1, dims![rank - 2])?.merge_axes(1..rank - 1)?;
 
     let images = op.builder.iota(x.size(0)?, DataType::I32)?.unsqueeze(1)?;
-    let mut corners = vec![Corner { positions: images, weights: op.builder.scalar(1.0, DataType::F32)? }];
+    let mut corners = vec![Corner { positions: images, weights: op.builder.scalar(1.0, points.data_type())? }];
     for axis in 2..rank {
         let (extent, unit) = (x.size(axis as i64)?, points.index(2, rank - 1 - axis)?.add(1)?.mul(0.5)?);
         let exact = if aligns { unit.mul(extent.clone() - 1)? } else { unit.mul(&extent)?.sub(0.5)? };
@@ -80,8 +80,10 @@ pub fn grid_sample<'b>(op: &Op<'b>) -> Result<Value<'b>> {
         }
         corners = next;
     }
-    let result = x.to_channels_last()?.merge_axes(0..rank - 1)?.in_f32(|pixels| {
-        let term = |corner: &Corner<'b>| pixels.gather(0, corner.positions)?.mul(corner.weights.unsqueeze(2)?);
+    let result = x.to_channels_last()?.merge_axes(0..rank - 1)?.in_float(|pixels| {
+        let term = |corner: &Corner<'b>| {
+            pixels.gather(0, corner.positions)?.mul(corner.weights.cast(pixels.data_type())?.unsqueeze(2)?)
+        };
         corners[1..].iter().try_fold(term(&corners[0])?, |sum, corner| sum.add(term(corner)?))
     })?;
     result.split_axis(1, grid.dims()[1..rank - 1].to_vec())?.to_channels_first()
@@ -90,7 +92,7 @@ pub fn grid_sample<'b>(op: &Op<'b>) -> Result<Value<'b>> {
 /// The whole positions around some exact ones.
 fn neighbours(exact: Value<'_>, filter: Filter) -> Result<Vec<Corner<'_>>> {
     let Filter::Blend(kernel) = filter else {
-        let weights = exact.builder.scalar(1.0, DataType::F32)?.broadcast(exact.dims())?;
+        let weights = exact.builder.scalar(1.0, exact.data_type())?.broadcast(exact.dims())?;
         return Ok(vec![Corner { positions: exact.round()?, weights }]);
     };
     let (before, radius) = (exact.floor()?, kernel.radius() as i32);
@@ -107,11 +109,11 @@ pub fn affine_grid<'b>(op: &Op<'b>) -> Result<Value<'b>> {
     require!(matches!(sizes.len(), 4 | 5), "it takes 4 or 5 sizes, not {}", sizes.len());
     let extents = &sizes[2..];
     let coordinate = |axis: usize| {
-        let (extent, doubled) = (&extents[axis], op.builder.iota(&extents[axis], DataType::F32)?.mul(2)?);
+        let (extent, doubled) = (&extents[axis], op.builder.iota(&extents[axis], matrices.float_type())?.mul(2)?);
         let shifted = if aligns { doubled.div((extent.clone() - 1).max(1))? } else { doubled.add(1)?.div(extent)? };
         shifted.sub(1)?.along(axis, extents.len())?.broadcast(extents.to_vec())?.flatten()
     };
     let points = stack(&(0..extents.len()).rev().map(coordinate).collect::<Result<Vec<_>>>()?, 1)?;
     let points = points.pad(1, [Dim::from(0), 1.into()], 1.0)?;
-    matrices.in_f32(|matrices| points.matmul(matrices, true))?.split_axis(1, extents.to_vec())
+    matrices.in_float(|matrices| points.matmul(matrices, true))?.split_axis(1, extents.to_vec())
 }

@@ -21,15 +21,29 @@ pub fn size<'b>(op: &Op<'b>) -> Result<Value<'b>> {
 pub fn reshape<'b>(op: &Op<'b>) -> Result<Value<'b>> {
     let (x, mut target) = (op.input(0)?, op.input(1)?.numbers()?);
     if !op.flag("allowzero", false)? {
-        for (number, size) in target.iter_mut().zip(x.dims()) {
-            // A size of another tensor is taken at its word, so that it keeps its symbol.
-            if number.fixed().is_some() || !op.builder.with(|importer| importer.is_natural(number)) {
-                *number = same(&*number, 0).select(size, &*number);
-            }
-        }
+        copy_zeros(op, &mut target, x.dims())?;
     }
     let shape = x.shape();
     x.reshape_to(&op.builder.with(|importer| importer.reshape_target(shape, &target))?)
+}
+
+/// Replaces each 0 in a reshape's target by the operand's own size there.
+fn copy_zeros(op: &Op<'_>, target: &mut [Dim], sizes: Vec<Dim>) -> Result<()> {
+    let mut assumed = Vec::new();
+    for (number, size) in target.iter_mut().zip(sizes) {
+        if *number == size {
+            continue;
+        }
+        let exact = same(&*number, 0).select(size, &*number);
+        // Another tensor's size keeps its symbol, which a -1 beside it needs to come to a fixed number.
+        let is_size = number.fixed().is_none() && op.builder.with(|importer| importer.is_natural(number));
+        if is_size && op.context.has_dynamic_inputs {
+            assumed.push([exact, number.clone()]);
+        } else {
+            *number = exact;
+        }
+    }
+    op.builder.assume_equal(&assumed)
 }
 
 pub fn flatten<'b>(op: &Op<'b>) -> Result<Value<'b>> {

@@ -1,6 +1,6 @@
 //! Windows and Fourier transforms. A transform is a product with a matrix, which is constant for a fixed length.
 
-use std::f32::consts::TAU;
+use std::f64::consts::TAU;
 
 use ulna_core::layers::UnaryOperation;
 use ulna_core::{DataType, Dim};
@@ -11,20 +11,22 @@ use crate::operator::Op;
 use crate::value::{Value, same, stack};
 
 /// A sum of harmonics with these amplitudes.
-pub fn cosine_window<'b>(op: &Op<'b>, amplitudes: &[f32]) -> Result<Value<'b>> {
+pub fn cosine_window<'b>(op: &Op<'b>, amplitudes: &[f64]) -> Result<Value<'b>> {
     let size = op.input(0)?.number()?;
     let period = (size.clone() - i32::from(!op.flag("periodic", true)?)).max(1);
-    let angles = op.builder.iota(&size, DataType::F32)?.mul(TAU)?.div(period)?;
-    let add = |sum: Value<'b>, (harmonic, &amplitude): (usize, &f32)| {
+    let stored = op.data_type("output_datatype")?.unwrap_or(DataType::F32);
+    let computed = if stored == DataType::F64 { stored } else { DataType::F32 };
+    let angles = op.builder.iota(&size, computed)?.mul(TAU)?.div(period)?;
+    let add = |sum: Value<'b>, (harmonic, &amplitude): (usize, &f64)| {
         sum.add(angles.mul(harmonic)?.unary(UnaryOperation::Cos)?.mul(amplitude)?)
     };
-    let window = amplitudes.iter().enumerate().try_fold(op.builder.scalar(0.0, DataType::F32)?, add)?;
-    window.cast(op.data_type("output_datatype")?.unwrap_or(DataType::F32))
+    let window = amplitudes.iter().enumerate().try_fold(op.builder.scalar(0.0, computed)?, add)?;
+    window.cast(stored)
 }
 
 pub fn hamming_window<'b>(op: &Op<'b>) -> Result<Value<'b>> {
     let amplitudes = match op.since(29) {
-        true => [op.float("alpha", 0.54)?, -op.float("beta", 0.46)?],
+        true => [op.float("alpha", 0.54)?, -op.float("beta", 0.46)?].map(f64::from),
         false => [25.0 / 46.0, -21.0 / 46.0],
     };
     cosine_window(op, &amplitudes)
@@ -37,16 +39,16 @@ type Parts<'b> = (Value<'b>, Option<Value<'b>>);
 fn parts<'b>(x: Value<'b>, arrange: impl Fn(Value<'b>) -> Result<Value<'b>>) -> Result<Parts<'b>> {
     let (last, count) = (x.axis(-1)?, x.builder.fixed(x.size(-1)?)?);
     require!(matches!(count, 1 | 2), "the last axis of {} holds neither real nor complex numbers", x.info());
-    let part = |part| arrange(x.index(last, part)?.to_f32()?);
+    let part = |part| arrange(x.index(last, part)?.to_float()?);
     Ok((part(0)?, (count == 2).then(|| part(1)).transpose()?))
 }
 
 /// The first `count` terms of the transform of a length, along the last axis. `sign` is that of the exponent.
-fn transform<'b>((real, imaginary): Parts<'b>, length: &Dim, count: &Dim, sign: f32) -> Result<[Value<'b>; 2]> {
+fn transform<'b>((real, imaginary): Parts<'b>, length: &Dim, count: &Dim, sign: f64) -> Result<[Value<'b>; 2]> {
     let iota = |count: &Dim| real.builder.iota(count, DataType::I64);
     // Whole turns are dropped while the numbers are still exact.
     let phases = iota(count)?.unsqueeze(1)?.mul(iota(&real.size(-1)?)?)?.modulo(length)?;
-    let angles = phases.to_f32()?.div(length)?.mul(sign * TAU)?;
+    let angles = phases.cast(real.data_type())?.div(length)?.mul(sign * TAU)?;
     let (cosines, sines) = (angles.unary(UnaryOperation::Cos)?, angles.unary(UnaryOperation::Sin)?);
     let of_real = [real.matmul(cosines, true)?, real.matmul(sines, true)?];
     let Some(imaginary) = imaginary else { return Ok(of_real) };
@@ -77,7 +79,7 @@ pub fn dft<'b>(op: &Op<'b>) -> Result<Value<'b>> {
         }
         // A term also stands for its mirror image, unless it is its own.
         let has_twin = op.builder.iota(part.size(2)?, DataType::I64)?.mul(2)?.modulo(&length)?.differs_from(0)?;
-        part.mul(has_twin.to_f32()?.add(1)?)
+        part.mul(has_twin.cast(part.data_type())?.add(1)?)
     };
     let rows = (prepare(rows.0)?, rows.1.map(prepare).transpose()?);
     let results = transform(rows, &length, &count, if is_inverse { 1.0 } else { -1.0 })?;
@@ -101,7 +103,7 @@ pub fn stft<'b>(op: &Op<'b>) -> Result<Value<'b>> {
     let positions = positions_from(starts, length.clone())?;
     let frames = parts(signal, |part| {
         let frames = part.gather(1, positions)?;
-        window.map_or(Ok(frames), |window| frames.mul(window.to_f32()?))
+        window.map_or(Ok(frames), |window| frames.mul(window.cast(frames.data_type())?))
     })?;
     let count = if op.flag("onesided", true)? { length.clone() / 2 + 1 } else { length.clone() };
     stack(&transform(frames, &length, &count, -1.0)?, 3)?.cast(signal.data_type())

@@ -17,23 +17,18 @@ impl<'b> Operand<'b> for Value<'b> {
     }
 }
 
-impl<'b> Operand<'b> for f32 {
-    fn beside(self, other: Value<'b>) -> Result<Value<'b>> {
-        other.builder.scalar(self, other.data_type())
-    }
-}
-
-macro_rules! integer_operands {
-    ($($number:ty),*) => {$(
+macro_rules! number_operands {
+    ($make:ident: $($number:ty),*) => {$(
         impl<'b> Operand<'b> for $number {
             fn beside(self, other: Value<'b>) -> Result<Value<'b>> {
-                other.builder.number(self, other.data_type())
+                other.builder.$make(self, other.data_type())
             }
         }
     )*};
 }
 
-integer_operands!(i32, i64, usize, Dim, &Dim);
+number_operands!(scalar: f32, f64);
+number_operands!(number: i32, i64, usize, Dim, &Dim);
 
 macro_rules! with_operand {
     ($general:ident: $($method:ident => $operation:expr),* $(,)?) => {$(
@@ -101,7 +96,7 @@ impl<'b> Value<'b> {
     }
 
     pub fn recip(self) -> Result<Self> {
-        1.0.beside(self)?.div(self)
+        self.builder.scalar(1.0, self.data_type())?.div(self)
     }
 
     pub fn square(self) -> Result<Self> {
@@ -145,9 +140,18 @@ impl<'b> Value<'b> {
         self.cast(DataType::F32)
     }
 
-    /// Computes a formula in `F32`, and gives its result in the type of this.
-    pub fn in_f32(self, formula: impl FnOnce(Self) -> Result<Self>) -> Result<Self> {
-        formula(self.to_f32()?)?.cast(self.data_type())
+    /// The type in which formulas compute with it: `F64` if that is its own, and else `F32`.
+    pub fn float_type(self) -> DataType {
+        if self.data_type() == DataType::F64 { DataType::F64 } else { DataType::F32 }
+    }
+
+    pub fn to_float(self) -> Result<Self> {
+        self.cast(self.float_type())
+    }
+
+    /// Computes a formula in its [float type](Self::float_type), and gives the result in the type of this.
+    pub fn in_float(self, formula: impl FnOnce(Self) -> Result<Self>) -> Result<Self> {
+        formula(self.to_float()?)?.cast(self.data_type())
     }
 
     pub fn reduce(

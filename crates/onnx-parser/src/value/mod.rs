@@ -61,9 +61,10 @@ impl Value<'_> {
         self.builder.graph().constant_value(self.id).cloned()
     }
 
-    /// The one number of a constant.
+    /// The one number of a constant, if an `f32` holds it exactly.
     pub fn as_float(self) -> Option<f32> {
-        self.constant().filter(|tensor| tensor.info().elements() == 1).map(|tensor| tensor.to_f32()[0])
+        let number = self.constant().filter(|tensor| tensor.info().elements() == 1)?.to_f64()[0];
+        (f64::from(number as f32) == number || number.is_nan()).then_some(number as f32)
     }
 
     /// Its integers, which may depend on dimensions or on the data.

@@ -238,7 +238,7 @@ class InferenceSession:
 
 
 def _argument(port: _native.Port, declared: list[int | str | None] | None) -> NodeArg:
-    element = "float" if port.dtype == np.float32 else port.dtype.name
+    element = {"float32": "float", "float64": "double"}.get(port.dtype.name, port.dtype.name)
     return NodeArg(port.name, f"tensor({element})", declared or [])
 
 

@@ -58,6 +58,11 @@ pub fn expression(shader: &mut Shader, node: NodeView<'_>, operands: &[String]) 
         Layer::LogicalBinary(_) => format!("max({a}, {b})"),
         Layer::Select(_) => format!("select({b}, {}, {a} != vec4f())", operands[1]),
         Layer::Cast(_) => cast(shader, a, node.input(0), result.data_type()),
+        Layer::Quantize(layer) if layer.ties_to_even && !node.input(0).is_quantized() => {
+            // Storing takes a half away from zero, so it is given none.
+            let scale = shader.number(result.quant_params().scale);
+            format!("round({a} / {scale}) * {scale}")
+        }
         // Loading and storing convert.
         _ => a.clone(),
     }
@@ -112,7 +117,7 @@ fn unary(operation: UnaryOperation, x: &str) -> String {
         Ceil => format!("ceil({x})"),
         Floor => format!("floor({x})"),
         Round => format!("round({x})"),
-        Sign => format!("sign({x})"),
+        Sign => format!("select(sign({x}), {x}, {x} != {x})"),
         other => unreachable!("`support` declines {other:?}"),
     }
 }

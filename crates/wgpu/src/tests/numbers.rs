@@ -67,6 +67,22 @@ fn sines_and_cosines_of_any_size() {
 }
 
 #[test]
+fn the_sign_of_nan_is_nan() {
+    let Some(backend) = backend() else { return };
+    let layer = ElementwiseUnary::new(UnaryOperation::Sign);
+    let found = result(&backend, layer, &[vector(&[-3.0, 0.0, 0.5, f32::NAN])], DataType::F32).to_f32();
+    assert!(found[..3] == [-1.0, 0.0, 1.0] && found[3].is_nan(), "{found:?}");
+}
+
+#[test]
+fn a_quantization_may_take_ties_to_even() {
+    let Some(backend) = backend() else { return };
+    let (layer, encoding) = (Quantize::new().ties_to_even(true), Encoding::quantized(DataType::I8, 0.25, 1));
+    let found = result(&backend, layer, &[vector(&[0.125, 0.375, 0.625, -0.125, -0.625, 0.126, 1e9])], encoding);
+    assert_eq!(found.to_i64(), [1, 3, 3, 1, -1, 2, 127]);
+}
+
+#[test]
 fn floored_quotients_and_remainders_are_exact() {
     let Some(backend) = backend() else { return };
     let mut pairs = vec![(0.5, 0.1), (0.7, 0.1), (1e7, std::f32::consts::TAU), (123_456_792.0, 7.0), (3e9, 1000.5)];
