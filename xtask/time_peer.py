@@ -40,6 +40,8 @@ def litert(model: str, threads: int, shapes: list[list[int]]) -> Callable[[], ob
 
 
 def onnxruntime(model: str, threads: int, shapes: list[list[int]]) -> Callable[[], object]:
+    # Its builds upload telemetry by default.
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     from onnxruntime import InferenceSession, SessionOptions
 
     options = SessionOptions()

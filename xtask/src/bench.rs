@@ -125,7 +125,10 @@ fn ulna(gpu: bool) -> Command {
 }
 
 fn python() -> Command {
-    Command::new(program("PYTHON", "python3"))
+    let mut python = Command::new(program("PYTHON", "python3"));
+    // ONNX Runtime's builds upload telemetry by default.
+    python.env("ORT_DISABLE_TELEMETRY", "1");
+    python
 }
 
 /// The id and the label of each chosen backend, or else of each that is available.
