@@ -24,7 +24,10 @@ pub struct ModelOptions {
     /// The seed of the model's random operators [default: the file's, or a new one]
     #[arg(long, value_name = "N", help_heading = "Model")]
     seed: Option<u64>,
-    /// Reads the file instead of mapping it, so that it may be overwritten meanwhile
+    /// Maps the file instead of copying it; it must then not be overwritten until the command ends
+    #[arg(long, conflicts_with = "no_mmap", help_heading = "Model")]
+    mmap: bool,
+    /// Reads the file into memory instead of copying it to a temporary file
     #[arg(long, help_heading = "Model")]
     no_mmap: bool,
     #[command(flatten)]
@@ -42,7 +45,8 @@ pub struct ModelFile {
     pub bytes: Buffer,
     pub limits: Limits,
     seed: Option<u64>,
-    mmap: bool,
+    /// Opens the model's external data, once for all readings.
+    files: Loader,
     /// As the file has them.
     pub signatures: Vec<SignatureInfo>,
     pub chosen: usize,
@@ -62,7 +66,11 @@ impl ModelOptions {
     pub fn open(&self) -> Result<ModelFile> {
         let limits = self.limits.limits();
         let path = self.model.clone().context("no model is given")?;
-        let bytes = Loader::new().mmap(!self.no_mmap).read_file(&path)?;
+        let mut files = Loader::new().path(&path).for_one_model();
+        if self.mmap || self.no_mmap {
+            files = files.mmap(self.mmap);
+        }
+        let bytes = files.read_file(&path)?;
         let signatures = Loader::new().limits(limits).describe(&bytes).with_context(|| path.display().to_string())?;
         let key = self.signature.as_deref().map_or(Key::Position(0), Key::Name);
         let chosen = key.find("signature", signatures.iter().map(|signature| &*signature.name))?;
@@ -74,8 +82,8 @@ impl ModelOptions {
         };
         let unshaped =
             (0..stored.len()).filter(|&position| !given[position] && is_like_given(&stored[position])).collect();
-        let (seed, mmap, metadata, warnings) = (self.seed, !self.no_mmap, OnceCell::new(), RefCell::default());
-        Ok(ModelFile { path, bytes, limits, seed, mmap, signatures, chosen, inputs, unshaped, metadata, warnings })
+        let (seed, metadata, warnings) = (self.seed, OnceCell::new(), RefCell::default());
+        Ok(ModelFile { path, bytes, limits, seed, files, signatures, chosen, inputs, unshaped, metadata, warnings })
     }
 
     /// The inputs, and which of them have been given a shape.
@@ -97,8 +105,7 @@ impl ModelOptions {
 impl ModelFile {
     /// Tells a loader the path, the limits, the seed and the shapes: those of the tensors, if there are any, or else those asked for.
     pub fn prepare(&self, loader: Loader, tensors: &[Tensor]) -> Loader {
-        let mut loader =
-            self.seed.into_iter().fold(loader.limits(self.limits).path(&self.path).mmap(self.mmap), Loader::seed);
+        let mut loader = self.seed.into_iter().fold(loader.limits(self.limits).files_of(&self.files), Loader::seed);
         self.warn_of_unshaped(tensors);
         for (position, stored) in self.signatures[self.chosen].inputs.iter().enumerate() {
             let shape = tensors.get(position).map_or(self.inputs[position].info.shape(), Tensor::shape);
@@ -143,8 +150,7 @@ impl ModelFile {
     /// What the model says about itself. It takes a reading of its own, so it is not read until it is asked for.
     pub fn metadata(&self) -> &Metadata {
         self.metadata.get_or_init(|| {
-            let loader =
-                Loader::new().limits(self.limits).path(&self.path).mmap(self.mmap).stand_ins(true).dynamic_shapes(true);
+            let loader = Loader::new().limits(self.limits).files_of(&self.files).stand_ins(true).dynamic_shapes(true);
             // If the model cannot be read, loading it will say why.
             let network = loader.signature(&self.signatures[self.chosen].name).parse(self.bytes.clone());
             network.map(|network| self.metadata_of(&network)).unwrap_or_default()

@@ -36,6 +36,7 @@ mod network;
 mod node_view;
 mod numbers;
 mod parameters;
+mod private_copy;
 mod quantization;
 mod rates;
 mod registry;

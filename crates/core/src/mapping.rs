@@ -1,29 +1,64 @@
 #![allow(unsafe_code)]
 
 use std::fs::File;
-use std::io::{self, Read};
-use std::path::Path;
+use std::io::{self, Read, Seek};
+use std::path::{Path, PathBuf};
 
-use memmap2::Mmap;
+use memmap2::{Mmap, MmapMut};
 
-use crate::{Buffer, Storage};
+use crate::{Buffer, Storage, private_copy};
+
+/// A smaller file is read to the heap: neither a copy on the disk nor huge pages would pay.
+const LARGE_FILE: u64 = 1 << 20;
 
 impl Buffer {
-    /// Maps a file, so that only the parts which are read take memory. The file must not change while the buffer, or
-    /// a network made of it, is alive, or the process may end with SIGBUS. Replace a model in use by renaming another over it,
-    /// or use [`Self::read`]. An error names the path.
+    /// The contents that a file has now. It may then be overwritten, truncated or deleted. An error names the path.
+    ///
+    /// A large file is copied to an unnamed temporary file, which is mapped, so that only the parts in use take memory.
+    /// Where no temporary folder is writable, on a disk and roomy enough, it is [read](Self::read).
+    pub fn snapshot(path: impl AsRef<Path>) -> io::Result<Self> {
+        open(path.as_ref(), |file| snapshot_in(&file, &private_copy::folders()))
+    }
+
+    /// Maps a file, which copies nothing. The file must not change while the buffer, or a network made of it, is alive:
+    /// that gives wrong answers, or ends the process with SIGBUS. Replace a model in use by renaming another over it,
+    /// or use [`Self::snapshot`]. An error names the path.
     pub fn map(path: impl AsRef<Path>) -> io::Result<Self> {
         open(path.as_ref(), |file| Mapping::new(&file).map(Self::new))
     }
 
     /// Reads all of a file into memory, after which it may change.
     pub fn read(path: impl AsRef<Path>) -> io::Result<Self> {
-        open(path.as_ref(), |mut file| {
-            let mut bytes = Vec::new();
-            file.read_to_end(&mut bytes)?;
-            Ok(bytes.into())
-        })
+        open(path.as_ref(), |file| read_whole(&file))
     }
+}
+
+fn snapshot_in(file: &File, folders: &[PathBuf]) -> io::Result<Buffer> {
+    let len = file.metadata()?.len();
+    if len >= LARGE_FILE {
+        for folder in folders {
+            if let Ok(copy) = private_copy::make(file, len, folder) {
+                return Mapping::new(&copy).map(Buffer::new);
+            }
+        }
+    }
+    read_whole(file)
+}
+
+fn read_whole(mut file: &File) -> io::Result<Buffer> {
+    let len = file.metadata()?.len();
+    file.rewind()?;
+    if len < LARGE_FILE {
+        let mut bytes = Vec::new();
+        file.read_to_end(&mut bytes)?;
+        return Ok(bytes.into());
+    }
+    let mut memory = MmapMut::map_anon(len.try_into().map_err(|_| io::ErrorKind::OutOfMemory)?)?;
+    // Only a hint. Without huge pages, most of the time goes to page faults.
+    #[cfg(target_os = "linux")]
+    let _ = memory.advise(memmap2::Advice::HugePage);
+    file.read_exact(&mut memory)?;
+    Ok(Buffer::new(Anonymous(memory)))
 }
 
 fn open(path: &Path, take: impl FnOnce(File) -> io::Result<Buffer>) -> io::Result<Buffer> {
@@ -33,11 +68,20 @@ fn open(path: &Path, take: impl FnOnce(File) -> io::Result<Buffer>) -> io::Resul
     regular().and_then(take).map_err(|cause| io::Error::new(cause.kind(), format!("cannot read {path:?}: {cause}")))
 }
 
+/// Memory with no file behind it, whose pages therefore cannot be released.
+struct Anonymous(MmapMut);
+
+impl Storage for Anonymous {
+    fn bytes(&self) -> &[u8] {
+        &self.0
+    }
+}
+
 struct Mapping(Mmap);
 
 impl Mapping {
     fn new(file: &File) -> io::Result<Self> {
-        // SAFETY: the mapping is read-only, and the caller is told that the file must not change.
+        // SAFETY: the mapping is read-only. The file is a private copy, or the caller is told that it must not change.
         unsafe { Mmap::map(file) }.map(Self)
     }
 }
@@ -57,6 +101,26 @@ impl Storage for Mapping {
             // SAFETY: the range is within a read-only mapping of a file, so a later read brings the same bytes back.
             // It is only a hint, and may fail.
             let _ = unsafe { self.0.unchecked_advise_range(memmap2::UncheckedAdvice::DontNeed, start, end - start) };
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_snapshot_outlasts_its_file_with_or_without_a_temporary_folder() {
+        let folder = tempfile::tempdir().unwrap();
+        let (path, missing) = (folder.path().join("model"), folder.path().join("missing"));
+        let contents: Vec<_> = (0..LARGE_FILE + 5).map(|at| (at % 251) as u8).collect();
+        for folders in [vec![missing.clone(), folder.path().into()], vec![missing]] {
+            std::fs::write(&path, &contents).unwrap();
+            let snapshot = snapshot_in(&File::open(&path).unwrap(), &folders).unwrap();
+            std::fs::write(&path, "other").unwrap();
+            snapshot.release();
+            assert!(*snapshot == *contents);
+            std::fs::remove_file(&path).unwrap();
         }
     }
 }

@@ -42,11 +42,14 @@ mod value;
 use std::path::{Path, PathBuf};
 
 pub use error::Error;
+#[doc(hidden)]
+pub use external::ExternalFiles;
 use onnx_generated as schema;
 pub use ports::{DeclaredPort, DeclaredSize, Description};
 use ulna_core::{Buffer, Limits, Network};
 use ulna_import::ParseBudget;
 
+use crate::external::ExternalData;
 use crate::model::Model;
 
 /// How a model is read.
@@ -55,8 +58,13 @@ use crate::model::Model;
 pub struct ParserOptions {
     /// Where the model's file is. External data is read from its folder, and from nowhere else.
     pub path: Option<PathBuf>,
-    /// Whether that is [read](Buffer::read) into memory, and not mapped.
+    /// Whether that is [read](Buffer::read) into memory. By default it is a [snapshot](Buffer::snapshot).
     pub read_external_data: bool,
+    /// Whether it is otherwise [mapped](Buffer::map), and so must not change while the network lives.
+    pub map_external_data: bool,
+    /// Keeps the external data for all readings of one model. Without it, each opens the files anew.
+    #[doc(hidden)]
+    pub external_files: Option<ExternalFiles>,
     /// The shapes of inputs, by name. Without one, each dynamic dimension has size 1.
     pub input_shapes: Vec<(String, Vec<usize>)>,
     /// Whether dimensions stay [dynamic](ulna_core::Graph::dimension) in the network: those that the file declares so.
@@ -71,23 +79,23 @@ pub struct ParserOptions {
 
 /// Whether some bytes begin as an ONNX file does. The format has no magic number, but its version comes first.
 pub fn is_onnx(bytes: &[u8]) -> bool {
-    bytes.first() == Some(&0x08) && bytes.get(4..8) != Some(b"TFL3")
+    bytes.first() == Some(&0x08) && !matches!(bytes.get(4..8), Some(b"TFL3" | b"ORTM"))
 }
 
-/// Reads a model from a file, which [`Buffer::map`] maps. One that may be overwritten meanwhile needs [`Buffer::read`].
+/// Reads a model from a [snapshot](Buffer::snapshot) of a file, which may then change.
 pub fn parse_file(path: impl AsRef<Path>, options: &ParserOptions) -> Result<Network, Error> {
     let options = ParserOptions { path: Some(path.as_ref().into()), ..options.clone() };
-    parse(Buffer::map(path).map_err(Error::Io)?, &options)
+    parse(Buffer::snapshot(path).map_err(Error::Io)?, &options)
 }
 
 /// Reads a model from bytes. Its constants go on sharing them, where they are aligned for their type.
 pub fn parse(bytes: impl Into<Buffer>, options: &ParserOptions) -> Result<Network, Error> {
     let _span = tracing::debug_span!("parse").entered();
     let budget = ParseBudget::new(options.limits);
-    let mut model = Model::decode(bytes.into(), options.path.as_deref(), &budget)?;
-    model.external.is_read = options.read_external_data;
+    let mut model = Model::decode(bytes.into(), ExternalData::new(options), &budget)?;
     model.simplify();
     model.check_operators()?;
+    model.open_external_data();
     let description = Description::of(&model)?;
     let mut network = Network::from(inputs::translate(&model, &description, options, &budget)?);
     description.metadata.into_iter().for_each(|(name, bytes)| network.set_metadata(name, bytes));
@@ -96,7 +104,7 @@ pub fn parse(bytes: impl Into<Buffer>, options: &ParserOptions) -> Result<Networ
 
 /// What a model declares of itself. It reads no operators.
 pub fn describe(bytes: &Buffer, limits: &Limits) -> Result<Description, Error> {
-    Ok(Description::of(&Model::decode(bytes.clone(), None, &ParseBudget::new(*limits))?)?)
+    Ok(Description::of(&Model::decode(bytes.clone(), ExternalData::default(), &ParseBudget::new(*limits))?)?)
 }
 
 /// The domain and the name of every operator that the parser reads. The standard domain is empty.

@@ -2,11 +2,11 @@
 
 use std::borrow::Cow;
 use std::collections::{BTreeSet, HashMap};
-use std::path::Path;
 
 use bytes::Bytes;
 use prost::Message;
 use ulna_core::Buffer;
+use ulna_core::semantics::foreign_file;
 use ulna_import::{ParseBudget, Result};
 
 use crate::external::ExternalData;
@@ -35,7 +35,10 @@ impl AsRef<[u8]> for Lent {
 }
 
 impl Model {
-    pub fn decode(file: Buffer, path: Option<&Path>, budget: &ParseBudget) -> Result<Self, Error> {
+    pub fn decode(file: Buffer, external: ExternalData, budget: &ParseBudget) -> Result<Self, Error> {
+        if let Some(kind) = foreign_file(&file) {
+            return Err(Error::Invalid(format!("not an ONNX model: it is {kind}")));
+        }
         census::count(&file, budget)?;
         let decoded = schema::Model::decode(Bytes::from_owner(Lent(file.clone())));
         let mut root = decoded.map_err(|error| Error::Damaged(error.to_string()))?;
@@ -47,7 +50,7 @@ impl Model {
             ([function.domain.clone(), function.name.clone(), function.overload.clone()], function)
         };
         let functions = std::mem::take(&mut root.functions).into_iter().map(keyed).collect();
-        Ok(Self { root, graph, functions, file, external: ExternalData::new(path) })
+        Ok(Self { root, graph, functions, file, external })
     }
 
     /// Fuses what must be translated together, drops what no output needs, and puts the rest in order.
@@ -74,6 +77,16 @@ impl Model {
             }
         }
         if unknown.is_empty() { Ok(()) } else { Err(Error::UnknownOperators(Vec::from_iter(unknown))) }
+    }
+
+    /// Opens all files that hold its tensors. Other shapes may need a branch that these do not, and by then a file
+    /// may have changed.
+    pub fn open_external_data(&self) {
+        self.external.open_graph(&self.graph);
+        for function in self.functions.values() {
+            let attributes = function.nodes.iter().flat_map(|node| &node.attributes);
+            attributes.chain(&function.defaults).for_each(|attribute| self.external.open_attribute(attribute));
+        }
     }
 
     /// The local function that a node calls.

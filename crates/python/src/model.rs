@@ -65,9 +65,10 @@ impl Choice {
 /// signature: the only one to compile.
 /// seed: that of the model's random operators.
 /// limits: any of tensor_bytes, memory_bytes, layers, nesting, iterations and work.
-/// mmap: whether a file is mapped. It must then not be overwritten while the model lives, or the process may end.
+/// mmap: True maps a file, which must then not be overwritten while the model lives; False reads it into memory. By
+///     default the model has a private copy of it.
 #[pyfunction]
-#[pyo3(signature = (model, *, backends=None, threads=None, allow_f16=false, winograd=true, input_shapes=None, bind=None, signature=None, seed=None, limits=None, mmap=true))]
+#[pyo3(signature = (model, *, backends=None, threads=None, allow_f16=false, winograd=true, input_shapes=None, bind=None, signature=None, seed=None, limits=None, mmap=None))]
 #[allow(clippy::too_many_arguments, reason = "they are keywords")]
 pub fn load(
     py: Python<'_>,
@@ -81,13 +82,14 @@ pub fn load(
     signature: Option<String>,
     seed: Option<u64>,
     limits: Option<HashMap<String, u64>>,
-    mmap: bool,
+    mmap: Option<bool>,
 ) -> PyResult<Model> {
     let mut loader = Loader::new()
-        .mmap(mmap)
+        .for_one_model()
         .allow_f16(allow_f16)
         .winograd(winograd)
         .limits(read_limits(limits.unwrap_or_default())?);
+    loader = mmap.into_iter().fold(loader, Loader::mmap);
     loader = backends.into_iter().fold(loader, Loader::backends);
     loader = threads.into_iter().fold(loader, Loader::threads);
     loader = signature.into_iter().fold(loader, Loader::signature);

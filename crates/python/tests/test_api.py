@@ -179,9 +179,10 @@ def test_a_forked_child_runs_on_threads_of_its_own(convolution):
         assert child.exitcode == 0
 
 
-def test_a_file_that_is_not_mapped_may_be_overwritten(tmp_path):
+@pytest.mark.parametrize("options", [{}, {"mmap": False}])
+def test_a_file_that_is_not_mapped_may_be_overwritten(tmp_path: Path, options: dict[str, bool]) -> None:
     path = tmp_path / "model.tflite"
     path.write_bytes(DIGITS.read_bytes())
-    model = ulna.load(path, mmap=False, backends=["cpu-ref"])
+    model = ulna.load(path, backends=["cpu-ref"], **options)
     path.write_bytes(b"")
     assert model.session().run(stroke())[0].argmax() == 1

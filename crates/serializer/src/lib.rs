@@ -1,4 +1,4 @@
-//! Saves any [`Network`] as a `.ulna` file, and loads it with its weights mapped, not copied.
+//! Saves any [`Network`] as a `.ulna` file, and loads it with its weights left where they lie in the file.
 //!
 //! Every later release reads the files of this one. The reader trusts nothing: a file passes the same checks as a
 //! graph that is built in code.
@@ -39,9 +39,9 @@ pub use error::Error;
 use ulna_core::{Buffer, Limits, Network};
 use ulna_generated as schema;
 
-/// Reads a network from a file, which [`Buffer::map`] maps. One that may be overwritten meanwhile needs [`Buffer::read`].
+/// Reads a network from a [snapshot](Buffer::snapshot) of a file, which may then change.
 pub fn read_file(path: impl AsRef<Path>, limits: &Limits) -> Result<Network, Error> {
-    read(Buffer::map(path).map_err(Error::Read)?, limits)
+    read(Buffer::snapshot(path).map_err(Error::Read)?, limits)
 }
 
 /// Reads a network from bytes, which its constants go on sharing.

@@ -98,9 +98,9 @@ pub enum DynamicDimensions {
     DeclaredAndResized,
 }
 
-/// Reads a model from a file, which [`Buffer::map`] maps. One that may be overwritten meanwhile needs [`Buffer::read`].
+/// Reads a model from a [snapshot](Buffer::snapshot) of a file, which may then change.
 pub fn parse_file(path: impl AsRef<Path>, options: &ParserOptions) -> Result<Network, Error> {
-    parse(Buffer::map(path).map_err(Error::Io)?, options)
+    parse(Buffer::snapshot(path).map_err(Error::Io)?, options)
 }
 
 /// Reads a model from bytes, which the network's constants go on sharing.

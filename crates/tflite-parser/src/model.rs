@@ -6,6 +6,7 @@ use std::fmt;
 
 use flatbuffers::{Follow, Vector, VerifierOptions};
 use ulna_core::Buffer;
+use ulna_core::semantics::foreign_file;
 
 use crate::Error;
 use crate::error::Result;
@@ -55,6 +56,9 @@ pub fn text(name: Option<Vector<'_, u8>>) -> Cow<'_, str> {
 
 impl<'a> Model<'a> {
     pub fn new(bytes: &'a Buffer, buffers: &'a [Buffer]) -> Result<Self, Error> {
+        if let Some(kind) = foreign_file(bytes) {
+            return Err(Error::NotTflite(format!("it is {kind}")));
+        }
         match bytes.get(4..8) {
             Some(b"TFL3") => {}
             Some(found) => {

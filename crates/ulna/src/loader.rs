@@ -26,10 +26,12 @@ use crate::{
 pub struct Loader {
     pub(crate) registry: BackendRegistry,
     pub(crate) options: Options,
-    parser: ParserOptions,
+    pub(crate) parser: ParserOptions,
     dynamic_shapes: Option<bool>,
-    path: Option<PathBuf>,
-    mmap: bool,
+    pub(crate) path: Option<PathBuf>,
+    pub(crate) mmap: Option<bool>,
+    #[cfg(feature = "onnx")]
+    pub(crate) external_files: Option<crate::onnx::ExternalFiles>,
 }
 
 impl Default for Loader {
@@ -41,13 +43,15 @@ impl Default for Loader {
             parser: ParserOptions::default(),
             dynamic_shapes: None,
             path: None,
-            mmap: true,
+            mmap: None,
+            #[cfg(feature = "onnx")]
+            external_files: None,
         }
     }
 }
 
 impl Loader {
-    /// The [`default_backends`], with one thread for each fast core.
+    /// The [`default_backends`], with one thread for each fast core that the loading thread may use.
     pub fn new() -> Self {
         Self::default()
     }
@@ -145,24 +149,54 @@ impl Loader {
 
     /// Where the file is whose contents are given as bytes. An ONNX model's external data is read from its folder.
     pub fn path(mut self, path: impl Into<PathBuf>) -> Self {
-        self.path = Some(path.into());
+        let path = path.into();
+        // The process may change its folder later. A path that has no absolute form cannot be opened either.
+        self.path = Some(std::path::absolute(&path).unwrap_or(path));
         self
     }
 
-    /// Whether files are mapped, as by default they are. That saves memory, but if one is overwritten while its model
-    /// lives, the process may end with SIGBUS. Otherwise they are read whole, an ONNX model's external data too.
+    /// Has files [mapped](Buffer::map) if `true`, and [read](Buffer::read) if `false`; an ONNX model's external data too.
+    /// By default they are [snapshots](Buffer::snapshot).
+    ///
+    /// Mapping copies nothing, but overwriting a file while its model lives then gives wrong answers, or ends the
+    /// process with SIGBUS. Reading writes no temporary file, but keeps the whole file in memory.
     pub fn mmap(mut self, mmap: bool) -> Self {
-        self.mmap = mmap;
+        self.mmap = Some(mmap);
         self
     }
 
-    /// The contents of a file, [mapped](Self::mmap) or read.
-    pub fn read_file(&self, path: impl AsRef<Path>) -> Result<Buffer, Error> {
-        if self.mmap { Buffer::map(path) } else { Buffer::read(path) }.map_err(Error::Io)
+    /// Ties the loader and its clones to one model: they open its external data once, for all that they parse and load.
+    #[doc(hidden)]
+    #[cfg_attr(not(feature = "onnx"), allow(unused_mut))]
+    pub fn for_one_model(mut self) -> Self {
+        #[cfg(feature = "onnx")]
+        self.external_files.get_or_insert_default();
+        self
     }
 
-    /// Loads a `.tflite`, `.onnx` or `.ulna` file, whatever its name. Unless [`Self::mmap`] is off, it must not change
-    /// while the model lives.
+    /// Takes from another loader where the model's files are, how they are opened, and those that it has opened.
+    #[doc(hidden)]
+    pub fn files_of(self, other: &Self) -> Self {
+        Self {
+            path: other.path.clone(),
+            mmap: other.mmap,
+            #[cfg(feature = "onnx")]
+            external_files: other.external_files.clone(),
+            ..self
+        }
+    }
+
+    /// The contents of a file, taken as [`Self::mmap`] says.
+    pub fn read_file(&self, path: impl AsRef<Path>) -> Result<Buffer, Error> {
+        let contents = match self.mmap {
+            None => Buffer::snapshot(path),
+            Some(true) => Buffer::map(path),
+            Some(false) => Buffer::read(path),
+        };
+        contents.map_err(Error::Io)
+    }
+
+    /// Loads a `.tflite`, `.onnx` or `.ulna` file, whatever its name. Unless it is [mapped](Self::mmap), it may then change.
     pub fn load(&self, path: impl AsRef<Path>) -> Result<Model, Error> {
         self.clone().path(path.as_ref()).load_bytes(self.read_file(path)?)
     }
@@ -176,13 +210,17 @@ impl Loader {
     /// ```
     pub fn load_bytes(&self, bytes: impl Into<Buffer>) -> Result<Model, Error> {
         let (bytes, mut options) = (bytes.into(), self.options.clone());
+        #[cfg(feature = "onnx")]
+        self.refuse_before_copying(&bytes)?;
+        // Reading the model again for other shapes must find the same external data.
+        let loader = self.clone().for_one_model();
         // Those who keep layers read their shapes.
         let dynamic = self.dynamic_shapes.unwrap_or(!options.keep_layers);
         options.check_default_shapes = !self.parser.input_shapes.is_empty();
         if self.dynamic_shapes != Some(false) && !ulna_serializer::is_ulna(&bytes) {
-            options.source = Some(self.source(bytes.clone()));
+            options.source = Some(loader.source(bytes.clone()));
         }
-        Ok(Model::compile(&self.read(bytes, dynamic)?, &self.registry, &options)?)
+        Ok(Model::compile(&loader.read(bytes, dynamic)?, &self.registry, &options)?)
     }
 
     /// The network in the contents of a file, to look at, to [`save`](crate::save) or to [compile](Self::compile).
@@ -207,10 +245,25 @@ impl Loader {
         Ok(Model::compile(&self.chosen(network.into())?, &self.registry, &self.options)?)
     }
 
+    /// Copying gigabytes of external data takes seconds. A model whose weights are larger than the limit on memory
+    /// is likely to be refused, so it is first tried with its files mapped.
+    #[cfg(feature = "onnx")]
+    fn refuse_before_copying(&self, bytes: &Buffer) -> Result<(), Error> {
+        if self.mmap == Some(true) || self.path.is_none() || !crate::onnx::is_onnx(bytes) {
+            return Ok(());
+        }
+        let weight_bytes = self.stored_weight_bytes(bytes).unwrap_or(0);
+        let is_external = weight_bytes > bytes.len() as u64;
+        if is_external && weight_bytes > self.options.limits.memory_bytes {
+            Self { mmap: Some(true), external_files: None, ..self.clone() }.load_bytes(bytes.clone())?;
+        }
+        Ok(())
+    }
+
     fn source(&self, bytes: Buffer) -> Arc<dyn Source> {
         #[cfg(feature = "onnx")]
         if crate::onnx::is_onnx(&bytes) {
-            return Arc::new(OnnxSource::new(bytes, (self.path.as_deref(), self.mmap), &self.parser));
+            return Arc::new(OnnxSource::new(bytes, self));
         }
         Arc::new(TfliteSource { bytes, options: self.parser.clone() })
     }
@@ -218,8 +271,7 @@ impl Loader {
     fn read(&self, bytes: Buffer, dynamic: bool) -> Result<Network, Error> {
         #[cfg(feature = "onnx")]
         if crate::onnx::is_onnx(&bytes) {
-            return self
-                .chosen(OnnxSource::new(bytes, (self.path.as_deref(), self.mmap), &self.parser).parse(dynamic)?);
+            return self.chosen(OnnxSource::new(bytes, self).parse(dynamic)?);
         }
         if ulna_serializer::is_ulna(&bytes) {
             let network = self.chosen(ulna_serializer::read(bytes, &self.parser.limits)?)?;

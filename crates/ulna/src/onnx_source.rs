@@ -1,11 +1,9 @@
 //! `.onnx` files in the loader's terms.
 
-use std::path::Path;
-
 use ulna_runtime::Source;
 
 use crate::onnx::{self, DeclaredPort, DeclaredSize, ParserOptions};
-use crate::{Buffer, Error, Graph, Limits, Network, RuntimeError, Shape, SignatureInfo, TensorInfo, tflite};
+use crate::{Buffer, Error, Graph, Limits, Loader, Network, RuntimeError, Shape, SignatureInfo, TensorInfo, tflite};
 
 /// An `.onnx` file, which is read again for shapes that its graph does not suit.
 #[derive(Debug)]
@@ -15,11 +13,15 @@ pub(crate) struct OnnxSource {
 }
 
 impl OnnxSource {
-    pub fn new(bytes: Buffer, (path, is_mapped): (Option<&Path>, bool), common: &tflite::ParserOptions) -> Self {
+    pub fn new(bytes: Buffer, loader: &Loader) -> Self {
         let mut options = ParserOptions::default();
-        (options.path, options.input_shapes) = (path.map(Into::into), common.input_shapes.clone());
-        (options.seed, options.limits) = (common.seed, common.limits);
-        options.read_external_data = !is_mapped;
+        options.path = loader.path.clone();
+        options.read_external_data = loader.mmap == Some(false);
+        options.map_external_data = loader.mmap == Some(true);
+        options.external_files = loader.external_files.clone();
+        options.input_shapes = loader.parser.input_shapes.clone();
+        options.seed = loader.parser.seed;
+        options.limits = loader.parser.limits;
         Self { bytes, options }
     }
 

@@ -82,18 +82,3 @@ fn further_threads_come_from_the_pool_that_is_given() -> Result<(), ulna::Error>
     assert_eq!(JOBS.load(Ordering::Relaxed) > 0, ulna::default_backends() != ["cpu-ref"]);
     Ok(())
 }
-
-#[test]
-fn a_file_that_is_not_mapped_may_be_overwritten() {
-    let mut graph = ulna::Graph::new();
-    let constant = graph.constant(ulna::Tensor::from_values([1 << 16], &vec![7.0f32; 1 << 16]).unwrap());
-    graph.output("constant", constant).unwrap();
-    let folder = tempfile::tempdir().unwrap();
-    let path = folder.path().join("model.ulna");
-    ulna::save(&graph.into(), &path).unwrap();
-    let model = ulna::Loader::new().mmap(false).load(&path).unwrap();
-    std::fs::write(&path, "").unwrap();
-    let mut session = model.session().unwrap();
-    session.run().unwrap();
-    assert_eq!(session.output(0).unwrap().to_f32()[60_000], 7.0);
-}

@@ -3,6 +3,7 @@
 
 mod blend;
 pub mod fixed_point;
+mod foreign;
 mod layout;
 mod rearrangement;
 mod span;
@@ -10,6 +11,7 @@ pub mod tolerance;
 mod update;
 
 pub use self::blend::Blend;
+pub use self::foreign::foreign_file;
 pub use self::layout::channels_last_twin;
 pub use self::rearrangement::Rearrangement;
 pub use self::span::{padding_for_same, span};

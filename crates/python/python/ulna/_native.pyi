@@ -34,7 +34,7 @@ def load(
     signature: str | None = None,
     seed: int | None = None,
     limits: dict[str, int] | None = None,
-    mmap: bool = True,
+    mmap: bool | None = None,
 ) -> Model: ...
 
 @final

@@ -75,7 +75,7 @@ class Interpreter:
     ) -> None:
         """Takes either a path or the contents of a file. Options that only tune LiteRT have no effect.
 
-        As in LiteRT, a file is mapped. Give the contents of one that may be overwritten while the interpreter lives.
+        A file may be changed or deleted once this returns.
         """
         model = os.fsdecode(model_path) if model_path else model_content
         if not model or (model_path and model_content):

@@ -141,7 +141,7 @@ class ModelMetadata:
 class InferenceSession:
     """An ONNX model, given by its path or its contents. Several threads may call `run` at once.
 
-    A file is mapped. Give the contents of one that may be overwritten while the session lives.
+    A file may be changed or deleted once the session exists.
     """
 
     def __init__(
