@@ -6,12 +6,12 @@ use ulna::{Limit, Limits};
 #[derive(clap::Args)]
 #[command(next_help_heading = "Limits")]
 pub struct LimitFlags {
-    /// The size of one tensor, in MiB
-    #[arg(long, value_name = "N", default_value_t = Limits::default().tensor_bytes >> 20)]
-    max_tensor_mib: u64,
-    /// The memory of the model and its session, in MiB
-    #[arg(long, value_name = "N", default_value_t = Limits::default().memory_bytes >> 20)]
-    max_memory_mib: u64,
+    /// The size of one tensor, in MiB [default: half of what the process may have]
+    #[arg(long, value_name = "N")]
+    max_tensor_mib: Option<u64>,
+    /// The memory of the model and its session, in MiB [default: 7/8 of what the process may have]
+    #[arg(long, value_name = "N")]
+    max_memory_mib: Option<u64>,
     /// The number of layers
     #[arg(long, value_name = "N", default_value_t = Limits::default().layers)]
     max_layers: usize,
@@ -29,8 +29,12 @@ pub struct LimitFlags {
 impl LimitFlags {
     pub fn limits(&self) -> Limits {
         let mut limits = Limits::default();
-        limits.tensor_bytes = self.max_tensor_mib.saturating_mul(1 << 20);
-        limits.memory_bytes = self.max_memory_mib.saturating_mul(1 << 20);
+        if let Some(mib) = self.max_tensor_mib {
+            limits.tensor_bytes = mib.saturating_mul(1 << 20);
+        }
+        if let Some(mib) = self.max_memory_mib {
+            limits.memory_bytes = mib.saturating_mul(1 << 20);
+        }
         limits.layers = self.max_layers;
         limits.nesting = self.max_nesting;
         limits.iterations = self.max_iterations;

@@ -173,23 +173,28 @@ impl fmt::Debug for BackendOptions {
 #[error("{message}")]
 pub struct BackendError {
     message: String,
-    past_limit: Option<Box<Error>>,
+    cause: Option<Box<Error>>,
 }
 
 impl BackendError {
     /// An error with a message that names the cause.
     pub fn new(message: impl Into<String>) -> Self {
-        Self { message: message.into(), past_limit: None }
+        Self { message: message.into(), cause: None }
     }
 
     /// The cause, if it is an [`Error::PastLimit`]. That refuses the model: no other backend is tried.
     pub fn past_limit(&self) -> Option<&Error> {
-        self.past_limit.as_deref()
+        self.cause.as_deref().filter(|cause| cause.limit().is_some())
+    }
+
+    /// The cause, if it is an [`Error::OutOfMemory`]. That, too, refuses the model.
+    pub fn out_of_memory(&self) -> Option<&Error> {
+        self.cause.as_deref().filter(|cause| matches!(cause, Error::OutOfMemory(_)))
     }
 }
 
 impl From<Error> for BackendError {
     fn from(error: Error) -> Self {
-        Self { message: error.to_string(), past_limit: error.limit().map(|_| error.into()) }
+        Self { message: error.to_string(), cause: Some(error.into()) }
     }
 }

@@ -45,6 +45,11 @@ impl Budget {
         })
     }
 
+    /// Refuses what [`Self::hold`] would refuse, but counts nothing.
+    pub fn check(&self, bytes: u64, what: impl fmt::Display) -> Result<(), Error> {
+        self.change(what, |account| account.total_with(bytes, 0).map(drop))
+    }
+
     /// The limits that it was made with, if any.
     pub fn limits(&self) -> Option<Limits> {
         self.0.as_deref().map(|account| lock(account).limits)
@@ -75,14 +80,17 @@ impl Budget {
 }
 
 impl Account {
+    /// The total that there would be, as an error if it is past the limit.
+    fn total_with(&self, held: u64, scratch: u64) -> Result<u64, u64> {
+        let total = self.held.saturating_add(held).saturating_add(self.scratch.max(scratch));
+        if total > self.limits.memory_bytes { Err(total) } else { Ok(total) }
+    }
+
     /// Refuses with the total that there would be.
     fn take(&mut self, held: u64, scratch: u64) -> Result<(), u64> {
-        let (held, scratch) = (self.held.saturating_add(held), self.scratch.max(scratch));
-        let total = held.saturating_add(scratch);
-        if total > self.limits.memory_bytes {
-            return Err(total);
-        }
-        (self.held, self.scratch) = (held, scratch);
+        self.total_with(held, scratch)?;
+        self.held = self.held.saturating_add(held);
+        self.scratch = self.scratch.max(scratch);
         Ok(())
     }
 }

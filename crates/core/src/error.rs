@@ -34,8 +34,8 @@ pub enum Error {
         /// That limit's value.
         allowed: u64,
     },
-    /// The system has no memory for a tensor.
-    #[error("out of memory for a tensor of {0} bytes")]
+    /// The system refuses the memory for a tensor, for packed weights or to work in.
+    #[error("out of memory: the system refused {0} more bytes")]
     OutOfMemory(usize),
     /// The sizes of a run are not as an [`AssumeSizes`](crate::layers::AssumeSizes) layer, named here, states.
     #[error("{0}: the graph was made for other sizes than these")]

@@ -31,6 +31,7 @@ mod graph;
 pub mod layers;
 mod limits;
 mod loan;
+mod machine;
 mod mapping;
 mod network;
 mod node_view;

@@ -1,9 +1,12 @@
 use std::fmt;
 
 use crate::layers::{ReadSizes, WriteSizes};
-use crate::{Error, Graph, Layer, Network, NodeView, TensorInfo};
+use crate::{Error, Graph, Layer, Network, NodeView, TensorInfo, machine};
 
 /// How much a model may ask for. One that asks for more is refused before that is allocated or computed.
+///
+/// The defaults follow the memory that the process may have: the least of the machine's, its cgroup's and its rlimits.
+/// They admit any real model that fits, so lower them for files that you do not trust.
 ///
 /// ```
 /// let mut limits = ulna_core::Limits::default();
@@ -12,29 +15,31 @@ use crate::{Error, Graph, Layer, Network, NodeView, TensorInfo};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Limits {
-    /// The bytes of one tensor, unless it is a constant that the file holds; by default 1 GiB.
+    /// The bytes of one tensor, unless it is a constant that the file holds; by default half the memory.
     pub tensor_bytes: u64,
-    /// The bytes that a model and one session of it take besides the file; by default 3 GiB.
+    /// The bytes that a model and one session of it take besides the file; by default seven eighths of the memory.
     pub memory_bytes: u64,
-    /// The layers of all signatures, branches and loops together; by default 250,000.
+    /// The layers of all signatures, branches and loops together; by default 1,000,000.
     pub layers: usize,
     /// How deeply branches and loops may hold each other; by default 24.
     pub nesting: usize,
-    /// The rounds of all loops together in one run; by default 100,000.
+    /// The rounds of all loops together in one run; by default 5,000,000.
     pub iterations: u64,
-    /// The [units of work](crate::NodeView::work) of one run; by default 10¹⁰.
+    /// The [units of work](crate::NodeView::work) of one run; by default 10¹².
     pub work: u64,
 }
 
 impl Default for Limits {
     fn default() -> Self {
+        let memory = machine::allowed_memory();
         Self {
-            tensor_bytes: 1 << 30,
-            memory_bytes: 3 << 30,
-            layers: 250_000,
+            tensor_bytes: memory / 2,
+            // The rest is for the program itself.
+            memory_bytes: memory / 8 * 7,
+            layers: 1_000_000,
             nesting: 24,
-            iterations: 100_000,
-            work: 10_000_000_000,
+            iterations: 5_000_000,
+            work: 1_000_000_000_000,
         }
     }
 }

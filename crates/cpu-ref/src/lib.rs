@@ -37,9 +37,11 @@ pub fn evaluate(node: NodeView<'_>, inputs: &[&Tensor]) -> Result<Vec<Tensor>> {
         return Err(BackendError::new(format!("{node}: the tensors do not have its operands' shapes and types")));
     }
     let outputs: Vec<_> = node.output_infos().collect();
-    memory::check_room(node)
-        .and_then(|()| layers::compute(node.layer(), inputs, &outputs))
-        .map_err(|reason| BackendError::new(format!("{node}: {reason}")))
+    memory::check_room(node)?;
+    layers::compute(node.layer(), inputs, &outputs).map_err(|reason| match reason.out_of_memory() {
+        Some(_) => reason,
+        None => BackendError::new(format!("{node}: {reason}")),
+    })
 }
 
 /// Counts against a budget what [`evaluate`] will allocate for a layer: its scratch memory, and its results, which are

@@ -2,7 +2,7 @@
 
 use ulna_core::layers::Transpose;
 use ulna_core::semantics::channels_last_twin;
-use ulna_core::{BackendError, Budget, Error, Graph, Layer, NodeView, TensorInfo};
+use ulna_core::{Budget, Error, Graph, Layer, NodeView, TensorInfo};
 
 use crate::Result;
 use crate::layers::movement;
@@ -25,6 +25,14 @@ pub fn scratch_bytes(node: NodeView<'_>) -> u64 {
     match node.layer() {
         Layer::Rank(_) | Layer::Reshape(_) | Layer::ShapeOf(_) => 0,
         Layer::Dequantize(_) => 16 * written,
+        Layer::Activation(_) | Layer::Cast(_) | Layer::ElementwiseUnary(_) | Layer::Quantize(_) => 20 * written,
+        Layer::LogSoftmax(_) | Layer::Softmax(_) => 24 * written,
+        Layer::ArgMinMax(_) | Layer::Reduce(_) => 24 * read + 32 * written,
+        Layer::TopK(_) => 12 * read + 32 * written,
+        // These need only a table of positions.
+        Layer::BroadcastTo(_) | Layer::Permute(_) | Layer::ReverseV2(_) | Layer::Tile(_) | Layer::Transpose(_) => {
+            24 * written
+        }
         // These read their first operand where it is.
         Layer::DynamicSlice(_)
         | Layer::Gather(_)
@@ -103,9 +111,10 @@ pub fn hold_for_run(graph: &Graph, budget: &Budget) -> Result<(), Error> {
 /// Scratch memory is ordinary vectors, and failing to allocate one would abort the process. So where it is much, the
 /// room for it is asked for first, in a way that can fail.
 pub fn check_room(node: NodeView<'_>) -> Result<()> {
-    let (bytes, mut room) = (scratch_bytes(node), Vec::<u8>::new());
-    if bytes > 1 << 26 && room.try_reserve_exact(bytes.try_into().unwrap_or(usize::MAX)).is_err() {
-        return Err(BackendError::new(format!("out of memory: it needs {bytes} bytes to work in")));
+    let bytes = usize::try_from(scratch_bytes(node)).unwrap_or(usize::MAX);
+    let mut room = Vec::<u8>::new();
+    if bytes > 1 << 26 && room.try_reserve_exact(bytes).is_err() {
+        return Err(Error::OutOfMemory(bytes).into());
     }
     // The compiler may remove an allocation that nothing uses.
     std::hint::black_box(room);

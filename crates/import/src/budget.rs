@@ -13,6 +13,8 @@ use crate::Result;
 const BYTES_PER_TENSOR: usize = 1024;
 const BYTES_PER_REFERENCE: usize = 64;
 const COPIES_OF_TEXT: usize = 4;
+/// The most layers that are spent on unrolling loops that could stay loops, however high the limit is.
+const MOST_OPTIONAL_LAYERS: usize = 250_000;
 
 /// What the reading of one model has taken.
 pub struct ParseBudget {
@@ -33,13 +35,13 @@ impl ParseBudget {
 
     /// How many layers may be spent on unrolling a loop that could also stay one.
     pub fn spare_layers(&self) -> usize {
-        (self.limits.layers / 2).saturating_sub(self.layers.get())
+        (self.limits.layers.min(MOST_OPTIONAL_LAYERS) / 2).saturating_sub(self.layers.get())
     }
 
     /// Counts layers that are gone through but not added, and tells whether there is still time for that.
     pub fn may_trace(&self, count: usize) -> bool {
         self.traced.set(self.traced.get().saturating_add(count));
-        self.traced.get() <= self.limits.layers
+        self.traced.get() <= self.limits.layers.min(MOST_OPTIONAL_LAYERS)
     }
 
     /// Counts the operators of a subgraph that is called from `depth` others.

@@ -170,7 +170,8 @@ impl<'a> Compiler<'a> {
                 Ok(())
             }
             Err(error) => {
-                if let Some(refusal) = error.past_limit() {
+                // The next backend is as a rule `cpu-ref`, which needs more memory and is far slower.
+                if let Some(refusal) = error.past_limit().or(error.out_of_memory()) {
                     return Err(refusal.clone().into());
                 }
                 let failure = Refusal { backend: id.into(), reason: format!("compiling failed: {error}") };

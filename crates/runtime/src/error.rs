@@ -58,6 +58,9 @@ pub enum Error {
     /// A limit was met, a tensor or a graph could not be made, or a tensor could not be read as asked.
     #[error(transparent)]
     Core(#[from] ulna_core::Error),
+    /// An input was resized to a shape for which the model's file asks for more than the limits allow.
+    #[error("the inputs cannot be resized: {1}")]
+    ResizePastLimit(Limit, String),
 }
 
 impl Error {
@@ -69,6 +72,7 @@ impl Error {
     pub fn limit(&self) -> Option<Limit> {
         match self {
             Self::Core(error) => error.limit(),
+            Self::ResizePastLimit(limit, _) => Some(*limit),
             Self::Backend { cause, .. } => cause.past_limit()?.limit(),
             _ => None,
         }

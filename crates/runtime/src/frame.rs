@@ -228,6 +228,9 @@ impl Control<Frame> {
                 copy(branch.outputs(), outputs);
             }
             Self::While { condition, body } => {
+                if let Condition::Rounds(rounds) = condition {
+                    meter.check_rounds(*rounds, body.plan.work, &stage.owner)?;
+                }
                 copy(inputs.iter(), body.inputs_mut());
                 for round in 0.. {
                     let goes_on = match condition {

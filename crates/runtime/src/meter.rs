@@ -21,6 +21,13 @@ impl<'a> Meter<'a> {
         self.work = self.work.saturating_add(units);
     }
 
+    /// Refuses a loop before its first round, if its number of rounds is known and will not fit.
+    pub fn check_rounds(&self, rounds: usize, work_per_round: u64, layer: &str) -> Result<(), ulna_core::Error> {
+        let rounds = rounds as u64;
+        self.limits.check(Limit::Iterations, self.iterations.saturating_add(rounds), layer)?;
+        self.limits.check(Limit::Work, self.work.saturating_add(rounds.saturating_mul(work_per_round)), layer)
+    }
+
     pub fn count_round(&mut self, layer: &str) -> Result<(), ulna_core::Error> {
         self.iterations += 1;
         self.limits.check(Limit::Iterations, self.iterations, layer)?;

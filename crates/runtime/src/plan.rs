@@ -87,7 +87,10 @@ pub(crate) struct Stage {
 
 impl Stage {
     pub fn failure(&self, cause: BackendError) -> Error {
-        Error::Backend { backend: self.owner.clone(), cause }
+        match cause.out_of_memory() {
+            Some(error) => error.clone().into(),
+            None => Error::Backend { backend: self.owner.clone(), cause },
+        }
     }
 }
 

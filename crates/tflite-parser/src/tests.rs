@@ -116,6 +116,7 @@ fn what_a_file_unfolds_to_is_held_to_the_limits() {
     let limit = |bytes: Vec<u8>| {
         let mut options = ParserOptions::default();
         (options.limits.layers, options.limits.memory_bytes) = (2, 1 << 20);
+        options.limits.tensor_bytes = 1 << 30;
         match parse(bytes, &options) {
             Err(Error::PastLimit { limit, .. }) => Some(limit),
             other => other.map(|_| None).unwrap(),

@@ -51,4 +51,12 @@ impl Error {
             _ => None,
         }
     }
+
+    /// The same error, from reading a file again for other shapes.
+    pub(crate) fn of_resizing(self) -> RuntimeError {
+        match self.limit() {
+            Some(limit) => RuntimeError::ResizePastLimit(limit, self.to_string()),
+            None => RuntimeError::Resize(self.to_string()),
+        }
+    }
 }

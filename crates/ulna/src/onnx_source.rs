@@ -32,7 +32,7 @@ impl OnnxSource {
     }
 
     fn resized(&self, shapes: &[Shape], dynamic: bool) -> Result<Graph, RuntimeError> {
-        let refusal = |error: onnx::Error| RuntimeError::Resize(error.to_string());
+        let refusal = |error: onnx::Error| Error::from(error).of_resizing();
         let inputs = onnx::describe(&self.bytes, &self.options.limits).map_err(refusal)?.inputs;
         let mut resized = Self { bytes: self.bytes.clone(), options: self.options.clone() };
         resized.options.input_shapes =

@@ -42,6 +42,18 @@ fn a_saved_model_is_known_by_its_contents_and_keeps_its_shapes() -> anyhow::Resu
     Ok(())
 }
 
+#[test]
+fn a_limit_that_is_met_in_reading_a_file_again_is_named() -> anyhow::Result<()> {
+    use ulna_runtime::Source;
+
+    let mut source = crate::tflite_source::TfliteSource { bytes: read_file(SAMPLE)?, options: Default::default() };
+    source.options.limits.layers = 1;
+    let signature = Loader::new().describe(&source.bytes)?.remove(0);
+    let refusal = source.graph(&signature.name, &[signature.inputs[0].info.shape()]).unwrap_err();
+    assert_eq!(refusal.limit(), Some(Limit::Layers), "{refusal}");
+    Ok(())
+}
+
 #[cfg(feature = "ndarray")]
 #[test]
 fn arrays_go_in_and_out_whatever_their_strides() -> anyhow::Result<()> {

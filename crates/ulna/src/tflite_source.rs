@@ -1,7 +1,7 @@
 use ulna_runtime::Source;
 use ulna_tflite_parser::{DynamicDimensions, ParserOptions};
 
-use crate::{Buffer, Graph, RuntimeError, Shape, tflite};
+use crate::{Buffer, Error, Graph, RuntimeError, Shape, tflite};
 
 /// A `.tflite` file, which is read again for shapes that its graph does not suit.
 pub(crate) struct TfliteSource {
@@ -11,7 +11,7 @@ pub(crate) struct TfliteSource {
 
 impl Source for TfliteSource {
     fn graph(&self, signature: &str, shapes: &[Shape]) -> Result<Graph, RuntimeError> {
-        let refusal = |error: tflite::Error| RuntimeError::Resize(error.to_string());
+        let refusal = |error: tflite::Error| Error::from(error).of_resizing();
         let described =
             tflite::describe(&self.bytes).map_err(refusal)?.into_iter().find(|known| known.name == signature);
         let names = described.into_iter().flat_map(|known| known.inputs).map(|input| input.name);

@@ -8,7 +8,11 @@ use ulna::{DataType, Graph, TensorInfo};
 use crate::{Folder, skip};
 
 fn capped(folder: &Folder, mib: usize, arguments: &str) -> (Option<i32>, String) {
-    let script = format!("ulimit -v {} && exec \"$0\" {arguments}", mib << 10);
+    with_ulimit(folder, &format!("-v {}", mib << 10), arguments)
+}
+
+fn with_ulimit(folder: &Folder, limit: &str, arguments: &str) -> (Option<i32>, String) {
+    let script = format!("ulimit {limit} && exec \"$0\" {arguments}");
     let output = Command::new("sh").args(["-c", &script, env!("CARGO_BIN_EXE_ulna")]).current_dir(&folder.0).output();
     output.map(|output| (output.status.code(), String::from_utf8(output.stderr).unwrap())).unwrap()
 }
@@ -47,7 +51,7 @@ fn a_failed_allocation_is_a_message_and_status_1() {
     let least = (8..1024).step_by(8).find(|&mib| capped(mib, "--version").0 == Some(0)).unwrap();
 
     for backends in ["cpu-ref".into(), ulna::default_backends().join(",")] {
-        let arguments = format!("run model --input one --threads 4 --backends {backends}");
+        let arguments = format!("run model --input one --threads 4 --max-memory-mib 9999 --backends {backends}");
         let enough = (least..1024).step_by(4).find(|&mib| {
             let (status, stderr) = capped(mib, &arguments);
             // A thread that fails as it starts may have its say first.
@@ -57,4 +61,28 @@ fn a_failed_allocation_is_a_message_and_status_1() {
         });
         assert!(enough.is_some_and(|mib| mib > least), "{backends} needs {enough:?} MiB");
     }
+}
+
+#[test]
+fn the_default_limits_follow_the_cap() {
+    if std::env::var_os("ULNA_EMULATOR").is_some() {
+        return skip("a cap on memory would hit the emulator");
+    }
+    let folder = Folder::new();
+    folder.write("one", "1.0").write_model("model", crate::floats(&[1]), |graph, x| {
+        vec![graph.add(BroadcastTo::new(vec![200 << 20]), &[x]).unwrap()]
+    });
+    let (status, stderr) = capped(&folder, 1024, "run model --input one");
+    assert_eq!(status, Some(1));
+    assert!(stderr.ends_with("536870912 bytes for one tensor; --max-tensor-mib changes the limit\n"), "{stderr}");
+}
+
+#[test]
+fn a_large_model_loads_where_no_file_may_be_written() {
+    if std::env::var_os("ULNA_EMULATOR").is_some() {
+        return skip("the shell cannot start an emulated program");
+    }
+    let folder = Folder::new();
+    folder.write("padded", [crate::MODEL, &vec![0; 2 << 20]].concat());
+    assert_eq!(with_ulimit(&folder, "-f 0", "run padded --input seven.png"), (Some(0), String::new()));
 }

@@ -8,8 +8,9 @@ use crate::weights::Weights;
 // These keep the byte offsets within a block of rows below 2³².
 pub const MOST_WINDOW_ELEMENTS: usize = 1 << 26;
 pub const LONGEST_K: usize = 1 << 22;
-/// For weights, and for what a layer writes out on its way: at most 2 GiB of floats.
-pub const MOST_ELEMENTS: usize = 1 << 29;
+/// For weights, and for what a layer writes out on its way: as many as any tensor, or with 32 bits 2 GiB of floats.
+pub const MOST_ELEMENTS: usize = if usize::BITS < 64 { 1 << 29 } else { i32::MAX as usize };
+const MOST_STAGED_PADDING: usize = 1 << 30;
 
 pub const MOSTLY_PADDING: &str = "its windows hold little but padding";
 
@@ -114,6 +115,6 @@ pub fn staged_convolution(
     let ([height, width, channels, _], result) = (plane(node), node.output(0).shape());
     let padded = (padding[0][0] + height + padding[0][1]).saturating_mul(padding[1][0] + width + padding[1][1]);
     let most_staged = padded.saturating_mul(channels).saturating_mul(result[..result.rank() - 2].iter().product());
-    unless(padded / 64 > height * width && most_staged > 2 * MOST_ELEMENTS, MOSTLY_PADDING)?;
+    unless(padded / 64 > height * width && most_staged > MOST_STAGED_PADDING, MOSTLY_PADDING)?;
     convolution(node, padding, stride, dilation, transposed)
 }

@@ -114,7 +114,9 @@ fn watched(graph: Graph) -> Result<(Model, Receiver<Shape>), Error> {
         sender.send(graph.info(graph.inputs()[0].value).shape()).unwrap();
         CpuRef::new().compile(graph, options)
     }));
-    Ok((Model::compile(&graph.into(), &registry, &Options::new(["released"]))?, receiver))
+    let mut options = Options::new(["released"]);
+    (options.limits.tensor_bytes, options.limits.memory_bytes) = (1 << 30, 3 << 30);
+    Ok((Model::compile(&graph.into(), &registry, &options)?, receiver))
 }
 
 /// Pools images of any number and size with a window of some width, and passes on a length for each.

@@ -85,9 +85,11 @@ fn each_refusal_names_its_cause() {
         ("deep", nested(100)),
         ("doubling", nested(24)),
     ];
-    let mut lines: Vec<_> = files.map(|(case, bytes)| format!("{case}: {}", read(bytes).unwrap_err())).into();
-
     let mut limits = Limits::default();
+    (limits.tensor_bytes, limits.memory_bytes, limits.layers) = (1 << 30, 3 << 30, 250_000);
+    let mut lines: Vec<_> =
+        files.map(|(case, bytes)| format!("{case}: {}", crate::read(bytes, &limits).unwrap_err())).into();
+
     (limits.memory_bytes, limits.layers) = (399, 10);
     let shifted = Buffer::from([&[0], &constant[..]].concat()).slice(1..1 + constant.len()).unwrap();
     for (case, bytes) in [("unaligned", shifted), ("many layers", FILE.into())] {

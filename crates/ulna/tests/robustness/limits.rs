@@ -45,7 +45,13 @@ fn a_few_numbers_cannot_ask_for_gigabytes_or_hours() {
         (single(Normalization::new(1 << 20 | 1), &[floats(&[1, 1, 1, 1 << 20])]), "units of work"),
         (single(NonMaxSuppression::new(1 << 20), &boxes), "units of work"),
     ];
+    let limits = limits(|limits| {
+        limits.tensor_bytes = 1 << 30;
+        limits.memory_bytes = 3 << 30;
+        limits.work = 10_000_000_000;
+    });
     for loader in loaders() {
+        let loader = loader.limits(limits);
         cases.iter().for_each(|(graph, expected)| assert_refused(&loader, graph, expected));
     }
 }
@@ -125,7 +131,7 @@ fn branches_that_share_a_graph_count_each_time() {
         graph
     };
     let graph = (0..23).fold(single(ElementwiseUnary::new(UnaryOperation::LogicalNot), &flag), doubled);
-    assert_refused(&Loader::new(), &graph, "the model is past the limit of 250000 layers");
+    assert_refused(&Loader::new(), &graph, "the model is past the limit of 1000000 layers");
 }
 
 #[test]
