@@ -58,6 +58,18 @@ impl Buffer {
     pub fn release(&self) {
         self.storage.borrow_owner().release(self.range.clone());
     }
+
+    /// A number that is the same for all buffers that share a storage, and for no other while that lives.
+    #[doc(hidden)]
+    pub fn storage_id(&self) -> usize {
+        Arc::as_ptr(&self.storage).addr()
+    }
+
+    /// How many buffers share the storage, this one included.
+    #[doc(hidden)]
+    pub fn storage_users(&self) -> usize {
+        Arc::strong_count(&self.storage)
+    }
 }
 
 impl Deref for Buffer {

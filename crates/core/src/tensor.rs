@@ -238,6 +238,12 @@ impl Tensor {
         }
     }
 
+    /// The buffer whose bytes it shares, if any.
+    #[doc(hidden)]
+    pub fn buffer(&self) -> Option<&Buffer> {
+        if let Data::Shared(buffer) = &self.data { Some(buffer) } else { None }
+    }
+
     fn check_type<T: Element>(&self) -> Result<(), Error> {
         if T::TYPE == self.data_type() {
             return Ok(());

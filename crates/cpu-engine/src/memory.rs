@@ -4,6 +4,8 @@ use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 use std::slice;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use bytemuck::{Pod, cast_slice};
 use memmap2::{MmapMut, MmapRaw};
@@ -26,8 +28,8 @@ pub fn aligned(bytes: usize) -> usize {
 pub struct Allocator {
     mapping: Option<Arc<MmapRaw>>,
     used: usize,
-    /// In all mappings together.
-    taken: u64,
+    /// The bytes of all blocks that are alive.
+    taken: Arc<AtomicU64>,
     expected: usize,
     budget: Budget,
 }
@@ -39,27 +41,40 @@ impl Allocator {
         self.budget = budget.clone();
     }
 
-    /// Counts all that has been taken, and so many further bytes.
-    pub fn count(&mut self, more: usize) -> Result<(), Error> {
-        let taken = self.taken.saturating_add(more as u64);
-        self.budget.hold_pool("packed weights", taken).map(|()| self.taken = taken)
+    /// Takes further blocks from a new mapping. One is unmapped only when all its blocks are gone, so blocks that come
+    /// and go must not work their way through a large one.
+    pub fn close_mapping(&mut self) {
+        self.mapping = None;
+        self.expected = 0;
+    }
+
+    /// Counts all blocks that are alive, and so many further bytes.
+    pub fn count(&self, more: usize) -> Result<(), Error> {
+        self.budget.hold_pool("packed weights", self.taken.load(Relaxed).saturating_add(more as u64))
     }
 
     /// Zeroed bytes.
     pub fn take(&mut self, len: usize) -> Result<Block, Error> {
         self.count(len)?;
+        let place = self.place(len)?;
+        self.taken.fetch_add(len as u64, Relaxed);
+        Ok(Block { place, taken: Arc::clone(&self.taken) })
+    }
+
+    fn place(&mut self, len: usize) -> Result<Place, Error> {
         #[cfg(feature = "checks")]
         if crate::checks::guard_pages::is_guarded() {
-            return Ok(Block(Place::Guarded(vec![0; len])));
+            return Ok(Place::Guarded(vec![0; len]));
         }
         let mapping = match &self.mapping {
             Some(mapping) if len <= mapping.len() - self.used => Arc::clone(mapping),
-            _ => self.map(len)?,
+            // What is expected may be far too much, as for weights that are in the cache already.
+            _ => self.map(len.max(self.expected)).or_else(|_| self.map(len))?,
         };
         let start = self.used;
         self.used = aligned(start + len);
         self.expected = self.expected.saturating_sub(len);
-        Ok(Block(Place::Piece { mapping, start, len }))
+        Ok(Place::Piece { mapping, start, len })
     }
 
     pub fn vector<T: Pod>(&mut self, values: &[T]) -> Result<Vector<T>, Error> {
@@ -68,8 +83,7 @@ impl Allocator {
         Ok(Vector { block: Arc::new(block), values: PhantomData })
     }
 
-    fn map(&mut self, least: usize) -> Result<Arc<MmapRaw>, Error> {
-        let wanted = least.max(self.expected);
+    fn map(&mut self, wanted: usize) -> Result<Arc<MmapRaw>, Error> {
         // Pages that are never touched cost nothing, so there is room to spare for an alignment and for a low estimate.
         let small = wanted < SMALL && self.mapping.is_none();
         let size = aligned(wanted.saturating_add(if small { wanted + 4096 } else { 2 * HUGE_PAGE }));
@@ -92,6 +106,11 @@ pub struct Vector<T> {
 }
 
 impl<T> Vector<T> {
+    /// Whether it has a clone.
+    pub fn is_shared(&self) -> bool {
+        Arc::strong_count(&self.block) > 1
+    }
+
     /// The same bytes as values of another type.
     pub fn cast<U>(&self) -> Vector<U> {
         Vector { block: Arc::clone(&self.block), values: PhantomData }
@@ -107,7 +126,17 @@ impl<T: Pod> Deref for Vector<T> {
 }
 
 /// Bytes that have one owner.
-pub struct Block(Place);
+pub struct Block {
+    place: Place,
+    /// Its allocator's count.
+    taken: Arc<AtomicU64>,
+}
+
+impl Drop for Block {
+    fn drop(&mut self) {
+        self.taken.fetch_sub(self.len() as u64, Relaxed);
+    }
+}
 
 enum Place {
     Piece {
@@ -123,7 +152,7 @@ impl Deref for Block {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {
-        match &self.0 {
+        match &self.place {
             // SAFETY: the piece lies within the mapping, which `self` keeps alive, and no other block overlaps it.
             Place::Piece { mapping, start, len } => unsafe {
                 slice::from_raw_parts(mapping.as_ptr().add(*start), *len)
@@ -136,7 +165,7 @@ impl Deref for Block {
 
 impl DerefMut for Block {
     fn deref_mut(&mut self) -> &mut [u8] {
-        match &mut self.0 {
+        match &mut self.place {
             // SAFETY: as for `deref`, and `self` is borrowed mutably.
             Place::Piece { mapping, start, len } => unsafe {
                 slice::from_raw_parts_mut(mapping.as_mut_ptr().add(*start), *len)

@@ -1,8 +1,13 @@
 //! What changing shapes cost in memory, on the default backends.
 
+mod onnx_writer;
+
+use std::sync::Arc;
+
 use anyhow::Result;
 use ulna::layers::*;
-use ulna::{Borrow, DataType, Graph, Loader, Session, Tensor, TensorInfo};
+use ulna::{Borrow, DataType, Graph, Limits, Loader, Model, RuntimeError, Session, Shape, Tensor, TensorInfo};
+use ulna_runtime::{Options, Source};
 
 const WIDTH: usize = 256;
 const WEIGHT_BYTES: u64 = (4 * WIDTH * WIDTH) as u64;
@@ -22,7 +27,7 @@ fn session() -> Result<Option<Session>> {
         return Ok(None);
     }
     // Packed weights are mapped, which only the limit sees. It leaves no room to pack them for each of many shapes.
-    let mut limits = ulna::Limits::default();
+    let mut limits = Limits::default();
     limits.memory_bytes = 32 * WEIGHT_BYTES;
     Ok(Some(Loader::new().limits(limits).threads(1).compile(graph)?.session()?))
 }
@@ -62,5 +67,68 @@ fn a_warm_run_allocates_nothing_on_the_sessions_memory_or_on_the_callers() -> Re
     run();
     assert_eq!(allocation_counter::measure(run).count_total, 0);
     assert!(output.iter().all(|share| (share * WIDTH as f32 - 1.0).abs() < 1e-5));
+    Ok(())
+}
+
+/// By how many bytes the heap grows in a second sweep over some batch sizes, which ends as the first does.
+fn growth(session: &mut Session, width: usize, batches: std::ops::RangeInclusive<usize>) -> i64 {
+    let mut sweep = |batches: &[usize]| {
+        for &batch in batches {
+            session.resize_input(0, [batch, width]).unwrap();
+            session.plan().unwrap();
+        }
+    };
+    let batches: Vec<_> = batches.rev().collect();
+    // The largest comes first, so that the session's own tensors have their final size.
+    sweep(&batches[..1]);
+    sweep(&batches[batches.len() - 8..]);
+    allocation_counter::measure(|| sweep(&batches.repeat(3))).bytes_current
+}
+
+#[test]
+#[cfg(feature = "onnx")]
+fn a_model_that_is_read_again_for_each_size_does_not_grow() -> Result<()> {
+    let weights = onnx_writer::listed_weights(120, &0.1f32.to_le_bytes().repeat(120 * 120));
+    let mut session = Loader::new().threads(1).load_bytes(onnx_writer::squeezed_dense(120, &weights))?.session()?;
+    let bytes = growth(&mut session, 120, 1..=8);
+    assert!(bytes < 4096, "{bytes}");
+    Ok(())
+}
+
+/// Makes a dense layer whose weights and bias depend on the batch size, as a parser may fold them.
+#[derive(Debug)]
+struct OtherWeightsForEachSize;
+
+impl Source for OtherWeightsForEachSize {
+    fn graph(&self, _: &str, shapes: &[Shape]) -> Result<Graph, RuntimeError> {
+        let value = 0.1 + shapes[0][0] as f32;
+        let mut graph = Graph::new();
+        let x = graph.input("x", TensorInfo::new(shapes[0], DataType::F32)?);
+        let weights = graph.constant(Tensor::from_values([64, 64], &[value; 64 * 64])?);
+        let bias = graph.constant(Tensor::from_values([64], &[value; 64])?);
+        let y = graph.add(FullyConnected::new(), &[x, weights, bias])?;
+        graph.output("y", y)?;
+        Ok(graph)
+    }
+
+    fn fixed_graph(&self, _: &str) -> Option<Graph> {
+        None
+    }
+}
+
+#[test]
+fn weights_that_were_packed_for_sizes_of_the_past_are_let_go() -> Result<()> {
+    let mut options = Options::new(ulna::default_backends());
+    options.source = Some(Arc::new(OtherWeightsForEachSize));
+    options.backend_options.threads = Some(1);
+    // Packed weights are mapped, which only the limit sees. Those of all sizes take 1.6 MB.
+    options.limits.memory_bytes = 1 << 20;
+    let graph = OtherWeightsForEachSize.graph("", &[Shape::new([1, 64])?])?;
+    let mut session = Model::compile(&graph.into(), &ulna::registry(), &options)?.session()?;
+    let bytes = growth(&mut session, 64, 1..=100);
+    assert!(bytes < 4096, "{bytes}");
+    session.resize_input(0, [50, 64])?;
+    session.run()?;
+    assert_eq!(session.output(0)?.to_f32()[0], 50.1);
     Ok(())
 }

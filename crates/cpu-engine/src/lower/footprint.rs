@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use foldhash::HashMap;
 use ulna_core::semantics::Blend;
-use ulna_core::{Budget, DataType, Error, Graph, NodeView};
+use ulna_core::{BackendOptions, Budget, DataType, Error, Graph, NodeView};
 
 use super::method::Method;
 use crate::MAX_LANES;
@@ -19,7 +19,38 @@ pub fn packed_bytes(graph: &Graph) -> usize {
     let weighted = graph.nodes().filter(|node| node.constant(1).is_some() && node.multiply_adds() > 0);
     let bytes =
         |node: NodeView<'_>| node.input(1).elements() * if node.input(1).data_type().is_float() { 4 } else { 1 };
-    weighted.map(|node| (node.inputs[1], bytes(node))).collect::<HashMap<_, _>>().values().sum()
+    weighted
+        .map(|node| (node.inputs[1], bytes(node)))
+        .collect::<HashMap<_, _>>()
+        .into_values()
+        .fold(0, usize::saturating_add)
+}
+
+/// Refuses weights that cannot fit before any is packed, which takes seconds for a large model. `estimate` is what
+/// [`packed_bytes`] gives.
+pub fn check_weights(
+    graph: &Graph,
+    methods: &[Method<'_>],
+    estimate: usize,
+    cache: &mut WeightCache,
+    options: &BackendOptions,
+) -> Result<(), Error> {
+    const WHAT: &str = "packed weights";
+    // The estimate may be too high. A lower bound takes a look at the weights, which most models are spared.
+    if options.budget.check(estimate as u64, WHAT).is_ok() {
+        return Ok(());
+    }
+    let packing = graph.nodes().filter(|node| methods[node.index()].packs_weights() && node.multiply_adds() > 0);
+    let mut least = 0;
+    for weights in cache.unpacked(packing.filter_map(|node| node.constant(1)).collect()) {
+        let bytes_each = match weights.data_type() {
+            DataType::F32 if !options.allow_f16 && !cache.fits_bf16(weights) => 4,
+            DataType::F32 | DataType::F16 => 2,
+            _ => 1,
+        };
+        least += bytes_each * weights.info().elements() as u64;
+    }
+    options.budget.check(least, WHAT)
 }
 
 /// Counts an upper bound on what a layer's operations keep on the heap: tables of positions, and copies of operands.

@@ -49,7 +49,9 @@ pub fn lower(
 ) -> Result<LoweredGraph, BackendError> {
     let method = |node| Method::of(node).map_err(|reason| BackendError::new(format!("{node}: {reason}")));
     let methods = graph.nodes().map(method).collect::<Result<Vec<_>, _>>()?;
-    cache.expect(footprint::packed_bytes(graph), &options.budget)?;
+    let packed_bytes = footprint::packed_bytes(graph);
+    cache.expect(packed_bytes, &options.budget)?;
+    footprint::check_weights(graph, &methods, packed_bytes, cache, options)?;
     let choices = Choices::new(kernels, options);
     let (mut fusions, mut tables) = (Fusions::find(graph, &methods, choices), Tables::default());
     let mut builder = Builder::new(kernels, graph, cache);

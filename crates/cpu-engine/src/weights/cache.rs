@@ -1,16 +1,19 @@
 //! One model's packed weights, for all its partitions, loop rounds and signatures.
+//!
+//! A model that is read again for other shapes brings new constants each time, so the cache forgets those whose graphs
+//! and programs are gone.
 
 use std::any::{Any, TypeId};
 use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use bytemuck::{Pod, cast_slice};
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use ulna_core::{Budget, DataType, Error, NodeView, QuantParams, Tensor, f16};
 
 use super::blocks::BlockWeights;
 use super::depthwise::{DepthwiseFilter, PackedTaps};
-use super::identity::{ConstantId, Constants, fingerprint};
+use super::identity::{BYTES_PER_ENTRY, ConstantId, Constants, buffer, fingerprint};
 use super::matrix::{Matrix, Order, PackedMatrices};
 use super::view::Weights;
 use super::winograd;
@@ -54,6 +57,13 @@ struct Key {
     packing: Packing,
 }
 
+impl Key {
+    fn ids(&self) -> impl Iterator<Item = ConstantId> {
+        let bias = if let Packing::Depthwise { bias, .. } = self.packing { bias } else { None };
+        self.constants.iter().map(|&(id, _)| id).chain(bias)
+    }
+}
+
 /// All that the numbers of a GEMM's epilogue follow from.
 #[derive(PartialEq, Eq, Hash)]
 struct EpilogueKey {
@@ -85,7 +95,43 @@ impl WeightCache {
     /// Says that up to about so many bytes will be packed next, and where to count them.
     pub fn expect(&mut self, bytes: usize, budget: &Budget) -> Result<(), Error> {
         self.allocator.expect(bytes, budget);
+        // This goes through all entries, so it waits until about as much has been added as they take.
+        if self.constants.added_bytes > self.constants.copies() * BYTES_PER_ENTRY / 2 {
+            self.forget_unused();
+        }
         self.allocator.count(0)
+    }
+
+    fn forget_unused(&mut self) {
+        let blocks_before = self.packed() + self.vectors.len();
+        let mut in_use = HashSet::default();
+        in_use.extend(ids_in_use(&self.matrices));
+        in_use.extend(ids_in_use(&self.taps));
+        in_use.extend(ids_in_use(&self.blocks));
+        in_use.extend(self.signed.iter().filter(|(_, copy)| buffer(copy).storage_users() > 1).map(|(&id, _)| id));
+        let known = self.constants.forget_unused(in_use);
+
+        let is_known = |key: &Key| key.ids().all(|id| known.contains(&id));
+        self.matrices.retain(|key, _| is_known(key));
+        self.taps.retain(|key, _| is_known(key));
+        self.blocks.retain(|key, _| is_known(key));
+        self.fit_bf16.retain(|id, _| known.contains(id));
+        self.fit_f16.retain(|id, _| known.contains(id));
+        self.signed.retain(|id, _| known.contains(id));
+        let weights: HashSet<_> = self.matrices.values().map(|packed| Arc::as_ptr(packed).addr()).collect();
+        self.epilogues.retain(|key, _| weights.contains(&key.weights) && key.bias.is_none_or(|id| known.contains(&id)));
+        self.vectors.retain(|_, vector| vector.is_shared());
+        if self.packed() + self.vectors.len() < blocks_before {
+            self.allocator.close_mapping();
+        }
+    }
+
+    /// Those of some constants that are not packed in any form, and of equal ones only the first.
+    pub fn unpacked<'a>(&mut self, mut tensors: Vec<&'a Tensor>) -> Vec<&'a Tensor> {
+        let keys = self.matrices.keys().chain(self.taps.keys()).chain(self.blocks.keys());
+        let mut seen: HashSet<_> = keys.flat_map(Key::ids).collect();
+        tensors.retain(|tensor| seen.insert(self.constants.id(tensor)));
+        tensors
     }
 
     /// The number of things that have been packed.
@@ -234,6 +280,11 @@ impl WeightCache {
         let constants = sources.iter().map(|source| (self.constants.id(source.tensor), source.transposed)).collect();
         Key { constants, instruction_set: kernels.name(), packing }
     }
+}
+
+/// The constants whose packed forms a program holds.
+fn ids_in_use<T>(known: &HashMap<Key, Arc<T>>) -> impl Iterator<Item = ConstantId> {
+    known.iter().filter(|(_, packed)| Arc::strong_count(packed) > 1).flat_map(|(key, _)| key.ids())
 }
 
 fn get_or_pack<T>(

@@ -5,8 +5,8 @@
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use foldhash::HashMap;
-use ulna_core::Tensor;
+use foldhash::{HashMap, HashSet};
+use ulna_core::{Buffer, Tensor};
 
 /// The same for constants of equal shape, encoding and contents.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -16,10 +16,14 @@ pub struct ConstantId(usize);
 const MOST_ALIKE: usize = 8;
 /// An earlier copy of more bytes is let go of.
 const LARGEST_KEPT_COPY: usize = 64 << 10;
+/// About what it takes to know a constant, besides its contents.
+pub const BYTES_PER_ENTRY: usize = 256;
 
 #[derive(Default)]
 pub struct Constants {
     count: usize,
+    /// The bytes of the copies that have become known since [`Self::forget_unused`], with their entries.
+    pub added_bytes: usize,
     /// The tensor keeps the address from being used again.
     by_address: HashMap<usize, (Tensor, ConstantId)>,
     /// The latest copy of each constant, whose other uses are likely to come next.
@@ -47,11 +51,47 @@ impl Constants {
         }
         let id = dropped.filter(|_| equal.is_some()).map_or(ConstantId(self.count), |(_, id)| id);
         self.count += usize::from(equal.is_none());
+        self.added_bytes = self.added_bytes.saturating_add(tensor.bytes().len() + BYTES_PER_ENTRY);
         let kept = tensor.clone().into_shared();
         alike.push((kept.clone(), id));
         self.by_address.insert(address(&kept), (kept, id));
         id
     }
+
+    /// The number of copies that are known.
+    pub fn copies(&self) -> usize {
+        self.by_address.len()
+    }
+
+    /// Lets go of the copies that nothing else holds, but for one of each constant that is `in_use`: the next reading of
+    /// the model must be able to compare with it. Gives the constants that stay known.
+    pub fn forget_unused(&mut self, in_use: HashSet<ConstantId>) -> HashSet<ConstantId> {
+        let held = self.storages_held_elsewhere();
+        self.by_address.retain(|_, (copy, _)| held.contains(&buffer(copy).storage_id()));
+        let mut known = in_use;
+        known.extend(self.by_address.values().map(|&(_, id)| id));
+        self.by_fingerprint.retain(|_, alike| {
+            alike.retain(|(_, id)| known.contains(id));
+            !alike.is_empty()
+        });
+        self.added_bytes = 0;
+        known
+    }
+
+    /// The storages that have more users than the copies here account for.
+    fn storages_held_elsewhere(&self) -> HashSet<usize> {
+        let mut other_users = HashMap::default();
+        for (copy, _) in self.by_address.values().chain(self.by_fingerprint.values().flatten()) {
+            let buffer = buffer(copy);
+            *other_users.entry(buffer.storage_id()).or_insert(buffer.storage_users()) -= 1;
+        }
+        other_users.into_iter().filter(|&(_, users)| users > 0).map(|(storage, _)| storage).collect()
+    }
+}
+
+/// The bytes of a tensor that has been made shared.
+pub fn buffer(tensor: &Tensor) -> &Buffer {
+    tensor.buffer().expect("the cache keeps only shared tensors")
 }
 
 /// A hash of some evenly spaced samples of the bytes, or of all if they are few.

@@ -72,6 +72,29 @@ fn memory_counts_inputs_folded_constants_and_what_lies_between_layers() {
     }
 }
 
+#[test]
+fn weights_that_cannot_fit_are_refused_before_any_is_packed() -> Result<(), ulna::Error> {
+    const WIDTH: usize = 256;
+    let chain = |weight: fn(usize) -> f32| -> Result<Graph, ulna::Error> {
+        let mut graph = Graph::new();
+        let mut x = graph.input("x", floats(&[1, WIDTH]));
+        for layer in 0..16 {
+            let weights = graph.constant(Tensor::from_values([WIDTH; 2], &vec![weight(layer); WIDTH * WIDTH])?);
+            x = graph.add(FullyConnected::new(), &[x, weights])?;
+        }
+        graph.output("y", x)?;
+        Ok(graph)
+    };
+    let loader = Loader::new().limits(limits(|limits| limits.memory_bytes = 1 << 20));
+    // Equal weights are packed once.
+    loader.compile(chain(|_| 0.1)?)?;
+    if ulna::default_backends() != ["cpu-ref"] {
+        // Packing would have stopped at the first total past the limit.
+        assert_refused(&loader, &chain(|layer| 0.1 + layer as f32)?, "with packed weights, a total of 4194304 bytes");
+    }
+    Ok(())
+}
+
 /// Loops within loops. Each goes round as often as its input says, and the innermost body holds no loop.
 fn loops(depth: usize) -> Graph {
     let mut condition = Graph::new();
