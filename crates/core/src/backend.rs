@@ -136,9 +136,9 @@ impl<F: Fn(Box<dyn FnOnce() + Send>) + Send + Sync> ThreadPool for F {
 #[derive(Clone, Default)]
 #[non_exhaustive]
 pub struct BackendOptions {
-    /// The most threads for one run, the caller's included. `None` is one for each fast core.
+    /// The most threads for one run, the caller's included. `None` is one for each fast core that the compiling thread may use.
     pub threads: Option<usize>,
-    /// Where further threads come from. `None` is a pool that all models of the process share.
+    /// Where further threads come from. `None` is a pool on the compiling thread's cores, which models share.
     pub pool: Option<Arc<dyn ThreadPool>>,
     /// Whether float layers may compute in `f16` where that is faster. Inputs and outputs stay `f32`.
     pub allow_f16: bool,

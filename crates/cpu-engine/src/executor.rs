@@ -28,7 +28,7 @@ impl Program for CpuProgram {
                 // A session that grows after it has run is likely to grow again.
                 let has_run = current.as_ref().is_some_and(|workspace| workspace.epoch > 0);
                 *current =
-                    Some(Workspace::new(if has_run { needs.with_headroom(has) } else { needs }, self.pool.clone())?);
+                    Some(Workspace::new(if has_run { needs.with_headroom(has) } else { needs }, self.helpers.clone())?);
             }
         }
         Ok(Box::new(CpuExecutor { addresses: Vec::with_capacity(self.outputs.len()), program: self, workspace }))

@@ -1,27 +1,35 @@
 //! A compiled partition: a flat list of chains over one arena.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Mutex, PoisonError};
 
-use ulna_core::{BackendError, BackendOptions, Binding, DataType, Graph, ThreadPool};
+use ulna_core::{BackendError, BackendOptions, Binding, DataType, Graph};
 
 use crate::chain::Chain;
-use crate::cores::FAST_CORES;
+use crate::cores::Cores;
 use crate::lower::lower;
 use crate::lowered::{Location, LoweredGraph};
 use crate::route::Route;
 use crate::schedule::schedule;
 use crate::weights::WeightCache;
+use crate::workers::Helpers;
 use crate::workspace::Footprint;
 use crate::{Kernels, arena};
 
 const MOST_THREADS: usize = 256;
 
 /// What the partitions of one model share while they are compiled.
-#[derive(Default)]
 struct ModelState {
+    /// Those of the thread that loads the model. Any thread may plan its later shapes.
+    cores: Cores,
     weights: WeightCache,
     /// What a session needs for the partitions so far.
     footprint: Footprint,
+}
+
+impl Default for ModelState {
+    fn default() -> Self {
+        Self { cores: Cores::of_this_thread(), weights: WeightCache::default(), footprint: Footprint::default() }
+    }
 }
 
 pub struct CpuProgram {
@@ -35,7 +43,7 @@ pub struct CpuProgram {
     /// The type and the number of elements of each.
     pub inputs: Vec<(DataType, usize)>,
     pub outputs: Vec<(DataType, usize)>,
-    pub pool: Option<Arc<dyn ThreadPool>>,
+    pub helpers: Helpers,
 }
 
 impl CpuProgram {
@@ -47,7 +55,7 @@ impl CpuProgram {
         let _span = tracing::debug_span!("compile", kernels = kernels.name()).entered();
         let model = options.shared.get::<Mutex<ModelState>>();
         let mut model = model.lock().unwrap_or_else(PoisonError::into_inner);
-        let threads = options.threads.unwrap_or_else(|| *FAST_CORES).clamp(1, MOST_THREADS);
+        let threads = options.threads.unwrap_or_else(|| model.cores.fast()).clamp(1, MOST_THREADS);
         let graph = lower(kernels, source, options, &mut model.weights)?;
         let chains = schedule(&graph, threads, kernels.blocking());
         let (offsets, arena_bytes) = place(&graph, &chains);
@@ -75,7 +83,8 @@ impl CpuProgram {
                 .collect()
         };
         let (inputs, outputs) = (forms(source.inputs()), forms(source.outputs()));
-        Ok(Self { graph, chains, routes, footprint, added_bytes, inputs, outputs, pool: options.pool.clone() })
+        let helpers = options.pool.clone().map_or(Helpers::OnCores(model.cores), Helpers::Lent);
+        Ok(Self { graph, chains, routes, footprint, added_bytes, inputs, outputs, helpers })
     }
 
     pub fn name_of(&self, chain: &Chain) -> String {

@@ -1,14 +1,14 @@
 //! One session's arena and workers. Its partitions run one at a time, so they all use the same.
 
 use std::ops::Range;
-use std::sync::{Arc, Mutex};
+use std::sync::Mutex;
 use std::time::Duration;
 
-use ulna_core::{Budget, Error, ThreadPool};
+use ulna_core::{Budget, Error};
 
 use crate::chain::LONGEST_CHAIN;
 use crate::memory::{Allocator, Block};
-use crate::workers::Workers;
+use crate::workers::{Helpers, Workers};
 
 /// The most that an arena gets to spare, unless a quarter of it is more. Address space may be scarce.
 const AMPLE_HEADROOM: usize = 64 << 20;
@@ -74,7 +74,7 @@ pub struct Workspace {
 }
 
 impl Workspace {
-    pub fn new(footprint: Footprint, pool: Option<Arc<dyn ThreadPool>>) -> Result<Self, Error> {
+    pub fn new(footprint: Footprint, helpers: Helpers) -> Result<Self, Error> {
         let mut allocator = Allocator::default();
         // The programs have counted this memory already.
         allocator.expect(footprint.bytes(), &Budget::default());
@@ -85,7 +85,7 @@ impl Workspace {
         Ok(Self {
             scratch: scratch.collect::<Result<_, Error>>()?,
             arena: allocator.take(footprint.arena_bytes)?,
-            workers: Workers::new(footprint.workers, pool),
+            workers: Workers::new(footprint.workers, helpers),
             footprint,
             epoch: 0,
         })

@@ -17,6 +17,7 @@ use std::time::{Duration, Instant};
 use ulna_core::ThreadPool;
 
 use self::queue::{Job, TaskQueue};
+use crate::cores::Cores;
 
 /// How long an idle helper stays, to bridge a chain that runs on one thread or the gap to the next run.
 const IDLE_TIMEOUT: Duration = Duration::from_micros(500);
@@ -54,24 +55,40 @@ fn spin_until(mut condition: impl FnMut() -> bool) -> bool {
     false
 }
 
+/// Where helpers come from.
+#[derive(Clone)]
+pub enum Helpers {
+    /// The application's pool.
+    Lent(Arc<dyn ThreadPool>),
+    /// The shared pool on these cores.
+    OnCores(Cores),
+}
+
 pub struct Workers {
     shared: Arc<Shared>,
-    pool: Option<Arc<dyn ThreadPool>>,
+    helpers: Helpers,
     count: usize,
     /// The process in which the helpers are.
     process: u32,
 }
 
 impl Workers {
-    pub fn new(count: usize, pool: Option<Arc<dyn ThreadPool>>) -> Self {
+    pub fn new(count: usize, mut helpers: Helpers) -> Self {
+        let process = std::process::id();
+        // The child of a `fork` may have been given other cores than its parent.
+        if let Helpers::OnCores(cores) = &mut helpers
+            && cores.process != process
+        {
+            *cores = Cores::of_this_thread();
+        }
         let shared = Arc::new(Shared { queue: TaskQueue::new(count), dismissed: AtomicBool::new(false) });
-        Self { shared, pool, count, process: std::process::id() }
+        Self { shared, helpers, count, process }
     }
 
     /// Starts afresh in the child of a `fork`, where the helpers of the last run would seem to be there still.
     pub fn follow_fork(&mut self) {
         if self.count > 1 && self.process != std::process::id() {
-            *self = Self::new(self.count, self.pool.take());
+            *self = Self::new(self.count, self.helpers.clone());
         }
     }
 
@@ -84,10 +101,13 @@ impl Workers {
     fn invite(&self, worker: usize) {
         let shared = Arc::clone(&self.shared);
         let helper = Box::new(move || shared.help(worker));
-        if let Some(pool) = &self.pool {
-            pool.spawn(helper);
-        } else if let Some(pool) = pool::shared(self.process) {
-            pool.spawn(helper);
+        match &self.helpers {
+            Helpers::Lent(pool) => pool.spawn(helper),
+            Helpers::OnCores(cores) => {
+                if let Some(pool) = pool::shared(cores) {
+                    pool.spawn(helper);
+                }
+            }
         }
     }
 }
@@ -119,16 +139,16 @@ mod tests {
 
     #[test]
     fn more_threads_than_cores() {
-        runs_each_task_once(Workers::new(5, Some(Arc::new(|job| drop(std::thread::spawn(job))))));
+        runs_each_task_once(Workers::new(5, Helpers::Lent(Arc::new(|job| drop(std::thread::spawn(job))))));
     }
 
     #[test]
     fn the_shared_pool() {
-        runs_each_task_once(Workers::new(3, None));
+        runs_each_task_once(Workers::new(3, Helpers::OnCores(Cores::of_this_thread())));
     }
 
     #[test]
     fn a_pool_that_never_starts_a_job() {
-        runs_each_task_once(Workers::new(4, Some(Arc::new(drop))));
+        runs_each_task_once(Workers::new(4, Helpers::Lent(Arc::new(drop))));
     }
 }
