@@ -102,6 +102,8 @@ pub fn bench(arguments: &Arguments) -> Result<()> {
 /// Builds or runs a release binary.
 fn release(verb: &str, target: &[&str]) -> Command {
     let mut cargo = Command::new(program("CARGO", "cargo"));
+    // Unless it is named, a software adapter is skipped, and `cpu-ref` would be timed in its place. The best is 0.
+    cargo.env("WGPU_ADAPTER_NAME", std::env::var_os("WGPU_ADAPTER_NAME").unwrap_or("0".into()));
     cargo.args([verb, "--release", "--manifest-path"]).arg(root().join("Cargo.toml")).args(target);
     cargo
 }

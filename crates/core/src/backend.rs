@@ -17,6 +17,11 @@ pub trait Backend: Send + Sync {
     /// What the backend would run on here, or why it cannot run here.
     fn availability(&self) -> Result<String, String>;
 
+    /// Why it should be skipped unless no other backend is listed, if it should: as a GPU that is only imitated.
+    fn last_resort(&self) -> Option<String> {
+        None
+    }
+
     /// Whether it takes a layer; if not, the reason.
     fn supports(&self, node: NodeView<'_>) -> Result<(), String>;
 

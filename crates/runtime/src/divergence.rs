@@ -122,7 +122,8 @@ pub fn compare(
     }
     options.limits.check_graph(graph)?;
     let (options, too_coarse) = precision::suit(options, [graph]);
-    let options = &*options;
+    // A comparison is of the numbers that the listed backends give, however slowly.
+    let options = &Options { takes_last_resorts: true, ..options.into_owned() };
     let budget = Budget::new(&options.limits);
     let prepared = options.prepare(graph, &Toolchain::new(registry, options)?, &budget)?;
     // Both sides run this one graph, and have none to fall back on.

@@ -30,6 +30,8 @@ pub struct Options {
     pub check_default_shapes: bool,
     /// Where a graph comes from when [`Session::resize_input`](crate::Session::resize_input) changes a fixed dimension.
     pub source: Option<Arc<dyn Source>>,
+    /// Whether a backend that is a [last resort](ulna_core::Backend::last_resort) is used although others are listed.
+    pub(crate) takes_last_resorts: bool,
 }
 
 /// What a network was made of, such as a file, and can make it for other shapes.
@@ -60,6 +62,7 @@ impl Options {
             bindings: Vec::new(),
             check_default_shapes: false,
             source: None,
+            takes_last_resorts: false,
         }
     }
 

@@ -21,12 +21,16 @@ impl Toolchain {
         if options.backend_options.threads == Some(0) {
             return Err(Error::Options("the number of threads must be at least 1".into()));
         }
-        let (mut backends, mut unavailable) = (Vec::new(), Vec::new());
+        let mut listed = Vec::new();
         for id in &options.backends {
             let known = registry.iter().map(|backend| backend.id());
-            let backend = registry.get(id).ok_or_else(|| Key::Name(id).not_found("backend", known))?;
-            match backend.availability() {
-                Ok(_) => backends.push(Arc::clone(backend)),
+            listed.push(registry.get(id).ok_or_else(|| Key::Name(id).not_found("backend", known))?);
+        }
+        let has_choice = !options.takes_last_resorts && listed.iter().any(|backend| backend.id() != listed[0].id());
+        let (mut backends, mut unavailable) = (Vec::new(), Vec::new());
+        for backend in listed {
+            match check_usable(&**backend, has_choice) {
+                Ok(()) => backends.push(Arc::clone(backend)),
                 Err(reason) => unavailable.push(Refusal { backend: backend.id().into(), reason }),
             }
         }
@@ -54,5 +58,14 @@ impl Toolchain {
         let skipped =
             |Refusal { backend, reason }: &Refusal| format!("{backend} is unavailable and is skipped: {reason}");
         self.unavailable.iter().map(skipped).inspect(|warning| tracing::warn!("{warning}")).collect()
+    }
+}
+
+/// Gives the reason if a listed backend is to be skipped.
+fn check_usable(backend: &dyn Backend, has_choice: bool) -> Result<(), String> {
+    backend.availability()?;
+    match backend.last_resort() {
+        Some(reason) if has_choice => Err(reason),
+        _ => Ok(()),
     }
 }

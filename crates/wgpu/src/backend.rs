@@ -5,18 +5,28 @@ use ulna_core::{Backend, BackendError, BackendOptions, Graph, NodeView, Program}
 
 use crate::device::Gpu;
 use crate::program::GpuProgram;
-use crate::{adapter, support};
+use crate::{AdapterKind, adapter, support};
 
 /// The backend `wgpu`. It opens its device when it is first used, and its clones share that device.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct Wgpu {
     adapter: Option<String>,
+    /// Whether the application has given its own device.
+    is_given: bool,
     cache_folder: Option<PathBuf>,
     gpu: Arc<OnceLock<Result<Arc<Gpu>, String>>>,
 }
 
+impl Default for Wgpu {
+    fn default() -> Self {
+        let adapter = std::env::var("WGPU_ADAPTER_NAME").ok().filter(|name| !name.is_empty());
+        Self { adapter, is_given: false, cache_folder: None, gpu: Arc::default() }
+    }
+}
+
 impl Wgpu {
-    /// The backend on the best of the [`adapters`](crate::adapters).
+    /// The backend on the adapter that the environment variable `WGPU_ADAPTER_NAME` [chooses](Self::adapter), or else on
+    /// the best of the [`adapters`](crate::adapters). If that is software, it runs only where no other backend is listed.
     pub fn new() -> Self {
         Self::default()
     }
@@ -30,7 +40,7 @@ impl Wgpu {
     }
 
     pub(crate) fn on(gpu: Result<Gpu, String>) -> Self {
-        Self { gpu: Arc::new(gpu.map(Arc::new).into()), ..Self::default() }
+        Self { gpu: Arc::new(gpu.map(Arc::new).into()), is_given: true, ..Self::default() }
     }
 
     /// Chooses an adapter by its position in [`adapters`](crate::adapters), or by a part of its description.
@@ -66,6 +76,14 @@ impl Backend for Wgpu {
         let gpu = self.gpu()?;
         gpu.check_not_lost().map_err(|error| error.to_string())?;
         Ok(gpu.adapter.to_string())
+    }
+
+    fn last_resort(&self) -> Option<String> {
+        let adapter = &self.gpu().ok()?.adapter;
+        if adapter.kind != AdapterKind::Software || self.is_given || self.adapter.is_some() {
+            return None;
+        }
+        Some(format!("{adapter} is far slower than a CPU backend; name that adapter to use it all the same"))
     }
 
     fn supports(&self, node: NodeView<'_>) -> Result<(), String> {

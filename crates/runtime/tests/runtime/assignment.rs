@@ -20,6 +20,10 @@ impl Backend for Limited {
         if self.0 == "absent" { Err("no such device".into()) } else { Ok(String::new()) }
     }
 
+    fn last_resort(&self) -> Option<String> {
+        (self.0 == "slow").then(|| "it is slow".into())
+    }
+
     fn supports(&self, node: NodeView<'_>) -> Result<(), String> {
         self.1(node).then_some(()).ok_or_else(|| format!("no kernel for {}", node.layer().kind()))
     }
@@ -33,10 +37,10 @@ impl Backend for Limited {
         assert!(graph.inputs().iter().all(|input| uses[input.value.index()] > 0));
         assert!(graph.outputs().iter().all(|output| graph.producer(output.value).is_some()));
         assert!(graph.nodes().all(self.1));
-        if self.0 == "broken" {
-            Err(BackendError::new("out of registers"))
-        } else {
-            CpuRef::new().compile(graph, options)
+        match self.0 {
+            "broken" => Err(BackendError::new("out of registers")),
+            "starved" => Err(ulna_core::Error::OutOfMemory(7).into()),
+            _ => CpuRef::new().compile(graph, options),
         }
     }
 }
@@ -50,6 +54,8 @@ pub fn registry() -> BackendRegistry {
         .register(Limited("unary", |node| matches!(node.layer(), Layer::ElementwiseUnary(_))))
         .register(Limited("broken", |_| true))
         .register(Limited("absent", |_| true))
+        .register(Limited("slow", |_| true))
+        .register(Limited("starved", |_| true))
         .register(CpuRef::new());
     registry
 }
@@ -148,4 +154,18 @@ fn a_device_keeps_only_partitions_that_pay_for_their_copies() {
     let y = binary(&mut graph, BinaryOperation::Add, negated, x);
     graph.output("y", y).unwrap();
     assert_eq!(backends(&graph, &["device", "cpu-ref"]), ["device", "cpu-ref"]);
+}
+
+#[test]
+fn a_failed_allocation_is_an_error_and_no_reason_to_try_the_next_backend() {
+    let refusal = compile(&diamond(), &["starved", "cpu-ref"]).unwrap_err();
+    assert_eq!(refusal, Error::Core(ulna_core::Error::OutOfMemory(7)));
+}
+
+#[test]
+fn a_last_resort_is_used_only_if_nothing_else_is_listed() {
+    let model = compile(&diamond(), &["slow", "cpu-ref"]).unwrap();
+    assert_eq!(model.signatures()[0].partitions[0].backend, "cpu-ref");
+    assert_eq!(model.warnings(), ["slow is unavailable and is skipped: it is slow"]);
+    assert_eq!(compile(&diamond(), &["slow"]).unwrap().signatures()[0].partitions[0].backend, "slow");
 }
