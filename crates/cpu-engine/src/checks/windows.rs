@@ -4,18 +4,16 @@ use ulna_core::{DataType, Encoding, QuantParams, Tensor, TensorInfo, f16};
 
 use super::{assert_near, assert_rounded, bytes, floats, rounded, widened};
 use crate::element::{Elements, Scalar};
-use crate::gemm::Precision;
 use crate::kernels::pooling::LEAST_BYTES;
 use crate::kernels::reduction::Reducer;
 use crate::operations::Operation;
-use crate::operations::convolution::Convolution;
 use crate::operations::depthwise::Depthwise;
 use crate::operations::geometry::{Axis, Geometry};
 use crate::operations::narrow_pooling::NarrowPooling;
 use crate::operations::pooling::Pooling;
 use crate::operations::winograd::{Winograd, WinogradWeights};
 use crate::task::{Scratch, Source, Target, Task};
-use crate::weights::{DepthwiseFilter, IntegerLayer, Matrix, Order, WeightCache, Weights};
+use crate::weights::{DepthwiseFilter, IntegerLayer, WeightCache, Weights};
 use crate::{Kernels, Requantization};
 
 /// A window that is padded so that there is a result for every `stride` pixels.
@@ -143,11 +141,9 @@ pub fn winograd(kernels: &'static dyn Kernels) {
         let filter = Tensor::from_values([columns, 3, 3, k], &taps).expect("the lengths agree");
         let mut cache = WeightCache::default();
         let weights = Weights::new(&filter, false);
-        let shape = Convolution::rhs_shape(&geometry, 1);
-        let matrix = Matrix { sources: &[weights], order: Order::Rows, groups: 1, shape };
         let packed = WinogradWeights {
             points: cache.winograd(kernels, weights, size).expect("it is small"),
-            direct: Some(cache.gemm(kernels, matrix, Precision::F32).expect("it is small")),
+            meets_outliers: true,
             biases: cache.columns(biases.clone()).expect("it is small"),
         };
         let operation = Winograd::new(kernels, (geometry, size), packed, Clamp::RELU, false);
@@ -158,7 +154,8 @@ pub fn winograd(kernels: &'static dyn Kernels) {
             (window.map(product).sum::<f32>() + biases[column]).max(0.0)
         });
         let found = run(&operation, &geometry, &input);
-        let holds_outlier = model(&geometry, |_, window| f32::from({ window }.any(|(_, pixel)| pixel == at - at % k)));
+        let holds_outlier =
+            model(&geometry, |_, window| window.filter(|&(_, pixel)| pixel == at - at % k).count() as f32);
         for ((found, expected), holds_outlier) in found.iter().zip(expected).zip(holds_outlier) {
             let allowed = 1e-3 + 1e-4 * outlier.abs() * holds_outlier;
             assert!((found - expected).abs() <= allowed, "{found} for {expected}: {size}, {geometry}, {outlier}");

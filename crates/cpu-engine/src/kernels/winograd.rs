@@ -4,7 +4,7 @@
 
 use ulna_core::layers::Clamp;
 
-use super::for_vectors;
+use super::{for_vectors, read};
 use crate::Simd;
 
 /// The filter's transform: one row for each point.
@@ -19,6 +19,13 @@ pub fn filter_transform(size: usize) -> &'static [[f32; 3]] {
         [0.0, 0.0, 1.0],
     ];
     if size == 2 { &TWO } else { &FOUR }
+}
+
+/// The inverse of [`filter_transform`]: the points whose weighted sum is one of the three taps, each with its factor.
+pub fn tap_from_points(size: usize, tap: usize) -> &'static [(usize, f32)] {
+    const TWO: [&[(usize, f32)]; 3] = [&[(0, 1.0)], &[(1, 1.0), (2, -1.0)], &[(3, 1.0)]];
+    const FOUR: [&[(usize, f32)]; 3] = [&[(0, 4.0)], &[(1, -3.0), (2, 3.0)], &[(5, 1.0)]];
+    if size == 2 { TWO[tap] } else { FOUR[tap] }
 }
 
 /// How many times greater a tile's energy, the sum of its squares, may be than that of one window in it.
@@ -40,8 +47,10 @@ pub struct InputTile<'a> {
     /// Gets the channels of each point, `plane` floats apart.
     pub points: &'a mut [f32],
     pub plane: usize,
-    /// If it is given, gets bit `y * size + x` for each result that a value outside its window would spoil.
-    pub spoilt: Option<&'a mut u16>,
+    /// What each channel's squares count for in an energy.
+    pub gains: &'a [f32],
+    /// If it is given, gets bit `y * size + x` for each result that a value outside its window would reach.
+    pub unreliable: Option<&'a mut u16>,
 }
 
 #[inline(always)]
@@ -80,38 +89,36 @@ fn input_of<S: Simd, const N: usize>(s: S, tile: &mut InputTile<'_>) {
             }
         }
     });
-    if let Some(spoilt) = &mut tile.spoilt {
+    if let Some(unreliable) = &mut tile.unreliable {
         // SAFETY: each pixel has `channels` floats.
-        **spoilt = unsafe { spoilt_results(s, &pixels, channels) };
+        **unreliable = unsafe { unreliable_results(s, &pixels, &tile.gains[..channels]) };
     }
 }
 
-/// See [`InputTile::spoilt`]. Next to NaN, an infinity or a value whose square overflows, that is all of them.
+/// See [`InputTile::unreliable`]. Next to NaN, an infinity or a value whose square overflows, that is all of them.
 ///
 /// # Safety
-/// Each pixel has `channels` floats, which are at least a vector.
+/// Each pixel has as many floats as `gains`, which are at least a vector.
 #[inline(always)]
-unsafe fn spoilt_results<S: Simd, const N: usize>(s: S, pixels: &[[*const f32; N]; N], channels: usize) -> u16 {
-    let mut columns = [s.splat(0.0); N];
+unsafe fn unreliable_results<S: Simd, const N: usize>(s: S, pixels: &[[*const f32; N]; N], gains: &[f32]) -> u16 {
+    let mut border = s.splat(0.0);
     let mut centre = [[s.splat(0.0); 2]; 2];
-    for_vectors!(channel in channels, S::LANES => {
-        for y in 0..N {
-            for x in 0..N {
+    for_vectors!(channel in gains.len(), S::LANES => {
+        let gain = read(s, &gains[channel..]);
+        for x in 0..N {
+            let mut column = s.splat(0.0);
+            for y in 0..N {
                 // SAFETY: the caller vouches for the pixels.
                 let value = unsafe { s.load(pixels[x][y].add(channel)) };
-                let sum = match (x.wrapping_sub(N / 2 - 1), y.wrapping_sub(N / 2 - 1)) {
-                    (x @ 0..2, y @ 0..2) => &mut centre[x][y],
-                    _ => &mut columns[x],
-                };
-                *sum = s.mul_add(value, value, *sum);
+                match (x.wrapping_sub(N / 2 - 1), y.wrapping_sub(N / 2 - 1)) {
+                    (x @ 0..2, y @ 0..2) => centre[x][y] = s.mul_add(s.mul(value, value), gain, centre[x][y]),
+                    _ => column = s.mul_add(value, value, column),
+                }
             }
+            border = s.mul_add(column, gain, border);
         }
     });
     // Each window holds one of the four central pixels, and as a rule each of those has enough energy by itself.
-    let mut border = columns[0];
-    for x in 1..N {
-        border = s.add(border, columns[x]);
-    }
     let (mut total, mut least) = (s.sum_lanes(border), f32::INFINITY);
     for pixel in 0..4 {
         let energy = s.sum_lanes(centre[pixel / 2][pixel % 2]);
@@ -128,10 +135,10 @@ unsafe fn spoilt_results<S: Simd, const N: usize>(s: S, pixels: &[[*const f32; N
     for x in 0..N {
         for y in 0..N {
             let mut sum = s.splat(0.0);
-            for_vectors!(channel in channels, S::LANES => {
+            for_vectors!(channel in gains.len(), S::LANES => {
                 // SAFETY: the caller vouches for the pixels.
                 let value = unsafe { s.load(pixels[x][y].add(channel)) };
-                sum = s.mul_add(value, value, sum);
+                sum = s.mul_add(s.mul(value, value), read(s, &gains[channel..]), sum);
             });
             energies[x][y] = s.sum_lanes(sum);
         }

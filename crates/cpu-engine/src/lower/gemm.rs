@@ -39,10 +39,7 @@ impl Builder<'_> {
             Algorithm::Winograd { tile } => {
                 let points = self.cache.winograd(kernels, layer.weights, tile)?;
                 let biases = self.float_biases(node, layer.weights, &points)?;
-                let mut weights = WinogradWeights { points, direct: None, biases };
-                if layer.weights.tensor.data_type().is_float() {
-                    weights.direct = Some(self.cache.gemm(kernels, layer.matrix(), Precision::F32)?);
-                }
+                let weights = WinogradWeights { points, biases, meets_outliers: !node.input(0).is_quantized() };
                 let inputs = float_inputs(self);
                 self.emit::<f32>(
                     Winograd::new(kernels, (layer.geometry, tile), weights, clamp(), residual),

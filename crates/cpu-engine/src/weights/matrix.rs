@@ -67,11 +67,18 @@ pub struct PackedMatrices {
     pub(super) packed: Block,
     /// For integers, the sum of each column's weights. It wraps round as accumulators do.
     pub column_sums: Vec<i32>,
+    /// For Winograd's points, the sum of the squares of each input channel's weights, as a share of the greatest.
+    pub channel_gains: Vec<f32>,
 }
 
 impl PackedMatrices {
     pub(super) fn zeroed(allocator: &mut Allocator, layout: Layout, count: usize) -> Result<Self, Error> {
-        Ok(Self { packed: allocator.take(count * layout.bytes())?, layout, column_sums: Vec::new() })
+        Ok(Self {
+            packed: allocator.take(count * layout.bytes())?,
+            layout,
+            column_sums: Vec::new(),
+            channel_gains: Vec::new(),
+        })
     }
 
     pub(super) fn pack(

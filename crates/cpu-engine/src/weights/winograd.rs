@@ -20,7 +20,7 @@ pub fn pack(
     let (channels, side, transform) = (weights.k() / 9, tile + 2, filter_transform(tile));
     let layout = Layout::new(kernels, Precision::F32, RhsShape::plain(weights.rows, channels));
     let mut points = PackedMatrices::zeroed(allocator, layout, side * side)?;
-    let mut taps = vec![0.0; 9 * channels];
+    let (mut taps, mut squares) = (vec![0.0; 9 * channels], vec![0.0; 9 * channels]);
     for (panel, span) in points.layout.spans().enumerate() {
         // Transformed along the height: for each row of points, each filter column and each output channel.
         let matrix = span.len() * channels;
@@ -28,6 +28,9 @@ pub fn pack(
         let mut point = vec![0.0; matrix];
         for (within, column) in span.enumerate() {
             weights.read_f32(column, 0, &mut taps);
+            for (sum, weight) in squares.iter_mut().zip(&taps) {
+                *sum += weight * weight;
+            }
             for (at, half) in half.chunks_exact_mut(matrix).enumerate() {
                 let half = &mut half[within * channels..][..channels];
                 combine(transform[at / 3], &taps[at % 3 * channels..], 3 * channels, half);
@@ -38,7 +41,18 @@ pub fn pack(
             points.layout.pack_panel(packed, panel, cast_slice(&point));
         }
     }
+    points.channel_gains = channel_gains(&squares);
     Ok(points)
+}
+
+/// `squares` has the sum for each tap and input channel.
+fn channel_gains(squares: &[f32]) -> Vec<f32> {
+    /// Keeps the products with a gain clear of denormals.
+    const LEAST_GAIN: f32 = 1e-15;
+    let channels = squares.len() / 9;
+    let sums = Vec::from_iter((0..channels).map(|channel| squares[channel..].iter().step_by(channels).sum::<f32>()));
+    let greatest = sums.iter().copied().fold(0.0, f32::max);
+    sums.iter().map(|sum| (sum / greatest).max(LEAST_GAIN)).collect()
 }
 
 /// The weighted sum of three rows that are `stride` apart.

@@ -1,7 +1,7 @@
 //! The rules of docs/limits.md for NaN, infinity, denormals and empty tensors.
 
 use ulna::layers::{ActivationFunction as A, BinaryOperation as B, ReduceOperation as R, UnaryOperation as U, *};
-use ulna::{DataType, Encoding, Graph, Layer, Loader, Tensor};
+use ulna::{DataType, Encoding, Graph, Layer, Loader, Tensor, TensorInfo};
 
 use crate::{floats, loaders, single};
 
@@ -149,6 +149,37 @@ fn a_value_reaches_only_the_results_whose_window_holds_it() {
             assert!(is_near || same(&[*found], &[expected]), "with {outlier}, result {at} is {found}, not {expected}");
         }
     }
+}
+
+/// The results of a 3×3 convolution of a 24×24 image whose windows miss the pixel (13, 13).
+fn results_away_from_a_pixel(loader: &Loader, filter: &Tensor, image: &[f32]) -> Vec<f32> {
+    let mut graph = Graph::new();
+    let operands = [graph.input("x", floats(&[1, 24, 24, 32])), graph.constant(filter.clone())];
+    let y = graph.add(Convolution2d::new().padding([[1; 2]; 2]), &operands).unwrap();
+    graph.output("y", y).unwrap();
+    let results = run(loader, &graph, image);
+    let away = (0..24 * 24usize).filter(|pixel| (pixel / 24).abs_diff(13).max((pixel % 24).abs_diff(13)) > 1);
+    away.flat_map(|pixel| results[32 * pixel..][..32].to_vec()).collect()
+}
+
+#[test]
+fn a_large_channel_with_small_weights_hides_no_outlier() {
+    let mut random = fastrand::Rng::with_seed(0);
+    let weight = |at: usize| (random.f32() - 0.5) * if at.is_multiple_of(32) { 1e-5 } else { 0.2 };
+    let filter = Tensor::from_values([32, 3, 3, 32], &Vec::from_iter((0..32 * 9 * 32).map(weight))).unwrap();
+    let mut image = Vec::from_iter((0..24 * 24 * 32).map(|at| if at % 32 == 0 { 1e4 } else { random.f32() }));
+    image[(13 * 24 + 13) * 32 + 5] = 65535.0;
+    let [expected, found] = loaders().map(|loader| results_away_from_a_pixel(&loader, &filter, &image));
+    assert!(found.iter().zip(&expected).all(|(found, expected)| (found - expected).abs() < 1e-4));
+}
+
+#[test]
+fn quantized_weights_do_not_spread_an_outlier() {
+    let info = TensorInfo::new([32, 3, 3, 32], Encoding::quantized(DataType::I8, 0.01, 3)).unwrap();
+    let filter = Tensor::new(info, &Vec::from_iter((0..32 * 9 * 32).map(|at| (at % 41) as i8 - 20))).unwrap();
+    let mut image = vec![1.0; 24 * 24 * 32];
+    image[(13 * 24 + 13) * 32] = -3.4e38;
+    assert!(results_away_from_a_pixel(&Loader::new(), &filter, &image).iter().all(|result| result.abs() < 10.0));
 }
 
 #[test]

@@ -1,7 +1,9 @@
 //! Float 3×3 convolutions by Winograd's method: transform tiles, multiply point by point, transform back.
 //!
 //! That mixes all pixels of a tile, so an outlier would reach results whose windows do not hold it. The input transform
-//! finds such results, and they are computed again as a plain GEMM.
+//! finds such results, and they are computed again [directly](direct).
+
+mod direct;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -9,6 +11,7 @@ use std::sync::Arc;
 use ulna_core::BackendError;
 use ulna_core::layers::Clamp;
 
+use self::direct::DirectScratch;
 use super::geometry::Geometry;
 use super::{Grain, Operation, Properties, Role, even_pieces};
 use crate::Kernels;
@@ -30,9 +33,9 @@ const MOST_BLOCK_TILES: usize = 5 * TILES;
 pub struct WinogradWeights {
     /// One matrix for each point.
     pub points: Arc<PackedMatrices>,
-    /// The filter as a plain GEMM takes it. A quantized input has no outliers, and needs none.
-    pub direct: Option<Arc<PackedMatrices>>,
     pub biases: Vector<f32>,
+    /// Whether the input may have outliers. A quantized one cannot.
+    pub meets_outliers: bool,
 }
 
 /// Inputs: the image and, if there is one, the residual.
@@ -47,9 +50,8 @@ pub struct Winograd {
     zeros: Vec<f32>,
     block_tiles: usize,
     starts: Offsets,
-    /// Where the windows of a direct GEMM start, and the three rows within each.
+    /// Where the windows of a direct GEMM start.
     window_starts: Offsets,
-    window_rows: Offsets,
 }
 
 /// What a task reads and writes of one image.
@@ -93,20 +95,7 @@ impl Winograd {
         let starts = Offsets::evenly(ElementType::F32, block_tiles, geometry.channels);
         let zeros = vec![0.0; geometry.channels];
         let window_starts = Offsets::evenly(ElementType::F32, block_tiles, 9 * geometry.channels);
-        let window_rows = Offsets::evenly(ElementType::F32, 3, 3 * geometry.channels);
-        Self {
-            kernels,
-            geometry,
-            size,
-            weights,
-            clamp,
-            residual,
-            zeros,
-            block_tiles,
-            starts,
-            window_starts,
-            window_rows,
-        }
+        Self { kernels, geometry, size, weights, clamp, residual, zeros, block_tiles, starts, window_starts }
     }
 
     /// The floats from one point's matrix to the next: an odd number of cache lines, so that they share no cache set.
@@ -124,8 +113,8 @@ impl Winograd {
         [tile / across * self.size, tile % across * self.size]
     }
 
-    /// Writes the points of a block's tiles, and for each tile the results that would be spoilt.
-    fn transform_inputs(&self, image: &Image<'_, '_>, block: Range<usize>, points: &mut [f32], spoilt: &mut [u16]) {
+    /// Writes the points of a block's tiles, and for each tile the results that an outlier would reach.
+    fn transform_inputs(&self, image: &Image<'_, '_>, block: Range<usize>, points: &mut [f32], unreliable: &mut [u16]) {
         let Self { geometry, size, .. } = *self;
         let (channels, plane) = (geometry.channels, self.plane(geometry.channels));
         let under = geometry.y.under(image.rows.clone());
@@ -143,7 +132,8 @@ impl Winograd {
                 zeros: &self.zeros,
                 points: &mut points[index * channels..],
                 plane,
-                spoilt: self.weights.direct.is_some().then_some(&mut spoilt[index]),
+                gains: &self.weights.points.channel_gains,
+                unreliable: self.weights.meets_outliers.then_some(&mut unreliable[index]),
             });
         }
     }
@@ -180,61 +170,11 @@ impl Winograd {
         }
     }
 
-    /// Computes the spoilt results of a block's tiles again, as many at a time as the block has room for.
-    fn mend(&self, image: &mut Image<'_, '_>, block: Range<usize>, spoilt: &[u16], scratch: [&mut [f32]; 2]) {
-        let [windows, sums] = scratch;
-        let (mut pixels, mut count) = ([[0; 2]; MOST_BLOCK_TILES], 0);
-        for (tile, bits) in block.zip(spoilt).filter(|(_, bits)| **bits != 0) {
-            let [top, left] = self.corner(tile);
-            for result in (0..self.size * self.size).filter(|result| bits >> result & 1 == 1) {
-                let [y, x] = [top + result / self.size, left + result % self.size];
-                if y < image.rows.end && x < self.geometry.x.output {
-                    pixels[count] = [y, x];
-                    count += 1;
-                }
-                if count == self.block_tiles {
-                    self.convolve_directly(image, &pixels[..count], windows, sums);
-                    count = 0;
-                }
-            }
-        }
-        if count > 0 {
-            self.convolve_directly(image, &pixels[..count], windows, sums);
-        }
-    }
-
-    fn convolve_directly(
-        &self,
-        image: &mut Image<'_, '_>,
-        pixels: &[[usize; 2]],
-        windows: &mut [f32],
-        sums: &mut [f32],
-    ) {
-        let Geometry { channels, output_channels: columns, .. } = self.geometry;
-        let mut scales = [1.0; MOST_BLOCK_TILES];
-        for ((&[y, x], window), scale) in pixels.iter().zip(windows.chunks_exact_mut(9 * channels)).zip(&mut scales) {
-            for (tap, slot) in window.chunks_exact_mut(channels).enumerate() {
-                match (self.geometry.y.tap_inside(y, tap / 3), self.geometry.x.tap_inside(x, tap % 3)) {
-                    (Some(y), Some(x)) => slot.copy_from_slice(&self.input_row(image, y)[x * channels..][..channels]),
-                    _ => slot.fill(0.0),
-                }
-            }
-            *scale = make_headroom(window);
-        }
-        let filter = self.weights.direct.as_ref().expect("no result is found spoilt without it").get(0);
-        let lhs = Lhs::rows(Elements::of(windows), &self.window_starts, pixels.len()).in_segments(&self.window_rows);
-        let epilogue = Epilogue::Float { biases: None, residual: None, activation: Activation::None };
-        gemm(lhs, filter, epilogue, Target::of(sums), columns);
-        for ((&pixel, sums), scale) in pixels.iter().zip(sums.chunks_exact_mut(columns)).zip(scales) {
-            for (sum, bias) in sums.iter_mut().zip(self.weights.biases.iter()) {
-                *sum = *sum * scale + bias;
-            }
-            let at = self.result_at(image, pixel);
-            if let Some(residual) = image.residual {
-                self.kernels.add_to(&residual[at..][..columns], sums);
-            }
-            self.kernels.floats().activate(Activation::clamping(self.clamp), sums, &mut image.output[at..][..columns]);
-        }
+    /// For the transformed inputs, the transformed results, and one tap of the filter.
+    fn scratch_floats(&self) -> [usize; 3] {
+        let tap = if self.weights.meets_outliers { self.weights.points.layout.bytes() / 4 } else { 0 };
+        let Geometry { channels, output_channels, .. } = self.geometry;
+        [self.points() * self.plane(channels), self.points() * self.plane(output_channels), tap]
     }
 
     fn input_row<'a>(&self, image: &Image<'a, '_>, y: usize) -> &'a [f32] {
@@ -247,18 +187,6 @@ impl Winograd {
     }
 }
 
-/// Divides a window by a power of two if it has huge values, and gives that power. Images mark missing pixels with the
-/// least float, and a sum of those may fit although a part of it does not.
-fn make_headroom(window: &mut [f32]) -> f32 {
-    const HUGE: f32 = 1e30;
-    const HEADROOM: f32 = (1 << 20) as f32;
-    if !window.iter().fold(false, |found, value| found | (value.abs() > HUGE)) {
-        return 1.0;
-    }
-    window.iter_mut().for_each(|value| *value /= HEADROOM);
-    HEADROOM
-}
-
 impl Operation for Winograd {
     fn name(&self) -> String {
         format!("Winograd F({},3) f32 {}", self.size, self.geometry)
@@ -268,12 +196,10 @@ impl Operation for Winograd {
         let Self { geometry, size, .. } = self;
         let image = geometry.result_at(1, 0);
         let least_tiles = if self.weights.points.bytes() > CACHED_WEIGHT_BYTES { 2 * TILES } else { TILES };
-        let planes =
-            [geometry.channels, geometry.output_channels].map(|channels| 4 * self.points() * self.plane(channels));
         Properties {
             grain: Grain { size: size * geometry.output_row(), period: image },
             least_band: least_tiles * size * size * geometry.output_channels,
-            scratch_bytes: Scratch::bytes_for(planes),
+            scratch_bytes: Scratch::bytes_for(self.scratch_floats().map(|floats| 4 * floats)),
             weight_bytes: self.weights.points.bytes(),
             ..Properties::new(Role::FloatMultiplyAdds, 1, cycles(self.kernels.lanes(), geometry, *size) / image as f32)
         }
@@ -285,21 +211,20 @@ impl Operation for Winograd {
 
     fn run(&self, mut task: Task<'_>) -> Result<(), BackendError> {
         let Self { geometry, size, .. } = *self;
-        let inputs = task.scratch.take::<f32>(self.points() * self.plane(geometry.channels));
-        let outputs = task.scratch.take::<f32>(self.points() * self.plane(geometry.output_channels));
+        let [inputs, outputs, tap] = self.scratch_floats().map(|floats| task.scratch.take::<f32>(floats));
         let source = (task.inputs)(0);
         let residual = self.residual.then(|| task.input::<f32>(1, task.range.clone()));
         let output = task.target.into_slice::<f32>();
         let across = geometry.x.output.div_ceil(size);
-        let mut spoilt = [0; MOST_BLOCK_TILES];
+        let mut unreliable = [0; MOST_BLOCK_TILES];
         for (index, rows) in geometry.images(task.range.clone()) {
             let tiles = rows.start / size * across..rows.end.div_ceil(size) * across;
             let image = &mut Image { index, rows, source, output, residual, first: task.range.start };
             for block in even_pieces(tiles, self.block_tiles, 6) {
-                self.transform_inputs(image, block.clone(), inputs, &mut spoilt);
+                self.transform_inputs(image, block.clone(), inputs, &mut unreliable);
                 self.multiply(block.len(), inputs, outputs);
                 self.transform_outputs(image, block.clone(), outputs);
-                self.mend(image, block, &spoilt, [inputs, outputs]);
+                self.recompute(image, block, &unreliable, DirectScratch { windows: inputs, sums: outputs, tap });
             }
         }
         Ok(())
