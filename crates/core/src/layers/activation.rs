@@ -1,5 +1,5 @@
+use super::float_math::FloatMath;
 use super::operands::float_or_quantized;
-use super::real::Real;
 use super::{Infer, Inferred, Operands};
 use crate::{QuantParams, TensorInfo};
 
@@ -21,6 +21,7 @@ impl Clamp {
     pub const RELU6: Self = Self { min: 0.0, max: 6.0 };
 
     /// The nearest value within the range. NaN stays NaN.
+    #[inline]
     pub fn apply(self, value: f32) -> f32 {
         self.at(value)
     }
@@ -30,7 +31,8 @@ impl Clamp {
         self.at(value)
     }
 
-    fn at<T: Real>(self, value: T) -> T {
+    #[inline]
+    fn at<T: FloatMath>(self, value: T) -> T {
         let (min, max) = (T::of(self.min), T::of(self.max));
         if value < min {
             min
@@ -135,7 +137,7 @@ impl Activation {
         self.at(x)
     }
 
-    fn at<T: Real>(&self, x: T) -> T {
+    fn at<T: FloatMath>(&self, x: T) -> T {
         use ActivationFunction::*;
         let (a, b) = (T::of(self.a), T::of(self.b));
         match self.function {

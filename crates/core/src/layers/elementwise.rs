@@ -1,5 +1,5 @@
+use super::float_math::FloatMath;
 use super::operands::{float_or_quantized, info, numbers, of_type, per_tensor, same_type};
-use super::real::Real;
 use super::{Clamp, Infer, Inferred, Operands};
 use crate::DataType;
 
@@ -72,7 +72,7 @@ impl UnaryOperation {
         self.at(x)
     }
 
-    fn at<T: Real>(self, x: T) -> T {
+    fn at<T: FloatMath>(self, x: T) -> T {
         match self {
             Self::Abs => x.abs(),
             Self::Exp => x.exp(),
@@ -177,7 +177,7 @@ impl BinaryOperation {
         self.at(a, b)
     }
 
-    fn at<T: Real>(self, a: T, b: T) -> T {
+    fn at<T: FloatMath>(self, a: T, b: T) -> T {
         match self {
             Self::Add => a + b,
             Self::Sub => a - b,

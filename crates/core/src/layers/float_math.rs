@@ -3,7 +3,7 @@
 use num_traits::{Float, FloatConst};
 
 /// `f32` or `f64`, with the functions that `std` lacks or computes by formulas that overflow.
-pub(super) trait Real: Float + FloatConst + Into<f64> {
+pub(super) trait FloatMath: Float + FloatConst + Into<f64> {
     /// The nearest value.
     fn of(number: impl Into<f64>) -> Self;
     fn round_to_even(self) -> Self;
@@ -14,9 +14,10 @@ pub(super) trait Real: Float + FloatConst + Into<f64> {
     fn artanh(self) -> Self;
 }
 
-macro_rules! reals {
-    ($($real:ty),*) => {$(
-        impl Real for $real {
+macro_rules! float_math {
+    ($($float:ty),*) => {$(
+        impl FloatMath for $float {
+            #[inline]
             fn of(number: impl Into<f64>) -> Self {
                 number.into() as Self
             }
@@ -49,4 +50,4 @@ macro_rules! reals {
     )*};
 }
 
-reals!(f32, f64);
+float_math!(f32, f64);

@@ -17,6 +17,7 @@ mod detection;
 mod elementwise;
 #[doc(hidden)]
 pub mod fields;
+mod float_math;
 mod indexing;
 mod joining;
 mod matrix;
@@ -25,7 +26,6 @@ mod normalization;
 mod operands;
 mod pooling;
 mod random;
-mod real;
 mod recurrent;
 mod reduction;
 mod resize;
