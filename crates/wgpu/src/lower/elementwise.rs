@@ -117,7 +117,8 @@ fn unary(operation: UnaryOperation, x: &str) -> String {
         Ceil => format!("ceil({x})"),
         Floor => format!("floor({x})"),
         Round => format!("round({x})"),
-        Sign => format!("select(sign({x}), {x}, {x} != {x})"),
+        // Shader compilers take `x != x` to be false, so NaN is told by its bits.
+        Sign => format!("select(sign({x}), {x}, bitcast<vec4u>(abs({x})) > vec4u(0x7f800000u))"),
         other => unreachable!("`support` declines {other:?}"),
     }
 }
