@@ -38,7 +38,9 @@ pub enum Error {
     #[error("out of memory: the system refused {0} more bytes")]
     OutOfMemory(usize),
     /// The sizes of a run are not as an [`AssumeSizes`](crate::layers::AssumeSizes) layer, named here, states.
-    #[error("{0}: the graph was made for other sizes than these")]
+    #[error(
+        "{0}: the graph assumes other sizes than this run has; an ONNX model does so where they decide a rank or a reshape"
+    )]
     Assumption(String),
 }
 

@@ -2,7 +2,7 @@ use std::borrow::Cow;
 use std::fmt::Debug;
 use std::sync::Arc;
 
-use ulna_core::{BackendOptions, Budget, Graph, Limits, Shape};
+use ulna_core::{BackendOptions, Budget, Graph, Layer, Limits, Shape};
 
 use crate::Error;
 use crate::passes::{Fusions, finish, simplify};
@@ -78,14 +78,25 @@ impl Options {
         }
         let simplified = simplify(graph, budget)?;
         let fusions = if toolchain.backends[0].takes_fused_layers() { Fusions::All } else { Fusions::None };
-        let unfused = (fusions == Fusions::All && !simplified.is_fixed()).then(|| simplified.clone());
-        Ok(Prepared { graph: Cow::Owned(finish(simplified, fusions, budget)?), unfused })
+        let before = (fusions == Fusions::All && !simplified.is_fixed()).then(|| simplified.clone());
+        let graph = finish(simplified, fusions, budget)?;
+        let unfused = before.filter(|before| count_assumptions(before) != count_assumptions(&graph));
+        Ok(Prepared { graph: Cow::Owned(graph), unfused })
     }
+}
+
+fn count_assumptions(graph: &Graph) -> usize {
+    let mut count = 0;
+    for node in graph.nodes() {
+        count += usize::from(matches!(node.layer(), Layer::AssumeSizes(_)));
+        count += node.layer().subgraphs().map(|inner| count_assumptions(inner)).sum::<usize>();
+    }
+    count
 }
 
 /// An optimized graph.
 pub(crate) struct Prepared<'a> {
     pub graph: Cow<'a, Graph>,
-    /// What it was before fusion, if that may have assumed sizes to be equal. The two share their constants.
+    /// What it was before fusion, if that has assumed sizes to be equal. The two share their constants.
     pub unfused: Option<Graph>,
 }

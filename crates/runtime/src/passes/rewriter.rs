@@ -33,9 +33,9 @@ pub(super) struct Pass<'a> {
 }
 
 impl Pass<'_> {
-    /// A walk that leaves subgraphs as they are.
+    /// A walk that assumes nothing, and leaves subgraphs as they are.
     pub fn of(rules: &'static [Rule]) -> Self {
-        Self { rules, may_assume: true, subgraphs: None }
+        Self { rules, may_assume: false, subgraphs: None }
     }
 }
 

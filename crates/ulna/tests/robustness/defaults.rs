@@ -56,6 +56,21 @@ fn a_4k_image_of_64_channels_goes_through_many_layers() -> Result<()> {
     Ok(())
 }
 
+#[test]
+fn the_widest_layers_of_mobilenet_take_a_batch_of_256() -> Result<()> {
+    if !has_gib(8) {
+        return Ok(());
+    }
+    let mut graph = Graph::new();
+    let x = graph.input("x", floats(&[256, 112, 112, 16]));
+    let [expansion, projection] = [zeros(&mut graph, &[96, 1, 1, 16])?, zeros(&mut graph, &[24, 1, 1, 96])?];
+    let wide = graph.add(Convolution2d::new(), &[x, expansion])?;
+    let y = graph.add(Convolution2d::new(), &[wide, projection])?;
+    graph.output("y", y)?;
+    Loader::new().compile(graph)?;
+    Ok(())
+}
+
 /// A loop that counts to a constant.
 fn counting(rounds: i32) -> Result<Graph> {
     let counter = TensorInfo::new([], DataType::I32)?;

@@ -43,7 +43,7 @@ impl Case {
     }
 
     fn any_axis(&mut self) -> Axis {
-        Axis::Dynamic(std::array::from_fn(|_| self.random.u32(1..=4) as usize))
+        Axis::Dynamic(std::array::from_fn(|_| if self.one_in(30) { 0 } else { self.random.u32(1..=4) as usize }))
     }
 
     /// The same axis, or one that broadcasts to it in some runs.
@@ -142,12 +142,20 @@ impl Case {
         self.add(BatchMatMul::new(), &[weights, values])
     }
 
+    fn mean_of_rows(&mut self, x: ValueId) -> Result<ValueId> {
+        let mean = self.add(Reduce::new(ReduceOperation::Mean).axes(Some(vec![-1])).keep_dims(true), &[x])?;
+        self.perhaps_reshaped(mean)
+    }
+
     fn normalization(&mut self) -> Result<ValueId> {
         let axes = [self.any_axis(), self.any_axis(), Axis::Fixed(WIDTH)];
-        let x = self.input(&axes);
+        let mut x = self.input(&axes);
+        if self.random.bool() {
+            let mean = self.mean_of_rows(x)?;
+            x = self.add(ElementwiseBinary::new(B::Sub), &[x, mean])?;
+        }
         let squares = self.add(ElementwiseBinary::new(B::Mul), &[x, x])?;
-        let mean = self.add(Reduce::new(ReduceOperation::Mean).axes(Some(vec![-1])).keep_dims(true), &[squares])?;
-        let mean = self.perhaps_reshaped(mean)?;
+        let mean = self.mean_of_rows(squares)?;
         let sum = self.with_number(B::Add, mean, 1e-5)?;
         let root = self.add(ElementwiseUnary::new(UnaryOperation::Sqrt), &[sum])?;
         self.add(ElementwiseBinary::new(B::Div), &[x, root])
