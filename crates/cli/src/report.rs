@@ -6,7 +6,7 @@ use std::io::Write;
 
 use anyhow::Result;
 use serde_json::{Value, json};
-use ulna::Tensor;
+use ulna::{DataType, Tensor};
 use ulna_support::{Detection, Keypoint};
 
 use crate::findings::{Class, Findings};
@@ -149,6 +149,8 @@ impl Report<'_> {
 fn first_values(tensor: &Tensor, count: usize) -> String {
     if tensor.data_type().is_integer() && tensor.info().quantization().is_none() {
         first(tensor.to_i64().iter().map(i64::to_string), count)
+    } else if tensor.data_type() == DataType::F64 {
+        first(tensor.to_f64().iter().map(|value| format!("{value:?}")), count)
     } else {
         first(tensor.to_f32().iter().map(|value| format!("{value:?}")), count)
     }

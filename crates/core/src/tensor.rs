@@ -279,6 +279,10 @@ impl PartialEq for Tensor {
 impl std::fmt::Debug for Tensor {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{}", self.info)?;
-        if self.info.elements() <= 64 { write!(f, " {:?}", self.to_f32()) } else { Ok(()) }
+        match self.data_type() {
+            _ if self.info.elements() > 64 => Ok(()),
+            DataType::F64 => write!(f, " {:?}", self.to_f64()),
+            _ => write!(f, " {:?}", self.to_f32()),
+        }
     }
 }

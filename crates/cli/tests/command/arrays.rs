@@ -46,6 +46,15 @@ fn arrays_of_any_layout_and_type_give_the_same_numbers() {
 }
 
 #[test]
+fn float64_keeps_its_digits() {
+    let (info, folder) = (square(DataType::F64), Folder::new());
+    assert_eq!(read(&info, b"1700000001 1e300 0.1 0", ""), "[1700000001.0,1e+300,0.1,0.0]");
+    folder.write_identity("model", &[("x", &info)]).write("x", "1700000001 1e300 0.1 0");
+    let (_, stdout, _) = folder.ulna("run model --input x");
+    assert!(stdout.contains("1700000001.0 1e300 0.1 0.0"), "{stdout}");
+}
+
+#[test]
 fn lists_are_read_as_people_and_programs_write_them() {
     let utf16: Vec<_> = "\u{feff}0.5\t-1\r\n2\t30\r\n".encode_utf16().flat_map(u16::to_le_bytes).collect();
     for file in [

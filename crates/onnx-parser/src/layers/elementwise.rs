@@ -37,9 +37,10 @@ pub fn power<'b>(base: Value<'b>, exponent: Value<'b>) -> Result<Value<'b>> {
         }
         _ => {
             // A negative power is truncated to 0, unless its base is 1 or -1.
-            let exponent = exponent.cast(base.data_type())?;
-            let is_whole = exponent.at_least(0)?.or(base.abs()?.equal(1)?)?;
-            base.binary(BinaryOperation::Power, exponent.abs()?)?.keep_if(is_whole, 0)
+            let computed = if exponent.data_type() == DataType::I64 { DataType::I64 } else { base.data_type() };
+            let (wide, exponent) = (base.cast(computed)?, exponent.cast(computed)?);
+            let is_whole = exponent.at_least(0)?.or(wide.abs()?.equal(1)?)?;
+            wide.binary(BinaryOperation::Power, exponent.abs()?)?.keep_if(is_whole, 0)?.cast(base.data_type())
         }
     }
 }

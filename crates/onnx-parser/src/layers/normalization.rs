@@ -138,7 +138,7 @@ pub fn group<'b>(op: &Op<'b>) -> Result<Value<'b>> {
 pub fn batch<'b>(op: &Op<'b>) -> Result<Vec<Value<'b>>> {
     let [x, scale, bias, mean, variance] = op.inputs()?;
     let (epsilon, momentum) = (op.float("epsilon", 1e-5)?, op.float("momentum", 0.9)?);
-    let is_training = if op.since(14) { op.flag("training_mode", false)? } else { op.node.outputs.len() > 1 };
+    let is_training = if op.since(14) { op.flag("training_mode", false)? } else { (1..5).any(|at| op.wants(at)) };
     // With `spatial` unset, each element of an example has statistics of its own.
     let rows = if op.flag("spatial", true)? { x } else { x.merge_axes(1..x.rank())? }.to_float()?;
     let list = |each: Value<'b>| each.flatten()?.cast(rows.data_type());
@@ -147,23 +147,28 @@ pub fn batch<'b>(op: &Op<'b>) -> Result<Vec<Value<'b>>> {
         let layer = BatchNormalization::new().epsilon(epsilon).layout(DataLayout::ChannelsFirst);
         return Ok(vec![op.builder.layer(layer, &operands)?.cast(x.data_type())?.reshape(x.dims())?]);
     }
-    let mean_of = |x: Value<'b>| x.reduce(ReduceOperation::Mean, (0..x.rank()).filter(|&axis| axis != 1), true);
-    let by_channel = |each: Value<'b>| list(each)?.along(1, rows.rank());
-    let running = |old: Value<'b>, new: Value<'b>| {
-        list(old)?.mul(momentum)?.add(list(new)?.mul(1.0 - momentum)?)?.cast(old.data_type())
-    };
-    let own_mean = mean_of(rows)?;
+    let own_mean = mean_by_channel(rows)?;
     let deviations = rows.sub(own_mean)?;
-    let own_variance = mean_of(deviations.square()?)?;
+    let own_variance = mean_by_channel(deviations.square()?)?;
     let inverse_deviation = own_variance.add(epsilon)?.unary(UnaryOperation::Rsqrt)?;
-    let result = deviations.mul(inverse_deviation)?.mul(by_channel(scale)?)?.add(by_channel(bias)?)?;
+    let (scale, bias) = (list(scale)?.along(1, rows.rank())?, list(bias)?.along(1, rows.rank())?);
     Ok(vec![
-        result.cast(x.data_type())?.reshape(x.dims())?,
-        running(mean, own_mean)?,
-        running(variance, own_variance)?,
+        deviations.mul(inverse_deviation)?.mul(scale)?.add(bias)?.cast(x.data_type())?.reshape(x.dims())?,
+        running_statistic(mean, own_mean, momentum)?,
+        running_statistic(variance, own_variance, momentum)?,
         own_mean.flatten()?.cast(x.data_type())?,
         inverse_deviation.flatten()?.cast(x.data_type())?,
     ])
+}
+
+fn mean_by_channel(x: Value<'_>) -> Result<Value<'_>> {
+    x.reduce(ReduceOperation::Mean, (0..x.rank()).filter(|&axis| axis != 1), true)
+}
+
+/// Moves a stored mean or variance towards the batch's own.
+fn running_statistic<'b>(stored: Value<'b>, own: Value<'b>, momentum: f32) -> Result<Value<'b>> {
+    let kept = stored.flatten()?.cast(own.data_type())?.mul(momentum)?;
+    kept.add(own.flatten()?.mul(1.0 - momentum)?)?.cast(stored.data_type())
 }
 
 pub fn mean_variance<'b>(op: &Op<'b>) -> Result<Value<'b>> {

@@ -270,8 +270,7 @@ impl Sampling {
         let result = match self.filter {
             Filter::Nearest => take(self.nearest(positions, stretch.scale)?)?,
             Filter::Blend(kernel) => {
-                let [taps, weights] = self.weigh(kernel, positions, &extent, stretch.scale)?;
-                let weights = weights.cast(x.data_type())?;
+                let [taps, weights] = self.weigh(kernel, positions.cast(x.data_type())?, &extent, stretch.scale)?;
                 let term = |tap| take(taps.index(0, tap)?)?.mul(weights.index(0, tap)?.along(axis, x.rank())?);
                 if self.antialias {
                     let after = vec![Dim::from(1); x.rank() - 1 - axis];
@@ -311,11 +310,12 @@ impl Sampling {
         scale: Value<'b>,
     ) -> Result<[Value<'b>; 2]> {
         let narrowing = if self.antialias { scale.min(1)? } else { scale.builder.scalar(1.0, DataType::F32)? };
+        let data_type = positions.data_type();
         let radius =
             narrowing.recip()?.mul(kernel.radius())?.unary(UnaryOperation::Ceil)?.cast(DataType::I64)?.number()?;
-        let offsets = scale.builder.iota(radius.clone() * 2, DataType::F32)?.sub(radius - 1)?;
+        let offsets = scale.builder.iota(radius.clone() * 2, data_type)?.sub(radius - 1)?;
         let taps = positions.floor()?.add(offsets.unsqueeze(1)?)?;
-        let mut weights = kernel.weight(taps.sub(positions)?.mul(narrowing)?)?;
+        let mut weights = kernel.weight(taps.sub(positions)?.mul(narrowing.cast(data_type)?)?)?;
         if self.excludes_outside {
             weights = weights.keep_if(taps.is_within(extent)?, 0)?;
         }
