@@ -89,14 +89,28 @@ pub fn load(
         .allow_f16(allow_f16)
         .winograd(winograd)
         .limits(read_limits(limits.unwrap_or_default())?);
-    loader = mmap.into_iter().fold(loader, Loader::mmap);
-    loader = backends.into_iter().fold(loader, Loader::backends);
-    loader = threads.into_iter().fold(loader, Loader::threads);
-    loader = signature.into_iter().fold(loader, Loader::signature);
-    loader = seed.into_iter().fold(loader, Loader::seed);
-    loader = input_shapes.into_iter().flatten().fold(loader, |loader, (name, shape)| loader.input_shape(name, shape));
+    if let Some(mmap) = mmap {
+        loader = loader.mmap(mmap);
+    }
+    if let Some(backends) = backends {
+        loader = loader.backends(backends);
+    }
+    if let Some(threads) = threads {
+        loader = loader.threads(threads);
+    }
+    if let Some(signature) = signature {
+        loader = loader.signature(signature);
+    }
+    if let Some(seed) = seed {
+        loader = loader.seed(seed);
+    }
+    for (name, shape) in input_shapes.into_iter().flatten() {
+        loader = loader.input_shape(name, shape);
+    }
     let bindings = bind.unwrap_or_default();
-    loader = bindings.iter().fold(loader, |loader, (output, input)| loader.bind(output, input));
+    for (output, input) in &bindings {
+        loader = loader.bind(output, input);
+    }
     Model::load(py, model, loader, bindings, Caller::Ulna)
 }
 

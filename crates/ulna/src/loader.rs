@@ -214,7 +214,7 @@ impl Loader {
         self.refuse_before_copying(&bytes)?;
         // Reading the model again for other shapes must find the same external data.
         let loader = self.clone().for_one_model();
-        // Those who keep layers read their shapes.
+        // Kept layers report their shapes, so these must be fixed.
         let dynamic = self.dynamic_shapes.unwrap_or(!options.keep_layers);
         options.check_default_shapes = !self.parser.input_shapes.is_empty();
         if self.dynamic_shapes != Some(false) && !ulna_serializer::is_ulna(&bytes) {
