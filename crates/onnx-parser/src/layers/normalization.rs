@@ -138,7 +138,8 @@ pub fn group<'b>(op: &Op<'b>) -> Result<Value<'b>> {
 pub fn batch<'b>(op: &Op<'b>) -> Result<Vec<Value<'b>>> {
     let [x, scale, bias, mean, variance] = op.inputs()?;
     let (epsilon, momentum) = (op.float("epsilon", 1e-5)?, op.float("momentum", 0.9)?);
-    let is_training = if op.since(14) { op.flag("training_mode", false)? } else { (1..5).any(|at| op.wants(at)) };
+    // Further outputs mean training even if nothing reads them.
+    let is_training = if op.since(14) { op.flag("training_mode", false)? } else { op.node.outputs.len() > 1 };
     // With `spatial` unset, each element of an example has statistics of its own.
     let rows = if op.flag("spatial", true)? { x } else { x.merge_axes(1..x.rank())? }.to_float()?;
     let list = |each: Value<'b>| each.flatten()?.cast(rows.data_type());
