@@ -196,6 +196,11 @@ impl BackendError {
     pub fn out_of_memory(&self) -> Option<&Error> {
         self.cause.as_deref().filter(|cause| matches!(cause, Error::OutOfMemory(_)))
     }
+
+    /// The cause, if it is [`Error::Cancelled`].
+    pub fn cancelled(&self) -> Option<&Error> {
+        self.cause.as_deref().filter(|cause| matches!(cause, Error::Cancelled))
+    }
 }
 
 impl From<Error> for BackendError {

@@ -42,6 +42,9 @@ pub enum Error {
         "{0}: the graph assumes other sizes than this run has; an ONNX model does so where they decide a rank or a reshape"
     )]
     Assumption(String),
+    /// A session's [`Cancellation`](crate::Cancellation) flag is set.
+    #[error("the run was cancelled")]
+    Cancelled,
 }
 
 impl Error {

@@ -25,4 +25,9 @@ impl Shared {
         let value = values.entry(TypeId::of::<T>()).or_insert_with(|| Arc::new(T::default()));
         Arc::clone(value).downcast().expect("each value is kept under its own type")
     }
+
+    /// Drops the values that nothing else holds.
+    pub fn drop_unused(&self) {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).retain(|_, value| Arc::strong_count(value) > 1);
+    }
 }

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
-use ulna_core::{BackendError, Executor, Inputs, Program, Shared, Step, Tensor};
+use ulna_core::{BackendError, Cancellation, Executor, Inputs, Program, Shared, Step, Tensor};
 
 use crate::profile;
 use crate::program::CpuProgram;
@@ -31,7 +31,8 @@ impl Program for CpuProgram {
                     Some(Workspace::new(if has_run { needs.with_headroom(has) } else { needs }, self.helpers.clone())?);
             }
         }
-        Ok(Box::new(CpuExecutor { addresses: Vec::with_capacity(self.outputs.len()), program: self, workspace }))
+        let addresses = Vec::with_capacity(self.outputs.len());
+        Ok(Box::new(CpuExecutor { program: self, workspace, addresses, cancellation: session.get() }))
     }
 
     fn arena_bytes(&self) -> Option<usize> {
@@ -47,13 +48,14 @@ struct CpuExecutor {
     program: Arc<CpuProgram>,
     workspace: Arc<SessionWorkspace>,
     addresses: Vec<Address>,
+    cancellation: Arc<Cancellation>,
 }
 
 impl Executor for CpuExecutor {
     fn run(&mut self, inputs: Inputs<'_>, outputs: &mut [Tensor]) -> Result<(), BackendError> {
         let mut workspace = lock(&self.workspace);
         let workspace = workspace.as_mut().expect("it was made with the executor");
-        run_chains(&self.program, workspace, &mut self.addresses, inputs, outputs, || {})
+        run_chains(&self.program, workspace, &mut self.addresses, &self.cancellation, inputs, outputs, || {})
     }
 
     fn profile(&mut self, inputs: Inputs<'_>, outputs: &mut [Tensor]) -> Result<Vec<Step>, BackendError> {
@@ -63,8 +65,8 @@ impl Executor for CpuExecutor {
         workspace.scratch.iter().for_each(|worker| lock(worker).times = vec![Duration::ZERO; program.graph.ops.len()]);
         let mut marks = Vec::with_capacity(program.chains.len() + 1);
         marks.push(Instant::now());
-        let outcome =
-            run_chains(program, workspace, &mut self.addresses, inputs, outputs, || marks.push(Instant::now()));
+        let mark = || marks.push(Instant::now());
+        let outcome = run_chains(program, workspace, &mut self.addresses, &self.cancellation, inputs, outputs, mark);
         let times: Vec<_> = workspace.scratch.iter().map(|worker| std::mem::take(&mut lock(worker).times)).collect();
         outcome.map(|()| profile::steps(program, &marks, &times))
     }
@@ -75,6 +77,7 @@ fn run_chains(
     program: &CpuProgram,
     workspace: &mut Workspace,
     addresses: &mut Vec<Address>,
+    cancellation: &Cancellation,
     inputs: Inputs<'_>,
     outputs: &mut [Tensor],
     mut after_each: impl FnMut(),
@@ -89,6 +92,7 @@ fn run_chains(
         let _span = tracing::trace_span!("chain", name = program.name_of(chain)).entered();
         *epoch += 1;
         let work = |task: usize, worker: &mut WorkerScratch| {
+            cancellation.check()?;
             if std::mem::replace(&mut worker.epoch, *epoch) != *epoch {
                 worker.held[..chain.band_bytes.len()].fill(0..0);
             }

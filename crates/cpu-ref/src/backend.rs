@@ -1,7 +1,10 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use ulna_core::{Backend, BackendOptions, Executor, Graph, Inputs, Layer, NodeView, Program, Step, Tensor, ValueId};
+use ulna_core::{
+    Backend, BackendOptions, Cancellation, Executor, Graph, Inputs, Layer, NodeView, Program, Shared, Step, Tensor,
+    ValueId,
+};
 
 use crate::{Result, evaluate, memory};
 
@@ -52,10 +55,17 @@ struct Interpreter {
 }
 
 impl Interpreter {
-    fn run(&self, inputs: Inputs<'_>, outputs: &mut [Tensor], mut done: impl FnMut(NodeView<'_>)) -> Result<()> {
+    fn run(
+        &self,
+        inputs: Inputs<'_>,
+        outputs: &mut [Tensor],
+        cancellation: &Cancellation,
+        mut done: impl FnMut(NodeView<'_>),
+    ) -> Result<()> {
         let mut results = vec![None; self.graph.value_count()];
         let mut uses_left = self.use_counts.clone();
         for node in self.graph.nodes() {
+            cancellation.check()?;
             let _span = tracing::trace_span!("step", name = node.layer().kind()).entered();
             let operands: Vec<_> = node.inputs.iter().map(|&value| self.find(value, &results, inputs)).collect();
             for (value, result) in node.outputs.iter().zip(evaluate(node, &operands)?) {
@@ -85,20 +95,27 @@ impl Interpreter {
 
 impl Program for Interpreter {
     fn executor(self: Arc<Self>) -> Result<Box<dyn Executor>> {
-        Ok(Box::new(Session(self)))
+        self.executor_in(&Shared::default())
+    }
+
+    fn executor_in(self: Arc<Self>, session: &Shared) -> Result<Box<dyn Executor>> {
+        Ok(Box::new(Session { interpreter: self, cancellation: session.get() }))
     }
 }
 
-struct Session(Arc<Interpreter>);
+struct Session {
+    interpreter: Arc<Interpreter>,
+    cancellation: Arc<Cancellation>,
+}
 
 impl Executor for Session {
     fn run(&mut self, inputs: Inputs<'_>, outputs: &mut [Tensor]) -> Result<()> {
-        self.0.run(inputs, outputs, |_| ())
+        self.interpreter.run(inputs, outputs, &self.cancellation, |_| ())
     }
 
     fn profile(&mut self, inputs: Inputs<'_>, outputs: &mut [Tensor]) -> Result<Vec<Step>> {
         let (mut steps, mut start) = (Vec::new(), Instant::now());
-        self.0.run(inputs, outputs, |node| {
+        self.interpreter.run(inputs, outputs, &self.cancellation, |node| {
             let mut step = Step::from(node);
             step.time = start.elapsed();
             step.kernel = "reference".into();

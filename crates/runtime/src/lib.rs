@@ -22,46 +22,23 @@
 //! # Ok::<(), ulna_runtime::Error>(())
 //! ```
 
-mod borrow;
-mod carry;
-mod compiler;
-mod context;
-mod counted;
-mod difference;
-mod divergence;
-mod draft;
-mod dynamic;
-mod entry;
+mod compile;
 mod error;
-mod explanation;
-mod fallback;
-mod frame;
+mod inspect;
 mod interface;
-mod invocation;
 mod key;
-mod ledger;
-mod meter;
 mod model;
 mod options;
-mod partition;
 mod passes;
-mod plan;
-mod precision;
-mod recent;
-mod reuse;
+mod run;
 mod session;
-mod toolchain;
-mod update;
-mod variables;
 
-pub use borrow::Borrow;
-pub use difference::Difference;
-pub use divergence::{Divergence, LayerDifference, Tolerance, compare};
 pub use error::{Error, Refusal};
-pub use explanation::{Explanation, Placement, explain};
+pub use inspect::{Difference, Divergence, Explanation, LayerDifference, Placement, Tolerance, compare, explain};
 pub use interface::{Interface, Partition, Port};
 pub use key::Key;
 pub use model::Model;
 pub use options::{Options, Source};
 pub use passes::optimize;
+pub use run::Borrow;
 pub use session::Session;

@@ -4,11 +4,9 @@ use std::sync::Arc;
 
 use ulna_core::{BackendRegistry, Binding, Budget, Graph, Network, NodeView, Shape, Signature};
 
-use crate::entry::{Code, Entry};
-use crate::ledger::Usage;
-use crate::recent::Recent;
-use crate::toolchain::Toolchain;
-use crate::{Error, Interface, Options, Port, Session, precision};
+use crate::compile::{Backends, Entry, LruCache};
+use crate::run::Usage;
+use crate::{Error, Interface, Options, Port, Session};
 
 /// How many graphs of one signature a model keeps for fixed dimensions that were resized.
 const KEPT_VARIANTS: usize = 4;
@@ -16,9 +14,9 @@ const KEPT_VARIANTS: usize = 4;
 pub(crate) struct Compiled {
     interfaces: Vec<Interface>,
     /// For each signature: as it was loaded, and as its source has made it for other shapes.
-    entries: Vec<(Arc<Entry>, Recent<Entry, KEPT_VARIANTS>)>,
+    entries: Vec<(Arc<Entry>, LruCache<Entry, KEPT_VARIANTS>)>,
     pub options: Options,
-    pub toolchain: Toolchain,
+    pub backends: Backends,
     pub usage: Usage,
     warnings: Vec<String>,
 }
@@ -31,28 +29,16 @@ impl Model {
     /// Compiles every signature. The model does not need the network afterwards.
     pub fn compile(network: &Network, registry: &BackendRegistry, options: &Options) -> Result<Self, Error> {
         options.limits.check_network(network)?;
-        let (options, too_coarse) = precision::suit(options, network.signatures().iter().map(|each| &each.graph));
-        Self::compile_as_told(network, registry, &options, too_coarse)
-    }
-
-    /// The same for a network within the limits, in whatever precision the options say.
-    pub(crate) fn compile_as_told(
-        network: &Network,
-        registry: &BackendRegistry,
-        options: &Options,
-        warning: Option<String>,
-    ) -> Result<Self, Error> {
         let _span = tracing::info_span!("compile").entered();
         let budget = Budget::new(&options.limits);
-        let mut toolchain = Toolchain::new(registry, options)?;
-        let (mut interfaces, mut entries, mut warnings) = (Vec::new(), Vec::new(), toolchain.warnings());
-        warnings.extend(warning);
+        let mut backends = Backends::new(registry, options)?;
+        let (mut interfaces, mut entries, mut warnings) = (Vec::new(), Vec::new(), backends.warnings());
         let mut states = HashSet::new();
         for signature in network.signatures() {
             let fixed = specialized(signature, options)?;
-            let prepared = options.prepare(fixed.as_ref().unwrap_or(&signature.graph), &toolchain, &budget)?;
-            let (entry, mut report) = Entry::compile(&prepared, options, &toolchain, &budget)?;
-            entries.push((Arc::new(entry), Recent::default()));
+            let prepared = options.prepare(fixed.as_ref().unwrap_or(&signature.graph), &backends, &budget)?;
+            let (entry, mut report) = Entry::compile(&prepared, options, &backends, &budget)?;
+            entries.push((Arc::new(entry), LruCache::default()));
             warnings.append(&mut report.warnings);
             interfaces.push(Interface {
                 name: signature.name.clone(),
@@ -66,11 +52,11 @@ impl Model {
             }
         }
         check_bindings(&interfaces, options)?;
-        if options.source.is_none() && entries.iter().all(|(entry, _)| matches!(entry.code, Code::Fixed(_))) {
-            toolchain.forget_weights();
+        if options.source.is_none() && entries.iter().all(|(entry, _)| !entry.plan.is_dynamic) {
+            backends.forget_weights();
         }
         let (options, usage) = (options.clone(), Usage::from(&budget));
-        Ok(Self(Arc::new(Compiled { interfaces, entries, options, toolchain, usage, warnings })))
+        Ok(Self(Arc::new(Compiled { interfaces, entries, options, backends, usage, warnings })))
     }
 
     /// Working memory and fresh state for running the model, with the first signature selected.
@@ -93,8 +79,7 @@ impl Model {
         &self.signatures()[0].outputs
     }
 
-    /// Which listed backends were unavailable, which partitions failed to compile and went to the next, and why `f16`
-    /// is not used although it is allowed.
+    /// Which listed backends were unavailable, and which partitions failed to compile and went to the next.
     pub fn warnings(&self) -> &[String] {
         &self.0.warnings
     }
@@ -134,11 +119,11 @@ impl Model {
 
     /// Compiles what the source has made of a signature for some shapes.
     fn compile_variant(&self, signature: usize, graph: &Graph, shapes: &[Shape]) -> Result<Entry, Error> {
-        let Compiled { options, toolchain, .. } = &*self.0;
+        let Compiled { options, backends, .. } = &*self.0;
         let (loaded, interface) = (self.entry(signature), &self.signatures()[signature]);
         options.limits.check_graph(graph)?;
         let budget = Budget::new(&options.limits);
-        let (entry, _) = Entry::compile(&options.prepare(graph, toolchain, &budget)?, options, toolchain, &budget)?;
+        let (entry, _) = Entry::compile(&options.prepare(graph, backends, &budget)?, options, backends, &budget)?;
         let encodings = graph.inputs().iter().map(|input| graph.info(input.value).encoding());
         let alike = encodings.eq(interface.inputs.iter().map(|port| port.info.encoding()))
             && graph.outputs().len() == interface.outputs.len()

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use ulna_core::{BackendOptions, Budget, Graph, Layer, Limits, Shape};
 
 use crate::Error;
+use crate::compile::Backends;
 use crate::passes::{Fusions, finish, simplify};
-use crate::toolchain::Toolchain;
 
 /// How a network is compiled.
 #[derive(Clone, Debug)]
@@ -70,14 +70,14 @@ impl Options {
     pub(crate) fn prepare<'a>(
         &self,
         graph: &'a Graph,
-        toolchain: &Toolchain,
+        backends: &Backends,
         budget: &Budget,
     ) -> Result<Prepared<'a>, Error> {
         if !self.optimize {
             return Ok(Prepared { graph: Cow::Borrowed(graph), unfused: None });
         }
         let simplified = simplify(graph, budget)?;
-        let fusions = if toolchain.backends[0].takes_fused_layers() { Fusions::All } else { Fusions::None };
+        let fusions = if backends.available[0].takes_fused_layers() { Fusions::All } else { Fusions::None };
         let before = (fusions == Fusions::All && !simplified.is_fixed()).then(|| simplified.clone());
         let graph = finish(simplified, fusions, budget)?;
         let unfused = before.filter(|before| count_assumptions(before) != count_assumptions(&graph));

@@ -1,11 +1,9 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::{fmt, mem};
 
-use ulna_core::{Graph, NodeView, Shared, Step, Tensor, TensorInfo};
+use ulna_core::{Cancellation, Graph, NodeView, Shared, Step, Tensor, TensorInfo};
 
-use crate::borrow::Borrower;
-use crate::invocation::Invocation;
-use crate::variables::Variables;
+use crate::run::{Borrower, Invocation, Variables};
 use crate::{Borrow, Error, Interface, Key, Model, Port};
 
 /// One user of a [`Model`]: its inputs, outputs, working memory and state.
@@ -137,6 +135,13 @@ impl Session {
         Ok(self.selected.output_mut(position))
     }
 
+    /// Makes an output the caller's, without a copy unless it is bound. The session's output is empty until the next
+    /// run, which allocates a new one.
+    pub fn take_output<'a>(&mut self, output: impl Into<Key<'a>>) -> Result<Tensor, Error> {
+        let position = find("output", output.into(), &self.signature().outputs)?;
+        Ok(self.selected.take_output(position))
+    }
+
     /// All outputs of the last run, in the model's order.
     pub fn outputs(&self) -> impl ExactSizeIterator<Item = &Tensor> {
         (0..self.signature().outputs.len()).map(|position| self.selected.output(position))
@@ -175,6 +180,21 @@ impl Session {
     /// Gives every state the value that it has in a new session.
     pub fn reset(&mut self) {
         lock(&self.variables).reset();
+    }
+
+    /// The flag with which another thread cancels the runs of this session and of its handles.
+    pub fn cancellation(&self) -> Arc<Cancellation> {
+        Arc::clone(&self.selected.cancellation)
+    }
+
+    /// Frees the working memory, which has grown to suit the largest shapes so far. The inputs, the outputs and the state
+    /// stay. An arena that [handles](Self::handle) share is freed when each of them has been told.
+    pub fn release_memory(&mut self) {
+        self.selected.drop_frame();
+        for invocation in &mut self.parked {
+            invocation.drop_frame();
+        }
+        self.selected.shared.drop_unused();
     }
 
     fn find_signature(&self, key: Key<'_>) -> Result<usize, Error> {

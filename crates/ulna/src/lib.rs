@@ -73,10 +73,10 @@ pub use loader::Loader;
 #[cfg(feature = "ndarray")]
 pub use ndarray;
 pub use ulna_core::{
-    Backend, BackendError, BackendOptions, BackendRegistry, Binding, Bound, Budget, Buffer, Complex, Cost, DataType,
-    Dim, Dot, Element, Encoding, Error as CoreError, Executor, Graph, Grid, Inputs, Layer, Limit, Limits, MAX_RANK,
-    Network, Node, NodeView, Prediction, Program, QuantParams, Quantization, Rates, Shape, Shared, Signature, State,
-    Step, Storage, Tensor, TensorInfo, ThreadPool, ValueId, f16, layers,
+    Backend, BackendError, BackendOptions, BackendRegistry, Binding, Bound, Budget, Buffer, Cancellation, Complex,
+    Cost, DataType, Dim, Dot, Element, Encoding, Error as CoreError, Executor, Graph, Grid, Inputs, Layer, Limit,
+    Limits, MAX_RANK, Network, Node, NodeView, Prediction, Program, QuantParams, Quantization, Rates, Shape, Shared,
+    Signature, State, Step, Storage, Tensor, TensorInfo, ThreadPool, ValueId, f16, layers,
 };
 #[cfg(feature = "onnx")]
 pub use ulna_onnx_parser as onnx;

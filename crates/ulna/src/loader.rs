@@ -80,8 +80,8 @@ impl Loader {
         self
     }
 
-    /// Whether float layers may compute in `f16` on processors where that is faster, at the cost of precision. A
-    /// model that ends in a map of probabilities, such as a mask, stays in `f32` with a [warning](Model::warnings).
+    /// Whether float layers may compute in `f16` on processors where that is faster, at the cost of precision.
+    /// [`Self::compare`] shows that cost for a model.
     pub fn allow_f16(mut self, allow_f16: bool) -> Self {
         self.options.backend_options.allow_f16 = allow_f16;
         self

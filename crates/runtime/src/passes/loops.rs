@@ -6,7 +6,7 @@ use ulna_core::layers::{Gather, Reshape, While};
 use ulna_core::{Budget, DataType, Graph, Layer, Node, NodeView, ValueId};
 
 use super::{Replacement, Rewriter, drop_dead_layers, only_if};
-use crate::counted::{position, rounds};
+use crate::compile::counted::{position, rounds};
 
 /// The most that one loop's hoisted results may take. They exist for all rounds at once.
 const MOST_BYTES: u64 = 32 << 20;

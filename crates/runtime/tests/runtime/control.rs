@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use ulna_core::layers::{BinaryOperation::*, *};
-use ulna_core::{BackendRegistry, Graph, Limit, Tensor, ValueId};
+use ulna_core::{BackendRegistry, DataType, Graph, Limit, Tensor, TensorInfo, ValueId};
 use ulna_cpu_ref::CpuRef;
 use ulna_runtime::{Options, explain};
 
@@ -68,7 +68,24 @@ fn repeat(
     values: &[ValueId],
     advance: impl FnOnce(&mut Graph, ValueId, &[ValueId]) -> Vec<ValueId>,
 ) -> Vec<ValueId> {
-    let operands = [&[integers(outer, &[0])], values].concat();
+    repeat_with(outer, rounds, Shapes::Fixed, values, advance)
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Shapes {
+    Fixed,
+    /// The loop also lists the numbers of its rounds, in a last result.
+    Growing,
+}
+
+fn repeat_with(
+    outer: &mut Graph,
+    rounds: i32,
+    shapes: Shapes,
+    values: &[ValueId],
+    advance: impl FnOnce(&mut Graph, ValueId, &[ValueId]) -> Vec<ValueId>,
+) -> Vec<ValueId> {
+    let mut operands = [&[integers(outer, &[0])], values].concat();
     let (mut condition, mut body) = (Graph::new(), Graph::new());
     let [tested, given] = [&mut condition, &mut body]
         .map(|graph| operands.iter().map(|&value| graph.input("", outer.info(value).clone())).collect::<Vec<_>>());
@@ -78,6 +95,15 @@ fn repeat(
     let one = integers(&mut body, &[1]);
     let next = [vec![binary(&mut body, Add, given[0], one)], advance(&mut body, given[0], &given[1..])].concat();
     next.into_iter().for_each(|value| body.output("", value).unwrap());
+    if shapes == Shapes::Growing {
+        operands.push(integers(outer, &[]));
+        let [_, list] = [&mut condition, &mut body].map(|graph| {
+            let length = graph.dimension("length", 0);
+            graph.input("", TensorInfo::new([length], DataType::I32).unwrap())
+        });
+        let longer = body.add(Concat::new(0), &[list, given[0]]).unwrap();
+        body.output("", longer).unwrap();
+    }
     outer.add_node("", While::new(condition.into(), body.into()), &operands, &[]).unwrap().split_off(1)
 }
 
@@ -85,7 +111,8 @@ fn integers(graph: &mut Graph, values: &[i32]) -> ValueId {
     graph.constant(Tensor::from_values([values.len()], values).unwrap())
 }
 
-/// Holds a loop over inputs of some shapes to its unrolled form, in two runs. Counts the updates in place.
+/// Holds a loop over inputs of some shapes to its unrolled form, in two runs, also where a further value grows.
+/// Counts the updates in place.
 #[track_caller]
 fn check_loop(shapes: &[&[usize]], advance: impl Fn(&mut Graph, ValueId, &[ValueId]) -> Vec<ValueId>) -> usize {
     const ROUNDS: i32 = 5;
@@ -110,6 +137,15 @@ fn check_loop(shapes: &[&[usize]], advance: impl Fn(&mut Graph, ValueId, &[Value
     assert_eq!(run(&mut tested, &inputs).unwrap(), expected);
     tested.run().unwrap();
     assert_eq!(tested.outputs().map(Tensor::to_f32).collect::<Vec<_>>(), expected);
+
+    let mut graph = Graph::new();
+    let values: Vec<_> = shapes.iter().map(|shape| graph.input("", floats(shape))).collect();
+    for result in repeat_with(&mut graph, ROUNDS, Shapes::Growing, &values, &advance) {
+        graph.output("", result).unwrap();
+    }
+    let (mut growing, expected) = (session(graph), [expected, vec![vec![0.0, 1.0, 2.0, 3.0, 4.0]]].concat());
+    assert_eq!(run(&mut growing, &inputs).unwrap(), expected);
+    assert_eq!(run(&mut growing, &inputs).unwrap(), expected);
 
     let explanation = explain(&looped, BackendRegistry::new().register(CpuRef::new()), &Options::new(["cpu-ref"]));
     explanation
@@ -169,16 +205,20 @@ fn an_update_is_in_place_only_if_nothing_later_needs_the_old_values() {
 
 #[test]
 fn a_round_is_charged_only_for_the_slice_that_it_writes() {
-    let mut graph = Graph::new();
-    let values = [graph.input("", floats(&[100_000])), graph.input("", floats(&[1]))];
-    let results = repeat(&mut graph, 1000, &values, |g, round, v| vec![update(g, v[0], v[1], round), v[1]]);
-    graph.output("", results[0]).unwrap();
-    let outcome = |work| {
-        let mut options = Options::new(["cpu-ref"]);
-        options.limits.work = work;
-        compile_with(graph.clone(), &options).unwrap().session().unwrap().run().map_err(|error| error.limit())
-    };
-    assert_eq!([outcome(2_000_000), outcome(500_000)], [Ok(()), Err(Some(Limit::Work))]);
+    for shapes in [Shapes::Fixed, Shapes::Growing] {
+        let mut graph = Graph::new();
+        let values =
+            [graph.input("", floats(&[100_000])), graph.input("", floats(&[1])), graph.input("", floats(&[200_000]))];
+        let advance = |g: &mut Graph, round, v: &[ValueId]| vec![update(g, v[0], v[1], round), v[1], v[2]];
+        let results = repeat_with(&mut graph, 1000, shapes, &values, advance);
+        graph.output("", results[0]).unwrap();
+        let outcome = |work| {
+            let mut options = Options::new(["cpu-ref"]);
+            options.limits.work = work;
+            compile_with(graph.clone(), &options).unwrap().session().unwrap().run().map_err(|error| error.limit())
+        };
+        assert_eq!([outcome(6_000_000), outcome(500_000)], [Ok(()), Err(Some(Limit::Work))]);
+    }
 }
 
 #[test]

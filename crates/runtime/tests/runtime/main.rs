@@ -5,8 +5,8 @@ mod backend;
 mod buffers;
 mod control;
 mod inspection;
+mod memory;
 mod passes;
-mod precision;
 mod sessions;
 mod shapes;
 

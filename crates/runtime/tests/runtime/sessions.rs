@@ -103,3 +103,14 @@ fn wrong_inputs_and_names_are_refused() {
     errors.push(session.run().unwrap_err());
     insta::assert_snapshot!(errors.iter().map(|error| format!("{error}\n")).collect::<String>());
 }
+
+#[test]
+fn an_output_that_is_taken_outlives_the_next_run() {
+    let mut session = session(accumulator(Add));
+    run(&mut session, &[&[2.0]]).unwrap();
+    let (before, address) = (session.output(0).unwrap().to_f32(), session.output(0).unwrap().bytes().as_ptr());
+    let taken = session.take_output(0).unwrap();
+    assert_eq!(taken.bytes().as_ptr(), address);
+    assert_ne!(run(&mut session, &[&[3.0]]).unwrap(), [before.clone()]);
+    assert_eq!(taken.to_f32(), before);
+}

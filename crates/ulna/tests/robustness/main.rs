@@ -1,6 +1,7 @@
 //! What holds whatever a model or its data is like: limits, memory, failed runs, fusions, and unusual numbers.
 
 mod accumulators;
+mod cancellation;
 mod defaults;
 mod failures;
 mod fusions;

@@ -1,0 +1,41 @@
+//! Recognizes loops whose number of rounds is known before they run.
+
+use ulna_core::layers::{BinaryOperation, Clamp, ComparisonOperation, LogicalBinaryOperation, While};
+use ulna_core::{DataType, Graph, Layer, Node, ValueId};
+
+/// How often a loop goes round whose condition is `i < n`, or two of those, for counters that go up by one.
+pub fn rounds(outer: &Graph, node: &Node, layer: &While) -> Option<usize> {
+    let While { condition, body, .. } = layer;
+    let bound = |flag: &ValueId| {
+        let less = condition.producer(*flag)?;
+        let Layer::Comparison(test) = less.layer() else { return None };
+        let counter = position(condition, less.inputs[0])?;
+        let next = body.producer(body.outputs()[counter].value)?;
+        let Layer::ElementwiseBinary(step) = next.layer() else { return None };
+        let counts = (test.operation, step.operation, step.clamp)
+            == (ComparisonOperation::Less, BinaryOperation::Add, Clamp::NONE)
+            && next.inputs[0] == body.inputs()[counter].value
+            && integer(body, next.inputs[1])? == 1;
+        let (start, end) = (integer(outer, node.inputs[counter])?, integer(condition, less.inputs[1])?);
+        usize::try_from(end.checked_sub(start)?).ok().filter(|_| counts)
+    };
+    let last = condition.producer(condition.outputs()[0].value)?;
+    match last.layer() {
+        Layer::LogicalBinary(both) if both.operation == LogicalBinaryOperation::LogicalAnd => {
+            Some(bound(&last.inputs[0])?.min(bound(&last.inputs[1])?))
+        }
+        _ => bound(&last.outputs[0]),
+    }
+}
+
+/// Which of a graph's inputs a value is. The inputs are in the order of their values.
+pub fn position(graph: &Graph, value: ValueId) -> Option<usize> {
+    graph.inputs().binary_search_by_key(&value.index(), |input| input.value.index()).ok()
+}
+
+fn integer(graph: &Graph, value: ValueId) -> Option<i64> {
+    let constant = graph.constant_value(value)?;
+    let plain =
+        matches!(constant.data_type(), DataType::I32 | DataType::I64) && constant.info().quantization().is_none();
+    (plain && constant.info().elements() == 1).then(|| constant.to_i64()[0])
+}

@@ -1,0 +1,27 @@
+//! Turns an optimized graph into a [`Plan`].
+//!
+//! Backends only ever see fixed shapes. So the [`Compiler`] gives them a graph of fixed shapes at once, whereas a
+//! [`dynamic`] graph is cut into [segments](Segment) that are compiled when their shapes are known.
+
+mod backends;
+mod buffers;
+mod builder;
+mod carry;
+mod compiler;
+pub mod counted;
+pub mod dynamic;
+mod entry;
+pub mod fallback;
+mod lru_cache;
+pub mod partition;
+mod plan;
+mod segment;
+pub mod warm_up;
+
+pub use self::backends::Backends;
+pub use self::builder::Role;
+pub use self::compiler::{Compiler, Placed, RUNTIME, Report};
+pub use self::entry::Entry;
+pub use self::lru_cache::LruCache;
+pub use self::plan::{Action, BoundOutput, Condition, Control, Delivery, Plan, Slot, Stage};
+pub use self::segment::{Segment, Specialized};

@@ -1,0 +1,203 @@
+//! A compiled graph: stages over one table of tensors.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ulna_core::semantics::dynamic::{Dimensions, Sizes};
+use ulna_core::{BackendError, Budget, Graph, Layer, NodeView, Program, Shape, Step, Tensor, TensorInfo};
+
+use super::builder::Role;
+use super::carry::Carry;
+use super::{Segment, counted};
+use crate::Error;
+
+/// A tensor that exists outside the partitions.
+#[derive(Clone)]
+pub enum Slot {
+    /// It has memory of its own.
+    Variable(TensorInfo),
+    /// It has the caller's tensor during a run.
+    Lent(TensorInfo),
+    /// It has one of the plan's buffers, from the stage that writes it to the last that reads it.
+    Transient {
+        info: TensorInfo,
+        buffer: usize,
+    },
+    Constant(Tensor),
+}
+
+impl Slot {
+    pub fn info(&self) -> &TensorInfo {
+        match self {
+            Self::Variable(info) | Self::Lent(info) | Self::Transient { info, .. } => info,
+            Self::Constant(tensor) => tensor.info(),
+        }
+    }
+}
+
+/// An output that becomes an input after each run, by their positions.
+#[derive(Clone, Copy, PartialEq)]
+pub struct BoundOutput {
+    pub output: usize,
+    pub input: usize,
+}
+
+/// How a result reaches the caller's tensor.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Delivery {
+    /// A stage writes it there.
+    Direct,
+    /// It is a constant, an input, or given twice.
+    Copied,
+    /// It was made by overwriting the input that it is bound to, and stays there.
+    InPlace,
+}
+
+/// What a stage runs.
+pub enum Action {
+    /// A partition, in a plan of fixed shapes.
+    Program(Arc<dyn Program>),
+    /// Layers of a dynamic plan, which get a plan of their own for each set of shapes.
+    Segment(Arc<Segment>),
+    Control(Control<Arc<Plan>>),
+    /// Gives these dimensions the sizes that its operand holds.
+    ReadSizes(Vec<usize>),
+    /// An [update](crate::run::update) of the stage's first input, whose slot is also its result's.
+    Update,
+}
+
+/// Control flow over plans, in a model, or over their frames, in a session.
+pub enum Control<Part> {
+    If { then: Part, otherwise: Part },
+    While { condition: Condition<Part>, body: Part },
+}
+
+impl Control<Arc<Plan>> {
+    /// A branch or a loop of a graph. `compile` is given each graph that has to run, with its position in the layer.
+    pub fn of(
+        graph: &Graph,
+        node: NodeView<'_>,
+        mut compile: impl FnMut(usize, &Graph, Role<'_>) -> Result<Arc<Plan>, Error>,
+    ) -> Result<Self, Error> {
+        Ok(match node.layer() {
+            Layer::If(layer) => Self::If {
+                then: compile(0, &layer.then_branch, Role::Branch)?,
+                otherwise: compile(1, &layer.else_branch, Role::Branch)?,
+            },
+            Layer::While(layer) => {
+                let condition = match counted::rounds(graph, &node, layer) {
+                    Some(rounds) => Condition::Rounds(rounds),
+                    None => Condition::Graph(compile(0, &layer.condition, Role::Condition)?),
+                };
+                Self::While { condition, body: compile(1, &layer.body, Role::Body)? }
+            }
+            _ => unreachable!("no other layer holds graphs"),
+        })
+    }
+
+    /// The plan of each of the layer's graphs, if that runs.
+    pub fn parts(&self) -> [Option<&Plan>; 2] {
+        match self {
+            Self::If { then, otherwise } => [Some(then), Some(otherwise)],
+            Self::While { condition: Condition::Graph(condition), body } => [Some(condition), Some(body)],
+            Self::While { condition: Condition::Rounds(_), body } => [None, Some(body)],
+        }
+    }
+}
+
+/// What ends a loop.
+pub enum Condition<Part> {
+    Graph(Part),
+    /// The number of rounds is [known](counted), so the graph need not run.
+    Rounds(usize),
+}
+
+/// An action, with the slots that it reads and writes.
+pub struct Stage {
+    /// The position of its first layer.
+    pub layer: usize,
+    /// Whom errors name.
+    pub owner: String,
+    pub action: Action,
+    pub inputs: Vec<usize>,
+    /// These slots follow all that the stage reads, so that the table splits into what it reads and what it writes.
+    pub outputs: Range<usize>,
+    /// For each output, whether anything reads it.
+    pub outputs_read: Vec<bool>,
+    /// The stage in a profile, if its program shows no steps of its own.
+    pub summary: Step,
+}
+
+impl Stage {
+    /// The whole stage in a profile.
+    pub fn step(&self, time: Duration) -> Step {
+        let mut step = self.summary.clone();
+        step.time = time;
+        step
+    }
+
+    pub fn failure(&self, cause: BackendError) -> Error {
+        match cause.out_of_memory().or(cause.cancelled()) {
+            Some(error) => error.clone().into(),
+            None => Error::Backend { backend: self.owner.clone(), cause },
+        }
+    }
+}
+
+/// Stages over one table of tensors, which begins with the graph's inputs and states. All numbers are positions in it.
+#[derive(Default)]
+pub struct Plan {
+    /// Whether its slots get their shapes as it runs. Only then are the next two fields filled in.
+    pub is_dynamic: bool,
+    pub dimensions: Dimensions,
+    pub input_names: Vec<String>,
+    pub slots: Vec<Slot>,
+    /// The largest tensor of each buffer that transient slots share.
+    pub buffers: Vec<TensorInfo>,
+    pub stages: Vec<Stage>,
+    /// For each input, whether anything reads it.
+    pub inputs_read: Vec<bool>,
+    /// The graph's outputs, and then what its states become.
+    pub outputs: Vec<usize>,
+    /// One for each of those, if the plan runs on the caller's tensors.
+    pub deliveries: Vec<Delivery>,
+    /// Empty unless this is the body of a loop.
+    pub carry: Carry,
+    /// The units of work in one pass through the stages, without the plans that they hold.
+    pub work: u64,
+}
+
+impl Plan {
+    /// Gives the free dimensions the sizes that some inputs have.
+    pub fn bind(&self, sizes: &mut Sizes, shapes: &[Shape]) -> Result<(), ulna_core::Error> {
+        let declared = self.slots.iter().map(|slot| slot.info().shape());
+        let Err((input, expected)) = sizes.bind_all(declared.zip(shapes.iter().copied())) else { return Ok(()) };
+        let (name, found) = (&self.input_names[input], shapes[input]);
+        let expected = expected.unwrap_or(self.slots[input].info().shape());
+        let message = format!("input {name:?} is {found}, but the other inputs' dimensions make it {expected}");
+        Err(ulna_core::Error::Binding(message))
+    }
+
+    /// What each result will be for inputs of some shapes; `None` for one whose shape depends on the data.
+    pub fn predict_outputs(&self, shapes: &[Shape]) -> Result<Vec<Option<TensorInfo>>, ulna_core::Error> {
+        let mut sizes = Sizes::new(&self.dimensions);
+        self.bind(&mut sizes, shapes)?;
+        let mut outputs = Vec::new();
+        for &slot in &self.outputs {
+            let declared = self.slots[slot].info();
+            let shape = sizes.shape(&declared.shape()).ok();
+            outputs.push(shape.and_then(|shape| declared.with_shape(shape).ok()));
+        }
+        Ok(outputs)
+    }
+
+    /// Counts the tensors that a session allocates for it.
+    pub fn hold_slots(&self, budget: &Budget) -> Result<(), ulna_core::Error> {
+        let variables =
+            self.slots.iter().filter(|slot| matches!(slot, Slot::Variable(_) | Slot::Lent(_))).map(Slot::info);
+        let copies = self.outputs.iter().zip(&self.deliveries).filter(|(_, delivery)| **delivery == Delivery::Copied);
+        let variables = variables.chain(copies.map(|(&slot, _)| self.slots[slot].info()));
+        variables.chain(&self.buffers).try_for_each(|info| budget.hold(info.bytes() as u64, info))
+    }
+}

@@ -1,0 +1,81 @@
+//! Layers whose shapes are all known before the first of them runs, and so are planned together.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use ulna_core::semantics::dynamic::{Sizes, resolve, symbols_of};
+use ulna_core::{Budget, Graph, Shape};
+
+use super::{Backends, BoundOutput, Compiler, LruCache, Plan, Report};
+use crate::Error;
+use crate::run::Usage;
+
+/// How many plans of one segment a model keeps, besides those that its sessions are using.
+const KEPT_PLANS: usize = 8;
+
+pub struct Segment {
+    pub graph: Graph,
+    /// The position of its first layer in the graph that it was cut from.
+    pub first_layer: usize,
+    /// The symbols in its descriptors. With the shapes of its inputs, they decide the plan.
+    symbols: Vec<usize>,
+    bindings: Vec<BoundOutput>,
+    plans: LruCache<Specialized, KEPT_PLANS>,
+}
+
+/// A segment at one set of shapes.
+pub struct Specialized {
+    shapes: Vec<Shape>,
+    numbers: Vec<Option<i64>>,
+    pub plan: Arc<Plan>,
+    pub usage: Usage,
+    pub report: Report,
+}
+
+impl Segment {
+    pub fn new(graph: Graph, first_layer: usize, bindings: Vec<BoundOutput>) -> Self {
+        let dynamic = graph.nodes().filter(|node| !node.is_fixed());
+        let symbols: BTreeSet<_> = dynamic.flat_map(|node| symbols_of(node.layer())).collect();
+        Self { graph, first_layer, symbols: symbols.into_iter().collect(), bindings, plans: LruCache::default() }
+    }
+
+    /// The graph with real sizes.
+    pub fn resolve(&self, shapes: &[Shape], sizes: &mut Sizes) -> Result<Graph, ulna_core::Error> {
+        resolve(&self.graph, shapes, sizes).map_err(|mut error| {
+            if let ulna_core::Error::Layer { index, .. } = &mut error {
+                *index += self.first_layer;
+            }
+            error
+        })
+    }
+
+    /// Its plan for inputs of some shapes.
+    pub fn specialize(
+        &self,
+        shapes: &[Shape],
+        sizes: &mut Sizes,
+        backends: &Backends,
+    ) -> Result<Arc<Specialized>, Error> {
+        let numbers: Vec<_> = self.numbers(sizes).collect();
+        if let Some(known) = self.plans.find(|known| known.shapes == shapes && known.numbers == numbers) {
+            return Ok(known);
+        }
+        let _span = tracing::debug_span!("plan").entered();
+        let graph = self.resolve(shapes, sizes)?;
+        backends.limits.check_graph(&graph)?;
+        let budget = Budget::new(&backends.limits);
+        let mut compiler = Compiler::new(backends, &budget);
+        let plan = compiler.compile(&graph, &self.bindings)?;
+        let (usage, report) = (Usage::from(&budget), compiler.report);
+        Ok(self.plans.insert(Arc::new(Specialized { shapes: shapes.into(), numbers, plan, usage, report })))
+    }
+
+    /// Whether one of its plans is the one for inputs of some shapes.
+    pub fn suits(&self, known: &Specialized, shapes: impl Iterator<Item = Shape>, sizes: &mut Sizes) -> bool {
+        shapes.eq(known.shapes.iter().copied()) && self.numbers(sizes).eq(known.numbers.iter().copied())
+    }
+
+    fn numbers(&self, sizes: &mut Sizes) -> impl Iterator<Item = Option<i64>> {
+        self.symbols.iter().map(|&symbol| sizes.number(symbol).ok())
+    }
+}

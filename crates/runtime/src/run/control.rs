@@ -1,0 +1,123 @@
+//! Branches and loops, whether or not the shapes of their values change.
+
+use std::sync::Arc;
+
+use ulna_core::{Inputs, Shared, Tensor};
+
+use super::context::Context;
+use super::frame::Frame;
+use crate::Error;
+use crate::compile::{Condition, Control, Plan, Stage};
+
+/// One session's frames for a branch or a loop.
+pub struct ControlFrames {
+    frames: Control<Frame>,
+    /// The most bytes that the session's memory budget has counted for copies of the operands.
+    counted_bytes: u64,
+}
+
+impl ControlFrames {
+    pub fn new(control: &Control<Arc<Plan>>, session: &Shared) -> Result<Self, Error> {
+        let frames = match control {
+            Control::If { then, otherwise } => {
+                Control::If { then: Frame::new(then, session)?, otherwise: Frame::new(otherwise, session)? }
+            }
+            Control::While { condition, body } => {
+                let condition = match condition {
+                    Condition::Graph(plan) => Condition::Graph(Frame::new(plan, session)?),
+                    Condition::Rounds(rounds) => Condition::Rounds(*rounds),
+                };
+                Control::While { condition, body: Frame::new(body, session)? }
+            }
+        };
+        Ok(Self { frames, counted_bytes: 0 })
+    }
+
+    /// Gives the results, which lie in one of the frames.
+    pub fn run(&mut self, stage: &Stage, operands: Inputs<'_>, context: &mut Context<'_>) -> Result<Inputs<'_>, Error> {
+        let (Control::If { then: frame, .. } | Control::While { body: frame, .. }) = &self.frames;
+        // A fixed plan's tensors were counted as it was compiled. Here the results are likely as large as the operands.
+        if frame.plan.is_dynamic {
+            let copies = operands.iter().chain(operands.iter());
+            context.memory.admit_copies(&mut self.counted_bytes, copies, "the operands of a branch or a loop")?;
+        }
+        match &mut self.frames {
+            Control::If { then, otherwise } => {
+                let branch = if is_true(operands.get(0), stage)? { then } else { otherwise };
+                for (input, argument) in operands.iter().skip(1).enumerate() {
+                    if branch.plan.inputs_read[input] {
+                        branch.set_input(input, argument, &mut context.meter)?;
+                    }
+                }
+                branch.run(context)?;
+                Ok(branch.outputs())
+            }
+            Control::While { condition, body } => {
+                for (input, argument) in operands.iter().enumerate() {
+                    body.set_input(input, argument, &mut context.meter)?;
+                }
+                run_loop(condition, body, stage, context)?;
+                Ok(body.inputs().into())
+            }
+        }
+    }
+}
+
+/// The loop-carried values lie in the inputs of the body.
+fn run_loop(
+    condition: &mut Condition<Frame>,
+    body: &mut Frame,
+    stage: &Stage,
+    context: &mut Context<'_>,
+) -> Result<(), Error> {
+    if let Condition::Rounds(rounds) = condition {
+        context.meter.check_rounds(*rounds, body.plan.work, &stage.owner)?;
+    }
+    for round in 0.. {
+        let goes_on = match condition {
+            Condition::Graph(frame) => run_condition(frame, body, stage, context)?,
+            Condition::Rounds(rounds) => round < *rounds,
+        };
+        if !goes_on {
+            break;
+        }
+        context.cancellation.check()?;
+        context.meter.count_round(&stage.owner)?;
+        body.run(context)?;
+        body.carry(&mut context.meter)?;
+    }
+    // The last values, too, must have the sizes that the body fixes.
+    body.bind_inputs()
+}
+
+/// The condition borrows the inputs of the body.
+fn run_condition(
+    condition: &mut Frame,
+    body: &mut Frame,
+    stage: &Stage,
+    context: &mut Context<'_>,
+) -> Result<bool, Error> {
+    for input in 0..body.inputs().len() {
+        if condition.plan.inputs_read[input] {
+            condition.take_input(input, body)?;
+        }
+    }
+    let outcome = condition.run(context).and_then(|()| is_true(condition.outputs().get(0), stage));
+    for input in 0..body.inputs().len() {
+        if condition.plan.inputs_read[input] {
+            body.take_input(input, condition)?;
+        }
+    }
+    outcome
+}
+
+/// The value of a condition, whose size may have been dynamic.
+fn is_true(condition: &Tensor, stage: &Stage) -> Result<bool, Error> {
+    match condition.bytes() {
+        [flag] => Ok(*flag != 0),
+        _ => {
+            let message = format!("{}: its condition is {}, not one bool", stage.owner, condition.info());
+            Err(ulna_core::Error::Binding(message).into())
+        }
+    }
+}

@@ -1,0 +1,31 @@
+//! How tensors pass between graphs, each of which declares its own quantization for them.
+
+use std::mem::replace;
+
+use ulna_core::{DataType, Error, Tensor, TensorInfo};
+
+use super::meter::{Meter, copy_work};
+
+/// A tensor that takes no memory.
+pub fn placeholder() -> Tensor {
+    TensorInfo::new([0], DataType::U8).and_then(Tensor::zeros).expect("an empty tensor allocates nothing")
+}
+
+/// Gives `target` the shape and the bytes of `source`, and the quantization that is `declared` for it.
+pub fn copy(target: &mut Tensor, source: &Tensor, declared: &TensorInfo, meter: &mut Meter<'_>) -> Result<(), Error> {
+    if target.shape() != source.shape() || target.info().encoding() != declared.encoding() {
+        target.recycle(&declared.with_shape(source.shape())?)?;
+    }
+    meter.count_work(copy_work(source.info()));
+    target.bytes_mut().copy_from_slice(source.bytes());
+    Ok(())
+}
+
+/// Gives a tensor the quantization that is `declared` for its new place.
+pub fn relabel(tensor: &mut Tensor, declared: &TensorInfo) -> Result<(), Error> {
+    if tensor.info().encoding() != declared.encoding() {
+        let info = declared.with_shape(tensor.shape())?;
+        *tensor = replace(tensor, placeholder()).reinterpret(info)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,294 @@
+//! The interpreter: runs a plan's stages over one session's table of tensors.
+
+use std::mem::{replace, swap};
+use std::sync::Arc;
+use std::time::Instant;
+
+use ulna_core::semantics::dynamic::Sizes;
+use ulna_core::{Executor, Inputs, Shape, Shared, Tensor};
+
+use super::context::Context;
+use super::control::ControlFrames;
+use super::copying::{copy, placeholder, relabel};
+use super::meter::Meter;
+use super::segment::SegmentFrame;
+use super::update;
+use crate::Error;
+use crate::compile::{Action, Delivery, Plan, Slot, Stage};
+
+/// One session's memory for an [`Action`].
+enum Runner {
+    Program(Box<dyn Executor>),
+    Segment(Box<SegmentFrame>),
+    Control(Box<ControlFrames>),
+    ReadSizes(Vec<usize>),
+    Update,
+}
+
+impl Runner {
+    fn new(stage: &Stage, session: &Shared) -> Result<Self, Error> {
+        Ok(match &stage.action {
+            Action::Program(program) => {
+                Self::Program(Arc::clone(program).executor_in(session).map_err(|cause| stage.failure(cause))?)
+            }
+            Action::Segment(segment) => Self::Segment(Box::new(SegmentFrame::new(segment))),
+            Action::Control(control) => Self::Control(Box::new(ControlFrames::new(control, session)?)),
+            Action::ReadSizes(symbols) => Self::ReadSizes(symbols.clone()),
+            Action::Update => Self::Update,
+        })
+    }
+}
+
+/// One session's tensors and executors for a [`Plan`].
+pub struct Frame {
+    pub plan: Arc<Plan>,
+    /// One for each slot, and then one for each buffer. A buffer moves to each of its slots in turn.
+    tensors: Vec<Tensor>,
+    /// Where each buffer is now.
+    holders: Vec<usize>,
+    runners: Vec<Runner>,
+    sizes: Sizes,
+    /// The shapes of the inputs from which `sizes` was set.
+    bound_shapes: Option<Vec<Shape>>,
+    /// The most bytes that the session's memory budget has counted for results that are copied.
+    counted_bytes: u64,
+}
+
+impl Frame {
+    /// `session` is what the executors of all the session's frames share.
+    pub fn new(plan: &Arc<Plan>, session: &Shared) -> Result<Self, Error> {
+        let slots = plan.slots.iter().map(|slot| match slot {
+            Slot::Variable(info) if !plan.is_dynamic => Tensor::zeros(info.clone()),
+            Slot::Constant(tensor) => Ok(tensor.clone()),
+            _ => Ok(placeholder()),
+        });
+        Ok(Self {
+            plan: Arc::clone(plan),
+            tensors: slots.chain(plan.buffers.iter().cloned().map(Tensor::zeros)).collect::<Result<_, _>>()?,
+            holders: (plan.slots.len()..).take(plan.buffers.len()).collect(),
+            runners: plan.stages.iter().map(|stage| Runner::new(stage, session)).collect::<Result<_, _>>()?,
+            sizes: Sizes::new(&plan.dimensions),
+            bound_shapes: None,
+            counted_bytes: 0,
+        })
+    }
+
+    /// Plans for the caller's inputs and shapes its outputs, unless a shape depends on the data. It tells which.
+    pub fn specialize(
+        &mut self,
+        inputs: &mut [Tensor],
+        outputs: &mut [Tensor],
+        context: &mut Context<'_>,
+    ) -> Result<bool, Error> {
+        if !self.plan.is_dynamic {
+            self.shape_outputs(outputs)?;
+            return Ok(true);
+        }
+        self.tensors[..inputs.len()].swap_with_slice(inputs);
+        let outcome = self.bind_inputs();
+        self.tensors[..inputs.len()].swap_with_slice(inputs);
+        outcome?;
+        let [Runner::Segment(whole)] = &mut self.runners[..] else { return Ok(false) };
+        whole.frame_for(inputs, &mut self.sizes, context)?.specialize(inputs, outputs, context)
+    }
+
+    /// Runs on the caller's tensors: the inputs and then the states, and outputs of any shapes.
+    pub fn run_on(
+        &mut self,
+        inputs: &mut [Tensor],
+        outputs: &mut [Tensor],
+        context: &mut Context<'_>,
+    ) -> Result<(), Error> {
+        if !self.plan.is_dynamic {
+            self.shape_outputs(outputs)?;
+        }
+        self.swap_lent(inputs, outputs);
+        let outcome = self.run(context).and_then(|()| self.copy_outputs(outputs, context));
+        self.swap_lent(inputs, outputs);
+        outcome
+    }
+
+    /// Whether the last [`Self::run_on`] has left an output in the input that it is bound to.
+    pub fn is_in_place(&self, output: usize) -> bool {
+        self.plan.deliveries[output] == Delivery::InPlace || self.is_in_place_in_segment(output)
+    }
+
+    /// Only the last segment may overwrite an input, and whether it does depends on the shapes.
+    fn is_in_place_in_segment(&self, output: usize) -> bool {
+        let (Some(stage), Some(Runner::Segment(segment))) = (self.plan.stages.last(), self.runners.last()) else {
+            return false;
+        };
+        let slot = self.plan.outputs[output];
+        stage.outputs.contains(&slot) && segment.is_in_place(slot - stage.outputs.start)
+    }
+
+    fn shape_outputs(&self, outputs: &mut [Tensor]) -> Result<(), Error> {
+        for ((output, &slot), delivery) in outputs.iter_mut().zip(&self.plan.outputs).zip(&self.plan.deliveries) {
+            let info = self.plan.slots[slot].info();
+            if *delivery != Delivery::InPlace && output.info() != info {
+                output.recycle(info)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn swap_lent(&mut self, inputs: &mut [Tensor], outputs: &mut [Tensor]) {
+        self.tensors[..inputs.len()].swap_with_slice(inputs);
+        for ((output, &slot), delivery) in outputs.iter_mut().zip(&self.plan.outputs).zip(&self.plan.deliveries) {
+            if *delivery == Delivery::Direct {
+                swap(output, &mut self.tensors[slot]);
+            }
+        }
+    }
+
+    fn copy_outputs(&mut self, outputs: &mut [Tensor], context: &mut Context<'_>) -> Result<(), Error> {
+        let plan = &self.plan;
+        let copied = (0..outputs.len()).filter(|&output| plan.deliveries[output] == Delivery::Copied);
+        if plan.is_dynamic {
+            let sources = copied.clone().map(|output| &self.tensors[plan.outputs[output]]);
+            context.memory.admit_copies(&mut self.counted_bytes, sources, "the outputs that are copied")?;
+        }
+        for output in copied {
+            let slot = plan.outputs[output];
+            copy(&mut outputs[output], &self.tensors[slot], plan.slots[slot].info(), &mut context.meter)?;
+        }
+        Ok(())
+    }
+
+    pub fn inputs(&self) -> &[Tensor] {
+        &self.tensors[..self.plan.inputs_read.len()]
+    }
+
+    pub fn outputs(&self) -> Inputs<'_> {
+        Inputs::chosen(&self.tensors, &self.plan.outputs)
+    }
+
+    /// Copies an argument to an input.
+    pub fn set_input(&mut self, input: usize, argument: &Tensor, meter: &mut Meter<'_>) -> Result<(), Error> {
+        Ok(copy(&mut self.tensors[input], argument, self.plan.slots[input].info(), meter)?)
+    }
+
+    /// Moves one of another frame's inputs to the same place in this one.
+    pub fn take_input(&mut self, input: usize, owner: &mut Self) -> Result<(), Error> {
+        swap(&mut self.tensors[input], &mut owner.tensors[input]);
+        Ok(relabel(&mut self.tensors[input], self.plan.slots[input].info())?)
+    }
+
+    /// Makes the results of a loop's body its inputs.
+    pub fn carry(&mut self, meter: &mut Meter<'_>) -> Result<(), Error> {
+        if self.plan.is_dynamic {
+            for (input, &result) in self.plan.outputs.iter().enumerate() {
+                if self.is_in_place_in_segment(input) {
+                    self.tensors.swap(input, result);
+                }
+            }
+        }
+        for &pair in &self.plan.carry.copies {
+            let [source, spare] = self.tensors.get_disjoint_mut(pair).expect("a spare slot is no result");
+            copy(spare, source, self.plan.slots[pair[1]].info(), meter)?;
+        }
+        for &[a, b] in &self.plan.carry.swaps {
+            self.tensors.swap(a, b);
+        }
+        Ok(())
+    }
+
+    /// Gives the dynamic dimensions the sizes that the inputs have, or refuses those.
+    pub fn bind_inputs(&mut self) -> Result<(), Error> {
+        if !self.plan.is_dynamic {
+            return Ok(());
+        }
+        let shapes = self.tensors[..self.plan.inputs_read.len()].iter().map(Tensor::shape);
+        if self.bound_shapes.as_ref().is_some_and(|bound| shapes.clone().eq(bound.iter().copied())) {
+            return Ok(());
+        }
+        self.bound_shapes = None;
+        let shapes = Vec::from_iter(shapes);
+        self.plan.bind(&mut self.sizes, &shapes)?;
+        self.bound_shapes = Some(shapes);
+        Ok(())
+    }
+
+    /// Runs every stage on the tensors in the table.
+    pub fn run(&mut self, context: &mut Context<'_>) -> Result<(), Error> {
+        self.bind_inputs()?;
+        context.meter.count_work(self.plan.work);
+        for position in 0..self.plan.stages.len() {
+            context.cancellation.check()?;
+            self.move_buffers_to(position)?;
+            self.run_stage(position, context)?;
+        }
+        Ok(())
+    }
+
+    /// Gives a stage's transient results their memory.
+    fn move_buffers_to(&mut self, stage: usize) -> Result<(), Error> {
+        for slot in self.plan.stages[stage].outputs.clone() {
+            if let Slot::Transient { info, buffer } = &self.plan.slots[slot]
+                && self.holders[*buffer] != slot
+            {
+                self.tensors.swap(slot, replace(&mut self.holders[*buffer], slot));
+                self.tensors[slot].recycle(info)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn run_stage(&mut self, position: usize, context: &mut Context<'_>) -> Result<(), Error> {
+        let (stage, sizes) = (&self.plan.stages[position], &mut self.sizes);
+        let _span = tracing::trace_span!("stage", name = stage.owner).entered();
+        // The work of a fixed plan was checked as it was compiled.
+        if self.plan.is_dynamic {
+            context.meter.check_work(&stage.owner)?;
+        }
+        let (earlier, later) = self.tensors.split_at_mut(stage.outputs.start);
+        let outputs = &mut later[..stage.outputs.len()];
+        match &mut self.runners[position] {
+            Runner::Program(executor) => {
+                run_program(&mut **executor, stage, Inputs::chosen(earlier, &stage.inputs), outputs, context)
+            }
+            Runner::Segment(segment) => segment.run(earlier, &stage.inputs, outputs, sizes, context),
+            Runner::Control(control) => context.as_one_step(stage, |context| {
+                let results = control.run(stage, Inputs::chosen(earlier, &stage.inputs), context)?;
+                for (position, result) in results.iter().enumerate() {
+                    let declared = self.plan.slots[stage.outputs.start + position].info();
+                    if !declared.shape().is_fixed() {
+                        sizes.set_all(&declared.shape(), result.shape().iter().map(|&size| size as i64));
+                    }
+                    if stage.outputs_read[position] {
+                        copy(&mut outputs[position], result, declared, &mut context.meter)?;
+                    }
+                }
+                Ok(())
+            }),
+            Runner::ReadSizes(symbols) => {
+                let operand = &earlier[stage.inputs[0]];
+                sizes.set_all(symbols, (0..operand.info().elements()).map(|at| update::integer(operand, at)));
+                Ok(copy(&mut outputs[0], operand, operand.info(), &mut context.meter)?)
+            }
+            Runner::Update => context.as_one_step(stage, |_| {
+                update::apply(earlier, &stage.inputs);
+                Ok(())
+            }),
+        }
+    }
+}
+
+fn run_program(
+    executor: &mut dyn Executor,
+    stage: &Stage,
+    inputs: Inputs<'_>,
+    outputs: &mut [Tensor],
+    context: &mut Context<'_>,
+) -> Result<(), Error> {
+    let Some(profile) = &mut context.profile else {
+        return executor.run(inputs, outputs).map_err(|cause| stage.failure(cause));
+    };
+    let start = Instant::now();
+    let mut steps = executor.profile(inputs, outputs).map_err(|cause| stage.failure(cause))?;
+    if steps.is_empty() {
+        steps.push(stage.step(start.elapsed()));
+    }
+    profile.append(&mut steps);
+    Ok(())
+}

@@ -1,0 +1,62 @@
+//! A `DynamicUpdateSlice` that writes into its first operand, so that it costs only as much as its update.
+
+use std::collections::HashSet;
+
+use ulna_core::semantics::update_runs;
+use ulna_core::{DataType, Graph, Layer, NodeView, Tensor, ValueId};
+
+/// The layers that can update in place, given those inputs of a graph that may be overwritten.
+///
+/// Each is the last reader of such an input, or of another's result. It must run after the other readers.
+pub fn find(graph: &Graph, writable: impl IntoIterator<Item = ValueId>) -> HashSet<usize> {
+    let mut writable: HashSet<_> = writable.into_iter().collect();
+    let mut unread = graph.use_counts();
+    let mut layers = HashSet::new();
+    for node in graph.nodes() {
+        node.inputs.iter().for_each(|value| unread[value.index()] -= 1);
+        if let (Layer::DynamicUpdateSlice(_), &[target, update, begin]) = (node.layer(), &node.inputs[..])
+            && writable.contains(&target)
+            && unread[target.index()] == 0
+            && ![update, begin].contains(&target)
+            && node.input(0) == node.output(0)
+        {
+            writable.insert(node.outputs[0]);
+            layers.insert(node.index());
+        }
+    }
+    layers
+}
+
+/// [`NodeView::work`] for such a layer, which writes only its update.
+pub fn work(node: NodeView<'_>) -> u64 {
+    node.work() - node.output(0).elements() as u64 + node.input(1).elements() as u64
+}
+
+/// Runs such a layer on three slots of a table. Its start is moved as far as needed for the update to fit.
+pub fn apply(table: &mut [Tensor], operands: &[usize]) {
+    // The update may be its own start, so only the target is taken apart from the rest.
+    let (before, rest) = table.split_at_mut(operands[0]);
+    let (target, after) = rest.split_first_mut().expect("a stage's inputs precede its outputs");
+    let [update, begin] = [operands[1], operands[2]]
+        .map(|slot| if slot < before.len() { &before[slot] } else { &after[slot - before.len() - 1] });
+    let (whole, part) = (target.shape(), update.shape());
+    if part.elements() == 0 {
+        return;
+    }
+    let (size, bytes) = (target.data_type().size(), target.bytes_mut());
+    let (run, starts) = update_runs(whole, part, |axis| integer(begin, axis));
+    for (start, source) in starts.zip(update.bytes().chunks_exact(size * run)) {
+        bytes[size * start..][..source.len()].copy_from_slice(source);
+    }
+}
+
+/// One element of [`Tensor::to_i64`], which would allocate.
+pub fn integer(tensor: &Tensor, position: usize) -> i64 {
+    let size = tensor.data_type().size();
+    let mut bytes = [0; 8];
+    bytes[8 - size..].copy_from_slice(&tensor.bytes()[position * size..][..size]);
+    match tensor.data_type() {
+        DataType::U8 => bytes[7].into(),
+        _ => i64::from_le_bytes(bytes) >> (64 - 8 * size),
+    }
+}
