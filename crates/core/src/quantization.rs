@@ -11,9 +11,6 @@ pub struct QuantParams {
     pub zero_point: i32,
 }
 
-/// The earlier name of [`QuantParams`].
-pub type Grid = QuantParams;
-
 impl QuantParams {
     /// Integers that stand for themselves.
     pub const UNIT: Self = Self { scale: 1.0, zero_point: 0 };
@@ -70,11 +67,6 @@ impl Quantization {
     /// The parameters of the whole tensor, or those of each channel.
     pub fn params(&self) -> &[QuantParams] {
         &self.params
-    }
-
-    /// The earlier name of [`Self::params`].
-    pub fn grids(&self) -> &[QuantParams] {
-        self.params()
     }
 
     pub(crate) fn check(&self, shape: &[usize], data_type: DataType) -> Result<(), Error> {

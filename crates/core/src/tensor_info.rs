@@ -95,16 +95,6 @@ impl TensorInfo {
         self.quantization().map_or(QuantParams::UNIT, |all| all.params()[channel % all.params().len()])
     }
 
-    /// The earlier name of [`Self::quant_params`].
-    pub fn grid(&self) -> QuantParams {
-        self.quant_params()
-    }
-
-    /// The earlier name of [`Self::channel_quant_params`].
-    pub fn channel_grid(&self, channel: usize) -> QuantParams {
-        self.channel_quant_params(channel)
-    }
-
     /// The number of elements.
     #[inline]
     pub fn elements(&self) -> usize {

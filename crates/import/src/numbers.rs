@@ -1,7 +1,7 @@
 //! Between short integer tensors and the numbers that they hold, which may be formulas over dynamic dimensions.
 
+use ulna_core::dynamic::{Dimension, dimensions_mut, dimensions_of, is_dynamic};
 use ulna_core::layers::WriteSizes;
-use ulna_core::semantics::dynamic::{Dimension, dimensions_mut, dimensions_of, is_dynamic};
 use ulna_core::{DataType, Dim, Layer, Tensor, TensorInfo, ValueId};
 
 use crate::{Cause, Importer, Reason, Result, SMALL};

@@ -2,8 +2,8 @@
 
 use std::ops::Add;
 
+use ulna_core::dynamic::{Dimension, all_agree, dimensions_mut, dimensions_of, is_dynamic};
 use ulna_core::layers::*;
-use ulna_core::semantics::dynamic::{Dimension, all_agree, dimensions_mut, dimensions_of, is_dynamic};
 use ulna_core::semantics::span;
 use ulna_core::{DataType, Dim, Graph, Shape, Tensor, TensorInfo, ValueId};
 

@@ -3,7 +3,7 @@
 use std::cell::{Cell, Ref, RefCell};
 use std::rc::Rc;
 
-use ulna_core::semantics::dynamic::{dimensions_mut, dimensions_of};
+use ulna_core::dynamic::{dimensions_mut, dimensions_of};
 use ulna_core::{DataType, Dim, Encoding, Graph, Layer, Tensor, TensorInfo, ValueId};
 use ulna_import::{Importer, ParseBudget, Result};
 

@@ -6,7 +6,7 @@ use std::path::{Component, Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use ulna_core::Buffer;
-use ulna_core::semantics::foreign_file;
+use ulna_core::foreign_file;
 use ulna_import::Result;
 
 use crate::ParserOptions;

@@ -3,8 +3,8 @@
 use std::collections::{BTreeSet, HashMap};
 use std::marker::PhantomData;
 
+use ulna_core::dynamic::{dimensions_mut, dimensions_of, is_dynamic};
 use ulna_core::layers::{DynamicUpdateSlice, While};
-use ulna_core::semantics::dynamic::{dimensions_mut, dimensions_of, is_dynamic};
 use ulna_core::{DataType, Dim, Graph};
 use ulna_import::Result;
 

@@ -6,7 +6,7 @@ use std::collections::{BTreeSet, HashMap};
 use bytes::Bytes;
 use prost::Message;
 use ulna_core::Buffer;
-use ulna_core::semantics::foreign_file;
+use ulna_core::foreign_file;
 use ulna_import::{ParseBudget, Result};
 
 use crate::external::ExternalData;

@@ -1,4 +1,4 @@
-"""The samples in the README and the docs."""
+"""The samples in the README and the docs, and in those of the last release if `ULNA_RELEASED_DOCS` names a copy."""
 
 import os
 import re
@@ -11,10 +11,11 @@ import archive
 import pytest
 
 ROOT = Path(__file__).parents[3]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-SAMPLES = [
-    sample for page in PAGES for sample in re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
-]
+FOLDERS = [ROOT, Path(os.environ.get("ULNA_RELEASED_DOCS", ROOT))]
+PAGES = [page for folder in FOLDERS for page in [folder / "README.md", *folder.glob("docs/*.md")]]
+SAMPLES = sorted(
+    {sample for page in PAGES for sample in re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL)}
+)
 SPLIT = archive.read(archive.ONNX_PATH)["Split/float32"]
 GIVEN = f"""
 import numpy

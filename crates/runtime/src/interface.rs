@@ -1,6 +1,6 @@
 //! What users see of a compiled signature.
 
-use ulna_core::semantics::dynamic::{Dimension, Sizes, dimensions_of};
+use ulna_core::dynamic::{Dimension, Sizes, dimensions_of};
 use ulna_core::{Binding, Graph, Shape, TensorInfo};
 
 /// An input or an output of a model.

@@ -1,6 +1,6 @@
 //! Dynamic dimensions as a file holds them. Symbols differ between processors, so a file has positions instead.
 
-use ulna_core::semantics::dynamic::{Dimension, Operation, position, symbol};
+use ulna_core::dynamic::{Dimension, Operation, position, symbol};
 
 use crate::schema::{self, Rule};
 use crate::{Error, stored};

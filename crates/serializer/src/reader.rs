@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use flatbuffers::VerifierOptions;
-use ulna_core::semantics::dynamic::{dimensions_mut, is_dynamic};
+use ulna_core::dynamic::{dimensions_mut, is_dynamic};
 use ulna_core::{
     Budget, Buffer, Encoding, Graph, Limit, Limits, Network, QuantParams, Quantization, Tensor, TensorInfo, ValueId,
 };

@@ -2,11 +2,11 @@
 
 use std::sync::{Arc, LazyLock};
 
+use ulna_core::dynamic::is_dynamic;
 use ulna_core::layers::fields::{
     Choice, Field, FieldSource, FieldVisitor, FromFields, Kind, KindVisitor, VisitFields, visit_kinds,
 };
 use ulna_core::layers::*;
-use ulna_core::semantics::dynamic::is_dynamic;
 use ulna_core::{Graph, QuantParams, TensorInfo};
 
 #[cfg(test)]

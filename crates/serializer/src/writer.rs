@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use flatbuffers::{FLATBUFFERS_MAX_BUFFER_SIZE, FlatBufferBuilder, ForwardsUOffset, UnionWIPOffset, Vector, WIPOffset};
-use ulna_core::semantics::dynamic::{Dimension, dimensions_of, position};
+use ulna_core::dynamic::{Dimension, dimensions_of, position};
 use ulna_core::{Graph, Network, NodeView, Tensor, TensorInfo, ValueId};
 
 use crate::container::{Contents, Data};

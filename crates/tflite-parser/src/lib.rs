@@ -80,10 +80,6 @@ pub struct ParserOptions {
     pub buffers: Vec<Buffer>,
 }
 
-// The buffers are only read, so a panic leaves them whole.
-impl std::panic::UnwindSafe for ParserOptions {}
-impl std::panic::RefUnwindSafe for ParserOptions {}
-
 /// Which dimensions of the inputs are [dynamic](ulna_core::Graph::dimension) in the network. The others have the sizes
 /// in the file, or those among the options. So has one that an operator needs to be fixed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

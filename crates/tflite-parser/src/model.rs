@@ -6,7 +6,7 @@ use std::fmt;
 
 use flatbuffers::{Follow, Vector, VerifierOptions};
 use ulna_core::Buffer;
-use ulna_core::semantics::foreign_file;
+use ulna_core::foreign_file;
 
 use crate::Error;
 use crate::error::Result;

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use flatbuffers::{ForwardsUOffset, Vector};
-use ulna_core::semantics::dynamic::{Sizes, dimensions_of, is_dynamic};
+use ulna_core::dynamic::{Sizes, dimensions_of, is_dynamic};
 use ulna_core::{Shape, TensorInfo};
 
 use crate::error::Result;

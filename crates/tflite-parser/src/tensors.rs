@@ -1,6 +1,6 @@
 //! The types, quantizations and contents of a file's tensors.
 
-use ulna_core::semantics::dynamic::is_dynamic;
+use ulna_core::dynamic::is_dynamic;
 use ulna_core::{Buffer, DataType, Encoding, QuantParams, Quantization, Tensor, TensorInfo};
 
 use crate::error::Result;

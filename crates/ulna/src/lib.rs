@@ -15,8 +15,8 @@
 //! A [`Loader`] chooses backends, threads and input shapes, and also compiles a [`Graph`] that was built in code.
 //! It takes `.tflite` and `.onnx` files, and the `.ulna` files that [`save`] writes.
 //!
-//! What is documented stays as it is in later releases. Items that are hidden from the documentation are for Ulna's own
-//! crates, and may change.
+//! What the README and the manual show keeps working in later releases, or the changelog gives the upgrade step. Other
+//! items may change.
 //!
 //! # Features
 //!
@@ -74,9 +74,9 @@ pub use loader::Loader;
 pub use ndarray;
 pub use ulna_core::{
     Backend, BackendError, BackendOptions, BackendRegistry, Binding, Bound, Budget, Buffer, Cancellation, Complex,
-    Cost, DataType, Dim, Dot, Element, Encoding, Error as CoreError, Executor, Graph, Grid, Inputs, Layer, Limit,
-    Limits, MAX_RANK, Network, Node, NodeView, Prediction, Program, QuantParams, Quantization, Rates, Shape, Shared,
-    Signature, State, Step, Storage, Tensor, TensorInfo, ThreadPool, ValueId, f16, layers,
+    Cost, DataType, Dim, Dot, Element, Encoding, Error as CoreError, Executor, Graph, Inputs, Layer, Limit, Limits,
+    MAX_RANK, Network, Node, NodeView, Prediction, Program, QuantParams, Quantization, Rates, Shape, Shared, Signature,
+    State, Step, Storage, Tensor, TensorInfo, ThreadPool, ValueId, f16, layers,
 };
 #[cfg(feature = "onnx")]
 pub use ulna_onnx_parser as onnx;

@@ -1,7 +1,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use ulna_core::semantics::dynamic::dimensions_mut;
+use ulna_core::dynamic::dimensions_mut;
 use ulna_runtime::{Key, Options, Source};
 use ulna_tflite_parser::{DynamicDimensions, ParserOptions};
 

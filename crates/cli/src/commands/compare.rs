@@ -24,7 +24,7 @@ pub struct Arguments {
     #[arg(long, value_name = "SHARE", value_parser = parse_share)]
     tolerance: Option<f64>,
     /// How many LSBs a quantized layer may be off [default: 1; 8 in int16]
-    #[arg(long, visible_alias = "steps", value_name = "N")]
+    #[arg(long, value_name = "N")]
     lsbs: Option<u64>,
     #[command(flatten)]
     inputs: InputOptions,

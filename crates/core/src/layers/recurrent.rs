@@ -104,11 +104,6 @@ impl Lstm {
             _ => (input.first().copied().unwrap_or(0), 1),
         }
     }
-
-    /// The earlier name of [`Self::batch_and_timesteps`].
-    pub fn batch_and_steps(&self, input: &[usize]) -> (usize, usize) {
-        self.batch_and_timesteps(input)
-    }
 }
 
 impl Infer for Lstm {

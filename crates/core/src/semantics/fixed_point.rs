@@ -18,11 +18,14 @@ pub fn divide(value: i64, divisor: i64) -> i64 {
 /// A real factor as a 31-bit fraction and a power of two.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Multiplier {
+    /// The significand, with 31 bits after the point.
     pub fraction: i64,
+    /// The power of two.
     pub exponent: i32,
 }
 
 impl Multiplier {
+    /// The nearest one to a number.
     pub fn new(real: f64) -> Self {
         let real = real.clamp(-2f64.powi(62), 2f64.powi(62));
         let exponent = (real.to_bits() >> 52 & 0x7ff) as i32 - 1022;
@@ -101,7 +104,9 @@ impl Multiplier {
 
 /// Saturating fixed-point arithmetic in a word of so many bits.
 pub struct Word<const BITS: i32>;
+/// Fixed-point arithmetic in 16 bits.
 pub type Word16 = Word<16>;
+/// The same in 32 bits.
 pub type Word32 = Word<32>;
 
 impl<const BITS: i32> Word<BITS> {
@@ -109,10 +114,12 @@ impl<const BITS: i32> Word<BITS> {
     pub const ONE: i64 = (1 << (BITS - 1)) - 1;
     const ONE_IN_Q2: i64 = 1 << (BITS - 3);
 
+    /// The nearest value that fits.
     pub fn saturate(value: i64) -> i64 {
         value.clamp(-Self::ONE - 1, Self::ONE)
     }
 
+    /// A shift that saturates.
     pub fn shift_left(value: i64, shift: i32) -> i64 {
         Self::saturate(Self::saturate(value) << shift.min(BITS - 1))
     }

@@ -1,9 +1,7 @@
-//! What Ulna's own crates share: above all the arithmetic and the index maps that are part of what layers mean, so that
-//! all backends must compute them alike.
+//! The arithmetic and the index maps that are part of what layers mean, so that all backends must compute them alike.
 
 mod blend;
 pub mod fixed_point;
-mod foreign;
 mod layout;
 mod rearrangement;
 mod span;
@@ -11,18 +9,11 @@ pub mod tolerance;
 mod update;
 
 pub use self::blend::Blend;
-pub use self::foreign::foreign_file;
 pub use self::layout::channels_last_twin;
 pub use self::rearrangement::Rearrangement;
 pub use self::span::{padding_for_same, span};
 pub use self::update::update_runs;
 use crate::QuantParams;
-pub use crate::loan::{Lender, Scope};
-
-/// How Ulna's own crates work with dynamic dimensions.
-pub mod dynamic {
-    pub use crate::dynamic::*;
-}
 
 /// The int8 parameters with which dynamic-range quantization rounds values in `min..=max`. Zero is always in range,
 /// and in its middle unless they are `asymmetric`.

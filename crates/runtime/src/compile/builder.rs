@@ -1,7 +1,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use ulna_core::semantics::dynamic::dimensions_of;
+use ulna_core::dynamic::dimensions_of;
 use ulna_core::{Graph, NodeView, Step, ValueId};
 
 use super::buffers::share_buffers;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ulna_core::semantics::dynamic::all_agree;
+use ulna_core::dynamic::all_agree;
 use ulna_core::{Budget, Graph, Shape, Tensor};
 
 use super::fallback::Unfused;

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashMap, HashSet};
 
-use ulna_core::semantics::dynamic::{dimensions_mut, dimensions_of};
+use ulna_core::dynamic::{dimensions_mut, dimensions_of};
 use ulna_core::{Binding, Error, Graph, ValueId};
 
 /// Who runs a layer.

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ulna_core::semantics::dynamic::{Dimensions, Sizes};
+use ulna_core::dynamic::{Dimensions, Sizes};
 use ulna_core::{BackendError, Budget, Graph, Layer, NodeView, Program, Shape, Step, Tensor, TensorInfo};
 
 use super::builder::Role;

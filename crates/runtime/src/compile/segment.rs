@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use ulna_core::semantics::dynamic::{Sizes, resolve, symbols_of};
+use ulna_core::dynamic::{Sizes, resolve, symbols_of};
 use ulna_core::{Budget, Graph, Shape};
 
 use super::{Backends, BoundOutput, Compiler, LruCache, Plan, Report};

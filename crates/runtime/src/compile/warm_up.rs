@@ -2,7 +2,7 @@
 //! will run.
 
 use ulna_core::Shape;
-use ulna_core::semantics::dynamic::Sizes;
+use ulna_core::dynamic::Sizes;
 
 use super::{Action, Plan, Segment};
 use crate::Error;

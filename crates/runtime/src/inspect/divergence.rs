@@ -2,8 +2,8 @@
 
 use std::fmt;
 
+use ulna_core::dynamic::{Sizes, dimensions_of, resolve};
 use ulna_core::layers::ReadSizes;
-use ulna_core::semantics::dynamic::{Sizes, dimensions_of, resolve};
 use ulna_core::semantics::tolerance::{DYNAMIC_RANGE, GPU_FLOAT, INT8_LSBS, INT16_LSBS};
 use ulna_core::{BackendRegistry, Budget, DataType, Graph, Layer, NodeView, Tensor, TensorInfo, ValueId};
 

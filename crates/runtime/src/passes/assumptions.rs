@@ -7,8 +7,8 @@
 use std::cell::RefCell;
 use std::collections::BTreeSet;
 
+use ulna_core::dynamic::{all_agree, is_dynamic};
 use ulna_core::layers::AssumeSizes;
-use ulna_core::semantics::dynamic::{all_agree, is_dynamic};
 
 /// What has been assumed since the last [`AssumeSizes`] layer.
 #[derive(Default)]

@@ -1,9 +1,9 @@
 //! Finds attention in what exporters spell out: two products of matrices with a softmax between them.
 
+use ulna_core::dynamic::is_dynamic;
 use ulna_core::layers::BinaryOperation::Add;
 use ulna_core::layers::{Attention, ComparisonOperation, ElementwiseBinary, Reshape, Select, Transpose};
 use ulna_core::semantics::MASKED;
-use ulna_core::semantics::dynamic::is_dynamic;
 use ulna_core::{DataType, Dim, Layer, Node, Shape, Tensor, ValueId};
 
 use super::formulas::Term;

@@ -1,7 +1,7 @@
 //! Constant folding. Quantized and f16 weights stay in their stored type wherever their readers can take it.
 
+use ulna_core::dynamic::is_dynamic;
 use ulna_core::layers::Dequantize;
-use ulna_core::semantics::dynamic::is_dynamic;
 use ulna_core::{DataType, Graph, Layer, Node, Tensor, ValueId};
 
 use super::movement::is_reshape_in_effect;

@@ -1,8 +1,8 @@
 //! Finds layer and RMS normalization in what exporters spell out.
 
+use ulna_core::dynamic::is_dynamic;
 use ulna_core::layers::BinaryOperation::{Add, Div, Mul, Power, SqDiff, Sub};
 use ulna_core::layers::{ActivationFunction, Clamp, LayerNormalization, ReduceOperation, UnaryOperation};
-use ulna_core::semantics::dynamic::is_dynamic;
 use ulna_core::{Layer, Node, ValueId};
 
 use super::formulas::{Term, is_near};

@@ -1,7 +1,7 @@
 //! Moves work before a resize, where there are fewer pixels.
 
+use ulna_core::dynamic::is_dynamic;
 use ulna_core::layers::{Activation, Clamp, Convolution2d, DataLayout};
-use ulna_core::semantics::dynamic::is_dynamic;
 use ulna_core::{DataType, Graph, Layer, Node, Shape};
 
 use super::{Replacement, Rewriter, only_if};

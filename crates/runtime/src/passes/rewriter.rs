@@ -8,8 +8,8 @@ use std::collections::HashMap;
 use std::ops::Deref;
 use std::sync::Arc;
 
+use ulna_core::dynamic::{dimensions_mut, dimensions_of};
 use ulna_core::layers::Transpose;
-use ulna_core::semantics::dynamic::{dimensions_mut, dimensions_of};
 use ulna_core::{Budget, Dim, Encoding, Error, Graph, Layer, Node, NodeView, Shape, Tensor, TensorInfo, ValueId};
 
 use super::assumptions::Assumptions;

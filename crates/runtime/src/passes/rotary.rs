@@ -1,8 +1,8 @@
 //! Finds the rotary embedding that turns the two halves of each row.
 
+use ulna_core::dynamic::is_dynamic;
 use ulna_core::layers::BinaryOperation::{Add, Mul, Sub};
 use ulna_core::layers::{RotaryEmbedding, UnaryOperation};
-use ulna_core::semantics::dynamic::is_dynamic;
 use ulna_core::{Layer, Node};
 
 use super::formulas::Term;

@@ -1,10 +1,10 @@
 //! Lets convolutions and pools do their own padding and dilation.
 
+use ulna_core::dynamic::is_dynamic;
 use ulna_core::layers::{
     Convolution2d, Convolution3d, DataLayout, DepthwiseConvolution2d, OutputShapeRounding, PaddingMethod, PaddingMode,
     Pooling2d, PoolingAlgorithm, Slice,
 };
-use ulna_core::semantics::dynamic::is_dynamic;
 use ulna_core::{Layer, Node, NodeView, Tensor, ValueId};
 
 use super::{Replacement, Rewriter, exact_f32, only_if};

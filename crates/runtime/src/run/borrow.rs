@@ -4,7 +4,7 @@ use std::mem::{replace, swap};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
 use bytemuck::Pod;
-use ulna_core::semantics::{Lender, Scope};
+use ulna_core::loan::{Lender, Scope};
 use ulna_core::{DataType, Element, Shape, Tensor, TensorInfo};
 
 use super::copying::placeholder;

@@ -4,7 +4,7 @@ use std::mem::{replace, swap};
 use std::sync::Arc;
 use std::time::Instant;
 
-use ulna_core::semantics::dynamic::Sizes;
+use ulna_core::dynamic::Sizes;
 use ulna_core::{Executor, Inputs, Shape, Shared, Tensor};
 
 use super::context::Context;

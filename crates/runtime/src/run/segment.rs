@@ -2,7 +2,7 @@ use std::mem::{swap, take};
 use std::sync::Arc;
 
 use ulna_core::Tensor;
-use ulna_core::semantics::dynamic::Sizes;
+use ulna_core::dynamic::Sizes;
 
 use super::context::Context;
 use super::copying::placeholder;

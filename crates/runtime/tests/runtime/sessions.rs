@@ -111,6 +111,6 @@ fn an_output_that_is_taken_outlives_the_next_run() {
     let (before, address) = (session.output(0).unwrap().to_f32(), session.output(0).unwrap().bytes().as_ptr());
     let taken = session.take_output(0).unwrap();
     assert_eq!(taken.bytes().as_ptr(), address);
-    assert_ne!(run(&mut session, &[&[3.0]]).unwrap(), [before.clone()]);
+    assert_ne!(run(&mut session, &[&[3.0]]).unwrap()[0], before);
     assert_eq!(taken.to_f32(), before);
 }

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::rc::Rc;
 use std::sync::Arc;
 
+use ulna_core::dynamic::is_dynamic;
 use ulna_core::layers::If;
-use ulna_core::semantics::dynamic::is_dynamic;
 use ulna_core::{Graph, Layer, NodeView, Tensor, TensorInfo, ValueId};
 
 use crate::builder::{Builder, Value};

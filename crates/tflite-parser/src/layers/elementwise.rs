@@ -1,7 +1,7 @@
 use ulna_core::DataType;
 use ulna_core::Shape;
+use ulna_core::dynamic::agree;
 use ulna_core::layers::*;
-use ulna_core::semantics::dynamic::agree;
 
 use crate::error::Result;
 use crate::operator::Op;

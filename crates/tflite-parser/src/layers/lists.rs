@@ -3,8 +3,8 @@
 //! The converter makes `list[i] = item` a CONCATENATION of `list[:i]`, the item and `list[i + 1:]`. The shapes of those
 //! slices depend on the data, but the three together are one `DynamicUpdateSlice`.
 
+use ulna_core::dynamic::{agree, is_dynamic};
 use ulna_core::layers::{BinaryOperation, BroadcastTo, Clamp, Concat, DynamicUpdateSlice, Gather};
-use ulna_core::semantics::dynamic::{agree, is_dynamic};
 use ulna_core::{DataType, Dim, Graph, Layer, ValueId};
 
 use crate::builder::Value;

@@ -1,7 +1,7 @@
 //! Operators that write values into a larger tensor: by index, by segment or along a diagonal.
 
+use ulna_core::dynamic::all_agree;
 use ulna_core::layers::*;
-use ulna_core::semantics::dynamic::all_agree;
 use ulna_core::{DataType, Dim, Tensor, ValueId};
 
 use crate::error::Result;

@@ -1,8 +1,8 @@
 //! Operators that read, compute or change only shapes.
 
 use ulna_core::Dim;
+use ulna_core::dynamic::agree;
 use ulna_core::layers::{BroadcastTo, Reshape};
-use ulna_core::semantics::dynamic::agree;
 
 use crate::error::Result;
 use crate::operator::{Op, resolve};

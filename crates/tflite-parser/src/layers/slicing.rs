@@ -1,7 +1,7 @@
 //! SLICE and STRIDED_SLICE, whose positions and sizes may depend on dimensions or on the data.
 
+use ulna_core::dynamic::is_dynamic;
 use ulna_core::layers::*;
-use ulna_core::semantics::dynamic::is_dynamic;
 use ulna_core::{Dim, Shape, ValueId};
 
 use crate::builder::Value;

@@ -5,7 +5,7 @@ use fastrand::Rng;
 use ulna::layers::{BinaryOperation as B, *};
 use ulna::{Graph, Layer, Loader, Session, Tensor, ValueId};
 use ulna_conformance::Tolerance;
-use ulna_core::semantics::dynamic::{Sizes, dimensions_of, is_dynamic};
+use ulna_core::dynamic::{Sizes, dimensions_of, is_dynamic};
 
 use crate::floats;
 
