@@ -70,12 +70,12 @@ macro_rules! descriptor {
             }
 
             #[allow(unused_mut, unused_variables)]
-            impl<S> FromFields<S> for $name
+            impl<S, E> FromFields<S, E> for $name
             where
-                $(S: FieldSource<$required_type>,)*
-                $(S: FieldSource<$optional_type>,)*
+                $(S: FieldSource<$required_type, E>,)*
+                $(S: FieldSource<$optional_type, E>,)*
             {
-                fn from_fields(source: &mut S) -> Result<Self, String> {
+                fn from_fields(source: &mut S) -> Result<Self, E> {
                     let mut this = Self::new($(source.take($required_number, stringify!($required), None)?),*);
                     $(this.$optional = source.take($number, stringify!($optional), Some(this.$optional))?;)*
                     Ok(this)

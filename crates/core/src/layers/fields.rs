@@ -43,13 +43,13 @@ pub trait FieldVisitor<D, T> {
 }
 
 /// A descriptor that can be built from the fields in `S`.
-pub trait FromFields<S>: Sized {
-    fn from_fields(source: &mut S) -> Result<Self, String>;
+pub trait FromFields<S, E>: Sized {
+    fn from_fields(source: &mut S) -> Result<Self, E>;
 }
 
 /// Gives the fields of type `T` of a descriptor that is being built.
-pub trait FieldSource<T> {
-    fn take(&mut self, number: u16, name: &str, default: Option<T>) -> Result<T, String>;
+pub trait FieldSource<T, E> {
+    fn take(&mut self, number: u16, name: &str, default: Option<T>) -> Result<T, E>;
 }
 
 /// An enum from which a field chooses.
