@@ -45,7 +45,20 @@ impl LimitFlags {
 
 /// An error's message. If a limit is the cause, it names the flag that changes that.
 pub fn message_with_flag(error: &anyhow::Error) -> String {
-    Limit::reword(&format!("{error:#}"), flag)
+    Vec::from_iter(error.chain().map(one_message)).join(": ")
+}
+
+/// The message of one link in a chain of causes.
+fn one_message(error: &(dyn std::error::Error + 'static)) -> String {
+    if let Some(error) = error.downcast_ref::<ulna::Error>() {
+        error.with_advice(flag)
+    } else if let Some(error) = error.downcast_ref::<ulna::RuntimeError>() {
+        ulna::Error::from(error.clone()).with_advice(flag)
+    } else if let Some(error) = error.downcast_ref::<ulna::CoreError>() {
+        ulna::Error::from(error.clone()).with_advice(flag)
+    } else {
+        error.to_string()
+    }
 }
 
 fn flag(limit: Limit) -> String {

@@ -2,7 +2,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::{Budget, Error, Graph, NodeView, Shared, Tensor};
+use crate::{Budget, Error, ErrorKind, Graph, NodeView, Shared, Tensor};
 
 /// A way to run layers. The runtime gives each backend whole partitions, which it may fuse and lay out as it likes.
 pub trait Backend: Send + Sync {
@@ -185,6 +185,14 @@ impl BackendError {
     /// An error with a message that names the cause.
     pub fn new(message: impl Into<String>) -> Self {
         Self { message: message.into(), cause: None }
+    }
+
+    /// [`ErrorKind::Backend`], unless the cause is a limit, a lack of memory or a cancellation.
+    pub fn kind(&self) -> ErrorKind {
+        match self.cause.as_deref().map(Error::kind) {
+            Some(kind @ (ErrorKind::Limit | ErrorKind::OutOfMemory | ErrorKind::Cancelled)) => kind,
+            _ => ErrorKind::Backend,
+        }
     }
 
     /// The cause, if it is an [`Error::PastLimit`]. That refuses the model: no other backend is tried.

@@ -1,5 +1,33 @@
 use crate::Limit;
 
+/// What sort of failure an error is. Every error of Ulna's libraries has a `kind()`, which no layer changes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// A file is cut off, contradicts itself, or is of no known format.
+    Damaged,
+    /// A model may be valid, but Ulna or the listed backends cannot run it.
+    Unsupported,
+    /// An option, a name, a shape or a tensor that the caller gave is wrong.
+    BadArgument,
+    /// A model asks for more than its [`Limits`](crate::Limits) allow. The error's `limit()` says which.
+    Limit,
+    /// The system refused memory.
+    OutOfMemory,
+    /// A run was [cancelled](crate::Cancellation).
+    Cancelled,
+    /// A backend is unavailable, or failed to compile or to run.
+    Backend,
+    /// A file cannot be read or written.
+    Io,
+}
+
+impl From<&std::io::Error> for ErrorKind {
+    fn from(error: &std::io::Error) -> Self {
+        if error.kind() == std::io::ErrorKind::OutOfMemory { Self::OutOfMemory } else { Self::Io }
+    }
+}
+
 /// Why a tensor or a graph could not be made, or a tensor could not be read as asked.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[non_exhaustive]
@@ -7,6 +35,9 @@ pub enum Error {
     /// A shape, a quantization or a length is impossible, or is not the one that was asked for.
     #[error("{0}")]
     Tensor(String),
+    /// A tensor has more dimensions or elements than Ulna can hold, whatever the limits.
+    #[error("{0}")]
+    TooLarge(String),
     /// A layer does not suit its operands.
     #[error("layer {index} {name:?} ({kind}): {reason}")]
     #[non_exhaustive]
@@ -24,15 +55,12 @@ pub enum Error {
     #[error("{0}")]
     Binding(String),
     /// A model asks for more than its [`Limits`](crate::Limits) allow.
-    #[error("{what} is past the limit of {allowed} {limit}; {}", limit.advice())]
-    #[non_exhaustive]
+    #[error("{message}; `Limits::{}`, given to `Loader::limits`, changes the limit", limit.name())]
     PastLimit {
-        /// What asks for too much.
-        what: String,
         /// Which limit it meets.
         limit: Limit,
-        /// That limit's value.
-        allowed: u64,
+        /// What asks for too much, and the limit's value.
+        message: String,
     },
     /// The system refuses the memory for a tensor, for packed weights or to work in.
     #[error("out of memory: the system refused {0} more bytes")]
@@ -48,6 +76,25 @@ pub enum Error {
 }
 
 impl Error {
+    /// What sort of failure it is.
+    pub fn kind(&self) -> ErrorKind {
+        match self {
+            Self::Tensor(_) | Self::Layer { .. } | Self::Binding(_) | Self::Assumption(_) => ErrorKind::BadArgument,
+            Self::TooLarge(_) => ErrorKind::Unsupported,
+            Self::PastLimit { .. } => ErrorKind::Limit,
+            Self::OutOfMemory(_) => ErrorKind::OutOfMemory,
+            Self::Cancelled => ErrorKind::Cancelled,
+        }
+    }
+
+    /// The message, without the advice on how to change a limit from Rust.
+    pub fn without_advice(&self) -> String {
+        match self {
+            Self::PastLimit { message, .. } => message.clone(),
+            _ => self.to_string(),
+        }
+    }
+
     /// Which of the [`Limits`](crate::Limits) is the cause, if one is.
     pub fn limit(&self) -> Option<Limit> {
         match self {

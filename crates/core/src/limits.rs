@@ -78,21 +78,6 @@ impl Limit {
             Self::Work => "work",
         }
     }
-
-    /// How a refusal ends.
-    pub(crate) fn advice(self) -> String {
-        format!("`Limits::{}`, given to `Loader::limits`, changes the limit", self.name())
-    }
-
-    /// A refusal says how to change its limit from Rust. In an error's message, this names another interface's
-    /// `setting` instead, such as a flag. Any other message stays as it is.
-    pub fn reword(message: &str, setting: impl Fn(Self) -> String) -> String {
-        let mut message = message.to_owned();
-        for &limit in Self::ALL {
-            message = message.replace(&limit.advice(), &format!("{} changes the limit", setting(limit)));
-        }
-        message
-    }
 }
 
 /// What the limit counts.
@@ -120,7 +105,10 @@ impl Limits {
             Limit::Iterations => self.iterations,
             Limit::Work => self.work,
         };
-        if amount <= allowed { Ok(()) } else { Err(Error::PastLimit { what: what.to_string(), limit, allowed }) }
+        if amount > allowed {
+            return Err(Error::PastLimit { limit, message: format!("{what} is past the limit of {allowed} {limit}") });
+        }
+        Ok(())
     }
 
     /// Refuses a tensor that is too large. `owner` says whose it is. A dynamic one is checked when its size is known.

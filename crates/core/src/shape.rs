@@ -34,12 +34,15 @@ impl Shape {
     pub fn new(dims: impl AsRef<[usize]>) -> Result<Self, Error> {
         let dims = dims.as_ref();
         if dims.len() > MAX_RANK {
-            return Err(Error::Tensor(format!("a shape has {} dimensions; the limit is {MAX_RANK}", dims.len())));
+            return Err(Error::TooLarge(format!("a shape has {} dimensions; the limit is {MAX_RANK}", dims.len())));
         }
         // An empty dimension must not hide huge ones, whose strides would still overflow.
         let fixed = dims.iter().filter(|&&dim| !is_dynamic(dim));
         if fixed.fold(1usize, |count, &dim| count.saturating_mul(dim.max(1))) > MAX_ELEMENTS {
-            return Err(Error::Tensor(format!("shape {} is past the limit of {MAX_ELEMENTS} elements", listed(dims))));
+            return Err(Error::TooLarge(format!(
+                "shape {} is past the limit of {MAX_ELEMENTS} elements",
+                listed(dims)
+            )));
         }
         let dynamic = dims.iter().any(|&dim| is_dynamic(dim));
         let elements = if dynamic { 0 } else { dims.iter().product::<usize>() as u32 };

@@ -45,7 +45,7 @@ impl TensorInfo {
             quantization.check(&shape, encoding.data_type)?;
         }
         if shape.is_fixed() && shape.elements().saturating_mul(encoding.data_type.size()) > isize::MAX as usize {
-            return Err(Error::Tensor(format!("{}{shape} is too large for this address space", encoding.data_type)));
+            return Err(Error::TooLarge(format!("{}{shape} is too large for this address space", encoding.data_type)));
         }
         Ok(Self { shape, encoding })
     }

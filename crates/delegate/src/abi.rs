@@ -228,5 +228,9 @@ impl Host {
 }
 
 fn check(status: Status, action: &str) -> Result<(), Error> {
-    if status == abi::OK { Ok(()) } else { Err(Error::Runtime(format!("LiteRT has failed to {action}"))) }
+    if status == abi::OK {
+        Ok(())
+    } else {
+        Err(Error::runtime(ulna::ErrorKind::Backend, format!("LiteRT has failed to {action}")))
+    }
 }

@@ -60,7 +60,10 @@ impl Kernel {
     }
 
     pub fn invoke(&mut self, mut host: Host) -> Result<(), Error> {
-        let session = self.session.as_mut().ok_or_else(|| Error::Runtime("the tensors are not allocated".into()))?;
+        let session = self
+            .session
+            .as_mut()
+            .ok_or_else(|| Error::runtime(ulna::ErrorKind::BadArgument, "the tensors are not allocated".into()))?;
         let tensors = host.tensors();
         for (variable, name) in &self.variables {
             // SAFETY: nothing else has these bytes meanwhile.
@@ -104,7 +107,10 @@ fn open(written: &Written, options: &Options, number: usize, shapes: &[Vec<usize
 
 fn copy(source: &[u8], target: &mut [u8]) -> Result<(), Error> {
     if source.len() != target.len() {
-        return Err(Error::Runtime(format!("a tensor of {} bytes is given {}", target.len(), source.len())));
+        return Err(Error::runtime(
+            ulna::ErrorKind::BadArgument,
+            format!("a tensor of {} bytes is given {}", target.len(), source.len()),
+        ));
     }
     target.copy_from_slice(source);
     Ok(())

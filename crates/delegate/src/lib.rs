@@ -50,7 +50,7 @@ unsafe extern "C" fn tflite_plugin_create_delegate(
     let text = |list: *const *const c_char, position: usize| {
         // SAFETY: the caller's promise.
         let start = (!list.is_null()).then(|| unsafe { *list.add(position) }).filter(|start| !start.is_null());
-        let start = start.ok_or_else(|| Error::Value(format!("option {position} is null")))?;
+        let start = start.ok_or_else(|| Error::value(format!("option {position} is null")))?;
         // SAFETY: likewise.
         Ok::<_, Error>(unsafe { CStr::from_ptr(start) }.to_string_lossy().into_owned())
     };
@@ -147,5 +147,10 @@ unsafe fn with_kernel(
 ) -> Status {
     // SAFETY: the caller's promise.
     let (host, kernel) = unsafe { (Host::new(context), (*node).user_data.cast::<Kernel>().as_mut()) };
-    host.status(|| step(kernel.ok_or_else(|| Error::Runtime("this piece could not be made".into()))?, host))
+    host.status(|| {
+        step(
+            kernel.ok_or_else(|| Error::runtime(ulna::ErrorKind::Backend, "this piece could not be made".into()))?,
+            host,
+        )
+    })
 }

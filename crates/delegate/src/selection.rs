@@ -4,9 +4,9 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use ulna::NodeView;
 use ulna::tflite::internal::schema::Builtin;
-use ulna::tflite::internal::survey;
+use ulna::tflite::internal::{Refusal, survey};
 use ulna::tflite::{DynamicDimensions, ParserOptions};
-use ulna_litert::{Error, Options, Severity, abi};
+use ulna_litert::{Error, Options, Severity, abi, message_with_variable};
 
 use crate::options;
 use crate::subgraph::{Node, Quantization, Subgraph, present};
@@ -26,10 +26,10 @@ impl Selection {
         for (node, refusal) in subgraph.nodes.iter().zip(&refusals) {
             let Some(reason) = refusal else { continue };
             if options.forbids_fallback {
-                return Err(Error::Runtime(format!(
-                    "fallback is disabled, but node {} is left to LiteRT: {reason}",
-                    node.index
-                )));
+                return Err(Error::runtime(
+                    ulna::ErrorKind::Unsupported,
+                    format!("fallback is disabled, but node {} is left to LiteRT: {reason}", node.index),
+                ));
             }
             options.log(Severity::Debug, format_args!("node {} is left to LiteRT: {reason}", node.index));
         }
@@ -90,28 +90,36 @@ fn refusals(subgraph: &Subgraph, options: &Options) -> Result<Vec<Option<String>
     let backends: Vec<_> = ids.iter().filter_map(|id| registry.get(id)).collect();
     // The reference takes every layer, and asking a GPU would open it.
     let has_reference = backends.iter().any(|backend| backend.id() == "cpu-ref");
-    let check = |layer: NodeView<'_>| {
-        let is_taken = has_reference
-            || backends.iter().any(|backend| backend.availability().is_ok() && backend.supports(layer).is_ok());
-        if is_taken { Ok(()) } else { Err(NO_BACKEND.to_owned()) }
+    let is_taken = |layer: NodeView<'_>| {
+        has_reference
+            || backends.iter().any(|backend| backend.availability().is_ok() && backend.supports(layer).is_ok())
     };
     let mut parser = ParserOptions::default();
     parser.buffers = buffers;
     parser.limits = options.limits;
-    let mut found = survey(&file, &parser, &check).map_err(ulna::Error::from)?;
+    let mut found = survey(&file, &parser, &is_taken).map_err(ulna::Error::from)?;
     // What fails only at the stored shapes may run at those that the program is about to give.
     if found.iter().any(Option::is_some) {
         parser.dynamic = DynamicDimensions::Declared;
-        let again = survey(&file, &parser, &check).map_err(ulna::Error::from)?;
+        let again = survey(&file, &parser, &is_taken).map_err(ulna::Error::from)?;
         for (first, again) in found.iter_mut().zip(again) {
-            first.take_if(|reason| again.is_none() && !reason.ends_with(NO_BACKEND));
+            if again.is_none() && matches!(first, Some(Refusal::Unreadable(_))) {
+                *first = None;
+            }
         }
     }
-    nodes.into_iter().zip(found).for_each(|(node, refusal)| refusals[node] = refusal);
+    for (node, refusal) in nodes.into_iter().zip(found) {
+        refusals[node] = refusal.map(message);
+    }
     Ok(refusals)
 }
 
-const NO_BACKEND: &str = "no listed backend takes it";
+fn message(refusal: Refusal) -> String {
+    match refusal {
+        Refusal::Unreadable(error) => message_with_variable(&error.into()),
+        Refusal::Declined(message) => message,
+    }
+}
 
 /// Why a node cannot even be written down.
 fn at_a_glance(subgraph: &Subgraph, node: &Node) -> Option<String> {

@@ -18,7 +18,7 @@
 //! # Ok::<(), ulna_import::Reason>(())
 //! ```
 
-/// Returns the formatted reason as an error unless the condition holds.
+/// Refuses the model as damaged, with the formatted reason, unless the condition holds.
 #[macro_export]
 macro_rules! require {
     ($condition:expr, $($reason:tt)+) => {
@@ -29,13 +29,34 @@ macro_rules! require {
     };
 }
 
+/// Refuses the model as unsupported, with the formatted reason, unless the condition holds.
+#[macro_export]
+macro_rules! supported_if {
+    ($condition:expr, $($reason:tt)+) => {
+        let holds: bool = $condition;
+        if !holds {
+            return Err($crate::unsupported!($($reason)+).into());
+        }
+    };
+}
+
+/// A formatted [`Reason`] for what the format allows, but Ulna does not support.
+#[macro_export]
+macro_rules! unsupported {
+    ($($reason:tt)+) => {
+        $crate::Reason { message: format!($($reason)+), cause: $crate::Cause::Unsupported }
+    };
+}
+
 mod arithmetic;
 mod budget;
+mod error;
 mod importer;
 mod numbers;
 mod reason;
 mod shapes;
 
 pub use budget::ParseBudget;
+pub use error::ParseError;
 pub use importer::{Importer, SMALL};
 pub use reason::{Cause, Reason, Result};

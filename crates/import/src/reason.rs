@@ -1,7 +1,9 @@
 use ulna_core::Limit;
 
 /// What is wrong with a part of a model. Each caller that knows more of where that part is, adds it.
-#[derive(Debug)]
+///
+/// A plain string converts to one that says that the model is damaged. For a valid model, use [`unsupported!`].
+#[derive(Clone, Debug)]
 pub struct Reason {
     /// The cause, after the places that it lies within.
     pub message: String,
@@ -9,7 +11,7 @@ pub struct Reason {
     pub cause: Cause,
 }
 
-/// What a parser must know of a [`Reason`] to tell whether another way could succeed.
+/// The kind of a [`Reason`]. It also tells a parser whether another attempt could succeed.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Cause {
     /// The model asks for too much.
@@ -18,8 +20,16 @@ pub enum Cause {
     NotConstant,
     /// An operator needs the dynamic dimensions of these names to be fixed.
     NotFixed(Vec<String>),
-    /// Anything else.
-    Other,
+    /// The format allows it, but Ulna does not support it.
+    Unsupported,
+    /// The model contradicts itself or its format.
+    Damaged,
+    /// The caller's options do not suit the model.
+    Options,
+    /// A file of external data cannot be read.
+    Io(std::io::ErrorKind),
+    /// The system refused so many bytes.
+    OutOfMemory(usize),
 }
 
 /// A value, or why there is none.
@@ -32,7 +42,7 @@ impl Reason {
         Self { message, cause: Cause::NotConstant }
     }
 
-    /// Whether it is such a one.
+    /// Whether an operand that must be constant is not.
     pub fn is_not_constant(&self) -> bool {
         self.cause == Cause::NotConstant
     }
@@ -42,8 +52,8 @@ impl Reason {
         matches!(self.cause, Cause::Limit(_))
     }
 
-    /// The reason to give if loops were unrolled because of this one, and that failed too. A limit comes with why it
-    /// was met.
+    /// The reason to report when this one led to unrolling the loops, and that ended in `failure`. If unrolling met a
+    /// limit, the message also says why it was tried.
     #[must_use]
     pub fn then_unrolling(self, failure: Self) -> Self {
         if failure.is_limit() { failure.within(format_args!("{}; when unrolled", self.message)) } else { failure }
@@ -57,7 +67,13 @@ impl Reason {
 
 impl From<String> for Reason {
     fn from(message: String) -> Self {
-        Self { message, cause: Cause::Other }
+        Self { message, cause: Cause::Damaged }
+    }
+}
+
+impl From<std::io::Error> for Reason {
+    fn from(error: std::io::Error) -> Self {
+        Self { message: error.to_string(), cause: Cause::Io(error.kind()) }
     }
 }
 
@@ -72,8 +88,10 @@ impl From<ulna_core::Error> for Reason {
         match error {
             // The file's operator says where; a layer's position in the graph would only mislead.
             ulna_core::Error::Layer { reason, .. } => reason.into(),
-            ulna_core::Error::PastLimit { limit, .. } => {
-                Self { message: error.to_string(), cause: Cause::Limit(limit) }
+            ulna_core::Error::PastLimit { limit, message } => Self { message, cause: Cause::Limit(limit) },
+            ulna_core::Error::TooLarge(message) => Self { message, cause: Cause::Unsupported },
+            ulna_core::Error::OutOfMemory(bytes) => {
+                Self { message: error.to_string(), cause: Cause::OutOfMemory(bytes) }
             }
             error => error.to_string().into(),
         }

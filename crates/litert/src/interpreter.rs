@@ -6,7 +6,7 @@ use ulna::tflite::internal::{Outline, StoredSubgraph, StoredTensor, outline};
 use ulna::{Buffer, Session, Tensor};
 
 use crate::abi::{is_packed, sizes};
-use crate::{Error, Options};
+use crate::{Error, Exception, Options};
 
 /// A tensor of the file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -51,7 +51,8 @@ pub struct Interpreter {
 impl Interpreter {
     /// Only a damaged file is refused here. Anything else is by [`Self::allocate`], as other shapes may mend it.
     pub fn new(file: Buffer, options: Options) -> Result<Self, Error> {
-        let outline = outline(&file).map_err(|error| Error::Value(error.to_string()))?;
+        let outline =
+            outline(&file).map_err(|error| Error::from(ulna::Error::from(error)).raised_as(Exception::Value))?;
         let mut runners: Vec<_> = outline.subgraphs.iter().map(Runner::new).collect();
         let session = options.load(&options.loader(), &file, 0).ok().and_then(|model| model.session().ok());
         runners[0].session = session.and_then(|session| with_stored_inputs(session, &outline.subgraphs[0]).ok());
@@ -66,7 +67,7 @@ impl Interpreter {
     /// Checks a tensor's numbers.
     pub fn find(&self, subgraph: i64, tensor: i64) -> Result<Place, Error> {
         let within = |what: &str, index: i64, count: usize| {
-            let refusal = || Error::Value(format!("there is no {what} {index}, only {count}"));
+            let refusal = || Error::value(format!("there is no {what} {index}, only {count}"));
             usize::try_from(index).ok().filter(|&index| index < count).ok_or_else(refusal)
         };
         let subgraph = within("subgraph", subgraph, self.runners.len())?;
@@ -109,10 +110,10 @@ impl Interpreter {
     pub fn resize(&mut self, place: Place, shape: &[i32], strict: bool) -> Result<(), Error> {
         let (stored, current) = (self.stored(place), self.shape(place));
         let refuse = |reason: &str| {
-            Err(Error::Runtime(format!(
-                "tensor {} {:?} cannot be resized to {shape:?}: {reason}",
-                place.tensor, stored.name
-            )))
+            Err(Error::runtime(
+                ulna::ErrorKind::BadArgument,
+                format!("tensor {} {:?} cannot be resized to {shape:?}: {reason}", place.tensor, stored.name),
+            ))
         };
         let keeps = |axis: usize| shape[axis] == current[axis] || stored.dynamic_shape.get(axis) == Some(&-1);
         if shape.iter().any(|&size| size < 0) {
@@ -154,7 +155,7 @@ impl Interpreter {
     /// Runs a subgraph.
     pub fn invoke(&mut self, subgraph: usize) -> Result<(), Error> {
         let runner = &mut self.runners[subgraph];
-        let outcome = runner.allocated().map_err(|error| Error::Runtime(error.to_string()))?.run();
+        let outcome = runner.allocated().map_err(|error| error.raised_as(Exception::Runtime))?.run();
         runner.stage = if outcome.is_ok() { Stage::Invoked } else { Stage::Allocated };
         outcome?;
         runner.note_output_shapes(&self.outline.subgraphs[subgraph])
@@ -183,7 +184,7 @@ impl Interpreter {
             Port::Output(position) if has_run || session.is_output_planned(position)? => {
                 Ok(Some(session.output_mut(position)?))
             }
-            Port::Output(_) => Err(Error::Value(format!(
+            Port::Output(_) => Err(Error::value(format!(
                 "the shape of tensor {} depends on the data, so it exists only after a run",
                 place.tensor
             ))),
@@ -202,7 +203,7 @@ impl Interpreter {
         let stored = &self.outline.subgraphs[place.subgraph].tensors[place.tensor];
         let Some(name) = &stored.state else {
             let (index, name) = (place.tensor, &stored.name);
-            return Err(Error::Value(format!(
+            return Err(Error::value(format!(
                 "tensor {index} {name:?} is no input, output or variable, so Ulna does not keep it"
             )));
         };
@@ -245,7 +246,10 @@ fn with_stored_inputs(mut session: Session, subgraph: &StoredSubgraph) -> Result
         let size = input.info().bytes();
         if data.len() < size || is_packed(stored.element) {
             let (name, info, found) = (&stored.name, input.info(), data.len());
-            return Err(Error::Runtime(format!("input {name:?} is {info}, but the file holds {found} bytes for it")));
+            return Err(Error::runtime(
+                ulna::ErrorKind::Damaged,
+                format!("input {name:?} is {info}, but the file holds {found} bytes for it"),
+            ));
         }
         input.bytes_mut().copy_from_slice(&data[..size]);
     }
@@ -266,7 +270,7 @@ impl Runner {
     fn allocated(&mut self) -> Result<&mut Session, Error> {
         let session = self.session.as_mut().filter(|_| self.stage != Stage::Unallocated);
         session.ok_or_else(|| {
-            Error::Value("the tensors are not allocated; allocate them first, and after a resize".into())
+            Error::value("the tensors are not allocated; allocate them first, and after a resize".into())
         })
     }
 

@@ -23,8 +23,8 @@ pub fn limits_from_environment() -> Result<Limits, Error> {
 }
 
 /// An error's message. If a limit is the cause, it names the variable that changes that.
-pub fn message_with_variable(message: &str) -> String {
-    Limit::reword(message, |limit| format!("the environment variable {}", variable(limit)))
+pub fn message_with_variable(error: &ulna::Error) -> String {
+    error.with_advice(|limit| format!("the environment variable {}", variable(limit)))
 }
 
 /// It is named as the command's flag is.
@@ -41,6 +41,6 @@ fn read<T: std::str::FromStr>(limit: Limit) -> Result<Option<T>, Error> {
     }
     match value.to_string_lossy().trim().parse() {
         Ok(number) => Ok(Some(number)),
-        Err(_) => Err(Error::Value(format!("the environment variable {name} is {value:?}, and not a whole number"))),
+        Err(_) => Err(Error::value(format!("the environment variable {name} is {value:?}, and not a whole number"))),
     }
 }

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use ulna::{Buffer, Limits, Loader, Model};
 
-use crate::{Error, limits_from_environment, message_with_variable};
+use crate::{Error, limits_from_environment};
 
 /// These only tune or observe Arm NN.
 const IGNORED: [&str; 21] = [
@@ -74,7 +74,7 @@ impl Options {
         let mut options = Self::from_environment()?;
         for (key, value) in pairs {
             let set = options.set(&key, value.trim());
-            set.map_err(|reason| Error::Value(format!("option {key:?} with the value {value:?}: {reason}")))?;
+            set.map_err(|reason| Error::value(format!("option {key:?} with the value {value:?}: {reason}")))?;
         }
         // A script that lists a GPU among others should run on a build without one, as it does on a board without one.
         let lacks = |id: &String| !cfg!(feature = "wgpu") && matches!(id.as_str(), "GpuAcc" | "wgpu");
@@ -84,7 +84,7 @@ impl Options {
         }
         let registry = ulna::registry();
         if let Some(unknown) = options.backends().iter().find(|id| registry.get(id).is_none()) {
-            return Err(Error::Value(format!("there is no backend {unknown:?}; the choices are {registry:?}")));
+            return Err(Error::value(format!("there is no backend {unknown:?}; the choices are {registry:?}")));
         }
         Ok(options)
     }
@@ -161,7 +161,7 @@ impl Options {
             let path = if piece == 0 { path.clone() } else { path.with_extension(format!("{piece}.dot")) };
             let network = loader.clone().dynamic_shapes(true).parse(file.clone())?;
             std::fs::write(&path, loader.explain(network.graph())?.dot().to_string())
-                .map_err(|cause| Error::Runtime(format!("cannot write {path:?}: {cause}")))?;
+                .map_err(|cause| Error::runtime((&cause).into(), format!("cannot write {path:?}: {cause}")))?;
         }
         Ok(model)
     }
@@ -169,7 +169,7 @@ impl Options {
     /// Writes a line to the standard error stream, if it is severe enough.
     pub fn log(&self, severity: Severity, message: impl Display) {
         if severity >= self.severity {
-            let _ = writeln!(std::io::stderr(), "ulna: {}", message_with_variable(&message.to_string()));
+            let _ = writeln!(std::io::stderr(), "ulna: {message}");
         }
     }
 }

@@ -64,7 +64,9 @@ fn count_message(message: Message, mut bytes: &[u8], budget: &ParseBudget, [dept
     let graphs = graphs + usize::from(message == Message::Graph);
     budget.nesting(graphs.saturating_sub(1), "a graph")?;
     let mut own = BYTES_PER_MESSAGE;
-    while let Some((field, contents)) = next_field(&mut bytes).filter(|_| depth < DEEPEST) {
+    while depth < DEEPEST
+        && let Some((field, contents)) = next_field(&mut bytes)
+    {
         match (message.inner(field), contents) {
             (Some(inner), Some(contents)) => count_message(inner, contents, budget, [depth + 1, graphs])?,
             (None, Some(contents)) => own += BYTES_PER_TEXT + message.contents(field, contents),

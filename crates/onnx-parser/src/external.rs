@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use ulna_core::Buffer;
 use ulna_core::foreign_file;
-use ulna_import::Result;
+use ulna_import::{Cause, Reason, Result};
 
 use crate::ParserOptions;
 use crate::model::text;
@@ -20,7 +20,7 @@ pub struct ExternalFiles(Arc<Mutex<Opened>>);
 #[derive(Debug, Default)]
 struct Opened {
     /// The contents, or why there are none.
-    by_location: HashMap<String, Result<Buffer, String>>,
+    by_location: HashMap<String, Result<Buffer>>,
     /// Many locations can spell one path, which must not be copied for each.
     by_path: HashMap<PathBuf, Buffer>,
 }
@@ -79,12 +79,12 @@ impl ExternalData {
         }
     }
 
-    fn file(&self, location: &str) -> Result<Buffer, String> {
+    fn file(&self, location: &str) -> Result<Buffer> {
         let mut opened = self.files.0.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(known) = opened.by_location.get(location) {
             return known.clone();
         }
-        let file = self.open(location, &mut opened.by_path).map_err(|reason| reason.message);
+        let file = self.open(location, &mut opened.by_path);
         opened.by_location.insert(location.into(), file.clone());
         file
     }
@@ -99,7 +99,7 @@ impl ExternalData {
             (false, true) => Buffer::map(&path),
             (false, false) => Buffer::snapshot(&path),
         };
-        let file = file.map_err(|error| error.to_string())?;
+        let file = file?;
         if let Some(kind) = foreign_file(&file) {
             return Err(format!("its external data {location:?} is {kind}").into());
         }
@@ -108,12 +108,17 @@ impl ExternalData {
     }
 
     fn resolve(&self, location: &str) -> Result<PathBuf> {
-        let unknown = || format!("its data is in {location:?}, so the model must be loaded by its path");
+        let unknown = || Reason {
+            message: format!("its data is in {location:?}, so the model must be loaded by its path"),
+            cause: Cause::Options,
+        };
         let model = self.model.as_deref().ok_or_else(unknown)?;
         let outside = format!("its external data {location:?} lies outside the model's folder");
         let descends = |part: Component<'_>| matches!(part, Component::Normal(_) | Component::CurDir);
         require!(Path::new(location).components().all(descends), "{outside}");
-        let real = |path: &Path| path.canonicalize().map_err(|cause| format!("cannot read {path:?}: {cause}"));
+        let real = |path: &Path| {
+            path.canonicalize().map_err(|cause| Reason::from(cause).within(format_args!("cannot read {path:?}")))
+        };
         let (folder, data) = (real(&model.with_file_name("."))?, real(&model.with_file_name(location))?);
         // In a cache such as Hugging Face's, both files are links into another folder.
         let is_beside_real_model = || real(model).is_ok_and(|model| model.parent() == data.parent());

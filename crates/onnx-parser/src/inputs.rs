@@ -1,7 +1,7 @@
 //! Chooses the shapes of a model's inputs and which of their dimensions are dynamic, and translates it for those.
 
 use ulna_core::{Graph, MAX_RANK, TensorInfo};
-use ulna_import::{Cause, ParseBudget, Result};
+use ulna_import::{Cause, ParseBudget, Reason, Result};
 
 use crate::builder::Builder;
 use crate::model::Model;
@@ -30,7 +30,10 @@ pub fn translate(
 ) -> Result<Graph> {
     for (name, _) in &options.input_shapes {
         let known: Vec<_> = description.inputs.iter().map(|input| &input.name).collect();
-        require!(known.contains(&name), "there is no input {name:?}; the model has {known:?}");
+        if !known.contains(&name) {
+            let message = format!("there is no input {name:?}; the model has {known:?}");
+            return Err(Reason { message, cause: Cause::Options });
+        }
     }
     let given =
         |input: &DeclaredPort| options.input_shapes.iter().rfind(|(name, _)| *name == input.name).map(|pair| &*pair.1);

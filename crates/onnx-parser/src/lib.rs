@@ -4,10 +4,10 @@
 //! inputs', and the operators that compute shapes are evaluated: to constants, or to formulas over dynamic dimensions.
 //!
 //! ```
-//! use ulna_onnx_parser::{Error, ParserOptions, parse};
+//! use ulna_onnx_parser::{ParseError, ParserOptions, parse};
 //!
 //! let refusal = parse(b"GIF89a, an image".to_vec(), &ParserOptions::default()).unwrap_err();
-//! assert!(matches!(refusal, Error::Damaged(_)));
+//! assert!(matches!(refusal, ParseError::Damaged(_)));
 //! ```
 
 #[macro_use]
@@ -20,7 +20,6 @@ macro_rules! dims {
 
 mod builder;
 mod census;
-mod error;
 mod external;
 mod fusion;
 mod inputs;
@@ -41,13 +40,13 @@ mod value;
 
 use std::path::{Path, PathBuf};
 
-pub use error::Error;
 #[doc(hidden)]
 pub use external::ExternalFiles;
 use onnx_generated as schema;
 pub use ports::{DeclaredPort, DeclaredSize, Description};
 use ulna_core::{Buffer, Limits, Network};
 use ulna_import::ParseBudget;
+pub use ulna_import::ParseError;
 
 use crate::external::ExternalData;
 use crate::model::Model;
@@ -83,13 +82,13 @@ pub fn is_onnx(bytes: &[u8]) -> bool {
 }
 
 /// Reads a model from a [snapshot](Buffer::snapshot) of a file, which may then change.
-pub fn parse_file(path: impl AsRef<Path>, options: &ParserOptions) -> Result<Network, Error> {
+pub fn parse_file(path: impl AsRef<Path>, options: &ParserOptions) -> Result<Network, ParseError> {
     let options = ParserOptions { path: Some(path.as_ref().into()), ..options.clone() };
-    parse(Buffer::snapshot(path).map_err(Error::Io)?, &options)
+    parse(Buffer::snapshot(path).map_err(ParseError::Io)?, &options)
 }
 
 /// Reads a model from bytes. Its constants go on sharing them, where they are aligned for their type.
-pub fn parse(bytes: impl Into<Buffer>, options: &ParserOptions) -> Result<Network, Error> {
+pub fn parse(bytes: impl Into<Buffer>, options: &ParserOptions) -> Result<Network, ParseError> {
     let _span = tracing::debug_span!("parse").entered();
     let budget = ParseBudget::new(options.limits);
     let mut model = Model::decode(bytes.into(), ExternalData::new(options), &budget)?;
@@ -103,7 +102,7 @@ pub fn parse(bytes: impl Into<Buffer>, options: &ParserOptions) -> Result<Networ
 }
 
 /// What a model declares of itself. It reads no operators.
-pub fn describe(bytes: &Buffer, limits: &Limits) -> Result<Description, Error> {
+pub fn describe(bytes: &Buffer, limits: &Limits) -> Result<Description, ParseError> {
     Ok(Description::of(&Model::decode(bytes.clone(), ExternalData::default(), &ParseBudget::new(*limits))?)?)
 }
 

@@ -118,7 +118,7 @@ impl<'b> Loop<'b> {
             let known = changing.len();
             for (at, (before, after)) in carried.iter().zip(&outcome.carried).enumerate() {
                 let [before, after] = [before, after].map(|value| value.shape());
-                require!(
+                supported_if!(
                     before.rank() == after.rank(),
                     "a round changes the rank of value {at}, from {before} to {after}"
                 );

@@ -11,7 +11,7 @@ use ulna_import::{ParseBudget, Result};
 
 use crate::external::ExternalData;
 use crate::schema::{self, Function, Graph, Node, Opset};
-use crate::{Error, census, fusion, layers, order};
+use crate::{ParseError, census, fusion, layers, order};
 
 /// The opsets of the standard domain whose meaning is known.
 const OPSETS: std::ops::RangeInclusive<i64> = 7..=29;
@@ -35,16 +35,16 @@ impl AsRef<[u8]> for Lent {
 }
 
 impl Model {
-    pub fn decode(file: Buffer, external: ExternalData, budget: &ParseBudget) -> Result<Self, Error> {
+    pub fn decode(file: Buffer, external: ExternalData, budget: &ParseBudget) -> Result<Self, ParseError> {
         if let Some(kind) = foreign_file(&file) {
-            return Err(Error::Invalid(format!("not an ONNX model: it is {kind}")));
+            return Err(ParseError::Damaged(format!("not an ONNX model: it is {kind}")));
         }
         census::count(&file, budget)?;
         let decoded = schema::Model::decode(Bytes::from_owner(Lent(file.clone())));
-        let mut root = decoded.map_err(|error| Error::Damaged(error.to_string()))?;
-        let graph = root.graph.take().ok_or_else(|| Error::Damaged("it has no graph".into()))?;
+        let mut root = decoded.map_err(|error| damaged(&error.to_string()))?;
+        let graph = root.graph.take().ok_or_else(|| damaged("it has no graph"))?;
         if root.opsets.is_empty() {
-            return Err(Error::Damaged("it names no opset".into()));
+            return Err(damaged("it names no opset"));
         }
         let keyed = |function: Function| {
             ([function.domain.clone(), function.name.clone(), function.overload.clone()], function)
@@ -64,7 +64,7 @@ impl Model {
     }
 
     /// Refuses a model with the whole list of its unknown operators.
-    pub fn check_operators(&self) -> Result<(), Error> {
+    pub fn check_operators(&self) -> Result<(), ParseError> {
         let (mut pending, mut called, mut unknown) = (vec![&self.graph.nodes], BTreeSet::new(), BTreeSet::new());
         while let Some(nodes) = pending.pop() {
             for node in nodes {
@@ -76,7 +76,7 @@ impl Model {
                 }
             }
         }
-        if unknown.is_empty() { Ok(()) } else { Err(Error::UnknownOperators(Vec::from_iter(unknown))) }
+        if unknown.is_empty() { Ok(()) } else { Err(ParseError::UnknownOperators(Vec::from_iter(unknown))) }
     }
 
     /// Opens all files that hold its tensors. Other shapes may need a branch that these do not, and by then a file
@@ -104,12 +104,16 @@ impl Model {
     }
 }
 
+fn damaged(reason: &str) -> ParseError {
+    ParseError::Damaged(format!("the ONNX model is damaged or cut off: {reason}"))
+}
+
 /// The version of the standard domain among some opsets.
 pub fn standard_version(opsets: &[Opset]) -> Result<Option<i64>> {
     let found = opsets.iter().rfind(|opset| matches!(&*opset.domain, "" | "ai.onnx")).map(|opset| opset.version);
     if let Some(version) = found {
         let (oldest, newest) = OPSETS.into_inner();
-        require!(OPSETS.contains(&version), "it has opset {version}, but Ulna reads opsets {oldest} to {newest}");
+        supported_if!(OPSETS.contains(&version), "it has opset {version}, but Ulna reads opsets {oldest} to {newest}");
     }
     Ok(found)
 }

@@ -41,10 +41,10 @@ impl<'b> Op<'b> {
 
     pub fn check_all_read(&self) -> Result<()> {
         if let Some((name, ..)) = self.attributes.iter().find(|(.., is_read)| !is_read.get()) {
-            return Err(format!("attribute {name:?} is unknown, or is not supported in this form").into());
+            return Err(unsupported!("attribute {name:?} is unknown, or is not supported in this form"));
         }
         match self.inputs.iter().position(|(item, is_read)| item.is_some() && !is_read.get()) {
-            Some(position) => Err(format!("its operand {position} is not supported").into()),
+            Some(position) => Err(unsupported!("its operand {position} is not supported")),
             None => Ok(()),
         }
     }
@@ -161,7 +161,7 @@ impl<'b> Op<'b> {
     /// Refuses a model in which some flags are set.
     pub fn require_unset(&self, names: &[&str]) -> Result<()> {
         for name in names {
-            require!(!self.flag(name, false)?, "attribute {name:?} is supported only as 0");
+            supported_if!(!self.flag(name, false)?, "attribute {name:?} is supported only as 0");
         }
         Ok(())
     }

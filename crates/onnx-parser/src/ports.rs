@@ -95,7 +95,10 @@ fn declared(role: &str, port: &Port) -> Result<DeclaredPort> {
     let name = text(&port.name).into_owned();
     let read = || -> Result<_> {
         let Some(declared) = &port.declared else { return Ok((None, None)) };
-        let tensor = declared.tensor.as_ref().ok_or("it is no tensor, but a sequence, a map or an optional")?;
+        let tensor = declared
+            .tensor
+            .as_ref()
+            .ok_or_else(|| unsupported!("it is no tensor, but a sequence, a map or an optional"))?;
         let data_type = (tensor.element != 0).then(|| tensors::data_type(tensors::element(tensor.element.into())?));
         let size = |dimension: &Dimension| match dimension.size {
             Some(size @ 0..) => tensors::size(size).map(DeclaredSize::Fixed),

@@ -35,7 +35,7 @@ impl<'b> Item<'b> {
         match self {
             Self::Tensor(value) => Ok(*value),
             Self::Sequence(_) => Err("expected a tensor, found a sequence".into()),
-            Self::Nibbles(_) => Err("4-bit elements are supported only as weights to dequantize".into()),
+            Self::Nibbles(_) => Err(unsupported!("4-bit elements are supported only as weights to dequantize")),
         }
     }
 
@@ -166,7 +166,7 @@ impl<'b> Scope<'b> {
             }
         };
         let missing = (results.len()..node.outputs.len()).find(|&position| !node.outputs[position].is_empty());
-        require!(missing.is_none(), "its result {} is not supported", missing.unwrap_or_default());
+        supported_if!(missing.is_none(), "its result {} is not supported", missing.unwrap_or_default());
         self.bind(node.outputs.iter().cloned().zip(results));
         Ok(())
     }

@@ -8,7 +8,7 @@ use crate::schema::{self, Element};
 
 pub fn element(number: i64) -> Result<Element> {
     let known = i32::try_from(number).ok().and_then(|number| Element::try_from(number).ok());
-    Ok(known.ok_or_else(|| format!("element type {number} is not supported"))?)
+    known.ok_or_else(|| unsupported!("element type {number} is not supported"))
 }
 
 pub fn data_type(element: Element) -> Result<DataType> {
@@ -22,7 +22,7 @@ pub fn data_type(element: Element) -> Result<DataType> {
         Element::Int32 => DataType::I32,
         Element::Int64 => DataType::I64,
         Element::Bool => DataType::Bool,
-        other => return Err(format!("element type {} is not supported", other.as_str_name().to_lowercase()).into()),
+        other => return Err(unsupported!("element type {} is not supported", other.as_str_name().to_lowercase())),
     })
 }
 
@@ -134,7 +134,7 @@ pub fn read_sparse(sparse: &schema::SparseTensor, model: &Model, budget: &ParseB
     let part = |part: &Option<schema::Tensor>| -> Result<Tensor> {
         match read(part.as_ref().ok_or("a sparse tensor lacks its values or indices")?, model, budget)? {
             Constant::Tensor(tensor) => Ok(tensor),
-            Constant::Nibbles(_) => Err("a sparse tensor cannot have 4-bit elements".into()),
+            Constant::Nibbles(_) => Err(unsupported!("a sparse tensor cannot have 4-bit elements")),
         }
     };
     let (values, indices) = (part(&sparse.values)?, part(&sparse.indices)?);

@@ -9,7 +9,7 @@ use crate::schema::attribute::Kind;
 use crate::schema::{
     self, Attribute, Dimension, Element, Entry, Function, Model, Node, Opset, Port, SparseTensor, Tensor,
 };
-use crate::{Error, ParserOptions, parse, parse_file};
+use crate::{ParseError, ParserOptions, parse, parse_file};
 
 fn names(list: &str) -> Vec<bytes::Bytes> {
     list.split_whitespace().map(|name| name.to_string().into()).collect()
@@ -54,7 +54,7 @@ fn sum_with(weights: Tensor) -> Model {
     model(vec![node("Add", "x w", "y")], |graph| graph.initializers.push(weights))
 }
 
-fn read(model: &Model) -> Result<Graph, Error> {
+fn read(model: &Model) -> Result<Graph, ParseError> {
     Ok(parse(model.encode_to_vec(), &ParserOptions::default())?.graph().clone())
 }
 
@@ -149,7 +149,7 @@ fn graphs_that_nest_too_deeply_are_refused() {
         model(vec![with(node("If", "x", "y"), branch)], |_| ())
     };
     let refusal = read(&(0..200).fold(model(Vec::new(), |_| ()), nest)).unwrap_err();
-    assert!(matches!(refusal, Error::PastLimit { limit: Limit::Nesting, .. }), "{refusal}");
+    assert_eq!(refusal.limit(), Some(Limit::Nesting), "{refusal}");
 }
 
 #[test]

@@ -4,7 +4,8 @@ use std::sync::{Mutex, MutexGuard, TryLockError};
 
 use pyo3::exceptions::{PyKeyError, PyMemoryError, PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
-use ulna::{CoreError, Error, Limit, RuntimeError};
+use ulna::{Error, ErrorKind, Limit, RuntimeError};
+use ulna_litert::Exception;
 
 /// How a model was loaded, which decides how its limits are changed.
 #[derive(Clone, Copy)]
@@ -19,8 +20,8 @@ impl Caller {
     pub fn exception(self, error: impl Into<Error>) -> PyErr {
         let error = error.into();
         let message = match self {
-            Self::Ulna => Limit::reword(&error.to_string(), keyword),
-            Self::StandIn => ulna_litert::message_with_variable(&error.to_string()),
+            Self::Ulna => error.with_advice(keyword),
+            Self::StandIn => ulna_litert::message_with_variable(&error),
         };
         with_message(error, message)
     }
@@ -36,24 +37,22 @@ pub fn exception(error: impl Into<Error>) -> PyErr {
 }
 
 fn with_message(error: Error, message: String) -> PyErr {
-    match error {
-        Error::Io(cause) => cause.into(),
-        Error::Core(CoreError::OutOfMemory(_)) | Error::Runtime(RuntimeError::Core(CoreError::OutOfMemory(_))) => {
-            PyMemoryError::new_err(message)
-        }
-        Error::Runtime(RuntimeError::NotFound { .. }) => PyKeyError::new_err(message),
-        Error::Runtime(
-            RuntimeError::Backend { .. } | RuntimeError::Unavailable(_) | RuntimeError::Unsupported { .. },
-        ) => PyRuntimeError::new_err(message),
+    match (error.kind(), error) {
+        (_, Error::Io(cause)) => cause.into(),
+        (ErrorKind::OutOfMemory, _) => PyMemoryError::new_err(message),
+        (ErrorKind::Backend | ErrorKind::Cancelled, _) => PyRuntimeError::new_err(message),
+        // The model itself is fine: it is the list of backends that cannot run it.
+        (_, Error::Runtime(RuntimeError::Unsupported { .. })) => PyRuntimeError::new_err(message),
+        (_, Error::Runtime(RuntimeError::NotFound { .. })) => PyKeyError::new_err(message),
         _ => PyValueError::new_err(message),
     }
 }
 
 /// With the type that LiteRT would raise.
 pub fn litert_exception(error: ulna_litert::Error) -> PyErr {
-    match error {
-        ulna_litert::Error::Value(_) => PyValueError::new_err(error.to_string()),
-        ulna_litert::Error::Runtime(_) => PyRuntimeError::new_err(error.to_string()),
+    match error.exception {
+        Exception::Value => PyValueError::new_err(error.to_string()),
+        Exception::Runtime => PyRuntimeError::new_err(error.to_string()),
     }
 }
 

@@ -85,8 +85,9 @@ impl Interpreter {
         options.threads = options.threads.or(threads).or(delegate.is_none().then_some(1));
         options.fall_back_to_reference();
         let open = || {
-            let file =
-                model.read(&ulna::Loader::new()).map_err(|error| ulna_litert::Error::Value(error.to_string()))?;
+            let file = model
+                .read(&ulna::Loader::new())
+                .map_err(|error| ulna_litert::Error::from(error).raised_as(ulna_litert::Exception::Value))?;
             ulna_litert::Interpreter::new(file, options)
         };
         Ok(Self(Arc::new(py.detach(open).map_err(litert_exception)?.into())))
@@ -116,8 +117,9 @@ impl Interpreter {
 
     fn resize(&self, py: Python<'_>, subgraph: usize, tensor: i64, shape: Vec<i32>, strict: bool) -> PyResult<()> {
         self.change(py, subgraph, |inner| {
-            let place =
-                inner.find(subgraph as i64, tensor).map_err(|error| ulna_litert::Error::Runtime(error.to_string()))?;
+            let place = inner
+                .find(subgraph as i64, tensor)
+                .map_err(|error| error.raised_as(ulna_litert::Exception::Runtime))?;
             inner.resize(place, &shape, strict)
         })
     }

@@ -1,6 +1,6 @@
 use std::fmt;
 
-use ulna_core::{BackendError, Limit, TensorInfo};
+use ulna_core::{BackendError, ErrorKind, Limit, TensorInfo};
 
 /// Why a model could not be compiled or run.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -58,9 +58,6 @@ pub enum Error {
     /// A limit was met, a tensor or a graph could not be made, or a tensor could not be read as asked.
     #[error(transparent)]
     Core(#[from] ulna_core::Error),
-    /// An input was resized to a shape for which the model's file asks for more than the limits allow.
-    #[error("the inputs cannot be resized: {1}")]
-    ResizePastLimit(Limit, String),
 }
 
 impl Error {
@@ -68,11 +65,33 @@ impl Error {
         matches!(self, Self::Core(ulna_core::Error::Assumption(_)))
     }
 
+    /// What sort of failure it is.
+    pub fn kind(&self) -> ErrorKind {
+        match self {
+            Self::Options(_) | Self::NotFound { .. } | Self::Input { .. } | Self::Resize(_) => ErrorKind::BadArgument,
+            Self::Unavailable(_) => ErrorKind::Backend,
+            Self::Unsupported { .. } => ErrorKind::Unsupported,
+            Self::Backend { cause, .. } => cause.kind(),
+            Self::Core(error) => error.kind(),
+        }
+    }
+
+    /// The message, without the advice on how to change a limit from Rust.
+    pub fn without_advice(&self) -> String {
+        match self {
+            Self::Core(error) => error.without_advice(),
+            Self::Backend { backend, cause } => match cause.past_limit() {
+                Some(error) => format!("{backend}: {}", error.without_advice()),
+                None => self.to_string(),
+            },
+            _ => self.to_string(),
+        }
+    }
+
     /// Which of the [`Limits`](ulna_core::Limits) is the cause, if one is.
     pub fn limit(&self) -> Option<Limit> {
         match self {
             Self::Core(error) => error.limit(),
-            Self::ResizePastLimit(limit, _) => Some(*limit),
             Self::Backend { cause, .. } => cause.past_limit()?.limit(),
             _ => None,
         }

@@ -47,7 +47,8 @@ pub fn restore(stored: schema::Dimension<'_>, earlier: usize) -> Result<Dimensio
         Rule::Constant => Dimension::Constant(number),
         rule => {
             let formula = FORMULAS.iter().find(|formula| formula.0 == rule);
-            let formula = formula.ok_or_else(|| invalid(stored::unknown("rule", rule.0.into())))?;
+            let formula = formula
+                .ok_or_else(|| stored::unknown("rule", rule.0.into()).within(format_args!("dimension {earlier}")))?;
             for operand in [stored.first(), stored.second()] {
                 restore_symbol(operand, earlier)?;
             }

@@ -1,5 +1,7 @@
 use std::path::PathBuf;
 
+use ulna_core::ErrorKind;
+
 /// Why a network could not be saved or loaded.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -29,30 +31,45 @@ pub enum Error {
     /// The bytes begin as a `.ulna` file does, but fail verification.
     #[error("the model is damaged or cut off: {0}")]
     Damaged(String),
-    /// A part of the network contradicts itself, or uses what only a later release knows.
+    /// A part of the network contradicts itself.
     #[error("{0}")]
     Invalid(String),
-    /// The network asks for more than the [`Limits`](ulna_core::Limits) allow.
+    /// A part of the network uses what only a later release knows.
+    #[error("{0}")]
+    Unsupported(String),
+    /// The network asks for more than the [`Limits`](ulna_core::Limits) allow, or than the system gives.
     #[error(transparent)]
-    PastLimit(ulna_core::Error),
+    Resources(ulna_core::Error),
     /// The network's names, descriptors and options are too large for the format. Weights do not count.
     #[error("the network's description is past the limit of 2 GiB")]
     TooLarge,
 }
 
 impl Error {
+    /// What sort of failure it is.
+    pub fn kind(&self) -> ErrorKind {
+        match self {
+            Self::Read(cause) | Self::Write { cause, .. } => cause.into(),
+            Self::NotUlna | Self::Damaged(_) | Self::Invalid(_) => ErrorKind::Damaged,
+            Self::LaterVersion(_) | Self::Unsupported(_) | Self::TooLarge => ErrorKind::Unsupported,
+            Self::Resources(error) => error.kind(),
+        }
+    }
+
     /// Says where in the file an invalid part is.
     pub(crate) fn within(self, place: impl std::fmt::Display) -> Self {
         match self {
             Self::Invalid(reason) => Self::Invalid(format!("{place}: {reason}")),
+            Self::Unsupported(reason) => Self::Unsupported(format!("{place}: {reason}")),
             error => error,
         }
     }
 
     pub(crate) fn from_core(error: ulna_core::Error) -> Self {
-        match error {
-            ulna_core::Error::PastLimit { .. } => Self::PastLimit(error),
-            error => Self::Invalid(error.to_string()),
+        match error.kind() {
+            ErrorKind::Limit | ErrorKind::OutOfMemory => Self::Resources(error),
+            ErrorKind::Unsupported => Self::Unsupported(error.to_string()),
+            _ => Self::Invalid(error.to_string()),
         }
     }
 }

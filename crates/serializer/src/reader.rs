@@ -133,7 +133,7 @@ impl Reader<'_> {
         let index = graph.nodes().len();
         let place = |error: Error| error.within(format_args!("layer {index} {name:?}"));
         let descriptor = self.value(stored.descriptor()).map_err(place)?;
-        let layer = restore_layer(stored.kind(), descriptor).map_err(Error::Invalid).map_err(place)?;
+        let layer = restore_layer(stored.kind(), descriptor).map_err(place)?;
         let operands = stored.operands().iter().map(|number| tensor(tensors, number));
         let operands: Vec<_> = operands.collect::<Result<_, _>>().map_err(place)?;
         let results: Vec<_> = stored
@@ -217,5 +217,5 @@ fn undefined(what: &str, number: u32) -> Error {
 }
 
 fn unknown(what: &str, number: u8) -> Error {
-    Error::Invalid(stored::unknown(what, number.into()))
+    stored::unknown(what, number.into())
 }

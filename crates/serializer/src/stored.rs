@@ -9,6 +9,7 @@ use ulna_core::layers::fields::{
 use ulna_core::layers::*;
 use ulna_core::{Graph, QuantParams, TensorInfo};
 
+use crate::Error;
 #[cfg(test)]
 use crate::tests::format_page::Page;
 
@@ -41,9 +42,9 @@ pub fn store_layer(layer: &Layer) -> (u16, Value) {
 }
 
 /// The inverse of [`store_layer`].
-pub fn restore_layer(kind: u16, descriptor: Value) -> Result<Layer, String> {
+pub fn restore_layer(kind: u16, descriptor: Value) -> Result<Layer, Error> {
     let codec = CODECS.iter().find(|codec| codec.number == kind).ok_or_else(|| unknown("layer kind", kind.into()))?;
-    (codec.restore)(descriptor).map_err(|reason| format!("{}: {reason}", codec.name))
+    (codec.restore)(descriptor).map_err(|error| error.within(codec.name))
 }
 
 /// How one kind of layer is stored and restored.
@@ -51,7 +52,7 @@ struct Codec {
     number: u16,
     name: &'static str,
     store: fn(&Layer) -> Option<Value>,
-    restore: fn(Value) -> Result<Layer, String>,
+    restore: fn(Value) -> Result<Layer, Error>,
 }
 
 struct Codecs(Vec<Codec>);
@@ -62,7 +63,7 @@ static CODECS: LazyLock<Vec<Codec>> = LazyLock::new(|| {
     codecs.0
 });
 
-impl<D: Kind + VisitFields<Recorder<D>> + FromFields<Record>> KindVisitor<D> for Codecs {
+impl<D: Kind + VisitFields<Recorder<D>> + FromFields<Record, Error>> KindVisitor<D> for Codecs {
     fn visit(&mut self) {
         self.0.push(Codec {
             number: D::NUMBER,
@@ -96,7 +97,7 @@ fn store_descriptor<D: Clone + VisitFields<Recorder<D>>>(descriptor: &D) -> Valu
     Value::Record(Record(recorder.fields))
 }
 
-fn restore_descriptor<D: FromFields<Record>>(value: Value) -> Result<D, String> {
+fn restore_descriptor<D: FromFields<Record, Error>>(value: Value) -> Result<D, Error> {
     Record::read(value, D::from_fields)
 }
 
@@ -104,7 +105,7 @@ fn restore_descriptor<D: FromFields<Record>>(value: Value) -> Result<D, String> 
 pub trait Stored: Sized {
     fn store(&self) -> Value;
 
-    fn restore(value: Value) -> Result<Self, String>;
+    fn restore(value: Value) -> Result<Self, Error>;
 
     /// Lists the type's numbers, if it has any, and gives its name in the format's manual.
     #[cfg(test)]
@@ -113,29 +114,32 @@ pub trait Stored: Sized {
 
 impl Record {
     /// Lets `read` take all fields. One that it leaves may change the layer's meaning, so it cannot be ignored.
-    fn read<T>(value: Value, read: impl FnOnce(&mut Self) -> Result<T, String>) -> Result<T, String> {
-        let Value::Record(mut record) = value else { return Err("expected a record".into()) };
+    fn read<T>(value: Value, read: impl FnOnce(&mut Self) -> Result<T, Error>) -> Result<T, Error> {
+        let Value::Record(mut record) = value else { return Err(Error::Invalid("expected a record".into())) };
         let restored = read(&mut record)?;
         record.0.first().map_or(Ok(restored), |field| Err(unknown("field", field.0.into())))
     }
 }
 
-impl<T: Stored> FieldSource<T> for Record {
-    fn take(&mut self, number: u16, name: &str, default: Option<T>) -> Result<T, String> {
+impl<T: Stored> FieldSource<T, Error> for Record {
+    fn take(&mut self, number: u16, name: &str, default: Option<T>) -> Result<T, Error> {
         let Some(position) = self.0.iter().position(|field| field.0 == number) else {
-            return default.ok_or_else(|| format!("field {name} is missing"));
+            return default.ok_or_else(|| Error::Invalid(format!("field {name} is missing")));
         };
         let (_, value) = self.0.remove(position);
         if self.0.iter().any(|field| field.0 == number) {
-            return Err(format!("field {name} is given twice"));
+            return Err(Error::Invalid(format!("field {name} is given twice")));
         }
-        T::restore(value).map_err(|reason| format!("field {name}: {reason}"))
+        T::restore(value).map_err(|error| error.within(format_args!("field {name}")))
     }
 }
 
 /// The refusal of a number that this release has not given out.
-pub fn unknown(what: &str, number: u32) -> String {
-    format!("Ulna {} knows no {what} {number}; the file may come from a later release", env!("CARGO_PKG_VERSION"))
+pub fn unknown(what: &str, number: u32) -> Error {
+    Error::Unsupported(format!(
+        "Ulna {} knows no {what} {number}; the file may come from a later release",
+        env!("CARGO_PKG_VERSION")
+    ))
 }
 
 /// Implements [`Stored`] for types that are one variant of [`Value`]. Restoring gives `None` if it is out of range.
@@ -147,9 +151,9 @@ macro_rules! leaves {
                 Value::$variant(store(self))
             }
 
-            fn restore(value: Value) -> Result<Self, String> {
-                let Value::$variant(stored) = value else { return Err(concat!("expected type ", $name).into()) };
-                Some(stored).and_then($restore).ok_or_else(|| "it is out of range".into())
+            fn restore(value: Value) -> Result<Self, Error> {
+                let Value::$variant(stored) = value else { return Err(Error::Invalid(concat!("expected type ", $name).into())) };
+                Some(stored).and_then($restore).ok_or_else(|| Error::Invalid("it is out of range".into()))
             }
 
             #[cfg(test)]
@@ -177,13 +181,15 @@ impl Stored for usize {
         if is_dynamic(*self) { Value::Symbol(*self) } else { Value::Natural(*self as u64) }
     }
 
-    fn restore(value: Value) -> Result<Self, String> {
+    fn restore(value: Value) -> Result<Self, Error> {
         match value {
             Value::Symbol(symbol) => Ok(symbol),
-            Value::Natural(number) => {
-                number.try_into().ok().filter(|&size| !is_dynamic(size)).ok_or_else(|| "it is out of range".into())
-            }
-            _ => Err("expected type natural".into()),
+            Value::Natural(number) => number
+                .try_into()
+                .ok()
+                .filter(|&size| !is_dynamic(size))
+                .ok_or_else(|| Error::Invalid("it is out of range".into())),
+            _ => Err(Error::Invalid("expected type natural".into())),
         }
     }
 
@@ -202,8 +208,8 @@ impl<T: Stored> Stored for Vec<T> {
         list(self)
     }
 
-    fn restore(value: Value) -> Result<Self, String> {
-        let Value::List(items) = value else { return Err("expected a list".into()) };
+    fn restore(value: Value) -> Result<Self, Error> {
+        let Value::List(items) = value else { return Err(Error::Invalid("expected a list".into())) };
         items.into_iter().map(T::restore).collect()
     }
 
@@ -218,8 +224,10 @@ impl<T: Stored, const N: usize> Stored for [T; N] {
         list(self)
     }
 
-    fn restore(value: Value) -> Result<Self, String> {
-        Vec::restore(value)?.try_into().map_err(|items: Vec<T>| format!("expected {N} items, found {}", items.len()))
+    fn restore(value: Value) -> Result<Self, Error> {
+        Vec::restore(value)?
+            .try_into()
+            .map_err(|items: Vec<T>| Error::Invalid(format!("expected {N} items, found {}", items.len())))
     }
 
     #[cfg(test)]
@@ -233,10 +241,10 @@ impl<T: Stored> Stored for Option<T> {
         list(self)
     }
 
-    fn restore(value: Value) -> Result<Self, String> {
+    fn restore(value: Value) -> Result<Self, Error> {
         let mut items = Vec::restore(value)?;
         if items.len() > 1 {
-            return Err(format!("expected one item or none, found {}", items.len()));
+            return Err(Error::Invalid(format!("expected one item or none, found {}", items.len())));
         }
         Ok(items.pop())
     }
@@ -255,7 +263,7 @@ macro_rules! records {
                 Value::Record(Record(vec![$(($number, self.$field.store())),*]))
             }
 
-            fn restore(value: Value) -> Result<Self, String> {
+            fn restore(value: Value) -> Result<Self, Error> {
                 Record::read(value, |record| Ok(Self { $($field: record.take($number, stringify!($field), None)?),* }))
             }
 
@@ -282,7 +290,7 @@ macro_rules! nested {
                 store_descriptor(self)
             }
 
-            fn restore(value: Value) -> Result<Self, String> {
+            fn restore(value: Value) -> Result<Self, Error> {
                 restore_descriptor(value)
             }
 
@@ -305,7 +313,7 @@ macro_rules! choices {
                 Value::Natural(variant.expect("every variant is listed").0.into())
             }
 
-            fn restore(value: Value) -> Result<Self, String> {
+            fn restore(value: Value) -> Result<Self, Error> {
                 let number = u32::restore(value)?;
                 let variant = Self::VARIANTS.iter().find(|variant| u32::from(variant.0) == number);
                 variant.map(|variant| variant.1).ok_or_else(|| unknown(Self::NAME, number))

@@ -27,8 +27,13 @@ pub(crate) fn unzip(file: &[u8]) -> Result<Vec<(String, Vec<u8>)>, Error> {
         let Ok(entry) = archive.by_index(index) else { continue };
         let (name, mut contents) = (String::from_utf8_lossy(entry.name_raw()).into_owned(), Vec::new());
         let length = entry.take(room + 1).read_to_end(&mut contents);
-        let length = length.map_err(|cause| Error::Invalid(format!("cannot unzip {name:?}: {cause}")))? as u64;
-        require!(length <= room, "the model's appended files are past the limit of {} MiB", MOST_UNZIPPED_BYTES >> 20);
+        let length = length.map_err(|cause| Error::Damaged(format!("cannot unzip {name:?}: {cause}")))? as u64;
+        require!(
+            length <= room,
+            TooLarge,
+            "the model's appended files are past the limit of {} MiB",
+            MOST_UNZIPPED_BYTES >> 20
+        );
         room -= length;
         files.push((name, contents));
     }

@@ -34,7 +34,8 @@ pub fn decode_image(mut file: impl BufRead + Seek) -> Result<DynamicImage, Error
     let mut decoder = reader.into_decoder().map_err(damaged)?;
     let (width, height) = decoder.dimensions();
     if !(1..=MAX_PIXELS).contains(&(u64::from(width) * u64::from(height))) {
-        return Err(Error::Image(format!("{width} by {height} is past the limit of {MAX_PIXELS} pixels, or empty")));
+        let message = format!("{width} by {height} is past the limit of {MAX_PIXELS} pixels, or empty");
+        return Err(if width == 0 || height == 0 { Error::Image(message) } else { Error::TooLarge(message) });
     }
     let orientation = decoder.orientation().map_err(damaged)?;
     let mut image = DynamicImage::from_decoder(decoder).map_err(damaged)?;
@@ -78,7 +79,7 @@ impl ImageInput {
             [1 | 3 | 4, _, _] => (1, Some(0)),
             [(2..), (2..)] => (0, None),
             _ => {
-                return Err(Error::Invalid(format!(
+                return Err(Error::Unsuitable(format!(
                     "an image needs an input such as [1,height,width,3], but this one is {info}"
                 )));
             }
@@ -94,7 +95,7 @@ impl ImageInput {
     /// Like [`Self::new`], for an input with `dynamic` axes, of which the width and the height take a `size`.
     pub fn dynamic(info: &TensorInfo, dynamic: &[bool], size: [usize; 2]) -> Result<Self, Error> {
         let is_dynamic = |axis: usize| dynamic.get(axis) == Some(&true);
-        let with_shape = |shape: &[usize]| info.with_shape(shape).map_err(|error| Error::Invalid(error.to_string()));
+        let with_shape = |shape: &[usize]| info.with_shape(shape).map_err(|error| Error::Unsuitable(error.to_string()));
         // A dynamic axis is stored as 1, and must not pass for the channels. The first of four is the batch.
         let (mut shape, first) = (info.shape().to_vec(), usize::from(info.shape().rank() == 4));
         let unlike_channels: Vec<_> =
@@ -116,13 +117,13 @@ impl ImageInput {
     pub fn tensor(&self, image: &DynamicImage, normalization: Option<&Normalization>) -> Result<Tensor, Error> {
         let values = self.values(image, normalization.unwrap_or(&Normalization::usual_for(&self.info)))?;
         Tensor::from_f32(self.info.clone(), &values)
-            .map_err(|error| Error::Invalid(format!("the input cannot hold an image: {error}")))
+            .map_err(|error| Error::Unsuitable(format!("the input cannot hold an image: {error}")))
     }
 
     /// The same before it is quantized.
     pub fn values(&self, image: &DynamicImage, normalization: &Normalization) -> Result<Vec<f32>, Error> {
         let (shape, [width, height]) = (self.info.shape(), self.size());
-        require!(shape.is_fixed(), "the input has no size yet");
+        require!(shape.is_fixed(), Unsuitable, "the input has no size yet");
         let channels = self.channel_axis.map_or(1, |axis| shape[axis]);
         let normalization = normalization.per_channel(channels)?;
 

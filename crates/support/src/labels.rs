@@ -16,9 +16,14 @@ const MOST_LABELS: usize = 1 << 20;
 pub fn read_text(file: impl Read) -> Result<String, Error> {
     let mut bytes = Vec::new();
     file.take(MAX_TEXT_BYTES + 1).read_to_end(&mut bytes)?;
-    require!(bytes.len() as u64 <= MAX_TEXT_BYTES, "it is past the limit of {} MiB for text", MAX_TEXT_BYTES >> 20);
+    require!(
+        bytes.len() as u64 <= MAX_TEXT_BYTES,
+        TooLarge,
+        "it is past the limit of {} MiB for text",
+        MAX_TEXT_BYTES >> 20
+    );
     let (text, encoding, malformed) = encoding_rs::UTF_8.decode(&bytes);
-    require!(!malformed, "it is not {} text", encoding.name());
+    require!(!malformed, Damaged, "it is not {} text", encoding.name());
     Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
 }
 
@@ -41,26 +46,26 @@ impl Labels {
         } else {
             Self { text: text.trim_end().into(), is_numbered: false }
         };
-        require!(this.lines().nth(MOST_LABELS).is_none(), "it is past the limit of {MOST_LABELS} labels");
+        require!(this.lines().nth(MOST_LABELS).is_none(), TooLarge, "it is past the limit of {MOST_LABELS} labels");
         Ok(this)
     }
 
     fn from_json(text: &str) -> Result<Self, Error> {
         if text.trim_start().starts_with('[') {
             let names: Vec<String> = serde_json::from_str(text)
-                .map_err(|error| Error::Invalid(format!("it is no JSON list of names: {error}")))?;
+                .map_err(|error| Error::Damaged(format!("it is no JSON list of names: {error}")))?;
             return Ok(Self::from_names(&names, false));
         }
         let numbered = match json_dictionary(text) {
             Ok(numbered) => numbered,
             Err(error) => {
-                let refusal = Error::Invalid(format!("it is no JSON dictionary of numbers and names: {error}"));
+                let refusal = Error::Damaged(format!("it is no JSON dictionary of numbers and names: {error}"));
                 return Self::from_dictionary(text).ok_or(refusal);
             }
         };
         let mut names = Vec::new();
         for (number, name) in numbered {
-            require!(number < MOST_LABELS, "class {number} is past the limit of {MOST_LABELS} labels");
+            require!(number < MOST_LABELS, TooLarge, "class {number} is past the limit of {MOST_LABELS} labels");
             names.resize(number, String::new());
             names.push(name);
         }

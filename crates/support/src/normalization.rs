@@ -36,15 +36,20 @@ impl Normalization {
     /// The mean and the deviation of each channel.
     pub(crate) fn per_channel(&self, channels: usize) -> Result<Vec<(f32, f32)>, Error> {
         let each = |name: &str, values: &[f32]| {
-            require!(values.iter().all(|value| value.is_finite()), "the {name} must be finite, but is {values:?}");
+            require!(
+                values.iter().all(|value| value.is_finite()),
+                Unsuitable,
+                "the {name} must be finite, but is {values:?}"
+            );
             let count = values.len();
             require!(
                 count == 1 || count == channels,
+                Unsuitable,
                 "the {name} has {count} numbers, but the input has {channels} channels"
             );
             Ok(values.repeat(channels / count))
         };
-        require!(!self.std.contains(&0.0), "the deviation must not be zero");
+        require!(!self.std.contains(&0.0), Unsuitable, "the deviation must not be zero");
         Ok(each("mean", &self.mean)?.into_iter().zip(each("deviation", &self.std)?).collect())
     }
 

@@ -12,7 +12,7 @@ type Files<'a> = &'a [(&'a str, &'a [u8])];
 pub(crate) fn read_into(metadata: &mut Metadata, bytes: &[u8], files: Files<'_>) -> Result<(), Error> {
     let bounds = VerifierOptions { max_apparent_size: bytes.len().saturating_mul(16), ..VerifierOptions::default() };
     let about = schema::root_as_about_with_opts(&bounds, bytes).map_err(|fault| {
-        Error::Invalid(format!(
+        Error::Damaged(format!(
             "the model's metadata is damaged: {}",
             fault.to_string().lines().next().unwrap_or_default()
         ))

@@ -33,7 +33,7 @@ pub struct Interpreter {
 impl Interpreter {
     fn new(model: &Model, options: Options, reporter: Reporter) -> Result<Self, Error> {
         if let Some(reason) = options.refusal {
-            return Err(Error::Value(reason.into()));
+            return Err(Error::value(reason.into()));
         }
         let mut settings = ulna_litert::Options::from_environment()?;
         settings.threads = Some(options.delegate_threads.unwrap_or(0).max(options.threads).max(1) as usize);
@@ -43,7 +43,7 @@ impl Interpreter {
         for subgraph in entries.map(|subgraph| &outline.subgraphs[subgraph]) {
             let mut ports = subgraph.inputs.iter().chain(&subgraph.outputs).map(|&tensor| &subgraph.tensors[tensor]);
             if let Some(tensor) = ports.find(|tensor| abi::is_packed(tensor.element)) {
-                return Err(Error::Value(format!(
+                return Err(Error::value(format!(
                     "input or output {:?} has less than a byte for each element",
                     tensor.name
                 )));
@@ -105,7 +105,7 @@ impl Interpreter {
     pub unsafe fn resize(&self, place: Result<Place, Error>, dims: *const c_int, rank: i32) -> Status {
         // SAFETY: the caller's promise. They are copied at once, since they may be the tensor's own.
         let shape = unsafe { slice(dims, rank) }.map(<[_]>::to_vec);
-        let shape = shape.ok_or_else(|| Error::Value("the dimensions are null, or their number is negative".into()));
+        let shape = shape.ok_or_else(|| Error::value("the dimensions are null, or their number is negative".into()));
         self.change(place.as_ref().map_or(0, |place| place.subgraph), |inner| inner.resize(place?, &shape?, false))
     }
 
@@ -136,7 +136,7 @@ impl Interpreter {
 fn port(what: &str, tensors: &[c_int], position: i32) -> Result<Place, Error> {
     let tensor = usize::try_from(position).ok().and_then(|position| tensors.get(position));
     let tensor =
-        tensor.ok_or_else(|| Error::Value(format!("there is no {what} {position}, only {}", tensors.len())))?;
+        tensor.ok_or_else(|| Error::value(format!("there is no {what} {position}, only {}", tensors.len())))?;
     Ok(Place { subgraph: 0, tensor: *tensor as usize })
 }
 

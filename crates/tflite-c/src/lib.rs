@@ -54,7 +54,7 @@ unsafe fn text<'a>(start: *const c_char) -> Option<&'a std::ffi::CStr> {
 }
 
 fn missing(what: &str) -> ulna_litert::Error {
-    ulna_litert::Error::Value(format!("{what} is null"))
+    ulna_litert::Error::value(format!("{what} is null"))
 }
 
 #[test]

@@ -92,5 +92,5 @@ impl Redirection {
 }
 
 fn refusal(interpreter: &Interpreter, place: Place, reason: &str) -> Error {
-    Error::Value(format!("tensor {:?} {reason}", interpreter.stored(place).name))
+    Error::value(format!("tensor {:?} {reason}", interpreter.stored(place).name))
 }

@@ -48,7 +48,7 @@ unsafe fn find<'a>(
     // SAFETY: the caller's promise.
     let name = unsafe { text(name) }.ok_or_else(|| missing("the name"))?;
     let refusal =
-        || Error::Value(format!("there is no {what} {name:?}; the choices are {:?}", Vec::from_iter(known.clone())));
+        || Error::value(format!("there is no {what} {name:?}; the choices are {:?}", Vec::from_iter(known.clone())));
     known.clone().position(|known| known == name).ok_or_else(refusal)
 }
 

@@ -156,7 +156,7 @@ impl Header {
     fn copy(&self, size: usize, buffer: *const u8, copy: impl FnOnce(*mut u8)) -> Status {
         self.reporter.status(|| {
             let (name, bytes) = (&self.name, self.public.bytes);
-            let refuse = |reason| Err(Error::Value(format!("tensor {name:?} {reason}")));
+            let refuse = |reason| Err(Error::value(format!("tensor {name:?} {reason}")));
             if size != bytes {
                 refuse(format!("has {bytes} bytes, but the buffer has {size}"))
             } else if size == 0 {
@@ -212,7 +212,7 @@ extern "C" fn TfLiteTensorQuantizationParams(tensor: Option<&Tensor>) -> Quantiz
 unsafe extern "C" fn TfLiteTensorCopyFromBuffer(tensor: Option<&Header>, buffer: *const u8, size: usize) -> Status {
     let Some(tensor) = tensor else { return abi::ERROR };
     if tensor.public.allocation_type == abi::CONSTANT {
-        return tensor.reporter.status(|| Err(Error::Value(format!("tensor {:?} is a constant", tensor.name))));
+        return tensor.reporter.status(|| Err(Error::value(format!("tensor {:?} is a constant", tensor.name))));
     }
     // SAFETY: both have that many bytes. They may overlap.
     tensor.copy(size, buffer, |data| unsafe { data.copy_from(buffer, size) })

@@ -2,10 +2,10 @@
 
 use ulna_core::{Buffer, DataType, Shape, Tensor, TensorInfo};
 
-use crate::error::Result;
 use crate::schema::{self, Element};
 use crate::tensors::{size, sizes, widened};
 use ulna_import::ParseBudget;
+use ulna_import::Result;
 
 /// A matrix whose rows are whole blocks without zero points, as it lies in the file.
 pub struct Packed {
@@ -55,7 +55,7 @@ pub fn dequantize(
 ) -> Result<Tensor> {
     let dense_and_signed =
         tensor.sparsity().is_none() && matches!(tensor.element(), Element::INT2 | Element::INT4 | Element::INT8);
-    require!(dense_and_signed, "only dense int2, int4 and int8 can be quantized in blocks");
+    supported_if!(dense_and_signed, "only dense int2, int4 and int8 can be quantized in blocks");
     let info = TensorInfo::new(sizes(tensor.shape().unwrap_or_default())?, DataType::F32)?;
     let shape = info.shape();
     let block = block_shape(blocks, shape.rank())?;

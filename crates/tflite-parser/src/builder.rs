@@ -7,13 +7,13 @@ use std::rc::Rc;
 
 use ulna_core::{Graph, Tensor, TensorInfo, ValueId};
 
-use crate::error::Result;
 use crate::inputs::DynamicAxes;
 use crate::model::{Model, entry, text};
 use crate::operator::Op;
 use crate::schema::{Blocks, Operator, Subgraph};
 use crate::signature::Entry;
 use crate::{DynamicDimensions, blocks, layers, tensors};
+use ulna_import::Result;
 use ulna_import::{Cause, Importer, ParseBudget};
 
 /// How often a signature is translated with fewer dynamic dimensions, before all are fixed.
@@ -59,7 +59,7 @@ impl<'a> Translation<'a> {
         }
         let initial = builder.assigned.iter().map(|(name, &value)| match builder.graph.constant_value(value) {
             Some(tensor) => Ok((name.clone(), tensor.clone())),
-            None => Err(format!("variable {name:?} does not start as a constant").into()),
+            None => Err(unsupported!("variable {name:?} does not start as a constant")),
         });
         Ok(fresh(initial.collect::<Result<_>>()?))
     }
@@ -67,18 +67,27 @@ impl<'a> Translation<'a> {
     /// The graph of one signature. A dynamic dimension that an operator cannot take is fixed at its size.
     pub fn graph(&self, entry: &Entry, dynamic: DynamicDimensions) -> Result<Graph> {
         let mut axes = DynamicAxes::new(entry, dynamic);
-        let mut retries = 0..MOST_RETRIES;
+        let mut retries = 0;
         loop {
             let reason = match self.attempt(entry, &axes, false) {
                 Err(reason) if !reason.is_limit() => reason,
                 outcome => return outcome,
             };
             let named = |name: &String| matches!(&reason.cause, Cause::NotFixed(names) if names.contains(name));
-            if retries.next().is_some() && axes.fix(named) || axes.fix(|_| true) {
+            // Fix only the dimensions that the operator names, for a few attempts. Then fix them all.
+            let mut has_changed = false;
+            if retries < MOST_RETRIES {
+                retries += 1;
+                has_changed = axes.fix(named);
+            }
+            if !has_changed {
+                has_changed = axes.fix(|_| true);
+            }
+            if has_changed {
                 continue;
             }
             // What must be constant may follow from a loop's result, which is constant only if that is unrolled.
-            if reason.cause != Cause::Other && self.has_loop.get() {
+            if matches!(reason.cause, Cause::NotConstant | Cause::NotFixed(_)) && self.has_loop.get() {
                 return self.attempt(entry, &axes, true).map_err(|failure| reason.then_unrolling(failure));
             }
             return Err(reason);
@@ -120,7 +129,7 @@ impl Value {
         match self {
             Self::Tensor(value) => Ok(*value),
             Self::Handle(name) => Err(format!("expected a tensor, found the handle of variable {name:?}").into()),
-            Self::Slice { .. } => Err("expected a tensor, found a part of a list".into()),
+            Self::Slice { .. } => Err(unsupported!("expected a tensor, found a part of a list")),
         }
     }
 }

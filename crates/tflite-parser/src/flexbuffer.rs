@@ -4,8 +4,8 @@
 use std::collections::BTreeMap;
 use std::ffi::CStr;
 
-use crate::error::Result;
 use crate::tensors::size;
+use ulna_import::Result;
 
 const INT: u8 = 1;
 const UINT: u8 = 2;

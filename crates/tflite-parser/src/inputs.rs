@@ -2,9 +2,9 @@
 
 use ulna_core::{Graph, Shape, ValueId};
 
-use crate::error::Result;
 use crate::signature::Entry;
 use crate::{DynamicDimensions, InputInfo};
+use ulna_import::Result;
 
 /// For each input and axis, the name of its dimension if that is dynamic.
 pub struct DynamicAxes(Vec<Vec<Option<String>>>);

@@ -4,10 +4,10 @@
 //! the operators that compute shapes are evaluated: to constants, or to formulas over dynamic dimensions.
 //!
 //! ```
-//! use ulna_tflite_parser::{Error, ParserOptions, parse};
+//! use ulna_tflite_parser::{ParseError, ParserOptions, parse};
 //!
 //! let refusal = parse(b"GIF89a, an image".to_vec(), &ParserOptions::default()).unwrap_err();
-//! assert!(matches!(refusal, Error::NotTflite(_)));
+//! assert!(matches!(refusal, ParseError::Damaged(_)));
 //! ```
 
 #[macro_use]
@@ -15,7 +15,6 @@ extern crate ulna_import;
 
 mod blocks;
 mod builder;
-mod error;
 mod flexbuffer;
 mod inputs;
 mod layers;
@@ -35,10 +34,10 @@ mod unions;
 
 use std::path::Path;
 
-pub use error::Error;
 pub use signature::{InputInfo, SignatureInfo};
 use tflite_generated as schema;
 use ulna_core::{Buffer, Limits, Network};
+pub use ulna_import::ParseError;
 
 use crate::builder::Translation;
 use crate::model::Model;
@@ -50,7 +49,7 @@ pub mod internal {
     pub use crate::model::weight_bytes;
     pub use crate::outline::{Outline, StoredSignature, StoredSubgraph, StoredTensor, outline};
     pub use crate::signature::input_info;
-    pub use crate::survey::survey;
+    pub use crate::survey::{Refusal, survey};
     pub use crate::tensors::data_type;
 
     pub mod schema {
@@ -95,12 +94,12 @@ pub enum DynamicDimensions {
 }
 
 /// Reads a model from a [snapshot](Buffer::snapshot) of a file, which may then change.
-pub fn parse_file(path: impl AsRef<Path>, options: &ParserOptions) -> Result<Network, Error> {
-    parse(Buffer::snapshot(path).map_err(Error::Io)?, options)
+pub fn parse_file(path: impl AsRef<Path>, options: &ParserOptions) -> Result<Network, ParseError> {
+    parse(Buffer::snapshot(path).map_err(ParseError::Io)?, options)
 }
 
 /// Reads a model from bytes, which the network's constants go on sharing.
-pub fn parse(bytes: impl Into<Buffer>, options: &ParserOptions) -> Result<Network, Error> {
+pub fn parse(bytes: impl Into<Buffer>, options: &ParserOptions) -> Result<Network, ParseError> {
     let _span = tracing::debug_span!("parse").entered();
     let bytes = bytes.into();
     let model = Model::new(&bytes, &options.buffers)?;
@@ -126,14 +125,14 @@ pub fn parse(bytes: impl Into<Buffer>, options: &ParserOptions) -> Result<Networ
     let mut network = Network::new(&entries[0].info.name, translation.graph(&entries[0], options.dynamic)?);
     for entry in &entries[1..] {
         let added = network.add_signature(&entry.info.name, translation.graph(entry, options.dynamic)?);
-        added.map_err(|error| Error::Invalid(error.to_string()))?;
+        added.map_err(|error| ParseError::Damaged(error.to_string()))?;
     }
     model.metadata().for_each(|(name, bytes)| network.set_metadata(name, bytes));
     Ok(network)
 }
 
 /// The signatures of a model and their inputs, as [`parse`] would give them by default. It reads no operators.
-pub fn describe(bytes: &Buffer) -> Result<Vec<SignatureInfo>, Error> {
+pub fn describe(bytes: &Buffer) -> Result<Vec<SignatureInfo>, ParseError> {
     let entries = signature::entries(&Model::new(bytes, &[])?, &ParseBudget::new(Limits::default()))?;
     Ok(entries.into_iter().map(|entry| entry.info).collect())
 }

@@ -8,9 +8,9 @@ use flatbuffers::{Follow, Vector, VerifierOptions};
 use ulna_core::Buffer;
 use ulna_core::foreign_file;
 
-use crate::Error;
-use crate::error::Result;
+use crate::ParseError;
 use crate::schema::{self, Builtin, Operator, Subgraph};
+use ulna_import::Result;
 
 pub struct Model<'a> {
     bytes: &'a Buffer,
@@ -55,18 +55,18 @@ pub fn text(name: Option<Vector<'_, u8>>) -> Cow<'_, str> {
 }
 
 impl<'a> Model<'a> {
-    pub fn new(bytes: &'a Buffer, buffers: &'a [Buffer]) -> Result<Self, Error> {
+    pub fn new(bytes: &'a Buffer, buffers: &'a [Buffer]) -> Result<Self, ParseError> {
         if let Some(kind) = foreign_file(bytes) {
-            return Err(Error::NotTflite(format!("it is {kind}")));
+            return Err(not_tflite(&format!("it is {kind}")));
         }
         match bytes.get(4..8) {
             Some(b"TFL3") => {}
             Some(found) => {
                 let found = found.escape_ascii();
-                return Err(Error::NotTflite(format!("expected \"TFL3\" at byte 4, found \"{found}\"")));
+                return Err(not_tflite(&format!("expected \"TFL3\" at byte 4, found \"{found}\"")));
             }
-            None if bytes.is_empty() => return Err(Error::NotTflite("it is empty".into())),
-            None => return Err(Error::NotTflite(format!("it has only {} bytes", bytes.len()))),
+            None if bytes.is_empty() => return Err(not_tflite("it is empty")),
+            None => return Err(not_tflite(&format!("it has only {} bytes", bytes.len()))),
         }
         // A table counts each time it is referred to, so this keeps the time linear in the size of the file.
         let max_apparent_size = bytes.len().saturating_mul(16).saturating_add(1 << 16);
@@ -74,10 +74,10 @@ impl<'a> Model<'a> {
         let root = schema::root_as_model_with_opts(&bounds, bytes).map_err(|fault| {
             let fault = fault.to_string();
             let cause = fault.lines().next().unwrap_or_default().trim_end_matches(['.', ' ']);
-            Error::Damaged(format!("{cause} (it has {} bytes)", bytes.len()))
+            ParseError::Damaged(format!("the model is damaged or cut off: {cause} (it has {} bytes)", bytes.len()))
         })?;
         if root.version() != 3 {
-            return Err(Error::Invalid(format!("expected format version 3, found {}", root.version())));
+            return Err(ParseError::Unsupported(format!("expected format version 3, found {}", root.version())));
         }
         Ok(Self { bytes, buffers, root })
     }
@@ -161,6 +161,10 @@ impl<'a> Model<'a> {
         }
         Ok(operators)
     }
+}
+
+fn not_tflite(reason: &str) -> ParseError {
+    ParseError::Damaged(format!("not a TFLite model: {reason}"))
 }
 
 /// The bytes of all tensors' buffers, if the file can be read.

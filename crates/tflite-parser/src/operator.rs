@@ -5,10 +5,10 @@ use ulna_core::{DataType, Dim, Encoding, Layer, QuantParams, Quantization, Shape
 
 use crate::blocks::Packed;
 use crate::builder::{Builder, Frame, Value};
-use crate::error::Result;
 use crate::model::{entry, text};
 use crate::schema::{self, Element, Fused, Operator};
 use crate::tensors;
+use ulna_import::Result;
 
 /// The most numbers in an operand that lists axes, sizes or the like, unless it has one for each result.
 const LONGEST_LIST: usize = 64;
@@ -133,7 +133,7 @@ impl<'a> Op<'_, 'a> {
         let value = self.input(position)?;
         let info = self.info(value);
         let short = !info.shape().is_fixed() || info.elements() <= self.output_count().max(LONGEST_LIST);
-        require!(short, "operand {position} must be a short list, but is {info}");
+        supported_if!(short, "operand {position} must be a short list, but is {info}");
         require!(info.data_type().is_integer(), "operand {position} must hold integers, but is {info}");
         self.builder.numbers(value)
     }
@@ -308,7 +308,7 @@ impl<'a> Op<'_, 'a> {
         if fused != Fused::TANH {
             return translate(self, clamp(fused)?);
         }
-        require!(self.encoding(0)?.data_type.is_float(), "activation TANH can be fused only into a float result");
+        supported_if!(self.encoding(0)?.data_type.is_float(), "activation TANH can be fused only into a float result");
         translate(self, Clamp::NONE)?;
         let result = self.builder.value(self.frame, entry("result", self.table.outputs(), 0)?)?.tensor()?;
         self.emit(Activation::new(ActivationFunction::TanH), &[result])
@@ -365,6 +365,6 @@ fn clamp(fused: Fused) -> Result<Clamp> {
         Fused::RELU => Ok(Clamp::RELU),
         Fused::RELU6 => Ok(Clamp::RELU6),
         Fused::RELU_N1_TO_1 => Ok(Clamp { min: -1.0, max: 1.0 }),
-        other => Err(format!("activation {other:?} cannot be fused into it").into()),
+        other => Err(unsupported!("activation {other:?} cannot be fused into it")),
     }
 }

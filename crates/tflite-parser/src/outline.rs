@@ -5,10 +5,10 @@
 use ulna_core::Buffer;
 
 use crate::builder::state_name;
-use crate::error::Result;
 use crate::model::{Model, entry, text};
 use crate::schema::{self, Alias, Element};
-use crate::{Error, tensors};
+use crate::{ParseError, tensors};
+use ulna_import::Result;
 
 /// All of a file but its operators.
 #[derive(Clone, Debug)]
@@ -53,7 +53,7 @@ pub struct StoredTensor {
 }
 
 /// Reads the outline of a file.
-pub fn outline(bytes: &Buffer) -> Result<Outline, Error> {
+pub fn outline(bytes: &Buffer) -> Result<Outline, ParseError> {
     let model = Model::new(bytes, &[])?;
     let count = model.root.subgraphs().unwrap_or_default().len().max(1) as u32;
     let subgraphs = (0..count).map(|index| subgraph(&model, index)).collect::<Result<_>>()?;

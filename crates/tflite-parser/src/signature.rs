@@ -6,11 +6,11 @@ use flatbuffers::{ForwardsUOffset, Vector};
 use ulna_core::dynamic::{Sizes, dimensions_of, is_dynamic};
 use ulna_core::{Shape, TensorInfo};
 
-use crate::error::Result;
 use crate::model::{Model, entry, text};
 use crate::schema::{Alias, Signature, Subgraph};
-use crate::{Error, tensors};
+use crate::{ParseError, tensors};
 use ulna_import::ParseBudget;
+use ulna_import::Result;
 
 /// One way into a model.
 #[derive(Clone, Debug, PartialEq)]
@@ -114,20 +114,20 @@ fn names<'a>(
 }
 
 /// Gives each shape to the inputs of its name whose dynamic dimensions allow it, or else to the first of that name.
-pub fn reshape_inputs(entries: &mut [Entry], shapes: &[(String, Vec<usize>)]) -> Result<(), Error> {
+pub fn reshape_inputs(entries: &mut [Entry], shapes: &[(String, Vec<usize>)]) -> Result<(), ParseError> {
     let mut inputs: Vec<_> = entries.iter_mut().flat_map(|entry| &mut entry.info.inputs).collect();
     for (name, dims) in shapes {
         let named: Vec<_> = (0..inputs.len()).filter(|&at| inputs[at].name == *name).collect();
         let Some(&first) = named.first() else {
             let known: Vec<_> = inputs.iter().map(|input| &input.name).collect();
-            return Err(Error::InputShape(format!("there is no input {name:?}; the model has {known:?}")));
+            return Err(ParseError::Options(format!("there is no input {name:?}; the model has {known:?}")));
         };
         let suited: Vec<_> = named.into_iter().filter(|&at| inputs[at].allows(dims)).collect();
         for &at in if suited.is_empty() { std::slice::from_ref(&first) } else { &suited } {
             let info = inputs[at].info.with_shape(dims).map_err(|error| error.to_string());
             let info = info
                 .and_then(|info| if info.shape().is_fixed() { Ok(info) } else { Err("a size is too large".into()) });
-            inputs[at].info = info.map_err(|reason| Error::InputShape(format!("input {name:?}: {reason}")))?;
+            inputs[at].info = info.map_err(|reason| ParseError::Options(format!("input {name:?}: {reason}")))?;
         }
     }
     Ok(())

@@ -2,10 +2,10 @@
 
 use ulna_core::{MAX_RANK, Tensor, TensorInfo};
 
-use crate::error::Result;
 use crate::schema::{self, ByteIndices, ShortIndices, Sparsity, WideIndices};
 use crate::tensors::{size, sizes};
 use ulna_import::ParseBudget;
+use ulna_import::Result;
 
 /// For each dense element, while it is made: its position and its parent's, in lists that grow by doubling.
 pub const SCRATCH_BYTES: u64 = 32;

@@ -4,18 +4,28 @@ use ulna_core::{Buffer, NodeView};
 use ulna_import::ParseBudget;
 
 use crate::builder::{Builder, Frame, Translation, Value};
-use crate::error::Result;
 use crate::inputs::DynamicAxes;
 use crate::model::{Model, entry};
 use crate::operator::Op;
-use crate::{Error, ParserOptions, layers, signature, tensors};
+use crate::{ParseError, ParserOptions, layers, signature, tensors};
+use ulna_import::Result;
 
-/// Why a layer cannot be run, if it cannot.
-type Check<'a> = &'a dyn Fn(NodeView<'_>) -> Result<(), String>;
+/// Why an operator cannot be run. Each message begins with the operator's kind.
+#[derive(Debug)]
+pub enum Refusal {
+    /// The parser refuses it.
+    Unreadable(ParseError),
+    /// It becomes a layer that no backend takes.
+    Declined(String),
+}
 
-/// For each operator of the first subgraph, why it cannot be read, or why a layer that is made of it fails `check`. The
-/// results of such a one count as inputs, with the shapes that the file declares.
-pub fn survey(bytes: &Buffer, options: &ParserOptions, check: Check<'_>) -> Result<Vec<Option<String>>, Error> {
+/// For each operator of the first subgraph, why it cannot be run, if it cannot. The results of a refused operator count
+/// as inputs, with the shapes that the file declares.
+pub fn survey(
+    bytes: &Buffer,
+    options: &ParserOptions,
+    is_taken: &dyn Fn(NodeView<'_>) -> bool,
+) -> Result<Vec<Option<Refusal>>, ParseError> {
     let (model, budget) = (Model::new(bytes, &options.buffers)?, ParseBudget::new(options.limits));
     let main = &signature::entries(&model, &budget)?[0];
     let translation = Translation::new(&model, &[], &budget, options.seed)?;
@@ -26,19 +36,27 @@ pub fn survey(bytes: &Buffer, options: &ParserOptions, check: Check<'_>) -> Resu
     let mut refusals = Vec::new();
     for table in frame.subgraph.operators().unwrap_or_default() {
         let (kind, first) = (model.kind(table)?, builder.graph.nodes().len());
-        let outcome = match layers::is_known(kind) {
-            true => layers::translate(kind, &mut Op { builder: &mut builder, frame: &mut frame, table }),
-            false => Err("it is unknown".into()),
+        let outcome = if layers::is_known(kind) {
+            layers::translate(kind, &mut Op { builder: &mut builder, frame: &mut frame, table })
+        } else {
+            Err(unsupported!("it is unknown"))
         };
-        let added = (first..builder.graph.nodes().len()).map(|index| builder.graph.node(index));
-        let outcome = outcome.and_then(|()| Ok(added.filter(|node| node.is_fixed()).try_for_each(check)?));
-        for tensor in table.outputs().into_iter().flatten().filter(|_| outcome.is_err()) {
+        let mut added = (first..builder.graph.nodes().len()).map(|index| builder.graph.node(index));
+        let refusal = match outcome {
+            Err(reason) => Refusal::Unreadable(reason.within(kind).into()),
+            Ok(()) if added.all(|node| !node.is_fixed() || is_taken(node)) => {
+                refusals.push(None);
+                continue;
+            }
+            Ok(()) => Refusal::Declined(format!("{kind}: no listed backend takes it")),
+        };
+        for tensor in table.outputs().into_iter().flatten() {
             // The readers of a tensor of an unsupported type are refused in their turn.
             if let Ok(info) = entry("tensor", frame.subgraph.tensors(), tensor).and_then(tensors::info) {
                 frame.bind(tensor, builder.graph.input("", info).into());
             }
         }
-        refusals.push(outcome.err().map(|reason| format!("{kind}: {}", reason.message)));
+        refusals.push(Some(refusal));
     }
     Ok(refusals)
 }

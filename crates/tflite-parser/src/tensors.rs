@@ -3,10 +3,10 @@
 use ulna_core::dynamic::is_dynamic;
 use ulna_core::{Buffer, DataType, Encoding, QuantParams, Quantization, Tensor, TensorInfo};
 
-use crate::error::Result;
 use crate::schema::{self, Element, Scheme};
 use crate::sparse;
 use ulna_import::ParseBudget;
+use ulna_import::Result;
 
 /// A number from the file that counts something.
 pub fn size(number: impl Into<i64>) -> Result<usize> {
@@ -45,14 +45,14 @@ pub fn data_type(element: Element) -> Result<DataType> {
         Element::INT64 => DataType::I64,
         Element::BOOL => DataType::Bool,
         Element::COMPLEX64 => DataType::Complex64,
-        other => return Err(format!("tensors of type {other:?} are not supported").into()),
+        other => return Err(unsupported!("tensors of type {other:?} are not supported")),
     })
 }
 
 pub fn encoding(tensor: schema::Tensor<'_>) -> Result<Encoding> {
     let data_type = data_type(tensor.element())?;
     let Some(stored) = tensor.quantization().filter(|_| data_type.is_integer()) else { return Ok(data_type.into()) };
-    require!(stored.scheme_type() == Scheme::NONE, "its scheme of quantization is not supported");
+    supported_if!(stored.scheme_type() == Scheme::NONE, "its scheme of quantization is not supported");
     // A bias's scales follow from those of input and weights, and some converters put them on the weights' axis.
     let is_bias = data_type.size() > 2 && stored.scales().is_some_and(|scales| scales.len() > 1);
     Ok(match if is_bias { Vec::new() } else { quant_params(tensor)? }[..] {

@@ -4,7 +4,7 @@ use flatbuffers::FlatBufferBuilder;
 use ulna_core::{Buffer, Layer, Limit};
 
 use crate::schema::{self, Builtin, Element};
-use crate::{Error, ParserOptions, describe, parse, parse_file};
+use crate::{ParseError, ParserOptions, describe, parse, parse_file};
 
 /// A tensor's shape (-1 is a dynamic dimension of 1), type and data.
 type Tensor<'a> = (&'a [i32], Element, &'a [u8]);
@@ -118,7 +118,7 @@ fn what_a_file_unfolds_to_is_held_to_the_limits() {
         (options.limits.layers, options.limits.memory_bytes) = (2, 1 << 20);
         options.limits.tensor_bytes = 1 << 30;
         match parse(bytes, &options) {
-            Err(Error::PastLimit { limit, .. }) => Some(limit),
+            Err(ParseError::Resources(error)) => error.limit(),
             other => other.map(|_| None).unwrap(),
         }
     };

@@ -1,4 +1,4 @@
-use crate::{CoreError, Limit, RuntimeError, Shape, serializer, tflite};
+use crate::{CoreError, ErrorKind, Limit, ParseError, RuntimeError, Shape, serializer};
 
 /// Any error of this crate, so that one `?` serves a whole program.
 #[derive(Debug, thiserror::Error)]
@@ -7,13 +7,9 @@ pub enum Error {
     /// A file cannot be opened or mapped.
     #[error(transparent)]
     Io(std::io::Error),
-    /// A file could not be read as a TFLite model.
+    /// A file could not be read as a TFLite or ONNX model.
     #[error(transparent)]
-    Parse(#[from] tflite::Error),
-    /// A file could not be read as an ONNX model.
-    #[cfg(feature = "onnx")]
-    #[error(transparent)]
-    Onnx(#[from] crate::onnx::Error),
+    Parse(#[from] ParseError),
     /// A `.ulna` file could not be read or written.
     #[error(transparent)]
     Serializer(#[from] serializer::Error),
@@ -40,23 +36,61 @@ pub enum Error {
 }
 
 impl Error {
-    /// Which of the [`Limits`](crate::Limits) the model is past, if that is the cause, at whatever stage it was found.
+    /// What sort of failure it is, at whatever stage it was found.
+    ///
+    /// ```
+    /// let error = ulna::Loader::new().load_bytes(b"not a model").unwrap_err();
+    /// assert_eq!(error.kind(), ulna::ErrorKind::Damaged);
+    /// ```
+    pub fn kind(&self) -> ErrorKind {
+        match self {
+            Self::Io(error) => error.into(),
+            Self::Parse(error) => error.kind(),
+            Self::Serializer(error) => error.kind(),
+            Self::Runtime(error) => error.kind(),
+            Self::FixedShape { .. } => ErrorKind::BadArgument,
+            Self::Core(error) => error.kind(),
+        }
+    }
+
+    /// Which of the [`Limits`](crate::Limits) the model is past, if that is the cause.
     pub fn limit(&self) -> Option<Limit> {
         match self {
-            Self::Parse(tflite::Error::PastLimit { limit, .. }) => Some(*limit),
-            #[cfg(feature = "onnx")]
-            Self::Onnx(crate::onnx::Error::PastLimit { limit, .. }) => Some(*limit),
-            Self::Serializer(serializer::Error::PastLimit(error)) | Self::Core(error) => error.limit(),
             Self::Runtime(error) => error.limit(),
+            _ => self.core()?.limit(),
+        }
+    }
+
+    /// The message for another interface than Rust's. If a limit is the cause, it names the `setting` that changes that
+    /// limit there, such as a flag.
+    pub fn with_advice(&self, setting: impl FnOnce(Limit) -> String) -> String {
+        let message = match self {
+            Self::Runtime(error) => error.without_advice(),
+            _ => self.core().map_or_else(|| self.to_string(), CoreError::without_advice),
+        };
+        match self.limit() {
+            Some(limit) => format!("{message}; {} changes the limit", setting(limit)),
+            None => message,
+        }
+    }
+
+    fn core(&self) -> Option<&CoreError> {
+        match self {
+            Self::Parse(ParseError::Resources(error))
+            | Self::Serializer(serializer::Error::Resources(error))
+            | Self::Core(error) => Some(error),
             _ => None,
         }
     }
 
     /// The same error, from reading a file again for other shapes.
     pub(crate) fn of_resizing(self) -> RuntimeError {
-        match self.limit() {
-            Some(limit) => RuntimeError::ResizePastLimit(limit, self.to_string()),
-            None => RuntimeError::Resize(self.to_string()),
+        match self.core() {
+            Some(&CoreError::PastLimit { limit, ref message }) => {
+                CoreError::PastLimit { limit, message: RuntimeError::Resize(message.clone()).to_string() }.into()
+            }
+            Some(error @ CoreError::OutOfMemory(_)) => error.clone().into(),
+            _ => RuntimeError::Resize(self.to_string()),
         }
     }
 }

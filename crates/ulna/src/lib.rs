@@ -74,10 +74,11 @@ pub use loader::Loader;
 pub use ndarray;
 pub use ulna_core::{
     Backend, BackendError, BackendOptions, BackendRegistry, Binding, Bound, Budget, Buffer, Cancellation, Complex,
-    Cost, DataType, Dim, Dot, Element, Encoding, Error as CoreError, Executor, Graph, Inputs, Layer, Limit, Limits,
-    MAX_RANK, Network, Node, NodeView, Prediction, Program, QuantParams, Quantization, Rates, Shape, Shared, Signature,
-    State, Step, Storage, Tensor, TensorInfo, ThreadPool, ValueId, f16, layers,
+    Cost, DataType, Dim, Dot, Element, Encoding, Error as CoreError, ErrorKind, Executor, Graph, Inputs, Layer, Limit,
+    Limits, MAX_RANK, Network, Node, NodeView, Prediction, Program, QuantParams, Quantization, Rates, Shape, Shared,
+    Signature, State, Step, Storage, Tensor, TensorInfo, ThreadPool, ValueId, f16, layers,
 };
+pub use ulna_import::ParseError;
 #[cfg(feature = "onnx")]
 pub use ulna_onnx_parser as onnx;
 pub use ulna_runtime::{

@@ -268,7 +268,22 @@ impl Loader {
         Arc::new(TfliteSource { bytes, options: self.parser.clone() })
     }
 
+    /// A parser cannot tell whether the file or the caller's shapes make an operator's operands disagree. If the file
+    /// can be read without those shapes, they are the cause.
     fn read(&self, bytes: Buffer, dynamic: bool) -> Result<Network, Error> {
+        match self.translate(bytes.clone(), dynamic) {
+            Err(Error::Parse(crate::ParseError::Damaged(message))) if !self.parser.input_shapes.is_empty() => {
+                let mut plain = self.clone();
+                plain.parser.input_shapes.clear();
+                let is_sound = plain.translate(bytes, true).is_ok();
+                Err(if is_sound { crate::ParseError::Options(message) } else { crate::ParseError::Damaged(message) }
+                    .into())
+            }
+            outcome => outcome,
+        }
+    }
+
+    fn translate(&self, bytes: Buffer, dynamic: bool) -> Result<Network, Error> {
         #[cfg(feature = "onnx")]
         if crate::onnx::is_onnx(&bytes) {
             return self.chosen(OnnxSource::new(bytes, self).parse(dynamic)?);

@@ -25,14 +25,14 @@ impl OnnxSource {
         Self { bytes, options }
     }
 
-    pub fn parse(&self, dynamic: bool) -> Result<Network, onnx::Error> {
+    pub fn parse(&self, dynamic: bool) -> Result<Network, crate::ParseError> {
         let mut options = self.options.clone();
         options.dynamic = dynamic;
         onnx::parse(self.bytes.clone(), &options)
     }
 
     fn resized(&self, shapes: &[Shape], dynamic: bool) -> Result<Graph, RuntimeError> {
-        let refusal = |error: onnx::Error| Error::from(error).of_resizing();
+        let refusal = |error: crate::ParseError| Error::from(error).of_resizing();
         let inputs = onnx::describe(&self.bytes, &self.options.limits).map_err(refusal)?.inputs;
         let mut resized = Self { bytes: self.bytes.clone(), options: self.options.clone() };
         resized.options.input_shapes =

@@ -11,7 +11,7 @@ pub(crate) struct TfliteSource {
 
 impl Source for TfliteSource {
     fn graph(&self, signature: &str, shapes: &[Shape]) -> Result<Graph, RuntimeError> {
-        let refusal = |error: tflite::Error| Error::from(error).of_resizing();
+        let refusal = |error: crate::ParseError| Error::from(error).of_resizing();
         let described =
             tflite::describe(&self.bytes).map_err(refusal)?.into_iter().find(|known| known.name == signature);
         let names = described.into_iter().flat_map(|known| known.inputs).map(|input| input.name);

@@ -14,7 +14,7 @@ const INT8_ACCURACY: i64 = 4;
 
 fn bits(op: &Op<'_>) -> Result<usize> {
     let bits = op.count("bits", Some(4))?;
-    require!(matches!(bits, 2 | 4 | 8), "weights cannot have {bits} bits");
+    supported_if!(matches!(bits, 2 | 4 | 8), "weights cannot have {bits} bits");
     Ok(bits)
 }
 
@@ -52,8 +52,9 @@ pub fn dequantized_matmul<'b>(op: &Op<'b>) -> Result<Value<'b>> {
     let (bits, block_size) =
         (if matches!(op.item(1)?, Item::Nibbles(_)) { 4 } else { 8 }, op.count("block_size", None)?);
     let stored = integers(op, 1)?.ok_or("it has no weights")?;
-    let ([k, outputs], numbers) = (stored.sizes()?, stored.constant().ok_or("its weights must be constant")?);
-    require!(numbers.data_type().size() == 1 && block_size.is_multiple_of(2), "it cannot pack {}", numbers.info());
+    let ([k, outputs], numbers) =
+        (stored.sizes()?, stored.constant().ok_or_else(|| unsupported!("its weights must be constant"))?);
+    supported_if!(numbers.data_type().size() == 1 && block_size.is_multiple_of(2), "it cannot pack {}", numbers.info());
     let offset = if numbers.data_type() == DataType::I8 { 1_u8 << (bits - 1) } else { 0 };
     let (blocks, per_byte) = (k.div_ceil(block_size), 8 / bits);
     let info = TensorInfo::new([outputs, blocks, block_size / per_byte], DataType::U8)?;
@@ -81,8 +82,8 @@ pub fn gather<'b>(op: &Op<'b>) -> Result<Value<'b>> {
     let (bits, block_size, scales) = (bits(op)?, op.count("block_size", Some(128))?, op.input(2)?);
     let (table, signedness) = match op.item(0)? {
         Item::Nibbles(nibbles) => {
-            let [rows, width] = *nibbles.shape else { return Err("its table must have two dimensions".into()) };
-            require!(width % 2 == 0 && bits == 4, "its rows must fill their bytes with 4-bit numbers");
+            let [rows, width] = *nibbles.shape else { return Err(unsupported!("its table must have two dimensions")) };
+            supported_if!(width % 2 == 0 && bits == 4, "its rows must fill their bytes with 4-bit numbers");
             let bytes = Tensor::from_buffer(TensorInfo::new([rows, width / 2], DataType::U8)?, nibbles.bytes.clone())?;
             (op.builder.constant(bytes)?, Some(nibbles.is_signed))
         }
@@ -90,7 +91,7 @@ pub fn gather<'b>(op: &Op<'b>) -> Result<Value<'b>> {
     };
     let ([rows, bytes], [_, blocks]) = (table.sizes()?, scales.sizes()?);
     let axes = [table.axis(op.integer("gather_axis", 0)?)?, table.axis(op.integer("quantize_axis", 1)?)?];
-    require!(
+    supported_if!(
         axes == [0, 1] && table.data_type() == DataType::U8,
         "it takes only rows of bytes that are quantized along them"
     );

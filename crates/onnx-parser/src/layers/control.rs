@@ -89,7 +89,7 @@ pub fn repeat<'b>(op: &Op<'b>) -> Result<Vec<Item<'b>>> {
     let results = Loop { count, condition, carried, shared: captured(op) }.add(|round| {
         let carried = round.carried.iter().map(|&value| value.into()).collect();
         let (condition, carried, scanned) = call_round(op, body, round.index, &round.shared, carried)?;
-        require!(condition.is_some() || !is_endless, "it never ends");
+        supported_if!(condition.is_some() || !is_endless, "it never ends");
         Ok(Outcome { condition, carried: tensors(&carried)?, scanned })
     })?;
     Ok(results.into_iter().map(Item::from).collect())
@@ -137,7 +137,7 @@ fn unroll<'b>(
 }
 
 pub fn scan<'b>(op: &Op<'b>) -> Result<Vec<Value<'b>>> {
-    require!(op.since(9), "it is supported from opset 9");
+    supported_if!(op.since(9), "it is supported from opset 9");
     let (body, mut carried) = (op.graph("body")?, op.inputs_from(0)?);
     let (inputs, entry) = (op.count("num_scan_inputs", None)?, |name, at: usize| -> Result<i64> {
         Ok(op.integers(name)?.and_then(|list| list.get(at).copied()).unwrap_or(0))

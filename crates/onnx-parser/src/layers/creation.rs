@@ -26,7 +26,7 @@ pub fn constant<'b>(op: &Op<'b>) -> Result<Item<'b>> {
     } else if let Some(numbers) = op.integers("value_ints")? {
         Tensor::from_values([numbers.len()], numbers)
     } else {
-        return Ok(op.tensor("value")?.ok_or("it has no value, or one of text")?);
+        return op.tensor("value")?.ok_or_else(|| unsupported!("it has no value, or one of text"));
     };
     op.builder.constant(tensor?).map(Item::from)
 }
@@ -90,7 +90,7 @@ pub fn multinomial<'b>(op: &Op<'b>) -> Result<Value<'b>> {
 
 /// The generator's counter is a state, so that every run draws new numbers.
 fn draw<'b>(op: &Op<'b>, layer: Random, logits: Option<Value<'b>>) -> Result<Value<'b>> {
-    require!(!op.builder.is_inner, "random numbers are not supported within a branch or a loop");
+    supported_if!(!op.builder.is_inner, "random numbers are not supported within a branch or a loop");
     let stream = op.builder.graph().states().len();
     let own = op.optional_float("seed")?.map(|seed| u64::from(seed.to_bits()));
     let seed = op.context.seed.or(own).unwrap_or_else(|| RandomState::new().hash_one(stream));

@@ -90,7 +90,7 @@ pub fn named<'b>(x: Value<'b>, name: &str, parameters: [Option<f32>; 2]) -> Resu
         "Swish" => swish(x, a),
         "Tanh" => x.activate(TanH),
         "ThresholdedRelu" => x.keep_if(x.greater(a)?, 0),
-        _ => Err(format!("the activation {name:?} is unknown").into()),
+        _ => Err(unsupported!("the activation {name:?} is unknown")),
     }
 }
 
@@ -148,7 +148,7 @@ pub fn dropout<'b>(op: &Op<'b>) -> Result<Vec<Value<'b>>> {
     op.ignore(&["ratio", "seed"]);
     let (x, ratio, is_training) = (op.input(0)?, op.optional(1)?, op.optional(2)?);
     let is_zero = |value: Value<'_>| value.as_float() == Some(0.0);
-    require!(is_training.is_none_or(is_zero) || ratio.is_some_and(is_zero), "training is not supported");
+    supported_if!(is_training.is_none_or(is_zero) || ratio.is_some_and(is_zero), "training is not supported");
     let kept = op.builder.number(1, if op.since(10) { DataType::Bool } else { x.data_type() })?;
     Ok(if op.wants(1) { vec![x, kept.broadcast(x.dims())?] } else { vec![x] })
 }

@@ -27,7 +27,7 @@ fn attend<'b>(
         Some((counts, 1)) => attention.limit_keys(counts.reshape(vec![query.size(0)?])?, penalty)?,
         Some((flags, 2)) => attention.penalize_unless(flags.greater(0)?.unsqueeze(1)?.unsqueeze(1)?, penalty)?,
         Some((flags, 3)) => attention.penalize_unless(flags.greater(0)?.unsqueeze(1)?, penalty)?,
-        Some((other, _)) => return Err(format!("the mask {} is not supported", other.info()).into()),
+        Some((other, _)) => return Err(unsupported!("the mask {} is not supported", other.info())),
         None => {}
     }
     bias.map_or(Ok(()), |bias| attention.add_bias(bias))?;
@@ -84,7 +84,7 @@ pub fn multi_head<'b>(op: &Op<'b>) -> Result<Vec<Value<'b>>> {
 
 pub fn group_query<'b>(op: &Op<'b>) -> Result<Vec<Value<'b>>> {
     op.require_unset(&["qk_output", "sliding_window_cache", "kv_cache_bit_width"])?;
-    require!(op.integer("smooth_softmax", 0)? <= 0, "attribute \"smooth_softmax\" is not supported");
+    supported_if!(op.integer("smooth_softmax", 0)? <= 0, "attribute \"smooth_softmax\" is not supported");
     let (heads, groups) = (op.count("num_heads", None)?, op.count("kv_num_heads", None)?);
     let [mut query, mut keys, values] = match op.optional(1)? {
         Some(keys) => {
@@ -119,7 +119,7 @@ pub fn group_query<'b>(op: &Op<'b>) -> Result<Vec<Value<'b>>> {
     attention.soft_cap = op.float("softcap", 0.0)?;
     op.optional(10)?.map_or(Ok(()), |bias| attention.add_bias(bias.slice(3, 0, &total)?))?;
     let before = Some(op.integer("local_window_size", -1)?).filter(|&size| size > 0).map(|size| size - 1);
-    require!(op.flag("causal", true)?, "attribute \"causal\" is supported only as 1");
+    supported_if!(op.flag("causal", true)?, "attribute \"causal\" is supported only as 1");
     attention.limit_window(starts, [before, Some(0)])?;
     Ok(vec![merge_heads(attention.apply()?.result)?, keys, values])
 }

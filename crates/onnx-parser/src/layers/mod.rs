@@ -78,7 +78,7 @@ macro_rules! operators {
             // Each is a function of its own, so that the frames of nested graphs stay small.
             let translation: fn(&Op<'b>) -> Result<Vec<Item<'b>>> = match ($op.node.domain(), &*$op.node.operator) {
                 $($($(($domain, stringify!($name)))|+ => |$op| $translation.map(Results::into_items),)*)*
-                _ => return Err("it is unknown".into()),
+                _ => return Err(unsupported!("it is unknown")),
             };
             translation($op)
         }

@@ -83,7 +83,7 @@ pub fn average<'b>(op: &Op<'b>, x: Value<'b>) -> Result<Value<'b>> {
         return pool.layer(PoolingAlgorithm::Average, method);
     }
     let overhangs = pool.places != Pool::places(&pool.slides, x, false);
-    require!(
+    supported_if!(
         !(counts_padding && overhangs),
         "its last windows overhang the padding, and ONNX and ONNX Runtime disagree on whether such taps count"
     );

@@ -91,7 +91,7 @@ impl<'b> Scales<'b> {
     /// The result has the type of the zero point, if there is one.
     pub fn quantize(&self, x: Value<'b>, default: DataType) -> Result<Value<'b>> {
         let (x, data_type) = (x.to_f32()?, self.zero_point.map_or(default, Value::data_type));
-        require!(data_type.is_integer(), "it cannot quantize to {data_type}");
+        supported_if!(data_type.is_integer(), "it cannot quantize to {data_type}");
         if let Some(encoding) = self.encoding(x, data_type)?.filter(|_| data_type.size() <= 2) {
             return x
                 .apply_as(Quantize::new().ties_to_even(true).fusible(true), encoding)?
@@ -105,8 +105,8 @@ impl<'b> Scales<'b> {
 
 pub fn quantize_linear<'b>(op: &Op<'b>) -> Result<Value<'b>> {
     op.ignore(&["saturate"]);
-    require!(!matches!(op.optional_item(2), Some(Item::Nibbles(_))), "it cannot quantize to 4 bits");
-    require!(op.data_type("precision")?.is_none_or(|asked| asked == DataType::F32), "it divides only in float32");
+    supported_if!(!matches!(op.optional_item(2), Some(Item::Nibbles(_))), "it cannot quantize to 4 bits");
+    supported_if!(op.data_type("precision")?.is_none_or(|asked| asked == DataType::F32), "it divides only in float32");
     Scales::of_linear(op)?.quantize(op.input(0)?, op.data_type("output_dtype")?.unwrap_or(DataType::U8))
 }
 

@@ -47,7 +47,7 @@ pub fn standard<'b>(op: &Op<'b>) -> Result<Value<'b>> {
 
 pub fn microsoft<'b>(op: &Op<'b>) -> Result<Value<'b>> {
     op.require_unset(&["is_packed_batching"])?;
-    require!(op.float("scale", 1.0)? == 1.0, "attribute \"scale\" is supported only as 1");
+    supported_if!(op.float("scale", 1.0)? == 1.0, "attribute \"scale\" is supported only as 1");
     let [x, given, cosines, sines] = op.inputs()?;
     // One number is the position of the first token.
     let positions = if given.rank() < 2 { positions_from(given.scalar()?, x.size(-2)?)? } else { given };

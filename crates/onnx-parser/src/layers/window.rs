@@ -100,7 +100,7 @@ pub struct Window<const AXES: usize> {
 
 impl<const AXES: usize> Window<AXES> {
     pub fn of(builder: &Builder<'_>, slides: &[Slide]) -> Result<Self> {
-        require!(slides.len() == AXES, "it takes at most {AXES} spatial axes");
+        supported_if!(slides.len() == AXES, "it takes at most {AXES} spatial axes");
         let amounts = builder.sizes(slides.iter().flat_map(|slide| slide.padding.clone()))?;
         Ok(Self {
             stride: std::array::from_fn(|axis| slides[axis].stride),

@@ -70,7 +70,10 @@ impl Value<'_> {
     /// Its integers, which may depend on dimensions or on the data.
     pub fn numbers(self) -> Result<Vec<Dim>> {
         let info = self.info();
-        require!(!info.shape().is_fixed() || info.elements() <= LONGEST_LIST, "expected a short list, found {info}");
+        supported_if!(
+            !info.shape().is_fixed() || info.elements() <= LONGEST_LIST,
+            "expected a short list, found {info}"
+        );
         self.builder.with(|importer| importer.numbers(self.id))
     }
 

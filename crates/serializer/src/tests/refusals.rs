@@ -94,7 +94,7 @@ fn each_refusal_names_its_cause() {
     let shifted = Buffer::from([&[0], &constant[..]].concat()).slice(1..1 + constant.len()).unwrap();
     for (case, bytes) in [("unaligned", shifted), ("many layers", FILE.into())] {
         let refusal = crate::read(bytes, &limits).unwrap_err();
-        assert!(matches!(refusal, Error::PastLimit(_)));
+        assert!(matches!(refusal, Error::Resources(_)));
         lines.push(format!("{case}: {refusal}"));
     }
 

@@ -9,9 +9,9 @@ use ulna_core::layers::If;
 use ulna_core::{Graph, Layer, NodeView, Tensor, TensorInfo, ValueId};
 
 use crate::builder::{Builder, Value};
-use crate::error::Result;
 use crate::operator::Op;
 use crate::schema::Operator;
+use ulna_import::Result;
 
 /// The most layers between a constant and the weights that are made of it.
 const LONGEST_RECIPE: usize = 4;
@@ -162,13 +162,13 @@ impl Call {
         let before = inner.assigned.clone();
         for (position, result) in inner.call(subgraph, &arguments)?.into_iter().enumerate() {
             if gives == Gives::NextOperands && self.arguments.get(position).is_some_and(|argument| argument.1) {
-                require!(result == arguments[position], "the loop changes which variable operand {position} is");
+                supported_if!(result == arguments[position], "the loop changes which variable operand {position} is");
             } else {
                 inner.graph.output("", result.tensor()?)?;
             }
         }
         if gives == Gives::Condition {
-            require!(inner.assigned == before, "the loop's condition assigns to a variable");
+            supported_if!(inner.assigned == before, "the loop's condition assigns to a variable");
         } else {
             for name in self.variables.keys() {
                 let value = inner.assigned[name];

@@ -2,9 +2,9 @@ use ulna_core::layers::*;
 use ulna_core::{DataType, Layer, ValueId};
 
 use super::window::{Window, media_pipe_padding, plane};
-use crate::error::Result;
 use crate::operator::Op;
 use crate::schema::Operator;
+use ulna_import::Result;
 
 /// Emits a layer whose input, weights and optional bias are at the given positions.
 pub fn emit_weighted(op: &mut Op<'_, '_>, layer: impl Into<Layer>, [input, weights, bias]: [usize; 3]) -> Result<()> {

@@ -3,10 +3,10 @@ use ulna_core::Shape;
 use ulna_core::dynamic::agree;
 use ulna_core::layers::*;
 
-use crate::error::Result;
 use crate::operator::Op;
 use crate::schema::{Fused, FusedOptions, Operator};
 use crate::tensors::packed_range;
+use ulna_import::Result;
 
 pub fn activation(op: &mut Op<'_, '_>, function: ActivationFunction) -> Result<()> {
     op.emit_first(Activation::new(function), 1)
@@ -24,7 +24,7 @@ pub fn gelu(op: &mut Op<'_, '_>) -> Result<()> {
 
 pub fn fake_quantize(op: &mut Op<'_, '_>) -> Result<()> {
     let options = op.options(Operator::options_as_fake_quant_options)?;
-    require!(!options.narrow(), "a narrow range is not supported");
+    supported_if!(!options.narrow(), "a narrow range is not supported");
     op.emit_first(FakeQuantization::new().min(options.min()).max(options.max()).bits(options.bits() as u32), 1)
 }
 
@@ -53,7 +53,10 @@ pub fn bitwise(op: &mut Op<'_, '_>, operation: BinaryOperation) -> Result<()> {
 
 pub fn bitcast(op: &mut Op<'_, '_>) -> Result<()> {
     let mut types = [op.stored(0)?, op.declared(0)?].into_iter().map(|tensor| tensor.element());
-    require!(types.all(|element| packed_range(element).is_none()), "it takes no type that is narrower than a byte");
+    supported_if!(
+        types.all(|element| packed_range(element).is_none()),
+        "it takes no type that is narrower than a byte"
+    );
     op.emit_first(Bitcast::new(), 1)
 }
 

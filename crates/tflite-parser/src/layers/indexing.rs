@@ -1,10 +1,10 @@
 use ulna_core::layers::*;
 use ulna_core::{DataType, TensorInfo, ValueId};
 
-use crate::error::Result;
 use crate::operator::Op;
 use crate::schema::Operator;
 use crate::tensors::size;
+use ulna_import::Result;
 
 pub fn gather(op: &mut Op<'_, '_>) -> Result<()> {
     let (axis, batch) =
@@ -36,12 +36,17 @@ fn dequantized_rows(op: &mut Op<'_, '_>, indices: ValueId) -> Result<ValueId> {
     let table = op.weights(1, 0)?;
     let info = op.info(table).clone();
     let axis = info.channel_axis();
-    require!(
+    supported_if!(
         axis.is_none_or(|axis| axis == 0) && info.shape().rank() > 1,
         "the scales of {info} are not one for each row"
     );
-    require!(info.quant_params().zero_point == 0, "table {info} has a zero point");
-    let integers = op.builder.graph.constant_value(table).ok_or("a quantized table must be constant")?.clone();
+    supported_if!(info.quant_params().zero_point == 0, "table {info} has a zero point");
+    let integers = op
+        .builder
+        .graph
+        .constant_value(table)
+        .ok_or_else(|| unsupported!("a quantized table must be constant"))?
+        .clone();
     let integers = op.builder.graph.constant(integers.reinterpret(TensorInfo::new(info.shape(), info.data_type())?)?);
     let rows = op.add(Gather::new(), &[integers, indices])?;
     let rows = op.cast(rows, DataType::F32)?;

@@ -2,14 +2,14 @@ use ulna_core::Dim;
 use ulna_core::layers::{Concat, Reshape, Stack};
 
 use super::lists;
-use crate::error::Result;
 use crate::operator::{Op, resolve};
 use crate::schema::Fused;
+use ulna_import::Result;
 
 pub fn concat(op: &mut Op<'_, '_>) -> Result<()> {
     let (axis, fused) =
         op.table.options_as_concat_options().map_or((0, Fused::NONE), |options| (options.axis(), options.fused()));
-    require!(fused == Fused::NONE, "no activation can be fused into it");
+    supported_if!(fused == Fused::NONE, "no activation can be fused into it");
     if let Some(write) = lists::Write::recognize(op, axis)? {
         return write.emit(op);
     }

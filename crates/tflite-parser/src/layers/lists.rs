@@ -8,8 +8,8 @@ use ulna_core::layers::{BinaryOperation, BroadcastTo, Clamp, Concat, DynamicUpda
 use ulna_core::{DataType, Dim, Graph, Layer, ValueId};
 
 use crate::builder::Value;
-use crate::error::Result;
 use crate::operator::Op;
+use ulna_import::Result;
 use ulna_import::SMALL;
 
 /// How many layers an index is followed back through.

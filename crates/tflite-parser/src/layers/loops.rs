@@ -8,9 +8,9 @@ use ulna_core::{Graph, ValueId};
 use super::control::{Call, Gives, changed_sizes, truth};
 use super::unrolling;
 use crate::builder::{Builder, Value};
-use crate::error::Result;
 use crate::operator::Op;
 use crate::schema::Operator;
+use ulna_import::Result;
 
 pub fn repeat(op: &mut Op<'_, '_>) -> Result<()> {
     let options = op.options(Operator::options_as_while_options)?;

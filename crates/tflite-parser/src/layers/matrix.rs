@@ -2,14 +2,14 @@ use ulna_core::layers::{BatchMatMul, BinaryOperation, ElementwiseBinary, FullyCo
 use ulna_core::{DataType, Encoding};
 
 use super::convolution::emit_weighted;
-use crate::error::Result;
 use crate::operator::Op;
 use crate::schema::Fused;
+use ulna_import::Result;
 
 pub fn fully_connected(op: &mut Op<'_, '_>) -> Result<()> {
     let (mut layer, mut fused) = (FullyConnected::new().asymmetric_inputs(false), Fused::NONE);
     if let Some(options) = op.table.options_as_dense_options() {
-        require!(!options.shuffled(), "shuffled weights are not supported");
+        supported_if!(!options.shuffled(), "shuffled weights are not supported");
         layer = layer.keep_dims(options.keep_dims()).asymmetric_inputs(options.asymmetric());
         fused = options.fused();
     }
@@ -34,10 +34,10 @@ pub fn batch_mat_mul(op: &mut Op<'_, '_>) -> Result<()> {
     }
 
     // A `BatchMatMul` takes one scale, so those of the columns multiply its result.
-    require!(axis + 1 + usize::from(transpose_y) == rank, "the scales of {weights} are not one for each column");
+    supported_if!(axis + 1 + usize::from(transpose_y) == rank, "the scales of {weights} are not one for each column");
     let params: Vec<_> = weights.quantization().map_or(&[][..], |quantization| quantization.params()).into();
     let suits = op.info(x).data_type() == DataType::F32 && params.iter().all(|params| params.zero_point == 0);
-    require!(suits, "scales for each column of {weights} need a float32 input, and no zero points");
+    supported_if!(suits, "scales for each column of {weights} need a float32 input, and no zero points");
     let unit = Encoding::quantized(weights.data_type(), 1.0, 0);
     let integers = op.add_node(Reshape::new(weights.shape().to_vec()), &[y], &[unit])?[0];
     let unscaled = op.add(layer, &[x, integers])?;

@@ -29,11 +29,11 @@ use std::collections::BTreeSet;
 
 use ulna_core::layers::*;
 
-use crate::Error;
-use crate::error::Result;
+use crate::ParseError;
 use crate::model::{Kind, Model};
 use crate::operator::Op;
 use crate::schema::{Builtin, Operator};
+use ulna_import::Result;
 
 type Translate = fn(&mut Op<'_, '_>) -> Result<()>;
 
@@ -232,13 +232,13 @@ pub fn names() -> impl Iterator<Item = &'static str> {
 }
 
 /// Refuses a model with the names of all its unknown operators.
-pub fn check_known<'a>(model: &Model<'a>, operators: &[Operator<'a>]) -> Result<(), Error> {
+pub fn check_known<'a>(model: &Model<'a>, operators: &[Operator<'a>]) -> Result<(), ParseError> {
     let mut unknown = BTreeSet::new();
     for &operator in operators {
         let kind = model.kind(operator)?;
         unknown.extend((!is_known(kind)).then(|| kind.to_string()));
     }
-    if unknown.is_empty() { Ok(()) } else { Err(Error::UnknownOperators(unknown.into_iter().collect())) }
+    if unknown.is_empty() { Ok(()) } else { Err(ParseError::UnknownOperators(unknown.into_iter().collect())) }
 }
 
 /// Adds an operator's layers; for an unknown one, a stand-in whose results are as the file declares them.

@@ -3,10 +3,10 @@ use ulna_core::layers::{
     Transpose,
 };
 
-use crate::error::Result;
 use crate::operator::{Op, resolve};
 use crate::schema::Operator;
 use crate::tensors::size;
+use ulna_import::Result;
 
 pub fn transpose(op: &mut Op<'_, '_>) -> Result<()> {
     let rank = op.shape(0)?.rank();

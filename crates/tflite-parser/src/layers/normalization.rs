@@ -1,16 +1,16 @@
 use ulna_core::layers::{L2Normalization, Normalization, Softmax};
 
-use crate::error::Result;
 use crate::operator::Op;
 use crate::schema::{Fused, Operator};
 use crate::tensors::size;
+use ulna_import::Result;
 
 pub fn softmax(op: &mut Op<'_, '_>) -> Result<()> {
     op.emit_first(Softmax::new().beta(op.options(Operator::options_as_softmax_options)?.beta()), 1)
 }
 
 pub fn l2(op: &mut Op<'_, '_>) -> Result<()> {
-    require!(
+    supported_if!(
         op.table.options_as_norm().is_none_or(|options| options.fused() == Fused::NONE),
         "no activation can be fused into it"
     );

@@ -4,9 +4,9 @@ use ulna_core::layers::*;
 use ulna_core::{DataType, ValueId};
 
 use super::window::{Window, media_pipe_padding, plane, positive};
-use crate::error::Result;
 use crate::operator::Op;
 use crate::schema::{Fused, Operator};
+use ulna_import::Result;
 
 /// Each tap of a pool that gives positions becomes a layer.
 const MOST_TAPS: usize = 256;
@@ -31,7 +31,7 @@ fn media_pipe_window(op: &mut Op<'_, '_>) -> Result<([usize; 2], Window<2>, Fuse
     let [rule, stride_x, stride_y, width, height, fused] =
         words.first_chunk().ok_or("its options are missing")?.map(i32::from_le_bytes);
     let size = positive("window", [height, width])?;
-    require!(size[0].saturating_mul(size[1]) <= MOST_TAPS, "its window {size:?} has more than {MOST_TAPS} taps");
+    supported_if!(size[0].saturating_mul(size[1]) <= MOST_TAPS, "its window {size:?} has more than {MOST_TAPS} taps");
     op.require_fixed_shapes()?;
     let extent = plane(op, 0)?;
     let window = Window::new(op, media_pipe_padding(rule)?, extent, size, [stride_y, stride_x], [1; 2])?;
@@ -42,7 +42,7 @@ fn media_pipe_window(op: &mut Op<'_, '_>) -> Result<([usize; 2], Window<2>, Fuse
 pub fn max_with_positions(op: &mut Op<'_, '_>) -> Result<()> {
     let (size, Window { stride, padding, .. }, fused) = media_pipe_window(op)?;
     let input = op.input(0)?;
-    require!(op.info(input).data_type() == DataType::F32, "input must be float32, but is {}", op.info(input));
+    supported_if!(op.info(input).data_type() == DataType::F32, "input must be float32, but is {}", op.info(input));
     require!(op.info(input).elements() > 0, "input {} is empty", op.info(input));
     let maxima = op.add(Pooling2d::new(PoolingAlgorithm::Max, size).stride(stride).padding(padding), &[input])?;
     let pooled = op.info(maxima).shape();
@@ -70,7 +70,7 @@ pub fn max_with_positions(op: &mut Op<'_, '_>) -> Result<()> {
 /// Operands: the results of [`max_with_positions`]. Each value becomes a window of zeros that has it at its tap.
 pub fn unpool(op: &mut Op<'_, '_>) -> Result<()> {
     let (size @ [rows, columns], Window { stride, .. }, _) = media_pipe_window(op)?;
-    require!(stride == size, "its stride {stride:?} is not the size of its window, {size:?}");
+    supported_if!(stride == size, "its stride {stride:?} is not the size of its window, {size:?}");
     let (dims @ [batch, height, width, channels], values, positions) = (op.dims(0)?, op.input(0)?, op.input(1)?);
     let found = op.info(positions);
     require!(found.shape() == dims && found.data_type() == DataType::F32, "positions {found} are not float32{dims:?}");

@@ -5,9 +5,9 @@ use std::hash::{BuildHasher, RandomState};
 use ulna_core::layers::{Distribution, Random};
 use ulna_core::{DataType, Tensor, TensorInfo};
 
-use crate::error::Result;
 use crate::model::entry;
 use crate::operator::Op;
+use ulna_import::Result;
 
 /// The operand is the result's shape; for `Categorical`, the operands are the logits and the number of samples.
 pub fn random(op: &mut Op<'_, '_>, distribution: Distribution) -> Result<()> {

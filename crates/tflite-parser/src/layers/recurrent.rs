@@ -1,11 +1,11 @@
 use ulna_core::ValueId;
 use ulna_core::layers::{Concat, Lstm, ReverseV2, Svdf};
 
-use crate::error::Result;
 use crate::model::entry;
 use crate::operator::{Op, activation};
 use crate::schema::Operator;
 use crate::tensors;
+use ulna_import::Result;
 
 // Where an LSTM's operands are. Each run has the input, forget, cell and output gates; peepholes lack the cell's.
 const INPUT_WEIGHTS: usize = 1;
@@ -56,7 +56,7 @@ pub fn finish_both(op: &mut Op<'_, '_>, outputs: [ValueId; 2], merge: bool) -> R
 
 pub fn sequence_lstm(op: &mut Op<'_, '_>) -> Result<()> {
     let options = op.options(Operator::options_as_sequence_lstm_options)?;
-    require!(!options.diagonal(), "diagonal recurrent weights are not supported");
+    supported_if!(!options.diagonal(), "diagonal recurrent weights are not supported");
     let layer = Lstm::new()
         .cell_clip(options.cell_clip())
         .projection_clip(options.projection_clip())
@@ -66,7 +66,7 @@ pub fn sequence_lstm(op: &mut Op<'_, '_>) -> Result<()> {
 
 pub fn single_lstm(op: &mut Op<'_, '_>) -> Result<()> {
     let options = op.options(Operator::options_as_lstm_options)?;
-    require!(!options.basic(), "the basic kernel is not supported");
+    supported_if!(!options.basic(), "the basic kernel is not supported");
     let layer = Lstm::new().cell_clip(options.cell_clip()).projection_clip(options.projection_clip());
     unidirectional(op, layer.activation(activation(options.fused())?).asymmetric_inputs(options.asymmetric()))
 }
@@ -113,7 +113,7 @@ fn lstm(op: &mut Op<'_, '_>, layer: Lstm, direction: Direction, states: [usize; 
         let mut input_weights = op.weights(at(INPUT_WEIGHTS + gate), 0)?;
         if let Some((_, first)) = direction.auxiliary {
             // Quantized ones have a scale for each input, and a layer has one for all its features.
-            require!(!op.info(input_weights).is_quantized(), "an auxiliary input needs float weights");
+            supported_if!(!op.info(input_weights).is_quantized(), "an auxiliary input needs float weights");
             let more = op.input(first + gate)?;
             input_weights = op.add(Concat::new(-1), &[input_weights, more])?;
         }
@@ -132,7 +132,11 @@ fn lstm(op: &mut Op<'_, '_>, layer: Lstm, direction: Direction, states: [usize; 
 /// An integer LSTM lists five tensors for their quantizations alone: its four gates and its unprojected output.
 fn read_intermediates(op: &Op<'_, '_>, layer: &mut Lstm) -> Result<()> {
     let listed = op.table.intermediates().unwrap_or_default();
-    require!(matches!(listed.len(), 0 | 5), "an integer LSTM with {} intermediates is not supported", listed.len());
+    supported_if!(
+        matches!(listed.len(), 0 | 5),
+        "an integer LSTM with {} intermediates is not supported",
+        listed.len()
+    );
     for (position, index) in listed.iter().enumerate() {
         let params = tensors::quant_params(entry("tensor", op.frame.subgraph.tensors(), index)?)?
             .pop()

@@ -4,9 +4,9 @@ use ulna_core::ValueId;
 use ulna_core::layers::{BinaryOperation, Concat, FullyConnected, Splitter};
 
 use super::recurrent::{Direction, finish_both, state, update};
-use crate::error::Result;
 use crate::operator::Op;
 use crate::schema::{Fused, Operator};
+use ulna_import::Result;
 
 /// What the options of the three operators share.
 #[derive(Clone, Copy)]
@@ -58,7 +58,10 @@ impl Rnn {
         let dense = FullyConnected::new().keep_dims(true).asymmetric_inputs(self.asymmetric);
         let (weights, recurrent, bias) = (op.weights(first, 0)?, op.weights(first + 1, 0)?, op.input(first + 2)?);
         let input = op.info(direction.input);
-        require!(input.shape().rank() == 3 && input.data_type().is_float(), "input {input} is no sequence of floats");
+        supported_if!(
+            input.shape().rank() == 3 && input.data_type().is_float(),
+            "input {input} is no sequence of floats"
+        );
         let mut projected = op.add(dense.clone(), &[direction.input, weights, bias])?;
         if let Some((input, position)) = direction.auxiliary {
             let weights = op.weights(position, 0)?;

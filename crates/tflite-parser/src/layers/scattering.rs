@@ -4,8 +4,8 @@ use ulna_core::dynamic::all_agree;
 use ulna_core::layers::*;
 use ulna_core::{DataType, Dim, Tensor, ValueId};
 
-use crate::error::Result;
 use crate::operator::Op;
+use ulna_import::Result;
 
 /// Updates of the same position add up.
 pub fn scatter_nd(op: &mut Op<'_, '_>) -> Result<()> {
@@ -66,7 +66,7 @@ fn reduce_segments(op: &mut Op<'_, '_>, function: ScatterNdFunction, count: usiz
     let identity = match info.data_type() {
         DataType::F32 => op.float_constant(&[], |_| float)?,
         data_type @ (DataType::I32 | DataType::I64) => op.integer_constant(&[], data_type, |_| integer)?,
-        _ => return Err(format!("data must be float32, int32 or int64, but is {info}").into()),
+        _ => return Err(unsupported!("data must be float32, int32 or int64, but is {info}")),
     };
 
     // A dropped slice becomes the identity, and goes to segment 0.

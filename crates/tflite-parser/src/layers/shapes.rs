@@ -4,8 +4,8 @@ use ulna_core::Dim;
 use ulna_core::dynamic::agree;
 use ulna_core::layers::{BroadcastTo, Reshape};
 
-use crate::error::Result;
 use crate::operator::{Op, resolve};
+use ulna_import::Result;
 
 pub fn shape(op: &mut Op<'_, '_>) -> Result<()> {
     let dims: Vec<_> = op.shape(0)?.iter().map(|&dim| Dim::from(dim)).collect();

@@ -5,9 +5,9 @@ use std::f64::consts::{PI, TAU};
 use ulna_core::layers::*;
 use ulna_core::{DataType, ValueId};
 
-use crate::error::Result;
 use crate::flexbuffer::Options;
 use crate::operator::Op;
+use ulna_import::Result;
 
 /// From `[samples, channels]` to `[channels, frames, bins]`: the Fourier transform of each Hann-windowed frame.
 pub fn spectrogram(op: &mut Op<'_, '_>) -> Result<()> {

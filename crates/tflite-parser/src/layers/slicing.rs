@@ -5,8 +5,8 @@ use ulna_core::layers::*;
 use ulna_core::{Dim, Shape, ValueId};
 
 use crate::builder::Value;
-use crate::error::Result;
 use crate::operator::Op;
+use ulna_import::Result;
 
 /// Operands: input, begin, size. A size of -1 reaches the end.
 pub fn slice(op: &mut Op<'_, '_>) -> Result<()> {

@@ -4,11 +4,11 @@ use flatbuffers::Vector;
 use ulna_core::layers::*;
 use ulna_core::{DataType, Shape, ValueId};
 
-use crate::error::Result;
 use crate::model::Kind;
 use crate::operator::Op;
 use crate::schema::{Builtin, Long, Operator};
 use crate::tensors::{long, sizes};
+use ulna_import::Result;
 
 /// Each tap of a window along one axis becomes two layers.
 const MOST_TAPS: usize = 256;
@@ -27,9 +27,9 @@ fn combination(op: &Op<'_, '_>, subgraph: u32) -> Result<Option<BinaryOperation>
     let subgraph = op.builder.model().subgraph(subgraph)?;
     let [inputs, outputs] = [subgraph.inputs(), subgraph.outputs()].map(Option::unwrap_or_default);
     let operators = subgraph.operators().unwrap_or_default();
-    require!(inputs.len() == 2 && outputs.len() == 1, "its subgraph does not combine two numbers");
+    supported_if!(inputs.len() == 2 && outputs.len() == 1, "its subgraph does not combine two numbers");
     let Some(operator) = operators.iter().next() else {
-        require!(outputs.get(0) == inputs.get(1), "its subgraph ignores the new number");
+        supported_if!(outputs.get(0) == inputs.get(1), "its subgraph ignores the new number");
         return Ok(None);
     };
     let operands = operator.inputs().unwrap_or_default();
@@ -37,12 +37,12 @@ fn combination(op: &Op<'_, '_>, subgraph: u32) -> Result<Option<BinaryOperation>
         && (operands.iter().eq(inputs) || operands.iter().rev().eq(inputs))
         && operator.outputs().unwrap_or_default().iter().eq(outputs);
     Ok(Some(match op.builder.model().kind(operator)? {
-        _ if !plain => return Err("its subgraph is not one operator on its two inputs".into()),
+        _ if !plain => return Err(unsupported!("its subgraph is not one operator on its two inputs")),
         Kind::Builtin(Builtin::ADD | Builtin::STABLEHLO_ADD) => BinaryOperation::Add,
         Kind::Builtin(Builtin::MUL | Builtin::STABLEHLO_MULTIPLY) => BinaryOperation::Mul,
         Kind::Builtin(Builtin::MAXIMUM | Builtin::STABLEHLO_MAXIMUM) => BinaryOperation::Maximum,
         Kind::Builtin(Builtin::MINIMUM | Builtin::STABLEHLO_MINIMUM) => BinaryOperation::Minimum,
-        other => return Err(format!("it cannot combine numbers by {other}").into()),
+        other => return Err(unsupported!("it cannot combine numbers by {other}")),
     }))
 }
 
@@ -55,8 +55,11 @@ pub fn scatter(op: &mut Op<'_, '_>) -> Result<()> {
     let dropped = sizes(numbers(options.dropped_axes(), input.rank(), false)?)?;
     let window = sizes(numbers(options.window_axes(), updates.rank(), false)?)?;
     let subscripts = indexed.len() == dropped.len() && indexed.iter().all(|axis| dropped.contains(axis));
-    require!(subscripts, "only whole slices can be scattered, but {indexed:?} are indexed and {dropped:?} dropped");
-    require!(options.coordinate_axis() == indices.rank() as i64 - 1, "coordinates must lie along the last axis");
+    supported_if!(
+        subscripts,
+        "only whole slices can be scattered, but {indexed:?} are indexed and {dropped:?} dropped"
+    );
+    supported_if!(options.coordinate_axis() == indices.rank() as i64 - 1, "coordinates must lie along the last axis");
 
     let others = |axes: &[usize], rank: usize| (0..rank).filter(|axis| !axes.contains(axis)).collect::<Vec<_>>();
     let forth = Transpose::new([indexed.clone(), others(&indexed, input.rank())].concat());
@@ -185,9 +188,11 @@ pub fn reduce_window(op: &mut Op<'_, '_>) -> Result<()> {
     };
     let (size, stride, dilation) =
         (positive(options.size())?, positive(options.stride())?, positive(options.dilation())?);
-    require!(size.iter().all(|&taps| taps <= MOST_TAPS), "its window {size:?} is longer than {MOST_TAPS}");
-    require!(op.encoding(0)?.quantization.is_none(), "it cannot be quantized");
-    let combine = ElementwiseBinary::new(combination(op, options.subgraph())?.ok_or("its subgraph combines nothing")?);
+    supported_if!(size.iter().all(|&taps| taps <= MOST_TAPS), "its window {size:?} is longer than {MOST_TAPS}");
+    supported_if!(op.encoding(0)?.quantization.is_none(), "it cannot be quantized");
+    let combine = ElementwiseBinary::new(
+        combination(op, options.subgraph())?.ok_or_else(|| unsupported!("its subgraph combines nothing"))?,
+    );
     let gaps: Vec<_> = positive(options.input_dilation())?.into_iter().map(|dilation| dilation - 1).collect();
     let margins = numbers(options.padding(), 2 * rank, true)?.as_chunks().0.to_vec();
 

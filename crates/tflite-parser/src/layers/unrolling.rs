@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use ulna_core::{Graph, Layer, NodeView, Tensor, TensorInfo, ValueId};
 
 use crate::builder::Builder;
-use crate::error::Result;
+use ulna_import::Result;
 use ulna_import::SMALL;
 
 /// Unrolling saves the counter and the change of partitions in each round, but takes time to load and memory.

@@ -3,9 +3,9 @@
 use ulna_core::semantics::padding_for_same;
 use ulna_core::{Dim, ValueId};
 
-use crate::error::Result;
 use crate::operator::Op;
 use crate::schema::Padding;
+use ulna_import::Result;
 
 /// The geometry of a window, from the outermost spatial axis to the innermost.
 pub struct Window<const N: usize> {

@@ -1,4 +1,4 @@
-//! Writes an ONNX model that must be read again for each batch size, in protobuf's wire format.
+//! Writes small ONNX models in protobuf's wire format.
 #![allow(dead_code, reason = "each test program uses a part")]
 
 const FLOAT: usize = 1;
@@ -13,16 +13,16 @@ fn varint(mut value: usize) -> Vec<u8> {
     bytes
 }
 
-fn number(field: usize, value: usize) -> Vec<u8> {
+pub fn number(field: usize, value: usize) -> Vec<u8> {
     [varint(field << 3), varint(value)].concat()
 }
 
-fn bytes(field: usize, contents: impl AsRef<[u8]>) -> Vec<u8> {
+pub fn bytes(field: usize, contents: impl AsRef<[u8]>) -> Vec<u8> {
     let contents = contents.as_ref();
     [&varint(field << 3 | 2), &varint(contents.len()), contents].concat()
 }
 
-fn message(field: usize, fields: &[Vec<u8>]) -> Vec<u8> {
+pub fn message(field: usize, fields: &[Vec<u8>]) -> Vec<u8> {
     bytes(field, fields.concat())
 }
 
@@ -54,4 +54,22 @@ pub fn squeezed_dense(width: usize, weights: &[u8]) -> Vec<u8> {
     let graph = message(7, &[product, squeeze, bytes(5, weights), input, output]);
     let (ir_version, opset) = (number(1, 8), bytes(8, number(2, 17)));
     [ir_version, graph, opset].concat()
+}
+
+/// A model of one node from `x` to `y`, both declared as `[batch, 3]`, with further fields for the node.
+pub fn one_node(operator: &str, opset: usize, fields: &[Vec<u8>]) -> Vec<u8> {
+    let node = message(1, &[bytes(1, "x"), bytes(2, "y"), bytes(4, operator), fields.concat()]);
+    let graph = message(7, &[node, declaration(11, "x"), declaration(12, "y")]);
+    [number(1, 8), graph, bytes(8, number(2, opset))].concat()
+}
+
+/// A graph's field that declares a value as floats of `[batch, 3]`.
+pub fn declaration(field: usize, name: &str) -> Vec<u8> {
+    let shape = message(2, &[bytes(1, bytes(2, "batch")), bytes(1, number(1, 3))]);
+    message(field, &[bytes(1, name), bytes(2, message(1, &[number(1, FLOAT), shape]))])
+}
+
+/// A node's attribute that is an integer.
+pub fn integer_attribute(name: &str, value: usize) -> Vec<u8> {
+    message(5, &[bytes(1, name), number(3, value), number(20, 2)])
 }

@@ -5,9 +5,12 @@ mod cancellation;
 mod defaults;
 mod failures;
 mod fusions;
+mod kinds;
 mod limits;
 mod memory;
 mod numbers;
+#[path = "../onnx_writer/mod.rs"]
+mod onnx_writer;
 
 use ulna::{DataType, Graph, Layer, Loader, TensorInfo};
 
