@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use crate::layers::Movement;
 use crate::{DataType, Graph, Layer, NodeView, Step, TensorInfo};
 
 /// The work of one layer, by its definition.
@@ -27,13 +28,7 @@ impl NodeView<'_> {
         let bytes = match self.layer() {
             Layer::Reshape(_) | Layer::If(_) | Layer::While(_) => 0,
             Layer::Rank(_) | Layer::ShapeOf(_) => written,
-            // These read of their first operand only what they give.
-            Layer::DynamicSlice(_)
-            | Layer::Gather(_)
-            | Layer::GatherNd(_)
-            | Layer::Slice(_)
-            | Layer::Splitter(_)
-            | Layer::StridedSlice(_) => read - size(self.input(0)) + 2 * written,
+            layer if layer.movement().is_some_and(Movement::reads_a_part) => read - size(self.input(0)) + 2 * written,
             _ => read + written,
         };
         let multiply_adds = self.multiply_adds();

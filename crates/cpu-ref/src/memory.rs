@@ -1,5 +1,6 @@
 //! How much memory the kernels take, known before they run.
 
+use ulna_core::layers::Movement;
 use ulna_core::layers::Transpose;
 use ulna_core::semantics::channels_last_twin;
 use ulna_core::{Budget, Error, Graph, Layer, NodeView, TensorInfo};
@@ -34,12 +35,9 @@ pub fn scratch_bytes(node: NodeView<'_>) -> u64 {
             24 * written
         }
         // These read their first operand where it is.
-        Layer::DynamicSlice(_)
-        | Layer::Gather(_)
-        | Layer::GatherNd(_)
-        | Layer::Slice(_)
-        | Layer::Splitter(_)
-        | Layer::StridedSlice(_) => 32 * (read - elements(node.input(0)) + written),
+        layer if layer.movement().is_some_and(Movement::reads_a_part) => {
+            32 * (read - elements(node.input(0)) + written)
+        }
         Layer::BatchMatMul(_) | Layer::FullyConnected(_) => gemm(0),
         Layer::BlockFullyConnected(_) => {
             let row = elements(node.input(1)) / node.input(1).shape()[0] as u64;

@@ -33,16 +33,7 @@ impl Importer<'_> {
             Layer::Gather(_) if self.graph.constant_value(inputs[1]).is_some() => {
                 self.moved(layer, &[(node.input(0).shape(), &operands[0])], self.graph.constant_value(inputs[1]))?
             }
-            Layer::BroadcastTo(_)
-            | Layer::Concat(_)
-            | Layer::Reshape(_)
-            | Layer::ReverseV2(_)
-            | Layer::Slice(_)
-            | Layer::Splitter(_)
-            | Layer::Stack(_)
-            | Layer::StridedSlice(_)
-            | Layer::Tile(_)
-            | Layer::Transpose(_) => {
+            _ if layer.movement().is_some_and(|movement| !movement.has_indices()) => {
                 let shapes = node.input_infos().map(TensorInfo::shape);
                 self.moved(layer, &shapes.zip(operands.iter().map(Vec::as_slice)).collect::<Vec<_>>(), None)?
             }

@@ -1,7 +1,7 @@
 //! Layers that trade space, batch and channels for each other.
 
 use super::operands::axis;
-use super::{DataLayout, Infer, Inferred, Operands};
+use super::{DataLayout, Infer, Inferred, Movement, Operands};
 use crate::dynamic::may_divide;
 use crate::{Dim, TensorInfo};
 
@@ -16,6 +16,10 @@ descriptor! {
 }
 
 impl Infer for SpaceToDepth {
+    fn movement(&self) -> Option<Movement> {
+        Some(Movement::Whole)
+    }
+
     fn infer(&self, operands: &Operands<'_>) -> Inferred {
         let [input] = operands.exactly()?;
         let block = self.block_size;
@@ -37,6 +41,10 @@ descriptor! {
 }
 
 impl Infer for DepthToSpace {
+    fn movement(&self) -> Option<Movement> {
+        Some(Movement::Whole)
+    }
+
     fn infer(&self, operands: &Operands<'_>) -> Inferred {
         let [input] = operands.exactly()?;
         let block = self.block_size;
@@ -86,6 +94,10 @@ descriptor! {
 }
 
 impl Infer for BatchToSpaceNd {
+    fn movement(&self) -> Option<Movement> {
+        Some(Movement::Whole)
+    }
+
     fn infer(&self, operands: &Operands<'_>) -> Inferred {
         let [input] = operands.exactly()?;
         let (mut batch, mut extent, channels) = spatial(self.layout, input, &self.block_shape, &self.crops)?;
@@ -124,6 +136,10 @@ descriptor! {
 }
 
 impl Infer for ChannelShuffle {
+    fn movement(&self) -> Option<Movement> {
+        Some(Movement::Whole)
+    }
+
     fn infer(&self, operands: &Operands<'_>) -> Inferred {
         let [input] = operands.exactly()?;
         let channels = input.shape()[axis(input, self.axis)?];

@@ -2,7 +2,7 @@
 
 use super::operands::{axis, indices, info, is_single, numbers, one_each, same_type};
 use super::slicing::check_box;
-use super::{Infer, Inferred, Operands};
+use super::{Infer, Inferred, Movement, Operands};
 use crate::dynamic::{agree, all_agree};
 use crate::shape::listed;
 use crate::{DataType, TensorInfo};
@@ -18,6 +18,10 @@ descriptor! {
 }
 
 impl Infer for Gather {
+    fn movement(&self) -> Option<Movement> {
+        Some(Movement::IndexedPart)
+    }
+
     fn infer(&self, operands: &Operands<'_>) -> Inferred {
         let [input, positions] = operands.exactly()?;
         indices(positions)?;
@@ -37,6 +41,10 @@ descriptor! {
 }
 
 impl Infer for GatherNd {
+    fn movement(&self) -> Option<Movement> {
+        Some(Movement::IndexedPart)
+    }
+
     fn infer(&self, operands: &Operands<'_>) -> Inferred {
         let [input, coordinates] = operands.exactly()?;
         operands.moved(addressed(&input.shape(), coordinates)?, input)
@@ -137,6 +145,10 @@ descriptor! {
 }
 
 impl Infer for DynamicSlice {
+    fn movement(&self) -> Option<Movement> {
+        Some(Movement::IndexedPart)
+    }
+
     fn infer(&self, operands: &Operands<'_>) -> Inferred {
         let [input, begin] = operands.exactly()?;
         check_movable_box(begin, &self.size, input)?;
@@ -151,6 +163,10 @@ descriptor! {
 }
 
 impl Infer for DynamicUpdateSlice {
+    fn movement(&self) -> Option<Movement> {
+        Some(Movement::IndexedUpdate)
+    }
+
     fn infer(&self, operands: &Operands<'_>) -> Inferred {
         let [input, update, begin] = operands.exactly()?;
         same_type(input, update)?;

@@ -2,7 +2,7 @@ use std::collections::HashMap;
 
 use super::operands::{axis, fixed, one_each, per_tensor, same_type};
 use super::slicing::check_box;
-use super::{Infer, Inferred, Operands, Slice};
+use super::{Infer, Inferred, Movement, Operands, Slice};
 use crate::dynamic::{agree, all_agree, better_known};
 use crate::{Dim, MAX_RANK, Shape, TensorInfo};
 
@@ -42,6 +42,10 @@ impl Concat {
 }
 
 impl Infer for Concat {
+    fn movement(&self) -> Option<Movement> {
+        Some(Movement::Whole)
+    }
+
     fn infer(&self, operands: &Operands<'_>) -> Inferred {
         let &first = operands.inputs.first().ok_or("it has no operands")?;
         if self.origins.is_none() && operands.inputs.iter().any(|input| !input.shape().is_fixed()) {
@@ -122,6 +126,10 @@ impl Splitter {
 }
 
 impl Infer for Splitter {
+    fn movement(&self) -> Option<Movement> {
+        Some(Movement::Part)
+    }
+
     fn infer(&self, operands: &Operands<'_>) -> Inferred {
         let [input] = operands.exactly()?;
         per_tensor(input)?;
@@ -143,6 +151,10 @@ descriptor! {
 }
 
 impl Infer for Stack {
+    fn movement(&self) -> Option<Movement> {
+        Some(Movement::Whole)
+    }
+
     fn infer(&self, operands: &Operands<'_>) -> Inferred {
         let &first = operands.inputs.first().ok_or("it has no operands")?;
         for input in operands.inputs {

@@ -117,6 +117,11 @@ impl Layer {
         layout!(self).copied()
     }
 
+    /// How the layer moves elements, if it does nothing else: each element of a result is then one of an operand's.
+    pub fn movement(&self) -> Option<Movement> {
+        self.rules().movement()
+    }
+
     /// The graphs that the layer holds: the branches of an `If`, or the condition and the body of a `While`.
     pub fn subgraphs(&self) -> impl Iterator<Item = &Arc<Graph>> {
         let both = match self {

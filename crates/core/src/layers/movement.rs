@@ -4,6 +4,32 @@ use crate::dynamic::{agree, all_agree, is_dynamic, may_fit};
 use crate::shape::listed;
 use crate::{DataType, Dim, Encoding, Quantization, TensorInfo};
 
+/// How a layer that computes nothing chooses the elements of its results. See [`Layer::movement`](super::Layer::movement).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Movement {
+    /// It reorders, repeats or joins its operands.
+    Whole,
+    /// It reads only a part of its operand, which the descriptor gives.
+    Part,
+    /// It reads only a part of its first operand, which the other operands give.
+    IndexedPart,
+    /// It writes its second operand into its first, at a place that the other operands give.
+    IndexedUpdate,
+}
+
+impl Movement {
+    /// Whether some operands are indices. If not, the shapes alone decide where each element goes.
+    pub fn has_indices(self) -> bool {
+        matches!(self, Self::IndexedPart | Self::IndexedUpdate)
+    }
+
+    /// Whether the layer reads no more of its first operand than it gives.
+    pub fn reads_a_part(self) -> bool {
+        matches!(self, Self::Part | Self::IndexedPart)
+    }
+}
+
 descriptor! {
     /// The same elements in another shape.
     Reshape {
@@ -13,6 +39,10 @@ descriptor! {
 }
 
 impl Infer for Reshape {
+    fn movement(&self) -> Option<Movement> {
+        Some(Movement::Whole)
+    }
+
     fn infer(&self, operands: &Operands<'_>) -> Inferred {
         let [input] = operands.exactly()?;
         let result = operands.result(0, &self.shape, input)?;
@@ -49,6 +79,10 @@ impl Transpose {
 }
 
 impl Infer for Transpose {
+    fn movement(&self) -> Option<Movement> {
+        Some(Movement::Whole)
+    }
+
     fn infer(&self, operands: &Operands<'_>) -> Inferred {
         let [input] = operands.exactly()?;
         check_permutation(&self.sources, input)?;
@@ -77,6 +111,10 @@ impl Permute {
 }
 
 impl Infer for Permute {
+    fn movement(&self) -> Option<Movement> {
+        Some(Movement::Whole)
+    }
+
     fn infer(&self, operands: &Operands<'_>) -> Inferred {
         check_permutation(&self.destinations, operands.exactly::<1>()?[0])?;
         self.as_transpose().infer(operands)
@@ -148,6 +186,10 @@ descriptor! {
 }
 
 impl Infer for Tile {
+    fn movement(&self) -> Option<Movement> {
+        Some(Movement::Whole)
+    }
+
     fn infer(&self, operands: &Operands<'_>) -> Inferred {
         let [input] = operands.exactly()?;
         one_each("multiples", self.multiples.len(), input)?;
@@ -166,6 +208,10 @@ descriptor! {
 }
 
 impl Infer for BroadcastTo {
+    fn movement(&self) -> Option<Movement> {
+        Some(Movement::Whole)
+    }
+
     fn infer(&self, operands: &Operands<'_>) -> Inferred {
         let [input] = operands.exactly()?;
         let fits = all_agree(&operands.broadcast(&input.shape(), &self.shape)?, &self.shape);
@@ -183,6 +229,10 @@ descriptor! {
 }
 
 impl Infer for ReverseV2 {
+    fn movement(&self) -> Option<Movement> {
+        Some(Movement::Whole)
+    }
+
     fn infer(&self, operands: &Operands<'_>) -> Inferred {
         let [input] = operands.exactly()?;
         self.axes.iter().try_for_each(|&listed| axis(input, listed).map(drop))?;

@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 
+use super::Movement;
 use crate::dynamic::{Dimension, Dimensions, agree, is_dynamic};
 use crate::shape::listed;
 use crate::{DataType, Dim, Encoding, MAX_RANK, NodeView, Shape, TensorInfo};
@@ -15,6 +16,10 @@ pub(crate) trait Infer {
 
     fn multiply_adds(&self, _node: NodeView<'_>) -> u64 {
         0
+    }
+
+    fn movement(&self) -> Option<Movement> {
+        None
     }
 }
 

@@ -1,5 +1,5 @@
 use super::operands::one_each;
-use super::{Infer, Inferred, Operands};
+use super::{Infer, Inferred, Movement, Operands};
 use crate::dynamic::{is_dynamic, may_fit};
 use crate::semantics::span;
 use crate::shape::listed;
@@ -16,6 +16,10 @@ descriptor! {
 }
 
 impl Infer for Slice {
+    fn movement(&self) -> Option<Movement> {
+        Some(Movement::Part)
+    }
+
     fn infer(&self, operands: &Operands<'_>) -> Inferred {
         let [input] = operands.exactly()?;
         check_box(&self.begin, &self.size, input)?;
@@ -129,6 +133,10 @@ impl StridedSlice {
 }
 
 impl Infer for StridedSlice {
+    fn movement(&self) -> Option<Movement> {
+        Some(Movement::Part)
+    }
+
     fn infer(&self, operands: &Operands<'_>) -> Inferred {
         let [input] = operands.exactly()?;
         operands.moved(self.walk(input.shape(), |[_, count], _, _| operands.size(count))?, input)

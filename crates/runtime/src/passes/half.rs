@@ -29,7 +29,7 @@ pub(super) fn widen(rewriter: &mut Rewriter, node: &Node) -> Replacement {
         Layer::Bitcast(_) | Layer::If(_) | Layer::Rank(_) | Layer::ShapeOf(_) | Layer::StandIn(_) | Layer::While(_) => {
             return None;
         }
-        _ if only_moves(&node.layer) => {
+        _ if node.layer.movement().is_some() => {
             only_if(halves.iter().all(|&at| rewriter.wide_twin(node.inputs[at]).is_some()))?
         }
         _ => {}
@@ -58,18 +58,4 @@ pub(super) fn widen(rewriter: &mut Rewriter, node: &Node) -> Replacement {
 
 fn is_half(graph: &Graph, value: ValueId) -> bool {
     graph.info(value).data_type() == DataType::F16
-}
-
-fn only_moves(layer: &Layer) -> bool {
-    matches!(
-        layer,
-        Layer::BroadcastTo(_)
-            | Layer::Concat(_)
-            | Layer::DynamicUpdateSlice(_)
-            | Layer::Gather(_)
-            | Layer::Reshape(_)
-            | Layer::Slice(_)
-            | Layer::Splitter(_)
-            | Layer::Transpose(_)
-    )
 }
