@@ -1,3 +1,4 @@
+use ndarray::{Array4, ArrayViewMut1, s};
 use ulna_core::layers::{Attention, LayerNormalization};
 use ulna_core::{Tensor, TensorInfo};
 
@@ -6,38 +7,48 @@ use crate::positions::stretched;
 use crate::values::from_floats;
 
 pub fn attention(layer: &Attention, inputs: &[&Tensor], output: &TensorInfo) -> Result<Tensor> {
-    let floats = Vec::from_iter(inputs.iter().map(|input| input.to_f32()));
-    let (shape, count) = (output.shape(), layer.sizes(1, &inputs[1].shape())[2]);
-    let row = |operand: usize, [batch, head, position]: [usize; 3]| {
-        let [batches, heads, positions, size] = layer.sizes(operand, &inputs[operand].shape());
-        let head = head / (shape[1] / heads);
-        let within = if layer.by_position()[operand] { position * heads + head } else { head * positions + position };
-        &floats[operand][(batch % batches * heads * positions + within) * size..][..size]
-    };
-    let bias = |place: [usize; 4]| {
-        let flat =
-            |bias: &&Tensor| bias.shape().iter().zip(place).fold(0, |outer, (size, at)| outer * size + at % size);
-        inputs.get(3).map_or(0.0, |bias| floats[3][flat(bias)])
-    };
+    let [queries, keys, values] = [0, 1, 2].map(|operand| {
+        let array = four_axes(inputs[operand]).mapv(f64::from);
+        if layer.by_position()[operand] { array.permuted_axes([0, 2, 1, 3]) } else { array }
+    });
+    let (batches, heads, length) = (output.shape()[0], output.shape()[1], output.shape()[2]);
+    let bias = inputs.get(3).map_or_else(|| Array4::zeros([1; 4]), |bias| four_axes(bias));
+    let bias = bias.broadcast([batches, heads, length, keys.dim().2]).expect("the shape rule has checked it");
+    // The scores of so many queries take no more memory than the keys do.
+    let band = keys.dim().3.max(1);
+
     let mut results = Vec::with_capacity(output.elements());
-    for (batch, head, query) in ndarray::indices((shape[0], shape[1], shape[2])) {
-        let score = |key: usize| {
-            let terms = row(0, [batch, head, query]).iter().zip(row(1, [batch, head, key]));
-            let product: f64 = terms.map(|(&a, &b)| f64::from(a) * f64::from(b)).sum();
+    for (batch, head) in ndarray::indices((batches, heads)) {
+        let [queries, keys, values] = [&queries, &keys, &values]
+            .map(|all| all.slice(s![batch % all.dim().0, head / (heads / all.dim().1), .., ..]));
+        for first in (0..length).step_by(band) {
+            let rows = first..length.min(first + band);
+            let mut weights = queries.slice(s![rows.clone(), ..]).dot(&keys.t());
             // In `f32`, a mask of the least number swallows the product.
-            f64::from(product as f32 * layer.scale + bias([batch, head, query, key]))
-        };
-        let scores = Vec::from_iter((0..count).map(score));
-        let greatest = scores.iter().copied().fold(f64::NEG_INFINITY, f64::max);
-        let powers = Vec::from_iter(scores.iter().map(|score| (score - greatest).exp()));
-        let total: f64 = powers.iter().sum();
-        results.extend((0..shape[3]).map(|at| {
-            let terms =
-                powers.iter().enumerate().map(|(key, power)| power / total * f64::from(row(2, [batch, head, key])[at]));
-            if total.is_nan() && layer.nan_as_zero { 0.0 } else { terms.sum::<f64>() as f32 }
-        }));
+            weights.zip_mut_with(&bias.slice(s![batch, head, rows, ..]), |score, bias| {
+                *score = f64::from(*score as f32 * layer.scale + bias);
+            });
+            let are_numbers = Vec::from_iter(weights.outer_iter_mut().map(softmax));
+            for (row, are_numbers) in weights.dot(&values).outer_iter().zip(are_numbers) {
+                results.extend(row.iter().map(|&sum| if !are_numbers && layer.nan_as_zero { 0.0 } else { sum as f32 }));
+            }
+        }
     }
     from_floats(output, results)
+}
+
+fn four_axes(tensor: &Tensor) -> Array4<f32> {
+    let shape = tensor.shape();
+    Array4::from_shape_vec([shape[0], shape[1], shape[2], shape[3]], tensor.to_f32()).expect("it is the tensor's shape")
+}
+
+/// Turns scores into weights, and tells whether those are numbers.
+fn softmax(mut scores: ArrayViewMut1<'_, f64>) -> bool {
+    let greatest = scores.iter().copied().fold(f64::NEG_INFINITY, f64::max);
+    scores.mapv_inplace(|score| (score - greatest).exp());
+    let total = scores.sum();
+    scores /= total;
+    !total.is_nan()
 }
 
 pub fn layer_normalization(layer: &LayerNormalization, inputs: &[&Tensor], output: &TensorInfo) -> Result<Tensor> {
