@@ -33,7 +33,7 @@ pub trait Backend: Send + Sync {
 
     /// Whether it has kernels for [`Attention`](crate::layers::Attention),
     /// [`LayerNormalization`](crate::layers::LayerNormalization) and [`RotaryEmbedding`](crate::layers::RotaryEmbedding).
-    /// The optimizer fuses those from their parts only if the first backend has.
+    /// The runtime does not go by this: it asks [`Self::supports`] about each such layer.
     fn takes_fused_layers(&self) -> bool {
         false
     }

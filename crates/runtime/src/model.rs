@@ -36,7 +36,7 @@ impl Model {
         let mut states = HashSet::new();
         for signature in network.signatures() {
             let fixed = specialized(signature, options)?;
-            let prepared = options.prepare(fixed.as_ref().unwrap_or(&signature.graph), &backends, &budget)?;
+            let prepared = options.prepare(fixed.as_ref().unwrap_or(&signature.graph), &budget)?;
             let (entry, mut report) = Entry::compile(&prepared, options, &backends, &budget)?;
             entries.push((Arc::new(entry), LruCache::default()));
             warnings.append(&mut report.warnings);
@@ -123,7 +123,7 @@ impl Model {
         let (loaded, interface) = (self.entry(signature), &self.signatures()[signature]);
         options.limits.check_graph(graph)?;
         let budget = Budget::new(&options.limits);
-        let (entry, _) = Entry::compile(&options.prepare(graph, backends, &budget)?, options, backends, &budget)?;
+        let (entry, _) = Entry::compile(&options.prepare(graph, &budget)?, options, backends, &budget)?;
         let encodings = graph.inputs().iter().map(|input| graph.info(input.value).encoding());
         let alike = encodings.eq(interface.inputs.iter().map(|port| port.info.encoding()))
             && graph.outputs().len() == interface.outputs.len()

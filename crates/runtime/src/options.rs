@@ -5,7 +5,6 @@ use std::sync::Arc;
 use ulna_core::{BackendOptions, Budget, Graph, Layer, Limits, Shape};
 
 use crate::Error;
-use crate::compile::Backends;
 use crate::passes::{Fusions, finish, simplify};
 
 /// How a network is compiled.
@@ -67,20 +66,16 @@ impl Options {
     }
 
     /// A graph as the backends are given it.
-    pub(crate) fn prepare<'a>(
-        &self,
-        graph: &'a Graph,
-        backends: &Backends,
-        budget: &Budget,
-    ) -> Result<Prepared<'a>, Error> {
+    pub(crate) fn prepare<'a>(&self, graph: &'a Graph, budget: &Budget) -> Result<Prepared<'a>, Error> {
         if !self.optimize {
             return Ok(Prepared { graph: Cow::Borrowed(graph), unfused: None });
         }
         let simplified = simplify(graph, budget)?;
-        let fusions = if backends.available[0].takes_fused_layers() { Fusions::All } else { Fusions::None };
-        let before = (fusions == Fusions::All && !simplified.is_fixed()).then(|| simplified.clone());
-        let graph = finish(simplified, fusions, budget)?;
-        let unfused = before.filter(|before| count_assumptions(before) != count_assumptions(&graph));
+        if simplified.is_fixed() {
+            return Ok(Prepared { graph: Cow::Owned(finish(simplified, Fusions::All, budget)?), unfused: None });
+        }
+        let graph = finish(simplified.clone(), Fusions::All, budget)?;
+        let unfused = (count_assumptions(&simplified) != count_assumptions(&graph)).then_some(simplified);
         Ok(Prepared { graph: Cow::Owned(graph), unfused })
     }
 }

@@ -1,4 +1,4 @@
-//! The layers that the optimizer fuses from what exporters write for transformers.
+//! The composite layers of transformers. For a backend that declines one, the runtime expands it into plain layers.
 
 use super::operands::{dims, of_type};
 use super::{Infer, Inferred, Operands};

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use ulna_core::{Backend, BackendOptions, Budget, Graph, Layer, NodeView, Step};
 
 use super::builder::{PlanBuilder, Role};
+use super::composites;
 use super::partition::{self, Owner};
 use super::{Action, Backends, BoundOutput, Control, Plan};
 use crate::{Error, Partition, Refusal};
@@ -17,6 +18,7 @@ pub const RUNTIME: &str = "runtime";
 pub struct Placed {
     /// The way to that graph: for each level of nesting, a layer and which of its graphs.
     pub within: Vec<usize>,
+    /// A composite that was expanded is listed once for each of its plain layers.
     pub layers: Vec<usize>,
     pub backend: String,
     /// For each of the layers, the backends that took it but did not keep it.
@@ -53,6 +55,23 @@ impl<'a> Compiler<'a> {
     }
 
     fn compile_as(&mut self, graph: &Graph, role: Role<'_>) -> Result<Arc<Plan>, Error> {
+        let Some(expanded) = composites::expand_for(graph, &self.backends.available)? else {
+            return self.plan(graph, role);
+        };
+        self.backends.limits.check_graph(&expanded.graph)?;
+        let placed_before = self.placed.as_ref().map_or(0, Vec::len);
+        let plan = self.plan(&expanded.graph, role)?;
+        // The caller knows the layers by their positions in its own graph.
+        for placed in self.placed.iter_mut().flatten().skip(placed_before) {
+            match placed.within.get_mut(self.within.len()) {
+                Some(control) => *control = expanded.origins[*control],
+                None => placed.layers.iter_mut().for_each(|layer| *layer = expanded.origins[*layer]),
+            }
+        }
+        Ok(plan)
+    }
+
+    fn plan(&mut self, graph: &Graph, role: Role<'_>) -> Result<Arc<Plan>, Error> {
         let mut builder = PlanBuilder::new(graph, role);
         self.place(&mut builder, &(0..graph.nodes().len()).collect::<Vec<_>>(), &[])?;
         let plan = builder.finish();

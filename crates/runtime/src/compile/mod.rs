@@ -8,6 +8,7 @@ mod buffers;
 mod builder;
 mod carry;
 mod compiler;
+mod composites;
 pub mod counted;
 pub mod dynamic;
 mod entry;

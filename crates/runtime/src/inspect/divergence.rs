@@ -7,7 +7,7 @@ use ulna_core::layers::ReadSizes;
 use ulna_core::semantics::tolerance::{DYNAMIC_RANGE, GPU_FLOAT, INT8_LSBS, INT16_LSBS};
 use ulna_core::{BackendRegistry, Budget, DataType, Graph, Layer, NodeView, Tensor, TensorInfo, ValueId};
 
-use crate::compile::{Backends, RUNTIME, partition};
+use crate::compile::{RUNTIME, partition};
 use crate::passes::{Fusions, finish};
 use crate::{Difference, Error, Model, Options, Refusal, Session};
 
@@ -122,7 +122,7 @@ pub fn compare(
     // A comparison is of the numbers that the listed backends give, however slowly.
     let options = &Options { takes_last_resorts: true, ..options.clone() };
     let budget = Budget::new(&options.limits);
-    let prepared = options.prepare(graph, &Backends::new(registry, options)?, &budget)?;
+    let prepared = options.prepare(graph, &budget)?;
     // Both sides run this one graph, and have none to fall back on.
     let proved = prepared.unfused.map(|unfused| finish(unfused, Fusions::Proved, &budget)).transpose()?;
     let graph = proved.as_ref().unwrap_or(&prepared.graph);

@@ -28,6 +28,14 @@ struct Verdict {
     cost: Cost,
 }
 
+impl Verdict {
+    /// The plain layers of an expanded composite may have several verdicts. One without a backend counts first, and
+    /// then that of the most preferred backend.
+    fn outranks(&self, other: &Self) -> bool {
+        (self.backend.is_some(), self.refusals.len()) < (other.backend.is_some(), other.refusals.len())
+    }
+}
+
 /// One layer of an [`Explanation`].
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -38,7 +46,7 @@ pub struct Placement<'a> {
     pub node: NodeView<'a>,
     /// The backend's id; `runtime` for a branch, a loop, an update in place, the condition of a counted loop, a layer
     /// that only tells sizes, or one that cannot take its default sizes and is placed when it has others;
-    /// `None` if no listed backend takes the layer.
+    /// `None` if no listed backend takes the layer. A composite that is expanded has the first backend of its plain layers.
     pub backend: Option<&'a str>,
     /// Why each backend that is listed before that one does not run the layer.
     pub refusals: &'a [Refusal],
@@ -52,7 +60,7 @@ pub fn explain(graph: &Graph, registry: &BackendRegistry, options: &Options) -> 
     options.limits.check_graph(graph)?;
     let budget = Budget::new(&options.limits);
     let mut backends = Backends::new(registry, options)?;
-    let graph = options.prepare(graph, &backends, &budget)?.graph.into_owned();
+    let graph = options.prepare(graph, &budget)?.graph.into_owned();
     let listed = options.backends.iter().filter_map(|id| registry.get(id));
     let listed: Vec<_> = listed.map(|backend| (Arc::clone(backend), backend.availability().err())).collect();
     backends.available.push(Arc::new(Nobody(listed.clone())));
@@ -142,7 +150,10 @@ impl Explanation {
                 });
                 let backend = (backend != NOBODY).then(|| backend.clone());
                 let verdict = Verdict { backend, refusals: refusals.collect(), cost: owner.node(layer).cost() };
-                self.verdicts.insert(locate(&[&within[..], &[layer]].concat()), verdict);
+                let path = locate(&[&within[..], &[layer]].concat());
+                if self.verdicts.get(&path).is_none_or(|other| verdict.outranks(other)) {
+                    self.verdicts.insert(path, verdict);
+                }
             }
             if let Some(bytes) = arena_bytes {
                 self.arena_bytes = Some(self.arena_bytes.unwrap_or(0).saturating_add(*bytes as u64));

@@ -12,6 +12,10 @@ use super::{Replacement, Rewriter, only_if};
 /// The most layers that are looked through between two parts of the pattern.
 const MOST_STEPS: usize = 8;
 
+/// The [axes](Heads::axes) of the two layouts that `Attention` reads.
+const BY_HEAD: [usize; 4] = [0, 1, 2, 3];
+const BY_POSITION: [usize; 4] = [0, 2, 1, 3];
+
 pub(super) fn fuse(rewriter: &mut Rewriter, node: &Node) -> Replacement {
     let mixed = Term { graph: rewriter, value: *node.outputs.first()? };
     let values_transposed = product(mixed)?;
@@ -30,19 +34,8 @@ pub(super) fn fuse(rewriter: &mut Rewriter, node: &Node) -> Replacement {
     let [queries, keys, values] = sources.map(|(operand, result, is_transposed)| {
         Some(Heads::of(operand, heads.four_axes(&operand.shape(), result.shape().rank())?, is_transposed))
     });
-    let mut sources = [queries?, keys?, values?];
-    sources[0].look_through(rewriter, true, false);
-    let unshared = sources;
-    sources[1].look_through(rewriter, true, true);
-    sources[2].look_through(rewriter, false, true);
-    if sources[1].heads() != sources[2].heads() {
-        sources = unshared;
-    }
-    only_if(rewriter.assumptions.equal(&[sources[1].heads()], &[sources[2].heads()]))?;
-
-    let [queries, keys, values] = sources.map(|source| source.is_by_position());
-    let layer = Attention::new(scores.scale * sources[0].scale * sources[1].scale).nan_as_zero(scores.nan_as_zero);
-    let layer = layer.queries_by_position(queries).keys_by_position(keys).values_by_position(values);
+    let sources = earliest_views(rewriter, [queries?, keys?, values?])?;
+    let layer = reading(&sources, Attention::new(scores.scale).nan_as_zero(scores.nan_as_zero));
     let biases = scores.biases;
     if heads.sizes[1] > 1 && shapes.iter().any(|shape| shape.rank() == 3) {
         let product = rewriter.size(Dim::product(&heads.sizes))?;
@@ -56,6 +49,43 @@ pub(super) fn fuse(rewriter: &mut Rewriter, node: &Node) -> Replacement {
     // A product broadcasts its left operand along the heads, but attention does not broadcast its queries.
     only_if(rewriter.assumptions.equal(&rewriter.info(result).shape()[..2], &heads.sizes))?;
     rewriter.add_like(node, Reshape::new(rewriter.info(node.outputs[0]).shape().to_vec()), &[result])
+}
+
+/// An `Attention` that a parser or a program has added does without the transposes, factors and repetitions before it.
+pub(super) fn read_operands_in_place(rewriter: &mut Rewriter, node: &Node) -> Replacement {
+    let Layer::Attention(layer) = &node.layer else { return None };
+    let [queries, keys, values] = [0, 1, 2].map(|operand| {
+        let value = node.inputs[operand];
+        let axes = if layer.by_position()[operand] { BY_POSITION } else { BY_HEAD };
+        Some(Heads { value, dims: (*rewriter.info(value).shape()).try_into().ok()?, axes, scale: 1.0 })
+    });
+    let sources = earliest_views(rewriter, [queries?, keys?, values?])?;
+    only_if(sources.iter().zip(&node.inputs).any(|(source, &operand)| source.value != operand))?;
+    let mut operands: Vec<_> = sources.iter().map(|source| source.operand(rewriter, node)).collect::<Option<_>>()?;
+    operands.extend(node.inputs.get(3));
+    rewriter.add_like(node, reading(&sources, layer.clone()), &operands)
+}
+
+/// Follows the queries, keys and values back as far as the layer can read them.
+fn earliest_views(rewriter: &Rewriter, [mut queries, keys, values]: [Heads; 3]) -> Option<[Heads; 3]> {
+    queries.look_through(rewriter, true, false);
+    let (mut earlier_keys, mut earlier_values) = (keys, values);
+    earlier_keys.look_through(rewriter, true, true);
+    earlier_values.look_through(rewriter, false, true);
+    if earlier_keys.heads() == earlier_values.heads() {
+        return Some([queries, earlier_keys, earlier_values]);
+    }
+    only_if(rewriter.assumptions.equal(&[keys.heads()], &[values.heads()]))?;
+    Some([queries, keys, values])
+}
+
+/// A layer with the layouts and the factors of these views.
+fn reading([queries, keys, values]: &[Heads; 3], mut layer: Attention) -> Attention {
+    layer.scale = layer.scale * queries.scale * keys.scale;
+    layer.queries_by_position = queries.is_by_position();
+    layer.keys_by_position = keys.is_by_position();
+    layer.values_by_position = values.is_by_position();
+    layer
 }
 
 /// For a plain product of matrices, whether the right ones are transposed.
@@ -127,7 +157,9 @@ impl<'a> Scores<'a> {
                     this.scale *= factor;
                     rest
                 }
-                _ => this.without_bias(scores).filter(|_| this.scale == 1.0)?,
+                // The layer scales the product, but not the bias.
+                _ if this.scale == 1.0 => this.without_bias(scores)?,
+                _ => return None,
             };
         }
         None
@@ -167,8 +199,11 @@ impl<'a> Scores<'a> {
 
 fn comes_from_product(term: Term<'_>, steps: usize) -> bool {
     let passes = matches!(term.layer(), Some(Layer::ElementwiseBinary(_) | Layer::Reshape(_) | Layer::Select(_)));
-    let operands = term.node().filter(|_| passes && steps > 0).map_or(0, |node| node.inputs.len());
-    product(term).is_some() || (0..operands).any(|position| comes_from_product(term.operand(position), steps - 1))
+    if !passes || steps == 0 {
+        return product(term).is_some();
+    }
+    let operands = term.node().map_or(0, |node| node.inputs.len());
+    (0..operands).any(|position| comes_from_product(term.operand(position), steps - 1))
 }
 
 /// `x`, of `if x != x { 0 } else { x }`.
@@ -216,7 +251,7 @@ struct Heads {
 
 impl Heads {
     fn of(operand: Term<'_>, dims: [usize; 4], is_transposed: bool) -> Self {
-        let axes = if is_transposed { [0, 1, 3, 2] } else { [0, 1, 2, 3] };
+        let axes = if is_transposed { [0, 1, 3, 2] } else { BY_HEAD };
         Self { value: operand.value, dims, axes, scale: 1.0 }
     }
 
@@ -225,11 +260,11 @@ impl Heads {
     }
 
     fn is_by_position(self) -> bool {
-        self.axes == [0, 2, 1, 3]
+        self.axes == BY_POSITION
     }
 
     fn is_readable(self) -> bool {
-        self.axes == [0, 1, 2, 3] || self.is_by_position()
+        self.axes == BY_HEAD || self.is_by_position()
     }
 
     /// Goes back past transposes, and perhaps past factors and the repetition of heads.
@@ -237,8 +272,10 @@ impl Heads {
         let mut view = *self;
         for _ in 0..MOST_STEPS {
             let term = Term { graph, value: view.value }.without_reshapes();
-            let earlier = match (term.layer(), term.multiple().filter(|_| factors)) {
-                (_, Some((rest, factor))) => Some(Self { value: rest.value, scale: view.scale * factor, ..view }),
+            let earlier = match (term.layer(), term.multiple()) {
+                (_, Some((rest, factor))) if factors => {
+                    Some(Self { value: rest.value, scale: view.scale * factor, ..view })
+                }
                 (Some(Layer::Transpose(transpose)), _) => view.before_transpose(term, &transpose.sources),
                 (Some(Layer::BroadcastTo(_) | Layer::Tile(_)), _) if repetition => view.before_repetition(term),
                 _ => None,

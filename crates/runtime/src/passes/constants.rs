@@ -12,7 +12,7 @@ use super::{Replacement, Rewriter, only_if};
 pub(super) fn fold(rewriter: &mut Rewriter, node: &Node) -> Replacement {
     let results = match node.layer {
         // Its readers decide whether they need it as `f32`.
-        Layer::Dequantize(_) if !rewriter.outlook.outlives_run => return None,
+        Layer::Dequantize(_) if !rewriter.result_uses.outlives_run => return None,
         Layer::ShapeOf(_) | Layer::Rank(_) => {
             let shape = rewriter.info(node.inputs[0]).shape();
             let numbers = if matches!(node.layer, Layer::Rank(_)) { &[shape.rank()] } else { &*shape };
@@ -39,7 +39,8 @@ pub(super) fn fold(rewriter: &mut Rewriter, node: &Node) -> Replacement {
 /// Dequantize → Gather becomes Gather → Dequantize, so that only the rows found are dequantized.
 pub(super) fn gather_first(rewriter: &mut Rewriter, node: &Node) -> Replacement {
     let (Layer::Gather(_), &[table, indices]) = (&node.layer, &node.inputs[..]) else { return None };
-    let table = dequantized_constant(rewriter, table).filter(|_| rewriter.constant_value(indices).is_none())?;
+    only_if(rewriter.constant_value(indices).is_none())?;
+    let table = dequantized_constant(rewriter, table)?;
     let rows = rewriter.add(node, node.layer.clone(), &[table, indices])?;
     rewriter.add_like(node, Dequantize::new(), &[rows])
 }

@@ -25,7 +25,7 @@ pub(super) fn sink_transposes(rewriter: &mut Rewriter, node: &Node) -> Replaceme
     let operands = &node.inputs[..spatial_operands(&node.layer, node.inputs.len()).filter(|_| !rewriter.sinking)?];
     let rank = operands.iter().map(|&value| rewriter.info(value).shape().rank()).max()?;
     let transpose = operands.iter().find_map(|&value| {
-        let pays = rewriter.outlook.reaches_transpose || !rewriter.is_shared(value);
+        let pays = rewriter.result_uses.reaches_transpose || !rewriter.is_shared(value);
         transpose_before(rewriter, value).filter(|transpose| pays && transpose.sources.len() == rank).cloned()
     })?;
     let back = transpose.inverse();

@@ -5,6 +5,7 @@ mod activations;
 mod assumptions;
 mod attention;
 mod constants;
+mod expansion;
 mod formulas;
 mod gated;
 mod half;
@@ -21,6 +22,8 @@ mod windows;
 
 use std::borrow::Cow;
 
+pub(crate) use expansion::is_composite;
+pub(crate) use rewriter::Rewritten;
 use rewriter::{Pass, Replacement, Rewriter, Rule, is_live, live_use_counts, rewrite};
 use ulna_core::layers::BinaryOperation;
 use ulna_core::{Budget, DataType, Error, Graph, Layer, Limits, NodeView, Tensor};
@@ -65,7 +68,7 @@ const RULES: &[Rule] = &[
     activations::fuse,
 ];
 
-/// For a backend that [takes fused layers](ulna_core::Backend::takes_fused_layers).
+/// These make composite layers. A backend that has no kernel for one gets its [`expansion`].
 const FUSION_RULES: &[Rule] = &[
     movement::drop_identities,
     movement::merge_reshapes,
@@ -73,6 +76,7 @@ const FUSION_RULES: &[Rule] = &[
     layer_normalization::fuse,
     rotary::fuse,
     attention::fuse,
+    attention::read_operands_in_place,
 ];
 
 /// A transpose that has become a reshape can no longer cancel, nor can anything fold into a convolution that has moved.
@@ -88,13 +92,12 @@ const LAST_RULES: &[Rule] =
 /// their names and positions. Constants are folded for as long as they fit in the default [`Limits`].
 pub fn optimize(graph: &Graph) -> Result<Graph, Error> {
     let budget = Budget::new(&Limits::default());
-    finish(simplify(graph, &budget)?, Fusions::None, &budget)
+    finish(simplify(graph, &budget)?, Fusions::Proved, &budget)
 }
 
 /// Which fused layers are made.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Fusions {
-    None,
     /// Those that are right at all sizes.
     Proved,
     /// Also those that [assume](assumptions) sizes to be equal.
@@ -106,38 +109,44 @@ pub(crate) fn simplify(graph: &Graph, budget: &Budget) -> Result<Graph, Error> {
     let _span = tracing::debug_span!("optimize").entered();
     let mut typed = Cow::Borrowed(graph);
     for (_, rules) in TYPE_RULES.iter().filter(|(applies_to, _)| applies_to(graph)) {
-        typed = Cow::Owned(rewrite(&typed, Pass::of(rules), budget)?);
+        typed = Cow::Owned(rewrite(&typed, Pass::of(rules), budget)?.graph);
     }
     let pass = Pass { subgraphs: Some(&|inner| simplify(inner, budget)), ..Pass::of(RULES) };
-    drop_dead_layers(rewrite(&typed, pass, budget)?)
+    drop_dead_layers(rewrite(&typed, pass, budget)?.graph)
 }
 
 /// The passes that follow [`simplify`].
 pub(crate) fn finish(mut graph: Graph, fusions: Fusions, budget: &Budget) -> Result<Graph, Error> {
     let _span = tracing::debug_span!("fuse").entered();
-    let fuses = fusions != Fusions::None && graph.nodes().any(|node| may_end_a_fused_layer(&node));
+    let fuses = graph.nodes().any(|node| may_end_a_fused_layer(&node));
     if fuses || graph.nodes().any(|node| node.layer().subgraphs().next().is_some()) {
         let pass = Pass {
-            rules: if fuses { FUSION_RULES } else { &[] },
             may_assume: fusions == Fusions::All,
             subgraphs: Some(&|inner| finish(inner.clone(), fusions, budget)),
+            ..Pass::of(if fuses { FUSION_RULES } else { &[] })
         };
-        graph = rewrite(&graph, pass, budget)?;
+        graph = rewrite(&graph, pass, budget)?.graph;
     }
-    let has_last_rule = |node: NodeView<'_>| {
-        movement::is_reshape_in_effect(&graph, &node) || resizing::gains_by_convolving_first(&graph, &node)
-    };
-    if graph.nodes().any(has_last_rule) {
-        graph = rewrite(&graph, Pass::of(LAST_RULES), budget)?;
+    if graph.nodes().any(|node| has_last_rule(&graph, node)) {
+        graph = rewrite(&graph, Pass::of(LAST_RULES), budget)?.graph;
     }
     drop_dead_layers(graph)
+}
+
+/// A graph of fixed shapes with plain layers in the place of the composites at some positions, which are in order.
+pub(crate) fn expand(graph: &Graph, composites: &[usize]) -> Result<Rewritten, Error> {
+    rewrite(graph, Pass { expanded: composites, ..Pass::of(&[]) }, &Budget::default())
+}
+
+fn has_last_rule(graph: &Graph, node: NodeView<'_>) -> bool {
+    movement::is_reshape_in_effect(graph, &node) || resizing::gains_by_convolving_first(graph, &node)
 }
 
 /// Spares the walk for the many graphs that have no product of floats.
 fn may_end_a_fused_layer(node: &NodeView<'_>) -> bool {
     let is_product = match node.layer() {
         Layer::ElementwiseBinary(layer) => matches!(layer.operation, BinaryOperation::Mul | BinaryOperation::Div),
-        layer => matches!(layer, Layer::BatchMatMul(_)),
+        layer => matches!(layer, Layer::Attention(_) | Layer::BatchMatMul(_) | Layer::LayerNormalization(_)),
     };
     is_product && node.output(0).data_type() == DataType::F32
 }
@@ -156,5 +165,5 @@ fn exact_f32(constant: &Tensor) -> Option<f32> {
 fn drop_dead_layers(graph: Graph) -> Result<Graph, Error> {
     let uses = live_use_counts(&graph);
     let all_live = graph.nodes().all(|node| is_live(node, &uses));
-    if all_live { Ok(graph) } else { rewrite(&graph, Pass::of(&[]), &Budget::default()) }
+    if all_live { Ok(graph) } else { Ok(rewrite(&graph, Pass::of(&[]), &Budget::default())?.graph) }
 }

@@ -13,7 +13,7 @@ use ulna_core::layers::Transpose;
 use ulna_core::{Budget, Dim, Encoding, Error, Graph, Layer, Node, NodeView, Shape, Tensor, TensorInfo, ValueId};
 
 use super::assumptions::Assumptions;
-use super::{layout, only_if};
+use super::{expansion, layout, only_if};
 
 /// The values that take the place of a layer's results, or `None` if the rule does not apply.
 pub(super) type Replacement = Option<Vec<ValueId>>;
@@ -30,13 +30,22 @@ pub(super) struct Pass<'a> {
     /// Whether the rules may make [`Assumptions`].
     pub may_assume: bool,
     pub subgraphs: Option<SubgraphPass<'a>>,
+    /// The positions, in order, of the composites that are replaced by their [`expansion`].
+    pub expanded: &'a [usize],
 }
 
 impl Pass<'_> {
     /// A walk that assumes nothing, and leaves subgraphs as they are.
     pub fn of(rules: &'static [Rule]) -> Self {
-        Self { rules, may_assume: false, subgraphs: None }
+        Self { rules, may_assume: false, subgraphs: None, expanded: &[] }
     }
+}
+
+/// The result of a walk.
+pub(crate) struct Rewritten {
+    pub graph: Graph,
+    /// For each layer but a last `AssumeSizes`, the position of the old layer for which it was added.
+    pub origins: Vec<usize>,
 }
 
 /// How deep rules may call rules. It keeps the walk linear, whatever the graph.
@@ -44,14 +53,14 @@ const MAX_DEPTH: usize = 12;
 
 /// What the old graph does with the results of the layer that is being copied.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Outlook {
+pub(super) struct ResultUses {
     /// One of them is an output or the next value of a state.
     pub outlives_run: bool,
     /// One of them reaches a transpose, by way of layers that a transpose can pass.
     pub reaches_transpose: bool,
 }
 
-/// The new graph, which it reads as.
+/// The new graph. Rules read it through `Deref`.
 #[derive(Default)]
 pub(super) struct Rewriter {
     graph: Graph,
@@ -64,7 +73,7 @@ pub(super) struct Rewriter {
     /// Counts the constants that rules make.
     pub budget: Budget,
     pub assumptions: Assumptions,
-    pub outlook: Outlook,
+    pub result_uses: ResultUses,
     /// Whether a layer is being moved before a transpose. It must not be moved straight back.
     pub sinking: bool,
 }
@@ -120,7 +129,7 @@ impl Rewriter {
 
     /// The layer that makes a value, if nothing else reads that value.
     pub fn sole_producer(&self, value: ValueId) -> Option<NodeView<'_>> {
-        self.producer(value).filter(|_| !self.is_shared(value))
+        if self.is_shared(value) { None } else { self.producer(value) }
     }
 
     /// Of a binary layer with a constant operand on either side: the other operand, and the constant.
@@ -273,7 +282,7 @@ pub(super) fn live_use_counts(graph: &Graph) -> Vec<usize> {
 }
 
 /// Copies the live layers of a graph through the rules of a pass.
-pub(super) fn rewrite(old: &Graph, pass: Pass<'_>, budget: &Budget) -> Result<Graph, Error> {
+pub(super) fn rewrite(old: &Graph, pass: Pass<'_>, budget: &Budget) -> Result<Rewritten, Error> {
     let uses = live_use_counts(old);
     let reaches_transpose = layout::values_that_reach_a_transpose(old);
     let mut outlives_run = vec![false; uses.len()];
@@ -289,9 +298,12 @@ pub(super) fn rewrite(old: &Graph, pass: Pass<'_>, budget: &Budget) -> Result<Gr
     for state in old.states() {
         copies[state.before.index()] = Some(new.graph.state(&state.name, state.initial.clone())?);
     }
+    let mut origins = Vec::with_capacity(old.nodes().len());
     for node in old.nodes().filter(|&node| is_live(node, &uses)) {
-        let any = |flags: &[bool]| node.outputs.iter().any(|value| flags[value.index()]);
-        new.outlook = Outlook { outlives_run: any(&outlives_run), reaches_transpose: any(&reaches_transpose) };
+        new.result_uses = ResultUses {
+            outlives_run: node.outputs.iter().any(|value| outlives_run[value.index()]),
+            reaches_transpose: node.outputs.iter().any(|value| reaches_transpose[value.index()]),
+        };
         let inputs: Vec<_> = node.inputs.iter().map(|&value| new.copy_of(old, &mut copies, value)).collect();
         let mut layer = node.layer().clone();
         if let Some(subgraph_pass) = pass.subgraphs {
@@ -301,7 +313,14 @@ pub(super) fn rewrite(old: &Graph, pass: Pass<'_>, budget: &Budget) -> Result<Gr
         if node.measures_dimensions() {
             new.state_assumptions()?;
         }
-        let results = new.add_node(&node.name, layer, &inputs, &node.encodings())?;
+        let results = if pass.expanded.binary_search(&node.index()).is_ok()
+            && let Some(result) = expansion::expand(&mut new, node, &inputs)
+        {
+            vec![result]
+        } else {
+            new.add_node(&node.name, layer, &inputs, &node.encodings())?
+        };
+        origins.resize(new.nodes().len(), node.index());
         for (value, result) in node.outputs.iter().zip(results) {
             copies[value.index()] = Some(result);
             if uses[value.index()] > 1 {
@@ -318,7 +337,7 @@ pub(super) fn rewrite(old: &Graph, pass: Pass<'_>, budget: &Budget) -> Result<Gr
         let [before, after] = [state.before, state.after].map(|value| new.copy_of(old, &mut copies, value));
         new.graph.update_state(before, after)?;
     }
-    Ok(new.graph)
+    Ok(Rewritten { graph: new.graph, origins })
 }
 
 fn rewrite_subgraphs(layer: &mut Layer, pass: SubgraphPass<'_>) -> Result<(), Error> {

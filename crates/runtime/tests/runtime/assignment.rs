@@ -9,7 +9,7 @@ use ulna_runtime::{Error, Model, Options};
 use crate::{binary, floats, run};
 
 /// The reference, limited to some layers. Its id says what else is wrong with it.
-struct Limited(&'static str, fn(NodeView<'_>) -> bool);
+pub struct Limited(pub &'static str, pub fn(NodeView<'_>) -> bool);
 
 impl Backend for Limited {
     fn id(&self) -> &str {

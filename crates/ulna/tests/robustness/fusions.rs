@@ -204,12 +204,10 @@ fn compare(seed: u64) -> Result<Vec<bool>> {
 fn fused_graphs_give_the_plain_answers_at_changing_shapes() {
     let graphs =
         Vec::from_iter((0..400).map(|seed| compare(seed).unwrap_or_else(|error| panic!("seed {seed}: {error}"))));
-    if ulna::default_backends() != ["cpu-ref"] {
-        let always_fused = graphs.iter().filter(|runs| runs.len() == RUNS && !runs.contains(&false)).count();
-        let fused_again = graphs.iter().filter(|runs| runs.windows(2).any(|pair| pair == [false, true])).count();
-        assert!(
-            always_fused > 150 && fused_again > 30,
-            "{always_fused} graphs always fuse, and {fused_again} come back to it"
-        );
-    }
+    let always_fused = graphs.iter().filter(|runs| runs.len() == RUNS && !runs.contains(&false)).count();
+    let fused_again = graphs.iter().filter(|runs| runs.windows(2).any(|pair| pair == [false, true])).count();
+    assert!(
+        always_fused > 150 && fused_again > 30,
+        "{always_fused} graphs always fuse, and {fused_again} come back to it"
+    );
 }

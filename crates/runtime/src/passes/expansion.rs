@@ -1,0 +1,168 @@
+//! The plain layers that each composite layer stands for. All shapes are fixed.
+
+use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
+
+use ulna_core::layers::BinaryOperation::{Add, Mul, Sub};
+use ulna_core::layers::*;
+use ulna_core::{DataType, Layer, NodeView, Shape, Tensor, ValueId};
+
+use super::Rewriter;
+
+/// Whether a layer has an expansion.
+pub(crate) fn is_composite(node: NodeView<'_>) -> bool {
+    use ActivationFunction::{Gelu, GeluTanH, HardSwish};
+    match node.layer() {
+        Layer::Attention(_) | Layer::LayerNormalization(_) | Layer::RotaryEmbedding(_) => true,
+        Layer::Activation(layer) => {
+            matches!(layer.function, Gelu | GeluTanH | HardSwish)
+                && node.input_infos().chain(node.output_infos()).all(|info| info.data_type() == DataType::F32)
+        }
+        _ => false,
+    }
+}
+
+/// Adds the plain layers for a composite of the old graph, whose operands are now `inputs`. Gives their result.
+pub(super) fn expand(rewriter: &mut Rewriter, composite: NodeView<'_>, inputs: &[ValueId]) -> Option<ValueId> {
+    let mut expansion = Expansion { rewriter, composite };
+    match composite.layer() {
+        Layer::Attention(layer) => expansion.attention(layer, inputs),
+        Layer::LayerNormalization(layer) => expansion.layer_normalization(layer, inputs),
+        Layer::RotaryEmbedding(_) => expansion.rotary_embedding(inputs[0], inputs[1], inputs[2]),
+        Layer::Activation(layer) => expansion.gated_activation(layer.function, inputs[0]),
+        _ => None,
+    }
+}
+
+struct Expansion<'a> {
+    rewriter: &'a mut Rewriter,
+    /// The new layers take its name.
+    composite: NodeView<'a>,
+}
+
+impl Expansion<'_> {
+    fn attention(&mut self, layer: &Attention, inputs: &[ValueId]) -> Option<ValueId> {
+        let heads = self.composite.output(0).shape()[1];
+        let queries = self.by_head(inputs[0], layer.queries_by_position, heads)?;
+        let keys = self.by_head(inputs[1], layer.keys_by_position, heads)?;
+        let values = self.by_head(inputs[2], layer.values_by_position, heads)?;
+
+        let mut scores = self.add(BatchMatMul::new().transpose_y(true), &[queries, keys])?;
+        if layer.scale != 1.0 {
+            scores = self.with_number(Mul, scores, layer.scale)?;
+        }
+        if let Some(&bias) = inputs.get(3) {
+            scores = self.binary(Add, scores, bias)?;
+        }
+        let mut weights = self.add(Softmax::new(), &[scores])?;
+        if layer.nan_as_zero {
+            let is_nan = self.add(Comparison::new(ComparisonOperation::NotEqual), &[weights, weights])?;
+            let zero = self.number(0.0)?;
+            weights = self.add(Select::new(), &[is_nan, zero, weights])?;
+        }
+        self.add(BatchMatMul::new(), &[weights, values])
+    }
+
+    /// An operand of attention as `[batch, heads, positions, size]`, with a copy of each head that several share.
+    fn by_head(&mut self, mut operand: ValueId, is_by_position: bool, heads: usize) -> Option<ValueId> {
+        if is_by_position {
+            operand = self.add(Transpose::new(vec![0, 2, 1, 3]), &[operand])?;
+        }
+        let [batch, groups, positions, size] = (*self.shape(operand)).try_into().ok()?;
+        // The products broadcast a single head.
+        if groups == heads || groups == 1 {
+            return Some(operand);
+        }
+        let once = self.add(Reshape::new(vec![batch, groups, 1, positions * size]), &[operand])?;
+        let repeated = self.add(Tile::new(vec![1, 1, heads.checked_div(groups)?, 1]), &[once])?;
+        self.add(Reshape::new(vec![batch, heads, positions, size]), &[repeated])
+    }
+
+    fn layer_normalization(&mut self, layer: &LayerNormalization, inputs: &[ValueId]) -> Option<ValueId> {
+        let row_mean = Reduce::new(ReduceOperation::Mean).axes(Some(vec![-1])).keep_dims(true);
+        let mut deviations = inputs[0];
+        if layer.centered {
+            let mean = self.add(row_mean.clone(), &[inputs[0]])?;
+            deviations = self.binary(Sub, inputs[0], mean)?;
+        }
+        let squares = self.binary(Mul, deviations, deviations)?;
+        let variance = self.add(row_mean, &[squares])?;
+        let variance = self.with_number(Add, variance, layer.epsilon)?;
+        let inverse_deviation = self.add(ElementwiseUnary::new(UnaryOperation::Rsqrt), &[variance])?;
+        let normalized = self.binary(Mul, deviations, inverse_deviation)?;
+        let scaled = self.binary(Mul, normalized, inputs[1])?;
+        match inputs.get(2) {
+            Some(&bias) => self.binary(Add, scaled, bias),
+            None => Some(scaled),
+        }
+    }
+
+    fn rotary_embedding(&mut self, x: ValueId, mut cosines: ValueId, mut sines: ValueId) -> Option<ValueId> {
+        if self.shape(cosines).last() != self.shape(x).last() {
+            cosines = self.add(Concat::new(-1), &[cosines, cosines])?;
+            sines = self.add(Concat::new(-1), &[sines, sines])?;
+        }
+        let first = self.half(x, 0)?;
+        let second = self.half(x, 1)?;
+        let negated = self.add(ElementwiseUnary::new(UnaryOperation::Neg), &[second])?;
+        let turned = self.add(Concat::new(-1), &[negated, first])?;
+        let straight = self.binary(Mul, x, cosines)?;
+        let crossed = self.binary(Mul, turned, sines)?;
+        self.binary(Add, straight, crossed)
+    }
+
+    /// The first half of each row, or the second.
+    fn half(&mut self, x: ValueId, which: usize) -> Option<ValueId> {
+        let mut size = self.shape(x).to_vec();
+        let last = size.len() - 1;
+        size[last] /= 2;
+        let mut begin = vec![0; size.len()];
+        begin[last] = which * size[last];
+        self.add(Slice::new(begin, size), &[x])
+    }
+
+    /// Each of these is `x` times a gate that rises from 0 to 1.
+    fn gated_activation(&mut self, function: ActivationFunction, x: ValueId) -> Option<ValueId> {
+        let centered_gate = match function {
+            ActivationFunction::HardSwish => self.with_number(Mul, x, 1.0 / 6.0)?,
+            ActivationFunction::Gelu => {
+                let argument = self.with_number(Mul, x, FRAC_1_SQRT_2)?;
+                let erf = self.add(ElementwiseUnary::new(UnaryOperation::Erf), &[argument])?;
+                self.with_number(Mul, erf, 0.5)?
+            }
+            ActivationFunction::GeluTanH => {
+                let square = self.binary(Mul, x, x)?;
+                let cube = self.binary(Mul, square, x)?;
+                let correction = self.with_number(Mul, cube, 0.044_715)?;
+                let sum = self.binary(Add, x, correction)?;
+                let argument = self.with_number(Mul, sum, FRAC_2_SQRT_PI * FRAC_1_SQRT_2)?;
+                let tanh = self.add(Activation::new(ActivationFunction::TanH), &[argument])?;
+                self.with_number(Mul, tanh, 0.5)?
+            }
+            _ => return None,
+        };
+        let half = self.number(0.5)?;
+        let gate = self.add(ElementwiseBinary::new(Add).clamp(Clamp { min: 0.0, max: 1.0 }), &[centered_gate, half])?;
+        self.binary(Mul, x, gate)
+    }
+
+    fn shape(&self, value: ValueId) -> Shape {
+        self.rewriter.info(value).shape()
+    }
+
+    fn add(&mut self, layer: impl Into<Layer>, inputs: &[ValueId]) -> Option<ValueId> {
+        self.rewriter.add(&self.composite, layer, inputs)
+    }
+
+    fn binary(&mut self, operation: BinaryOperation, left: ValueId, right: ValueId) -> Option<ValueId> {
+        self.add(ElementwiseBinary::new(operation), &[left, right])
+    }
+
+    fn with_number(&mut self, operation: BinaryOperation, value: ValueId, number: f32) -> Option<ValueId> {
+        let number = self.number(number)?;
+        self.binary(operation, value, number)
+    }
+
+    fn number(&mut self, number: f32) -> Option<ValueId> {
+        Some(self.rewriter.constant(Tensor::from_values([], &[number]).ok()?))
+    }
+}
