@@ -1,6 +1,6 @@
 //! Scaled dot-product attention, which the standard operator and those of ONNX Runtime share.
 
-use ulna_core::layers::{Activation, ActivationFunction, Softmax};
+use ulna_core::layers::{self, Activation, ActivationFunction, Softmax};
 use ulna_core::{DataType, Dim};
 use ulna_import::Result;
 
@@ -39,9 +39,9 @@ pub struct Attention<'b> {
 }
 
 /// The result, and the scores: capped, then biased, and then as probabilities.
-pub struct Attended<'b> {
-    pub result: Value<'b>,
-    pub scores: [Value<'b>; 3],
+struct Attended<'b> {
+    result: Value<'b>,
+    scores: [Value<'b>; 3],
 }
 
 impl<'b> Attention<'b> {
@@ -90,19 +90,32 @@ impl<'b> Attention<'b> {
         self.penalize_unless(self.key_positions()?.at_most(reach)?, f32::NEG_INFINITY)
     }
 
-    pub fn apply(&self) -> Result<Attended<'b>> {
-        let [_, heads, _, size] = self.query.sizes()?;
+    /// The result, from one `Attention` layer if that can express the case.
+    pub fn apply(&self) -> Result<Value<'b>> {
+        let default_scale = self.query.size(3)?.fixed().map(|size| (size as f32).sqrt().recip());
+        let fits = self.query.float_type() == DataType::F32
+            && self.soft_cap <= 0.0
+            && self.bias.is_none_or(|bias| bias.rank() <= 4);
+        let (true, Some(scale)) = (fits, self.scale.or(default_scale)) else {
+            return Ok(self.with_scores()?.result);
+        };
+        let mut operands = vec![self.query.to_f32()?, self.keys.to_f32()?, self.values.to_f32()?];
+        if let Some(bias) = self.bias {
+            operands.push(bias.reshape_to(&[&[1; 4][bias.rank()..], &bias.shape()].concat())?);
+        }
+        let layer = layers::Attention::new(scale).nan_as_zero(self.may_be_blind);
+        self.query.builder.layer(layer, &operands)?.cast(self.query.data_type())
+    }
+
+    /// The formula in plain layers, which can also cap the scores, give them, and compute in `f64`.
+    fn with_scores(&self) -> Result<Attended<'b>> {
+        let [.., size] = self.query.sizes::<4>()?;
         let (builder, float_type) = (self.query.builder, self.query.float_type());
         let scale = match self.scale {
             Some(scale) => builder.scalar(scale, float_type)?,
             None => builder.number(size, float_type)?.sqrt()?.recip()?,
         };
-        // This is the form that the optimizer makes one layer of.
-        let for_all_heads = |x: Value<'b>| match builder.fixed(Dim::from(heads) / x.size(1)?) {
-            _ if x.shape()[1] == heads => x.cast(float_type),
-            times => x.cast(float_type)?.repeat(1, times?),
-        };
-        let raw = self.query.to_float()?.matmul(for_all_heads(self.keys)?, true)?.mul(scale)?;
+        let raw = self.query.to_float()?.matmul(self.for_all_heads(self.keys)?, true)?.mul(scale)?;
         let cap = Activation::new(ActivationFunction::TanH).a(self.soft_cap).b(self.soft_cap.recip());
         let capped = if self.soft_cap > 0.0 { raw.apply(cap)? } else { raw };
         let biased = capped.plus(self.bias)?;
@@ -110,8 +123,17 @@ impl<'b> Attention<'b> {
         if self.may_be_blind {
             weights = weights.replace_if(weights.differs_from(weights)?, 0)?;
         }
-        let result = weights.matmul(for_all_heads(self.values)?, false)?;
+        let result = weights.matmul(self.for_all_heads(self.values)?, false)?;
         Ok(Attended { result: result.cast(self.query.data_type())?, scores: [capped, biased, weights] })
+    }
+
+    /// Keys or values, repeated for each head of the query that shares them.
+    fn for_all_heads(&self, x: Value<'b>) -> Result<Value<'b>> {
+        let x = x.cast(self.query.float_type())?;
+        if x.shape()[1] == self.query.shape()[1] {
+            return Ok(x);
+        }
+        x.repeat(1, x.builder.fixed(self.query.size(1)? / x.size(1)?)?)
     }
 }
 
@@ -146,14 +168,17 @@ pub fn attention<'b>(op: &Op<'b>) -> Result<Vec<Value<'b>>> {
     counts.map_or(Ok(()), |counts| attention.limit_keys(counts, f32::NEG_INFINITY))?;
     attention.may_be_blind = mask.is_some() || counts.is_some() || before.is_some();
 
-    let (Attended { result, scores }, stage) = (attention.apply()?, op.integer("qk_matmul_output_mode", 0)?);
+    let stage = op.integer("qk_matmul_output_mode", 0)?;
     let stage = [0, 0, 1, 2]
         .get(stage as usize)
         .ok_or_else(|| format!("attribute \"qk_matmul_output_mode\" cannot be {stage}"))?;
-    Ok(vec![
-        if is_merged { merge_heads(result)? } else { result },
-        keys,
-        values,
-        scores[*stage].cast(query.data_type())?,
-    ])
+    let (result, scores) = if op.wants(3) {
+        let Attended { result, scores } = attention.with_scores()?;
+        (result, Some(scores[*stage].cast(query.data_type())?))
+    } else {
+        (attention.apply()?, None)
+    };
+    let mut results = vec![if is_merged { merge_heads(result)? } else { result }, keys, values];
+    results.extend(scores);
+    Ok(results)
 }

@@ -34,7 +34,7 @@ fn attend<'b>(
     if op.flag("unidirectional", false)? {
         attention.limit_to_past(past_length)?;
     }
-    merge_heads(attention.apply()?.result)
+    merge_heads(attention.apply()?)
 }
 
 /// Attention on the query, keys and values that lie side by side in one projection.
@@ -121,5 +121,5 @@ pub fn group_query<'b>(op: &Op<'b>) -> Result<Vec<Value<'b>>> {
     let before = Some(op.integer("local_window_size", -1)?).filter(|&size| size > 0).map(|size| size - 1);
     supported_if!(op.flag("causal", true)?, "attribute \"causal\" is supported only as 1");
     attention.limit_window(starts, [before, Some(0)])?;
-    Ok(vec![merge_heads(attention.apply()?.result)?, keys, values])
+    Ok(vec![merge_heads(attention.apply()?)?, keys, values])
 }

@@ -1,7 +1,8 @@
 //! The normalizations, and softmax.
 
 use ulna_core::layers::{
-    BatchNormalization, DataLayout, LogSoftmax, Normalization, ReduceOperation, Softmax, UnaryOperation,
+    BatchNormalization, DataLayout, LayerNormalization, LogSoftmax, Normalization, ReduceOperation, Softmax,
+    UnaryOperation,
 };
 use ulna_core::{DataType, Dim};
 use ulna_import::Result;
@@ -66,20 +67,74 @@ fn standardize(x: Value<'_>, axis: usize, epsilon: f32, centers: bool) -> Result
     Ok(Standardized { result: deviations.mul(inverse_deviation)?.cast(x.data_type())?, mean, inverse_deviation })
 }
 
+/// A layer or RMS normalization over the axes from `axis` on.
+struct RowNormalization<'b> {
+    x: Value<'b>,
+    axis: usize,
+    epsilon: f32,
+    centers: bool,
+}
+
+impl<'b> RowNormalization<'b> {
+    /// The result, in the type of the scale. It comes from one `LayerNormalization` if that can express the case.
+    fn apply(&self, scale: Value<'b>, bias: Option<Value<'b>>) -> Result<Value<'b>> {
+        let Self { x, axis, epsilon, centers } = *self;
+        if x.float_type() != DataType::F32 || !self.is_row(scale) || !bias.is_none_or(|bias| self.is_row(bias)) {
+            return self.plain()?.result.cast(scale.data_type())?.mul(scale)?.plus(bias);
+        }
+        let is_one_axis = axis + 1 == x.rank();
+        let mut operands = vec![if is_one_axis { x } else { x.merge_axes(axis..x.rank())? }.to_f32()?];
+        for row in [scale].into_iter().chain(bias) {
+            operands.push(row.flatten()?.to_f32()?);
+        }
+        let rows = x.builder.layer(LayerNormalization::new().epsilon(epsilon).centered(centers), &operands)?;
+        if is_one_axis { rows } else { rows.reshape(x.dims())? }.cast(scale.data_type())
+    }
+
+    /// Whether a scale or a bias has one value for each element of a row, and so needs no broadcasting.
+    fn is_row(&self, operand: Value<'b>) -> bool {
+        let shape = operand.shape();
+        shape.is_fixed()
+            && shape.elements() > 0
+            && *shape == self.x.shape()[self.axis..]
+            && operand.float_type() == DataType::F32
+    }
+
+    fn plain(&self) -> Result<Standardized<'b>> {
+        standardize(self.x, self.axis, self.epsilon, self.centers)
+    }
+
+    /// The mean and the inverse deviation of each row. The mean is 0 if it is not taken off.
+    fn statistics(&self) -> Result<[Value<'b>; 2]> {
+        let Standardized { mean, inverse_deviation, .. } = self.plain()?;
+        let mean = match mean {
+            Some(mean) => mean.to_f32()?,
+            None => self.x.builder.zeros(inverse_deviation.dims(), DataType::F32)?,
+        };
+        Ok([mean, inverse_deviation.to_f32()?])
+    }
+}
+
 pub fn layer<'b>(op: &Op<'b>) -> Result<Vec<Value<'b>>> {
     op.ignore(&["stash_type"]);
     let [x, scale] = op.inputs()?;
-    let found = standardize(x, op.axis(x, -1)?, op.float("epsilon", 1e-5)?, true)?;
-    let result = found.result.mul(scale)?.plus(op.optional(2)?)?;
-    let statistics = found.mean.into_iter().chain([found.inverse_deviation]).map(Value::to_f32);
-    [Ok(result)].into_iter().chain(statistics).collect()
+    let rows = RowNormalization { x, axis: op.axis(x, -1)?, epsilon: op.float("epsilon", 1e-5)?, centers: true };
+    let mut results = vec![rows.apply(scale, op.optional(2)?)?];
+    if op.wants(1) || op.wants(2) {
+        results.extend(rows.statistics()?);
+    }
+    Ok(results)
 }
 
 pub fn root_mean_square<'b>(op: &Op<'b>) -> Result<Vec<Value<'b>>> {
     op.ignore(&["stash_type"]);
     let [x, scale] = op.inputs()?;
-    let found = standardize(x, op.axis(x, -1)?, op.float("epsilon", 1e-5)?, false)?;
-    Ok(vec![found.result.cast(scale.data_type())?.mul(scale)?, found.inverse_deviation.to_f32()?])
+    let rows = RowNormalization { x, axis: op.axis(x, -1)?, epsilon: op.float("epsilon", 1e-5)?, centers: false };
+    let mut results = vec![rows.apply(scale, None)?];
+    if op.wants(1) {
+        results.push(rows.plain()?.inverse_deviation.to_f32()?);
+    }
+    Ok(results)
 }
 
 /// Normalizes the sum of two tensors and a bias, and gives that sum too.
@@ -87,10 +142,11 @@ pub fn skip<'b>(op: &Op<'b>, centers: bool) -> Result<Vec<Value<'b>>> {
     let [x, skipped, scale] = op.inputs()?;
     let (shift, bias) = if centers { (op.optional(3)?, op.optional(4)?) } else { (None, op.optional(3)?) };
     let sum = x.plus(bias)?.add(skipped)?;
-    let Standardized { result, mean, inverse_deviation } =
-        standardize(sum, sum.axis(-1)?, op.float("epsilon", 1e-12)?, centers)?;
-    let mean = mean.map_or_else(|| op.builder.zeros(inverse_deviation.dims(), DataType::F32), Ok)?;
-    Ok(vec![result.mul(scale)?.plus(shift)?, mean.to_f32()?, inverse_deviation.to_f32()?, sum])
+    let rows = RowNormalization { x: sum, axis: sum.axis(-1)?, epsilon: op.float("epsilon", 1e-12)?, centers };
+    let result = rows.apply(scale, shift)?;
+    // Results are bound by position, so the sum also fills the places of statistics that nothing reads.
+    let [mean, inverse_deviation] = if op.wants(1) || op.wants(2) { rows.statistics()? } else { [sum; 2] };
+    Ok(vec![result, mean, inverse_deviation, sum])
 }
 
 /// BERT's first layer. Its results are the embeddings, the tokens in each sentence, and the sum before it is normalized.
@@ -103,12 +159,14 @@ pub fn embed<'b>(op: &Op<'b>, is_quantized: bool) -> Result<Vec<Value<'b>>> {
     op.ignore(&["mask_index_type"]);
     let tokens = op.input(0)?;
     let [batch, length] = tokens.sizes()?;
-    let positions =
-        op.optional(8)?.filter(|_| !is_quantized).map_or_else(|| op.builder.iota(length, DataType::I32), Ok)?;
+    let positions = match op.optional(8)? {
+        Some(positions) if !is_quantized => positions,
+        _ => op.builder.iota(length, DataType::I32)?,
+    };
     let segments = op.optional(1)?.map(|segments| rows(4, segments)).transpose()?;
     let sum = rows(2, tokens)?.add(rows(3, positions)?)?.plus(segments)?;
-    let result = standardize(sum, 2, op.float("epsilon", 1e-12)?, true)?.result;
-    let result = result.mul(real(5, op.input(5)?)?)?.add(real(6, op.input(6)?)?)?;
+    let normalization = RowNormalization { x: sum, axis: 2, epsilon: op.float("epsilon", 1e-12)?, centers: true };
+    let result = normalization.apply(real(5, op.input(5)?)?, Some(real(6, op.input(6)?)?))?;
     let counts = match op.optional(7)? {
         Some(mask) => mask.equal(1)?.cast(DataType::I32)?.sum(1)?,
         None => op.builder.zeros(dims![batch], DataType::I32)?,

@@ -1,6 +1,7 @@
 //! Rotary position embeddings.
 
-use ulna_core::Dim;
+use ulna_core::layers::RotaryEmbedding;
+use ulna_core::{DataType, Dim};
 use ulna_import::Result;
 
 use super::indexing::positions_from;
@@ -13,16 +14,25 @@ pub fn rotate<'b>(x: Value<'b>, [cosines, sines]: [Value<'b>; 2], is_interleaved
     let (pairs, [.., size]) = (cosines.size(-1)?, x.sizes::<4>()?);
     let (turned, rest) = (pairs.clone() * 2, Dim::from(size) - pairs.clone() * 2);
     let front = x.slice(3, 0, &turned)?;
-    let [first, second] = match is_interleaved {
-        true => front.split_axis(3, dims![pairs, 2]).and_then(|pairs| Ok([pairs.index(4, 0)?, pairs.index(4, 1)?]))?,
-        false => front.chunks(3)?,
+    let mut parts = if is_interleaved {
+        let neighbours = front.split_axis(3, dims![pairs, 2])?;
+        let rotated = rotate_pairs([neighbours.index(4, 0)?, neighbours.index(4, 1)?], cosines, sines)?;
+        vec![stack(&rotated, 4)?.merge_axes(3..5)?]
+    } else if x.float_type() == DataType::F32 {
+        let operands = [front.to_f32()?, cosines.to_f32()?, sines.to_f32()?];
+        vec![x.builder.layer(RotaryEmbedding::new(), &operands)?.cast(x.data_type())?]
+    } else {
+        rotate_pairs(front.chunks(3)?, cosines, sines)?.to_vec()
     };
-    let halves = [first.mul(cosines)?.sub(second.mul(sines)?)?, second.mul(cosines)?.add(first.mul(sines)?)?];
-    let mut parts = if is_interleaved { vec![stack(&halves, 4)?.merge_axes(3..5)?] } else { halves.to_vec() };
     if rest.fixed() != Some(0) {
         parts.push(x.slice(3, turned, rest)?);
     }
     concat(&parts, 3)
+}
+
+/// The formula in plain layers, for what a `RotaryEmbedding` does not take: interleaved pairs, and `f64`.
+fn rotate_pairs<'b>([first, second]: [Value<'b>; 2], cosines: Value<'b>, sines: Value<'b>) -> Result<[Value<'b>; 2]> {
+    Ok([first.mul(cosines)?.sub(second.mul(sines)?)?, second.mul(cosines)?.add(first.mul(sines)?)?])
 }
 
 /// The input is `[batch, heads, length, size]`, or has its heads merged. The angles are `[batch, length, pairs]`.
