@@ -31,13 +31,17 @@ pub struct Allocator {
     /// The bytes of all blocks that are alive.
     taken: Arc<AtomicU64>,
     expected: usize,
+    expects_more_partitions: bool,
     budget: Budget,
 }
 
 impl Allocator {
     /// Says that about so many bytes will be taken next, and where to count them.
     pub fn expect(&mut self, bytes: usize, budget: &Budget) {
-        self.expected = bytes;
+        // A model may come in many partitions, each of which is too small to fill huge pages by itself.
+        let taken = usize::try_from(self.taken.load(Relaxed)).unwrap_or(0);
+        self.expects_more_partitions = taken >= HUGE_PAGE;
+        self.expected = if self.expects_more_partitions { bytes.max(taken) } else { bytes };
         self.budget = budget.clone();
     }
 
@@ -92,7 +96,8 @@ impl Allocator {
         #[cfg(target_os = "linux")]
         if wanted >= HUGE_PAGE {
             // Only a hint: without huge pages all is merely slower.
-            let _ = mapping.advise_range(memmap2::Advice::HugePage, self.used, wanted / HUGE_PAGE * HUGE_PAGE);
+            let likely_used = if self.expects_more_partitions { size - self.used } else { wanted };
+            let _ = mapping.advise_range(memmap2::Advice::HugePage, self.used, likely_used / HUGE_PAGE * HUGE_PAGE);
         }
         Ok(Arc::clone(self.mapping.insert(Arc::new(mapping.into()))))
     }
