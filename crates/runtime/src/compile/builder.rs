@@ -4,7 +4,7 @@ use std::sync::Arc;
 use ulna_core::dynamic::dimensions_of;
 use ulna_core::{Graph, NodeView, Step, ValueId};
 
-use super::buffers::share_buffers;
+use super::buffers::{count_each_once, share_buffers, share_equal_buffers};
 use super::carry::Carry;
 use super::{Action, BoundOutput, Delivery, Plan, Segment, Slot, Stage};
 use crate::Refusal;
@@ -109,7 +109,16 @@ impl<'a> PlanBuilder<'a> {
         self.slots_of(gives.iter().copied());
         let outputs = first..self.plan.slots.len();
         let outputs_read = gives.iter().map(|value| self.uses[value.index()] > 0).collect();
-        self.plan.stages.push(Stage { layer, owner, action, inputs, outputs, outputs_read, summary });
+        self.plan.stages.push(Stage {
+            layer,
+            owner,
+            action,
+            inputs,
+            outputs,
+            outputs_read,
+            counted_earlier: Vec::new(),
+            summary,
+        });
     }
 
     /// Counts the work of copying tensors to a device or back.
@@ -125,8 +134,11 @@ impl<'a> PlanBuilder<'a> {
 
     pub fn finish(mut self) -> Plan {
         self.plan.outputs = self.slots_of(self.graph.results());
-        // The segments of a dynamic plan count their own work, and share their own buffers.
-        if !self.plan.is_dynamic {
+        if self.plan.is_dynamic {
+            // Its segments count their own work.
+            share_equal_buffers(&mut self.plan);
+            count_each_once(&mut self.plan);
+        } else {
             self.plan.work = self.plan.work.saturating_add(self.work_of_layers());
             share_buffers(&mut self.plan);
         }
@@ -146,6 +158,7 @@ impl<'a> PlanBuilder<'a> {
             inputs: (0..given).collect(),
             outputs_read: vec![true; outputs.len()],
             outputs,
+            counted_earlier: Vec::new(),
             summary: Step::default(),
         });
         self.connect_edges()

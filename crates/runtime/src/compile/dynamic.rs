@@ -7,37 +7,48 @@ use ulna_core::{Graph, Layer, NodeView};
 use super::builder::{PlanBuilder, Role};
 use super::compiler::{RUNTIME, summarize};
 use super::partition::{self, Cut};
-use super::{Action, BoundOutput, Control, Plan, Segment};
+use super::{Action, Backends, BoundOutput, Control, Plan, Segment, caches};
 use crate::Error;
 
-/// No backend is asked yet: each segment is compiled when its shapes are known.
-pub fn plan(graph: &Graph, role: Role<'_>) -> Result<Arc<Plan>, Error> {
+/// How far back a segment looks for its twin. A decoder repeats itself within a few blocks.
+const MOST_COMPARED: usize = 16;
+
+/// No backend compiles anything yet: each segment is compiled when its shapes are known.
+pub fn plan(graph: &Graph, role: Role<'_>, backends: &Backends) -> Result<Arc<Plan>, Error> {
     let mut builder = PlanBuilder::dynamic(graph, role);
     let bindings = role.bindings(graph);
-    if !graph.nodes().any(NodeView::measures_dimensions) {
-        return Ok(Arc::new(builder.finish_as_one_segment(Segment::new(graph.clone(), 0, bindings))));
-    }
-    let layers = Vec::from_iter(0..graph.nodes().len());
-    let measures = |layer: usize| graph.node(layer).measures_dimensions();
-    for run in layers.chunk_by(|&a, &b| !measures(a) && !measures(b)) {
-        let first = graph.node(run[0]);
+    let all_layers = Vec::from_iter(0..graph.nodes().len());
+    let groups = if graph.nodes().any(NodeView::measures_dimensions) {
+        let is_plain = |&layer: &usize| !graph.node(layer).measures_dimensions();
+        all_layers.chunk_by(|a, b| is_plain(a) && is_plain(b)).map(Vec::from).collect()
+    } else if let Some(groups) = caches::separate(graph, backends) {
+        groups
+    } else {
+        return Ok(Arc::new(builder.finish_as_one_segment(Segment::new(graph.clone(), all_layers, bindings))));
+    };
+    let mut recent: Vec<Arc<Segment>> = Vec::new();
+    for (position, layers) in groups.iter().enumerate() {
+        let first = graph.node(layers[0]);
         let summary = summarize([first], RUNTIME);
         if first.measures_dimensions() {
             let action = match first.layer() {
                 Layer::ReadSizes(layer) => Action::ReadSizes(layer.sizes.clone()),
-                _ => Action::Control(Control::of(graph, first, |_, inner, role| plan(inner, role))?),
+                _ => Action::Control(Control::of(graph, first, |_, inner, role| plan(inner, role, backends))?),
             };
-            builder.push(run[0], first.to_string(), action, &first.inputs, &first.outputs, summary);
+            builder.push(layers[0], first.to_string(), action, &first.inputs, &first.outputs, summary);
             continue;
         }
-        let cut = partition::cut(graph, &builder.uses, run)?;
+        let cut = partition::cut(graph, &builder.uses, layers)?;
         // Only the last stage may overwrite an input: nothing reads it afterwards, and no later stage can fail.
         let mut own_bindings = Vec::new();
-        if run.last() == layers.last() {
+        if position + 1 == groups.len() {
             own_bindings.extend(bindings.iter().filter_map(|&binding| binding_within(&cut, graph, binding)));
         }
-        let action = Action::Segment(Arc::new(Segment::new(cut.graph.into_owned(), run[0], own_bindings)));
-        builder.push(run[0], first.to_string(), action, &cut.inputs, &cut.outputs, summary);
+        let mut segment = Segment::new(cut.graph.into_owned(), layers.clone(), own_bindings);
+        segment.share_plans_with_twin(&recent[recent.len().saturating_sub(MOST_COMPARED)..]);
+        let segment = Arc::new(segment);
+        recent.push(Arc::clone(&segment));
+        builder.push(layers[0], first.to_string(), Action::Segment(segment), &cut.inputs, &cut.outputs, summary);
     }
     Ok(Arc::new(builder.finish()))
 }

@@ -45,7 +45,7 @@ impl Entry {
             let mut compiler = Compiler::new(backends, budget);
             (compiler.compile(graph, &bindings)?, compiler.report)
         } else {
-            let plan = dynamic::plan(graph, Role::Entry { bindings: &bindings })?;
+            let plan = dynamic::plan(graph, Role::Entry { bindings: &bindings }, backends)?;
             let report = plan_default_shapes(graph, &plan, options, backends)?;
             (plan, report)
         };
@@ -84,7 +84,9 @@ fn plan_default_shapes(graph: &Graph, plan: &Plan, options: &Options, backends: 
             is_refused |= visit.certain;
             Ok(())
         }
-        Err(error) if visit.certain && (options.check_default_shapes || error.limit().is_some()) => Err(error),
+        Err(error) if visit.certain && !is_refused && (options.check_default_shapes || error.limit().is_some()) => {
+            Err(error)
+        }
         Err(_) => {
             is_refused |= visit.certain;
             Ok(())

@@ -6,6 +6,7 @@
 mod backends;
 mod buffers;
 mod builder;
+mod caches;
 mod carry;
 mod compiler;
 mod composites;

@@ -125,11 +125,18 @@ pub struct Stage {
     pub outputs: Range<usize>,
     /// For each output, whether anything reads it.
     pub outputs_read: Vec<bool>,
+    /// For each of a segment's [slots](Self::slots), whether an earlier one counts its memory. Empty if none does.
+    pub counted_earlier: Vec<bool>,
     /// The stage in a profile, if its program shows no steps of its own.
     pub summary: Step,
 }
 
 impl Stage {
+    /// Its inputs, and then its outputs.
+    pub fn slots(&self) -> impl Iterator<Item = usize> {
+        self.inputs.iter().copied().chain(self.outputs.clone())
+    }
+
     /// The whole stage in a profile.
     pub fn step(&self, time: Duration) -> Step {
         let mut step = self.summary.clone();
@@ -184,12 +191,16 @@ impl Plan {
         let mut sizes = Sizes::new(&self.dimensions);
         self.bind(&mut sizes, shapes)?;
         let mut outputs = Vec::new();
-        for &slot in &self.outputs {
-            let declared = self.slots[slot].info();
+        for declared in self.output_infos() {
             let shape = sizes.shape(&declared.shape()).ok();
             outputs.push(shape.and_then(|shape| declared.with_shape(shape).ok()));
         }
         Ok(outputs)
+    }
+
+    /// What its outputs, and then the next states, are declared as.
+    pub fn output_infos(&self) -> impl Iterator<Item = &TensorInfo> {
+        self.outputs.iter().map(|&slot| self.slots[slot].info())
     }
 
     /// Counts the tensors that a session allocates for it.

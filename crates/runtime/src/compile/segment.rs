@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use ulna_core::dynamic::{Sizes, resolve, symbols_of};
-use ulna_core::{Budget, Graph, Shape};
+use ulna_core::{Budget, Graph, NodeView, Shape};
 
 use super::{Backends, BoundOutput, Compiler, LruCache, Plan, Report};
 use crate::Error;
@@ -15,12 +15,12 @@ const KEPT_PLANS: usize = 8;
 
 pub struct Segment {
     pub graph: Graph,
-    /// The position of its first layer in the graph that it was cut from.
-    pub first_layer: usize,
+    /// The position of each of its layers in the graph that it was cut from.
+    pub layers: Vec<usize>,
     /// The symbols in its descriptors. With the shapes of its inputs, they decide the plan.
     symbols: Vec<usize>,
     bindings: Vec<BoundOutput>,
-    plans: LruCache<Specialized, KEPT_PLANS>,
+    plans: Arc<LruCache<Specialized, KEPT_PLANS>>,
 }
 
 /// A segment at one set of shapes.
@@ -33,17 +33,36 @@ pub struct Specialized {
 }
 
 impl Segment {
-    pub fn new(graph: Graph, first_layer: usize, bindings: Vec<BoundOutput>) -> Self {
+    pub fn new(graph: Graph, layers: Vec<usize>, bindings: Vec<BoundOutput>) -> Self {
         let dynamic = graph.nodes().filter(|node| !node.is_fixed());
         let symbols: BTreeSet<_> = dynamic.flat_map(|node| symbols_of(node.layer())).collect();
-        Self { graph, first_layer, symbols: symbols.into_iter().collect(), bindings, plans: LruCache::default() }
+        Self { graph, layers, symbols: symbols.into_iter().collect(), bindings, plans: Arc::default() }
+    }
+
+    /// If one of some segments of the same graph computes the same, its plans serve this one too.
+    pub fn share_plans_with_twin(&mut self, others: &[Arc<Self>]) {
+        if let Some(twin) = others.iter().find(|other| other.is_twin_of(self)) {
+            self.plans = Arc::clone(&twin.plans);
+        }
+    }
+
+    fn is_twin_of(&self, other: &Self) -> bool {
+        let (own, theirs) = (&self.graph, &other.graph);
+        let is_same_layer = |(a, b): (NodeView<'_>, NodeView<'_>)| a.layer() == b.layer() && a.inputs == b.inputs;
+        let is_same_value =
+            |value| own.info(value) == theirs.info(value) && own.constant_value(value) == theirs.constant_value(value);
+        self.bindings == other.bindings
+            && (own.nodes().len(), own.value_count()) == (theirs.nodes().len(), theirs.value_count())
+            && own.nodes().zip(theirs.nodes()).all(is_same_layer)
+            && (own.inputs(), own.outputs()) == (theirs.inputs(), theirs.outputs())
+            && own.values().all(is_same_value)
     }
 
     /// The graph with real sizes.
     pub fn resolve(&self, shapes: &[Shape], sizes: &mut Sizes) -> Result<Graph, ulna_core::Error> {
         resolve(&self.graph, shapes, sizes).map_err(|mut error| {
             if let ulna_core::Error::Layer { index, .. } = &mut error {
-                *index += self.first_layer;
+                *index = self.layers[*index];
             }
             error
         })

@@ -33,14 +33,17 @@ fn visit_within(plan: &Plan, shapes: &[Shape], within: &[usize], visit: &mut Vis
     if plan.bind(sizes, shapes).is_err() {
         return Ok(());
     }
+    let mut certain = within.is_empty();
     for stage in &plan.stages {
+        // Any other stage measures a size.
+        certain &= matches!(stage.action, Action::Segment(_));
         let shapes: Result<Vec<_>, _> =
             stage.inputs.iter().map(|&slot| sizes.shape(&plan.slots[slot].info().shape())).collect();
         let Ok(shapes) = &shapes else { continue };
         match &stage.action {
             Action::Segment(segment) => {
                 let shapes = &shapes[..segment.graph.inputs().len()];
-                visit(Visit { within, segment, shapes, sizes, certain: within.is_empty() && stage.layer == 0 })?;
+                visit(Visit { within, segment, shapes, sizes, certain })?;
             }
             Action::Control(control) => {
                 for (position, inner) in control.parts().into_iter().enumerate() {

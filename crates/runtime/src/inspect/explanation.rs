@@ -75,13 +75,13 @@ pub fn explain(graph: &Graph, registry: &BackendRegistry, options: &Options) -> 
         return Ok(explanation);
     }
     let shapes: Vec<_> = Port::all(&graph, graph.inputs()).iter().map(|port| port.info.shape()).collect();
-    let plan = dynamic::plan(&graph, Role::Entry { bindings: &[] })?;
+    let plan = dynamic::plan(&graph, Role::Entry { bindings: &[] }, &backends)?;
     visit_segments(&plan, &shapes, &mut |visit| {
         let Ok(resolved) = visit.segment.resolve(visit.shapes, visit.sizes) else { return Ok(()) };
         options.limits.check_graph(&resolved)?;
         explanation.add(&resolved, Compiler::new(&backends, &budget), &listed, |path| {
             let mut path = unresolved_path(&visit.segment.graph, &resolved, path);
-            path[0] += visit.segment.first_layer;
+            path[0] = visit.segment.layers[path[0]];
             [visit.within, &path].concat()
         })
     })?;

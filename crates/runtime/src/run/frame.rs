@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use ulna_core::dynamic::Sizes;
-use ulna_core::{Executor, Inputs, Shape, Shared, Tensor};
+use ulna_core::{Executor, Inputs, Shape, Shared, Tensor, TensorInfo};
 
 use super::context::Context;
 use super::control::ControlFrames;
@@ -50,6 +50,8 @@ pub struct Frame {
     sizes: Sizes,
     /// The shapes of the inputs from which `sizes` was set.
     bound_shapes: Option<Vec<Shape>>,
+    /// The shape of each slot for those inputs, once all segments have been specialized for them.
+    slot_shapes: Option<Vec<Shape>>,
     /// The most bytes that the session's memory budget has counted for results that are copied.
     counted_bytes: u64,
 }
@@ -57,18 +59,21 @@ pub struct Frame {
 impl Frame {
     /// `session` is what the executors of all the session's frames share.
     pub fn new(plan: &Arc<Plan>, session: &Shared) -> Result<Self, Error> {
+        let allocate =
+            |info: &TensorInfo| if plan.is_dynamic { Ok(placeholder()) } else { Tensor::zeros(info.clone()) };
         let slots = plan.slots.iter().map(|slot| match slot {
-            Slot::Variable(info) if !plan.is_dynamic => Tensor::zeros(info.clone()),
+            Slot::Variable(info) => allocate(info),
             Slot::Constant(tensor) => Ok(tensor.clone()),
-            _ => Ok(placeholder()),
+            Slot::Lent(_) | Slot::Transient { .. } => Ok(placeholder()),
         });
         Ok(Self {
             plan: Arc::clone(plan),
-            tensors: slots.chain(plan.buffers.iter().cloned().map(Tensor::zeros)).collect::<Result<_, _>>()?,
+            tensors: slots.chain(plan.buffers.iter().map(allocate)).collect::<Result<_, _>>()?,
             holders: (plan.slots.len()..).take(plan.buffers.len()).collect(),
             runners: plan.stages.iter().map(|stage| Runner::new(stage, session)).collect::<Result<_, _>>()?,
             sizes: Sizes::new(&plan.dimensions),
             bound_shapes: None,
+            slot_shapes: None,
             counted_bytes: 0,
         })
     }
@@ -88,8 +93,34 @@ impl Frame {
         let outcome = self.bind_inputs();
         self.tensors[..inputs.len()].swap_with_slice(inputs);
         outcome?;
-        let [Runner::Segment(whole)] = &mut self.runners[..] else { return Ok(false) };
-        whole.frame_for(inputs, &mut self.sizes, context)?.specialize(inputs, outputs, context)
+        self.specialize_segments(context)?;
+        let Some(shapes) = &self.slot_shapes else { return Ok(false) };
+        for (position, (output, &slot)) in outputs.iter_mut().zip(&self.plan.outputs).enumerate() {
+            let info = self.plan.slots[slot].info().with_shape(shapes[slot])?;
+            if !self.is_in_place(position) && *output.info() != info {
+                output.recycle(&info)?;
+            }
+        }
+        Ok(true)
+    }
+
+    /// Unless a stage measures a size, plans all segments for the bound inputs, so that a refusal comes before any work.
+    fn specialize_segments(&mut self, context: &mut Context<'_>) -> Result<(), Error> {
+        if self.slot_shapes.is_some() || !self.runners.iter().all(|runner| matches!(runner, Runner::Segment(_))) {
+            return Ok(());
+        }
+        let mut shapes = self.bound_shapes.clone().unwrap_or_default();
+        shapes.extend(self.plan.slots[shapes.len()..].iter().map(|slot| slot.info().shape()));
+        for (stage, runner) in self.plan.stages.iter().zip(&mut self.runners) {
+            let Runner::Segment(segment) = runner else { continue };
+            let operands = stage.inputs.iter().map(|&slot| shapes[slot]);
+            let results = segment.specialize(stage, operands, &mut self.sizes, context)?.output_infos();
+            for (slot, info) in stage.outputs.clone().zip(results) {
+                shapes[slot] = info.shape();
+            }
+        }
+        self.slot_shapes = Some(shapes);
+        Ok(())
     }
 
     /// Runs on the caller's tensors: the inputs and then the states, and outputs of any shapes.
@@ -202,7 +233,7 @@ impl Frame {
         if self.bound_shapes.as_ref().is_some_and(|bound| shapes.clone().eq(bound.iter().copied())) {
             return Ok(());
         }
-        self.bound_shapes = None;
+        (self.bound_shapes, self.slot_shapes) = (None, None);
         let shapes = Vec::from_iter(shapes);
         self.plan.bind(&mut self.sizes, &shapes)?;
         self.bound_shapes = Some(shapes);
@@ -211,7 +242,10 @@ impl Frame {
 
     /// Runs every stage on the tensors in the table.
     pub fn run(&mut self, context: &mut Context<'_>) -> Result<(), Error> {
-        self.bind_inputs()?;
+        if self.plan.is_dynamic {
+            self.bind_inputs()?;
+            self.specialize_segments(context)?;
+        }
         context.meter.count_work(self.plan.work);
         for position in 0..self.plan.stages.len() {
             context.cancellation.check()?;
@@ -228,7 +262,10 @@ impl Frame {
                 && self.holders[*buffer] != slot
             {
                 self.tensors.swap(slot, replace(&mut self.holders[*buffer], slot));
-                self.tensors[slot].recycle(info)?;
+                // The stages of a dynamic plan shape their own results.
+                if !self.plan.is_dynamic {
+                    self.tensors[slot].recycle(info)?;
+                }
             }
         }
         Ok(())
@@ -247,7 +284,17 @@ impl Frame {
             Runner::Program(executor) => {
                 run_program(&mut **executor, stage, Inputs::chosen(earlier, &stage.inputs), outputs, context)
             }
-            Runner::Segment(segment) => segment.run(earlier, &stage.inputs, outputs, sizes, context),
+            Runner::Segment(segment) => {
+                if self.slot_shapes.is_none() {
+                    segment.specialize(
+                        stage,
+                        stage.inputs.iter().map(|&slot| earlier[slot].shape()),
+                        sizes,
+                        context,
+                    )?;
+                }
+                segment.run(stage, earlier, outputs, context)
+            }
             Runner::Control(control) => context.as_one_step(stage, |context| {
                 let results = control.run(stage, Inputs::chosen(earlier, &stage.inputs), context)?;
                 for (position, result) in results.iter().enumerate() {

@@ -1,14 +1,15 @@
-use std::mem::{swap, take};
+use std::mem::swap;
 use std::sync::Arc;
 
-use ulna_core::Tensor;
 use ulna_core::dynamic::Sizes;
+use ulna_core::{Shape, Tensor};
 
+use super::Usage;
 use super::context::Context;
 use super::copying::placeholder;
 use super::frame::Frame;
 use crate::Error;
-use crate::compile::{Segment, Specialized};
+use crate::compile::{Plan, Segment, Slot, Specialized, Stage};
 
 /// One session's frame for a [`Segment`], at the shapes that it had last.
 pub struct SegmentFrame {
@@ -30,45 +31,59 @@ impl SegmentFrame {
         self.current.as_ref().is_some_and(|(_, frame)| frame.is_in_place(output))
     }
 
-    /// Runs on some slots of a table, each of which it is given once.
+    /// Runs on the stage's slots of a table, for whose shapes it has been [specialized](Self::specialize). It is given
+    /// each slot once.
     pub fn run(
         &mut self,
+        stage: &Stage,
         table: &mut [Tensor],
-        slots: &[usize],
         outputs: &mut [Tensor],
-        sizes: &mut Sizes,
         context: &mut Context<'_>,
     ) -> Result<(), Error> {
-        let mut operands = take(&mut self.operands);
-        operands.resize_with(slots.len(), placeholder);
-        swap_slots(table, slots, &mut operands);
-        let frame = self.frame_for(&operands, sizes, context);
-        let outcome = frame.and_then(|frame| frame.run_on(&mut operands, outputs, context));
-        swap_slots(table, slots, &mut operands);
-        self.operands = operands;
+        let (_, frame) = self.current.as_mut().expect("it has been specialized");
+        self.operands.resize_with(stage.inputs.len(), placeholder);
+        swap_slots(table, &stage.inputs, &mut self.operands);
+        let outcome = frame.run_on(&mut self.operands, outputs, context);
+        swap_slots(table, &stage.inputs, &mut self.operands);
         outcome
     }
 
-    /// The frame for some inputs, which states may follow. For the same shapes as last time, that is a comparison.
-    pub fn frame_for(
+    /// Gets ready for operands of some shapes, and gives the plan. For the same shapes as last time, that is a comparison.
+    pub fn specialize(
         &mut self,
-        inputs: &[Tensor],
+        stage: &Stage,
+        operands: impl Iterator<Item = Shape> + Clone,
         sizes: &mut Sizes,
         context: &mut Context<'_>,
-    ) -> Result<&mut Frame, Error> {
-        let shapes = inputs[..self.segment.graph.inputs().len()].iter().map(Tensor::shape);
+    ) -> Result<&Plan, Error> {
+        // States may follow the inputs.
+        let shapes = operands.take(self.segment.graph.inputs().len());
         let suits =
             self.current.as_ref().is_some_and(|(current, _)| self.segment.suits(current, shapes.clone(), sizes));
         if !suits {
             let specialized = self.segment.specialize(&Vec::from_iter(shapes), sizes, context.backends)?;
-            context.memory.admit(&mut self.counted_bytes, specialized.usage, "the tensors of these shapes")?;
+            let usage = added_usage(stage, &specialized);
+            context.memory.admit(&mut self.counted_bytes, usage, "the tensors of these shapes")?;
             // The old frame's memory goes before the new one's is taken.
             self.current = None;
             let frame = Frame::new(&specialized.plan, context.session)?;
             self.current = Some((specialized, frame));
         }
-        Ok(&mut self.current.as_mut().expect("it was just made").1)
+        Ok(&self.current.as_ref().expect("it was just made").0.plan)
     }
+}
+
+/// What a segment takes, without the operands and results that earlier ones have counted.
+fn added_usage(stage: &Stage, specialized: &Specialized) -> Usage {
+    let plan = &specialized.plan;
+    let edges = plan.slots[..stage.inputs.len()].iter().map(Slot::info).chain(plan.output_infos());
+    let mut usage = specialized.usage;
+    for (info, &is_counted) in edges.zip(&stage.counted_earlier) {
+        if is_counted {
+            usage.own = usage.own.saturating_sub(info.bytes() as u64);
+        }
+    }
+    usage
 }
 
 fn swap_slots(table: &mut [Tensor], slots: &[usize], tensors: &mut [Tensor]) {

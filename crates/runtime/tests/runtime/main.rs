@@ -3,6 +3,7 @@
 mod assignment;
 mod backend;
 mod buffers;
+mod caches;
 mod composites;
 mod control;
 mod inspection;

@@ -1,0 +1,93 @@
+//! Keeps a growing cache from changing the plans of the layers that have weights.
+//!
+//! A decoder's KV cache is longer at each token, but only its attention layers see that. So these get segments of their
+//! own, and the other segments keep their plans from token to token.
+
+use ulna_core::dynamic::{Dimension, dimensions_of, is_dynamic, position, symbol, symbols_of};
+use ulna_core::{Graph, Layer, NodeView};
+
+use super::Backends;
+use super::partition::{self, Owner};
+
+/// The layers in groups that can run in turn, if a cache grows and only some groups depend on its length.
+pub fn separate(graph: &Graph, backends: &Backends) -> Option<Vec<Vec<usize>>> {
+    let lengths = Vec::from_iter(graph.nodes().filter_map(|node| cache_length(graph, node)));
+    if lengths.is_empty() || !may_cut(graph, backends) {
+        return None;
+    }
+    let unweighted = Unweighted::find(graph);
+    if !lengths.iter().any(|&length| unweighted.contains(length)) {
+        return None;
+    }
+    // Assumptions go first, as a shape rule may fail only because one of them does.
+    let (assumptions, layers): (Vec<_>, Vec<_>) =
+        (0..graph.nodes().len()).partition(|&layer| matches!(graph.node(layer).layer(), Layer::AssumeSizes(_)));
+    // Two kinds of layers are grouped as those of two backends are.
+    let mut kinds = Vec::new();
+    for &layer in &layers {
+        let follows_cache = sizes_of(graph.node(layer)).any(|size| unweighted.contains(size));
+        kinds.push(Owner::Backend(usize::from(!follows_cache)));
+    }
+    let groups = partition::group(graph, &layers, &kinds, 2).into_iter().map(|(_, members)| members);
+    Some([assumptions].into_iter().chain(groups).filter(|group| !group.is_empty()).collect())
+}
+
+/// The dynamic size along which a layer appends to one of the graph's inputs.
+fn cache_length(graph: &Graph, node: NodeView<'_>) -> Option<usize> {
+    let Layer::Concat(layer) = node.layer() else { return None };
+    let shape = node.input(0).shape();
+    let length = shape[shape.axis(layer.axis)?];
+    (graph.producer(node.inputs[0]).is_none() && is_dynamic(length)).then_some(length)
+}
+
+fn may_cut(graph: &Graph, backends: &Backends) -> bool {
+    // Each cut would be a round trip to the device.
+    let copies = backends.available.iter().any(|backend| backend.copies_tensors());
+    // Only a last segment writes in place.
+    let updates = graph.nodes().any(|node| matches!(node.layer(), Layer::DynamicUpdateSlice(_)));
+    // A backend must see all weights at once to refuse them before it has packed any.
+    let may_be_refused = graph.weight_bytes() > backends.limits.memory_bytes / 2;
+    !(copies || updates || may_be_refused)
+}
+
+/// For each entry of a graph's dimensions, whether it depends on one that no layer with weights sees.
+struct Unweighted(Vec<bool>);
+
+impl Unweighted {
+    fn find(graph: &Graph) -> Self {
+        let dimensions = dimensions_of(graph);
+        let seen =
+            dimensions.roots(&Vec::from_iter(graph.nodes().filter(|&node| has_weights(node)).flat_map(sizes_of)));
+        let mut flags: Vec<bool> = Vec::new();
+        for (position, entry) in dimensions.entries().iter().enumerate() {
+            flags.push(match *entry {
+                Dimension::Free { .. } | Dimension::Measured => !seen.contains(&symbol(position)),
+                Dimension::Constant(_) => false,
+                Dimension::Formula(_, [a, b]) => flags[a] || flags[b],
+            });
+        }
+        Self(flags)
+    }
+
+    fn contains(&self, size: usize) -> bool {
+        position(size).and_then(|position| self.0.get(position)) == Some(&true)
+    }
+}
+
+fn has_weights(node: NodeView<'_>) -> bool {
+    let multiplies = matches!(
+        node.layer(),
+        Layer::BlockFullyConnected(_)
+            | Layer::Convolution2d(_)
+            | Layer::Convolution3d(_)
+            | Layer::FullyConnected(_)
+            | Layer::TransposeConvolution2d(_)
+    );
+    multiplies && node.constant(1).is_some()
+}
+
+/// The sizes of a layer's tensors, and the dynamic ones in its descriptor.
+fn sizes_of(node: NodeView<'_>) -> impl Iterator<Item = usize> {
+    let shapes = node.input_infos().chain(node.output_infos()).flat_map(|info| info.shape().to_vec());
+    shapes.chain(symbols_of(node.layer()))
+}

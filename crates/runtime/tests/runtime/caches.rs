@@ -1,0 +1,108 @@
+//! A growing cache leaves the plans of the layers with weights as they are.
+
+use std::sync::mpsc::{Receiver, channel};
+
+use ulna_core::layers::*;
+use ulna_core::{Backend, BackendRegistry, Graph, Limit, Tensor};
+use ulna_cpu_ref::CpuRef;
+use ulna_runtime::{Error, Model, Options, Session};
+
+use crate::backend::compiling;
+use crate::{binary, floats, session};
+
+const WIDTH: usize = 4;
+
+/// Each block projects the tokens, appends them to its cache, and adds the cache's mean to them. Sizes that are not
+/// given are dynamic.
+fn decoder(blocks: usize, sizes: Option<[usize; 2]>) -> Graph {
+    let mut graph = Graph::new();
+    let [tokens, past] = sizes.unwrap_or_else(|| [graph.dimension("tokens", 1), graph.dimension("past", 1)]);
+    let mut x = graph.input("x", floats(&[tokens, WIDTH]));
+    for block in 0..blocks {
+        let cache = graph.input(format!("past {block}"), floats(&[past, WIDTH]));
+        let weights = graph.constant(noise(&[WIDTH, WIDTH], block));
+        let projected = graph.add(FullyConnected::new(), &[x, weights]).unwrap();
+        let present = graph.add(Concat::new(0), &[cache, projected]).unwrap();
+        graph.output(format!("present {block}"), present).unwrap();
+        // The last block is no twin of the others, if only by a constant.
+        let factor = graph.constant(Tensor::from_values([], &[if block + 1 == blocks { 2f32 } else { 0.5 }]).unwrap());
+        let scaled = binary(&mut graph, BinaryOperation::Mul, present, factor);
+        let mean = graph.add(Reduce::new(ReduceOperation::Mean).axes(Some(vec![0])), &[scaled]).unwrap();
+        x = binary(&mut graph, BinaryOperation::Add, x, mean);
+    }
+    graph.output("y", x).unwrap();
+    graph
+}
+
+fn noise(shape: &[usize], seed: usize) -> Tensor {
+    let values = (0..shape.iter().product()).map(|at: usize| ((7 * at + seed) as f32).sin() / 2.0);
+    Tensor::from_values(shape, &Vec::from_iter(values)).unwrap()
+}
+
+/// A session, and a channel that tells the kinds of the layers whenever its backend compiles some.
+fn watched(graph: Graph, options: &Options) -> Result<(Session, Receiver<Vec<&'static str>>), Error> {
+    let ((sender, receiver), mut registry) = (channel(), BackendRegistry::new());
+    registry.register(compiling("own", move |graph, options| {
+        sender.send(graph.nodes().map(|node| node.layer().kind()).collect()).unwrap();
+        CpuRef::new().compile(graph, options)
+    }));
+    Ok((Model::compile(&graph.into(), &registry, options)?.session()?, receiver))
+}
+
+fn step(session: &mut Session, [tokens, past]: [usize; 2]) -> Result<Vec<Tensor>, Error> {
+    for input in 0..session.signature().inputs.len() {
+        session.set_input(input, noise(&[if input == 0 { tokens } else { past }, WIDTH], input))?;
+    }
+    session.run()?;
+    Ok(session.outputs().cloned().collect())
+}
+
+#[test]
+fn the_answers_are_those_of_fixed_graphs() -> Result<(), Error> {
+    let mut dynamic = session(decoder(5, None));
+    for sizes in [[3, 0], [1, 3], [1, 4], [1, 4], [7, 2], [1, 3]] {
+        assert_eq!(step(&mut dynamic, sizes)?, step(&mut session(decoder(5, Some(sizes))), sizes)?, "{sizes:?}");
+    }
+    dynamic.resize_input(0, [2, WIDTH])?;
+    assert!(dynamic.plan()?);
+    assert_eq!([dynamic.output(4)?.shape(), dynamic.output("y")?.shape()], [[5, WIDTH], [2, WIDTH]]);
+    Ok(())
+}
+
+#[test]
+fn a_longer_cache_compiles_one_of_each_kind_of_block_and_no_weights() -> Result<(), Error> {
+    let (mut session, compiled) = watched(decoder(8, None), &Options::new(["own"]))?;
+    step(&mut session, [1, 5])?;
+    compiled.try_iter().for_each(drop);
+    step(&mut session, [1, 6])?;
+    assert_eq!(Vec::from_iter(compiled.try_iter()), [["Concat", "ElementwiseBinary", "Reduce"]; 2]);
+    Ok(())
+}
+
+#[test]
+fn bound_caches_grow_from_run_to_run() -> Result<(), Error> {
+    let mut options = Options::new(["own"]);
+    options.bindings = (0..3).map(|block| (format!("present {block}"), format!("past {block}"))).collect();
+    let (mut session, _compiled) = watched(decoder(3, None), &options)?;
+    let first = step(&mut session, [1, 2])?;
+    session.run()?;
+    assert_eq!(session.input("past 2")?.shape(), [4, WIDTH]);
+    assert_eq!(session.input("past 2")?.to_f32()[..3 * WIDTH], first[2].to_f32());
+    Ok(())
+}
+
+#[test]
+fn the_tensors_between_blocks_share_their_memory_and_count_once() -> Result<(), Error> {
+    const BLOCKS: usize = 40;
+    const TOKENS: usize = 4096;
+    // Each block's cache is an output. Its other two tensors would triple that.
+    let outcome = |tensors: usize| {
+        let mut options = Options::new(["own"]);
+        options.limits.memory_bytes = (tensors * TOKENS * WIDTH * 4) as u64;
+        let (mut session, _compiled) = watched(decoder(BLOCKS, None), &options)?;
+        step(&mut session, [TOKENS, 0]).map(drop)
+    };
+    outcome(2 * BLOCKS)?;
+    assert_eq!(outcome(BLOCKS).unwrap_err().limit(), Some(Limit::MemoryBytes));
+    Ok(())
+}
