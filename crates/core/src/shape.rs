@@ -5,7 +5,7 @@ use crate::Error;
 use crate::dynamic::{UNKNOWN, is_dynamic};
 
 /// The most dimensions that a tensor may have.
-pub const MAX_RANK: usize = 6;
+pub const MAX_RANK: usize = 8;
 
 /// Keeps every index within `i32`, and every byte count far from overflow.
 const MAX_ELEMENTS: usize = i32::MAX as usize;

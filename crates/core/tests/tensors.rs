@@ -70,7 +70,7 @@ fn misuse_is_an_error_that_says_why() -> Result<(), Error> {
     let input = graph.input("x", TensorInfo::new([3], DataType::F32)?);
     other.state("s", Tensor::from_values([2], &[0.0f32; 2])?)?;
     let outcomes = [
-        TensorInfo::new([1; 7], DataType::F32).map(drop),
+        TensorInfo::new([1; 9], DataType::F32).map(drop),
         TensorInfo::new([0, 1 << 20, 1 << 20], DataType::F32).map(drop),
         TensorInfo::new([1], Encoding::quantized(DataType::F32, 1.0, 0)).map(drop),
         TensorInfo::new([1], Encoding::quantized(DataType::U8, f32::NAN, 0)).map(drop),

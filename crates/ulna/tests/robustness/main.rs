@@ -11,6 +11,7 @@ mod memory;
 mod numbers;
 #[path = "../onnx_writer/mod.rs"]
 mod onnx_writer;
+mod ranks;
 
 use ulna::{DataType, Graph, Layer, Loader, TensorInfo};
 
