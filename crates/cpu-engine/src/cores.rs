@@ -78,7 +78,10 @@ fn fast_cores() -> Option<usize> {
     // SAFETY: `cores` has `room` bytes. A null process asks about the whole system.
     let succeeded = unsafe { GetSystemCpuSetInformation(cores.as_mut_ptr(), room, &mut written, null_mut(), 0) } != 0;
     let size = size_of::<SYSTEM_CPU_SET_INFORMATION>();
-    let cores = cores.get(..written as usize / size).filter(|_| succeeded && cores[0].Size as usize == size)?;
+    if !succeeded || cores[0].Size as usize != size {
+        return None;
+    }
+    let cores = cores.get(..written as usize / size)?;
     // SAFETY: the union has only this member.
     let classes: Vec<_> = cores.iter().map(|core| unsafe { core.Anonymous.CpuSet.EfficiencyClass }).collect();
     let least = *classes.iter().min()?;

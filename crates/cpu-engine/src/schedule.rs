@@ -182,11 +182,13 @@ impl Scheduler<'_> {
         cuts.dedup();
 
         let mut band_bytes: SmallVec<_> = smallvec![0; members.len() - 1];
-        for band in cuts.windows(2).filter(|_| members.len() > 1) {
-            for ((bytes, wanted), &member) in
-                band_bytes.iter_mut().zip(self.wanted(&members, band[0]..band[1])).zip(&members)
-            {
-                *bytes = aligned(wanted.len() * self.element_size(member)).max(*bytes);
+        if members.len() > 1 {
+            for band in cuts.windows(2) {
+                for ((bytes, wanted), &member) in
+                    band_bytes.iter_mut().zip(self.wanted(&members, band[0]..band[1])).zip(&members)
+                {
+                    *bytes = aligned(wanted.len() * self.element_size(member)).max(*bytes);
+                }
             }
         }
         Chain { members, cuts, parts, band_bytes }

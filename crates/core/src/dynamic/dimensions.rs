@@ -56,15 +56,17 @@ impl Dimensions {
 
     /// Makes the free dimensions of a declared shape default to the sizes of another, if the fixed ones are equal.
     pub fn set_defaults(&mut self, declared: &[usize], sizes: &[usize]) -> bool {
-        let suits = all_agree(declared, sizes) && !sizes.iter().any(|&size| is_dynamic(size));
-        for (&declared, &size) in declared.iter().zip(sizes).filter(|_| suits) {
+        if !all_agree(declared, sizes) || sizes.iter().any(|&size| is_dynamic(size)) {
+            return false;
+        }
+        for (&declared, &size) in declared.iter().zip(sizes) {
             let entry =
                 position(declared).and_then(|position| Arc::make_mut(self.0.as_mut()?).entries.get_mut(position));
             if let Some(Dimension::Free { default, .. }) = entry {
                 *default = size;
             }
         }
-        suits
+        true
     }
 
     /// A number as a size. One that is negative or huge gets a symbol too.
@@ -135,7 +137,10 @@ impl Dimensions {
     pub fn roots(&self, sizes: &[usize]) -> BTreeSet<usize> {
         let (mut pending, mut seen, mut roots) = (sizes.to_vec(), BTreeSet::new(), BTreeSet::new());
         while let Some(size) = pending.pop() {
-            match self.entry(size).filter(|_| seen.insert(size)) {
+            if !seen.insert(size) {
+                continue;
+            }
+            match self.entry(size) {
                 Some(Dimension::Formula(_, operands)) => pending.extend(operands.map(symbol)),
                 Some(Dimension::Free { .. } | Dimension::Measured) => _ = roots.insert(size),
                 _ => {}
@@ -148,7 +153,10 @@ impl Dimensions {
     pub fn may_be_negative(&self, number: usize, sizes: &[usize]) -> bool {
         let (mut pending, mut seen) = (vec![number], BTreeSet::from_iter(sizes.iter().copied()));
         while let Some(number) = pending.pop() {
-            match self.entry(number).filter(|_| seen.insert(number)) {
+            if !seen.insert(number) {
+                continue;
+            }
+            match self.entry(number) {
                 Some(Dimension::Measured | Dimension::Constant(..0) | Dimension::Formula(Operation::Sub, _)) => {
                     return true;
                 }

@@ -258,9 +258,11 @@ fn reduce_rows<S: Simd, T: Copy + Into<f32>>(
                 (0..ROWS).fold(output[at], |total, row| reducer.scalars(total, block[row * length + at].into()));
         }
     }
-    for (at, result) in results.iter_mut().enumerate().filter(|_| is_narrow) {
-        let totals = side_by_side[at..length].iter().step_by(length / S::LANES);
-        *result = totals.fold(reducer.identity(), |total, &value| reducer.scalars(total, value));
+    if is_narrow {
+        for (at, result) in results.iter_mut().enumerate() {
+            let totals = side_by_side[at..length].iter().step_by(length / S::LANES);
+            *result = totals.fold(reducer.identity(), |total, &value| reducer.scalars(total, value));
+        }
     }
 }
 

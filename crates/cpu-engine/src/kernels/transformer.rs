@@ -43,8 +43,10 @@ pub fn normalize<S: Simd>(s: S, layer: &LayerNormalization, [input, scales, bias
     let (length, block) = (scales.len(), rows_at_once(scales.len()) * scales.len());
     for (rows, results) in input.chunks(block).zip(output.chunks_mut(block)) {
         let (mut means, mut factors) = ([0.0; MOST_ROWS_AT_ONCE], [0.0; MOST_ROWS_AT_ONCE]);
-        for (row, mean) in rows.chunks_exact(length).zip(&mut means).filter(|_| layer.centered) {
-            *mean = sum_row(s, row) / length as f32;
+        if layer.centered {
+            for (row, mean) in rows.chunks_exact(length).zip(&mut means) {
+                *mean = sum_row(s, row) / length as f32;
+            }
         }
         for ((row, squares), &mean) in rows.chunks_exact(length).zip(results.chunks_exact_mut(length)).zip(&means) {
             squares.iter_mut().zip(row).for_each(|(square, x)| *square = (x - mean) * (x - mean));

@@ -38,7 +38,8 @@ pub struct Choices {
 
 impl Choices {
     pub fn new(widest: &'static dyn Kernels, options: &BackendOptions) -> Self {
-        Self { widest, halves: widest.halves().filter(|_| options.allow_f16), allow_winograd: !options.no_winograd }
+        let halves = if options.allow_f16 { widest.halves() } else { None };
+        Self { widest, halves, allow_winograd: !options.no_winograd }
     }
 
     /// Kernels with shorter vectors, if there are any and the layer's loops cannot fill one of the widest.
@@ -63,43 +64,55 @@ impl Choices {
     /// Where long vectors are no faster than short ones, those that waste fewer lanes win.
     fn for_gemm(self, layer: &GemmLayer<'_>) -> &'static dyn Kernels {
         let (n, is_float) = (layer.n(), layer.weights.tensor.data_type().is_float());
-        let wastes_less = |narrower: &&dyn Kernels| {
-            8 * n.next_multiple_of(narrower.lanes()) <= 7 * n.next_multiple_of(self.widest.lanes())
-        };
-        let narrower =
-            self.widest.narrower().filter(wastes_less).filter(|_| is_float && n < self.widest.least_wide_gemm());
-        narrower.unwrap_or_else(|| self.for_width(n))
+        if let Some(narrower) = self.widest.narrower()
+            && is_float
+            && n < self.widest.least_wide_gemm()
+            && 8 * n.next_multiple_of(narrower.lanes()) <= 7 * n.next_multiple_of(self.widest.lanes())
+        {
+            return narrower;
+        }
+        self.for_width(n)
     }
 
     fn for_width(self, width: usize) -> &'static dyn Kernels {
-        self.widest.narrower().filter(|_| width < self.widest.lanes()).unwrap_or(self.widest)
+        match self.widest.narrower() {
+            Some(narrower) if width < self.widest.lanes() => narrower,
+            _ => self.widest,
+        }
     }
 
     pub fn algorithm(self, node: NodeView<'_>, layer: &GemmLayer<'_>) -> Algorithm {
-        let kernels = self.for_gemm(layer);
-        let winograd = |rival| {
-            let tile = winograd_tile(kernels, layer, rival).filter(|_| self.allow_winograd);
-            tile.map(|tile| Algorithm::Winograd { tile })
-        };
-        // Only without a dot product can Winograd's method in float beat a GEMM in 8 bits. The margin allows for the
-        // conversions, and for weights that grow sixteenfold. Its errors are thousandths of an 8-bit LSB.
-        let winograd_for_bytes =
-            || Some(kernels.integer_gain()).filter(|&gain| gain < 2.0).and_then(|gain| winograd(1.25 * gain));
         match node.input(0).data_type() {
             DataType::F32 => {
                 if suits_dynamic_range(layer) {
-                    return winograd_for_bytes().unwrap_or(Algorithm::DynamicRange);
+                    return self.winograd_for_bytes(layer).unwrap_or(Algorithm::DynamicRange);
                 }
                 let f16 = self.halves.is_some() && suits_f16(node, layer);
                 let (precision, speed) = if f16 { (Precision::F16, 2.0) } else { (Precision::F32, 1.0) };
-                winograd(speed).unwrap_or(Algorithm::Float(precision))
+                self.winograd(layer, speed).unwrap_or(Algorithm::Float(precision))
             }
             // Winograd's errors would be several LSBs of int16.
             DataType::I16 => Algorithm::Float(Precision::F32),
-            _ => winograd_for_bytes()
+            _ => self
+                .winograd_for_bytes(layer)
                 .or_else(|| integer_layer(node, layer.weights).map(|_| Algorithm::Integer))
                 .unwrap_or(Algorithm::Float(Precision::F32)),
         }
+    }
+
+    /// Winograd's method, if it may be used and beats a GEMM that is `rival` times as fast as one in `f32`.
+    fn winograd(self, layer: &GemmLayer<'_>, rival: f32) -> Option<Algorithm> {
+        if !self.allow_winograd {
+            return None;
+        }
+        Some(Algorithm::Winograd { tile: winograd_tile(self.for_gemm(layer), layer, rival)? })
+    }
+
+    /// Only without a dot product can Winograd's method in float beat a GEMM in 8 bits. The margin allows for the
+    /// conversions, and for weights that grow sixteenfold. Its errors are thousandths of an 8-bit LSB.
+    fn winograd_for_bytes(self, layer: &GemmLayer<'_>) -> Option<Algorithm> {
+        let gain = self.for_gemm(layer).integer_gain();
+        if gain < 2.0 { self.winograd(layer, 1.25 * gain) } else { None }
     }
 }
 

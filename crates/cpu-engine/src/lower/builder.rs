@@ -153,11 +153,13 @@ impl<'a> Builder<'a> {
     /// Has `pick` take `len` elements of an operand. Of a uint8 input only those are converted, or else a loop over a
     /// sequence would convert all of it in each round.
     pub fn pick(&mut self, input: Operand, len: usize, pick: impl FnOnce(&mut Self, Operand) -> Operand) -> Operand {
-        let Some(unsigned) = self.unsigned.get(&input.buffer()).filter(|_| len < input.len() / 2) else {
-            return pick(self, input);
-        };
-        let picked = pick(self, unsigned.view(input.range()));
-        self.shift::<u8, i8>(TO_SIGNED, picked)
+        match self.unsigned.get(&input.buffer()) {
+            Some(unsigned) if len < input.len() / 2 => {
+                let picked = pick(self, unsigned.view(input.range()));
+                self.shift::<u8, i8>(TO_SIGNED, picked)
+            }
+            _ => pick(self, input),
+        }
     }
 
     /// The biases of a layer whose `weights` have been `packed`.

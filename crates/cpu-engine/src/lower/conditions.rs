@@ -57,8 +57,10 @@ pub fn short_rows(node: NodeView<'_>) -> Result<(), String> {
 
 /// Accumulators have 32 bits. Those in `f32` lose up to half a unit with each term, which would add up to several LSBs.
 pub fn short_sums(node: NodeView<'_>) -> Result<(), String> {
-    let Some(input) = node.input_infos().next().filter(|_| node.multiply_adds() > 0) else { return Ok(()) };
-    let longest = match input.data_type() {
+    if node.multiply_adds() == 0 {
+        return Ok(());
+    }
+    let longest = match node.input(0).data_type() {
         DataType::I16 => 1 << 13,
         DataType::I8 | DataType::U8 => 1 << 17,
         _ => u64::MAX,

@@ -36,7 +36,10 @@ impl Builder<'_> {
 
     /// The kernels in `f16`, if a layer of `f32` may use them, and its operands and bounds keep their meaning.
     pub fn halves_for(&mut self, node: NodeView<'_>) -> Option<&'static dyn HalfKernels> {
-        let halves = self.halves.filter(|_| node.output(0).data_type() == DataType::F32)?;
+        let halves = self.halves?;
+        if node.output(0).data_type() != DataType::F32 {
+            return None;
+        }
         let clamp = if let Layer::Activation(layer) = node.layer() { layer.as_clamp() } else { node.layer().clamp() };
         (clamp.is_none_or(bounds_fit_f16) && node.inputs.iter().all(|&input| self.fits_f16(input))).then_some(halves)
     }

@@ -186,7 +186,8 @@ impl<'a> Method<'a> {
             Layer::FullyConnected(layer) => {
                 short_rows(node)?;
                 if node.constant(1).is_none() {
-                    return all_numeric(node).and(Ok(Self::DenseOfData(layer)));
+                    all_numeric(node)?;
+                    return Ok(Self::DenseOfData(layer));
                 }
                 Ok(Self::Gemm(GemmLayer::dense(
                     node,
@@ -195,12 +196,15 @@ impl<'a> Method<'a> {
                 )))
             }
             Layer::BatchMatMul(layer) => {
-                short_rows(node).and(all_numeric(node)).map(|()| Self::batch_matmul(node, layer))
+                short_rows(node)?;
+                all_numeric(node)?;
+                Ok(Self::batch_matmul(node, layer))
             }
             Layer::BlockFullyConnected(layer) => Self::block_dense(node, layer),
             Layer::Attention(layer) => {
                 let longest = layer.sizes(1, &node.input(1).shape())[2..].iter().copied().max();
-                unless(longest > Some(LONGEST_K), "its rows are too long").and(Ok(Self::Attention(layer)))
+                unless(longest > Some(LONGEST_K), "its rows are too long")?;
+                Ok(Self::Attention(layer))
             }
             Layer::LayerNormalization(layer) => Ok(Self::LayerNormalization(layer)),
             Layer::RotaryEmbedding(_) => Ok(Self::RotaryEmbedding),
@@ -211,10 +215,16 @@ impl<'a> Method<'a> {
                 let hollow = (0..2).any(|axis| layer.padding[axis].iter().any(|&padding| padding >= layer.size[axis]));
                 unless(hollow, "a window may hold only padding")?;
                 short_pooling_window(node, layer)?;
-                same_encoding(node).and(all_numeric(node)).and(Ok(Self::Pooling(layer)))
+                same_encoding(node)?;
+                all_numeric(node)?;
+                Ok(Self::Pooling(layer))
             }
             Layer::Resize(layer) if layer.method == ResizeMethod::NearestNeighbor => Ok(Self::Resize(layer)),
-            Layer::Resize(layer) => same_encoding(node).and(all_numeric(node)).and(Ok(Self::Resize(layer))),
+            Layer::Resize(layer) => {
+                same_encoding(node)?;
+                all_numeric(node)?;
+                Ok(Self::Resize(layer))
+            }
             Layer::ElementwiseBinary(layer) if is_plain_wide(node.input(0)) => {
                 let known = INTEGER_OPERATIONS.contains(&layer.operation) && layer.clamp == Clamp::NONE;
                 unless(!known, "of plain integers it takes only Add, Sub, Mul, Maximum and Minimum, with no clamp")?;
@@ -242,45 +252,60 @@ impl<'a> Method<'a> {
             | Layer::ElementwiseBinary(_)
             | Layer::ElementwiseUnary(_)
             | Layer::Prelu(_)
-            | Layer::Quantize(_) => all_numeric(node).and(Ok(Self::Elementwise)),
+            | Layer::Quantize(_) => {
+                all_numeric(node)?;
+                Ok(Self::Elementwise)
+            }
             &Layer::Softmax(Softmax { axis, beta, .. }) => {
                 Self::softmax(node, axis, beta, RowFunction::Softmax { beta })
             }
             &Layer::LogSoftmax(LogSoftmax { axis, beta, .. }) => {
                 Self::softmax(node, axis, beta, RowFunction::LogSoftmax { beta })
             }
-            Layer::L2Normalization(layer) => all_numeric(node)
-                .and(Ok(Self::Normalize { axis: -1, function: RowFunction::L2 { epsilon: layer.epsilon } })),
+            Layer::L2Normalization(layer) => {
+                all_numeric(node)?;
+                Ok(Self::Normalize { axis: -1, function: RowFunction::L2 { epsilon: layer.epsilon } })
+            }
             Layer::Normalization(layer) => Self::local_response(node, layer),
             Layer::Reduce(layer) => Self::reduce(node, layer),
             Layer::ArgMinMax(layer) => {
                 let plain = matches!(input_type, Some(DataType::F32 | DataType::I8 | DataType::U8));
-                unless(!plain, "it searches only float32 and bytes").and(Ok(Self::ArgMinMax(layer)))
+                unless(!plain, "it searches only float32 and bytes")?;
+                Ok(Self::ArgMinMax(layer))
             }
             Layer::CumulativeSum(layer) => {
                 let plain = input_type == Some(DataType::F32) || is_plain_wide(node.input(0));
-                unless(!plain, "it adds up only float32, int32 and int64").and(Ok(Self::CumulativeSum(layer)))
+                unless(!plain, "it adds up only float32, int32 and int64")?;
+                Ok(Self::CumulativeSum(layer))
             }
             Layer::Rfft2d(layer) => {
                 let [height, width] = layer.size;
-                unless(height > 1 || width < 2, "it transforms only rows").and(Ok(Self::Fourier(width)))
+                unless(height > 1 || width < 2, "it transforms only rows")?;
+                Ok(Self::Fourier(width))
             }
             Layer::DynamicUpdateSlice(_) => {
-                unless(node.input(2).data_type().size() < 4, "its indices are shorter than 32 bits")
-                    .and(Ok(Self::UpdateSlice))
+                unless(node.input(2).data_type().size() < 4, "its indices are shorter than 32 bits")?;
+                Ok(Self::UpdateSlice)
             }
             Layer::Gather(layer) => {
                 unless(layer.batch_dims > 0, "it has no kernel for a gather with batch dimensions")?;
                 unless(node.input(1).data_type().size() < 4, "its indices are shorter than 32 bits")?;
                 Ok(Self::Gather { axis: layer.axis })
             }
-            Layer::Pad(layer) => no_complex_padding().and(constant_from(node, 1)).and(Ok(Self::Pad(layer))),
+            Layer::Pad(layer) => {
+                no_complex_padding()?;
+                constant_from(node, 1)?;
+                Ok(Self::Pad(layer))
+            }
             Layer::Concat(layer) => {
                 unless(layer.origins.is_some(), "it joins only along an axis")?;
                 Ok(Self::Join { axis: layer.axis, requantize: true })
             }
             Layer::Stack(layer) => Ok(Self::Join { axis: layer.axis, requantize: false }),
-            Layer::SpaceToBatchNd(_) => no_complex_padding().and(Ok(Self::Rearrange)),
+            Layer::SpaceToBatchNd(_) => {
+                no_complex_padding()?;
+                Ok(Self::Rearrange)
+            }
             other if node.outputs.is_empty() || Rearrangement::of(node, 0).is_none() => {
                 Err(format!("it has no kernel for {}", other.kind()))
             }
@@ -307,8 +332,9 @@ impl<'a> Method<'a> {
     fn batch_matmul(node: NodeView<'a>, layer: &'a BatchMatMul) -> Self {
         let right = node.input(1).shape();
         let single = right[..right.rank() - 2].iter().all(|&size| size == 1);
-        let Some(tensor) = node.constant(1).filter(|_| single && !layer.transpose_x) else {
-            return Self::BatchMatMul(layer);
+        let tensor = match node.constant(1) {
+            Some(tensor) if single && !layer.transpose_x => tensor,
+            _ => return Self::BatchMatMul(layer),
         };
         let rows = right[right.rank() - 1 - usize::from(layer.transpose_y)];
         let weights = Weights { tensor, rows, transposed: !layer.transpose_y };
@@ -338,7 +364,8 @@ impl<'a> Method<'a> {
         let asymmetric = cell_and_weights.any(|info| info.quant_params().zero_point != 0);
         unless(asymmetric, "its weights or its cell state have a zero point")?;
         let rescaled = node.output(0).encoding() != node.input(1).encoding();
-        unless(rescaled, "its output and its state are quantized differently").and(Ok(Self::IntegerLstm(layer)))
+        unless(rescaled, "its output and its state are quantized differently")?;
+        Ok(Self::IntegerLstm(layer))
     }
 
     fn cast(node: NodeView<'a>) -> Result<Self, String> {
@@ -354,9 +381,9 @@ impl<'a> Method<'a> {
     }
 
     fn softmax(node: NodeView<'a>, axis: i32, beta: f32, function: RowFunction) -> Result<Self, String> {
-        unless(beta <= 0.0, "its beta is not positive")
-            .and(all_numeric(node))
-            .and(Ok(Self::Normalize { axis, function }))
+        unless(beta <= 0.0, "its beta is not positive")?;
+        all_numeric(node)?;
+        Ok(Self::Normalize { axis, function })
     }
 
     fn local_response(node: NodeView<'a>, layer: &Normalization) -> Result<Self, String> {
@@ -365,17 +392,22 @@ impl<'a> Method<'a> {
         unless(!plain, "it normalizes only brightness across channels")?;
         unless(!(k > 0.0 && alpha >= 0.0 && beta > 0.0), "its k, alpha or beta is not positive")?;
         let function = RowFunction::LocalResponse { radius: size / 2, k, alpha, beta };
-        all_numeric(node).and(Ok(Self::Normalize { axis: -1, function }))
+        all_numeric(node)?;
+        Ok(Self::Normalize { axis: -1, function })
     }
 
     fn reduce(node: NodeView<'a>, layer: &'a Reduce) -> Result<Self, String> {
         let reducer = match layer.operation {
             ReduceOperation::Sum | ReduceOperation::Mean => Reducer::Sum,
-            ReduceOperation::Max => same_encoding(node).and(Ok(Reducer::Max))?,
-            ReduceOperation::Min => same_encoding(node).and(Ok(Reducer::Min))?,
+            ReduceOperation::Max => Reducer::Max,
+            ReduceOperation::Min => Reducer::Min,
             ReduceOperation::Prod if node.input(0).data_type() == DataType::F32 => Reducer::Product,
             _ => return Err("it has no kernel for this reduction".into()),
         };
-        all_numeric(node).and(Ok(Self::Reduce { layer, reducer }))
+        if matches!(reducer, Reducer::Max | Reducer::Min) {
+            same_encoding(node)?;
+        }
+        all_numeric(node)?;
+        Ok(Self::Reduce { layer, reducer })
     }
 }

@@ -129,8 +129,11 @@ impl Builder<'_> {
         let indices = self.stored(node.inputs[1]);
         let shape = node.input(0).shape();
         let table = shape.around(shape.axis(axis).expect("the graph has checked the axis"));
-        let known = node.constant(1).filter(|_| indices.len() == 1).map(|index| index.to_i64()[0]);
-        if let Some(index) = known.and_then(|index| usize::try_from(index).ok()).filter(|&index| index < table[1]) {
+        if indices.len() == 1
+            && let Some(constant) = node.constant(1)
+            && let Ok(index) = usize::try_from(constant.to_i64()[0])
+            && index < table[1]
+        {
             let row = Rearrangement::sliced(&table, [(0, 1, table[0]), (index, 1, 1)]);
             return self.rearrange(input, row.start, &row.axes);
         }

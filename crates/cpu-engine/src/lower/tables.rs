@@ -47,12 +47,15 @@ impl Tables {
         let mut layers = LayerKinds::new();
         let mut operands = Vec::new();
         for (input, info) in node.input_infos().enumerate() {
-            if let Some(constant) = node.constant(input).filter(|_| info.elements() == 1 && node.inputs.len() == 2) {
+            if let Some(constant) = node.constant(input)
+                && info.elements() == 1
+                && node.inputs.len() == 2
+            {
                 operands.push(Arc::new([constant.to_f32()[0]; 256]));
                 continue;
             }
-            let known = self.table_of(builder, node.inputs[input]).filter(|_| info.elements() == result.elements())?;
-            if *source.get_or_insert(known.source) != known.source {
+            let known = self.table_of(builder, node.inputs[input])?;
+            if info.elements() != result.elements() || *source.get_or_insert(known.source) != known.source {
                 return None;
             }
             operands.push(known.floats);

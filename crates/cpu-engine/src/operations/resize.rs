@@ -39,7 +39,7 @@ impl<T: Float> Resizing<T> {
         let (input, element_size) = (info.shape(), element_type.size());
         let bilinear = layer.method == ResizeMethod::Bilinear;
         let [rows, columns] = Blend::exact(layer, info);
-        let narrow = columns.iter().filter(|_| bilinear && input[3] < blends.lanes());
+        let narrow = if bilinear && input[3] < blends.lanes() { columns.iter() } else { [].iter() };
         let pixels = narrow.clone().map(|column| column.first).chain(narrow.clone().map(|column| column.second));
         let offsets = pixels.map(|pixel| pixel * input[3] * element_size).collect();
         let weights = narrow.flat_map(|column| std::iter::repeat_n(T::nearest(column.weight), input[3])).collect();

@@ -34,7 +34,10 @@ impl Col2Im {
         let (window, step) = (y.size * x.size * channels, x.stride * channels);
         for (tap, channel) in (0..x.size * channels).map(|at| (at / channels, at % channels)) {
             let first = x.padding.saturating_sub(tap).div_ceil(x.stride);
-            let Some(at) = x.tap_inside(first, tap).filter(|_| first < x.output) else { continue };
+            if first >= x.output {
+                continue;
+            }
+            let Some(at) = x.tap_inside(first, tap) else { continue };
             let values = windows[first * window + tap * channels + channel..].iter().step_by(window);
             output[at * channels + channel..]
                 .iter_mut()

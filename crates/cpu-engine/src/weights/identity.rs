@@ -41,16 +41,21 @@ impl Constants {
         let scale = tensor.info().quant_params().scale.to_bits();
         (tensor.shape(), tensor.data_type(), scale, fingerprint(tensor.bytes())).hash(&mut hasher);
         let alike = self.by_fingerprint.entry(hasher.finish()).or_default();
-        let equal = alike.iter().position(|(known, _)| known == tensor);
-        let dropped = equal.or((alike.len() == MOST_ALIKE).then_some(0)).map(|position| alike.remove(position));
-        // Any other stays known by its address, or else each new shape would compare it or pack it again.
-        if let Some((copy, _)) =
-            dropped.as_ref().filter(|_| equal.is_some() && tensor.bytes().len() > LARGEST_KEPT_COPY)
-        {
-            self.by_address.remove(&address(copy));
-        }
-        let id = dropped.filter(|_| equal.is_some()).map_or(ConstantId(self.count), |(_, id)| id);
-        self.count += usize::from(equal.is_none());
+        let id = if let Some(position) = alike.iter().position(|(known, _)| known == tensor) {
+            let (earlier_copy, id) = alike.remove(position);
+            // A small copy stays known by its address, or else each new shape would compare it again.
+            if tensor.bytes().len() > LARGEST_KEPT_COPY {
+                self.by_address.remove(&address(&earlier_copy));
+            }
+            id
+        } else {
+            // The oldest stays known by its address, or else each new shape would pack it again.
+            if alike.len() == MOST_ALIKE {
+                alike.remove(0);
+            }
+            self.count += 1;
+            ConstantId(self.count - 1)
+        };
         self.added_bytes = self.added_bytes.saturating_add(tensor.bytes().len() + BYTES_PER_ENTRY);
         let kept = tensor.clone().into_shared();
         alike.push((kept.clone(), id));

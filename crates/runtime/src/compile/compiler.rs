@@ -91,9 +91,11 @@ impl<'a> Compiler<'a> {
         // Once cheap partitions have moved, their neighbours can join up with them.
         let mut moved = HashMap::new();
         for (owner, members) in &partitions {
-            let Some((refusal, heirs)) = self.pass_on_if_cheap(builder, *owner, members, failed)? else { continue };
-            for (layer, heir) in members.iter().zip(heirs) {
-                owners[layers.partition_point(|earlier| earlier < layer)] = heir;
+            let Some((refusal, next_owners)) = self.pass_on_if_cheap(builder, *owner, members, failed)? else {
+                continue;
+            };
+            for (layer, next_owner) in members.iter().zip(next_owners) {
+                owners[layers.partition_point(|earlier| earlier < layer)] = next_owner;
                 moved.insert(*layer, refusal.clone());
             }
         }
@@ -135,8 +137,8 @@ impl<'a> Compiler<'a> {
             reason: "copying to it and back would cost more than it saves".into(),
         };
         let failed = [failed, std::slice::from_ref(&refusal)].concat();
-        let heirs = layers.iter().map(|&layer| self.assign(builder.graph.node(layer), &failed).ok());
-        Ok(heirs.collect::<Option<_>>().map(|heirs| (refusal, heirs)))
+        let next_owners = layers.iter().map(|&layer| self.assign(builder.graph.node(layer), &failed).ok());
+        Ok(next_owners.collect::<Option<_>>().map(|next_owners| (refusal, next_owners)))
     }
 
     fn assign(&self, node: NodeView<'_>, failed: &[Refusal]) -> Result<Owner, Error> {

@@ -5,27 +5,32 @@ use ulna_core::{DataType, Graph, Layer, Node, ValueId};
 
 /// How often a loop goes round whose condition is `i < n`, or two of those, for counters that go up by one.
 pub fn rounds(outer: &Graph, node: &Node, layer: &While) -> Option<usize> {
-    let While { condition, body, .. } = layer;
-    let bound = |flag: &ValueId| {
-        let less = condition.producer(*flag)?;
-        let Layer::Comparison(test) = less.layer() else { return None };
-        let counter = position(condition, less.inputs[0])?;
-        let next = body.producer(body.outputs()[counter].value)?;
-        let Layer::ElementwiseBinary(step) = next.layer() else { return None };
-        let counts = (test.operation, step.operation, step.clamp)
-            == (ComparisonOperation::Less, BinaryOperation::Add, Clamp::NONE)
-            && next.inputs[0] == body.inputs()[counter].value
-            && integer(body, next.inputs[1])? == 1;
-        let (start, end) = (integer(outer, node.inputs[counter])?, integer(condition, less.inputs[1])?);
-        usize::try_from(end.checked_sub(start)?).ok().filter(|_| counts)
-    };
-    let last = condition.producer(condition.outputs()[0].value)?;
+    let last = layer.condition.producer(layer.condition.outputs()[0].value)?;
     match last.layer() {
         Layer::LogicalBinary(both) if both.operation == LogicalBinaryOperation::LogicalAnd => {
-            Some(bound(&last.inputs[0])?.min(bound(&last.inputs[1])?))
+            let first = rounds_while(last.inputs[0], outer, node, layer)?;
+            Some(first.min(rounds_while(last.inputs[1], outer, node, layer)?))
         }
-        _ => bound(&last.outputs[0]),
+        _ => rounds_while(last.outputs[0], outer, node, layer),
     }
+}
+
+/// For how many rounds one flag of the condition holds, if it compares a counter with a constant.
+fn rounds_while(flag: ValueId, outer: &Graph, node: &Node, layer: &While) -> Option<usize> {
+    let While { condition, body, .. } = layer;
+    let less = condition.producer(flag)?;
+    let Layer::Comparison(test) = less.layer() else { return None };
+    let counter = position(condition, less.inputs[0])?;
+    let next = body.producer(body.outputs()[counter].value)?;
+    let Layer::ElementwiseBinary(step) = next.layer() else { return None };
+    let goes_up_by_one = (step.operation, step.clamp) == (BinaryOperation::Add, Clamp::NONE)
+        && next.inputs[0] == body.inputs()[counter].value
+        && integer(body, next.inputs[1]) == Some(1);
+    if test.operation != ComparisonOperation::Less || !goes_up_by_one {
+        return None;
+    }
+    let (start, end) = (integer(outer, node.inputs[counter])?, integer(condition, less.inputs[1])?);
+    usize::try_from(end.checked_sub(start)?).ok()
 }
 
 /// Which of a graph's inputs a value is. The inputs are in the order of their values.
