@@ -4,7 +4,7 @@ use std::cell::{OnceCell, RefCell};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
-use ulna::{Buffer, InputInfo, Key, Limits, Loader, Network, Session, SignatureInfo, Tensor};
+use ulna::{Key, Limits, Loader, ModelData, Network, Port, Session, SignatureInfo, Tensor};
 use ulna_support::Metadata;
 
 use crate::limits::LimitFlags;
@@ -42,16 +42,14 @@ fn parse_shape(text: &str) -> Result<(Option<String>, Vec<usize>)> {
 
 pub struct ModelFile {
     path: PathBuf,
-    pub bytes: Buffer,
+    pub data: ModelData,
     pub limits: Limits,
     seed: Option<u64>,
-    /// Opens the model's external data, once for all readings.
-    files: Loader,
     /// As the file has them.
     pub signatures: Vec<SignatureInfo>,
     pub chosen: usize,
     /// Those of the chosen signature. What `--shape` has decided is no longer dynamic.
-    pub inputs: Vec<InputInfo>,
+    pub inputs: Vec<Port>,
     /// The positions of the inputs that `--shape` has not changed, though it has one like them.
     unshaped: Vec<usize>,
     metadata: OnceCell<Metadata>,
@@ -66,28 +64,28 @@ impl ModelOptions {
     pub fn open(&self) -> Result<ModelFile> {
         let limits = self.limits.limits();
         let path = self.model.clone().context("no model is given")?;
-        let mut files = Loader::new().path(&path).for_one_model();
+        let mut loader = Loader::new().limits(limits);
         if self.mmap || self.no_mmap {
-            files = files.mmap(self.mmap);
+            loader = loader.mmap(self.mmap);
         }
-        let bytes = files.read_file(&path)?;
-        let signatures = Loader::new().limits(limits).describe(&bytes).with_context(|| path.display().to_string())?;
+        let data = loader.open(&path)?;
+        let signatures = loader.describe(&data.bytes).with_context(|| path.display().to_string())?;
         let key = self.signature.as_deref().map_or(Key::Position(0), Key::Name);
         let chosen = key.find("signature", signatures.iter().map(|signature| &*signature.name))?;
         let stored = &signatures[chosen].inputs;
         let (inputs, given) = self.with_shapes(stored.clone())?;
-        let is_like_given = |input: &InputInfo| {
+        let is_like_given = |input: &Port| {
             let mut shaped = stored.iter().zip(&given).filter(|&(_, &given)| given);
-            shaped.any(|(other, _)| input.open.contains(&true) || input.info.shape() == other.info.shape())
+            shaped.any(|(other, _)| input.dynamic_axes().contains(&true) || input.info.shape() == other.info.shape())
         };
         let unshaped =
             (0..stored.len()).filter(|&position| !given[position] && is_like_given(&stored[position])).collect();
         let (seed, metadata, warnings) = (self.seed, OnceCell::new(), RefCell::default());
-        Ok(ModelFile { path, bytes, limits, seed, files, signatures, chosen, inputs, unshaped, metadata, warnings })
+        Ok(ModelFile { path, data, limits, seed, signatures, chosen, inputs, unshaped, metadata, warnings })
     }
 
     /// The inputs, and which of them have been given a shape.
-    fn with_shapes(&self, mut inputs: Vec<InputInfo>) -> Result<(Vec<InputInfo>, Vec<bool>)> {
+    fn with_shapes(&self, mut inputs: Vec<Port>) -> Result<(Vec<Port>, Vec<bool>)> {
         let mut given = vec![false; inputs.len()];
         for (position, (name, shape)) in self.shapes.iter().enumerate() {
             let key = name.as_deref().map_or(Key::Position(position), Key::Name);
@@ -96,16 +94,20 @@ impl ModelOptions {
             ensure!(!std::mem::replace(&mut given[position], true), "--shape is given twice for {:?}", input.name);
             input.info = input.info.with_shape(shape).context("--shape")?;
             ensure!(input.info.shape().is_fixed(), "--shape {shape:?} is too large");
-            (input.open, input.unknown_rank) = (vec![false; shape.len()], false);
+            input.dimensions = vec![None; shape.len()];
+            input.unknown_rank = false;
         }
         Ok((inputs, given))
     }
 }
 
 impl ModelFile {
-    /// Tells a loader the path, the limits, the seed and the shapes: those of the tensors, if there are any, or else those asked for.
+    /// Tells a loader the limits, the seed and the shapes: those of the tensors, if there are any, or else those asked for.
     pub fn prepare(&self, loader: Loader, tensors: &[Tensor]) -> Loader {
-        let mut loader = self.seed.into_iter().fold(loader.limits(self.limits).files_of(&self.files), Loader::seed);
+        let mut loader = loader.limits(self.limits);
+        if let Some(seed) = self.seed {
+            loader = loader.seed(seed);
+        }
         self.warn_of_unshaped(tensors);
         for (position, stored) in self.signatures[self.chosen].inputs.iter().enumerate() {
             let shape = tensors.get(position).map_or(self.inputs[position].info.shape(), Tensor::shape);
@@ -150,43 +152,36 @@ impl ModelFile {
     /// What the model says about itself. It takes a reading of its own, so it is not read until it is asked for.
     pub fn metadata(&self) -> &Metadata {
         self.metadata.get_or_init(|| {
-            let loader = Loader::new().limits(self.limits).files_of(&self.files).stand_ins(true).dynamic_shapes(true);
+            let loader = Loader::new().limits(self.limits).stand_ins(true).dynamic_shapes(true);
             // If the model cannot be read, loading it will say why.
-            let network = loader.signature(&self.signatures[self.chosen].name).parse(self.bytes.clone());
+            let network = loader.signature(&self.signatures[self.chosen].name).parse(self.data.clone());
             network.map(|network| self.metadata_of(&network)).unwrap_or_default()
         })
     }
 
     /// The same from a network that has been read.
     pub fn metadata_of(&self, network: &Network) -> Metadata {
-        let metadata = Metadata::read(network, &self.bytes);
+        let metadata = Metadata::read(network, &self.data.bytes);
         metadata.warnings.iter().for_each(|warning| self.warn(warning.clone()));
         metadata
     }
 
     /// The network, as a [prepared](Self::prepare) loader reads it.
     pub fn parse(&self, loader: &Loader) -> Result<Network> {
-        loader.parse(self.bytes.clone()).with_context(|| self.context())
+        loader.parse(self.data.clone()).with_context(|| self.context())
     }
 
     /// The chosen signature, compiled for some inputs.
     pub fn session(&self, loader: Loader, tensors: &[Tensor]) -> Result<Session> {
         let loader = self.prepare(loader, tensors).signature(&self.signatures[self.chosen].name);
-        let model = loader.load_bytes(self.bytes.clone()).with_context(|| self.context())?;
+        let model = loader.load_bytes(self.data.clone()).with_context(|| self.context())?;
         Ok(model.session()?)
     }
 }
 
-/// Whether a shape differs from an input's only in dynamic dimensions.
-pub fn fits(input: &InputInfo, shape: &[usize]) -> bool {
-    let stored = input.info.shape();
-    input.unknown_rank
-        || shape.len() == stored.rank() && (0..shape.len()).all(|axis| shape[axis] == stored[axis] || input.open[axis])
-}
-
 /// An input's type and shape, with `?` for each dynamic dimension.
-pub fn describe(input: &InputInfo) -> String {
-    let dim = |(size, &dynamic): (&usize, &bool)| if dynamic { "?".into() } else { size.to_string() };
-    let dims: Vec<_> = input.info.shape().iter().zip(&input.open).map(dim).collect();
+pub fn describe(input: &Port) -> String {
+    let dim = |(size, dynamic): (&usize, bool)| if dynamic { "?".into() } else { size.to_string() };
+    let dims: Vec<_> = input.info.shape().iter().zip(input.dynamic_axes()).map(dim).collect();
     format!("{}[{}]", input.info.data_type(), dims.join(","))
 }

@@ -11,7 +11,28 @@ use crate::{Buffer, Storage, private_copy};
 /// A smaller file is read to the heap: neither a copy on the disk nor huge pages would pay.
 const LARGE_FILE: u64 = 1 << 20;
 
+/// How the contents of a file are taken.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum FileAccess {
+    /// By [`Buffer::snapshot`].
+    #[default]
+    Snapshot,
+    /// By [`Buffer::map`].
+    Map,
+    /// By [`Buffer::read`].
+    Read,
+}
+
 impl Buffer {
+    /// The contents of a file, taken in one of the three ways. An error names the path.
+    pub fn open(path: impl AsRef<Path>, access: FileAccess) -> io::Result<Self> {
+        match access {
+            FileAccess::Snapshot => Self::snapshot(path),
+            FileAccess::Map => Self::map(path),
+            FileAccess::Read => Self::read(path),
+        }
+    }
+
     /// The contents that a file has now. It may then be overwritten, truncated or deleted. An error names the path.
     ///
     /// A large file is copied to an unnamed temporary file, which is mapped, so that only the parts in use take memory.

@@ -1,4 +1,5 @@
-//! What parsers share: a graph in the making that folds constants and shape arithmetic, and a budget for reading a file.
+//! What parsers share: their options and errors, the description of a [`Format`], a graph in the making that folds
+//! constants and shape arithmetic, and a budget for reading a file.
 //!
 //! Exporters compute shapes with ordinary operators. The [`Importer`] evaluates those as they are added: to constants
 //! where all dimensions are fixed, and else to formulas over the dynamic ones, so that no backend ever runs them.
@@ -50,13 +51,19 @@ macro_rules! unsupported {
 
 mod arithmetic;
 mod budget;
+mod data;
 mod error;
+mod format;
 mod importer;
 mod numbers;
+mod options;
 mod reason;
 mod shapes;
 
 pub use budget::ParseBudget;
+pub use data::ModelData;
 pub use error::ParseError;
+pub use format::{Format, SignatureInfo};
 pub use importer::{Importer, SMALL};
+pub use options::{DynamicDimensions, ParserOptions};
 pub use reason::{Cause, Reason, Result};

@@ -60,6 +60,11 @@ pub fn count(file: &[u8], budget: &ParseBudget) -> Result<()> {
     count_message(Message::Model, file, budget, [0, 0])
 }
 
+/// The same for the declaration of one value, which is decoded on demand.
+pub fn count_port(bytes: &[u8], budget: &ParseBudget) -> Result<()> {
+    count_message(Message::Port, bytes, budget, [0, 0])
+}
+
 fn count_message(message: Message, mut bytes: &[u8], budget: &ParseBudget, [depth, graphs]: [usize; 2]) -> Result<()> {
     let graphs = graphs + usize::from(message == Message::Graph);
     budget.nesting(graphs.saturating_sub(1), "a graph")?;

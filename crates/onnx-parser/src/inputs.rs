@@ -6,7 +6,7 @@ use ulna_import::{Cause, ParseBudget, Reason, Result};
 use crate::builder::Builder;
 use crate::model::Model;
 use crate::scope::{Context, Item, Scope};
-use crate::{DeclaredPort, DeclaredSize, Description, ParserOptions};
+use crate::{DeclaredPort, DeclaredSize, Description, DynamicDimensions, ParserOptions};
 
 /// How often a model is translated with fewer dynamic dimensions, before all are fixed.
 const MOST_RETRIES: usize = 3;
@@ -42,7 +42,9 @@ pub fn translate(
         let mut numbers = 0..;
         let axes = description.inputs.iter().map(|input| axes_of(input, given(input), rank, &mut numbers));
         let mut axes: Vec<_> = axes.collect();
-        fix(&mut axes, |_| !options.dynamic);
+        if options.dynamic == DynamicDimensions::None {
+            fix(&mut axes, |_| true);
+        }
         with_fewest_fixed(axes, |axes, guess| attempt(model, description, axes, guess, options.seed, budget))
     })
 }
@@ -91,7 +93,7 @@ fn with_fewest_fixed(
     mut axes: Vec<Vec<Axis>>,
     attempt: impl Fn(&[Vec<Axis>], usize) -> Result<Graph>,
 ) -> Result<Graph> {
-    let mut retries = 0..MOST_RETRIES;
+    let mut retries = 0;
     loop {
         let needs_guess = axes.iter().flatten().any(|axis| axis.size.is_none() && axis.name.is_none());
         let guesses = GUESSES.into_iter().take(if needs_guess { GUESSES.len() } else { 1 });
@@ -100,7 +102,16 @@ fn with_fewest_fixed(
             success => return success,
         };
         let Cause::NotFixed(names) = &reason.cause else { return Err(reason) };
-        if !(retries.next().is_some() && fix(&mut axes, |name| names.contains(name)) || fix(&mut axes, |_| true)) {
+        // Fix only the dimensions that the operator names, for a few attempts. Then fix them all.
+        let mut has_changed = false;
+        if retries < MOST_RETRIES {
+            retries += 1;
+            has_changed = fix(&mut axes, |name| names.contains(name));
+        }
+        if !has_changed {
+            has_changed = fix(&mut axes, |_| true);
+        }
+        if !has_changed {
             return Err(reason);
         }
     }

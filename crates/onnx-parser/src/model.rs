@@ -7,7 +7,7 @@ use bytes::Bytes;
 use prost::Message;
 use ulna_core::Buffer;
 use ulna_core::foreign_file;
-use ulna_import::{ParseBudget, Result};
+use ulna_import::{ModelData, ParseBudget, Result};
 
 use crate::external::ExternalData;
 use crate::schema::{self, Function, Graph, Node, Opset};
@@ -35,7 +35,8 @@ impl AsRef<[u8]> for Lent {
 }
 
 impl Model {
-    pub fn decode(file: Buffer, external: ExternalData, budget: &ParseBudget) -> Result<Self, ParseError> {
+    pub fn decode(data: ModelData, budget: &ParseBudget) -> Result<Self, ParseError> {
+        let file = data.bytes.clone();
         if let Some(kind) = foreign_file(&file) {
             return Err(ParseError::Damaged(format!("not an ONNX model: it is {kind}")));
         }
@@ -50,7 +51,7 @@ impl Model {
             ([function.domain.clone(), function.name.clone(), function.overload.clone()], function)
         };
         let functions = std::mem::take(&mut root.functions).into_iter().map(keyed).collect();
-        Ok(Self { root, graph, functions, file, external })
+        Ok(Self { root, graph, functions, file, external: ExternalData(data) })
     }
 
     /// Fuses what must be translated together, drops what no output needs, and puts the rest in order.

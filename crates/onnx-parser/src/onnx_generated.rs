@@ -46,6 +46,8 @@ pub struct Graph {
     pub inputs: ::prost::alloc::vec::Vec<Port>,
     #[prost(message, repeated, tag = "12")]
     pub outputs: ::prost::alloc::vec::Vec<Port>,
+    #[prost(bytes = "bytes", repeated, tag = "13")]
+    pub declarations: ::prost::alloc::vec::Vec<::prost::bytes::Bytes>,
     #[prost(message, repeated, tag = "15")]
     pub sparse_initializers: ::prost::alloc::vec::Vec<SparseTensor>,
 }

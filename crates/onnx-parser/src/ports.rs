@@ -3,8 +3,8 @@
 use std::collections::HashSet;
 
 use bytes::Bytes;
-use ulna_core::{Buffer, DataType};
-use ulna_import::Result;
+use ulna_core::{Buffer, DataType, TensorInfo};
+use ulna_import::{Result, SignatureInfo};
 
 use crate::model::{Model, text};
 use crate::schema::{Dimension, Port};
@@ -56,6 +56,29 @@ fn weight_bytes(graph: &crate::schema::Graph) -> u64 {
 }
 
 impl Description {
+    /// The model's one signature. Its dynamic dimensions have size 1.
+    pub(crate) fn signature(self) -> Result<SignatureInfo> {
+        let mut spare_names = (0..).map(|number| format!("d{number}"));
+        let mut inputs = Vec::new();
+        for declared in self.inputs {
+            let (mut shape, mut dimensions) = (Vec::new(), Vec::new());
+            for size in declared.shape.iter().flatten() {
+                let (size, name) = match size {
+                    DeclaredSize::Fixed(size) => (*size, None),
+                    DeclaredSize::Dynamic(name) if name.is_empty() => (1, spare_names.next()),
+                    DeclaredSize::Dynamic(name) => (1, Some(name.clone())),
+                };
+                shape.push(size);
+                dimensions.push(name);
+            }
+            let info = TensorInfo::new(shape, declared.data_type.expect("an input without a type is refused"))?;
+            let mut input = ulna_core::Port::new(declared.name, info, dimensions);
+            input.unknown_rank = declared.shape.is_none();
+            inputs.push(input);
+        }
+        Ok(SignatureInfo::new("main", inputs))
+    }
+
     pub(crate) fn of(model: &Model) -> Result<Self> {
         let (root, graph) = (&model.root, &model.graph);
         let inputs = model.inputs().map(|port| declared("input", port)).collect::<Result<Vec<_>>>()?;
@@ -91,7 +114,7 @@ impl Model {
     }
 }
 
-fn declared(role: &str, port: &Port) -> Result<DeclaredPort> {
+pub fn declared(role: &str, port: &Port) -> Result<DeclaredPort> {
     let name = text(&port.name).into_owned();
     let read = || -> Result<_> {
         let Some(declared) = &port.declared else { return Ok((None, None)) };

@@ -10,6 +10,7 @@ use crate::builder::Builder;
 use crate::model::{Model, standard_version, text};
 use crate::operator::Op;
 use crate::schema::{Attribute, Function, Graph, Node};
+use crate::stand_in::Declarations;
 use crate::tensors::{self, Constant, Nibbles};
 use crate::value::Value;
 use crate::{layers, order};
@@ -104,11 +105,15 @@ pub struct Scope<'b> {
     items: HashMap<Bytes, Item<'b>>,
     /// The operands that the call of a function leaves out.
     absent: HashSet<Bytes>,
+    /// The graph that is being translated; `None` in a function.
+    graph: Option<&'b Graph>,
+    /// What that graph declares. It is decoded for the first stand-in.
+    declarations: Option<Declarations>,
 }
 
 impl<'b> Scope<'b> {
     pub fn new(builder: &'b Builder<'b>, context: Context<'b>) -> Self {
-        Self { builder, context, items: HashMap::new(), absent: HashSet::new() }
+        Self { builder, context, items: HashMap::new(), absent: HashSet::new(), graph: None, declarations: None }
     }
 
     pub fn bind(&mut self, items: impl IntoIterator<Item = (Bytes, Item<'b>)>) {
@@ -127,6 +132,7 @@ impl<'b> Scope<'b> {
             self.bind(named.map(|tensor| (tensor.name.clone(), item)));
         }
         self.bind(graph.inputs.iter().map(|port| port.name.clone()).zip(arguments));
+        self.graph = Some(graph);
         self.translate(&graph.nodes)?;
         budget.references(found + graph.outputs.len())?;
         graph.outputs.iter().map(|port| self.find(&port.name)).collect()
@@ -155,6 +161,8 @@ impl<'b> Scope<'b> {
         let inputs = node.inputs.iter().map(find).collect::<Result<Vec<_>>>()?;
         let results = match self.context.model.function(node) {
             Some(function) => self.inline(function, attributes, inputs)?,
+            // Unless stand-ins are asked for, the model has been refused by now.
+            None if !layers::is_known(node.domain(), &node.operator) => self.stand_in(node, &inputs)?,
             None => {
                 self.builder.budget.references(order::nested_size(node))?;
                 let captured = order::captures(node).into_iter().map(|name| self.find(&name).map(|item| (name, item)));
@@ -169,6 +177,15 @@ impl<'b> Scope<'b> {
         supported_if!(missing.is_none(), "its result {} is not supported", missing.unwrap_or_default());
         self.bind(node.outputs.iter().cloned().zip(results));
         Ok(())
+    }
+
+    fn stand_in(&mut self, node: &Node, inputs: &[Option<Item<'b>>]) -> Result<Vec<Item<'b>>> {
+        let declarations = match (self.declarations.take(), self.graph) {
+            (Some(known), _) => known,
+            (None, Some(graph)) => Declarations::of(graph, self.builder.budget)?,
+            (None, None) => Declarations::default(),
+        };
+        self.declarations.insert(declarations).stand_in(self.builder, node, inputs, &self.items)
     }
 
     fn inline(

@@ -111,7 +111,9 @@ fn a_local_function_gets_its_callers_attributes_or_its_defaults() {
 fn metadata_and_the_names_of_dimensions_are_kept() {
     let metadata = vec![Entry { key: "labels".into(), value: "cat".into() }];
     let bytes = Model { metadata, ..model(vec![node("Relu", "x", "y")], |_| ()) }.encode_to_vec();
-    let network = parse(bytes, &ParserOptions { dynamic: true, ..ParserOptions::default() }).unwrap();
+    let mut options = ParserOptions::default();
+    options.dynamic = crate::DynamicDimensions::Declared;
+    let network = parse(bytes, &options).unwrap();
     assert!(network.metadata().any(|(name, bytes)| name == "labels" && **bytes == *b"cat"));
     assert!(network.graph().to_string().contains("rows"), "{}", network.graph());
 }

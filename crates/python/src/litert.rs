@@ -87,6 +87,7 @@ impl Interpreter {
         let open = || {
             let file = model
                 .read(&ulna::Loader::new())
+                .map(|data| data.bytes)
                 .map_err(|error| ulna_litert::Error::from(error).raised_as(ulna_litert::Exception::Value))?;
             ulna_litert::Interpreter::new(file, options)
         };

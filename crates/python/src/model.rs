@@ -8,7 +8,7 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::PyTuple;
-use ulna::{Buffer, Explanation, Key, Limits, Loader, Storage};
+use ulna::{Buffer, Explanation, Key, Limits, Loader, ModelData, Storage};
 
 use crate::arrays::dtype;
 use crate::errors::{Caller, exception};
@@ -30,10 +30,10 @@ impl Storage for Contents {
 }
 
 impl Source {
-    pub fn read(self, loader: &Loader) -> Result<Buffer, ulna::Error> {
+    pub fn read(self, loader: &Loader) -> Result<ModelData, ulna::Error> {
         match self {
-            Self::Contents(bytes) => Ok(Buffer::new(Contents(bytes))),
-            Self::Path(path) => loader.read_file(path),
+            Self::Contents(bytes) => Ok(Buffer::new(Contents(bytes)).into()),
+            Self::Path(path) => loader.open(path),
         }
     }
 }
@@ -84,11 +84,8 @@ pub fn load(
     limits: Option<HashMap<String, u64>>,
     mmap: Option<bool>,
 ) -> PyResult<Model> {
-    let mut loader = Loader::new()
-        .for_one_model()
-        .allow_f16(allow_f16)
-        .winograd(winograd)
-        .limits(read_limits(limits.unwrap_or_default())?);
+    let mut loader =
+        Loader::new().allow_f16(allow_f16).winograd(winograd).limits(read_limits(limits.unwrap_or_default())?);
     if let Some(mmap) = mmap {
         loader = loader.mmap(mmap);
     }
@@ -134,7 +131,7 @@ fn read_limits(given: HashMap<String, u64>) -> PyResult<Limits> {
 #[pyclass(frozen, module = "ulna")]
 pub struct Model {
     compiled: ulna::Model,
-    pub file: Buffer,
+    pub file: ModelData,
     loader: Loader,
     bindings: BTreeMap<String, String>,
     caller: Caller,
@@ -206,13 +203,10 @@ impl Model {
     pub fn load(
         py: Python<'_>,
         source: Source,
-        mut loader: Loader,
+        loader: Loader,
         bindings: BTreeMap<String, String>,
         caller: Caller,
     ) -> PyResult<Self> {
-        if let Source::Path(path) = &source {
-            loader = loader.path(path);
-        }
         py.detach(|| {
             let file = source.read(&loader)?;
             Ok(Self { compiled: loader.load_bytes(file.clone())?, file, loader, bindings, caller })

@@ -29,7 +29,8 @@ pub fn load_onnx(py: Python<'_>, model: Source, threads: Option<usize>) -> PyRes
 #[pyfunction]
 pub fn describe_onnx<'py>(model: &Bound<'py, Model>) -> PyResult<(Shapes<'py>, Shapes<'py>, Metadata)> {
     let limits = limits_from_environment().map_err(litert_exception)?;
-    let description = onnx::describe(&model.get().file, &limits).map_err(|error| Caller::StandIn.exception(error))?;
+    let description =
+        onnx::describe(&model.get().file.bytes, &limits).map_err(|error| Caller::StandIn.exception(error))?;
     let size = |size: DeclaredSize| match size {
         DeclaredSize::Fixed(size) => size.into_bound_py_any(model.py()),
         DeclaredSize::Dynamic(name) if !name.is_empty() => name.into_bound_py_any(model.py()),

@@ -35,10 +35,11 @@ mod session;
 
 pub use error::{Error, Refusal};
 pub use inspect::{Difference, Divergence, Explanation, LayerDifference, Placement, Tolerance, compare, explain};
-pub use interface::{Interface, Partition, Port};
+pub use interface::{Interface, Partition};
 pub use key::Key;
 pub use model::Model;
 pub use options::{Options, Source};
 pub use passes::optimize;
 pub use run::Borrow;
 pub use session::Session;
+pub use ulna_core::Port;

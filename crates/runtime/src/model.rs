@@ -160,7 +160,7 @@ fn specialized(signature: &Signature, options: &Options) -> Result<Option<Graph>
 /// The ports of the graph that is `compiled`, with the dynamic dimensions of the one that was `given`.
 fn ports(compiled: &Graph, given: &Graph, side: fn(&Graph) -> &[Binding]) -> Vec<Port> {
     let [sized, named] = [compiled, given].map(|graph| Port::all(graph, side(graph)));
-    sized.into_iter().zip(named).map(|(sized, Port { dimensions, .. })| Port { dimensions, ..sized }).collect()
+    sized.into_iter().zip(named).map(|(sized, named)| Port::new(sized.name, sized.info, named.dimensions)).collect()
 }
 
 /// Refuses a binding that no signature has.

@@ -1,9 +1,9 @@
 //! Which dimensions of a signature's inputs are dynamic in its graph.
 
-use ulna_core::{Graph, Shape, ValueId};
+use ulna_core::{Graph, Port, Shape, ValueId};
 
+use crate::DynamicDimensions;
 use crate::signature::Entry;
-use crate::{DynamicDimensions, InputInfo};
 use ulna_import::Result;
 
 /// For each input and axis, the name of its dimension if that is dynamic.
@@ -12,11 +12,13 @@ pub struct DynamicAxes(Vec<Vec<Option<String>>>);
 impl DynamicAxes {
     pub fn new(entry: &Entry, which: DynamicDimensions) -> Self {
         let mut names = (0..).map(|number| format!("d{number}"));
-        let of_input = |(input, stored): (&InputInfo, &Shape)| {
+        let of_input = |(input, stored): (&Port, &Shape)| {
             let shape = input.info.shape();
             let axis = |axis: usize| match which {
                 DynamicDimensions::None => None,
-                _ if input.unknown_rank || shape.rank() == stored.rank() && input.open[axis] => names.next(),
+                _ if input.unknown_rank || (shape.rank() == stored.rank() && input.dimensions[axis].is_some()) => {
+                    names.next()
+                }
                 DynamicDimensions::DeclaredAndResized if stored.get(axis) != Some(&shape[axis]) => Some(String::new()),
                 _ => None,
             };
@@ -31,7 +33,7 @@ impl DynamicAxes {
     }
 
     pub fn add_inputs(&self, entry: &Entry, graph: &mut Graph) -> Result<Vec<ValueId>> {
-        let add = |(input, names): (&InputInfo, &Vec<Option<String>>)| {
+        let add = |(input, names): (&Port, &Vec<Option<String>>)| {
             let size = |(&size, name): (&usize, &Option<String>)| {
                 name.as_ref().map_or(size, |name| graph.dimension(name, size))
             };

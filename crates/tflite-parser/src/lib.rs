@@ -34,21 +34,18 @@ mod unions;
 
 use std::path::Path;
 
-pub use signature::{InputInfo, SignatureInfo};
 use tflite_generated as schema;
 use ulna_core::{Buffer, Limits, Network};
-pub use ulna_import::ParseError;
+pub use ulna_import::{DynamicDimensions, ModelData, ParseError, ParserOptions, SignatureInfo};
 
 use crate::builder::Translation;
 use crate::model::Model;
-use ulna_import::ParseBudget;
+use ulna_import::{Format, ParseBudget};
 
 /// What Ulna's stand-ins for LiteRT's interfaces need of the format. It may change in any release.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::model::weight_bytes;
     pub use crate::outline::{Outline, StoredSignature, StoredSubgraph, StoredTensor, outline};
-    pub use crate::signature::input_info;
     pub use crate::survey::{Refusal, survey};
     pub use crate::tensors::data_type;
 
@@ -57,41 +54,15 @@ pub mod internal {
     }
 }
 
-/// How a model is read.
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct ParserOptions {
-    /// Whether unknown operators become [`StandIn`](ulna_core::layers::StandIn) layers. If not, they are an error.
-    pub stand_ins: bool,
-    /// Other shapes for inputs, by name. Each goes to the inputs of that name whose dynamic dimensions allow it. If there
-    /// are none, it resizes the first.
-    pub input_shapes: Vec<(String, Vec<usize>)>,
-    /// Which dimensions of the inputs stay dynamic.
-    pub dynamic: DynamicDimensions,
-    /// The only signature to read, if the model has it.
-    pub signature: Option<String>,
-    /// The seed of all random operators. Without one, each has the seed that the file gives it, or else a new one
-    /// every time the file is read.
-    pub seed: Option<u64>,
-    /// How much the model may ask for.
-    pub limits: Limits,
-    /// If there are any, these are the file's buffers from number 1 on. A delegate's weights lie outside what it parses.
-    pub buffers: Vec<Buffer>,
-}
-
-/// Which dimensions of the inputs are [dynamic](ulna_core::Graph::dimension) in the network. The others have the sizes
-/// in the file, or those among the options. So has one that an operator needs to be fixed.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum DynamicDimensions {
-    /// None. Shapes that depend on the data are dynamic all the same.
-    #[default]
-    None,
-    /// Those that the file declares so. They are named `d0`, `d1` and so on.
-    Declared,
-    /// Also those that the options resize, which have no names.
-    DeclaredAndResized,
-}
+/// The TFLite format, for a loader.
+pub const FORMAT: Format = Format {
+    recognizes: |bytes| bytes.get(4..8) == Some(b"TFL3"),
+    parse: |data, options| parse(data, options),
+    describe,
+    weight_bytes: |bytes, _| model::weight_bytes(bytes),
+    stores_default_sizes: true,
+    has_external_data: false,
+};
 
 /// Reads a model from a [snapshot](Buffer::snapshot) of a file, which may then change.
 pub fn parse_file(path: impl AsRef<Path>, options: &ParserOptions) -> Result<Network, ParseError> {
@@ -99,23 +70,21 @@ pub fn parse_file(path: impl AsRef<Path>, options: &ParserOptions) -> Result<Net
 }
 
 /// Reads a model from bytes, which the network's constants go on sharing.
-pub fn parse(bytes: impl Into<Buffer>, options: &ParserOptions) -> Result<Network, ParseError> {
+pub fn parse(data: impl Into<ModelData>, options: &ParserOptions) -> Result<Network, ParseError> {
     let _span = tracing::debug_span!("parse").entered();
-    let bytes = bytes.into();
+    let bytes = data.into().bytes;
     let model = Model::new(&bytes, &options.buffers)?;
     let budget = ParseBudget::new(options.limits);
     let mut entries = signature::entries(&model, &budget)?;
     let chosen = entries.iter().position(|entry| Some(&entry.info.name) == options.signature.as_ref());
-    let others = chosen.map(|chosen| {
+    let mut others = Vec::new();
+    if let Some(chosen) = chosen {
         entries.swap(0, chosen);
-        entries.split_off(1)
-    });
+        others = entries.split_off(1);
+    }
     // A shape that is meant for another signature is no mistake.
-    let has = |entries: &[signature::Entry], name: &String| {
-        entries.iter().flat_map(|entry| &entry.info.inputs).any(|input| input.name == *name)
-    };
     let mut shapes = options.input_shapes.clone();
-    shapes.retain(|(name, _)| has(&entries, name) || !has(others.as_deref().unwrap_or_default(), name));
+    shapes.retain(|(name, _)| has_input(&entries, name) || !has_input(&others, name));
     signature::reshape_inputs(&mut entries, &shapes)?;
     let operators = model.reachable_operators(entries.iter().map(|entry| entry.subgraph))?;
     if !options.stand_ins {
@@ -131,9 +100,13 @@ pub fn parse(bytes: impl Into<Buffer>, options: &ParserOptions) -> Result<Networ
     Ok(network)
 }
 
+fn has_input(entries: &[signature::Entry], name: &str) -> bool {
+    entries.iter().flat_map(|entry| &entry.info.inputs).any(|input| input.name == name)
+}
+
 /// The signatures of a model and their inputs, as [`parse`] would give them by default. It reads no operators.
-pub fn describe(bytes: &Buffer) -> Result<Vec<SignatureInfo>, ParseError> {
-    let entries = signature::entries(&Model::new(bytes, &[])?, &ParseBudget::new(Limits::default()))?;
+pub fn describe(bytes: &Buffer, limits: &Limits) -> Result<Vec<SignatureInfo>, ParseError> {
+    let entries = signature::entries(&Model::new(bytes, &[])?, &ParseBudget::new(*limits))?;
     Ok(entries.into_iter().map(|entry| entry.info).collect())
 }
 

@@ -3,60 +3,17 @@
 use std::collections::{HashMap, HashSet};
 
 use flatbuffers::{ForwardsUOffset, Vector};
-use ulna_core::dynamic::{Sizes, dimensions_of, is_dynamic};
-use ulna_core::{Shape, TensorInfo};
+use ulna_core::{Port, Shape};
 
 use crate::model::{Model, entry, text};
 use crate::schema::{Alias, Signature, Subgraph};
 use crate::{ParseError, tensors};
-use ulna_import::ParseBudget;
 use ulna_import::Result;
-
-/// One way into a model.
-#[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
-pub struct SignatureInfo {
-    /// Its name; `main` if the file gives none.
-    pub name: String,
-    /// Its inputs, in the model's order.
-    pub inputs: Vec<InputInfo>,
-}
-
-/// One input of a model.
-#[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
-pub struct InputInfo {
-    /// The name that the signature gives it, or else its tensor's.
-    pub name: String,
-    /// The shape in the file, and the encoding.
-    pub info: TensorInfo,
-    /// For each dimension, whether it is dynamic.
-    pub open: Vec<bool>,
-    /// Whether the file gives no rank. The input is then a scalar until it is given another shape, which may be any.
-    pub unknown_rank: bool,
-}
-
-/// For the inputs of other formats.
-pub fn input_info(name: String, info: TensorInfo, open: Vec<bool>, unknown_rank: bool) -> InputInfo {
-    InputInfo { name, info, open, unknown_rank }
-}
-
-/// Dynamic dimensions have their default sizes.
-impl From<&ulna_core::Signature> for SignatureInfo {
-    fn from(signature: &ulna_core::Signature) -> Self {
-        let mut sizes = Sizes::new(dimensions_of(&signature.graph));
-        let inputs = signature.graph.inputs().iter().map(|input| {
-            let info = signature.graph.info(input.value);
-            let open = info.shape().iter().map(|&size| is_dynamic(size)).collect();
-            InputInfo { name: input.name.clone(), info: sizes.nominal(info), open, unknown_rank: false }
-        });
-        Self { name: signature.name.clone(), inputs: inputs.collect() }
-    }
-}
+use ulna_import::{ParseBudget, SignatureInfo};
 
 pub struct Entry {
     pub info: SignatureInfo,
-    /// Those of the inputs in the file.
+    /// The inputs' shapes in the file, before the options change them.
     pub stored_shapes: Vec<Shape>,
     pub subgraph: u32,
     pub output_names: Vec<String>,
@@ -77,6 +34,7 @@ fn read_entry<'a>(model: &Model<'a>, signature: Option<Signature<'a>>, budget: &
         names("input", subgraph, subgraph.inputs(), signature.and_then(|signature| signature.inputs()), budget)?;
     let output_names =
         names("output", subgraph, subgraph.outputs(), signature.and_then(|signature| signature.outputs()), budget)?;
+    let mut dimension_names = (0..).map(|number| format!("d{number}"));
     let (mut inputs, mut taken) = (Vec::new(), HashSet::new());
     for (mut name, index) in input_names.into_iter().zip(subgraph.inputs().unwrap_or_default()) {
         if !taken.insert(name.clone()) {
@@ -84,13 +42,19 @@ fn read_entry<'a>(model: &Model<'a>, signature: Option<Signature<'a>>, budget: &
         }
         let tensor = entry("tensor", subgraph.tensors(), index)?;
         let info = tensors::info(tensor).map_err(|reason| reason.within(format_args!("input {name:?}")))?;
-        let dynamic = tensor.dynamic_shape().into_iter().flatten().map(|dim| dim < 0).chain(std::iter::repeat(false));
-        let unknown_rank = info.shape().is_empty() && !tensor.has_rank();
-        inputs.push(InputInfo { name, unknown_rank, open: dynamic.take(info.shape().rank()).collect(), info });
+        let mut dimensions = vec![None; info.shape().rank()];
+        for (dimension, size) in dimensions.iter_mut().zip(tensor.dynamic_shape().unwrap_or_default()) {
+            if size < 0 {
+                *dimension = dimension_names.next();
+            }
+        }
+        let mut input = Port::new(name, info, dimensions);
+        input.unknown_rank = input.dimensions.is_empty() && !tensor.has_rank();
+        inputs.push(input);
     }
-    let name = signature.and_then(|signature| signature.name()).map_or("main".into(), |name| text(Some(name)).into());
+    let name = signature.and_then(|signature| signature.name()).map_or("main".into(), |name| text(Some(name)));
     let stored_shapes = inputs.iter().map(|input| input.info.shape()).collect();
-    Ok(Entry { info: SignatureInfo { name, inputs }, stored_shapes, subgraph: index, output_names })
+    Ok(Entry { info: SignatureInfo::new(name, inputs), stored_shapes, subgraph: index, output_names })
 }
 
 /// For each of some tensors: the signature's name for it, or else its own, or else its role and position.
@@ -122,7 +86,7 @@ pub fn reshape_inputs(entries: &mut [Entry], shapes: &[(String, Vec<usize>)]) ->
             let known: Vec<_> = inputs.iter().map(|input| &input.name).collect();
             return Err(ParseError::Options(format!("there is no input {name:?}; the model has {known:?}")));
         };
-        let suited: Vec<_> = named.into_iter().filter(|&at| inputs[at].allows(dims)).collect();
+        let suited: Vec<_> = named.into_iter().filter(|&at| inputs[at].accepts(dims)).collect();
         for &at in if suited.is_empty() { std::slice::from_ref(&first) } else { &suited } {
             let info = inputs[at].info.with_shape(dims).map_err(|error| error.to_string());
             let info = info
@@ -131,12 +95,4 @@ pub fn reshape_inputs(entries: &mut [Entry], shapes: &[(String, Vec<usize>)]) ->
         }
     }
     Ok(())
-}
-
-impl InputInfo {
-    fn allows(&self, dims: &[usize]) -> bool {
-        let shape = self.info.shape();
-        let fits = |at: usize| self.open.get(at) == Some(&true) || dims[at] == shape[at];
-        self.unknown_rank || dims.len() == shape.rank() && (0..dims.len()).all(fits)
-    }
 }

@@ -178,7 +178,9 @@ fn bytes_need_no_alignment() {
 #[test]
 fn an_unknown_operator_can_become_a_stand_in() {
     let bytes = model(&[FLOATS, (&[5], Element::INT32, &[])], &[("Mine", &[0, -1], 1)]);
-    let network = parse(bytes, &ParserOptions { stand_ins: true, ..ParserOptions::default() }).unwrap();
+    let mut options = ParserOptions::default();
+    options.stand_ins = true;
+    let network = parse(bytes, &options).unwrap();
     let node = network.graph().node(0);
     let Layer::StandIn(layer) = node.layer() else { panic!("{node} is no stand-in") };
     assert_eq!((&*layer.operator, &*layer.options), ("Mine", &[7, 36, 1][..]));
@@ -190,15 +192,16 @@ fn a_name_need_not_be_utf8() {
     let mut bytes = relu();
     let at = bytes.windows(2).position(|name| name == b"t0").unwrap();
     bytes[at] = 0xff;
-    assert_eq!(describe(&bytes.into()).unwrap()[0].inputs[0].name, "\u{fffd}0");
+    assert_eq!(describe(&bytes.into(), &Default::default()).unwrap()[0].inputs[0].name, "\u{fffd}0");
 }
 
 #[test]
 fn an_input_can_be_given_any_shape() {
-    let input = &describe(&relu().into()).unwrap()[0].inputs[0];
-    assert_eq!((&*input.name, &*input.open), ("t0", &[true, false][..]));
+    let input = &describe(&relu().into(), &Default::default()).unwrap()[0].inputs[0];
+    assert_eq!((&*input.name, &*input.dynamic_axes()), ("t0", &[true, false][..]));
     let result = |name: &str, shape: &[usize]| {
-        let options = ParserOptions { input_shapes: vec![(name.into(), shape.into())], ..ParserOptions::default() };
+        let mut options = ParserOptions::default();
+        options.input_shapes = vec![(name.into(), shape.into())];
         parse(relu(), &options)
             .map_or_else(|error| error.to_string(), |network| network.graph().node(0).output(0).to_string())
     };

@@ -1,5 +1,6 @@
 //! Looking inside a model: where its layers run, what each gives, and where two backends differ.
 
+use crate::formats::format_of;
 use crate::{Buffer, Divergence, Error, Explanation, Graph, Loader, Tensor};
 
 impl Loader {
@@ -43,11 +44,8 @@ impl Loader {
     /// The bytes that the constants take in a `.tflite` or `.onnx` file, some of which are widened as they are read.
     #[doc(hidden)]
     pub fn stored_weight_bytes(&self, file: &Buffer) -> Option<u64> {
-        #[cfg(feature = "onnx")]
-        if crate::onnx::is_onnx(file) {
-            return Some(crate::onnx::describe(file, &self.options.limits).ok()?.weight_bytes);
-        }
-        crate::tflite::internal::weight_bytes(file)
+        let format = format_of(file).ok()??;
+        (format.weight_bytes)(file, &self.options.limits)
     }
 
     /// Runs a graph on this loader's backends and on those of `reference`, and compares each layer.

@@ -25,6 +25,7 @@
 //! | `avx`, `neon`, `portable` | those backends to [`registry`]; `cpu-ref` is always there | on |
 //! | `ndarray` | methods of [`Tensor`] that take and give arrays and views | on |
 //! | `onnx` | `.onnx` files, and the module `onnx` | on |
+//! | `tflite` | `.tflite` files, and the module `tflite` | on |
 //! | `wgpu` | the GPU backend to [`registry`], and the module `gpu`; it runs only where it is listed | off |
 
 #[cfg(doctest)]
@@ -58,13 +59,11 @@ mod gpu_page {}
 mod backends;
 mod error;
 mod files;
+mod formats;
 mod inspection;
 mod loader;
-#[cfg(feature = "onnx")]
-mod onnx_source;
 #[cfg(test)]
 mod tests;
-mod tflite_source;
 
 pub use backends::{default_backends, registry};
 pub use error::Error;
@@ -74,11 +73,11 @@ pub use loader::Loader;
 pub use ndarray;
 pub use ulna_core::{
     Backend, BackendError, BackendOptions, BackendRegistry, Binding, Bound, Budget, Buffer, Cancellation, Complex,
-    Cost, DataType, Dim, Dot, Element, Encoding, Error as CoreError, ErrorKind, Executor, Graph, Inputs, Layer, Limit,
-    Limits, MAX_RANK, Network, Node, NodeView, Prediction, Program, QuantParams, Quantization, Rates, Shape, Shared,
-    Signature, State, Step, Storage, Tensor, TensorInfo, ThreadPool, ValueId, f16, layers,
+    Cost, DataType, Dim, Dot, Element, Encoding, Error as CoreError, ErrorKind, Executor, FileAccess, Graph, Inputs,
+    Layer, Limit, Limits, MAX_RANK, Network, Node, NodeView, Prediction, Program, QuantParams, Quantization, Rates,
+    Shape, Shared, Signature, State, Step, Storage, Tensor, TensorInfo, ThreadPool, ValueId, f16, layers,
 };
-pub use ulna_import::ParseError;
+pub use ulna_import::{ModelData, ParseError, SignatureInfo};
 #[cfg(feature = "onnx")]
 pub use ulna_onnx_parser as onnx;
 pub use ulna_runtime::{
@@ -86,6 +85,7 @@ pub use ulna_runtime::{
     Partition, Placement, Port, Refusal, Session, Tolerance, optimize,
 };
 pub use ulna_serializer as serializer;
-pub use ulna_tflite_parser::{self as tflite, InputInfo, SignatureInfo};
+#[cfg(feature = "tflite")]
+pub use ulna_tflite_parser as tflite;
 #[cfg(feature = "wgpu")]
 pub use ulna_wgpu as gpu;

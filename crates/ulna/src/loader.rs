@@ -2,15 +2,13 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use ulna_core::dynamic::dimensions_mut;
-use ulna_runtime::{Key, Options, Source};
-use ulna_tflite_parser::{DynamicDimensions, ParserOptions};
+use ulna_import::{DynamicDimensions, Format, ParserOptions};
+use ulna_runtime::{Key, Options};
 
-#[cfg(feature = "onnx")]
-use crate::onnx_source::{self, OnnxSource};
-use crate::tflite_source::TfliteSource;
+use crate::formats::{self, FileSource, format_of};
 use crate::{
-    Backend, BackendRegistry, Buffer, Error, Limits, Model, Network, SignatureInfo, ThreadPool, default_backends,
-    registry,
+    Backend, BackendRegistry, Buffer, Error, FileAccess, Limits, Model, ModelData, Network, SignatureInfo, ThreadPool,
+    default_backends, registry,
 };
 
 /// Loads and compiles models, with options.
@@ -26,12 +24,10 @@ use crate::{
 pub struct Loader {
     pub(crate) registry: BackendRegistry,
     pub(crate) options: Options,
-    pub(crate) parser: ParserOptions,
+    parser: ParserOptions,
     dynamic_shapes: Option<bool>,
-    pub(crate) path: Option<PathBuf>,
-    pub(crate) mmap: Option<bool>,
-    #[cfg(feature = "onnx")]
-    pub(crate) external_files: Option<crate::onnx::ExternalFiles>,
+    path: Option<PathBuf>,
+    access: FileAccess,
 }
 
 impl Default for Loader {
@@ -43,9 +39,7 @@ impl Default for Loader {
             parser: ParserOptions::default(),
             dynamic_shapes: None,
             path: None,
-            mmap: None,
-            #[cfg(feature = "onnx")]
-            external_files: None,
+            access: FileAccess::Snapshot,
         }
     }
 }
@@ -150,7 +144,7 @@ impl Loader {
     /// Where the file is whose contents are given as bytes. An ONNX model's external data is read from its folder.
     pub fn path(mut self, path: impl Into<PathBuf>) -> Self {
         let path = path.into();
-        // The process may change its folder later. A path that has no absolute form cannot be opened either.
+        // The process may change its folder before a model is loaded.
         self.path = Some(std::path::absolute(&path).unwrap_or(path));
         self
     }
@@ -161,83 +155,55 @@ impl Loader {
     /// Mapping copies nothing, but overwriting a file while its model lives then gives wrong answers, or ends the
     /// process with SIGBUS. Reading writes no temporary file, but keeps the whole file in memory.
     pub fn mmap(mut self, mmap: bool) -> Self {
-        self.mmap = Some(mmap);
+        self.access = if mmap { FileAccess::Map } else { FileAccess::Read };
         self
     }
 
-    /// Ties the loader and its clones to one model: they open its external data once, for all that they parse and load.
-    #[doc(hidden)]
-    #[cfg_attr(not(feature = "onnx"), allow(unused_mut))]
-    pub fn for_one_model(mut self) -> Self {
-        #[cfg(feature = "onnx")]
-        self.external_files.get_or_insert_default();
-        self
-    }
-
-    /// Takes from another loader where the model's files are, how they are opened, and those that it has opened.
-    #[doc(hidden)]
-    pub fn files_of(self, other: &Self) -> Self {
-        Self {
-            path: other.path.clone(),
-            mmap: other.mmap,
-            #[cfg(feature = "onnx")]
-            external_files: other.external_files.clone(),
-            ..self
-        }
-    }
-
-    /// The contents of a file, taken as [`Self::mmap`] says.
-    pub fn read_file(&self, path: impl AsRef<Path>) -> Result<Buffer, Error> {
-        let contents = match self.mmap {
-            None => Buffer::snapshot(path),
-            Some(true) => Buffer::map(path),
-            Some(false) => Buffer::read(path),
-        };
-        contents.map_err(Error::Io)
+    /// Opens a model's file as [`Self::mmap`] says, to [parse](Self::parse) or [load](Self::load_bytes) it more than once
+    /// with the same external data.
+    pub fn open(&self, path: impl AsRef<Path>) -> Result<ModelData, Error> {
+        ModelData::open(path, self.access).map_err(Error::Io)
     }
 
     /// Loads a `.tflite`, `.onnx` or `.ulna` file, whatever its name. Unless it is [mapped](Self::mmap), it may then change.
     pub fn load(&self, path: impl AsRef<Path>) -> Result<Model, Error> {
-        self.clone().path(path.as_ref()).load_bytes(self.read_file(path)?)
+        self.load_bytes(self.open(path)?)
     }
 
-    /// Loads the contents of such a file: a `Vec<u8>`, static bytes or a [`Buffer`].
+    /// Loads the contents of such a file: a `Vec<u8>`, static bytes, a [`Buffer`] or what [`Self::open`] gives.
     ///
     /// ```
     /// let model = ulna::Loader::new().load_bytes(include_bytes!("../../cli/sample/digits.tflite"))?;
     /// # assert_eq!(model.outputs()[0].info.shape(), [1, 10]);
     /// # Ok::<(), ulna::Error>(())
     /// ```
-    pub fn load_bytes(&self, bytes: impl Into<Buffer>) -> Result<Model, Error> {
-        let (bytes, mut options) = (bytes.into(), self.options.clone());
-        #[cfg(feature = "onnx")]
-        self.refuse_before_copying(&bytes)?;
-        // Reading the model again for other shapes must find the same external data.
-        let loader = self.clone().for_one_model();
+    pub fn load_bytes(&self, bytes: impl Into<ModelData>) -> Result<Model, Error> {
+        let (data, mut options) = (self.with_path(bytes.into()), self.options.clone());
         // Kept layers report their shapes, so these must be fixed.
         let dynamic = self.dynamic_shapes.unwrap_or(!options.keep_layers);
         options.check_default_shapes = !self.parser.input_shapes.is_empty();
-        if self.dynamic_shapes != Some(false) && !ulna_serializer::is_ulna(&bytes) {
-            options.source = Some(loader.source(bytes.clone()));
+        if let Some(format) = format_of(&data.bytes)? {
+            self.refuse_before_copying(format, &data)?;
+            if self.dynamic_shapes != Some(false) {
+                let source = FileSource { format, data: data.clone(), options: self.parser.clone() };
+                options.source = Some(Arc::new(source));
+            }
         }
-        Ok(Model::compile(&loader.read(bytes, dynamic)?, &self.registry, &options)?)
+        Ok(Model::compile(&self.read(data, dynamic)?, &self.registry, &options)?)
     }
 
     /// The network in the contents of a file, to look at, to [`save`](crate::save) or to [compile](Self::compile).
-    pub fn parse(&self, bytes: impl Into<Buffer>) -> Result<Network, Error> {
-        self.read(bytes.into(), self.dynamic_shapes == Some(true))
+    pub fn parse(&self, bytes: impl Into<ModelData>) -> Result<Network, Error> {
+        self.read(self.with_path(bytes.into()), self.dynamic_shapes == Some(true))
     }
 
     /// All signatures in the contents of a file, with their inputs and which of their dimensions are dynamic.
     pub fn describe(&self, bytes: &Buffer) -> Result<Vec<SignatureInfo>, Error> {
-        #[cfg(feature = "onnx")]
-        if crate::onnx::is_onnx(bytes) {
-            return Ok(vec![onnx_source::describe(bytes, &self.parser.limits)?]);
+        if let Some(format) = format_of(bytes)? {
+            return Ok((format.describe)(bytes, &self.parser.limits)?);
         }
-        if !ulna_serializer::is_ulna(bytes) {
-            return Ok(ulna_tflite_parser::describe(bytes)?);
-        }
-        Ok(ulna_serializer::read(bytes.clone(), &self.parser.limits)?.signatures().iter().map(Into::into).collect())
+        let network = ulna_serializer::read(bytes.clone(), &self.parser.limits)?;
+        Ok(network.signatures().iter().map(SignatureInfo::from).collect())
     }
 
     /// Compiles a [`Network`], or a [`Graph`](crate::Graph) that was built in code.
@@ -245,60 +211,40 @@ impl Loader {
         Ok(Model::compile(&self.chosen(network.into())?, &self.registry, &self.options)?)
     }
 
+    /// Gives plain bytes the [path](Self::path) that the loader has been told.
+    fn with_path(&self, data: ModelData) -> ModelData {
+        match &self.path {
+            Some(path) if data.origin().is_none() => ModelData::at(data.bytes, path, self.access),
+            _ => data,
+        }
+    }
+
     /// Copying gigabytes of external data takes seconds. A model whose weights are larger than the limit on memory
     /// is likely to be refused, so it is first tried with its files mapped.
-    #[cfg(feature = "onnx")]
-    fn refuse_before_copying(&self, bytes: &Buffer) -> Result<(), Error> {
-        if self.mmap == Some(true) || self.path.is_none() || !crate::onnx::is_onnx(bytes) {
+    fn refuse_before_copying(&self, format: &Format, data: &ModelData) -> Result<(), Error> {
+        let Some((path, access)) = data.origin() else { return Ok(()) };
+        if !format.has_external_data || access == FileAccess::Map {
             return Ok(());
         }
-        let weight_bytes = self.stored_weight_bytes(bytes).unwrap_or(0);
-        let is_external = weight_bytes > bytes.len() as u64;
+        let weight_bytes = (format.weight_bytes)(&data.bytes, &self.options.limits).unwrap_or(0);
+        let is_external = weight_bytes > data.bytes.len() as u64;
         if is_external && weight_bytes > self.options.limits.memory_bytes {
-            Self { mmap: Some(true), external_files: None, ..self.clone() }.load_bytes(bytes.clone())?;
+            self.load_bytes(ModelData::at(data.bytes.clone(), path, FileAccess::Map))?;
         }
         Ok(())
     }
 
-    fn source(&self, bytes: Buffer) -> Arc<dyn Source> {
-        #[cfg(feature = "onnx")]
-        if crate::onnx::is_onnx(&bytes) {
-            return Arc::new(OnnxSource::new(bytes, self));
+    fn read(&self, data: ModelData, dynamic: bool) -> Result<Network, Error> {
+        if let Some(format) = format_of(&data.bytes)? {
+            let mut options = self.parser.clone();
+            options.dynamic = if dynamic { DynamicDimensions::Declared } else { DynamicDimensions::None };
+            return self.chosen(formats::parse(format, &data, &options)?);
         }
-        Arc::new(TfliteSource { bytes, options: self.parser.clone() })
-    }
-
-    /// A parser cannot tell whether the file or the caller's shapes make an operator's operands disagree. If the file
-    /// can be read without those shapes, they are the cause.
-    fn read(&self, bytes: Buffer, dynamic: bool) -> Result<Network, Error> {
-        match self.translate(bytes.clone(), dynamic) {
-            Err(Error::Parse(crate::ParseError::Damaged(message))) if !self.parser.input_shapes.is_empty() => {
-                let mut plain = self.clone();
-                plain.parser.input_shapes.clear();
-                let is_sound = plain.translate(bytes, true).is_ok();
-                Err(if is_sound { crate::ParseError::Options(message) } else { crate::ParseError::Damaged(message) }
-                    .into())
-            }
-            outcome => outcome,
+        let mut network = self.chosen(ulna_serializer::read(data.bytes, &self.parser.limits)?)?;
+        for (name, shape) in &self.parser.input_shapes {
+            network = with_default_shape(&network, name, shape)?;
         }
-    }
-
-    fn translate(&self, bytes: Buffer, dynamic: bool) -> Result<Network, Error> {
-        #[cfg(feature = "onnx")]
-        if crate::onnx::is_onnx(&bytes) {
-            return self.chosen(OnnxSource::new(bytes, self).parse(dynamic)?);
-        }
-        if ulna_serializer::is_ulna(&bytes) {
-            let network = self.chosen(ulna_serializer::read(bytes, &self.parser.limits)?)?;
-            return self
-                .parser
-                .input_shapes
-                .iter()
-                .try_fold(network, |network, (name, shape)| with_default_shape(&network, name, shape));
-        }
-        let mut options = self.parser.clone();
-        options.dynamic = if dynamic { DynamicDimensions::Declared } else { DynamicDimensions::None };
-        self.chosen(ulna_tflite_parser::parse(bytes, &options)?)
+        Ok(network)
     }
 
     /// The network with only the signature that was asked for, if one was.
@@ -319,18 +265,24 @@ fn with_default_shape(network: &Network, name: &str, given: &[usize]) -> Result<
         network.signatures().iter().flat_map(|signature| SignatureInfo::from(signature).inputs).collect();
     let first = Key::Name(name).find("input", inputs.iter().map(|input| &*input.name))?;
     let mut suits = false;
-    let mut signatures = network.signatures().iter().map(|signature| {
-        let mut graph = signature.graph.clone();
-        for input in signature.graph.inputs().iter().filter(|input| input.name == name) {
-            suits |= dimensions_mut(&mut graph).set_defaults(&signature.graph.info(input.value).shape(), given);
+    let mut signatures = network.signatures().to_vec();
+    for signature in &mut signatures {
+        let graph = &mut signature.graph;
+        let named = graph.inputs().iter().filter(|input| input.name == name);
+        let shapes: Vec<_> = named.map(|input| graph.info(input.value).shape()).collect();
+        for shape in shapes {
+            suits |= dimensions_mut(graph).set_defaults(&shape, given);
         }
-        (&signature.name, graph)
-    });
-    let mut changed =
-        signatures.next().map(|(name, graph)| Network::new(name, graph)).expect("a network has a signature");
-    signatures.try_for_each(|(name, graph)| changed.add_signature(name, graph))?;
-    let refusal = || Error::FixedShape { name: name.into(), saved: inputs[first].info.shape(), given: given.into() };
-    suits.then(|| with_metadata(changed, network)).ok_or_else(refusal)
+    }
+    if !suits {
+        return Err(Error::FixedShape { name: name.into(), saved: inputs[first].info.shape(), given: given.into() });
+    }
+    let main = signatures.remove(0);
+    let mut changed = Network::new(&main.name, main.graph);
+    for signature in signatures {
+        changed.add_signature(&signature.name, signature.graph)?;
+    }
+    Ok(with_metadata(changed, network))
 }
 
 fn with_metadata(mut network: Network, original: &Network) -> Network {

@@ -22,7 +22,7 @@ fn a_saved_model_is_known_by_its_contents_and_keeps_its_shapes() -> anyhow::Resu
 
     let signature = Loader::new().describe(&read_file(&path)?)?.remove(0);
     let input = &signature.inputs[0];
-    assert_eq!(input.open, [false; 4]);
+    assert_eq!(input.dynamic_axes(), [false; 4]);
     let loader = Loader::new().signature(&signature.name);
     loader.clone().input_shape(&input.name, [1, 28, 28, 1]).load(&path)?;
     assert!(matches!(
@@ -46,9 +46,13 @@ fn a_saved_model_is_known_by_its_contents_and_keeps_its_shapes() -> anyhow::Resu
 fn a_limit_that_is_met_in_reading_a_file_again_is_named() -> anyhow::Result<()> {
     use ulna_runtime::Source;
 
-    let mut source = crate::tflite_source::TfliteSource { bytes: read_file(SAMPLE)?, options: Default::default() };
+    let mut source = crate::formats::FileSource {
+        format: &crate::tflite::FORMAT,
+        data: read_file(SAMPLE)?.into(),
+        options: Default::default(),
+    };
     source.options.limits.layers = 1;
-    let signature = Loader::new().describe(&source.bytes)?.remove(0);
+    let signature = Loader::new().describe(&source.data.bytes)?.remove(0);
     let refusal = source.graph(&signature.name, &[signature.inputs[0].info.shape()]).unwrap_err();
     assert_eq!(refusal.limit(), Some(Limit::Layers), "{refusal}");
     Ok(())

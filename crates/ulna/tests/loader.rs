@@ -1,5 +1,7 @@
 //! What an application can bring to a `Loader`: a backend of its own, and its threads.
 
+mod onnx_writer;
+
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -80,5 +82,29 @@ fn further_threads_come_from_the_pool_that_is_given() -> Result<(), ulna::Error>
     assert_eq!(case.tolerance.check(session.outputs(), &case.reference().unwrap()), Ok(()));
     // The reference has no use for threads.
     assert_eq!(JOBS.load(Ordering::Relaxed) > 0, ulna::default_backends() != ["cpu-ref"]);
+    Ok(())
+}
+
+#[test]
+fn an_unknown_onnx_operator_becomes_a_stand_in() -> anyhow::Result<()> {
+    use onnx_writer::{bytes, declaration, integer_attribute, message, one_node};
+
+    let attribute = integer_attribute("level", 7);
+    let direct = one_node("Mine", 17, &[bytes(7, "com.example"), attribute.clone()]);
+    let loader = ulna::Loader::new().stand_ins(true).input_shape("x", [5, 3]);
+    let network = loader.parse(direct)?;
+    let ulna::Layer::StandIn(layer) = network.graph().node(0).layer() else { panic!("{}", network.graph()) };
+    assert_eq!((&*layer.operator, &layer.options), ("com.example.Mine", &attribute));
+    assert_eq!(layer.outputs, [ulna::TensorInfo::new([5, 3], ulna::DataType::F32)?]);
+
+    // A second graph field adds to the first: `inner` is the result of an unknown node, and an operand of the sum.
+    let unknown = message(1, &[bytes(1, "x"), bytes(2, "inner"), bytes(4, "Mine")]);
+    let undeclared = [one_node("Add", 17, &[bytes(1, "inner")]), bytes(7, unknown)].concat();
+    let refusal = loader.parse(undeclared.clone()).unwrap_err();
+    assert_eq!(refusal.kind(), ulna::ErrorKind::Unsupported);
+    assert!(refusal.to_string().contains("declares no type and shape"), "{refusal}");
+    let declared = [undeclared, bytes(7, declaration(13, "inner"))].concat();
+    let network = loader.dynamic_shapes(true).parse(declared)?;
+    assert_eq!(network.graph().node(0).output_infos().next().unwrap().shape(), [5, 3]);
     Ok(())
 }

@@ -31,16 +31,14 @@ pub fn convert(arguments: &Arguments, json: bool, out: &mut impl Write) -> Resul
         loader = loader.signature(name);
     }
     let mut network = model.parse(&loader)?;
-    ulna_support::keep_appended_files(&mut network, &model.bytes)?;
+    ulna_support::keep_appended_files(&mut network, &model.data.bytes)?;
     ulna::save(&network, path)?;
 
     let saved = network.signatures().iter().find(|signature| signature.name == model.signatures[model.chosen].name);
     let saved = saved.into_iter().flat_map(|signature| SignatureInfo::from(signature).inputs);
-    let fixed = model
-        .inputs
-        .iter()
-        .zip(saved)
-        .filter(|(input, saved)| input.open.iter().zip(&saved.open).any(|(was, is)| was > is));
+    let fixed = model.inputs.iter().zip(saved).filter(|(input, saved)| {
+        input.dimensions.iter().zip(&saved.dimensions).any(|(was, is)| was.is_some() && is.is_none())
+    });
     let fixed = fixed.map(|(input, saved)| {
         format!(
             "input {:?} was {}, and is now {}; --shape chooses another",

@@ -50,7 +50,7 @@ pub fn inspect(arguments: &Arguments, json: bool, out: &mut impl Write) -> Resul
     let predictor =
         rates.map(|rates| Predictor::new(&arguments.compilation, rates, are_measured, &layers)).transpose()?;
     let metadata = model.metadata_of(&network);
-    let stored_weight_bytes = loader.stored_weight_bytes(&model.bytes);
+    let stored_weight_bytes = loader.stored_weight_bytes(&model.data.bytes);
     let guess = guessed_shapes(&network.signatures()[model.chosen].graph, explanation.graph());
     model.print_warnings(&[explanation.warnings(), guess.as_slice()].concat());
 
@@ -230,7 +230,10 @@ impl Report<'_> {
             };
             let describe_all = |ports: Vec<_>| ports.into_iter().map(describe_one).collect();
             let [mut inputs, outputs, states]: [Vec<_>; 3] = ports(&signature.graph).map(describe_all);
-            inputs.iter_mut().zip(&stored.inputs).for_each(|(input, stored)| input["open"] = json!(stored.open));
+            inputs
+                .iter_mut()
+                .zip(&stored.inputs)
+                .for_each(|(input, stored)| input["open"] = json!(stored.dynamic_axes()));
             json!({ "name": signature.name, "inputs": inputs, "outputs": outputs, "states": states })
         });
         let (macs, bytes) = self.total_cost();

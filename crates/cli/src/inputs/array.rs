@@ -4,14 +4,14 @@ use std::io::Read;
 
 use anyhow::{Context, Result, ensure};
 use npyz::TypeChar;
-use ulna::{DataType, InputInfo, Limit, Limits, Tensor, f16};
+use ulna::{DataType, Limit, Limits, Port, Tensor, f16};
 
 use super::numbers::{Conversion, Numbers};
 use super::sized;
-use crate::model_file::{describe, fits};
+use crate::model_file::describe;
 use crate::npy::Array;
 
-pub fn read(array: Array<impl Read>, input: &InputInfo, conversion: &Conversion, limits: &Limits) -> Result<Tensor> {
+pub fn read(array: Array<impl Read>, input: &Port, conversion: &Conversion, limits: &Limits) -> Result<Tensor> {
     let mismatch = format!("input {:?} must be {}, but the file holds {array}", input.name, describe(input));
     let info = sized(input, &shape_for(input, &array.shape()).context(mismatch.clone())?, limits)?;
     let (kind, size) = array.element();
@@ -41,12 +41,12 @@ pub fn read(array: Array<impl Read>, input: &InputInfo, conversion: &Conversion,
 }
 
 /// The input's shape for an array, which may lack the batch, a last axis of one channel, or other axes of size 1.
-fn shape_for(input: &InputInfo, array: &[usize]) -> Option<Vec<usize>> {
+fn shape_for(input: &Port, array: &[usize]) -> Option<Vec<usize>> {
     let padded =
         [(0, 0), (1, 0), (0, 1), (1, 1)].map(|(batch, channel)| [&[1][..batch], array, &[1][..channel]].concat());
     let squeezed = |shape: &[usize]| shape.iter().copied().filter(|&dim| dim != 1).collect::<Vec<_>>();
     let stored = input.info.shape().to_vec();
-    padded.into_iter().find(|shape| fits(input, shape)).or((squeezed(&stored) == squeezed(array)).then_some(stored))
+    padded.into_iter().find(|shape| input.accepts(shape)).or((squeezed(&stored) == squeezed(array)).then_some(stored))
 }
 
 fn each<const SIZE: usize>(bytes: &[u8], convert: impl Fn([u8; SIZE]) -> f64) -> Vec<f64> {

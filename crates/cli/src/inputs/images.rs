@@ -4,7 +4,7 @@ use std::io::{BufRead, Seek};
 
 use anyhow::{Context, Result};
 use image::DynamicImage;
-use ulna::{InputInfo, Tensor, TensorInfo};
+use ulna::{Port, Tensor, TensorInfo};
 use ulna_support::{ImageInput, Normalization, decode_image};
 
 use super::sized;
@@ -38,10 +38,10 @@ pub fn read(
     position: usize,
     flags: &NormalizationFlags,
 ) -> Result<(DynamicImage, Tensor)> {
-    let port: &InputInfo = &model.inputs[position];
+    let port: &Port = &model.inputs[position];
     let (image, declared) = (decode_image(file)?, model.metadata().inputs.get(position));
     let size = declared.and_then(|it| it.size).unwrap_or([image.width() as usize, image.height() as usize]);
-    let input = ImageInput::dynamic(&port.info, &port.open, size)?;
+    let input = ImageInput::dynamic(&port.info, &port.dynamic_axes(), size)?;
     let info = sized(port, &input.info().shape(), &model.limits)?;
     let tensor = match flags.given() {
         Some(given) => {

@@ -14,7 +14,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
 use image::DynamicImage;
-use ulna::{DataType, InputInfo, Limits, Session, Tensor, TensorInfo, f16};
+use ulna::{DataType, Limits, Port, Session, Tensor, TensorInfo, f16};
 use zip::ZipArchive;
 
 pub use self::sound::Sound;
@@ -144,12 +144,12 @@ pub fn feed(session: &mut Session, tensors: Vec<Tensor>) -> Result<()> {
     Ok(tensors.into_iter().enumerate().try_for_each(|(position, tensor)| session.set_input(position, tensor))?)
 }
 
-fn zeros(input: &InputInfo, limits: &Limits) -> Result<Tensor> {
+fn zeros(input: &Port, limits: &Limits) -> Result<Tensor> {
     Ok(Tensor::zeros(sized(input, &input.info.shape(), limits)?)?)
 }
 
 /// An input with a shape that is within the limits.
-fn sized(input: &InputInfo, shape: &[usize], limits: &Limits) -> Result<TensorInfo> {
+fn sized(input: &Port, shape: &[usize], limits: &Limits) -> Result<TensorInfo> {
     let info = input.info.with_shape(shape)?;
     limits.check_tensor(&info, format_args!("input {:?}", input.name))?;
     Ok(info)

@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 use anyhow::{Context, Result, bail, ensure};
 use rubato::audioadapter_buffers::direct::InterleavedSlice;
 use rubato::{Fft, FixedSync, Resampler};
-use ulna::{DataType, InputInfo, Limits, Tensor, TensorInfo};
+use ulna::{DataType, Limits, Port, Tensor, TensorInfo};
 
 use super::sized;
 use super::wav::WavFile;
@@ -27,12 +27,13 @@ pub struct Sound {
 
 impl Sound {
     /// Where the input's length is dynamic, the one frame is the whole sound.
-    pub fn read(file: impl Read + Seek, input: &InputInfo, rate: u32, limits: &Limits) -> Result<Self> {
+    pub fn read(file: impl Read + Seek, input: &Port, rate: u32, limits: &Limits) -> Result<Self> {
         let mut shape = input.info.shape().to_vec();
-        let long: Vec<_> = (0..shape.len()).filter(|&axis| shape[axis] != 1 && !input.open[axis]).collect();
+        let long: Vec<_> =
+            (0..shape.len()).filter(|&axis| shape[axis] != 1 && input.dimensions[axis].is_none()).collect();
         let info = &input.info;
         let holds_samples = info.data_type().is_float() || info.is_quantized() || info.data_type() == DataType::I16;
-        let dynamic = input.open.iter().rposition(|&open| open).filter(|_| long.is_empty());
+        let dynamic = if long.is_empty() { input.dimensions.iter().rposition(Option::is_some) } else { None };
         if !holds_samples || dynamic.is_none() && (long.len() != 1 || info.elements() == 0) {
             bail!("sound needs an input of samples, such as float32[1,16000], but this one is {}", describe(input));
         }

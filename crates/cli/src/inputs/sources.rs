@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use image::ImageFormat;
-use ulna::{InputInfo, Key};
+use ulna::{Key, Port};
 use zip::ZipArchive;
 
 use crate::files;
@@ -30,7 +30,7 @@ impl Source {
 pub type Argument = (Option<usize>, PathBuf);
 
 /// Takes `NAME=FILE` apart. Both names and paths may hold an `=`.
-pub fn split_name(argument: &Path, inputs: &[InputInfo]) -> Result<Argument> {
+pub fn split_name(argument: &Path, inputs: &[Port]) -> Result<Argument> {
     let Some(text) = argument.to_str() else { return Ok((None, argument.into())) };
     let splits = inputs
         .iter()
@@ -47,7 +47,7 @@ pub fn split_name(argument: &Path, inputs: &[InputInfo]) -> Result<Argument> {
 
 /// The source of each input, in the model's order. Files without a name go to the inputs that are not named. Those that
 /// are `optional` get one only by name.
-pub fn assign(arguments: &[Argument], inputs: &[InputInfo], optional: &[usize]) -> Result<Vec<Option<Source>>> {
+pub fn assign(arguments: &[Argument], inputs: &[Port], optional: &[usize]) -> Result<Vec<Option<Source>>> {
     let mut sources = vec![None; inputs.len()];
     for (position, path) in arguments.iter().filter_map(|(position, path)| Some(((*position)?, path))) {
         let source = single(path, inputs, position)?;
@@ -75,7 +75,7 @@ pub fn assign(arguments: &[Argument], inputs: &[InputInfo], optional: &[usize]) 
 }
 
 /// A file for one input. Of an `.npz` file that is the only array, or else the input's own.
-fn single(path: &Path, inputs: &[InputInfo], position: usize) -> Result<Source> {
+fn single(path: &Path, inputs: &[Port], position: usize) -> Result<Source> {
     let bundle = path.is_file().then(|| Bundle::open(path)).transpose().with_context(|| path.display().to_string())?;
     match bundle.flatten() {
         None => Ok(Source::File(path.into())),
@@ -113,19 +113,19 @@ impl<'a> Bundle<'a> {
     }
 
     /// The array with an input's name, or else its position, as `np.savez` and `--output-dir` number them.
-    fn find(&self, inputs: &[InputInfo], position: usize) -> Option<Source> {
+    fn find(&self, inputs: &[Port], position: usize) -> Option<Source> {
         let names = [inputs[position].name.clone(), format!("arr_{position}"), position.to_string()];
         names.iter().find_map(|name| self.arrays.iter().find(|array| array.0 == *name)).map(|array| array.1.clone())
     }
 
-    fn lacks(&self, input: &InputInfo) -> String {
+    fn lacks(&self, input: &Port) -> String {
         let names: Vec<_> = self.arrays.iter().take(8).map(|array| &array.0).collect();
         format!("{}: there is no array for input {:?}, only {names:?}", self.path.display(), input.name)
     }
 }
 
 /// Whether a folder has an array for each of several inputs, and so is for one run.
-pub fn is_bundle(folder: &Path, inputs: &[InputInfo]) -> bool {
+pub fn is_bundle(folder: &Path, inputs: &[Port]) -> bool {
     let has_all = |bundle: Bundle<'_>| (0..inputs.len()).all(|position| bundle.find(inputs, position).is_some());
     inputs.len() > 1 && Bundle::open(folder).ok().flatten().is_some_and(has_all)
 }

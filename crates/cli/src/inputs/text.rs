@@ -3,13 +3,13 @@
 use std::io::Read;
 
 use anyhow::{Context, Result, bail, ensure};
-use ulna::{DataType, InputInfo, Limits, Tensor};
+use ulna::{DataType, Limits, Port, Tensor};
 
 use super::numbers::{Conversion, Numbers};
 use super::{FORMATS, sized};
 
 /// The count never decides a dynamic dimension: a list with decimal commas would pass for a batch of two.
-pub fn read(file: impl Read, input: &InputInfo, conversion: &Conversion, limits: &Limits) -> Result<Tensor> {
+pub fn read(file: impl Read, input: &Port, conversion: &Conversion, limits: &Limits) -> Result<Tensor> {
     let info = sized(input, &input.info.shape(), limits)?;
     let text = ulna_support::read_text(file).context(FORMATS)?.replace('\u{2212}', "-");
     ensure!(!text.contains('\0'), "{FORMATS}, found binary data");
@@ -31,7 +31,7 @@ pub fn read(file: impl Read, input: &InputInfo, conversion: &Conversion, limits:
 }
 
 /// Why a list may have too many numbers, or too few.
-fn likely_cause(text: &str, too_many: bool, input: &InputInfo) -> Option<String> {
+fn likely_cause(text: &str, too_many: bool, input: &Port) -> Option<String> {
     let has_gap = |line: &str| line.trim_end_matches([',', ';']).split([',', ';']).any(|cell| cell.trim().is_empty());
     let gap = (1..).zip(text.lines()).find(|(_, line)| words(line).next().is_some() && has_gap(line));
     match gap {
@@ -39,7 +39,7 @@ fn likely_cause(text: &str, too_many: bool, input: &InputInfo) -> Option<String>
         _ if too_many && text.contains(',') && !text.contains('.') => {
             Some("a comma separates numbers, so decimals need a point".into())
         }
-        _ => input.open.contains(&true).then(|| "--shape sets dynamic dimensions".into()),
+        _ => input.dynamic_axes().contains(&true).then(|| "--shape sets dynamic dimensions".into()),
     }
 }
 
