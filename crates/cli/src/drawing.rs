@@ -60,7 +60,7 @@ pub fn draw(image: &DynamicImage, findings: &Findings<'_>, path: &Path) -> Resul
             colour(*class),
         );
     }
-    if let Some(best) = best.filter(|_| !has_shapes) {
+    if !has_shapes && let Some(best) = best {
         canvas.label(
             [0; 2],
             &format!("{} {:.2}", name_of(best.label, best.scored.class), best.scored.score),
@@ -127,8 +127,12 @@ impl Canvas {
             point.score.is_none_or(|score| score >= LEAST_KEYPOINT_SCORE).then(|| self.at(point.x, point.y))
         };
         let places: Vec<_> = points.iter().map(place).collect();
-        for [from, to] in LIMBS.into_iter().filter(|_| places.len() == 17) {
-            places[from].zip(places[to]).into_iter().for_each(|(from, to)| self.line(from, to, colour));
+        if places.len() == 17 {
+            for [from, to] in LIMBS {
+                if let (Some(from), Some(to)) = (places[from], places[to]) {
+                    self.line(from, to, colour);
+                }
+            }
         }
         places.iter().flatten().for_each(|&place| self.dot(place, if points.len() > 100 { 1 } else { 3 }, colour));
     }

@@ -127,6 +127,7 @@ impl Predictor {
     /// The seconds, and what decides them.
     pub fn predict(&self, layer: &Placement<'_>) -> (f64, Bound) {
         let is_reference = layer.backend == Some(REFERENCE);
-        self.fallback.filter(|_| is_reference).unwrap_or(self.listed).predict(layer, self.has_winograd && !is_reference)
+        let backend = if is_reference { self.fallback.unwrap_or(self.listed) } else { self.listed };
+        backend.predict(layer, self.has_winograd && !is_reference)
     }
 }

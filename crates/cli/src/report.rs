@@ -49,7 +49,8 @@ impl Report<'_> {
     }
 
     pub fn print(&self, out: &mut impl Write) -> Result<()> {
-        if let Some(file) = self.file.as_ref().filter(|_| self.seconds.is_none_or(|seconds| seconds == 0.0)) {
+        let is_first_frame = self.seconds.is_none_or(|seconds| seconds == 0.0);
+        if is_first_frame && let Some(file) = &self.file {
             writeln!(out, "== {}", printable(file))?;
         }
         if let Some(seconds) = self.seconds {
@@ -71,7 +72,7 @@ impl Report<'_> {
                 let point =
                     |point: &Keypoint| format!("({:.0}, {:.0})", point.x * self.size[0], point.y * self.size[1]);
                 writeln!(out, "  {} keypoints: {}", found.points.len(), first(found.points.iter().map(point), SHOWN))?;
-            } else if let Some(shares) = self.mask_shares().filter(|_| is_mask) {
+            } else if is_mask && let Some(shares) = self.mask_shares() {
                 for (class, label, share) in shares.into_iter().take(SHOWN) {
                     writeln!(out, "{:>9.1}%  {}", 100.0 * share, name_of(label, class))?;
                 }

@@ -41,7 +41,9 @@ impl Budget {
                 account.pools.len() - 1
             });
             let growth = bytes.saturating_sub(account.pools[known].1);
-            account.take(growth, 0).map(|()| account.pools[known].1 += growth)
+            account.take(growth, 0)?;
+            account.pools[known].1 += growth;
+            Ok(())
         })
     }
 
@@ -60,7 +62,7 @@ impl Budget {
         self.0.as_deref().map(lock).map_or(0, |account| account.held.saturating_add(account.scratch))
     }
 
-    /// Those of them that are in pools or are scratch memory, and so are shared with other partitions.
+    /// The counted bytes that are in pools or are scratch memory, and so are shared with other partitions.
     pub fn pooled(&self) -> u64 {
         self.0
             .as_deref()

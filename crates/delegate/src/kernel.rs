@@ -98,10 +98,11 @@ impl Kernel {
 }
 
 fn open(written: &Written, options: &Options, number: usize, shapes: &[Vec<usize>]) -> Result<Session, Error> {
-    let loader = options.loader().buffers(written.buffers.clone());
+    let mut loader = options.loader().buffers(written.buffers.clone());
     let inputs = loader.describe(&written.file)?.swap_remove(0).inputs;
-    let loader =
-        inputs.iter().zip(shapes).fold(loader, |loader, (input, shape)| loader.input_shape(&input.name, shape));
+    for (input, shape) in inputs.iter().zip(shapes) {
+        loader = loader.input_shape(&input.name, shape);
+    }
     Ok(options.load(&loader, &written.file, number)?.session()?)
 }
 

@@ -220,7 +220,10 @@ impl Interpreter {
     /// A session for a subgraph. If the model could not be loaded with its stored shapes, it is with that subgraph's.
     fn open(&mut self, subgraph: usize) -> Result<Session, Error> {
         let signature = self.outline.signatures.iter().find(|signature| signature.subgraph == subgraph);
-        let key = signature.filter(|_| subgraph > 0).map_or(ulna::Key::Position(0), |found| (&found.name).into());
+        let key = match signature {
+            Some(signature) if subgraph > 0 => ulna::Key::Name(&signature.name),
+            _ => ulna::Key::Position(0),
+        };
         if let Some(other) = self.runners.iter().find_map(|runner| runner.session.as_ref()) {
             return Ok(other.handle(key)?);
         }
@@ -268,10 +271,10 @@ impl Runner {
     }
 
     fn allocated(&mut self) -> Result<&mut Session, Error> {
-        let session = self.session.as_mut().filter(|_| self.stage != Stage::Unallocated);
-        session.ok_or_else(|| {
-            Error::value("the tensors are not allocated; allocate them first, and after a resize".into())
-        })
+        match &mut self.session {
+            Some(session) if self.stage != Stage::Unallocated => Ok(session),
+            _ => Err(Error::value("the tensors are not allocated; allocate them first, and after a resize".into())),
+        }
     }
 
     /// Of those outputs that have their shapes by now.

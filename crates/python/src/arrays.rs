@@ -62,8 +62,9 @@ impl<'py> Dense<'py> {
                 let numpy = py.import("numpy")?;
                 let array = Self::new(&numpy.call_method1("asarray", (value,))?, None)?;
                 let is_plain = !value.hasattr("dtype")?;
-                let Some(wanted) = wanted.filter(|_| is_plain).map(|wanted| dtype(py, wanted)).transpose()? else {
-                    return Ok(array);
+                let wanted = match wanted {
+                    Some(wanted) if is_plain => dtype(py, wanted)?,
+                    _ => return Ok(array),
                 };
                 // Python's numbers have no width, but a float is no integer.
                 let (from, to) = (array.0.dtype().kind(), wanted.kind());

@@ -141,7 +141,8 @@ impl Interpreter {
         let array = Dense::new(value, None)?;
         let (mut inner, place) = self.find(subgraph, tensor)?;
         let overwrite = |info: &TensorInfo, bytes: &mut [u8]| {
-            let Some(given) = array.bytes(info.data_type())?.filter(|_| *info.shape() == *array.shape()) else {
+            let given = if *info.shape() == *array.shape() { array.bytes(info.data_type())? } else { None };
+            let Some(given) = given else {
                 let found = format!("{}{:?}", array.dtype(), array.shape()).replace(' ', "");
                 return Err(PyValueError::new_err(format!(
                     "Cannot set tensor: tensor {tensor} is {info}, but is given {found}"
@@ -189,7 +190,7 @@ fn constant(interpreter: &ulna_litert::Interpreter, place: Place) -> PyResult<Op
     let is_unallocated_input = interpreter.is_input(place) && !interpreter.is_allocated(place.subgraph);
     let data = if is_unallocated_input { stored.data.as_ref() } else { interpreter.constant(place) };
     let Some(data) = data.cloned() else { return Ok(None) };
-    let data_type = abi::data_type(stored.element).filter(|_| !abi::is_packed(stored.element));
+    let data_type = if abi::is_packed(stored.element) { None } else { abi::data_type(stored.element) };
     let data_type = data_type
         .ok_or_else(|| PyValueError::new_err(format!("cannot read a constant of type {:?}", stored.element)))?;
     TensorInfo::new(abi::sizes(&stored.shape), data_type)

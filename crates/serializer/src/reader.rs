@@ -110,7 +110,7 @@ impl Reader<'_> {
     fn constant(&self, stored: schema::Constant<'_>) -> Result<Tensor, Error> {
         let (info, offset) = (info(stored.info(), 0)?, stored.offset());
         let bytes = container::range(&self.data, offset, info.bytes() as u64);
-        let Some(bytes) = bytes.filter(|_| offset.is_multiple_of(ALIGNMENT)) else {
+        let (Some(bytes), 0) = (bytes, offset % ALIGNMENT) else {
             let length = self.data.len();
             return Err(Error::Invalid(format!("{info} cannot begin at byte {offset} of the data's {length}")));
         };

@@ -136,7 +136,7 @@ impl Metadata {
 
     /// The labels of a detector's classes.
     pub(crate) fn detector_labels(&self) -> Option<&Labels> {
-        let only = self.labels.first().filter(|_| self.labels.len() == 1);
+        let only = if self.labels.len() == 1 { self.labels.first() } else { None };
         self.outputs.iter().find_map(|output| output.labels.as_ref()).or(only)
     }
 }

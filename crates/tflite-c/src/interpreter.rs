@@ -143,8 +143,10 @@ fn port(what: &str, tensors: &[c_int], position: i32) -> Result<Place, Error> {
 #[unsafe(no_mangle)]
 extern "C" fn TfLiteInterpreterCreate(model: Option<&Model>, options: Option<&Options>) -> Option<Box<Interpreter>> {
     let options = options.copied().unwrap_or_default();
-    let reporter =
-        model.filter(|_| options.reporter.callback.is_none()).map_or(options.reporter, |model| model.reporter);
+    let reporter = match model {
+        Some(model) if options.reporter.callback.is_none() => model.reporter,
+        _ => options.reporter,
+    };
     reporter.attempt(|| Interpreter::new(model.ok_or_else(|| missing("the model"))?, options, reporter).map(Box::new))
 }
 

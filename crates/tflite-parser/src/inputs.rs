@@ -1,6 +1,6 @@
 //! Which dimensions of a signature's inputs are dynamic in its graph.
 
-use ulna_core::{Graph, Port, Shape, ValueId};
+use ulna_core::{Graph, Port, ValueId};
 
 use crate::DynamicDimensions;
 use crate::signature::Entry;
@@ -12,19 +12,23 @@ pub struct DynamicAxes(Vec<Vec<Option<String>>>);
 impl DynamicAxes {
     pub fn new(entry: &Entry, which: DynamicDimensions) -> Self {
         let mut names = (0..).map(|number| format!("d{number}"));
-        let of_input = |(input, stored): (&Port, &Shape)| {
+        let mut all = Vec::new();
+        for (input, stored) in entry.info.inputs.iter().zip(&entry.stored_shapes) {
             let shape = input.info.shape();
-            let axis = |axis: usize| match which {
-                DynamicDimensions::None => None,
-                _ if input.unknown_rank || (shape.rank() == stored.rank() && input.dimensions[axis].is_some()) => {
-                    names.next()
+            let mut axes = vec![None; shape.rank()];
+            for (axis, name) in axes.iter_mut().enumerate() {
+                let is_declared =
+                    input.unknown_rank || (shape.rank() == stored.rank() && input.dimensions[axis].is_some());
+                let is_resized = stored.get(axis) != Some(&shape[axis]);
+                if is_declared && which != DynamicDimensions::None {
+                    *name = names.next();
+                } else if is_resized && which == DynamicDimensions::DeclaredAndResized {
+                    *name = Some(String::new());
                 }
-                DynamicDimensions::DeclaredAndResized if stored.get(axis) != Some(&shape[axis]) => Some(String::new()),
-                _ => None,
-            };
-            (0..shape.rank()).map(axis).collect()
-        };
-        Self(entry.info.inputs.iter().zip(&entry.stored_shapes).map(of_input).collect())
+            }
+            all.push(axes);
+        }
+        Self(all)
     }
 
     /// Fixes the dimensions whose names pass a test, and tells whether there were any.

@@ -74,7 +74,10 @@ impl<'a> Op<'_, 'a> {
         let (weights, input) = (self.input(position)?, self.input(input)?);
         let info = self.info(weights);
         let mislabelled = self.stored(position)?.element() == Element::UINT8 && !self.info(input).is_quantized();
-        let Some(quantization) = info.quantization().filter(|_| mislabelled) else { return Ok(weights) };
+        if !mislabelled {
+            return Ok(weights);
+        }
+        let Some(quantization) = info.quantization() else { return Ok(weights) };
         let params = quantization.params().iter().map(|&params| QuantParams { zero_point: 0, ..params });
         let quantization = Quantization::per_channel(quantization.axis().unwrap_or(0), params);
         let signed = TensorInfo::new(info.shape(), Encoding::with(DataType::I8, quantization))?;

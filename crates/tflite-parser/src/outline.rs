@@ -76,7 +76,7 @@ fn subgraph(model: &Model<'_>, index: u32) -> Result<StoredSubgraph> {
             scales: quantization.and_then(|stored| stored.scales()).into_iter().flatten().collect(),
             zero_points: zero_points.map(|zero_point| tensors::long(zero_point) as i32).collect(),
             axis: quantization.map_or(0, |stored| stored.axis()),
-            data: model.blob(tensor).ok().flatten().filter(|_| tensor.sparsity().is_none()),
+            data: if tensor.sparsity().is_some() { None } else { model.blob(tensor).ok().flatten() },
             state: tensor.is_variable().then(|| state_name(index, position)),
         }
     };

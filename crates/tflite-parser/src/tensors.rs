@@ -51,7 +51,10 @@ pub fn data_type(element: Element) -> Result<DataType> {
 
 pub fn encoding(tensor: schema::Tensor<'_>) -> Result<Encoding> {
     let data_type = data_type(tensor.element())?;
-    let Some(stored) = tensor.quantization().filter(|_| data_type.is_integer()) else { return Ok(data_type.into()) };
+    let stored = match tensor.quantization() {
+        Some(stored) if data_type.is_integer() => stored,
+        _ => return Ok(data_type.into()),
+    };
     supported_if!(stored.scheme_type() == Scheme::NONE, "its scheme of quantization is not supported");
     // A bias's scales follow from those of input and weights, and some converters put them on the weights' axis.
     let is_bias = data_type.size() > 2 && stored.scales().is_some_and(|scales| scales.len() > 1);

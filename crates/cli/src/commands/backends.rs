@@ -28,8 +28,10 @@ pub fn list(json: bool, out: &mut impl Write) -> Result<()> {
             Ok(device) => writeln!(out, "{id:<8} available    {}", printable(&device))?,
             Err(reason) => writeln!(out, "{id:<8} unavailable  {}", printable(&reason))?,
         }
-        for (number, adapter) in adapters.iter().enumerate().filter(|_| id == "wgpu") {
-            writeln!(out, "{:8} adapter {number:<4} {}", "", printable(adapter))?;
+        if id == "wgpu" {
+            for (number, adapter) in adapters.iter().enumerate() {
+                writeln!(out, "{:8} adapter {number:<4} {}", "", printable(adapter))?;
+            }
         }
     }
     Ok(writeln!(out, "\ndefault: --backends {}", default.join(","))?)

@@ -172,19 +172,21 @@ impl Runner<'_> {
             session.set_input(input, sound.frame(frame)?)?;
             session.run()?;
             self.report(session, Subject { seconds: Some(sound.seconds(frame)), ..subject }, out)?;
-            for (position, output) in session.outputs().enumerate().filter(|_| self.arguments.output_dir.is_some()) {
-                let (output, frames) = (outputs::as_asked(output, self.arguments.dequantize)?, sound.frames());
-                let info = ulna::TensorInfo::new([&[frames], &*output.shape()].concat(), output.data_type())?;
-                if frame == 0 {
-                    self.model.limits.check_tensor(&info, format_args!("all frames of output {position}"))?;
-                    saved.push(Tensor::zeros(info.clone())?);
+            if self.arguments.output_dir.is_some() {
+                for (position, output) in session.outputs().enumerate() {
+                    let (output, frames) = (outputs::as_asked(output, self.arguments.dequantize)?, sound.frames());
+                    let info = ulna::TensorInfo::new([&[frames], &*output.shape()].concat(), output.data_type())?;
+                    if frame == 0 {
+                        self.model.limits.check_tensor(&info, format_args!("all frames of output {position}"))?;
+                        saved.push(Tensor::zeros(info.clone())?);
+                    }
+                    ensure!(
+                        *saved[position].info() == info,
+                        "output {position} changes its shape, so its frames cannot be saved"
+                    );
+                    saved[position].bytes_mut()[frame * output.bytes().len()..][..output.bytes().len()]
+                        .copy_from_slice(output.bytes());
                 }
-                ensure!(
-                    *saved[position].info() == info,
-                    "output {position} changes its shape, so its frames cannot be saved"
-                );
-                saved[position].bytes_mut()[frame * output.bytes().len()..][..output.bytes().len()]
-                    .copy_from_slice(output.bytes());
             }
             for ((output, _), &input) in self.arguments.bind.iter().zip(&self.bound) {
                 let state = session.output(&**output).context("--bind")?.clone();

@@ -149,7 +149,8 @@ impl Call {
                 return Ok(value.clone());
             }
             let value = value.tensor()?;
-            Ok(match Recipe::of(&outer.graph, value).filter(|_| *fixed) {
+            let recipe = if *fixed { Recipe::of(&outer.graph, value) } else { None };
+            Ok(match recipe {
                 Some(recipe) => recipe.add_to(&mut inner)?.into(),
                 None => add_input(&mut inner, "", outer.graph.info(value))?.into(),
             })

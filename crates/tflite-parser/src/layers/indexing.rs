@@ -16,7 +16,9 @@ pub fn gather(op: &mut Op<'_, '_>) -> Result<()> {
 /// Operands: indices, table. Of a quantized table, only the rows that are taken become floats.
 pub fn embedding_lookup(op: &mut Op<'_, '_>) -> Result<()> {
     let wanted = op.encoding(0)?.data_type;
-    if let Some(packed) = op.packed(1)?.filter(|_| wanted.is_float()) {
+    if let Some(packed) = op.packed(1)?
+        && wanted.is_float()
+    {
         return super::blocks::embedding_lookup(op, packed);
     }
     let (indices, table) = (op.input(0)?, op.input(1)?);

@@ -46,7 +46,10 @@ impl Write {
             return None;
         };
         let (whole, part) = (graph.info(list).shape(), graph.info(item).shape());
-        let axis = whole.axis(axis).filter(|_| input == list && part.rank() == whole.rank())?;
+        if input != list || part.rank() != whole.rank() {
+            return None;
+        }
+        let axis = whole.axis(axis)?;
         let entries =
             |vector| (0..whole.rank()).map(|at| element(graph, vector, at, MAX_DEPTH)).collect::<Option<Vec<_>>>();
         let vectors = [head_begin, head_size, tail_begin, tail_size];

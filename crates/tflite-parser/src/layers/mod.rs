@@ -236,7 +236,9 @@ pub fn check_known<'a>(model: &Model<'a>, operators: &[Operator<'a>]) -> Result<
     let mut unknown = BTreeSet::new();
     for &operator in operators {
         let kind = model.kind(operator)?;
-        unknown.extend((!is_known(kind)).then(|| kind.to_string()));
+        if !is_known(kind) {
+            unknown.insert(kind.to_string());
+        }
     }
     if unknown.is_empty() { Ok(()) } else { Err(ParseError::UnknownOperators(unknown.into_iter().collect())) }
 }

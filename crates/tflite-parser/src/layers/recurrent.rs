@@ -39,9 +39,9 @@ impl Direction {
     /// those weights, that input is the backward direction's own.
     pub fn both(op: &mut Op<'_, '_>, auxiliary: usize, gates: usize) -> Result<[Self; 2]> {
         let (input, second) = (op.input(0)?, op.optional(auxiliary)?);
-        let weighted = second.filter(|_| op.index(auxiliary + gates).is_some());
+        let weighted = if op.index(auxiliary + gates).is_some() { second } else { None };
         let [forward, backward] = [1, 1 + gates].map(|offset| weighted.map(|second| (second, auxiliary + offset)));
-        let backward_input = second.filter(|_| weighted.is_none()).unwrap_or(input);
+        let backward_input = if weighted.is_some() { input } else { second.unwrap_or(input) };
         Ok([
             Self { input, auxiliary: forward, is_backward: false },
             Self { input: backward_input, auxiliary: backward, is_backward: true },
@@ -118,11 +118,21 @@ fn lstm(op: &mut Op<'_, '_>, layer: Lstm, direction: Direction, states: [usize; 
             input_weights = op.add(Concat::new(-1), &[input_weights, more])?;
         }
         operands.extend([input_weights, op.weights(at(RECURRENT_WEIGHTS + gate), 0)?, op.input(at(BIASES + gate))?]);
-        operands.extend(peephole.filter(|_| layer.peephole).map(|position| op.weights(at(position), 0)).transpose()?);
-        operands.extend(layer.layer_norm.then(|| op.input(NORMS + gate)).transpose()?);
+        if layer.peephole
+            && let Some(position) = peephole
+        {
+            operands.push(op.weights(at(position), 0)?);
+        }
+        if layer.layer_norm {
+            operands.push(op.input(NORMS + gate)?);
+        }
     }
-    operands.extend(layer.projection.then(|| op.weights(at(PROJECTION), 0)).transpose()?);
-    operands.extend(layer.projection_bias.then(|| op.input(at(PROJECTION_BIAS))).transpose()?);
+    if layer.projection {
+        operands.push(op.weights(at(PROJECTION), 0)?);
+    }
+    if layer.projection_bias {
+        operands.push(op.input(at(PROJECTION_BIAS))?);
+    }
     let results = op.add_node(layer, &operands, &[])?;
     update(op, states[0], results[1])?;
     update(op, states[1], results[2])?;

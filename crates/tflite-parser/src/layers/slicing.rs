@@ -49,9 +49,16 @@ pub fn strided_slice(op: &mut Op<'_, '_>) -> Result<()> {
         let [has_begin, has_end, keeps_axis] =
             [layer.begin_mask, layer.end_mask, layer.shrink_axis_mask].map(|mask| mask >> entry & 1 == 0);
         let (stride, size) = (layer.stride[entry], shape[axis]);
-        let end = (has_end && keeps_axis).then(|| entry_of(op, 2, &mut ends, entry)).transpose()?;
-        let length = if keeps_axis { end.clone().filter(|_| relative) } else { Some(stride.signum().into()) };
-        if let Some(length) = length.as_ref().and_then(Dim::fixed).filter(|_| has_begin)
+        let end = if has_end && keeps_axis { Some(entry_of(op, 2, &mut ends, entry)?) } else { None };
+        let length = if !keeps_axis {
+            Some(stride.signum().into())
+        } else if relative {
+            end.clone()
+        } else {
+            None
+        };
+        if has_begin
+            && let Some(length) = length.as_ref().and_then(Dim::fixed)
             && !op.is_known(1)?
         {
             input = gather_from_begin(op, input, axis, [entry as i64, length, stride])?;

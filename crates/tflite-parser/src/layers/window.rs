@@ -28,9 +28,11 @@ impl<const N: usize> Window<N> {
         op.builder.require_fixed(&size)?;
         require!([Padding::SAME, Padding::VALID].contains(&rule), "padding {} is unknown", rule.0);
         let mut padding = [[0; 2]; N];
-        for at in (0..N).filter(|_| rule == Padding::SAME) {
-            let [before, after] = padding_for_same(extent[at].into(), size[at].into(), stride[at], dilation[at]);
-            padding[at] = [op.builder.size(before)?, op.builder.size(after)?];
+        if rule == Padding::SAME {
+            for at in 0..N {
+                let [before, after] = padding_for_same(extent[at].into(), size[at].into(), stride[at], dilation[at]);
+                padding[at] = [op.builder.size(before)?, op.builder.size(after)?];
+            }
         }
         Ok(Self { stride, dilation, padding })
     }
