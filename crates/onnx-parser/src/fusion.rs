@@ -1,4 +1,7 @@
 //! Finds the groups of nodes that ONNX Runtime's quantizers write for what is one layer here.
+//!
+//! No pass could do this as cheaply. A graph has no 4-bit type, so the plain layers of a blocked DequantizeLinear widen
+//! its weights, and those of MatMulInteger copy them.
 
 use std::collections::HashMap;
 
@@ -53,10 +56,16 @@ impl View<'_> {
             let inputs = [source, weights, scales].into_iter().chain(rest).cloned().collect();
             return Some(new_node(MICROSOFT, "DynamicQuantizeMatMul", inputs));
         }
-        both_ways(node).filter(|_| is_standard(node, "Mul")).find_map(|[cast, factor]| {
+        if !is_standard(node, "Mul") {
+            return None;
+        }
+        both_ways(node).find_map(|[cast, factor]| {
             let cast = self.producer(cast, "Cast")?;
             let is_float = cast.attributes.iter().any(|to| to.name == "to" && to.integer == Element::Float as i64);
-            let sums = cast.inputs.first().filter(|_| is_float)?;
+            if !is_float {
+                return None;
+            }
+            let sums = cast.inputs.first()?;
             let product = self.producer(sums, "MatMulInteger").or_else(|| self.producer(sums, "ConvInteger"))?;
             let [stored, weights, zero_point, rest @ ..] = &product.inputs[..] else { return None };
             let (source, scales) = both_ways(self.producer(factor, "Mul")?)
@@ -76,13 +85,16 @@ impl View<'_> {
     /// The operand of the DynamicQuantizeLinear that has these results.
     fn quantized_source(&self, results: [&Bytes; 3]) -> Option<&Bytes> {
         let quantize = self.producer(results[0], "DynamicQuantizeLinear")?;
-        quantize.inputs.first().filter(|_| quantize.outputs.iter().eq(results))
+        if quantize.outputs.iter().eq(results) { quantize.inputs.first() } else { None }
     }
 
     /// DequantizeLinear of weights in blocks along K → MatMul.
     fn blocks(&self, node: &Node) -> Option<Node> {
         let [input, weights] = &node.inputs[..] else { return None };
-        let dequantize = self.producer(weights, "DequantizeLinear").filter(|_| is_standard(node, "MatMul"))?;
+        if !is_standard(node, "MatMul") {
+            return None;
+        }
+        let dequantize = self.producer(weights, "DequantizeLinear")?;
         let integer = |name: &str| Some(dequantize.attributes.iter().find(|attribute| attribute.name == name)?.integer);
         let (rank, element) = self.weights(dequantize.inputs.first()?)?;
         let suits = rank == 2

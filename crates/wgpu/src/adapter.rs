@@ -78,9 +78,14 @@ pub(crate) fn choose(wanted: Option<&str>) -> Result<wgpu::Adapter, String> {
     let names: Vec<_> = found.iter().map(|(description, _)| description.to_string()).collect();
     let wanted = wanted.unwrap_or_default();
     let by_position = wanted.parse().ok().filter(|&position| position < found.len());
-    let by_name = || names.iter().position(|name| name.to_lowercase().contains(&wanted.to_lowercase()));
     // A single digit is a position, although most names contain one.
-    match by_position.or_else(|| by_name().filter(|_| !matches!(wanted.as_bytes(), [b'0'..=b'9']))) {
+    let is_digit = matches!(wanted.as_bytes(), [b'0'..=b'9']);
+    let by_name = if is_digit {
+        None
+    } else {
+        names.iter().position(|name| name.to_lowercase().contains(&wanted.to_lowercase()))
+    };
+    match by_position.or(by_name) {
         Some(position) => Ok(found.swap_remove(position).1),
         None => Err(format!("no adapter matches {wanted:?}; counting from 0, there are {names:?}")),
     }

@@ -30,7 +30,7 @@ impl Infer for If {
         results(operands, &self.shapes, &then, |position, axis| {
             let [a, b] = [(&self.then_branch, &then), (&self.else_branch, &otherwise)]
                 .map(|(graph, outputs)| seen_from_outside(graph, outputs[position].shape()[axis], inputs));
-            a.filter(|_| a == b)
+            if a == b { a } else { None }
         })
     }
 }

@@ -22,7 +22,9 @@ pub fn fold<'b>(op: &Op<'b>, operation: BinaryOperation) -> Result<Value<'b>> {
 
 pub fn power<'b>(base: Value<'b>, exponent: Value<'b>) -> Result<Value<'b>> {
     let is_float = base.data_type().is_float();
-    match exponent.as_float().filter(|_| exponent.rank() <= base.rank()) {
+    // An exponent of a higher rank changes the shape, even if it is one number.
+    let constant = if exponent.rank() <= base.rank() { exponent.as_float() } else { None };
+    match constant {
         Some(1.0) => Ok(base),
         Some(2.0) => base.square(),
         Some(3.0) => base.square()?.mul(base),

@@ -20,12 +20,15 @@ pub fn gemm<'b>(op: &Op<'b>, left: Value<'b>, right: Value<'b>, term: Option<Val
     let is_turned = op.flag("transA", false)? && left.rank() > 1;
     let left = if is_turned { left.move_axis(left.axis(-1)?, left.axis(-2)?)? } else { left };
     let columns = right.sizes::<2>()?[usize::from(!is_transposed)];
-    let term = term.filter(|_| beta != 0.0).map(|term| term.scale(beta)).transpose()?;
-    let is_bias = |term: &Value<'_>| alpha == 1.0 && term.data_type().is_float() && *term.shape() == [columns];
-    match term.filter(is_bias).filter(|_| !right.shape().contains(&0)) {
-        Some(bias) => left.dense(right, is_transposed, Some(bias)),
-        None => left.matmul(right, is_transposed)?.scale(alpha)?.plus(term),
+    let term = match term {
+        Some(term) if beta != 0.0 => Some(term.scale(beta)?),
+        _ => None,
+    };
+    let is_bias = term.is_some_and(|term| term.data_type().is_float() && *term.shape() == [columns]);
+    if is_bias && alpha == 1.0 && !right.shape().contains(&0) {
+        return left.dense(right, is_transposed, term);
     }
+    left.matmul(right, is_transposed)?.scale(alpha)?.plus(term)
 }
 
 pub fn fused_gemm<'b>(op: &Op<'b>) -> Result<Value<'b>> {

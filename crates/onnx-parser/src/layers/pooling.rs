@@ -87,8 +87,10 @@ pub fn average<'b>(op: &Op<'b>, x: Value<'b>) -> Result<Value<'b>> {
         !(counts_padding && overhangs),
         "its last windows overhang the padding, and ONNX and ONNX Runtime disagree on whether such taps count"
     );
-    for (axis, slide) in (2..).zip(&mut pool.slides).filter(|_| counts_padding) {
-        pool.x = pool.x.pad(axis, std::mem::replace(&mut slide.padding, Slide::unit().padding), 0.0)?;
+    if counts_padding {
+        for (axis, slide) in (2..).zip(&mut pool.slides) {
+            pool.x = pool.x.pad(axis, std::mem::replace(&mut slide.padding, Slide::unit().padding), 0.0)?;
+        }
     }
     let ones = op.builder.number(1, x.data_type())?.broadcast([dims![1, 1], pool.x.dims().split_off(2)].concat())?;
     pool.sum(pool.x)?.div(pool.sum(ones)?.max(1)?)

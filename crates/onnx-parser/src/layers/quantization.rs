@@ -38,9 +38,10 @@ impl<'b> Scales<'b> {
 
     /// As the encoding of a tensor like `x`, if they are constants that one can hold.
     fn encoding(&self, x: Value<'_>, data_type: DataType) -> Result<Option<Encoding>> {
-        let Some(scales) = self.scale.constant().filter(|_| self.block_size == 0 && self.scale.rank() <= 1) else {
+        if self.block_size != 0 || self.scale.rank() > 1 {
             return Ok(None);
-        };
+        }
+        let Some(scales) = self.scale.constant() else { return Ok(None) };
         let Some(zero_points) = self.zero_point.map_or(Some(vec![0]), |given| Some(given.constant()?.to_i64())) else {
             return Ok(None);
         };
@@ -82,9 +83,9 @@ impl<'b> Scales<'b> {
 
     /// Weights for a layer with a float input, which quantizes that input as it runs. They stay integers if they can.
     pub fn for_float_input(&self, weights: Value<'b>) -> Result<Value<'b>> {
-        match self.encoding(weights, weights.data_type())?.filter(|_| weights.constant().is_some()) {
-            Some(encoding) => weights.relabel(&weights.shape(), encoding),
-            None => self.dequantize(weights),
+        match self.encoding(weights, weights.data_type())? {
+            Some(encoding) if weights.constant().is_some() => weights.relabel(&weights.shape(), encoding),
+            _ => self.dequantize(weights),
         }
     }
 
@@ -92,7 +93,9 @@ impl<'b> Scales<'b> {
     pub fn quantize(&self, x: Value<'b>, default: DataType) -> Result<Value<'b>> {
         let (x, data_type) = (x.to_f32()?, self.zero_point.map_or(default, Value::data_type));
         supported_if!(data_type.is_integer(), "it cannot quantize to {data_type}");
-        if let Some(encoding) = self.encoding(x, data_type)?.filter(|_| data_type.size() <= 2) {
+        if let Some(encoding) = self.encoding(x, data_type)?
+            && data_type.size() <= 2
+        {
             return x
                 .apply_as(Quantize::new().ties_to_even(true).fusible(true), encoding)?
                 .relabel(&x.shape(), data_type.into());

@@ -158,7 +158,9 @@ impl<'b> Direction<'_, 'b> {
         let mut results = Loop::counted(timesteps, states, shared, x.builder)?.add(|round| {
             let mut next = self.step(round.shared[0].gather(0, round.index)?, &round.carried, &round.shared[1..])?;
             let mut output = next[0];
-            if let Some(&ends) = round.shared.last().filter(|_| ends.is_some()) {
+            if ends.is_some()
+                && let Some(&ends) = round.shared.last()
+            {
                 let is_running = round.index.less(ends)?;
                 output = output.keep_if(is_running, 0)?;
                 let kept = next.iter().zip(&round.carried).map(|(next, &before)| next.keep_if(is_running, before));

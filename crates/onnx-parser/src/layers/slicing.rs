@@ -121,7 +121,11 @@ pub fn pad<'b>(op: &Op<'b>) -> Result<Value<'b>> {
             _ => padding.push([op.builder.size(before)?, op.builder.size(after)?]),
         }
     }
-    let known = value.map_or(Some(0.0), |value| value.as_float().filter(|_| x.data_type().is_float()));
+    let known = match value {
+        None => Some(0.0),
+        Some(value) if x.data_type().is_float() => value.as_float(),
+        Some(_) => None,
+    };
     let padded = match (border, known) {
         _ if padding.iter().all(|&amounts| amounts == [0; 2]) => x,
         (Some(_), _) => x.apply(Pad::new(padding).mode(PaddingMode::Reflect))?,

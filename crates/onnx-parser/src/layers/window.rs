@@ -64,9 +64,10 @@ impl Slide {
     pub fn over(op: &Op<'_>, x: Value<'_>, sizes: Vec<Dim>) -> Result<Vec<Self>> {
         require!(x.rank() == sizes.len() + 2, "a window of {} axes does not fit {}", sizes.len(), x.info());
         let (mut slides, auto_pad) = (Self::read(op, sizes)?, AutoPad::read(op)?);
-        for (slide, &extent) in
-            slides.iter_mut().zip(&x.shape()[2..]).filter(|_| !matches!(auto_pad, AutoPad::None | AutoPad::Valid))
-        {
+        if matches!(auto_pad, AutoPad::None | AutoPad::Valid) {
+            return Ok(slides);
+        }
+        for (slide, &extent) in slides.iter_mut().zip(&x.shape()[2..]) {
             slide.padding = padding_for_same(extent.into(), slide.size.clone(), slide.stride, slide.dilation);
             if auto_pad == AutoPad::SameLower {
                 slide.padding.reverse();

@@ -139,9 +139,9 @@ impl Value<'_> {
 
     /// An element of a list. It is constant if it comes from a constant part of a concatenation.
     pub fn element(self, mut position: usize) -> Result<Self> {
-        let Some((Layer::Concat(_), parts)) = self.source().filter(|_| self.rank() == 1 && self.shape().is_fixed())
-        else {
-            return self.index(0, position);
+        let parts = match self.source() {
+            Some((Layer::Concat(_), parts)) if self.rank() == 1 && self.shape().is_fixed() => parts,
+            _ => return self.index(0, position),
         };
         for part in parts {
             match position.checked_sub(part.shape().elements()) {

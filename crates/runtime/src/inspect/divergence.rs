@@ -162,7 +162,7 @@ pub fn compare(
         };
         let alone = [reference.run(&single, &operands, false)?, candidate.run(&single, &operands, false)?];
         let reduces = matches!(node.layer(), Layer::Reduce(_) | Layer::Pooling2d(_) | Layer::Pooling3d(_));
-        let terms = operands.first().filter(|_| reduces);
+        let terms = if reduces { operands.first() } else { None };
         let backends = alone.each_ref().map(|session| backend_of(node, session));
         let coarse = candidate.options.backend_options.allow_f16 || is_coarse(node);
         for (result, value) in node.outputs.iter().enumerate() {
@@ -264,8 +264,10 @@ impl<'a> Side<'a> {
 
 /// Who runs a layer in a session of that layer alone.
 fn backend_of(node: NodeView<'_>, session: &Session) -> String {
-    let partition = session.signature().partitions.first().filter(|_| node.layer().subgraphs().next().is_none());
-    partition.map_or(RUNTIME, |partition| &partition.backend).into()
+    match session.signature().partitions.first() {
+        Some(partition) if node.layer().subgraphs().next().is_none() => partition.backend.clone(),
+        _ => RUNTIME.into(),
+    }
 }
 
 fn is_coarse(node: NodeView<'_>) -> bool {

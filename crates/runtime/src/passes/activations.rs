@@ -23,11 +23,15 @@ pub(super) fn min_max_as_clamps(rewriter: &mut Rewriter, node: &Node) -> Replace
 /// Fuses an activation that only clamps into the layer before it.
 pub(super) fn fuse(rewriter: &mut Rewriter, node: &Node) -> Replacement {
     let Layer::Activation(activation) = &node.layer else { return None };
-    let clamp = activation.as_clamp().filter(|_| only_clamps(rewriter, node.inputs[0], node.outputs[0]))?;
+    let clamp = activation.as_clamp()?;
+    only_if(only_clamps(rewriter, node.inputs[0], node.outputs[0]))?;
     let mut producer = Node::clone(&*rewriter.sole_producer(node.inputs[0])?);
     match &mut producer.layer {
         Layer::Activation(first) => *first = bounded_relu(first.as_clamp()?.then(clamp)),
-        layer => clamp_mut(layer).map(|own| *own = own.then(clamp))?,
+        layer => {
+            let own = clamp_mut(layer)?;
+            *own = own.then(clamp);
+        }
     }
     rewriter.add_like(&producer, producer.layer.clone(), &producer.inputs)
 }

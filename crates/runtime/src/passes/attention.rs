@@ -138,19 +138,19 @@ struct Scores<'a> {
 impl<'a> Scores<'a> {
     fn behind(weights: Term<'a>) -> Option<Self> {
         let shape = weights.shape();
-        let same_matrices = |term: Term<'a>| {
-            let (source, own) = (term.without_reshapes(), term.without_reshapes().shape());
-            let ([rows, columns], wanted) = (*own.last_chunk()?, *shape.last_chunk::<2>()?);
-            term.graph.assumptions.likely_equal(&[rows, columns], &wanted).then_some(source)
-        };
-        let guarded = same_matrices(weights)?;
+        let guarded = with_same_matrices(weights, shape)?;
         let softmax = without_nan(guarded).unwrap_or(guarded);
         let Layer::Softmax(layer) = softmax.layer()? else { return None };
         only_if(layer.beta == 1.0 && softmax.shape().axis(layer.axis) == Some(softmax.shape().rank() - 1))?;
-        let (scale, nan_as_zero, shapes) = (1.0, softmax != guarded, vec![shape]);
-        let mut this = Self { product: softmax.operand(0), scale, biases: Vec::new(), nan_as_zero, shapes };
+        let mut this = Self {
+            product: softmax.operand(0),
+            scale: 1.0,
+            biases: Vec::new(),
+            nan_as_zero: softmax != guarded,
+            shapes: vec![shape],
+        };
         for _ in 0..MOST_STEPS {
-            let scores = same_matrices(this.product)?;
+            let scores = with_same_matrices(this.product, shape)?;
             this.product = match (product(scores), scores.multiple()) {
                 (Some(_), _) => return Some(Self { product: scores, ..this }),
                 (_, Some((rest, factor))) => {
@@ -168,11 +168,11 @@ impl<'a> Scores<'a> {
     fn batch_and_heads(&self) -> Option<BatchAndHeads> {
         let (own, queries) = (self.product.shape(), self.product.operand(0));
         let merged = own.iter().rev().nth(2).copied().unwrap_or(1);
-        let unmerged = || {
-            let (source, matrices) = (queries.without_reshapes().shape(), *queries.shape().last_chunk::<2>()?);
-            (source.rank() == 4 && queries.graph.assumptions.likely_equal(&source[2..], &matrices)).then_some(source)
-        };
-        let of_four = [own].into_iter().chain(self.shapes.clone()).find(|shape| shape.rank() == 4).or_else(unmerged);
+        let of_four = [own]
+            .into_iter()
+            .chain(self.shapes.clone())
+            .find(|shape| shape.rank() == 4)
+            .or_else(|| unmerged_shape(queries));
         let sizes = of_four.map_or([merged, 1], |shape| [shape[0], shape[1]]);
         (!is_dynamic(sizes[1])).then_some(BatchAndHeads { sizes, merged })
     }
@@ -195,6 +195,19 @@ impl<'a> Scores<'a> {
         self.biases.push(Bias::Values(bias.value, rank));
         Some(rest)
     }
+}
+
+/// A value before its reshape, if it has the rows and the columns of `shape` there.
+fn with_same_matrices(term: Term<'_>, shape: Shape) -> Option<Term<'_>> {
+    let source = term.without_reshapes();
+    let is_same = term.graph.assumptions.likely_equal(source.shape().last_chunk::<2>()?, shape.last_chunk::<2>()?);
+    is_same.then_some(source)
+}
+
+/// The shape of the queries before an exporter merged their batch and their heads.
+fn unmerged_shape(queries: Term<'_>) -> Option<Shape> {
+    only_if(queries.without_reshapes().shape().rank() == 4)?;
+    with_same_matrices(queries, queries.shape()).map(Term::shape)
 }
 
 fn comes_from_product(term: Term<'_>, steps: usize) -> bool {
@@ -307,10 +320,10 @@ impl Heads {
         let (axis, [once, repeated]) = (self.axes[1], [term.operand(0).shape(), term.shape()]);
         let groups = *repeated.get(axis)?;
         only_if(!is_dynamic(groups) && !is_dynamic(self.heads()) && groups > 0 && self.heads().is_multiple_of(groups))?;
-        let with = |times: usize| [&self.dims[..axis], &[groups, times], &self.dims[axis + 1..]].concat();
+        let (before, after) = (&self.dims[..axis], &self.dims[axis + 1..]);
         let assumptions = &term.graph.assumptions;
-        only_if(assumptions.likely_equal(&once, &with(1)))?;
-        only_if(assumptions.likely_equal(&repeated, &with(self.heads() / groups)))?;
+        only_if(assumptions.likely_equal(&once, &[before, &[groups, 1], after].concat()))?;
+        only_if(assumptions.likely_equal(&repeated, &[before, &[groups, self.heads() / groups], after].concat()))?;
         let mut dims = once.to_vec();
         dims.remove(axis + 1);
         Some(Self { value: term.operand(0).value, dims: dims.try_into().ok()?, ..self })

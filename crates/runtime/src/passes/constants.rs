@@ -50,12 +50,12 @@ pub(super) fn gather_first(rewriter: &mut Rewriter, node: &Node) -> Replacement 
 pub(super) fn resolve_dequantized(rewriter: &mut Rewriter, node: &Node) -> Replacement {
     node.inputs.iter().find_map(|&value| dequantized_constant(rewriter, value))?;
     let has_weights = has_weights(&node.layer);
-    let resolve = |(position, &value): (usize, &ValueId)| match dequantized_constant(rewriter, value) {
-        Some(half) if has_weights && position > 0 && rewriter.info(half).data_type() == DataType::F16 => Some(half),
-        Some(_) => rewriter.widened(value),
-        None => Some(value),
-    };
-    let inputs: Vec<_> = node.inputs.iter().enumerate().map(resolve).collect::<Option<_>>()?;
+    let mut inputs = node.inputs.clone();
+    for (position, input) in inputs.iter_mut().enumerate() {
+        let Some(stored) = dequantized_constant(rewriter, *input) else { continue };
+        let stays_f16 = has_weights && position > 0 && rewriter.info(stored).data_type() == DataType::F16;
+        *input = if stays_f16 { stored } else { rewriter.widened(*input)? };
+    }
     rewriter.add_like(node, node.layer.clone(), &inputs)
 }
 

@@ -3,7 +3,7 @@
 use ulna_core::layers::{Activation, ActivationFunction, BinaryOperation, Clamp, UnaryOperation};
 use ulna_core::{DataType, Layer, NodeView, Shape, ValueId};
 
-use super::{Rewriter, only_if};
+use super::Rewriter;
 
 /// The most factors of a product that is taken apart.
 const MOST_FACTORS: usize = 5;
@@ -75,8 +75,20 @@ impl<'a> Term<'a> {
 
     /// What it is a multiple of, and the factor.
     pub fn multiple(self) -> Option<(Self, f32)> {
-        let quotient = || self.binary(BinaryOperation::Div).and_then(|[a, b]| Some((a, b.number()?.recip())));
-        self.with_number(BinaryOperation::Mul).or_else(quotient).filter(|(_, factor)| factor.is_normal())
+        let (rest, factor) = match self.binary(BinaryOperation::Div) {
+            Some([dividend, divisor]) => (dividend, divisor.number()?.recip()),
+            None => self.with_number(BinaryOperation::Mul)?,
+        };
+        factor.is_normal().then_some((rest, factor))
+    }
+
+    /// The base and the exponent of a power with a constant exponent.
+    pub fn power(self) -> Option<(Self, f32)> {
+        if let Some(base) = self.activation(ActivationFunction::Square) {
+            return Some((base, 2.0));
+        }
+        let [base, exponent] = self.binary(BinaryOperation::Power)?;
+        Some((base, exponent.number()?))
     }
 
     pub fn unary(self, operation: UnaryOperation) -> Option<Self> {
@@ -92,9 +104,7 @@ impl<'a> Term<'a> {
         let (mut pending, mut factors, mut number) = (vec![self], Vec::new(), 1.0);
         for _ in 0..2 * MOST_FACTORS {
             let Some(next) = pending.pop() else { return Some((factors, number)) };
-            let power = next.binary(BinaryOperation::Power).and_then(|[base, power]| Some((base, power.number()?)));
-            let power = power.or(next.activation(ActivationFunction::Square).map(|base| (base, 2.0)));
-            match (next.multiple(), next.binary(BinaryOperation::Mul), power) {
+            match (next.multiple(), next.binary(BinaryOperation::Mul), next.power()) {
                 _ if Some(next) == whole => factors.push(next),
                 (Some((rest, factor)), ..) => {
                     pending.push(rest);
@@ -110,8 +120,10 @@ impl<'a> Term<'a> {
 
     /// What it is the square of.
     pub fn root(self) -> Option<Self> {
-        let product = || self.binary(BinaryOperation::Mul).and_then(|[a, b]| only_if(a == b).map(|()| a));
-        let power = || self.binary(BinaryOperation::Power).and_then(|[a, b]| only_if(b.number()? == 2.0).map(|()| a));
-        self.activation(ActivationFunction::Square).or_else(product).or_else(power)
+        if let Some([left, right]) = self.binary(BinaryOperation::Mul) {
+            return (left == right).then_some(left);
+        }
+        let (base, exponent) = self.power()?;
+        (exponent == 2.0).then_some(base)
     }
 }

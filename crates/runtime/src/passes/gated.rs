@@ -9,24 +9,33 @@ use ulna_core::{Layer, Node};
 use super::formulas::{Term, is_near};
 use super::{Replacement, Rewriter, only_if};
 
-/// A gate's operand, the function that it makes of that, and the factor that the product must have for it.
-type Gate<'a> = (Term<'a>, ActivationFunction, f32);
+struct Gate<'a> {
+    input: Term<'a>,
+    /// What the product of the input and the gate is.
+    function: ActivationFunction,
+    /// The constant factor that this product must have.
+    factor: f32,
+}
 
 pub(super) fn fuse(rewriter: &mut Rewriter, node: &Node) -> Replacement {
     let Layer::ElementwiseBinary(_) = node.layer else { return None };
     let product = Term { graph: rewriter, value: node.outputs[0] };
-    let gate = |term| error_function(term).or_else(|| hyperbolic_tangent(term)).or_else(|| ramp(term));
-    let (x, function, factor) = product.factors(None)?.0.into_iter().find_map(gate)?;
-    let (factors, found) = product.factors(Some(x))?;
-    only_if(factors.len() == 2 && factors.contains(&x) && is_near(found, factor))?;
-    rewriter.add_like(node, Activation::new(function), &[x.value])
+    let Gate { input, function, factor } = product.factors(None)?.0.into_iter().find_map(gate)?;
+    let (factors, found) = product.factors(Some(input))?;
+    only_if(factors.len() == 2 && factors.contains(&input) && is_near(found, factor))?;
+    rewriter.add_like(node, Activation::new(function), &[input.value])
+}
+
+fn gate(term: Term<'_>) -> Option<Gate<'_>> {
+    error_function(term).or_else(|| hyperbolic_tangent(term)).or_else(|| ramp(term))
 }
 
 /// `1 + erf(x / √2)`
 fn error_function(gate: Term<'_>) -> Option<Gate<'_>> {
     let (erf, one) = gate.with_number(Add)?;
     let (x, factor) = erf.unary(UnaryOperation::Erf)?.multiple()?;
-    (one == 1.0 && is_near(factor, FRAC_1_SQRT_2)).then_some((x, ActivationFunction::Gelu, 0.5))
+    only_if(one == 1.0 && is_near(factor, FRAC_1_SQRT_2))?;
+    Some(Gate { input: x, function: ActivationFunction::Gelu, factor: 0.5 })
 }
 
 /// `1 + tanh(√(2 / π) (x + 0.044715 x³))`
@@ -36,7 +45,8 @@ fn hyperbolic_tangent(gate: Term<'_>) -> Option<Gate<'_>> {
     let [x, _] = sum.either_way(Add).find(|&[x, cube]| {
         cube.factors(Some(x)).is_some_and(|(factors, number)| factors == [x; 3] && is_near(number, 0.044_715))
     })?;
-    (one == 1.0 && is_near(slope, FRAC_2_SQRT_PI * FRAC_1_SQRT_2)).then_some((x, ActivationFunction::GeluTanH, 0.5))
+    only_if(one == 1.0 && is_near(slope, FRAC_2_SQRT_PI * FRAC_1_SQRT_2))?;
+    Some(Gate { input: x, function: ActivationFunction::GeluTanH, factor: 0.5 })
 }
 
 /// `clamp(x + 3, 0, 6)`, or a sixth of it.
@@ -45,5 +55,5 @@ fn ramp(gate: Term<'_>) -> Option<Gate<'_>> {
     let (scaled, offset) = [[a, b], [b, a]].into_iter().find_map(|[other, number]| Some((other, number.number()?)))?;
     let (x, slope) = if clamp.max == 6.0 { (scaled, 1.0) } else { scaled.multiple()? };
     let fits = clamp.min == 0.0 && is_near(clamp.max, 6.0 * slope) && is_near(offset, 3.0 * slope);
-    fits.then_some((x, ActivationFunction::HardSwish, clamp.max.recip()))
+    fits.then_some(Gate { input: x, function: ActivationFunction::HardSwish, factor: clamp.max.recip() })
 }

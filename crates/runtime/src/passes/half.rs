@@ -13,13 +13,8 @@ pub(super) fn applies_to(graph: &Graph) -> bool {
 /// Widens a layer's operands and narrows its results. The next layer reads what was narrowed, so a run of layers is
 /// rounded only at its end. Weights stay `f16`, as do tensors that are only moved, such as a KV cache.
 pub(super) fn widen(rewriter: &mut Rewriter, node: &Node) -> Replacement {
-    let keeps = |position: usize, value| {
-        position > 0
-            && (has_weights(&node.layer) || matches!(node.layer, Layer::BlockFullyConnected(_)))
-            && rewriter.constant_value(value).is_some()
-    };
-    let halves = node.inputs.iter().enumerate().filter(|&(at, &value)| is_half(rewriter, value) && !keeps(at, value));
-    let halves: Vec<_> = halves.map(|(position, _)| position).collect();
+    let mut halves = Vec::from_iter(0..node.inputs.len());
+    halves.retain(|&position| is_half(rewriter, node.inputs[position]) && !is_weight(rewriter, node, position));
     only_if(!halves.is_empty())?;
     match node.layer {
         Layer::Cast(_) | Layer::Dequantize(_) => {
@@ -40,11 +35,7 @@ pub(super) fn widen(rewriter: &mut Rewriter, node: &Node) -> Replacement {
         inputs[position] = rewriter.wide_twin(narrow).or_else(|| rewriter.add(node, Dequantize::new(), &[narrow]))?;
         rewriter.note_wide_twin(narrow, inputs[position]);
     }
-    let encoding = |&value: &ValueId| match is_half(rewriter, value) {
-        true => DataType::F32.into(),
-        false => rewriter.info(value).encoding().clone(),
-    };
-    let encodings: Vec<Encoding> = node.outputs.iter().map(encoding).collect();
+    let encodings = Vec::from_iter(node.outputs.iter().map(|&value| widened_encoding(rewriter, value)));
     let mut results = rewriter.add_as(node, node.layer.clone(), &inputs, &encodings)?;
     for (result, &old) in results.iter_mut().zip(&node.outputs) {
         if is_half(rewriter, old) {
@@ -54,6 +45,16 @@ pub(super) fn widen(rewriter: &mut Rewriter, node: &Node) -> Replacement {
         }
     }
     Some(results)
+}
+
+/// Whether an operand is a constant that the layer's kernels read as `f16`.
+fn is_weight(graph: &Graph, node: &Node, position: usize) -> bool {
+    let takes_weights = has_weights(&node.layer) || matches!(node.layer, Layer::BlockFullyConnected(_));
+    takes_weights && position > 0 && graph.constant_value(node.inputs[position]).is_some()
+}
+
+fn widened_encoding(graph: &Graph, value: ValueId) -> Encoding {
+    if is_half(graph, value) { DataType::F32.into() } else { graph.info(value).encoding().clone() }
 }
 
 fn is_half(graph: &Graph, value: ValueId) -> bool {

@@ -1,7 +1,7 @@
 //! Finds layer and RMS normalization in what exporters spell out.
 
 use ulna_core::dynamic::is_dynamic;
-use ulna_core::layers::BinaryOperation::{Add, Div, Mul, Power, SqDiff, Sub};
+use ulna_core::layers::BinaryOperation::{Add, Div, Mul, SqDiff, Sub};
 use ulna_core::layers::{ActivationFunction, Clamp, LayerNormalization, ReduceOperation, UnaryOperation};
 use ulna_core::{Layer, Node, ValueId};
 
@@ -20,21 +20,25 @@ struct Found {
 pub(super) fn fuse(rewriter: &mut Rewriter, node: &Node) -> Replacement {
     let Layer::ElementwiseBinary(_) = node.layer else { return None };
     let result = Term { graph: rewriter, value: node.outputs[0] };
-    let length = *result.shape().last().filter(|&&length| length > 1 && !is_dynamic(length))?;
-    let found =
-        standardized(result, length).or_else(|| rescaled(rewriter, result)).or_else(|| multiplied_out(result))?;
-    let rows = [found.scale].into_iter().chain(found.bias).map(|row| vector(rewriter, &row));
-    let operands: Vec<_> = [Some(found.input)].into_iter().chain(rows).collect::<Option<_>>()?;
+    let length = *result.shape().last()?;
+    let found = standardized(result, length)
+        .or_else(|| rescaled(rewriter, result))
+        .or_else(|| multiplied_out(result, length))?;
+    let mut operands = vec![found.input, vector(rewriter, &found.scale)?];
+    if let Some(bias) = &found.bias {
+        operands.push(vector(rewriter, bias)?);
+    }
     rewriter.add_like(node, found.layer, &operands)
 }
 
 /// The deviations over their root mean square. Keras multiplies that by the scale first.
 fn standardized(result: Term<'_>, length: usize) -> Option<Found> {
-    let quotient =
-        || result.binary(Div).and_then(|[deviations, root]| Some((deviations, of_variance(square_of(root)?, length)?)));
-    let product =
-        || result.either_way(Mul).find_map(|[deviations, factor]| Some((deviations, scaled_inverse(factor, length)?)));
-    let (deviations, found) = quotient().or_else(product)?;
+    let (deviations, found) = match result.binary(Div) {
+        Some([deviations, root]) => (deviations, of_variance(square_of(root)?, length)?),
+        None => result
+            .either_way(Mul)
+            .find_map(|[deviations, factor]| Some((deviations, scaled_inverse(factor, length)?)))?,
+    };
     let x = if found.layer.centered { centered(deviations)? } else { deviations };
     (x.value == found.input).then_some(found)
 }
@@ -57,8 +61,7 @@ fn rescaled(rewriter: &Rewriter, result: Term<'_>) -> Option<Found> {
 }
 
 /// TensorFlow's `x factor + (bias - mean factor)`.
-fn multiplied_out(result: Term<'_>) -> Option<Found> {
-    let length = *result.shape().last()?;
+fn multiplied_out(result: Term<'_>, length: usize) -> Option<Found> {
     result.either_way(Add).find_map(|[product, rest]| {
         let [bias, shift] = rest.binary(Sub)?;
         product.either_way(Mul).find_map(|[x, factor]| {
@@ -84,27 +87,47 @@ fn square_of(root: Term<'_>) -> Option<Term<'_>> {
 
 /// The inverse of a deviation, perhaps times a constant row.
 fn scaled_inverse(factor: Term<'_>, length: usize) -> Option<Found> {
-    let inverse = |term: Term<'_>| {
-        let quotient = || term.binary(Div).and_then(|[one, root]| only_if(one.number()? == 1.0).and(square_of(root)));
-        let power = || term.binary(Power).and_then(|[base, power]| only_if(power.number()? == -0.5).map(|()| base));
-        of_variance(term.unary(UnaryOperation::Rsqrt).or_else(quotient).or_else(power)?, length)
-    };
-    let scaled = |[factor, scale]: [Term<'_>; 2]| Some(Found { scale: row(scale, length)?, ..inverse(factor)? });
-    inverse(factor).or_else(|| factor.either_way(Mul).find_map(scaled))
+    if let Some(sum) = under_inverse_root(factor) {
+        return of_variance(sum, length);
+    }
+    factor.either_way(Mul).find_map(|[inverse, scale]| {
+        let found = of_variance(under_inverse_root(inverse)?, length)?;
+        Some(Found { scale: row(scale, length)?, ..found })
+    })
+}
+
+/// `x`, of `1 / √x` in any spelling.
+fn under_inverse_root(term: Term<'_>) -> Option<Term<'_>> {
+    if let Some([one, root]) = term.binary(Div) {
+        only_if(one.number()? == 1.0)?;
+        return square_of(root);
+    }
+    if let Some((base, exponent)) = term.power() {
+        return (exponent == -0.5).then_some(base);
+    }
+    term.unary(UnaryOperation::Rsqrt)
 }
 
 /// From the sum of a variance and an epsilon.
 fn of_variance(sum: Term<'_>, length: usize) -> Option<Found> {
     let (variance, epsilon) = sum.with_number(Add)?;
-    let (x, centered) = mean_square(variance).or_else(|| {
-        // `E[x²] - E[x]²`, which may be kept from falling below zero.
-        let ([squares, square], _) =
-            variance.clamped(Sub).filter(|(_, clamp)| [Clamp::NONE, Clamp::RELU].contains(clamp))?;
-        let ((x, is_shifted), mean) = (mean_square(squares)?, mean_of(square.root()?)?);
-        (Some(x) == if is_shifted { self::centered(mean) } else { Some(mean) }).then_some((x, true))
-    })?;
+    let (x, centered) = match mean_square(variance) {
+        Some(found) => found,
+        None => (variance_by_moments(variance)?, true),
+    };
+    only_if(length > 1 && !is_dynamic(length) && x.shape().last() == Some(&length))?;
     let layer = LayerNormalization::new().epsilon(epsilon).centered(centered);
-    (x.shape().last() == Some(&length)).then(|| Found { layer, input: x.value, scale: vec![1.0; length], bias: None })
+    Some(Found { layer, input: x.value, scale: vec![1.0; length], bias: None })
+}
+
+/// `x`, of `E[x²] - E[x]²`, which may be kept from falling below zero.
+fn variance_by_moments(variance: Term<'_>) -> Option<Term<'_>> {
+    let ([squares, square], clamp) = variance.clamped(Sub)?;
+    only_if(clamp == Clamp::NONE || clamp == Clamp::RELU)?;
+    let (x, is_shifted) = mean_square(squares)?;
+    let averaged = mean_of(square.root()?)?;
+    let source = if is_shifted { centered(averaged)? } else { averaged };
+    (source == x).then_some(x)
 }
 
 /// The value whose rows it is the mean square of, and whether their mean is taken off first.

@@ -22,7 +22,8 @@ pub(super) fn lower_channels_first(rewriter: &mut Rewriter, node: &Node) -> Repl
 /// Applies a layer before the transpose of its operands rather than after it. That is done if it makes the transpose
 /// dead, or takes it towards another.
 pub(super) fn sink_transposes(rewriter: &mut Rewriter, node: &Node) -> Replacement {
-    let operands = &node.inputs[..spatial_operands(&node.layer, node.inputs.len()).filter(|_| !rewriter.sinking)?];
+    only_if(!rewriter.sinking)?;
+    let operands = &node.inputs[..spatial_operands(&node.layer, node.inputs.len())?];
     let rank = operands.iter().map(|&value| rewriter.info(value).shape().rank()).max()?;
     let transpose = operands.iter().find_map(|&value| {
         let pays = rewriter.result_uses.reaches_transpose || !rewriter.is_shared(value);
@@ -120,28 +121,30 @@ fn with_rank(shape: Shape, rank: usize) -> Vec<usize> {
 fn before_transpose(layer: &Layer, transpose: &Transpose, shape: Shape) -> Option<(Layer, Transpose)> {
     let (sources, back) = (&transpose.sources, transpose.inverse());
     let source = |axis: i32| Some(sources[shape.axis(axis)?] as i32);
-    let reorder = |list: &[usize]| reordered(list, &back);
-    let reorder_box = |slice: &Slice| Slice::new(reorder(&slice.begin), reorder(&slice.size));
     let (mut layer, mut after) = (layer.clone(), transpose.clone());
     match &mut layer {
         Layer::ChannelShuffle(shuffle) => shuffle.axis = source(shuffle.axis)?,
         Layer::Concat(concat) => match &mut concat.origins {
-            Some(origins) => origins.iter_mut().for_each(|origin| *origin = reorder(origin)),
+            Some(origins) => origins.iter_mut().for_each(|origin| *origin = reordered(origin, &back)),
             None => concat.axis = source(concat.axis)?,
         },
         // With indices of another rank than 1, the transpose does not fit the result, and the rule gives up.
-        Layer::Gather(gather) => gather.axis = source(gather.axis).filter(|_| gather.batch_dims == 0)?,
+        Layer::Gather(gather) => {
+            only_if(gather.batch_dims == 0)?;
+            gather.axis = source(gather.axis)?;
+        }
         Layer::Pad(pad) => pad.padding = reordered(&pad.padding, &back),
-        Layer::Slice(slice) => *slice = reorder_box(slice),
-        Layer::Splitter(splitter) => splitter.views.iter_mut().for_each(|view| *view = reorder_box(view)),
+        Layer::Slice(slice) => *slice = reordered_slice(slice, &back),
+        Layer::Splitter(splitter) => splitter.views.iter_mut().for_each(|view| *view = reordered_slice(view, &back)),
         Layer::StridedSlice(slice) => {
             only_if(shape.is_fixed())?;
             let (spans, size) = slice.resolve(shape).ok()?;
             let plain = spans.iter().all(|span| span.step == 1) && spans.iter().map(|span| span.count).eq(size.clone());
-            let begin = plain.then(|| spans.iter().map(|span| span.start).collect())?;
-            layer = reorder_box(&Slice::new(begin, size)).into();
+            only_if(plain)?;
+            let begin = spans.iter().map(|span| span.start).collect();
+            layer = reordered_slice(&Slice::new(begin, size), &back).into();
         }
-        Layer::Tile(tile) => tile.multiples = reorder(&tile.multiples),
+        Layer::Tile(tile) => tile.multiples = reordered(&tile.multiples, &back),
         // Kernels want these along the last axis.
         Layer::Softmax(Softmax { axis, .. }) | Layer::LogSoftmax(LogSoftmax { axis, .. }) => {
             *axis = source(*axis).filter(|&axis| axis as usize + 1 == shape.rank())?;
@@ -167,6 +170,10 @@ fn before_transpose(layer: &Layer, transpose: &Transpose, shape: Shape) -> Optio
 
 fn reordered<T: Copy>(list: &[T], transpose: &Transpose) -> Vec<T> {
     transpose.sources.iter().map(|&axis| list[axis]).collect()
+}
+
+fn reordered_slice(slice: &Slice, transpose: &Transpose) -> Slice {
+    Slice::new(reordered(&slice.begin, transpose), reordered(&slice.size, transpose))
 }
 
 /// What is left of a transpose when its operand loses some axes.

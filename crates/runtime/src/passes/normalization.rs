@@ -50,7 +50,8 @@ fn fold_into(rewriter: &mut Rewriter, node: &Node, operand: ValueId) -> Replacem
     let scales = binary.operation == BinaryOperation::Mul;
     only_if(scales || binary.operation == BinaryOperation::Add)?;
     let (_, constant) = rewriter.with_constant(node)?;
-    let producer = rewriter.sole_producer(operand).filter(|_| is_f32(rewriter, operand))?;
+    only_if(is_f32(rewriter, operand))?;
+    let producer = rewriter.sole_producer(operand)?;
     let channel_axis = match producer.layer() {
         Layer::Convolution2d(_) | Layer::TransposeConvolution2d(_) => 0,
         Layer::DepthwiseConvolution2d(_) => 3,
@@ -60,25 +61,28 @@ fn fold_into(rewriter: &mut Rewriter, node: &Node, operand: ValueId) -> Replacem
     };
     let mut layer = producer.layer().clone();
     let channels_last = layer.layout().is_none_or(|layout| layout == DataLayout::ChannelsLast);
-    only_if(channels_last && std::mem::replace(clamp_mut(&mut layer)?, binary.clamp) == Clamp::NONE)?;
+    only_if(channels_last && layer.clamp()? == Clamp::NONE)?;
+    *clamp_mut(&mut layer)? = binary.clamp;
 
     only_if(producer.input(1).shape().is_fixed())?;
     let [_, channels, run] = producer.input(1).shape().around(channel_axis);
     let count = constant.info().elements();
     only_if(count == 1 || constant.shape().last() == Some(&channels) && count == channels)?;
-    let terms =
-        Some(constant.to_f32().repeat(channels / count)).filter(|terms| terms.iter().all(|term| term.is_finite()))?;
+    let terms = constant.to_f32().repeat(channels / count);
+    only_if(terms.iter().all(|term| term.is_finite()))?;
     let mut bias = if producer.inputs.len() > 2 { producer.constant(2)?.to_f32() } else { vec![0.0; channels] };
     bias.iter_mut().zip(&terms).for_each(|(bias, &term)| *bias = binary.operation.evaluate(*bias, term));
 
     let mut filter = None;
     if scales {
         rewriter.budget.hold(4 * producer.input(1).elements() as u64, producer).ok()?;
-        let filter =
-            filter.insert(producer.constant(1).filter(|old| old.data_type().is_float())?.encode(DataType::F32).ok()?);
-        for (weights, factor) in filter.values_mut::<f32>().ok()?.chunks_mut(run).zip(terms.iter().cycle()) {
+        let stored = producer.constant(1)?;
+        only_if(stored.data_type().is_float())?;
+        let mut scaled = stored.encode(DataType::F32).ok()?;
+        for (weights, factor) in scaled.values_mut::<f32>().ok()?.chunks_mut(run).zip(terms.iter().cycle()) {
             weights.iter_mut().for_each(|weight| *weight *= factor);
         }
+        filter = Some(scaled);
     }
     let producer = Node::clone(&producer);
     let filter = filter.map_or(producer.inputs[1], |scaled| rewriter.constant(scaled));

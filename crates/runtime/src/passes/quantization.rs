@@ -83,11 +83,12 @@ fn bytes_behind(graph: &Graph, value: ValueId) -> Option<ValueId> {
 fn bias_in_accumulators(graph: &Graph, bias: ValueId, [input, weights]: [ValueId; 2]) -> Option<Vec<f64>> {
     let dequantized = graph.producer(bias).filter(|node| matches!(node.layer(), Layer::Dequantize(_)));
     let floats = dequantized.map_or(graph.constant_value(bias), |node| node.constant(0))?.to_f32();
-    let in_units = |(channel, value): (usize, f32)| {
+    let mut counts = Vec::with_capacity(floats.len());
+    for (channel, value) in floats.into_iter().enumerate() {
         let unit = graph.info(input).quant_params().scale * graph.info(weights).channel_quant_params(channel).scale;
-        Some(f64::from(value) / f64::from(unit)).filter(|count| count.is_finite())
-    };
-    floats.into_iter().enumerate().map(in_units).collect()
+        counts.push(f64::from(value) / f64::from(unit));
+    }
+    counts.iter().all(|count| count.is_finite()).then_some(counts)
 }
 
 /// A dead channel has tiny weights, so its bias fills the accumulator. Weights with a larger scale leave room, and what

@@ -11,9 +11,10 @@ use super::{Replacement, Rewriter, only_if};
 pub(super) fn fuse(rewriter: &mut Rewriter, node: &Node) -> Replacement {
     let result = Term { graph: rewriter, value: *node.outputs.first()? };
     let [x, cosines, sines] = whole(result).or_else(|| by_halves(result))?;
-    let length = |term: Term<'_>| term.shape().last().copied().filter(|&length| !is_dynamic(length));
-    let expected = length(x)? / if let Layer::Concat(_) = node.layer { 2 } else { 1 };
-    only_if(cosines.shape() == sines.shape() && length(cosines)? == expected)?;
+    let (length, angles) = (*x.shape().last()?, *cosines.shape().last()?);
+    only_if(!is_dynamic(length) && cosines.shape() == sines.shape())?;
+    let is_by_halves = matches!(node.layer, Layer::Concat(_));
+    only_if(angles == if is_by_halves { length / 2 } else { length })?;
     rewriter.add_like(node, RotaryEmbedding::new(), &[x.value, cosines.value, sines.value])
 }
 
@@ -31,17 +32,21 @@ fn by_halves(result: Term<'_>) -> Option<[Term<'_>; 3]> {
     let [straight, crossed] = result.operand(0).binary(Sub)?;
     let (x, cosines) = straight.either_way(Mul).find_map(|[first, cosines]| Some((half_of(first, 0)?, cosines)))?;
     let sines = factor_of(crossed, x, Some(1))?;
-    let mirrors = |[straight, crossed]: [Term<'_>; 2]| {
+    let is_mirrored = result.operand(1).either_way(Add).any(|[straight, crossed]| {
         factor_of(straight, x, Some(1)) == Some(cosines) && factor_of(crossed, x, Some(0)) == Some(sines)
-    };
-    result.operand(1).either_way(Add).any(mirrors).then_some([x, cosines, sines])
+    });
+    is_mirrored.then_some([x, cosines, sines])
 }
 
 /// What a product multiplies `x` by, or one of its halves.
 fn factor_of<'a>(product: Term<'a>, x: Term<'_>, half: Option<usize>) -> Option<Term<'a>> {
-    let is_x =
-        |term: Term<'_>| half.map_or(Some(term), |which| half_of(term, which)).is_some_and(|it| it.value == x.value);
-    product.either_way(Mul).find(|&[term, _]| is_x(term)).map(|[_, factor]| factor)
+    product.either_way(Mul).find_map(|[term, factor]| {
+        let source = match half {
+            Some(which) => half_of(term, which)?,
+            None => term,
+        };
+        (source.value == x.value).then_some(factor)
+    })
 }
 
 fn joins_halves(term: Term<'_>) -> bool {

@@ -58,11 +58,8 @@ fn codec(data_type: DataType) -> [&'static str; 3] {
 }
 
 fn quant_params(encoding: &Encoding) -> Option<QuantParams> {
-    encoding
-        .quantization
-        .as_ref()
-        .filter(|_| encoding.data_type.size() <= 2)
-        .map(|quantization| quantization.params()[0])
+    let quantization = encoding.quantization.as_ref()?;
+    (encoding.data_type.size() <= 2).then(|| quantization.params()[0])
 }
 
 impl Shader {
