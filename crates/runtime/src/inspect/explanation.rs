@@ -9,6 +9,7 @@ use ulna_core::{
 
 use crate::compile::warm_up::visit_segments;
 use crate::compile::{Backends, Compiler, Placed, RUNTIME, Role, dynamic};
+use crate::passes::missed_fusions;
 use crate::{Error, Options, Port, Refusal};
 
 /// A graph as it is compiled, with the backend of each layer.
@@ -17,6 +18,8 @@ pub struct Explanation {
     graph: Graph,
     /// By the layer's path. What the runtime runs has none.
     verdicts: HashMap<Vec<usize>, Verdict>,
+    /// By the layer's path.
+    missed_fusions: HashMap<Vec<usize>, &'static str>,
     arena_bytes: Option<u64>,
     warnings: Vec<String>,
 }
@@ -50,6 +53,8 @@ pub struct Placement<'a> {
     pub backend: Option<&'a str>,
     /// Why each backend that is listed before that one does not run the layer.
     pub refusals: &'a [Refusal],
+    /// If the layer ends what looks like attention or another composite layer: which, and why it was not fused.
+    pub missed_fusion: Option<&'static str>,
     /// The layer's own work, with dynamic dimensions at their default sizes.
     pub cost: Cost,
 }
@@ -67,9 +72,13 @@ pub fn explain(graph: &Graph, registry: &BackendRegistry, options: &Options) -> 
     let mut explanation = Explanation {
         graph: graph.clone(),
         verdicts: HashMap::new(),
+        missed_fusions: HashMap::new(),
         arena_bytes: None,
         warnings: backends.warnings(),
     };
+    if options.optimize {
+        explanation.add_missed_fusions(&graph, &[])?;
+    }
     if graph.is_fixed() {
         explanation.add(&graph, Compiler::new(&backends, &budget), &listed, <[usize]>::to_vec)?;
         return Ok(explanation);
@@ -162,6 +171,18 @@ impl Explanation {
         Ok(())
     }
 
+    fn add_missed_fusions(&mut self, graph: &Graph, within: &[usize]) -> Result<(), Error> {
+        for (layer, reason) in missed_fusions(graph)? {
+            self.missed_fusions.insert([within, &[layer]].concat(), reason);
+        }
+        for node in graph.nodes() {
+            for (position, inner) in node.layer().subgraphs().enumerate() {
+                self.add_missed_fusions(inner, &[within, &[node.index(), position]].concat())?;
+            }
+        }
+        Ok(())
+    }
+
     fn backend(&self, path: &[usize]) -> Option<&str> {
         self.verdicts.get(path).map_or(Some(RUNTIME), |verdict| verdict.backend.as_deref())
     }
@@ -171,7 +192,15 @@ impl Explanation {
             let path = [within, &[node.index()]].concat();
             let verdict = self.verdicts.get(&path);
             let (refusals, cost) = verdict.map_or((&[][..], node.cost()), |verdict| (&verdict.refusals, verdict.cost));
-            layers.push(Placement { backend: self.backend(&path), path: path.clone(), node, refusals, cost });
+            let missed_fusion = self.missed_fusions.get(&path).copied();
+            layers.push(Placement {
+                backend: self.backend(&path),
+                path: path.clone(),
+                node,
+                refusals,
+                missed_fusion,
+                cost,
+            });
             for (position, inner) in node.layer().subgraphs().enumerate() {
                 self.add_layers(inner, &[&path[..], &[position]].concat(), layers);
             }

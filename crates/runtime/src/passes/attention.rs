@@ -21,7 +21,9 @@ pub(super) fn fuse(rewriter: &mut Rewriter, node: &Node) -> Replacement {
     let values_transposed = product(mixed)?;
     let scores = Scores::behind(mixed.operand(0))?;
     let (queries, keys) = (scores.product.operand(0), scores.product.operand(1));
+    rewriter.on_failure("Attention: the number of heads is dynamic");
     let heads = scores.batch_and_heads()?;
+    rewriter.on_failure("Attention: its tensors have more than four axes, or differ in their batches or heads");
     let shapes = [&scores.shapes[..], &[scores.product.shape(), mixed.shape()]].concat();
     for shape in &shapes {
         only_if(rewriter.assumptions.likely_equal(&heads.four_axes(shape, shape.rank())?[..2], &heads.sizes))?;
@@ -141,6 +143,7 @@ impl<'a> Scores<'a> {
         let guarded = with_same_matrices(weights, shape)?;
         let softmax = without_nan(guarded).unwrap_or(guarded);
         let Layer::Softmax(layer) = softmax.layer()? else { return None };
+        weights.graph.on_failure("Attention: the softmax has a beta, or is not along the last axis");
         only_if(layer.beta == 1.0 && softmax.shape().axis(layer.axis) == Some(softmax.shape().rank() - 1))?;
         let mut this = Self {
             product: softmax.operand(0),
@@ -149,6 +152,7 @@ impl<'a> Scores<'a> {
             nan_as_zero: softmax != guarded,
             shapes: vec![shape],
         };
+        weights.graph.on_failure("Attention: the softmax reads no float32 product with only factors, biases and masks");
         for _ in 0..MOST_STEPS {
             let scores = with_same_matrices(this.product, shape)?;
             this.product = match (product(scores), scores.multiple()) {
@@ -157,9 +161,12 @@ impl<'a> Scores<'a> {
                     this.scale *= factor;
                     rest
                 }
-                // The layer scales the product, but not the bias.
                 _ if this.scale == 1.0 => this.without_bias(scores)?,
-                _ => return None,
+                _ => {
+                    this.without_bias(scores)?;
+                    weights.graph.on_failure("Attention: the scores are scaled after a bias is added");
+                    return None;
+                }
             };
         }
         None

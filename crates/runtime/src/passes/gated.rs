@@ -21,6 +21,7 @@ pub(super) fn fuse(rewriter: &mut Rewriter, node: &Node) -> Replacement {
     let Layer::ElementwiseBinary(_) = node.layer else { return None };
     let product = Term { graph: rewriter, value: node.outputs[0] };
     let Gate { input, function, factor } = product.factors(None)?.0.into_iter().find_map(gate)?;
+    rewriter.on_failure("GELU or hard-swish: the gate is not multiplied by just its input and the usual constant");
     let (factors, found) = product.factors(Some(input))?;
     only_if(factors.len() == 2 && factors.contains(&input) && is_near(found, factor))?;
     rewriter.add_like(node, Activation::new(function), &[input.value])

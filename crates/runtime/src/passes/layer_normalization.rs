@@ -115,7 +115,11 @@ fn of_variance(sum: Term<'_>, length: usize) -> Option<Found> {
         Some(found) => found,
         None => (variance_by_moments(variance)?, true),
     };
-    only_if(length > 1 && !is_dynamic(length) && x.shape().last() == Some(&length))?;
+    sum.graph.on_failure("LayerNormalization: the length of a row is dynamic, or 1");
+    only_if(length > 1 && !is_dynamic(length))?;
+    sum.graph
+        .on_failure("LayerNormalization: the deviation divides something else than the rows that it is taken from");
+    only_if(x.shape().last() == Some(&length))?;
     let layer = LayerNormalization::new().epsilon(epsilon).centered(centered);
     Some(Found { layer, input: x.value, scale: vec![1.0; length], bias: None })
 }
@@ -156,6 +160,8 @@ fn mean_of(statistic: Term<'_>) -> Option<Term<'_>> {
         operation => operation == ReduceOperation::Sum && is_near(factor * length as f32, 1.0),
     };
     let is_of_rows = layer.reduced(shape).into_iter().eq((0..shape.rank()).map(|axis| axis == outer.len()));
-    only_if(is_mean && is_of_rows)?;
+    only_if(is_mean)?;
+    x.graph.on_failure("LayerNormalization: a mean is not one number for each row along the last axis");
+    only_if(is_of_rows)?;
     x.graph.assumptions.likely_equal(&statistic.shape(), &[outer, &[1]].concat()).then_some(x)
 }

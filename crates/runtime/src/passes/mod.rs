@@ -21,6 +21,7 @@ mod rotary;
 mod windows;
 
 use std::borrow::Cow;
+use std::collections::HashMap;
 
 pub(crate) use expansion::is_composite;
 pub(crate) use rewriter::Rewritten;
@@ -136,6 +137,12 @@ pub(crate) fn finish(mut graph: Graph, fusions: Fusions, budget: &Budget) -> Res
 /// A graph of fixed shapes with plain layers in the place of the composites at some positions, which are in order.
 pub(crate) fn expand(graph: &Graph, composites: &[usize]) -> Result<Rewritten, Error> {
     rewrite(graph, Pass { expanded: composites, ..Pass::of(&[]) }, &Budget::default())
+}
+
+/// For each layer of an optimized graph at which a pattern nearly ends, why it was not fused. Subgraphs are left out.
+pub(crate) fn missed_fusions(graph: &Graph) -> Result<HashMap<usize, &'static str>, Error> {
+    let pass = Pass { may_assume: true, ..Pass::of(FUSION_RULES) };
+    Ok(rewrite(graph, pass, &Budget::default())?.missed_fusions)
 }
 
 fn has_last_rule(graph: &Graph, node: NodeView<'_>) -> bool {

@@ -4,6 +4,7 @@
 //! what is better and leave the old layers dead. So whether a value has other readers decides only whether a rule
 //! pays, never whether it is right.
 
+use std::cell::Cell;
 use std::collections::HashMap;
 use std::ops::Deref;
 use std::sync::Arc;
@@ -46,6 +47,8 @@ pub(crate) struct Rewritten {
     pub graph: Graph,
     /// For each layer but a last `AssumeSizes`, the position of the old layer for which it was added.
     pub origins: Vec<usize>,
+    /// By the position of an old layer, why the pattern that ends there was not fused.
+    pub missed_fusions: HashMap<usize, &'static str>,
 }
 
 /// How deep rules may call rules. It keeps the walk linear, whatever the graph.
@@ -76,6 +79,8 @@ pub(super) struct Rewriter {
     pub result_uses: ResultUses,
     /// Whether a layer is being moved before a transpose. It must not be moved straight back.
     pub sinking: bool,
+    /// See [`Self::on_failure`].
+    failure: Cell<Option<&'static str>>,
 }
 
 /// An operand, a kind of layer, and its parameters.
@@ -135,6 +140,15 @@ impl Rewriter {
     /// Of a binary layer with a constant operand on either side: the other operand, and the constant.
     pub fn with_constant(&self, node: &Node) -> Option<(ValueId, &Tensor)> {
         (0..2).find_map(|side| Some((node.inputs[side], self.constant_value(node.inputs[1 - side])?)))
+    }
+
+    /// Notes what to tell the user if the rule gives up from here on. A fusion calls it before each group of checks, once
+    /// it has found enough of its pattern to be meant.
+    pub fn on_failure(&self, reason: &'static str) {
+        // What a rule adds meets the rules too, but the user knows only the old graph's layers.
+        if self.depth == 1 {
+            self.failure.set(Some(reason));
+        }
     }
 
     pub fn is_shared(&self, value: ValueId) -> bool {
@@ -213,6 +227,9 @@ impl Rewriter {
                 && results.len() == node.outputs.len()
                 && results.iter().zip(&node.outputs).all(|(&new, &old)| self.stands_for(self.info(new), self.info(old)))
             {
+                if self.depth == 1 {
+                    self.failure.set(None);
+                }
                 return Some(results);
             }
             self.assumptions.truncate(assumed);
@@ -298,6 +315,7 @@ pub(super) fn rewrite(old: &Graph, pass: Pass<'_>, budget: &Budget) -> Result<Re
     for state in old.states() {
         copies[state.before.index()] = Some(new.graph.state(&state.name, state.initial.clone())?);
     }
+    let mut missed_fusions = HashMap::new();
     let mut origins = Vec::with_capacity(old.nodes().len());
     for node in old.nodes().filter(|&node| is_live(node, &uses)) {
         new.result_uses = ResultUses {
@@ -321,6 +339,9 @@ pub(super) fn rewrite(old: &Graph, pass: Pass<'_>, budget: &Budget) -> Result<Re
             new.add_node(&node.name, layer, &inputs, &node.encodings())?
         };
         origins.resize(new.nodes().len(), node.index());
+        if let Some(reason) = new.failure.take() {
+            missed_fusions.insert(node.index(), reason);
+        }
         for (value, result) in node.outputs.iter().zip(results) {
             copies[value.index()] = Some(result);
             if uses[value.index()] > 1 {
@@ -337,7 +358,7 @@ pub(super) fn rewrite(old: &Graph, pass: Pass<'_>, budget: &Budget) -> Result<Re
         let [before, after] = [state.before, state.after].map(|value| new.copy_of(old, &mut copies, value));
         new.graph.update_state(before, after)?;
     }
-    Ok(Rewritten { graph: new.graph, origins })
+    Ok(Rewritten { graph: new.graph, origins, missed_fusions })
 }
 
 fn rewrite_subgraphs(layer: &mut Layer, pass: SubgraphPass<'_>) -> Result<(), Error> {

@@ -11,6 +11,7 @@ use super::{Replacement, Rewriter, only_if};
 pub(super) fn fuse(rewriter: &mut Rewriter, node: &Node) -> Replacement {
     let result = Term { graph: rewriter, value: *node.outputs.first()? };
     let [x, cosines, sines] = whole(result).or_else(|| by_halves(result))?;
+    rewriter.on_failure("RotaryEmbedding: the cosines and sines differ in shape, or have no value for each pair");
     let (length, angles) = (*x.shape().last()?, *cosines.shape().last()?);
     only_if(!is_dynamic(length) && cosines.shape() == sines.shape())?;
     let is_by_halves = matches!(node.layer, Layer::Concat(_));

@@ -9,7 +9,7 @@ use ulna_cpu_ref::CpuRef;
 use ulna_runtime::{Error, Model, Options, explain};
 
 use crate::assignment::Limited;
-use crate::{binary, floats};
+use crate::{binary, floats, vector};
 
 fn is_plain(node: NodeView<'_>) -> bool {
     use ActivationFunction::{Gelu, GeluTanH, HardSwish};
@@ -122,4 +122,52 @@ fn expansions_give_the_answers_of_their_composites() {
         }
     }
     assert!(activations >= 3);
+}
+
+fn missed_fusions(graph: &Graph) -> Vec<(&'static str, &'static str)> {
+    let explanation = explain(graph, &registry(), &Options::new(["cpu-ref"])).unwrap();
+    let layers = explanation.layers();
+    layers.iter().filter_map(|layer| Some((layer.node.layer().kind(), layer.missed_fusion?))).collect()
+}
+
+#[test]
+fn an_explanation_says_why_attention_was_not_fused() {
+    let cases = [
+        (false, -1, None),
+        (true, -1, Some("Attention: the number of heads is dynamic")),
+        (false, 2, Some("Attention: the softmax has a beta, or is not along the last axis")),
+    ];
+    for (has_dynamic_heads, axis, reason) in cases {
+        let mut graph = Graph::new();
+        let heads = if has_dynamic_heads { graph.dimension("heads", 2) } else { 2 };
+        let x = graph.input("x", floats(&[1, heads, 3, 4]));
+        let scores = graph.add(BatchMatMul::new().transpose_y(true), &[x, x]).unwrap();
+        let weights = graph.add(Softmax::new().axis(axis), &[scores]).unwrap();
+        let mixed = graph.add(BatchMatMul::new(), &[weights, x]).unwrap();
+        graph.output("y", mixed).unwrap();
+        assert_eq!(missed_fusions(&graph), Vec::from_iter(reason.map(|reason| ("BatchMatMul", reason))));
+    }
+}
+
+#[test]
+fn an_explanation_says_why_a_normalization_was_not_fused() {
+    let cases = [
+        (false, 1, None),
+        (true, 1, Some("LayerNormalization: the length of a row is dynamic, or 1")),
+        (false, 0, Some("LayerNormalization: a mean is not one number for each row along the last axis")),
+    ];
+    for (has_dynamic_rows, axis, reason) in cases {
+        let mut graph = Graph::new();
+        let length = if has_dynamic_rows { graph.dimension("length", 4) } else { 4 };
+        let x = graph.input("x", floats(&[3, length]));
+        let squares = binary(&mut graph, BinaryOperation::Mul, x, x);
+        let mean = Reduce::new(ReduceOperation::Mean).axes(Some(vec![axis])).keep_dims(true);
+        let variance = graph.add(mean, &[squares]).unwrap();
+        let epsilon = graph.constant(vector(&[1e-5]));
+        let sum = binary(&mut graph, BinaryOperation::Add, variance, epsilon);
+        let inverse = graph.add(ElementwiseUnary::new(UnaryOperation::Rsqrt), &[sum]).unwrap();
+        let normalized = binary(&mut graph, BinaryOperation::Mul, x, inverse);
+        graph.output("y", normalized).unwrap();
+        assert_eq!(missed_fusions(&graph), Vec::from_iter(reason.map(|reason| ("ElementwiseBinary", reason))));
+    }
 }
