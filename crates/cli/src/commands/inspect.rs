@@ -172,6 +172,7 @@ impl Report<'_> {
             let results: Vec<_> = node.output_infos().map(|info| node.graph().describe(info)).collect();
             let (ms, bound) = self.prediction(layer).map_or(("-".into(), "-"), |(ms, it)| (format!("{ms:.4}"), it));
             let refusals: String = layer.refusals.iter().map(|refusal| format!("[declined by {refusal}] ")).collect();
+            let missed = layer.missed_fusion.map_or(String::new(), |reason| format!("[not fused as {reason}] "));
             [
                 layer.path.iter().map(usize::to_string).collect::<Vec<_>>().join("."),
                 node.layer().kind().into(),
@@ -181,7 +182,7 @@ impl Report<'_> {
                 ms,
                 bound.into(),
                 layer.backend.unwrap_or(NOBODY).into(),
-                refusals + &node.name,
+                refusals + &missed + &node.name,
             ]
         };
         let headings = ["layer", "kind", "result", ">MACs", ">bytes", ">ms", "bound", "backend", "name"];
@@ -263,7 +264,7 @@ impl Report<'_> {
             "path": layer.path, "name": node.name, "kind": node.layer().kind(), "parameters": parameters,
             "inputs": node.input_infos().map(|info| node.graph().describe(info)).collect::<Vec<_>>(),
             "outputs": node.output_infos().map(|info| node.graph().describe(info)).collect::<Vec<_>>(),
-            "backend": layer.backend, "declined": refusals.collect::<Vec<_>>(),
+            "backend": layer.backend, "declined": refusals.collect::<Vec<_>>(), "missed_fusion": layer.missed_fusion,
             "macs": cost.multiply_adds, "bytes_moved": cost.bytes, "predicted_ms": ms, "bound": bound,
         })
     }
