@@ -31,13 +31,6 @@ pub trait Backend: Send + Sync {
         false
     }
 
-    /// Whether it has kernels for [`Attention`](crate::layers::Attention),
-    /// [`LayerNormalization`](crate::layers::LayerNormalization) and [`RotaryEmbedding`](crate::layers::RotaryEmbedding).
-    /// The runtime does not go by this: it asks [`Self::supports`] about each such layer.
-    fn takes_fused_layers(&self) -> bool {
-        false
-    }
-
     /// Prepares a graph that has no states and only layers that [`Self::supports`] took.
     fn compile(&self, graph: &Graph, options: &BackendOptions) -> Result<Arc<dyn Program>, BackendError>;
 }

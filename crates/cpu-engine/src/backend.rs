@@ -42,10 +42,6 @@ impl Backend for CpuBackend {
         lower::supports(node)
     }
 
-    fn takes_fused_layers(&self) -> bool {
-        true
-    }
-
     fn compile(&self, graph: &Graph, options: &BackendOptions) -> Result<Arc<dyn Program>, BackendError> {
         let kernels = self.kernels.clone().map_err(BackendError::new)?;
         Ok(Arc::new(CpuProgram::compile(kernels, graph, options)?))
@@ -71,10 +67,6 @@ macro_rules! delegate_backend {
 
             fn supports(&self, node: ulna_core::NodeView<'_>) -> Result<(), String> {
                 self.0.supports(node)
-            }
-
-            fn takes_fused_layers(&self) -> bool {
-                self.0.takes_fused_layers()
             }
 
             fn compile(
