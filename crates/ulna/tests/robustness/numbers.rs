@@ -174,6 +174,23 @@ fn a_large_channel_with_small_weights_hides_no_outlier() {
 }
 
 #[test]
+fn a_tap_of_zero_keeps_an_outlier_out() {
+    let mut random = fastrand::Rng::with_seed(0);
+    let weight = |at: usize| if matches!(at / 32 % 9, 1 | 4) { 0.0 } else { (random.f32() - 0.5) / 64.0 };
+    let filter = Tensor::from_values([32, 3, 3, 32], &Vec::from_iter((0..32 * 9 * 32).map(weight))).unwrap();
+    let mut graph = Graph::new();
+    let operands = [graph.input("x", floats(&[1, 24, 24, 32])), graph.constant(filter)];
+    let y = graph.add(Convolution2d::new().padding([[1; 2]; 2]), &operands).unwrap();
+    graph.output("y", y).unwrap();
+    let mut image = vec![1.0; 24 * 24 * 32];
+    image[(13 * 24 + 13) * 32..][..32].fill(-3.4e38);
+    let [expected, found] = loaders().map(|loader| run(&loader, &graph, &image));
+    for at in [13, 14].into_iter().flat_map(|row| (row * 24 + 13) * 32..(row * 24 + 14) * 32) {
+        assert!((found[at] - expected[at]).abs() < 1e-5, "{} for {}", found[at], expected[at]);
+    }
+}
+
+#[test]
 fn quantized_weights_do_not_spread_an_outlier() {
     let info = TensorInfo::new([32, 3, 3, 32], Encoding::quantized(DataType::I8, 0.01, 3)).unwrap();
     let filter = Tensor::new(info, &Vec::from_iter((0..32 * 9 * 32).map(|at| (at % 41) as i8 - 20))).unwrap();

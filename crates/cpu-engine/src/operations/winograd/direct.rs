@@ -20,6 +20,8 @@ pub struct DirectScratch<'a> {
     pub sums: &'a mut [f32],
     /// Room for one packed matrix.
     pub tap: &'a mut [f32],
+    /// The same.
+    pub noise: &'a mut [f32],
 }
 
 impl Winograd {
@@ -34,6 +36,7 @@ impl Winograd {
         if unreliable[..block.len()].iter().all(|&bits| bits == 0) {
             return;
         }
+        self.estimate_noise(scratch.noise);
         let (mut pixels, mut count) = ([[0; 2]; MOST_BLOCK_TILES], 0);
         for (tile, bits) in block.zip(unreliable) {
             let [top, left] = self.corner(tile);
@@ -64,7 +67,7 @@ impl Winograd {
         let (sums, terms) = scratch.sums[..2 * pixels.len() * columns].split_at_mut(pixels.len() * columns);
         sums.fill(0.0);
         for tap in 0..9 {
-            self.recover_tap(tap, scratch.tap);
+            self.recover_tap(tap, scratch.noise, scratch.tap);
             let lhs = Lhs::rows(Elements::of(&scratch.windows[tap * channels..]), &self.window_starts, pixels.len());
             let rhs = Rhs { layout: &self.weights.points.layout, packed: cast_slice(scratch.tap) };
             let epilogue = Epilogue::Float { biases: None, residual: None, activation: Activation::None };
@@ -93,17 +96,38 @@ impl Winograd {
         }
     }
 
-    /// Packing only moves weights, so a sum of packed matrices is their packed sum.
-    fn recover_tap(&self, tap: usize, matrix: &mut [f32]) {
-        matrix.fill(0.0);
-        for &(y, y_factor) in tap_from_points(self.size, tap / 3) {
-            for &(x, x_factor) in tap_from_points(self.size, tap % 3) {
-                let point = self.weights.points.get(y * (self.size + 2) + x);
-                for (sum, weight) in matrix.iter_mut().zip(cast_slice::<u8, f32>(point.packed)) {
-                    *sum += y_factor * x_factor * weight;
-                }
+    /// For each pair of channels, a bound on the rounding error in its recovered taps.
+    fn estimate_noise(&self, noise: &mut [f32]) {
+        noise.fill(0.0);
+        for (factor, point) in (0..9).flat_map(|tap| self.terms_of(tap)) {
+            for (sum, weight) in noise.iter_mut().zip(point) {
+                *sum += (factor * weight).abs();
             }
         }
+        noise.iter_mut().for_each(|sum| *sum *= f32::EPSILON);
+    }
+
+    /// Packing only moves weights, so a sum of packed matrices is their packed sum.
+    fn recover_tap(&self, tap: usize, noise: &[f32], matrix: &mut [f32]) {
+        matrix.fill(0.0);
+        for (factor, point) in self.terms_of(tap) {
+            for (sum, weight) in matrix.iter_mut().zip(point) {
+                *sum += factor * weight;
+            }
+        }
+        // A weight that was zero must be so again, or an outlier would multiply its error.
+        for (weight, &noise) in matrix.iter_mut().zip(noise) {
+            *weight = if weight.abs() < noise { 0.0 } else { *weight };
+        }
+    }
+
+    /// The packed points whose weighted sum is a tap, each with its factor.
+    fn terms_of(&self, tap: usize) -> impl Iterator<Item = (f32, &[f32])> {
+        tap_from_points(self.size, tap / 3).iter().flat_map(move |&(y, y_factor)| {
+            tap_from_points(self.size, tap % 3).iter().map(move |&(x, x_factor)| {
+                (y_factor * x_factor, cast_slice(self.weights.points.get(y * (self.size + 2) + x).packed))
+            })
+        })
     }
 }
 

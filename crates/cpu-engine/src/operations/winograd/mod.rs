@@ -170,11 +170,11 @@ impl Winograd {
         }
     }
 
-    /// For the transformed inputs, the transformed results, and one tap of the filter.
-    fn scratch_floats(&self) -> [usize; 3] {
+    /// For the transformed inputs, the transformed results, one tap of the filter, and its noise.
+    fn scratch_floats(&self) -> [usize; 4] {
         let tap = if self.weights.meets_outliers { self.weights.points.layout.bytes() / 4 } else { 0 };
         let Geometry { channels, output_channels, .. } = self.geometry;
-        [self.points() * self.plane(channels), self.points() * self.plane(output_channels), tap]
+        [self.points() * self.plane(channels), self.points() * self.plane(output_channels), tap, tap]
     }
 
     fn input_row<'a>(&self, image: &Image<'a, '_>, y: usize) -> &'a [f32] {
@@ -211,7 +211,7 @@ impl Operation for Winograd {
 
     fn run(&self, mut task: Task<'_>) -> Result<(), BackendError> {
         let Self { geometry, size, .. } = *self;
-        let [inputs, outputs, tap] = self.scratch_floats().map(|floats| task.scratch.take::<f32>(floats));
+        let [inputs, outputs, tap, noise] = self.scratch_floats().map(|floats| task.scratch.take::<f32>(floats));
         let source = (task.inputs)(0);
         let residual = self.residual.then(|| task.input::<f32>(1, task.range.clone()));
         let output = task.target.into_slice::<f32>();
@@ -224,7 +224,7 @@ impl Operation for Winograd {
                 self.transform_inputs(image, block.clone(), inputs, &mut unreliable);
                 self.multiply(block.len(), inputs, outputs);
                 self.transform_outputs(image, block.clone(), outputs);
-                self.recompute(image, block, &unreliable, DirectScratch { windows: inputs, sums: outputs, tap });
+                self.recompute(image, block, &unreliable, DirectScratch { windows: inputs, sums: outputs, tap, noise });
             }
         }
         Ok(())
