@@ -150,9 +150,10 @@ fn specialized(signature: &Signature, options: &Options) -> Result<Option<Graph>
     };
     let is_dynamic = graph.inputs().iter().any(|input| !graph.info(input.value).shape().is_fixed());
     // A bound input may leave its default shape with the first run.
-    let source =
-        options.source.as_ref().filter(|_| is_dynamic && options.bindings.is_empty() && graph.nodes().any(gains));
-    let fixed = source.and_then(|source| source.fixed_graph(&signature.name)).filter(Graph::is_fixed);
+    if !is_dynamic || !options.bindings.is_empty() || !graph.nodes().any(gains) {
+        return Ok(None);
+    }
+    let fixed = options.source.as_ref().and_then(|source| source.fixed_graph(&signature.name)).filter(Graph::is_fixed);
     fixed.iter().try_for_each(|fixed| options.limits.check_graph(fixed))?;
     Ok(fixed)
 }

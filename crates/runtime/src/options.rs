@@ -75,23 +75,20 @@ impl Options {
             return Ok(Prepared { graph: Cow::Owned(finish(simplified, Fusions::All, budget)?), unfused: None });
         }
         let graph = finish(simplified.clone(), Fusions::All, budget)?;
-        let unfused = (count_assumptions(&simplified) != count_assumptions(&graph)).then_some(simplified);
+        let unfused = has_assumptions(&graph).then_some(simplified);
         Ok(Prepared { graph: Cow::Owned(graph), unfused })
     }
 }
 
-fn count_assumptions(graph: &Graph) -> usize {
-    let mut count = 0;
-    for node in graph.nodes() {
-        count += usize::from(matches!(node.layer(), Layer::AssumeSizes(_)));
-        count += node.layer().subgraphs().map(|inner| count_assumptions(inner)).sum::<usize>();
-    }
-    count
+fn has_assumptions(graph: &Graph) -> bool {
+    graph.nodes().any(|node| {
+        matches!(node.layer(), Layer::AssumeSizes(_)) || node.layer().subgraphs().any(|inner| has_assumptions(inner))
+    })
 }
 
 /// An optimized graph.
 pub(crate) struct Prepared<'a> {
     pub graph: Cow<'a, Graph>,
-    /// What it was before fusion, if that has assumed sizes to be equal. The two share their constants.
+    /// What it was before fusion, if the graph assumes sizes to be equal. The two share their constants.
     pub unfused: Option<Graph>,
 }

@@ -1,8 +1,11 @@
-//! Lets the tensors between partitions share memory, where their lives do not overlap.
+//! Lets the tensors between stages share memory, where their lives do not overlap.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 
-use super::{Action, Plan, Slot};
+use ulna_core::TensorInfo;
+use ulna_core::dynamic::is_dynamic;
+
+use super::{Plan, Slot};
 
 /// Turns each result of a stage that does not outlive the run into a [`Slot::Transient`], and sizes their buffers.
 pub fn share_buffers(plan: &mut Plan) {
@@ -13,10 +16,10 @@ pub fn share_buffers(plan: &mut Plan) {
         for slot in stage.outputs.clone().filter(|&slot| last_use[slot] != usize::MAX) {
             let Slot::Variable(info) = plan.slots[slot].clone() else { continue };
             // The smallest that has room, or else the largest, which grows.
-            let best = free.range((info.bytes(), 0)..).next().or(free.last()).copied();
+            let best = free.range((nominal_bytes(&info), 0)..).next().or(free.last()).copied();
             let buffer = best.and_then(|best| free.take(&best)).map_or(plan.buffers.len(), |(_, buffer)| buffer);
             match plan.buffers.get_mut(buffer) {
-                Some(largest) if largest.bytes() >= info.bytes() => {}
+                Some(largest) if nominal_bytes(largest) >= nominal_bytes(&info) => {}
                 Some(largest) => *largest = info.clone(),
                 None => plan.buffers.push(info.clone()),
             }
@@ -24,49 +27,16 @@ pub fn share_buffers(plan: &mut Plan) {
         }
         for slot in stage.slots().filter(|&slot| last_use[slot] == position) {
             if let Slot::Transient { buffer, .. } = plan.slots[slot] {
-                free.insert((plan.buffers[buffer].bytes(), buffer));
+                free.insert((nominal_bytes(&plan.buffers[buffer]), buffer));
             }
         }
     }
 }
 
-/// The same for a dynamic plan, in which only slots of one shape and type are known to need the same room.
-pub fn share_equal_buffers(plan: &mut Plan) {
-    let mut last_use = last_uses(plan);
-    let mut free: HashMap<_, Vec<usize>> = HashMap::new();
-    for (position, stage) in plan.stages.iter().enumerate() {
-        for slot in stage.outputs.clone().filter(|&slot| last_use[slot] != usize::MAX) {
-            let info = plan.slots[slot].info().clone();
-            let buffer = free.get_mut(&(info.shape(), info.data_type())).and_then(Vec::pop).unwrap_or_else(|| {
-                plan.buffers.push(info.clone());
-                plan.buffers.len() - 1
-            });
-            plan.slots[slot] = Slot::Transient { info, buffer };
-        }
-        for slot in stage.slots() {
-            if let Slot::Transient { info, buffer } = &plan.slots[slot]
-                && last_use[slot] == position
-            {
-                free.entry((info.shape(), info.data_type())).or_default().push(*buffer);
-                // A stage may read a slot twice.
-                last_use[slot] = usize::MAX;
-            }
-        }
-    }
-}
-
-/// Has the first segment that touches a slot, or its buffer, count that memory.
-pub fn count_each_once(plan: &mut Plan) {
-    let mut is_counted = vec![false; plan.slots.len() + plan.buffers.len()];
-    for stage in plan.stages.iter_mut().filter(|stage| matches!(stage.action, Action::Segment(_))) {
-        for slot in Vec::from_iter(stage.slots()) {
-            let memory = match plan.slots[slot] {
-                Slot::Transient { buffer, .. } => plan.slots.len() + buffer,
-                _ => slot,
-            };
-            stage.counted_earlier.push(std::mem::replace(&mut is_counted[memory], true));
-        }
-    }
+/// Dynamic sizes count as 1. The buffers of a dynamic plan grow as it runs, so that only decides which slots share one.
+fn nominal_bytes(info: &TensorInfo) -> usize {
+    let elements: usize = info.shape().iter().filter(|&&size| !is_dynamic(size)).product();
+    elements.saturating_mul(info.data_type().size())
 }
 
 /// For each slot, the last stage that touches it; `usize::MAX` for a result.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use ulna_core::dynamic::dimensions_of;
 use ulna_core::{Graph, NodeView, Step, ValueId};
 
-use super::buffers::{count_each_once, share_buffers, share_equal_buffers};
+use super::buffers::share_buffers;
 use super::carry::Carry;
 use super::{Action, BoundOutput, Delivery, Plan, Segment, Slot, Stage};
 use crate::Refusal;
@@ -76,6 +76,7 @@ impl<'a> PlanBuilder<'a> {
         let uses = graph.use_counts();
         let slots = vec![None; uses.len()];
         let mut builder = Self { graph, role, uses, updates: HashSet::new(), slots, moved: HashMap::new(), plan };
+        builder.plan.states = graph.states().len();
         let inputs = graph.inputs().iter().map(|input| input.value);
         builder.slots_of(inputs.chain(graph.states().iter().map(|state| state.before)));
         builder
@@ -109,16 +110,7 @@ impl<'a> PlanBuilder<'a> {
         self.slots_of(gives.iter().copied());
         let outputs = first..self.plan.slots.len();
         let outputs_read = gives.iter().map(|value| self.uses[value.index()] > 0).collect();
-        self.plan.stages.push(Stage {
-            layer,
-            owner,
-            action,
-            inputs,
-            outputs,
-            outputs_read,
-            counted_earlier: Vec::new(),
-            summary,
-        });
+        self.plan.stages.push(Stage { layer, owner, action, inputs, outputs, outputs_read, summary });
     }
 
     /// Counts the work of copying tensors to a device or back.
@@ -134,14 +126,11 @@ impl<'a> PlanBuilder<'a> {
 
     pub fn finish(mut self) -> Plan {
         self.plan.outputs = self.slots_of(self.graph.results());
-        if self.plan.is_dynamic {
-            // Its segments count their own work.
-            share_equal_buffers(&mut self.plan);
-            count_each_once(&mut self.plan);
-        } else {
+        // The segments of a dynamic plan count their own work.
+        if !self.plan.is_dynamic {
             self.plan.work = self.plan.work.saturating_add(self.work_of_layers());
-            share_buffers(&mut self.plan);
         }
+        share_buffers(&mut self.plan);
         self.connect_edges()
     }
 
@@ -158,7 +147,6 @@ impl<'a> PlanBuilder<'a> {
             inputs: (0..given).collect(),
             outputs_read: vec![true; outputs.len()],
             outputs,
-            counted_earlier: Vec::new(),
             summary: Step::default(),
         });
         self.connect_edges()

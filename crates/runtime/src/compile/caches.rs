@@ -15,8 +15,8 @@ pub fn separate(graph: &Graph, backends: &Backends) -> Option<Vec<Vec<usize>>> {
     if lengths.is_empty() || !may_cut(graph, backends) {
         return None;
     }
-    let unweighted = Unweighted::find(graph);
-    if !lengths.iter().any(|&length| unweighted.contains(length)) {
+    let cache_sizes = CacheSizes::find(graph);
+    if !lengths.iter().any(|&length| cache_sizes.contains(length)) {
         return None;
     }
     // Assumptions go first, as a shape rule may fail only because one of them does.
@@ -25,7 +25,7 @@ pub fn separate(graph: &Graph, backends: &Backends) -> Option<Vec<Vec<usize>>> {
     // Two kinds of layers are grouped as those of two backends are.
     let mut kinds = Vec::new();
     for &layer in &layers {
-        let follows_cache = sizes_of(graph.node(layer)).any(|size| unweighted.contains(size));
+        let follows_cache = sizes_of(graph.node(layer)).any(|size| cache_sizes.contains(size));
         kinds.push(Owner::Backend(usize::from(!follows_cache)));
     }
     let groups = partition::group(graph, &layers, &kinds, 2).into_iter().map(|(_, members)| members);
@@ -50,10 +50,10 @@ fn may_cut(graph: &Graph, backends: &Backends) -> bool {
     !(copies || updates || may_be_refused)
 }
 
-/// For each entry of a graph's dimensions, whether it depends on one that no layer with weights sees.
-struct Unweighted(Vec<bool>);
+/// The sizes that may change while all layers with weights keep their shapes: a flag for each of the graph's symbols.
+struct CacheSizes(Vec<bool>);
 
-impl Unweighted {
+impl CacheSizes {
     fn find(graph: &Graph) -> Self {
         let dimensions = dimensions_of(graph);
         let seen =

@@ -125,8 +125,6 @@ pub struct Stage {
     pub outputs: Range<usize>,
     /// For each output, whether anything reads it.
     pub outputs_read: Vec<bool>,
-    /// For each of a segment's [slots](Self::slots), whether an earlier one counts its memory. Empty if none does.
-    pub counted_earlier: Vec<bool>,
     /// The stage in a profile, if its program shows no steps of its own.
     pub summary: Step,
 }
@@ -165,6 +163,8 @@ pub struct Plan {
     pub stages: Vec<Stage>,
     /// For each input, whether anything reads it.
     pub inputs_read: Vec<bool>,
+    /// The number of states.
+    pub states: usize,
     /// The graph's outputs, and then what its states become.
     pub outputs: Vec<usize>,
     /// One for each of those, if the plan runs on the caller's tensors.
@@ -201,6 +201,22 @@ impl Plan {
     /// What its outputs, and then the next states, are declared as.
     pub fn output_infos(&self) -> impl Iterator<Item = &TensorInfo> {
         self.outputs.iter().map(|&slot| self.slots[slot].info())
+    }
+
+    /// The bytes of each tensor that the caller lends: inputs, states, and then results. One that is left in place has none.
+    pub fn lent_bytes(&self) -> impl Iterator<Item = u64> {
+        let given = self.slots[..self.inputs_read.len() + self.states].iter().map(|slot| slot.info().bytes());
+        let results = self.output_infos().zip(&self.deliveries);
+        let results = results.map(|(info, delivery)| if *delivery == Delivery::InPlace { 0 } else { info.bytes() });
+        given.chain(results).map(|bytes| bytes as u64)
+    }
+
+    /// Where a slot's memory is among the slots and the buffers.
+    pub fn memory_of(&self, slot: usize) -> usize {
+        match self.slots[slot] {
+            Slot::Transient { buffer, .. } => self.slots.len() + buffer,
+            _ => slot,
+        }
     }
 
     /// Counts the tensors that a session allocates for it.

@@ -52,8 +52,10 @@ pub struct Frame {
     bound_shapes: Option<Vec<Shape>>,
     /// The shape of each slot for those inputs, once all segments have been specialized for them.
     slot_shapes: Option<Vec<Shape>>,
-    /// The most bytes that the session's memory budget has counted for results that are copied.
-    counted_bytes: u64,
+    /// The most that the session's memory budget has counted for each slot and buffer of a dynamic plan.
+    counted_bytes: Vec<u64>,
+    /// The same for all results that are copied.
+    counted_copies: u64,
 }
 
 impl Frame {
@@ -74,7 +76,8 @@ impl Frame {
             sizes: Sizes::new(&plan.dimensions),
             bound_shapes: None,
             slot_shapes: None,
-            counted_bytes: 0,
+            counted_bytes: vec![0; if plan.is_dynamic { plan.slots.len() + plan.buffers.len() } else { 0 }],
+            counted_copies: 0,
         })
     }
 
@@ -109,13 +112,17 @@ impl Frame {
         if self.slot_shapes.is_some() || !self.runners.iter().all(|runner| matches!(runner, Runner::Segment(_))) {
             return Ok(());
         }
+        let mut work = 0u64;
         let mut shapes = self.bound_shapes.clone().unwrap_or_default();
         shapes.extend(self.plan.slots[shapes.len()..].iter().map(|slot| slot.info().shape()));
         for (stage, runner) in self.plan.stages.iter().zip(&mut self.runners) {
             let Runner::Segment(segment) = runner else { continue };
             let operands = stage.inputs.iter().map(|&slot| shapes[slot]);
-            let results = segment.specialize(stage, operands, &mut self.sizes, context)?.output_infos();
-            for (slot, info) in stage.outputs.clone().zip(results) {
+            let inner = segment.specialize(operands, &mut self.sizes, context)?;
+            context.memory.admit_edges(&mut self.counted_bytes, &self.plan, stage, inner)?;
+            work = work.saturating_add(inner.work);
+            context.meter.check_further_work(work, &stage.owner)?;
+            for (slot, info) in stage.outputs.clone().zip(inner.output_infos()) {
                 shapes[slot] = info.shape();
             }
         }
@@ -177,7 +184,7 @@ impl Frame {
         let copied = (0..outputs.len()).filter(|&output| plan.deliveries[output] == Delivery::Copied);
         if plan.is_dynamic {
             let sources = copied.clone().map(|output| &self.tensors[plan.outputs[output]]);
-            context.memory.admit_copies(&mut self.counted_bytes, sources, "the outputs that are copied")?;
+            context.memory.admit_copies(&mut self.counted_copies, sources, "the outputs that are copied")?;
         }
         for output in copied {
             let slot = plan.outputs[output];
@@ -286,12 +293,9 @@ impl Frame {
             }
             Runner::Segment(segment) => {
                 if self.slot_shapes.is_none() {
-                    segment.specialize(
-                        stage,
-                        stage.inputs.iter().map(|&slot| earlier[slot].shape()),
-                        sizes,
-                        context,
-                    )?;
+                    let operands = stage.inputs.iter().map(|&slot| earlier[slot].shape());
+                    let inner = segment.specialize(operands, sizes, context)?;
+                    context.memory.admit_edges(&mut self.counted_bytes, &self.plan, stage, inner)?;
                 }
                 segment.run(stage, earlier, outputs, context)
             }

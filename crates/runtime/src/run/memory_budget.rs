@@ -4,6 +4,8 @@ use std::fmt::Display;
 
 use ulna_core::{Budget, Error, Limit, Limits, Tensor};
 
+use crate::compile::{Plan, Stage};
+
 /// What one compilation has counted.
 #[derive(Clone, Copy, Default)]
 pub struct Usage {
@@ -28,6 +30,18 @@ pub struct MemoryBudget {
 impl MemoryBudget {
     pub fn new(limits: Limits, model: Usage) -> Self {
         Self { limits, total: model }
+    }
+
+    /// [`Self::admit`] for the operands and results of a stage of `outer`, whose segment is about to run as `inner`.
+    /// `counted` has an entry for each of the outer plan's slots and buffers.
+    pub fn admit_edges(&mut self, counted: &mut [u64], outer: &Plan, stage: &Stage, inner: &Plan) -> Result<(), Error> {
+        for (slot, own) in stage.slots().zip(inner.lent_bytes()) {
+            let counted = &mut counted[outer.memory_of(slot)];
+            if own > *counted {
+                self.admit(counted, Usage { own, pooled: 0 }, "the tensors of these shapes")?;
+            }
+        }
+        Ok(())
     }
 
     /// [`Self::admit`] for copies of some tensors.

@@ -25,7 +25,12 @@ impl<'a> Meter<'a> {
     pub fn check_rounds(&self, rounds: usize, work_per_round: u64, layer: &str) -> Result<(), ulna_core::Error> {
         let rounds = rounds as u64;
         self.limits.check(Limit::Iterations, self.iterations.saturating_add(rounds), layer)?;
-        self.limits.check(Limit::Work, self.work.saturating_add(rounds.saturating_mul(work_per_round)), layer)
+        self.check_further_work(rounds.saturating_mul(work_per_round), layer)
+    }
+
+    /// Refuses work that is still to come, if it will not fit.
+    pub fn check_further_work(&self, units: u64, layer: &str) -> Result<(), ulna_core::Error> {
+        self.limits.check(Limit::Work, self.work.saturating_add(units), layer)
     }
 
     pub fn count_round(&mut self, layer: &str) -> Result<(), ulna_core::Error> {

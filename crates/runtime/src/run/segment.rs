@@ -4,12 +4,11 @@ use std::sync::Arc;
 use ulna_core::dynamic::Sizes;
 use ulna_core::{Shape, Tensor};
 
-use super::Usage;
 use super::context::Context;
 use super::copying::placeholder;
 use super::frame::Frame;
 use crate::Error;
-use crate::compile::{Plan, Segment, Slot, Specialized, Stage};
+use crate::compile::{Plan, Segment, Specialized, Stage};
 
 /// One session's frame for a [`Segment`], at the shapes that it had last.
 pub struct SegmentFrame {
@@ -51,7 +50,6 @@ impl SegmentFrame {
     /// Gets ready for operands of some shapes, and gives the plan. For the same shapes as last time, that is a comparison.
     pub fn specialize(
         &mut self,
-        stage: &Stage,
         operands: impl Iterator<Item = Shape> + Clone,
         sizes: &mut Sizes,
         context: &mut Context<'_>,
@@ -62,7 +60,9 @@ impl SegmentFrame {
             self.current.as_ref().is_some_and(|(current, _)| self.segment.suits(current, shapes.clone(), sizes));
         if !suits {
             let specialized = self.segment.specialize(&Vec::from_iter(shapes), sizes, context.backends)?;
-            let usage = added_usage(stage, &specialized);
+            // The operands and the results lie in the outer frame, which counts them.
+            let mut usage = specialized.usage;
+            usage.own = usage.own.saturating_sub(specialized.plan.lent_bytes().sum());
             context.memory.admit(&mut self.counted_bytes, usage, "the tensors of these shapes")?;
             // The old frame's memory goes before the new one's is taken.
             self.current = None;
@@ -71,19 +71,6 @@ impl SegmentFrame {
         }
         Ok(&self.current.as_ref().expect("it was just made").0.plan)
     }
-}
-
-/// What a segment takes, without the operands and results that earlier ones have counted.
-fn added_usage(stage: &Stage, specialized: &Specialized) -> Usage {
-    let plan = &specialized.plan;
-    let edges = plan.slots[..stage.inputs.len()].iter().map(Slot::info).chain(plan.output_infos());
-    let mut usage = specialized.usage;
-    for (info, &is_counted) in edges.zip(&stage.counted_earlier) {
-        if is_counted {
-            usage.own = usage.own.saturating_sub(info.bytes() as u64);
-        }
-    }
-    usage
 }
 
 fn swap_slots(table: &mut [Tensor], slots: &[usize], tensors: &mut [Tensor]) {

@@ -3,7 +3,7 @@
 use std::sync::mpsc::{Receiver, channel};
 
 use ulna_core::layers::*;
-use ulna_core::{Backend, BackendRegistry, Graph, Limit, Tensor};
+use ulna_core::{Backend, BackendRegistry, Dim, Graph, Limit, Tensor};
 use ulna_cpu_ref::CpuRef;
 use ulna_runtime::{Error, Model, Options, Session};
 
@@ -15,11 +15,20 @@ const WIDTH: usize = 4;
 /// Each block projects the tokens, appends them to its cache, and adds the cache's mean to them. Sizes that are not
 /// given are dynamic.
 fn decoder(blocks: usize, sizes: Option<[usize; 2]>) -> Graph {
+    decoder_with(blocks, sizes, false)
+}
+
+/// With `renames_sizes`, each block has a formula of its own for the number of tokens.
+fn decoder_with(blocks: usize, sizes: Option<[usize; 2]>, renames_sizes: bool) -> Graph {
     let mut graph = Graph::new();
     let [tokens, past] = sizes.unwrap_or_else(|| [graph.dimension("tokens", 1), graph.dimension("past", 1)]);
     let mut x = graph.input("x", floats(&[tokens, WIDTH]));
     for block in 0..blocks {
         let cache = graph.input(format!("past {block}"), floats(&[past, WIDTH]));
+        if sizes.is_none() && renames_sizes {
+            let same = graph.size(Dim::from(tokens).min(1_000_000 + block)).unwrap();
+            x = graph.add(Reshape::new(vec![same, WIDTH]), &[x]).unwrap();
+        }
         let weights = graph.constant(noise(&[WIDTH, WIDTH], block));
         let projected = graph.add(FullyConnected::new(), &[x, weights]).unwrap();
         let present = graph.add(Concat::new(0), &[cache, projected]).unwrap();
@@ -99,10 +108,21 @@ fn the_tensors_between_blocks_share_their_memory_and_count_once() -> Result<(), 
     let outcome = |tensors: usize| {
         let mut options = Options::new(["own"]);
         options.limits.memory_bytes = (tensors * TOKENS * WIDTH * 4) as u64;
-        let (mut session, _compiled) = watched(decoder(BLOCKS, None), &options)?;
+        let (mut session, _compiled) = watched(decoder_with(BLOCKS, None, true), &options)?;
         step(&mut session, [TOKENS, 0]).map(drop)
     };
     outcome(2 * BLOCKS)?;
     assert_eq!(outcome(BLOCKS).unwrap_err().limit(), Some(Limit::MemoryBytes));
     Ok(())
+}
+
+#[test]
+fn the_work_of_all_segments_is_refused_before_the_first_runs() -> Result<(), Error> {
+    let mut options = Options::new(["own"]);
+    options.limits.work = 100_000;
+    let (mut session, _compiled) = watched(decoder(10, None), &options)?;
+    // One block takes about a fifth of the limit.
+    session.resize_input(0, [1000, WIDTH])?;
+    assert_eq!(session.plan().unwrap_err().limit(), Some(Limit::Work));
+    step(&mut session, [1, 1]).map(drop)
 }
