@@ -180,9 +180,7 @@ impl<'b> Loop<'b> {
     ) -> Result<Collected> {
         let (outer, inner, at) = (self.count.builder, passage.inner, next.len());
         let sizes: Vec<_> = value.shape().iter().map(|&size| passage.outer_size(size)).collect();
-        if let Some(sizes) =
-            sizes.iter().map(|size| size.map(Dim::from)).collect::<Option<Vec<_>>>().filter(|_| is_counted)
-        {
+        if is_counted && let Some(sizes) = sizes.iter().map(|size| size.map(Dim::from)).collect::<Option<Vec<_>>>() {
             let buffer = outer.zeros([vec![self.count.number()?.max(1)], sizes].concat(), value.data_type())?;
             let begin = index.unsqueeze(0)?.pad(0, [0.into(), value.rank().into()], 0.0)?;
             next.push(

@@ -109,10 +109,12 @@ impl Reader<'_> {
 
     fn constant(&self, stored: schema::Constant<'_>) -> Result<Tensor, Error> {
         let (info, offset) = (info(stored.info(), 0)?, stored.offset());
-        let bytes = container::range(&self.data, offset, info.bytes() as u64);
-        let (Some(bytes), 0) = (bytes, offset % ALIGNMENT) else {
-            let length = self.data.len();
-            return Err(Error::Invalid(format!("{info} cannot begin at byte {offset} of the data's {length}")));
+        let bytes = match container::range(&self.data, offset, info.bytes() as u64) {
+            Some(bytes) if offset % ALIGNMENT == 0 => bytes,
+            _ => {
+                let length = self.data.len();
+                return Err(Error::Invalid(format!("{info} cannot begin at byte {offset} of the data's {length}")));
+            }
         };
         if !bytes.as_ptr().addr().is_multiple_of(info.data_type().size()) {
             let copy = format_args!("an aligned copy of {info}");

@@ -229,7 +229,10 @@ fn camel_case(name: &str) -> String {
 fn sole_axis(corners: &[Vec<usize>]) -> Option<i32> {
     let first = corners.first()?;
     let mut axes = (0..first.len()).filter(|&axis| corners.iter().any(|corner| corner.get(axis) != first.get(axis)));
-    axes.next().filter(|_| axes.next().is_none()).map(|axis| axis as i32)
+    match (axes.next(), axes.next()) {
+        (Some(axis), None) => Some(axis as i32),
+        _ => None,
+    }
 }
 
 fn describe_strided_slice<'a>(sheet: Sheet<'a>, slice: &StridedSlice) -> Sheet<'a> {

@@ -96,8 +96,9 @@ impl<'b> Attention<'b> {
         let fits = self.query.float_type() == DataType::F32
             && self.soft_cap <= 0.0
             && self.bias.is_none_or(|bias| bias.rank() <= 4);
-        let (true, Some(scale)) = (fits, self.scale.or(default_scale)) else {
-            return Ok(self.with_scores()?.result);
+        let scale = match self.scale.or(default_scale) {
+            Some(scale) if fits => scale,
+            _ => return Ok(self.with_scores()?.result),
         };
         let mut operands = vec![self.query.to_f32()?, self.keys.to_f32()?, self.values.to_f32()?];
         if let Some(bias) = self.bias {

@@ -42,7 +42,7 @@ fn another_thread_ends_an_endless_loop_and_the_session_stays_usable() -> Result<
 }
 
 #[test]
-fn each_cpu_backend_looks_at_the_flag_within_a_partition() -> Result<()> {
+fn each_cpu_backends_executor_finds_the_flag_in_its_session() -> Result<()> {
     let graph = single(Activation::relu(), &[floats(&[64])]);
     let registry = ulna::registry();
     for id in ulna::default_backends() {
