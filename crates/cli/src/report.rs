@@ -148,6 +148,9 @@ impl Report<'_> {
 
 /// The first of the numbers that a tensor stands for.
 fn first_values(tensor: &Tensor, count: usize) -> String {
+    // One more tells whether any are left out.
+    let head = head(tensor, count + 1);
+    let tensor = head.as_ref().unwrap_or(tensor);
     if tensor.data_type().is_integer() && tensor.info().quantization().is_none() {
         first(tensor.to_i64().iter().map(i64::to_string), count)
     } else if tensor.data_type() == DataType::F64 {
@@ -155,6 +158,15 @@ fn first_values(tensor: &Tensor, count: usize) -> String {
     } else {
         first(tensor.to_f32().iter().map(|value| format!("{value:?}")), count)
     }
+}
+
+/// The first elements, so that a large tensor is not converted whole. `None` if it has fewer, or a scale for each channel.
+fn head(tensor: &Tensor, count: usize) -> Option<Tensor> {
+    if tensor.info().channel_axis().is_some() {
+        return None;
+    }
+    let bytes = tensor.bytes().get(..count * tensor.data_type().size())?;
+    Tensor::from_buffer(tensor.info().with_shape([count]).ok()?, bytes.to_vec().into()).ok()
 }
 
 fn first(mut items: impl Iterator<Item = String>, count: usize) -> String {
