@@ -101,12 +101,22 @@ pub fn pad<'b>(op: &Op<'b>) -> Result<Value<'b>> {
     let (mut padding, mut cuts) = (Vec::new(), Vec::new());
     for axis in 0..x.rank() {
         let amounts = [before, after].map(|amounts| op.builder.settled(pick(&axes, amounts, axis, 0)));
-        let added = amounts.clone().map(|amount| op.builder.at_least_zero(amount));
+        let mut added = amounts.clone().map(|amount| op.builder.at_least_zero(amount));
         let [cut_before, cut_after] = [0, 1].map(|end| added[end].clone() - &amounts[end]);
-        let size = x.size(axis as i64)? - &cut_before - cut_after;
-        // A constant may also be cut from what is added at the other end.
+        let extent = x.size(axis as i64)?;
+        let mut size = extent.clone() - &cut_before - cut_after;
+        // A cut may reach into what is added at the other end. A border then has nothing to repeat, and must come to nothing.
+        let padded_end = (0..2)
+            .find(|&end| amounts[end].fixed() > Some(0) && amounts[1 - end].fixed().is_some_and(i64::is_negative));
         match border {
-            Some(_) => x = x.slice(axis, cut_before, &size)?,
+            Some(_) => {
+                let mut start = cut_before;
+                if let Some(end) = padded_end {
+                    added[end] = added[end].clone() + size.clone().min(0);
+                    (start, size) = (start.min(extent), size.max(0));
+                }
+                x = x.slice(axis, start, &size)?;
+            }
             None => cuts.push([cut_before, size.clone() + &added[0] + &added[1]]),
         }
         let [before, after] = added;
