@@ -136,7 +136,7 @@ def test_it_follows_resized_inputs(name):
         run = archive.Run("", [random.random((batch, rows + more, *rest), np.float32)], [])
         recording.check(archive.answer(ours, run)[0], archive.answer(plain, run)[0])
     with pytest.raises(RuntimeError, match="ulna: "):
-        archive.answer(ours, archive.Run("", [np.zeros((1,) * 7, "f4")], []))
+        archive.answer(ours, archive.Run("", [np.zeros((1,) * 9, "f4")], []))
     recording.replay(ours)
 
 

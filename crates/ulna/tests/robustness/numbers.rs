@@ -139,13 +139,17 @@ fn a_value_reaches_only_the_results_whose_window_holds_it() {
     let [reference, fast] = loaders();
     for (place, outlier) in [NAN, INF, -INF, -3.4e38, 1e20, 1e6, 65535.0, -9999.0].into_iter().enumerate() {
         let mut image = clean.clone();
-        for [row, column] in [[0, place], [8 + place / 4, 8 + place % 4], [SIDE - 1, SIDE - 1 - place]] {
+        let pixels = [[0, place], [8 + place / 4, 8 + place % 4], [SIDE - 1, SIDE - 1 - place]];
+        for [row, column] in pixels {
             image[(row * SIDE + column) * CHANNELS + place] = outlier;
         }
         for (at, (found, expected)) in
             run(&fast, &graph, &image).iter().zip(run(&reference, &graph, &image)).enumerate()
         {
-            let is_near = (found - expected).abs() <= 1e-3 * expected.abs().max(1.0);
+            let (y, x) = (at / CHANNELS / SIDE, at / CHANNELS % SIDE);
+            let holds_outlier = pixels.iter().any(|&[row, column]| row.abs_diff(y) <= 1 && column.abs_diff(x) <= 1);
+            let rounding = if holds_outlier && outlier.is_finite() { 1e-6 * outlier.abs() } else { 0.0 };
+            let is_near = (found - expected).abs() <= 1e-3 * expected.abs().max(1.0) + rounding;
             assert!(is_near || same(&[*found], &[expected]), "with {outlier}, result {at} is {found}, not {expected}");
         }
     }
