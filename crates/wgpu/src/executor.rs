@@ -51,7 +51,9 @@ impl GpuExecutor {
     fn buffer(&self, storage: StorageId) -> &wgpu::Buffer {
         match &self.program.lowered.storages[storage] {
             Storage::Constant(weights) => &weights.buffer,
-            Storage::Variable(_) => &self.buffers[self.program.pool.places[storage].expect("every variable is placed")],
+            Storage::Variable(_) => {
+                &self.buffers[self.program.pool.buffers[storage].expect("every variable is placed")]
+            }
         }
     }
 

@@ -5,20 +5,20 @@ use std::path::Path;
 use std::sync::Arc;
 use std::thread;
 
-use ulna_core::{BackendError, BackendOptions, Executor, Graph, Program};
+use ulna_core::{BackendError, BackendOptions, BufferPlan, Executor, Graph, Program};
 use wgpu::{BufferBindingType, BufferUsages};
 
 use crate::cache::Cache;
 use crate::device::Gpu;
 use crate::executor::GpuExecutor;
 use crate::lower::lower;
-use crate::lowered::{Dispatch, LoweredGraph, Pool};
+use crate::lowered::{Dispatch, LoweredGraph};
 use crate::resident::Resident;
 
 pub struct GpuProgram {
     pub gpu: Arc<Gpu>,
     pub lowered: LoweredGraph,
-    pub pool: Pool,
+    pub pool: BufferPlan,
     /// For each dispatch: its pipeline, and where its numbers start.
     pub kernels: Vec<(Arc<wgpu::ComputePipeline>, u64)>,
     pub numbers: wgpu::Buffer,

@@ -1,35 +1,33 @@
 //! Lets the tensors between stages share memory, where their lives do not overlap.
 
-use std::collections::BTreeSet;
-
-use ulna_core::TensorInfo;
 use ulna_core::dynamic::is_dynamic;
+use ulna_core::{BufferPlan, TensorInfo};
 
 use super::{Plan, Slot};
 
 /// Turns each result of a stage that does not outlive the run into a [`Slot::Transient`], and sizes their buffers.
 pub fn share_buffers(plan: &mut Plan) {
-    let last_use = last_uses(plan);
-    // Size and buffer.
-    let mut free = BTreeSet::new();
-    for (position, stage) in plan.stages.iter().enumerate() {
-        for slot in stage.outputs.clone().filter(|&slot| last_use[slot] != usize::MAX) {
-            let Slot::Variable(info) = plan.slots[slot].clone() else { continue };
-            // The smallest that has room, or else the largest, which grows.
-            let best = free.range((nominal_bytes(&info), 0)..).next().or(free.last()).copied();
-            let buffer = best.and_then(|best| free.take(&best)).map_or(plan.buffers.len(), |(_, buffer)| buffer);
-            match plan.buffers.get_mut(buffer) {
-                Some(largest) if nominal_bytes(largest) >= nominal_bytes(&info) => {}
-                Some(largest) => *largest = info.clone(),
-                None => plan.buffers.push(info.clone()),
-            }
-            plan.slots[slot] = Slot::Transient { info, buffer };
+    let mut bytes = vec![None; plan.slots.len()];
+    for slot in plan.stages.iter().flat_map(|stage| stage.outputs.clone()) {
+        if let Slot::Variable(info) = &plan.slots[slot] {
+            bytes[slot] = Some(nominal_bytes(info));
         }
-        for slot in stage.slots().filter(|&slot| last_use[slot] == position) {
-            if let Slot::Transient { buffer, .. } = plan.slots[slot] {
-                free.insert((nominal_bytes(&plan.buffers[buffer]), buffer));
-            }
+    }
+    for &slot in &plan.outputs {
+        bytes[slot] = None;
+    }
+    let steps: Vec<Vec<_>> = plan.stages.iter().map(|stage| stage.slots().collect()).collect();
+    let shared = BufferPlan::new(&bytes, &steps, &[]);
+
+    // Buffers are numbered in the order of their first use, and each is described by its largest tensor.
+    for slot in plan.stages.iter().flat_map(|stage| stage.outputs.clone()) {
+        let (Some(buffer), Slot::Variable(info)) = (shared.buffers[slot], plan.slots[slot].clone()) else { continue };
+        if buffer == plan.buffers.len() {
+            plan.buffers.push(info.clone());
+        } else if nominal_bytes(&info) > nominal_bytes(&plan.buffers[buffer]) {
+            plan.buffers[buffer] = info.clone();
         }
+        plan.slots[slot] = Slot::Transient { info, buffer };
     }
 }
 
@@ -37,18 +35,4 @@ pub fn share_buffers(plan: &mut Plan) {
 fn nominal_bytes(info: &TensorInfo) -> usize {
     let elements: usize = info.shape().iter().filter(|&&size| !is_dynamic(size)).product();
     elements.saturating_mul(info.data_type().size())
-}
-
-/// For each slot, the last stage that touches it; `usize::MAX` for a result.
-fn last_uses(plan: &Plan) -> Vec<usize> {
-    let mut last_use = vec![0; plan.slots.len()];
-    for (position, stage) in plan.stages.iter().enumerate() {
-        for slot in stage.slots() {
-            last_use[slot] = position;
-        }
-    }
-    for &slot in &plan.outputs {
-        last_use[slot] = usize::MAX;
-    }
-    last_use
 }
