@@ -92,11 +92,12 @@ pub fn gemm(lhs: Lhs<'_>, rhs: Rhs<'_>, epilogue: Epilogue<'_>, mut target: Targ
         panel_stride: 0,
         output,
         output_stride: stride * size,
+        output_size: size,
         prefetch: Prefetch { next: null(), stride: 0 },
         epilogue: (),
     };
     let may_overrun = stride == n && !matches!(epilogue, Epilogue::Dequantize { .. });
-    let all = Panels { layout, panels: layout.panels_of(target.part()), call, output_size: size, may_overrun };
+    let all = Panels { layout, panels: layout.panels_of(target.part()), call, may_overrun };
     let columns = n.max(layout.least_nr());
 
     let has_residual =
@@ -160,7 +161,6 @@ struct Panels<'a> {
     panels: &'a [Panel],
     /// The call for the first column.
     call: PanelCall<'a, ()>,
-    output_size: usize,
     /// Whether a row may be written past its end: the next one follows it, and is written later and never read.
     may_overrun: bool,
 }
@@ -176,7 +176,7 @@ impl Panels<'_> {
         entry: impl Fn(EntryPoint) -> unsafe fn(&PanelCall<'_, E>),
         epilogue: impl Fn(usize) -> E,
     ) {
-        let PanelCall { rows, segments, k, weights, output, .. } = self.call;
+        let PanelCall { rows, segments, k, weights, .. } = self.call;
         let format = self.layout.format();
         // A tile advances its prefetch once for every four blocks along K. Together, a panel's tiles fetch the next panel.
         let prefetches_per_tile = segments.len() * (k / format.k_block() / 4);
@@ -191,10 +191,9 @@ impl Panels<'_> {
             }
             call.panels = if rows.len() == 1 { panel.alike.min(left.len()) } else { 1 };
             (left, call.columns) = (&left[call.panels..], panel.columns);
-            call.epilogue.advance(panel.column - column, self.output_size);
+            call.advance(panel.column - column);
             (column, call.weights) = (panel.column, weights.wrapping_add(panel.offset));
-            (call.output, call.prefetch.next) =
-                (output.wrapping_add(column * self.output_size), call.weights.wrapping_add(panel.bytes));
+            call.prefetch.next = call.weights.wrapping_add(panel.bytes);
             // SAFETY: the microkernel came from `Kernels`, which proves its instructions. The caller vouches for the rest.
             unsafe {
                 if panel.columns < least_columns {
@@ -216,7 +215,7 @@ impl Panels<'_> {
     ) {
         const ROWS: usize = 64;
         let mut wide = [0u32; ROWS * MAX_LANES];
-        let (output, output_stride) = (wide.as_mut_ptr().cast::<u8>(), self.layout.least_nr() * self.output_size);
+        let (output, output_stride) = (wide.as_mut_ptr().cast::<u8>(), self.layout.least_nr() * call.output_size);
         assert!(ROWS * output_stride <= size_of_val(&wide));
         let (m, n) = (call.rows.len(), self.layout.shape().n);
         let direct = if self.may_overrun && m > ROWS { m - self.layout.least_nr().div_ceil(n) } else { 0 };
@@ -230,7 +229,7 @@ impl Panels<'_> {
                 entry(&PanelCall { rows, output, output_stride, epilogue: epilogue(first), ..*call });
                 for row in 0..rows.len() {
                     let to = call.output.add((first + row) * call.output_stride);
-                    to.copy_from_nonoverlapping(output.add(row * output_stride), n * self.output_size);
+                    to.copy_from_nonoverlapping(output.add(row * output_stride), n * call.output_size);
                 }
             }
         }

@@ -67,6 +67,8 @@ pub struct PanelCall<'a, E> {
     pub output: *mut u8,
     /// The bytes from one row of results to the next.
     pub output_stride: usize,
+    /// The bytes of one result.
+    pub output_size: usize,
     pub prefetch: Prefetch,
     pub epilogue: E,
 }
@@ -86,9 +88,19 @@ impl<'a> PanelCall<'a, ()> {
             panel_stride: self.panel_stride,
             output: self.output,
             output_stride: self.output_stride,
+            output_size: self.output_size,
             prefetch: self.prefetch,
             epilogue,
         }
+    }
+}
+
+impl<E: Columns> PanelCall<'_, E> {
+    /// Moves the results and the epilogue on by so many columns. Tiles always start at the call's first column.
+    #[inline(always)]
+    pub fn advance(&mut self, columns: usize) {
+        self.output = self.output.wrapping_add(columns * self.output_size);
+        self.epilogue.advance(columns, self.output_size);
     }
 }
 
@@ -101,14 +113,6 @@ pub struct FloatEpilogue {
     pub activation: Activation<*const u8>,
 }
 
-impl FloatEpilogue {
-    /// The biases from so many bytes on.
-    #[inline(always)]
-    pub(super) fn biases_after(&self, bytes: usize) -> *const u8 {
-        if self.biases == NO_BIASES.as_ptr().cast() { self.biases } else { self.biases.wrapping_add(bytes) }
-    }
-}
-
 /// An epilogue that points at the values of some columns.
 pub trait Columns: Copy {
     /// Moves on by so many columns, whose results have `size` bytes each.
@@ -118,11 +122,15 @@ pub trait Columns: Copy {
 impl Columns for FloatEpilogue {
     #[inline(always)]
     fn advance(&mut self, columns: usize, size: usize) {
-        let moved = |pointer: *const u8| if pointer.is_null() { pointer } else { pointer.wrapping_add(columns * size) };
-        self.residual = moved(self.residual);
-        self.biases = self.biases_after(columns * size);
+        let bytes = columns * size;
+        if self.biases != NO_BIASES.as_ptr().cast() {
+            self.biases = self.biases.wrapping_add(bytes);
+        }
+        if !self.residual.is_null() {
+            self.residual = self.residual.wrapping_add(bytes);
+        }
         if let Activation::Leaky(slopes) = &mut self.activation {
-            *slopes = moved(*slopes);
+            *slopes = slopes.wrapping_add(bytes);
         }
     }
 }
@@ -135,10 +143,12 @@ impl Columns for IntegerEpilogue {
             IntegerOutput::Accumulators => {}
             IntegerOutput::Requantized(_, scales) => *scales = scales.wrapping_add(count),
             IntegerOutput::Dequantized { columns, residual, .. } => {
-                columns
-                    .iter_mut()
-                    .chain((!residual.is_null()).then_some(residual))
-                    .for_each(|values| *values = values.wrapping_add(count));
+                for values in columns {
+                    *values = values.wrapping_add(count);
+                }
+                if !residual.is_null() {
+                    *residual = residual.wrapping_add(count);
+                }
             }
         }
     }

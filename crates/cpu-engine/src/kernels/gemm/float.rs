@@ -23,16 +23,15 @@ impl<S: Floats, P: FloatGemm<S>> Kind for Float<S, P> {
         s: S,
         call: &PanelCall<'_, FloatEpilogue>,
         first: usize,
-        panel: usize,
         prefetch: &mut Prefetch,
     ) {
-        let (offset, stride) = (panel * VECTORS * S::LANES * size_of::<S::Element>(), call.output_stride);
-        let biases = call.epilogue.biases_after(offset).cast::<S::Element>();
-        let mut weights = call.weights.wrapping_add(panel * call.panel_stride).cast();
+        let stride = call.output_stride;
+        let biases = call.epilogue.biases.cast::<S::Element>();
+        let mut weights = call.weights.cast();
         let last = call.columns.wrapping_sub((VECTORS - 1) * S::LANES);
         // A residual was written several layers ago, and has often left the cache.
         if !call.epilogue.residual.is_null() {
-            let residual = call.epilogue.residual.wrapping_add(offset + first * stride);
+            let residual = call.epilogue.residual.wrapping_add(first * stride);
             for_tile!(row, vector => s.prefetch(residual.wrapping_add(row * stride + vector * size_of::<S::Vector>())));
         }
         // SAFETY: the caller vouches for the addresses.
@@ -64,12 +63,12 @@ impl<S: Floats, P: FloatGemm<S>> Kind for Float<S, P> {
                 }
             }
             if !call.epilogue.residual.is_null() {
-                let residual = lines::<S::Element, ROWS>(call.epilogue.residual.add(offset), first, stride);
+                let residual = lines::<S::Element, ROWS>(call.epilogue.residual, first, stride);
                 for_tile!(row, vector => {
                     acc[row][vector] = s.add(acc[row][vector], load!(residual[row], vector))
                 });
             }
-            let output = lines::<S::Element, ROWS>(call.output.add(offset), first, stride);
+            let output = lines::<S::Element, ROWS>(call.output, first, stride);
             macro_rules! store {
                 ($sum:ident, $vector:ident => $result:expr) => {
                     for_tile!(row, $vector => {
@@ -87,7 +86,7 @@ impl<S: Floats, P: FloatGemm<S>> Kind for Float<S, P> {
                 Activation::Clamp(Clamp { min, max }) => store!(sum, vector => s.clamp(sum, min, max)),
                 Activation::HardSwish => store!(sum, vector => math::hard_swish(s, sum)),
                 Activation::Leaky(slopes) => {
-                    let slopes = slopes.add(offset).cast::<S::Element>();
+                    let slopes = slopes.cast::<S::Element>();
                     store!(sum, vector => math::leaky(s, sum, load!(slopes, vector)))
                 }
             }

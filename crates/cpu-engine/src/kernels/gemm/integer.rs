@@ -21,11 +21,9 @@ impl<S: Simd, P: IntegerGemm<S>> Kind for Integer<S, P> {
         s: S,
         call: &PanelCall<'_, IntegerEpilogue>,
         first: usize,
-        panel: usize,
         prefetch: &mut Prefetch,
     ) {
-        let (column, stride) = (panel * VECTORS * S::LANES, call.output_stride);
-        let biases = call.epilogue.biases.wrapping_add(column);
+        let (biases, stride) = (call.epilogue.biases, call.output_stride);
         // SAFETY: the caller vouches for the addresses.
         unsafe {
             let mut acc = [[s.load_i32(biases); VECTORS]; ROWS];
@@ -51,15 +49,15 @@ impl<S: Simd, P: IntegerGemm<S>> Kind for Integer<S, P> {
                 P::swizzle(&mut acc);
                 opaque(0);
             }
-            let mut weights = call.weights.add(panel * call.panel_stride).cast::<i8>();
+            let mut weights = call.weights.cast::<i8>();
             for_segments!(segment in call => {
                 weights = P::multiply(s, &mut acc, starts(call, first, segment), weights, call.k, prefetch);
             });
             P::swizzle(&mut acc);
             let (requantization, encoded_scales) = match call.epilogue.output {
-                IntegerOutput::Requantized(requantization, scales) => (requantization, scales.add(column)),
+                IntegerOutput::Requantized(requantization, scales) => (requantization, scales),
                 other => {
-                    let output = lines::<i32, ROWS>(call.output.add(column * size_of::<i32>()), first, stride);
+                    let output = lines::<i32, ROWS>(call.output, first, stride);
                     // Short vectors are dequantized from memory, by a loop that is the same code for every height.
                     let is_looped = S::LANES < MAX_LANES;
                     if is_looped || matches!(other, IntegerOutput::Accumulators) {
@@ -68,9 +66,8 @@ impl<S: Simd, P: IntegerGemm<S>> Kind for Integer<S, P> {
                     if let IntegerOutput::Dequantized { rows: (rows, row_stride), columns, residual, clamp } = other {
                         let floats = Dequantizer {
                             rows: (rows.add(first * row_stride), row_stride),
-                            columns: columns.map(|all| all.add(column)),
-                            residual: (!residual.is_null())
-                                .then(|| (residual.add(column).byte_add(first * stride), stride)),
+                            columns,
+                            residual: (!residual.is_null()).then(|| (residual.byte_add(first * stride), stride)),
                             clamp,
                         };
                         if is_looped {
@@ -88,7 +85,7 @@ impl<S: Simd, P: IntegerGemm<S>> Kind for Integer<S, P> {
                     return;
                 }
             };
-            let output = lines::<i8, ROWS>(call.output.add(column), first, stride);
+            let output = lines::<i8, ROWS>(call.output, first, stride);
             let mut scales = acc[0];
             for vector in 0..VECTORS {
                 scales[vector] = s.load_i32(encoded_scales.add(vector * S::LANES));

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::PanelCall;
+use super::{Columns, PanelCall};
 use crate::floats::Floats;
 use crate::isa::Prefetch;
 use crate::simd::opaque_add;
@@ -10,14 +10,13 @@ use crate::simd::opaque_add;
 /// A kind of tile, at any height and width.
 pub trait Kind {
     type Vectors: Floats;
-    type Epilogue;
+    type Epilogue: Columns;
 
-    /// Computes the tile that begins at row `first`, in one of the call's panels.
+    /// Computes the tile that begins at row `first`.
     unsafe fn tile<const ROWS: usize, const VECTORS: usize>(
         s: Self::Vectors,
         call: &PanelCall<'_, Self::Epilogue>,
         first: usize,
-        panel: usize,
         prefetch: &mut Prefetch,
     );
 }
@@ -74,7 +73,7 @@ unsafe fn tiles<K: Kind, const ROWS: usize, const VECTORS: usize>(
             move || {
                 let (mut ahead, mut first) = (*prefetch, rows.start);
                 while first < rows.end {
-                    K::tile::<ROWS, VECTORS>(s, call, first, 0, &mut ahead);
+                    K::tile::<ROWS, VECTORS>(s, call, first, &mut ahead);
                     first += ROWS;
                 }
                 *prefetch = ahead;
@@ -91,9 +90,12 @@ unsafe fn one_row<K: Kind, const VECTORS: usize>(call: &PanelCall<'_, K::Epilogu
         s.vectorize(
             #[inline(always)]
             move || {
-                for panel in 0..call.panels {
-                    let next = prefetch.next.wrapping_add(panel * call.panel_stride);
-                    K::tile::<1, VECTORS>(s, call, row, panel, &mut Prefetch { next, ..prefetch });
+                let (mut panel, mut next) = (*call, prefetch.next);
+                for _ in 0..call.panels {
+                    K::tile::<1, VECTORS>(s, &panel, row, &mut Prefetch { next, ..prefetch });
+                    panel.advance(VECTORS * K::Vectors::LANES);
+                    panel.weights = panel.weights.wrapping_add(call.panel_stride);
+                    next = next.wrapping_add(call.panel_stride);
                 }
             },
         );
