@@ -2,7 +2,10 @@
 
 use anyhow::Result;
 use ulna::layers::{BinaryOperation, DepthwiseConvolution2d, ElementwiseBinary, FullyConnected};
-use ulna::{Bound, DataType, Encoding, Layer, Loader, NodeView, Placement, Rates, Tensor, TensorInfo};
+use ulna::{
+    BackendOptions, BackendRegistry, Bound, DataType, Encoding, Layer, Loader, NodeView, Placement, Rates, Tensor,
+    TensorInfo,
+};
 
 use crate::compilation::Compilation;
 use crate::rates::{self, best_time};
@@ -10,6 +13,8 @@ use crate::rates::{self, best_time};
 const REFERENCE: &str = "cpu-ref";
 /// Rates are the best of a layer that runs again and again. In a network it has colder caches, and less handy sizes.
 const IN_A_NETWORK: f64 = 1.25;
+/// What Winograd's method gains over a GEMM in float, with its transforms paid for.
+const WINOGRAD_GAIN: f64 = 1.6;
 
 /// The seconds of what a GEMM's rate does not cover, for one type of numbers.
 #[derive(Clone, Copy)]
@@ -62,7 +67,7 @@ impl Speeds {
         })
     }
 
-    fn predict(&self, layer: &Placement<'_>, has_winograd: bool) -> (f64, Bound) {
+    fn predict(&self, layer: &Placement<'_>, uses_winograd: bool) -> (f64, Bound) {
         let (node, cost) = (layer.node, layer.cost);
         if cost.bytes == 0 {
             return (0.0, Bound::Memory);
@@ -74,7 +79,7 @@ impl Speeds {
         let computing = match node.layer() {
             Layer::DepthwiseConvolution2d(_) => multiply_adds * overheads.per_tap,
             _ if cost.multiply_adds == 0 => results.max(largest_read(node, cost.bytes)) * overheads.per_element,
-            _ if has_winograd && !cost.integer && suits_winograd(node) => multiply_adds / rate / 1.6,
+            _ if uses_winograd => multiply_adds / self.rates.float_multiply_adds / WINOGRAD_GAIN,
             _ => multiply_adds / rate + results * overheads.per_result,
         };
         let computing = computing * IN_A_NETWORK;
@@ -90,17 +95,12 @@ fn largest_read(node: NodeView<'_>, bytes: u64) -> f64 {
         .map_or(0.0, |info| (info.bytes() as u64).min(bytes) as f64 / info.data_type().size() as f64)
 }
 
-fn suits_winograd(node: NodeView<'_>) -> bool {
-    let is_plain =
-        matches!(node.layer(), Layer::Convolution2d(layer) if layer.stride == [1; 2] && layer.dilation == [1; 2]);
-    is_plain && matches!(*node.input(1).shape(), [(16..), 3, 3, (16..)])
-}
-
 pub struct Predictor {
     listed: Speeds,
     /// Those of `cpu-ref`, if layers fall back to it.
     fallback: Option<Speeds>,
-    has_winograd: bool,
+    registry: BackendRegistry,
+    options: BackendOptions,
 }
 
 impl Predictor {
@@ -121,13 +121,17 @@ impl Predictor {
                 Rates::new(slower(rates.float_multiply_adds), slower(rates.float_multiply_adds), slower(rates.bytes));
             (Speeds::typical(rates), falls_back.then(|| Speeds::typical(slow)))
         };
-        Ok(Self { listed, fallback, has_winograd: !compilation.no_winograd })
+        let mut options = BackendOptions::default();
+        options.allow_f16 = compilation.allow_f16;
+        options.no_winograd = compilation.no_winograd;
+        Ok(Self { listed, fallback, registry, options })
     }
 
     /// The seconds, and what decides them.
     pub fn predict(&self, layer: &Placement<'_>) -> (f64, Bound) {
         let is_reference = layer.backend == Some(REFERENCE);
-        let backend = if is_reference { self.fallback.unwrap_or(self.listed) } else { self.listed };
-        backend.predict(layer, self.has_winograd && !is_reference)
+        let speeds = if is_reference { self.fallback.unwrap_or(self.listed) } else { self.listed };
+        let backend = layer.backend.and_then(|id| self.registry.get(id));
+        speeds.predict(layer, backend.is_some_and(|backend| backend.uses_winograd(layer.node, &self.options)))
     }
 }

@@ -31,6 +31,12 @@ pub trait Backend: Send + Sync {
         false
     }
 
+    /// Whether it would compute a layer by Winograd's method, in fewer multiplications than the layer counts. Predictions
+    /// of time ask this.
+    fn uses_winograd(&self, _node: NodeView<'_>, _options: &BackendOptions) -> bool {
+        false
+    }
+
     /// Prepares a graph that has no states and only layers that [`Self::supports`] took.
     fn compile(&self, graph: &Graph, options: &BackendOptions) -> Result<Arc<dyn Program>, BackendError>;
 }

@@ -42,6 +42,10 @@ impl Backend for CpuBackend {
         lower::supports(node)
     }
 
+    fn uses_winograd(&self, node: NodeView<'_>, options: &BackendOptions) -> bool {
+        self.kernels.as_ref().is_ok_and(|&kernels| lower::uses_winograd(kernels, node, options))
+    }
+
     fn compile(&self, graph: &Graph, options: &BackendOptions) -> Result<Arc<dyn Program>, BackendError> {
         let kernels = self.kernels.clone().map_err(BackendError::new)?;
         Ok(Arc::new(CpuProgram::compile(kernels, graph, options)?))
@@ -67,6 +71,10 @@ macro_rules! delegate_backend {
 
             fn supports(&self, node: ulna_core::NodeView<'_>) -> Result<(), String> {
                 self.0.supports(node)
+            }
+
+            fn uses_winograd(&self, node: ulna_core::NodeView<'_>, options: &ulna_core::BackendOptions) -> bool {
+                self.0.uses_winograd(node, options)
             }
 
             fn compile(

@@ -116,6 +116,15 @@ impl Choices {
     }
 }
 
+/// Whether lowering would give a layer Winograd's method.
+pub fn uses_winograd(kernels: &'static dyn Kernels, node: NodeView<'_>, options: &BackendOptions) -> bool {
+    if !node.is_fixed() {
+        return false;
+    }
+    let Ok(Method::Gemm(layer)) = Method::of(node) else { return false };
+    matches!(Choices::new(kernels, options).algorithm(node, &layer), Algorithm::Winograd { .. })
+}
+
 /// The layer in integers, if the 8-bit kernels can compute it.
 pub fn integer_layer<'a>(node: NodeView<'a>, weights: Weights<'a>) -> Option<IntegerLayer<'a>> {
     let layer = IntegerLayer {

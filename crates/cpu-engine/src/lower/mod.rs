@@ -28,6 +28,7 @@ use smallvec::{SmallVec, smallvec};
 use ulna_core::{BackendError, BackendOptions, Error, Graph, NodeView, Shape, Tensor};
 
 use self::algorithm::Choices;
+pub use self::algorithm::uses_winograd;
 use self::builder::Builder;
 use self::fusion::{Fusion, Fusions};
 use self::method::Method;
