@@ -1,11 +1,10 @@
 //! Vectors and tiles in AVX-512.
 
 use std::arch::x86_64::*;
-use std::sync::LazyLock;
 
 use ulna_cpu_engine::{
-    BlockKernel, Blocking, Broadcast, ConvertedTaps, DepthwiseKernel, Floats, GemmInstructions, Isa, Kernels,
-    Microkernel, Pairs, Requantization, Simd, WidenedBroadcast,
+    BlockKernel, Broadcast, ConvertedTaps, CoreKind, DepthwiseKernel, Floats, GemmInstructions, Isa, Kernels,
+    Microkernel, Pairs, Processor, Requantization, Simd, WidenedBroadcast,
 };
 
 use crate::avx2::Avx2;
@@ -93,19 +92,13 @@ unsafe impl Isa for Avx512 {
     }
 
     fn least_wide_gemm(self) -> usize {
-        static COLUMNS: LazyLock<usize> = LazyLock::new(|| match &__cpuid(0).ebx.to_le_bytes() {
-            // Zen 4, the one member of family 19h with AVX-512, takes as long for a vector as for two of AVX2.
-            b"Auth" if __cpuid(1).eax & 0x0ff0_0f00 == 0x00a0_0f00 => usize::MAX,
+        match Processor::get().kind {
+            // Zen 3 has no AVX-512, and Zen 4 takes as long for a vector as for two of AVX2.
+            CoreKind::Zen3Or4 => usize::MAX,
             // A tile that is one vector wide loads for each multiplication, and Intel's cores then run at half their rate.
-            b"Genu" => 2 * Avx512::LANES,
+            CoreKind::Intel => 2 * Self::LANES,
             _ => 0,
-        });
-        *COLUMNS
-    }
-
-    fn blocking(self) -> Blocking {
-        static CACHE_KIB: LazyLock<u32> = LazyLock::new(|| __cpuid(0x8000_0006).ecx >> 16);
-        Blocking::for_cache(*CACHE_KIB as usize * 1024)
+        }
     }
 }
 

@@ -1,6 +1,5 @@
 use half::f16;
 
-use crate::blocking::Blocking;
 use crate::{BlockKernel, DepthwiseKernel, Floats, HalfKernels, Kernels, Microkernel, Scalar, Simd};
 
 /// Weights that will be needed next, to be fetched a little at a time.
@@ -80,11 +79,6 @@ pub unsafe trait Isa: Simd {
     /// A float GEMM of fewer columns gains little from these vectors over those.
     fn least_wide_gemm(self) -> usize {
         0
-    }
-
-    /// How much to keep in use at a time.
-    fn blocking(self) -> Blocking {
-        Blocking::for_cache(0)
     }
 }
 

@@ -4,6 +4,7 @@ use std::sync::{Mutex, PoisonError};
 
 use ulna_core::{BackendError, BackendOptions, Binding, DataType, Graph};
 
+use crate::blocking::Blocking;
 use crate::chain::Chain;
 use crate::cores::Cores;
 use crate::lower::lower;
@@ -57,7 +58,7 @@ impl CpuProgram {
         let mut model = model.lock().unwrap_or_else(PoisonError::into_inner);
         let threads = options.threads.unwrap_or_else(|| model.cores.fast()).clamp(1, MOST_THREADS);
         let graph = lower(kernels, source, options, &mut model.weights)?;
-        let chains = schedule(&graph, threads, kernels.blocking());
+        let chains = schedule(&graph, threads, Blocking::of_this_processor());
         let (offsets, arena_bytes) = place(&graph, &chains);
         let routes = graph.ops.iter().map(|op| Route::new(&graph, op, &offsets)).collect();
         let scratch_bytes = |chain: &Chain| {

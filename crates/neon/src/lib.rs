@@ -41,7 +41,9 @@ ulna_cpu_engine::delegate_backend!(Neon);
 
 #[cfg(target_arch = "aarch64")]
 fn kernels() -> Result<&'static dyn Kernels, String> {
-    Ok(aarch64::kernels(*aarch64::ALL_CORES_IN_ORDER))
+    use ulna_cpu_engine::{CoreKind, Processor};
+
+    Ok(aarch64::kernels(Processor::get().kind == CoreKind::InOrder))
 }
 
 #[cfg(not(target_arch = "aarch64"))]

@@ -32,7 +32,7 @@ use self::pooling::PoolingRow;
 use self::recurrent::IntegerCell;
 use self::reduction::Reducer;
 use self::winograd::{InputTile, OutputTile};
-use crate::{Blocking, Floats, Isa, MAX_LANES, Microkernel, Requantization, Simd};
+use crate::{Floats, Isa, MAX_LANES, Microkernel, Requantization, Simd};
 
 pub const NO_HALVES: &str = "f16 is chosen only where the processor has it";
 
@@ -85,7 +85,6 @@ kernels! {
         fn block_kernel() -> BlockKernel = Isa::block_kernel(isa);
         fn narrower() -> Option<&'static dyn Kernels> = Isa::narrower(isa);
         fn least_wide_gemm() -> usize = Isa::least_wide_gemm(isa);
-        fn blocking() -> Blocking = Isa::blocking(isa);
         fn integer_gain() -> f32 = Isa::integer_gain(isa);
         fn encoded_scale(scale: f64) -> i32 = I::encode_scale(scale);
         fn i8_depthwise(zero_point: i32) -> DepthwiseKernel = Isa::i8_depthwise(isa, zero_point);

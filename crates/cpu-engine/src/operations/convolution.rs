@@ -14,13 +14,14 @@ use ulna_core::{BackendError, QuantParams};
 use super::dynamic::{Dequantization, quantize};
 use super::geometry::Geometry;
 use super::{Operation, Properties, Role, even_pieces};
+use crate::blocking::Blocking;
 use crate::element::{ElementType, Elements};
 use crate::gemm::{Activation, Epilogue, Lhs, Offsets, PackedFormat, QuantizedRow, RhsShape, gemm, stage_bytes};
 use crate::kernels::elementwise::Scaling;
 use crate::memory::Vector;
 use crate::task::{Scratch, Source, Target, Task};
 use crate::weights::PackedMatrices;
-use crate::{Blocking, Kernels, Requantization};
+use crate::{Kernels, Requantization};
 
 /// Weights up to this size stay in the first-level cache, so blocks of pixels can be small.
 const SMALL_WEIGHTS: usize = 12 << 10;
@@ -102,7 +103,7 @@ impl Convolution {
         let small = weights.bytes() <= SMALL_WEIGHTS;
         let result_bytes = if small { x.output * output_channels * element_type.size() } else { 0 };
         let per_row = row * staged_type.size() * y.stride + result_bytes;
-        let Blocking { small_block, large_block, .. } = kernels.blocking();
+        let Blocking { small_block, large_block, .. } = Blocking::of_this_processor();
         let block_bytes = if small && y.size == 1 { small_block } else { large_block };
         let least = TILE_ROWS.div_ceil(x.output).min(LARGEST_BLOCK / per_row);
         let mut block_rows = (block_bytes / per_row).min(MOST_BLOCK_PIXELS / x.output).max(least).clamp(1, y.output);

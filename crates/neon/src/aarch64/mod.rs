@@ -12,7 +12,6 @@ mod widening;
 use std::arch::aarch64::int32x4_t;
 use std::arch::is_aarch64_feature_detected;
 use std::marker::PhantomData;
-use std::sync::LazyLock;
 
 use ulna_cpu_engine::{
     BlockKernel, DepthwiseKernel, HalfKernels, IntegerGemm, Isa, Kernels, Microkernel, Prefetch, Scalar,
@@ -48,15 +47,6 @@ pub fn kernels(in_order: bool) -> &'static dyn Kernels {
         (false, _) => of::<Widening>(in_order),
     }
 }
-
-/// Whether every core is one that issues in order: a Cortex-A35, A53, A55, A510 or A520. Where there are others too,
-/// those do the work.
-pub static ALL_CORES_IN_ORDER: LazyLock<bool> = LazyLock::new(|| {
-    const PARTS: [&str; 5] = ["0xd04", "0xd03", "0xd05", "0xd46", "0xd80"];
-    let description = std::fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
-    let mut parts = description.lines().filter(|line| line.starts_with("CPU part")).peekable();
-    parts.peek().is_some() && parts.all(|line| PARTS.iter().any(|part| line.ends_with(part)))
-});
 
 pub type Accumulators<const ROWS: usize, const VECTORS: usize> = [[int32x4_t; VECTORS]; ROWS];
 
