@@ -93,7 +93,6 @@ impl ModelOptions {
             let input = &mut inputs[position];
             ensure!(!std::mem::replace(&mut given[position], true), "--shape is given twice for {:?}", input.name);
             input.info = input.info.with_shape(shape).context("--shape")?;
-            ensure!(input.info.shape().is_fixed(), "--shape {shape:?} is too large");
             input.dimensions = vec![None; shape.len()];
             input.unknown_rank = false;
         }

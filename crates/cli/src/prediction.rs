@@ -1,5 +1,7 @@
 //! How long a layer will take: the roofline of a device's rates, and what holds each kind of layer below it.
 
+#![warn(clippy::disallowed_methods)]
+
 use anyhow::Result;
 use ulna::layers::{BinaryOperation, DepthwiseConvolution2d, ElementwiseBinary, FullyConnected};
 use ulna::{
@@ -74,7 +76,7 @@ impl Speeds {
         }
         let is_integer = cost.integer || node.output_infos().any(TensorInfo::is_quantized);
         let (overheads, multiply_adds) = (self.overheads[usize::from(is_integer)], cost.multiply_adds as f64);
-        let results: f64 = node.output_infos().map(|info| info.elements() as f64).sum();
+        let results: f64 = node.output_infos().map(|info| elements(info, cost.bytes)).sum();
         let rate = if cost.integer { self.rates.integer_multiply_adds } else { self.rates.float_multiply_adds };
         let computing = match node.layer() {
             Layer::DepthwiseConvolution2d(_) => multiply_adds * overheads.per_tap,
@@ -90,9 +92,13 @@ impl Speeds {
 
 /// The elements of a layer's first operand, as far as it reads them.
 fn largest_read(node: NodeView<'_>, bytes: u64) -> f64 {
-    node.input_infos()
-        .next()
-        .map_or(0.0, |info| (info.bytes() as u64).min(bytes) as f64 / info.data_type().size() as f64)
+    let Some(info) = node.input_infos().next() else { return 0.0 };
+    elements(info, bytes).min(bytes as f64 / info.data_type().size() as f64)
+}
+
+/// The elements of an operand or a result. A dynamic one is taken to be half of the `bytes` that its layer moves.
+fn elements(info: &TensorInfo, bytes: u64) -> f64 {
+    info.fixed_elements().map_or(bytes as f64 / 2.0 / info.data_type().size() as f64, |elements| elements as f64)
 }
 
 pub struct Predictor {
@@ -132,6 +138,9 @@ impl Predictor {
         let is_reference = layer.backend == Some(REFERENCE);
         let speeds = if is_reference { self.fallback.unwrap_or(self.listed) } else { self.listed };
         let backend = layer.backend.and_then(|id| self.registry.get(id));
-        speeds.predict(layer, backend.is_some_and(|backend| backend.uses_winograd(layer.node, &self.options)))
+        // Backends see only fixed layers.
+        let uses_winograd =
+            layer.node.is_fixed() && backend.is_some_and(|backend| backend.uses_winograd(layer.node, &self.options));
+        speeds.predict(layer, uses_winograd)
     }
 }

@@ -2,9 +2,9 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
-use crate::dynamic::{Dimension, Dimensions, all_agree, is_dynamic};
+use crate::dynamic::{Dimension, Dimensions, all_agree};
 use crate::layers::{Operands, ReadSizes};
-use crate::{Dim, Encoding, Error, Layer, NodeView, Tensor, TensorInfo};
+use crate::{Dim, Encoding, Error, Layer, NodeView, Size, Tensor, TensorInfo};
 
 /// A tensor of one [`Graph`]: an input, a constant, or a layer's result.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -38,6 +38,13 @@ pub struct Node {
     pub outputs: Vec<ValueId>,
     pub(crate) dynamic: bool,
     pub(crate) measures: bool,
+    pub(crate) equal_sizes: Vec<[Size; 2]>,
+}
+
+/// What a layer's shape rule finds.
+struct Inference {
+    results: Vec<TensorInfo>,
+    equal_sizes: Vec<[Size; 2]>,
 }
 
 /// A named input or output.
@@ -88,7 +95,7 @@ impl Graph {
 
     /// Adds an input.
     pub fn input(&mut self, name: impl Into<String>, info: TensorInfo) -> ValueId {
-        self.note_dynamic(!info.shape().is_fixed());
+        self.note_dynamic(!info.is_fixed());
         let value = self.push(Value::Given(info));
         self.inputs.push(Binding { name: name.into(), value });
         value
@@ -118,7 +125,7 @@ impl Graph {
         let state =
             &mut self.states[position.map_err(|_| Error::Binding(format!("value {} is no state", before.0)))?];
         let old = state.initial.info();
-        if old.data_type() != new.data_type() || !all_agree(&old.shape(), &new.shape()) {
+        if old.data_type() != new.data_type() || !all_agree(&old.dims(), &new.dims()) {
             return Err(Error::Binding(format!("state {:?} is {old}, but is given {new}", state.name)));
         }
         state.after = after;
@@ -149,9 +156,9 @@ impl Graph {
         encodings: &[Encoding],
     ) -> Result<Vec<ValueId>, Error> {
         let (name, mut layer) = (name.into(), layer.into());
-        let results =
+        let inference =
             self.infer(&mut layer, inputs, encodings).map_err(|reason| self.refusal(&name, &layer, reason))?;
-        Ok(self.push_node(name, layer, inputs, results).to_vec())
+        Ok(self.push_node(name, layer, inputs, inference).to_vec())
     }
 
     /// Adds an output. Any value can be one, also more than once.
@@ -280,31 +287,25 @@ impl Graph {
 
     /// Adds a layer with the name of another graph's, and with the encodings of its results.
     pub(crate) fn add_like(&mut self, like: NodeView<'_>, mut layer: Layer, inputs: &[ValueId]) -> Result<(), String> {
-        let results = match *like.outputs {
+        let inference = match *like.outputs {
             [_] => self.infer(&mut layer, inputs, std::slice::from_ref(like.output(0).encoding()))?,
             _ => self.infer(&mut layer, inputs, &like.encodings())?,
         };
-        self.push_node(like.name.clone(), layer, inputs, results);
+        self.push_node(like.name.clone(), layer, inputs, inference);
         Ok(())
     }
 
-    fn push_node(
-        &mut self,
-        name: String,
-        mut layer: Layer,
-        inputs: &[ValueId],
-        results: Vec<TensorInfo>,
-    ) -> &[ValueId] {
-        let mut dynamic =
-            inputs.iter().map(|&value| self.info(value)).chain(&results).any(|info| !info.shape().is_fixed())
-                || matches!(layer, Layer::ReadSizes(_))
-                || layer.subgraphs().any(|graph| !graph.is_fixed());
-        layer.for_each_size(|size| dynamic |= is_dynamic(*size));
+    fn push_node(&mut self, name: String, mut layer: Layer, inputs: &[ValueId], inference: Inference) -> &[ValueId] {
+        let Inference { results, equal_sizes } = inference;
+        let mut dynamic = inputs.iter().map(|&value| self.info(value)).chain(&results).any(|info| !info.is_fixed())
+            || matches!(layer, Layer::ReadSizes(_))
+            || layer.subgraphs().any(|graph| !graph.is_fixed());
+        layer.for_each_size(|size| dynamic |= size.is_dynamic());
         self.note_dynamic(dynamic);
         let measures = dynamic && self.measures(&layer, inputs, &results);
         let node = self.nodes.len();
         let outputs = results.into_iter().map(|info| self.push(Value::Result { info, node })).collect();
-        self.nodes.push(Node { name, layer, inputs: inputs.to_vec(), outputs, dynamic, measures });
+        self.nodes.push(Node { name, layer, inputs: inputs.to_vec(), outputs, dynamic, measures, equal_sizes });
         &self.nodes[node].outputs
     }
 
@@ -317,8 +318,12 @@ impl Graph {
         if matches!(layer, Layer::If(_)) && layer.subgraphs().any(|branch| !branch.is_fixed()) {
             return true;
         }
-        let given: BTreeSet<_> = inputs.iter().flat_map(|&value| self.info(value).shape().to_vec()).collect();
-        results.iter().any(|result| result.shape().iter().any(|size| is_dynamic(*size) && !given.contains(size)))
+        let mut given = BTreeSet::new();
+        for &value in inputs {
+            given.extend(self.info(value).dims().iter().filter_map(|&size| Dimensions::index_of(size)));
+        }
+        let is_new = |&size: &Size| Dimensions::index_of(size).is_some_and(|index| !given.contains(&index));
+        results.iter().any(|result| result.dims().iter().any(is_new))
             || layer.subgraphs().flat_map(|graph| graph.nodes()).any(NodeView::measures_dimensions)
     }
 
@@ -327,25 +332,25 @@ impl Graph {
     }
 
     fn add_single(&mut self, mut layer: Layer, inputs: &[ValueId], encodings: &[Encoding]) -> Result<ValueId, Error> {
-        let results = self.infer(&mut layer, inputs, encodings).map_err(|reason| self.refusal("", &layer, reason))?;
-        if results.len() != 1 {
-            return Err(self.refusal("", &layer, format!("it has {} results; use `add_node`", results.len())));
+        let inference = self.infer(&mut layer, inputs, encodings).map_err(|reason| self.refusal("", &layer, reason))?;
+        let count = inference.results.len();
+        if count != 1 {
+            return Err(self.refusal("", &layer, format!("it has {count} results; use `add_node`")));
         }
-        Ok(self.push_node(String::new(), layer, inputs, results)[0])
+        Ok(self.push_node(String::new(), layer, inputs, inference)[0])
     }
 
-    fn infer(
-        &mut self,
-        layer: &mut Layer,
-        inputs: &[ValueId],
-        encodings: &[Encoding],
-    ) -> Result<Vec<TensorInfo>, String> {
+    fn infer(&mut self, layer: &mut Layer, inputs: &[ValueId], encodings: &[Encoding]) -> Result<Inference, String> {
         let dimensions = RefCell::new(std::mem::take(&mut self.dimensions));
         let infos: Result<Vec<_>, _> = inputs.iter().map(|&value| self.checked_info(value)).collect();
-        let results =
-            infos.and_then(|inputs| layer.infer(&Operands { inputs: &inputs, encodings, dimensions: &dimensions }));
+        let inference = infos.and_then(|inputs| {
+            let operands =
+                Operands { inputs: &inputs, encodings, dimensions: &dimensions, equal_sizes: RefCell::default() };
+            let results = layer.infer(&operands)?;
+            Ok(Inference { results, equal_sizes: operands.equal_sizes.into_inner() })
+        });
         self.dimensions = dimensions.into_inner();
-        results
+        inference
     }
 
     fn refusal(&self, name: &str, layer: &Layer, reason: String) -> Error {
@@ -360,31 +365,31 @@ impl Graph {
 /// Dynamic dimensions.
 impl Graph {
     /// Declares a dimension whose size may change from run to run. The result stands for it in the shapes of this graph's
-    /// inputs and in its descriptors. It is no count: compute with it only through [`Dim`].
+    /// inputs and in its descriptors. Arithmetic on it gives a [`Dim`], of which [`Self::size`] makes another size.
     ///
     /// ```
     /// use ulna_core::layers::Reshape;
-    /// use ulna_core::{DataType, Dim, Graph, TensorInfo};
+    /// use ulna_core::{DataType, Graph, TensorInfo};
     ///
     /// let mut graph = Graph::new();
     /// let length = graph.dimension("length", 16);
-    /// let tokens = graph.input("tokens", TensorInfo::new([1, length, 384], DataType::F32)?);
-    /// let heads = graph.size(Dim::from(length) * 12)?;
-    /// let split = graph.add(Reshape::new(vec![heads, 32]), &[tokens])?;
+    /// let tokens = graph.input("tokens", TensorInfo::sized([1.into(), length, 384.into()], DataType::F32)?);
+    /// let heads = graph.size(length * 12)?;
+    /// let split = graph.add(Reshape::sized(vec![heads, 32.into()]), &[tokens])?;
     /// assert_eq!(graph.describe(graph.info(split)), "float32[length*12,32]");
     /// # Ok::<(), ulna_core::Error>(())
     /// ```
-    pub fn dimension(&mut self, name: impl Into<String>, default: usize) -> usize {
+    pub fn dimension(&mut self, name: impl Into<String>, default: usize) -> Size {
         self.dimensions.push(Dimension::Free { name: name.into(), default })
     }
 
-    /// A number as a size for this graph's descriptors.
-    pub fn size(&mut self, dim: impl Into<Dim>) -> Result<usize, Error> {
+    /// A number as a size for this graph's descriptors. Formulas with the same normal form give the same size.
+    pub fn size(&mut self, dim: impl Into<Dim>) -> Result<Size, Error> {
         self.dimensions.size(dim).map_err(Error::Tensor)
     }
 
     /// The elements of a short integer tensor as sizes for later layers, whose shapes then depend on the data.
-    pub fn read_sizes(&mut self, value: ValueId) -> Result<Vec<usize>, Error> {
+    pub fn read_sizes(&mut self, value: ValueId) -> Result<Vec<Size>, Error> {
         self.add(ReadSizes::new(), &[value])?;
         let Some(Node { layer: Layer::ReadSizes(added), .. }) = self.nodes.last() else {
             unreachable!("it was just added")
@@ -398,18 +403,18 @@ impl Graph {
     }
 
     /// A size as text: its number, its name, a short formula, or else `?`.
-    pub fn dimension_name(&self, size: usize) -> String {
+    pub fn dimension_name(&self, size: Size) -> String {
         self.dimensions.name(size)
     }
 
     /// A tensor's type and shape as text, with its dynamic dimensions by name.
     pub fn describe(&self, info: &TensorInfo) -> String {
-        let names: Vec<_> = info.shape().iter().map(|&size| self.dimension_name(size)).collect();
+        let names: Vec<_> = info.dims().iter().map(|&size| self.dimension_name(size)).collect();
         format!("{}[{}]", info.data_type(), names.join(","))
     }
 }
 
-/// The entries behind a graph's symbols.
+/// The entries behind a graph's dynamic sizes.
 pub fn dimensions_of(graph: &Graph) -> &Dimensions {
     &graph.dimensions
 }

@@ -30,7 +30,9 @@ mod dot;
 pub mod dynamic;
 mod error;
 mod foreign;
+#[warn(clippy::disallowed_methods)]
 mod graph;
+#[warn(clippy::disallowed_methods)]
 pub mod layers;
 mod limits;
 pub mod loan;
@@ -39,6 +41,7 @@ mod mapping;
 mod network;
 mod node_view;
 mod numbers;
+#[warn(clippy::disallowed_methods)]
 mod parameters;
 mod port;
 mod private_copy;
@@ -60,7 +63,7 @@ pub use cancellation::Cancellation;
 pub use cost::Cost;
 pub use data_type::{Complex, DataType, Element};
 pub use dot::Dot;
-pub use dynamic::Dim;
+pub use dynamic::{Dim, Size, ToFixed};
 pub use error::{Error, ErrorKind};
 pub use foreign::foreign_file;
 pub use graph::{Binding, Graph, Node, State, ValueId};
@@ -74,7 +77,7 @@ pub use port::Port;
 pub use quantization::{QuantParams, Quantization};
 pub use rates::{Bound, Prediction, Rates};
 pub use registry::BackendRegistry;
-pub use shape::{MAX_RANK, Shape};
+pub use shape::{Dims, MAX_RANK, Shape};
 pub use shared::Shared;
 pub use tensor::Tensor;
 pub use tensor_info::{Encoding, TensorInfo};

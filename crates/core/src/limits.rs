@@ -113,7 +113,7 @@ impl Limits {
 
     /// Refuses a tensor that is too large. `owner` says whose it is. A dynamic one is checked when its size is known.
     pub fn check_tensor(&self, info: &TensorInfo, owner: impl fmt::Display) -> Result<(), Error> {
-        let bytes = if info.shape().is_fixed() { info.bytes() } else { 0 };
+        let bytes = info.fixed_bytes().unwrap_or(0);
         self.check(Limit::TensorBytes, bytes as u64, format_args!("{info} of {owner}"))
     }
 

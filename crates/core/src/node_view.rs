@@ -1,6 +1,6 @@
 use std::fmt;
 
-use crate::{Encoding, Error, Graph, Layer, Node, Tensor, TensorInfo};
+use crate::{Encoding, Error, Graph, Layer, Node, Size, Tensor, TensorInfo};
 
 /// A [`Node`] together with its graph, through which its tensors and constants can be seen.
 #[derive(Clone, Copy)]
@@ -73,6 +73,12 @@ impl<'a> NodeView<'a> {
     /// only then, and it must run even if nothing reads its results.
     pub fn measures_dimensions(self) -> bool {
         self.node.measures
+    }
+
+    /// The pairs of sizes that the layer requires to be equal, where only a run can tell. A run in which they are not is
+    /// refused. Sizes that broadcast are not among them, since one may be 1.
+    pub fn equal_sizes(self) -> &'a [[Size; 2]] {
+        &self.node.equal_sizes
     }
 
     /// An error that names the layer.

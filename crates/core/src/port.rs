@@ -1,5 +1,5 @@
 use crate::dynamic::{Dimension, Sizes, dimensions_of};
-use crate::{Binding, Graph, Shape, TensorInfo};
+use crate::{Binding, Graph, Shape, Size, TensorInfo};
 
 /// An input or an output of a model, compiled or in its file.
 #[derive(Clone, Debug, PartialEq)]
@@ -38,13 +38,13 @@ impl Port {
     pub fn all(graph: &Graph, bindings: &[Binding]) -> Vec<Self> {
         let dimensions = dimensions_of(graph);
         let mut sizes = Sizes::new(dimensions);
-        let name = |&size: &usize| match dimensions.entry(size)? {
+        let name = |&size: &Size| match dimensions.entry(size)? {
             Dimension::Free { name, .. } if name.is_empty() => None,
             _ => Some(dimensions.name(size)),
         };
         let port = |binding: &Binding| {
             let info = graph.info(binding.value);
-            let dimensions = info.shape().iter().map(name).collect();
+            let dimensions = info.dims().iter().map(name).collect();
             Self::new(&binding.name, sizes.nominal(info), dimensions)
         };
         bindings.iter().map(port).collect()

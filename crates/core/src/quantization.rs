@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use crate::{DataType, Error};
+use crate::{DataType, Error, Size};
 
 /// Quantization parameters: the integer `q` stands for `scale * (q - zero_point)`.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -69,13 +69,13 @@ impl Quantization {
         &self.params
     }
 
-    pub(crate) fn check(&self, shape: &[usize], data_type: DataType) -> Result<(), Error> {
+    pub(crate) fn check(&self, shape: &[Size], data_type: DataType) -> Result<(), Error> {
         let refuse = |reason| Err(Error::Tensor(reason));
         if !data_type.is_integer() {
             return refuse(format!("a {data_type} tensor cannot be quantized"));
         }
         if let Some(axis) = self.axis
-            && (self.params.is_empty() || shape.get(axis) != Some(&self.params.len()))
+            && (self.params.is_empty() || shape.get(axis) != Some(&self.params.len().into()))
         {
             return refuse(format!("{} scales do not fit axis {axis} of shape {shape:?}", self.params.len()));
         }

@@ -136,7 +136,7 @@ impl Tensor {
 
     /// The same bytes read with another shape or quantization.
     pub fn reinterpret(self, info: TensorInfo) -> Result<Self, Error> {
-        if (info.data_type(), info.elements()) != (self.data_type(), self.info.elements()) {
+        if (info.data_type(), info.fixed_elements()) != (self.data_type(), Some(self.elements())) {
             return Err(Error::Tensor(format!("{} cannot be read as {info}", self.info)));
         }
         Ok(Self { info, data: self.data })
@@ -180,6 +180,11 @@ impl Tensor {
     /// The dimensions.
     pub fn shape(&self) -> Shape {
         self.info.shape()
+    }
+
+    /// The number of elements.
+    pub fn elements(&self) -> usize {
+        self.info.elements()
     }
 
     /// The stored type.
@@ -260,7 +265,7 @@ impl Tensor {
 }
 
 fn require_fixed(info: &TensorInfo) -> Result<(), Error> {
-    if info.shape().is_fixed() {
+    if info.is_fixed() {
         return Ok(());
     }
     Err(Error::Tensor(format!("a tensor cannot have the dynamic dimensions of {info}")))

@@ -1,6 +1,6 @@
 use std::fmt;
 
-use crate::{DataType, Error, QuantParams, Quantization, Shape};
+use crate::{DataType, Dims, Error, QuantParams, Quantization, Shape, Size};
 
 /// How numbers are stored: a type and, for integers that stand for real numbers, a quantization.
 #[derive(Clone, Debug, PartialEq)]
@@ -31,23 +31,35 @@ impl From<DataType> for Encoding {
 }
 
 /// All there is to know of a tensor but its values.
+///
+/// In a graph, its sizes may be dynamic. [`Self::shape`], [`Self::elements`] and [`Self::bytes`] then panic, so code that
+/// may see such a graph reads [`Self::dims`]. Tensors, ports and the graphs that a backend is given are always fixed.
 #[derive(Clone, Debug, PartialEq)]
 pub struct TensorInfo {
-    shape: Shape,
+    dims: Dims,
     encoding: Encoding,
 }
 
 impl TensorInfo {
     /// Checks that the shape is within the limits and that the quantization fits it.
     pub fn new(shape: impl AsRef<[usize]>, encoding: impl Into<Encoding>) -> Result<Self, Error> {
-        let (shape, encoding) = (Shape::new(shape)?, encoding.into());
+        Self::checked(Shape::new(shape)?.into(), encoding.into())
+    }
+
+    /// The same with sizes that may be [dynamic](crate::Graph::dimension).
+    pub fn sized(dims: impl AsRef<[Size]>, encoding: impl Into<Encoding>) -> Result<Self, Error> {
+        Self::checked(Dims::new(dims)?, encoding.into())
+    }
+
+    fn checked(dims: Dims, encoding: Encoding) -> Result<Self, Error> {
         if let Some(quantization) = &encoding.quantization {
-            quantization.check(&shape, encoding.data_type)?;
+            quantization.check(&dims, encoding.data_type)?;
         }
-        if shape.is_fixed() && shape.elements().saturating_mul(encoding.data_type.size()) > isize::MAX as usize {
-            return Err(Error::TooLarge(format!("{}{shape} is too large for this address space", encoding.data_type)));
+        let info = Self { dims, encoding };
+        if info.fixed_bytes().is_some_and(|bytes| bytes > isize::MAX as usize) {
+            return Err(Error::TooLarge(format!("{info} is too large for this address space")));
         }
-        Ok(Self { shape, encoding })
+        Ok(info)
     }
 
     /// The same encoding with another shape.
@@ -55,9 +67,39 @@ impl TensorInfo {
         Self::new(shape, self.encoding.clone())
     }
 
-    /// The dimensions.
+    /// The same encoding with other sizes, which may be dynamic.
+    pub fn with_dims(&self, dims: impl AsRef<[Size]>) -> Result<Self, Error> {
+        Self::sized(dims, self.encoding.clone())
+    }
+
+    /// The dimensions, which may be dynamic.
+    #[inline]
+    pub fn dims(&self) -> Dims {
+        self.dims
+    }
+
+    /// The number of dimensions.
+    #[inline]
+    pub fn rank(&self) -> usize {
+        self.dims.rank()
+    }
+
+    /// Whether no dimension is dynamic.
+    #[inline]
+    pub fn is_fixed(&self) -> bool {
+        self.dims.is_fixed()
+    }
+
+    /// The dimensions, which must be fixed.
+    #[inline]
     pub fn shape(&self) -> Shape {
-        self.shape
+        self.fixed_shape().unwrap_or_else(|| not_fixed(self))
+    }
+
+    /// The dimensions, if all are fixed.
+    #[inline]
+    pub fn fixed_shape(&self) -> Option<Shape> {
+        self.dims.fixed()
     }
 
     /// The stored type with its quantization.
@@ -95,21 +137,38 @@ impl TensorInfo {
         self.quantization().map_or(QuantParams::UNIT, |all| all.params()[channel % all.params().len()])
     }
 
-    /// The number of elements.
+    /// The number of elements of a fixed shape.
     #[inline]
     pub fn elements(&self) -> usize {
-        self.shape.elements()
+        self.fixed_elements().unwrap_or_else(|| not_fixed(self))
     }
 
-    /// The number of bytes that the elements take.
+    /// The number of elements, if the shape is fixed.
+    #[inline]
+    pub fn fixed_elements(&self) -> Option<usize> {
+        self.dims.fixed_elements()
+    }
+
+    /// The number of bytes that the elements of a fixed shape take.
     #[inline]
     pub fn bytes(&self) -> usize {
-        self.elements().saturating_mul(self.data_type().size())
+        self.fixed_bytes().unwrap_or_else(|| not_fixed(self))
     }
+
+    /// The number of bytes that the elements take, if the shape is fixed.
+    #[inline]
+    pub fn fixed_bytes(&self) -> Option<usize> {
+        Some(self.fixed_elements()?.saturating_mul(self.data_type().size()))
+    }
+}
+
+#[cold]
+fn not_fixed(info: &TensorInfo) -> ! {
+    panic!("{info} has dynamic dimensions; read them with `dims`")
 }
 
 impl fmt::Display for TensorInfo {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}{}", self.data_type(), self.shape)
+        write!(f, "{}{}", self.data_type(), self.dims)
     }
 }

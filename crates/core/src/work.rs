@@ -1,7 +1,7 @@
 //! A measure of how long a layer takes, which needs no backend.
 
 use crate::layers::{NormalizationChannel, PaddingMethod};
-use crate::{Layer, NodeView};
+use crate::{Layer, NodeView, ToFixed};
 
 const UNITS_PER_LAYER: u64 = 500;
 const UNITS_PER_TAP: u64 = 4;
@@ -33,7 +33,7 @@ impl NodeView<'_> {
     /// The work that a few numbers in a descriptor can make as large as they like.
     fn taps(self) -> u64 {
         let windows = |size: &[usize]| {
-            let extents = self.layer().layout().unwrap_or_default().read(self.input(0));
+            let extents = self.layer().layout().unwrap_or_default().read(self.input(0)).to_fixed();
             let area: u64 = size.iter().zip(&extents[1..]).map(|(&size, &extent)| size.min(extent) as u64).product();
             area * self.output(0).elements() as u64
         };
@@ -55,7 +55,7 @@ impl NodeView<'_> {
                 };
                 (samples(0) * samples(1)).saturating_mul(self.output(0).elements() as u64) / UNITS_PER_TAP
             }
-            Layer::NonMaxSuppression(layer) => pairs(self.input(1).elements(), layer.max_boxes),
+            Layer::NonMaxSuppression(layer) => pairs(self.input(1).elements(), layer.max_boxes.get()),
             Layer::DetectionPostProcess(layer) if layer.regular_nms => {
                 pairs(self.input(1).shape()[1], layer.detections_per_class).saturating_mul(layer.classes as u64)
             }

@@ -108,7 +108,7 @@ fn refusals() {
         add(Quantize::new(), &[image()]),
         add(Reshape::new(vec![5]), &[image()]),
         add(Transpose::new(vec![0, 0]), &[f(&[2, 2])]),
-        add(Slice::new(vec![2], vec![usize::MAX]), &[f(&[3])]),
+        add(Slice::new(vec![2], vec![1 << 31]), &[f(&[3])]),
         add(Pad::new(vec![[3, 0]]).mode(PaddingMode::Reflect), &[f(&[3])]),
         add(Tile::new(vec![1 << 30]), &[f(&[3])]),
         add(Concat::new(0), &[f(&[2, 3]), f(&[2, 4])]),

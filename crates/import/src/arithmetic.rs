@@ -25,25 +25,36 @@ impl Importer<'_> {
             return Ok(None);
         };
         let node = alone.node(0);
+        let Some(shapes) = node.input_infos().map(TensorInfo::fixed_shape).collect::<Option<Vec<_>>>() else {
+            return Ok(None);
+        };
+        let Some(result_shapes) = node.output_infos().map(TensorInfo::fixed_shape).collect::<Option<Vec<_>>>() else {
+            return Ok(None);
+        };
         let plain = |info: &TensorInfo| matches!(info.data_type(), DataType::I32 | DataType::I64 | DataType::Bool);
         if !node.output_infos().all(plain) {
             return Ok(None);
         }
         let results = match layer {
             Layer::Gather(_) if self.graph.constant_value(inputs[1]).is_some() => {
-                self.moved(layer, &[(node.input(0).shape(), &operands[0])], self.graph.constant_value(inputs[1]))?
+                self.moved(layer, &[(shapes[0], &operands[0])], self.graph.constant_value(inputs[1]))?
             }
-            _ if layer.movement().is_some_and(|movement| !movement.has_indices()) => {
-                let shapes = node.input_infos().map(TensorInfo::shape);
-                self.moved(layer, &shapes.zip(operands.iter().map(Vec::as_slice)).collect::<Vec<_>>(), None)?
-            }
-            Layer::Reduce(reduce) if node.output(0).elements() == 1 => {
+            _ if layer.movement().is_some_and(|movement| !movement.has_indices()) => self.moved(
+                layer,
+                &shapes.into_iter().zip(operands.iter().map(Vec::as_slice)).collect::<Vec<_>>(),
+                None,
+            )?,
+            Layer::Reduce(reduce) if result_shapes[0].elements() == 1 => {
                 reduced(reduce.operation, &operands[0]).map(|total| vec![vec![total]])
             }
-            _ => self.elementwise(node, &operands)?.map(|result| vec![result]),
+            _ => self.elementwise(node, &shapes, &operands)?.map(|result| vec![result]),
         };
-        let write = |(numbers, info): (Vec<Dim>, &TensorInfo)| self.write(&info.shape(), &numbers, info.data_type());
-        results.map(|results| results.into_iter().zip(node.output_infos()).map(write).collect()).transpose()
+        let Some(results) = results else { return Ok(None) };
+        let mut values = Vec::new();
+        for (position, (numbers, shape)) in results.iter().zip(&result_shapes).enumerate() {
+            values.push(self.write(shape, numbers, node.output(position).data_type())?);
+        }
+        Ok(Some(values))
     }
 
     /// The results of a layer that only moves elements. It is run on their positions.
@@ -65,7 +76,7 @@ impl Importer<'_> {
         Ok(self.evaluate(alone.node(0), &tensors)?.map(|results| results.into_iter().map(numbers).collect()))
     }
 
-    fn elementwise(&mut self, node: NodeView<'_>, operands: &[Vec<Dim>]) -> Result<Option<Vec<Dim>>> {
+    fn elementwise(&mut self, node: NodeView<'_>, shapes: &[Shape], operands: &[Vec<Dim>]) -> Result<Option<Vec<Dim>>> {
         if !matches!(
             node.layer(),
             Layer::Cast(_)
@@ -77,10 +88,11 @@ impl Importer<'_> {
         ) {
             return Ok(None);
         }
-        let (result, mut stretched) = (node.output(0), Vec::new());
-        for (info, numbers) in node.input_infos().zip(operands) {
-            let layer = BroadcastTo::new(result.shape().to_vec()).into();
-            let Some(results) = self.moved(&layer, &[(info.shape(), numbers)], None)? else { return Ok(None) };
+        let Some(result) = node.output(0).fixed_shape() else { return Ok(None) };
+        let mut stretched = Vec::new();
+        for (&shape, numbers) in shapes.iter().zip(operands) {
+            let layer = BroadcastTo::new(result.to_vec()).into();
+            let Some(results) = self.moved(&layer, &[(shape, numbers)], None)? else { return Ok(None) };
             stretched.extend(results);
         }
         let element = |at: usize| {

@@ -84,9 +84,12 @@ impl ParseBudget {
 
     /// Counts a tensor that is about to be made, with `scratch` further bytes for each element while it is.
     pub fn tensor(&self, info: &TensorInfo, scratch: u64) -> Result<()> {
-        self.limits.check(Limit::TensorBytes, info.bytes() as u64, info)?;
-        self.memory.hold_scratch(scratch * info.elements() as u64, info)?;
-        Ok(self.memory.hold(info.bytes() as u64, info)?)
+        let (Some(elements), Some(bytes)) = (info.fixed_elements(), info.fixed_bytes()) else {
+            return Err(format!("a constant cannot have the dynamic dimensions of {info}").into());
+        };
+        self.limits.check(Limit::TensorBytes, bytes as u64, info)?;
+        self.memory.hold_scratch(scratch * elements as u64, info)?;
+        Ok(self.memory.hold(bytes as u64, info)?)
     }
 
     /// Counts a constant layer that is about to be evaluated.

@@ -7,6 +7,11 @@ use crate::{ParseBudget, Result};
 /// Layers are folded if no tensor of theirs has more elements. That covers shapes and loop counters.
 pub const SMALL: usize = 64;
 
+/// Whether a tensor has a fixed shape of at most [`SMALL`] elements.
+pub fn is_small(info: &TensorInfo) -> bool {
+    info.fixed_elements().is_some_and(|elements| elements <= SMALL)
+}
+
 /// A graph in the making.
 pub struct Importer<'a> {
     /// What there is so far.
@@ -80,6 +85,6 @@ impl<'a> Importer<'a> {
     }
 
     fn is_small(&self, info: &TensorInfo) -> bool {
-        self.evaluates_all || info.elements() <= SMALL
+        self.evaluates_all || is_small(info)
     }
 }

@@ -15,9 +15,11 @@
 //! let shape = importer.write(&[2], &[Dim::from(length), Dim::from(8)], DataType::I32)?;
 //! let doubled = importer.add("", ElementwiseBinary::new(BinaryOperation::Add).into(), &[shape, shape], &[])?[0];
 //! let sizes = importer.numbers(doubled).and_then(|numbers| importer.sizes(numbers))?;
-//! assert_eq!(importer.graph.describe(&TensorInfo::new(sizes, DataType::F32)?), "float32[length+length,16]");
+//! assert_eq!(importer.graph.describe(&TensorInfo::sized(sizes, DataType::F32)?), "float32[length*2,16]");
 //! # Ok::<(), ulna_import::Reason>(())
 //! ```
+
+#![warn(clippy::disallowed_methods)]
 
 /// Refuses the model as damaged, with the formatted reason, unless the condition holds.
 #[macro_export]
@@ -64,6 +66,6 @@ pub use budget::ParseBudget;
 pub use data::ModelData;
 pub use error::ParseError;
 pub use format::{Format, SignatureInfo};
-pub use importer::{Importer, SMALL};
+pub use importer::{Importer, SMALL, is_small};
 pub use options::{DynamicDimensions, ParserOptions};
 pub use reason::{Cause, Reason, Result};

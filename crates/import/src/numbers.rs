@@ -1,14 +1,14 @@
 //! Between short integer tensors and the numbers that they hold, which may be formulas over dynamic dimensions.
 
-use ulna_core::dynamic::{Dimension, dimensions_mut, dimensions_of, is_dynamic};
+use ulna_core::dynamic::{Dimension, dimensions_mut, dimensions_of};
 use ulna_core::layers::WriteSizes;
-use ulna_core::{DataType, Dim, Layer, Tensor, TensorInfo, ValueId};
+use ulna_core::{DataType, Dim, Layer, Shape, Size, Tensor, TensorInfo, ValueId};
 
 use crate::{Cause, Importer, Reason, Result, SMALL};
 
 /// How many layers a list is followed back through, to find the parts of it that are known.
 const MAX_DEPTH: usize = 4;
-/// What the formulas for one number take at most, as references in the budget.
+/// What a number or an entry with its normal form takes, as references in the budget.
 const REFERENCES_PER_NUMBER: usize = 16;
 
 impl Importer<'_> {
@@ -17,8 +17,7 @@ impl Importer<'_> {
         if let Some(tensor) = self.graph.constant_value(value) {
             let plain = tensor.data_type() == DataType::Bool
                 || tensor.data_type().is_integer() && !tensor.info().is_quantized();
-            return (plain && tensor.info().elements() <= SMALL)
-                .then(|| tensor.to_i64().into_iter().map(Dim::from).collect());
+            return (plain && tensor.elements() <= SMALL).then(|| tensor.to_i64().into_iter().map(Dim::from).collect());
         }
         let Layer::WriteSizes(layer) = self.graph.producer(value)?.layer() else { return None };
         Some(layer.sizes.iter().map(|&size| dimensions_of(&self.graph).load(size)).collect())
@@ -31,9 +30,9 @@ impl Importer<'_> {
 
     fn numbers_within(&mut self, value: ValueId, depth: usize) -> Result<Vec<Dim>> {
         let info = self.graph.info(value);
-        self.require_fixed(&info.shape())?;
+        let shape = self.fixed_shape(value)?;
         require!(info.data_type().is_integer(), "sizes must be integers, but are {info}");
-        self.budget().references(REFERENCES_PER_NUMBER.saturating_mul(info.elements()))?;
+        self.budget().references(REFERENCES_PER_NUMBER.saturating_mul(shape.elements()))?;
         if let Some(tensor) = self.graph.constant_value(value) {
             return Ok(tensor.to_i64().into_iter().map(Dim::from).collect());
         }
@@ -41,8 +40,8 @@ impl Importer<'_> {
             return Ok(known);
         }
         let in_order = |layer: &Layer| match layer {
-            Layer::Concat(concat) => concat.origins.is_none() && info.shape().axis(concat.axis) == Some(0),
-            Layer::Stack(stack) => info.shape().axis(stack.axis) == Some(0),
+            Layer::Concat(concat) => concat.origins.is_none() && info.dims().axis(concat.axis) == Some(0),
+            Layer::Stack(stack) => info.dims().axis(stack.axis) == Some(0),
             layer => matches!(layer, Layer::Reshape(_)),
         };
         let parts = self.graph.producer(value).filter(|node| depth > 0 && node.is_fixed() && in_order(node.layer()));
@@ -57,27 +56,44 @@ impl Importer<'_> {
     /// A tensor of numbers: a constant if all are fixed.
     pub fn write(&mut self, shape: &[usize], numbers: &[Dim], data_type: DataType) -> Result<ValueId> {
         self.budget().values(1)?;
-        if let Some(fixed) = numbers.iter().map(Dim::fixed).collect::<Option<Vec<_>>>() {
+        let sizes = numbers.iter().map(|number| self.store(number)).collect::<Result<Vec<_>>>()?;
+        let dimensions = dimensions_of(&self.graph);
+        if let Some(fixed) = sizes.iter().map(|&size| dimensions.load(size).fixed()).collect::<Option<Vec<_>>>() {
             let mut tensor = Tensor::zeros(TensorInfo::new(shape, data_type)?)?;
             tensor.set_i64(&fixed)?;
             return Ok(self.graph.constant(tensor));
         }
-        self.budget().references(REFERENCES_PER_NUMBER * numbers.len())?;
-        let sizes = numbers.iter().map(|number| dimensions_mut(&mut self.graph).store(number)).collect();
-        Ok(self.graph.add_as(WriteSizes::new(shape.to_vec(), sizes), &[], data_type)?)
+        self.budget().references(numbers.len())?;
+        Ok(self.graph.add_as(WriteSizes::sized(shape.to_vec(), sizes), &[], data_type)?)
     }
 
     /// A number as a size for a descriptor.
-    pub fn size(&mut self, number: impl Into<Dim>) -> Result<usize> {
-        let size = self.graph.size(number)?;
-        if is_dynamic(size) {
-            self.budget().references(REFERENCES_PER_NUMBER)?;
+    pub fn size(&mut self, number: impl Into<Dim>) -> Result<Size> {
+        let mut number = number.into();
+        if number.fixed().is_none() {
+            number = self.normalized(&number)?;
         }
+        Ok(self.graph.size(number)?)
+    }
+
+    /// A formula as a number or one entry, which is cheap to use many times.
+    pub fn normalized(&mut self, number: &Dim) -> Result<Dim> {
+        let size = self.store(number)?;
+        Ok(dimensions_of(&self.graph).load(size))
+    }
+
+    /// Adds a number to the graph's dimensions, and counts the entries that this takes.
+    fn store(&mut self, number: &Dim) -> Result<Size> {
+        let dimensions = dimensions_mut(&mut self.graph);
+        let known = dimensions.entries().len();
+        let size = dimensions.store(number);
+        let added = dimensions.entries().len() - known;
+        self.budget().references(REFERENCES_PER_NUMBER * added)?;
         Ok(size)
     }
 
     /// The same for several.
-    pub fn sizes(&mut self, numbers: impl IntoIterator<Item = Dim>) -> Result<Vec<usize>> {
+    pub fn sizes(&mut self, numbers: impl IntoIterator<Item = Dim>) -> Result<Vec<Size>> {
         numbers.into_iter().map(|number| self.size(number)).collect()
     }
 
@@ -87,13 +103,20 @@ impl Importer<'_> {
         !dimensions_of(&self.graph).may_be_negative(size, &[])
     }
 
-    /// Refuses dynamic sizes, with the names of the dimensions that they depend on.
-    pub fn require_fixed(&self, sizes: &[usize]) -> Result<()> {
-        let Some(&dynamic) = sizes.iter().find(|&&size| is_dynamic(size)) else { return Ok(()) };
+    /// The shape of a value that an operator needs to be fixed.
+    pub fn fixed_shape(&self, value: ValueId) -> Result<Shape> {
+        Ok(Shape::new(self.require_fixed(&self.graph.info(value).dims())?)?)
+    }
+
+    /// The counts of some sizes. It refuses dynamic ones, with the names of the dimensions that they depend on.
+    pub fn require_fixed(&self, sizes: &[Size]) -> Result<Vec<usize>> {
+        let Some(&dynamic) = sizes.iter().find(|size| size.is_dynamic()) else {
+            return Ok(sizes.iter().filter_map(|size| size.fixed()).collect());
+        };
         let dimensions = dimensions_of(&self.graph);
         self.budget().references(dimensions.entries().len())?;
-        let names = dimensions.roots(sizes).into_iter().filter_map(|root| match dimensions.entry(root) {
-            Some(Dimension::Free { name, .. }) => Some(name.clone()),
+        let names = dimensions.roots(sizes).into_iter().filter_map(|root| match &dimensions.entries()[root] {
+            Dimension::Free { name, .. } => Some(name.clone()),
             _ => None,
         });
         let message =

@@ -2,32 +2,33 @@
 
 use std::ops::Add;
 
-use ulna_core::dynamic::{Dimension, all_agree, dimensions_mut, dimensions_of, is_dynamic};
+use ulna_core::dynamic::{Dimension, all_agree, dimensions_mut, dimensions_of};
 use ulna_core::layers::*;
 use ulna_core::semantics::span;
-use ulna_core::{DataType, Dim, Graph, Shape, Tensor, TensorInfo, ValueId};
+use ulna_core::{DataType, Dim, Dims, Graph, Size, Tensor, TensorInfo, ValueId};
 
 use crate::{Importer, Result};
 
 impl Importer<'_> {
     /// The dimensions that a tensor is reshaped to, where one number of the target may be -1 for what is left.
-    pub fn reshape_target(&mut self, shape: Shape, target: &[Dim]) -> Result<Vec<usize>> {
+    pub fn reshape_target(&mut self, shape: Dims, target: &[Dim]) -> Result<Vec<Size>> {
         let is_rest = |number: &Dim| number.fixed() == Some(-1);
         require!(target.iter().filter(|number| is_rest(number)).count() <= 1, "its shape has more than one -1");
         let given = self.sizes(target.iter().filter(|number| !is_rest(number)).cloned())?;
         if let Some(position) = target.iter().position(is_rest) {
             // Where both shapes are empty, the -1 is what makes their other dimensions match.
-            let counted = if !given.contains(&0) {
+            let counted = if !given.contains(&0.into()) {
                 shape.to_vec()
             } else {
                 self.sizes(shape.iter().map(|&size| Dim::from(size).max(1)))?
             };
-            let divisors: Vec<_> = given.iter().map(|&size| size.max(1)).collect();
-            let rest = self.size(dimensions_of(&self.graph).quotient(&counted, &divisors))?;
+            let divisors: Vec<_> = given.iter().map(|&size| if size == 0 { 1.into() } else { size }).collect();
+            let rest = dimensions_mut(&mut self.graph).quotient(&counted, &divisors);
+            let rest = self.size(rest)?;
             return Ok([&given[..position], &[rest], &given[position..]].concat());
         }
         // A number that is computed may turn out to be -1.
-        let may_be_rest = |size: usize| dimensions_of(&self.graph).may_be_negative(size, &shape);
+        let may_be_rest = |size: Size| dimensions_of(&self.graph).may_be_negative(size, &shape);
         let rest = Dim::product(&shape) / (Dim::from(0) - Dim::product(&given)).max(1);
         let dims = given
             .iter()
@@ -36,7 +37,7 @@ impl Importer<'_> {
     }
 
     /// A box of a tensor, where a size of -1 reaches the end of its axis.
-    pub fn slice(&mut self, shape: Shape, begin: Vec<Dim>, size: Vec<Dim>) -> Result<Slice> {
+    pub fn slice(&mut self, shape: Dims, begin: Vec<Dim>, size: Vec<Dim>) -> Result<Slice> {
         let rank = shape.rank();
         require!(
             [begin.len(), size.len()] == [rank; 2],
@@ -45,7 +46,7 @@ impl Importer<'_> {
             size.len()
         );
         let extent = |(axis, size): (usize, Dim)| {
-            let rest = (Dim::from(shape[axis]) - &begin[axis]).max(0);
+            let rest = (shape[axis] - &begin[axis]).max(0);
             match size.fixed() {
                 Some(-1) if begin[axis].fixed() == Some(0) => shape[axis].into(),
                 Some(-1) => rest,
@@ -54,11 +55,11 @@ impl Importer<'_> {
             }
         };
         let extents: Vec<_> = size.into_iter().enumerate().map(extent).collect();
-        Ok(Slice::new(self.sizes(begin)?, self.sizes(extents)?))
+        Ok(Slice::sized(self.sizes(begin)?, self.sizes(extents)?))
     }
 
     /// The part of an axis that holds `axis[begin:end:stride]` from its first element to its last, as start and size.
-    pub fn strided_part(&mut self, [begin, end]: [Option<Dim>; 2], stride: i64, size: usize) -> Result<[usize; 2]> {
+    pub fn strided_part(&mut self, [begin, end]: [Option<Dim>; 2], stride: i64, size: Size) -> Result<[Size; 2]> {
         let [start, count] = span(begin, end, stride, size.into());
         let reach = match stride.saturating_abs() {
             1 => count,
@@ -69,24 +70,24 @@ impl Importer<'_> {
     }
 
     /// The layer that cuts a tensor into consecutive parts along an axis.
-    pub fn splitter(&mut self, shape: Shape, axis: usize, parts: &[usize]) -> Result<Splitter> {
-        let (mut start, mut views) = (0, Vec::new());
+    pub fn splitter(&mut self, shape: Dims, axis: usize, parts: &[Size]) -> Result<Splitter> {
+        let (mut start, mut views) = (Size::from(0), Vec::new());
         for &part in parts {
-            let (mut begin, mut size) = (vec![0; shape.rank()], shape.to_vec());
+            let (mut begin, mut size) = (vec![0.into(); shape.rank()], shape.to_vec());
             (begin[axis], size[axis]) = (start, part);
-            views.push(Slice::new(begin, size));
-            start = self.size(Dim::from(start) + part)?;
+            views.push(Slice::sized(begin, size));
+            start = self.size(start + part)?;
         }
         Ok(Splitter::new(views))
     }
 
     /// A value whose axis must have a size. Where that is known only in a run, a reshape makes the run check it.
-    pub fn with_size(&mut self, name: &str, value: ValueId, axis: usize, size: usize) -> Result<ValueId> {
-        let shape = self.graph.info(value).shape();
+    pub fn with_size(&mut self, name: &str, value: ValueId, axis: usize, size: Size) -> Result<ValueId> {
+        let shape = self.graph.info(value).dims();
         let mut dims = shape.to_vec();
         dims[axis] = size;
         require!(all_agree(&shape, &dims), "axis {axis} of {shape} must have size {size}");
-        if *shape == *dims { Ok(value) } else { Ok(self.add(name, Reshape::new(dims).into(), &[value], &[])?[0]) }
+        if *shape == *dims { Ok(value) } else { Ok(self.add(name, Reshape::sized(dims).into(), &[value], &[])?[0]) }
     }
 
     /// Has each run check that some pairs of numbers are equal, where the layers that follow are right only if they are.
@@ -108,7 +109,10 @@ impl Importer<'_> {
         let mut scalars = bounds;
         for scalar in &mut scalars {
             let info = self.graph.info(*scalar);
-            require!(info.elements() == 1 && info.data_type() == data_type, "{info} is not one {data_type}");
+            require!(
+                info.fixed_elements() == Some(1) && info.data_type() == data_type,
+                "{info} is not one {data_type}"
+            );
             *scalar = self.add(name, Reshape::new(Vec::new()).into(), &[*scalar], &[])?[0];
         }
         let count = self.range_count(name, scalars)?;
@@ -117,12 +121,12 @@ impl Importer<'_> {
     }
 
     /// So many numbers from `start` on, at a distance of `delta`. Both are scalars of one type.
-    pub fn progression(&mut self, name: &str, [start, delta]: [ValueId; 2], count: usize) -> Result<ValueId> {
+    pub fn progression(&mut self, name: &str, [start, delta]: [ValueId; 2], count: Size) -> Result<ValueId> {
         let data_type = self.graph.info(start).data_type();
-        let (Some(first), Some(step), false) =
-            (self.graph.constant_value(start), self.graph.constant_value(delta), is_dynamic(count))
+        let (Some(first), Some(step), Some(count)) =
+            (self.graph.constant_value(start), self.graph.constant_value(delta), count.fixed())
         else {
-            let steps = self.add(name, BroadcastTo::new(vec![count]).into(), &[delta], &[])?;
+            let steps = self.add(name, BroadcastTo::sized(vec![count]).into(), &[delta], &[])?;
             let offsets = self.add(name, CumulativeSum::new(0).exclusive(true).into(), &steps, &[])?[0];
             return Ok(self.add(name, ElementwiseBinary::new(BinaryOperation::Add).into(), &[offsets, start], &[])?[0]);
         };
@@ -157,9 +161,10 @@ impl Importer<'_> {
         Ok(if delta.fixed() == Some(1) { limit - start } else { Dim::from(0) - (start - limit) / delta })
     }
 
-    /// Declares, in the graph of a branch or a loop, a dimension that is dynamic in the graph around it or that changes.
-    pub fn inner_dimension(&mut self, outer: &Graph, size: usize) -> usize {
-        let name = match dimensions_of(outer).entry(size) {
+    /// Declares, in the graph of a branch or a loop, a dimension that is dynamic in the graph around it. Without an outer
+    /// size, it is one that changes.
+    pub fn inner_dimension(&mut self, outer: &Graph, size: Option<Size>) -> Size {
+        let name = match size.and_then(|size| dimensions_of(outer).entry(size)) {
             Some(Dimension::Free { name, .. }) => name.clone(),
             _ => format!("n{}", dimensions_of(&self.graph).entries().len()),
         };

@@ -3,8 +3,7 @@
 use std::cell::{Cell, Ref, RefCell};
 use std::rc::Rc;
 
-use ulna_core::dynamic::{dimensions_mut, dimensions_of};
-use ulna_core::{DataType, Dim, Encoding, Graph, Layer, Tensor, TensorInfo, ValueId};
+use ulna_core::{DataType, Dim, Encoding, Graph, Layer, Size, Tensor, TensorInfo, ValueId};
 use ulna_import::{Importer, ParseBudget, Result};
 
 use crate::value::Value;
@@ -143,7 +142,7 @@ impl<'b> Builder<'b> {
     pub fn range_count(&self, bounds: [Value<'_>; 3]) -> Result<Dim> {
         let name = self.name.borrow().clone();
         let count = self.with(|importer| importer.range_count(&name, bounds.map(|bound| bound.id)))?;
-        Ok(self.at_least_zero(count))
+        self.at_least_zero(count)
     }
 
     /// Has each run check that some pairs of numbers are equal. If they are not, the file is read for that run's shapes.
@@ -153,29 +152,28 @@ impl<'b> Builder<'b> {
     }
 
     /// A number as a size for a descriptor.
-    pub fn size(&self, number: impl Into<Dim>) -> Result<usize> {
+    pub fn size(&self, number: impl Into<Dim>) -> Result<Size> {
         self.with(|importer| importer.size(number))
     }
 
-    pub fn sizes(&self, numbers: impl IntoIterator<Item = Dim>) -> Result<Vec<usize>> {
+    pub fn sizes(&self, numbers: impl IntoIterator<Item = Dim>) -> Result<Vec<Size>> {
         numbers.into_iter().map(|number| self.size(number)).collect()
     }
 
     /// A size that must be fixed, so that it can be computed with.
     pub fn fixed(&self, number: impl Into<Dim>) -> Result<usize> {
         let size = self.size(number)?;
-        self.with(|importer| importer.require_fixed(&[size]))?;
-        crate::tensors::size(size.try_into().unwrap_or(i64::MAX))
+        let count = self.with(|importer| importer.require_fixed(&[size]))?[0];
+        crate::tensors::size(count.try_into().unwrap_or(i64::MAX))
     }
 
-    /// A formula as one symbol, which is cheap to use many times.
-    pub fn settled(&self, number: Dim) -> Dim {
-        let size = dimensions_mut(&mut self.graph.borrow_mut()).store(&number);
-        dimensions_of(&self.graph()).load(size)
+    /// A formula in its normal form, which is cheap to use many times.
+    pub fn settled(&self, number: Dim) -> Result<Dim> {
+        self.with(|importer| importer.normalized(&number))
     }
 
-    /// `max(number, 0)`, which keeps its symbol if it cannot be negative.
-    pub fn at_least_zero(&self, number: Dim) -> Dim {
-        if self.with(|importer| importer.is_natural(&number)) { number } else { self.settled(number.max(0)) }
+    /// `max(number, 0)`, which is the number itself if that cannot be negative.
+    pub fn at_least_zero(&self, number: Dim) -> Result<Dim> {
+        self.settled(number.max(0))
     }
 }

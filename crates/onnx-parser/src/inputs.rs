@@ -132,10 +132,10 @@ fn attempt(
         let size = |(position, axis): (usize, &Axis)| match &axis.name {
             Some(name) => builder.with(|importer| importer.graph.dimension(name, axis.size.unwrap_or(1))),
             // The first of several axes is as a rule the batch.
-            None => axis.size.unwrap_or(if position == 0 && axes.len() > 1 { 1 } else { guess }),
+            None => axis.size.unwrap_or(if position == 0 && axes.len() > 1 { 1 } else { guess }).into(),
         };
         ulna_core::Shape::new(Vec::from_iter(axes.iter().map(|axis| axis.size.unwrap_or(1).min(u32::MAX as usize))))?;
-        let info = TensorInfo::new(
+        let info = TensorInfo::sized(
             Vec::from_iter(axes.iter().enumerate().map(size)),
             input.data_type.ok_or("it has no type")?,
         )?;

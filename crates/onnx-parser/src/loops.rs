@@ -3,9 +3,9 @@
 use std::collections::{BTreeSet, HashMap};
 use std::marker::PhantomData;
 
-use ulna_core::dynamic::{dimensions_mut, dimensions_of, is_dynamic};
+use ulna_core::dynamic::{dimensions_mut, dimensions_of};
 use ulna_core::layers::{DynamicUpdateSlice, While};
-use ulna_core::{DataType, Dim, Graph};
+use ulna_core::{DataType, Dim, Graph, Size};
 use ulna_import::Result;
 
 use crate::builder::Builder;
@@ -17,7 +17,7 @@ pub struct Passage<'i, 'b> {
     /// The layer's operand for each input of the inner graph.
     pub operands: Vec<Value<'b>>,
     /// The inner dimension for each outer one.
-    dimensions: HashMap<usize, usize>,
+    dimensions: HashMap<Size, Size>,
 }
 
 impl<'i, 'b> Passage<'i, 'b> {
@@ -37,20 +37,20 @@ impl<'i, 'b> Passage<'i, 'b> {
     fn pass(&mut self, value: Value<'b>, changes: impl Fn(usize) -> bool) -> Result<Value<'i>> {
         self.inner.budget.values(1)?;
         let declare = |size| self.inner.with(|importer| importer.inner_dimension(&value.builder.graph(), size));
-        let size = |(axis, &size): (usize, &usize)| match changes(axis) {
-            true => declare(0),
-            false if is_dynamic(size) => *self.dimensions.entry(size).or_insert_with(|| declare(size)),
+        let size = |(axis, &size): (usize, &Size)| match changes(axis) {
+            true => declare(None),
+            false if size.is_dynamic() => *self.dimensions.entry(size).or_insert_with(|| declare(Some(size))),
             false => size,
         };
-        let info = value.info().with_shape(Vec::from_iter(value.shape().iter().enumerate().map(size)))?;
+        let info = value.info().with_dims(Vec::from_iter(value.shape().iter().enumerate().map(size)))?;
         self.operands.push(value);
         Ok(self.inner.input("", info))
     }
 
     /// What the outer graph calls an inner size, if it knows it.
-    fn outer_size(&self, size: usize) -> Option<usize> {
+    fn outer_size(&self, size: Size) -> Option<Size> {
         let passed = self.dimensions.iter().find(|&(_, &inner)| inner == size).map(|(&outer, _)| outer);
-        if is_dynamic(size) { passed } else { Some(size) }
+        if size.is_dynamic() { passed } else { Some(size) }
     }
 }
 
@@ -88,7 +88,7 @@ enum Collected {
     /// In a buffer of the final size, which is written in place.
     InPlace(usize),
     /// In a list that grows, and is followed by the value's shape. The outer graph knows some of its sizes.
-    Growing(usize, Vec<Option<usize>>),
+    Growing(usize, Vec<Option<Size>>),
 }
 
 impl<'b> Loop<'b> {
@@ -156,9 +156,9 @@ impl<'b> Loop<'b> {
         let condition = condition_of(&body, limit, flag, outer)?;
         let results = outer.add(While::new(condition.into(), body.into()), &passage.operands, &[])?;
         let scanned = collected.into_iter().map(|collected| match collected {
-            Collected::InPlace(at) => results[at].slice(0, 0, outer.at_least_zero(self.count.number()?)),
+            Collected::InPlace(at) => results[at].slice(0, 0, outer.at_least_zero(self.count.number()?)?),
             Collected::Growing(at, sizes) => {
-                let size = |(axis, size): (usize, Option<usize>)| match size {
+                let size = |(axis, size): (usize, Option<Size>)| match size {
                     Some(size) => Ok(size.into()),
                     None => results[at + 1].index(0, axis)?.number(),
                 };

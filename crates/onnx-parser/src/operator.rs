@@ -97,7 +97,7 @@ impl<'b> Op<'b> {
 
     /// The same where exporters write an empty tensor for an absent one.
     pub fn non_empty(&self, position: usize) -> Result<Option<Value<'b>>> {
-        Ok(self.optional(position)?.filter(|value| !value.shape().contains(&0)))
+        Ok(self.optional(position)?.filter(|value| !value.shape().has_empty_axis()))
     }
 
     /// All operands from a position on.

@@ -138,11 +138,12 @@ pub fn read_sparse(sparse: &schema::SparseTensor, model: &Model, budget: &ParseB
         }
     };
     let (values, indices) = (part(&sparse.values)?, part(&sparse.indices)?);
-    let info = values.info().with_shape(shape(&sparse.shape)?)?;
-    let extents = if indices.shape().rank() == 2 { info.shape().to_vec() } else { vec![info.elements()] };
+    let shape = shape(&sparse.shape)?;
+    let info = values.info().with_shape(shape)?;
+    let extents = if indices.shape().rank() == 2 { shape.to_vec() } else { vec![shape.elements()] };
     let fits = indices.data_type().is_integer()
         && !extents.is_empty()
-        && indices.info().elements() as u64 == values.info().elements() as u64 * extents.len() as u64;
+        && indices.elements() as u64 == values.elements() as u64 * extents.len() as u64;
     require!(fits, "indices {} do not fit the values {} of a sparse {info}", indices.info(), values.info());
     budget.tensor(&info, 0)?;
     budget.tensor(indices.info(), 8)?;

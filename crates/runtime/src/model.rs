@@ -148,7 +148,7 @@ fn specialized(signature: &Signature, options: &Options) -> Result<Option<Graph>
     let gains = |node: NodeView<'_>| {
         !node.is_fixed() && (node.measures_dimensions() || node.layer().subgraphs().next().is_some())
     };
-    let is_dynamic = graph.inputs().iter().any(|input| !graph.info(input.value).shape().is_fixed());
+    let is_dynamic = graph.inputs().iter().any(|input| !graph.info(input.value).is_fixed());
     // A bound input may leave its default shape with the first run.
     if !is_dynamic || !options.bindings.is_empty() || !graph.nodes().any(gains) {
         return Ok(None);

@@ -1,6 +1,7 @@
-//! Dynamic dimensions as a file holds them. Symbols differ between processors, so a file has positions instead.
+//! Dynamic dimensions as a file holds them. A dynamic size is the index of its entry.
 
-use ulna_core::dynamic::{Dimension, Operation, position, symbol};
+use ulna_core::Size;
+use ulna_core::dynamic::{Dimension, Dimensions, Operation};
 
 use crate::schema::{self, Rule};
 use crate::{Error, stored};
@@ -33,8 +34,9 @@ pub fn store<'a>(dimension: &Dimension) -> schema::DimensionArgs<'a> {
     schema::DimensionArgs { rule, name: None, number, first, second }
 }
 
-/// The entry that follows `earlier` others.
-pub fn restore(stored: schema::Dimension<'_>, earlier: usize) -> Result<Dimension, Error> {
+/// The entry that follows those of some sizes.
+pub fn restore(stored: schema::Dimension<'_>, sizes: &[Size]) -> Result<Dimension, Error> {
+    let earlier = sizes.len();
     let invalid = |reason: String| Error::Invalid(format!("dimension {earlier}: {reason}"));
     let number = stored.number();
     Ok(match stored.rule() {
@@ -50,23 +52,33 @@ pub fn restore(stored: schema::Dimension<'_>, earlier: usize) -> Result<Dimensio
             let formula = formula
                 .ok_or_else(|| stored::unknown("rule", rule.0.into()).within(format_args!("dimension {earlier}")))?;
             for operand in [stored.first(), stored.second()] {
-                restore_symbol(operand, earlier)?;
+                restore_symbol(operand, sizes)?;
             }
             Dimension::Formula(formula.1, [stored.first() as usize, stored.second() as usize])
         }
     })
 }
 
-pub fn store_size(size: usize) -> u32 {
-    position(size).map_or(size as u32, |position| FIRST_DYNAMIC + position as u32)
+pub fn store_size(size: Size) -> u32 {
+    match size.fixed() {
+        Some(count) => count as u32,
+        None => FIRST_DYNAMIC + store_symbol(size),
+    }
 }
 
-/// A size in a graph of `count` dimensions.
-pub fn restore_size(stored: u32, count: usize) -> Result<usize, Error> {
-    stored.checked_sub(FIRST_DYNAMIC).map_or(Ok(stored as usize), |index| restore_symbol(index, count))
+pub fn store_symbol(size: Size) -> u32 {
+    Dimensions::index_of(size).unwrap_or(0) as u32
 }
 
-pub fn restore_symbol(index: u32, count: usize) -> Result<usize, Error> {
+/// A size in a graph whose entries have some `sizes`.
+pub fn restore_size(stored: u32, sizes: &[Size]) -> Result<Size, Error> {
+    match stored.checked_sub(FIRST_DYNAMIC) {
+        Some(index) => restore_symbol(index, sizes),
+        None => Ok((stored as usize).into()),
+    }
+}
+
+pub fn restore_symbol(index: u32, sizes: &[Size]) -> Result<Size, Error> {
     let undefined = || Error::Invalid(format!("dimension {index} is used before it is defined"));
-    ((index as usize) < count).then(|| symbol(index as usize)).ok_or_else(undefined)
+    sizes.get(index as usize).copied().ok_or_else(undefined)
 }

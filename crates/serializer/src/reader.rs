@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use flatbuffers::VerifierOptions;
-use ulna_core::dynamic::{dimensions_mut, is_dynamic};
+use ulna_core::dynamic::dimensions_mut;
 use ulna_core::{
-    Budget, Buffer, Encoding, Graph, Limit, Limits, Network, QuantParams, Quantization, Tensor, TensorInfo, ValueId,
+    Budget, Buffer, Encoding, Graph, Limit, Limits, Network, QuantParams, Quantization, Size, Tensor, TensorInfo,
+    ValueId,
 };
 
 use crate::container::{self, ALIGNMENT};
@@ -16,10 +17,20 @@ use crate::{Error, data_types, dimensions, schema};
 /// writer shares only the layouts of tables; a file that shares more could unfold without bound.
 const MOST_UNFOLDING: usize = 8;
 
+/// About what an entry of a graph's dimensions takes with the largest normal form.
+const BYTES_PER_DIMENSION: u64 = 1024;
+
 pub fn read(description: &[u8], data: Buffer, limits: &Limits) -> Result<Network, Error> {
     let root = verify(description)?;
-    let mut reader =
-        Reader { data, limits, budget: Budget::new(limits), layers: 0, subgraphs: Vec::new(), depth: 0, dimensions: 0 };
+    let mut reader = Reader {
+        data,
+        limits,
+        budget: Budget::new(limits),
+        layers: 0,
+        subgraphs: Vec::new(),
+        depth: 0,
+        dimensions: Vec::new(),
+    };
     for (position, stored) in root.subgraphs().iter().enumerate() {
         reader.depth = 0;
         let graph = reader.graph(stored).map_err(|error| error.within(format_args!("subgraph {position}")))?;
@@ -68,23 +79,24 @@ struct Reader<'a> {
     subgraphs: Vec<(Arc<Graph>, u64)>,
     /// The most levels of any subgraph that the present graph holds.
     depth: u64,
-    /// How many dimensions the present graph has.
-    dimensions: usize,
+    /// The size of each entry of the present graph's dimensions.
+    dimensions: Vec<Size>,
 }
 
 impl Reader<'_> {
     fn graph(&mut self, stored: schema::Graph<'_>) -> Result<Graph, Error> {
         let (mut graph, mut tensors, mut updates) = (Graph::new(), Vec::new(), Vec::new());
-        self.dimensions = 0;
+        self.dimensions.clear();
         for dimension in stored.dimensions().into_iter().flatten() {
-            dimensions_mut(&mut graph).push(dimensions::restore(dimension, self.dimensions)?);
-            self.dimensions += 1;
+            self.budget.hold(BYTES_PER_DIMENSION, "the graph").map_err(Error::from_core)?;
+            let entry = dimensions::restore(dimension, &self.dimensions)?;
+            self.dimensions.push(dimensions_mut(&mut graph).push(entry));
         }
         for definition in stored.definitions() {
             let (name, next) = (definition.name(), graph.value_count());
             let place = |error: Error| error.within(format_args!("tensor {next}"));
             if let Some(input) = definition.source_as_input() {
-                tensors.push(graph.input(name, info(input.info(), self.dimensions).map_err(place)?));
+                tensors.push(graph.input(name, info(input.info(), &self.dimensions).map_err(place)?));
             } else if let Some(constant) = definition.source_as_constant() {
                 tensors.push(graph.constant(self.constant(constant).map_err(place)?));
             } else if let Some(state) = definition.source_as_state() {
@@ -108,8 +120,9 @@ impl Reader<'_> {
     }
 
     fn constant(&self, stored: schema::Constant<'_>) -> Result<Tensor, Error> {
-        let (info, offset) = (info(stored.info(), 0)?, stored.offset());
-        let bytes = match container::range(&self.data, offset, info.bytes() as u64) {
+        let (info, offset) = (info(stored.info(), &[])?, stored.offset());
+        let length = info.fixed_bytes().expect("it was given no dimensions");
+        let bytes = match container::range(&self.data, offset, length as u64) {
             Some(bytes) if offset % ALIGNMENT == 0 => bytes,
             _ => {
                 let length = self.data.len();
@@ -141,7 +154,7 @@ impl Reader<'_> {
         let results: Vec<_> = stored
             .results()
             .iter()
-            .map(|result| info(result, self.dimensions))
+            .map(|result| info(result, &self.dimensions))
             .collect::<Result<_, _>>()
             .map_err(place)?;
         let encodings: Vec<_> = results.iter().map(|result| result.encoding().clone()).collect();
@@ -159,7 +172,7 @@ impl Reader<'_> {
         Ok(if let Some(natural) = stored.content_as_natural() {
             Value::Natural(natural.value())
         } else if let Some(symbol) = stored.content_as_symbol() {
-            Value::Symbol(dimensions::restore_symbol(symbol.index(), self.dimensions)?)
+            Value::Symbol(dimensions::restore_symbol(symbol.index(), &self.dimensions)?)
         } else if let Some(integer) = stored.content_as_integer() {
             Value::Integer(integer.value())
         } else if let Some(float) = stored.content_as_real() {
@@ -169,7 +182,7 @@ impl Reader<'_> {
         } else if let Some(bytes) = stored.content_as_bytes() {
             Value::Bytes(bytes.value().bytes().into())
         } else if let Some(stored) = stored.content_as_info() {
-            Value::Info(Box::new(info(stored, self.dimensions)?))
+            Value::Info(Box::new(info(stored, &self.dimensions)?))
         } else if let Some(subgraph) = stored.content_as_subgraph() {
             Value::Graph(self.subgraph(subgraph.index())?)
         } else if let Some(list) = stored.content_as_list() {
@@ -195,14 +208,14 @@ fn tensor(tensors: &[ValueId], number: u32) -> Result<ValueId, Error> {
 
 /// A later release may know more about a dynamic size, or have another formula for it.
 fn is_as_stated(found: &TensorInfo, stated: &TensorInfo) -> bool {
-    let (sizes, stated_sizes) = (found.shape(), stated.shape());
+    let (sizes, stated_sizes) = (found.dims(), stated.dims());
     found.encoding() == stated.encoding()
         && sizes.rank() == stated_sizes.rank()
-        && sizes.iter().zip(stated_sizes.iter()).all(|(&size, &stated)| size == stated || is_dynamic(stated))
+        && sizes.iter().zip(stated_sizes.iter()).all(|(&size, &stated)| size == stated || stated.is_dynamic())
 }
 
-/// A description that may refer to the first `dimensions` of its graph.
-fn info(stored: schema::Info<'_>, dimensions: usize) -> Result<TensorInfo, Error> {
+/// A description that may refer to some `dimensions` of its graph.
+fn info(stored: schema::Info<'_>, dimensions: &[Size]) -> Result<TensorInfo, Error> {
     let data_type = stored.data_type();
     let mut encoding = Encoding::from(data_types::restore(data_type).ok_or_else(|| unknown("data type", data_type.0))?);
     encoding.quantization = stored.quant_params().map(|list| {
@@ -211,7 +224,7 @@ fn info(stored: schema::Info<'_>, dimensions: usize) -> Result<TensorInfo, Error
     });
     let shape: Result<Vec<_>, _> =
         stored.shape().iter().map(|size| dimensions::restore_size(size, dimensions)).collect();
-    TensorInfo::new(shape?, encoding).map_err(Error::from_core)
+    TensorInfo::sized(shape?, encoding).map_err(Error::from_core)
 }
 
 fn undefined(what: &str, number: u32) -> Error {

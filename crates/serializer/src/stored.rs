@@ -2,12 +2,11 @@
 
 use std::sync::{Arc, LazyLock};
 
-use ulna_core::dynamic::is_dynamic;
 use ulna_core::layers::fields::{
     Choice, Field, FieldSource, FieldVisitor, FromFields, Kind, KindVisitor, VisitFields, visit_kinds,
 };
 use ulna_core::layers::*;
-use ulna_core::{Graph, QuantParams, TensorInfo};
+use ulna_core::{Graph, QuantParams, Size, TensorInfo};
 
 use crate::Error;
 #[cfg(test)]
@@ -19,7 +18,7 @@ pub enum Value {
     /// A size, a mask, a bool or a choice.
     Natural(u64),
     /// A dynamic size.
-    Symbol(usize),
+    Symbol(Size),
     Integer(i64),
     /// The bits of an `f32`, so that equal values are the same to the sign of a zero.
     Real(u32),
@@ -167,6 +166,7 @@ macro_rules! leaves {
 leaves! {
     bool as Natural "bool": |&flag| flag.into(), |number| (number <= 1).then_some(number == 1);
     u32 as Natural "natural": |&number| number.into(), |number| number.try_into().ok();
+    usize as Natural "natural": |&number| number as u64, |number| number.try_into().ok();
     i32 as Integer "integer": |&number| number.into(), |number| number.try_into().ok();
     i64 as Integer "integer": |&number| number, Some;
     f32 as Real "real": |float| float.to_bits(), |bits| Some(f32::from_bits(bits));
@@ -176,20 +176,15 @@ leaves! {
     Arc<Graph> as Graph "subgraph": Self::clone, Some;
 }
 
-impl Stored for usize {
+impl Stored for Size {
     fn store(&self) -> Value {
-        if is_dynamic(*self) { Value::Symbol(*self) } else { Value::Natural(*self as u64) }
+        self.fixed().map_or(Value::Symbol(*self), |count| count.store())
     }
 
     fn restore(value: Value) -> Result<Self, Error> {
         match value {
             Value::Symbol(symbol) => Ok(symbol),
-            Value::Natural(number) => number
-                .try_into()
-                .ok()
-                .filter(|&size| !is_dynamic(size))
-                .ok_or_else(|| Error::Invalid("it is out of range".into())),
-            _ => Err(Error::Invalid("expected type natural".into())),
+            other => usize::restore(other).map(Size::from),
         }
     }
 

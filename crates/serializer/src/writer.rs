@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use flatbuffers::{FLATBUFFERS_MAX_BUFFER_SIZE, FlatBufferBuilder, ForwardsUOffset, UnionWIPOffset, Vector, WIPOffset};
-use ulna_core::dynamic::{Dimension, dimensions_of, position};
+use ulna_core::dynamic::{Dimension, dimensions_of};
 use ulna_core::{Graph, Network, NodeView, Tensor, TensorInfo, ValueId};
 
 use crate::container::{Contents, Data};
@@ -133,7 +133,7 @@ impl<'a> Writer<'a> {
     fn info(&mut self, info: &TensorInfo) -> Written<schema::Info<'a>> {
         let data_type = data_types::store(info.data_type()).expect("every data type has a stored number");
         let shape =
-            Some(self.vector(&info.shape().iter().map(|&size| dimensions::store_size(size)).collect::<Vec<_>>())?);
+            Some(self.vector(&info.dims().iter().map(|&size| dimensions::store_size(size)).collect::<Vec<_>>())?);
         let (mut quant_params, mut axis) = (None, 0);
         if let Some(quantization) = info.quantization() {
             let stored =
@@ -157,7 +157,7 @@ impl<'a> Writer<'a> {
         }
         Ok(match value {
             &Value::Natural(value) => content!(Natural, NaturalArgs { value }),
-            &Value::Symbol(size) => content!(Symbol, SymbolArgs { index: position(size).unwrap_or(0) as u32 }),
+            &Value::Symbol(size) => content!(Symbol, SymbolArgs { index: dimensions::store_symbol(size) }),
             &Value::Integer(value) => content!(Integer, IntegerArgs { value }),
             &Value::Real(bits) => content!(Real, RealArgs { value: f32::from_bits(bits) }),
             Value::Text(text) => content!(Text, TextArgs { value: Some(self.text(text)?) }),

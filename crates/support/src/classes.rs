@@ -14,8 +14,9 @@ pub struct Scored {
 
 /// The number of classes, if an output could be their scores.
 pub fn class_count(output: &TensorInfo) -> Option<usize> {
-    let is_vector = output.shape().iter().filter(|&&dim| dim != 1).count() == 1;
-    (is_vector && is_real(output)).then(|| output.elements())
+    let shape = output.fixed_shape()?;
+    let is_vector = shape.iter().filter(|&&dim| dim != 1).count() == 1;
+    (is_vector && is_real(output)).then(|| shape.elements())
 }
 
 /// Whether a tensor holds floats, or stands for them.

@@ -6,12 +6,11 @@ use std::path::Path;
 
 use image::imageops::{self, FilterType};
 use image::{DynamicImage, ImageDecoder, ImageError, ImageFormat, ImageReader, Pixel};
-use ulna_core::{Tensor, TensorInfo};
+use ulna_core::{Shape, Tensor, TensorInfo};
 use zune_jpeg::errors::DecodeErrors;
 use zune_jpeg::zune_core::options::DecoderOptions;
 use zune_jpeg::{JpegDecoder, JpegScale};
 
-use crate::error::require;
 use crate::{Error, Normalization};
 
 /// More than cameras give. Each takes 8 bytes while it is scaled.
@@ -64,6 +63,7 @@ fn check_jpeg_scans(file: impl BufRead + Seek) -> Result<(), DecodeErrors> {
 #[derive(Clone, Debug)]
 pub struct ImageInput {
     info: TensorInfo,
+    shape: Shape,
     /// The axis of the width follows it.
     height_axis: usize,
     channel_axis: Option<usize>,
@@ -72,7 +72,8 @@ pub struct ImageInput {
 impl ImageInput {
     /// Refuses an input of any other shape.
     pub fn new(info: &TensorInfo) -> Result<Self, Error> {
-        let (height_axis, channel_axis) = match *info.shape() {
+        let Some(shape) = info.fixed_shape() else { return Err(Error::Unsuitable("the input has no size yet".into())) };
+        let (height_axis, channel_axis) = match *shape {
             [1, _, _, 1 | 3 | 4] => (1, Some(3)),
             [1, 1 | 3 | 4, _, _] => (2, Some(1)),
             [_, _, 1 | 3 | 4] => (0, Some(2)),
@@ -84,12 +85,12 @@ impl ImageInput {
                 )));
             }
         };
-        Ok(Self { info: info.clone(), height_axis, channel_axis })
+        Ok(Self { info: info.clone(), shape, height_axis, channel_axis })
     }
 
     /// The input's width and height.
     pub fn size(&self) -> [usize; 2] {
-        [self.height_axis + 1, self.height_axis].map(|axis| self.info.shape()[axis])
+        [self.height_axis + 1, self.height_axis].map(|axis| self.shape[axis])
     }
 
     /// Like [`Self::new`], for an input with `dynamic` axes, of which the width and the height take a `size`.
@@ -97,14 +98,15 @@ impl ImageInput {
         let is_dynamic = |axis: usize| dynamic.get(axis) == Some(&true);
         let with_shape = |shape: &[usize]| info.with_shape(shape).map_err(|error| Error::Unsuitable(error.to_string()));
         // A dynamic axis is stored as 1, and must not pass for the channels. The first of four is the batch.
-        let (mut shape, first) = (info.shape().to_vec(), usize::from(info.shape().rank() == 4));
+        let (mut shape, first) = (info.fixed_shape().unwrap_or_default().to_vec(), usize::from(info.rank() == 4));
         let unlike_channels: Vec<_> =
             (0..shape.len()).map(|axis| if axis >= first && is_dynamic(axis) { 2 } else { shape[axis] }).collect();
         let this = Self::new(&with_shape(&unlike_channels)?).or_else(|_| Self::new(info))?;
         for (axis, size) in (this.height_axis..).zip([size[1], size[0]]).filter(|&(axis, _)| is_dynamic(axis)) {
             shape[axis] = size;
         }
-        Ok(Self { info: with_shape(&shape)?, ..this })
+        let shape = Shape::new(shape).map_err(|error| Error::Unsuitable(error.to_string()))?;
+        Ok(Self { info: with_shape(&shape)?, shape, ..this })
     }
 
     /// The input's shape and encoding.
@@ -122,8 +124,7 @@ impl ImageInput {
 
     /// The same before it is quantized.
     pub fn values(&self, image: &DynamicImage, normalization: &Normalization) -> Result<Vec<f32>, Error> {
-        let (shape, [width, height]) = (self.info.shape(), self.size());
-        require!(shape.is_fixed(), Unsuitable, "the input has no size yet");
+        let (shape, [width, height]) = (self.shape, self.size());
         let channels = self.channel_axis.map_or(1, |axis| shape[axis]);
         let normalization = normalization.per_channel(channels)?;
 

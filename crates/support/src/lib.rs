@@ -21,6 +21,8 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+#![warn(clippy::disallowed_methods)]
+
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/applications.md")]
 mod applications_page {}

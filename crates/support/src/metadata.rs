@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use ulna_core::Network;
+use ulna_core::{Graph, Network, TensorInfo};
 
 use crate::appended::{FILES, unzip};
 use crate::detections::BoxLayout;
@@ -90,10 +90,7 @@ impl Metadata {
         let yolo_names = yolo::names(entries.get("names").copied(), &files);
         for (input, port) in this.inputs.iter_mut().zip(graph.inputs()) {
             let info = graph.info(port.value);
-            let has_grids = |image: ImageInput| {
-                graph.outputs().iter().any(|output| yolo::Layout::of(graph.info(output.value), image.size()).is_some())
-            };
-            let is_yolo = yolo_names.is_some() || ImageInput::new(info).is_ok_and(has_grids);
+            let is_yolo = yolo_names.is_some() || has_yolo_output(graph, info);
             let of_yolo = is_yolo.then(|| Normalization::new([0.0], [255.0]));
             input.size = entries
                 .get("imgsz")
@@ -139,4 +136,12 @@ impl Metadata {
         let only = if self.labels.len() == 1 { self.labels.first() } else { None };
         self.outputs.iter().find_map(|output| output.labels.as_ref()).or(only)
     }
+}
+
+/// Whether an input is an image, and an output has one of YOLO's layouts for its size.
+fn has_yolo_output(graph: &Graph, input: &TensorInfo) -> bool {
+    // A dynamic side counts as zero, which leaves only the layout that does not depend on the size.
+    let shape = Vec::from_iter(input.dims().iter().map(|size| size.fixed().unwrap_or(0)));
+    let Ok(Ok(image)) = input.with_shape(shape).map(|info| ImageInput::new(&info)) else { return false };
+    graph.outputs().iter().any(|output| yolo::Layout::of(graph.info(output.value), image.size()).is_some())
 }

@@ -185,6 +185,21 @@ fn yolo_brings_its_names_and_may_have_a_pose() {
 }
 
 #[test]
+fn a_graph_of_dynamic_shapes_is_taken_for_yolo_only_by_an_output_of_fixed_size() {
+    for has_detections in [false, true] {
+        let mut graph = Graph::new();
+        let side = graph.dimension("side", 1);
+        let image = graph.input("image", TensorInfo::sized([1.into(), side, side, 3.into()], DataType::F32).unwrap());
+        graph.output("same", image).unwrap();
+        if has_detections {
+            let detections = graph.constant(floats(&[1, 300, 6], &[0.0; 1800]));
+            graph.output("detections", detections).unwrap();
+        }
+        assert_eq!(Metadata::read(&graph.into(), &[]).inputs[0].normalization.is_some(), has_detections);
+    }
+}
+
+#[test]
 fn labels_lose_the_syntax_of_their_file() {
     for text in [
         r#"["ant", "bee, wild", "caf\u00e9"]"#,
@@ -299,7 +314,7 @@ fn a_dynamic_axis_is_not_taken_for_the_channels() {
         ([1, 1, 1, 1], [false, false, true, true], [1, 1, 20, 30]),
     ] {
         let input = ImageInput::dynamic(&TensorInfo::new(stored, DataType::F32).unwrap(), &dynamic, [30, 20]).unwrap();
-        assert_eq!((&*input.info().shape(), input.size()), (&sized[..], [30, 20]));
+        assert_eq!((&*input.info().fixed_shape().unwrap(), input.size()), (&sized[..], [30, 20]));
     }
     let mut yolo = network(DataType::F32, &[("output", &floats(&[1], &[0.0]))]);
     yolo.set_metadata("imgsz", "[20, 30]".as_bytes());

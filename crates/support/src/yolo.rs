@@ -39,7 +39,7 @@ impl Layout {
                 .fold(0, usize::saturating_add)
         };
         let grids = [cells(&[8, 16, 32]), cells(&[8, 16, 32, 64]), cells(&[4, 8, 16, 32])];
-        match *output.shape() {
+        match *output.fixed_shape()? {
             _ if !is_real(output) => None,
             [1, (5..), count] if grids.contains(&count) => Some(Self::Columns),
             [1, count, (6..)] if count.is_multiple_of(3) && grids.contains(&(count / 3)) => Some(Self::Anchored),

@@ -1,5 +1,7 @@
 //! Weights that have a scale for each block of elements. Those that no layer can read as they are become floats.
 
+#![expect(clippy::disallowed_methods, reason = "the shapes that a file stores are fixed")]
+
 use ulna_core::{Buffer, DataType, Shape, Tensor, TensorInfo};
 
 use crate::schema::{self, Element};
@@ -61,10 +63,10 @@ pub fn dequantize(
     let block = block_shape(blocks, shape.rank())?;
     require!(block.rank() == shape.rank() && !block.contains(&0), "blocks of {block} do not suit {shape}");
     let counts = Shape::new(shape.iter().zip(&*block).map(|(dim, &side)| dim.div_ceil(side)).collect::<Vec<_>>())?;
-    let fits = scales.info().elements() == counts.elements() && scales.data_type().is_float();
+    let fits = scales.elements() == counts.elements() && scales.data_type().is_float();
     require!(fits, "scales {} do not suit blocks of {block} in {shape}", scales.info());
     if let Some(zero_points) = &zero_points {
-        let fits = zero_points.info().elements() == counts.elements() && zero_points.data_type().is_integer();
+        let fits = zero_points.elements() == counts.elements() && zero_points.data_type().is_integer();
         require!(fits, "zero points {} do not suit blocks of {block} in {shape}", zero_points.info());
     }
 

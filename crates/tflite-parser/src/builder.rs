@@ -290,7 +290,7 @@ impl<'a> Builder<'a> {
     pub fn settled_value(&mut self, frame: &mut Frame<'a>, index: i32) -> Result<Value> {
         let value = self.value(frame, index)?;
         let Value::Slice { input, begin, size } = value else { return Ok(value) };
-        let (shape, begin, size) = (self.graph.info(input).shape(), self.numbers(begin)?, self.numbers(size)?);
+        let (shape, begin, size) = (self.graph.info(input).dims(), self.numbers(begin)?, self.numbers(size)?);
         let (layer, name) =
             (self.slice(shape, begin, size)?, text(entry("tensor", frame.subgraph.tensors(), index)?.name()));
         let value = Value::from(self.add(&name, layer.into(), &[input], &[])?[0]);
@@ -318,7 +318,10 @@ impl<'a> Builder<'a> {
                 }
                 (None, _) => {
                     let info = tensors::info(tensor)?;
-                    require!(info.elements() == 0, "it has no data, and no operator before this point writes it");
+                    require!(
+                        info.dims().has_empty_axis(),
+                        "it has no data, and no operator before this point writes it"
+                    );
                     Tensor::zeros(info)?
                 }
             };
@@ -362,7 +365,7 @@ impl<'a> Builder<'a> {
         let initial = match self.translation.initial.get(name) {
             Some(initial) => initial.clone(),
             None => {
-                self.require_fixed(&info.shape())?;
+                self.require_fixed(&info.dims())?;
                 self.budget().tensor(info, 0)?;
                 let mut zeros = Tensor::zeros(info.clone())?;
                 if info.data_type().size() == 1 {

@@ -14,12 +14,12 @@ impl DynamicAxes {
         let mut names = (0..).map(|number| format!("d{number}"));
         let mut all = Vec::new();
         for (input, stored) in entry.info.inputs.iter().zip(&entry.stored_shapes) {
-            let shape = input.info.shape();
+            let shape = input.info.dims();
             let mut axes = vec![None; shape.rank()];
             for (axis, name) in axes.iter_mut().enumerate() {
                 let is_declared =
                     input.unknown_rank || (shape.rank() == stored.rank() && input.dimensions[axis].is_some());
-                let is_resized = stored.get(axis) != Some(&shape[axis]);
+                let is_resized = stored.get(axis).is_none_or(|&size| shape[axis] != size);
                 if is_declared && which != DynamicDimensions::None {
                     *name = names.next();
                 } else if is_resized && which == DynamicDimensions::DeclaredAndResized {
@@ -38,11 +38,13 @@ impl DynamicAxes {
 
     pub fn add_inputs(&self, entry: &Entry, graph: &mut Graph) -> Result<Vec<ValueId>> {
         let add = |(input, names): (&Port, &Vec<Option<String>>)| {
-            let size = |(&size, name): (&usize, &Option<String>)| {
-                name.as_ref().map_or(size, |name| graph.dimension(name, size))
-            };
-            let dims: Vec<_> = input.info.shape().iter().zip(names).map(size).collect();
-            Ok(graph.input(&input.name, input.info.with_shape(dims)?))
+            let mut dims = input.info.dims().to_vec();
+            for (size, name) in dims.iter_mut().zip(names) {
+                if let (Some(name), Some(default)) = (name, size.fixed()) {
+                    *size = graph.dimension(name, default);
+                }
+            }
+            Ok(graph.input(&input.name, input.info.with_dims(dims)?))
         };
         entry.info.inputs.iter().zip(&self.0).map(add).collect()
     }

@@ -10,6 +10,8 @@
 //! assert!(matches!(refusal, ParseError::Damaged(_)));
 //! ```
 
+#![warn(clippy::disallowed_methods)]
+
 #[macro_use]
 extern crate ulna_import;
 

@@ -1,7 +1,9 @@
 //! The one checked view of an operator, against which every translation is written.
 
 use ulna_core::layers::{Activation, ActivationFunction, BinaryOperation, Cast, Clamp, ElementwiseBinary, Reshape};
-use ulna_core::{DataType, Dim, Encoding, Layer, QuantParams, Quantization, Shape, Tensor, TensorInfo, ValueId};
+use ulna_core::{
+    DataType, Dim, Dims, Encoding, Layer, QuantParams, Quantization, Shape, Size, Tensor, TensorInfo, ValueId,
+};
 
 use crate::blocks::Packed;
 use crate::builder::{Builder, Frame, Value};
@@ -80,7 +82,7 @@ impl<'a> Op<'_, 'a> {
         let Some(quantization) = info.quantization() else { return Ok(weights) };
         let params = quantization.params().iter().map(|&params| QuantParams { zero_point: 0, ..params });
         let quantization = Quantization::per_channel(quantization.axis().unwrap_or(0), params);
-        let signed = TensorInfo::new(info.shape(), Encoding::with(DataType::I8, quantization))?;
+        let signed = TensorInfo::sized(info.dims(), Encoding::with(DataType::I8, quantization))?;
         self.builder.budget().tensor(&signed, 0)?;
         let bytes = self.constant(position)?.bytes().to_vec();
         Ok(self.builder.graph.constant(Tensor::from_buffer(signed, bytes.into())?))
@@ -100,12 +102,21 @@ impl<'a> Op<'_, 'a> {
         self.builder.graph.info(value)
     }
 
-    /// An operand's shape, whose dimensions may be dynamic: compute with them only as [`Dim`]s.
-    pub fn shape(&mut self, position: usize) -> Result<Shape> {
-        self.input(position).map(|value| self.info(value).shape())
+    pub fn shape(&mut self, position: usize) -> Result<Dims> {
+        self.input(position).map(|value| self.info(value).dims())
     }
 
-    pub fn dims<const RANK: usize>(&mut self, position: usize) -> Result<[usize; RANK]> {
+    pub fn fixed_shape(&mut self, position: usize) -> Result<Shape> {
+        let value = self.input(position)?;
+        self.builder.fixed_shape(value)
+    }
+
+    pub fn fixed_dims<const RANK: usize>(&mut self, position: usize) -> Result<[usize; RANK]> {
+        let dims = self.dims::<RANK>(position)?;
+        exactly(position, self.builder.require_fixed(&dims)?)
+    }
+
+    pub fn dims<const RANK: usize>(&mut self, position: usize) -> Result<[Size; RANK]> {
         let shape = self.shape(position)?;
         Ok((*shape)
             .try_into()
@@ -114,7 +125,7 @@ impl<'a> Op<'_, 'a> {
 
     /// For an operator whose translation computes with the sizes of all its operands.
     pub fn require_fixed_shapes(&mut self) -> Result<()> {
-        self.inputs()?.into_iter().try_for_each(|input| self.builder.require_fixed(&self.info(input).shape()))
+        self.inputs()?.into_iter().try_for_each(|input| self.builder.fixed_shape(input).map(drop))
     }
 
     /// Whether an operand follows from constants and dimensions, and not from the data.
@@ -135,7 +146,7 @@ impl<'a> Op<'_, 'a> {
     pub fn numbers(&mut self, position: usize) -> Result<Vec<Dim>> {
         let value = self.input(position)?;
         let info = self.info(value);
-        let short = !info.shape().is_fixed() || info.elements() <= self.output_count().max(LONGEST_LIST);
+        let short = info.fixed_elements().is_none_or(|elements| elements <= self.output_count().max(LONGEST_LIST));
         supported_if!(short, "operand {position} must be a short list, but is {info}");
         require!(info.data_type().is_integer(), "operand {position} must hold integers, but is {info}");
         self.builder.numbers(value)
@@ -148,7 +159,7 @@ impl<'a> Op<'_, 'a> {
     }
 
     /// [`Self::numbers`] for a descriptor.
-    pub fn sizes(&mut self, position: usize) -> Result<Vec<usize>> {
+    pub fn sizes(&mut self, position: usize) -> Result<Vec<Size>> {
         self.numbers(position).and_then(|numbers| self.builder.sizes(numbers))
     }
 
@@ -160,12 +171,12 @@ impl<'a> Op<'_, 'a> {
         exactly(position, self.fixed_sizes(position)?)
     }
 
-    pub fn array<const N: usize>(&mut self, position: usize) -> Result<[usize; N]> {
+    pub fn array<const N: usize>(&mut self, position: usize) -> Result<[Size; N]> {
         exactly(position, self.sizes(position)?)
     }
 
     /// Amounts before and after each axis.
-    pub fn pairs(&mut self, position: usize) -> Result<Vec<[usize; 2]>> {
+    pub fn pairs(&mut self, position: usize) -> Result<Vec<[Size; 2]>> {
         self.sizes(position)?.chunks(2).map(|pair| exactly(position, pair.to_vec())).collect()
     }
 
@@ -236,8 +247,12 @@ impl<'a> Op<'_, 'a> {
         Ok(self.add_node(Cast::new(), &[value], &[data_type.into()])?[0])
     }
 
-    pub fn reshape(&mut self, value: ValueId, dims: impl Into<Vec<usize>>) -> Result<ValueId> {
-        self.add(Reshape::new(dims.into()), &[value])
+    pub fn reshape(&mut self, value: ValueId, dims: impl Into<Vec<Size>>) -> Result<ValueId> {
+        self.add(Reshape::sized(dims.into()), &[value])
+    }
+
+    pub fn reshape_fixed(&mut self, value: ValueId, shape: impl Into<Vec<usize>>) -> Result<ValueId> {
+        self.add(Reshape::new(shape.into()), &[value])
     }
 
     /// Applies a fused activation as a layer of its own.
@@ -252,7 +267,7 @@ impl<'a> Op<'_, 'a> {
         if info.quantization().is_none() {
             return Ok(value);
         }
-        Ok(self.add_node(Reshape::new(info.shape().to_vec()), &[value], &[info.data_type().into()])?[0])
+        Ok(self.add_node(Reshape::sized(info.dims().to_vec()), &[value], &[info.data_type().into()])?[0])
     }
 
     /// Adds a constant whose elements are a function of their position.
@@ -264,7 +279,7 @@ impl<'a> Op<'_, 'a> {
     ) -> Result<ValueId> {
         let info = TensorInfo::new(dims, data_type)?;
         self.builder.budget().tensor(&info, 8)?;
-        let values: Vec<_> = (0..info.elements()).map(value).collect();
+        let values: Vec<_> = (0..dims.iter().product()).map(value).collect();
         let mut tensor = Tensor::zeros(info)?;
         tensor.set_i64(&values)?;
         Ok(self.builder.graph.constant(tensor))
@@ -274,7 +289,7 @@ impl<'a> Op<'_, 'a> {
     pub fn float_constant(&mut self, dims: &[usize], value: impl Fn(usize) -> f32) -> Result<ValueId> {
         let info = TensorInfo::new(dims, DataType::F32)?;
         self.builder.budget().tensor(&info, 4)?;
-        let values: Vec<_> = (0..info.elements()).map(value).collect();
+        let values: Vec<_> = (0..dims.iter().product()).map(value).collect();
         Ok(self.builder.graph.constant(Tensor::new(info, &values)?))
     }
 
@@ -328,7 +343,7 @@ impl<'a> Op<'_, 'a> {
         if *self.info(value).encoding() == self.encoding(0)? {
             return self.finish([value]);
         }
-        self.emit(Reshape::new(self.info(value).shape().to_vec()), &[value])
+        self.emit(Reshape::sized(self.info(value).dims().to_vec()), &[value])
     }
 
     /// Makes numbers the only result, in its declared type.

@@ -1,5 +1,7 @@
 //! The ways into a model, and the names and shapes of their inputs.
 
+#![expect(clippy::disallowed_methods, reason = "the shapes that a file stores are fixed")]
+
 use std::collections::{HashMap, HashSet};
 
 use flatbuffers::{ForwardsUOffset, Vector};
@@ -42,7 +44,7 @@ fn read_entry<'a>(model: &Model<'a>, signature: Option<Signature<'a>>, budget: &
         }
         let tensor = entry("tensor", subgraph.tensors(), index)?;
         let info = tensors::info(tensor).map_err(|reason| reason.within(format_args!("input {name:?}")))?;
-        let mut dimensions = vec![None; info.shape().rank()];
+        let mut dimensions = vec![None; info.rank()];
         for (dimension, size) in dimensions.iter_mut().zip(tensor.dynamic_shape().unwrap_or_default()) {
             if size < 0 {
                 *dimension = dimension_names.next();
@@ -88,9 +90,7 @@ pub fn reshape_inputs(entries: &mut [Entry], shapes: &[(String, Vec<usize>)]) ->
         };
         let suited: Vec<_> = named.into_iter().filter(|&at| inputs[at].accepts(dims)).collect();
         for &at in if suited.is_empty() { std::slice::from_ref(&first) } else { &suited } {
-            let info = inputs[at].info.with_shape(dims).map_err(|error| error.to_string());
-            let info = info
-                .and_then(|info| if info.shape().is_fixed() { Ok(info) } else { Err("a size is too large".into()) });
+            let info = inputs[at].info.with_shape(dims);
             inputs[at].info = info.map_err(|reason| ParseError::Options(format!("input {name:?}: {reason}")))?;
         }
     }

@@ -1,5 +1,7 @@
 //! Sparse constants, which become dense as they are read.
 
+#![expect(clippy::disallowed_methods, reason = "the shapes that a file stores are fixed")]
+
 use ulna_core::{MAX_RANK, Tensor, TensorInfo};
 
 use crate::schema::{self, ByteIndices, ShortIndices, Sparsity, WideIndices};
@@ -61,7 +63,7 @@ fn levels(sparsity: Sparsity<'_>, info: &TensorInfo) -> Result<Vec<Level>> {
     let order = sizes(sparsity.level_axes().unwrap_or_default())?;
     let blocked = sizes(sparsity.blocked_axes().unwrap_or_default())?;
     let stored = sparsity.levels().unwrap_or_default();
-    let rank = info.shape().rank();
+    let rank = info.rank();
     let count = rank + blocked.len();
     let complete = count <= 2 * MAX_RANK && order.len() == count && (0..count).all(|axis| order.contains(&axis));
     require!(complete && stored.len() == count, "sparse levels {order:?} do not fit {info}");

@@ -1,6 +1,7 @@
 //! The types, quantizations and contents of a file's tensors.
 
-use ulna_core::dynamic::is_dynamic;
+#![expect(clippy::disallowed_methods, reason = "the shapes that a file stores are fixed")]
+
 use ulna_core::{Buffer, DataType, Encoding, QuantParams, Quantization, Tensor, TensorInfo};
 
 use crate::schema::{self, Element, Scheme};
@@ -11,8 +12,7 @@ use ulna_import::Result;
 /// A number from the file that counts something.
 pub fn size(number: impl Into<i64>) -> Result<usize> {
     let number = number.into();
-    let size = usize::try_from(number).ok().filter(|&size| !is_dynamic(size));
-    size.ok_or_else(|| format!("expected a size, found {number}").into())
+    usize::try_from(number).map_err(|_| format!("expected a size, found {number}").into())
 }
 
 pub fn sizes<T: Into<i64>>(numbers: impl IntoIterator<Item = T>) -> Result<Vec<usize>> {

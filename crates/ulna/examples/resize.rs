@@ -140,11 +140,11 @@ fn transformer(blocks: usize, width: usize) -> Result<Graph> {
     };
     let swap = || Transpose::new(vec![0, 2, 1, 3]);
     let sum = || ElementwiseBinary::new(BinaryOperation::Add).clamp(Clamp { min: -2.0, max: 2.0 });
-    let mut x = graph.input("x", TensorInfo::new([batch, length, width], DataType::F32)?);
+    let mut x = graph.input("x", TensorInfo::sized([batch, length, width.into()], DataType::F32)?);
     for _ in 0..blocks {
         let mut project = || {
             let all = dense(&mut graph, x, [width; 2], Clamp::NONE)?;
-            let heads = graph.add(Reshape::new(vec![batch, length, width / 32, 32]), &[all])?;
+            let heads = graph.add(Reshape::sized(vec![batch, length, (width / 32).into(), 32.into()]), &[all])?;
             graph.add(swap(), &[heads])
         };
         let (queries, keys, values) = (project()?, project()?, project()?);
@@ -152,7 +152,7 @@ fn transformer(blocks: usize, width: usize) -> Result<Graph> {
         y = graph.add(Softmax::new(), &[y])?;
         y = graph.add(BatchMatMul::new(), &[y, values])?;
         y = graph.add(swap(), &[y])?;
-        y = graph.add(Reshape::new(vec![batch, length, width]), &[y])?;
+        y = graph.add(Reshape::sized(vec![batch, length, width.into()]), &[y])?;
         y = dense(&mut graph, y, [width; 2], Clamp::NONE)?;
         x = graph.add(sum(), &[x, y])?;
         y = dense(&mut graph, x, [4 * width, width], Clamp::RELU)?;

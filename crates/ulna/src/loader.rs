@@ -269,7 +269,7 @@ fn with_default_shape(network: &Network, name: &str, given: &[usize]) -> Result<
     for signature in &mut signatures {
         let graph = &mut signature.graph;
         let named = graph.inputs().iter().filter(|input| input.name == name);
-        let shapes: Vec<_> = named.map(|input| graph.info(input.value).shape()).collect();
+        let shapes: Vec<_> = named.map(|input| graph.info(input.value).dims()).collect();
         for shape in shapes {
             suits |= dimensions_mut(graph).set_defaults(&shape, given);
         }

@@ -15,8 +15,8 @@ const WEIGHT_BYTES: u64 = (4 * WIDTH * WIDTH) as u64;
 /// A dense layer and a softmax over `[rows, columns, WIDTH]`; or `None` without a fast backend.
 fn session() -> Result<Option<Session>> {
     let mut graph = Graph::new();
-    let shape = [graph.dimension("rows", 1), graph.dimension("columns", 1), WIDTH];
-    let x = graph.input("x", TensorInfo::new(shape, DataType::F32)?);
+    let shape = [graph.dimension("rows", 1), graph.dimension("columns", 1), WIDTH.into()];
+    let x = graph.input("x", TensorInfo::sized(shape, DataType::F32)?);
     let weights = graph.constant(Tensor::from_values([WIDTH; 2], &vec![0.5f32; WIDTH * WIDTH])?);
     let dense = graph.add(FullyConnected::new().keep_dims(true), &[x, weights])?;
     let y = graph.add(Softmax::new(), &[dense])?;

@@ -180,3 +180,15 @@ fn compare_has_a_row_for_each_part_of_a_wide_split() {
     });
     assert_eq!(folder.json("compare model")["layers"].as_array().unwrap().len(), 20_000);
 }
+
+#[test]
+fn inspect_predicts_a_layer_whose_shape_depends_on_the_data() {
+    let folder = Folder::new();
+    folder.write_model("model", ulna::TensorInfo::new([1], ulna::DataType::I32).unwrap(), |graph, count| {
+        let shape = graph.read_sizes(count).unwrap();
+        let ones = graph.add(ulna::layers::Fill::sized(shape).value(1.0), &[]).unwrap();
+        vec![graph.add(ulna::layers::Softmax::new(), &[ones]).unwrap()]
+    });
+    let ms = folder.json(&format!("inspect model {BOARD}"))["predicted_ms"].as_f64().unwrap();
+    assert!(ms > 0.0 && ms < 1.0, "{ms}");
+}

@@ -74,8 +74,8 @@ pub fn strided_slice(s: &Sketch, shape: Shape) -> StridedSlice {
     let plain = s.one_in(2);
     let mut layer = StridedSlice::new(Vec::new(), Vec::new(), Vec::new());
     for (axis, &dim) in shape.iter().enumerate() {
-        let first = begin[axis] as i64;
-        let last = (begin[axis] + size[axis] - 1) as i64;
+        let first = begin[axis].get() as i64;
+        let last = (begin[axis].get() + size[axis].get() - 1) as i64;
         let stride = if plain { 1 } else { s.pick(&[1, 1, 2, 3, -1, -2]) };
         layer.begin.push(if stride > 0 { first } else { last });
         layer.end.push(if stride > 0 { last + 1 } else { first - 1 - dim as i64 });

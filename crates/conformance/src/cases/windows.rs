@@ -101,8 +101,8 @@ fn transpose_convolution(s: &Sketch) {
     let mut layer = TransposeConvolution2d::new().stride(stride).layout(layout).clamp(s.clamp());
     if s.one_in(2) {
         let wanted = [0, 1].map(|axis| extent[axis] * stride[axis] - s.int(0..=stride[axis] - 1));
-        layer.padding = [0, 1].map(|axis| same_padding(wanted[axis], size[axis], stride[axis], 1));
-        layer.output_size = Some(wanted);
+        layer = layer.padding([0, 1].map(|axis| same_padding(wanted[axis], size[axis], stride[axis], 1)));
+        layer = layer.output_size(Some(wanted));
     }
     s.weighted(layer, x, &in_layout(layout, s.channels(), &size, channels), 0);
 }

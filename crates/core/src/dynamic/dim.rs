@@ -1,7 +1,9 @@
 use std::ops::{Add, Div, Mul, Rem, Sub};
 use std::sync::Arc;
 
-/// A whole number that may depend on dynamic dimensions. [`Graph::size`](crate::Graph::size) makes a size of it.
+use super::Size;
+
+/// A whole number that may depend on dynamic dimensions. [`Graph::size`](crate::Graph::size) makes a size of it, in a normal form.
 ///
 /// `/` and `%` round towards negative infinity. Arithmetic on fixed numbers is done at once, and saturates.
 ///
@@ -10,19 +12,20 @@ use std::sync::Arc;
 ///
 /// let mut graph = Graph::new();
 /// let length = graph.dimension("length", 8);
-/// let half = graph.size((Dim::from(length) + 1) / 2)?;
+/// let half = graph.size((length + 1) / 2)?;
 /// assert_eq!(graph.dimension_name(half), "(length+1)/2");
+/// assert_eq!(graph.size(length * 384 / 12)?, graph.size((length + 1) * 32 - 32)?);
 /// assert_eq!((Dim::from(7) / 2).fixed(), Some(3));
 /// # Ok::<(), ulna_core::Error>(())
 /// ```
 #[derive(Clone, Debug, PartialEq)]
-pub struct Dim(pub(super) Term);
+pub struct Dim(pub(super) Expression);
 
 #[derive(Clone, Debug, PartialEq)]
-pub(super) enum Term {
+pub(super) enum Expression {
     Fixed(i64),
-    /// The position of an entry.
-    Symbol(usize),
+    /// The index of an entry.
+    Entry(usize),
     Formula(Arc<(Operation, Dim, Dim)>),
 }
 
@@ -41,15 +44,18 @@ pub enum Operation {
 }
 
 impl Operation {
-    /// `None` for a division by zero.
-    pub(super) fn apply(self, a: i64, b: i64) -> Option<i64> {
-        let floor = || Some(a.checked_div(b)? - i64::from(a % b != 0 && (a < 0) != (b < 0)));
+    /// `None` for a division by zero or an overflow. A normal form may have larger partial results than the formula
+    /// that it came from, so these are wide and never saturate.
+    pub(super) fn apply(self, a: i128, b: i128) -> Option<i128> {
         Some(match self {
-            Self::Add => a.saturating_add(b),
-            Self::Sub => a.saturating_sub(b),
-            Self::Mul => a.saturating_mul(b),
-            Self::Div => floor()?,
-            Self::Rem => a.wrapping_sub(floor()?.wrapping_mul(b)),
+            Self::Add => a.checked_add(b)?,
+            Self::Sub => a.checked_sub(b)?,
+            Self::Mul => a.checked_mul(b)?,
+            Self::Div => {
+                let truncated = a.checked_div(b)?;
+                truncated - i128::from((a < 0) != (b < 0) && truncated * b != a)
+            }
+            Self::Rem => a.wrapping_sub(Self::Div.apply(a, b)?.wrapping_mul(b)),
             Self::Min => a.min(b),
             Self::Max => a.max(b),
             Self::Broadcast if a == 1 => b,
@@ -61,11 +67,11 @@ impl Operation {
 impl Dim {
     /// The number, if it depends on nothing.
     pub fn fixed(&self) -> Option<i64> {
-        if let Term::Fixed(number) = self.0 { Some(number) } else { None }
+        if let Expression::Fixed(number) = self.0 { Some(number) } else { None }
     }
 
     /// The product of some sizes, such as the number of elements of a shape.
-    pub fn product(sizes: &[usize]) -> Self {
+    pub fn product(sizes: &[Size]) -> Self {
         sizes.iter().fold(Self::from(1), |product, &size| product * size)
     }
 
@@ -99,42 +105,46 @@ impl Dim {
         self.clone() * then + (Self::from(1) - self) * otherwise
     }
 
-    /// Applies an operation, and simplifies as far as is needed for a size that stays the same to keep its symbol.
+    /// Applies an operation, and simplifies what is plain without the graph, so that callers see fixed results early.
     fn combine(self, operation: Operation, other: Self) -> Self {
         use Operation::{Add, Broadcast, Div, Max, Min, Mul, Rem, Sub};
         match (operation, self.fixed(), other.fixed()) {
             (_, Some(a), Some(b)) if b != 0 || !matches!(operation, Div | Rem) => {
-                operation.apply(a, b).unwrap_or(i64::MAX).into()
+                operation.apply(a.into(), b.into()).map_or(i64::MAX, saturate).into()
             }
             (Add | Mul | Min | Max | Broadcast, Some(_), None) => other.combine(operation, self),
             (Add | Sub, _, Some(0)) | (Mul | Div | Broadcast, _, Some(1)) => self,
             (Mul, _, Some(0)) | (Rem, _, Some(1)) => 0.into(),
             (Broadcast, _, Some(_)) => other,
-            (Sub, _, Some(b)) => self + b.saturating_neg(),
             (Min | Max | Broadcast, ..) if self == other => self,
             (Sub, ..) if self == other => 0.into(),
-            _ => match &self.0 {
-                Term::Formula(sum)
-                    if (operation, sum.0) == (Add, Add) && sum.2.fixed().and(other.fixed()).is_some() =>
-                {
-                    sum.1.clone() + (sum.2.clone() + other)
-                }
-                _ => Self(Term::Formula(Arc::new((operation, self, other)))),
-            },
+            _ => Self(Expression::Formula(Arc::new((operation, self, other)))),
         }
     }
 }
 
-/// A size of a shape or a descriptor, which may be dynamic.
+pub(super) fn saturate(number: i128) -> i64 {
+    number.clamp(i64::MIN.into(), i64::MAX.into()) as i64
+}
+
+impl From<Size> for Dim {
+    fn from(size: Size) -> Self {
+        match size.entry_index() {
+            Some(index) => Self(Expression::Entry(index)),
+            None => size.unchecked().into(),
+        }
+    }
+}
+
 impl From<usize> for Dim {
-    fn from(size: usize) -> Self {
-        Self(super::position(size).map_or(Term::Fixed(size.try_into().unwrap_or(i64::MAX)), Term::Symbol))
+    fn from(count: usize) -> Self {
+        i64::try_from(count).unwrap_or(i64::MAX).into()
     }
 }
 
 impl From<i64> for Dim {
     fn from(number: i64) -> Self {
-        Self(Term::Fixed(number))
+        Self(Expression::Fixed(number))
     }
 }
 
@@ -157,6 +167,14 @@ macro_rules! operators {
 
             fn $method(self, other: T) -> Self {
                 self.combine(Operation::$operation, other.into())
+            }
+        }
+
+        impl<T: Into<Dim>> $operation<T> for Size {
+            type Output = Dim;
+
+            fn $method(self, other: T) -> Dim {
+                Dim::from(self).combine(Operation::$operation, other.into())
             }
         }
     )*};

@@ -1,10 +1,12 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use super::dim::{Dim, Operation, Term};
-use super::{all_agree, is_dynamic, position, symbol};
+use super::bounds::Bounds;
+use super::dim::Expression;
+use super::polynomial::Polynomial;
+use super::{Dim, Operation, Size, agree};
 
-/// What a symbol stands for.
+/// What a dynamic [`Size`] stands for.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Dimension {
     /// The inputs decide it. Without a name, it changes only when that is asked for.
@@ -18,19 +20,22 @@ pub enum Dimension {
     Measured,
     /// An operand of a formula, or a negative number.
     Constant(i64),
-    /// A function of the earlier entries at two positions.
+    /// A function of the earlier entries at two indices.
     Formula(Operation, [usize; 2]),
 }
 
-/// The entries behind a graph's symbols. They are only ever added to, so a copy of a graph can start with a clone.
+/// The entries behind a graph's dynamic sizes. They are only ever added to, so a copy of a graph can start with a clone.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Dimensions(Option<Arc<Table>>);
 
 #[derive(Clone, Debug, Default, PartialEq)]
 struct Table {
     entries: Vec<Dimension>,
-    /// So that a formula always gets the same symbol.
-    positions: HashMap<Dimension, usize>,
+    /// For each entry, its normal form. That of an atom is the entry itself.
+    forms: Vec<Polynomial>,
+    bounds: Vec<Bounds>,
+    /// So that a formula always gets the same entry.
+    indices: HashMap<Dimension, usize>,
 }
 
 impl Dimensions {
@@ -39,144 +44,144 @@ impl Dimensions {
         self.0.as_ref().map_or(&[], |table| &table.entries)
     }
 
-    /// A symbol's entry.
-    pub fn entry(&self, size: usize) -> Option<&Dimension> {
-        self.entries().get(position(size)?)
+    /// Where a dynamic size's entry is among the [entries](Self::entries) of its graph.
+    pub fn index_of(size: Size) -> Option<usize> {
+        size.entry_index()
     }
 
-    /// Adds an entry, and gives its symbol.
-    pub fn push(&mut self, entry: Dimension) -> usize {
+    /// A dynamic size's entry.
+    pub fn entry(&self, size: Size) -> Option<&Dimension> {
+        self.entries().get(size.entry_index()?)
+    }
+
+    /// Adds an entry as it is, and gives its size.
+    pub fn push(&mut self, entry: Dimension) -> Size {
+        let index = self.entries().len();
+        let (form, bounds) = match entry {
+            Dimension::Free { .. } => (None, Bounds::NATURAL),
+            // The data may hold any number, such as a reshape's -1.
+            Dimension::Measured => (None, Bounds::ANY),
+            Dimension::Constant(number) => (Some(Polynomial::constant(number)), Bounds::new(number, number)),
+            Dimension::Formula(operation, [a, b]) => {
+                let form = match operation {
+                    Operation::Add => self.form(a).add(&self.form(b)),
+                    Operation::Sub => self.form(a).subtract(&self.form(b)),
+                    Operation::Mul => self.form(a).multiply(&self.form(b)),
+                    _ => None,
+                };
+                (form, Bounds::apply(operation, self.bounds(a), self.bounds(b)))
+            }
+        };
         let table = Arc::make_mut(self.0.get_or_insert_default());
         if matches!(entry, Dimension::Constant(_) | Dimension::Formula(..)) {
-            table.positions.entry(entry.clone()).or_insert(table.entries.len());
+            table.indices.entry(entry.clone()).or_insert(index);
         }
         table.entries.push(entry);
-        symbol(table.entries.len() - 1)
+        table.forms.push(form.unwrap_or_else(|| Polynomial::atom(index)));
+        table.bounds.push(bounds);
+        Size::of_entry(index)
     }
 
     /// Makes the free dimensions of a declared shape default to the sizes of another, if the fixed ones are equal.
-    pub fn set_defaults(&mut self, declared: &[usize], sizes: &[usize]) -> bool {
-        if !all_agree(declared, sizes) || sizes.iter().any(|&size| is_dynamic(size)) {
+    pub fn set_defaults(&mut self, declared: &[Size], sizes: &[usize]) -> bool {
+        if declared.len() != sizes.len() || !declared.iter().zip(sizes).all(|(&own, &size)| agree(own, size)) {
             return false;
         }
-        for (&declared, &size) in declared.iter().zip(sizes) {
-            let entry =
-                position(declared).and_then(|position| Arc::make_mut(self.0.as_mut()?).entries.get_mut(position));
-            if let Some(Dimension::Free { default, .. }) = entry {
+        for (declared, &size) in declared.iter().zip(sizes) {
+            if let (Some(index), Some(table)) = (declared.entry_index(), &mut self.0)
+                && let Some(Dimension::Free { default, .. }) = Arc::make_mut(table).entries.get_mut(index)
+            {
                 *default = size;
             }
         }
         true
     }
 
-    /// A number as a size. One that is negative or huge gets a symbol too.
-    pub fn store(&mut self, dim: &Dim) -> usize {
-        let plain = dim.fixed().and_then(|number| usize::try_from(number).ok()).filter(|&size| !is_dynamic(size));
-        plain.unwrap_or_else(|| symbol(self.intern(dim)))
+    /// A number in its normal form. One that is negative or huge gets an entry too, as a tensor of sizes may hold it.
+    pub fn store(&mut self, dim: &Dim) -> Size {
+        let number = match dim.0 {
+            Expression::Fixed(number) => number,
+            Expression::Entry(index) => return Size::of_entry(index),
+            Expression::Formula(_) => {
+                let form = self.normalize(dim);
+                let Some(number) = form.as_constant() else { return Size::of_entry(self.intern_form(&form)) };
+                number
+            }
+        };
+        match usize::try_from(number) {
+            Ok(count) if Size::from(count) == count => count.into(),
+            _ => Size::of_entry(self.intern(Dimension::Constant(number))),
+        }
     }
 
-    /// What [`Self::store`] was given.
-    pub fn load(&self, size: usize) -> Dim {
+    /// The number that [`Self::store`] was given.
+    pub fn load(&self, size: Size) -> Dim {
         if let Some(&Dimension::Constant(number)) = self.entry(size) { number.into() } else { size.into() }
     }
 
     /// A number as the size of an axis, a padding or the like.
-    pub fn size(&mut self, dim: impl Into<Dim>) -> Result<usize, String> {
-        let dim = dim.into();
+    pub fn size(&mut self, dim: impl Into<Dim>) -> Result<Size, String> {
+        self.size_of(dim.into())
+    }
+
+    fn size_of(&mut self, mut dim: Dim) -> Result<Size, String> {
+        if dim.fixed().is_none() {
+            let size = self.store(&dim);
+            dim = self.load(size);
+        }
         match dim.fixed() {
             Some(number @ ..0) => Err(format!("expected a size, found {number}")),
-            Some(number) => Ok(usize::try_from(number).ok().filter(|&size| !is_dynamic(size)).unwrap_or(usize::MAX)),
+            Some(number) => Ok(usize::try_from(number).unwrap_or(usize::MAX).into()),
             None => Ok(self.store(&dim)),
         }
     }
 
-    fn intern(&mut self, dim: &Dim) -> usize {
-        let entry = match &dim.0 {
-            Term::Symbol(position) => return *position,
-            Term::Fixed(number) => Dimension::Constant(*number),
-            Term::Formula(formula) => Dimension::Formula(formula.0, [self.intern(&formula.1), self.intern(&formula.2)]),
-        };
-        let known = self.0.as_ref().and_then(|table| table.positions.get(&entry).copied());
-        known.unwrap_or_else(|| {
-            self.push(entry);
-            self.entries().len() - 1
-        })
-    }
-
-    /// The product of some sizes over that of others, with the factors that they share cancelled. A divisor that is
-    /// zero counts as 1.
-    pub fn quotient(&self, dividends: &[usize], divisors: &[usize]) -> Dim {
-        let ((mut above, fixed_above), (mut below, fixed_below)) = (self.factors(dividends), self.factors(divisors));
-        below.retain(|factor| above.iter().position(|other| other == factor).map(|at| above.remove(at)).is_none());
-        let (above, below, fixed_below) = (Dim::product(&above), Dim::product(&below), fixed_below.max(1));
-        if fixed_above % fixed_below == 0 {
-            return above * (fixed_above / fixed_below) / below.max(1);
+    /// The index of a constant or a formula, which is added if it is new.
+    pub(super) fn intern(&mut self, entry: Dimension) -> usize {
+        if let Some(&known) = self.0.as_ref().and_then(|table| table.indices.get(&entry)) {
+            return known;
         }
-        above * fixed_above / (below * fixed_below).max(1)
+        self.push(entry);
+        self.entries().len() - 1
     }
 
-    /// A product as symbols, in order, and a fixed number.
-    fn factors(&self, sizes: &[usize]) -> (Vec<usize>, i64) {
-        const MOST_EXPANDED: usize = 16;
-        let (mut pending, mut symbols, mut fixed, mut expanded) = (sizes.to_vec(), Vec::new(), 1i64, 0);
-        while let Some(size) = pending.pop() {
-            match (self.load(size).fixed(), self.entry(size)) {
-                (Some(number), _) => fixed = fixed.saturating_mul(number),
-                (_, Some(Dimension::Formula(Operation::Mul, operands))) if expanded < MOST_EXPANDED => {
-                    pending.extend(operands.map(symbol));
-                    expanded += 1;
-                }
-                _ => symbols.push(size),
-            }
-        }
-        symbols.sort_unstable();
-        (symbols, fixed)
+    /// The index may be that of another graph's entry, which a shape rule refuses later.
+    pub(super) fn form(&self, index: usize) -> Polynomial {
+        let known = self.0.as_ref().and_then(|table| table.forms.get(index));
+        known.cloned().unwrap_or_else(|| Polynomial::atom(index))
     }
 
-    /// The free and the measured dimensions on which some sizes depend.
-    pub fn roots(&self, sizes: &[usize]) -> BTreeSet<usize> {
-        let (mut pending, mut seen, mut roots) = (sizes.to_vec(), BTreeSet::new(), BTreeSet::new());
-        while let Some(size) = pending.pop() {
-            if !seen.insert(size) {
+    pub(super) fn bounds(&self, index: usize) -> Bounds {
+        self.0.as_ref().and_then(|table| table.bounds.get(index)).copied().unwrap_or(Bounds::ANY)
+    }
+
+    /// The indices of the free and the measured dimensions on which some sizes depend.
+    pub fn roots(&self, sizes: &[Size]) -> BTreeSet<usize> {
+        let mut pending = Vec::from_iter(sizes.iter().filter_map(|size| size.entry_index()));
+        let (mut seen, mut roots) = (BTreeSet::new(), BTreeSet::new());
+        while let Some(index) = pending.pop() {
+            if !seen.insert(index) {
                 continue;
             }
-            match self.entry(size) {
-                Some(Dimension::Formula(_, operands)) => pending.extend(operands.map(symbol)),
-                Some(Dimension::Free { .. } | Dimension::Measured) => _ = roots.insert(size),
+            match self.entries().get(index) {
+                Some(Dimension::Formula(_, operands)) => pending.extend(operands),
+                Some(Dimension::Free { .. } | Dimension::Measured) => _ = roots.insert(index),
                 _ => {}
             }
         }
         roots
     }
 
-    /// Whether a number may turn out to be negative, given some `sizes` that cannot.
-    pub fn may_be_negative(&self, number: usize, sizes: &[usize]) -> bool {
-        let (mut pending, mut seen) = (vec![number], BTreeSet::from_iter(sizes.iter().copied()));
-        while let Some(number) = pending.pop() {
-            if !seen.insert(number) {
-                continue;
-            }
-            match self.entry(number) {
-                Some(Dimension::Measured | Dimension::Constant(..0) | Dimension::Formula(Operation::Sub, _)) => {
-                    return true;
-                }
-                Some(Dimension::Formula(_, operands)) => pending.extend(operands.map(symbol)),
-                _ => {}
-            }
-        }
-        false
-    }
-
     /// A size as text: a number, a name, a short formula, or else `?`.
-    pub fn name(&self, size: usize) -> String {
+    pub fn name(&self, size: Size) -> String {
         const DEEPEST: usize = 3;
-        let Some(position) = position(size) else { return size.to_string() };
-        self.text(position, DEEPEST).map_or("?".into(), |(text, _)| text)
+        let Some(index) = size.entry_index() else { return size.to_string() };
+        self.text(index, DEEPEST).map_or("?".into(), |(text, _)| text)
     }
 
     /// With whether it needs parentheses as an operand.
-    fn text(&self, position: usize, depth: usize) -> Option<(String, bool)> {
-        let (operation, operands) = match self.entries().get(position)? {
+    fn text(&self, index: usize, depth: usize) -> Option<(String, bool)> {
+        let (operation, operands) = match self.entries().get(index)? {
             Dimension::Free { name, .. } if !name.is_empty() => return Some((name.clone(), false)),
             Dimension::Constant(number) => return Some((number.to_string(), false)),
             Dimension::Formula(operation, operands) if depth > 0 => (operation, operands),

@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use super::{Sizes, dimensions_of};
+use super::{Size, Sizes, dimensions_of};
 use crate::layers::{If, While};
 use crate::{Error, Graph, Layer, NodeView, Shape, Tensor};
 
@@ -63,7 +63,7 @@ fn add(node: NodeView<'_>, sizes: &mut Sizes, fixed: &mut Graph) -> Result<(), E
         layer => {
             let (mut layer, mut outcome) = (layer.clone(), Ok(()));
             layer.for_each_size(|size| match sizes.size(*size) {
-                Ok(number) => *size = number,
+                Ok(number) => *size = number.into(),
                 Err(reason) => outcome = Err(reason),
             });
             outcome.map_err(refusal)?;
@@ -79,7 +79,7 @@ fn resolve_subgraph(node: NodeView<'_>, graph: &Graph, outer: &Graph) -> Result<
     let skipped = node.inputs.len() - graph.inputs().len();
     let arguments: Vec<_> = node.inputs[skipped..].iter().map(|&value| outer.info(value).shape()).collect();
     let mut sizes = Sizes::new(dimensions_of(graph));
-    let declared = graph.inputs().iter().map(|input| graph.info(input.value).shape());
+    let declared = graph.inputs().iter().map(|input| graph.info(input.value).dims());
     if let Err((position, _)) = sizes.bind_all(declared.zip(arguments.iter().copied())) {
         return Err(node.refusal(format!("operand {} does not fit its graphs", position + skipped)));
     }
@@ -102,9 +102,9 @@ fn add_constant(
     Ok(())
 }
 
-/// The symbols in a layer's descriptor.
-pub fn symbols_of(layer: &Layer) -> Vec<usize> {
+/// The dynamic sizes in a layer's descriptor.
+pub fn symbols_of(layer: &Layer) -> Vec<Size> {
     let mut symbols = Vec::new();
-    layer.clone().for_each_size(|size| symbols.extend(super::position(*size).map(super::symbol)));
+    layer.clone().for_each_size(|size| symbols.extend(size.is_dynamic().then_some(*size)));
     symbols
 }

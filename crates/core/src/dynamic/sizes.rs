@@ -1,13 +1,13 @@
-use super::dimensions::{Dimension, Dimensions};
-use super::position;
-use crate::{Shape, TensorInfo};
+use super::dim::saturate;
+use super::{Dimension, Dimensions, Size};
+use crate::{Dims, Shape, TensorInfo};
 
 /// What a graph's dynamic dimensions are in one run, as far as that is known.
 #[derive(Clone, Debug)]
 pub struct Sizes {
     dimensions: Dimensions,
-    /// For each entry. A measured one has none at first, nor has a formula that divides by zero.
-    numbers: Vec<Option<i64>>,
+    /// For each entry. A measured one has none at first, nor has a formula that divides by zero or overflows.
+    numbers: Vec<Option<i128>>,
     /// The formulas before this position are up to date.
     evaluated: usize,
 }
@@ -17,7 +17,7 @@ impl Sizes {
     pub fn new(dimensions: &Dimensions) -> Self {
         let numbers = dimensions.entries().iter().map(|entry| match *entry {
             Dimension::Free { default, .. } => default.try_into().ok(),
-            Dimension::Constant(number) => Some(number),
+            Dimension::Constant(number) => Some(number.into()),
             Dimension::Measured | Dimension::Formula(..) => None,
         });
         Self { dimensions: dimensions.clone(), numbers: numbers.collect(), evaluated: 0 }
@@ -27,18 +27,21 @@ impl Sizes {
     pub fn guessing(dimensions: &Dimensions, guess: i64) -> Self {
         let mut sizes = Self::new(dimensions);
         let entries = dimensions.entries().iter().zip(&mut sizes.numbers);
-        entries.filter(|(entry, _)| **entry == Dimension::Measured).for_each(|(_, number)| *number = Some(guess));
+        entries
+            .filter(|(entry, _)| **entry == Dimension::Measured)
+            .for_each(|(_, number)| *number = Some(guess.into()));
         sizes
     }
 
     /// Gives numbers to the free and the measured dimensions among some sizes. Any other size stays as it is.
-    pub fn set_all(&mut self, sizes: &[usize], numbers: impl IntoIterator<Item = i64>) {
+    pub fn set_all(&mut self, sizes: &[Size], numbers: impl IntoIterator<Item = i64>) {
         sizes.iter().zip(numbers).for_each(|(&size, number)| self.set(size, number));
     }
 
-    fn set(&mut self, size: usize, number: i64) {
+    fn set(&mut self, size: Size, number: i64) {
+        let number = i128::from(number);
         if let Some(Dimension::Free { .. } | Dimension::Measured) = self.dimensions.entry(size)
-            && let Some(position) = position(size)
+            && let Some(position) = size.entry_index()
             && self.numbers[position].replace(number) != Some(number)
         {
             self.evaluated = self.evaluated.min(position);
@@ -49,12 +52,12 @@ impl Sizes {
     /// shape, this gives its position and what it comes to.
     pub fn bind_all(
         &mut self,
-        pairs: impl Iterator<Item = (Shape, Shape)> + Clone,
+        pairs: impl Iterator<Item = (Dims, Shape)> + Clone,
     ) -> Result<(), (usize, Option<Shape>)> {
         for (declared, found) in pairs.clone() {
             self.set_all(&declared, found.iter().map(|&size| size as i64));
         }
-        let check = |(position, (declared, found)): (usize, (Shape, Shape))| match self.shape(&declared).ok() {
+        let check = |(position, (declared, found)): (usize, (Dims, Shape))| match self.shape(&declared).ok() {
             Some(shape) if shape == found => Ok(()),
             other => Err((position, other)),
         };
@@ -62,8 +65,8 @@ impl Sizes {
     }
 
     /// What a size or a stored number comes to.
-    pub fn number(&mut self, size: usize) -> Result<i64, String> {
-        let Some(position) = position(size) else { return Ok(size.try_into().unwrap_or(i64::MAX)) };
+    pub fn number(&mut self, size: Size) -> Result<i64, String> {
+        let Some(position) = size.entry_index() else { return Ok(size.unchecked().try_into().unwrap_or(i64::MAX)) };
         let entries = self.dimensions.entries();
         for (next, entry) in entries.iter().enumerate().take(position + 1).skip(self.evaluated) {
             if let Dimension::Formula(operation, operands) = *entry {
@@ -72,14 +75,16 @@ impl Sizes {
             }
             self.evaluated = next + 1;
         }
-        let number = self.numbers.get(position).copied().flatten();
-        number.ok_or_else(|| format!("size {} divides by zero, or is not known yet", self.dimensions.name(size)))
+        let number = self.numbers.get(position).copied().flatten().map(saturate);
+        number.ok_or_else(|| {
+            format!("size {} divides by zero, overflows, or is not known yet", self.dimensions.name(size))
+        })
     }
 
     /// The same for what must be a size.
-    pub fn size(&mut self, size: usize) -> Result<usize, String> {
-        if position(size).is_none() {
-            return Ok(size);
+    pub fn size(&mut self, size: Size) -> Result<usize, String> {
+        if let Some(count) = size.fixed() {
+            return Ok(count);
         }
         let number = self.number(size)?;
         let fits = i32::try_from(number).ok().and_then(|number| usize::try_from(number).ok());
@@ -87,7 +92,7 @@ impl Sizes {
     }
 
     /// What a shape comes to.
-    pub fn shape(&mut self, shape: &[usize]) -> Result<Shape, String> {
+    pub fn shape(&mut self, shape: &[Size]) -> Result<Shape, String> {
         let mut dims = [0; crate::MAX_RANK];
         for (dim, &size) in dims.iter_mut().zip(shape) {
             *dim = self.size(size)?;
@@ -97,8 +102,8 @@ impl Sizes {
 
     /// A tensor's description for show, where a dimension that cannot be worked out is zero.
     pub fn nominal(&mut self, info: &TensorInfo) -> TensorInfo {
-        let dims: Vec<_> = info.shape().iter().map(|&size| self.size(size).unwrap_or(0)).collect();
-        let emptied = info.shape().iter().map(|&size| if position(size).is_some() { 0 } else { size }).collect();
+        let dims: Vec<_> = info.dims().iter().map(|&size| self.size(size).unwrap_or(0)).collect();
+        let emptied = info.dims().iter().map(|size| size.fixed().unwrap_or(0)).collect();
         let mut choices = [dims, emptied].into_iter().flat_map(|dims| info.with_shape(dims));
         choices.next().expect("its fixed dimensions are within the limits")
     }

@@ -170,6 +170,6 @@ impl Infer for Activation {
         if self.as_clamp().is_none() && !matches!(self.function, ActivationFunction::Abs | ActivationFunction::Square) {
             float_or_quantized(input)?;
         }
-        operands.computed(input.shape(), input)
+        operands.computed(input.dims(), input)
     }
 }

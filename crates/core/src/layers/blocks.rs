@@ -3,7 +3,7 @@
 use super::operands::axis;
 use super::{DataLayout, Infer, Inferred, Movement, Operands};
 use crate::dynamic::may_divide;
-use crate::{Dim, TensorInfo};
+use crate::{Size, TensorInfo};
 
 descriptor! {
     /// Moves each square of pixels into the channels of one pixel.
@@ -25,8 +25,8 @@ impl Infer for SpaceToDepth {
         let block = self.block_size;
         let [batch, height, width, channels] = self.layout.dims("input", input)?;
         require!(may_divide(block, height) && may_divide(block, width), "{input} is not made of blocks of {block}");
-        let size = [operands.size(Dim::from(height) / block)?, operands.size(Dim::from(width) / block)?];
-        operands.moved(self.layout.write(batch, &size, operands.size(Dim::from(channels) * block * block)?), input)
+        let size = [operands.size(height / block)?, operands.size(width / block)?];
+        operands.moved(self.layout.write(batch, &size, operands.size(channels * block * block)?), input)
     }
 }
 
@@ -51,8 +51,8 @@ impl Infer for DepthToSpace {
         let [batch, height, width, channels] = self.layout.dims("input", input)?;
         let area = block.saturating_mul(block);
         require!(may_divide(area, channels), "{channels} channels do not fill blocks of {block} by {block}");
-        let size = [operands.size(Dim::from(height) * block)?, operands.size(Dim::from(width) * block)?];
-        operands.moved(self.layout.write(batch, &size, operands.size(Dim::from(channels) / area)?), input)
+        let size = [operands.size(height * block)?, operands.size(width * block)?];
+        operands.moved(self.layout.write(batch, &size, operands.size(channels / area)?), input)
     }
 }
 
@@ -62,7 +62,7 @@ descriptor! {
         /// The block's size along each spatial axis.
         1 => block_shape: Vec<usize>,
         /// Zeros before and after each spatial axis.
-        2 => padding: Vec<[usize; 2]>;
+        2 => padding: Vec<[Size; 2]> as Vec<[usize; 2]>;
         /// The layout of input and result.
         3 => layout: DataLayout = DataLayout::ChannelsLast,
     }
@@ -73,9 +73,9 @@ impl Infer for SpaceToBatchNd {
         let [input] = operands.exactly()?;
         let (mut batch, mut extent, channels) = spatial(self.layout, input, &self.block_shape, &self.padding)?;
         for ((dim, &block), &[before, after]) in extent.iter_mut().zip(&self.block_shape).zip(&self.padding) {
-            let padded = operands.size(Dim::from(*dim) + before + after)?;
+            let padded = operands.size(*dim + before + after)?;
             require!(may_divide(block, padded), "a padded axis of {padded} is not made of blocks of {block}");
-            (*dim, batch) = (operands.size(Dim::from(padded) / block)?, operands.size(Dim::from(batch) * block)?);
+            (*dim, batch) = (operands.size(padded / block)?, operands.size(batch * block)?);
         }
         operands.moved(self.layout.write(batch, &extent, channels), input)
     }
@@ -87,7 +87,7 @@ descriptor! {
         /// The block's size along each spatial axis.
         1 => block_shape: Vec<usize>,
         /// What is cut off before and after each spatial axis.
-        2 => crops: Vec<[usize; 2]>;
+        2 => crops: Vec<[Size; 2]> as Vec<[usize; 2]>;
         /// The layout of input and result.
         3 => layout: DataLayout = DataLayout::ChannelsLast,
     }
@@ -103,9 +103,9 @@ impl Infer for BatchToSpaceNd {
         let (mut batch, mut extent, channels) = spatial(self.layout, input, &self.block_shape, &self.crops)?;
         for ((dim, &block), &[before, after]) in extent.iter_mut().zip(&self.block_shape).zip(&self.crops) {
             require!(may_divide(block, batch), "the batch of {input} is not made of blocks of {:?}", self.block_shape);
-            let cropped = operands.size(Dim::from(*dim) * block - before - after);
+            let cropped = operands.size(*dim * block - before - after);
             *dim = cropped.map_err(|_| format!("crops {:?} are too large", self.crops))?;
-            batch = operands.size(Dim::from(batch) / block)?;
+            batch = operands.size(batch / block)?;
         }
         operands.moved(self.layout.write(batch, &extent, channels), input)
     }
@@ -116,8 +116,8 @@ fn spatial(
     layout: DataLayout,
     input: &TensorInfo,
     block: &[usize],
-    margins: &[[usize; 2]],
-) -> Result<(usize, Vec<usize>, usize), String> {
+    margins: &[[Size; 2]],
+) -> Result<(Size, Vec<Size>, Size), String> {
     require!(!block.contains(&0) && margins.len() == block.len(), "block {block:?} does not fit {margins:?}");
     match *layout.read(input) {
         [batch, ref extent @ .., channels] if extent.len() == block.len() => Ok((batch, extent.to_vec(), channels)),
@@ -142,9 +142,9 @@ impl Infer for ChannelShuffle {
 
     fn infer(&self, operands: &Operands<'_>) -> Inferred {
         let [input] = operands.exactly()?;
-        let channels = input.shape()[axis(input, self.axis)?];
+        let channels = input.dims()[axis(input, self.axis)?];
         let groups = self.groups;
         require!(may_divide(groups, channels), "{channels} channels do not divide into {groups} groups");
-        operands.moved(input.shape(), input)
+        operands.moved(input.dims(), input)
     }
 }

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::operands::{fixed, info, is_single};
 use super::{Infer, Inferred, Operands};
-use crate::dynamic::{all_agree, is_dynamic};
-use crate::{Binding, DataType, Graph, TensorInfo};
+use crate::dynamic::all_agree;
+use crate::{Binding, DataType, Graph, Size, TensorInfo};
 
 descriptor! {
     /// Operands: one bool, then the inputs of both branches. Runs one branch and gives its outputs.
@@ -16,7 +16,7 @@ descriptor! {
         /// What runs if it is false.
         2 => else_branch: Arc<Graph>;
         /// The results' shapes, if one is dynamic. The graph fills them in.
-        3 => shapes: Option<Vec<Vec<usize>>> = None,
+        3 => shapes: Option<Vec<Vec<Size>>> = None,
     }
 }
 
@@ -29,7 +29,7 @@ impl Infer for If {
         check_alike("the results of the else branch", &otherwise, &then, |a, b| a.len() == b.len())?;
         results(operands, &self.shapes, &then, |position, axis| {
             let [a, b] = [(&self.then_branch, &then), (&self.else_branch, &otherwise)]
-                .map(|(graph, outputs)| seen_from_outside(graph, outputs[position].shape()[axis], inputs));
+                .map(|(graph, outputs)| seen_from_outside(graph, outputs[position].dims()[axis], inputs));
             if a == b { a } else { None }
         })
     }
@@ -43,7 +43,7 @@ descriptor! {
         /// Takes the values and gives the next ones. A size may change where the input's dimension is dynamic.
         2 => body: Arc<Graph>;
         /// The results' shapes, if one is dynamic. The graph fills them in.
-        3 => shapes: Option<Vec<Vec<usize>>> = None,
+        3 => shapes: Option<Vec<Vec<Size>>> = None,
     }
 }
 
@@ -56,8 +56,8 @@ impl Infer for While {
         let (before, after) = (infos(&self.body, self.body.inputs()), call("body", &self.body, operands.inputs)?);
         check_alike("the results of the body", &after, &before, all_agree)?;
         results(operands, &self.shapes, operands.inputs, |position, axis| {
-            let [first, before, after] = [operands.inputs, &before, &after].map(|infos| infos[position].shape()[axis]);
-            if is_dynamic(before) { (before == after).then_some(first) } else { Some(before) }
+            let [first, before, after] = [operands.inputs, &before, &after].map(|infos| infos[position].dims()[axis]);
+            if before.is_dynamic() { (before == after).then_some(first) } else { Some(before) }
         })
     }
 }
@@ -66,28 +66,27 @@ impl Infer for While {
 /// `known` says of its result and axis, or else it is measured.
 fn results(
     operands: &Operands<'_>,
-    kept: &Option<Vec<Vec<usize>>>,
+    kept: &Option<Vec<Vec<Size>>>,
     like: &[&TensorInfo],
-    known: impl Fn(usize, usize) -> Option<usize>,
+    known: impl Fn(usize, usize) -> Option<Size>,
 ) -> Inferred {
     let result = |(position, like): (usize, &&TensorInfo)| {
-        let kept =
-            kept.as_ref().and_then(|shapes| shapes.get(position)).filter(|kept| kept.len() == like.shape().rank());
-        let size = |axis: usize| match kept.map(|kept| kept[axis]).filter(|&size| is_dynamic(size)) {
+        let kept = kept.as_ref().and_then(|shapes| shapes.get(position)).filter(|kept| kept.len() == like.rank());
+        let size = |axis: usize| match kept.map(|kept| kept[axis]).filter(|size| size.is_dynamic()) {
             Some(size) => size,
             None => known(position, axis).unwrap_or_else(|| operands.measured()),
         };
-        info((0..like.shape().rank()).map(size).collect::<Vec<_>>(), like.encoding().clone())
+        info((0..like.rank()).map(size).collect::<Vec<_>>(), like.encoding().clone())
     };
     like.iter().enumerate().map(result).collect()
 }
 
 /// A size within a graph as its caller knows it: if it is fixed, or is that of an argument.
-fn seen_from_outside(graph: &Graph, size: usize, arguments: &[&TensorInfo]) -> Option<usize> {
+fn seen_from_outside(graph: &Graph, size: Size, arguments: &[&TensorInfo]) -> Option<Size> {
     let passed = |(input, argument): (&Binding, &&TensorInfo)| {
-        graph.info(input.value).shape().iter().position(|&inner| inner == size).map(|axis| argument.shape()[axis])
+        graph.info(input.value).dims().iter().position(|&inner| inner == size).map(|axis| argument.dims()[axis])
     };
-    if is_dynamic(size) { graph.inputs().iter().zip(arguments).find_map(passed) } else { Some(size) }
+    if size.is_dynamic() { graph.inputs().iter().zip(arguments).find_map(passed) } else { Some(size) }
 }
 
 fn infos<'a>(graph: &'a Graph, bindings: &[Binding]) -> Vec<&'a TensorInfo> {
@@ -105,10 +104,10 @@ fn check_alike(
     what: &str,
     found: &[&TensorInfo],
     expected: &[&TensorInfo],
-    shapes_suit: fn(&[usize], &[usize]) -> bool,
+    shapes_suit: fn(&[Size], &[Size]) -> bool,
 ) -> Result<(), String> {
     let suits =
-        |(a, b): (&&TensorInfo, &&TensorInfo)| a.data_type() == b.data_type() && shapes_suit(&a.shape(), &b.shape());
+        |(a, b): (&&TensorInfo, &&TensorInfo)| a.data_type() == b.data_type() && shapes_suit(&a.dims(), &b.dims());
     let list = |infos: &[&TensorInfo]| infos.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
     let alike = found.len() == expected.len() && found.iter().zip(expected).all(suits);
     require!(alike, "{what} are ({}), but must be ({})", list(found), list(expected));
@@ -134,7 +133,7 @@ descriptor! {
 
 impl Infer for StandIn {
     fn infer(&self, _: &Operands<'_>) -> Inferred {
-        self.outputs.iter().try_for_each(|output| fixed("result", output))?;
+        self.outputs.iter().try_for_each(|output| fixed("result", output).map(drop))?;
         Ok(self.outputs.clone())
     }
 }

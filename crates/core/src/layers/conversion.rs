@@ -13,7 +13,7 @@ impl Infer for Cast {
     fn infer(&self, operands: &Operands<'_>) -> Inferred {
         let [input] = operands.exactly()?;
         let target = operands.encodings.first().ok_or("the result's type must be given")?;
-        Ok(vec![info(input.shape(), target.clone())?])
+        Ok(vec![info(input.dims(), target.clone())?])
     }
 }
 
@@ -29,9 +29,9 @@ impl Infer for Bitcast {
         let target = operands.encodings.first().ok_or("the result's type must be given")?;
         let (from, to) = (input.data_type(), target.data_type);
         require!(to != DataType::Bool || from == to, "the bytes of {input} need not be bools");
-        let mut dims = input.shape().to_vec();
+        let mut dims = input.dims().to_vec();
         if from.size() > to.size() {
-            dims.push(from.size() / to.size());
+            dims.push((from.size() / to.size()).into());
         } else if from.size() < to.size() {
             require!(
                 dims.pop().is_some_and(|last| agree(last, to.size() / from.size())),
@@ -57,7 +57,7 @@ impl Infer for Quantize {
     fn infer(&self, operands: &Operands<'_>) -> Inferred {
         let [input] = operands.exactly()?;
         let target = operands.encodings.first().filter(|encoding| encoding.quantization.is_some());
-        let result = info(input.shape(), target.ok_or("the result's quantization must be given")?.clone())?;
+        let result = info(input.dims(), target.ok_or("the result's quantization must be given")?.clone())?;
         let params = result.quantization().map_or(&[][..], |quantization| quantization.params());
         require!(params.iter().all(|params| params.scale > 0.0), "{result} has a quantization scale of zero");
         if input.data_type() != DataType::I32 || input.quantization().is_none() {
@@ -76,7 +76,7 @@ impl Infer for Dequantize {
     fn infer(&self, operands: &Operands<'_>) -> Inferred {
         let [input] = operands.exactly()?;
         require!(input.quantization().is_some() || input.data_type().is_float(), "{input} is not quantized");
-        Ok(vec![info(input.shape(), DataType::F32)?])
+        Ok(vec![info(input.dims(), DataType::F32)?])
     }
 }
 
@@ -99,6 +99,6 @@ impl Infer for FakeQuantization {
         Clamp { min: self.min, max: self.max }.check()?;
         require!(input.data_type().is_float(), "input must be float, but is {input}");
         require!((2..=16).contains(&self.bits) && self.min < self.max, "it needs 2 to 16 bits and a range");
-        operands.float_or_quantized(input.shape(), input)
+        operands.float_or_quantized(input.dims(), input)
     }
 }

@@ -1,8 +1,8 @@
-use super::operands::{dims, fixed, weighted};
+use super::operands::{counts, dims, weighted};
 use super::window::Window;
 use super::{Clamp, DataLayout, Infer, Inferred, Operands};
-use crate::dynamic::{agree, is_dynamic, may_divide};
-use crate::{Dim, NodeView, TensorInfo};
+use crate::dynamic::{agree, may_divide};
+use crate::{NodeView, Size, TensorInfo};
 
 descriptor! {
     /// Operands: input, filter, \[bias\]. The filter is OHWI, or OIHW with the channels first. A filter with fewer
@@ -11,7 +11,7 @@ descriptor! {
     /// An 8-bit filter with a float input is dynamic-range quantization.
     Convolution2d {;
         /// Zeros before and after each axis: `[[top, bottom], [left, right]]`.
-        1 => padding: [[usize; 2]; 2] = [[0; 2]; 2],
+        1 => padding: [[Size; 2]; 2] as [[impl Into<Size>; 2]; 2] = [[0.into(); 2]; 2],
         /// The stride.
         2 => stride: [usize; 2] = [1; 2],
         /// The dilation: the distance between the kernel's taps.
@@ -27,20 +27,19 @@ impl Infer for Convolution2d {
     fn infer(&self, operands: &Operands<'_>) -> Inferred {
         let ([input, filter], bias) = operands.with_optional()?;
         let [batch, height, width, channels] = self.layout.dims("input", input)?;
-        let [outputs, rows, columns, filter_channels] = self.layout.dims("filter", filter)?;
+        let [outputs, rows, columns, filter_channels] = counts("filter", filter, self.layout.dims("filter", filter)?)?;
         weighted(input, filter, 0, bias)?;
-        fixed("filter", filter)?;
         self.clamp.check()?;
         require!(
-            channels > 0 && may_divide(filter_channels, channels),
+            channels != 0 && may_divide(filter_channels, channels),
             "filter has {filter_channels} input channels, input has {channels}"
         );
-        let groups = if is_dynamic(channels) { 1 } else { channels / filter_channels };
+        let groups = channels.fixed().map_or(1, |channels| channels / filter_channels);
         require!(outputs % groups == 0, "{outputs} output channels do not divide into {groups} groups");
         let window =
             Window { size: [rows, columns], stride: self.stride, dilation: self.dilation, padding: self.padding };
         operands.float_or_quantized(
-            self.layout.write(batch, &window.positions([height, width], false, operands)?, outputs),
+            self.layout.write(batch, &window.positions([height, width], false, operands)?, outputs.into()),
             input,
         )
     }
@@ -54,7 +53,7 @@ descriptor! {
     /// Operands: input, filter, \[bias\]. The filter is `[1, height, width, channels × multiplier]` in either layout.
     DepthwiseConvolution2d {;
         /// Zeros before and after each axis: `[[top, bottom], [left, right]]`.
-        1 => padding: [[usize; 2]; 2] = [[0; 2]; 2],
+        1 => padding: [[Size; 2]; 2] as [[impl Into<Size>; 2]; 2] = [[0.into(); 2]; 2],
         /// The stride.
         2 => stride: [usize; 2] = [1; 2],
         /// The dilation: the distance between the kernel's taps.
@@ -70,15 +69,14 @@ impl Infer for DepthwiseConvolution2d {
     fn infer(&self, operands: &Operands<'_>) -> Inferred {
         let ([input, filter], bias) = operands.with_optional()?;
         let [batch, height, width, channels] = self.layout.dims("input", input)?;
-        let [one, rows, columns, outputs] = dims("filter", filter)?;
+        let [one, rows, columns, outputs] = counts("filter", filter, dims("filter", filter)?)?;
         weighted(input, filter, 3, bias)?;
-        fixed("filter", filter)?;
         self.clamp.check()?;
         require!(one == 1 && may_divide(channels, outputs), "filter {filter} does not fit {channels} input channels");
         let window =
             Window { size: [rows, columns], stride: self.stride, dilation: self.dilation, padding: self.padding };
         operands.float_or_quantized(
-            self.layout.write(batch, &window.positions([height, width], false, operands)?, outputs),
+            self.layout.write(batch, &window.positions([height, width], false, operands)?, outputs.into()),
             input,
         )
     }
@@ -93,11 +91,11 @@ descriptor! {
     /// [`Convolution2d`].
     TransposeConvolution2d {;
         /// What is cut from the result before and after each axis.
-        1 => padding: [[usize; 2]; 2] = [[0; 2]; 2],
+        1 => padding: [[Size; 2]; 2] as [[impl Into<Size>; 2]; 2] = [[0.into(); 2]; 2],
         /// The stride: the distance in the result between neighbouring input pixels.
         2 => stride: [usize; 2] = [1; 2],
         /// The result's height and width. If given, it takes the place of the padding after each axis.
-        3 => output_size: Option<[usize; 2]> = None,
+        3 => output_size: Option<[Size; 2]> as Option<[usize; 2]> = None,
         /// The layout of input, filter and result.
         4 => layout: DataLayout = DataLayout::ChannelsLast,
         /// The range of the result.
@@ -109,19 +107,17 @@ impl Infer for TransposeConvolution2d {
     fn infer(&self, operands: &Operands<'_>) -> Inferred {
         let ([input, filter], bias) = operands.with_optional()?;
         let [batch, height, width, channels] = self.layout.dims("input", input)?;
-        let [outputs, rows, columns, filter_channels] = self.layout.dims("filter", filter)?;
+        let [outputs, rows, columns, filter_channels] = counts("filter", filter, self.layout.dims("filter", filter)?)?;
         weighted(input, filter, 0, bias)?;
-        fixed("filter", filter)?;
         self.clamp.check()?;
         require!(agree(filter_channels, channels), "filter has {filter_channels} input channels, input has {channels}");
         Window { size: [rows, columns], stride: self.stride, dilation: [1; 2], padding: self.padding }.check()?;
-        let natural = |axis: usize, input: usize, kernel: usize| {
-            let ([before, after], spread) =
-                (self.padding[axis], (Dim::from(input) - 1).max(0) * self.stride[axis] + kernel);
+        let natural = |axis: usize, input: Size, kernel: usize| {
+            let ([before, after], spread) = (self.padding[axis], (input - 1).max(0) * self.stride[axis] + kernel);
             operands.size((spread - before - after).max(0))
         };
         let size = self.output_size.unwrap_or([natural(0, height, rows)?, natural(1, width, columns)?]);
-        operands.float_or_quantized(self.layout.write(batch, &size, outputs), input)
+        operands.float_or_quantized(self.layout.write(batch, &size, outputs.into()), input)
     }
 
     fn multiply_adds(&self, node: NodeView<'_>) -> u64 {
@@ -133,7 +129,7 @@ descriptor! {
     /// Operands: input, filter, \[bias\]. The filter is DHWIO in either layout.
     Convolution3d {;
         /// Zeros before and after depth, height and width.
-        1 => padding: [[usize; 2]; 3] = [[0; 2]; 3],
+        1 => padding: [[Size; 2]; 3] as [[impl Into<Size>; 2]; 3] = [[0.into(); 2]; 3],
         /// The stride.
         2 => stride: [usize; 3] = [1; 3],
         /// The dilation: the distance between the kernel's taps.
@@ -149,14 +145,15 @@ impl Infer for Convolution3d {
     fn infer(&self, operands: &Operands<'_>) -> Inferred {
         let ([input, filter], bias) = operands.with_optional()?;
         let [batch, extent @ .., channels] = self.layout.dims::<5>("input", input)?;
-        let [size @ .., filter_channels, outputs] = dims::<5>("filter", filter)?;
+        let [size @ .., filter_channels, outputs] = counts("filter", filter, dims::<5>("filter", filter)?)?;
         weighted(input, filter, 4, bias)?;
-        fixed("filter", filter)?;
         self.clamp.check()?;
         require!(agree(filter_channels, channels), "filter has {filter_channels} input channels, input has {channels}");
         let window = Window { size, stride: self.stride, dilation: self.dilation, padding: self.padding };
-        operands
-            .float_or_quantized(self.layout.write(batch, &window.positions(extent, false, operands)?, outputs), input)
+        operands.float_or_quantized(
+            self.layout.write(batch, &window.positions(extent, false, operands)?, outputs.into()),
+            input,
+        )
     }
 
     fn multiply_adds(&self, node: NodeView<'_>) -> u64 {
@@ -165,6 +162,7 @@ impl Infer for Convolution3d {
 }
 
 /// The multiply-adds when each element of `result` takes one slice of the filter across `axis`.
+#[expect(clippy::disallowed_methods, reason = "only fixed layers are counted")]
 pub(super) fn filter_per_result(filter: &TensorInfo, axis: usize, result: &TensorInfo) -> u64 {
     (filter.elements() / filter.shape()[axis]) as u64 * result.elements() as u64
 }

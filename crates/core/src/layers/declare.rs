@@ -5,10 +5,12 @@
 //! the layer's meaning, and a default never changes: files leave out the fields that are at theirs.
 
 /// Declares a descriptor. Fields before the `;` are arguments of `new`; those after it have defaults and setters.
+///
+/// A field that holds [`Size`](crate::Size)s says after `as` which plain numbers `new` or its setter takes.
 macro_rules! descriptor {
     ($(#[$doc:meta])* $name:ident {
-        $($(#[$required_doc:meta])* $required_number:literal => $required:ident: $required_type:ty),*;
-        $($(#[$optional_doc:meta])* $number:literal => $optional:ident: $optional_type:ty = $default:expr),* $(,)?
+        $($(#[$required_doc:meta])* $required_number:literal => $required:ident: $required_type:ty $(as $required_plain:ty)?),*;
+        $($(#[$optional_doc:meta])* $number:literal => $optional:ident: $optional_type:ty $(as $optional_plain:ty)? = $default:expr),* $(,)?
     }) => {
         $(#[$doc])*
         #[derive(Clone, Debug, PartialEq)]
@@ -21,7 +23,19 @@ macro_rules! descriptor {
         #[allow(clippy::new_without_default)]
         impl $name {
             /// The descriptor with its other fields at their defaults.
-            pub fn new($($required: $required_type),*) -> Self {
+            pub fn new($($required: argument_type!($required_type $(, $required_plain)?)),*) -> Self {
+                Self::from_required($(field_value!($required $(, $required_plain)?)),*)
+            }
+
+            if_any! {
+                [$($($required_plain,)?)*]
+                /// Like [`Self::new`], with sizes that may be [dynamic](crate::Graph::dimension).
+                pub fn sized($($required: $required_type),*) -> Self {
+                    Self::from_required($($required),*)
+                }
+            }
+
+            fn from_required($($required: $required_type),*) -> Self {
                 Self { $($required,)* $($optional: $default,)* }
             }
 
@@ -33,8 +47,8 @@ macro_rules! descriptor {
             $(
                 $(#[$optional_doc])*
                 #[must_use]
-                pub fn $optional(mut self, $optional: $optional_type) -> Self {
-                    self.$optional = $optional;
+                pub fn $optional(mut self, $optional: argument_type!($optional_type $(, $optional_plain)?)) -> Self {
+                    self.$optional = field_value!($optional $(, $optional_plain)?);
                     self
                 }
             )*
@@ -65,7 +79,7 @@ macro_rules! descriptor {
                 }
 
                 fn with_defaults(&self) -> Self {
-                    Self::new($(self.$required.clone()),*)
+                    Self::from_required($(self.$required.clone()),*)
                 }
             }
 
@@ -76,12 +90,40 @@ macro_rules! descriptor {
                 $(S: FieldSource<$optional_type, E>,)*
             {
                 fn from_fields(source: &mut S) -> Result<Self, E> {
-                    let mut this = Self::new($(source.take($required_number, stringify!($required), None)?),*);
+                    let mut this = Self::from_required($(source.take($required_number, stringify!($required), None)?),*);
                     $(this.$optional = source.take($number, stringify!($optional), Some(this.$optional))?;)*
                     Ok(this)
                 }
             }
         };
+    };
+}
+
+/// The type of a constructor's or a setter's argument: the plain one if the field has that.
+macro_rules! argument_type {
+    ($field:ty) => {
+        $field
+    };
+    ($field:ty, $plain:ty) => {
+        $plain
+    };
+}
+
+/// A field's value, from that argument.
+macro_rules! field_value {
+    ($argument:ident) => {
+        $argument
+    };
+    ($argument:ident, $plain:ty) => {
+        crate::dynamic::FromNumbers::from_numbers($argument)
+    };
+}
+
+/// An item, unless a list of types is empty.
+macro_rules! if_any {
+    ([] $item:item) => {};
+    ([$($listed:ty,)+] $item:item) => {
+        $item
     };
 }
 

@@ -1,7 +1,7 @@
 use super::operands::{dims, float_or_quantized, indices, info, is_single, of_type};
 use super::{Infer, Inferred, Operands};
-use crate::DataType;
-use crate::dynamic::{agree, all_agree, is_dynamic};
+use crate::dynamic::{agree, all_agree, may_fit};
+use crate::{DataType, Size};
 
 descriptor! {
     /// Decodes an SSD detector's boxes and keeps the best. Operands: encodings `[1, boxes, 4 or more]`, scores
@@ -34,16 +34,20 @@ impl Infer for DetectionPostProcess {
         let [encodings, scores, anchors] = operands.exactly()?;
         operands.inputs.iter().copied().try_for_each(float_or_quantized)?;
         let [batch, boxes, coordinates] = dims("box encodings", encodings)?;
-        require!(agree(batch, 1) && coordinates >= 4, "box encodings {encodings} are not one batch of boxes");
-        require!(all_agree(&anchors.shape(), &[boxes, 4]), "anchors {anchors} do not fit {boxes} boxes");
+        require!(agree(batch, 1) && may_fit(4, coordinates), "box encodings {encodings} are not one batch of boxes");
+        require!(all_agree(&anchors.dims(), &[boxes, 4.into()]), "anchors {anchors} do not fit {boxes} boxes");
         let [batch, scored, columns] = dims("scores", scores)?;
-        let fits = all_agree(&[batch, scored], &[1, boxes])
+        let fits = all_agree(&[batch, scored], &[1.into(), boxes])
             && self.classes > 0
-            && (is_dynamic(columns) || matches!(columns.checked_sub(self.classes), Some(0 | 1)));
+            && columns.fixed().is_none_or(|columns| matches!(columns.checked_sub(self.classes), Some(0 | 1)));
         require!(fits, "scores {scores} do not fit {boxes} boxes of {} classes", self.classes);
         require!(self.max_classes_per_detection > 0, "no class is reported for a detection");
-        let count = self.max_detections.saturating_mul(self.max_classes_per_detection);
-        [&[1, count, 4][..], &[1, count], &[1, count], &[1]].into_iter().map(|dims| info(dims, DataType::F32)).collect()
+        let [one, count, four] =
+            [1, self.max_detections.saturating_mul(self.max_classes_per_detection), 4].map(Size::from);
+        [&[one, count, four][..], &[one, count], &[one, count], &[one]]
+            .into_iter()
+            .map(|dims| info(dims, DataType::F32))
+            .collect()
     }
 }
 
@@ -55,7 +59,7 @@ descriptor! {
     /// Results: the positions of the boxes kept, their scores, and their number. Unused entries are zero.
     NonMaxSuppression {
         /// The most boxes that are kept.
-        1 => max_boxes: usize;
+        1 => max_boxes: Size as usize;
     }
 }
 
@@ -64,7 +68,7 @@ impl Infer for NonMaxSuppression {
         let ([boxes, scores, _, _], _) = operands.with_optional()?;
         operands.inputs.iter().try_for_each(|input| of_type("each operand", input, DataType::F32))?;
         let [count] = dims("scores", scores)?;
-        require!(all_agree(&boxes.shape(), &[count, 4]), "boxes {boxes} do not fit scores {scores}");
+        require!(operands.all_equal(&boxes.dims(), &[count, 4.into()]), "boxes {boxes} do not fit scores {scores}");
         require!(operands.inputs[2..].iter().all(|input| is_single(input)), "a threshold is not one number");
         Ok(vec![
             info([self.max_boxes], DataType::I32)?,
@@ -103,10 +107,9 @@ impl Infer for RoiAlign {
         let [count] = dims("the regions' images", owners)?;
         indices(owners)?;
         require!(images.data_type().is_float() && regions.data_type().is_float(), "{images} or {regions} is not float");
-        require!(all_agree(&regions.shape(), &[count, 4]), "regions {regions} do not fit {owners}");
-        require!(height > 0 && width > 0, "images {images} are empty");
-        require!(!self.size.iter().any(|&size| is_dynamic(size)), "its size must be fixed");
+        require!(operands.all_equal(&regions.dims(), &[count, 4.into()]), "regions {regions} do not fit {owners}");
+        require!(height != 0 && width != 0, "images {images} are empty");
         require!(self.samples <= Self::MOST_SAMPLES, "it takes at most {} samples", Self::MOST_SAMPLES);
-        operands.computed([count, self.size[0], self.size[1], channels], images)
+        operands.computed([count, self.size[0].into(), self.size[1].into(), channels], images)
     }
 }

@@ -118,10 +118,10 @@ impl Infer for ElementwiseUnary {
         use UnaryOperation::*;
         let [input] = operands.exactly()?;
         match (self.operation, input.data_type()) {
-            (Abs | Real | Imaginary, DataType::Complex64) => Ok(vec![info(input.shape(), DataType::F32)?]),
+            (Abs | Real | Imaginary, DataType::Complex64) => Ok(vec![info(input.dims(), DataType::F32)?]),
             (LogicalNot, _) => of_type("input", input, DataType::Bool).map(|()| vec![input.clone()]),
-            (Abs | Neg | Sign, _) => operands.computed(input.shape(), input),
-            _ => operands.float_or_quantized(input.shape(), input),
+            (Abs | Neg | Sign, _) => operands.computed(input.dims(), input),
+            _ => operands.float_or_quantized(input.dims(), input),
         }
     }
 }
@@ -237,7 +237,7 @@ impl Infer for ElementwiseBinary {
             }
             _ => {}
         }
-        operands.computed(operands.broadcast(&a.shape(), &b.shape())?, a)
+        operands.computed(operands.broadcast(&a.dims(), &b.dims())?, a)
     }
 }
 
@@ -251,7 +251,7 @@ impl Infer for Prelu {
         let [input, alpha] = operands.exactly()?;
         float_or_quantized(alpha)?;
         require!(input.is_quantized() == alpha.is_quantized(), "only one of {input} and {alpha} is quantized");
-        operands.float_or_quantized(operands.broadcast(&input.shape(), &alpha.shape())?, input)
+        operands.float_or_quantized(operands.broadcast(&input.dims(), &alpha.dims())?, input)
     }
 }
 
@@ -302,7 +302,7 @@ impl Infer for Comparison {
         if a.data_type() != DataType::Bool {
             numbers(a)?;
         }
-        Ok(vec![info(operands.broadcast(&a.shape(), &b.shape())?, DataType::Bool)?])
+        Ok(vec![info(operands.broadcast(&a.dims(), &b.dims())?, DataType::Bool)?])
     }
 }
 
@@ -329,7 +329,7 @@ impl Infer for LogicalBinary {
         let [a, b] = operands.exactly()?;
         of_type("input", a, DataType::Bool)?;
         same_type(a, b)?;
-        operands.moved(operands.broadcast(&a.shape(), &b.shape())?, a)
+        operands.moved(operands.broadcast(&a.dims(), &b.dims())?, a)
     }
 }
 
@@ -344,9 +344,7 @@ impl Infer for Select {
         of_type("condition", condition, DataType::Bool)?;
         per_tensor(then)?;
         same_type(then, otherwise)?;
-        operands.moved(
-            operands.broadcast(&condition.shape(), &operands.broadcast(&then.shape(), &otherwise.shape())?)?,
-            then,
-        )
+        operands
+            .moved(operands.broadcast(&condition.dims(), &operands.broadcast(&then.dims(), &otherwise.dims())?)?, then)
     }
 }

@@ -3,9 +3,8 @@
 use super::operands::{axis, indices, info, is_single, numbers, one_each, same_type};
 use super::slicing::check_box;
 use super::{Infer, Inferred, Movement, Operands};
-use crate::dynamic::{agree, all_agree};
 use crate::shape::listed;
-use crate::{DataType, TensorInfo};
+use crate::{DataType, Size, TensorInfo};
 
 descriptor! {
     /// Operands: input, indices. Takes slices along an axis, which the indices' dimensions replace.
@@ -25,13 +24,13 @@ impl Infer for Gather {
     fn infer(&self, operands: &Operands<'_>) -> Inferred {
         let [input, positions] = operands.exactly()?;
         indices(positions)?;
-        let shape = input.shape();
+        let shape = input.dims();
         let at = axis(input, self.axis)?;
         let batch = self.batch_dims;
-        let shared =
-            batch <= at && positions.shape().get(..batch).is_some_and(|leading| all_agree(leading, &shape[..batch]));
+        let shared = batch <= at
+            && positions.dims().get(..batch).is_some_and(|leading| operands.all_equal(leading, &shape[..batch]));
         require!(shared, "{input} and {positions} do not share {batch} dimensions before axis {at}");
-        operands.moved([&shape[..at], &positions.shape()[batch..], &shape[at + 1..]].concat(), input)
+        operands.moved([&shape[..at], &positions.dims()[batch..], &shape[at + 1..]].concat(), input)
     }
 }
 
@@ -47,17 +46,20 @@ impl Infer for GatherNd {
 
     fn infer(&self, operands: &Operands<'_>) -> Inferred {
         let [input, coordinates] = operands.exactly()?;
-        operands.moved(addressed(&input.shape(), coordinates)?, input)
+        operands.moved(addressed(&input.dims(), coordinates)?, input)
     }
 }
 
 /// The dimensions of all slices to which coordinates point.
-fn addressed(shape: &[usize], coordinates: &TensorInfo) -> Result<Vec<usize>, String> {
+fn addressed(shape: &[Size], coordinates: &TensorInfo) -> Result<Vec<Size>, String> {
     indices(coordinates)?;
-    match *coordinates.shape() {
-        [ref list @ .., axes] if (1..=shape.len()).contains(&axes) => Ok([list, &shape[axes..]].concat()),
-        _ => Err(format!("{coordinates} holds no coordinates for shape {shape:?}")),
+    if let [ref list @ .., axes] = *coordinates.dims()
+        && let Some(axes) = axes.fixed()
+        && (1..=shape.len()).contains(&axes)
+    {
+        return Ok([list, &shape[axes..]].concat());
     }
+    Err(format!("{coordinates} holds no coordinates for shape {}", listed(shape)))
 }
 
 choice! {
@@ -85,7 +87,7 @@ descriptor! {
         /// How an update is applied.
         1 => function: ScatterNdFunction,
         /// The dimensions of the input and of the result.
-        2 => shape: Vec<usize>;
+        2 => shape: Vec<Size> as Vec<usize>;
     }
 }
 
@@ -94,7 +96,7 @@ impl Infer for ScatterNd {
         let ([coordinates, updates], input) = operands.with_optional()?;
         let expected = addressed(&self.shape, coordinates)?;
         require!(
-            all_agree(&updates.shape(), &expected),
+            operands.all_equal(&updates.dims(), &expected),
             "updates must have shape {}, but are {updates}",
             listed(&expected)
         );
@@ -104,7 +106,7 @@ impl Infer for ScatterNd {
         if let Some(input) = input {
             same_type(updates, input)?;
             require!(
-                all_agree(&input.shape(), &self.shape),
+                operands.all_equal(&input.dims(), &self.shape),
                 "input must have shape {}, but is {input}",
                 listed(&self.shape)
             );
@@ -118,7 +120,7 @@ descriptor! {
     /// range gives `off` throughout.
     OneHot {
         /// The new axis's size.
-        1 => depth: usize;
+        1 => depth: Size as usize;
         /// The new axis, among those of the result.
         2 => axis: i32 = -1,
     }
@@ -130,8 +132,8 @@ impl Infer for OneHot {
         indices(positions)?;
         same_type(on, off)?;
         require!(is_single(on) && is_single(off), "{on} and {off} are not single values");
-        let mut dims = positions.shape().to_vec();
-        dims.insert(axis(&info(vec![1; dims.len() + 1], on.data_type())?, self.axis)?, self.depth);
+        let mut dims = positions.dims().to_vec();
+        dims.insert(axis(&info(vec![1.into(); dims.len() + 1], on.data_type())?, self.axis)?, self.depth);
         operands.moved(dims, on)
     }
 }
@@ -140,7 +142,7 @@ descriptor! {
     /// Operands: input, begin. A [`Slice`](super::Slice) whose first corner is data.
     DynamicSlice {
         /// The box's dimensions.
-        1 => size: Vec<usize>;
+        1 => size: Vec<Size> as Vec<usize>;
     }
 }
 
@@ -170,18 +172,18 @@ impl Infer for DynamicUpdateSlice {
     fn infer(&self, operands: &Operands<'_>) -> Inferred {
         let [input, update, begin] = operands.exactly()?;
         same_type(input, update)?;
-        check_movable_box(begin, &update.shape(), input)?;
-        operands.moved(input.shape(), input)
+        check_movable_box(begin, &update.dims(), input)?;
+        operands.moved(input.dims(), input)
     }
 }
 
-fn check_movable_box(begin: &TensorInfo, size: &[usize], input: &TensorInfo) -> Result<(), String> {
+fn check_movable_box(begin: &TensorInfo, size: &[Size], input: &TensorInfo) -> Result<(), String> {
     indices(begin)?;
-    let rank = input.shape().rank();
-    if !agree(begin.elements(), rank) {
-        one_each("starts", begin.elements(), input)?;
+    let rank = input.rank();
+    if let Some(count) = begin.fixed_elements() {
+        one_each("starts", count, input)?;
     }
-    check_box(&vec![0; rank], size, input)
+    check_box(&vec![0.into(); rank], size, input)
 }
 
 descriptor! {
@@ -201,10 +203,10 @@ impl Infer for ReverseSequence {
         let batch = axis(input, self.batch_axis)?;
         require!(axis(input, self.sequence_axis)? != batch, "sequences and the batch lie on the same axis");
         require!(
-            all_agree(&lengths.shape(), &[input.shape()[batch]]),
+            operands.all_equal(&lengths.dims(), &[input.dims()[batch]]),
             "lengths {lengths} do not fit axis {batch} of {input}"
         );
-        operands.moved(input.shape(), input)
+        operands.moved(input.dims(), input)
     }
 }
 
@@ -213,7 +215,7 @@ descriptor! {
     NonZero {
         /// How many there are. A run in which there are not fails; [`Graph::read_sizes`](crate::Graph::read_sizes) can
         /// take it from a sum.
-        1 => count: usize;
+        1 => count: Size as usize;
     }
 }
 
@@ -223,7 +225,7 @@ impl Infer for NonZero {
         if input.data_type() != DataType::Bool {
             numbers(input)?;
         }
-        operands.positions([self.count, input.shape().rank()])
+        operands.positions([self.count, input.rank().into()])
     }
 }
 

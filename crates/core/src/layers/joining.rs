@@ -3,8 +3,8 @@ use std::collections::HashMap;
 use super::operands::{axis, fixed, one_each, per_tensor, same_type};
 use super::slicing::check_box;
 use super::{Infer, Inferred, Movement, Operands, Slice};
-use crate::dynamic::{agree, all_agree, better_known};
-use crate::{Dim, MAX_RANK, Shape, TensorInfo};
+use crate::dynamic::better_known;
+use crate::{MAX_RANK, Shape, Size, TensorInfo};
 
 descriptor! {
     /// Joins operands of one type. Those with another quantization than the result's are rescaled.
@@ -48,28 +48,28 @@ impl Infer for Concat {
 
     fn infer(&self, operands: &Operands<'_>) -> Inferred {
         let &first = operands.inputs.first().ok_or("it has no operands")?;
-        if self.origins.is_none() && operands.inputs.iter().any(|input| !input.shape().is_fixed()) {
+        if self.origins.is_none() && operands.inputs.iter().any(|input| !input.is_fixed()) {
             return operands.moved(end_to_end(operands, first, axis(first, self.axis)?)?, first);
         }
-        operands.inputs.iter().try_for_each(|input| fixed("an operand with an origin", input))?;
-        let shapes: Vec<_> = operands.inputs.iter().map(|input| input.shape()).collect();
+        let shapes = operands.inputs.iter().map(|input| fixed("an operand with an origin", input));
+        let shapes = shapes.collect::<Result<Vec<_>, _>>()?;
         let corners = self.corners(&shapes);
         require!(corners.len() == shapes.len(), "{} origins do not fit {} operands", corners.len(), shapes.len());
-        let mut dims = vec![0; first.shape().rank()];
-        for (input, corner) in operands.inputs.iter().zip(&corners) {
+        let mut dims = vec![0; first.rank()];
+        for ((input, corner), shape) in operands.inputs.iter().zip(&corners).zip(&shapes) {
             same_type(first, input)?;
-            require!(input.shape().rank() == dims.len(), "operands differ in rank: {first} and {input}");
+            require!(input.rank() == dims.len(), "operands differ in rank: {first} and {input}");
             one_each("coordinates", corner.len(), input)?;
             for (axis, dim) in dims.iter_mut().enumerate() {
-                *dim = corner[axis].saturating_add(input.shape()[axis]).max(*dim);
+                *dim = corner[axis].saturating_add(shape[axis]).max(*dim);
             }
         }
-        let result = operands.moved(&dims, first)?;
+        let result = operands.moved(Vec::from_iter(dims.iter().map(|&dim| Size::from(dim))), first)?;
         let disjoint = match self.origins {
             Some(_) => tile(&corners, &shapes, &dims),
             None => axis(first, self.axis).map(|_| true)?,
         };
-        let filled = shapes.iter().map(Shape::elements).sum::<usize>() == result[0].elements();
+        let filled = result[0].fixed_elements() == Some(shapes.iter().map(Shape::elements).sum());
         require!(disjoint && filled, "operands of shapes {shapes:?} do not fit together");
         Ok(result)
     }
@@ -91,14 +91,14 @@ fn tile(corners: &[Vec<usize>], sizes: &[Shape], whole: &[usize]) -> bool {
 }
 
 /// The shape of dynamic operands that are joined along an axis.
-fn end_to_end(operands: &Operands<'_>, first: &TensorInfo, along: usize) -> Result<Vec<usize>, String> {
-    let mut dims = first.shape().to_vec();
+fn end_to_end(operands: &Operands<'_>, first: &TensorInfo, along: usize) -> Result<Vec<Size>, String> {
+    let mut dims = first.dims().to_vec();
     for input in &operands.inputs[1..] {
         same_type(first, input)?;
-        require!(input.shape().rank() == dims.len(), "operands differ in rank: {first} and {input}");
-        for (axis, (dim, &size)) in dims.iter_mut().zip(&*input.shape()).enumerate() {
-            require!(axis == along || agree(*dim, size), "operands {first} and {input} do not fit together");
-            *dim = if axis == along { operands.size(Dim::from(*dim) + size)? } else { better_known(*dim, size) };
+        require!(input.rank() == dims.len(), "operands differ in rank: {first} and {input}");
+        for (axis, (dim, &size)) in dims.iter_mut().zip(&*input.dims()).enumerate() {
+            require!(axis == along || operands.equal(*dim, size), "operands {first} and {input} do not fit together");
+            *dim = if axis == along { operands.size(*dim + size)? } else { better_known(*dim, size) };
         }
     }
     Ok(dims)
@@ -159,11 +159,11 @@ impl Infer for Stack {
         let &first = operands.inputs.first().ok_or("it has no operands")?;
         for input in operands.inputs {
             same_type(first, input)?;
-            require!(all_agree(&input.shape(), &first.shape()), "operands differ in shape: {first} and {input}");
+            require!(operands.all_equal(&input.dims(), &first.dims()), "operands differ in shape: {first} and {input}");
         }
-        let mut dims = first.shape().to_vec();
-        let position = axis(&super::operands::info(vec![1; dims.len() + 1], first.data_type())?, self.axis)?;
-        dims.insert(position, operands.inputs.len());
+        let mut dims = first.dims().to_vec();
+        let position = axis(&super::operands::info(vec![1.into(); dims.len() + 1], first.data_type())?, self.axis)?;
+        dims.insert(position, operands.inputs.len().into());
         operands.moved(dims, first)
     }
 }

@@ -1,7 +1,7 @@
 use super::convolution::filter_per_result;
-use super::operands::{dims, fixed, float_or_quantized, numbers, of_type, weighted};
+use super::operands::{counts, dims, float_or_quantized, numbers, of_type, weighted};
 use super::{Clamp, Infer, Inferred, Operands};
-use crate::dynamic::{agree, is_dynamic, may_divide};
+use crate::dynamic::may_divide;
 use crate::{DataType, NodeView, TensorInfo};
 
 descriptor! {
@@ -29,18 +29,18 @@ impl Infer for FullyConnected {
         let (outputs, k) = (size[output_axis], size[1 - output_axis]);
         weighted(input, weights, output_axis, bias)?;
         self.clamp.check()?;
-        let mut dims = input.shape().to_vec();
+        let mut dims = input.dims().to_vec();
         let fits = if self.keep_dims {
-            dims.pop().is_some_and(|last| agree(last, k))
+            dims.pop().is_some_and(|last| operands.equal(last, k))
         } else {
-            may_divide(k, input.elements())
+            input.fixed_elements().is_none_or(|elements| may_divide(k, elements))
         };
         require!(fits, "input {input} is not made of rows of {k} values");
         if !self.keep_dims {
-            dims = vec![match input.shape().is_fixed() && weights.shape().is_fixed() {
-                true => input.elements() / k,
-                false => {
-                    let rows = operands.dimensions.borrow().quotient(&dims, &[k]);
+            dims = vec![match (input.fixed_elements(), k.fixed()) {
+                (Some(elements), Some(k)) => (elements / k).into(),
+                _ => {
+                    let rows = operands.dimensions.borrow_mut().quotient(&dims, &[k]);
                     operands.size(rows)?
                 }
             }];
@@ -76,21 +76,21 @@ impl Infer for BlockFullyConnected {
         require!(matches!(self.bits, 2 | 4 | 8), "weights cannot have {} bits", self.bits);
         require!(input.data_type().is_float() && scales.data_type().is_float(), "{input} or {scales} is not float");
         of_type("weights", weights, DataType::U8)?;
-        fixed("weights", weights)?;
-        require!(weights.elements() > 0, "weights {weights} are empty");
-        let [outputs, blocks, bytes] = dims("weights", weights)?;
+        let [outputs, blocks, bytes] = counts("weights", weights, dims("weights", weights)?)?;
+        require!(!weights.dims().has_empty_axis(), "weights {weights} are empty");
         for each_block in [scales].into_iter().chain(zero_points) {
             numbers(each_block)?;
-            require!(each_block.shape() == [outputs, blocks], "{each_block} does not fit weights {weights}");
+            require!(each_block.dims() == [outputs, blocks], "{each_block} does not fit weights {weights}");
         }
-        let mut dims = input.shape().to_vec();
+        let mut dims = input.dims().to_vec();
         let block_size = bytes.saturating_mul(8 / self.bits);
-        let fits = dims.pop().is_some_and(|k| is_dynamic(k) || k.div_ceil(block_size) == blocks);
+        let fits = dims.pop().is_some_and(|k| k.fixed().is_none_or(|k| k.div_ceil(block_size) == blocks));
         require!(fits, "the rows of {input} are not {blocks} blocks of {block_size}");
-        dims.push(outputs);
+        dims.push(outputs.into());
         operands.computed(dims, input)
     }
 
+    #[expect(clippy::disallowed_methods, reason = "only fixed layers are counted")]
     fn multiply_adds(&self, node: NodeView<'_>) -> u64 {
         node.input(0).elements() as u64 * node.input(1).shape()[0] as u64
     }
@@ -115,14 +115,14 @@ impl Infer for BatchMatMul {
         float_or_quantized(y)?;
         let narrow_y = y.data_type() == DataType::I8 && matches!(x.data_type(), DataType::F32 | DataType::I16);
         require!(x.data_type() == y.data_type() || narrow_y, "operands differ in type: {x} and {y}");
-        let split = |tensor: &TensorInfo, transposed: bool| match *tensor.shape() {
+        let split = |tensor: &TensorInfo, transposed: bool| match *tensor.dims() {
             [ref batch @ .., rows, columns] if transposed => Ok((batch.to_vec(), columns, rows)),
             [ref batch @ .., rows, columns] => Ok((batch.to_vec(), rows, columns)),
             _ => Err(format!("{tensor} holds no matrices")),
         };
         let (x_batch, rows, k) = split(x, self.transpose_x)?;
         let (y_batch, y_k, columns) = split(y, self.transpose_y)?;
-        require!(agree(k, y_k), "the inner dimensions differ: {k} of {x} and {y_k} of {y}");
+        require!(operands.equal(k, y_k), "the inner dimensions differ: {k} of {x} and {y_k} of {y}");
         let dims = [&operands.broadcast(&x_batch, &y_batch)?[..], &[rows, columns]].concat();
         if x.data_type() == DataType::I8 && operands.encoding(0, x.encoding()).data_type == DataType::I32 {
             float_or_quantized(x)?;
@@ -131,6 +131,7 @@ impl Infer for BatchMatMul {
         operands.float_or_quantized(dims, x)
     }
 
+    #[expect(clippy::disallowed_methods, reason = "only fixed layers are counted")]
     fn multiply_adds(&self, node: NodeView<'_>) -> u64 {
         let x = node.input(0).shape();
         x[x.rank() - 1 - usize::from(self.transpose_x)] as u64 * node.output(0).elements() as u64

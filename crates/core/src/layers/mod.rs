@@ -3,7 +3,9 @@
 //! `new` takes a descriptor's required fields, and each other field has a setter of its own name. A descriptor's
 //! documentation lists its operands; one in brackets may be left out. Sizes, strides and paddings run from the
 //! outermost spatial axis to the innermost, so `[height, width]`. An axis may count from the end, as -1 does.
-//! Shapes, paddings, crops, slices and counts of results may be [dynamic](Graph::dimension); strides and windows may not.
+//! Shapes, paddings, crops, slices and counts of results are [`Size`](crate::Size)s, which may be
+//! [dynamic](Graph::dimension); strides and windows are plain numbers. `new` takes plain numbers for both, and `sized`
+//! takes sizes. A backend reads them with [`Size::get`](crate::Size::get) or [`ToFixed`](crate::ToFixed).
 
 #[macro_use]
 mod declare;
@@ -144,9 +146,8 @@ impl Layer {
             require!(tensors.all(|info| info.data_type() != DataType::F64), "it does not compute in float64");
         }
         self.keep_measured(operands, &results);
-        let mut declared = results
-            .iter()
-            .all(|result| result.shape().is_fixed() || result.shape().iter().all(|&size| operands.knows(size)));
+        let mut declared =
+            results.iter().all(|result| result.is_fixed() || result.dims().iter().all(|&size| operands.knows(size)));
         self.for_each_size(|size| declared &= operands.knows(*size));
         require!(declared, "a size is past every limit, or is a dynamic dimension of another graph");
         Ok(results)

@@ -1,8 +1,8 @@
-use super::operands::{axis, info, is_single, one_each, per_tensor, same_type};
+use super::operands::{axis, info, is_single, may_hold, one_each, per_tensor, same_type};
 use super::{Infer, Inferred, Operands};
-use crate::dynamic::{agree, all_agree, is_dynamic, may_fit};
+use crate::dynamic::{all_agree, may_fit};
 use crate::shape::listed;
-use crate::{DataType, Dim, Encoding, Quantization, TensorInfo};
+use crate::{DataType, Encoding, Quantization, Size, TensorInfo};
 
 /// How a layer that computes nothing chooses the elements of its results. See [`Layer::movement`](super::Layer::movement).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,7 +34,7 @@ descriptor! {
     /// The same elements in another shape.
     Reshape {
         /// The new dimensions.
-        1 => shape: Vec<usize>;
+        1 => shape: Vec<Size> as Vec<usize>;
     }
 }
 
@@ -46,7 +46,11 @@ impl Infer for Reshape {
     fn infer(&self, operands: &Operands<'_>) -> Inferred {
         let [input] = operands.exactly()?;
         let result = operands.result(0, &self.shape, input)?;
-        require!(agree(result.elements(), input.elements()), "{input} cannot be reshaped to {}", result.shape());
+        require!(
+            result.fixed_elements().is_none_or(|count| may_hold(input, count)),
+            "{input} cannot be reshaped to {}",
+            result.dims()
+        );
         Ok(vec![result])
     }
 }
@@ -86,7 +90,7 @@ impl Infer for Transpose {
     fn infer(&self, operands: &Operands<'_>) -> Inferred {
         let [input] = operands.exactly()?;
         check_permutation(&self.sources, input)?;
-        let dims: Vec<_> = self.sources.iter().map(|&axis| input.shape()[axis]).collect();
+        let dims: Vec<_> = self.sources.iter().map(|&axis| input.dims()[axis]).collect();
         let Some((axis, params)) = input.quantization().and_then(|all| Some((all.axis()?, all.params()))) else {
             return operands.moved(dims, input);
         };
@@ -122,7 +126,7 @@ impl Infer for Permute {
 }
 
 fn check_permutation(axes: &[usize], input: &TensorInfo) -> Result<(), String> {
-    let rank = input.shape().rank();
+    let rank = input.rank();
     require!(axes.len() == rank && (0..rank).all(|axis| axes.contains(&axis)), "{axes:?} is no order of {rank} axes");
     Ok(())
 }
@@ -143,7 +147,7 @@ descriptor! {
     /// Operands: input, \[value\]. Extends each axis at both ends.
     Pad {
         /// The number of elements before and after each axis.
-        1 => padding: Vec<[usize; 2]>;
+        1 => padding: Vec<[Size; 2]> as Vec<[usize; 2]>;
         /// What they hold.
         2 => mode: PaddingMode = PaddingMode::Constant,
         /// The (dequantized) value for `Constant`, unless the second operand gives one in the stored type.
@@ -159,19 +163,18 @@ impl Infer for Pad {
             same_type(input, value)?;
             require!(is_single(value), "the padding's value is {value}, not one number");
         }
-        let mut dims = input.shape().to_vec();
+        let mut dims = input.dims().to_vec();
         for (dim, &[before, after]) in dims.iter_mut().zip(&self.padding) {
-            let most = match self.mode {
-                _ if is_dynamic(*dim) => usize::MAX,
-                PaddingMode::Constant => usize::MAX,
-                PaddingMode::Reflect => dim.saturating_sub(1),
-                PaddingMode::Symmetric => *dim,
+            let most = match (self.mode, dim.fixed()) {
+                (PaddingMode::Constant, _) | (_, None) => usize::MAX,
+                (PaddingMode::Reflect, Some(count)) => count.saturating_sub(1),
+                (PaddingMode::Symmetric, Some(count)) => count,
             };
             require!(
                 may_fit(before, most) && may_fit(after, most),
                 "an axis of {dim} is too short to mirror {before} and {after} elements"
             );
-            *dim = operands.size(Dim::from(*dim) + before + after)?;
+            *dim = operands.size(*dim + before + after)?;
         }
         operands.moved(dims, input)
     }
@@ -181,7 +184,7 @@ descriptor! {
     /// Repeats the input along each axis.
     Tile {
         /// How often.
-        1 => multiples: Vec<usize>;
+        1 => multiples: Vec<Size> as Vec<usize>;
     }
 }
 
@@ -193,8 +196,8 @@ impl Infer for Tile {
     fn infer(&self, operands: &Operands<'_>) -> Inferred {
         let [input] = operands.exactly()?;
         one_each("multiples", self.multiples.len(), input)?;
-        let shape = input.shape();
-        let dims = shape.iter().zip(&self.multiples).map(|(&dim, &times)| operands.size(Dim::from(dim) * times));
+        let shape = input.dims();
+        let dims = shape.iter().zip(&self.multiples).map(|(&dim, &times)| operands.size(dim * times));
         operands.moved(dims.collect::<Result<Vec<_>, _>>()?, input)
     }
 }
@@ -203,7 +206,7 @@ descriptor! {
     /// Stretches the input's axes of size 1, aligned at the right.
     BroadcastTo {
         /// The result's dimensions.
-        1 => shape: Vec<usize>;
+        1 => shape: Vec<Size> as Vec<usize>;
     }
 }
 
@@ -214,7 +217,7 @@ impl Infer for BroadcastTo {
 
     fn infer(&self, operands: &Operands<'_>) -> Inferred {
         let [input] = operands.exactly()?;
-        let fits = all_agree(&operands.broadcast(&input.shape(), &self.shape)?, &self.shape);
+        let fits = all_agree(&operands.broadcast(&input.dims(), &self.shape)?, &self.shape);
         require!(fits, "{input} is larger than {}", listed(&self.shape));
         operands.moved(&self.shape, input)
     }
@@ -236,7 +239,7 @@ impl Infer for ReverseV2 {
     fn infer(&self, operands: &Operands<'_>) -> Inferred {
         let [input] = operands.exactly()?;
         self.axes.iter().try_for_each(|&listed| axis(input, listed).map(drop))?;
-        operands.moved(input.shape(), input)
+        operands.moved(input.dims(), input)
     }
 }
 
@@ -244,7 +247,7 @@ descriptor! {
     /// No operands. A tensor of one value, `F32` unless another encoding is asked for.
     Fill {
         /// The dimensions.
-        1 => shape: Vec<usize>;
+        1 => shape: Vec<Size> as Vec<usize>;
         /// The value, which is quantized if the result is.
         2 => value: f32 = 0.0,
     }
@@ -267,7 +270,7 @@ descriptor! {
 
 impl Infer for ShapeOf {
     fn infer(&self, operands: &Operands<'_>) -> Inferred {
-        operands.positions([operands.exactly::<1>()?[0].shape().rank()])
+        operands.positions([operands.exactly::<1>()?[0].rank().into()])
     }
 }
 

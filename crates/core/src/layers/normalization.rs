@@ -1,7 +1,7 @@
 use super::operands::{axis, float_or_quantized, info};
 use super::{DataLayout, Infer, Inferred, Operands};
 use crate::dynamic::all_agree;
-use crate::{DataType, TensorInfo};
+use crate::{DataType, Size, TensorInfo};
 
 descriptor! {
     /// `exp(beta x)` over its sum along an axis. Quantized input may give a wider quantized result.
@@ -21,9 +21,9 @@ impl Infer for Softmax {
         let asked = operands.encoding(0, input.encoding());
         if input.is_quantized() && asked.data_type == DataType::I16 {
             float_or_quantized(input)?;
-            return operands.float_or_quantized(input.shape(), &info(input.shape(), asked)?);
+            return operands.float_or_quantized(input.dims(), &info(input.dims(), asked)?);
         }
-        operands.float_or_quantized(input.shape(), input)
+        operands.float_or_quantized(input.dims(), input)
     }
 }
 
@@ -57,7 +57,7 @@ impl Infer for L2Normalization {
     fn infer(&self, operands: &Operands<'_>) -> Inferred {
         let [input] = operands.exactly()?;
         channels(self.layout, input)?;
-        operands.float_or_quantized(input.shape(), input)
+        operands.float_or_quantized(input.dims(), input)
     }
 }
 
@@ -105,7 +105,7 @@ impl Infer for Normalization {
     fn infer(&self, operands: &Operands<'_>) -> Inferred {
         let [input] = operands.exactly()?;
         self.layout.dims::<4>("input", input)?;
-        operands.float_or_quantized(input.shape(), input)
+        operands.float_or_quantized(input.dims(), input)
     }
 }
 
@@ -126,9 +126,9 @@ impl Infer for BatchNormalization {
         let channels = channels(self.layout, input)?;
         for tensor in statistics {
             float_or_quantized(tensor)?;
-            require!(all_agree(&tensor.shape(), &[channels]), "{tensor} does not fit {channels} channels");
+            require!(all_agree(&tensor.dims(), &[channels]), "{tensor} does not fit {channels} channels");
         }
-        operands.float_or_quantized(input.shape(), input)
+        operands.float_or_quantized(input.dims(), input)
     }
 }
 
@@ -150,10 +150,10 @@ impl Infer for InstanceNormalization {
     fn infer(&self, operands: &Operands<'_>) -> Inferred {
         let [input] = operands.exactly()?;
         self.layout.dims::<4>("input", input)?;
-        operands.float_or_quantized(input.shape(), input)
+        operands.float_or_quantized(input.dims(), input)
     }
 }
 
-fn channels(layout: DataLayout, input: &TensorInfo) -> Result<usize, String> {
+fn channels(layout: DataLayout, input: &TensorInfo) -> Result<Size, String> {
     layout.read(input).pop().ok_or_else(|| format!("{input} has no channels"))
 }

@@ -3,9 +3,9 @@
 use std::cell::RefCell;
 
 use super::Movement;
-use crate::dynamic::{Dimension, Dimensions, agree, is_dynamic};
+use crate::dynamic::{Dimension, Dimensions, agree};
 use crate::shape::listed;
-use crate::{DataType, Dim, Encoding, MAX_RANK, NodeView, Shape, TensorInfo};
+use crate::{DataType, Dim, Dims, Encoding, MAX_RANK, NodeView, Shape, Size, TensorInfo};
 
 /// A layer's results, or why it does not suit its operands.
 pub(crate) type Inferred = Result<Vec<TensorInfo>, String>;
@@ -28,6 +28,8 @@ pub(crate) struct Operands<'a> {
     pub inputs: &'a [&'a TensorInfo],
     pub encodings: &'a [Encoding],
     pub dimensions: &'a RefCell<Dimensions>,
+    /// See [`NodeView::equal_sizes`].
+    pub equal_sizes: RefCell<Vec<[Size; 2]>>,
 }
 
 impl<'a> Operands<'a> {
@@ -49,20 +51,20 @@ impl<'a> Operands<'a> {
     }
 
     /// A result of the same type as `like`, whose quantization the caller may choose.
-    pub fn result(&self, position: usize, dims: impl AsRef<[usize]>, like: &TensorInfo) -> Result<TensorInfo, String> {
+    pub fn result(&self, position: usize, dims: impl AsRef<[Size]>, like: &TensorInfo) -> Result<TensorInfo, String> {
         let mut encoding = self.encoding(position, like.encoding());
         encoding.data_type = like.data_type();
         info(dims, encoding)
     }
 
     /// The only result of a layer that moves elements, or compares them, without computing new ones.
-    pub fn moved(&self, dims: impl AsRef<[usize]>, like: &TensorInfo) -> Inferred {
+    pub fn moved(&self, dims: impl AsRef<[Size]>, like: &TensorInfo) -> Inferred {
         per_tensor(like)?;
         Ok(vec![self.result(0, dims, like)?])
     }
 
     /// The only result of a layer that computes with floats, quantized numbers or plain integers.
-    pub fn computed(&self, dims: impl AsRef<[usize]>, like: &TensorInfo) -> Inferred {
+    pub fn computed(&self, dims: impl AsRef<[Size]>, like: &TensorInfo) -> Inferred {
         numbers(like)?;
         let result = self.result(0, dims, like)?;
         numbers(&result)?;
@@ -71,36 +73,49 @@ impl<'a> Operands<'a> {
     }
 
     /// The only result of a layer that computes with floats or quantized numbers, but not plain integers.
-    pub fn float_or_quantized(&self, dims: impl AsRef<[usize]>, like: &TensorInfo) -> Inferred {
+    pub fn float_or_quantized(&self, dims: impl AsRef<[Size]>, like: &TensorInfo) -> Inferred {
         float_or_quantized(like)?;
         self.computed(dims, like)
     }
 
     /// The only result, which holds positions: `I32` unless `I64` was asked for.
-    pub fn positions(&self, dims: impl AsRef<[usize]>) -> Inferred {
+    pub fn positions(&self, dims: impl AsRef<[Size]>) -> Inferred {
         let wide = self.encodings.first().is_some_and(|encoding| encoding.data_type == DataType::I64);
         Ok(vec![info(dims, if wide { DataType::I64 } else { DataType::I32 })?])
     }
 
     /// A number as the size of a result's axis.
-    pub fn size(&self, dim: impl Into<Dim>) -> Result<usize, String> {
+    pub fn size(&self, dim: impl Into<Dim>) -> Result<Size, String> {
         self.dimensions.borrow_mut().size(dim)
     }
 
     /// A new dimension, whose size the layer finds as it runs.
-    pub fn measured(&self) -> usize {
+    pub fn measured(&self) -> Size {
         self.dimensions.borrow_mut().push(Dimension::Measured)
     }
 
     /// Whether a size is fixed, or one of this graph's dimensions.
-    pub fn knows(&self, size: usize) -> bool {
-        !is_dynamic(size) || self.dimensions.borrow().entry(size).is_some()
+    pub fn knows(&self, size: Size) -> bool {
+        !size.is_dynamic() || self.dimensions.borrow().entry(size).is_some()
+    }
+
+    /// For two sizes that must be equal: whether they may be. If only a run can tell, the graph records the pair.
+    pub fn equal(&self, a: Size, b: Size) -> bool {
+        if a != b && agree(a, b) {
+            self.equal_sizes.borrow_mut().push([a, b]);
+        }
+        agree(a, b)
+    }
+
+    /// The same for two shapes.
+    pub fn all_equal(&self, a: &[Size], b: &[Size]) -> bool {
+        a.len() == b.len() && a.iter().zip(b).all(|(&a, &b)| self.equal(a, b))
     }
 
     /// The dimensions to which two shapes stretch when they are aligned at the right.
-    pub fn broadcast(&self, a: &[usize], b: &[usize]) -> Result<Shape, String> {
+    pub fn broadcast(&self, a: &[Size], b: &[Size]) -> Result<Dims, String> {
         let (long, short) = if a.len() < b.len() { (b, a) } else { (a, b) };
-        let (long, mut dims) = (Shape::new(long).map_err(|error| error.to_string())?, [0; MAX_RANK]);
+        let (long, mut dims) = (Dims::new(long).map_err(|error| error.to_string())?, [Size::default(); MAX_RANK]);
         let dims = &mut dims[..long.rank()];
         dims.copy_from_slice(&long);
         for (dim, &other) in dims.iter_mut().rev().zip(short.iter().rev()).filter(|(dim, other)| **dim != **other) {
@@ -112,7 +127,7 @@ impl<'a> Operands<'a> {
             );
             *dim = self.size(Dim::from(*dim).broadcast(other))?;
         }
-        Shape::new(dims).map_err(|error| error.to_string())
+        Dims::new(dims).map_err(|error| error.to_string())
     }
 
     pub fn check_encodings(&self, results: &[TensorInfo]) -> Result<(), String> {
@@ -125,16 +140,16 @@ impl<'a> Operands<'a> {
     }
 }
 
-pub fn info(dims: impl AsRef<[usize]>, encoding: impl Into<Encoding>) -> Result<TensorInfo, String> {
-    TensorInfo::new(dims, encoding).map_err(|error| error.to_string())
+pub fn info(dims: impl AsRef<[Size]>, encoding: impl Into<Encoding>) -> Result<TensorInfo, String> {
+    TensorInfo::sized(dims, encoding).map_err(|error| error.to_string())
 }
 
-pub fn dims<const RANK: usize>(role: &str, tensor: &TensorInfo) -> Result<[usize; RANK], String> {
-    (*tensor.shape()).try_into().map_err(|_| format!("{role} must have {RANK} dimensions, but is {tensor}"))
+pub fn dims<const RANK: usize>(role: &str, tensor: &TensorInfo) -> Result<[Size; RANK], String> {
+    (*tensor.dims()).try_into().map_err(|_| format!("{role} must have {RANK} dimensions, but is {tensor}"))
 }
 
 pub fn axis(tensor: &TensorInfo, axis: i32) -> Result<usize, String> {
-    tensor.shape().axis(axis).ok_or_else(|| format!("{tensor} has no axis {axis}"))
+    tensor.dims().axis(axis).ok_or_else(|| format!("{tensor} has no axis {axis}"))
 }
 
 pub fn per_tensor(tensor: &TensorInfo) -> Result<(), String> {
@@ -171,19 +186,29 @@ pub fn same_type(a: &TensorInfo, b: &TensorInfo) -> Result<(), String> {
 }
 
 pub fn one_each(what: &str, count: usize, tensor: &TensorInfo) -> Result<(), String> {
-    require!(count == tensor.shape().rank(), "{count} {what} do not fit the dimensions of {tensor}");
+    require!(count == tensor.rank(), "{count} {what} do not fit the dimensions of {tensor}");
     Ok(())
 }
 
 /// Whether a tensor may turn out to have one element.
 pub fn is_single(tensor: &TensorInfo) -> bool {
-    tensor.shape().iter().all(|&size| agree(size, 1))
+    tensor.dims().iter().all(|&size| agree(size, 1))
 }
 
-/// Requires that a tensor has no dynamic dimension, where the layer's own geometry depends on it.
-pub fn fixed(role: &str, tensor: &TensorInfo) -> Result<(), String> {
-    require!(tensor.shape().is_fixed(), "{role} {tensor} must have a fixed shape");
-    Ok(())
+/// Whether a tensor may turn out to have so many elements.
+pub fn may_hold(tensor: &TensorInfo, count: impl Into<Size>) -> bool {
+    tensor.fixed_elements().is_none_or(|elements| agree(elements, count))
+}
+
+/// The shape of a tensor that may have no dynamic dimension, since the layer's own geometry depends on it.
+pub fn fixed(role: &str, tensor: &TensorInfo) -> Result<Shape, String> {
+    tensor.fixed_shape().ok_or_else(|| format!("{role} {tensor} must have a fixed shape"))
+}
+
+/// The same for some of its sizes.
+pub fn counts<const N: usize>(role: &str, tensor: &TensorInfo, sizes: [Size; N]) -> Result<[usize; N], String> {
+    fixed(role, tensor)?;
+    Ok(sizes.map(|size| size.fixed().unwrap_or_default()))
 }
 
 /// Checks the weights and the bias of a convolution or a dense layer, whose output channels lie along `axis`.
@@ -201,13 +226,13 @@ pub fn weighted(
         _ => false,
     };
     require!(suitable, "weights {weights} do not suit input {input}, or lack a quantization");
-    require!(weights.elements() > 0, "weights {weights} are empty");
+    require!(!weights.dims().has_empty_axis(), "weights {weights} are empty");
     if let Some(found) = weights.channel_axis() {
         require!(found == axis, "the weights' scales lie on axis {found}, but the output channels on axis {axis}");
     }
     if let Some(bias) = bias {
-        let channels = weights.shape()[axis];
-        require!(agree(bias.elements(), channels), "bias {bias} does not fit {channels} output channels");
+        let channels = weights.dims()[axis];
+        require!(may_hold(bias, channels), "bias {bias} does not fit {channels} output channels");
         let suitable = match input.data_type() {
             F32 | F16 => matches!(bias.data_type(), F32 | F16),
             F64 => bias.data_type() == F64,

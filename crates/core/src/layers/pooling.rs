@@ -1,5 +1,6 @@
 use super::window::Window;
 use super::{Clamp, DataLayout, Infer, Inferred, Operands};
+use crate::Size;
 
 choice! {
     /// What a pooling layer makes of a window.
@@ -43,7 +44,7 @@ macro_rules! pooling {
                 /// The window.
                 2 => size: [usize; $axes];
                 /// Padding before and after each axis.
-                3 => padding: [[usize; 2]; $axes] = [[0; 2]; $axes],
+                3 => padding: [[Size; 2]; $axes] as [[impl Into<Size>; 2]; $axes] = [[0.into(); 2]; $axes],
                 /// The stride.
                 4 => stride: [usize; $axes] = [1; $axes],
                 /// Whether padding counts in a mean.

@@ -1,7 +1,7 @@
 use super::operands::{dims, info, of_type};
 use super::{Infer, Inferred, Operands};
-use crate::DataType;
 use crate::dynamic::agree;
+use crate::{DataType, Size};
 
 choice! {
     /// What a [`Random`] draws from.
@@ -26,7 +26,7 @@ descriptor! {
         /// What is drawn.
         1 => distribution: Distribution,
         /// The dimensions of the numbers.
-        2 => shape: Vec<usize>;
+        2 => shape: Vec<Size> as Vec<usize>;
         /// TensorFlow's `seed` and `seed2`: the generator's key, and which of that key's streams is used.
         3 => seed: [i64; 2] = [0; 2],
     }
@@ -35,15 +35,12 @@ descriptor! {
 impl Infer for Random {
     fn infer(&self, operands: &Operands<'_>) -> Inferred {
         let ([counter], logits) = operands.with_optional()?;
-        require!(
-            counter.data_type() == DataType::I64 && counter.shape().is_empty(),
-            "counter {counter} is not int64[]"
-        );
+        require!(counter.data_type() == DataType::I64 && counter.dims().is_empty(), "counter {counter} is not int64[]");
         let mut results = match (self.distribution, logits) {
             (Distribution::Categorical, Some(logits)) => {
                 of_type("logits", logits, DataType::F32)?;
                 let [batch, classes] = dims("logits", logits)?;
-                let fits = classes > 0 && matches!(self.shape[..], [rows, _] if agree(rows, batch));
+                let fits = classes != 0 && matches!(self.shape[..], [rows, _] if agree(rows, batch));
                 require!(fits, "logits {logits} do not fit shape {:?}", self.shape);
                 operands.positions(&self.shape)?
             }

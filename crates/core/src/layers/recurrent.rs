@@ -1,7 +1,7 @@
-use super::operands::{dims, fixed, float_or_quantized, of_type};
+use super::operands::{counts, dims, fixed, float_or_quantized, may_hold, of_type};
 use super::{Activation, ActivationFunction, Clamp, Infer, Inferred, Operands};
-use crate::dynamic::{agree, all_agree, is_dynamic};
-use crate::{DataType, NodeView, QuantParams, TensorInfo};
+use crate::dynamic::all_agree;
+use crate::{DataType, NodeView, QuantParams, Size, TensorInfo};
 
 descriptor! {
     /// Long short-term memory over a sequence `[batch, time, features]`, or for one timestep `[batch, features]`.
@@ -97,11 +97,11 @@ impl Lstm {
     }
 
     /// The number of sequences and of timesteps in an input of the given shape.
-    pub fn batch_and_timesteps(&self, input: &[usize]) -> (usize, usize) {
+    pub fn batch_and_timesteps<T: Copy + From<usize>>(&self, input: &[T]) -> (T, T) {
         match *input {
             [timesteps, batch, _] if self.time_major => (batch, timesteps),
             [batch, timesteps, _] => (batch, timesteps),
-            _ => (input.first().copied().unwrap_or(0), 1),
+            _ => (input.first().copied().unwrap_or(0.into()), 1.into()),
         }
     }
 }
@@ -111,33 +111,27 @@ impl Infer for Lstm {
         use DataType::{F32, I8, I16, I32, U8};
         let named = self.operands(operands.inputs.iter().copied());
         let named = named.ok_or_else(|| format!("{} operands do not fit its options", operands.inputs.len()))?;
-        let (input, shape) = (named.input, named.input.shape());
-        require!(matches!(shape.rank(), 2 | 3) && input.elements() > 0, "input {input} is no sequence");
+        let (input, shape) = (named.input, named.input.dims());
+        require!(matches!(shape.rank(), 2 | 3) && !shape.has_empty_axis(), "input {input} is no sequence");
         let batch = self.batch_and_timesteps(&shape).0;
         let features = shape[shape.rank() - 1];
-        operands.inputs[3..].iter().try_for_each(|weights| fixed("weights", weights))?;
-        let width = |state: &TensorInfo| match *state.shape() {
-            [_, width] if !state.shape().is_fixed() || is_dynamic(batch) => width,
-            _ if is_dynamic(batch) => 0,
-            _ => state.elements() / batch,
-        };
-        let (outputs, cells) = (width(named.output_state), width(named.cell_state));
-        require!(!is_dynamic(outputs) && !is_dynamic(cells), "the width of its states must be fixed");
-        require!(outputs > 0 && cells > 0, "its states are too small for a batch of {batch}");
+        operands.inputs[3..].iter().try_for_each(|weights| fixed("weights", weights).map(drop))?;
+        let (outputs, cells) = (state_width(named.output_state, batch), state_width(named.cell_state, batch));
+        require!(!outputs.is_dynamic() && !cells.is_dynamic(), "the width of its states must be fixed");
+        require!(outputs != 0 && cells != 0, "its states are too small for a batch of {batch}");
         require!(self.projection || outputs == cells, "{cells} cells need a projection to give {outputs} outputs");
         require!(self.cell_clip >= 0.0 && self.projection_clip >= 0.0, "a clipping threshold is negative");
 
         let integer = input.data_type() == I8;
-        let check = |role: &str, tensor: &TensorInfo, size: &[usize], in_float: &[DataType], in_integers: DataType| {
-            let fits =
-                if let [count] = *size { agree(tensor.elements(), count) } else { all_agree(&tensor.shape(), size) };
+        let check = |role: &str, tensor: &TensorInfo, size: &[Size], in_float: &[DataType], in_integers: DataType| {
+            let fits = if let [count] = *size { may_hold(tensor, count) } else { all_agree(&tensor.dims(), size) };
             require!(fits, "{role} must have shape {size:?}, but is {tensor}");
             let suits =
                 if integer { tensor.data_type() == in_integers } else { in_float.contains(&tensor.data_type()) };
             require!(suits, "{role} {tensor} does not suit input {input}");
             if tensor.data_type() == I32 { Ok(()) } else { float_or_quantized(tensor) }
         };
-        let for_batch = |width: usize| operands.size(crate::Dim::from(batch) * width);
+        let for_batch = |width: Size| operands.size(batch * width);
         check("input", input, &shape, &[F32], I8)?;
         check("output state", named.output_state, &[for_batch(outputs)?], &[F32], I8)?;
         check("cell state", named.cell_state, &[for_batch(cells)?], &[F32], I16)?;
@@ -161,10 +155,20 @@ impl Infer for Lstm {
         Ok(vec![operands.result(0, dims, named.output_state)?, named.output_state.clone(), named.cell_state.clone()])
     }
 
+    #[expect(clippy::disallowed_methods, reason = "only fixed layers are counted")]
     fn multiply_adds(&self, node: NodeView<'_>) -> u64 {
         let (batch, timesteps) = self.batch_and_timesteps(&node.input(0).shape());
         let matrices = node.input_infos().skip(3).filter(|operand| operand.shape().rank() == 2);
         matrices.map(|weights| weights.elements() as u64).sum::<u64>() * (batch * timesteps) as u64
+    }
+}
+
+/// The elements of a state for each entry of a batch that is not empty. A fixed state may have any shape.
+fn state_width(state: &TensorInfo, batch: Size) -> Size {
+    match (state.fixed_elements(), batch.fixed(), &*state.dims()) {
+        (Some(elements), Some(batch), _) => (elements / batch).into(),
+        (.., &[_, width]) => width,
+        _ => 0.into(),
     }
 }
 
@@ -187,14 +191,14 @@ descriptor! {
 impl Infer for Svdf {
     fn infer(&self, operands: &Operands<'_>) -> Inferred {
         let ([input, feature, time, state], bias) = operands.with_optional()?;
-        operands.inputs.iter().try_for_each(|operand| fixed("each operand", operand))?;
-        let [batch, features] = dims("input", input)?;
-        let [filters, memory] = dims("time weights", time)?;
+        operands.inputs.iter().try_for_each(|operand| fixed("each operand", operand).map(drop))?;
+        let [batch, features] = counts("input", input, dims("input", input)?)?;
+        let [filters, memory] = counts("time weights", time, dims("time weights", time)?)?;
         self.clamp.check()?;
-        require!(feature.shape() == [filters, features], "feature weights {feature} do not fit {input} and {time}");
-        require!(feature.elements() > 0 && memory > 0, "its weights are empty");
+        require!(feature.dims() == [filters, features], "feature weights {feature} do not fit {input} and {time}");
+        require!(!feature.dims().has_empty_axis() && memory > 0, "its weights are empty");
         require!(self.rank > 0 && filters % self.rank == 0, "{filters} filters do not divide by rank {}", self.rank);
-        require!(state.shape() == [batch, filters * memory], "state {state} does not fit {input} and {time}");
+        require!(state.dims() == [batch, filters * memory], "state {state} does not fit {input} and {time}");
         [input, feature, time, state].into_iter().try_for_each(float_or_quantized)?;
         let integer = input.is_quantized();
         let expected = if integer { [DataType::I8, DataType::I16, DataType::I32] } else { [DataType::F32; 3] };
@@ -203,13 +207,14 @@ impl Infer for Svdf {
         require!(!integer || feature.is_quantized() && time.is_quantized(), "float weights do not suit {input}");
         if let Some(bias) = bias {
             of_type("bias", bias, expected[2])?;
-            require!(bias.elements() == filters / self.rank, "bias {bias} does not fit {} units", filters / self.rank);
+            require!(may_hold(bias, filters / self.rank), "bias {bias} does not fit {} units", filters / self.rank);
         }
-        let mut results = operands.float_or_quantized([batch, filters / self.rank], input)?;
+        let mut results = operands.float_or_quantized([batch, filters / self.rank].map(Size::from), input)?;
         results.push(state.clone());
         Ok(results)
     }
 
+    #[expect(clippy::disallowed_methods, reason = "only fixed layers are counted")]
     fn multiply_adds(&self, node: NodeView<'_>) -> u64 {
         node.input(0).shape()[0] as u64 * (node.input(1).elements() + node.input(2).elements()) as u64
     }

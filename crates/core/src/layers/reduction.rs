@@ -1,7 +1,7 @@
 use super::operands::{axis, info, numbers, of_type};
 use super::{Infer, Inferred, Operands};
 use crate::dynamic::may_fit;
-use crate::{DataType, Shape};
+use crate::{DataType, Dims, Size};
 
 choice! {
     /// What a [`Reduce`] makes of many elements.
@@ -37,7 +37,8 @@ descriptor! {
 
 impl Reduce {
     /// Whether each axis of an input is reduced.
-    pub fn reduced(&self, shape: Shape) -> Vec<bool> {
+    pub fn reduced(&self, shape: impl Into<Dims>) -> Vec<bool> {
+        let shape = shape.into();
         let listed = |position, axes: &Vec<i32>| axes.iter().any(|&axis| shape.axis(axis) == Some(position));
         (0..shape.rank()).map(|position| self.axes.as_ref().is_none_or(|axes| listed(position, axes))).collect()
     }
@@ -47,8 +48,9 @@ impl Infer for Reduce {
     fn infer(&self, operands: &Operands<'_>) -> Inferred {
         let [input] = operands.exactly()?;
         self.axes.iter().flatten().try_for_each(|&listed| axis(input, listed).map(drop))?;
-        let shape = input.shape();
-        let size = |(&dim, reduced): (&usize, bool)| if reduced { self.keep_dims.then_some(1) } else { Some(dim) };
+        let shape = input.dims();
+        let size =
+            |(&dim, reduced): (&Size, bool)| if reduced { self.keep_dims.then_some(1.into()) } else { Some(dim) };
         let dims: Vec<_> = shape.iter().zip(self.reduced(shape)).filter_map(size).collect();
         if matches!(self.operation, ReduceOperation::Any | ReduceOperation::All) {
             of_type("input", input, DataType::Bool)?;
@@ -86,8 +88,8 @@ impl Infer for ArgMinMax {
         if input.data_type() != DataType::Bool {
             numbers(input)?;
         }
-        let mut dims = input.shape().to_vec();
-        require!(dims.remove(axis(input, self.axis)?) > 0, "axis {} of {input} is empty", self.axis);
+        let mut dims = input.dims().to_vec();
+        require!(dims.remove(axis(input, self.axis)?) != 0, "axis {} of {input} is empty", self.axis);
         operands.positions(dims)
     }
 }
@@ -108,7 +110,7 @@ impl Infer for CumulativeSum {
     fn infer(&self, operands: &Operands<'_>) -> Inferred {
         let [input] = operands.exactly()?;
         axis(input, self.axis)?;
-        operands.computed(input.shape(), input)
+        operands.computed(input.dims(), input)
     }
 }
 
@@ -116,7 +118,7 @@ descriptor! {
     /// The greatest values along the last axis, in falling order, and their positions. Equal values keep their order.
     TopK {
         /// How many.
-        1 => k: usize;
+        1 => k: Size as usize;
     }
 }
 
@@ -124,7 +126,7 @@ impl Infer for TopK {
     fn infer(&self, operands: &Operands<'_>) -> Inferred {
         let [input] = operands.exactly()?;
         numbers(input)?;
-        let mut dims = input.shape().to_vec();
+        let mut dims = input.dims().to_vec();
         require!(
             dims.pop().is_some_and(|last| may_fit(self.k, last)),
             "the last axis of {input} is shorter than {}",

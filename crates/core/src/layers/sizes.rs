@@ -2,8 +2,7 @@
 
 use super::operands::{indices, info};
 use super::*;
-use crate::dynamic::is_dynamic;
-use crate::{DataType, Shape};
+use crate::{DataType, Dims, Shape, Size};
 
 /// The most numbers that pass between a tensor and sizes at once.
 const MOST_SIZES: usize = 1 << 12;
@@ -13,7 +12,7 @@ descriptor! {
     /// only once this has run. [`Graph::read_sizes`] adds one.
     ReadSizes {;
         /// The dimensions. The graph fills them in.
-        1 => sizes: Vec<usize> = Vec::new(),
+        1 => sizes: Vec<Size> = Vec::new(),
     }
 }
 
@@ -21,9 +20,11 @@ impl Infer for ReadSizes {
     fn infer(&self, operands: &Operands<'_>) -> Inferred {
         let [input] = operands.exactly()?;
         indices(input)?;
-        require!(input.elements() <= MOST_SIZES, "{input} is no short list of sizes");
+        let Some(elements @ ..=MOST_SIZES) = input.fixed_elements() else {
+            return Err(format!("{input} is no short list of sizes"));
+        };
         let count = self.sizes.len();
-        require!(count == 0 || count == input.elements(), "{input} does not hold {count} sizes");
+        require!(count == 0 || count == elements, "{input} does not hold {count} sizes");
         Ok(vec![input.clone()])
     }
 }
@@ -34,19 +35,20 @@ descriptor! {
         /// The result's fixed shape.
         1 => shape: Vec<usize>,
         /// Its elements.
-        2 => sizes: Vec<usize>;
+        2 => sizes: Vec<Size> as Vec<usize>;
     }
 }
 
 impl Infer for WriteSizes {
     fn infer(&self, operands: &Operands<'_>) -> Inferred {
         operands.exactly::<0>()?;
+        let shape = Shape::new(&self.shape).map_err(|error| error.to_string())?;
         let results = match operands.encodings {
-            [asked] if asked.data_type == DataType::Bool => vec![info(&self.shape, DataType::Bool)?],
-            _ => operands.positions(&self.shape)?,
+            [asked] if asked.data_type == DataType::Bool => vec![info(Dims::from(shape), DataType::Bool)?],
+            _ => operands.positions(Dims::from(shape))?,
         };
         let count = self.sizes.len();
-        require!(count == results[0].elements() && count <= MOST_SIZES, "{count} sizes do not make {}", results[0]);
+        require!(count == shape.elements() && count <= MOST_SIZES, "{count} sizes do not make {}", results[0]);
         Ok(results)
     }
 }
@@ -58,7 +60,7 @@ descriptor! {
     /// takes a graph that was made without the assumption, or fails if there is none.
     AssumeSizes {
         /// The pairs of sizes.
-        1 => equal: Vec<[usize; 2]>;
+        1 => equal: Vec<[Size; 2]>;
     }
 }
 
@@ -66,7 +68,7 @@ impl Infer for AssumeSizes {
     fn infer(&self, operands: &Operands<'_>) -> Inferred {
         operands.exactly::<0>()?;
         for &[a, b] in &self.equal {
-            require!(is_dynamic(a) || is_dynamic(b), "sizes {a} and {b} are both fixed");
+            require!(a.is_dynamic() || b.is_dynamic(), "sizes {a} and {b} are both fixed");
         }
         require!(!self.equal.is_empty(), "it assumes nothing");
         Ok(Vec::new())
@@ -74,9 +76,9 @@ impl Infer for AssumeSizes {
 }
 
 impl Layer {
-    /// Visits each number of the descriptor that may be a dynamic dimension.
-    pub(crate) fn for_each_size(&mut self, mut visit: impl FnMut(&mut usize)) {
-        let mut all = |sizes: &mut [usize]| sizes.iter_mut().for_each(&mut visit);
+    /// Visits each [`Size`] of the descriptor.
+    pub(crate) fn for_each_size(&mut self, mut visit: impl FnMut(&mut Size)) {
+        let mut all = |sizes: &mut [Size]| sizes.iter_mut().for_each(&mut visit);
         match self {
             Self::AssumeSizes(layer) => all(layer.equal.as_flattened_mut()),
             Self::BatchToSpaceNd(BatchToSpaceNd { crops: padding, .. })
@@ -120,14 +122,12 @@ impl Layer {
     pub(super) fn keep_measured(&mut self, operands: &Operands<'_>, results: &[TensorInfo]) {
         match self {
             Self::ReadSizes(layer) if layer.sizes.is_empty() => {
-                layer.sizes = (0..results[0].elements()).map(|_| operands.measured()).collect();
+                layer.sizes = (0..results[0].fixed_elements().unwrap_or(0)).map(|_| operands.measured()).collect();
             }
             Self::If(If { shapes, .. }) | Self::While(While { shapes, .. }) => {
-                let found = results.iter().map(TensorInfo::shape);
-                *shapes = found
-                    .clone()
-                    .any(|shape| !shape.is_fixed())
-                    .then(|| found.map(|shape: Shape| shape.to_vec()).collect());
+                let found = results.iter().map(TensorInfo::dims);
+                *shapes =
+                    found.clone().any(|shape| !shape.is_fixed()).then(|| found.map(|shape| shape.to_vec()).collect());
             }
             _ => {}
         }

@@ -1,17 +1,17 @@
 use super::operands::one_each;
 use super::{Infer, Inferred, Movement, Operands};
-use crate::dynamic::{is_dynamic, may_fit};
+use crate::dynamic::may_fit;
 use crate::semantics::span;
 use crate::shape::listed;
-use crate::{Dim, Shape, TensorInfo};
+use crate::{Dim, Dims, Shape, Size, TensorInfo, ToFixed};
 
 descriptor! {
     /// A box out of the input.
     Slice {
         /// Its first corner.
-        1 => begin: Vec<usize>,
+        1 => begin: Vec<Size> as Vec<usize>,
         /// Its dimensions.
-        2 => size: Vec<usize>;
+        2 => size: Vec<Size> as Vec<usize>;
     }
 }
 
@@ -27,12 +27,12 @@ impl Infer for Slice {
     }
 }
 
-pub(super) fn check_box(begin: &[usize], size: &[usize], input: &TensorInfo) -> Result<(), String> {
+pub(super) fn check_box(begin: &[Size], size: &[Size], input: &TensorInfo) -> Result<(), String> {
     one_each("starts", begin.len(), input)?;
     one_each("sizes", size.len(), input)?;
-    let inside = (0..begin.len()).all(|axis| {
-        let undecided = is_dynamic(begin[axis]) || is_dynamic(size[axis]);
-        undecided || may_fit(begin[axis].saturating_add(size[axis]), input.shape()[axis])
+    let inside = (0..begin.len()).all(|axis| match (begin[axis].fixed(), size[axis].fixed()) {
+        (Some(start), Some(count)) => may_fit(start.saturating_add(count), input.dims()[axis]),
+        _ => true,
     });
     require!(inside, "a box of {} at {} does not lie within {input}", listed(size), listed(begin));
     Ok(())
@@ -74,25 +74,25 @@ pub struct Span {
 
 impl StridedSlice {
     /// The span along each axis of an input, and the result's dimensions.
+    #[expect(clippy::disallowed_methods, reason = "a `Shape` is fixed")]
     pub fn resolve(&self, shape: Shape) -> Result<(Vec<Span>, Vec<usize>), String> {
-        require!(shape.is_fixed(), "{shape} has dynamic dimensions");
         let mut spans = Vec::new();
-        let dims = self.walk(shape, |[start, count], stride, size| {
+        let dims = self.walk(shape.into(), |[start, count], stride, size| {
             let [start, count] = [start, count].map(|dim| dim.fixed().expect("the shape is fixed") as usize);
-            let reach = size.max(1) as i64;
+            let reach = size.get().max(1) as i64;
             spans.push(Span { start, step: stride.clamp(-reach, reach) as isize, count });
-            Ok(count)
+            Ok(count.into())
         })?;
-        Ok((spans, dims))
+        Ok((spans, dims.to_fixed()))
     }
 
     /// The result's dimensions. `take` is given the start and count, the stride and the size of each axis of the input,
     /// and makes a size of that count.
     fn walk(
         &self,
-        shape: Shape,
-        mut take: impl FnMut([Dim; 2], i64, usize) -> Result<usize, String>,
-    ) -> Result<Vec<usize>, String> {
+        shape: Dims,
+        mut take: impl FnMut([Dim; 2], i64, Size) -> Result<Size, String>,
+    ) -> Result<Vec<Size>, String> {
         let entries = self.begin.len();
         require!(self.end.len() == entries && self.stride.len() == entries, "begin, end and stride differ in length");
         require!(entries < 32 && self.ellipsis_mask.count_ones() <= 1, "there are too many entries or ellipses");
@@ -108,7 +108,7 @@ impl StridedSlice {
                 }
                 axis += whole;
             } else if has(self.new_axis_mask, entry) {
-                dims.push(1);
+                dims.push(1.into());
             } else {
                 let (shrink, stride, size) = (has(self.shrink_axis_mask, entry), self.stride[entry], shape[axis]);
                 require!(stride != 0, "a stride is zero");
@@ -139,6 +139,6 @@ impl Infer for StridedSlice {
 
     fn infer(&self, operands: &Operands<'_>) -> Inferred {
         let [input] = operands.exactly()?;
-        operands.moved(self.walk(input.shape(), |[_, count], _, _| operands.size(count))?, input)
+        operands.moved(self.walk(input.dims(), |[_, count], _, _| operands.size(count))?, input)
     }
 }

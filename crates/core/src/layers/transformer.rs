@@ -2,8 +2,8 @@
 
 use super::operands::{dims, of_type};
 use super::{Infer, Inferred, Operands};
-use crate::dynamic::{agree, all_agree, may_divide};
-use crate::{DataType, NodeView, TensorInfo};
+use crate::dynamic::{agree, may_divide};
+use crate::{DataType, Dim, NodeView, TensorInfo};
 
 fn all_f32(operands: &Operands<'_>) -> Result<(), String> {
     operands.inputs.iter().try_for_each(|input| of_type("each operand", input, DataType::F32))
@@ -36,7 +36,7 @@ impl Attention {
     }
 
     /// The batch, heads, positions and size of one of those operands, which has four dimensions.
-    pub fn sizes(&self, operand: usize, shape: &[usize]) -> [usize; 4] {
+    pub fn sizes<T: Copy>(&self, operand: usize, shape: &[T]) -> [T; 4] {
         if self.by_position()[operand] { [0, 2, 1, 3] } else { [0, 1, 2, 3] }.map(|axis| shape[axis])
     }
 }
@@ -49,17 +49,27 @@ impl Infer for Attention {
             |operand: usize| dims::<4>("each operand", tensors[operand]).map(|shape| self.sizes(operand, &shape));
         let ([own, heads, length, size], [of_keys, groups, count, key_size]) = (sizes(0)?, sizes(1)?);
         let [of_values, value_groups, value_count, value_size] = sizes(2)?;
-        require!(agree(size, key_size) && may_divide(groups, heads), "keys {keys} do not fit queries {queries}");
-        require!(all_agree(&[groups, count], &[value_groups, value_count]), "values {values} do not fit keys {keys}");
+        require!(
+            operands.equal(size, key_size) && may_divide(groups, heads),
+            "keys {keys} do not fit queries {queries}"
+        );
+        require!(
+            operands.all_equal(&[groups, count], &[value_groups, value_count]),
+            "values {values} do not fit keys {keys}"
+        );
         let mut batch = operands.broadcast(&operands.broadcast(&[own], &[of_keys])?, &[of_values])?[0];
         if let Some(bias) = bias {
             let scores = operands.broadcast(&[batch, heads, length, count], &dims::<4>("the bias", bias)?)?;
-            require!(all_agree(&scores[1..], &[heads, length, count]), "the bias {bias} is larger than the scores");
+            require!(
+                operands.all_equal(&scores[1..], &[heads, length, count]),
+                "the bias {bias} is larger than the scores"
+            );
             batch = scores[0];
         }
         operands.computed([batch, heads, length, value_size], queries)
     }
 
+    #[expect(clippy::disallowed_methods, reason = "only fixed layers are counted")]
     fn multiply_adds(&self, node: NodeView<'_>) -> u64 {
         let ([.., count, size], result) = (self.sizes(1, &node.input(1).shape()), node.output(0).shape());
         let rows = result[..3].iter().product::<usize>() as u64;
@@ -82,9 +92,10 @@ impl Infer for LayerNormalization {
     fn infer(&self, operands: &Operands<'_>) -> Inferred {
         let ([input, scale], bias) = operands.with_optional()?;
         all_f32(operands)?;
-        let fits = |row: &TensorInfo| input.shape().last().is_some_and(|&length| all_agree(&row.shape(), &[length]));
+        let fits =
+            |row: &TensorInfo| input.dims().last().is_some_and(|&length| operands.all_equal(&row.dims(), &[length]));
         require!(fits(scale) && bias.is_none_or(fits), "its scale or its bias is no row of {input}");
-        operands.computed(input.shape(), input)
+        operands.computed(input.dims(), input)
     }
 }
 
@@ -99,10 +110,15 @@ impl Infer for RotaryEmbedding {
     fn infer(&self, operands: &Operands<'_>) -> Inferred {
         let [input, cosines, sines] = operands.exactly()?;
         all_f32(operands)?;
-        let lengths = input.shape().last().copied().zip(cosines.shape().last().copied());
-        let fits = lengths.is_some_and(|(own, given)| may_divide(2, own) && (agree(own, given) || own / 2 == given));
-        require!(fits && all_agree(&cosines.shape(), &sines.shape()), "{cosines} and {sines} do not fit {input}");
-        let rows = [&cosines.shape()[..cosines.shape().rank() - 1], &[1]].concat();
-        operands.computed(operands.broadcast(&input.shape(), &rows)?, input)
+        let lengths = input.dims().last().copied().zip(cosines.dims().last().copied());
+        let fits = lengths.is_some_and(|(own, given)| {
+            may_divide(2, own) && (agree(own, given) || (own / 2).fixed() == Dim::from(given).fixed())
+        });
+        require!(
+            fits && operands.all_equal(&cosines.dims(), &sines.dims()),
+            "{cosines} and {sines} do not fit {input}"
+        );
+        let rows = [&cosines.dims()[..cosines.rank() - 1], &[1.into()]].concat();
+        operands.computed(operands.broadcast(&input.dims(), &rows)?, input)
     }
 }

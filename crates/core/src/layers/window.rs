@@ -3,7 +3,7 @@
 use super::Operands;
 use crate::dynamic::may_fit;
 use crate::semantics::padding_for_same;
-use crate::{Dim, TensorInfo};
+use crate::{Size, TensorInfo};
 
 choice! {
     /// Where the channels of an image or a volume are.
@@ -19,8 +19,8 @@ choice! {
 
 impl DataLayout {
     /// The dimensions of a tensor in this layout, in channels-last order.
-    pub(crate) fn read(self, tensor: &TensorInfo) -> Vec<usize> {
-        let mut dims = tensor.shape().to_vec();
+    pub(crate) fn read(self, tensor: &TensorInfo) -> Vec<Size> {
+        let mut dims = tensor.dims().to_vec();
         if self == Self::ChannelsFirst && dims.len() > 2 {
             dims[1..].rotate_left(1);
         }
@@ -28,12 +28,12 @@ impl DataLayout {
     }
 
     /// The same for a tensor of a known rank.
-    pub(crate) fn dims<const RANK: usize>(self, role: &str, tensor: &TensorInfo) -> Result<[usize; RANK], String> {
+    pub(crate) fn dims<const RANK: usize>(self, role: &str, tensor: &TensorInfo) -> Result<[Size; RANK], String> {
         self.read(tensor).try_into().map_err(|_| format!("{role} must have {RANK} dimensions, but is {tensor}"))
     }
 
     /// The dimensions of a tensor in this layout.
-    pub(crate) fn write(self, batch: usize, spatial: &[usize], channels: usize) -> Vec<usize> {
+    pub(crate) fn write(self, batch: Size, spatial: &[Size], channels: Size) -> Vec<Size> {
         match self {
             Self::ChannelsLast => [&[batch], spatial, &[channels]].concat(),
             Self::ChannelsFirst => [&[batch, channels], spatial].concat(),
@@ -54,7 +54,7 @@ pub(crate) struct Window<const N: usize> {
     pub size: [usize; N],
     pub stride: [usize; N],
     pub dilation: [usize; N],
-    pub padding: [[usize; 2]; N],
+    pub padding: [[Size; 2]; N],
 }
 
 impl<const N: usize> Window<N> {
@@ -74,14 +74,14 @@ impl<const N: usize> Window<N> {
     }
 
     /// How many positions the window takes along each axis; with `round_up`, also one that overhangs the end.
-    pub fn positions(&self, input: [usize; N], round_up: bool, operands: &Operands<'_>) -> Result<[usize; N], String> {
+    pub fn positions(&self, input: [Size; N], round_up: bool, operands: &Operands<'_>) -> Result<[Size; N], String> {
         self.check()?;
-        let mut counts = [0; N];
+        let mut counts = [Size::default(); N];
         for (axis, count) in counts.iter_mut().enumerate() {
             let [before, after] = self.padding[axis];
             let stride = self.stride[axis];
             let reach = (self.size[axis] - 1).saturating_mul(self.dilation[axis]).saturating_add(1);
-            let start = Dim::from(input[axis]) + before;
+            let start = input[axis] + before;
             let room = start.clone() + after - reach;
             // An empty axis that falls short by no more than one stride has no positions.
             let least = if input[axis] == 0 { -(stride as i64) } else { 0 };

@@ -5,10 +5,11 @@
 
 mod sheet;
 
-use sheet::{Sheet, list, pairs, shape, tuple};
+use sheet::{Sheet, list, name, names, pairs, shape, tuple};
 
-use crate::NodeView;
+use crate::dynamic::FromNumbers;
 use crate::layers::*;
+use crate::{NodeView, Size};
 
 impl Layer {
     /// The descriptor's parameters as ordered keys and values. [`NodeView::parameters`] adds those that follow from
@@ -66,7 +67,9 @@ fn describe(layer: &Layer, node: Option<NodeView<'_>>) -> Vec<(String, String)> 
         }
         Layer::TransposeConvolution2d(TransposeConvolution2d { padding, stride, output_size, layout, clamp }) => {
             let sheet = sheet.padding(padding).per_axis("Stride", stride).bias(2).layout(layout);
-            sheet.maybe("OutputSize(X,Y)", output_size.map(|[height, width]| tuple([width, height]))).clamp(clamp)
+            sheet
+                .maybe("OutputSize(X,Y)", output_size.map(|[height, width]| tuple(names(node, &[width, height]))))
+                .clamp(clamp)
         }
         Layer::Pooling2d(Pooling2d { algorithm, size, padding, stride, padding_method, rounding, layout, clamp }) => {
             let sheet = sheet.name("Type", algorithm).padding(padding).put("(Width,Height)", tuple(size.iter().rev()));
@@ -78,7 +81,8 @@ fn describe(layer: &Layer, node: Option<NodeView<'_>>) -> Vec<(String, String)> 
             sheet.pool(stride, rounding, padding_method).volume_layout(layout).clamp(clamp)
         }
         Layer::Resize(Resize { method, size: [height, width], align_corners, half_pixel_centers, layout }) => {
-            let sheet = sheet.put("TargetWidth", width).put("TargetHeight", height).name("ResizeMethod", method);
+            let sheet = sheet.put("TargetWidth", name(node, *width)).put("TargetHeight", name(node, *height));
+            let sheet = sheet.name("ResizeMethod", method);
             sheet.layout(layout).put("AlignCorners", align_corners).put("HalfPixelCenters", half_pixel_centers)
         }
 
@@ -125,29 +129,31 @@ fn describe(layer: &Layer, node: Option<NodeView<'_>>) -> Vec<(String, String)> 
         }
 
         // Movement
-        Layer::BroadcastTo(BroadcastTo { shape: dims }) => sheet.put("BroadcastToShape", shape(dims)),
-        Layer::Fill(Fill { shape: dims, value }) => sheet.float("Value", value).put("Shape", shape(dims)),
+        Layer::BroadcastTo(BroadcastTo { shape: dims }) => sheet.put("BroadcastToShape", shape(names(node, dims))),
+        Layer::Fill(Fill { shape: dims, value }) => sheet.float("Value", value).put("Shape", shape(names(node, dims))),
         Layer::Pad(Pad { padding, mode, value }) => {
             let operand = node.filter(|node| node.inputs.len() > 1);
             let value = operand.map_or(Some(*value), |node| node.constant(1).map(|value| value.to_f32()[0]));
-            let sheet = sheet.put("PadList", pairs(padding));
+            let sheet = sheet.put("PadList", pairs(node, padding));
             sheet.maybe("PadValue", value.map(|value| format!("{value:.6}"))).name("PaddingMode", mode)
         }
         Layer::Permute(Permute { destinations: axes }) | Layer::Transpose(Transpose { sources: axes }) => {
             sheet.put("DimMappings", shape(axes))
         }
-        Layer::Reshape(Reshape { shape: dims }) => sheet.put("TargetShape", shape(dims)),
+        Layer::Reshape(Reshape { shape: dims }) => sheet.put("TargetShape", shape(names(node, dims))),
         Layer::ReverseV2(ReverseV2 { axes }) => sheet.put("Axis", list(axes)),
-        Layer::Slice(Slice { begin, size }) => sheet.put("Begin", list(begin)).put("Size", list(size)),
+        Layer::Slice(Slice { begin, size }) => {
+            sheet.put("Begin", list(names(node, begin))).put("Size", list(names(node, size)))
+        }
         Layer::StridedSlice(slice) => describe_strided_slice(sheet, slice),
-        Layer::Tile(Tile { multiples }) => sheet.put("Multiples", list(multiples)),
+        Layer::Tile(Tile { multiples }) => sheet.put("Multiples", list(names(node, multiples))),
 
         // Blocks
         Layer::BatchToSpaceNd(BatchToSpaceNd { block_shape, crops, layout }) => {
-            sheet.put("BlockShape", list(block_shape)).put("Crops", pairs(crops)).layout(layout)
+            sheet.put("BlockShape", list(block_shape)).put("Crops", pairs(node, crops)).layout(layout)
         }
         Layer::SpaceToBatchNd(SpaceToBatchNd { block_shape, padding, layout }) => {
-            sheet.put("BlockShape", list(block_shape)).put("PadList", pairs(padding)).layout(layout)
+            sheet.put("BlockShape", list(block_shape)).put("PadList", pairs(node, padding)).layout(layout)
         }
         Layer::DepthToSpace(DepthToSpace { block_size, layout })
         | Layer::SpaceToDepth(SpaceToDepth { block_size, layout }) => sheet.put("BlockSize", block_size).layout(layout),
@@ -155,9 +161,9 @@ fn describe(layer: &Layer, node: Option<NodeView<'_>>) -> Vec<(String, String)> 
 
         // Joining
         Layer::Concat(concat @ Concat { axis, origins }) => {
-            let shapes: Vec<_> = node.iter().flat_map(|node| node.input_infos()).map(|info| info.shape()).collect();
-            let corners =
-                if shapes.iter().all(|shape| shape.is_fixed()) { concat.corners(&shapes) } else { Vec::new() };
+            let shapes: Option<Vec<_>> =
+                node.iter().flat_map(|node| node.input_infos()).map(|info| info.fixed_shape()).collect();
+            let corners = Vec::from_numbers(shapes.map_or(Vec::new(), |shapes| concat.corners(&shapes)));
             let axis = if origins.is_some() { sole_axis(&corners) } else { Some(*axis) };
             sheet.maybe("ConcatAxis", axis).numbered("MergeTo", &corners)
         }
@@ -168,19 +174,22 @@ fn describe(layer: &Layer, node: Option<NodeView<'_>>) -> Vec<(String, String)> 
         }
         Layer::Stack(Stack { axis }) => {
             let sheet = sheet.put("Axis", axis).maybe("NumInputs", node.map(|node| node.inputs.len()));
-            sheet.maybe("InputShape", node.map(|node| node.input(0).shape()))
+            sheet.maybe("InputShape", node.map(|node| node.input(0).dims()))
         }
 
         // Indexing
-        Layer::DynamicSlice(DynamicSlice { size }) => sheet.put("Size", list(size)),
+        Layer::DynamicSlice(DynamicSlice { size }) => sheet.put("Size", list(names(node, size))),
         Layer::ScatterNd(ScatterNd { function, shape: dims }) => {
             let has_input = node.map(|node| node.inputs.len() > 2);
-            sheet.name("Function", function).maybe("InputEnabled", has_input).put("Shape", shape(dims))
+            sheet.name("Function", function).maybe("InputEnabled", has_input).put("Shape", shape(names(node, dims)))
         }
+        Layer::NonZero(NonZero { count }) => sheet.put("Count", name(node, *count)),
+        Layer::OneHot(OneHot { depth, axis }) => sheet.put("Depth", name(node, *depth)).put("Axis", axis),
+        Layer::TopK(TopK { k }) => sheet.put("K", name(node, *k)),
 
         // Detection
         Layer::DetectionPostProcess(detection) => describe_detection(sheet, detection),
-        Layer::NonMaxSuppression(NonMaxSuppression { max_boxes }) => sheet.put("MaxDetections", max_boxes),
+        Layer::NonMaxSuppression(NonMaxSuppression { max_boxes }) => sheet.put("MaxDetections", name(node, *max_boxes)),
         Layer::Attention(layer) => {
             let sheet = sheet.float("Scale", &layer.scale).put("ByPosition", tuple(layer.by_position()));
             sheet.put("NanAsZero", layer.nan_as_zero)
@@ -195,13 +204,13 @@ fn describe(layer: &Layer, node: Option<NodeView<'_>>) -> Vec<(String, String)> 
 
         // Sampling
         Layer::Random(Random { distribution, shape: dims, seed }) => {
-            sheet.name("Distribution", distribution).put("Shape", shape(dims)).put("Seed", list(seed))
+            sheet.name("Distribution", distribution).put("Shape", shape(names(node, dims))).put("Seed", list(seed))
         }
 
         // Sizes
         Layer::AssumeSizes(AssumeSizes { equal }) => sheet.put("Pairs", equal.len()),
         Layer::ReadSizes(ReadSizes { sizes: _ }) => sheet,
-        Layer::WriteSizes(WriteSizes { shape: _, sizes }) => sheet.put("Sizes", list(sizes)),
+        Layer::WriteSizes(WriteSizes { shape: _, sizes }) => sheet.put("Sizes", list(names(node, sizes))),
 
         // Control
         Layer::If(If { then_branch, else_branch, shapes: _ }) => {
@@ -226,7 +235,7 @@ fn camel_case(name: &str) -> String {
 }
 
 /// The one axis along which corners differ, if there is just one.
-fn sole_axis(corners: &[Vec<usize>]) -> Option<i32> {
+fn sole_axis(corners: &[Vec<Size>]) -> Option<i32> {
     let first = corners.first()?;
     let mut axes = (0..first.len()).filter(|&axis| corners.iter().any(|corner| corner.get(axis) != first.get(axis)));
     match (axes.next(), axes.next()) {

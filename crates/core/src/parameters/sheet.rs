@@ -2,9 +2,8 @@
 
 use std::fmt::{Debug, Display};
 
-use crate::dynamic::is_dynamic;
 use crate::layers::{Activation, Clamp, DataLayout, OutputShapeRounding, PaddingMethod};
-use crate::{DataType, NodeView};
+use crate::{DataType, NodeView, Size};
 
 /// `1,2,3`
 pub(super) fn list(values: impl IntoIterator<Item = impl Display>) -> String {
@@ -17,13 +16,22 @@ pub(super) fn tuple(values: impl IntoIterator<Item = impl Display>) -> String {
 }
 
 /// `[1,2,3]`
-pub(super) fn shape(dims: &[usize]) -> String {
+pub(super) fn shape(dims: impl IntoIterator<Item = impl Display>) -> String {
     format!("[{}]", list(dims))
 }
 
 /// `[1,2],[3,4]`
-pub(super) fn pairs(pairs: &[[usize; 2]]) -> String {
-    list(pairs.iter().map(|pair| shape(pair)))
+pub(super) fn pairs(node: Option<NodeView<'_>>, pairs: &[[Size; 2]]) -> String {
+    list(pairs.iter().map(|pair| shape(names(node, pair))))
+}
+
+/// A size as text. A dynamic one has a name only in the graph of a node.
+pub(super) fn name(node: Option<NodeView<'_>>, size: Size) -> String {
+    node.map_or_else(|| size.to_string(), |node| node.graph.dimension_name(size))
+}
+
+pub(super) fn names(node: Option<NodeView<'_>>, sizes: &[Size]) -> Vec<String> {
+    sizes.iter().map(|&size| name(node, size)).collect()
 }
 
 /// One layer's parameters in the making. Keys that follow from the operands are left out if there is no node.
@@ -37,16 +45,7 @@ impl<'a> Sheet<'a> {
         Self { node, entries: Vec::new() }
     }
 
-    /// Dynamic dimensions, which were put as the numbers of their symbols, get their names.
-    pub fn finish(mut self) -> Vec<(String, String)> {
-        let name = |size| self.node.map_or_else(|| "?".into(), |node| node.graph.dimension_name(size));
-        for (_, value) in &mut self.entries {
-            let runs = value.as_bytes().chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit());
-            let runs = runs.map(String::from_utf8_lossy);
-            *value = runs
-                .map(|run| run.parse().ok().filter(|&size| is_dynamic(size)).map_or(run.into_owned(), name))
-                .collect();
-        }
+    pub fn finish(self) -> Vec<(String, String)> {
         self.entries
     }
 
@@ -69,8 +68,12 @@ impl<'a> Sheet<'a> {
     }
 
     /// `key#0`, `key#1` and so on.
-    pub fn numbered(self, key: &str, shapes: &[Vec<usize>]) -> Self {
-        shapes.iter().enumerate().fold(self, |sheet, (view, dims)| sheet.put(&format!("{key}#{view}"), shape(dims)))
+    pub fn numbered(mut self, key: &str, shapes: &[Vec<Size>]) -> Self {
+        for (view, dims) in shapes.iter().enumerate() {
+            let value = shape(names(self.node, dims));
+            self = self.put(&format!("{key}#{view}"), value);
+        }
+        self
     }
 
     pub fn activation(self, Activation { function, a, b }: &Activation) -> Self {
@@ -94,10 +97,10 @@ impl<'a> Sheet<'a> {
         self.put("DataLayout", if *layout == DataLayout::ChannelsLast { "NDHWC" } else { "NCDHW" })
     }
 
-    pub fn padding(self, padding: &[[usize; 2]]) -> Self {
-        match *padding {
-            [[top, bottom], [left, right]] => self.put("Padding(T,L,B,R)", tuple([top, left, bottom, right])),
-            [[front, back], [top, bottom], [left, right]] => {
+    pub fn padding(self, padding: &[[Size; 2]]) -> Self {
+        match &names(self.node, padding.as_flattened())[..] {
+            [top, bottom, left, right] => self.put("Padding(T,L,B,R)", tuple([top, left, bottom, right])),
+            [front, back, top, bottom, left, right] => {
                 self.put("Padding(T,L,B,R,F,B)", tuple([top, left, bottom, right, front, back]))
             }
             _ => unreachable!("windows have two or three axes"),
@@ -132,11 +135,9 @@ impl<'a> Sheet<'a> {
 
     pub fn depthwise_filter(self, layout: DataLayout) -> Self {
         let Some(node) = self.node else { return self };
-        let filter = node.input(1).shape();
+        let filter = node.input(1).dims();
         let channels = layout.read(node.input(0))[3];
         let sheet = self.put("FilterWidth", filter[2]).put("FilterHeight", filter[1]);
-        sheet
-            .maybe("DepthMultiplier", (!is_dynamic(channels)).then(|| filter[3] / channels.max(1)))
-            .put("InputChannels", channels)
+        sheet.maybe("DepthMultiplier", (filter[3] / channels).fixed()).put("InputChannels", name(Some(node), channels))
     }
 }

@@ -1,5 +1,5 @@
 use crate::layers::{Resize, ResizeMethod};
-use crate::{DataType, TensorInfo};
+use crate::{DataType, TensorInfo, ToFixed};
 
 /// Where a [`Resize`] finds one row, or one column, of its result.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -28,8 +28,8 @@ impl Blend {
     fn both_axes(layer: &Resize, input: &TensorInfo, fixed_point: bool) -> [Vec<Self>; 2] {
         let blend =
             if fixed_point && layer.method == ResizeMethod::Bilinear { Self::in_fixed_point } else { Self::in_float };
-        let dims = layer.layout.read(input);
-        [0, 1].map(|axis| (0..layer.size[axis]).map(|at| blend(layer, at, dims[axis + 1], layer.size[axis])).collect())
+        let (dims, size) = (layer.layout.read(input).to_fixed(), layer.size.to_fixed());
+        [0, 1].map(|axis| (0..size[axis]).map(|at| blend(layer, at, dims[axis + 1], size[axis])).collect())
     }
 
     /// The blend for a position along an axis that goes from `input` to `output` elements.

@@ -1,7 +1,7 @@
 //! Most layers that only move elements are one strided read.
 
 use crate::layers::{Slice, Transpose};
-use crate::{Layer, NodeView, Shape};
+use crate::{Layer, NodeView, Shape, ToFixed};
 
 /// How a result is read from a layer's only operand: pad it, read it through a strided view, and crop that.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -68,7 +68,7 @@ impl Rearrangement {
     }
 
     fn boxed(shape: Shape, slice: &Slice) -> Self {
-        Self::sliced(&shape, slice.begin.iter().zip(&slice.size).map(|(&first, &count)| (first, 1, count)))
+        Self::sliced(&shape, slice.begin.iter().zip(&slice.size).map(|(first, count)| (first.get(), 1, count.get())))
     }
 
     /// How a result is read from the operand, if the layer does nothing else. Channels must come last.
@@ -99,7 +99,7 @@ impl Rearrangement {
             }
             Layer::Tile(layer) => {
                 let dense = Self::dense(&from);
-                let axes = dense.axes.iter().zip(&layer.multiples).flat_map(|(&axis, &times)| [(times, 0), axis]);
+                let axes = dense.axes.iter().zip(&layer.multiples).flat_map(|(&axis, times)| [(times.get(), 0), axis]);
                 Self { axes: axes.collect(), ..dense }
             }
             Layer::ChannelShuffle(layer) => {
@@ -117,14 +117,14 @@ impl Rearrangement {
                 let blocks = (0..count).flat_map(|axis| [to[axis + 1], layer.block_shape[axis]]);
                 let dims: Vec<_> = [from[0]].into_iter().chain(blocks).chain([from[count + 1]]).collect();
                 let order = (1..=count).map(|axis| 2 * axis).chain([0]).chain((0..=count).map(|axis| 2 * axis + 1));
-                Self { padding: Some(spatial(&layer.padding)), ..Self::reordered(&dims, order) }
+                Self { padding: Some(spatial(&layer.padding.to_fixed())), ..Self::reordered(&dims, order) }
             }
             Layer::BatchToSpaceNd(layer) => {
                 let count = layer.block_shape.len();
                 let dims = [&layer.block_shape[..], &[to[0]], &from[1..]].concat();
                 let interleaved = (0..count).flat_map(|axis| [count + 1 + axis, axis]);
                 let order = [count].into_iter().chain(interleaved).chain([2 * count + 1]);
-                let crop = Self::cropped(to, &spatial(&layer.crops));
+                let crop = Self::cropped(to, &spatial(&layer.crops.to_fixed()));
                 Self { crop: Some(Box::new(crop)), ..Self::reordered(&dims, order) }
             }
             _ => return None,

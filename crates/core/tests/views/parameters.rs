@@ -97,7 +97,7 @@ fn descriptors() -> Vec<Layer> {
         ReadSizes::new().into(),
         Unique::new().into(),
         WriteSizes::new(vec![2], vec![7, 9]).into(),
-        AssumeSizes::new(vec![[7, 9]]).into(),
+        AssumeSizes::new(vec![[7.into(), 9.into()]]).into(),
     ]
 }
 

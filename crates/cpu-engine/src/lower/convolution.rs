@@ -1,7 +1,7 @@
 //! Convolutions that are more than one GEMM: depthwise, transposed, and in three dimensions.
 
 use ulna_core::layers::{Clamp, Convolution3d, TransposeConvolution2d};
-use ulna_core::{Error, NodeView, Shape};
+use ulna_core::{Error, NodeView, Shape, ToFixed};
 
 use super::algorithm::integer_layer;
 use super::builder::Builder;
@@ -65,7 +65,7 @@ impl Builder<'_> {
         weights: Weights<'_>,
     ) -> Result<Operand, Error> {
         let input = self.float_input(node, DynamicRange::PerImage);
-        let window = window(node, layer.stride, [1; 2], layer.padding);
+        let window = window(node, layer.stride, [1; 2], layer.padding.to_fixed());
         let geometry = Geometry::new(node.output(0).shape(), node.input(0).shape(), window);
         let k = geometry.output_channels;
         let sources = [weights];
@@ -88,8 +88,12 @@ impl Builder<'_> {
         let (pixels, channels) = (input[2] * input[3], input[4]);
         let frame = pixels * channels;
         let floats = self.float_input(node, DynamicRange::PerImage);
-        let (padded, dims) =
-            self.pad(floats, &[input[0], input[1], frame], &[[0; 2], layer.padding[0], [0; 2]], &0f32.to_le_bytes());
+        let (padded, dims) = self.pad(
+            floats,
+            &[input[0], input[1], frame],
+            &[[0; 2], layer.padding[0].to_fixed(), [0; 2]],
+            &0f32.to_le_bytes(),
+        );
         let axes = [
             (input[0], dims[1] * frame),
             (result[1], layer.stride[0] * frame),
@@ -104,7 +108,7 @@ impl Builder<'_> {
             size: [size[1], size[2]],
             stride: [layer.stride[1], layer.stride[2]],
             dilation: [layer.dilation[1], layer.dilation[2]],
-            padding: [layer.padding[1], layer.padding[2]],
+            padding: [layer.padding[1].to_fixed(), layer.padding[2].to_fixed()],
         };
         let from = Shape::new([images, input[2], input[3], size[0] * channels])?;
         let geometry = Geometry::new(from, Shape::new([images, result[2], result[3], result[4]])?, window);

@@ -7,7 +7,7 @@ use ulna_core::layers::{
     ReduceOperation, Resize, ResizeMethod, Softmax, TransposeConvolution2d, UnaryOperation,
 };
 use ulna_core::semantics::Rearrangement;
-use ulna_core::{DataType, Layer, NodeView, TensorInfo};
+use ulna_core::{DataType, Layer, NodeView, TensorInfo, ToFixed};
 
 use super::conditions::{
     LONGEST_K, MOST_ELEMENTS, MOST_WINDOW_ELEMENTS, MOSTLY_PADDING, all_numeric, constant_from, constant_weights,
@@ -150,16 +150,17 @@ impl<'a> Method<'a> {
         let no_complex_padding = || unless(input_type == Some(DataType::Complex64), "it does not pad complex numbers");
         match node.layer() {
             Layer::Convolution2d(layer) if is_depthwise_in_effect(node) => {
-                let weights = convolution(node, layer.padding, layer.stride[0], layer.dilation[0], false)?;
-                Ok(Self::Depthwise(window(node, layer.stride, layer.dilation, layer.padding), weights))
+                let weights = convolution(node, layer.padding.to_fixed(), layer.stride[0], layer.dilation[0], false)?;
+                Ok(Self::Depthwise(window(node, layer.stride, layer.dilation, layer.padding.to_fixed()), weights))
             }
             Layer::Convolution2d(layer) => {
-                let weights = staged_convolution(node, layer.padding, layer.stride[0], layer.dilation[0], false)?;
-                let window = window(node, layer.stride, layer.dilation, layer.padding);
+                let weights =
+                    staged_convolution(node, layer.padding.to_fixed(), layer.stride[0], layer.dilation[0], false)?;
+                let window = window(node, layer.stride, layer.dilation, layer.padding.to_fixed());
                 Ok(Self::Gemm(GemmLayer::convolution(node, weights, window)))
             }
             Layer::Convolution3d(layer) => {
-                let [frames, padding @ ..] = layer.padding;
+                let [frames, padding @ ..] = layer.padding.to_fixed();
                 unless(frames[0] + frames[1] > 8 * node.input(0).shape()[1], MOSTLY_PADDING)?;
                 Ok(Self::Convolution3d(
                     layer,
@@ -168,14 +169,15 @@ impl<'a> Method<'a> {
             }
             // Making several channels of one, as the first layer of an audio model does, is an ordinary convolution.
             Layer::DepthwiseConvolution2d(layer) if node.input(0).shape()[3] == 1 && node.output(0).shape()[3] > 1 => {
-                let weights = staged_convolution(node, layer.padding, layer.stride[0], layer.dilation[0], true)?;
-                let window = window(node, layer.stride, layer.dilation, layer.padding);
+                let weights =
+                    staged_convolution(node, layer.padding.to_fixed(), layer.stride[0], layer.dilation[0], true)?;
+                let window = window(node, layer.stride, layer.dilation, layer.padding.to_fixed());
                 Ok(Self::Gemm(GemmLayer::convolution(node, weights, window)))
             }
             Layer::DepthwiseConvolution2d(layer) => {
                 unless(node.input(1).shape()[1] > MOST_ROWS, "its filter is too tall")?;
-                let weights = convolution(node, layer.padding, layer.stride[0], layer.dilation[0], true)?;
-                Ok(Self::Depthwise(window(node, layer.stride, layer.dilation, layer.padding), weights))
+                let weights = convolution(node, layer.padding.to_fixed(), layer.stride[0], layer.dilation[0], true)?;
+                Ok(Self::Depthwise(window(node, layer.stride, layer.dilation, layer.padding.to_fixed()), weights))
             }
             Layer::TransposeConvolution2d(layer) => {
                 let k = node.input(0).shape()[3];
@@ -212,7 +214,8 @@ impl<'a> Method<'a> {
             Layer::Pooling2d(layer) => {
                 let is_l2 = layer.algorithm == PoolingAlgorithm::L2;
                 unless(is_l2 && input_type != Some(DataType::F32), "its L2 pooling takes only float32")?;
-                let hollow = (0..2).any(|axis| layer.padding[axis].iter().any(|&padding| padding >= layer.size[axis]));
+                let hollow =
+                    (0..2).any(|axis| layer.padding[axis].iter().any(|padding| padding.get() >= layer.size[axis]));
                 unless(hollow, "a window may hold only padding")?;
                 short_pooling_window(node, layer)?;
                 same_encoding(node)?;

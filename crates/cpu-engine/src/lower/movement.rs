@@ -3,7 +3,7 @@
 use bytemuck::{bytes_of, pod_read_unaligned};
 use ulna_core::layers::{Pad, PaddingMode};
 use ulna_core::semantics::Rearrangement;
-use ulna_core::{DataType, Error, NodeView, Tensor, TensorInfo, f16};
+use ulna_core::{DataType, Error, NodeView, Tensor, TensorInfo, ToFixed, f16};
 
 use super::builder::Builder;
 use crate::lowered::Operand;
@@ -57,7 +57,7 @@ impl Builder<'_> {
         let mut input = self.held(node.inputs[0]);
         let skipped = usize::from(layer.mode == PaddingMode::Reflect);
         let mut inner = 1;
-        for (&dim, &[before, after]) in node.input(0).shape().iter().zip(&layer.padding).rev() {
+        for (&dim, &[before, after]) in node.input(0).shape().iter().zip(&layer.padding.to_fixed()).rev() {
             let rows = input.len() / (dim * inner);
             let mut parts = vec![input];
             for (place, count, end) in [(1, after, dim - skipped), (0, before, before + skipped)] {
@@ -157,6 +157,6 @@ impl Builder<'_> {
         let is_zero = layer.value == 0.0 && node.inputs.len() == 1;
         let input = if is_zero { self.held(node.inputs[0]) } else { self.stored(node.inputs[0]) };
         let element = filler(node.output(0), node.constant(1), layer.value)?;
-        Ok(self.pad(input, &node.input(0).shape(), &layer.padding, &element).0)
+        Ok(self.pad(input, &node.input(0).shape(), &layer.padding.to_fixed(), &element).0)
     }
 }

@@ -5,7 +5,7 @@ use ulna_core::layers::{
     Resize, ResizeMethod, UnaryOperation,
 };
 use ulna_core::semantics::Rearrangement;
-use ulna_core::{DataType, Error, NodeView, QuantParams, Shape, TensorInfo, f16};
+use ulna_core::{DataType, Error, NodeView, QuantParams, Shape, TensorInfo, ToFixed, f16};
 
 use super::builder::Builder;
 use super::conditions::is_global_mean;
@@ -51,7 +51,8 @@ impl Builder<'_> {
         let info = node.input(0);
         let len = node.output(0).elements();
         let mut shape = info.shape();
-        let mut window = Window { size: layer.size, stride: layer.stride, dilation: [1; 2], padding: layer.padding };
+        let mut window =
+            Window { size: layer.size, stride: layer.stride, dilation: [1; 2], padding: layer.padding.to_fixed() };
         let max = layer.algorithm == PoolingAlgorithm::Max;
         if (max || is_short_mean(layer))
             && let Some(halves) = self.halves_of_pixels(node)
@@ -106,7 +107,7 @@ impl Builder<'_> {
     pub fn resize(&mut self, node: NodeView<'_>, layer: &Resize) -> Operand {
         let (kernels, info, len) = (self.kernels, node.input(0), node.output(0).elements());
         let held = self.held(node.inputs[0]);
-        if info.shape()[1..3] == layer.size {
+        if info.shape()[1..3] == layer.size.to_fixed() {
             return held;
         }
         if layer.method == ResizeMethod::NearestNeighbor || info.shape()[1..3] == [1, 1] {

@@ -1,5 +1,5 @@
 use ulna_core::layers::{BatchToSpaceNd, ChannelShuffle, DepthToSpace, SpaceToBatchNd, SpaceToDepth};
-use ulna_core::{Shape, Tensor, TensorInfo};
+use ulna_core::{Shape, Tensor, TensorInfo, ToFixed};
 
 use super::movement::filled;
 use crate::Result;
@@ -22,12 +22,12 @@ pub fn channel_shuffle(layer: &ChannelShuffle, input: &Tensor, output: &TensorIn
 }
 
 pub fn space_to_batch(layer: &SpaceToBatchNd, input: &Tensor, output: &TensorInfo) -> Result<Tensor> {
-    let pixels = batched_pixels(input.shape(), output.shape(), &layer.block_shape, &layer.padding)?;
+    let pixels = batched_pixels(input.shape(), output.shape(), &layer.block_shape, &layer.padding.to_fixed())?;
     take_into(filled(0.0, output)?, input, &pixels)
 }
 
 pub fn batch_to_space(layer: &BatchToSpaceNd, input: &Tensor, output: &TensorInfo) -> Result<Tensor> {
-    let destinations = batched_pixels(output.shape(), input.shape(), &layer.block_shape, &layer.crops)?;
+    let destinations = batched_pixels(output.shape(), input.shape(), &layer.block_shape, &layer.crops.to_fixed())?;
     let mut pixels = vec![0; output.shape()[..=layer.block_shape.len()].iter().product()];
     for (source, destination) in destinations.into_iter().enumerate().filter(|&(_, pixel)| pixel != OUTSIDE) {
         pixels[destination] = source;

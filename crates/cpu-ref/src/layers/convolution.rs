@@ -1,7 +1,7 @@
 use ndarray::linalg::general_mat_mul;
 use ndarray::{Array2, ArrayView2, Axis, aview1, s};
 use ulna_core::layers::{Convolution2d, Convolution3d, DepthwiseConvolution2d, TransposeConvolution2d};
-use ulna_core::{Tensor, TensorInfo};
+use ulna_core::{Tensor, TensorInfo, ToFixed};
 
 use super::gemm::{DynamicRange, Gemm, Requantization, matrix};
 use super::window::Windows;
@@ -12,8 +12,14 @@ pub fn convolution_2d(layer: &Convolution2d, inputs: &[&Tensor], output: &Tensor
     let gemm = Gemm::new(inputs);
     let shape = inputs[0].shape();
     let filter = inputs[1].shape();
-    let windows =
-        Windows::sliding(shape, output.shape(), &filter[1..3], &layer.stride, &layer.dilation, &layer.padding);
+    let windows = Windows::sliding(
+        shape,
+        output.shape(),
+        &filter[1..3],
+        &layer.stride,
+        &layer.dilation,
+        &layer.padding.to_fixed(),
+    );
     // With one scale for a whole ungrouped filter, LiteRT quantizes float activations without a zero point.
     let weights = gemm.weights.info();
     let asymmetric =
@@ -28,7 +34,7 @@ pub fn transposed(layer: &TransposeConvolution2d, inputs: &[&Tensor], output: &T
     let gemm = Gemm::new(inputs);
     let shape = inputs[0].shape();
     let filter = inputs[1].shape();
-    let windows = Windows::spreading(shape, output.shape(), &filter[1..3], &layer.stride, &layer.padding);
+    let windows = Windows::spreading(shape, output.shape(), &filter[1..3], &layer.stride, &layer.padding.to_fixed());
     let [input, weights] = widened(&gemm, true);
     let weights = matrix(filter[0], filter.elements() / filter[0], &weights);
     let accumulators = convolve(&input, shape[3], shape[3], weights.t(), &windows, output);
@@ -39,7 +45,14 @@ pub fn convolution_3d(layer: &Convolution3d, inputs: &[&Tensor], output: &Tensor
     let gemm = Gemm::new(inputs);
     let shape = inputs[0].shape();
     let filter = inputs[1].shape();
-    let windows = Windows::sliding(shape, output.shape(), &filter[..3], &layer.stride, &layer.dilation, &layer.padding);
+    let windows = Windows::sliding(
+        shape,
+        output.shape(),
+        &filter[..3],
+        &layer.stride,
+        &layer.dilation,
+        &layer.padding.to_fixed(),
+    );
     let [input, weights] = widened(&gemm, true);
     let weights = matrix(filter.elements() / filter[4], filter[4], &weights);
     let accumulators = convolve(&input, shape[4], shape[4], weights, &windows, output);
@@ -50,8 +63,14 @@ pub fn depthwise(layer: &DepthwiseConvolution2d, inputs: &[&Tensor], output: &Te
     let gemm = Gemm::new(inputs);
     let shape = inputs[0].shape();
     let filter = inputs[1].shape();
-    let windows =
-        Windows::sliding(shape, output.shape(), &filter[1..3], &layer.stride, &layer.dilation, &layer.padding);
+    let windows = Windows::sliding(
+        shape,
+        output.shape(),
+        &filter[1..3],
+        &layer.stride,
+        &layer.dilation,
+        &layer.padding.to_fixed(),
+    );
     let [input, weights] = widened(&gemm, true);
     let channels = filter[3];
     let input: Vec<_> = input.into_iter().flat_map(|x| std::iter::repeat_n(x, channels / shape[3])).collect();

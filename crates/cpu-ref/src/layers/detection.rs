@@ -122,7 +122,7 @@ pub fn non_max_suppression(
         inputs[1].to_f32().into_iter().enumerate().map(|(index, score)| Candidate { score, index, seen: 0 });
     let mut queue: BinaryHeap<_> = candidates.filter(|candidate| candidate.score > least_score).collect();
     let mut kept: Vec<Candidate> = Vec::new();
-    while kept.len() < layer.max_boxes
+    while kept.len() < layer.max_boxes.get()
         && let Some(next) = queue.pop()
     {
         let mut overlaps = kept[next.seen..].iter().rev().map(|known| overlap(boxes[known.index], boxes[next.index]));
@@ -136,7 +136,7 @@ pub fn non_max_suppression(
             _ => {}
         }
     }
-    let entries = (0..layer.max_boxes).map(|at| kept.get(at));
+    let entries = (0..layer.max_boxes.get()).map(|at| kept.get(at));
     Ok(vec![
         from_integers(outputs[0], entries.clone().map(|entry| entry.map_or(0, |kept| kept.index as i64)))?,
         from_floats(outputs[1], entries.map(|entry| entry.map_or(0.0, |kept| kept.score)))?,

@@ -1,7 +1,7 @@
 use std::collections::HashMap;
 
 use ulna_core::layers::{BinaryOperation, DynamicSlice, Gather, OneHot, ReverseSequence, ScatterNd, ScatterNdFunction};
-use ulna_core::{BackendError, Layer, Shape, Tensor, TensorInfo};
+use ulna_core::{BackendError, Layer, Shape, Tensor, TensorInfo, ToFixed};
 
 use super::elementwise::integer;
 use super::movement::{filled, repeat};
@@ -20,7 +20,7 @@ pub fn check_indices(layer: &Layer, inputs: &[&Tensor]) -> Result<()> {
     match layer {
         Layer::Gather(layer) => along_axis(layer, inputs[0], inputs[1]).map(drop),
         Layer::GatherNd(_) => slices(&inputs[0].shape(), inputs[1]).map(drop),
-        Layer::ScatterNd(layer) => slices(&layer.shape, inputs[0]).map(drop),
+        Layer::ScatterNd(layer) => slices(&layer.shape.to_fixed(), inputs[0]).map(drop),
         _ => Ok(()),
     }
 }
@@ -54,7 +54,7 @@ pub fn gather_nd(input: &Tensor, coordinates: &Tensor, output: &TensorInfo) -> R
 }
 
 pub fn scatter_nd(layer: &ScatterNd, inputs: &[&Tensor], output: &TensorInfo) -> Result<Tensor> {
-    let (slices, run) = slices(&layer.shape, inputs[0])?;
+    let (slices, run) = slices(&layer.shape.to_fixed(), inputs[0])?;
     let updates = inputs[1];
     let mut base = inputs.get(2).map_or_else(|| filled(0.0, output), |&input| Ok(input.clone()))?;
     let alike = [updates.info(), base.info()].iter().all(|info| info.encoding() == output.encoding());
@@ -101,11 +101,11 @@ pub fn one_hot(layer: &OneHot, inputs: &[&Tensor], output: &TensorInfo) -> Resul
 
 pub fn dynamic_slice(layer: &DynamicSlice, input: &Tensor, begin: &Tensor, output: &TensorInfo) -> Result<Tensor> {
     let shape = input.shape();
-    let start = |(axis, start): (usize, i64)| checked("start", start, shape[axis] - layer.size[axis] + 1);
+    let start = |(axis, start): (usize, i64)| checked("start", start, shape[axis] - layer.size[axis].get() + 1);
     let begin = begin.to_i64().into_iter().enumerate().map(start).collect::<Result<Vec<_>>>()?;
     // Inner axes that are taken whole move as runs.
-    let cut = (0..shape.rank()).rposition(|axis| layer.size[axis] < shape[axis]).map_or(0, |axis| axis + 1);
-    take(input, &boxed(Shape::new(&shape[..cut])?, &begin, &layer.size[..cut]), output)
+    let cut = (0..shape.rank()).rposition(|axis| layer.size[axis].get() < shape[axis]).map_or(0, |axis| axis + 1);
+    take(input, &boxed(Shape::new(&shape[..cut])?, &begin, &layer.size[..cut].to_fixed()), output)
 }
 
 pub fn dynamic_update_slice(inputs: &[&Tensor], output: &TensorInfo) -> Result<Tensor> {

@@ -129,7 +129,7 @@ fn single(layer: &Layer, inputs: &[&Tensor], output: &TensorInfo) -> Result<Tens
         Layer::Tile(_) => movement::tile(inputs[0], output),
         Layer::Transpose(layer) => movement::transpose(layer, inputs[0], output),
         Layer::TransposeConvolution2d(layer) => convolution::transposed(layer, inputs, output),
-        Layer::WriteSizes(layer) => from_integers(output, layer.sizes.iter().map(|&size| size as i64)),
+        Layer::WriteSizes(layer) => from_integers(output, layer.sizes.iter().map(|size| size.get() as i64)),
         _ => Err(no_kernel()),
     }
 }

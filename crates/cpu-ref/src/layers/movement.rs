@@ -1,5 +1,5 @@
 use ulna_core::layers::{Pad, PaddingMode, ReverseV2, Slice, StridedSlice, Transpose};
-use ulna_core::{BackendError, Tensor, TensorInfo};
+use ulna_core::{BackendError, Tensor, TensorInfo, ToFixed};
 
 use crate::Result;
 use crate::positions::{boxed, by_axis, stretched, take, take_into, transposed};
@@ -14,7 +14,7 @@ pub fn transposed_info(layer: &Transpose, input: &TensorInfo) -> Result<TensorIn
 }
 
 pub fn slice(layer: &Slice, input: &Tensor, output: &TensorInfo) -> Result<Tensor> {
-    take(input, &boxed(input.shape(), &layer.begin, &layer.size), output)
+    take(input, &boxed(input.shape(), &layer.begin.to_fixed(), &layer.size.to_fixed()), output)
 }
 
 pub fn strided_slice(layer: &StridedSlice, input: &Tensor, output: &TensorInfo) -> Result<Tensor> {
@@ -27,11 +27,11 @@ pub fn strided_slice(layer: &StridedSlice, input: &Tensor, output: &TensorInfo) 
 pub fn pad(layer: &Pad, inputs: &[&Tensor], output: &TensorInfo) -> Result<Tensor> {
     let shape = inputs[0].shape();
     let repeated = usize::from(layer.mode == PaddingMode::Symmetric);
-    let source = |axis: usize, at: usize| match at.checked_sub(layer.padding[axis][0]) {
+    let source = |axis: usize, at: usize| match at.checked_sub(layer.padding[axis][0].get()) {
         Some(at) if at < shape[axis] => Some(at),
         _ if layer.mode == PaddingMode::Constant => None,
         Some(at) => Some(2 * shape[axis] + repeated - 2 - at),
-        None => Some(layer.padding[axis][0] - at - repeated),
+        None => Some(layer.padding[axis][0].get() - at - repeated),
     };
     let background = match inputs.get(1) {
         Some(value) => repeat(value, output)?,

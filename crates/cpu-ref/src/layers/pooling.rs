@@ -1,6 +1,6 @@
 use ulna_core::layers::{Clamp, PaddingMethod, Pooling2d, Pooling3d, PoolingAlgorithm};
 use ulna_core::semantics::fixed_point::divide;
-use ulna_core::{Tensor, TensorInfo};
+use ulna_core::{Tensor, TensorInfo, ToFixed};
 
 use super::conversion::with_input_quantization;
 use super::window::Windows;
@@ -19,12 +19,12 @@ struct Pool<'a> {
 
 pub fn pooling_2d(layer: &Pooling2d, input: &Tensor, output: &TensorInfo) -> Result<Tensor> {
     let &Pooling2d { algorithm, ref size, ref stride, ref padding, padding_method, clamp, .. } = layer;
-    Pool { algorithm, size, stride, padding, padding_method, clamp }.run(input, output)
+    Pool { algorithm, size, stride, padding: &padding.to_fixed(), padding_method, clamp }.run(input, output)
 }
 
 pub fn pooling_3d(layer: &Pooling3d, input: &Tensor, output: &TensorInfo) -> Result<Tensor> {
     let &Pooling3d { algorithm, ref size, ref stride, ref padding, padding_method, clamp, .. } = layer;
-    Pool { algorithm, size, stride, padding, padding_method, clamp }.run(input, output)
+    Pool { algorithm, size, stride, padding: &padding.to_fixed(), padding_method, clamp }.run(input, output)
 }
 
 impl Pool<'_> {

@@ -17,8 +17,8 @@ pub fn random(layer: &Random, inputs: &[&Tensor], outputs: &[&TensorInfo]) -> Re
         Distribution::Normal => (from_floats(outputs[0], pairs.flat_map(box_muller).take(count))?, count.div_ceil(4)),
         // LiteRT sets aside far more blocks than it uses.
         Distribution::Categorical => {
-            let reserved = (layer.shape[0] * layer.shape[1].div_ceil(4)).wrapping_mul(2048);
-            (from_integers(outputs[0], categorical(inputs[1], layer.shape[1], pairs)?)?, reserved)
+            let reserved = (layer.shape[0].get() * layer.shape[1].get().div_ceil(4)).wrapping_mul(2048);
+            (from_integers(outputs[0], categorical(inputs[1], layer.shape[1].get(), pairs)?)?, reserved)
         }
         _ => return Err(super::no_kernel()),
     };

@@ -128,7 +128,7 @@ pub fn top_k(layer: &TopK, input: &Tensor, outputs: &[&TensorInfo]) -> Result<Ve
     let mut positions = Vec::with_capacity(outputs[0].elements());
     for (row, keys) in keys.chunks(size).enumerate() {
         let mut candidates = keys.iter().map(Reverse).zip(row * size..);
-        let mut best: BinaryHeap<_> = candidates.by_ref().take(layer.k).collect();
+        let mut best: BinaryHeap<_> = candidates.by_ref().take(layer.k.get()).collect();
         for candidate in candidates {
             if let Some(mut worst) = best.peek_mut().filter(|worst| candidate < **worst) {
                 *worst = candidate;

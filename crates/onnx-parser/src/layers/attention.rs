@@ -11,7 +11,7 @@ use crate::value::{Value, concat};
 /// From `[batch, length, heads × size]` to `[batch, heads, length, size]`.
 pub fn split_heads(x: Value<'_>, heads: usize) -> Result<Value<'_>> {
     let [_, _, width] = x.sizes()?;
-    x.split_axis(2, dims![heads, Dim::from(width) / heads])?.transpose([0, 2, 1, 3])
+    x.split_axis(2, dims![heads, width / heads])?.transpose([0, 2, 1, 3])
 }
 
 pub fn merge_heads(x: Value<'_>) -> Result<Value<'_>> {
@@ -102,7 +102,7 @@ impl<'b> Attention<'b> {
         };
         let mut operands = vec![self.query.to_f32()?, self.keys.to_f32()?, self.values.to_f32()?];
         if let Some(bias) = self.bias {
-            operands.push(bias.reshape_to(&[&[1; 4][bias.rank()..], &bias.shape()].concat())?);
+            operands.push(bias.reshape_to(&[&[1.into(); 4][bias.rank()..], &bias.shape()].concat())?);
         }
         let layer = layers::Attention::new(scale).nan_as_zero(self.may_be_blind);
         self.query.builder.layer(layer, &operands)?.cast(self.query.data_type())

@@ -34,13 +34,13 @@ pub fn matmul<'b>(op: &Op<'b>) -> Result<Value<'b>> {
     let blocks = k.div_ceil(block_size);
     let zero_points = op.optional(3)?.map(|given| match given.data_type() {
         DataType::U8 => {
-            unpack(given.reshape_to(&[outputs, blocks.div_ceil(8 / bits)])?, bits, &blocks.into())?.cast(DataType::U8)
+            unpack(given.reshape(dims![outputs, blocks.div_ceil(8 / bits)])?, bits, &blocks.into())?.cast(DataType::U8)
         }
-        _ => given.reshape_to(&[outputs, blocks]),
+        _ => given.reshape(dims![outputs, blocks]),
     });
     let x = x.split_axis(x.axis(-1)?, dims![k])?;
     let operands =
-        [weights.reshape_to(&[outputs, blocks, block_size / (8 / bits)]), scales.reshape_to(&[outputs, blocks])];
+        [weights.reshape(dims![outputs, blocks, block_size / (8 / bits)]), scales.reshape(dims![outputs, blocks])];
     let operands = [Ok(x)].into_iter().chain(operands).chain(zero_points).collect::<Result<Vec<_>>>()?;
     let layer = BlockFullyConnected::new(bits).quantize_inputs(op.integer("accuracy_level", 0)? == INT8_ACCURACY);
     op.builder.layer(layer, &operands)?.plus(op.optional(5)?)
@@ -52,8 +52,10 @@ pub fn dequantized_matmul<'b>(op: &Op<'b>) -> Result<Value<'b>> {
     let (bits, block_size) =
         (if matches!(op.item(1)?, Item::Nibbles(_)) { 4 } else { 8 }, op.count("block_size", None)?);
     let stored = integers(op, 1)?.ok_or("it has no weights")?;
-    let ([k, outputs], numbers) =
-        (stored.sizes()?, stored.constant().ok_or_else(|| unsupported!("its weights must be constant"))?);
+    let numbers = stored.constant().ok_or_else(|| unsupported!("its weights must be constant"))?;
+    let [k, outputs] = *numbers.shape() else {
+        return Err(format!("its weights {} are no matrix", numbers.info()).into());
+    };
     supported_if!(numbers.data_type().size() == 1 && block_size.is_multiple_of(2), "it cannot pack {}", numbers.info());
     let offset = if numbers.data_type() == DataType::I8 { 1_u8 << (bits - 1) } else { 0 };
     let (blocks, per_byte) = (k.div_ceil(block_size), 8 / bits);
@@ -95,7 +97,7 @@ pub fn gather<'b>(op: &Op<'b>) -> Result<Value<'b>> {
         axes == [0, 1] && table.data_type() == DataType::U8,
         "it takes only rows of bytes that are quantized along them"
     );
-    let (indices, width, middle) = (op.input(1)?, Dim::from(bytes) * (8 / bits), 1_i32 << (bits - 1));
+    let (indices, width, middle) = (op.input(1)?, bytes * (8 / bits), 1_i32 << (bits - 1));
     let taken = indices.flatten()?.counted_from_start(rows.into())?;
     let mut numbers = unpack(table.gather(0, taken)?, bits, &width)?;
     if signedness == Some(true) {

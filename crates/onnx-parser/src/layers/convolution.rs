@@ -107,7 +107,8 @@ pub fn transposed<'b>(op: &Op<'b>) -> Result<Value<'b>> {
         (x, filter) = (x.unsqueeze(2)?, filter.unsqueeze(3)?);
     }
     let (Window { stride, padding, .. }, sizes) = (Window::of(op.builder, &slides)?, op.builder.sizes(sizes)?);
-    let layer = TransposeConvolution2d::new().stride(stride).padding(padding).output_size(Some([sizes[0], sizes[1]]));
+    let mut layer = TransposeConvolution2d::new().stride(stride).padding(padding);
+    layer.output_size = Some([sizes[0], sizes[1]]);
     let result =
         op.builder.layer(layer, &Vec::from_iter([x, filter.transpose([1, 2, 3, 0])?].into_iter().chain(bias)))?;
     (if is_line { result.squeeze(2)? } else { result }).to_channels_first()

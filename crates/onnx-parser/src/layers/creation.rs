@@ -3,7 +3,7 @@
 use std::hash::{BuildHasher, RandomState};
 
 use ulna_core::layers::{Distribution, Random};
-use ulna_core::{DataType, Dim, Tensor, TensorInfo};
+use ulna_core::{DataType, Dim, Size, Tensor, TensorInfo};
 use ulna_import::Result;
 
 use crate::operator::{Op, missing};
@@ -62,19 +62,19 @@ pub fn random<'b>(op: &Op<'b>, distribution: Distribution) -> Result<Value<'b>> 
         (op.input(0)?.shape().to_vec(), op.input(0)?.data_type())
     } else {
         let listed = op.integers("shape")?.ok_or_else(|| missing("shape"))?;
-        (listed.iter().map(|&size| tensors::size(size)).collect::<Result<_>>()?, DataType::F32)
+        (listed.iter().map(|&size| tensors::size(size).map(Size::from)).collect::<Result<_>>()?, DataType::F32)
     };
     let (spread, offset) = match distribution {
         Distribution::Normal => (op.float("scale", 1.0)?, op.float("mean", 0.0)?),
         _ => (op.float("high", 1.0)? - op.float("low", 0.0)?, op.float("low", 0.0)?),
     };
-    let drawn = draw(op, Random::new(distribution, shape), None)?.scale(spread)?;
+    let drawn = draw(op, Random::sized(distribution, shape), None)?.scale(spread)?;
     (if offset == 0.0 { drawn } else { drawn.add(offset)? }).cast(op.data_type("dtype")?.unwrap_or(own_type))
 }
 
 pub fn bernoulli<'b>(op: &Op<'b>) -> Result<Value<'b>> {
     let chances = op.input(0)?;
-    let drawn = draw(op, Random::new(Distribution::Uniform, chances.shape().to_vec()), None)?;
+    let drawn = draw(op, Random::sized(Distribution::Uniform, chances.shape().to_vec()), None)?;
     drawn
         .cast(chances.float_type())?
         .less(chances.to_float()?)?
@@ -83,8 +83,10 @@ pub fn bernoulli<'b>(op: &Op<'b>) -> Result<Value<'b>> {
 
 pub fn multinomial<'b>(op: &Op<'b>) -> Result<Value<'b>> {
     let logits = op.input(0)?.to_f32()?;
-    let layer =
-        Random::new(Distribution::Categorical, vec![logits.sizes::<2>()?[0], op.count("sample_size", Some(1))?]);
+    let layer = Random::sized(
+        Distribution::Categorical,
+        vec![logits.sizes::<2>()?[0], op.count("sample_size", Some(1))?.into()],
+    );
     draw(op, layer, Some(logits))?.cast(op.data_type("dtype")?.unwrap_or(DataType::I32))
 }
 

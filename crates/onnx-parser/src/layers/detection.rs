@@ -1,7 +1,7 @@
 //! The operators of object detectors.
 
+use ulna_core::DataType;
 use ulna_core::layers::{GatherNd, NonMaxSuppression, RoiAlign};
-use ulna_core::{DataType, Dim};
 use ulna_import::Result;
 
 use crate::loops::{Loop, Outcome};
@@ -36,10 +36,10 @@ pub fn suppress<'b>(op: &Op<'b>) -> Result<Value<'b>> {
     let (slots, divisor) = (op.builder.iota(most, DataType::I32)?, op.builder.number(classes, DataType::I64)?);
 
     let shared = vec![boxes, scores.merge_axes(0..2)?, overlap, threshold(4, f32::NEG_INFINITY)?, slots, divisor];
-    let found = Loop::counted(Dim::from(batch) * classes, Vec::new(), shared, op.builder)?.add(|round| {
+    let found = Loop::counted(batch * classes, Vec::new(), shared, op.builder)?.add(|round| {
         let [boxes, scores, overlap, least, slots, classes] = round.shared[..] else { unreachable!("six are shared") };
         let operands = [boxes.gather(0, round.index.div(classes)?)?, scores.gather(0, round.index)?, overlap, least];
-        let kept = slots.builder.add(NonMaxSuppression::new(slots.shape()[0]), &operands, &[])?;
+        let kept = slots.builder.add(NonMaxSuppression::sized(slots.shape()[0]), &operands, &[])?;
         Ok(Outcome { condition: None, carried: Vec::new(), scanned: vec![kept[0], slots.less(kept[2])?] })
     })?;
     let filled = found[1].non_zero()?;

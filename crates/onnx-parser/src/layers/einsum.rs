@@ -1,7 +1,7 @@
 //! Einstein summation, as products of two tensors at a time.
 
 use ulna_core::layers::ReduceOperation;
-use ulna_core::{DataType, Dim};
+use ulna_core::{DataType, Dim, Size};
 use ulna_import::Result;
 
 use crate::operator::{Op, missing};
@@ -68,7 +68,7 @@ impl<'b> Term<'b> {
         self.value.transpose(labels.iter().map(|&label| self.axis(label)).collect::<Result<Vec<_>>>()?)
     }
 
-    fn sizes(&self, labels: &[Label]) -> Result<Vec<usize>> {
+    fn sizes(&self, labels: &[Label]) -> Result<Vec<Size>> {
         labels.iter().map(|&label| Ok(self.value.shape()[self.axis(label)?])).collect()
     }
 
@@ -99,7 +99,7 @@ impl<'b> Term<'b> {
         let (shared, rows): (Vec<_>, Vec<_>) = self.labels.iter().partition(|label| right.labels.contains(label));
         let (batch, summed): (Vec<_>, Vec<_>) = shared.iter().partition(|label| is_needed(label));
         let columns: Vec<_> = right.labels.iter().copied().filter(|label| !shared.contains(label)).collect();
-        let common = |labels: &[Label]| -> Result<Vec<usize>> {
+        let common = |labels: &[Label]| -> Result<Vec<Size>> {
             let pairs = self.sizes(labels)?.into_iter().zip(right.sizes(labels)?);
             self.value.builder.sizes(pairs.map(|(left, right)| Dim::from(left).broadcast(right)))
         };

@@ -113,7 +113,8 @@ pub fn one_hot<'b>(op: &Op<'b>) -> Result<Value<'b>> {
     let [indices, depth, values] = op.inputs()?;
     let depth = depth.cast(DataType::I64)?.number()?;
     let indices = indices.cast(DataType::I64)?.counted_from_start(depth.clone())?;
-    let layer = OneHot::new(op.builder.size(depth)?).axis(resolve(op.integer("axis", -1)?, indices.rank() + 1)? as i32);
+    let layer =
+        OneHot::sized(op.builder.size(depth)?).axis(resolve(op.integer("axis", -1)?, indices.rank() + 1)? as i32);
     op.builder.layer(layer, &[indices, values.index(0, 1)?, values.index(0, 0)?])
 }
 
@@ -158,7 +159,7 @@ pub fn unique<'b>(op: &Op<'b>) -> Result<Vec<Value<'b>>> {
     let (mut values, mut places) = (found[0].slice(0, 0, &count)?, found[1]);
     let zeros = op.builder.zeros(vec![count.clone()], DataType::I64)?;
     if op.flag("sorted", true)? {
-        let order = op.builder.add(TopK::new(op.builder.size(&count)?), &[values], &[])?[1].reverse(0)?;
+        let order = op.builder.add(TopK::sized(op.builder.size(&count)?), &[values], &[])?[1].reverse(0)?;
         let ranks =
             zeros.scatter(order.unsqueeze(1)?, op.builder.iota(count, DataType::I64)?, ScatterNdFunction::Update)?;
         (values, places) = (values.gather(0, order)?, ranks.gather(0, places)?);

@@ -1,6 +1,6 @@
 //! Linear attention: a matrix for each head, which every token updates and reads.
 
-use ulna_core::{DataType, Dim};
+use ulna_core::DataType;
 use ulna_import::Result;
 
 use crate::loops::{Loop, Outcome};
@@ -18,7 +18,7 @@ pub fn linear_attention<'b>(op: &Op<'b>) -> Result<Vec<Value<'b>>> {
     // Each becomes `[batch, length, heads, rows, size]`, where a head of the state may have several rows of queries.
     let by_head = |position, own: usize| {
         let x = op.input(position)?.to_f32()?;
-        let x = x.split_axis(2, dims![own, Dim::from(x.sizes::<3>()?[2]) / own])?.repeat(2, heads.div_ceil(own))?;
+        let x = x.split_axis(2, dims![own, x.sizes::<3>()?[2] / own])?.repeat(2, heads.div_ceil(own))?;
         x.split_axis(2, dims![heads, own.div_ceil(heads)])
     };
     let (queries, keys, values) = (by_head(0, query_heads)?, by_head(1, key_heads)?, by_head(2, heads)?);

@@ -25,7 +25,7 @@ pub fn gemm<'b>(op: &Op<'b>, left: Value<'b>, right: Value<'b>, term: Option<Val
         _ => None,
     };
     let is_bias = term.is_some_and(|term| term.data_type().is_float() && *term.shape() == [columns]);
-    if is_bias && alpha == 1.0 && !right.shape().contains(&0) {
+    if is_bias && alpha == 1.0 && !right.shape().has_empty_axis() {
         return left.dense(right, is_transposed, term);
     }
     left.matmul(right, is_transposed)?.scale(alpha)?.plus(term)

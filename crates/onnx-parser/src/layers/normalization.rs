@@ -95,7 +95,7 @@ impl<'b> RowNormalization<'b> {
     fn is_row(&self, operand: Value<'b>) -> bool {
         let shape = operand.shape();
         shape.is_fixed()
-            && shape.elements() > 0
+            && !shape.has_empty_axis()
             && *shape == self.x.shape()[self.axis..]
             && operand.float_type() == DataType::F32
     }

@@ -42,8 +42,10 @@ impl<'b> Pool<'b> {
         let rounding = if self.rounds_up { OutputShapeRounding::Ceiling } else { OutputShapeRounding::Floor };
         macro_rules! pool {
             ($layer:ident, $x:expr, $slides:expr) => {{
-                let (Window { stride, padding, .. }, sizes) =
-                    (Window::of(builder, $slides)?, builder.sizes($slides.iter().map(|slide| slide.size.clone()))?);
+                let (Window { stride, padding, .. }, sizes) = (
+                    Window::of(builder, $slides)?,
+                    $slides.iter().map(|slide| builder.fixed(&slide.size)).collect::<Result<Vec<_>>>()?,
+                );
                 let layer = $layer::new(algorithm, std::array::from_fn(|axis| sizes[axis]));
                 $x.apply(layer.stride(stride).padding(padding).padding_method(padding_method).rounding(rounding))?
             }};
@@ -126,7 +128,7 @@ pub fn max<'b>(op: &Op<'b>) -> Result<Vec<Value<'b>>> {
         let reversed = iota(area.clone())?.reshape_to(&Vec::from_iter(extents.iter().rev().copied()))?;
         positions = reversed.transpose((0..extents.len()).rev())?.flatten()?.gather(0, positions)?;
     }
-    let planes = iota(Dim::from(batch) * channels)?.mul(area)?.reshape(dims![batch, channels, 1])?;
+    let planes = iota(batch * channels)?.mul(area)?.reshape(dims![batch, channels, 1])?;
     let results = [windows.reduce(ReduceOperation::Max, [3], false)?, positions.add(planes)?];
     results.into_iter().map(|result| result.split_axis(2, pool.places.clone())).collect()
 }

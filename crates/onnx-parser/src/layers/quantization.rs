@@ -56,7 +56,7 @@ impl<'b> Scales<'b> {
         let params = params.map(|(&scale, &zero_point)| QuantParams { scale, zero_point: zero_point as i32 });
         let quantization = Quantization::per_channel(if count == 1 { 0 } else { x.axis(self.axis)? }, params);
         Ok(Some(Encoding::with(data_type, quantization))
-            .filter(|encoding| TensorInfo::new(x.shape(), encoding.clone()).is_ok()))
+            .filter(|encoding| TensorInfo::sized(x.shape(), encoding.clone()).is_ok()))
     }
 
     /// The scales or the zero points in `F32`, in a shape that broadcasts to that of `x`.

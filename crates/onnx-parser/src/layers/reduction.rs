@@ -42,7 +42,7 @@ pub fn reduce_with<'b>(op: &Op<'b>, formula: impl Fn(Value<'b>, &Axes) -> Result
     if !op.flag("noop_with_empty_axes", false)? && axes.is_empty() {
         axes = (0..x.rank()).map(Dim::from).collect();
     }
-    let flags = Axes(listed(&axes, x.rank()).into_iter().map(|flag| op.builder.settled(flag)).collect());
+    let flags = Axes(listed(&axes, x.rank()).into_iter().map(|flag| op.builder.settled(flag)).collect::<Result<_>>()?);
     let result = formula(x, &flags)?;
     if op.flag("keepdims", true)? {
         return Ok(result);
@@ -93,7 +93,7 @@ pub fn top_k<'b>(op: &Op<'b>) -> Result<Vec<Value<'b>>> {
         false => super::elementwise::complement(x),
     };
     let (rows, encodings) = (ordered(x)?.move_axis(axis, last)?, [x.data_type().into(), DataType::I64.into()]);
-    let found = op.builder.add(TopK::new(op.builder.size(count)?), &[rows], &encodings)?;
+    let found = op.builder.add(TopK::sized(op.builder.size(count)?), &[rows], &encodings)?;
     Ok(vec![ordered(found[0])?.move_axis(last, axis)?, found[1].move_axis(last, axis)?])
 }
 

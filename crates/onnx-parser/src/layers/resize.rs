@@ -177,7 +177,7 @@ impl Sampling {
         stretches.retain(|stretch| stretch.scale.as_float() != Some(1.0) || stretch.region.is_some());
         stretches.sort_by_key(|stretch| stretch.axis);
         // If no size changes, ONNX Runtime copies, whatever the scales.
-        let is_copy = x.builder.settled(keeps_all_sizes(x, &stretches));
+        let is_copy = x.builder.settled(keeps_all_sizes(x, &stretches))?;
         if is_copy.fixed() == Some(1) {
             return Ok(x);
         }
@@ -211,7 +211,7 @@ impl Sampling {
         for stretch in stretches {
             size[stretch.axis - 2] = x.builder.size(&stretch.size)?;
         }
-        let layer = |method| layers::Resize::new(method, size);
+        let layer = |method| layers::Resize::sized(method, size);
         Ok(match (self.filter, self.mapping, self.rounding) {
             // Where each pixel is only repeated, sampling at the centres keeps clear of rounding errors.
             (Filter::Nearest, Asymmetric | TfHalfPixel, Down | Legacy)

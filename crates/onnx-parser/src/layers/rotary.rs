@@ -1,7 +1,7 @@
 //! Rotary position embeddings.
 
+use ulna_core::DataType;
 use ulna_core::layers::RotaryEmbedding;
-use ulna_core::{DataType, Dim};
 use ulna_import::Result;
 
 use super::indexing::positions_from;
@@ -12,7 +12,7 @@ use crate::value::{Value, concat, stack};
 /// neighbours if they are interleaved, and else lie in two halves.
 pub fn rotate<'b>(x: Value<'b>, [cosines, sines]: [Value<'b>; 2], is_interleaved: bool) -> Result<Value<'b>> {
     let (pairs, [.., size]) = (cosines.size(-1)?, x.sizes::<4>()?);
-    let (turned, rest) = (pairs.clone() * 2, Dim::from(size) - pairs.clone() * 2);
+    let (turned, rest) = (pairs.clone() * 2, size - pairs.clone() * 2);
     let front = x.slice(3, 0, &turned)?;
     let mut parts = if is_interleaved {
         let neighbours = front.split_axis(3, dims![pairs, 2])?;

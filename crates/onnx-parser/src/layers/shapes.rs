@@ -35,7 +35,7 @@ fn copy_zeros(op: &Op<'_>, target: &mut [Dim], sizes: Vec<Dim>) -> Result<()> {
             continue;
         }
         let exact = same(&*number, 0).select(size, &*number);
-        // Another tensor's size keeps its symbol, which a -1 beside it needs to come to a fixed number.
+        // Another tensor's size stays as it is, which a -1 beside it needs to come to a fixed number.
         let is_size = number.fixed().is_none() && op.builder.with(|importer| importer.is_natural(number));
         if is_size && op.context.has_dynamic_inputs {
             assumed.push([exact, number.clone()]);
@@ -57,7 +57,7 @@ pub fn squeeze<'b>(op: &Op<'b>) -> Result<Value<'b>> {
     let axes = op.list("axes", 1, 13)?.map_or(Ok(Vec::new()), |axes| axes.axes(x.rank()))?;
     if axes.is_empty() {
         let sizes = x.shape().iter().map(|&size| op.builder.fixed(size)).collect::<Result<Vec<_>>>()?;
-        return x.reshape_to(&Vec::from_iter(sizes.into_iter().filter(|&size| size != 1)));
+        return x.reshape(sizes.into_iter().filter(|&size| size != 1).map(Dim::from).collect());
     }
     let rank = x.rank().checked_sub(axes.len()).ok_or("it lists an axis twice")?;
     x.reshape(without(&x.dims(), &listed(&axes, x.rank()), rank))
@@ -94,7 +94,7 @@ pub fn expand<'b>(op: &Op<'b>) -> Result<Value<'b>> {
 }
 
 pub fn tile<'b>(op: &Op<'b>) -> Result<Value<'b>> {
-    op.input(0)?.apply(Tile::new(op.builder.sizes(op.input(1)?.numbers()?)?))
+    op.input(0)?.apply(Tile::sized(op.builder.sizes(op.input(1)?.numbers()?)?))
 }
 
 pub fn concatenate<'b>(op: &Op<'b>, parts: Vec<Value<'b>>) -> Result<Value<'b>> {

@@ -65,7 +65,7 @@ pub fn dft<'b>(op: &Op<'b>) -> Result<Value<'b>> {
     let rows = parts(x, |part| part.around(&axis)?.transpose([0, 2, 1]))?;
     let (given, is_half_spectrum) = (rows.0.size(2)?, is_inverse && is_onesided);
     let natural = if is_half_spectrum { (given - 1) * 2 } else { given };
-    let length = op.builder.settled(op.optional(1)?.map_or(Ok(natural), Value::number)?);
+    let length = op.builder.settled(op.optional(1)?.map_or(Ok(natural), Value::number)?)?;
     let half = length.clone() / 2 + 1;
     let (used, count) = match (is_inverse, is_onesided) {
         (true, true) => (half, length.clone()),
@@ -99,7 +99,7 @@ pub fn stft<'b>(op: &Op<'b>) -> Result<Value<'b>> {
         Some(length) => length.number()?,
         None => window.ok_or("it has neither a window nor a frame length")?.size(0)?,
     };
-    let starts = op.builder.iota((Dim::from(samples) - &length) / &step + 1, DataType::I32)?.mul(step)?;
+    let starts = op.builder.iota((samples - &length) / &step + 1, DataType::I32)?.mul(step)?;
     let positions = positions_from(starts, length.clone())?;
     let frames = parts(signal, |part| {
         let frames = part.gather(1, positions)?;

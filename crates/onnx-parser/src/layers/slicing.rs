@@ -25,11 +25,11 @@ pub fn slice<'b>(op: &Op<'b>) -> Result<Value<'b>> {
     let (mut first, mut sizes, mut strides) = (Vec::new(), Vec::new(), Vec::new());
     for axis in 0..x.rank() {
         let own = |numbers, default: i64| op.builder.settled(pick(&axes, numbers, axis, default));
-        let (size, step) = (x.shape()[axis], own(&steps, 1));
+        let (size, step) = (x.shape()[axis], own(&steps, 1)?);
         // Unlike NumPy's, a backward slice that starts before the axis takes its first element.
-        let start = own(&starts, 0);
+        let start = own(&starts, 0)?;
         let start = if step.fixed().is_some_and(|step| step > 0) { start } else { start.max(Dim::from(0) - size) };
-        let end = own(&ends, i32::MAX.into());
+        let end = own(&ends, i32::MAX.into())?;
         let [begin, reach] = match step.fixed() {
             Some(0) => return Err("a step is zero".into()),
             Some(step) => {
@@ -38,7 +38,7 @@ pub fn slice<'b>(op: &Op<'b>) -> Result<Value<'b>> {
             }
             None => {
                 x = with_computed_step(x, axis, [start, end, step.clone()])?;
-                [0, x.shape()[axis]]
+                [0.into(), x.shape()[axis]]
             }
         };
         first.push(begin);
@@ -46,7 +46,7 @@ pub fn slice<'b>(op: &Op<'b>) -> Result<Value<'b>> {
         strides.push(step.fixed().unwrap_or(1));
     }
     if sizes != *x.shape() {
-        x = x.apply(Slice::new(first, sizes))?;
+        x = x.apply(Slice::sized(first, sizes))?;
     }
     if strides.iter().all(|&stride| stride == 1) {
         return Ok(x);
@@ -62,7 +62,7 @@ fn with_computed_step(x: Value<'_>, axis: usize, [start, end, step]: [Dim; 3]) -
             (at.clone() + at.less(0) * &size).max(Dim::from(0) - &is_backward).min(size.clone() - &is_backward);
         x.builder.settled(within)
     };
-    let (start, end) = (place(start), place(end));
+    let (start, end) = (place(start)?, place(end)?);
     let count = (Dim::from(0) - (start.clone() - end) / &step).max(0);
     x.gather(axis, x.builder.iota(count, DataType::I64)?.mul(step)?.add(start)?)
 }
@@ -72,13 +72,13 @@ pub fn split<'b>(op: &Op<'b>) -> Result<Vec<Value<'b>>> {
     let axis = op.axis(x, 0)?;
     require!(op.count("num_outputs", Some(count as i64))? == count, "it does not have \"num_outputs\" results");
     let size = x.size(axis as i64)?;
-    let parts = match op.list("split", 1, 13)?.filter(|sizes| !sizes.shape().contains(&0)) {
+    let parts = match op.list("split", 1, 13)?.filter(|sizes| !sizes.shape().has_empty_axis()) {
         Some(sizes) => sizes.numbers()?,
         None if op.since(18) => {
-            let part = op.builder.settled((size.clone() + (count - 1)) / count);
+            let part = op.builder.settled((size.clone() + (count - 1)) / count)?;
             [vec![part.clone(); count - 1], vec![size - part * (count - 1)]].concat()
         }
-        None => vec![op.builder.settled(size / count); count],
+        None => vec![op.builder.settled(size / count)?; count],
     };
     require!(parts.len() == count, "it has {count} results, but {} sizes", parts.len());
     x.split(axis, parts)
@@ -100,8 +100,9 @@ pub fn pad<'b>(op: &Op<'b>) -> Result<Value<'b>> {
 
     let (mut padding, mut cuts) = (Vec::new(), Vec::new());
     for axis in 0..x.rank() {
-        let amounts = [before, after].map(|amounts| op.builder.settled(pick(&axes, amounts, axis, 0)));
-        let mut added = amounts.clone().map(|amount| op.builder.at_least_zero(amount));
+        let amounts =
+            [op.builder.settled(pick(&axes, before, axis, 0))?, op.builder.settled(pick(&axes, after, axis, 0))?];
+        let mut added = [op.builder.at_least_zero(amounts[0].clone())?, op.builder.at_least_zero(amounts[1].clone())?];
         let [cut_before, cut_after] = [0, 1].map(|end| added[end].clone() - &amounts[end]);
         let extent = x.size(axis as i64)?;
         let mut size = extent.clone() - &cut_before - cut_after;
@@ -122,11 +123,11 @@ pub fn pad<'b>(op: &Op<'b>) -> Result<Value<'b>> {
         let [before, after] = added;
         let is_long = |amount: &Dim| amount.fixed().zip(size.fixed()).is_some_and(|(amount, size)| amount >= size);
         match border {
-            _ if [&before, &after].iter().all(|amount| amount.fixed() == Some(0)) => padding.push([0; 2]),
+            _ if [&before, &after].iter().all(|amount| amount.fixed() == Some(0)) => padding.push([0.into(); 2]),
             Some(border) if border != Border::Reflect || is_long(&before) || is_long(&after) => {
                 let positions = op.builder.iota(size.clone() + &before + after, DataType::I32)?.sub(before)?;
                 x = x.gather(axis, positions.folded_into(size, border)?)?;
-                padding.push([0; 2]);
+                padding.push([0.into(); 2]);
             }
             _ => padding.push([op.builder.size(before)?, op.builder.size(after)?]),
         }
@@ -138,9 +139,9 @@ pub fn pad<'b>(op: &Op<'b>) -> Result<Value<'b>> {
     };
     let padded = match (border, known) {
         _ if padding.iter().all(|&amounts| amounts == [0; 2]) => x,
-        (Some(_), _) => x.apply(Pad::new(padding).mode(PaddingMode::Reflect))?,
-        (None, Some(number)) => x.apply(Pad::new(padding).value(number))?,
-        (None, None) => op.builder.layer(Pad::new(padding), &Vec::from_iter([x].into_iter().chain(value)))?,
+        (Some(_), _) => x.apply(Pad::sized(padding).mode(PaddingMode::Reflect))?,
+        (None, Some(number)) => x.apply(Pad::sized(padding).value(number))?,
+        (None, None) => op.builder.layer(Pad::sized(padding), &Vec::from_iter([x].into_iter().chain(value)))?,
     };
     cuts.into_iter().enumerate().try_fold(padded, |x, (axis, [start, size])| x.slice(axis, start, size))
 }

@@ -2,7 +2,7 @@
 
 use ulna_core::layers::ScatterNdFunction;
 use ulna_core::semantics::padding_for_same;
-use ulna_core::{DataType, Dim};
+use ulna_core::{DataType, Dim, Size};
 use ulna_import::Result;
 
 use crate::builder::Builder;
@@ -96,7 +96,7 @@ impl Slide {
 pub struct Window<const AXES: usize> {
     pub stride: [usize; AXES],
     pub dilation: [usize; AXES],
-    pub padding: [[usize; 2]; AXES],
+    pub padding: [[Size; 2]; AXES],
 }
 
 impl<const AXES: usize> Window<AXES> {
@@ -134,7 +134,7 @@ pub fn columns_to_image<'b>(op: &Op<'b>) -> Result<Value<'b>> {
     let places: Vec<_> = slides.iter().zip(&extents).map(|(slide, extent)| slide.places(extent, false)).collect();
     let positions = taps(op.builder, &slides, &extents, &places)?;
     let ([batch, rows, _], [places, count]) = (columns.sizes()?, positions.sizes()?);
-    let (channels, area) = (Dim::from(rows) / count, Dim::product(&op.builder.sizes(extents.clone())?));
+    let (channels, area) = (rows / count, Dim::product(&op.builder.sizes(extents.clone())?));
     let updates = columns.reshape(dims![batch, &channels, count, places])?.transpose([3, 2, 0, 1])?;
     let image = op.builder.zeros(dims![area.clone() + 1, batch, &channels], columns.data_type())?;
     let image = image.scatter(positions.unsqueeze(2)?, updates, ScatterNdFunction::Add)?;

@@ -1,7 +1,7 @@
 //! Computing with values.
 
 use ulna_core::layers::*;
-use ulna_core::{DataType, Dim};
+use ulna_core::{DataType, Dim, Size};
 use ulna_import::Result;
 
 use super::Value;
@@ -28,7 +28,7 @@ macro_rules! number_operands {
 }
 
 number_operands!(scalar: f32, f64);
-number_operands!(number: i32, i64, usize, Dim, &Dim);
+number_operands!(number: i32, i64, usize, Size, Dim, &Dim);
 
 macro_rules! with_operand {
     ($general:ident: $($method:ident => $operation:expr),* $(,)?) => {$(
@@ -180,7 +180,7 @@ impl<'b> Value<'b> {
 
     /// The product with matrices of the same type, which are transposed first if that is asked for.
     pub fn matmul(self, right: Self, transposed: bool) -> Result<Self> {
-        let is_dense = right.rank() == 2 && right.shape().is_fixed() && right.shape().elements() > 0;
+        let is_dense = right.rank() == 2 && right.is_fixed() && !right.shape().has_empty_axis();
         if !self.data_type().is_float() {
             let right = if transposed { right } else { right.move_axis(right.axis(-1)?, right.axis(-2)?)? };
             let terms = self.unsqueeze(self.axis(-1)?)?.mul(right.unsqueeze(right.axis(-2)?)?)?;

@@ -4,7 +4,7 @@ mod arithmetic;
 mod axes;
 mod movement;
 
-use ulna_core::{DataType, Dim, Encoding, Layer, Shape, Tensor, TensorInfo, ValueId};
+use ulna_core::{DataType, Dim, Dims, Encoding, Layer, Size, Tensor, TensorInfo, ValueId};
 use ulna_import::{Reason, Result};
 
 pub use self::axes::{listed, pick, resolve, same, without};
@@ -25,9 +25,12 @@ impl Value<'_> {
         self.builder.graph().info(self.id).clone()
     }
 
-    /// Its sizes may be dynamic: compute with them only as [`Dim`]s.
-    pub fn shape(self) -> Shape {
-        self.builder.graph().info(self.id).shape()
+    pub fn shape(self) -> Dims {
+        self.builder.graph().info(self.id).dims()
+    }
+
+    pub fn is_fixed(self) -> bool {
+        self.shape().is_fixed()
     }
 
     pub fn rank(self) -> usize {
@@ -38,12 +41,13 @@ impl Value<'_> {
         self.builder.graph().info(self.id).data_type()
     }
 
+    /// Its shape, to compute with.
     pub fn dims(self) -> Vec<Dim> {
         self.shape().iter().map(|&size| size.into()).collect()
     }
 
     /// The sizes of a tensor that must have a rank.
-    pub fn sizes<const RANK: usize>(self) -> Result<[usize; RANK]> {
+    pub fn sizes<const RANK: usize>(self) -> Result<[Size; RANK]> {
         let refusal = |_| format!("expected {RANK} dimensions, found {}", self.builder.graph().describe(&self.info()));
         Ok((*self.shape()).try_into().map_err(refusal)?)
     }
@@ -63,7 +67,7 @@ impl Value<'_> {
 
     /// The one number of a constant, if an `f32` holds it exactly.
     pub fn as_float(self) -> Option<f32> {
-        let number = self.constant().filter(|tensor| tensor.info().elements() == 1)?.to_f64()[0];
+        let number = self.constant().filter(|tensor| tensor.elements() == 1)?.to_f64()[0];
         (f64::from(number as f32) == number || number.is_nan()).then_some(number as f32)
     }
 
@@ -71,7 +75,7 @@ impl Value<'_> {
     pub fn numbers(self) -> Result<Vec<Dim>> {
         let info = self.info();
         supported_if!(
-            !info.shape().is_fixed() || info.elements() <= LONGEST_LIST,
+            info.fixed_elements().is_none_or(|elements| elements <= LONGEST_LIST),
             "expected a short list, found {info}"
         );
         self.builder.with(|importer| importer.numbers(self.id))

@@ -1,7 +1,7 @@
 //! Moving the elements of values.
 
 use ulna_core::layers::*;
-use ulna_core::{DataType, Dim, Encoding, Layer, TensorInfo};
+use ulna_core::{DataType, Dim, Encoding, Layer, Size, TensorInfo};
 use ulna_import::Result;
 
 use super::Value;
@@ -34,17 +34,17 @@ impl Value<'_> {
         self.reshape_to(&self.builder.sizes(dims)?)
     }
 
-    pub fn reshape_to(self, sizes: &[usize]) -> Result<Self> {
+    pub fn reshape_to(self, sizes: &[Size]) -> Result<Self> {
         self.relabel(sizes, self.info().encoding().clone())
     }
 
     /// The same stored numbers with another shape or quantization. A constant stays one, however large it is.
-    pub fn relabel(self, sizes: &[usize], encoding: Encoding) -> Result<Self> {
-        let info = TensorInfo::new(sizes, encoding.clone())?;
-        match self.constant().filter(|tensor| tensor.info().elements() == info.elements()) {
+    pub fn relabel(self, sizes: &[Size], encoding: Encoding) -> Result<Self> {
+        let info = TensorInfo::sized(sizes, encoding.clone())?;
+        match self.constant().filter(|tensor| info.fixed_elements() == Some(tensor.elements())) {
             _ if info == self.info() => Ok(self),
             Some(tensor) => self.builder.constant(tensor.reinterpret(info)?),
-            None => self.apply_as(Reshape::new(sizes.into()), encoding),
+            None => self.apply_as(Reshape::sized(sizes.into()), encoding),
         }
     }
 
@@ -111,7 +111,7 @@ impl Value<'_> {
 
     pub fn broadcast(self, dims: Vec<Dim>) -> Result<Self> {
         let sizes = self.builder.sizes(dims)?;
-        if sizes == *self.shape() { Ok(self) } else { self.apply(BroadcastTo::new(sizes)) }
+        if sizes == *self.shape() { Ok(self) } else { self.apply(BroadcastTo::sized(sizes)) }
     }
 
     /// Repeats each element along an axis.
@@ -127,9 +127,9 @@ impl Value<'_> {
 
     pub fn slice(self, axis: usize, start: impl Into<Dim>, size: impl Into<Dim>) -> Result<Self> {
         let axis = self.axis(axis as i64)?;
-        let (mut begin, mut sizes) = (vec![0; self.rank()], self.shape().to_vec());
+        let (mut begin, mut sizes) = (vec![Size::from(0); self.rank()], self.shape().to_vec());
         (begin[axis], sizes[axis]) = (self.builder.size(start)?, self.builder.size(size)?);
-        if begin[axis] == 0 && sizes == *self.shape() { Ok(self) } else { self.apply(Slice::new(begin, sizes)) }
+        if begin[axis] == 0 && sizes == *self.shape() { Ok(self) } else { self.apply(Slice::sized(begin, sizes)) }
     }
 
     /// What lies at one position of an axis, which goes.
@@ -140,11 +140,11 @@ impl Value<'_> {
     /// An element of a list. It is constant if it comes from a constant part of a concatenation.
     pub fn element(self, mut position: usize) -> Result<Self> {
         let parts = match self.source() {
-            Some((Layer::Concat(_), parts)) if self.rank() == 1 && self.shape().is_fixed() => parts,
+            Some((Layer::Concat(_), parts)) if self.rank() == 1 && self.is_fixed() => parts,
             _ => return self.index(0, position),
         };
         for part in parts {
-            match position.checked_sub(part.shape().elements()) {
+            match position.checked_sub(self.builder.fixed(part.size(0)?)?) {
                 Some(later) => position = later,
                 None => return part.index(0, position),
             }
@@ -155,7 +155,7 @@ impl Value<'_> {
     pub fn split(self, axis: usize, parts: Vec<Dim>) -> Result<Vec<Self>> {
         let (axis, parts) = (self.axis(axis as i64)?, self.builder.sizes(parts)?);
         self.builder.budget.values(parts.len())?;
-        let total = parts.iter().fold(Dim::from(0), |total, &part| self.builder.settled(total + part));
+        let total = parts.iter().try_fold(Dim::from(0), |total, &part| self.builder.settled(total + part))?;
         let mut dims = self.dims();
         dims[axis] = total;
         // The reshape has the run check that the parts fill the axis.
@@ -172,10 +172,10 @@ impl Value<'_> {
 
     /// Pads one axis with a number.
     pub fn pad(self, axis: usize, amounts: [Dim; 2], value: f32) -> Result<Self> {
-        let mut padding = vec![[0; 2]; self.rank()];
+        let mut padding = vec![[Size::from(0); 2]; self.rank()];
         let [before, after] = amounts.map(|amount| self.builder.size(amount));
         padding[self.axis(axis as i64)?] = [before?, after?];
-        if padding[axis] == [0; 2] { Ok(self) } else { self.apply(Pad::new(padding).value(value)) }
+        if padding[axis] == [0; 2] { Ok(self) } else { self.apply(Pad::sized(padding).value(value)) }
     }
 
     /// Cuts the end of an axis, or pads it with a number, to give it a size.
@@ -217,11 +217,11 @@ impl Value<'_> {
     pub fn non_zero(self) -> Result<Self> {
         let flags = self.cast(DataType::Bool)?;
         let count = flags.cast(DataType::I32)?.reduce(ReduceOperation::Sum, 0..self.rank(), false)?.number()?;
-        flags.apply_as(NonZero::new(self.builder.size(count)?), DataType::I64)
+        flags.apply_as(NonZero::sized(self.builder.size(count)?), DataType::I64)
     }
 
     /// Writes updates to the slices of this that rows of coordinates point to.
     pub fn scatter(self, coordinates: Self, updates: Self, function: ScatterNdFunction) -> Result<Self> {
-        self.builder.layer(ScatterNd::new(function, self.shape().to_vec()), &[coordinates, updates, self])
+        self.builder.layer(ScatterNd::sized(function, self.shape().to_vec()), &[coordinates, updates, self])
     }
 }

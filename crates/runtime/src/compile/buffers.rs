@@ -1,6 +1,5 @@
 //! Lets the tensors between stages share memory, where their lives do not overlap.
 
-use ulna_core::dynamic::is_dynamic;
 use ulna_core::{BufferPlan, TensorInfo};
 
 use super::{Plan, Slot};
@@ -33,6 +32,6 @@ pub fn share_buffers(plan: &mut Plan) {
 
 /// Dynamic sizes count as 1. The buffers of a dynamic plan grow as it runs, so that only decides which slots share one.
 fn nominal_bytes(info: &TensorInfo) -> usize {
-    let elements: usize = info.shape().iter().filter(|&&size| !is_dynamic(size)).product();
+    let elements: usize = info.dims().iter().filter_map(|size| size.fixed()).product();
     elements.saturating_mul(info.data_type().size())
 }

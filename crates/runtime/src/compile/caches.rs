@@ -3,8 +3,8 @@
 //! A decoder's KV cache is longer at each token, but only its attention layers see that. So these get segments of their
 //! own, and the other segments keep their plans from token to token.
 
-use ulna_core::dynamic::{Dimension, dimensions_of, is_dynamic, position, symbol, symbols_of};
-use ulna_core::{Graph, Layer, NodeView};
+use ulna_core::dynamic::{Dimension, Dimensions, dimensions_of, symbols_of};
+use ulna_core::{Graph, Layer, NodeView, Size};
 
 use super::Backends;
 use super::partition::{self, Owner};
@@ -33,11 +33,11 @@ pub fn separate(graph: &Graph, backends: &Backends) -> Option<Vec<Vec<usize>>> {
 }
 
 /// The dynamic size along which a layer appends to one of the graph's inputs.
-fn cache_length(graph: &Graph, node: NodeView<'_>) -> Option<usize> {
+fn cache_length(graph: &Graph, node: NodeView<'_>) -> Option<Size> {
     let Layer::Concat(layer) = node.layer() else { return None };
-    let shape = node.input(0).shape();
+    let shape = node.input(0).dims();
     let length = shape[shape.axis(layer.axis)?];
-    (graph.producer(node.inputs[0]).is_none() && is_dynamic(length)).then_some(length)
+    (graph.producer(node.inputs[0]).is_none() && length.is_dynamic()).then_some(length)
 }
 
 fn may_cut(graph: &Graph, backends: &Backends) -> bool {
@@ -50,7 +50,7 @@ fn may_cut(graph: &Graph, backends: &Backends) -> bool {
     !(copies || updates || may_be_refused)
 }
 
-/// The sizes that may change while all layers with weights keep their shapes: a flag for each of the graph's symbols.
+/// The sizes that may change while all layers with weights keep their shapes: a flag for each of the graph's entries.
 struct CacheSizes(Vec<bool>);
 
 impl CacheSizes {
@@ -61,7 +61,7 @@ impl CacheSizes {
         let mut flags: Vec<bool> = Vec::new();
         for (position, entry) in dimensions.entries().iter().enumerate() {
             flags.push(match *entry {
-                Dimension::Free { .. } | Dimension::Measured => !seen.contains(&symbol(position)),
+                Dimension::Free { .. } | Dimension::Measured => !seen.contains(&position),
                 Dimension::Constant(_) => false,
                 Dimension::Formula(_, [a, b]) => flags[a] || flags[b],
             });
@@ -69,8 +69,8 @@ impl CacheSizes {
         Self(flags)
     }
 
-    fn contains(&self, size: usize) -> bool {
-        position(size).and_then(|position| self.0.get(position)) == Some(&true)
+    fn contains(&self, size: Size) -> bool {
+        Dimensions::index_of(size).and_then(|position| self.0.get(position)) == Some(&true)
     }
 }
 
@@ -87,7 +87,7 @@ fn has_weights(node: NodeView<'_>) -> bool {
 }
 
 /// The sizes of a layer's tensors, and the dynamic ones in its descriptor.
-fn sizes_of(node: NodeView<'_>) -> impl Iterator<Item = usize> {
-    let shapes = node.input_infos().chain(node.output_infos()).flat_map(|info| info.shape().to_vec());
+fn sizes_of(node: NodeView<'_>) -> impl Iterator<Item = Size> {
+    let shapes = node.input_infos().chain(node.output_infos()).flat_map(|info| info.dims().to_vec());
     shapes.chain(symbols_of(node.layer()))
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use ulna_core::dynamic::all_agree;
-use ulna_core::{Budget, Graph, Shape, Tensor};
+use ulna_core::{Budget, Dims, Graph, Shape, Tensor};
 
 use super::fallback::Unfused;
 use super::warm_up::{Visit, visit_segments};
@@ -17,8 +17,8 @@ const TRIAL_SIZES: [usize; 2] = [256, 2048];
 
 pub struct Entry {
     pub plan: Arc<Plan>,
-    /// Those of the inputs, with symbols for their dynamic dimensions.
-    shapes: Vec<Shape>,
+    /// Those of the inputs.
+    shapes: Vec<Dims>,
     /// The name and the initial value of each.
     pub states: Vec<(String, Tensor)>,
     /// The number of results before the next states.
@@ -49,19 +49,19 @@ impl Entry {
             let report = plan_default_shapes(graph, &plan, options, backends)?;
             (plan, report)
         };
-        let shapes = graph.inputs().iter().map(|input| graph.info(input.value).shape()).collect();
+        let shapes = graph.inputs().iter().map(|input| graph.info(input.value).dims()).collect();
         let states = graph.states().iter().map(|state| (state.name.clone(), state.initial.clone())).collect();
         let unfused = prepared.unfused.clone().map(Unfused::new);
         Ok((Self { plan, shapes, states, outputs: graph.outputs().len(), bindings, kept, unfused }, report))
     }
 
     pub fn has_fixed_inputs(&self) -> bool {
-        self.shapes.iter().all(Shape::is_fixed)
+        self.shapes.iter().all(Dims::is_fixed)
     }
 
     /// Whether some shapes differ from its inputs' only in dynamic dimensions.
     pub fn admits(&self, shapes: &[Shape]) -> bool {
-        self.shapes.iter().zip(shapes).all(|(own, other)| all_agree(own, other))
+        self.shapes.iter().zip(shapes).all(|(own, &other)| all_agree(own, &Dims::from(other)))
     }
 }
 
@@ -133,7 +133,7 @@ fn find_bindings(graph: &Graph, options: &Options) -> Result<Vec<BoundOutput>, E
         let refusal =
             |reason: String| Error::Options(format!("output {output:?} cannot be bound to input {input:?}: {reason}"));
         let [given, taken] = [graph.outputs()[from].value, graph.inputs()[to].value].map(|value| graph.info(value));
-        if given.encoding() != taken.encoding() || !all_agree(&given.shape(), &taken.shape()) {
+        if given.encoding() != taken.encoding() || !all_agree(&given.dims(), &taken.dims()) {
             return Err(refusal(format!(
                 "they are {} and {}, or differ in quantization",
                 graph.describe(given),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ulna_core::dynamic::{Dimensions, Sizes};
-use ulna_core::{BackendError, Budget, Graph, Layer, NodeView, Program, Shape, Step, Tensor, TensorInfo};
+use ulna_core::{BackendError, Budget, Dims, Graph, Layer, NodeView, Program, Shape, Size, Step, Tensor, TensorInfo};
 
 use super::builder::Role;
 use super::carry::Carry;
@@ -62,7 +62,7 @@ pub enum Action {
     Segment(Arc<Segment>),
     Control(Control<Arc<Plan>>),
     /// Gives these dimensions the sizes that its operand holds.
-    ReadSizes(Vec<usize>),
+    ReadSizes(Vec<Size>),
     /// An [update](crate::run::update) of the stage's first input, whose slot is also its result's.
     Update,
 }
@@ -178,10 +178,10 @@ pub struct Plan {
 impl Plan {
     /// Gives the free dimensions the sizes that some inputs have.
     pub fn bind(&self, sizes: &mut Sizes, shapes: &[Shape]) -> Result<(), ulna_core::Error> {
-        let declared = self.slots.iter().map(|slot| slot.info().shape());
+        let declared = self.slots.iter().map(|slot| slot.info().dims());
         let Err((input, expected)) = sizes.bind_all(declared.zip(shapes.iter().copied())) else { return Ok(()) };
         let (name, found) = (&self.input_names[input], shapes[input]);
-        let expected = expected.unwrap_or(self.slots[input].info().shape());
+        let expected = expected.map_or(self.slots[input].info().dims(), Dims::from);
         let message = format!("input {name:?} is {found}, but the other inputs' dimensions make it {expected}");
         Err(ulna_core::Error::Binding(message))
     }
@@ -192,7 +192,7 @@ impl Plan {
         self.bind(&mut sizes, shapes)?;
         let mut outputs = Vec::new();
         for declared in self.output_infos() {
-            let shape = sizes.shape(&declared.shape()).ok();
+            let shape = sizes.shape(&declared.dims()).ok();
             outputs.push(shape.and_then(|shape| declared.with_shape(shape).ok()));
         }
         Ok(outputs)

@@ -1,10 +1,9 @@
 //! Layers whose shapes are all known before the first of them runs, and so are planned together.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use ulna_core::dynamic::{Sizes, resolve, symbols_of};
-use ulna_core::{Budget, Graph, NodeView, Shape};
+use ulna_core::dynamic::{Dimensions, Sizes, resolve, symbols_of};
+use ulna_core::{Budget, Graph, NodeView, Shape, Size};
 
 use super::{Backends, BoundOutput, Compiler, LruCache, Plan, Report};
 use crate::Error;
@@ -17,8 +16,8 @@ pub struct Segment {
     pub graph: Graph,
     /// The position of each of its layers in the graph that it was cut from.
     pub layers: Vec<usize>,
-    /// The symbols in its descriptors. With the shapes of its inputs, they decide the plan.
-    symbols: Vec<usize>,
+    /// The dynamic sizes in its descriptors. With the shapes of its inputs, they decide the plan.
+    symbols: Vec<Size>,
     bindings: Vec<BoundOutput>,
     plans: Arc<LruCache<Specialized, KEPT_PLANS>>,
 }
@@ -35,8 +34,10 @@ pub struct Specialized {
 impl Segment {
     pub fn new(graph: Graph, layers: Vec<usize>, bindings: Vec<BoundOutput>) -> Self {
         let dynamic = graph.nodes().filter(|node| !node.is_fixed());
-        let symbols: BTreeSet<_> = dynamic.flat_map(|node| symbols_of(node.layer())).collect();
-        Self { graph, layers, symbols: symbols.into_iter().collect(), bindings, plans: Arc::default() }
+        let mut symbols: Vec<_> = dynamic.flat_map(|node| symbols_of(node.layer())).collect();
+        symbols.sort_unstable_by_key(|&size| Dimensions::index_of(size));
+        symbols.dedup();
+        Self { graph, layers, symbols, bindings, plans: Arc::default() }
     }
 
     /// If one of some segments of the same graph computes the same, its plans serve this one too.

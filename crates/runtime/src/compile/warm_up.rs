@@ -38,7 +38,7 @@ fn visit_within(plan: &Plan, shapes: &[Shape], within: &[usize], visit: &mut Vis
         // Any other stage measures a size.
         certain &= matches!(stage.action, Action::Segment(_));
         let shapes: Result<Vec<_>, _> =
-            stage.inputs.iter().map(|&slot| sizes.shape(&plan.slots[slot].info().shape())).collect();
+            stage.inputs.iter().map(|&slot| sizes.shape(&plan.slots[slot].info().dims())).collect();
         let Ok(shapes) = &shapes else { continue };
         match &stage.action {
             Action::Segment(segment) => {

@@ -147,7 +147,7 @@ pub fn compare(
     graph.states().iter().for_each(|state| values[state.before.index()] = Some(&state.initial));
     let mut sizes = Sizes::new(dimensions_of(graph));
     for (input, tensor) in graph.inputs().iter().zip(inputs) {
-        sizes.set_all(&graph.info(input.value).shape(), tensor.shape().iter().map(|&size| size as i64));
+        sizes.set_all(&graph.info(input.value).dims(), tensor.shape().iter().map(|&size| size as i64));
     }
     let all_used = vec![usize::MAX; graph.value_count()];
     let (mut layers, mut rows) = (Vec::new(), vec![None; graph.value_count()]);
@@ -193,7 +193,7 @@ fn learn_sizes(node: NodeView<'_>, results: &[&Tensor], sizes: &mut Sizes) {
         return sizes.set_all(&layer.sizes, results[0].to_i64());
     }
     for (declared, found) in node.output_infos().zip(results) {
-        sizes.set_all(&declared.shape(), found.shape().iter().map(|&size| size as i64));
+        sizes.set_all(&declared.dims(), found.shape().iter().map(|&size| size as i64));
     }
 }
 

@@ -8,7 +8,7 @@ use super::{Replacement, Rewriter, exact_f32, only_if};
 /// Turns a maximum or a minimum with one constant number into a bounded ReLU.
 pub(super) fn min_max_as_clamps(rewriter: &mut Rewriter, node: &Node) -> Replacement {
     let Layer::ElementwiseBinary(binary) = &node.layer else { return None };
-    let (operand, constant) = rewriter.with_constant(node).filter(|(_, constant)| constant.info().elements() == 1)?;
+    let (operand, constant) = rewriter.with_constant(node).filter(|(_, constant)| constant.elements() == 1)?;
     let bound = exact_f32(constant)?;
     let clamp = match binary.operation {
         BinaryOperation::Maximum => Clamp { min: bound, ..Clamp::NONE },

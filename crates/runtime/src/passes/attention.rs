@@ -1,10 +1,9 @@
 //! Finds attention in what exporters spell out: two products of matrices with a softmax between them.
 
-use ulna_core::dynamic::is_dynamic;
 use ulna_core::layers::BinaryOperation::Add;
 use ulna_core::layers::{Attention, ComparisonOperation, ElementwiseBinary, Reshape, Select, Transpose};
 use ulna_core::semantics::MASKED;
-use ulna_core::{DataType, Dim, Layer, Node, Shape, Tensor, ValueId};
+use ulna_core::{DataType, Dim, Dims, Layer, Node, Size, Tensor, ValueId};
 
 use super::formulas::Term;
 use super::{Replacement, Rewriter, only_if};
@@ -24,9 +23,9 @@ pub(super) fn fuse(rewriter: &mut Rewriter, node: &Node) -> Replacement {
     rewriter.on_failure("Attention: the number of heads is dynamic");
     let heads = scores.batch_and_heads()?;
     rewriter.on_failure("Attention: its tensors have more than four axes, or differ in their batches or heads");
-    let shapes = [&scores.shapes[..], &[scores.product.shape(), mixed.shape()]].concat();
+    let shapes = [&scores.shapes[..], &[scores.product.dims(), mixed.dims()]].concat();
     for shape in &shapes {
-        only_if(rewriter.assumptions.likely_equal(&heads.four_axes(shape, shape.rank())?[..2], &heads.sizes))?;
+        only_if(rewriter.likely_equal(&heads.four_axes(shape, shape.rank())?[..2], &heads.sizes))?;
     }
     let sources = [
         (queries, scores.product, false),
@@ -34,14 +33,14 @@ pub(super) fn fuse(rewriter: &mut Rewriter, node: &Node) -> Replacement {
         (mixed.operand(1), mixed, values_transposed),
     ];
     let [queries, keys, values] = sources.map(|(operand, result, is_transposed)| {
-        Some(Heads::of(operand, heads.four_axes(&operand.shape(), result.shape().rank())?, is_transposed))
+        Some(Heads::of(operand, heads.four_axes(&operand.dims(), result.rank())?, is_transposed))
     });
     let sources = earliest_views(rewriter, [queries?, keys?, values?])?;
     let layer = reading(&sources, Attention::new(scores.scale).nan_as_zero(scores.nan_as_zero));
     let biases = scores.biases;
-    if heads.sizes[1] > 1 && shapes.iter().any(|shape| shape.rank() == 3) {
+    if heads.sizes[1].fixed()? > 1 && shapes.iter().any(|shape| shape.rank() == 3) {
         let product = rewriter.size(Dim::product(&heads.sizes))?;
-        only_if(rewriter.assumptions.equal(&[heads.merged], &[product]))?;
+        only_if(rewriter.equal(&[heads.merged], &[product]))?;
     }
     let mut operands: Vec<_> = sources.iter().map(|source| source.operand(rewriter, node)).collect::<Option<_>>()?;
     if !biases.is_empty() {
@@ -49,8 +48,8 @@ pub(super) fn fuse(rewriter: &mut Rewriter, node: &Node) -> Replacement {
     }
     let result = rewriter.add(node, layer, &operands)?;
     // A product broadcasts its left operand along the heads, but attention does not broadcast its queries.
-    only_if(rewriter.assumptions.equal(&rewriter.info(result).shape()[..2], &heads.sizes))?;
-    rewriter.add_like(node, Reshape::new(rewriter.info(node.outputs[0]).shape().to_vec()), &[result])
+    only_if(rewriter.equal(&rewriter.info(result).dims()[..2], &heads.sizes))?;
+    rewriter.add_like(node, Reshape::sized(rewriter.info(node.outputs[0]).dims().to_vec()), &[result])
 }
 
 /// An `Attention` that a parser or a program has added does without the transposes, factors and repetitions before it.
@@ -59,7 +58,7 @@ pub(super) fn read_operands_in_place(rewriter: &mut Rewriter, node: &Node) -> Re
     let [queries, keys, values] = [0, 1, 2].map(|operand| {
         let value = node.inputs[operand];
         let axes = if layer.by_position()[operand] { BY_POSITION } else { BY_HEAD };
-        Some(Heads { value, dims: (*rewriter.info(value).shape()).try_into().ok()?, axes, scale: 1.0 })
+        Some(Heads { value, dims: (*rewriter.info(value).dims()).try_into().ok()?, axes, scale: 1.0 })
     });
     let sources = earliest_views(rewriter, [queries?, keys?, values?])?;
     only_if(sources.iter().zip(&node.inputs).any(|(source, &operand)| source.value != operand))?;
@@ -77,7 +76,7 @@ fn earliest_views(rewriter: &Rewriter, [mut queries, keys, values]: [Heads; 3]) 
     if earlier_keys.heads() == earlier_values.heads() {
         return Some([queries, earlier_keys, earlier_values]);
     }
-    only_if(rewriter.assumptions.equal(&[keys.heads()], &[values.heads()]))?;
+    only_if(rewriter.equal(&[keys.heads()], &[values.heads()]))?;
     Some([queries, keys, values])
 }
 
@@ -99,20 +98,20 @@ fn product(term: Term<'_>) -> Option<bool> {
 /// The first two axes of the scores.
 #[derive(Clone, Copy)]
 struct BatchAndHeads {
-    sizes: [usize; 2],
+    sizes: [Size; 2],
     /// The one axis that some exporters make of the two.
-    merged: usize,
+    merged: Size,
 }
 
 impl BatchAndHeads {
     /// The sizes of something that broadcasts to scores of a rank.
-    fn four_axes(self, shape: &[usize], rank: usize) -> Option<[usize; 4]> {
-        let padded = [&[1; 4][..4usize.checked_sub(shape.len())?], shape].concat();
+    fn four_axes(self, shape: &[Size], rank: usize) -> Option<[Size; 4]> {
+        let padded = [&[Size::from(1); 4][..4usize.checked_sub(shape.len())?], shape].concat();
         let [batch, heads, rows, columns] = padded.try_into().ok()?;
         match (rank, self.sizes) {
             (5.., _) => None,
             _ if rank == 4 || heads == 1 => Some([batch, heads, rows, columns]),
-            (_, [_, 1]) => Some([heads, 1, rows, columns]),
+            (_, [_, one]) if one == 1 => Some([heads, one, rows, columns]),
             // Any other dynamic size may turn out to be 1.
             (_, [batch, all]) => (heads == self.merged).then_some([batch, all, rows, columns]),
         }
@@ -134,17 +133,17 @@ struct Scores<'a> {
     biases: Vec<Bias>,
     nan_as_zero: bool,
     /// Those of the weights, and of the scores wherever something is added.
-    shapes: Vec<Shape>,
+    shapes: Vec<Dims>,
 }
 
 impl<'a> Scores<'a> {
     fn behind(weights: Term<'a>) -> Option<Self> {
-        let shape = weights.shape();
+        let shape = weights.dims();
         let guarded = with_same_matrices(weights, shape)?;
         let softmax = without_nan(guarded).unwrap_or(guarded);
         let Layer::Softmax(layer) = softmax.layer()? else { return None };
         weights.graph.on_failure("Attention: the softmax has a beta, or is not along the last axis");
-        only_if(layer.beta == 1.0 && softmax.shape().axis(layer.axis) == Some(softmax.shape().rank() - 1))?;
+        only_if(layer.beta == 1.0 && softmax.dims().axis(layer.axis) == Some(softmax.rank() - 1))?;
         let mut this = Self {
             product: softmax.operand(0),
             scale: 1.0,
@@ -173,20 +172,20 @@ impl<'a> Scores<'a> {
     }
 
     fn batch_and_heads(&self) -> Option<BatchAndHeads> {
-        let (own, queries) = (self.product.shape(), self.product.operand(0));
-        let merged = own.iter().rev().nth(2).copied().unwrap_or(1);
+        let (own, queries) = (self.product.dims(), self.product.operand(0));
+        let merged = own.iter().rev().nth(2).copied().unwrap_or(1.into());
         let of_four = [own]
             .into_iter()
             .chain(self.shapes.clone())
             .find(|shape| shape.rank() == 4)
             .or_else(|| unmerged_shape(queries));
-        let sizes = of_four.map_or([merged, 1], |shape| [shape[0], shape[1]]);
-        (!is_dynamic(sizes[1])).then_some(BatchAndHeads { sizes, merged })
+        let sizes = of_four.map_or([merged, 1.into()], |shape| [shape[0], shape[1]]);
+        (!sizes[1].is_dynamic()).then_some(BatchAndHeads { sizes, merged })
     }
 
     fn without_bias(&mut self, scores: Term<'a>) -> Option<Term<'a>> {
-        let rank = scores.shape().rank();
-        self.shapes.push(scores.shape());
+        let rank = scores.rank();
+        self.shapes.push(scores.dims());
         if let Layer::Select(_) = scores.layer()? {
             let masked =
                 [1, 2].into_iter().find(|&side| scores.operand(side).number().is_some_and(|fill| fill <= MASKED))?;
@@ -205,16 +204,16 @@ impl<'a> Scores<'a> {
 }
 
 /// A value before its reshape, if it has the rows and the columns of `shape` there.
-fn with_same_matrices(term: Term<'_>, shape: Shape) -> Option<Term<'_>> {
+fn with_same_matrices(term: Term<'_>, shape: Dims) -> Option<Term<'_>> {
     let source = term.without_reshapes();
-    let is_same = term.graph.assumptions.likely_equal(source.shape().last_chunk::<2>()?, shape.last_chunk::<2>()?);
+    let is_same = term.graph.likely_equal(source.dims().last_chunk::<2>()?, shape.last_chunk::<2>()?);
     is_same.then_some(source)
 }
 
 /// The shape of the queries before an exporter merged their batch and their heads.
-fn unmerged_shape(queries: Term<'_>) -> Option<Shape> {
-    only_if(queries.without_reshapes().shape().rank() == 4)?;
-    with_same_matrices(queries, queries.shape()).map(Term::shape)
+fn unmerged_shape(queries: Term<'_>) -> Option<Dims> {
+    only_if(queries.without_reshapes().rank() == 4)?;
+    with_same_matrices(queries, queries.dims()).map(Term::dims)
 }
 
 fn comes_from_product(term: Term<'_>, steps: usize) -> bool {
@@ -239,8 +238,8 @@ fn sum_of(rewriter: &mut Rewriter, node: &Node, biases: Vec<Bias>, heads: BatchA
     let mut sum = None;
     for bias in biases.into_iter().rev() {
         let (Bias::Values(value, rank) | Bias::Mask { condition: value, rank, .. }) = bias;
-        let dims = heads.four_axes(&rewriter.info(value).shape(), rank)?;
-        let term = rewriter.add(node, Reshape::new(dims.to_vec()), &[value])?;
+        let dims = heads.four_axes(&rewriter.info(value).dims(), rank)?;
+        let term = rewriter.add(node, Reshape::sized(dims.to_vec()), &[value])?;
         sum = Some(match (bias, sum) {
             (Bias::Values(..), None) => term,
             (Bias::Values(..), Some(sum)) => rewriter.add(node, ElementwiseBinary::new(Add), &[sum, term])?,
@@ -262,7 +261,7 @@ fn sum_of(rewriter: &mut Rewriter, node: &Node, biases: Vec<Bias>, heads: BatchA
 struct Heads {
     value: ValueId,
     /// What the value is reshaped to.
-    dims: [usize; 4],
+    dims: [Size; 4],
     /// Which of those are the batch, the heads, the positions and the size.
     axes: [usize; 4],
     /// What it is multiplied by.
@@ -270,12 +269,12 @@ struct Heads {
 }
 
 impl Heads {
-    fn of(operand: Term<'_>, dims: [usize; 4], is_transposed: bool) -> Self {
+    fn of(operand: Term<'_>, dims: [Size; 4], is_transposed: bool) -> Self {
         let axes = if is_transposed { [0, 1, 3, 2] } else { BY_HEAD };
         Self { value: operand.value, dims, axes, scale: 1.0 }
     }
 
-    fn heads(self) -> usize {
+    fn heads(self) -> Size {
         self.dims[self.axes[1]]
     }
 
@@ -309,13 +308,13 @@ impl Heads {
     }
 
     fn before_transpose(self, term: Term<'_>, sources: &[usize]) -> Option<Self> {
-        let (shape, assumptions) = (term.shape(), &term.graph.assumptions);
+        let (shape, rewriter) = (term.dims(), term.graph);
         let sources = match *sources {
-            [a, b, c, d] if assumptions.likely_equal(&shape, &self.dims) => [a, b, c, d],
-            [a, b, c] if self.dims[0] == 1 && assumptions.likely_equal(&shape, &self.dims[1..]) => {
+            [a, b, c, d] if rewriter.likely_equal(&shape, &self.dims) => [a, b, c, d],
+            [a, b, c] if self.dims[0] == 1 && rewriter.likely_equal(&shape, &self.dims[1..]) => {
                 [0, a + 1, b + 1, c + 1]
             }
-            [0, 2, 1] if assumptions.likely_equal(&shape[1..], &self.dims[2..]) => [0, 1, 3, 2],
+            [0, 2, 1] if rewriter.likely_equal(&shape[1..], &self.dims[2..]) => [0, 1, 3, 2],
             _ => return None,
         };
         let mut dims = self.dims;
@@ -324,20 +323,21 @@ impl Heads {
     }
 
     fn before_repetition(self, term: Term<'_>) -> Option<Self> {
-        let (axis, [once, repeated]) = (self.axes[1], [term.operand(0).shape(), term.shape()]);
-        let groups = *repeated.get(axis)?;
-        only_if(!is_dynamic(groups) && !is_dynamic(self.heads()) && groups > 0 && self.heads().is_multiple_of(groups))?;
+        let (axis, [once, repeated]) = (self.axes[1], [term.operand(0).dims(), term.dims()]);
+        let (groups, heads) = (repeated.get(axis)?.fixed()?, self.heads().fixed()?);
+        only_if(groups > 0 && heads.is_multiple_of(groups))?;
         let (before, after) = (&self.dims[..axis], &self.dims[axis + 1..]);
-        let assumptions = &term.graph.assumptions;
-        only_if(assumptions.likely_equal(&once, &[before, &[groups, 1], after].concat()))?;
-        only_if(assumptions.likely_equal(&repeated, &[before, &[groups, self.heads() / groups], after].concat()))?;
+        only_if(term.graph.likely_equal(&once, &[before, &[groups, 1].map(Size::from), after].concat()))?;
+        only_if(
+            term.graph.likely_equal(&repeated, &[before, &[groups, heads / groups].map(Size::from), after].concat()),
+        )?;
         let mut dims = once.to_vec();
         dims.remove(axis + 1);
         Some(Self { value: term.operand(0).value, dims: dims.try_into().ok()?, ..self })
     }
 
     fn operand(self, rewriter: &mut Rewriter, node: &Node) -> Option<ValueId> {
-        let view = rewriter.add(node, Reshape::new(self.dims.to_vec()), &[self.value])?;
+        let view = rewriter.add(node, Reshape::sized(self.dims.to_vec()), &[self.value])?;
         if self.is_readable() { Some(view) } else { rewriter.add(node, Transpose::new(self.axes.to_vec()), &[view]) }
     }
 }

@@ -1,6 +1,5 @@
 //! Constant folding. Quantized and f16 weights stay in their stored type wherever their readers can take it.
 
-use ulna_core::dynamic::is_dynamic;
 use ulna_core::layers::Dequantize;
 use ulna_core::{DataType, Graph, Layer, Node, Tensor, ValueId};
 
@@ -14,9 +13,9 @@ pub(super) fn fold(rewriter: &mut Rewriter, node: &Node) -> Replacement {
         // Its readers decide whether they need it as `f32`.
         Layer::Dequantize(_) if !rewriter.result_uses.outlives_run => return None,
         Layer::ShapeOf(_) | Layer::Rank(_) => {
-            let shape = rewriter.info(node.inputs[0]).shape();
-            let numbers = if matches!(node.layer, Layer::Rank(_)) { &[shape.rank()] } else { &*shape };
-            only_if(!numbers.iter().any(|&number| is_dynamic(number)))?;
+            let shape = rewriter.info(node.inputs[0]).dims();
+            let numbers =
+                if matches!(node.layer, Layer::Rank(_)) { vec![shape.rank()] } else { shape.fixed()?.to_vec() };
             let mut result = Tensor::zeros(rewriter.info(node.outputs[0]).clone()).ok()?;
             result.set_i64(&numbers.iter().map(|&number| number as i64).collect::<Vec<_>>()).ok()?;
             vec![result]

@@ -1,5 +1,7 @@
 //! The plain layers that each composite layer stands for. All shapes are fixed.
 
+#![expect(clippy::disallowed_methods, reason = "composites are expanded once their shapes are known")]
+
 use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
 use ulna_core::layers::BinaryOperation::{Add, Mul, Sub};

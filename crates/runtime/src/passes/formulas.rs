@@ -1,7 +1,7 @@
 //! Reads `f32` layers as the formulas that they spell out.
 
 use ulna_core::layers::{Activation, ActivationFunction, BinaryOperation, Clamp, UnaryOperation};
-use ulna_core::{DataType, Layer, NodeView, Shape, ValueId};
+use ulna_core::{DataType, Dims, Layer, NodeView, ValueId};
 
 use super::Rewriter;
 
@@ -27,8 +27,12 @@ pub(super) fn is_near(number: f32, constant: f32) -> bool {
 }
 
 impl<'a> Term<'a> {
-    pub fn shape(self) -> Shape {
-        self.graph.info(self.value).shape()
+    pub fn rank(self) -> usize {
+        self.graph.info(self.value).rank()
+    }
+
+    pub fn dims(self) -> Dims {
+        self.graph.info(self.value).dims()
     }
 
     pub fn node(self) -> Option<NodeView<'a>> {
@@ -50,7 +54,7 @@ impl<'a> Term<'a> {
 
     /// The number, if it is a constant of one.
     pub fn number(self) -> Option<f32> {
-        self.graph.constant_value(self.value).filter(|tensor| tensor.info().elements() == 1).map(|one| one.to_f32()[0])
+        self.graph.constant_value(self.value).filter(|tensor| tensor.elements() == 1).map(|one| one.to_f32()[0])
     }
 
     /// The operands and the clamp of a binary layer.

@@ -1,9 +1,8 @@
 //! Finds layer and RMS normalization in what exporters spell out.
 
-use ulna_core::dynamic::is_dynamic;
 use ulna_core::layers::BinaryOperation::{Add, Div, Mul, SqDiff, Sub};
 use ulna_core::layers::{ActivationFunction, Clamp, LayerNormalization, ReduceOperation, UnaryOperation};
-use ulna_core::{Layer, Node, ValueId};
+use ulna_core::{Layer, Node, Size, ValueId};
 
 use super::formulas::{Term, is_near};
 use super::normalization::vector;
@@ -20,7 +19,7 @@ struct Found {
 pub(super) fn fuse(rewriter: &mut Rewriter, node: &Node) -> Replacement {
     let Layer::ElementwiseBinary(_) = node.layer else { return None };
     let result = Term { graph: rewriter, value: node.outputs[0] };
-    let length = *result.shape().last()?;
+    let length = *result.dims().last()?;
     let found = standardized(result, length)
         .or_else(|| rescaled(rewriter, result))
         .or_else(|| multiplied_out(result, length))?;
@@ -32,7 +31,7 @@ pub(super) fn fuse(rewriter: &mut Rewriter, node: &Node) -> Replacement {
 }
 
 /// The deviations over their root mean square. Keras multiplies that by the scale first.
-fn standardized(result: Term<'_>, length: usize) -> Option<Found> {
+fn standardized(result: Term<'_>, length: Size) -> Option<Found> {
     let (deviations, found) = match result.binary(Div) {
         Some([deviations, root]) => (deviations, of_variance(square_of(root)?, length)?),
         None => result
@@ -61,14 +60,14 @@ fn rescaled(rewriter: &Rewriter, result: Term<'_>) -> Option<Found> {
 }
 
 /// TensorFlow's `x factor + (bias - mean factor)`.
-fn multiplied_out(result: Term<'_>, length: usize) -> Option<Found> {
+fn multiplied_out(result: Term<'_>, length: Size) -> Option<Found> {
     result.either_way(Add).find_map(|[product, rest]| {
         let [bias, shift] = rest.binary(Sub)?;
         product.either_way(Mul).find_map(|[x, factor]| {
             let found =
                 scaled_inverse(factor, length).filter(|found| found.layer.centered && found.input == x.value)?;
             shift.either_way(Mul).find(|&[mean, same]| same == factor && mean_of(mean) == Some(x))?;
-            Some(Found { bias: Some(row(bias, length)?), ..found })
+            Some(Found { bias: Some(row(bias, length.fixed()?)?), ..found })
         })
     })
 }
@@ -76,7 +75,7 @@ fn multiplied_out(result: Term<'_>, length: usize) -> Option<Found> {
 /// A constant that has one number, or one for each element of a row.
 fn row(constant: Term<'_>, length: usize) -> Option<Vec<f32>> {
     let tensor = constant.graph.constant_value(constant.value)?;
-    let count = tensor.info().elements();
+    let count = tensor.elements();
     only_if(count == 1 || count == length && tensor.shape().last() == Some(&length))?;
     Some(tensor.to_f32().repeat(length / count))
 }
@@ -86,13 +85,13 @@ fn square_of(root: Term<'_>) -> Option<Term<'_>> {
 }
 
 /// The inverse of a deviation, perhaps times a constant row.
-fn scaled_inverse(factor: Term<'_>, length: usize) -> Option<Found> {
+fn scaled_inverse(factor: Term<'_>, length: Size) -> Option<Found> {
     if let Some(sum) = under_inverse_root(factor) {
         return of_variance(sum, length);
     }
     factor.either_way(Mul).find_map(|[inverse, scale]| {
         let found = of_variance(under_inverse_root(inverse)?, length)?;
-        Some(Found { scale: row(scale, length)?, ..found })
+        Some(Found { scale: row(scale, length.fixed()?)?, ..found })
     })
 }
 
@@ -109,19 +108,19 @@ fn under_inverse_root(term: Term<'_>) -> Option<Term<'_>> {
 }
 
 /// From the sum of a variance and an epsilon.
-fn of_variance(sum: Term<'_>, length: usize) -> Option<Found> {
+fn of_variance(sum: Term<'_>, length: Size) -> Option<Found> {
     let (variance, epsilon) = sum.with_number(Add)?;
     let (x, centered) = match mean_square(variance) {
         Some(found) => found,
         None => (variance_by_moments(variance)?, true),
     };
     sum.graph.on_failure("LayerNormalization: the length of a row is dynamic, or 1");
-    only_if(length > 1 && !is_dynamic(length))?;
+    let count = length.fixed().filter(|&count| count > 1)?;
     sum.graph
         .on_failure("LayerNormalization: the deviation divides something else than the rows that it is taken from");
-    only_if(x.shape().last() == Some(&length))?;
+    only_if(x.dims().last() == Some(&length))?;
     let layer = LayerNormalization::new().epsilon(epsilon).centered(centered);
-    Some(Found { layer, input: x.value, scale: vec![1.0; length], bias: None })
+    Some(Found { layer, input: x.value, scale: vec![1.0; count], bias: None })
 }
 
 /// `x`, of `E[x²] - E[x]²`, which may be kept from falling below zero.
@@ -153,15 +152,15 @@ fn mean_of(statistic: Term<'_>) -> Option<Term<'_>> {
     let plain = statistic.without_reshapes();
     let (reduced, factor) = plain.multiple().map_or((plain, 1.0), |(sum, factor)| (sum.without_reshapes(), factor));
     let Layer::Reduce(layer) = reduced.layer()? else { return None };
-    let (x, shape) = (reduced.operand(0), reduced.operand(0).shape());
+    let (x, shape) = (reduced.operand(0), reduced.operand(0).dims());
     let (&length, outer) = shape.split_last()?;
     let is_mean = match layer.operation {
         ReduceOperation::Mean => factor == 1.0,
-        operation => operation == ReduceOperation::Sum && is_near(factor * length as f32, 1.0),
+        operation => operation == ReduceOperation::Sum && is_near(factor * length.fixed()? as f32, 1.0),
     };
     let is_of_rows = layer.reduced(shape).into_iter().eq((0..shape.rank()).map(|axis| axis == outer.len()));
     only_if(is_mean)?;
     x.graph.on_failure("LayerNormalization: a mean is not one number for each row along the last axis");
     only_if(is_of_rows)?;
-    x.graph.assumptions.likely_equal(&statistic.shape(), &[outer, &[1]].concat()).then_some(x)
+    x.graph.likely_equal(&statistic.dims(), &[outer, &[1.into()]].concat()).then_some(x)
 }

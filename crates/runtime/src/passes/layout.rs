@@ -2,7 +2,7 @@
 
 use ulna_core::layers::{DataLayout, LogSoftmax, Reshape, Slice, Softmax, Transpose};
 use ulna_core::semantics::channels_last_twin;
-use ulna_core::{Graph, Layer, Node, Shape, ValueId};
+use ulna_core::{Dims, Graph, Layer, Node, Size, ValueId};
 
 use super::movement::keeps_order;
 use super::{Replacement, Rewriter, only_if};
@@ -10,7 +10,7 @@ use super::{Replacement, Rewriter, only_if};
 /// Wraps the channels-last twin of a layer in transposes.
 pub(super) fn lower_channels_first(rewriter: &mut Rewriter, node: &Node) -> Replacement {
     let (twin, transposed) = channels_last_twin(&node.layer)?;
-    let forth = Transpose::to_channels_last(rewriter.info(node.inputs[0]).shape().rank());
+    let forth = Transpose::to_channels_last(rewriter.info(node.inputs[0]).rank());
     let mut inputs = node.inputs.clone();
     for input in &mut inputs[..transposed] {
         *input = rewriter.add(node, forth.clone(), &[*input])?;
@@ -24,20 +24,22 @@ pub(super) fn lower_channels_first(rewriter: &mut Rewriter, node: &Node) -> Repl
 pub(super) fn sink_transposes(rewriter: &mut Rewriter, node: &Node) -> Replacement {
     only_if(!rewriter.sinking)?;
     let operands = &node.inputs[..spatial_operands(&node.layer, node.inputs.len())?];
-    let rank = operands.iter().map(|&value| rewriter.info(value).shape().rank()).max()?;
+    let rank = operands.iter().map(|&value| rewriter.info(value).rank()).max()?;
     let transpose = operands.iter().find_map(|&value| {
         let pays = rewriter.result_uses.reaches_transpose || !rewriter.is_shared(value);
         transpose_before(rewriter, value).filter(|transpose| pays && transpose.sources.len() == rank).cloned()
     })?;
     let back = transpose.inverse();
     only_if(operands.iter().all(|&value| is_free_to_transpose(rewriter, value, &back)))?;
-    let (layer, after) = before_transpose(&node.layer, &transpose, rewriter.info(node.inputs[0]).shape())?;
+    let (layer, after) = before_transpose(&node.layer, &transpose, rewriter.info(node.inputs[0]).dims())?;
 
     let mut inputs = node.inputs.clone();
     for input in inputs[..operands.len()].iter_mut() {
-        if rewriter.info(*input).elements() > 1 || rewriter.info(*input).shape().rank() == rank {
+        if rewriter.info(*input).fixed_elements().is_none_or(|elements| elements > 1)
+            || rewriter.info(*input).rank() == rank
+        {
             let aligned =
-                rewriter.add(node, Reshape::new(with_rank(rewriter.info(*input).shape(), rank)), &[*input])?;
+                rewriter.add(node, Reshape::sized(with_rank(rewriter.info(*input).dims(), rank)), &[*input])?;
             *input = rewriter.add(node, back.clone(), &[aligned])?;
         }
     }
@@ -108,17 +110,17 @@ fn is_free_to_transpose(rewriter: &Rewriter, value: ValueId, transpose: &Transpo
     rewriter.constant_value(value).is_some()
         || transpose_before(rewriter, value).is_some_and(|before| before.inverse() == *transpose)
         || rewriter.has_transpose(value, transpose)
-        || keeps_order(transpose, &with_rank(rewriter.info(value).shape(), transpose.sources.len()))
+        || keeps_order(transpose, &with_rank(rewriter.info(value).dims(), transpose.sources.len()))
 }
 
 /// The dimensions with ones before them, as broadcasting sees them.
-fn with_rank(shape: Shape, rank: usize) -> Vec<usize> {
-    [&vec![1; rank - shape.rank()][..], &shape].concat()
+fn with_rank(shape: Dims, rank: usize) -> Vec<Size> {
+    [&vec![1.into(); rank - shape.rank()][..], &shape].concat()
 }
 
 /// The layer that does before a transpose what `layer` does after it, to an operand of `shape`; and the transpose that
 /// must then follow.
-fn before_transpose(layer: &Layer, transpose: &Transpose, shape: Shape) -> Option<(Layer, Transpose)> {
+fn before_transpose(layer: &Layer, transpose: &Transpose, shape: Dims) -> Option<(Layer, Transpose)> {
     let (sources, back) = (&transpose.sources, transpose.inverse());
     let source = |axis: i32| Some(sources[shape.axis(axis)?] as i32);
     let (mut layer, mut after) = (layer.clone(), transpose.clone());
@@ -137,8 +139,7 @@ fn before_transpose(layer: &Layer, transpose: &Transpose, shape: Shape) -> Optio
         Layer::Slice(slice) => *slice = reordered_slice(slice, &back),
         Layer::Splitter(splitter) => splitter.views.iter_mut().for_each(|view| *view = reordered_slice(view, &back)),
         Layer::StridedSlice(slice) => {
-            only_if(shape.is_fixed())?;
-            let (spans, size) = slice.resolve(shape).ok()?;
+            let (spans, size) = slice.resolve(shape.fixed()?).ok()?;
             let plain = spans.iter().all(|span| span.step == 1) && spans.iter().map(|span| span.count).eq(size.clone());
             only_if(plain)?;
             let begin = spans.iter().map(|span| span.start).collect();
@@ -173,7 +174,7 @@ fn reordered<T: Copy>(list: &[T], transpose: &Transpose) -> Vec<T> {
 }
 
 fn reordered_slice(slice: &Slice, transpose: &Transpose) -> Slice {
-    Slice::new(reordered(&slice.begin, transpose), reordered(&slice.size, transpose))
+    Slice::sized(reordered(&slice.begin, transpose), reordered(&slice.size, transpose))
 }
 
 /// What is left of a transpose when its operand loses some axes.

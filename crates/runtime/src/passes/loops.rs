@@ -23,7 +23,7 @@ pub(super) fn hoist_projections(rewriter: &mut Rewriter, node: &Node) -> Replace
     let projections = layer.body.nodes().filter_map(|dense| {
         // A loop that reads only a few rows would not repay computing them all.
         let projection = Projection::of(&layer.body, dense).filter(|found| found.steps <= rounds.saturating_mul(2))?;
-        room = room.checked_sub(projection.steps.checked_mul(dense.output(0).bytes())?)?;
+        room = room.checked_sub(projection.steps.checked_mul(dense.output(0).fixed_bytes()?)?)?;
         Some(projection)
     });
     let projections: Vec<_> = projections.collect();
@@ -52,6 +52,8 @@ struct Projection<'a> {
     /// The sequence's position among the loop's operands.
     sequence: usize,
     steps: usize,
+    /// The elements of one step's result.
+    width: usize,
     index: ValueId,
 }
 
@@ -64,13 +66,19 @@ impl<'a> Projection<'a> {
         if matches!(gather.layer(), Layer::Reshape(_)) {
             gather = body.producer(gather.inputs[0])?;
         }
-        only_if(*gather.layer() == Gather::new().into() && gather.input(1).elements() == 1)?;
+        only_if(*gather.layer() == Gather::new().into() && gather.input(1).fixed_elements() == Some(1))?;
         let sequence = position(body, gather.inputs[0]).filter(|&at| body.outputs()[at].value == gather.inputs[0])?;
-        Some(Self { dense, sequence, steps: gather.input(0).shape()[0], index: gather.inputs[1] })
+        Some(Self {
+            dense,
+            sequence,
+            steps: gather.input(0).dims()[0].fixed()?,
+            width: dense.output(0).fixed_elements()?,
+            index: gather.inputs[1],
+        })
     }
 
     fn table_shape(&self) -> [usize; 2] {
-        [self.steps, self.dense.output(0).elements()]
+        [self.steps, self.width]
     }
 
     /// Adds the layer for all steps to the graph that holds the loop.
@@ -101,7 +109,7 @@ fn with_lookups(old: &Graph, projections: &[Projection<'_>]) -> Option<Graph> {
     for node in old.nodes() {
         let results = if let Some((table, index)) = lookups.get(&node.index()) {
             let row = new.add_node(&node.name, Gather::new(), &[*table, copies[index]], &[]).ok()?;
-            new.add_node(&node.name, Reshape::new(node.output(0).shape().to_vec()), &row, &[])
+            new.add_node(&node.name, Reshape::sized(node.output(0).dims().to_vec()), &row, &[])
         } else {
             let operands: Vec<_> = node.inputs.iter().map(|value| copies[value]).collect();
             new.add_node(&node.name, node.layer().clone(), &operands, &node.encodings())

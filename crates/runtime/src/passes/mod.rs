@@ -1,6 +1,8 @@
 //! Graph passes. Each is a [`Rule`] for one layer, and all share one walk over the graph, so that their cost is that
 //! of copying it.
 
+#![warn(clippy::disallowed_methods)]
+
 mod activations;
 mod assumptions;
 mod attention;
@@ -123,6 +125,7 @@ pub(crate) fn finish(mut graph: Graph, fusions: Fusions, budget: &Budget) -> Res
     if fuses || graph.nodes().any(|node| node.layer().subgraphs().next().is_some()) {
         let pass = Pass {
             may_assume: fusions == Fusions::All,
+            uses_equalities: true,
             subgraphs: Some(&|inner| finish(inner.clone(), fusions, budget)),
             ..Pass::of(if fuses { FUSION_RULES } else { &[] })
         };
@@ -141,7 +144,7 @@ pub(crate) fn expand(graph: &Graph, composites: &[usize]) -> Result<Rewritten, E
 
 /// For each layer of an optimized graph at which a pattern nearly ends, why it was not fused. Subgraphs are left out.
 pub(crate) fn missed_fusions(graph: &Graph) -> Result<HashMap<usize, &'static str>, Error> {
-    let pass = Pass { may_assume: true, ..Pass::of(FUSION_RULES) };
+    let pass = Pass { may_assume: true, uses_equalities: true, ..Pass::of(FUSION_RULES) };
     Ok(rewrite(graph, pass, &Budget::default())?.missed_fusions)
 }
 

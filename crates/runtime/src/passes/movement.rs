@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use ulna_core::layers::{Reshape, Transpose};
 use ulna_core::semantics::Rearrangement;
-use ulna_core::{Graph, Layer, Node};
+use ulna_core::{Graph, Layer, Node, Size};
 
 use super::{Replacement, Rewriter, only_if};
 
@@ -54,11 +54,11 @@ pub(super) fn merge_transposes_across_a_reshape(rewriter: &mut Rewriter, node: &
     let reshape = rewriter.producer(node.inputs[0]).filter(|node| matches!(node.layer(), Layer::Reshape(_)))?;
     let producer = rewriter.producer(reshape.inputs[0])?;
     let Layer::Transpose(first) = producer.layer() else { return None };
-    let (source, dims) = (producer.inputs[0], reshape.output(0).shape());
+    let (source, dims) = (producer.inputs[0], reshape.output(0).fixed_shape()?);
     only_if(producer.is_fixed() && reshape.is_fixed())?;
     only_if(dims.elements() > 0 && rewriter.keeps_encoding(&producer) && rewriter.keeps_encoding(&reshape))?;
 
-    let view = Rearrangement::reordered(&producer.input(0).shape(), first.sources.iter().copied());
+    let view = Rearrangement::reordered(&producer.input(0).fixed_shape()?, first.sources.iter().copied());
     let mut runs = Rearrangement::merged(&view.axes);
     let mut strides = vec![0; dims.rank()];
     let (mut left, mut stride) = (1, 1);
@@ -85,16 +85,16 @@ pub(super) fn merge_reshapes(rewriter: &mut Rewriter, node: &Node) -> Replacemen
 
 pub(super) fn transpose_as_reshape(rewriter: &mut Rewriter, node: &Node) -> Replacement {
     only_if(is_reshape_in_effect(rewriter, node))?;
-    rewriter.add_like(node, Reshape::new(rewriter.info(node.outputs[0]).shape().to_vec()), &node.inputs)
+    rewriter.add_like(node, Reshape::sized(rewriter.info(node.outputs[0]).dims().to_vec()), &node.inputs)
 }
 
 pub(super) fn is_reshape_in_effect(graph: &Graph, node: &Node) -> bool {
-    matches!(&node.layer, Layer::Transpose(transpose) if keeps_order(transpose, &graph.info(node.inputs[0]).shape()))
+    matches!(&node.layer, Layer::Transpose(transpose) if keeps_order(transpose, &graph.info(node.inputs[0]).dims()))
 }
 
 /// Whether a transpose leaves every element of a tensor in its place.
-pub(super) fn keeps_order(transpose: &Transpose, shape: &[usize]) -> bool {
-    transpose.sources.iter().filter(|&&axis| shape[axis] > 1).is_sorted()
+pub(super) fn keeps_order(transpose: &Transpose, shape: &[Size]) -> bool {
+    transpose.sources.iter().filter(|&&axis| shape[axis].fixed().is_none_or(|count| count > 1)).is_sorted()
 }
 
 /// Lets a binary layer broadcast its operand by itself.

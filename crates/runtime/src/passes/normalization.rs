@@ -64,9 +64,9 @@ fn fold_into(rewriter: &mut Rewriter, node: &Node, operand: ValueId) -> Replacem
     only_if(channels_last && layer.clamp()? == Clamp::NONE)?;
     *clamp_mut(&mut layer)? = binary.clamp;
 
-    only_if(producer.input(1).shape().is_fixed())?;
-    let [_, channels, run] = producer.input(1).shape().around(channel_axis);
-    let count = constant.info().elements();
+    let filter_shape = producer.input(1).fixed_shape()?;
+    let [_, channels, run] = filter_shape.around(channel_axis);
+    let count = constant.elements();
     only_if(count == 1 || constant.shape().last() == Some(&channels) && count == channels)?;
     let terms = constant.to_f32().repeat(channels / count);
     only_if(terms.iter().all(|term| term.is_finite()))?;
@@ -75,7 +75,7 @@ fn fold_into(rewriter: &mut Rewriter, node: &Node, operand: ValueId) -> Replacem
 
     let mut filter = None;
     if scales {
-        rewriter.budget.hold(4 * producer.input(1).elements() as u64, producer).ok()?;
+        rewriter.budget.hold(4 * filter_shape.elements() as u64, producer).ok()?;
         let stored = producer.constant(1)?;
         only_if(stored.data_type().is_float())?;
         let mut scaled = stored.encode(DataType::F32).ok()?;

@@ -1,7 +1,7 @@
 //! Dequantize → layer → Quantize becomes that layer in integers, where the `Quantize` allows it.
 
 use ulna_core::layers::{BinaryOperation, Dequantize, PoolingAlgorithm, ReduceOperation};
-use ulna_core::{Encoding, Graph, Layer, Node, Quantization, Tensor, TensorInfo, ValueId};
+use ulna_core::{Dims, Encoding, Graph, Layer, Node, Quantization, Size, Tensor, TensorInfo, ValueId};
 
 use super::constants::has_weights;
 use super::{Replacement, Rewriter, only_if};
@@ -26,10 +26,9 @@ pub(super) fn move_integers(rewriter: &mut Rewriter, node: &Node) -> Replacement
 }
 
 /// Scales for each channel follow their axis, if the new shape keeps it whole.
-fn reshaped_encoding(info: &TensorInfo, shape: &[usize]) -> Option<Encoding> {
+fn reshaped_encoding(info: &TensorInfo, shape: &[Size]) -> Option<Encoding> {
     let Some(axis) = info.channel_axis() else { return Some(info.encoding().clone()) };
-    let (old, new) = (info.shape(), ulna_core::Shape::new(shape).ok()?);
-    only_if(old.is_fixed() && new.is_fixed())?;
+    let (old, new) = (info.fixed_shape()?, Dims::new(shape).ok()?.fixed()?);
     let axis = (0..new.rank()).find(|&candidate| new.around(candidate) == old.around(axis))?;
     Some(Encoding::with(info.data_type(), Quantization::per_channel(axis, info.quantization()?.params().to_vec())))
 }
@@ -101,5 +100,5 @@ fn coarsened(weights: &Tensor, biases: &mut [f64]) -> Option<Tensor> {
         (params.scale, *bias) = (params.scale * factor as f32, *bias / factor);
     }
     let encoding = Encoding::with(info.data_type(), Quantization::per_channel(axis, params));
-    Tensor::from_f32(TensorInfo::new(info.shape(), encoding).ok()?, &floats).ok()
+    Tensor::from_f32(TensorInfo::new(weights.shape(), encoding).ok()?, &floats).ok()
 }

@@ -11,7 +11,9 @@ use std::sync::Arc;
 
 use ulna_core::dynamic::{dimensions_mut, dimensions_of};
 use ulna_core::layers::Transpose;
-use ulna_core::{Budget, Dim, Encoding, Error, Graph, Layer, Node, NodeView, Shape, Tensor, TensorInfo, ValueId};
+use ulna_core::{
+    Budget, Dim, Dims, Encoding, Error, Graph, Layer, Node, NodeView, Shape, Size, Tensor, TensorInfo, ValueId,
+};
 
 use super::assumptions::Assumptions;
 use super::{expansion, layout, only_if};
@@ -30,6 +32,8 @@ pub(super) struct Pass<'a> {
     pub rules: &'static [Rule],
     /// Whether the rules may make [`Assumptions`].
     pub may_assume: bool,
+    /// Whether they may rely on the equalities that earlier layers require.
+    pub uses_equalities: bool,
     pub subgraphs: Option<SubgraphPass<'a>>,
     /// The positions, in order, of the composites that are replaced by their [`expansion`].
     pub expanded: &'a [usize],
@@ -38,7 +42,7 @@ pub(super) struct Pass<'a> {
 impl Pass<'_> {
     /// A walk that assumes nothing, and leaves subgraphs as they are.
     pub fn of(rules: &'static [Rule]) -> Self {
-        Self { rules, may_assume: false, subgraphs: None, expanded: &[] }
+        Self { rules, may_assume: false, uses_equalities: false, subgraphs: None, expanded: &[] }
     }
 }
 
@@ -84,7 +88,7 @@ pub(super) struct Rewriter {
 }
 
 /// An operand, a kind of layer, and its parameters.
-type View = (ValueId, &'static str, Shape);
+type View = (ValueId, &'static str, Dims);
 
 const WIDE_TWIN: &str = "f32";
 
@@ -101,7 +105,7 @@ impl Rewriter {
         self.graph.constant(tensor)
     }
 
-    pub fn size(&mut self, number: Dim) -> Option<usize> {
+    pub fn size(&mut self, number: Dim) -> Option<Size> {
         self.graph.size(number).ok()
     }
 
@@ -174,16 +178,16 @@ impl Rewriter {
 
     /// The `f32` value that may be read in the place of an `f16` one.
     pub fn wide_twin(&self, narrow: ValueId) -> Option<ValueId> {
-        self.views.get(&(narrow, WIDE_TWIN, Shape::default())).copied()
+        self.views.get(&(narrow, WIDE_TWIN, Dims::default())).copied()
     }
 
     pub fn note_wide_twin(&mut self, narrow: ValueId, wide: ValueId) {
-        self.views.insert((narrow, WIDE_TWIN, Shape::default()), wide);
+        self.views.insert((narrow, WIDE_TWIN, Dims::default()), wide);
     }
 
     /// The constant that a dequantization of a constant gives. It is worked out once.
     pub fn widened(&mut self, value: ValueId) -> Option<ValueId> {
-        let key = (value, "Dequantize", Shape::default());
+        let key = (value, "Dequantize", Dims::default());
         if !self.views.contains_key(&key) {
             let node = self.graph.producer(value)?;
             let narrow = node.constant(0)?;
@@ -238,9 +242,7 @@ impl Rewriter {
     }
 
     fn stands_for(&self, new: &TensorInfo, old: &TensorInfo) -> bool {
-        new.encoding() == old.encoding()
-            && new.shape().is_fixed() == old.shape().is_fixed()
-            && self.assumptions.equal(&new.shape(), &old.shape())
+        new.encoding() == old.encoding() && new.is_fixed() == old.is_fixed() && self.equal(&new.dims(), &old.dims())
     }
 
     /// Adds the layer that has the runtime check what the rules have assumed so far.
@@ -279,11 +281,11 @@ pub(super) fn is_live(node: NodeView<'_>, uses: &[usize]) -> bool {
 
 fn view(layer: &Layer, inputs: &[ValueId]) -> Option<View> {
     let parameters = match layer {
-        Layer::Reshape(reshape) => &reshape.shape,
-        Layer::Transpose(transpose) => &transpose.sources,
+        Layer::Reshape(reshape) => Dims::new(&reshape.shape),
+        Layer::Transpose(transpose) => Shape::new(&transpose.sources).map(Dims::from),
         _ => return None,
     };
-    Some((inputs[0], layer.kind(), Shape::new(parameters).ok()?))
+    Some((inputs[0], layer.kind(), parameters.ok()?))
 }
 
 /// Like [`Graph::use_counts`], but without the layers on which no result depends.
@@ -331,6 +333,9 @@ pub(super) fn rewrite(old: &Graph, pass: Pass<'_>, budget: &Budget) -> Result<Re
         if node.measures_dimensions() {
             new.state_assumptions()?;
         }
+        if pass.uses_equalities {
+            new.assumptions.required.extend(node.equal_sizes());
+        }
         let results = if pass.expanded.binary_search(&node.index()).is_ok()
             && let Some(result) = expansion::expand(&mut new, node, &inputs)
         {
@@ -357,6 +362,9 @@ pub(super) fn rewrite(old: &Graph, pass: Pass<'_>, budget: &Budget) -> Result<Re
     for state in old.states() {
         let [before, after] = [state.before, state.after].map(|value| new.copy_of(old, &mut copies, value));
         new.graph.update_state(before, after)?;
+    }
+    if let Some(layer) = new.assumptions.lost_checks(&new.graph) {
+        new.graph.add_node("", layer, &[], &[])?;
     }
     Ok(Rewritten { graph: new.graph, origins, missed_fusions })
 }

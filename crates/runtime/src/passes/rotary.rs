@@ -1,6 +1,5 @@
 //! Finds the rotary embedding that turns the two halves of each row.
 
-use ulna_core::dynamic::is_dynamic;
 use ulna_core::layers::BinaryOperation::{Add, Mul, Sub};
 use ulna_core::layers::{RotaryEmbedding, UnaryOperation};
 use ulna_core::{Layer, Node};
@@ -12,8 +11,8 @@ pub(super) fn fuse(rewriter: &mut Rewriter, node: &Node) -> Replacement {
     let result = Term { graph: rewriter, value: *node.outputs.first()? };
     let [x, cosines, sines] = whole(result).or_else(|| by_halves(result))?;
     rewriter.on_failure("RotaryEmbedding: the cosines and sines differ in shape, or have no value for each pair");
-    let (length, angles) = (*x.shape().last()?, *cosines.shape().last()?);
-    only_if(!is_dynamic(length) && cosines.shape() == sines.shape())?;
+    let (length, angles) = (x.dims().last()?.fixed()?, *cosines.dims().last()?);
+    only_if(cosines.dims() == sines.dims())?;
     let is_by_halves = matches!(node.layer, Layer::Concat(_));
     only_if(angles == if is_by_halves { length / 2 } else { length })?;
     rewriter.add_like(node, RotaryEmbedding::new(), &[x.value, cosines.value, sines.value])
@@ -52,7 +51,7 @@ fn factor_of<'a>(product: Term<'a>, x: Term<'_>, half: Option<usize>) -> Option<
 
 fn joins_halves(term: Term<'_>) -> bool {
     let Some((Layer::Concat(concat), node)) = term.layer().zip(term.node()) else { return false };
-    let is_last = term.shape().axis(concat.axis) == term.shape().rank().checked_sub(1);
+    let is_last = term.dims().axis(concat.axis) == term.rank().checked_sub(1);
     node.inputs.len() == 2 && concat.origins.is_none() && is_last
 }
 
@@ -70,9 +69,9 @@ fn half_of(half: Term<'_>, which: usize) -> Option<Term<'_>> {
         Layer::Splitter(layer) => &layer.views[node.outputs.iter().position(|&result| result == half.value)?],
         _ => return None,
     };
-    let (shape, last) = (node.input(0).shape(), slice.size.len().checked_sub(1)?);
-    let is_half =
-        !is_dynamic(shape[last]) && [slice.begin[last], slice.size[last]] == [which * shape[last] / 2, shape[last] / 2];
+    let (shape, last) = (node.input(0).dims(), slice.size.len().checked_sub(1)?);
+    let length = shape[last].fixed()?;
+    let is_half = [slice.begin[last], slice.size[last]] == [which * length / 2, length / 2];
     let is_whole = slice.begin[..last].iter().all(|&start| start == 0) && slice.size[..last] == shape[..last];
-    (is_half && is_whole && shape[last].is_multiple_of(2)).then(|| half.operand(0))
+    (is_half && is_whole && length.is_multiple_of(2)).then(|| half.operand(0))
 }

@@ -1,11 +1,10 @@
 //! Lets convolutions and pools do their own padding and dilation.
 
-use ulna_core::dynamic::is_dynamic;
 use ulna_core::layers::{
     Convolution2d, Convolution3d, DataLayout, DepthwiseConvolution2d, OutputShapeRounding, PaddingMethod, PaddingMode,
     Pooling2d, PoolingAlgorithm, Slice,
 };
-use ulna_core::{Layer, Node, NodeView, Tensor, ValueId};
+use ulna_core::{Layer, Node, NodeView, Size, Tensor, ValueId};
 
 use super::{Replacement, Rewriter, exact_f32, only_if};
 
@@ -13,7 +12,7 @@ use super::{Replacement, Rewriter, exact_f32, only_if};
 pub(super) fn fold_padding(rewriter: &mut Rewriter, node: &Node) -> Replacement {
     let producer = rewriter.producer(*node.inputs.first()?)?;
     let Layer::Pad(pad) = producer.layer() else { return None };
-    let [[0, 0], ref added @ .., [0, 0]] = pad.padding[..] else { return None };
+    let [[0, 0], ref added @ .., [0, 0]] = fixed(&pad.padding)?[..] else { return None };
     let mut layer = node.layer.clone();
     let plain = pad.mode == PaddingMode::Constant && rewriter.keeps_encoding(&producer);
     only_if(plain && layer.layout()? == DataLayout::ChannelsLast)?;
@@ -34,13 +33,15 @@ pub(super) fn fold_padding(rewriter: &mut Rewriter, node: &Node) -> Replacement 
         }
         _ => return None,
     };
-    only_if(all_fixed(padding) && all_fixed(added))?;
-    padding.as_flattened_mut().iter_mut().zip(added.as_flattened()).for_each(|(own, more)| *own += more);
+    for (own, more) in padding.as_flattened_mut().iter_mut().zip(added.as_flattened()) {
+        *own = (own.fixed()? + more).into();
+    }
     rewriter.add_like(node, layer, &[&[unpadded], &node.inputs[1..]].concat())
 }
 
-fn all_fixed(padding: &[[usize; 2]]) -> bool {
-    !padding.as_flattened().iter().any(|&size| is_dynamic(size))
+/// The amounts of a padding, if all are fixed.
+fn fixed(padding: &[[Size; 2]]) -> Option<Vec<[usize; 2]>> {
+    padding.iter().map(|[before, after]| Some([before.fixed()?, after.fixed()?])).collect()
 }
 
 /// The dequantized value that a constant `Pad` writes.
@@ -61,10 +62,10 @@ fn prepare_pool(
     added: &[[usize; 2]],
 ) -> Option<()> {
     let info = rewriter.info(input);
-    only_if(all_fixed(&pool.padding) && all_fixed(added))?;
+    let own = fixed(&pool.padding)?;
     let every_window_meets_the_input = (0..2).all(|axis| {
-        let most = (0..2).map(|end| pool.padding[axis][end] + added[axis][end]).max();
-        info.shape()[axis + 1] > 0 && most < Some(pool.size[axis])
+        let most = (0..2).map(|end| own[axis][end] + added[axis][end]).max();
+        info.dims()[axis + 1] != 0 && most < Some(pool.size[axis])
     });
     only_if(every_window_meets_the_input && pool.rounding == OutputShapeRounding::Floor)?;
     if pool.algorithm == PoolingAlgorithm::Max {
@@ -108,22 +109,22 @@ pub(super) fn dilate(rewriter: &mut Rewriter, node: &Node) -> Replacement {
     let matched = split.block_shape == join.block_shape && layouts == [DataLayout::ChannelsLast; 3];
     only_if(matched && !dynamic_range && rewriter.keeps_encoding(&first) && rewriter.keeps_encoding(node))?;
 
-    only_if([&padding[..], &split.padding, &join.crops].into_iter().all(all_fixed))?;
+    let (own, added, crops) = (fixed(padding)?, fixed(&split.padding)?, fixed(&join.crops)?);
 
     // A crop is less padding, as far as there is any. A slice cuts off the rest.
-    let mut begin = vec![0; 4];
+    let mut begin = vec![Size::from(0); 4];
     for (axis, &block) in join.block_shape.iter().enumerate() {
         dilation[axis] = dilation[axis].checked_mul(block)?;
-        let whole = [0, 1].map(|end| padding[axis][end].saturating_mul(block).saturating_add(split.padding[axis][end]));
-        padding[axis] = [0, 1].map(|end| whole[end].saturating_sub(join.crops[axis][end]));
-        begin[axis + 1] = join.crops[axis][0].saturating_sub(whole[0]);
+        let whole = [0, 1].map(|end| own[axis][end].saturating_mul(block).saturating_add(added[axis][end]));
+        padding[axis] = [0, 1].map(|end| whole[end].saturating_sub(crops[axis][end]).into());
+        begin[axis + 1] = crops[axis][0].saturating_sub(whole[0]).into();
     }
     let inputs = [&first.inputs[..], &convolution.inputs[1..]].concat();
     let convolution = Node::clone(&convolution);
     let results = rewriter.add_like(&convolution, layer, &inputs)?;
-    let size = rewriter.info(node.outputs[0]).shape();
-    if rewriter.info(results[0]).shape() == size {
+    let size = rewriter.info(node.outputs[0]).dims();
+    if rewriter.info(results[0]).dims() == size {
         return Some(results);
     }
-    rewriter.add_like(node, Slice::new(begin, size.to_vec()), &results)
+    rewriter.add_like(node, Slice::sized(begin, size.to_vec()), &results)
 }

@@ -146,7 +146,7 @@ fn lend<'data>(
     let (tensor, room) = match &mut borrow.memory {
         Memory::Input { shape, bytes } => {
             let info = port.info.with_shape(shape)?;
-            if info.shape().is_fixed() && info.bytes() != bytes.len() {
+            if info.bytes() != bytes.len() {
                 return Err(refusal(format_args!(
                     "{info} takes {} bytes, but the slice has {}",
                     info.bytes(),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use ulna_core::dynamic::Sizes;
-use ulna_core::{Executor, Inputs, Shape, Shared, Tensor, TensorInfo};
+use ulna_core::{Executor, Inputs, Shape, Shared, Size, Tensor, TensorInfo};
 
 use super::context::Context;
 use super::control::ControlFrames;
@@ -21,7 +21,7 @@ enum Runner {
     Program(Box<dyn Executor>),
     Segment(Box<SegmentFrame>),
     Control(Box<ControlFrames>),
-    ReadSizes(Vec<usize>),
+    ReadSizes(Vec<Size>),
     Update,
 }
 
@@ -114,7 +114,7 @@ impl Frame {
         }
         let mut work = 0u64;
         let mut shapes = self.bound_shapes.clone().unwrap_or_default();
-        shapes.extend(self.plan.slots[shapes.len()..].iter().map(|slot| slot.info().shape()));
+        shapes.extend(self.plan.slots[shapes.len()..].iter().map(|slot| slot.info().fixed_shape().unwrap_or_default()));
         for (stage, runner) in self.plan.stages.iter().zip(&mut self.runners) {
             let Runner::Segment(segment) = runner else { continue };
             let operands = stage.inputs.iter().map(|&slot| shapes[slot]);
@@ -303,8 +303,8 @@ impl Frame {
                 let results = control.run(stage, Inputs::chosen(earlier, &stage.inputs), context)?;
                 for (position, result) in results.iter().enumerate() {
                     let declared = self.plan.slots[stage.outputs.start + position].info();
-                    if !declared.shape().is_fixed() {
-                        sizes.set_all(&declared.shape(), result.shape().iter().map(|&size| size as i64));
+                    if !declared.is_fixed() {
+                        sizes.set_all(&declared.dims(), result.shape().iter().map(|&size| size as i64));
                     }
                     if stage.outputs_read[position] {
                         copy(&mut outputs[position], result, declared, &mut context.meter)?;

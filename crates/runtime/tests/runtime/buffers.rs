@@ -4,12 +4,12 @@ use ulna_core::layers::*;
 use ulna_core::{DataType, Graph, Network, Tensor, TensorInfo};
 use ulna_runtime::{Borrow, Error, Options, Session};
 
-use crate::{binary, compile_with, floats, run, session, vector};
+use crate::{binary, compile_with, floats, run, session, sized, vector};
 
 fn doubling() -> Graph {
     let mut graph = Graph::new();
     let length = graph.dimension("length", 1);
-    let x = graph.input("x", floats(&[length]));
+    let x = graph.input("x", sized(&[length]));
     let y = binary(&mut graph, BinaryOperation::Add, x, x);
     graph.output("y", y).unwrap();
     graph
@@ -98,7 +98,7 @@ fn a_bound_cache_grows_and_a_failed_run_leaves_it() -> Result<(), Error> {
     let mut graph = Graph::new();
     let (table, length) = (graph.constant(vector(&[10.0, 20.0])), graph.dimension("length", 0));
     let (token, past) =
-        (graph.input("token", TensorInfo::new([1], DataType::I32)?), graph.input("past", floats(&[length])));
+        (graph.input("token", TensorInfo::new([1], DataType::I32)?), graph.input("past", sized(&[length])));
     let item = graph.add(Gather::new(), &[table, token])?;
     let present = graph.add(Concat::new(0), &[past, item])?;
     graph.output("present", present)?;

@@ -3,12 +3,12 @@
 use std::sync::mpsc::{Receiver, channel};
 
 use ulna_core::layers::*;
-use ulna_core::{Backend, BackendRegistry, Dim, Graph, Limit, Tensor};
+use ulna_core::{Backend, BackendRegistry, Dim, Graph, Limit, Size, Tensor};
 use ulna_cpu_ref::CpuRef;
 use ulna_runtime::{Error, Model, Options, Session};
 
 use crate::backend::compiling;
-use crate::{binary, floats, session};
+use crate::{binary, session, sized};
 
 const WIDTH: usize = 4;
 
@@ -21,13 +21,16 @@ fn decoder(blocks: usize, sizes: Option<[usize; 2]>) -> Graph {
 /// With `renames_sizes`, each block has a formula of its own for the number of tokens.
 fn decoder_with(blocks: usize, sizes: Option<[usize; 2]>, renames_sizes: bool) -> Graph {
     let mut graph = Graph::new();
-    let [tokens, past] = sizes.unwrap_or_else(|| [graph.dimension("tokens", 1), graph.dimension("past", 1)]);
-    let mut x = graph.input("x", floats(&[tokens, WIDTH]));
+    let [tokens, past] = match sizes {
+        Some(sizes) => sizes.map(Size::from),
+        None => [graph.dimension("tokens", 1), graph.dimension("past", 1)],
+    };
+    let mut x = graph.input("x", sized(&[tokens, WIDTH.into()]));
     for block in 0..blocks {
-        let cache = graph.input(format!("past {block}"), floats(&[past, WIDTH]));
+        let cache = graph.input(format!("past {block}"), sized(&[past, WIDTH.into()]));
         if sizes.is_none() && renames_sizes {
             let same = graph.size(Dim::from(tokens).min(1_000_000 + block)).unwrap();
-            x = graph.add(Reshape::new(vec![same, WIDTH]), &[x]).unwrap();
+            x = graph.add(Reshape::sized(vec![same, WIDTH.into()]), &[x]).unwrap();
         }
         let weights = graph.constant(noise(&[WIDTH, WIDTH], block));
         let projected = graph.add(FullyConnected::new(), &[x, weights]).unwrap();

@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use ulna_conformance::{Suite, Tolerance};
 use ulna_core::layers::*;
-use ulna_core::{BackendRegistry, DataType, Graph, Layer, NodeView, Tensor, TensorInfo};
+use ulna_core::{BackendRegistry, DataType, Graph, Layer, NodeView, Size, Tensor, TensorInfo};
 use ulna_cpu_ref::CpuRef;
 use ulna_runtime::{Error, Model, Options, explain};
 
 use crate::assignment::Limited;
-use crate::{binary, floats, vector};
+use crate::{binary, floats, sized, vector};
 
 fn is_plain(node: NodeView<'_>) -> bool {
     use ActivationFunction::{Gelu, GeluTanH, HardSwish};
@@ -32,8 +32,8 @@ fn registry() -> BackendRegistry {
 }
 
 /// Attention, spelled out.
-fn attention(graph: &mut Graph, length: usize) {
-    let x = graph.input("x", floats(&[1, 2, length, 4]));
+fn attention(graph: &mut Graph, length: Size) {
+    let x = graph.input("x", sized(&[1.into(), 2.into(), length, 4.into()]));
     let scores = graph.add(BatchMatMul::new().transpose_y(true), &[x, x]).unwrap();
     let weights = graph.add(Softmax::new(), &[scores]).unwrap();
     let mixed = graph.add(BatchMatMul::new(), &[weights, x]).unwrap();
@@ -56,7 +56,7 @@ fn a_composite_is_expanded_only_for_a_preferred_backend_that_does_its_main_work(
     ];
     for is_dynamic in [false, true] {
         let mut graph = Graph::new();
-        let length = if is_dynamic { graph.dimension("length", 3) } else { 3 };
+        let length = if is_dynamic { graph.dimension("length", 3) } else { 3.into() };
         attention(&mut graph, length);
         for (backends, expected) in cases {
             let model = compile(&graph, backends).unwrap();
@@ -85,7 +85,7 @@ fn the_choice_is_made_again_for_each_shape() {
 #[test]
 fn an_explanation_shows_an_expanded_composite_on_the_backend_of_its_plain_layers() {
     let mut branch = Graph::new();
-    attention(&mut branch, 3);
+    attention(&mut branch, 3.into());
     let branch = Arc::new(branch);
     let mut graph = Graph::new();
     let x = graph.input("x", floats(&[1, 2, 3, 4]));
@@ -139,8 +139,8 @@ fn an_explanation_says_why_attention_was_not_fused() {
     ];
     for (has_dynamic_heads, axis, reason) in cases {
         let mut graph = Graph::new();
-        let heads = if has_dynamic_heads { graph.dimension("heads", 2) } else { 2 };
-        let x = graph.input("x", floats(&[1, heads, 3, 4]));
+        let heads = if has_dynamic_heads { graph.dimension("heads", 2) } else { 2.into() };
+        let x = graph.input("x", sized(&[1.into(), heads, 3.into(), 4.into()]));
         let scores = graph.add(BatchMatMul::new().transpose_y(true), &[x, x]).unwrap();
         let weights = graph.add(Softmax::new().axis(axis), &[scores]).unwrap();
         let mixed = graph.add(BatchMatMul::new(), &[weights, x]).unwrap();
@@ -158,8 +158,8 @@ fn an_explanation_says_why_a_normalization_was_not_fused() {
     ];
     for (has_dynamic_rows, axis, reason) in cases {
         let mut graph = Graph::new();
-        let length = if has_dynamic_rows { graph.dimension("length", 4) } else { 4 };
-        let x = graph.input("x", floats(&[3, length]));
+        let length = if has_dynamic_rows { graph.dimension("length", 4) } else { 4.into() };
+        let x = graph.input("x", sized(&[3.into(), length]));
         let squares = binary(&mut graph, BinaryOperation::Mul, x, x);
         let mean = Reduce::new(ReduceOperation::Mean).axes(Some(vec![axis])).keep_dims(true);
         let variance = graph.add(mean, &[squares]).unwrap();

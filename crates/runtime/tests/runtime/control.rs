@@ -99,7 +99,7 @@ fn repeat_with(
         operands.push(integers(outer, &[]));
         let [_, list] = [&mut condition, &mut body].map(|graph| {
             let length = graph.dimension("length", 0);
-            graph.input("", TensorInfo::new([length], DataType::I32).unwrap())
+            graph.input("", TensorInfo::sized([length], DataType::I32).unwrap())
         });
         let longer = body.add(Concat::new(0), &[list, given[0]]).unwrap();
         body.output("", longer).unwrap();

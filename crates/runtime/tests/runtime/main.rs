@@ -13,7 +13,7 @@ mod sessions;
 mod shapes;
 
 use ulna_core::layers::{BinaryOperation, ElementwiseBinary};
-use ulna_core::{BackendRegistry, DataType, Graph, Network, Tensor, TensorInfo, ValueId};
+use ulna_core::{BackendRegistry, DataType, Graph, Network, Size, Tensor, TensorInfo, ValueId};
 use ulna_cpu_ref::CpuRef;
 use ulna_runtime::{Error, Model, Options, Session};
 
@@ -27,6 +27,10 @@ fn session(network: impl Into<Network>) -> Session {
 
 fn floats(shape: &[usize]) -> TensorInfo {
     TensorInfo::new(shape, DataType::F32).unwrap()
+}
+
+fn sized(dims: &[Size]) -> TensorInfo {
+    TensorInfo::sized(dims, DataType::F32).unwrap()
 }
 
 fn vector(values: &[f32]) -> Tensor {

@@ -5,7 +5,7 @@ use ulna_core::layers::{BinaryOperation::*, DataLayout::ChannelsFirst, *};
 use ulna_core::{DataType, Encoding, Graph, Tensor, TensorInfo, ValueId};
 use ulna_runtime::optimize;
 
-use crate::{binary, floats, session, vector};
+use crate::{binary, floats, session, sized, vector};
 
 #[test]
 fn optimizing_never_changes_an_answer() {
@@ -193,12 +193,12 @@ snapshots! {
 #[test]
 fn a_convolution_goes_before_a_resize_for_any_batch_but_not_for_any_height() {
     let first_layers = [0, 1].map(|open| {
-        let (mut g, mut sizes) = (Graph::new(), [1, 16]);
+        let (mut g, mut sizes) = (Graph::new(), [1.into(), 16.into()]);
         sizes[open] = g.dimension("any", 1);
         let [batch, height] = sizes;
-        g.input("gives the size", floats(&sizes));
-        let x = g.input("x", floats(&[batch, 8, 8, 3]));
-        let large = chain(&mut g, x, [Resize::new(ResizeMethod::Bilinear, [height, 16]).into()]);
+        g.input("gives the size", sized(&sizes));
+        let x = g.input("x", sized(&[batch, 8.into(), 8.into(), 3.into()]));
+        let large = chain(&mut g, x, [Resize::sized(ResizeMethod::Bilinear, [height, 16.into()]).into()]);
         let y = convolve(&mut g, large, Convolution2d::new(), &[2, 1, 1, 3]);
         g.output("y", y).unwrap();
         optimize(&g).unwrap().node(0).layer().kind()

@@ -1,20 +1,20 @@
 use std::sync::mpsc::{Receiver, channel};
 
 use ulna_core::layers::*;
-use ulna_core::{Backend, BackendRegistry, DataType, Dim, Graph, Limit, Shape, Tensor, TensorInfo};
+use ulna_core::{Backend, BackendRegistry, DataType, Graph, Limit, Shape, Tensor, TensorInfo};
 use ulna_cpu_ref::CpuRef;
-use ulna_runtime::{Error, Model, Options, Session};
+use ulna_runtime::{Error, Model, Options, Session, optimize};
 
 use crate::backend::compiling;
-use crate::{binary, compile_with, floats, session, vector};
+use crate::{binary, compile_with, floats, session, sized, vector};
 
 /// The sums of the pairs of a list, whose default length of 1 it cannot take.
 fn pair_sums() -> Graph {
     let mut graph = Graph::new();
     let length = graph.dimension("length", 1);
-    let x = graph.input("x", floats(&[length]));
-    let half = graph.size(Dim::from(length) / 2).unwrap();
-    let pairs = graph.add_node("pairs", Reshape::new(vec![half, 2]), &[x], &[]).unwrap();
+    let x = graph.input("x", sized(&[length]));
+    let half = graph.size(length / 2).unwrap();
+    let pairs = graph.add_node("pairs", Reshape::sized(vec![half, 2.into()]), &[x], &[]).unwrap();
     let sums = graph.add(Reduce::new(ReduceOperation::Sum).axes(Some(vec![1])), &pairs).unwrap();
     graph.output("sums", sums).unwrap();
     graph
@@ -51,7 +51,7 @@ fn a_size_that_a_layer_cannot_take_names_it_and_leaves_the_session_usable() -> R
 fn inputs_that_share_a_dimension_must_agree_and_a_fixed_one_stays() -> Result<(), Error> {
     let mut graph = Graph::new();
     let length = graph.dimension("length", 2);
-    let [a, b] = ["a", "b"].map(|name| graph.input(name, floats(&[length, 1])));
+    let [a, b] = ["a", "b"].map(|name| graph.input(name, sized(&[length, 1.into()])));
     let sum = binary(&mut graph, BinaryOperation::Add, a, b);
     graph.output("sum", sum)?;
     let mut session = session(graph);
@@ -71,7 +71,7 @@ fn a_size_from_the_data_is_held_to_the_limits() -> Result<(), Error> {
     let mut graph = Graph::new();
     let size = graph.input("size", TensorInfo::new([1], DataType::I32)?);
     let shape = graph.read_sizes(size)?;
-    let ones = graph.add(Fill::new(shape).value(1.0), &[])?;
+    let ones = graph.add(Fill::sized(shape).value(1.0), &[])?;
     graph.output("ones", ones)?;
     let mut options = Options::new(["cpu-ref"]);
     (options.limits.tensor_bytes, options.limits.memory_bytes) = (1 << 22, 1 << 20);
@@ -92,7 +92,7 @@ fn a_plan_shapes_the_outputs_that_do_not_depend_on_the_data() -> Result<(), Erro
     let mut graph = pair_sums();
     let size = graph.input("size", TensorInfo::new([1], DataType::I32)?);
     let shape = graph.read_sizes(size)?;
-    let ones = graph.add(Fill::new(shape).value(1.0), &[])?;
+    let ones = graph.add(Fill::sized(shape).value(1.0), &[])?;
     graph.output("ones", ones)?;
     let mut session = session(graph);
     for pairs in [3, 50, 2] {
@@ -123,10 +123,10 @@ fn watched(graph: Graph) -> Result<(Model, Receiver<Shape>), Error> {
 fn pooling(width: usize, channels: usize) -> Graph {
     let mut graph = Graph::new();
     let [batch, rows, columns] = ["batch", "rows", "columns"].map(|name| graph.dimension(name, 1));
-    let x = graph.input("x", floats(&[batch, rows, columns, channels]));
+    let x = graph.input("x", sized(&[batch, rows, columns, channels.into()]));
     let pooled = graph.add(Pooling2d::new(PoolingAlgorithm::Max, [1, width]), &[x]).unwrap();
     graph.output("pooled", pooled).unwrap();
-    let lengths = graph.input("lengths", floats(&[batch]));
+    let lengths = graph.input("lengths", sized(&[batch]));
     graph.output("lengths", lengths).unwrap();
     graph
 }
@@ -166,5 +166,44 @@ fn a_backend_compiles_each_shape_behind_a_bounded_cache() -> Result<(), Error> {
     assert_eq!(compilations(&[1, 1, 2, 1, 2]), 2);
     assert_eq!(compilations(&(3..30).collect::<Vec<_>>()), 27);
     assert_eq!(compilations(&[28, 1]), 1);
+    Ok(())
+}
+
+/// An RMS normalization whose statistics take their number of rows from another input. With `joins`, a Concat of the
+/// two inputs requires that they have the same number.
+fn normalization_by_other_rows(joins: bool) -> Result<Graph, Error> {
+    let mut graph = Graph::new();
+    let [rows, other_rows] = ["rows", "other rows"].map(|name| graph.dimension(name, 2));
+    let x = graph.input("x", sized(&[rows, 4.into()]));
+    let other = graph.input("other", sized(&[other_rows, 4.into()]));
+    if joins {
+        let joined = graph.add(Concat::new(1), &[x, other])?;
+        graph.output("joined", joined)?;
+    }
+    let squares = binary(&mut graph, BinaryOperation::Mul, x, x);
+    let mean = graph.add(Reduce::new(ReduceOperation::Mean).axes(Some(vec![1])), &[squares])?;
+    let mean = graph.add(Reshape::sized(vec![other_rows, 1.into()]), &[mean])?;
+    let epsilon = graph.constant(vector(&[1e-5]));
+    let sum = binary(&mut graph, BinaryOperation::Add, mean, epsilon);
+    let inverse = graph.add(ElementwiseUnary::new(UnaryOperation::Rsqrt), &[sum])?;
+    let y = binary(&mut graph, BinaryOperation::Mul, x, inverse);
+    graph.output("y", y)?;
+    Ok(graph)
+}
+
+#[test]
+fn an_equality_that_a_layer_requires_proves_a_fusion_and_is_still_checked() -> Result<(), Error> {
+    let kinds = |graph: &Graph| Vec::from_iter(graph.nodes().map(|node| node.layer().kind()));
+    assert!(!kinds(&optimize(&normalization_by_other_rows(false)?)?).contains(&"LayerNormalization"));
+    let graph = normalization_by_other_rows(true)?;
+    assert_eq!(kinds(&optimize(&graph)?), ["Concat", "LayerNormalization"]);
+
+    let mut session = session(graph);
+    session.resize_input("x", [3, 4])?;
+    let refusal = session.run().unwrap_err().to_string();
+    assert!(refusal.contains("(Concat)"), "{refusal}");
+    session.resize_input("other", [3, 4])?;
+    session.run()?;
+    assert_eq!(session.output("y")?.shape(), [3, 4]);
     Ok(())
 }

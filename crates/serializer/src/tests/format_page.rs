@@ -57,6 +57,7 @@ impl<D, T: Stored> FieldVisitor<D, T> for Page {
 fn readable(expression: &str, kind: &str) -> String {
     let own_type = format!("{kind}::");
     let edits = [
+        (".into()", ""),
         ("Activation::new(ActivationFunction::TanH)", "TanH"),
         ("iffunction==ActivationFunction::TanH{1.0}else{0.0}", "1.0 for TanH, else 0.0"),
         ("Vec::new()", "[]"),

@@ -49,7 +49,8 @@ fn input(g: &mut Graph, dims: &[usize], data_type: DataType) -> ValueId {
 
 /// 0, 1, 2 and so on, as far as the type has them.
 fn counting(info: TensorInfo) -> Tensor {
-    Tensor::from_f32(info.clone(), &(0..info.elements()).map(|at| at as f32).collect::<Vec<_>>()).unwrap()
+    Tensor::from_f32(info.clone(), &(0..info.fixed_elements().unwrap()).map(|at| at as f32).collect::<Vec<_>>())
+        .unwrap()
 }
 
 fn weights(g: &mut Graph, dims: &[usize]) -> ValueId {

@@ -14,7 +14,7 @@ pub fn fully_connected(op: &mut Op<'_, '_>, packed: Packed, keep_dims: bool, cla
         op.with_size(input, shape.rank() - 1, k)?
     } else {
         let rows = op.builder.size(Dim::product(&shape) / k)?;
-        op.reshape(input, [rows, k])?
+        op.reshape(input, [rows, k.into()])?
     };
     let layer = BlockFullyConnected::new(packed.bits).signed(true).quantize_inputs(true);
     let [weights, scales] = packed.tensors(DataType::U8)?.map(|tensor| op.builder.graph.constant(tensor));
@@ -44,8 +44,8 @@ pub fn embedding_lookup(op: &mut Op<'_, '_>, packed: Packed) -> Result<()> {
     let numbers = op.add(Gather::new(), &[table, entries])?;
 
     let scales = op.add(Gather::new(), &[scales, flat]).and_then(|scales| op.cast(scales, DataType::F32))?;
-    let scales = op.reshape(scales, [count, shape[1], 1, 1])?;
+    let scales = op.reshape(scales, [count, shape[1].into(), 1.into(), 1.into()])?;
     let rows = op.binary(BinaryOperation::Mul, numbers, scales)?;
-    let rows = op.reshape(rows, [&listed[..], &[shape[1] * shape[2] * per_byte]].concat())?;
+    let rows = op.reshape(rows, [&listed[..], &[(shape[1] * shape[2] * per_byte).into()]].concat())?;
     op.emit(Cast::new(), &[rows])
 }

@@ -4,9 +4,8 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use ulna_core::dynamic::is_dynamic;
 use ulna_core::layers::If;
-use ulna_core::{Graph, Layer, NodeView, Tensor, TensorInfo, ValueId};
+use ulna_core::{Graph, Layer, NodeView, Size, Tensor, TensorInfo, ValueId};
 
 use crate::builder::{Builder, Value};
 use crate::operator::Op;
@@ -134,15 +133,15 @@ impl Call {
         let mut dimensions = HashMap::new();
         let mut add_input = |inner: &mut Builder<'_>, name: &str, info: &TensorInfo| -> Result<ValueId> {
             let operand = inner.graph.inputs().len();
-            let size = |(axis, &size): (usize, &usize)| match self.changing.contains(&[operand, axis]) {
-                true => inner.inner_dimension(&outer.graph, 0),
-                false if is_dynamic(size) => {
-                    *dimensions.entry(size).or_insert_with(|| inner.inner_dimension(&outer.graph, size))
+            let size = |(axis, &size): (usize, &Size)| match self.changing.contains(&[operand, axis]) {
+                true => inner.inner_dimension(&outer.graph, None),
+                false if size.is_dynamic() => {
+                    *dimensions.entry(size).or_insert_with(|| inner.inner_dimension(&outer.graph, Some(size)))
                 }
                 false => size,
             };
-            let dims: Vec<_> = info.shape().iter().enumerate().map(size).collect();
-            Ok(inner.graph.input(name, info.with_shape(dims)?))
+            let dims: Vec<_> = info.dims().iter().enumerate().map(size).collect();
+            Ok(inner.graph.input(name, info.with_dims(dims)?))
         };
         let pass = |(value, fixed): &(Value, bool)| -> Result<Value> {
             if let Value::Handle(_) = value {
@@ -204,7 +203,7 @@ impl Call {
 /// The inputs and axes of a loop's body whose sizes are not those of its outputs.
 pub fn changed_sizes(body: &Graph) -> impl Iterator<Item = [usize; 2]> {
     body.inputs().iter().zip(body.outputs()).enumerate().flat_map(|(operand, (input, output))| {
-        let [before, after] = [input, output].map(|binding| body.info(binding.value).shape());
+        let [before, after] = [input, output].map(|binding| body.info(binding.value).dims());
         (0..before.rank().min(after.rank()))
             .filter(move |&axis| before[axis] != after[axis])
             .map(move |axis| [operand, axis])

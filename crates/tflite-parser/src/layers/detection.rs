@@ -30,7 +30,7 @@ pub fn non_max_suppression(op: &mut Op<'_, '_>, soft: bool) -> Result<()> {
     let [most] = op.array(2)?;
     let positions = if soft { &[0, 1, 3, 4, 5][..] } else { &[0, 1, 3, 4] };
     let operands = positions.iter().map(|&position| op.input(position)).collect::<Result<Vec<_>>>()?;
-    let mut results = op.add_node(NonMaxSuppression::new(most), &operands, &[])?;
+    let mut results = op.add_node(NonMaxSuppression::sized(most), &operands, &[])?;
     if !soft {
         results.remove(1);
     }

@@ -1,5 +1,5 @@
 use ulna_core::DataType;
-use ulna_core::Shape;
+use ulna_core::Dims;
 use ulna_core::dynamic::agree;
 use ulna_core::layers::*;
 
@@ -86,13 +86,13 @@ pub fn select(op: &mut Op<'_, '_>, by_rows: bool) -> Result<()> {
     let mut operands = [op.input(0)?, op.input(1)?, op.input(2)?];
     let rank = op.shape(1)?.rank();
     if let (true, [count], 2..) = (by_rows, &*op.shape(0)?, rank) {
-        operands[0] = op.reshape(operands[0], [vec![*count], vec![1; rank - 1]].concat())?;
+        operands[0] = op.reshape(operands[0], [vec![*count], vec![1.into(); rank - 1]].concat())?;
     }
     // Of single elements, LiteRT gives a result of the rank that the file declares.
     let (shapes, rank) =
-        (operands.map(|operand| op.info(operand).shape()), op.declared(0)?.shape().unwrap_or_default().len());
+        (operands.map(|operand| op.info(operand).dims()), op.declared(0)?.shape().unwrap_or_default().len());
     let may_be_single = shapes.iter().flat_map(|shape| shape.iter()).all(|&size| agree(size, 1));
-    if may_be_single && shapes.iter().map(Shape::rank).max() != Some(rank) {
+    if may_be_single && shapes.iter().map(Dims::rank).max() != Some(rank) {
         op.require_fixed_shapes()?;
         let chosen = op.add(Select::new(), &operands)?;
         return op.emit(Reshape::new(vec![1; rank]), &[chosen]);

@@ -39,7 +39,7 @@ fn dequantized_rows(op: &mut Op<'_, '_>, indices: ValueId) -> Result<ValueId> {
     let info = op.info(table).clone();
     let axis = info.channel_axis();
     supported_if!(
-        axis.is_none_or(|axis| axis == 0) && info.shape().rank() > 1,
+        axis.is_none_or(|axis| axis == 0) && info.rank() > 1,
         "the scales of {info} are not one for each row"
     );
     supported_if!(info.quant_params().zero_point == 0, "table {info} has a zero point");
@@ -49,10 +49,11 @@ fn dequantized_rows(op: &mut Op<'_, '_>, indices: ValueId) -> Result<ValueId> {
         .constant_value(table)
         .ok_or_else(|| unsupported!("a quantized table must be constant"))?
         .clone();
-    let integers = op.builder.graph.constant(integers.reinterpret(TensorInfo::new(info.shape(), info.data_type())?)?);
+    let shape = integers.shape();
+    let integers = op.builder.graph.constant(integers.reinterpret(TensorInfo::new(shape, info.data_type())?)?);
     let rows = op.add(Gather::new(), &[integers, indices])?;
     let rows = op.cast(rows, DataType::F32)?;
-    let dims = [vec![axis.map_or(1, |_| info.shape()[0])], vec![1; info.shape().rank() - 1]].concat();
+    let dims = [vec![axis.map_or(1, |_| shape[0])], vec![1; info.rank() - 1]].concat();
     let mut scales = op.float_constant(&dims, |row| info.channel_quant_params(row).scale)?;
     if axis.is_some() {
         scales = op.add(Gather::new(), &[scales, indices])?;
@@ -81,7 +82,7 @@ pub fn bucketize(op: &mut Op<'_, '_>) -> Result<()> {
     }
     let last = op.integer_constant(&[], DataType::I32, |_| count as i64)?;
     let buckets = op.binary(BinaryOperation::Minimum, buckets, last)?;
-    let buckets = op.add(BroadcastTo::new(shape.to_vec()), &[buckets])?;
+    let buckets = op.add(BroadcastTo::sized(shape.to_vec()), &[buckets])?;
     op.finish([buckets])
 }
 
@@ -92,14 +93,14 @@ pub fn non_zero(op: &mut Op<'_, '_>) -> Result<()> {
     let ones = op.cast(flags, DataType::I32)?;
     let count = op.add(Reduce::new(ReduceOperation::Sum), &[ones])?;
     let count = op.builder.numbers(count).and_then(|count| op.builder.size(&count[0]))?;
-    op.emit(NonZero::new(count), &[flags])
+    op.emit(NonZero::sized(count), &[flags])
 }
 
 pub fn unique(op: &mut Op<'_, '_>) -> Result<()> {
     let (input, encodings) = (op.input(0)?, [op.encoding(0)?, op.encoding(1)?, DataType::I32.into()]);
     let results = op.add_node(Unique::new(), &[input], &encodings)?;
     let count = op.builder.numbers(results[2]).and_then(|count| op.builder.sizes(count))?;
-    let values = op.add(Slice::new(vec![0], count), &results[..1])?;
+    let values = op.add(Slice::sized(vec![0.into()], count), &results[..1])?;
     op.finish([values, results[1]])
 }
 
@@ -108,7 +109,7 @@ pub fn one_hot(op: &mut Op<'_, '_>) -> Result<()> {
     let [depth] = op.array(1)?;
     let operands = [op.input(0)?, op.input(2)?, op.input(3)?];
     op.emit(
-        OneHot::new(depth).axis(op.table.options_as_one_hot_options().map_or(0, |options| options.axis())),
+        OneHot::sized(depth).axis(op.table.options_as_one_hot_options().map_or(0, |options| options.axis())),
         &operands,
     )
 }

@@ -1,4 +1,4 @@
-use ulna_core::Dim;
+use ulna_core::Size;
 use ulna_core::layers::{Concat, Reshape, Stack};
 
 use super::lists;
@@ -15,8 +15,8 @@ pub fn concat(op: &mut Op<'_, '_>) -> Result<()> {
     }
     // The first and last rounds of an unrolled loop join empty slices.
     let mut parts = op.inputs()?;
-    if parts.iter().any(|&part| op.info(part).elements() > 0) {
-        parts.retain(|&part| op.info(part).elements() > 0);
+    if parts.iter().any(|&part| op.info(part).fixed_elements() != Some(0)) {
+        parts.retain(|&part| op.info(part).fixed_elements() != Some(0));
     }
     op.emit(Concat::new(axis), &parts)
 }
@@ -32,10 +32,10 @@ pub fn split(op: &mut Op<'_, '_>) -> Result<()> {
     let shape = op.shape(1)?;
     let count = op.output_count();
     let axis = resolve(op.axis(0)?, shape.rank())?;
-    let divides = count > 0 && (Dim::from(shape[axis]) % count).fixed().is_none_or(|rest| rest == 0);
+    let divides = count > 0 && (shape[axis] % count).fixed().is_none_or(|rest| rest == 0);
     require!(divides, "axis {axis} of {shape} does not divide into {count} parts");
-    let part = op.builder.size(Dim::from(shape[axis]) / count)?;
-    let input = op.with_size(input, axis, Dim::from(part) * count)?;
+    let part = op.builder.size(shape[axis] / count)?;
+    let input = op.with_size(input, axis, part * count)?;
     let layer = op.builder.splitter(shape, axis, &vec![part; count])?;
     op.emit(layer, &[input])
 }
@@ -45,12 +45,12 @@ pub fn split_unevenly(op: &mut Op<'_, '_>) -> Result<()> {
     let (mut input, shape, mut parts) = (op.input(0)?, op.shape(0)?, op.numbers(1)?);
     let axis = resolve(op.axis(2)?, shape.rank())?;
     let rest = parts.iter().position(|part| part.fixed() == Some(-1));
-    let mut total = 0;
+    let mut total = Size::from(0);
     for (_, part) in parts.iter().enumerate().filter(|&(at, _)| Some(at) != rest) {
-        total = op.builder.size(Dim::from(total) + part)?;
+        total = op.builder.size(total + part)?;
     }
     match rest {
-        Some(rest) => parts[rest] = Dim::from(shape[axis]) - total,
+        Some(rest) => parts[rest] = shape[axis] - total,
         None => input = op.with_size(input, axis, total).map_err(|reason| reason.within("its parts do not add up"))?,
     }
     let layer = op.builder.sizes(parts).and_then(|parts| op.builder.splitter(shape, axis, &parts))?;
@@ -63,10 +63,10 @@ pub fn unpack(op: &mut Op<'_, '_>) -> Result<()> {
     let count = op.output_count();
     let axis = resolve(op.table.options_as_unpack().map_or(0, |options| options.axis()), shape.rank())?;
     let input = op.with_size(input, axis, count)?;
-    let layer = op.builder.splitter(shape, axis, &vec![1; count])?;
+    let layer = op.builder.splitter(shape, axis, &vec![1.into(); count])?;
     let mut parts = op.add_node(layer, &[input], &[])?;
     for (position, part) in parts.iter_mut().enumerate() {
-        let layer = Reshape::new([&shape[..axis], &shape[axis + 1..]].concat());
+        let layer = Reshape::sized([&shape[..axis], &shape[axis + 1..]].concat());
         *part = op.add_node(layer, &[*part], &[op.encoding(position)?])?[0];
     }
     op.finish(parts)

@@ -3,14 +3,14 @@
 //! The converter makes `list[i] = item` a CONCATENATION of `list[:i]`, the item and `list[i + 1:]`. The shapes of those
 //! slices depend on the data, but the three together are one `DynamicUpdateSlice`.
 
-use ulna_core::dynamic::{agree, is_dynamic};
+use ulna_core::dynamic::{agree, may_fit};
 use ulna_core::layers::{BinaryOperation, BroadcastTo, Clamp, Concat, DynamicUpdateSlice, Gather};
-use ulna_core::{DataType, Dim, Graph, Layer, ValueId};
+use ulna_core::{DataType, Graph, Layer, ValueId};
 
 use crate::builder::Value;
 use crate::operator::Op;
 use ulna_import::Result;
-use ulna_import::SMALL;
+use ulna_import::{SMALL, is_small};
 
 /// How many layers an index is followed back through.
 const MAX_DEPTH: usize = 16;
@@ -45,7 +45,7 @@ impl Write {
         else {
             return None;
         };
-        let (whole, part) = (graph.info(list).shape(), graph.info(item).shape());
+        let (whole, part) = (graph.info(list).dims(), graph.info(item).dims());
         if input != list || part.rank() != whole.rank() {
             return None;
         }
@@ -53,13 +53,13 @@ impl Write {
         let entries =
             |vector| (0..whole.rank()).map(|at| element(graph, vector, at, MAX_DEPTH)).collect::<Option<Vec<_>>>();
         let vectors = [head_begin, head_size, tail_begin, tail_size];
-        let fit = vectors.iter().all(|&vector| graph.info(vector).shape() == [whole.rank()]);
+        let fit = vectors.iter().all(|&vector| graph.info(vector).dims() == [whole.rank()]);
         let [head_begin, head_size, tail_begin, tail_size] = vectors.map(|vector| fit.then(|| entries(vector))?);
         let (head_begin, head_size, tail_begin, tail_size) = (head_begin?, head_size?, tail_begin?, tail_size?);
 
         let (zero, rest) = (Element::Constant(0), Element::Constant(-1));
         let is_whole = |at: usize| {
-            let sizes = [rest, Element::Constant(whole[at] as i64)];
+            let sizes = [rest, whole[at].fixed().map_or(rest, |count| Element::Constant(count as i64))];
             [head_begin[at], tail_begin[at]] == [zero; 2]
                 && sizes.contains(&head_size[at])
                 && sizes.contains(&tail_size[at])
@@ -67,11 +67,11 @@ impl Write {
         };
         let (Element::Data(index), Element::Data(next)) = (head_size[axis], tail_begin[axis]) else { return None };
         let (start, end) = (Affine::of(graph, index), Affine::of(graph, next));
+        let length = part[axis].fixed()?;
         let is_write = (0..whole.rank()).all(|at| at == axis || is_whole(at))
             && (head_begin[axis], tail_size[axis]) == (zero, rest)
-            && !is_dynamic(part[axis])
-            && part[axis] <= whole[axis]
-            && end == Affine { offset: start.offset + part[axis] as i128, ..start };
+            && may_fit(length, whole[axis])
+            && end == Affine { offset: start.offset + length as i128, ..start };
         is_write.then_some(Self { list, item, axis, index })
     }
 
@@ -81,23 +81,23 @@ impl Write {
             item = op.add_node(Concat::new(0), &[item], &[list.encoding().clone()])?[0];
         }
         // The update would clamp an index that is out of range. Looking it up among those that fit fails the run.
-        let rank = list.shape().rank();
+        let rank = list.rank();
         for axis in (0..rank).filter(|&axis| axis != self.axis) {
-            item = op.with_size(item, axis, list.shape()[axis])?;
+            item = op.with_size(item, axis, list.dims()[axis])?;
         }
-        let length = op.info(item).shape()[self.axis];
-        let places = op.builder.size(Dim::from(list.shape()[self.axis]) - length + 1)?;
-        let begin = if is_dynamic(places) {
-            let unit = op.integer_constant(&[rank], op.info(self.index).data_type(), |at| (at == self.axis).into())?;
-            let units = op.add(BroadcastTo::new(vec![places, rank]), &[unit])?;
-            let unit = op.add(Gather::new(), &[units, self.index])?;
-            op.binary(BinaryOperation::Mul, unit, self.index)?
-        } else {
+        let length = op.info(item).dims()[self.axis];
+        let places = op.builder.size(list.dims()[self.axis] - length + 1)?;
+        let begin = if let Some(places) = places.fixed() {
             let corner = |at: usize| if at % rank == self.axis { (at / rank) as i64 } else { 0 };
             let corners = op.integer_constant(&[places, rank], DataType::I32, corner)?;
             op.add(Gather::new(), &[corners, self.index])?
+        } else {
+            let unit = op.integer_constant(&[rank], op.info(self.index).data_type(), |at| (at == self.axis).into())?;
+            let units = op.add(BroadcastTo::sized(vec![places, rank.into()]), &[unit])?;
+            let unit = op.add(Gather::new(), &[units, self.index])?;
+            op.binary(BinaryOperation::Mul, unit, self.index)?
         };
-        let begin = op.reshape(begin, [rank])?;
+        let begin = op.reshape_fixed(begin, [rank])?;
         op.emit(DynamicUpdateSlice::new(), &[self.list, item, begin])
     }
 }
@@ -113,22 +113,22 @@ enum Element {
 /// Finds an integer among the parts from which its vector was put together.
 fn element(graph: &Graph, vector: ValueId, mut position: usize, depth: usize) -> Option<Element> {
     let info = graph.info(vector);
-    if !matches!(info.data_type(), DataType::I32 | DataType::I64) || info.is_quantized() || info.elements() > SMALL {
+    if !matches!(info.data_type(), DataType::I32 | DataType::I64) || info.is_quantized() || !is_small(info) {
         return None;
     }
     if let Some(constant) = graph.constant_value(vector) {
         return constant.to_i64().get(position).copied().map(Element::Constant);
     }
     let joins = |layer: &Layer| match layer {
-        Layer::Concat(concat) => concat.origins.is_none() && info.shape().rank() == 1,
-        Layer::Stack(_) => info.shape().rank() == 1,
+        Layer::Concat(concat) => concat.origins.is_none() && info.rank() == 1,
+        Layer::Stack(_) => info.rank() == 1,
         layer => matches!(layer, Layer::Reshape(_)),
     };
     let Some(node) = graph.producer(vector).filter(|node| depth > 0 && joins(node.layer())) else {
-        return (info.elements() == 1).then_some(Element::Data(vector));
+        return (info.fixed_elements() == Some(1)).then_some(Element::Data(vector));
     };
     for &part in node.inputs.iter().take(SMALL) {
-        match position.checked_sub(graph.info(part).elements()) {
+        match position.checked_sub(graph.info(part).fixed_elements()?) {
             Some(later) => position = later,
             None => return element(graph, part, position, depth - 1),
         }

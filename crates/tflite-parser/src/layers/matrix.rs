@@ -27,7 +27,7 @@ pub fn batch_mat_mul(op: &mut Op<'_, '_>) -> Result<()> {
     let (x, y) = (op.input(0)?, op.input(1)?);
     let weights = op.info(y).clone();
     let Some(axis) = weights.channel_axis() else { return op.emit(layer, &[x, y]) };
-    let rank = weights.shape().rank();
+    let rank = weights.rank();
     if !transpose_x && rank == 2 && axis == usize::from(!transpose_y) {
         let layer = FullyConnected::new().inputs_first(!transpose_y).keep_dims(true).asymmetric_inputs(asymmetric);
         return op.emit(layer, &[x, y]);
@@ -39,7 +39,7 @@ pub fn batch_mat_mul(op: &mut Op<'_, '_>) -> Result<()> {
     let suits = op.info(x).data_type() == DataType::F32 && params.iter().all(|params| params.zero_point == 0);
     supported_if!(suits, "scales for each column of {weights} need a float32 input, and no zero points");
     let unit = Encoding::quantized(weights.data_type(), 1.0, 0);
-    let integers = op.add_node(Reshape::new(weights.shape().to_vec()), &[y], &[unit])?[0];
+    let integers = op.add_node(Reshape::sized(weights.dims().to_vec()), &[y], &[unit])?[0];
     let unscaled = op.add(layer, &[x, integers])?;
     let scales = op.float_constant(&[params.len()], |column| params[column].scale)?;
     op.emit(ElementwiseBinary::new(BinaryOperation::Mul), &[unscaled, scales])

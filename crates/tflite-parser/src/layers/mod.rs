@@ -195,8 +195,8 @@ fn builtin(builtin: Builtin) -> Option<Translate> {
         Builtin::SUM => |op| reduction::reduce(op, ReduceOperation::Sum),
         Builtin::SVDF => recurrent::svdf,
         Builtin::TANH => |op| activation(op, ActivationFunction::TanH),
-        Builtin::TILE => |op| op.sizes(1).and_then(|multiples| op.emit_first(Tile::new(multiples), 1)),
-        Builtin::TOPK_V2 => |op| op.array(1).and_then(|[k]| op.emit_first(TopK::new(k), 1)),
+        Builtin::TILE => |op| op.sizes(1).and_then(|multiples| op.emit_first(Tile::sized(multiples), 1)),
+        Builtin::TOPK_V2 => |op| op.array(1).and_then(|[k]| op.emit_first(TopK::sized(k), 1)),
         Builtin::TRANSPOSE => movement::transpose,
         Builtin::TRANSPOSE_CONV => convolution::transposed,
         Builtin::UNIDIRECTIONAL_SEQUENCE_LSTM => recurrent::sequence_lstm,
@@ -210,7 +210,7 @@ fn builtin(builtin: Builtin) -> Option<Translate> {
         Builtin::VAR_HANDLE => control::variable_handle,
         Builtin::WHERE => indexing::non_zero,
         Builtin::WHILE => loops::repeat,
-        Builtin::ZEROS_LIKE => |op| op.shape(0).and_then(|shape| op.emit(Fill::new(shape.to_vec()), &[])),
+        Builtin::ZEROS_LIKE => |op| op.shape(0).and_then(|shape| op.emit(Fill::sized(shape.to_vec()), &[])),
         _ => return None,
     })
 }

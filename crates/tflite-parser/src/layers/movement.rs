@@ -15,21 +15,16 @@ pub fn transpose(op: &mut Op<'_, '_>) -> Result<()> {
 }
 
 pub fn broadcast_to(op: &mut Op<'_, '_>) -> Result<()> {
-    let layer = BroadcastTo::new(op.sizes(1)?);
+    let layer = BroadcastTo::sized(op.sizes(1)?);
     op.emit_first(layer, 1)
 }
 
 pub fn pad(op: &mut Op<'_, '_>) -> Result<()> {
-    let (layer, input) = (Pad::new(op.pairs(1)?), op.input(0)?);
+    let (layer, input) = (Pad::sized(op.pairs(1)?), op.input(0)?);
     let Some(value) = op.optional(2)? else { return op.emit(layer, &[input]) };
     // A float or quantized constant goes into the descriptor, where passes and backends look for it.
     let is_float_or_quantized = op.info(value).data_type().is_float() || op.info(value).is_quantized();
-    match op
-        .builder
-        .graph
-        .constant_value(value)
-        .filter(|constant| is_float_or_quantized && constant.info().elements() == 1)
-    {
+    match op.builder.graph.constant_value(value).filter(|constant| is_float_or_quantized && constant.elements() == 1) {
         Some(constant) => op.emit(layer.value(constant.to_f32()[0]), &[input]),
         _ => op.emit(layer, &[input, value]),
     }
@@ -37,7 +32,7 @@ pub fn pad(op: &mut Op<'_, '_>) -> Result<()> {
 
 pub fn mirror_pad(op: &mut Op<'_, '_>) -> Result<()> {
     let symmetric = op.table.options_as_mirror_pad_options().is_some_and(|options| options.symmetric());
-    let layer = Pad::new(op.pairs(1)?).mode(if symmetric { PaddingMode::Symmetric } else { PaddingMode::Reflect });
+    let layer = Pad::sized(op.pairs(1)?).mode(if symmetric { PaddingMode::Symmetric } else { PaddingMode::Reflect });
     op.emit_first(layer, 1)
 }
 
@@ -50,12 +45,12 @@ pub fn depth_to_space(op: &mut Op<'_, '_>) -> Result<()> {
 }
 
 pub fn space_to_batch(op: &mut Op<'_, '_>) -> Result<()> {
-    let layer = SpaceToBatchNd::new(op.fixed_sizes(1)?, op.pairs(2)?);
+    let layer = SpaceToBatchNd::sized(op.fixed_sizes(1)?, op.pairs(2)?);
     op.emit_first(layer, 1)
 }
 
 pub fn batch_to_space(op: &mut Op<'_, '_>) -> Result<()> {
-    let layer = BatchToSpaceNd::new(op.fixed_sizes(1)?, op.pairs(2)?);
+    let layer = BatchToSpaceNd::sized(op.fixed_sizes(1)?, op.pairs(2)?);
     op.emit_first(layer, 1)
 }
 
@@ -72,7 +67,7 @@ pub fn resize_nearest(op: &mut Op<'_, '_>) -> Result<()> {
 }
 
 fn resize(op: &mut Op<'_, '_>, method: ResizeMethod, (corners, centres): (bool, bool)) -> Result<()> {
-    let (layer, input) = (Resize::new(method, op.array(1)?), op.input(0)?);
+    let (layer, input) = (Resize::sized(method, op.array(1)?), op.input(0)?);
     let resized = op.add(layer.align_corners(corners).half_pixel_centers(centres), &[input])?;
     op.emit_stored(resized)
 }

@@ -43,11 +43,14 @@ pub fn max_with_positions(op: &mut Op<'_, '_>) -> Result<()> {
     let (size, Window { stride, padding, .. }, fused) = media_pipe_window(op)?;
     let input = op.input(0)?;
     supported_if!(op.info(input).data_type() == DataType::F32, "input must be float32, but is {}", op.info(input));
-    require!(op.info(input).elements() > 0, "input {} is empty", op.info(input));
+    require!(!op.info(input).dims().has_empty_axis(), "input {} is empty", op.info(input));
     let maxima = op.add(Pooling2d::new(PoolingAlgorithm::Max, size).stride(stride).padding(padding), &[input])?;
-    let pooled = op.info(maxima).shape();
+    let pooled = op.builder.fixed_shape(maxima)?;
 
-    let padded = op.add(Pad::new(vec![[0; 2], padding[0], padding[1], [0; 2]]).value(f32::NEG_INFINITY), &[input])?;
+    let padded = op.add(
+        Pad::sized(vec![[0.into(); 2], padding[0], padding[1], [0.into(); 2]]).value(f32::NEG_INFINITY),
+        &[input],
+    )?;
     let tap = |at: usize| {
         let first = [at / size[1], at % size[1]];
         let [end_y, end_x] = [0, 1].map(|axis| (first[axis] + (pooled[axis + 1] - 1) * stride[axis] + 1) as i64);
@@ -71,13 +74,13 @@ pub fn max_with_positions(op: &mut Op<'_, '_>) -> Result<()> {
 pub fn unpool(op: &mut Op<'_, '_>) -> Result<()> {
     let (size @ [rows, columns], Window { stride, .. }, _) = media_pipe_window(op)?;
     supported_if!(stride == size, "its stride {stride:?} is not the size of its window, {size:?}");
-    let (dims @ [batch, height, width, channels], values, positions) = (op.dims(0)?, op.input(0)?, op.input(1)?);
+    let (dims @ [batch, height, width, channels], values, positions) = (op.fixed_dims(0)?, op.input(0)?, op.input(1)?);
     let found = op.info(positions);
-    require!(found.shape() == dims && found.data_type() == DataType::F32, "positions {found} are not float32{dims:?}");
+    require!(found.dims() == dims && found.data_type() == DataType::F32, "positions {found} are not float32{dims:?}");
 
     let positions = op.add(ElementwiseUnary::new(UnaryOperation::Floor), &[positions])?;
     let spread = [batch * height, 1, width, 1, channels];
-    let (values, positions) = (op.reshape(values, spread)?, op.reshape(positions, spread)?);
+    let (values, positions) = (op.reshape_fixed(values, spread)?, op.reshape_fixed(positions, spread)?);
     let taps = op.float_constant(&[rows, 1, columns, 1], |tap| tap as f32)?;
     let zero = op.float_constant(&[], |_| 0.0)?;
     let chosen = op.add(Comparison::new(ComparisonOperation::Equal), &[positions, taps])?;

@@ -35,7 +35,7 @@ pub fn random(op: &mut Op<'_, '_>, distribution: Distribution) -> Result<()> {
     };
     let operands: Vec<_> = [counter].into_iter().chain(logits).collect();
     let encodings = [op.encoding(0)?, DataType::I64.into()];
-    let results = op.add_node(Random::new(distribution, shape).seed(seed), &operands, &encodings)?;
+    let results = op.add_node(Random::sized(distribution, shape).seed(seed), &operands, &encodings)?;
     op.builder.assign(&name, results[1])?;
     op.finish([results[0]])
 }

@@ -1,5 +1,5 @@
-use ulna_core::ValueId;
 use ulna_core::layers::{Concat, Lstm, ReverseV2, Svdf};
+use ulna_core::{Size, ValueId};
 
 use crate::model::entry;
 use crate::operator::{Op, activation};
@@ -104,7 +104,7 @@ fn lstm(op: &mut Op<'_, '_>, layer: Lstm, direction: Direction, states: [usize; 
     if let Some((auxiliary, _)) = direction.auxiliary {
         input = op.add(Concat::new(-1), &[input, auxiliary])?;
     }
-    let (batch, _) = layer.batch_and_timesteps(&op.info(input).shape());
+    let (batch, _) = layer.batch_and_timesteps(&op.info(input).dims());
     if op.info(input).is_quantized() {
         read_intermediates(op, &mut layer)?;
     }
@@ -177,14 +177,14 @@ pub fn svdf(op: &mut Op<'_, '_>) -> Result<()> {
 }
 
 /// An operand that the operator writes to. It has a row for each entry of the batch, also if the user chose another.
-pub fn state(op: &mut Op<'_, '_>, position: usize, batch: usize) -> Result<ValueId> {
+pub fn state(op: &mut Op<'_, '_>, position: usize, batch: Size) -> Result<ValueId> {
     let index = op.index(position).ok_or_else(|| format!("operand {position} is missing"))?;
     let tensor = entry("tensor", op.frame.subgraph.tensors(), index)?;
     require!(tensor.is_variable(), "operand {position} is not a variable");
     op.builder.require_fixed(&[batch])?;
     let mut info = tensors::info(tensor)?;
-    if let [_, size] = *info.shape() {
-        info = info.with_shape([batch, size])?;
+    if let [_, size] = *info.dims() {
+        info = info.with_dims([batch, size])?;
     }
     op.builder.variable(&op.frame.state_name(index), &info)
 }

@@ -25,10 +25,10 @@ pub fn single(op: &mut Op<'_, '_>) -> Result<()> {
     op.require_fixed_shapes()?;
     let options = op.options(Operator::options_as_rnn_options)?;
     let rnn = Rnn { fused: options.fused(), asymmetric: options.asymmetric(), time_axis: 0 };
-    let (input, [batch, features]) = (op.input(0)?, op.dims(0)?);
-    let input = op.reshape(input, [1, batch, features])?;
+    let (input, [batch, features]) = (op.input(0)?, op.fixed_dims(0)?);
+    let input = op.reshape_fixed(input, [1, batch, features])?;
     let result = rnn.run(op, FORWARD, Direction::forward(input))?;
-    let result = op.reshape(result, &op.info(result).shape()[1..])?;
+    let result = op.reshape_fixed(result, &op.builder.fixed_shape(result)?[1..])?;
     op.emit_stored(result)
 }
 
@@ -58,10 +58,7 @@ impl Rnn {
         let dense = FullyConnected::new().keep_dims(true).asymmetric_inputs(self.asymmetric);
         let (weights, recurrent, bias) = (op.weights(first, 0)?, op.weights(first + 1, 0)?, op.input(first + 2)?);
         let input = op.info(direction.input);
-        supported_if!(
-            input.shape().rank() == 3 && input.data_type().is_float(),
-            "input {input} is no sequence of floats"
-        );
+        supported_if!(input.rank() == 3 && input.data_type().is_float(), "input {input} is no sequence of floats");
         let mut projected = op.add(dense.clone(), &[direction.input, weights, bias])?;
         if let Some((input, position)) = direction.auxiliary {
             let weights = op.weights(position, 0)?;
@@ -69,15 +66,15 @@ impl Rnn {
             projected = op.binary(BinaryOperation::Add, projected, more)?;
         }
 
-        let shape = op.info(projected).shape();
+        let shape = op.builder.fixed_shape(projected)?;
         let (timesteps, batch) = (shape[self.time_axis], shape[1 - self.time_axis]);
         require!(timesteps > 0, "input {} has no timesteps", op.info(direction.input));
         op.builder.budget().layers(timesteps.saturating_mul(3))?;
         op.builder.budget().values(timesteps)?;
         let mut outputs =
             op.add_node(Splitter::along(&shape, self.time_axis, &vec![1; timesteps]), &[projected], &[])?;
-        let before = state(op, first + 3, batch)?;
-        let mut hidden = op.reshape(before, &*op.info(outputs[0]).shape())?;
+        let before = state(op, first + 3, batch.into())?;
+        let mut hidden = op.reshape_fixed(before, &*op.builder.fixed_shape(outputs[0])?)?;
         for count in 0..timesteps {
             let output = &mut outputs[if direction.is_backward { timesteps - 1 - count } else { count }];
             let fed_back = op.add(dense.clone(), &[hidden, recurrent])?;
@@ -85,7 +82,7 @@ impl Rnn {
             hidden = op.activate(sum, self.fused)?;
             *output = hidden;
         }
-        let after = op.reshape(hidden, &*op.info(before).shape())?;
+        let after = op.reshape_fixed(hidden, &*op.builder.fixed_shape(before)?)?;
         update(op, first + 3, after)?;
         op.add(Concat::new(self.time_axis as i32), &outputs)
     }

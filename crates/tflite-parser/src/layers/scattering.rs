@@ -2,27 +2,27 @@
 
 use ulna_core::dynamic::all_agree;
 use ulna_core::layers::*;
-use ulna_core::{DataType, Dim, Tensor, ValueId};
+use ulna_core::{DataType, Dim, Size, Tensor, ValueId};
 
 use crate::operator::Op;
 use ulna_import::Result;
 
 /// Updates of the same position add up.
 pub fn scatter_nd(op: &mut Op<'_, '_>) -> Result<()> {
-    let layer = ScatterNd::new(ScatterNdFunction::Add, op.sizes(2)?);
+    let layer = ScatterNd::sized(ScatterNdFunction::Add, op.sizes(2)?);
     op.emit_first(layer, 2)
 }
 
 /// Operands: indices, the result's shape, one value for each index or for all, the value of all other elements.
 pub fn sparse_to_dense(op: &mut Op<'_, '_>) -> Result<()> {
     let (indices, shape) = (op.input(0)?, op.sizes(1)?);
-    let count = op.info(indices).shape().first().copied().unwrap_or(1);
-    let coordinates = op.reshape(indices, [count, shape.len()])?;
+    let count = op.info(indices).dims().first().copied().unwrap_or(1.into());
+    let coordinates = op.reshape(indices, [count, shape.len().into()])?;
     let (values, default) = (op.stored_numbers(2)?, op.stored_numbers(3)?);
-    let values = op.add(BroadcastTo::new(vec![count]), &[values])?;
+    let values = op.add(BroadcastTo::sized(vec![count]), &[values])?;
     let default = op.reshape(default, [])?;
-    let background = op.add(BroadcastTo::new(shape.clone()), &[default])?;
-    let dense = op.add(ScatterNd::new(ScatterNdFunction::Update, shape), &[coordinates, values, background])?;
+    let background = op.add(BroadcastTo::sized(shape.clone()), &[default])?;
+    let dense = op.add(ScatterNd::sized(ScatterNdFunction::Update, shape), &[coordinates, values, background])?;
     op.emit_stored(dense)
 }
 
@@ -43,18 +43,18 @@ pub fn segment_sum(op: &mut Op<'_, '_>) -> Result<()> {
     reduce_segments(op, ScatterNdFunction::Add, count)
 }
 
-fn reduce_segments(op: &mut Op<'_, '_>, function: ScatterNdFunction, count: usize) -> Result<()> {
+fn reduce_segments(op: &mut Op<'_, '_>, function: ScatterNdFunction, count: Size) -> Result<()> {
     let (data, segments) = (op.input(0)?, op.input(1)?);
     let (info, listed) = (op.info(data).clone(), op.shape(1)?);
     let slice = info
-        .shape()
+        .dims()
         .split_at_checked(listed.rank())
         .filter(|parts| all_agree(parts.0, &listed))
         .map(|parts| parts.1.to_vec());
     let slice = slice.ok_or_else(|| format!("segments {listed} are not the leading dimensions of {info}"))?;
     let shape = [&[count], &slice[..]].concat();
     if count == 0 {
-        return op.emit(Fill::new(shape), &[]);
+        return op.emit(Fill::sized(shape), &[]);
     }
     let (least, greatest) = info.data_type().limits();
     let (float, integer) = match function {
@@ -71,37 +71,37 @@ fn reduce_segments(op: &mut Op<'_, '_>, function: ScatterNdFunction, count: usiz
 
     // A dropped slice becomes the identity, and goes to segment 0.
     let (rows, length) = (op.builder.size(Dim::product(&listed))?, op.builder.size(Dim::product(&slice))?);
-    let (segments, slices) = (op.reshape(segments, [rows, 1])?, op.reshape(data, [rows, length])?);
+    let (segments, slices) = (op.reshape(segments, [rows, 1.into()])?, op.reshape(data, [rows, length])?);
     let zero = op.integer_constant(&[], op.info(segments).data_type(), |_| 0)?;
     let dropped = op.add(Comparison::new(ComparisonOperation::Less), &[segments, zero])?;
     let slices = op.add(Select::new(), &[dropped, identity, slices])?;
     let segments = op.binary(BinaryOperation::Maximum, segments, zero)?;
     let flat = vec![count, length];
-    let start = op.add(BroadcastTo::new(flat.clone()), &[identity])?;
-    let reduced = op.add(ScatterNd::new(function, flat), &[segments, slices, start])?;
-    op.emit(Reshape::new(shape), &[reduced])
+    let start = op.add(BroadcastTo::sized(flat.clone()), &[identity])?;
+    let reduced = op.add(ScatterNd::sized(function, flat), &[segments, slices, start])?;
+    op.emit(Reshape::sized(shape), &[reduced])
 }
 
 /// Makes the last axis the diagonal of square matrices of zeros.
 pub fn matrix_diagonal(op: &mut Op<'_, '_>) -> Result<()> {
     op.require_fixed_shapes()?;
-    let (diagonal, shape) = (op.input(0)?, op.shape(0)?);
+    let (diagonal, shape) = (op.input(0)?, op.fixed_shape(0)?);
     let side = *shape.last().ok_or("a scalar is no diagonal")?;
     let zero = Tensor::from_f32(op.info(diagonal).with_shape([])?, &[0.0])?;
     let zero = op.builder.graph.constant(zero);
-    let columns = op.reshape(diagonal, [&shape[..], &[1]].concat())?;
+    let columns = op.reshape_fixed(diagonal, [&shape[..], &[1]].concat())?;
     emit_on_diagonal(op, [side, side], columns, zero)
 }
 
 /// Operands: matrices, their new diagonals.
 pub fn set_matrix_diagonal(op: &mut Op<'_, '_>) -> Result<()> {
     op.require_fixed_shapes()?;
-    let (matrices, diagonal, shape, given) = (op.input(0)?, op.input(1)?, op.shape(0)?, op.shape(1)?);
+    let (matrices, diagonal, shape, given) = (op.input(0)?, op.input(1)?, op.fixed_shape(0)?, op.fixed_shape(1)?);
     let (batch, &[rows, columns]) = shape.split_last_chunk().ok_or_else(|| format!("{shape} holds no matrices"))?;
     let length = rows.min(columns);
     require!(*given == [batch, &[length]].concat()[..], "diagonals {given} do not fit matrices {shape}");
     let along_shorter_side = if rows < columns { [length, 1] } else { [1, length] };
-    let diagonal = op.reshape(diagonal, [batch, &along_shorter_side].concat())?;
+    let diagonal = op.reshape_fixed(diagonal, [batch, &along_shorter_side].concat())?;
     emit_on_diagonal(op, [rows, columns], diagonal, matrices)
 }
 

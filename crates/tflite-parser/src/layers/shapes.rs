@@ -36,13 +36,13 @@ pub fn range(op: &mut Op<'_, '_>) -> Result<()> {
 }
 
 pub fn fill(op: &mut Op<'_, '_>) -> Result<()> {
-    let (layer, value) = (BroadcastTo::new(op.sizes(0)?), op.input(1)?);
+    let (layer, value) = (BroadcastTo::sized(op.sizes(0)?), op.input(1)?);
     op.emit(layer, &[value])
 }
 
 /// The target is the second operand if that is a list, and else among the options.
 pub fn reshape(op: &mut Op<'_, '_>) -> Result<()> {
-    let is_list = op.optional(1)?.is_some_and(|target| op.info(target).shape().rank() == 1);
+    let is_list = op.optional(1)?.is_some_and(|target| op.info(target).rank() == 1);
     let target = match op.table.options_as_reshape_options() {
         Some(options) if !is_list => {
             let target: Vec<_> = options.shape().into_iter().flatten().map(i64::from).collect();
@@ -53,7 +53,7 @@ pub fn reshape(op: &mut Op<'_, '_>) -> Result<()> {
     };
     let shape = op.shape(0)?;
     let dims = op.builder.reshape_target(shape, &target)?;
-    op.emit_first(Reshape::new(dims), 1)
+    op.emit_first(Reshape::sized(dims), 1)
 }
 
 pub fn squeeze(op: &mut Op<'_, '_>) -> Result<()> {
@@ -65,11 +65,11 @@ pub fn squeeze(op: &mut Op<'_, '_>) -> Result<()> {
         op.require_fixed_shapes()?;
     }
     let stays = |&axis: &usize| if listed.is_empty() { shape[axis] != 1 } else { !listed.contains(&axis) };
-    op.emit_first(Reshape::new((0..shape.rank()).filter(stays).map(|axis| shape[axis]).collect()), 1)
+    op.emit_first(Reshape::sized((0..shape.rank()).filter(stays).map(|axis| shape[axis]).collect()), 1)
 }
 
 pub fn expand_dims(op: &mut Op<'_, '_>) -> Result<()> {
     let mut dims = op.shape(0)?.to_vec();
-    dims.insert(resolve(op.axis(1)?, dims.len() + 1)?, 1);
-    op.emit_first(Reshape::new(dims), 1)
+    dims.insert(resolve(op.axis(1)?, dims.len() + 1)?, 1.into());
+    op.emit_first(Reshape::sized(dims), 1)
 }

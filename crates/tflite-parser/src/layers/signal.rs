@@ -15,7 +15,7 @@ pub fn spectrogram(op: &mut Op<'_, '_>) -> Result<()> {
     let options = Options::read(op.custom_options()?)?;
     let (length, stride) = (options.size("window_size")?, options.size("stride")?);
     require!((2..1 << 30).contains(&length) && stride > 0, "it cannot take frames of {length} at a stride of {stride}");
-    let ([samples, channels], audio) = (op.dims(0)?, op.input(0)?);
+    let ([samples, channels], audio) = (op.fixed_dims(0)?, op.input(0)?);
     let frames = samples.checked_sub(length).map_or(0, |room| room / stride + 1);
     let padded = length.next_power_of_two();
 
@@ -59,10 +59,10 @@ pub fn mfcc(op: &mut Op<'_, '_>) -> Result<()> {
 /// rate may be an input of the model; where it is constant, constant folding leaves only their result.
 fn mel_filters(op: &mut Op<'_, '_>, bands: usize, [lower, upper]: [f64; 2]) -> Result<ValueId> {
     use BinaryOperation::{Add, Div, Mul, Sub};
-    let ([_, _, bins], rate) = (op.dims(0)?, op.input(1)?);
+    let ([_, _, bins], rate) = (op.fixed_dims(0)?, op.input(1)?);
     require!(bins > 1, "a spectrum of {bins} bins has no bands");
     let rate = op.cast(rate, DataType::F32)?;
-    let rate = op.reshape(rate, [])?;
+    let rate = op.reshape_fixed(rate, [])?;
     let bin_width = 0.5 / (bins - 1) as f64;
 
     // Mels are proportional to ln(700 + Hz). A position counts bands from the lower limit.
@@ -94,7 +94,7 @@ pub fn hadamard_rotation(op: &mut Op<'_, '_>) -> Result<()> {
     /// A large Hadamard matrix is the Kronecker product of small ones, which are applied in turn.
     const LARGEST_FACTOR: usize = 64;
     let size = Options::read(op.custom_options()?)?.size("hadamard_size")?;
-    let (shape, mut result) = (op.shape(0)?, op.input(0)?);
+    let (shape, mut result) = (op.fixed_shape(0)?, op.input(0)?);
     let fits = size.is_power_of_two() && shape.last().is_some_and(|last| last % size == 0);
     require!(fits, "the last axis of {shape} is not made of runs of {size}, or that is no power of two");
     let mut done = 1;
@@ -105,7 +105,7 @@ pub fn hadamard_rotation(op: &mut Op<'_, '_>) -> Result<()> {
         result = if done == 1 {
             op.add(FullyConnected::new(), &[result, matrix])?
         } else {
-            let columns = op.reshape(result, [shape.elements() / (factor * done), factor, done])?;
+            let columns = op.reshape_fixed(result, [shape.elements() / (factor * done), factor, done])?;
             op.add(BatchMatMul::new(), &[matrix, columns])?
         };
         done *= factor;

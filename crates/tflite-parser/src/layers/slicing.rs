@@ -1,8 +1,7 @@
 //! SLICE and STRIDED_SLICE, whose positions and sizes may depend on dimensions or on the data.
 
-use ulna_core::dynamic::is_dynamic;
 use ulna_core::layers::*;
-use ulna_core::{Dim, Shape, ValueId};
+use ulna_core::{Dim, Dims, Shape, Size, ValueId};
 
 use crate::builder::Value;
 use crate::operator::Op;
@@ -14,7 +13,7 @@ pub fn slice(op: &mut Op<'_, '_>) -> Result<()> {
     let has_rest = |sizes: &Vec<Dim>| sizes.iter().any(|size| size.fixed().is_some_and(|size| size < 0));
     let sizes_known = op.builder.known(sizes);
     if !op.is_known(1)? && sizes_known.as_ref().is_some_and(|sizes| !has_rest(sizes)) {
-        let layer = DynamicSlice::new(op.sizes(2)?);
+        let layer = DynamicSlice::sized(op.sizes(2)?);
         return op.emit_first(layer, 2);
     }
     if !(op.is_known(1)? && sizes_known.is_some()) && *op.info(input).encoding() == op.encoding(0)? {
@@ -76,13 +75,13 @@ pub fn strided_slice(op: &mut Op<'_, '_>) -> Result<()> {
             (layer.begin[entry], layer.end[entry]) = (begin, end);
             continue;
         }
-        let mut part = Slice::new(vec![0; shape.rank()], op.info(input).shape().to_vec());
+        let mut part = Slice::sized(vec![0.into(); shape.rank()], op.info(input).dims().to_vec());
         [part.begin[axis], part.size[axis]] = op.builder.strided_part([begin, end], stride, size)?;
         input = op.add(part, &[input])?;
         (layer.begin_mask, layer.end_mask, cuts) = (layer.begin_mask | 1 << entry, layer.end_mask | 1 << entry, true);
     }
-    let cut = op.info(input).shape();
-    if let Ok((_, dims)) = layer.resolve(cut)
+    if let Some(cut) = op.info(input).fixed_shape()
+        && let Ok((_, dims)) = layer.resolve(cut)
         && cuts
         && layer.stride.iter().all(|&stride| stride == 1)
         && Shape::new(&dims)?.elements() == cut.elements()
@@ -99,8 +98,8 @@ fn entry_of(op: &mut Op<'_, '_>, position: usize, read: &mut Option<Vec<Dim>>, e
 }
 
 /// The end that lies `length` after a begin, once that is resolved on an axis of `size`.
-fn end_after(begin: Option<Dim>, length: Dim, stride: i64, size: usize) -> Dim {
-    let last = Dim::from(size) - 1;
+fn end_after(begin: Option<Dim>, length: Dim, stride: i64, size: Size) -> Dim {
+    let last = size - 1;
     let (first, least, most) = if stride > 0 { (0.into(), 0, size.into()) } else { (last.clone(), -1, last) };
     let end = begin.map_or(first, |at| (at.clone() + at.less(0) * size).max(least).min(most)) + length;
     // An end before the first element must not count from the end of the axis.
@@ -108,7 +107,7 @@ fn end_after(begin: Option<Dim>, length: Dim, stride: i64, size: usize) -> Dim {
 }
 
 /// Each entry that is neither an ellipsis nor a new axis, with the axis of the input that it slices.
-fn sliced_axes(layer: &StridedSlice, shape: Shape) -> Result<Vec<(usize, usize)>> {
+fn sliced_axes(layer: &StridedSlice, shape: Dims) -> Result<Vec<(usize, usize)>> {
     let others = layer.ellipsis_mask | layer.new_axis_mask;
     let entries: Vec<_> = (0..layer.stride.len()).filter(|entry| others >> entry & 1 == 0).collect();
     require!(entries.len() <= shape.rank(), "{} axes are sliced, but the input is {shape}", entries.len());
@@ -124,11 +123,11 @@ fn sliced_axes(layer: &StridedSlice, shape: Shape) -> Result<Vec<(usize, usize)>
 /// which that overhangs the axis fails.
 fn gather_from_begin(op: &mut Op<'_, '_>, input: ValueId, axis: usize, span: [i64; 3]) -> Result<ValueId> {
     let [entry, length, stride] = span;
-    let size = op.info(input).shape()[axis];
+    let size = op.info(input).dims()[axis];
     let count = if (length < 0) == (stride < 0) { length.unsigned_abs().div_ceil(stride.unsigned_abs()) } else { 0 };
     let reach = count.saturating_sub(1).saturating_mul(stride.unsigned_abs());
     require!(
-        count == 0 || is_dynamic(size) || reach < size as u64,
+        count == 0 || size.fixed().is_none_or(|size| reach < size as u64),
         "{length} elements do not fit axis {axis}, which has {size}"
     );
 
@@ -144,7 +143,7 @@ fn gather_from_begin(op: &mut Op<'_, '_>, input: ValueId, axis: usize, span: [i6
     let mut indices = if stride > 0 {
         op.binary(BinaryOperation::Maximum, begin, zero)?
     } else {
-        let last = op.builder.write(&[], &[Dim::from(size) - 1], data_type)?;
+        let last = op.builder.write(&[], &[size - 1], data_type)?;
         op.binary(BinaryOperation::Minimum, begin, last)?
     };
     if count != 1 {

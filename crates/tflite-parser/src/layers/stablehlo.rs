@@ -50,7 +50,7 @@ fn combination(op: &Op<'_, '_>, subgraph: u32) -> Result<Option<BinaryOperation>
 pub fn scatter(op: &mut Op<'_, '_>) -> Result<()> {
     op.require_fixed_shapes()?;
     let options = op.options(Operator::more_options_as_scatter_options)?;
-    let [input, indices, updates] = [op.shape(0)?, op.shape(1)?, op.shape(2)?];
+    let [input, indices, updates] = [op.fixed_shape(0)?, op.fixed_shape(1)?, op.fixed_shape(2)?];
     let indexed = sizes(numbers(options.indexed_axes(), input.rank(), false)?)?;
     let dropped = sizes(numbers(options.dropped_axes(), input.rank(), false)?)?;
     let window = sizes(numbers(options.window_axes(), updates.rank(), false)?)?;
@@ -73,7 +73,8 @@ pub fn scatter(op: &mut Op<'_, '_>) -> Result<()> {
         Some(BinaryOperation::Maximum) => ScatterNdFunction::Max,
         Some(_) => ScatterNdFunction::Min,
     };
-    let result = op.add(ScatterNd::new(function, op.info(input).shape().to_vec()), &[indices, slices, input])?;
+    let result =
+        op.add(ScatterNd::new(function, op.builder.fixed_shape(input)?.to_vec()), &[indices, slices, input])?;
     op.emit(forth.inverse(), &[result])
 }
 
@@ -83,7 +84,7 @@ pub fn scatter(op: &mut Op<'_, '_>) -> Result<()> {
 pub fn gather(op: &mut Op<'_, '_>) -> Result<()> {
     op.require_fixed_shapes()?;
     let options = op.options(Operator::more_options_as_slice_gather_options)?;
-    let (shape, mut listed) = (op.shape(0)?, op.shape(1)?.to_vec());
+    let (shape, mut listed) = (op.fixed_shape(0)?, op.fixed_shape(1)?.to_vec());
     let rank = shape.rank();
     let size = sizes(numbers(options.size(), rank, true)?)?;
     let indexed = sizes(numbers(options.indexed_axes(), rank, false)?)?;
@@ -102,7 +103,7 @@ pub fn gather(op: &mut Op<'_, '_>) -> Result<()> {
     let (rows, box_rows) = (Shape::new(&shape[..cut])?, Shape::new(&size[..cut])?);
     let (strides, box_strides) = (rows.strides(), box_rows.strides());
     let coordinates = op.input(1)?;
-    let coordinates = op.reshape(coordinates, [outer, indexed.len(), listed[axis..].iter().product()])?;
+    let coordinates = op.reshape_fixed(coordinates, [outer, indexed.len(), listed[axis..].iter().product()])?;
     let data_type = op.info(coordinates).data_type();
     require!(matches!(data_type, DataType::I32 | DataType::I64), "coordinates must be int32 or int64, not {data_type}");
     let mut per_axis = |value: &dyn Fn(usize) -> usize| {
@@ -115,19 +116,19 @@ pub fn gather(op: &mut Op<'_, '_>) -> Result<()> {
     let coordinates = op.binary(BinaryOperation::Minimum, coordinates, greatest)?;
     let terms = op.binary(BinaryOperation::Mul, coordinates, distances)?;
     let starts = op.add(Reduce::new(ReduceOperation::Sum).axes(Some(vec![1])), &[terms])?;
-    let starts = op.reshape(starts, [listed.iter().product(), 1])?;
+    let starts = op.reshape_fixed(starts, [listed.iter().product(), 1])?;
     let offsets = op.integer_constant(&[box_rows.elements()], data_type, |at| {
         (0..cut).map(|axis| at / box_strides[axis] % size[axis] * strides[axis]).sum::<usize>() as i64
     })?;
     let positions = op.binary(BinaryOperation::Add, starts, offsets)?;
     let input = op.input(0)?;
-    let table = op.reshape(input, [rows.elements(), shape[cut..].iter().product()])?;
+    let table = op.reshape_fixed(input, [rows.elements(), shape[cut..].iter().product()])?;
     let boxes = op.add(Gather::new(), &[table, positions])?;
 
     let kept = (0..rank).filter(|axis| !dropped.contains(axis)).map(|axis| size[axis]);
     let dims: Vec<_> = listed.into_iter().chain(kept).collect();
     let destinations = (0..dims.len()).filter(|axis| !window.contains(axis)).chain(window.iter().copied()).collect();
-    let boxes = op.reshape(boxes, dims)?;
+    let boxes = op.reshape_fixed(boxes, dims)?;
     op.emit(Permute::new(destinations), &[boxes])
 }
 
@@ -135,7 +136,7 @@ pub fn gather(op: &mut Op<'_, '_>) -> Result<()> {
 pub fn pad(op: &mut Op<'_, '_>) -> Result<()> {
     op.require_fixed_shapes()?;
     let options = op.options(Operator::more_options_as_spreading_options)?;
-    let rank = op.shape(0)?.rank();
+    let rank = op.fixed_shape(0)?.rank();
     let (before, after) = (numbers(options.before(), rank, true)?, numbers(options.after(), rank, true)?);
     let margins = before.into_iter().zip(after).map(<[_; 2]>::from).collect();
     let result = spread(op, 1, margins, &sizes(numbers(options.between(), rank, true)?)?)?;
@@ -145,7 +146,7 @@ pub fn pad(op: &mut Op<'_, '_>) -> Result<()> {
 /// Operands: input, the distance between its elements along each axis, the value that goes between them.
 pub fn dilate(op: &mut Op<'_, '_>) -> Result<()> {
     op.require_fixed_shapes()?;
-    let (shape, dilation) = (op.shape(0)?, op.fixed_sizes(1)?);
+    let (shape, dilation) = (op.fixed_shape(0)?, op.fixed_sizes(1)?);
     let fits = dilation.len() == shape.rank() && dilation.iter().all(|&distance| (1..1 << 31).contains(&distance));
     require!(fits, "dilation {dilation:?} does not suit {shape}");
     let gaps: Vec<_> = dilation.into_iter().map(|distance| distance - 1).collect();
@@ -157,7 +158,7 @@ pub fn dilate(op: &mut Op<'_, '_>) -> Result<()> {
 fn spread(op: &mut Op<'_, '_>, value: usize, mut margins: Vec<[i64; 2]>, between: &[usize]) -> Result<ValueId> {
     let (mut result, value) = (op.input(0)?, op.input(value)?);
     for (axis, &gap) in between.iter().enumerate() {
-        let shape = op.info(result).shape();
+        let shape = op.builder.fixed_shape(result)?;
         if gap > 0 && shape[axis] > 0 {
             let [outer, length, inner] = shape.around(axis);
             let single = op.add(Reshape::new(vec![outer, length, 1, inner]), &[result])?;
@@ -170,7 +171,7 @@ fn spread(op: &mut Op<'_, '_>, value: usize, mut margins: Vec<[i64; 2]>, between
     }
     let parts = |sign: i64| margins.iter().map(move |pair| pair.map(|margin| (sign * margin).max(0) as usize));
     let padded = op.add(Pad::new(parts(1).collect()), &[result, value])?;
-    let shape = op.info(padded).shape();
+    let shape = op.builder.fixed_shape(padded)?;
     let kept = shape.iter().zip(parts(-1)).map(|(dim, [before, after])| dim.checked_sub(before)?.checked_sub(after));
     let kept = kept.collect::<Option<_>>().ok_or_else(|| format!("it crops more than there is of {shape}"))?;
     op.add(Slice::new(parts(-1).map(|[before, _]| before).collect(), kept), &[padded])
@@ -180,7 +181,7 @@ fn spread(op: &mut Op<'_, '_>, value: usize, mut margins: Vec<[i64; 2]>, between
 pub fn reduce_window(op: &mut Op<'_, '_>) -> Result<()> {
     op.require_fixed_shapes()?;
     let options = op.options(Operator::more_options_as_window_options)?;
-    let rank = op.shape(0)?.rank();
+    let rank = op.fixed_shape(0)?.rank();
     let positive = |list| -> Result<Vec<usize>> {
         let list = sizes(numbers(list, rank, true)?)?;
         require!(!list.contains(&0), "a size, a stride or a dilation is zero");
@@ -198,7 +199,7 @@ pub fn reduce_window(op: &mut Op<'_, '_>) -> Result<()> {
 
     let mut result = spread(op, 1, margins, &gaps)?;
     for axis in (0..rank).filter(|&axis| size[axis] > 1 || stride[axis] > 1) {
-        let (source, shape) = (result, op.info(result).shape());
+        let (source, shape) = (result, op.builder.fixed_shape(result)?);
         let spacing = dilation[axis] as i64;
         let starts = shape[axis] as i64 - (size[axis] as i64 - 1) * spacing;
         require!(starts > 0, "its window {size:?} does not fit {shape}");

@@ -2,11 +2,11 @@
 
 use std::collections::HashMap;
 
-use ulna_core::{Graph, Layer, NodeView, Tensor, TensorInfo, ValueId};
+use ulna_core::{Graph, Layer, NodeView, Tensor, ValueId};
 
 use crate::builder::Builder;
 use ulna_import::Result;
-use ulna_import::SMALL;
+use ulna_import::is_small;
 
 /// Unrolling saves the counter and the change of partitions in each round, but takes time to load and memory.
 const MOST_LAYERS: usize = 4096;
@@ -39,7 +39,8 @@ pub fn pays(builder: &Builder<'_>, condition: &Graph, body: &Graph, operands: &[
 /// How many layers unrolling a loop with this body is worth, if any.
 fn most_layers(body: &Graph) -> Option<usize> {
     let is_large_write = |node: NodeView<'_>| {
-        matches!(node.layer(), Layer::DynamicUpdateSlice(_)) && node.output(0).bytes() > LARGEST_LIST_BYTES
+        matches!(node.layer(), Layer::DynamicUpdateSlice(_))
+            && node.output(0).fixed_bytes().is_none_or(|bytes| bytes > LARGEST_LIST_BYTES)
     };
     match body.nodes().any(|node| looks_up_weights(body, node)) {
         true => Some(MOST_LAYERS_FOR_WEIGHTS),
@@ -75,10 +76,6 @@ fn looks_up_weights(graph: &Graph, node: NodeView<'_>) -> bool {
     lookups.any(|node| node.constant(0).is_some())
 }
 
-fn is_small(info: &TensorInfo) -> bool {
-    info.elements() <= SMALL
-}
-
 /// Those outputs of a graph that are small and follow from the inputs that are known.
 fn trace(graph: &Graph, inputs: &[Option<Tensor>], builder: &Builder<'_>) -> Result<Vec<Option<Tensor>>> {
     let given = graph.inputs().iter().zip(inputs).filter_map(|(input, tensor)| Some((input.value, tensor.clone()?)));
@@ -96,7 +93,7 @@ fn trace(graph: &Graph, inputs: &[Option<Tensor>], builder: &Builder<'_>) -> Res
 #[cfg(test)]
 mod tests {
     use ulna_core::layers::{DynamicUpdateSlice, FullyConnected, Gather};
-    use ulna_core::{DataType, Error};
+    use ulna_core::{DataType, Error, TensorInfo};
 
     use super::*;
 

@@ -1,7 +1,7 @@
 //! The geometry that convolutions and pools share.
 
 use ulna_core::semantics::padding_for_same;
-use ulna_core::{Dim, ValueId};
+use ulna_core::{Dim, Size, ValueId};
 
 use crate::operator::Op;
 use crate::schema::Padding;
@@ -11,23 +11,22 @@ use ulna_import::Result;
 pub struct Window<const N: usize> {
     pub stride: [usize; N],
     pub dilation: [usize; N],
-    pub padding: [[usize; 2]; N],
+    pub padding: [[Size; 2]; N],
 }
 
 impl<const N: usize> Window<N> {
     pub fn new(
         op: &mut Op<'_, '_>,
         rule: Padding,
-        extent: [usize; N],
+        extent: [Size; N],
         size: [usize; N],
         stride: [i32; N],
         dilation: [i32; N],
     ) -> Result<Self> {
         let stride = positive("stride", stride)?;
         let dilation = positive("dilation", dilation)?;
-        op.builder.require_fixed(&size)?;
         require!([Padding::SAME, Padding::VALID].contains(&rule), "padding {} is unknown", rule.0);
-        let mut padding = [[0; 2]; N];
+        let mut padding = [[0.into(); 2]; N];
         if rule == Padding::SAME {
             for at in 0..N {
                 let [before, after] = padding_for_same(extent[at].into(), size[at].into(), stride[at], dilation[at]);
@@ -43,17 +42,12 @@ impl<const N: usize> Window<N> {
         op: &mut Op<'_, '_>,
         mut input: ValueId,
         size: [usize; N],
-        result: [usize; N],
+        result: [Size; N],
     ) -> Result<ValueId> {
-        require!(
-            op.info(input).shape().rank() == N + 2,
-            "input must have {} dimensions, but is {}",
-            N + 2,
-            op.info(input)
-        );
+        require!(op.info(input).rank() == N + 2, "input must have {} dimensions, but is {}", N + 2, op.info(input));
         for at in 0..N {
             let ([before, after], overlap) = (self.padding[at], (Dim::from(size[at]) - 1).max(0) * self.dilation[at]);
-            let source = ((Dim::from(result[at]) + before + after - overlap - 1) / self.stride[at] + 1).max(0);
+            let source = ((result[at] + before + after - overlap - 1) / self.stride[at] + 1).max(0);
             input = op
                 .with_size(input, at + 1, source)
                 .map_err(|reason| reason.within("its result does not come from its input"))?;
@@ -67,9 +61,14 @@ pub fn positive<const N: usize>(what: &str, numbers: [i32; N]) -> Result<[usize;
     Ok(numbers.map(|number| number as usize))
 }
 
-/// The height and width of an image or a filter.
-pub fn plane(op: &mut Op<'_, '_>, position: usize) -> Result<[usize; 2]> {
+/// The height and width of an image.
+pub fn plane(op: &mut Op<'_, '_>, position: usize) -> Result<[Size; 2]> {
     op.dims(position).map(|[_, height, width, _]| [height, width])
+}
+
+/// The height and width of a filter, whose shape must be fixed.
+pub fn kernel(op: &mut Op<'_, '_>, position: usize) -> Result<[usize; 2]> {
+    op.fixed_dims(position).map(|[_, height, width, _]| [height, width])
 }
 
 /// MediaPipe's custom operators number the paddings from 1.

@@ -3,11 +3,9 @@
 use anyhow::{Result, ensure};
 use fastrand::Rng;
 use ulna::layers::{BinaryOperation as B, *};
-use ulna::{Graph, Layer, Loader, Session, Tensor, ValueId};
+use ulna::{DataType, Graph, Layer, Loader, Session, Size, Tensor, TensorInfo, ValueId};
 use ulna_conformance::Tolerance;
-use ulna_core::dynamic::{Sizes, dimensions_of, is_dynamic};
-
-use crate::floats;
+use ulna_core::dynamic::{Sizes, dimensions_of};
 
 const RUNS: usize = 5;
 const HEADS: usize = 2;
@@ -55,10 +53,10 @@ impl Case {
     }
 
     fn input(&mut self, axes: &[Axis]) -> ValueId {
-        let size = |axis: &Axis| if let Axis::Fixed(size) = *axis { size } else { self.graph.dimension("n", 1) };
+        let size = |axis: &Axis| if let Axis::Fixed(size) = *axis { size.into() } else { self.graph.dimension("n", 1) };
         let shape = Vec::from_iter(axes.iter().map(size));
         self.inputs.push(axes.into());
-        self.graph.input(format!("x{}", self.inputs.len()), floats(&shape))
+        self.graph.input(format!("x{}", self.inputs.len()), TensorInfo::sized(shape, DataType::F32).unwrap())
     }
 
     /// An input with some axes, of which any may be 1 in some runs.
@@ -69,18 +67,18 @@ impl Case {
 
     /// What a value's axes are in each run.
     fn axes(&self, value: ValueId) -> Vec<Axis> {
-        let size_in = |size: usize, run: usize| {
+        let size_in = |size: Size, run: usize| {
             let mut sizes = Sizes::new(dimensions_of(&self.graph));
             for (input, axes) in self.graph.inputs().iter().zip(&self.inputs) {
-                sizes.set_all(&self.graph.info(input.value).shape(), axes.iter().map(|axis| axis.size(run) as i64));
+                sizes.set_all(&self.graph.info(input.value).dims(), axes.iter().map(|axis| axis.size(run) as i64));
             }
             sizes.size(size).unwrap()
         };
-        let axis = |&size: &usize| match is_dynamic(size) {
-            true => Axis::Dynamic(std::array::from_fn(|run| size_in(size, run))),
-            false => Axis::Fixed(size),
+        let axis = |&size: &Size| match size.fixed() {
+            None => Axis::Dynamic(std::array::from_fn(|run| size_in(size, run))),
+            Some(count) => Axis::Fixed(count),
         };
-        self.graph.info(value).shape().iter().map(axis).collect()
+        self.graph.info(value).dims().iter().map(axis).collect()
     }
 
     /// As a rule the value itself. Else it gets the sizes of another input: its own, or those with two of them swapped.
@@ -97,7 +95,7 @@ impl Case {
             axes.swap(a, b);
         }
         let like = self.input(&axes);
-        self.add(Reshape::new(self.graph.info(like).shape().to_vec()), &[value])
+        self.add(Reshape::sized(self.graph.info(like).dims().to_vec()), &[value])
     }
 
     fn add(&mut self, layer: impl Into<Layer>, operands: &[ValueId]) -> Result<ValueId> {

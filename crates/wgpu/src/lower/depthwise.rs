@@ -2,7 +2,7 @@
 //! channels never meet, so there is nothing for a packed dot product to add up.
 
 use ulna_core::layers::DepthwiseConvolution2d;
-use ulna_core::{DataType, NodeView, Tensor, TensorInfo};
+use ulna_core::{DataType, NodeView, Tensor, TensorInfo, ToFixed};
 
 use super::window::Windows;
 use super::{Lowered, Lowering};
@@ -28,7 +28,7 @@ impl Lowering<'_> {
         let filter = node.input(1).shape();
         let result = self.layout(node.output(0));
         let stride = layer.stride[0];
-        let mut windows = Windows::of(node, &filter[1..3], &layer.stride, &layer.dilation, &layer.padding);
+        let mut windows = Windows::of(node, &filter[1..3], &layer.stride, &layer.dilation, &layer.padding.to_fixed());
         let height = windows.result[1];
         let shares_input = layer.dilation[0] == 1 && stride < filter[1];
         let strip = if shares_input { self.tuning.strip(height, result.rows / height * result.slices()) } else { 1 };

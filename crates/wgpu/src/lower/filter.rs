@@ -1,6 +1,6 @@
 //! Every layer with weights as one kind of convolution.
 
-use ulna_core::{Layer, NodeView};
+use ulna_core::{Layer, NodeView, ToFixed};
 
 use super::window::{Windows, three};
 
@@ -44,21 +44,24 @@ impl Filter {
                 plain(Windows::rows(node.input(0).elements() / inputs), [inputs, outputs], strides)
             }
             Layer::Convolution2d(layer) => {
-                let windows = Windows::of(node, &weights[1..3], &layer.stride, &layer.dilation, &layer.padding);
+                let windows =
+                    Windows::of(node, &weights[1..3], &layer.stride, &layer.dilation, &layer.padding.to_fixed());
                 let whole = plain(windows, [channels(), weights[0]], [taps() * weights[3], weights[3], 1]);
                 Self { group_inputs: weights[3], group_outputs: weights[0] / (channels() / weights[3]), ..whole }
             }
             Layer::DepthwiseConvolution2d(layer) => {
-                let windows = Windows::of(node, &weights[1..3], &layer.stride, &layer.dilation, &layer.padding);
+                let windows =
+                    Windows::of(node, &weights[1..3], &layer.stride, &layer.dilation, &layer.padding.to_fixed());
                 let whole = plain(windows, [channels(), weights[3]], [1, weights[3], 0]);
                 Self { group_inputs: 1, group_outputs: weights[3] / channels(), ..whole }
             }
             Layer::Convolution3d(layer) => {
-                let windows = Windows::of(node, &weights[..3], &layer.stride, &layer.dilation, &layer.padding);
+                let windows =
+                    Windows::of(node, &weights[..3], &layer.stride, &layer.dilation, &layer.padding.to_fixed());
                 plain(windows, [weights[3], weights[4]], [1, weights[3] * weights[4], weights[4]])
             }
             Layer::TransposeConvolution2d(layer) => {
-                let windows = Windows::of(node, &weights[1..3], &[1; 2], &[1; 2], &layer.padding);
+                let windows = Windows::of(node, &weights[1..3], &[1; 2], &[1; 2], &layer.padding.to_fixed());
                 plain(windows, [weights[3], weights[0]], [taps() * weights[3], weights[3], 1])
                     .transposed(three(&layer.stride, 1))
             }

@@ -2,7 +2,7 @@
 
 use ulna_core::layers::{Pad, PaddingMode};
 use ulna_core::semantics::Rearrangement;
-use ulna_core::{DataType, Layer, NodeView, Tensor, TensorInfo};
+use ulna_core::{DataType, Layer, NodeView, Tensor, TensorInfo, ToFixed};
 
 use super::{Lowered, Lowering};
 use crate::layout::Layout;
@@ -79,7 +79,7 @@ impl Lowering<'_> {
         };
         let input = self.operand(node.inputs[0]);
         self.operands[node.outputs[0].index()] =
-            Some(self.padded(input, &node.input(0).shape(), &layer.padding, layer.mode, filler)?);
+            Some(self.padded(input, &node.input(0).shape(), &layer.padding.to_fixed(), layer.mode, filler)?);
         Ok(())
     }
 

@@ -2,7 +2,7 @@
 
 use ulna_core::layers::{PaddingMethod, PoolingAlgorithm, Reduce, ReduceOperation, Resize, ResizeMethod};
 use ulna_core::semantics::Blend;
-use ulna_core::{Layer, NodeView};
+use ulna_core::{Layer, NodeView, ToFixed};
 
 use super::window::{Windows, three};
 use super::{Lowered, Lowering};
@@ -28,6 +28,7 @@ impl Pool {
             }
             other => unreachable!("{} is no pooling", other.kind()),
         };
+        let padding = &padding.to_fixed()[..];
         let windows = Windows::of(node, size, stride, &[], padding);
         let end = std::array::from_fn(|axis| (windows.image[axis] + three(padding, [0; 2])[axis][1]) as isize);
         Self { algorithm, padding_method, end, windows }
@@ -78,7 +79,7 @@ impl Lowering<'_> {
         shader
             .flag("BILINEAR", bilinear)
             .extent("IMAGE", three(&input.shape()[1..3], 1))
-            .extent("RESULT", three(&layer.size, 1));
+            .extent("RESULT", three(&layer.size.to_fixed(), 1));
         shader.for_each(self.tuning, result.rows, result.slices()).read_stored(self.operand(node.inputs[0]), input);
         self.table(&mut shader, "sources", "Source", bytemuck::cast_slice(&sources))?;
         self.emit_with_epilogue(node, shader)
