@@ -3,6 +3,7 @@
 //!
 //! Exporters compute shapes with ordinary operators. The [`Importer`] evaluates those as they are added: to constants
 //! where all dimensions are fixed, and else to formulas over the dynamic ones, so that no backend ever runs them.
+//! A [`Value`](value::Value) adds layers through an importer, so that a parser can write an operator as its formula.
 //!
 //! ```
 //! use ulna_core::layers::{BinaryOperation, ElementwiseBinary};
@@ -53,6 +54,7 @@ macro_rules! unsupported {
 
 mod arithmetic;
 mod budget;
+pub mod builder;
 mod data;
 mod error;
 mod format;
@@ -61,6 +63,7 @@ mod numbers;
 mod options;
 mod reason;
 mod shapes;
+pub mod value;
 
 pub use budget::ParseBudget;
 pub use data::ModelData;

@@ -20,7 +20,6 @@ macro_rules! dims {
     ($($size:expr),* $(,)?) => { vec![$(ulna_core::Dim::from($size)),*] };
 }
 
-mod builder;
 mod census;
 mod external;
 mod fusion;
@@ -39,14 +38,13 @@ mod stand_in;
 mod tensors;
 #[cfg(test)]
 mod tests;
-mod value;
 
 use std::path::Path;
 
 use onnx_generated as schema;
 pub use ports::{DeclaredPort, DeclaredSize, Description};
 use ulna_core::{Buffer, FileAccess, Limits, Network};
-use ulna_import::{Cause, Format, ParseBudget};
+use ulna_import::{Cause, Format, ParseBudget, builder, value};
 pub use ulna_import::{DynamicDimensions, ModelData, ParseError, ParserOptions, SignatureInfo};
 
 use crate::model::Model;

@@ -2,10 +2,11 @@
 
 use ulna_core::layers::*;
 use ulna_core::{DataType, Dim, Encoding, Layer, Size, TensorInfo};
-use ulna_import::Result;
 
 use super::Value;
+use crate::Result;
 
+/// Joins values along an axis.
 pub fn concat<'b>(parts: &[Value<'b>], axis: usize) -> Result<Value<'b>> {
     match *parts {
         [] => Err("it has nothing to join".into()),
@@ -14,6 +15,7 @@ pub fn concat<'b>(parts: &[Value<'b>], axis: usize) -> Result<Value<'b>> {
     }
 }
 
+/// Joins values along a new axis.
 pub fn stack<'b>(parts: &[Value<'b>], axis: usize) -> Result<Value<'b>> {
     parts.first().ok_or("it has nothing to join")?.builder.layer(Stack::new(axis as i32), parts)
 }
@@ -21,19 +23,23 @@ pub fn stack<'b>(parts: &[Value<'b>], axis: usize) -> Result<Value<'b>> {
 /// What lies beyond the ends of an axis.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Border {
+    /// Copies of the edge.
     Edge,
+    /// The other end.
     Wrap,
     /// A mirror image that does not repeat the edge.
     Reflect,
-    /// One that does.
+    /// A mirror image that repeats the edge.
     Symmetric,
 }
 
 impl Value<'_> {
+    /// The same elements in another shape.
     pub fn reshape(self, dims: Vec<Dim>) -> Result<Self> {
         self.reshape_to(&self.builder.sizes(dims)?)
     }
 
+    /// [`Self::reshape`] for sizes that the graph already has.
     pub fn reshape_to(self, sizes: &[Size]) -> Result<Self> {
         self.relabel(sizes, self.info().encoding().clone())
     }
@@ -48,15 +54,17 @@ impl Value<'_> {
         }
     }
 
+    /// A tensor of one element, with rank 0.
     pub fn scalar(self) -> Result<Self> {
         self.reshape_to(&[])
     }
 
+    /// All elements along one axis.
     pub fn flatten(self) -> Result<Self> {
         self.merge_axes(0..self.rank())
     }
 
-    /// Makes one axis of some neighbours, or of none.
+    /// Merges neighbouring axes into one. An empty range inserts an axis of size 1.
     pub fn merge_axes(self, axes: std::ops::Range<usize>) -> Result<Self> {
         let (shape, mut dims) = (self.shape(), self.dims());
         require!(axes.start <= axes.end && axes.end <= dims.len(), "{} has too few dimensions", self.info());
@@ -72,10 +80,12 @@ impl Value<'_> {
         self.reshape(dims)
     }
 
+    /// Inserts an axis of size 1.
     pub fn unsqueeze(self, axis: usize) -> Result<Self> {
         self.merge_axes(axis..axis)
     }
 
+    /// Removes an axis of size 1.
     pub fn squeeze(self, axis: usize) -> Result<Self> {
         self.split_axis(axis, Vec::new())
     }
@@ -85,11 +95,13 @@ impl Value<'_> {
         self.reshape((0..rank).map(|at| if at == axis { Dim::product(&self.shape()) } else { 1.into() }).collect())
     }
 
+    /// Permutes the axes. Axis `i` of the result is axis `sources[i]`.
     pub fn transpose(self, sources: impl IntoIterator<Item = usize>) -> Result<Self> {
         let sources: Vec<_> = sources.into_iter().collect();
         if sources.iter().copied().eq(0..self.rank()) { Ok(self) } else { self.apply(Transpose::new(sources)) }
     }
 
+    /// Moves one axis, and keeps the order of the others.
     pub fn move_axis(self, from: usize, to: usize) -> Result<Self> {
         self.axis(from.max(to) as i64)?;
         let mut sources: Vec<_> = (0..self.rank()).filter(|&axis| axis != from).collect();
@@ -97,18 +109,22 @@ impl Value<'_> {
         self.transpose(sources)
     }
 
+    /// NCHW to NHWC, for any rank.
     pub fn to_channels_last(self) -> Result<Self> {
         self.move_axis(1, self.axis(-1)?)
     }
 
+    /// NHWC to NCHW, for any rank.
     pub fn to_channels_first(self) -> Result<Self> {
         self.move_axis(self.axis(-1)?, 1)
     }
 
+    /// Reverses the order along an axis.
     pub fn reverse(self, axis: usize) -> Result<Self> {
         self.apply(ReverseV2::new(vec![axis as i32]))
     }
 
+    /// Broadcasts to a shape.
     pub fn broadcast(self, dims: Vec<Dim>) -> Result<Self> {
         let sizes = self.builder.sizes(dims)?;
         if sizes == *self.shape() { Ok(self) } else { self.apply(BroadcastTo::sized(sizes)) }
@@ -125,6 +141,7 @@ impl Value<'_> {
         self.unsqueeze(axis + 1)?.broadcast(dims)?.merge_axes(axis..axis + 2)
     }
 
+    /// A range of one axis.
     pub fn slice(self, axis: usize, start: impl Into<Dim>, size: impl Into<Dim>) -> Result<Self> {
         let axis = self.axis(axis as i64)?;
         let (mut begin, mut sizes) = (vec![Size::from(0); self.rank()], self.shape().to_vec());
@@ -132,7 +149,7 @@ impl Value<'_> {
         if begin[axis] == 0 && sizes == *self.shape() { Ok(self) } else { self.apply(Slice::sized(begin, sizes)) }
     }
 
-    /// What lies at one position of an axis, which goes.
+    /// What lies at one position of an axis, which is removed.
     pub fn index(self, axis: usize, position: usize) -> Result<Self> {
         self.slice(axis, position, 1)?.squeeze(axis)
     }
@@ -152,6 +169,7 @@ impl Value<'_> {
         Err(format!("the list {} is too short", self.info()).into())
     }
 
+    /// Cuts an axis into parts of the given sizes.
     pub fn split(self, axis: usize, parts: Vec<Dim>) -> Result<Vec<Self>> {
         let (axis, parts) = (self.axis(axis as i64)?, self.builder.sizes(parts)?);
         self.builder.budget.values(parts.len())?;
@@ -184,7 +202,7 @@ impl Value<'_> {
         self.pad(axis, [0.into(), missing], value)?.slice(axis, 0, size)
     }
 
-    /// No index is negative.
+    /// Picks positions of an axis. No index may be negative.
     pub fn gather(self, axis: usize, indices: Self) -> Result<Self> {
         self.builder.layer(Gather::new().axis(axis as i32), &[self, indices])
     }
@@ -199,7 +217,7 @@ impl Value<'_> {
         indices.replace_if(indices.less(0)?, indices.add(size)?)
     }
 
-    /// Whole positions, which may be floats, as those within an axis that have the same contents.
+    /// Maps whole positions, which may be floats, from beyond the ends of an axis to within it.
     pub fn folded_into(self, size: Dim, border: Border) -> Result<Self> {
         match border {
             Border::Edge => self.clamp(0, size - 1),

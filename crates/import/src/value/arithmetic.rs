@@ -2,12 +2,13 @@
 
 use ulna_core::layers::*;
 use ulna_core::{DataType, Dim, Size};
-use ulna_import::Result;
 
 use super::Value;
+use crate::Result;
 
 /// A value, or a number that takes the type of the value which it meets.
 pub trait Operand<'b> {
+    /// The operand as a value. A number gets the type of `other`.
     fn beside(self, other: Value<'b>) -> Result<Value<'b>>;
 }
 
@@ -32,6 +33,7 @@ number_operands!(number: i32, i64, usize, Size, Dim, &Dim);
 
 macro_rules! with_operand {
     ($general:ident: $($method:ident => $operation:expr),* $(,)?) => {$(
+        #[doc = concat!("Applies [`", stringify!($operation), "`] element by element, with broadcasting.")]
         pub fn $method(self, other: impl Operand<'b>) -> Result<Self> {
             self.$general($operation, other)
         }
@@ -40,12 +42,15 @@ macro_rules! with_operand {
 
 macro_rules! unary {
     ($($method:ident => $operation:ident),*) => {$(
+        #[doc = concat!("Applies [`UnaryOperation::", stringify!($operation), "`].")]
         pub fn $method(self) -> Result<Self> {
             self.unary(UnaryOperation::$operation)
         }
     )*};
 }
 
+// The operators of `std::ops` cannot return an error.
+#[allow(clippy::should_implement_trait)]
 impl<'b> Value<'b> {
     unary!(abs => Abs, exp => Exp, floor => Floor, log => Log, neg => Neg, not => LogicalNot, round => Round, sqrt => Sqrt);
 
@@ -70,18 +75,22 @@ impl<'b> Value<'b> {
 
     with_operand!(logical: and => LogicalBinaryOperation::LogicalAnd, or => LogicalBinaryOperation::LogicalOr);
 
+    /// Applies a function to each element.
     pub fn unary(self, operation: UnaryOperation) -> Result<Self> {
         self.apply(ElementwiseUnary::new(operation))
     }
 
+    /// Applies an activation function.
     pub fn activate(self, function: ActivationFunction) -> Result<Self> {
         self.apply(Activation::new(function))
     }
 
+    /// Combines two operands element by element, with broadcasting.
     pub fn binary(self, operation: BinaryOperation, other: impl Operand<'b>) -> Result<Self> {
         self.builder.layer(ElementwiseBinary::new(operation), &[self, other.beside(self)?])
     }
 
+    /// Compares two operands element by element, with broadcasting.
     pub fn compare(self, operation: ComparisonOperation, other: impl Operand<'b>) -> Result<Self> {
         self.builder.layer(Comparison::new(operation), &[self, other.beside(self)?])
     }
@@ -95,10 +104,12 @@ impl<'b> Value<'b> {
         other.beside(self)?.sub(self)
     }
 
+    /// `1 / self`
     pub fn recip(self) -> Result<Self> {
         self.builder.scalar(1.0, self.data_type())?.div(self)
     }
 
+    /// `self * self`
     pub fn square(self) -> Result<Self> {
         self.mul(self)
     }
@@ -113,6 +124,7 @@ impl<'b> Value<'b> {
         term.map_or(Ok(self), |term| self.add(term))
     }
 
+    /// Limits each element to a range.
     pub fn clamp(self, least: impl Operand<'b>, greatest: impl Operand<'b>) -> Result<Self> {
         self.max(least)?.min(greatest)
     }
@@ -132,10 +144,12 @@ impl<'b> Value<'b> {
         then.beside(self)?.keep_if(condition, self)
     }
 
+    /// Converts to a type, which adds no layer if it has that type.
     pub fn cast(self, data_type: DataType) -> Result<Self> {
         if self.data_type() == data_type { Ok(self) } else { self.apply_as(Cast::new(), data_type) }
     }
 
+    /// Converts to `F32`.
     pub fn to_f32(self) -> Result<Self> {
         self.cast(DataType::F32)
     }
@@ -145,6 +159,7 @@ impl<'b> Value<'b> {
         if self.data_type() == DataType::F64 { DataType::F64 } else { DataType::F32 }
     }
 
+    /// Converts to its [float type](Self::float_type).
     pub fn to_float(self) -> Result<Self> {
         self.cast(self.float_type())
     }
@@ -154,6 +169,7 @@ impl<'b> Value<'b> {
         formula(self.to_float()?)?.cast(self.data_type())
     }
 
+    /// Reduces along some axes, which adds no layer if there are none.
     pub fn reduce(
         self,
         operation: ReduceOperation,
@@ -168,12 +184,12 @@ impl<'b> Value<'b> {
         }
     }
 
-    /// The sum along an axis, which goes.
+    /// The sum along an axis, which is removed.
     pub fn sum(self, axis: usize) -> Result<Self> {
         self.reduce(ReduceOperation::Sum, [axis], false)
     }
 
-    /// The first position of the greatest element along an axis, which goes.
+    /// The first position of the greatest element along an axis, which is removed.
     pub fn arg_max(self, axis: usize) -> Result<Self> {
         self.apply_as(ArgMinMax::new(ArgMinMaxFunction::Max).axis(axis as i32), DataType::I64)
     }
@@ -192,7 +208,7 @@ impl<'b> Value<'b> {
         }
     }
 
-    /// The same for one matrix of weights.
+    /// The product with one matrix of weights, plus a bias.
     pub fn dense(self, weights: Self, transposed: bool, bias: Option<Self>) -> Result<Self> {
         // Exporters transpose an embedding table to make logits of it, which would copy it.
         if let Some((Layer::Transpose(transpose), sources)) = weights.source()

@@ -1,42 +1,51 @@
-//! A tensor of a graph in the making. Its methods add layers, so that an operator reads as its formula.
+//! A tensor of a graph that is being built. Its methods add layers, so that an operator reads as its formula.
 
 mod arithmetic;
 mod axes;
 mod movement;
 
 use ulna_core::{DataType, Dim, Dims, Encoding, Layer, Size, Tensor, TensorInfo, ValueId};
-use ulna_import::{Reason, Result};
 
+pub use self::arithmetic::Operand;
 pub use self::axes::{listed, pick, resolve, same, without};
 pub use self::movement::{Border, concat, stack};
 use crate::builder::Builder;
+use crate::{Reason, Result};
 
 /// The most numbers in an operand that lists axes or sizes.
 const LONGEST_LIST: usize = 1 << 12;
 
+/// A tensor of the graph that a [`Builder`] holds.
 #[derive(Clone, Copy)]
 pub struct Value<'b> {
+    /// The builder that its methods add layers to.
     pub builder: &'b Builder<'b>,
+    /// Its place in the graph.
     pub id: ValueId,
 }
 
 impl Value<'_> {
+    /// Its shape and encoding.
     pub fn info(self) -> TensorInfo {
         self.builder.graph().info(self.id).clone()
     }
 
+    /// Its sizes.
     pub fn shape(self) -> Dims {
         self.builder.graph().info(self.id).dims()
     }
 
+    /// Whether none of its sizes is dynamic.
     pub fn is_fixed(self) -> bool {
         self.shape().is_fixed()
     }
 
+    /// The number of its axes.
     pub fn rank(self) -> usize {
         self.shape().rank()
     }
 
+    /// The type of its elements.
     pub fn data_type(self) -> DataType {
         self.builder.graph().info(self.id).data_type()
     }
@@ -48,8 +57,13 @@ impl Value<'_> {
 
     /// The sizes of a tensor that must have a rank.
     pub fn sizes<const RANK: usize>(self) -> Result<[Size; RANK]> {
-        let refusal = |_| format!("expected {RANK} dimensions, found {}", self.builder.graph().describe(&self.info()));
-        Ok((*self.shape()).try_into().map_err(refusal)?)
+        let shape = self.shape();
+        require!(
+            shape.rank() == RANK,
+            "expected {RANK} dimensions, found {}",
+            self.builder.graph().describe(&self.info())
+        );
+        Ok(std::array::from_fn(|axis| shape[axis]))
     }
 
     /// The position of an axis that may count from the end.
@@ -57,10 +71,12 @@ impl Value<'_> {
         resolve(axis, self.rank())
     }
 
+    /// The size of an axis that may count from the end.
     pub fn size(self, axis: i64) -> Result<Dim> {
         Ok(self.shape()[self.axis(axis)?].into())
     }
 
+    /// Its contents, if it is a constant.
     pub fn constant(self) -> Option<Tensor> {
         self.builder.graph().constant_value(self.id).cloned()
     }
@@ -81,21 +97,23 @@ impl Value<'_> {
         self.builder.with(|importer| importer.numbers(self.id))
     }
 
+    /// The integer in a tensor of one element.
     pub fn number(self) -> Result<Dim> {
         self.scalar()?.numbers().map(|mut numbers| numbers.remove(0))
     }
 
-    /// The one integer of what must be constant.
+    /// The integer in a scalar that must be constant. `what` names the scalar in an error.
     pub fn integer(self, what: &str) -> Result<i64> {
         self.builder.with(|importer| importer.constant(self.id, what).map(drop))?;
         self.number()?.fixed().ok_or_else(|| Reason::not_constant(what))
     }
 
-    /// Adds a layer whose one result is stored as this, its only operand, is.
+    /// Applies a layer with one operand and one result, which keeps the encoding.
     pub fn apply(self, layer: impl Into<Layer>) -> Result<Self> {
         self.builder.layer(layer, &[self])
     }
 
+    /// Applies a layer with one operand and one result, which has the given encoding.
     pub fn apply_as(self, layer: impl Into<Layer>, encoding: impl Into<Encoding>) -> Result<Self> {
         Ok(self.builder.add(layer, &[self], &[encoding.into()])?[0])
     }

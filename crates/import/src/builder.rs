@@ -1,15 +1,17 @@
-//! A graph in the making, which its [`Value`]s add to.
+//! Builds a graph through [`Value`]s.
 
 use std::cell::{Cell, Ref, RefCell};
 use std::rc::Rc;
 
 use ulna_core::{DataType, Dim, Encoding, Graph, Layer, Size, Tensor, TensorInfo, ValueId};
-use ulna_import::{Importer, ParseBudget, Result};
 
 use crate::value::Value;
+use crate::{Importer, ParseBudget, Result};
 
+/// A graph that its [`Value`]s add layers to. Layers on constants and shapes are folded as they are added.
 pub struct Builder<'b> {
     graph: RefCell<Graph>,
+    /// Where all that is added is counted.
     pub budget: &'b ParseBudget,
     /// What the next layers are called.
     name: RefCell<Rc<str>>,
@@ -19,6 +21,7 @@ pub struct Builder<'b> {
 }
 
 impl<'b> Builder<'b> {
+    /// An empty graph.
     pub fn new(budget: &'b ParseBudget) -> Self {
         let (graph, name, evaluates_all) = Default::default();
         Self { graph, budget, name, is_inner: false, evaluates_all }
@@ -29,14 +32,17 @@ impl<'b> Builder<'b> {
         Self { name: self.name.clone(), is_inner: true, ..Self::new(self.budget) }
     }
 
+    /// Takes the graph out.
     pub fn finish(&self) -> Graph {
         self.graph.take()
     }
 
+    /// The graph so far.
     pub fn graph(&self) -> Ref<'_, Graph> {
         self.graph.borrow()
     }
 
+    /// Names the layers that are added next.
     pub fn set_name(&self, name: Rc<str>) {
         self.name.replace(name);
     }
@@ -59,14 +65,17 @@ impl<'b> Builder<'b> {
         result
     }
 
+    /// A value of this graph.
     pub fn value(&'b self, id: ValueId) -> Value<'b> {
         Value { builder: self, id }
     }
 
+    /// Adds an input.
     pub fn input(&'b self, name: &str, info: TensorInfo) -> Value<'b> {
         self.value(self.graph.borrow_mut().input(name, info))
     }
 
+    /// Makes a value an output.
     pub fn output(&self, name: &str, value: Value<'_>) -> Result<()> {
         self.budget.description(name.len(), 0)?;
         Ok(self.graph.borrow_mut().output(name, value.id)?)
@@ -88,16 +97,18 @@ impl<'b> Builder<'b> {
         Ok(results.into_iter().map(|id| self.value(id)).collect())
     }
 
-    /// The same for a layer with one result, stored as its operands are.
+    /// Adds a layer with one result, which has the encoding of its operands.
     pub fn layer(&'b self, layer: impl Into<Layer>, inputs: &[Value<'_>]) -> Result<Value<'b>> {
         Ok(self.add(layer, inputs, &[])?[0])
     }
 
+    /// Adds a constant.
     pub fn constant(&'b self, tensor: Tensor) -> Result<Value<'b>> {
         self.budget.values(1)?;
         Ok(self.value(self.graph.borrow_mut().constant(tensor)))
     }
 
+    /// Adds a constant of rank 0.
     pub fn scalar(&'b self, number: impl Into<f64>, data_type: DataType) -> Result<Value<'b>> {
         let mut tensor = Tensor::zeros(TensorInfo::new([], data_type)?)?;
         tensor.set_f64(&[number.into()])?;
@@ -121,6 +132,7 @@ impl<'b> Builder<'b> {
         self.value(written).cast(data_type)
     }
 
+    /// A tensor of zeros.
     pub fn zeros(&'b self, dims: Vec<Dim>, data_type: DataType) -> Result<Value<'b>> {
         self.scalar(0.0, data_type)?.broadcast(dims)
     }
@@ -156,6 +168,7 @@ impl<'b> Builder<'b> {
         self.with(|importer| importer.size(number))
     }
 
+    /// Numbers as sizes for a descriptor.
     pub fn sizes(&self, numbers: impl IntoIterator<Item = Dim>) -> Result<Vec<Size>> {
         numbers.into_iter().map(|number| self.size(number)).collect()
     }
@@ -164,7 +177,8 @@ impl<'b> Builder<'b> {
     pub fn fixed(&self, number: impl Into<Dim>) -> Result<usize> {
         let size = self.size(number)?;
         let count = self.with(|importer| importer.require_fixed(&[size]))?[0];
-        crate::tensors::size(count.try_into().unwrap_or(i64::MAX))
+        require!(i32::try_from(count).is_ok(), "expected a size, found {count}");
+        Ok(count)
     }
 
     /// A formula in its normal form, which is cheap to use many times.

@@ -1,14 +1,15 @@
 //! Axes, which an operand may give when the model runs. Ranks are then still known, so each axis gets a formula.
 
 use ulna_core::{DataType, Dim, MAX_RANK};
-use ulna_import::Result;
 
 use super::Value;
+use crate::Result;
 
 /// The position of an axis that may count from the end.
 pub fn resolve(axis: i64, rank: usize) -> Result<usize> {
-    let position = usize::try_from(if axis < 0 { axis + rank as i64 } else { axis }).ok();
-    Ok(position.filter(|&position| position < rank).ok_or_else(|| format!("there is no axis {axis} among {rank}"))?)
+    let position = if axis < 0 { axis + rank as i64 } else { axis };
+    require!((0..rank as i64).contains(&position), "there is no axis {axis} among {rank}");
+    Ok(position as usize)
 }
 
 /// 1 if two numbers are equal, and else 0.
@@ -30,12 +31,12 @@ pub fn pick(keys: &[Dim], numbers: &[Dim], wanted: impl Into<Dim>, default: impl
 
 /// The `rank` sizes that are left when those with a flag are dropped.
 pub fn without(sizes: &[Dim], flags: &[Dim], rank: usize) -> Vec<Dim> {
-    let places = flags.iter().scan(Dim::from(0), |next, flag| {
-        let place = flag.clone().select(-1, &*next);
-        *next = next.clone() + 1 - flag;
-        Some(place)
-    });
-    let places: Vec<_> = places.collect();
+    let mut places = Vec::new();
+    let mut next = Dim::from(0);
+    for flag in flags {
+        places.push(flag.clone().select(-1, &next));
+        next = next + 1 - flag;
+    }
     (0..rank).map(|place| pick(&places, sizes, place, 1)).collect()
 }
 
@@ -50,16 +51,14 @@ impl Value<'_> {
         }
     }
 
-    /// The same elements as those before, along and after an axis.
+    /// Reshapes to three axes: all that lie before `axis`, `axis` itself, and all that lie after it.
     pub fn around(self, axis: &Dim) -> Result<Self> {
-        let sizes = self.dims();
-        let product = |counts: &dyn Fn(Dim) -> Dim| {
-            (0..sizes.len()).fold(Dim::from(1), |product, at| product * counts(at.into()).select(&sizes[at], 1))
-        };
-        self.reshape(vec![
-            product(&|at| at.less(axis)),
-            product(&|at| same(at, axis)),
-            product(&|at| axis.clone().less(at)),
-        ])
+        let [mut before, mut along, mut after] = [1; 3].map(Dim::from);
+        for (at, size) in self.dims().iter().enumerate() {
+            before = before * Dim::from(at).less(axis).select(size, 1);
+            along = along * same(at, axis).select(size, 1);
+            after = after * axis.clone().less(at).select(size, 1);
+        }
+        self.reshape(vec![before, along, after])
     }
 }
