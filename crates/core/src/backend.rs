@@ -2,7 +2,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::{Budget, Error, ErrorKind, Graph, NodeView, Shared, Tensor};
+use crate::{Budget, Error, ErrorKind, Graph, NodeView, Shared, Tensor, TensorInfo};
 
 /// A way to run layers. The runtime gives each backend whole partitions, which it may fuse and lay out as it likes.
 pub trait Backend: Send + Sync {
@@ -37,8 +37,25 @@ pub trait Backend: Send + Sync {
         false
     }
 
-    /// Prepares a graph that has no states and only layers that [`Self::supports`] took.
+    /// Compiles a graph that has no states and only layers that [`Self::supports`] took.
     fn compile(&self, graph: &Graph, options: &BackendOptions) -> Result<Arc<dyn Program>, BackendError>;
+
+    /// For a graph whose sizes will change: does the work that holds for all of them, such as fusing layers. `graph` has
+    /// the first real sizes. `None` declines, and each set of sizes then goes through [`Self::compile`].
+    ///
+    /// [`Self::supports`] has not been asked. The graph may have unused inputs, and may give an output twice.
+    fn prepare(&self, _graph: &Graph, _options: &BackendOptions) -> Option<Box<dyn PreparedGraph>> {
+        None
+    }
+}
+
+/// What a backend keeps of a graph from one set of sizes to the next.
+pub trait PreparedGraph: Send {
+    /// A program for the same graph at some sizes, or `None` if the backend does not take all its layers at those.
+    ///
+    /// Only shapes differ from call to call, with the sizes in descriptors and the constants that hold sizes.
+    fn specialize(&mut self, graph: &Graph, options: &BackendOptions)
+    -> Result<Option<Arc<dyn Program>>, BackendError>;
 }
 
 /// A compiled partition. It is immutable, and shared by all sessions of a model.
@@ -66,8 +83,25 @@ pub trait Program: Send + Sync {
 /// One session's use of a [`Program`].
 pub trait Executor: Send {
     /// Computes the outputs. Both lists are in the graph's order and have its shapes and types. The outputs
-    /// may hold anything beforehand. They may be the user's memory, so none may be kept: the process would abort.
+    /// may hold anything beforehand.
     fn run(&mut self, inputs: Inputs<'_>, outputs: &mut [Tensor]) -> Result<(), BackendError>;
+
+    /// The same for outputs in the user's memory. Implementing it spares a copy of them.
+    fn run_into(&mut self, inputs: Inputs<'_>, mut outputs: Outputs<'_>) -> Result<(), BackendError> {
+        let mut own = outputs.infos().cloned().map(Tensor::zeros).collect::<Result<Vec<_>, _>>()?;
+        self.run(inputs, &mut own)?;
+        for (bytes, result) in outputs.bytes_mut().zip(&own) {
+            if result.bytes().len() != bytes.len() {
+                return Err(BackendError::new(format!(
+                    "it gave {} for an output of {} bytes",
+                    result.info(),
+                    bytes.len()
+                )));
+            }
+            bytes.copy_from_slice(result.bytes());
+        }
+        Ok(())
+    }
 
     /// Like [`Self::run`], and tells how long each step took. A backend that has no steps to show gives none.
     fn profile(&mut self, inputs: Inputs<'_>, outputs: &mut [Tensor]) -> Result<Vec<Step>, BackendError> {
@@ -103,6 +137,28 @@ impl<'a> Inputs<'a> {
 impl<'a> From<&'a [Tensor]> for Inputs<'a> {
     fn from(tensors: &'a [Tensor]) -> Self {
         Self { tensors, chosen: None }
+    }
+}
+
+/// The outputs of one run, whose bytes can be written but whose tensors cannot be taken away.
+#[derive(Debug)]
+pub struct Outputs<'a>(&'a mut [Tensor]);
+
+impl Outputs<'_> {
+    /// The shape and the encoding of each, in order.
+    pub fn infos(&self) -> impl ExactSizeIterator<Item = &TensorInfo> {
+        self.0.iter().map(Tensor::info)
+    }
+
+    /// The bytes of each, in order.
+    pub fn bytes_mut(&mut self) -> impl ExactSizeIterator<Item = &mut [u8]> {
+        self.0.iter_mut().map(Tensor::bytes_mut)
+    }
+}
+
+impl<'a> From<&'a mut [Tensor]> for Outputs<'a> {
+    fn from(tensors: &'a mut [Tensor]) -> Self {
+        Self(tensors)
     }
 }
 
@@ -199,14 +255,9 @@ impl BackendError {
         self.cause.as_deref().filter(|cause| cause.limit().is_some())
     }
 
-    /// The cause, if it is an [`Error::OutOfMemory`]. That, too, refuses the model.
-    pub fn out_of_memory(&self) -> Option<&Error> {
-        self.cause.as_deref().filter(|cause| matches!(cause, Error::OutOfMemory(_)))
-    }
-
-    /// The cause, if it is [`Error::Cancelled`].
-    pub fn cancelled(&self) -> Option<&Error> {
-        self.cause.as_deref().filter(|cause| matches!(cause, Error::Cancelled))
+    /// The cause, if the backend is not to blame: a limit, a lack of memory or a cancellation.
+    pub fn outside_cause(&self) -> Option<&Error> {
+        if self.kind() == ErrorKind::Backend { None } else { self.cause.as_deref() }
     }
 }
 

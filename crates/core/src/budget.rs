@@ -7,7 +7,7 @@ use crate::{Error, Limit, Limits};
 #[derive(Clone, Debug, Default)]
 pub struct Budget(Option<Arc<Mutex<Account>>>);
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct Account {
     limits: Limits,
     held: u64,
@@ -35,16 +35,31 @@ impl Budget {
 
     /// Counts what a pool that several partitions share, such as an arena, has grown to. Only its largest size counts.
     pub fn hold_pool(&self, pool: &'static str, bytes: u64) -> Result<(), Error> {
-        self.change(pool, |account| {
-            let known = account.pools.iter().position(|&(name, _)| name == pool).unwrap_or_else(|| {
-                account.pools.push((pool, 0));
-                account.pools.len() - 1
-            });
-            let growth = bytes.saturating_sub(account.pools[known].1);
-            account.take(growth, 0)?;
-            account.pools[known].1 += growth;
-            Ok(())
+        self.change(pool, |account| account.grow_pool(pool, bytes))
+    }
+
+    /// Counts the pools and the scratch memory of another budget as this one's.
+    pub fn hold_pools_of(&self, other: &Self, what: impl fmt::Display) -> Result<(), Error> {
+        let Some(other) = other.0.as_deref().map(|account| lock(account).clone()) else { return Ok(()) };
+        self.change(what, |account| {
+            account.take(0, other.scratch)?;
+            other.pools.iter().try_for_each(|&(pool, bytes)| account.grow_pool(pool, bytes))
         })
+    }
+
+    /// Counts what something has grown to that keeps its memory when it shrinks. `counted` is its largest size so far.
+    pub fn hold_growth(&self, counted: &mut u64, bytes: u64, what: impl fmt::Display) -> Result<(), Error> {
+        if bytes > *counted {
+            self.hold(bytes - *counted, what)?;
+            *counted = bytes;
+        }
+        Ok(())
+    }
+
+    /// A budget that begins with the same count, and goes on by itself.
+    #[must_use]
+    pub fn fork(&self) -> Self {
+        Self(self.0.as_deref().map(|account| Arc::new(Mutex::new(lock(account).clone()))))
     }
 
     /// Refuses what [`Self::hold`] would refuse, but counts nothing.
@@ -62,12 +77,10 @@ impl Budget {
         self.0.as_deref().map(lock).map_or(0, |account| account.held.saturating_add(account.scratch))
     }
 
-    /// The counted bytes that are in pools or are scratch memory, and so are shared with other partitions.
-    pub fn pooled(&self) -> u64 {
-        self.0
-            .as_deref()
-            .map(lock)
-            .map_or(0, |account| account.pools.iter().map(|pool| pool.1).sum::<u64>() + account.scratch)
+    /// The counted bytes that are neither in a pool nor scratch memory, and so are not shared with other partitions.
+    pub fn unpooled(&self) -> u64 {
+        let Some(account) = self.0.as_deref().map(lock) else { return 0 };
+        account.held - account.pools.iter().map(|&(_, bytes)| bytes).sum::<u64>()
     }
 
     fn change(
@@ -86,6 +99,17 @@ impl Account {
     fn total_with(&self, held: u64, scratch: u64) -> Result<u64, u64> {
         let total = self.held.saturating_add(held).saturating_add(self.scratch.max(scratch));
         if total > self.limits.memory_bytes { Err(total) } else { Ok(total) }
+    }
+
+    fn grow_pool(&mut self, pool: &'static str, bytes: u64) -> Result<(), u64> {
+        let known = self.pools.iter().position(|&(name, _)| name == pool).unwrap_or_else(|| {
+            self.pools.push((pool, 0));
+            self.pools.len() - 1
+        });
+        let growth = bytes.saturating_sub(self.pools[known].1);
+        self.take(growth, 0)?;
+        self.pools[known].1 += growth;
+        Ok(())
     }
 
     /// Refuses with the total that there would be.

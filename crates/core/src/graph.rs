@@ -4,7 +4,7 @@ use std::fmt;
 
 use crate::dynamic::{Dimension, Dimensions, all_agree};
 use crate::layers::{Operands, ReadSizes};
-use crate::{Dim, Encoding, Error, Layer, NodeView, Size, Tensor, TensorInfo};
+use crate::{Dim, Encoding, Error, Layer, NodeView, Shape, Size, Tensor, TensorInfo};
 
 /// A tensor of one [`Graph`]: an input, a constant, or a layer's result.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -411,6 +411,33 @@ impl Graph {
     pub fn describe(&self, info: &TensorInfo) -> String {
         let names: Vec<_> = info.dims().iter().map(|&size| self.dimension_name(size)).collect();
         format!("{}[{}]", info.data_type(), names.join(","))
+    }
+}
+
+/// Changes that keep the graph valid only together. See [`Resolver`](crate::dynamic::Resolver).
+impl Graph {
+    /// `None` if the value's encoding does not allow the shape.
+    pub(crate) fn set_shape(&mut self, value: ValueId, shape: Shape) -> Option<()> {
+        let (Value::Given(info) | Value::Result { info, .. }) = &mut self.values[value.0] else { return None };
+        info.set_shape(shape).ok()
+    }
+
+    pub(crate) fn set_constant(&mut self, value: ValueId, tensor: Tensor) {
+        self.values[value.0] = Value::Constant(tensor.into_shared());
+    }
+
+    /// Overwrites the [sizes](crate::dynamic::sizes_of) in a layer's descriptor.
+    pub(crate) fn set_sizes(&mut self, layer: usize, numbers: &[usize]) {
+        let mut numbers = numbers.iter();
+        self.nodes[layer].layer.for_each_size(|size| *size = (*numbers.next().expect("there is one for each")).into());
+    }
+
+    /// Whether a layer takes its operands, and gives the results that the graph has for it.
+    pub(crate) fn follows_shape_rule(&mut self, layer: usize) -> bool {
+        let node = self.node(layer);
+        let (mut descriptor, inputs, encodings) = (node.layer().clone(), node.inputs.clone(), node.encodings());
+        let results = self.infer(&mut descriptor, &inputs, &encodings);
+        results.is_ok_and(|inferred| inferred.results.iter().eq(self.node(layer).output_infos()))
     }
 }
 

@@ -35,9 +35,10 @@ mod graph;
 #[warn(clippy::disallowed_methods)]
 pub mod layers;
 mod limits;
-pub mod loan;
+mod loan;
 mod machine;
 mod mapping;
+mod meter;
 mod network;
 mod node_view;
 mod numbers;
@@ -55,7 +56,9 @@ mod tensor;
 mod tensor_info;
 mod work;
 
-pub use backend::{Backend, BackendError, BackendOptions, Executor, Inputs, Program, Step, ThreadPool};
+pub use backend::{
+    Backend, BackendError, BackendOptions, Executor, Inputs, Outputs, PreparedGraph, Program, Step, ThreadPool,
+};
 pub use budget::Budget;
 pub use buffer::{Buffer, Storage};
 pub use buffer_plan::BufferPlan;
@@ -71,6 +74,7 @@ pub use half::f16;
 pub use layers::Layer;
 pub use limits::{Limit, Limits};
 pub use mapping::FileAccess;
+pub use meter::Meter;
 pub use network::{Network, Signature};
 pub use node_view::NodeView;
 pub use port::Port;

@@ -16,10 +16,8 @@ struct Aligned {
 }
 
 impl Aligned {
-    fn zeros(info: &TensorInfo) -> Result<Self, Error> {
-        require_fixed(info)?;
-        let len = info.bytes();
-        let words = bytemuck::try_zeroed_vec(Self::words_for(len)).map_err(|()| Error::OutOfMemory(len))?;
+    fn zeros(len: usize, spare: usize) -> Result<Self, Error> {
+        let words = bytemuck::try_zeroed_vec(Self::words_for(len + spare)).map_err(|()| Error::OutOfMemory(len))?;
         Ok(Self::within(words, len))
     }
 
@@ -81,7 +79,8 @@ pub struct Tensor {
 impl Tensor {
     /// A tensor whose bytes are all zero.
     pub fn zeros(info: TensorInfo) -> Result<Self, Error> {
-        Ok(Self { data: Data::Owned(Aligned::zeros(&info)?), info })
+        require_fixed(&info)?;
+        Ok(Self { data: Data::Owned(Aligned::zeros(info.bytes(), 0)?), info })
     }
 
     /// A copy of plain values.
@@ -154,7 +153,9 @@ impl Tensor {
             _ => false,
         };
         if !has_room {
-            self.data = Data::Owned(Aligned::zeros(info)?);
+            // One that has grown a little, as a KV cache does at each token, is likely to grow again.
+            let spare = if self.capacity() >= info.bytes() / 2 { info.bytes() / 8 } else { 0 };
+            self.data = Data::Owned(Aligned::zeros(info.bytes(), spare)?);
         }
         self.info = info.clone();
         // Not every byte is a bool.
@@ -162,6 +163,12 @@ impl Tensor {
             self.bytes_mut().fill(0);
         }
         Ok(())
+    }
+
+    /// Whether its bytes are [borrowed](Self::borrowing).
+    #[inline]
+    pub fn is_borrowed(&self) -> bool {
+        matches!(self.data, Data::Borrowed(_))
     }
 
     /// The bytes that it has room for. After [`Self::recycle`], those may be far more than its values take.

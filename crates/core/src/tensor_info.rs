@@ -67,6 +67,15 @@ impl TensorInfo {
         Self::new(shape, self.encoding.clone())
     }
 
+    pub(crate) fn set_shape(&mut self, shape: Shape) -> Result<(), Error> {
+        // Only these can be refused.
+        if self.channel_axis().is_some() || usize::BITS < 64 {
+            self.with_shape(shape)?;
+        }
+        self.dims = shape.into();
+        Ok(())
+    }
+
     /// The same encoding with other sizes, which may be dynamic.
     pub fn with_dims(&self, dims: impl AsRef<[Size]>) -> Result<Self, Error> {
         Self::sized(dims, self.encoding.clone())

@@ -1,7 +1,8 @@
 use std::sync::Arc;
 
-use ulna_core::{Backend, BackendError, BackendOptions, Graph, NodeView, Program};
+use ulna_core::{Backend, BackendError, BackendOptions, Graph, NodeView, PreparedGraph, Program};
 
+use crate::lower::{Lowering, Refusal};
 use crate::program::CpuProgram;
 use crate::{Kernels, lower};
 
@@ -48,7 +49,27 @@ impl Backend for CpuBackend {
 
     fn compile(&self, graph: &Graph, options: &BackendOptions) -> Result<Arc<dyn Program>, BackendError> {
         let kernels = self.kernels.clone().map_err(BackendError::new)?;
-        Ok(Arc::new(CpuProgram::compile(kernels, graph, options)?))
+        let mut lowering = Lowering::new(kernels, graph, options, false)?;
+        Ok(Arc::new(CpuProgram::new(&mut lowering, graph, options)?))
+    }
+
+    fn prepare(&self, graph: &Graph, options: &BackendOptions) -> Option<Box<dyn PreparedGraph>> {
+        let kernels = *self.kernels.as_ref().ok()?;
+        Some(Box::new(Lowering::new(kernels, graph, options, true).ok()?))
+    }
+}
+
+impl PreparedGraph for Lowering {
+    fn specialize(
+        &mut self,
+        graph: &Graph,
+        options: &BackendOptions,
+    ) -> Result<Option<Arc<dyn Program>>, BackendError> {
+        match CpuProgram::new(self, graph, options) {
+            Ok(program) => Ok(Some(Arc::new(program))),
+            Err(Refusal::Unsupported(_)) => Ok(None),
+            Err(Refusal::Failed(error)) => Err(error.into()),
+        }
     }
 }
 
@@ -83,6 +104,14 @@ macro_rules! delegate_backend {
                 options: &ulna_core::BackendOptions,
             ) -> Result<std::sync::Arc<dyn ulna_core::Program>, ulna_core::BackendError> {
                 self.0.compile(graph, options)
+            }
+
+            fn prepare(
+                &self,
+                graph: &ulna_core::Graph,
+                options: &ulna_core::BackendOptions,
+            ) -> Option<Box<dyn ulna_core::PreparedGraph>> {
+                self.0.prepare(graph, options)
             }
         }
     };

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
-use ulna_core::{BackendError, Cancellation, Executor, Inputs, Program, Shared, Step, Tensor};
+use ulna_core::{BackendError, Cancellation, Executor, Inputs, Outputs, Program, Shared, Step, Tensor};
 
 use crate::profile;
 use crate::program::CpuProgram;
@@ -20,16 +20,9 @@ impl Program for CpuProgram {
 
     fn executor_in(self: Arc<Self>, session: &Shared) -> Result<Box<dyn Executor>, BackendError> {
         let workspace = session.get::<SessionWorkspace>();
-        {
-            let mut current = lock(&workspace);
-            let has = current.as_ref().map(|workspace| workspace.footprint).unwrap_or_default();
-            let needs = has.union(self.footprint);
-            if has != needs {
-                // A session that grows after it has run is likely to grow again.
-                let has_run = current.as_ref().is_some_and(|workspace| workspace.epoch > 0);
-                *current =
-                    Some(Workspace::new(if has_run { needs.with_headroom(has) } else { needs }, self.helpers.clone())?);
-            }
+        match &mut *lock(&workspace) {
+            Some(current) => current.grow(self.footprint, &self.helpers)?,
+            none => *none = Some(Workspace::new(self.footprint, self.helpers.clone())?),
         }
         let addresses = Vec::with_capacity(self.outputs.len());
         Ok(Box::new(CpuExecutor { program: self, workspace, addresses, cancellation: session.get() }))
@@ -53,6 +46,10 @@ struct CpuExecutor {
 
 impl Executor for CpuExecutor {
     fn run(&mut self, inputs: Inputs<'_>, outputs: &mut [Tensor]) -> Result<(), BackendError> {
+        self.run_into(inputs, outputs.into())
+    }
+
+    fn run_into(&mut self, inputs: Inputs<'_>, outputs: Outputs<'_>) -> Result<(), BackendError> {
         let mut workspace = lock(&self.workspace);
         let workspace = workspace.as_mut().expect("it was made with the executor");
         run_chains(&self.program, workspace, &mut self.addresses, &self.cancellation, inputs, outputs, || {})
@@ -66,7 +63,8 @@ impl Executor for CpuExecutor {
         let mut marks = Vec::with_capacity(program.chains.len() + 1);
         marks.push(Instant::now());
         let mark = || marks.push(Instant::now());
-        let outcome = run_chains(program, workspace, &mut self.addresses, &self.cancellation, inputs, outputs, mark);
+        let outcome =
+            run_chains(program, workspace, &mut self.addresses, &self.cancellation, inputs, outputs.into(), mark);
         let times: Vec<_> = workspace.scratch.iter().map(|worker| std::mem::take(&mut lock(worker).times)).collect();
         outcome.map(|()| profile::steps(program, &marks, &times))
     }
@@ -79,7 +77,7 @@ fn run_chains(
     addresses: &mut Vec<Address>,
     cancellation: &Cancellation,
     inputs: Inputs<'_>,
-    outputs: &mut [Tensor],
+    outputs: Outputs<'_>,
     mut after_each: impl FnMut(),
 ) -> Result<(), BackendError> {
     let Workspace { arena, scratch, workers, epoch, .. } = workspace;

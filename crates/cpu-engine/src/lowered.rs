@@ -67,14 +67,15 @@ impl Operand {
 pub type LayerKinds = SmallVec<[&'static str; 2]>;
 
 /// The layers whose time a profile gives to an operation.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Attribution {
     pub layers: LayerKinds,
     pub multiply_adds: u64,
 }
 
+#[derive(Clone)]
 pub struct LoweredOp {
-    pub operation: Box<dyn Operation>,
+    pub operation: Arc<dyn Operation>,
     pub properties: Properties,
     pub inputs: SmallVec<[Operand; 2]>,
     /// The buffer that it fills. No other operation does.
@@ -96,6 +97,10 @@ impl LoweredGraph {
 
     pub fn output_of(&self, op: usize) -> &Buffer {
         &self.buffers[self.ops[op].output]
+    }
+
+    pub fn name_of(&self, op: usize) -> String {
+        self.ops[op].operation.name_for(self.output_of(op).len)
     }
 
     pub fn remove_dead_ops(&mut self) {

@@ -19,7 +19,7 @@ pub fn steps(program: &CpuProgram, marks: &[Instant], times: &[Vec<Duration>]) -
             let read: usize = op.inputs.iter().map(|input| input.len() * input.element_type().size()).sum();
             let mut step = Step::default();
             step.layers = op.attribution.layers.to_vec();
-            step.kernel = format!("{}{}", if link > 0 { "+ " } else { "" }, op.operation.name());
+            step.kernel = format!("{}{}", if link > 0 { "+ " } else { "" }, program.graph.name_of(member));
             step.multiply_adds = op.attribution.multiply_adds;
             step.integer = op.properties.role == Role::IntegerMultiplyAdds;
             step.bytes = (read + op.properties.weight_bytes + program.graph.output_of(member).bytes()) as u64;

@@ -2,19 +2,19 @@
 
 use std::sync::{Mutex, PoisonError};
 
-use ulna_core::{BackendError, BackendOptions, Binding, DataType, Graph};
+use ulna_core::{BackendOptions, Binding, DataType, Graph};
 
+use crate::arena;
 use crate::blocking::Blocking;
 use crate::chain::Chain;
 use crate::cores::Cores;
-use crate::lower::lower;
+use crate::lower::{Lowering, Refusal};
 use crate::lowered::{Location, LoweredGraph};
 use crate::route::Route;
 use crate::schedule::schedule;
 use crate::weights::WeightCache;
 use crate::workers::Helpers;
 use crate::workspace::Footprint;
-use crate::{Kernels, arena};
 
 const MOST_THREADS: usize = 256;
 
@@ -48,16 +48,14 @@ pub struct CpuProgram {
 }
 
 impl CpuProgram {
-    pub fn compile(
-        kernels: &'static dyn Kernels,
-        source: &Graph,
-        options: &BackendOptions,
-    ) -> Result<Self, BackendError> {
+    /// Lowers and schedules a graph at its present sizes.
+    pub fn new(lowering: &mut Lowering, source: &Graph, options: &BackendOptions) -> Result<Self, Refusal> {
+        let kernels = lowering.kernels;
         let _span = tracing::debug_span!("compile", kernels = kernels.name()).entered();
         let model = options.shared.get::<Mutex<ModelState>>();
         let mut model = model.lock().unwrap_or_else(PoisonError::into_inner);
         let threads = options.threads.unwrap_or_else(|| model.cores.fast()).clamp(1, MOST_THREADS);
-        let graph = lower(kernels, source, options, &mut model.weights)?;
+        let graph = lowering.lower(source, options, &mut model.weights)?;
         let chains = schedule(&graph, threads, Blocking::of_this_processor());
         let (offsets, arena_bytes) = place(&graph, &chains);
         let routes = graph.ops.iter().map(|op| Route::new(&graph, op, &offsets)).collect();
@@ -89,7 +87,7 @@ impl CpuProgram {
     }
 
     pub fn name_of(&self, chain: &Chain) -> String {
-        chain.members.iter().map(|&member| self.graph.ops[member].operation.name()).collect::<Vec<_>>().join(" + ")
+        chain.members.iter().map(|&member| self.graph.name_of(member)).collect::<Vec<_>>().join(" + ")
     }
 }
 

@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use smallvec::SmallVec;
+
 use crate::element::ElementType;
 use crate::lowered::{Buffer, Location, LoweredGraph, LoweredOp};
 
@@ -15,7 +17,7 @@ pub struct Place {
 }
 
 pub struct Route {
-    pub inputs: Box<[Place]>,
+    pub inputs: SmallVec<[Place; 2]>,
     pub output: Place,
 }
 

@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use ulna_core::{BackendError, Inputs, Tensor};
+use ulna_core::{BackendError, Inputs, Outputs, TensorInfo};
 
 use crate::chain::Chain;
 use crate::element::Elements;
@@ -37,19 +37,19 @@ impl<'a> Run<'a> {
     pub fn new(
         program: &'a CpuProgram,
         inputs: Inputs<'a>,
-        outputs: &'a mut [Tensor],
+        mut outputs: Outputs<'a>,
         arena: &'a mut [u8],
         addresses: &'a mut Vec<Address>,
     ) -> Result<Self, BackendError> {
-        let form = |tensor: &Tensor| (tensor.data_type(), tensor.bytes().len() / tensor.data_type().size());
-        if !inputs.iter().map(form).eq(program.inputs.iter().copied())
-            || !outputs.iter().map(form).eq(program.outputs.iter().copied())
+        let form = |info: &TensorInfo| (info.data_type(), info.elements());
+        if !inputs.iter().map(|input| form(input.info())).eq(program.inputs.iter().copied())
+            || !outputs.infos().map(form).eq(program.outputs.iter().copied())
         {
             return Err(BackendError::new("the tensors are not those that the partition was compiled for"));
         }
         assert!(arena.len() >= program.footprint.arena_bytes);
         addresses.clear();
-        addresses.extend(outputs.iter_mut().map(|output| Address(output.bytes_mut().as_mut_ptr())));
+        addresses.extend(outputs.bytes_mut().map(|bytes| Address(bytes.as_mut_ptr())));
         Ok(Self { program, inputs, outputs: addresses, arena: Address(arena.as_mut_ptr()), written: PhantomData })
     }
 

@@ -158,6 +158,9 @@ impl Scheduler<'_> {
         let threads = self.busy_threads(&members);
         let properties = self.properties(last);
         let len = self.len(last);
+        if threads == 1 && members.len() == 1 {
+            return Chain { members, cuts: smallvec![0, len], parts: 1, band_bytes: SmallVec::new() };
+        }
         let most = self.most_bands(&members);
         let between: usize = members[..members.len() - 1].iter().map(|&member| self.bytes(member)).sum();
         let mut bands = between.div_ceil(self.blocking.bands).clamp(1, most);

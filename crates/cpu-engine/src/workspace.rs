@@ -75,21 +75,58 @@ pub struct Workspace {
 
 impl Workspace {
     pub fn new(footprint: Footprint, helpers: Helpers) -> Result<Self, Error> {
-        let mut allocator = Allocator::default();
-        // The programs have counted this memory already.
-        allocator.expect(footprint.bytes(), &Budget::default());
-        let scratch = (0..footprint.workers).map(|_| {
-            let memory = allocator.take(footprint.scratch_bytes)?;
-            Ok(Mutex::new(WorkerScratch { memory, held: Default::default(), epoch: 0, times: Vec::new() }))
-        });
+        let mut allocator = allocator_for(footprint.bytes());
         Ok(Self {
-            scratch: scratch.collect::<Result<_, Error>>()?,
+            scratch: take_scratch(&mut allocator, footprint)?,
             arena: allocator.take(footprint.arena_bytes)?,
             workers: Workers::new(footprint.workers, helpers),
             footprint,
             epoch: 0,
         })
     }
+
+    /// Makes room for a program. A part that is large enough stays, as its pages have been faulted in.
+    pub fn grow(&mut self, needs: Footprint, helpers: &Helpers) -> Result<(), Error> {
+        let has = self.footprint;
+        let needs = has.union(needs);
+        if needs == has {
+            return Ok(());
+        }
+        // While a session is being made, nothing has been touched, and one mapping for all makes the most of huge pages.
+        if self.epoch == 0 {
+            *self = Self::new(needs, helpers.clone())?;
+            return Ok(());
+        }
+        // A session that grows after it has run is likely to grow again.
+        let needs = needs.with_headroom(has);
+        if needs.arena_bytes > has.arena_bytes {
+            self.arena = allocator_for(needs.arena_bytes).take(needs.arena_bytes)?;
+        }
+        if needs.scratch_bytes > has.scratch_bytes || needs.workers > has.workers {
+            self.scratch = take_scratch(&mut allocator_for(needs.workers * needs.scratch_bytes), needs)?;
+        }
+        if needs.workers > has.workers {
+            self.workers = Workers::new(needs.workers, helpers.clone());
+        }
+        self.footprint = needs;
+        Ok(())
+    }
+}
+
+fn allocator_for(bytes: usize) -> Allocator {
+    let mut allocator = Allocator::default();
+    // The programs have counted this memory already.
+    allocator.expect(bytes, &Budget::default());
+    allocator
+}
+
+fn take_scratch(allocator: &mut Allocator, footprint: Footprint) -> Result<Vec<Mutex<WorkerScratch>>, Error> {
+    let mut all = Vec::new();
+    for _ in 0..footprint.workers {
+        let memory = allocator.take(footprint.scratch_bytes)?;
+        all.push(Mutex::new(WorkerScratch { memory, held: Default::default(), epoch: 0, times: Vec::new() }));
+    }
+    Ok(all)
 }
 
 #[cfg(test)]

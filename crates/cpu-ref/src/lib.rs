@@ -38,7 +38,7 @@ pub fn evaluate(node: NodeView<'_>, inputs: &[&Tensor]) -> Result<Vec<Tensor>> {
     }
     let outputs: Vec<_> = node.output_infos().collect();
     memory::check_room(node)?;
-    layers::compute(node.layer(), inputs, &outputs).map_err(|reason| match reason.out_of_memory() {
+    layers::compute(node.layer(), inputs, &outputs).map_err(|reason| match reason.outside_cause() {
         Some(_) => reason,
         None => BackendError::new(format!("{node}: {reason}")),
     })

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use ulna_core::{BackendRegistry, Binding, Budget, Graph, Network, NodeView, Shape, Signature};
 
 use crate::compile::{Backends, Entry, LruCache};
-use crate::run::Usage;
 use crate::{Error, Interface, Options, Port, Session};
 
 /// How many graphs of one signature a model keeps for fixed dimensions that were resized.
@@ -17,7 +16,8 @@ pub(crate) struct Compiled {
     entries: Vec<(Arc<Entry>, LruCache<Entry, KEPT_VARIANTS>)>,
     pub options: Options,
     pub backends: Backends,
-    pub usage: Usage,
+    /// What it takes, with one session at the default shapes.
+    pub budget: Budget,
     warnings: Vec<String>,
 }
 
@@ -36,14 +36,14 @@ impl Model {
         let mut states = HashSet::new();
         for signature in network.signatures() {
             let fixed = specialized(signature, options)?;
-            let prepared = options.prepare(fixed.as_ref().unwrap_or(&signature.graph), &budget)?;
-            let (entry, mut report) = Entry::compile(&prepared, options, &backends, &budget)?;
+            let optimized = options.optimized(fixed.as_ref().unwrap_or(&signature.graph), &budget)?;
+            let (entry, mut report) = Entry::compile(&optimized, options, &backends, &budget)?;
             entries.push((Arc::new(entry), LruCache::default()));
             warnings.append(&mut report.warnings);
             interfaces.push(Interface {
                 name: signature.name.clone(),
-                inputs: ports(&prepared.graph, &signature.graph, Graph::inputs),
-                outputs: ports(&prepared.graph, &signature.graph, Graph::outputs),
+                inputs: ports(&optimized.graph, &signature.graph, Graph::inputs),
+                outputs: ports(&optimized.graph, &signature.graph, Graph::outputs),
                 partitions: report.partitions,
             });
             for state in signature.graph.states().iter().filter(|state| states.insert(&state.name)) {
@@ -55,8 +55,7 @@ impl Model {
         if options.source.is_none() && entries.iter().all(|(entry, _)| !entry.plan.is_dynamic) {
             backends.forget_weights();
         }
-        let (options, usage) = (options.clone(), Usage::from(&budget));
-        Ok(Self(Arc::new(Compiled { interfaces, entries, options, backends, usage, warnings })))
+        Ok(Self(Arc::new(Compiled { interfaces, entries, options: options.clone(), backends, budget, warnings })))
     }
 
     /// Working memory and fresh state for running the model, with the first signature selected.
@@ -123,7 +122,7 @@ impl Model {
         let (loaded, interface) = (self.entry(signature), &self.signatures()[signature]);
         options.limits.check_graph(graph)?;
         let budget = Budget::new(&options.limits);
-        let (entry, _) = Entry::compile(&options.prepare(graph, &budget)?, options, backends, &budget)?;
+        let (entry, _) = Entry::compile(&options.optimized(graph, &budget)?, options, backends, &budget)?;
         let encodings = graph.inputs().iter().map(|input| graph.info(input.value).encoding());
         let alike = encodings.eq(interface.inputs.iter().map(|port| port.info.encoding()))
             && graph.outputs().len() == interface.outputs.len()

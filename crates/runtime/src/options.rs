@@ -66,17 +66,17 @@ impl Options {
     }
 
     /// A graph as the backends are given it.
-    pub(crate) fn prepare<'a>(&self, graph: &'a Graph, budget: &Budget) -> Result<Prepared<'a>, Error> {
+    pub(crate) fn optimized<'a>(&self, graph: &'a Graph, budget: &Budget) -> Result<Optimized<'a>, Error> {
         if !self.optimize {
-            return Ok(Prepared { graph: Cow::Borrowed(graph), unfused: None });
+            return Ok(Optimized { graph: Cow::Borrowed(graph), unfused: None });
         }
         let simplified = simplify(graph, budget)?;
         if simplified.is_fixed() {
-            return Ok(Prepared { graph: Cow::Owned(finish(simplified, Fusions::All, budget)?), unfused: None });
+            return Ok(Optimized { graph: Cow::Owned(finish(simplified, Fusions::All, budget)?), unfused: None });
         }
         let graph = finish(simplified.clone(), Fusions::All, budget)?;
         let unfused = has_assumptions(&graph).then_some(simplified);
-        Ok(Prepared { graph: Cow::Owned(graph), unfused })
+        Ok(Optimized { graph: Cow::Owned(graph), unfused })
     }
 }
 
@@ -87,7 +87,7 @@ fn has_assumptions(graph: &Graph) -> bool {
 }
 
 /// An optimized graph.
-pub(crate) struct Prepared<'a> {
+pub(crate) struct Optimized<'a> {
     pub graph: Cow<'a, Graph>,
     /// What it was before fusion, if the graph assumes sizes to be equal. The two share their constants.
     pub unfused: Option<Graph>,

@@ -3,7 +3,7 @@ use std::{fmt, mem};
 
 use ulna_core::{Cancellation, Graph, NodeView, Shared, Step, Tensor, TensorInfo};
 
-use crate::run::{Borrower, Invocation, Variables};
+use crate::run::{Invocation, Parked, Variables, run_with};
 use crate::{Borrow, Error, Interface, Key, Model, Port};
 
 /// One user of a [`Model`]: its inputs, outputs, working memory and state.
@@ -15,7 +15,8 @@ pub struct Session {
     /// Other signatures that have been selected before.
     parked: Vec<Invocation>,
     variables: Arc<Mutex<Variables>>,
-    borrower: Borrower,
+    /// Empty between runs on borrowed memory.
+    lent: Vec<Parked>,
 }
 
 impl Session {
@@ -25,7 +26,7 @@ impl Session {
 
     fn with(model: &Model, signature: usize, shared: &Shared, variables: Arc<Mutex<Variables>>) -> Result<Self, Error> {
         let selected = Invocation::new(model, signature, shared, &mut lock(&variables))?;
-        Ok(Self { selected, parked: Vec::new(), variables, borrower: Borrower::default() })
+        Ok(Self { selected, parked: Vec::new(), variables, lent: Vec::new() })
     }
 
     /// Selects the signature that further calls concern. All signatures share the session's state.
@@ -114,7 +115,7 @@ impl Session {
     /// Like [`Self::run`], with the caller's memory in the place of some inputs and outputs. Nothing is copied, and the
     /// session's own tensors for those stay as they were.
     pub fn run_with(&mut self, borrows: &mut [Borrow<'_>]) -> Result<(), Error> {
-        self.borrower.run(&mut self.selected, &mut lock(&self.variables), borrows)
+        run_with(&mut self.selected, &mut lock(&self.variables), borrows, &mut self.lent)
     }
 
     /// Like [`Self::run`], and tells how long each step of each partition took.

@@ -12,13 +12,15 @@ mod equalities;
 mod normal_form;
 mod polynomial;
 mod resolution;
+mod resolver;
 mod size;
 mod sizes;
 
 pub use self::dim::{Dim, Operation};
 pub use self::dimensions::{Dimension, Dimensions};
 pub use self::equalities::Equalities;
-pub use self::resolution::{resolve, symbols_of};
+pub use self::resolution::{resolve, sizes_of};
+pub use self::resolver::Resolver;
 pub(crate) use self::size::FromNumbers;
 pub use self::size::{Size, ToFixed};
 pub use self::sizes::Sizes;

@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use super::{Size, Sizes, dimensions_of};
 use crate::layers::{If, While};
-use crate::{Error, Graph, Layer, NodeView, Shape, Tensor};
+use crate::{Error, Graph, Layer, NodeView, Shape, Tensor, TensorInfo};
 
 /// A copy of a graph for inputs of some shapes, with real sizes in the place of its symbols. All shape rules run again,
 /// so this is where a size that the graph cannot take is refused. A layer that only tells sizes becomes a constant.
@@ -36,14 +36,15 @@ pub fn resolve(graph: &Graph, inputs: &[Shape], sizes: &mut Sizes) -> Result<Gra
 
 fn check_assumptions(graph: &Graph, sizes: &mut Sizes) -> Result<(), Error> {
     for node in graph.nodes() {
-        let Layer::AssumeSizes(layer) = node.layer() else { continue };
-        for &[a, b] in &layer.equal {
-            if !matches!((sizes.number(a), sizes.number(b)), (Ok(a), Ok(b)) if a == b) {
-                return Err(Error::Assumption(node.to_string()));
-            }
+        if matches!(node.layer(), Layer::AssumeSizes(layer) if !assumptions_hold(&layer.equal, sizes)) {
+            return Err(Error::Assumption(node.to_string()));
         }
     }
     Ok(())
+}
+
+pub(super) fn assumptions_hold(equal: &[[Size; 2]], sizes: &mut Sizes) -> bool {
+    equal.iter().all(|&[a, b]| matches!((sizes.number(a), sizes.number(b)), (Ok(a), Ok(b)) if a == b))
 }
 
 fn add(node: NodeView<'_>, sizes: &mut Sizes, fixed: &mut Graph) -> Result<(), Error> {
@@ -54,11 +55,13 @@ fn add(node: NodeView<'_>, sizes: &mut Sizes, fixed: &mut Graph) -> Result<(), E
         Layer::If(layer) => If::new(inner(&layer.then_branch)?, inner(&layer.else_branch)?).into(),
         Layer::While(layer) => While::new(inner(&layer.condition)?, inner(&layer.body)?).into(),
         Layer::ShapeOf(_) => {
-            let shape = fixed.info(node.inputs[0]).shape();
-            return add_constant(node, shape.iter().map(|&size| Ok(size as i64)), fixed).map_err(refusal);
+            let dims = fixed.info(node.inputs[0]).dims();
+            fixed.constant(tensor_of_sizes(node.output(0), &dims, sizes).map_err(refusal)?);
+            return Ok(());
         }
         Layer::WriteSizes(layer) => {
-            return add_constant(node, layer.sizes.iter().map(|&size| sizes.number(size)), fixed).map_err(refusal);
+            fixed.constant(tensor_of_sizes(node.output(0), &layer.sizes, sizes).map_err(refusal)?);
+            return Ok(());
         }
         layer => {
             let (mut layer, mut outcome) = (layer.clone(), Ok(()));
@@ -90,21 +93,16 @@ fn resolve_subgraph(node: NodeView<'_>, graph: &Graph, outer: &Graph) -> Result<
     }
 }
 
-fn add_constant(
-    node: NodeView<'_>,
-    numbers: impl Iterator<Item = Result<i64, String>>,
-    fixed: &mut Graph,
-) -> Result<(), String> {
-    let numbers = numbers.collect::<Result<Vec<_>, _>>()?;
-    let constant =
-        Tensor::zeros(node.output(0).clone()).and_then(|mut tensor| tensor.set_i64(&numbers).map(|()| tensor));
-    fixed.constant(constant.map_err(|error| error.to_string())?);
-    Ok(())
+pub(super) fn tensor_of_sizes(info: &TensorInfo, held: &[Size], sizes: &mut Sizes) -> Result<Tensor, String> {
+    let numbers = held.iter().map(|&size| sizes.number(size)).collect::<Result<Vec<_>, _>>()?;
+    let mut tensor = Tensor::zeros(info.clone()).map_err(|error| error.to_string())?;
+    tensor.set_i64(&numbers).map_err(|error| error.to_string())?;
+    Ok(tensor)
 }
 
-/// The dynamic sizes in a layer's descriptor.
-pub fn symbols_of(layer: &Layer) -> Vec<Size> {
-    let mut symbols = Vec::new();
-    layer.clone().for_each_size(|size| symbols.extend(size.is_dynamic().then_some(*size)));
-    symbols
+/// The sizes in a layer's descriptor that may be dynamic.
+pub fn sizes_of(layer: &Layer) -> Vec<Size> {
+    let mut sizes = Vec::new();
+    layer.clone().for_each_size(|size| sizes.push(*size));
+    sizes
 }

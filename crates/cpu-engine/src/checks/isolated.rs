@@ -8,7 +8,7 @@ use ulna_core::{Backend, BackendError, BackendOptions, Executor, Graph, Inputs, 
 use super::guard_pages::{Side, guarded};
 use crate::Kernels;
 use crate::element::Elements;
-use crate::lower::{lower, supports};
+use crate::lower::{Lowering, supports};
 use crate::lowered::{Location, LoweredGraph, LoweredOp};
 use crate::task::{Scratch, Source, Target, Task};
 use crate::weights::WeightCache;
@@ -33,11 +33,9 @@ impl Backend for Isolated {
     fn compile(&self, graph: &Graph, options: &BackendOptions) -> Result<Arc<dyn Program>, BackendError> {
         let tasks = options.threads.unwrap_or(1);
         let walk = |side| {
-            Ok(Walk {
-                lowered: guarded(side, || lower(self.0, graph, options, &mut WeightCache::default()))?,
-                side,
-                tasks,
-            })
+            let mut lowering = Lowering::new(self.0, graph, options, false)?;
+            let lowered = guarded(side, || lowering.lower(graph, options, &mut WeightCache::default()))?;
+            Ok(Walk { lowered, side, tasks })
         };
         Ok(Arc::new(Walks(Side::BOTH.into_iter().map(walk).collect::<Result<_, BackendError>>()?)))
     }

@@ -21,15 +21,25 @@ pub struct Offsets {
 }
 
 impl Offsets {
-    pub fn new(element_type: ElementType, positions: impl IntoIterator<Item = usize>) -> Self {
-        let offset = |position| u32::try_from(position * element_type.size()).expect("blocks are small");
-        let bytes: Box<[u32]> = positions.into_iter().map(offset).collect();
-        assert!(bytes.is_sorted() && !bytes.is_empty());
-        Self { element_type, bytes }
+    /// The positions of a grid, row by row. Each axis has a count and a stride.
+    pub fn grid(
+        element_type: ElementType,
+        (rows, row_stride): (usize, usize),
+        (columns, stride): (usize, usize),
+    ) -> Self {
+        let width = (columns - 1) * stride;
+        assert!(rows == 1 || width <= row_stride, "the positions do not rise");
+        let size = element_type.size();
+        u32::try_from(((rows - 1) * row_stride + width) * size).expect("blocks are small");
+        let mut bytes = Vec::with_capacity(rows * columns);
+        for row in 0..rows {
+            bytes.extend((0..columns).map(|column| ((row * row_stride + column * stride) * size) as u32));
+        }
+        Self { element_type, bytes: bytes.into() }
     }
 
     pub fn evenly(element_type: ElementType, count: usize, stride: usize) -> Self {
-        Self::new(element_type, (0..count).map(|index| index * stride))
+        Self::grid(element_type, (1, 0), (count, stride))
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
-use ulna_core::{DataType, Error, Graph, NodeView, ValueId};
+use ulna_core::{DataType, Error, Graph, NodeView, Tensor, ValueId};
 
 use crate::element::{ElementType, Scalar};
 use crate::lowered::{Attribution, Location, LoweredGraph, LoweredOp, Operand};
@@ -25,7 +25,7 @@ pub struct Builder<'a> {
     pub halves: Option<&'static dyn HalfKernels>,
     pub graph: &'a Graph,
     pub cache: &'a mut WeightCache,
-    lowered: LoweredGraph,
+    pub lowered: LoweredGraph,
     /// Where each value is, once it has been lowered.
     operands: Vec<Option<Operand>>,
     /// Float values in the width that they were not computed in.
@@ -88,12 +88,13 @@ impl<'a> Builder<'a> {
         }
         let tensor = self.graph.constant_value(value).expect("all other values are lowered before their use");
         let tensor = if tensor.data_type() == DataType::U8 { self.cache.signed(tensor) } else { tensor.clone() };
+        let operand = self.add_constant(tensor.into());
+        *self.operands[value.index()].insert(operand)
+    }
+
+    pub fn add_constant(&mut self, tensor: Arc<Tensor>) -> Operand {
         let (element_type, len) = (ElementType::internal(tensor.data_type()), tensor.info().elements());
-        *self.operands[value.index()].insert(self.lowered.add_buffer(
-            element_type,
-            len,
-            Location::Constant(tensor.into()),
-        ))
+        self.lowered.add_buffer(element_type, len, Location::Constant(tensor))
     }
 
     /// Adds an operation whose result has `len` elements.
@@ -109,13 +110,13 @@ impl<'a> Builder<'a> {
         inputs: &[Operand],
         len: usize,
     ) -> Operand {
-        self.push(element_type, Box::new(operation), inputs, len)
+        self.push(element_type, Arc::new(operation), inputs, len)
     }
 
     fn push(
         &mut self,
         element_type: ElementType,
-        operation: Box<dyn Operation>,
+        operation: Arc<dyn Operation>,
         inputs: &[Operand],
         len: usize,
     ) -> Operand {

@@ -30,7 +30,6 @@ pub fn packed_bytes(graph: &Graph) -> usize {
 /// [`packed_bytes`] gives.
 pub fn check_weights(
     graph: &Graph,
-    methods: &[Method<'_>],
     estimate: usize,
     cache: &mut WeightCache,
     options: &BackendOptions,
@@ -40,7 +39,9 @@ pub fn check_weights(
     if options.budget.check(estimate as u64, WHAT).is_ok() {
         return Ok(());
     }
-    let packing = graph.nodes().filter(|node| methods[node.index()].packs_weights() && node.multiply_adds() > 0);
+    let packing = graph
+        .nodes()
+        .filter(|&node| node.multiply_adds() > 0 && Method::of(node).is_ok_and(|method| method.packs_weights()));
     let mut least = 0;
     for weights in cache.unpacked(packing.filter_map(|node| node.constant(1)).collect()) {
         let bytes_each = match weights.data_type() {

@@ -1,6 +1,5 @@
 //! Finds float layers that can be computed along with the one before them.
 
-use foldhash::HashMap;
 use smallvec::smallvec;
 use ulna_core::layers::{ActivationFunction, BinaryOperation, Clamp, ElementwiseBinary};
 use ulna_core::{DataType, Graph, Layer, NodeView, ValueId};
@@ -11,6 +10,7 @@ use crate::gemm::{Activation, Precision};
 use crate::lowered::LayerKinds;
 
 /// What is computed along with a layer.
+#[derive(Clone)]
 pub struct Fusion {
     /// The kinds of the layer, and of those that it takes over.
     pub layers: LayerKinds,
@@ -53,6 +53,24 @@ impl Fusion {
             silu: false,
         }
     }
+
+    /// Whether what was found at other sizes is right at these: nothing is broadcast, and the algorithm has the epilogue.
+    pub fn holds(&self, node: NodeView<'_>, method: &Method<'_>, choices: Choices) -> bool {
+        if self.result == node.outputs[0] {
+            return true;
+        }
+        let mut values = [self.result].into_iter().chain(self.residual);
+        if values.any(|value| node.graph().info(value).elements() != node.output(0).elements()) {
+            return false;
+        }
+        match Host::of(node, method, choices) {
+            Some(Host::Gemm { residual, any_activation }) => {
+                (residual || self.residual.is_none()) && (any_activation || self.activation.as_clamp().is_some())
+            }
+            Some(Host::Sigmoid) => true,
+            None => false,
+        }
+    }
 }
 
 /// What a layer can take over.
@@ -88,53 +106,38 @@ impl Host {
     }
 }
 
-pub struct Fusions {
-    /// By the last layer of each group: the first one, and what it takes over.
-    groups: HashMap<usize, (usize, Fusion)>,
-    grouped: Vec<bool>,
-}
-
-impl Fusions {
-    pub fn find(graph: &Graph, methods: &[Method<'_>], choices: Choices) -> Self {
-        let uses = graph.use_counts();
-        let mut readers = vec![None; graph.value_count()];
-        for node in graph.nodes() {
-            node.inputs
-                .iter()
-                .filter(|input| uses[input.index()] == 1)
-                .for_each(|input| readers[input.index()] = Some(node));
+/// The layers that are lowered, each with what it takes over. A group has the place of its last layer, as only then are
+/// all its operands there.
+pub fn find(graph: &Graph, methods: &[Method<'_>], choices: Choices) -> Vec<(usize, Fusion)> {
+    let uses = graph.use_counts();
+    let mut only_readers = vec![None; graph.value_count()];
+    for node in graph.nodes() {
+        for input in node.inputs.iter().filter(|input| uses[input.index()] == 1) {
+            only_readers[input.index()] = Some(node);
         }
-        let mut this = Self { groups: HashMap::default(), grouped: vec![false; graph.nodes().len()] };
-        // Backwards, so that of two GEMMs which are added, the later one does it.
-        for first in graph.nodes().rev().filter(|node| node.output(0).data_type() == DataType::F32) {
-            if readers[first.outputs[0].index()].is_none() {
-                continue;
-            }
-            let Some(host) = Host::of(first, &methods[first.index()], choices) else { continue };
-            let (mut fusion, mut last) = (Fusion::alone(first), first);
-            while let Some(next) = readers[fusion.result.index()].filter(|next| !this.grouped[next.index()]) {
-                if next.output(0).elements() != first.output(0).elements() || !take_over(first, host, &mut fusion, next)
-                {
-                    break;
-                }
-                (this.grouped[first.index()], this.grouped[next.index()]) = (true, true);
-                (fusion.result, last) = (next.outputs[0], next);
-                fusion.layers.push(next.layer().kind());
-            }
-            if last.index() != first.index() {
-                this.groups.insert(last.index(), (first.index(), fusion));
-            }
-        }
-        this
     }
-
-    /// What to lower in a layer's place: nothing if it is in a group that ends later.
-    pub fn take<'a>(&mut self, graph: &'a Graph, node: NodeView<'a>) -> Option<(NodeView<'a>, Fusion)> {
-        if !self.grouped[node.index()] {
-            return Some((node, Fusion::alone(node)));
+    let mut steps = Vec::from_iter(graph.nodes().map(|node| Some((node.index(), Fusion::alone(node)))));
+    let mut grouped = vec![false; graph.nodes().len()];
+    // Backwards, so that of two GEMMs which are added, the later one does it.
+    for first in graph.nodes().rev().filter(|node| node.output(0).data_type() == DataType::F32) {
+        if only_readers[first.outputs[0].index()].is_none() {
+            continue;
         }
-        self.groups.remove(&node.index()).map(|(first, fusion)| (graph.node(first), fusion))
+        let Some(host) = Host::of(first, &methods[first.index()], choices) else { continue };
+        let (mut fusion, mut last) = (Fusion::alone(first), first.index());
+        while let Some(next) = only_readers[fusion.result.index()] {
+            let is_free = !grouped[next.index()] && next.output(0).elements() == first.output(0).elements();
+            if !is_free || !take_over(first, host, &mut fusion, next) {
+                break;
+            }
+            (grouped[first.index()], grouped[next.index()]) = (true, true);
+            steps[last] = None;
+            (fusion.result, last) = (next.outputs[0], next.index());
+            fusion.layers.push(next.layer().kind());
+        }
+        steps[last] = Some((first.index(), fusion));
     }
+    steps.into_iter().flatten().collect()
 }
 
 /// Extends a fusion by the only reader of its result, if it can.

@@ -1,7 +1,8 @@
 //! Turns a graph's layers into operations.
 //!
 //! `method` decides whether and how a layer is lowered, `algorithm` which kind of GEMM it gets, and `fusion` which of
-//! its readers it takes over. The other modules each lower one family of layers, through the `builder`.
+//! its readers it takes over. `steps` goes through the layers for each set of sizes, and `reuse` spares it most of them.
+//! The other modules each lower one family of layers, through the `builder`.
 
 mod algorithm;
 mod builder;
@@ -20,72 +21,27 @@ mod method;
 mod movement;
 mod recurrent;
 mod reduction;
+mod reuse;
 mod signal;
+mod steps;
 mod tables;
 mod transformer;
 
 use smallvec::{SmallVec, smallvec};
-use ulna_core::{BackendError, BackendOptions, Error, Graph, NodeView, Shape, Tensor};
+use ulna_core::{Error, NodeView};
 
 use self::algorithm::Choices;
 pub use self::algorithm::uses_winograd;
 use self::builder::Builder;
-use self::fusion::{Fusion, Fusions};
+use self::fusion::Fusion;
 use self::method::Method;
+pub use self::steps::{Lowering, Refusal};
 use self::tables::Tables;
-use crate::Kernels;
-use crate::lowered::{Attribution, Location, LoweredGraph, Operand};
-use crate::weights::WeightCache;
+use crate::lowered::Operand;
 
 /// Whether the engine takes a layer; if not, the reason. The answer is the same for every instruction set.
 pub fn supports(node: NodeView<'_>) -> Result<(), String> {
     Method::of(node).map(drop)
-}
-
-pub fn lower(
-    kernels: &'static dyn Kernels,
-    graph: &Graph,
-    options: &BackendOptions,
-    cache: &mut WeightCache,
-) -> Result<LoweredGraph, BackendError> {
-    let method = |node| Method::of(node).map_err(|reason| BackendError::new(format!("{node}: {reason}")));
-    let methods = graph.nodes().map(method).collect::<Result<Vec<_>, _>>()?;
-    let packed_bytes = footprint::packed_bytes(graph);
-    cache.expect(packed_bytes, &options.budget)?;
-    footprint::check_weights(graph, &methods, packed_bytes, cache, options)?;
-    let choices = Choices::new(kernels, options);
-    let (mut fusions, mut tables) = (Fusions::find(graph, &methods, choices), Tables::default());
-    let mut builder = Builder::new(kernels, graph, cache);
-    builder.halves = choices.halves;
-    for node in graph.nodes() {
-        // A fused group is lowered in the place of its last layer, when all its operands are there.
-        let Some((node, mut fusion)) = fusions.take(graph, node) else { continue };
-        let method = &methods[node.index()];
-        footprint::hold_tables(node, method, builder.cache, &options.budget)?;
-        builder.kernels = choices.kernels(node, method);
-        let (first_op, packed) = (builder.op_count(), builder.cache.packed());
-        let results = lower_layer(&mut builder, &mut tables, choices, node, method, &mut fusion)?;
-        builder.attribute(first_op, Attribution { layers: fusion.layers, multiply_adds: node.multiply_adds() });
-        let values = [fusion.result].into_iter().chain(node.outputs[1..].iter().copied());
-        values.zip(results).for_each(|(value, result)| builder.define(value, result));
-        if builder.cache.packed() > packed {
-            // A mapped file can now drop their pages.
-            (1..node.inputs.len()).filter_map(|input| node.constant(input)).for_each(Tensor::release);
-        }
-    }
-    for (index, output) in graph.outputs().iter().enumerate() {
-        builder.deliver(index, output.value);
-    }
-    let lowered = builder.finish();
-    // Operands that are written out stretched or padded are held to the size that any tensor may have.
-    lowered.buffers.iter().try_for_each(|buffer| Shape::new([buffer.len]).map(drop))?;
-    // With 32 bits, this keeps the sums that place them from overflowing.
-    let computed = lowered.buffers.iter().filter(|buffer| matches!(buffer.location, Location::Intermediate));
-    let bytes: u64 = computed.map(|buffer| buffer.len as u64 * buffer.element_type.size() as u64).sum();
-    if bytes > isize::MAX as u64 {
-        return Err(BackendError::new(format!("tensors of {bytes} bytes in all are too many for a 32-bit system")));
-    }
-    Ok(lowered)
 }
 
 /// Adds a layer's operations, and gives its results.

@@ -84,6 +84,10 @@ impl Tables {
         Some(builder.look_up(source, table))
     }
 
+    pub fn has(&self, value: ValueId) -> bool {
+        self.0.contains_key(&value)
+    }
+
     fn table_of(&self, builder: &mut Builder<'_>, value: ValueId) -> Option<Tabulated> {
         let info = builder.graph.info(value);
         self.0.get(&value).cloned().or_else(|| {

@@ -35,7 +35,11 @@ impl BlockDense {
 
 impl Operation for BlockDense {
     fn name(&self) -> String {
-        format!("block GEMM {}x{} to {}", self.m, self.k, self.weights.n)
+        self.name_for(self.m * self.weights.n)
+    }
+
+    fn name_for(&self, results: usize) -> String {
+        format!("block GEMM {}x{} to {}", results / self.weights.n, self.k, self.weights.n)
     }
 
     fn properties(&self) -> Properties {

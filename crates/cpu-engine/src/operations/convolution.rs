@@ -111,9 +111,12 @@ impl Convolution {
             block_rows -= block_rows % TILE_ROWS;
         }
 
-        let start = |at: usize| at / x.output * y.stride * row + at % x.output * x.stride * channels;
+        let starts = match x.output {
+            1 => Offsets::evenly(staged_type, block_rows, y.stride * row),
+            width => Offsets::grid(staged_type, (block_rows, y.stride * row), (width, x.stride * channels)),
+        };
         let per_filter_row = layout.shape().segments / y.size;
-        let segment = |at: usize| at / per_filter_row * y.dilation * row + at % per_filter_row * x.dilation * channels;
+        let segments = Offsets::grid(staged_type, (y.size, y.dilation * row), (per_filter_row, x.dilation * channels));
         let has_terms = matches!(arithmetic, Arithmetic::Integer { zero_point_gemm: Some(_), .. });
         let is_direct = geometry.is_pointwise() && !staged && !has_terms;
         Self {
@@ -123,8 +126,8 @@ impl Convolution {
             staged_row: staged.then_some(row),
             block_rows,
             most_direct: if is_direct { block_rows * geometry.output_row() } else { 0 },
-            starts: Offsets::new(staged_type, (0..block_rows * x.output).map(start)),
-            segments: Offsets::new(staged_type, (0..layout.shape().segments).map(segment)),
+            starts,
+            segments,
             weights,
         }
     }
@@ -276,6 +279,10 @@ impl Convolution {
 
 impl Operation for Convolution {
     fn name(&self) -> String {
+        self.name_for(self.geometry.y.output * self.geometry.output_row())
+    }
+
+    fn name_for(&self, results: usize) -> String {
         let kind = match (&self.arithmetic, self.weights.layout.format()) {
             (Arithmetic::DynamicRange(_), _) => "dynamic-range GEMM",
             (_, PackedFormat::F32) => "GEMM f32",
@@ -283,7 +290,7 @@ impl Operation for Convolution {
             (_, PackedFormat::Bf16) => "GEMM f32 by bf16",
             (_, PackedFormat::I8 { .. }) => "GEMM i8",
         };
-        format!("{kind} {}", self.geometry)
+        format!("{kind} {}", self.geometry.cut_to(results))
     }
 
     fn properties(&self) -> Properties {

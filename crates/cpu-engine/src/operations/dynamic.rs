@@ -129,7 +129,11 @@ impl DynamicDense {
 
 impl Operation for DynamicDense {
     fn name(&self) -> String {
-        format!("dynamic-range GEMM {}", self.geometry)
+        self.name_for(self.geometry.y.output * self.geometry.output_row())
+    }
+
+    fn name_for(&self, results: usize) -> String {
+        format!("dynamic-range GEMM {}", self.geometry.cut_to(results))
     }
 
     fn properties(&self) -> Properties {

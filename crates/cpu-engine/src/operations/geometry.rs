@@ -92,6 +92,15 @@ impl Geometry {
         self.y == Axis::pointwise(self.y.input) && self.x == Axis::pointwise(self.x.input)
     }
 
+    /// A GEMM with only the rows that give so many results. A convolution stays as it is.
+    pub fn cut_to(self, results: usize) -> Self {
+        if self.is_pointwise() {
+            Self::dense(results / self.output_channels, self.channels, self.output_channels)
+        } else {
+            self
+        }
+    }
+
     pub fn input_row(&self) -> usize {
         self.x.input * self.channels
     }

@@ -34,6 +34,11 @@ pub trait Operation: Send + Sync {
     /// Its name in profiles and traces.
     fn name(&self) -> String;
 
+    /// The same where it gives only so many results, as a dense layer does that was made for more rows.
+    fn name_for(&self, _results: usize) -> String {
+        self.name()
+    }
+
     fn properties(&self) -> Properties;
 
     /// The elements of an input that a range of results depends on, if that moves forward with the range.

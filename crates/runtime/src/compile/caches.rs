@@ -3,7 +3,7 @@
 //! A decoder's KV cache is longer at each token, but only its attention layers see that. So these get segments of their
 //! own, and the other segments keep their plans from token to token.
 
-use ulna_core::dynamic::{Dimension, Dimensions, dimensions_of, symbols_of};
+use ulna_core::dynamic::{Dimension, Dimensions, dimensions_of};
 use ulna_core::{Graph, Layer, NodeView, Size};
 
 use super::Backends;
@@ -86,8 +86,8 @@ fn has_weights(node: NodeView<'_>) -> bool {
     multiplies && node.constant(1).is_some()
 }
 
-/// The sizes of a layer's tensors, and the dynamic ones in its descriptor.
+/// The sizes of a layer's tensors, and those in its descriptor.
 fn sizes_of(node: NodeView<'_>) -> impl Iterator<Item = Size> {
     let shapes = node.input_infos().chain(node.output_infos()).flat_map(|info| info.dims().to_vec());
-    shapes.chain(symbols_of(node.layer()))
+    shapes.chain(ulna_core::dynamic::sizes_of(node.layer()))
 }

@@ -34,8 +34,8 @@ pub struct Report {
 }
 
 pub struct Compiler<'a> {
-    backends: &'a Backends,
-    options: BackendOptions,
+    pub backends: &'a Backends,
+    pub options: BackendOptions,
     /// The way to the graph that is being compiled.
     within: Vec<usize>,
     pub report: Report,
@@ -179,10 +179,7 @@ impl<'a> Compiler<'a> {
                         arena_bytes: program.added_arena_bytes(),
                     });
                 }
-                let summary = summarize(cut.graph.nodes(), id);
-                let kinds = summary.layers.clone();
-                let multiply_adds = summary.multiply_adds;
-                self.report.partitions.push(Partition { backend: id.into(), layers: kinds, multiply_adds });
+                let summary = self.report_partition(&cut.graph, id);
                 if backend.copies_tensors() {
                     builder.count_copies(cut.inputs.iter().chain(&cut.outputs));
                 }
@@ -191,7 +188,7 @@ impl<'a> Compiler<'a> {
             }
             Err(error) => {
                 // The next backend is as a rule `cpu-ref`, which needs more memory and is far slower.
-                if let Some(refusal) = error.past_limit().or(error.out_of_memory()) {
+                if let Some(refusal) = error.outside_cause() {
                     return Err(refusal.clone().into());
                 }
                 let failure = Refusal { backend: id.into(), reason: format!("compiling failed: {error}") };
@@ -199,6 +196,14 @@ impl<'a> Compiler<'a> {
                 self.place(builder, layers, &[failed, &[failure]].concat())
             }
         }
+    }
+
+    /// Adds a partition to the report, and gives it as one step of a profile.
+    pub fn report_partition(&mut self, graph: &Graph, backend: &str) -> Step {
+        let summary = summarize(graph.nodes(), backend);
+        let (layers, multiply_adds) = (summary.layers.clone(), summary.multiply_adds);
+        self.report.partitions.push(Partition { backend: backend.into(), layers, multiply_adds });
+        summary
     }
 
     fn add_control(&mut self, builder: &mut PlanBuilder<'_>, node: NodeView<'_>) -> Result<(), Error> {

@@ -6,14 +6,10 @@ use ulna_core::dynamic::all_agree;
 use ulna_core::{Budget, Dims, Graph, Shape, Tensor};
 
 use super::fallback::Unfused;
-use super::warm_up::{Visit, visit_segments};
+use super::visit::visit_segments;
 use super::{Backends, BoundOutput, Compiler, Plan, Report, Role, dynamic};
-use crate::options::Prepared;
+use crate::options::Optimized;
 use crate::{Error, Options, Port};
-
-/// Tried in turn for dimensions whose default of 1 is too small. The first is near the side of a usual image, since
-/// the form in which a convolution's weights are packed follows that. The second holds a window of sound.
-const TRIAL_SIZES: [usize; 2] = [256, 2048];
 
 pub struct Entry {
     pub plan: Arc<Plan>,
@@ -30,14 +26,14 @@ pub struct Entry {
 }
 
 impl Entry {
-    /// Compiles an optimized graph. A dynamic one is specialized for its default shapes, which packs its weights.
+    /// Compiles an optimized graph. A dynamic one is specialized for its default shapes.
     pub fn compile(
-        prepared: &Prepared<'_>,
+        optimized: &Optimized<'_>,
         options: &Options,
         backends: &Backends,
         budget: &Budget,
     ) -> Result<(Self, Report), Error> {
-        let graph = &*prepared.graph;
+        let graph = &*optimized.graph;
         let bindings = find_bindings(graph, options)?;
         let kept = options.keep_layers.then(|| with_all_results(graph)).transpose()?;
         let graph = kept.as_ref().unwrap_or(graph);
@@ -51,8 +47,13 @@ impl Entry {
         };
         let shapes = graph.inputs().iter().map(|input| graph.info(input.value).dims()).collect();
         let states = graph.states().iter().map(|state| (state.name.clone(), state.initial.clone())).collect();
-        let unfused = prepared.unfused.clone().map(Unfused::new);
+        let unfused = optimized.unfused.clone().map(Unfused::new);
         Ok((Self { plan, shapes, states, outputs: graph.outputs().len(), bindings, kept, unfused }, report))
+    }
+
+    /// The input that an output becomes after each run, if it is bound.
+    pub fn input_bound_to(&self, output: usize) -> Option<usize> {
+        self.bindings.iter().find(|binding| binding.output == output).map(|binding| binding.input)
     }
 
     pub fn has_fixed_inputs(&self) -> bool {
@@ -65,6 +66,7 @@ impl Entry {
     }
 }
 
+/// Specializes the segments whose shapes follow from the default ones, which packs their weights.
 fn plan_default_shapes(graph: &Graph, plan: &Plan, options: &Options, backends: &Backends) -> Result<Report, Error> {
     let inputs = Port::all(graph, graph.inputs());
     for input in &inputs {
@@ -72,56 +74,25 @@ fn plan_default_shapes(graph: &Graph, plan: &Plan, options: &Options, backends: 
     }
     let shapes: Vec<_> = inputs.iter().map(|input| input.info.shape()).collect();
     let (mut report, mut is_refused) = (Report::default(), false);
-    visit_segments(plan, &shapes, &mut |visit| match visit.segment.specialize(visit.shapes, visit.sizes, backends) {
-        Ok(specialized) => {
-            report.partitions.extend_from_slice(&specialized.report.partitions);
-            report.warnings.extend_from_slice(&specialized.report.warnings);
-            Ok(())
+    visit_segments(plan, &shapes, None, &mut |visit| {
+        match visit.segment.specialize(visit.shapes, visit.sizes, backends) {
+            Ok(specialized) => {
+                report.partitions.extend_from_slice(&specialized.report.partitions);
+                report.warnings.extend_from_slice(&specialized.report.warnings);
+            }
+            Err(error @ Error::Unsupported { .. }) => return Err(error),
+            Err(error) => {
+                // Another graph may take sizes that break an assumption, and a branch may never run.
+                let is_final = visit.is_sure_to_run && !is_refused && !error.is_broken_assumption();
+                if is_final && (options.check_default_shapes || error.limit().is_some()) {
+                    return Err(error);
+                }
+                is_refused |= visit.is_sure_to_run;
+            }
         }
-        Err(error @ Error::Unsupported { .. }) => Err(error),
-        // Another graph may take these sizes.
-        Err(error) if error.is_broken_assumption() => {
-            is_refused |= visit.certain;
-            Ok(())
-        }
-        Err(error) if visit.certain && !is_refused && (options.check_default_shapes || error.limit().is_some()) => {
-            Err(error)
-        }
-        Err(_) => {
-            is_refused |= visit.certain;
-            Ok(())
-        }
+        Ok(())
     })?;
-    if is_refused {
-        pack_at_trial_sizes(plan, &inputs, backends);
-    }
     Ok(report)
-}
-
-/// Spares the first run the packing of the weights. Nobody has asked for these shapes, so what fails is no error.
-fn pack_at_trial_sizes(plan: &Plan, inputs: &[Port], backends: &Backends) {
-    let mut specialize = |visit: Visit<'_>| match visit.segment.specialize(visit.shapes, visit.sizes, backends) {
-        Err(error) if visit.certain => Err(error),
-        _ => Ok(()),
-    };
-    for shapes in TRIAL_SIZES.into_iter().map_while(|size| trial_shapes(inputs, size)) {
-        if visit_segments(plan, &shapes, &mut specialize).is_ok() {
-            return;
-        }
-    }
-}
-
-/// The inputs' shapes with `size` for their dynamic dimensions of 1. First axes are batches and stay, if others can grow.
-fn trial_shapes(inputs: &[Port], size: usize) -> Option<Vec<Shape>> {
-    let can_grow = |input: &Port, axis: usize| input.dimensions[axis].is_some() && input.info.shape()[axis] == 1;
-    let has_any_from =
-        |first| inputs.iter().any(|input| (first..input.dimensions.len()).any(|axis| can_grow(input, axis)));
-    let first = [1, 0].into_iter().find(|&first| has_any_from(first))?;
-    let grown = |input: &Port| {
-        let size = |(axis, &own)| if axis >= first && can_grow(input, axis) { size } else { own };
-        Shape::new(Vec::from_iter(input.info.shape().iter().enumerate().map(size))).ok()
-    };
-    inputs.iter().map(grown).collect()
 }
 
 /// Those of the options' bindings for which the graph has both names.

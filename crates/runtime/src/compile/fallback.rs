@@ -9,7 +9,7 @@ use std::sync::Arc;
 use ulna_core::{Budget, Graph, Shape};
 
 use super::{Entry, LruCache};
-use crate::options::Prepared;
+use crate::options::Optimized;
 use crate::passes::{Fusions, finish};
 use crate::{Error, Model};
 
@@ -28,8 +28,8 @@ impl Unfused {
         let compile = || {
             let budget = Budget::new(&model.0.options.limits);
             let graph = Cow::Owned(finish(self.graph.clone(), Fusions::Proved, &budget)?);
-            let prepared = Prepared { graph, unfused: None };
-            Ok(Entry::compile(&prepared, &model.0.options, &model.0.backends, &budget)?.0)
+            let optimized = Optimized { graph, unfused: None };
+            Ok(Entry::compile(&optimized, &model.0.options, &model.0.backends, &budget)?.0)
         };
         self.entry.find_or_make(|_| true, compile)
     }

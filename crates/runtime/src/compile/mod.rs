@@ -17,8 +17,9 @@ pub mod fallback;
 mod lru_cache;
 pub mod partition;
 mod plan;
+mod prepared;
 mod segment;
-pub mod warm_up;
+pub mod visit;
 
 pub use self::backends::Backends;
 pub use self::builder::Role;

@@ -123,7 +123,7 @@ pub struct Stage {
     pub inputs: Vec<usize>,
     /// These slots follow all that the stage reads, so that the table splits into what it reads and what it writes.
     pub outputs: Range<usize>,
-    /// For each output, whether anything reads it.
+    /// For each output of a branch or a loop, whether anything reads it.
     pub outputs_read: Vec<bool>,
     /// The stage in a profile, if its program shows no steps of its own.
     pub summary: Step,
@@ -143,9 +143,9 @@ impl Stage {
     }
 
     pub fn failure(&self, cause: BackendError) -> Error {
-        match cause.out_of_memory().or(cause.cancelled()) {
-            Some(error) => error.clone().into(),
-            None => Error::Backend { backend: self.owner.clone(), cause },
+        match cause.outside_cause() {
+            Some(error) if error.limit().is_none() => error.clone().into(),
+            _ => Error::Backend { backend: self.owner.clone(), cause },
         }
     }
 }
@@ -176,6 +176,31 @@ pub struct Plan {
 }
 
 impl Plan {
+    /// One program, which runs on the caller's tensors for all of a graph's inputs and outputs.
+    pub fn of_program(graph: &Graph, program: Arc<dyn Program>, backend: &str, summary: Step, work: u64) -> Self {
+        let ports = graph.inputs().iter().chain(graph.outputs());
+        let slots = Vec::from_iter(ports.map(|port| Slot::Lent(graph.info(port.value).clone())));
+        let (inputs, outputs) = (0..graph.inputs().len(), graph.inputs().len()..slots.len());
+        let stage = Stage {
+            layer: 0,
+            owner: backend.into(),
+            action: Action::Program(program),
+            inputs: inputs.clone().collect(),
+            outputs: outputs.clone(),
+            outputs_read: Vec::new(),
+            summary,
+        };
+        Self {
+            slots,
+            stages: vec![stage],
+            inputs_read: vec![true; inputs.len()],
+            deliveries: vec![Delivery::Direct; outputs.len()],
+            outputs: outputs.collect(),
+            work,
+            ..Self::default()
+        }
+    }
+
     /// Gives the free dimensions the sizes that some inputs have.
     pub fn bind(&self, sizes: &mut Sizes, shapes: &[Shape]) -> Result<(), ulna_core::Error> {
         let declared = self.slots.iter().map(|slot| slot.info().dims());

@@ -1,13 +1,13 @@
 //! Layers whose shapes are all known before the first of them runs, and so are planned together.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
-use ulna_core::dynamic::{Dimensions, Sizes, resolve, symbols_of};
+use ulna_core::dynamic::{Dimensions, Resolver, Sizes, resolve, sizes_of};
 use ulna_core::{Budget, Graph, NodeView, Shape, Size};
 
+use super::prepared::Prepared;
 use super::{Backends, BoundOutput, Compiler, LruCache, Plan, Report};
 use crate::Error;
-use crate::run::Usage;
 
 /// How many plans of one segment a model keeps, besides those that its sessions are using.
 const KEPT_PLANS: usize = 8;
@@ -19,7 +19,14 @@ pub struct Segment {
     /// The dynamic sizes in its descriptors. With the shapes of its inputs, they decide the plan.
     symbols: Vec<Size>,
     bindings: Vec<BoundOutput>,
-    plans: Arc<LruCache<Specialized, KEPT_PLANS>>,
+    compiled: Arc<Compiled>,
+}
+
+/// What segments that compute the same share.
+#[derive(Default)]
+struct Compiled {
+    prepared: Mutex<Option<Prepared>>,
+    plans: LruCache<Specialized, KEPT_PLANS>,
 }
 
 /// A segment at one set of shapes.
@@ -27,23 +34,25 @@ pub struct Specialized {
     shapes: Vec<Shape>,
     numbers: Vec<Option<i64>>,
     pub plan: Arc<Plan>,
-    pub usage: Usage,
+    /// What the plan and one frame for it take.
+    pub budget: Budget,
     pub report: Report,
 }
 
 impl Segment {
     pub fn new(graph: Graph, layers: Vec<usize>, bindings: Vec<BoundOutput>) -> Self {
         let dynamic = graph.nodes().filter(|node| !node.is_fixed());
-        let mut symbols: Vec<_> = dynamic.flat_map(|node| symbols_of(node.layer())).collect();
+        let mut symbols: Vec<_> =
+            dynamic.flat_map(|node| sizes_of(node.layer())).filter(|size| size.is_dynamic()).collect();
         symbols.sort_unstable_by_key(|&size| Dimensions::index_of(size));
         symbols.dedup();
-        Self { graph, layers, symbols, bindings, plans: Arc::default() }
+        Self { graph, layers, symbols, bindings, compiled: Arc::default() }
     }
 
     /// If one of some segments of the same graph computes the same, its plans serve this one too.
     pub fn share_plans_with_twin(&mut self, others: &[Arc<Self>]) {
         if let Some(twin) = others.iter().find(|other| other.is_twin_of(self)) {
-            self.plans = Arc::clone(&twin.plans);
+            self.compiled = Arc::clone(&twin.compiled);
         }
     }
 
@@ -60,13 +69,8 @@ impl Segment {
     }
 
     /// The graph with real sizes.
-    pub fn resolve(&self, shapes: &[Shape], sizes: &mut Sizes) -> Result<Graph, ulna_core::Error> {
-        resolve(&self.graph, shapes, sizes).map_err(|mut error| {
-            if let ulna_core::Error::Layer { index, .. } = &mut error {
-                *index = self.layers[*index];
-            }
-            error
-        })
+    pub fn resolve(&self, shapes: &[Shape], sizes: &mut Sizes) -> Result<Graph, Error> {
+        resolve(&self.graph, shapes, sizes).map_err(|error| self.locate(error))
     }
 
     /// Its plan for inputs of some shapes.
@@ -77,17 +81,44 @@ impl Segment {
         backends: &Backends,
     ) -> Result<Arc<Specialized>, Error> {
         let numbers: Vec<_> = self.numbers(sizes).collect();
-        if let Some(known) = self.plans.find(|known| known.shapes == shapes && known.numbers == numbers) {
+        if let Some(known) = self.compiled.plans.find(|known| known.shapes == shapes && known.numbers == numbers) {
             return Ok(known);
         }
         let _span = tracing::debug_span!("plan").entered();
-        let graph = self.resolve(shapes, sizes)?;
-        backends.limits.check_graph(&graph)?;
         let budget = Budget::new(&backends.limits);
         let mut compiler = Compiler::new(backends, &budget);
-        let plan = compiler.compile(&graph, &self.bindings)?;
-        let (usage, report) = (Usage::from(&budget), compiler.report);
-        Ok(self.plans.insert(Arc::new(Specialized { shapes: shapes.into(), numbers, plan, usage, report })))
+        let plan = self.compile(shapes, sizes, &mut compiler)?;
+        let report = compiler.report;
+        Ok(self.compiled.plans.insert(Arc::new(Specialized { shapes: shapes.into(), numbers, plan, budget, report })))
+    }
+
+    /// The preferred backend specializes what it has prepared. Where it cannot take all layers, they are assigned anew.
+    fn compile(&self, shapes: &[Shape], sizes: &mut Sizes, compiler: &mut Compiler<'_>) -> Result<Arc<Plan>, Error> {
+        // After a panic, the graph is given all its sizes again like any other time.
+        let mut prepared = self.compiled.prepared.lock().unwrap_or_else(PoisonError::into_inner);
+        let prepared = match &mut *prepared {
+            Some(prepared) => {
+                prepared.resolver.resize(&self.graph, shapes, sizes).map_err(|error| self.locate(error))?;
+                prepared
+            }
+            none => {
+                let resolver = Resolver::new(&self.graph, shapes, sizes).map_err(|error| self.locate(error))?;
+                none.insert(Prepared::new(&self.graph, &self.bindings, resolver))
+            }
+        };
+        let work = prepared.resolver.checked_work(&compiler.backends.limits)?;
+        match prepared.specialize(work, compiler)? {
+            Some(plan) => Ok(plan),
+            None => compiler.compile(prepared.resolver.graph(), &self.bindings),
+        }
+    }
+
+    /// Makes an error name a layer by its position in the whole graph.
+    fn locate(&self, mut error: ulna_core::Error) -> Error {
+        if let ulna_core::Error::Layer { index, .. } = &mut error {
+            *index = self.layers[*index];
+        }
+        error.into()
     }
 
     /// Whether one of its plans is the one for inputs of some shapes.

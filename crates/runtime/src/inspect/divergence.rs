@@ -122,10 +122,10 @@ pub fn compare(
     // A comparison is of the numbers that the listed backends give, however slowly.
     let options = &Options { takes_last_resorts: true, ..options.clone() };
     let budget = Budget::new(&options.limits);
-    let prepared = options.prepare(graph, &budget)?;
+    let optimized = options.optimized(graph, &budget)?;
     // Both sides run this one graph, and have none to fall back on.
-    let proved = prepared.unfused.map(|unfused| finish(unfused, Fusions::Proved, &budget)).transpose()?;
-    let graph = proved.as_ref().unwrap_or(&prepared.graph);
+    let proved = optimized.unfused.map(|unfused| finish(unfused, Fusions::Proved, &budget)).transpose()?;
+    let graph = proved.as_ref().unwrap_or(&optimized.graph);
     let candidate = Side::new(registry, options.clone())?;
     let mut options = Options { backends: reference.into_iter().map(Into::into).collect(), ..options.clone() };
     options.backend_options.allow_f16 = false;

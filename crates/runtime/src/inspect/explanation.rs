@@ -7,7 +7,7 @@ use ulna_core::{
     Backend, BackendError, BackendOptions, BackendRegistry, Budget, Cost, Dot, Executor, Graph, NodeView, Program,
 };
 
-use crate::compile::warm_up::visit_segments;
+use crate::compile::visit::visit_segments;
 use crate::compile::{Backends, Compiler, Placed, RUNTIME, Role, dynamic};
 use crate::passes::missed_fusions;
 use crate::{Error, Options, Port, Refusal};
@@ -60,12 +60,13 @@ pub struct Placement<'a> {
 }
 
 /// Compiles a graph as [`Model::compile`](crate::Model::compile) does, and tells what became of each layer. A layer
-/// that no backend takes is no error here. Dynamic dimensions are taken at their default sizes.
+/// that no backend takes is no error here. Dynamic dimensions are taken at their default sizes, and those that depend
+/// on the data as 1.
 pub fn explain(graph: &Graph, registry: &BackendRegistry, options: &Options) -> Result<Explanation, Error> {
     options.limits.check_graph(graph)?;
     let budget = Budget::new(&options.limits);
     let mut backends = Backends::new(registry, options)?;
-    let graph = options.prepare(graph, &budget)?.graph.into_owned();
+    let graph = options.optimized(graph, &budget)?.graph.into_owned();
     let listed = options.backends.iter().filter_map(|id| registry.get(id));
     let listed: Vec<_> = listed.map(|backend| (Arc::clone(backend), backend.availability().err())).collect();
     backends.available.push(Arc::new(Nobody(listed.clone())));
@@ -85,7 +86,7 @@ pub fn explain(graph: &Graph, registry: &BackendRegistry, options: &Options) -> 
     }
     let shapes: Vec<_> = Port::all(&graph, graph.inputs()).iter().map(|port| port.info.shape()).collect();
     let plan = dynamic::plan(&graph, Role::Entry { bindings: &[] }, &backends)?;
-    visit_segments(&plan, &shapes, &mut |visit| {
+    visit_segments(&plan, &shapes, Some(1), &mut |visit| {
         let Ok(resolved) = visit.segment.resolve(visit.shapes, visit.sizes) else { return Ok(()) };
         options.limits.check_graph(&resolved)?;
         explanation.add(&resolved, Compiler::new(&backends, &budget), &listed, |path| {

@@ -1,13 +1,13 @@
 //! Runs on the caller's memory.
 
-use std::mem::{replace, swap};
+#![allow(unsafe_code)]
+
+use std::mem::replace;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
 use bytemuck::Pod;
-use ulna_core::loan::{Lender, Scope};
 use ulna_core::{DataType, Element, Shape, Tensor, TensorInfo};
 
-use super::copying::placeholder;
 use super::{Invocation, Variables};
 use crate::{Error, Key};
 
@@ -58,123 +58,104 @@ impl<'a> Borrow<'a> {
 }
 
 /// A tensor of the session's while the caller's has its place.
-struct Parked {
+pub struct Parked {
     is_output: bool,
     position: usize,
     tensor: Tensor,
-    /// Where the caller's memory begins, and its length.
-    address: usize,
+    /// The bytes of the caller's memory.
     room: usize,
-    /// An output's shape after the run.
-    shape: Shape,
 }
 
-/// What a session keeps so that a run on borrowed memory allocates nothing.
-#[derive(Default)]
-pub struct Borrower {
-    lender: Lender,
-    parked: Vec<Parked>,
-}
-
-impl Borrower {
-    pub fn run(
-        &mut self,
-        invocation: &mut Invocation,
-        variables: &mut Variables,
-        borrows: &mut [Borrow<'_>],
-    ) -> Result<(), Error> {
-        let parked = &mut self.parked;
-        parked.clear();
-        borrows.iter_mut().for_each(|borrow| borrow.shape = None);
-        self.lender.scope(|scope| {
-            let lent = borrows.iter_mut().try_for_each(|borrow| lend(borrow, scope, invocation, parked));
-            let outcome = catch_unwind(AssertUnwindSafe(|| {
-                lent.and_then(|()| invocation.run(variables, None, |invocation| check_written(invocation, parked)))
-            }));
-            for parked in parked.iter_mut() {
-                let place = invocation.place(parked.is_output, parked.position);
-                swap(place, &mut parked.tensor);
-                parked.shape = parked.tensor.shape();
-                if !parked.is_output || parked.tensor.bytes().as_ptr().addr() == parked.address {
-                    parked.tensor = placeholder();
-                }
-            }
-            outcome.unwrap_or_else(|panic| {
-                invocation.drop_frame();
-                resume_unwind(panic)
-            })
-        })?;
-        for (borrow, parked) in borrows.iter_mut().zip(parked).filter(|(_, parked)| parked.is_output) {
-            borrow.shape = Some(parked.shape);
-            // A backend may have put a tensor of its own in the place of the caller's.
-            let own = replace(&mut parked.tensor, placeholder());
-            if let Memory::Output(room) = &mut borrow.memory {
-                room[..own.bytes().len()].copy_from_slice(own.bytes());
+/// Runs with the caller's memory in the place of some tensors. `parked` is kept so that this allocates nothing.
+pub fn run_with(
+    invocation: &mut Invocation,
+    variables: &mut Variables,
+    borrows: &mut [Borrow<'_>],
+    parked: &mut Vec<Parked>,
+) -> Result<(), Error> {
+    for borrow in borrows.iter_mut() {
+        borrow.shape = None;
+    }
+    let outcome = catch_unwind(AssertUnwindSafe(|| {
+        for borrow in borrows.iter_mut() {
+            // SAFETY: the tensor is dropped below. A run only moves it into a frame and back, and backends get it as
+            // `Inputs` or `Outputs`, out of which it cannot be moved.
+            unsafe { lend(borrow, invocation, parked)? };
+        }
+        invocation.run(variables, None, |invocation| check_written(invocation, parked))
+    }));
+    if outcome.is_err() {
+        // The panic may have left the caller's memory in a frame.
+        invocation.drop_frame();
+    }
+    for (borrow, parked) in borrows.iter_mut().zip(parked.drain(..)) {
+        let lent = replace(invocation.place(parked.is_output, parked.position), parked.tensor);
+        if parked.is_output && matches!(outcome, Ok(Ok(()))) {
+            borrow.shape = Some(lent.shape());
+            // An output that outgrew the slice on its way has memory of its own.
+            if !lent.is_borrowed()
+                && let Memory::Output(room) = &mut borrow.memory
+            {
+                room[..lent.bytes().len()].copy_from_slice(lent.bytes());
             }
         }
-        Ok(())
     }
+    outcome.unwrap_or_else(|panic| resume_unwind(panic))
 }
 
 /// Puts the caller's memory in the place of one of the session's tensors.
-fn lend<'data>(
-    borrow: &'data mut Borrow<'_>,
-    scope: &Scope<'_, 'data>,
-    invocation: &mut Invocation,
-    parked: &mut Vec<Parked>,
-) -> Result<(), Error> {
+///
+/// # Safety
+/// The tensor in that place must be dropped before the memory is used in any other way.
+unsafe fn lend(borrow: &mut Borrow<'_>, invocation: &mut Invocation, parked: &mut Vec<Parked>) -> Result<(), Error> {
     let is_output = matches!(borrow.memory, Memory::Output(_));
     let interface = invocation.interface();
     let (what, ports) = if is_output { ("output", &interface.outputs) } else { ("input", &interface.inputs) };
     let position = borrow.key.find(what, ports.iter().map(|port| &*port.name))?;
     let port = &ports[position];
-    let refusal = |reason: std::fmt::Arguments<'_>| {
-        Error::Options(format!("{what} {:?} cannot be borrowed: {reason}", port.name))
-    };
+    let refusal = |reason: &str| Error::Options(format!("{what} {:?} cannot be borrowed: {reason}", port.name));
     let data_type = port.info.data_type();
     if let Some(found) = borrow.data_type.filter(|&found| found != data_type) {
-        return Err(refusal(format_args!("it is {data_type}, but the slice holds {found}")));
+        return Err(refusal(&format!("it is {data_type}, but the slice holds {found}")));
     }
-    let is_bound = invocation
-        .entry
-        .bindings
-        .iter()
-        .any(|binding| position == if is_output { binding.output } else { binding.input });
-    if is_bound || parked.iter().any(|other| (other.is_output, other.position) == (is_output, position)) {
-        return Err(refusal(format_args!("it is bound, or given twice")));
+    let mut bound =
+        invocation.entry.bindings.iter().map(|binding| if is_output { binding.output } else { binding.input });
+    let is_repeated = parked.iter().any(|other| (other.is_output, other.position) == (is_output, position));
+    if is_repeated || bound.any(|bound| bound == position) {
+        return Err(refusal("it is bound, or given twice"));
     }
     let (tensor, room) = match &mut borrow.memory {
         Memory::Input { shape, bytes } => {
             let info = port.info.with_shape(shape)?;
             if info.bytes() != bytes.len() {
-                return Err(refusal(format_args!(
+                return Err(refusal(&format!(
                     "{info} takes {} bytes, but the slice has {}",
                     info.bytes(),
                     bytes.len()
                 )));
             }
-            (scope.read(info, bytes)?, bytes.len())
+            // SAFETY: the caller drops it in time.
+            (unsafe { Tensor::borrowing(info, bytes)? }, bytes.len())
         }
         Memory::Output(bytes) => {
-            let room = bytes.len();
-            (scope.write(TensorInfo::new([0], data_type)?, bytes)?, room)
+            let (info, room) = (TensorInfo::new([0], data_type)?, bytes.len());
+            // SAFETY: likewise.
+            (unsafe { Tensor::borrowing_mut(info, bytes)? }, room)
         }
     };
-    let address = tensor.bytes().as_ptr().addr();
     let tensor = replace(invocation.place(is_output, position), tensor);
-    parked.push(Parked { is_output, position, tensor, address, room, shape: Shape::default() });
+    parked.push(Parked { is_output, position, tensor, room });
     Ok(())
 }
 
 /// Fails the run if an output has found no room in the caller's memory.
 fn check_written(invocation: &Invocation, parked: &[Parked]) -> Result<(), Error> {
     for &Parked { position, room, .. } in parked.iter().filter(|parked| parked.is_output) {
-        let (name, output) = (&invocation.interface().outputs[position].name, &invocation.outputs[position]);
-        if output.info().bytes() > room {
-            let (info, bytes) = (output.info(), output.info().bytes());
-            return Err(Error::Options(format!(
-                "output {name:?} is {info} and takes {bytes} bytes, but the slice has {room}"
-            )));
+        let (name, info) = (&invocation.interface().outputs[position].name, invocation.outputs[position].info());
+        if info.bytes() > room {
+            let message =
+                format!("output {name:?} is {info} and takes {} bytes, but the slice has {room}", info.bytes());
+            return Err(Error::Options(message));
         }
     }
     Ok(())

@@ -1,9 +1,7 @@
 use std::time::Instant;
 
-use ulna_core::{Cancellation, Shared, Step};
+use ulna_core::{Budget, Cancellation, Meter, Shared, Step};
 
-use super::memory_budget::MemoryBudget;
-use super::meter::Meter;
 use crate::Error;
 use crate::compile::{Backends, Stage};
 
@@ -13,8 +11,10 @@ pub struct Context<'a> {
     /// What the session's executors share: the arena and the workers.
     pub session: &'a Shared,
     pub cancellation: &'a Cancellation,
-    pub memory: &'a mut MemoryBudget,
-    pub meter: Meter<'a>,
+    /// What the model and this signature of the session take. Each tensor counts at its largest so far.
+    pub memory: &'a Budget,
+    /// What the run has spent. All its loops share it, so that nesting them does not multiply the limits.
+    pub meter: Meter,
     pub profile: Option<&'a mut Vec<Step>>,
 }
 

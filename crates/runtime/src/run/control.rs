@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use ulna_core::{Inputs, Shared, Tensor};
+use ulna_core::{Inputs, Limit, Shared, Tensor};
 
 use super::context::Context;
+use super::copying::total_bytes;
 use super::frame::Frame;
 use crate::Error;
 use crate::compile::{Condition, Control, Plan, Stage};
@@ -38,8 +39,8 @@ impl ControlFrames {
         let (Control::If { then: frame, .. } | Control::While { body: frame, .. }) = &self.frames;
         // A fixed plan's tensors were counted as it was compiled. Here the results are likely as large as the operands.
         if frame.plan.is_dynamic {
-            let copies = operands.iter().chain(operands.iter());
-            context.memory.admit_copies(&mut self.counted_bytes, copies, "the operands of a branch or a loop")?;
+            let bytes = 2 * total_bytes(operands.iter());
+            context.memory.hold_growth(&mut self.counted_bytes, bytes, "the operands of a branch or a loop")?;
         }
         match &mut self.frames {
             Control::If { then, otherwise } => {
@@ -70,8 +71,10 @@ fn run_loop(
     stage: &Stage,
     context: &mut Context<'_>,
 ) -> Result<(), Error> {
-    if let Condition::Rounds(rounds) = condition {
-        context.meter.check_rounds(*rounds, body.plan.work, &stage.owner)?;
+    // A loop that is known not to fit is refused before its first round.
+    if let Condition::Rounds(rounds) = *condition {
+        context.meter.check(Limit::Iterations, rounds as u64, &stage.owner)?;
+        context.meter.check(Limit::Work, body.plan.work.saturating_mul(rounds as u64), &stage.owner)?;
     }
     for round in 0.. {
         let goes_on = match condition {
@@ -82,7 +85,8 @@ fn run_loop(
             break;
         }
         context.cancellation.check()?;
-        context.meter.count_round(&stage.owner)?;
+        context.meter.spend(Limit::Iterations, 1, &stage.owner)?;
+        context.meter.check(Limit::Work, 0, &stage.owner)?;
         body.run(context)?;
         body.carry(&mut context.meter)?;
     }

@@ -2,9 +2,16 @@
 
 use std::mem::replace;
 
-use ulna_core::{DataType, Error, Tensor, TensorInfo};
+use ulna_core::{DataType, Error, Limit, Meter, Tensor, TensorInfo};
 
-use super::meter::{Meter, copy_work};
+/// The units of work in copying a tensor: one for each cache line.
+pub fn copy_work(info: &TensorInfo) -> u64 {
+    info.bytes().div_ceil(64) as u64
+}
+
+pub fn total_bytes<'a>(tensors: impl Iterator<Item = &'a Tensor>) -> u64 {
+    tensors.map(|tensor| tensor.info().bytes() as u64).sum()
+}
 
 /// A tensor that takes no memory.
 pub fn placeholder() -> Tensor {
@@ -12,11 +19,11 @@ pub fn placeholder() -> Tensor {
 }
 
 /// Gives `target` the shape and the bytes of `source`, and the quantization that is `declared` for it.
-pub fn copy(target: &mut Tensor, source: &Tensor, declared: &TensorInfo, meter: &mut Meter<'_>) -> Result<(), Error> {
+pub fn copy(target: &mut Tensor, source: &Tensor, declared: &TensorInfo, meter: &mut Meter) -> Result<(), Error> {
     if target.shape() != source.shape() || target.info().encoding() != declared.encoding() {
         target.recycle(&declared.with_shape(source.shape())?)?;
     }
-    meter.count_work(copy_work(source.info()));
+    meter.add(Limit::Work, copy_work(source.info()));
     target.bytes_mut().copy_from_slice(source.bytes());
     Ok(())
 }

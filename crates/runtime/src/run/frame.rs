@@ -5,12 +5,11 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use ulna_core::dynamic::Sizes;
-use ulna_core::{Executor, Inputs, Shape, Shared, Size, Tensor, TensorInfo};
+use ulna_core::{Budget, Executor, Inputs, Limit, Meter, Outputs, Shape, Shared, Size, Tensor, TensorInfo};
 
 use super::context::Context;
 use super::control::ControlFrames;
-use super::copying::{copy, placeholder, relabel};
-use super::meter::Meter;
+use super::copying::{copy, placeholder, relabel, total_bytes};
 use super::segment::SegmentFrame;
 use super::update;
 use crate::Error;
@@ -119,9 +118,9 @@ impl Frame {
             let Runner::Segment(segment) = runner else { continue };
             let operands = stage.inputs.iter().map(|&slot| shapes[slot]);
             let inner = segment.specialize(operands, &mut self.sizes, context)?;
-            context.memory.admit_edges(&mut self.counted_bytes, &self.plan, stage, inner)?;
+            hold_edges(&mut self.counted_bytes, &self.plan, stage, inner, context.memory)?;
             work = work.saturating_add(inner.work);
-            context.meter.check_further_work(work, &stage.owner)?;
+            context.meter.check(Limit::Work, work, &stage.owner)?;
             for (slot, info) in stage.outputs.clone().zip(inner.output_infos()) {
                 shapes[slot] = info.shape();
             }
@@ -183,8 +182,8 @@ impl Frame {
         let plan = &self.plan;
         let copied = (0..outputs.len()).filter(|&output| plan.deliveries[output] == Delivery::Copied);
         if plan.is_dynamic {
-            let sources = copied.clone().map(|output| &self.tensors[plan.outputs[output]]);
-            context.memory.admit_copies(&mut self.counted_copies, sources, "the outputs that are copied")?;
+            let bytes = total_bytes(copied.clone().map(|output| &self.tensors[plan.outputs[output]]));
+            context.memory.hold_growth(&mut self.counted_copies, bytes, "the outputs that are copied")?;
         }
         for output in copied {
             let slot = plan.outputs[output];
@@ -202,7 +201,7 @@ impl Frame {
     }
 
     /// Copies an argument to an input.
-    pub fn set_input(&mut self, input: usize, argument: &Tensor, meter: &mut Meter<'_>) -> Result<(), Error> {
+    pub fn set_input(&mut self, input: usize, argument: &Tensor, meter: &mut Meter) -> Result<(), Error> {
         Ok(copy(&mut self.tensors[input], argument, self.plan.slots[input].info(), meter)?)
     }
 
@@ -213,7 +212,7 @@ impl Frame {
     }
 
     /// Makes the results of a loop's body its inputs.
-    pub fn carry(&mut self, meter: &mut Meter<'_>) -> Result<(), Error> {
+    pub fn carry(&mut self, meter: &mut Meter) -> Result<(), Error> {
         if self.plan.is_dynamic {
             for (input, &result) in self.plan.outputs.iter().enumerate() {
                 if self.is_in_place_in_segment(input) {
@@ -253,7 +252,7 @@ impl Frame {
             self.bind_inputs()?;
             self.specialize_segments(context)?;
         }
-        context.meter.count_work(self.plan.work);
+        context.meter.add(Limit::Work, self.plan.work);
         for position in 0..self.plan.stages.len() {
             context.cancellation.check()?;
             self.move_buffers_to(position)?;
@@ -283,7 +282,7 @@ impl Frame {
         let _span = tracing::trace_span!("stage", name = stage.owner).entered();
         // The work of a fixed plan was checked as it was compiled.
         if self.plan.is_dynamic {
-            context.meter.check_work(&stage.owner)?;
+            context.meter.check(Limit::Work, 0, &stage.owner)?;
         }
         let (earlier, later) = self.tensors.split_at_mut(stage.outputs.start);
         let outputs = &mut later[..stage.outputs.len()];
@@ -295,7 +294,7 @@ impl Frame {
                 if self.slot_shapes.is_none() {
                     let operands = stage.inputs.iter().map(|&slot| earlier[slot].shape());
                     let inner = segment.specialize(operands, sizes, context)?;
-                    context.memory.admit_edges(&mut self.counted_bytes, &self.plan, stage, inner)?;
+                    hold_edges(&mut self.counted_bytes, &self.plan, stage, inner, context.memory)?;
                 }
                 segment.run(stage, earlier, outputs, context)
             }
@@ -325,6 +324,14 @@ impl Frame {
     }
 }
 
+/// Counts the operands and results of a stage of `outer`, whose segment is about to run as `inner`.
+fn hold_edges(counted: &mut [u64], outer: &Plan, stage: &Stage, inner: &Plan, memory: &Budget) -> Result<(), Error> {
+    for (slot, bytes) in stage.slots().zip(inner.lent_bytes()) {
+        memory.hold_growth(&mut counted[outer.memory_of(slot)], bytes, "the tensors of these shapes")?;
+    }
+    Ok(())
+}
+
 fn run_program(
     executor: &mut dyn Executor,
     stage: &Stage,
@@ -332,6 +339,9 @@ fn run_program(
     outputs: &mut [Tensor],
     context: &mut Context<'_>,
 ) -> Result<(), Error> {
+    if outputs.iter().any(Tensor::is_borrowed) {
+        return executor.run_into(inputs, Outputs::from(outputs)).map_err(|cause| stage.failure(cause));
+    }
     let Some(profile) = &mut context.profile else {
         return executor.run(inputs, outputs).map_err(|cause| stage.failure(cause));
     };

@@ -3,14 +3,12 @@
 use std::mem::{replace, swap};
 use std::sync::Arc;
 
-use ulna_core::{Cancellation, Limit, Shape, Shared, Step, Tensor, TensorInfo};
+use ulna_core::{Budget, Cancellation, Limit, Meter, Shape, Shared, Step, Tensor, TensorInfo};
 
 use super::Variables;
 use super::context::Context;
 use super::copying::placeholder;
 use super::frame::Frame;
-use super::memory_budget::MemoryBudget;
-use super::meter::Meter;
 use crate::compile::{BoundOutput, Entry, fallback};
 use crate::{Error, Interface, Model, Port};
 
@@ -31,7 +29,7 @@ pub struct Invocation {
     /// Where the entry's states are among the session's.
     states: Vec<usize>,
     frame: Option<Frame>,
-    memory: MemoryBudget,
+    memory: Budget,
     /// What the session's executors share: the arena and the workers.
     pub shared: Shared,
     pub cancellation: Arc<Cancellation>,
@@ -53,7 +51,7 @@ impl Invocation {
             entry: Arc::clone(entry),
             states: variables.positions(&entry.states)?,
             frame: None,
-            memory: MemoryBudget::new(model.0.backends.limits, model.0.usage),
+            memory: model.0.budget.fork(),
             shared: shared.clone(),
             cancellation: shared.get(),
         };
@@ -99,20 +97,19 @@ impl Invocation {
 
     /// An output. One that is bound has moved to its input.
     pub fn output(&self, position: usize) -> &Tensor {
-        let binding = self.entry.bindings.iter().find(|binding| binding.output == position);
-        binding.map_or(&self.outputs[position], |binding| &self.inputs[binding.input])
+        self.entry.input_bound_to(position).map_or(&self.outputs[position], |input| &self.inputs[input])
     }
 
     pub fn output_mut(&mut self, position: usize) -> &mut Tensor {
-        match self.entry.bindings.iter().find(|binding| binding.output == position) {
-            Some(binding) => &mut self.inputs[binding.input],
+        match self.entry.input_bound_to(position) {
+            Some(input) => &mut self.inputs[input],
             None => &mut self.outputs[position],
         }
     }
 
     /// Moves an output out. One that is bound is an input as well, so it is copied.
     pub fn take_output(&mut self, position: usize) -> Tensor {
-        if self.entry.bindings.iter().any(|binding| binding.output == position) {
+        if self.entry.input_bound_to(position).is_some() {
             return self.output(position).clone();
         }
         self.planned_outputs[position] = false;
@@ -154,7 +151,7 @@ impl Invocation {
         for (position, port) in self.model.signatures()[self.signature].outputs.iter().enumerate() {
             let Some(info) = &results[position] else { continue };
             // A bound output lies in its input.
-            if self.entry.bindings.iter().any(|binding| binding.output == position) {
+            if self.entry.input_bound_to(position).is_some() {
                 continue;
             }
             total_bytes += info.bytes() as u64;
@@ -216,7 +213,7 @@ impl Invocation {
     /// Drops the working memory, and any tensor of the caller's that a panic has left in it.
     pub fn drop_frame(&mut self) {
         self.frame = None;
-        self.memory = MemoryBudget::new(self.model.0.backends.limits, self.model.0.usage);
+        self.memory = self.model.0.budget.fork();
     }
 
     /// Checks the inputs, and finds the entry for their shapes. Callers can put any tensor in an input's place, and
@@ -263,7 +260,7 @@ impl Invocation {
             backends,
             session: &self.shared,
             cancellation: &self.cancellation,
-            memory: &mut self.memory,
+            memory: &self.memory,
             meter: Meter::new(&backends.limits),
             profile,
         };

@@ -7,14 +7,11 @@ mod control;
 mod copying;
 mod frame;
 mod invocation;
-mod memory_budget;
-mod meter;
 mod segment;
 pub mod update;
 mod variables;
 
-pub use self::borrow::{Borrow, Borrower};
+pub use self::borrow::{Borrow, Parked, run_with};
+pub use self::copying::copy_work;
 pub use self::invocation::Invocation;
-pub use self::memory_budget::Usage;
-pub use self::meter::copy_work;
 pub use self::variables::Variables;

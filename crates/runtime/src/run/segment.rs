@@ -61,9 +61,9 @@ impl SegmentFrame {
         if !suits {
             let specialized = self.segment.specialize(&Vec::from_iter(shapes), sizes, context.backends)?;
             // The operands and the results lie in the outer frame, which counts them.
-            let mut usage = specialized.usage;
-            usage.own = usage.own.saturating_sub(specialized.plan.lent_bytes().sum());
-            context.memory.admit(&mut self.counted_bytes, usage, "the tensors of these shapes")?;
+            let own_bytes = specialized.budget.unpooled().saturating_sub(specialized.plan.lent_bytes().sum());
+            context.memory.hold_growth(&mut self.counted_bytes, own_bytes, "the tensors of these shapes")?;
+            context.memory.hold_pools_of(&specialized.budget, "the tensors of these shapes")?;
             // The old frame's memory goes before the new one's is taken.
             self.current = None;
             let frame = Frame::new(&specialized.plan, context.session)?;

@@ -1,9 +1,14 @@
 //! Borrowed memory, bound outputs, and handles of signatures.
 
-use ulna_core::layers::*;
-use ulna_core::{DataType, Graph, Network, Tensor, TensorInfo};
-use ulna_runtime::{Borrow, Error, Options, Session};
+use std::sync::Arc;
 
+use ulna_core::layers::*;
+use ulna_core::{
+    BackendError, BackendRegistry, DataType, Executor, Graph, Inputs, Network, Program, Tensor, TensorInfo,
+};
+use ulna_runtime::{Borrow, Error, Model, Options, Session};
+
+use crate::backend::compiling;
 use crate::{binary, compile_with, floats, run, session, sized, vector};
 
 fn doubling() -> Graph {
@@ -127,5 +132,38 @@ fn handles_have_their_own_inputs_and_share_the_state() -> Result<(), Error> {
     assert_eq!(run(&mut multiply, &[&[5.0]])?, [[10.0]]);
     assert_eq!(run(&mut add, &[])?, [[12.0]]);
     assert_eq!(multiply.output(0)?.to_f32(), [10.0]);
+    Ok(())
+}
+
+/// Gives ones, in tensors of its own, and never frees those that it was given.
+struct Keeper;
+
+impl Program for Keeper {
+    fn executor(self: Arc<Self>) -> Result<Box<dyn Executor>, BackendError> {
+        Ok(Box::new(Self))
+    }
+}
+
+impl Executor for Keeper {
+    fn run(&mut self, _: Inputs<'_>, outputs: &mut [Tensor]) -> Result<(), BackendError> {
+        let given = std::mem::replace(&mut outputs[0], vector(&[1.0; 2]));
+        assert!(!given.is_borrowed());
+        std::mem::forget(given);
+        Ok(())
+    }
+}
+
+#[test]
+fn a_backend_that_keeps_its_outputs_never_gets_the_callers_memory() -> Result<(), Error> {
+    let mut graph = Graph::new();
+    let x = graph.input("x", floats(&[2]));
+    let y = graph.add(Activation::relu(), &[x])?;
+    graph.output("y", y)?;
+    let mut registry = BackendRegistry::new();
+    registry.register(compiling("keeper", |_, _| Ok(Arc::new(Keeper))));
+    let mut session = Model::compile(&graph.into(), &registry, &Options::new(["keeper"]))?.session()?;
+    let mut output = [0f32; 2];
+    session.run_with(&mut [Borrow::output("y", &mut output)])?;
+    assert_eq!(output, [1.0; 2]);
     Ok(())
 }

@@ -114,16 +114,14 @@ fn watched(graph: Graph) -> Result<(Model, Receiver<Shape>), Error> {
         sender.send(graph.info(graph.inputs()[0].value).shape()).unwrap();
         CpuRef::new().compile(graph, options)
     }));
-    let mut options = Options::new(["released"]);
-    (options.limits.tensor_bytes, options.limits.memory_bytes) = (1 << 30, 3 << 30);
-    Ok((Model::compile(&graph.into(), &registry, &options)?, receiver))
+    Ok((Model::compile(&graph.into(), &registry, &Options::new(["released"]))?, receiver))
 }
 
 /// Pools images of any number and size with a window of some width, and passes on a length for each.
-fn pooling(width: usize, channels: usize) -> Graph {
+fn pooling(width: usize) -> Graph {
     let mut graph = Graph::new();
     let [batch, rows, columns] = ["batch", "rows", "columns"].map(|name| graph.dimension(name, 1));
-    let x = graph.input("x", sized(&[batch, rows, columns, channels.into()]));
+    let x = graph.input("x", sized(&[batch, rows, columns, 1.into()]));
     let pooled = graph.add(Pooling2d::new(PoolingAlgorithm::Max, [1, width]), &[x]).unwrap();
     graph.output("pooled", pooled).unwrap();
     let lengths = graph.input("lengths", sized(&[batch]));
@@ -132,32 +130,22 @@ fn pooling(width: usize, channels: usize) -> Graph {
 }
 
 #[test]
-fn a_graph_is_compiled_at_load_for_larger_sizes_if_the_default_ones_are_too_small() -> Result<(), Error> {
-    for (width, side) in [(1, 1), (2, 256), (400, 2048)] {
-        let (model, compiled) = watched(pooling(width, 1))?;
-        assert_eq!(Vec::from_iter(compiled.try_iter()), [[1, side, side, 1]]);
-        assert_eq!(model.inputs()[0].info.shape(), [1, 1, 1, 1]);
-    }
-    Ok(())
-}
+fn loading_compiles_for_the_default_sizes_and_for_no_others() -> Result<(), Error> {
+    let (_, compiled) = watched(pooling(1))?;
+    assert_eq!(Vec::from_iter(compiled.try_iter()), [[1, 1, 1, 1]]);
 
-#[test]
-fn a_model_loads_even_if_larger_sizes_are_too_small_or_past_the_limits() -> Result<(), Error> {
-    for (width, channels) in [(3000, 1), (400, 100), (400, 1000)] {
-        let (model, compiled) = watched(pooling(width, channels))?;
-        assert_eq!(compiled.try_iter().count(), 0);
-        let mut session = model.session()?;
-        session.resize_input(0, [1, 1, width, channels])?;
-        session.run()?;
-        assert_eq!(session.output(0)?.shape(), [1, 1, 1, channels]);
-    }
+    let (model, compiled) = watched(pooling(3))?;
+    assert_eq!(compiled.try_iter().count(), 0);
+    let mut session = model.session()?;
+    session.resize_input(0, [1, 1, 3, 1])?;
+    session.run()?;
+    assert_eq!(session.output(0)?.shape(), [1, 1, 1, 1]);
     Ok(())
 }
 
 #[test]
 fn a_backend_compiles_each_shape_behind_a_bounded_cache() -> Result<(), Error> {
     let (model, compiled) = watched(pair_sums())?;
-    assert_eq!(Vec::from_iter(compiled.try_iter()), [[256]]);
     let mut session = model.session()?;
     let mut compilations = |pairs: &[usize]| {
         pairs.iter().for_each(|&pairs| assert_eq!(run(&mut session, &vec![1.0; 2 * pairs]).unwrap(), vec![2.0; pairs]));

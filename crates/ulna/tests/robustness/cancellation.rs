@@ -52,7 +52,10 @@ fn each_cpu_backends_executor_finds_the_flag_in_its_session() -> Result<()> {
         let (inputs, mut outputs) = ([Tensor::zeros(floats(&[64]))?], [Tensor::zeros(floats(&[64]))?]);
         executor.run(inputs[..].into(), &mut outputs)?;
         shared.get::<Cancellation>().cancel();
-        assert!(executor.run(inputs[..].into(), &mut outputs).unwrap_err().cancelled().is_some(), "{id}");
+        assert!(
+            executor.run(inputs[..].into(), &mut outputs).unwrap_err().kind() == ulna::ErrorKind::Cancelled,
+            "{id}"
+        );
     }
     Ok(())
 }

@@ -12,6 +12,7 @@ mod numbers;
 #[path = "../onnx_writer/mod.rs"]
 mod onnx_writer;
 mod ranks;
+mod specializing;
 
 use ulna::{DataType, Graph, Layer, Loader, TensorInfo};
 
