@@ -18,6 +18,7 @@ mod prediction;
 mod profile;
 mod rates;
 mod report;
+mod series;
 mod suite;
 mod terminal;
 mod times;

@@ -33,10 +33,12 @@ impl Row {
     }
 }
 
-/// The steps of one kind of layer together.
+/// The steps of one kind of layer together, as far as they are of one operator and on one backend.
 #[derive(Default)]
 struct Total {
     kind: &'static str,
+    operator: Option<&'static str>,
+    backend: String,
     steps: usize,
     ms: f64,
     multiply_adds: u64,
@@ -54,7 +56,12 @@ impl Profile {
         let steps = session.profile()?;
         let mut times: Vec<_> = steps.iter().map(|step| vec![step.time]).collect();
         for _ in 1..runs {
-            times.iter_mut().zip(session.profile()?).for_each(|(times, step)| times.push(step.time));
+            for ((times, first), step) in times.iter_mut().zip(&steps).zip(session.profile()?) {
+                // A state may lead a later run into another branch.
+                if step.kernel == first.kernel {
+                    times.push(step.time);
+                }
+            }
         }
         let row = |(position, (step, times)): (usize, (Step, Vec<_>))| Row {
             position,
@@ -72,7 +79,13 @@ impl Profile {
         let mut totals = BTreeMap::new();
         for row in &self.rows {
             let kind = row.step.layers.first().copied().unwrap_or("conversions");
-            let total = totals.entry(kind).or_insert(Total { kind, ..Total::default() });
+            let (operator, backend) = (row.step.operator, &row.step.backend);
+            let total = totals.entry((kind, operator, backend)).or_insert_with(|| Total {
+                kind,
+                operator,
+                backend: backend.clone(),
+                ..Total::default()
+            });
             total.steps += 1;
             total.ms += row.ms;
             total.multiply_adds += row.step.multiply_adds;
@@ -88,12 +101,14 @@ impl Profile {
             writeln!(out, "rates   {}", rates::to_text(rates))?;
         }
         let whole: f64 = self.rows.iter().map(|row| row.ms).sum();
-        let cells = |Total { kind, steps, ms, multiply_adds, bytes }| {
+        let cells = |Total { kind, operator, backend, steps, ms, multiply_adds, bytes }| {
             let [gmac, gb] = [multiply_adds, bytes].map(|count| format!("{:.1}", count as f64 / ms / 1e6));
-            [kind.into(), steps.to_string(), format!("{ms:.4}"), format!("{:.0}%", 100.0 * ms / whole), gmac, gb]
+            let (operator, share) = (operator.unwrap_or("-").into(), format!("{:.0}%", 100.0 * ms / whole));
+            [kind.into(), operator, backend, steps.to_string(), format!("{ms:.4}"), share, gmac, gb]
         };
         writeln!(out)?;
-        table(out, ["layer", ">steps", ">ms", ">share", ">GMAC/s", ">GB/s"], self.totals().into_iter().map(cells))?;
+        let headings = ["layer", "operator", "backend", ">steps", ">ms", ">share", ">GMAC/s", ">GB/s"];
+        table(out, headings, self.totals().into_iter().map(cells))?;
         if each_step {
             self.print_steps(out)
         } else {
@@ -119,11 +134,17 @@ impl Profile {
         let describe = |row: &Row| {
             let [gmac, gb] = row.billions_per_second();
             json!({
-                "step": row.position, "layers": row.step.layers, "kernel": row.step.kernel, "median_ms": row.ms,
+                "step": row.position, "layers": row.step.layers, "operator": row.step.operator,
+                "backend": row.step.backend, "kernel": row.step.kernel, "median_ms": row.ms,
                 "lost_ms": row.lost_ms(), "share_of_limit": row.share_of_limit(), "gmac_per_s": gmac, "gb_per_s": gb,
             })
         };
-        let total = |total: Total| json!({ "layer": total.kind, "steps": total.steps, "ms": total.ms });
+        let total = |total: Total| {
+            json!({
+                "layer": total.kind, "operator": total.operator, "backend": total.backend, "steps": total.steps,
+                "ms": total.ms,
+            })
+        };
         report["totals"] = self.totals().into_iter().map(total).collect();
         report["profile"] = self.rows.iter().map(describe).collect();
         report["rates"] = self.rates.as_ref().map(rates::to_json).into();

@@ -168,6 +168,10 @@ impl<'a> From<&'a mut [Tensor]> for Outputs<'a> {
 pub struct Step {
     /// The kinds of the layers that it computes.
     pub layers: Vec<&'static str>,
+    /// The [operator](crate::Node::operator) of the first of them.
+    pub operator: Option<&'static str>,
+    /// The backend's id, which the runtime fills in.
+    pub backend: String,
     /// The backend's name for how it computes them.
     pub kernel: String,
     /// The multiply-adds of those layers, by their definition.
@@ -176,7 +180,7 @@ pub struct Step {
     pub integer: bool,
     /// The bytes of its operands, weights included, and of its results.
     pub bytes: u64,
-    /// How long it took.
+    /// How long it took. Within a loop, this and the counts above are those of all rounds together.
     pub time: Duration,
 }
 

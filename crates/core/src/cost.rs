@@ -61,7 +61,8 @@ impl Graph {
 impl From<NodeView<'_>> for Step {
     fn from(node: NodeView<'_>) -> Self {
         let Cost { multiply_adds, integer, bytes } = node.cost();
-        Self { layers: vec![node.layer().kind()], multiply_adds, integer, bytes, ..Self::default() }
+        let (layers, operator) = (vec![node.layer().kind()], node.operator());
+        Self { layers, operator, multiply_adds, integer, bytes, ..Self::default() }
     }
 }
 

@@ -36,9 +36,27 @@ pub struct Node {
     pub inputs: Vec<ValueId>,
     /// The results.
     pub outputs: Vec<ValueId>,
+    operator: Operator,
     pub(crate) dynamic: bool,
     pub(crate) measures: bool,
     pub(crate) equal_sizes: Vec<[Size; 2]>,
+}
+
+impl Node {
+    /// The operator of a model's file that it was made for, such as `GatherElements`. A `.ulna` file does not keep that.
+    pub fn operator(&self) -> Option<&'static str> {
+        self.operator.0
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Operator(Option<&'static str>);
+
+/// It has no part in what a graph computes.
+impl PartialEq for Operator {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
 }
 
 /// What a layer's shape rule finds.
@@ -159,6 +177,26 @@ impl Graph {
         let inference =
             self.infer(&mut layer, inputs, encodings).map_err(|reason| self.refusal(&name, &layer, reason))?;
         Ok(self.push_node(name, layer, inputs, inference).to_vec())
+    }
+
+    /// [`Self::add_node`] with the name and the [operator](Node::operator) of another layer, which may be of any graph.
+    pub fn add_node_like(
+        &mut self,
+        like: &Node,
+        layer: impl Into<Layer>,
+        inputs: &[ValueId],
+        encodings: &[Encoding],
+    ) -> Result<Vec<ValueId>, Error> {
+        let results = self.add_node(&like.name, layer, inputs, encodings)?;
+        self.set_operator_from(self.nodes.len() - 1, like.operator());
+        Ok(results)
+    }
+
+    /// Sets the [operator](Node::operator) of the layers from a position on that have none yet.
+    pub fn set_operator_from(&mut self, first: usize, operator: Option<&'static str>) {
+        for node in self.nodes.iter_mut().skip(first) {
+            node.operator = Operator(node.operator().or(operator));
+        }
     }
 
     /// Adds an output. Any value can be one, also more than once.
@@ -292,6 +330,7 @@ impl Graph {
             _ => self.infer(&mut layer, inputs, &like.encodings())?,
         };
         self.push_node(like.name.clone(), layer, inputs, inference);
+        self.set_operator_from(self.nodes.len() - 1, like.operator());
         Ok(())
     }
 
@@ -305,7 +344,17 @@ impl Graph {
         let measures = dynamic && self.measures(&layer, inputs, &results);
         let node = self.nodes.len();
         let outputs = results.into_iter().map(|info| self.push(Value::Result { info, node })).collect();
-        self.nodes.push(Node { name, layer, inputs: inputs.to_vec(), outputs, dynamic, measures, equal_sizes });
+        let operator = Operator::default();
+        self.nodes.push(Node {
+            name,
+            layer,
+            inputs: inputs.to_vec(),
+            outputs,
+            operator,
+            dynamic,
+            measures,
+            equal_sizes,
+        });
         &self.nodes[node].outputs
     }
 

@@ -70,6 +70,7 @@ pub type LayerKinds = SmallVec<[&'static str; 2]>;
 #[derive(Clone, Default)]
 pub struct Attribution {
     pub layers: LayerKinds,
+    pub operator: Option<&'static str>,
     pub multiply_adds: u64,
 }
 

@@ -19,6 +19,7 @@ pub fn steps(program: &CpuProgram, marks: &[Instant], times: &[Vec<Duration>]) -
             let read: usize = op.inputs.iter().map(|input| input.len() * input.element_type().size()).sum();
             let mut step = Step::default();
             step.layers = op.attribution.layers.to_vec();
+            step.operator = op.attribution.operator;
             step.kernel = format!("{}{}", if link > 0 { "+ " } else { "" }, program.graph.name_of(member));
             step.multiply_adds = op.attribution.multiply_adds;
             step.integer = op.properties.role == Role::IntegerMultiplyAdds;

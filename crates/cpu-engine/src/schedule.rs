@@ -26,6 +26,8 @@ const MOST_RECOMPUTED: f32 = 0.06;
 const THREAD_CYCLES: f32 = 6000.0;
 /// The least work that is worth a further task for a thread that is busy already.
 const TASK_CYCLES: f32 = 4.0 * THREAD_CYCLES;
+/// A run can be cancelled only between tasks, so none should take more than a few milliseconds.
+const LONGEST_TASK_CYCLES: f32 = 2e7;
 /// Spare tasks even out threads that start late or run slowly.
 const TASKS_PER_THREAD: usize = 4;
 /// Every part of a GEMM's columns stages the whole input again, so there are fewer of those.
@@ -158,12 +160,13 @@ impl Scheduler<'_> {
         let threads = self.busy_threads(&members);
         let properties = self.properties(last);
         let len = self.len(last);
-        if threads == 1 && members.len() == 1 {
+        let least_bands = (self.cycles(&members) / LONGEST_TASK_CYCLES).ceil() as usize;
+        if threads == 1 && members.len() == 1 && least_bands <= 1 {
             return Chain { members, cuts: smallvec![0, len], parts: 1, band_bytes: SmallVec::new() };
         }
         let most = self.most_bands(&members);
         let between: usize = members[..members.len() - 1].iter().map(|&member| self.bytes(member)).sum();
-        let mut bands = between.div_ceil(self.blocking.bands).clamp(1, most);
+        let mut bands = between.div_ceil(self.blocking.bands).max(least_bands).clamp(1, most);
         let mut parts = 1;
         if threads > 1 {
             let tasks = ((self.cycles(&members) / TASK_CYCLES) as usize / threads).clamp(1, TASKS_PER_THREAD) * threads;

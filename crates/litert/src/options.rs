@@ -40,7 +40,7 @@ pub enum Severity {
     Debug,
     /// Also where the model runs.
     Info,
-    /// Backends that are skipped.
+    /// Backends that are skipped, and layers that are slow.
     #[default]
     Warning,
     /// Nothing: errors go to the caller.

@@ -146,8 +146,11 @@ impl<'b> Scope<'b> {
             let name: Rc<str> = name.map_or("".into(), |name| text(name).into());
             self.builder.budget.text(name.len())?;
             self.builder.set_name(Rc::clone(&name));
+            let first_layer = self.builder.graph().nodes().len();
             self.translate_node(node)
                 .map_err(|reason| reason.within(format_args!("node {name:?} ({})", node.kind())))?;
+            let operator = layers::names().map(|(_, name)| name).find(|&name| name == node.operator);
+            self.builder.with(|importer| importer.graph.set_operator_from(first_layer, operator));
         }
         Ok(())
     }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
 
 use numpy::PyArrayDescr;
-use pyo3::exceptions::PyValueError;
+use pyo3::exceptions::{PyRuntimeWarning, PyValueError};
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::PyTuple;
@@ -157,7 +157,7 @@ impl Model {
         self.compiled.signatures().iter().map(Signature::from).collect()
     }
 
-    /// Which backends were unavailable, or failed to compile a part.
+    /// Those that loading gave: of backends that were unavailable or failed to compile a part, and of slow layers.
     #[getter]
     fn warnings(&self) -> Vec<String> {
         self.compiled.warnings().to_vec()
@@ -207,11 +207,15 @@ impl Model {
         bindings: BTreeMap<String, String>,
         caller: Caller,
     ) -> PyResult<Self> {
-        py.detach(|| {
+        let load = || {
             let file = source.read(&loader)?;
             Ok(Self { compiled: loader.load_bytes(file.clone())?, file, loader, bindings, caller })
-        })
-        .map_err(|error: ulna::Error| caller.exception(error))
+        };
+        let model = py.detach(load).map_err(|error: ulna::Error| caller.exception(error))?;
+        for warning in model.compiled.warnings() {
+            py.import("warnings")?.call_method1("warn", (warning, py.get_type::<PyRuntimeWarning>()))?;
+        }
+        Ok(model)
     }
 
     fn explanation(&self, py: Python<'_>, signature: Option<Choice>) -> PyResult<Explanation> {

@@ -127,9 +127,11 @@ impl Session {
         for (position, array) in arrays.iter().enumerate() {
             array.iter().try_for_each(|array| self.keep(session, position, array))?;
         }
-        let step = |ulna::Step { kernel, layers, multiply_adds, time, .. }| Step {
+        let step = |ulna::Step { kernel, layers, operator, backend, multiply_adds, time, .. }| Step {
             kernel,
             layers,
+            operator,
+            backend,
             multiply_adds,
             seconds: time.as_secs_f64(),
         };
@@ -231,6 +233,8 @@ impl Outputs {
 pub struct Step {
     kernel: String,
     layers: Vec<&'static str>,
+    operator: Option<&'static str>,
+    backend: String,
     multiply_adds: u64,
     seconds: f64,
 }

@@ -40,6 +40,7 @@ impl Model {
             let (entry, mut report) = Entry::compile(&optimized, options, &backends, &budget)?;
             entries.push((Arc::new(entry), LruCache::default()));
             warnings.append(&mut report.warnings);
+            warnings.extend(report.fallbacks.warnings().inspect(|warning| tracing::warn!("{warning}")));
             interfaces.push(Interface {
                 name: signature.name.clone(),
                 inputs: ports(&optimized.graph, &signature.graph, Graph::inputs),
@@ -78,7 +79,8 @@ impl Model {
         &self.signatures()[0].outputs
     }
 
-    /// Which listed backends were unavailable, and which partitions failed to compile and went to the next.
+    /// Which listed backends were unavailable, which partitions failed to compile and went to the next, and which layers
+    /// on `cpu-ref` are likely to take over a tenth of a run.
     pub fn warnings(&self) -> &[String] {
         &self.0.warnings
     }

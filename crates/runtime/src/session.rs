@@ -3,7 +3,7 @@ use std::{fmt, mem};
 
 use ulna_core::{Cancellation, Graph, NodeView, Shared, Step, Tensor, TensorInfo};
 
-use crate::run::{Invocation, Parked, Variables, run_with};
+use crate::run::{Invocation, Parked, Profile, Variables, run_with};
 use crate::{Borrow, Error, Interface, Key, Model, Port};
 
 /// One user of a [`Model`]: its inputs, outputs, working memory and state.
@@ -118,11 +118,11 @@ impl Session {
         run_with(&mut self.selected, &mut lock(&self.variables), borrows, &mut self.lent)
     }
 
-    /// Like [`Self::run`], and tells how long each step of each partition took.
+    /// Like [`Self::run`], and tells how long each step of each partition took, also within branches and loops.
     pub fn profile(&mut self) -> Result<Vec<Step>, Error> {
-        let mut steps = Vec::new();
-        self.selected.run(&mut lock(&self.variables), Some(&mut steps), |_| Ok(()))?;
-        Ok(steps)
+        let mut profile = Profile::default();
+        self.selected.run(&mut lock(&self.variables), Some(&mut profile), |_| Ok(()))?;
+        Ok(profile.steps)
     }
 
     /// An output of the last run.

@@ -276,10 +276,13 @@ impl<'a> Builder<'a> {
             let kind = model.kind(table)?;
             budget.references(table.inputs().unwrap_or_default().len() + table.outputs().unwrap_or_default().len())?;
             budget.text(model.custom_options(table)?.len())?;
+            let first_layer = self.graph.nodes().len();
             layers::translate(kind, &mut Op { builder: self, frame: &mut frame, table }).map_err(|reason| {
                 let of = if index == 0 { String::new() } else { format!(" of subgraph {index}") };
                 reason.within(format_args!("operator {position} ({kind}){of}"))
-            })
+            })?;
+            self.graph.set_operator_from(first_layer, kind.known_name());
+            Ok::<_, ulna_import::Reason>(())
         });
         calls.borrow_mut().pop();
         outcome?;

@@ -26,6 +26,16 @@ pub enum Kind<'a> {
     Custom(&'a str),
 }
 
+impl Kind<'_> {
+    /// Its name, if the parser reads it.
+    pub fn known_name(self) -> Option<&'static str> {
+        match self {
+            Self::Builtin(builtin) => builtin.variant_name(),
+            Self::Custom(name) => crate::layers::names().find(|&known| known == name),
+        }
+    }
+}
+
 impl fmt::Display for Kind<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

@@ -13,6 +13,7 @@ use crate::inputs::{InputOptions, feed};
 use crate::model_file::ModelOptions;
 use crate::profile::Profile;
 use crate::rates;
+use crate::series::{self, Series};
 use crate::suite::{self, Architecture};
 use crate::times::{Times, milliseconds};
 use crate::trace::Trace;
@@ -23,7 +24,7 @@ const TRACED_RUNS: u32 = 10;
 #[derive(clap::Args)]
 pub struct Arguments {
     /// Times standard architectures instead of a model, all or those named, and checks their answers
-    #[arg(long, value_name = "NAME", num_args = 0.., conflicts_with_all = ["model", "inputs", "runs", "profile", "trace", "shapes"])]
+    #[arg(long, value_name = "NAME", num_args = 0.., conflicts_with_all = ["model", "inputs", "runs", "profile", "trace", "shapes", "sizes"])]
     suite: Option<Vec<Architecture>>,
     /// How many runs are timed, after the first
     #[arg(long, value_name = "N", default_value_t = 50, value_parser = clap::value_parser!(u32).range(1..=10_000_000))]
@@ -37,6 +38,9 @@ pub struct Arguments {
     /// Writes a trace for Perfetto: of loading, the first run and some further runs
     #[arg(long, value_name = "FILE")]
     trace: Option<PathBuf>,
+    /// Times one session through a series of sizes of a dynamic dimension; several dimensions change together
+    #[arg(long, value_name = "NAME=8,16,32", value_parser = series::parse, conflicts_with_all = ["inputs", "profile", "trace"])]
+    sizes: Vec<Series>,
     #[command(flatten)]
     inputs: InputOptions,
     #[command(flatten)]
@@ -55,6 +59,11 @@ pub fn bench(arguments: &Arguments, json: bool, out: &mut impl Write) -> Result<
     let (model, opening) = timed(|| arguments.model.open())?;
     let tensors = arguments.inputs.read_or_invent(&model)?;
     let (mut session, compiling) = timed(|| model.session(arguments.compilation.loader(), &tensors))?;
+    if !arguments.sizes.is_empty() {
+        series::run(&mut session, &arguments.sizes, runs, &model.limits, json, out)?;
+        model.print_warnings(session.model().warnings());
+        return Ok(());
+    }
     feed(&mut session, tensors)?;
     let first = time_run(&mut session)?;
     drop(recording);

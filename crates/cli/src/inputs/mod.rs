@@ -87,12 +87,7 @@ impl InputOptions {
             return Ok(self.read(&self.arguments(model)?, model, &[])?.tensors);
         }
         self.check_flags(&Inputs::default())?;
-        let mut random = fastrand::Rng::with_seed(0);
-        let invent = |input| {
-            let mut tensor = zeros(input, &model.limits)?;
-            fill_with_noise(&mut tensor, &mut random).map(|()| tensor)
-        };
-        model.inputs.iter().map(invent).collect()
+        noise(&model.inputs, &model.limits)
     }
 
     /// The tensor of the next input. A file's contents decide its format, not its name.
@@ -142,6 +137,18 @@ impl InputOptions {
 /// Makes tensors the inputs of a session.
 pub fn feed(session: &mut Session, tensors: Vec<Tensor>) -> Result<()> {
     Ok(tensors.into_iter().enumerate().try_for_each(|(position, tensor)| session.set_input(position, tensor))?)
+}
+
+/// Seeded noise for each input.
+pub fn noise(inputs: &[Port], limits: &Limits) -> Result<Vec<Tensor>> {
+    let mut random = fastrand::Rng::with_seed(0);
+    let mut tensors = Vec::new();
+    for input in inputs {
+        let mut tensor = zeros(input, limits)?;
+        fill_with_noise(&mut tensor, &mut random)?;
+        tensors.push(tensor);
+    }
+    Ok(tensors)
 }
 
 fn zeros(input: &Port, limits: &Limits) -> Result<Tensor> {

@@ -9,10 +9,10 @@ use ulna_core::{DataType, Error, Graph, NodeView, Tensor, ValueId};
 use crate::element::{ElementType, Scalar};
 use crate::lowered::{Attribution, Location, LoweredGraph, LoweredOp, Operand};
 use crate::memory::Vector;
-use crate::operations::Operation;
 use crate::operations::elementwise::Map;
 use crate::operations::movement::Duplicate;
 use crate::operations::strided::Strided;
+use crate::operations::{Operation, Role};
 use crate::weights::{PackedMatrices, WeightCache, Weights};
 use crate::{HalfKernels, Kernels};
 
@@ -178,9 +178,14 @@ impl<'a> Builder<'a> {
         self.lowered.ops.len()
     }
 
-    /// Attributes layers to the main one of the operations from `first_op` on. A view has none.
+    /// Attributes layers to the operations from `first_op` on, except for conversions around others. The main operation
+    /// gets the multiply-adds. A view has no operation.
     pub fn attribute(&mut self, first_op: usize, attribution: Attribution) {
-        if let Some(main) = self.lowered.ops[first_op..].iter_mut().max_by_key(|op| op.properties.role) {
+        let ops = &mut self.lowered.ops[first_op..];
+        for op in ops.iter_mut().filter(|op| op.properties.role > Role::Conversion) {
+            op.attribution = Attribution { multiply_adds: 0, ..attribution.clone() };
+        }
+        if let Some(main) = ops.iter_mut().max_by_key(|op| op.properties.role) {
             main.attribution = attribution;
         }
     }

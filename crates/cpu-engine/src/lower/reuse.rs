@@ -14,7 +14,7 @@ use super::builder::Builder;
 use super::fusion::Fusion;
 use super::method::Method;
 use crate::element::ElementType;
-use crate::lowered::{Attribution, LayerKinds, Location, LoweredOp, Operand};
+use crate::lowered::{Attribution, Location, LoweredOp, Operand};
 use crate::operations::{Operation, Properties};
 
 const MOST_RECENT: usize = 6;
@@ -38,8 +38,8 @@ pub struct RowOperation {
     element_type: ElementType,
     /// The results that it was made for.
     most_results: usize,
-    layers: LayerKinds,
-    multiply_adds_per_result: u64,
+    /// With the multiply-adds of one result.
+    attribution: Attribution,
 }
 
 enum Input {
@@ -80,8 +80,10 @@ impl Reusable {
             result,
             element_type: output.element_type(),
             most_results: output.len(),
-            layers: op.attribution.layers,
-            multiply_adds_per_result: op.attribution.multiply_adds / output.len() as u64,
+            attribution: Attribution {
+                multiply_adds: op.attribution.multiply_adds / output.len() as u64,
+                ..op.attribution
+            },
         }))
     }
 
@@ -119,13 +121,13 @@ impl RowOperation {
             }
         }
         let result = builder.lowered.add_buffer(self.element_type, results, Location::Intermediate);
-        let multiply_adds = self.multiply_adds_per_result * results as u64;
+        let multiply_adds = self.attribution.multiply_adds * results as u64;
         builder.lowered.ops.push(LoweredOp {
             operation: Arc::clone(&self.operation),
             properties: self.properties,
             inputs,
             output: result.buffer(),
-            attribution: Attribution { layers: self.layers.clone(), multiply_adds },
+            attribution: Attribution { multiply_adds, ..self.attribution.clone() },
         });
         builder.define(self.result, result);
         true

@@ -134,7 +134,9 @@ fn lower_step(
     builder.kernels = choices.kernels(node, method);
     let (first_op, packed) = (builder.op_count(), builder.cache.packed());
     let results = lower_layer(builder, tables, choices, node, method, &mut fusion)?;
-    builder.attribute(first_op, Attribution { layers: fusion.layers, multiply_adds: node.multiply_adds() });
+    let attribution =
+        Attribution { layers: fusion.layers, operator: node.operator(), multiply_adds: node.multiply_adds() };
+    builder.attribute(first_op, attribution);
     let values = [fusion.result].into_iter().chain(node.outputs[1..].iter().copied());
     for (value, result) in values.zip(results) {
         builder.define(value, result);

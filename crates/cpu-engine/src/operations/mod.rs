@@ -87,7 +87,7 @@ impl Properties {
     }
 }
 
-/// What kind of work an operation does. A profile attributes a layer to its operation of the highest kind.
+/// What kind of work an operation does. A layer's multiply-adds count for its operation of the highest kind.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Role {
     Conversion,

@@ -7,6 +7,7 @@ use ulna_core::{Backend, BackendOptions, Budget, Graph, Layer, NodeView, Step};
 
 use super::builder::{PlanBuilder, Role};
 use super::composites;
+use super::estimate::Fallbacks;
 use super::partition::{self, Owner};
 use super::{Action, Backends, BoundOutput, Control, Plan};
 use crate::{Error, Partition, Refusal};
@@ -31,6 +32,15 @@ pub struct Placed {
 pub struct Report {
     pub partitions: Vec<Partition>,
     pub warnings: Vec<String>,
+    pub fallbacks: Fallbacks,
+}
+
+impl Report {
+    pub fn append(&mut self, other: &Self) {
+        self.partitions.extend_from_slice(&other.partitions);
+        self.warnings.extend_from_slice(&other.warnings);
+        self.fallbacks.append(&other.fallbacks);
+    }
 }
 
 pub struct Compiler<'a> {
@@ -202,6 +212,7 @@ impl<'a> Compiler<'a> {
     pub fn report_partition(&mut self, graph: &Graph, backend: &str) -> Step {
         let summary = summarize(graph.nodes(), backend);
         let (layers, multiply_adds) = (summary.layers.clone(), summary.multiply_adds);
+        self.report.fallbacks.add(graph, backend, &*self.backends.available[0]);
         self.report.partitions.push(Partition { backend: backend.into(), layers, multiply_adds });
         summary
     }
@@ -225,11 +236,12 @@ impl<'a> Compiler<'a> {
 }
 
 /// Layers as one step of a profile.
-pub fn summarize<'a>(nodes: impl IntoIterator<Item = NodeView<'a>>, kernel: &str) -> Step {
+pub fn summarize<'a>(nodes: impl IntoIterator<Item = NodeView<'a>>, backend: &str) -> Step {
     let mut step = Step::default();
-    step.kernel = kernel.into();
+    (step.backend, step.kernel) = (backend.into(), backend.into());
     for node in nodes {
         let cost = node.cost();
+        step.operator = step.operator.or(node.operator());
         step.layers.push(node.layer().kind());
         step.multiply_adds = step.multiply_adds.saturating_add(cost.multiply_adds);
         step.bytes += cost.bytes;

@@ -76,10 +76,7 @@ fn plan_default_shapes(graph: &Graph, plan: &Plan, options: &Options, backends: 
     let (mut report, mut is_refused) = (Report::default(), false);
     visit_segments(plan, &shapes, None, &mut |visit| {
         match visit.segment.specialize(visit.shapes, visit.sizes, backends) {
-            Ok(specialized) => {
-                report.partitions.extend_from_slice(&specialized.report.partitions);
-                report.warnings.extend_from_slice(&specialized.report.warnings);
-            }
+            Ok(specialized) => report.append(&specialized.report),
             Err(error @ Error::Unsupported { .. }) => return Err(error),
             Err(error) => {
                 // Another graph may take sizes that break an assumption, and a branch may never run.

@@ -13,6 +13,7 @@ mod composites;
 pub mod counted;
 pub mod dynamic;
 mod entry;
+mod estimate;
 pub mod fallback;
 mod lru_cache;
 pub mod partition;

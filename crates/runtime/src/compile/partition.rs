@@ -130,7 +130,7 @@ pub fn cut<'a>(whole: &'a Graph, uses: &[usize], layers: &[usize]) -> Result<Cut
             })
         };
         let operands: Vec<_> = node.inputs.iter().map(copy).collect();
-        let results = graph.add_node(&node.name, node.layer().clone(), &operands, &node.encodings())?;
+        let results = graph.add_node_like(&node, node.layer().clone(), &operands, &node.encodings())?;
         copies.extend(node.outputs.iter().copied().zip(results));
     }
 

@@ -108,11 +108,11 @@ fn with_lookups(old: &Graph, projections: &[Projection<'_>]) -> Option<Graph> {
     }
     for node in old.nodes() {
         let results = if let Some((table, index)) = lookups.get(&node.index()) {
-            let row = new.add_node(&node.name, Gather::new(), &[*table, copies[index]], &[]).ok()?;
-            new.add_node(&node.name, Reshape::sized(node.output(0).dims().to_vec()), &row, &[])
+            let row = new.add_node_like(&node, Gather::new(), &[*table, copies[index]], &[]).ok()?;
+            new.add_node_like(&node, Reshape::sized(node.output(0).dims().to_vec()), &row, &[])
         } else {
             let operands: Vec<_> = node.inputs.iter().map(|value| copies[value]).collect();
-            new.add_node(&node.name, node.layer().clone(), &operands, &node.encodings())
+            new.add_node_like(&node, node.layer().clone(), &operands, &node.encodings())
         };
         copies.extend(node.outputs.iter().copied().zip(results.ok()?));
     }

@@ -123,17 +123,17 @@ impl Rewriter {
         inputs: &[ValueId],
         encodings: &[Encoding],
     ) -> Replacement {
-        self.add_node(&like.name, layer.into(), inputs, encodings).ok()
+        self.add_node(like, layer.into(), inputs, encodings).ok()
     }
 
     /// Adds a layer with the name of `like` and one result, stored as its operands are.
     pub fn add(&mut self, like: &Node, layer: impl Into<Layer>, inputs: &[ValueId]) -> Option<ValueId> {
-        self.add_node(&like.name, layer.into(), inputs, &[]).ok()?.pop()
+        self.add_node(like, layer.into(), inputs, &[]).ok()?.pop()
     }
 
     /// Gives a node another layer, which no rule will see.
     pub fn replace_finally(&mut self, node: &Node, layer: Layer) -> Replacement {
-        self.graph.add_node(&node.name, layer, &node.inputs, &[]).ok()
+        self.graph.add_node_like(node, layer, &node.inputs, &[]).ok()
     }
 
     /// The layer that makes a value, if nothing else reads that value.
@@ -200,7 +200,7 @@ impl Rewriter {
 
     fn add_node(
         &mut self,
-        name: &str,
+        like: &Node,
         layer: Layer,
         inputs: &[ValueId],
         encodings: &[Encoding],
@@ -212,7 +212,7 @@ impl Rewriter {
             self.share(twin);
             return Ok(vec![twin]);
         }
-        let mut results = self.graph.add_node(name, layer, inputs, encodings)?;
+        let mut results = self.graph.add_node_like(like, layer, inputs, encodings)?;
         if !self.rules.is_empty() && self.depth < MAX_DEPTH {
             self.depth += 1;
             results = self.apply_rules().unwrap_or(results);
@@ -341,7 +341,7 @@ pub(super) fn rewrite(old: &Graph, pass: Pass<'_>, budget: &Budget) -> Result<Re
         {
             vec![result]
         } else {
-            new.add_node(&node.name, layer, &inputs, &node.encodings())?
+            new.add_node(&node, layer, &inputs, &node.encodings())?
         };
         origins.resize(new.nodes().len(), node.index());
         if let Some(reason) = new.failure.take() {

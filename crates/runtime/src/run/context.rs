@@ -1,7 +1,8 @@
 use std::time::Instant;
 
-use ulna_core::{Budget, Cancellation, Meter, Shared, Step};
+use ulna_core::{Budget, Cancellation, Meter, Shared};
 
+use super::Profile;
 use crate::Error;
 use crate::compile::{Backends, Stage};
 
@@ -15,21 +16,18 @@ pub struct Context<'a> {
     pub memory: &'a Budget,
     /// What the run has spent. All its loops share it, so that nesting them does not multiply the limits.
     pub meter: Meter,
-    pub profile: Option<&'a mut Vec<Step>>,
+    pub profile: Option<&'a mut Profile>,
 }
 
 impl Context<'_> {
-    /// Does a stage's work. A profile shows all of it as one step.
-    pub fn as_one_step(
-        &mut self,
-        stage: &Stage,
-        work: impl FnOnce(&mut Self) -> Result<(), Error>,
-    ) -> Result<(), Error> {
-        let Some(steps) = self.profile.take() else { return work(self) };
-        let start = Instant::now();
-        let outcome = work(self);
-        steps.push(stage.step(start.elapsed()));
-        self.profile = Some(steps);
-        outcome
+    /// Does the work of a stage that the runtime runs itself, and gives it a step in the profile.
+    pub fn profiled(&mut self, stage: &Stage, work: impl FnOnce(&mut Self) -> Result<(), Error>) -> Result<(), Error> {
+        let Some(profile) = &mut self.profile else { return work(self) };
+        let (total_before, start) = (profile.enter(), Instant::now());
+        work(self)?;
+        if let Some(profile) = &mut self.profile {
+            profile.leave(stage.step(start.elapsed()), total_before);
+        }
+        Ok(())
     }
 }

@@ -298,7 +298,7 @@ impl Frame {
                 }
                 segment.run(stage, earlier, outputs, context)
             }
-            Runner::Control(control) => context.as_one_step(stage, |context| {
+            Runner::Control(control) => context.profiled(stage, |context| {
                 let results = control.run(stage, Inputs::chosen(earlier, &stage.inputs), context)?;
                 for (position, result) in results.iter().enumerate() {
                     let declared = self.plan.slots[stage.outputs.start + position].info();
@@ -316,7 +316,7 @@ impl Frame {
                 sizes.set_all(symbols, (0..operand.info().elements()).map(|at| update::integer(operand, at)));
                 Ok(copy(&mut outputs[0], operand, operand.info(), &mut context.meter)?)
             }
-            Runner::Update => context.as_one_step(stage, |_| {
+            Runner::Update => context.profiled(stage, |_| {
                 update::apply(earlier, &stage.inputs);
                 Ok(())
             }),
@@ -350,6 +350,9 @@ fn run_program(
     if steps.is_empty() {
         steps.push(stage.step(start.elapsed()));
     }
-    profile.append(&mut steps);
+    for mut step in steps {
+        step.backend.clone_from(&stage.owner);
+        profile.add(step);
+    }
     Ok(())
 }

@@ -3,12 +3,12 @@
 use std::mem::{replace, swap};
 use std::sync::Arc;
 
-use ulna_core::{Budget, Cancellation, Limit, Meter, Shape, Shared, Step, Tensor, TensorInfo};
+use ulna_core::{Budget, Cancellation, Limit, Meter, Shape, Shared, Tensor, TensorInfo};
 
-use super::Variables;
 use super::context::Context;
 use super::copying::placeholder;
 use super::frame::Frame;
+use super::{Profile, Variables};
 use crate::compile::{BoundOutput, Entry, fallback};
 use crate::{Error, Interface, Model, Port};
 
@@ -169,7 +169,7 @@ impl Invocation {
     pub fn run(
         &mut self,
         variables: &mut Variables,
-        mut profile: Option<&mut Vec<Step>>,
+        mut profile: Option<&mut Profile>,
         accept: impl FnOnce(&Self) -> Result<(), Error>,
     ) -> Result<(), Error> {
         let _span = tracing::trace_span!("run").entered();
@@ -185,9 +185,9 @@ impl Invocation {
         Ok(())
     }
 
-    fn run_entry(&mut self, variables: &mut Variables, mut profile: Option<&mut Vec<Step>>) -> Result<(), Error> {
-        if let Some(steps) = &mut profile {
-            steps.clear();
+    fn run_entry(&mut self, variables: &mut Variables, mut profile: Option<&mut Profile>) -> Result<(), Error> {
+        if let Some(profile) = &mut profile {
+            **profile = Profile::default();
         }
         variables.fit(&self.states, &self.entry.states)?;
         variables.swap(&self.states, &mut self.inputs[self.expected.len()..]);
@@ -248,7 +248,7 @@ impl Invocation {
 
     fn with_frame<T>(
         &mut self,
-        profile: Option<&mut Vec<Step>>,
+        profile: Option<&mut Profile>,
         action: impl FnOnce(&mut Frame, &mut [Tensor], &mut [Tensor], &mut Context<'_>) -> Result<T, Error>,
     ) -> Result<T, Error> {
         let frame = match &mut self.frame {

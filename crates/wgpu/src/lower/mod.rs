@@ -171,6 +171,7 @@ impl Lowering<'_> {
     }
 
     fn attribute(&mut self, node: NodeView<'_>) {
+        self.attribution.operator = self.attribution.operator.or(node.operator());
         self.attribution.layers.push(node.layer().kind());
         self.attribution.multiply_adds += node.multiply_adds();
     }
