@@ -1,5 +1,7 @@
 """`ulna.onnxruntime`."""
 
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -108,3 +110,32 @@ def test_a_provider_that_is_not_there_gets_a_warning():
     with pytest.warns(UserWarning, match="CUDAExecutionProvider"):
         session = onnxruntime.InferenceSession(ENCODER.model, providers=[("CUDAExecutionProvider", {})])
     assert session.get_providers() == ["CPUExecutionProvider"]
+
+
+def test_install_stands_in_for_the_package_and_its_submodules():
+    program = """
+import ulna.onnxruntime
+ulna.onnxruntime.install()
+import onnxruntime
+from onnxruntime.transformers.io_binding_helper import TypeHelper
+assert onnxruntime.InferenceSession is ulna.onnxruntime.InferenceSession
+print(TypeHelper.ort_type_to_numpy_type("tensor(float)").__name__)
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "float32\n"
+
+
+def test_a_binding_runs_on_addresses_and_refuses_an_output_of_another_shape():
+    session, run = onnxruntime.InferenceSession(ENCODER.model), ENCODER.runs[0]
+    binding, name = session.io_binding(), session.get_outputs()[0].name
+    inputs = {key: np.ascontiguousarray(values) for key, values in feed(session, run).items()}
+    for key, values in inputs.items():
+        binding.bind_input(key, "cpu", 0, values.dtype, values.shape, values.ctypes.data)
+    output = np.zeros_like(run.outputs[0])
+    binding.bind_output(name, "cpu", 0, output.dtype, output.shape, output.ctypes.data)
+    session.run_with_iobinding(binding)
+    ENCODER.check(output, run.outputs[0])
+    assert binding.get_outputs()[0].data_ptr() == output.ctypes.data
+
+    binding.bind_ortvalue_output(name, onnxruntime.OrtValue.ortvalue_from_shape_and_type([3], np.float32))
+    with pytest.raises(ValueError, match="cannot hold"):
+        session.run_with_iobinding(binding)

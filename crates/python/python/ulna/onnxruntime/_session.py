@@ -1,9 +1,8 @@
-"""ONNX Runtime's inference sessions, on Ulna. It stands in for `onnxruntime`."""
+"""Inference sessions."""
 
 from __future__ import annotations
 
 import dataclasses
-import enum
 import itertools
 import os
 import warnings
@@ -12,108 +11,19 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from . import _native
+from ulna import _native
+
+from ._binding import IOBinding, type_name
+from ._options import RunOptions, SessionOptions
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, NDArray
 
     _Providers = Sequence[str | tuple[str, Mapping[str, Any]]]
 
-__all__ = [
-    "ExecutionMode",
-    "ExecutionOrder",
-    "GraphOptimizationLevel",
-    "InferenceSession",
-    "ModelMetadata",
-    "NodeArg",
-    "RunOptions",
-    "SessionOptions",
-    "disable_telemetry_events",
-    "get_available_providers",
-    "get_device",
-    "set_default_logger_severity",
-]
-
-_PROVIDER = "CPUExecutionProvider"
+PROVIDER = "CPUExecutionProvider"
 # How far apart two of Ulna's sessions start in a random generator's sequence. Drawing that many numbers takes years.
 _GENERATOR_STRIDE = 1 << 50
-
-
-class GraphOptimizationLevel(enum.IntEnum):
-    """Has no effect."""
-
-    ORT_DISABLE_ALL = 0
-    ORT_ENABLE_BASIC = 1
-    ORT_ENABLE_EXTENDED = 2
-    ORT_ENABLE_LAYOUT = 3
-    ORT_ENABLE_ALL = 99
-
-
-class ExecutionMode(enum.IntEnum):
-    """Has no effect."""
-
-    ORT_SEQUENTIAL = 0
-    ORT_PARALLEL = 1
-
-
-class ExecutionOrder(enum.IntEnum):
-    """Has no effect."""
-
-    DEFAULT = 0
-    PRIORITY_BASED = 1
-    MEMORY_EFFICIENT = 2
-
-
-class SessionOptions:
-    """`intra_op_num_threads` is the most threads of one run, or 0 for one on each fast core.
-
-    The others only tune ONNX Runtime, or have it write files for its own use. They have no effect.
-    """
-
-    def __init__(self) -> None:
-        self.intra_op_num_threads = 0
-        self.inter_op_num_threads = 0
-        self.graph_optimization_level = GraphOptimizationLevel.ORT_ENABLE_ALL
-        self.execution_mode = ExecutionMode.ORT_SEQUENTIAL
-        self.execution_order = ExecutionOrder.DEFAULT
-        self.enable_cpu_mem_arena = True
-        self.enable_mem_pattern = True
-        self.enable_mem_reuse = True
-        self.enable_profiling = False
-        self.use_deterministic_compute = False
-        self.log_severity_level = -1
-        self.log_verbosity_level = 0
-        self.logid = ""
-        self.optimized_model_filepath = ""
-        self.profile_file_prefix = "onnxruntime_profile_"
-        self._entries: dict[str, str] = {}
-
-    def add_session_config_entry(self, key: str, value: str) -> None:
-        """Has no effect."""
-        self._entries[key] = value
-
-    def get_session_config_entry(self, key: str) -> str:
-        """The value that was added for a key."""
-        if key not in self._entries:
-            raise RuntimeError(f"the options have no entry {key!r}")
-        return self._entries[key]
-
-    def add_free_dimension_override_by_name(self, name: str, size: int) -> None:
-        """Has no effect: the dimension takes that size as it takes any other."""
-
-
-class RunOptions:
-    """With `terminate` set, a run does not start. One that has started goes on to its end."""
-
-    def __init__(self) -> None:
-        self.terminate = False
-        self.only_execute_path_to_fetches = False
-        self.log_severity_level = -1
-        self.log_verbosity_level = 0
-        self.logid = ""
-
-    def add_run_config_entry(self, key: str, value: str) -> None:
-        """Has no effect."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -154,6 +64,10 @@ class InferenceSession:
     ) -> None:
         self._options = sess_options or SessionOptions()
         self.set_providers(providers, provider_options)
+        # Popular programs read these three.
+        self._model_path = None if isinstance(path_or_bytes, bytes) else os.fspath(path_or_bytes)
+        self._providers = self.get_providers()
+        self._provider_options = self.get_provider_options()
         self._model = _native.load_onnx(path_or_bytes, self._options.intra_op_num_threads or None)
         inputs, outputs, self._metadata = _native.describe_onnx(self._model)
         self._inputs = [_argument(port, shape) for port, shape in zip(self._model.inputs, inputs)]
@@ -191,6 +105,14 @@ class InferenceSession:
         finally:
             self._idle.append(session)
 
+    def io_binding(self) -> IOBinding:
+        """An empty set of inputs and outputs for `run_with_iobinding`."""
+        return IOBinding(self)
+
+    def run_with_iobinding(self, iobinding: IOBinding, run_options: RunOptions | None = None) -> None:
+        """Runs on a binding's inputs, and leaves the results in its outputs."""
+        iobinding._deliver(self.run(list(iobinding._outputs), iobinding._feed(), run_options))
+
     def _new_session(self) -> _native.Session:
         """Each thread that is within `run` needs its own, which must not draw the random numbers of another."""
         session = self._model.session()
@@ -225,7 +147,11 @@ class InferenceSession:
 
     def get_providers(self) -> list[str]:
         """The processor's."""
-        return [_PROVIDER]
+        return [PROVIDER]
+
+    def get_provider_options(self) -> dict[str, dict[str, str]]:
+        """The processor's, which has none."""
+        return {PROVIDER: {}}
 
     def set_providers(
         self, providers: _Providers | None = None, provider_options: Sequence[Mapping[str, Any]] | None = None
@@ -233,13 +159,12 @@ class InferenceSession:
         """Warns of each that is not the processor's, as ONNX Runtime does of those that it lacks."""
         for provider in providers or ():
             name = provider if isinstance(provider, str) else provider[0]
-            if name != _PROVIDER:
-                warnings.warn(f"provider {name!r} is not available; {_PROVIDER!r} is used", stacklevel=2)
+            if name != PROVIDER:
+                warnings.warn(f"provider {name!r} is not available; {PROVIDER!r} is used", stacklevel=2)
 
 
 def _argument(port: _native.Port, declared: list[int | str | None] | None) -> NodeArg:
-    element = {"float32": "float", "float64": "double"}.get(port.dtype.name, port.dtype.name)
-    return NodeArg(port.name, f"tensor({element})", declared or [])
+    return NodeArg(port.name, type_name(port.dtype), declared or [])
 
 
 def _checked_shape(name: str, declared: list[int | str | None] | None, shape: tuple[int, ...]) -> tuple[int, ...]:
@@ -248,21 +173,3 @@ def _checked_shape(name: str, declared: list[int | str | None] | None, shape: tu
         if len(declared) != len(shape) or not sizes_fit:
             raise ValueError(f"input {name!r} must have shape {declared}, but has {list(shape)}")
     return shape
-
-
-def get_available_providers() -> list[str]:
-    """The processor's."""
-    return [_PROVIDER]
-
-
-def get_device() -> str:
-    """Where sessions run."""
-    return "CPU"
-
-
-def disable_telemetry_events() -> None:
-    """Has no effect: there are none."""
-
-
-def set_default_logger_severity(level: int) -> None:
-    """Has no effect."""

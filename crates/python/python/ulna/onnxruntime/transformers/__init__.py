@@ -1,0 +1,1 @@
+"""The helpers of `onnxruntime.transformers` that programs use to run a model."""
