@@ -101,6 +101,25 @@ fn bench_reports_times_and_steps() {
         folder.stdout(&format!("bench digits.tflite --runs 1 --profile{more}")).matches("Convolution2d").count()
     };
     assert_eq!([mentions(""), mentions(" --steps")], [1, 4]);
+    let mut totals = report["totals"].as_array().unwrap().iter();
+    let convolutions = totals.find(|total| total["layer"] == "Convolution2d").unwrap();
+    assert_eq!([&convolutions["operator"], &convolutions["backend"]], ["CONV_2D", ulna::default_backends()[0]]);
+}
+
+#[test]
+fn bench_takes_a_session_through_a_series_of_sizes() {
+    let mut graph = ulna::Graph::new();
+    let dims = [graph.dimension("rows", 1), graph.dimension("columns", 2)];
+    let x = graph.input("x", ulna::TensorInfo::sized(dims, ulna::DataType::F32).unwrap());
+    let top = graph.add_node("top", ulna::layers::TopK::new(2), &[x], &[]).unwrap();
+    graph.output("top", top[0]).unwrap();
+    let folder = Folder::new();
+    ulna::save(&graph.into(), folder.path("top.ulna")).unwrap();
+    let report = folder.json("bench top.ulna --runs 2 --sizes rows=3 --sizes columns=4,9");
+    let sizes = Vec::from_iter(report["series"].as_array().unwrap().iter().map(|step| step["sizes"].to_string()));
+    assert_eq!(sizes, [r#"{"rows":3,"columns":4}"#, r#"{"rows":3,"columns":9}"#]);
+    assert!(folder.refusal("bench top.ulna --sizes columns=4,1").contains("at columns=1"));
+    assert!(folder.refusal("bench top.ulna --sizes length=4").contains(r#"["columns", "rows"]"#));
 }
 
 #[test]

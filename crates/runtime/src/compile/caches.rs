@@ -3,6 +3,8 @@
 //! A decoder's KV cache is longer at each token, but only its attention layers see that. So these get segments of their
 //! own, and the other segments keep their plans from token to token.
 
+#![warn(clippy::disallowed_methods)]
+
 use ulna_core::dynamic::{Dimension, Dimensions, dimensions_of};
 use ulna_core::{Graph, Layer, NodeView, Size};
 

@@ -1,5 +1,7 @@
 //! Plans a graph with dynamic dimensions: as segments, and the layers between them that measure dimensions.
 
+#![warn(clippy::disallowed_methods)]
+
 use std::sync::Arc;
 
 use ulna_core::{Graph, Layer, NodeView};

@@ -1,5 +1,7 @@
 //! Goes through a dynamic plan's segments without running them.
 
+#![warn(clippy::disallowed_methods)]
+
 use ulna_core::Shape;
 use ulna_core::dynamic::Sizes;
 

@@ -169,3 +169,19 @@ fn a_last_resort_is_used_only_if_nothing_else_is_listed() {
     assert_eq!(model.warnings(), ["slow is unavailable and is skipped: it is slow"]);
     assert_eq!(compile(&diamond(), &["slow"]).unwrap().signatures()[0].partitions[0].backend, "slow");
 }
+
+#[test]
+fn loading_warns_of_a_layer_on_the_reference_only_if_it_matters() {
+    let warnings = |elements: usize, backends: [&str; 2]| {
+        let mut graph = Graph::new();
+        let x = graph.input("x", floats(&[elements]));
+        let sum = binary(&mut graph, BinaryOperation::Add, x, x);
+        let y = graph.add(Softmax::new(), &[sum]).unwrap();
+        graph.output("y", y).unwrap();
+        Model::compile(&graph.into(), &registry(), &Options::new(backends)).unwrap().warnings().join("\n")
+    };
+    let warning = warnings(1 << 20, ["binary", "cpu-ref"]);
+    assert!(warning.starts_with("Softmax runs on cpu-ref") && warning.ends_with("no kernel for Softmax"), "{warning}");
+    assert_eq!(warnings(100, ["binary", "cpu-ref"]), "");
+    assert_eq!(warnings(1 << 20, ["cpu-ref", "binary"]), "");
+}

@@ -37,6 +37,19 @@ fn a_loop_runs_until_its_condition_fails() {
 }
 
 #[test]
+fn a_profile_adds_up_the_rounds_of_each_step_within_a_loop() {
+    let mut session = session(fibonacci());
+    session.input_mut(0).unwrap().set_f32(&[50.0]).unwrap();
+    let steps = session.profile().unwrap();
+    let found = Vec::from_iter(steps.iter().map(|step| (step.layers[0], &*step.backend, step.bytes)));
+    // Nine comparisons of two floats give a byte each, and eight sums a float each.
+    assert_eq!(
+        found,
+        [("Comparison", "cpu-ref", 9 * 9), ("ElementwiseBinary", "cpu-ref", 8 * 12), ("While", "runtime", 0)]
+    );
+}
+
+#[test]
 fn a_loop_has_a_limit() {
     let mut options = Options::new(["cpu-ref"]);
     options.limits.iterations = 3;
