@@ -141,12 +141,15 @@ impl Host {
 
     /// What a function gives; or `None` once its failure or its panic has been reported.
     pub fn attempt<T>(self, function: impl FnOnce() -> Result<T, Error>) -> Option<T> {
-        let report = |error: &Error| {
-            let message = c_text(&error.to_string());
-            // SAFETY: the format takes one string.
-            unsafe { (self.context().report_error)(self.0, c"ulna: %s".as_ptr(), message.as_ptr()) }
-        };
-        guarded(function).inspect_err(report).ok()
+        match guarded(function) {
+            Ok(result) => Some(result),
+            Err(error) => {
+                let message = c_text(&error.to_string());
+                // SAFETY: the format takes one string.
+                unsafe { (self.context().report_error)(self.0, c"ulna: %s".as_ptr(), message.as_ptr()) };
+                None
+            }
+        }
     }
 
     pub fn status(self, function: impl FnOnce() -> Result<(), Error>) -> Status {
@@ -170,12 +173,13 @@ impl Host {
         // SAFETY: LiteRT's functions fill in pointers to what lives until nodes are replaced.
         unsafe {
             check((self.context().execution_plan)(self.0, &mut plan), "list its nodes")?;
-            let node = |&index: &c_int| {
+            let mut nodes = Vec::new();
+            for &index in elements(plan) {
                 let (mut node, mut registration) = (null(), null());
                 check((self.context().node)(self.0, index, &mut node, &mut registration), "show a node")?;
-                Ok((index, &*node, &*registration))
-            };
-            elements(plan).iter().map(node).collect()
+                nodes.push((index, &*node, &*registration));
+            }
+            Ok(nodes)
         }
     }
 

@@ -47,21 +47,47 @@ unsafe extern "C" fn tflite_plugin_create_delegate(
     count: usize,
     report: Option<extern "C" fn(*const c_char)>,
 ) -> Option<Box<Delegate>> {
-    let text = |list: *const *const c_char, position: usize| {
-        // SAFETY: the caller's promise.
-        let start = (!list.is_null()).then(|| unsafe { *list.add(position) }).filter(|start| !start.is_null());
-        let start = start.ok_or_else(|| Error::value(format!("option {position} is null")))?;
-        // SAFETY: likewise.
-        Ok::<_, Error>(unsafe { CStr::from_ptr(start) }.to_string_lossy().into_owned())
-    };
     // Python passes the count as an `int`, and so says nothing of the upper half.
-    let pairs = (0..count as u32 as usize).map(|position| Ok((text(keys, position)?, text(values, position)?)));
-    match guarded(|| Options::parse(pairs.collect::<Result<Vec<_>, Error>>()?)) {
+    let count = count as u32 as usize;
+    // SAFETY: the caller's promise.
+    match guarded(|| unsafe { read_options(keys, values, count) }) {
         Ok(options) => Some(Box::new(Delegate { public: abi::Delegate::new(apply), options, kernels: 0.into() })),
         Err(error) => {
-            report.inspect(|report| report(c_text(&error.to_string()).as_ptr()));
+            if let Some(report) = report {
+                report(c_text(&error.to_string()).as_ptr());
+            }
             None
         }
+    }
+}
+
+/// # Safety
+/// `keys` and `values` are null, or each point to `count` pointers that are null or point to strings.
+unsafe fn read_options(
+    keys: *const *const c_char,
+    values: *const *const c_char,
+    count: usize,
+) -> Result<Options, Error> {
+    let mut pairs = Vec::new();
+    for position in 0..count {
+        // SAFETY: the caller's promise.
+        match unsafe { (listed_text(keys, position), listed_text(values, position)) } {
+            (Some(key), Some(value)) => pairs.push((key, value)),
+            _ => return Err(Error::value(format!("option {position} is null"))),
+        }
+    }
+    Options::parse(pairs)
+}
+
+/// # Safety
+/// `list` is null, or has an entry at `position` that is null or points to a string.
+unsafe fn listed_text(list: *const *const c_char, position: usize) -> Option<String> {
+    // SAFETY: the caller's promise.
+    unsafe {
+        if list.is_null() || (*list.add(position)).is_null() {
+            return None;
+        }
+        Some(CStr::from_ptr(*list.add(position)).to_string_lossy().into_owned())
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::ffi::c_int;
 
-use flatbuffers::{FlatBufferBuilder, UnionWIPOffset, WIPOffset};
+use flatbuffers::{FlatBufferBuilder, UnionWIPOffset, Vector, WIPOffset};
 use ulna::tflite::internal::schema::*;
 
 use crate::abi::slice;
@@ -173,15 +173,15 @@ struct Boundaries {
     start: *const f32,
 }
 
+fn short_list<'a>(file: &mut FlatBufferBuilder<'a>, list: &ShortList) -> Option<WIPOffset<Vector<'a, c_int>>> {
+    Some(file.create_vector(list.numbers.get(..list.count as usize)?))
+}
+
 /// Writes a node's options, if it has any that Ulna reads.
 pub fn write(file: &mut FlatBufferBuilder<'_>, node: &Node) -> Option<Table> {
     let data = Some(node.builtin_data).filter(|data| !data.is_null())?;
     // SAFETY: LiteRT gives each operator its own kind of struct.
     unsafe {
-        let mut list = || {
-            let ShortList { numbers, count } = &*data.cast();
-            Some(file.create_vector(numbers.get(..*count as usize)?))
-        };
         match node.builtin {
             Builtin::BUCKETIZE => {
                 let Boundaries { count, start } = *data.cast();
@@ -189,11 +189,11 @@ pub fn write(file: &mut FlatBufferBuilder<'_>, node: &Node) -> Option<Table> {
                 Some((Options::BucketOptions, BucketOptions::create(file, &arguments).as_union_value()))
             }
             Builtin::RESHAPE => {
-                let arguments = ReshapeOptionsArgs { shape: list() };
+                let arguments = ReshapeOptionsArgs { shape: short_list(file, &*data.cast()) };
                 Some((Options::ReshapeOptions, ReshapeOptions::create(file, &arguments).as_union_value()))
             }
             Builtin::SQUEEZE => {
-                let arguments = SqueezeOptionsArgs { axes: list() };
+                let arguments = SqueezeOptionsArgs { axes: short_list(file, &*data.cast()) };
                 Some((Options::SqueezeOptions, SqueezeOptions::create(file, &arguments).as_union_value()))
             }
             _ => plain(file, node),

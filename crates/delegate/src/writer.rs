@@ -114,7 +114,9 @@ fn quantization<'a>(
 fn sparsity<'a>(file: &mut FlatBufferBuilder<'a>, sparsity: &abi::Sparsity) -> WIPOffset<Sparsity<'a>> {
     // SAFETY: its pointers are LiteRT's.
     let list = |file: &mut FlatBufferBuilder<'a>, array| Some(file.create_vector(unsafe { elements(array) }));
-    let level = |level: &abi::Level| {
+    let mut levels = Vec::new();
+    // SAFETY: likewise.
+    for level in unsafe { slice(sparsity.levels, sparsity.level_count) } {
         let [starts, children] = [level.starts, level.children].map(|array| {
             let arguments = WideIndicesArgs { values: list(file, array) };
             Some(WideIndices::create(file, &arguments).as_union_value())
@@ -122,10 +124,8 @@ fn sparsity<'a>(file: &mut FlatBufferBuilder<'a>, sparsity: &abi::Sparsity) -> W
         let (compressed, wide) = (level.compressed != 0, Indices::WideIndices);
         let arguments =
             LevelArgs { compressed, size: level.size, starts_type: wide, starts, children_type: wide, children };
-        Level::create(file, &arguments)
-    };
-    // SAFETY: likewise.
-    let levels: Vec<_> = unsafe { slice(sparsity.levels, sparsity.level_count) }.iter().map(level).collect();
+        levels.push(Level::create(file, &arguments));
+    }
     let arguments = SparsityArgs {
         level_axes: list(file, sparsity.level_axes),
         blocked_axes: list(file, sparsity.blocked_axes),

@@ -49,7 +49,7 @@ pub struct Interpreter {
 }
 
 impl Interpreter {
-    /// Only a damaged file is refused here. Anything else is by [`Self::allocate`], as other shapes may mend it.
+    /// Refuses only a damaged file. Other errors wait for [`Self::allocate`], since the model may load at other shapes.
     pub fn new(file: Buffer, options: Options) -> Result<Self, Error> {
         let outline =
             outline(&file).map_err(|error| Error::from(ulna::Error::from(error)).raised_as(Exception::Value))?;
@@ -66,12 +66,8 @@ impl Interpreter {
 
     /// Checks a tensor's numbers.
     pub fn find(&self, subgraph: i64, tensor: i64) -> Result<Place, Error> {
-        let within = |what: &str, index: i64, count: usize| {
-            let refusal = || Error::value(format!("there is no {what} {index}, only {count}"));
-            usize::try_from(index).ok().filter(|&index| index < count).ok_or_else(refusal)
-        };
-        let subgraph = within("subgraph", subgraph, self.runners.len())?;
-        Ok(Place { subgraph, tensor: within("tensor", tensor, self.outline.subgraphs[subgraph].tensors.len())? })
+        let subgraph = checked_index("subgraph", subgraph, self.runners.len())?;
+        Ok(Place { subgraph, tensor: checked_index("tensor", tensor, self.outline.subgraphs[subgraph].tensors.len())? })
     }
 
     /// A tensor as the file declares it.
@@ -109,26 +105,23 @@ impl Interpreter {
     /// inputs. One with data in the file cannot change.
     pub fn resize(&mut self, place: Place, shape: &[i32], strict: bool) -> Result<(), Error> {
         let (stored, current) = (self.stored(place), self.shape(place));
-        let refuse = |reason: &str| {
-            Err(Error::runtime(
-                ulna::ErrorKind::BadArgument,
-                format!("tensor {} {:?} cannot be resized to {shape:?}: {reason}", place.tensor, stored.name),
-            ))
-        };
         let keeps = |axis: usize| shape[axis] == current[axis] || stored.dynamic_shape.get(axis) == Some(&-1);
-        if shape.iter().any(|&size| size < 0) {
-            return refuse("a size is negative");
+        let reason = if shape.iter().any(|&size| size < 0) {
+            "a size is negative"
         } else if strict && !(shape.len() == current.len() && (0..shape.len()).all(keeps)) {
-            return refuse("a strict resize changes only dynamic dimensions");
+            "a strict resize changes only dynamic dimensions"
         } else if shape == current {
             return Ok(());
         } else if stored.data.is_some() {
-            return refuse("the file holds its data");
-        }
-        let runner = &mut self.runners[place.subgraph];
-        runner.shapes[place.tensor] = shape.to_vec();
-        runner.stage = Stage::Unallocated;
-        Ok(())
+            "the file holds its data"
+        } else {
+            let runner = &mut self.runners[place.subgraph];
+            runner.shapes[place.tensor] = shape.to_vec();
+            runner.stage = Stage::Unallocated;
+            return Ok(());
+        };
+        let message = format!("tensor {} {:?} cannot be resized to {shape:?}: {reason}", place.tensor, stored.name);
+        Err(Error::runtime(ulna::ErrorKind::BadArgument, message))
     }
 
     /// Plans a subgraph for its inputs' shapes and resets its variable tensors, unless nothing has been resized.
@@ -217,7 +210,7 @@ impl Interpreter {
         position(&subgraph.inputs).map(Port::Input).or_else(|| position(&subgraph.outputs).map(Port::Output))
     }
 
-    /// A session for a subgraph. If the model could not be loaded with its stored shapes, it is with that subgraph's.
+    /// A session for a subgraph. A model that did not load at its stored shapes is loaded at the subgraph's current ones.
     fn open(&mut self, subgraph: usize) -> Result<Session, Error> {
         let signature = self.outline.signatures.iter().find(|signature| signature.subgraph == subgraph);
         let key = match signature {
@@ -259,6 +252,13 @@ fn with_stored_inputs(mut session: Session, subgraph: &StoredSubgraph) -> Result
     Ok(session)
 }
 
+fn checked_index(what: &str, index: i64, count: usize) -> Result<usize, Error> {
+    match usize::try_from(index) {
+        Ok(index) if index < count => Ok(index),
+        _ => Err(Error::value(format!("there is no {what} {index}, only {count}"))),
+    }
+}
+
 fn set_shape(shape: &mut Vec<i32>, sizes: &[usize]) {
     shape.clear();
     shape.extend(sizes.iter().map(|&size| size as i32));
@@ -277,7 +277,7 @@ impl Runner {
         }
     }
 
-    /// Of those outputs that have their shapes by now.
+    /// Records the shapes of the outputs that have one by now.
     fn note_output_shapes(&mut self, subgraph: &StoredSubgraph) -> Result<(), Error> {
         let Some(session) = &self.session else { return Ok(()) };
         for (position, &tensor) in subgraph.outputs.iter().enumerate() {
@@ -288,7 +288,7 @@ impl Runner {
         Ok(())
     }
 
-    /// Of the tensors that are no inputs or outputs, whatever the program has resized them to.
+    /// Gives each inner tensor its stored shape, or that of its state. This undoes any resize of it.
     fn note_inner_shapes(&mut self, subgraph: &StoredSubgraph) -> Result<(), Error> {
         let Some(session) = &mut self.session else { return Ok(()) };
         let ports: BTreeSet<_> = subgraph.inputs.iter().chain(&subgraph.outputs).copied().collect();

@@ -69,7 +69,7 @@ impl Options {
         Ok(Self { limits: limits_from_environment()?, ..Self::default() })
     }
 
-    /// Those, with the keys and values that a delegate is given.
+    /// Reads the environment, and then the keys and values that a delegate is given.
     pub fn parse(pairs: impl IntoIterator<Item = (String, String)>) -> Result<Self, Error> {
         let mut options = Self::from_environment()?;
         for (key, value) in pairs {
@@ -78,7 +78,10 @@ impl Options {
         }
         // A script that lists a GPU among others should run on a build without one, as it does on a board without one.
         let lacks = |id: &String| !cfg!(feature = "wgpu") && matches!(id.as_str(), "GpuAcc" | "wgpu");
-        if let Some(ids) = options.backends.as_mut().filter(|ids| ids.iter().any(lacks) && !ids.iter().all(lacks)) {
+        if let Some(ids) = &mut options.backends
+            && ids.iter().any(lacks)
+            && !ids.iter().all(lacks)
+        {
             ids.retain(|id| !lacks(id));
             options.log(Severity::Warning, "this build has no GPU backend, so it is skipped");
         }
@@ -90,19 +93,17 @@ impl Options {
     }
 
     fn set(&mut self, key: &str, value: &str) -> Result<(), &'static str> {
-        let flag = || match value.to_lowercase().as_str() {
-            "1" | "true" => Ok(true),
-            "0" | "false" => Ok(false),
-            _ => Err("expected true, false, 1 or 0"),
-        };
         let path = || (!value.is_empty()).then(|| PathBuf::from(value));
         match key {
             "backends" => {
                 let ids: Vec<_> = value.split(',').map(str::trim).filter(|id| !id.is_empty()).map(Into::into).collect();
-                self.backends = Some(Some(ids).filter(|ids| !ids.is_empty()).ok_or("it lists no backend")?);
+                if ids.is_empty() {
+                    return Err("it lists no backend");
+                }
+                self.backends = Some(ids);
             }
             "cached-network-filepath" => self.gpu_cache = path().map(|file| file.with_added_extension("ulna-cache")),
-            "disable-tflite-runtime-fallback" => self.forbids_fallback = flag()?,
+            "disable-tflite-runtime-fallback" => self.forbids_fallback = parse_flag(value)?,
             "logging-severity" => {
                 self.severity = match value.to_lowercase().as_str() {
                     "trace" | "debug" => Severity::Debug,
@@ -113,9 +114,10 @@ impl Options {
                 }
             }
             "number-of-threads" => {
-                self.threads = Some(value.parse().map_err(|_| "expected a count")?).filter(|&threads| threads > 0);
+                let threads = value.parse().map_err(|_| "expected a count")?;
+                self.threads = if threads == 0 { None } else { Some(threads) };
             }
-            "reduce-fp32-to-fp16" => self.allow_f16 = flag()?,
+            "reduce-fp32-to-fp16" => self.allow_f16 = parse_flag(value)?,
             "serialize-to-dot" => self.dot_file = path(),
             _ if IGNORED.contains(&key) => {}
             _ => return Err("there is no such option"),
@@ -131,7 +133,9 @@ impl Options {
     /// Has `cpu-ref` take what Arm NN would leave to LiteRT, where there is no LiteRT.
     pub fn fall_back_to_reference(&mut self) {
         let is_reference = |id: &String| matches!(id.as_str(), "CpuRef" | "cpu-ref");
-        if let Some(ids) = self.backends.as_mut().filter(|ids| !self.forbids_fallback && !ids.iter().any(is_reference))
+        if let Some(ids) = &mut self.backends
+            && !self.forbids_fallback
+            && !ids.iter().any(is_reference)
         {
             ids.push("cpu-ref".into());
         }
@@ -171,6 +175,14 @@ impl Options {
         if severity >= self.severity {
             let _ = writeln!(std::io::stderr(), "ulna: {message}");
         }
+    }
+}
+
+fn parse_flag(value: &str) -> Result<bool, &'static str> {
+    match value.to_lowercase().as_str() {
+        "1" | "true" => Ok(true),
+        "0" | "false" => Ok(false),
+        _ => Err("expected true, false, 1 or 0"),
     }
 }
 

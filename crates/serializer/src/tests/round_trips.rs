@@ -48,7 +48,9 @@ fn random_networks_come_back_equal() {
         let graph = embellish(case.graph, &earlier, &mut random);
         unseen.retain(|kind| graph.nodes().all(|node| node.layer().kind() != *kind));
         let mut network = Network::new(&case.name, graph.clone());
-        if let Some(other) = random.choice(&earlier).filter(|_| random.bool()) {
+        if let Some(other) = random.choice(&earlier)
+            && random.bool()
+        {
             network.add_signature("", Graph::clone(other)).unwrap();
         }
         let bytes = to_bytes(&network).unwrap();
