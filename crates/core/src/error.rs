@@ -1,4 +1,4 @@
-use crate::Limit;
+use crate::{Limit, Size};
 
 /// What sort of failure an error is. Every error of Ulna's libraries has a `kind()`, which no layer changes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -50,6 +50,8 @@ pub enum Error {
         kind: &'static str,
         /// What is wrong.
         reason: String,
+        /// What sort of thing that is.
+        fault: LayerFault,
     },
     /// An output, a state or a signature does not fit the graph or the network.
     #[error("{0}")]
@@ -67,7 +69,7 @@ pub enum Error {
     OutOfMemory(usize),
     /// The sizes of a run are not as an [`AssumeSizes`](crate::layers::AssumeSizes) layer, named here, states.
     #[error(
-        "{0}: the graph assumes other sizes than this run has; an ONNX model does so where they decide a rank or a reshape"
+        "{0}: the graph assumes other sizes than this run has; a model does so where they decide a rank or a reshape"
     )]
     Assumption(String),
     /// A session's [`Cancellation`](crate::Cancellation) flag is set.
@@ -79,8 +81,9 @@ impl Error {
     /// What sort of failure it is.
     pub fn kind(&self) -> ErrorKind {
         match self {
-            Self::Tensor(_) | Self::Layer { .. } | Self::Binding(_) | Self::Assumption(_) => ErrorKind::BadArgument,
-            Self::TooLarge(_) => ErrorKind::Unsupported,
+            Self::Tensor(_) | Self::Binding(_) | Self::Assumption(_) => ErrorKind::BadArgument,
+            Self::Layer { fault: LayerFault::Mismatch, .. } => ErrorKind::BadArgument,
+            Self::Layer { .. } | Self::TooLarge(_) => ErrorKind::Unsupported,
             Self::PastLimit { .. } => ErrorKind::Limit,
             Self::OutOfMemory(_) => ErrorKind::OutOfMemory,
             Self::Cancelled => ErrorKind::Cancelled,
@@ -100,6 +103,55 @@ impl Error {
         match self {
             Self::PastLimit { limit, .. } => Some(*limit),
             _ => None,
+        }
+    }
+}
+
+/// Why a layer's shape rule refuses its operands.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum LayerFault {
+    /// The operands contradict each other or the descriptor.
+    Mismatch,
+    /// They make sense, but Ulna does not support their types, ranks or sizes.
+    Unsupported,
+    /// The layer needs these sizes to be fixed.
+    Dynamic(Vec<Size>),
+}
+
+/// A shape rule's refusal, before it is known which layer that is. A plain string is a [`LayerFault::Mismatch`].
+pub(crate) struct RuleError {
+    pub reason: String,
+    pub fault: LayerFault,
+}
+
+impl RuleError {
+    pub fn unsupported(reason: String) -> Self {
+        Self { reason, fault: LayerFault::Unsupported }
+    }
+
+    pub fn dynamic(sizes: &[Size], reason: String) -> Self {
+        Self { reason, fault: LayerFault::Dynamic(sizes.to_vec()) }
+    }
+}
+
+impl From<String> for RuleError {
+    fn from(reason: String) -> Self {
+        Self { reason, fault: LayerFault::Mismatch }
+    }
+}
+
+impl From<&str> for RuleError {
+    fn from(reason: &str) -> Self {
+        String::from(reason).into()
+    }
+}
+
+impl From<Error> for RuleError {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::TooLarge(reason) => Self::unsupported(reason),
+            error => error.to_string().into(),
         }
     }
 }

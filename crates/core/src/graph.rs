@@ -3,6 +3,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use crate::dynamic::{Dimension, Dimensions, all_agree};
+use crate::error::RuleError;
 use crate::layers::{Operands, ReadSizes};
 use crate::{Dim, Encoding, Error, Layer, NodeView, Shape, Size, Tensor, TensorInfo};
 
@@ -324,7 +325,12 @@ impl Graph {
     }
 
     /// Adds a layer with the name of another graph's, and with the encodings of its results.
-    pub(crate) fn add_like(&mut self, like: NodeView<'_>, mut layer: Layer, inputs: &[ValueId]) -> Result<(), String> {
+    pub(crate) fn add_like(
+        &mut self,
+        like: NodeView<'_>,
+        mut layer: Layer,
+        inputs: &[ValueId],
+    ) -> Result<(), RuleError> {
         let inference = match *like.outputs {
             [_] => self.infer(&mut layer, inputs, std::slice::from_ref(like.output(0).encoding()))?,
             _ => self.infer(&mut layer, inputs, &like.encodings())?,
@@ -389,10 +395,10 @@ impl Graph {
         Ok(self.push_node(String::new(), layer, inputs, inference)[0])
     }
 
-    fn infer(&mut self, layer: &mut Layer, inputs: &[ValueId], encodings: &[Encoding]) -> Result<Inference, String> {
+    fn infer(&mut self, layer: &mut Layer, inputs: &[ValueId], encodings: &[Encoding]) -> Result<Inference, RuleError> {
         let dimensions = RefCell::new(std::mem::take(&mut self.dimensions));
         let infos: Result<Vec<_>, _> = inputs.iter().map(|&value| self.checked_info(value)).collect();
-        let inference = infos.and_then(|inputs| {
+        let inference = infos.map_err(RuleError::from).and_then(|inputs| {
             let operands =
                 Operands { inputs: &inputs, encodings, dimensions: &dimensions, equal_sizes: RefCell::default() };
             let results = layer.infer(&operands)?;
@@ -402,8 +408,9 @@ impl Graph {
         inference
     }
 
-    fn refusal(&self, name: &str, layer: &Layer, reason: String) -> Error {
-        Error::Layer { index: self.nodes.len(), name: name.into(), kind: layer.kind(), reason }
+    fn refusal(&self, name: &str, layer: &Layer, error: impl Into<RuleError>) -> Error {
+        let RuleError { reason, fault } = error.into();
+        Error::Layer { index: self.nodes.len(), name: name.into(), kind: layer.kind(), reason, fault }
     }
 
     fn checked_info(&self, value: ValueId) -> Result<&TensorInfo, String> {

@@ -67,7 +67,7 @@ pub use cost::Cost;
 pub use data_type::{Complex, DataType, Element};
 pub use dot::Dot;
 pub use dynamic::{Dim, Size, ToFixed};
-pub use error::{Error, ErrorKind};
+pub use error::{Error, ErrorKind, LayerFault};
 pub use foreign::foreign_file;
 pub use graph::{Binding, Graph, Node, State, ValueId};
 pub use half::f16;

@@ -1,5 +1,6 @@
 use std::fmt;
 
+use crate::error::RuleError;
 use crate::{Encoding, Error, Graph, Layer, Node, Size, Tensor, TensorInfo};
 
 /// A [`Node`] together with its graph, through which its tensors and constants can be seen.
@@ -83,7 +84,11 @@ impl<'a> NodeView<'a> {
 
     /// An error that names the layer.
     pub fn refusal(self, reason: String) -> Error {
-        Error::Layer { index: self.index, name: self.name.clone(), kind: self.layer.kind(), reason }
+        self.refusal_by_rule(reason.into())
+    }
+
+    pub(crate) fn refusal_by_rule(self, RuleError { reason, fault }: RuleError) -> Error {
+        Error::Layer { index: self.index, name: self.name.clone(), kind: self.layer.kind(), reason, fault }
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use ulna::NodeView;
 use ulna::tflite::internal::schema::Builtin;
-use ulna::tflite::internal::{Refusal, survey};
+use ulna::tflite::internal::{OperatorRefusal, survey};
 use ulna::tflite::{DynamicDimensions, ParserOptions};
 use ulna_litert::{Error, Options, Severity, abi, message_with_variable};
 
@@ -78,7 +78,7 @@ impl Selection {
 
 /// For each node, why it is left to LiteRT.
 fn refusals(subgraph: &Subgraph, options: &Options) -> Result<Vec<Option<String>>, Error> {
-    let mut refusals: Vec<_> = subgraph.nodes.iter().map(|node| at_a_glance(subgraph, node)).collect();
+    let mut refusals: Vec<_> = subgraph.nodes.iter().map(|node| why_unwritable(subgraph, node)).collect();
     let nodes: Vec<_> = (0..refusals.len()).filter(|&node| refusals[node].is_none()).collect();
     let tensors = |side: fn(&Node) -> &[i32]| nodes.iter().flat_map(move |&node| present(side(&subgraph.nodes[node])));
     let made: HashSet<_> = tensors(|node| node.outputs).collect();
@@ -98,12 +98,12 @@ fn refusals(subgraph: &Subgraph, options: &Options) -> Result<Vec<Option<String>
     parser.buffers = buffers;
     parser.limits = options.limits;
     let mut found = survey(&file, &parser, &is_taken).map_err(ulna::Error::from)?;
-    // What fails only at the stored shapes may run at those that the program is about to give.
+    // An operator that fails only at the stored shapes may run at the shapes that the program is about to give.
     if found.iter().any(Option::is_some) {
         parser.dynamic = DynamicDimensions::Declared;
         let again = survey(&file, &parser, &is_taken).map_err(ulna::Error::from)?;
         for (first, again) in found.iter_mut().zip(again) {
-            if again.is_none() && matches!(first, Some(Refusal::Unreadable(_))) {
+            if again.is_none() && matches!(first, Some(OperatorRefusal::Unreadable(_))) {
                 *first = None;
             }
         }
@@ -114,26 +114,28 @@ fn refusals(subgraph: &Subgraph, options: &Options) -> Result<Vec<Option<String>
     Ok(refusals)
 }
 
-fn message(refusal: Refusal) -> String {
+fn message(refusal: OperatorRefusal) -> String {
     match refusal {
-        Refusal::Unreadable(error) => message_with_variable(&error.into()),
-        Refusal::Declined(message) => message,
+        OperatorRefusal::Unreadable(error) => message_with_variable(&error.into()),
+        OperatorRefusal::Declined(message) => message,
     }
 }
 
-/// Why a node cannot even be written down.
-fn at_a_glance(subgraph: &Subgraph, node: &Node) -> Option<String> {
-    let suits = |tensor: usize| {
-        let tensor = &subgraph.tensors[tensor];
-        let is_readable =
-            |element| abi::data_type(element).is_some() && (tensor.constant.is_some() || !abi::is_packed(element));
-        let is_plain = tensor.shape.len() <= ulna::MAX_RANK && !matches!(tensor.quantization, Quantization::Unknown);
-        tensor.element.is_some_and(is_readable) && is_plain
-    };
+fn is_supported(subgraph: &Subgraph, tensor: usize) -> bool {
+    let tensor = &subgraph.tensors[tensor];
+    let Some(element) = tensor.element else { return false };
+    abi::data_type(element).is_some()
+        && (tensor.constant.is_some() || !abi::is_packed(element))
+        && tensor.shape.len() <= ulna::MAX_RANK
+        && !matches!(tensor.quantization, Quantization::Unknown)
+}
+
+/// Why a node cannot be written into a file for the parser.
+fn why_unwritable(subgraph: &Subgraph, node: &Node) -> Option<String> {
     let kind = node.custom_name.as_deref().or(node.builtin.variant_name()).unwrap_or("a newer operator").escape_debug();
     if !options::can_write(node.builtin) {
         Some(format!("{kind}: a delegate does not see all of it"))
-    } else if !present(node.inputs).chain(present(node.outputs)).all(suits) {
+    } else if !present(node.inputs).chain(present(node.outputs)).all(|tensor| is_supported(subgraph, tensor)) {
         Some(format!("{kind}: a tensor's type, rank or quantization is not supported"))
     } else {
         None

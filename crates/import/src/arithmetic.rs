@@ -95,14 +95,18 @@ impl Importer<'_> {
             let Some(results) = self.moved(&layer, &[(shape, numbers)], None)? else { return Ok(None) };
             stretched.extend(results);
         }
-        let element = |at: usize| {
+        let mut elements = Vec::new();
+        for at in 0..result.elements() {
             let operands: Vec<_> = stretched.iter().map(|numbers| numbers[at].clone()).collect();
-            self.of_sizes(node.layer(), &operands).or_else(|| apply(node, &operands))
-        };
-        Ok((0..result.elements()).map(element).collect())
+            match self.of_sizes(node.layer(), &operands).or_else(|| apply(node, &operands)) {
+                Some(element) => elements.push(element),
+                None => return Ok(None),
+            }
+        }
+        Ok(Some(elements))
     }
 
-    /// What is simpler because no size is negative. Exporters compare each size of a shape with -1.
+    /// A simpler result for operands that cannot be negative. Exporters compare each size of a shape with -1.
     fn of_sizes(&mut self, layer: &Layer, operands: &[Dim]) -> Option<Dim> {
         let [a, b] = operands else { return None };
         let is_natural = self.is_natural(a);
@@ -140,7 +144,7 @@ fn apply(node: NodeView<'_>, operands: &[Dim]) -> Option<Dim> {
             BinaryOperation::Add => a.clone() + b,
             BinaryOperation::Sub => a.clone() - b,
             BinaryOperation::Mul => a.clone() * b,
-            // This one rounds towards zero.
+            // `Div` rounds towards zero.
             BinaryOperation::Div if b.fixed().is_some_and(|b| b > 0) => {
                 (a.clone() + a.clone().less(0) * (b.clone() - 1)) / b
             }

@@ -3,9 +3,9 @@
 //! Parts of a file can be referred to many times, and subgraphs can be called many times. So what is counted is not
 //! the file, but each thing that is made of it.
 
-use std::cell::Cell;
+use std::cell::RefCell;
 
-use ulna_core::{Budget, Limit, Limits, NodeView, TensorInfo};
+use ulna_core::{Budget, Limit, Limits, Meter, NodeView, TensorInfo};
 
 use crate::Result;
 
@@ -21,27 +21,30 @@ pub struct ParseBudget {
     limits: Limits,
     /// Counts all memory.
     pub memory: Budget,
-    layers: Cell<usize>,
-    /// The layers that were gone through to count the rounds of loops.
-    traced: Cell<usize>,
-    work: Cell<u64>,
+    /// Counts the layers that are added, and the work of computing constants.
+    meter: RefCell<Meter>,
+    /// Counts the layers that are gone through to find how many rounds a loop has.
+    traced: RefCell<Meter>,
 }
 
 impl ParseBudget {
     /// A budget of which nothing is taken yet.
     pub fn new(limits: Limits) -> Self {
-        Self { limits, memory: Budget::new(&limits), layers: Cell::new(0), traced: Cell::new(0), work: Cell::new(0) }
+        let meter = RefCell::new(Meter::new(&limits));
+        Self { limits, memory: Budget::new(&limits), traced: meter.clone(), meter }
     }
 
     /// How many layers may be spent on unrolling a loop that could also stay one.
     pub fn spare_layers(&self) -> usize {
-        (self.limits.layers.min(MOST_OPTIONAL_LAYERS) / 2).saturating_sub(self.layers.get())
+        let spent = usize::try_from(self.meter.borrow().spent(Limit::Layers)).unwrap_or(usize::MAX);
+        (self.limits.layers.min(MOST_OPTIONAL_LAYERS) / 2).saturating_sub(spent)
     }
 
     /// Counts layers that are gone through but not added, and tells whether there is still time for that.
     pub fn may_trace(&self, count: usize) -> bool {
-        self.traced.set(self.traced.get().saturating_add(count));
-        self.traced.get() <= self.limits.layers.min(MOST_OPTIONAL_LAYERS)
+        let mut traced = self.traced.borrow_mut();
+        traced.add(Limit::Layers, count as u64);
+        traced.spent(Limit::Layers) <= self.limits.layers.min(MOST_OPTIONAL_LAYERS) as u64
     }
 
     /// Counts the operators of a subgraph that is called from `depth` others.
@@ -57,8 +60,7 @@ impl ParseBudget {
 
     /// Counts layers that are about to be added.
     pub fn layers(&self, count: usize) -> Result<()> {
-        self.layers.set(self.layers.get().saturating_add(count));
-        Ok(self.limits.check(Limit::Layers, self.layers.get() as u64, "the model")?)
+        Ok(self.meter.borrow_mut().spend(Limit::Layers, count as u64, "the model")?)
     }
 
     /// Counts entries in lists of operands and results.
@@ -95,8 +97,7 @@ impl ParseBudget {
     /// Counts a constant layer that is about to be evaluated.
     pub fn evaluation(&self, node: NodeView<'_>) -> Result<()> {
         node.output_infos().try_for_each(|info| self.limits.check_tensor(info, "its result"))?;
-        self.work.set(self.work.get().saturating_add(node.work()));
-        Ok(self.limits.check(Limit::Work, self.work.get(), "computing the constants")?)
+        Ok(self.meter.borrow_mut().spend(Limit::Work, node.work(), "computing the constants")?)
     }
 
     fn graph_bytes(&self, bytes: usize) -> Result<()> {

@@ -15,8 +15,6 @@ pub struct Format {
     pub describe: fn(&Buffer, &Limits) -> Result<Vec<SignatureInfo>, ParseError>,
     /// The bytes of the constants, in the types that they are stored in, if the file can be read.
     pub weight_bytes: fn(&Buffer, &Limits) -> Option<u64>,
-    /// Whether a file gives a size for each dynamic dimension. Only then is a run at the default shapes likely.
-    pub stores_default_sizes: bool,
     /// Whether weights may lie in other files.
     pub has_external_data: bool,
 }

@@ -1,6 +1,6 @@
 //! Adds layers to a graph, and folds those that can be worked out at once.
 
-use ulna_core::{Encoding, Graph, Layer, NodeView, Tensor, TensorInfo, ValueId};
+use ulna_core::{Encoding, Error, Graph, Layer, LayerFault, NodeView, Tensor, TensorInfo, ValueId};
 
 use crate::{ParseBudget, Result};
 
@@ -45,9 +45,12 @@ impl<'a> Importer<'a> {
         if let Some(results) = self.fold_constants(&layer, inputs, encodings)? {
             return Ok(results.into_iter().map(|tensor| self.graph.constant(tensor)).collect());
         }
-        match self.fold_arithmetic(&layer, inputs, encodings)? {
-            Some(results) => Ok(results),
-            None => Ok(self.graph.add_node(name, layer, inputs, encodings)?),
+        if let Some(results) = self.fold_arithmetic(&layer, inputs, encodings)? {
+            return Ok(results);
+        }
+        match self.graph.add_node(name, layer, inputs, encodings) {
+            Err(Error::Layer { reason, fault: LayerFault::Dynamic(sizes), .. }) => Err(self.not_fixed(&sizes, reason)),
+            outcome => Ok(outcome?),
         }
     }
 
@@ -63,11 +66,17 @@ impl<'a> Importer<'a> {
 
     /// A layer that fails here is added as it is: core then refuses it, or it fails if it ever runs.
     fn fold_constants(&self, layer: &Layer, inputs: &[ValueId], encodings: &[Encoding]) -> Result<Option<Vec<Tensor>>> {
-        let constant =
-            |&value: &ValueId| self.graph.constant_value(value).filter(|tensor| self.is_small(tensor.info()));
-        let Some(tensors) = inputs.iter().map(constant).collect::<Option<Vec<_>>>() else { return Ok(None) };
-        let alone = self.alone(layer, tensors.iter().map(|tensor| tensor.info()), encodings);
-        alone.map_or(Ok(None), |alone| self.evaluate(alone.node(0), &tensors))
+        let mut tensors = Vec::new();
+        for &input in inputs {
+            match self.graph.constant_value(input) {
+                Some(tensor) if self.is_small(tensor.info()) => tensors.push(tensor),
+                _ => return Ok(None),
+            }
+        }
+        match self.alone(layer, tensors.iter().map(|tensor| tensor.info()), encodings) {
+            Some(alone) => self.evaluate(alone.node(0), &tensors),
+            None => Ok(None),
+        }
     }
 
     /// A graph of only that layer, if it suits the operands and its results are small.

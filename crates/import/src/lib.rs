@@ -1,5 +1,6 @@
 //! What parsers share: their options and errors, the description of a [`Format`], a graph in the making that folds
-//! constants and shape arithmetic, and a budget for reading a file.
+//! constants and shape arithmetic, the choice of dynamic [`InputAxes`], the [`Arguments`] of branches and loops, and a
+//! budget for reading a file.
 //!
 //! Exporters compute shapes with ordinary operators. The [`Importer`] evaluates those as they are added: to constants
 //! where all dimensions are fixed, and else to formulas over the dynamic ones, so that no backend ever runs them.
@@ -53,6 +54,7 @@ macro_rules! unsupported {
 }
 
 mod arithmetic;
+mod axes;
 mod budget;
 pub mod builder;
 mod data;
@@ -63,8 +65,10 @@ mod numbers;
 mod options;
 mod reason;
 mod shapes;
+mod subgraph;
 pub mod value;
 
+pub use axes::{Axis, InputAxes};
 pub use budget::ParseBudget;
 pub use data::ModelData;
 pub use error::ParseError;
@@ -72,3 +76,4 @@ pub use format::{Format, SignatureInfo};
 pub use importer::{Importer, SMALL, is_small};
 pub use options::{DynamicDimensions, ParserOptions};
 pub use reason::{Cause, Reason, Result};
+pub use subgraph::{Arguments, ChangingAxes, DerivedConstant};

@@ -1,6 +1,6 @@
 //! Between short integer tensors and the numbers that they hold, which may be formulas over dynamic dimensions.
 
-use ulna_core::dynamic::{Dimension, dimensions_mut, dimensions_of};
+use ulna_core::dynamic::{dimensions_mut, dimensions_of};
 use ulna_core::layers::WriteSizes;
 use ulna_core::{DataType, Dim, Layer, Shape, Size, Tensor, TensorInfo, ValueId};
 
@@ -39,18 +39,29 @@ impl Importer<'_> {
         if let Some(known) = self.known(value) {
             return Ok(known);
         }
-        let in_order = |layer: &Layer| match layer {
-            Layer::Concat(concat) => concat.origins.is_none() && info.dims().axis(concat.axis) == Some(0),
-            Layer::Stack(stack) => info.dims().axis(stack.axis) == Some(0),
-            layer => matches!(layer, Layer::Reshape(_)),
-        };
-        let parts = self.graph.producer(value).filter(|node| depth > 0 && node.is_fixed() && in_order(node.layer()));
-        if let Some(parts) = parts.map(|node| node.inputs.clone()).filter(|parts| parts.len() <= SMALL) {
-            let numbers = parts.into_iter().map(|part| self.numbers_within(part, depth - 1));
-            return Ok(numbers.collect::<Result<Vec<_>>>()?.concat());
+        if depth > 0
+            && let Some(parts) = self.parts_in_order(value)
+        {
+            let mut numbers = Vec::new();
+            for part in parts {
+                numbers.extend(self.numbers_within(part, depth - 1)?);
+            }
+            return Ok(numbers);
         }
         self.budget().values(1)?;
         Ok(self.graph.read_sizes(value)?.into_iter().map(Dim::from).collect())
+    }
+
+    /// The few values whose elements, one after the other, are those of a list.
+    fn parts_in_order(&self, list: ValueId) -> Option<Vec<ValueId>> {
+        let node = self.graph.producer(list)?;
+        let dims = self.graph.info(list).dims();
+        let keeps_order = match node.layer() {
+            Layer::Concat(concat) => concat.origins.is_none() && dims.axis(concat.axis) == Some(0),
+            Layer::Stack(stack) => dims.axis(stack.axis) == Some(0),
+            layer => matches!(layer, Layer::Reshape(_)),
+        };
+        if keeps_order && node.is_fixed() && node.inputs.len() <= SMALL { Some(node.inputs.clone()) } else { None }
     }
 
     /// A tensor of numbers: a constant if all are fixed.
@@ -92,7 +103,7 @@ impl Importer<'_> {
         Ok(size)
     }
 
-    /// The same for several.
+    /// [`Self::size`] of each number.
     pub fn sizes(&mut self, numbers: impl IntoIterator<Item = Dim>) -> Result<Vec<Size>> {
         numbers.into_iter().map(|number| self.size(number)).collect()
     }
@@ -108,20 +119,19 @@ impl Importer<'_> {
         Ok(Shape::new(self.require_fixed(&self.graph.info(value).dims())?)?)
     }
 
-    /// The counts of some sizes. It refuses dynamic ones, with the names of the dimensions that they depend on.
+    /// The counts of some sizes. It refuses dynamic ones, and blames the dimensions that they depend on.
     pub fn require_fixed(&self, sizes: &[Size]) -> Result<Vec<usize>> {
-        let Some(&dynamic) = sizes.iter().find(|size| size.is_dynamic()) else {
-            return Ok(sizes.iter().filter_map(|size| size.fixed()).collect());
-        };
-        let dimensions = dimensions_of(&self.graph);
-        self.budget().references(dimensions.entries().len())?;
-        let names = dimensions.roots(sizes).into_iter().filter_map(|root| match &dimensions.entries()[root] {
-            Dimension::Free { name, .. } => Some(name.clone()),
-            _ => None,
-        });
-        let message =
-            format!("it needs a fixed size where there is the dynamic dimension {}", dimensions.name(dynamic));
-        Err(Reason { message, cause: Cause::NotFixed(names.collect()) })
+        if let Some(&dynamic) = sizes.iter().find(|size| size.is_dynamic()) {
+            self.budget().references(dimensions_of(&self.graph).entries().len())?;
+            let name = self.graph.dimension_name(dynamic);
+            let message = format!("it needs a fixed size where there is the dynamic dimension {name}");
+            return Err(self.not_fixed(sizes, message));
+        }
+        Ok(sizes.iter().filter_map(|size| size.fixed()).collect())
+    }
+
+    pub(crate) fn not_fixed(&self, sizes: &[Size], message: String) -> Reason {
+        Reason { message, cause: Cause::NotFixed(dimensions_of(&self.graph).roots(sizes)) }
     }
 
     /// A value that must be constant. `what` is how a refusal names it.

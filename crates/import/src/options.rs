@@ -23,7 +23,8 @@ pub struct ParserOptions {
 }
 
 /// Which dimensions of the inputs are [dynamic](ulna_core::Graph::dimension) in the network. The others have the sizes
-/// in the file, or those among the options. A dimension that an operator needs to be fixed is always fixed.
+/// in the file, or those among the options. A dimension that an operator needs to be fixed is always fixed,
+/// and a `tracing` warning names that operator.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum DynamicDimensions {

@@ -1,4 +1,6 @@
-use ulna_core::Limit;
+use std::collections::BTreeSet;
+
+use ulna_core::{LayerFault, Limit};
 
 /// What is wrong with a part of a model. Each caller that knows more of where that part is, adds it.
 ///
@@ -18,8 +20,8 @@ pub enum Cause {
     Limit(Limit),
     /// An operand that must be constant is not.
     NotConstant,
-    /// An operator needs the dynamic dimensions of these names to be fixed.
-    NotFixed(Vec<String>),
+    /// An operator needs fixed sizes. These are the [roots](ulna_core::dynamic::Dimensions::roots) of its dynamic ones.
+    NotFixed(BTreeSet<usize>),
     /// The format allows it, but Ulna does not support it.
     Unsupported,
     /// The model contradicts itself or its format.
@@ -87,7 +89,8 @@ impl From<ulna_core::Error> for Reason {
     fn from(error: ulna_core::Error) -> Self {
         match error {
             // The file's operator says where; a layer's position in the graph would only mislead.
-            ulna_core::Error::Layer { reason, .. } => reason.into(),
+            ulna_core::Error::Layer { reason, fault: LayerFault::Mismatch, .. } => reason.into(),
+            ulna_core::Error::Layer { reason, .. } => Self { message: reason, cause: Cause::Unsupported },
             ulna_core::Error::PastLimit { limit, message } => Self { message, cause: Cause::Limit(limit) },
             ulna_core::Error::TooLarge(message) => Self { message, cause: Cause::Unsupported },
             ulna_core::Error::OutOfMemory(bytes) => {

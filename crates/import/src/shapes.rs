@@ -2,10 +2,10 @@
 
 use std::ops::Add;
 
-use ulna_core::dynamic::{Dimension, all_agree, dimensions_mut, dimensions_of};
+use ulna_core::dynamic::{all_agree, dimensions_mut, dimensions_of};
 use ulna_core::layers::*;
 use ulna_core::semantics::span;
-use ulna_core::{DataType, Dim, Dims, Graph, Size, Tensor, TensorInfo, ValueId};
+use ulna_core::{DataType, Dim, Dims, Size, Tensor, TensorInfo, ValueId};
 
 use crate::{Importer, Result};
 
@@ -45,16 +45,20 @@ impl Importer<'_> {
             begin.len(),
             size.len()
         );
-        let extent = |(axis, size): (usize, Dim)| {
+        let mut extents = Vec::new();
+        for (axis, size) in size.into_iter().enumerate() {
             let rest = (shape[axis] - &begin[axis]).max(0);
-            match size.fixed() {
+            extents.push(match size.fixed() {
                 Some(-1) if begin[axis].fixed() == Some(0) => shape[axis].into(),
                 Some(-1) => rest,
-                _ if size.fixed().is_some() || shape.iter().any(|&dim| size == dim.into()) => size,
-                _ => (size.clone().less(0) - size.clone().less(-1)).select(rest, size),
-            }
-        };
-        let extents: Vec<_> = size.into_iter().enumerate().map(extent).collect();
+                Some(_) => size,
+                None if shape.iter().any(|&dim| size == dim.into()) => size,
+                None => {
+                    let is_minus_one = size.clone().less(0) - size.clone().less(-1);
+                    is_minus_one.select(rest, size)
+                }
+            });
+        }
         Ok(Slice::sized(self.sizes(begin)?, self.sizes(extents)?))
     }
 
@@ -160,19 +164,9 @@ impl Importer<'_> {
             [self.numbers(start)?, self.numbers(limit)?, self.numbers(delta)?].map(|mut one| one.remove(0));
         Ok(if delta.fixed() == Some(1) { limit - start } else { Dim::from(0) - (start - limit) / delta })
     }
-
-    /// Declares, in the graph of a branch or a loop, a dimension that is dynamic in the graph around it. Without an outer
-    /// size, it is one that changes.
-    pub fn inner_dimension(&mut self, outer: &Graph, size: Option<Size>) -> Size {
-        let name = match size.and_then(|size| dimensions_of(outer).entry(size)) {
-            Some(Dimension::Free { name, .. }) => name.clone(),
-            _ => format!("n{}", dimensions_of(&self.graph).entries().len()),
-        };
-        dimensions_mut(&mut self.graph).push(Dimension::Free { name, default: 0 })
-    }
 }
 
-/// Both peers add the step again and again, and so round each time.
+/// LiteRT and ONNX Runtime add the step again and again, and so round each time.
 fn running_sums<T: Add<Output = T> + Copy>(first: T, step: T, count: usize) -> Vec<T> {
     std::iter::successors(Some(first), |&value| Some(value + step)).take(count).collect()
 }

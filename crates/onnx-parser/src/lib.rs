@@ -56,7 +56,6 @@ pub const FORMAT: Format = Format {
     parse: |data, options| parse(data, options),
     describe: |bytes, limits| Ok(vec![describe(bytes, limits)?.signature()?]),
     weight_bytes: |bytes, limits| Some(describe(bytes, limits).ok()?.weight_bytes),
-    stores_default_sizes: false,
     has_external_data: true,
 };
 

@@ -1,56 +1,47 @@
 //! Builds `While` layers: for Loop and Scan, and for the operators that are recurrences.
 
-use std::collections::{BTreeSet, HashMap};
 use std::marker::PhantomData;
 
 use ulna_core::dynamic::{dimensions_mut, dimensions_of};
 use ulna_core::layers::{DynamicUpdateSlice, While};
-use ulna_core::{DataType, Dim, Graph, Size};
-use ulna_import::Result;
+use ulna_core::{DataType, Dim, Graph, Size, Tensor};
+use ulna_import::{Arguments, ChangingAxes, DerivedConstant, Result};
 
 use crate::builder::Builder;
 use crate::value::{Value, concat};
 
-/// Passes values from a graph into one that a layer of it holds.
-pub struct Passage<'i, 'b> {
+/// A branch or a loop body in the making, with the outer values that are passed to it.
+pub struct Subgraph<'i, 'b> {
     pub inner: &'i Builder<'i>,
     /// The layer's operand for each input of the inner graph.
     pub operands: Vec<Value<'b>>,
-    /// The inner dimension for each outer one.
-    dimensions: HashMap<Size, Size>,
+    pub arguments: Arguments,
 }
 
-impl<'i, 'b> Passage<'i, 'b> {
+impl<'i, 'b> Subgraph<'i, 'b> {
     pub fn new(inner: &'i Builder<'i>) -> Self {
-        Self { inner, operands: Vec::new(), dimensions: HashMap::new() }
+        Self { inner, operands: Vec::new(), arguments: Arguments::default() }
     }
 
-    /// A value that the inner graph only reads. It has its own copy of a constant, which can then be packed.
+    /// Passes a value that the inner graph only reads. A constant is copied instead.
     pub fn share(&mut self, value: Value<'b>) -> Result<Value<'i>> {
-        match value.constant() {
-            Some(tensor) => self.inner.constant(tensor),
-            None => self.pass(value, |_| false),
+        if let Some(constant) = DerivedConstant::of(&value.builder.graph(), value.id) {
+            return Ok(self.inner.value(self.inner.with(|inner| constant.copy_to(inner))?));
         }
+        self.pass(value)
     }
 
-    /// Makes a value an operand. An axis that `changes` gets a dimension of its own.
-    fn pass(&mut self, value: Value<'b>, changes: impl Fn(usize) -> bool) -> Result<Value<'i>> {
-        self.inner.budget.values(1)?;
-        let declare = |size| self.inner.with(|importer| importer.inner_dimension(&value.builder.graph(), size));
-        let size = |(axis, &size): (usize, &Size)| match changes(axis) {
-            true => declare(None),
-            false if size.is_dynamic() => *self.dimensions.entry(size).or_insert_with(|| declare(Some(size))),
-            false => size,
-        };
-        let info = value.info().with_dims(Vec::from_iter(value.shape().iter().enumerate().map(size)))?;
+    /// Makes a value an operand that keeps its shape.
+    fn pass(&mut self, value: Value<'b>) -> Result<Value<'i>> {
+        self.carry(value, &ChangingAxes::default())
+    }
+
+    /// Makes a value an operand whose shape may change.
+    fn carry(&mut self, value: Value<'b>, changing: &ChangingAxes) -> Result<Value<'i>> {
+        let outer = value.builder.graph();
+        let input = self.inner.with(|inner| self.arguments.add_input(&outer, outer.info(value.id), inner, changing))?;
         self.operands.push(value);
-        Ok(self.inner.input("", info))
-    }
-
-    /// What the outer graph calls an inner size, if it knows it.
-    fn outer_size(&self, size: Size) -> Option<Size> {
-        let passed = self.dimensions.iter().find(|&(_, &inner)| inner == size).map(|(&outer, _)| outer);
-        if size.is_dynamic() { passed } else { Some(size) }
+        Ok(self.inner.value(input))
     }
 }
 
@@ -104,116 +95,135 @@ impl<'b> Loop<'b> {
     /// Adds the loop, and gives the last carried values and then the scanned ones. The body is translated again when
     /// a size turns out to change from round to round.
     pub fn add(&self, body: impl for<'i> Fn(Round<'i, 'b>) -> Result<Outcome<'i>>) -> Result<Vec<Value<'b>>> {
-        let (outer, mut changing) = (self.count.builder, BTreeSet::new());
+        let outer = self.count.builder;
+        let mut changing = ChangingAxes::default();
         loop {
             let inner = outer.inner();
-            let mut passage = Passage::new(&inner);
-            let index = passage.pass(outer.number(0, DataType::I64)?, |_| false)?;
-            let carry = |(at, &value)| passage.pass(value, |axis| changing.contains(&[at, axis]));
-            let carried = self.carried.iter().enumerate().map(carry).collect::<Result<Vec<_>>>()?;
-            let shared = self.shared.iter().map(|&value| passage.share(value)).collect::<Result<_>>()?;
-            let outcome = body(Round { index, carried: carried.clone(), shared, outer: PhantomData })?;
+            let mut subgraph = Subgraph::new(&inner);
+            let index = subgraph.pass(outer.number(0, DataType::I64)?)?;
+            let carried =
+                self.carried.iter().map(|&value| subgraph.carry(value, &changing)).collect::<Result<Vec<_>>>()?;
+            let shared = self.shared.iter().map(|&value| subgraph.share(value)).collect::<Result<_>>()?;
+            let outcome = body(Round { index, carried: carried.clone(), shared, outer: PhantomData })
+                .map_err(|reason| subgraph.arguments.outer_reason(&outer.graph(), reason))?;
             require!(outcome.carried.len() == carried.len(), "its body gives too few values");
 
-            let known = changing.len();
+            let mut has_new_changes = false;
             for (at, (before, after)) in carried.iter().zip(&outcome.carried).enumerate() {
-                let [before, after] = [before, after].map(|value| value.shape());
-                supported_if!(
-                    before.rank() == after.rank(),
-                    "a round changes the rank of value {at}, from {before} to {after}"
-                );
-                changing.extend((0..before.rank()).filter(|&axis| before[axis] != after[axis]).map(|axis| [at, axis]));
+                // Operand 0 is the index.
+                has_new_changes |= changing.compare(at + 1, before.shape(), after.shape())?;
             }
-            if changing.len() == known {
-                return self.finish(passage, index, outcome);
+            if !has_new_changes {
+                return self.finish(subgraph, index, outcome);
             }
         }
     }
 
     fn finish<'i>(
         &self,
-        mut passage: Passage<'i, 'b>,
+        mut subgraph: Subgraph<'i, 'b>,
         index: Value<'i>,
         outcome: Outcome<'i>,
     ) -> Result<Vec<Value<'b>>> {
-        let (outer, inner) = (self.count.builder, passage.inner);
-        let limit = passage.share(self.count)?;
+        let (outer, inner) = (self.count.builder, subgraph.inner);
+        let limit = match self.count.constant() {
+            Some(count) => RoundLimit::Constant(count),
+            None => {
+                subgraph.pass(self.count)?;
+                RoundLimit::Operand(subgraph.operands.len() - 1)
+            }
+        };
         let mut next = [vec![index.add(1)?], outcome.carried].concat();
+        // The shared values pass through.
         next.extend(inner.graph().inputs()[next.len()..].iter().map(|input| inner.value(input.value)));
         let mut flag = None;
         if self.condition.is_some() || outcome.condition.is_some() {
-            let first = self.condition.map_or_else(|| outer.number(1, DataType::Bool), Ok)?;
-            let passed = passage.pass(first, |_| false)?;
+            let first = match self.condition {
+                Some(condition) => condition,
+                None => outer.number(1, DataType::Bool)?,
+            };
+            let passed = subgraph.pass(first)?;
             flag = Some(next.len());
             next.push(outcome.condition.unwrap_or(passed));
         }
-        let collect = |value| self.collect(&mut passage, index, value, flag.is_none(), &mut next);
-        let collected = outcome.scanned.into_iter().map(collect).collect::<Result<Vec<_>>>()?;
+        let mut collected = Vec::new();
+        for value in outcome.scanned {
+            collected.push(self.collect(&mut subgraph, index, value, flag.is_none(), &mut next)?);
+        }
         next.iter().try_for_each(|&value| inner.output("", value))?;
 
-        let limit = limit.constant().ok_or(limit.id);
         let body = inner.finish();
         let condition = condition_of(&body, limit, flag, outer)?;
-        let results = outer.add(While::new(condition.into(), body.into()), &passage.operands, &[])?;
-        let scanned = collected.into_iter().map(|collected| match collected {
-            Collected::InPlace(at) => results[at].slice(0, 0, outer.at_least_zero(self.count.number()?)?),
-            Collected::Growing(at, sizes) => {
-                let size = |(axis, size): (usize, Option<Size>)| match size {
-                    Some(size) => Ok(size.into()),
-                    None => results[at + 1].index(0, axis)?.number(),
-                };
-                let dims = [results[0].number()].into_iter().chain(sizes.into_iter().enumerate().map(size));
-                results[at].reshape(dims.collect::<Result<_>>()?)
-            }
-        });
-        results[1..][..self.carried.len()].iter().copied().map(Ok).chain(scanned).collect()
+        let results = outer.add(While::new(condition.into(), body.into()), &subgraph.operands, &[])?;
+        let mut values = results[1..][..self.carried.len()].to_vec();
+        for collected in collected {
+            values.push(self.stacked(collected, &results)?);
+        }
+        Ok(values)
     }
 
     /// Carries what a scanned value is collected in, and adds its next values to `next`.
     fn collect<'i>(
         &self,
-        passage: &mut Passage<'i, 'b>,
+        subgraph: &mut Subgraph<'i, 'b>,
         index: Value<'i>,
         value: Value<'i>,
         is_counted: bool,
         next: &mut Vec<Value<'i>>,
     ) -> Result<Collected> {
-        let (outer, inner, at) = (self.count.builder, passage.inner, next.len());
-        let sizes: Vec<_> = value.shape().iter().map(|&size| passage.outer_size(size)).collect();
+        let (outer, inner, at) = (self.count.builder, subgraph.inner, next.len());
+        let sizes: Vec<_> = value.shape().iter().map(|&size| subgraph.arguments.outer_size(size)).collect();
         if is_counted && let Some(sizes) = sizes.iter().map(|size| size.map(Dim::from)).collect::<Option<Vec<_>>>() {
             let buffer = outer.zeros([vec![self.count.number()?.max(1)], sizes].concat(), value.data_type())?;
             let begin = index.unsqueeze(0)?.pad(0, [0.into(), value.rank().into()], 0.0)?;
-            next.push(
-                inner.layer(
-                    DynamicUpdateSlice::new(),
-                    &[passage.pass(buffer, |_| false)?, value.unsqueeze(0)?, begin],
-                )?,
-            );
+            let buffer = subgraph.pass(buffer)?;
+            next.push(inner.layer(DynamicUpdateSlice::new(), &[buffer, value.unsqueeze(0)?, begin])?);
             return Ok(Collected::InPlace(at));
         }
-        let list = passage.pass(outer.zeros(dims![0], value.data_type())?, |_| true)?;
-        passage.pass(outer.zeros(dims![value.rank()], DataType::I64)?, |_| false)?;
+        let list = subgraph.carry(outer.zeros(dims![0], value.data_type())?, &ChangingAxes::all_of(at))?;
+        subgraph.pass(outer.zeros(dims![value.rank()], DataType::I64)?)?;
         next.extend([concat(&[list, value.flatten()?], 0)?, inner.list(&value.dims())?]);
         Ok(Collected::Growing(at, sizes))
     }
+
+    /// A scanned value of all rounds, from the loop's results.
+    fn stacked(&self, collected: Collected, results: &[Value<'b>]) -> Result<Value<'b>> {
+        match collected {
+            Collected::InPlace(at) => results[at].slice(0, 0, self.count.builder.at_least_zero(self.count.number()?)?),
+            Collected::Growing(at, sizes) => {
+                let mut dims = vec![results[0].number()?];
+                for (axis, size) in sizes.into_iter().enumerate() {
+                    dims.push(match size {
+                        Some(size) => size.into(),
+                        None => results[at + 1].index(0, axis)?.number()?,
+                    });
+                }
+                results[at].reshape(dims)
+            }
+        }
+    }
 }
 
-/// `index < limit`, and the input at `flag`. The limit is a constant or one of the body's inputs.
-fn condition_of(
-    body: &Graph,
-    limit: Result<ulna_core::Tensor, ulna_core::ValueId>,
-    flag: Option<usize>,
-    outer: &Builder<'_>,
-) -> Result<Graph> {
+/// Where the condition finds the most rounds.
+enum RoundLimit {
+    Constant(Tensor),
+    Operand(usize),
+}
+
+/// `index < limit`, and the input at `flag`.
+fn condition_of(body: &Graph, limit: RoundLimit, flag: Option<usize>, outer: &Builder<'_>) -> Result<Graph> {
     let builder = outer.inner();
     builder.budget.values(body.inputs().len())?;
     builder.with(|importer| *dimensions_mut(&mut importer.graph) = dimensions_of(body).clone());
     let inputs: Vec<_> = body.inputs().iter().map(|input| builder.input("", body.info(input.value).clone())).collect();
     let limit = match limit {
-        Ok(constant) => builder.constant(constant)?,
-        Err(value) => inputs[body.inputs().iter().position(|input| input.value == value).expect("it was passed")],
+        RoundLimit::Constant(constant) => builder.constant(constant)?,
+        RoundLimit::Operand(position) => inputs[position],
     };
-    let is_below = inputs[0].less(limit)?;
-    builder.output("", flag.map_or(Ok(is_below), |flag| is_below.and(inputs[flag]))?)?;
+    let mut goes_on = inputs[0].less(limit)?;
+    if let Some(flag) = flag {
+        goes_on = goes_on.and(inputs[flag])?;
+    }
+    builder.output("", goes_on)?;
     Ok(builder.finish())
 }

@@ -2,7 +2,7 @@ use std::collections::HashSet;
 use std::fmt;
 use std::sync::Arc;
 
-use ulna_core::{BackendRegistry, Binding, Budget, Graph, Network, NodeView, Shape, Signature};
+use ulna_core::{BackendRegistry, Budget, Graph, Network, Shape};
 
 use crate::compile::{Backends, Entry, LruCache};
 use crate::{Error, Interface, Options, Port, Session};
@@ -35,16 +35,15 @@ impl Model {
         let (mut interfaces, mut entries, mut warnings) = (Vec::new(), Vec::new(), backends.warnings());
         let mut states = HashSet::new();
         for signature in network.signatures() {
-            let fixed = specialized(signature, options)?;
-            let optimized = options.optimized(fixed.as_ref().unwrap_or(&signature.graph), &budget)?;
+            let optimized = options.optimized(&signature.graph, &budget)?;
             let (entry, mut report) = Entry::compile(&optimized, options, &backends, &budget)?;
             entries.push((Arc::new(entry), LruCache::default()));
             warnings.append(&mut report.warnings);
             warnings.extend(report.fallbacks.warnings().inspect(|warning| tracing::warn!("{warning}")));
             interfaces.push(Interface {
                 name: signature.name.clone(),
-                inputs: ports(&optimized.graph, &signature.graph, Graph::inputs),
-                outputs: ports(&optimized.graph, &signature.graph, Graph::outputs),
+                inputs: Port::all(&optimized.graph, optimized.graph.inputs()),
+                outputs: Port::all(&optimized.graph, optimized.graph.outputs()),
                 partitions: report.partitions,
             });
             for state in signature.graph.states().iter().filter(|state| states.insert(&state.name)) {
@@ -140,29 +139,6 @@ impl fmt::Debug for Model {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Model").field("signatures", &self.signatures()).finish_non_exhaustive()
     }
-}
-
-/// A graph of its own for the default shapes, if control flow or measured sizes make that worth reading the source
-/// again. With real sizes a loop can be unrolled or have work hoisted, and more shapes are known before a run.
-fn specialized(signature: &Signature, options: &Options) -> Result<Option<Graph>, Error> {
-    let graph = &signature.graph;
-    let gains = |node: NodeView<'_>| {
-        !node.is_fixed() && (node.measures_dimensions() || node.layer().subgraphs().next().is_some())
-    };
-    let is_dynamic = graph.inputs().iter().any(|input| !graph.info(input.value).is_fixed());
-    // A bound input may leave its default shape with the first run.
-    if !is_dynamic || !options.bindings.is_empty() || !graph.nodes().any(gains) {
-        return Ok(None);
-    }
-    let fixed = options.source.as_ref().and_then(|source| source.fixed_graph(&signature.name)).filter(Graph::is_fixed);
-    fixed.iter().try_for_each(|fixed| options.limits.check_graph(fixed))?;
-    Ok(fixed)
-}
-
-/// The ports of the graph that is `compiled`, with the dynamic dimensions of the one that was `given`.
-fn ports(compiled: &Graph, given: &Graph, side: fn(&Graph) -> &[Binding]) -> Vec<Port> {
-    let [sized, named] = [compiled, given].map(|graph| Port::all(graph, side(graph)));
-    sized.into_iter().zip(named).map(|(sized, named)| Port::new(sized.name, sized.info, named.dimensions)).collect()
 }
 
 /// Refuses a binding that no signature has.

@@ -39,9 +39,6 @@ pub trait Source: Debug + Send + Sync {
     /// the same names and order as before. A dimension that it makes dynamic will not be asked for again.
     fn graph(&self, signature: &str, shapes: &[Shape]) -> Result<Graph, Error>;
 
-    /// The graph of a signature with all dimensions fixed at their default sizes, if it can take those.
-    fn fixed_graph(&self, signature: &str) -> Option<Graph>;
-
     /// Like [`Self::graph`], with all dimensions fixed. It is asked for where the sizes of a run break what the source's
     /// dynamic graph [assumes](ulna_core::layers::AssumeSizes), so a source that assumes nothing need not have one.
     fn fixed_graph_for(&self, _signature: &str, _shapes: &[Shape]) -> Option<Result<Graph, Error>> {

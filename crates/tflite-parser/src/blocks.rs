@@ -3,10 +3,10 @@
 #![expect(clippy::disallowed_methods, reason = "the shapes that a file stores are fixed")]
 
 use ulna_core::{Buffer, DataType, Shape, Tensor, TensorInfo};
+use ulna_import::ParseBudget;
 
 use crate::schema::{self, Element};
 use crate::tensors::{size, sizes, widened};
-use ulna_import::ParseBudget;
 use ulna_import::Result;
 
 /// A matrix whose rows are whole blocks without zero points, as it lies in the file.

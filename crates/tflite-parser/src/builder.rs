@@ -6,18 +6,13 @@ use std::ops::{Deref, DerefMut};
 use std::rc::Rc;
 
 use ulna_core::{Graph, Tensor, TensorInfo, ValueId};
+use ulna_import::{Cause, Importer, InputAxes, ParseBudget, Result};
 
-use crate::inputs::DynamicAxes;
 use crate::model::{Model, entry, text};
 use crate::operator::Op;
-use crate::schema::{Blocks, Operator, Subgraph};
+use crate::schema::{self, Blocks, Operator, Subgraph};
 use crate::signature::Entry;
-use crate::{DynamicDimensions, blocks, layers, tensors};
-use ulna_import::Result;
-use ulna_import::{Cause, Importer, ParseBudget};
-
-/// How often a signature is translated with fewer dynamic dimensions, before all are fixed.
-const MOST_RETRIES: usize = 2;
+use crate::{DynamicDimensions, blocks, inputs, layers, tensors};
 
 /// What all graphs of one model share.
 pub struct Translation<'a> {
@@ -42,63 +37,57 @@ impl<'a> Translation<'a> {
         budget: &'a ParseBudget,
         seed: Option<u64>,
     ) -> Result<Self> {
-        let fresh = |initial| Self {
+        let mut translation = Self {
             model,
             budget,
             seed,
-            initial,
+            initial: BTreeMap::new(),
             calls: RefCell::default(),
             has_loop: Cell::new(false),
             unrolls_all: Cell::new(false),
         };
-        let setup = fresh(BTreeMap::new());
-        let mut builder = Builder::new(&setup);
+        translation.initial = translation.initial_values(operators)?;
+        Ok(translation)
+    }
+
+    fn initial_values(&self, operators: &[Operator<'a>]) -> Result<BTreeMap<String, Tensor>> {
+        let mut builder = Builder::new(self);
         builder.evaluates_all = true;
         for options in operators.iter().filter_map(Operator::options_as_call_once_options) {
             builder.call(options.subgraph(), &[])?;
         }
-        let initial = builder.assigned.iter().map(|(name, &value)| match builder.graph.constant_value(value) {
-            Some(tensor) => Ok((name.clone(), tensor.clone())),
-            None => Err(unsupported!("variable {name:?} does not start as a constant")),
-        });
-        Ok(fresh(initial.collect::<Result<_>>()?))
-    }
-
-    /// The graph of one signature. A dynamic dimension that an operator cannot take is fixed at its size.
-    pub fn graph(&self, entry: &Entry, dynamic: DynamicDimensions) -> Result<Graph> {
-        let mut axes = DynamicAxes::new(entry, dynamic);
-        let mut retries = 0;
-        loop {
-            let reason = match self.attempt(entry, &axes, false) {
-                Err(reason) if !reason.is_limit() => reason,
-                outcome => return outcome,
+        let mut initial = BTreeMap::new();
+        for (name, &value) in &builder.assigned {
+            let Some(tensor) = builder.graph.constant_value(value) else {
+                return Err(unsupported!("variable {name:?} does not start as a constant"));
             };
-            let named = |name: &String| matches!(&reason.cause, Cause::NotFixed(names) if names.contains(name));
-            // Fix only the dimensions that the operator names, for a few attempts. Then fix them all.
-            let mut has_changed = false;
-            if retries < MOST_RETRIES {
-                retries += 1;
-                has_changed = axes.fix(named);
-            }
-            if !has_changed {
-                has_changed = axes.fix(|_| true);
-            }
-            if has_changed {
-                continue;
-            }
-            // What must be constant may follow from a loop's result, which is constant only if that is unrolled.
-            if matches!(reason.cause, Cause::NotConstant | Cause::NotFixed(_)) && self.has_loop.get() {
-                return self.attempt(entry, &axes, true).map_err(|failure| reason.then_unrolling(failure));
-            }
-            return Err(reason);
+            initial.insert(name.clone(), tensor.clone());
         }
+        Ok(initial)
     }
 
-    fn attempt(&self, entry: &Entry, axes: &DynamicAxes, unrolls_all: bool) -> Result<Graph> {
+    /// The graph of one signature.
+    pub fn graph(&self, entry: &Entry, dynamic: DynamicDimensions) -> Result<Graph> {
+        inputs::axes(entry, dynamic).translate(self.budget, |axes| {
+            let reason = match self.graph_with(entry, axes, false) {
+                Ok(graph) => return Ok(graph),
+                Err(reason) => reason,
+            };
+            // An operand that must be constant may follow from a loop's result, which is constant only if the loop is
+            // unrolled. That is the last resort, after fixing all axes.
+            let needs_constant = matches!(reason.cause, Cause::NotConstant | Cause::NotFixed(_));
+            if needs_constant && self.has_loop.get() && axes.are_all_fixed() {
+                return self.graph_with(entry, axes, true).map_err(|failure| reason.then_unrolling(failure));
+            }
+            Err(reason)
+        })
+    }
+
+    fn graph_with(&self, entry: &Entry, axes: &InputAxes, unrolls_all: bool) -> Result<Graph> {
         self.has_loop.set(false);
         self.unrolls_all.set(unrolls_all);
         let mut builder = Builder::new(self);
-        let inputs: Vec<_> = axes.add_inputs(entry, &mut builder.graph)?.into_iter().map(Value::from).collect();
+        let inputs: Vec<_> = inputs::add(entry, axes, &mut builder.graph)?.into_iter().map(Value::from).collect();
         for (name, value) in entry.output_names.iter().zip(builder.call(entry.subgraph, &inputs)?) {
             builder.graph.output(name, value.tensor()?)?;
         }
@@ -272,25 +261,30 @@ impl<'a> Builder<'a> {
 
         let mut frame = Frame::new(index, subgraph, arguments);
         calls.borrow_mut().push(index);
-        let outcome = list.iter().enumerate().try_for_each(|(position, table)| {
+        let outcome = self.add_operators(&mut frame);
+        calls.borrow_mut().pop();
+        outcome?;
+        subgraph.outputs().into_iter().flatten().map(|tensor| self.value_with_slices(&mut frame, tensor)).collect()
+    }
+
+    fn add_operators(&mut self, frame: &mut Frame<'a>) -> Result<()> {
+        let Translation { model, budget, .. } = self.translation;
+        for (position, table) in frame.subgraph.operators().unwrap_or_default().iter().enumerate() {
             let kind = model.kind(table)?;
             budget.references(table.inputs().unwrap_or_default().len() + table.outputs().unwrap_or_default().len())?;
             budget.text(model.custom_options(table)?.len())?;
             let first_layer = self.graph.nodes().len();
-            layers::translate(kind, &mut Op { builder: self, frame: &mut frame, table }).map_err(|reason| {
-                let of = if index == 0 { String::new() } else { format!(" of subgraph {index}") };
-                reason.within(format_args!("operator {position} ({kind}){of}"))
-            })?;
+            if let Err(reason) = layers::translate(kind, &mut Op { builder: self, frame, table }) {
+                let subgraph = if frame.index == 0 { String::new() } else { format!(" of subgraph {}", frame.index) };
+                return Err(reason.within(format_args!("operator {position} ({kind}){subgraph}")));
+            }
             self.graph.set_operator_from(first_layer, kind.known_name());
-            Ok::<_, ulna_import::Reason>(())
-        });
-        calls.borrow_mut().pop();
-        outcome?;
-        subgraph.outputs().into_iter().flatten().map(|tensor| self.settled_value(&mut frame, tensor)).collect()
+        }
+        Ok(())
     }
 
     /// Like [`Self::value`], but a deferred slice becomes a layer.
-    pub fn settled_value(&mut self, frame: &mut Frame<'a>, index: i32) -> Result<Value> {
+    pub fn value_with_slices(&mut self, frame: &mut Frame<'a>, index: i32) -> Result<Value> {
         let value = self.value(frame, index)?;
         let Value::Slice { input, begin, size } = value else { return Ok(value) };
         let (shape, begin, size) = (self.graph.info(input).dims(), self.numbers(begin)?, self.numbers(size)?);
@@ -303,57 +297,61 @@ impl<'a> Builder<'a> {
 
     /// What a tensor of a subgraph stands for at this point.
     pub fn value(&mut self, frame: &Frame<'a>, index: i32) -> Result<Value> {
-        let known = || self.constants.get(&(frame.index, index)).copied().map(Value::from);
-        if let Some(value) = frame.values.get(&index).cloned().or_else(known) {
-            return Ok(value);
+        if let Some(value) = frame.values.get(&index) {
+            return Ok(value.clone());
+        }
+        if let Some(&constant) = self.constants.get(&(frame.index, index)) {
+            return Ok(constant.into());
         }
         let tensor = entry("tensor", frame.subgraph.tensors(), index)?;
-        let mut read = || -> Result<_> {
-            tensors::count_description(tensor, self.budget())?;
-            if tensor.is_variable() {
-                return self.variable(&frame.state_name(index), &tensors::info(tensor)?);
+        match self.first_value(frame, index, tensor) {
+            Ok(value) => Ok(value.into()),
+            Err(reason) => Err(reason.within(format_args!("tensor {index} {:?}", text(tensor.name())))),
+        }
+    }
+
+    /// A tensor that no operator has written: a variable or a constant.
+    fn first_value(&mut self, frame: &Frame<'a>, index: i32, tensor: schema::Tensor<'a>) -> Result<ValueId> {
+        tensors::count_description(tensor, self.budget())?;
+        if tensor.is_variable() {
+            return self.variable(&frame.state_name(index), &tensors::info(tensor)?);
+        }
+        let blocks = tensor.quantization().and_then(|stored| stored.scheme_as_blocks());
+        let constant = match (self.model().blob(tensor)?, blocks) {
+            (Some(bytes), None) => tensors::constant(tensor, bytes, self.budget())?,
+            (Some(bytes), Some(blocks)) => {
+                blocks::dequantize(tensor, bytes, blocks, self.block_params(frame, blocks)?, self.budget())?
             }
-            let blocks = tensor.quantization().and_then(|stored| stored.scheme_as_blocks());
-            let constant = match (self.model().blob(tensor)?, blocks) {
-                (Some(bytes), None) => tensors::constant(tensor, bytes, self.budget())?,
-                (Some(bytes), Some(blocks)) => {
-                    blocks::dequantize(tensor, bytes, blocks, self.block_params(frame, blocks)?, self.budget())?
-                }
-                (None, _) => {
-                    let info = tensors::info(tensor)?;
-                    require!(
-                        info.dims().has_empty_axis(),
-                        "it has no data, and no operator before this point writes it"
-                    );
-                    Tensor::zeros(info)?
-                }
-            };
-            let value = self.graph.constant(constant);
-            self.constants.insert((frame.index, index), value);
-            self.constants_read.push((frame.index, index));
-            Ok(value)
+            (None, _) => {
+                let info = tensors::info(tensor)?;
+                require!(info.dims().has_empty_axis(), "it has no data, and no operator before this point writes it");
+                Tensor::zeros(info)?
+            }
         };
-        let name = text(tensor.name());
-        read().map(Value::from).map_err(|reason| reason.within(format_args!("tensor {index} {name:?}")))
+        let value = self.graph.constant(constant);
+        self.constants.insert((frame.index, index), value);
+        self.constants_read.push((frame.index, index));
+        Ok(value)
+    }
+
+    fn block_tensor(&self, frame: &Frame<'a>, what: &str, index: i32) -> Result<Tensor> {
+        let tensor = entry("tensor", frame.subgraph.tensors(), index)?;
+        tensors::count_description(tensor, self.budget())?;
+        let bytes = self.model().blob(tensor)?.ok_or_else(|| format!("the {what} of its blocks have no data"))?;
+        tensors::constant(tensor, bytes, self.budget())
     }
 
     /// The scales of a tensor that is quantized in blocks, and its zero points if it has any.
     pub fn block_params(&self, frame: &Frame<'a>, blocks: Blocks<'a>) -> Result<(Tensor, Option<Tensor>)> {
-        let read = |what: &str, index: i32| {
-            let tensor = entry("tensor", frame.subgraph.tensors(), index)?;
-            tensors::count_description(tensor, self.budget())?;
-            let bytes = self.model().blob(tensor)?.ok_or_else(|| format!("the {what} of its blocks have no data"))?;
-            tensors::constant(tensor, bytes, self.budget())
-        };
-        let scales = read("scales", blocks.scales())?;
+        let scales = self.block_tensor(frame, "scales", blocks.scales())?;
         let zero_points = match blocks.zero_points() {
             ..0 => None,
             // Writers that have no zero points may also leave the field at its default, which names tensor 0.
-            0 => match read("zero points", 0) {
+            0 => match self.block_tensor(frame, "zero points", 0) {
                 Err(reason) if reason.is_limit() => return Err(reason),
                 found => found.ok().filter(|found| found.shape() == scales.shape() && found.data_type().is_integer()),
             },
-            index => Some(read("zero points", index)?),
+            index => Some(self.block_tensor(frame, "zero points", index)?),
         };
         Ok((scales, zero_points))
     }

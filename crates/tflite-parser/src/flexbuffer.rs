@@ -4,8 +4,9 @@
 use std::collections::BTreeMap;
 use std::ffi::CStr;
 
-use crate::tensors::size;
 use ulna_import::Result;
+
+use crate::tensors::size;
 
 const INT: u8 = 1;
 const UINT: u8 = 2;
@@ -45,11 +46,14 @@ impl<'a> Options<'a> {
     }
 }
 
+fn little_endian(bytes: &[u8], at: usize, width: usize) -> Option<u64> {
+    let word = bytes.get(at..)?.get(..width)?;
+    Some(word.iter().rfold(0, |high, &low| high << 8 | u64::from(low)))
+}
+
 /// The entries of a map that are numbers or bools; `None` if the bytes are no map.
 fn numbers(bytes: &[u8]) -> Option<BTreeMap<&str, f64>> {
-    let word = |at: usize, width: usize| {
-        Some(bytes.get(at..)?.get(..width)?.iter().rfold(0, |high: u64, &low| high << 8 | u64::from(low)))
-    };
+    let word = |at, width| little_endian(bytes, at, width);
     let count = |at, width| usize::try_from(word(at, width)?).ok().filter(|&count| count <= bytes.len());
     // Offsets point backwards.
     let follow = |at: usize, width| at.checked_sub(count(at, width)?);

@@ -48,7 +48,7 @@ use ulna_import::{Format, ParseBudget};
 #[doc(hidden)]
 pub mod internal {
     pub use crate::outline::{Outline, StoredSignature, StoredSubgraph, StoredTensor, outline};
-    pub use crate::survey::{Refusal, survey};
+    pub use crate::survey::{OperatorRefusal, survey};
     pub use crate::tensors::data_type;
 
     pub mod schema {
@@ -62,7 +62,6 @@ pub const FORMAT: Format = Format {
     parse: |data, options| parse(data, options),
     describe,
     weight_bytes: |bytes, _| model::weight_bytes(bytes),
-    stores_default_sizes: true,
     has_external_data: false,
 };
 

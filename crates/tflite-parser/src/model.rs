@@ -7,10 +7,10 @@ use std::fmt;
 use flatbuffers::{Follow, Vector, VerifierOptions};
 use ulna_core::Buffer;
 use ulna_core::foreign_file;
+use ulna_import::Result;
 
 use crate::ParseError;
 use crate::schema::{self, Builtin, Operator, Subgraph};
-use ulna_import::Result;
 
 pub struct Model<'a> {
     bytes: &'a Buffer,

@@ -1,16 +1,14 @@
 //! The one checked view of an operator, against which every translation is written.
 
 use ulna_core::layers::{Activation, ActivationFunction, BinaryOperation, Cast, Clamp, ElementwiseBinary, Reshape};
-use ulna_core::{
-    DataType, Dim, Dims, Encoding, Layer, QuantParams, Quantization, Shape, Size, Tensor, TensorInfo, ValueId,
-};
+use ulna_core::{DataType, Dim, Dims, Encoding, Layer, QuantParams, Quantization, Size, Tensor, TensorInfo, ValueId};
+use ulna_import::Result;
 
 use crate::blocks::Packed;
 use crate::builder::{Builder, Frame, Value};
 use crate::model::{entry, text};
 use crate::schema::{self, Element, Fused, Operator};
 use crate::tensors;
-use ulna_import::Result;
 
 /// The most numbers in an operand that lists axes, sizes or the like, unless it has one for each result.
 const LONGEST_LIST: usize = 64;
@@ -45,7 +43,7 @@ impl<'a> Op<'_, 'a> {
 
     pub fn value(&mut self, position: usize) -> Result<Value> {
         let index = self.index(position).ok_or_else(|| format!("operand {position} is missing"))?;
-        self.builder.settled_value(self.frame, index)
+        self.builder.value_with_slices(self.frame, index)
     }
 
     /// An operand, which may be a slice that is not yet a layer.
@@ -106,11 +104,6 @@ impl<'a> Op<'_, 'a> {
         self.input(position).map(|value| self.info(value).dims())
     }
 
-    pub fn fixed_shape(&mut self, position: usize) -> Result<Shape> {
-        let value = self.input(position)?;
-        self.builder.fixed_shape(value)
-    }
-
     pub fn fixed_dims<const RANK: usize>(&mut self, position: usize) -> Result<[usize; RANK]> {
         let dims = self.dims::<RANK>(position)?;
         exactly(position, self.builder.require_fixed(&dims)?)
@@ -152,7 +145,7 @@ impl<'a> Op<'_, 'a> {
         self.builder.numbers(value)
     }
 
-    /// The same for an operand that must be constant.
+    /// The integers of an operand that must be constant.
     pub fn integers(&mut self, position: usize) -> Result<Vec<i64>> {
         self.constant(position)?;
         Ok(self.numbers(position)?.iter().filter_map(Dim::fixed).collect())
@@ -234,7 +227,7 @@ impl<'a> Op<'_, 'a> {
         self.builder.with_size(&name, value, axis, size)
     }
 
-    /// The same for a layer with one result, stored as its operands are.
+    /// Adds a layer with one result, stored as its operands are.
     pub fn add(&mut self, layer: impl Into<Layer>, inputs: &[ValueId]) -> Result<ValueId> {
         Ok(self.add_node(layer, inputs, &[])?[0])
     }
@@ -249,6 +242,20 @@ impl<'a> Op<'_, 'a> {
 
     pub fn reshape(&mut self, value: ValueId, dims: impl Into<Vec<Size>>) -> Result<ValueId> {
         self.add(Reshape::sized(dims.into()), &[value])
+    }
+
+    /// A reshape to sizes that are computed.
+    pub fn reshape_to(&mut self, value: ValueId, dims: impl IntoIterator<Item = Dim>) -> Result<ValueId> {
+        let dims = self.builder.sizes(dims)?;
+        self.reshape(value, dims)
+    }
+
+    /// The `I32` numbers `0, step, 2 * step` and so on, `count` of them.
+    pub fn multiples(&mut self, step: usize, count: Size) -> Result<ValueId> {
+        let start = self.integer_constant(&[], DataType::I32, |_| 0)?;
+        let step = self.integer_constant(&[], DataType::I32, |_| step as i64)?;
+        let name = self.name();
+        self.builder.progression(&name, [start, step], count)
     }
 
     pub fn reshape_fixed(&mut self, value: ValueId, shape: impl Into<Vec<usize>>) -> Result<ValueId> {
@@ -285,7 +292,7 @@ impl<'a> Op<'_, 'a> {
         Ok(self.builder.graph.constant(tensor))
     }
 
-    /// The same in `f32`.
+    /// Adds an `f32` constant whose elements are a function of their position.
     pub fn float_constant(&mut self, dims: &[usize], value: impl Fn(usize) -> f32) -> Result<ValueId> {
         let info = TensorInfo::new(dims, DataType::F32)?;
         self.builder.budget().tensor(&info, 4)?;
@@ -332,7 +339,7 @@ impl<'a> Op<'_, 'a> {
         self.emit(Activation::new(ActivationFunction::TanH), &[result])
     }
 
-    /// The same for a layer whose operands are the operator's first `count`.
+    /// [`Self::emit`] for a layer whose operands are the operator's first `count`.
     pub fn emit_first(&mut self, layer: impl Into<Layer>, count: usize) -> Result<()> {
         let inputs = (0..count).map(|position| self.input(position)).collect::<Result<Vec<_>>>()?;
         self.emit(layer, &inputs)
@@ -362,11 +369,9 @@ fn exactly<T, const N: usize>(position: usize, list: Vec<T>) -> Result<[T; N]> {
 
 /// The position of an axis that may count from the end.
 pub fn resolve(axis: i32, rank: usize) -> Result<usize> {
-    let position = usize::try_from(i64::from(axis) + if axis < 0 { rank as i64 } else { 0 });
-    Ok(position
-        .ok()
-        .filter(|&position| position < rank)
-        .ok_or_else(|| format!("there is no axis {axis} among {rank}"))?)
+    let position = i64::from(axis) + if axis < 0 { rank as i64 } else { 0 };
+    require!((0..rank as i64).contains(&position), "there is no axis {axis} among {rank}");
+    Ok(position as usize)
 }
 
 /// A fused activation as a layer of its own.

@@ -3,12 +3,12 @@
 #![allow(missing_docs, reason = "the fields are those of the format")]
 
 use ulna_core::Buffer;
+use ulna_import::Result;
 
 use crate::builder::state_name;
 use crate::model::{Model, entry, text};
 use crate::schema::{self, Alias, Element};
 use crate::{ParseError, tensors};
-use ulna_import::Result;
 
 /// All of a file but its operators.
 #[derive(Clone, Debug)]
@@ -65,10 +65,11 @@ fn subgraph(model: &Model<'_>, index: u32) -> Result<StoredSubgraph> {
     let subgraph = model.subgraph(index)?;
     let [inputs, outputs] = [subgraph.inputs(), subgraph.outputs()]
         .map(|list| list.into_iter().flatten().map(|tensor| position(subgraph, tensor)).collect::<Result<_>>());
-    let tensor = |(tensor, position): (schema::Tensor<'_>, i32)| {
+    let mut tensors = Vec::new();
+    for (tensor, position) in subgraph.tensors().into_iter().flatten().zip(0..) {
         let quantization = tensor.quantization().filter(|stored| stored.scales().is_some_and(|all| !all.is_empty()));
         let zero_points = quantization.and_then(|stored| stored.zero_points()).into_iter().flatten();
-        StoredTensor {
+        tensors.push(StoredTensor {
             name: text(tensor.name()).into(),
             element: tensor.element(),
             shape: tensor.shape().into_iter().flatten().collect(),
@@ -78,22 +79,31 @@ fn subgraph(model: &Model<'_>, index: u32) -> Result<StoredSubgraph> {
             axis: quantization.map_or(0, |stored| stored.axis()),
             data: if tensor.sparsity().is_some() { None } else { model.blob(tensor).ok().flatten() },
             state: tensor.is_variable().then(|| state_name(index, position)),
-        }
-    };
-    let tensors = subgraph.tensors().into_iter().flatten().zip(0..).map(tensor).collect();
+        });
+    }
     Ok(StoredSubgraph { tensors, inputs: inputs?, outputs: outputs? })
 }
 
 fn signature<'a>(model: &Model<'a>, signature: schema::Signature<'a>) -> Result<StoredSignature> {
     let subgraph = model.subgraph(signature.subgraph())?;
-    let [inputs, outputs] = [signature.inputs(), signature.outputs()].map(|aliases| -> Result<_> {
-        let named = |alias: Alias<'_>| Ok((text(alias.name()).into(), position(subgraph, alias.tensor())?));
-        let mut all = aliases.into_iter().flatten().map(named).collect::<Result<Vec<_>>>()?;
-        all.sort();
-        Ok(all)
-    });
-    let name = text(signature.name()).into();
-    Ok(StoredSignature { name, subgraph: signature.subgraph() as usize, inputs: inputs?, outputs: outputs? })
+    Ok(StoredSignature {
+        name: text(signature.name()).into(),
+        subgraph: signature.subgraph() as usize,
+        inputs: sorted_aliases(subgraph, signature.inputs().into_iter().flatten())?,
+        outputs: sorted_aliases(subgraph, signature.outputs().into_iter().flatten())?,
+    })
+}
+
+fn sorted_aliases<'a>(
+    subgraph: schema::Subgraph<'a>,
+    aliases: impl Iterator<Item = Alias<'a>>,
+) -> Result<Vec<(String, usize)>> {
+    let mut named = Vec::new();
+    for alias in aliases {
+        named.push((text(alias.name()).into(), position(subgraph, alias.tensor())?));
+    }
+    named.sort();
+    Ok(named)
 }
 
 fn position(subgraph: schema::Subgraph<'_>, tensor: impl Into<i64>) -> Result<usize> {

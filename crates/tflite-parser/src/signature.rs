@@ -6,12 +6,11 @@ use std::collections::{HashMap, HashSet};
 
 use flatbuffers::{ForwardsUOffset, Vector};
 use ulna_core::{Port, Shape};
+use ulna_import::{ParseBudget, Result, SignatureInfo};
 
 use crate::model::{Model, entry, text};
 use crate::schema::{Alias, Signature, Subgraph};
 use crate::{ParseError, tensors};
-use ulna_import::Result;
-use ulna_import::{ParseBudget, SignatureInfo};
 
 pub struct Entry {
     pub info: SignatureInfo,
@@ -69,14 +68,15 @@ fn names<'a>(
 ) -> Result<Vec<String>> {
     let aliases: HashMap<_, _> =
         aliases.into_iter().flatten().rev().map(|alias| (alias.tensor(), alias.name())).collect();
-    let name = |(position, index): (usize, i32)| {
+    let mut names = Vec::new();
+    for (position, index) in tensors.into_iter().flatten().enumerate() {
         let tensor = entry("tensor", subgraph.tensors(), index)?;
         let name = text(aliases.get(&(index as u32)).copied().flatten().or(tensor.name()));
         tensors::count_description(tensor, budget)?;
         budget.text(name.len())?;
-        Ok(if name.is_empty() { format!("{role}{position}") } else { name.into() })
-    };
-    tensors.into_iter().flatten().enumerate().map(name).collect()
+        names.push(if name.is_empty() { format!("{role}{position}") } else { name.into() });
+    }
+    Ok(names)
 }
 
 /// Gives each shape to the inputs of its name whose dynamic dimensions allow it, or else to the first of that name.

@@ -3,10 +3,10 @@
 #![expect(clippy::disallowed_methods, reason = "the shapes that a file stores are fixed")]
 
 use ulna_core::{MAX_RANK, Tensor, TensorInfo};
-
-use crate::schema::{self, ByteIndices, ShortIndices, Sparsity, WideIndices};
-use crate::tensors::{size, sizes};
 use ulna_import::ParseBudget;
+
+use crate::schema::{ByteIndices, ShortIndices, Sparsity, WideIndices};
+use crate::tensors::{size, sizes};
 use ulna_import::Result;
 
 /// For each dense element, while it is made: its position and its parent's, in lists that grow by doubling.
@@ -80,7 +80,8 @@ fn levels(sparsity: Sparsity<'_>, info: &TensorInfo) -> Result<Vec<Level>> {
         axes[axis] = (dim / block, stride.saturating_mul(block));
         axes.push((block, stride));
     }
-    let level = |(axis, level): (usize, schema::Level<'_>)| {
+    let mut levels = Vec::new();
+    for (axis, level) in order.into_iter().zip(stored) {
         let starts =
             indices(level.starts_as_wide_indices(), level.starts_as_short_indices(), level.starts_as_byte_indices())?;
         let children = indices(
@@ -88,9 +89,10 @@ fn levels(sparsity: Sparsity<'_>, info: &TensorInfo) -> Result<Vec<Level>> {
             level.children_as_short_indices(),
             level.children_as_byte_indices(),
         )?;
-        Ok(Level { size: axes[axis].0, stride: axes[axis].1, listed: level.compressed().then_some((starts, children)) })
-    };
-    order.into_iter().zip(stored).map(level).collect()
+        let (size, stride) = axes[axis];
+        levels.push(Level { size, stride, listed: level.compressed().then_some((starts, children)) });
+    }
+    Ok(levels)
 }
 
 fn indices(

@@ -4,15 +4,14 @@ use ulna_core::{Buffer, NodeView};
 use ulna_import::ParseBudget;
 
 use crate::builder::{Builder, Frame, Translation, Value};
-use crate::inputs::DynamicAxes;
 use crate::model::{Model, entry};
 use crate::operator::Op;
-use crate::{ParseError, ParserOptions, layers, signature, tensors};
+use crate::{ParseError, ParserOptions, inputs, layers, signature, tensors};
 use ulna_import::Result;
 
 /// Why an operator cannot be run. Each message begins with the operator's kind.
 #[derive(Debug)]
-pub enum Refusal {
+pub enum OperatorRefusal {
     /// The parser refuses it.
     Unreadable(ParseError),
     /// It becomes a layer that no backend takes.
@@ -25,12 +24,12 @@ pub fn survey(
     bytes: &Buffer,
     options: &ParserOptions,
     is_taken: &dyn Fn(NodeView<'_>) -> bool,
-) -> Result<Vec<Option<Refusal>>, ParseError> {
+) -> Result<Vec<Option<OperatorRefusal>>, ParseError> {
     let (model, budget) = (Model::new(bytes, &options.buffers)?, ParseBudget::new(options.limits));
     let main = &signature::entries(&model, &budget)?[0];
     let translation = Translation::new(&model, &[], &budget, options.seed)?;
     let mut builder = Builder::new(&translation);
-    let inputs = DynamicAxes::new(main, options.dynamic).add_inputs(main, &mut builder.graph)?;
+    let inputs = inputs::add(main, &inputs::axes(main, options.dynamic), &mut builder.graph)?;
     let mut frame = Frame::new(0, model.subgraph(0)?, &inputs.into_iter().map(Value::from).collect::<Vec<_>>());
 
     let mut refusals = Vec::new();
@@ -43,12 +42,12 @@ pub fn survey(
         };
         let mut added = (first..builder.graph.nodes().len()).map(|index| builder.graph.node(index));
         let refusal = match outcome {
-            Err(reason) => Refusal::Unreadable(reason.within(kind).into()),
+            Err(reason) => OperatorRefusal::Unreadable(reason.within(kind).into()),
             Ok(()) if added.all(|node| !node.is_fixed() || is_taken(node)) => {
                 refusals.push(None);
                 continue;
             }
-            Ok(()) => Refusal::Declined(format!("{kind}: no listed backend takes it")),
+            Ok(()) => OperatorRefusal::Declined(format!("{kind}: no listed backend takes it")),
         };
         for tensor in table.outputs().into_iter().flatten() {
             // The readers of a tensor of an unsupported type are refused in their turn.

@@ -3,10 +3,10 @@
 #![expect(clippy::disallowed_methods, reason = "the shapes that a file stores are fixed")]
 
 use ulna_core::{Buffer, DataType, Encoding, QuantParams, Quantization, Tensor, TensorInfo};
+use ulna_import::ParseBudget;
 
 use crate::schema::{self, Element, Scheme};
 use crate::sparse;
-use ulna_import::ParseBudget;
 use ulna_import::Result;
 
 /// A number from the file that counts something.
@@ -72,14 +72,13 @@ pub fn quant_params(tensor: schema::Tensor<'_>) -> Result<Vec<QuantParams>> {
     let zero_points = stored.zero_points().unwrap_or_default();
     let (count, found) = (scales.len(), zero_points.len());
     require!(count == 0 || found <= 1 || found == count, "{count} scales have {found} zero points");
-    let channel = |(at, scale)| {
-        let zero_point = if found > 0 { long(zero_points.get(at % found)) } else { 0 };
-        Ok(QuantParams {
-            scale,
-            zero_point: zero_point.try_into().map_err(|_| format!("a zero point is {zero_point}"))?,
-        })
-    };
-    scales.iter().enumerate().map(channel).collect()
+    let mut params = Vec::with_capacity(count);
+    for (channel, scale) in scales.iter().enumerate() {
+        let zero_point = if found > 0 { long(zero_points.get(channel % found)) } else { 0 };
+        let zero_point = zero_point.try_into().map_err(|_| format!("a zero point is {zero_point}"))?;
+        params.push(QuantParams { scale, zero_point });
+    }
+    Ok(params)
 }
 
 /// A constant shares its bytes with the file, unless they are sparse, unaligned or narrower than a byte.

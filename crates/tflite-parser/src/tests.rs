@@ -1,12 +1,12 @@
 //! What the parser refuses and how it names things. Its answers are tested on the fixtures of the `ulna` crate.
 
 use flatbuffers::FlatBufferBuilder;
-use ulna_core::{Buffer, Layer, Limit};
+use ulna_core::{Buffer, ErrorKind, Layer, Limit, Port};
 
 use crate::schema::{self, Builtin, Element};
-use crate::{ParseError, ParserOptions, describe, parse, parse_file};
+use crate::{DynamicDimensions, ParseError, ParserOptions, describe, parse, parse_file};
 
-/// A tensor's shape (-1 is a dynamic dimension of 1), type and data.
+/// A tensor's shape (-n is a dynamic dimension of n), type and data.
 type Tensor<'a> = (&'a [i32], Element, &'a [u8]);
 /// An operator's name, operands and result.
 type Operator<'a> = (&'a str, &'a [i32], i32);
@@ -209,4 +209,29 @@ fn an_input_can_be_given_any_shape() {
     assert_eq!(result("t0", &[1, 4]), "float32[1,4]");
     assert_eq!(result("t0", &[3]), "float32[3]");
     assert_eq!(result("x", &[4, 3]), r#"there is no input "x"; the model has ["t0"]"#);
+}
+
+#[test]
+fn a_shape_rule_tells_an_unsupported_form_from_damage() {
+    let kind = |tensors: &[Tensor<'_>], operator| {
+        parse(model(tensors, &[operator]), &ParserOptions::default()).unwrap_err().kind()
+    };
+    let flags = (&[3][..], Element::BOOL, &[][..]);
+    assert_eq!(kind(&[flags; 2], ("NEG", &[0], 1)), ErrorKind::Unsupported);
+    assert_eq!(kind(&[FLOATS, (&[2], Element::FLOAT32, &[0; 8]), FLOATS], ("ADD", &[0, 1], 2)), ErrorKind::Damaged);
+}
+
+/// Which axes of the input stay dynamic, and the rank of the output.
+fn dynamic_axes_and_rank(bytes: Vec<u8>) -> (Vec<bool>, usize) {
+    let mut options = ParserOptions::default();
+    options.dynamic = DynamicDimensions::Declared;
+    let network = parse(bytes, &options).unwrap();
+    let graph = network.graph();
+    (Port::all(graph, graph.inputs())[0].dynamic_axes(), graph.info(graph.outputs()[0].value).rank())
+}
+
+#[test]
+fn a_squeeze_without_axes_fixes_only_the_dimensions_that_it_drops() {
+    let bytes = model(&[(&[-1, -5, 3], Element::FLOAT32, &[]), FLOATS], &[("SQUEEZE", &[0], 1)]);
+    assert_eq!(dynamic_axes_and_rank(bytes), (vec![false, true, false], 2));
 }

@@ -45,7 +45,7 @@ pub(crate) fn parse(format: &Format, data: &ModelData, options: &ParserOptions) 
     }
 }
 
-/// A model's file, which is read again for shapes that its graph does not suit.
+/// A model's file, which is read again when a fixed dimension is resized, or when sizes break a parser's assumption.
 #[derive(Debug)]
 pub(crate) struct FileSource {
     pub format: &'static Format,
@@ -54,38 +54,31 @@ pub(crate) struct FileSource {
 }
 
 impl FileSource {
-    fn read(&self, signature: &str, shapes: Option<&[Shape]>, dynamic: DynamicDimensions) -> Result<Graph, ParseError> {
+    fn read(&self, signature: &str, shapes: &[Shape], dynamic: DynamicDimensions) -> Result<Graph, ParseError> {
         let mut options = self.options.clone();
         options.signature = Some(signature.into());
         options.dynamic = dynamic;
-        if let Some(shapes) = shapes {
-            let signatures = (self.format.describe)(&self.data.bytes, &options.limits)?;
-            let inputs = signatures.into_iter().find(|known| known.name == signature).map(|known| known.inputs);
-            let inputs = inputs.unwrap_or_default().into_iter();
-            options.input_shapes = inputs.zip(shapes).map(|(input, shape)| (input.name, shape.to_vec())).collect();
+        options.input_shapes.clear();
+        let signatures = (self.format.describe)(&self.data.bytes, &options.limits)?;
+        if let Some(known) = signatures.into_iter().find(|known| known.name == signature) {
+            for (input, shape) in known.inputs.into_iter().zip(shapes) {
+                options.input_shapes.push((input.name, shape.to_vec()));
+            }
         }
         Ok((self.format.parse)(self.data.clone(), &options)?.graph().clone())
-    }
-
-    fn resized(&self, signature: &str, shapes: &[Shape], dynamic: DynamicDimensions) -> Result<Graph, RuntimeError> {
-        self.read(signature, Some(shapes), dynamic).map_err(|error| Error::from(error).of_resizing())
     }
 }
 
 impl Source for FileSource {
     fn graph(&self, signature: &str, shapes: &[Shape]) -> Result<Graph, RuntimeError> {
-        self.resized(signature, shapes, DynamicDimensions::DeclaredAndResized)
+        self.read(signature, shapes, DynamicDimensions::DeclaredAndResized).map_err(resizing_error)
     }
 
     fn fixed_graph_for(&self, signature: &str, shapes: &[Shape]) -> Option<Result<Graph, RuntimeError>> {
-        Some(self.resized(signature, shapes, DynamicDimensions::None))
+        Some(self.read(signature, shapes, DynamicDimensions::None).map_err(resizing_error))
     }
+}
 
-    fn fixed_graph(&self, signature: &str) -> Option<Graph> {
-        // If neither the file nor the caller gives sizes, nothing says that the default ones will be used.
-        if !self.format.stores_default_sizes && self.options.input_shapes.is_empty() {
-            return None;
-        }
-        self.read(signature, None, DynamicDimensions::None).ok()
-    }
+fn resizing_error(error: ParseError) -> RuntimeError {
+    Error::from(error).of_resizing()
 }

@@ -110,10 +110,6 @@ impl Source for OtherWeightsForEachSize {
         graph.output("y", y)?;
         Ok(graph)
     }
-
-    fn fixed_graph(&self, _: &str) -> Option<Graph> {
-        None
-    }
 }
 
 #[test]

@@ -73,7 +73,7 @@ fn add(node: NodeView<'_>, sizes: &mut Sizes, fixed: &mut Graph) -> Result<(), E
             layer
         }
     };
-    fixed.add_like(node, layer, &node.inputs).map_err(refusal)?;
+    fixed.add_like(node, layer, &node.inputs).map_err(|error| node.refusal_by_rule(error))?;
     if fixed.is_fixed() { Ok(()) } else { Err(refusal("its shapes depend on the data".into())) }
 }
 

@@ -51,7 +51,7 @@ impl Infer for While {
     fn infer(&self, operands: &Operands<'_>) -> Inferred {
         match call("condition", &self.condition, operands.inputs)?[..] {
             [condition] => check_condition(condition)?,
-            ref outputs => return Err(format!("the condition has {} outputs, not one", outputs.len())),
+            ref outputs => return Err(format!("the condition has {} outputs, not one", outputs.len()).into()),
         }
         let (before, after) = (infos(&self.body, self.body.inputs()), call("body", &self.body, operands.inputs)?);
         check_alike("the results of the body", &after, &before, all_agree)?;

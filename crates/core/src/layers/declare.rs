@@ -217,7 +217,17 @@ macro_rules! require {
     ($condition:expr, $($reason:tt)+) => {
         let holds: bool = $condition;
         if !holds {
-            return Err(format!($($reason)+));
+            return Err(format!($($reason)+).into());
+        }
+    };
+}
+
+/// The same for a form that a model may have, but Ulna does not support.
+macro_rules! supported_if {
+    ($condition:expr, $($reason:tt)+) => {
+        let holds: bool = $condition;
+        if !holds {
+            return Err($crate::error::RuleError::unsupported(format!($($reason)+)));
         }
     };
 }

@@ -109,7 +109,7 @@ impl Infer for RoiAlign {
         require!(images.data_type().is_float() && regions.data_type().is_float(), "{images} or {regions} is not float");
         require!(operands.all_equal(&regions.dims(), &[count, 4.into()]), "regions {regions} do not fit {owners}");
         require!(height != 0 && width != 0, "images {images} are empty");
-        require!(self.samples <= Self::MOST_SAMPLES, "it takes at most {} samples", Self::MOST_SAMPLES);
+        supported_if!(self.samples <= Self::MOST_SAMPLES, "it takes at most {} samples", Self::MOST_SAMPLES);
         operands.computed([count, self.size[0].into(), self.size[1].into(), channels], images)
     }
 }

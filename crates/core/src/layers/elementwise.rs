@@ -119,7 +119,10 @@ impl Infer for ElementwiseUnary {
         let [input] = operands.exactly()?;
         match (self.operation, input.data_type()) {
             (Abs | Real | Imaginary, DataType::Complex64) => Ok(vec![info(input.dims(), DataType::F32)?]),
-            (LogicalNot, _) => of_type("input", input, DataType::Bool).map(|()| vec![input.clone()]),
+            (LogicalNot, _) => {
+                of_type("input", input, DataType::Bool)?;
+                Ok(vec![input.clone()])
+            }
             (Abs | Neg | Sign, _) => operands.computed(input.dims(), input),
             _ => operands.float_or_quantized(input.dims(), input),
         }

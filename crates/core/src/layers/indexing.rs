@@ -3,6 +3,7 @@
 use super::operands::{axis, indices, info, is_single, numbers, one_each, same_type};
 use super::slicing::check_box;
 use super::{Infer, Inferred, Movement, Operands};
+use crate::error::RuleError;
 use crate::shape::listed;
 use crate::{DataType, Size, TensorInfo};
 
@@ -51,15 +52,20 @@ impl Infer for GatherNd {
 }
 
 /// The dimensions of all slices to which coordinates point.
-fn addressed(shape: &[Size], coordinates: &TensorInfo) -> Result<Vec<Size>, String> {
+fn addressed(shape: &[Size], coordinates: &TensorInfo) -> Result<Vec<Size>, RuleError> {
     indices(coordinates)?;
+    if let Some(&axes) = coordinates.dims().last()
+        && axes.is_dynamic()
+    {
+        return Err(RuleError::dynamic(&[axes], format!("the last axis of {coordinates} must have a fixed size")));
+    }
     if let [ref list @ .., axes] = *coordinates.dims()
         && let Some(axes) = axes.fixed()
         && (1..=shape.len()).contains(&axes)
     {
         return Ok([list, &shape[axes..]].concat());
     }
-    Err(format!("{coordinates} holds no coordinates for shape {}", listed(shape)))
+    Err(format!("{coordinates} holds no coordinates for shape {}", listed(shape)).into())
 }
 
 choice! {

@@ -4,6 +4,7 @@ use super::operands::{axis, fixed, one_each, per_tensor, same_type};
 use super::slicing::check_box;
 use super::{Infer, Inferred, Movement, Operands, Slice};
 use crate::dynamic::better_known;
+use crate::error::RuleError;
 use crate::{MAX_RANK, Shape, Size, TensorInfo};
 
 descriptor! {
@@ -91,7 +92,7 @@ fn tile(corners: &[Vec<usize>], sizes: &[Shape], whole: &[usize]) -> bool {
 }
 
 /// The shape of dynamic operands that are joined along an axis.
-fn end_to_end(operands: &Operands<'_>, first: &TensorInfo, along: usize) -> Result<Vec<Size>, String> {
+fn end_to_end(operands: &Operands<'_>, first: &TensorInfo, along: usize) -> Result<Vec<Size>, RuleError> {
     let mut dims = first.dims().to_vec();
     for input in &operands.inputs[1..] {
         same_type(first, input)?;

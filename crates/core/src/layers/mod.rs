@@ -114,6 +114,18 @@ impl Layer {
         }
     }
 
+    /// Whether the layer is a convolution or a dense layer, whose operands are an input, weights and perhaps a bias.
+    pub fn has_weights(&self) -> bool {
+        matches!(
+            self,
+            Self::Convolution2d(_)
+                | Self::Convolution3d(_)
+                | Self::DepthwiseConvolution2d(_)
+                | Self::FullyConnected(_)
+                | Self::TransposeConvolution2d(_)
+        )
+    }
+
     /// Where the layer expects the channels of its first operand and puts those of its result, if that matters to it.
     pub fn layout(&self) -> Option<DataLayout> {
         layout!(self).copied()
@@ -143,7 +155,7 @@ impl Layer {
         operands.check_encodings(&results)?;
         if !self.takes_f64() {
             let mut tensors = operands.inputs.iter().copied().chain(&results);
-            require!(tensors.all(|info| info.data_type() != DataType::F64), "it does not compute in float64");
+            supported_if!(tensors.all(|info| info.data_type() != DataType::F64), "it does not compute in float64");
         }
         self.keep_measured(operands, &results);
         let mut declared =

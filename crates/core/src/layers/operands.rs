@@ -4,11 +4,12 @@ use std::cell::RefCell;
 
 use super::Movement;
 use crate::dynamic::{Dimension, Dimensions, agree};
+use crate::error::RuleError;
 use crate::shape::listed;
 use crate::{DataType, Dim, Dims, Encoding, MAX_RANK, NodeView, Shape, Size, TensorInfo};
 
 /// A layer's results, or why it does not suit its operands.
-pub(crate) type Inferred = Result<Vec<TensorInfo>, String>;
+pub(crate) type Inferred = Result<Vec<TensorInfo>, RuleError>;
 
 /// The rules of one kind of layer.
 pub(crate) trait Infer {
@@ -51,7 +52,12 @@ impl<'a> Operands<'a> {
     }
 
     /// A result of the same type as `like`, whose quantization the caller may choose.
-    pub fn result(&self, position: usize, dims: impl AsRef<[Size]>, like: &TensorInfo) -> Result<TensorInfo, String> {
+    pub fn result(
+        &self,
+        position: usize,
+        dims: impl AsRef<[Size]>,
+        like: &TensorInfo,
+    ) -> Result<TensorInfo, RuleError> {
         let mut encoding = self.encoding(position, like.encoding());
         encoding.data_type = like.data_type();
         info(dims, encoding)
@@ -140,8 +146,8 @@ impl<'a> Operands<'a> {
     }
 }
 
-pub fn info(dims: impl AsRef<[Size]>, encoding: impl Into<Encoding>) -> Result<TensorInfo, String> {
-    TensorInfo::sized(dims, encoding).map_err(|error| error.to_string())
+pub fn info(dims: impl AsRef<[Size]>, encoding: impl Into<Encoding>) -> Result<TensorInfo, RuleError> {
+    Ok(TensorInfo::sized(dims, encoding)?)
 }
 
 pub fn dims<const RANK: usize>(role: &str, tensor: &TensorInfo) -> Result<[Size; RANK], String> {
@@ -152,20 +158,20 @@ pub fn axis(tensor: &TensorInfo, axis: i32) -> Result<usize, String> {
     tensor.dims().axis(axis).ok_or_else(|| format!("{tensor} has no axis {axis}"))
 }
 
-pub fn per_tensor(tensor: &TensorInfo) -> Result<(), String> {
-    require!(tensor.channel_axis().is_none(), "{tensor} is quantized per channel, which only weights may be");
+pub fn per_tensor(tensor: &TensorInfo) -> Result<(), RuleError> {
+    supported_if!(tensor.channel_axis().is_none(), "{tensor} is quantized per channel, which only weights may be");
     Ok(())
 }
 
 /// Requires floats, quantized numbers or plain integers.
-pub fn numbers(tensor: &TensorInfo) -> Result<(), String> {
-    require!(tensor.data_type().is_float() || tensor.data_type().is_integer(), "it cannot compute with {tensor}");
+pub fn numbers(tensor: &TensorInfo) -> Result<(), RuleError> {
+    supported_if!(tensor.data_type().is_float() || tensor.data_type().is_integer(), "it cannot compute with {tensor}");
     require!(!tensor.is_quantized() || tensor.quant_params().scale > 0.0, "{tensor} has a quantization scale of zero");
     per_tensor(tensor)
 }
 
 /// Requires floats or quantized numbers.
-pub fn float_or_quantized(tensor: &TensorInfo) -> Result<(), String> {
+pub fn float_or_quantized(tensor: &TensorInfo) -> Result<(), RuleError> {
     require!(tensor.data_type().is_float() || tensor.is_quantized(), "{tensor} is neither float nor quantized");
     numbers(tensor)
 }
@@ -180,7 +186,7 @@ pub fn indices(tensor: &TensorInfo) -> Result<(), String> {
     Ok(())
 }
 
-pub fn same_type(a: &TensorInfo, b: &TensorInfo) -> Result<(), String> {
+pub fn same_type(a: &TensorInfo, b: &TensorInfo) -> Result<(), RuleError> {
     require!(a.data_type() == b.data_type(), "operands differ in type: {a} and {b}");
     per_tensor(b)
 }
@@ -201,12 +207,14 @@ pub fn may_hold(tensor: &TensorInfo, count: impl Into<Size>) -> bool {
 }
 
 /// The shape of a tensor that may have no dynamic dimension, since the layer's own geometry depends on it.
-pub fn fixed(role: &str, tensor: &TensorInfo) -> Result<Shape, String> {
-    tensor.fixed_shape().ok_or_else(|| format!("{role} {tensor} must have a fixed shape"))
+pub fn fixed(role: &str, tensor: &TensorInfo) -> Result<Shape, RuleError> {
+    tensor
+        .fixed_shape()
+        .ok_or_else(|| RuleError::dynamic(&tensor.dims(), format!("{role} {tensor} must have a fixed shape")))
 }
 
 /// The same for some of its sizes.
-pub fn counts<const N: usize>(role: &str, tensor: &TensorInfo, sizes: [Size; N]) -> Result<[usize; N], String> {
+pub fn counts<const N: usize>(role: &str, tensor: &TensorInfo, sizes: [Size; N]) -> Result<[usize; N], RuleError> {
     fixed(role, tensor)?;
     Ok(sizes.map(|size| size.fixed().unwrap_or_default()))
 }
@@ -217,7 +225,7 @@ pub fn weighted(
     weights: &TensorInfo,
     axis: usize,
     bias: Option<&TensorInfo>,
-) -> Result<(), String> {
+) -> Result<(), RuleError> {
     use DataType::{F16, F32, F64, I8, I16, I32, I64, U8};
     float_or_quantized(input)?;
     let suitable = match (input.data_type(), weights.data_type()) {
@@ -225,7 +233,7 @@ pub fn weighted(
         (F32, I8 | U8) | (I8 | U8 | I16, I8) | (U8, U8) | (I16, I16) => weights.is_quantized(),
         _ => false,
     };
-    require!(suitable, "weights {weights} do not suit input {input}, or lack a quantization");
+    supported_if!(suitable, "weights {weights} do not suit input {input}, or lack a quantization");
     require!(!weights.dims().has_empty_axis(), "weights {weights} are empty");
     if let Some(found) = weights.channel_axis() {
         require!(found == axis, "the weights' scales lie on axis {found}, but the output channels on axis {axis}");

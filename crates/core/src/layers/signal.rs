@@ -17,7 +17,9 @@ impl Infer for Rfft2d {
         let [height, width] = self.size;
         of_type("input", input, DataType::F32)?;
         require!(height.is_power_of_two() && width.is_power_of_two(), "{height} and {width} are not powers of two");
-        let [ref batch @ .., _, _] = *input.dims() else { return Err(format!("{input} has fewer than two axes")) };
+        let [ref batch @ .., _, _] = *input.dims() else {
+            return Err(format!("{input} has fewer than two axes").into());
+        };
         Ok(vec![info([batch, &[height.into(), (width / 2 + 1).into()]].concat(), DataType::Complex64)?])
     }
 }

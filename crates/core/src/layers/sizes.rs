@@ -21,7 +21,7 @@ impl Infer for ReadSizes {
         let [input] = operands.exactly()?;
         indices(input)?;
         let Some(elements @ ..=MOST_SIZES) = input.fixed_elements() else {
-            return Err(format!("{input} is no short list of sizes"));
+            return Err(format!("{input} is no short list of sizes").into());
         };
         let count = self.sizes.len();
         require!(count == 0 || count == elements, "{input} does not hold {count} sizes");

@@ -5,7 +5,7 @@ use ulna_core::layers::If;
 use ulna_import::Result;
 
 use crate::builder::Builder;
-use crate::loops::{Loop, Outcome, Passage};
+use crate::loops::{Loop, Outcome, Subgraph};
 use crate::operator::Op;
 use crate::schema::Graph;
 use crate::scope::{Item, Scope};
@@ -46,36 +46,50 @@ pub fn branch<'b>(op: &Op<'b>) -> Result<Vec<Item<'b>>> {
         op.builder.assume_equal(&[[flag.clone(), 1.into()]])?;
         return inline(graphs[0]);
     }
-    let translate = |graph| -> Result<_> {
-        let inner = op.builder.inner();
-        let mut passage = Passage::new(&inner);
-        let shared = captured(op).into_iter().map(|value| passage.share(value)).collect::<Result<Vec<_>>>()?;
-        tensors(&call(op, graph, &inner, &shared, Vec::new())?)?
-            .into_iter()
-            .try_for_each(|value| inner.output("", value))?;
-        Ok((inner.finish(), passage.operands))
-    };
-    let add = || {
-        let ((then, operands), (otherwise, _)) = (translate(graphs[0])?, translate(graphs[1])?);
-        op.builder.add(If::new(then.into(), otherwise.into()), &[vec![condition], operands].concat(), &[])
-    };
-    // A condition that follows from dimensions is a constant once they are fixed, and then one branch need not fit.
-    let results = add().map_err(|reason| match condition.integer("") {
-        Err(unfixed) if !reason.is_limit() && !unfixed.is_not_constant() => unfixed.within(reason.message),
-        _ => reason,
-    });
-    Ok(results?.into_iter().map(Item::from).collect())
+    match add_if(op, condition, graphs) {
+        Ok(results) => Ok(results.into_iter().map(Item::from).collect()),
+        Err(reason) if reason.is_limit() => Err(reason),
+        // A condition that follows from dimensions is a constant once they are fixed. The other branch then need not fit.
+        Err(reason) => match condition.integer("") {
+            Err(unfixed) if !unfixed.is_not_constant() => Err(unfixed.within(reason.message)),
+            _ => Err(reason),
+        },
+    }
+}
+
+fn add_if<'b>(op: &Op<'b>, condition: Value<'b>, graphs: [&'b Graph; 2]) -> Result<Vec<Value<'b>>> {
+    let (then, operands) = translate_branch(op, graphs[0])?;
+    let (otherwise, _) = translate_branch(op, graphs[1])?;
+    op.builder.add(If::new(then.into(), otherwise.into()), &[vec![condition], operands].concat(), &[])
+}
+
+/// A branch and its operands. Both branches of an If have the same.
+fn translate_branch<'b>(op: &Op<'b>, graph: &'b Graph) -> Result<(ulna_core::Graph, Vec<Value<'b>>)> {
+    let inner = op.builder.inner();
+    let mut subgraph = Subgraph::new(&inner);
+    let shared = captured(op).into_iter().map(|value| subgraph.share(value)).collect::<Result<Vec<_>>>()?;
+    let results = call(op, graph, &inner, &shared, Vec::new())
+        .map_err(|reason| subgraph.arguments.outer_reason(&op.builder.graph(), reason))?;
+    for result in tensors(&results)? {
+        inner.output("", result)?;
+    }
+    Ok((inner.finish(), subgraph.operands))
 }
 
 /// PyTorch writes `squeeze` of a dynamic axis as a choice between two ranks. A dynamic graph has room for one, and
 /// the squeezed one is what the model's author has as a rule meant.
 fn is_guarded_squeeze(graphs: [&Graph; 2]) -> bool {
-    let operand = |graph: &Graph, operator: &str| {
-        let mut nodes = graph.nodes.iter().filter(|node| node.operator != "Constant");
-        let only = nodes.next().filter(|node| node.operator == operator && nodes.next().is_none());
-        only?.inputs.first().cloned()
-    };
-    operand(graphs[0], "Squeeze").is_some_and(|squeezed| Some(squeezed) == operand(graphs[1], "Identity"))
+    let squeezed = operand_of_only(graphs[0], "Squeeze");
+    squeezed.is_some() && squeezed == operand_of_only(graphs[1], "Identity")
+}
+
+/// The first operand of an operator, if a graph has only that operator and constants.
+fn operand_of_only<'a>(graph: &'a Graph, operator: &str) -> Option<&'a [u8]> {
+    let nodes: Vec<_> = graph.nodes.iter().filter(|node| node.operator != "Constant").collect();
+    match nodes[..] {
+        [only] if only.operator == operator => Some(only.inputs.first()?),
+        _ => None,
+    }
 }
 
 pub fn repeat<'b>(op: &Op<'b>) -> Result<Vec<Item<'b>>> {
@@ -139,31 +153,40 @@ fn unroll<'b>(
 pub fn scan<'b>(op: &Op<'b>) -> Result<Vec<Value<'b>>> {
     supported_if!(op.since(9), "it is supported from opset 9");
     let (body, mut carried) = (op.graph("body")?, op.inputs_from(0)?);
-    let (inputs, entry) = (op.count("num_scan_inputs", None)?, |name, at: usize| -> Result<i64> {
-        Ok(op.integers(name)?.and_then(|list| list.get(at).copied()).unwrap_or(0))
-    });
+    let inputs = op.count("num_scan_inputs", None)?;
     op.ignore(&["scan_output_axes", "scan_output_directions"]);
     let states = carried.len().checked_sub(inputs).ok_or("it has too few operands")?;
-    let ordered = |x: Value<'b>, direction| if direction == 0 { Ok(x) } else { x.reverse(0) };
-    let prepare = |(at, x): (usize, Value<'b>)| {
-        ordered(x.move_axis(x.axis(entry("scan_input_axes", at)?)?, 0)?, entry("scan_input_directions", at)?)
-    };
-    let sequences = carried.split_off(states).into_iter().enumerate().map(prepare).collect::<Result<Vec<_>>>()?;
+    let mut sequences = carried.split_off(states);
+    for (at, x) in sequences.iter_mut().enumerate() {
+        *x = x.move_axis(x.axis(listed(op, "scan_input_axes", at)?)?, 0)?;
+        if listed(op, "scan_input_directions", at)? != 0 {
+            *x = x.reverse(0)?;
+        }
+    }
     let rounds = sequences[0].size(0)?;
-    let shared =
-        sequences.iter().map(|x| x.split_axis(0, vec![rounds.clone()])).chain(captured(op).into_iter().map(Ok));
-    let mut results =
-        Loop::counted(rounds.clone(), carried, shared.collect::<Result<_>>()?, op.builder)?.add(|round| {
-            let slices = round.shared[..inputs].iter().map(|x| x.gather(0, round.index));
-            let arguments = round.carried.iter().copied().map(Ok).chain(slices).map(|value| value.map(Item::from));
-            let results =
-                call(op, body, round.index.builder, &round.shared[inputs..], arguments.collect::<Result<_>>()?)?;
-            let (carried, scanned) = results.split_at_checked(states).ok_or("its body gives too few values")?;
-            Ok(Outcome { condition: None, carried: tensors(carried)?, scanned: tensors(scanned)? })
-        })?;
+    let mut shared = sequences.iter().map(|x| x.split_axis(0, vec![rounds.clone()])).collect::<Result<Vec<_>>>()?;
+    shared.extend(captured(op));
+    let mut results = Loop::counted(rounds, carried, shared, op.builder)?.add(|round| {
+        let (sequences, captured) = round.shared.split_at(inputs);
+        let mut arguments: Vec<_> = round.carried.iter().copied().map(Item::from).collect();
+        for sequence in sequences {
+            arguments.push(sequence.gather(0, round.index)?.into());
+        }
+        let results = call(op, body, round.index.builder, captured, arguments)?;
+        let (carried, scanned) = results.split_at_checked(states).ok_or("its body gives too few values")?;
+        Ok(Outcome { condition: None, carried: tensors(carried)?, scanned: tensors(scanned)? })
+    })?;
     for (at, x) in results[states..].iter_mut().enumerate() {
-        let axis = resolve(entry("scan_output_axes", at)?, x.rank())?;
-        *x = ordered(*x, entry("scan_output_directions", at)?)?.move_axis(0, axis)?;
+        let axis = resolve(listed(op, "scan_output_axes", at)?, x.rank())?;
+        if listed(op, "scan_output_directions", at)? != 0 {
+            *x = x.reverse(0)?;
+        }
+        *x = x.move_axis(0, axis)?;
     }
     Ok(results)
+}
+
+/// An entry of an attribute that lists a number for each scanned value, or else 0.
+fn listed(op: &Op<'_>, name: &'static str, position: usize) -> Result<i64> {
+    Ok(op.integers(name)?.and_then(|list| list.get(position).copied()).unwrap_or(0))
 }

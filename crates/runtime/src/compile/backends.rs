@@ -11,6 +11,8 @@ pub struct Backends {
     pub available: Vec<Arc<dyn Backend>>,
     pub unavailable: Vec<Refusal>,
     pub limits: Limits,
+    /// See [`Options::optimize`].
+    pub optimize: bool,
     /// Their `shared` holds the model's packed weights.
     backend_options: BackendOptions,
 }
@@ -38,7 +40,8 @@ impl Backends {
             return Err(Error::Unavailable(unavailable));
         }
         let backend_options = options.backend_options.clone();
-        let mut backends = Self { available, unavailable, limits: options.limits, backend_options };
+        let mut backends =
+            Self { available, unavailable, limits: options.limits, optimize: options.optimize, backend_options };
         backends.forget_weights();
         Ok(backends)
     }

@@ -58,8 +58,8 @@ struct CacheSizes(Vec<bool>);
 impl CacheSizes {
     fn find(graph: &Graph) -> Self {
         let dimensions = dimensions_of(graph);
-        let seen =
-            dimensions.roots(&Vec::from_iter(graph.nodes().filter(|&node| has_weights(node)).flat_map(sizes_of)));
+        let seen = dimensions
+            .roots(&Vec::from_iter(graph.nodes().filter(|&node| has_constant_weights(node)).flat_map(sizes_of)));
         let mut flags: Vec<bool> = Vec::new();
         for (position, entry) in dimensions.entries().iter().enumerate() {
             flags.push(match *entry {
@@ -76,15 +76,8 @@ impl CacheSizes {
     }
 }
 
-fn has_weights(node: NodeView<'_>) -> bool {
-    let multiplies = matches!(
-        node.layer(),
-        Layer::BlockFullyConnected(_)
-            | Layer::Convolution2d(_)
-            | Layer::Convolution3d(_)
-            | Layer::FullyConnected(_)
-            | Layer::TransposeConvolution2d(_)
-    );
+fn has_constant_weights(node: NodeView<'_>) -> bool {
+    let multiplies = node.layer().has_weights() || matches!(node.layer(), Layer::BlockFullyConnected(_));
     multiplies && node.constant(1).is_some()
 }
 

@@ -15,7 +15,8 @@ pub fn rounds(outer: &Graph, node: &Node, layer: &While) -> Option<usize> {
     }
 }
 
-/// For how many rounds one flag of the condition holds, if it compares a counter with a constant.
+/// For how many rounds one flag of the condition holds, if it compares a counter with a constant. That may be an operand
+/// which the body passes through.
 fn rounds_while(flag: ValueId, outer: &Graph, node: &Node, layer: &While) -> Option<usize> {
     let While { condition, body, .. } = layer;
     let less = condition.producer(flag)?;
@@ -29,7 +30,13 @@ fn rounds_while(flag: ValueId, outer: &Graph, node: &Node, layer: &While) -> Opt
     if test.operation != ComparisonOperation::Less || !goes_up_by_one {
         return None;
     }
-    let (start, end) = (integer(outer, node.inputs[counter])?, integer(condition, less.inputs[1])?);
+    let start = integer(outer, node.inputs[counter])?;
+    let end = match position(condition, less.inputs[1]) {
+        Some(operand) if body.outputs()[operand].value == body.inputs()[operand].value => {
+            integer(outer, node.inputs[operand])?
+        }
+        _ => integer(condition, less.inputs[1])?,
+    };
     usize::try_from(end.checked_sub(start)?).ok()
 }
 

@@ -3,11 +3,12 @@
 use std::sync::{Arc, Mutex, PoisonError};
 
 use ulna_core::dynamic::{Dimensions, Resolver, Sizes, resolve, sizes_of};
-use ulna_core::{Budget, Graph, NodeView, Shape, Size};
+use ulna_core::{Budget, Graph, Layer, NodeView, Shape, Size};
 
 use super::prepared::Prepared;
 use super::{Backends, BoundOutput, Compiler, LruCache, Plan, Report};
 use crate::Error;
+use crate::passes::hoist_out_of_loops;
 
 /// How many plans of one segment a model keeps, besides those that its sessions are using.
 const KEPT_PLANS: usize = 8;
@@ -107,10 +108,15 @@ impl Segment {
             }
         };
         let work = prepared.resolver.checked_work(&compiler.backends.limits)?;
-        match prepared.specialize(work, compiler)? {
-            Some(plan) => Ok(plan),
-            None => compiler.compile(prepared.resolver.graph(), &self.bindings),
+        if let Some(plan) = prepared.specialize(work, compiler)? {
+            return Ok(plan);
         }
+        let graph = prepared.resolver.graph();
+        if compiler.backends.optimize && graph.nodes().any(|node| matches!(node.layer(), Layer::While(_))) {
+            let hoisted = hoist_out_of_loops(graph, &compiler.options.budget)?;
+            return compiler.compile(&hoisted, &self.bindings);
+        }
+        compiler.compile(graph, &self.bindings)
     }
 
     /// Makes an error name a layer by its position in the whole graph.

@@ -48,26 +48,13 @@ pub(super) fn gather_first(rewriter: &mut Rewriter, node: &Node) -> Replacement 
 /// the `f32` numbers.
 pub(super) fn resolve_dequantized(rewriter: &mut Rewriter, node: &Node) -> Replacement {
     node.inputs.iter().find_map(|&value| dequantized_constant(rewriter, value))?;
-    let has_weights = has_weights(&node.layer);
     let mut inputs = node.inputs.clone();
     for (position, input) in inputs.iter_mut().enumerate() {
         let Some(stored) = dequantized_constant(rewriter, *input) else { continue };
-        let stays_f16 = has_weights && position > 0 && rewriter.info(stored).data_type() == DataType::F16;
+        let stays_f16 = node.layer.has_weights() && position > 0 && rewriter.info(stored).data_type() == DataType::F16;
         *input = if stays_f16 { stored } else { rewriter.widened(*input)? };
     }
     rewriter.add_like(node, node.layer.clone(), &inputs)
-}
-
-/// Whether a layer's operands are an input, weights and perhaps a bias.
-pub(super) fn has_weights(layer: &Layer) -> bool {
-    matches!(
-        layer,
-        Layer::Convolution2d(_)
-            | Layer::Convolution3d(_)
-            | Layer::DepthwiseConvolution2d(_)
-            | Layer::FullyConnected(_)
-            | Layer::TransposeConvolution2d(_)
-    )
 }
 
 /// The constant of which a value is the dequantization.

@@ -3,7 +3,6 @@
 use ulna_core::layers::{Cast, Dequantize};
 use ulna_core::{DataType, Encoding, Graph, Layer, Node, ValueId};
 
-use super::constants::has_weights;
 use super::{Replacement, Rewriter, only_if};
 
 pub(super) fn applies_to(graph: &Graph) -> bool {
@@ -49,7 +48,7 @@ pub(super) fn widen(rewriter: &mut Rewriter, node: &Node) -> Replacement {
 
 /// Whether an operand is a constant that the layer's kernels read as `f16`.
 fn is_weight(graph: &Graph, node: &Node, position: usize) -> bool {
-    let takes_weights = has_weights(&node.layer) || matches!(node.layer, Layer::BlockFullyConnected(_));
+    let takes_weights = node.layer.has_weights() || matches!(node.layer, Layer::BlockFullyConnected(_));
     takes_weights && position > 0 && graph.constant_value(node.inputs[position]).is_some()
 }
 

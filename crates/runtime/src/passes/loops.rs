@@ -20,13 +20,16 @@ pub(super) fn hoist_projections(rewriter: &mut Rewriter, node: &Node) -> Replace
     only_if(rewriter.producer(*node.outputs.first()?)?.is_fixed())?;
     let rounds = rounds(rewriter, node, layer)?;
     let mut room = room(&rewriter.budget);
-    let projections = layer.body.nodes().filter_map(|dense| {
+    let mut projections = Vec::new();
+    for dense in layer.body.nodes() {
+        let Some(projection) = Projection::of(&layer.body, dense) else { continue };
+        let bytes = projection.steps.saturating_mul(projection.width).saturating_mul(size_of::<f32>());
         // A loop that reads only a few rows would not repay computing them all.
-        let projection = Projection::of(&layer.body, dense).filter(|found| found.steps <= rounds.saturating_mul(2))?;
-        room = room.checked_sub(projection.steps.checked_mul(dense.output(0).fixed_bytes()?)?)?;
-        Some(projection)
-    });
-    let projections: Vec<_> = projections.collect();
+        if projection.steps <= rounds.saturating_mul(2) && bytes <= room {
+            room -= bytes;
+            projections.push(projection);
+        }
+    }
     only_if(!projections.is_empty())?;
 
     let (mut hoisted, mut condition) = (node.clone(), Graph::clone(&layer.condition));

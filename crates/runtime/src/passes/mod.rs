@@ -137,6 +137,21 @@ pub(crate) fn finish(mut graph: Graph, fusions: Fusions, budget: &Budget) -> Res
     drop_dead_layers(graph)
 }
 
+/// Moves work out of the loops of a graph that has just been given real sizes. Only these tell how many rounds a loop has,
+/// and whether the results of all rounds fit in memory.
+pub(crate) fn hoist_out_of_loops(graph: &Graph, budget: &Budget) -> Result<Graph, Error> {
+    let pass =
+        Pass { subgraphs: Some(&|inner| fold_and_hoist(inner, budget)), ..Pass::of(&[loops::hoist_projections]) };
+    drop_dead_layers(rewrite(graph, pass, budget)?.graph)
+}
+
+/// Layers that read only sizes have become constant, and would give the same results in every round.
+fn fold_and_hoist(subgraph: &Graph, budget: &Budget) -> Result<Graph, Error> {
+    let rules: &[Rule] = &[constants::fold, loops::hoist_projections];
+    let pass = Pass { subgraphs: Some(&|inner| fold_and_hoist(inner, budget)), ..Pass::of(rules) };
+    drop_dead_layers(rewrite(subgraph, pass, budget)?.graph)
+}
+
 /// A graph of fixed shapes with plain layers in the place of the composites at some positions, which are in order.
 pub(crate) fn expand(graph: &Graph, composites: &[usize]) -> Result<Rewritten, Error> {
     rewrite(graph, Pass { expanded: composites, ..Pass::of(&[]) }, &Budget::default())

@@ -3,7 +3,6 @@
 use ulna_core::layers::{BinaryOperation, Dequantize, PoolingAlgorithm, ReduceOperation};
 use ulna_core::{Dims, Encoding, Graph, Layer, Node, Quantization, Size, Tensor, TensorInfo, ValueId};
 
-use super::constants::has_weights;
 use super::{Replacement, Rewriter, only_if};
 
 /// Half of an accumulator's range; the products have the rest.
@@ -47,7 +46,7 @@ pub(super) fn fold_pairs(rewriter: &mut Rewriter, node: &Node) -> Replacement {
         return rewriter.add(&float, float.layer.clone(), &quantized).map(|result| vec![result]);
     }
 
-    let count = if has_weights(&float.layer) { 2 } else { float.inputs.len() };
+    let count = if float.layer.has_weights() { 2 } else { float.inputs.len() };
     let mut operands: Vec<_> =
         float.inputs[..count].iter().map(|&value| bytes_behind(rewriter, value)).collect::<Option<_>>()?;
     only_if(match &float.layer {
@@ -58,7 +57,7 @@ pub(super) fn fold_pairs(rewriter: &mut Rewriter, node: &Node) -> Replacement {
             layer.algorithm == PoolingAlgorithm::Max && rewriter.info(operands[0]).encoding() == result.encoding()
         }
         Layer::Reduce(layer) => layer.operation == ReduceOperation::Mean,
-        layer => matches!(layer, Layer::Concat(_)) || has_weights(layer),
+        layer => matches!(layer, Layer::Concat(_)) || layer.has_weights(),
     })?;
     if let Some(&bias) = float.inputs.get(count) {
         let mut counts = bias_in_accumulators(rewriter, bias, [operands[0], operands[1]])?;

@@ -2,10 +2,10 @@
 
 use ulna_core::layers::{Activation, BinaryOperation, BlockFullyConnected, Cast, Clamp, ElementwiseBinary, Gather};
 use ulna_core::{DataType, Dim};
+use ulna_import::Result;
 
 use crate::blocks::Packed;
 use crate::operator::Op;
-use ulna_import::Result;
 
 pub fn fully_connected(op: &mut Op<'_, '_>, packed: Packed, keep_dims: bool, clamp: Clamp) -> Result<()> {
     let (mut input, [_, blocks, bytes]) = (op.input(0)?, packed.shape.around(1));

@@ -1,19 +1,16 @@
 //! Operators that call subgraphs, and resource variables.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use ulna_core::layers::If;
-use ulna_core::{Graph, Layer, NodeView, Size, Tensor, TensorInfo, ValueId};
+use ulna_core::{Graph, TensorInfo, ValueId};
+use ulna_import::{Arguments, ChangingAxes, DerivedConstant, Result};
 
 use crate::builder::{Builder, Value};
 use crate::operator::Op;
 use crate::schema::Operator;
-use ulna_import::Result;
-
-/// The most layers between a constant and the weights that are made of it.
-const LONGEST_RECIPE: usize = 4;
 
 pub fn composite(op: &mut Op<'_, '_>) -> Result<()> {
     let subgraph = op.options(Operator::more_options_as_composite_options)?.decomposition_subgraph();
@@ -66,109 +63,110 @@ pub fn branch(op: &mut Op<'_, '_>) -> Result<()> {
         return op.finish(results);
     }
     let mut call = Call::new(op.builder, &values[1..], |_| true);
-    let [then, otherwise] = call
-        .graphs(op.builder, [(options.then_subgraph(), Gives::Results), (options.else_subgraph(), Gives::Results)])?;
+    let branches = [options.then_subgraph(), options.else_subgraph()].map(|subgraph| (subgraph, Role::Branch));
+    let [then, otherwise] = call.graphs(op.builder, branches)?;
     let operands = [vec![condition.tensor()?], call.operands(op.builder)?].concat();
     let results = op.add_node(If::new(then, otherwise), &operands, &[])?;
     let results = call.assign_variables(op.builder, results)?;
     op.finish(results)
 }
 
-/// Which outputs a graph has that a layer holds.
+/// What a subgraph is to the layer that holds it. That decides its outputs.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Gives {
-    /// The subgraph's own.
+pub enum Role {
+    /// It gives one bool.
     Condition,
-    /// The subgraph's own, then the variables.
-    Results,
-    /// One for each operand of the layer.
-    NextOperands,
+    /// It gives its own outputs, then the variables.
+    Branch,
+    /// It gives the next value of each operand.
+    Body,
 }
 
-/// What passes between a graph and those that one of its layers holds. They have no states, so the variables that
+struct Argument {
+    value: Value,
+    /// A variable's handle is no operand of the layer, and neither is a constant that the subgraphs get a copy of.
+    is_operand: bool,
+}
+
+/// What passes between a graph and the subgraphs of one of its layers. Subgraphs have no states, so the variables that
 /// they use become further operands and results.
 pub struct Call {
-    /// Each with whether it is fixed: a handle, or a constant or what is made of one. The inner graph has its own.
-    arguments: Vec<(Value, bool)>,
+    arguments: Vec<Argument>,
     variables: BTreeMap<String, TensorInfo>,
-    /// The operands and axes whose sizes a loop changes.
-    changing: BTreeSet<[usize; 2]>,
+    pub changing: ChangingAxes,
 }
 
 impl Call {
-    pub fn new(outer: &Builder<'_>, arguments: &[Value], never_changes: impl Fn(usize) -> bool) -> Self {
-        let is_fixed = |position, value: &Value| match *value {
-            Value::Tensor(value) => never_changes(position) && Recipe::of(&outer.graph, value).is_some(),
-            Value::Slice { .. } => false,
-            Value::Handle(_) => true,
-        };
-        let arguments =
-            arguments.iter().enumerate().map(|(position, value)| (value.clone(), is_fixed(position, value)));
-        Self { arguments: arguments.collect(), variables: BTreeMap::new(), changing: BTreeSet::new() }
+    pub fn new(outer: &Builder<'_>, values: &[Value], never_changes: impl Fn(usize) -> bool) -> Self {
+        let mut arguments = Vec::new();
+        for (position, value) in values.iter().enumerate() {
+            let is_operand = match *value {
+                Value::Tensor(value) => !never_changes(position) || DerivedConstant::of(&outer.graph, value).is_none(),
+                Value::Slice { .. } => true,
+                Value::Handle(_) => false,
+            };
+            arguments.push(Argument { value: value.clone(), is_operand });
+        }
+        Self { arguments, variables: BTreeMap::new(), changing: ChangingAxes::default() }
     }
 
-    /// A first translation shows which variables the subgraphs use. If there are any, a second passes them in. Sizes
-    /// that a loop turns out to change become dynamic in the same way.
-    pub fn graphs(&mut self, outer: &Builder<'_>, subgraphs: [(u32, Gives); 2]) -> Result<[Arc<Graph>; 2]> {
+    /// Translates the subgraphs, and again for as long as that shows variables to pass in or sizes that a round changes.
+    pub fn graphs(&mut self, outer: &Builder<'_>, subgraphs: [(u32, Role); 2]) -> Result<[Arc<Graph>; 2]> {
         loop {
             let graphs = [self.graph(outer, subgraphs[0])?, self.graph(outer, subgraphs[1])?];
-            let known = self.changing.len();
-            if subgraphs[1].1 == Gives::NextOperands {
-                self.changing.extend(changed_sizes(&graphs[1]));
-            }
-            if graphs.iter().all(|graph| graph.states().is_empty()) && self.changing.len() == known {
-                return Ok(graphs.map(Arc::new));
+            let mut is_done = true;
+            if let (_, Role::Body) = subgraphs[1] {
+                let body = &graphs[1];
+                for (operand, (input, output)) in body.inputs().iter().zip(body.outputs()).enumerate() {
+                    if self.changing.compare(operand, body.info(input.value).dims(), body.info(output.value).dims())? {
+                        is_done = false;
+                    }
+                }
             }
             for state in graphs.iter().flat_map(Graph::states) {
                 let current = outer.assigned.get(&state.name).map(|&value| outer.graph.info(value));
                 self.variables.insert(state.name.clone(), current.unwrap_or(state.initial.info()).clone());
+                is_done = false;
+            }
+            if is_done {
+                return Ok(graphs.map(Arc::new));
             }
         }
     }
 
-    fn graph(&self, outer: &Builder<'_>, (subgraph, gives): (u32, Gives)) -> Result<Graph> {
-        outer.budget().values(self.arguments.len() + self.variables.len())?;
+    fn graph(&self, outer: &Builder<'_>, (subgraph, role): (u32, Role)) -> Result<Graph> {
+        outer.budget().references(self.arguments.len())?;
         outer.budget().text(self.variables.keys().map(String::len).sum())?;
         let mut inner = outer.sibling();
-        let mut dimensions = HashMap::new();
-        let mut add_input = |inner: &mut Builder<'_>, name: &str, info: &TensorInfo| -> Result<ValueId> {
-            let operand = inner.graph.inputs().len();
-            let size = |(axis, &size): (usize, &Size)| match self.changing.contains(&[operand, axis]) {
-                true => inner.inner_dimension(&outer.graph, None),
-                false if size.is_dynamic() => {
-                    *dimensions.entry(size).or_insert_with(|| inner.inner_dimension(&outer.graph, Some(size)))
-                }
-                false => size,
-            };
-            let dims: Vec<_> = info.dims().iter().enumerate().map(size).collect();
-            Ok(inner.graph.input(name, info.with_dims(dims)?))
-        };
-        let pass = |(value, fixed): &(Value, bool)| -> Result<Value> {
-            if let Value::Handle(_) = value {
-                return Ok(value.clone());
+        let mut inputs = Arguments::default();
+        let mut values = Vec::new();
+        for argument in &self.arguments {
+            if let Value::Handle(_) = argument.value {
+                values.push(argument.value.clone());
+                continue;
             }
-            let value = value.tensor()?;
-            let recipe = if *fixed { Recipe::of(&outer.graph, value) } else { None };
-            Ok(match recipe {
-                Some(recipe) => recipe.add_to(&mut inner)?.into(),
-                None => add_input(&mut inner, "", outer.graph.info(value))?.into(),
-            })
-        };
-        let arguments = self.arguments.iter().map(pass).collect::<Result<Vec<_>>>()?;
+            let value = argument.value.tensor()?;
+            values.push(Value::from(match DerivedConstant::of(&outer.graph, value) {
+                Some(constant) if !argument.is_operand => constant.copy_to(&mut inner)?,
+                _ => inputs.add_input(&outer.graph, outer.graph.info(value), &mut inner, &self.changing)?,
+            }));
+        }
         for (name, info) in &self.variables {
-            let value = add_input(&mut inner, name, info)?;
+            let value = inputs.add_input(&outer.graph, info, &mut inner, &self.changing)?;
             inner.assigned.insert(name.clone(), value);
         }
-        let before = inner.assigned.clone();
-        for (position, result) in inner.call(subgraph, &arguments)?.into_iter().enumerate() {
-            if gives == Gives::NextOperands && self.arguments.get(position).is_some_and(|argument| argument.1) {
-                supported_if!(result == arguments[position], "the loop changes which variable operand {position} is");
+
+        let assigned_before = inner.assigned.clone();
+        let results = inner.call(subgraph, &values).map_err(|reason| inputs.outer_reason(&outer.graph, reason))?;
+        for (position, result) in results.into_iter().enumerate() {
+            if role == Role::Body && self.arguments.get(position).is_some_and(|argument| !argument.is_operand) {
+                supported_if!(result == values[position], "the loop changes which variable operand {position} is");
             } else {
                 inner.graph.output("", result.tensor()?)?;
             }
         }
-        if gives == Gives::Condition {
-            supported_if!(inner.assigned == before, "the loop's condition assigns to a variable");
+        if role == Role::Condition {
+            supported_if!(inner.assigned == assigned_before, "the loop's condition assigns to a variable");
         } else {
             for name in self.variables.keys() {
                 let value = inner.assigned[name];
@@ -179,8 +177,14 @@ impl Call {
     }
 
     pub fn operands(&self, outer: &mut Builder<'_>) -> Result<Vec<ValueId>> {
-        let given = self.arguments.iter().filter(|argument| !argument.1).map(|argument| argument.0.tensor());
-        given.chain(self.variables.iter().map(|(name, info)| outer.variable(name, info))).collect()
+        let mut operands = Vec::new();
+        for argument in self.arguments.iter().filter(|argument| argument.is_operand) {
+            operands.push(argument.value.tensor()?);
+        }
+        for (name, info) in &self.variables {
+            operands.push(outer.variable(name, info)?);
+        }
+        Ok(operands)
     }
 
     /// Takes the variables from the end of the layer's results, and gives the rest.
@@ -190,55 +194,17 @@ impl Call {
         Ok(results)
     }
 
-    /// All results of a loop: those that it carries, with the fixed arguments between them.
-    pub fn with_fixed(self, carried: Vec<ValueId>) -> Vec<Value> {
-        let mut carried = carried.into_iter().map(Value::from);
-        self.arguments
-            .into_iter()
-            .filter_map(|(value, fixed)| if fixed { Some(value) } else { carried.next() })
-            .collect()
-    }
-}
-
-/// The inputs and axes of a loop's body whose sizes are not those of its outputs.
-pub fn changed_sizes(body: &Graph) -> impl Iterator<Item = [usize; 2]> {
-    body.inputs().iter().zip(body.outputs()).enumerate().flat_map(|(operand, (input, output))| {
-        let [before, after] = [input, output].map(|binding| body.info(binding.value).dims());
-        (0..before.rank().min(after.rank()))
-            .filter(move |&axis| before[axis] != after[axis])
-            .map(move |axis| [operand, axis])
-    })
-}
-
-/// A constant, and the layers that dequantize or rearrange it. Passes fold those, but only within one graph.
-struct Recipe<'a> {
-    constant: &'a Tensor,
-    /// The last comes first.
-    layers: Vec<NodeView<'a>>,
-}
-
-impl<'a> Recipe<'a> {
-    fn of(graph: &'a Graph, mut value: ValueId) -> Option<Self> {
-        let mut layers = Vec::new();
-        while let Some(node) = graph.producer(value) {
-            let is_step = node.inputs.len() == 1 && node.outputs.len() == 1 && layers.len() < LONGEST_RECIPE;
-            if !is_step
-                || !node.is_fixed()
-                || matches!(node.layer(), Layer::If(_) | Layer::StandIn(_) | Layer::While(_))
-            {
-                return None;
+    /// The results of a WHILE: the loop-carried values, with the arguments that are no operands between them.
+    pub fn loop_results(self, carried: Vec<ValueId>) -> Vec<Value> {
+        let mut carried = carried.into_iter();
+        let mut results = Vec::new();
+        for argument in self.arguments {
+            if argument.is_operand {
+                results.extend(carried.next().map(Value::from));
+            } else {
+                results.push(argument.value);
             }
-            layers.push(node);
-            value = node.inputs[0];
         }
-        Some(Self { constant: graph.constant_value(value)?, layers })
-    }
-
-    fn add_to(self, builder: &mut Builder<'_>) -> Result<ValueId> {
-        builder.budget().layers(self.layers.len())?;
-        let constant = builder.graph.constant(self.constant.clone());
-        self.layers.into_iter().rev().try_fold(constant, |value, node| {
-            Ok(builder.add(&node.name, node.layer().clone(), &[value], &node.encodings())?[0])
-        })
+        results
     }
 }

@@ -1,10 +1,10 @@
 use ulna_core::layers::*;
-use ulna_core::{DataType, Layer, Size, ValueId};
+use ulna_core::{DataType, Dim, Layer, Size, ValueId};
+use ulna_import::Result;
 
 use super::window::{Window, kernel, media_pipe_padding, plane};
 use crate::operator::Op;
 use crate::schema::Operator;
-use ulna_import::Result;
 
 /// Emits a layer whose input, weights and optional bias are at the given positions.
 pub fn emit_weighted(op: &mut Op<'_, '_>, layer: impl Into<Layer>, [input, weights, bias]: [usize; 3]) -> Result<()> {
@@ -74,29 +74,65 @@ pub fn media_pipe_transposed(op: &mut Op<'_, '_>) -> Result<()> {
 /// (each phase), whose result is then shuffled into space and cropped.
 pub fn transposed_3d(op: &mut Op<'_, '_>) -> Result<()> {
     let options = op.options(Operator::options_as_volume_options)?;
-    op.require_fixed_shapes()?;
-    let [_, result @ .., _] = op.fixed_array::<5>(0)?;
-    let [size @ .., outputs, inputs] = op.fixed_dims::<5>(1)?;
-    let [batch, extent @ .., _] = op.fixed_dims::<5>(2)?;
+    let [_, result @ .., _] = op.array::<5>(0)?;
+    let [size @ .., outputs, _] = op.fixed_dims::<5>(1)?;
     let stride = [options.stride_z(), options.stride_y(), options.stride_x()];
     let dilation = [options.dilation_z(), options.dilation_y(), options.dilation_x()];
-    let window = Window::new(op, options.padding(), result.map(Size::from), size, stride, dilation)?;
-    op.input(2).and_then(|input| window.transposed_input(op, input, size, result.map(Size::from)))?;
+    let window = Window::new(op, options.padding(), result, size, stride, dilation)?;
+    let [batch, ..] = op.dims::<5>(2)?;
+    let input = op.input(2)?;
+    let input = window.transposed_input(op, input, size, result)?;
     require!(!size.contains(&0), "its filter is empty");
     let Window { stride, dilation, padding } = window;
-    let before = op.builder.require_fixed(&padding.map(|[before, _]| before))?;
 
     let taps = [0, 1, 2].map(|axis| (size[axis] - 1).saturating_mul(dilation[axis]) / stride[axis] + 1);
+    let mut operands = vec![input, filter_of_phases(op, taps, stride, dilation)?];
+    if let Some(bias) = op.optional(3)? {
+        operands.push(op.add(Tile::new(vec![stride.iter().product()]), &[bias])?);
+    }
+
+    let before = padding.map(|[before, _]| before);
+    let mut margins = taps.map(|taps| [Size::from(taps - 1), 0.into()]);
+    for axis in 0..3 {
+        let needed = (before[axis] + result[axis] + (stride[axis] - 1)) / stride[axis];
+        let extent = op.info(input).dims()[axis + 1];
+        margins[axis][1] = op.builder.size((needed - extent).max(0))?;
+    }
+    op.with_fused(options.fused(), |op, clamp| {
+        let phased = op.add(Convolution3d::new().padding(margins).clamp(clamp), &operands)?;
+        let [depth, height, width] = [1, 2, 3].map(|axis| op.info(phased).dims()[axis]);
+        let phases = [stride[0], stride[1], stride[2] * outputs].map(Dim::from);
+        let phased = op.reshape_to(phased, [[batch * depth, height.into(), width.into()], phases].concat())?;
+        let shuffled = op.add(Transpose::new(vec![0, 3, 1, 4, 2, 5]), &[phased])?;
+        let dims = [batch.into(), depth * stride[0], height * stride[1], width * stride[2], outputs.into()];
+        let whole = op.reshape_to(shuffled, dims)?;
+        let begin = vec![0.into(), before[0], before[1], before[2], 0.into()];
+        op.emit(Slice::sized(begin, [&[batch], &result[..], &[outputs.into()]].concat()), &[whole])
+    })
+}
+
+/// Rearranges operand 1 into a filter of so many `taps`, with a set of output channels for each phase.
+fn filter_of_phases(
+    op: &mut Op<'_, '_>,
+    taps: [usize; 3],
+    stride: [usize; 3],
+    dilation: [usize; 3],
+) -> Result<ValueId> {
+    let [size @ .., outputs, inputs] = op.fixed_dims::<5>(1)?;
     // Where each tap of each phase is in the filter, or else in a slice of zeros after it.
     let (dims, stored_taps) = ([taps, stride].concat(), size.iter().product::<usize>());
     let sources = op.integer_constant(&dims, DataType::I32, |at| {
         let coordinate = |axis: usize| at / dims[axis + 1..].iter().product::<usize>() % dims[axis];
-        let source = (0..3).try_fold(0, |outer, axis| {
+        let mut source = 0;
+        for axis in 0..3 {
             let reach = (taps[axis] - 1 - coordinate(axis)) * stride[axis] + coordinate(3 + axis);
             let tap = reach / dilation[axis];
-            (reach % dilation[axis] == 0 && tap < size[axis]).then(|| outer * size[axis] + tap)
-        });
-        source.unwrap_or(stored_taps) as i64
+            if !reach.is_multiple_of(dilation[axis]) || tap >= size[axis] {
+                return stored_taps as i64;
+            }
+            source = source * size[axis] + tap;
+        }
+        source as i64
     })?;
     let phases = stride.iter().product::<usize>();
     let sources = op.reshape_fixed(sources, [taps.iter().product(), phases])?;
@@ -105,22 +141,5 @@ pub fn transposed_3d(op: &mut Op<'_, '_>) -> Result<()> {
     let filter = op.add(Pad::new(vec![[0, 1], [0; 2], [0; 2]]), &[filter])?;
     let filter = op.add(Gather::new(), &[filter, sources])?;
     let filter = op.add(Transpose::new(vec![0, 3, 1, 2]), &[filter])?;
-    let mut operands = vec![op.input(2)?, op.reshape_fixed(filter, [&taps[..], &[inputs, phases * outputs]].concat())?];
-    if let Some(bias) = op.optional(3)? {
-        operands.push(op.add(Tile::new(vec![phases]), &[bias])?);
-    }
-
-    let needed = |axis: usize| before[axis].saturating_add(result[axis]).div_ceil(stride[axis]);
-    let margins = [0, 1, 2].map(|axis| [taps[axis] - 1, needed(axis).saturating_sub(extent[axis])]);
-    op.with_fused(options.fused(), |op, clamp| {
-        let phased = op.add(Convolution3d::new().padding(margins).clamp(clamp), &operands)?;
-        let [depth, height, width] = [0, 1, 2].map(|axis| extent[axis] + margins[axis][1]);
-        let phased =
-            op.reshape_fixed(phased, [batch * depth, height, width, stride[0], stride[1], stride[2] * outputs])?;
-        let shuffled = op.add(Transpose::new(vec![0, 3, 1, 4, 2, 5]), &[phased])?;
-        let whole =
-            op.reshape_fixed(shuffled, [batch, depth * stride[0], height * stride[1], width * stride[2], outputs])?;
-        let begin = vec![0, before[0], before[1], before[2], 0];
-        op.emit(Slice::new(begin, [&[batch], &result[..], &[outputs]].concat()), &[whole])
-    })
+    op.reshape_fixed(filter, [&taps[..], &[inputs, phases * outputs]].concat())
 }

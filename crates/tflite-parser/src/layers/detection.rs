@@ -1,8 +1,8 @@
 use ulna_core::layers::{DetectionPostProcess, NonMaxSuppression};
+use ulna_import::Result;
 
 use crate::flexbuffer::Options;
 use crate::operator::Op;
-use ulna_import::Result;
 
 pub fn post_process(op: &mut Op<'_, '_>) -> Result<()> {
     let options = Options::read(op.custom_options()?)?;

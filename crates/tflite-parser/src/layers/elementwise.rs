@@ -2,11 +2,11 @@ use ulna_core::DataType;
 use ulna_core::Dims;
 use ulna_core::dynamic::agree;
 use ulna_core::layers::*;
+use ulna_import::Result;
 
 use crate::operator::Op;
 use crate::schema::{Fused, FusedOptions, Operator};
 use crate::tensors::packed_range;
-use ulna_import::Result;
 
 pub fn activation(op: &mut Op<'_, '_>, function: ActivationFunction) -> Result<()> {
     op.emit_first(Activation::new(function), 1)

@@ -1,10 +1,10 @@
 use ulna_core::layers::*;
 use ulna_core::{DataType, TensorInfo, ValueId};
+use ulna_import::Result;
 
 use crate::operator::Op;
 use crate::schema::Operator;
 use crate::tensors::size;
-use ulna_import::Result;
 
 pub fn gather(op: &mut Op<'_, '_>) -> Result<()> {
     let (axis, batch) =

@@ -1,10 +1,10 @@
 use ulna_core::Size;
 use ulna_core::layers::{Concat, Reshape, Stack};
+use ulna_import::Result;
 
 use super::lists;
 use crate::operator::{Op, resolve};
 use crate::schema::Fused;
-use ulna_import::Result;
 
 pub fn concat(op: &mut Op<'_, '_>) -> Result<()> {
     let (axis, fused) =

@@ -6,11 +6,10 @@
 use ulna_core::dynamic::{agree, may_fit};
 use ulna_core::layers::{BinaryOperation, BroadcastTo, Clamp, Concat, DynamicUpdateSlice, Gather};
 use ulna_core::{DataType, Graph, Layer, ValueId};
+use ulna_import::{Result, SMALL, is_small};
 
 use crate::builder::Value;
 use crate::operator::Op;
-use ulna_import::Result;
-use ulna_import::{SMALL, is_small};
 
 /// How many layers an index is followed back through.
 const MAX_DEPTH: usize = 16;
@@ -50,26 +49,26 @@ impl Write {
             return None;
         }
         let axis = whole.axis(axis)?;
-        let entries =
-            |vector| (0..whole.rank()).map(|at| element(graph, vector, at, MAX_DEPTH)).collect::<Option<Vec<_>>>();
-        let vectors = [head_begin, head_size, tail_begin, tail_size];
-        let fit = vectors.iter().all(|&vector| graph.info(vector).dims() == [whole.rank()]);
-        let [head_begin, head_size, tail_begin, tail_size] = vectors.map(|vector| fit.then(|| entries(vector))?);
-        let (head_begin, head_size, tail_begin, tail_size) = (head_begin?, head_size?, tail_begin?, tail_size?);
+        let head_begin = elements(graph, head_begin, whole.rank())?;
+        let head_size = elements(graph, head_size, whole.rank())?;
+        let tail_begin = elements(graph, tail_begin, whole.rank())?;
+        let tail_size = elements(graph, tail_size, whole.rank())?;
 
         let (zero, rest) = (Element::Constant(0), Element::Constant(-1));
-        let is_whole = |at: usize| {
-            let sizes = [rest, whole[at].fixed().map_or(rest, |count| Element::Constant(count as i64))];
-            [head_begin[at], tail_begin[at]] == [zero; 2]
-                && sizes.contains(&head_size[at])
-                && sizes.contains(&tail_size[at])
-                && agree(part[at], whole[at])
-        };
+        for other in (0..whole.rank()).filter(|&other| other != axis) {
+            let whole_sizes = [rest, whole[other].fixed().map_or(rest, |count| Element::Constant(count as i64))];
+            let is_whole = [head_begin[other], tail_begin[other]] == [zero; 2]
+                && whole_sizes.contains(&head_size[other])
+                && whole_sizes.contains(&tail_size[other])
+                && agree(part[other], whole[other]);
+            if !is_whole {
+                return None;
+            }
+        }
         let (Element::Data(index), Element::Data(next)) = (head_size[axis], tail_begin[axis]) else { return None };
         let (start, end) = (Affine::of(graph, index), Affine::of(graph, next));
         let length = part[axis].fixed()?;
-        let is_write = (0..whole.rank()).all(|at| at == axis || is_whole(at))
-            && (head_begin[axis], tail_size[axis]) == (zero, rest)
+        let is_write = (head_begin[axis], tail_size[axis]) == (zero, rest)
             && may_fit(length, whole[axis])
             && end == Affine { offset: start.offset + length as i128, ..start };
         is_write.then_some(Self { list, item, axis, index })
@@ -110,6 +109,23 @@ enum Element {
     Data(ValueId),
 }
 
+/// The integers of a vector that has `count` of them.
+fn elements(graph: &Graph, vector: ValueId, count: usize) -> Option<Vec<Element>> {
+    if graph.info(vector).dims() != [count] {
+        return None;
+    }
+    (0..count).map(|position| element(graph, vector, position, MAX_DEPTH)).collect()
+}
+
+/// Whether a layer's result, of some rank, holds the elements of its operands one after the other.
+fn joins_in_order(layer: &Layer, rank: usize) -> bool {
+    match layer {
+        Layer::Concat(concat) => concat.origins.is_none() && rank == 1,
+        Layer::Stack(_) => rank == 1,
+        layer => matches!(layer, Layer::Reshape(_)),
+    }
+}
+
 /// Finds an integer among the parts from which its vector was put together.
 fn element(graph: &Graph, vector: ValueId, mut position: usize, depth: usize) -> Option<Element> {
     let info = graph.info(vector);
@@ -119,13 +135,10 @@ fn element(graph: &Graph, vector: ValueId, mut position: usize, depth: usize) ->
     if let Some(constant) = graph.constant_value(vector) {
         return constant.to_i64().get(position).copied().map(Element::Constant);
     }
-    let joins = |layer: &Layer| match layer {
-        Layer::Concat(concat) => concat.origins.is_none() && info.rank() == 1,
-        Layer::Stack(_) => info.rank() == 1,
-        layer => matches!(layer, Layer::Reshape(_)),
-    };
-    let Some(node) = graph.producer(vector).filter(|node| depth > 0 && joins(node.layer())) else {
-        return (info.fixed_elements() == Some(1)).then_some(Element::Data(vector));
+    let node = match graph.producer(vector) {
+        Some(node) if depth > 0 && joins_in_order(node.layer(), info.rank()) => node,
+        _ if info.fixed_elements() == Some(1) => return Some(Element::Data(vector)),
+        _ => return None,
     };
     for &part in node.inputs.iter().take(SMALL) {
         match position.checked_sub(graph.info(part).fixed_elements()?) {

@@ -4,20 +4,23 @@ use std::sync::Arc;
 
 use ulna_core::layers::While;
 use ulna_core::{Graph, ValueId};
+use ulna_import::Result;
 
-use super::control::{Call, Gives, changed_sizes, truth};
+use super::control::{Call, Role, truth};
 use super::unrolling;
 use crate::builder::{Builder, Value};
 use crate::operator::Op;
 use crate::schema::Operator;
-use ulna_import::Result;
 
 pub fn repeat(op: &mut Op<'_, '_>) -> Result<()> {
     let options = op.options(Operator::options_as_while_options)?;
     let source = Loop { condition: options.condition_subgraph(), body: options.body_subgraph(), values: op.values()? };
-    let results = match op.builder.unrolls_all() {
-        true => source.unroll(op.builder, Patience::UpToTheLimit)?.map_or_else(|| source.keep(op), Ok)?,
-        false => source.keep_or_unroll(op)?,
+    let results = if !op.builder.unrolls_all() {
+        source.keep_or_unroll(op)?
+    } else if let Some(results) = source.unroll(op.builder, Unrolling::Required)? {
+        results
+    } else {
+        source.translate(op.builder)?.add(op)?
     };
     op.finish(results)
 }
@@ -29,39 +32,35 @@ struct Loop {
     values: Vec<Value>,
 }
 
-/// How far a long loop is unrolled.
+/// Why a loop is unrolled. That decides how many layers it may take.
 #[derive(Clone, Copy, PartialEq)]
-enum Patience {
-    /// It can stay a loop.
-    WhileLayersAreSpare,
-    /// It cannot, so the limit on layers ends one that is endless.
-    UpToTheLimit,
+enum Unrolling {
+    /// For speed. It stays a loop if the parse budget has no spare layers.
+    Optional,
+    /// An operator needs a constant. Only the limit on layers ends an endless loop.
+    Required,
 }
 
 /// A loop that is ready to become a layer.
-struct Prepared {
+struct TranslatedLoop {
     call: Call,
     graphs: [Arc<Graph>; 2],
     operands: Vec<ValueId>,
 }
 
 impl Loop {
-    fn keep(&self, op: &mut Op<'_, '_>) -> Result<Vec<Value>> {
-        self.prepare(op.builder)?.add(op)
-    }
-
     fn keep_or_unroll(&self, op: &mut Op<'_, '_>) -> Result<Vec<Value>> {
-        let prepared = self.prepare(op.builder);
-        if let Ok(Prepared { graphs: [condition, body], operands, .. }) = &prepared
-            && (changes_shapes(body) || unrolling::pays(op.builder, condition, body, operands)?)
-            && let Some(results) = self.unroll(op.builder, Patience::WhileLayersAreSpare)?
+        let translated = self.translate(op.builder);
+        if let Ok(translated) = &translated
+            && translated.is_faster_unrolled(op.builder)?
+            && let Some(results) = self.unroll(op.builder, Unrolling::Optional)?
         {
             return Ok(results);
         }
-        match prepared.and_then(|prepared| prepared.add(op)) {
-            // What an operator needs to be constant may be so once the counter is.
+        match translated.and_then(|translated| translated.add(op)) {
+            // An operand that must be constant may follow from the counter, which is constant in an unrolled loop.
             Err(reason) if !reason.is_limit() && op.builder.graph.is_fixed() => {
-                match self.unroll(op.builder, Patience::UpToTheLimit) {
+                match self.unroll(op.builder, Unrolling::Required) {
                     Ok(results) => results.ok_or(reason),
                     Err(failure) => Err(reason.then_unrolling(failure)),
                 }
@@ -70,23 +69,23 @@ impl Loop {
         }
     }
 
-    fn prepare(&self, builder: &mut Builder<'_>) -> Result<Prepared> {
+    fn translate(&self, builder: &mut Builder<'_>) -> Result<TranslatedLoop> {
         let body = builder.model().subgraph(self.body)?;
         let passed_on = body.inputs().into_iter().flatten().zip(body.outputs().into_iter().flatten());
         let unchanged: Vec<_> = passed_on.map(|(input, output)| input == output).collect();
         let mut call = Call::new(builder, &self.values, |position| unchanged.get(position) == Some(&true));
-        let graphs = call.graphs(builder, [(self.condition, Gives::Condition), (self.body, Gives::NextOperands)])?;
-        Ok(Prepared { operands: call.operands(builder)?, call, graphs })
+        let graphs = call.graphs(builder, [(self.condition, Role::Condition), (self.body, Role::Body)])?;
+        Ok(TranslatedLoop { operands: call.operands(builder)?, call, graphs })
     }
 
-    /// The results of a loop whose condition is constant in every round. Of any other, nothing that was tried stays.
-    fn unroll(&self, builder: &mut Builder<'_>, patience: Patience) -> Result<Option<Vec<Value>>> {
+    /// Unrolls a loop whose condition is constant in every round. For any other, it takes back what it has added.
+    fn unroll(&self, builder: &mut Builder<'_>, purpose: Unrolling) -> Result<Option<Vec<Value>>> {
         let (before, mut values) = (builder.checkpoint()?, self.values.clone());
         while let Some(goes_on) = builder.call(self.condition, &values)?.first().and_then(|flag| truth(builder, flag)) {
             if !goes_on {
                 return Ok(Some(values));
             }
-            if patience == Patience::WhileLayersAreSpare && builder.budget().spare_layers() == 0 {
+            if purpose == Unrolling::Optional && builder.budget().spare_layers() == 0 {
                 break;
             }
             values = builder.call(self.body, &values)?;
@@ -96,17 +95,21 @@ impl Loop {
     }
 }
 
-/// Whether a loop would have to be planned anew in each round.
-fn changes_shapes(body: &Graph) -> bool {
-    changed_sizes(body).next().is_some() || body.nodes().any(|node| node.measures_dimensions())
-}
+impl TranslatedLoop {
+    fn is_faster_unrolled(&self, builder: &Builder<'_>) -> Result<bool> {
+        let [condition, body] = &self.graphs;
+        // A loop whose shapes change would be planned anew in each round.
+        if !self.call.changing.is_empty() || body.nodes().any(|node| node.measures_dimensions()) {
+            return Ok(true);
+        }
+        unrolling::pays(builder, condition, body, &self.operands)
+    }
 
-impl Prepared {
     fn add(self, op: &mut Op<'_, '_>) -> Result<Vec<Value>> {
         let Self { call, graphs: [condition, body], operands } = self;
         let results = op.add_node(While::new(condition, body), &operands, &[])?;
         op.builder.note_loop();
         let carried = call.assign_variables(op.builder, results)?;
-        Ok(call.with_fixed(carried))
+        Ok(call.loop_results(carried))
     }
 }

@@ -1,10 +1,10 @@
 use ulna_core::layers::{BatchMatMul, BinaryOperation, ElementwiseBinary, FullyConnected, Reshape};
 use ulna_core::{DataType, Encoding};
+use ulna_import::Result;
 
 use super::convolution::emit_weighted;
 use crate::operator::Op;
 use crate::schema::Fused;
-use ulna_import::Result;
 
 pub fn fully_connected(op: &mut Op<'_, '_>) -> Result<()> {
     let (mut layer, mut fused) = (FullyConnected::new().asymmetric_inputs(false), Fused::NONE);

@@ -28,12 +28,12 @@ mod window;
 use std::collections::BTreeSet;
 
 use ulna_core::layers::*;
+use ulna_import::Result;
 
 use crate::ParseError;
 use crate::model::{Kind, Model};
 use crate::operator::Op;
 use crate::schema::{Builtin, Operator};
-use ulna_import::Result;
 
 type Translate = fn(&mut Op<'_, '_>) -> Result<()>;
 

@@ -2,11 +2,11 @@ use ulna_core::layers::{
     BatchToSpaceNd, BroadcastTo, DepthToSpace, Pad, PaddingMode, Resize, ResizeMethod, SpaceToBatchNd, SpaceToDepth,
     Transpose,
 };
+use ulna_import::Result;
 
 use crate::operator::{Op, resolve};
 use crate::schema::Operator;
 use crate::tensors::size;
-use ulna_import::Result;
 
 pub fn transpose(op: &mut Op<'_, '_>) -> Result<()> {
     let rank = op.shape(0)?.rank();

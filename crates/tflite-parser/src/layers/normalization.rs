@@ -1,9 +1,9 @@
 use ulna_core::layers::{L2Normalization, Normalization, Softmax};
+use ulna_import::Result;
 
 use crate::operator::Op;
 use crate::schema::{Fused, Operator};
 use crate::tensors::size;
-use ulna_import::Result;
 
 pub fn softmax(op: &mut Op<'_, '_>) -> Result<()> {
     op.emit_first(Softmax::new().beta(op.options(Operator::options_as_softmax_options)?.beta()), 1)

@@ -1,12 +1,13 @@
 //! Pools, and MediaPipe's pair that pools an image and later puts each maximum back in its place.
 
+use ulna_core::DataType;
+use ulna_core::dynamic::all_agree;
 use ulna_core::layers::*;
-use ulna_core::{DataType, ValueId};
+use ulna_import::Result;
 
-use super::window::{Window, media_pipe_padding, plane, positive};
+use super::window::{Window, media_pipe_padding, plane, positive, tap_end};
 use crate::operator::Op;
 use crate::schema::{Fused, Operator};
-use ulna_import::Result;
 
 /// Each tap of a pool that gives positions becomes a layer.
 const MOST_TAPS: usize = 256;
@@ -32,7 +33,6 @@ fn media_pipe_window(op: &mut Op<'_, '_>) -> Result<([usize; 2], Window<2>, Fuse
         words.first_chunk().ok_or("its options are missing")?.map(i32::from_le_bytes);
     let size = positive("window", [height, width])?;
     supported_if!(size[0].saturating_mul(size[1]) <= MOST_TAPS, "its window {size:?} has more than {MOST_TAPS} taps");
-    op.require_fixed_shapes()?;
     let extent = plane(op, 0)?;
     let window = Window::new(op, media_pipe_padding(rule)?, extent, size, [stride_y, stride_x], [1; 2])?;
     Ok((size, window, Fused(fused.try_into().map_err(|_| format!("activation {fused} is unknown"))?)))
@@ -45,22 +45,19 @@ pub fn max_with_positions(op: &mut Op<'_, '_>) -> Result<()> {
     supported_if!(op.info(input).data_type() == DataType::F32, "input must be float32, but is {}", op.info(input));
     require!(!op.info(input).dims().has_empty_axis(), "input {} is empty", op.info(input));
     let maxima = op.add(Pooling2d::new(PoolingAlgorithm::Max, size).stride(stride).padding(padding), &[input])?;
-    let pooled = op.builder.fixed_shape(maxima)?;
 
     let padded = op.add(
         Pad::sized(vec![[0.into(); 2], padding[0], padding[1], [0.into(); 2]]).value(f32::NEG_INFINITY),
         &[input],
     )?;
-    let tap = |at: usize| {
-        let first = [at / size[1], at % size[1]];
-        let [end_y, end_x] = [0, 1].map(|axis| (first[axis] + (pooled[axis + 1] - 1) * stride[axis] + 1) as i64);
-        let begin = vec![0, first[0] as i64, first[1] as i64];
-        op.add(
-            StridedSlice::new(begin, vec![i64::MAX, end_y, end_x], vec![1, stride[0] as i64, stride[1] as i64]),
-            &[padded],
-        )
-    };
-    let taps = (0..size[0] * size[1]).map(tap).collect::<Result<Vec<ValueId>>>()?;
+    let mut taps = Vec::new();
+    for y in 0..size[0] {
+        for x in 0..size[1] {
+            let begin = vec![0, y as i64, x as i64];
+            let end = vec![i64::MAX, tap_end(y, size[0], 1), tap_end(x, size[1], 1)];
+            taps.push(op.add(StridedSlice::new(begin, end, vec![1, stride[0] as i64, stride[1] as i64]), &[padded])?);
+        }
+    }
     let taps = op.add(Stack::new(0), &taps)?;
     let positions = op.add(ArgMinMax::new(ArgMinMaxFunction::Max).axis(0), &[taps])?;
     let positions = op.cast(positions, DataType::F32)?;
@@ -74,16 +71,21 @@ pub fn max_with_positions(op: &mut Op<'_, '_>) -> Result<()> {
 pub fn unpool(op: &mut Op<'_, '_>) -> Result<()> {
     let (size @ [rows, columns], Window { stride, .. }, _) = media_pipe_window(op)?;
     supported_if!(stride == size, "its stride {stride:?} is not the size of its window, {size:?}");
-    let (dims @ [batch, height, width, channels], values, positions) = (op.fixed_dims(0)?, op.input(0)?, op.input(1)?);
+    let (dims @ [batch, height, width, channels], values, mut positions) = (op.dims(0)?, op.input(0)?, op.input(1)?);
     let found = op.info(positions);
-    require!(found.dims() == dims && found.data_type() == DataType::F32, "positions {found} are not float32{dims:?}");
+    let fits = all_agree(&found.dims(), &dims) && found.data_type() == DataType::F32;
+    require!(fits, "positions {found} are not floats of the shape of {}", op.info(values));
+    for (axis, size) in dims.into_iter().enumerate() {
+        positions = op.with_size(positions, axis, size)?;
+    }
 
     let positions = op.add(ElementwiseUnary::new(UnaryOperation::Floor), &[positions])?;
-    let spread = [batch * height, 1, width, 1, channels];
-    let (values, positions) = (op.reshape_fixed(values, spread)?, op.reshape_fixed(positions, spread)?);
+    let spread = [op.builder.size(batch * height)?, 1.into(), width, 1.into(), channels];
+    let (values, positions) = (op.reshape(values, spread)?, op.reshape(positions, spread)?);
     let taps = op.float_constant(&[rows, 1, columns, 1], |tap| tap as f32)?;
     let zero = op.float_constant(&[], |_| 0.0)?;
     let chosen = op.add(Comparison::new(ComparisonOperation::Equal), &[positions, taps])?;
     let windows = op.add(Select::new(), &[chosen, values, zero])?;
-    op.emit(Reshape::new(vec![batch, height * rows, width * columns, channels]), &[windows])
+    let dims = op.builder.sizes([batch.into(), height * rows, width * columns, channels.into()])?;
+    op.emit(Reshape::sized(dims), &[windows])
 }

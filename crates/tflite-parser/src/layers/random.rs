@@ -4,10 +4,10 @@ use std::hash::{BuildHasher, RandomState};
 
 use ulna_core::layers::{Distribution, Random};
 use ulna_core::{DataType, Tensor, TensorInfo};
+use ulna_import::Result;
 
 use crate::model::entry;
 use crate::operator::Op;
-use ulna_import::Result;
 
 /// The operand is the result's shape; for `Categorical`, the operands are the logits and the number of samples.
 pub fn random(op: &mut Op<'_, '_>, distribution: Distribution) -> Result<()> {
@@ -29,9 +29,10 @@ pub fn random(op: &mut Op<'_, '_>, distribution: Distribution) -> Result<()> {
 
     let (name, zero) = (format!("{} generator", op.frame.state_name(result)), TensorInfo::new([], DataType::I64)?);
     // What CALL_ONCE draws is worked out while the model loads, so it must be constant.
-    let counter = match op.builder.evaluates_all && !op.builder.assigned.contains_key(&name) {
-        true => op.builder.graph.constant(Tensor::zeros(zero)?),
-        false => op.builder.variable(&name, &zero)?,
+    let counter = if op.builder.evaluates_all && !op.builder.assigned.contains_key(&name) {
+        op.builder.graph.constant(Tensor::zeros(zero)?)
+    } else {
+        op.builder.variable(&name, &zero)?
     };
     let operands: Vec<_> = [counter].into_iter().chain(logits).collect();
     let encodings = [op.encoding(0)?, DataType::I64.into()];

@@ -1,11 +1,11 @@
 use ulna_core::layers::{Concat, Lstm, ReverseV2, Svdf};
 use ulna_core::{Size, ValueId};
+use ulna_import::Result;
 
 use crate::model::entry;
 use crate::operator::{Op, activation};
 use crate::schema::Operator;
 use crate::tensors;
-use ulna_import::Result;
 
 // Where an LSTM's operands are. Each run has the input, forget, cell and output gates; peepholes lack the cell's.
 const INPUT_WEIGHTS: usize = 1;
@@ -33,6 +33,11 @@ pub struct Direction {
 impl Direction {
     pub fn forward(input: ValueId) -> Self {
         Self { input, auxiliary: None, is_backward: false }
+    }
+
+    /// Reverses a sequence in time if this is the backward direction.
+    fn in_order(self, op: &mut Op<'_, '_>, sequence: ValueId, time_axis: i32) -> Result<ValueId> {
+        if self.is_backward { op.add(ReverseV2::new(vec![time_axis]), &[sequence]) } else { Ok(sequence) }
     }
 
     /// The directions of a bidirectional operator, whose auxiliary input is followed by `gates` weights for each. Without
@@ -95,10 +100,6 @@ fn lstm(op: &mut Op<'_, '_>, layer: Lstm, direction: Direction, states: [usize; 
     let layer = layer.coupled_gates(!has(INPUT_WEIGHTS)).peephole(PEEPHOLES[1].is_some_and(has));
     let mut layer = layer.projection(has(PROJECTION)).projection_bias(has(PROJECTION) && has(PROJECTION_BIAS));
     let time_axis = i32::from(!layer.time_major);
-    let in_order = |op: &mut Op<'_, '_>, sequence: ValueId| match direction.is_backward {
-        true => op.add(ReverseV2::new(vec![time_axis]), &[sequence]),
-        false => Ok(sequence),
-    };
     // An auxiliary input is more features, and its weights are more columns.
     let mut input = direction.input;
     if let Some((auxiliary, _)) = direction.auxiliary {
@@ -108,7 +109,8 @@ fn lstm(op: &mut Op<'_, '_>, layer: Lstm, direction: Direction, states: [usize; 
     if op.info(input).is_quantized() {
         read_intermediates(op, &mut layer)?;
     }
-    let mut operands = vec![in_order(op, input)?, state(op, states[0], batch)?, state(op, states[1], batch)?];
+    let mut operands =
+        vec![direction.in_order(op, input, time_axis)?, state(op, states[0], batch)?, state(op, states[1], batch)?];
     for (gate, peephole) in PEEPHOLES.into_iter().enumerate().skip(layer.coupled_gates.into()) {
         let mut input_weights = op.weights(at(INPUT_WEIGHTS + gate), 0)?;
         if let Some((_, first)) = direction.auxiliary {
@@ -136,7 +138,7 @@ fn lstm(op: &mut Op<'_, '_>, layer: Lstm, direction: Direction, states: [usize; 
     let results = op.add_node(layer, &operands, &[])?;
     update(op, states[0], results[1])?;
     update(op, states[1], results[2])?;
-    in_order(op, results[0])
+    direction.in_order(op, results[0], time_axis)
 }
 
 /// An integer LSTM lists five tensors for their quantizations alone: its four gates and its unprojected output.
@@ -190,5 +192,6 @@ pub fn state(op: &mut Op<'_, '_>, position: usize, batch: Size) -> Result<ValueI
 }
 
 pub fn update(op: &mut Op<'_, '_>, position: usize, value: ValueId) -> Result<()> {
-    op.index(position).map_or(Ok(()), |index| op.builder.assign(&op.frame.state_name(index), value))
+    let Some(index) = op.index(position) else { return Ok(()) };
+    op.builder.assign(&op.frame.state_name(index), value)
 }

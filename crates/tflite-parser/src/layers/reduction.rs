@@ -1,7 +1,7 @@
 use ulna_core::layers::{ArgMinMax, ArgMinMaxFunction, CumulativeSum, Reduce, ReduceOperation};
+use ulna_import::Result;
 
 use crate::operator::Op;
-use ulna_import::Result;
 
 pub fn reduce(op: &mut Op<'_, '_>, operation: ReduceOperation) -> Result<()> {
     let keep_dims = op.table.options_as_reduce_options().is_some_and(|options| options.keep_dims());

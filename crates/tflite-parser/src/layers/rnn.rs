@@ -2,11 +2,11 @@
 
 use ulna_core::ValueId;
 use ulna_core::layers::{BinaryOperation, Concat, FullyConnected, Splitter};
+use ulna_import::Result;
 
 use super::recurrent::{Direction, finish_both, state, update};
 use crate::operator::Op;
 use crate::schema::{Fused, Operator};
-use ulna_import::Result;
 
 /// What the options of the three operators share.
 #[derive(Clone, Copy)]

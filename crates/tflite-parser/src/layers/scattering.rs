@@ -3,9 +3,9 @@
 use ulna_core::dynamic::all_agree;
 use ulna_core::layers::*;
 use ulna_core::{DataType, Dim, Size, Tensor, ValueId};
+use ulna_import::Result;
 
 use crate::operator::Op;
-use ulna_import::Result;
 
 /// Updates of the same position add up.
 pub fn scatter_nd(op: &mut Op<'_, '_>) -> Result<()> {
@@ -46,12 +46,10 @@ pub fn segment_sum(op: &mut Op<'_, '_>) -> Result<()> {
 fn reduce_segments(op: &mut Op<'_, '_>, function: ScatterNdFunction, count: Size) -> Result<()> {
     let (data, segments) = (op.input(0)?, op.input(1)?);
     let (info, listed) = (op.info(data).clone(), op.shape(1)?);
-    let slice = info
-        .dims()
-        .split_at_checked(listed.rank())
-        .filter(|parts| all_agree(parts.0, &listed))
-        .map(|parts| parts.1.to_vec());
-    let slice = slice.ok_or_else(|| format!("segments {listed} are not the leading dimensions of {info}"))?;
+    let slice = match info.dims().split_at_checked(listed.rank()) {
+        Some((leading, slice)) if all_agree(leading, &listed) => slice.to_vec(),
+        _ => return Err(format!("segments {listed} are not the leading dimensions of {info}").into()),
+    };
     let shape = [&[count], &slice[..]].concat();
     if count == 0 {
         return op.emit(Fill::sized(shape), &[]);
@@ -84,29 +82,40 @@ fn reduce_segments(op: &mut Op<'_, '_>, function: ScatterNdFunction, count: Size
 
 /// Makes the last axis the diagonal of square matrices of zeros.
 pub fn matrix_diagonal(op: &mut Op<'_, '_>) -> Result<()> {
-    op.require_fixed_shapes()?;
-    let (diagonal, shape) = (op.input(0)?, op.fixed_shape(0)?);
+    let (diagonal, shape) = (op.input(0)?, op.shape(0)?);
     let side = *shape.last().ok_or("a scalar is no diagonal")?;
     let zero = Tensor::from_f32(op.info(diagonal).with_shape([])?, &[0.0])?;
     let zero = op.builder.graph.constant(zero);
-    let columns = op.reshape_fixed(diagonal, [&shape[..], &[1]].concat())?;
+    let columns = op.reshape(diagonal, [&shape[..], &[1.into()]].concat())?;
     emit_on_diagonal(op, [side, side], columns, zero)
 }
 
 /// Operands: matrices, their new diagonals.
 pub fn set_matrix_diagonal(op: &mut Op<'_, '_>) -> Result<()> {
-    op.require_fixed_shapes()?;
-    let (matrices, diagonal, shape, given) = (op.input(0)?, op.input(1)?, op.fixed_shape(0)?, op.fixed_shape(1)?);
+    let (matrices, mut diagonal) = (op.input(0)?, op.input(1)?);
+    let (shape, given) = (op.shape(0)?, op.shape(1)?);
     let (batch, &[rows, columns]) = shape.split_last_chunk().ok_or_else(|| format!("{shape} holds no matrices"))?;
-    let length = rows.min(columns);
-    require!(*given == [batch, &[length]].concat()[..], "diagonals {given} do not fit matrices {shape}");
-    let along_shorter_side = if rows < columns { [length, 1] } else { [1, length] };
-    let diagonal = op.reshape_fixed(diagonal, [batch, &along_shorter_side].concat())?;
-    emit_on_diagonal(op, [rows, columns], diagonal, matrices)
+    let length = op.builder.size(Dim::from(rows).min(columns))?;
+    let expected = [batch, &[length]].concat();
+    require!(all_agree(&given, &expected), "diagonals {given} do not fit matrices {shape}");
+    for (axis, &size) in expected.iter().enumerate() {
+        diagonal = op.with_size(diagonal, axis, size)?;
+    }
+    // As a column, the diagonal needs an entry for each row.
+    if length != rows {
+        let mut margins = vec![[0.into(); 2]; expected.len()];
+        margins[batch.len()][1] = op.builder.size(rows - length)?;
+        diagonal = op.add(Pad::sized(margins), &[diagonal])?;
+    }
+    let column = op.reshape(diagonal, [batch, &[rows, 1.into()]].concat())?;
+    emit_on_diagonal(op, [rows, columns], column, matrices)
 }
 
 /// Emits matrices that have `on` on their diagonals and `off` elsewhere. Both broadcast.
-fn emit_on_diagonal(op: &mut Op<'_, '_>, [rows, columns]: [usize; 2], on: ValueId, off: ValueId) -> Result<()> {
-    let mask = op.integer_constant(&[rows, columns], DataType::Bool, |at| i64::from(at / columns == at % columns))?;
+fn emit_on_diagonal(op: &mut Op<'_, '_>, [rows, columns]: [Size; 2], on: ValueId, off: ValueId) -> Result<()> {
+    let row_numbers = op.multiples(1, rows)?;
+    let row_numbers = op.reshape(row_numbers, [rows, 1.into()])?;
+    let column_numbers = op.multiples(1, columns)?;
+    let mask = op.add(Comparison::new(ComparisonOperation::Equal), &[row_numbers, column_numbers])?;
     op.emit(Select::new(), &[mask, on, off])
 }

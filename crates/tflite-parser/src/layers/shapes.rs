@@ -1,11 +1,11 @@
 //! Operators that read, compute or change only shapes.
 
-use ulna_core::Dim;
-use ulna_core::dynamic::agree;
+use ulna_core::dynamic::{Sizes, agree, dimensions_of};
 use ulna_core::layers::{BroadcastTo, Reshape};
+use ulna_core::{Dim, Dims};
+use ulna_import::Result;
 
 use crate::operator::{Op, resolve};
-use ulna_import::Result;
 
 pub fn shape(op: &mut Op<'_, '_>) -> Result<()> {
     let dims: Vec<_> = op.shape(0)?.iter().map(|&dim| Dim::from(dim)).collect();
@@ -61,11 +61,26 @@ pub fn squeeze(op: &mut Op<'_, '_>) -> Result<()> {
     let listed = op.table.options_as_squeeze_options().and_then(|options| options.axes()).unwrap_or_default();
     let listed = listed.iter().map(|axis| resolve(axis, shape.rank())).collect::<Result<Vec<_>>>()?;
     require!(listed.iter().all(|&axis| agree(shape[axis], 1)), "axes {listed:?} of {shape} are not all of size 1");
-    if listed.is_empty() {
-        op.require_fixed_shapes()?;
+    let squeezed = if listed.is_empty() { axes_of_size_one(op, shape)? } else { listed };
+    let kept = (0..shape.rank()).filter(|axis| !squeezed.contains(axis));
+    op.emit_first(Reshape::sized(kept.map(|axis| shape[axis]).collect()), 1)
+}
+
+/// These decide a rank. So a dynamic size whose default is 1 must be fixed, and any other is assumed never to be 1.
+fn axes_of_size_one(op: &mut Op<'_, '_>, shape: Dims) -> Result<Vec<usize>> {
+    let mut assumptions = Vec::new();
+    for &size in shape.iter().filter(|size| size.is_dynamic()) {
+        let dimensions = dimensions_of(&op.builder.graph);
+        op.builder.budget().references(dimensions.entries().len())?;
+        if Sizes::new(dimensions).size(size) == Ok(1) {
+            op.builder.require_fixed(&[size])?;
+        }
+        let is_one = Dim::from(size).less(2) - Dim::from(size).less(1);
+        assumptions.push([is_one, 0.into()]);
     }
-    let stays = |&axis: &usize| if listed.is_empty() { shape[axis] != 1 } else { !listed.contains(&axis) };
-    op.emit_first(Reshape::sized((0..shape.rank()).filter(stays).map(|axis| shape[axis]).collect()), 1)
+    let name = op.name();
+    op.builder.assume_equal(&name, &assumptions)?;
+    Ok((0..shape.rank()).filter(|&axis| shape[axis] == 1).collect())
 }
 
 pub fn expand_dims(op: &mut Op<'_, '_>) -> Result<()> {

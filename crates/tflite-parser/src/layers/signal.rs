@@ -3,24 +3,28 @@
 use std::f64::consts::{PI, TAU};
 
 use ulna_core::layers::*;
-use ulna_core::{DataType, ValueId};
+use ulna_core::{DataType, Dim, ValueId};
+use ulna_import::Result;
 
 use crate::flexbuffer::Options;
 use crate::operator::Op;
-use ulna_import::Result;
 
 /// From `[samples, channels]` to `[channels, frames, bins]`: the Fourier transform of each Hann-windowed frame.
 pub fn spectrogram(op: &mut Op<'_, '_>) -> Result<()> {
-    op.require_fixed_shapes()?;
     let options = Options::read(op.custom_options()?)?;
     let (length, stride) = (options.size("window_size")?, options.size("stride")?);
-    require!((2..1 << 30).contains(&length) && stride > 0, "it cannot take frames of {length} at a stride of {stride}");
-    let ([samples, channels], audio) = (op.fixed_dims(0)?, op.input(0)?);
-    let frames = samples.checked_sub(length).map_or(0, |room| room / stride + 1);
+    require!(
+        (2..1 << 30).contains(&length) && (1..1 << 31).contains(&stride),
+        "it cannot take frames of {length} at a stride of {stride}"
+    );
+    let ([samples, channels], audio) = (op.dims(0)?, op.input(0)?);
+    let frames = op.builder.size(((samples - length) / stride + 1).max(0))?;
     let padded = length.next_power_of_two();
 
-    let positions =
-        op.integer_constant(&[frames, 1, length], DataType::I32, |at| (at / length * stride + at % length) as i64)?;
+    let starts = op.multiples(stride, frames)?;
+    let starts = op.reshape(starts, [frames, 1.into(), 1.into()])?;
+    let offsets = op.multiples(1, length.into())?;
+    let positions = op.binary(BinaryOperation::Add, starts, offsets)?;
     let hann = op.float_constant(&[length], |at| (0.5 - 0.5 * (TAU * at as f64 / length as f64).cos()) as f32)?;
     let audio = op.add(Transpose::new(vec![1, 0]), &[audio])?;
     let framed = op.add(Gather::new().axis(1), &[audio, positions])?;
@@ -30,12 +34,11 @@ pub fn spectrogram(op: &mut Op<'_, '_>) -> Result<()> {
     if options.flag("magnitude_squared") {
         magnitudes = op.add(Activation::new(ActivationFunction::Square), &[magnitudes])?;
     }
-    op.emit(Reshape::new(vec![channels, frames, padded / 2 + 1]), &[magnitudes])
+    op.emit(Reshape::sized(vec![channels, frames, (padded / 2 + 1).into()]), &[magnitudes])
 }
 
 /// Operands: squared magnitudes `[channels, frames, bins]`, the sample rate. The DCT of the logarithms of mel bands.
 pub fn mfcc(op: &mut Op<'_, '_>) -> Result<()> {
-    op.require_fixed_shapes()?;
     /// Keeps the logarithm of a silent band finite.
     const FLOOR: Clamp = Clamp { min: 1e-12, ..Clamp::NONE };
     let options = Options::read(op.custom_options()?)?;
@@ -59,7 +62,8 @@ pub fn mfcc(op: &mut Op<'_, '_>) -> Result<()> {
 /// rate may be an input of the model; where it is constant, constant folding leaves only their result.
 fn mel_filters(op: &mut Op<'_, '_>, bands: usize, [lower, upper]: [f64; 2]) -> Result<ValueId> {
     use BinaryOperation::{Add, Div, Mul, Sub};
-    let ([_, _, bins], rate) = (op.fixed_dims(0)?, op.input(1)?);
+    let ([_, _, bins], rate) = (op.dims(0)?, op.input(1)?);
+    let bins = op.builder.require_fixed(&[bins])?[0];
     require!(bins > 1, "a spectrum of {bins} bins has no bands");
     let rate = op.cast(rate, DataType::F32)?;
     let rate = op.reshape_fixed(rate, [])?;
@@ -90,12 +94,12 @@ fn mel_filters(op: &mut Op<'_, '_>, bands: usize, [lower, upper]: [f64; 2]) -> R
 
 /// The orthonormal Walsh–Hadamard transform of each run of `hadamard_size` elements along the last axis.
 pub fn hadamard_rotation(op: &mut Op<'_, '_>) -> Result<()> {
-    op.require_fixed_shapes()?;
     /// A large Hadamard matrix is the Kronecker product of small ones, which are applied in turn.
     const LARGEST_FACTOR: usize = 64;
     let size = Options::read(op.custom_options()?)?.size("hadamard_size")?;
-    let (shape, mut result) = (op.fixed_shape(0)?, op.input(0)?);
-    let fits = size.is_power_of_two() && shape.last().is_some_and(|last| last % size == 0);
+    let (shape, mut result) = (op.shape(0)?, op.input(0)?);
+    let last = op.builder.require_fixed(shape.last().copied().as_slice())?;
+    let fits = size.is_power_of_two() && last.first().is_some_and(|last| last % size == 0);
     require!(fits, "the last axis of {shape} is not made of runs of {size}, or that is no power of two");
     let mut done = 1;
     while done < size {
@@ -105,10 +109,11 @@ pub fn hadamard_rotation(op: &mut Op<'_, '_>) -> Result<()> {
         result = if done == 1 {
             op.add(FullyConnected::new(), &[result, matrix])?
         } else {
-            let columns = op.reshape_fixed(result, [shape.elements() / (factor * done), factor, done])?;
+            let columns =
+                op.reshape_to(result, [Dim::product(&shape) / (factor * done), factor.into(), done.into()])?;
             op.add(BatchMatMul::new(), &[matrix, columns])?
         };
         done *= factor;
     }
-    op.emit(Reshape::new(shape.to_vec()), &[result])
+    op.emit(Reshape::sized(shape.to_vec()), &[result])
 }

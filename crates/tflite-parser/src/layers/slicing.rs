@@ -2,10 +2,10 @@
 
 use ulna_core::layers::*;
 use ulna_core::{Dim, Dims, Shape, Size, ValueId};
+use ulna_import::Result;
 
 use crate::builder::Value;
 use crate::operator::Op;
-use ulna_import::Result;
 
 /// Operands: input, begin, size. A size of -1 reaches the end.
 pub fn slice(op: &mut Op<'_, '_>) -> Result<()> {

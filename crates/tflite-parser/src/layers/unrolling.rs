@@ -3,10 +3,9 @@
 use std::collections::HashMap;
 
 use ulna_core::{Graph, Layer, NodeView, Tensor, ValueId};
+use ulna_import::{Result, is_small};
 
 use crate::builder::Builder;
-use ulna_import::Result;
-use ulna_import::is_small;
 
 /// Unrolling saves the counter and the change of partitions in each round, but takes time to load and memory.
 const MOST_LAYERS: usize = 4096;
@@ -38,36 +37,36 @@ pub fn pays(builder: &Builder<'_>, condition: &Graph, body: &Graph, operands: &[
 
 /// How many layers unrolling a loop with this body is worth, if any.
 fn most_layers(body: &Graph) -> Option<usize> {
-    let is_large_write = |node: NodeView<'_>| {
-        matches!(node.layer(), Layer::DynamicUpdateSlice(_))
-            && node.output(0).fixed_bytes().is_none_or(|bytes| bytes > LARGEST_LIST_BYTES)
-    };
-    match body.nodes().any(|node| looks_up_weights(body, node)) {
-        true => Some(MOST_LAYERS_FOR_WEIGHTS),
-        false => (!body.nodes().any(is_large_write)).then_some(MOST_LAYERS),
+    if body.nodes().any(|node| looks_up_weights(body, node)) {
+        Some(MOST_LAYERS_FOR_WEIGHTS)
+    } else if body.nodes().any(writes_to_a_large_list) {
+        None
+    } else {
+        Some(MOST_LAYERS)
     }
+}
+
+fn writes_to_a_large_list(node: NodeView<'_>) -> bool {
+    matches!(node.layer(), Layer::DynamicUpdateSlice(_))
+        && node.output(0).fixed_bytes().is_none_or(|bytes| bytes > LARGEST_LIST_BYTES)
 }
 
 /// How many layers a copy of a graph adds. A loop around another saves too little to be unrolled.
 fn layers(graph: &Graph) -> usize {
-    let of_node = |node: NodeView<'_>| match node.layer() {
-        Layer::While(_) => usize::MAX,
-        layer => layer.subgraphs().map(|inner| layers(inner)).fold(1, usize::saturating_add),
-    };
-    graph.nodes().map(of_node).fold(0, usize::saturating_add)
+    let mut count = 0usize;
+    for node in graph.nodes() {
+        if matches!(node.layer(), Layer::While(_)) {
+            return usize::MAX;
+        }
+        count =
+            node.layer().subgraphs().map(|inner| layers(inner)).fold(count.saturating_add(1), usize::saturating_add);
+    }
+    count
 }
 
 /// Whether a layer's weights are a part of a constant, as when a model scans over a stack of its layers.
 fn looks_up_weights(graph: &Graph, node: NodeView<'_>) -> bool {
-    let has_weights = matches!(
-        node.layer(),
-        Layer::Convolution2d(_)
-            | Layer::Convolution3d(_)
-            | Layer::DepthwiseConvolution2d(_)
-            | Layer::FullyConnected(_)
-            | Layer::TransposeConvolution2d(_)
-    );
-    if !has_weights {
+    if !node.layer().has_weights() {
         return false;
     }
     let sources = std::iter::successors(graph.producer(node.inputs[1]), |node| graph.producer(*node.inputs.first()?));

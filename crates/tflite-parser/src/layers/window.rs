@@ -2,10 +2,10 @@
 
 use ulna_core::semantics::padding_for_same;
 use ulna_core::{Dim, Size, ValueId};
+use ulna_import::Result;
 
 use crate::operator::Op;
 use crate::schema::Padding;
-use ulna_import::Result;
 
 /// The geometry of a window, from the outermost spatial axis to the innermost.
 pub struct Window<const N: usize> {
@@ -54,6 +54,11 @@ impl<const N: usize> Window<N> {
         }
         Ok(input)
     }
+}
+
+/// The end of a `StridedSlice` that takes one tap of every window along an axis: it leaves room for the later taps.
+pub fn tap_end(tap: usize, taps: usize, dilation: usize) -> i64 {
+    if tap + 1 == taps { i64::MAX } else { -((taps - 1 - tap) as i64) * dilation as i64 }
 }
 
 pub fn positive<const N: usize>(what: &str, numbers: [i32; N]) -> Result<[usize; N]> {
