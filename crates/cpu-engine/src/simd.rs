@@ -55,6 +55,11 @@ pub unsafe trait Simd: Floats<Element = f32> {
     /// The elements of `a` and of `b` by turns. Each has `SIZE` bytes if that is 1 or 2, and else 4.
     fn zip<const SIZE: usize>(self, a: [u8; 16], b: [u8; 16]) -> [[u8; 16]; 2];
 
+    /// The lanes of `a` and of `b` by turns. Only vectors that are longer than those of [`Self::zip`] have this.
+    fn zip_vectors(self, _a: Self::Vector, _b: Self::Vector) -> [Self::Vector; 2] {
+        unreachable!("these vectors have four lanes")
+    }
+
     /// The bytes at some positions, which are below 16.
     fn shuffle(self, bytes: [u8; 16], positions: [u8; 16]) -> [u8; 16];
 

@@ -107,6 +107,30 @@ fn reshapes_and_contiguous_slices_move_nothing() {
 }
 
 #[test]
+fn a_run_of_float_arithmetic_is_one_pass_even_if_a_cheap_result_is_read_twice() {
+    let (mut net, x) = Net::new(DataType::F32, [1, 4, 32, 32]);
+    let greatest = net.add(Reduce::new(ReduceOperation::Max).axes(Some(vec![2, 3])).keep_dims(true), &[x]);
+    let centered = net.add(ElementwiseBinary::new(BinaryOperation::Sub), &[x, greatest]);
+    let scaled = net.add(ElementwiseBinary::new(BinaryOperation::Div), &[centered, greatest]);
+    let shifted = net.add(ElementwiseBinary::new(BinaryOperation::Add), &[scaled, x]);
+    let square = net.add(ElementwiseBinary::new(BinaryOperation::Mul), &[centered, centered]);
+    let peak = net.add(Reduce::new(ReduceOperation::Max).axes(Some(vec![2, 3])).keep_dims(true), &[square]);
+    let y = net.add(ElementwiseBinary::new(BinaryOperation::Mul), &[shifted, peak]);
+    let (two, four) = (["ElementwiseBinary"; 2], ["ElementwiseBinary"; 4]);
+    net.assert_steps(
+        y,
+        &[("reduction", &["Reduce"]), ("expression", &two), ("reduction", &["Reduce"]), ("expression", &four)],
+    );
+}
+
+#[test]
+fn a_convolution_to_one_channel_makes_columns_of_its_taps() {
+    let (mut net, x) = Net::new(DataType::F32, [1, 100, 1, 32]);
+    let y = net.weighted(Convolution2d::new(), x, [1, 7, 1, 32]);
+    net.assert_steps(y, &[("GEMM f32 100x32 to 7", &["Convolution2d"]), ("col2im", &["Convolution2d"])]);
+}
+
+#[test]
 fn a_mask_is_made_and_applied_without_the_reference_backend() {
     let (mut net, x) = Net::new(DataType::F32, [1, 2, 16, 16]);
     let turned = net.add(Transpose::new(vec![0, 1, 3, 2]), &[x]);
@@ -252,7 +276,7 @@ fn in_f16_great_weights_and_squares_stay_finite() {
 #[test]
 fn of_a_uint8_input_only_the_row_that_is_read_is_converted() {
     let (mut net, input) = Net::new(Encoding::quantized(DataType::U8, 0.01, 128), [9, 4, 4, 8]);
-    let indices = net.graph.constant(Tensor::from_values([2], &[7, 2]).unwrap());
+    let indices = net.graph.constant(Tensor::from_values([3], &[7, 2, 3]).unwrap());
     let output = net.add(Gather::new(), &[input, indices]);
     net.assert_steps(output, &[("gather", &["Gather"]), ("uint8 to int8", &[]), ("int8 to uint8", &[])]);
 }

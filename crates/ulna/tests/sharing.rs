@@ -154,12 +154,13 @@ fn rounds(count: usize) -> Graph {
     let mut graph = Graph::new();
     let input = graph.input("x", TensorInfo::new([256, 64], DataType::F32).unwrap());
     let weights = graph.constant(noise(&[64, 64], &float, 1));
+    let lengths = graph.constant(Tensor::from_values([256], &[40; 256]).unwrap());
     let round = |graph: &mut Graph, x: ValueId| -> Result<_, ulna::CoreError> {
         let a = graph.add(FullyConnected::new(), &[x, weights])?;
         let b = graph.add(FullyConnected::new(), &[a, weights])?;
         let sum = graph.add(ElementwiseBinary::new(BinaryOperation::Maximum), &[a, b])?;
         let unit = graph.add(L2Normalization::new(), &[sum])?;
-        Ok(graph.add_node("", TopK::new(64), &[unit], &[])?[0])
+        graph.add(ReverseSequence::new(1, 0), &[unit, lengths])
     };
     let y = (0..count).fold(input, |x, _| round(&mut graph, x).unwrap());
     graph.output("y", y).unwrap();

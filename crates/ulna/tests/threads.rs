@@ -56,7 +56,7 @@ fn answers_are_identical_and_memory_is_flat() {
         "graph:attention F32",
         "graph:pyramid U8",
         "Lstm F32",
-        "TopK F32",
+        "FakeQuantization F32",
     ];
     let subjects: Vec<_> = names.iter().zip([2, 3, 1].repeat(9)).map(|(name, n)| Subject::new(name, n)).collect();
     // Each thread keeps one session of the first model, and makes a new one of another model in every round.

@@ -152,7 +152,7 @@ fn inspect_tells_stored_weights_from_widened_ones() {
 fn a_layer_that_falls_back_is_predicted_to_be_slow() {
     let folder = Folder::new();
     folder.write_model("model", floats(&[1000]), |graph, x| {
-        graph.add_node("", ulna::layers::TopK::new(9), &[x], &[]).unwrap()
+        graph.add_node("", ulna::layers::FakeQuantization::new(), &[x], &[]).unwrap()
     });
     let ms = |backends: &str| {
         folder.json(&format!("inspect model --gmac-per-s 1 --gb-per-s 1 --backends {backends}"))["predicted_ms"]

@@ -12,6 +12,7 @@ pub const KINDS: &[Kind] = &[
     ("Activation", FLOAT_OR_QUANTIZED, 56, |s| _ = activation(s, s.input(s.dims(0..=4)))),
     ("ElementwiseUnary", FLOAT_OR_QUANTIZED, 32, unary),
     ("ElementwiseBinary", NUMBERS, 80, binary),
+    ("ElementwiseUnary:rare", FLOAT, 24, rare_unary),
     ("Prelu", FLOAT_OR_QUANTIZED, 12, prelu),
     ("Comparison", NUMBERS, 16, comparison),
     ("LogicalBinary", FLOAT, 8, logical),
@@ -62,6 +63,12 @@ fn unary(s: &Sketch) {
         s.allow_int16_lsbs(256);
     }
     s.compute(ElementwiseUnary::new(operation), &[x]);
+}
+
+fn rare_unary(s: &Sketch) {
+    use UnaryOperation::*;
+    let operation = s.pick(&[Tan, Asin, Acos, Sinh, Cosh, Asinh, Acosh, Atanh, Log1p, Expm1]);
+    s.add(ElementwiseUnary::new(operation), &[s.feed(within(s, &[s.int(1..=1500)], [-1.4, 1.4]))]);
 }
 
 /// Two shapes that broadcast: equal ones, or with a vector of channels, a scalar, or ones anywhere.

@@ -15,6 +15,7 @@ pub const KINDS: &[Kind] = &[
     ("graph:squeeze_excite", FLOAT_OR_QUANTIZED, 8, squeeze_excite),
     ("graph:silu", FLOAT_OR_QUANTIZED, 8, |s| _ = silu(s, convolution(s, small_image(s), s.channels(), 3, 1))),
     ("graph:chain", FLOAT_OR_QUANTIZED, 24, chain),
+    ("graph:arithmetic", FLOAT, 32, arithmetic),
     ("graph:split_concat", FLOAT_OR_QUANTIZED, 16, split_concat),
     ("graph:pyramid", FLOAT_OR_QUANTIZED, 8, pyramid),
     ("graph:attention", &[F32, I8], 8, attention),
@@ -88,6 +89,29 @@ fn squeeze_excite(s: &Sketch) {
 fn silu(s: &Sketch, x: ValueId) -> ValueId {
     let gate = maybe_output(s, function(s, ActivationFunction::Sigmoid, maybe_output(s, x)));
     s.compute(ElementwiseBinary::new(BinaryOperation::Mul), &s.pick(&[[x, gate], [gate, x]]))
+}
+
+/// Arithmetic on tensors that are large enough to be worth fusing, with results that are read more than once.
+fn arithmetic(s: &Sketch) {
+    use BinaryOperation::*;
+    let dims = s.pick(&[[70, 23, 3], [5, 40, 33], [4, 5, 300], [3, 2, 1030], [2, 3, 2100]]);
+    let mut values = vec![s.input(dims)];
+    for _ in 0..s.int(2..=11) {
+        let last = values[values.len() - 1];
+        let broadcast = dims.map(|dim| s.pick(&[dim, 1]));
+        let operand = s.feed_or_constant(s.numbers(broadcast, s.encoding(), [0.5, 1.5]));
+        let result = match s.int(0..=7) {
+            0 => combine(s, s.pick(&[Add, Sub, Maximum]), last, s.pick(&values)),
+            1 => s.add(Activation::new(ActivationFunction::Square), &[combine(s, Minimum, last, operand)]),
+            2 => s.add(ElementwiseBinary::new(Div), &[last, operand]),
+            3 => {
+                s.add(ElementwiseBinary::new(Div), &[operand, s.add(ElementwiseBinary::new(Maximum), &[last, operand])])
+            }
+            4 => combine(s, SqDiff, combine(s, Minimum, last, operand), operand),
+            _ => combine(s, s.pick(&[Add, Sub, Mul]), last, operand),
+        };
+        values.push(maybe_output(s, result));
+    }
 }
 
 /// Element-wise layers one after another, after a convolution or on their own.

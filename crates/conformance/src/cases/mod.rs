@@ -2,6 +2,8 @@
 
 mod elementwise;
 mod graphs;
+mod indexing;
+mod integers;
 mod movement;
 mod reduction;
 mod special;
@@ -64,6 +66,8 @@ const FAMILIES: &[&[Kind]] = &[
     elementwise::KINDS,
     reduction::KINDS,
     movement::KINDS,
+    indexing::KINDS,
+    integers::KINDS,
     special::KINDS,
     transformer::KINDS,
     graphs::KINDS,

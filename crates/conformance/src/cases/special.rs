@@ -41,7 +41,7 @@ fn lstm(s: &Sketch) {
         .peephole(option())
         .projection(option())
         .layer_norm(option() && s.precision == F32);
-    let batch = s.int(1..=3);
+    let batch = s.pick(&[1, 1, 2, 3, 9, 26]);
     let length = s.int(1..=4);
     let features = s.channels();
     let cells = s.channels().max(3);

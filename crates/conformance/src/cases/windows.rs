@@ -5,19 +5,22 @@ use std::array;
 use ulna_core::layers::*;
 use ulna_core::{DataType, Encoding, ValueId};
 
-use super::Precision::{DynamicRange, F32, I8, I16};
-use super::{FLOAT_OR_QUANTIZED, Kind, WEIGHTED};
+use super::Precision::{DynamicRange, F16Weights, F32, I8, I16};
+use super::{FLOAT, FLOAT_OR_QUANTIZED, Kind, WEIGHTED};
 use crate::sketch::Sketch;
 
 pub const KINDS: &[Kind] = &[
     ("Convolution2d", WEIGHTED, 48, convolution),
     ("DepthwiseConvolution2d", WEIGHTED, 48, depthwise),
     ("TransposeConvolution2d", WEIGHTED, 16, transpose_convolution),
+    ("TransposeConvolution2d:long", FLOAT, 16, long_transpose_convolution),
+    ("Convolution2d:narrow", &[F32, F16Weights], 20, narrow_convolution),
     ("Convolution3d", &[F32, I8], 12, convolution_3d),
     ("FullyConnected", WEIGHTED, 32, fully_connected),
     ("BatchMatMul", &[F32, DynamicRange, I8, I16], 24, batch_mat_mul),
     ("Pooling2d", FLOAT_OR_QUANTIZED, 40, pooling),
-    ("Pooling3d", &[F32, I8], 6, pooling_3d),
+    ("Pooling2d:wide", &[F32, I8], 8, wide_pooling),
+    ("Pooling3d", &[F32, I8], 16, pooling_3d),
     ("Resize", FLOAT_OR_QUANTIZED, 32, resize),
 ];
 
@@ -107,6 +110,36 @@ fn transpose_convolution(s: &Sketch) {
     s.weighted(layer, x, &in_layout(layout, s.channels(), &size, channels), 0);
 }
 
+/// Along one axis and to few channels, as in a vocoder.
+fn long_transpose_convolution(s: &Sketch) {
+    let (length, taps, step) = (s.int(200..=1500), s.pick(&[1, 3, 4, 16, 40]), s.pick(&[1, 2, 2, 5]));
+    let (mut extent, mut size, mut stride) = ([length, 1], [taps, 1], [step, 1]);
+    let mut padding = [[s.int(0..=taps / 2), s.int(0..=taps / 2)], [0; 2]];
+    if s.one_in(2) {
+        (extent, size, stride, padding) = ([1, length], [1, taps], [1, step], [[0; 2], padding[0]]);
+    }
+    let channels = s.int(1..=9);
+    let x = s.input([s.int(1..=2), extent[0], extent[1], channels]);
+    let layer = TransposeConvolution2d::new().stride(stride).padding(padding).clamp(s.clamp());
+    s.weighted(layer, x, &[s.int(1..=3), size[0], size[1], channels], 0);
+}
+
+/// To one, two or three channels, as the last layer of a network that makes sound or images is.
+fn narrow_convolution(s: &Sketch) {
+    let (length, taps) = (s.int(20..=900), s.int(2..=11));
+    let (extent, size) = s.pick(&[
+        ([length, 1], [taps, 1]),
+        ([1, length], [1, taps]),
+        ([s.int(9..=30), s.int(20..=40)], [s.int(1..=4), taps]),
+    ]);
+    let padding = size.map(|size| [s.int(0..=size - 1), s.int(0..=size - 1)]);
+    let [stride, dilation] = [s.int(1..=2), s.int(1..=2)].map(|down| [if extent.contains(&1) { 1 } else { down }, 1]);
+    let channels = s.int(16..=21);
+    let x = s.input([s.int(1..=2), extent[0], extent[1], channels]);
+    let layer = Convolution2d::new().stride(stride).dilation(dilation).padding(padding).clamp(s.clamp());
+    s.weighted(layer, x, &[s.int(1..=3), size[0], size[1], channels], 0);
+}
+
 fn convolution_3d(s: &Sketch) {
     let Geometry { extent, size, stride, dilation, padding } = Geometry::<3>::draw(s, &[1, 3], true);
     let channels = s.int(1..=5);
@@ -176,10 +209,25 @@ fn pooling(s: &Sketch) {
     s.add(layer.layout(layout).clamp(s.clamp()), &[x]);
 }
 
+/// Large windows that overlap, as in a detector's spatial pyramid.
+fn wide_pooling(s: &Sketch) {
+    let size = [s.int(5..=13), s.int(5..=13)];
+    let x = s.input([s.int(1..=2), s.int(13..=24), s.int(13..=24), s.channels()]);
+    let layer = Pooling2d::new(algorithm(s), size).stride([s.int(1..=2), s.int(1..=2)]);
+    s.add(layer.padding(size.map(|size| [size / 2, s.int(0..=size / 2)])), &[x]);
+}
+
 fn pooling_3d(s: &Sketch) {
     let Geometry { extent, size, stride, padding, .. } = Geometry::<3>::draw(s, &[2, 3], false);
-    let (x, layout) = image(s, &extent, s.int(1..=9));
-    s.add(Pooling3d::new(algorithm(s), size).stride(stride).padding(padding).layout(layout), &[x]);
+    let (x, layout) = image(s, &extent, s.channels());
+    let mut layer = Pooling3d::new(algorithm(s), size).stride(stride).padding(padding).layout(layout);
+    if s.one_in(4) {
+        layer.padding_method = PaddingMethod::IgnoreValue;
+    }
+    if s.one_in(6) {
+        layer.rounding = OutputShapeRounding::Ceiling;
+    }
+    s.add(layer.clamp(s.clamp()), &[x]);
 }
 
 fn resize(s: &Sketch) {

@@ -1,8 +1,9 @@
 use fastrand::Rng;
-use ulna_core::layers::{Activation, ActivationFunction, UnaryOperation};
+use ulna_core::layers::{Activation, ActivationFunction, BinaryOperation, UnaryOperation};
 use ulna_core::{DataType, QuantParams};
 
 use super::{assert_near, assert_rounded, bytes, floats};
+use crate::kernels::derived;
 use crate::kernels::elementwise::{Function, QuantizedBinary, Scaling};
 use crate::kernels::movement::{TILE_BYTES, Transposition, copy_pieces, has_steps};
 use crate::kernels::normalization::RowFunction;
@@ -20,30 +21,42 @@ pub fn filled<T: Clone + Default>(len: usize, fill: impl FnOnce(&mut [T])) -> Ve
 
 /// Functions of one and of two operands.
 pub fn elementwise(kernels: &'static dyn Kernels) {
-    use {ActivationFunction as A, UnaryOperation as U};
+    use {ActivationFunction as A, BinaryOperation as B, UnaryOperation as U};
     let mut random = Rng::with_seed(6);
     let activations =
-        [A::Sigmoid, A::TanH, A::Linear, A::ReLu, A::BoundedReLu, A::Square, A::Gelu, A::GeluTanH, A::Elu];
+        [A::Sigmoid, A::TanH, A::Linear, A::ReLu, A::BoundedReLu, A::Square, A::Gelu, A::GeluTanH, A::Elu, A::SoftReLu];
     let activations = activations.map(|function| Function::Activation(Activation::new(function).a(1.5).b(0.5)));
     for function in activations
         .into_iter()
         .chain([U::Abs, U::Neg, U::Sqrt, U::Rsqrt, U::Exp, U::Log].map(Function::Unary))
         .chain([U::Sin, U::Cos, U::Floor, U::Ceil, U::Round].map(Function::Unary))
-        .chain([2.0, 3.0, 0.5, -0.75].map(Function::Power))
+        .chain([U::Sign, U::Tan, U::Asin, U::Acos, U::Log1p, U::Expm1].map(Function::Unary))
+        .chain([U::Sinh, U::Cosh, U::Asinh, U::Acosh, U::Atanh].map(Function::Unary))
+        .chain([2.0, 3.0, 0.5, -0.75, 0.0, 1.0, 5.0, -2.0].map(Function::Power))
         .chain([Function::Silu])
     {
-        let extremes = [0.0, 1e-40, 1e-30, 1e-4, 17.0, 87.0, 88.5, 100.0, 99_999.0, 1e12, f32::NAN];
+        let extremes = [0.0, 1e-40, 1e-30, 1e-4, 1.0, 17.0, 87.0, 88.5, 100.0, 99_999.0, 1e12, 1e30, f32::NAN];
         let extremes = extremes.into_iter().flat_map(|x| [x, -x]).collect();
         for input in
             LENGTHS.map(|len| floats(&mut random, len).iter().map(|x| 4.0 * x).collect::<Vec<_>>()).chain([extremes])
         {
             let expected: Vec<_> = input.iter().map(|&x| function.evaluate(x)).collect();
             assert_near(
-                &filled(input.len(), |found| kernels.map(&function, &input, found)),
+                &filled(input.len(), |found| derived::map(kernels, &function, &input, found)),
                 &expected,
                 5e-6,
                 &function,
             );
+        }
+    }
+    for operation in [B::Atan2, B::FloorDiv, B::FloorMod, B::TruncatedMod] {
+        let edges = [0.0, 1e-40, 0.1, 1.0, 3.0, 7.5, 1e9, 1e38, f32::INFINITY, f32::NAN];
+        let values: Vec<_> = edges.into_iter().flat_map(|x| [x, -x]).chain(floats(&mut random, 47)).collect();
+        for &value in &values {
+            let expected: Vec<_> = values.iter().map(|&a| operation.evaluate(a, value)).collect();
+            let b = vec![value; values.len()];
+            let found = filled(b.len(), |found| kernels.binary_f32(operation, &values, &b, found));
+            assert_near(&found, &expected, 5e-7, (operation, value));
         }
     }
     for len in LENGTHS {

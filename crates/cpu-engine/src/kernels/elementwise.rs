@@ -14,14 +14,14 @@ pub enum Function {
     Unary(UnaryOperation),
     /// `x sigmoid(x)`
     Silu,
-    /// A power whose exponent is 2, 3, or finite and not whole.
+    /// A power whose exponent is finite, and at most 8 in size if it is whole.
     Power(f32),
 }
 
 impl Function {
     /// The power with a constant exponent, if there is a vector loop for it.
     pub fn power(exponent: f32) -> Option<Self> {
-        (exponent == 2.0 || exponent == 3.0 || exponent.fract().abs() > 0.0).then_some(Self::Power(exponent))
+        (exponent.abs() <= 8.0 || exponent.fract().abs() > 0.0).then_some(Self::Power(exponent))
     }
 
     pub fn evaluate(&self, x: f32) -> f32 {
@@ -191,6 +191,8 @@ pub fn map<S: Simd>(s: S, function: &Function, input: &[f32], output: &mut [f32]
         Function::Unary(U::Exp) => apply_vectors!(x => math::exp_of_any(s, x)),
         Function::Unary(U::Erf) => apply_vectors!(x => math::erf(s, x)),
         Function::Unary(U::Log) => apply_singly!(x => math::ln(s, x)),
+        Function::Unary(U::Log1p) => apply_singly!(x => math::ln_1p(s, x)),
+        Function::Unary(U::Expm1) => apply_vectors!(x => math::exp_less_one_of_any(s, x)),
         Function::Unary(U::Floor) => apply_singly!(x => x.floor()),
         Function::Unary(U::Ceil) => apply_singly!(x => x.ceil()),
         Function::Unary(U::Round) => apply_singly!(x => x.round_ties_even()),
@@ -208,6 +210,39 @@ pub fn map<S: Simd>(s: S, function: &Function, input: &[f32], output: &mut [f32]
             }
         }
         Function::Unary(operation) => each(input, output, |x| operation.evaluate(x)),
+    }
+}
+
+/// Whether [`binary_f32`] has a loop for an operation.
+pub fn is_f32_only(operation: BinaryOperation) -> bool {
+    use BinaryOperation::{Atan2, FloorDiv, FloorMod, TruncatedMod};
+    matches!(operation, Atan2 | FloorDiv | FloorMod | TruncatedMod)
+}
+
+#[inline(always)]
+pub fn binary_f32<S: Simd>(s: S, operation: BinaryOperation, a: &[f32], b: &[f32], output: &mut [f32]) {
+    // Up to here, a whole quotient times a float is exact in `f64`.
+    const GREATEST_QUOTIENT: f64 = (1 << 28) as f64;
+    if operation == BinaryOperation::Atan2 {
+        for (result, (&a, &b)) in output.iter_mut().zip(a.iter().zip(b)) {
+            *result = math::atan2(s, a, b);
+        }
+        return;
+    }
+    let mut any_left = false;
+    for (result, (&a, &b)) in output.iter_mut().zip(a.iter().zip(b)) {
+        let (a, b) = (f64::from(a), f64::from(b));
+        let whole = if operation == BinaryOperation::TruncatedMod { (a / b).trunc() } else { (a / b).floor() };
+        let remainder = if whole.abs() < GREATEST_QUOTIENT { a - whole * b } else { f64::NAN };
+        *result = if operation == BinaryOperation::FloorDiv { whole } else { remainder } as f32;
+        any_left |= result.is_nan();
+    }
+    if any_left {
+        for (result, (&a, &b)) in output.iter_mut().zip(a.iter().zip(b)) {
+            if result.is_nan() {
+                *result = operation.evaluate(a, b);
+            }
+        }
     }
 }
 

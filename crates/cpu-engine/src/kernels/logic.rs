@@ -45,11 +45,62 @@ pub fn select(operands: [&[u8]; 3], output: &mut [u8]) {
     }
 }
 
-/// The operations of [`integers`]: those that cannot fail.
+/// The operations of [`integers`]. Those of [`wide_integers`] are rarer, and exist only in 64 bits.
 pub const INTEGER_OPERATIONS: [BinaryOperation; 5] = {
     use BinaryOperation::*;
     [Add, Sub, Mul, Maximum, Minimum]
 };
+
+pub fn is_division(operation: BinaryOperation) -> bool {
+    use BinaryOperation::*;
+    matches!(operation, Div | FloorDiv | FloorMod | TruncatedMod)
+}
+
+/// Any operation but a power. No divisor may be zero.
+#[inline(always)]
+pub fn wide_integers(operation: BinaryOperation, a: &[i64], b: &[i64], output: &mut [i64]) {
+    match operation {
+        _ if is_division(operation) => divide(operation, a, b, output),
+        BinaryOperation::SqDiff => each_pair(a, b, output, |a, b| a.wrapping_sub(b).wrapping_mul(a.wrapping_sub(b))),
+        BinaryOperation::BitwiseAnd => each_pair(a, b, output, |a, b| a & b),
+        BinaryOperation::BitwiseOr => each_pair(a, b, output, |a, b| a | b),
+        BinaryOperation::BitwiseXor => each_pair(a, b, output, |a, b| a ^ b),
+        BinaryOperation::LeftShift => each_pair(a, b, output, |a, b| if b < 64 { a << b.max(0) } else { 0 }),
+        BinaryOperation::RightShift => each_pair(a, b, output, |a, b| a >> b.clamp(0, 63)),
+        _ => integers(operation, a, b, output),
+    }
+}
+
+/// No vector unit divides integers, but those of 32 bits are divided exactly in `f64`.
+#[inline(always)]
+fn divide(operation: BinaryOperation, a: &[i64], b: &[i64], output: &mut [i64]) {
+    // Adding this leaves the nearest whole number in the lowest bits.
+    const ROUNDER: f64 = (3u64 << 51) as f64;
+    let floors = matches!(operation, BinaryOperation::FloorDiv | BinaryOperation::FloorMod);
+    let gives_remainder = matches!(operation, BinaryOperation::FloorMod | BinaryOperation::TruncatedMod);
+    let mut high_bits = 0;
+    for (result, (&a, &b)) in output.iter_mut().zip(a.iter().zip(b)) {
+        high_bits |= (a.wrapping_add(1 << 31) | b.wrapping_add(1 << 31)) as u64 >> 32;
+        let (a, b) = (f64::from(a as i32), f64::from(b as i32));
+        let nearest = a / b + ROUNDER - ROUNDER;
+        // The remainder must have the sign of this. If it does not, the quotient is one too far.
+        let sign = if floors { b } else { a };
+        let is_too_far = (a - nearest * b) * sign < 0.0;
+        let quotient = if is_too_far { nearest - 1f64.copysign(b * sign) } else { nearest };
+        let chosen = if gives_remainder { a - quotient * b } else { quotient };
+        *result = (chosen + ROUNDER).to_bits().wrapping_sub(ROUNDER.to_bits()) as i64;
+    }
+    if high_bits == 0 {
+        return;
+    }
+    for (result, (&a, &b)) in output.iter_mut().zip(a.iter().zip(b)) {
+        let (mut quotient, mut remainder) = (a.wrapping_div(b), a.wrapping_rem(b));
+        if floors && remainder != 0 && (a < 0) != (b < 0) {
+            (quotient, remainder) = (quotient - 1, remainder + b);
+        }
+        *result = if gives_remainder { remainder } else { quotient };
+    }
+}
 
 #[inline(always)]
 pub fn integers<T: Copy + Ord>(operation: BinaryOperation, a: &[T], b: &[T], output: &mut [T])

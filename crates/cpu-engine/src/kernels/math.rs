@@ -1,6 +1,6 @@
 //! Transcendental functions of vectors, good to a few parts in ten million of the result's usual size.
 
-use std::f32::consts::{FRAC_1_PI, FRAC_1_SQRT_2, FRAC_2_SQRT_PI, LN_2, LOG2_E, PI};
+use std::f32::consts::{FRAC_1_PI, FRAC_1_SQRT_2, FRAC_2_SQRT_PI, FRAC_PI_2, FRAC_PI_4, LN_2, LOG2_E, PI, SQRT_2};
 
 use crate::{Floats, Simd};
 
@@ -62,6 +62,13 @@ pub fn exp_of_any<S: Simd>(s: S, x: S::Vector) -> S::Vector {
 fn exp_less_one<S: Simd>(s: S, x: S::Vector) -> S::Vector {
     let (power, rest) = exp_parts(s, x);
     s.mul_add(power, rest, s.sub(power, s.splat(1.0)))
+}
+
+/// The same for any `x`, from its value at `x / 2`.
+#[inline(always)]
+pub fn exp_less_one_of_any<S: Simd>(s: S, x: S::Vector) -> S::Vector {
+    let of_half = exp_less_one(s, s.min(s.splat(88.0), s.mul(x, s.splat(0.5))));
+    s.mul(of_half, s.add(of_half, s.splat(2.0)))
 }
 
 /// `numerator / (1 + exp(-x))`
@@ -149,6 +156,31 @@ pub fn ln<S: Simd>(s: S, x: f32) -> f32 {
     let log = if x == f32::INFINITY { x } else { log };
     let outside = if x == 0.0 { f32::NEG_INFINITY } else { f32::NAN };
     if x > 0.0 { log } else { outside }
+}
+
+/// `ln(1 + x)`, with a correction for what the sum loses.
+#[inline(always)]
+pub fn ln_1p<S: Simd>(s: S, x: f32) -> f32 {
+    let sum = 1.0 + x;
+    let correction = (x - (sum - 1.0)) / sum;
+    ln(s, sum) + if correction.is_nan() { 0.0 } else { correction }
+}
+
+/// The angle of the point `(x, y)`.
+#[inline(always)]
+pub fn atan2<S: Simd>(s: S, y: f32, x: f32) -> f32 {
+    const TERMS: [f32; 8] = [1.0, -1.0 / 3.0, 1.0 / 5.0, -1.0 / 7.0, 1.0 / 9.0, -1.0 / 11.0, 1.0 / 13.0, -1.0 / 15.0];
+    const TAN_OF_EIGHTH_PI: f32 = SQRT_2 - 1.0;
+    let is_steep = y.abs() > x.abs();
+    let (short, long) = if is_steep { (x.abs(), y.abs()) } else { (y.abs(), x.abs()) };
+    // Two zeros and two infinities have no quotient.
+    let slope = if short == long { f32::from(long > 0.0) } else { short / long };
+    // The series converges fast enough up to π/8. Greater angles are measured from π/4.
+    let is_far = slope > TAN_OF_EIGHTH_PI;
+    let near = if is_far { (slope - 1.0) / (slope + 1.0) } else { slope };
+    let angle = odd_series(s, near, TERMS) + if is_far { FRAC_PI_4 } else { 0.0 };
+    let angle = if is_steep { FRAC_PI_2 - angle } else { angle };
+    if x.is_sign_negative() { PI - angle } else { angle }.copysign(y)
 }
 
 /// The greatest angle that [`sin`] takes.

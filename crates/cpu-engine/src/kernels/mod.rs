@@ -1,8 +1,11 @@
 //! Vector loops, written once over [`Simd`] and compiled for each instruction set.
 
 pub mod blocks;
+pub mod cast;
 pub mod depthwise;
+pub mod derived;
 pub mod elementwise;
+pub mod expression;
 pub mod float;
 pub mod gemm;
 mod gemv;
@@ -10,6 +13,7 @@ pub mod logic;
 mod math;
 pub mod movement;
 pub mod normalization;
+pub mod overlap_add;
 pub mod pooling;
 pub mod recurrent;
 pub mod reduction;
@@ -25,13 +29,16 @@ use ulna_core::layers::{BinaryOperation, ComparisonOperation, LayerNormalization
 use self::blocks::{BlockKernel, QuantizedChunk};
 use self::depthwise::DepthwiseKernel;
 use self::elementwise::{Function, QuantizedBinary, Scaling};
+use self::expression::{MOST_OPERANDS, Term};
 use self::float::{FloatKernels, HalfKernels, float_kernels};
 use self::movement::Transposition;
 use self::normalization::RowFunction;
+use self::overlap_add::Windows;
 use self::pooling::PoolingRow;
 use self::recurrent::IntegerCell;
 use self::reduction::Reducer;
 use self::winograd::{InputTile, OutputTile};
+use crate::element::{ElementType, Elements};
 use crate::{Floats, Isa, MAX_LANES, Microkernel, Requantization, Simd};
 
 pub const NO_HALVES: &str = "f16 is chosen only where the processor has it";
@@ -95,6 +102,12 @@ kernels! {
     fn winograd_output(tile: &mut OutputTile<'_>) = winograd::output(s, tile);
 
     fn map(function: &Function, input: &[f32], output: &mut [f32]) = elementwise::map(s, function, input, output);
+    fn binary_f32(operation: BinaryOperation, a: &[f32], b: &[f32], output: &mut [f32]) =
+        elementwise::binary_f32(s, operation, a, b, output);
+    fn expression(terms: &[Term], operands: [&[f32]; MOST_OPERANDS], output: &mut [f32]) =
+        expression::evaluate(s, terms, operands, output);
+    fn cast(input: Elements<'_>, to: ElementType, output: &mut [u8]) = cast::cast(input, to, output);
+    fn overlap_add(windows: &Windows<'_>, output: &mut [f32]) = overlap_add::overlap_add(s, windows, output);
     fn binary_i8(operation: &QuantizedBinary, a: &[i8], b: &[i8], output: &mut [i8]) =
         elementwise::binary_i8(s, operation, a, b, output);
     fn table(table: &[u8; 256], input: &[u8], output: &mut [u8]) = s.look_up(table, input, output);
@@ -102,7 +115,7 @@ kernels! {
     fn binary_i32(operation: BinaryOperation, a: &[i32], b: &[i32], output: &mut [i32]) =
         logic::integers(operation, a, b, output);
     fn binary_i64(operation: BinaryOperation, a: &[i64], b: &[i64], output: &mut [i64]) =
-        logic::integers(operation, a, b, output);
+        logic::wide_integers(operation, a, b, output);
     fn compare_i64(operation: ComparisonOperation, a: &[i64], b: &[i64], output: &mut [u8]) =
         logic::compare(operation, a, b, output);
     fn compare_f32(operation: ComparisonOperation, a: &[f32], b: &[f32], output: &mut [u8]) =
@@ -137,11 +150,16 @@ kernels! {
         reduction::combine_f32(reducer, input, stride, output);
     fn combine_i8(reducer: Reducer, input: &[i8], stride: usize, output: &mut [i8]) =
         reduction::combine_i8(reducer, input, stride, output);
+    fn combine_i32(reducer: Reducer, input: &[i32], stride: usize, output: &mut [i32]) =
+        reduction::combine_integers(reducer, input, stride, output);
+    fn combine_i64(reducer: Reducer, input: &[i64], stride: usize, output: &mut [i64]) =
+        reduction::combine_integers(reducer, input, stride, output);
     fn min_max(length: usize, input: &[f32], output: &mut [[f32; 2]]) = reduction::min_max(s, length, input, output);
     fn sum_i8(input: &[i8], output: &mut [f32]) = reduction::sum_i8(s, input, output);
     fn normalize(function: RowFunction, length: usize, input: &[f32], output: &mut [f32]) =
         normalization::rows(s, function, length, input, output);
     fn arg_max_f32(length: usize, input: &[f32], output: &mut [i32]) = reduction::arg_max_f32(s, length, input, output);
+    fn arg_max_columns(sign: f32, input: &[f32], output: &mut [i32]) = reduction::arg_max_columns(sign, input, output);
     fn arg_max_i8(length: usize, input: &[i8], output: &mut [i32]) = reduction::arg_max_i8(s, length, input, output);
 
     fn exponentiate(scores: &mut [f32], sums: &mut [f32]) = transformer::exponentiate(s, scores, sums);

@@ -3,7 +3,7 @@
 use bytemuck::Pod;
 
 use super::{for_vectors, write};
-use crate::{Simd, unrolled};
+use crate::{MAX_LANES, Simd, unrolled};
 
 /// The side of a transposed tile, in bytes.
 pub const TILE_BYTES: usize = 16;
@@ -69,6 +69,37 @@ unsafe fn copy_last_pixel(input: &[u8], from: Option<usize>, to: *mut u8) {
     unsafe { to.copy_from_nonoverlapping(pixel.as_ptr(), 3) };
 }
 
+/// The same for `count` pieces that lie `distance` bytes apart, from `start` on.
+pub fn copy_evenly(
+    input: &[u8],
+    start: usize,
+    (count, distance): (usize, isize),
+    bytes: usize,
+    output: &mut [u8],
+    stride: usize,
+) {
+    if distance == 0 && stride == bytes {
+        return repeat(&input[start..][..bytes], &mut output[..count * bytes]);
+    }
+    copy_pieces(input, (0..count).map(|at| start.wrapping_add_signed(at as isize * distance)), bytes, output, stride);
+}
+
+/// Fills the output with copies of a piece.
+pub fn repeat(piece: &[u8], output: &mut [u8]) {
+    match *piece {
+        [byte] => output.fill(byte),
+        [a, b, c, d] => output.as_chunks_mut().0.fill([a, b, c, d]),
+        _ => {
+            output[..piece.len()].copy_from_slice(piece);
+            let mut done = piece.len();
+            while done < output.len() {
+                output.copy_within(..done.min(output.len() - done), done);
+                done *= 2;
+            }
+        }
+    }
+}
+
 /// Whether [`take_every`] has a loop for pieces of these bytes that lie so many bytes apart.
 pub fn has_steps(bytes: usize, distance: isize) -> bool {
     matches!(bytes, 1 | 2 | 4) && (2..=4).any(|step| distance == step * bytes as isize)
@@ -131,7 +162,41 @@ pub fn transpose<S: Simd>(s: S, matrix: Transposition<'_>) {
         1 => in_tiles::<S, 1, 16>(s, matrix),
         2 => in_tiles::<S, 2, 8>(s, matrix),
         3 => in_tiles::<S, 3, 4>(s, matrix),
+        _ if S::LANES > 4 && matrix.rows.min(matrix.columns) >= S::LANES => in_vectors(s, matrix),
         _ => in_tiles::<S, 4, 4>(s, matrix),
+    }
+}
+
+/// For elements of four bytes, in tiles whose side is a whole vector. Those use more of each cache line at a time.
+#[inline(always)]
+fn in_vectors<S: Simd>(s: S, matrix: Transposition<'_>) {
+    const BLOCK_ROWS: usize = 64;
+    let Transposition { rows, columns, input, input_stride, output, output_stride, .. } = matrix;
+    assert!((rows - 1) * input_stride + columns * 4 <= input.len());
+    assert!((columns - 1) * output_stride + rows * 4 <= output.len());
+    for first in (0..rows).step_by(BLOCK_ROWS) {
+        let first = first.min(rows - S::LANES);
+        for_vectors!(column in columns, S::LANES => {
+            for_vectors!(row in BLOCK_ROWS.min(rows - first), S::LANES => {
+                let from = input.as_ptr().wrapping_add((first + row) * input_stride + column * 4);
+                let to = output.as_mut_ptr().wrapping_add(column * output_stride + (first + row) * 4);
+                let mut lines = [s.splat(0.0); MAX_LANES];
+                for line in 0..S::LANES {
+                    // SAFETY: the tile lies within the matrix, whose bounds were checked above.
+                    lines[line] = unsafe { s.load(from.add(line * input_stride).cast()) };
+                }
+                unrolled!(_bit < S::LANES.ilog2() => {
+                    let before = lines;
+                    for line in 0..S::LANES / 2 {
+                        [lines[2 * line], lines[2 * line + 1]] = s.zip_vectors(before[line], before[S::LANES / 2 + line]);
+                    }
+                });
+                for line in 0..S::LANES {
+                    // SAFETY: likewise.
+                    unsafe { s.store(to.add(line * output_stride).cast(), lines[line]) };
+                }
+            });
+        });
     }
 }
 

@@ -1,5 +1,8 @@
 //! Loops that combine many values: sums, minima, maxima and their positions.
 
+use std::num::Wrapping;
+use std::ops::Add;
+
 use super::{for_vectors, read, read_i8, write};
 use crate::{MAX_LANES, Simd, unrolled};
 
@@ -106,6 +109,20 @@ pub fn combine_i8(reducer: Reducer, input: &[i8], stride: usize, output: &mut [i
         Reducer::Min => combine(input, stride, output, i8::min),
         Reducer::Max => combine(input, stride, output, i8::max),
         other => unreachable!("the {other:?} of bytes is no byte"),
+    }
+}
+
+/// Their sum, which wraps round, or their minimum or maximum.
+#[inline(always)]
+pub fn combine_integers<T: Copy + Ord>(reducer: Reducer, input: &[T], stride: usize, output: &mut [T])
+where
+    Wrapping<T>: Add<Output = Wrapping<T>>,
+{
+    match reducer {
+        Reducer::Sum => combine(input, stride, output, |a, b| (Wrapping(a) + Wrapping(b)).0),
+        Reducer::Min => combine(input, stride, output, T::min),
+        Reducer::Max => combine(input, stride, output, T::max),
+        Reducer::Product => unreachable!("no method multiplies integers along an axis"),
     }
 }
 
@@ -262,6 +279,26 @@ fn reduce_rows<S: Simd, T: Copy + Into<f32>>(
         for (at, result) in results.iter_mut().enumerate() {
             let totals = side_by_side[at..length].iter().step_by(length / S::LANES);
             *result = totals.fold(reducer.identity(), |total, &value| reducer.scalars(total, value));
+        }
+    }
+}
+
+/// For each column, the first row that has its greatest product with `sign`. NaN is passed over.
+#[inline(always)]
+pub fn arg_max_columns(sign: f32, input: &[f32], output: &mut [i32]) {
+    const COLUMNS: usize = 256;
+    let width = output.len();
+    for (block, positions) in output.chunks_mut(COLUMNS).enumerate() {
+        let mut best = [f32::NAN; COLUMNS];
+        positions.fill(0);
+        for (row, values) in input.chunks_exact(width).enumerate() {
+            for ((position, best), value) in positions.iter_mut().zip(&mut best).zip(&values[block * COLUMNS..]) {
+                let value = sign * value;
+                let is_better = (value > *best) | (best.is_nan() & !value.is_nan());
+                *best = if is_better { value } else { *best };
+                // Without a branch, the compiler vectorizes this.
+                *position = (*position).max(i32::from(is_better) * row as i32);
+            }
         }
     }
 }

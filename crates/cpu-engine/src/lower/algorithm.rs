@@ -47,12 +47,14 @@ impl Choices {
         let last = |info: &TensorInfo| info.shape().last().copied().unwrap_or(1);
         self.for_width(match method {
             Method::Gemm(layer) => return self.for_gemm(layer),
+            Method::NarrowConvolution(layer) => layer.geometry.laid_flat().x.size * layer.n(),
             Method::BatchMatMul(_) | Method::Convolution3d(..) | Method::DenseOfData(_) | Method::Depthwise(..) => {
                 last(node.output(0))
             }
             Method::ArgMinMax(_)
             | Method::Normalize { .. }
             | Method::Pooling(_)
+            | Method::Pooling3d(_)
             | Method::Reduce { .. }
             | Method::Resize(_) => last(node.input(0)),
             // Their loops take four vectors at a time.

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 use ulna_core::{DataType, Error, Graph, NodeView, Tensor, ValueId};
 
+use super::expressions::Expressions;
 use crate::element::{ElementType, Scalar};
 use crate::lowered::{Attribution, Location, LoweredGraph, LoweredOp, Operand};
 use crate::memory::Vector;
@@ -30,6 +31,7 @@ pub struct Builder<'a> {
     operands: Vec<Option<Operand>>,
     /// Float values in the width that they were not computed in.
     pub other_widths: HashMap<ValueId, Operand>,
+    pub expressions: Expressions,
     /// The uint8 inputs, by the buffer that has each as int8.
     unsigned: HashMap<usize, Operand>,
 }
@@ -48,6 +50,7 @@ impl<'a> Builder<'a> {
             lowered,
             operands,
             other_widths: HashMap::new(),
+            expressions: Expressions::default(),
             unsigned: HashMap::new(),
         };
         for (index, input) in graph.inputs().iter().enumerate() {

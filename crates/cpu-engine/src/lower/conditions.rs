@@ -22,6 +22,15 @@ pub fn is_plain_wide(info: &TensorInfo) -> bool {
     matches!(info.data_type(), DataType::I32 | DataType::I64) && info.quantization().is_none()
 }
 
+pub fn wide_indices(info: &TensorInfo) -> Result<(), String> {
+    unless(info.data_type().size() < 4, "its indices are shorter than 32 bits")
+}
+
+/// Whether numbers can be cast to and from the engine's other types.
+pub fn is_castable(info: &TensorInfo) -> bool {
+    !matches!(info.data_type(), DataType::F64 | DataType::Complex64)
+}
+
 /// Requires `f32` or quantized numbers.
 pub fn numeric(info: &TensorInfo) -> Result<(), String> {
     if info.data_type() == DataType::F32 || info.is_quantized() && info.channel_axis().is_none() {
@@ -81,7 +90,7 @@ pub fn short_pooling_window(node: NodeView<'_>, layer: &Pooling2d) -> Result<(),
     unless(windowed && layer.size[0].saturating_mul(layer.size[1]) > longest, TOO_MANY_TERMS)
 }
 
-const TOO_MANY_TERMS: &str = "its sums have too many terms for 32-bit accumulators";
+pub const TOO_MANY_TERMS: &str = "its sums have too many terms for 32-bit accumulators";
 
 /// The height, width and channels of the images that a convolution slides over, and the height of its window.
 fn plane(node: NodeView<'_>) -> [usize; 4] {

@@ -6,7 +6,7 @@
 use bytemuck::{cast_slice, cast_slice_mut};
 use half::slice::HalfFloatSliceExt;
 use ulna_core::layers::Clamp;
-use ulna_core::{DataType, NodeView, QuantParams, TensorInfo, ValueId, f16};
+use ulna_core::{DataType, QuantParams, TensorInfo, ValueId, f16};
 
 use super::builder::Builder;
 use crate::Requantization;
@@ -16,7 +16,7 @@ use crate::kernels::NO_HALVES;
 use crate::kernels::elementwise::{Scaling, each};
 use crate::lowered::Operand;
 use crate::operations::elementwise::Map;
-use crate::quantization::{is_8_bit, requantization, signed, signed_params};
+use crate::quantization::{is_8_bit, requantization, signed_params};
 
 impl Builder<'_> {
     /// A value, dequantized.
@@ -104,59 +104,6 @@ impl Builder<'_> {
                 self.convert("clamp i8", stored, between(min, max))
             }
         }
-    }
-
-    /// Casts go through `f32`, unless that would round or saturate.
-    pub fn cast(&mut self, node: NodeView<'_>) -> Operand {
-        const NAME: &str = "cast";
-        let stored = self.stored(node.inputs[0]);
-        let (from, to) = (node.input(0).data_type(), node.output(0).data_type());
-        let floats = match (from, to) {
-            _ if from == to => return stored,
-            (DataType::I32, DataType::I64) => return self.widen_to_i64(stored),
-            (DataType::I64, DataType::I32) => return self.convert_each(NAME, stored, |value: i64| value as i32),
-            (DataType::I32, DataType::I16) => return self.convert_each(NAME, stored, |value: i32| value as i16),
-            (DataType::I32, DataType::I8) => return self.convert_each(NAME, stored, |value: i32| value as i8),
-            (DataType::I32, DataType::U8) => return self.convert_each(NAME, stored, |value: i32| (value ^ 0x80) as i8),
-            (DataType::F64, _) => return self.cast_from_f64(stored, to),
-            (_, DataType::F64) => return self.cast_to_f64(stored),
-            (DataType::Bool, _) => self.convert_each(NAME, stored, |flag: u8| f32::from(flag.min(1))),
-            (DataType::I32, _) => self.convert_each(NAME, stored, |value: i32| value as f32),
-            (DataType::I64, _) => self.convert_each(NAME, stored, |value: i64| value as f32),
-            _ => self.dequantize(stored, signed(QuantParams::UNIT, from)),
-        };
-        match to {
-            DataType::Bool => self.convert_each(NAME, floats, |value: f32| u8::from(value != 0.0)),
-            DataType::F16 => self.convert(NAME, floats, |from, to: &mut [f16]| to.convert_from_f32_slice(from)),
-            DataType::U8 => self.convert_each(NAME, floats, |value: f32| (value as u8 ^ 0x80) as i8),
-            DataType::I32 => self.convert_each(NAME, floats, |value: f32| value as i32),
-            DataType::I64 => self.convert_each(NAME, floats, |value: f32| value as i64),
-            _ => floats,
-        }
-    }
-
-    fn cast_from_f64(&mut self, input: Operand, to: DataType) -> Operand {
-        const NAME: &str = "cast from f64";
-        let number = bytemuck::cast::<i64, f64>;
-        match to {
-            DataType::F32 => self.convert_each(NAME, input, move |bits| number(bits) as f32),
-            DataType::I32 => self.convert_each(NAME, input, move |bits| number(bits) as i32),
-            _ => self.convert_each(NAME, input, move |bits| number(bits) as i64),
-        }
-    }
-
-    fn cast_to_f64(&mut self, input: Operand) -> Operand {
-        const NAME: &str = "cast to f64";
-        let bits = bytemuck::cast::<f64, i64>;
-        match input.element_type() {
-            ElementType::F32 => self.convert_each(NAME, input, move |value: f32| bits(value.into())),
-            ElementType::I32 => self.convert_each(NAME, input, move |value: i32| bits(value.into())),
-            _ => self.convert_each(NAME, input, move |value: i64| bits(value as f64)),
-        }
-    }
-
-    pub fn widen_to_i64(&mut self, input: Operand) -> Operand {
-        self.convert_each("widen to int64", input, |value: i32| i64::from(value))
     }
 
     pub fn convert_each<I: Scalar, O: Scalar>(

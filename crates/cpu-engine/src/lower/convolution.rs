@@ -1,17 +1,17 @@
-//! Convolutions that are more than one GEMM: depthwise, transposed, and in three dimensions.
+//! Convolutions that are more than one GEMM: depthwise, transposed, with few results, and in three dimensions.
 
 use ulna_core::layers::{Clamp, Convolution3d, TransposeConvolution2d};
 use ulna_core::{Error, NodeView, Shape, ToFixed};
 
 use super::algorithm::integer_layer;
 use super::builder::Builder;
-use super::method::{DynamicRange, window};
+use super::method::{DynamicRange, GemmLayer, window};
 use crate::floats::F16_STRETCH;
 use crate::gemm::{Activation, Precision};
 use crate::lowered::Operand;
 use crate::operations::convolution::{Arithmetic, Convolution};
 use crate::operations::depthwise::Depthwise;
-use crate::operations::geometry::{Geometry, Window};
+use crate::operations::geometry::{Axis, Geometry, Window};
 use crate::operations::transposed::Col2Im;
 use crate::quantization::requantization;
 use crate::weights::{DepthwiseFilter, Matrix, Order, Weights};
@@ -71,10 +71,38 @@ impl Builder<'_> {
         let sources = [weights];
         let matrix = Matrix::plain(&sources, Order::Taps, node.input(1).elements() / k, k);
         let packed = self.cache.gemm(self.kernels, matrix, Precision::F32)?;
-        let operation = Col2Im { geometry, biases: self.float_biases(node, weights, &packed)?, clamp: layer.clamp };
+        let operation = Col2Im::new(self.kernels, geometry, self.float_biases(node, weights, &packed)?, layer.clamp);
         let windows = self.plain_gemm(input, packed);
         let result = self.emit::<f32>(operation, &[windows], node.output(0).elements());
         Ok(self.quantize(result, node.output(0)))
+    }
+
+    /// Too few output channels would leave most lanes of a GEMM idle. So each tap along a row gets columns of its own,
+    /// and those are added up as the windows of a transposed convolution are.
+    pub fn narrow_convolution(&mut self, node: NodeView<'_>, layer: &GemmLayer<'_>) -> Result<Operand, Error> {
+        let Geometry { y, x, channels, output_channels } = layer.geometry.laid_flat();
+        let input = self.stored(node.inputs[0]);
+        let (n, len) = (x.size * output_channels, node.output(0).elements());
+        let mut columns = Geometry { y, x: Axis::pointwise(x.input), channels, output_channels: n };
+        if columns.is_pointwise() {
+            columns = Geometry::dense(input.len() / channels, channels, n);
+        }
+        let order = Order::TapsAlongRow { taps: x.size, channels };
+        let matrix = Matrix { sources: &[layer.weights], order, groups: 1, shape: Convolution::rhs_shape(&columns, 1) };
+        let packed = self.cache.gemm(self.kernels, matrix, Precision::F32)?;
+        let biases = self.float_biases(node, layer.weights, &packed)?;
+        let arithmetic = Arithmetic::Float { biases: None, residual: false, activation: Activation::None };
+        let operation = Convolution::new(self.kernels, columns, packed, arithmetic);
+        let windows = self.emit::<f32>(operation, &[input], (len / x.output).saturating_mul(x.input * x.size));
+
+        let transposed = Geometry {
+            y: Axis::pointwise(y.output),
+            x: Axis { input: x.output, output: x.input, padding: x.size - 1 - x.padding, ..x },
+            channels: output_channels,
+            output_channels: channels,
+        };
+        let clamp = node.layer().clamp().unwrap_or(Clamp::NONE);
+        Ok(self.emit::<f32>(Col2Im::new(self.kernels, transposed, biases, clamp), &[windows], len))
     }
 
     /// The frames under a window are stacked as channels, which leaves a convolution in two dimensions.

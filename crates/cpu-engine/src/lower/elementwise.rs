@@ -1,7 +1,7 @@
 //! Functions of floats and of quantized numbers, whose operands may broadcast.
 
 use smallvec::SmallVec;
-use ulna_core::layers::{ActivationFunction, BinaryOperation, ElementwiseBinary};
+use ulna_core::layers::{ActivationFunction, BinaryOperation, Clamp, ElementwiseBinary};
 use ulna_core::{Layer, NodeView, TensorInfo};
 
 use super::builder::Builder;
@@ -9,7 +9,8 @@ use super::fusion::Fusion;
 use super::halves::has_wide_range;
 use crate::Float;
 use crate::gemm::Activation;
-use crate::kernels::elementwise::{Function, QuantizedBinary, Scaling};
+use crate::kernels::derived;
+use crate::kernels::elementwise::{Function, QuantizedBinary, Scaling, is_f32_only};
 use crate::kernels::float::FloatKernels;
 use crate::lowered::Operand;
 use crate::operations::broadcast::{Broadcast, SliceFunction};
@@ -17,7 +18,7 @@ use crate::operations::elementwise::Map;
 use crate::quantization::{is_8_bit, requantization, signed_params};
 
 impl Builder<'_> {
-    pub fn elementwise(&mut self, node: NodeView<'_>, fusion: &Fusion) -> Operand {
+    pub fn elementwise(&mut self, node: NodeView<'_>, fusion: &mut Fusion) -> Operand {
         let kernels = self.kernels;
         if let Some(operation) = quantized_binary(node) {
             let inputs = [0, 1].map(|input| self.stored(node.inputs[input]));
@@ -31,10 +32,22 @@ impl Builder<'_> {
             let inputs: SmallVec<[_; 2]> = node.inputs.iter().map(|&input| self.halved(input)).collect();
             return self.arithmetic(halves, node, &inputs);
         }
+        if let Some(result) = self.expression(node, fusion) {
+            return result;
+        }
         let inputs: SmallVec<[_; 2]> = node.inputs.iter().map(|&input| self.floats(input)).collect();
-        let floats = match function_of_one(node, fusion) {
-            Some(function) => self.map(function, inputs[0]),
-            None => self.arithmetic(kernels.floats(), node, &inputs),
+        let floats = match (function_of_one(node, fusion), node.layer()) {
+            (Some(function), _) => self.map(function, inputs[0]),
+            (None, &Layer::ElementwiseBinary(ElementwiseBinary { operation, clamp, .. })) if is_f32_only(operation) => {
+                let function = SliceFunction::binary("binary", move |a, b, to| kernels.binary_f32(operation, a, b, to));
+                let floats = self.broadcast(node, &inputs, function);
+                if clamp == Clamp::NONE {
+                    floats
+                } else {
+                    self.activate(kernels.floats(), Activation::Clamp(clamp), floats)
+                }
+            }
+            (None, _) => self.arithmetic(kernels.floats(), node, &inputs),
         };
         let scaling = if ties_to_even(node) { Scaling::Divide } else { Scaling::Multiply };
         self.quantize_by(scaling, floats, node.output(0))
@@ -88,7 +101,8 @@ impl Builder<'_> {
 
     pub fn map(&mut self, function: Function, input: Operand) -> Operand {
         let kernels = self.kernels;
-        let operation = Map::elements("function f32", 0.8, move |input, output| kernels.map(&function, input, output));
+        let operation =
+            Map::elements("function f32", 0.8, move |input, output| derived::map(kernels, &function, input, output));
         self.emit::<f32>(operation, &[input], input.len())
     }
 }
@@ -131,7 +145,7 @@ fn function_of_one(node: NodeView<'_>, fusion: &Fusion) -> Option<Function> {
 }
 
 /// The function of its first operand that a layer is, if it raises that to one constant power.
-fn constant_power(node: NodeView<'_>) -> Option<Function> {
+pub fn constant_power(node: NodeView<'_>) -> Option<Function> {
     let plain = *node.layer() == ElementwiseBinary::new(BinaryOperation::Power).into();
     let exponent = node.constant(1).filter(|exponent| plain && exponent.info().elements() == 1)?;
     Function::power(exponent.to_f32()[0])

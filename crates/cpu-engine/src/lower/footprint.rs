@@ -69,7 +69,7 @@ pub fn hold_tables(
         |width: usize| table(size_of::<u32>(), width.max(MOST_BLOCK_PIXELS.min(result.elements() / channels)));
     let segments = |taps: usize| table(size_of::<u32>(), taps);
     let bytes = match method {
-        Method::Gemm(layer) => {
+        Method::Gemm(layer) | Method::NarrowConvolution(layer) => {
             window_starts(layer.geometry.x.output) + segments(layer.geometry.y.size * layer.geometry.x.size)
         }
         Method::Convolution3d(..) => window_starts(result[3]) + segments(node.input(1).shape()[1..3].iter().product()),
@@ -92,6 +92,7 @@ pub fn hold_tables(
             table(size_of::<Blend>(), result[1] + result[2]) + table(16 + 4 * channels.min(MAX_LANES), result[2])
         }
         Method::Pooling(_) => table(size_of::<Range<usize>>().max(4 * channels.min(MAX_LANES)), result[2]),
+        Method::Pooling3d(_) => table(4 * MAX_LANES, result[3]),
         // Such constants are copied as int8, once for a model.
         _ => (0..node.inputs.len())
             .filter_map(|input| node.constant(input).filter(|tensor| tensor.data_type() == DataType::U8))

@@ -2,21 +2,21 @@
 
 use ulna_core::layers::{
     ArgMinMax, Attention, BatchMatMul, BinaryOperation, BlockFullyConnected, Clamp, ComparisonOperation, Convolution3d,
-    CumulativeSum, DataLayout, FullyConnected, LayerNormalization, LogSoftmax, LogicalBinaryOperation, Lstm,
-    Normalization, NormalizationChannel, NormalizationMethod, Pad, Pooling2d, PoolingAlgorithm, Reduce,
-    ReduceOperation, Resize, ResizeMethod, Softmax, TransposeConvolution2d, UnaryOperation,
+    CumulativeSum, DataLayout, FullyConnected, Gather, LayerNormalization, LogSoftmax, LogicalBinaryOperation, Lstm,
+    Normalization, NormalizationChannel, NormalizationMethod, Pad, Pooling2d, Pooling3d, PoolingAlgorithm, Reduce,
+    ReduceOperation, Resize, ResizeMethod, RoiAlign, ScatterNdFunction, Softmax, TransposeConvolution2d,
+    UnaryOperation,
 };
 use ulna_core::semantics::Rearrangement;
 use ulna_core::{DataType, Layer, NodeView, TensorInfo, ToFixed};
 
 use super::conditions::{
-    LONGEST_K, MOST_ELEMENTS, MOST_WINDOW_ELEMENTS, MOSTLY_PADDING, all_numeric, constant_from, constant_weights,
-    convolution, is_plain_wide, numeric, same_encoding, short_pooling_window, short_rows, short_sums,
-    staged_convolution, unless,
+    LONGEST_K, MOST_ELEMENTS, MOST_WINDOW_ELEMENTS, MOSTLY_PADDING, TOO_MANY_TERMS, all_numeric, constant_from,
+    constant_weights, convolution, is_castable, is_plain_wide, numeric, same_encoding, short_pooling_window,
+    short_rows, short_sums, staged_convolution, unless, wide_indices,
 };
 use crate::kernels::blocks::CHUNK;
 use crate::kernels::depthwise::MOST_ROWS;
-use crate::kernels::logic::INTEGER_OPERATIONS;
 use crate::kernels::normalization::RowFunction;
 use crate::kernels::reduction::Reducer;
 use crate::operations::convolution::Convolution;
@@ -25,6 +25,8 @@ use crate::weights::{BlockWeights, Matrix, Order, Weights};
 
 pub enum Method<'a> {
     Gemm(GemmLayer<'a>),
+    /// A float convolution with too few output channels for any vector.
+    NarrowConvolution(GemmLayer<'a>),
     Convolution3d(&'a Convolution3d, Weights<'a>),
     Depthwise(Window, Weights<'a>),
     TransposedConvolution(&'a TransposeConvolution2d, Weights<'a>),
@@ -38,6 +40,7 @@ pub enum Method<'a> {
     FloatLstm(&'a Lstm),
     IntegerLstm(&'a Lstm),
     Pooling(&'a Pooling2d),
+    Pooling3d(&'a Pooling3d),
     Resize(&'a Resize),
     Normalize {
         axis: i32,
@@ -61,9 +64,16 @@ pub enum Method<'a> {
         axis: i32,
         requantize: bool,
     },
-    Gather {
+    Gather(&'a Gather),
+    GatherNd,
+    ScatterNd(ScatterNdFunction),
+    OneHot {
         axis: i32,
     },
+    NonZero,
+    TopK,
+    Suppression,
+    RoiAlign(&'a RoiAlign),
     UpdateSlice,
     /// See [`Rearrangement`].
     Rearrange,
@@ -73,7 +83,10 @@ pub enum Method<'a> {
 #[derive(Clone, Copy)]
 pub enum Logic {
     Compare(ComparisonOperation),
-    Integers(BinaryOperation),
+    Integers(BinaryOperation, Clamp),
+    /// Of plain integers, as is the next.
+    Unary(UnaryOperation),
+    Clamp(Clamp),
     Binary(LogicalBinaryOperation),
     Not,
     Select,
@@ -103,6 +116,17 @@ impl<'a> GemmLayer<'a> {
     pub fn matrix(&self) -> Matrix<'_> {
         let shape = Convolution::rhs_shape(&self.geometry, self.groups);
         Matrix { sources: std::slice::from_ref(&self.weights), order: Order::Rows, groups: self.groups, shape }
+    }
+
+    /// Whether it has few output channels, and the taps along a row can stand in for more.
+    fn is_narrow(&self, node: NodeView<'_>) -> bool {
+        let Geometry { y, x, channels, output_channels } = self.geometry.laid_flat();
+        let is_float = node.input(0).data_type() == DataType::F32 && self.weights.tensor.data_type().is_float();
+        let slides = (2..=32).contains(&x.size) && x.stride == 1 && x.dilation == 1 && x.padding < x.size;
+        // Each input pixel gets a window, which is wasted where there is no result.
+        let pays = output_channels < 4 && y.size * channels >= 16 && 2 * x.output >= x.input;
+        let fits = node.output(0).elements() <= MOST_ELEMENTS / 64;
+        is_float && self.groups == 1 && slides && pays && fits
     }
 
     fn dense(node: NodeView<'a>, weights: Weights<'a>, asymmetric: bool) -> Self {
@@ -157,7 +181,8 @@ impl<'a> Method<'a> {
                 let weights =
                     staged_convolution(node, layer.padding.to_fixed(), layer.stride[0], layer.dilation[0], false)?;
                 let window = window(node, layer.stride, layer.dilation, layer.padding.to_fixed());
-                Ok(Self::Gemm(GemmLayer::convolution(node, weights, window)))
+                let layer = GemmLayer::convolution(node, weights, window);
+                Ok(if layer.is_narrow(node) { Self::NarrowConvolution(layer) } else { Self::Gemm(layer) })
             }
             Layer::Convolution3d(layer) => {
                 let [frames, padding @ ..] = layer.padding.to_fixed();
@@ -222,6 +247,7 @@ impl<'a> Method<'a> {
                 all_numeric(node)?;
                 Ok(Self::Pooling(layer))
             }
+            Layer::Pooling3d(layer) => Self::pooling_3d(node, layer),
             Layer::Resize(layer) if layer.method == ResizeMethod::NearestNeighbor => Ok(Self::Resize(layer)),
             Layer::Resize(layer) => {
                 same_encoding(node)?;
@@ -229,20 +255,26 @@ impl<'a> Method<'a> {
                 Ok(Self::Resize(layer))
             }
             Layer::ElementwiseBinary(layer) if is_plain_wide(node.input(0)) => {
-                let known = INTEGER_OPERATIONS.contains(&layer.operation) && layer.clamp == Clamp::NONE;
-                unless(!known, "of plain integers it takes only Add, Sub, Mul, Maximum and Minimum, with no clamp")?;
-                Ok(Self::Logic(Logic::Integers(layer.operation)))
+                unless(layer.operation == BinaryOperation::Power, "it has no kernel for powers of plain integers")?;
+                Ok(Self::Logic(Logic::Integers(layer.operation, layer.clamp)))
+            }
+            Layer::ElementwiseUnary(layer) if is_plain_wide(node.input(0)) => {
+                Ok(Self::Logic(Logic::Unary(layer.operation)))
+            }
+            Layer::Activation(layer) if is_plain_wide(node.input(0)) => {
+                let clamp = layer.as_clamp().ok_or("its only activation of plain integers is a clamp")?;
+                Ok(Self::Logic(Logic::Clamp(clamp)))
             }
             Layer::ElementwiseUnary(_) if input_type == Some(DataType::Bool) => Ok(Self::Logic(Logic::Not)),
             Layer::ElementwiseUnary(layer) if input_type == Some(DataType::Complex64) => {
                 Ok(Self::PartOfComplex(layer.operation))
             }
             Layer::Comparison(layer) => {
-                let suits = |info| is_plain_wide(info) || numeric(info).is_ok();
+                let suits = |info| is_plain_wide(info) || input_type == Some(DataType::Bool) || numeric(info).is_ok();
                 let alike = node.input(0).is_quantized() == node.input(1).is_quantized();
                 unless(
                     !(alike && node.input_infos().all(suits)),
-                    "it compares only float32, quantized numbers, int32 and int64",
+                    "it compares only float32, quantized numbers, int32, int64 and bools",
                 )?;
                 Ok(Self::Logic(Logic::Compare(layer.operation)))
             }
@@ -272,8 +304,8 @@ impl<'a> Method<'a> {
             Layer::Normalization(layer) => Self::local_response(node, layer),
             Layer::Reduce(layer) => Self::reduce(node, layer),
             Layer::ArgMinMax(layer) => {
-                let plain = matches!(input_type, Some(DataType::F32 | DataType::I8 | DataType::U8));
-                unless(!plain, "it searches only float32 and bytes")?;
+                let is_other_float = !is_castable(node.input(0)) || input_type == Some(DataType::F16);
+                unless(is_other_float, "it searches only float32 and integers")?;
                 Ok(Self::ArgMinMax(layer))
             }
             Layer::CumulativeSum(layer) => {
@@ -287,13 +319,41 @@ impl<'a> Method<'a> {
                 Ok(Self::Fourier(width))
             }
             Layer::DynamicUpdateSlice(_) => {
-                unless(node.input(2).data_type().size() < 4, "its indices are shorter than 32 bits")?;
+                wide_indices(node.input(2))?;
                 Ok(Self::UpdateSlice)
             }
             Layer::Gather(layer) => {
-                unless(layer.batch_dims > 0, "it has no kernel for a gather with batch dimensions")?;
-                unless(node.input(1).data_type().size() < 4, "its indices are shorter than 32 bits")?;
-                Ok(Self::Gather { axis: layer.axis })
+                wide_indices(node.input(1))?;
+                Ok(Self::Gather(layer))
+            }
+            Layer::GatherNd(_) => {
+                wide_indices(node.input(1))?;
+                Ok(Self::GatherNd)
+            }
+            Layer::ScatterNd(layer) => Self::scatter_nd(node, layer.function),
+            Layer::OneHot(layer) => Ok(Self::OneHot { axis: layer.axis }),
+            Layer::NonZero(_) => {
+                let is_plain = is_castable(node.input(0)) && node.input(0).quantization().is_none();
+                unless(!is_plain, "it searches neither quantized numbers nor float64")?;
+                Ok(Self::NonZero)
+            }
+            Layer::TopK(_) => {
+                use DataType::{F32, I8, I16, I32, U8};
+                let fits_key = matches!(input_type, Some(F32 | I8 | U8 | I16 | I32));
+                unless(!fits_key, "it sorts only float32 and integers of up to 32 bits")?;
+                Ok(Self::TopK)
+            }
+            Layer::NonMaxSuppression(_) => {
+                let is_hard = node.inputs.len() < 5 || node.constant(4).is_some_and(|sigma| sigma.to_f32()[0] <= 0.0);
+                unless(!is_hard, "it has no kernel for soft suppression")?;
+                unless(node.output(0).elements() >= MOST_ELEMENTS / 2, "it keeps too many boxes")?;
+                Ok(Self::Suppression)
+            }
+            Layer::RoiAlign(layer) => {
+                let is_f32 = (0..2).all(|input| node.input(input).data_type() == DataType::F32);
+                unless(!is_f32, "it pools only regions of float32")?;
+                wide_indices(node.input(2))?;
+                Ok(Self::RoiAlign(layer))
             }
             Layer::Pad(layer) => {
                 no_complex_padding()?;
@@ -318,10 +378,14 @@ impl<'a> Method<'a> {
 
     /// Whether its constant operands are packed, and not read again.
     pub fn packs_weights(&self) -> bool {
-        use Method::{BlockDense, Convolution3d, Depthwise, FloatLstm, Gemm, IntegerLstm, TransposedConvolution};
+        use Method::{
+            BlockDense, Convolution3d, Depthwise, FloatLstm, Gemm, IntegerLstm, NarrowConvolution,
+            TransposedConvolution,
+        };
         matches!(
             self,
             Gemm(_)
+                | NarrowConvolution(_)
                 | BlockDense(..)
                 | Convolution3d(..)
                 | Depthwise(..)
@@ -371,14 +435,33 @@ impl<'a> Method<'a> {
         Ok(Self::IntegerLstm(layer))
     }
 
+    fn pooling_3d(node: NodeView<'a>, layer: &'a Pooling3d) -> Result<Self, String> {
+        const MOST_TERMS: usize = 1 << 12;
+        let is_plain = node.input(0).data_type() == DataType::F32 && layer.algorithm != PoolingAlgorithm::L2;
+        unless(!is_plain, "of volumes it takes only maxima and means of float32")?;
+        let hollow = (0..3).any(|axis| layer.padding[axis].iter().any(|padding| padding.get() >= layer.size[axis]));
+        unless(hollow, "a window may hold only padding")?;
+        let terms = layer.size[0].max(layer.size[1].saturating_mul(layer.size[2]));
+        unless(layer.algorithm != PoolingAlgorithm::Max && terms > MOST_TERMS, TOO_MANY_TERMS)?;
+        Ok(Self::Pooling3d(layer))
+    }
+
+    fn scatter_nd(node: NodeView<'a>, function: ScatterNdFunction) -> Result<Self, String> {
+        wide_indices(node.input(0))?;
+        let result = node.output(0);
+        let alike = node.input_infos().skip(1).all(|info| info.encoding() == result.encoding());
+        unless(!alike, "its operands and its result are quantized differently")?;
+        let computes = result.data_type() == DataType::F32 || is_plain_wide(result);
+        unless(function != ScatterNdFunction::Update && !computes, "it combines only float32, int32 and int64")?;
+        Ok(Self::ScatterNd(function))
+    }
+
     fn cast(node: NodeView<'a>) -> Result<Self, String> {
-        use DataType::{Bool, Complex64, F16, F32, F64, I8, I16, I32, I64, U8};
+        use DataType::{F32, F64, I32, I64};
         match (node.input(0).data_type(), node.output(0).data_type()) {
             (from, to) if from == to => Ok(Self::Cast),
-            (F64, F32 | I32 | I64) | (F32 | I32 | I64, F64) | (I32, I8 | U8 | I16) | (Bool | F16 | F32, U8) => {
-                Ok(Self::Cast)
-            }
-            (from, Bool | F16 | F32 | I32 | I64) if from != F64 && from != Complex64 => Ok(Self::Cast),
+            (F64, F32 | I32 | I64) | (F32 | I32 | I64, F64) => Ok(Self::Cast),
+            _ if is_castable(node.input(0)) && is_castable(node.output(0)) => Ok(Self::Cast),
             (from, to) => Err(format!("it has no kernel for a cast from {from} to {to}")),
         }
     }
@@ -402,15 +485,18 @@ impl<'a> Method<'a> {
     fn reduce(node: NodeView<'a>, layer: &'a Reduce) -> Result<Self, String> {
         let reducer = match layer.operation {
             ReduceOperation::Sum | ReduceOperation::Mean => Reducer::Sum,
-            ReduceOperation::Max => Reducer::Max,
-            ReduceOperation::Min => Reducer::Min,
+            ReduceOperation::Max | ReduceOperation::Any => Reducer::Max,
+            ReduceOperation::Min | ReduceOperation::All => Reducer::Min,
             ReduceOperation::Prod if node.input(0).data_type() == DataType::F32 => Reducer::Product,
             _ => return Err("it has no kernel for this reduction".into()),
         };
         if matches!(reducer, Reducer::Max | Reducer::Min) {
             same_encoding(node)?;
         }
-        all_numeric(node)?;
+        let is_logical = node.input(0).data_type() == DataType::Bool && reducer != Reducer::Sum;
+        if !is_logical && !is_plain_wide(node.input(0)) {
+            all_numeric(node)?;
+        }
         Ok(Self::Reduce { layer, reducer })
     }
 }

@@ -6,15 +6,19 @@
 
 mod algorithm;
 mod builder;
+mod cast;
 mod conditions;
 mod conversion;
 mod convolution;
+mod detection;
 mod dynamic;
 mod elementwise;
+mod expressions;
 mod footprint;
 mod fusion;
 mod gemm;
 mod halves;
+mod indexing;
 mod logic;
 mod matrix;
 mod method;
@@ -55,6 +59,7 @@ fn lower_layer(
 ) -> Result<SmallVec<[Operand; 1]>, Error> {
     Ok(smallvec![match *method {
         Method::Gemm(ref layer) => builder.gemm(node, layer, choices.algorithm(node, layer), fusion)?,
+        Method::NarrowConvolution(ref layer) => builder.narrow_convolution(node, layer)?,
         Method::Convolution3d(layer, weights) => builder.convolution_3d(node, layer, weights)?,
         Method::Depthwise(window, weights) => builder.depthwise(node, window, weights)?,
         Method::TransposedConvolution(layer, weights) => builder.transposed_convolution(node, layer, weights)?,
@@ -67,6 +72,7 @@ fn lower_layer(
         Method::FloatLstm(layer) => return builder.float_lstm(node, layer).map(Into::into),
         Method::IntegerLstm(layer) => return builder.integer_lstm(node, layer).map(Into::into),
         Method::Pooling(layer) => builder.pooling(node, layer)?,
+        Method::Pooling3d(layer) => builder.pooling_3d(node, layer),
         Method::Resize(layer) => builder.resize(node, layer),
         Method::Normalize { axis, function } => builder.normalize(node, axis, function),
         Method::Reduce { layer, reducer } => builder.reduce(node, layer, reducer),
@@ -75,11 +81,20 @@ fn lower_layer(
         Method::Fourier(length) => builder.fourier(node, length),
         Method::PartOfComplex(operation) => builder.part_of_complex(node, operation),
         Method::Logic(logic) => builder.logic(node, logic),
-        Method::Cast => tables.lower(builder, node, fusion).unwrap_or_else(|| builder.cast(node)),
+        Method::Cast => tables
+            .lower(builder, node, fusion)
+            .unwrap_or_else(|| builder.cast_value(node.inputs[0], node.output(0).data_type())),
         Method::Elementwise => tables.lower(builder, node, fusion).unwrap_or_else(|| builder.elementwise(node, fusion)),
         Method::Pad(layer) => builder.pad_layer(node, layer)?,
         Method::Join { axis, requantize } => builder.join(node, axis, requantize),
-        Method::Gather { axis } => builder.gather(node, axis),
+        Method::Gather(layer) => builder.gather(node, layer),
+        Method::GatherNd => builder.gather_nd(node),
+        Method::ScatterNd(function) => builder.scatter_nd(node, function)?,
+        Method::OneHot { axis } => builder.one_hot(node, axis),
+        Method::NonZero => builder.non_zero(node),
+        Method::TopK => return Ok(SmallVec::from_slice(&builder.top_k(node))),
+        Method::Suppression => return Ok(SmallVec::from_slice(&builder.suppression(node))),
+        Method::RoiAlign(layer) => builder.roi_align(node, layer),
         Method::UpdateSlice => builder.update_slice(node),
         Method::Rearrange => return (0..node.outputs.len()).map(|result| builder.rearranged(node, result)).collect(),
     }])

@@ -7,7 +7,7 @@ use ulna_core::{DataType, Error, NodeView, Tensor, TensorInfo, ToFixed, f16};
 
 use super::builder::Builder;
 use crate::lowered::Operand;
-use crate::operations::movement::{Gather, Join, Piece, UpdateSlice};
+use crate::operations::movement::{GatherProgressions, Join, Piece, Progression, UpdateSlice};
 
 /// One element as the engine stores it: the constant if there is one, or else `value`.
 pub fn filler(info: &TensorInfo, constant: Option<&Tensor>, value: f32) -> Result<Vec<u8>, Error> {
@@ -52,26 +52,40 @@ impl Builder<'_> {
         (input, dims)
     }
 
-    /// Along one axis after the other, joins the input with reversed slices of its own ends.
+    /// Pads one axis after the other with its own ends, reversed.
     fn mirror(&mut self, node: NodeView<'_>, layer: &Pad) -> Operand {
         let mut input = self.held(node.inputs[0]);
         let skipped = usize::from(layer.mode == PaddingMode::Reflect);
         let mut inner = 1;
         for (&dim, &[before, after]) in node.input(0).shape().iter().zip(&layer.padding.to_fixed()).rev() {
-            let rows = input.len() / (dim * inner);
-            let mut parts = vec![input];
-            for (place, count, end) in [(1, after, dim - skipped), (0, before, before + skipped)] {
-                if count > 0 {
-                    let margin = Rearrangement::sliced(&[rows, dim, inner], [(0, 1, rows), (end - 1, -1, count)]);
-                    parts.insert(place, self.rearrange(input, margin.start, &margin.axes));
-                }
+            let mut progressions = vec![Progression { start: 0, step: 1, count: dim }];
+            if before > 0 {
+                progressions.insert(0, Progression { start: before + skipped - 1, step: -1, count: before });
             }
-            if parts.len() > 1 {
-                input = self.join_rows(&parts, rows);
+            if after > 0 {
+                progressions.push(Progression { start: dim - skipped - 1, step: -1, count: after });
             }
+            input = self.gather_progressions(input, [dim, inner], progressions);
             inner *= before + dim + after;
         }
         input
+    }
+
+    /// Takes slices along the middle axis of `[outer, length, inner]`.
+    pub fn gather_progressions(
+        &mut self,
+        input: Operand,
+        [length, inner]: [usize; 2],
+        progressions: Vec<Progression>,
+    ) -> Operand {
+        let outer = input.len() / (length * inner);
+        if let [Progression { start, step, count }] = progressions[..] {
+            let axes = [(outer, (length * inner) as isize), (count, step * inner as isize), (inner, 1)];
+            return self.rearrange(input, start * inner, &axes);
+        }
+        let operation = GatherProgressions { element_size: input.element_type().size(), length, inner, progressions };
+        let len = outer * operation.row();
+        self.emit_as(input.element_type(), operation, &[input], len)
     }
 
     /// Puts the rows of operands side by side.
@@ -118,28 +132,6 @@ impl Builder<'_> {
             })
             .collect();
         self.join_rows(&inputs, rows)
-    }
-
-    pub fn gather(&mut self, node: NodeView<'_>, axis: i32) -> Operand {
-        let input = self.stored(node.inputs[0]);
-        self.pick(input, node.output(0).elements(), |builder, input| builder.gather_from(input, node, axis))
-    }
-
-    fn gather_from(&mut self, input: Operand, node: NodeView<'_>, axis: i32) -> Operand {
-        let indices = self.stored(node.inputs[1]);
-        let shape = node.input(0).shape();
-        let table = shape.around(shape.axis(axis).expect("the graph has checked the axis"));
-        if indices.len() == 1
-            && let Some(constant) = node.constant(1)
-            && let Ok(index) = usize::try_from(constant.to_i64()[0])
-            && index < table[1]
-        {
-            let row = Rearrangement::sliced(&table, [(0, 1, table[0]), (index, 1, 1)]);
-            return self.rearrange(input, row.start, &row.axes);
-        }
-        let element_size = input.element_type().size();
-        let operation = Gather { element_size, table, indices: indices.len(), layer: node.to_string() };
-        self.emit_as(input.element_type(), operation, &[input, indices], node.output(0).elements())
     }
 
     pub fn update_slice(&mut self, node: NodeView<'_>) -> Operand {

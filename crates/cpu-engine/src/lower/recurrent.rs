@@ -11,7 +11,7 @@ use crate::lowered::Operand;
 use crate::memory::Vector;
 use crate::operations::fake_quantization::fake_quantize_rows;
 use crate::operations::integer_lstm::{GateWeights, IntegerLstm, padded};
-use crate::operations::lstm::{Gate, Gemv, Recurrence};
+use crate::operations::lstm::{Dense, Gate, Recurrence, sequences_together};
 use crate::quantization::is_8_bit;
 use crate::weights::{Matrix, Order, Weights};
 
@@ -46,13 +46,14 @@ impl Builder<'_> {
         let packed = self.cache.gemm(kernels, stacked(&direct, cells), Precision::F32)?;
         let from_inputs = self.plain_gemm(input, packed);
 
-        let mut gemv = |weights: &[Weights<'_>], bias| {
+        let together = sequences_together(batch, cells, outputs);
+        let mut dense = |weights: &[Weights<'_>], bias| {
             let weights = self.cache.gemm(kernels, stacked(weights, weights[0].rows), Precision::F32)?;
-            Ok::<_, Error>(Gemv { weights, biases: self.optional_vector(node, bias)? })
+            Ok::<_, Error>(Dense::new(weights, self.optional_vector(node, bias)?, together))
         };
-        let recurrent = gemv(&matrices(node, gates.iter().map(|gate| gate.recurrent_weights)), None)?;
+        let recurrent = dense(&matrices(node, gates.iter().map(|gate| gate.recurrent_weights)), None)?;
         let projection =
-            named.projection.map(|weights| gemv(&matrices(node, [weights]), named.projection_bias)).transpose()?;
+            named.projection.map(|weights| dense(&matrices(node, [weights]), named.projection_bias)).transpose()?;
         let gates = gates.iter().map(|gate| {
             Ok(Gate {
                 bias: self.cache.columns(constant(node, gate.bias).to_f32())?,

@@ -1,8 +1,8 @@
 //! Layers that combine neighbours or whole axes: pooling, resizing, normalizations and reductions.
 
 use ulna_core::layers::{
-    ArgMinMax, ArgMinMaxFunction, CumulativeSum, PaddingMethod, Pooling2d, PoolingAlgorithm, Reduce, ReduceOperation,
-    Resize, ResizeMethod, UnaryOperation,
+    ArgMinMax, ArgMinMaxFunction, CumulativeSum, PaddingMethod, Pooling2d, Pooling3d, PoolingAlgorithm, Reduce,
+    ReduceOperation, Resize, ResizeMethod, UnaryOperation,
 };
 use ulna_core::semantics::Rearrangement;
 use ulna_core::{DataType, Error, NodeView, QuantParams, Shape, TensorInfo, ToFixed, f16};
@@ -16,7 +16,7 @@ use crate::kernels::pooling::LEAST_BYTES;
 use crate::kernels::reduction::Reducer;
 use crate::lowered::Operand;
 use crate::operations::elementwise::Map;
-use crate::operations::geometry::{Geometry, Window};
+use crate::operations::geometry::{Axis, Geometry, Window};
 use crate::operations::narrow_pooling::NarrowPooling;
 use crate::operations::pooling::Pooling;
 use crate::operations::reduction;
@@ -85,18 +85,56 @@ impl Builder<'_> {
             self.round_stored(means, node)
         } else {
             let floats = self.stored_as_floats(input, node);
-            let pooled = if geometry.channels < kernels.lanes() {
-                let reducer = if max { Reducer::Max } else { Reducer::Sum };
-                self.emit::<f32>(NarrowPooling::of_floats(kernels, reducer, geometry), &[floats], len)
-            } else {
-                self.emit::<f32>(Pooling::of_floats(kernels.floats(), max, geometry), &[floats], len)
-            };
+            let pooled = self.pool_floats(floats, max, geometry);
             self.round_stored(pooled, node)
         };
         if is_l2 {
             pooled = self.map(Function::Unary(UnaryOperation::Sqrt), pooled);
         }
         Ok(self.clamp(pooled, node.output(0), layer.clamp))
+    }
+
+    /// The maximum of each window, or else its mean, in which padding does not count.
+    fn pool_floats(&mut self, floats: Operand, max: bool, geometry: Geometry) -> Operand {
+        let images = floats.len() / (geometry.y.input * geometry.input_row());
+        let (kernels, len) = (self.kernels, geometry.result_at(images, 0));
+        if geometry.channels < kernels.lanes() {
+            let reducer = if max { Reducer::Max } else { Reducer::Sum };
+            return self.emit::<f32>(NarrowPooling::of_floats(kernels, reducer, geometry), &[floats], len);
+        }
+        // Large windows that overlap are pooled along the rows first, and then down the columns.
+        let Geometry { y, x, .. } = geometry;
+        let (height, width) = (y.size.min(y.input) as f32, x.size.min(x.input) as f32);
+        let rows_per_result = y.input as f32 / y.output as f32;
+        if 2.0 * (rows_per_result * width + height) < height * width {
+            let rows = self.pool_floats(floats, max, Geometry { y: Axis::pointwise(y.input), ..geometry });
+            return self.pool_floats(rows, max, Geometry { x: Axis::pointwise(x.output), ..geometry });
+        }
+        self.emit::<f32>(Pooling::of_floats(kernels.floats(), max, geometry), &[floats], len)
+    }
+
+    /// Pools each frame, and then along the frames.
+    pub fn pooling_3d(&mut self, node: NodeView<'_>, layer: &Pooling3d) -> Operand {
+        let (mut floats, mut dims) = (self.stored(node.inputs[0]), node.input(0).shape().to_vec());
+        let (max, mut padding) = (layer.algorithm == PoolingAlgorithm::Max, layer.padding.to_fixed());
+        if !max && layer.padding_method == PaddingMethod::IgnoreValue {
+            let [frames, rows, columns] = std::mem::take(&mut padding);
+            (floats, dims) = self.pad(floats, &dims, &[[0; 2], frames, rows, columns, [0; 2]], &0f32.to_ne_bytes());
+        }
+        let result = node.output(0).shape();
+        let [time, y, x] = [0, 1, 2].map(|axis| Axis {
+            input: dims[axis + 1],
+            output: result[axis + 1],
+            size: layer.size[axis],
+            stride: layer.stride[axis],
+            dilation: 1,
+            padding: padding[axis][0],
+        });
+        let frames = self.pool_floats(floats, max, Geometry { y, x, channels: dims[4], output_channels: dims[4] });
+        let frame = y.output * x.output * dims[4];
+        let along = Geometry { y: time, x: Axis::pointwise(1), channels: frame, output_channels: frame };
+        let pooled = self.pool_floats(frames, max, along);
+        self.clamp(pooled, node.output(0), layer.clamp)
     }
 
     /// The kernels in `f16`, if an image is held in that and its pixels fill a vector.
@@ -162,16 +200,47 @@ impl Builder<'_> {
         let input = self.rearrange(stored, 0, &Rearrangement::reordered(&info.shape(), order).axes);
 
         let shape = [input.len() / len, info.shape()[end..].iter().product()];
+        if info.data_type() != DataType::F32 && !info.is_quantized() {
+            return self.reduce_integers(input, info.data_type(), shape, (layer.operation, reducer));
+        }
         let params = signed_params(info);
         let floats = if reducer == Reducer::Sum {
             self.sum(input, shape, params, if layer.operation == ReduceOperation::Mean { shape[0] } else { 1 })
         } else if is_8_bit(info) && (shape[1] == 1 || shape[1] >= LEAST_BYTES) {
-            return self.emit::<i8>(reduction::of_bytes(kernels, shape, reducer), &[input], len);
+            return self.emit::<i8>(
+                reduction::of_integers(kernels, Kernels::combine_i8, shape, reducer),
+                &[input],
+                len,
+            );
         } else {
             let floats = self.dequantize(input, params);
             self.emit::<f32>(reduction::of_floats(kernels, shape, reducer), &[floats], len)
         };
         self.quantize(floats, node.output(0))
+    }
+
+    /// Plain integers or bools, along the middle axis of `[outer, length, inner]`.
+    fn reduce_integers(
+        &mut self,
+        input: Operand,
+        data_type: DataType,
+        shape @ [length, _]: [usize; 2],
+        (operation, reducer): (ReduceOperation, Reducer),
+    ) -> Operand {
+        let (kernels, len, is_mean) = (self.kernels, input.len() / length, operation == ReduceOperation::Mean);
+        if data_type != DataType::I64 && !is_mean {
+            let input = self.cast(input, data_type, DataType::I32);
+            let operation = reduction::of_integers(kernels, Kernels::combine_i32, shape, reducer);
+            let totals = self.emit::<i32>(operation, &[input], len);
+            return self.cast(totals, DataType::I32, data_type);
+        }
+        let input = self.cast(input, data_type, DataType::I64);
+        let operation = reduction::of_integers(kernels, Kernels::combine_i64, shape, reducer);
+        let mut totals = self.emit::<i64>(operation, &[input], len);
+        if is_mean {
+            totals = self.convert_each("mean i64", totals, move |sum: i64| sum / length as i64);
+        }
+        self.cast(totals, DataType::I64, data_type)
     }
 
     /// The dequantized sums along the middle axis of `[outer, length, inner]`, over a divisor.
@@ -210,15 +279,26 @@ impl Builder<'_> {
         let shape = node.input(0).shape();
         let len = node.output(0).elements();
         let [_, length, inner] = shape.around(shape.axis(layer.axis).expect("the graph has checked the axis"));
-        let bytes = is_8_bit(node.input(0));
         let greatest = layer.function == ArgMinMaxFunction::Max;
-        let kernels = self.kernels;
-        let positions = match (greatest && inner == 1 && length >= kernels.lanes(), bytes) {
-            (true, true) => self.emit::<i32>(reduction::arg_max(kernels, Kernels::arg_max_i8, length), &[input], len),
-            (true, false) => self.emit::<i32>(reduction::arg_max(kernels, Kernels::arg_max_f32, length), &[input], len),
-            (false, true) => self.emit::<i32>(reduction::position::<i8>([length, inner], greatest), &[input], len),
-            (false, false) => self.emit::<i32>(reduction::position::<f32>([length, inner], greatest), &[input], len),
+        let (kernels, shape) = (self.kernels, [length, inner]);
+        let in_rows = greatest && inner == 1 && length >= kernels.lanes();
+        let positions = match input.element_type() {
+            ElementType::I8 if in_rows => {
+                self.emit::<i32>(reduction::arg_max(kernels, Kernels::arg_max_i8, length), &[input], len)
+            }
+            ElementType::F32 if in_rows => {
+                self.emit::<i32>(reduction::arg_max(kernels, Kernels::arg_max_f32, length), &[input], len)
+            }
+            ElementType::F32 if inner >= kernels.lanes() => {
+                self.emit::<i32>(reduction::position_in_columns(kernels, shape, greatest), &[input], len)
+            }
+            ElementType::I8 => self.emit::<i32>(reduction::position::<i8>(shape, greatest), &[input], len),
+            ElementType::F32 => self.emit::<i32>(reduction::position::<f32>(shape, greatest), &[input], len),
+            _ => {
+                let wide = self.cast_value(node.inputs[0], DataType::I64);
+                self.emit::<i32>(reduction::position::<i64>(shape, greatest), &[wide], len)
+            }
         };
-        if node.output(0).data_type() == DataType::I32 { positions } else { self.widen_to_i64(positions) }
+        self.cast(positions, DataType::I32, node.output(0).data_type())
     }
 }

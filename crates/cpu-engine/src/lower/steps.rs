@@ -103,8 +103,8 @@ impl Lowering {
             footprint::hold_tables(node, &method, builder.cache, &options.budget)?;
             let first_op = builder.op_count();
             lower_step(&mut builder, &mut tables, self.choices, node, &method, step.fusion.clone())?;
-            // Later layers build on a table, so it is made again.
-            if may_reuse && !tables.has(step.fusion.result) {
+            // Later layers build on a table or an expression, so those are made again.
+            if may_reuse && !tables.has(step.fusion.result) && !builder.expressions.is_open(step.fusion.result) {
                 step.reusable = Reusable::of(&mut builder, first_op, node, &method, &step.fusion);
                 recent.note(&mut builder, first_op, node);
             }

@@ -1,7 +1,8 @@
 //! Element-wise functions of operands that broadcast.
 //!
 //! The kernels know only slices of equal length. An operand that is stretched is written out for one chunk of results
-//! at a time, and not again while it repeats: a vector of channels is written out once.
+//! at a time, and not again while it repeats: a vector of channels is written out once. Only an
+//! expression also takes a single value for a long row.
 
 use std::ops::Range;
 
@@ -12,12 +13,12 @@ use ulna_core::{BackendError, Shape};
 use super::{Operation, Properties, Role};
 use crate::Kernels;
 use crate::element::{ElementType, Scalar};
-use crate::kernels::movement::copy_pieces;
+use crate::kernels::expression::{MOST_OPERANDS, Term};
+use crate::kernels::movement::copy_evenly;
 use crate::task::{Scratch, Task};
 
 /// The results for which stretched operands are written out at one time: a small share of the first-level cache.
 const CHUNK: usize = 1024;
-const MOST_OPERANDS: usize = 3;
 
 /// Computes the bytes of some results from the bytes of as many elements of each operand.
 type ByteFunction = Box<dyn Fn([&[u8]; MOST_OPERANDS], &mut [u8]) + Send + Sync>;
@@ -28,6 +29,8 @@ pub struct SliceFunction {
     inputs: SmallVec<[ElementType; MOST_OPERANDS]>,
     pub output: ElementType,
     run: ByteFunction,
+    /// Whether an operand may be one element that stands for all.
+    takes_single_values: bool,
 }
 
 impl SliceFunction {
@@ -37,14 +40,35 @@ impl SliceFunction {
         function: impl Fn(&[I], &[I], &mut [O]) + Send + Sync + 'static,
     ) -> Self {
         let run: ByteFunction =
-            Box::new(move |[a, b, _], output| function(cast_slice(a), cast_slice(b), cast_slice_mut(output)));
-        Self { name, inputs: smallvec![I::TYPE; 2], output: O::TYPE, run }
+            Box::new(move |[a, b, ..], output| function(cast_slice(a), cast_slice(b), cast_slice_mut(output)));
+        Self { name, inputs: smallvec![I::TYPE; 2], output: O::TYPE, run, takes_single_values: false }
     }
 
     /// Chooses between its second and third operand by the first.
     pub fn select(kernels: &'static dyn Kernels, output: ElementType) -> Self {
-        let run: ByteFunction = Box::new(move |operands, output| kernels.select(operands, output));
-        Self { name: "selection", inputs: smallvec![ElementType::U8, output, output], output, run }
+        let run: ByteFunction = Box::new(move |[a, b, c, ..], output| kernels.select([a, b, c], output));
+        Self {
+            name: "selection",
+            inputs: smallvec![ElementType::U8, output, output],
+            output,
+            run,
+            takes_single_values: false,
+        }
+    }
+
+    /// Applies terms to the first of `count` operands of `f32`.
+    pub fn expression(kernels: &'static dyn Kernels, terms: Vec<Term>, count: usize) -> Self {
+        let run: ByteFunction = Box::new(move |bytes, output| {
+            let operands = std::array::from_fn(|operand| cast_slice(bytes[operand.min(count - 1)]));
+            kernels.expression(&terms, operands, cast_slice_mut(output));
+        });
+        Self {
+            name: "expression",
+            inputs: smallvec![ElementType::F32; count],
+            output: ElementType::F32,
+            run,
+            takes_single_values: true,
+        }
     }
 }
 
@@ -112,10 +136,24 @@ impl Broadcast {
         position
     }
 
+    /// Whether rows are computed one at a time, since an operand is constant along each and need not be written out.
+    fn passes_single_values(&self) -> bool {
+        const LEAST_ROW: usize = 256;
+        let Axis { size, strides } = &self.axes[0];
+        self.function.takes_single_values && *size >= LEAST_ROW && strides[..self.inputs.len()].contains(&0)
+    }
+
+    /// Whether it passes such values, and there are several rows.
+    pub fn has_value_per_row(&self) -> bool {
+        self.passes_single_values() && self.axes[1].size > 1
+    }
+
     /// The rows, and their length, of the chunk that begins at the first of some results.
     fn chunk(&self, results: Range<usize>) -> [usize; 2] {
         let (inner, outer) = (self.axes[0].size, self.axes[1].size);
-        if inner > CHUNK {
+        if self.passes_single_values() {
+            [1, (inner - results.start % inner).min(results.len())]
+        } else if inner > CHUNK {
             [1, (inner - results.start % inner).min(results.len()).min(2 * CHUNK)]
         } else {
             [CHUNK.div_ceil(inner).min(outer - results.start / inner % outer).min(results.len() / inner), inner]
@@ -144,7 +182,7 @@ impl Input {
         }
         let (stride, bytes) = (across * self.element_size, length * self.element_size);
         match self.element_size {
-            _ if along == 1 => copy_pieces(values, (0..rows).map(|row| row * stride), bytes, copy, bytes),
+            _ if along == 1 => copy_evenly(values, 0, (rows, stride as isize), bytes, copy, bytes),
             1 => fill::<u8>(values, across, length, copy),
             2 => fill::<u16>(values, across, length, copy),
             4 if length >= kernels.lanes() => {
@@ -197,6 +235,10 @@ impl Operation for Broadcast {
                 let [along, across] = [0, 1].map(|axis| self.axes[axis].strides[operand]);
                 if input.whole || along == 1 && (rows == 1 || across == length) {
                     operands[operand] = read(count);
+                    continue;
+                }
+                if self.passes_single_values() {
+                    operands[operand] = read(1);
                     continue;
                 }
                 let copy = &mut buffer[..count * input.element_size];

@@ -6,8 +6,8 @@ use std::ops::Range;
 use ulna_core::BackendError;
 
 use super::{Operation, Properties, Role};
-use crate::Scalar;
 use crate::task::Task;
+use crate::{ElementType, Kernels, Scalar};
 
 /// Applies a function of slices to rows of `lengths[0]` inputs, which give `lengths[1]` results each.
 pub struct Map<I, O, F> {
@@ -55,6 +55,60 @@ impl<I: Scalar, O: Scalar, F: Fn(&[I], &mut [O]) + Send + Sync> Operation for Ma
             task.input(0, super::same_rows(task.range.clone(), self.lengths[1], self.lengths[0])),
             task.target.into_slice(),
         );
+        Ok(())
+    }
+}
+
+/// One of the [casts](crate::kernels::cast::cast) that have a vector loop.
+pub struct Cast {
+    pub kernels: &'static dyn Kernels,
+    pub to: ElementType,
+}
+
+impl Operation for Cast {
+    fn name(&self) -> String {
+        "cast".into()
+    }
+
+    fn properties(&self) -> Properties {
+        Properties::new(Role::Conversion, 1, 0.2)
+    }
+
+    fn needs(&self, _: usize, results: Range<usize>) -> Option<Range<usize>> {
+        Some(results)
+    }
+
+    fn run(&self, task: Task<'_>) -> Result<(), BackendError> {
+        self.kernels.cast((task.inputs)(0).elements(task.range), self.to, task.target.into_bytes());
+        Ok(())
+    }
+}
+
+/// Passes on divisors of `i64`, or fails if one is zero.
+pub struct CheckDivisors {
+    /// The layer's name in messages.
+    pub layer: String,
+}
+
+impl Operation for CheckDivisors {
+    fn name(&self) -> String {
+        "check of divisors".into()
+    }
+
+    fn properties(&self) -> Properties {
+        Properties { fallible: true, ..Properties::new(Role::Conversion, 1, 1.0) }
+    }
+
+    fn needs(&self, _: usize, results: Range<usize>) -> Option<Range<usize>> {
+        Some(results)
+    }
+
+    fn run(&self, task: Task<'_>) -> Result<(), BackendError> {
+        let divisors = task.input::<i64>(0, task.range.clone());
+        if divisors.contains(&0) {
+            return Err(BackendError::new(format!("{}: an integer is divided by zero", self.layer)));
+        }
+        task.target.into_slice().copy_from_slice(divisors);
         Ok(())
     }
 }

@@ -8,28 +8,43 @@ use ulna_core::layers::{self, Activation, ActivationFunction, Clamp};
 use super::fake_quantization::fake_quantize;
 use super::{Operation, Properties, Role};
 use crate::Kernels;
-use crate::element::Elements;
-use crate::gemm::{self, Epilogue, Lhs, gemm};
+use crate::element::{ElementType, Elements};
+use crate::gemm::{self, Epilogue, Lhs, Offsets, gemm};
 use crate::kernels::elementwise::Function;
 use crate::memory::Vector;
 use crate::task::{Scratch, Target, Task};
 use crate::weights::PackedMatrices;
 
-/// Float weights that multiply one vector at a time.
-pub struct Gemv {
-    pub weights: Arc<PackedMatrices>,
-    pub biases: Option<Vector<f32>>,
+/// Float weights that multiply a few vectors at a time.
+pub struct Dense {
+    weights: Arc<PackedMatrices>,
+    biases: Option<Vector<f32>>,
+    starts: Offsets,
 }
 
-impl Gemv {
-    fn multiply(&self, vector: &[f32], result: &mut [f32]) {
+impl Dense {
+    pub fn new(weights: Arc<PackedMatrices>, biases: Option<Vector<f32>>, most_rows: usize) -> Self {
+        let starts = Offsets::evenly(ElementType::F32, most_rows, weights.layout.shape().k);
+        Self { weights, biases, starts }
+    }
+
+    fn multiply(&self, rows: &[f32], results: &mut [f32]) {
         let epilogue = Epilogue::Float {
             biases: self.biases.as_deref().map(Elements::of),
             residual: None,
             activation: gemm::Activation::None,
         };
-        gemm(Lhs::vector(Elements::of(vector)), self.weights.get(0), epilogue, Target::of(result), 0);
+        let shape = self.weights.layout.shape();
+        let lhs = Lhs::rows(Elements::of(rows), &self.starts, rows.len() / shape.k);
+        gemm(lhs, self.weights.get(0), epilogue, Target::of(results), shape.n);
     }
+}
+
+/// How many sequences of a batch take each timestep together, so that the weights are read once for all of them.
+pub fn sequences_together(batch: usize, cells: usize, outputs: usize) -> usize {
+    const MOST_SEQUENCES: usize = 24;
+    const MOST_ELEMENTS: usize = 1 << 18;
+    batch.min(MOST_SEQUENCES).min(MOST_ELEMENTS.div_ceil(cells.max(outputs)))
 }
 
 pub struct Gate {
@@ -49,8 +64,8 @@ pub struct Recurrence {
     pub outputs: usize,
     /// Those that have weights: the last three, or all four.
     pub gates: Vec<Gate>,
-    pub recurrent: Gemv,
-    pub projection: Option<Gemv>,
+    pub recurrent: Dense,
+    pub projection: Option<Dense>,
     /// Whether the weights were 8-bit, so that what they multiply is rounded as LiteRT rounds it.
     pub dynamic_range: bool,
 }
@@ -60,12 +75,49 @@ impl Recurrence {
         self.batch * ((self.timesteps + 1) * self.outputs + self.cells)
     }
 
-    fn multiply(&self, matrix: &Gemv, vector: &[f32], spare: &mut [f32], result: &mut [f32]) {
+    fn multiply(&self, matrix: &Dense, rows: &[f32], spare: &mut [f32], results: &mut [f32]) {
         if !self.dynamic_range {
-            return matrix.multiply(vector, result);
+            return matrix.multiply(rows, results);
         }
-        fake_quantize(self.kernels, self.layer.asymmetric_inputs, vector, spare);
-        matrix.multiply(spare, result);
+        let length = matrix.weights.layout.shape().k;
+        for (row, rounded) in rows.chunks_exact(length).zip(spare.chunks_exact_mut(length)) {
+            fake_quantize(self.kernels, self.layer.asymmetric_inputs, row, rounded);
+        }
+        matrix.multiply(&spare[..rows.len()], results);
+    }
+
+    /// The floats of scratch memory: for the gates' sums, for two gates' values, for the hidden states, and spare ones.
+    fn scratch_lengths(&self) -> [usize; 5] {
+        let Self { batch, cells, outputs, .. } = *self;
+        let together = sequences_together(batch, cells, outputs);
+        [together * self.gates.len() * cells, cells, cells, together * cells, together * cells.max(outputs)]
+    }
+
+    /// Advances one sequence's cell state by the gates' sums, and gives its hidden state.
+    fn advance(&self, sums: &mut [f32], [keep, admit]: [&mut [f32]; 2], cell: &mut [f32], hidden: &mut [f32]) {
+        let sigmoid = Function::Activation(Activation::new(ActivationFunction::Sigmoid));
+        let squash = Function::Activation(self.layer.activation.clone());
+        let (forget, candidate) = (self.gates.len() - 3, &mut *hidden);
+        self.open(forget, &sigmoid, sums, cell, keep);
+        self.open(forget + 1, &squash, sums, cell, candidate);
+        if self.layer.coupled_gates {
+            admit.iter_mut().zip(&*keep).for_each(|(admit, keep)| *admit = 1.0 - keep);
+        } else {
+            self.open(0, &sigmoid, sums, cell, admit);
+        }
+        for (cell, ((keep, admit), candidate)) in cell.iter_mut().zip(keep.iter().zip(&*admit).zip(&*candidate)) {
+            *cell = keep * *cell + admit * candidate;
+        }
+        clip(cell, self.layer.cell_clip);
+        let emit = admit;
+        self.open(forget + 2, &sigmoid, sums, cell, emit);
+        self.kernels.map(&squash, cell, hidden);
+        hidden.iter_mut().zip(&*emit).for_each(|(hidden, emit)| *hidden *= emit);
+    }
+
+    /// A sequence's row at a timestep, in the input and in the result.
+    fn row(&self, sequence: usize, timestep: usize) -> usize {
+        if self.layer.time_major { timestep * self.batch + sequence } else { sequence * self.timesteps + timestep }
     }
 
     /// Turns a gate's pre-activations into its values.
@@ -99,7 +151,7 @@ impl Operation for Recurrence {
 
     fn properties(&self) -> Properties {
         Properties {
-            scratch_bytes: Scratch::bytes_for([16, 4, 4, 4, 4].map(|bytes| bytes * self.cells.max(self.outputs))),
+            scratch_bytes: Scratch::bytes_for(self.scratch_lengths().map(|length| size_of::<f32>() * length)),
             weight_bytes: self.recurrent.weights.bytes(),
             ..Properties::new(Role::FloatMultiplyAdds, self.result_len(), self.cells as f32)
         }
@@ -107,42 +159,26 @@ impl Operation for Recurrence {
 
     fn run(&self, mut task: Task<'_>) -> Result<(), BackendError> {
         let Self { batch, timesteps, cells, outputs, .. } = *self;
-        let (width, forget) = (self.gates.len() * cells, self.gates.len() - 3);
-        let sums = task.scratch.take::<f32>(width);
-        let [keep, admit, candidate] = [(); 3].map(|()| task.scratch.take::<f32>(cells));
-        let spare = task.scratch.take::<f32>(cells.max(outputs));
+        let (width, together) = (self.gates.len() * cells, sequences_together(batch, cells, outputs));
+        let [sums, keep, admit, hidden, spare] = self.scratch_lengths().map(|length| task.scratch.take::<f32>(length));
         let from_inputs = task.input::<f32>(0, 0..batch * timesteps * width);
         let states = [task.input(1, 0..batch * outputs), task.input(2, 0..batch * cells)];
         let (sequences, rest) = task.target.into_slice::<f32>().split_at_mut(batch * timesteps * outputs);
         let (all_outputs, all_cells) = rest.split_at_mut(batch * outputs);
         all_outputs.copy_from_slice(states[0]);
         all_cells.copy_from_slice(states[1]);
-        let sigmoid = Function::Activation(Activation::new(ActivationFunction::Sigmoid));
-        let squash = Function::Activation(self.layer.activation.clone());
-        for (sequence, (output, cell)) in
-            all_outputs.chunks_exact_mut(outputs).zip(all_cells.chunks_exact_mut(cells)).enumerate()
-        {
+        for first in (0..batch).step_by(together) {
+            let count = together.min(batch - first);
+            let output = &mut all_outputs[first * outputs..][..count * outputs];
+            let hidden = &mut hidden[..count * cells];
             for timestep in 0..timesteps {
-                let row =
-                    if self.layer.time_major { timestep * batch + sequence } else { sequence * timesteps + timestep };
                 self.multiply(&self.recurrent, output, spare, sums);
-                sums.iter_mut().zip(&from_inputs[row * width..]).for_each(|(sum, term)| *sum += term);
-                self.open(forget, &sigmoid, sums, cell, keep);
-                self.open(forget + 1, &squash, sums, cell, candidate);
-                if self.layer.coupled_gates {
-                    admit.iter_mut().zip(&*keep).for_each(|(admit, keep)| *admit = 1.0 - keep);
-                } else {
-                    self.open(0, &sigmoid, sums, cell, admit);
+                for at in 0..count {
+                    let sums = &mut sums[at * width..][..width];
+                    self.kernels.add_to(&from_inputs[self.row(first + at, timestep) * width..][..width], sums);
+                    let cell = &mut all_cells[(first + at) * cells..][..cells];
+                    self.advance(sums, [keep, admit], cell, &mut hidden[at * cells..][..cells]);
                 }
-                for (cell, ((keep, admit), candidate)) in cell.iter_mut().zip(keep.iter().zip(&*admit).zip(&*candidate))
-                {
-                    *cell = keep * *cell + admit * candidate;
-                }
-                clip(cell, self.layer.cell_clip);
-                let (emit, hidden) = (&mut *admit, &mut *candidate);
-                self.open(forget + 2, &sigmoid, sums, cell, emit);
-                self.kernels.map(&squash, cell, hidden);
-                hidden.iter_mut().zip(&*emit).for_each(|(hidden, emit)| *hidden *= emit);
                 match &self.projection {
                     Some(projection) => {
                         self.multiply(projection, hidden, spare, output);
@@ -150,7 +186,10 @@ impl Operation for Recurrence {
                     }
                     None => output.copy_from_slice(hidden),
                 }
-                sequences[row * outputs..][..outputs].copy_from_slice(output);
+                for at in 0..count {
+                    let row = self.row(first + at, timestep);
+                    sequences[row * outputs..][..outputs].copy_from_slice(&output[at * outputs..][..outputs]);
+                }
             }
         }
         Ok(())

@@ -7,7 +7,7 @@ use ulna_core::{BackendError, Shape};
 
 use super::{Operation, Properties, Role, same_rows};
 use crate::element::ElementType;
-use crate::kernels::movement::copy_pieces;
+use crate::kernels::movement::copy_evenly;
 use crate::task::Task;
 
 /// A stretch of each row of a [`Join`].
@@ -73,7 +73,7 @@ impl Operation for Join {
             let end = at + bytes;
             while at < end {
                 let bytes = from.len().min(end - at);
-                copy_pieces(from, (0..rows.len()).map(|row| row * stride), bytes, &mut output[at..], row_bytes);
+                copy_evenly(from, 0, (rows.len(), stride as isize), bytes, &mut output[at..], row_bytes);
                 at += bytes;
             }
         }
@@ -81,46 +81,74 @@ impl Operation for Join {
     }
 }
 
-/// Inputs: a table `[outer, length, inner]` and indices along its middle axis.
-pub struct Gather {
-    pub element_size: usize,
-    pub table: [usize; 3],
-    pub indices: usize,
-    /// The layer's name in messages.
-    pub layer: String,
+/// Indices that are evenly spaced.
+#[derive(Clone, Copy)]
+pub struct Progression {
+    pub start: usize,
+    pub step: isize,
+    pub count: usize,
 }
 
-impl Operation for Gather {
+/// A gather along the middle axis of `[outer, length, inner]` whose indices are a few progressions, as when an axis is
+/// padded with its own elements.
+pub struct GatherProgressions {
+    pub element_size: usize,
+    pub length: usize,
+    pub inner: usize,
+    pub progressions: Vec<Progression>,
+}
+
+impl GatherProgressions {
+    pub fn row(&self) -> usize {
+        self.inner * self.progressions.iter().map(|progression| progression.count).sum::<usize>()
+    }
+
+    fn copy_rows(&self, input: &[u8], output: &mut [u8]) {
+        let piece = self.inner * self.element_size;
+        let (from_row, to_row) = (self.length * piece, self.row() * self.element_size);
+        let rows = output.len() / to_row;
+        let (down, mut to) = ((rows, from_row as isize), 0);
+        for &Progression { start, step, count } in &self.progressions {
+            let (start, distance) = (start * piece, step * piece as isize);
+            if step == 1 {
+                copy_evenly(input, start, down, count * piece, &mut output[to..], to_row);
+            } else if count < rows {
+                for at in 0..count {
+                    let from = start.wrapping_add_signed(at as isize * distance);
+                    copy_evenly(input, from, down, piece, &mut output[to + at * piece..], to_row);
+                }
+            } else {
+                for row in 0..rows {
+                    let output = &mut output[row * to_row + to..];
+                    copy_evenly(input, row * from_row + start, (count, distance), piece, output, piece);
+                }
+            }
+            to += count * piece;
+        }
+    }
+}
+
+impl Operation for GatherProgressions {
     fn name(&self) -> String {
-        "gather".into()
+        "gather of ranges".into()
     }
 
     fn properties(&self) -> Properties {
-        Properties { fallible: true, ..Properties::new(Role::Movement, self.table[2], 0.2 * self.element_size as f32) }
+        Properties::new(Role::Movement, self.row(), 0.08 * self.element_size as f32)
+    }
+
+    fn needs(&self, _: usize, results: Range<usize>) -> Option<Range<usize>> {
+        Some(same_rows(results, self.row(), self.length * self.inner))
     }
 
     fn run(&self, task: Task<'_>) -> Result<(), BackendError> {
-        let [outer, length, inner] = self.table;
-        let bytes = inner * self.element_size;
-        let indices = (task.inputs)(1).elements(0..self.indices);
-        let table = (task.inputs)(0).bytes(0..outer * length * inner);
-        let (wide, narrow) = match indices.element_type() {
-            ElementType::I64 => (indices.values::<i64>(), &[][..]),
-            _ => (&[][..], indices.values::<i32>()),
-        };
-        let index = |at: usize| if wide.is_empty() { narrow[at].into() } else { wide[at] };
-        let (mut output, pieces) = (task.target.into_bytes(), same_rows(task.range, inner, 1));
-        for block in same_rows(pieces.clone(), self.indices, 1) {
-            let first = block * self.indices;
-            let ours = pieces.start.saturating_sub(first)..self.indices.min(pieces.end - first);
-            // Once the task has been through a whole block, it has seen every index.
-            if first < pieces.start + self.indices
-                && let Some(index) = ours.clone().map(index).find(|index| !(0..length as i64).contains(index))
-            {
-                return Err(BackendError::new(format!("{}: index {index} is not in 0..{length}", self.layer)));
-            }
-            let results = output.split_off_mut(..ours.len() * bytes).expect("the blocks add up to the range");
-            copy_pieces(table, ours.map(|at| (block * length + index(at) as usize) * bytes), bytes, results, bytes);
+        // Each progression passes over the rows, so only as many go together as stay in the first-level cache.
+        const BLOCK_BYTES: usize = 8 << 10;
+        let (from_row, to_row) = (self.length * self.inner * self.element_size, self.row() * self.element_size);
+        let rows = BLOCK_BYTES.div_ceil(to_row.max(from_row));
+        let input = (task.inputs)(0).bytes(same_rows(task.range, self.row(), self.length * self.inner));
+        for (input, output) in input.chunks(rows * from_row).zip(task.target.into_bytes().chunks_mut(rows * to_row)) {
+            self.copy_rows(input, output);
         }
         Ok(())
     }

@@ -3,7 +3,7 @@
 use super::Operation;
 use super::elementwise::Map;
 use crate::kernels::reduction::{LONGEST_ARG_MAX, Reducer};
-use crate::{Kernels, Scalar};
+use crate::{ElementType, Kernels, Scalar};
 
 /// The minimum, the maximum or the product of floats.
 pub fn of_floats(kernels: &'static dyn Kernels, shape: [usize; 2], reducer: Reducer) -> impl Operation {
@@ -12,11 +12,22 @@ pub fn of_floats(kernels: &'static dyn Kernels, shape: [usize; 2], reducer: Redu
     })
 }
 
-/// The minimum or the maximum of bytes.
-pub fn of_bytes(kernels: &'static dyn Kernels, [length, inner]: [usize; 2], reducer: Reducer) -> impl Operation {
-    Map::rows("reduction i8", 0.04, [length * inner, inner], move |input: &[i8], output: &mut [i8]| {
-        let pairs = input.chunks_exact(length * inner).zip(output.chunks_exact_mut(inner));
-        pairs.for_each(|(rows, results)| kernels.combine_i8(reducer, rows, inner, results));
+/// A reduction of integers, by one of the kernels that combine rows.
+pub fn of_integers<T: Scalar>(
+    kernels: &'static dyn Kernels,
+    kernel: fn(&'static dyn Kernels, Reducer, &[T], usize, &mut [T]),
+    [length, inner]: [usize; 2],
+    reducer: Reducer,
+) -> impl Operation {
+    let name = match T::TYPE {
+        ElementType::I8 => "reduction i8",
+        ElementType::I32 => "reduction i32",
+        _ => "reduction i64",
+    };
+    Map::rows(name, 0.04 * size_of::<T>() as f32, [length * inner, inner], move |input: &[T], output: &mut [T]| {
+        for (rows, results) in input.chunks_exact(length * inner).zip(output.chunks_exact_mut(inner)) {
+            kernel(kernels, reducer, rows, inner, results);
+        }
     })
 }
 
@@ -73,6 +84,20 @@ pub fn position<T: Scalar + PartialOrd>([length, inner]: [usize; 2], greatest: b
     Map::rows("arg-min-max", 0.15, [length * inner, inner], move |input: &[T], output: &mut [i32]| {
         for (rows, positions) in input.chunks_exact(length * inner).zip(output.chunks_exact_mut(inner)) {
             positions.iter_mut().enumerate().for_each(|(column, position)| *position = search(rows, column));
+        }
+    })
+}
+
+/// The same for floats, with vectors across the columns.
+pub fn position_in_columns(
+    kernels: &'static dyn Kernels,
+    [length, inner]: [usize; 2],
+    greatest: bool,
+) -> impl Operation {
+    let sign = if greatest { 1.0 } else { -1.0 };
+    Map::rows("arg-min-max", 0.3, [length * inner, inner], move |input: &[f32], output: &mut [i32]| {
+        for (rows, positions) in input.chunks_exact(length * inner).zip(output.chunks_exact_mut(inner)) {
+            kernels.arg_max_columns(sign, rows, positions);
         }
     })
 }

@@ -7,7 +7,7 @@ use ulna_core::semantics::Rearrangement;
 
 use super::{Grain, Operation, Properties, Role};
 use crate::Kernels;
-use crate::kernels::movement::{SHORT_PIECE_BYTES, TILE_BYTES, Transposition, copy_pieces, has_steps};
+use crate::kernels::movement::{SHORT_PIECE_BYTES, TILE_BYTES, Transposition, copy_evenly, has_steps};
 use crate::task::Task;
 
 /// A size, and the input's stride in elements.
@@ -93,8 +93,7 @@ impl Strided {
                 let step = distance as usize / bytes;
                 return self.kernels.take_every(bytes, step, &input[first..], &mut output[..count * bytes]);
             }
-            let offsets = (0..count).map(|at| first.wrapping_add_signed(at as isize * distance));
-            copy_pieces(input, offsets, bytes, output, to_stride);
+            copy_evenly(input, first, (count, distance), bytes, output, to_stride);
         };
         if length >= rows.min(16) {
             // Where rows share their input's cache lines, those must stay from one row to the next.

@@ -18,6 +18,8 @@ pub enum Order {
     Rows,
     /// A column is one tap of one row, for a transposed convolution. All rows' first taps come first.
     Taps,
+    /// A row is `[height, taps, channels]`, and a column is one of its taps at all heights. All rows' last taps come first.
+    TapsAlongRow { taps: usize, channels: usize },
     /// A column is a row of `[frames, pixels, channels]`, read as `[pixels, frames, channels]`.
     FramesInnermost { frames: usize, channels: usize },
     /// Each source has `stride` columns, which are its rows and then repeats of the last.
@@ -47,6 +49,12 @@ impl<'a> Matrix<'a> {
         match self.order {
             Order::Rows => read(first, index, 0, values),
             Order::Taps => read(first, index % first.rows, index / first.rows * values.len(), values),
+            Order::TapsAlongRow { taps, channels } => {
+                let tap = taps - 1 - index / first.rows;
+                for (height, values) in values.chunks_exact_mut(channels).enumerate() {
+                    read(first, index % first.rows, (height * taps + tap) * channels, values);
+                }
+            }
             Order::FramesInnermost { frames, channels } => {
                 let pixels = values.len() / (frames * channels);
                 for (tap, values) in values.chunks_exact_mut(channels).enumerate() {

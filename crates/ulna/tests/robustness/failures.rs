@@ -27,6 +27,7 @@ fn an_index_out_of_range_is_an_error() {
             (single(Gather::new(), &[floats(&[5, 0]), indices(&[4])]), 1),
             (single(GatherNd::new(), &[floats(&[2, 5]), indices(&[2, 2])]), 1),
             (single(scatter(&[5, 3]), &[indices(&[4, 1]), floats(&[4, 3])]), 0),
+            (single(RoiAlign::new([1, 1]), &[floats(&[5, 2, 2, 1]), floats(&[4, 4]), indices(&[4])]), 2),
             (single(scatter(&[5, 0]), &[indices(&[4, 1]), floats(&[4, 0])]), 0),
         ];
         for ((graph, position), loader) in cases.iter().flat_map(|case| loaders().map(|loader| (case, loader))) {
@@ -34,7 +35,7 @@ fn an_index_out_of_range_is_an_error() {
             let answer = run(&mut session, *position, 3, 4).unwrap();
             for index in [5, -1, limits.0, limits.1] {
                 let message = run(&mut session, *position, 3, index).unwrap_err().to_string();
-                assert!(message.ends_with(&format!("index {index} is not in 0..5")), "{graph}{message}");
+                assert!(message.ends_with(&format!(" {index} is not in 0..5")), "{graph}{message}");
                 assert_eq!(run(&mut session, *position, 3, 4).unwrap(), answer);
             }
         }
@@ -69,6 +70,24 @@ fn a_failed_run_leaves_the_state_as_it_was() -> Result<(), ulna::Error> {
         let mut session = loader.compile(graph.clone())?.session()?;
         let answers = [0, 2, -1, 1, 2, 0].map(|index| Some(run(&mut session, 0, 0, index).ok()?[0].to_f32()[0]));
         assert_eq!(answers, [Some(2.0), None, None, Some(12.0), None, Some(8.0)]);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_zero_divisor_and_a_wrong_count_are_refused_in_the_same_words() -> Result<(), ulna::Error> {
+    for data_type in [DataType::I32, DataType::I64] {
+        let numbers = [TensorInfo::new([4], data_type)?, TensorInfo::new([4], data_type)?];
+        for (graph, reason) in [
+            (single(ElementwiseBinary::new(BinaryOperation::FloorMod), &numbers), "an integer is divided by zero"),
+            (single(NonZero::new(2), &numbers[..1]), "1 elements are not zero, but its result is int32[2,1]"),
+        ] {
+            for loader in loaders() {
+                let mut session = loader.compile(graph.clone())?.session()?;
+                let message = run(&mut session, graph.inputs().len() - 1, 3, 7).unwrap_err().to_string();
+                assert!(message.ends_with(reason), "{message}");
+            }
+        }
     }
     Ok(())
 }

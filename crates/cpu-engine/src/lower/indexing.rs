@@ -1,0 +1,150 @@
+//! Layers that take positions as data, or give them.
+
+use ulna_core::layers::{self, BinaryOperation, ScatterNdFunction};
+use ulna_core::{DataType, Error, NodeView, Shape};
+
+use super::builder::Builder;
+use super::movement::filler;
+use crate::ElementType;
+use crate::lowered::Operand;
+use crate::operations::elementwise::Map;
+use crate::operations::indexing::{Gather, OneHot, Positions, Scatter};
+use crate::operations::movement::Progression;
+use crate::operations::search::{TopK, TrueFlags, sort_key};
+
+/// Constant indices as a few progressions, if they are that and all lie below `length`.
+fn progressions(node: NodeView<'_>, length: usize) -> Option<Vec<Progression>> {
+    const MOST: usize = 4;
+    let indices = node.constant(1)?.to_i64();
+    let mut found: Vec<Progression> = Vec::new();
+    for (at, &index) in indices.iter().enumerate() {
+        if !(0..length as i64).contains(&index) || found.len() > MOST {
+            return None;
+        }
+        let step = (index - indices[at.saturating_sub(1)]) as isize;
+        match found.last_mut() {
+            Some(last) if last.count == 1 || last.step == step => (last.step, last.count) = (step, last.count + 1),
+            _ => found.push(Progression { start: index as usize, step: 1, count: 1 }),
+        }
+    }
+    Some(found)
+}
+
+/// The sizes of the leading axes of a shape that some coordinates run along.
+fn addressed_axes(shape: Shape, coordinates: Shape) -> Vec<usize> {
+    shape[..coordinates[coordinates.rank() - 1]].to_vec()
+}
+
+impl Builder<'_> {
+    /// The checked positions to which one of a layer's operands points. `noun` is what a message calls an index.
+    pub fn positions(&mut self, node: NodeView<'_>, input: usize, sizes: Vec<usize>, noun: &str) -> Operand {
+        let coordinates = self.stored(node.inputs[input]);
+        let len = coordinates.len() / sizes.len();
+        self.emit::<i32>(Positions { sizes, subject: format!("{node}: {noun}") }, &[coordinates], len)
+    }
+
+    /// Takes slices along the middle axis of a table. The positions are one list for each of `lists` equal shares of it.
+    fn take(&mut self, input: Operand, table: [usize; 3], positions: Operand, lists: usize) -> Operand {
+        let [outer, _, inner] = table;
+        let count = positions.len() / lists;
+        let operation = Gather { element_size: input.element_type().size(), table, count, sharers: outer / lists };
+        self.emit_as(input.element_type(), operation, &[input, positions], outer * count * inner)
+    }
+
+    pub fn gather(&mut self, node: NodeView<'_>, layer: &layers::Gather) -> Operand {
+        let (input, shape) = (self.stored(node.inputs[0]), node.input(0).shape());
+        let table = shape.around(shape.axis(layer.axis).expect("the graph has checked the axis"));
+        let lists = shape[..layer.batch_dims].iter().product();
+        self.pick(input, node.output(0).elements(), |builder, input| {
+            if lists == 1
+                && let Some(progressions) = progressions(node, table[1])
+            {
+                return builder.gather_progressions(input, [table[1], table[2]], progressions);
+            }
+            let positions = builder.positions(node, 1, vec![table[1]], "index");
+            builder.take(input, table, positions, lists)
+        })
+    }
+
+    pub fn gather_nd(&mut self, node: NodeView<'_>) -> Operand {
+        let input = self.stored(node.inputs[0]);
+        let sizes = addressed_axes(node.input(0).shape(), node.input(1).shape());
+        let slices = sizes.iter().product();
+        let positions = self.positions(node, 1, sizes, "index");
+        self.pick(input, node.output(0).elements(), |builder, input| {
+            builder.take(input, [1, slices, input.len() / slices], positions, 1)
+        })
+    }
+
+    pub fn scatter_nd(&mut self, node: NodeView<'_>, function: ScatterNdFunction) -> Result<Operand, Error> {
+        let result = node.output(0);
+        let operation = match function {
+            ScatterNdFunction::Add => Some(BinaryOperation::Add),
+            ScatterNdFunction::Sub => Some(BinaryOperation::Sub),
+            ScatterNdFunction::Mul => Some(BinaryOperation::Mul),
+            ScatterNdFunction::Max => Some(BinaryOperation::Maximum),
+            ScatterNdFunction::Min => Some(BinaryOperation::Minimum),
+            _ => None,
+        };
+        let is_widened = operation.is_some() && result.data_type() == DataType::I32;
+        let mut inputs = vec![self.positions(node, 0, addressed_axes(result.shape(), node.input(0).shape()), "index")];
+        for &value in &node.inputs[1..] {
+            let operand = if is_widened { self.cast_value(value, DataType::I64) } else { self.stored(value) };
+            inputs.push(operand);
+        }
+        let filler = match inputs.len() {
+            3 => None,
+            _ if is_widened => Some(0i64.to_ne_bytes().to_vec()),
+            _ => Some(filler(result, None, 0.0)?),
+        };
+        let (element_type, count) = (inputs[1].element_type(), inputs[0].len());
+        let scatter = Scatter { element_type, count, slice: inputs[1].len() / count, operation, filler };
+        let scattered = self.emit_as(element_type, scatter, &inputs, result.elements());
+        Ok(if is_widened { self.cast(scattered, DataType::I64, DataType::I32) } else { scattered })
+    }
+
+    pub fn one_hot(&mut self, node: NodeView<'_>, axis: i32) -> Operand {
+        let shape = node.output(0).shape();
+        let [_, depth, inner] = shape.around(shape.axis(axis).expect("the graph has checked the axis"));
+        let indices = self.cast_value(node.inputs[0], DataType::I64);
+        let (on, off) = (self.stored(node.inputs[1]), self.stored(node.inputs[2]));
+        self.emit_as(on.element_type(), OneHot { depth, inner }, &[indices, on, off], shape.elements())
+    }
+
+    pub fn non_zero(&mut self, node: NodeView<'_>) -> Operand {
+        let (shape, result) = (node.input(0).shape(), node.output(0));
+        let (flags, count) = (self.cast_value(node.inputs[0], DataType::Bool), result.shape()[0]);
+        let search = TrueFlags { length: flags.len(), count, names: [node.to_string(), result.to_string()] };
+        let mut found = self.emit::<i32>(search, &[flags], count);
+        if shape.rank() > 1 {
+            let operation = Map::rows("coordinates", 8.0, [1, shape.rank()], move |from, to| unravel(&shape, from, to));
+            found = self.emit::<i32>(operation.into_conversion(), &[found], result.elements());
+        }
+        self.cast(found, DataType::I32, result.data_type())
+    }
+
+    /// The values and their positions.
+    pub fn top_k(&mut self, node: NodeView<'_>) -> [Operand; 2] {
+        let (input, shape) = (self.stored(node.inputs[0]), node.input(0).shape());
+        let table @ [rows, length, _] = shape.around(shape.rank() - 1);
+        let keys = match input.element_type() {
+            ElementType::F32 => self.convert_each("sort keys", input, sort_key),
+            _ => self.cast_value(node.inputs[0], DataType::I32),
+        };
+        let len = node.output(0).elements();
+        let positions = self.emit::<i32>(TopK { length, k: len / rows }, &[keys], len);
+        [self.take(input, table, positions, rows), self.cast(positions, DataType::I32, node.output(1).data_type())]
+    }
+}
+
+/// The coordinates of each position.
+fn unravel(shape: &[usize], positions: &[i32], coordinates: &mut [i32]) {
+    for (&position, point) in positions.iter().zip(coordinates.chunks_exact_mut(shape.len())) {
+        let mut rest = position as u32;
+        for axis in (1..shape.len()).rev() {
+            point[axis] = (rest % shape[axis] as u32) as i32;
+            rest /= shape[axis] as u32;
+        }
+        point[0] = rest as i32;
+    }
+}
