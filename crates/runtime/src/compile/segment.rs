@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex, PoisonError};
 
 use ulna_core::dynamic::{Dimensions, Resolver, Sizes, resolve, sizes_of};
-use ulna_core::{Budget, Graph, Layer, NodeView, Shape, Size};
+use ulna_core::{Budget, Graph, Layer, Shape, Size, TensorInfo};
 
 use super::prepared::Prepared;
 use super::{Backends, BoundOutput, Compiler, LruCache, Plan, Report};
@@ -59,14 +59,12 @@ impl Segment {
 
     fn is_twin_of(&self, other: &Self) -> bool {
         let (own, theirs) = (&self.graph, &other.graph);
-        let is_same_layer = |(a, b): (NodeView<'_>, NodeView<'_>)| a.layer() == b.layer() && a.inputs == b.inputs;
-        let is_same_value =
-            |value| own.info(value) == theirs.info(value) && own.constant_value(value) == theirs.constant_value(value);
         self.bindings == other.bindings
             && (own.nodes().len(), own.value_count()) == (theirs.nodes().len(), theirs.value_count())
-            && own.nodes().zip(theirs.nodes()).all(is_same_layer)
+            && own.nodes().zip(theirs.nodes()).all(|(a, b)| a.layer() == b.layer() && a.inputs == b.inputs)
             && (own.inputs(), own.outputs()) == (theirs.inputs(), theirs.outputs())
-            && own.values().all(is_same_value)
+            && own.values().all(|value| is_alike(own.info(value), theirs.info(value)))
+            && own.values().all(|value| own.constant_value(value) == theirs.constant_value(value))
     }
 
     /// The graph with real sizes.
@@ -135,4 +133,10 @@ impl Segment {
     fn numbers(&self, sizes: &mut Sizes) -> impl Iterator<Item = Option<i64>> {
         self.symbols.iter().map(|&symbol| sizes.number(symbol).ok())
     }
+}
+
+/// Plans go by real shapes, so it does not matter which dynamic sizes two tensors have. Exporters name each cache's anew.
+fn is_alike(a: &TensorInfo, b: &TensorInfo) -> bool {
+    a.encoding() == b.encoding()
+        && a.dims().iter().map(|size| size.fixed()).eq(b.dims().iter().map(|size| size.fixed()))
 }

@@ -3,7 +3,7 @@
 use std::sync::mpsc::{Receiver, channel};
 
 use ulna_core::layers::*;
-use ulna_core::{Backend, BackendRegistry, Dim, Graph, Limit, Size, Tensor};
+use ulna_core::{Backend, BackendRegistry, Dim, Graph, Limit, Tensor};
 use ulna_cpu_ref::CpuRef;
 use ulna_runtime::{Error, Model, Options, Session};
 
@@ -21,12 +21,11 @@ fn decoder(blocks: usize, sizes: Option<[usize; 2]>) -> Graph {
 /// With `renames_sizes`, each block has a formula of its own for the number of tokens.
 fn decoder_with(blocks: usize, sizes: Option<[usize; 2]>, renames_sizes: bool) -> Graph {
     let mut graph = Graph::new();
-    let [tokens, past] = match sizes {
-        Some(sizes) => sizes.map(Size::from),
-        None => [graph.dimension("tokens", 1), graph.dimension("past", 1)],
-    };
+    let tokens = sizes.map_or_else(|| graph.dimension("tokens", 1), |[tokens, _]| tokens.into());
     let mut x = graph.input("x", sized(&[tokens, WIDTH.into()]));
     for block in 0..blocks {
+        // As exporters write it, each cache has a length of its own.
+        let past = sizes.map_or_else(|| graph.dimension(format!("past {block}"), 1), |[_, past]| past.into());
         let cache = graph.input(format!("past {block}"), sized(&[past, WIDTH.into()]));
         if sizes.is_none() && renames_sizes {
             let same = graph.size(Dim::from(tokens).min(1_000_000 + block)).unwrap();
@@ -88,6 +87,19 @@ fn a_longer_cache_compiles_one_of_each_kind_of_block_and_no_weights() -> Result<
     compiled.try_iter().for_each(drop);
     step(&mut session, [1, 6])?;
     assert_eq!(Vec::from_iter(compiled.try_iter()), [["Concat", "ElementwiseBinary", "Reduce"]; 2]);
+    Ok(())
+}
+
+#[test]
+fn blocks_that_share_their_plans_may_have_caches_of_different_lengths() -> Result<(), Error> {
+    let mut session = session(decoder(4, None));
+    for lengths in [[2, 5, 2, 3], [5, 2, 7, 7]] {
+        for (block, length) in lengths.into_iter().enumerate() {
+            session.set_input(block + 1, noise(&[length, WIDTH], block))?;
+        }
+        session.run()?;
+        assert_eq!([0, 1, 2, 3].map(|block| session.output(block).unwrap().shape()[0] - 1), lengths);
+    }
     Ok(())
 }
 
