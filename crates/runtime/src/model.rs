@@ -95,12 +95,14 @@ impl Model {
         if loaded.admits(shapes) {
             return Ok(Arc::clone(loaded));
         }
-        let compile = || {
-            let fixed = || Error::Resize("a dimension that is fixed in this model would change".into());
-            let source = self.0.options.source.as_ref().ok_or_else(fixed)?;
-            self.compile_variant(signature, &source.graph(&self.signatures()[signature].name, shapes)?, shapes)
+        if let Some(known) = variants.find(|variant| variant.admits(shapes)) {
+            return Ok(known);
+        }
+        let Some(source) = &self.0.options.source else {
+            return Err(Error::Resize("a dimension that is fixed in this model would change".into()));
         };
-        variants.find_or_make(|variant| variant.admits(shapes), compile)
+        let graph = source.graph(&self.signatures()[signature].name, shapes)?;
+        Ok(variants.insert(Arc::new(self.compile_variant(signature, &graph, shapes)?)))
     }
 
     /// A signature that takes inputs of some shapes and no others, if the source makes one.

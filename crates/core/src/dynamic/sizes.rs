@@ -38,6 +38,11 @@ impl Sizes {
         sizes.iter().zip(numbers).for_each(|(&size, number)| self.set(size, number));
     }
 
+    /// The same for the sizes of a declared shape, and a tensor that has it.
+    pub fn set_shape(&mut self, declared: &[Size], found: Shape) {
+        self.set_all(declared, found.iter().map(|&size| size as i64));
+    }
+
     fn set(&mut self, size: Size, number: i64) {
         let number = i128::from(number);
         if let Some(Dimension::Free { .. } | Dimension::Measured) = self.dimensions.entry(size)
@@ -55,7 +60,7 @@ impl Sizes {
         pairs: impl Iterator<Item = (Dims, Shape)> + Clone,
     ) -> Result<(), (usize, Option<Shape>)> {
         for (declared, found) in pairs.clone() {
-            self.set_all(&declared, found.iter().map(|&size| size as i64));
+            self.set_shape(&declared, found);
         }
         let check = |(position, (declared, found)): (usize, (Dims, Shape))| match self.shape(&declared).ok() {
             Some(shape) if shape == found => Ok(()),

@@ -84,16 +84,17 @@ impl<'a> PlanBuilder<'a> {
 
     /// The slots of some values. Those that have none yet get the next ones.
     fn slots_of(&mut self, values: impl IntoIterator<Item = ValueId>) -> Vec<usize> {
-        let slot = |value: ValueId| {
-            *self.slots[value.index()].get_or_insert_with(|| {
-                self.plan.slots.push(match self.graph.constant_value(value) {
-                    Some(tensor) => Slot::Constant(tensor.clone()),
-                    None => Slot::Variable(self.graph.info(value).clone()),
-                });
-                self.plan.slots.len() - 1
-            })
-        };
-        values.into_iter().map(slot).collect()
+        values.into_iter().map(|value| self.slot_of(value)).collect()
+    }
+
+    fn slot_of(&mut self, value: ValueId) -> usize {
+        *self.slots[value.index()].get_or_insert_with(|| {
+            self.plan.slots.push(match self.graph.constant_value(value) {
+                Some(tensor) => Slot::Constant(tensor.clone()),
+                None => Slot::Variable(self.graph.info(value).clone()),
+            });
+            self.plan.slots.len() - 1
+        })
     }
 
     pub fn push(
@@ -168,16 +169,17 @@ impl<'a> PlanBuilder<'a> {
     /// Leaves the memory of the inputs, the states and the results to the caller.
     fn lend_slots(&mut self, bindings: &[BoundOutput]) {
         let given = self.graph.inputs().len() + self.graph.states().len();
-        let slots = &mut self.plan.slots;
-        let deliver = |(output, &slot): (usize, &usize)| match &slots[slot] {
-            Slot::Variable(info) if slot >= given => {
-                slots[slot] = Slot::Lent(info.clone());
-                Delivery::Direct
-            }
-            _ if bindings.contains(&BoundOutput { output, input: slot }) => Delivery::InPlace,
-            _ => Delivery::Copied,
-        };
-        self.plan.deliveries = self.plan.outputs.iter().enumerate().map(deliver).collect();
+        let Plan { slots, outputs, deliveries, .. } = &mut self.plan;
+        for (output, &slot) in outputs.iter().enumerate() {
+            deliveries.push(match &slots[slot] {
+                Slot::Variable(info) if slot >= given => {
+                    slots[slot] = Slot::Lent(info.clone());
+                    Delivery::Direct
+                }
+                _ if bindings.contains(&BoundOutput { output, input: slot }) => Delivery::InPlace,
+                _ => Delivery::Copied,
+            });
+        }
         self.lend_inputs();
     }
 

@@ -92,10 +92,14 @@ impl<'a> Compiler<'a> {
     /// Adds stages for some layers, without the backends that have `failed` to compile them.
     fn place(&mut self, builder: &mut PlanBuilder<'_>, layers: &[usize], failed: &[Refusal]) -> Result<(), Error> {
         let graph = builder.graph;
-        let owner = |layer| {
-            if builder.updates.contains(layer) { Ok(Owner::Update) } else { self.assign(graph.node(*layer), failed) }
-        };
-        let mut owners: Vec<_> = layers.iter().map(owner).collect::<Result<_, _>>()?;
+        let mut owners = Vec::with_capacity(layers.len());
+        for &layer in layers {
+            owners.push(if builder.updates.contains(&layer) {
+                Owner::Update
+            } else {
+                self.assign(graph.node(layer), failed)?
+            });
+        }
         let backends = &self.backends.available;
         let mut partitions = partition::group(graph, layers, &owners, backends.len());
         // Once cheap partitions have moved, their neighbours can join up with them.

@@ -25,13 +25,14 @@ impl Unfused {
     }
 
     fn entry(&self, model: &Model) -> Result<Arc<Entry>, Error> {
-        let compile = || {
-            let budget = Budget::new(&model.0.options.limits);
-            let graph = Cow::Owned(finish(self.graph.clone(), Fusions::Proved, &budget)?);
-            let optimized = Optimized { graph, unfused: None };
-            Ok(Entry::compile(&optimized, &model.0.options, &model.0.backends, &budget)?.0)
-        };
-        self.entry.find_or_make(|_| true, compile)
+        if let Some(known) = self.entry.find(|_| true) {
+            return Ok(known);
+        }
+        let budget = Budget::new(&model.0.options.limits);
+        let graph = Cow::Owned(finish(self.graph.clone(), Fusions::Proved, &budget)?);
+        let (entry, _) =
+            Entry::compile(&Optimized { graph, unfused: None }, &model.0.options, &model.0.backends, &budget)?;
+        Ok(self.entry.insert(Arc::new(entry)))
     }
 }
 

@@ -11,18 +11,6 @@ impl<T, const CAPACITY: usize> Default for LruCache<T, CAPACITY> {
 }
 
 impl<T, const CAPACITY: usize> LruCache<T, CAPACITY> {
-    /// A value that suits, or else a new one. Making it does not hold up other threads.
-    pub fn find_or_make<E>(
-        &self,
-        suits: impl Fn(&T) -> bool,
-        make: impl FnOnce() -> Result<T, E>,
-    ) -> Result<Arc<T>, E> {
-        match self.find(suits) {
-            Some(known) => Ok(known),
-            None => Ok(self.insert(Arc::new(make()?))),
-        }
-    }
-
     /// A value that suits, which then counts as the last one used.
     pub fn find(&self, suits: impl Fn(&T) -> bool) -> Option<Arc<T>> {
         let known = self.lock().iter().find(|value| suits(value)).cloned();

@@ -1,7 +1,8 @@
 //! Turns an optimized graph into a [`Plan`].
 //!
 //! Backends only ever see fixed shapes. So the [`Compiler`] gives them a graph of fixed shapes at once, whereas a
-//! [`dynamic`] graph is cut into [segments](Segment) that are compiled when their shapes are known.
+//! [`dynamic`] graph is cut into [segments](Segment). Each is [prepared] at its first real shapes, and specialized for
+//! later ones.
 
 mod backends;
 mod buffers;

@@ -18,6 +18,13 @@ pub enum Owner {
     Update,
 }
 
+impl Owner {
+    /// Each backend has a queue of layers that are ready, and the runtime has the last.
+    fn queue(self, backends: usize) -> usize {
+        if let Self::Backend(position) = self { position } else { backends }
+    }
+}
+
 /// Groups some of a graph's layers, given in order with their owners, into partitions that can run one after another.
 ///
 /// A partition grows for as long as its backend has a layer whose operands are ready, so there can be no cycle.
@@ -51,13 +58,9 @@ pub fn group(graph: &Graph, layers: &[usize], owners: &[Owner], backends: usize)
         }
     }
 
-    let queue_of = |position: usize| match owners[position] {
-        Owner::Backend(backend) => backend,
-        Owner::Runtime | Owner::Update => backends,
-    };
     let mut ready = vec![BinaryHeap::new(); backends + 1];
     for position in (0..layers.len()).filter(|&position| waiting_for[position] == 0) {
-        ready[queue_of(position)].push(Reverse(position));
+        ready[owners[position].queue(backends)].push(Reverse(position));
     }
 
     let mut partitions = Vec::new();
@@ -70,7 +73,7 @@ pub fn group(graph: &Graph, layers: &[usize], owners: &[Owner], backends: usize)
             for &reader in &readers[position] {
                 waiting_for[reader] -= 1;
                 if waiting_for[reader] == 0 {
-                    ready[queue_of(reader)].push(Reverse(reader));
+                    ready[owners[reader].queue(backends)].push(Reverse(reader));
                 }
             }
             if queue == backends {
@@ -120,16 +123,16 @@ pub fn cut<'a>(whole: &'a Graph, uses: &[usize], layers: &[usize]) -> Result<Cut
     *dimensions_mut(&mut graph) = dimensions_of(whole).clone();
     let mut copies = HashMap::new();
     for node in layers.iter().map(|&layer| whole.node(layer)) {
-        let copy = |&value: &ValueId| {
-            *copies.entry(value).or_insert_with(|| match whole.constant_value(value) {
+        for &value in &node.inputs {
+            copies.entry(value).or_insert_with(|| match whole.constant_value(value) {
                 Some(tensor) => graph.constant(tensor.clone()),
                 None => {
                     inputs.push(value);
                     graph.input("", whole.info(value).clone())
                 }
-            })
-        };
-        let operands: Vec<_> = node.inputs.iter().map(copy).collect();
+            });
+        }
+        let operands = Vec::from_iter(node.inputs.iter().map(|value| copies[value]));
         let results = graph.add_node_like(&node, node.layer().clone(), &operands, &node.encodings())?;
         copies.extend(node.outputs.iter().copied().zip(results));
     }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use ulna_core::dynamic::Resolver;
-use ulna_core::{Graph, Layer, PreparedGraph, Step};
+use ulna_core::{Graph, Layer, NodeView, PreparedGraph, Step};
 
 use super::{BoundOutput, Compiler, Plan};
 use crate::Error;
@@ -18,13 +18,11 @@ pub struct Prepared {
 
 impl Prepared {
     pub fn new(graph: &Graph, bindings: &[BoundOutput], resolver: Resolver) -> Self {
-        let needs_runtime = |layer: &Layer| match layer {
-            Layer::DynamicUpdateSlice(_) => !bindings.is_empty(),
-            _ => layer.subgraphs().next().is_some(),
-        };
+        let may_update =
+            |node: NodeView<'_>| !bindings.is_empty() && matches!(node.layer(), Layer::DynamicUpdateSlice(_));
         let is_one_partition = graph.states().is_empty()
             && graph.results().all(|result| graph.producer(result).is_some())
-            && !graph.nodes().any(|node| needs_runtime(node.layer()));
+            && !graph.nodes().any(|node| may_update(node) || node.layer().subgraphs().next().is_some());
         Self { resolver, is_one_partition, program: None }
     }
 

@@ -25,18 +25,21 @@ impl Difference {
             return Self { absolute: f64::INFINITY, relative: f64::INFINITY, steps: None };
         }
         let (expected, found) = (reference.to_f64(), candidate.to_f64());
-        let error = |(&a, &b): (&f64, &f64)| match (a.is_nan(), b.is_nan()) {
-            (false, false) if a != b => (a - b).abs(),
-            (true, false) | (false, true) => f64::INFINITY,
-            _ => 0.0,
-        };
-        let absolute = expected.iter().zip(&found).map(error).fold(0.0, f64::max);
+        let absolute = expected.iter().zip(&found).map(|(&a, &b)| distance(a, b)).fold(0.0, f64::max);
         let largest = magnitude(&expected).max(terms.map_or(0.0, |terms| magnitude(&terms.to_f64()) / 1000.0));
         let is_counted = reference.data_type().is_integer() || reference.data_type() == DataType::Bool;
         let lsbs = is_counted.then(|| {
             reference.to_i64().into_iter().zip(candidate.to_i64()).map(|(a, b)| a.abs_diff(b)).max().unwrap_or(0)
         });
         Self { absolute, relative: absolute / largest, steps: lsbs }
+    }
+}
+
+fn distance(a: f64, b: f64) -> f64 {
+    match (a.is_nan(), b.is_nan()) {
+        (false, false) if a != b => (a - b).abs(),
+        (true, false) | (false, true) => f64::INFINITY,
+        _ => 0.0,
     }
 }
 

@@ -5,7 +5,7 @@ use std::fmt;
 use ulna_core::dynamic::{Sizes, dimensions_of, resolve};
 use ulna_core::layers::ReadSizes;
 use ulna_core::semantics::tolerance::{DYNAMIC_RANGE, GPU_FLOAT, INT8_LSBS, INT16_LSBS};
-use ulna_core::{BackendRegistry, Budget, DataType, Graph, Layer, NodeView, Tensor, TensorInfo, ValueId};
+use ulna_core::{BackendRegistry, Budget, DataType, Graph, Layer, NodeView, Tensor, TensorInfo};
 
 use crate::compile::{RUNTIME, partition};
 use crate::passes::{Fusions, finish};
@@ -143,11 +143,13 @@ pub fn compare(
 
     let [expected, found] = [reference.run(graph, inputs, true)?, candidate.run(graph, inputs, true)?];
     let mut values = vec![None; graph.value_count()];
-    graph.inputs().iter().zip(inputs).for_each(|(input, tensor)| values[input.value.index()] = Some(tensor));
-    graph.states().iter().for_each(|state| values[state.before.index()] = Some(&state.initial));
+    for state in graph.states() {
+        values[state.before.index()] = Some(&state.initial);
+    }
     let mut sizes = Sizes::new(dimensions_of(graph));
     for (input, tensor) in graph.inputs().iter().zip(inputs) {
-        sizes.set_all(&graph.info(input.value).dims(), tensor.shape().iter().map(|&size| size as i64));
+        values[input.value.index()] = Some(tensor);
+        sizes.set_shape(&graph.info(input.value).dims(), tensor.shape());
     }
     let all_used = vec![usize::MAX; graph.value_count()];
     let (mut layers, mut rows) = (Vec::new(), vec![None; graph.value_count()]);
@@ -193,7 +195,7 @@ fn learn_sizes(node: NodeView<'_>, results: &[&Tensor], sizes: &mut Sizes) {
         return sizes.set_all(&layer.sizes, results[0].to_i64());
     }
     for (declared, found) in node.output_infos().zip(results) {
-        sizes.set_all(&declared.dims(), found.shape().iter().map(|&size| size as i64));
+        sizes.set_shape(&declared.dims(), found.shape());
     }
 }
 
@@ -203,13 +205,12 @@ fn is_non_finite(tensor: &Tensor) -> bool {
 
 /// Follows NaN and infinity back from the outputs. `rows` has the position of each value among the layers' results.
 fn trace_non_finite(graph: &Graph, rows: &[Option<usize>], layers: &mut [LayerDifference]) {
-    let mark = |layers: &mut [LayerDifference], value: ValueId| {
-        rows[value.index()].inspect(|&row| layers[row].spoils_output = layers[row].non_finite.contains(&true));
-    };
-    graph.outputs().iter().for_each(|output| mark(layers, output.value));
-    for node in graph.nodes().rev() {
-        if node.outputs.iter().filter_map(|value| rows[value.index()]).any(|row| layers[row].spoils_output) {
-            node.inputs.iter().for_each(|&value| mark(layers, value));
+    let mut pending = Vec::from_iter(graph.outputs().iter().map(|output| output.value));
+    while let Some(value) = pending.pop() {
+        let (Some(row), Some(producer)) = (rows[value.index()], graph.producer(value)) else { continue };
+        if !layers[row].spoils_output && layers[row].non_finite.contains(&true) {
+            layers[row].spoils_output = true;
+            pending.extend(&producer.inputs);
         }
     }
 }
@@ -229,10 +230,9 @@ fn with_own_dimensions(cut: &Graph, inputs: &[Tensor]) -> Result<Graph, Error> {
         Layer::While(layer) => layer.clone().shapes(None).into(),
         _ => ReadSizes::new().into(),
     };
-    graph
-        .add_node(&node.name, layer, &node.inputs, &[])?
-        .into_iter()
-        .try_for_each(|result| graph.output("", result))?;
+    for result in graph.add_node(&node.name, layer, &node.inputs, &[])? {
+        graph.output("", result)?;
+    }
     Ok(graph)
 }
 
@@ -256,7 +256,9 @@ impl<'a> Side<'a> {
     fn run(&self, graph: &Graph, inputs: &[Tensor], keep_layers: bool) -> Result<Session, Error> {
         let options = Options { optimize: false, keep_layers, bindings: Vec::new(), ..self.options.clone() };
         let mut session = Model::compile(&graph.clone().into(), self.registry, &options)?.session()?;
-        inputs.iter().enumerate().try_for_each(|(position, input)| session.set_input(position, input.clone()))?;
+        for (position, input) in inputs.iter().enumerate() {
+            session.set_input(position, input.clone())?;
+        }
         session.run()?;
         Ok(session)
     }

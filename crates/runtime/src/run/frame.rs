@@ -83,7 +83,7 @@ impl Frame {
     /// Plans for the caller's inputs and shapes its outputs, unless a shape depends on the data. It tells which.
     pub fn specialize(
         &mut self,
-        inputs: &mut [Tensor],
+        inputs: &[Tensor],
         outputs: &mut [Tensor],
         context: &mut Context<'_>,
     ) -> Result<bool, Error> {
@@ -91,10 +91,7 @@ impl Frame {
             self.shape_outputs(outputs)?;
             return Ok(true);
         }
-        self.tensors[..inputs.len()].swap_with_slice(inputs);
-        let outcome = self.bind_inputs();
-        self.tensors[..inputs.len()].swap_with_slice(inputs);
-        outcome?;
+        self.bind(Some(inputs))?;
         self.specialize_segments(context)?;
         let Some(shapes) = &self.slot_shapes else { return Ok(false) };
         for (position, (output, &slot)) in outputs.iter_mut().zip(&self.plan.outputs).enumerate() {
@@ -232,10 +229,12 @@ impl Frame {
 
     /// Gives the dynamic dimensions the sizes that the inputs have, or refuses those.
     pub fn bind_inputs(&mut self) -> Result<(), Error> {
-        if !self.plan.is_dynamic {
-            return Ok(());
-        }
-        let shapes = self.tensors[..self.plan.inputs_read.len()].iter().map(Tensor::shape);
+        if self.plan.is_dynamic { self.bind(None) } else { Ok(()) }
+    }
+
+    /// The inputs are the `given` ones, or else those in the table.
+    fn bind(&mut self, given: Option<&[Tensor]>) -> Result<(), Error> {
+        let shapes = given.unwrap_or(&self.tensors)[..self.plan.inputs_read.len()].iter().map(Tensor::shape);
         if self.bound_shapes.as_ref().is_some_and(|bound| shapes.clone().eq(bound.iter().copied())) {
             return Ok(());
         }
@@ -303,7 +302,7 @@ impl Frame {
                 for (position, result) in results.iter().enumerate() {
                     let declared = self.plan.slots[stage.outputs.start + position].info();
                     if !declared.is_fixed() {
-                        sizes.set_all(&declared.dims(), result.shape().iter().map(|&size| size as i64));
+                        sizes.set_shape(&declared.dims(), result.shape());
                     }
                     if stage.outputs_read[position] {
                         copy(&mut outputs[position], result, declared, &mut context.meter)?;

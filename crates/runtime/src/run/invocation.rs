@@ -134,7 +134,8 @@ impl Invocation {
     }
 
     fn plan_entry(&mut self) -> Result<bool, Error> {
-        let is_whole = self.with_frame(None, Frame::specialize)?;
+        let is_whole =
+            self.with_frame(None, |frame, inputs, outputs, context| frame.specialize(inputs, outputs, context))?;
         if is_whole {
             self.planned_outputs.fill(true);
         } else {
@@ -270,10 +271,13 @@ impl Invocation {
 
 /// What an input could be that is most like a tensor which it cannot be.
 fn nearest(port: &Port, expected: &TensorInfo, found: &TensorInfo) -> TensorInfo {
-    let (current, found) = (expected.shape(), found.shape());
-    let size = |axis: usize| match port.dimensions.get(axis) {
-        Some(Some(_)) if found.rank() == current.rank() => found[axis],
-        _ => current[axis],
-    };
-    expected.with_shape((0..current.rank()).map(size).collect::<Vec<_>>()).unwrap_or_else(|_| expected.clone())
+    let mut shape = expected.shape().to_vec();
+    if found.rank() == shape.len() {
+        for (axis, name) in port.dimensions.iter().enumerate().take(shape.len()) {
+            if name.is_some() {
+                shape[axis] = found.shape()[axis];
+            }
+        }
+    }
+    expected.with_shape(shape).unwrap_or_else(|_| expected.clone())
 }

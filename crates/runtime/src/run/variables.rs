@@ -20,14 +20,15 @@ pub struct Variables {
 impl Variables {
     /// Where some states are. Those that are new are added.
     pub fn positions(&mut self, states: &[(String, Tensor)]) -> Result<Vec<usize>, Error> {
-        let position = |(name, initial): &(String, Tensor)| {
-            let position = *self.positions.entry(name.clone()).or_insert(self.all.len());
-            if position == self.all.len() {
-                self.all.push(Variable::new(initial).inspect_err(|_| _ = self.positions.remove(name))?);
+        let mut positions = Vec::new();
+        for (name, initial) in states {
+            if !self.positions.contains_key(name) {
+                self.all.push(Variable::new(initial)?);
+                self.positions.insert(name.clone(), self.all.len() - 1);
             }
-            Ok(position)
-        };
-        states.iter().map(position).collect()
+            positions.push(self.positions[name]);
+        }
+        Ok(positions)
     }
 
     /// Starts each of those states afresh whose shape follows an input that has been resized.
