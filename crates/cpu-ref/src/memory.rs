@@ -26,6 +26,7 @@ pub fn scratch_bytes(node: NodeView<'_>) -> u64 {
     match node.layer() {
         Layer::Rank(_) | Layer::Reshape(_) | Layer::ShapeOf(_) => 0,
         Layer::Dequantize(_) => 16 * written,
+        Layer::DynamicQuantize(_) => 64,
         Layer::Activation(_) | Layer::Cast(_) | Layer::ElementwiseUnary(_) | Layer::Quantize(_) => 20 * written,
         Layer::LogSoftmax(_) | Layer::Softmax(_) => 24 * written,
         Layer::ArgMinMax(_) | Layer::Reduce(_) => 24 * read + 32 * written,
@@ -45,6 +46,9 @@ pub fn scratch_bytes(node: NodeView<'_>) -> u64 {
         }
         Layer::Convolution2d(_) | Layer::TransposeConvolution2d(_) => {
             gemm(convolution_bytes(node, &node.input(1).shape()[1..3], node.input(1).shape()[3]))
+        }
+        Layer::IntegerConvolution2d(_) => {
+            gemm(20 * read + convolution_bytes(node, &node.input(1).shape()[1..3], node.input(1).shape()[3]))
         }
         Layer::Convolution3d(_) => gemm(convolution_bytes(node, &node.input(1).shape()[..3], node.input(1).shape()[3])),
         Layer::DepthwiseConvolution2d(_) => {

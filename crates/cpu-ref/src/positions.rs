@@ -76,14 +76,27 @@ pub fn take(input: &Tensor, positions: &[usize], output: &TensorInfo) -> Result<
 
 /// Like [`take`], into a tensor that keeps its elements where a position is [`OUTSIDE`].
 pub fn take_into(mut result: Tensor, input: &Tensor, positions: &[usize]) -> Result<Tensor> {
-    let run = result.info().bytes() / positions.len().max(1);
-    let bytes = input.bytes();
-    for (slot, &at) in result.bytes_mut().chunks_exact_mut(run.max(1)).zip(positions) {
+    take_bytes(input.bytes(), positions, result.bytes_mut());
+    Ok(result)
+}
+
+/// The same for the bytes of tensors.
+pub fn take_bytes(input: &[u8], positions: &[usize], result: &mut [u8]) {
+    // A run of a known length is copied without a call.
+    match result.len() / positions.len().max(1) {
+        1 => take_runs(input, positions, 1, result),
+        4 => take_runs(input, positions, 4, result),
+        run => take_runs(input, positions, run, result),
+    }
+}
+
+#[inline(always)]
+fn take_runs(input: &[u8], positions: &[usize], run: usize, result: &mut [u8]) {
+    for (slot, &at) in result.chunks_exact_mut(run.max(1)).zip(positions) {
         if at != OUTSIDE {
-            slot.copy_from_slice(&bytes[at * run..][..run]);
+            slot.copy_from_slice(&input[at * run..][..run]);
         }
     }
-    Ok(result)
 }
 
 /// Writes the elements of a part to positions of a whole.

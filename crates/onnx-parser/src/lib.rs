@@ -22,7 +22,6 @@ macro_rules! dims {
 
 mod census;
 mod external;
-mod fusion;
 mod inputs;
 mod layers;
 mod loops;

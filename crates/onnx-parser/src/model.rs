@@ -11,7 +11,7 @@ use ulna_import::{ModelData, ParseBudget, Result};
 
 use crate::external::ExternalData;
 use crate::schema::{self, Function, Graph, Node, Opset};
-use crate::{ParseError, census, fusion, layers, order};
+use crate::{ParseError, census, layers, order};
 
 /// The opsets of the standard domain whose meaning is known.
 const OPSETS: std::ops::RangeInclusive<i64> = 7..=29;
@@ -54,10 +54,9 @@ impl Model {
         Ok(Self { root, graph, functions, file, external: ExternalData(data) })
     }
 
-    /// Fuses what must be translated together, drops what no output needs, and puts the rest in order.
+    /// Drops what no output needs, and puts the rest in order.
     pub fn simplify(&mut self) {
         self.graph.inputs = self.inputs().cloned().collect();
-        fusion::fuse(&mut self.graph);
         order::prune_graph(&mut self.graph);
         for function in self.functions.values_mut() {
             order::prune(&mut function.nodes, function.outputs.iter().cloned());

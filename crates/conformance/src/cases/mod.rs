@@ -1,5 +1,6 @@
 //! The cases. Each family of layers has a table of its kinds.
 
+mod bytes;
 mod elementwise;
 mod graphs;
 mod indexing;
@@ -70,6 +71,7 @@ const FAMILIES: &[&[Kind]] = &[
     integers::KINDS,
     special::KINDS,
     transformer::KINDS,
+    bytes::KINDS,
     graphs::KINDS,
     unoptimized::KINDS,
 ];

@@ -2,6 +2,7 @@ use super::convolution::filter_per_result;
 use super::operands::{counts, dims, float_or_quantized, numbers, of_type, weighted};
 use super::{Clamp, Infer, Inferred, Operands};
 use crate::dynamic::may_divide;
+use crate::error::RuleError;
 use crate::{DataType, NodeView, TensorInfo};
 
 descriptor! {
@@ -73,17 +74,9 @@ descriptor! {
 impl Infer for BlockFullyConnected {
     fn infer(&self, operands: &Operands<'_>) -> Inferred {
         let ([input, weights, scales], zero_points) = operands.with_optional()?;
-        require!(matches!(self.bits, 2 | 4 | 8), "weights cannot have {} bits", self.bits);
-        require!(input.data_type().is_float() && scales.data_type().is_float(), "{input} or {scales} is not float");
-        of_type("weights", weights, DataType::U8)?;
-        let [outputs, blocks, bytes] = counts("weights", weights, dims("weights", weights)?)?;
-        require!(!weights.dims().has_empty_axis(), "weights {weights} are empty");
-        for each_block in [scales].into_iter().chain(zero_points) {
-            numbers(each_block)?;
-            require!(each_block.dims() == [outputs, blocks], "{each_block} does not fit weights {weights}");
-        }
+        require!(input.data_type().is_float(), "{input} is not float");
+        let [outputs, blocks, block_size] = check_blocks(self.bits, weights, scales, zero_points)?;
         let mut dims = input.dims().to_vec();
-        let block_size = bytes.saturating_mul(8 / self.bits);
         let fits = dims.pop().is_some_and(|k| k.fixed().is_none_or(|k| k.div_ceil(block_size) == blocks));
         require!(fits, "the rows of {input} are not {blocks} blocks of {block_size}");
         dims.push(outputs.into());
@@ -94,6 +87,48 @@ impl Infer for BlockFullyConnected {
     fn multiply_adds(&self, node: NodeView<'_>) -> u64 {
         node.input(0).elements() as u64 * node.input(1).shape()[0] as u64
     }
+}
+
+descriptor! {
+    /// The matrix `[inputs, outputs]` that weights in blocks stand for, in the type of their scales.
+    ///
+    /// Operands: weights, scales, \[zero points\], as for [`BlockFullyConnected`]. The optimizer makes that layer of this
+    /// one and a dense layer that reads it.
+    BlockDequantize {
+        /// The bits of a weight: 2, 4 or 8.
+        1 => bits: usize,
+        /// The rows of the result.
+        2 => inputs: usize;
+    }
+}
+
+impl Infer for BlockDequantize {
+    fn infer(&self, operands: &Operands<'_>) -> Inferred {
+        let ([weights, scales], zero_points) = operands.with_optional()?;
+        let [outputs, blocks, block_size] = check_blocks(self.bits, weights, scales, zero_points)?;
+        let inputs = self.inputs;
+        require!(inputs.div_ceil(block_size) == blocks, "{inputs} inputs are not {blocks} blocks of {block_size}");
+        Ok(vec![TensorInfo::new([inputs, outputs], scales.data_type())?])
+    }
+}
+
+/// Checks weights in blocks. Gives the number of outputs, the blocks of each, and the weights in a block.
+fn check_blocks(
+    bits: usize,
+    weights: &TensorInfo,
+    scales: &TensorInfo,
+    zero_points: Option<&TensorInfo>,
+) -> Result<[usize; 3], RuleError> {
+    require!(matches!(bits, 2 | 4 | 8), "weights cannot have {bits} bits");
+    require!(scales.data_type().is_float(), "{scales} is not float");
+    of_type("weights", weights, DataType::U8)?;
+    let [outputs, blocks, bytes] = counts("weights", weights, dims("weights", weights)?)?;
+    require!(!weights.dims().has_empty_axis(), "weights {weights} are empty");
+    for each_block in [scales].into_iter().chain(zero_points) {
+        numbers(each_block)?;
+        require!(each_block.dims() == [outputs, blocks], "{each_block} does not fit weights {weights}");
+    }
+    Ok([outputs, blocks, bytes.saturating_mul(8 / bits)])
 }
 
 descriptor! {

@@ -21,6 +21,7 @@ mod elementwise;
 pub mod fields;
 mod float_math;
 mod indexing;
+mod integer;
 mod joining;
 mod matrix;
 mod movement;
@@ -47,6 +48,7 @@ pub use convolution::*;
 pub use detection::*;
 pub use elementwise::*;
 pub use indexing::*;
+pub use integer::*;
 pub use joining::*;
 pub use matrix::*;
 pub use movement::*;
@@ -81,6 +83,7 @@ layers! {
     66 => Bitcast, 67 => Random, 68 => NonZero, 69 => ReadSizes, 70 => Unique, 71 => WriteSizes,
     72 => BlockFullyConnected, 73 => RoiAlign, 74 => Attention, 75 => LayerNormalization, 76 => RotaryEmbedding,
     77 => AssumeSizes,
+    78 => DynamicQuantize, 79 => IntegerMatMul, 80 => IntegerConvolution2d, 81 => BlockDequantize,
 }
 
 /// The `layout` field of a layer that has one, borrowed as the layer is.
@@ -169,7 +172,8 @@ impl Layer {
     fn takes_f64(&self) -> bool {
         !matches!(
             self,
-            Self::BlockFullyConnected(_)
+            Self::BlockDequantize(_)
+                | Self::BlockFullyConnected(_)
                 | Self::DetectionPostProcess(_)
                 | Self::FakeQuantization(_)
                 | Self::InstanceNormalization(_)

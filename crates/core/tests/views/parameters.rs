@@ -98,6 +98,10 @@ fn descriptors() -> Vec<Layer> {
         Unique::new().into(),
         WriteSizes::new(vec![2], vec![7, 9]).into(),
         AssumeSizes::new(vec![[7.into(), 9.into()]]).into(),
+        DynamicQuantize::new().fusible(true).into(),
+        IntegerMatMul::new().transpose_y(true).into(),
+        IntegerConvolution2d::new().stride([2, 3]).into(),
+        BlockDequantize::new(4, 60).into(),
     ]
 }
 

@@ -163,7 +163,13 @@ pub fn i8_gemm(kernels: &'static dyn Kernels) {
             pairs.map(|(&a, &b)| i32::from(a) * i32::from(b)).sum::<i32>() + plain_biases[at % n]
         };
         let mut accumulators = vec![0; m * n];
-        multiply(m, staged, &packed, Epilogue::Accumulators { biases: &biases }, Target::of(&mut accumulators));
+        multiply(
+            m,
+            staged,
+            &packed,
+            Epilogue::Accumulators { biases: &biases, zero_point_terms: None },
+            Target::of(&mut accumulators),
+        );
         assert_eq!(accumulators, (0..m * n).map(model).collect::<Vec<_>>(), "{m} by {n} by {k}");
 
         let terms: Vec<_> = (0..m).flat_map(|_| vec![random.i32(-9999..9999); kernels.lanes()]).collect();

@@ -1,6 +1,7 @@
 //! The checked way into the GEMM microkernels: slices and types on this side, raw pointers on the other.
 
 mod blocks;
+mod bytes;
 mod layout;
 mod lhs;
 
@@ -46,8 +47,8 @@ pub enum Epilogue<'a> {
         residual: Option<&'a [f32]>,
         clamp: Clamp,
     },
-    /// Gives the `i32` accumulators.
-    Accumulators { biases: &'a [i32] },
+    /// Gives the `i32` accumulators. The terms are as for `Requantize`.
+    Accumulators { biases: &'a [i32], zero_point_terms: Option<&'a [i32]> },
 }
 
 impl Epilogue<'_> {
@@ -121,10 +122,10 @@ pub fn gemm(lhs: Lhs<'_>, rhs: Rhs<'_>, epilogue: Epilogue<'_>, mut target: Targ
         }
         Epilogue::Requantize { biases, .. }
         | Epilogue::Dequantize { biases, .. }
-        | Epilogue::Accumulators { biases } => {
+        | Epilogue::Accumulators { biases, .. } => {
             let (biases, lanes) = (biases[..columns].as_ptr(), layout.least_nr());
             let terms = match epilogue {
-                Epilogue::Requantize { zero_point_terms, .. } => {
+                Epilogue::Requantize { zero_point_terms, .. } | Epilogue::Accumulators { zero_point_terms, .. } => {
                     zero_point_terms.map(|terms| terms[..m * lanes].as_ptr())
                 }
                 _ => None,

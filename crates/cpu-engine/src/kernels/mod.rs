@@ -1,6 +1,7 @@
 //! Vector loops, written once over [`Simd`] and compiled for each instruction set.
 
 pub mod blocks;
+pub mod bytes;
 pub mod cast;
 pub mod depthwise;
 pub mod derived;
@@ -27,6 +28,7 @@ use ulna_core::QuantParams;
 use ulna_core::layers::{BinaryOperation, ComparisonOperation, LayerNormalization};
 
 use self::blocks::{BlockKernel, QuantizedChunk};
+use self::bytes::BytePanel;
 use self::depthwise::DepthwiseKernel;
 use self::elementwise::{Function, QuantizedBinary, Scaling};
 use self::expression::{MOST_OPERANDS, Term};
@@ -138,6 +140,10 @@ kernels! {
     fn quantize_i16(params: QuantParams, scaling: Scaling, input: &[f32], output: &mut [i16]) =
         elementwise::quantize_i16(params, scaling, input, output);
     fn quantize_chunks(row: &[f32], form: [usize; 2], output: &mut [QuantizedChunk]) = blocks::quantize_chunks(s, row, form, output);
+
+    fn row_sums(rows: Elements<'_>, length: usize, sums: &mut [i32]) = bytes::row_sums(rows, length, sums);
+    fn subtract_multiples(factor: i32, terms: &[i32], sums: &mut [i32]) = bytes::subtract_multiples(factor, terms, sums);
+    fn pack_byte_panel(panel: BytePanel<'_>) = bytes::pack_panel(s, panel);
 
     fn lstm_timestep(layer: &IntegerCell, direct: &mut [i32], recurrent: &[i32], cell: &mut [i32], output: &mut [i32]) =
         recurrent::timestep(layer, direct, recurrent, cell, output);

@@ -2,7 +2,8 @@
 
 use ulna_core::{BackendOptions, DataType, NodeView, TensorInfo};
 
-use super::method::{DynamicRange, GemmLayer, Method};
+use super::integer::Integer;
+use super::method::{GemmLayer, Method};
 use crate::floats::F16_STRETCH;
 use crate::gemm::Precision;
 use crate::operations::geometry::Geometry;
@@ -51,6 +52,7 @@ impl Choices {
             Method::BatchMatMul(_) | Method::Convolution3d(..) | Method::DenseOfData(_) | Method::Depthwise(..) => {
                 last(node.output(0))
             }
+            Method::Integer(Integer::MatMul(_) | Integer::Convolution(_)) => last(node.output(0)),
             Method::ArgMinMax(_)
             | Method::Normalize { .. }
             | Method::Pooling(_)
@@ -138,11 +140,9 @@ pub fn integer_layer<'a>(node: NodeView<'a>, weights: Weights<'a>) -> Option<Int
     (is_8_bit(node.input(0)) && is_8_bit(weights.tensor.info()) && layer.fits_integer_kernels()).then_some(layer)
 }
 
-/// Whether a float input can be quantized to meet the weights. Their zero points need the sum of each row.
+/// Whether a float input can be quantized to meet the weights.
 fn suits_dynamic_range(layer: &GemmLayer<'_>) -> bool {
-    let (weights, has_rows) = (layer.weights, matches!(layer.dynamic_range, DynamicRange::PerRow { .. }));
-    let is_plain = is_8_bit(weights.tensor.info()) && weights.k() <= LONGEST_INTEGER_K && layer.groups == 1;
-    is_plain && (has_rows || weights.common_zero_point() == Some(0))
+    is_8_bit(layer.weights.tensor.info()) && layer.weights.k() <= LONGEST_INTEGER_K && layer.groups == 1
 }
 
 /// The best side of Winograd's tile, if the method applies and is clearly worth its larger weights. The GEMM that it

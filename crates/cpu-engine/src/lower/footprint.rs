@@ -87,6 +87,7 @@ pub fn hold_tables(
             table(BYTES_PER_COLUMN, channels + layer.sizes(1, &node.input(1).shape())[2] / MAX_LANES)
         }
         Method::BlockDense(..) => 0,
+        Method::Integer(method) => method.table_bytes(node),
         Method::Fourier(length) => table(8, *length),
         Method::Resize(_) => {
             table(size_of::<Blend>(), result[1] + result[2]) + table(16 + 4 * channels.min(MAX_LANES), result[2])

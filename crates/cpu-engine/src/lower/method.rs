@@ -15,6 +15,7 @@ use super::conditions::{
     constant_weights, convolution, is_castable, is_plain_wide, numeric, same_encoding, short_pooling_window,
     short_rows, short_sums, staged_convolution, unless, wide_indices,
 };
+use super::integer::Integer;
 use crate::kernels::blocks::CHUNK;
 use crate::kernels::depthwise::MOST_ROWS;
 use crate::kernels::normalization::RowFunction;
@@ -34,6 +35,7 @@ pub enum Method<'a> {
     DenseOfData(&'a FullyConnected),
     BatchMatMul(&'a BatchMatMul),
     BlockDense(&'a BlockFullyConnected, BlockWeights<'a>),
+    Integer(Integer<'a>),
     Attention(&'a Attention),
     LayerNormalization(&'a LayerNormalization),
     RotaryEmbedding,
@@ -228,6 +230,9 @@ impl<'a> Method<'a> {
                 Ok(Self::batch_matmul(node, layer))
             }
             Layer::BlockFullyConnected(layer) => Self::block_dense(node, layer),
+            Layer::DynamicQuantize(_) | Layer::IntegerConvolution2d(_) | Layer::IntegerMatMul(_) => {
+                Integer::of(node).map(Self::Integer)
+            }
             Layer::Attention(layer) => {
                 let longest = layer.sizes(1, &node.input(1).shape())[2..].iter().copied().max();
                 unless(longest > Some(LONGEST_K), "its rows are too long")?;

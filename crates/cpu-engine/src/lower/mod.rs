@@ -19,6 +19,7 @@ mod fusion;
 mod gemm;
 mod halves;
 mod indexing;
+mod integer;
 mod logic;
 mod matrix;
 mod method;
@@ -66,6 +67,7 @@ fn lower_layer(
         Method::DenseOfData(layer) => builder.dense_of_data(node, layer),
         Method::BatchMatMul(layer) => builder.batch_matmul(node, layer),
         Method::BlockDense(layer, weights) => builder.block_dense(node, layer, weights)?,
+        Method::Integer(method) => return builder.integer(node, method),
         Method::Attention(layer) => builder.attention(node, layer),
         Method::LayerNormalization(layer) => builder.layer_normalization(node, layer),
         Method::RotaryEmbedding => builder.rotary_embedding(node),

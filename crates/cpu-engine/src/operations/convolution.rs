@@ -13,6 +13,7 @@ use ulna_core::{BackendError, QuantParams};
 
 use super::dynamic::{Dequantization, quantize};
 use super::geometry::Geometry;
+use super::window_sums::WindowSums;
 use super::{Operation, Properties, Role, even_pieces};
 use crate::blocking::Blocking;
 use crate::element::{ElementType, Elements};
@@ -147,6 +148,10 @@ impl Convolution {
         self.block_rows * self.geometry.x.output * self.kernels.lanes()
     }
 
+    fn needs_window_sums(&self) -> bool {
+        matches!(&self.arithmetic, Arithmetic::DynamicRange(dequantization) if dequantization.has_zero_points)
+    }
+
     /// How an image's staged integers are quantized, as far as staging needs it.
     fn staged_params(&self, task: &Task<'_>, image: usize) -> QuantParams {
         match self.arithmetic {
@@ -218,6 +223,7 @@ impl Convolution {
         let geometry = &self.geometry;
         let staging = task.scratch.take(self.staging_bytes());
         let terms = task.scratch.take(self.zero_point_terms());
+        let mut sums = self.needs_window_sums().then(|| WindowSums::new(geometry, self.block_rows, &mut task.scratch));
         let input = (task.inputs)(0);
         for (image, all_rows) in geometry.images(task.range.clone()) {
             let params = self.staged_params(&task, image);
@@ -230,7 +236,11 @@ impl Convolution {
                     None => input.elements(geometry.elements(image, geometry.y.under(block.clone()))),
                 };
                 let results = geometry.result_at(image, block.start)..geometry.result_at(image, block.end);
-                self.multiply(&mut task, pixels, params, results, terms);
+                let described = match &mut sums {
+                    Some(sums) => sums.describe(self.kernels, geometry, pixels, params, block.len()),
+                    None => &[QuantizedRow::new(params, 0.0)],
+                };
+                self.multiply(&mut task, pixels, described, results, terms);
             }
         }
     }
@@ -240,13 +250,12 @@ impl Convolution {
         &self,
         task: &mut Task<'_>,
         pixels: Elements<'_>,
-        params: QuantParams,
+        described: &[QuantizedRow],
         results: Range<usize>,
         terms: &mut [i32],
     ) {
         let (n, stride) = (self.weights.layout.shape().n, self.geometry.output_channels);
         let (m, groups) = (results.len() / stride, stride / n);
-        let image = [QuantizedRow::new(params, 0.0)];
         for group in 0..groups {
             let pixels = pixels.skip(group * self.geometry.channels / groups);
             let lhs = Lhs::rows(pixels, &self.starts, m).in_segments(&self.segments);
@@ -259,7 +268,7 @@ impl Convolution {
                 },
                 Arithmetic::Integer { biases, scales, requantization, zero_point_gemm, .. } => {
                     if let Some((weights, biases)) = zero_point_gemm {
-                        let epilogue = Epilogue::Accumulators { biases };
+                        let epilogue = Epilogue::Accumulators { biases, zero_point_terms: None };
                         gemm(lhs, weights.get(0), epilogue, Target::of(terms), weights.layout.shape().n);
                     }
                     Epilogue::Requantize {
@@ -269,7 +278,7 @@ impl Convolution {
                         requantization: *requantization,
                     }
                 }
-                Arithmetic::DynamicRange(dequantization) => dequantization.epilogue(&image, None),
+                Arithmetic::DynamicRange(dequantization) => dequantization.epilogue(described, None),
             };
             let target = task.target.skip(results.start + column - task.range.start);
             gemm(lhs, self.weights.get(group), epilogue, target, stride);
@@ -297,10 +306,11 @@ impl Operation for Convolution {
         let (layout, geometry) = (&self.weights.layout, &self.geometry);
         // Each task reads all the weights, so the further away they are, the more pixels must pay for that.
         let least_pixels = if self.weights.bytes() > LARGE_WEIGHTS { 4 * TILE_ROWS } else { 2 * TILE_ROWS };
+        let sums = if self.needs_window_sums() { WindowSums::scratch_bytes(geometry, self.block_rows) } else { 0 };
         Properties {
             least_band: least_pixels * geometry.output_channels,
             most_parts: layout.most_parts(),
-            scratch_bytes: Scratch::bytes_for([self.staging_bytes(), size_of::<i32>() * self.zero_point_terms()]),
+            scratch_bytes: Scratch::bytes_for([self.staging_bytes(), size_of::<i32>() * self.zero_point_terms(), sums]),
             weight_bytes: self.weights.bytes(),
             ..Properties::new(Role::multiply_adds(layout.format().is_integer()), geometry.output_row(), layout.cycles())
         }
@@ -320,7 +330,7 @@ impl Operation for Convolution {
             let results = task.range.clone();
             let pixels = results.start / output_channels * channels..results.end / output_channels * channels;
             let pixels = (task.inputs)(0).elements(pixels);
-            self.multiply(&mut task, pixels, QuantParams::UNIT, results, &mut []);
+            self.multiply(&mut task, pixels, &[], results, &mut []);
         } else {
             self.run_in_blocks(task);
         }

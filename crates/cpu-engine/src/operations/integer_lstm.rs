@@ -37,7 +37,7 @@ impl GateWeights {
     fn multiply(&self, kernels: &dyn Kernels, vector: &[i8], staged: &mut [u8], accumulators: &mut [i32]) {
         let input_type = self.weights.layout.format().input_type();
         stage_bytes(kernels, vector, input_type, staged);
-        let epilogue = Epilogue::Accumulators { biases: &self.biases };
+        let epilogue = Epilogue::Accumulators { biases: &self.biases, zero_point_terms: None };
         gemm(
             Lhs::vector(Elements::new(input_type, staged)),
             self.weights.get(0),

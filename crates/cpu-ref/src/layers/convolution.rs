@@ -86,7 +86,7 @@ pub fn depthwise(layer: &DepthwiseConvolution2d, inputs: &[&Tensor], output: &Te
 
 /// im2col and GEMM. The weights have a column for each output channel. Each group of output channels sees its own
 /// `group_channels` of the input's `channels`.
-fn convolve(
+pub fn convolve(
     input: &[f64],
     channels: usize,
     group_channels: usize,

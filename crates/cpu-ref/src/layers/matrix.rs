@@ -1,4 +1,4 @@
-use ulna_core::layers::{BatchMatMul, BlockFullyConnected, Clamp, FullyConnected};
+use ulna_core::layers::{BatchMatMul, BlockDequantize, BlockFullyConnected, Clamp, FullyConnected};
 use ulna_core::{DataType, Tensor, TensorInfo};
 
 use super::gemm::{DynamicRange, Gemm, Requantization, matrix};
@@ -17,27 +17,63 @@ pub fn fully_connected(layer: &FullyConnected, inputs: &[&Tensor], output: &Tens
 }
 
 pub fn block_fully_connected(layer: &BlockFullyConnected, inputs: &[&Tensor], output: &TensorInfo) -> Result<Tensor> {
-    let (input, scales, zero_points) = (inputs[0].to_f32(), inputs[2].to_f32(), inputs.get(3).map(|all| all.to_f32()));
-    let ([outputs, blocks, bytes], bits) = (inputs[1].shape().around(1), layer.bits);
+    let (input, blocks) = (inputs[0].to_f32(), Blocks::new(layer.bits, layer.signed, &inputs[1..]));
+    let outputs = inputs[1].shape()[0];
     let k = input.len() / (output.elements() / outputs);
-    let middle = 1u8 << (bits - 1);
-    let flip = if layer.signed { middle } else { 0 };
-    let (mut results, mut weights) = (vec![0.0; output.elements()], Vec::new());
-    for (column, packed) in inputs[1].bytes().chunks(blocks * bytes).enumerate() {
-        weights.clear();
-        for (block, packed) in (column * blocks..).zip(packed.chunks(bytes)) {
-            let zero_point = zero_points.as_ref().map_or(f32::from(middle - flip), |all| all[block]);
-            let stored =
-                packed.iter().flat_map(|byte| (0..8).step_by(bits).map(move |at| byte >> at & 0xff >> (8 - bits)));
-            let numbers = stored.map(|bits| f32::from(bits ^ flip) - f32::from(flip));
-            weights.extend(numbers.map(|number| f64::from((number - zero_point) * scales[block])));
-        }
+    let mut results = vec![0.0; output.elements()];
+    for column in 0..outputs {
+        let weights = blocks.column(column);
         for (row, values) in input.chunks(k).enumerate() {
-            let sum: f64 = values.iter().zip(&weights).map(|(&x, weight)| f64::from(x) * weight).sum();
+            let sum: f64 = values.iter().zip(&weights).map(|(&x, &weight)| f64::from(x) * f64::from(weight)).sum();
             results[row * outputs + column] = sum as f32;
         }
     }
     from_floats(output, results)
+}
+
+pub fn block_dequantize(layer: &BlockDequantize, inputs: &[&Tensor], output: &TensorInfo) -> Result<Tensor> {
+    let (blocks, outputs) = (Blocks::new(layer.bits, false, inputs), inputs[0].shape()[0]);
+    let mut results = vec![0.0; output.elements()];
+    for column in 0..outputs {
+        for (row, weight) in blocks.column(column).into_iter().take(layer.inputs).enumerate() {
+            results[row * outputs + column] = weight;
+        }
+    }
+    from_floats(output, results)
+}
+
+/// Weights that are quantized in blocks.
+struct Blocks<'a> {
+    bits: usize,
+    signed: bool,
+    weights: &'a Tensor,
+    scales: Vec<f32>,
+    zero_points: Option<Vec<f32>>,
+}
+
+impl<'a> Blocks<'a> {
+    /// The operands are the weights, their scales and perhaps their zero points.
+    fn new(bits: usize, signed: bool, operands: &[&'a Tensor]) -> Self {
+        let zero_points = operands.get(2).map(|all| all.to_f32());
+        Self { bits, signed, weights: operands[0], scales: operands[1].to_f32(), zero_points }
+    }
+
+    /// The dequantized weights of one output.
+    fn column(&self, column: usize) -> Vec<f32> {
+        let ([_, blocks, bytes], bits) = (self.weights.shape().around(1), self.bits);
+        let middle = 1u8 << (bits - 1);
+        let flip = if self.signed { middle } else { 0 };
+        let mut weights = Vec::with_capacity(blocks * bytes * (8 / bits));
+        for block in column * blocks..(column + 1) * blocks {
+            let zero_point = self.zero_points.as_ref().map_or(f32::from(middle - flip), |all| all[block]);
+            let packed = &self.weights.bytes()[block * bytes..][..bytes];
+            let stored =
+                packed.iter().flat_map(|byte| (0..8).step_by(bits).map(move |at| byte >> at & 0xff >> (8 - bits)));
+            let numbers = stored.map(|bits| f32::from(bits ^ flip) - f32::from(flip));
+            weights.extend(numbers.map(|number| (number - zero_point) * self.scales[block]));
+        }
+        weights
+    }
 }
 
 pub fn batch_mat_mul(layer: &BatchMatMul, x: &Tensor, y: &Tensor, output: &TensorInfo) -> Result<Tensor> {
@@ -59,13 +95,13 @@ pub fn batch_mat_mul(layer: &BatchMatMul, x: &Tensor, y: &Tensor, output: &Tenso
 }
 
 /// The dimensions of the batch, and those of each matrix.
-fn split(info: &TensorInfo) -> (Vec<usize>, [usize; 2]) {
+pub fn split(info: &TensorInfo) -> (Vec<usize>, [usize; 2]) {
     let shape = info.shape();
     let (batch, &size) = shape.split_last_chunk().expect("operands hold matrices");
     (batch.to_vec(), size)
 }
 
-fn upright(operand: &Tensor, transpose: bool) -> Result<Tensor> {
+pub fn upright(operand: &Tensor, transpose: bool) -> Result<Tensor> {
     if !transpose {
         return Ok(operand.clone());
     }

@@ -8,6 +8,7 @@ mod detection;
 mod elementwise;
 mod gemm;
 mod indexing;
+mod integer;
 mod joining;
 mod matrix;
 pub mod movement;
@@ -35,6 +36,7 @@ pub fn compute(layer: &Layer, inputs: &[&Tensor], outputs: &[&TensorInfo]) -> Re
     }
     match layer {
         Layer::DetectionPostProcess(layer) => detection::post_process(layer, inputs, outputs),
+        Layer::DynamicQuantize(_) => integer::dynamic_quantize(inputs[0], outputs),
         Layer::Lstm(layer) => recurrent::lstm(layer, inputs, outputs),
         Layer::NonMaxSuppression(layer) => detection::non_max_suppression(layer, inputs, outputs),
         Layer::Random(layer) => random::random(layer, inputs, outputs),
@@ -73,6 +75,7 @@ fn single(layer: &Layer, inputs: &[&Tensor], output: &TensorInfo) -> Result<Tens
         Layer::BatchNormalization(layer) => normalization::batch(layer, inputs, output),
         Layer::BatchToSpaceNd(layer) => blocks::batch_to_space(layer, inputs[0], output),
         Layer::Bitcast(_) => conversion::bitcast(inputs[0], output),
+        Layer::BlockDequantize(layer) => matrix::block_dequantize(layer, inputs, output),
         Layer::BlockFullyConnected(layer) => matrix::block_fully_connected(layer, inputs, output),
         Layer::BroadcastTo(_) => movement::broadcast_to(inputs[0], output),
         Layer::Cast(_) => conversion::cast(inputs[0], output),
@@ -95,6 +98,8 @@ fn single(layer: &Layer, inputs: &[&Tensor], output: &TensorInfo) -> Result<Tens
         Layer::Gather(layer) => indexing::gather(layer, inputs[0], inputs[1], output),
         Layer::GatherNd(_) => indexing::gather_nd(inputs[0], inputs[1], output),
         Layer::InstanceNormalization(layer) => normalization::instance(layer, inputs[0], output),
+        Layer::IntegerConvolution2d(layer) => integer::convolution_2d(layer, inputs, output),
+        Layer::IntegerMatMul(layer) => integer::mat_mul(layer, inputs, output),
         Layer::L2Normalization(layer) => normalization::l2(layer, inputs[0], output),
         Layer::LogicalBinary(layer) => elementwise::logical(layer, inputs[0], inputs[1], output),
         Layer::LogSoftmax(layer) => normalization::log_softmax(layer, inputs[0], output),

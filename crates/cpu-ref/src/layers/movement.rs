@@ -2,11 +2,21 @@ use ulna_core::layers::{Pad, PaddingMode, ReverseV2, Slice, StridedSlice, Transp
 use ulna_core::{BackendError, Tensor, TensorInfo, ToFixed};
 
 use crate::Result;
-use crate::positions::{boxed, by_axis, stretched, take, take_into, transposed};
+use crate::positions::{boxed, by_axis, stretched, take, take_bytes, take_into, transposed};
 use crate::values::axis;
 
 pub fn transpose(layer: &Transpose, input: &Tensor, output: &TensorInfo) -> Result<Tensor> {
-    take(input, &transposed(&input.shape(), &layer.sources), output)
+    let (shape, sources) = (input.shape(), &layer.sources);
+    if sources.first() != Some(&0) || input.elements() == 0 {
+        return take(input, &transposed(&shape, sources), output);
+    }
+    // One short table of positions serves all of a filter's output channels.
+    let positions = transposed(&shape[1..], &Vec::from_iter(sources[1..].iter().map(|axis| axis - 1)));
+    let (mut result, length) = (Tensor::zeros(output.clone())?, input.bytes().len() / shape[0]);
+    for (from, to) in input.bytes().chunks(length).zip(result.bytes_mut().chunks_mut(length)) {
+        take_bytes(from, &positions, to);
+    }
+    Ok(result)
 }
 
 pub fn transposed_info(layer: &Transpose, input: &TensorInfo) -> Result<TensorInfo, ulna_core::Error> {

@@ -1,10 +1,10 @@
 //! Weights that are quantized in blocks. They keep their size in the graph.
 
-use ulna_core::layers::BlockFullyConnected;
+use ulna_core::layers::{BlockDequantize, BlockFullyConnected};
 use ulna_core::{DataType, Dim, Tensor, TensorInfo};
 use ulna_import::Result;
 
-use super::quantization::integers;
+use super::quantization::{Scales, integers};
 use crate::operator::Op;
 use crate::scope::Item;
 use crate::value::Value;
@@ -46,37 +46,39 @@ pub fn matmul<'b>(op: &Op<'b>) -> Result<Value<'b>> {
     op.builder.layer(layer, &operands)?.plus(op.optional(5)?)
 }
 
-/// The product with what DequantizeLinear makes of `[K, N]` weights in blocks along K.
-pub fn dequantized_matmul<'b>(op: &Op<'b>) -> Result<Value<'b>> {
-    op.ignore(&["axis", "output_dtype"]);
-    let (bits, block_size) =
-        (if matches!(op.item(1)?, Item::Nibbles(_)) { 4 } else { 8 }, op.count("block_size", None)?);
-    let stored = integers(op, 1)?.ok_or("it has no weights")?;
-    let numbers = stored.constant().ok_or_else(|| unsupported!("its weights must be constant"))?;
-    let [k, outputs] = *numbers.shape() else {
-        return Err(format!("its weights {} are no matrix", numbers.info()).into());
-    };
-    supported_if!(numbers.data_type().size() == 1 && block_size.is_multiple_of(2), "it cannot pack {}", numbers.info());
+/// Dequantizes constant `[K, N]` weights in blocks along K, by a layer from which the optimizer can take them packed.
+/// Gives `None` for any other tensor.
+pub fn dequantize_weights<'b>(stored: Value<'b>, bits: usize, scales: &Scales<'b>) -> Result<Option<Value<'b>>> {
+    let (builder, block_size) = (stored.builder, scales.block_size);
+    if block_size == 0 || block_size % 2 == 1 || !matches!(scales.axis, 0 | -2) {
+        return Ok(None);
+    }
+    let Some(numbers) = stored.constant() else { return Ok(None) };
+    let [k, outputs] = *numbers.shape() else { return Ok(None) };
+    let blocks = k.div_ceil(block_size);
+    let mut of_blocks = [scales.scale].into_iter().chain(scales.zero_point);
+    let fits = of_blocks.all(|each| each.constant().is_some() && each.shape() == [blocks, outputs]);
+    if !fits || !matches!(numbers.data_type(), DataType::I8 | DataType::U8) || numbers.elements() == 0 {
+        return Ok(None);
+    }
+
     let offset = if numbers.data_type() == DataType::I8 { 1_u8 << (bits - 1) } else { 0 };
-    let (blocks, per_byte) = (k.div_ceil(block_size), 8 / bits);
+    let per_byte = 8 / bits;
     let info = TensorInfo::new([outputs, blocks, block_size / per_byte], DataType::U8)?;
-    op.builder.budget.tensor(&info, 0)?;
+    builder.budget.tensor(&info, 0)?;
     let mut packed = Tensor::zeros(info)?;
     let (bytes, row_bytes) = (packed.bytes_mut(), blocks * block_size / per_byte);
     for (position, &number) in numbers.bytes().iter().enumerate() {
         let (at, output) = (position / outputs, position % outputs);
         bytes[output * row_bytes + at / per_byte] |= number.wrapping_add(offset) << (at % per_byte * bits);
     }
-    let zero_points = match integers(op, 3)? {
-        Some(given) => Some(given.to_f32()?.add(f32::from(offset))?.transpose([1, 0])?),
-        None if offset == 0 => Some(op.builder.zeros(dims![outputs, blocks], DataType::U8)?),
-        None => None,
-    };
-    let x = op.input(0)?;
-    let operands =
-        [x.split_axis(x.axis(-1)?, dims![k])?, op.builder.constant(packed)?, op.input(2)?.transpose([1, 0])?];
-    let zero_points = zero_points.map(|each| each.cast(DataType::U8)).transpose()?;
-    op.builder.layer(BlockFullyConnected::new(bits), &Vec::from_iter(operands.into_iter().chain(zero_points)))
+    let mut operands = vec![builder.constant(packed)?, scales.scale.transpose([1, 0])?];
+    match scales.zero_point {
+        Some(given) => operands.push(given.to_f32()?.add(f32::from(offset))?.transpose([1, 0])?.cast(DataType::U8)?),
+        None if offset == 0 => operands.push(builder.zeros(dims![outputs, blocks], DataType::U8)?),
+        None => {}
+    }
+    builder.layer(BlockDequantize::new(bits, k), &operands).map(Some)
 }
 
 /// Rows of a table that is quantized along them. Only those that are taken are unpacked.

@@ -1,16 +1,15 @@
 //! Operators on quantized numbers. Most become their float form between a `Dequantize` and a `Quantize`, as a QDQ model
 //! has it, and the optimizer folds that into one layer in integers.
 
-use ulna_core::layers::{BatchMatMul, Quantize};
-use ulna_core::{DataType, Dim, Encoding};
+use ulna_core::layers::{IntegerConvolution2d, IntegerMatMul};
 use ulna_import::Result;
 
 use super::convolution::{convolve, kernel_sizes};
-use super::quantization::Scales;
-use super::window::{Slide, taps};
+use super::quantization::{Scales, quantize_dynamically};
+use super::window::{Slide, Window, taps};
 use super::{matrix, recurrent, shapes};
 use crate::operator::Op;
-use crate::value::Value;
+use crate::value::{Value, concat};
 
 /// The operand at a position, whose scale and zero point follow it.
 fn real<'b>(op: &Op<'b>, position: usize, axis: i64) -> Result<Value<'b>> {
@@ -65,71 +64,116 @@ pub fn gemm<'b>(op: &Op<'b>) -> Result<Value<'b>> {
 
 pub fn dynamic_matmul<'b>(op: &Op<'b>) -> Result<Value<'b>> {
     let ([x, weights], scales) = (op.inputs()?, Scales::read(op, [2, 3], -1)?);
-    match weights.rank() {
-        2 => x.dense(scales.for_float_input(weights)?, false, op.optional(4)?),
-        _ => matrix::product(x, scales.dequantize(weights)?)?.plus(op.optional(4)?),
+    if weights.rank() == 2 && weights.constant().is_some() {
+        return x.dense(scales.for_float_input(weights)?, false, op.optional(4)?);
     }
-}
-
-pub fn dynamic_convolution<'b>(op: &Op<'b>) -> Result<Value<'b>> {
-    convolve(op, op.input(0)?, Scales::read(op, [2, 3], 0)?.for_float_input(op.input(1)?)?, None)
+    let quantized = quantize_dynamically(x)?;
+    let sums = product([quantized[0], weights], [quantized[2], zero_points(op, 3, weights)?])?;
+    sums.to_f32()?.mul(quantized[1].mul(scales.scale.to_f32()?)?)?.cast(x.data_type())?.plus(op.optional(4)?)
 }
 
 /// It runs in float. Its weights are `[directions, inputs, gates]`.
 pub fn dynamic_lstm<'b>(op: &Op<'b>) -> Result<Vec<Value<'b>>> {
-    let weights = |position, scale: usize| {
-        let each =
-            |position| op.input(position).and_then(|each| each.merge_axes(1..each.rank())?.unsqueeze(1)?.to_f32());
-        op.builder
-            .eagerly(|| op.input(position)?.to_f32()?.sub(each(scale + 1)?)?.mul(each(scale)?)?.transpose([0, 2, 1]))
-    };
-    recurrent::lstm(op, weights(1, 8)?, weights(2, 10)?)
+    let direct = op.builder.eagerly(|| lstm_weights(op, 1, 8))?;
+    let recurrent = op.builder.eagerly(|| lstm_weights(op, 2, 10))?;
+    recurrent::lstm(op, direct, recurrent)
+}
+
+/// The dequantized weights at a position, as `[directions, gates, inputs]`. Their zero points follow their scales.
+fn lstm_weights<'b>(op: &Op<'b>, position: usize, scales: usize) -> Result<Value<'b>> {
+    let weights = op.input(position)?;
+    let [directions, _, gates] = weights.sizes()?;
+    let [scale, zero_point] = [scales, scales + 1].map(|position| {
+        let given = op.input(position)?;
+        given.merge_axes(1..given.rank())?.broadcast(dims![directions, gates])?.flatten()
+    });
+    let scales = Scales { scale: scale?, zero_point: Some(zero_point?), axis: 0, block_size: 0 };
+    scales.dequantize(weights.transpose([0, 2, 1])?.merge_axes(0..2)?)?.split_axis(0, dims![directions, gates])
 }
 
 pub fn integer_matmul_to_float<'b>(op: &Op<'b>) -> Result<Value<'b>> {
-    let sums = exact_product(op.inputs()?, [op.optional(4)?, op.optional(5)?])?;
+    let [left, right] = op.inputs()?;
+    let sums = product([left, right], [zero_points(op, 4, left)?, zero_points(op, 5, right)?])?;
     let scale = op.input(2)?.to_f32()?.mul(op.input(3)?.to_f32()?)?;
     sums.to_f32()?.mul(scale)?.cast(op.input(2)?.data_type())?.plus(op.optional(6)?)
 }
 
 pub fn integer_matmul<'b>(op: &Op<'b>) -> Result<Value<'b>> {
-    let of_rows =
-        op.optional(2)?.map(|each| if each.rank() == 1 { each.unsqueeze(1) } else { Ok(each) }).transpose()?;
-    exact_product(op.inputs()?, [of_rows, op.optional(3)?])
+    let [left, right] = op.inputs()?;
+    product([left, right], [zero_points(op, 2, left)?, zero_points(op, 3, right)?])
 }
 
-/// The `I32` product of two matrices of bytes, less their zero points.
-fn exact_product<'b>([left, right]: [Value<'b>; 2], zero_points: [Option<Value<'b>>; 2]) -> Result<Value<'b>> {
-    let builder = left.builder;
-    // As `I8`, with its zero point and its sums along K.
-    let prepare = |x: Value<'b>, zero_point: Option<Value<'b>>, axis| -> Result<_> {
-        require!(matches!(x.data_type(), DataType::I8 | DataType::U8), "{} does not hold bytes", x.info());
-        let middle = if x.data_type() == DataType::U8 { 128 } else { 0 };
-        let labelled = x.relabel(&x.shape(), Encoding::quantized(x.data_type(), 1.0, middle))?;
-        let signed = labelled.apply_as(Quantize::new(), Encoding::quantized(DataType::I8, 1.0, 0))?;
-        let zero_point =
-            zero_point.map_or_else(|| builder.number(0, DataType::I32), |given| given.cast(DataType::I32))?;
-        let sums = signed.cast(DataType::I32)?.sum(x.axis(axis)?)?.unsqueeze(x.axis(axis)?)?;
-        Ok((signed, zero_point.sub(middle)?, sums))
-    };
-    let ((a, a_zero, a_sums), (b, b_zero, b_sums)) =
-        (prepare(left, zero_points[0], -1)?, prepare(right, zero_points[1], -2)?);
-    let raw = builder.add(BatchMatMul::new(), &[a, b], &[DataType::I32.into()])?[0];
-    raw.sub(a_sums.mul(b_zero)?)?.sub(b_sums.sub(b_zero.mul(left.size(-1)?)?)?.mul(a_zero)?)
+/// The zero points of `bytes`, from a position that may be empty. A single one has no dimensions.
+fn zero_points<'b>(op: &Op<'b>, position: usize, bytes: Value<'b>) -> Result<Value<'b>> {
+    match op.optional(position)? {
+        None => op.builder.number(0, bytes.data_type()),
+        Some(given) if given.info().fixed_elements() == Some(1) => given.scalar(),
+        Some(given) => Ok(given),
+    }
+}
+
+/// The `I32` product of bytes less their zero points. As in NumPy, a list on the left is a row, and one on the right is a
+/// column.
+fn product<'b>([left, right]: [Value<'b>; 2], zero_points: [Value<'b>; 2]) -> Result<Value<'b>> {
+    if right.rank() == 1 {
+        let result = product([left, right.unsqueeze(1)?], zero_points)?;
+        return result.squeeze(result.axis(-1)?);
+    }
+    if left.rank() == 1 {
+        let result = product([left.unsqueeze(0)?, right], zero_points)?;
+        return result.squeeze(result.axis(-2)?);
+    }
+    let [of_rows, of_columns] = zero_points;
+    let of_rows = if of_rows.rank() == 1 { of_rows.unsqueeze(1)? } else { of_rows };
+    left.builder.layer(IntegerMatMul::new(), &[left, right, of_rows, of_columns])
 }
 
 pub fn integer_convolution<'b>(op: &Op<'b>) -> Result<Value<'b>> {
     let ([x, filter], groups) = (op.inputs()?, op.count("group", Some(1))?);
-    let (slides, dims) = (Slide::over(op, x, kernel_sizes(op, filter)?)?, x.dims());
+    let mut slides = Slide::over(op, x, kernel_sizes(op, filter)?)?;
+    let zero_points = [zero_points(op, 2, x)?.scalar()?, zero_points(op, 3, filter)?];
+    if slides.len() > 2 || !filter.is_fixed() || filter.shape().has_empty_axis() {
+        return convolve_by_gathering([x, filter], zero_points, &slides, groups);
+    }
+    let inputs = filter.size(1)?;
+    let is_depthwise = groups > 1 && inputs.fixed() == Some(1);
+    let x = x.to_channels_last()?;
+    let (mut x, mut filter) = (x.split_axis(x.rank() - 1, vec![inputs * groups])?, filter);
+    // A single axis lies as it does in a float convolution, which the optimizer may make of this one.
+    let spare = (slides.len() == 1).then_some(usize::from(!is_depthwise));
+    if let Some(axis) = spare {
+        slides.insert(axis, Slide::unit());
+        (x, filter) = (x.unsqueeze(axis + 1)?, filter.unsqueeze(axis + 2)?);
+    }
+    let Window { stride, dilation, padding } = Window::of(op.builder, &slides)?;
+    let layer = IntegerConvolution2d::new().stride(stride).dilation(dilation).padding(padding);
+    let mut sums =
+        op.builder.layer(layer, &[x, filter.to_channels_last()?, zero_points[0], zero_points[1].flatten()?])?;
+    if let Some(axis) = spare {
+        sums = sums.squeeze(axis + 1)?;
+    }
+    sums.to_channels_first()
+}
+
+/// For any number of axes: the product of each group's filters with its windows.
+fn convolve_by_gathering<'b>(
+    [x, filter]: [Value<'b>; 2],
+    [zero_point, of_filters]: [Value<'b>; 2],
+    slides: &[Slide],
+    groups: usize,
+) -> Result<Value<'b>> {
+    let dims = x.dims();
     let places: Vec<_> = slides.iter().zip(&dims[2..]).map(|(slide, extent)| slide.places(extent, false)).collect();
-    let zero_point = op.optional(2)?.map_or_else(|| op.builder.number(0, x.data_type()), Value::scalar)?;
     let padding = zero_point.broadcast(dims![&dims[0], &dims[1], 1])?;
-    let padded = crate::value::concat(&[x.merge_axes(2..x.rank())?, padding], 2)?;
-    let windows = padded.gather(2, taps(op.builder, &slides, &dims[2..], &places)?.transpose([1, 0])?)?;
-    let by_group = |x: Value<'b>, axis: usize| x.split_axis(axis, dims![groups, x.size(axis as i64)? / groups]);
-    let matrices = [by_group(filter.merge_axes(1..filter.rank())?, 0)?, by_group(windows.merge_axes(1..3)?, 1)?];
-    let is_single = |each: Value<'_>| Dim::product(&each.shape()).fixed() == Some(1);
+    let padded = concat(&[x.merge_axes(2..x.rank())?, padding], 2)?;
+    let windows = padded.gather(2, taps(x.builder, slides, &dims[2..], &places)?.transpose([1, 0])?)?;
+    let filters = in_groups(filter.merge_axes(1..filter.rank())?, 0, groups)?;
     let of_filters =
-        op.optional(3)?.map(|each| if is_single(each) { each.scalar() } else { by_group(each, 0)?.unsqueeze(2) });
-    exact_product(matrices, [of_filters.transpose()?, Some(zero_point)])?.merge_axes(1..3)?.split_axis(2, places)
+        if of_filters.rank() == 0 { of_filters } else { in_groups(of_filters, 0, groups)?.unsqueeze(2)? };
+    let sums = product([filters, in_groups(windows.merge_axes(1..3)?, 1, groups)?], [of_filters, zero_point])?;
+    sums.merge_axes(1..3)?.split_axis(2, places)
+}
+
+fn in_groups(x: Value<'_>, axis: usize, groups: usize) -> Result<Value<'_>> {
+    x.split_axis(axis, dims![groups, x.size(axis as i64)? / groups])
 }

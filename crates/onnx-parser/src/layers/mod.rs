@@ -39,9 +39,7 @@ use crate::scope::Item;
 use crate::value::Value;
 
 const STANDARD: &str = "";
-pub const MICROSOFT: &str = "com.microsoft";
-/// The domain of what [`fusion`](crate::fusion) writes where ONNX Runtime has no operator for it.
-pub const FUSED: &str = "ulna.fused";
+const MICROSOFT: &str = "com.microsoft";
 
 /// What a translation may give.
 trait Results<'b> {
@@ -86,7 +84,7 @@ macro_rules! operators {
 }
 
 pub fn names() -> impl Iterator<Item = (&'static str, &'static str)> {
-    NAMES.iter().copied().filter(|&(domain, _)| domain != FUSED)
+    NAMES.iter().copied()
 }
 
 operators! { |op|
@@ -304,9 +302,5 @@ operators! { |op|
         RotaryEmbedding => rotary::microsoft(op),
         SkipLayerNormalization => normalization::skip(op, true),
         SkipSimplifiedLayerNormalization => normalization::skip(op, false),
-    }
-    FUSED {
-        BlockMatMul => blocks::dequantized_matmul(op),
-        DynamicQuantizeConv => integer_operators::dynamic_convolution(op),
     }
 }

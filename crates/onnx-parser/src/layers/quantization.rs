@@ -1,9 +1,10 @@
 //! Between floats and integers. ONNX's integers are plain, so each gets its quantization where it is read.
 
-use ulna_core::layers::{Dequantize, Quantize, ReduceOperation};
+use ulna_core::layers::{Dequantize, DynamicQuantize, Quantize};
 use ulna_core::{DataType, Encoding, QuantParams, Quantization, TensorInfo};
 use ulna_import::Result;
 
+use super::blocks;
 use crate::operator::Op;
 use crate::scope::Item;
 use crate::value::Value;
@@ -11,10 +12,10 @@ use crate::value::Value;
 /// The scales and zero points of a tensor: one, one for each position along an axis, or one for each block along it.
 pub struct Scales<'b> {
     pub scale: Value<'b>,
-    zero_point: Option<Value<'b>>,
-    axis: i64,
+    pub zero_point: Option<Value<'b>>,
+    pub axis: i64,
     /// 0 if there are no blocks.
-    block_size: usize,
+    pub block_size: usize,
 }
 
 /// An operand of integers, which may have four bits.
@@ -115,15 +116,15 @@ pub fn quantize_linear<'b>(op: &Op<'b>) -> Result<Value<'b>> {
 
 pub fn dequantize_linear<'b>(op: &Op<'b>) -> Result<Value<'b>> {
     let (x, scales) = (integers(op, 0)?.ok_or("operand 0 is missing")?, Scales::of_linear(op)?);
-    scales.dequantize(x)?.cast(op.data_type("output_dtype")?.unwrap_or(scales.scale.data_type()))
+    let data_type = op.data_type("output_dtype")?.unwrap_or(scales.scale.data_type());
+    let bits = if matches!(op.item(0)?, Item::Nibbles(_)) { 4 } else { 8 };
+    match blocks::dequantize_weights(x, bits, &scales)? {
+        Some(weights) => weights.cast(data_type),
+        None => scales.dequantize(x)?.cast(data_type),
+    }
 }
 
 /// Gives the bytes, their scale and their zero point.
 pub fn quantize_dynamically(x: Value<'_>) -> Result<Vec<Value<'_>>> {
-    let extreme = |operation| x.reduce(operation, 0..x.rank(), false);
-    let (least, greatest) = (extreme(ReduceOperation::Min)?.min(0)?, extreme(ReduceOperation::Max)?.max(0)?);
-    let scale = greatest.sub(least)?.div(255)?.replace_if(greatest.equal(least)?, 1)?;
-    let zero_point = least.div(scale)?.neg()?.clamp(0, 255)?.round()?;
-    let bytes = x.div(scale)?.round()?.add(zero_point)?.clamp(0, 255)?;
-    Ok(vec![bytes.cast(DataType::U8)?, scale, zero_point.cast(DataType::U8)?])
+    x.builder.add(DynamicQuantize::new().fusible(true), &[x.to_f32()?], &[])
 }

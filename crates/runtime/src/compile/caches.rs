@@ -77,7 +77,11 @@ impl CacheSizes {
 }
 
 fn has_constant_weights(node: NodeView<'_>) -> bool {
-    let multiplies = node.layer().has_weights() || matches!(node.layer(), Layer::BlockFullyConnected(_));
+    let multiplies = node.layer().has_weights()
+        || matches!(
+            node.layer(),
+            Layer::BlockFullyConnected(_) | Layer::IntegerConvolution2d(_) | Layer::IntegerMatMul(_)
+        );
     multiplies && node.constant(1).is_some()
 }
 

@@ -58,7 +58,7 @@ pub(super) fn resolve_dequantized(rewriter: &mut Rewriter, node: &Node) -> Repla
 }
 
 /// The constant of which a value is the dequantization.
-fn dequantized_constant(graph: &Graph, value: ValueId) -> Option<ValueId> {
+pub(super) fn dequantized_constant(graph: &Graph, value: ValueId) -> Option<ValueId> {
     let producer = graph.producer(value).filter(|node| matches!(node.layer(), Layer::Dequantize(_)))?;
     producer.constant(0).map(|_| producer.inputs[0])
 }

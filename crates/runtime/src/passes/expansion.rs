@@ -4,17 +4,19 @@
 
 use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
-use ulna_core::layers::BinaryOperation::{Add, Mul, Sub};
+use ulna_core::layers::BinaryOperation::{Add, Div, Maximum, Minimum, Mul, Sub};
 use ulna_core::layers::*;
 use ulna_core::{DataType, Layer, NodeView, Shape, Tensor, ValueId};
 
-use super::Rewriter;
+use super::{Replacement, Rewriter};
 
 /// Whether a layer has an expansion.
 pub(crate) fn is_composite(node: NodeView<'_>) -> bool {
     use ActivationFunction::{Gelu, GeluTanH, HardSwish};
     match node.layer() {
-        Layer::Attention(_) | Layer::LayerNormalization(_) | Layer::RotaryEmbedding(_) => true,
+        Layer::Attention(_) | Layer::DynamicQuantize(_) | Layer::LayerNormalization(_) | Layer::RotaryEmbedding(_) => {
+            true
+        }
         Layer::Activation(layer) => {
             matches!(layer.function, Gelu | GeluTanH | HardSwish)
                 && node.input_infos().chain(node.output_infos()).all(|info| info.data_type() == DataType::F32)
@@ -23,16 +25,18 @@ pub(crate) fn is_composite(node: NodeView<'_>) -> bool {
     }
 }
 
-/// Adds the plain layers for a composite of the old graph, whose operands are now `inputs`. Gives their result.
-pub(super) fn expand(rewriter: &mut Rewriter, composite: NodeView<'_>, inputs: &[ValueId]) -> Option<ValueId> {
+/// Adds the plain layers for a composite of the old graph, whose operands are now `inputs`. Gives their results.
+pub(super) fn expand(rewriter: &mut Rewriter, composite: NodeView<'_>, inputs: &[ValueId]) -> Replacement {
     let mut expansion = Expansion { rewriter, composite };
-    match composite.layer() {
+    let result = match composite.layer() {
+        Layer::DynamicQuantize(_) => return expansion.dynamic_quantize(inputs[0]),
         Layer::Attention(layer) => expansion.attention(layer, inputs),
         Layer::LayerNormalization(layer) => expansion.layer_normalization(layer, inputs),
         Layer::RotaryEmbedding(_) => expansion.rotary_embedding(inputs[0], inputs[1], inputs[2]),
         Layer::Activation(layer) => expansion.gated_activation(layer.function, inputs[0]),
         _ => None,
-    }
+    };
+    Some(vec![result?])
 }
 
 struct Expansion<'a> {
@@ -120,6 +124,32 @@ impl Expansion<'_> {
         let mut begin = vec![0; size.len()];
         begin[last] = which * size[last];
         self.add(Slice::new(begin, size), &[x])
+    }
+
+    fn dynamic_quantize(&mut self, x: ValueId) -> Replacement {
+        let axes = Some(Vec::from_iter(0..self.shape(x).rank() as i32));
+        let least = self.add(Reduce::new(ReduceOperation::Min).axes(axes.clone()).keep_dims(false), &[x])?;
+        let greatest = self.add(Reduce::new(ReduceOperation::Max).axes(axes).keep_dims(false), &[x])?;
+        let least = self.with_number(Minimum, least, 0.0)?;
+        let greatest = self.with_number(Maximum, greatest, 0.0)?;
+        let range = self.binary(Sub, greatest, least)?;
+        let step = self.with_number(Div, range, 255.0)?;
+        let is_all_zero = self.add(Comparison::new(ComparisonOperation::Equal), &[least, greatest])?;
+        let one = self.number(1.0)?;
+        let scale = self.add(Select::new(), &[is_all_zero, one, step])?;
+
+        let (round, byte) = (ElementwiseUnary::new(UnaryOperation::Round), Clamp { min: 0.0, max: 255.0 });
+        let below_zero = self.with_number(Mul, least, -1.0)?;
+        let zero_point = self.add(ElementwiseBinary::new(Div).clamp(byte), &[below_zero, scale])?;
+        let zero_point = self.add(round.clone(), &[zero_point])?;
+        let scaled = self.binary(Div, x, scale)?;
+        let rounded = self.add(round, &[scaled])?;
+        let bytes = self.add(ElementwiseBinary::new(Add).clamp(byte), &[rounded, zero_point])?;
+        Some(vec![self.cast_to_u8(bytes)?, scale, self.cast_to_u8(zero_point)?])
+    }
+
+    fn cast_to_u8(&mut self, floats: ValueId) -> Option<ValueId> {
+        self.rewriter.add_as(&self.composite, Cast::new(), &[floats], &[DataType::U8.into()])?.pop()
     }
 
     /// Each of these is `x` times a gate that rises from 0 to 1.

@@ -6,7 +6,10 @@
 mod activations;
 mod assumptions;
 mod attention;
+mod blocks;
+mod borders;
 mod constants;
+mod dynamic_range;
 mod expansion;
 mod formulas;
 mod gated;
@@ -33,8 +36,11 @@ use ulna_core::{Budget, DataType, Error, Graph, Layer, Limits, NodeView, Tensor}
 
 type Test = fn(&Graph) -> bool;
 
-/// These settle the types first, each in a walk of its own and only in a graph that passes its test.
-const TYPE_RULES: [(Test, &[Rule]); 2] = [
+/// These settle the types first, each in a walk of its own and only in a graph that passes its test. The first two fold
+/// no constants, and so see weights as they are stored.
+const TYPE_RULES: [(Test, &[Rule]); 4] = [
+    (blocks::applies_to, &[blocks::fuse]),
+    (dynamic_range::applies_to, &[dynamic_range::quantize_before_transpose, dynamic_range::read_transposed]),
     (half::applies_to, &[half::widen]),
     (
         quantization::applies_to,
@@ -60,6 +66,10 @@ const RULES: &[Rule] = &[
     movement::merge_transposes_across_a_reshape,
     movement::merge_reshapes,
     movement::drop_broadcasts,
+    dynamic_range::quantize_before_transpose,
+    dynamic_range::read_transposed,
+    dynamic_range::fuse,
+    dynamic_range::fold_scales,
     layout::lower_channels_first,
     layout::sink_transposes,
     windows::fold_padding,
@@ -90,8 +100,8 @@ const LAST_RULES: &[Rule] =
 /// A graph that gives the same answers with less work, and has its channels last.
 ///
 /// Integer results stay the same to the bit, but for those of a [fusible](ulna_core::layers::Quantize::fusible)
-/// quantization. Floats may be rounded in another order, and `f16` less often.
-/// Inputs, outputs and states keep
+/// quantization. Floats may be rounded in another order, `f16` less often, and the input of a
+/// [fusible](ulna_core::layers::DynamicQuantize::fusible) dynamic quantization row by row. Inputs, outputs and states keep
 /// their names and positions. Constants are folded for as long as they fit in the default [`Limits`].
 pub fn optimize(graph: &Graph) -> Result<Graph, Error> {
     let budget = Budget::new(&Limits::default());

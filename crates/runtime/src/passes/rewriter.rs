@@ -16,7 +16,7 @@ use ulna_core::{
 };
 
 use super::assumptions::Assumptions;
-use super::{expansion, layout, only_if};
+use super::{borders, expansion, layout, only_if};
 
 /// The values that take the place of a layer's results, or `None` if the rule does not apply.
 pub(super) type Replacement = Option<Vec<ValueId>>;
@@ -324,9 +324,11 @@ pub(super) fn rewrite(old: &Graph, pass: Pass<'_>, budget: &Budget) -> Result<Re
             outlives_run: node.outputs.iter().any(|value| outlives_run[value.index()]),
             reaches_transpose: node.outputs.iter().any(|value| reaches_transpose[value.index()]),
         };
-        let inputs: Vec<_> = node.inputs.iter().map(|&value| new.copy_of(old, &mut copies, value)).collect();
+        let mut inputs: Vec<_> = node.inputs.iter().map(|&value| new.copy_of(old, &mut copies, value)).collect();
         let mut layer = node.layer().clone();
+        let mut lost_results = Vec::new();
         if let Some(subgraph_pass) = pass.subgraphs {
+            lost_results = borders::move_constants_inside(&new, &mut layer, &mut inputs)?;
             rewrite_subgraphs(&mut layer, subgraph_pass)?;
         }
         // The layers so far will have run before any later one is planned.
@@ -336,13 +338,17 @@ pub(super) fn rewrite(old: &Graph, pass: Pass<'_>, budget: &Budget) -> Result<Re
         if pass.uses_equalities {
             new.assumptions.required.extend(node.equal_sizes());
         }
-        let results = if pass.expanded.binary_search(&node.index()).is_ok()
-            && let Some(result) = expansion::expand(&mut new, node, &inputs)
+        let mut results = if pass.expanded.binary_search(&node.index()).is_ok()
+            && let Some(results) = expansion::expand(&mut new, node, &inputs)
         {
-            vec![result]
+            results
         } else {
-            new.add_node(&node, layer, &inputs, &node.encodings())?
+            let encodings = if lost_results.is_empty() { node.encodings() } else { Vec::new() };
+            new.add_node(&node, layer, &inputs, &encodings)?
         };
+        for (position, value) in lost_results {
+            results.insert(position, value);
+        }
         origins.resize(new.nodes().len(), node.index());
         if let Some(reason) = new.failure.take() {
             missed_fusions.insert(node.index(), reason);

@@ -14,7 +14,9 @@ use crate::{binary, floats, sized, vector};
 fn is_plain(node: NodeView<'_>) -> bool {
     use ActivationFunction::{Gelu, GeluTanH, HardSwish};
     match node.layer() {
-        Layer::Attention(_) | Layer::LayerNormalization(_) | Layer::RotaryEmbedding(_) => false,
+        Layer::Attention(_) | Layer::DynamicQuantize(_) | Layer::LayerNormalization(_) | Layer::RotaryEmbedding(_) => {
+            false
+        }
         Layer::Activation(layer) => !matches!(layer.function, Gelu | GeluTanH | HardSwish),
         _ => true,
     }
@@ -105,10 +107,10 @@ fn an_explanation_shows_an_expanded_composite_on_the_backend_of_its_plain_layers
 #[test]
 fn expansions_give_the_answers_of_their_composites() {
     let mut activations = 0;
-    for kind in ["Attention", "LayerNormalization", "RotaryEmbedding", "Activation"] {
+    for kind in ["Attention", "DynamicQuantize", "LayerNormalization", "RotaryEmbedding", "Activation"] {
         for case in Suite::new().only(kind).cases() {
             let is_float = case.graph.values().all(|value| case.graph.info(value).data_type() == DataType::F32);
-            if !is_float || case.graph.nodes().all(is_plain) {
+            if !(is_float || kind == "DynamicQuantize") || case.graph.nodes().all(is_plain) {
                 continue;
             }
             activations += usize::from(kind == "Activation");

@@ -7,6 +7,7 @@ mod caches;
 mod composites;
 mod control;
 mod inspection;
+mod integers;
 mod memory;
 mod passes;
 mod sessions;

@@ -182,7 +182,8 @@ pub enum IntegerOutput {
 }
 
 /// How a row of floats was quantized, in the form that the epilogue multiplies by.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C)]
 pub struct QuantizedRow {
     pub(super) scale: f32,
     pub(super) negated_zero_point: f32,
