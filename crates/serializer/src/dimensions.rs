@@ -34,7 +34,7 @@ pub fn store<'a>(dimension: &Dimension) -> schema::DimensionArgs<'a> {
     schema::DimensionArgs { rule, name: None, number, first, second }
 }
 
-/// The entry that follows those of some sizes.
+/// Reads an entry. `sizes` are those of the entries before it.
 pub fn restore(stored: schema::Dimension<'_>, sizes: &[Size]) -> Result<Dimension, Error> {
     let earlier = sizes.len();
     let invalid = |reason: String| Error::Invalid(format!("dimension {earlier}: {reason}"));

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use flatbuffers::VerifierOptions;
 use ulna_core::dynamic::dimensions_mut;
 use ulna_core::{
-    Budget, Buffer, Encoding, Graph, Limit, Limits, Network, QuantParams, Quantization, Size, Tensor, TensorInfo,
-    ValueId,
+    Budget, Buffer, Encoding, Graph, Limit, Limits, Meter, Network, QuantParams, Quantization, Size, Tensor,
+    TensorInfo, ValueId,
 };
 
 use crate::container::{self, ALIGNMENT};
@@ -24,9 +24,8 @@ pub fn read(description: &[u8], data: Buffer, limits: &Limits) -> Result<Network
     let root = verify(description)?;
     let mut reader = Reader {
         data,
-        limits,
         budget: Budget::new(limits),
-        layers: 0,
+        meter: Meter::new(limits),
         subgraphs: Vec::new(),
         depth: 0,
         dimensions: Vec::new(),
@@ -52,11 +51,10 @@ pub fn read(description: &[u8], data: Buffer, limits: &Limits) -> Result<Network
     }
     let mut network = network.ok_or_else(|| Error::Invalid("the model has no signature".into()))?;
     for entry in root.metadata().into_iter().flatten() {
-        let outside = || Error::Invalid(format!("metadata {:?} lies outside the data", entry.name()));
-        network.set_metadata(
-            entry.name(),
-            container::range(&reader.data, entry.offset(), entry.length()).ok_or_else(outside)?,
-        );
+        let Some(bytes) = container::range(&reader.data, entry.offset(), entry.length()) else {
+            return Err(Error::Invalid(format!("metadata {:?} lies outside the data", entry.name())));
+        };
+        network.set_metadata(entry.name(), bytes);
     }
     limits.check_network(&network).map_err(Error::from_core)?;
     Ok(network)
@@ -70,12 +68,11 @@ fn verify(description: &[u8]) -> Result<schema::Network<'_>, Error> {
     })
 }
 
-struct Reader<'a> {
+struct Reader {
     data: Buffer,
-    limits: &'a Limits,
     budget: Budget,
-    layers: u64,
-    /// Those that have been read, each with its levels of nesting.
+    meter: Meter,
+    /// The subgraphs that have been read, each with its levels of nesting.
     subgraphs: Vec<(Arc<Graph>, u64)>,
     /// The most levels of any subgraph that the present graph holds.
     depth: u64,
@@ -83,7 +80,7 @@ struct Reader<'a> {
     dimensions: Vec<Size>,
 }
 
-impl Reader<'_> {
+impl Reader {
     fn graph(&mut self, stored: schema::Graph<'_>) -> Result<Graph, Error> {
         let (mut graph, mut tensors, mut updates) = (Graph::new(), Vec::new(), Vec::new());
         self.dimensions.clear();
@@ -143,8 +140,7 @@ impl Reader<'_> {
         name: &str,
         stored: schema::Node<'_>,
     ) -> Result<Vec<ValueId>, Error> {
-        self.layers += 1;
-        self.limits.check(Limit::Layers, self.layers, "the model").map_err(Error::from_core)?;
+        self.meter.spend(Limit::Layers, 1, "the model").map_err(Error::from_core)?;
         let index = graph.nodes().len();
         let place = |error: Error| error.within(format_args!("layer {index} {name:?}"));
         let descriptor = self.value(stored.descriptor()).map_err(place)?;

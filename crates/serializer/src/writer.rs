@@ -24,7 +24,7 @@ macro_rules! table {
 
 pub fn describe(network: &Network) -> Result<Contents<'_>, Error> {
     let mut writer = Writer::default();
-    // Or else -0.0 would pass for a float's default.
+    // FlatBuffers leaves out a field that equals its default, which would turn -0.0 into 0.0.
     writer.builder.force_defaults(true);
     let signatures = writer.list(network.signatures(), |writer, signature| {
         let name = Some(writer.text(&signature.name)?);

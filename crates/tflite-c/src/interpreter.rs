@@ -19,7 +19,7 @@ use crate::{missing, slice};
 
 pub struct Interpreter {
     inner: RefCell<ulna_litert::Interpreter>,
-    /// Those that the program has asked for.
+    /// The `TfLiteTensor`s that the program has asked for.
     headers: RefCell<BTreeMap<Place, Box<UnsafeCell<Header>>>>,
     /// The tensors of the first subgraph.
     inputs: Vec<c_int>,
@@ -110,7 +110,9 @@ impl Interpreter {
     }
 
     pub fn invoke(&self, subgraph: usize) -> Status {
-        self.cancelled.iter().for_each(|cancelled| cancelled.store(false, Relaxed));
+        if let Some(cancelled) = &self.cancelled {
+            cancelled.store(false, Relaxed);
+        }
         let status = self.reporter.status(|| self.run(subgraph));
         if self.cancelled.as_ref().is_some_and(|cancelled| cancelled.load(Relaxed)) { abi::CANCELLED } else { status }
     }

@@ -8,13 +8,13 @@ use std::mem::replace;
 use ulna::Tensor;
 use ulna_litert::{Error, Interpreter, Place};
 
-/// It lasts until the program puts the first pointer back, or the tensors are allocated for other shapes.
+/// A redirection lasts until the program puts the first pointer back, or the tensors are allocated for other shapes.
 pub struct Redirection {
-    /// The buffer, and the size that the tensor showed when it was given that.
+    /// The program's buffer, and the tensor's size when `data` was pointed at it.
     buffer: *mut c_void,
     capacity: usize,
-    /// What the program was shown at first, with the memory there. The session runs on other memory meanwhile, since the
-    /// program may have given this to another tensor, as when it swaps two inputs.
+    /// The original `data` pointer, and the tensor that owns its memory. The session runs on a copy meanwhile, since the
+    /// program may give the original memory to another tensor, as when it swaps two inputs.
     first_data: *mut c_void,
     first_tensor: Option<Tensor>,
 }
@@ -37,7 +37,7 @@ impl Redirection {
         Ok(Self { buffer: first_data, capacity: 0, first_data, first_tensor })
     }
 
-    /// Whether that is the pointer which the program was shown at first.
+    /// Whether `data` is the original pointer.
     pub fn is_undone_by(&self, data: *mut c_void) -> bool {
         data == self.first_data
     }

@@ -47,9 +47,10 @@ unsafe fn find<'a>(
 ) -> Result<usize, Error> {
     // SAFETY: the caller's promise.
     let name = unsafe { text(name) }.ok_or_else(|| missing("the name"))?;
-    let refusal =
-        || Error::value(format!("there is no {what} {name:?}; the choices are {:?}", Vec::from_iter(known.clone())));
-    known.clone().position(|known| known == name).ok_or_else(refusal)
+    match known.clone().position(|known| known == name) {
+        Some(position) => Ok(position),
+        None => Err(Error::value(format!("there is no {what} {name:?}; the choices are {:?}", Vec::from_iter(known)))),
+    }
 }
 
 /// # Safety
