@@ -8,7 +8,7 @@ use ulna_core::{Budget, Graph, Layer, Shape, Size, TensorInfo};
 use super::prepared::Prepared;
 use super::{Backends, BoundOutput, Compiler, LruCache, Plan, Report};
 use crate::Error;
-use crate::passes::hoist_out_of_loops;
+use crate::passes::optimize_loops;
 
 /// How many plans of one segment a model keeps, besides those that its sessions are using.
 const KEPT_PLANS: usize = 8;
@@ -111,8 +111,8 @@ impl Segment {
         }
         let graph = prepared.resolver.graph();
         if compiler.backends.optimize && graph.nodes().any(|node| matches!(node.layer(), Layer::While(_))) {
-            let hoisted = hoist_out_of_loops(graph, &compiler.options.budget)?;
-            return compiler.compile(&hoisted, &self.bindings);
+            let optimized = optimize_loops(graph, &compiler.options.budget)?;
+            return compiler.compile(&optimized, &self.bindings);
         }
         compiler.compile(graph, &self.bindings)
     }

@@ -1,17 +1,63 @@
-//! Moves work out of loops.
+//! Moves work out of loops, and unrolls very short ones.
 
 use std::collections::HashMap;
 
 use ulna_core::layers::{Gather, Reshape, While};
 use ulna_core::{Budget, DataType, Graph, Layer, Node, NodeView, ValueId};
 
-use super::{Replacement, Rewriter, drop_dead_layers, only_if};
+use super::{Replacement, Rewriter, constants, drop_dead_layers, only_if};
 use crate::compile::counted::{position, rounds};
 
 /// The most that one loop's hoisted results may take. They exist for all rounds at once.
 const MOST_BYTES: u64 = 32 << 20;
 /// Nor may they take more than this part of the limit on memory, lest they be why a model is refused.
 const PART_OF_LIMIT: u64 = 64;
+
+/// Entering a loop takes about a microsecond, which only a few rounds of a small body do not dwarf.
+const MOST_UNROLLED_ROUNDS: usize = 4;
+const MOST_UNROLLED_LAYERS: usize = 256;
+/// An unrolled round copies a list to write to it, and folding is done for each new shape. So both are for small tensors.
+const SMALL_BYTES: usize = 16 << 10;
+
+fn has_small_results(node: NodeView<'_>) -> bool {
+    node.output_infos().all(|info| info.fixed_bytes().is_some_and(|bytes| bytes <= SMALL_BYTES))
+}
+
+/// A counted loop of a few rounds becomes copies of its body, as when an RNN is given one timestep at a time.
+pub(super) fn unroll_short(rewriter: &mut Rewriter, node: &Node) -> Replacement {
+    let Layer::While(layer) = &node.layer else { return None };
+    let (body, rounds) = (&layer.body, rounds(rewriter, node, layer)?);
+    only_if(rounds <= MOST_UNROLLED_ROUNDS && rounds * body.nodes().len() <= MOST_UNROLLED_LAYERS)?;
+    only_if(body.nodes().all(|inner| has_small_results(inner) && inner.layer().subgraphs().next().is_none()))?;
+    for ((&operand, input), output) in node.inputs.iter().zip(body.inputs()).zip(body.outputs()) {
+        let info = body.info(input.value);
+        only_if(rewriter.info(operand) == info && body.info(output.value) == info)?;
+    }
+
+    let mut copies = HashMap::new();
+    for value in body.values() {
+        if let Some(tensor) = body.constant_value(value) {
+            copies.insert(value, rewriter.constant(tensor.clone()));
+        }
+    }
+    let mut carried = node.inputs.clone();
+    for _ in 0..rounds {
+        copies.extend(body.inputs().iter().map(|input| input.value).zip(carried));
+        for inner in body.nodes() {
+            let operands: Vec<_> = inner.inputs.iter().map(|value| copies[value]).collect();
+            let results = rewriter.add_as(&inner, inner.layer().clone(), &operands, &inner.encodings())?;
+            copies.extend(inner.outputs.iter().copied().zip(results));
+        }
+        carried = body.outputs().iter().map(|output| copies[&output.value]).collect();
+    }
+    Some(carried)
+}
+
+/// Folds the counters and indices of an unrolled loop.
+pub(super) fn fold_small(rewriter: &mut Rewriter, node: &Node) -> Replacement {
+    only_if(has_small_results(rewriter.producer(*node.outputs.first()?)?))?;
+    constants::fold(rewriter, node)
+}
 
 /// A dense layer of `sequence[i]` in each round becomes one GEMM before the loop, of which each round reads a row. An
 /// RNN then streams only its recurrent weights at each timestep.

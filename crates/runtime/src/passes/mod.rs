@@ -147,11 +147,11 @@ pub(crate) fn finish(mut graph: Graph, fusions: Fusions, budget: &Budget) -> Res
     drop_dead_layers(graph)
 }
 
-/// Moves work out of the loops of a graph that has just been given real sizes. Only these tell how many rounds a loop has,
-/// and whether the results of all rounds fit in memory.
-pub(crate) fn hoist_out_of_loops(graph: &Graph, budget: &Budget) -> Result<Graph, Error> {
-    let pass =
-        Pass { subgraphs: Some(&|inner| fold_and_hoist(inner, budget)), ..Pass::of(&[loops::hoist_projections]) };
+/// Optimizes the loops of a graph that has just been given real sizes. Only these tell how many rounds a loop has, and
+/// whether the results of all rounds fit in memory.
+pub(crate) fn optimize_loops(graph: &Graph, budget: &Budget) -> Result<Graph, Error> {
+    let rules: &[Rule] = &[loops::unroll_short, loops::fold_small, loops::hoist_projections];
+    let pass = Pass { subgraphs: Some(&|inner| fold_and_hoist(inner, budget)), ..Pass::of(rules) };
     drop_dead_layers(rewrite(graph, pass, budget)?.graph)
 }
 

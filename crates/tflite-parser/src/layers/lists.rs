@@ -4,7 +4,7 @@
 //! slices depend on the data, but the three together are one `DynamicUpdateSlice`.
 
 use ulna_core::dynamic::{agree, may_fit};
-use ulna_core::layers::{BinaryOperation, BroadcastTo, Clamp, Concat, DynamicUpdateSlice, Gather};
+use ulna_core::layers::{BinaryOperation, Clamp, Concat, DynamicUpdateSlice, Gather};
 use ulna_core::{DataType, Graph, Layer, ValueId};
 use ulna_import::{Result, SMALL, is_small};
 
@@ -86,16 +86,11 @@ impl Write {
         }
         let length = op.info(item).dims()[self.axis];
         let places = op.builder.size(list.dims()[self.axis] - length + 1)?;
-        let begin = if let Some(places) = places.fixed() {
-            let corner = |at: usize| if at % rank == self.axis { (at / rank) as i64 } else { 0 };
-            let corners = op.integer_constant(&[places, rank], DataType::I32, corner)?;
-            op.add(Gather::new(), &[corners, self.index])?
-        } else {
-            let unit = op.integer_constant(&[rank], op.info(self.index).data_type(), |at| (at == self.axis).into())?;
-            let units = op.add(BroadcastTo::sized(vec![places, rank.into()]), &[unit])?;
-            let unit = op.add(Gather::new(), &[units, self.index])?;
-            op.binary(BinaryOperation::Mul, unit, self.index)?
-        };
+        let unit = op.integer_constant(&[rank], DataType::I32, |at| (at == self.axis).into())?;
+        let offsets = op.multiples(1, places)?;
+        let offsets = op.reshape(offsets, [places, 1.into()])?;
+        let corners = op.binary(BinaryOperation::Mul, offsets, unit)?;
+        let begin = op.add(Gather::new(), &[corners, self.index])?;
         let begin = op.reshape_fixed(begin, [rank])?;
         op.emit(DynamicUpdateSlice::new(), &[self.list, item, begin])
     }
