@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use ulna_core::{Backend, BackendError, BackendOptions, Graph, NodeView, PreparedGraph, Program};
 
-use crate::lower::{Lowering, Refusal};
+use crate::lower::{Lowering, LoweringError};
 use crate::program::CpuProgram;
 use crate::{Kernels, lower};
 
@@ -67,8 +67,8 @@ impl PreparedGraph for Lowering {
     ) -> Result<Option<Arc<dyn Program>>, BackendError> {
         match CpuProgram::new(self, graph, options) {
             Ok(program) => Ok(Some(Arc::new(program))),
-            Err(Refusal::Unsupported(_)) => Ok(None),
-            Err(Refusal::Failed(error)) => Err(error.into()),
+            Err(LoweringError::Unsupported(_)) => Ok(None),
+            Err(LoweringError::Failed(error)) => Err(error.into()),
         }
     }
 }

@@ -8,7 +8,7 @@ use crate::arena;
 use crate::blocking::Blocking;
 use crate::chain::Chain;
 use crate::cores::Cores;
-use crate::lower::{Lowering, Refusal};
+use crate::lower::{Lowering, LoweringError};
 use crate::lowered::{Location, LoweredGraph};
 use crate::route::Route;
 use crate::schedule::schedule;
@@ -49,7 +49,7 @@ pub struct CpuProgram {
 
 impl CpuProgram {
     /// Lowers and schedules a graph at its present sizes.
-    pub fn new(lowering: &mut Lowering, source: &Graph, options: &BackendOptions) -> Result<Self, Refusal> {
+    pub fn new(lowering: &mut Lowering, source: &Graph, options: &BackendOptions) -> Result<Self, LoweringError> {
         let kernels = lowering.kernels;
         let _span = tracing::debug_span!("compile", kernels = kernels.name()).entered();
         let model = options.shared.get::<Mutex<ModelState>>();

@@ -129,6 +129,7 @@ impl Model {
         let encodings = graph.inputs().iter().map(|input| graph.info(input.value).encoding());
         let alike = encodings.eq(interface.inputs.iter().map(|port| port.info.encoding()))
             && graph.outputs().len() == interface.outputs.len()
+            && entry.bindings == loaded.bindings
             && entry.states.iter().map(|state| &state.0).eq(loaded.states.iter().map(|state| &state.0));
         if !alike || !entry.admits(shapes) {
             return Err(Error::Resize("the graph for these shapes has other inputs, outputs or states".into()));

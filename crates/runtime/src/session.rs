@@ -3,7 +3,7 @@ use std::{fmt, mem};
 
 use ulna_core::{Cancellation, Graph, NodeView, Shared, Step, Tensor, TensorInfo};
 
-use crate::run::{Invocation, Parked, Profile, Variables, run_with};
+use crate::run::{Displaced, Invocation, Profile, Variables, run_with};
 use crate::{Borrow, Error, Interface, Key, Model, Port};
 
 /// One user of a [`Model`]: its inputs, outputs, working memory and state.
@@ -16,7 +16,7 @@ pub struct Session {
     parked: Vec<Invocation>,
     variables: Arc<Mutex<Variables>>,
     /// Empty between runs on borrowed memory.
-    lent: Vec<Parked>,
+    displaced: Vec<Displaced>,
 }
 
 impl Session {
@@ -26,7 +26,7 @@ impl Session {
 
     fn with(model: &Model, signature: usize, shared: &Shared, variables: Arc<Mutex<Variables>>) -> Result<Self, Error> {
         let selected = Invocation::new(model, signature, shared, &mut lock(&variables))?;
-        Ok(Self { selected, parked: Vec::new(), variables, lent: Vec::new() })
+        Ok(Self { selected, parked: Vec::new(), variables, displaced: Vec::new() })
     }
 
     /// Selects the signature that further calls concern. All signatures share the session's state.
@@ -85,7 +85,7 @@ impl Session {
     }
 
     /// Gives an input another shape, and fills it with zeros if that is new. A fixed dimension can change too, if the
-    /// model was loaded from a `.tflite` file. Whether the graph takes the shapes is found by the next [`Self::plan`] or
+    /// model was loaded from a `.tflite` or `.onnx` file. Whether the graph takes the shapes is found by the next [`Self::plan`] or
     /// run, so that several inputs can change together.
     pub fn resize_input<'a>(&mut self, input: impl Into<Key<'a>>, shape: impl AsRef<[usize]>) -> Result<(), Error> {
         let position = find("input", input.into(), &self.signature().inputs)?;
@@ -115,7 +115,7 @@ impl Session {
     /// Like [`Self::run`], with the caller's memory in the place of some inputs and outputs. Nothing is copied, and the
     /// session's own tensors for those stay as they were.
     pub fn run_with(&mut self, borrows: &mut [Borrow<'_>]) -> Result<(), Error> {
-        run_with(&mut self.selected, &mut lock(&self.variables), borrows, &mut self.lent)
+        run_with(&mut self.selected, &mut lock(&self.variables), borrows, &mut self.displaced)
     }
 
     /// Like [`Self::run`], and tells how long each step of each partition took, also within branches and loops.

@@ -87,7 +87,7 @@ impl Dim {
         self.combine(Operation::Max, other.into())
     }
 
-    /// The size to which two axes are broadcast: the other if this is 1, and else this.
+    /// The size to which two axes are broadcast: the one that is not 1. It means nothing for sizes that do not broadcast.
     #[must_use]
     pub fn broadcast(self, other: impl Into<Self>) -> Self {
         self.combine(Operation::Broadcast, other.into())

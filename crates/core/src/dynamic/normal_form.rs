@@ -13,8 +13,8 @@ use super::polynomial::{Polynomial, Term};
 use super::{Dim, Dimension, Dimensions, Operation, Size};
 
 impl Dimensions {
-    /// The product of some sizes over that of others, with the factors that they share cancelled. A divisor that is
-    /// zero counts as 1.
+    /// The product of some sizes over that of others, with the factors that they share cancelled. A divisor that
+    /// remains counts as 1 if it is zero.
     pub fn quotient(&mut self, dividends: &[Size], divisors: &[Size]) -> Dim {
         // Equal sizes go first, since a product may be too large to be taken apart again.
         let (mut dividends, mut others) = (dividends.to_vec(), Vec::new());

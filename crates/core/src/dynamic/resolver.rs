@@ -20,13 +20,13 @@ pub struct Resolver {
     /// The constants that hold sizes.
     constants: Vec<(ValueId, Vec<Size>)>,
     assumptions: Vec<[Size; 2]>,
-    twins: Vec<Twins>,
+    groups: Vec<Group>,
     /// Branches and loops are resolved anew each time.
     holds_graphs: bool,
 }
 
 /// Layers that are alike at any sizes.
-struct Twins {
+struct Group {
     /// Their positions in the fixed graph.
     layers: Vec<usize>,
     is_dynamic: bool,
@@ -52,9 +52,9 @@ impl Resolver {
                 _ => {}
             }
         }
-        let twins = find_twins(graph, &fixed);
+        let groups = group_layers(graph, &fixed);
         let holds_graphs = graph.nodes().any(|node| node.layer().subgraphs().next().is_some());
-        Ok(Self { fixed, shapes: shapes.into_iter().collect(), constants, assumptions, twins, holds_graphs })
+        Ok(Self { fixed, shapes: shapes.into_iter().collect(), constants, assumptions, groups, holds_graphs })
     }
 
     /// The graph at the sizes that it was given last.
@@ -62,11 +62,14 @@ impl Resolver {
         &self.fixed
     }
 
-    /// Gives it other sizes. `graph` is the one that it was made of. After an error, it is of use only to be resized again.
+    /// Gives it other sizes. `graph` is the one that it was made of, or differs from that only in which dynamic sizes its
+    /// tensors have. After an error, it is of use only to be resized again.
     pub fn resize(&mut self, graph: &Graph, inputs: &[Shape], sizes: &mut Sizes) -> Result<(), Error> {
-        if self.holds_graphs || self.resize_in_place(inputs, sizes).is_none() {
-            // Going through the layers in order finds the first that refuses, and why.
+        if self.holds_graphs {
             self.fixed = resolve(graph, inputs, sizes)?;
+        } else if self.resize_in_place(inputs, sizes).is_none() {
+            // Going through the layers in order finds the first that refuses, and why.
+            *self = Self::new(graph, inputs, sizes)?;
         }
         Ok(())
     }
@@ -74,9 +77,9 @@ impl Resolver {
     /// The [work](NodeView::work) of the graph's own layers, unless the graph is past a limit.
     pub fn checked_work(&self, limits: &Limits) -> Result<u64, Error> {
         let (mut work, mut most_bytes) = (0u64, 0);
-        for twins in &self.twins {
-            let node = self.fixed.node(twins.layers[0]);
-            work = work.saturating_add(node.work().saturating_mul(twins.layers.len() as u64));
+        for group in &self.groups {
+            let node = self.fixed.node(group.layers[0]);
+            work = work.saturating_add(node.work().saturating_mul(group.layers.len() as u64));
             most_bytes = node.output_infos().map(|info| info.bytes()).fold(most_bytes, usize::max);
         }
         let inputs = self.fixed.inputs().iter().map(|input| self.fixed.info(input.value).bytes());
@@ -102,15 +105,15 @@ impl Resolver {
             fixed.set_constant(*value, tensor_of_sizes(fixed.info(*value), held, sizes).ok()?);
         }
         let mut numbers = Vec::new();
-        for twins in self.twins.iter().filter(|twins| twins.is_dynamic) {
+        for group in self.groups.iter().filter(|group| group.is_dynamic) {
             numbers.clear();
-            for &size in &twins.sizes {
+            for &size in &group.sizes {
                 numbers.push(sizes.size(size).ok()?);
             }
             if !numbers.is_empty() {
-                twins.layers.iter().for_each(|&layer| fixed.set_sizes(layer, &numbers));
+                group.layers.iter().for_each(|&layer| fixed.set_sizes(layer, &numbers));
             }
-            if !fixed.follows_shape_rule(twins.layers[0]) {
+            if !fixed.follows_shape_rule(group.layers[0]) {
                 return None;
             }
         }
@@ -118,8 +121,8 @@ impl Resolver {
     }
 }
 
-fn find_twins(graph: &Graph, fixed: &Graph) -> Vec<Twins> {
-    let mut groups: Vec<Twins> = Vec::new();
+fn group_layers(graph: &Graph, fixed: &Graph) -> Vec<Group> {
+    let mut groups: Vec<Group> = Vec::new();
     // The first layer of each group, and the group's position.
     let mut known: HashMap<Vec<_>, Vec<(NodeView<'_>, usize)>> = HashMap::new();
     for node in graph.nodes() {
@@ -138,7 +141,7 @@ fn find_twins(graph: &Graph, fixed: &Graph) -> Vec<Twins> {
         if !sizes.iter().any(|size| size.is_dynamic()) {
             sizes.clear();
         }
-        groups.push(Twins { layers: vec![copy.index()], is_dynamic: !node.is_fixed(), sizes });
+        groups.push(Group { layers: vec![copy.index()], is_dynamic: !node.is_fixed(), sizes });
     }
     groups
 }

@@ -40,7 +40,7 @@ pub use self::algorithm::uses_winograd;
 use self::builder::Builder;
 use self::fusion::Fusion;
 use self::method::Method;
-pub use self::steps::{Lowering, Refusal};
+pub use self::steps::{Lowering, LoweringError};
 use self::tables::Tables;
 use crate::lowered::Operand;
 

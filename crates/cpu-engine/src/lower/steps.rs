@@ -14,29 +14,29 @@ use crate::lowered::{Attribution, Location, LoweredGraph};
 use crate::weights::WeightCache;
 
 /// Why a graph was not lowered.
-pub enum Refusal {
+pub enum LoweringError {
     /// The engine does not take a layer at its sizes.
     Unsupported(String),
     Failed(Error),
 }
 
-impl From<Error> for Refusal {
+impl From<Error> for LoweringError {
     fn from(error: Error) -> Self {
         Self::Failed(error)
     }
 }
 
-impl From<Refusal> for BackendError {
-    fn from(refusal: Refusal) -> Self {
-        match refusal {
-            Refusal::Unsupported(reason) => Self::new(reason),
-            Refusal::Failed(error) => error.into(),
+impl From<LoweringError> for BackendError {
+    fn from(error: LoweringError) -> Self {
+        match error {
+            LoweringError::Unsupported(reason) => Self::new(reason),
+            LoweringError::Failed(error) => error.into(),
         }
     }
 }
 
 /// A layer, with those that it takes over.
-struct Step {
+struct FusedLayer {
     layer: usize,
     fusion: Fusion,
     /// What it was lowered to at earlier sizes.
@@ -48,7 +48,7 @@ pub struct Lowering {
     pub kernels: &'static dyn Kernels,
     choices: Choices,
     /// In an order in which they can run.
-    steps: Vec<Step>,
+    steps: Vec<FusedLayer>,
     /// About how much the packed weights take.
     packed_bytes: usize,
     has_lowered: bool,
@@ -62,11 +62,11 @@ impl Lowering {
         graph: &Graph,
         options: &BackendOptions,
         is_dynamic: bool,
-    ) -> Result<Self, Refusal> {
+    ) -> Result<Self, LoweringError> {
         let choices = Choices::new(kernels, options);
         let methods = graph.nodes().map(method_of).collect::<Result<Vec<_>, _>>()?;
         let fusions = fusion::find(graph, &methods, choices).into_iter();
-        let steps = fusions.map(|(layer, fusion)| Step { layer, fusion, reusable: None }).collect();
+        let steps = fusions.map(|(layer, fusion)| FusedLayer { layer, fusion, reusable: None }).collect();
         let packed_bytes = footprint::packed_bytes(graph);
         Ok(Self { kernels, choices, steps, packed_bytes, has_lowered: false, is_dynamic })
     }
@@ -77,7 +77,7 @@ impl Lowering {
         graph: &Graph,
         options: &BackendOptions,
         cache: &mut WeightCache,
-    ) -> Result<LoweredGraph, Refusal> {
+    ) -> Result<LoweredGraph, LoweringError> {
         cache.expect(self.packed_bytes, &options.budget)?;
         if !self.has_lowered {
             footprint::check_weights(graph, self.packed_bytes, cache, options)?;
@@ -119,8 +119,8 @@ impl Lowering {
     }
 }
 
-fn method_of(node: NodeView<'_>) -> Result<Method<'_>, Refusal> {
-    Method::of(node).map_err(|reason| Refusal::Unsupported(format!("{node}: {reason}")))
+fn method_of(node: NodeView<'_>) -> Result<Method<'_>, LoweringError> {
+    Method::of(node).map_err(|reason| LoweringError::Unsupported(format!("{node}: {reason}")))
 }
 
 fn lower_step(
@@ -148,14 +148,16 @@ fn lower_step(
     Ok(())
 }
 
-fn check_buffers(lowered: &LoweredGraph) -> Result<(), Refusal> {
+fn check_buffers(lowered: &LoweredGraph) -> Result<(), LoweringError> {
     // Operands that are written out stretched or padded are held to the size that any tensor may have.
     Shape::new([lowered.buffers.iter().map(|buffer| buffer.len).max().unwrap_or(0)])?;
     // With 32 bits, this keeps the sums that place them from overflowing.
     let computed = lowered.buffers.iter().filter(|buffer| matches!(buffer.location, Location::Intermediate));
     let bytes: u64 = computed.map(|buffer| buffer.len as u64 * buffer.element_type.size() as u64).sum();
     if bytes > isize::MAX as u64 {
-        return Err(Refusal::Unsupported(format!("tensors of {bytes} bytes in all are too many for a 32-bit system")));
+        return Err(LoweringError::Unsupported(format!(
+            "tensors of {bytes} bytes in all are too many for a 32-bit system"
+        )));
     }
     Ok(())
 }

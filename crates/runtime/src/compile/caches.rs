@@ -5,7 +5,7 @@
 
 #![warn(clippy::disallowed_methods)]
 
-use ulna_core::dynamic::{Dimension, Dimensions, dimensions_of};
+use ulna_core::dynamic::{Dimension, Dimensions, dimensions_of, sizes_of};
 use ulna_core::{Graph, Layer, NodeView, Size};
 
 use super::Backends;
@@ -27,7 +27,7 @@ pub fn separate(graph: &Graph, backends: &Backends) -> Option<Vec<Vec<usize>>> {
     // Two kinds of layers are grouped as those of two backends are.
     let mut kinds = Vec::new();
     for &layer in &layers {
-        let follows_cache = sizes_of(graph.node(layer)).any(|size| cache_sizes.contains(size));
+        let follows_cache = all_sizes(graph.node(layer)).any(|size| cache_sizes.contains(size));
         kinds.push(Owner::Backend(usize::from(!follows_cache)));
     }
     let groups = partition::group(graph, &layers, &kinds, 2).into_iter().map(|(_, members)| members);
@@ -59,7 +59,7 @@ impl CacheSizes {
     fn find(graph: &Graph) -> Self {
         let dimensions = dimensions_of(graph);
         let seen = dimensions
-            .roots(&Vec::from_iter(graph.nodes().filter(|&node| has_constant_weights(node)).flat_map(sizes_of)));
+            .roots(&Vec::from_iter(graph.nodes().filter(|&node| has_constant_weights(node)).flat_map(all_sizes)));
         let mut flags: Vec<bool> = Vec::new();
         for (position, entry) in dimensions.entries().iter().enumerate() {
             flags.push(match *entry {
@@ -86,7 +86,7 @@ fn has_constant_weights(node: NodeView<'_>) -> bool {
 }
 
 /// The sizes of a layer's tensors, and those in its descriptor.
-fn sizes_of(node: NodeView<'_>) -> impl Iterator<Item = Size> {
+fn all_sizes(node: NodeView<'_>) -> impl Iterator<Item = Size> {
     let shapes = node.input_infos().chain(node.output_infos()).flat_map(|info| info.dims().to_vec());
-    shapes.chain(ulna_core::dynamic::sizes_of(node.layer()))
+    shapes.chain(sizes_of(node.layer()))
 }

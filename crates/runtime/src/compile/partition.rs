@@ -119,6 +119,15 @@ pub fn cut<'a>(whole: &'a Graph, uses: &[usize], layers: &[usize]) -> Result<Cut
             outputs: values(whole.outputs()),
         });
     }
+    copy_layers(whole, layers, |value, inner_uses| inner_uses < uses[value.index()])
+}
+
+/// A graph of some layers. `is_output` is asked for each of their results, with how often they read it themselves.
+pub fn copy_layers(
+    whole: &Graph,
+    layers: &[usize],
+    is_output: impl Fn(ValueId, usize) -> bool,
+) -> Result<Cut<'static>, Error> {
     let (mut graph, mut inputs, mut outputs) = (Graph::new(), Vec::new(), Vec::new());
     *dimensions_mut(&mut graph) = dimensions_of(whole).clone();
     let mut copies = HashMap::new();
@@ -141,7 +150,7 @@ pub fn cut<'a>(whole: &'a Graph, uses: &[usize], layers: &[usize]) -> Result<Cut
     for &layer in layers {
         for &value in &whole.node(layer).outputs {
             let copy = copies[&value];
-            if inner_uses[copy.index()] < uses[value.index()] {
+            if is_output(value, inner_uses[copy.index()]) {
                 graph.output("", copy)?;
                 outputs.push(value);
             }

@@ -3,15 +3,16 @@
 use std::sync::Arc;
 
 use ulna_core::dynamic::Resolver;
-use ulna_core::{Graph, Layer, NodeView, PreparedGraph, Step};
+use ulna_core::{Graph, Layer, NodeView, PreparedGraph};
 
+use super::compiler::summarize;
 use super::{BoundOutput, Compiler, Plan};
 use crate::Error;
 
 pub struct Prepared {
     pub resolver: Resolver,
     /// Whether a backend can have the whole graph, as the runtime has no part in running it.
-    is_one_partition: bool,
+    may_be_one_program: bool,
     /// What the preferred backend has made of it.
     program: Option<Box<dyn PreparedGraph>>,
 }
@@ -20,17 +21,17 @@ impl Prepared {
     pub fn new(graph: &Graph, bindings: &[BoundOutput], resolver: Resolver) -> Self {
         let may_update =
             |node: NodeView<'_>| !bindings.is_empty() && matches!(node.layer(), Layer::DynamicUpdateSlice(_));
-        let is_one_partition = graph.states().is_empty()
+        let may_be_one_program = graph.states().is_empty()
             && graph.results().all(|result| graph.producer(result).is_some())
             && !graph.nodes().any(|node| may_update(node) || node.layer().subgraphs().next().is_some());
-        Self { resolver, is_one_partition, program: None }
+        Self { resolver, may_be_one_program, program: None }
     }
 
     /// A plan for the resolver's sizes, if the preferred backend prepares graphs and takes all layers at those.
     pub fn specialize(&mut self, work: u64, compiler: &mut Compiler<'_>) -> Result<Option<Arc<Plan>>, Error> {
         let (graph, backend) = (self.resolver.graph(), &compiler.backends.available[0]);
         let is_new = self.program.is_none();
-        if is_new && self.is_one_partition && graph.nodes().len() > 0 {
+        if is_new && self.may_be_one_program && graph.nodes().len() > 0 {
             self.program = backend.prepare(graph, &compiler.options);
         }
         let Some(prepared) = &mut self.program else { return Ok(None) };
@@ -40,7 +41,7 @@ impl Prepared {
             Err(error) => return error.outside_cause().map_or(Ok(None), |cause| Err(cause.clone().into())),
         };
         // Only the first plan is reported.
-        let summary = if is_new { compiler.report_partition(graph, backend.id()) } else { Step::default() };
+        let summary = if is_new { compiler.report_partition(graph, backend.id()) } else { summarize([], backend.id()) };
         let plan = Plan::of_program(graph, program, backend.id(), summary, work);
         plan.hold_slots(&compiler.options.budget)?;
         Ok(Some(Arc::new(plan)))

@@ -20,14 +20,14 @@ pub struct Segment {
     /// The dynamic sizes in its descriptors. With the shapes of its inputs, they decide the plan.
     symbols: Vec<Size>,
     bindings: Vec<BoundOutput>,
-    compiled: Arc<Compiled>,
+    plans: Arc<Plans>,
 }
 
 /// What segments that compute the same share.
 #[derive(Default)]
-struct Compiled {
+struct Plans {
     prepared: Mutex<Option<Prepared>>,
-    plans: LruCache<Specialized, KEPT_PLANS>,
+    recent: LruCache<Specialized, KEPT_PLANS>,
 }
 
 /// A segment at one set of shapes.
@@ -47,13 +47,13 @@ impl Segment {
             dynamic.flat_map(|node| sizes_of(node.layer())).filter(|size| size.is_dynamic()).collect();
         symbols.sort_unstable_by_key(|&size| Dimensions::index_of(size));
         symbols.dedup();
-        Self { graph, layers, symbols, bindings, compiled: Arc::default() }
+        Self { graph, layers, symbols, bindings, plans: Arc::default() }
     }
 
     /// If one of some segments of the same graph computes the same, its plans serve this one too.
     pub fn share_plans_with_twin(&mut self, others: &[Arc<Self>]) {
         if let Some(twin) = others.iter().find(|other| other.is_twin_of(self)) {
-            self.compiled = Arc::clone(&twin.compiled);
+            self.plans = Arc::clone(&twin.plans);
         }
     }
 
@@ -80,7 +80,7 @@ impl Segment {
         backends: &Backends,
     ) -> Result<Arc<Specialized>, Error> {
         let numbers: Vec<_> = self.numbers(sizes).collect();
-        if let Some(known) = self.compiled.plans.find(|known| known.shapes == shapes && known.numbers == numbers) {
+        if let Some(known) = self.plans.recent.find(|known| known.shapes == shapes && known.numbers == numbers) {
             return Ok(known);
         }
         let _span = tracing::debug_span!("plan").entered();
@@ -88,13 +88,13 @@ impl Segment {
         let mut compiler = Compiler::new(backends, &budget);
         let plan = self.compile(shapes, sizes, &mut compiler)?;
         let report = compiler.report;
-        Ok(self.compiled.plans.insert(Arc::new(Specialized { shapes: shapes.into(), numbers, plan, budget, report })))
+        Ok(self.plans.recent.insert(Arc::new(Specialized { shapes: shapes.into(), numbers, plan, budget, report })))
     }
 
     /// The preferred backend specializes what it has prepared. Where it cannot take all layers, they are assigned anew.
     fn compile(&self, shapes: &[Shape], sizes: &mut Sizes, compiler: &mut Compiler<'_>) -> Result<Arc<Plan>, Error> {
         // After a panic, the graph is given all its sizes again like any other time.
-        let mut prepared = self.compiled.prepared.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut prepared = self.plans.prepared.lock().unwrap_or_else(PoisonError::into_inner);
         let prepared = match &mut *prepared {
             Some(prepared) => {
                 prepared.resolver.resize(&self.graph, shapes, sizes).map_err(|error| self.locate(error))?;

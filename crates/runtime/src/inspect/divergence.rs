@@ -151,10 +151,9 @@ pub fn compare(
         values[input.value.index()] = Some(tensor);
         sizes.set_shape(&graph.info(input.value).dims(), tensor.shape());
     }
-    let all_used = vec![usize::MAX; graph.value_count()];
     let (mut layers, mut rows) = (Vec::new(), vec![None; graph.value_count()]);
     for ((node, expected), (_, found)) in expected.layers().zip(found.layers()) {
-        let cut = partition::cut(graph, &all_used, &[node.index()])?;
+        let cut = partition::copy_layers(graph, &[node.index()], |_, _| true)?;
         let operands: Vec<_> = cut.inputs.iter().filter_map(|value| values[value.index()].cloned()).collect();
         let single = if node.measures_dimensions() {
             learn_sizes(node, &expected, &mut sizes);

@@ -58,7 +58,7 @@ impl<'a> Borrow<'a> {
 }
 
 /// A tensor of the session's while the caller's has its place.
-pub struct Parked {
+pub struct Displaced {
     is_output: bool,
     position: usize,
     tensor: Tensor,
@@ -66,12 +66,12 @@ pub struct Parked {
     room: usize,
 }
 
-/// Runs with the caller's memory in the place of some tensors. `parked` is kept so that this allocates nothing.
+/// Runs with the caller's memory in the place of some tensors. `displaced` is kept so that this allocates nothing.
 pub fn run_with(
     invocation: &mut Invocation,
     variables: &mut Variables,
     borrows: &mut [Borrow<'_>],
-    parked: &mut Vec<Parked>,
+    displaced: &mut Vec<Displaced>,
 ) -> Result<(), Error> {
     for borrow in borrows.iter_mut() {
         borrow.shape = None;
@@ -80,17 +80,13 @@ pub fn run_with(
         for borrow in borrows.iter_mut() {
             // SAFETY: the tensor is dropped below. A run only moves it into a frame and back, and backends get it as
             // `Inputs` or `Outputs`, out of which it cannot be moved.
-            unsafe { lend(borrow, invocation, parked)? };
+            unsafe { lend(borrow, invocation, displaced)? };
         }
-        invocation.run(variables, None, |invocation| check_written(invocation, parked))
+        invocation.run(variables, None, |invocation| check_written(invocation, displaced))
     }));
-    if outcome.is_err() {
-        // The panic may have left the caller's memory in a frame.
-        invocation.drop_frame();
-    }
-    for (borrow, parked) in borrows.iter_mut().zip(parked.drain(..)) {
-        let lent = replace(invocation.place(parked.is_output, parked.position), parked.tensor);
-        if parked.is_output && matches!(outcome, Ok(Ok(()))) {
+    for (borrow, displaced) in borrows.iter_mut().zip(displaced.drain(..)) {
+        let lent = replace(invocation.place(displaced.is_output, displaced.position), displaced.tensor);
+        if displaced.is_output && matches!(outcome, Ok(Ok(()))) {
             borrow.shape = Some(lent.shape());
             // An output that outgrew the slice on its way has memory of its own.
             if !lent.is_borrowed()
@@ -100,14 +96,22 @@ pub fn run_with(
             }
         }
     }
-    outcome.unwrap_or_else(|panic| resume_unwind(panic))
+    outcome.unwrap_or_else(|panic| {
+        // The panic may have left the caller's memory in a frame.
+        invocation.drop_frame();
+        resume_unwind(panic)
+    })
 }
 
 /// Puts the caller's memory in the place of one of the session's tensors.
 ///
 /// # Safety
 /// The tensor in that place must be dropped before the memory is used in any other way.
-unsafe fn lend(borrow: &mut Borrow<'_>, invocation: &mut Invocation, parked: &mut Vec<Parked>) -> Result<(), Error> {
+unsafe fn lend(
+    borrow: &mut Borrow<'_>,
+    invocation: &mut Invocation,
+    displaced: &mut Vec<Displaced>,
+) -> Result<(), Error> {
     let is_output = matches!(borrow.memory, Memory::Output(_));
     let interface = invocation.interface();
     let (what, ports) = if is_output { ("output", &interface.outputs) } else { ("input", &interface.inputs) };
@@ -120,7 +124,7 @@ unsafe fn lend(borrow: &mut Borrow<'_>, invocation: &mut Invocation, parked: &mu
     }
     let mut bound =
         invocation.entry.bindings.iter().map(|binding| if is_output { binding.output } else { binding.input });
-    let is_repeated = parked.iter().any(|other| (other.is_output, other.position) == (is_output, position));
+    let is_repeated = displaced.iter().any(|other| (other.is_output, other.position) == (is_output, position));
     if is_repeated || bound.any(|bound| bound == position) {
         return Err(refusal("it is bound, or given twice"));
     }
@@ -144,13 +148,13 @@ unsafe fn lend(borrow: &mut Borrow<'_>, invocation: &mut Invocation, parked: &mu
         }
     };
     let tensor = replace(invocation.place(is_output, position), tensor);
-    parked.push(Parked { is_output, position, tensor, room });
+    displaced.push(Displaced { is_output, position, tensor, room });
     Ok(())
 }
 
 /// Fails the run if an output has found no room in the caller's memory.
-fn check_written(invocation: &Invocation, parked: &[Parked]) -> Result<(), Error> {
-    for &Parked { position, room, .. } in parked.iter().filter(|parked| parked.is_output) {
+fn check_written(invocation: &Invocation, displaced: &[Displaced]) -> Result<(), Error> {
+    for &Displaced { position, room, .. } in displaced.iter().filter(|displaced| displaced.is_output) {
         let (name, info) = (&invocation.interface().outputs[position].name, invocation.outputs[position].info());
         if info.bytes() > room {
             let message =

@@ -12,7 +12,7 @@ mod segment;
 pub mod update;
 mod variables;
 
-pub use self::borrow::{Borrow, Parked, run_with};
+pub use self::borrow::{Borrow, Displaced, run_with};
 pub use self::copying::copy_work;
 pub use self::invocation::Invocation;
 pub use self::profile::Profile;

@@ -1,5 +1,6 @@
 //! Borrowed memory, bound outputs, and handles of signatures.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use ulna_core::layers::*;
@@ -135,7 +136,7 @@ fn handles_have_their_own_inputs_and_share_the_state() -> Result<(), Error> {
     Ok(())
 }
 
-/// Gives ones, in tensors of its own, and never frees those that it was given.
+/// Gives ones, in tensors of its own, and never frees those that it was given. It panics at a negative input.
 struct Keeper;
 
 impl Program for Keeper {
@@ -145,7 +146,8 @@ impl Program for Keeper {
 }
 
 impl Executor for Keeper {
-    fn run(&mut self, _: Inputs<'_>, outputs: &mut [Tensor]) -> Result<(), BackendError> {
+    fn run(&mut self, inputs: Inputs<'_>, outputs: &mut [Tensor]) -> Result<(), BackendError> {
+        assert!(inputs.get(0).to_f32()[0] >= 0.0);
         let given = std::mem::replace(&mut outputs[0], vector(&[1.0; 2]));
         assert!(!given.is_borrowed());
         std::mem::forget(given);
@@ -154,7 +156,7 @@ impl Executor for Keeper {
 }
 
 #[test]
-fn a_backend_that_keeps_its_outputs_never_gets_the_callers_memory() -> Result<(), Error> {
+fn a_backend_that_keeps_its_outputs_or_panics_leaves_the_callers_memory_alone() -> Result<(), Error> {
     let mut graph = Graph::new();
     let x = graph.input("x", floats(&[2]));
     let y = graph.add(Activation::relu(), &[x])?;
@@ -165,5 +167,11 @@ fn a_backend_that_keeps_its_outputs_never_gets_the_callers_memory() -> Result<()
     let mut output = [0f32; 2];
     session.run_with(&mut [Borrow::output("y", &mut output)])?;
     assert_eq!(output, [1.0; 2]);
+
+    let borrows = &mut [Borrow::input("x", &[2], &[-1f32; 2]), Borrow::output("y", &mut output)];
+    assert!(catch_unwind(AssertUnwindSafe(|| session.run_with(borrows))).is_err());
+    assert!(!session.input("x")?.is_borrowed() && !session.output("y")?.is_borrowed());
+    session.run()?;
+    assert_eq!(session.output("y")?.to_f32(), [1.0; 2]);
     Ok(())
 }

@@ -52,6 +52,16 @@ fn compare_names_the_wrong_layer() {
 }
 
 #[test]
+fn compare_takes_a_graph_of_one_layer_with_an_unused_result() {
+    let mut graph = Graph::new();
+    let x = graph.input("x", floats(&[3]));
+    let top = graph.add_node("top", TopK::new(2), &[x], &[]).unwrap();
+    graph.output("positions", top[1]).unwrap();
+    let divergence = compare(&graph, &[vector(&[1.0, 3.0, 2.0])], &registry(), &Options::new(["cpu-ref"]), ["cpu-ref"]);
+    assert_eq!(divergence.unwrap().layers.len(), 2);
+}
+
+#[test]
 fn a_lone_nan_is_past_any_tolerance() {
     let divergence = diverge(confused(UnaryOperation::Neg, UnaryOperation::Sqrt));
     assert_eq!(divergence.first_past(&Tolerance::default()).unwrap().on_equal_inputs.relative, f64::INFINITY);

@@ -1,7 +1,11 @@
-use std::sync::mpsc::{Receiver, channel};
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, Sender, channel};
 
 use ulna_core::layers::*;
-use ulna_core::{Backend, BackendRegistry, DataType, Graph, Limit, Shape, Tensor, TensorInfo};
+use ulna_core::{
+    Backend, BackendError, BackendOptions, BackendRegistry, DataType, Graph, Limit, NodeView, PreparedGraph, Program,
+    Shape, Tensor, TensorInfo,
+};
 use ulna_cpu_ref::CpuRef;
 use ulna_runtime::{Error, Model, Options, Session, optimize};
 
@@ -193,5 +197,62 @@ fn an_equality_that_a_layer_requires_proves_a_fusion_and_is_still_checked() -> R
     session.resize_input("other", [3, 4])?;
     session.run()?;
     assert_eq!(session.output("y")?.shape(), [3, 4]);
+    Ok(())
+}
+
+/// Tells each of its calls. It specializes for inputs of up to four elements, declines six, and fails for more.
+#[derive(Clone)]
+struct Preparing(Sender<&'static str>);
+
+impl Backend for Preparing {
+    fn id(&self) -> &str {
+        "preparing"
+    }
+
+    fn availability(&self) -> Result<String, String> {
+        Ok(String::new())
+    }
+
+    fn supports(&self, _: NodeView<'_>) -> Result<(), String> {
+        Ok(())
+    }
+
+    fn compile(&self, graph: &Graph, options: &BackendOptions) -> Result<Arc<dyn Program>, BackendError> {
+        self.0.send("compile").unwrap();
+        CpuRef::new().compile(graph, options)
+    }
+
+    fn prepare(&self, _: &Graph, _: &BackendOptions) -> Option<Box<dyn PreparedGraph>> {
+        self.0.send("prepare").unwrap();
+        Some(Box::new(self.clone()))
+    }
+}
+
+impl PreparedGraph for Preparing {
+    fn specialize(
+        &mut self,
+        graph: &Graph,
+        options: &BackendOptions,
+    ) -> Result<Option<Arc<dyn Program>>, BackendError> {
+        self.0.send("specialize").unwrap();
+        match graph.info(graph.inputs()[0].value).elements() {
+            ..=4 => CpuRef::new().compile(graph, options).map(Some),
+            6 => Ok(None),
+            _ => Err(BackendError::new("out of registers")),
+        }
+    }
+}
+
+#[test]
+fn a_backend_prepares_once_and_compiles_only_what_it_cannot_specialize() -> Result<(), Error> {
+    let ((sender, calls), mut registry) = (channel(), BackendRegistry::new());
+    registry.register(Preparing(sender));
+    let mut session = Model::compile(&pair_sums().into(), &registry, &Options::new(["preparing"]))?.session()?;
+    let expected =
+        [["prepare", "specialize"].as_slice(), &["specialize", "compile"], &["specialize", "compile"], &["specialize"]];
+    for (pairs, expected) in [1, 3, 4, 2].into_iter().zip(expected) {
+        assert_eq!(run(&mut session, &vec![1.0; 2 * pairs])?, vec![2.0; pairs]);
+        assert_eq!(Vec::from_iter(calls.try_iter()), expected);
+    }
     Ok(())
 }

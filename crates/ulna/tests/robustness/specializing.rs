@@ -23,7 +23,7 @@ fn dense(graph: &mut Graph, x: ValueId) -> Result<ValueId> {
 
 /// Takes one session through some input shapes, and holds each run to `cpu-ref`.
 fn follow(graph: Graph, steps: &[&[&[usize]]]) -> Result<Session> {
-    let mut fast = Loader::new().threads(1).compile(graph.clone())?.session()?;
+    let mut fast = Loader::new().threads(2).compile(graph.clone())?.session()?;
     let reference = Loader::new().backends(["cpu-ref"]).compile(graph)?;
     for &shapes in steps {
         let mut plain = reference.session()?;
@@ -35,8 +35,9 @@ fn follow(graph: Graph, steps: &[&[&[usize]]]) -> Result<Session> {
         }
         let (found, expected) = (fast.output(0)?, plain.output(0)?);
         assert_eq!(found.shape(), expected.shape(), "{shapes:?}");
-        let errors = found.to_f32().into_iter().zip(expected.to_f32()).map(|(a, b)| (a - b).abs() / b.abs().max(1.0));
-        assert!(errors.fold(0.0, f32::max) < 1e-4, "{shapes:?}");
+        let mut errors =
+            found.to_f32().into_iter().zip(expected.to_f32()).map(|(a, b)| (a - b).abs() / b.abs().max(1.0));
+        assert!(errors.all(|error| error < 1e-4), "{shapes:?}");
     }
     Ok(fast)
 }
@@ -51,6 +52,8 @@ fn a_residual_that_was_fused_is_broadcast_at_other_sizes() -> Result<()> {
     let sum = graph.add(ElementwiseBinary::new(BinaryOperation::Add), &[product, residual])?;
     graph.output("sum", sum)?;
     let (one, three, four) = (&[1, WIDTH][..], &[3, WIDTH][..], &[4, WIDTH][..]);
+    let fused = follow(graph.clone(), &[&[four, four], &[three, three]])?.profile()?;
+    assert_eq!(fused[0].layers, ["FullyConnected", "ElementwiseBinary"]);
     follow(graph.clone(), &[&[four, four], &[three, one], &[three, three]])?;
     follow(graph, &[&[four, four], &[one, three], &[one, one]]).map(drop)
 }
@@ -99,5 +102,26 @@ fn an_activation_leaves_the_epilogue_when_a_convolution_turns_to_winograd() -> R
     let y = graph.add(Convolution2d::new().padding([[1, 1], [1, 1]]), &[x, filter])?;
     let y = graph.add(Activation::new(ActivationFunction::HardSwish), &[y])?;
     graph.output("y", y)?;
-    follow(graph, &[&[&[1, 1, 1, WIDTH]], &[&[1, 16, 16, WIDTH]], &[&[1, 2, 2, WIDTH]]]).map(drop)
+    assert_eq!(follow(graph.clone(), &[&[&[1, 1, 1, WIDTH]]])?.profile()?[0].layers.len(), 2);
+    let steps = follow(graph, &[&[&[1, 1, 1, WIDTH]], &[&[1, 16, 16, WIDTH]]])?.profile()?;
+    assert!(steps[0].kernel.contains("Winograd") && steps[0].layers.len() == 1, "{steps:?}");
+    Ok(())
+}
+
+#[test]
+fn blocks_that_share_their_plans_have_caches_of_their_own_lengths() -> Result<()> {
+    let mut graph = Graph::new();
+    let mut x = graph.input("x", TensorInfo::new([1, WIDTH], DataType::F32)?);
+    for block in 0..4 {
+        let length = graph.dimension(format!("past {block}"), 1);
+        let past = graph.input(format!("past {block}"), TensorInfo::sized([length, WIDTH.into()], DataType::F32)?);
+        let row = dense(&mut graph, x)?;
+        let present = graph.add(Concat::new(0), &[past, row])?;
+        let squashed = graph.add(Activation::new(ActivationFunction::TanH), &[present])?;
+        x = graph.add(Reduce::new(ReduceOperation::Sum).axes(Some(vec![0])).keep_dims(true), &[squashed])?;
+    }
+    graph.output("y", x)?;
+    let shapes = [[1, 9, 9, 9, 9], [1, 4, 40, 2, 7], [1, 3, 0, 50, 3]].map(|rows| rows.map(|rows| [rows, WIDTH]));
+    let steps = shapes.each_ref().map(|step| step.each_ref().map(|shape| &shape[..]));
+    follow(graph, &steps.each_ref().map(|step| &step[..])).map(drop)
 }
