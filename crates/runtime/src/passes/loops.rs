@@ -138,6 +138,9 @@ impl<'a> Projection<'a> {
             operands.push(rewriter.constant(self.dense.constant(position)?.clone()));
         }
         let rows = rewriter.add(&self.dense, layer.clone().keep_dims(false), &operands)?;
+        if rewriter.info(rows).dims() == self.table_shape() {
+            return Some(rows);
+        }
         rewriter.add(&self.dense, Reshape::new(self.table_shape().into()), &[rows])
     }
 }
