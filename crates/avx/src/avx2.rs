@@ -8,7 +8,7 @@ use ulna_cpu_engine::{
 };
 
 use crate::in_order::in_order;
-use crate::vnni::Vnni;
+use crate::vnni::{SaturatingPairs, Vnni};
 
 /// Proof that the processor has AVX2 and FMA.
 #[derive(Clone, Copy)]
@@ -67,6 +67,19 @@ unsafe impl Isa for Avx2 {
             const { &[Microkernel::integer::<Self, Vnni, 6, 2>(), Microkernel::integer::<Self, Vnni, 8, 1>()] }
         } else {
             const { &[Microkernel::integer::<Self, Pairs, 6, 2>(), Microkernel::integer::<Self, Pairs, 8, 1>()] }
+        }
+    }
+
+    /// The vector of ones leaves no registers for a sixth row.
+    fn saturating_microkernels(self) -> &'static [Microkernel] {
+        if self.vnni {
+            return &[];
+        }
+        const {
+            &[
+                Microkernel::integer::<Self, SaturatingPairs, 5, 2>(),
+                Microkernel::integer::<Self, SaturatingPairs, 8, 1>(),
+            ]
         }
     }
 

@@ -213,9 +213,12 @@ impl Sketch {
         let (least, greatest) = encoding.data_type.limits();
         let usual = self.one_in(2);
         let mut weights = Tensor::zeros(TensorInfo::new(dims, encoding).expect(VALID)).expect(VALID);
+        // Trained weights are mostly far from the ends of their range, which kernels may exploit.
+        let is_peaked = self.one_in(3);
         let stored = |_| match self.extreme {
             true if usual != self.one_in(8) => least,
             true => greatest,
+            false if is_peaked && !self.one_in(40) => least + self.int(80..=176) as i64,
             false => least + self.int(1..=255) as i64,
         };
         weights.set_i64(&(0..weights.info().elements()).map(stored).collect::<Vec<_>>()).expect(VALID);

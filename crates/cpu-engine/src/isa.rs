@@ -54,6 +54,11 @@ pub unsafe trait Isa: Simd {
     /// The 8-bit microkernels, likewise.
     fn i8_microkernels(self) -> &'static [Microkernel];
 
+    /// Faster 8-bit microkernels that [saturate](IntegerGemm::SATURATES), if there are any.
+    fn saturating_microkernels(self) -> &'static [Microkernel] {
+        &[]
+    }
+
     /// Microkernels for `f32` inputs and weights that are packed as bfloat16. None need be one vector wide.
     fn bf16_microkernels(self) -> &'static [Microkernel];
 
@@ -106,8 +111,11 @@ pub unsafe trait IntegerGemm<S: Simd> {
     const K_BLOCK: usize;
     /// `i8`; or what inputs are converted to, once, before they are multiplied: `i16`, or `u8` by adding 128.
     type Input: Scalar;
+    /// Whether the products of two neighbours along K are first added in 16 bits. Packing then leaves only weights that
+    /// cannot saturate that sum, and the rest come as corrections. `K_BLOCK` must be 4.
+    const SATURATES: bool = false;
 
-    /// As [`FloatGemm::multiply`], in integers and without saturation. `k` is a multiple of
+    /// As [`FloatGemm::multiply`], in integers. `k` is a multiple of
     /// [`Self::K_BLOCK`].
     ///
     /// # Safety

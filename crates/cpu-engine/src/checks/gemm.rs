@@ -145,10 +145,22 @@ pub fn bf16_gemm(kernels: &'static dyn Kernels) {
 
 /// The 8-bit microkernels: accumulators are exact, also at the extreme values, and are then rounded to the nearest LSB.
 pub fn i8_gemm(kernels: &'static dyn Kernels) {
+    integer_gemm(kernels, Precision::I8);
+    if kernels.saturating_microkernels().is_empty() {
+        return;
+    }
+    integer_gemm(kernels, Precision::CorrectedI8);
+    for (weight, input_type) in [(64i8, ElementType::U8), (65, ElementType::I16), (-65, ElementType::I16)] {
+        let packed = pack(kernels, Precision::I8, 16, &[weight; 16 * 64]);
+        assert_eq!(packed.layout.format().input_type(), input_type, "for weights of {weight}");
+    }
+}
+
+fn integer_gemm(kernels: &'static dyn Kernels, precision: Precision) {
     let mut random = Rng::with_seed(2);
     for [m, n, k] in sizes(kernels, &mut random).into_iter().chain([[7, 17, 4099]; 6]) {
         let (weights, columns) = (bytes(&mut random, n * 2 * k), n.max(kernels.lanes()));
-        let packed = pack(kernels, Precision::I8, n, &weights);
+        let packed = pack(kernels, precision, n, &weights);
         let input = bytes(&mut random, m * 2 * k + packed.layout.overread());
         let input_type = packed.layout.format().input_type();
         let mut room = vec![0u16; (input.len() * input_type.size()).div_ceil(2)];

@@ -28,6 +28,8 @@ pub enum Precision {
     /// `F32`, for weights that lose nothing as bfloat16.
     Bf16,
     I8,
+    /// `I8` by the microkernels that saturate, with [`Corrections`](super::Corrections). Packing chooses it.
+    CorrectedI8,
 }
 
 /// The size of a right-hand side. Its rows come in segments, such as the rows of a filter, of `k` each.
@@ -47,13 +49,14 @@ impl RhsShape {
 #[derive(Clone, Copy)]
 pub(super) struct Panel {
     pub microkernel: Microkernel,
+    pub number: usize,
     /// Its first column. The last panel ends with the matrix, and so may overlap the one before it.
     pub column: usize,
     /// Fewer than NR if the microkernel masks the others, or if the whole matrix is narrower.
     pub columns: usize,
     pub offset: usize,
     pub bytes: usize,
-    /// How many panels, from this one on, are as wide and do not overlap.
+    /// How many panels, from this one on, are as wide, do not overlap and have no corrections.
     pub alike: usize,
 }
 
@@ -89,6 +92,7 @@ impl Layout {
             Precision::F16 => kernels.halves().expect(NO_HALVES).microkernels(),
             Precision::Bf16 => kernels.bf16_microkernels(),
             Precision::I8 => kernels.i8_microkernels(),
+            Precision::CorrectedI8 => kernels.saturating_microkernels(),
         };
         let narrowest = microkernels.iter().min_by_key(|kernel| kernel.nr).expect("the precision has microkernels");
         let Microkernel { nr: least_nr, format, .. } = *narrowest;
@@ -106,10 +110,20 @@ impl Layout {
             let columns = microkernel.nr.min(if exact.is_some() { shape.n - done } else { shape.n });
             done = shape.n.min(done + columns);
             let bytes = aligned(format.bytes(microkernel.nr * shape.segments * padded_k));
-            panels.push(Panel { microkernel, column: done - columns, columns, offset, bytes, alike: 1 });
+            panels.push(Panel {
+                microkernel,
+                number: panels.len(),
+                column: done - columns,
+                columns,
+                offset,
+                bytes,
+                alike: 1,
+            });
             offset += bytes;
         }
-        let continues = |a: &Panel, b: &Panel| a.columns == b.columns && a.column + a.columns == b.column;
+        let continues = |a: &Panel, b: &Panel| {
+            a.columns == b.columns && a.column + a.columns == b.column && !a.microkernel.saturates
+        };
         for run in panels.chunk_by_mut(continues) {
             run.iter_mut().rev().zip(1..).for_each(|(panel, alike)| panel.alike = alike);
         }
@@ -134,6 +148,10 @@ impl Layout {
 
     pub(super) fn least_nr(&self) -> usize {
         self.least_nr
+    }
+
+    pub(super) fn panel_nr(&self, panel: usize) -> usize {
+        self.panels[panel].microkernel.nr
     }
 
     /// The inputs past the end of a segment that are read, and multiplied by zero.

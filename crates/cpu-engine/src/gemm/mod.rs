@@ -2,6 +2,7 @@
 
 mod blocks;
 mod bytes;
+mod corrections;
 mod layout;
 mod lhs;
 
@@ -10,6 +11,7 @@ use std::ptr::null;
 use ulna_core::layers::Clamp;
 
 pub use self::blocks::{PackedBlocks, block_gemm};
+pub use self::corrections::{Corrections, Extraction, may_saturate};
 use self::layout::Panel;
 pub use self::layout::{Layout, Precision, RhsShape};
 pub use self::lhs::{Lhs, Offsets, stage_bytes};
@@ -70,11 +72,21 @@ impl Epilogue<'_> {
 pub struct Rhs<'a> {
     pub layout: &'a Layout,
     pub packed: &'a [u8],
+    /// For microkernels that saturate.
+    pub corrections: Option<&'a Corrections>,
+}
+
+impl<'a> Rhs<'a> {
+    /// One that needs no corrections.
+    pub fn plain(layout: &'a Layout, packed: &'a [u8]) -> Self {
+        Self { layout, packed, corrections: None }
+    }
 }
 
 /// Multiplies `lhs` by the target's part of the columns of `rhs`. Rows of results lie `stride` elements apart.
 pub fn gemm(lhs: Lhs<'_>, rhs: Rhs<'_>, epilogue: Epilogue<'_>, mut target: Target<'_>, stride: usize) {
-    let Rhs { layout, packed } = rhs;
+    let Rhs { layout, packed, corrections } = rhs;
+    assert!(corrections.is_none_or(|corrections| corrections.fit(layout)));
     let (m, n, k) = (lhs.m(), layout.shape().n, layout.padded_k());
     let (input, rows, segments) = lhs.checked(layout.format().input_type(), k);
     assert!(segments.len() == layout.shape().segments && (m == 1 || stride >= n));
@@ -88,6 +100,7 @@ pub fn gemm(lhs: Lhs<'_>, rhs: Rhs<'_>, epilogue: Epilogue<'_>, mut target: Targ
         segments,
         k,
         weights: packed.as_ptr(),
+        corrections: null(),
         columns: 0,
         panels: 1,
         panel_stride: 0,
@@ -98,7 +111,7 @@ pub fn gemm(lhs: Lhs<'_>, rhs: Rhs<'_>, epilogue: Epilogue<'_>, mut target: Targ
         epilogue: (),
     };
     let may_overrun = stride == n && !matches!(epilogue, Epilogue::Dequantize { .. });
-    let all = Panels { layout, panels: layout.panels_of(target.part()), call, may_overrun };
+    let all = Panels { layout, corrections, panels: layout.panels_of(target.part()), call, may_overrun };
     let columns = n.max(layout.least_nr());
 
     let has_residual =
@@ -159,6 +172,7 @@ const MISMATCH: &str = "the epilogue is not one for the packed format";
 /// Some panels of one GEMM.
 struct Panels<'a> {
     layout: &'a Layout,
+    corrections: Option<&'a Corrections>,
     panels: &'a [Panel],
     /// The call for the first column.
     call: PanelCall<'a, ()>,
@@ -195,6 +209,9 @@ impl Panels<'_> {
             call.advance(panel.column - column);
             (column, call.weights) = (panel.column, weights.wrapping_add(panel.offset));
             call.prefetch.next = call.weights.wrapping_add(panel.bytes);
+            if panel.microkernel.saturates {
+                call.corrections = self.corrections.expect("packing has made them").of_panel(panel.number);
+            }
             // SAFETY: the microkernel came from `Kernels`, which proves its instructions. The caller vouches for the rest.
             unsafe {
                 if panel.columns < least_columns {

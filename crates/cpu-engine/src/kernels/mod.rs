@@ -90,6 +90,7 @@ kernels! {
         fn halves() -> Option<&'static dyn HalfKernels> = Isa::halves(isa);
         fn f32_microkernels() -> &'static [Microkernel] = Isa::f32_microkernels(isa);
         fn i8_microkernels() -> &'static [Microkernel] = Isa::i8_microkernels(isa);
+        fn saturating_microkernels() -> &'static [Microkernel] = Isa::saturating_microkernels(isa);
         fn bf16_microkernels() -> &'static [Microkernel] = Isa::bf16_microkernels(isa);
         fn block_kernel() -> BlockKernel = Isa::block_kernel(isa);
         fn narrower() -> Option<&'static dyn Kernels> = Isa::narrower(isa);

@@ -148,7 +148,7 @@ impl Attention {
         match &self.gemms {
             Some(Gemms { keys: layout, query_starts, .. }) => {
                 let lhs = Lhs::rows(Elements::of(queries), query_starts, m);
-                gemm(lhs, Rhs { layout, packed: packed[0] }, Epilogue::PLAIN, Target::of(scores), stride);
+                gemm(lhs, Rhs::plain(layout, packed[0]), Epilogue::PLAIN, Target::of(scores), stride);
             }
             None => kernels.dot_rows(queries, head.keys, self.operands[1].strides[2], &mut scores[..seen]),
         }
@@ -162,7 +162,7 @@ impl Attention {
         match &self.gemms {
             Some(Gemms { values: layout, score_starts, .. }) => {
                 let lhs = Lhs::rows(Elements::of(scores), score_starts, m);
-                gemm(lhs, Rhs { layout, packed: packed[1] }, Epilogue::PLAIN, Target::of(mixed), self.value_size);
+                gemm(lhs, Rhs::plain(layout, packed[1]), Epilogue::PLAIN, Target::of(mixed), self.value_size);
             }
             None => kernels.weigh_rows(&scores[..seen], head.values, self.operands[2].strides[2], mixed),
         }

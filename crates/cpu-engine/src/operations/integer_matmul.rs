@@ -168,7 +168,7 @@ impl IntegerMatMul {
         buffers.biases.fill(0);
         let ones = Lhs::vector(Elements::new(self.staged_type(), buffers.staged));
         let epilogue = Epilogue::Accumulators { biases: buffers.biases, zero_point_terms: None };
-        gemm(ones, Rhs { layout, packed: buffers.packed }, epilogue, Target::of(buffers.column_sums), n);
+        gemm(ones, Rhs::plain(layout, buffers.packed), epilogue, Target::of(buffers.column_sums), n);
     }
 
     /// Works out what the epilogue needs for each column of a right matrix.
@@ -235,7 +235,7 @@ impl IntegerMatMul {
         let lhs = Lhs::rows(Elements::new(self.staged_type(), buffers.staged), &self.starts, block.len());
         let rhs = match &self.right {
             Right::Packed(matrices) => matrices.get(partner),
-            Right::Data { layout, .. } => Rhs { layout, packed: buffers.packed },
+            Right::Data { layout, .. } => Rhs::plain(layout, buffers.packed),
         };
         let first = block.start * n - task.range.start;
         gemm(lhs, rhs, epilogue, task.target.skip(first), n);

@@ -123,7 +123,7 @@ impl Operation for MatMul {
                 let lhs =
                     Lhs::rows((task.inputs)(0).elements(same_rows(block.clone(), 1, k)), &self.starts, block.len());
                 let target = task.target.skip(block.start * n - task.range.start);
-                gemm(lhs, Rhs { layout: &self.layout, packed }, Epilogue::PLAIN, target, n);
+                gemm(lhs, Rhs::plain(&self.layout, packed), Epilogue::PLAIN, target, n);
             }
         }
         Ok(())

@@ -2,11 +2,11 @@
 //!
 //! Only weights are packed. Biases and scales go to the epilogue, so that layers which differ in those share a copy.
 
-use bytemuck::{Pod, cast_slice};
+use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use ulna_core::{Error, f16};
 
 use super::view::Weights;
-use crate::gemm::{Layout, Precision, Rhs, RhsShape};
+use crate::gemm::{Corrections, Extraction, Layout, Precision, Rhs, RhsShape, may_saturate};
 use crate::kernels::NO_HALVES;
 use crate::memory::{Allocator, Block};
 use crate::{ElementType, Kernels};
@@ -73,6 +73,8 @@ impl<'a> Matrix<'a> {
 pub struct PackedMatrices {
     pub layout: Layout,
     pub(super) packed: Block,
+    /// For each matrix, if the microkernels saturate.
+    corrections: Vec<Corrections>,
     /// For integers, the sum of each column's weights. It wraps round as accumulators do.
     pub column_sums: Vec<i32>,
     /// For Winograd's points, the sum of the squares of each input channel's weights, as a share of the greatest.
@@ -84,6 +86,7 @@ impl PackedMatrices {
         Ok(Self {
             packed: allocator.take(count * layout.bytes())?,
             layout,
+            corrections: Vec::new(),
             column_sums: Vec::new(),
             channel_gains: Vec::new(),
         })
@@ -93,56 +96,77 @@ impl PackedMatrices {
         kernels: &dyn Kernels,
         allocator: &mut Allocator,
         matrix: Matrix<'_>,
-        precision: Precision,
+        mut precision: Precision,
     ) -> Result<Self, Error> {
+        if precision == Precision::I8 && needs_few_corrections(kernels, matrix.sources[0]) {
+            precision = Precision::CorrectedI8;
+        }
         let mut this = Self::zeroed(allocator, Layout::new(kernels, precision, matrix.shape), matrix.groups)?;
         match precision {
-            Precision::F32 => this.fill(|index, values| matrix.column(index, values, Weights::read_f32)),
+            Precision::F32 => this.fill(None, |index, values| matrix.column(index, values, Weights::read_f32))?,
             Precision::F16 => {
                 let mut floats = vec![0.0; matrix.shape.segments * matrix.shape.k];
-                this.fill(|index, values: &mut [f16]| {
+                this.fill(None, |index, values: &mut [f16]| {
                     matrix.column(index, &mut floats, Weights::read_f32);
                     kernels.halves().expect(NO_HALVES).narrow(&floats, values);
-                });
+                })?;
             }
             Precision::Bf16 => {
                 let mut floats = vec![0.0; matrix.shape.segments * matrix.shape.k];
-                this.fill(|index, values: &mut [u16]| {
+                this.fill(None, |index, values: &mut [u16]| {
                     matrix.column(index, &mut floats, Weights::read_f32);
                     values.iter_mut().zip(&floats).for_each(|(value, float)| *value = (float.to_bits() >> 16) as u16);
-                });
+                })?;
             }
-            Precision::I8 => {
+            Precision::I8 | Precision::CorrectedI8 => {
                 let mut sums = vec![0; matrix.groups * matrix.shape.n];
-                this.fill(|index, values| {
+                let for_corrections = (precision == Precision::CorrectedI8).then_some(allocator);
+                this.fill(for_corrections, |index, values| {
                     match matrix.order {
                         Order::ZeroPoint => values.fill(matrix.sources[0].params(0).zero_point as i8),
                         _ => matrix.column(index, values, Weights::read_i8),
                     }
                     sums[index] = values.iter().fold(0i32, |sum, &weight| sum.wrapping_add(weight.into()));
-                });
+                })?;
                 this.column_sums = sums;
             }
         }
         Ok(this)
     }
 
-    fn fill<W: Pod>(&mut self, mut column: impl FnMut(usize, &mut [W])) {
+    /// With an allocator for them, corrections are taken out of the weights.
+    fn fill<W: Pod>(
+        &mut self,
+        mut for_corrections: Option<&mut Allocator>,
+        mut column: impl FnMut(usize, &mut [W]),
+    ) -> Result<(), Error> {
         let RhsShape { n, segments, k } = self.layout.shape();
         let mut columns = Vec::new();
         for (group, packed) in self.packed.chunks_exact_mut(self.layout.bytes()).enumerate() {
+            let mut extraction = Extraction::new(&self.layout);
             for (panel, span) in self.layout.spans().enumerate() {
                 columns.resize(span.len() * segments * k, W::zeroed());
                 for (index, values) in span.zip(columns.chunks_exact_mut(segments * k)) {
                     column(group * n + index, values);
                 }
+                if for_corrections.is_some() {
+                    extraction.take_from(cast_slice_mut(&mut columns));
+                }
                 self.layout.pack_panel(packed, panel, cast_slice(&columns));
             }
+            if let Some(allocator) = &mut for_corrections {
+                self.corrections.push(extraction.finish(allocator)?);
+            }
         }
+        Ok(())
     }
 
     pub fn get(&self, index: usize) -> Rhs<'_> {
-        Rhs { layout: &self.layout, packed: &self.packed[index * self.layout.bytes()..] }
+        Rhs {
+            layout: &self.layout,
+            packed: &self.packed[index * self.layout.bytes()..],
+            corrections: self.corrections.get(index),
+        }
     }
 
     pub fn bytes(&self) -> usize {
@@ -157,4 +181,32 @@ impl PackedMatrices {
         };
         self.column_sums.iter().enumerate().map(folded).collect()
     }
+}
+
+/// Whether there are microkernels that saturate, and a sample of the weights says that those are faster even with their
+/// corrections. That depends on the weights alone, so the GEMM for their zero point takes the same type of input.
+fn needs_few_corrections(kernels: &dyn Kernels, weights: Weights<'_>) -> bool {
+    const SAMPLES: usize = 8;
+    const SAMPLE_LENGTH: usize = 256;
+    /// With fewer, too much of a block may be padding.
+    const LEAST_K: usize = 32;
+    /// The microkernels gain about a fifth, and a correction costs a little more than any other block.
+    const BLOCKS_PER_CORRECTION: usize = 8;
+    if kernels.saturating_microkernels().is_empty() || weights.k() < LEAST_K {
+        return false;
+    }
+    let (rows, length) = (kernels.lanes().min(weights.rows), weights.k().min(SAMPLE_LENGTH) / 4 * 4);
+    let (mut values, mut corrections) = ([0; SAMPLE_LENGTH], 0);
+    for sample in 0..SAMPLES {
+        let (first_row, start) = ((weights.rows - rows) / SAMPLES * sample, (weights.k() - length) / SAMPLES * sample);
+        let mut flags = [false; SAMPLE_LENGTH / 4];
+        for row in first_row..first_row + rows {
+            weights.read_i8(row, start, &mut values[..length]);
+            for (flag, &[a, b, c, d]) in flags.iter_mut().zip(values.as_chunks().0) {
+                *flag |= may_saturate([a, b]) | may_saturate([c, d]);
+            }
+        }
+        corrections += flags.iter().filter(|&&flag| flag).count();
+    }
+    corrections * BLOCKS_PER_CORRECTION <= SAMPLES * length / 4
 }

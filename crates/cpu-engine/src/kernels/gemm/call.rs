@@ -58,6 +58,8 @@ pub struct PanelCall<'a, E> {
     pub segments: &'a [u32],
     pub k: usize,
     pub weights: *const u8,
+    /// The panel's [corrections](crate::gemm::Corrections), if the microkernel saturates. There is then only one panel.
+    pub corrections: *const u32,
     /// Those of each panel. Only a microkernel that masks its last vector reads this; any other writes all its NR.
     pub columns: usize,
     /// How many neighbouring panels the call covers. It is 1 unless there is a single row.
@@ -83,6 +85,7 @@ impl<'a> PanelCall<'a, ()> {
             segments: self.segments,
             k: self.k,
             weights: self.weights,
+            corrections: self.corrections,
             columns: self.columns,
             panels: self.panels,
             panel_stride: self.panel_stride,

@@ -53,6 +53,9 @@ impl<S: Simd, P: IntegerGemm<S>> Kind for Integer<S, P> {
             for_segments!(segment in call => {
                 weights = P::multiply(s, &mut acc, starts(call, first, segment), weights, call.k, prefetch);
             });
+            if P::SATURATES {
+                correct::<S, P, ROWS, VECTORS>(s, &mut acc, call, first, prefetch);
+            }
             P::swizzle(&mut acc);
             let (requantization, encoded_scales) = match call.epilogue.output {
                 IntegerOutput::Requantized(requantization, scales) => (requantization, scales),
@@ -112,6 +115,36 @@ impl<S: Simd, P: IntegerGemm<S>> Kind for Integer<S, P> {
                 _ => store!(requantization),
             }
         }
+    }
+}
+
+/// Adds the products of the weights that packing took out of the panel.
+#[inline(always)]
+unsafe fn correct<S: Simd, P: IntegerGemm<S>, const ROWS: usize, const VECTORS: usize>(
+    s: S,
+    acc: &mut [[S::I32; VECTORS]; ROWS],
+    call: &PanelCall<'_, IntegerEpilogue>,
+    first: usize,
+    prefetch: &mut Prefetch,
+) {
+    // SAFETY: the caller vouches for the corrections, whose blocks lie within the segments.
+    unsafe {
+        let mut next = call.corrections;
+        unrolled!(vector < VECTORS => {
+            let mut column = [[acc[0][vector]]; ROWS];
+            for row in 0..ROWS {
+                column[row] = [acc[row][vector]];
+            }
+            let count = *next;
+            next = next.add(1);
+            for _ in 0..count {
+                let offset = *call.segments.get_unchecked(*next as usize) + *next.add(1);
+                next = P::multiply(s, &mut column, starts(call, first, offset), next.add(2).cast(), 4, prefetch).cast();
+            }
+            for row in 0..ROWS {
+                acc[row][vector] = column[row][0];
+            }
+        });
     }
 }
 

@@ -85,6 +85,8 @@ pub struct Microkernel {
     /// The fewest columns that it can write: `nr`, unless it masks its last vector.
     pub(crate) least_columns: usize,
     pub(crate) format: PackedFormat,
+    /// See [`IntegerGemm::SATURATES`].
+    pub(crate) saturates: bool,
     pub(crate) entry: EntryPoint,
 }
 
@@ -104,12 +106,14 @@ impl Microkernel {
     /// An 8-bit microkernel of `ROWS` rows, at least 4, by 1, 2 or 4 `VECTORS`.
     pub const fn integer<S: Simd, P: IntegerGemm<S>, const ROWS: usize, const VECTORS: usize>() -> Self {
         assert!(4usize.is_multiple_of(VECTORS) && 8usize.is_multiple_of(P::K_BLOCK));
+        assert!(!P::SATURATES || P::K_BLOCK == 4);
         let format = PackedFormat::I8 { input: P::Input::TYPE, k_block: P::K_BLOCK };
-        Self::new::<S>(ROWS, VECTORS, format, EntryPoint::Integer(panel::<Integer<S, P>, ROWS, VECTORS>))
+        let entry = EntryPoint::Integer(panel::<Integer<S, P>, ROWS, VECTORS>);
+        Self { saturates: P::SATURATES, ..Self::new::<S>(ROWS, VECTORS, format, entry) }
     }
 
     const fn new<S: Floats>(mr: usize, vectors: usize, format: PackedFormat, entry: EntryPoint) -> Self {
         assert!(mr >= 4 && vectors > 0 && S::LANES <= MAX_LANES && vectors * S::LANES <= MAX_NR);
-        Self { mr, nr: vectors * S::LANES, least_columns: vectors * S::LANES, format, entry }
+        Self { mr, nr: vectors * S::LANES, least_columns: vectors * S::LANES, format, saturates: false, entry }
     }
 }

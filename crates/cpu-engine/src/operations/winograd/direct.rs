@@ -69,7 +69,7 @@ impl Winograd {
         for tap in 0..9 {
             self.recover_tap(tap, scratch.noise, scratch.tap);
             let lhs = Lhs::rows(Elements::of(&scratch.windows[tap * channels..]), &self.window_starts, pixels.len());
-            let rhs = Rhs { layout: &self.weights.points.layout, packed: cast_slice(scratch.tap) };
+            let rhs = Rhs::plain(&self.weights.points.layout, cast_slice(scratch.tap));
             let epilogue = Epilogue::Float { biases: None, residual: None, activation: Activation::None };
             gemm(lhs, rhs, epilogue, Target::of(terms), columns);
             self.kernels.add_to(terms, sums);
