@@ -1,5 +1,6 @@
 //! Loops around an 8-bit GEMM whose operands and zero points are data.
 
+use super::gemm::MAX_NR;
 use super::movement::TILE_BYTES;
 use crate::element::{ElementType, Elements};
 use crate::{Simd, unrolled};
@@ -71,45 +72,41 @@ pub fn pack_panel<S: Simd>(s: S, panel: BytePanel<'_>) {
 fn interleave<S: Simd, const BLOCK: usize>(s: S, panel: BytePanel<'_>) {
     let BytePanel { matrix, row_length, first_column, nr, packed, .. } = panel;
     for (block, packed) in packed.chunks_exact_mut(BLOCK * nr).enumerate() {
-        for (tile, packed) in packed.chunks_mut(BLOCK * TILE_BYTES).enumerate() {
-            let start = block * BLOCK * row_length + first_column + tile * TILE_BYTES;
-            let mut rows = [[0; TILE_BYTES]; BLOCK];
-            unrolled!(row < BLOCK => { rows[row] = load(matrix, start + row * row_length) });
-            // Each round moves one bit of a byte's row number to the end of its position.
-            for _ in 0..BLOCK.ilog2() {
-                let before = rows;
-                for pair in 0..BLOCK / 2 {
-                    [rows[2 * pair], rows[2 * pair + 1]] = s.zip::<1>(before[pair], before[pair + BLOCK / 2]);
-                }
-            }
-            if packed.len() < BLOCK * TILE_BYTES {
-                // A copy, so that `rows` need not be in memory.
-                copy_start({ rows }.as_flattened(), packed);
-                continue;
-            }
-            let slots = packed.as_chunks_mut::<TILE_BYTES>().0;
-            unrolled!(row < BLOCK => { slots[row] = rows[row] });
+        let start = block * BLOCK * row_length + first_column;
+        if nr.is_multiple_of(TILE_BYTES) && start + (BLOCK - 1) * row_length + nr <= matrix.len() {
+            interleave_tiles::<S, BLOCK>(s, &matrix[start..], row_length, packed);
+            continue;
         }
+        // A block at the end of the matrix, or one that is narrower than a tile, goes by way of the stack.
+        let mut rows = [[0; MAX_NR]; BLOCK];
+        for (index, row) in rows.iter_mut().enumerate() {
+            let rest = matrix.get(start + index * row_length..).unwrap_or_default();
+            let length = rest.len().min(nr);
+            row[..length].copy_from_slice(&rest[..length]);
+        }
+        let mut tiles = [[0; MAX_NR]; BLOCK];
+        let tiles = &mut tiles.as_flattened_mut()[..BLOCK * nr.next_multiple_of(TILE_BYTES)];
+        interleave_tiles::<S, BLOCK>(s, rows.as_flattened(), MAX_NR, tiles);
+        packed.copy_from_slice(&tiles[..packed.len()]);
     }
 }
 
-/// The bytes from a position on, and zeros past the end.
+/// Fills `packed` with the bytes of `BLOCK` rows by turns.
 #[inline(always)]
-fn load(matrix: &[u8], start: usize) -> [u8; TILE_BYTES] {
-    let rest = &matrix[start.min(matrix.len())..];
-    match rest.first_chunk() {
-        Some(&bytes) => bytes,
-        None => {
-            let mut bytes = [0; TILE_BYTES];
-            copy_start(rest, &mut bytes);
-            bytes
+fn interleave_tiles<S: Simd, const BLOCK: usize>(s: S, rows: &[u8], stride: usize, packed: &mut [u8]) {
+    let tiles = packed.as_chunks_mut::<TILE_BYTES>().0.as_chunks_mut::<BLOCK>().0;
+    let mut sources: [&[[u8; TILE_BYTES]]; BLOCK] = [&[]; BLOCK];
+    unrolled!(row < BLOCK => { sources[row] = &rows[row * stride..].as_chunks().0[..tiles.len()] });
+    for index in 0..tiles.len() {
+        let mut tile = [[0; TILE_BYTES]; BLOCK];
+        unrolled!(row < BLOCK => { tile[row] = sources[row][index] });
+        // Each round moves one bit of a byte's row number to the end of its position.
+        for _ in 0..BLOCK.ilog2() {
+            let before = tile;
+            for pair in 0..BLOCK / 2 {
+                [tile[2 * pair], tile[2 * pair + 1]] = s.zip::<1>(before[pair], before[pair + BLOCK / 2]);
+            }
         }
+        tiles[index] = tile;
     }
-}
-
-/// Copies as much as both slices have. Apart, or else whole tiles too would be copied by a call.
-#[inline(never)]
-fn copy_start(from: &[u8], to: &mut [u8]) {
-    let length = from.len().min(to.len());
-    to[..length].copy_from_slice(&from[..length]);
 }
