@@ -57,7 +57,11 @@ fn mat_mul(s: &Sketch) {
 
 fn convolution(s: &Sketch) {
     let types = [s.precision.data_type(), s.pick(&[DataType::I8, DataType::U8])];
-    let (groups, channels, outputs) = (s.pick(&[1, 1, 1, 2, 5]), s.pick(&[1, 3, 8, 21]), s.pick(&[1, 4, 17, 40]));
+    let [groups, channels, outputs] = if s.one_in(5) {
+        [s.channels(), 1, s.int(1..=2)]
+    } else {
+        [s.pick(&[1, 1, 1, 2, 5]), s.pick(&[1, 3, 8, 21]), s.pick(&[1, 4, 17, 40])]
+    };
     let [size, stride, dilation] = [3, 2, 2].map(|most| [s.int(1..=most), s.int(1..=most)]);
     let padding = [0, 1].map(|axis| [s.int(0..=size[axis]), s.int(0..=size[axis] - 1)]);
     // The windows of so large an image are written out in bands.

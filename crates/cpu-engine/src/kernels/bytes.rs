@@ -45,6 +45,14 @@ pub fn subtract_multiples(factor: i32, terms: &[i32], sums: &mut [i32]) {
     }
 }
 
+/// Adds each byte, less the zero point, times its weight to its sum.
+#[inline(always)]
+pub fn add_products(bytes: &[i8], zero_point: i8, weights: &[i16], sums: &mut [i32]) {
+    for (sum, (&byte, &weight)) in sums.iter_mut().zip(bytes.iter().zip(weights)) {
+        *sum = sum.wrapping_add((i32::from(byte) - i32::from(zero_point)) * i32::from(weight));
+    }
+}
+
 /// Some columns of a matrix of bytes, and the panel into which they are packed.
 pub struct BytePanel<'a> {
     pub matrix: &'a [u8],

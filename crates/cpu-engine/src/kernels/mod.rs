@@ -144,6 +144,8 @@ kernels! {
 
     fn row_sums(rows: Elements<'_>, length: usize, sums: &mut [i32]) = bytes::row_sums(rows, length, sums);
     fn subtract_multiples(factor: i32, terms: &[i32], sums: &mut [i32]) = bytes::subtract_multiples(factor, terms, sums);
+    fn add_products(input: &[i8], zero_point: i8, weights: &[i16], sums: &mut [i32]) =
+        bytes::add_products(input, zero_point, weights, sums);
     fn pack_byte_panel(panel: BytePanel<'_>) = bytes::pack_panel(s, panel);
 
     fn lstm_timestep(layer: &IntegerCell, direct: &mut [i32], recurrent: &[i32], cell: &mut [i32], output: &mut [i32]) =

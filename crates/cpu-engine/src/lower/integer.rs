@@ -15,6 +15,7 @@ use crate::operations::dynamic_quantize::{QuantizeBy, Ranges, STRETCH, params};
 use crate::operations::elementwise::Map;
 use crate::operations::geometry::Geometry;
 use crate::operations::im2col::Im2Col;
+use crate::operations::integer_depthwise::IntegerDepthwise;
 use crate::operations::integer_matmul::{IntegerMatMul, Quantization, Right};
 use crate::weights::{Matrix, Order, Weights};
 
@@ -50,7 +51,7 @@ impl<'a> Integer<'a> {
                 let matrices = result[..result.rank() - 2].iter().product();
                 (matrices, result[result.rank() - 1], can_pack(node, layer.transpose_y))
             }
-            Self::Convolution(_) => (node.input(0).shape()[3], result[3], can_pack(node, true)),
+            Self::Convolution(_) => (node.input(0).shape()[3], result[3], can_pack(node, true) && !is_depthwise(node)),
         };
         let copied = (0..node.inputs.len()).filter(|&input| input != 1 || !is_packed);
         let copies: u64 = copied.filter_map(|input| node.constant(input)).map(|copy| copy.bytes().len() as u64).sum();
@@ -62,6 +63,12 @@ impl<'a> Integer<'a> {
 fn can_pack(node: NodeView<'_>, transposed: bool) -> bool {
     let shape = node.input(1).shape();
     node.constant(1).is_some() && (transposed || shape[..shape.rank() - 2].iter().all(|&size| size == 1))
+}
+
+/// Whether each group of a convolution has one of several input channels, and too few results to fill a GEMM's vectors.
+fn is_depthwise(node: NodeView<'_>) -> bool {
+    let (channels, filter) = (node.input(0).shape()[3], node.input(1).shape());
+    channels > 1 && filter[3] == 1 && filter[0] < 8 * channels
 }
 
 /// The sizes of a batch of GEMMs, and how their right matrices are stored.
@@ -78,6 +85,7 @@ impl Builder<'_> {
         Ok(match method {
             Integer::Quantize => self.dynamic_quantize(node).into_iter().collect(),
             Integer::MatMul(layer) => smallvec![self.integer_matmul(node, layer)?],
+            Integer::Convolution(layer) if is_depthwise(node) => smallvec![self.integer_depthwise(node, layer)],
             Integer::Convolution(layer) => smallvec![self.integer_convolution(node, layer)?],
         })
     }
@@ -131,6 +139,22 @@ impl Builder<'_> {
             Products { m: pixels, shape: RhsShape::plain(n, k), transposed: true, partners: (0..groups).collect() };
         let sums = self.integer_products(node, left, zero_points, products)?;
         Ok(self.rearrange(sums, 0, &[(pixels, n as isize), (groups, (pixels * n) as isize), (n, 1)]))
+    }
+
+    fn integer_depthwise(&mut self, node: NodeView<'_>, layer: &IntegerConvolution2d) -> Operand {
+        let (input, filter, result) = (node.input(0).shape(), node.input(1).shape(), node.output(0).shape());
+        let (channels, taps) = (filter[0], filter[1] * filter[2]);
+        let window = window(node, layer.stride, layer.dilation, layer.padding.to_fixed());
+        let geometry = Geometry { channels, ..Geometry::new(input, result, window) };
+        let [images, weights, zero_point, of_channels] = [0, 1, 2, 3].map(|at| self.stored(node.inputs[at]));
+        let inputs = [
+            // The kernel has no depth multiplier, so channels are repeated.
+            self.rearrange(images, 0, &[(images.len(), 1), (channels / input[3], 0)]),
+            zero_point,
+            self.rearrange(weights, 0, &[(taps, 1), (channels, taps as isize)]),
+            self.stretched(of_channels, &[of_channels.len()], &[channels]),
+        ];
+        self.emit::<i32>(IntegerDepthwise { kernels: self.kernels, geometry }, &inputs, result.elements())
     }
 
     fn integer_products(

@@ -14,6 +14,7 @@ pub mod fourier;
 pub mod geometry;
 pub mod im2col;
 pub mod indexing;
+pub mod integer_depthwise;
 pub mod integer_lstm;
 pub mod integer_matmul;
 pub mod lstm;
