@@ -9,7 +9,7 @@ use crate::Tolerance;
 use crate::sketch::Sketch;
 
 pub const KINDS: &[Kind] = &[
-    ("Attention", FLOAT, 48, attention),
+    ("Attention", FLOAT, 72, attention),
     ("LayerNormalization", FLOAT, 16, layer_normalization),
     ("RotaryEmbedding", FLOAT, 12, rotary_embedding),
     ("BlockFullyConnected", FLOAT, 48, block_dense),
@@ -22,6 +22,9 @@ fn attention(s: &Sketch) {
     let [size, queries, keys] = if s.one_in(12) { [8, 390, 70] } else { [size, queries, keys] };
     let layer = Attention::new(1.0 / size as f32).nan_as_zero(!s.one_in(4));
     let layer = layer.queries_by_position(s.one_in(2)).keys_by_position(s.one_in(2)).values_by_position(s.one_in(2));
+    let layer = if s.one_in(2) { layer.causal(true).window(s.pick(&[0, 0, 1, 20])) } else { layer };
+    // With a window, a bias can hide all keys that a query has left.
+    let layer = if layer.window > 0 { layer.nan_as_zero(true) } else { layer };
     let or_one = |size| s.pick(&[size, size, 1]);
     let sizes =
         [[batch, heads, queries, size], [or_one(batch), groups, keys, size], [batch, groups, keys, s.channels()]];
@@ -34,6 +37,11 @@ fn attention(s: &Sketch) {
             row[s.int(usize::from(!layer.nan_as_zero)..=length)..].fill(masked);
         }
         operands.push(s.feed(bias));
+    }
+    if layer.causal {
+        // A query that lies before all keys sees none.
+        let least = if layer.nan_as_zero { -2.0 } else { 0.0 };
+        operands.push(s.feed_or_constant(s.numbers([or_one(batch)], DataType::I32, [least, keys as f32])));
     }
     s.add(layer, &operands);
 }

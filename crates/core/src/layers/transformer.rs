@@ -1,5 +1,7 @@
 //! The composite layers of transformers. For a backend that declines one, the runtime expands it into plain layers.
 
+use std::ops::Range;
+
 use super::operands::{dims, of_type};
 use super::{Infer, Inferred, Operands};
 use crate::dynamic::{agree, may_divide};
@@ -10,11 +12,12 @@ fn all_f32(operands: &Operands<'_>) -> Result<(), String> {
 }
 
 descriptor! {
-    /// `softmax(scale Q Kᵀ + bias) V`. Operands, all `F32`: queries, keys, values, \[bias\].
+    /// `softmax(scale Q Kᵀ + bias) V`. Operands: queries, keys, values and \[bias\], all `F32`; then starts, if it is causal.
     ///
     /// The first three and the result are `[batch, heads, positions, size]`, and their batches broadcast. Each head of the
     /// keys and values may serve several neighbouring heads of the queries. The bias broadcasts to the scores,
-    /// `[batch, heads, queries, keys]`.
+    /// `[batch, heads, queries, keys]`. The starts are `[batch]` or `[1]`, in `I32`: the position of the first query
+    /// among the keys, which is the number of keys that a cache held before.
     Attention {
         /// The factor of the products.
         1 => scale: f32;
@@ -26,10 +29,29 @@ descriptor! {
         4 => values_by_position: bool = false,
         /// Whether a query whose weights are not numbers, as when all keys are masked, gives zeros.
         5 => nan_as_zero: bool = false,
+        /// Whether a query sees no key after its own position.
+        6 => causal: bool = false,
+        /// If it is causal: how many keys a query sees, up to and including its own position; 0 for all.
+        7 => window: usize = 0,
     }
 }
 
 impl Attention {
+    /// The bias and the starts in a list of all operands.
+    pub fn bias_and_starts<T: Copy>(&self, operands: &[T]) -> (Option<T>, Option<T>) {
+        match operands.split_last() {
+            Some((&starts, others)) if self.causal => (others.get(3).copied(), Some(starts)),
+            _ => (operands.get(3).copied(), None),
+        }
+    }
+
+    /// Which of `count` keys a query of a causal layer sees, if the first query lies at `start`.
+    pub fn visible_keys(&self, start: i32, query: usize, count: usize) -> Range<usize> {
+        let end = usize::try_from(i64::from(start) + query as i64 + 1).unwrap_or(0);
+        let first = if self.window == 0 { 0 } else { end.saturating_sub(self.window) };
+        first.min(count)..end.min(count)
+    }
+
     /// Whether each of the first three operands has its positions before its heads.
     pub fn by_position(&self) -> [bool; 3] {
         [self.queries_by_position, self.keys_by_position, self.values_by_position]
@@ -43,8 +65,14 @@ impl Attention {
 
 impl Infer for Attention {
     fn infer(&self, operands: &Operands<'_>) -> Inferred {
-        let (tensors @ [queries, keys, values], bias) = operands.with_optional()?;
-        all_f32(operands)?;
+        let (found, least) = (operands.inputs.len(), 3 + usize::from(self.causal));
+        require!(found == least || found == least + 1, "expected {least} or {} operands, found {found}", least + 1);
+        require!(self.causal || self.window == 0, "it has a window, but is not causal");
+        let tensors @ [queries, keys, values] = [0, 1, 2].map(|operand| operands.inputs[operand]);
+        let (bias, starts) = self.bias_and_starts(operands.inputs);
+        for tensor in tensors.into_iter().chain(bias) {
+            of_type("each operand", tensor, DataType::F32)?;
+        }
         let sizes =
             |operand: usize| dims::<4>("each operand", tensors[operand]).map(|shape| self.sizes(operand, &shape));
         let ([own, heads, length, size], [of_keys, groups, count, key_size]) = (sizes(0)?, sizes(1)?);
@@ -65,6 +93,10 @@ impl Infer for Attention {
                 "the bias {bias} is larger than the scores"
             );
             batch = scores[0];
+        }
+        if let Some(starts) = starts {
+            of_type("the starts", starts, DataType::I32)?;
+            batch = operands.broadcast(&[batch], &dims::<1>("the starts", starts)?)?[0];
         }
         operands.computed([batch, heads, length, value_size], queries)
     }

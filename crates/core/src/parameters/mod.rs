@@ -192,7 +192,7 @@ fn describe(layer: &Layer, node: Option<NodeView<'_>>) -> Vec<(String, String)> 
         Layer::NonMaxSuppression(NonMaxSuppression { max_boxes }) => sheet.put("MaxDetections", name(node, *max_boxes)),
         Layer::Attention(layer) => {
             let sheet = sheet.float("Scale", &layer.scale).put("ByPosition", tuple(layer.by_position()));
-            sheet.put("NanAsZero", layer.nan_as_zero)
+            sheet.put("NanAsZero", layer.nan_as_zero).put("Causal", layer.causal).put("Window", layer.window)
         }
         Layer::LayerNormalization(LayerNormalization { epsilon, centered }) => {
             sheet.float("Eps", epsilon).put("Centered", centered)

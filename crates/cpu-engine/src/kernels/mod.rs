@@ -171,7 +171,8 @@ kernels! {
     fn arg_max_columns(sign: f32, input: &[f32], output: &mut [i32]) = reduction::arg_max_columns(sign, input, output);
     fn arg_max_i8(length: usize, input: &[i8], output: &mut [i32]) = reduction::arg_max_i8(s, length, input, output);
 
-    fn exponentiate(scores: &mut [f32], sums: &mut [f32]) = transformer::exponentiate(s, scores, sums);
+    fn exponentiate(width: usize, scores: &mut [f32], sums: &mut [f32]) =
+        transformer::exponentiate(s, width, scores, sums);
     fn add_to(terms: &[f32], sums: &mut [f32]) = transformer::add_to(terms, sums);
     fn scale(factor: f32, input: &[f32], output: &mut [f32]) = transformer::scale(s, factor, input, output);
     fn dot_rows(vector: &[f32], rows: &[f32], stride: usize, products: &mut [f32]) =

@@ -6,16 +6,16 @@ use super::reduction::{MOST_ROWS_AT_ONCE, Reducer, reduce_row, rows_at_once, sum
 use super::{for_vectors, math, read, write};
 use crate::Simd;
 
-/// Replaces each score by `exp(score - greatest)` of its row, and gives each row's sum. Rows are whole vectors.
+/// Replaces the first `width` scores of each row, which are whole vectors, by `exp(score - greatest)`. Gives their sums.
 #[inline(always)]
-pub fn exponentiate<S: Simd>(s: S, scores: &mut [f32], sums: &mut [f32]) {
+pub fn exponentiate<S: Simd>(s: S, width: usize, scores: &mut [f32], sums: &mut [f32]) {
     let length = scores.len() / sums.len();
     for (row, greatest) in scores.chunks_exact(length).zip(&mut *sums) {
-        *greatest = reduce_row(s, Reducer::Max, row);
+        *greatest = reduce_row(s, Reducer::Max, &row[..width]);
     }
     for (row, sum) in scores.chunks_exact_mut(length).zip(sums) {
         let (greatest, mut total) = (s.splat(*sum), s.splat(0.0));
-        for vector in row.chunks_exact_mut(S::LANES) {
+        for vector in row[..width].chunks_exact_mut(S::LANES) {
             let powers = math::exp(s, s.sub(read(s, vector), greatest));
             write(s, vector, powers);
             total = s.add(total, powers);

@@ -14,10 +14,10 @@ use crate::weights::BlockWeights;
 impl Builder<'_> {
     pub fn attention(&mut self, node: NodeView<'_>, layer: &layers::Attention) -> Operand {
         let mut inputs = self.all_stored(node);
-        if let Some(bias) = inputs.get_mut(3)
+        if let (Some(bias), _) = layer.bias_and_starts(&inputs)
             && node.input(3).shape()[3] == 1
         {
-            *bias = self.rearrange(*bias, 0, &[(bias.len(), 1), (layer.sizes(1, &node.input(1).shape())[2], 0)]);
+            inputs[3] = self.rearrange(bias, 0, &[(bias.len(), 1), (layer.sizes(1, &node.input(1).shape())[2], 0)]);
         }
         self.emit::<f32>(Attention::new(self.kernels, layer, node), &inputs, node.output(0).elements())
     }

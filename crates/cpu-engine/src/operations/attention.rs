@@ -1,4 +1,5 @@
 //! Attention, a band of queries at a time: their scores stay in the cache from the first product to the second.
+//! Both products leave out the last keys if no query of the band sees them.
 
 use std::ops::Range;
 
@@ -8,8 +9,8 @@ use ulna_core::{BackendError, NodeView};
 
 use super::{Grain, Operation, Properties, Role, even_pieces, same_rows};
 use crate::element::Elements;
-use crate::gemm::{Epilogue, Layout, Lhs, Offsets, Precision, Rhs, RhsShape, gemm};
-use crate::task::{Scratch, Target, Task};
+use crate::gemm::{Layout, Lhs, Offsets, Precision, Rhs, RhsShape, corner_gemm};
+use crate::task::{Scratch, Task};
 use crate::{ElementType, Kernels};
 
 /// A multiple of every microkernel's MR.
@@ -49,12 +50,14 @@ struct Gemms {
     score_starts: Offsets,
 }
 
-/// Inputs: queries, keys, values and perhaps a bias, which has a number for each key.
+/// Inputs: queries, keys, values, perhaps a bias with a number for each key, and the starts if it is causal.
 pub struct Attention {
     kernels: &'static dyn Kernels,
     layer: layers::Attention,
     operands: [Rows; 3],
     bias: Option<Rows>,
+    /// How many starts there are.
+    starts: usize,
     heads: usize,
     /// Those of the keys and values.
     groups: usize,
@@ -71,6 +74,8 @@ struct Head<'a> {
     keys: &'a [f32],
     values: &'a [f32],
     bias: &'a [f32],
+    /// The position of the first query among the keys, if the layer is causal.
+    start: Option<i32>,
 }
 
 impl Attention {
@@ -83,7 +88,9 @@ impl Attention {
             query_starts: Offsets::evenly(ElementType::F32, BAND_ROWS, key_size),
             score_starts: Offsets::evenly(ElementType::F32, BAND_ROWS, keys.next_multiple_of(kernels.lanes())),
         });
-        let bias = node.input_infos().nth(3).map(|bias| bias.shape());
+        let (bias, starts) = layer.bias_and_starts(&node.inputs);
+        let starts = starts.map_or(0, |starts| node.graph().info(starts).elements());
+        let bias = bias.map(|bias| node.graph().info(bias).shape());
         let bias = bias.map(|shape| Rows::new([shape[0], shape[1], shape[2], keys], false));
         let operands = [0, 1, 2].map(|operand| Rows::new(sizes[operand], layer.by_position()[operand]));
         Self {
@@ -91,6 +98,7 @@ impl Attention {
             layer: layer.clone(),
             operands,
             bias,
+            starts,
             heads,
             groups,
             queries,
@@ -125,6 +133,20 @@ impl Attention {
         self.bias.map_or(&[], |bias| &head.bias[bias.start(self.place(row))..][..self.keys])
     }
 
+    /// The keys that can have a weight in a row of the result. No key is `0..0`.
+    fn visible_keys(&self, head: &Head<'_>, row: usize) -> Range<usize> {
+        let mut keys = match head.start {
+            Some(start) => self.layer.visible_keys(start, row % self.queries, self.keys),
+            None => 0..self.keys,
+        };
+        if self.bias.is_some()
+            && let Some(count) = unmasked(&self.bias_of(head, row)[keys.clone()])
+        {
+            keys.end = keys.start + count;
+        }
+        if keys.is_empty() { 0..0 } else { keys }
+    }
+
     /// Computes some rows of the result. Without GEMMs there is only one.
     fn band(
         &self,
@@ -135,36 +157,45 @@ impl Attention {
         output: &mut [f32],
     ) {
         let (kernels, m, [queries, scores, mixed]) = (self.kernels, rows.len(), scratch);
-        for (row, scaled) in rows.clone().zip(queries.chunks_exact_mut(self.key_size)) {
+        let mut visible = [const { 0..0 }; BAND_ROWS];
+        for ((row, scaled), keys) in rows.clone().zip(queries.chunks_exact_mut(self.key_size)).zip(&mut visible) {
             kernels.scale(self.layer.scale, &head.queries[self.operands[0].start(self.place(row))..], scaled);
+            *keys = self.visible_keys(head, row);
         }
-        let seen = if self.gemms.is_some() {
-            self.keys
-        } else {
-            unmasked(self.bias_of(head, rows.start)).unwrap_or(self.keys)
-        };
-        let stride = seen.next_multiple_of(kernels.lanes());
+        // The scores are those of `count` keys from `first` on.
+        let first = if self.gemms.is_some() { 0 } else { visible[0].start };
+        let count = visible.iter().fold(1, |end, keys| end.max(keys.end)) - first;
+        let stride = self.keys.next_multiple_of(kernels.lanes());
+        let width = count.next_multiple_of(kernels.lanes());
         let (scores, sums) = (&mut scores[..m * stride], &mut [0.0; BAND_ROWS][..m]);
         match &self.gemms {
             Some(Gemms { keys: layout, query_starts, .. }) => {
                 let lhs = Lhs::rows(Elements::of(queries), query_starts, m);
-                gemm(lhs, Rhs::plain(layout, packed[0]), Epilogue::PLAIN, Target::of(scores), stride);
+                corner_gemm(lhs, Rhs::plain(layout, packed[0]), [self.key_size, count], scores, stride);
             }
-            None => kernels.dot_rows(queries, head.keys, self.operands[1].strides[2], &mut scores[..seen]),
+            None => {
+                let distance = self.operands[1].strides[2];
+                kernels.dot_rows(queries, &head.keys[first * distance..], distance, &mut scores[..count]);
+            }
         }
-        for (row, scores) in rows.zip(scores.chunks_exact_mut(stride)) {
+        for ((row, scores), keys) in rows.zip(scores.chunks_exact_mut(stride)).zip(visible) {
+            let own = keys.start - first..keys.end - first;
             if self.bias.is_some() {
-                kernels.add_to(self.bias_of(head, row), &mut scores[..seen]);
+                kernels.add_to(&self.bias_of(head, row)[keys], &mut scores[own.clone()]);
             }
-            scores[seen..].fill(f32::NEG_INFINITY);
+            scores[..own.start].fill(f32::NEG_INFINITY);
+            scores[own.end..width].fill(f32::NEG_INFINITY);
         }
-        kernels.exponentiate(scores, sums);
+        kernels.exponentiate(width, scores, sums);
         match &self.gemms {
             Some(Gemms { values: layout, score_starts, .. }) => {
                 let lhs = Lhs::rows(Elements::of(scores), score_starts, m);
-                gemm(lhs, Rhs::plain(layout, packed[1]), Epilogue::PLAIN, Target::of(mixed), self.value_size);
+                corner_gemm(lhs, Rhs::plain(layout, packed[1]), [count, self.value_size], mixed, self.value_size);
             }
-            None => kernels.weigh_rows(&scores[..seen], head.values, self.operands[2].strides[2], mixed),
+            None => {
+                let distance = self.operands[2].strides[2];
+                kernels.weigh_rows(&scores[..count], &head.values[first * distance..], distance, mixed);
+            }
         }
         for ((results, mixed), sum) in
             output.chunks_exact_mut(self.value_size).zip(mixed.chunks_exact(self.value_size)).zip(sums)
@@ -209,11 +240,19 @@ impl Operation for Attention {
         let [queries, keys, values] =
             [0, 1, 2].map(|operand| task.input::<f32>(operand, 0..self.operands[operand].len));
         let bias = self.bias.map_or(&[][..], |bias| task.input(3, 0..bias.len));
+        let starts =
+            if self.layer.causal { task.input(3 + usize::from(self.bias.is_some()), 0..self.starts) } else { &[] };
         let (all, rows) = (same_rows(task.range, self.value_size, 1), self.group_rows());
         let output = task.target.into_slice::<f32>();
         for group in same_rows(all.clone(), rows, 1) {
-            let start = |operand: usize| self.operands[operand].start([group / self.groups, group % self.groups, 0]);
-            let head = Head { queries, keys: &keys[start(1)..], values: &values[start(2)..], bias };
+            let place = [group / self.groups, group % self.groups, 0];
+            let head = Head {
+                queries,
+                keys: &keys[self.operands[1].start(place)..],
+                values: &values[self.operands[2].start(place)..],
+                bias,
+                start: starts.get(place[0]).or(starts.first()).copied(),
+            };
             if let Some(gemms) = &self.gemms {
                 gemms.keys.pack_columns(self.kernels, packed_keys, head.keys, self.operands[1].strides[2]);
                 gemms.values.pack_rows(packed_values, head.values, self.operands[2].strides[2]);

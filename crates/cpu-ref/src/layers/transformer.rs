@@ -12,7 +12,9 @@ pub fn attention(layer: &Attention, inputs: &[&Tensor], output: &TensorInfo) -> 
         if layer.by_position()[operand] { array.permuted_axes([0, 2, 1, 3]) } else { array }
     });
     let (batches, heads, length) = (output.shape()[0], output.shape()[1], output.shape()[2]);
-    let bias = inputs.get(3).map_or_else(|| Array4::zeros([1; 4]), |bias| four_axes(bias));
+    let (bias, starts) = layer.bias_and_starts(inputs);
+    let starts = starts.map(Tensor::to_i64);
+    let bias = bias.map_or_else(|| Array4::zeros([1; 4]), four_axes);
     let bias = bias.broadcast([batches, heads, length, keys.dim().2]).expect("the shape rule has checked it");
     // The scores of so many queries take no more memory than the keys do.
     let band = keys.dim().3.max(1);
@@ -25,9 +27,16 @@ pub fn attention(layer: &Attention, inputs: &[&Tensor], output: &TensorInfo) -> 
             let rows = first..length.min(first + band);
             let mut weights = queries.slice(s![rows.clone(), ..]).dot(&keys.t());
             // In `f32`, a mask of the least number swallows the product.
-            weights.zip_mut_with(&bias.slice(s![batch, head, rows, ..]), |score, bias| {
+            weights.zip_mut_with(&bias.slice(s![batch, head, rows.clone(), ..]), |score, bias| {
                 *score = f64::from(*score as f32 * layer.scale + bias);
             });
+            if let Some(starts) = &starts {
+                for (query, mut scores) in rows.zip(weights.outer_iter_mut()) {
+                    let visible = layer.visible_keys(starts[batch % starts.len()] as i32, query, scores.len());
+                    scores.slice_mut(s![..visible.start]).fill(f64::NEG_INFINITY);
+                    scores.slice_mut(s![visible.end..]).fill(f64::NEG_INFINITY);
+                }
+            }
             let are_numbers = Vec::from_iter(weights.outer_iter_mut().map(softmax));
             for (row, are_numbers) in weights.dot(&values).outer_iter().zip(are_numbers) {
                 results.extend(row.iter().map(|&sum| if !are_numbers && layer.nan_as_zero { 0.0 } else { sum as f32 }));

@@ -18,8 +18,8 @@ pub fn merge_heads(x: Value<'_>) -> Result<Value<'_>> {
     x.transpose([0, 2, 1, 3])?.merge_axes(2..4)
 }
 
-/// Keys or values after those of earlier calls.
-pub fn after<'b>(past: Option<Value<'b>>, new: Value<'b>) -> Result<Value<'b>> {
+/// Appends keys or values to those of earlier calls.
+pub fn append<'b>(past: Option<Value<'b>>, new: Value<'b>) -> Result<Value<'b>> {
     past.map_or(Ok(new), |past| concat(&[past, new], 2))
 }
 
@@ -30,12 +30,20 @@ pub struct Attention<'b> {
     values: Value<'b>,
     /// By default, the inverse root of a head's size.
     pub scale: Option<f32>,
-    /// What the scores approach but never pass; 0 for no limit.
+    /// Scores become `soft_cap × tanh(score / soft_cap)`, unless it is 0.
     pub soft_cap: f32,
     /// What is added to the scores.
     bias: Option<Value<'b>>,
+    causal: Option<CausalMask<'b>>,
     /// Whether a query that sees no key gives zeros.
-    pub may_be_blind: bool,
+    pub nan_as_zero: bool,
+}
+
+/// See [`layers::Attention::causal`].
+#[derive(Clone, Copy)]
+struct CausalMask<'b> {
+    starts: Value<'b>,
+    before: Option<i64>,
 }
 
 /// The result, and the scores: capped, then biased, and then as probabilities.
@@ -46,8 +54,10 @@ struct Attended<'b> {
 
 impl<'b> Attention<'b> {
     pub fn new(query: Value<'b>, keys: Value<'b>, values: Value<'b>) -> Result<Self> {
-        [query, keys, values].into_iter().try_for_each(|x| x.sizes::<4>().map(drop))?;
-        Ok(Self { query, keys, values, scale: None, soft_cap: 0.0, bias: None, may_be_blind: false })
+        for operand in [query, keys, values] {
+            operand.sizes::<4>()?;
+        }
+        Ok(Self { query, keys, values, scale: None, soft_cap: 0.0, bias: None, causal: None, nan_as_zero: false })
     }
 
     pub fn add_bias(&mut self, bias: Value<'b>) -> Result<()> {
@@ -57,7 +67,7 @@ impl<'b> Attention<'b> {
 
     /// Adds a number to the scores where a condition does not hold.
     pub fn penalize_unless(&mut self, is_seen: Value<'b>, penalty: f32) -> Result<()> {
-        self.add_bias(is_seen.builder.scalar(0.0, DataType::F32)?.keep_if(is_seen, penalty)?)
+        self.add_bias(penalties(is_seen, penalty)?)
     }
 
     fn key_positions(&self) -> Result<Value<'b>> {
@@ -72,21 +82,33 @@ impl<'b> Attention<'b> {
     /// Hides the keys that lie further before or after a query than its window reaches. `starts` has the position
     /// among the keys of each batch entry's first query, or one for all.
     pub fn limit_window(&mut self, starts: Value<'b>, [before, after]: [Option<i64>; 2]) -> Result<()> {
-        if before.is_none() && after.is_none() {
-            return Ok(());
+        let starts = starts.cast(DataType::I32)?.flatten()?;
+        if after == Some(0) {
+            self.causal = Some(CausalMask { starts, before });
+        } else if before.is_some() || after.is_some() {
+            self.penalize_unless(self.is_in_window(starts, [before, after])?, f32::NEG_INFINITY)?;
         }
-        let queries = positions_from(starts.cast(DataType::I32)?, self.query.size(2)?)?;
-        let lead = self.key_positions()?.sub(queries.unsqueeze(1)?.unsqueeze(3)?)?;
-        let reach = |reach: Option<i64>| reach.unwrap_or(i64::MAX).min(i32::MAX.into());
-        self.penalize_unless(lead.at_least(-reach(before))?.and(lead.at_most(reach(after))?)?, f32::NEG_INFINITY)
+        Ok(())
+    }
+
+    /// `[batch, 1, queries, keys]`: whether a key lies in the window of a query.
+    fn is_in_window(&self, starts: Value<'b>, reaches: [Option<i64>; 2]) -> Result<Value<'b>> {
+        let queries = positions_from(starts, self.query.size(2)?)?;
+        let distances = self.key_positions()?.sub(queries.unsqueeze(1)?.unsqueeze(3)?)?;
+        let [before, after] = reaches.map(|reach| reach.unwrap_or(i64::MAX).min(i32::MAX.into()));
+        distances.at_least(-before)?.and(distances.at_most(after)?)
     }
 
     /// The causal mask of ONNX Runtime's own operators. The first query lies at `start` among the keys, and the last
     /// sees all of them, however many there are.
     pub fn limit_to_past(&mut self, start: Dim) -> Result<()> {
-        let last = self.query.size(2)? - 1;
-        let queries = self.query.builder.iota(self.query.size(2)?, DataType::I32)?.along(2, 4)?;
-        let reach = queries.add(start)?.replace_if(queries.equal(last)?, i32::MAX)?;
+        let (builder, length) = (self.query.builder, self.query.size(2)?);
+        let surplus = builder.settled(self.keys.size(2)? - &start - &length)?;
+        if surplus.fixed().is_some_and(|surplus| surplus <= 0) {
+            return self.limit_window(builder.number(start, DataType::I32)?, [None, Some(0)]);
+        }
+        let queries = builder.iota(&length, DataType::I32)?.along(2, 4)?;
+        let reach = queries.add(start)?.replace_if(queries.equal(length - 1)?, i32::MAX)?;
         self.penalize_unless(self.key_positions()?.at_most(reach)?, f32::NEG_INFINITY)
     }
 
@@ -104,7 +126,12 @@ impl<'b> Attention<'b> {
         if let Some(bias) = self.bias {
             operands.push(bias.reshape_to(&[&[1.into(); 4][bias.rank()..], &bias.shape()].concat())?);
         }
-        let layer = layers::Attention::new(scale).nan_as_zero(self.may_be_blind);
+        let mut layer = layers::Attention::new(scale).nan_as_zero(self.nan_as_zero);
+        if let Some(CausalMask { starts, before }) = self.causal {
+            let window = before.map_or(0, |before| before.min(i64::from(i32::MAX) - 1) as usize + 1);
+            layer = layer.causal(true).window(window);
+            operands.push(starts);
+        }
         self.query.builder.layer(layer, &operands)?.cast(self.query.data_type())
     }
 
@@ -119,9 +146,13 @@ impl<'b> Attention<'b> {
         let raw = self.query.to_float()?.matmul(self.for_all_heads(self.keys)?, true)?.mul(scale)?;
         let cap = Activation::new(ActivationFunction::TanH).a(self.soft_cap).b(self.soft_cap.recip());
         let capped = if self.soft_cap > 0.0 { raw.apply(cap)? } else { raw };
-        let biased = capped.plus(self.bias)?;
+        let mut biased = capped.plus(self.bias)?;
+        if let Some(CausalMask { starts, before }) = self.causal {
+            let is_seen = self.is_in_window(starts, [before, Some(0)])?;
+            biased = biased.add(penalties(is_seen, f32::NEG_INFINITY)?.cast(float_type)?)?;
+        }
         let mut weights = biased.apply(Softmax::new())?;
-        if self.may_be_blind {
+        if self.nan_as_zero {
             weights = weights.replace_if(weights.differs_from(weights)?, 0)?;
         }
         let result = weights.matmul(self.for_all_heads(self.values)?, false)?;
@@ -138,18 +169,38 @@ impl<'b> Attention<'b> {
     }
 }
 
+/// 0 where a condition holds, and elsewhere a penalty.
+fn penalties(is_seen: Value<'_>, penalty: f32) -> Result<Value<'_>> {
+    is_seen.builder.scalar(0.0, DataType::F32)?.keep_if(is_seen, penalty)
+}
+
+/// An operand as `[batch, heads, length, size]`. The attribute `name` has the number of its heads.
+fn by_head<'b>(op: &Op<'b>, position: usize, name: &str) -> Result<Value<'b>> {
+    let x = op.input(position)?;
+    if op.input(0)?.rank() == 3 {
+        return split_heads(x, op.count(name, None)?);
+    }
+    match op.optional_integer(name)? {
+        // The reshape checks the number.
+        Some(heads) => x.split_axis(1, dims![heads]),
+        None => Ok(x),
+    }
+}
+
+/// How far a window reaches to one side, unless it has no limit.
+fn window_reach(op: &Op<'_>, name: &str) -> Result<Option<i64>> {
+    Ok(op.optional_integer(name)?.filter(|&reach| reach >= 0))
+}
+
 pub fn attention<'b>(op: &Op<'b>) -> Result<Vec<Value<'b>>> {
     op.ignore(&["softmax_precision"]);
-    let is_merged = op.input(0)?.rank() == 3;
-    let operand = |position, name| match (op.input(position)?, op.optional_integer(name)?) {
-        (x, _) if is_merged => split_heads(x, op.count(name, None)?),
-        (x, heads) => x.split_axis(1, vec![heads.map_or(x.size(1)?, Dim::from)]),
-    };
-    let (query, past) = (operand(0, "q_num_heads")?, op.optional(4)?);
-    let (keys, values) =
-        (after(past, operand(1, "kv_num_heads")?)?, after(op.optional(5)?, operand(2, "kv_num_heads")?)?);
+    let query = by_head(op, 0, "q_num_heads")?;
+    let past = op.optional(4)?;
+    let keys = append(past, by_head(op, 1, "kv_num_heads")?)?;
+    let values = append(op.optional(5)?, by_head(op, 2, "kv_num_heads")?)?;
     let mut attention = Attention::new(query, keys, values)?;
-    (attention.scale, attention.soft_cap) = (op.optional_float("scale")?, op.float("softcap", 0.0)?);
+    attention.scale = op.optional_float("scale")?;
+    attention.soft_cap = op.float("softcap", 0.0)?;
 
     let (mask, counts) = (op.optional(3)?, op.optional(6)?);
     if let Some(mask) = mask {
@@ -160,26 +211,32 @@ pub fn attention<'b>(op: &Op<'b>) -> Result<Vec<Value<'b>>> {
         }
     }
     let starts = match (past, counts) {
+        (Some(past), _) => op.builder.number(past.size(2)?, DataType::I32)?,
         (None, Some(counts)) => counts.sub(query.size(2)?)?,
-        _ => op.builder.number(past.map_or(Ok(0.into()), |past| past.size(2))?, DataType::I32)?,
+        (None, None) => op.builder.number(0, DataType::I32)?,
     };
-    let reach = |name| op.integer(name, -1).map(|reach| Some(reach).filter(|&reach| reach >= 0));
-    let (before, ahead) = (reach("left_window_size")?, reach("right_window_size")?);
-    attention.limit_window(starts, [before, if op.flag("is_causal", false)? { Some(0) } else { ahead }])?;
-    counts.map_or(Ok(()), |counts| attention.limit_keys(counts, f32::NEG_INFINITY))?;
-    attention.may_be_blind = mask.is_some() || counts.is_some() || before.is_some();
+    let before = window_reach(op, "left_window_size")?;
+    let after = window_reach(op, "right_window_size")?;
+    attention.limit_window(starts, [before, if op.flag("is_causal", false)? { Some(0) } else { after }])?;
+    if let Some(counts) = counts {
+        attention.limit_keys(counts, f32::NEG_INFINITY)?;
+    }
+    attention.nan_as_zero = mask.is_some() || counts.is_some() || before.is_some();
 
-    let stage = op.integer("qk_matmul_output_mode", 0)?;
-    let stage = [0, 0, 1, 2]
-        .get(stage as usize)
-        .ok_or_else(|| format!("attribute \"qk_matmul_output_mode\" cannot be {stage}"))?;
-    let (result, scores) = if op.wants(3) {
-        let Attended { result, scores } = attention.with_scores()?;
-        (result, Some(scores[*stage].cast(query.data_type())?))
-    } else {
-        (attention.apply()?, None)
+    let stage = match op.integer("qk_matmul_output_mode", 0)? {
+        0 | 1 => 0,
+        2 => 1,
+        3 => 2,
+        other => return Err(format!("attribute \"qk_matmul_output_mode\" cannot be {other}").into()),
     };
-    let mut results = vec![if is_merged { merge_heads(result)? } else { result }, keys, values];
-    results.extend(scores);
+    let mut results = if op.wants(3) {
+        let Attended { result, scores } = attention.with_scores()?;
+        vec![result, keys, values, scores[stage].cast(query.data_type())?]
+    } else {
+        vec![attention.apply()?, keys, values]
+    };
+    if op.input(0)?.rank() == 3 {
+        results[0] = merge_heads(results[0])?;
+    }
     Ok(results)
 }

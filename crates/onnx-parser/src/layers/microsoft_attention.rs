@@ -3,15 +3,15 @@
 use ulna_core::Dim;
 use ulna_import::Result;
 
-use super::attention::{Attention, after, merge_heads, split_heads};
+use super::attention::{Attention, append, merge_heads, split_heads};
 use super::indexing::{positions_from, write_at};
 use super::quantization::Scales;
 use super::rotary::rotate;
 use crate::operator::Op;
-use crate::value::{Value, stack};
+use crate::value::{Value, concat, stack};
 
-/// Applies the attributes that most of them share, a mask and a bias, and merges the heads. So many of the keys are
-/// from earlier calls.
+/// Attention with the attributes that most of these operators share. The result has its heads merged. `past_length` of
+/// the keys are from earlier calls.
 fn attend<'b>(
     op: &Op<'b>,
     tensors: [Value<'b>; 3],
@@ -30,7 +30,9 @@ fn attend<'b>(
         Some((other, _)) => return Err(unsupported!("the mask {} is not supported", other.info())),
         None => {}
     }
-    bias.map_or(Ok(()), |bias| attention.add_bias(bias))?;
+    if let Some(bias) = bias {
+        attention.add_bias(bias)?;
+    }
     if op.flag("unidirectional", false)? {
         attention.limit_to_past(past_length)?;
     }
@@ -50,9 +52,14 @@ fn on_projection<'b>(
         None => vec![all.size(2)? / 3; 3],
     };
     let (parts, heads) = (all.split(2, widths)?, op.count("num_heads", None)?);
-    let cached = |at: usize| after(past.map(|past| past.index(0, at)).transpose()?, split_heads(parts[at + 1], heads)?);
-    let (keys, values) = (cached(0)?, cached(1)?);
-    let past_length = past.map_or(Ok(0.into()), |past| past.size(3))?;
+    let mut keys = split_heads(parts[1], heads)?;
+    let mut values = split_heads(parts[2], heads)?;
+    let mut past_length = Dim::from(0);
+    if let Some(past) = past {
+        keys = concat(&[past.index(0, 0)?, keys], 2)?;
+        values = concat(&[past.index(0, 1)?, values], 2)?;
+        past_length = past.size(3)?;
+    }
     let result = attend(op, [split_heads(parts[0], heads)?, keys, values], past_length, mask, bias)?;
     Ok(if op.wants(1) { vec![result, stack(&[keys, values], 0)?] } else { vec![result] })
 }
@@ -69,24 +76,37 @@ pub fn quantized<'b>(op: &Op<'b>) -> Result<Vec<Value<'b>>> {
     on_projection(op, all, [op.optional(5)?, op.optional(8)?, None])
 }
 
+/// The query, the keys or the values of MultiHeadAttention as `[batch, heads, length, size]`, with their part of the bias.
+fn biased_heads<'b>(op: &Op<'b>, position: usize) -> Result<Value<'b>> {
+    let (mut x, bias) = (op.input(position)?, op.optional(3)?);
+    if position > 0 && x.rank() == 4 {
+        return Ok(x);
+    }
+    if let Some(bias) = bias {
+        let start = op.input(0)?.size(2)? * position;
+        x = x.add(bias.slice(0, start, x.size(2)?)?)?;
+    }
+    split_heads(x, op.count("num_heads", None)?)
+}
+
 pub fn multi_head<'b>(op: &Op<'b>) -> Result<Vec<Value<'b>>> {
-    let ([query, keys, values], heads) = (op.inputs()?, op.count("num_heads", None)?);
-    let (width, bias) = (query.size(2)?, op.optional(3)?);
-    let prepare = |x: Value<'b>, at: usize| match x.rank() {
-        4 if at > 0 => Ok(x),
-        _ => split_heads(x.plus(bias.map(|bias| bias.slice(0, width.clone() * at, x.size(2)?)).transpose()?)?, heads),
+    let past = op.optional(6)?;
+    let keys = append(past, biased_heads(op, 1)?)?;
+    let values = append(op.optional(7)?, biased_heads(op, 2)?)?;
+    let past_length = match past {
+        Some(past) => past.size(2)?,
+        None => 0.into(),
     };
-    let (keys, values) = (after(op.optional(6)?, prepare(keys, 1)?)?, after(op.optional(7)?, prepare(values, 2)?)?);
-    let past_length = op.optional(6)?.map_or(Ok(0.into()), |past| past.size(2))?;
-    let result = attend(op, [prepare(query, 0)?, keys, values], past_length, op.optional(4)?, op.optional(5)?)?;
+    let result = attend(op, [biased_heads(op, 0)?, keys, values], past_length, op.optional(4)?, op.optional(5)?)?;
     Ok(vec![result, keys, values])
 }
 
 pub fn group_query<'b>(op: &Op<'b>) -> Result<Vec<Value<'b>>> {
     op.require_unset(&["qk_output", "sliding_window_cache", "kv_cache_bit_width"])?;
     supported_if!(op.integer("smooth_softmax", 0)? <= 0, "attribute \"smooth_softmax\" is not supported");
+    supported_if!(op.flag("causal", true)?, "attribute \"causal\" is supported only as 1");
     let (heads, groups) = (op.count("num_heads", None)?, op.count("kv_num_heads", None)?);
-    let [mut query, mut keys, values] = match op.optional(1)? {
+    let [mut query, mut keys, mut values] = match op.optional(1)? {
         Some(keys) => {
             [split_heads(op.input(0)?, heads)?, split_heads(keys, groups)?, split_heads(op.input(2)?, groups)?]
         }
@@ -99,27 +119,32 @@ pub fn group_query<'b>(op: &Op<'b>) -> Result<Vec<Value<'b>>> {
     let (length, counts) = (query.size(2)?, op.input(5)?.flatten()?.add(1)?);
     let starts = counts.sub(&length)?.max(0)?;
     let positions = positions_from(starts, length)?;
-    let (tables, is_interleaved) = ([op.optional(7)?, op.optional(8)?], op.flag("rotary_interleaved", false)?);
-    let turned_by = op.optional(9)?.unwrap_or(positions);
+
+    let (cosines, sines) = (op.optional(7)?, op.optional(8)?);
+    let is_interleaved = op.flag("rotary_interleaved", false)?;
+    let rows = op.optional(9)?.unwrap_or(positions);
     if op.flag("do_rotary", false)? {
-        let [cosines, sines] =
-            tables.map(|table| table.ok_or("it has no table of angles")?.gather(0, turned_by)?.unsqueeze(1));
-        let angles = [cosines?, sines?];
-        (query, keys) = (rotate(query, angles, is_interleaved)?, rotate(keys, angles, is_interleaved)?);
+        let (cosines, sines) = cosines.zip(sines).ok_or("it has no table of angles")?;
+        let angles = [cosines.gather(0, rows)?.unsqueeze(1)?, sines.gather(0, rows)?.unsqueeze(1)?];
+        query = rotate(query, angles, is_interleaved)?;
+        keys = rotate(keys, angles, is_interleaved)?;
     }
     let total = op.input(6)?.number()?;
-    let cache = |position, new: Value<'b>| match op.optional(position)? {
-        Some(past) => write_at(op, past.fit(2, past.size(2)?.max(&total), 0.0)?, new, 2, positions),
-        None => Ok(new),
-    };
-    let (keys, values) = (cache(3, keys)?, cache(4, values)?);
+    for (position, new) in [(3, &mut keys), (4, &mut values)] {
+        if let Some(past) = op.optional(position)? {
+            let cache = past.fit(2, past.size(2)?.max(&total), 0.0)?;
+            *new = write_at(op, cache, *new, 2, positions)?;
+        }
+    }
 
     let mut attention = Attention::new(query, keys.slice(2, 0, &total)?, values.slice(2, 0, &total)?)?;
     attention.scale = op.optional_float("scale")?.filter(|&scale| scale != 0.0);
     attention.soft_cap = op.float("softcap", 0.0)?;
-    op.optional(10)?.map_or(Ok(()), |bias| attention.add_bias(bias.slice(3, 0, &total)?))?;
-    let before = Some(op.integer("local_window_size", -1)?).filter(|&size| size > 0).map(|size| size - 1);
-    supported_if!(op.flag("causal", true)?, "attribute \"causal\" is supported only as 1");
+    if let Some(bias) = op.optional(10)? {
+        attention.add_bias(bias.slice(3, 0, &total)?)?;
+    }
+    let window = op.integer("local_window_size", -1)?;
+    let before = if window > 0 { Some(window - 1) } else { None };
     attention.limit_window(starts, [before, Some(0)])?;
     Ok(vec![merge_heads(attention.apply()?)?, keys, values])
 }

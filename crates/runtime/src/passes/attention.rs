@@ -63,7 +63,7 @@ pub(super) fn read_operands_in_place(rewriter: &mut Rewriter, node: &Node) -> Re
     let sources = earliest_views(rewriter, [queries?, keys?, values?])?;
     only_if(sources.iter().zip(&node.inputs).any(|(source, &operand)| source.value != operand))?;
     let mut operands: Vec<_> = sources.iter().map(|source| source.operand(rewriter, node)).collect::<Option<_>>()?;
-    operands.extend(node.inputs.get(3));
+    operands.extend(&node.inputs[3..]);
     rewriter.add_like(node, reading(&sources, layer.clone()), &operands)
 }
 

@@ -56,8 +56,12 @@ impl Expansion<'_> {
         if layer.scale != 1.0 {
             scores = self.with_number(Mul, scores, layer.scale)?;
         }
-        if let Some(&bias) = inputs.get(3) {
+        let (bias, starts) = layer.bias_and_starts(inputs);
+        if let Some(bias) = bias {
             scores = self.binary(Add, scores, bias)?;
+        }
+        if let Some(starts) = starts {
+            scores = self.mask_causally(scores, starts, layer.window)?;
         }
         let mut weights = self.add(Softmax::new(), &[scores])?;
         if layer.nan_as_zero {
@@ -66,6 +70,23 @@ impl Expansion<'_> {
             weights = self.add(Select::new(), &[is_nan, zero, weights])?;
         }
         self.add(BatchMatMul::new(), &[weights, values])
+    }
+
+    /// The scores, with -∞ for the keys that a query does not see.
+    fn mask_causally(&mut self, scores: ValueId, starts: ValueId, window: usize) -> Option<ValueId> {
+        let [_, _, queries, keys] = (*self.shape(scores)).try_into().ok()?;
+        let starts = self.add(Reshape::new(vec![self.shape(starts)[0], 1, 1, 1]), &[starts])?;
+        let offsets = self.integers(&[queries, 1], 0..queries)?;
+        let own = self.binary(Add, starts, offsets)?;
+        let positions = self.integers(&[keys], 0..keys)?;
+        let mut is_visible = self.add(Comparison::new(ComparisonOperation::LessOrEqual), &[positions, own])?;
+        if window > 0 {
+            let expiries = self.integers(&[keys], (0..keys).map(|key| key.saturating_add(window)))?;
+            let is_recent = self.add(Comparison::new(ComparisonOperation::Greater), &[expiries, own])?;
+            is_visible = self.add(LogicalBinary::new(LogicalBinaryOperation::LogicalAnd), &[is_visible, is_recent])?;
+        }
+        let hidden = self.number(f32::NEG_INFINITY)?;
+        self.add(Select::new(), &[is_visible, scores, hidden])
     }
 
     /// An operand of attention as `[batch, heads, positions, size]`, with a copy of each head that several share.
@@ -192,6 +213,12 @@ impl Expansion<'_> {
     fn with_number(&mut self, operation: BinaryOperation, value: ValueId, number: f32) -> Option<ValueId> {
         let number = self.number(number)?;
         self.binary(operation, value, number)
+    }
+
+    /// A constant of `I32`, whose numbers saturate.
+    fn integers(&mut self, shape: &[usize], numbers: impl Iterator<Item = usize>) -> Option<ValueId> {
+        let numbers = Vec::from_iter(numbers.map(|number| i32::try_from(number).unwrap_or(i32::MAX)));
+        Some(self.rewriter.constant(Tensor::from_values(shape, &numbers).ok()?))
     }
 
     fn number(&mut self, number: f32) -> Option<ValueId> {

@@ -109,7 +109,7 @@ fn expansions_give_the_answers_of_their_composites() {
     let mut activations = 0;
     for kind in ["Attention", "DynamicQuantize", "LayerNormalization", "RotaryEmbedding", "Activation"] {
         for case in Suite::new().only(kind).cases() {
-            let is_float = case.graph.values().all(|value| case.graph.info(value).data_type() == DataType::F32);
+            let is_float = case.graph.nodes().all(|node| node.output(0).data_type() == DataType::F32);
             if !(is_float || kind == "DynamicQuantize") || case.graph.nodes().all(is_plain) {
                 continue;
             }
