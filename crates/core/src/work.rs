@@ -21,7 +21,7 @@ impl NodeView<'_> {
             Layer::ArgMinMax(_) | Layer::NonZero(_) | Layer::Reduce(_) | Layer::TopK(_) => {
                 self.input(0).elements() as u64
             }
-            Layer::Random(_) | Layer::ScatterNd(_) => {
+            Layer::Random(_) | Layer::ScatterElements(_) | Layer::ScatterNd(_) => {
                 self.input_infos().nth(1).map_or(0, |info| info.elements() as u64)
             }
             _ => 0,
@@ -54,6 +54,9 @@ impl NodeView<'_> {
                     samples => samples as u64,
                 };
                 (samples(0) * samples(1)).saturating_mul(self.output(0).elements() as u64) / UNITS_PER_TAP
+            }
+            Layer::WeightedGather(_) => {
+                self.output(0).elements() as u64 * self.input(1).shape()[1] as u64 / UNITS_PER_TAP
             }
             Layer::NonMaxSuppression(layer) => pairs(self.input(1).elements(), layer.max_boxes.get()),
             Layer::DetectionPostProcess(layer) if layer.regular_nms => {

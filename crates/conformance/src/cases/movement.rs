@@ -1,7 +1,7 @@
 //! Layers that move elements without computing new ones.
 
 use ulna_core::layers::*;
-use ulna_core::{Shape, ValueId};
+use ulna_core::{DataType, Shape, ValueId};
 
 use super::Precision::{F32, I32};
 use super::windows::{image, in_layout};
@@ -32,6 +32,8 @@ pub const KINDS: &[Kind] = &[
     ("Gather", NUMBERS, 12, gather),
     ("GatherNd", NUMBERS, 6, gather_nd),
     ("ScatterNd", &[F32, I32], 8, scatter_nd),
+    ("GatherElements", NUMBERS, 8, gather_elements),
+    ("ScatterElements", &[F32, I32], 12, scatter_elements),
     ("OneHot", &[F32, I32], 4, one_hot),
     ("DynamicSlice", NUMBERS, 2, |s| movable_box(s, false)),
     ("DynamicUpdateSlice", NUMBERS, 8, |s| movable_box(s, true)),
@@ -195,6 +197,29 @@ fn scatter_nd(s: &Sketch) {
     let mut operands = vec![coordinates, s.input(slices)];
     operands.extend(s.one_in(2).then(|| s.input(&dims)));
     s.add(ScatterNd::new(s.pick(&[Update, Add, Sub, Max, Min, Mul]), dims), &operands);
+}
+
+/// An input, indices along one of its axes, and that axis.
+fn element_indices(s: &Sketch) -> (ValueId, ValueId, i32) {
+    let x = s.input(s.dims(1..=3));
+    let (axis, mut dims) = (s.axis(x), s.shape(x).to_vec());
+    let position = s.shape(x).axis(axis).expect("it is one of the input's");
+    let size = std::mem::replace(&mut dims[position], s.channels()) as f32;
+    let indices = s.numbers(dims, s.pick(&[DataType::I32, DataType::I64]), [-size, size - 1.0]);
+    (x, s.feed_or_constant(indices), axis)
+}
+
+fn gather_elements(s: &Sketch) {
+    let (x, indices, axis) = element_indices(s);
+    s.add(GatherElements::new(axis), &[x, indices]);
+}
+
+fn scatter_elements(s: &Sketch) {
+    use ScatterNdFunction::*;
+    let (x, indices, axis) = element_indices(s);
+    // Products of these cannot overflow.
+    let updates = s.feed(s.numbers(s.shape(indices), s.info(x).data_type(), [-1.2, 1.2]));
+    s.add(ScatterElements::new(s.pick(&[Update, Add, Sub, Max, Min, Mul]), axis), &[x, indices, updates]);
 }
 
 fn one_hot(s: &Sketch) {

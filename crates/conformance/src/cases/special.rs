@@ -11,8 +11,11 @@ use crate::sketch::Sketch;
 
 pub const KINDS: &[Kind] = &[
     ("Lstm", &[F32, DynamicRange, I8], 24, lstm),
+    ("Gru", FLOAT, 16, gru),
+    ("Rnn", FLOAT, 8, rnn),
     ("Svdf", &[F32, DynamicRange, I8], 4, svdf),
     ("Rfft2d", FLOAT, 16, rfft),
+    ("WeightedGather", FLOAT, 32, weighted_gather),
     ("Random", FLOAT, 6, random),
     ("DetectionPostProcess", FLOAT, 4, detection),
     ("NonMaxSuppression", FLOAT, 4, suppression),
@@ -70,6 +73,37 @@ fn lstm(s: &Sketch) {
         ..tolerance
     });
     s.add(layer, &operands);
+}
+
+/// The sums, the first state and the recurrent weights of a layer with so many gates.
+fn recurrent_operands(s: &Sketch, gates: usize, units: usize) -> Vec<ulna_core::ValueId> {
+    let batch = s.pick(&[1, 1, 2, 3, 27]);
+    let mut operands = vec![s.input([s.int(1..=4), batch, gates * units])];
+    operands.push(s.feed_or_constant(s.numbers([batch, units], DataType::F32, [-1.0, 1.0])));
+    operands.extend((0..gates).map(|_| matrix(s, units, units)));
+    operands
+}
+
+fn gru(s: &Sketch) {
+    let units = s.channels();
+    let mut operands = recurrent_operands(s, 3, units);
+    operands.push(s.constant(s.numbers([units], DataType::F32, [-0.5, 0.5])));
+    s.add(Gru::new().resets_late(s.one_in(2)), &operands);
+}
+
+fn rnn(s: &Sketch) {
+    let function = s.pick(&[ActivationFunction::TanH, ActivationFunction::ReLu, ActivationFunction::Sigmoid]);
+    s.add(Rnn::new().activation(Activation::new(function)), &recurrent_operands(s, 1, s.channels()));
+}
+
+fn weighted_gather(s: &Sketch) {
+    let x = s.input(s.dims(1..=4));
+    let (axis, shape) = (s.axis(x), s.shape(x));
+    let position = shape.axis(axis).expect("it is one of the input's");
+    let table = [if position > 0 && s.one_in(2) { shape[0] } else { 1 }, s.int(1..=5), s.channels()];
+    let positions = s.numbers(table, DataType::I32, [0.0, shape[position] as f32 - 1.0]);
+    let weights = s.numbers(table, DataType::F32, [0.0, 1.0]);
+    s.add(WeightedGather::new(axis), &[x, s.feed_or_constant(positions), s.feed_or_constant(weights)]);
 }
 
 fn svdf(s: &Sketch) {

@@ -122,6 +122,67 @@ impl Infer for ScatterNd {
 }
 
 descriptor! {
+    /// Operands: input, indices. Each index picks one element along an axis, and counts from its end if it is negative.
+    /// Along the other axes, the indices have the input's sizes.
+    GatherElements {
+        /// The axis.
+        1 => axis: i32;
+    }
+}
+
+impl Infer for GatherElements {
+    fn movement(&self) -> Option<Movement> {
+        Some(Movement::IndexedPart)
+    }
+
+    fn infer(&self, operands: &Operands<'_>) -> Inferred {
+        let [input, positions] = operands.exactly()?;
+        check_element_indices(operands, input, positions, self.axis)?;
+        operands.moved(positions.dims(), input)
+    }
+}
+
+descriptor! {
+    /// Operands: input, indices, updates. The inverse of [`GatherElements`]: applies the updates, in order, to the input.
+    ScatterElements {
+        /// How an update is applied.
+        1 => function: ScatterNdFunction,
+        /// The axis.
+        2 => axis: i32;
+    }
+}
+
+impl Infer for ScatterElements {
+    fn infer(&self, operands: &Operands<'_>) -> Inferred {
+        let [input, positions, updates] = operands.exactly()?;
+        check_element_indices(operands, input, positions, self.axis)?;
+        same_type(input, updates)?;
+        if input.data_type() != DataType::Bool {
+            numbers(input)?;
+        }
+        require!(
+            operands.all_equal(&updates.dims(), &positions.dims()),
+            "updates {updates} do not fit indices {positions}"
+        );
+        operands.moved(input.dims(), input)
+    }
+}
+
+fn check_element_indices(
+    operands: &Operands<'_>,
+    input: &TensorInfo,
+    positions: &TensorInfo,
+    along: i32,
+) -> Result<(), String> {
+    indices(positions)?;
+    let along = axis(input, along)?;
+    let fits = positions.rank() == input.rank()
+        && (0..input.rank()).all(|at| at == along || operands.equal(positions.dims()[at], input.dims()[at]));
+    require!(fits, "indices {positions} do not fit {input} beside axis {along}");
+    Ok(())
+}
+
+descriptor! {
     /// Operands: indices, on, off. Gives `on` where a new axis is at the index, else `off`. An index that is out of
     /// range gives `off` throughout.
     OneHot {

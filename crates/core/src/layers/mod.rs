@@ -84,6 +84,7 @@ layers! {
     72 => BlockFullyConnected, 73 => RoiAlign, 74 => Attention, 75 => LayerNormalization, 76 => RotaryEmbedding,
     77 => AssumeSizes,
     78 => DynamicQuantize, 79 => IntegerMatMul, 80 => IntegerConvolution2d, 81 => BlockDequantize,
+    83 => GatherElements, 84 => ScatterElements, 85 => WeightedGather, 86 => Gru, 87 => Rnn,
 }
 
 /// The `layout` field of a layer that has one, borrowed as the layer is.

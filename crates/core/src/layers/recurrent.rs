@@ -1,6 +1,7 @@
 use super::operands::{counts, dims, fixed, float_or_quantized, may_hold, of_type};
 use super::{Activation, ActivationFunction, Clamp, Infer, Inferred, Operands};
 use crate::dynamic::all_agree;
+use crate::error::RuleError;
 use crate::{DataType, NodeView, QuantParams, Size, TensorInfo};
 
 descriptor! {
@@ -170,6 +171,80 @@ fn state_width(state: &TensorInfo, batch: Size) -> Size {
         (.., &[_, width]) => width,
         _ => 0.into(),
     }
+}
+
+descriptor! {
+    /// A gated recurrent unit over a sequence. A dense layer before it applies the input weights and the biases.
+    ///
+    /// Operands, all `F32`: that layer's sums for the update, reset and candidate gates, `[time, batch, 3 × units]`; the
+    /// first state, `[batch, units]`; the three gates' recurrent weights, each `[units, units]`; and the candidate's
+    /// recurrent bias, `[units]`. The result is the state after each timestep, `[time, batch, units]`.
+    Gru {;
+        /// Whether the reset gate applies after the candidate's recurrent weights and bias, as in PyTorch and Keras, and
+        /// not to the state before them.
+        1 => resets_late: bool = false,
+    }
+}
+
+impl Infer for Gru {
+    fn infer(&self, operands: &Operands<'_>) -> Inferred {
+        let [sums, state, update, reset, candidate, bias] = operands.exactly()?;
+        let shape = states_over_time(operands, sums, state, &[update, reset, candidate])?;
+        require!(*bias.dims() == [shape[2]], "bias {bias} does not fit weights {candidate}");
+        operands.computed(shape, sums)
+    }
+
+    fn multiply_adds(&self, node: NodeView<'_>) -> u64 {
+        recurrent_multiply_adds(node)
+    }
+}
+
+descriptor! {
+    /// A plain recurrent layer over a sequence. A dense layer before it applies the input weights and the bias.
+    ///
+    /// Operands, all `F32`: that layer's sums, `[time, batch, units]`; the first state, `[batch, units]`; and the recurrent
+    /// weights, `[units, units]`. The result is the state after each timestep, `[time, batch, units]`.
+    Rnn {;
+        /// The function that makes a state of the sums.
+        1 => activation: Activation = Activation::new(ActivationFunction::TanH),
+    }
+}
+
+impl Infer for Rnn {
+    fn infer(&self, operands: &Operands<'_>) -> Inferred {
+        let [sums, state, weights] = operands.exactly()?;
+        self.activation.infer(&Operands { inputs: &[sums], equal_sizes: Default::default(), ..*operands })?;
+        operands.computed(states_over_time(operands, sums, state, &[weights])?, sums)
+    }
+
+    fn multiply_adds(&self, node: NodeView<'_>) -> u64 {
+        recurrent_multiply_adds(node)
+    }
+}
+
+/// Checks the operands that a [`Gru`] and an [`Rnn`] have in common, and gives the result's shape.
+fn states_over_time(
+    operands: &Operands<'_>,
+    sums: &TensorInfo,
+    state: &TensorInfo,
+    gates: &[&TensorInfo],
+) -> Result<[Size; 3], RuleError> {
+    for operand in operands.inputs {
+        of_type("each operand", operand, DataType::F32)?;
+    }
+    let [timesteps, batch, width] = dims("the sums", sums)?;
+    let [units, _] = counts("weights", gates[0], dims("weights", gates[0])?)?;
+    for weights in gates {
+        require!(units > 0 && weights.dims() == [units, units], "weights {weights} do not fit {units} units");
+    }
+    require!(operands.equal(width, (gates.len() * units).into()), "sums {sums} do not fit {units} units");
+    require!(operands.all_equal(&state.dims(), &[batch, units.into()]), "state {state} does not fit sums {sums}");
+    Ok([timesteps, batch, units.into()])
+}
+
+#[expect(clippy::disallowed_methods, reason = "only fixed layers are counted")]
+fn recurrent_multiply_adds(node: NodeView<'_>) -> u64 {
+    node.input(0).elements() as u64 * node.input(2).shape()[0] as u64
 }
 
 descriptor! {

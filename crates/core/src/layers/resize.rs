@@ -1,5 +1,6 @@
+use super::operands::{axis, dims, of_type, same_type};
 use super::{DataLayout, Infer, Inferred, Operands};
-use crate::Size;
+use crate::{DataType, Size};
 
 choice! {
     /// How a [`Resize`] finds values between pixels.
@@ -43,5 +44,40 @@ impl Infer for Resize {
             return operands.moved(dims, input);
         }
         operands.computed(dims, input)
+    }
+}
+
+descriptor! {
+    /// Resamples an axis with any filter: each slice of the result is a weighted sum of some slices of the input.
+    /// Operands: input, positions, weights.
+    ///
+    /// The last two are `[batch, taps, size]`, where `size` is that of the result's axis. `batch` is 1 or, unless the axis
+    /// is the first, the input's first size. The positions are `I32`, and one that is out of range fails the run. The
+    /// other operands are `F32` or `F64`.
+    WeightedGather {
+        /// The axis.
+        1 => axis: i32;
+    }
+}
+
+impl Infer for WeightedGather {
+    fn infer(&self, operands: &Operands<'_>) -> Inferred {
+        let [input, positions, weights] = operands.exactly()?;
+        let along = axis(input, self.axis)?;
+        require!(matches!(input.data_type(), DataType::F32 | DataType::F64), "it cannot compute with {input}");
+        same_type(input, weights)?;
+        of_type("the positions", positions, DataType::I32)?;
+        let [batch, taps, size] = dims("the positions", positions)?;
+        require!(
+            taps != 0 && operands.all_equal(&weights.dims(), &positions.dims()),
+            "weights {weights} do not fit positions {positions}"
+        );
+        require!(
+            batch == 1 || along > 0 && operands.equal(batch, input.dims()[0]),
+            "positions {positions} do not fit the batch of {input}"
+        );
+        let mut shape = input.dims().to_vec();
+        shape[along] = size;
+        operands.computed(shape, input)
     }
 }

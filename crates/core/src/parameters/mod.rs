@@ -202,6 +202,8 @@ fn describe(layer: &Layer, node: Option<NodeView<'_>>) -> Vec<(String, String)> 
             sheet.put("Samples", samples).put("HalfPixelCenters", half_pixel_centers).put("Max", max)
         }
 
+        Layer::Rnn(Rnn { activation }) => sheet.activation(activation),
+
         // Sampling
         Layer::Random(Random { distribution, shape: dims, seed }) => {
             sheet.name("Distribution", distribution).put("Shape", shape(names(node, dims))).put("Seed", list(seed))

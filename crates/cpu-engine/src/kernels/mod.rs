@@ -3,6 +3,7 @@
 pub mod blocks;
 pub mod bytes;
 pub mod cast;
+mod cells;
 pub mod depthwise;
 pub mod derived;
 pub mod elementwise;
@@ -22,6 +23,7 @@ pub mod resize;
 pub mod splat_gemm;
 pub mod taps;
 pub mod transformer;
+pub mod weighted_gather;
 pub mod winograd;
 
 use ulna_core::QuantParams;
@@ -39,6 +41,7 @@ use self::overlap_add::Windows;
 use self::pooling::PoolingRow;
 use self::recurrent::IntegerCell;
 use self::reduction::Reducer;
+use self::weighted_gather::TapTable;
 use self::winograd::{InputTile, OutputTile};
 use crate::element::{ElementType, Elements};
 use crate::{Floats, Isa, MAX_LANES, Microkernel, Requantization, Simd};
@@ -150,6 +153,16 @@ kernels! {
 
     fn lstm_timestep(layer: &IntegerCell, direct: &mut [i32], recurrent: &[i32], cell: &mut [i32], output: &mut [i32]) =
         recurrent::timestep(layer, direct, recurrent, cell, output);
+
+    fn lstm_cell(sums: [&[f32]; 2], limit: f32, cell: &mut [f32], hidden: &mut [f32]) =
+        cells::lstm(s, sums, limit, cell, hidden);
+    fn apply_gate(sums: [&[f32]; 2], values: &[f32], output: &mut [f32]) = cells::apply_gate(s, sums, values, output);
+    fn gru_cell(update: [&[f32]; 2], candidate: [&[f32]; 2], state: &mut [f32]) = cells::gru(s, update, candidate, state);
+
+    fn resample_slices(table: TapTable<'_>, inner: usize, input: &[f32], output: &mut [f32]) =
+        weighted_gather::slices(s, table, inner, input, output);
+    fn resample_rows(table: TapTable<'_>, length: usize, input: &[f32], output: &mut [f32]) =
+        weighted_gather::rows(s, table, length, input, output);
 
     fn max_pool_i8(row: &PoolingRow<'_, i8>, output: &mut [i8]) = pooling::max_i8(row, output);
 

@@ -2,10 +2,10 @@
 
 use ulna_core::layers::{
     ArgMinMax, Attention, BatchMatMul, BinaryOperation, BlockFullyConnected, Clamp, ComparisonOperation, Convolution3d,
-    CumulativeSum, DataLayout, FullyConnected, Gather, LayerNormalization, LogSoftmax, LogicalBinaryOperation, Lstm,
-    Normalization, NormalizationChannel, NormalizationMethod, Pad, Pooling2d, Pooling3d, PoolingAlgorithm, Reduce,
-    ReduceOperation, Resize, ResizeMethod, RoiAlign, ScatterNdFunction, Softmax, TransposeConvolution2d,
-    UnaryOperation,
+    CumulativeSum, DataLayout, FullyConnected, Gather, GatherElements, Gru, LayerNormalization, LogSoftmax,
+    LogicalBinaryOperation, Lstm, Normalization, NormalizationChannel, NormalizationMethod, Pad, Pooling2d, Pooling3d,
+    PoolingAlgorithm, Reduce, ReduceOperation, Resize, ResizeMethod, Rnn, RoiAlign, ScatterElements, ScatterNdFunction,
+    Softmax, TransposeConvolution2d, UnaryOperation, WeightedGather,
 };
 use ulna_core::semantics::Rearrangement;
 use ulna_core::{DataType, Layer, NodeView, TensorInfo, ToFixed};
@@ -41,9 +41,14 @@ pub enum Method<'a> {
     RotaryEmbedding,
     FloatLstm(&'a Lstm),
     IntegerLstm(&'a Lstm),
+    Gru(&'a Gru),
+    Rnn(&'a Rnn),
     Pooling(&'a Pooling2d),
     Pooling3d(&'a Pooling3d),
     Resize(&'a Resize),
+    WeightedGather(&'a WeightedGather),
+    GatherElements(&'a GatherElements),
+    ScatterElements(&'a ScatterElements),
     Normalize {
         axis: i32,
         function: RowFunction,
@@ -241,6 +246,29 @@ impl<'a> Method<'a> {
             Layer::LayerNormalization(layer) => Ok(Self::LayerNormalization(layer)),
             Layer::RotaryEmbedding(_) => Ok(Self::RotaryEmbedding),
             Layer::Lstm(layer) => Self::lstm(node, layer),
+            Layer::Gru(layer) => {
+                constant_from(node, 2)?;
+                Ok(Self::Gru(layer))
+            }
+            Layer::Rnn(layer) => {
+                constant_from(node, 2)?;
+                Ok(Self::Rnn(layer))
+            }
+            Layer::WeightedGather(layer) => {
+                numeric(node.input(0))?;
+                Ok(Self::WeightedGather(layer))
+            }
+            Layer::GatherElements(layer) => {
+                wide_indices(node.input(1))?;
+                Ok(Self::GatherElements(layer))
+            }
+            Layer::ScatterElements(layer) => {
+                wide_indices(node.input(1))?;
+                let sets_bools = input_type == Some(DataType::Bool) && layer.function == ScatterNdFunction::Update;
+                let suits = input_type == Some(DataType::F32) || is_plain_wide(node.input(0)) || sets_bools;
+                unless(!suits, "it scatters only float32, int32, int64 and bools")?;
+                Ok(Self::ScatterElements(layer))
+            }
             Layer::Pooling2d(layer) => {
                 let is_l2 = layer.algorithm == PoolingAlgorithm::L2;
                 unless(is_l2 && input_type != Some(DataType::F32), "its L2 pooling takes only float32")?;
@@ -396,6 +424,8 @@ impl<'a> Method<'a> {
                 | Depthwise(..)
                 | TransposedConvolution(..)
                 | FloatLstm(_)
+                | Self::Gru(_)
+                | Self::Rnn(_)
                 | IntegerLstm(_)
         )
     }

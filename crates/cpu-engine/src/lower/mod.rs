@@ -12,6 +12,7 @@ mod conversion;
 mod convolution;
 mod detection;
 mod dynamic;
+mod elements;
 mod elementwise;
 mod expressions;
 mod footprint;
@@ -73,6 +74,11 @@ fn lower_layer(
         Method::RotaryEmbedding => builder.rotary_embedding(node),
         Method::FloatLstm(layer) => return builder.float_lstm(node, layer).map(Into::into),
         Method::IntegerLstm(layer) => return builder.integer_lstm(node, layer).map(Into::into),
+        Method::Gru(layer) => builder.gru(node, layer)?,
+        Method::Rnn(layer) => builder.rnn(node, layer)?,
+        Method::WeightedGather(layer) => builder.weighted_gather(node, layer),
+        Method::GatherElements(layer) => builder.gather_elements(node, layer),
+        Method::ScatterElements(layer) => builder.scatter_elements(node, layer),
         Method::Pooling(layer) => builder.pooling(node, layer)?,
         Method::Pooling3d(layer) => builder.pooling_3d(node, layer),
         Method::Resize(layer) => builder.resize(node, layer),

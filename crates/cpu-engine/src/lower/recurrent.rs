@@ -1,15 +1,17 @@
-//! LSTMs. One operation gives the three results, one after the other.
+//! Recurrent layers. One operation gives an LSTM's three results, one after the other.
 
-use ulna_core::layers::Lstm;
+use ulna_core::layers::{Activation, ActivationFunction, Gru, Lstm, Rnn};
 use ulna_core::semantics::fixed_point::{Multiplier, Word16};
 use ulna_core::{DataType, Error, NodeView, Tensor};
 
 use super::builder::Builder;
 use crate::gemm::Precision;
+use crate::kernels::elementwise::Function;
 use crate::kernels::recurrent::{GATE_BITS, IntegerCell};
 use crate::lowered::Operand;
 use crate::memory::Vector;
 use crate::operations::fake_quantization::fake_quantize_rows;
+use crate::operations::gru::{Cell, GruCell, StateSequence};
 use crate::operations::integer_lstm::{GateWeights, IntegerLstm, padded};
 use crate::operations::lstm::{Dense, Gate, Recurrence, sequences_together};
 use crate::quantization::is_8_bit;
@@ -47,13 +49,15 @@ impl Builder<'_> {
         let from_inputs = self.plain_gemm(input, packed);
 
         let together = sequences_together(batch, cells, outputs);
-        let mut dense = |weights: &[Weights<'_>], bias| {
-            let weights = self.cache.gemm(kernels, stacked(weights, weights[0].rows), Precision::F32)?;
-            Ok::<_, Error>(Dense::new(weights, self.optional_vector(node, bias)?, together))
+        let is_tanh = layer.activation == Activation::new(ActivationFunction::TanH);
+        let is_fused = is_tanh && !(layer.coupled_gates || layer.peephole || layer.layer_norm);
+        let weights = Vec::from_iter(gates.iter().map(|gate| gate.recurrent_weights));
+        let biases = if is_fused { gates.iter().map(|gate| gate.bias).collect() } else { Vec::new() };
+        let recurrent = self.gate_weights(node, &weights, &biases, together)?;
+        let projection = match named.projection {
+            Some(weights) => Some(self.gate_weights(node, &[weights], named.projection_bias.as_slice(), together)?),
+            None => None,
         };
-        let recurrent = dense(&matrices(node, gates.iter().map(|gate| gate.recurrent_weights)), None)?;
-        let projection =
-            named.projection.map(|weights| dense(&matrices(node, [weights]), named.projection_bias)).transpose()?;
         let gates = gates.iter().map(|gate| {
             Ok(Gate {
                 bias: self.cache.columns(constant(node, gate.bias).to_f32())?,
@@ -74,6 +78,7 @@ impl Builder<'_> {
             gates,
             recurrent,
             projection,
+            is_fused,
         };
         let len = operation.result_len();
         let all = self.emit::<f32>(operation, &[from_inputs, output_state, cell_state], len);
@@ -109,6 +114,43 @@ impl Builder<'_> {
         let len = operation.result_len();
         let all = self.emit::<i16>(operation, &inputs, len);
         Ok(self.split_results(node, all))
+    }
+
+    pub fn gru(&mut self, node: NodeView<'_>, layer: &Gru) -> Result<Operand, Error> {
+        let [_, batch, units] = node.output(0).shape().around(1);
+        let together = sequences_together(batch, units, units);
+        let gates = self.gate_weights(node, &[2, 3], &[], together)?;
+        let candidate = self.gate_weights(node, &[4], &[5], together)?;
+        Ok(self.state_sequence(node, Cell::Gru(GruCell { gates, candidate, resets_late: layer.resets_late })))
+    }
+
+    pub fn rnn(&mut self, node: NodeView<'_>, layer: &Rnn) -> Result<Operand, Error> {
+        let [_, batch, units] = node.output(0).shape().around(1);
+        let weights = self.gate_weights(node, &[2], &[], sequences_together(batch, units, units))?;
+        let function = Function::Activation(layer.activation.clone());
+        Ok(self.state_sequence(node, Cell::Plain { weights, function }))
+    }
+
+    fn state_sequence(&mut self, node: NodeView<'_>, cell: Cell) -> Operand {
+        let [timesteps, batch, units] = node.output(0).shape().around(1);
+        let inputs = [0, 1].map(|input| self.stored(node.inputs[input]));
+        let operation = StateSequence { kernels: self.kernels, cell, timesteps, batch, units };
+        self.emit::<f32>(operation, &inputs, node.output(0).elements())
+    }
+
+    /// Packs the operands `weights` side by side, for GEMMs of up to `rows`. `biases` has an operand for each, or none.
+    fn gate_weights(
+        &mut self,
+        node: NodeView<'_>,
+        weights: &[usize],
+        biases: &[usize],
+        rows: usize,
+    ) -> Result<Dense, Error> {
+        let weights = matrices(node, weights.iter().copied());
+        let packed = self.cache.gemm(self.kernels, stacked(&weights, weights[0].rows), Precision::F32)?;
+        let joined = Vec::from_iter(biases.iter().flat_map(|&bias| constant(node, bias).to_f32()));
+        let biases = if joined.is_empty() { None } else { Some(self.cache.columns(joined)?) };
+        Ok(Dense::new(packed, biases, rows))
     }
 
     fn optional_vector(&mut self, node: NodeView<'_>, input: Option<usize>) -> Result<Option<Vector<f32>>, Error> {

@@ -28,7 +28,7 @@ impl Dense {
         Self { weights, biases, starts }
     }
 
-    fn multiply(&self, rows: &[f32], results: &mut [f32]) {
+    pub fn multiply(&self, rows: &[f32], results: &mut [f32]) {
         let epilogue = Epilogue::Float {
             biases: self.biases.as_deref().map(Elements::of),
             residual: None,
@@ -66,6 +66,8 @@ pub struct Recurrence {
     pub gates: Vec<Gate>,
     pub recurrent: Dense,
     pub projection: Option<Dense>,
+    /// Whether one kernel takes a cell through a timestep. The gates' biases are then those of `recurrent`.
+    pub is_fused: bool,
     /// Whether the weights were 8-bit, so that what they multiply is rounded as LiteRT rounds it.
     pub dynamic_range: bool,
 }
@@ -167,6 +169,7 @@ impl Operation for Recurrence {
         let (all_outputs, all_cells) = rest.split_at_mut(batch * outputs);
         all_outputs.copy_from_slice(states[0]);
         all_cells.copy_from_slice(states[1]);
+        let limit = if self.layer.cell_clip > 0.0 { self.layer.cell_clip } else { f32::INFINITY };
         for first in (0..batch).step_by(together) {
             let count = together.min(batch - first);
             let output = &mut all_outputs[first * outputs..][..count * outputs];
@@ -175,9 +178,15 @@ impl Operation for Recurrence {
                 self.multiply(&self.recurrent, output, spare, sums);
                 for at in 0..count {
                     let sums = &mut sums[at * width..][..width];
-                    self.kernels.add_to(&from_inputs[self.row(first + at, timestep) * width..][..width], sums);
+                    let direct = &from_inputs[self.row(first + at, timestep) * width..][..width];
                     let cell = &mut all_cells[(first + at) * cells..][..cells];
-                    self.advance(sums, [keep, admit], cell, &mut hidden[at * cells..][..cells]);
+                    let hidden = &mut hidden[at * cells..][..cells];
+                    if self.is_fused {
+                        self.kernels.lstm_cell([direct, sums], limit, cell, hidden);
+                    } else {
+                        self.kernels.add_to(direct, sums);
+                        self.advance(sums, [keep, admit], cell, hidden);
+                    }
                 }
                 match &self.projection {
                     Some(projection) => {

@@ -9,7 +9,7 @@ use ulna_core::BackendError;
 
 use super::geometry::Geometry;
 use super::{Operation, Properties, Role, same_rows};
-use crate::kernels::movement::copy_pieces;
+use crate::kernels::movement::{copy_pieces, has_steps};
 use crate::kernels::reduction::Reducer;
 use crate::task::{Scratch, Task};
 use crate::{Kernels, Scalar};
@@ -93,7 +93,9 @@ impl<T: Scalar> Operation for NarrowPooling<T> {
             } else {
                 combine(input, stride, &mut padded[x.padding * channels..][..taken]);
                 combine(padded, channels, if x.stride == 1 { output } else { windows });
-                if x.stride > 1 {
+                if has_steps(pixel, (x.stride * pixel) as isize) {
+                    self.kernels.take_every(pixel, x.stride, cast_slice(windows), cast_slice_mut(output));
+                } else if x.stride > 1 {
                     let offsets = (0..x.output).map(|at| at * x.stride * pixel);
                     copy_pieces(cast_slice(windows), offsets, pixel, cast_slice_mut(output), pixel);
                 }

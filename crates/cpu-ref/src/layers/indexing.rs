@@ -1,6 +1,9 @@
 use std::collections::HashMap;
 
-use ulna_core::layers::{BinaryOperation, DynamicSlice, Gather, OneHot, ReverseSequence, ScatterNd, ScatterNdFunction};
+use ulna_core::layers::{
+    BinaryOperation, DynamicSlice, Gather, GatherElements, OneHot, ReverseSequence, ScatterElements, ScatterNd,
+    ScatterNdFunction,
+};
 use ulna_core::{BackendError, Layer, Shape, Tensor, TensorInfo, ToFixed};
 
 use super::elementwise::integer;
@@ -20,6 +23,7 @@ pub fn check_indices(layer: &Layer, inputs: &[&Tensor]) -> Result<()> {
     match layer {
         Layer::Gather(layer) => along_axis(layer, inputs[0], inputs[1]).map(drop),
         Layer::GatherNd(_) => slices(&inputs[0].shape(), inputs[1]).map(drop),
+        Layer::ScatterElements(layer) => element_positions(inputs[0].shape(), inputs[1], layer.axis).map(drop),
         Layer::ScatterNd(layer) => slices(&layer.shape.to_fixed(), inputs[0]).map(drop),
         _ => Ok(()),
     }
@@ -55,10 +59,43 @@ pub fn gather_nd(input: &Tensor, coordinates: &Tensor, output: &TensorInfo) -> R
 
 pub fn scatter_nd(layer: &ScatterNd, inputs: &[&Tensor], output: &TensorInfo) -> Result<Tensor> {
     let (slices, run) = slices(&layer.shape.to_fixed(), inputs[0])?;
-    let updates = inputs[1];
-    let mut base = inputs.get(2).map_or_else(|| filled(0.0, output), |&input| Ok(input.clone()))?;
+    let base = inputs.get(2).map_or_else(|| filled(0.0, output), |&input| Ok(input.clone()))?;
+    scatter(layer.function, base, (slices, run), inputs[1], output)
+}
+
+/// Where the elements lie that indices along one axis point to.
+fn element_positions(shape: Shape, indices: &Tensor, along: i32) -> Result<Vec<usize>> {
+    let along = axis(shape, along);
+    let [_, size, inner] = shape.around(along);
+    let block = indices.shape()[along] * inner;
+    let mut positions = Vec::with_capacity(indices.elements());
+    for (at, index) in indices.to_i64().into_iter().enumerate() {
+        let counts_from_end = (-(size as i64)..0).contains(&index);
+        let index = checked("index", if counts_from_end { index + size as i64 } else { index }, size)?;
+        positions.push((at / block * size + index) * inner + at % inner);
+    }
+    Ok(positions)
+}
+
+pub fn gather_elements(layer: &GatherElements, inputs: &[&Tensor], output: &TensorInfo) -> Result<Tensor> {
+    take(inputs[0], &element_positions(inputs[0].shape(), inputs[1], layer.axis)?, output)
+}
+
+pub fn scatter_elements(layer: &ScatterElements, inputs: &[&Tensor], output: &TensorInfo) -> Result<Tensor> {
+    let positions = element_positions(inputs[0].shape(), inputs[1], layer.axis)?;
+    scatter(layer.function, inputs[0].clone(), (positions, 1), inputs[2], output)
+}
+
+/// Applies updates to slices of `run` elements.
+fn scatter(
+    function: ScatterNdFunction,
+    mut base: Tensor,
+    (slices, run): (Vec<usize>, usize),
+    updates: &Tensor,
+    output: &TensorInfo,
+) -> Result<Tensor> {
     let alike = [updates.info(), base.info()].iter().all(|info| info.encoding() == output.encoding());
-    if layer.function == ScatterNdFunction::Update && alike {
+    if function == ScatterNdFunction::Update && alike {
         let bytes = run * output.data_type().size();
         for (slice, update) in slices.into_iter().zip(updates.bytes().chunks_exact(bytes)) {
             base.bytes_mut()[slice * bytes..][..bytes].copy_from_slice(update);
@@ -66,7 +103,7 @@ pub fn scatter_nd(layer: &ScatterNd, inputs: &[&Tensor], output: &TensorInfo) ->
         return Ok(base);
     }
     let positions = slices.into_iter().flat_map(|slice| slice * run..(slice + 1) * run);
-    let operation = match layer.function {
+    let operation = match function {
         ScatterNdFunction::Add => Some(BinaryOperation::Add),
         ScatterNdFunction::Sub => Some(BinaryOperation::Sub),
         ScatterNdFunction::Max => Some(BinaryOperation::Maximum),

@@ -21,6 +21,7 @@ mod regions;
 mod resize;
 mod signal;
 mod transformer;
+mod weighted_gather;
 mod window;
 
 use ulna_core::layers::Transpose;
@@ -96,7 +97,9 @@ fn single(layer: &Layer, inputs: &[&Tensor], output: &TensorInfo) -> Result<Tens
         Layer::Fill(layer) => from_floats(output, vec![layer.value; output.elements()]),
         Layer::FullyConnected(layer) => matrix::fully_connected(layer, inputs, output),
         Layer::Gather(layer) => indexing::gather(layer, inputs[0], inputs[1], output),
+        Layer::GatherElements(layer) => indexing::gather_elements(layer, inputs, output),
         Layer::GatherNd(_) => indexing::gather_nd(inputs[0], inputs[1], output),
+        Layer::Gru(layer) => recurrent::gru(layer, inputs, output),
         Layer::InstanceNormalization(layer) => normalization::instance(layer, inputs[0], output),
         Layer::IntegerConvolution2d(layer) => integer::convolution_2d(layer, inputs, output),
         Layer::IntegerMatMul(layer) => integer::mat_mul(layer, inputs, output),
@@ -122,6 +125,8 @@ fn single(layer: &Layer, inputs: &[&Tensor], output: &TensorInfo) -> Result<Tens
         Layer::LayerNormalization(layer) => transformer::layer_normalization(layer, inputs, output),
         Layer::RotaryEmbedding(_) => transformer::rotary_embedding(inputs, output),
         Layer::RoiAlign(layer) => regions::roi_align(layer, inputs, output),
+        Layer::Rnn(layer) => recurrent::rnn(layer, inputs, output),
+        Layer::ScatterElements(layer) => indexing::scatter_elements(layer, inputs, output),
         Layer::ScatterNd(layer) => indexing::scatter_nd(layer, inputs, output),
         Layer::Select(_) => elementwise::select(inputs, output),
         Layer::ShapeOf(_) => from_integers(output, inputs[0].shape().iter().map(|&dim| dim as i64)),
@@ -134,6 +139,7 @@ fn single(layer: &Layer, inputs: &[&Tensor], output: &TensorInfo) -> Result<Tens
         Layer::Tile(_) => movement::tile(inputs[0], output),
         Layer::Transpose(layer) => movement::transpose(layer, inputs[0], output),
         Layer::TransposeConvolution2d(layer) => convolution::transposed(layer, inputs, output),
+        Layer::WeightedGather(layer) => weighted_gather::weighted_gather(layer, inputs, output),
         Layer::WriteSizes(layer) => from_integers(output, layer.sizes.iter().map(|size| size.get() as i64)),
         _ => Err(no_kernel()),
     }

@@ -1,7 +1,9 @@
 //! Operators whose positions are data.
 
-use ulna_core::layers::{GatherNd, OneHot, ReverseSequence, ScatterNdFunction, TopK, Unique};
-use ulna_core::{DataType, Dim};
+use ulna_core::layers::{
+    GatherElements, GatherNd, OneHot, ReverseSequence, ScatterElements, ScatterNdFunction, TopK, Unique,
+};
+use ulna_core::{DataType, Dim, Layer};
 use ulna_import::Result;
 
 use crate::operator::Op;
@@ -13,26 +15,43 @@ pub fn gather<'b>(op: &Op<'b>) -> Result<Value<'b>> {
     x.gather(axis, indices.counted_from_start(x.size(axis as i64)?)?)
 }
 
-/// A row of coordinates for each element of a tensor of some shape. Along an axis, `given` may have its own.
-fn coordinates<'b>(op: &Op<'b>, shape: &[Dim], given: impl Fn(usize) -> Option<Value<'b>>) -> Result<Value<'b>> {
-    let along = |axis: usize| {
-        let own = || op.builder.iota(&shape[axis], DataType::I64)?.along(axis, shape.len());
-        given(axis).map_or_else(own, |given| given.cast(DataType::I64))?.broadcast(shape.to_vec())?.flatten()
-    };
-    stack(&(0..shape.len()).map(along).collect::<Result<Vec<_>>>()?, 1)
+/// A row of coordinates for each element of a tensor of some shape. `given` replaces the coordinates along one axis.
+fn coordinates<'b>(op: &Op<'b>, shape: &[Dim], given: Option<(usize, Value<'b>)>) -> Result<Value<'b>> {
+    let mut columns = Vec::new();
+    for (axis, size) in shape.iter().enumerate() {
+        let column = match given {
+            Some((replaced, column)) if replaced == axis => column.cast(DataType::I64)?,
+            _ => op.builder.iota(size, DataType::I64)?.along(axis, shape.len())?,
+        };
+        columns.push(column.broadcast(shape.to_vec())?.flatten()?);
+    }
+    stack(&columns, 1)
 }
 
-/// The coordinates in `x` of the elements that indices along one axis point to.
-fn element_coordinates<'b>(op: &Op<'b>, x: Value<'b>, indices: Value<'b>) -> Result<Value<'b>> {
+/// The axis of GatherElements or ScatterElements.
+fn indexed_axis(op: &Op<'_>, x: Value<'_>, indices: Value<'_>) -> Result<usize> {
     require!(indices.rank() == x.rank(), "indices {} do not have the rank of {}", indices.info(), x.info());
-    let axis = op.axis(x, 0)?;
-    let indices = indices.counted_from_start(x.size(axis as i64)?)?;
-    coordinates(op, &indices.dims(), |at| (at == axis).then_some(indices))
+    op.axis(x, 0)
+}
+
+/// The list that indices repeat along all other axes, if they do. PyTorch's `index.expand(...)` picks whole slices so.
+fn repeated_list(indices: Value<'_>, axis: usize) -> Option<Value<'_>> {
+    let Some((Layer::BroadcastTo(_) | Layer::Tile(_), sources)) = indices.source() else { return None };
+    let mut list = vec![1.into(); indices.rank()];
+    list[axis] = indices.shape()[axis];
+    (*sources[0].shape() == *list).then_some(sources[0])
 }
 
 pub fn gather_elements<'b>(op: &Op<'b>) -> Result<Value<'b>> {
-    let [x, indices] = op.inputs()?;
-    op.builder.layer(GatherNd::new(), &[x, element_coordinates(op, x, indices)?])?.reshape(indices.dims())
+    let [mut x, indices] = op.inputs()?;
+    let axis = indexed_axis(op, x, indices)?;
+    for other in (0..x.rank()).filter(|&other| other != axis) {
+        x = x.slice(other, 0, indices.shape()[other])?;
+    }
+    match repeated_list(indices, axis) {
+        Some(list) => x.gather(axis, list.flatten()?.counted_from_start(x.size(axis as i64)?)?),
+        None => op.builder.layer(GatherElements::new(axis as i32), &[x, indices]),
+    }
 }
 
 /// Rows of coordinates along the axes of `x` from `first` on, with none negative.
@@ -53,7 +72,7 @@ pub fn gather_nd<'b>(op: &Op<'b>) -> Result<Value<'b>> {
     if shared > 0 {
         let last = rows.rank() - 1;
         let list = &rows.dims()[..last];
-        let batches = coordinates(op, list, |_| None)?.slice(1, 0, shared)?.split_axis(0, list.to_vec())?;
+        let batches = coordinates(op, list, None)?.slice(1, 0, shared)?.split_axis(0, list.to_vec())?;
         rows = concat(&[batches, rows], last)?;
     }
     op.builder.layer(GatherNd::new(), &[x, rows])
@@ -66,7 +85,17 @@ fn reduction(op: &Op<'_>) -> Result<ScatterNdFunction> {
 
 pub fn scatter_elements<'b>(op: &Op<'b>) -> Result<Value<'b>> {
     let [x, indices, updates] = op.inputs()?;
-    x.scatter(element_coordinates(op, x, indices)?, updates.flatten()?, reduction(op)?)
+    let (axis, function) = (indexed_axis(op, x, indices)?, reduction(op)?);
+    let size = x.size(axis as i64)?;
+    let covers_other_axes = (0..x.rank()).all(|other| other == axis || x.shape()[other] == indices.shape()[other]);
+    if !covers_other_axes {
+        let rows = coordinates(op, &indices.dims(), Some((axis, indices.counted_from_start(size)?)))?;
+        return x.scatter(rows, updates.flatten()?, function);
+    }
+    match repeated_list(indices, axis) {
+        Some(list) if axis == 0 => x.scatter(list.along(0, 2)?.counted_from_start(size)?, updates, function),
+        _ => op.builder.layer(ScatterElements::new(function, axis as i32), &[x, indices, updates]),
+    }
 }
 
 pub fn scatter_nd<'b>(op: &Op<'b>) -> Result<Value<'b>> {
@@ -77,7 +106,10 @@ pub fn scatter_nd<'b>(op: &Op<'b>) -> Result<Value<'b>> {
 pub fn tensor_scatter<'b>(op: &Op<'b>) -> Result<Value<'b>> {
     let [cache, update] = op.inputs()?;
     let axis = op.axis(cache, -2)?;
-    let starts = op.optional(2)?.map_or_else(|| op.builder.list(&[Dim::from(0)]), Ok)?;
+    let starts = match op.optional(2)? {
+        Some(starts) => starts,
+        None => op.builder.list(&[0.into()])?,
+    };
     let mut positions = positions_from(starts, update.size(axis as i64)?)?;
     if op.choice("mode", &[("linear", false), ("circular", true)])? {
         positions = positions.modulo(cache.size(axis as i64)?)?;
@@ -105,7 +137,7 @@ pub fn write_at<'b>(
         cache.info()
     );
     let positions = positions.split_axis(0, [vec![positions.size(0)?], vec![Dim::from(1); axis - 1]].concat())?;
-    let rows = coordinates(op, &update.dims()[..=axis], |at| (at == axis).then_some(positions))?;
+    let rows = coordinates(op, &update.dims()[..=axis], Some((axis, positions)))?;
     cache.scatter(rows, update.merge_axes(0..axis + 1)?, ScatterNdFunction::Update)
 }
 

@@ -8,6 +8,7 @@ mod creation;
 mod detection;
 mod einsum;
 mod elementwise;
+mod fourier;
 mod indexing;
 mod integer_operators;
 mod linear_attention;
@@ -25,6 +26,7 @@ mod sequences;
 mod shapes;
 mod signal;
 mod slicing;
+mod transposed_convolution;
 mod window;
 
 use ulna_core::layers::{ActivationFunction as Function, BinaryOperation as Binary, UnaryOperation as Unary};
@@ -128,7 +130,7 @@ operators! { |op|
         ConstantOfShape => creation::constant_of_shape(op),
         Conv => convolution::convolve(op, op.input(0)?, op.input(1)?, op.optional(2)?),
         ConvInteger => integer_operators::integer_convolution(op),
-        ConvTranspose => convolution::transposed(op),
+        ConvTranspose => transposed_convolution::transposed(op),
         Cos => op.input(0)?.unary(Unary::Cos),
         Cosh => op.input(0)?.unary(Unary::Cosh),
         CumProd => reduction::running_product(op),

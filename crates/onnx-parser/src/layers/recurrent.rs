@@ -1,6 +1,6 @@
-//! RNN, GRU and LSTM. A plain LSTM is a layer, and the others are loops.
+//! RNN, GRU and LSTM. Each direction is a layer. Unusual activations, a clip, coupled gates and `f64` make it a loop.
 
-use ulna_core::layers::{Lstm, ReverseSequence};
+use ulna_core::layers::{Activation, ActivationFunction, Gru, Lstm, ReverseSequence, Rnn};
 use ulna_core::{DataType, Dim};
 use ulna_import::Result;
 
@@ -36,19 +36,47 @@ impl Cell {
     }
 }
 
-/// An activation function's name and parameters.
-type Function = (String, [Option<f32>; 2]);
+/// An activation function.
+#[derive(Clone)]
+struct Function {
+    name: String,
+    parameters: [Option<f32>; 2],
+}
+
+impl Function {
+    fn apply<'i>(&self, x: Value<'i>) -> Result<Value<'i>> {
+        named(x, &self.name, self.parameters)
+    }
+}
 
 /// One direction of an operator. Its weights have the gates one after another along their first axis.
-struct Direction<'a, 'b> {
+struct Direction<'b> {
     cell: Cell,
-    functions: &'a [Function],
+    functions: Vec<Function>,
     clip: Option<f32>,
     weights: Value<'b>,
     recurrent_weights: Value<'b>,
     bias: Value<'b>,
     recurrent_bias: Value<'b>,
     peepholes: Option<Value<'b>>,
+    /// Whether an LSTM's last cell state is read.
+    gives_cell_state: bool,
+}
+
+/// Where one direction's part of an operand lies.
+#[derive(Clone, Copy)]
+struct Share {
+    direction: usize,
+    directions: usize,
+    data_type: DataType,
+}
+
+impl Share {
+    /// The part, whose first axis must have so many rows.
+    fn of(self, operand: Value<'_>, rows: impl Into<Dim>) -> Result<Value<'_>> {
+        let part = operand.split_axis(0, dims![self.directions])?.index(0, self.direction)?;
+        part.cast(self.data_type)?.split_axis(0, vec![rows.into()])
+    }
 }
 
 pub fn rnn<'b>(op: &Op<'b>) -> Result<Vec<Value<'b>>> {
@@ -65,97 +93,192 @@ pub fn lstm<'b>(op: &Op<'b>, weights: Value<'b>, recurrent_weights: Value<'b>) -
 
 /// The functions of all directions. Each takes as many of the listed parameters as it has.
 fn functions(op: &Op<'_>, cell: Cell, directions: usize) -> Result<Vec<Function>> {
-    let (usual, listed) = (cell.default_functions().repeat(directions), op.attribute("activations", Kind::Texts)?);
-    let listed = listed.map_or(&[][..], |listed| &listed.texts);
+    let usual = cell.default_functions().repeat(directions);
+    let listed = op.attribute("activations", Kind::Texts)?.map_or(&[][..], |listed| &listed.texts);
     require!(listed.is_empty() || listed.len() >= usual.len(), "it needs {} activations", usual.len());
-    let mut parameters =
+    let mut lists =
         [op.floats("activation_alpha")?, op.floats("activation_beta")?].map(|list| list.unwrap_or_default().iter());
-    let function = |(at, usual): (usize, &str)| {
+    let mut functions = Vec::new();
+    for (at, usual) in usual.into_iter().enumerate() {
         let mut name = listed.get(at).map_or(usual.into(), |name| text(name).into_owned());
         // tf2onnx writes names in lower case.
-        name.get_mut(..1).map(str::make_ascii_uppercase);
-        let own = [0, 1].map(|at| (at < defaults(&name).len()).then(|| parameters[at].next().copied()).flatten());
-        (name, own)
-    };
-    Ok(usual.into_iter().enumerate().map(function).collect())
+        if let Some(initial) = name.get_mut(..1) {
+            initial.make_ascii_uppercase();
+        }
+        let mut parameters = [None; 2];
+        for (parameter, list) in parameters.iter_mut().zip(&mut lists).take(defaults(&name).len()) {
+            *parameter = list.next().copied();
+        }
+        functions.push(Function { name, parameters });
+    }
+    Ok(functions)
+}
+
+/// An operand that has the batch first if the attribute `layout` is set, with the batch second.
+fn batch_second<'b>(op: &Op<'b>, operand: Value<'b>) -> Result<Value<'b>> {
+    if op.flag("layout", false)? { operand.transpose([1, 0, 2]) } else { Ok(operand) }
+}
+
+/// Reverses the timesteps of each sequence.
+fn reversed<'b>(x: Value<'b>, lengths: Option<Value<'b>>) -> Result<Value<'b>> {
+    match lengths {
+        Some(lengths) => x.builder.layer(ReverseSequence::new(0, 1), &[x, lengths]),
+        None => x.reverse(0),
+    }
 }
 
 fn translate<'b>(op: &Op<'b>, cell: Cell, weights: Value<'b>, recurrent_weights: Value<'b>) -> Result<Vec<Value<'b>>> {
-    let ways: [(_, &[bool]); 3] = [("forward", &[false]), ("reverse", &[true]), ("bidirectional", &[false, true])];
-    let (ways, is_batch_major) = (op.choice("direction", &ways)?, op.flag("layout", false)?);
-    let time_major = |x: Value<'b>| if is_batch_major { x.transpose([1, 0, 2]) } else { Ok(x) };
-    let (stored, is_lstm) = (op.input(0)?.data_type(), matches!(cell, Cell::Lstm { .. }));
-    let x = time_major(op.input(0)?.to_float()?)?;
-    let ([_, batch, _], [_, _, units]) = (x.sizes()?, recurrent_weights.sizes()?);
-    let units = op.builder.fixed(units)?;
+    let choices: [(_, &[bool]); 3] = [("forward", &[false]), ("reverse", &[true]), ("bidirectional", &[false, true])];
+    let goes_backward = op.choice("direction", &choices)?;
+    let x = batch_second(op, op.input(0)?.to_float()?)?;
+    let [timesteps, batch, _] = x.sizes()?;
+    let units = op.builder.fixed(recurrent_weights.sizes::<3>()?[2])?;
     require!(
         op.count("hidden_size", Some(units as i64))? == units,
         "attribute \"hidden_size\" does not fit its weights"
     );
-    let (functions, lengths, rows) =
-        (functions(op, cell, ways.len())?, op.optional(4)?, Dim::from(units) * cell.gates());
+    let lengths = op.optional(4)?.filter(|&lengths| !is_all(lengths, &timesteps.into()));
+    let functions = functions(op, cell, goes_backward.len())?;
+    let state_positions: &[usize] = if matches!(cell, Cell::Lstm { .. }) { &[5, 6] } else { &[5] };
+
+    // For each result, its part from each direction.
+    let mut parts = vec![Vec::new(); 1 + state_positions.len()];
+    for (index, functions) in functions.chunks(cell.default_functions().len()).enumerate() {
+        let share = Share { direction: index, directions: goes_backward.len(), data_type: x.data_type() };
+        let matrices = [weights, recurrent_weights];
+        let direction = op.builder.eagerly(|| Direction::read(op, cell, functions, matrices, share))?;
+        let mut states = Vec::new();
+        for &position in state_positions {
+            states.push(match op.optional(position)? {
+                Some(all) => share.of(batch_second(op, all)?, batch)?.reshape(dims![batch, units])?,
+                None => op.builder.zeros(dims![batch, units], x.data_type())?,
+            });
+        }
+        let ordered = if goes_backward[index] { reversed(x, lengths)? } else { x };
+        let mut results = direction.run(ordered, states, lengths)?;
+        if goes_backward[index] {
+            results[0] = reversed(results[0], lengths)?;
+        }
+        for (parts, result) in parts.iter_mut().zip(results) {
+            parts.push(result);
+        }
+    }
 
     let mut results = Vec::new();
-    for ((way, &is_backward), functions) in ways.iter().enumerate().zip(functions.chunks(functions.len() / ways.len()))
-    {
-        let own = |all: Value<'b>, first: Dim| {
-            all.split_axis(0, dims![ways.len()])?.index(0, way)?.cast(x.data_type())?.split_axis(0, vec![first])
-        };
-        let direction = op.builder.eagerly(|| -> Result<_> {
-            let zeros = || op.builder.zeros(vec![rows.clone() * 2], x.data_type());
-            let [bias, recurrent_bias] =
-                op.optional(3)?.map_or_else(zeros, |all| own(all, rows.clone() * 2))?.chunks(0)?;
-            let peepholes =
-                if is_lstm { op.optional(7)?.map(|all| own(all, Dim::from(units) * 3)).transpose()? } else { None };
-            let (weights, recurrent_weights) = (own(weights, rows.clone())?, own(recurrent_weights, rows.clone())?);
-            let clip = op.optional_float("clip")?;
-            Ok(Direction { cell, functions, clip, weights, recurrent_weights, bias, recurrent_bias, peepholes })
-        })?;
-        let state = |position| match op.optional(position)? {
-            Some(all) => own(time_major(all)?, batch.into())?.reshape(dims![batch, units]),
-            None => op.builder.zeros(dims![batch, units], x.data_type()),
-        };
-        let states = (5..6 + usize::from(is_lstm)).map(state).collect::<Result<_>>()?;
-        let ordered = |x: Value<'b>| match lengths {
-            _ if !is_backward => Ok(x),
-            Some(lengths) => op.builder.layer(ReverseSequence::new(0, 1), &[x, lengths]),
-            None => x.reverse(0),
-        };
-        let mut found = direction.run(ordered(x)?, states, lengths)?;
-        found[0] = ordered(found[0])?;
-        results.push(found);
+    for (position, parts) in parts.iter().enumerate() {
+        let joined = stack(parts, usize::from(position == 0))?.cast(op.input(0)?.data_type())?;
+        results.push(if op.flag("layout", false)? { joined.move_axis(joined.rank() - 2, 0)? } else { joined });
     }
-    let joined = |at: usize| {
-        let all = stack(&Vec::from_iter(results.iter().map(|found| found[at])), usize::from(at == 0))?.cast(stored)?;
-        if is_batch_major { all.move_axis(all.rank() - 2, 0) } else { Ok(all) }
-    };
-    (0..results[0].len()).map(joined).collect()
+    Ok(results)
 }
 
-impl<'b> Direction<'_, 'b> {
+impl<'b> Direction<'b> {
+    fn read(
+        op: &Op<'b>,
+        cell: Cell,
+        functions: &[Function],
+        [weights, recurrent_weights]: [Value<'b>; 2],
+        share: Share,
+    ) -> Result<Self> {
+        let units = recurrent_weights.size(2)?;
+        let rows = units.clone() * cell.gates();
+        let biases = match op.optional(3)? {
+            Some(all) => share.of(all, rows.clone() * 2)?,
+            None => op.builder.zeros(vec![rows.clone() * 2], share.data_type)?,
+        };
+        let [bias, recurrent_bias] = biases.chunks(0)?;
+        let mut peepholes = None;
+        if matches!(cell, Cell::Lstm { .. })
+            && let Some(all) = op.optional(7)?
+        {
+            peepholes = Some(share.of(all, units * 3)?);
+        }
+        Ok(Self {
+            cell,
+            functions: functions.to_vec(),
+            clip: op.optional_float("clip")?,
+            weights: share.of(weights, &rows)?,
+            recurrent_weights: share.of(recurrent_weights, rows)?,
+            bias,
+            recurrent_bias,
+            peepholes,
+            gives_cell_state: op.wants(2),
+        })
+    }
+
     /// Gives the outputs of all timesteps, and then the last states.
     fn run(&self, x: Value<'b>, states: Vec<Value<'b>>, lengths: Option<Value<'b>>) -> Result<Vec<Value<'b>>> {
-        let timesteps = x.size(0)?;
-        let lengths = lengths.filter(|&lengths| !is_all(lengths, &timesteps));
-        let is_usual = self.functions.iter().map(|(name, _)| name).eq(self.cell.default_functions());
-        let is_plain_lstm = self.cell == (Cell::Lstm { is_coupled: false }) && is_usual && self.clip.is_none();
-        if is_plain_lstm && lengths.is_none() && x.data_type() == DataType::F32 {
-            return self.as_layer(x, states);
-        }
-        // A GRU that resets early multiplies its last gate's weights by something else than the others'.
-        let rows = self.recurrent_weights.size(0)?;
-        let sizes = if self.cell == (Cell::Gru { resets_late: false }) {
-            vec![rows.clone() / 3 * 2, rows / 3]
-        } else {
-            vec![rows]
-        };
-        let split = |all: Value<'b>| x.builder.eagerly(|| all.split(0, sizes.clone()));
-        let projected = x.dense(self.weights, true, Some(self.bias))?;
-        let parameters =
-            split(self.recurrent_weights)?.into_iter().zip(split(self.recurrent_bias)?).flat_map(<[_; 2]>::from);
         let ends = lengths.map(|lengths| lengths.cast(DataType::I64)?.along(0, 2)).transpose()?;
-        let shared = [projected].into_iter().chain(parameters).chain(self.peepholes).chain(ends).collect();
-        let mut results = Loop::counted(timesteps, states, shared, x.builder)?.add(|round| {
+        // A layer runs past the end of a short sequence, and only its outputs tell what the state was there.
+        let loses_state = ends.is_some() && self.gives_cell_state;
+        if loses_state || self.clip.is_some() || x.data_type() != DataType::F32 || x.shape().has_empty_axis() {
+            return self.as_loop(x, states, ends);
+        }
+        let is_usual = self.functions.iter().map(|function| &function.name).eq(self.cell.default_functions());
+        let mut results = match self.cell {
+            Cell::Lstm { is_coupled: false } if is_usual => self.as_lstm(x, states)?,
+            Cell::Gru { resets_late } if is_usual => with_last_state(self.as_gru(x, states[0], resets_late)?)?,
+            Cell::Plain if is_usual => with_last_state(self.as_rnn(x, states[0], ActivationFunction::TanH)?)?,
+            Cell::Plain if self.functions[0].name == "Relu" => {
+                with_last_state(self.as_rnn(x, states[0], ActivationFunction::ReLu)?)?
+            }
+            _ => return self.as_loop(x, states, ends),
+        };
+        if let Some(ends) = ends {
+            let lasts = ends.min(x.size(0)?)?.sub(1)?;
+            let times = x.builder.iota(x.size(0)?, DataType::I64)?.along(0, 3)?;
+            results[1] = results[0].keep_if(times.equal(lasts)?, 0)?.sum(0)?;
+            results[0] = results[0].keep_if(times.at_most(lasts)?, 0)?;
+        }
+        Ok(results)
+    }
+
+    fn as_lstm(&self, x: Value<'b>, states: Vec<Value<'b>>) -> Result<Vec<Value<'b>>> {
+        let weights = self.weights.chunks::<4>(0)?;
+        let recurrent_weights = self.recurrent_weights.chunks::<4>(0)?;
+        let biases = self.bias.add(self.recurrent_bias)?.chunks::<4>(0)?;
+        let peepholes = self.peepholes.map(|all| all.chunks::<3>(0)).transpose()?;
+        let mut operands = [vec![x], states].concat();
+        // ONNX has the gates as input, output, forget and cell.
+        for gate in [0, 2, 3, 1] {
+            operands.extend([weights[gate], recurrent_weights[gate], biases[gate]]);
+            operands.extend(peepholes.and_then(|all| all.get(gate).copied()));
+        }
+        x.builder.add(Lstm::new().time_major(true).peephole(peepholes.is_some()), &operands, &[])
+    }
+
+    fn as_gru(&self, x: Value<'b>, state: Value<'b>, resets_late: bool) -> Result<Value<'b>> {
+        let units = state.size(1)?;
+        let gate_biases = self.recurrent_bias.slice(0, 0, units.clone() * 2)?.pad(0, [0.into(), units.clone()], 0.0)?;
+        let sums = x.dense(self.weights, true, Some(self.bias.add(gate_biases)?))?;
+        let [update, reset, candidate] = self.recurrent_weights.chunks(0)?;
+        let candidate_bias = self.recurrent_bias.slice(0, units.clone() * 2, units)?;
+        x.builder.layer(Gru::new().resets_late(resets_late), &[sums, state, update, reset, candidate, candidate_bias])
+    }
+
+    fn as_rnn(&self, x: Value<'b>, state: Value<'b>, function: ActivationFunction) -> Result<Value<'b>> {
+        let sums = x.dense(self.weights, true, Some(self.bias.add(self.recurrent_bias)?))?;
+        x.builder.layer(Rnn::new().activation(Activation::new(function)), &[sums, state, self.recurrent_weights])
+    }
+
+    /// `ends` has the length of each sequence, as `[batch, 1]`.
+    fn as_loop(&self, x: Value<'b>, states: Vec<Value<'b>>, ends: Option<Value<'b>>) -> Result<Vec<Value<'b>>> {
+        // A GRU that resets early multiplies its candidate's weights by the reset state, and so separately.
+        let rows = self.recurrent_weights.size(0)?;
+        let sizes = match self.cell {
+            Cell::Gru { resets_late: false } => vec![rows.clone() / 3 * 2, rows / 3],
+            _ => vec![rows],
+        };
+        let matrices = x.builder.eagerly(|| self.recurrent_weights.split(0, sizes.clone()))?;
+        let biases = x.builder.eagerly(|| self.recurrent_bias.split(0, sizes))?;
+        let mut shared = vec![x.dense(self.weights, true, Some(self.bias))?];
+        for (matrix, bias) in matrices.into_iter().zip(biases) {
+            shared.extend([matrix, bias]);
+        }
+        shared.extend(self.peepholes);
+        shared.extend(ends);
+
+        let mut results = Loop::counted(x.size(0)?, states, shared, x.builder)?.add(|round| {
             let mut next = self.step(round.shared[0].gather(0, round.index)?, &round.carried, &round.shared[1..])?;
             let mut output = next[0];
             if ends.is_some()
@@ -163,8 +286,9 @@ impl<'b> Direction<'_, 'b> {
             {
                 let is_running = round.index.less(ends)?;
                 output = output.keep_if(is_running, 0)?;
-                let kept = next.iter().zip(&round.carried).map(|(next, &before)| next.keep_if(is_running, before));
-                next = kept.collect::<Result<_>>()?;
+                for (state, &before) in next.iter_mut().zip(&round.carried) {
+                    *state = state.keep_if(is_running, before)?;
+                }
             }
             Ok(Outcome { condition: None, carried: next, scanned: vec![output] })
         })?;
@@ -178,52 +302,54 @@ impl<'b> Direction<'_, 'b> {
         Ok(results)
     }
 
-    fn as_layer(&self, x: Value<'b>, states: Vec<Value<'b>>) -> Result<Vec<Value<'b>>> {
-        let mut operands = [vec![x], states].concat();
-        let bias = self.bias.add(self.recurrent_bias)?;
-        let gates = [self.weights.chunks::<4>(0)?, self.recurrent_weights.chunks(0)?, bias.chunks(0)?];
-        let peepholes = self.peepholes.map(|all| all.chunks::<3>(0)).transpose()?;
-        // ONNX has the gates as input, output, forget and cell.
-        for gate in [0, 2, 3, 1] {
-            operands.extend(
-                gates.map(|parts| parts[gate]).into_iter().chain(peepholes.and_then(|all| all.get(gate).copied())),
-            );
+    /// Applies the clip and one of the functions to a gate's sums.
+    fn gate<'i>(&self, function: usize, mut sums: Value<'i>) -> Result<Value<'i>> {
+        if let Some(clip) = self.clip {
+            sums = sums.clamp(-clip, clip)?;
         }
-        x.builder.add(Lstm::new().time_major(true).peephole(peepholes.is_some()), &operands, &[])
+        self.functions[function].apply(sums)
     }
 
     /// The next states. `parameters` begins with recurrent weights and their bias, once or twice, and any peepholes.
-    fn step<'i>(&self, projected: Value<'i>, states: &[Value<'i>], parameters: &[Value<'i>]) -> Result<Vec<Value<'i>>> {
-        let function = |at: usize, x: Value<'i>| named(x, &self.functions[at].0, self.functions[at].1);
-        let gate = |at, x: Value<'i>| function(at, self.clip.map_or(Ok(x), |clip| x.clamp(-clip, clip))?);
-        let (hidden, recurrent) = (states[0], states[0].dense(parameters[0], true, Some(parameters[1]))?);
+    fn step<'i>(&self, direct: Value<'i>, states: &[Value<'i>], parameters: &[Value<'i>]) -> Result<Vec<Value<'i>>> {
+        let hidden = states[0];
+        let recurrent = hidden.dense(parameters[0], true, Some(parameters[1]))?;
         match self.cell {
-            Cell::Plain => Ok(vec![gate(0, projected.add(recurrent)?)?]),
+            Cell::Plain => Ok(vec![self.gate(0, direct.add(recurrent)?)?]),
             Cell::Gru { resets_late } => {
                 let units = hidden.size(1)?;
-                let first_two = |x: Value<'i>| x.slice(1, 0, units.clone() * 2);
-                let last = |x: Value<'i>| x.slice(1, units.clone() * 2, &units);
-                let [update, reset] = gate(0, first_two(projected)?.add(first_two(recurrent)?)?)?.chunks(1)?;
+                let two_gates = units.clone() * 2;
+                let sums = direct.slice(1, 0, &two_gates)?.add(recurrent.slice(1, 0, &two_gates)?)?;
+                let [update, reset] = self.gate(0, sums)?.chunks(1)?;
                 let remembered = match resets_late {
-                    true => last(recurrent)?.mul(reset)?,
+                    true => recurrent.slice(1, &two_gates, &units)?.mul(reset)?,
                     false => hidden.mul(reset)?.dense(parameters[2], true, Some(parameters[3]))?,
                 };
-                let candidate = gate(1, last(projected)?.add(remembered)?)?;
+                let candidate = self.gate(1, direct.slice(1, two_gates, units)?.add(remembered)?)?;
                 Ok(vec![hidden.sub(candidate)?.mul(update)?.add(candidate)?])
             }
             Cell::Lstm { is_coupled } => {
-                let sums = projected.add(recurrent)?.chunks::<4>(1)?;
-                let peepholes = self.peepholes.map(|_| parameters[2].chunks::<3>(0)).transpose()?;
-                let seeing = |at: usize, cell: Value<'i>| {
-                    gate(0, sums[at].plus(peepholes.map(|all| cell.mul(all[at])).transpose()?)?)
-                };
-                let input = seeing(0, states[1])?;
-                let forget = if is_coupled { input.sub_from(1)? } else { seeing(2, states[1])? };
-                let cell = states[1].mul(forget)?.add(input.mul(gate(1, sums[3])?)?)?;
-                Ok(vec![seeing(1, cell)?.mul(function(2, cell)?)?, cell])
+                let [mut input, mut output, mut forget, candidate] = direct.add(recurrent)?.chunks(1)?;
+                let peepholes = if self.peepholes.is_some() { Some(parameters[2].chunks::<3>(0)?) } else { None };
+                if let Some([of_input, _, of_forget]) = peepholes {
+                    input = input.add(states[1].mul(of_input)?)?;
+                    forget = forget.add(states[1].mul(of_forget)?)?;
+                }
+                let input = self.gate(0, input)?;
+                let forget = if is_coupled { input.sub_from(1)? } else { self.gate(0, forget)? };
+                let cell = states[1].mul(forget)?.add(input.mul(self.gate(1, candidate)?)?)?;
+                if let Some([_, of_output, _]) = peepholes {
+                    output = output.add(cell.mul(of_output)?)?;
+                }
+                Ok(vec![self.gate(0, output)?.mul(self.functions[2].apply(cell)?)?, cell])
             }
         }
     }
+}
+
+/// The states after all timesteps, and the last of them.
+fn with_last_state(states: Value<'_>) -> Result<Vec<Value<'_>>> {
+    Ok(vec![states, states.slice(0, states.size(0)? - 1, 1)?.squeeze(0)?])
 }
 
 /// Whether each of some lengths is known to be a number. Exporters spell out that every sequence is whole.

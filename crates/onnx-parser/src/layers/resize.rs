@@ -4,11 +4,11 @@ use ulna_core::layers::{self, ResizeMethod, UnaryOperation};
 use ulna_core::{DataType, Dim, Tensor};
 use ulna_import::Result;
 
-use super::sampling::{Filter, Kernel};
+use super::sampling::{Filter, Kernel, Taps};
 use crate::operator::{Op, missing};
 use crate::value::{Value, same};
 
-/// Scales that are multiples of its inverse give a size by integer arithmetic alone.
+/// A scale that is a fraction with this denominator gives a size by integer arithmetic alone.
 const SCALE_DENOMINATOR: i32 = 256;
 
 /// A position within this distance of a half counts as one, as in ONNX Runtime. Dividing by a rounded scale moves it.
@@ -97,7 +97,8 @@ pub fn resize<'b>(op: &Op<'b>) -> Result<Value<'b>> {
 
 fn by_scales<'b>(x: Value<'b>, axes: &[usize], scales: Value<'b>) -> Result<Vec<Stretch<'b>>> {
     let scales = scales.reshape(dims![axes.len()])?;
-    let stretch = |(at, &axis): (usize, &usize)| {
+    let mut stretches = Vec::new();
+    for (at, &axis) in axes.iter().enumerate() {
         let (scale, extent) = (scales.element(at)?.to_f32()?, x.size(axis as i64)?);
         let known = scale.as_float();
         require!(known.is_none_or(|scale| scale > 0.0 && scale.is_finite()), "a scale is not positive");
@@ -106,28 +107,29 @@ fn by_scales<'b>(x: Value<'b>, axes: &[usize], scales: Value<'b>) -> Result<Vec<
             Some((_, parts)) if parts.fract() == 0.0 => extent.clone() * parts as i64 / SCALE_DENOMINATOR,
             _ => scale.mul(&extent)?.cast(DataType::I64)?.number()?,
         };
-        let is_whole = |scale: f32| (scale * extent.fixed().unwrap_or(1) as f32).fract() == 0.0;
-        Ok(Stretch { axis, size, scale, is_exact: known.is_some_and(is_whole), region: None })
-    };
-    axes.iter().enumerate().map(stretch).collect()
+        let is_exact = known.is_some_and(|scale| (scale * extent.fixed().unwrap_or(1) as f32).fract() == 0.0);
+        stretches.push(Stretch { axis, size, scale, is_exact, region: None });
+    }
+    Ok(stretches)
 }
 
 /// With `covers`, all axes get one scale: the greatest that is asked for if it is true, and else the least.
 fn by_sizes<'b>(x: Value<'b>, axes: &[usize], sizes: Vec<Dim>, covers: Option<bool>) -> Result<Vec<Stretch<'b>>> {
     require!(sizes.len() == axes.len(), "{} sizes do not fit {} axes", sizes.len(), axes.len());
-    let stretch = |(&axis, size): (&usize, Dim)| {
+    let mut stretches = Vec::new();
+    for (&axis, size) in axes.iter().zip(sizes) {
         let extent = x.size(axis as i64)?;
         let scale = match size == extent {
             true => x.builder.scalar(1.0, DataType::F32)?,
             false => x.builder.number(&size, DataType::F32)?.div(extent)?,
         };
-        Ok(Stretch { axis, size, scale, is_exact: true, region: None })
-    };
-    let mut stretches = axes.iter().zip(sizes).map(stretch).collect::<Result<Vec<_>>>()?;
-    if let (Some(covers), [first, ..]) = (covers, &stretches[..]) {
-        let choose =
-            |scale: Value<'b>, next: &Stretch<'b>| if covers { scale.max(next.scale) } else { scale.min(next.scale) };
-        let scale = stretches.iter().try_fold(first.scale, choose)?;
+        stretches.push(Stretch { axis, size, scale, is_exact: true, region: None });
+    }
+    if let (Some(covers), [first, others @ ..]) = (covers, &stretches[..]) {
+        let mut scale = first.scale;
+        for other in others {
+            scale = if covers { scale.max(other.scale)? } else { scale.min(other.scale)? };
+        }
         for stretch in &mut stretches {
             let size = scale.mul(x.size(stretch.axis as i64)?)?.add(0.5)?.cast(DataType::I64)?.number()?;
             *stretch = Stretch { size, scale, is_exact: false, ..*stretch };
@@ -184,27 +186,38 @@ impl Sampling {
         if let Some(layer) = self.as_layer(x, &stretches)? {
             return x.to_channels_last()?.apply(layer)?.to_channels_first();
         }
-        let resample = |x| stretches.iter().try_fold(x, |x, stretch| self.along(x, stretch, &is_copy));
-        let (least, greatest) = x.data_type().limits();
-        match self.filter {
-            Filter::Nearest => resample(x),
-            Filter::Blend(_) if x.data_type().is_float() => x.in_float(resample),
-            // ONNX Runtime's filters round after each axis, from the last one on. Its plain blends truncate.
-            Filter::Blend(_) if self.antialias => x.in_float(|x| {
-                let rounded = |x, stretch| self.along(x, stretch, &is_copy)?.add(0.5)?.floor()?.clamp(least, greatest);
-                stretches.iter().rev().try_fold(x, rounded)
-            }),
-            Filter::Blend(_) => x.in_float(|x| resample(x)?.clamp(least, greatest)),
+        let is_blend = matches!(self.filter, Filter::Blend(_));
+        let blends_integers = is_blend && !x.data_type().is_float();
+        // ONNX Runtime's antialiasing rounds integers after each axis, from the last one on. Its plain blends truncate.
+        let rounds = blends_integers && self.antialias;
+        // The last axis is the slowest to resample, so it is best done while the tensor is smallest.
+        let enlarges = stretches.iter().all(|stretch| stretch.scale.as_float().is_some_and(|scale| scale > 1.0));
+        if rounds || enlarges && !blends_integers {
+            stretches.reverse();
         }
+        let (least, greatest) = x.data_type().limits();
+        let mut result = if is_blend { x.to_float()? } else { x };
+        for stretch in &stretches {
+            result = self.along(result, stretch, &is_copy)?;
+            if rounds {
+                result = result.add(0.5)?.floor()?.clamp(least, greatest)?;
+            }
+        }
+        if blends_integers && !rounds {
+            result = result.clamp(least, greatest)?;
+        }
+        result.cast(x.data_type())
     }
 
     fn as_layer(&self, x: Value<'_>, stretches: &[Stretch<'_>]) -> Result<Option<layers::Resize>> {
         use {Mapping::*, Rounding::*};
-        let all = |test: &dyn Fn(&Stretch<'_>) -> bool| stretches.iter().all(test);
-        let repeats = all(&|stretch| stretch.scale.as_float().is_some_and(|scale| scale.fract() == 0.0));
-        let has_several = repeats || all(&|stretch| stretch.size.fixed().is_some_and(|size| size > 1));
+        let repeats =
+            stretches.iter().all(|stretch| stretch.scale.as_float().is_some_and(|scale| scale.fract() == 0.0));
+        let has_several = repeats || stretches.iter().all(|stretch| stretch.size.fixed().is_some_and(|size| size > 1));
         let suits = x.rank() == 4 && x.data_type() != DataType::F64;
-        if !suits || !all(&|stretch| stretch.axis >= 2 && (stretch.is_exact || self.mapping == AlignCorners)) {
+        if !suits
+            || !stretches.iter().all(|stretch| stretch.axis >= 2 && (stretch.is_exact || self.mapping == AlignCorners))
+        {
             return Ok(None);
         }
         let mut size = [x.shape()[2], x.shape()[3]];
@@ -258,7 +271,7 @@ impl Sampling {
         }
     }
 
-    /// `is_copy` is 1 at the sizes at which each position stays, and else 0.
+    /// Resamples one axis. `is_copy` is 1 at the input sizes for which the operator only copies, and else 0.
     fn along<'b>(&self, x: Value<'b>, stretch: &Stretch<'b>, is_copy: &Dim) -> Result<Value<'b>> {
         let (axis, extent) = (stretch.axis, x.size(stretch.axis as i64)?);
         let mut positions = self.positions(&extent, stretch)?;
@@ -266,27 +279,20 @@ impl Sampling {
             let own = x.builder.iota(&stretch.size, DataType::F32)?;
             positions = positions.replace_if(x.builder.number(is_copy, DataType::Bool)?, own)?;
         }
-        let take = |taps: Value<'b>| x.gather(axis, taps.clamp(0, extent.clone() - 1)?.cast(DataType::I32)?);
+        let last = extent.clone() - 1;
         let result = match self.filter {
-            Filter::Nearest => take(self.nearest(positions, stretch.scale)?)?,
+            Filter::Nearest => {
+                x.gather(axis, self.nearest(positions, stretch.scale)?.clamp(0, &last)?.cast(DataType::I32)?)?
+            }
             Filter::Blend(kernel) => {
-                let [taps, weights] = self.weigh(kernel, positions.cast(x.data_type())?, &extent, stretch.scale)?;
-                let term = |tap| take(taps.index(0, tap)?)?.mul(weights.index(0, tap)?.along(axis, x.rank())?);
-                if self.antialias {
-                    let after = vec![Dim::from(1); x.rank() - 1 - axis];
-                    take(taps)?.mul(weights.reshape([weights.dims(), after].concat())?)?.sum(axis)?
-                } else {
-                    (1..2 * kernel.radius()).try_fold(term(0)?, |sum, tap| sum.add(term(tap)?))?
-                }
+                let taps = self.taps(kernel, positions.cast(x.data_type())?, &extent, stretch.scale)?;
+                Taps { positions: taps.positions.clamp(0, &last)?, ..taps }.apply(x, axis)?
             }
         };
         if stretch.region.is_none() {
             return Ok(result);
         }
-        result.keep_if(
-            positions.at_least(0)?.and(positions.at_most(extent - 1)?)?.along(axis, x.rank())?,
-            self.extrapolation,
-        )
+        result.keep_if(positions.at_least(0)?.and(positions.at_most(last)?)?.along(axis, x.rank())?, self.extrapolation)
     }
 
     fn nearest<'b>(&self, positions: Value<'b>, scale: Value<'b>) -> Result<Value<'b>> {
@@ -301,14 +307,8 @@ impl Sampling {
         }
     }
 
-    /// The whole positions around each position and their weights, both `[taps, positions]`.
-    fn weigh<'b>(
-        &self,
-        kernel: Kernel,
-        positions: Value<'b>,
-        extent: &Dim,
-        scale: Value<'b>,
-    ) -> Result<[Value<'b>; 2]> {
+    /// The whole positions around each position, which may lie outside the axis.
+    fn taps<'b>(&self, kernel: Kernel, positions: Value<'b>, extent: &Dim, scale: Value<'b>) -> Result<Taps<'b>> {
         let narrowing = if self.antialias { scale.min(1)? } else { scale.builder.scalar(1.0, DataType::F32)? };
         let data_type = positions.data_type();
         let radius =
@@ -322,6 +322,6 @@ impl Sampling {
         if self.antialias || self.excludes_outside {
             weights = weights.div(weights.sum(0)?)?;
         }
-        Ok([taps, weights])
+        Ok(Taps { positions: taps.unsqueeze(0)?, weights: weights.unsqueeze(0)? })
     }
 }

@@ -1,5 +1,6 @@
 //! Sampling between pixels: the filters, and the operators that sample at given points.
 
+use ulna_core::layers::WeightedGather;
 use ulna_core::{DataType, Dim};
 use ulna_import::Result;
 
@@ -45,75 +46,102 @@ impl Kernel {
     }
 }
 
-/// The elements that one corner of each point takes, and their weights.
+/// The positions that samples are made of, and their weights. Both are `[batch, taps, samples]`.
 #[derive(Clone, Copy)]
-struct Corner<'b> {
-    positions: Value<'b>,
-    weights: Value<'b>,
+pub struct Taps<'b> {
+    pub positions: Value<'b>,
+    pub weights: Value<'b>,
+}
+
+impl<'b> Taps<'b> {
+    /// The whole positions around exact ones, which are `[batch, 1, samples]`.
+    fn around(exact: Value<'b>, filter: Filter) -> Result<Self> {
+        let (builder, data_type) = (exact.builder, exact.data_type());
+        let Filter::Blend(kernel) = filter else {
+            let weights = builder.scalar(1.0, data_type)?.broadcast(exact.dims())?;
+            return Ok(Self { positions: exact.round()?, weights });
+        };
+        let offsets = builder.iota(2 * kernel.radius(), data_type)?.sub(kernel.radius() - 1)?;
+        let positions = exact.floor()?.add(offsets.along(1, 3)?)?;
+        Ok(Self { positions, weights: kernel.weight(exact.sub(positions)?)? })
+    }
+
+    /// Each tap with each of those along a further, inner axis of some extent.
+    fn times(self, inner: Self, extent: &Dim) -> Result<Self> {
+        let positions = self.positions.mul(extent)?.unsqueeze(2)?.add(inner.positions.unsqueeze(1)?)?;
+        let weights = self.weights.unsqueeze(2)?.mul(inner.weights.unsqueeze(1)?)?;
+        Ok(Self { positions: positions.merge_axes(1..3)?, weights: weights.merge_axes(1..3)? })
+    }
+
+    /// Samples an axis of floats.
+    pub fn apply(self, x: Value<'b>, axis: usize) -> Result<Value<'b>> {
+        let operands = [x, self.positions.cast(DataType::I32)?, self.weights.cast(x.data_type())?];
+        x.builder.layer(WeightedGather::new(axis as i32), &operands)
+    }
+}
+
+struct GridSampling {
+    filter: Filter,
+    aligns_corners: bool,
+    /// `None` for zeros.
+    border: Option<Border>,
+}
+
+impl GridSampling {
+    fn read(op: &Op<'_>) -> Result<Self> {
+        let aligns_corners = op.flag("align_corners", false)?;
+        let mirror = if aligns_corners { Border::Reflect } else { Border::Symmetric };
+        let borders = [("zeros", None), ("border", Some(Border::Edge)), ("reflection", Some(mirror))];
+        Ok(Self {
+            filter: Filter::read(op, "linear", -0.75)?,
+            aligns_corners,
+            border: op.choice("padding_mode", &borders)?,
+        })
+    }
+
+    /// The taps along one axis, for coordinates that run from -1 to 1 over its extent.
+    fn taps<'b>(&self, coordinates: Value<'b>, extent: &Dim) -> Result<Taps<'b>> {
+        let unit = coordinates.add(1)?.mul(0.5)?;
+        let exact = if self.aligns_corners { unit.mul(extent.clone() - 1)? } else { unit.mul(extent)?.sub(0.5)? };
+        let Taps { positions, mut weights } = Taps::around(exact, self.filter)?;
+        let inside = positions.folded_into(extent.clone(), self.border.unwrap_or(Border::Edge))?;
+        if self.border.is_none() {
+            weights = weights.keep_if(inside.equal(positions)?, 0)?;
+        }
+        Ok(Taps { positions: inside.cast(DataType::I32)?, weights })
+    }
 }
 
 pub fn grid_sample<'b>(op: &Op<'b>) -> Result<Value<'b>> {
-    let ([x, grid], aligns) = (op.inputs()?, op.flag("align_corners", false)?);
-    let (filter, mirror) =
-        (Filter::read(op, "linear", -0.75)?, if aligns { Border::Reflect } else { Border::Symmetric });
-    let border =
-        op.choice("padding_mode", &[("zeros", None), ("border", Some(Border::Edge)), ("reflection", Some(mirror))])?;
-    let rank = x.rank();
+    let [x, grid] = op.inputs()?;
+    let (sampling, rank) = (GridSampling::read(op)?, x.rank());
     require!(rank > 2 && grid.rank() == rank, "{} is no grid for {}", grid.info(), x.info());
     let points = grid.to_float()?.split_axis(rank - 1, dims![rank - 2])?.merge_axes(1..rank - 1)?;
-
-    let images = op.builder.iota(x.size(0)?, DataType::I32)?.unsqueeze(1)?;
-    let mut corners = vec![Corner { positions: images, weights: op.builder.scalar(1.0, points.data_type())? }];
-    for axis in 2..rank {
-        let (extent, unit) = (x.size(axis as i64)?, points.index(2, rank - 1 - axis)?.add(1)?.mul(0.5)?);
-        let exact = if aligns { unit.mul(extent.clone() - 1)? } else { unit.mul(&extent)?.sub(0.5)? };
-        let mut next = Vec::new();
-        for Corner { positions, mut weights } in neighbours(exact, filter)? {
-            if border.is_none() {
-                weights = weights.keep_if(positions.is_within(&extent)?, 0)?;
-            }
-            let inside = positions.folded_into(extent.clone(), border.unwrap_or(Border::Edge))?.cast(DataType::I32)?;
-            for corner in &corners {
-                let positions = corner.positions.mul(&extent)?.add(inside)?;
-                next.push(Corner { positions, weights: corner.weights.mul(weights)? });
-            }
-        }
-        corners = next;
+    // A point has its coordinates from the innermost axis outwards.
+    let coordinates = points.transpose([0, 2, 1])?;
+    let mut taps = sampling.taps(coordinates.slice(1, rank - 3, 1)?, &x.size(2)?)?;
+    for axis in 3..rank {
+        let extent = x.size(axis as i64)?;
+        taps = taps.times(sampling.taps(coordinates.slice(1, rank - 1 - axis, 1)?, &extent)?, &extent)?;
     }
-    let result = x.to_channels_last()?.merge_axes(0..rank - 1)?.in_float(|pixels| {
-        let term = |corner: &Corner<'b>| {
-            pixels.gather(0, corner.positions)?.mul(corner.weights.cast(pixels.data_type())?.unsqueeze(2)?)
-        };
-        corners[1..].iter().try_fold(term(&corners[0])?, |sum, corner| sum.add(term(corner)?))
-    })?;
-    result.split_axis(1, grid.dims()[1..rank - 1].to_vec())?.to_channels_first()
-}
-
-/// The whole positions around some exact ones.
-fn neighbours(exact: Value<'_>, filter: Filter) -> Result<Vec<Corner<'_>>> {
-    let Filter::Blend(kernel) = filter else {
-        let weights = exact.builder.scalar(1.0, exact.data_type())?.broadcast(exact.dims())?;
-        return Ok(vec![Corner { positions: exact.round()?, weights }]);
-    };
-    let (before, radius) = (exact.floor()?, kernel.radius() as i32);
-    let corner = |offset: i32| {
-        let positions = before.add(offset)?;
-        Ok(Corner { positions, weights: kernel.weight(exact.sub(positions)?)? })
-    };
-    (1 - radius..=radius).map(corner).collect()
+    let pixels = x.to_float()?.to_channels_last()?.merge_axes(1..rank - 1)?;
+    let samples = taps.apply(pixels, 1)?.split_axis(1, grid.dims()[1..rank - 1].to_vec())?;
+    samples.to_channels_first()?.cast(x.data_type())
 }
 
 pub fn affine_grid<'b>(op: &Op<'b>) -> Result<Value<'b>> {
-    let ([matrices, sizes], aligns) = (op.inputs()?, op.flag("align_corners", false)?);
+    let [matrices, sizes] = op.inputs()?;
+    let aligns_corners = op.flag("align_corners", false)?;
     let sizes = sizes.numbers()?;
     require!(matches!(sizes.len(), 4 | 5), "it takes 4 or 5 sizes, not {}", sizes.len());
     let extents = &sizes[2..];
-    let coordinate = |axis: usize| {
-        let (extent, doubled) = (&extents[axis], op.builder.iota(&extents[axis], matrices.float_type())?.mul(2)?);
-        let shifted = if aligns { doubled.div((extent.clone() - 1).max(1))? } else { doubled.add(1)?.div(extent)? };
-        shifted.sub(1)?.along(axis, extents.len())?.broadcast(extents.to_vec())?.flatten()
-    };
-    let points = stack(&(0..extents.len()).rev().map(coordinate).collect::<Result<Vec<_>>>()?, 1)?;
-    let points = points.pad(1, [Dim::from(0), 1.into()], 1.0)?;
+    let mut columns = Vec::new();
+    for (axis, extent) in extents.iter().enumerate().rev() {
+        let doubled = op.builder.iota(extent, matrices.float_type())?.mul(2)?;
+        let shifted =
+            if aligns_corners { doubled.div((extent.clone() - 1).max(1))? } else { doubled.add(1)?.div(extent)? };
+        columns.push(shifted.sub(1)?.along(axis, extents.len())?.broadcast(extents.to_vec())?.flatten()?);
+    }
+    let points = stack(&columns, 1)?.pad(1, [0.into(), 1.into()], 1.0)?;
     matrices.in_float(|matrices| points.matmul(matrices, true))?.split_axis(1, extents.to_vec())
 }

@@ -8,7 +8,7 @@ use ulna_core::layers::BinaryOperation::{Add, Div, Maximum, Minimum, Mul, Sub};
 use ulna_core::layers::*;
 use ulna_core::{DataType, Layer, NodeView, Shape, Tensor, ValueId};
 
-use super::{Replacement, Rewriter};
+use super::{Replacement, Rewriter, only_if};
 
 /// Whether a layer has an expansion.
 pub(crate) fn is_composite(node: NodeView<'_>) -> bool {
@@ -17,6 +17,8 @@ pub(crate) fn is_composite(node: NodeView<'_>) -> bool {
         Layer::Attention(_) | Layer::DynamicQuantize(_) | Layer::LayerNormalization(_) | Layer::RotaryEmbedding(_) => {
             true
         }
+        Layer::WeightedGather(_) => node.input(0).data_type() == DataType::F32,
+        Layer::GatherElements(_) => node.constant(1).is_some(),
         Layer::Activation(layer) => {
             matches!(layer.function, Gelu | GeluTanH | HardSwish)
                 && node.input_infos().chain(node.output_infos()).all(|info| info.data_type() == DataType::F32)
@@ -33,6 +35,8 @@ pub(super) fn expand(rewriter: &mut Rewriter, composite: NodeView<'_>, inputs: &
         Layer::Attention(layer) => expansion.attention(layer, inputs),
         Layer::LayerNormalization(layer) => expansion.layer_normalization(layer, inputs),
         Layer::RotaryEmbedding(_) => expansion.rotary_embedding(inputs[0], inputs[1], inputs[2]),
+        Layer::WeightedGather(layer) => expansion.weighted_gather(layer, inputs),
+        Layer::GatherElements(layer) => expansion.gather_elements(layer, inputs[0]),
         Layer::Activation(layer) => expansion.gated_activation(layer.function, inputs[0]),
         _ => None,
     };
@@ -171,6 +175,35 @@ impl Expansion<'_> {
 
     fn cast_to_u8(&mut self, floats: ValueId) -> Option<ValueId> {
         self.rewriter.add_as(&self.composite, Cast::new(), &[floats], &[DataType::U8.into()])?.pop()
+    }
+
+    fn weighted_gather(&mut self, layer: &WeightedGather, inputs: &[ValueId]) -> Option<ValueId> {
+        let shape = self.shape(inputs[0]);
+        let [outer, length, inner] = shape.around(shape.axis(layer.axis)?);
+        let [batch, taps, size] = self.shape(inputs[1]).around(1);
+        let blocks = outer.checked_div(batch)?;
+        let slices = self.add(Reshape::new(vec![batch, blocks, length, inner]), &[inputs[0]])?;
+        let gathered = self.add(Gather::new().axis(2).batch_dims(1), &[slices, inputs[1]])?;
+        let weights = self.add(Reshape::new(vec![batch, 1, taps, size, 1]), &[inputs[2]])?;
+        let terms = self.binary(Mul, gathered, weights)?;
+        let sums = self.add(Reduce::new(ReduceOperation::Sum).axes(Some(vec![2])), &[terms])?;
+        self.add(Reshape::new(self.composite.output(0).shape().to_vec()), &[sums])
+    }
+
+    /// Constant indices become positions in the flat input.
+    fn gather_elements(&mut self, layer: &GatherElements, x: ValueId) -> Option<ValueId> {
+        let (shape, indices) = (self.shape(x), self.composite.constant(1)?);
+        let axis = shape.axis(layer.axis)?;
+        let [_, length, inner] = shape.around(axis);
+        let block = indices.shape()[axis] * inner;
+        let mut positions = Vec::with_capacity(indices.elements());
+        for (at, index) in indices.to_i64().into_iter().enumerate() {
+            only_if((-(length as i64)..length as i64).contains(&index))?;
+            positions.push((at / block * length + index.rem_euclid(length as i64) as usize) * inner + at % inner);
+        }
+        let positions = self.integers(&indices.shape(), positions.into_iter())?;
+        let flat = self.add(Reshape::new(vec![shape.elements()]), &[x])?;
+        self.add(Gather::new(), &[flat, positions])
     }
 
     /// Each of these is `x` times a gate that rises from 0 to 1.

@@ -68,7 +68,7 @@ pub(super) fn values_that_reach_a_transpose(graph: &Graph) -> Vec<bool> {
 /// For a layer that a transpose can pass: how many of its leading operands have the transposed axes.
 fn spatial_operands(layer: &Layer, operands: usize) -> Option<usize> {
     match layer {
-        Layer::Gather(_) | Layer::Pad(_) => Some(1),
+        Layer::Gather(_) | Layer::Pad(_) | Layer::WeightedGather(_) => Some(1),
         Layer::ArgMinMax(_)
         | Layer::ChannelShuffle(_)
         | Layer::Concat(_)
@@ -134,6 +134,10 @@ fn before_transpose(layer: &Layer, transpose: &Transpose, shape: Dims) -> Option
         // With indices of another rank than 1, the transpose does not fit the result, and the rule gives up.
         Layer::Gather(gather) => {
             only_if(gather.batch_dims == 0)?;
+            gather.axis = source(gather.axis)?;
+        }
+        Layer::WeightedGather(gather) => {
+            only_if(sources[0] == 0)?;
             gather.axis = source(gather.axis)?;
         }
         Layer::Pad(pad) => pad.padding = reordered(&pad.padding, &back),

@@ -19,6 +19,7 @@ mod layout;
 mod loops;
 mod movement;
 mod normalization;
+mod planar;
 mod quantization;
 mod resizing;
 mod rewriter;
@@ -72,6 +73,8 @@ const RULES: &[Rule] = &[
     dynamic_range::fold_scales,
     layout::lower_channels_first,
     layout::sink_transposes,
+    planar::sample_planes,
+    planar::pool_volumes,
     windows::fold_padding,
     windows::dilate,
     normalization::expand_batch_normalization,

@@ -17,6 +17,8 @@ fn is_plain(node: NodeView<'_>) -> bool {
         Layer::Attention(_) | Layer::DynamicQuantize(_) | Layer::LayerNormalization(_) | Layer::RotaryEmbedding(_) => {
             false
         }
+        Layer::WeightedGather(_) => false,
+        Layer::GatherElements(_) => node.constant(1).is_none(),
         Layer::Activation(layer) => !matches!(layer.function, Gelu | GeluTanH | HardSwish),
         _ => true,
     }
@@ -107,7 +109,15 @@ fn an_explanation_shows_an_expanded_composite_on_the_backend_of_its_plain_layers
 #[test]
 fn expansions_give_the_answers_of_their_composites() {
     let mut activations = 0;
-    for kind in ["Attention", "DynamicQuantize", "LayerNormalization", "RotaryEmbedding", "Activation"] {
+    for kind in [
+        "Attention",
+        "DynamicQuantize",
+        "LayerNormalization",
+        "RotaryEmbedding",
+        "WeightedGather",
+        "GatherElements",
+        "Activation",
+    ] {
         for case in Suite::new().only(kind).cases() {
             let is_float = case.graph.nodes().all(|node| node.output(0).data_type() == DataType::F32);
             if !(is_float || kind == "DynamicQuantize") || case.graph.nodes().all(is_plain) {

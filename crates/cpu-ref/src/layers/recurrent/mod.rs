@@ -1,10 +1,12 @@
 //! Layers with a state, and the GEMVs that they compute at each timestep.
 
+mod gru;
 mod lstm;
 mod svdf;
 
 use std::cell::OnceCell;
 
+pub use gru::{gru, rnn};
 pub use lstm::lstm;
 use ndarray::{Array2, aview1};
 pub use svdf::svdf;
