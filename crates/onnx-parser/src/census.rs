@@ -43,7 +43,7 @@ impl Message {
         })
     }
 
-    /// What the contents of a field take that is no message.
+    /// The memory for the contents of a field that is no message.
     fn contents(self, field: u64, bytes: &[u8]) -> u64 {
         match (self, field) {
             (Self::Tensor, 9) => 0,
@@ -60,7 +60,7 @@ pub fn count(file: &[u8], budget: &ParseBudget) -> Result<()> {
     count_message(Message::Model, file, budget, [0, 0])
 }
 
-/// The same for the declaration of one value, which is decoded on demand.
+/// Does that for the declaration of one value, which is decoded on demand.
 pub fn count_port(bytes: &[u8], budget: &ParseBudget) -> Result<()> {
     count_message(Message::Port, bytes, budget, [0, 0])
 }

@@ -95,7 +95,7 @@ impl<'b> Op<'b> {
         self.optional_item(position).map(Item::tensor).transpose()
     }
 
-    /// The same where exporters write an empty tensor for an absent one.
+    /// An optional operand that counts as absent if it is empty, as exporters write it so.
     pub fn non_empty(&self, position: usize) -> Result<Option<Value<'b>>> {
         Ok(self.optional(position)?.filter(|value| !value.shape().has_empty_axis()))
     }
@@ -132,7 +132,11 @@ impl<'b> Op<'b> {
 
     /// Accepts attributes that cannot change a result.
     pub fn ignore(&self, names: &[&str]) {
-        self.attributes.iter().filter(|(name, ..)| names.contains(name)).for_each(|(.., is_read)| is_read.set(true));
+        for (name, _, is_read) in &self.attributes {
+            if names.contains(name) {
+                is_read.set(true);
+            }
+        }
     }
 
     pub fn optional_integer(&self, name: &str) -> Result<Option<i64>> {
@@ -150,8 +154,8 @@ impl<'b> Op<'b> {
     /// A positive number, which must be given unless it has a default.
     pub fn count(&self, name: &str, default: Option<i64>) -> Result<usize> {
         let number = self.optional_integer(name)?.or(default).ok_or_else(|| missing(name))?;
-        let count = tensors::size(number).ok().filter(|&count| count > 0);
-        Ok(count.ok_or_else(|| format!("attribute {name:?} cannot be {number}"))?)
+        require!((1..=i32::MAX.into()).contains(&number), "attribute {name:?} cannot be {number}");
+        Ok(number as usize)
     }
 
     pub fn flag(&self, name: &str, default: bool) -> Result<bool> {
@@ -216,9 +220,10 @@ impl<'b> Op<'b> {
     }
 
     pub fn tensor(&self, name: &str) -> Result<Option<Item<'b>>> {
-        let stored = self.attribute(name, Kind::Tensor)?.and_then(|attribute| attribute.tensor.as_deref());
-        let read = |stored| Item::of(tensors::read(stored, self.context.model, self.builder.budget)?, self.builder);
-        stored.map(read).transpose()
+        let Some(stored) = self.attribute(name, Kind::Tensor)?.and_then(|attribute| attribute.tensor.as_deref()) else {
+            return Ok(None);
+        };
+        Item::of(tensors::read(stored, self.context.model, self.builder.budget)?, self.builder).map(Some)
     }
 
     pub fn graph(&self, name: &str) -> Result<&'b Graph> {

@@ -15,36 +15,60 @@ pub fn prune_graph(graph: &mut Graph) {
 /// Keeps the nodes that some results need, each after those that it reads. Results that nothing reads become absent.
 /// It gives the names that are read.
 pub fn prune(nodes: &mut Vec<Node>, results: impl Iterator<Item = Bytes>) -> HashSet<Bytes> {
-    let attributes = nodes.iter_mut().flat_map(|node| &mut node.attributes);
-    attributes.filter_map(|attribute| attribute.graph.as_deref_mut()).for_each(prune_graph);
-    let reads: Vec<Vec<_>> =
-        nodes.iter().map(|node| node.inputs.iter().cloned().chain(captures(node)).collect()).collect();
+    for attribute in nodes.iter_mut().flat_map(|node| &mut node.attributes) {
+        if let Some(graph) = &mut attribute.graph {
+            prune_graph(graph);
+        }
+    }
     let producers = producers(nodes);
-    let sources = |node: usize| reads[node].iter().filter_map(|name| producers.get(name).copied());
+    let mut reads = Vec::new();
+    let mut sources = Vec::new();
+    for node in nodes.iter() {
+        let names: Vec<_> = node.inputs.iter().cloned().chain(captures(node)).collect();
+        sources.push(Vec::from_iter(names.iter().filter_map(|name| producers.get(name).copied())));
+        reads.push(names);
+    }
 
     let mut used: HashSet<_> = results.collect();
     let mut pending: Vec<_> = used.iter().filter_map(|name| producers.get(name).copied()).collect();
-    let mut waiting = vec![false; nodes.len()];
+    let mut is_needed = vec![false; nodes.len()];
     while let Some(node) = pending.pop() {
-        if !std::mem::replace(&mut waiting[node], true) {
+        if !is_needed[node] {
+            is_needed[node] = true;
             used.extend(reads[node].iter().cloned());
-            pending.extend(sources(node));
+            pending.extend(&sources[node]);
         }
     }
 
-    // A node is met once to push its sources, and once more to take its place. A sorted graph stays as it is.
-    let (mut order, mut stack) = (Vec::new(), Vec::from_iter((0..nodes.len()).rev().map(|node| (node, false))));
-    while let Some((node, is_ready)) = stack.pop() {
-        if is_ready {
-            order.push(node);
-        } else if std::mem::take(&mut waiting[node]) {
-            stack.push((node, true));
-            stack.extend(sources(node).map(|source| (source, false)));
+    let mut unsorted = std::mem::take(nodes);
+    for position in sorted(&sources, is_needed) {
+        let mut node = std::mem::take(&mut unsorted[position]);
+        node.outputs.iter_mut().filter(|name| !used.contains(*name)).for_each(Bytes::clear);
+        nodes.push(node);
+    }
+    used
+}
+
+/// The flagged nodes, each after its sources. Nodes that are in such an order keep it.
+fn sorted(sources: &[Vec<usize>], mut is_waiting: Vec<bool>) -> Vec<usize> {
+    enum Step {
+        Visit(usize),
+        Place(usize),
+    }
+    let mut order = Vec::new();
+    let mut stack: Vec<_> = (0..sources.len()).rev().map(Step::Visit).collect();
+    while let Some(step) = stack.pop() {
+        match step {
+            Step::Place(node) => order.push(node),
+            Step::Visit(node) if is_waiting[node] => {
+                is_waiting[node] = false;
+                stack.push(Step::Place(node));
+                stack.extend(sources[node].iter().copied().map(Step::Visit));
+            }
+            Step::Visit(_) => {}
         }
     }
-    *nodes = order.into_iter().map(|node| std::mem::take(&mut nodes[node])).collect();
-    nodes.iter_mut().flat_map(|node| &mut node.outputs).filter(|name| !used.contains(*name)).for_each(Bytes::clear);
-    used
+    order
 }
 
 /// For each result, the position of its node.
@@ -53,7 +77,7 @@ pub fn producers(nodes: &[Node]) -> HashMap<Bytes, usize> {
     all.filter(|(name, _)| !name.is_empty()).collect()
 }
 
-/// The names within a node's subgraphs, all of which [`captures`] looks at.
+/// How many names a node's subgraphs hold, which is the work of [`captures`].
 pub fn nested_size(node: &Node) -> usize {
     let of_node = |node: &Node| 1 + node.inputs.len() + node.outputs.len() + nested_size(node);
     let ports = |graph: &Graph| graph.inputs.len() + graph.outputs.len() + graph.initializer_names().count();

@@ -7,7 +7,7 @@ use ulna_core::{Buffer, DataType, TensorInfo};
 use ulna_import::{Result, SignatureInfo};
 
 use crate::model::{Model, text};
-use crate::schema::{Dimension, Port};
+use crate::schema::Port;
 use crate::tensors;
 
 /// What a model declares of itself.
@@ -116,20 +116,29 @@ impl Model {
 
 pub fn declared(role: &str, port: &Port) -> Result<DeclaredPort> {
     let name = text(&port.name).into_owned();
-    let read = || -> Result<_> {
-        let Some(declared) = &port.declared else { return Ok((None, None)) };
-        let tensor = declared
-            .tensor
-            .as_ref()
-            .ok_or_else(|| unsupported!("it is no tensor, but a sequence, a map or an optional"))?;
-        let data_type = (tensor.element != 0).then(|| tensors::data_type(tensors::element(tensor.element.into())?));
-        let size = |dimension: &Dimension| match dimension.size {
-            Some(size @ 0..) => tensors::size(size).map(DeclaredSize::Fixed),
-            _ => Ok(DeclaredSize::Dynamic(text(&dimension.name).into())),
-        };
-        let shape = tensor.shape.as_ref().map(|shape| shape.dimensions.iter().map(size).collect());
-        Ok((data_type.transpose()?, shape.transpose()?))
+    let mut declared = DeclaredPort { name, data_type: None, shape: None };
+    read_type(port, &mut declared).map_err(|reason| reason.within(format_args!("{role} {:?}", declared.name)))?;
+    Ok(declared)
+}
+
+/// Fills in the type and the shape, as far as the port has them.
+fn read_type(port: &Port, declared: &mut DeclaredPort) -> Result<()> {
+    let Some(given) = &port.declared else { return Ok(()) };
+    let Some(tensor) = &given.tensor else {
+        return Err(unsupported!("it is no tensor, but a sequence, a map or an optional"));
     };
-    let (data_type, shape) = read().map_err(|reason| reason.within(format_args!("{role} {name:?}")))?;
-    Ok(DeclaredPort { name, data_type, shape })
+    if tensor.element != 0 {
+        declared.data_type = Some(tensors::data_type(tensors::element(tensor.element.into())?)?);
+    }
+    if let Some(shape) = &tensor.shape {
+        let mut sizes = Vec::new();
+        for dimension in &shape.dimensions {
+            sizes.push(match dimension.size {
+                Some(size @ 0..) => DeclaredSize::Fixed(tensors::size(size)?),
+                _ => DeclaredSize::Dynamic(text(&dimension.name).into()),
+            });
+        }
+        declared.shape = Some(sizes);
+    }
+    Ok(())
 }

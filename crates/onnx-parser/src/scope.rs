@@ -48,7 +48,7 @@ impl<'b> Item<'b> {
         }
     }
 
-    /// The same with the next of some other values for each of its own.
+    /// An item of the same kind, whose values are the next ones of `values`.
     pub fn with_values<'i>(&self, values: &mut impl Iterator<Item = Value<'i>>) -> Item<'i> {
         match self {
             Self::Tensor(_) => Item::Tensor(values.next().expect("there is one for each")),
@@ -68,9 +68,9 @@ impl<'b> From<Value<'b>> for Item<'b> {
 #[derive(Clone)]
 pub struct Context<'b> {
     pub model: &'b Model,
-    /// That of the standard domain.
+    /// The opset of the standard domain.
     pub version: Option<i64>,
-    /// The user's, for random operators.
+    /// The user's seed for random operators.
     pub seed: Option<u64>,
     /// Whether an input has a dynamic dimension. If none has, reading the file again could not mend a false assumption.
     pub has_dynamic_inputs: bool,
@@ -124,12 +124,13 @@ impl<'b> Scope<'b> {
     pub fn call(mut self, graph: &'b Graph, arguments: Vec<Item<'b>>) -> Result<Vec<Item<'b>>> {
         let (model, budget, found) = (self.context.model, self.builder.budget, arguments.len());
         require!(graph.inputs.len() == found, "its graph takes {} inputs, but is given {found}", graph.inputs.len());
-        let dense = graph.initializers.iter().map(|tensor| (Some(tensor), tensors::read(tensor, model, budget)));
-        let sparse = graph.sparse_initializers.iter();
-        let sparse = sparse.map(|sparse| (sparse.values.as_ref(), tensors::read_sparse(sparse, model, budget)));
-        for (named, constant) in dense.chain(sparse) {
-            let item = Item::of(constant?, self.builder)?;
-            self.bind(named.map(|tensor| (tensor.name.clone(), item)));
+        for tensor in &graph.initializers {
+            let item = Item::of(tensors::read(tensor, model, budget)?, self.builder)?;
+            self.bind([(tensor.name.clone(), item)]);
+        }
+        for sparse in &graph.sparse_initializers {
+            let item = Item::of(tensors::read_sparse(sparse, model, budget)?, self.builder)?;
+            self.bind(sparse.values.as_ref().map(|values| (values.name.clone(), item)));
         }
         self.bind(graph.inputs.iter().map(|port| port.name.clone()).zip(arguments));
         self.graph = Some(graph);
@@ -159,17 +160,22 @@ impl<'b> Scope<'b> {
         let attributes: Vec<_> = self.context.attributes(node).collect();
         let lists = attributes.iter().map(|(_, attribute)| 1 + attribute.integers.len() + attribute.floats.len());
         self.builder.budget.references(node.inputs.len() + node.outputs.len() + lists.sum::<usize>())?;
-        let find =
-            |name: &Bytes| (!name.is_empty() && !self.absent.contains(name)).then(|| self.find(name)).transpose();
-        let inputs = node.inputs.iter().map(find).collect::<Result<Vec<_>>>()?;
+        let mut inputs = Vec::new();
+        for name in &node.inputs {
+            let is_absent = name.is_empty() || self.absent.contains(name);
+            inputs.push(if is_absent { None } else { Some(self.find(name)?) });
+        }
         let results = match self.context.model.function(node) {
             Some(function) => self.inline(function, attributes, inputs)?,
             // Unless stand-ins are asked for, the model has been refused by now.
             None if !layers::is_known(node.domain(), &node.operator) => self.stand_in(node, &inputs)?,
             None => {
                 self.builder.budget.references(order::nested_size(node))?;
-                let captured = order::captures(node).into_iter().map(|name| self.find(&name).map(|item| (name, item)));
-                let captured = captured.collect::<Result<_>>()?;
+                let mut captured = Vec::new();
+                for name in order::captures(node) {
+                    let item = self.find(&name)?;
+                    captured.push((name, item));
+                }
                 let op = Op::new(self.builder, self.context.clone(), node, attributes, inputs, captured);
                 let results = layers::translate(&op)?;
                 op.check_all_read()?;
@@ -200,11 +206,9 @@ impl<'b> Scope<'b> {
         self.builder.budget.references(function.defaults.len() + function.attributes.len() + function.inputs.len())?;
         let mut arguments: HashMap<_, _> = function.defaults.iter().map(|default| (&*default.name, default)).collect();
         for (name, attribute) in attributes {
-            let has_default = arguments.insert(name, attribute).is_some();
-            require!(
-                has_default || function.attributes.iter().any(|known| known == name),
-                "unknown attribute {name:?}"
-            );
+            let is_known = arguments.contains_key(name) || function.attributes.iter().any(|known| known == name);
+            require!(is_known, "unknown attribute {name:?}");
+            arguments.insert(name, attribute);
         }
         let version = standard_version(&function.opsets)?.or(self.context.version);
         let mut scope =

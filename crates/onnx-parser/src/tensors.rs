@@ -44,7 +44,7 @@ pub struct Nibbles {
 }
 
 impl Nibbles {
-    /// With a byte for each.
+    /// A tensor with a byte for each integer.
     pub fn unpack(&self, budget: &ParseBudget) -> Result<Tensor> {
         let info = TensorInfo::new(self.shape, if self.is_signed { DataType::I8 } else { DataType::U8 })?;
         budget.tensor(&info, 0)?;
@@ -118,7 +118,7 @@ fn read_unnamed(stored: &schema::Tensor, model: &Model, budget: &ParseBudget) ->
     }))
 }
 
-/// What `raw` would hold of elements that are in one of the lists.
+/// The elements of a tensor that has them in a typed list, as the bytes that `raw` would hold.
 fn listed_bytes(stored: &schema::Tensor, element: Element, bits: usize, budget: &ParseBudget) -> Result<Buffer> {
     let bytes: Vec<_> = match element {
         Element::Float => stored.floats.iter().flat_map(|value| value.to_le_bytes()).collect(),
@@ -131,13 +131,8 @@ fn listed_bytes(stored: &schema::Tensor, element: Element, bits: usize, budget: 
 }
 
 pub fn read_sparse(sparse: &schema::SparseTensor, model: &Model, budget: &ParseBudget) -> Result<Constant> {
-    let part = |part: &Option<schema::Tensor>| -> Result<Tensor> {
-        match read(part.as_ref().ok_or("a sparse tensor lacks its values or indices")?, model, budget)? {
-            Constant::Tensor(tensor) => Ok(tensor),
-            Constant::Nibbles(_) => Err(unsupported!("a sparse tensor cannot have 4-bit elements")),
-        }
-    };
-    let (values, indices) = (part(&sparse.values)?, part(&sparse.indices)?);
+    let values = sparse_part(sparse.values.as_ref(), model, budget)?;
+    let indices = sparse_part(sparse.indices.as_ref(), model, budget)?;
     let shape = shape(&sparse.shape)?;
     let info = values.info().with_shape(shape)?;
     let extents = if indices.shape().rank() == 2 { shape.to_vec() } else { vec![shape.elements()] };
@@ -149,12 +144,19 @@ pub fn read_sparse(sparse: &schema::SparseTensor, model: &Model, budget: &ParseB
     budget.tensor(indices.info(), 8)?;
     let (size, mut dense) = (info.data_type().size(), Tensor::zeros(info)?);
     for (point, value) in indices.to_i64().chunks(extents.len()).zip(values.bytes().chunks(size)) {
-        let within = |outer: usize, (&index, &extent): (&i64, &usize)| {
-            usize::try_from(index).ok().filter(|&index| index < extent).map(|index| outer * extent + index)
-        };
-        let position = point.iter().zip(&extents).try_fold(0, within);
-        let position = position.ok_or_else(|| format!("index {point:?} is outside a sparse {}", dense.info()))?;
+        let mut position = 0;
+        for (&index, &extent) in point.iter().zip(&extents) {
+            require!((0..extent as i64).contains(&index), "index {point:?} is outside a sparse {}", dense.info());
+            position = position * extent + index as usize;
+        }
         dense.bytes_mut()[position * size..][..size].copy_from_slice(value);
     }
     Ok(Constant::Tensor(dense))
+}
+
+fn sparse_part(part: Option<&schema::Tensor>, model: &Model, budget: &ParseBudget) -> Result<Tensor> {
+    match read(part.ok_or("a sparse tensor lacks its values or indices")?, model, budget)? {
+        Constant::Tensor(tensor) => Ok(tensor),
+        Constant::Nibbles(_) => Err(unsupported!("a sparse tensor cannot have 4-bit elements")),
+    }
 }

@@ -1,4 +1,4 @@
-//! Operators that make a tensor of no other's elements.
+//! Operators that create tensors: constants, ranges and random numbers.
 
 use std::hash::{BuildHasher, RandomState};
 
@@ -32,7 +32,10 @@ pub fn constant<'b>(op: &Op<'b>) -> Result<Item<'b>> {
 }
 
 pub fn constant_of_shape<'b>(op: &Op<'b>) -> Result<Value<'b>> {
-    let value = op.tensor("value")?.map_or_else(|| op.builder.scalar(0.0, DataType::F32), |item| item.tensor())?;
+    let value = match op.tensor("value")? {
+        Some(item) => item.tensor()?,
+        None => op.builder.scalar(0.0, DataType::F32)?,
+    };
     value.scalar()?.broadcast(op.input(0)?.numbers()?)
 }
 

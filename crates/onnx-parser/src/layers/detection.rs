@@ -19,6 +19,13 @@ pub fn roi_align<'b>(op: &Op<'b>) -> Result<Value<'b>> {
     op.builder.layer(layer, &[images.to_channels_last()?, regions, owners])?.to_channels_first()
 }
 
+fn threshold<'b>(op: &Op<'b>, position: usize, default: f32) -> Result<Value<'b>> {
+    match op.non_empty(position)? {
+        Some(given) => given.scalar(),
+        None => op.builder.scalar(default, DataType::F32),
+    }
+}
+
 /// Gives the image, the class and the position of each box that is kept.
 pub fn suppress<'b>(op: &Op<'b>) -> Result<Value<'b>> {
     let (mut boxes, scores) = (op.input(0)?.to_f32()?, op.input(1)?.to_f32()?);
@@ -28,14 +35,11 @@ pub fn suppress<'b>(op: &Op<'b>) -> Result<Value<'b>> {
         boxes = concat(&[centres.sub(sides.mul(0.5)?)?, centres.add(sides.mul(0.5)?)?], 2)?;
     }
     let most = op.non_empty(2)?.map_or(Ok(0.into()), Value::number)?.max(0).min(count);
-    let threshold = |position, default| {
-        op.non_empty(position)?.map_or_else(|| op.builder.scalar(default, DataType::F32), Value::scalar)
-    };
     // The layer drops a box at the threshold, and ONNX only above it.
-    let overlap = threshold(3, 0.0)?.mul(1.0 + f32::EPSILON)?.add(f32::MIN_POSITIVE)?;
+    let overlap = threshold(op, 3, 0.0)?.mul(1.0 + f32::EPSILON)?.add(f32::MIN_POSITIVE)?;
     let (slots, divisor) = (op.builder.iota(most, DataType::I32)?, op.builder.number(classes, DataType::I64)?);
 
-    let shared = vec![boxes, scores.merge_axes(0..2)?, overlap, threshold(4, f32::NEG_INFINITY)?, slots, divisor];
+    let shared = vec![boxes, scores.merge_axes(0..2)?, overlap, threshold(op, 4, f32::NEG_INFINITY)?, slots, divisor];
     let found = Loop::counted(batch * classes, Vec::new(), shared, op.builder)?.add(|round| {
         let [boxes, scores, overlap, least, slots, classes] = round.shared[..] else { unreachable!("six are shared") };
         let operands = [boxes.gather(0, round.index.div(classes)?)?, scores.gather(0, round.index)?, overlap, least];

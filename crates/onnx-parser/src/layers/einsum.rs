@@ -16,19 +16,27 @@ struct Term<'b> {
     labels: Vec<Label>,
 }
 
+/// Labels that both factors of a product have.
+struct SharedLabels {
+    labels: Vec<Label>,
+    sizes: Vec<Size>,
+}
+
 pub fn einsum<'b>(op: &Op<'b>) -> Result<Value<'b>> {
     let equation = op.text("equation")?.ok_or_else(|| missing("equation"))?.replace(' ', "");
     let (operands, result) = equation.split_once("->").map_or((&*equation, None), |(left, right)| (left, Some(right)));
     let values = op.inputs_from(0)?;
     require!(operands.split(',').count() == values.len(), "{equation:?} is not for {} operands", values.len());
-    let term = |(text, value): (&str, Value<'b>)| {
+    let mut terms = Vec::new();
+    let mut uses = [0_usize; 128];
+    for (text, value) in operands.split(',').zip(values) {
         let labels = labels(text, (value.rank() + 3).saturating_sub(text.len()))?;
         require!(labels.len() == value.rank(), "{text:?} does not fit {}", value.info());
-        Ok(Term { value, labels })
-    };
-    let terms = operands.split(',').zip(values).map(term).collect::<Result<Vec<_>>>()?;
-    let mut uses = [0_usize; 128];
-    terms.iter().flat_map(|term| &term.labels).for_each(|&label| uses[usize::from(label)] += 1);
+        for &label in &labels {
+            uses[usize::from(label)] += 1;
+        }
+        terms.push(Term { value, labels });
+    }
     let unnamed = uses[..usize::from(b'A')].iter().filter(|&&count| count > 0).count();
     let once = (b'A'..=b'z').filter(|&label| uses[usize::from(label)] == 1);
     let wanted = match result {
@@ -38,7 +46,9 @@ pub fn einsum<'b>(op: &Op<'b>) -> Result<Value<'b>> {
 
     let mut so_far: Option<Term<'b>> = None;
     for term in terms {
-        term.labels.iter().for_each(|&label| uses[usize::from(label)] -= 1);
+        for &label in &term.labels {
+            uses[usize::from(label)] -= 1;
+        }
         let is_needed = |label: &Label| wanted.contains(label) || uses[usize::from(*label)] > 0;
         so_far = Some(match so_far {
             Some(left) => left.contract(term.diagonal()?, is_needed)?,
@@ -94,24 +104,31 @@ impl<'b> Term<'b> {
         Ok(Self { value, labels: self.labels.into_iter().filter(is_kept).collect() })
     }
 
+    /// The sizes of some labels that both terms have, after broadcasting.
+    fn common_sizes(&self, other: &Self, labels: &[Label]) -> Result<Vec<Size>> {
+        let pairs = self.sizes(labels)?.into_iter().zip(other.sizes(labels)?);
+        self.value.builder.sizes(pairs.map(|(left, right)| Dim::from(left).broadcast(right)))
+    }
+
+    /// The term as `[batch, own, summed]`, with one axis for each group of labels. An empty batch gets none.
+    fn matrices(&self, batch: &SharedLabels, own: &[Label], summed: &SharedLabels) -> Result<Value<'b>> {
+        let groups = [&batch.sizes[..], &self.sizes(own)?, &summed.sizes];
+        let ordered = self.ordered(&[&batch.labels, own, &summed.labels].concat())?;
+        let whole = ordered.broadcast(groups.concat().into_iter().map(Dim::from).collect())?;
+        let axes = if batch.labels.is_empty() { &groups[1..] } else { &groups };
+        whole.reshape(axes.iter().map(|sizes| Dim::product(sizes)).collect())
+    }
+
     fn contract(self, right: Self, is_needed: impl Fn(&Label) -> bool) -> Result<Self> {
         let right = right.keep(|label| is_needed(label) || self.labels.contains(label))?;
         let (shared, rows): (Vec<_>, Vec<_>) = self.labels.iter().partition(|label| right.labels.contains(label));
         let (batch, summed): (Vec<_>, Vec<_>) = shared.iter().partition(|label| is_needed(label));
         let columns: Vec<_> = right.labels.iter().copied().filter(|label| !shared.contains(label)).collect();
-        let common = |labels: &[Label]| -> Result<Vec<Size>> {
-            let pairs = self.sizes(labels)?.into_iter().zip(right.sizes(labels)?);
-            self.value.builder.sizes(pairs.map(|(left, right)| Dim::from(left).broadcast(right)))
-        };
-        let (batch_sizes, summed_sizes) = (common(&batch)?, common(&summed)?);
-        let matrices = |term: &Self, own: &[Label]| {
-            let groups = [&batch_sizes[..], &term.sizes(own)?, &summed_sizes];
-            let whole = term.ordered(&[&batch, own, &summed].concat())?;
-            let whole = whole.broadcast(groups.concat().into_iter().map(Dim::from).collect())?;
-            whole.reshape(groups[usize::from(batch.is_empty())..].iter().map(|sizes| Dim::product(sizes)).collect())
-        };
-        let product = matrices(&self, &rows)?.matmul(matrices(&right, &columns)?, true)?;
-        let sizes = [batch_sizes.clone(), self.sizes(&rows)?, right.sizes(&columns)?].concat();
-        Ok(Self { value: product.reshape_to(&sizes)?, labels: [batch, rows, columns].concat() })
+        let batch = SharedLabels { sizes: self.common_sizes(&right, &batch)?, labels: batch };
+        let summed = SharedLabels { sizes: self.common_sizes(&right, &summed)?, labels: summed };
+        let product =
+            self.matrices(&batch, &rows, &summed)?.matmul(right.matrices(&batch, &columns, &summed)?, true)?;
+        let sizes = [batch.sizes, self.sizes(&rows)?, right.sizes(&columns)?].concat();
+        Ok(Self { value: product.reshape_to(&sizes)?, labels: [batch.labels, rows, columns].concat() })
     }
 }

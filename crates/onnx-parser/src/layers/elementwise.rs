@@ -65,8 +65,11 @@ pub fn defaults(name: &str) -> &'static [f32] {
 pub fn activation<'b>(op: &Op<'b>) -> Result<Value<'b>> {
     let name = &*op.node.operator;
     let attributes = ["alpha", if name == "Selu" { "gamma" } else { "beta" }];
-    let given = |at: usize| if at < defaults(name).len() { op.optional_float(attributes[at]) } else { Ok(None) };
-    named(op.input(0)?, name, [given(0)?, given(1)?])
+    let mut parameters = [None; 2];
+    for (parameter, attribute) in parameters.iter_mut().zip(attributes).take(defaults(name).len()) {
+        *parameter = op.optional_float(attribute)?;
+    }
+    named(op.input(0)?, name, parameters)
 }
 
 /// An activation function by its name, as recurrent and fused operators give it too.
@@ -114,36 +117,49 @@ pub fn prelu<'b>(op: &Op<'b>) -> Result<Value<'b>> {
     }
 }
 
+/// A bound of Clip, which is an attribute before opset 11 and then an operand.
+fn bound<'b>(op: &Op<'b>, name: &str, position: usize) -> Result<Option<Value<'b>>> {
+    if op.since(11) {
+        return op.optional(position)?.map(Value::scalar).transpose();
+    }
+    let data_type = op.input(0)?.data_type();
+    op.optional_float(name)?.map(|bound| op.builder.scalar(bound, data_type)).transpose()
+}
+
 pub fn clip<'b>(op: &Op<'b>) -> Result<Value<'b>> {
-    let x = op.input(0)?;
-    let bound = |name, position| match op.since(11) {
-        true => op.optional(position)?.map(Value::scalar).transpose(),
-        false => op.optional_float(name)?.map(|bound| op.builder.scalar(bound, x.data_type())).transpose(),
-    };
-    let (least, greatest) = (bound("min", 1)?, bound("max", 2)?);
-    let known = |bound: Option<Value<'_>>, default| bound.map_or(Some(default), Value::as_float);
-    if let (Some(least), Some(greatest)) = (known(least, f32::NEG_INFINITY), known(greatest, f32::INFINITY))
+    let mut x = op.input(0)?;
+    let (least, greatest) = (bound(op, "min", 1)?, bound(op, "max", 2)?);
+    if let Some(least) = least.map_or(Some(f32::NEG_INFINITY), Value::as_float)
+        && let Some(greatest) = greatest.map_or(Some(f32::INFINITY), Value::as_float)
         && x.data_type().is_float()
         && least <= greatest
     {
         return x.apply(Activation::bounded_relu(least, greatest));
     }
     // With the bound first, a NaN stays.
-    let raised = least.map_or(Ok(x), |least| least.max(x))?;
-    greatest.map_or(Ok(raised), |greatest| greatest.min(raised))
+    if let Some(least) = least {
+        x = least.max(x)?;
+    }
+    if let Some(greatest) = greatest {
+        x = greatest.min(x)?;
+    }
+    Ok(x)
 }
 
 pub fn shrink<'b>(op: &Op<'b>) -> Result<Value<'b>> {
     let (bias, threshold) = (op.float("bias", 0.0)?, op.float("lambd", 0.5)?);
-    op.input(0)?
-        .in_float(|x| x.add(bias)?.keep_if(x.less(-threshold)?, x.sub(bias)?.keep_if(x.greater(threshold)?, 0)?))
+    op.input(0)?.in_float(|x| {
+        let above = x.sub(bias)?.keep_if(x.greater(threshold)?, 0)?;
+        x.add(bias)?.keep_if(x.less(-threshold)?, above)
+    })
 }
 
 pub fn is_infinite<'b>(op: &Op<'b>) -> Result<Value<'b>> {
     let x = op.input(0)?;
-    // Nothing equals NaN.
-    let test = |name, infinity| x.equal(if op.flag(name, true)? { infinity } else { f32::NAN });
-    test("detect_negative", f32::NEG_INFINITY)?.or(test("detect_positive", f32::INFINITY)?)
+    // Nothing equals NaN, so it stands for an infinity that is not to be found.
+    let negative = if op.flag("detect_negative", true)? { f32::NEG_INFINITY } else { f32::NAN };
+    let positive = if op.flag("detect_positive", true)? { f32::INFINITY } else { f32::NAN };
+    x.equal(negative)?.or(x.equal(positive)?)
 }
 
 pub fn dropout<'b>(op: &Op<'b>) -> Result<Vec<Value<'b>>> {

@@ -7,6 +7,13 @@ use crate::loops::{Loop, Outcome};
 use crate::operator::Op;
 use crate::value::Value;
 
+/// An operand with `own` heads as `[batch, length, heads, rows, size]`. A head of the state may have several rows of queries.
+fn by_head(x: Value<'_>, own: usize, heads: usize) -> Result<Value<'_>> {
+    let [_, _, width] = x.sizes()?;
+    let repeated = x.to_f32()?.split_axis(2, dims![own, width / own])?.repeat(2, heads.div_ceil(own))?;
+    repeated.split_axis(2, dims![heads, own.div_ceil(heads)])
+}
+
 pub fn linear_attention<'b>(op: &Op<'b>) -> Result<Vec<Value<'b>>> {
     op.ignore(&["chunk_size"]);
     let rules =
@@ -15,27 +22,25 @@ pub fn linear_attention<'b>(op: &Op<'b>) -> Result<Vec<Value<'b>>> {
     let (query_heads, key_heads) = (op.count("q_num_heads", None)?, op.count("kv_num_heads", None)?);
     let heads = if op.integer("v_num_heads", 0)? == 0 { key_heads } else { op.count("v_num_heads", None)? };
     let [batch, length, _] = op.input(0)?.sizes()?;
-    // Each becomes `[batch, length, heads, rows, size]`, where a head of the state may have several rows of queries.
-    let by_head = |position, own: usize| {
-        let x = op.input(position)?.to_f32()?;
-        let x = x.split_axis(2, dims![own, x.sizes::<3>()?[2] / own])?.repeat(2, heads.div_ceil(own))?;
-        x.split_axis(2, dims![heads, own.div_ceil(heads)])
-    };
-    let (queries, keys, values) = (by_head(0, query_heads)?, by_head(1, key_heads)?, by_head(2, heads)?);
+    let queries = by_head(op.input(0)?, query_heads, heads)?;
+    let keys = by_head(op.input(1)?, key_heads, heads)?;
+    let values = by_head(op.input(2)?, heads, heads)?;
     let scale = match op.float("scale", 0.0)? {
         0.0 => op.builder.number(keys.size(4)?, DataType::F32)?.sqrt()?.recip()?,
         given => op.builder.scalar(given, DataType::F32)?,
     };
     let mut shared = vec![queries.mul(scale)?, keys, values];
     if decays {
-        shared.push(by_head(4, heads)?.exp()?.transpose([0, 1, 2, 4, 3])?);
+        shared.push(by_head(op.input(4)?, heads, heads)?.exp()?.transpose([0, 1, 2, 4, 3])?);
     }
     if corrects {
         shared.push(op.input(5)?.to_f32()?.unsqueeze(3)?.unsqueeze(4)?);
     }
     let (past, dims) = (op.optional(3)?, dims![batch, heads, keys.size(4)?, values.size(4)?]);
-    let state = past
-        .map_or_else(|| op.builder.zeros(dims.clone(), DataType::F32), |past| past.to_f32()?.reshape(dims.clone()))?;
+    let state = match past {
+        Some(past) => past.to_f32()?.reshape(dims)?,
+        None => op.builder.zeros(dims, DataType::F32)?,
+    };
 
     let results = Loop::counted(length.into(), vec![state], shared, op.builder)?.add(|round| {
         let token = round.shared.iter().map(|all| all.gather(1, round.index)).collect::<Result<Vec<_>>>()?;
@@ -47,11 +52,16 @@ pub fn linear_attention<'b>(op: &Op<'b>) -> Result<Vec<Value<'b>>> {
             value = value.sub(token[1].matmul(state, false)?)?.mul(token[token.len() - 1])?;
         }
         state = state.add(token[1].transpose([0, 1, 3, 2])?.mul(value)?)?;
-        let scanned = [token[0].matmul(state, false)?].into_iter().chain(op.wants(2).then_some(state)).collect();
+        let mut scanned = vec![token[0].matmul(state, false)?];
+        if op.wants(2) {
+            scanned.push(state);
+        }
         Ok(Outcome { condition: None, carried: vec![state], scanned })
     })?;
     let (own_type, state_type) = (op.input(0)?.data_type(), past.unwrap_or(op.input(0)?).data_type());
-    let outputs = results[1].merge_axes(2..5)?.move_axis(0, 1)?.cast(own_type);
-    let history = results.get(2).map(|states| states.move_axis(0, 1)?.cast(state_type));
-    [outputs, results[0].cast(state_type)].into_iter().chain(history).collect()
+    let mut outputs = vec![results[1].merge_axes(2..5)?.move_axis(0, 1)?.cast(own_type)?, results[0].cast(state_type)?];
+    if let Some(history) = results.get(2) {
+        outputs.push(history.move_axis(0, 1)?.cast(state_type)?);
+    }
+    Ok(outputs)
 }

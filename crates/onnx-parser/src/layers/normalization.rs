@@ -50,7 +50,7 @@ pub fn hardmax<'b>(op: &Op<'b>) -> Result<Value<'b>> {
     })
 }
 
-/// A tensor whose axes from one on have a mean square of 1, with the statistics that it took.
+/// A tensor that is scaled to a mean square of 1 over its last axes, and the statistics that were used.
 struct Standardized<'b> {
     result: Value<'b>,
     mean: Option<Value<'b>>,
@@ -61,8 +61,11 @@ struct Standardized<'b> {
 fn standardize(x: Value<'_>, axis: usize, epsilon: f32, centers: bool) -> Result<Standardized<'_>> {
     let mean_of = |x| Value::reduce(x, ReduceOperation::Mean, axis..x.rank(), true);
     let wide = x.to_float()?;
-    let mean = centers.then(|| mean_of(wide)).transpose()?;
-    let deviations = mean.map_or(Ok(wide), |mean| wide.sub(mean))?;
+    let (mut mean, mut deviations) = (None, wide);
+    if centers {
+        let own = mean_of(wide)?;
+        (mean, deviations) = (Some(own), wide.sub(own)?);
+    }
     let inverse_deviation = mean_of(deviations.square()?)?.add(epsilon)?.unary(UnaryOperation::Rsqrt)?;
     Ok(Standardized { result: deviations.mul(inverse_deviation)?.cast(x.data_type())?, mean, inverse_deviation })
 }
@@ -149,13 +152,32 @@ pub fn skip<'b>(op: &Op<'b>, centers: bool) -> Result<Vec<Value<'b>>> {
     Ok(vec![result, mean, inverse_deviation, sum])
 }
 
+/// The constant operands of an embedding layer, by their position.
+struct EmbeddingTables<'a, 'b> {
+    op: &'a Op<'b>,
+    is_quantized: bool,
+}
+
+impl<'b> EmbeddingTables<'_, 'b> {
+    fn whole(&self, position: usize) -> Result<Value<'b>> {
+        self.dequantize(position, self.op.input(position)?)
+    }
+
+    fn rows(&self, position: usize, indices: Value<'b>) -> Result<Value<'b>> {
+        self.dequantize(position, self.op.input(position)?.gather(0, indices)?)
+    }
+
+    fn dequantize(&self, position: usize, stored: Value<'b>) -> Result<Value<'b>> {
+        if !self.is_quantized {
+            return Ok(stored);
+        }
+        Scales::read(self.op, [position + 6, position + 11], 0)?.dequantize(stored)
+    }
+}
+
 /// BERT's first layer. Its results are the embeddings, the tokens in each sentence, and the sum before it is normalized.
 pub fn embed<'b>(op: &Op<'b>, is_quantized: bool) -> Result<Vec<Value<'b>>> {
-    let real = |position: usize, stored: Value<'b>| match is_quantized {
-        true => Scales::read(op, [position + 6, position + 11], 0)?.dequantize(stored),
-        false => Ok(stored),
-    };
-    let rows = |table: usize, indices| real(table, op.input(table)?.gather(0, indices)?);
+    let tables = EmbeddingTables { op, is_quantized };
     op.ignore(&["mask_index_type"]);
     let tokens = op.input(0)?;
     let [batch, length] = tokens.sizes()?;
@@ -163,10 +185,10 @@ pub fn embed<'b>(op: &Op<'b>, is_quantized: bool) -> Result<Vec<Value<'b>>> {
         Some(positions) if !is_quantized => positions,
         _ => op.builder.iota(length, DataType::I32)?,
     };
-    let segments = op.optional(1)?.map(|segments| rows(4, segments)).transpose()?;
-    let sum = rows(2, tokens)?.add(rows(3, positions)?)?.plus(segments)?;
+    let segments = op.optional(1)?.map(|segments| tables.rows(4, segments)).transpose()?;
+    let sum = tables.rows(2, tokens)?.add(tables.rows(3, positions)?)?.plus(segments)?;
     let normalization = RowNormalization { x: sum, axis: 2, epsilon: op.float("epsilon", 1e-12)?, centers: true };
-    let result = normalization.apply(real(5, op.input(5)?)?, Some(real(6, op.input(6)?)?))?;
+    let result = normalization.apply(tables.whole(5)?, Some(tables.whole(6)?))?;
     let counts = match op.optional(7)? {
         Some(mask) => mask.equal(1)?.cast(DataType::I32)?.sum(1)?,
         None => op.builder.zeros(dims![batch], DataType::I32)?,

@@ -3,7 +3,7 @@
 use ulna_core::layers::{
     OutputShapeRounding, PaddingMethod, Pooling2d, Pooling3d, PoolingAlgorithm, ReduceOperation, ScatterNdFunction,
 };
-use ulna_core::{DataType, Dim};
+use ulna_core::{DataType, Dim, Layer};
 use ulna_import::Result;
 
 use super::elementwise::power;
@@ -40,22 +40,22 @@ impl<'b> Pool<'b> {
     fn layer(&self, algorithm: PoolingAlgorithm, padding_method: PaddingMethod) -> Result<Value<'b>> {
         let (builder, x) = (self.x.builder, self.x.to_channels_last()?);
         let rounding = if self.rounds_up { OutputShapeRounding::Ceiling } else { OutputShapeRounding::Floor };
-        macro_rules! pool {
-            ($layer:ident, $x:expr, $slides:expr) => {{
-                let (Window { stride, padding, .. }, sizes) = (
-                    Window::of(builder, $slides)?,
-                    $slides.iter().map(|slide| builder.fixed(&slide.size)).collect::<Result<Vec<_>>>()?,
-                );
-                let layer = $layer::new(algorithm, std::array::from_fn(|axis| sizes[axis]));
-                $x.apply(layer.stride(stride).padding(padding).padding_method(padding_method).rounding(rounding))?
-            }};
+        let mut slides = self.slides.clone();
+        if slides.len() == 1 {
+            slides.insert(0, Slide::unit());
         }
-        match &self.slides[..] {
-            [line] => pool!(Pooling2d, x.unsqueeze(1)?, &[Slide::unit(), line.clone()]).squeeze(1)?,
-            slides @ [_, _] => pool!(Pooling2d, x, slides),
-            slides => pool!(Pooling3d, x, slides),
-        }
-        .to_channels_first()
+        let sizes = slides.iter().map(|slide| builder.fixed(&slide.size)).collect::<Result<Vec<_>>>()?;
+        let layer: Layer = if let [height, width] = sizes[..] {
+            let Window { stride, padding, .. } = Window::of(builder, &slides)?;
+            let layer = Pooling2d::new(algorithm, [height, width]).stride(stride).padding(padding);
+            layer.padding_method(padding_method).rounding(rounding).into()
+        } else {
+            let Window { stride, padding, .. } = Window::of(builder, &slides)?;
+            let layer = Pooling3d::new(algorithm, [sizes[0], sizes[1], sizes[2]]).stride(stride).padding(padding);
+            layer.padding_method(padding_method).rounding(rounding).into()
+        };
+        let pooled = if self.slides.len() == 1 { x.unsqueeze(1)?.apply(layer)?.squeeze(1)? } else { x.apply(layer)? };
+        pooled.to_channels_first()
     }
 
     fn taps(&self) -> Result<Value<'b>> {
@@ -120,7 +120,7 @@ pub fn max<'b>(op: &Op<'b>) -> Result<Vec<Value<'b>>> {
     let ([batch, channels, places, count], area) = (windows.sizes()?, Dim::product(extents));
     let iota = |count: Dim| op.builder.iota(count, DataType::I64);
     let chosen = windows.arg_max(3)?.add(iota(places.into())?.mul(count)?)?;
-    // A tap in the padding wins only where all values are the least, and then the first real one stands for it.
+    // A tap in the padding wins only where all values are the least, and the first tap in the input then takes its place.
     let positions = taps.flatten()?.gather(0, chosen)?;
     let first = taps.reduce(ReduceOperation::Min, [1], false)?;
     let mut positions = positions.keep_if(positions.less(&area)?, first)?.cast(DataType::I64)?;
@@ -139,6 +139,9 @@ pub fn unpool<'b>(op: &Op<'b>) -> Result<Value<'b>> {
     for (size, slide) in dims[2..].iter_mut().zip(slides) {
         *size = (size.clone() - 1) * slide.stride + slide.reach() - &slide.padding[0] - &slide.padding[1];
     }
-    let zeros = op.builder.zeros(op.optional(2)?.map_or(Ok(dims), Value::numbers)?, x.data_type())?;
+    if let Some(given) = op.optional(2)? {
+        dims = given.numbers()?;
+    }
+    let zeros = op.builder.zeros(dims, x.data_type())?;
     zeros.flatten()?.scatter(positions.along(0, 2)?, x.flatten()?, ScatterNdFunction::Update)?.reshape(zeros.dims())
 }

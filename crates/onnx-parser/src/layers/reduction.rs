@@ -59,7 +59,7 @@ pub fn in_exact_float<'b>(x: Value<'b>, formula: impl FnOnce(Value<'b>) -> Resul
     x.in_float(formula)
 }
 
-/// What can be taken off some numbers so that their exponentials do not overflow.
+/// What is subtracted before `exp` to avoid overflow: the greatest number, unless that is not finite.
 fn shift_for(greatest: Value<'_>) -> Result<Value<'_>> {
     greatest.keep_if(greatest.abs()?.less(f32::INFINITY)?, 0)
 }
@@ -74,10 +74,10 @@ pub fn log_sum_exp<'b>(x: Value<'b>, axes: &Axes) -> Result<Value<'b>> {
 pub fn position<'b>(op: &Op<'b>, function: ArgMinMaxFunction) -> Result<Value<'b>> {
     let x = op.input(0)?;
     let axis = op.axis(x, 0)?;
-    let first = |x: Value<'b>| x.apply_as(ArgMinMax::new(function).axis(axis as i32), DataType::I64);
+    let layer = ArgMinMax::new(function).axis(axis as i32);
     let found = match op.flag("select_last_index", false)? {
-        true => first(x.reverse(axis)?)?.sub_from(x.size(axis as i64)? - 1)?,
-        false => first(x)?,
+        true => x.reverse(axis)?.apply_as(layer, DataType::I64)?.sub_from(x.size(axis as i64)? - 1)?,
+        false => x.apply_as(layer, DataType::I64)?,
     };
     if op.flag("keepdims", true)? { found.unsqueeze(axis) } else { Ok(found) }
 }
@@ -87,14 +87,16 @@ pub fn top_k<'b>(op: &Op<'b>) -> Result<Vec<Value<'b>>> {
     let x = op.input(0)?;
     let (axis, last, is_largest) = (op.axis(x, -1)?, x.axis(-1)?, op.flag("largest", true)?);
     let count = if op.since(10) { op.input(1)?.number()? } else { op.required("k")?.into() };
-    let ordered = |x: Value<'b>| match is_largest {
-        true => Ok(x),
-        false if x.data_type().is_float() => x.neg(),
-        false => super::elementwise::complement(x),
-    };
-    let (rows, encodings) = (ordered(x)?.move_axis(axis, last)?, [x.data_type().into(), DataType::I64.into()]);
+    let rows = if is_largest { x } else { reverse_order(x)? }.move_axis(axis, last)?;
+    let encodings = [x.data_type().into(), DataType::I64.into()];
     let found = op.builder.add(TopK::sized(op.builder.size(count)?), &[rows], &encodings)?;
-    Ok(vec![ordered(found[0])?.move_axis(last, axis)?, found[1].move_axis(last, axis)?])
+    let values = if is_largest { found[0] } else { reverse_order(found[0])? };
+    Ok(vec![values.move_axis(last, axis)?, found[1].move_axis(last, axis)?])
+}
+
+/// Makes the least numbers the greatest. It is its own inverse.
+fn reverse_order(x: Value<'_>) -> Result<Value<'_>> {
+    if x.data_type().is_float() { x.neg() } else { super::elementwise::complement(x) }
 }
 
 /// The first operand as the elements before, along and after the axis that the second one gives.
@@ -110,12 +112,18 @@ pub fn running_sum<'b>(op: &Op<'b>) -> Result<Value<'b>> {
 
 pub fn running_product<'b>(op: &Op<'b>) -> Result<Value<'b>> {
     let is_reversed = op.flag("reverse", false)?;
-    let ordered = |x: Value<'b>| if is_reversed { x.reverse(1) } else { Ok(x) };
-    let mut x = ordered(around_given_axis(op)?)?;
+    let mut x = around_given_axis(op)?;
+    if is_reversed {
+        x = x.reverse(1)?;
+    }
     if op.flag("exclusive", false)? {
         x = x.pad(1, [1.into(), 0.into()], 1.0)?.slice(1, 0, x.size(1)?)?;
     }
-    ordered(accumulate(x, 1.0, |a, b| a.mul(b))?)?.reshape(op.input(0)?.dims())
+    let mut products = accumulate(x, 1.0, |a, b| a.mul(b))?;
+    if is_reversed {
+        products = products.reverse(1)?;
+    }
+    products.reshape(op.input(0)?.dims())
 }
 
 pub fn running_log_sum_exp<'b>(op: &Op<'b>) -> Result<Value<'b>> {

@@ -50,9 +50,11 @@ fn embed<'b>(op: &Op<'b>, [cosines, sines]: [Value<'b>; 2]) -> Result<Value<'b>>
 }
 
 pub fn standard<'b>(op: &Op<'b>) -> Result<Value<'b>> {
-    let angles =
-        |position| op.optional(3)?.map_or(op.input(position), |positions| op.input(position)?.gather(0, positions));
-    embed(op, [angles(1)?, angles(2)?])
+    let [_, cosines, sines] = op.inputs()?;
+    match op.optional(3)? {
+        Some(positions) => embed(op, [cosines.gather(0, positions)?, sines.gather(0, positions)?]),
+        None => embed(op, [cosines, sines]),
+    }
 }
 
 pub fn microsoft<'b>(op: &Op<'b>) -> Result<Value<'b>> {

@@ -16,9 +16,9 @@ fn sequence<'b>(op: &Op<'b>) -> Result<Vec<Value<'b>>> {
 /// The position that an operand gives among `places`, or else the last.
 fn position(op: &Op<'_>, operand: usize, length: usize, places: usize) -> Result<usize> {
     let given = op.optional(operand)?.map_or(Ok(places as i64 - 1), |given| given.integer("the position"))?;
-    let position =
-        usize::try_from(if given < 0 { given + length as i64 } else { given }).ok().filter(|&at| at < places);
-    Ok(position.ok_or_else(|| format!("position {given} is outside a sequence of {length}"))?)
+    let position = if given < 0 { given + length as i64 } else { given };
+    require!((0..places as i64).contains(&position), "position {given} is outside a sequence of {length}");
+    Ok(position as usize)
 }
 
 pub fn construct<'b>(op: &Op<'b>) -> Result<Item<'b>> {
@@ -67,6 +67,11 @@ pub fn split<'b>(op: &Op<'b>) -> Result<Item<'b>> {
             (0..total).step_by(part).map(|start| Dim::from(part.min(total - start))).collect()
         }
     };
-    let shaped = |part: Value<'b>| if given.is_some() || keeps_axis { Ok(part) } else { part.squeeze(axis) };
-    Ok(Item::Sequence(x.split(axis, sizes)?.into_iter().map(shaped).collect::<Result<_>>()?))
+    let mut parts = x.split(axis, sizes)?;
+    if given.is_none() && !keeps_axis {
+        for part in &mut parts {
+            *part = part.squeeze(axis)?;
+        }
+    }
+    Ok(Item::Sequence(parts.into()))
 }

@@ -35,7 +35,7 @@ fn copy_zeros(op: &Op<'_>, target: &mut [Dim], sizes: Vec<Dim>) -> Result<()> {
             continue;
         }
         let exact = same(&*number, 0).select(size, &*number);
-        // Another tensor's size stays as it is, which a -1 beside it needs to come to a fixed number.
+        // A dynamic size is assumed not to be 0. With a formula in its place, a -1 beside it would not reduce to a number.
         let is_size = number.fixed().is_none() && op.builder.with(|importer| importer.is_natural(number));
         if is_size && op.context.has_dynamic_inputs {
             assumed.push([exact, number.clone()]);
@@ -68,12 +68,13 @@ pub fn unsqueeze<'b>(op: &Op<'b>) -> Result<Value<'b>> {
     let rank = x.rank() + op.builder.fixed(Dim::product(&axes.shape()))?;
     let flags = listed(&axes.axes(rank)?, rank);
     let (positions, sizes) = (Vec::from_iter((0..x.rank()).map(Dim::from)), x.dims());
-    let dims = flags.into_iter().scan(Dim::from(0), |next, is_new| {
-        let size = is_new.clone().select(1, pick(&positions, &sizes, &*next, 1));
-        *next = next.clone() + 1 - is_new;
-        Some(size)
-    });
-    x.reshape(dims.collect())
+    let mut dims = Vec::new();
+    let mut next = Dim::from(0);
+    for is_new in flags {
+        dims.push(is_new.clone().select(1, pick(&positions, &sizes, &next, 1)));
+        next = next + 1 - is_new;
+    }
+    x.reshape(dims)
 }
 
 pub fn transpose<'b>(op: &Op<'b>) -> Result<Value<'b>> {
@@ -85,12 +86,13 @@ pub fn expand<'b>(op: &Op<'b>) -> Result<Value<'b>> {
     let (x, target) = (op.input(0)?, op.input(1)?.numbers()?);
     let rank = x.rank().max(target.len());
     let aligned = |dims: Vec<Dim>| std::iter::repeat_n(Dim::from(1), rank - dims.len()).chain(dims);
-    let size = |(own, wanted): (Dim, Dim)| {
+    let mut dims = Vec::new();
+    for (own, wanted) in aligned(x.dims()).zip(aligned(target)) {
         let fits = own.fixed().zip(wanted.fixed()).is_none_or(|(own, wanted)| own == wanted || own == 1 || wanted == 1);
         require!(fits, "{} does not broadcast to the shape that it is given", x.info());
-        Ok(wanted.broadcast(own))
-    };
-    x.broadcast(aligned(x.dims()).zip(aligned(target)).map(size).collect::<Result<_>>()?)
+        dims.push(wanted.broadcast(own));
+    }
+    x.broadcast(dims)
 }
 
 pub fn tile<'b>(op: &Op<'b>) -> Result<Value<'b>> {

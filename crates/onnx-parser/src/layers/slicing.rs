@@ -9,7 +9,10 @@ use crate::value::{Border, Value, pick};
 
 /// The axes that an operand lists, or else the first `count`.
 fn listed_or_first(axes: Option<Value<'_>>, count: usize, rank: usize) -> Result<Vec<Dim>> {
-    let axes = axes.map_or_else(|| Ok((0..count).map(Dim::from).collect()), |axes| axes.axes(rank))?;
+    let axes = match axes {
+        Some(axes) => axes.axes(rank)?,
+        None => (0..count).map(Dim::from).collect(),
+    };
     require!(axes.len() == count && count <= rank, "its lists do not fit {} axes among {rank}", axes.len());
     Ok(axes)
 }
@@ -19,7 +22,10 @@ pub fn slice<'b>(op: &Op<'b>) -> Result<Value<'b>> {
     let list = |name, position| op.list(name, position, 10)?.ok_or_else(|| missing(name))?.numbers();
     let (starts, ends) = (list("starts", 1)?, list("ends", 2)?);
     let axes = listed_or_first(op.list("axes", 3, 10)?, starts.len(), x.rank())?;
-    let steps = op.optional(4)?.map_or_else(|| Ok(vec![Dim::from(1); axes.len()]), Value::numbers)?;
+    let steps = match op.optional(4)? {
+        Some(steps) => steps.numbers()?,
+        None => vec![Dim::from(1); axes.len()],
+    };
     require!(ends.len() == axes.len() && steps.len() == axes.len(), "its lists differ in length");
 
     let (mut first, mut sizes, mut strides) = (Vec::new(), Vec::new(), Vec::new());
@@ -57,12 +63,9 @@ pub fn slice<'b>(op: &Op<'b>) -> Result<Value<'b>> {
 
 fn with_computed_step(x: Value<'_>, axis: usize, [start, end, step]: [Dim; 3]) -> Result<Value<'_>> {
     let (size, is_backward) = (x.size(axis as i64)?, step.clone().less(0));
-    let place = |at: Dim| {
-        let within =
-            (at.clone() + at.less(0) * &size).max(Dim::from(0) - &is_backward).min(size.clone() - &is_backward);
-        x.builder.settled(within)
-    };
-    let (start, end) = (place(start)?, place(end)?);
+    let (first, last) = (Dim::from(0) - &is_backward, size.clone() - is_backward);
+    let [start, end] = [start, end].map(|at| (at.clone() + at.less(0) * &size).max(&first).min(&last));
+    let (start, end) = (x.builder.settled(start)?, x.builder.settled(end)?);
     let count = (Dim::from(0) - (start.clone() - end) / &step).max(0);
     x.gather(axis, x.builder.iota(count, DataType::I64)?.mul(step)?.add(start)?)
 }
@@ -85,65 +88,107 @@ pub fn split<'b>(op: &Op<'b>) -> Result<Vec<Value<'b>>> {
 }
 
 pub fn pad<'b>(op: &Op<'b>) -> Result<Value<'b>> {
-    let mut x = op.input(0)?;
+    let x = op.input(0)?;
     let amounts = op.list("pads", 1, 11)?.ok_or_else(|| missing("pads"))?.numbers()?;
     let (before, after) = amounts.split_at(amounts.len() / 2);
     let axes = listed_or_first(op.optional(3)?, if op.has(3) { after.len() } else { x.rank() }, x.rank())?;
     require!(amounts.len() == 2 * axes.len(), "{} amounts do not fit {} axes", amounts.len(), axes.len());
-    let borders = [("edge", Border::Edge), ("reflect", Border::Reflect), ("wrap", Border::Wrap)];
-    let border =
-        op.choice("mode", &[&[("constant", None)][..], &borders.map(|(name, kind)| (name, Some(kind)))].concat())?;
+    let modes = [
+        ("constant", None),
+        ("edge", Some(Border::Edge)),
+        ("reflect", Some(Border::Reflect)),
+        ("wrap", Some(Border::Wrap)),
+    ];
+    let border = op.choice("mode", &modes)?;
     let value = match op.since(11) {
         true => op.non_empty(2)?,
         false => Some(op.builder.scalar(op.float("value", 0.0)?, x.data_type())?),
     };
-
-    let (mut padding, mut cuts) = (Vec::new(), Vec::new());
+    let mut margins = Vec::new();
     for axis in 0..x.rank() {
-        let amounts =
-            [op.builder.settled(pick(&axes, before, axis, 0))?, op.builder.settled(pick(&axes, after, axis, 0))?];
-        let mut added = [op.builder.at_least_zero(amounts[0].clone())?, op.builder.at_least_zero(amounts[1].clone())?];
-        let [cut_before, cut_after] = [0, 1].map(|end| added[end].clone() - &amounts[end]);
-        let extent = x.size(axis as i64)?;
-        let mut size = extent.clone() - &cut_before - cut_after;
-        // A cut may reach into what is added at the other end. A border then has nothing to repeat, and must come to nothing.
-        let padded_end = (0..2)
-            .find(|&end| amounts[end].fixed() > Some(0) && amounts[1 - end].fixed().is_some_and(i64::is_negative));
-        match border {
-            Some(_) => {
-                let mut start = cut_before;
-                if let Some(end) = padded_end {
-                    added[end] = added[end].clone() + size.clone().min(0);
-                    (start, size) = (start.min(extent), size.max(0));
-                }
-                x = x.slice(axis, start, &size)?;
-            }
-            None => cuts.push([cut_before, size.clone() + &added[0] + &added[1]]),
-        }
-        let [before, after] = added;
-        let is_long = |amount: &Dim| amount.fixed().zip(size.fixed()).is_some_and(|(amount, size)| amount >= size);
-        match border {
-            _ if [&before, &after].iter().all(|amount| amount.fixed() == Some(0)) => padding.push([0.into(); 2]),
-            Some(border) if border != Border::Reflect || is_long(&before) || is_long(&after) => {
-                let positions = op.builder.iota(size.clone() + &before + after, DataType::I32)?.sub(before)?;
-                x = x.gather(axis, positions.folded_into(size, border)?)?;
-                padding.push([0.into(); 2]);
-            }
-            _ => padding.push([op.builder.size(before)?, op.builder.size(after)?]),
+        margins.push(Margins::new(op, [pick(&axes, before, axis, 0), pick(&axes, after, axis, 0)])?);
+    }
+    match border {
+        Some(border) => pad_with_border(x, margins, border),
+        None => pad_with_value(x, margins, value),
+    }
+}
+
+/// What Pad does at the two ends of an axis. A negative amount cuts.
+struct Margins {
+    amounts: [Dim; 2],
+    added: [Dim; 2],
+    cut: [Dim; 2],
+}
+
+impl Margins {
+    fn new(op: &Op<'_>, [before, after]: [Dim; 2]) -> Result<Self> {
+        let amounts = [op.builder.settled(before)?, op.builder.settled(after)?];
+        let added = [op.builder.at_least_zero(amounts[0].clone())?, op.builder.at_least_zero(amounts[1].clone())?];
+        let cut = [0, 1].map(|end| added[end].clone() - &amounts[end]);
+        Ok(Self { amounts, added, cut })
+    }
+
+    /// The end that is padded while the other one is cut.
+    fn end_opposite_a_cut(&self) -> Option<usize> {
+        let [before, after] = [0, 1].map(|end| self.amounts[end].fixed().unwrap_or(0).signum());
+        match [before, after] {
+            [1, -1] => Some(0),
+            [-1, 1] => Some(1),
+            _ => None,
         }
     }
-    let known = match value {
-        None => Some(0.0),
-        Some(value) if x.data_type().is_float() => value.as_float(),
-        Some(_) => None,
-    };
-    let padded = match (border, known) {
+}
+
+/// Pads first, and then cuts.
+fn pad_with_value<'b>(x: Value<'b>, margins: Vec<Margins>, value: Option<Value<'b>>) -> Result<Value<'b>> {
+    let mut padding = Vec::new();
+    for Margins { added: [before, after], .. } in &margins {
+        padding.push([x.builder.size(before)?, x.builder.size(after)?]);
+    }
+    let mut padded = match value {
         _ if padding.iter().all(|&amounts| amounts == [0; 2]) => x,
-        (Some(_), _) => x.apply(Pad::sized(padding).mode(PaddingMode::Reflect))?,
-        (None, Some(number)) => x.apply(Pad::sized(padding).value(number))?,
-        (None, None) => op.builder.layer(Pad::sized(padding), &Vec::from_iter([x].into_iter().chain(value)))?,
+        None => x.apply(Pad::sized(padding))?,
+        Some(value) => match value.as_float() {
+            Some(number) if x.data_type().is_float() => x.apply(Pad::sized(padding).value(number))?,
+            _ => x.builder.layer(Pad::sized(padding), &[x, value])?,
+        },
     };
-    cuts.into_iter().enumerate().try_fold(padded, |x, (axis, [start, size])| x.slice(axis, start, size))
+    for (axis, Margins { amounts: [before, after], cut: [start, _], .. }) in margins.into_iter().enumerate() {
+        padded = padded.slice(axis, start, x.shape()[axis] + before + after)?;
+    }
+    Ok(padded)
+}
+
+/// Cuts first, and then pads with what is left. The layer reflects at most once, and any other border is a gather.
+fn pad_with_border(mut x: Value<'_>, margins: Vec<Margins>, border: Border) -> Result<Value<'_>> {
+    let mut padding = vec![[0.into(); 2]; x.rank()];
+    for (axis, margins) in margins.into_iter().enumerate() {
+        let extent = x.size(axis as i64)?;
+        let mut size = extent.clone() - &margins.cut[0] - &margins.cut[1];
+        let (mut start, mut added) = (margins.cut[0].clone(), margins.added.clone());
+        // A cut that is longer than the axis also takes away from what is added at the other end.
+        if let Some(end) = margins.end_opposite_a_cut() {
+            added[end] = added[end].clone() + size.clone().min(0);
+            (start, size) = (start.min(extent), size.max(0));
+        }
+        x = x.slice(axis, start, &size)?;
+        if added.iter().all(|amount| amount.fixed() == Some(0)) {
+            continue;
+        }
+        let is_long = size.fixed().is_some_and(|size| added.iter().any(|amount| amount.fixed() >= Some(size)));
+        let [before, after] = added;
+        if border == Border::Reflect && !is_long {
+            padding[axis] = [x.builder.size(before)?, x.builder.size(after)?];
+        } else {
+            let positions = x.builder.iota(size.clone() + &before + after, DataType::I32)?.sub(before)?;
+            x = x.gather(axis, positions.folded_into(size, border)?)?;
+        }
+    }
+    if padding.iter().all(|&amounts| amounts == [0; 2]) {
+        return Ok(x);
+    }
+    x.apply(Pad::sized(padding).mode(PaddingMode::Reflect))
 }
 
 pub fn center_crop_pad<'b>(op: &Op<'b>) -> Result<Value<'b>> {

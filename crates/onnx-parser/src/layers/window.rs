@@ -38,7 +38,7 @@ impl AutoPad {
 }
 
 impl Slide {
-    /// What stands in for an axis that an operator lacks.
+    /// A window of one element, for an axis that a layer has and the operator lacks.
     pub fn unit() -> Self {
         Self { size: 1.into(), stride: 1, dilation: 1, padding: [0.into(), 0.into()] }
     }
@@ -46,21 +46,21 @@ impl Slide {
     /// With the strides, dilations and explicit padding of an operator.
     pub fn read(op: &Op<'_>, sizes: Vec<Dim>) -> Result<Vec<Self>> {
         let count = sizes.len();
-        let list =
-            |name, count, default| op.sizes(name, count).map(|list| list.unwrap_or_else(|| vec![default; count]));
-        let (strides, dilations, pads) =
-            (list("strides", count, 1)?, list("dilations", count, 1)?, list("pads", 2 * count, 0)?);
+        let strides = op.sizes("strides", count)?.unwrap_or_else(|| vec![1; count]);
+        let dilations = op.sizes("dilations", count)?.unwrap_or_else(|| vec![1; count]);
+        let pads = op.sizes("pads", 2 * count)?.unwrap_or_else(|| vec![0; 2 * count]);
         require!(count > 0, "it has no spatial axis");
         require!(!strides.contains(&0) && !dilations.contains(&0), "a stride or a dilation is zero");
         let is_padded = AutoPad::read(op)? != AutoPad::Valid;
-        let slide = |(axis, size): (usize, Dim)| {
+        let mut slides = Vec::new();
+        for (axis, size) in sizes.into_iter().enumerate() {
             let padding = if is_padded { [pads[axis], pads[count + axis]] } else { [0; 2] }.map(Dim::from);
-            Self { size, stride: strides[axis], dilation: dilations[axis], padding }
-        };
-        Ok(sizes.into_iter().enumerate().map(slide).collect())
+            slides.push(Self { size, stride: strides[axis], dilation: dilations[axis], padding });
+        }
+        Ok(slides)
     }
 
-    /// The same with the padding that `auto_pad` asks for, over the axes of a tensor from the third on.
+    /// Like [`Self::read`], with the padding that `auto_pad` asks for, over the axes of a tensor from the third on.
     pub fn over(op: &Op<'_>, x: Value<'_>, sizes: Vec<Dim>) -> Result<Vec<Self>> {
         require!(x.rank() == sizes.len() + 2, "a window of {} axes does not fit {}", sizes.len(), x.info());
         let (mut slides, auto_pad) = (Self::read(op, sizes)?, AutoPad::read(op)?);
