@@ -102,10 +102,11 @@ fn filter_row<S: Floats, T: Taps<S>>(s: S, row: &mut DepthwiseRow<'_>) {
     };
     // SAFETY: the lengths were checked above, every run stays within `width`, and loads are checked against the row.
     unsafe {
-        // Filters 3 and 5 wide have kernels that share loads between neighbours. Any other goes tap by tap.
+        // Filters 3 and 5 wide, and in `f32` 7, have kernels that share loads between neighbours. Any other goes tap by tap.
         match (row.columns, stride, dilation) {
             (3, 2, 1) => run::<S, T, 3, 2>(s, row, dense),
             (5, 2, 1) => run::<S, T, 5, 2>(s, row, dense),
+            (7, 1, 1) if const { size_of::<T::Element>() == 4 } && width >= 7 => run::<S, T, 7, 1>(s, row, dense),
             // With a dilation, every so many pixels form an undilated convolution of their own.
             (3 | 5, 1, _) => {
                 for phase in 0..row.dilation.min(width) {
@@ -149,6 +150,16 @@ fn block_size(left: usize, count: usize) -> usize {
     }
 }
 
+/// The same for a filter 7 wide, on at least 7 pixels. Its loops are long, so it has only three of them.
+#[inline(always)]
+fn wide_block_size(left: usize) -> usize {
+    match left {
+        1 => 1,
+        _ if left.div_ceil(7) == left.div_ceil(BLOCK) => 7,
+        _ => BLOCK,
+    }
+}
+
 /// Covers a run with blocks of pixels. The last block may overlap its neighbour.
 #[inline(always)]
 unsafe fn run<S: Floats, T: Taps<S>, const COLUMNS: usize, const STRIDE: usize>(
@@ -159,7 +170,7 @@ unsafe fn run<S: Floats, T: Taps<S>, const COLUMNS: usize, const STRIDE: usize>(
     let mut done = 0;
     while done < run.count {
         let left = run.count - done;
-        let size = block_size(left, run.count);
+        let size = if COLUMNS == 7 { wide_block_size(left) } else { block_size(left, run.count) };
         let mut first = done.min(run.count - size);
         let start = |first: usize| run.input + (first * STRIDE) as isize * run.input_stride;
         // How many blocks from here on have all their taps within the row, but for those of the margins.
