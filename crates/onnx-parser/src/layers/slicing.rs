@@ -1,11 +1,11 @@
 //! Operators that cut axes short, or extend them.
 
-use ulna_core::layers::{Pad, PaddingMode, Slice, StridedSlice};
+use ulna_core::layers::{Pad, PaddingMode, Slice, StridedSlice, Tile};
 use ulna_core::{DataType, Dim};
 use ulna_import::Result;
 
 use crate::operator::{Op, missing};
-use crate::value::{Border, Value, pick};
+use crate::value::{Border, Value, concat, pick};
 
 /// The axes that an operand lists, or else the first `count`.
 fn listed_or_first(axes: Option<Value<'_>>, count: usize, rank: usize) -> Result<Vec<Dim>> {
@@ -160,7 +160,7 @@ fn pad_with_value<'b>(x: Value<'b>, margins: Vec<Margins>, value: Option<Value<'
     Ok(padded)
 }
 
-/// Cuts first, and then pads with what is left. The layer reflects at most once, and any other border is a gather.
+/// Cuts first, and then pads with what is left. The layer reflects at most once, and most other borders are a gather.
 fn pad_with_border(mut x: Value<'_>, margins: Vec<Margins>, border: Border) -> Result<Value<'_>> {
     let mut padding = vec![[0.into(); 2]; x.rank()];
     for (axis, margins) in margins.into_iter().enumerate() {
@@ -180,6 +180,8 @@ fn pad_with_border(mut x: Value<'_>, margins: Vec<Margins>, border: Border) -> R
         let [before, after] = added;
         if border == Border::Reflect && !is_long {
             padding[axis] = [x.builder.size(before)?, x.builder.size(after)?];
+        } else if border == Border::Edge && size.fixed().is_none() && before.fixed().and(after.fixed()).is_some() {
+            x = repeat_edges(x, axis, [before, after])?;
         } else {
             let positions = x.builder.iota(size.clone() + &before + after, DataType::I32)?.sub(before)?;
             x = x.gather(axis, positions.folded_into(size, border)?)?;
@@ -189,6 +191,19 @@ fn pad_with_border(mut x: Value<'_>, margins: Vec<Margins>, border: Border) -> R
         return Ok(x);
     }
     x.apply(Pad::sized(padding).mode(PaddingMode::Reflect))
+}
+
+/// Pads an axis with copies of its ends. Unlike a gather, this needs no table of positions for each new length.
+fn repeat_edges(x: Value<'_>, axis: usize, [before, after]: [Dim; 2]) -> Result<Value<'_>> {
+    let mut parts = vec![x];
+    for (place, edge, count) in [(1, x.size(axis as i64)? - 1, after), (0, 0.into(), before)] {
+        if count.fixed() != Some(0) {
+            let mut multiples = vec![1.into(); x.rank()];
+            multiples[axis] = x.builder.size(count)?;
+            parts.insert(place, x.slice(axis, edge, 1)?.apply(Tile::sized(multiples))?);
+        }
+    }
+    concat(&parts, axis)
 }
 
 pub fn center_crop_pad<'b>(op: &Op<'b>) -> Result<Value<'b>> {

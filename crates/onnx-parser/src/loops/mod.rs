@@ -1,10 +1,12 @@
 //! Builds `While` layers: for Loop and Scan, and for the operators that are recurrences.
 
+mod chunks;
+
 use std::marker::PhantomData;
 
 use ulna_core::dynamic::{dimensions_mut, dimensions_of};
 use ulna_core::layers::{DynamicUpdateSlice, While};
-use ulna_core::{DataType, Dim, Graph, Size, Tensor};
+use ulna_core::{DataType, Dim, Graph, Size, Tensor, TensorInfo};
 use ulna_import::{Arguments, ChangingAxes, DerivedConstant, Result};
 
 use crate::builder::Builder;
@@ -74,9 +76,21 @@ pub struct Outcome<'i> {
     pub scanned: Vec<Value<'i>>,
 }
 
+/// Adds the layers of one round.
+type Body<'a, 'b> = &'a dyn for<'i> Fn(Round<'i, 'b>) -> Result<Outcome<'i>>;
+
+/// Whether a loop's buffers for scanned values may be made for all rounds that its count allows.
+#[derive(Clone, Copy, PartialEq)]
+enum Count {
+    /// Only if it has no condition. With one, the count is often a huge number.
+    MayBeHuge,
+    /// It is a [chunk](chunks) of another loop.
+    OfChunk,
+}
+
 /// How a scanned value is found among the loop's results.
 enum Collected {
-    /// In a buffer of the final size, which is written in place.
+    /// In a buffer with room for all rounds, which is written in place.
     InPlace(usize),
     /// In a list that grows, and is followed by the value's shape. The outer graph knows some of its sizes.
     Growing(usize, Vec<Option<Size>>),
@@ -95,6 +109,10 @@ impl<'b> Loop<'b> {
     /// Adds the loop, and gives the last carried values and then the scanned ones. The body is translated again when
     /// a size turns out to change from round to round.
     pub fn add(&self, body: impl for<'i> Fn(Round<'i, 'b>) -> Result<Outcome<'i>>) -> Result<Vec<Value<'b>>> {
+        self.translate(&body, Count::MayBeHuge)
+    }
+
+    fn translate(&self, body: Body<'_, 'b>, count: Count) -> Result<Vec<Value<'b>>> {
         let outer = self.count.builder;
         let mut changing = ChangingAxes::default();
         loop {
@@ -113,9 +131,18 @@ impl<'b> Loop<'b> {
                 // Operand 0 is the index.
                 has_new_changes |= changing.compare(at + 1, before.shape(), after.shape())?;
             }
-            if !has_new_changes {
-                return self.finish(subgraph, index, outcome);
+            if has_new_changes {
+                continue;
             }
+            let has_condition = self.condition.is_some() || outcome.condition.is_some();
+            if has_condition
+                && count == Count::MayBeHuge
+                && let Some(scanned) = outer_infos(&subgraph, &outcome.scanned)
+                && !scanned.is_empty()
+            {
+                return self.in_chunks(body, &scanned);
+            }
+            return self.finish(subgraph, index, outcome, count);
         }
     }
 
@@ -124,6 +151,7 @@ impl<'b> Loop<'b> {
         mut subgraph: Subgraph<'i, 'b>,
         index: Value<'i>,
         outcome: Outcome<'i>,
+        count: Count,
     ) -> Result<Vec<Value<'b>>> {
         let (outer, inner) = (self.count.builder, subgraph.inner);
         let limit = match self.count.constant() {
@@ -147,8 +175,9 @@ impl<'b> Loop<'b> {
             next.push(outcome.condition.unwrap_or(passed));
         }
         let mut collected = Vec::new();
+        let is_counted = flag.is_none() || count == Count::OfChunk;
         for value in outcome.scanned {
-            collected.push(self.collect(&mut subgraph, index, value, flag.is_none(), &mut next)?);
+            collected.push(self.collect(&mut subgraph, index, value, is_counted, &mut next)?);
         }
         next.iter().try_for_each(|&value| inner.output("", value))?;
 
@@ -157,7 +186,7 @@ impl<'b> Loop<'b> {
         let results = outer.add(While::new(condition.into(), body.into()), &subgraph.operands, &[])?;
         let mut values = results[1..][..self.carried.len()].to_vec();
         for collected in collected {
-            values.push(self.stacked(collected, &results)?);
+            values.push(self.stacked(collected, &results, flag.is_some())?);
         }
         Ok(values)
     }
@@ -187,8 +216,9 @@ impl<'b> Loop<'b> {
     }
 
     /// A scanned value of all rounds, from the loop's results.
-    fn stacked(&self, collected: Collected, results: &[Value<'b>]) -> Result<Value<'b>> {
+    fn stacked(&self, collected: Collected, results: &[Value<'b>], has_condition: bool) -> Result<Value<'b>> {
         match collected {
+            Collected::InPlace(at) if has_condition => results[at].slice(0, 0, results[0].number()?),
             Collected::InPlace(at) => results[at].slice(0, 0, self.count.builder.at_least_zero(self.count.number()?)?),
             Collected::Growing(at, sizes) => {
                 let mut dims = vec![results[0].number()?];
@@ -202,6 +232,16 @@ impl<'b> Loop<'b> {
             }
         }
     }
+}
+
+/// Values of a body as the outer graph knows them, if it knows all their sizes.
+fn outer_infos(subgraph: &Subgraph<'_, '_>, values: &[Value<'_>]) -> Option<Vec<TensorInfo>> {
+    let mut infos = Vec::new();
+    for value in values {
+        let sizes: Option<Vec<_>> = value.shape().iter().map(|&size| subgraph.arguments.outer_size(size)).collect();
+        infos.push(TensorInfo::sized(sizes?, value.data_type()).ok()?);
+    }
+    Some(infos)
 }
 
 /// Where the condition finds the most rounds.
