@@ -11,6 +11,7 @@ use crate::sketch::Sketch;
 pub const KINDS: &[Kind] = &[
     ("Attention", FLOAT, 72, attention),
     ("LayerNormalization", FLOAT, 16, layer_normalization),
+    ("GroupNormalization", FLOAT, 16, group_normalization),
     ("RotaryEmbedding", FLOAT, 12, rotary_embedding),
     ("BlockFullyConnected", FLOAT, 48, block_dense),
 ];
@@ -52,6 +53,16 @@ fn layer_normalization(s: &Sketch) {
     let mut operands = vec![s.input(&dims), row()];
     operands.extend(s.one_in(2).then(row));
     s.add(LayerNormalization::new().centered(s.one_in(2)).epsilon(0.01), &operands);
+}
+
+fn group_normalization(s: &Sketch) {
+    let groups = s.int(1..=4);
+    let channels = groups * s.int(1..=3);
+    // The longest planes are summed in several blocks.
+    let plane = if s.one_in(6) { vec![5000] } else { s.dims(1..=2) };
+    let x = s.input([vec![s.int(1..=2), channels], plane].concat());
+    let [scale, bias] = [(); 2].map(|()| s.feed_or_constant(s.numbers([channels], DataType::F32, [-2.0, 2.0])));
+    s.add(GroupNormalization::new(groups).epsilon(0.01), &[x, scale, bias]);
 }
 
 fn rotary_embedding(s: &Sketch) {

@@ -85,6 +85,7 @@ layers! {
     77 => AssumeSizes,
     78 => DynamicQuantize, 79 => IntegerMatMul, 80 => IntegerConvolution2d, 81 => BlockDequantize,
     83 => GatherElements, 84 => ScatterElements, 85 => WeightedGather, 86 => Gru, 87 => Rnn,
+    88 => GroupNormalization,
 }
 
 /// The `layout` field of a layer that has one, borrowed as the layer is.

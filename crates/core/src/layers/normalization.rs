@@ -1,4 +1,4 @@
-use super::operands::{axis, float_or_quantized, info};
+use super::operands::{axis, counts, dims, float_or_quantized, info, of_type};
 use super::{DataLayout, Infer, Inferred, Operands};
 use crate::dynamic::all_agree;
 use crate::{DataType, Size, TensorInfo};
@@ -156,4 +156,38 @@ impl Infer for InstanceNormalization {
 
 fn channels(layout: DataLayout, input: &TensorInfo) -> Result<Size, String> {
     layout.read(input).pop().ok_or_else(|| format!("{input} has no channels"))
+}
+
+descriptor! {
+    /// Gives each group of neighbouring channels of each image a mean of 0 and a variance of 1, and then scales and shifts
+    /// each channel. Operands, all `F32`: input `[batch, channels, ...]`, scale `[channels]`, bias `[channels]`.
+    ///
+    /// It is a composite: for a backend that declines it, the runtime expands it into plain layers.
+    GroupNormalization {
+        /// How many groups there are. With one for each channel, it is instance normalization.
+        1 => groups: usize;
+        /// What is added to the variance.
+        2 => epsilon: f32 = 1e-5,
+    }
+}
+
+impl Infer for GroupNormalization {
+    fn infer(&self, operands: &Operands<'_>) -> Inferred {
+        let tensors @ [input, scale, bias] = operands.exactly()?;
+        for tensor in tensors {
+            of_type("each operand", tensor, DataType::F32)?;
+        }
+        require!(input.rank() > 2, "input {input} has no axis after its channels");
+        let [channels] = counts("the scale", scale, dims("the scale", scale)?)?;
+        require!(
+            operands.equal(input.dims()[1], channels.into()) && bias.dims() == scale.dims(),
+            "scale {scale} and bias {bias} do not fit {input}"
+        );
+        let groups = self.groups;
+        require!(
+            groups > 0 && channels.is_multiple_of(groups),
+            "{channels} channels do not divide into {groups} groups"
+        );
+        operands.computed(input.dims(), input)
+    }
 }

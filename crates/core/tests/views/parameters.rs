@@ -96,6 +96,7 @@ fn descriptors() -> Vec<Layer> {
         WeightedGather::new(3).into(),
         Gru::new().resets_late(true).into(),
         Rnn::new().into(),
+        GroupNormalization::new(32).into(),
         RoiAlign::new([2, 3]).samples(4).into(),
         RotaryEmbedding::new().into(),
         NonZero::new(3).into(),

@@ -180,6 +180,8 @@ kernels! {
     fn sum_i8(input: &[i8], output: &mut [f32]) = reduction::sum_i8(s, input, output);
     fn normalize(function: RowFunction, length: usize, input: &[f32], output: &mut [f32]) =
         normalization::rows(s, function, length, input, output);
+    fn normalize_group(epsilon: f32, operands: [&[f32]; 3], output: &mut [f32]) =
+        normalization::group(s, epsilon, operands, output);
     fn arg_max_f32(length: usize, input: &[f32], output: &mut [i32]) = reduction::arg_max_f32(s, length, input, output);
     fn arg_max_columns(sign: f32, input: &[f32], output: &mut [i32]) = reduction::arg_max_columns(sign, input, output);
     fn arg_max_i8(length: usize, input: &[i8], output: &mut [i32]) = reduction::arg_max_i8(s, length, input, output);

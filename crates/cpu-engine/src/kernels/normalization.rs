@@ -1,7 +1,7 @@
 //! Loops that scale each row by something that its own values decide.
 
 use super::elementwise::{each, exp_in_place};
-use super::reduction::{MOST_ROWS_AT_ONCE, Reducer, reduce_row, rows_at_once, sum_row};
+use super::reduction::{FLOAT_BLOCK, MOST_ROWS_AT_ONCE, Reducer, reduce_row, rows_at_once, sum_row};
 use super::{for_vectors, math, read, write};
 use crate::Simd;
 
@@ -97,4 +97,39 @@ fn softmax<S: Simd>(s: S, beta: f32, logarithm: bool, length: usize, input: &[f3
             results.iter_mut().for_each(|result| *result *= scale);
         }
     }
+}
+
+/// Normalizes one group, which has as many channels as there are scales.
+#[inline(always)]
+pub fn group<S: Simd>(s: S, epsilon: f32, [input, scales, biases]: [&[f32]; 3], output: &mut [f32]) {
+    let (count, plane) = (input.len() as f32, input.len() / scales.len());
+    let mean = sum_row(s, input) / count;
+    let mut squares = 0.0;
+    for block in input.chunks(FLOAT_BLOCK) {
+        squares += f64::from(squared_deviations(s, block, mean));
+    }
+    let inverse_deviation = 1.0 / (squares as f32 / count + epsilon).sqrt();
+    for (channel, (values, results)) in input.chunks_exact(plane).zip(output.chunks_exact_mut(plane)).enumerate() {
+        let (factor, bias) = (inverse_deviation * scales[channel], biases[channel]);
+        for (result, x) in results.iter_mut().zip(values) {
+            *result = s.scalar_mul_add(x - mean, factor, bias);
+        }
+    }
+}
+
+#[inline(always)]
+fn squared_deviations<S: Simd>(s: S, values: &[f32], mean: f32) -> f32 {
+    let mut sums = [s.splat(0.0); 4];
+    let blocks = values.chunks_exact(4 * S::LANES);
+    let mut rest = 0.0;
+    for x in blocks.remainder() {
+        rest += (x - mean) * (x - mean);
+    }
+    for block in blocks {
+        for (part, sum) in sums.iter_mut().enumerate() {
+            let deviation = s.sub(read(s, &block[part * S::LANES..]), s.splat(mean));
+            *sum = s.mul_add(deviation, deviation, *sum);
+        }
+    }
+    rest + s.sum_lanes(s.add(s.add(sums[0], sums[1]), s.add(sums[2], sums[3])))
 }

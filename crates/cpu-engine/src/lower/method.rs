@@ -2,10 +2,10 @@
 
 use ulna_core::layers::{
     ArgMinMax, Attention, BatchMatMul, BinaryOperation, BlockFullyConnected, Clamp, ComparisonOperation, Convolution3d,
-    CumulativeSum, DataLayout, FullyConnected, Gather, GatherElements, Gru, LayerNormalization, LogSoftmax,
-    LogicalBinaryOperation, Lstm, Normalization, NormalizationChannel, NormalizationMethod, Pad, Pooling2d, Pooling3d,
-    PoolingAlgorithm, Reduce, ReduceOperation, Resize, ResizeMethod, Rnn, RoiAlign, ScatterElements, ScatterNdFunction,
-    Softmax, TransposeConvolution2d, UnaryOperation, WeightedGather,
+    CumulativeSum, DataLayout, FullyConnected, Gather, GatherElements, GroupNormalization, Gru, LayerNormalization,
+    LogSoftmax, LogicalBinaryOperation, Lstm, Normalization, NormalizationChannel, NormalizationMethod, Pad, Pooling2d,
+    Pooling3d, PoolingAlgorithm, Reduce, ReduceOperation, Resize, ResizeMethod, Rnn, RoiAlign, ScatterElements,
+    ScatterNdFunction, Softmax, TransposeConvolution2d, UnaryOperation, WeightedGather,
 };
 use ulna_core::semantics::Rearrangement;
 use ulna_core::{DataType, Layer, NodeView, TensorInfo, ToFixed};
@@ -38,6 +38,7 @@ pub enum Method<'a> {
     Integer(Integer<'a>),
     Attention(&'a Attention),
     LayerNormalization(&'a LayerNormalization),
+    GroupNormalization(&'a GroupNormalization),
     RotaryEmbedding,
     FloatLstm(&'a Lstm),
     IntegerLstm(&'a Lstm),
@@ -244,6 +245,7 @@ impl<'a> Method<'a> {
                 Ok(Self::Attention(layer))
             }
             Layer::LayerNormalization(layer) => Ok(Self::LayerNormalization(layer)),
+            Layer::GroupNormalization(layer) => Ok(Self::GroupNormalization(layer)),
             Layer::RotaryEmbedding(_) => Ok(Self::RotaryEmbedding),
             Layer::Lstm(layer) => Self::lstm(node, layer),
             Layer::Gru(layer) => {

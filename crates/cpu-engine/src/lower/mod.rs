@@ -71,6 +71,7 @@ fn lower_layer(
         Method::Integer(method) => return builder.integer(node, method),
         Method::Attention(layer) => builder.attention(node, layer),
         Method::LayerNormalization(layer) => builder.layer_normalization(node, layer),
+        Method::GroupNormalization(layer) => builder.group_normalization(node, layer),
         Method::RotaryEmbedding => builder.rotary_embedding(node),
         Method::FloatLstm(layer) => return builder.float_lstm(node, layer).map(Into::into),
         Method::IntegerLstm(layer) => return builder.integer_lstm(node, layer).map(Into::into),

@@ -8,7 +8,7 @@ use super::builder::Builder;
 use crate::lowered::Operand;
 use crate::operations::attention::Attention;
 use crate::operations::blocks::BlockDense;
-use crate::operations::rows::{LayerNormalization, RotaryEmbedding};
+use crate::operations::rows::{GroupNormalization, LayerNormalization, RotaryEmbedding};
 use crate::weights::BlockWeights;
 
 impl Builder<'_> {
@@ -26,6 +26,15 @@ impl Builder<'_> {
         let inputs = self.all_stored(node);
         let (length, has_biases) = (inputs[1].len(), inputs.len() > 2);
         let operation = LayerNormalization { kernels: self.kernels, layer: layer.clone(), length, has_biases };
+        self.emit::<f32>(operation, &inputs, inputs[0].len())
+    }
+
+    pub fn group_normalization(&mut self, node: NodeView<'_>, layer: &layers::GroupNormalization) -> Operand {
+        let inputs = self.all_stored(node);
+        let [_, all_channels, plane] = node.input(0).shape().around(1);
+        let channels = all_channels / layer.groups;
+        let operation =
+            GroupNormalization { kernels: self.kernels, layer: layer.clone(), channels, length: channels * plane };
         self.emit::<f32>(operation, &inputs, inputs[0].len())
     }
 

@@ -1,4 +1,4 @@
-//! Functions of rows that have further operands: layer normalization and rotary embedding.
+//! Functions of rows that have further operands: layer and group normalization, and rotary embedding.
 
 use std::ops::Range;
 
@@ -34,6 +34,42 @@ impl Operation for LayerNormalization {
         let biases = if self.has_biases { task.input(2, 0..self.length) } else { &[] };
         let operands = [task.input(0, task.range.clone()), task.input(1, 0..self.length), biases];
         self.kernels.layer_normalization(&self.layer, operands, task.target.into_slice());
+        Ok(())
+    }
+}
+
+/// Inputs: channels-first images, and a scale and a bias for each channel.
+pub struct GroupNormalization {
+    pub kernels: &'static dyn Kernels,
+    pub layer: layers::GroupNormalization,
+    /// The channels of a group, and its elements.
+    pub channels: usize,
+    pub length: usize,
+}
+
+impl Operation for GroupNormalization {
+    fn name(&self) -> String {
+        "group normalization f32".into()
+    }
+
+    fn properties(&self) -> Properties {
+        Properties::new(Role::Arithmetic, self.length, 0.5)
+    }
+
+    fn needs(&self, input: usize, results: Range<usize>) -> Option<Range<usize>> {
+        (input == 0).then_some(results)
+    }
+
+    fn run(&self, task: Task<'_>) -> Result<(), BackendError> {
+        let [images, scales, biases] = [0, 1, 2].map(task.inputs);
+        let groups = same_rows(task.range, self.length, 1);
+        for (group, results) in groups.zip(task.target.into_slice::<f32>().chunks_exact_mut(self.length)) {
+            let own = group % self.layer.groups;
+            let channels = same_rows(own..own + 1, 1, self.channels);
+            let input = images.get(same_rows(group..group + 1, 1, self.length));
+            let operands = [input, scales.get(channels.clone()), biases.get(channels)];
+            self.kernels.normalize_group(self.layer.epsilon, operands, results);
+        }
         Ok(())
     }
 }

@@ -99,6 +99,7 @@ fn single(layer: &Layer, inputs: &[&Tensor], output: &TensorInfo) -> Result<Tens
         Layer::Gather(layer) => indexing::gather(layer, inputs[0], inputs[1], output),
         Layer::GatherElements(layer) => indexing::gather_elements(layer, inputs, output),
         Layer::GatherNd(_) => indexing::gather_nd(inputs[0], inputs[1], output),
+        Layer::GroupNormalization(layer) => normalization::group(layer, inputs, output),
         Layer::Gru(layer) => recurrent::gru(layer, inputs, output),
         Layer::InstanceNormalization(layer) => normalization::instance(layer, inputs[0], output),
         Layer::IntegerConvolution2d(layer) => integer::convolution_2d(layer, inputs, output),

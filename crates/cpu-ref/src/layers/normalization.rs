@@ -1,6 +1,6 @@
 use ulna_core::layers::{
-    BatchNormalization, Clamp, InstanceNormalization, L2Normalization, LogSoftmax, Normalization, NormalizationChannel,
-    NormalizationMethod, Softmax,
+    BatchNormalization, Clamp, GroupNormalization, InstanceNormalization, L2Normalization, LogSoftmax, Normalization,
+    NormalizationChannel, NormalizationMethod, Softmax,
 };
 use ulna_core::semantics::fixed_point::{Multiplier, Word32, shift_right};
 use ulna_core::{DataType, QuantParams, Shape, Tensor, TensorInfo};
@@ -132,4 +132,19 @@ pub fn mean_and_variance(values: &[f32]) -> (f32, f32) {
     let (values, count) = (values.iter().copied().map(f64::from), values.len() as f64);
     let mean = values.clone().sum::<f64>() / count;
     (mean as f32, (values.map(|x| (x - mean).powi(2)).sum::<f64>() / count) as f32)
+}
+
+pub fn group(layer: &GroupNormalization, inputs: &[&Tensor], output: &TensorInfo) -> Result<Tensor> {
+    let [_, channels, plane] = output.shape().around(1);
+    let (mut values, scales, biases) = (inputs[0].to_f64(), inputs[1].to_f64(), inputs[2].to_f64());
+    for group in values.chunks_mut(channels / layer.groups * plane) {
+        let mean = group.iter().sum::<f64>() / group.len() as f64;
+        let variance = group.iter().map(|x| (x - mean).powi(2)).sum::<f64>() / group.len() as f64;
+        let deviation = (variance + f64::from(layer.epsilon)).sqrt();
+        group.iter_mut().for_each(|x| *x = (*x - mean) / deviation);
+    }
+    for (plane, channel) in values.chunks_mut(plane).zip((0..channels).cycle()) {
+        plane.iter_mut().for_each(|x| *x = *x * scales[channel] + biases[channel]);
+    }
+    from_doubles(output, values)
 }

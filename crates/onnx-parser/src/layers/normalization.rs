@@ -1,8 +1,8 @@
 //! The normalizations, and softmax.
 
 use ulna_core::layers::{
-    BatchNormalization, DataLayout, LayerNormalization, LogSoftmax, Normalization, ReduceOperation, Softmax,
-    UnaryOperation,
+    BatchNormalization, DataLayout, GroupNormalization, LayerNormalization, LogSoftmax, Normalization, ReduceOperation,
+    Softmax, UnaryOperation,
 };
 use ulna_core::{DataType, Dim};
 use ulna_import::Result;
@@ -201,13 +201,35 @@ fn rescale<'b>(op: &Op<'b>, x: Value<'b>) -> Result<Value<'b>> {
     x.mul(op.input(1)?.along(1, x.rank())?)?.add(op.input(2)?.along(1, x.rank())?)
 }
 
+/// The number of channels, if a `GroupNormalization` can take the operands.
+fn channels_for_layer(op: &Op<'_>) -> Result<Option<usize>> {
+    let [x, scale, bias] = op.inputs()?;
+    let fits = x.rank() > 2 && *scale.shape() == [x.shape()[1]] && bias.shape() == scale.shape();
+    if !fits || x.float_type() != DataType::F32 {
+        return Ok(None);
+    }
+    Ok(x.shape()[1].fixed().filter(|&channels| channels > 0))
+}
+
+fn as_layer<'b>(op: &Op<'b>, groups: usize) -> Result<Value<'b>> {
+    let [x, scale, bias] = op.inputs()?;
+    let layer = GroupNormalization::new(groups).epsilon(op.float("epsilon", 1e-5)?);
+    op.builder.layer(layer, &[x.to_f32()?, scale.to_f32()?, bias.to_f32()?])?.cast(x.data_type())
+}
+
 pub fn instance<'b>(op: &Op<'b>) -> Result<Value<'b>> {
+    if let Some(channels) = channels_for_layer(op)? {
+        return as_layer(op, channels);
+    }
     rescale(op, standardize(op.input(0)?, 2, op.float("epsilon", 1e-5)?, true)?.result)
 }
 
 pub fn group<'b>(op: &Op<'b>) -> Result<Value<'b>> {
     op.ignore(&["stash_type"]);
     let (x, groups) = (op.input(0)?, op.count("num_groups", None)?);
+    if op.since(21) && channels_for_layer(op)?.is_some() {
+        return as_layer(op, groups);
+    }
     let grouped = x.split_axis(1, dims![groups, x.size(1)? / groups])?.merge_axes(2..x.rank() + 1)?;
     let result = standardize(grouped, 2, op.float("epsilon", 1e-5)?, true)?.result;
     if op.since(21) { rescale(op, result.reshape(x.dims())?) } else { rescale(op, result)?.reshape(x.dims()) }

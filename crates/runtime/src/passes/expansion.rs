@@ -8,6 +8,7 @@ use ulna_core::layers::BinaryOperation::{Add, Div, Maximum, Minimum, Mul, Sub};
 use ulna_core::layers::*;
 use ulna_core::{DataType, Layer, NodeView, Shape, Tensor, ValueId};
 
+use super::normalization::plain_group_normalization;
 use super::{Replacement, Rewriter, only_if};
 
 /// Whether a layer has an expansion.
@@ -17,6 +18,7 @@ pub(crate) fn is_composite(node: NodeView<'_>) -> bool {
         Layer::Attention(_) | Layer::DynamicQuantize(_) | Layer::LayerNormalization(_) | Layer::RotaryEmbedding(_) => {
             true
         }
+        Layer::GroupNormalization(_) => true,
         Layer::WeightedGather(_) => node.input(0).data_type() == DataType::F32,
         Layer::GatherElements(_) => node.constant(1).is_some(),
         Layer::Activation(layer) => {
@@ -35,6 +37,7 @@ pub(super) fn expand(rewriter: &mut Rewriter, composite: NodeView<'_>, inputs: &
         Layer::Attention(layer) => expansion.attention(layer, inputs),
         Layer::LayerNormalization(layer) => expansion.layer_normalization(layer, inputs),
         Layer::RotaryEmbedding(_) => expansion.rotary_embedding(inputs[0], inputs[1], inputs[2]),
+        Layer::GroupNormalization(layer) => plain_group_normalization(expansion.rewriter, &composite, layer, inputs),
         Layer::WeightedGather(layer) => expansion.weighted_gather(layer, inputs),
         Layer::GatherElements(layer) => expansion.gather_elements(layer, inputs[0]),
         Layer::Activation(layer) => expansion.gated_activation(layer.function, inputs[0]),

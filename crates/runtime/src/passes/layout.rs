@@ -53,8 +53,9 @@ pub(super) fn sink_transposes(rewriter: &mut Rewriter, node: &Node) -> Replaceme
 pub(super) fn values_that_reach_a_transpose(graph: &Graph) -> Vec<bool> {
     let mut reaches = vec![false; graph.value_count()];
     for node in graph.nodes().rev() {
+        // An instance normalization becomes layers that a transpose can pass.
         let passes = spatial_operands(node.layer(), node.inputs.len()).is_some()
-            || matches!(node.layer(), Layer::DynamicQuantize(_));
+            || matches!(node.layer(), Layer::DynamicQuantize(_) | Layer::GroupNormalization(_));
         if passes && node.outputs.iter().any(|value| reaches[value.index()])
             || matches!(node.layer(), Layer::Transpose(_) | Layer::Permute(_))
             || node.layer().layout() == Some(DataLayout::ChannelsFirst)

@@ -78,6 +78,7 @@ const RULES: &[Rule] = &[
     windows::fold_padding,
     windows::dilate,
     normalization::expand_batch_normalization,
+    normalization::expand_transposed_instance_normalization,
     normalization::fold_into_weights,
     normalization::fold_from_residual,
     activations::min_max_as_clamps,

@@ -1,6 +1,9 @@
-//! Folds a per-channel Mul or Add, such as a batch normalization, into the weights before it.
+//! Writes normalizations in plain layers, and folds a per-channel Mul or Add into the weights before it.
 
-use ulna_core::layers::{BinaryOperation, Clamp, DataLayout, ElementwiseBinary};
+use ulna_core::layers::{
+    BinaryOperation, Clamp, DataLayout, ElementwiseBinary, ElementwiseUnary, GroupNormalization, Reduce,
+    ReduceOperation, Reshape, UnaryOperation,
+};
 use ulna_core::{DataType, Layer, Node, Tensor, ValueId};
 
 use super::activations::clamp_mut;
@@ -21,6 +24,52 @@ pub(super) fn expand_batch_normalization(rewriter: &mut Rewriter, node: &Node) -
     let offsets = vector(rewriter, &offsets)?;
     let scaled = rewriter.add(node, ElementwiseBinary::new(BinaryOperation::Mul), &[node.inputs[0], factors])?;
     rewriter.add_like(node, ElementwiseBinary::new(BinaryOperation::Add), &[scaled, offsets])
+}
+
+/// Instance normalization of a transposed tensor, as after a convolution, becomes plain layers. The transpose can pass those.
+pub(super) fn expand_transposed_instance_normalization(rewriter: &mut Rewriter, node: &Node) -> Replacement {
+    let Layer::GroupNormalization(layer) = &node.layer else { return None };
+    only_if(rewriter.info(node.inputs[1]).fixed_elements() == Some(layer.groups))?;
+    only_if(matches!(rewriter.producer(node.inputs[0])?.layer(), Layer::Transpose(_)))?;
+    Some(vec![plain_group_normalization(rewriter, node, layer, &node.inputs)?])
+}
+
+/// Adds the formula of the layer, under the name of `like`. Only instance normalization may have dynamic sizes.
+pub(super) fn plain_group_normalization(
+    rewriter: &mut Rewriter,
+    like: &Node,
+    layer: &GroupNormalization,
+    inputs: &[ValueId],
+) -> Option<ValueId> {
+    use BinaryOperation::{Add, Mul, Sub};
+    let shape = rewriter.info(inputs[0]).dims();
+    let channels = rewriter.info(inputs[1]).fixed_elements()?;
+    let mut grouped = inputs[0];
+    if channels != layer.groups {
+        let [batch, _, plane] = shape.fixed()?.around(1);
+        let sizes = vec![batch, layer.groups, channels / layer.groups * plane];
+        grouped = rewriter.add(like, Reshape::new(sizes), &[grouped])?;
+    }
+    let axes = (2..rewriter.info(grouped).rank() as i32).collect();
+    let mean_of_group = Reduce::new(ReduceOperation::Mean).axes(Some(axes)).keep_dims(true);
+    let mean = rewriter.add(like, mean_of_group.clone(), &[grouped])?;
+    let deviations = rewriter.add(like, ElementwiseBinary::new(Sub), &[grouped, mean])?;
+    let squares = rewriter.add(like, ElementwiseBinary::new(Mul), &[deviations, deviations])?;
+    let variance = rewriter.add(like, mean_of_group, &[squares])?;
+    let epsilon = vector(rewriter, &[layer.epsilon])?;
+    let variance = rewriter.add(like, ElementwiseBinary::new(Add), &[variance, epsilon])?;
+    let factor = rewriter.add(like, ElementwiseUnary::new(UnaryOperation::Rsqrt), &[variance])?;
+    let mut result = rewriter.add(like, ElementwiseBinary::new(Mul), &[deviations, factor])?;
+    if channels != layer.groups {
+        result = rewriter.add(like, Reshape::sized(shape.to_vec()), &[result])?;
+    }
+    let mut along_channels = vec![1; shape.rank()];
+    along_channels[1] = channels;
+    for (operation, operand) in [(Mul, inputs[1]), (Add, inputs[2])] {
+        let operand = rewriter.add(like, Reshape::new(along_channels.clone()), &[operand])?;
+        result = rewriter.add(like, ElementwiseBinary::new(operation), &[result, operand])?;
+    }
+    Some(result)
 }
 
 /// Conv → Mul or Add by a constant, for each channel or for all, becomes one Conv. So does a float `FullyConnected`.

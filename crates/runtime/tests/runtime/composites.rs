@@ -17,7 +17,7 @@ fn is_plain(node: NodeView<'_>) -> bool {
         Layer::Attention(_) | Layer::DynamicQuantize(_) | Layer::LayerNormalization(_) | Layer::RotaryEmbedding(_) => {
             false
         }
-        Layer::WeightedGather(_) => false,
+        Layer::GroupNormalization(_) | Layer::WeightedGather(_) => false,
         Layer::GatherElements(_) => node.constant(1).is_none(),
         Layer::Activation(layer) => !matches!(layer.function, Gelu | GeluTanH | HardSwish),
         _ => true,
@@ -114,6 +114,7 @@ fn expansions_give_the_answers_of_their_composites() {
         "DynamicQuantize",
         "LayerNormalization",
         "RotaryEmbedding",
+        "GroupNormalization",
         "WeightedGather",
         "GatherElements",
         "Activation",
