@@ -91,7 +91,7 @@ impl InputAxes {
             }
             // The size is computed by layers. Fixed inputs may make those constant, but it is not known which.
             Cause::NotFixed(_) => self.fix(|_, _| true),
-            // Likewise, a branch that does not fit may be dropped. That is not worth making up sizes for.
+            // With fixed inputs, the failing operator may lie in a branch that is dropped. That needs the inputs' sizes.
             Cause::NotConstant | Cause::Unsupported | Cause::Damaged if has_all_sizes => self.fix(|_, _| true),
             _ => Vec::new(),
         }

@@ -44,7 +44,7 @@ impl Arguments {
             return known;
         }
         let new = match dimensions_of(outer).entry(size) {
-            Some(Dimension::Free { name, .. }) => inner.dimension(name, 0),
+            Some(Dimension::Free { name, default }) => inner.dimension(name, *default),
             _ => numbered_dimension(inner),
         };
         self.inner_by_outer.insert(size, new);

@@ -13,7 +13,7 @@ const MOST_BYTES: u64 = 32 << 20;
 /// Nor may they take more than this part of the limit on memory, lest they be why a model is refused.
 const PART_OF_LIMIT: u64 = 64;
 
-/// Entering a loop takes about a microsecond, which only a few rounds of a small body do not dwarf.
+/// Entering a loop takes about a microsecond. That matters only for a few rounds of a small body.
 const MOST_UNROLLED_ROUNDS: usize = 4;
 const MOST_UNROLLED_LAYERS: usize = 256;
 /// An unrolled round copies a list to write to it, and folding is done for each new shape. So both are for small tensors.
