@@ -15,7 +15,7 @@ use crate::run::{copy_work, update};
 pub enum Role<'a> {
     /// A graph that runs on its caller's tensors. It may overwrite the inputs that outputs are bound to.
     Entry { bindings: &'a [BoundOutput] },
-    /// A branch, whose inputs are copied in.
+    /// A branch, which borrows its inputs where it can.
     Branch,
     /// A loop's condition, which borrows the inputs of the body.
     Condition,
@@ -159,9 +159,8 @@ impl<'a> PlanBuilder<'a> {
         self.plan.work = self.plan.work.saturating_add(self.graph.inputs().len() as u64);
         match self.role {
             Role::Entry { bindings } => self.lend_slots(bindings),
-            Role::Condition => self.lend_inputs(),
+            Role::Branch | Role::Condition => self.lend_inputs(),
             Role::Body => self.plan.carry = Carry::new(&mut self.plan),
-            Role::Branch => {}
         }
         self.plan
     }

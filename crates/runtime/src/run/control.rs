@@ -1,8 +1,9 @@
 //! Branches and loops, whether or not the shapes of their values change.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
-use ulna_core::{Inputs, Limit, Shared, Tensor};
+use ulna_core::{Inputs, Limit, Meter, Shared, Tensor};
 
 use super::context::Context;
 use super::copying::total_bytes;
@@ -15,12 +16,16 @@ pub struct ControlFrames {
     frames: Control<Frame>,
     /// The most bytes that the session's memory budget has counted for copies of the operands.
     counted_bytes: u64,
+    /// For each argument of a branch, whether it is lent and not copied.
+    lendable: Vec<bool>,
 }
 
 impl ControlFrames {
-    pub fn new(control: &Control<Arc<Plan>>, session: &Shared) -> Result<Self, Error> {
+    pub fn new(control: &Control<Arc<Plan>>, stage: &Stage, outer: &Plan, session: &Shared) -> Result<Self, Error> {
+        let mut lendable = Vec::new();
         let frames = match control {
             Control::If { then, otherwise } => {
+                lendable = lendable_arguments(stage, outer, [then, otherwise]);
                 Control::If { then: Frame::new(then, session)?, otherwise: Frame::new(otherwise, session)? }
             }
             Control::While { condition, body } => {
@@ -31,37 +36,54 @@ impl ControlFrames {
                 Control::While { condition, body: Frame::new(body, session)? }
             }
         };
-        Ok(Self { frames, counted_bytes: 0 })
+        Ok(Self { frames, counted_bytes: 0, lendable })
     }
 
-    /// Gives the results, which lie in one of the frames.
-    pub fn run(&mut self, stage: &Stage, operands: Inputs<'_>, context: &mut Context<'_>) -> Result<Inputs<'_>, Error> {
+    /// Runs on the stage's slots of a table. `deliver` is given the results, which lie in one of the frames.
+    pub fn run(
+        &mut self,
+        stage: &Stage,
+        table: &mut [Tensor],
+        context: &mut Context<'_>,
+        deliver: impl FnOnce(Inputs<'_>, &mut Meter) -> Result<(), Error>,
+    ) -> Result<(), Error> {
         let (Control::If { then: frame, .. } | Control::While { body: frame, .. }) = &self.frames;
         // A fixed plan's tensors were counted as it was compiled. Here the results are likely as large as the operands.
         if frame.plan.is_dynamic {
-            let bytes = 2 * total_bytes(operands.iter());
+            let bytes = 2 * total_bytes(Inputs::chosen(table, &stage.inputs).iter());
             context.memory.hold_growth(&mut self.counted_bytes, bytes, "the operands of a branch or a loop")?;
         }
         match &mut self.frames {
             Control::If { then, otherwise } => {
-                let branch = if is_true(operands.get(0), stage)? { then } else { otherwise };
-                for (input, argument) in operands.iter().skip(1).enumerate() {
-                    if branch.plan.inputs_read[input] {
-                        branch.set_input(input, argument, &mut context.meter)?;
-                    }
-                }
-                branch.run(context)?;
-                Ok(branch.outputs())
+                let branch = if is_true(&table[stage.inputs[0]], stage)? { then } else { otherwise };
+                let arguments = &stage.inputs[1..];
+                branch.copy_arguments(table, arguments, &self.lendable, &mut context.meter)?;
+                branch.swap_arguments(table, arguments, &self.lendable);
+                let outcome = branch.run(context).and_then(|()| deliver(branch.outputs(), &mut context.meter));
+                branch.swap_arguments(table, arguments, &self.lendable);
+                outcome
             }
             Control::While { condition, body } => {
-                for (input, argument) in operands.iter().enumerate() {
-                    body.set_input(input, argument, &mut context.meter)?;
+                for (input, &slot) in stage.inputs.iter().enumerate() {
+                    body.set_input(input, &table[slot], &mut context.meter)?;
                 }
                 run_loop(condition, body, stage, context)?;
-                Ok(body.inputs().into())
+                deliver(body.inputs().into(), &mut context.meter)
             }
         }
     }
+}
+
+/// A branch can borrow an argument that it is given only once, and with the encoding that it declares.
+fn lendable_arguments(stage: &Stage, outer: &Plan, branches: [&Plan; 2]) -> Vec<bool> {
+    let mut seen = HashSet::new();
+    let mut lendable = Vec::new();
+    for (input, &slot) in stage.inputs[1..].iter().enumerate() {
+        let encoding = outer.slots[slot].info().encoding();
+        lendable
+            .push(seen.insert(slot) && branches.iter().all(|branch| branch.slots[input].info().encoding() == encoding));
+    }
+    lendable
 }
 
 /// The loop-carried values lie in the inputs of the body.

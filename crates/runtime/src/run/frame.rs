@@ -25,13 +25,13 @@ enum Runner {
 }
 
 impl Runner {
-    fn new(stage: &Stage, session: &Shared) -> Result<Self, Error> {
+    fn new(stage: &Stage, plan: &Plan, session: &Shared) -> Result<Self, Error> {
         Ok(match &stage.action {
             Action::Program(program) => {
                 Self::Program(Arc::clone(program).executor_in(session).map_err(|cause| stage.failure(cause))?)
             }
             Action::Segment(segment) => Self::Segment(Box::new(SegmentFrame::new(segment))),
-            Action::Control(control) => Self::Control(Box::new(ControlFrames::new(control, session)?)),
+            Action::Control(control) => Self::Control(Box::new(ControlFrames::new(control, stage, plan, session)?)),
             Action::ReadSizes(symbols) => Self::ReadSizes(symbols.clone()),
             Action::Update => Self::Update,
         })
@@ -71,7 +71,7 @@ impl Frame {
             plan: Arc::clone(plan),
             tensors: slots.chain(plan.buffers.iter().map(allocate)).collect::<Result<_, _>>()?,
             holders: (plan.slots.len()..).take(plan.buffers.len()).collect(),
-            runners: plan.stages.iter().map(|stage| Runner::new(stage, session)).collect::<Result<_, _>>()?,
+            runners: plan.stages.iter().map(|stage| Runner::new(stage, plan, session)).collect::<Result<_, _>>()?,
             sizes: Sizes::new(&plan.dimensions),
             bound_shapes: None,
             slot_shapes: None,
@@ -202,6 +202,31 @@ impl Frame {
         Ok(copy(&mut self.tensors[input], argument, self.plan.slots[input].info(), meter)?)
     }
 
+    /// Copies those of a branch's arguments, which are slots of the outer table, that it reads and cannot borrow.
+    pub fn copy_arguments(
+        &mut self,
+        table: &[Tensor],
+        slots: &[usize],
+        lendable: &[bool],
+        meter: &mut Meter,
+    ) -> Result<(), Error> {
+        for (input, &slot) in slots.iter().enumerate() {
+            if !lendable[input] && self.plan.inputs_read[input] {
+                self.set_input(input, &table[slot], meter)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Borrows the others, or gives them back.
+    pub fn swap_arguments(&mut self, table: &mut [Tensor], slots: &[usize], lendable: &[bool]) {
+        for (input, &slot) in slots.iter().enumerate() {
+            if lendable[input] {
+                swap(&mut self.tensors[input], &mut table[slot]);
+            }
+        }
+    }
+
     /// Moves one of another frame's inputs to the same place in this one.
     pub fn take_input(&mut self, input: usize, owner: &mut Self) -> Result<(), Error> {
         swap(&mut self.tensors[input], &mut owner.tensors[input]);
@@ -298,17 +323,18 @@ impl Frame {
                 segment.run(stage, earlier, outputs, context)
             }
             Runner::Control(control) => context.profiled(stage, |context| {
-                let results = control.run(stage, Inputs::chosen(earlier, &stage.inputs), context)?;
-                for (position, result) in results.iter().enumerate() {
-                    let declared = self.plan.slots[stage.outputs.start + position].info();
-                    if !declared.is_fixed() {
-                        sizes.set_shape(&declared.dims(), result.shape());
+                control.run(stage, earlier, context, |results, meter| {
+                    for (position, result) in results.iter().enumerate() {
+                        let declared = self.plan.slots[stage.outputs.start + position].info();
+                        if !declared.is_fixed() {
+                            sizes.set_shape(&declared.dims(), result.shape());
+                        }
+                        if stage.outputs_read[position] {
+                            copy(&mut outputs[position], result, declared, meter)?;
+                        }
                     }
-                    if stage.outputs_read[position] {
-                        copy(&mut outputs[position], result, declared, &mut context.meter)?;
-                    }
-                }
-                Ok(())
+                    Ok(())
+                })
             }),
             Runner::ReadSizes(symbols) => {
                 let operand = &earlier[stage.inputs[0]];

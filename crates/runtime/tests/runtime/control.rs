@@ -267,3 +267,17 @@ fn a_dense_layer_leaves_a_loop_only_if_its_sequence_stays_the_same() {
         });
     }
 }
+
+#[test]
+fn a_branch_borrows_its_arguments_even_if_one_comes_twice_or_is_a_result() {
+    let then = Arc::new(graph(|g, [a, b, c]| vec![binary(g, Mul, a, b), c]));
+    let otherwise = Arc::new(graph(|g, [a, b, c]| vec![binary(g, Sub, c, b), a]));
+    let mut session = session(graph(|g, [x, y]| {
+        let operands = [less(g, x, y), x, x, y];
+        let results = g.add_node("", If::new(then, otherwise), &operands, &[]).unwrap();
+        vec![binary(g, Add, results[0], x), results[1]]
+    }));
+    assert_eq!(run(&mut session, &[&[3.0], &[5.0]]).unwrap(), [[12.0], [5.0]]);
+    assert_eq!(run(&mut session, &[&[7.0], &[2.0]]).unwrap(), [[2.0], [7.0]]);
+    assert_eq!(session.input(0).unwrap().to_f32(), [7.0]);
+}
