@@ -5,6 +5,7 @@
 use std::ffi::c_int;
 use std::ops::Range;
 use std::ptr::null_mut;
+use std::sync::{Arc, Mutex, Weak};
 
 use numpy::npyffi::{self, NPY_ARRAY_WRITEABLE, NPY_TYPES, NpyTypes, PY_ARRAY_API, npy_intp};
 use numpy::{PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
@@ -121,14 +122,41 @@ pub fn copy_of<'py>(py: Python<'py>, tensor: &Tensor) -> PyResult<Bound<'py, PyU
     copy(py, tensor.info(), tensor.bytes())
 }
 
-/// Keeps an array's memory alive.
+/// The tensor of an output's array that has been freed. The next run writes to it, as new memory must be zeroed first.
+#[derive(Default)]
+pub struct Spare(Arc<Mutex<Option<Tensor>>>);
+
+impl Spare {
+    /// Puts it in the place of an output that has given up its memory.
+    pub fn refill(&self, output: &mut Tensor) {
+        let spare = self.0.try_lock().ok().and_then(|mut spare| spare.take());
+        if let Some(spare) = spare
+            && output.bytes().is_empty()
+        {
+            *output = spare;
+        }
+    }
+}
+
+/// Keeps an array's memory alive, and then makes it a [`Spare`].
 #[pyclass(frozen, module = "ulna")]
 struct Memory {
-    _tensor: Tensor,
+    tensor: Option<Tensor>,
+    spare: Weak<Mutex<Option<Tensor>>>,
+}
+
+impl Drop for Memory {
+    fn drop(&mut self) {
+        if let Some(spare) = self.spare.upgrade()
+            && let Ok(mut spare) = spare.try_lock()
+        {
+            *spare = self.tensor.take();
+        }
+    }
 }
 
 /// An array with a tensor's values. The tensor may give up its memory for that, and is then left empty.
-pub fn take<'py>(py: Python<'py>, tensor: &mut Tensor) -> PyResult<Bound<'py, PyUntypedArray>> {
+pub fn take<'py>(py: Python<'py>, tensor: &mut Tensor, spare: &Spare) -> PyResult<Bound<'py, PyUntypedArray>> {
     let bytes = tensor.info().bytes();
     // A tensor keeps the memory of its largest shape, all of which an array would hold for as long as it lives.
     let fills_its_memory = tensor.capacity() <= bytes + bytes / 8;
@@ -138,8 +166,9 @@ pub fn take<'py>(py: Python<'py>, tensor: &mut Tensor) -> PyResult<Bound<'py, Py
     let empty = TensorInfo::new([0], tensor.data_type()).and_then(Tensor::zeros).map_err(exception)?;
     let mut taken = std::mem::replace(tensor, empty);
     let (data, info) = (taken.bytes_mut().as_mut_ptr(), taken.info().clone());
+    let memory = Memory { tensor: Some(taken), spare: Arc::downgrade(&spare.0) };
     // SAFETY: the bytes are on the heap, where moving the tensor leaves them, and nothing else can reach it.
-    unsafe { within(&info, data, Bound::new(py, Memory { _tensor: taken })?.into_any()) }
+    unsafe { within(&info, data, Bound::new(py, memory)?.into_any()) }
 }
 
 /// An array in a tensor's memory, which keeps `owner` alive.

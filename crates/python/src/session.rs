@@ -9,7 +9,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyIterator, PyString, PyTuple};
 use ulna::{Borrow, Key, Port, Tensor, TensorInfo};
 
-use crate::arrays::{self, Dense};
+use crate::arrays::{self, Dense, Spare};
 use crate::errors::{Caller, exception, exclusive};
 use crate::model::{Choice, Signature};
 
@@ -24,6 +24,8 @@ pub struct Session {
     /// Whether each input, and each output, is bound.
     bound_inputs: Vec<bool>,
     bound_outputs: Vec<bool>,
+    /// One for each output.
+    spares: Vec<Spare>,
     caller: Caller,
 }
 
@@ -36,6 +38,7 @@ impl Session {
             inner: session.into(),
             bound_inputs: inputs.iter().map(|port| own.clone().any(|pair| *pair.1 == port.name)).collect(),
             bound_outputs: outputs.iter().map(|port| own.clone().any(|pair| *pair.0 == port.name)).collect(),
+            spares: outputs.iter().map(|_| Spare::default()).collect(),
             output_names: outputs.into_iter().map(|port| port.name).collect(),
             bindings: bindings.clone(),
             inputs,
@@ -111,11 +114,15 @@ impl Session {
         }
         let mut borrows: Vec<_> =
             lent.iter().map(|(at, shape, bytes)| Borrow::input_bytes(*at, shape, bytes)).collect();
+        for (position, spare) in self.spares.iter().enumerate() {
+            spare.refill(session.output_mut(position).map_err(exception)?);
+        }
         py.detach(|| session.run_with(&mut borrows)).map_err(|error| self.caller.exception(error))?;
-        let take = |(position, &is_bound): (usize, &bool)| {
-            (!is_bound).then(|| arrays::take(py, session.output_mut(position).map_err(exception)?)).transpose()
-        };
-        let values = self.bound_outputs.iter().enumerate().map(take).collect::<PyResult<Vec<_>>>()?;
+        let mut values = Vec::new();
+        for (position, spare) in self.spares.iter().enumerate() {
+            let output = session.output_mut(position).map_err(exception)?;
+            values.push(if self.bound_outputs[position] { None } else { Some(arrays::take(py, output, spare)?) });
+        }
         Ok(Outputs { values: PyTuple::new(py, values)?.unbind(), names: Arc::clone(&self.output_names) })
     }
 

@@ -75,6 +75,24 @@ def test_an_output_does_not_keep_the_memory_of_a_larger_one(recordings):
         assert output.flags.owndata and (output == -1).all()
 
 
+def test_the_memory_of_an_output_is_used_again_only_once_it_is_freed(recordings):
+    session = ulna.load(recordings["NEG/float32"].model).session()
+
+    def negated(value, size):
+        session.resize_input(0, [size])
+        return session.run(np.full(size, value, "f4"))[0]
+
+    first, second = negated(1, 70_000), negated(2, 70_000)
+    part, address = first[5:], second.ctypes.data
+    del first, second
+    third = negated(3, 70_000)
+    assert third.ctypes.data == address
+    longer = negated(4, 90_000)
+    del third
+    assert np.array_equal(negated(5, 90_000), np.full(90_000, -5))
+    assert (part == -1).all() and (longer == -4).all()
+
+
 def test_state_can_be_saved_restored_and_reset(recordings):
     recording = recordings["UNIDIRECTIONAL_SEQUENCE_LSTM/float32"]
     session, inputs = ulna.load(recording.model).session(), recording.runs[0].inputs
