@@ -213,9 +213,9 @@ impl Layout {
     }
 
     /// Packs a whole `f32` matrix whose rows lie `stride` apart.
-    pub fn pack_rows(&self, packed: &mut [u8], matrix: &[f32], stride: usize) {
+    pub fn pack_rows(&self, part: Part, packed: &mut [u8], matrix: &[f32], stride: usize) {
         assert!(self.format == PackedFormat::F32);
-        for panel in &self.panels {
+        for panel in self.panels_of(part) {
             let (span, starts) = (panel.span(), (0..self.shape.k).map(|row| 4 * row * stride));
             let (input, output) = (cast_slice(&matrix[span.start..]), panel.room_in(packed));
             copy_pieces(input, starts, 4 * span.len(), output, 4 * panel.microkernel.nr);
@@ -223,9 +223,9 @@ impl Layout {
     }
 
     /// The same for one whose columns do.
-    pub fn pack_columns(&self, kernels: &dyn Kernels, packed: &mut [u8], matrix: &[f32], stride: usize) {
+    pub fn pack_columns(&self, kernels: &dyn Kernels, part: Part, packed: &mut [u8], matrix: &[f32], stride: usize) {
         assert!(self.format == PackedFormat::F32);
-        for panel in &self.panels {
+        for panel in self.panels_of(part) {
             let (span, k, nr) = (panel.span(), self.shape.k, panel.microkernel.nr);
             let (columns, output) = (&matrix[span.start * stride..], panel.room_in(packed));
             if 4 * span.len().min(k) < TILE_BYTES {

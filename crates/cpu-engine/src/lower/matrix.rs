@@ -20,8 +20,14 @@ impl Builder<'_> {
         let size = [result.elements() / columns, operands[1].len() / columns, columns];
         let dynamic_range = DynamicRange::PerRow { length: size[1], asymmetric: layer.asymmetric_inputs };
         operands[0] = self.fake_quantized(node, operands[0], dynamic_range);
-        let operation = MatMul::new(kernels, size, !layer.inputs_first, vec![0]);
-        let mut floats = self.emit::<f32>(operation, &operands[..2], result.elements());
+        // With one row the other way round, the results have the same order and can be cut after any.
+        let mut floats = if size[0] == 1 && !layer.inputs_first {
+            let operation = MatMul::new(kernels, [columns, size[1], 1], true, vec![0]);
+            self.emit::<f32>(operation, &[operands[1], operands[0]], columns)
+        } else {
+            let operation = MatMul::new(kernels, size, !layer.inputs_first, vec![0]);
+            self.emit::<f32>(operation, &operands[..2], result.elements())
+        };
         if let Some(&biases) = operands.get(2) {
             let add = SliceFunction::binary("binary", move |a, b, output| {
                 kernels.floats().binary(BinaryOperation::Add, Clamp::NONE, a, b, output)

@@ -10,7 +10,7 @@ use ulna_core::{BackendError, NodeView};
 use super::{Grain, Operation, Properties, Role, even_pieces, same_rows};
 use crate::element::Elements;
 use crate::gemm::{Layout, Lhs, Offsets, Precision, Rhs, RhsShape, corner_gemm};
-use crate::task::{Scratch, Task};
+use crate::task::{Part, Scratch, Task};
 use crate::{ElementType, Kernels};
 
 /// A multiple of every microkernel's MR.
@@ -254,8 +254,8 @@ impl Operation for Attention {
                 start: starts.get(place[0]).or(starts.first()).copied(),
             };
             if let Some(gemms) = &self.gemms {
-                gemms.keys.pack_columns(self.kernels, packed_keys, head.keys, self.operands[1].strides[2]);
-                gemms.values.pack_rows(packed_values, head.values, self.operands[2].strides[2]);
+                gemms.keys.pack_columns(self.kernels, Part::WHOLE, packed_keys, head.keys, self.operands[1].strides[2]);
+                gemms.values.pack_rows(Part::WHOLE, packed_values, head.values, self.operands[2].strides[2]);
             }
             let ours = all.start.max(group * rows)..all.end.min((group + 1) * rows);
             for band in even_pieces(ours, if self.gemms.is_some() { BAND_ROWS } else { 1 }, BAND_ROWS) {

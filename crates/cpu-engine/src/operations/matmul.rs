@@ -6,7 +6,7 @@ use ulna_core::BackendError;
 
 use super::{Grain, Operation, Properties, Role, even_pieces, same_rows};
 use crate::gemm::{Epilogue, Layout, Lhs, Offsets, Precision, Rhs, RhsShape, gemm};
-use crate::task::{Scratch, Task};
+use crate::task::{Part, Scratch, Task};
 use crate::{ElementType, Kernels};
 
 /// The inputs in a block of rows, which stays in the second-level cache while each panel meets it.
@@ -73,10 +73,10 @@ impl MatMul {
         }
     }
 
-    fn pack(&self, right: &[f32], packed: &mut [u8]) {
+    fn pack(&self, part: Part, right: &[f32], packed: &mut [u8]) {
         match self.transposed {
-            true => self.layout.pack_columns(self.kernels, packed, right, self.k),
-            false => self.layout.pack_rows(packed, right, self.n),
+            true => self.layout.pack_columns(self.kernels, part, packed, right, self.k),
+            false => self.layout.pack_rows(part, packed, right, self.n),
         }
     }
 }
@@ -95,6 +95,7 @@ impl Operation for MatMul {
         }
         Properties {
             grain: Grain { size: n * m.div_ceil((m / LEAST_TASK_ROWS).max(1)), period: m * n },
+            most_parts: self.layout.most_parts(),
             scratch_bytes: Scratch::bytes_for([self.layout.bytes()]),
             ..Properties::new(Role::FloatMultiplyAdds, 1, self.layout.cycles())
         }
@@ -116,7 +117,7 @@ impl Operation for MatMul {
         for matrix in same_rows(all_rows.clone(), m, 1) {
             let partner = self.partners[matrix];
             if packed_partner.replace(partner) != Some(partner) {
-                self.pack(task.input(1, partner * k * n..(partner + 1) * k * n), packed);
+                self.pack(task.target.part(), task.input(1, partner * k * n..(partner + 1) * k * n), packed);
             }
             let ours = all_rows.start.max(matrix * m)..all_rows.end.min((matrix + 1) * m);
             for block in even_pieces(ours, self.block_rows, 12) {
