@@ -13,7 +13,7 @@ use crate::weights::{IntegerLayer, Weights};
 use crate::{HalfKernels, Kernels};
 
 /// With a longer K, an accumulator of products of bytes could leave 32 bits.
-const LONGEST_INTEGER_K: usize = (1 << 17) - 1;
+pub const LONGEST_INTEGER_K: usize = (1 << 17) - 1;
 
 /// How a convolution or a dense layer with constant weights is computed.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -8,8 +8,9 @@ use super::method::{DynamicRange, GemmLayer};
 use crate::gemm::Precision;
 use crate::lowered::Operand;
 use crate::operations::convolution::{Arithmetic, Convolution};
-use crate::operations::dynamic::{Dequantization, DynamicDense};
+use crate::operations::dynamic::{Dequantization, DynamicDense, WeightColumns};
 use crate::operations::fake_quantization::{FakeQuantizeImages, fake_quantize_rows, min_max};
+use crate::weights::{PackedMatrices, WeightCache, Weights};
 
 impl Builder<'_> {
     /// A layer's input for a multiplication in float. With quantized weights it has been through int8 and back.
@@ -43,19 +44,10 @@ impl Builder<'_> {
     ) -> Result<Operand, Error> {
         let (kernels, geometry, len) = (self.kernels, layer.geometry, node.output(0).elements());
         let weights = self.cache.gemm(kernels, layer.matrix(), Precision::I8)?;
-        let (offsets, columns, has_zero_points) = self.cache.epilogue(node, &weights, |cache| {
-            let sums = weights.column_sums.iter().map(|&sum| sum as f32).collect();
-            let params = (0..layer.weights.rows).map(|row| layer.weights.params(row));
-            let (zero_points, scales) = params.map(|params| (params.zero_point as f32, params.scale)).unzip();
-            let columns = [cache.columns(sums)?, cache.columns(zero_points)?, cache.columns(scales)?];
-            Ok((
-                cache.columns(weights.integer_biases(0, |_| 0))?,
-                columns,
-                layer.weights.common_zero_point() != Some(0),
-            ))
-        })?;
+        let sources = std::slice::from_ref(&layer.weights);
+        let columns = self.cache.epilogue(node, &weights, |cache| weight_columns(cache, sources, &weights))?;
         let biases = self.float_biases(node, layer.weights, &weights)?;
-        let dequantization = Dequantization { offsets, weights: columns, has_zero_points, biases, clamp };
+        let dequantization = Dequantization { columns, biases, clamp };
         let input = self.stored(node.inputs[0]);
         if let DynamicRange::PerRow { asymmetric, .. } = layer.dynamic_range {
             let operation =
@@ -71,4 +63,21 @@ impl Builder<'_> {
     fn image_ranges(&mut self, input: Operand, images: usize) -> Operand {
         self.emit::<f32>(min_max(self.kernels, input.len() / images), &[input], 2 * images)
     }
+}
+
+/// For packed weights whose columns are the rows of some matrices, one after the other.
+pub fn weight_columns(
+    cache: &mut WeightCache,
+    sources: &[Weights<'_>],
+    packed: &PackedMatrices,
+) -> Result<WeightColumns, Error> {
+    let params = sources.iter().flat_map(|&source| (0..source.rows).map(move |row| source.params(row)));
+    let (zero_points, scales) = params.map(|params| (params.zero_point as f32, params.scale)).unzip();
+    Ok(WeightColumns {
+        offsets: cache.columns(packed.integer_biases(0, |_| 0))?,
+        sums: cache.columns(packed.column_sums.iter().map(|&sum| sum as f32).collect())?,
+        zero_points: cache.columns(zero_points)?,
+        scales: cache.columns(scales)?,
+        has_zero_points: sources.iter().any(|source| source.common_zero_point() != Some(0)),
+    })
 }

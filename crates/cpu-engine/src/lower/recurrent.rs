@@ -1,19 +1,22 @@
 //! Recurrent layers. One operation gives an LSTM's three results, one after the other.
 
-use ulna_core::layers::{Activation, ActivationFunction, Gru, Lstm, Rnn};
+use ulna_core::layers::{Activation, ActivationFunction, Clamp, Gru, Lstm, Rnn};
 use ulna_core::semantics::fixed_point::{Multiplier, Word16};
 use ulna_core::{DataType, Error, NodeView, Tensor};
 
+use super::algorithm::LONGEST_INTEGER_K;
 use super::builder::Builder;
+use super::dynamic::weight_columns;
 use crate::gemm::Precision;
 use crate::kernels::elementwise::Function;
 use crate::kernels::recurrent::{GATE_BITS, IntegerCell};
 use crate::lowered::Operand;
 use crate::memory::Vector;
-use crate::operations::fake_quantization::fake_quantize_rows;
+use crate::operations::dynamic::{Dequantization, DynamicDense};
+use crate::operations::geometry::Geometry;
 use crate::operations::gru::{Cell, GruCell, StateSequence};
 use crate::operations::integer_lstm::{GateWeights, IntegerLstm, padded};
-use crate::operations::lstm::{Dense, Gate, Recurrence, sequences_together};
+use crate::operations::lstm::{Dense, Gate, LstmWeights, Recurrence, sequences_together};
 use crate::quantization::is_8_bit;
 use crate::weights::{Matrix, Order, Weights};
 
@@ -30,6 +33,11 @@ fn stacked<'a>(gates: &'a [Weights<'a>], stride: usize) -> Matrix<'a> {
     Matrix::plain(gates, Order::Stacked { stride }, gates.len() * stride, gates[0].k())
 }
 
+/// Whether a float LSTM can multiply by these matrices in integers.
+fn are_bytes(gates: &[Weights<'_>]) -> bool {
+    gates.iter().all(|gate| is_8_bit(gate.tensor.info()) && gate.k() <= LONGEST_INTEGER_K)
+}
+
 impl Builder<'_> {
     pub fn float_lstm(&mut self, node: NodeView<'_>, layer: &Lstm) -> Result<Vec<Operand>, Error> {
         let named = layer.operands(0..node.inputs.len()).expect("the graph has checked the operands");
@@ -37,25 +45,29 @@ impl Builder<'_> {
         let (batch, timesteps) = layer.batch_and_timesteps(&node.input(0).shape());
         let cells = node.input(2).elements() / batch;
         let outputs = node.input(1).elements() / batch;
-        let (kernels, dynamic_range) = (self.kernels, is_8_bit(node.input(3)));
+        let kernels = self.kernels;
 
-        let [mut input, output_state, cell_state] = [0, 1, 2].map(|input| self.stored(node.inputs[input]));
+        let [input, output_state, cell_state] = [0, 1, 2].map(|input| self.stored(node.inputs[input]));
         let direct = matrices(node, gates.iter().map(|gate| gate.input_weights));
-        if dynamic_range {
-            let operation = fake_quantize_rows(kernels, direct[0].k(), layer.asymmetric_inputs);
-            input = self.emit::<f32>(operation, &[input], input.len());
-        }
-        let packed = self.cache.gemm(kernels, stacked(&direct, cells), Precision::F32)?;
-        let from_inputs = self.plain_gemm(input, packed);
+        let from_inputs = if are_bytes(&direct) {
+            let (rows, columns) = (batch * timesteps, direct.len() * cells);
+            let operation = self.dynamic_gates(layer, &direct, vec![0.0; columns], rows)?;
+            self.emit::<f32>(operation, &[input], rows.saturating_mul(columns))
+        } else {
+            let packed = self.cache.gemm(kernels, stacked(&direct, cells), Precision::F32)?;
+            self.plain_gemm(input, packed)
+        };
 
         let together = sequences_together(batch, cells, outputs);
         let is_tanh = layer.activation == Activation::new(ActivationFunction::TanH);
         let is_fused = is_tanh && !(layer.coupled_gates || layer.peephole || layer.layer_norm);
         let weights = Vec::from_iter(gates.iter().map(|gate| gate.recurrent_weights));
         let biases = if is_fused { gates.iter().map(|gate| gate.bias).collect() } else { Vec::new() };
-        let recurrent = self.gate_weights(node, &weights, &biases, together)?;
+        let recurrent = self.lstm_weights(node, layer, &weights, &biases, together)?;
         let projection = match named.projection {
-            Some(weights) => Some(self.gate_weights(node, &[weights], named.projection_bias.as_slice(), together)?),
+            Some(weights) => {
+                Some(self.lstm_weights(node, layer, &[weights], named.projection_bias.as_slice(), together)?)
+            }
             None => None,
         };
         let gates = gates.iter().map(|gate| {
@@ -67,19 +79,8 @@ impl Builder<'_> {
         });
         let gates = gates.collect::<Result<_, Error>>()?;
         let layer = layer.clone();
-        let operation = Recurrence {
-            kernels,
-            dynamic_range,
-            layer,
-            batch,
-            timesteps,
-            cells,
-            outputs,
-            gates,
-            recurrent,
-            projection,
-            is_fused,
-        };
+        let operation =
+            Recurrence { kernels, layer, batch, timesteps, cells, outputs, gates, recurrent, projection, is_fused };
         let len = operation.result_len();
         let all = self.emit::<f32>(operation, &[from_inputs, output_state, cell_state], len);
         Ok(self.split_results(node, all))
@@ -151,6 +152,38 @@ impl Builder<'_> {
         let joined = Vec::from_iter(biases.iter().flat_map(|&bias| constant(node, bias).to_f32()));
         let biases = if joined.is_empty() { None } else { Some(self.cache.columns(joined)?) };
         Ok(Dense::new(packed, biases, rows))
+    }
+
+    /// As [`Self::gate_weights`], for weights that may be bytes.
+    fn lstm_weights(
+        &mut self,
+        node: NodeView<'_>,
+        layer: &Lstm,
+        weights: &[usize],
+        biases: &[usize],
+        rows: usize,
+    ) -> Result<LstmWeights, Error> {
+        let gates = matrices(node, weights.iter().copied());
+        if !are_bytes(&gates) {
+            return self.gate_weights(node, weights, biases, rows).map(LstmWeights::Float);
+        }
+        let mut joined = Vec::from_iter(biases.iter().flat_map(|&bias| constant(node, bias).to_f32()));
+        joined.resize(gates.len() * gates[0].rows, 0.0);
+        Ok(LstmWeights::Bytes(self.dynamic_gates(layer, &gates, joined, rows)?.into()))
+    }
+
+    fn dynamic_gates(
+        &mut self,
+        layer: &Lstm,
+        gates: &[Weights<'_>],
+        biases: Vec<f32>,
+        rows: usize,
+    ) -> Result<DynamicDense, Error> {
+        let geometry = Geometry::dense(rows, gates[0].k(), biases.len());
+        let packed = self.cache.gemm(self.kernels, stacked(gates, gates[0].rows), Precision::I8)?;
+        let columns = weight_columns(self.cache, gates, &packed)?;
+        let dequantization = Dequantization { columns, biases: self.cache.columns(biases)?, clamp: Clamp::NONE };
+        Ok(DynamicDense::new(self.kernels, geometry, packed, dequantization, layer.asymmetric_inputs, false))
     }
 
     fn optional_vector(&mut self, node: NodeView<'_>, input: Option<usize>) -> Result<Option<Vector<f32>>, Error> {

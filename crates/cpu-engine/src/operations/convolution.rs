@@ -149,7 +149,7 @@ impl Convolution {
     }
 
     fn needs_window_sums(&self) -> bool {
-        matches!(&self.arithmetic, Arithmetic::DynamicRange(dequantization) if dequantization.has_zero_points)
+        matches!(&self.arithmetic, Arithmetic::DynamicRange(dequantization) if dequantization.columns.has_zero_points)
     }
 
     /// How an image's staged integers are quantized, as far as staging needs it.

@@ -16,7 +16,7 @@ use crate::kernels::elementwise::Scaling;
 use crate::kernels::elementwise::each;
 use crate::kernels::reduction::{MOST_ROWS_AT_ONCE, rows_at_once};
 use crate::memory::Vector;
-use crate::task::{Scratch, Task};
+use crate::task::{Scratch, Source, Target, Task};
 use crate::weights::PackedMatrices;
 use crate::{Kernels, Requantization};
 
@@ -38,21 +38,29 @@ pub fn choose_params(kernels: &dyn Kernels, asymmetric: bool, rows: &[f32], para
     each(&ranges, params, |[min, max]| dynamic_quant_params(min, max, asymmetric));
 }
 
+/// One number for each column of packed 8-bit weights.
+#[derive(Clone)]
+pub struct WeightColumns {
+    /// What the accumulators start from.
+    pub offsets: Vector<i32>,
+    pub sums: Vector<f32>,
+    pub zero_points: Vector<f32>,
+    pub scales: Vector<f32>,
+    pub has_zero_points: bool,
+}
+
 /// The fields of [`Epilogue::Dequantize`] that stay the same from run to run.
 pub struct Dequantization {
-    pub offsets: Vector<i32>,
-    /// The sums of the weights, their zero points and their scales.
-    pub weights: [Vector<f32>; 3],
-    pub has_zero_points: bool,
+    pub columns: WeightColumns,
     pub biases: Vector<f32>,
     pub clamp: Clamp,
 }
 
 impl Dequantization {
     pub fn epilogue<'a>(&'a self, rows: &'a [QuantizedRow], residual: Option<&'a [f32]>) -> Epilogue<'a> {
-        let [sums, zero_points, scales] = &self.weights;
+        let WeightColumns { offsets, sums, zero_points, scales, .. } = &self.columns;
         Epilogue::Dequantize {
-            biases: &self.offsets,
+            biases: offsets,
             rows,
             columns: [sums, zero_points, scales, &self.biases],
             residual,
@@ -87,6 +95,13 @@ impl DynamicDense {
         Self { kernels, geometry, weights, dequantization, asymmetric, has_residual, block_rows, starts }
     }
 
+    /// Multiplies some rows within another operation's task. `scratch` has the bytes that its properties ask for.
+    pub fn multiply(&self, rows: &[f32], scratch: &mut [u8], results: &mut [f32]) -> Result<(), BackendError> {
+        let range = 0..rows.len() / self.geometry.channels * self.geometry.output_channels;
+        let inputs = &|_| Source { present: Elements::of(rows), start: 0 };
+        self.run(Task { range, inputs, target: Target::of(results), scratch: Scratch(scratch) })
+    }
+
     fn staged_bytes(&self) -> usize {
         let layout = &self.weights.layout;
         (self.block_rows * self.geometry.channels + layout.overread()) * layout.format().input_type().size()
@@ -100,7 +115,7 @@ impl DynamicDense {
         for ((row, &params), (integers, described)) in input.chunks_exact(k).zip(&*params).zip(outputs) {
             quantize(self.kernels, params, row, integers);
             let mut sum = [0.0];
-            if self.dequantization.has_zero_points {
+            if self.dequantization.columns.has_zero_points {
                 self.kernels.sum_i8(integers, &mut sum);
             }
             *described = QuantizedRow::new(params, sum[0] - (params.zero_point * k as i32) as f32);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use ulna_core::BackendError;
 use ulna_core::layers::{self, Activation, ActivationFunction, Clamp};
 
-use super::fake_quantization::fake_quantize;
+use super::dynamic::DynamicDense;
 use super::{Operation, Properties, Role};
 use crate::Kernels;
 use crate::element::{ElementType, Elements};
@@ -40,6 +40,33 @@ impl Dense {
     }
 }
 
+pub enum LstmWeights {
+    Float(Dense),
+    /// What 8-bit weights multiply is quantized at each timestep, as LiteRT does it.
+    Bytes(Box<DynamicDense>),
+}
+
+impl LstmWeights {
+    fn multiply(&self, rows: &[f32], scratch: &mut [u8], results: &mut [f32]) -> Result<(), BackendError> {
+        match self {
+            Self::Float(dense) => dense.multiply(rows, results),
+            Self::Bytes(dense) => dense.multiply(rows, scratch, results)?,
+        }
+        Ok(())
+    }
+
+    fn scratch_bytes(&self) -> usize {
+        if let Self::Bytes(dense) = self { dense.properties().scratch_bytes } else { 0 }
+    }
+
+    fn bytes(&self) -> usize {
+        match self {
+            Self::Float(dense) => dense.weights.bytes(),
+            Self::Bytes(dense) => dense.properties().weight_bytes,
+        }
+    }
+}
+
 /// How many sequences of a batch take each timestep together, so that the weights are read once for all of them.
 pub fn sequences_together(batch: usize, cells: usize, outputs: usize) -> usize {
     const MOST_SEQUENCES: usize = 24;
@@ -64,12 +91,10 @@ pub struct Recurrence {
     pub outputs: usize,
     /// Those that have weights: the last three, or all four.
     pub gates: Vec<Gate>,
-    pub recurrent: Dense,
-    pub projection: Option<Dense>,
+    pub recurrent: LstmWeights,
+    pub projection: Option<LstmWeights>,
     /// Whether one kernel takes a cell through a timestep. The gates' biases are then those of `recurrent`.
     pub is_fused: bool,
-    /// Whether the weights were 8-bit, so that what they multiply is rounded as LiteRT rounds it.
-    pub dynamic_range: bool,
 }
 
 impl Recurrence {
@@ -77,22 +102,15 @@ impl Recurrence {
         self.batch * ((self.timesteps + 1) * self.outputs + self.cells)
     }
 
-    fn multiply(&self, matrix: &Dense, rows: &[f32], spare: &mut [f32], results: &mut [f32]) {
-        if !self.dynamic_range {
-            return matrix.multiply(rows, results);
-        }
-        let length = matrix.weights.layout.shape().k;
-        for (row, rounded) in rows.chunks_exact(length).zip(spare.chunks_exact_mut(length)) {
-            fake_quantize(self.kernels, self.layer.asymmetric_inputs, row, rounded);
-        }
-        matrix.multiply(&spare[..rows.len()], results);
+    fn staging_bytes(&self) -> usize {
+        self.recurrent.scratch_bytes().max(self.projection.as_ref().map_or(0, LstmWeights::scratch_bytes))
     }
 
-    /// The floats of scratch memory: for the gates' sums, for two gates' values, for the hidden states, and spare ones.
-    fn scratch_lengths(&self) -> [usize; 5] {
+    /// The floats of scratch memory: for the gates' sums, for two gates' values, and for the hidden states.
+    fn scratch_lengths(&self) -> [usize; 4] {
         let Self { batch, cells, outputs, .. } = *self;
         let together = sequences_together(batch, cells, outputs);
-        [together * self.gates.len() * cells, cells, cells, together * cells, together * cells.max(outputs)]
+        [together * self.gates.len() * cells, cells, cells, together * cells]
     }
 
     /// Advances one sequence's cell state by the gates' sums, and gives its hidden state.
@@ -148,13 +166,15 @@ fn clip(values: &mut [f32], limit: f32) {
 
 impl Operation for Recurrence {
     fn name(&self) -> String {
-        format!("LSTM f32 {} timesteps of {}", self.timesteps, self.cells)
+        let weights = if matches!(self.recurrent, LstmWeights::Bytes(_)) { "dynamic-range LSTM" } else { "LSTM f32" };
+        format!("{weights} {} timesteps of {}", self.timesteps, self.cells)
     }
 
     fn properties(&self) -> Properties {
+        let floats = self.scratch_lengths().map(|length| size_of::<f32>() * length);
         Properties {
-            scratch_bytes: Scratch::bytes_for(self.scratch_lengths().map(|length| size_of::<f32>() * length)),
-            weight_bytes: self.recurrent.weights.bytes(),
+            scratch_bytes: Scratch::bytes_for(floats.into_iter().chain([self.staging_bytes()])),
+            weight_bytes: self.recurrent.bytes(),
             ..Properties::new(Role::FloatMultiplyAdds, self.result_len(), self.cells as f32)
         }
     }
@@ -162,7 +182,8 @@ impl Operation for Recurrence {
     fn run(&self, mut task: Task<'_>) -> Result<(), BackendError> {
         let Self { batch, timesteps, cells, outputs, .. } = *self;
         let (width, together) = (self.gates.len() * cells, sequences_together(batch, cells, outputs));
-        let [sums, keep, admit, hidden, spare] = self.scratch_lengths().map(|length| task.scratch.take::<f32>(length));
+        let [sums, keep, admit, hidden] = self.scratch_lengths().map(|length| task.scratch.take::<f32>(length));
+        let staging = task.scratch.take::<u8>(self.staging_bytes());
         let from_inputs = task.input::<f32>(0, 0..batch * timesteps * width);
         let states = [task.input(1, 0..batch * outputs), task.input(2, 0..batch * cells)];
         let (sequences, rest) = task.target.into_slice::<f32>().split_at_mut(batch * timesteps * outputs);
@@ -175,7 +196,7 @@ impl Operation for Recurrence {
             let output = &mut all_outputs[first * outputs..][..count * outputs];
             let hidden = &mut hidden[..count * cells];
             for timestep in 0..timesteps {
-                self.multiply(&self.recurrent, output, spare, sums);
+                self.recurrent.multiply(output, staging, sums)?;
                 for at in 0..count {
                     let sums = &mut sums[at * width..][..width];
                     let direct = &from_inputs[self.row(first + at, timestep) * width..][..width];
@@ -190,7 +211,7 @@ impl Operation for Recurrence {
                 }
                 match &self.projection {
                     Some(projection) => {
-                        self.multiply(projection, hidden, spare, output);
+                        projection.multiply(hidden, staging, output)?;
                         clip(output, self.layer.projection_clip);
                     }
                     None => output.copy_from_slice(hidden),
