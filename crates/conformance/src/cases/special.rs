@@ -60,7 +60,9 @@ fn lstm(s: &Sketch) {
         let weights = matrix(s, cells, features);
         let bias =
             vector(DataType::I32, s.info(operands[0]).quant_params().scale * s.info(weights).quant_params().scale);
-        operands.extend([weights, matrix(s, cells, outputs), bias]);
+        let by_rows = s.precision == DynamicRange && s.one_in(2);
+        let recurrent = if by_rows { s.constant(s.weights(&[cells, outputs], 0)) } else { matrix(s, cells, outputs) };
+        operands.extend([weights, recurrent, bias]);
         operands.extend((layer.peephole && gate != 2).then(|| vector(DataType::I16, 1.0 / 32768.0)));
         operands.extend(layer.layer_norm.then(|| vector(DataType::I16, 1.0 / 32768.0)));
     }

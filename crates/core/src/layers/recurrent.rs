@@ -130,7 +130,9 @@ impl Infer for Lstm {
             let suits =
                 if integer { tensor.data_type() == in_integers } else { in_float.contains(&tensor.data_type()) };
             require!(suits, "{role} {tensor} does not suit input {input}");
-            if tensor.data_type() == I32 { Ok(()) } else { float_or_quantized(tensor) }
+            // Beside a float input, a matrix may be quantized row by row.
+            let is_by_rows = !integer && size.len() == 2 && tensor.channel_axis() == Some(0);
+            if tensor.data_type() == I32 || is_by_rows { Ok(()) } else { float_or_quantized(tensor) }
         };
         let for_batch = |width: Size| operands.size(batch * width);
         check("input", input, &shape, &[F32], I8)?;

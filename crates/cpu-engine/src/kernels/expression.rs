@@ -23,6 +23,9 @@ pub enum Operator {
     DivInto,
     Max,
     Min,
+    /// The order of the operands decides whether a NaN is kept.
+    SwappedMax,
+    SwappedMin,
     /// This and the next have no use for `y`.
     Square,
     Clamp(Clamp),
@@ -110,8 +113,10 @@ unsafe fn apply<S: Simd>(
         Operator::Mul => each!(x, y => s.mul(x, y)),
         Operator::Div => each!(x, y => s.div(x, y)),
         Operator::DivInto => each!(x, y => s.div(y, x)),
-        Operator::Max => each!(x, y => s.max(y, x)),
-        Operator::Min => each!(x, y => s.min(y, x)),
+        Operator::Max => each!(x, y => s.max(x, y)),
+        Operator::Min => each!(x, y => s.min(x, y)),
+        Operator::SwappedMax => each!(x, y => s.max(y, x)),
+        Operator::SwappedMin => each!(x, y => s.min(y, x)),
         Operator::Square => each!(x, _ => s.mul(x, x)),
         Operator::Clamp(Clamp { min, max }) => each!(x, _ => s.clamp(x, min, max)),
     }

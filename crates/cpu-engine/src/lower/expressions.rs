@@ -80,8 +80,10 @@ impl Expression {
             (BinaryOperation::Mul, _) => Operator::Mul,
             (BinaryOperation::Div, 0) => Operator::Div,
             (BinaryOperation::Div, _) => Operator::DivInto,
-            (BinaryOperation::Maximum, _) => Operator::Max,
-            (BinaryOperation::Minimum, _) => Operator::Min,
+            (BinaryOperation::Maximum, 0) => Operator::Max,
+            (BinaryOperation::Maximum, _) => Operator::SwappedMax,
+            (BinaryOperation::Minimum, 0) => Operator::Min,
+            (BinaryOperation::Minimum, _) => Operator::SwappedMin,
             (_, 0) => Operator::Sub,
             _ => Operator::SubFrom,
         };

@@ -2,7 +2,7 @@
 //! has it, and the optimizer folds that into one layer in integers.
 
 use ulna_core::layers::{IntegerConvolution2d, IntegerMatMul};
-use ulna_import::Result;
+use ulna_import::{Reason, Result};
 
 use super::convolution::{convolve, kernel_sizes};
 use super::quantization::{Scales, quantize_dynamically};
@@ -72,23 +72,59 @@ pub fn dynamic_matmul<'b>(op: &Op<'b>) -> Result<Value<'b>> {
     sums.to_f32()?.mul(quantized[1].mul(scales.scale.to_f32()?)?)?.cast(x.data_type())?.plus(op.optional(4)?)
 }
 
-/// It runs in float. Its weights are `[directions, inputs, gates]`.
+/// Its weights are `[directions, inputs, gates]`.
 pub fn dynamic_lstm<'b>(op: &Op<'b>) -> Result<Vec<Value<'b>>> {
-    let direct = op.builder.eagerly(|| lstm_weights(op, 1, 8))?;
-    let recurrent = op.builder.eagerly(|| lstm_weights(op, 2, 10))?;
-    recurrent::lstm(op, direct, recurrent)
+    let [direct, recurrent] = [LstmMatrix::read(op, 1, 8)?, LstmMatrix::read(op, 2, 10)?];
+    let mut quantized = Vec::new();
+    for direction in 0..op.builder.fixed(direct.bytes.size(0)?)?.min(2) {
+        quantized
+            .push(op.builder.eagerly(|| Ok::<_, Reason>([direct.gates(direction)?, recurrent.gates(direction)?]))?);
+    }
+    // Forms that have no layer run as a loop, in float.
+    let floats = [op.builder.eagerly(|| direct.dequantized())?, op.builder.eagerly(|| recurrent.dequantized())?];
+    recurrent::lstm(op, floats, &quantized)
 }
 
-/// The dequantized weights at a position, as `[directions, gates, inputs]`. Their zero points follow their scales.
-fn lstm_weights<'b>(op: &Op<'b>, position: usize, scales: usize) -> Result<Value<'b>> {
-    let weights = op.input(position)?;
-    let [directions, _, gates] = weights.sizes()?;
-    let [scale, zero_point] = [scales, scales + 1].map(|position| {
-        let given = op.input(position)?;
-        given.merge_axes(1..given.rank())?.broadcast(dims![directions, gates])?.flatten()
-    });
-    let scales = Scales { scale: scale?, zero_point: Some(zero_point?), axis: 0, block_size: 0 };
-    scales.dequantize(weights.transpose([0, 2, 1])?.merge_axes(0..2)?)?.split_axis(0, dims![directions, gates])
+/// 8-bit weights as `[directions, gates, inputs]`, with a scale and a zero point for each row.
+struct LstmMatrix<'b> {
+    bytes: Value<'b>,
+    scale: Value<'b>,
+    zero_point: Value<'b>,
+}
+
+impl<'b> LstmMatrix<'b> {
+    /// The zero points follow the scales among the operands.
+    fn read(op: &Op<'b>, position: usize, scales: usize) -> Result<Self> {
+        op.builder.eagerly(|| {
+            let weights = op.input(position)?;
+            let [directions, _, gates] = weights.sizes()?;
+            let [scale, zero_point] = [scales, scales + 1].map(|position| {
+                let given = op.input(position)?;
+                given.merge_axes(1..given.rank())?.broadcast(dims![directions, gates])
+            });
+            Ok(Self { bytes: weights.transpose([0, 2, 1])?, scale: scale?, zero_point: zero_point? })
+        })
+    }
+
+    fn dequantized(&self) -> Result<Value<'b>> {
+        let [directions, gates, _] = self.bytes.sizes()?;
+        let scales = by_row(self.scale.flatten()?, self.zero_point.flatten()?);
+        scales.dequantize(self.bytes.merge_axes(0..2)?)?.split_axis(0, dims![directions, gates])
+    }
+
+    fn gates(&self, direction: usize) -> Result<[Value<'b>; 4]> {
+        let mut gates: [_; 4] = self.bytes.index(0, direction)?.chunks(0)?;
+        let scales: [_; 4] = self.scale.index(0, direction)?.chunks(0)?;
+        let zero_points: [_; 4] = self.zero_point.index(0, direction)?.chunks(0)?;
+        for (gate, weights) in gates.iter_mut().enumerate() {
+            *weights = by_row(scales[gate], zero_points[gate]).for_float_input(*weights)?;
+        }
+        Ok(gates)
+    }
+}
+
+fn by_row<'b>(scale: Value<'b>, zero_point: Value<'b>) -> Scales<'b> {
+    Scales { scale, zero_point: Some(zero_point), axis: 0, block_size: 0 }
 }
 
 pub fn integer_matmul_to_float<'b>(op: &Op<'b>) -> Result<Value<'b>> {

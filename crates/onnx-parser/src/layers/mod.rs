@@ -174,7 +174,7 @@ operators! { |op|
         IsInf => elementwise::is_infinite(op),
         IsNaN => op.input(0)?.differs_from(op.input(0)?),
         LRN => normalization::local_response(op),
-        LSTM => recurrent::lstm(op, op.input(1)?, op.input(2)?),
+        LSTM => recurrent::lstm(op, [op.input(1)?, op.input(2)?], &[]),
         LayerNormalization => normalization::layer(op),
         Less => compare(op, Comparison::Less),
         LessOrEqual => compare(op, Comparison::LessOrEqual),

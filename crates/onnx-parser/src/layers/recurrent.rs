@@ -49,6 +49,9 @@ impl Function {
     }
 }
 
+/// The weights and the recurrent weights of one direction of an LSTM, gate by gate.
+pub type GateWeights<'b> = [[Value<'b>; 4]; 2];
+
 /// One direction of an operator. Its weights have the gates one after another along their first axis.
 struct Direction<'b> {
     cell: Cell,
@@ -59,6 +62,7 @@ struct Direction<'b> {
     bias: Value<'b>,
     recurrent_bias: Value<'b>,
     peepholes: Option<Value<'b>>,
+    quantized: Option<GateWeights<'b>>,
     /// Whether an LSTM's last cell state is read.
     gives_cell_state: bool,
 }
@@ -80,15 +84,16 @@ impl Share {
 }
 
 pub fn rnn<'b>(op: &Op<'b>) -> Result<Vec<Value<'b>>> {
-    translate(op, Cell::Plain, op.input(1)?, op.input(2)?)
+    translate(op, Cell::Plain, [op.input(1)?, op.input(2)?], &[])
 }
 
 pub fn gru<'b>(op: &Op<'b>) -> Result<Vec<Value<'b>>> {
-    translate(op, Cell::Gru { resets_late: op.flag("linear_before_reset", false)? }, op.input(1)?, op.input(2)?)
+    translate(op, Cell::Gru { resets_late: op.flag("linear_before_reset", false)? }, [op.input(1)?, op.input(2)?], &[])
 }
 
-pub fn lstm<'b>(op: &Op<'b>, weights: Value<'b>, recurrent_weights: Value<'b>) -> Result<Vec<Value<'b>>> {
-    translate(op, Cell::Lstm { is_coupled: op.flag("input_forget", false)? }, weights, recurrent_weights)
+/// `quantized` may have the same matrices in 8 bits, for each direction.
+pub fn lstm<'b>(op: &Op<'b>, matrices: [Value<'b>; 2], quantized: &[GateWeights<'b>]) -> Result<Vec<Value<'b>>> {
+    translate(op, Cell::Lstm { is_coupled: op.flag("input_forget", false)? }, matrices, quantized)
 }
 
 /// The functions of all directions. Each takes as many of the listed parameters as it has.
@@ -127,12 +132,17 @@ fn reversed<'b>(x: Value<'b>, lengths: Option<Value<'b>>) -> Result<Value<'b>> {
     }
 }
 
-fn translate<'b>(op: &Op<'b>, cell: Cell, weights: Value<'b>, recurrent_weights: Value<'b>) -> Result<Vec<Value<'b>>> {
+fn translate<'b>(
+    op: &Op<'b>,
+    cell: Cell,
+    matrices: [Value<'b>; 2],
+    quantized: &[GateWeights<'b>],
+) -> Result<Vec<Value<'b>>> {
     let choices: [(_, &[bool]); 3] = [("forward", &[false]), ("reverse", &[true]), ("bidirectional", &[false, true])];
     let goes_backward = op.choice("direction", &choices)?;
     let x = batch_second(op, op.input(0)?.to_float()?)?;
     let [timesteps, batch, _] = x.sizes()?;
-    let units = op.builder.fixed(recurrent_weights.sizes::<3>()?[2])?;
+    let units = op.builder.fixed(matrices[1].sizes::<3>()?[2])?;
     require!(
         op.count("hidden_size", Some(units as i64))? == units,
         "attribute \"hidden_size\" does not fit its weights"
@@ -145,8 +155,8 @@ fn translate<'b>(op: &Op<'b>, cell: Cell, weights: Value<'b>, recurrent_weights:
     let mut parts = vec![Vec::new(); 1 + state_positions.len()];
     for (index, functions) in functions.chunks(cell.default_functions().len()).enumerate() {
         let share = Share { direction: index, directions: goes_backward.len(), data_type: x.data_type() };
-        let matrices = [weights, recurrent_weights];
-        let direction = op.builder.eagerly(|| Direction::read(op, cell, functions, matrices, share))?;
+        let mut direction = op.builder.eagerly(|| Direction::read(op, cell, functions, matrices, share))?;
+        direction.quantized = quantized.get(index).copied();
         let mut states = Vec::new();
         for &position in state_positions {
             states.push(match op.optional(position)? {
@@ -202,6 +212,7 @@ impl<'b> Direction<'b> {
             bias,
             recurrent_bias,
             peepholes,
+            quantized: None,
             gives_cell_state: op.wants(2),
         })
     }
@@ -212,6 +223,10 @@ impl<'b> Direction<'b> {
         // A layer runs past the end of a short sequence, and only its outputs tell what the state was there.
         let loses_state = ends.is_some() && self.gives_cell_state;
         if loses_state || self.clip.is_some() || x.data_type() != DataType::F32 || x.shape().has_empty_axis() {
+            return self.as_loop(x, states, ends);
+        }
+        // The layers' kernels pack their weights at load.
+        if is_given_at_run_time(self.recurrent_weights) {
             return self.as_loop(x, states, ends);
         }
         let is_usual = self.functions.iter().map(|function| &function.name).eq(self.cell.default_functions());
@@ -234,8 +249,10 @@ impl<'b> Direction<'b> {
     }
 
     fn as_lstm(&self, x: Value<'b>, states: Vec<Value<'b>>) -> Result<Vec<Value<'b>>> {
-        let weights = self.weights.chunks::<4>(0)?;
-        let recurrent_weights = self.recurrent_weights.chunks::<4>(0)?;
+        let [weights, recurrent_weights] = match self.quantized {
+            Some(quantized) => quantized,
+            None => [self.weights.chunks(0)?, self.recurrent_weights.chunks(0)?],
+        };
         let biases = self.bias.add(self.recurrent_bias)?.chunks::<4>(0)?;
         let peepholes = self.peepholes.map(|all| all.chunks::<3>(0)).transpose()?;
         let mut operands = [vec![x], states].concat();
@@ -244,7 +261,8 @@ impl<'b> Direction<'b> {
             operands.extend([weights[gate], recurrent_weights[gate], biases[gate]]);
             operands.extend(peepholes.and_then(|all| all.get(gate).copied()));
         }
-        x.builder.add(Lstm::new().time_major(true).peephole(peepholes.is_some()), &operands, &[])
+        let layer = Lstm::new().time_major(true).peephole(peepholes.is_some());
+        x.builder.add(layer.asymmetric_inputs(self.quantized.is_some()), &operands, &[])
     }
 
     fn as_gru(&self, x: Value<'b>, state: Value<'b>, resets_late: bool) -> Result<Value<'b>> {
@@ -345,6 +363,14 @@ impl<'b> Direction<'b> {
             }
         }
     }
+}
+
+/// Whether a value is made of one of the model's inputs. An input of a subgraph may yet turn out to be a constant.
+fn is_given_at_run_time(mut value: Value<'_>) -> bool {
+    while let Some(&source) = value.source().as_ref().and_then(|(_, sources)| sources.first()) {
+        value = source;
+    }
+    value.constant().is_none() && !value.builder.is_inner
 }
 
 /// The states after all timesteps, and the last of them.
