@@ -32,6 +32,7 @@ mod signal;
 mod steps;
 mod tables;
 mod transformer;
+mod views;
 
 use smallvec::{SmallVec, smallvec};
 use ulna_core::{Error, NodeView};

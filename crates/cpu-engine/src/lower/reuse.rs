@@ -1,7 +1,7 @@
 //! Keeps the operations that need not change when a graph's sizes do.
 //!
 //! A dense layer, a layer normalization or an element-wise function treats each row alike, and an operation can compute
-//! any range of its result. So one that was made for many rows serves fewer as it is. Attention does change, but a
+//! any range of its result. So one that was made for many rows serves fewer as it is. A transposition does change, but a
 //! transformer's blocks can all use the first one's.
 
 use std::collections::VecDeque;
@@ -166,7 +166,7 @@ impl<'a> Recent<'a> {
 
 /// Whether a layer's operation follows from its descriptor and its operands' shapes alone.
 fn is_shared_with_twins(node: NodeView<'_>) -> bool {
-    matches!(node.layer(), Layer::Attention(_) | Layer::RotaryEmbedding(_) | Layer::Transpose(_))
+    matches!(node.layer(), Layer::RotaryEmbedding(_) | Layer::Transpose(_))
 }
 
 /// The operation at `first_op`, if it is the last, reads just these values and gives that result.

@@ -5,8 +5,9 @@ use ulna_core::semantics::Rearrangement;
 use ulna_core::{Error, NodeView};
 
 use super::builder::Builder;
+use super::views::StridedRows;
 use crate::lowered::Operand;
-use crate::operations::attention::Attention;
+use crate::operations::attention::{Attention, Rows};
 use crate::operations::blocks::BlockDense;
 use crate::operations::rows::{GroupNormalization, LayerNormalization, RotaryEmbedding};
 use crate::weights::BlockWeights;
@@ -19,7 +20,15 @@ impl Builder<'_> {
         {
             inputs[3] = self.rearrange(bias, 0, &[(bias.len(), 1), (layer.sizes(1, &node.input(1).shape())[2], 0)]);
         }
-        self.emit::<f32>(Attention::new(self.kernels, layer, node), &inputs, node.output(0).elements())
+        let operands = [0, 1, 2].map(|operand| {
+            let StridedRows { operand: place, mut strides } = self.strided_rows(node.inputs[operand]);
+            if layer.by_position()[operand] {
+                strides.swap(1, 2);
+            }
+            inputs[operand] = place;
+            Rows { strides, len: place.len() }
+        });
+        self.emit::<f32>(Attention::new(self.kernels, layer, node, operands), &inputs, node.output(0).elements())
     }
 
     pub fn layer_normalization(&mut self, node: NodeView<'_>, layer: &layers::LayerNormalization) -> Operand {

@@ -22,15 +22,15 @@ const LEAST_TASK_ROWS: usize = 8 * BAND_ROWS;
 
 /// Where the rows of an operand lie.
 #[derive(Clone, Copy)]
-struct Rows {
+pub struct Rows {
     /// Along the batch, the heads and the positions; 0 where it is broadcast.
-    strides: [usize; 3],
-    len: usize,
+    pub strides: [usize; 3],
+    pub len: usize,
 }
 
 impl Rows {
-    fn new([batch, heads, positions, size]: [usize; 4], is_by_position: bool) -> Self {
-        let within = if is_by_position { [size, heads * size] } else { [positions * size, size] };
+    fn dense([batch, heads, positions, size]: [usize; 4]) -> Self {
+        let within = [positions * size, size];
         let stride = |count: usize, stride: usize| if count == 1 { 0 } else { stride };
         let per_entry = heads * positions * size;
         let strides = [stride(batch, per_entry), stride(heads, within[0]), stride(positions, within[1])];
@@ -79,7 +79,12 @@ struct Head<'a> {
 }
 
 impl Attention {
-    pub fn new(kernels: &'static dyn Kernels, layer: &layers::Attention, node: NodeView<'_>) -> Self {
+    pub fn new(
+        kernels: &'static dyn Kernels,
+        layer: &layers::Attention,
+        node: NodeView<'_>,
+        operands: [Rows; 3],
+    ) -> Self {
         let sizes = [0, 1, 2].map(|operand| layer.sizes(operand, &node.input(operand).shape()));
         let ([_, heads, queries, key_size], [_, groups, keys, value_size]) = (sizes[0], sizes[2]);
         let gemms = (heads / groups * queries > MOST_DIRECT_ROWS).then(|| Gemms {
@@ -91,8 +96,7 @@ impl Attention {
         let (bias, starts) = layer.bias_and_starts(&node.inputs);
         let starts = starts.map_or(0, |starts| node.graph().info(starts).elements());
         let bias = bias.map(|bias| node.graph().info(bias).shape());
-        let bias = bias.map(|shape| Rows::new([shape[0], shape[1], shape[2], keys], false));
-        let operands = [0, 1, 2].map(|operand| Rows::new(sizes[operand], layer.by_position()[operand]));
+        let bias = bias.map(|shape| Rows::dense([shape[0], shape[1], shape[2], keys]));
         Self {
             kernels,
             layer: layer.clone(),

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use ulna::layers::*;
-use ulna::{DataType, Graph, Loader, Session, Tensor, TensorInfo, ValueId};
+use ulna::{DataType, Graph, Loader, Session, Size, Tensor, TensorInfo, ValueId};
 
 const WIDTH: usize = 32;
 
@@ -124,4 +124,34 @@ fn blocks_that_share_their_plans_have_caches_of_their_own_lengths() -> Result<()
     let shapes = [[1, 9, 9, 9, 9], [1, 4, 40, 2, 7], [1, 3, 0, 50, 3]].map(|rows| rows.map(|rows| [rows, WIDTH]));
     let steps = shapes.each_ref().map(|step| step.each_ref().map(|shape| &shape[..]));
     follow(graph, &steps.each_ref().map(|step| &step[..])).map(drop)
+}
+
+#[test]
+fn attention_reads_the_filled_part_of_a_cache_where_it_lies() -> Result<()> {
+    let mut graph = Graph::new();
+    let [queries, capacity, length] = ["queries", "capacity", "length"].map(|name| graph.dimension(name, 4));
+    let [one, two, three, six, width] = [1, 2, 3, 6, WIDTH].map(Size::from);
+    let x = graph.input("x", TensorInfo::sized([one, six, queries, width], DataType::F32)?);
+    let bias = graph.input("bias", TensorInfo::sized([length], DataType::F32)?);
+    let mut repeated = Vec::new();
+    for name in ["keys", "values"] {
+        let cache = graph.input(name, TensorInfo::sized([one, two, capacity, width], DataType::F32)?);
+        let filled = graph.add(Slice::sized(vec![0.into(); 4], vec![one, two, length, width]), &[cache])?;
+        let groups = graph.add(Reshape::sized(vec![one, two, one, length, width]), &[filled])?;
+        let heads = graph.add(BroadcastTo::sized(vec![one, two, three, length, width]), &[groups])?;
+        repeated.push(graph.add(Reshape::sized(vec![one, six, length, width]), &[heads])?);
+    }
+    let scores = graph.add(BatchMatMul::new().transpose_y(true), &[x, repeated[0]])?;
+    let scores = graph.add(ElementwiseBinary::new(BinaryOperation::Add), &[scores, bias])?;
+    let weights = graph.add(Softmax::new(), &[scores])?;
+    let y = graph.add(BatchMatMul::new(), &[weights, repeated[1]])?;
+    graph.output("y", y)?;
+    let shapes = [[9, 9, 9], [9, 40, 9], [1, 40, 10], [1, 40, 40], [1, 80, 41]].map(|[queries, capacity, length]| {
+        let cache = vec![1, 2, capacity, WIDTH];
+        [vec![1, 6, queries, WIDTH], vec![length], cache.clone(), cache]
+    });
+    let steps = shapes.each_ref().map(|step| step.each_ref().map(|shape| &shape[..]));
+    let steps = follow(graph, &steps.each_ref().map(|step| &step[..]))?.profile()?;
+    assert!(steps.iter().all(|step| step.kernel.starts_with("attention")), "{steps:?}");
+    Ok(())
 }
