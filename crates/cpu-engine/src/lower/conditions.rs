@@ -1,7 +1,7 @@
 //! What the engine requires of layers. Each check gives the reason for declining.
 
 use ulna_core::layers::{Pooling2d, PoolingAlgorithm};
-use ulna_core::{DataType, NodeView, TensorInfo};
+use ulna_core::{DataType, Layer, NodeView, TensorInfo};
 
 use crate::weights::Weights;
 
@@ -16,6 +16,10 @@ pub const MOSTLY_PADDING: &str = "its windows hold little but padding";
 
 pub fn unless(declined: bool, reason: &str) -> Result<(), String> {
     if declined { Err(reason.into()) } else { Ok(()) }
+}
+
+pub fn no_kernel(layer: &Layer) -> String {
+    format!("it has no kernel for {}", layer.kind())
 }
 
 pub fn is_plain_wide(info: &TensorInfo) -> bool {
@@ -91,6 +95,12 @@ pub fn short_pooling_window(node: NodeView<'_>, layer: &Pooling2d) -> Result<(),
 }
 
 pub const TOO_MANY_TERMS: &str = "its sums have too many terms for 32-bit accumulators";
+
+/// Whether each group of a convolution has one of several input channels, and too few results to fill a GEMM's vectors.
+pub fn is_depthwise_in_effect(node: NodeView<'_>) -> bool {
+    let (channels, filter) = (node.input(0).shape()[3], node.input(1).shape());
+    channels > 1 && filter[3] == 1 && filter[0] < 8 * channels
+}
 
 /// The height, width and channels of the images that a convolution slides over, and the height of its window.
 fn plane(node: NodeView<'_>) -> [usize; 4] {

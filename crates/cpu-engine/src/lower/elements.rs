@@ -1,19 +1,13 @@
-//! Layers that have an index, or several weighted ones, for each element of an axis.
+//! Layers that have an index for each element.
 
 use ulna_core::layers::{self, ScatterNdFunction};
 use ulna_core::{DataType, NodeView};
 
 use super::builder::Builder;
+use super::indexing::around;
 use crate::ElementType;
 use crate::lowered::Operand;
 use crate::operations::elements::{GatherElements, IndexedAxis, ScatterElements};
-use crate::operations::weighted_gather::{CheckPositions, WeightedGather};
-
-/// The sizes of the first operand before, along and after an axis.
-fn around(node: NodeView<'_>, axis: i32) -> [usize; 3] {
-    let shape = node.input(0).shape();
-    shape.around(shape.axis(axis).expect("the graph has checked the axis"))
-}
 
 fn indexed_axis(node: NodeView<'_>, axis: i32) -> IndexedAxis {
     let [outer, length, inner] = around(node, axis);
@@ -77,15 +71,5 @@ impl Builder<'_> {
                 self.cast(wide, DataType::I64, data_type)
             }
         }
-    }
-
-    pub fn weighted_gather(&mut self, node: NodeView<'_>, layer: &layers::WeightedGather) -> Operand {
-        let [outer, length, inner] = around(node, layer.axis);
-        let [batch, taps, size] = node.input(1).shape().around(1);
-        let [input, positions, weights] = [0, 1, 2].map(|input| self.stored(node.inputs[input]));
-        let check = CheckPositions { length, layer: node.to_string() };
-        let positions = self.emit::<i32>(check, &[positions], positions.len());
-        let operation = WeightedGather { kernels: self.kernels, blocks: outer / batch, length, inner, taps, size };
-        self.emit::<f32>(operation, &[input, positions, weights], node.output(0).elements())
     }
 }

@@ -1,9 +1,11 @@
 //! Layers that take positions as data, or give them.
 
+use smallvec::{SmallVec, smallvec};
 use ulna_core::layers::{self, BinaryOperation, ScatterNdFunction};
-use ulna_core::{DataType, Error, NodeView, Shape};
+use ulna_core::{DataType, Error, Layer, NodeView, Shape};
 
 use super::builder::Builder;
+use super::conditions::{is_castable, is_plain_wide, no_kernel, unless, wide_indices};
 use super::movement::filler;
 use crate::ElementType;
 use crate::lowered::Operand;
@@ -11,6 +13,75 @@ use crate::operations::elementwise::Map;
 use crate::operations::indexing::{Gather, OneHot, Positions, Scatter};
 use crate::operations::movement::Progression;
 use crate::operations::search::{TopK, TrueFlags, sort_key};
+
+#[derive(Clone, Copy)]
+pub enum Indexing<'a> {
+    Gather(&'a layers::Gather),
+    GatherElements(&'a layers::GatherElements),
+    GatherNd,
+    ScatterElements(&'a layers::ScatterElements),
+    ScatterNd(ScatterNdFunction),
+    UpdateSlice,
+    OneHot { axis: i32 },
+    NonZero,
+    TopK,
+}
+
+impl<'a> Indexing<'a> {
+    /// The method for one of these layers, or the reason why there is none.
+    pub fn of(node: NodeView<'a>) -> Result<Self, String> {
+        use DataType::{Bool, F32, I8, I16, I32, U8};
+        let input = node.input(0);
+        match node.layer() {
+            Layer::Gather(layer) => {
+                wide_indices(node.input(1))?;
+                Ok(Self::Gather(layer))
+            }
+            Layer::GatherElements(layer) => {
+                wide_indices(node.input(1))?;
+                Ok(Self::GatherElements(layer))
+            }
+            Layer::GatherNd(_) => {
+                wide_indices(node.input(1))?;
+                Ok(Self::GatherNd)
+            }
+            Layer::ScatterElements(layer) => {
+                wide_indices(node.input(1))?;
+                let sets_bools = input.data_type() == Bool && layer.function == ScatterNdFunction::Update;
+                let suits = input.data_type() == F32 || is_plain_wide(input) || sets_bools;
+                unless(!suits, "it scatters only float32, int32, int64 and bools")?;
+                Ok(Self::ScatterElements(layer))
+            }
+            Layer::ScatterNd(layer) => Self::scatter_nd(node, layer.function),
+            Layer::DynamicUpdateSlice(_) => {
+                wide_indices(node.input(2))?;
+                Ok(Self::UpdateSlice)
+            }
+            Layer::OneHot(layer) => Ok(Self::OneHot { axis: layer.axis }),
+            Layer::NonZero(_) => {
+                let is_plain = is_castable(input) && input.quantization().is_none();
+                unless(!is_plain, "it searches neither quantized numbers nor float64")?;
+                Ok(Self::NonZero)
+            }
+            Layer::TopK(_) => {
+                let fits_key = matches!(input.data_type(), F32 | I8 | U8 | I16 | I32);
+                unless(!fits_key, "it sorts only float32 and integers of up to 32 bits")?;
+                Ok(Self::TopK)
+            }
+            other => Err(no_kernel(other)),
+        }
+    }
+
+    fn scatter_nd(node: NodeView<'a>, function: ScatterNdFunction) -> Result<Self, String> {
+        wide_indices(node.input(0))?;
+        let result = node.output(0);
+        let alike = node.input_infos().skip(1).all(|info| info.encoding() == result.encoding());
+        unless(!alike, "its operands and its result are quantized differently")?;
+        let computes = result.data_type() == DataType::F32 || is_plain_wide(result);
+        unless(function != ScatterNdFunction::Update && !computes, "it combines only float32, int32 and int64")?;
+        Ok(Self::ScatterNd(function))
+    }
+}
 
 /// Constant indices as a few progressions, if they are that and all lie below `length`.
 fn progressions(node: NodeView<'_>, length: usize) -> Option<Vec<Progression>> {
@@ -30,12 +101,32 @@ fn progressions(node: NodeView<'_>, length: usize) -> Option<Vec<Progression>> {
     Some(found)
 }
 
+/// The sizes of the first operand before, along and after an axis.
+pub fn around(node: NodeView<'_>, axis: i32) -> [usize; 3] {
+    let shape = node.input(0).shape();
+    shape.around(shape.axis(axis).expect("the graph has checked the axis"))
+}
+
 /// The sizes of the leading axes of a shape that some coordinates run along.
 fn addressed_axes(shape: Shape, coordinates: Shape) -> Vec<usize> {
     shape[..coordinates[coordinates.rank() - 1]].to_vec()
 }
 
 impl Builder<'_> {
+    pub fn indexing(&mut self, node: NodeView<'_>, method: Indexing<'_>) -> Result<SmallVec<[Operand; 1]>, Error> {
+        Ok(smallvec![match method {
+            Indexing::Gather(layer) => self.gather(node, layer),
+            Indexing::GatherElements(layer) => self.gather_elements(node, layer),
+            Indexing::GatherNd => self.gather_nd(node),
+            Indexing::ScatterElements(layer) => self.scatter_elements(node, layer),
+            Indexing::ScatterNd(function) => self.scatter_nd(node, function)?,
+            Indexing::UpdateSlice => self.update_slice(node),
+            Indexing::OneHot { axis } => self.one_hot(node, axis),
+            Indexing::NonZero => self.non_zero(node),
+            Indexing::TopK => return Ok(SmallVec::from_slice(&self.top_k(node))),
+        }])
+    }
+
     /// The checked positions to which one of a layer's operands points. `noun` is what a message calls an index.
     pub fn positions(&mut self, node: NodeView<'_>, input: usize, sizes: Vec<usize>, noun: &str) -> Operand {
         let coordinates = self.stored(node.inputs[input]);
@@ -51,9 +142,9 @@ impl Builder<'_> {
         self.emit_as(input.element_type(), operation, &[input, positions], outer * count * inner)
     }
 
-    pub fn gather(&mut self, node: NodeView<'_>, layer: &layers::Gather) -> Operand {
+    fn gather(&mut self, node: NodeView<'_>, layer: &layers::Gather) -> Operand {
         let (input, shape) = (self.stored(node.inputs[0]), node.input(0).shape());
-        let table = shape.around(shape.axis(layer.axis).expect("the graph has checked the axis"));
+        let table = around(node, layer.axis);
         let lists = shape[..layer.batch_dims].iter().product();
         self.pick(input, node.output(0).elements(), |builder, input| {
             if lists == 1
@@ -66,7 +157,7 @@ impl Builder<'_> {
         })
     }
 
-    pub fn gather_nd(&mut self, node: NodeView<'_>) -> Operand {
+    fn gather_nd(&mut self, node: NodeView<'_>) -> Operand {
         let input = self.stored(node.inputs[0]);
         let sizes = addressed_axes(node.input(0).shape(), node.input(1).shape());
         let slices = sizes.iter().product();
@@ -76,7 +167,7 @@ impl Builder<'_> {
         })
     }
 
-    pub fn scatter_nd(&mut self, node: NodeView<'_>, function: ScatterNdFunction) -> Result<Operand, Error> {
+    fn scatter_nd(&mut self, node: NodeView<'_>, function: ScatterNdFunction) -> Result<Operand, Error> {
         let result = node.output(0);
         let operation = match function {
             ScatterNdFunction::Add => Some(BinaryOperation::Add),
@@ -103,7 +194,7 @@ impl Builder<'_> {
         Ok(if is_widened { self.cast(scattered, DataType::I64, DataType::I32) } else { scattered })
     }
 
-    pub fn one_hot(&mut self, node: NodeView<'_>, axis: i32) -> Operand {
+    fn one_hot(&mut self, node: NodeView<'_>, axis: i32) -> Operand {
         let shape = node.output(0).shape();
         let [_, depth, inner] = shape.around(shape.axis(axis).expect("the graph has checked the axis"));
         let indices = self.cast_value(node.inputs[0], DataType::I64);
@@ -111,7 +202,7 @@ impl Builder<'_> {
         self.emit_as(on.element_type(), OneHot { depth, inner }, &[indices, on, off], shape.elements())
     }
 
-    pub fn non_zero(&mut self, node: NodeView<'_>) -> Operand {
+    fn non_zero(&mut self, node: NodeView<'_>) -> Operand {
         let (shape, result) = (node.input(0).shape(), node.output(0));
         let (flags, count) = (self.cast_value(node.inputs[0], DataType::Bool), result.shape()[0]);
         let search = TrueFlags { length: flags.len(), count, names: [node.to_string(), result.to_string()] };
@@ -124,7 +215,7 @@ impl Builder<'_> {
     }
 
     /// The values and their positions.
-    pub fn top_k(&mut self, node: NodeView<'_>) -> [Operand; 2] {
+    fn top_k(&mut self, node: NodeView<'_>) -> [Operand; 2] {
         let (input, shape) = (self.stored(node.inputs[0]), node.input(0).shape());
         let table @ [rows, length, _] = shape.around(shape.rank() - 1);
         let keys = match input.element_type() {

@@ -6,7 +6,7 @@ use ulna_core::semantics::Rearrangement;
 use ulna_core::{Error, Layer, NodeView, Tensor, ToFixed};
 
 use super::builder::Builder;
-use super::conditions::{MOST_ELEMENTS, unless};
+use super::conditions::{MOST_ELEMENTS, is_depthwise_in_effect, unless};
 use super::method::window;
 use crate::ElementType;
 use crate::gemm::{Layout, Precision, RhsShape};
@@ -51,7 +51,9 @@ impl<'a> Integer<'a> {
                 let matrices = result[..result.rank() - 2].iter().product();
                 (matrices, result[result.rank() - 1], can_pack(node, layer.transpose_y))
             }
-            Self::Convolution(_) => (node.input(0).shape()[3], result[3], can_pack(node, true) && !is_depthwise(node)),
+            Self::Convolution(_) => {
+                (node.input(0).shape()[3], result[3], can_pack(node, true) && !is_depthwise_in_effect(node))
+            }
         };
         let copied = (0..node.inputs.len()).filter(|&input| input != 1 || !is_packed);
         let copies: u64 = copied.filter_map(|input| node.constant(input)).map(|copy| copy.bytes().len() as u64).sum();
@@ -63,12 +65,6 @@ impl<'a> Integer<'a> {
 fn can_pack(node: NodeView<'_>, transposed: bool) -> bool {
     let shape = node.input(1).shape();
     node.constant(1).is_some() && (transposed || shape[..shape.rank() - 2].iter().all(|&size| size == 1))
-}
-
-/// Whether each group of a convolution has one of several input channels, and too few results to fill a GEMM's vectors.
-fn is_depthwise(node: NodeView<'_>) -> bool {
-    let (channels, filter) = (node.input(0).shape()[3], node.input(1).shape());
-    channels > 1 && filter[3] == 1 && filter[0] < 8 * channels
 }
 
 /// The sizes of a batch of GEMMs, and how their right matrices are stored.
@@ -85,7 +81,9 @@ impl Builder<'_> {
         Ok(match method {
             Integer::Quantize => self.dynamic_quantize(node).into_iter().collect(),
             Integer::MatMul(layer) => smallvec![self.integer_matmul(node, layer)?],
-            Integer::Convolution(layer) if is_depthwise(node) => smallvec![self.integer_depthwise(node, layer)],
+            Integer::Convolution(layer) if is_depthwise_in_effect(node) => {
+                smallvec![self.integer_depthwise(node, layer)]
+            }
             Integer::Convolution(layer) => smallvec![self.integer_convolution(node, layer)?],
         })
     }

@@ -2,20 +2,22 @@
 
 use ulna_core::layers::{
     ArgMinMax, Attention, BatchMatMul, BinaryOperation, BlockFullyConnected, Clamp, ComparisonOperation, Convolution3d,
-    CumulativeSum, DataLayout, FullyConnected, Gather, GatherElements, GroupNormalization, Gru, LayerNormalization,
-    LogSoftmax, LogicalBinaryOperation, Lstm, Normalization, NormalizationChannel, NormalizationMethod, Pad, Pooling2d,
-    Pooling3d, PoolingAlgorithm, Reduce, ReduceOperation, Resize, ResizeMethod, Rnn, RoiAlign, ScatterElements,
-    ScatterNdFunction, Softmax, TransposeConvolution2d, UnaryOperation, WeightedGather,
+    CumulativeSum, DataLayout, FullyConnected, GroupNormalization, LayerNormalization, LogSoftmax,
+    LogicalBinaryOperation, Normalization, NormalizationChannel, NormalizationMethod, Pad, Pooling2d, Pooling3d,
+    PoolingAlgorithm, Reduce, ReduceOperation, Resize, ResizeMethod, RoiAlign, Softmax, TransposeConvolution2d,
+    UnaryOperation, WeightedGather,
 };
 use ulna_core::semantics::Rearrangement;
 use ulna_core::{DataType, Layer, NodeView, TensorInfo, ToFixed};
 
 use super::conditions::{
     LONGEST_K, MOST_ELEMENTS, MOST_WINDOW_ELEMENTS, MOSTLY_PADDING, TOO_MANY_TERMS, all_numeric, constant_from,
-    constant_weights, convolution, is_castable, is_plain_wide, numeric, same_encoding, short_pooling_window,
-    short_rows, short_sums, staged_convolution, unless, wide_indices,
+    constant_weights, convolution, is_castable, is_depthwise_in_effect, is_plain_wide, no_kernel, numeric,
+    same_encoding, short_pooling_window, short_rows, short_sums, staged_convolution, unless, wide_indices,
 };
+use super::indexing::Indexing;
 use super::integer::Integer;
+use super::recurrent::Recurrent;
 use crate::kernels::blocks::CHUNK;
 use crate::kernels::depthwise::MOST_ROWS;
 use crate::kernels::normalization::RowFunction;
@@ -40,16 +42,11 @@ pub enum Method<'a> {
     LayerNormalization(&'a LayerNormalization),
     GroupNormalization(&'a GroupNormalization),
     RotaryEmbedding,
-    FloatLstm(&'a Lstm),
-    IntegerLstm(&'a Lstm),
-    Gru(&'a Gru),
-    Rnn(&'a Rnn),
+    Recurrent(Recurrent<'a>),
     Pooling(&'a Pooling2d),
     Pooling3d(&'a Pooling3d),
     Resize(&'a Resize),
     WeightedGather(&'a WeightedGather),
-    GatherElements(&'a GatherElements),
-    ScatterElements(&'a ScatterElements),
     Normalize {
         axis: i32,
         function: RowFunction,
@@ -72,17 +69,9 @@ pub enum Method<'a> {
         axis: i32,
         requantize: bool,
     },
-    Gather(&'a Gather),
-    GatherNd,
-    ScatterNd(ScatterNdFunction),
-    OneHot {
-        axis: i32,
-    },
-    NonZero,
-    TopK,
+    Indexing(Indexing<'a>),
     Suppression,
     RoiAlign(&'a RoiAlign),
-    UpdateSlice,
     /// See [`Rearrangement`].
     Rearrange,
 }
@@ -163,12 +152,6 @@ pub fn window(node: NodeView<'_>, stride: [usize; 2], dilation: [usize; 2], padd
     Window { size: [filter[1], filter[2]], stride, dilation, padding }
 }
 
-/// Whether each group of a convolution has one of several input channels, and too few results to fill a GEMM's vectors.
-fn is_depthwise_in_effect(node: NodeView<'_>) -> bool {
-    let (channels, filter) = (node.input(0).shape()[3], node.input(1).shape());
-    channels > 1 && filter[3] == 1 && filter[0] < 8 * channels && filter[1] <= MOST_ROWS
-}
-
 impl<'a> Method<'a> {
     /// The method for a layer, or the reason why there is none.
     pub fn of(node: NodeView<'a>) -> Result<Self, String> {
@@ -181,7 +164,7 @@ impl<'a> Method<'a> {
         let input_type = node.input_infos().next().map(TensorInfo::data_type);
         let no_complex_padding = || unless(input_type == Some(DataType::Complex64), "it does not pad complex numbers");
         match node.layer() {
-            Layer::Convolution2d(layer) if is_depthwise_in_effect(node) => {
+            Layer::Convolution2d(layer) if is_depthwise_in_effect(node) && node.input(1).shape()[1] <= MOST_ROWS => {
                 let weights = convolution(node, layer.padding.to_fixed(), layer.stride[0], layer.dilation[0], false)?;
                 Ok(Self::Depthwise(window(node, layer.stride, layer.dilation, layer.padding.to_fixed()), weights))
             }
@@ -247,30 +230,7 @@ impl<'a> Method<'a> {
             Layer::LayerNormalization(layer) => Ok(Self::LayerNormalization(layer)),
             Layer::GroupNormalization(layer) => Ok(Self::GroupNormalization(layer)),
             Layer::RotaryEmbedding(_) => Ok(Self::RotaryEmbedding),
-            Layer::Lstm(layer) => Self::lstm(node, layer),
-            Layer::Gru(layer) => {
-                constant_from(node, 2)?;
-                Ok(Self::Gru(layer))
-            }
-            Layer::Rnn(layer) => {
-                constant_from(node, 2)?;
-                Ok(Self::Rnn(layer))
-            }
-            Layer::WeightedGather(layer) => {
-                numeric(node.input(0))?;
-                Ok(Self::WeightedGather(layer))
-            }
-            Layer::GatherElements(layer) => {
-                wide_indices(node.input(1))?;
-                Ok(Self::GatherElements(layer))
-            }
-            Layer::ScatterElements(layer) => {
-                wide_indices(node.input(1))?;
-                let sets_bools = input_type == Some(DataType::Bool) && layer.function == ScatterNdFunction::Update;
-                let suits = input_type == Some(DataType::F32) || is_plain_wide(node.input(0)) || sets_bools;
-                unless(!suits, "it scatters only float32, int32, int64 and bools")?;
-                Ok(Self::ScatterElements(layer))
-            }
+            Layer::Gru(_) | Layer::Lstm(_) | Layer::Rnn(_) => Recurrent::of(node).map(Self::Recurrent),
             Layer::Pooling2d(layer) => {
                 let is_l2 = layer.algorithm == PoolingAlgorithm::L2;
                 unless(is_l2 && input_type != Some(DataType::F32), "its L2 pooling takes only float32")?;
@@ -288,6 +248,10 @@ impl<'a> Method<'a> {
                 same_encoding(node)?;
                 all_numeric(node)?;
                 Ok(Self::Resize(layer))
+            }
+            Layer::WeightedGather(layer) => {
+                numeric(node.input(0))?;
+                Ok(Self::WeightedGather(layer))
             }
             Layer::ElementwiseBinary(layer) if is_plain_wide(node.input(0)) => {
                 unless(layer.operation == BinaryOperation::Power, "it has no kernel for powers of plain integers")?;
@@ -353,31 +317,15 @@ impl<'a> Method<'a> {
                 unless(height > 1 || width < 2, "it transforms only rows")?;
                 Ok(Self::Fourier(width))
             }
-            Layer::DynamicUpdateSlice(_) => {
-                wide_indices(node.input(2))?;
-                Ok(Self::UpdateSlice)
-            }
-            Layer::Gather(layer) => {
-                wide_indices(node.input(1))?;
-                Ok(Self::Gather(layer))
-            }
-            Layer::GatherNd(_) => {
-                wide_indices(node.input(1))?;
-                Ok(Self::GatherNd)
-            }
-            Layer::ScatterNd(layer) => Self::scatter_nd(node, layer.function),
-            Layer::OneHot(layer) => Ok(Self::OneHot { axis: layer.axis }),
-            Layer::NonZero(_) => {
-                let is_plain = is_castable(node.input(0)) && node.input(0).quantization().is_none();
-                unless(!is_plain, "it searches neither quantized numbers nor float64")?;
-                Ok(Self::NonZero)
-            }
-            Layer::TopK(_) => {
-                use DataType::{F32, I8, I16, I32, U8};
-                let fits_key = matches!(input_type, Some(F32 | I8 | U8 | I16 | I32));
-                unless(!fits_key, "it sorts only float32 and integers of up to 32 bits")?;
-                Ok(Self::TopK)
-            }
+            Layer::DynamicUpdateSlice(_)
+            | Layer::Gather(_)
+            | Layer::GatherElements(_)
+            | Layer::GatherNd(_)
+            | Layer::NonZero(_)
+            | Layer::OneHot(_)
+            | Layer::ScatterElements(_)
+            | Layer::ScatterNd(_)
+            | Layer::TopK(_) => Indexing::of(node).map(Self::Indexing),
             Layer::NonMaxSuppression(_) => {
                 let is_hard = node.inputs.len() < 5 || node.constant(4).is_some_and(|sigma| sigma.to_f32()[0] <= 0.0);
                 unless(!is_hard, "it has no kernel for soft suppression")?;
@@ -404,31 +352,22 @@ impl<'a> Method<'a> {
                 no_complex_padding()?;
                 Ok(Self::Rearrange)
             }
-            other if node.outputs.is_empty() || Rearrangement::of(node, 0).is_none() => {
-                Err(format!("it has no kernel for {}", other.kind()))
-            }
+            other if node.outputs.is_empty() || Rearrangement::of(node, 0).is_none() => Err(no_kernel(other)),
             _ => Ok(Self::Rearrange),
         }
     }
 
     /// Whether its constant operands are packed, and not read again.
     pub fn packs_weights(&self) -> bool {
-        use Method::{
-            BlockDense, Convolution3d, Depthwise, FloatLstm, Gemm, IntegerLstm, NarrowConvolution,
-            TransposedConvolution,
-        };
         matches!(
             self,
-            Gemm(_)
-                | NarrowConvolution(_)
-                | BlockDense(..)
-                | Convolution3d(..)
-                | Depthwise(..)
-                | TransposedConvolution(..)
-                | FloatLstm(_)
-                | Self::Gru(_)
-                | Self::Rnn(_)
-                | IntegerLstm(_)
+            Self::Gemm(_)
+                | Self::NarrowConvolution(_)
+                | Self::BlockDense(..)
+                | Self::Convolution3d(..)
+                | Self::Depthwise(..)
+                | Self::TransposedConvolution(..)
+                | Self::Recurrent(_)
         )
     }
 
@@ -456,22 +395,6 @@ impl<'a> Method<'a> {
         Ok(Self::BlockDense(layer, weights))
     }
 
-    fn lstm(node: NodeView<'a>, layer: &'a Lstm) -> Result<Self, String> {
-        unless(node.inputs.len() > 3 && node.input(3).shape()[1] > LONGEST_K, "its rows are too long")?;
-        constant_from(node, 3)?;
-        if !node.input(0).is_quantized() {
-            return Ok(Self::FloatLstm(layer));
-        }
-        let extended = layer.peephole || layer.projection || layer.layer_norm;
-        unless(extended, "its LSTM in integers has no peepholes, projection or normalization")?;
-        let mut cell_and_weights = node.input_infos().skip(2).filter(|info| info.is_quantized());
-        let asymmetric = cell_and_weights.any(|info| info.quant_params().zero_point != 0);
-        unless(asymmetric, "its weights or its cell state have a zero point")?;
-        let rescaled = node.output(0).encoding() != node.input(1).encoding();
-        unless(rescaled, "its output and its state are quantized differently")?;
-        Ok(Self::IntegerLstm(layer))
-    }
-
     fn pooling_3d(node: NodeView<'a>, layer: &'a Pooling3d) -> Result<Self, String> {
         const MOST_TERMS: usize = 1 << 12;
         let is_plain = node.input(0).data_type() == DataType::F32 && layer.algorithm != PoolingAlgorithm::L2;
@@ -481,16 +404,6 @@ impl<'a> Method<'a> {
         let terms = layer.size[0].max(layer.size[1].saturating_mul(layer.size[2]));
         unless(layer.algorithm != PoolingAlgorithm::Max && terms > MOST_TERMS, TOO_MANY_TERMS)?;
         Ok(Self::Pooling3d(layer))
-    }
-
-    fn scatter_nd(node: NodeView<'a>, function: ScatterNdFunction) -> Result<Self, String> {
-        wide_indices(node.input(0))?;
-        let result = node.output(0);
-        let alike = node.input_infos().skip(1).all(|info| info.encoding() == result.encoding());
-        unless(!alike, "its operands and its result are quantized differently")?;
-        let computes = result.data_type() == DataType::F32 || is_plain_wide(result);
-        unless(function != ScatterNdFunction::Update && !computes, "it combines only float32, int32 and int64")?;
-        Ok(Self::ScatterNd(function))
     }
 
     fn cast(node: NodeView<'a>) -> Result<Self, String> {

@@ -27,6 +27,7 @@ mod method;
 mod movement;
 mod recurrent;
 mod reduction;
+mod resize;
 mod reuse;
 mod signal;
 mod steps;
@@ -74,16 +75,11 @@ fn lower_layer(
         Method::LayerNormalization(layer) => builder.layer_normalization(node, layer),
         Method::GroupNormalization(layer) => builder.group_normalization(node, layer),
         Method::RotaryEmbedding => builder.rotary_embedding(node),
-        Method::FloatLstm(layer) => return builder.float_lstm(node, layer).map(Into::into),
-        Method::IntegerLstm(layer) => return builder.integer_lstm(node, layer).map(Into::into),
-        Method::Gru(layer) => builder.gru(node, layer)?,
-        Method::Rnn(layer) => builder.rnn(node, layer)?,
-        Method::WeightedGather(layer) => builder.weighted_gather(node, layer),
-        Method::GatherElements(layer) => builder.gather_elements(node, layer),
-        Method::ScatterElements(layer) => builder.scatter_elements(node, layer),
+        Method::Recurrent(method) => return builder.recurrent(node, method),
         Method::Pooling(layer) => builder.pooling(node, layer)?,
         Method::Pooling3d(layer) => builder.pooling_3d(node, layer),
         Method::Resize(layer) => builder.resize(node, layer),
+        Method::WeightedGather(layer) => builder.weighted_gather(node, layer),
         Method::Normalize { axis, function } => builder.normalize(node, axis, function),
         Method::Reduce { layer, reducer } => builder.reduce(node, layer, reducer),
         Method::ArgMinMax(layer) => builder.arg_min_max(node, layer),
@@ -97,15 +93,9 @@ fn lower_layer(
         Method::Elementwise => tables.lower(builder, node, fusion).unwrap_or_else(|| builder.elementwise(node, fusion)),
         Method::Pad(layer) => builder.pad_layer(node, layer)?,
         Method::Join { axis, requantize } => builder.join(node, axis, requantize),
-        Method::Gather(layer) => builder.gather(node, layer),
-        Method::GatherNd => builder.gather_nd(node),
-        Method::ScatterNd(function) => builder.scatter_nd(node, function)?,
-        Method::OneHot { axis } => builder.one_hot(node, axis),
-        Method::NonZero => builder.non_zero(node),
-        Method::TopK => return Ok(SmallVec::from_slice(&builder.top_k(node))),
+        Method::Indexing(method) => return builder.indexing(node, method),
         Method::Suppression => return Ok(SmallVec::from_slice(&builder.suppression(node))),
         Method::RoiAlign(layer) => builder.roi_align(node, layer),
-        Method::UpdateSlice => builder.update_slice(node),
         Method::Rearrange => return (0..node.outputs.len()).map(|result| builder.rearranged(node, result)).collect(),
     }])
 }

@@ -1,11 +1,13 @@
 //! Recurrent layers. One operation gives an LSTM's three results, one after the other.
 
+use smallvec::{SmallVec, smallvec};
 use ulna_core::layers::{Activation, ActivationFunction, Clamp, Gru, Lstm, Rnn};
 use ulna_core::semantics::fixed_point::{Multiplier, Word16};
-use ulna_core::{DataType, Error, NodeView, Tensor};
+use ulna_core::{DataType, Error, Layer, NodeView, Tensor};
 
 use super::algorithm::LONGEST_INTEGER_K;
 use super::builder::Builder;
+use super::conditions::{LONGEST_K, constant_from, no_kernel, unless};
 use super::dynamic::weight_columns;
 use crate::gemm::Precision;
 use crate::kernels::elementwise::Function;
@@ -19,6 +21,48 @@ use crate::operations::integer_lstm::{GateWeights, IntegerLstm, padded};
 use crate::operations::lstm::{Dense, Gate, LstmWeights, Recurrence, sequences_together};
 use crate::quantization::is_8_bit;
 use crate::weights::{Matrix, Order, Weights};
+
+#[derive(Clone, Copy)]
+pub enum Recurrent<'a> {
+    FloatLstm(&'a Lstm),
+    IntegerLstm(&'a Lstm),
+    Gru(&'a Gru),
+    Rnn(&'a Rnn),
+}
+
+impl<'a> Recurrent<'a> {
+    /// The method for one of these layers, or the reason why there is none.
+    pub fn of(node: NodeView<'a>) -> Result<Self, String> {
+        match node.layer() {
+            Layer::Lstm(layer) => Self::lstm(node, layer),
+            Layer::Gru(layer) => {
+                constant_from(node, 2)?;
+                Ok(Self::Gru(layer))
+            }
+            Layer::Rnn(layer) => {
+                constant_from(node, 2)?;
+                Ok(Self::Rnn(layer))
+            }
+            other => Err(no_kernel(other)),
+        }
+    }
+
+    fn lstm(node: NodeView<'a>, layer: &'a Lstm) -> Result<Self, String> {
+        unless(node.inputs.len() > 3 && node.input(3).shape()[1] > LONGEST_K, "its rows are too long")?;
+        constant_from(node, 3)?;
+        if !node.input(0).is_quantized() {
+            return Ok(Self::FloatLstm(layer));
+        }
+        let extended = layer.peephole || layer.projection || layer.layer_norm;
+        unless(extended, "its LSTM in integers has no peepholes, projection or normalization")?;
+        let mut cell_and_weights = node.input_infos().skip(2).filter(|info| info.is_quantized());
+        let asymmetric = cell_and_weights.any(|info| info.quant_params().zero_point != 0);
+        unless(asymmetric, "its weights or its cell state have a zero point")?;
+        let rescaled = node.output(0).encoding() != node.input(1).encoding();
+        unless(rescaled, "its output and its state are quantized differently")?;
+        Ok(Self::IntegerLstm(layer))
+    }
+}
 
 fn constant(node: NodeView<'_>, input: usize) -> &Tensor {
     node.constant(input).expect("the method is chosen only for constant weights")
@@ -39,7 +83,16 @@ fn are_bytes(gates: &[Weights<'_>]) -> bool {
 }
 
 impl Builder<'_> {
-    pub fn float_lstm(&mut self, node: NodeView<'_>, layer: &Lstm) -> Result<Vec<Operand>, Error> {
+    pub fn recurrent(&mut self, node: NodeView<'_>, method: Recurrent<'_>) -> Result<SmallVec<[Operand; 1]>, Error> {
+        Ok(match method {
+            Recurrent::FloatLstm(layer) => self.float_lstm(node, layer)?.into(),
+            Recurrent::IntegerLstm(layer) => self.integer_lstm(node, layer)?.into(),
+            Recurrent::Gru(layer) => smallvec![self.gru(node, layer)?],
+            Recurrent::Rnn(layer) => smallvec![self.rnn(node, layer)?],
+        })
+    }
+
+    fn float_lstm(&mut self, node: NodeView<'_>, layer: &Lstm) -> Result<Vec<Operand>, Error> {
         let named = layer.operands(0..node.inputs.len()).expect("the graph has checked the operands");
         let gates: Vec<_> = named.gates.into_iter().flatten().collect();
         let (batch, timesteps) = layer.batch_and_timesteps(&node.input(0).shape());
@@ -86,7 +139,7 @@ impl Builder<'_> {
         Ok(self.split_results(node, all))
     }
 
-    pub fn integer_lstm(&mut self, node: NodeView<'_>, layer: &Lstm) -> Result<Vec<Operand>, Error> {
+    fn integer_lstm(&mut self, node: NodeView<'_>, layer: &Lstm) -> Result<Vec<Operand>, Error> {
         let named = layer.operands(0..node.inputs.len()).expect("the graph has checked the operands");
         let gates = || named.gates.iter().flatten();
         let biases: Vec<_> = gates().map(|gate| constant(node, gate.bias).to_i64()).collect();
@@ -117,7 +170,7 @@ impl Builder<'_> {
         Ok(self.split_results(node, all))
     }
 
-    pub fn gru(&mut self, node: NodeView<'_>, layer: &Gru) -> Result<Operand, Error> {
+    fn gru(&mut self, node: NodeView<'_>, layer: &Gru) -> Result<Operand, Error> {
         let [_, batch, units] = node.output(0).shape().around(1);
         let together = sequences_together(batch, units, units);
         let gates = self.gate_weights(node, &[2, 3], &[], together)?;
@@ -125,7 +178,7 @@ impl Builder<'_> {
         Ok(self.state_sequence(node, Cell::Gru(GruCell { gates, candidate, resets_late: layer.resets_late })))
     }
 
-    pub fn rnn(&mut self, node: NodeView<'_>, layer: &Rnn) -> Result<Operand, Error> {
+    fn rnn(&mut self, node: NodeView<'_>, layer: &Rnn) -> Result<Operand, Error> {
         let [_, batch, units] = node.output(0).shape().around(1);
         let weights = self.gate_weights(node, &[2], &[], sequences_together(batch, units, units))?;
         let function = Function::Activation(layer.activation.clone());

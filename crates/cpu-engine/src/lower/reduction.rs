@@ -1,8 +1,8 @@
-//! Layers that combine neighbours or whole axes: pooling, resizing, normalizations and reductions.
+//! Layers that combine neighbours or whole axes: pooling, normalizations and reductions.
 
 use ulna_core::layers::{
     ArgMinMax, ArgMinMaxFunction, CumulativeSum, PaddingMethod, Pooling2d, Pooling3d, PoolingAlgorithm, Reduce,
-    ReduceOperation, Resize, ResizeMethod, UnaryOperation,
+    ReduceOperation, UnaryOperation,
 };
 use ulna_core::semantics::Rearrangement;
 use ulna_core::{DataType, Error, NodeView, QuantParams, Shape, TensorInfo, ToFixed, f16};
@@ -20,14 +20,13 @@ use crate::operations::geometry::{Axis, Geometry, Window};
 use crate::operations::narrow_pooling::NarrowPooling;
 use crate::operations::pooling::Pooling;
 use crate::operations::reduction;
-use crate::operations::resize::Resizing;
 use crate::operations::sum::{Sum, Terms};
 use crate::quantization::{is_8_bit, signed, signed_params};
 use crate::{ElementType, HalfKernels, Kernels};
 
 /// LiteRT takes means and blends of the stored integers, and rounds halves away from zero. The kernels round them to
 /// even, so the integers are first stretched by a hair.
-const STRETCHED: QuantParams = QuantParams { scale: 1.0 + 1.0 / (1 << 20) as f32, zero_point: 0 };
+pub const STRETCHED: QuantParams = QuantParams { scale: 1.0 + 1.0 / (1 << 20) as f32, zero_point: 0 };
 
 /// Whether a pool is a mean of so few pixels that it may be taken in `f16`, and none of them is padding.
 fn is_short_mean(layer: &Pooling2d) -> bool {
@@ -41,7 +40,7 @@ impl Builder<'_> {
         self.dequantize(stored, signed(STRETCHED, node.input(0).data_type()))
     }
 
-    fn round_stored(&mut self, floats: Operand, node: NodeView<'_>) -> Operand {
+    pub fn round_stored(&mut self, floats: Operand, node: NodeView<'_>) -> Operand {
         let plain = TensorInfo::new([], node.output(0).data_type()).expect("a scalar is within every limit");
         self.quantize(floats, &plain)
     }
@@ -138,33 +137,8 @@ impl Builder<'_> {
     }
 
     /// The kernels in `f16`, if an image is held in that and its pixels fill a vector.
-    fn halves_of_pixels(&mut self, node: NodeView<'_>) -> Option<&'static dyn HalfKernels> {
+    pub fn halves_of_pixels(&mut self, node: NodeView<'_>) -> Option<&'static dyn HalfKernels> {
         self.following_halves(node, 0).filter(|halves| node.input(0).shape()[3] >= halves.lanes())
-    }
-
-    pub fn resize(&mut self, node: NodeView<'_>, layer: &Resize) -> Operand {
-        let (kernels, info, len) = (self.kernels, node.input(0), node.output(0).elements());
-        let held = self.held(node.inputs[0]);
-        if info.shape()[1..3] == layer.size.to_fixed() {
-            return held;
-        }
-        if layer.method == ResizeMethod::NearestNeighbor || info.shape()[1..3] == [1, 1] {
-            let nearest = &mut layer.clone();
-            nearest.method = ResizeMethod::NearestNeighbor;
-            let operation = Resizing::new((kernels, kernels.floats()), nearest, info, held.element_type());
-            return self.emit_as(held.element_type(), operation, &[held], len);
-        }
-        if let Some(halves) = self.halves_of_pixels(node) {
-            return self.emit::<f16>(
-                Resizing::<f16>::new((kernels, halves), layer, info, ElementType::F16),
-                &[held],
-                len,
-            );
-        }
-        let stored = self.stored(node.inputs[0]);
-        let operation = Resizing::new((kernels, kernels.floats()), layer, info, stored.element_type());
-        let resized = self.emit::<f32>(operation.dequantizing(signed(STRETCHED, info.data_type())), &[stored], len);
-        self.round_stored(resized, node)
     }
 
     pub fn normalize(&mut self, node: NodeView<'_>, axis: i32, function: RowFunction) -> Operand {
