@@ -50,10 +50,11 @@ impl Node {
     }
 }
 
+/// The name of the file's operator that a layer comes from, for profiles and messages.
 #[derive(Clone, Copy, Debug, Default)]
 struct Operator(Option<&'static str>);
 
-/// It has no part in what a graph computes.
+/// All names compare equal, so that two layers which compute the same are equal wherever they come from.
 impl PartialEq for Operator {
     fn eq(&self, _: &Self) -> bool {
         true

@@ -2,7 +2,7 @@
 
 use super::operands::{axis, indices, info, is_single, numbers, one_each, same_type};
 use super::slicing::check_box;
-use super::{Infer, Inferred, Movement, Operands};
+use super::{BinaryOperation, Infer, Inferred, Movement, Operands};
 use crate::error::RuleError;
 use crate::shape::listed;
 use crate::{DataType, Size, TensorInfo};
@@ -83,6 +83,20 @@ choice! {
         5 => Min,
         /// They are multiplied.
         6 => Mul,
+    }
+}
+
+impl ScatterNdFunction {
+    /// The operation on the old element and the update; `None` if the update replaces the element.
+    pub fn operation(self) -> Option<BinaryOperation> {
+        match self {
+            Self::Update => None,
+            Self::Add => Some(BinaryOperation::Add),
+            Self::Sub => Some(BinaryOperation::Sub),
+            Self::Max => Some(BinaryOperation::Maximum),
+            Self::Min => Some(BinaryOperation::Minimum),
+            Self::Mul => Some(BinaryOperation::Mul),
+        }
     }
 }
 

@@ -235,6 +235,7 @@ fn states_over_time(
         of_type("each operand", operand, DataType::F32)?;
     }
     let [timesteps, batch, width] = dims("the sums", sums)?;
+    require!(timesteps != 0, "its sequence {sums} has no timesteps");
     let [units, _] = counts("weights", gates[0], dims("weights", gates[0])?)?;
     for weights in gates {
         require!(units > 0 && weights.dims() == [units, units], "weights {weights} do not fit {units} units");

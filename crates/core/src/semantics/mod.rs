@@ -17,6 +17,7 @@ use crate::QuantParams;
 
 /// The int8 parameters with which dynamic-range quantization rounds values in `min..=max`. Zero is always in range,
 /// and in its middle unless they are `asymmetric`.
+#[inline]
 pub fn dynamic_quant_params(min: f32, max: f32, asymmetric: bool) -> QuantParams {
     let min = f64::from(min.min(0.0));
     let max = f64::from(max.max(0.0));
