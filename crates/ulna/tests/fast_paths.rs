@@ -307,3 +307,52 @@ fn in_f16_small_bounds_and_great_operands_keep_their_meaning() {
         assert!(found.iter().all(|value| value.is_finite()), "{case}: {found:?}");
     }
 }
+
+#[test]
+fn constant_indices_that_are_a_few_ranges_need_no_table() {
+    let (mut net, x) = Net::new(DataType::F32, [2, 3, 4, 6]);
+    let indices = net.graph.constant(Tensor::from_values([9], &[2, 1, 0, 1, 2, 3, 4, 5, 5]).unwrap());
+    let y = net.add(Gather::new().axis(3), &[x, indices]);
+    net.assert_steps(y, &[("gather of ranges", &["Gather"])]);
+}
+
+#[test]
+fn a_box_is_cut_at_a_computed_corner_without_a_table() {
+    let (mut net, x) = Net::new(DataType::F32, [1, 9, 9, 3]);
+    let corner = net.graph.input("corner", TensorInfo::new([4], DataType::I32).unwrap());
+    let y = net.add(DynamicSlice::new(vec![1, 4, 4, 3]), &[x, corner]);
+    net.assert_steps(y, &[("check of indices", &[]), ("dynamic slice", &["DynamicSlice"])]);
+}
+
+#[test]
+fn a_depthwise_convolution_of_plain_bytes_is_no_gemm() {
+    let (mut net, x) = Net::new(DataType::I8, [1, 6, 6, 8]);
+    let [filter, zero] = [&[8, 3, 3, 1][..], &[]].map(|shape| net.noise(shape));
+    let [filter, zero] = [filter, zero].map(|tensor| net.graph.constant(tensor));
+    let y = net.add(IntegerConvolution2d::new(), &[x, filter, zero, zero]);
+    let Some((steps, _)) = net.run(y, Loader::new()) else { return };
+    assert!(steps.last().unwrap().kernel.contains("depthwise i8 to i32"), "{steps:#?}");
+}
+
+#[test]
+fn channels_first_images_are_sampled_at_a_few_points_without_being_transposed() {
+    let (mut net, x) = Net::new(DataType::F32, [1, 16, 8, 8]);
+    let image = net.add(Transpose::to_channels_last(4), &[x]);
+    let pixels = net.add(Reshape::new(vec![1, 64, 16]), &[image]);
+    let positions = net.graph.constant(Tensor::from_values([1, 2, 3], &[0, 9, 40, 1, 10, 41]).unwrap());
+    let weights = net.noise(&[1, 2, 3]);
+    let weights = net.graph.constant(weights);
+    let samples = net.add(WeightedGather::new(1), &[pixels, positions, weights]);
+    let y = net.add(Transpose::new(vec![0, 2, 1]), &[samples]);
+    net.assert_steps(y, &[("check of indices", &[]), ("weighted gather", &["WeightedGather"])]);
+}
+
+#[test]
+fn channels_first_volumes_are_pooled_without_being_transposed() {
+    let (mut net, x) = Net::new(DataType::F32, [3, 4, 4, 16]);
+    let volumes = net.add(Reshape::new(vec![1, 3, 4, 4, 16]), &[x]);
+    let pool = Pooling3d::new(PoolingAlgorithm::Max, [2; 3]).stride([2; 3]).layout(DataLayout::ChannelsFirst);
+    let y = net.add(pool, &[volumes]);
+    let Some((steps, _)) = net.run(y, Loader::new()) else { return };
+    assert!(steps.iter().map(|step| &step.layers[..]).eq([["Pooling2d"]; 2].each_ref()), "{steps:#?}");
+}

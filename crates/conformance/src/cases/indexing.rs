@@ -17,7 +17,7 @@ pub const KINDS: &[Kind] = &[
     ("TopK:long", NUMBERS, 8, top_k),
     ("ArgMinMax:columns", &[F32, I32], 8, arg_min_max),
     ("Pad:mirrored", &[F32, I8], 8, mirrored),
-    ("NonMaxSuppression:many", FLOAT, 6, suppression),
+    ("NonMaxSuppression:many", FLOAT, 9, suppression),
     ("RoiAlign:many", FLOAT, 8, regions),
 ];
 
@@ -107,7 +107,11 @@ fn suppression(s: &Sketch) {
     let scores = s.input([boxes]);
     let overlap = s.constant(s.numbers([1], DataType::F32, [0.1, 0.7]));
     let least_score = s.constant(s.numbers([1], DataType::F32, [-1.0, 0.5]));
-    s.add(NonMaxSuppression::new(s.pick(&[1, 20, 500])), &[corners, scores, overlap, least_score]);
+    let mut operands = vec![corners, scores, overlap, least_score];
+    if s.one_in(3) {
+        operands.push(s.constant(s.numbers([1], DataType::F32, [0.1, 0.7])));
+    }
+    s.add(NonMaxSuppression::new(s.pick(&[1, 20, 500])), &operands);
 }
 
 fn regions(s: &Sketch) {

@@ -35,9 +35,9 @@ pub const KINDS: &[Kind] = &[
     ("GatherElements", NUMBERS, 8, gather_elements),
     ("ScatterElements", &[F32, I32], 12, scatter_elements),
     ("OneHot", &[F32, I32], 4, one_hot),
-    ("DynamicSlice", NUMBERS, 2, |s| movable_box(s, false)),
+    ("DynamicSlice", NUMBERS, 6, |s| movable_box(s, false)),
     ("DynamicUpdateSlice", NUMBERS, 8, |s| movable_box(s, true)),
-    ("ReverseSequence", NUMBERS, 2, reverse_sequence),
+    ("ReverseSequence", NUMBERS, 6, reverse_sequence),
     ("NonZero", &[F32], 2, non_zero),
     ("Unique", &[I32], 2, |s| _ = s.add(Unique::new(), &[s.feed(s.indices([s.int(1..=20)], 6))])),
     ("WriteSizes", &[I32], 2, |s| _ = s.add(WriteSizes::new(vec![3], s.dims(3..=3)), &[])),
@@ -240,5 +240,7 @@ fn movable_box(s: &Sketch, update: bool) {
 
 fn reverse_sequence(s: &Sketch) {
     let dims = s.dims(2..=4);
-    s.add(ReverseSequence::new(1, 0), &[s.input(&dims), s.feed(s.indices([dims[0]], dims[1] + 1))]);
+    let [time, batch] = s.permutation(dims.len())[..2] else { unreachable!("there are two axes") };
+    let lengths = s.indices([dims[batch]], dims[time] + 1);
+    s.add(ReverseSequence::new(time as i32, batch as i32), &[s.input(&dims), s.feed(lengths)]);
 }

@@ -4,7 +4,7 @@ use ulna_core::layers::*;
 use ulna_core::semantics::tolerance::INT16_TABLE_LSBS;
 use ulna_core::{DataType, Encoding};
 
-use super::Precision::{DynamicRange, F32, I8};
+use super::Precision::{DynamicRange, F32, I8, U8};
 use super::{FLOAT, Kind};
 use crate::Tolerance;
 use crate::sketch::Sketch;
@@ -13,12 +13,12 @@ pub const KINDS: &[Kind] = &[
     ("Lstm", &[F32, DynamicRange, I8], 24, lstm),
     ("Gru", FLOAT, 16, gru),
     ("Rnn", FLOAT, 8, rnn),
-    ("Svdf", &[F32, DynamicRange, I8], 4, svdf),
+    ("Svdf", &[F32, DynamicRange, I8], 12, svdf),
     ("Rfft2d", FLOAT, 16, rfft),
     ("WeightedGather", FLOAT, 32, weighted_gather),
     ("Random", FLOAT, 6, random),
-    ("DetectionPostProcess", FLOAT, 4, detection),
-    ("NonMaxSuppression", FLOAT, 4, suppression),
+    ("DetectionPostProcess", &[F32, U8], 24, detection),
+    ("NonMaxSuppression", FLOAT, 12, suppression),
     ("RoiAlign", FLOAT, 4, regions),
 ];
 
@@ -112,12 +112,17 @@ fn svdf(s: &Sketch) {
     let batch = s.int(1..=2);
     let features = s.channels();
     let rank = s.int(1..=2);
-    let memory = s.int(2..=6);
+    let memory = s.pick(&[1, 2, 5, 19]);
     let filters = rank * s.channels();
     let time = s.numbers([filters, memory], float_or(s, DataType::I16, 1e-4), [-0.5, 0.5]);
     let time = if s.precision == DynamicRange { matrix(s, filters, memory) } else { s.constant(time) };
     let state = s.feed(s.numbers([batch, filters * memory], float_or(s, DataType::I16, 2e-4), [-1.0, 1.0]));
-    s.add(Svdf::new(rank), &[s.input([batch, features]), matrix(s, filters, features), time, state]);
+    let mut operands = vec![s.input([batch, features]), matrix(s, filters, features), time, state];
+    if s.one_in(2) {
+        let (data_type, reach) = if s.is_quantized() { (DataType::I32, 1e7) } else { (DataType::F32, 0.5) };
+        operands.push(s.constant(s.numbers([filters / rank], data_type, [-reach, reach])));
+    }
+    s.add(Svdf::new(rank), &operands);
 }
 
 fn random(s: &Sketch) {
@@ -129,18 +134,25 @@ fn random(s: &Sketch) {
 }
 
 fn rfft(s: &Sketch) {
-    s.add(Rfft2d::new([s.pick(&[1, 1, 4]), s.pick(&[2, 4, 8, 32, 256])]), &[s.input([2, s.int(1..=5), s.int(5..=33)])]);
+    s.add(
+        Rfft2d::new([s.pick(&[1, 1, 2, 4, 16]), s.pick(&[2, 4, 8, 32, 256])]),
+        &[s.input([2, s.int(1..=5), s.int(5..=33)])],
+    );
 }
 
 fn detection(s: &Sketch) {
-    let (boxes, classes) = (s.int(5..=30), s.int(1..=3));
-    let floats = |dims: &[usize], span| s.numbers(dims, DataType::F32, span);
+    let (boxes, classes) = (s.pick(&[1, 5, 30, 200]), s.pick(&[1, 2, 3, 21]));
     let operands = [
-        s.feed(floats(&[1, boxes, 4], [-2.0, 2.0])),
-        s.feed(floats(&[1, boxes, classes + 1], [0.0, 1.0])),
-        s.constant(floats(&[boxes, 4], [0.2, 0.8])),
+        s.feed(s.numbers([1, boxes, s.int(4..=5)], s.covering([-2.0, 2.0]), [-2.0, 2.0])),
+        s.feed(s.numbers([1, boxes, classes + s.int(0..=1)], s.covering([0.0, 1.0]), [0.0, 1.0])),
+        s.constant(s.numbers([boxes, 4], s.covering([0.0, 1.0]), [0.2, 0.8])),
     ];
-    s.add(DetectionPostProcess::new(classes, 4).score_threshold(0.3).regular_nms(s.one_in(2)), &operands);
+    let layer = DetectionPostProcess::new(classes, s.pick(&[1, 4, 40]))
+        .max_classes_per_detection(s.int(1..=3))
+        .detections_per_class(s.pick(&[2, 100]))
+        .score_threshold(s.pick(&[0.0, 0.3, 0.9]))
+        .regular_nms(s.one_in(2));
+    s.add(layer, &operands);
 }
 
 fn suppression(s: &Sketch) {

@@ -3,7 +3,6 @@ use ulna_core::layers::{Activation, ActivationFunction, BinaryOperation, UnaryOp
 use ulna_core::{DataType, QuantParams};
 
 use super::{assert_near, assert_rounded, bytes, floats};
-use crate::kernels::derived;
 use crate::kernels::elementwise::{Function, QuantizedBinary, Scaling};
 use crate::kernels::movement::{TILE_BYTES, Transposition, copy_pieces, has_steps};
 use crate::kernels::normalization::RowFunction;
@@ -32,7 +31,8 @@ pub fn elementwise(kernels: &'static dyn Kernels) {
         .chain([U::Sin, U::Cos, U::Floor, U::Ceil, U::Round].map(Function::Unary))
         .chain([U::Sign, U::Tan, U::Asin, U::Acos, U::Log1p, U::Expm1].map(Function::Unary))
         .chain([U::Sinh, U::Cosh, U::Asinh, U::Acosh, U::Atanh].map(Function::Unary))
-        .chain([2.0, 3.0, 0.5, -0.75, 0.0, 1.0, 5.0, -2.0].map(Function::Power))
+        .chain([0.5, -0.75].map(Function::Power))
+        .chain([2, 3, 0, 1, 5, -2].map(Function::WholePower))
         .chain([Function::Silu])
     {
         let extremes = [0.0, 1e-40, 1e-30, 1e-4, 1.0, 17.0, 87.0, 88.5, 100.0, 99_999.0, 1e12, 1e30, f32::NAN];
@@ -42,7 +42,7 @@ pub fn elementwise(kernels: &'static dyn Kernels) {
         {
             let expected: Vec<_> = input.iter().map(|&x| function.evaluate(x)).collect();
             assert_near(
-                &filled(input.len(), |found| derived::map(kernels, &function, &input, found)),
+                &filled(input.len(), |found| kernels.map(&function, &input, found)),
                 &expected,
                 5e-6,
                 &function,

@@ -45,12 +45,47 @@ pub fn subtract_multiples(factor: i32, terms: &[i32], sums: &mut [i32]) {
     }
 }
 
-/// Adds each byte, less the zero point, times its weight to its sum.
+/// One tap of a depthwise filter, and the pixels that it meets along a row of results.
+pub struct DepthwiseTap<'a> {
+    /// From the pixel of the first result on.
+    pub pixels: &'a [i8],
+    /// The bytes from one result's pixel to the next one's.
+    pub stride: usize,
+    pub zero_point: i8,
+    /// One for each channel.
+    pub weights: &'a [i16],
+}
+
+/// Adds each byte, less the zero point, times its channel's weight to its accumulator.
 #[inline(always)]
-pub fn add_products(bytes: &[i8], zero_point: i8, weights: &[i16], sums: &mut [i32]) {
-    for (sum, (&byte, &weight)) in sums.iter_mut().zip(bytes.iter().zip(weights)) {
-        *sum = sum.wrapping_add((i32::from(byte) - i32::from(zero_point)) * i32::from(weight));
+pub fn add_depthwise_tap(tap: DepthwiseTap<'_>, sums: &mut [i32]) {
+    let done = add_channels::<16>(&tap, 0, sums);
+    let done = add_channels::<4>(&tap, done, sums);
+    add_channels::<1>(&tap, done, sums);
+}
+
+/// Takes as many groups of `WIDTH` channels as there are from `first` on, and gives the channel after them.
+#[inline(always)]
+fn add_channels<const WIDTH: usize>(tap: &DepthwiseTap<'_>, first: usize, sums: &mut [i32]) -> usize {
+    let groups = tap.weights[first..].as_chunks::<WIDTH>().0;
+    if groups.is_empty() {
+        return first;
     }
+    for (sums, pixel) in sums.chunks_exact_mut(tap.weights.len()).zip(tap.pixels.chunks(tap.stride)) {
+        let sums = &mut sums[first..].as_chunks_mut::<WIDTH>().0[..groups.len()];
+        let bytes = &pixel[first..].as_chunks::<WIDTH>().0[..groups.len()];
+        for index in 0..groups.len() {
+            // As in `sum_chunks`.
+            let index = crate::simd::opaque(index);
+            let (mut group, bytes, weights) = (sums[index], bytes[index], groups[index]);
+            for lane in 0..WIDTH {
+                let centered = i32::from(bytes[lane]) - i32::from(tap.zero_point);
+                group[lane] = group[lane].wrapping_add(centered * i32::from(weights[lane]));
+            }
+            sums[index] = group;
+        }
+    }
+    first + WIDTH * groups.len()
 }
 
 /// Some columns of a matrix of bytes, and the panel into which they are packed.

@@ -19,14 +19,12 @@ pub fn map(kernels: &dyn Kernels, function: &Function, input: &[f32], output: &m
     use {ActivationFunction as A, UnaryOperation as U};
     let derived = match *function {
         Function::Activation(ref layer) => match layer.function {
-            A::Abs => return kernels.map(&Function::Unary(U::Abs), input, output),
-            A::Sqrt => return kernels.map(&Function::Unary(U::Sqrt), input, output),
+            A::Abs => return kernels.map_primitive(&Function::Unary(U::Abs), input, output),
+            A::Sqrt => return kernels.map_primitive(&Function::Unary(U::Sqrt), input, output),
             A::SoftReLu => softplus,
-            _ => return kernels.map(function, input, output),
+            _ => return kernels.map_primitive(function, input, output),
         },
-        Function::Power(exponent) if exponent.fract() == 0.0 && exponent != 2.0 && exponent != 3.0 => {
-            return whole_power(exponent as i32, input, output);
-        }
+        Function::WholePower(exponent) if !matches!(exponent, 2 | 3) => return whole_power(exponent, input, output),
         Function::Unary(U::Sign) => return each(input, output, |x| if x == 0.0 { 0.0 } else { x.signum() }),
         Function::Unary(U::Tan) => tan,
         Function::Unary(U::Asin) => asin,
@@ -36,7 +34,7 @@ pub fn map(kernels: &dyn Kernels, function: &Function, input: &[f32], output: &m
         Function::Unary(U::Asinh) => asinh,
         Function::Unary(U::Acosh) => acosh,
         Function::Unary(U::Atanh) => atanh,
-        _ => return kernels.map(function, input, output),
+        _ => return kernels.map_primitive(function, input, output),
     };
     let mut spare = [0.0; BLOCK];
     for (input, output) in input.chunks(BLOCK).zip(output.chunks_mut(BLOCK)) {
@@ -57,12 +55,12 @@ impl Block<'_> {
     #[inline(always)]
     fn apply(&mut self, operation: UnaryOperation, argument: impl Fn(f32) -> f32) {
         each(self.input, self.spare, argument);
-        self.kernels.map(&Function::Unary(operation), self.spare, self.output);
+        self.kernels.map_primitive(&Function::Unary(operation), self.spare, self.output);
     }
 
     /// Replaces each output by a function of its input and itself.
     #[inline(always)]
-    fn finish(self, function: impl Fn(f32, f32) -> f32) {
+    fn combine(self, function: impl Fn(f32, f32) -> f32) {
         for (result, &x) in self.output.iter_mut().zip(self.input) {
             *result = function(x, *result);
         }
@@ -72,13 +70,13 @@ impl Block<'_> {
 fn softplus(mut block: Block<'_>) {
     block.apply(UnaryOperation::Exp, |x| -x.abs());
     block.spare.copy_from_slice(block.output);
-    block.kernels.map(&Function::Unary(UnaryOperation::Log1p), block.spare, block.output);
-    block.finish(|x, log| if x > 0.0 { x + log } else { log });
+    block.kernels.map_primitive(&Function::Unary(UnaryOperation::Log1p), block.spare, block.output);
+    block.combine(|x, log| if x > 0.0 { x + log } else { log });
 }
 
 fn tan(block: Block<'_>) {
-    block.kernels.map(&Function::Unary(UnaryOperation::Sin), block.input, block.output);
-    block.kernels.map(&Function::Unary(UnaryOperation::Cos), block.input, block.spare);
+    block.kernels.map_primitive(&Function::Unary(UnaryOperation::Sin), block.input, block.output);
+    block.kernels.map_primitive(&Function::Unary(UnaryOperation::Cos), block.input, block.spare);
     for (sine, cosine) in block.output.iter_mut().zip(block.spare) {
         *sine /= *cosine;
     }
@@ -104,7 +102,7 @@ fn acos(block: Block<'_>) {
 
 fn sinh(mut block: Block<'_>) {
     block.apply(UnaryOperation::Expm1, |x| 0.5 * x.abs());
-    block.finish(|x, less_one| {
+    block.combine(|x, less_one| {
         let root = less_one + 1.0;
         (0.5 * less_one * (less_one + 2.0) * (1.0 + 1.0 / (root * root))).copysign(x)
     });
@@ -112,19 +110,19 @@ fn sinh(mut block: Block<'_>) {
 
 fn cosh(mut block: Block<'_>) {
     block.apply(UnaryOperation::Exp, |x| 0.5 * x.abs());
-    block.finish(|_, root| 0.5 * root * root + 0.5 / (root * root));
+    block.combine(|_, root| 0.5 * root * root + 0.5 / (root * root));
 }
 
 fn asinh(mut block: Block<'_>) {
     block.apply(UnaryOperation::Log1p, |x| {
         x.abs() + if x.abs() > HUGE { 0.0 } else { x * x / (1.0 + (1.0 + x * x).sqrt()) }
     });
-    block.finish(|x, log| if x.abs() > HUGE { log + LN_2 } else { log }.copysign(x));
+    block.combine(|x, log| if x.abs() > HUGE { log + LN_2 } else { log }.copysign(x));
 }
 
 fn acosh(mut block: Block<'_>) {
     block.apply(UnaryOperation::Log1p, |x| x - 1.0 + if x > HUGE { 0.0 } else { ((x - 1.0) * (x + 1.0)).sqrt() });
-    block.finish(|x, log| {
+    block.combine(|x, log| {
         let result = if x > HUGE { log + LN_2 } else { log };
         if x < 1.0 { f32::NAN } else { result }
     });
@@ -132,7 +130,7 @@ fn acosh(mut block: Block<'_>) {
 
 fn atanh(mut block: Block<'_>) {
     block.apply(UnaryOperation::Log1p, |x| 2.0 * x.abs() / (1.0 - x.abs()));
-    block.finish(|x, log| (0.5 * log).copysign(x));
+    block.combine(|x, log| (0.5 * log).copysign(x));
 }
 
 fn whole_power(exponent: i32, input: &[f32], output: &mut [f32]) {

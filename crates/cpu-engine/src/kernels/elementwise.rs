@@ -14,19 +14,25 @@ pub enum Function {
     Unary(UnaryOperation),
     /// `x sigmoid(x)`
     Silu,
-    /// A power whose exponent is finite, and at most 8 in size if it is whole.
+    /// A power whose exponent is finite and not whole.
     Power(f32),
+    /// A power that takes a multiplication or a division for each unit of its exponent.
+    WholePower(i32),
 }
 
 impl Function {
     /// The power with a constant exponent, if there is a vector loop for it.
     pub fn power(exponent: f32) -> Option<Self> {
-        (exponent.abs() <= 8.0 || exponent.fract().abs() > 0.0).then_some(Self::Power(exponent))
+        if exponent.fract().abs() > 0.0 {
+            return Some(Self::Power(exponent));
+        }
+        (exponent.abs() <= 8.0).then_some(Self::WholePower(exponent as i32))
     }
 
     pub fn evaluate(&self, x: f32) -> f32 {
         match self {
             Self::Power(exponent) => x.powf(*exponent),
+            Self::WholePower(exponent) => x.powf(*exponent as f32),
             Self::Activation(activation) => activation.evaluate(x),
             Self::Unary(operation) => operation.evaluate(x),
             Self::Silu => x / (1.0 + (-x).exp()),
@@ -148,6 +154,7 @@ pub fn exp_in_place<S: Simd>(s: S, values: &mut [f32]) {
     rest.copy_from_slice(&last[..rest.len()]);
 }
 
+/// Applies any function, but in vectors only those that are not [derived](super::derived) from others.
 #[inline(always)]
 pub fn map<S: Simd>(s: S, function: &Function, input: &[f32], output: &mut [f32]) {
     use {ActivationFunction as A, UnaryOperation as U};
@@ -165,8 +172,9 @@ pub fn map<S: Simd>(s: S, function: &Function, input: &[f32], output: &mut [f32]
     }
     let one = s.splat(1.0);
     match *function {
-        Function::Power(2.0) => apply_vectors!(x => s.mul(x, x)),
-        Function::Power(3.0) => apply_vectors!(x => s.mul(s.mul(x, x), x)),
+        Function::WholePower(2) => apply_vectors!(x => s.mul(x, x)),
+        Function::WholePower(3) => apply_vectors!(x => s.mul(s.mul(x, x), x)),
+        Function::WholePower(_) => each(input, output, |x| function.evaluate(x)),
         Function::Power(exponent) => {
             apply_singly!(x => exponent * math::ln(s, x));
             exp_in_place(s, output);

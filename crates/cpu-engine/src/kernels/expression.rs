@@ -47,7 +47,7 @@ pub fn evaluate<S: Simd>(s: S, terms: &[Term], operands: [&[f32]; MOST_OPERANDS]
     // Single values, and slices that are shorter than a block, go through the stack.
     let mut copies = [[MaybeUninit::<S::Vector>::uninit(); VECTORS]; MOST_OPERANDS + 1];
     let copies = copies.each_mut().map(|copy| copy.as_mut_ptr().cast::<f32>());
-    // Each operand's start, and a mask that keeps the position within it or clears that.
+    // Each operand's start, and a mask for the offset into it: all ones for a slice, and zero for a copy of one block.
     let mut sources = [(std::ptr::null(), 0); MOST_OPERANDS];
     for (at, operand) in operands.into_iter().enumerate() {
         if operand.len() > 1 && length >= width {

@@ -5,7 +5,8 @@ pub mod bytes;
 pub mod cast;
 mod cells;
 pub mod depthwise;
-pub mod derived;
+mod derived;
+pub mod dynamic_range;
 pub mod elementwise;
 pub mod expression;
 pub mod float;
@@ -30,7 +31,7 @@ use ulna_core::QuantParams;
 use ulna_core::layers::{BinaryOperation, ComparisonOperation, LayerNormalization};
 
 use self::blocks::{BlockKernel, QuantizedChunk};
-use self::bytes::BytePanel;
+use self::bytes::{BytePanel, DepthwiseTap};
 use self::depthwise::DepthwiseKernel;
 use self::elementwise::{Function, QuantizedBinary, Scaling};
 use self::expression::{MOST_OPERANDS, Term};
@@ -101,13 +102,15 @@ kernels! {
         fn integer_gain() -> f32 = Isa::integer_gain(isa);
         fn encoded_scale(scale: f64) -> i32 = I::encode_scale(scale);
         fn i8_depthwise(zero_point: i32) -> DepthwiseKernel = Isa::i8_depthwise(isa, zero_point);
+        fn map(function: &Function, input: &[f32], output: &mut [f32]) = derived::map(&isa, function, input, output);
     }
 
     s: S;
     fn winograd_input(tile: &mut InputTile<'_>) = winograd::input(s, tile);
     fn winograd_output(tile: &mut OutputTile<'_>) = winograd::output(s, tile);
 
-    fn map(function: &Function, input: &[f32], output: &mut [f32]) = elementwise::map(s, function, input, output);
+    // Only `map` calls this one.
+    fn map_primitive(function: &Function, input: &[f32], output: &mut [f32]) = elementwise::map(s, function, input, output);
     fn binary_f32(operation: BinaryOperation, a: &[f32], b: &[f32], output: &mut [f32]) =
         elementwise::binary_f32(s, operation, a, b, output);
     fn expression(terms: &[Term], operands: [&[f32]; MOST_OPERANDS], output: &mut [f32]) =
@@ -143,12 +146,14 @@ kernels! {
         elementwise::quantize_i8(s, scale, scaling, requantization, input, output);
     fn quantize_i16(params: QuantParams, scaling: Scaling, input: &[f32], output: &mut [i16]) =
         elementwise::quantize_i16(params, scaling, input, output);
+    fn choose_params(asymmetric: bool, rows: &[f32], params: &mut [QuantParams]) =
+        dynamic_range::choose_params(s, asymmetric, rows, params);
+    fn round_rows(params: &[QuantParams], rows: &[f32], rounded: &mut [f32]) = dynamic_range::round_rows(s, params, rows, rounded);
     fn quantize_chunks(row: &[f32], form: [usize; 2], output: &mut [QuantizedChunk]) = blocks::quantize_chunks(s, row, form, output);
 
     fn row_sums(rows: Elements<'_>, length: usize, sums: &mut [i32]) = bytes::row_sums(rows, length, sums);
     fn subtract_multiples(factor: i32, terms: &[i32], sums: &mut [i32]) = bytes::subtract_multiples(factor, terms, sums);
-    fn add_products(input: &[i8], zero_point: i8, weights: &[i16], sums: &mut [i32]) =
-        bytes::add_products(input, zero_point, weights, sums);
+    fn add_depthwise_tap(tap: DepthwiseTap<'_>, sums: &mut [i32]) = bytes::add_depthwise_tap(tap, sums);
     fn pack_byte_panel(panel: BytePanel<'_>) = bytes::pack_panel(s, panel);
 
     fn lstm_timestep(layer: &IntegerCell, direct: &mut [i32], recurrent: &[i32], cell: &mut [i32], output: &mut [i32]) =

@@ -209,13 +209,19 @@ fn reduce_row_by<S: Simd, const N: usize>(s: S, reducers: [Reducer; N], row: &[f
         for vector in vectors.clone() {
             total = reducer.vectors(s, total, read(s, vector));
         }
+        let mut rest = vectors.remainder();
+        // A minimum or a maximum may meet a value twice.
+        if reducer != Reducer::Sum {
+            total = reducer.vectors(s, total, read(s, &row[row.len() - S::LANES..]));
+            rest = &[];
+        }
         let total = match reducer {
             Reducer::Sum => s.sum_lanes(total),
             Reducer::Max => s.max_lane(total),
             Reducer::Min => -s.max_lane(s.sub(s.splat(0.0), total)),
             Reducer::Product => unreachable!("{IN_ORDER}"),
         };
-        results[which] = reducer.fold(total, vectors.remainder());
+        results[which] = reducer.fold(total, rest);
     });
     results
 }

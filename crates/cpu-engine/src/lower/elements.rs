@@ -1,6 +1,6 @@
 //! Layers that have an index for each element.
 
-use ulna_core::layers::{self, ScatterNdFunction};
+use ulna_core::layers::{self, BinaryOperation};
 use ulna_core::{DataType, NodeView};
 
 use super::builder::Builder;
@@ -8,32 +8,11 @@ use super::indexing::around;
 use crate::ElementType;
 use crate::lowered::Operand;
 use crate::operations::elements::{GatherElements, IndexedAxis, ScatterElements};
+use crate::operations::indexing::combine_integers;
 
 fn indexed_axis(node: NodeView<'_>, axis: i32) -> IndexedAxis {
     let [outer, length, inner] = around(node, axis);
     IndexedAxis { length, count: node.input(1).elements() / (outer * inner), inner, layer: node.to_string() }
-}
-
-fn float_function(function: ScatterNdFunction) -> fn(f32, f32) -> f32 {
-    match function {
-        ScatterNdFunction::Add => |old, update| old + update,
-        ScatterNdFunction::Sub => |old, update| old - update,
-        ScatterNdFunction::Mul => |old, update| old * update,
-        ScatterNdFunction::Max => |old, update| layers::BinaryOperation::Maximum.evaluate(old, update),
-        ScatterNdFunction::Min => |old, update| layers::BinaryOperation::Minimum.evaluate(old, update),
-        _ => |_, update| update,
-    }
-}
-
-fn integer_function(function: ScatterNdFunction) -> fn(i64, i64) -> i64 {
-    match function {
-        ScatterNdFunction::Add => i64::wrapping_add,
-        ScatterNdFunction::Sub => i64::wrapping_sub,
-        ScatterNdFunction::Mul => i64::wrapping_mul,
-        ScatterNdFunction::Max => i64::max,
-        ScatterNdFunction::Min => i64::min,
-        _ => |_, update| update,
-    }
 }
 
 impl Builder<'_> {
@@ -59,15 +38,17 @@ impl Builder<'_> {
             self.cast_value(node.inputs[2], computed),
         ];
         let axis = indexed_axis(node, layer.axis);
-        match (inputs[0].element_type(), layer.function) {
-            (ElementType::F32, ScatterNdFunction::Add) => {
+        match (inputs[0].element_type(), layer.function.operation()) {
+            (ElementType::F32, Some(BinaryOperation::Add)) => {
                 self.emit::<f32>(ScatterElements::new(axis, |old: f32, update: f32| old + update), &inputs, len)
             }
-            (ElementType::F32, function) => {
-                self.emit::<f32>(ScatterElements::new(axis, float_function(function)), &inputs, len)
+            (ElementType::F32, operation) => {
+                let combine = move |old: f32, update| operation.map_or(update, |known| known.evaluate(old, update));
+                self.emit::<f32>(ScatterElements::new(axis, combine), &inputs, len)
             }
-            (_, function) => {
-                let wide = self.emit::<i64>(ScatterElements::new(axis, integer_function(function)), &inputs, len);
+            (_, operation) => {
+                let combine = move |old, update| operation.map_or(update, |known| combine_integers(known, old, update));
+                let wide = self.emit::<i64>(ScatterElements::new(axis, combine), &inputs, len);
                 self.cast(wide, DataType::I64, data_type)
             }
         }

@@ -9,7 +9,6 @@ use super::fusion::Fusion;
 use super::halves::has_wide_range;
 use crate::Float;
 use crate::gemm::Activation;
-use crate::kernels::derived;
 use crate::kernels::elementwise::{Function, QuantizedBinary, Scaling, is_f32_only};
 use crate::kernels::float::FloatKernels;
 use crate::lowered::Operand;
@@ -101,8 +100,7 @@ impl Builder<'_> {
 
     pub fn map(&mut self, function: Function, input: Operand) -> Operand {
         let kernels = self.kernels;
-        let operation =
-            Map::elements("function f32", 0.8, move |input, output| derived::map(kernels, &function, input, output));
+        let operation = Map::elements("function f32", 0.8, move |input, output| kernels.map(&function, input, output));
         self.emit::<f32>(operation, &[input], input.len())
     }
 }

@@ -40,7 +40,7 @@ impl Arithmetic {
         }
         let is_square = match *node.layer() {
             Layer::ElementwiseBinary(ElementwiseBinary { operation: Power, .. }) => {
-                constant_power(node) == Some(Function::Power(2.0))
+                constant_power(node) == Some(Function::WholePower(2))
             }
             Layer::ElementwiseBinary(ElementwiseBinary { operation, clamp, .. }) => {
                 let inputs = [node.inputs[0], node.inputs[1]];

@@ -88,7 +88,7 @@ pub fn hold_tables(
         }
         Method::BlockDense(..) => 0,
         Method::Integer(method) => method.table_bytes(node),
-        Method::Fourier(length) => table(8, *length),
+        Method::Fourier([height, width]) => table(8, *height.max(width)),
         Method::Resize(_) => {
             table(size_of::<Blend>(), result[1] + result[2]) + table(16 + 4 * channels.min(MAX_LANES), result[2])
         }

@@ -1,7 +1,7 @@
 //! Layers that take positions as data, or give them.
 
 use smallvec::{SmallVec, smallvec};
-use ulna_core::layers::{self, BinaryOperation, ScatterNdFunction};
+use ulna_core::layers::{self, ScatterNdFunction};
 use ulna_core::{DataType, Error, Layer, NodeView, Shape};
 
 use super::builder::Builder;
@@ -10,9 +10,10 @@ use super::movement::filler;
 use crate::ElementType;
 use crate::lowered::Operand;
 use crate::operations::elementwise::Map;
-use crate::operations::indexing::{Gather, OneHot, Positions, Scatter};
-use crate::operations::movement::Progression;
+use crate::operations::indexing::{Gather, OneHot, Positions, ReverseSequences, Scatter, SliceAxis};
+use crate::operations::movement::StridedRange;
 use crate::operations::search::{TopK, TrueFlags, sort_key};
+use crate::operations::strided::{DynamicSlice, Strided};
 
 #[derive(Clone, Copy)]
 pub enum Indexing<'a> {
@@ -21,7 +22,9 @@ pub enum Indexing<'a> {
     GatherNd,
     ScatterElements(&'a layers::ScatterElements),
     ScatterNd(ScatterNdFunction),
+    DynamicSlice,
     UpdateSlice,
+    ReverseSequence(&'a layers::ReverseSequence),
     OneHot { axis: i32 },
     NonZero,
     TopK,
@@ -57,6 +60,15 @@ impl<'a> Indexing<'a> {
                 wide_indices(node.input(2))?;
                 Ok(Self::UpdateSlice)
             }
+            Layer::DynamicSlice(_) => {
+                wide_indices(node.input(1))?;
+                unless(input.rank() == 0, "it does not slice a scalar")?;
+                Ok(Self::DynamicSlice)
+            }
+            Layer::ReverseSequence(layer) => {
+                wide_indices(node.input(1))?;
+                Ok(Self::ReverseSequence(layer))
+            }
             Layer::OneHot(layer) => Ok(Self::OneHot { axis: layer.axis }),
             Layer::NonZero(_) => {
                 let is_plain = is_castable(input) && input.quantization().is_none();
@@ -83,11 +95,11 @@ impl<'a> Indexing<'a> {
     }
 }
 
-/// Constant indices as a few progressions, if they are that and all lie below `length`.
-fn progressions(node: NodeView<'_>, length: usize) -> Option<Vec<Progression>> {
+/// Constant indices as a few ranges, if they are that and all lie below `length`.
+fn as_ranges(node: NodeView<'_>, length: usize) -> Option<Vec<StridedRange>> {
     const MOST: usize = 4;
     let indices = node.constant(1)?.to_i64();
-    let mut found: Vec<Progression> = Vec::new();
+    let mut found: Vec<StridedRange> = Vec::new();
     for (at, &index) in indices.iter().enumerate() {
         if !(0..length as i64).contains(&index) || found.len() > MOST {
             return None;
@@ -95,7 +107,7 @@ fn progressions(node: NodeView<'_>, length: usize) -> Option<Vec<Progression>> {
         let step = (index - indices[at.saturating_sub(1)]) as isize;
         match found.last_mut() {
             Some(last) if last.count == 1 || last.step == step => (last.step, last.count) = (step, last.count + 1),
-            _ => found.push(Progression { start: index as usize, step: 1, count: 1 }),
+            _ => found.push(StridedRange { start: index as usize, step: 1, count: 1 }),
         }
     }
     Some(found)
@@ -120,6 +132,8 @@ impl Builder<'_> {
             Indexing::GatherNd => self.gather_nd(node),
             Indexing::ScatterElements(layer) => self.scatter_elements(node, layer),
             Indexing::ScatterNd(function) => self.scatter_nd(node, function)?,
+            Indexing::DynamicSlice => self.dynamic_slice(node),
+            Indexing::ReverseSequence(layer) => self.reverse_sequence(node, layer),
             Indexing::UpdateSlice => self.update_slice(node),
             Indexing::OneHot { axis } => self.one_hot(node, axis),
             Indexing::NonZero => self.non_zero(node),
@@ -138,7 +152,8 @@ impl Builder<'_> {
     fn take(&mut self, input: Operand, table: [usize; 3], positions: Operand, lists: usize) -> Operand {
         let [outer, _, inner] = table;
         let count = positions.len() / lists;
-        let operation = Gather { element_size: input.element_type().size(), table, count, sharers: outer / lists };
+        let operation =
+            Gather { element_size: input.element_type().size(), table, count, blocks_per_list: outer / lists };
         self.emit_as(input.element_type(), operation, &[input, positions], outer * count * inner)
     }
 
@@ -148,9 +163,9 @@ impl Builder<'_> {
         let lists = shape[..layer.batch_dims].iter().product();
         self.pick(input, node.output(0).elements(), |builder, input| {
             if lists == 1
-                && let Some(progressions) = progressions(node, table[1])
+                && let Some(ranges) = as_ranges(node, table[1])
             {
-                return builder.gather_progressions(input, [table[1], table[2]], progressions);
+                return builder.gather_ranges(input, [table[1], table[2]], ranges);
             }
             let positions = builder.positions(node, 1, vec![table[1]], "index");
             builder.take(input, table, positions, lists)
@@ -169,14 +184,7 @@ impl Builder<'_> {
 
     fn scatter_nd(&mut self, node: NodeView<'_>, function: ScatterNdFunction) -> Result<Operand, Error> {
         let result = node.output(0);
-        let operation = match function {
-            ScatterNdFunction::Add => Some(BinaryOperation::Add),
-            ScatterNdFunction::Sub => Some(BinaryOperation::Sub),
-            ScatterNdFunction::Mul => Some(BinaryOperation::Mul),
-            ScatterNdFunction::Max => Some(BinaryOperation::Maximum),
-            ScatterNdFunction::Min => Some(BinaryOperation::Minimum),
-            _ => None,
-        };
+        let operation = function.operation();
         let is_widened = operation.is_some() && result.data_type() == DataType::I32;
         let mut inputs = vec![self.positions(node, 0, addressed_axes(result.shape(), node.input(0).shape()), "index")];
         for &value in &node.inputs[1..] {
@@ -192,6 +200,37 @@ impl Builder<'_> {
         let scatter = Scatter { element_type, count, slice: inputs[1].len() / count, operation, filler };
         let scattered = self.emit_as(element_type, scatter, &inputs, result.elements());
         Ok(if is_widened { self.cast(scattered, DataType::I64, DataType::I32) } else { scattered })
+    }
+
+    fn dynamic_slice(&mut self, node: NodeView<'_>) -> Operand {
+        let (input, shape, size) = (self.stored(node.inputs[0]), node.input(0).shape(), node.output(0).shape());
+        let strides = Vec::from_iter(shape.strides().iter().map(|&stride| stride as isize));
+        let starts = Vec::from_iter(shape.iter().zip(size.iter()).map(|(whole, part)| whole - part + 1));
+        let corner = self.positions(node, 1, starts.clone(), "start");
+        let axes = Vec::from_iter(size.iter().copied().zip(strides.iter().copied()));
+        let operation = DynamicSlice {
+            at_origin: Strided::new(self.kernels, input.element_type().size(), input.len(), 0, &axes),
+            starts: starts.into_iter().zip(strides).rev().collect(),
+        };
+        self.pick(input, size.elements(), |builder, input| {
+            builder.emit_as(input.element_type(), operation, &[input, corner], size.elements())
+        })
+    }
+
+    fn reverse_sequence(&mut self, node: NodeView<'_>, layer: &layers::ReverseSequence) -> Operand {
+        let input = self.stored(node.inputs[0]);
+        let [_, timesteps, time_stride] = around(node, layer.sequence_axis);
+        let [_, entries, batch_stride] = around(node, layer.batch_axis);
+        let slice = time_stride.min(batch_stride);
+        let operation = ReverseSequences {
+            element_size: input.element_type().size(),
+            len: input.len(),
+            slice,
+            time: SliceAxis { size: timesteps, stride: time_stride / slice },
+            batch: SliceAxis { size: entries, stride: batch_stride / slice },
+        };
+        let lengths = self.positions(node, 1, vec![timesteps + 1], "length");
+        self.emit_as(input.element_type(), operation, &[input, lengths], input.len())
     }
 
     fn one_hot(&mut self, node: NodeView<'_>, axis: i32) -> Operand {

@@ -11,12 +11,12 @@ use super::method::window;
 use crate::ElementType;
 use crate::gemm::{Layout, Precision, RhsShape};
 use crate::lowered::Operand;
-use crate::operations::dynamic_quantize::{QuantizeBy, Ranges, STRETCH, params};
+use crate::operations::dynamic_quantize::{QuantizeBy, RANGE_BLOCK, Ranges, params};
 use crate::operations::elementwise::Map;
 use crate::operations::geometry::Geometry;
 use crate::operations::im2col::Im2Col;
 use crate::operations::integer_depthwise::IntegerDepthwise;
-use crate::operations::integer_matmul::{IntegerMatMul, Quantization, Right};
+use crate::operations::integer_matmul::{Granularity, IntegerMatMul, Right, Scales};
 use crate::weights::{Matrix, Order, Weights};
 
 #[derive(Clone, Copy)]
@@ -68,7 +68,7 @@ fn can_pack(node: NodeView<'_>, transposed: bool) -> bool {
 }
 
 /// The sizes of a batch of GEMMs, and how their right matrices are stored.
-struct Products {
+struct GemmBatch {
     m: usize,
     shape: RhsShape,
     transposed: bool,
@@ -90,7 +90,7 @@ impl Builder<'_> {
 
     fn dynamic_quantize(&mut self, node: NodeView<'_>) -> [Operand; 3] {
         let (kernels, input) = (self.kernels, self.stored(node.inputs[0]));
-        let count = 2 * input.len().div_ceil(STRETCH);
+        let count = 2 * input.len().div_ceil(RANGE_BLOCK);
         let ranges = self.emit::<f32>(Ranges { kernels, len: input.len() }, &[input], count);
         let scale = Map::rows("scale of a range", 1.0, [count, 1], |ranges, scale: &mut [f32]| {
             scale[0] = params(ranges).scale;
@@ -108,7 +108,7 @@ impl Builder<'_> {
         let (batch, &[rows, n]) = result.split_last_chunk().expect("the result holds matrices");
         let (y_batch, k) = (&y[..y.rank() - 2], x[x.rank() - 1]);
         let left = self.stored(node.inputs[0]);
-        let left = self.stretched(left, &x, &[batch, &[rows, k]].concat());
+        let left = self.broadcast_to(left, &x, &[batch, &[rows, k]].concat());
         let zero_points = [
             self.zero_points(node, 2, &[batch, &[rows, 1]].concat()),
             self.zero_points(node, 3, &[y_batch, &[1, n]].concat()),
@@ -116,8 +116,8 @@ impl Builder<'_> {
         // With one right matrix, the left ones are just more rows.
         let (m, partners) =
             if y.elements() == k * n { (left.len() / k, vec![0]) } else { (rows, partners(y_batch, batch)) };
-        let products = Products { m, shape: RhsShape::plain(n, k), transposed: layer.transpose_y, partners };
-        self.integer_products(node, left, zero_points, products)
+        let gemms = GemmBatch { m, shape: RhsShape::plain(n, k), transposed: layer.transpose_y, partners };
+        self.integer_gemms(node, left, zero_points, gemms)
     }
 
     /// Each group is a GEMM of its windows, which are written out a band at a time.
@@ -133,9 +133,9 @@ impl Builder<'_> {
             left = self.emit::<i8>(operation, &[left, zero_points[0]], groups * pixels * k);
         }
         let n = filter[0] / groups;
-        let products =
-            Products { m: pixels, shape: RhsShape::plain(n, k), transposed: true, partners: (0..groups).collect() };
-        let sums = self.integer_products(node, left, zero_points, products)?;
+        let gemms =
+            GemmBatch { m: pixels, shape: RhsShape::plain(n, k), transposed: true, partners: (0..groups).collect() };
+        let sums = self.integer_gemms(node, left, zero_points, gemms)?;
         Ok(self.rearrange(sums, 0, &[(pixels, n as isize), (groups, (pixels * n) as isize), (n, 1)]))
     }
 
@@ -150,17 +150,17 @@ impl Builder<'_> {
             self.rearrange(images, 0, &[(images.len(), 1), (channels / input[3], 0)]),
             zero_point,
             self.rearrange(weights, 0, &[(taps, 1), (channels, taps as isize)]),
-            self.stretched(of_channels, &[of_channels.len()], &[channels]),
+            self.broadcast_to(of_channels, &[of_channels.len()], &[channels]),
         ];
         self.emit::<i32>(IntegerDepthwise { kernels: self.kernels, geometry }, &inputs, result.elements())
     }
 
-    fn integer_products(
+    fn integer_gemms(
         &mut self,
         node: NodeView<'_>,
         left: Operand,
         zero_points: [Operand; 2],
-        Products { m, shape, transposed, partners }: Products,
+        GemmBatch { m, shape, transposed, partners }: GemmBatch,
     ) -> Result<Operand, Error> {
         let kernels = self.kernels;
         let scales = node.inputs.get(4).map(|&scales| self.stored(scales));
@@ -178,13 +178,17 @@ impl Builder<'_> {
                 Right::Data { layout: Layout::new(kernels, Precision::I8, shape), transposed }
             }
         };
-        let quantization = Quantization {
+        let granularity = Granularity {
             by_row: zero_points[0].len() > 1,
             by_column: zero_points[1].len() > 1,
-            scales: scales.map_or(0, Operand::len),
+            scales: match scales.map(Operand::len) {
+                None => Scales::None,
+                Some(1) => Scales::One,
+                Some(_) => Scales::ByColumn,
+            },
         };
         let element_type = if scales.is_some() { ElementType::F32 } else { ElementType::I32 };
-        let operation = IntegerMatMul::new(kernels, m, right, partners, quantization);
+        let operation = IntegerMatMul::new(kernels, m, right, partners, granularity);
         Ok(self.emit_as(element_type, operation, &inputs, node.output(0).elements()))
     }
 
@@ -194,10 +198,10 @@ impl Builder<'_> {
         if stored.len() == 1 || node.constant(position).is_some_and(is_uniform) {
             return stored.view(0..1);
         }
-        self.stretched(stored, &node.input(position).shape(), shape)
+        self.broadcast_to(stored, &node.input(position).shape(), shape)
     }
 
-    fn stretched(&mut self, operand: Operand, from: &[usize], to: &[usize]) -> Operand {
+    fn broadcast_to(&mut self, operand: Operand, from: &[usize], to: &[usize]) -> Operand {
         self.rearrange(operand, 0, &Rearrangement::broadcast(from, to).axes)
     }
 }

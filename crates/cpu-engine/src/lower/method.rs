@@ -2,10 +2,10 @@
 
 use ulna_core::layers::{
     ArgMinMax, Attention, BatchMatMul, BinaryOperation, BlockFullyConnected, Clamp, ComparisonOperation, Convolution3d,
-    CumulativeSum, DataLayout, FullyConnected, GroupNormalization, LayerNormalization, LogSoftmax,
-    LogicalBinaryOperation, Normalization, NormalizationChannel, NormalizationMethod, Pad, Pooling2d, Pooling3d,
-    PoolingAlgorithm, Reduce, ReduceOperation, Resize, ResizeMethod, RoiAlign, Softmax, TransposeConvolution2d,
-    UnaryOperation, WeightedGather,
+    CumulativeSum, DataLayout, DetectionPostProcess, FullyConnected, GroupNormalization, LayerNormalization,
+    LogSoftmax, LogicalBinaryOperation, Normalization, NormalizationChannel, NormalizationMethod, Pad, Pooling2d,
+    Pooling3d, PoolingAlgorithm, Reduce, ReduceOperation, Resize, ResizeMethod, RoiAlign, Softmax,
+    TransposeConvolution2d, UnaryOperation, WeightedGather,
 };
 use ulna_core::semantics::Rearrangement;
 use ulna_core::{DataType, Layer, NodeView, TensorInfo, ToFixed};
@@ -57,8 +57,8 @@ pub enum Method<'a> {
     },
     ArgMinMax(&'a ArgMinMax),
     CumulativeSum(&'a CumulativeSum),
-    /// Of rows, with this length.
-    Fourier(usize),
+    /// Of planes that are cut or padded to this size.
+    Fourier([usize; 2]),
     PartOfComplex(UnaryOperation),
     Logic(Logic),
     Cast,
@@ -71,6 +71,7 @@ pub enum Method<'a> {
     },
     Indexing(Indexing<'a>),
     Suppression,
+    Detection(&'a DetectionPostProcess),
     RoiAlign(&'a RoiAlign),
     /// See [`Rearrangement`].
     Rearrange,
@@ -230,7 +231,7 @@ impl<'a> Method<'a> {
             Layer::LayerNormalization(layer) => Ok(Self::LayerNormalization(layer)),
             Layer::GroupNormalization(layer) => Ok(Self::GroupNormalization(layer)),
             Layer::RotaryEmbedding(_) => Ok(Self::RotaryEmbedding),
-            Layer::Gru(_) | Layer::Lstm(_) | Layer::Rnn(_) => Recurrent::of(node).map(Self::Recurrent),
+            Layer::Gru(_) | Layer::Lstm(_) | Layer::Rnn(_) | Layer::Svdf(_) => Recurrent::of(node).map(Self::Recurrent),
             Layer::Pooling2d(layer) => {
                 let is_l2 = layer.algorithm == PoolingAlgorithm::L2;
                 unless(is_l2 && input_type != Some(DataType::F32), "its L2 pooling takes only float32")?;
@@ -313,24 +314,28 @@ impl<'a> Method<'a> {
                 Ok(Self::CumulativeSum(layer))
             }
             Layer::Rfft2d(layer) => {
-                let [height, width] = layer.size;
-                unless(height > 1 || width < 2, "it transforms only rows")?;
-                Ok(Self::Fourier(width))
+                unless(layer.size[1] < 2, "its rows have a single element")?;
+                Ok(Self::Fourier(layer.size))
             }
-            Layer::DynamicUpdateSlice(_)
+            Layer::DynamicSlice(_)
+            | Layer::DynamicUpdateSlice(_)
             | Layer::Gather(_)
             | Layer::GatherElements(_)
             | Layer::GatherNd(_)
             | Layer::NonZero(_)
             | Layer::OneHot(_)
+            | Layer::ReverseSequence(_)
             | Layer::ScatterElements(_)
             | Layer::ScatterNd(_)
             | Layer::TopK(_) => Indexing::of(node).map(Self::Indexing),
             Layer::NonMaxSuppression(_) => {
-                let is_hard = node.inputs.len() < 5 || node.constant(4).is_some_and(|sigma| sigma.to_f32()[0] <= 0.0);
-                unless(!is_hard, "it has no kernel for soft suppression")?;
                 unless(node.output(0).elements() >= MOST_ELEMENTS / 2, "it keeps too many boxes")?;
                 Ok(Self::Suppression)
+            }
+            Layer::DetectionPostProcess(layer) => {
+                all_numeric(node)?;
+                unless(node.output(0).elements() >= MOST_ELEMENTS / 2, "it keeps too many boxes")?;
+                Ok(Self::Detection(layer))
             }
             Layer::RoiAlign(layer) => {
                 let is_f32 = (0..2).all(|input| node.input(input).data_type() == DataType::F32);

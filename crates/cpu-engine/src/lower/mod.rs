@@ -31,6 +31,7 @@ mod resize;
 mod reuse;
 mod signal;
 mod steps;
+mod svdf;
 mod tables;
 mod transformer;
 mod views;
@@ -84,7 +85,7 @@ fn lower_layer(
         Method::Reduce { layer, reducer } => builder.reduce(node, layer, reducer),
         Method::ArgMinMax(layer) => builder.arg_min_max(node, layer),
         Method::CumulativeSum(layer) => builder.cumulative_sum(node, layer),
-        Method::Fourier(length) => builder.fourier(node, length),
+        Method::Fourier(size) => builder.fourier(node, size),
         Method::PartOfComplex(operation) => builder.part_of_complex(node, operation),
         Method::Logic(logic) => builder.logic(node, logic),
         Method::Cast => tables
@@ -95,6 +96,7 @@ fn lower_layer(
         Method::Join { axis, requantize } => builder.join(node, axis, requantize),
         Method::Indexing(method) => return builder.indexing(node, method),
         Method::Suppression => return Ok(SmallVec::from_slice(&builder.suppression(node))),
+        Method::Detection(layer) => return Ok(builder.detection(node, layer)),
         Method::RoiAlign(layer) => builder.roi_align(node, layer),
         Method::Rearrange => return (0..node.outputs.len()).map(|result| builder.rearranged(node, result)).collect(),
     }])

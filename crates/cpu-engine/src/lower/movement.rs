@@ -7,7 +7,7 @@ use ulna_core::{DataType, Error, NodeView, Tensor, TensorInfo, ToFixed, f16};
 
 use super::builder::Builder;
 use crate::lowered::Operand;
-use crate::operations::movement::{GatherProgressions, Join, Piece, Progression, UpdateSlice};
+use crate::operations::movement::{GatherRanges, Join, Piece, StridedRange, UpdateSlice};
 
 /// One element as the engine stores it: the constant if there is one, or else `value`.
 pub fn filler(info: &TensorInfo, constant: Option<&Tensor>, value: f32) -> Result<Vec<u8>, Error> {
@@ -58,32 +58,27 @@ impl Builder<'_> {
         let skipped = usize::from(layer.mode == PaddingMode::Reflect);
         let mut inner = 1;
         for (&dim, &[before, after]) in node.input(0).shape().iter().zip(&layer.padding.to_fixed()).rev() {
-            let mut progressions = vec![Progression { start: 0, step: 1, count: dim }];
+            let mut ranges = vec![StridedRange { start: 0, step: 1, count: dim }];
             if before > 0 {
-                progressions.insert(0, Progression { start: before + skipped - 1, step: -1, count: before });
+                ranges.insert(0, StridedRange { start: before + skipped - 1, step: -1, count: before });
             }
             if after > 0 {
-                progressions.push(Progression { start: dim - skipped - 1, step: -1, count: after });
+                ranges.push(StridedRange { start: dim - skipped - 1, step: -1, count: after });
             }
-            input = self.gather_progressions(input, [dim, inner], progressions);
+            input = self.gather_ranges(input, [dim, inner], ranges);
             inner *= before + dim + after;
         }
         input
     }
 
     /// Takes slices along the middle axis of `[outer, length, inner]`.
-    pub fn gather_progressions(
-        &mut self,
-        input: Operand,
-        [length, inner]: [usize; 2],
-        progressions: Vec<Progression>,
-    ) -> Operand {
+    pub fn gather_ranges(&mut self, input: Operand, [length, inner]: [usize; 2], ranges: Vec<StridedRange>) -> Operand {
         let outer = input.len() / (length * inner);
-        if let [Progression { start, step, count }] = progressions[..] {
+        if let [StridedRange { start, step, count }] = ranges[..] {
             let axes = [(outer, (length * inner) as isize), (count, step * inner as isize), (inner, 1)];
             return self.rearrange(input, start * inner, &axes);
         }
-        let operation = GatherProgressions { element_size: input.element_type().size(), length, inner, progressions };
+        let operation = GatherRanges { element_size: input.element_type().size(), length, inner, ranges };
         let len = outer * operation.row();
         self.emit_as(input.element_type(), operation, &[input], len)
     }

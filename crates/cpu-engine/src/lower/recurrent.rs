@@ -1,7 +1,7 @@
 //! Recurrent layers. One operation gives an LSTM's three results, one after the other.
 
 use smallvec::{SmallVec, smallvec};
-use ulna_core::layers::{Activation, ActivationFunction, Clamp, Gru, Lstm, Rnn};
+use ulna_core::layers::{Activation, ActivationFunction, Clamp, Gru, Lstm, Rnn, Svdf};
 use ulna_core::semantics::fixed_point::{Multiplier, Word16};
 use ulna_core::{DataType, Error, Layer, NodeView, Tensor};
 
@@ -9,6 +9,7 @@ use super::algorithm::LONGEST_INTEGER_K;
 use super::builder::Builder;
 use super::conditions::{LONGEST_K, constant_from, no_kernel, unless};
 use super::dynamic::weight_columns;
+use super::svdf;
 use crate::gemm::Precision;
 use crate::kernels::elementwise::Function;
 use crate::kernels::recurrent::{GATE_BITS, IntegerCell};
@@ -28,6 +29,7 @@ pub enum Recurrent<'a> {
     IntegerLstm(&'a Lstm),
     Gru(&'a Gru),
     Rnn(&'a Rnn),
+    Svdf(&'a Svdf),
 }
 
 impl<'a> Recurrent<'a> {
@@ -42,6 +44,10 @@ impl<'a> Recurrent<'a> {
             Layer::Rnn(layer) => {
                 constant_from(node, 2)?;
                 Ok(Self::Rnn(layer))
+            }
+            Layer::Svdf(layer) => {
+                svdf::check(node)?;
+                Ok(Self::Svdf(layer))
             }
             other => Err(no_kernel(other)),
         }
@@ -64,7 +70,7 @@ impl<'a> Recurrent<'a> {
     }
 }
 
-fn constant(node: NodeView<'_>, input: usize) -> &Tensor {
+pub fn constant(node: NodeView<'_>, input: usize) -> &Tensor {
     node.constant(input).expect("the method is chosen only for constant weights")
 }
 
@@ -89,6 +95,7 @@ impl Builder<'_> {
             Recurrent::IntegerLstm(layer) => self.integer_lstm(node, layer)?.into(),
             Recurrent::Gru(layer) => smallvec![self.gru(node, layer)?],
             Recurrent::Rnn(layer) => smallvec![self.rnn(node, layer)?],
+            Recurrent::Svdf(layer) => self.svdf(node, layer)?,
         })
     }
 
@@ -102,14 +109,7 @@ impl Builder<'_> {
 
         let [input, output_state, cell_state] = [0, 1, 2].map(|input| self.stored(node.inputs[input]));
         let direct = matrices(node, gates.iter().map(|gate| gate.input_weights));
-        let from_inputs = if are_bytes(&direct) {
-            let (rows, columns) = (batch * timesteps, direct.len() * cells);
-            let operation = self.dynamic_gates(layer, &direct, vec![0.0; columns], rows)?;
-            self.emit::<f32>(operation, &[input], rows.saturating_mul(columns))
-        } else {
-            let packed = self.cache.gemm(kernels, stacked(&direct, cells), Precision::F32)?;
-            self.plain_gemm(input, packed)
-        };
+        let from_inputs = self.project(input, &direct, layer.asymmetric_inputs)?;
 
         let together = sequences_together(batch, cells, outputs);
         let is_tanh = layer.activation == Activation::new(ActivationFunction::TanH);
@@ -185,6 +185,17 @@ impl Builder<'_> {
         Ok(self.state_sequence(node, Cell::Plain { weights, function }))
     }
 
+    /// Multiplies rows of floats by some matrices side by side, in integers if those hold bytes.
+    pub fn project(&mut self, input: Operand, gates: &[Weights<'_>], asymmetric: bool) -> Result<Operand, Error> {
+        if !are_bytes(gates) {
+            let packed = self.cache.gemm(self.kernels, stacked(gates, gates[0].rows), Precision::F32)?;
+            return Ok(self.plain_gemm(input, packed));
+        }
+        let (rows, columns) = (input.len() / gates[0].k(), gates.len() * gates[0].rows);
+        let operation = self.dynamic_gates(asymmetric, gates, vec![0.0; columns], rows)?;
+        Ok(self.emit::<f32>(operation, &[input], rows.saturating_mul(columns)))
+    }
+
     fn state_sequence(&mut self, node: NodeView<'_>, cell: Cell) -> Operand {
         let [timesteps, batch, units] = node.output(0).shape().around(1);
         let inputs = [0, 1].map(|input| self.stored(node.inputs[input]));
@@ -222,12 +233,12 @@ impl Builder<'_> {
         }
         let mut joined = Vec::from_iter(biases.iter().flat_map(|&bias| constant(node, bias).to_f32()));
         joined.resize(gates.len() * gates[0].rows, 0.0);
-        Ok(LstmWeights::Bytes(self.dynamic_gates(layer, &gates, joined, rows)?.into()))
+        Ok(LstmWeights::Bytes(self.dynamic_gates(layer.asymmetric_inputs, &gates, joined, rows)?.into()))
     }
 
     fn dynamic_gates(
         &mut self,
-        layer: &Lstm,
+        asymmetric: bool,
         gates: &[Weights<'_>],
         biases: Vec<f32>,
         rows: usize,
@@ -236,14 +247,15 @@ impl Builder<'_> {
         let packed = self.cache.gemm(self.kernels, stacked(gates, gates[0].rows), Precision::I8)?;
         let columns = weight_columns(self.cache, gates, &packed)?;
         let dequantization = Dequantization { columns, biases: self.cache.columns(biases)?, clamp: Clamp::NONE };
-        Ok(DynamicDense::new(self.kernels, geometry, packed, dequantization, layer.asymmetric_inputs, false))
+        Ok(DynamicDense::new(self.kernels, geometry, packed, dequantization, asymmetric, false))
     }
 
     fn optional_vector(&mut self, node: NodeView<'_>, input: Option<usize>) -> Result<Option<Vector<f32>>, Error> {
         input.map(|input| self.cache.columns(constant(node, input).to_f32())).transpose()
     }
 
-    fn split_results(&mut self, node: NodeView<'_>, all: Operand) -> Vec<Operand> {
+    /// Cuts the result of one operation into a layer's results.
+    pub fn split_results(&mut self, node: NodeView<'_>, all: Operand) -> Vec<Operand> {
         let mut end = 0;
         let results = node.output_infos().map(|info| {
             end += info.elements();

@@ -65,7 +65,7 @@ impl Builder<'_> {
         let mut input = self.stored(node.inputs[0]);
         let is_l2 = layer.algorithm == PoolingAlgorithm::L2;
         if is_l2 {
-            input = self.map(Function::Power(2.0), input);
+            input = self.map(Function::WholePower(2), input);
         }
         if !max && layer.padding_method == PaddingMethod::IgnoreValue {
             let [rows, columns] = std::mem::take(&mut window.padding);

@@ -9,7 +9,7 @@ use super::reduction::STRETCHED;
 use crate::ElementType;
 use crate::lowered::Operand;
 use crate::operations::resize::Resizing;
-use crate::operations::weighted_gather::{CheckPositions, WeightedGather};
+use crate::operations::weighted_gather::WeightedGather;
 use crate::quantization::signed;
 
 impl Builder<'_> {
@@ -41,9 +41,8 @@ impl Builder<'_> {
     pub fn weighted_gather(&mut self, node: NodeView<'_>, layer: &layers::WeightedGather) -> Operand {
         let [outer, length, inner] = around(node, layer.axis);
         let [batch, taps, size] = node.input(1).shape().around(1);
-        let [input, positions, weights] = [0, 1, 2].map(|input| self.stored(node.inputs[input]));
-        let check = CheckPositions { length, layer: node.to_string() };
-        let positions = self.emit::<i32>(check, &[positions], positions.len());
+        let [input, weights] = [0, 2].map(|input| self.stored(node.inputs[input]));
+        let positions = self.positions(node, 1, vec![length], "position");
         let operation = WeightedGather { kernels: self.kernels, blocks: outer / batch, length, inner, taps, size };
         self.emit::<f32>(operation, &[input, positions, weights], node.output(0).elements())
     }

@@ -8,10 +8,10 @@ use crate::lowered::Operand;
 use crate::operations::fourier::real_fourier;
 
 impl Builder<'_> {
-    pub fn fourier(&mut self, node: NodeView<'_>, length: usize) -> Operand {
+    pub fn fourier(&mut self, node: NodeView<'_>, size: [usize; 2]) -> Operand {
         let plane = *node.input(0).shape().last_chunk().expect("the graph has checked the rank");
         let input = self.stored(node.inputs[0]);
-        self.emit::<i64>(real_fourier(plane, length), &[input], node.output(0).elements())
+        self.emit::<i64>(real_fourier(plane, size), &[input], node.output(0).elements())
     }
 
     pub fn part_of_complex(&mut self, node: NodeView<'_>, operation: UnaryOperation) -> Operand {

@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use bytemuck::cast_slice_mut;
 use ulna_core::layers::Clamp;
-use ulna_core::semantics::dynamic_quant_params;
 use ulna_core::{BackendError, QuantParams};
 
 use super::geometry::Geometry;
@@ -13,12 +12,11 @@ use super::{Operation, Properties, Role, even_pieces, same_rows};
 use crate::element::{ElementType, Elements};
 use crate::gemm::{Epilogue, Lhs, Offsets, QuantizedRow, gemm, stage_bytes};
 use crate::kernels::elementwise::Scaling;
-use crate::kernels::elementwise::each;
 use crate::kernels::reduction::{MOST_ROWS_AT_ONCE, rows_at_once};
 use crate::memory::Vector;
 use crate::task::{Scratch, Source, Target, Task};
 use crate::weights::PackedMatrices;
-use crate::{Kernels, Requantization};
+use crate::{Kernels, MAX_LANES, Requantization};
 
 /// The usual MR of the 8-bit microkernels.
 const TILE_ROWS: usize = 6;
@@ -31,11 +29,18 @@ pub fn quantize(kernels: &dyn Kernels, params: QuantParams, floats: &[f32], inte
     kernels.quantize_i8(params.scale, Scaling::Multiply, requantization, floats, integers);
 }
 
-/// The parameters that LiteRT would choose for at most [`MOST_ROWS_AT_ONCE`] rows.
-pub fn choose_params(kernels: &dyn Kernels, asymmetric: bool, rows: &[f32], params: &mut [QuantParams]) {
-    let mut ranges = [[0.0; 2]; MOST_ROWS_AT_ONCE];
-    kernels.min_max(rows.len() / params.len(), rows, &mut ranges);
-    each(&ranges, params, |[min, max]| dynamic_quant_params(min, max, asymmetric));
+/// Quantizes at most [`MOST_ROWS_AT_ONCE`] rows, each with its own parameters.
+fn quantize_each(kernels: &dyn Kernels, params: &[QuantParams], rows: &[f32], integers: &mut [i8]) {
+    let length = rows.len() / params.len();
+    // The quantizing loop takes four vectors at a time, so shorter rows go through it together.
+    if length < 4 * kernels.lanes() && params.len() > 1 {
+        let rounded = &mut [0.0; MOST_ROWS_AT_ONCE * 4 * MAX_LANES][..rows.len()];
+        kernels.round_rows(params, rows, rounded);
+        return quantize(kernels, QuantParams::UNIT, rounded, &mut integers[..rows.len()]);
+    }
+    for ((row, integers), &params) in rows.chunks_exact(length).zip(integers.chunks_exact_mut(length)).zip(params) {
+        quantize(kernels, params, row, integers);
+    }
 }
 
 /// One number for each column of packed 8-bit weights.
@@ -110,15 +115,18 @@ impl DynamicDense {
     /// Quantizes at most [`rows_at_once`] rows.
     fn quantize_rows(&self, input: &[f32], described: &mut [QuantizedRow], integers: &mut [i8]) {
         let (k, params) = (self.geometry.channels, &mut [QuantParams::UNIT; MOST_ROWS_AT_ONCE][..described.len()]);
-        choose_params(self.kernels, self.asymmetric, input, params);
-        let outputs = integers.chunks_exact_mut(k).zip(described);
-        for ((row, &params), (integers, described)) in input.chunks_exact(k).zip(&*params).zip(outputs) {
-            quantize(self.kernels, params, row, integers);
-            let mut sum = [0.0];
-            if self.dequantization.columns.has_zero_points {
-                self.kernels.sum_i8(integers, &mut sum);
-            }
-            *described = QuantizedRow::new(params, sum[0] - (params.zero_point * k as i32) as f32);
+        let kernels = match self.kernels.narrower() {
+            Some(narrower) if k < self.kernels.lanes() => narrower,
+            _ => self.kernels,
+        };
+        kernels.choose_params(self.asymmetric, input, params);
+        quantize_each(kernels, params, input, integers);
+        let mut sums = [0; MOST_ROWS_AT_ONCE];
+        if self.dequantization.columns.has_zero_points {
+            kernels.row_sums(Elements::of(&integers[..input.len()]), k, &mut sums);
+        }
+        for (described, (&params, sum)) in described.iter_mut().zip(params.iter().zip(sums)) {
+            *described = QuantizedRow::new(params, (sum - params.zero_point * k as i32) as f32);
         }
     }
 

@@ -10,10 +10,10 @@ use crate::kernels::elementwise::Scaling;
 use crate::task::Task;
 use crate::{Kernels, Requantization};
 
-/// The values in a stretch. Threads share out the stretches.
-pub const STRETCH: usize = 8 << 10;
+/// The values in a block. Threads share out the blocks.
+pub const RANGE_BLOCK: usize = 8 << 10;
 
-/// The minimum and the maximum of each stretch of `len` values.
+/// The minimum and the maximum of each block of `len` values.
 pub struct Ranges {
     pub kernels: &'static dyn Kernels,
     pub len: usize,
@@ -25,14 +25,14 @@ impl Operation for Ranges {
     }
 
     fn properties(&self) -> Properties {
-        Properties { least_band: 2, ..Properties::new(Role::Conversion, 2, 0.1 * STRETCH.min(self.len) as f32) }
+        Properties { least_band: 2, ..Properties::new(Role::Conversion, 2, 0.1 * RANGE_BLOCK.min(self.len) as f32) }
     }
 
     fn run(&self, task: Task<'_>) -> Result<(), BackendError> {
-        let values = task.input::<f32>(0, task.range.start / 2 * STRETCH..self.len);
+        let values = task.input::<f32>(0, task.range.start / 2 * RANGE_BLOCK..self.len);
         let ranges = task.target.into_slice::<f32>().as_chunks_mut().0;
-        for (stretch, range) in values.chunks(STRETCH).zip(ranges.chunks_mut(1)) {
-            self.kernels.min_max(stretch.len(), stretch, range);
+        for (block, range) in values.chunks(RANGE_BLOCK).zip(ranges.chunks_mut(1)) {
+            self.kernels.min_max(block.len(), block, range);
         }
         Ok(())
     }

@@ -35,10 +35,11 @@ impl IndexedAxis {
 
     #[cold]
     fn resolve_negative(&self, index: i64) -> Result<usize, BackendError> {
-        if (-(self.length as i64)..0).contains(&index) {
-            return Ok((index + self.length as i64) as usize);
+        let length = self.length as i64;
+        if (-length..0).contains(&index) {
+            return Ok((index + length) as usize);
         }
-        Err(BackendError::new(format!("{}: index {index} is not in 0..{}", self.layer, self.length)))
+        Err(BackendError::new(format!("{}: index {index} is not in -{length}..{length}", self.layer)))
     }
 }
 

@@ -5,7 +5,7 @@ use std::ops::Range;
 use ulna_core::semantics::dynamic_quant_params;
 use ulna_core::{BackendError, QuantParams};
 
-use super::dynamic::{choose_params, quantize};
+use super::dynamic::quantize;
 use super::elementwise::Map;
 use super::{Operation, Properties, Role};
 use crate::Kernels;
@@ -23,7 +23,7 @@ fn round_trip(kernels: &dyn Kernels, params: QuantParams, floats: &[f32], rounde
 /// Rounds one row, with parameters of its own.
 pub fn fake_quantize(kernels: &dyn Kernels, asymmetric: bool, row: &[f32], rounded: &mut [f32]) {
     let mut params = QuantParams::UNIT;
-    choose_params(kernels, asymmetric, row, std::slice::from_mut(&mut params));
+    kernels.choose_params(asymmetric, row, std::slice::from_mut(&mut params));
     round_trip(kernels, params, row, rounded);
 }
 

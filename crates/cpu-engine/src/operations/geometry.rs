@@ -32,6 +32,14 @@ impl Axis {
         usize::try_from(self.tap(output, tap)).ok().filter(|&at| at < self.input)
     }
 
+    /// The windows in which a tap is not in the padding.
+    pub fn outputs_inside(&self, tap: usize) -> Range<usize> {
+        let offset = tap * self.dilation;
+        let first = self.padding.saturating_sub(offset).div_ceil(self.stride);
+        let end = (self.padding + self.input).saturating_sub(offset).div_ceil(self.stride);
+        first..end.min(self.output)
+    }
+
     /// The input positions, padding included, that so many neighbouring windows cover.
     pub fn span(&self, outputs: usize) -> usize {
         (outputs - 1) * self.stride + (self.size - 1) * self.dilation + 1

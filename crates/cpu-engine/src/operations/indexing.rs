@@ -21,6 +21,18 @@ pub struct Positions {
 
 impl Positions {
     fn flatten<T: Copy + Into<i64>>(&self, coordinates: &[T], positions: &mut [i32]) -> Result<(), BackendError> {
+        if let [size] = self.sizes[..] {
+            // This loop is vectorized. If an index is out of range, the next one finds it.
+            let mut signs = 0;
+            for (position, &index) in positions.iter_mut().zip(coordinates) {
+                let index: i64 = index.into();
+                signs |= index | (size as i64 - 1).wrapping_sub(index);
+                *position = index as i32;
+            }
+            if signs >= 0 {
+                return Ok(());
+            }
+        }
         for (point, position) in coordinates.chunks_exact(self.sizes.len()).zip(positions) {
             let mut flat = 0;
             for (&index, &size) in point.iter().zip(&self.sizes) {
@@ -64,7 +76,7 @@ pub struct Gather {
     pub table: [usize; 3],
     pub count: usize,
     /// How many neighbours along the outer axis share a list.
-    pub sharers: usize,
+    pub blocks_per_list: usize,
 }
 
 impl Operation for Gather {
@@ -85,12 +97,12 @@ impl Operation for Gather {
     fn run(&self, task: Task<'_>) -> Result<(), BackendError> {
         let [outer, length, inner] = self.table;
         let bytes = inner * self.element_size;
-        let (source, lists) = ((task.inputs)(0), task.input::<i32>(1, 0..outer / self.sharers * self.count));
+        let (source, lists) = ((task.inputs)(0), task.input::<i32>(1, 0..outer / self.blocks_per_list * self.count));
         let (mut output, pieces) = (task.target.into_bytes(), same_rows(task.range, inner, 1));
         for block in same_rows(pieces.clone(), self.count, 1) {
             let first = block * self.count;
             let ours = pieces.start.saturating_sub(first)..self.count.min(pieces.end - first);
-            let positions = &lists[block / self.sharers * self.count..][ours];
+            let positions = &lists[block / self.blocks_per_list * self.count..][ours];
             let table = source.bytes(same_rows(block..block + 1, 1, length * inner));
             let results = output.split_off_mut(..positions.len() * bytes).expect("the blocks add up to the range");
             copy_pieces(table, positions.iter().map(|&at| at as usize * bytes), bytes, results, bytes);
@@ -143,7 +155,8 @@ impl Updates<'_> {
     }
 }
 
-fn combine_integers(operation: BinaryOperation, a: i64, b: i64) -> i64 {
+/// One of the operations of a scatter.
+pub fn combine_integers(operation: BinaryOperation, a: i64, b: i64) -> i64 {
     match operation {
         BinaryOperation::Add => a.wrapping_add(b),
         BinaryOperation::Sub => a.wrapping_sub(b),
@@ -182,6 +195,52 @@ impl Operation for Scatter {
             // Narrower integers have been widened.
             (Some(operation), _) => updates.apply(slice, |a, b| combine_integers(operation, a, b)),
         }
+        Ok(())
+    }
+}
+
+/// An axis of a tensor that is taken as a list of equal slices.
+#[derive(Clone, Copy)]
+pub struct SliceAxis {
+    pub size: usize,
+    /// The slices from one of its positions to the next.
+    pub stride: usize,
+}
+
+impl SliceAxis {
+    fn position(self, slice: usize) -> usize {
+        slice / self.stride % self.size
+    }
+}
+
+/// Inputs: a tensor of `len` elements, and for each entry of its batch the checked number of timesteps to reverse.
+pub struct ReverseSequences {
+    pub element_size: usize,
+    pub len: usize,
+    /// The elements after both axes, which move together.
+    pub slice: usize,
+    pub time: SliceAxis,
+    pub batch: SliceAxis,
+}
+
+impl Operation for ReverseSequences {
+    fn name(&self) -> String {
+        "reversal of sequences".into()
+    }
+
+    fn properties(&self) -> Properties {
+        Properties::new(Role::Movement, self.slice, 0.1 * self.element_size as f32 + 20.0 / self.slice as f32)
+    }
+
+    fn run(&self, task: Task<'_>) -> Result<(), BackendError> {
+        let (input, lengths) = ((task.inputs)(0).bytes(0..self.len), task.input::<i32>(1, 0..self.batch.size));
+        let bytes = self.slice * self.element_size;
+        let offsets = same_rows(task.range, self.slice, 1).map(|slice| {
+            let (timestep, length) = (self.time.position(slice), lengths[self.batch.position(slice)] as usize);
+            let source = if timestep < length { length - 1 - timestep } else { timestep };
+            (slice - timestep * self.time.stride + source * self.time.stride) * bytes
+        });
+        copy_pieces(input, offsets, bytes, task.target.into_bytes(), bytes);
         Ok(())
     }
 }

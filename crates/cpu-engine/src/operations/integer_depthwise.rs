@@ -7,6 +7,7 @@ use ulna_core::BackendError;
 use super::geometry::Geometry;
 use super::{Operation, Properties, Role};
 use crate::Kernels;
+use crate::kernels::bytes::DepthwiseTap;
 use crate::task::{Scratch, Source, Task};
 
 /// Inputs: the images, their zero point, the filter as `[taps, channels]`, and its zero point for each channel.
@@ -27,12 +28,15 @@ impl IntegerDepthwise {
         for (filter_row, weights) in weights.chunks_exact(x.size * channels).enumerate() {
             let Some(at) = y.tap_inside(row, filter_row) else { continue };
             let pixels: &[i8] = input.get(self.geometry.elements(image, at..at + 1));
-            for (column, sums) in sums.chunks_exact_mut(channels).enumerate() {
-                for (tap, weights) in weights.chunks_exact(channels).enumerate() {
-                    if let Some(pixel) = x.tap_inside(column, tap) {
-                        self.kernels.add_products(&pixels[pixel * channels..], zero_point, weights, sums);
-                    }
+            for (tap, weights) in weights.chunks_exact(channels).enumerate() {
+                let columns = x.outputs_inside(tap);
+                if columns.is_empty() {
+                    continue;
                 }
+                let pixels = &pixels[x.tap(columns.start, tap) as usize * channels..];
+                let stride = x.stride.saturating_mul(channels);
+                let sums = &mut sums[columns.start * channels..columns.end * channels];
+                self.kernels.add_depthwise_tap(DepthwiseTap { pixels, stride, zero_point, weights }, sums);
             }
         }
     }
@@ -45,7 +49,7 @@ impl Operation for IntegerDepthwise {
 
     fn properties(&self) -> Properties {
         let (taps, channels) = (self.taps(), self.geometry.channels);
-        let cycles = taps as f32 * (0.15 + 8.0 / channels as f32);
+        let cycles = taps as f32 * (0.15 + 2.0 / channels as f32);
         Properties {
             scratch_bytes: Scratch::bytes_for([taps * channels * size_of::<i16>()]),
             ..Properties::new(Role::IntegerMultiplyAdds, self.geometry.output_row(), cycles)

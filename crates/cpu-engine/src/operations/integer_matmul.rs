@@ -48,16 +48,29 @@ impl Right {
     }
 }
 
-/// What the inputs besides the matrices hold.
+/// How many zero points and scales there are.
 #[derive(Clone, Copy)]
-pub struct Quantization {
+pub struct Granularity {
     /// Whether each row of the left matrices has a zero point. If not, there is one.
     pub by_row: bool,
     /// The same for the columns of the right matrices.
     pub by_column: bool,
-    /// The number of scales. Without any, the results are `i32`.
-    pub scales: usize,
+    pub scales: Scales,
 }
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Scales {
+    /// The results are the `i32` accumulators.
+    None,
+    One,
+    ByColumn,
+}
+
+// The positions of the inputs.
+const LEFT: usize = 0;
+const ROW_ZERO_POINTS: usize = 1;
+const COLUMN_ZERO_POINTS: usize = 2;
+const SCALES: usize = 3;
 
 /// Inputs: the left matrices, one for each result; their zero points; those of the right matrices; perhaps the scales;
 /// perhaps the right matrices.
@@ -67,7 +80,7 @@ pub struct IntegerMatMul {
     right: Right,
     /// The right matrix for each left one.
     partners: Vec<usize>,
-    quantization: Quantization,
+    granularity: Granularity,
     block_rows: usize,
     starts: Offsets,
 }
@@ -88,18 +101,55 @@ struct Buffers<'a> {
     floats: [&'a mut [f32]; 4],
 }
 
+/// What the sizes of the [`Buffers`] follow from.
+struct BufferSizes {
+    packed_bytes: usize,
+    staged_bytes: usize,
+    rows: usize,
+    lanes: usize,
+    columns: usize,
+    /// As many, or none without scales.
+    float_columns: usize,
+}
+
+impl BufferSizes {
+    fn scratch_bytes(&self) -> usize {
+        let matrices = Scratch::bytes_for([self.packed_bytes, self.staged_bytes]);
+        let for_rows =
+            Scratch::bytes_for([4, 4 * self.lanes, size_of::<QuantizedRow>()].map(|bytes| bytes * self.rows));
+        matrices
+            + for_rows
+            + Scratch::bytes_for([4 * self.columns; 3])
+            + Scratch::bytes_for([4 * self.float_columns; 4])
+    }
+
+    fn take<'a>(&self, scratch: &mut Scratch<'a>) -> Buffers<'a> {
+        Buffers {
+            packed: scratch.take(self.packed_bytes),
+            staged: scratch.take(self.staged_bytes),
+            row_sums: scratch.take(self.rows),
+            terms: scratch.take(self.rows * self.lanes),
+            rows: scratch.take(self.rows),
+            column_sums: scratch.take(self.columns),
+            biases: scratch.take(self.columns),
+            zero_points: scratch.take(self.columns),
+            floats: std::array::from_fn(|_| scratch.take(self.float_columns)),
+        }
+    }
+}
+
 impl IntegerMatMul {
     pub fn new(
         kernels: &'static dyn Kernels,
         m: usize,
         right: Right,
         partners: Vec<usize>,
-        quantization: Quantization,
+        granularity: Granularity,
     ) -> Self {
         let k = right.layout().shape().k;
         let block_rows = (BLOCK_INPUTS / k).clamp(6, MOST_BLOCK_ROWS).min(m);
         let starts = Offsets::evenly(right.layout().format().input_type(), block_rows, k);
-        Self { kernels, m, right, partners, quantization, block_rows, starts }
+        Self { kernels, m, right, partners, granularity, block_rows, starts }
     }
 
     fn shape(&self) -> RhsShape {
@@ -112,35 +162,19 @@ impl IntegerMatMul {
 
     /// Whether no epilogue can take the zero points off, so that a pass over the results must.
     fn corrects_afterwards(&self) -> bool {
-        let Quantization { by_row, by_column, scales } = self.quantization;
-        scales == 0 && (by_row || by_column)
+        let Granularity { by_row, by_column, scales } = self.granularity;
+        scales == Scales::None && (by_row || by_column)
     }
 
-    /// The bytes of each of the [`Buffers`], in their order.
-    fn buffer_bytes(&self) -> [usize; 12] {
-        let (layout, rows) = (self.right.layout(), self.block_rows);
-        let packed = if matches!(self.right, Right::Data { .. }) { layout.bytes() } else { 0 };
-        let staged = (rows * self.shape().k + layout.overread()) * self.staged_type().size();
-        let column = 4 * (self.shape().n + MAX_LANES);
-        let floats = if self.quantization.scales > 0 { column } else { 0 };
-        let terms = 4 * rows * self.kernels.lanes();
-        let described = rows * size_of::<QuantizedRow>();
-        [packed, staged, 4 * rows, terms, described, column, column, column, floats, floats, floats, floats]
-    }
-
-    fn buffers<'a>(&self, scratch: &mut Scratch<'a>) -> Buffers<'a> {
-        let [packed, staged, row_sums, terms, rows, column_sums, biases, zero_points, floats @ ..] =
-            self.buffer_bytes().map(|bytes| scratch.take::<u8>(bytes));
-        Buffers {
-            packed,
-            staged,
-            row_sums: cast_slice_mut(row_sums),
-            terms: cast_slice_mut(terms),
-            rows: cast_slice_mut(rows),
-            column_sums: cast_slice_mut(column_sums),
-            biases: cast_slice_mut(biases),
-            zero_points: cast_slice_mut(zero_points),
-            floats: floats.map(|bytes| if bytes.is_empty() { &mut [] } else { cast_slice_mut(bytes) }),
+    fn buffer_sizes(&self) -> BufferSizes {
+        let (layout, columns) = (self.right.layout(), self.shape().n + MAX_LANES);
+        BufferSizes {
+            packed_bytes: if matches!(self.right, Right::Data { .. }) { layout.bytes() } else { 0 },
+            staged_bytes: (self.block_rows * self.shape().k + layout.overread()) * self.staged_type().size(),
+            rows: self.block_rows,
+            lanes: self.kernels.lanes(),
+            columns,
+            float_columns: if self.granularity.scales == Scales::None { 0 } else { columns },
         }
     }
 
@@ -153,14 +187,14 @@ impl IntegerMatMul {
             }
             Right::Data { layout, transposed } => (layout, *transposed),
         };
-        let input = if self.quantization.scales > 0 { 4 } else { 3 };
+        let input = if self.granularity.scales == Scales::None { SCALES } else { SCALES + 1 };
         let matrix = cast_slice(task.input::<i8>(input, same_rows(partner..partner + 1, 1, k * n)));
         if transposed {
             layout.pack_byte_columns(buffers.packed, matrix);
         } else {
             layout.pack_byte_rows(self.kernels, buffers.packed, matrix);
         }
-        // The sums are the product with a row of ones.
+        // The sums are a GEMV with a row of ones.
         match self.staged_type() {
             ElementType::I16 => cast_slice_mut(buffers.staged)[..k].fill(1i16),
             _ => buffers.staged[..k].fill(1),
@@ -173,36 +207,38 @@ impl IntegerMatMul {
 
     /// Works out what the epilogue needs for each column of a right matrix.
     fn describe_columns(&self, task: &Task<'_>, partner: usize, buffers: &mut Buffers<'_>) {
-        let (n, Quantization { by_row, by_column, scales }) = (self.shape().n, self.quantization);
+        let (n, Granularity { by_row, by_column, scales }) = (self.shape().n, self.granularity);
         // The biases take off what all rows share: one zero point, and the 128 that staging as `u8` adds.
-        let shared = if by_row { 0 } else { i32::from(task.input::<i8>(1, 0..1)[0]) };
+        let shared = if by_row { 0 } else { i32::from(task.input::<i8>(ROW_ZERO_POINTS, 0..1)[0]) };
         let offset = if self.staged_type() == ElementType::U8 { 128 } else { 0 };
         buffers.biases.fill(0);
         self.kernels.subtract_multiples(shared + offset, &buffers.column_sums[..n], buffers.biases);
         if by_column {
-            each(task.input::<i8>(2, partner * n..(partner + 1) * n), &mut buffers.zero_points[..n], i32::from);
+            each(
+                task.input::<i8>(COLUMN_ZERO_POINTS, partner * n..(partner + 1) * n),
+                &mut buffers.zero_points[..n],
+                i32::from,
+            );
         } else {
-            buffers.zero_points.fill(task.input::<i8>(2, 0..1)[0].into());
-        }
-        if scales == 0 {
-            return;
+            buffers.zero_points.fill(task.input::<i8>(COLUMN_ZERO_POINTS, 0..1)[0].into());
         }
         let [sums, zero_points, column_scales, biases] = &mut buffers.floats;
+        match scales {
+            Scales::None => return,
+            Scales::One => column_scales.fill(task.input(SCALES, 0..1)[0]),
+            Scales::ByColumn => column_scales[..n].copy_from_slice(task.input(SCALES, 0..n)),
+        }
         each(buffers.column_sums, sums, |sum| sum as f32);
         each(buffers.zero_points, zero_points, |zero_point| zero_point as f32);
-        match task.input::<f32>(3, 0..scales) {
-            &[scale] => column_scales.fill(scale),
-            all => column_scales[..n].copy_from_slice(all),
-        }
         biases.fill(0.0);
     }
 
     /// Computes the results of some rows of one left matrix.
     fn multiply(&self, task: &mut Task<'_>, block: Range<usize>, partner: usize, buffers: &mut Buffers<'_>) {
         let (kernels, RhsShape { n, k, .. }) = (self.kernels, self.shape());
-        let Quantization { by_row, by_column, scales } = self.quantization;
-        let left = task.input::<i8>(0, same_rows(block.clone(), 1, k));
-        let row_zero_points = task.input::<i8>(1, if by_row { block.clone() } else { 0..1 });
+        let Granularity { by_row, by_column, scales } = self.granularity;
+        let left = task.input::<i8>(LEFT, same_rows(block.clone(), 1, k));
+        let row_zero_points = task.input::<i8>(ROW_ZERO_POINTS, if by_row { block.clone() } else { 0..1 });
         stage_bytes(kernels, left, self.staged_type(), buffers.staged);
 
         let row_sums = &mut buffers.row_sums[..block.len()];
@@ -216,7 +252,7 @@ impl IntegerMatMul {
             row_sums.fill(0);
         }
 
-        let epilogue = if scales > 0 {
+        let epilogue = if scales != Scales::None {
             let rows = &mut buffers.rows[..block.len()];
             for (at, (row, &sum)) in rows.iter_mut().zip(&*row_sums).enumerate() {
                 let zero_point = if by_row { row_zero_points[at].into() } else { 0 };
@@ -263,7 +299,7 @@ impl Operation for IntegerMatMul {
     fn properties(&self) -> Properties {
         let (layout, m, n) = (self.right.layout(), self.m, self.shape().n);
         let common = Properties {
-            scratch_bytes: Scratch::bytes_for(self.buffer_bytes()),
+            scratch_bytes: self.buffer_sizes().scratch_bytes(),
             ..Properties::new(Role::IntegerMultiplyAdds, n, layout.cycles())
         };
         match &self.right {
@@ -284,11 +320,11 @@ impl Operation for IntegerMatMul {
 
     fn needs(&self, input: usize, results: Range<usize>) -> Option<Range<usize>> {
         let RhsShape { n, k, .. } = self.shape();
-        (input == 0).then(|| same_rows(results, n, k))
+        (input == LEFT).then(|| same_rows(results, n, k))
     }
 
     fn run(&self, mut task: Task<'_>) -> Result<(), BackendError> {
-        let mut buffers = self.buffers(&mut task.scratch);
+        let mut buffers = self.buffer_sizes().take(&mut task.scratch);
         let all_rows = same_rows(task.range.clone(), self.shape().n, 1);
         let mut last_partner = None;
         for matrix in same_rows(all_rows.clone(), self.m, 1) {

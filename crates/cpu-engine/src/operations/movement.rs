@@ -83,24 +83,24 @@ impl Operation for Join {
 
 /// Indices that are evenly spaced.
 #[derive(Clone, Copy)]
-pub struct Progression {
+pub struct StridedRange {
     pub start: usize,
     pub step: isize,
     pub count: usize,
 }
 
-/// A gather along the middle axis of `[outer, length, inner]` whose indices are a few progressions, as when an axis is
+/// A gather along the middle axis of `[outer, length, inner]` whose indices are a few ranges, as when an axis is
 /// padded with its own elements.
-pub struct GatherProgressions {
+pub struct GatherRanges {
     pub element_size: usize,
     pub length: usize,
     pub inner: usize,
-    pub progressions: Vec<Progression>,
+    pub ranges: Vec<StridedRange>,
 }
 
-impl GatherProgressions {
+impl GatherRanges {
     pub fn row(&self) -> usize {
-        self.inner * self.progressions.iter().map(|progression| progression.count).sum::<usize>()
+        self.inner * self.ranges.iter().map(|range| range.count).sum::<usize>()
     }
 
     fn copy_rows(&self, input: &[u8], output: &mut [u8]) {
@@ -108,7 +108,7 @@ impl GatherProgressions {
         let (from_row, to_row) = (self.length * piece, self.row() * self.element_size);
         let rows = output.len() / to_row;
         let (down, mut to) = ((rows, from_row as isize), 0);
-        for &Progression { start, step, count } in &self.progressions {
+        for &StridedRange { start, step, count } in &self.ranges {
             let (start, distance) = (start * piece, step * piece as isize);
             if step == 1 {
                 copy_evenly(input, start, down, count * piece, &mut output[to..], to_row);
@@ -128,7 +128,7 @@ impl GatherProgressions {
     }
 }
 
-impl Operation for GatherProgressions {
+impl Operation for GatherRanges {
     fn name(&self) -> String {
         "gather of ranges".into()
     }
@@ -142,7 +142,7 @@ impl Operation for GatherProgressions {
     }
 
     fn run(&self, task: Task<'_>) -> Result<(), BackendError> {
-        // Each progression passes over the rows, so only as many go together as stay in the first-level cache.
+        // Each range passes over the rows, so only as many go together as stay in the first-level cache.
         const BLOCK_BYTES: usize = 8 << 10;
         let (from_row, to_row) = (self.length * self.inner * self.element_size, self.row() * self.element_size);
         let rows = BLOCK_BYTES.div_ceil(to_row.max(from_row));

@@ -65,6 +65,10 @@ pub fn candidate(key: i32, position: usize) -> u64 {
     u64::from((key ^ i32::MAX) as u32) << 32 | position as u64
 }
 
+pub fn key_of(candidate: u64) -> i32 {
+    (candidate >> 32) as i32 ^ i32::MAX
+}
+
 pub fn position_of(candidate: u64) -> usize {
     candidate as u32 as usize
 }

@@ -68,6 +68,27 @@ impl Strided {
         bytes <= 4 && down == self.piece as isize && along > 0 && length.min(rows) * bytes >= TILE_BYTES
     }
 
+    /// Computes a task's results, of which the very first is the input's element `first`.
+    fn copy_from(&self, first: usize, task: Task<'_>) {
+        let input = (task.inputs)(0).bytes(0..self.input_len);
+        let output = task.target.into_bytes();
+        let (height, row_stride) = (self.axes[self.down].0, self.row_stride());
+        let row_length = self.piece * self.axes[0].0;
+        let Range { start, end } = super::same_rows(task.range, row_stride, 1);
+        let mut row = start;
+        while row < end {
+            let rows = (height - row % height).min(end - row);
+            let corner = walk(first, &self.axes[self.down..], row);
+            // The axes between a plane's two lay several planes side by side.
+            for plane in 0..row_stride / row_length {
+                let output = &mut output[((row - start) * row_stride + plane * row_length) * self.element_size..];
+                let from = walk(corner, &self.axes[1..self.down], plane);
+                self.copy_plane(input, from, rows, output, row_stride * self.element_size);
+            }
+            row += rows;
+        }
+    }
+
     /// Copies rows of a plane that begins at the element `from`. They lie `row_stride` bytes apart in the output.
     fn copy_plane(&self, input: &[u8], from: usize, rows: usize, output: &mut [u8], row_stride: usize) {
         // Short rows are copied column by column, as many at a time as stay in the cache.
@@ -135,23 +156,30 @@ impl Operation for Strided {
     }
 
     fn run(&self, task: Task<'_>) -> Result<(), BackendError> {
-        let input = (task.inputs)(0).bytes(0..self.input_len);
-        let output = task.target.into_bytes();
-        let (height, row_stride) = (self.axes[self.down].0, self.row_stride());
-        let row_length = self.piece * self.axes[0].0;
-        let Range { start, end } = super::same_rows(task.range, row_stride, 1);
-        let mut row = start;
-        while row < end {
-            let rows = (height - row % height).min(end - row);
-            let corner = walk(self.start, &self.axes[self.down..], row);
-            // The axes between a plane's two lay several planes side by side.
-            for plane in 0..row_stride / row_length {
-                let output = &mut output[((row - start) * row_stride + plane * row_length) * self.element_size..];
-                let from = walk(corner, &self.axes[1..self.down], plane);
-                self.copy_plane(input, from, rows, output, row_stride * self.element_size);
-            }
-            row += rows;
-        }
+        self.copy_from(self.start, task);
+        Ok(())
+    }
+}
+
+/// A box whose first corner is data. Inputs: the tensor, and that corner's checked position among all that it may have.
+pub struct DynamicSlice {
+    pub at_origin: Strided,
+    /// For each axis, innermost first, the number of starts that it allows and the input's stride.
+    pub starts: Vec<Axis>,
+}
+
+impl Operation for DynamicSlice {
+    fn name(&self) -> String {
+        "dynamic slice".into()
+    }
+
+    fn properties(&self) -> Properties {
+        self.at_origin.properties()
+    }
+
+    fn run(&self, task: Task<'_>) -> Result<(), BackendError> {
+        let corner = task.input::<i32>(1, 0..1)[0] as usize;
+        self.at_origin.copy_from(walk(0, &self.starts, corner), task);
         Ok(())
     }
 }

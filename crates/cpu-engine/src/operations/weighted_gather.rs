@@ -9,38 +9,6 @@ use crate::Kernels;
 use crate::kernels::weighted_gather::{ROWS_TOGETHER, TapTable};
 use crate::task::{Source, Task};
 
-/// Passes positions on, and fails if one is not below `length`.
-pub struct CheckPositions {
-    pub length: usize,
-    /// The layer's name in messages.
-    pub layer: String,
-}
-
-impl Operation for CheckPositions {
-    fn name(&self) -> String {
-        "check of positions".into()
-    }
-
-    fn properties(&self) -> Properties {
-        Properties { fallible: true, ..Properties::new(Role::Conversion, 1, 0.4) }
-    }
-
-    fn needs(&self, _: usize, results: Range<usize>) -> Option<Range<usize>> {
-        Some(results)
-    }
-
-    fn run(&self, task: Task<'_>) -> Result<(), BackendError> {
-        let positions = task.input::<i32>(0, task.range.clone());
-        let greatest = positions.iter().fold(0, |greatest, &position| greatest.max(position as u32));
-        if greatest as usize >= self.length {
-            let Self { length, layer } = self;
-            return Err(BackendError::new(format!("{layer}: position {} is not in 0..{length}", greatest as i32)));
-        }
-        task.target.into_slice().copy_from_slice(positions);
-        Ok(())
-    }
-}
-
 /// Inputs: the tensor, positions that are in range, and weights. The last two are `[batch, taps, size]`.
 pub struct WeightedGather {
     pub kernels: &'static dyn Kernels,

@@ -2,7 +2,7 @@
 //!
 //! Only weights are packed. Biases and scales go to the epilogue, so that layers which differ in those share a copy.
 
-use bytemuck::{Pod, cast_slice, cast_slice_mut};
+use bytemuck::{Pod, cast_slice};
 use ulna_core::{Error, f16};
 
 use super::view::Weights;
@@ -67,6 +67,34 @@ impl<'a> Matrix<'a> {
             Order::ZeroPoint => unreachable!("only integers are packed with a zero point"),
         }
     }
+
+    /// Reads a column of bytes, and gives their sum.
+    fn integer_column(&self, index: usize, values: &mut [i8]) -> i32 {
+        match self.order {
+            Order::ZeroPoint => values.fill(self.sources[0].params(0).zero_point as i8),
+            _ => self.column(index, values, Weights::read_i8),
+        }
+        values.iter().fold(0, |sum, &weight| sum.wrapping_add(weight.into()))
+    }
+}
+
+/// Packs one matrix. `column` reads a column's weights, and `adjust` may change all of a panel's before they are packed.
+fn pack_panels<W: Pod>(
+    layout: &Layout,
+    packed: &mut [u8],
+    mut column: impl FnMut(usize, &mut [W]),
+    mut adjust: impl FnMut(&mut [W]),
+) {
+    let RhsShape { segments, k, .. } = layout.shape();
+    let mut columns = Vec::new();
+    for (panel, span) in layout.spans().enumerate() {
+        columns.resize(span.len() * segments * k, W::zeroed());
+        for (index, values) in span.zip(columns.chunks_exact_mut(segments * k)) {
+            column(index, values);
+        }
+        adjust(&mut columns);
+        layout.pack_panel(packed, panel, cast_slice(&columns));
+    }
 }
 
 /// Packed right-hand sides of one layout: the groups of a convolution, or the points of Winograd's transform.
@@ -103,59 +131,53 @@ impl PackedMatrices {
         }
         let mut this = Self::zeroed(allocator, Layout::new(kernels, precision, matrix.shape), matrix.groups)?;
         match precision {
-            Precision::F32 => this.fill(None, |index, values| matrix.column(index, values, Weights::read_f32))?,
+            Precision::F32 => this.fill(|index, values| matrix.column(index, values, Weights::read_f32)),
             Precision::F16 => {
                 let mut floats = vec![0.0; matrix.shape.segments * matrix.shape.k];
-                this.fill(None, |index, values: &mut [f16]| {
+                this.fill(|index, values: &mut [f16]| {
                     matrix.column(index, &mut floats, Weights::read_f32);
                     kernels.halves().expect(NO_HALVES).narrow(&floats, values);
-                })?;
+                });
             }
             Precision::Bf16 => {
                 let mut floats = vec![0.0; matrix.shape.segments * matrix.shape.k];
-                this.fill(None, |index, values: &mut [u16]| {
+                this.fill(|index, values: &mut [u16]| {
                     matrix.column(index, &mut floats, Weights::read_f32);
                     values.iter_mut().zip(&floats).for_each(|(value, float)| *value = (float.to_bits() >> 16) as u16);
-                })?;
+                });
             }
-            Precision::I8 | Precision::CorrectedI8 => {
-                let mut sums = vec![0; matrix.groups * matrix.shape.n];
-                let for_corrections = (precision == Precision::CorrectedI8).then_some(allocator);
-                this.fill(for_corrections, |index, values| {
-                    match matrix.order {
-                        Order::ZeroPoint => values.fill(matrix.sources[0].params(0).zero_point as i8),
-                        _ => matrix.column(index, values, Weights::read_i8),
-                    }
-                    sums[index] = values.iter().fold(0i32, |sum, &weight| sum.wrapping_add(weight.into()));
-                })?;
-                this.column_sums = sums;
-            }
+            Precision::I8 | Precision::CorrectedI8 => this.fill_integers(allocator, matrix, precision)?,
         }
         Ok(this)
     }
 
-    /// With an allocator for them, corrections are taken out of the weights.
-    fn fill<W: Pod>(
-        &mut self,
-        mut for_corrections: Option<&mut Allocator>,
-        mut column: impl FnMut(usize, &mut [W]),
-    ) -> Result<(), Error> {
-        let RhsShape { n, segments, k } = self.layout.shape();
-        let mut columns = Vec::new();
+    /// `column` reads a column's weights. Columns are counted across the groups.
+    fn fill<W: Pod>(&mut self, mut column: impl FnMut(usize, &mut [W])) {
+        let n = self.layout.shape().n;
         for (group, packed) in self.packed.chunks_exact_mut(self.layout.bytes()).enumerate() {
-            let mut extraction = Extraction::new(&self.layout);
-            for (panel, span) in self.layout.spans().enumerate() {
-                columns.resize(span.len() * segments * k, W::zeroed());
-                for (index, values) in span.zip(columns.chunks_exact_mut(segments * k)) {
-                    column(group * n + index, values);
-                }
-                if for_corrections.is_some() {
-                    extraction.take_from(cast_slice_mut(&mut columns));
-                }
-                self.layout.pack_panel(packed, panel, cast_slice(&columns));
-            }
-            if let Some(allocator) = &mut for_corrections {
+            pack_panels(&self.layout, packed, |index, values| column(group * n + index, values), |_| ());
+        }
+    }
+
+    /// Also finds the sums of the columns, and takes any corrections out of the weights.
+    fn fill_integers(
+        &mut self,
+        allocator: &mut Allocator,
+        matrix: Matrix<'_>,
+        precision: Precision,
+    ) -> Result<(), Error> {
+        let n = matrix.shape.n;
+        self.column_sums = vec![0; matrix.groups * n];
+        for (group, packed) in self.packed.chunks_exact_mut(self.layout.bytes()).enumerate() {
+            let column = |index: usize, values: &mut [i8]| {
+                self.column_sums[group * n + index] = matrix.integer_column(group * n + index, values);
+            };
+            if precision == Precision::CorrectedI8 {
+                let mut extraction = Extraction::new(&self.layout);
+                pack_panels(&self.layout, packed, column, |columns| extraction.take_from(columns));
                 self.corrections.push(extraction.finish(allocator)?);
+            } else {
+                pack_panels(&self.layout, packed, column, |_| ());
             }
         }
         Ok(())

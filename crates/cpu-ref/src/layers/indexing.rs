@@ -1,8 +1,7 @@
 use std::collections::HashMap;
 
 use ulna_core::layers::{
-    BinaryOperation, DynamicSlice, Gather, GatherElements, OneHot, ReverseSequence, ScatterElements, ScatterNd,
-    ScatterNdFunction,
+    DynamicSlice, Gather, GatherElements, OneHot, ReverseSequence, ScatterElements, ScatterNd, ScatterNdFunction,
 };
 use ulna_core::{BackendError, Layer, Shape, Tensor, TensorInfo, ToFixed};
 
@@ -70,8 +69,11 @@ fn element_positions(shape: Shape, indices: &Tensor, along: i32) -> Result<Vec<u
     let block = indices.shape()[along] * inner;
     let mut positions = Vec::with_capacity(indices.elements());
     for (at, index) in indices.to_i64().into_iter().enumerate() {
-        let counts_from_end = (-(size as i64)..0).contains(&index);
-        let index = checked("index", if counts_from_end { index + size as i64 } else { index }, size)?;
+        let end = size as i64;
+        if !(-end..end).contains(&index) {
+            return Err(BackendError::new(format!("index {index} is not in -{end}..{end}")));
+        }
+        let index = index.rem_euclid(end) as usize;
         positions.push((at / block * size + index) * inner + at % inner);
     }
     Ok(positions)
@@ -103,14 +105,7 @@ fn scatter(
         return Ok(base);
     }
     let positions = slices.into_iter().flat_map(|slice| slice * run..(slice + 1) * run);
-    let operation = match function {
-        ScatterNdFunction::Add => Some(BinaryOperation::Add),
-        ScatterNdFunction::Sub => Some(BinaryOperation::Sub),
-        ScatterNdFunction::Max => Some(BinaryOperation::Maximum),
-        ScatterNdFunction::Min => Some(BinaryOperation::Minimum),
-        ScatterNdFunction::Mul => Some(BinaryOperation::Mul),
-        _ => None,
-    };
+    let operation = function.operation();
     if is_float_or_quantized(output) {
         let mut values = base.to_f64();
         for (at, update) in positions.zip(updates.to_f64()) {

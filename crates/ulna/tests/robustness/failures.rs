@@ -28,6 +28,8 @@ fn an_index_out_of_range_is_an_error() {
             (single(GatherNd::new(), &[floats(&[2, 5]), indices(&[2, 2])]), 1),
             (single(scatter(&[5, 3]), &[indices(&[4, 1]), floats(&[4, 3])]), 0),
             (single(RoiAlign::new([1, 1]), &[floats(&[5, 2, 2, 1]), floats(&[4, 4]), indices(&[4])]), 2),
+            (single(DynamicSlice::new(vec![1, 2, 2, 2]), &[floats(&[1, 2, 2, 6]), indices(&[4])]), 1),
+            (single(ReverseSequence::new(1, 0), &[floats(&[4, 4, 3]), indices(&[4])]), 1),
             (single(scatter(&[5, 0]), &[indices(&[4, 1]), floats(&[4, 0])]), 0),
         ];
         for ((graph, position), loader) in cases.iter().flat_map(|case| loaders().map(|loader| (case, loader))) {
@@ -38,6 +40,32 @@ fn an_index_out_of_range_is_an_error() {
                 assert!(message.ends_with(&format!(" {index} is not in 0..5")), "{graph}{message}");
                 assert_eq!(run(&mut session, *position, 3, 4).unwrap(), answer);
             }
+        }
+    }
+}
+
+#[test]
+fn so_is_an_index_of_an_element_or_the_position_of_a_tap() {
+    let indices = |data_type, shape: &[usize]| TensorInfo::new(shape, data_type).unwrap();
+    let taps = [floats(&[5, 3]), indices(DataType::I32, &[1, 2, 2]), floats(&[1, 2, 2])];
+    let mut cases = vec![(single(WeightedGather::new(0), &taps), 0, DataType::I32)];
+    for data_type in [DataType::I16, DataType::I32, DataType::I64] {
+        for (axis, shape) in [(0, [5, 2]), (1, [2, 5])] {
+            let operands = [floats(&shape), indices(data_type, &[2, 2]), floats(&[2, 2])];
+            cases.push((single(GatherElements::new(axis), &operands[..2]), -5, data_type));
+            cases.push((single(ScatterElements::new(ScatterNdFunction::Add, axis), &operands), -5, data_type));
+        }
+    }
+    for (graph, least, data_type) in cases {
+        for loader in loaders() {
+            let mut session = loader.threads(3).compile(graph.clone()).unwrap().session().unwrap();
+            let answer = run(&mut session, 1, 3, 4).unwrap();
+            for index in [5, least - 1, data_type.limits().0, data_type.limits().1] {
+                let message = run(&mut session, 1, 3, index).unwrap_err().to_string();
+                assert!(message.ends_with(&format!(" {index} is not in {least}..5")), "{graph}{message}");
+                assert_eq!(run(&mut session, 1, 3, 4).unwrap(), answer);
+            }
+            assert!(run(&mut session, 1, 3, least).is_ok());
         }
     }
 }
