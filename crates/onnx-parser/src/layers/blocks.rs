@@ -72,13 +72,19 @@ pub fn dequantize_weights<'b>(stored: Value<'b>, bits: usize, scales: &Scales<'b
         let (at, output) = (position / outputs, position % outputs);
         bytes[output * row_bytes + at / per_byte] |= number.wrapping_add(offset) << (at % per_byte * bits);
     }
-    let mut operands = vec![builder.constant(packed)?, scales.scale.transpose([1, 0])?];
+    // With constants for all its operands, the layer can move into a branch or a loop.
+    let mut operands = vec![builder.constant(packed)?, builder.eagerly(|| scales.scale.transpose([1, 0]))?];
     match scales.zero_point {
-        Some(given) => operands.push(given.to_f32()?.add(f32::from(offset))?.transpose([1, 0])?.cast(DataType::U8)?),
-        None if offset == 0 => operands.push(builder.zeros(dims![outputs, blocks], DataType::U8)?),
+        Some(given) => operands.push(builder.eagerly(|| unsigned_by_output(given, offset))?),
+        None if offset == 0 => operands.push(builder.eagerly(|| builder.zeros(dims![outputs, blocks], DataType::U8))?),
         None => {}
     }
     builder.layer(BlockDequantize::new(bits, k), &operands).map(Some)
+}
+
+/// Zero points `[blocks, outputs]` as `[outputs, blocks]`, shifted as their weights are.
+fn unsigned_by_output(zero_points: Value<'_>, offset: u8) -> Result<Value<'_>> {
+    zero_points.to_f32()?.add(f32::from(offset))?.transpose([1, 0])?.cast(DataType::U8)
 }
 
 /// Rows of a table that is quantized along them. Only those that are taken are unpacked.

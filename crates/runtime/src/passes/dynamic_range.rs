@@ -34,7 +34,7 @@ pub(super) fn quantize_before_transpose(rewriter: &mut Rewriter, node: &Node) ->
     Some(results)
 }
 
-/// An integer product reads a transposed right operand where it lies. So tied weights are never transposed.
+/// An integer GEMM reads a transposed right operand where it lies. So tied weights are never transposed.
 pub(super) fn read_transposed(rewriter: &mut Rewriter, node: &Node) -> Replacement {
     let Layer::IntegerMatMul(layer) = &node.layer else { return None };
     let producer = rewriter.producer(node.inputs[1])?;
@@ -48,16 +48,16 @@ pub(super) fn read_transposed(rewriter: &mut Rewriter, node: &Node) -> Replaceme
 
 /// The whole pattern, with constant weights, becomes a float layer with quantized weights.
 pub(super) fn fuse(rewriter: &mut Rewriter, node: &Node) -> Replacement {
-    let scaled = ScaledProduct::ending_in(rewriter, node)?;
-    let (product, channels) = (&scaled.product, scaled.channels);
-    let (views, bytes) = views_of(rewriter, product.inputs[0]);
+    let scaled = ScaledGemm::ending_in(rewriter, node)?;
+    let (gemm, channels) = (&scaled.gemm, scaled.channels);
+    let (views, bytes) = views_of(rewriter, gemm.inputs[0]);
     let quantize = Node::clone(&*rewriter.producer(bytes)?);
     only_if(matches!(&quantize.layer, Layer::DynamicQuantize(layer) if layer.fusible))?;
-    only_if(bytes == quantize.outputs[0] && list_behind(rewriter, product.inputs[2]) == quantize.outputs[2])?;
-    rewriter.constant_value(product.inputs[1])?;
+    only_if(bytes == quantize.outputs[0] && before_reshapes(rewriter, gemm.inputs[2]) == quantize.outputs[2])?;
+    rewriter.constant_value(gemm.inputs[1])?;
 
     let scales = weight_scales(rewriter, scaled.scales, quantize.outputs[1])?;
-    let params = weight_params(&scales, &rewriter.constant_value(product.inputs[3])?.to_i64())?;
+    let params = weight_params(&scales, &rewriter.constant_value(gemm.inputs[3])?.to_i64())?;
     let mut bias = None;
     if let Some(integers) = scaled.bias {
         let (floats, unit) = float_bias(rewriter, integers, channels)?;
@@ -65,11 +65,11 @@ pub(super) fn fuse(rewriter: &mut Rewriter, node: &Node) -> Replacement {
         bias = Some(vector(rewriter, &floats)?);
     }
 
-    let (layer, stored, axis) = match &product.layer {
-        Layer::IntegerConvolution2d(layer) => float_convolution(rewriter, product, layer)?,
-        Layer::IntegerMatMul(layer) if rewriter.info(product.inputs[1]).rank() == 2 => {
+    let (layer, stored, axis) = match &gemm.layer {
+        Layer::IntegerConvolution2d(layer) => float_convolution(rewriter, gemm, layer)?,
+        Layer::IntegerMatMul(layer) if rewriter.info(gemm.inputs[1]).rank() == 2 => {
             let dense = FullyConnected::new().inputs_first(!layer.transpose_y).keep_dims(true);
-            (dense.into(), product.inputs[1], usize::from(!layer.transpose_y))
+            (dense.into(), gemm.inputs[1], usize::from(!layer.transpose_y))
         }
         _ => return None,
     };
@@ -84,26 +84,26 @@ pub(super) fn fuse(rewriter: &mut Rewriter, node: &Node) -> Replacement {
     }
     let mut operands = vec![input, rewriter.constant(weights)];
     operands.extend(bias);
-    let result = rewriter.add(product, layer, &operands)?;
+    let result = rewriter.add(gemm, layer, &operands)?;
     in_shape_of(rewriter, node, result)
 }
 
 /// Any other IntegerMatMul → Cast → Mul applies its scales itself, to the accumulators.
 pub(super) fn fold_scales(rewriter: &mut Rewriter, node: &Node) -> Replacement {
-    let ScaledProduct { product, scales, bias: None, .. } = ScaledProduct::ending_in(rewriter, node)? else {
+    let ScaledGemm { gemm, scales, bias: None, .. } = ScaledGemm::ending_in(rewriter, node)? else {
         return None;
     };
-    only_if(matches!(product.layer, Layer::IntegerMatMul(_)))?;
-    let mut operands = product.inputs.clone();
+    only_if(matches!(gemm.layer, Layer::IntegerMatMul(_)))?;
+    let mut operands = gemm.inputs.clone();
     let count = rewriter.info(scales).fixed_elements()?;
     operands.push(rewriter.add(node, Reshape::new(vec![count]), &[scales])?);
-    let result = rewriter.add(&product, product.layer.clone(), &operands)?;
+    let result = rewriter.add(&gemm, gemm.layer.clone(), &operands)?;
     in_shape_of(rewriter, node, result)
 }
 
-/// An integer product, perhaps with a bias, that is cast to `f32` and multiplied by scales.
-struct ScaledProduct {
-    product: Node,
+/// An integer GEMM, perhaps with a bias, that is cast to `f32` and multiplied by scales.
+struct ScaledGemm {
+    gemm: Node,
     /// The length of its last axis.
     channels: Option<usize>,
     /// One, or one for each channel.
@@ -112,7 +112,7 @@ struct ScaledProduct {
     bias: Option<ValueId>,
 }
 
-impl ScaledProduct {
+impl ScaledGemm {
     fn ending_in(rewriter: &Rewriter, node: &Node) -> Option<Self> {
         only_if(is_plain(&node.layer, BinaryOperation::Mul))?;
         (0..2).find_map(|side| Self::of(rewriter, node.inputs[side], node.inputs[1 - side]))
@@ -122,24 +122,31 @@ impl ScaledProduct {
         let cast = rewriter.sole_producer(floats)?;
         only_if(matches!(cast.layer(), Layer::Cast(_)) && cast.output(0).data_type() == DataType::F32)?;
         let sums = rewriter.sole_producer(cast.inputs[0])?;
-        let (product, bias) = if is_plain(sums.layer(), BinaryOperation::Add) {
-            (0..2)
-                .find_map(|side| Some((integer_product(rewriter, sums.inputs[side])?, Some(sums.inputs[1 - side]))))?
-        } else {
-            (integer_product(rewriter, cast.inputs[0])?, None)
+        let (accumulators, bias) = match sums.inputs[..] {
+            _ if !is_plain(sums.layer(), BinaryOperation::Add) => (cast.inputs[0], None),
+            [left, right] if integer_gemm(rewriter, left).is_some() => (left, Some(right)),
+            [left, right] => (right, Some(left)),
+            _ => return None,
         };
-        let channels = product.output(0).dims().last()?.fixed();
-        for operand in [scales].into_iter().chain(bias) {
-            let info = rewriter.info(operand);
-            let count = info.fixed_elements()?;
-            only_if(count == 1 || Some(count) == channels && *info.dims().last()? == count)?;
-        }
-        Some(Self { product: Node::clone(&product), channels, scales, bias })
+        let gemm = integer_gemm(rewriter, accumulators)?;
+        let channels = gemm.output(0).dims().last()?.fixed();
+        only_if(is_per_channel(rewriter.info(scales), channels))?;
+        only_if(bias.is_none_or(|bias| is_per_channel(rewriter.info(bias), channels)))?;
+        Some(Self { gemm: Node::clone(&gemm), channels, scales, bias })
     }
 }
 
-/// The integer product that gives a value, perhaps through a reshape that keeps its channels.
-fn integer_product(rewriter: &Rewriter, value: ValueId) -> Option<NodeView<'_>> {
+/// Whether an operand is one number, or one for each channel along its last axis.
+fn is_per_channel(info: &TensorInfo, channels: Option<usize>) -> bool {
+    match info.fixed_elements() {
+        Some(1) => true,
+        Some(count) => channels == Some(count) && info.dims().last() == Some(&count.into()),
+        None => false,
+    }
+}
+
+/// The integer GEMM that gives a value, perhaps through a reshape that keeps its channels.
+fn integer_gemm(rewriter: &Rewriter, value: ValueId) -> Option<NodeView<'_>> {
     let mut node = rewriter.sole_producer(value)?;
     if matches!(node.layer(), Layer::Reshape(_)) {
         only_if(node.input(0).dims().last() == node.output(0).dims().last())?;
@@ -171,7 +178,7 @@ fn views_of(graph: &Graph, mut value: ValueId) -> (Vec<Node>, ValueId) {
 const MOST_VIEWS: usize = 6;
 
 /// The value that has the same elements in the same order, before any views.
-fn list_behind(graph: &Graph, mut value: ValueId) -> ValueId {
+fn before_reshapes(graph: &Graph, mut value: ValueId) -> ValueId {
     for view in views_of(graph, value).0 {
         if !matches!(view.layer, Layer::Reshape(_)) && !is_reshape_in_effect(graph, &view) {
             break;
@@ -183,10 +190,10 @@ fn list_behind(graph: &Graph, mut value: ValueId) -> ValueId {
 
 /// The constant by which `input_scale` is multiplied to give `scales`.
 fn weight_scales(rewriter: &Rewriter, scales: ValueId, input_scale: ValueId) -> Option<Vec<f32>> {
-    let product = rewriter.producer(list_behind(rewriter, scales))?;
-    only_if(is_plain(product.layer(), BinaryOperation::Mul))?;
-    let (factor, constant) = rewriter.with_constant(&product)?;
-    only_if(list_behind(rewriter, factor) == input_scale)?;
+    let multiplication = rewriter.producer(before_reshapes(rewriter, scales))?;
+    only_if(is_plain(multiplication.layer(), BinaryOperation::Mul))?;
+    let (factor, constant) = rewriter.with_constant(&multiplication)?;
+    only_if(before_reshapes(rewriter, factor) == input_scale)?;
     Some(constant.to_f32())
 }
 
@@ -199,7 +206,7 @@ fn weight_params(scales: &[f32], zero_points: &[i64]) -> Option<Vec<QuantParams>
 
 /// Of a constant bias that is rounded to the unit of the accumulators: its floats for each channel, and that unit.
 fn float_bias(graph: &Graph, integers: ValueId, channels: Option<usize>) -> Option<(Vec<f32>, ValueId)> {
-    let cast = graph.producer(list_behind(graph, integers))?;
+    let cast = graph.producer(before_reshapes(graph, integers))?;
     only_if(matches!(cast.layer(), Layer::Cast(_)))?;
     let rounding = graph.producer(cast.inputs[0])?;
     let Layer::ElementwiseUnary(unary) = rounding.layer() else { return None };
@@ -214,15 +221,15 @@ fn float_bias(graph: &Graph, integers: ValueId, channels: Option<usize>) -> Opti
 /// The float layer for an integer convolution, with its filter and the axis of that filter's output channels.
 fn float_convolution(
     rewriter: &mut Rewriter,
-    product: &Node,
+    gemm: &Node,
     layer: &IntegerConvolution2d,
 ) -> Option<(Layer, ValueId, usize)> {
     let IntegerConvolution2d { padding, stride, dilation, .. } = *layer;
-    let [input, filter] = [product.inputs[0], product.inputs[1]];
+    let [input, filter] = [gemm.inputs[0], gemm.inputs[1]];
     if rewriter.info(filter).dims()[3] != 1 || rewriter.info(input).dims()[3] == 1 {
         return Some((Convolution2d::new().padding(padding).stride(stride).dilation(dilation).into(), filter, 0));
     }
-    let filter = rewriter.add(product, Transpose::new(vec![3, 1, 2, 0]), &[filter])?;
+    let filter = rewriter.add(gemm, Transpose::new(vec![3, 1, 2, 0]), &[filter])?;
     Some((DepthwiseConvolution2d::new().padding(padding).stride(stride).dilation(dilation).into(), filter, 3))
 }
 

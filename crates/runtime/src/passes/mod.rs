@@ -7,7 +7,6 @@ mod activations;
 mod assumptions;
 mod attention;
 mod blocks;
-mod borders;
 mod constants;
 mod dynamic_range;
 mod expansion;
@@ -24,6 +23,7 @@ mod quantization;
 mod resizing;
 mod rewriter;
 mod rotary;
+mod subgraph_constants;
 mod windows;
 
 use std::borrow::Cow;
@@ -125,6 +125,11 @@ pub(crate) enum Fusions {
 pub(crate) fn simplify(graph: &Graph, budget: &Budget) -> Result<Graph, Error> {
     let _span = tracing::debug_span!("optimize").entered();
     let mut typed = Cow::Borrowed(graph);
+    // Weights in blocks must move into branches and loops before constant folding widens them.
+    if blocks::applies_to(graph) && has_subgraphs(graph) {
+        let pass = Pass { subgraphs: Some(&|inner| Ok(inner.clone())), ..Pass::of(&[]) };
+        typed = Cow::Owned(rewrite(graph, pass, budget)?.graph);
+    }
     for (_, rules) in TYPE_RULES.iter().filter(|(applies_to, _)| applies_to(graph)) {
         typed = Cow::Owned(rewrite(&typed, Pass::of(rules), budget)?.graph);
     }
@@ -136,7 +141,7 @@ pub(crate) fn simplify(graph: &Graph, budget: &Budget) -> Result<Graph, Error> {
 pub(crate) fn finish(mut graph: Graph, fusions: Fusions, budget: &Budget) -> Result<Graph, Error> {
     let _span = tracing::debug_span!("fuse").entered();
     let fuses = graph.nodes().any(|node| may_end_a_fused_layer(&node));
-    if fuses || graph.nodes().any(|node| node.layer().subgraphs().next().is_some()) {
+    if fuses || has_subgraphs(&graph) {
         let pass = Pass {
             may_assume: fusions == Fusions::All,
             uses_equalities: true,
@@ -175,6 +180,10 @@ pub(crate) fn expand(graph: &Graph, composites: &[usize]) -> Result<Rewritten, E
 pub(crate) fn missed_fusions(graph: &Graph) -> Result<HashMap<usize, &'static str>, Error> {
     let pass = Pass { may_assume: true, uses_equalities: true, ..Pass::of(FUSION_RULES) };
     Ok(rewrite(graph, pass, &Budget::default())?.missed_fusions)
+}
+
+fn has_subgraphs(graph: &Graph) -> bool {
+    graph.nodes().any(|node| node.layer().subgraphs().next().is_some())
 }
 
 fn has_last_rule(graph: &Graph, node: NodeView<'_>) -> bool {

@@ -16,7 +16,7 @@ use ulna_core::{
 };
 
 use super::assumptions::Assumptions;
-use super::{borders, expansion, layout, only_if};
+use super::{expansion, layout, only_if, subgraph_constants};
 
 /// The values that take the place of a layer's results, or `None` if the rule does not apply.
 pub(super) type Replacement = Option<Vec<ValueId>>;
@@ -328,7 +328,7 @@ pub(super) fn rewrite(old: &Graph, pass: Pass<'_>, budget: &Budget) -> Result<Re
         let mut layer = node.layer().clone();
         let mut lost_results = Vec::new();
         if let Some(subgraph_pass) = pass.subgraphs {
-            lost_results = borders::move_constants_inside(&new, &mut layer, &mut inputs)?;
+            lost_results = subgraph_constants::move_constants_inside(&new, &mut layer, &mut inputs)?;
             rewrite_subgraphs(&mut layer, subgraph_pass)?;
         }
         // The layers so far will have run before any later one is planned.

@@ -269,7 +269,7 @@ fn a_dense_layer_leaves_a_loop_only_if_its_sequence_stays_the_same() {
 }
 
 #[test]
-fn a_branch_borrows_its_arguments_even_if_one_comes_twice_or_is_a_result() {
+fn a_branch_gives_back_its_arguments_even_if_one_comes_twice_or_is_a_result() {
     let then = Arc::new(graph(|g, [a, b, c]| vec![binary(g, Mul, a, b), c]));
     let otherwise = Arc::new(graph(|g, [a, b, c]| vec![binary(g, Sub, c, b), a]));
     let mut session = session(graph(|g, [x, y]| {
@@ -280,4 +280,24 @@ fn a_branch_borrows_its_arguments_even_if_one_comes_twice_or_is_a_result() {
     assert_eq!(run(&mut session, &[&[3.0], &[5.0]]).unwrap(), [[12.0], [5.0]]);
     assert_eq!(run(&mut session, &[&[7.0], &[2.0]]).unwrap(), [[2.0], [7.0]]);
     assert_eq!(session.input(0).unwrap().to_f32(), [7.0]);
+}
+
+#[test]
+fn a_branch_is_not_charged_for_a_copy_of_an_argument() {
+    let large = floats(&[1 << 20]);
+    let mut branch = Graph::new();
+    let table = branch.input("", large.clone());
+    let first = branch.add(Slice::new(vec![0], vec![1]), &[table]).unwrap();
+    branch.output("", first).unwrap();
+    let branch = Arc::new(branch);
+
+    let mut graph = Graph::new();
+    let flag = graph.input("", TensorInfo::new([1], DataType::Bool).unwrap());
+    let table = graph.input("", large);
+    let first = graph.add(If::new(Arc::clone(&branch), branch), &[flag, table]).unwrap();
+    graph.output("", first).unwrap();
+    // A copy costs a unit of work for every 64 bytes, which would be 65,536.
+    let mut options = Options::new(["cpu-ref"]);
+    options.limits.work = 10_000;
+    compile_with(graph, &options).unwrap().session().unwrap().run().unwrap();
 }

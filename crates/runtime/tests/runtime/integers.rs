@@ -168,6 +168,39 @@ fn weights_in_blocks_are_widened_only_for_other_readers_than_a_dense_layer() {
     }
 }
 
+#[test]
+fn weights_in_blocks_keep_their_size_as_they_move_into_a_branch() {
+    let mut branch = Graph::new();
+    let operands = [branch.input("", floats(&[2, 16])), branch.input("", floats(&[16, 5]))];
+    let dense = FullyConnected::new().inputs_first(true).keep_dims(true);
+    let y = branch.add(dense.clone(), &operands).unwrap();
+    branch.output("", y).unwrap();
+    let branch = Arc::new(branch);
+
+    let [plain, branching] = [false, true].map(|branches| {
+        let mut graph = Graph::new();
+        let x = graph.input("x", floats(&[2, 16]));
+        let packed = graph.constant(numbers(&[5, 2, 4], DataType::U8, [0.0, 255.0]));
+        let scales = graph.constant(numbers(&[5, 2], DataType::F32, [0.1, 0.2]));
+        let weights = graph.add(BlockDequantize::new(4, 16), &[packed, scales]).unwrap();
+        let y = if branches {
+            let flag = graph.input("flag", TensorInfo::new([1], DataType::Bool).unwrap());
+            graph.add(If::new(Arc::clone(&branch), Arc::clone(&branch)), &[flag, x, weights])
+        } else {
+            graph.add(dense.clone(), &[x, weights])
+        };
+        graph.output("y", y.unwrap()).unwrap();
+        graph
+    });
+    let optimized = optimize(&branching).unwrap();
+    assert_eq!(
+        Vec::from_iter(optimized.node(0).layer().subgraphs().map(|inner| kinds(inner))),
+        ["BlockFullyConnected"; 2]
+    );
+    let input = numbers(&[2, 16], DataType::F32, [-1.0, 2.0]).to_f32();
+    assert_eq!(run(&mut session(branching), &[&input]).unwrap(), run(&mut session(plain), &[&input]).unwrap());
+}
+
 fn graph_of_two(build: impl FnOnce(&mut Graph, [ValueId; 2]) -> Vec<ValueId>) -> Arc<Graph> {
     let mut graph = Graph::new();
     let inputs = [0, 1].map(|_| graph.input("", floats(&[1])));

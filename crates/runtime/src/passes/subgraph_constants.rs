@@ -1,20 +1,18 @@
-//! Moves constants across the borders of `If` and `While`, so that the layers inside can fold and pack them.
+//! Moves constants into the graphs of `If` and `While`, so that the layers inside can fold and pack them.
 
 use std::sync::Arc;
 
 use ulna_core::dynamic::{dimensions_mut, dimensions_of};
-use ulna_core::layers::Dequantize;
-use ulna_core::{Error, Graph, Layer, Tensor, ValueId};
-
-use super::constants::dequantized_constant;
+use ulna_core::{Error, Graph, Layer, NodeView, Tensor, ValueId};
 
 /// An operand that becomes a constant of the inner graphs.
 struct Moved<'a> {
     /// Its position among their inputs.
     position: usize,
-    tensor: &'a Tensor,
-    /// Whether the operand is the tensor's dequantization, which the inner graphs then make too.
-    is_dequantized: bool,
+    /// The constant, or the operands of `dequantization`.
+    tensors: Vec<&'a Tensor>,
+    /// The layer that makes the operand of them. The inner graphs get a copy, so that the weights keep their size.
+    dequantization: Option<NodeView<'a>>,
 }
 
 /// Takes the constant operands off a layer of `outer`; off a loop, only those that it passes through unchanged.
@@ -59,13 +57,18 @@ pub(super) fn move_constants_inside(
 fn constants_among<'a>(outer: &'a Graph, arguments: &[ValueId], graphs: [&Graph; 2]) -> Vec<Moved<'a>> {
     let mut moved = Vec::new();
     for (position, &argument) in arguments.iter().enumerate() {
-        let stored = dequantized_constant(outer, argument);
-        let Some(tensor) = outer.constant_value(stored.unwrap_or(argument)) else { continue };
+        let dequantization = outer.producer(argument).filter(|node| is_dequantization(node.layer()));
+        let sources = dequantization.as_ref().map_or(std::slice::from_ref(&argument), |node| &node.inputs);
+        let Some(tensors) = sources.iter().map(|&source| outer.constant_value(source)).collect() else { continue };
         if graphs.iter().all(|graph| graph.info(graph.inputs()[position].value) == outer.info(argument)) {
-            moved.push(Moved { position, tensor, is_dequantized: stored.is_some() });
+            moved.push(Moved { position, tensors, dequantization });
         }
     }
     moved
+}
+
+fn is_dequantization(layer: &Layer) -> bool {
+    matches!(layer, Layer::BlockDequantize(_) | Layer::Dequantize(_))
 }
 
 /// A copy of a graph with constants in the place of some inputs. A loop's body also loses the outputs at those positions.
@@ -78,10 +81,11 @@ fn with_constants(old: &Arc<Graph>, moved: &[Moved<'_>], is_body: bool) -> Resul
     let mut copies = Vec::from_iter(old.values().map(|value| Some(new.constant(old.constant_value(value)?.clone()))));
     let mut is_moved = vec![false; old.inputs().len()];
     for constant in moved {
-        let mut value = new.constant(constant.tensor.clone());
-        if constant.is_dequantized {
-            value = new.add(Dequantize::new(), &[value])?;
-        }
+        let operands = Vec::from_iter(constant.tensors.iter().map(|&tensor| new.constant(tensor.clone())));
+        let value = match &constant.dequantization {
+            Some(node) => new.add_node_like(node, node.layer().clone(), &operands, &node.encodings())?[0],
+            None => operands[0],
+        };
         copies[old.inputs()[constant.position].value.index()] = Some(value);
         is_moved[constant.position] = true;
     }
