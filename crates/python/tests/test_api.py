@@ -204,3 +204,13 @@ def test_a_file_that_is_not_mapped_may_be_overwritten(tmp_path: Path, options: d
     model = ulna.load(path, backends=["cpu-ref"], **options)
     path.write_bytes(b"")
     assert model.session().run(stroke())[0].argmax() == 1
+
+
+def test_loading_warns_of_a_slow_layer_on_the_reference_backend(recordings):
+    # The fast backends have no kernel for powers of integers.
+    small = ulna.load(recordings["POW/int32"].model)
+    assert small.warnings == []
+    shapes = {port.name: (512, 512) for port in small.inputs}
+    with pytest.warns(RuntimeWarning, match="ElementwiseBinary runs on cpu-ref") as caught:
+        large = ulna.load(recordings["POW/int32"].model, input_shapes=shapes)
+    assert large.warnings == [str(warning.message) for warning in caught]

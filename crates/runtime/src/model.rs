@@ -39,7 +39,7 @@ impl Model {
             let (entry, mut report) = Entry::compile(&optimized, options, &backends, &budget)?;
             entries.push((Arc::new(entry), LruCache::default()));
             warnings.append(&mut report.warnings);
-            warnings.extend(report.fallbacks.warnings().inspect(|warning| tracing::warn!("{warning}")));
+            warnings.extend(backends.fallback_warnings.at_load(&report.fallbacks));
             interfaces.push(Interface {
                 name: signature.name.clone(),
                 inputs: Port::all(&optimized.graph, optimized.graph.inputs()),

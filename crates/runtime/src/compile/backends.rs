@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use ulna_core::{Backend, BackendOptions, BackendRegistry, Budget, Limits, Shared};
 
+use super::estimate::FallbackWarnings;
 use crate::{Error, Key, Options, Refusal};
 
 pub struct Backends {
@@ -13,6 +14,7 @@ pub struct Backends {
     pub limits: Limits,
     /// See [`Options::optimize`].
     pub optimize: bool,
+    pub fallback_warnings: FallbackWarnings,
     /// Their `shared` holds the model's packed weights.
     backend_options: BackendOptions,
 }
@@ -40,8 +42,14 @@ impl Backends {
             return Err(Error::Unavailable(unavailable));
         }
         let backend_options = options.backend_options.clone();
-        let mut backends =
-            Self { available, unavailable, limits: options.limits, optimize: options.optimize, backend_options };
+        let mut backends = Self {
+            available,
+            unavailable,
+            limits: options.limits,
+            optimize: options.optimize,
+            fallback_warnings: FallbackWarnings::default(),
+            backend_options,
+        };
         backends.forget_weights();
         Ok(backends)
     }

@@ -2,6 +2,9 @@
 //!
 //! The rates are those of one desktop core, roughly. Only their ratios count.
 
+use std::collections::HashSet;
+use std::sync::{Mutex, PoisonError};
+
 use ulna_core::{Backend, Graph, NodeView};
 
 const REFERENCE: &str = "cpu-ref";
@@ -53,13 +56,16 @@ impl Fallbacks {
         }
     }
 
-    /// One for each kind of layer that is likely to take over a tenth of a run.
-    pub fn warnings(&self) -> impl Iterator<Item = String> {
+    /// The kinds of layer that are likely to take over a tenth of the time.
+    fn notable(&self) -> impl Iterator<Item = &Kind> {
         let least_ns = NOTABLE_NS.max(NOTABLE_SHARE * self.total_ns);
-        self.kinds.iter().filter(move |kind| kind.ns > least_ns).map(|Kind { name, ns, refusal }| {
-            let percent = 100.0 * ns / self.total_ns;
-            format!("{name} runs on {REFERENCE}, and may take {percent:.0}% of the time; {refusal}")
-        })
+        self.kinds.iter().filter(move |kind| kind.ns > least_ns)
+    }
+
+    /// `whole` is what the layers that were counted take.
+    fn warning(&self, Kind { name, ns, refusal }: &Kind, whole: &str) -> String {
+        let percent = 100.0 * ns / self.total_ns;
+        format!("{name} runs on {REFERENCE}, and may take {percent:.0}% of {whole}; {refusal}")
     }
 
     fn add_kind(&mut self, kind: Kind) {
@@ -67,6 +73,38 @@ impl Fallbacks {
             Some(known) => known.ns += kind.ns,
             None => self.kinds.push(kind),
         }
+    }
+}
+
+/// The kinds of layer of which one model has warned.
+#[derive(Default)]
+pub struct FallbackWarnings(Mutex<HashSet<&'static str>>);
+
+impl FallbackWarnings {
+    /// Warns of a whole signature at its default shapes, and gives the warnings.
+    pub fn at_load(&self, fallbacks: &Fallbacks) -> Vec<String> {
+        let mut warnings = Vec::new();
+        for kind in fallbacks.notable() {
+            let warning = fallbacks.warning(kind, "the time");
+            tracing::warn!("{warning}");
+            self.remember(kind);
+            warnings.push(warning);
+        }
+        warnings
+    }
+
+    /// Warns of further kinds in a segment at the shapes of a run. The default ones are often too small to show them.
+    pub fn at_new_shapes(&self, fallbacks: &Fallbacks) {
+        for kind in fallbacks.notable() {
+            if self.remember(kind) {
+                tracing::warn!("{}", fallbacks.warning(kind, "its segment's time at these shapes"));
+            }
+        }
+    }
+
+    /// Tells whether the kind is new.
+    fn remember(&self, kind: &Kind) -> bool {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).insert(kind.name)
     }
 }
 

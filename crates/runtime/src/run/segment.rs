@@ -60,6 +60,7 @@ impl SegmentFrame {
             self.current.as_ref().is_some_and(|(current, _)| self.segment.suits(current, shapes.clone(), sizes));
         if !suits {
             let specialized = self.segment.specialize(&Vec::from_iter(shapes), sizes, context.backends)?;
+            context.backends.fallback_warnings.at_new_shapes(&specialized.report.fallbacks);
             // The operands and the results lie in the outer frame, which counts them.
             let own_bytes = specialized.budget.unpooled().saturating_sub(specialized.plan.lent_bytes().sum());
             context.memory.hold_growth(&mut self.counted_bytes, own_bytes, "the tensors of these shapes")?;

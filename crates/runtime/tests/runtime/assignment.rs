@@ -1,5 +1,6 @@
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
+use tracing::span;
 use ulna_conformance::{Suite, Tolerance};
 use ulna_core::layers::*;
 use ulna_core::{Backend, BackendError, BackendOptions, BackendRegistry, Graph, NodeView, Program};
@@ -184,4 +185,51 @@ fn loading_warns_of_a_layer_on_the_reference_only_if_it_matters() {
     assert!(warning.starts_with("Softmax runs on cpu-ref") && warning.ends_with("no kernel for Softmax"), "{warning}");
     assert_eq!(warnings(100, ["binary", "cpu-ref"]), "");
     assert_eq!(warnings(1 << 20, ["cpu-ref", "binary"]), "");
+}
+
+/// Keeps the messages of `tracing` warnings.
+struct Warnings(Arc<Mutex<Vec<String>>>);
+
+impl tracing::Subscriber for Warnings {
+    fn enabled(&self, metadata: &tracing::Metadata<'_>) -> bool {
+        *metadata.level() == tracing::Level::WARN
+    }
+
+    fn event(&self, event: &tracing::Event<'_>) {
+        event.record(&mut |_: &tracing::field::Field, message: &dyn std::fmt::Debug| {
+            self.0.lock().unwrap().push(format!("{message:?}"));
+        });
+    }
+
+    fn new_span(&self, _: &span::Attributes<'_>) -> span::Id {
+        span::Id::from_u64(1)
+    }
+
+    fn record(&self, _: &span::Id, _: &span::Record<'_>) {}
+    fn record_follows_from(&self, _: &span::Id, _: &span::Id) {}
+    fn enter(&self, _: &span::Id) {}
+    fn exit(&self, _: &span::Id) {}
+}
+
+#[test]
+fn a_dynamic_model_warns_once_when_its_sizes_make_such_a_layer_matter() {
+    let mut graph = Graph::new();
+    let length = graph.dimension("length", 1);
+    let x = graph.input("x", crate::sized(&[length]));
+    let sum = binary(&mut graph, BinaryOperation::Add, x, x);
+    let y = graph.add(Softmax::new(), &[sum]).unwrap();
+    graph.output("y", y).unwrap();
+    let model = Model::compile(&graph.into(), &registry(), &Options::new(["binary", "cpu-ref"])).unwrap();
+    assert!(model.warnings().is_empty());
+
+    let warnings = Arc::default();
+    tracing::subscriber::with_default(Warnings(Arc::clone(&warnings)), || {
+        for (length, count) in [(100, 0), (100_000, 1), (100_001, 1)] {
+            let mut session = model.session().unwrap();
+            session.resize_input(0, [length]).unwrap();
+            session.run().unwrap();
+            assert_eq!(warnings.lock().unwrap().len(), count, "{length}");
+        }
+    });
+    assert!(warnings.lock().unwrap()[0].starts_with("Softmax runs on cpu-ref"));
 }
