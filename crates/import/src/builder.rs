@@ -1,6 +1,7 @@
 //! Builds a graph through [`Value`]s.
 
 use std::cell::{Cell, Ref, RefCell};
+use std::collections::HashSet;
 use std::rc::Rc;
 
 use ulna_core::{DataType, Dim, Encoding, Graph, Layer, Size, Tensor, TensorInfo, ValueId};
@@ -18,13 +19,15 @@ pub struct Builder<'b> {
     /// Whether it is a branch or a loop, and so can have no state.
     pub is_inner: bool,
     evaluates_all: Cell<bool>,
+    /// The inputs that stand for [foldable](Value::is_foldable) values of the outer graph.
+    pub(crate) foldable_inputs: RefCell<HashSet<ValueId>>,
 }
 
 impl<'b> Builder<'b> {
     /// An empty graph.
     pub fn new(budget: &'b ParseBudget) -> Self {
-        let (graph, name, evaluates_all) = Default::default();
-        Self { graph, budget, name, is_inner: false, evaluates_all }
+        let (graph, name, evaluates_all, foldable_inputs) = Default::default();
+        Self { graph, budget, name, is_inner: false, evaluates_all, foldable_inputs }
     }
 
     /// A builder for a graph that one of this one's layers holds.
@@ -73,6 +76,11 @@ impl<'b> Builder<'b> {
     /// Adds an input.
     pub fn input(&'b self, name: &str, info: TensorInfo) -> Value<'b> {
         self.value(self.graph.borrow_mut().input(name, info))
+    }
+
+    /// Notes that an input will become a constant, when the optimizer has folded its operand and moved that inside.
+    pub fn mark_foldable(&self, input: Value<'_>) {
+        self.foldable_inputs.borrow_mut().insert(input.id);
     }
 
     /// Makes a value an output.

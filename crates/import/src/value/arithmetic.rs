@@ -217,6 +217,13 @@ impl<'b> Value<'b> {
         {
             return self.dense(sources[0], !transposed, bias);
         }
+        // Backends pack constant weights only beside a constant bias.
+        if let Some(bias) = bias
+            && weights.is_foldable()
+            && !bias.is_foldable()
+        {
+            return self.dense(weights, transposed, None)?.add(bias);
+        }
         let layer = FullyConnected::new().inputs_first(!transposed).keep_dims(true);
         self.builder.layer(layer, &Vec::from_iter([self, weights].into_iter().chain(bias)))
     }

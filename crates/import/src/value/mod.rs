@@ -14,6 +14,8 @@ use crate::{Reason, Result};
 
 /// The most numbers in an operand that lists axes or sizes.
 const LONGEST_LIST: usize = 1 << 12;
+/// The most values that are gone through to tell whether one is made of constants.
+const MOST_FOLDABLE_VALUES: usize = 128;
 
 /// A tensor of the graph that a [`Builder`] holds.
 #[derive(Clone, Copy)]
@@ -79,6 +81,23 @@ impl Value<'_> {
     /// Its contents, if it is a constant.
     pub fn constant(self) -> Option<Tensor> {
         self.builder.graph().constant_value(self.id).cloned()
+    }
+
+    /// Whether a few layers make it of constants alone, so that it will be one after constant folding.
+    pub fn is_foldable(self) -> bool {
+        let (graph, foldable_inputs) = (self.builder.graph(), self.builder.foldable_inputs.borrow());
+        let mut pending = vec![self.id];
+        for _ in 0..MOST_FOLDABLE_VALUES {
+            let Some(value) = pending.pop() else { return true };
+            match graph.producer(value) {
+                Some(node) if node.is_fixed() && node.inputs.len() < MOST_FOLDABLE_VALUES => {
+                    pending.extend(&node.inputs)
+                }
+                None if graph.constant_value(value).is_some() || foldable_inputs.contains(&value) => {}
+                _ => return false,
+            }
+        }
+        false
     }
 
     /// The one number of a constant, if an `f32` holds it exactly.

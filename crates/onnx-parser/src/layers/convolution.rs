@@ -34,6 +34,17 @@ fn with_slides<'b>(
     Convolution { filter, bias, slides, groups }.apply(x)?.to_channels_first()
 }
 
+fn is_depthwise(filter: Value<'_>, groups: usize) -> bool {
+    groups > 1 && filter.shape()[1] == 1
+}
+
+/// Which axis of an image has size 1 in a convolution along one axis: 0 for the height, and 1 for the width.
+///
+/// Threads share out rows, so the long axis is as a rule the height. Depthwise kernels are fast only along the width.
+pub fn spare_axis(filter: Value<'_>, groups: usize) -> usize {
+    usize::from(!is_depthwise(filter, groups))
+}
+
 /// A convolution of channels-last tensors, with a filter in ONNX's order: `[outputs, inputs of a group, window...]`.
 pub struct Convolution<'b> {
     pub filter: Value<'b>,
@@ -53,12 +64,11 @@ impl<'b> Convolution<'b> {
     }
 
     fn is_depthwise(&self) -> bool {
-        self.groups > 1 && self.filter.shape()[1] == 1
+        is_depthwise(self.filter, self.groups)
     }
 
     fn on_lines(&self, x: Value<'b>) -> Result<Value<'b>> {
-        // Threads share out rows, so a single axis becomes the height. Depthwise kernels are fast only along the width.
-        let spare = usize::from(!self.is_depthwise());
+        let spare = spare_axis(self.filter, self.groups);
         let mut slides = self.slides.clone();
         slides.insert(spare, Slide::unit());
         let planar = Self { filter: self.filter.unsqueeze(spare + 2)?, slides, ..*self };

@@ -27,8 +27,8 @@ impl<'b> Complex<'b> {
     }
 
     /// `exp(2πi × steps / period)`, for whole steps.
-    fn turns(steps: Value<'b>, period: &Dim, direction: Direction, data_type: DataType) -> Result<Self> {
-        // Whole turns are dropped while the numbers are still exact.
+    fn roots_of_unity(steps: Value<'b>, period: &Dim, direction: Direction, data_type: DataType) -> Result<Self> {
+        // Whole periods are dropped while the numbers are still exact.
         let angles = steps.modulo(period)?.cast(data_type)?.div(period)?.mul(direction.sign() * TAU)?;
         Ok(Self { real: angles.unary(UnaryOperation::Cos)?, imaginary: Some(angles.unary(UnaryOperation::Sin)?) })
     }
@@ -37,9 +37,9 @@ impl<'b> Complex<'b> {
     fn times_with(self, other: Self, multiply: fn(Value<'b>, Value<'b>) -> Result<Value<'b>>) -> Result<Self> {
         let mut product = other.map(|part| multiply(self.real, part))?;
         if let Some(imaginary) = self.imaginary {
-            let turned = other.map(|part| multiply(imaginary, part))?;
-            product.imaginary = Some(turned.real.plus(product.imaginary)?);
-            if let Some(negated) = turned.imaginary {
+            let by_imaginary = other.map(|part| multiply(imaginary, part))?;
+            product.imaginary = Some(by_imaginary.real.plus(product.imaginary)?);
+            if let Some(negated) = by_imaginary.imaginary {
                 product.real = product.real.sub(negated)?;
             }
         }
@@ -84,7 +84,7 @@ pub fn transform<'b>(x: Complex<'b>, length: &Dim, count: &Dim, direction: Direc
     terms.map(|part| part.slice(1, 0, count)?.split_axis(0, x.real.dims()[..last].to_vec()))
 }
 
-/// A matrix of `row × column / length` turns, in the type of `like`.
+/// The matrix of `exp(2πi × row × column / length)`, in the type of `like`.
 fn twiddles<'b>(
     like: Value<'b>,
     [rows, columns]: [&Dim; 2],
@@ -93,7 +93,7 @@ fn twiddles<'b>(
 ) -> Result<Complex<'b>> {
     let rows = like.builder.iota(rows, DataType::I64)?.unsqueeze(1)?;
     let steps = rows.mul(like.builder.iota(columns, DataType::I64)?)?;
-    Complex::turns(steps, length, direction, like.data_type())
+    Complex::roots_of_unity(steps, length, direction, like.data_type())
 }
 
 /// Cooley and Tukey's step: each row is laid out as a matrix, whose columns and then rows are transformed. It gives at
@@ -103,9 +103,9 @@ fn by_factors<'b>(rows: Complex<'b>, factors: [usize; 2], count: &Dim, direction
     let length = Dim::from(factors[0] * factors[1]);
     let matrices = rows.map(|part| part.fit(1, length.clone(), 0.0)?.split_axis(1, dims![&height, &width]))?;
     let columns = transform(matrices.map(|part| part.transpose([0, 2, 1]))?, &height, &height, direction)?;
-    let turned = columns.times(twiddles(rows.real, [&width, &height], &length, direction)?)?;
+    let twiddled = columns.times(twiddles(rows.real, [&width, &height], &length, direction)?)?;
     let needed = (count.clone() + &height - 1) / &height;
-    let terms = transform(turned.map(|part| part.transpose([0, 2, 1]))?, &width, &needed, direction)?;
+    let terms = transform(twiddled.map(|part| part.transpose([0, 2, 1]))?, &width, &needed, direction)?;
     terms.map(|part| part.transpose([0, 2, 1])?.merge_axes(1..3))
 }
 
@@ -115,10 +115,10 @@ fn by_convolution(rows: Complex<'_>, length: usize, direction: Direction) -> Res
     let (builder, data_type) = (rows.real.builder, rows.real.data_type());
     let period = Dim::from(length) * 2;
     let padded = Dim::from((2 * length as u64).next_power_of_two() as i64);
-    let chirp = Complex::turns(builder.iota(length, DataType::I64)?.square()?, &period, direction, data_type)?;
+    let chirp = Complex::roots_of_unity(builder.iota(length, DataType::I64)?.square()?, &period, direction, data_type)?;
     let positions = builder.iota(&padded, DataType::I64)?.unsqueeze(0)?;
     let distances = positions.min(positions.sub_from(&padded)?)?;
-    let filter = Complex::turns(distances.square()?, &period, direction.opposite(), data_type)?;
+    let filter = Complex::roots_of_unity(distances.square()?, &period, direction.opposite(), data_type)?;
     let response = transform(filter, &padded, &padded, Direction::Forward)?.map(|part| part.div(&padded))?;
 
     let signal = rows.map(|part| part.fit(1, length.into(), 0.0))?.times(chirp)?;

@@ -2,12 +2,12 @@
 //! has it, and the optimizer folds that into one layer in integers.
 
 use ulna_core::layers::{IntegerConvolution2d, IntegerMatMul};
-use ulna_import::{Reason, Result};
+use ulna_import::Result;
 
-use super::convolution::{convolve, kernel_sizes};
+use super::convolution::{convolve, kernel_sizes, spare_axis};
 use super::quantization::{Scales, quantize_dynamically};
 use super::window::{Slide, Window, taps};
-use super::{matrix, recurrent, shapes};
+use super::{matrix, shapes};
 use crate::operator::Op;
 use crate::value::{Value, concat};
 
@@ -68,75 +68,20 @@ pub fn dynamic_matmul<'b>(op: &Op<'b>) -> Result<Value<'b>> {
         return x.dense(scales.for_float_input(weights)?, false, op.optional(4)?);
     }
     let quantized = quantize_dynamically(x)?;
-    let sums = product([quantized[0], weights], [quantized[2], zero_points(op, 3, weights)?])?;
+    let sums = matmul_bytes([quantized[0], weights], [quantized[2], zero_points(op, 3, weights)?])?;
     sums.to_f32()?.mul(quantized[1].mul(scales.scale.to_f32()?)?)?.cast(x.data_type())?.plus(op.optional(4)?)
-}
-
-/// Its weights are `[directions, inputs, gates]`.
-pub fn dynamic_lstm<'b>(op: &Op<'b>) -> Result<Vec<Value<'b>>> {
-    let [direct, recurrent] = [LstmMatrix::read(op, 1, 8)?, LstmMatrix::read(op, 2, 10)?];
-    let mut quantized = Vec::new();
-    for direction in 0..op.builder.fixed(direct.bytes.size(0)?)?.min(2) {
-        quantized
-            .push(op.builder.eagerly(|| Ok::<_, Reason>([direct.gates(direction)?, recurrent.gates(direction)?]))?);
-    }
-    // Forms that have no layer run as a loop, in float.
-    let floats = [op.builder.eagerly(|| direct.dequantized())?, op.builder.eagerly(|| recurrent.dequantized())?];
-    recurrent::lstm(op, floats, &quantized)
-}
-
-/// 8-bit weights as `[directions, gates, inputs]`, with a scale and a zero point for each row.
-struct LstmMatrix<'b> {
-    bytes: Value<'b>,
-    scale: Value<'b>,
-    zero_point: Value<'b>,
-}
-
-impl<'b> LstmMatrix<'b> {
-    /// The zero points follow the scales among the operands.
-    fn read(op: &Op<'b>, position: usize, scales: usize) -> Result<Self> {
-        op.builder.eagerly(|| {
-            let weights = op.input(position)?;
-            let [directions, _, gates] = weights.sizes()?;
-            let [scale, zero_point] = [scales, scales + 1].map(|position| {
-                let given = op.input(position)?;
-                given.merge_axes(1..given.rank())?.broadcast(dims![directions, gates])
-            });
-            Ok(Self { bytes: weights.transpose([0, 2, 1])?, scale: scale?, zero_point: zero_point? })
-        })
-    }
-
-    fn dequantized(&self) -> Result<Value<'b>> {
-        let [directions, gates, _] = self.bytes.sizes()?;
-        let scales = by_row(self.scale.flatten()?, self.zero_point.flatten()?);
-        scales.dequantize(self.bytes.merge_axes(0..2)?)?.split_axis(0, dims![directions, gates])
-    }
-
-    fn gates(&self, direction: usize) -> Result<[Value<'b>; 4]> {
-        let mut gates: [_; 4] = self.bytes.index(0, direction)?.chunks(0)?;
-        let scales: [_; 4] = self.scale.index(0, direction)?.chunks(0)?;
-        let zero_points: [_; 4] = self.zero_point.index(0, direction)?.chunks(0)?;
-        for (gate, weights) in gates.iter_mut().enumerate() {
-            *weights = by_row(scales[gate], zero_points[gate]).for_float_input(*weights)?;
-        }
-        Ok(gates)
-    }
-}
-
-fn by_row<'b>(scale: Value<'b>, zero_point: Value<'b>) -> Scales<'b> {
-    Scales { scale, zero_point: Some(zero_point), axis: 0, block_size: 0 }
 }
 
 pub fn integer_matmul_to_float<'b>(op: &Op<'b>) -> Result<Value<'b>> {
     let [left, right] = op.inputs()?;
-    let sums = product([left, right], [zero_points(op, 4, left)?, zero_points(op, 5, right)?])?;
+    let sums = matmul_bytes([left, right], [zero_points(op, 4, left)?, zero_points(op, 5, right)?])?;
     let scale = op.input(2)?.to_f32()?.mul(op.input(3)?.to_f32()?)?;
     sums.to_f32()?.mul(scale)?.cast(op.input(2)?.data_type())?.plus(op.optional(6)?)
 }
 
 pub fn integer_matmul<'b>(op: &Op<'b>) -> Result<Value<'b>> {
     let [left, right] = op.inputs()?;
-    product([left, right], [zero_points(op, 2, left)?, zero_points(op, 3, right)?])
+    matmul_bytes([left, right], [zero_points(op, 2, left)?, zero_points(op, 3, right)?])
 }
 
 /// The zero points of `bytes`, from a position that may be empty. A single one has no dimensions.
@@ -150,13 +95,13 @@ fn zero_points<'b>(op: &Op<'b>, position: usize, bytes: Value<'b>) -> Result<Val
 
 /// The `I32` product of bytes less their zero points. As in NumPy, a list on the left is a row, and one on the right is a
 /// column.
-fn product<'b>([left, right]: [Value<'b>; 2], zero_points: [Value<'b>; 2]) -> Result<Value<'b>> {
+fn matmul_bytes<'b>([left, right]: [Value<'b>; 2], zero_points: [Value<'b>; 2]) -> Result<Value<'b>> {
     if right.rank() == 1 {
-        let result = product([left, right.unsqueeze(1)?], zero_points)?;
+        let result = matmul_bytes([left, right.unsqueeze(1)?], zero_points)?;
         return result.squeeze(result.axis(-1)?);
     }
     if left.rank() == 1 {
-        let result = product([left.unsqueeze(0)?, right], zero_points)?;
+        let result = matmul_bytes([left.unsqueeze(0)?, right], zero_points)?;
         return result.squeeze(result.axis(-2)?);
     }
     let [of_rows, of_columns] = zero_points;
@@ -172,11 +117,10 @@ pub fn integer_convolution<'b>(op: &Op<'b>) -> Result<Value<'b>> {
         return convolve_by_gathering([x, filter], zero_points, &slides, groups);
     }
     let inputs = filter.size(1)?;
-    let is_depthwise = groups > 1 && inputs.fixed() == Some(1);
     let x = x.to_channels_last()?;
     let (mut x, mut filter) = (x.split_axis(x.rank() - 1, vec![inputs * groups])?, filter);
     // A single axis lies as it does in a float convolution, which the optimizer may make of this one.
-    let spare = (slides.len() == 1).then_some(usize::from(!is_depthwise));
+    let spare = (slides.len() == 1).then_some(spare_axis(filter, groups));
     if let Some(axis) = spare {
         slides.insert(axis, Slide::unit());
         (x, filter) = (x.unsqueeze(axis + 1)?, filter.unsqueeze(axis + 2)?);
@@ -206,7 +150,7 @@ fn convolve_by_gathering<'b>(
     let filters = in_groups(filter.merge_axes(1..filter.rank())?, 0, groups)?;
     let of_filters =
         if of_filters.rank() == 0 { of_filters } else { in_groups(of_filters, 0, groups)?.unsqueeze(2)? };
-    let sums = product([filters, in_groups(windows.merge_axes(1..3)?, 1, groups)?], [of_filters, zero_point])?;
+    let sums = matmul_bytes([filters, in_groups(windows.merge_axes(1..3)?, 1, groups)?], [of_filters, zero_point])?;
     sums.merge_axes(1..3)?.split_axis(2, places)
 }
 

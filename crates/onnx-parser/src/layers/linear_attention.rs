@@ -51,7 +51,8 @@ pub fn linear_attention<'b>(op: &Op<'b>) -> Result<Vec<Value<'b>>> {
         if corrects {
             value = value.sub(token[1].matmul(state, false)?)?.mul(token[token.len() - 1])?;
         }
-        state = state.add(token[1].transpose([0, 1, 3, 2])?.mul(value)?)?;
+        // The key's row becomes a column by a reshape. A transpose would be moved after the outer product.
+        state = state.add(token[1].squeeze(2)?.unsqueeze(3)?.mul(value)?)?;
         let mut scanned = vec![token[0].matmul(state, false)?];
         if op.wants(2) {
             scanned.push(state);

@@ -18,6 +18,7 @@ mod normalization;
 mod pooling;
 mod quantization;
 mod recurrent;
+mod recurrent_weights;
 mod reduction;
 mod resize;
 mod rotary;
@@ -174,7 +175,7 @@ operators! { |op|
         IsInf => elementwise::is_infinite(op),
         IsNaN => op.input(0)?.differs_from(op.input(0)?),
         LRN => normalization::local_response(op),
-        LSTM => recurrent::lstm(op, [op.input(1)?, op.input(2)?], &[]),
+        LSTM => recurrent::lstm(op),
         LayerNormalization => normalization::layer(op),
         Less => compare(op, Comparison::Less),
         LessOrEqual => compare(op, Comparison::LessOrEqual),
@@ -273,7 +274,7 @@ operators! { |op|
         Attention => microsoft_attention::projected(op),
         BiasGelu => op.input(0)?.plus(op.optional(1)?)?.activate(Function::Gelu),
         DequantizeLinear => quantization::dequantize_linear(op),
-        DynamicQuantizeLSTM => integer_operators::dynamic_lstm(op),
+        DynamicQuantizeLSTM => recurrent::dynamic_lstm(op),
         DynamicQuantizeMatMul => integer_operators::dynamic_matmul(op),
         EmbedLayerNormalization => normalization::embed(op, false),
         FastGelu => op.input(0)?.plus(op.optional(1)?)?.activate(Function::GeluTanH),

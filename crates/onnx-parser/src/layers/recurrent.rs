@@ -1,10 +1,12 @@
-//! RNN, GRU and LSTM. Each direction is a layer. Unusual activations, a clip, coupled gates and `f64` make it a loop.
+//! RNN, GRU and LSTM. Each direction is a layer. Unusual activations, a clip, coupled gates, `f64` and weights that are
+//! given at run time make it a loop.
 
 use ulna_core::layers::{Activation, ActivationFunction, Gru, Lstm, ReverseSequence, Rnn};
 use ulna_core::{DataType, Dim};
 use ulna_import::Result;
 
 use super::elementwise::{defaults, named};
+use super::recurrent_weights::{DirectionSlice, GateWeights};
 use crate::loops::{Loop, Outcome};
 use crate::model::text;
 use crate::operator::Op;
@@ -49,51 +51,43 @@ impl Function {
     }
 }
 
-/// The weights and the recurrent weights of one direction of an LSTM, gate by gate.
-pub type GateWeights<'b> = [[Value<'b>; 4]; 2];
-
 /// One direction of an operator. Its weights have the gates one after another along their first axis.
 struct Direction<'b> {
     cell: Cell,
     functions: Vec<Function>,
     clip: Option<f32>,
-    weights: Value<'b>,
-    recurrent_weights: Value<'b>,
+    weights: GateWeights<'b>,
+    recurrent_weights: GateWeights<'b>,
     bias: Value<'b>,
     recurrent_bias: Value<'b>,
     peepholes: Option<Value<'b>>,
-    quantized: Option<GateWeights<'b>>,
     /// Whether an LSTM's last cell state is read.
     gives_cell_state: bool,
 }
 
-/// Where one direction's part of an operand lies.
-#[derive(Clone, Copy)]
-struct Share {
-    direction: usize,
-    directions: usize,
-    data_type: DataType,
-}
-
-impl Share {
-    /// The part, whose first axis must have so many rows.
-    fn of(self, operand: Value<'_>, rows: impl Into<Dim>) -> Result<Value<'_>> {
-        let part = operand.split_axis(0, dims![self.directions])?.index(0, self.direction)?;
-        part.cast(self.data_type)?.split_axis(0, vec![rows.into()])
-    }
-}
-
 pub fn rnn<'b>(op: &Op<'b>) -> Result<Vec<Value<'b>>> {
-    translate(op, Cell::Plain, [op.input(1)?, op.input(2)?], &[])
+    translate(op, Cell::Plain, float_weights(op)?)
 }
 
 pub fn gru<'b>(op: &Op<'b>) -> Result<Vec<Value<'b>>> {
-    translate(op, Cell::Gru { resets_late: op.flag("linear_before_reset", false)? }, [op.input(1)?, op.input(2)?], &[])
+    translate(op, Cell::Gru { resets_late: op.flag("linear_before_reset", false)? }, float_weights(op)?)
 }
 
-/// `quantized` may have the same matrices in 8 bits, for each direction.
-pub fn lstm<'b>(op: &Op<'b>, matrices: [Value<'b>; 2], quantized: &[GateWeights<'b>]) -> Result<Vec<Value<'b>>> {
-    translate(op, Cell::Lstm { is_coupled: op.flag("input_forget", false)? }, matrices, quantized)
+pub fn lstm<'b>(op: &Op<'b>) -> Result<Vec<Value<'b>>> {
+    lstm_with(op, float_weights(op)?)
+}
+
+/// Microsoft's LSTM, whose weights have 8 bits.
+pub fn dynamic_lstm<'b>(op: &Op<'b>) -> Result<Vec<Value<'b>>> {
+    lstm_with(op, [GateWeights::read_quantized(op, 1, 8)?, GateWeights::read_quantized(op, 2, 10)?])
+}
+
+fn lstm_with<'b>(op: &Op<'b>, matrices: [GateWeights<'b>; 2]) -> Result<Vec<Value<'b>>> {
+    translate(op, Cell::Lstm { is_coupled: op.flag("input_forget", false)? }, matrices)
+}
+
+fn float_weights<'b>(op: &Op<'b>) -> Result<[GateWeights<'b>; 2]> {
+    Ok([GateWeights::Float(op.input(1)?), GateWeights::Float(op.input(2)?)])
 }
 
 /// The functions of all directions. Each takes as many of the listed parameters as it has.
@@ -132,17 +126,12 @@ fn reversed<'b>(x: Value<'b>, lengths: Option<Value<'b>>) -> Result<Value<'b>> {
     }
 }
 
-fn translate<'b>(
-    op: &Op<'b>,
-    cell: Cell,
-    matrices: [Value<'b>; 2],
-    quantized: &[GateWeights<'b>],
-) -> Result<Vec<Value<'b>>> {
+fn translate<'b>(op: &Op<'b>, cell: Cell, matrices: [GateWeights<'b>; 2]) -> Result<Vec<Value<'b>>> {
     let choices: [(_, &[bool]); 3] = [("forward", &[false]), ("reverse", &[true]), ("bidirectional", &[false, true])];
     let goes_backward = op.choice("direction", &choices)?;
     let x = batch_second(op, op.input(0)?.to_float()?)?;
     let [timesteps, batch, _] = x.sizes()?;
-    let units = op.builder.fixed(matrices[1].sizes::<3>()?[2])?;
+    let units = op.builder.fixed(matrices[1].stored().sizes::<3>()?[2])?;
     require!(
         op.count("hidden_size", Some(units as i64))? == units,
         "attribute \"hidden_size\" does not fit its weights"
@@ -154,13 +143,12 @@ fn translate<'b>(
     // For each result, its part from each direction.
     let mut parts = vec![Vec::new(); 1 + state_positions.len()];
     for (index, functions) in functions.chunks(cell.default_functions().len()).enumerate() {
-        let share = Share { direction: index, directions: goes_backward.len(), data_type: x.data_type() };
-        let mut direction = op.builder.eagerly(|| Direction::read(op, cell, functions, matrices, share))?;
-        direction.quantized = quantized.get(index).copied();
+        let slice = DirectionSlice { direction: index, directions: goes_backward.len(), data_type: x.data_type() };
+        let direction = op.builder.eagerly(|| Direction::read(op, cell, functions, matrices, slice))?;
         let mut states = Vec::new();
         for &position in state_positions {
             states.push(match op.optional(position)? {
-                Some(all) => share.of(batch_second(op, all)?, batch)?.reshape(dims![batch, units])?,
+                Some(all) => slice.of(batch_second(op, all)?, batch)?.reshape(dims![batch, units])?,
                 None => op.builder.zeros(dims![batch, units], x.data_type())?,
             });
         }
@@ -187,32 +175,31 @@ impl<'b> Direction<'b> {
         op: &Op<'b>,
         cell: Cell,
         functions: &[Function],
-        [weights, recurrent_weights]: [Value<'b>; 2],
-        share: Share,
+        [weights, recurrent_weights]: [GateWeights<'b>; 2],
+        slice: DirectionSlice,
     ) -> Result<Self> {
-        let units = recurrent_weights.size(2)?;
+        let units = recurrent_weights.stored().size(2)?;
         let rows = units.clone() * cell.gates();
         let biases = match op.optional(3)? {
-            Some(all) => share.of(all, rows.clone() * 2)?,
-            None => op.builder.zeros(vec![rows.clone() * 2], share.data_type)?,
+            Some(all) => slice.of(all, rows.clone() * 2)?,
+            None => op.builder.zeros(vec![rows.clone() * 2], slice.data_type)?,
         };
         let [bias, recurrent_bias] = biases.chunks(0)?;
         let mut peepholes = None;
         if matches!(cell, Cell::Lstm { .. })
             && let Some(all) = op.optional(7)?
         {
-            peepholes = Some(share.of(all, units * 3)?);
+            peepholes = Some(slice.of(all, units * 3)?);
         }
         Ok(Self {
             cell,
             functions: functions.to_vec(),
             clip: op.optional_float("clip")?,
-            weights: share.of(weights, &rows)?,
-            recurrent_weights: share.of(recurrent_weights, rows)?,
+            weights: weights.slice(slice, &rows)?,
+            recurrent_weights: recurrent_weights.slice(slice, &rows)?,
             bias,
             recurrent_bias,
             peepholes,
-            quantized: None,
             gives_cell_state: op.wants(2),
         })
     }
@@ -225,8 +212,7 @@ impl<'b> Direction<'b> {
         if loses_state || self.clip.is_some() || x.data_type() != DataType::F32 || x.shape().has_empty_axis() {
             return self.as_loop(x, states, ends);
         }
-        // The layers' kernels pack their weights at load.
-        if is_given_at_run_time(self.recurrent_weights) {
+        if !self.has_constant_weights() {
             return self.as_loop(x, states, ends);
         }
         let is_usual = self.functions.iter().map(|function| &function.name).eq(self.cell.default_functions());
@@ -248,11 +234,20 @@ impl<'b> Direction<'b> {
         Ok(results)
     }
 
-    fn as_lstm(&self, x: Value<'b>, states: Vec<Value<'b>>) -> Result<Vec<Value<'b>>> {
-        let [weights, recurrent_weights] = match self.quantized {
-            Some(quantized) => quantized,
-            None => [self.weights.chunks(0)?, self.recurrent_weights.chunks(0)?],
+    /// Whether the operands that the layer's kernel packs at load will be constants by then.
+    fn has_constant_weights(&self) -> bool {
+        let others = match self.cell {
+            Cell::Plain => true,
+            Cell::Gru { .. } => self.recurrent_bias.is_foldable(),
+            Cell::Lstm { .. } => {
+                self.weights.is_foldable() && self.bias.is_foldable() && self.peepholes.is_none_or(Value::is_foldable)
+            }
         };
+        others && self.recurrent_weights.is_foldable()
+    }
+
+    fn as_lstm(&self, x: Value<'b>, states: Vec<Value<'b>>) -> Result<Vec<Value<'b>>> {
+        let (weights, recurrent_weights) = (self.weights.lstm_gates()?, self.recurrent_weights.lstm_gates()?);
         let biases = self.bias.add(self.recurrent_bias)?.chunks::<4>(0)?;
         let peepholes = self.peepholes.map(|all| all.chunks::<3>(0)).transpose()?;
         let mut operands = [vec![x], states].concat();
@@ -262,34 +257,37 @@ impl<'b> Direction<'b> {
             operands.extend(peepholes.and_then(|all| all.get(gate).copied()));
         }
         let layer = Lstm::new().time_major(true).peephole(peepholes.is_some());
-        x.builder.add(layer.asymmetric_inputs(self.quantized.is_some()), &operands, &[])
+        let is_quantized = matches!(self.weights, GateWeights::Quantized { .. });
+        x.builder.add(layer.asymmetric_inputs(is_quantized), &operands, &[])
     }
 
     fn as_gru(&self, x: Value<'b>, state: Value<'b>, resets_late: bool) -> Result<Value<'b>> {
         let units = state.size(1)?;
         let gate_biases = self.recurrent_bias.slice(0, 0, units.clone() * 2)?.pad(0, [0.into(), units.clone()], 0.0)?;
-        let sums = x.dense(self.weights, true, Some(self.bias.add(gate_biases)?))?;
-        let [update, reset, candidate] = self.recurrent_weights.chunks(0)?;
+        let sums = x.dense(self.weights.floats()?, true, Some(self.bias.add(gate_biases)?))?;
+        let [update, reset, candidate] = self.recurrent_weights.floats()?.chunks(0)?;
         let candidate_bias = self.recurrent_bias.slice(0, units.clone() * 2, units)?;
         x.builder.layer(Gru::new().resets_late(resets_late), &[sums, state, update, reset, candidate, candidate_bias])
     }
 
     fn as_rnn(&self, x: Value<'b>, state: Value<'b>, function: ActivationFunction) -> Result<Value<'b>> {
-        let sums = x.dense(self.weights, true, Some(self.bias.add(self.recurrent_bias)?))?;
-        x.builder.layer(Rnn::new().activation(Activation::new(function)), &[sums, state, self.recurrent_weights])
+        let sums = x.dense(self.weights.floats()?, true, Some(self.bias.add(self.recurrent_bias)?))?;
+        let layer = Rnn::new().activation(Activation::new(function));
+        x.builder.layer(layer, &[sums, state, self.recurrent_weights.floats()?])
     }
 
     /// `ends` has the length of each sequence, as `[batch, 1]`.
     fn as_loop(&self, x: Value<'b>, states: Vec<Value<'b>>, ends: Option<Value<'b>>) -> Result<Vec<Value<'b>>> {
+        let recurrent_weights = self.recurrent_weights.floats()?;
         // A GRU that resets early multiplies its candidate's weights by the reset state, and so separately.
-        let rows = self.recurrent_weights.size(0)?;
+        let rows = recurrent_weights.size(0)?;
         let sizes = match self.cell {
             Cell::Gru { resets_late: false } => vec![rows.clone() / 3 * 2, rows / 3],
             _ => vec![rows],
         };
-        let matrices = x.builder.eagerly(|| self.recurrent_weights.split(0, sizes.clone()))?;
+        let matrices = x.builder.eagerly(|| recurrent_weights.split(0, sizes.clone()))?;
         let biases = x.builder.eagerly(|| self.recurrent_bias.split(0, sizes))?;
-        let mut shared = vec![x.dense(self.weights, true, Some(self.bias))?];
+        let mut shared = vec![x.dense(self.weights.floats()?, true, Some(self.bias))?];
         for (matrix, bias) in matrices.into_iter().zip(biases) {
             shared.extend([matrix, bias]);
         }
@@ -363,14 +361,6 @@ impl<'b> Direction<'b> {
             }
         }
     }
-}
-
-/// Whether a value is made of one of the model's inputs. An input of a subgraph may yet turn out to be a constant.
-fn is_given_at_run_time(mut value: Value<'_>) -> bool {
-    while let Some(&source) = value.source().as_ref().and_then(|(_, sources)| sources.first()) {
-        value = source;
-    }
-    value.constant().is_none() && !value.builder.is_inner
 }
 
 /// The states after all timesteps, and the last of them.

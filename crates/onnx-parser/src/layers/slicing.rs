@@ -177,10 +177,11 @@ fn pad_with_border(mut x: Value<'_>, margins: Vec<Margins>, border: Border) -> R
             continue;
         }
         let is_long = size.fixed().is_some_and(|size| added.iter().any(|amount| amount.fixed() >= Some(size)));
+        let are_fixed = added.iter().all(|amount| amount.fixed().is_some());
         let [before, after] = added;
         if border == Border::Reflect && !is_long {
             padding[axis] = [x.builder.size(before)?, x.builder.size(after)?];
-        } else if border == Border::Edge && size.fixed().is_none() && before.fixed().and(after.fixed()).is_some() {
+        } else if border == Border::Edge && size.fixed().is_none() && are_fixed {
             x = repeat_edges(x, axis, [before, after])?;
         } else {
             let positions = x.builder.iota(size.clone() + &before + after, DataType::I32)?.sub(before)?;
@@ -195,15 +196,22 @@ fn pad_with_border(mut x: Value<'_>, margins: Vec<Margins>, border: Border) -> R
 
 /// Pads an axis with copies of its ends. Unlike a gather, this needs no table of positions for each new length.
 fn repeat_edges(x: Value<'_>, axis: usize, [before, after]: [Dim; 2]) -> Result<Value<'_>> {
-    let mut parts = vec![x];
-    for (place, edge, count) in [(1, x.size(axis as i64)? - 1, after), (0, 0.into(), before)] {
-        if count.fixed() != Some(0) {
-            let mut multiples = vec![1.into(); x.rank()];
-            multiples[axis] = x.builder.size(count)?;
-            parts.insert(place, x.slice(axis, edge, 1)?.apply(Tile::sized(multiples))?);
-        }
+    let mut parts = Vec::new();
+    if before.fixed() != Some(0) {
+        parts.push(repeat_slice(x, axis, 0.into(), before)?);
+    }
+    parts.push(x);
+    if after.fixed() != Some(0) {
+        parts.push(repeat_slice(x, axis, x.size(axis as i64)? - 1, after)?);
     }
     concat(&parts, axis)
+}
+
+/// So many copies of the slice at one position of an axis.
+fn repeat_slice(x: Value<'_>, axis: usize, position: Dim, count: Dim) -> Result<Value<'_>> {
+    let mut multiples = vec![1.into(); x.rank()];
+    multiples[axis] = x.builder.size(count)?;
+    x.slice(axis, position, 1)?.apply(Tile::sized(multiples))
 }
 
 pub fn center_crop_pad<'b>(op: &Op<'b>) -> Result<Value<'b>> {

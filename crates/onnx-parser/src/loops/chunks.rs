@@ -15,6 +15,8 @@ use crate::value::{Value, concat};
 const FIRST_ROUNDS: usize = 256;
 const FIRST_BYTES: usize = 256 << 10;
 
+const CARRIED: &str = "a loop gives back all that it carries";
+
 impl<'b> Loop<'b> {
     /// Like [`Self::add`], for a body whose scanned values are `scanned`.
     pub(super) fn in_chunks(&self, body: Body<'_, 'b>, scanned: &[TensorInfo]) -> Result<Vec<Value<'b>>> {
@@ -38,9 +40,30 @@ impl<'b> Loop<'b> {
             carried,
             shared: [vec![self.count], self.shared.clone()].concat(),
         };
-        let mut results = chunks.add(|round| next_chunk(round, body, self.carried.len(), first_rounds))?;
-        results.remove(0);
-        Ok(results)
+        let results = chunks.add(|round| next_chunk(round, body, self.carried.len(), first_rounds))?;
+        let (_rounds, own) = results.split_first().expect(CARRIED);
+        Ok(own.to_vec())
+    }
+}
+
+/// What the inner loop carries.
+struct Progress<'i> {
+    /// The number of rounds so far, of all chunks.
+    rounds: Value<'i>,
+    /// Whether the body wants another.
+    goes_on: Value<'i>,
+    /// The body's own values.
+    values: Vec<Value<'i>>,
+}
+
+impl<'i> Progress<'i> {
+    fn from_list(list: &[Value<'i>]) -> Self {
+        let (&[rounds, goes_on], values) = list.split_first_chunk().expect(CARRIED);
+        Self { rounds, goes_on, values: values.to_vec() }
+    }
+
+    fn into_list(self) -> Vec<Value<'i>> {
+        [vec![self.rounds, self.goes_on], self.values].concat()
     }
 }
 
@@ -51,31 +74,34 @@ fn next_chunk<'i, 'b>(
     states: usize,
     first_rounds: usize,
 ) -> Result<Outcome<'i>> {
-    let (done, most) = (round.carried[0], round.shared[0]);
-    let (carried, lists) = round.carried[1..].split_at(states);
-    // It carries the number of rounds so far, whether the body wants another, and the body's own values.
+    let (&rounds, own) = round.carried.split_first().expect(CARRIED);
+    let (values, lists) = own.split_at(states);
+    let (&most_rounds, shared) = round.shared.split_first().expect("the count comes first");
+    let before = Progress { rounds, goes_on: rounds.builder.number(1, DataType::Bool)?, values: values.to_vec() };
     let chunk = Loop {
-        count: done.max(first_rounds)?.min(most.sub(done)?)?,
+        count: rounds.max(first_rounds)?.min(most_rounds.sub(rounds)?)?,
         condition: None,
-        carried: [&[done, done.builder.number(1, DataType::Bool)?], carried].concat(),
-        shared: round.shared[1..].to_vec(),
+        carried: before.into_list(),
+        shared: shared.to_vec(),
     };
     let results = chunk.translate(&|inner| next_round(inner, body), Count::OfChunk)?;
-    let (done, goes_on) = (results[0], results[1]);
-    let (carried, parts) = results[2..].split_at(states);
+    let (carried, parts) = results.split_at(chunk.carried.len());
+    let after = Progress::from_list(carried);
 
-    let mut next = [&[done], carried].concat();
+    let condition = after.goes_on.and(after.rounds.less(most_rounds)?)?;
+    let mut next = [vec![after.rounds], after.values].concat();
     for (&list, &part) in lists.iter().zip(parts) {
         next.push(concat(&[list, part], 0)?);
     }
-    Ok(Outcome { condition: Some(goes_on.and(done.less(most)?)?), carried: next, scanned: Vec::new() })
+    Ok(Outcome { condition: Some(condition), carried: next, scanned: Vec::new() })
 }
 
 /// A round of the inner loop.
 fn next_round<'j, 'b: 'j>(round: Round<'j, '_>, body: Body<'_, 'b>) -> Result<Outcome<'j>> {
-    let index = round.carried[0];
-    let own = Round { index, carried: round.carried[2..].to_vec(), shared: round.shared, outer: PhantomData };
+    let before = Progress::from_list(&round.carried);
+    let own = Round { index: before.rounds, carried: before.values, shared: round.shared, outer: PhantomData };
     let Outcome { condition, carried, scanned } = body(own)?;
-    let goes_on = condition.unwrap_or(round.carried[1]);
-    Ok(Outcome { condition, carried: [vec![index.add(1)?, goes_on], carried].concat(), scanned })
+    let after =
+        Progress { rounds: before.rounds.add(1)?, goes_on: condition.unwrap_or(before.goes_on), values: carried };
+    Ok(Outcome { condition, carried: after.into_list(), scanned })
 }

@@ -6,11 +6,15 @@ use std::marker::PhantomData;
 
 use ulna_core::dynamic::{dimensions_mut, dimensions_of};
 use ulna_core::layers::{DynamicUpdateSlice, While};
-use ulna_core::{DataType, Dim, Graph, Size, Tensor, TensorInfo};
+use ulna_core::{DataType, Dim, Graph, Layer, Size, Tensor, TensorInfo};
 use ulna_import::{Arguments, ChangingAxes, DerivedConstant, Result};
 
 use crate::builder::Builder;
 use crate::value::{Value, concat};
+
+/// Running in [chunks] takes several translations of a body, which would multiply with each level of nesting. So a
+/// loop with deeper ones than this inside appends its scanned values in each round.
+const MOST_LOOPS_WITHIN_CHUNKS: usize = 2;
 
 /// A branch or a loop body in the making, with the outer values that are passed to it.
 pub struct Subgraph<'i, 'b> {
@@ -30,7 +34,11 @@ impl<'i, 'b> Subgraph<'i, 'b> {
         if let Some(constant) = DerivedConstant::of(&value.builder.graph(), value.id) {
             return Ok(self.inner.value(self.inner.with(|inner| constant.copy_to(inner))?));
         }
-        self.pass(value)
+        let input = self.pass(value)?;
+        if value.is_foldable() {
+            self.inner.mark_foldable(input);
+        }
+        Ok(input)
     }
 
     /// Makes a value an operand that keeps its shape.
@@ -137,6 +145,7 @@ impl<'b> Loop<'b> {
             let has_condition = self.condition.is_some() || outcome.condition.is_some();
             if has_condition
                 && count == Count::MayBeHuge
+                && loop_depth(&inner.graph()) <= MOST_LOOPS_WITHIN_CHUNKS
                 && let Some(scanned) = outer_infos(&subgraph, &outcome.scanned)
                 && !scanned.is_empty()
             {
@@ -232,6 +241,16 @@ impl<'b> Loop<'b> {
             }
         }
     }
+}
+
+/// How deep the loops of a graph lie within each other.
+fn loop_depth(graph: &Graph) -> usize {
+    let mut deepest = 0;
+    for node in graph.nodes() {
+        let within = node.layer().subgraphs().map(|inner| loop_depth(inner)).max().unwrap_or(0);
+        deepest = deepest.max(within + usize::from(matches!(node.layer(), Layer::While(_))));
+    }
+    deepest
 }
 
 /// Values of a body as the outer graph knows them, if it knows all their sizes.
