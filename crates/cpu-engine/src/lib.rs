@@ -39,6 +39,7 @@ mod lower;
 mod lowered;
 mod memory;
 mod operations;
+mod pairing;
 mod processor;
 mod profile;
 mod program;

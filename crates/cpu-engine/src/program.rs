@@ -10,6 +10,7 @@ use crate::chain::Chain;
 use crate::cores::Cores;
 use crate::lower::{Lowering, LoweringError};
 use crate::lowered::{Location, LoweredGraph};
+use crate::pairing::pair_serial_ops;
 use crate::route::Route;
 use crate::schedule::schedule;
 use crate::weights::WeightCache;
@@ -55,7 +56,10 @@ impl CpuProgram {
         let model = options.shared.get::<Mutex<ModelState>>();
         let mut model = model.lock().unwrap_or_else(PoisonError::into_inner);
         let threads = options.threads.unwrap_or_else(|| model.cores.fast()).clamp(1, MOST_THREADS);
-        let graph = lowering.lower(source, options, &mut model.weights)?;
+        let mut graph = lowering.lower(source, options, &mut model.weights)?;
+        if threads > 1 {
+            pair_serial_ops(&mut graph);
+        }
         let chains = schedule(&graph, threads, Blocking::of_this_processor());
         let (offsets, arena_bytes) = place(&graph, &chains);
         let routes = graph.ops.iter().map(|op| Route::new(&graph, op, &offsets)).collect();

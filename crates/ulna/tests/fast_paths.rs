@@ -9,13 +9,14 @@ struct Net {
     graph: Graph,
     encoding: Encoding,
     random: fastrand::Rng,
+    threads: usize,
 }
 
 impl Net {
     fn new(encoding: impl Into<Encoding>, shape: [usize; 4]) -> (Self, ValueId) {
         let (mut graph, encoding) = (Graph::new(), encoding.into());
         let input = graph.input("input", TensorInfo::new(shape, encoding.clone()).unwrap());
-        (Self { graph, encoding, random: fastrand::Rng::with_seed(0) }, input)
+        (Self { graph, encoding, random: fastrand::Rng::with_seed(0), threads: 1 }, input)
     }
 
     fn noise(&mut self, shape: &[usize]) -> Tensor {
@@ -47,8 +48,13 @@ impl Net {
         };
         self.graph.output("output", output).unwrap();
         let input = self.noise(&self.graph.info(self.graph.inputs()[0].value).shape());
-        let mut session =
-            loader.backends([backend.unwrap_or(fast)]).threads(1).compile(self.graph).unwrap().session().unwrap();
+        let mut session = loader
+            .backends([backend.unwrap_or(fast)])
+            .threads(self.threads)
+            .compile(self.graph)
+            .unwrap()
+            .session()
+            .unwrap();
         session.set_input(0, input).unwrap();
         Some((session.profile().unwrap(), session.output(0).unwrap().to_f32()))
     }
@@ -86,6 +92,41 @@ fn a_bottleneck_is_one_chain_with_the_sum_in_its_epilogue() {
             ("+ GEMM f32", &["Convolution2d", "ElementwiseBinary"]),
         ],
     );
+}
+
+#[test]
+fn a_filter_bank_writes_channels_first_without_a_transposition() {
+    let run = |loader: Loader| {
+        let (mut net, x) = Net::new(DataType::F32, [2, 9, 40, 1]);
+        let layer = Convolution2d::new().stride([2, 3]).dilation([1, 2]).padding([[1, 0], [2, 3]]).clamp(Clamp::RELU);
+        let [filters, biases] = [net.noise(&[64, 2, 3, 1]), net.noise(&[64])].map(|tensor| net.graph.constant(tensor));
+        let y = net.add(layer, &[x, filters, biases]);
+        let y = net.add(Transpose::new(vec![0, 3, 1, 2]), &[y]);
+        net.run(y, loader)
+    };
+    let Some(((steps, found), (_, expected))) = run(Loader::new()).zip(run(Loader::new().optimize(false))) else {
+        return;
+    };
+    assert!(steps.iter().all(|step| !step.layers.contains(&"Transpose")), "{steps:#?}");
+    assert_near(&found, &expected, 1e-5);
+}
+
+#[test]
+fn two_recurrent_layers_that_do_not_depend_on_each_other_run_side_by_side() {
+    let run = |threads: usize| {
+        let (mut net, x) = Net::new(DataType::F32, [1, 200, 2, 64]);
+        let x = net.add(Reshape::new(vec![200, 2, 64]), &[x]);
+        let [forward, backward] = [(); 2].map(|()| {
+            let [state, weights] = [net.noise(&[2, 64]), net.noise(&[64, 64])].map(|tensor| net.graph.constant(tensor));
+            net.add(Rnn::new(), &[x, state, weights])
+        });
+        let y = net.add(ElementwiseBinary::new(BinaryOperation::Sub), &[forward, backward]);
+        net.threads = threads;
+        net.run(y, Loader::new())
+    };
+    let Some(((steps, found), (_, expected))) = run(2).zip(run(1)) else { return };
+    assert_eq!(steps[0].layers, ["Rnn", "Rnn"], "{steps:#?}");
+    assert_eq!(found, expected);
 }
 
 #[test]

@@ -2,6 +2,10 @@
 
 use super::{for_vectors, read};
 use crate::Simd;
+use crate::memory::CACHE_LINE;
+
+/// How many bytes ahead long rows are fetched. The processor's own prefetching stops at the end of a page.
+const PREFETCH_DISTANCE: usize = 4096;
 
 /// The dot product of a vector with each row.
 #[inline(always)]
@@ -11,6 +15,9 @@ pub fn dot_rows<S: Simd>(s: S, vector: &[f32], rows: &[f32], stride: usize, prod
         let (row, mut sums) = (&rows[at * stride..][..vector.len()], [s.splat(0.0); 4]);
         for (a, b) in vector.chunks_exact(4 * S::LANES).zip(row.chunks_exact(4 * S::LANES)) {
             for part in 0..4 {
+                if (part * S::LANES).is_multiple_of(CACHE_LINE / size_of::<f32>()) {
+                    s.prefetch(b[part * S::LANES..].as_ptr().wrapping_byte_add(PREFETCH_DISTANCE).cast());
+                }
                 sums[part] = s.mul_add(read(s, &a[part * S::LANES..]), read(s, &b[part * S::LANES..]), sums[part]);
             }
         }

@@ -6,11 +6,14 @@ use ulna_core::BackendError;
 
 use super::{Grain, Operation, Properties, Role, even_pieces, same_rows};
 use crate::gemm::{Epilogue, Layout, Lhs, Offsets, Precision, Rhs, RhsShape, gemm};
+use crate::kernels::gemm::SHORT_K;
 use crate::task::{Part, Scratch, Task};
 use crate::{ElementType, Kernels};
 
 /// The inputs in a block of rows, which stays in the second-level cache while each panel meets it.
 const BLOCK_INPUTS: usize = 48 << 10;
+/// With a short K, results are written fastest in few, long runs. This is a multiple of every microkernel's MR.
+const SHORT_K_ROWS: usize = 24;
 /// Each task packs the right matrix again, which so many rows pay for.
 const LEAST_TASK_ROWS: usize = 96;
 
@@ -36,7 +39,7 @@ pub struct MatMul {
 
 impl MatMul {
     pub fn new(kernels: &'static dyn Kernels, [m, k, n]: [usize; 3], transposed: bool, partners: Vec<usize>) -> Self {
-        let block_rows = (BLOCK_INPUTS / k).clamp(6, 1024);
+        let block_rows = if k <= SHORT_K && n > m { SHORT_K_ROWS } else { (BLOCK_INPUTS / k).clamp(6, 1024) };
         let starts = Offsets::evenly(ElementType::F32, block_rows.min(m), k);
         let layout = Layout::new(kernels, Precision::F32, RhsShape::plain(n, k));
         Self { kernels, m, k, n, transposed, partners, layout, block_rows, starts }

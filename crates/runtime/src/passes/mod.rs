@@ -98,8 +98,13 @@ const FUSION_RULES: &[Rule] = &[
 
 /// A transpose that has become a reshape can no longer cancel, nor can anything fold into a convolution that has moved.
 /// So these come after all others.
-const LAST_RULES: &[Rule] =
-    &[movement::transpose_as_reshape, movement::merge_reshapes, movement::drop_identities, resizing::convolve_first];
+const LAST_RULES: &[Rule] = &[
+    movement::transpose_as_reshape,
+    movement::merge_reshapes,
+    movement::drop_identities,
+    resizing::convolve_first,
+    planar::filter_to_planes,
+];
 
 /// A graph that gives the same answers with less work, and has its channels last.
 ///
@@ -187,7 +192,9 @@ fn has_subgraphs(graph: &Graph) -> bool {
 }
 
 fn has_last_rule(graph: &Graph, node: NodeView<'_>) -> bool {
-    movement::is_reshape_in_effect(graph, &node) || resizing::gains_by_convolving_first(graph, &node)
+    movement::is_reshape_in_effect(graph, &node)
+        || resizing::gains_by_convolving_first(graph, &node)
+        || planar::transposed_filter_bank(graph, &node).is_some()
 }
 
 /// Spares the walk for the many graphs that have no product of floats.

@@ -6,7 +6,7 @@ use std::mem::MaybeUninit;
 use ulna_core::layers::Clamp;
 
 use super::tiles::{Kind, for_segments, for_tile, lines, starts};
-use super::{Activation, FloatEpilogue, PanelCall};
+use super::{Activation, FloatEpilogue, PanelCall, SHORT_K};
 use crate::floats::{Float as _, Floats};
 use crate::isa::{FloatGemm, Prefetch};
 use crate::kernels::math;
@@ -33,6 +33,11 @@ impl<S: Floats, P: FloatGemm<S>> Kind for Float<S, P> {
         if !call.epilogue.residual.is_null() {
             let residual = call.epilogue.residual.wrapping_add(first * stride);
             for_tile!(row, vector => s.prefetch(residual.wrapping_add(row * stride + vector * size_of::<S::Vector>())));
+        }
+        // The processor does not foresee writes to many rows that lie pages apart, so the next panel's are fetched.
+        if call.k <= SHORT_K && stride >= 4096 {
+            let next = call.output.wrapping_add(first * stride + VECTORS * size_of::<S::Vector>());
+            for_tile!(row, vector => s.prefetch(next.wrapping_add(row * stride + vector * size_of::<S::Vector>())));
         }
         // SAFETY: the caller vouches for the addresses.
         unsafe {

@@ -23,6 +23,9 @@ use crate::simd::{MAX_LANES, Simd};
 /// The most columns of a microkernel.
 pub const MAX_NR: usize = 4 * MAX_LANES;
 
+/// Up to this K, a GEMM's time goes to writing its results.
+pub const SHORT_K: usize = 16;
+
 /// How the weights of a GEMM are packed, and what they are multiplied with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum PackedFormat {
