@@ -51,3 +51,13 @@ def test_embedding_leaves_out_the_padding(tmp_path):
 def test_generating_keeps_the_cache_between_tokens(tmp_path):
     printed = run_example("generate.py", DECODER, tmp_path, "one two", "--tokens", "4")
     assert printed == "one two three six four zero\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [("config.json", '{"eos_token_id": [7, 4]}'), ("genai_config.json", '{"model": {"eos_token_id": 4}}')],
+)
+def test_generating_stops_at_the_end_token_and_tells_its_speed(tmp_path, capfd, name, text):
+    (tmp_path / name).write_text(text)
+    assert run_example("generate.py", DECODER, tmp_path, "one two") == "one two three six\n"
+    assert "tokens a second" in capfd.readouterr().err
