@@ -62,13 +62,14 @@ impl Choice {
 /// winograd: whether 3x3 convolutions may use Winograd's method.
 /// input_shapes: by name, the shapes that inputs have in a new session. Fixed dimensions can change too.
 /// bind: outputs that become inputs after each run, without a copy, as {output: input}.
+/// f16_cache: whether a bound float32 KV cache that grows is kept in float16.
 /// signature: the only one to compile.
 /// seed: that of the model's random operators.
 /// limits: any of tensor_bytes, memory_bytes, layers, nesting, iterations and work.
 /// mmap: True maps a file, which must then not be overwritten while the model lives; False reads it into memory. By
 ///     default the model has a private copy of it.
 #[pyfunction]
-#[pyo3(signature = (model, *, backends=None, threads=None, allow_f16=false, winograd=true, input_shapes=None, bind=None, signature=None, seed=None, limits=None, mmap=None))]
+#[pyo3(signature = (model, *, backends=None, threads=None, allow_f16=false, winograd=true, input_shapes=None, bind=None, f16_cache=false, signature=None, seed=None, limits=None, mmap=None))]
 #[allow(clippy::too_many_arguments, reason = "they are keywords")]
 pub fn load(
     py: Python<'_>,
@@ -79,13 +80,17 @@ pub fn load(
     winograd: bool,
     input_shapes: Option<BTreeMap<String, Vec<usize>>>,
     bind: Option<BTreeMap<String, String>>,
+    f16_cache: bool,
     signature: Option<String>,
     seed: Option<u64>,
     limits: Option<HashMap<String, u64>>,
     mmap: Option<bool>,
 ) -> PyResult<Model> {
-    let mut loader =
-        Loader::new().allow_f16(allow_f16).winograd(winograd).limits(read_limits(limits.unwrap_or_default())?);
+    let mut loader = Loader::new()
+        .allow_f16(allow_f16)
+        .winograd(winograd)
+        .f16_cache(f16_cache)
+        .limits(read_limits(limits.unwrap_or_default())?);
     if let Some(mmap) = mmap {
         loader = loader.mmap(mmap);
     }

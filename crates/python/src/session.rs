@@ -115,13 +115,18 @@ impl Session {
         let mut borrows: Vec<_> =
             lent.iter().map(|(at, shape, bytes)| Borrow::input_bytes(*at, shape, bytes)).collect();
         for (position, spare) in self.spares.iter().enumerate() {
-            spare.refill(session.output_mut(position).map_err(exception)?);
+            if !self.bound_outputs[position] {
+                spare.refill(session.output_mut(position).map_err(exception)?);
+            }
         }
         py.detach(|| session.run_with(&mut borrows)).map_err(|error| self.caller.exception(error))?;
         let mut values = Vec::new();
         for (position, spare) in self.spares.iter().enumerate() {
-            let output = session.output_mut(position).map_err(exception)?;
-            values.push(if self.bound_outputs[position] { None } else { Some(arrays::take(py, output, spare)?) });
+            values.push(if self.bound_outputs[position] {
+                None
+            } else {
+                Some(arrays::take(py, session.output_mut(position).map_err(exception)?, spare)?)
+            });
         }
         Ok(Outputs { values: PyTuple::new(py, values)?.unbind(), names: Arc::clone(&self.output_names) })
     }

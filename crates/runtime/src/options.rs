@@ -24,6 +24,8 @@ pub struct Options {
     pub limits: Limits,
     /// Outputs that become inputs after each run, as pairs of their names. See [`Session::run`](crate::Session::run).
     pub bindings: Vec<(String, String)>,
+    /// Whether a bound `f32` KV cache that grows in place is kept in `f16`.
+    pub f16_cache: bool,
     /// Whether compiling fails if a graph cannot take the default sizes of its dynamic dimensions. If not, a run at
     /// those sizes does.
     pub check_default_shapes: bool,
@@ -56,6 +58,7 @@ impl Options {
             keep_layers: false,
             limits: Limits::default(),
             bindings: Vec::new(),
+            f16_cache: false,
             check_default_shapes: false,
             source: None,
             takes_last_resorts: false,

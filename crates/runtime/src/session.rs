@@ -59,15 +59,15 @@ impl Session {
         self.selected.interface()
     }
 
-    /// An input, as the next run will find it.
+    /// An input, as the next run will find it. Reading a bound KV cache copies it.
     pub fn input<'a>(&self, input: impl Into<Key<'a>>) -> Result<&Tensor, Error> {
-        Ok(&self.selected.inputs[find("input", input.into(), &self.signature().inputs)?])
+        Ok(self.selected.input(find("input", input.into(), &self.signature().inputs)?))
     }
 
     /// An input, to fill in place.
     pub fn input_mut<'a>(&mut self, input: impl Into<Key<'a>>) -> Result<&mut Tensor, Error> {
         let position = find("input", input.into(), &self.signature().inputs)?;
-        Ok(&mut self.selected.inputs[position])
+        self.selected.input_mut(position)
     }
 
     /// Makes a tensor an input, without copying it. Integers without a quantization take the model's.
@@ -80,7 +80,7 @@ impl Session {
             _ => tensor,
         };
         self.selected.check_input(position, tensor.info())?;
-        self.selected.inputs[position] = tensor;
+        self.selected.replace_input(position, tensor);
         Ok(())
     }
 
@@ -107,7 +107,7 @@ impl Session {
     /// Computes the outputs, moves the state on, and makes each [bound](crate::Options::bindings) output its input.
     ///
     /// A run that fails leaves the state as it was. A bound input keeps its shape and its values, except for the slices
-    /// that `DynamicUpdateSlice` layers had written in place by then.
+    /// that `DynamicUpdateSlice` and `UpdateCache` layers had written in place by then.
     pub fn run(&mut self) -> Result<(), Error> {
         self.selected.run(&mut lock(&self.variables), None, |_| Ok(()))
     }
@@ -133,7 +133,7 @@ impl Session {
     /// The same, to change in place. The next run overwrites it.
     pub fn output_mut<'a>(&mut self, output: impl Into<Key<'a>>) -> Result<&mut Tensor, Error> {
         let position = find("output", output.into(), &self.signature().outputs)?;
-        Ok(self.selected.output_mut(position))
+        self.selected.output_mut(position)
     }
 
     /// Makes an output the caller's, without a copy unless it is bound. The session's output is empty until the next

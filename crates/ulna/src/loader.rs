@@ -108,6 +108,13 @@ impl Loader {
         self
     }
 
+    /// Whether a [bound](Self::bind) `f32` KV cache that grows is kept in `f16`. That halves its memory and the time to
+    /// read it, and rounds the keys and values. Callers still give and get `f32`.
+    pub fn f16_cache(mut self, f16_cache: bool) -> Self {
+        self.options.f16_cache = f16_cache;
+        self
+    }
+
     /// Whether unknown operators become `StandIn` layers, which a registered backend may run. If not, they are refused.
     /// A `.ulna` file always keeps those that it was saved with.
     pub fn stand_ins(mut self, stand_ins: bool) -> Self {

@@ -1,5 +1,6 @@
 //! Layers that move elements without computing new ones.
 
+use ulna_core::Tensor;
 use ulna_core::layers::*;
 use ulna_core::{DataType, Shape, ValueId};
 
@@ -36,6 +37,7 @@ pub const KINDS: &[Kind] = &[
     ("ScatterElements", &[F32, I32], 12, scatter_elements),
     ("OneHot", &[F32, I32], 4, one_hot),
     ("DynamicSlice", NUMBERS, 6, |s| movable_box(s, false)),
+    ("UpdateCache", NUMBERS, 12, update_cache),
     ("DynamicUpdateSlice", NUMBERS, 8, |s| movable_box(s, true)),
     ("ReverseSequence", NUMBERS, 6, reverse_sequence),
     ("NonZero", &[F32], 2, non_zero),
@@ -225,6 +227,21 @@ fn scatter_elements(s: &Sketch) {
 fn one_hot(s: &Sketch) {
     let [on, off] = [(); 2].map(|()| s.constant(s.data([1])));
     s.add(OneHot::new(5).axis(s.pick(&[-1, 0])), &[s.feed(s.indices(s.dims(0..=2), 6)), on, off]);
+}
+
+fn update_cache(s: &Sketch) {
+    let mut dims = s.dims(2..=4);
+    let (axis, count) = (s.int(0..=dims.len() - 1), s.int(1..=3));
+    let length = dims[axis] + count + s.int(0..=2);
+    let cache = s.input(&dims);
+    dims[axis] = count;
+    let mut operands = vec![cache, s.feed(s.like(cache, &dims))];
+    if !s.one_in(3) {
+        let entries = if axis == 0 || s.one_in(3) { 1 } else { dims[0] };
+        let starts = Vec::from_iter((0..entries).map(|_| s.int(0..=length - count) as i64));
+        operands.push(s.feed(Tensor::from_values([entries], &starts).expect("it is one axis")));
+    }
+    s.add(UpdateCache::new(axis as i32, length), &operands);
 }
 
 fn movable_box(s: &Sketch, update: bool) {

@@ -19,7 +19,7 @@ mod sizes;
 pub use self::dim::{Dim, Operation};
 pub use self::dimensions::{Dimension, Dimensions};
 pub use self::equalities::Equalities;
-pub use self::resolution::{resolve, sizes_of};
+pub use self::resolution::{resolve, sizes_of, with_sizes};
 pub use self::resolver::Resolver;
 pub(crate) use self::size::FromNumbers;
 pub use self::size::{Size, ToFixed};

@@ -106,3 +106,10 @@ pub fn sizes_of(layer: &Layer) -> Vec<Size> {
     layer.clone().for_each_size(|size| sizes.push(*size));
     sizes
 }
+
+/// A layer in which each of those sizes is replaced.
+pub fn with_sizes(layer: &Layer, mut replacement: impl FnMut(Size) -> Size) -> Layer {
+    let mut layer = layer.clone();
+    layer.for_each_size(|size| *size = replacement(*size));
+    layer
+}

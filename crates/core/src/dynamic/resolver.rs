@@ -62,16 +62,17 @@ impl Resolver {
         &self.fixed
     }
 
-    /// Gives it other sizes. `graph` is the one that it was made of, or differs from that only in which dynamic sizes its
-    /// tensors have. After an error, it is of use only to be resized again.
-    pub fn resize(&mut self, graph: &Graph, inputs: &[Shape], sizes: &mut Sizes) -> Result<(), Error> {
-        if self.holds_graphs {
-            self.fixed = resolve(graph, inputs, sizes)?;
-        } else if self.resize_in_place(inputs, sizes).is_none() {
-            // Going through the layers in order finds the first that refuses, and why.
-            *self = Self::new(graph, inputs, sizes)?;
+    /// Gives it other sizes, and tells whether it could. `graph` is the one that it was made of, or differs from that
+    /// only in which dynamic sizes it has, and those of the descriptors then come to the same numbers.
+    ///
+    /// After a failure, it is of use only to be resized again. [`Self::new`] finds the first layer that refuses, and why.
+    pub fn resize(&mut self, graph: &Graph, inputs: &[Shape], sizes: &mut Sizes) -> bool {
+        if !self.holds_graphs {
+            return self.resize_in_place(inputs, sizes).is_some();
         }
-        Ok(())
+        let Ok(fixed) = resolve(graph, inputs, sizes) else { return false };
+        self.fixed = fixed;
+        true
     }
 
     /// The [work](NodeView::work) of the graph's own layers, unless the graph is past a limit.

@@ -12,6 +12,7 @@ mod declare;
 
 mod activation;
 mod blocks;
+mod cache;
 mod control;
 mod conversion;
 mod convolution;
@@ -42,6 +43,7 @@ use std::sync::Arc;
 
 pub use activation::*;
 pub use blocks::*;
+pub use cache::*;
 pub use control::*;
 pub use conversion::*;
 pub use convolution::*;
@@ -84,6 +86,7 @@ layers! {
     72 => BlockFullyConnected, 73 => RoiAlign, 74 => Attention, 75 => LayerNormalization, 76 => RotaryEmbedding,
     77 => AssumeSizes,
     78 => DynamicQuantize, 79 => IntegerMatMul, 80 => IntegerConvolution2d, 81 => BlockDequantize,
+    82 => UpdateCache,
     83 => GatherElements, 84 => ScatterElements, 85 => WeightedGather, 86 => Gru, 87 => Rnn,
     88 => GroupNormalization,
 }

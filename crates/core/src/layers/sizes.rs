@@ -105,7 +105,8 @@ impl Layer {
             Self::NonMaxSuppression(NonMaxSuppression { max_boxes: size })
             | Self::NonZero(NonZero { count: size })
             | Self::OneHot(OneHot { depth: size, .. })
-            | Self::TopK(TopK { k: size }) => visit(size),
+            | Self::TopK(TopK { k: size })
+            | Self::UpdateCache(UpdateCache { length: size, .. }) => visit(size),
             Self::Resize(layer) => all(&mut layer.size),
             Self::Slice(slice) => [&mut slice.begin, &mut slice.size].into_iter().for_each(|sizes| all(sizes)),
             Self::Splitter(layer) => {

@@ -12,7 +12,7 @@ pub use self::blend::Blend;
 pub use self::layout::channels_last_twin;
 pub use self::rearrangement::Rearrangement;
 pub use self::span::{padding_for_same, span};
-pub use self::update::update_runs;
+pub use self::update::{CacheRows, update_runs};
 use crate::QuantParams;
 
 /// The int8 parameters with which dynamic-range quantization rounds values in `min..=max`. Zero is always in range,

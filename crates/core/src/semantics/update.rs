@@ -1,4 +1,4 @@
-//! Where a `DynamicUpdateSlice` writes.
+//! Where a `DynamicUpdateSlice` and an `UpdateCache` write.
 
 use crate::Shape;
 
@@ -18,4 +18,35 @@ pub fn update_runs(whole: Shape, part: Shape, begin: impl Fn(usize) -> i64) -> (
         offset
     };
     (part[cut..].iter().product(), (0..part[..cut].iter().product()).map(offset))
+}
+
+/// The new rows of a KV cache. The axes before that of the positions cut both into blocks, such as one for each head.
+pub struct CacheRows<'a> {
+    bytes: &'a [u8],
+    blocks: usize,
+    count: usize,
+    /// One for each run of blocks.
+    starts: &'a [i64],
+}
+
+impl<'a> CacheRows<'a> {
+    /// Rows of a shape, unless a start puts some outside a cache of `length` positions.
+    pub fn new(bytes: &'a [u8], shape: Shape, axis: usize, starts: &'a [i64], length: usize) -> Result<Self, String> {
+        let [blocks, count, _] = shape.around(axis);
+        match starts.iter().find(|&&start| start < 0 || start > length as i64 - count as i64) {
+            Some(start) => Err(format!("{count} rows from position {start} do not lie in a cache of {length}")),
+            None => Ok(Self { bytes, blocks, count, starts }),
+        }
+    }
+
+    /// Writes one block's rows into that block of the cache.
+    pub fn write(&self, block: usize, cache: &mut [u8]) {
+        if self.bytes.is_empty() {
+            return;
+        }
+        let block_bytes = self.bytes.len() / self.blocks;
+        let start = self.starts[block / (self.blocks / self.starts.len())] as usize;
+        let rows = &self.bytes[block * block_bytes..][..block_bytes];
+        cache[start * (block_bytes / self.count)..][..block_bytes].copy_from_slice(rows);
+    }
 }

@@ -25,6 +25,7 @@ pub enum Indexing<'a> {
     DynamicSlice,
     UpdateSlice,
     ReverseSequence(&'a layers::ReverseSequence),
+    UpdateCache { axis: i32 },
     OneHot { axis: i32 },
     NonZero,
     TopK,
@@ -68,6 +69,10 @@ impl<'a> Indexing<'a> {
             Layer::ReverseSequence(layer) => {
                 wide_indices(node.input(1))?;
                 Ok(Self::ReverseSequence(layer))
+            }
+            Layer::UpdateCache(layer) => {
+                unless(input.data_type() == U8, "it does not lengthen uint8")?;
+                Ok(Self::UpdateCache { axis: layer.axis })
             }
             Layer::OneHot(layer) => Ok(Self::OneHot { axis: layer.axis }),
             Layer::NonZero(_) => {
@@ -135,6 +140,7 @@ impl Builder<'_> {
             Indexing::DynamicSlice => self.dynamic_slice(node),
             Indexing::ReverseSequence(layer) => self.reverse_sequence(node, layer),
             Indexing::UpdateSlice => self.update_slice(node),
+            Indexing::UpdateCache { axis } => self.update_cache(node, axis),
             Indexing::OneHot { axis } => self.one_hot(node, axis),
             Indexing::NonZero => self.non_zero(node),
             Indexing::TopK => return Ok(SmallVec::from_slice(&self.top_k(node))),

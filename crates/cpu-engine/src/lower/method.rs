@@ -319,6 +319,7 @@ impl<'a> Method<'a> {
             }
             Layer::DynamicSlice(_)
             | Layer::DynamicUpdateSlice(_)
+            | Layer::UpdateCache(_)
             | Layer::Gather(_)
             | Layer::GatherElements(_)
             | Layer::GatherNd(_)

@@ -7,7 +7,7 @@ use ulna_core::{DataType, Error, NodeView, Tensor, TensorInfo, ToFixed, f16};
 
 use super::builder::Builder;
 use crate::lowered::Operand;
-use crate::operations::movement::{GatherRanges, Join, Piece, StridedRange, UpdateSlice};
+use crate::operations::movement::{GatherRanges, Join, Piece, StridedRange, UpdateCache, UpdateSlice};
 
 /// One element as the engine stores it: the constant if there is one, or else `value`.
 pub fn filler(info: &TensorInfo, constant: Option<&Tensor>, value: f32) -> Result<Vec<u8>, Error> {
@@ -134,6 +134,21 @@ impl Builder<'_> {
         let (element_type, [whole, part]) = (inputs[0].element_type(), [0, 1].map(|input| node.input(input).shape()));
         let operation = UpdateSlice { element_size: element_type.size(), whole, part };
         self.emit_as(element_type, operation, &inputs, whole.elements())
+    }
+
+    pub fn update_cache(&mut self, node: NodeView<'_>, axis: i32) -> Operand {
+        let inputs = Vec::from_iter(node.inputs.iter().map(|&input| self.stored(input)));
+        let (element_type, result) = (inputs[0].element_type(), node.output(0).shape());
+        let axis = result.axis(axis).expect("the graph has checked the axis");
+        let operation = UpdateCache {
+            element_size: element_type.size(),
+            axis,
+            rows: node.input(1).shape(),
+            past: node.input(0).shape()[axis],
+            length: result[axis],
+            starts: inputs.get(2).map(|starts| starts.len()),
+        };
+        self.emit_as(element_type, operation, &inputs, result.elements())
     }
 
     pub fn pad_layer(&mut self, node: NodeView<'_>, layer: &Pad) -> Result<Operand, Error> {

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use ulna_core::semantics::update_runs;
+use ulna_core::semantics::{CacheRows, update_runs};
 use ulna_core::{BackendError, Shape};
 
 use super::{Operation, Properties, Role, same_rows};
@@ -184,6 +184,46 @@ impl Operation for UpdateSlice {
                 let source = (task.inputs)(1).bytes(number * run + first - start..number * run + end - start);
                 output[(first - range.start) * size..][..source.len()].copy_from_slice(source);
             }
+        }
+        Ok(())
+    }
+}
+
+/// Inputs: the cache, the new rows, and perhaps their starts.
+pub struct UpdateCache {
+    pub element_size: usize,
+    pub axis: usize,
+    pub rows: Shape,
+    /// The positions of the cache before and after.
+    pub past: usize,
+    pub length: usize,
+    /// How many starts there are.
+    pub starts: Option<usize>,
+}
+
+impl Operation for UpdateCache {
+    fn name(&self) -> String {
+        "copy and update a cache".into()
+    }
+
+    fn properties(&self) -> Properties {
+        let block = self.length * self.rows.around(self.axis)[2];
+        Properties { fallible: true, ..Properties::new(Role::Movement, block, 0.08 * self.element_size as f32) }
+    }
+
+    fn run(&self, task: Task<'_>) -> Result<(), BackendError> {
+        let at_end = [self.past as i64];
+        let starts = self.starts.map_or(&at_end[..], |count| task.input(2, 0..count));
+        let rows = (task.inputs)(1).bytes(0..self.rows.elements());
+        let rows = CacheRows::new(rows, self.rows, self.axis, starts, self.length).map_err(BackendError::new)?;
+        let row = self.rows.around(self.axis)[2];
+        let results = task.target.into_bytes().chunks_exact_mut(self.length * row * self.element_size);
+        for (block, result) in same_rows(task.range, self.length * row, 1).zip(results) {
+            let old = (task.inputs)(0).bytes(same_rows(block..block + 1, 1, self.past * row));
+            let (kept, added) = result.split_at_mut(old.len());
+            kept.copy_from_slice(old);
+            added.fill(0);
+            rows.write(block, result);
         }
         Ok(())
     }

@@ -2,7 +2,9 @@ use std::collections::HashMap;
 
 use ulna_core::layers::{
     DynamicSlice, Gather, GatherElements, OneHot, ReverseSequence, ScatterElements, ScatterNd, ScatterNdFunction,
+    UpdateCache,
 };
+use ulna_core::semantics::CacheRows;
 use ulna_core::{BackendError, Layer, Shape, Tensor, TensorInfo, ToFixed};
 
 use super::elementwise::integer;
@@ -146,6 +148,24 @@ pub fn dynamic_update_slice(inputs: &[&Tensor], output: &TensorInfo) -> Result<T
     let begin: Vec<_> = inputs[2].to_i64().into_iter().enumerate().map(start).collect();
     let mut result = inputs[0].clone().reinterpret(output.clone())?;
     put(&mut result, &boxed(shape, &begin, &update.shape()), update);
+    Ok(result)
+}
+
+pub fn update_cache(layer: &UpdateCache, inputs: &[&Tensor], output: &TensorInfo) -> Result<Tensor> {
+    let (cache, rows, along) = (inputs[0], inputs[1], axis(output.shape(), layer.axis));
+    let [blocks, past, _] = cache.shape().around(along);
+    let starts = inputs.get(2).map_or_else(|| vec![past as i64], |starts| starts.to_i64());
+    let rows =
+        CacheRows::new(rows.bytes(), rows.shape(), along, &starts, layer.length.get()).map_err(BackendError::new)?;
+    let mut result = Tensor::zeros(output.clone())?;
+    if output.elements() == 0 {
+        return Ok(result);
+    }
+    let kept = cache.bytes().len() / blocks;
+    for (block, bytes) in result.bytes_mut().chunks_exact_mut(output.bytes() / blocks).enumerate() {
+        bytes[..kept].copy_from_slice(&cache.bytes()[block * kept..][..kept]);
+        rows.write(block, bytes);
+    }
     Ok(result)
 }
 

@@ -90,6 +90,7 @@ fn single(layer: &Layer, inputs: &[&Tensor], output: &TensorInfo) -> Result<Tens
         Layer::DepthwiseConvolution2d(layer) => convolution::depthwise(layer, inputs, output),
         Layer::Dequantize(_) => from_floats(output, inputs[0].to_f32()),
         Layer::DynamicSlice(layer) => indexing::dynamic_slice(layer, inputs[0], inputs[1], output),
+        Layer::UpdateCache(layer) => indexing::update_cache(layer, inputs, output),
         Layer::DynamicUpdateSlice(_) => indexing::dynamic_update_slice(inputs, output),
         Layer::ElementwiseBinary(layer) => elementwise::binary(layer, inputs[0], inputs[1], output),
         Layer::ElementwiseUnary(layer) => activation::unary(layer.operation, inputs[0], output),

@@ -1,7 +1,7 @@
 //! Operators whose positions are data.
 
 use ulna_core::layers::{
-    GatherElements, GatherNd, OneHot, ReverseSequence, ScatterElements, ScatterNdFunction, TopK, Unique,
+    GatherElements, GatherNd, OneHot, ReverseSequence, ScatterElements, ScatterNdFunction, TopK, Unique, UpdateCache,
 };
 use ulna_core::{DataType, Dim, Layer};
 use ulna_import::Result;
@@ -110,11 +110,24 @@ pub fn tensor_scatter<'b>(op: &Op<'b>) -> Result<Value<'b>> {
         Some(starts) => starts,
         None => op.builder.list(&[0.into()])?,
     };
-    let mut positions = positions_from(starts, update.size(axis as i64)?)?;
-    if op.choice("mode", &[("linear", false), ("circular", true)])? {
-        positions = positions.modulo(cache.size(axis as i64)?)?;
+    let length = cache.size(axis as i64)?;
+    if !op.choice("mode", &[("linear", false), ("circular", true)])? {
+        return update_cache(cache, update, axis, starts, length);
     }
+    let positions = positions_from(starts, update.size(axis as i64)?)?.modulo(length)?;
     write_at(op, cache, update, axis, positions)
+}
+
+/// A cache that is lengthened along an axis, with some rows written from a start for each entry of the batch.
+pub fn update_cache<'b>(
+    cache: Value<'b>,
+    rows: Value<'b>,
+    axis: usize,
+    starts: Value<'b>,
+    length: Dim,
+) -> Result<Value<'b>> {
+    let layer = UpdateCache::sized(axis as i32, cache.builder.size(length)?);
+    cache.builder.layer(layer, &[cache, rows, starts.flatten()?.cast(DataType::I64)?])
 }
 
 /// `[batch, count]`: the positions that follow each of some starts.
@@ -123,7 +136,7 @@ pub fn positions_from(starts: Value<'_>, count: Dim) -> Result<Value<'_>> {
 }
 
 /// Writes the slices of an update along an axis at positions, which each entry of the batch has for itself.
-pub fn write_at<'b>(
+fn write_at<'b>(
     op: &Op<'b>,
     cache: Value<'b>,
     update: Value<'b>,

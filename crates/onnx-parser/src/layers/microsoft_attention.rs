@@ -1,10 +1,11 @@
 //! The attention operators that ONNX Runtime's optimizer and model builder write.
 
 use ulna_core::Dim;
+use ulna_core::dynamic::dimensions_mut;
 use ulna_import::Result;
 
 use super::attention::{Attention, append, merge_heads, split_heads};
-use super::indexing::{positions_from, write_at};
+use super::indexing::{positions_from, update_cache};
 use super::quantization::Scales;
 use super::rotary::rotate;
 use crate::operator::Op;
@@ -101,6 +102,13 @@ pub fn multi_head<'b>(op: &Op<'b>) -> Result<Vec<Value<'b>>> {
     Ok(vec![result, keys, values])
 }
 
+/// The model builder leaves the size of a cache's heads dynamic, though only one fits.
+fn default_to_head_size(cache: Value<'_>, rows: Value<'_>) {
+    if let (Some(&declared), Some(size)) = (cache.shape().last(), rows.shape().last().and_then(|size| size.fixed())) {
+        cache.builder.with(|importer| dimensions_mut(&mut importer.graph).set_defaults(&[declared], &[size]));
+    }
+}
+
 pub fn group_query<'b>(op: &Op<'b>) -> Result<Vec<Value<'b>>> {
     op.require_unset(&["qk_output", "sliding_window_cache", "kv_cache_bit_width"])?;
     supported_if!(op.integer("smooth_softmax", 0)? <= 0, "attribute \"smooth_softmax\" is not supported");
@@ -132,8 +140,8 @@ pub fn group_query<'b>(op: &Op<'b>) -> Result<Vec<Value<'b>>> {
     let total = op.input(6)?.number()?;
     for (position, new) in [(3, &mut keys), (4, &mut values)] {
         if let Some(past) = op.optional(position)? {
-            let cache = past.fit(2, past.size(2)?.max(&total), 0.0)?;
-            *new = write_at(op, cache, *new, 2, positions)?;
+            default_to_head_size(past, *new);
+            *new = update_cache(past, *new, 2, starts, past.size(2)?.max(&total))?;
         }
     }
 

@@ -31,6 +31,7 @@ def load(
     winograd: bool = True,
     input_shapes: dict[str, Sequence[int]] | None = None,
     bind: dict[str, str] | None = None,
+    f16_cache: bool = False,
     signature: str | None = None,
     seed: int | None = None,
     limits: dict[str, int] | None = None,

@@ -15,6 +15,8 @@ pub struct Backends {
     /// See [`Options::optimize`].
     pub optimize: bool,
     pub fallback_warnings: FallbackWarnings,
+    /// See [`Options::f16_cache`].
+    pub f16_cache: bool,
     /// Their `shared` holds the model's packed weights.
     backend_options: BackendOptions,
 }
@@ -48,6 +50,7 @@ impl Backends {
             limits: options.limits,
             optimize: options.optimize,
             fallback_warnings: FallbackWarnings::default(),
+            f16_cache: options.f16_cache,
             backend_options,
         };
         backends.forget_weights();

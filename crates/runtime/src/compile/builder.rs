@@ -6,7 +6,7 @@ use ulna_core::{Graph, NodeView, Step, ValueId};
 
 use super::buffers::share_buffers;
 use super::carry::Carry;
-use super::{Action, BoundOutput, Delivery, Plan, Segment, Slot, Stage};
+use super::{Action, BoundOutput, Cache, Delivery, Plan, Segment, Slot, Stage, Update};
 use crate::Refusal;
 use crate::run::{copy_work, update};
 
@@ -60,9 +60,10 @@ impl<'a> PlanBuilder<'a> {
     }
 
     /// For a graph whose shapes are found as it runs.
-    pub fn dynamic(graph: &'a Graph, role: Role<'a>) -> Self {
+    pub fn dynamic(graph: &'a Graph, role: Role<'a>, caches: &[Cache]) -> Self {
         let plan = Plan {
             is_dynamic: true,
+            caches: caches.to_vec(),
             dimensions: dimensions_of(graph).clone(),
             input_names: graph.inputs().iter().map(|input| input.name.clone()).collect(),
             // Any input's shape may decide a dimension.
@@ -120,8 +121,8 @@ impl<'a> PlanBuilder<'a> {
             values.map(|&value| copy_work(self.graph.info(value))).fold(self.plan.work, u64::saturating_add);
     }
 
-    pub fn push_update(&mut self, node: NodeView<'_>, summary: Step) {
-        self.push(node.index(), node.to_string(), Action::Update, &node.inputs, &[], summary);
+    pub fn push_update(&mut self, node: NodeView<'_>, update: Update, summary: Step) {
+        self.push(node.index(), node.to_string(), Action::Update(update), &node.inputs, &[], summary);
         self.slots[node.outputs[0].index()] = self.slots[node.inputs[0].index()];
     }
 

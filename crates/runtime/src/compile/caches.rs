@@ -5,20 +5,24 @@
 
 #![warn(clippy::disallowed_methods)]
 
+use std::collections::HashSet;
+
 use ulna_core::dynamic::{Dimension, Dimensions, dimensions_of, sizes_of};
+use ulna_core::layers::{Concat, UpdateCache};
 use ulna_core::{Graph, Layer, NodeView, Size};
 
-use super::Backends;
 use super::partition::{self, Owner};
+use super::{Backends, Cache};
 
-/// The layers in groups that can run in turn, if a cache grows and only some groups depend on its length.
-pub fn separate(graph: &Graph, backends: &Backends) -> Option<Vec<Vec<usize>>> {
+/// The layers in groups that can run in turn, if a cache grows and only some groups depend on its length. The update of
+/// each of the `caches` that have room is a group of its own.
+pub fn separate(graph: &Graph, caches: &[Cache], backends: &Backends) -> Option<Vec<Vec<usize>>> {
     let lengths = Vec::from_iter(graph.nodes().filter_map(|node| cache_length(graph, node)));
     if lengths.is_empty() || !may_cut(graph, backends) {
         return None;
     }
     let cache_sizes = CacheSizes::find(graph);
-    if !lengths.iter().any(|&length| cache_sizes.contains(length)) {
+    if caches.is_empty() && !lengths.iter().any(|&length| cache_sizes.contains(length)) {
         return None;
     }
     // Assumptions go first, as a shape rule may fail only because one of them does.
@@ -28,21 +32,62 @@ pub fn separate(graph: &Graph, backends: &Backends) -> Option<Vec<Vec<usize>>> {
     let mut kinds = Vec::new();
     for &layer in &layers {
         let follows_cache = all_sizes(graph.node(layer)).any(|size| cache_sizes.contains(size));
-        kinds.push(Owner::Backend(usize::from(!follows_cache)));
+        let is_in_place = caches.binary_search_by_key(&layer, |cache| cache.layer).is_ok();
+        kinds.push(if is_in_place { Owner::Update } else { Owner::Backend(usize::from(!follows_cache)) });
     }
     let groups = partition::group(graph, &layers, &kinds, 2).into_iter().map(|(_, members)| members);
-    Some([assumptions].into_iter().chain(groups).filter(|group| !group.is_empty()).collect())
+    let groups = keep_views_with_readers(graph, caches, [assumptions].into_iter().chain(groups).collect());
+    Some(groups.into_iter().filter(|group| !group.is_empty()).collect())
+}
+
+/// Moves each view of a buffer to the first group that reads it. As a group's result, it would be a copy of the cache.
+fn keep_views_with_readers(graph: &Graph, caches: &[Cache], groups: Vec<Vec<usize>>) -> Vec<Vec<usize>> {
+    let mut group_of = vec![0; graph.nodes().len()];
+    for (group, layers) in groups.iter().enumerate() {
+        layers.iter().for_each(|&layer| group_of[layer] = group);
+    }
+    let mut viewed = HashSet::<_>::from_iter(caches.iter().map(|cache| graph.node(cache.layer).outputs[0]));
+    let mut views = HashSet::new();
+    for node in graph.nodes() {
+        let is_view =
+            matches!(node.layer(), Layer::Cast(_) | Layer::Dequantize(_) | Layer::Reshape(_) | Layer::Slice(_));
+        if is_view && viewed.contains(&node.inputs[0]) {
+            viewed.insert(node.outputs[0]);
+            views.insert(node.index());
+        }
+    }
+    let mut first_reader = vec![usize::MAX; graph.value_count()];
+    for node in graph.nodes().rev() {
+        if views.contains(&node.index()) {
+            let reader = first_reader[node.outputs[0].index()];
+            let joins_update =
+                groups.get(reader).is_some_and(|layers| caches.iter().any(|cache| layers[0] == cache.layer));
+            if reader != usize::MAX && !joins_update {
+                group_of[node.index()] = reader;
+            }
+        }
+        for input in &node.inputs {
+            first_reader[input.index()] = first_reader[input.index()].min(group_of[node.index()]);
+        }
+    }
+    let mut regrouped = vec![Vec::new(); groups.len()];
+    for (layer, &group) in group_of.iter().enumerate() {
+        regrouped[group].push(layer);
+    }
+    regrouped
 }
 
 /// The dynamic size along which a layer appends to one of the graph's inputs.
 fn cache_length(graph: &Graph, node: NodeView<'_>) -> Option<Size> {
-    let Layer::Concat(layer) = node.layer() else { return None };
+    let (Layer::Concat(Concat { axis, .. }) | Layer::UpdateCache(UpdateCache { axis, .. })) = node.layer() else {
+        return None;
+    };
     let shape = node.input(0).dims();
-    let length = shape[shape.axis(layer.axis)?];
+    let length = shape[shape.axis(*axis)?];
     (graph.producer(node.inputs[0]).is_none() && length.is_dynamic()).then_some(length)
 }
 
-fn may_cut(graph: &Graph, backends: &Backends) -> bool {
+pub fn may_cut(graph: &Graph, backends: &Backends) -> bool {
     // Each cut would be a round trip to the device.
     let copies = backends.available.iter().any(|backend| backend.copies_tensors());
     // Only a last segment writes in place.

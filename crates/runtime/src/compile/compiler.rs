@@ -9,7 +9,7 @@ use super::builder::{PlanBuilder, Role};
 use super::composites;
 use super::estimate::Fallbacks;
 use super::partition::{self, Owner};
-use super::{Action, Backends, BoundOutput, Control, Plan};
+use super::{Action, Backends, BoundOutput, Control, Plan, Update};
 use crate::{Error, Partition, Refusal};
 
 /// In the place of a backend, for a branch, a loop or an update in place.
@@ -122,7 +122,8 @@ impl<'a> Compiler<'a> {
                 Owner::Backend(position) => self.add_partition(builder, &*backends[position], &members, failed)?,
                 Owner::Runtime => self.add_control(builder, graph.node(members[0]))?,
                 Owner::Update => {
-                    builder.push_update(graph.node(members[0]), summarize([graph.node(members[0])], RUNTIME))
+                    let node = graph.node(members[0]);
+                    builder.push_update(node, Update::of(node), summarize([node], RUNTIME));
                 }
             }
         }

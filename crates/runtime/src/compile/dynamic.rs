@@ -9,7 +9,7 @@ use ulna_core::{Graph, Layer, NodeView};
 use super::builder::{PlanBuilder, Role};
 use super::compiler::{RUNTIME, summarize};
 use super::partition::{self, Cut};
-use super::{Action, Backends, BoundOutput, Control, Plan, Segment, caches};
+use super::{Action, Backends, BoundOutput, Cache, Control, Plan, Segment, Update, caches, room};
 use crate::Error;
 
 /// How far back a segment looks for its twin. A decoder repeats itself within a few blocks.
@@ -17,13 +17,25 @@ const MOST_COMPARED: usize = 16;
 
 /// No backend compiles anything yet: each segment is compiled when its shapes are known.
 pub fn plan(graph: &Graph, role: Role<'_>, backends: &Backends) -> Result<Arc<Plan>, Error> {
-    let mut builder = PlanBuilder::dynamic(graph, role);
+    if let Role::Entry { bindings } = role
+        && !graph.nodes().any(NodeView::measures_dimensions)
+        && caches::may_cut(graph, backends)
+        && let Some((graph, caches)) = room::add_room(graph, bindings, backends.f16_cache)?
+    {
+        return plan_with(&graph, &caches, role, backends);
+    }
+    plan_with(graph, &[], role, backends)
+}
+
+/// The same for a graph in which some caches have room.
+fn plan_with(graph: &Graph, caches: &[Cache], role: Role<'_>, backends: &Backends) -> Result<Arc<Plan>, Error> {
+    let mut builder = PlanBuilder::dynamic(graph, role, caches);
     let bindings = role.bindings(graph);
     let all_layers = Vec::from_iter(0..graph.nodes().len());
     let groups = if graph.nodes().any(NodeView::measures_dimensions) {
         let is_plain = |&layer: &usize| !graph.node(layer).measures_dimensions();
         all_layers.chunk_by(|a, b| is_plain(a) && is_plain(b)).map(Vec::from).collect()
-    } else if let Some(groups) = caches::separate(graph, backends) {
+    } else if let Some(groups) = caches::separate(graph, caches, backends) {
         groups
     } else {
         return Ok(Arc::new(builder.finish_as_one_segment(Segment::new(graph.clone(), all_layers, bindings))));
@@ -38,6 +50,10 @@ pub fn plan(graph: &Graph, role: Role<'_>, backends: &Backends) -> Result<Arc<Pl
                 _ => Action::Control(Control::of(graph, first, |_, inner, role| plan(inner, role, backends))?),
             };
             builder.push(layers[0], first.to_string(), action, &first.inputs, &first.outputs, summary);
+            continue;
+        }
+        if let Some(&Cache { axis, past, length, .. }) = caches.iter().find(|cache| cache.layer == layers[0]) {
+            builder.push_update(first, Update::Cache { axis, past, length }, summary);
             continue;
         }
         let cut = partition::cut(graph, &builder.uses, layers)?;

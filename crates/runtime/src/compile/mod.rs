@@ -20,6 +20,7 @@ mod lru_cache;
 pub mod partition;
 mod plan;
 mod prepared;
+mod room;
 mod segment;
 pub mod visit;
 
@@ -28,5 +29,6 @@ pub use self::builder::Role;
 pub use self::compiler::{Compiler, Placed, RUNTIME, Report};
 pub use self::entry::Entry;
 pub use self::lru_cache::LruCache;
-pub use self::plan::{Action, BoundOutput, Condition, Control, Delivery, Plan, Slot, Stage};
+pub use self::plan::{Action, BoundOutput, Condition, Control, Delivery, Plan, Slot, Stage, Update};
+pub use self::room::Cache;
 pub use self::segment::{Segment, Specialized};

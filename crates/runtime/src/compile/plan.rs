@@ -9,7 +9,7 @@ use ulna_core::{BackendError, Budget, Dims, Graph, Layer, NodeView, Program, Sha
 
 use super::builder::Role;
 use super::carry::Carry;
-use super::{Segment, counted};
+use super::{Cache, Segment, counted};
 use crate::Error;
 
 /// A tensor that exists outside the partitions.
@@ -64,7 +64,25 @@ pub enum Action {
     /// Gives these dimensions the sizes that its operand holds.
     ReadSizes(Vec<Size>),
     /// An [update](crate::run::update) of the stage's first input, whose slot is also its result's.
-    Update,
+    Update(Update),
+}
+
+/// How an input is overwritten.
+#[derive(Clone, Copy)]
+pub enum Update {
+    /// As by `DynamicUpdateSlice`.
+    Slice,
+    /// As by `UpdateCache`. The sizes are those of the axis before and after, without any room that the tensor has.
+    Cache { axis: usize, past: Size, length: Size },
+}
+
+impl Update {
+    /// That of a layer whose result has the shape of its first operand.
+    pub fn of(node: NodeView<'_>) -> Self {
+        let Layer::UpdateCache(layer) = node.layer() else { return Self::Slice };
+        let axis = node.input(0).dims().axis(layer.axis).expect("the graph has checked the axis");
+        Self::Cache { axis, past: layer.length, length: layer.length }
+    }
 }
 
 /// Control flow over plans, in a model, or over their frames, in a session.
@@ -153,10 +171,11 @@ impl Stage {
 /// Stages over one table of tensors, which begins with the graph's inputs and states. All numbers are positions in it.
 #[derive(Default)]
 pub struct Plan {
-    /// Whether its slots get their shapes as it runs. Only then are the next two fields filled in.
+    /// Whether its slots get their shapes as it runs. Only then are the next three fields filled in.
     pub is_dynamic: bool,
     pub dimensions: Dimensions,
     pub input_names: Vec<String>,
+    pub caches: Vec<Cache>,
     pub slots: Vec<Slot>,
     /// The largest tensor of each buffer that transient slots share.
     pub buffers: Vec<TensorInfo>,
@@ -209,6 +228,12 @@ impl Plan {
         let expected = expected.map_or(self.slots[input].info().dims(), Dims::from);
         let message = format!("input {name:?} is {found}, but the other inputs' dimensions make it {expected}");
         Err(ulna_core::Error::Binding(message))
+    }
+
+    /// The sizes of the tensor in a slot. That of a cache has room.
+    pub fn dims_of(&self, slot: usize) -> Dims {
+        let cache = self.caches.iter().find(|cache| cache.input == slot);
+        cache.map_or_else(|| self.slots[slot].info().dims(), |cache| cache.buffer)
     }
 
     /// What each result will be for inputs of some shapes; `None` for one whose shape depends on the data.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use ulna_core::dynamic::Resolver;
-use ulna_core::{Graph, Layer, NodeView, PreparedGraph};
+use ulna_core::{Graph, Layer, NodeView, PreparedGraph, Size};
 
 use super::compiler::summarize;
 use super::{BoundOutput, Compiler, Plan};
@@ -11,6 +11,8 @@ use crate::Error;
 
 pub struct Prepared {
     pub resolver: Resolver,
+    /// The dynamic sizes in the descriptors of the graph that the resolver was made of.
+    pub symbols: Vec<Size>,
     /// Whether a backend can have the whole graph, as the runtime has no part in running it.
     may_be_one_program: bool,
     /// What the preferred backend has made of it.
@@ -18,13 +20,13 @@ pub struct Prepared {
 }
 
 impl Prepared {
-    pub fn new(graph: &Graph, bindings: &[BoundOutput], resolver: Resolver) -> Self {
+    pub fn new(graph: &Graph, bindings: &[BoundOutput], resolver: Resolver, symbols: Vec<Size>) -> Self {
         let may_update =
             |node: NodeView<'_>| !bindings.is_empty() && matches!(node.layer(), Layer::DynamicUpdateSlice(_));
         let may_be_one_program = graph.states().is_empty()
             && graph.results().all(|result| graph.producer(result).is_some())
             && !graph.nodes().any(|node| may_update(node) || node.layer().subgraphs().next().is_some());
-        Self { resolver, may_be_one_program, program: None }
+        Self { resolver, symbols, may_be_one_program, program: None }
     }
 
     /// A plan for the resolver's sizes, if the preferred backend prepares graphs and takes all layers at those.

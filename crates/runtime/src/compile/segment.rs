@@ -1,8 +1,9 @@
 //! Layers whose shapes are all known before the first of them runs, and so are planned together.
 
+use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use ulna_core::dynamic::{Dimensions, Resolver, Sizes, resolve, sizes_of};
+use ulna_core::dynamic::{Resolver, Sizes, resolve, sizes_of, with_sizes};
 use ulna_core::{Budget, Graph, Layer, Shape, Size, TensorInfo};
 
 use super::prepared::Prepared;
@@ -43,10 +44,9 @@ pub struct Specialized {
 impl Segment {
     pub fn new(graph: Graph, layers: Vec<usize>, bindings: Vec<BoundOutput>) -> Self {
         let dynamic = graph.nodes().filter(|node| !node.is_fixed());
-        let mut symbols: Vec<_> =
-            dynamic.flat_map(|node| sizes_of(node.layer())).filter(|size| size.is_dynamic()).collect();
-        symbols.sort_unstable_by_key(|&size| Dimensions::index_of(size));
-        symbols.dedup();
+        let mut seen = HashSet::new();
+        let mut symbols = Vec::from_iter(dynamic.flat_map(|node| sizes_of(node.layer())));
+        symbols.retain(|&size| size.is_dynamic() && seen.insert(size));
         Self { graph, layers, symbols, bindings, plans: Arc::default() }
     }
 
@@ -61,10 +61,20 @@ impl Segment {
         let (own, theirs) = (&self.graph, &other.graph);
         self.bindings == other.bindings
             && (own.nodes().len(), own.value_count()) == (theirs.nodes().len(), theirs.value_count())
-            && own.nodes().zip(theirs.nodes()).all(|(a, b)| a.layer() == b.layer() && a.inputs == b.inputs)
+            && self.has_the_layers_of(other)
             && (own.inputs(), own.outputs()) == (theirs.inputs(), theirs.outputs())
             && own.values().all(|value| is_alike(own.info(value), theirs.info(value)))
             && own.values().all(|value| own.constant_value(value) == theirs.constant_value(value))
+    }
+
+    /// Whether the layers of two segments differ only in which dynamic sizes their descriptors have.
+    fn has_the_layers_of(&self, other: &Self) -> bool {
+        let renamed: HashMap<_, _> = other.symbols.iter().copied().zip(self.symbols.iter().copied()).collect();
+        self.symbols.len() == other.symbols.len()
+            && self.graph.nodes().zip(other.graph.nodes()).all(|(own, theirs)| {
+                own.inputs == theirs.inputs
+                    && *own.layer() == with_sizes(theirs.layer(), |size| renamed.get(&size).copied().unwrap_or(size))
+            })
     }
 
     /// The graph with real sizes.
@@ -97,12 +107,18 @@ impl Segment {
         let mut prepared = self.plans.prepared.lock().unwrap_or_else(PoisonError::into_inner);
         let prepared = match &mut *prepared {
             Some(prepared) => {
-                prepared.resolver.resize(&self.graph, shapes, sizes).map_err(|error| self.locate(error))?;
+                // It may have been made of a twin, whose sizes come to other numbers.
+                let agrees =
+                    prepared.symbols.iter().zip(&self.symbols).all(|(&a, &b)| sizes.number(a) == sizes.number(b));
+                if !(agrees && prepared.resolver.resize(&self.graph, shapes, sizes)) {
+                    prepared.resolver = self.resolver(shapes, sizes)?;
+                    prepared.symbols.clone_from(&self.symbols);
+                }
                 prepared
             }
             none => {
-                let resolver = Resolver::new(&self.graph, shapes, sizes).map_err(|error| self.locate(error))?;
-                none.insert(Prepared::new(&self.graph, &self.bindings, resolver))
+                let resolver = self.resolver(shapes, sizes)?;
+                none.insert(Prepared::new(&self.graph, &self.bindings, resolver, self.symbols.clone()))
             }
         };
         let work = prepared.resolver.checked_work(&compiler.backends.limits)?;
@@ -115,6 +131,10 @@ impl Segment {
             return compiler.compile(&optimized, &self.bindings);
         }
         compiler.compile(graph, &self.bindings)
+    }
+
+    fn resolver(&self, shapes: &[Shape], sizes: &mut Sizes) -> Result<Resolver, Error> {
+        Resolver::new(&self.graph, shapes, sizes).map_err(|error| self.locate(error))
     }
 
     /// Makes an error name a layer by its position in the whole graph.

@@ -5,7 +5,7 @@
 use ulna_core::Shape;
 use ulna_core::dynamic::Sizes;
 
-use super::{Action, Plan, Segment};
+use super::{Action, Cache, Plan, Segment};
 use crate::Error;
 
 /// A segment with the shapes that it gets first.
@@ -46,11 +46,14 @@ fn visit_within(
     if plan.bind(sizes, shapes).is_err() {
         return Ok(());
     }
+    for cache in &plan.caches {
+        let Ok(length) = sizes.size(cache.length) else { return Ok(()) };
+        sizes.set_all(&[cache.buffer[cache.axis]], [Cache::capacity_for(length) as i64]);
+    }
     let mut is_sure_to_run = within.is_empty();
     for stage in &plan.stages {
         is_sure_to_run &= matches!(stage.action, Action::Segment(_));
-        let shapes: Result<Vec<_>, _> =
-            stage.inputs.iter().map(|&slot| sizes.shape(&plan.slots[slot].info().dims())).collect();
+        let shapes: Result<Vec<_>, _> = stage.inputs.iter().map(|&slot| sizes.shape(&plan.dims_of(slot))).collect();
         let Ok(shapes) = &shapes else { continue };
         match &stage.action {
             Action::Segment(segment) => {
@@ -64,7 +67,7 @@ fn visit_within(
                     visit_within(inner, arguments, measured, &[within, &[stage.layer, position]].concat(), visit)?;
                 }
             }
-            Action::Program(_) | Action::ReadSizes(_) | Action::Update => {}
+            Action::Program(_) | Action::ReadSizes(_) | Action::Update(_) => {}
         }
     }
     Ok(())

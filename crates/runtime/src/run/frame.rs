@@ -5,15 +5,17 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use ulna_core::dynamic::Sizes;
-use ulna_core::{Budget, Executor, Inputs, Limit, Meter, Outputs, Shape, Shared, Size, Tensor, TensorInfo};
+use ulna_core::{
+    BackendError, Budget, Executor, Inputs, Limit, Meter, Outputs, Shape, Shared, Size, Tensor, TensorInfo,
+};
 
 use super::context::Context;
 use super::control::ControlFrames;
 use super::copying::{copy, placeholder, relabel, total_bytes};
 use super::segment::SegmentFrame;
-use super::update;
+use super::{cache, update};
 use crate::Error;
-use crate::compile::{Action, Delivery, Plan, Slot, Stage};
+use crate::compile::{Action, Delivery, Plan, Slot, Stage, Update};
 
 /// One session's memory for an [`Action`].
 enum Runner {
@@ -21,7 +23,7 @@ enum Runner {
     Segment(Box<SegmentFrame>),
     Control(Box<ControlFrames>),
     ReadSizes(Vec<Size>),
-    Update,
+    Update(Update),
 }
 
 impl Runner {
@@ -33,7 +35,7 @@ impl Runner {
             Action::Segment(segment) => Self::Segment(Box::new(SegmentFrame::new(segment))),
             Action::Control(control) => Self::Control(Box::new(ControlFrames::new(control, stage, plan, session)?)),
             Action::ReadSizes(symbols) => Self::ReadSizes(symbols.clone()),
-            Action::Update => Self::Update,
+            Action::Update(update) => Self::Update(*update),
         })
     }
 }
@@ -80,18 +82,41 @@ impl Frame {
         })
     }
 
-    /// Plans for the caller's inputs and shapes its outputs, unless a shape depends on the data. It tells which.
-    pub fn specialize(
+    /// Gets ready for the caller's inputs, which stand for tensors of some shapes. That of a cache is given room.
+    pub fn accept_inputs(
         &mut self,
-        inputs: &[Tensor],
-        outputs: &mut [Tensor],
-        context: &mut Context<'_>,
-    ) -> Result<bool, Error> {
+        inputs: &mut [Tensor],
+        declared: &[TensorInfo],
+        memory: &Budget,
+    ) -> Result<(), Error> {
+        if !self.plan.is_dynamic {
+            return Ok(());
+        }
+        if !has_shapes(self.bound_shapes.as_deref(), declared.iter()) {
+            self.bind(declared.iter().map(TensorInfo::shape).collect())?;
+        }
+        for cache in &self.plan.caches {
+            let (tensor, past) = (&mut inputs[cache.input], declared[cache.input].shape());
+            let budget = (memory, &mut self.counted_bytes[cache.input]);
+            cache::make_room(&self.plan, cache, tensor, past, &mut self.sizes, budget)?;
+            if self.slot_shapes.as_ref().is_some_and(|shapes| shapes[cache.input] != tensor.shape()) {
+                self.slot_shapes = None;
+            }
+        }
+        Ok(())
+    }
+
+    /// What a size of the plan came to in the last run.
+    pub fn size(&mut self, size: Size) -> usize {
+        self.sizes.size(size).expect("the run has worked it out")
+    }
+
+    /// Plans for the accepted inputs and shapes the caller's outputs, unless a shape depends on the data. It tells which.
+    pub fn specialize(&mut self, outputs: &mut [Tensor], context: &mut Context<'_>) -> Result<bool, Error> {
         if !self.plan.is_dynamic {
             self.shape_outputs(outputs)?;
             return Ok(true);
         }
-        self.bind(Some(inputs))?;
         self.specialize_segments(context)?;
         let Some(shapes) = &self.slot_shapes else { return Ok(false) };
         for (position, (output, &slot)) in outputs.iter_mut().zip(&self.plan.outputs).enumerate() {
@@ -105,12 +130,16 @@ impl Frame {
 
     /// Unless a stage measures a size, plans all segments for the bound inputs, so that a refusal comes before any work.
     fn specialize_segments(&mut self, context: &mut Context<'_>) -> Result<(), Error> {
-        if self.slot_shapes.is_some() || !self.runners.iter().all(|runner| matches!(runner, Runner::Segment(_))) {
+        let is_planned_ahead = |runner: &Runner| matches!(runner, Runner::Segment(_) | Runner::Update(_));
+        if self.slot_shapes.is_some() || !self.runners.iter().all(is_planned_ahead) {
             return Ok(());
         }
         let mut work = 0u64;
         let mut shapes = self.bound_shapes.clone().unwrap_or_default();
         shapes.extend(self.plan.slots[shapes.len()..].iter().map(|slot| slot.info().fixed_shape().unwrap_or_default()));
+        for cache in &self.plan.caches {
+            shapes[cache.input] = self.sizes.shape(&cache.buffer).map_err(ulna_core::Error::Binding)?;
+        }
         for (stage, runner) in self.plan.stages.iter().zip(&mut self.runners) {
             let Runner::Segment(segment) = runner else { continue };
             let operands = stage.inputs.iter().map(|&slot| shapes[slot]);
@@ -126,7 +155,7 @@ impl Frame {
         Ok(())
     }
 
-    /// Runs on the caller's tensors: the inputs and then the states, and outputs of any shapes.
+    /// Runs on the caller's tensors: the [accepted](Self::accept_inputs) inputs and then the states, and outputs of any shapes.
     pub fn run_on(
         &mut self,
         inputs: &mut [Tensor],
@@ -137,7 +166,7 @@ impl Frame {
             self.shape_outputs(outputs)?;
         }
         self.swap_lent(inputs, outputs);
-        let outcome = self.run(context).and_then(|()| self.copy_outputs(outputs, context));
+        let outcome = self.run_stages(context).and_then(|()| self.copy_outputs(outputs, context));
         self.swap_lent(inputs, outputs);
         outcome
     }
@@ -254,17 +283,14 @@ impl Frame {
 
     /// Gives the dynamic dimensions the sizes that the inputs have, or refuses those.
     pub fn bind_inputs(&mut self) -> Result<(), Error> {
-        if self.plan.is_dynamic { self.bind(None) } else { Ok(()) }
-    }
-
-    /// The inputs are the `given` ones, or else those in the table.
-    fn bind(&mut self, given: Option<&[Tensor]>) -> Result<(), Error> {
-        let shapes = given.unwrap_or(&self.tensors)[..self.plan.inputs_read.len()].iter().map(Tensor::shape);
-        if self.bound_shapes.as_ref().is_some_and(|bound| shapes.clone().eq(bound.iter().copied())) {
+        if !self.plan.is_dynamic || has_shapes(self.bound_shapes.as_deref(), self.inputs().iter().map(Tensor::info)) {
             return Ok(());
         }
+        self.bind(self.inputs().iter().map(Tensor::shape).collect())
+    }
+
+    fn bind(&mut self, shapes: Vec<Shape>) -> Result<(), Error> {
         (self.bound_shapes, self.slot_shapes) = (None, None);
-        let shapes = Vec::from_iter(shapes);
         self.plan.bind(&mut self.sizes, &shapes)?;
         self.bound_shapes = Some(shapes);
         Ok(())
@@ -272,8 +298,12 @@ impl Frame {
 
     /// Runs every stage on the tensors in the table.
     pub fn run(&mut self, context: &mut Context<'_>) -> Result<(), Error> {
+        self.bind_inputs()?;
+        self.run_stages(context)
+    }
+
+    fn run_stages(&mut self, context: &mut Context<'_>) -> Result<(), Error> {
         if self.plan.is_dynamic {
-            self.bind_inputs()?;
             self.specialize_segments(context)?;
         }
         context.meter.add(Limit::Work, self.plan.work);
@@ -341,12 +371,16 @@ impl Frame {
                 sizes.set_all(symbols, (0..operand.info().elements()).map(|at| update::integer(operand, at)));
                 Ok(copy(&mut outputs[0], operand, operand.info(), &mut context.meter)?)
             }
-            Runner::Update => context.profiled(stage, |_| {
-                update::apply(earlier, &stage.inputs);
-                Ok(())
+            Runner::Update(update) => context.profiled(stage, |_| {
+                let outcome = update::apply(*update, earlier, &stage.inputs, sizes);
+                outcome.map_err(|reason| stage.failure(BackendError::new(reason)))
             }),
         }
     }
+}
+
+fn has_shapes<'a>(shapes: Option<&[Shape]>, tensors: impl Iterator<Item = &'a TensorInfo>) -> bool {
+    shapes.is_some_and(|shapes| tensors.map(TensorInfo::shape).eq(shapes.iter().copied()))
 }
 
 /// Counts the operands and results of a stage of `outer`, whose segment is about to run as `inner`.

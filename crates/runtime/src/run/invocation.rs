@@ -1,10 +1,11 @@
 //! One signature in one session: its tensors, and the memory in which it runs at their shapes.
 
 use std::mem::{replace, swap};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use ulna_core::{Budget, Cancellation, Limit, Meter, Shape, Shared, Tensor, TensorInfo};
 
+use super::cache::{copy_of_filled, with_length};
 use super::context::Context;
 use super::copying::placeholder;
 use super::frame::Frame;
@@ -16,7 +17,9 @@ pub struct Invocation {
     pub model: Model,
     pub signature: usize,
     /// The signature's inputs, and then a place for each state.
-    pub inputs: Vec<Tensor>,
+    inputs: Vec<Tensor>,
+    /// `Some` for each input whose tensor is a cache with room. It holds the filled part, once a caller has asked for that.
+    filled_parts: Vec<Option<OnceLock<Tensor>>>,
     /// Its outputs, the results of its layers if those are kept, and then the next states.
     pub outputs: Vec<Tensor>,
     /// What each input was at the last run, or has been resized to since.
@@ -45,6 +48,7 @@ impl Invocation {
             signature,
             inputs: inputs.collect::<Result<_, _>>()?,
             outputs: vec![placeholder(); entry.outputs + entry.states.len()],
+            filled_parts: vec![None; expected.len()],
             expected,
             settled: true,
             planned_outputs: vec![false; model.signatures()[signature].outputs.len()],
@@ -80,7 +84,35 @@ impl Invocation {
         })
     }
 
+    /// An input as the model declares it, without any room.
+    pub fn input(&self, position: usize) -> &Tensor {
+        match &self.filled_parts[position] {
+            Some(part) => {
+                part.get_or_init(|| self.copy_filled_part(position).expect("there is no memory to copy a cache"))
+            }
+            None => &self.inputs[position],
+        }
+    }
+
+    /// The same, to change. A cache gives up its room.
+    pub fn input_mut(&mut self, position: usize) -> Result<&mut Tensor, Error> {
+        if self.filled_parts[position].is_some() {
+            self.replace_input(position, self.copy_filled_part(position)?);
+        }
+        Ok(&mut self.inputs[position])
+    }
+
+    pub fn replace_input(&mut self, position: usize, tensor: Tensor) {
+        (self.inputs[position], self.filled_parts[position]) = (tensor, None);
+    }
+
+    fn copy_filled_part(&self, position: usize) -> Result<Tensor, Error> {
+        let info = &self.expected[position];
+        Ok(copy_of_filled(&self.inputs[position], info.shape(), info.clone())?)
+    }
+
     pub fn resize_input(&mut self, position: usize, shape: &[usize]) -> Result<(), Error> {
+        self.input_mut(position)?;
         let port = &self.interface().inputs[position];
         let info = port.info.with_shape(shape)?;
         if *self.inputs[position].info() != info {
@@ -97,13 +129,13 @@ impl Invocation {
 
     /// An output. One that is bound has moved to its input.
     pub fn output(&self, position: usize) -> &Tensor {
-        self.entry.input_bound_to(position).map_or(&self.outputs[position], |input| &self.inputs[input])
+        self.entry.input_bound_to(position).map_or(&self.outputs[position], |input| self.input(input))
     }
 
-    pub fn output_mut(&mut self, position: usize) -> &mut Tensor {
+    pub fn output_mut(&mut self, position: usize) -> Result<&mut Tensor, Error> {
         match self.entry.input_bound_to(position) {
-            Some(input) => &mut self.inputs[input],
-            None => &mut self.outputs[position],
+            Some(input) => self.input_mut(input),
+            None => Ok(&mut self.outputs[position]),
         }
     }
 
@@ -134,8 +166,7 @@ impl Invocation {
     }
 
     fn plan_entry(&mut self) -> Result<bool, Error> {
-        let is_whole =
-            self.with_frame(None, |frame, inputs, outputs, context| frame.specialize(inputs, outputs, context))?;
+        let is_whole = self.with_frame(None, |frame, _, outputs, context| frame.specialize(outputs, context))?;
         if is_whole {
             self.planned_outputs.fill(true);
         } else {
@@ -178,10 +209,15 @@ impl Invocation {
         self.with_fallbacks(|this| this.run_entry(variables, profile.as_deref_mut()))?;
         accept(self)?;
         variables.advance(&self.states, &mut self.outputs[self.entry.outputs..])?;
+        let frame = self.frame.as_mut().expect("it has just run");
         for &BoundOutput { output, input } in &self.entry.bindings {
-            if !self.frame.as_ref().is_some_and(|frame| frame.is_in_place(output)) {
+            if !frame.is_in_place(output) {
                 swap(&mut self.outputs[output], &mut self.inputs[input]);
             }
+        }
+        for cache in &self.entry.plan.caches {
+            let info = &mut self.expected[cache.input];
+            *info = info.with_shape(with_length(info.shape(), cache.axis, frame.size(cache.length))?)?;
         }
         Ok(())
     }
@@ -204,7 +240,7 @@ impl Invocation {
             match attempt(self) {
                 Err(error) if error.is_broken_assumption() => {
                     let next = fallback::after(&self.entry, &self.model, self.signature, &self.input_shapes())?;
-                    self.switch_to(next.ok_or(error)?);
+                    self.switch_to(next.ok_or(error)?)?;
                 }
                 outcome => return outcome,
             }
@@ -222,14 +258,14 @@ impl Invocation {
     fn settle(&mut self) -> Result<(), Error> {
         for position in 0..self.expected.len() {
             let info = self.inputs[position].info();
-            if *info != self.expected[position] {
+            if *info != self.expected[position] && self.filled_parts[position].is_none() {
                 self.check_input(position, info)?;
                 self.expected[position] = info.clone();
                 self.settled = false;
             }
         }
         if !self.settled {
-            self.switch_to(self.model.entry_for(self.signature, &self.input_shapes())?);
+            self.switch_to(self.model.entry_for(self.signature, &self.input_shapes())?)?;
             self.settled = true;
         }
         Ok(())
@@ -239,12 +275,17 @@ impl Invocation {
         self.expected.iter().map(TensorInfo::shape).collect()
     }
 
-    fn switch_to(&mut self, entry: Arc<Entry>) {
+    fn switch_to(&mut self, entry: Arc<Entry>) -> Result<(), Error> {
         if !Arc::ptr_eq(&entry, &self.entry) {
+            // The other plan may expect no room.
+            for position in 0..self.expected.len() {
+                self.input_mut(position)?;
+            }
             self.drop_frame();
             self.outputs.resize(entry.outputs + entry.states.len(), placeholder());
             self.entry = entry;
         }
+        Ok(())
     }
 
     fn with_frame<T>(
@@ -256,6 +297,10 @@ impl Invocation {
             Some(frame) => frame,
             none => none.insert(Frame::new(&self.entry.plan, &self.shared)?),
         };
+        for cache in &self.entry.plan.caches {
+            self.filled_parts[cache.input] = Some(OnceLock::new());
+        }
+        frame.accept_inputs(&mut self.inputs, &self.expected, &self.memory)?;
         let backends = &self.model.0.backends;
         let mut context = Context {
             backends,

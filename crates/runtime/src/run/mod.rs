@@ -2,6 +2,7 @@
 //! interprets its plan.
 
 mod borrow;
+mod cache;
 mod context;
 mod control;
 mod copying;

@@ -3,7 +3,7 @@
 use std::sync::mpsc::{Receiver, channel};
 
 use ulna_core::layers::*;
-use ulna_core::{Backend, BackendRegistry, Dim, Graph, Limit, Tensor};
+use ulna_core::{Backend, BackendRegistry, DataType, Dim, Graph, Limit, Tensor, TensorInfo};
 use ulna_cpu_ref::CpuRef;
 use ulna_runtime::{Error, Model, Options, Session};
 
@@ -103,15 +103,111 @@ fn blocks_that_share_their_plans_may_have_caches_of_different_lengths() -> Resul
     Ok(())
 }
 
-#[test]
-fn bound_caches_grow_from_run_to_run() -> Result<(), Error> {
+fn binding(blocks: usize) -> Options {
     let mut options = Options::new(["own"]);
-    options.bindings = (0..3).map(|block| (format!("present {block}"), format!("past {block}"))).collect();
-    let (mut session, _compiled) = watched(decoder(3, None), &options)?;
-    let first = step(&mut session, [1, 2])?;
+    options.bindings = (0..blocks).map(|block| (format!("present {block}"), format!("past {block}"))).collect();
+    options
+}
+
+#[test]
+fn bound_caches_give_what_fed_ones_do_as_they_outgrow_their_room() -> Result<(), Error> {
+    let (mut bound, _compiled) = watched(decoder(3, None), &binding(3))?;
+    let mut fed = session(decoder(3, None));
+    for (block, length) in [2, 0, 5].into_iter().enumerate() {
+        bound.set_input(block + 1, noise(&[length, WIDTH], block))?;
+        fed.set_input(block + 1, noise(&[length, WIDTH], block))?;
+    }
+    for (round, tokens) in [3, 1, 1, 30, 1, 1, 50, 1].into_iter().enumerate() {
+        for session in [&mut bound, &mut fed] {
+            session.set_input(0, noise(&[tokens, WIDTH], round))?;
+            if round == 5 {
+                session.input_mut("past 1")?.values_mut()?[0] = 9f32;
+            }
+            session.run()?;
+        }
+        assert_eq!(Vec::from_iter(bound.outputs()), Vec::from_iter(fed.outputs()), "round {round}");
+        for block in 0..3 {
+            fed.set_input(block + 1, fed.output(block)?.clone())?;
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn a_bound_cache_is_no_backends_result_and_its_blocks_share_a_plan() -> Result<(), Error> {
+    let (mut session, compiled) = watched(decoder(8, None), &binding(8))?;
+    step(&mut session, [1, 5])?;
+    compiled.try_iter().for_each(drop);
     session.run()?;
-    assert_eq!(session.input("past 2")?.shape(), [4, WIDTH]);
-    assert_eq!(session.input("past 2")?.to_f32()[..3 * WIDTH], first[2].to_f32());
+    assert_eq!(Vec::from_iter(compiled.try_iter()), [["Slice", "ElementwiseBinary", "Reduce"]; 2]);
+    Ok(())
+}
+
+/// Writes rows into a cache of `[2, positions, WIDTH]`, which becomes as long as the mask. `y` is its sum over those.
+fn cache_with_starts() -> Graph {
+    let mut graph = Graph::new();
+    let [past, count, total] = ["past", "count", "total"].map(|name| graph.dimension(name, 1));
+    let cache = graph.input("past 0", sized(&[2.into(), past, WIDTH.into()]));
+    let rows = graph.input("rows", sized(&[2.into(), count, WIDTH.into()]));
+    let starts = graph.input("starts", TensorInfo::new([2], DataType::I64).unwrap());
+    graph.input("mask", sized(&[total]));
+    let length = graph.size(Dim::from(past).max(total)).unwrap();
+    let present = graph.add(UpdateCache::sized(1, length), &[cache, rows, starts]).unwrap();
+    let seen = graph.add(Slice::sized(vec![0.into(); 3], vec![2.into(), total, WIDTH.into()]), &[present]).unwrap();
+    let sum = graph.add(Reduce::new(ReduceOperation::Sum).axes(Some(vec![1])), &[seen]).unwrap();
+    graph.output("present 0", present).unwrap();
+    graph.output("y", sum).unwrap();
+    graph
+}
+
+fn write_rows(session: &mut Session, count: usize, starts: [i64; 2], total: usize) -> Result<(), Error> {
+    session.set_input("rows", noise(&[2, count, WIDTH], total))?;
+    session.set_input("starts", Tensor::from_values([2], &starts)?)?;
+    session.set_input("mask", noise(&[total], 0))?;
+    session.run()
+}
+
+#[test]
+fn rows_go_to_each_entrys_own_start_and_gaps_are_zeros() -> Result<(), Error> {
+    let (mut bound, compiled) = watched(cache_with_starts(), &binding(1))?;
+    let mut fed = session(cache_with_starts());
+    for (count, starts, total) in [(3, [0, 0], 3), (1, [3, 1], 4), (2, [9, 2], 11), (1, [0, 4], 5), (1, [40, 11], 41)] {
+        write_rows(&mut bound, count, starts, total)?;
+        write_rows(&mut fed, count, starts, total)?;
+        assert_eq!(Vec::from_iter(bound.outputs()), Vec::from_iter(fed.outputs()), "{starts:?}");
+        fed.set_input(0, fed.output(0)?.clone())?;
+    }
+    assert_eq!(compiled.try_iter().last().unwrap(), ["Slice", "Reduce"]);
+    Ok(())
+}
+
+#[test]
+fn a_refused_step_leaves_a_bound_cache_as_it_was() -> Result<(), Error> {
+    let (mut session, _compiled) = watched(cache_with_starts(), &binding(1))?;
+    write_rows(&mut session, 3, [0, 0], 3)?;
+    let before = session.input(0)?.clone();
+    // The room is no part of the cache.
+    for (starts, total) in [([0, 4], 4), ([-1, 0], 4), ([0, i64::MAX], 100)] {
+        let message = write_rows(&mut session, 1, starts, total).unwrap_err().to_string();
+        assert!(message.contains(&format!("do not lie in a cache of {total}")), "{message}");
+        assert_eq!(*session.input(0)?, before);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_cache_in_f16_is_rounded_and_still_read_as_f32() -> Result<(), Error> {
+    let mut options = binding(1);
+    options.f16_cache = true;
+    let (mut session, _compiled) = watched(cache_with_starts(), &options)?;
+    session.set_input(0, noise(&[2, 2, WIDTH], 1))?;
+    write_rows(&mut session, 1, [2, 2], 3)?;
+    let mut exact = crate::session(cache_with_starts());
+    exact.set_input(0, noise(&[2, 2, WIDTH], 1))?;
+    write_rows(&mut exact, 1, [2, 2], 3)?;
+    let rounded = Tensor::from_f32(TensorInfo::new([2, 3, WIDTH], DataType::F16)?, &exact.output(0)?.to_f32())?;
+    assert_eq!(session.output(0)?.values::<f32>()?, rounded.to_f32());
+    assert_ne!(session.output(0)?, exact.output(0)?);
     Ok(())
 }
 
