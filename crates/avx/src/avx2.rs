@@ -7,10 +7,11 @@ use ulna_cpu_engine::{
     Requantization, Simd, WidenedBroadcast,
 };
 
+use crate::blocks;
 use crate::in_order::in_order;
 use crate::vnni::{SaturatingPairs, Vnni};
 
-/// Proof that the processor has AVX2 and FMA.
+/// Proof that the processor has AVX2, FMA and F16C.
 #[derive(Clone, Copy)]
 pub struct Avx2 {
     vnni: bool,
@@ -18,7 +19,8 @@ pub struct Avx2 {
 
 impl Avx2 {
     pub fn detect() -> Result<&'static dyn Kernels, String> {
-        let found = is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma");
+        let found =
+            is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") && is_x86_feature_detected!("f16c");
         if found { Ok(&Self { vnni: false }) } else { Err("this processor lacks AVX2 or FMA".into()) }
     }
 
@@ -58,8 +60,8 @@ unsafe impl Isa for Avx2 {
         const { &[Microkernel::float::<Self, WidenedBroadcast, 6, 2>()] }
     }
 
-    fn block_kernel(self) -> BlockKernel {
-        if self.vnni { BlockKernel::new::<Self, Vnni>() } else { BlockKernel::new::<Self, Pairs>() }
+    fn block_kernels(self) -> &'static [BlockKernel] {
+        if self.vnni { blocks::AVX2_VNNI } else { blocks::AVX2 }
     }
 
     fn i8_microkernels(self) -> &'static [Microkernel] {
@@ -91,10 +93,6 @@ unsafe impl Isa for Avx2 {
 
 impl GemmInstructions for Avx2 {
     ulna_cpu_engine::intrinsics! {
-        unsafe fn load_nibbles(from: *const u8) -> [__m256i; 2] {
-            let (bytes, mask) = (_mm256_loadu_si256(from.cast()), _mm256_set1_epi8(15));
-            [_mm256_and_si256(bytes, mask), _mm256_and_si256(_mm256_srli_epi16::<4>(bytes), mask)]
-        }
         unsafe fn load_pairs(from: *const i8) -> __m256i { _mm256_cvtepi8_epi16(_mm_loadu_si128(from.cast())) }
     }
 
@@ -129,7 +127,7 @@ unsafe impl Floats for Avx2 {
     #[inline(always)]
     fn vectorize<R>(self, code: impl FnOnce() -> R) -> R {
         #[inline(never)]
-        #[target_feature(enable = "avx2,fma")]
+        #[target_feature(enable = "avx2,fma,f16c")]
         fn with_features<R>(code: impl FnOnce() -> R) -> R {
             code()
         }
@@ -195,6 +193,9 @@ unsafe impl Simd for Avx2 {
             [_mm256_permute2f128_ps::<0x20>(low, high), _mm256_permute2f128_ps::<0x31>(low, high)]
         }
         fn sub_i32(a: __m256i, b: __m256i) -> __m256i { _mm256_sub_epi32(a, b) }
+        fn bit_fields(a: __m256i, shift: i32, mask: i32) -> __m256i {
+            _mm256_and_si256(_mm256_srlv_epi32(a, _mm256_set1_epi32(shift)), _mm256_set1_epi32(mask))
+        }
         fn to_f32(a: __m256i) -> __m256 { _mm256_cvtepi32_ps(a) }
         fn round(a: __m256) -> __m256i { _mm256_cvtps_epi32(a) }
         fn rescale(acc: __m256i, scales: __m256i) -> __m256i {
@@ -205,6 +206,14 @@ unsafe impl Simd for Avx2 {
     ulna_cpu_engine::intrinsics! {
         unsafe fn load_i32(from: *const i32) -> __m256i { _mm256_loadu_si256(from.cast()) }
         unsafe fn store_i32(to: *mut i32, value: __m256i) { _mm256_storeu_si256(to.cast(), value) }
+        unsafe fn store_as_i8(to: *mut i8, value: __m256i) {
+            let halves = _mm_packs_epi32(_mm256_castsi256_si128(value), _mm256_extracti128_si256::<1>(value));
+            to.cast::<i64>().write_unaligned(_mm_cvtsi128_si64(_mm_packs_epi16(halves, halves)))
+        }
+        unsafe fn store_as_i16(to: *mut i16, value: __m256i) {
+            _mm_storeu_si128(to.cast(), _mm_packs_epi32(_mm256_castsi256_si128(value), _mm256_extracti128_si256::<1>(value)))
+        }
+        unsafe fn load_finite_f16(from: *const u16) -> __m256 { _mm256_cvtph_ps(_mm_loadu_si128(from.cast())) }
         unsafe fn load_i8(from: *const i8) -> __m256i { _mm256_cvtepi8_epi32(_mm_loadl_epi64(from.cast())) }
     }
 

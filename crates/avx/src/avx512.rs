@@ -8,6 +8,7 @@ use ulna_cpu_engine::{
 };
 
 use crate::avx2::Avx2;
+use crate::blocks;
 use crate::in_order::in_order;
 use crate::table;
 use crate::vnni::Vnni;
@@ -64,8 +65,8 @@ unsafe impl Isa for Avx512 {
         const { &[Microkernel::float::<Self, WidenedBroadcast, 6, 4>()] }
     }
 
-    fn block_kernel(self) -> BlockKernel {
-        if self.vnni { BlockKernel::new::<Self, Vnni>() } else { BlockKernel::new::<Self, Pairs>() }
+    fn block_kernels(self) -> &'static [BlockKernel] {
+        if self.vnni { blocks::AVX512_VNNI } else { blocks::AVX512 }
     }
 
     fn i8_microkernels(self) -> &'static [Microkernel] {
@@ -104,10 +105,6 @@ unsafe impl Isa for Avx512 {
 
 impl GemmInstructions for Avx512 {
     ulna_cpu_engine::intrinsics! {
-        unsafe fn load_nibbles(from: *const u8) -> [__m512i; 2] {
-            let (bytes, mask) = (_mm512_loadu_si512(from.cast()), _mm512_set1_epi8(15));
-            [_mm512_and_si512(bytes, mask), _mm512_and_si512(_mm512_srli_epi16::<4>(bytes), mask)]
-        }
         unsafe fn load_pairs(from: *const i8) -> __m512i { _mm512_cvtepi8_epi16(_mm256_loadu_si256(from.cast())) }
     }
 
@@ -212,6 +209,9 @@ unsafe impl Simd for Avx512 {
             [_mm512_permutex2var_ps(a, low, b), _mm512_permutex2var_ps(a, high, b)]
         }
         fn sub_i32(a: __m512i, b: __m512i) -> __m512i { _mm512_sub_epi32(a, b) }
+        fn bit_fields(a: __m512i, shift: i32, mask: i32) -> __m512i {
+            _mm512_and_si512(_mm512_srlv_epi32(a, _mm512_set1_epi32(shift)), _mm512_set1_epi32(mask))
+        }
         fn to_f32(a: __m512i) -> __m512 { _mm512_cvtepi32_ps(a) }
         fn round(a: __m512) -> __m512i { _mm512_cvtps_epi32(a) }
         fn rescale(acc: __m512i, scales: __m512i) -> __m512i {
@@ -222,6 +222,9 @@ unsafe impl Simd for Avx512 {
     ulna_cpu_engine::intrinsics! {
         unsafe fn load_i32(from: *const i32) -> __m512i { _mm512_loadu_si512(from.cast()) }
         unsafe fn store_i32(to: *mut i32, value: __m512i) { _mm512_storeu_si512(to.cast(), value) }
+        unsafe fn store_as_i8(to: *mut i8, value: __m512i) { _mm_storeu_si128(to.cast(), _mm512_cvtepi32_epi8(value)) }
+        unsafe fn store_as_i16(to: *mut i16, value: __m512i) { _mm256_storeu_si256(to.cast(), _mm512_cvtepi32_epi16(value)) }
+        unsafe fn load_finite_f16(from: *const u16) -> __m512 { _mm512_cvtph_ps(_mm256_loadu_si256(from.cast())) }
         unsafe fn load_i8(from: *const i8) -> __m512i { _mm512_cvtepi8_epi32(_mm_loadu_si128(from.cast())) }
     }
 

@@ -3,7 +3,7 @@
 use std::arch::asm;
 use std::arch::x86_64::*;
 
-use ulna_cpu_engine::{GemmInstructions, IntegerGemm, NibbleDot, Prefetch, for_k};
+use ulna_cpu_engine::{GemmInstructions, IntegerGemm, Prefetch, for_k};
 
 use crate::avx2::Avx2;
 use crate::avx512::Avx512;
@@ -12,40 +12,40 @@ use crate::avx512::Avx512;
 pub trait DotProduct: GemmInstructions {
     /// Adds to each lane the four products of its unsigned and its signed bytes.
     unsafe fn add_dot(sum: Self::I32, unsigned: Self::I32, signed: Self::I32) -> Self::I32;
-    unsafe fn add_lanes(a: Self::I32, b: Self::I32) -> Self::I32;
+    /// Adds to each lane the two products of its signed halves.
+    unsafe fn add_pair_dot(sum: Self::I32, a: Self::I32, b: Self::I32) -> Self::I32;
 }
 
 /// In assembly, so that it can be inlined into tiles that are compiled without VNNI.
 macro_rules! dot_product {
-    ($vectors:ty, $feature:literal, $instruction:literal, $register:ident, $add:ident) => {
-        impl DotProduct for $vectors {
-            #[inline]
-            #[target_feature(enable = $feature)]
-            unsafe fn add_dot(mut sum: Self::I32, unsigned: Self::I32, signed: Self::I32) -> Self::I32 {
-                // SAFETY: the caller vouches for VNNI, and this only computes in registers.
-                unsafe {
-                    asm!(
-                        $instruction,
-                        inout($register) sum,
-                        in($register) unsigned,
-                        in($register) signed,
-                        options(nostack, preserves_flags),
-                    );
-                }
-                sum
+    ($name:ident, $feature:literal, $instruction:literal, $register:ident) => {
+        #[inline]
+        #[target_feature(enable = $feature)]
+        unsafe fn $name(mut sum: Self::I32, a: Self::I32, b: Self::I32) -> Self::I32 {
+            // SAFETY: the caller vouches for VNNI, and this only computes in registers.
+            unsafe {
+                asm!(
+                    $instruction,
+                    inout($register) sum,
+                    in($register) a,
+                    in($register) b,
+                    options(nostack, preserves_flags),
+                );
             }
-
-            #[inline]
-            #[target_feature(enable = $feature)]
-            unsafe fn add_lanes(a: Self::I32, b: Self::I32) -> Self::I32 {
-                $add(a, b)
-            }
+            sum
         }
     };
 }
 
-dot_product!(Avx2, "avx2", "{{vex}} vpdpbusd {}, {}, {}", ymm_reg, _mm256_add_epi32);
-dot_product!(Avx512, "avx512f", "vpdpbusd {}, {}, {}", zmm_reg, _mm512_add_epi32);
+impl DotProduct for Avx2 {
+    dot_product!(add_dot, "avx2", "{{vex}} vpdpbusd {}, {}, {}", ymm_reg);
+    dot_product!(add_pair_dot, "avx2", "{{vex}} vpdpwssd {}, {}, {}", ymm_reg);
+}
+
+impl DotProduct for Avx512 {
+    dot_product!(add_dot, "avx512f", "vpdpbusd {}, {}, {}", zmm_reg);
+    dot_product!(add_pair_dot, "avx512f", "vpdpwssd {}, {}, {}", zmm_reg);
+}
 
 /// Four inputs are broadcast against four weights in each column. `vpdpbusd` wants the inputs unsigned. Flipping their sign
 /// bits here, and not once as they are staged, would take up to half of the time of a narrow tile.
@@ -157,27 +157,4 @@ unsafe fn multiply<S: GemmInstructions, D: FourProducts<S>, const ROWS: usize, c
         });
     }
     weights
-}
-
-// SAFETY: it reads one vector, or 32 inputs.
-unsafe impl<S: DotProduct> NibbleDot<S> for Vnni {
-    #[inline(always)]
-    unsafe fn split(s: S, from: *const u8) -> [S::I32; 2] {
-        // SAFETY: the caller vouches for the pointer.
-        unsafe { s.load_nibbles(from) }
-    }
-
-    /// Two sums halve the time that each waits for the one before.
-    #[inline(always)]
-    unsafe fn dot(s: S, weights: &[S::I32; 8], inputs: *const i8) -> S::I32 {
-        // SAFETY: the caller vouches for the instructions and the pointer.
-        unsafe {
-            let mut sums = [s.splat_pair(0); 2];
-            for at in 0..8 {
-                let four = s.splat_pair(inputs.add(4 * at).cast::<i32>().read_unaligned());
-                sums[at % 2] = S::add_dot(sums[at % 2], weights[at], four);
-            }
-            S::add_lanes(sums[0], sums[1])
-        }
-    }
 }

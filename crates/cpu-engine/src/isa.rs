@@ -62,8 +62,8 @@ pub unsafe trait Isa: Simd {
     /// Microkernels for `f32` inputs and weights that are packed as bfloat16. None need be one vector wide.
     fn bf16_microkernels(self) -> &'static [Microkernel];
 
-    /// The microkernel for weights of four bits.
-    fn block_kernel(self) -> BlockKernel;
+    /// The microkernels for weights in blocks, in order of preference. For 4 bits and for 8, one has inputs of 16 bits.
+    fn block_kernels(self) -> &'static [BlockKernel];
 
     /// The 8-bit depthwise kernel for weights with a zero point.
     fn i8_depthwise(self, zero_point: i32) -> DepthwiseKernel;
@@ -156,20 +156,28 @@ pub unsafe trait FloatGemm<S: Floats> {
     ) -> *const S::Element;
 }
 
-/// The inner loop of a GEMM with weights of four bits.
+/// The inner loop of a GEMM with weights in blocks.
 ///
 /// # Safety
-/// The functions read only what they are said to.
-pub unsafe trait NibbleDot<S: Simd> {
-    /// The low and the high four bits of each byte of a vector, as bytes.
-    ///
-    /// # Safety
-    /// The pointer is valid for a vector.
-    unsafe fn split(s: S, from: *const u8) -> [S::I32; 2];
+/// `dot` reads only the 32 bytes of each row.
+pub unsafe trait BlockDot<S: Simd> {
+    /// What inputs are quantized to: `i8` within ±127, or `i16` within 256 times that.
+    type Input: Scalar;
+    /// 4 if weights are unpacked to bytes, and 2 if to 16 bits.
+    const WEIGHTS_PER_LANE: usize;
+    /// Whether inputs of 8 bits can be multiplied by weights of 8 bits, and not only of 4.
+    const TAKES_FULL_BYTES: bool = false;
+    /// Whether weights of 8 bits are to be signed. All others are unsigned.
+    const HAS_SIGNED_BYTES: bool = false;
 
-    /// For each lane, the dot product of its 32 bytes, which are below 16, with 32 inputs of at least -127.
+    /// The dot products of each row's 32 bytes of inputs with each column. A column is one lane of as many vectors as
+    /// its weights fill.
     ///
     /// # Safety
-    /// The processor has the instructions, and the pointer is valid for those inputs.
-    unsafe fn dot(s: S, weights: &[S::I32; 8], inputs: *const i8) -> S::I32;
+    /// The processor has the instructions, and each row has those bytes.
+    unsafe fn dot<const ROWS: usize, const VECTORS: usize>(
+        s: S,
+        weights: &[[S::I32; 8]; VECTORS],
+        rows: [*const Self::Input; ROWS],
+    ) -> [[S::I32; VECTORS]; ROWS];
 }

@@ -32,7 +32,14 @@ pub unsafe trait Simd: Floats<Element = f32> {
 
     unsafe fn load_i32(self, from: *const i32) -> Self::I32;
     unsafe fn store_i32(self, to: *mut i32, value: Self::I32);
+    /// Lanes that do not fit give any value, here and in the next.
+    unsafe fn store_as_i8(self, to: *mut i8, value: Self::I32);
+    unsafe fn store_as_i16(self, to: *mut i16, value: Self::I32);
     fn sub_i32(self, a: Self::I32, b: Self::I32) -> Self::I32;
+    /// `(a >> shift) & mask`. The shift is a constant, and the mask has none of the bits that come in.
+    fn bit_fields(self, a: Self::I32, shift: i32, mask: i32) -> Self::I32;
+    /// Widens the bits of finite `f16`.
+    unsafe fn load_finite_f16(self, from: *const u16) -> Self::Vector;
     fn to_f32(self, a: Self::I32) -> Self::Vector;
     /// The nearest integer, or of two the even one. Lanes must be below 2³¹.
     fn round(self, a: Self::Vector) -> Self::I32;

@@ -2,11 +2,18 @@
 
 use bytemuck::cast;
 use ulna_cpu_engine::{
-    BlockKernel, Broadcast, ConvertedTaps, DepthwiseKernel, GemmInstructions, Isa, Microkernel, Pairs, WidenedBroadcast,
+    BlockKernel, Broadcast, ConvertedTaps, DepthwiseKernel, GemmInstructions, Isa, Microkernel, NibblePairs, Pairs,
+    WidenedBroadcast,
 };
 use wide::{f32x4, i16x8, i32x4, u8x16, u16x8};
 
 use crate::vectors::{Vectors, operations};
+
+const BLOCK_KERNELS: &[BlockKernel] = &[
+    BlockKernel::new::<Vectors, NibblePairs, 4, 2, 1>(),
+    BlockKernel::new::<Vectors, Pairs, 4, 2, 1>(),
+    BlockKernel::new::<Vectors, Pairs, 8, 2, 1>(),
+];
 
 // SAFETY: each list has one format, and needs no instructions.
 unsafe impl Isa for Vectors {
@@ -26,7 +33,7 @@ unsafe impl Isa for Vectors {
             const { &[Microkernel::integer::<Self, Pairs, 4, 2>(), Microkernel::integer::<Self, Pairs, 4, 1>()] }
         }
         fn bf16_microkernels() -> &'static [Microkernel] { const { &[Microkernel::float::<Self, WidenedBroadcast, 4, 2>()] } }
-        fn block_kernel() -> BlockKernel { BlockKernel::new::<Self, Pairs>() }
+        fn block_kernels() -> &'static [BlockKernel] { BLOCK_KERNELS }
         fn integer_gain() -> f32 { 1.6 }
     }
 }
@@ -36,10 +43,6 @@ impl GemmInstructions for Vectors {
         unsafe fn load_pairs(from: *const i8) -> i32x4 {
             let eight: u8x16 = cast([from.cast::<u64>().read_unaligned(), 0]);
             cast(cast::<_, i16x8>(eight.interleave_low(eight)) >> 8)
-        }
-        unsafe fn load_nibbles(from: *const u8) -> [i32x4; 2] {
-            let (bytes, mask) = (from.cast::<i32x4>().read_unaligned(), i32x4::splat(0x0f0f_0f0f));
-            [bytes & mask, (bytes >> 4) & mask]
         }
     }
 

@@ -72,6 +72,7 @@ unsafe impl Simd for Vectors {
         fn sum_lanes(a: f32x4) -> f32 { a.reduce_add() }
         fn max_lane(a: f32x4) -> f32 { a.to_array().into_iter().fold(f32::NAN, f32::max) }
         fn sub_i32(a: i32x4, b: i32x4) -> i32x4 { a - b }
+        fn bit_fields(a: i32x4, shift: i32, mask: i32) -> i32x4 { (a >> shift) & i32x4::splat(mask) }
         fn to_f32(a: i32x4) -> f32x4 { f32x4::from_i32x4(a) }
         fn round(a: f32x4) -> i32x4 { if HAS_SSE { a.fast_round_int() } else { i32x4::from(a.to_array().map(|a| a.round_ties_even() as i32)) } }
         fn rescale(acc: i32x4, scales: i32x4) -> i32x4 { Simd::round(Self, f32x4::from_i32x4(acc) * cast::<_, f32x4>(scales)) }
@@ -81,6 +82,17 @@ unsafe impl Simd for Vectors {
     ulna_cpu_engine::intrinsics! {
         unsafe fn load_i32(from: *const i32) -> i32x4 { from.cast::<i32x4>().read_unaligned() }
         unsafe fn store_i32(to: *mut i32, value: i32x4) { to.cast::<i32x4>().write_unaligned(value) }
+        unsafe fn store_as_i8(to: *mut i8, value: i32x4) { to.cast::<[i8; 4]>().write(value.to_array().map(|lane| lane as i8)) }
+        unsafe fn store_as_i16(to: *mut i16, value: i32x4) {
+            to.cast::<[i16; 4]>().write_unaligned(value.to_array().map(|lane| lane as i16))
+        }
+        unsafe fn load_finite_f16(from: *const u16) -> f32x4 {
+            let four: i16x8 = cast([from.cast::<u64>().read_unaligned(), 0]);
+            let high_halves: i32x4 = cast(i16x8::ZERO.interleave_low(four));
+            // With its fields in the places of an `f32`, a number is too small by the difference of the exponents' biases.
+            let fields = (high_halves >> 3) & i32x4::splat(0x8fff_e000u32 as i32);
+            cast::<_, f32x4>(fields) * f32x4::splat((1u128 << 112) as f32)
+        }
         unsafe fn load_i8(from: *const i8) -> i32x4 {
             let four: u8x16 = cast([from.cast::<u32>().read_unaligned(), 0, 0, 0]);
             let twice: i16x8 = cast(four.interleave_low(four));

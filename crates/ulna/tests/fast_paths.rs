@@ -34,6 +34,14 @@ impl Net {
         self.add(layer, &[input, weights])
     }
 
+    /// A dense layer of 64 inputs, with weights of four bits.
+    fn in_blocks(&mut self, input: ValueId, outputs: usize) -> ValueId {
+        let bytes: Vec<_> = (0..outputs * 32).map(|_| self.random.u8(..)).collect();
+        let weights = Tensor::from_values([outputs, 2, 16], &bytes).unwrap();
+        let [weights, scales] = [weights, self.noise(&[outputs, 2])].map(|tensor| self.graph.constant(tensor));
+        self.add(BlockFullyConnected::new(4).quantize_inputs(true), &[input, weights, scales])
+    }
+
     /// The steps and the result of one run, or `None` without a fast backend.
     fn run(self, output: ValueId, loader: Loader) -> Option<(Vec<Step>, Vec<f32>)> {
         self.run_on(None, output, loader)
@@ -127,6 +135,30 @@ fn two_recurrent_layers_that_do_not_depend_on_each_other_run_side_by_side() {
     let Some(((steps, found), (_, expected))) = run(2).zip(run(1)) else { return };
     assert_eq!(steps[0].layers, ["Rnn", "Rnn"], "{steps:#?}");
     assert_eq!(found, expected);
+}
+
+#[test]
+fn a_gated_feed_forward_block_with_weights_in_blocks_is_two_gemms() {
+    let (mut net, x) = Net::new(DataType::F32, [1, 1, 3, 64]);
+    let (gate, up) = (net.in_blocks(x, 64), net.in_blocks(x, 64));
+    let sigmoid = net.add(Activation::new(ActivationFunction::Sigmoid), &[gate]);
+    let silu = net.add(ElementwiseBinary::new(BinaryOperation::Mul), &[gate, sigmoid]);
+    let gated = net.add(ElementwiseBinary::new(BinaryOperation::Mul), &[silu, up]);
+    let down = net.in_blocks(gated, 64);
+    let sum = net.add(ElementwiseBinary::new(BinaryOperation::Add), &[x, down]);
+    let [dense, binary] = ["BlockFullyConnected", "ElementwiseBinary"];
+    net.assert_steps(
+        sum,
+        &[("gated block GEMM", &[dense, "Activation", binary, dense, binary]), ("block GEMM", &[dense, binary])],
+    );
+}
+
+#[test]
+fn products_of_one_row_with_weights_in_blocks_are_one_gemm_whose_parts_are_views() {
+    let (mut net, x) = Net::new(DataType::F32, [1, 1, 1, 64]);
+    let products = [40, 8, 8].map(|outputs| net.in_blocks(x, outputs));
+    let joined = net.add(Concat::new(3), &products);
+    net.assert_steps(joined, &[("block GEMM 1x64 to 56", &["BlockFullyConnected"; 3]), ("", &["Concat"])]);
 }
 
 #[test]

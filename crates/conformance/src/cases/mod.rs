@@ -1,5 +1,6 @@
 //! The cases. Each family of layers has a table of its kinds.
 
+mod blocks;
 mod bytes;
 mod elementwise;
 mod graphs;
@@ -71,6 +72,7 @@ const FAMILIES: &[&[Kind]] = &[
     integers::KINDS,
     special::KINDS,
     transformer::KINDS,
+    blocks::KINDS,
     bytes::KINDS,
     graphs::KINDS,
     unoptimized::KINDS,

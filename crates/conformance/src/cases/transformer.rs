@@ -1,11 +1,9 @@
-//! The fused layers of transformers, and dense layers with weights in blocks.
+//! The fused layers of transformers.
 
 use ulna_core::DataType;
 use ulna_core::layers::*;
-use ulna_core::semantics::tolerance::DYNAMIC_RANGE;
 
 use super::{FLOAT, Kind};
-use crate::Tolerance;
 use crate::sketch::Sketch;
 
 pub const KINDS: &[Kind] = &[
@@ -13,7 +11,6 @@ pub const KINDS: &[Kind] = &[
     ("LayerNormalization", FLOAT, 16, layer_normalization),
     ("GroupNormalization", FLOAT, 16, group_normalization),
     ("RotaryEmbedding", FLOAT, 12, rotary_embedding),
-    ("BlockFullyConnected", FLOAT, 48, block_dense),
 ];
 
 fn attention(s: &Sketch) {
@@ -70,24 +67,4 @@ fn rotary_embedding(s: &Sketch) {
     let [rows, angles] =
         [length, length / s.int(1..=2)].map(|length| [s.pick(&[dims[0], 1]), s.pick(&[dims[1], dims[1], 1]), length]);
     s.add(RotaryEmbedding::new(), &[s.input(rows), s.input(angles), s.input(angles)]);
-}
-
-fn block_dense(s: &Sketch) {
-    let (bits, block_size, outputs, blocks) =
-        (s.pick(&[2, 4, 4, 8]), s.pick(&[8, 16, 24, 32, 32, 64, 128]), s.channels(), s.int(1..=3));
-    let (k, range) = (blocks * block_size - s.pick(&[0, 0, 5]), (1 << bits) as f32);
-    // The quantized inputs of so many rows are more than one block.
-    let rows = if k > 256 && outputs < 9 { 350 } else { s.pick(&[1, 1, 3, 4, 9, 70]) };
-    let layer = BlockFullyConnected::new(bits).quantize_inputs(s.one_in(2)).signed(s.one_in(2));
-    let mut operands = vec![
-        s.feed(s.numbers([rows, k], DataType::F32, [-2.0, 2.0])),
-        s.constant(s.numbers([outputs, blocks, block_size * bits / 8], DataType::U8, [0.0, 255.0])),
-        s.constant(s.numbers([outputs, blocks], DataType::F32, [-1.0 / range, 1.0 / range])),
-    ];
-    let zero_points = || s.numbers([outputs, blocks], s.pick(&[DataType::U8, DataType::F32]), [0.0, range - 1.0]);
-    operands.extend(s.one_in(2).then(|| s.constant(zero_points())));
-    if layer.quantize_inputs {
-        s.tolerance.set(Tolerance { float: DYNAMIC_RANGE as f32, ..s.tolerance.get() });
-    }
-    s.add(layer, &operands);
 }

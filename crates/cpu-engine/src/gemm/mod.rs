@@ -11,7 +11,7 @@ use std::ptr::null;
 
 use ulna_core::layers::Clamp;
 
-pub use self::blocks::{PackedBlocks, block_gemm};
+pub use self::blocks::PackedBlocks;
 pub use self::corner::corner_gemm;
 pub use self::corrections::{Corrections, Extraction, may_saturate};
 use self::layout::Panel;

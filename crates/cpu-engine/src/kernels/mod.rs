@@ -30,8 +30,8 @@ pub mod winograd;
 use ulna_core::QuantParams;
 use ulna_core::layers::{BinaryOperation, ComparisonOperation, LayerNormalization};
 
-use self::blocks::{BlockKernel, QuantizedChunk};
 use self::bytes::{BytePanel, DepthwiseTap};
+use self::blocks::{BlockFormat, BlockKernel, QuantizedChunk};
 use self::depthwise::DepthwiseKernel;
 use self::elementwise::{Function, QuantizedBinary, Scaling};
 use self::expression::{MOST_OPERANDS, Term};
@@ -96,7 +96,7 @@ kernels! {
         fn i8_microkernels() -> &'static [Microkernel] = Isa::i8_microkernels(isa);
         fn saturating_microkernels() -> &'static [Microkernel] = Isa::saturating_microkernels(isa);
         fn bf16_microkernels() -> &'static [Microkernel] = Isa::bf16_microkernels(isa);
-        fn block_kernel() -> BlockKernel = Isa::block_kernel(isa);
+        fn block_kernels() -> &'static [BlockKernel] = Isa::block_kernels(isa);
         fn narrower() -> Option<&'static dyn Kernels> = Isa::narrower(isa);
         fn least_wide_gemm() -> usize = Isa::least_wide_gemm(isa);
         fn integer_gain() -> f32 = Isa::integer_gain(isa);
@@ -149,7 +149,8 @@ kernels! {
     fn choose_params(asymmetric: bool, rows: &[f32], params: &mut [QuantParams]) =
         dynamic_range::choose_params(s, asymmetric, rows, params);
     fn round_rows(params: &[QuantParams], rows: &[f32], rounded: &mut [f32]) = dynamic_range::round_rows(s, params, rows, rounded);
-    fn quantize_chunks(row: &[f32], form: [usize; 2], output: &mut [QuantizedChunk]) = blocks::quantize_chunks(s, row, form, output);
+    fn quantize_chunks(format: &BlockFormat, k: usize, rows: &[f32], output: &mut [QuantizedChunk]) =
+        blocks::quantize_chunks(s, format, k, rows, output);
 
     fn row_sums(rows: Elements<'_>, length: usize, sums: &mut [i32]) = bytes::row_sums(rows, length, sums);
     fn subtract_multiples(factor: i32, terms: &[i32], sums: &mut [i32]) = bytes::subtract_multiples(factor, terms, sums);

@@ -1,14 +1,12 @@
 //! The inner loops of GEMMs for processors that cannot multiply by a lane: each input is broadcast to a whole vector.
 
-use crate::{FloatGemm, IntegerGemm, NibbleDot, Prefetch, Simd};
+use crate::{FloatGemm, IntegerGemm, Prefetch, Simd};
 
 /// The instructions of those loops.
 #[allow(clippy::missing_safety_doc, reason = "each pointer must be valid for what is loaded")]
 pub trait GemmInstructions: Simd {
     /// Widens a pair of weights for each lane.
     unsafe fn load_pairs(self, from: *const i8) -> Self::I32;
-    /// The low and the high four bits of each byte of a vector.
-    unsafe fn load_nibbles(self, from: *const u8) -> [Self::I32; 2];
     /// Adds to each 16 bits the two products of its unsigned and its signed bytes.
     fn add_byte_products(self, sum: Self::I32, unsigned: Self::I32, signed: Self::I32) -> Self::I32;
     /// Adds the two halves of each lane.
@@ -150,26 +148,5 @@ unsafe impl<S: GemmInstructions> FloatGemm<S> for WidenedBroadcast {
             });
         }
         weights
-    }
-}
-
-// SAFETY: it reads one vector, or 32 inputs.
-unsafe impl<S: GemmInstructions> NibbleDot<S> for Pairs {
-    #[inline(always)]
-    unsafe fn split(s: S, from: *const u8) -> [S::I32; 2] {
-        // SAFETY: the caller vouches for the pointer.
-        unsafe { s.load_nibbles(from) }
-    }
-
-    /// Sixteen products of at most 15 × 127 fit in 16 bits.
-    #[inline(always)]
-    unsafe fn dot(s: S, weights: &[S::I32; 8], inputs: *const i8) -> S::I32 {
-        let mut sum = s.splat_pair(0);
-        for at in 0..8 {
-            // SAFETY: the caller vouches for the pointer.
-            let four = unsafe { inputs.add(4 * at).cast::<i32>().read_unaligned() };
-            sum = s.add_byte_products(sum, weights[at], s.splat_pair(four));
-        }
-        s.sum_pairs(sum)
     }
 }

@@ -6,7 +6,9 @@ use ulna_core::{DataType, Graph, Layer, NodeView, ValueId};
 
 use super::algorithm::{Algorithm, Choices};
 use super::method::{DynamicRange, Method};
+use super::siblings;
 use crate::gemm::{Activation, Precision};
+use crate::kernels::blocks::Gate;
 use crate::lowered::LayerKinds;
 
 /// What is computed along with a layer.
@@ -22,6 +24,10 @@ pub struct Fusion {
     pub activation: Activation<Slopes>,
     /// For a sigmoid: whether it is multiplied by its own input.
     pub silu: bool,
+    /// For a GEMM with weights in blocks: the positions of its [`siblings`].
+    pub siblings: Vec<usize>,
+    /// For such a GEMM with one sibling: the function of its own result, by which the sibling's is multiplied.
+    pub gate: Option<Gate>,
 }
 
 /// Those of a leaky activation: one for all channels, or a constant that has one or one for each.
@@ -51,7 +57,14 @@ impl Fusion {
             residual: None,
             activation: Activation::clamping(clamp),
             silu: false,
+            siblings: Vec::new(),
+            gate: None,
         }
+    }
+
+    pub fn add_sibling(&mut self, sibling: NodeView<'_>) {
+        self.siblings.push(sibling.index());
+        self.layers.push(sibling.layer().kind());
     }
 
     /// Whether what was found at other sizes is right at these: nothing is broadcast, and the algorithm has the epilogue.
@@ -89,6 +102,9 @@ impl Host {
         if matches!(node.layer(), Layer::Activation(layer) if layer.function == ActivationFunction::Sigmoid) {
             return Some(Self::Sigmoid);
         }
+        if matches!(method, Method::BlockDense(_)) {
+            return Some(Self::Gemm { residual: true, any_activation: false });
+        }
         let Method::Gemm(layer) = method else { return None };
         let residual = layer.n() >= choices.kernels(node, method).lanes();
         match choices.algorithm(node, layer) {
@@ -123,6 +139,10 @@ pub fn find(graph: &Graph, methods: &[Method<'_>], choices: Choices) -> Vec<(usi
         if only_readers[first.outputs[0].index()].is_none() {
             continue;
         }
+        // Which layers are packed as siblings must not depend on the sizes, as what a layer can take over does.
+        if matches!(methods[first.index()], Method::BlockDense(_)) && uses[first.inputs[0].index()] > 1 {
+            continue;
+        }
         let Some(host) = Host::of(first, &methods[first.index()], choices) else { continue };
         let (mut fusion, mut last) = (Fusion::alone(first), first.index());
         while let Some(next) = only_readers[fusion.result.index()] {
@@ -137,6 +157,7 @@ pub fn find(graph: &Graph, methods: &[Method<'_>], choices: Choices) -> Vec<(usi
         }
         steps[last] = Some((first.index(), fusion));
     }
+    siblings::join(graph, &uses, &mut steps);
     steps.into_iter().flatten().collect()
 }
 

@@ -18,7 +18,6 @@ use super::conditions::{
 use super::indexing::Indexing;
 use super::integer::Integer;
 use super::recurrent::Recurrent;
-use crate::kernels::blocks::CHUNK;
 use crate::kernels::depthwise::MOST_ROWS;
 use crate::kernels::normalization::RowFunction;
 use crate::kernels::reduction::Reducer;
@@ -36,7 +35,7 @@ pub enum Method<'a> {
     /// A dense layer whose weights are computed, as converters write attention with a single head.
     DenseOfData(&'a FullyConnected),
     BatchMatMul(&'a BatchMatMul),
-    BlockDense(&'a BlockFullyConnected, BlockWeights<'a>),
+    BlockDense(BlockWeights<'a>),
     Integer(Integer<'a>),
     Attention(&'a Attention),
     LayerNormalization(&'a LayerNormalization),
@@ -393,12 +392,9 @@ impl<'a> Method<'a> {
     fn block_dense(node: NodeView<'a>, layer: &'a BlockFullyConnected) -> Result<Self, String> {
         constant_from(node, 1)?;
         unless(node.input(0).data_type() != DataType::F32, "its input is not float32")?;
-        let [weights, scales] = [1, 2].map(|input| node.constant(input).expect("they are constants"));
-        let weights =
-            BlockWeights { bits: layer.bits, signed: layer.signed, weights, scales, zero_points: node.constant(3) };
-        let unit = if weights.block_size() < CHUNK { 8 } else { CHUNK };
-        unless(!weights.block_size().is_multiple_of(unit), "its blocks are not 8, 16, 24 or a multiple of 32 weights")?;
-        Ok(Self::BlockDense(layer, weights))
+        let weights = BlockWeights::of(node, layer).expect("they are constants");
+        unless(!weights.encoding.block_size.is_multiple_of(8), "its blocks are not a multiple of 8 weights")?;
+        Ok(Self::BlockDense(weights))
     }
 
     fn pooling_3d(node: NodeView<'a>, layer: &'a Pooling3d) -> Result<Self, String> {

@@ -5,6 +5,7 @@
 //! The other modules each lower one family of layers, through the `builder`.
 
 mod algorithm;
+mod blocks;
 mod builder;
 mod cast;
 mod conditions;
@@ -29,6 +30,7 @@ mod recurrent;
 mod reduction;
 mod resize;
 mod reuse;
+mod siblings;
 mod signal;
 mod steps;
 mod svdf;
@@ -70,7 +72,7 @@ fn lower_layer(
         Method::TransposedConvolution(layer, weights) => builder.transposed_convolution(node, layer, weights)?,
         Method::DenseOfData(layer) => builder.dense_of_data(node, layer),
         Method::BatchMatMul(layer) => builder.batch_matmul(node, layer),
-        Method::BlockDense(layer, weights) => builder.block_dense(node, layer, weights)?,
+        Method::BlockDense(weights) => builder.block_dense(node, weights, fusion)?,
         Method::Integer(method) => return builder.integer(node, method),
         Method::Attention(layer) => builder.attention(node, layer),
         Method::LayerNormalization(layer) => builder.layer_normalization(node, layer),

@@ -134,8 +134,9 @@ fn lower_step(
     builder.kernels = choices.kernels(node, method);
     let (first_op, packed) = (builder.op_count(), builder.cache.packed());
     let results = lower_layer(builder, tables, choices, node, method, &mut fusion)?;
-    let attribution =
-        Attribution { layers: fusion.layers, operator: node.operator(), multiply_adds: node.multiply_adds() };
+    let siblings = fusion.siblings.iter().map(|&layer| node.graph().node(layer));
+    let multiply_adds = siblings.chain([node]).map(|layer| layer.multiply_adds()).sum();
+    let attribution = Attribution { layers: fusion.layers, operator: node.operator(), multiply_adds };
     builder.attribute(first_op, attribution);
     let values = [fusion.result].into_iter().chain(node.outputs[1..].iter().copied());
     for (value, result) in values.zip(results) {

@@ -1,16 +1,14 @@
-//! The fused layers of transformers, and their dense layers with weights in blocks.
+//! The fused layers of transformers.
 
-use ulna_core::layers::{self, BlockFullyConnected};
+use ulna_core::NodeView;
+use ulna_core::layers;
 use ulna_core::semantics::Rearrangement;
-use ulna_core::{Error, NodeView};
 
 use super::builder::Builder;
 use super::views::StridedRows;
 use crate::lowered::Operand;
 use crate::operations::attention::{Attention, Rows};
-use crate::operations::blocks::BlockDense;
 use crate::operations::rows::{GroupNormalization, LayerNormalization, RotaryEmbedding};
-use crate::weights::BlockWeights;
 
 impl Builder<'_> {
     pub fn attention(&mut self, node: NodeView<'_>, layer: &layers::Attention) -> Operand {
@@ -59,18 +57,6 @@ impl Builder<'_> {
             &inputs,
             result.elements(),
         )
-    }
-
-    pub fn block_dense(
-        &mut self,
-        node: NodeView<'_>,
-        layer: &BlockFullyConnected,
-        weights: BlockWeights<'_>,
-    ) -> Result<Operand, Error> {
-        let (kernels, input, len) = (self.kernels, self.stored(node.inputs[0]), node.output(0).elements());
-        let weights = self.cache.blocks(kernels, weights)?;
-        let (m, input_digits) = (len / weights.n, if layer.quantize_inputs { 1 } else { 2 });
-        Ok(self.emit::<f32>(BlockDense { kernels, weights, m, k: input.len() / m, input_digits }, &[input], len))
     }
 
     fn all_stored(&mut self, node: NodeView<'_>) -> smallvec::SmallVec<[Operand; 4]> {

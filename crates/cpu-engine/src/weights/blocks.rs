@@ -1,67 +1,225 @@
 //! Packs weights that are quantized in blocks, at their own size.
 
 use bytemuck::cast_slice_mut;
-use ulna_core::{Error, Tensor};
+use half::slice::HalfFloatSliceExt;
+use ulna_core::layers::BlockFullyConnected;
+use ulna_core::{Error, NodeView, Tensor, f16};
 
 use crate::gemm::PackedBlocks;
-use crate::kernels::blocks::{BlockFormat, CHUNK};
+use crate::kernels::blocks::{BlockFormat, BlockKernel, PANEL_VECTORS};
 use crate::memory::Allocator;
+use crate::{Kernels, MAX_LANES};
 
-/// The constant operands of a [`BlockFullyConnected`](ulna_core::layers::BlockFullyConnected).
-#[derive(Clone, Copy)]
-pub struct BlockWeights<'a> {
-    pub bits: usize,
-    pub signed: bool,
-    pub weights: &'a Tensor,
-    pub scales: &'a Tensor,
-    pub zero_points: Option<&'a Tensor>,
+/// What must be the same for matrices that are packed as one.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct BlockEncoding {
+    bits: usize,
+    signed: bool,
+    quantize_inputs: bool,
+    blocks: usize,
+    pub block_size: usize,
 }
 
-impl BlockWeights<'_> {
-    pub fn block_size(self) -> usize {
-        self.weights.shape()[2] * 8 / self.bits
-    }
-
-    pub(super) fn pack(self, lanes: usize, allocator: &mut Allocator) -> Result<PackedBlocks, Error> {
-        let [n, blocks, block_bytes] = self.weights.shape().around(1);
-        let (digits, has_zero_points) = (self.bits.div_ceil(4), self.zero_points.is_some() || self.bits != 4);
-        let (chunks_per_block, chunk_len) = (self.block_size().div_ceil(CHUNK), self.block_size().min(CHUNK));
-        let format = BlockFormat { blocks, chunks_per_block, chunk_len, digits, has_zero_points };
-        let mut packed = allocator.take(4 * format.vectors_per_panel() * n.next_multiple_of(lanes))?;
-        let (words, scales): (&mut [u32], _) = (cast_slice_mut(&mut packed), self.scales.to_f32());
-        let (zero_points, middle) = (self.zero_points.map(Tensor::to_f32), (1 << (self.bits - 1)) as f32);
-        let shift = if self.signed { middle } else { 0.0 };
-        for (index, bytes) in self.weights.bytes().chunks_exact(block_bytes).enumerate() {
-            let (column, block) = (index / blocks, index % blocks);
-            let zero_point = zero_points.as_ref().map_or(middle, |all| all[index] + shift);
-            for digit in 0..digits {
-                let vector =
-                    column / lanes * format.vectors_per_panel() + (digit * blocks + block) * format.vectors_per_block();
-                let header = if digit == 0 { [scales[index], zero_point] } else { [16.0 * scales[index], 0.0] };
-                let header = header.into_iter().take(format.header()).map(f32::to_bits);
-                let nibbles = bytes.chunks_exact(self.bits).map(|eight| self.word(eight, digit));
-                let slots = words[vector * lanes + column % lanes..].iter_mut().step_by(lanes);
-                slots.zip(header.chain(nibbles)).for_each(|(slot, word)| *slot = word);
+impl BlockEncoding {
+    /// The first kernel that suits. Weights of two bits are packed in four.
+    fn kernel(self, kernels: &dyn Kernels) -> BlockKernel {
+        for kernel in kernels.block_kernels() {
+            let may_take_bytes = self.quantize_inputs && self.block_size.is_multiple_of(kernel.chunk_len);
+            if kernel.bits == self.bits.max(4) && (may_take_bytes || !kernel.has_byte_inputs()) {
+                return *kernel;
             }
         }
-        Ok(PackedBlocks { format, n, packed })
+        unreachable!("every instruction set has kernels for inputs of 16 bits")
     }
 
-    /// Four bits of each of eight weights: the first four in the low halves of the bytes, and the rest in the high ones.
-    fn word(self, bytes: &[u8], digit: usize) -> u32 {
-        let gather = |all: u64, bits: usize| {
-            (0..8).fold(0, |nibbles, at| nibbles | ((all >> (at * bits)) as u32 & ((1 << bits.min(4)) - 1)) << (4 * at))
-        };
-        let (nibbles, sign_bits) = match *bytes {
-            [a, b] => (gather(u16::from_le_bytes([a, b]).into(), 2), 0x2222_2222),
-            [a, b, c, d] => (u32::from_le_bytes([a, b, c, d]), 0x8888_8888),
-            _ => (gather(bytemuck::pod_read_unaligned::<u64>(bytes) >> (4 * digit), 8), 0x8888_8888 * digit as u32),
-        };
-        let unsigned = if self.signed { nibbles ^ sign_bits } else { nibbles };
-        let spread = |four: u32| {
-            let pairs = (four | four << 8) & 0x00ff_00ff;
-            (pairs | pairs << 4) & 0x0f0f_0f0f
-        };
-        spread(unsigned & 0xffff) | spread(unsigned >> 16) << 4
+    /// What is added to a weight, and so to its zero point, as it is packed.
+    fn shift(self, kernel: BlockKernel) -> f32 {
+        let half_range = (1 << (self.bits - 1)) as f32;
+        match (self.signed, kernel.is_signed) {
+            (true, false) => half_range,
+            (false, true) => -half_range,
+            _ => 0.0,
+        }
     }
+}
+
+/// The constant operands of a [`BlockFullyConnected`].
+#[derive(Clone, Copy)]
+pub struct BlockWeights<'a> {
+    pub encoding: BlockEncoding,
+    weights: &'a Tensor,
+    scales: &'a Tensor,
+    pub(super) zero_points: Option<&'a Tensor>,
+}
+
+impl<'a> BlockWeights<'a> {
+    /// `None` if the weights or the scales are computed.
+    pub fn of(node: NodeView<'a>, layer: &BlockFullyConnected) -> Option<Self> {
+        let &BlockFullyConnected { bits, signed, quantize_inputs, .. } = layer;
+        let weights = node.constant(1)?;
+        let [_, blocks, block_bytes] = weights.shape().around(1);
+        let encoding = BlockEncoding { bits, signed, quantize_inputs, blocks, block_size: block_bytes * 8 / bits };
+        Some(Self { encoding, weights, scales: node.constant(2)?, zero_points: node.constant(3) })
+    }
+
+    pub fn columns(self) -> usize {
+        self.weights.shape()[0]
+    }
+
+    pub(super) fn tensors(self) -> impl Iterator<Item = &'a Tensor> {
+        [self.weights, self.scales].into_iter().chain(self.zero_points)
+    }
+}
+
+/// Matrices of one encoding that multiply the same input.
+#[derive(Clone, Copy)]
+pub struct BlockMatrix<'a> {
+    pub sources: &'a [BlockWeights<'a>],
+    /// If so, there are two of one size, and each panel has a vector of each. If not, their columns follow each other.
+    pub is_gated: bool,
+}
+
+impl BlockMatrix<'_> {
+    pub(super) fn pack(self, kernels: &dyn Kernels, allocator: &mut Allocator) -> Result<PackedBlocks, Error> {
+        let encoding = self.sources[0].encoding;
+        let (kernel, lanes) = (encoding.kernel(kernels), kernels.lanes());
+        let has_zero_points = encoding.bits != kernel.bits || self.sources.iter().any(|it| it.zero_points.is_some());
+        let headers = Vec::from_iter(self.sources.iter().map(|&source| Header::new(source, kernel, has_zero_points)));
+        let has_half_header = headers.iter().all(|header| fits_f16(&header.scales) && fits_f16(&header.zero_points));
+        let BlockEncoding { blocks, block_size, .. } = encoding;
+        let format = BlockFormat { kernel, blocks, block_size, has_zero_points, has_half_header };
+
+        let n =
+            if self.is_gated { self.sources[0].columns() } else { self.sources.iter().map(|it| it.columns()).sum() };
+        let width = PANEL_VECTORS * lanes;
+        let panels = if self.is_gated { n.div_ceil(lanes) } else { n.div_ceil(width) };
+        let panel_len = format.vectors_per_panel() * lanes;
+        let mut packed = allocator.take(4 * panels * panel_len)?;
+        for (panel, words) in cast_slice_mut(&mut packed).chunks_exact_mut(panel_len).enumerate() {
+            let mut columns = Vec::with_capacity(width);
+            for position in panel * width..(panel + 1) * width {
+                let (source, index) = self.locate(position, lanes);
+                columns.push(Column::new(self.sources[source], &headers[source], index));
+            }
+            for (block, words) in words.chunks_exact_mut(format.vectors_per_block() * lanes).enumerate() {
+                let (header, weights) = words.split_at_mut(format.header_vectors() * lanes);
+                pack_header(&format, &columns, block, header);
+                pack_weights(encoding, kernel, &columns, block, weights);
+            }
+        }
+        // A mapped file can now drop their pages.
+        self.sources.iter().flat_map(|source| source.tensors()).for_each(Tensor::release);
+        Ok(PackedBlocks { format, lanes, n, is_gated: self.is_gated, packed })
+    }
+
+    /// The source of a packed column, and its place there. The last panel is filled up with copies of the last column.
+    fn locate(self, position: usize, lanes: usize) -> (usize, usize) {
+        let (mut source, mut index) = (0, position);
+        if self.is_gated {
+            source = position / lanes % PANEL_VECTORS;
+            index = position / lanes / PANEL_VECTORS * lanes + position % lanes;
+        } else {
+            while source + 1 < self.sources.len() && index >= self.sources[source].columns() {
+                index -= self.sources[source].columns();
+                source += 1;
+            }
+        }
+        (source, index.min(self.sources[source].columns() - 1))
+    }
+}
+
+/// One number for each block of a source.
+struct Header {
+    scales: Vec<f32>,
+    /// Those of the weights as they are packed. It is empty if the format has none.
+    zero_points: Vec<f32>,
+}
+
+impl Header {
+    fn new(source: BlockWeights<'_>, kernel: BlockKernel, has_zero_points: bool) -> Self {
+        let (encoding, scales) = (source.encoding, source.scales.to_f32());
+        let middle = if encoding.signed { 0.0 } else { (1 << (encoding.bits - 1)) as f32 };
+        let mut zero_points = match source.zero_points {
+            Some(given) => given.to_f32(),
+            None if has_zero_points => vec![middle; scales.len()],
+            None => Vec::new(),
+        };
+        let shift = encoding.shift(kernel);
+        zero_points.iter_mut().for_each(|zero_point| *zero_point += shift);
+        Self { scales, zero_points }
+    }
+}
+
+/// All blocks of one column.
+struct Column<'a> {
+    weights: &'a [u8],
+    /// Its scales and its zero points.
+    header: [&'a [f32]; 2],
+}
+
+impl<'a> Column<'a> {
+    fn new(source: BlockWeights<'a>, header: &'a Header, index: usize) -> Self {
+        let [_, blocks, block_bytes] = source.weights.shape().around(1);
+        let range = index * blocks..(index + 1) * blocks;
+        Self {
+            weights: &source.weights.bytes()[range.start * block_bytes..range.end * block_bytes],
+            header: [&header.scales[range.clone()], header.zero_points.get(range).unwrap_or_default()],
+        }
+    }
+}
+
+/// Whether all values are finite and lose nothing as `f16`, as the scales of a model that was trained in 16 bits do.
+fn fits_f16(values: &[f32]) -> bool {
+    const PIECE: usize = 256;
+    let (mut halves, mut widened) = ([f16::ZERO; PIECE], [0.0; PIECE]);
+    values.chunks(PIECE).all(|piece| {
+        halves[..piece.len()].convert_from_f32_slice(piece);
+        halves.convert_to_f32_slice(&mut widened);
+        // The difference of two infinities is NaN. Without an early exit, the loop is vectorized.
+        piece.iter().zip(&widened).fold(true, |fits, (value, widened)| fits & (value - widened == 0.0))
+    })
+}
+
+fn pack_header(format: &BlockFormat, columns: &[Column<'_>], block: usize, header: &mut [u32]) {
+    let values = &mut [0.0; PANEL_VECTORS * MAX_LANES][..columns.len()];
+    for (field, words) in header.chunks_exact_mut(format.scale_vectors() * columns.len() / PANEL_VECTORS).enumerate() {
+        for (value, column) in values.iter_mut().zip(columns) {
+            *value = column.header[field][block];
+        }
+        if format.has_half_header {
+            cast_slice_mut::<_, f16>(words).convert_from_f32_slice(values);
+        } else {
+            cast_slice_mut(words).copy_from_slice(values);
+        }
+    }
+}
+
+/// Transposes the words of one block.
+fn pack_weights(encoding: BlockEncoding, kernel: BlockKernel, columns: &[Column<'_>], block: usize, words: &mut [u32]) {
+    let block_bytes = encoding.block_size * encoding.bits / 8;
+    let sign_bits = match encoding.bits {
+        _ if encoding.signed == kernel.is_signed => 0,
+        2 => 0x2222_2222,
+        4 => 0x8888_8888,
+        _ => 0x8080_8080,
+    };
+    for (position, column) in columns.iter().enumerate() {
+        let bytes = &column.weights[block * block_bytes..][..block_bytes];
+        if encoding.bits == 2 {
+            for (word, &pair) in bytes.as_chunks().0.iter().enumerate() {
+                words[word * columns.len() + position] = spread(u16::from_le_bytes(pair)) ^ sign_bits;
+            }
+        } else {
+            for (word, &four) in bytes.as_chunks().0.iter().enumerate() {
+                words[word * columns.len() + position] = u32::from_le_bytes(four) ^ sign_bits;
+            }
+        }
+    }
+}
+
+/// Gives each of eight weights of two bits four.
+fn spread(weights: u16) -> u32 {
+    let bytes = (u32::from(weights) | u32::from(weights) << 8) & 0x00ff_00ff;
+    let nibbles = (bytes | bytes << 4) & 0x0f0f_0f0f;
+    (nibbles | nibbles << 2) & 0x3333_3333
 }

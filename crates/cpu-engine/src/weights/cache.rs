@@ -11,7 +11,7 @@ use bytemuck::{Pod, cast_slice};
 use foldhash::{HashMap, HashSet};
 use ulna_core::{Budget, DataType, Error, NodeView, QuantParams, Tensor, f16};
 
-use super::blocks::BlockWeights;
+use super::blocks::{BlockEncoding, BlockMatrix};
 use super::depthwise::{DepthwiseFilter, PackedTaps};
 use super::identity::{BYTES_PER_ENTRY, ConstantId, Constants, buffer, fingerprint};
 use super::matrix::{Matrix, Order, PackedMatrices};
@@ -35,8 +35,10 @@ enum Packing {
         tile: usize,
     },
     Blocks {
-        bits: usize,
-        signed: bool,
+        encoding: BlockEncoding,
+        is_gated: bool,
+        /// For each source, as that tells whose constant is whose.
+        has_zero_points: Vec<bool>,
     },
     /// With the bits of the scales that are folded in; a float filter has none for the output.
     Depthwise {
@@ -170,15 +172,14 @@ impl WeightCache {
         }
     }
 
-    pub fn blocks(&mut self, kernels: &dyn Kernels, source: BlockWeights<'_>) -> Result<Arc<PackedBlocks>, Error> {
-        let tensors = [source.weights, source.scales].into_iter().chain(source.zero_points);
+    pub fn blocks(&mut self, kernels: &dyn Kernels, matrix: BlockMatrix<'_>) -> Result<Arc<PackedBlocks>, Error> {
+        let BlockMatrix { sources, is_gated } = matrix;
+        let tensors = sources.iter().flat_map(|source| source.tensors());
         let constants = tensors.map(|tensor| (self.constants.id(tensor), false)).collect();
-        let key = Key {
-            constants,
-            instruction_set: kernels.name(),
-            packing: Packing::Blocks { bits: source.bits, signed: source.signed },
-        };
-        get_or_pack(&mut self.blocks, key, || source.pack(kernels.lanes(), &mut self.allocator))
+        let has_zero_points = sources.iter().map(|source| source.zero_points.is_some()).collect();
+        let packing = Packing::Blocks { encoding: sources[0].encoding, is_gated, has_zero_points };
+        let key = Key { constants, instruction_set: kernels.name(), packing };
+        get_or_pack(&mut self.blocks, key, || matrix.pack(kernels, &mut self.allocator))
     }
 
     pub fn winograd(

@@ -8,7 +8,7 @@ mod matrix;
 mod view;
 mod winograd;
 
-pub use self::blocks::BlockWeights;
+pub use self::blocks::{BlockMatrix, BlockWeights};
 pub use self::cache::WeightCache;
 pub use self::depthwise::{DepthwiseFilter, PackedTaps};
 pub use self::matrix::{Matrix, Order, PackedMatrices};

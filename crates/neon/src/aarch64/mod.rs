@@ -1,5 +1,6 @@
 //! The three tiers of instructions, which differ only in how they multiply 8-bit numbers.
 
+mod blocks;
 mod dot;
 mod float;
 mod half;
@@ -115,8 +116,8 @@ unsafe impl<T: Tier> Isa for Vectors<T> {
         narrow::BF16_MICROKERNELS
     }
 
-    fn block_kernel(self) -> BlockKernel {
-        BlockKernel::new::<Self, Self>()
+    fn block_kernels(self) -> &'static [BlockKernel] {
+        if T::K_BLOCK >= 4 { blocks::WITH_DOT } else { blocks::PLAIN }
     }
 
     fn i8_microkernels(self) -> &'static [Microkernel] {

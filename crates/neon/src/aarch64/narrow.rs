@@ -1,10 +1,10 @@
-//! Inner loops for weights that are narrower than what they are multiplied in: bfloat16, and four bits.
+//! The inner loop for weights that are packed as bfloat16.
 
 use std::arch::aarch64::*;
 
-use ulna_cpu_engine::{FloatGemm, Microkernel, NibbleDot, Prefetch};
+use ulna_cpu_engine::{FloatGemm, Microkernel, Prefetch};
 
-use super::{Plain, Tier, Vectors};
+use super::Plain;
 
 pub const BF16_MICROKERNELS: &[Microkernel] = &[Microkernel::float::<Plain, Widened, 4, 4>()];
 
@@ -43,44 +43,5 @@ unsafe impl FloatGemm<Plain> for Widened {
             }
         }
         weights
-    }
-}
-
-// SAFETY: it reads one vector, or 32 inputs, and only the tiers that have `sdot` take blocks of four or more.
-unsafe impl<T: Tier> NibbleDot<Self> for Vectors<T> {
-    #[inline(always)]
-    unsafe fn split(_: Self, from: *const u8) -> [int32x4_t; 2] {
-        // SAFETY: the caller vouches for the pointer.
-        unsafe {
-            let bytes = vld1q_u8(from);
-            [vreinterpretq_s32_u8(vandq_u8(bytes, vdupq_n_u8(15))), vreinterpretq_s32_u8(vshrq_n_u8::<4>(bytes))]
-        }
-    }
-
-    #[inline(always)]
-    unsafe fn dot(_: Self, weights: &[int32x4_t; 8], inputs: *const i8) -> int32x4_t {
-        // SAFETY: the caller vouches for the instructions and the pointer.
-        unsafe {
-            if T::K_BLOCK >= 4 {
-                let (mut sum, values) = ([vdupq_n_s32(0)], [vld1q_s8(inputs), vld1q_s8(inputs.add(16))]);
-                for half in 0..2 {
-                    let columns = |lane: usize| vreinterpretq_s8_s32(weights[4 * half + lane]);
-                    super::dot::add_lane::<0>(&mut sum, 0, columns(0), values[half]);
-                    super::dot::add_lane::<1>(&mut sum, 0, columns(1), values[half]);
-                    super::dot::add_lane::<2>(&mut sum, 0, columns(2), values[half]);
-                    super::dot::add_lane::<3>(&mut sum, 0, columns(3), values[half]);
-                }
-                return sum[0];
-            }
-            // Sixteen products of at most 15 × 127 fit in 16 bits.
-            let (mut low, mut high) = (vdupq_n_s16(0), vdupq_n_s16(0));
-            for at in 0..8 {
-                let four = vreinterpretq_s8_s32(vdupq_n_s32(inputs.add(4 * at).cast::<i32>().read_unaligned()));
-                let columns = vreinterpretq_s8_s32(weights[at]);
-                low = vmlal_s8(low, vget_low_s8(columns), vget_low_s8(four));
-                high = vmlal_high_s8(high, columns, four);
-            }
-            vpaddlq_s16(vpaddq_s16(low, high))
-        }
     }
 }

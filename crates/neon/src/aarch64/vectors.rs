@@ -1,6 +1,7 @@
 //! The engine's vector operations in NEON.
 
 use std::arch::aarch64::*;
+use std::arch::asm;
 use std::marker::PhantomData;
 use std::mem::transmute;
 
@@ -66,12 +67,25 @@ unsafe impl<T: Tier> Simd for Vectors<T> {
         fn sum_lanes(a: float32x4_t) -> f32 { vaddvq_f32(a) }
         fn max_lane(a: float32x4_t) -> f32 { vmaxvq_f32(a) }
         fn sub_i32(a: int32x4_t, b: int32x4_t) -> int32x4_t { vsubq_s32(a, b) }
+        fn bit_fields(a: int32x4_t, shift: i32, mask: i32) -> int32x4_t {
+            vandq_s32(vshlq_s32(a, vdupq_n_s32(-shift)), vdupq_n_s32(mask))
+        }
         fn to_f32(a: int32x4_t) -> float32x4_t { vcvtq_f32_s32(a) }
         fn round(a: float32x4_t) -> int32x4_t { vcvtnq_s32_f32(a) }
         fn rescale(acc: int32x4_t, scales: int32x4_t) -> int32x4_t { vqrdmulhq_s32(acc, scales) }
     }
 
     ulna_cpu_engine::intrinsics! {
+        unsafe fn store_as_i8(to: *mut i8, value: int32x4_t) {
+            let bytes = vmovn_s16(vcombine_s16(vmovn_s32(value), vdup_n_s16(0)));
+            to.cast::<i32>().write_unaligned(vget_lane_s32::<0>(vreinterpret_s32_s8(bytes)))
+        }
+        unsafe fn store_as_i16(to: *mut i16, value: int32x4_t) { to.cast::<int16x4_t>().write_unaligned(vmovn_s32(value)) }
+        unsafe fn load_finite_f16(from: *const u16) -> float32x4_t {
+            let widened: float32x4_t;
+            asm!("fcvtl {:v}.4s, {:v}.4h", lateout(vreg) widened, in(vreg) vld1_u16(from), options(pure, nomem, nostack));
+            widened
+        }
         unsafe fn load_i32(from: *const i32) -> int32x4_t { vld1q_s32(from) }
         unsafe fn store_i32(to: *mut i32, value: int32x4_t) { vst1q_s32(to, value) }
         unsafe fn load_i8(from: *const i8) -> int32x4_t { vmovl_s16(vget_low_s16(vmovl_s8(load_four(from)))) }
