@@ -208,6 +208,14 @@ impl Graph {
         Ok(())
     }
 
+    /// Has the output at a position give another value.
+    pub fn replace_output(&mut self, position: usize, value: ValueId) -> Result<(), Error> {
+        self.checked_info(value).map_err(Error::Binding)?;
+        let output = self.outputs.get_mut(position);
+        output.ok_or_else(|| Error::Binding(format!("there is no output {position}")))?.value = value;
+        Ok(())
+    }
+
     /// Takes back all that was added since [`Self::value_count`] was `count`. Outputs that were such values go too,
     /// and a state that became one stays as it is again.
     pub fn truncate(&mut self, mut count: usize) {

@@ -63,13 +63,14 @@ impl Choice {
 /// input_shapes: by name, the shapes that inputs have in a new session. Fixed dimensions can change too.
 /// bind: outputs that become inputs after each run, without a copy, as {output: input}.
 /// f16_cache: whether a bound float32 KV cache that grows is kept in float16.
+/// last_row: outputs of which only the last row is computed, such as ["logits"].
 /// signature: the only one to compile.
 /// seed: that of the model's random operators.
 /// limits: any of tensor_bytes, memory_bytes, layers, nesting, iterations and work.
 /// mmap: True maps a file, which must then not be overwritten while the model lives; False reads it into memory. By
 ///     default the model has a private copy of it.
 #[pyfunction]
-#[pyo3(signature = (model, *, backends=None, threads=None, allow_f16=false, winograd=true, input_shapes=None, bind=None, f16_cache=false, signature=None, seed=None, limits=None, mmap=None))]
+#[pyo3(signature = (model, *, backends=None, threads=None, allow_f16=false, winograd=true, input_shapes=None, bind=None, f16_cache=false, last_row=None, signature=None, seed=None, limits=None, mmap=None))]
 #[allow(clippy::too_many_arguments, reason = "they are keywords")]
 pub fn load(
     py: Python<'_>,
@@ -81,6 +82,7 @@ pub fn load(
     input_shapes: Option<BTreeMap<String, Vec<usize>>>,
     bind: Option<BTreeMap<String, String>>,
     f16_cache: bool,
+    last_row: Option<Vec<String>>,
     signature: Option<String>,
     seed: Option<u64>,
     limits: Option<HashMap<String, u64>>,
@@ -108,6 +110,9 @@ pub fn load(
     }
     for (name, shape) in input_shapes.into_iter().flatten() {
         loader = loader.input_shape(name, shape);
+    }
+    for output in last_row.into_iter().flatten() {
+        loader = loader.last_row(output);
     }
     let bindings = bind.unwrap_or_default();
     for (output, input) in &bindings {

@@ -3,6 +3,7 @@
 use ulna_import::{DynamicDimensions, Format, ParserOptions};
 use ulna_runtime::Source;
 
+use crate::last_rows::keep_last_rows;
 use crate::{Error, Graph, ModelData, Network, ParseError, RuntimeError, Shape};
 
 const FORMATS: &[Format] = &[
@@ -51,6 +52,8 @@ pub(crate) struct FileSource {
     pub format: &'static Format,
     pub data: ModelData,
     pub options: ParserOptions,
+    /// The outputs that give only their last row.
+    pub last_rows: Vec<String>,
 }
 
 impl FileSource {
@@ -65,7 +68,9 @@ impl FileSource {
                 options.input_shapes.push((input.name, shape.to_vec()));
             }
         }
-        Ok((self.format.parse)(self.data.clone(), &options)?.graph().clone())
+        let mut graph = (self.format.parse)(self.data.clone(), &options)?.graph().clone();
+        keep_last_rows(&mut graph, &self.last_rows).map_err(|error| ParseError::Options(error.to_string()))?;
+        Ok(graph)
     }
 }
 

@@ -61,6 +61,7 @@ mod error;
 mod files;
 mod formats;
 mod inspection;
+mod last_rows;
 mod loader;
 #[cfg(test)]
 mod tests;

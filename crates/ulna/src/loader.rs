@@ -1,11 +1,13 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use ulna_core::Signature;
 use ulna_core::dynamic::dimensions_mut;
 use ulna_import::{DynamicDimensions, Format, ParserOptions};
 use ulna_runtime::{Key, Options};
 
 use crate::formats::{self, FileSource, format_of};
+use crate::last_rows::keep_last_rows;
 use crate::{
     Backend, BackendRegistry, Buffer, Error, FileAccess, Limits, Model, ModelData, Network, SignatureInfo, ThreadPool,
     default_backends, registry,
@@ -26,6 +28,7 @@ pub struct Loader {
     pub(crate) options: Options,
     parser: ParserOptions,
     dynamic_shapes: Option<bool>,
+    last_rows: Vec<String>,
     path: Option<PathBuf>,
     access: FileAccess,
 }
@@ -38,6 +41,7 @@ impl Default for Loader {
             options,
             parser: ParserOptions::default(),
             dynamic_shapes: None,
+            last_rows: Vec::new(),
             path: None,
             access: FileAccess::Snapshot,
         }
@@ -112,6 +116,13 @@ impl Loader {
     /// read it, and rounds the keys and values. Callers still give and get `f32`.
     pub fn f16_cache(mut self, f16_cache: bool) -> Self {
         self.options.f16_cache = f16_cache;
+        self
+    }
+
+    /// Has an output give only its last row: `[batch, tokens, n]` becomes `[batch, 1, n]`. The layers that treat each row
+    /// alike then compute no others, which spares a language model most of the work for a prompt's logits.
+    pub fn last_row(mut self, output: impl Into<String>) -> Self {
+        self.last_rows.push(output.into());
         self
     }
 
@@ -192,7 +203,12 @@ impl Loader {
         if let Some(format) = format_of(&data.bytes)? {
             self.refuse_before_copying(format, &data)?;
             if self.dynamic_shapes != Some(false) {
-                let source = FileSource { format, data: data.clone(), options: self.parser.clone() };
+                let source = FileSource {
+                    format,
+                    data: data.clone(),
+                    options: self.parser.clone(),
+                    last_rows: self.last_rows.clone(),
+                };
                 options.source = Some(Arc::new(source));
             }
         }
@@ -254,8 +270,24 @@ impl Loader {
         Ok(network)
     }
 
-    /// The network with only the signature that was asked for, if one was.
+    /// The network with only the signature and the rows that were asked for.
     pub(crate) fn chosen(&self, network: Network) -> Result<Network, Error> {
+        let network = self.with_chosen_signature(network)?;
+        if self.last_rows.is_empty() {
+            return Ok(network);
+        }
+        let mut signatures = network.signatures().to_vec();
+        for name in &self.last_rows {
+            let outputs = signatures.iter().flat_map(|signature| signature.graph.outputs());
+            Key::Name(name).find("output", outputs.map(|output| &*output.name))?;
+        }
+        for signature in &mut signatures {
+            keep_last_rows(&mut signature.graph, &self.last_rows)?;
+        }
+        with_signatures(&network, signatures)
+    }
+
+    fn with_chosen_signature(&self, network: Network) -> Result<Network, Error> {
         let Some(name) = &self.parser.signature else { return Ok(network) };
         let signatures = network.signatures();
         let position = Key::Name(name).find("signature", signatures.iter().map(|signature| &*signature.name))?;
@@ -284,6 +316,10 @@ fn with_default_shape(network: &Network, name: &str, given: &[usize]) -> Result<
     if !suits {
         return Err(Error::FixedShape { name: name.into(), saved: inputs[first].info.shape(), given: given.into() });
     }
+    with_signatures(network, signatures)
+}
+
+fn with_signatures(network: &Network, mut signatures: Vec<Signature>) -> Result<Network, Error> {
     let main = signatures.remove(0);
     let mut changed = Network::new(&main.name, main.graph);
     for signature in signatures {

@@ -47,6 +47,7 @@ fn a_limit_that_is_met_in_reading_a_file_again_is_named() -> anyhow::Result<()> 
     use ulna_runtime::Source;
 
     let mut source = crate::formats::FileSource {
+        last_rows: Vec::new(),
         format: &crate::tflite::FORMAT,
         data: read_file(SAMPLE)?.into(),
         options: Default::default(),

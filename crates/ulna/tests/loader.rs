@@ -108,3 +108,26 @@ fn an_unknown_onnx_operator_becomes_a_stand_in() -> anyhow::Result<()> {
     assert_eq!(network.graph().node(0).output_infos().next().unwrap().shape(), [5, 3]);
     Ok(())
 }
+
+#[test]
+fn an_output_can_be_cut_to_its_last_row() {
+    let mut graph = Graph::new();
+    let shape = [2.into(), graph.dimension("tokens", 1), 2.into()];
+    let x = graph.input("x", TensorInfo::sized(shape, DataType::F32).unwrap());
+    let y = graph.add(Activation::bounded_relu(0.0, 10.0), &[x]).unwrap();
+    let scalar = graph.constant(Tensor::from_values([], &[1f32]).unwrap());
+    for (name, value) in [("last", y), ("all", y), ("scalar", scalar)] {
+        graph.output(name, value).unwrap();
+    }
+    for refused in ["scalar", "missing"] {
+        assert!(Loader::new().last_row(refused).compile(graph.clone()).is_err());
+    }
+
+    let mut session = Loader::new().last_row("last").compile(graph).unwrap().session().unwrap();
+    let values = Vec::from_iter((0..12u8).map(f32::from));
+    session.resize_input(0, [2, 3, 2]).unwrap();
+    session.set_input(0, Tensor::from_values([2, 3, 2], &values).unwrap()).unwrap();
+    session.run().unwrap();
+    assert_eq!(*session.output("last").unwrap(), Tensor::from_values([2, 1, 2], &[4f32, 5.0, 10.0, 10.0]).unwrap());
+    assert_eq!(session.output("all").unwrap().shape(), [2, 3, 2]);
+}

@@ -30,8 +30,8 @@ pub mod winograd;
 use ulna_core::QuantParams;
 use ulna_core::layers::{BinaryOperation, ComparisonOperation, LayerNormalization};
 
-use self::bytes::{BytePanel, DepthwiseTap};
 use self::blocks::{BlockFormat, BlockKernel, QuantizedChunk};
+use self::bytes::{BytePanel, DepthwiseTap};
 use self::depthwise::DepthwiseKernel;
 use self::elementwise::{Function, QuantizedBinary, Scaling};
 use self::expression::{MOST_OPERANDS, Term};

@@ -32,6 +32,7 @@ def load(
     input_shapes: dict[str, Sequence[int]] | None = None,
     bind: dict[str, str] | None = None,
     f16_cache: bool = False,
+    last_row: Sequence[str] | None = None,
     signature: str | None = None,
     seed: int | None = None,
     limits: dict[str, int] | None = None,

@@ -23,6 +23,7 @@ mod quantization;
 mod resizing;
 mod rewriter;
 mod rotary;
+mod rows;
 mod subgraph_constants;
 mod windows;
 
@@ -154,6 +155,9 @@ pub(crate) fn finish(mut graph: Graph, fusions: Fusions, budget: &Budget) -> Res
             ..Pass::of(if fuses { FUSION_RULES } else { &[] })
         };
         graph = rewrite(&graph, pass, budget)?.graph;
+    }
+    if rows::applies_to(&graph) {
+        graph = rewrite(&graph, Pass { uses_equalities: true, ..Pass::of(&[rows::select_first]) }, budget)?.graph;
     }
     if graph.nodes().any(|node| has_last_rule(&graph, node)) {
         graph = rewrite(&graph, Pass::of(LAST_RULES), budget)?.graph;

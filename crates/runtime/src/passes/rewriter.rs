@@ -75,6 +75,8 @@ pub(super) struct Rewriter {
     depth: usize,
     /// For each value, whether it has several readers.
     shared: Vec<bool>,
+    /// For each value, how many readers the results of the old graph have that it stands for.
+    readers: Vec<usize>,
     /// The reshapes, transposes and dequantizations made so far, so that none is made twice.
     views: HashMap<View, ValueId>,
     /// Counts the constants that rules make.
@@ -153,6 +155,11 @@ impl Rewriter {
         if self.depth == 1 {
             self.failure.set(Some(reason));
         }
+    }
+
+    /// How often a value is read, if it stands for a layer's result in the old graph; else 0.
+    pub fn readers(&self, value: ValueId) -> usize {
+        self.readers.get(value.index()).copied().unwrap_or(0)
     }
 
     pub fn is_shared(&self, value: ValueId) -> bool {
@@ -353,8 +360,10 @@ pub(super) fn rewrite(old: &Graph, pass: Pass<'_>, budget: &Budget) -> Result<Re
         if let Some(reason) = new.failure.take() {
             missed_fusions.insert(node.index(), reason);
         }
+        new.readers.resize(new.value_count(), 0);
         for (value, result) in node.outputs.iter().zip(results) {
             copies[value.index()] = Some(result);
+            new.readers[result.index()] += uses[value.index()];
             if uses[value.index()] > 1 {
                 new.share(result);
             }

@@ -10,6 +10,7 @@ mod inspection;
 mod integers;
 mod memory;
 mod passes;
+mod rows;
 mod sessions;
 mod shapes;
 
