@@ -2,6 +2,7 @@
 
 use std::arch::x86_64::*;
 
+use ulna_core::f16;
 use ulna_cpu_engine::{
     BlockKernel, Broadcast, ConvertedTaps, DepthwiseKernel, Floats, GemmInstructions, Isa, Kernels, Microkernel, Pairs,
     Requantization, Simd, WidenedBroadcast,
@@ -21,7 +22,7 @@ impl Avx2 {
     pub fn detect() -> Result<&'static dyn Kernels, String> {
         let found =
             is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") && is_x86_feature_detected!("f16c");
-        if found { Ok(&Self { vnni: false }) } else { Err("this processor lacks AVX2 or FMA".into()) }
+        if found { Ok(&Self { vnni: false }) } else { Err("this processor lacks AVX2, FMA or F16C".into()) }
     }
 
     pub fn detect_with_vnni() -> Result<&'static dyn Kernels, String> {
@@ -173,6 +174,7 @@ unsafe impl Simd for Avx2 {
 
     ulna_cpu_engine::intrinsics! {
         unsafe:
+        fn accumulate(sum: __m256, a: __m256, b: __m256) -> __m256 { add_product(sum, a, b) }
         fn abs(a: __m256) -> __m256 { _mm256_andnot_ps(_mm256_set1_ps(-0.0), a) }
         fn sqrt(a: __m256) -> __m256 { _mm256_sqrt_ps(a) }
         fn shift_into_exponent(a: __m256) -> __m256 {
@@ -204,6 +206,7 @@ unsafe impl Simd for Avx2 {
     }
 
     ulna_cpu_engine::intrinsics! {
+        unsafe fn load_f16(from: *const f16) -> __m256 { _mm256_cvtph_ps(_mm_loadu_si128(from.cast())) }
         unsafe fn load_i32(from: *const i32) -> __m256i { _mm256_loadu_si256(from.cast()) }
         unsafe fn store_i32(to: *mut i32, value: __m256i) { _mm256_storeu_si256(to.cast(), value) }
         unsafe fn store_as_i8(to: *mut i8, value: __m256i) {
@@ -213,7 +216,6 @@ unsafe impl Simd for Avx2 {
         unsafe fn store_as_i16(to: *mut i16, value: __m256i) {
             _mm_storeu_si128(to.cast(), _mm_packs_epi32(_mm256_castsi256_si128(value), _mm256_extracti128_si256::<1>(value)))
         }
-        unsafe fn load_finite_f16(from: *const u16) -> __m256 { _mm256_cvtph_ps(_mm_loadu_si128(from.cast())) }
         unsafe fn load_i8(from: *const i8) -> __m256i { _mm256_cvtepi8_epi32(_mm_loadl_epi64(from.cast())) }
     }
 

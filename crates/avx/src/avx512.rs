@@ -2,6 +2,7 @@
 
 use std::arch::x86_64::*;
 
+use ulna_core::f16;
 use ulna_cpu_engine::{
     BlockKernel, Broadcast, ConvertedTaps, CoreKind, DepthwiseKernel, Floats, GemmInstructions, Isa, Kernels,
     Microkernel, Pairs, Processor, Requantization, Simd, WidenedBroadcast,
@@ -134,6 +135,7 @@ fn first_lanes(count: usize) -> __mmask16 {
 // SAFETY: only `detect` and `assume` make a value, and each load and store is unaligned, and whole or masked.
 unsafe impl Floats for Avx512 {
     const LANES: usize = 16;
+    const REGISTERS: usize = 32;
     const HAS_MASKS: bool = true;
     type Element = f32;
     type Vector = __m512;
@@ -220,11 +222,11 @@ unsafe impl Simd for Avx512 {
     }
 
     ulna_cpu_engine::intrinsics! {
+        unsafe fn load_f16(from: *const f16) -> __m512 { _mm512_cvtph_ps(_mm256_loadu_si256(from.cast())) }
         unsafe fn load_i32(from: *const i32) -> __m512i { _mm512_loadu_si512(from.cast()) }
         unsafe fn store_i32(to: *mut i32, value: __m512i) { _mm512_storeu_si512(to.cast(), value) }
         unsafe fn store_as_i8(to: *mut i8, value: __m512i) { _mm_storeu_si128(to.cast(), _mm512_cvtepi32_epi8(value)) }
         unsafe fn store_as_i16(to: *mut i16, value: __m512i) { _mm256_storeu_si256(to.cast(), _mm512_cvtepi32_epi16(value)) }
-        unsafe fn load_finite_f16(from: *const u16) -> __m512 { _mm512_cvtph_ps(_mm256_loadu_si256(from.cast())) }
         unsafe fn load_i8(from: *const i8) -> __m512i { _mm512_cvtepi8_epi32(_mm_loadu_si128(from.cast())) }
     }
 

@@ -46,6 +46,8 @@ impl Float for f16 {
 pub unsafe trait Floats: Copy + Send + Sync + 'static {
     /// More than [`MAX_LANES`](crate::MAX_LANES) does not compile.
     const LANES: usize;
+    /// How many vectors fit in registers.
+    const REGISTERS: usize = 16;
     /// Whether a multiply-add is one instruction, and is rounded once.
     const HAS_FMA: bool = true;
     /// Whether loading two vectors again is cheaper than copying them, which takes the units that multiply.

@@ -1,3 +1,5 @@
+use ulna_core::f16;
+
 use crate::Floats;
 
 /// The most lanes of any vector. It sizes buffers on the stack.
@@ -38,8 +40,8 @@ pub unsafe trait Simd: Floats<Element = f32> {
     fn sub_i32(self, a: Self::I32, b: Self::I32) -> Self::I32;
     /// `(a >> shift) & mask`. The shift is a constant, and the mask has none of the bits that come in.
     fn bit_fields(self, a: Self::I32, shift: i32, mask: i32) -> Self::I32;
-    /// Widens the bits of finite `f16`.
-    unsafe fn load_finite_f16(self, from: *const u16) -> Self::Vector;
+    /// Loads and widens a vector's worth.
+    unsafe fn load_f16(self, from: *const f16) -> Self::Vector;
     fn to_f32(self, a: Self::I32) -> Self::Vector;
     /// The nearest integer, or of two the even one. Lanes must be below 2³¹.
     fn round(self, a: Self::Vector) -> Self::I32;
@@ -72,6 +74,12 @@ pub unsafe trait Simd: Floats<Element = f32> {
 
     /// Replaces each byte by its entry of the table.
     fn look_up(self, table: &[u8; 256], input: &[u8], output: &mut [u8]);
+
+    /// `sum + a * b` for a tile that takes every register. The compiler may be kept from reordering these.
+    #[inline(always)]
+    fn accumulate(self, sum: Self::Vector, a: Self::Vector, b: Self::Vector) -> Self::Vector {
+        self.mul_add(a, b, sum)
+    }
 
     /// Loads four vectors' worth.
     #[inline(always)]

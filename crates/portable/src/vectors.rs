@@ -1,6 +1,7 @@
 //! The engine's vector operations, in those that SSE2 has.
 
 use bytemuck::cast;
+use ulna_core::f16;
 use ulna_cpu_engine::{Floats, Requantization, Simd};
 use wide::{f32x4, i8x16, i16x8, i32x4, u8x16};
 
@@ -86,12 +87,15 @@ unsafe impl Simd for Vectors {
         unsafe fn store_as_i16(to: *mut i16, value: i32x4) {
             to.cast::<[i16; 4]>().write_unaligned(value.to_array().map(|lane| lane as i16))
         }
-        unsafe fn load_finite_f16(from: *const u16) -> f32x4 {
+        unsafe fn load_f16(from: *const f16) -> f32x4 {
             let four: i16x8 = cast([from.cast::<u64>().read_unaligned(), 0]);
             let high_halves: i32x4 = cast(i16x8::ZERO.interleave_low(four));
             // With its fields in the places of an `f32`, a number is too small by the difference of the exponents' biases.
             let fields = (high_halves >> 3) & i32x4::splat(0x8fff_e000u32 as i32);
-            cast::<_, f32x4>(fields) * f32x4::splat((1u128 << 112) as f32)
+            let finite: i32x4 = cast(cast::<_, f32x4>(fields) * f32x4::splat((1u128 << 112) as f32));
+            let full_exponent = i32x4::splat(0x0f80_0000);
+            let is_infinite_or_nan = (fields & full_exponent).simd_eq(full_exponent);
+            cast(finite | (is_infinite_or_nan & i32x4::splat(0x7f80_0000)))
         }
         unsafe fn load_i8(from: *const i8) -> i32x4 {
             let four: u8x16 = cast([from.cast::<u32>().read_unaligned(), 0, 0, 0]);

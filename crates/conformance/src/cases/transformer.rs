@@ -1,40 +1,50 @@
 //! The fused layers of transformers.
 
-use ulna_core::DataType;
 use ulna_core::layers::*;
+use ulna_core::{DataType, Tensor, ValueId};
 
 use super::{FLOAT, Kind};
 use crate::sketch::Sketch;
 
 pub const KINDS: &[Kind] = &[
-    ("Attention", FLOAT, 72, attention),
+    ("Attention", FLOAT, 160, attention),
     ("LayerNormalization", FLOAT, 16, layer_normalization),
     ("GroupNormalization", FLOAT, 16, group_normalization),
-    ("RotaryEmbedding", FLOAT, 12, rotary_embedding),
+    ("RotaryEmbedding", FLOAT, 32, rotary_embedding),
 ];
 
 fn attention(s: &Sketch) {
-    let (batch, groups, size) = (s.int(1..=2), s.int(1..=2), s.channels());
-    let (heads, queries, keys) = (groups * s.int(1..=3), s.pick(&[1, 1, 2, 7, 25, 50]), s.channels());
-    // Tasks share the queries of so long a prompt.
-    let [size, queries, keys] = if s.one_in(12) { [8, 390, 70] } else { [size, queries, keys] };
-    let layer = Attention::new(1.0 / size as f32).nan_as_zero(!s.one_in(4));
+    let (batch, groups) = (s.int(1..=2), s.int(1..=2));
+    let [size, queries, keys] = match s.int(0..=11) {
+        // Tasks share the queries of so long a prompt, and the keys of so long a cache.
+        0 => [8, 390, 70],
+        1 => [16, 110, 230],
+        2 | 3 => [s.pick(&[5, 16]), s.int(1..=2), s.pick(&[520, 1030])],
+        _ => [s.channels(), s.pick(&[1, 1, 2, 7, 25, 50]), s.channels()],
+    };
+    let heads = groups * s.int(1..=4);
+    // With the greater scale, the greatest score of a row outweighs most others.
+    let layer = Attention::new(s.pick(&[1.0, 1.0, 8.0]) / size as f32).nan_as_zero(!s.one_in(4));
     let layer = layer.queries_by_position(s.one_in(2)).keys_by_position(s.one_in(2)).values_by_position(s.one_in(2));
-    let layer = if s.one_in(2) { layer.causal(true).window(s.pick(&[0, 0, 1, 20])) } else { layer };
+    let layer = layer.soft_cap(s.pick(&[0.0, 0.0, 0.5]));
+    let layer =
+        if s.one_in(2) { layer.causal(true).window(s.pick(&[0, 0, 1, 20])).hidden_bias(s.one_in(2)) } else { layer };
     // With a window, a bias can hide all keys that a query has left.
     let layer = if layer.window > 0 { layer.nan_as_zero(true) } else { layer };
     let or_one = |size| s.pick(&[size, size, 1]);
-    let sizes =
-        [[batch, heads, queries, size], [or_one(batch), groups, keys, size], [batch, groups, keys, s.channels()]];
-    let operand = |at: usize| s.feed(s.numbers(layer.sizes(at, &sizes[at]), DataType::F32, [-2.0, 2.0]));
-    let mut operands = Vec::from([0, 1, 2].map(operand));
-    if !s.one_in(4) {
-        let mut bias = s.numbers([batch, heads, queries, keys].map(or_one), DataType::F32, [-2.0, 2.0]);
-        let (length, masked) = (bias.shape()[3], s.pick(&[f32::NEG_INFINITY, f32::MIN]));
-        for row in bias.values_mut::<f32>().expect("they are floats").chunks_mut(length) {
-            row[s.int(usize::from(!layer.nan_as_zero)..=length)..].fill(masked);
-        }
-        operands.push(s.feed(bias));
+    let value_size = if keys > 200 { size } else { s.channels() };
+    let mut operands = vec![
+        s.feed(s.numbers(layer.sizes(0, &[batch, heads, queries, size]), DataType::F32, [-2.0, 2.0])),
+        cached(s, layer.sizes(1, &[or_one(batch), groups, keys, size])),
+        cached(s, layer.sizes(2, &[batch, groups, keys, value_size])),
+    ];
+    if layer.hidden_bias || !s.one_in(4) {
+        let shape = [or_one(batch), s.pick(&[heads, 1]), s.pick(&[queries, 1]), or_one(keys)];
+        operands.push(s.feed(padding_bias(s, shape, layer.nan_as_zero)));
+    }
+    if layer.hidden_bias {
+        let span = s.pick(&[[f32::MIN; 2], [f32::MIN; 2], [-2.0, 2.0]]);
+        operands.push(s.feed(s.numbers([or_one(batch), 1, 1, or_one(keys)], DataType::F32, span)));
     }
     if layer.causal {
         // A query that lies before all keys sees none.
@@ -42,6 +52,33 @@ fn attention(s: &Sketch) {
         operands.push(s.feed_or_constant(s.numbers([or_one(batch)], DataType::I32, [least, keys as f32])));
     }
     s.add(layer, &operands);
+}
+
+/// Keys or values, which may be a slice of a larger tensor, and may be stored in `f16`.
+fn cached(s: &Sketch, shape: [usize; 4]) -> ValueId {
+    let (data_type, mut whole) = (s.pick(&[DataType::F32, DataType::F32, DataType::F16]), shape);
+    let (axis, margin) = (s.int(1..=3), s.pick(&[0, 3]));
+    whole[axis] += margin;
+    let mut value = s.feed(s.numbers(whole, data_type, [-2.0, 2.0]));
+    if margin > 0 {
+        let mut begin = vec![0; 4];
+        begin[axis] = s.int(0..=margin);
+        value = s.add(Slice::new(begin, shape.to_vec()), &[value]);
+    }
+    if data_type == DataType::F16 { s.add_as(Cast::new(), &[value], DataType::F32) } else { value }
+}
+
+/// A bias whose rows mask some keys at their ends.
+fn padding_bias(s: &Sketch, shape: [usize; 4], may_mask_all: bool) -> Tensor {
+    let mut bias = s.numbers(shape, DataType::F32, [-2.0, 2.0]);
+    let (length, masked) = (shape[3], s.pick(&[f32::NEG_INFINITY, f32::MIN]));
+    for row in bias.values_mut::<f32>().expect("they are floats").chunks_mut(length) {
+        row[s.int(usize::from(!may_mask_all)..=length)..].fill(masked);
+        if may_mask_all && s.one_in(2) {
+            row[..s.int(0..=length / 2)].fill(masked);
+        }
+    }
+    bias
 }
 
 fn layer_normalization(s: &Sketch) {
@@ -63,8 +100,9 @@ fn group_normalization(s: &Sketch) {
 }
 
 fn rotary_embedding(s: &Sketch) {
-    let (dims, length) = ([s.int(1..=3), s.int(1..=4)], 2 * s.channels());
-    let [rows, angles] =
-        [length, length / s.int(1..=2)].map(|length| [s.pick(&[dims[0], 1]), s.pick(&[dims[1], dims[1], 1]), length]);
-    s.add(RotaryEmbedding::new(), &[s.input(rows), s.input(angles), s.input(angles)]);
+    let (dims, turned, kept) = ([s.int(1..=3), s.int(1..=4)], 2 * s.channels(), s.pick(&[0, 0, 3, 16]));
+    let layer = RotaryEmbedding::new().interleaved(s.one_in(2)).width(if kept > 0 { turned } else { 0 });
+    let [rows, angles] = [turned + kept, turned / s.int(1..=2)]
+        .map(|length| [s.pick(&[dims[0], 1]), s.pick(&[dims[1], dims[1], 1]), length]);
+    s.add(layer, &[s.input(rows), s.input(angles), s.input(angles)]);
 }

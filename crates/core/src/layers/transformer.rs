@@ -33,6 +33,12 @@ descriptor! {
         6 => causal: bool = false,
         /// If it is causal: how many keys a query sees, up to and including its own position; 0 for all.
         7 => window: usize = 0,
+        /// Unless it is 0, each score becomes `soft_cap × tanh(score / soft_cap)` before the bias is added.
+        8 => soft_cap: f32 = 0.0,
+        /// If it is causal and has a bias: whether a second one follows that. The keys that a query does not see then get
+        /// this one in place of the first, and are not left out. Exporters mask them so, with the least number, and a
+        /// query whose own keys are all padding then attends to the others too.
+        9 => hidden_bias: bool = false,
     }
 }
 
@@ -43,6 +49,11 @@ impl Attention {
             Some((&starts, others)) if self.causal => (others.get(3).copied(), Some(starts)),
             _ => (operands.get(3).copied(), None),
         }
+    }
+
+    /// The [second bias](field@Self::hidden_bias) in that list.
+    pub fn bias_of_hidden_keys<T: Copy>(&self, operands: &[T]) -> Option<T> {
+        operands.get(4).copied().filter(|_| self.hidden_bias)
     }
 
     /// Which of `count` keys a query of a causal layer sees, if the first query lies at `start`.
@@ -66,11 +77,18 @@ impl Attention {
 impl Infer for Attention {
     fn infer(&self, operands: &Operands<'_>) -> Inferred {
         let (found, least) = (operands.inputs.len(), 3 + usize::from(self.causal));
-        require!(found == least || found == least + 1, "expected {least} or {} operands, found {found}", least + 1);
+        if self.hidden_bias {
+            require!(self.causal, "it has a bias for hidden keys, but is not causal");
+            require!(found == 6, "expected 6 operands, found {found}");
+        } else {
+            require!(found == least || found == least + 1, "expected {least} or {} operands, found {found}", least + 1);
+        }
+        require!(self.soft_cap == 0.0 || self.soft_cap.is_normal(), "its soft cap cannot be {}", self.soft_cap);
         require!(self.causal || self.window == 0, "it has a window, but is not causal");
         let tensors @ [queries, keys, values] = [0, 1, 2].map(|operand| operands.inputs[operand]);
         let (bias, starts) = self.bias_and_starts(operands.inputs);
-        for tensor in tensors.into_iter().chain(bias) {
+        let biases = bias.into_iter().chain(self.bias_of_hidden_keys(operands.inputs));
+        for tensor in tensors.into_iter().chain(biases.clone()) {
             of_type("each operand", tensor, DataType::F32)?;
         }
         let sizes =
@@ -86,7 +104,7 @@ impl Infer for Attention {
             "values {values} do not fit keys {keys}"
         );
         let mut batch = operands.broadcast(&operands.broadcast(&[own], &[of_keys])?, &[of_values])?[0];
-        if let Some(bias) = bias {
+        for bias in biases {
             let scores = operands.broadcast(&[batch, heads, length, count], &dims::<4>("the bias", bias)?)?;
             require!(
                 operands.all_equal(&scores[1..], &[heads, length, count]),
@@ -134,8 +152,20 @@ impl Infer for LayerNormalization {
 descriptor! {
     /// `x cos + turned sin`, where a row of `turned` is the second half of the input's, negated, and then the first.
     /// Operands, all `F32`: input, cosines, sines. The last two have one shape, and their rows broadcast with the
-    /// input's. A row of half the input's length serves both halves.
-    RotaryEmbedding {;}
+    /// input's. A row of half the length has one angle for each pair of elements that turn together.
+    RotaryEmbedding {;
+        /// Whether the pairs are neighbours, and do not lie in two halves: `turned` is `[-x₁, x₀, -x₃, x₂, ...]`.
+        1 => interleaved: bool = false,
+        /// Unless it is 0, all this holds for so many elements at the start of each row, and the rest stay as they are.
+        2 => width: usize = 0,
+    }
+}
+
+impl RotaryEmbedding {
+    /// How many elements are turned in a row of some length.
+    pub fn turned<T: From<usize>>(&self, length: T) -> T {
+        if self.width == 0 { length } else { self.width.into() }
+    }
 }
 
 impl Infer for RotaryEmbedding {
@@ -143,8 +173,10 @@ impl Infer for RotaryEmbedding {
         let [input, cosines, sines] = operands.exactly()?;
         all_f32(operands)?;
         let lengths = input.dims().last().copied().zip(cosines.dims().last().copied());
-        let fits = lengths.is_some_and(|(own, given)| {
-            may_divide(2, own) && (agree(own, given) || (own / 2).fixed() == Dim::from(given).fixed())
+        let fits = lengths.is_some_and(|(length, given)| {
+            let own = self.turned(length);
+            let has_width = self.width == 0 || length.fixed().is_some_and(|length| self.width <= length);
+            has_width && may_divide(2, own) && (agree(own, given) || (own / 2).fixed() == Dim::from(given).fixed())
         });
         require!(
             fits && operands.all_equal(&cosines.dims(), &sines.dims()),

@@ -192,7 +192,12 @@ fn describe(layer: &Layer, node: Option<NodeView<'_>>) -> Vec<(String, String)> 
         Layer::NonMaxSuppression(NonMaxSuppression { max_boxes }) => sheet.put("MaxDetections", name(node, *max_boxes)),
         Layer::Attention(layer) => {
             let sheet = sheet.float("Scale", &layer.scale).put("ByPosition", tuple(layer.by_position()));
-            sheet.put("NanAsZero", layer.nan_as_zero).put("Causal", layer.causal).put("Window", layer.window)
+            let sheet =
+                sheet.put("NanAsZero", layer.nan_as_zero).put("Causal", layer.causal).put("Window", layer.window);
+            sheet.float("SoftCap", &layer.soft_cap).put("HiddenBias", layer.hidden_bias)
+        }
+        Layer::RotaryEmbedding(RotaryEmbedding { interleaved, width }) => {
+            sheet.put("Interleaved", interleaved).put("Width", width)
         }
         Layer::LayerNormalization(LayerNormalization { epsilon, centered }) => {
             sheet.float("Eps", epsilon).put("Centered", centered)

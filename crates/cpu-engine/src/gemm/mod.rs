@@ -2,7 +2,6 @@
 
 mod blocks;
 mod bytes;
-mod corner;
 mod corrections;
 mod layout;
 mod lhs;
@@ -12,7 +11,6 @@ use std::ptr::null;
 use ulna_core::layers::Clamp;
 
 pub use self::blocks::PackedBlocks;
-pub use self::corner::corner_gemm;
 pub use self::corrections::{Corrections, Extraction, may_saturate};
 use self::layout::Panel;
 pub use self::layout::{Layout, Precision, RhsShape};

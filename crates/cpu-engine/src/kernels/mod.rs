@@ -1,5 +1,6 @@
 //! Vector loops, written once over [`Simd`] and compiled for each instruction set.
 
+pub mod attention;
 pub mod blocks;
 pub mod bytes;
 pub mod cast;
@@ -30,6 +31,7 @@ pub mod winograd;
 use ulna_core::QuantParams;
 use ulna_core::layers::{BinaryOperation, ComparisonOperation, LayerNormalization};
 
+use self::attention::{Block, bands, decoding};
 use self::blocks::{BlockFormat, BlockKernel, QuantizedChunk};
 use self::bytes::{BytePanel, DepthwiseTap};
 use self::depthwise::DepthwiseKernel;
@@ -192,8 +194,18 @@ kernels! {
     fn arg_max_columns(sign: f32, input: &[f32], output: &mut [i32]) = reduction::arg_max_columns(sign, input, output);
     fn arg_max_i8(length: usize, input: &[i8], output: &mut [i32]) = reduction::arg_max_i8(s, length, input, output);
 
-    fn exponentiate(width: usize, scores: &mut [f32], sums: &mut [f32]) =
-        transformer::exponentiate(s, width, scores, sums);
+    fn stage_block(block: Block<'_>, width: usize, output: &mut [f32]) = attention::stage(s, block, width, output);
+    fn soft_cap(cap: f32, scores: &mut [f32]) = attention::soft_cap(s, cap, scores);
+    fn score_band(factors: [&[f32]; 2], shape: [usize; 3], scores: &mut [f32]) = bands::score(s, factors, shape, scores);
+    fn add_to_rows(terms: &[f32], width: usize, scores: &mut [f32]) = bands::add_to_rows(s, terms, width, scores);
+    fn hide_scores(limits: [&[f32]; 2], scores: &mut [f32]) = bands::hide(s, limits, scores);
+    fn exponentiate_band(softmax: &mut bands::Softmax<'_>, scores: &mut [f32]) = bands::exponentiate(s, softmax, scores);
+    fn weigh_band(factors: [&[f32]; 2], shape: [usize; 2], sums: &mut [f32]) = bands::weigh(s, factors, shape, sums);
+    fn score_keys(queries: &[f32], keys: Block<'_>, scores: &mut [f32]) = decoding::score(s, queries, keys, scores);
+    fn exponentiate_row(softmax: &mut decoding::Softmax, scores: &mut [f32], sums: &mut [f32]) =
+        decoding::exponentiate(s, softmax, scores, sums);
+    fn weigh_values(weights: &[f32], values: Block<'_>, sums: &mut [f32]) = decoding::weigh(s, weights, values, sums);
+
     fn add_to(terms: &[f32], sums: &mut [f32]) = transformer::add_to(terms, sums);
     fn scale(factor: f32, input: &[f32], output: &mut [f32]) = transformer::scale(s, factor, input, output);
     fn dot_rows(vector: &[f32], rows: &[f32], stride: usize, products: &mut [f32]) =
@@ -202,7 +214,8 @@ kernels! {
         gemv::weigh_rows(s, weights, rows, stride, sum);
     fn layer_normalization(layer: &LayerNormalization, operands: [&[f32]; 3], output: &mut [f32]) =
         transformer::normalize(s, layer, operands, output);
-    fn rotate(operands: [&[f32]; 3], output: &mut [f32]) = transformer::rotate(s, operands, output);
+    fn rotate_halves(operands: [&[f32]; 3], output: &mut [f32]) = transformer::rotate_halves(s, operands, output);
+    fn rotate_neighbours(operands: [&[f32]; 3], output: &mut [f32]) = transformer::rotate_neighbours(operands, output);
 }
 
 /// Runs the body for the start of each vector of `width` that covers `0..length`, which must be at least `width`.

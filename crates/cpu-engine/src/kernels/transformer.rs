@@ -1,28 +1,10 @@
-//! The loops of attention, layer normalization and rotary embedding.
+//! The loops of layer normalization and rotary embedding, and two on plain rows.
 
 use ulna_core::layers::LayerNormalization;
 
-use super::reduction::{MOST_ROWS_AT_ONCE, Reducer, reduce_row, rows_at_once, sum_row};
-use super::{for_vectors, math, read, write};
+use super::reduction::{MOST_ROWS_AT_ONCE, rows_at_once, sum_row};
+use super::{for_vectors, read, write};
 use crate::Simd;
-
-/// Replaces the first `width` scores of each row, which are whole vectors, by `exp(score - greatest)`. Gives their sums.
-#[inline(always)]
-pub fn exponentiate<S: Simd>(s: S, width: usize, scores: &mut [f32], sums: &mut [f32]) {
-    let length = scores.len() / sums.len();
-    for (row, greatest) in scores.chunks_exact(length).zip(&mut *sums) {
-        *greatest = reduce_row(s, Reducer::Max, &row[..width]);
-    }
-    for (row, sum) in scores.chunks_exact_mut(length).zip(sums) {
-        let (greatest, mut total) = (s.splat(*sum), s.splat(0.0));
-        for vector in row[..width].chunks_exact_mut(S::LANES) {
-            let powers = math::exp(s, s.sub(read(s, vector), greatest));
-            write(s, vector, powers);
-            total = s.add(total, powers);
-        }
-        *sum = s.sum_lanes(total);
-    }
-}
 
 #[inline(always)]
 pub fn add_to(terms: &[f32], sums: &mut [f32]) {
@@ -67,9 +49,9 @@ pub fn normalize<S: Simd>(s: S, layer: &LayerNormalization, [input, scales, bias
     }
 }
 
-/// Turns one row.
+/// Turns the pairs that the two halves of a row make.
 #[inline(always)]
-pub fn rotate<S: Simd>(s: S, [row, cosines, sines]: [&[f32]; 3], output: &mut [f32]) {
+pub fn rotate_halves<S: Simd>(s: S, [row, cosines, sines]: [&[f32]; 3], output: &mut [f32]) {
     let half = row.len() / 2;
     let [late_cosines, late_sines] = [cosines, sines].map(|angles| &angles[angles.len() - half..]);
     if half < S::LANES {
@@ -85,4 +67,20 @@ pub fn rotate<S: Simd>(s: S, [row, cosines, sines]: [&[f32]; 3], output: &mut [f
         write(s, &mut output[first..], s.sub(s.mul(a, read(s, &cosines[first..])), s.mul(b, read(s, &sines[first..]))));
         write(s, &mut output[second..], s.add(s.mul(b, read(s, &late_cosines[first..])), s.mul(a, read(s, &late_sines[first..]))));
     });
+}
+
+/// Turns the pairs of neighbours in a row.
+#[inline(always)]
+pub fn rotate_neighbours([row, cosines, sines]: [&[f32]; 3], output: &mut [f32]) {
+    let pairs = output.as_chunks_mut::<2>().0.iter_mut().zip(row.as_chunks::<2>().0);
+    if cosines.len() < row.len() {
+        for ((results, [a, b]), (cosine, sine)) in pairs.zip(cosines.iter().zip(sines)) {
+            *results = [a * cosine - b * sine, b * cosine + a * sine];
+        }
+        return;
+    }
+    let angles = cosines.as_chunks::<2>().0.iter().zip(sines.as_chunks::<2>().0);
+    for ((results, [a, b]), (cosines, sines)) in pairs.zip(angles) {
+        *results = [a * cosines[0] - b * sines[0], b * cosines[1] + a * sines[1]];
+    }
 }

@@ -83,9 +83,7 @@ pub fn hold_tables(
             table(3 * size_of::<usize>(), result[..result.rank() - 2].iter().product())
                 + table(BYTES_PER_COLUMN, channels)
         }
-        Method::Attention(layer) => {
-            table(BYTES_PER_COLUMN, channels + layer.sizes(1, &node.input(1).shape())[2] / MAX_LANES)
-        }
+        Method::Attention(_) => 0,
         Method::BlockDense(..) => 0,
         Method::Integer(method) => method.table_bytes(node),
         Method::Fourier([height, width]) => table(8, *height.max(width)),

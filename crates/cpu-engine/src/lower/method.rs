@@ -4,7 +4,7 @@ use ulna_core::layers::{
     ArgMinMax, Attention, BatchMatMul, BinaryOperation, BlockFullyConnected, Clamp, ComparisonOperation, Convolution3d,
     CumulativeSum, DataLayout, DetectionPostProcess, FullyConnected, GroupNormalization, LayerNormalization,
     LogSoftmax, LogicalBinaryOperation, Normalization, NormalizationChannel, NormalizationMethod, Pad, Pooling2d,
-    Pooling3d, PoolingAlgorithm, Reduce, ReduceOperation, Resize, ResizeMethod, RoiAlign, Softmax,
+    Pooling3d, PoolingAlgorithm, Reduce, ReduceOperation, Resize, ResizeMethod, RoiAlign, RotaryEmbedding, Softmax,
     TransposeConvolution2d, UnaryOperation, WeightedGather,
 };
 use ulna_core::semantics::Rearrangement;
@@ -40,7 +40,7 @@ pub enum Method<'a> {
     Attention(&'a Attention),
     LayerNormalization(&'a LayerNormalization),
     GroupNormalization(&'a GroupNormalization),
-    RotaryEmbedding,
+    RotaryEmbedding(&'a RotaryEmbedding),
     Recurrent(Recurrent<'a>),
     Pooling(&'a Pooling2d),
     Pooling3d(&'a Pooling3d),
@@ -229,7 +229,7 @@ impl<'a> Method<'a> {
             }
             Layer::LayerNormalization(layer) => Ok(Self::LayerNormalization(layer)),
             Layer::GroupNormalization(layer) => Ok(Self::GroupNormalization(layer)),
-            Layer::RotaryEmbedding(_) => Ok(Self::RotaryEmbedding),
+            Layer::RotaryEmbedding(layer) => Ok(Self::RotaryEmbedding(layer)),
             Layer::Gru(_) | Layer::Lstm(_) | Layer::Rnn(_) | Layer::Svdf(_) => Recurrent::of(node).map(Self::Recurrent),
             Layer::Pooling2d(layer) => {
                 let is_l2 = layer.algorithm == PoolingAlgorithm::L2;

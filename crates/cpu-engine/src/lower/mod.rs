@@ -77,7 +77,7 @@ fn lower_layer(
         Method::Attention(layer) => builder.attention(node, layer),
         Method::LayerNormalization(layer) => builder.layer_normalization(node, layer),
         Method::GroupNormalization(layer) => builder.group_normalization(node, layer),
-        Method::RotaryEmbedding => builder.rotary_embedding(node),
+        Method::RotaryEmbedding(layer) => builder.rotary_embedding(node, layer),
         Method::Recurrent(method) => return builder.recurrent(node, method),
         Method::Pooling(layer) => builder.pooling(node, layer)?,
         Method::Pooling3d(layer) => builder.pooling_3d(node, layer),

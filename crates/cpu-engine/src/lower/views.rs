@@ -2,7 +2,7 @@
 //! has no reader, and is dropped.
 
 use ulna_core::semantics::Rearrangement;
-use ulna_core::{Graph, Layer, ValueId};
+use ulna_core::{DataType, Graph, Layer, Shape, ValueId};
 
 use super::builder::Builder;
 use crate::lowered::Operand;
@@ -16,9 +16,8 @@ pub struct StridedRows {
 }
 
 impl Builder<'_> {
-    /// Where the rows of a value are: in the tensor that it is a slice of, or else in its own.
-    pub fn strided_rows(&mut self, value: ValueId) -> StridedRows {
-        let shape = self.graph.info(value).shape();
+    /// Where the rows of a value are, at a shape of four axes: in the tensor that it is a slice of, or else in its own.
+    pub fn strided_rows(&mut self, value: ValueId, shape: Shape) -> StridedRows {
         let dims = [shape[0], shape[1], shape[2], shape[3]];
         if let Some((source, slice)) = slice_behind(self.graph, value)
             && let Some(strides) = strides_of(&slice.axes, dims)
@@ -29,6 +28,16 @@ impl Builder<'_> {
         }
         let strides = strides_of(&[(shape.elements(), 1)], dims).expect("a dense tensor has any shape");
         StridedRows { operand: self.stored(value), strides }
+    }
+}
+
+/// The `f16` tensor that a value is widened from, perhaps with a reshape.
+pub fn f16_behind(graph: &Graph, value: ValueId) -> Option<ValueId> {
+    let node = graph.producer(value)?;
+    match node.layer() {
+        Layer::Reshape(_) => f16_behind(graph, node.inputs[0]),
+        Layer::Cast(_) | Layer::Dequantize(_) if node.input(0).data_type() == DataType::F16 => Some(node.inputs[0]),
+        _ => None,
     }
 }
 

@@ -77,6 +77,7 @@ impl Operation for GroupNormalization {
 /// Inputs: the rows, the cosines and the sines.
 pub struct RotaryEmbedding {
     pub kernels: &'static dyn Kernels,
+    pub layer: layers::RotaryEmbedding,
     pub length: usize,
     /// The length of a row of cosines.
     pub angles: usize,
@@ -105,10 +106,17 @@ impl Operation for RotaryEmbedding {
             };
             let angles = self.axes.iter().rev().fold((0, row), along).0;
             let operand = |input, row: usize, length| (task.inputs)(input).get(same_rows(row..row + 1, 1, length));
-            self.kernels.rotate(
-                [operand(0, row, self.length), operand(1, angles, self.angles), operand(2, angles, self.angles)],
-                results,
-            );
+            let (front, rest) = operand(0, row, self.length).split_at(self.layer.turned(self.length));
+            let (turned, kept) = results.split_at_mut(front.len());
+            let operands = [front, operand(1, angles, self.angles), operand(2, angles, self.angles)];
+            if self.layer.interleaved {
+                self.kernels.rotate_neighbours(operands, turned);
+            } else {
+                self.kernels.rotate_halves(operands, turned);
+            }
+            if !rest.is_empty() {
+                kept.copy_from_slice(rest);
+            }
         }
         Ok(())
     }

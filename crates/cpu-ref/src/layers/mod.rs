@@ -125,7 +125,7 @@ fn single(layer: &Layer, inputs: &[&Tensor], output: &TensorInfo) -> Result<Tens
         Layer::Rfft2d(layer) => signal::rfft_2d(layer, inputs[0], output),
         Layer::Attention(layer) => transformer::attention(layer, inputs, output),
         Layer::LayerNormalization(layer) => transformer::layer_normalization(layer, inputs, output),
-        Layer::RotaryEmbedding(_) => transformer::rotary_embedding(inputs, output),
+        Layer::RotaryEmbedding(layer) => transformer::rotary_embedding(layer, inputs, output),
         Layer::RoiAlign(layer) => regions::roi_align(layer, inputs, output),
         Layer::Rnn(layer) => recurrent::rnn(layer, inputs, output),
         Layer::ScatterElements(layer) => indexing::scatter_elements(layer, inputs, output),

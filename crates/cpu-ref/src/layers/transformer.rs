@@ -1,5 +1,5 @@
 use ndarray::{Array4, ArrayViewMut1, s};
-use ulna_core::layers::{Attention, LayerNormalization};
+use ulna_core::layers::{Attention, LayerNormalization, RotaryEmbedding};
 use ulna_core::{Tensor, TensorInfo};
 
 use crate::Result;
@@ -15,7 +15,9 @@ pub fn attention(layer: &Attention, inputs: &[&Tensor], output: &TensorInfo) -> 
     let (bias, starts) = layer.bias_and_starts(inputs);
     let starts = starts.map(Tensor::to_i64);
     let bias = bias.map_or_else(|| Array4::zeros([1; 4]), four_axes);
-    let bias = bias.broadcast([batches, heads, length, keys.dim().2]).expect("the shape rule has checked it");
+    let hidden_bias = layer.bias_of_hidden_keys(inputs).map(four_axes);
+    let [bias, hidden_bias] = [&bias, hidden_bias.as_ref().unwrap_or(&bias)]
+        .map(|terms| terms.broadcast([batches, heads, length, keys.dim().2]).expect("the shape rule has checked it"));
     // The scores of so many queries take no more memory than the keys do.
     let band = keys.dim().3.max(1);
 
@@ -26,15 +28,21 @@ pub fn attention(layer: &Attention, inputs: &[&Tensor], output: &TensorInfo) -> 
         for first in (0..length).step_by(band) {
             let rows = first..length.min(first + band);
             let mut weights = queries.slice(s![rows.clone(), ..]).dot(&keys.t());
-            // In `f32`, a mask of the least number swallows the product.
-            weights.zip_mut_with(&bias.slice(s![batch, head, rows.clone(), ..]), |score, bias| {
-                *score = f64::from(*score as f32 * layer.scale + bias);
-            });
-            if let Some(starts) = &starts {
-                for (query, mut scores) in rows.zip(weights.outer_iter_mut()) {
-                    let visible = layer.visible_keys(starts[batch % starts.len()] as i32, query, scores.len());
-                    scores.slice_mut(s![..visible.start]).fill(f64::NEG_INFINITY);
-                    scores.slice_mut(s![visible.end..]).fill(f64::NEG_INFINITY);
+            for (query, mut scores) in rows.zip(weights.outer_iter_mut()) {
+                let visible = match &starts {
+                    Some(starts) => layer.visible_keys(starts[batch % starts.len()] as i32, query, scores.len()),
+                    None => 0..scores.len(),
+                };
+                for (key, score) in scores.iter_mut().enumerate() {
+                    // In `f32`, a mask of the least number swallows the product.
+                    let capped = soft_capped(*score as f32 * layer.scale, layer.soft_cap);
+                    *score = f64::from(if visible.contains(&key) {
+                        capped + bias[[batch, head, query, key]]
+                    } else if layer.hidden_bias {
+                        capped + hidden_bias[[batch, head, query, key]]
+                    } else {
+                        f32::NEG_INFINITY
+                    });
                 }
             }
             let are_numbers = Vec::from_iter(weights.outer_iter_mut().map(softmax));
@@ -44,6 +52,10 @@ pub fn attention(layer: &Attention, inputs: &[&Tensor], output: &TensorInfo) -> 
         }
     }
     from_floats(output, results)
+}
+
+fn soft_capped(score: f32, cap: f32) -> f32 {
+    if cap == 0.0 { score } else { cap * (score / cap).tanh() }
 }
 
 fn four_axes(tensor: &Tensor) -> Array4<f32> {
@@ -74,15 +86,26 @@ pub fn layer_normalization(layer: &LayerNormalization, inputs: &[&Tensor], outpu
     from_floats(output, values)
 }
 
-pub fn rotary_embedding(inputs: &[&Tensor], output: &TensorInfo) -> Result<Tensor> {
+pub fn rotary_embedding(layer: &RotaryEmbedding, inputs: &[&Tensor], output: &TensorInfo) -> Result<Tensor> {
     let (shape, [values, cosines, sines]) = (output.shape(), [0, 1, 2].map(|at| inputs[at].to_f32()));
     let (angles, last) = (inputs[1].shape(), shape.rank() - 1);
-    let ((&count, angle_rows), half) = (angles.split_last().expect("they have rows"), shape[last] / 2);
-    let turn = |(at, row): (usize, usize)| {
-        let angle = row * count + at % count;
-        let partner = if (at / half).is_multiple_of(2) { -values[at + half] } else { values[at - half] };
-        values[at] * cosines[angle] + partner * sines[angle]
-    };
+    let (&count, angle_rows) = angles.split_last().expect("they have rows");
+    let turned = layer.turned(shape[last]);
+    let half = turned / 2;
     let places = stretched(&inputs[0].shape(), &shape).into_iter().zip(stretched(&[angle_rows, &[1]].concat(), &shape));
-    from_floats(output, places.map(turn))
+    let results = places.map(|(at, row)| {
+        let column = at % shape[last];
+        if column >= turned {
+            return values[at];
+        }
+        let (pair, is_first, distance) = if layer.interleaved {
+            (column / 2, column.is_multiple_of(2), 1)
+        } else {
+            (column % half, column < half, half)
+        };
+        let angle = row * count + if count == turned { column } else { pair };
+        let partner = if is_first { -values[at + distance] } else { values[at - distance] };
+        values[at] * cosines[angle] + partner * sines[angle]
+    });
+    from_floats(output, results)
 }

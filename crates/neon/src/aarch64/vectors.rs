@@ -5,6 +5,7 @@ use std::arch::asm;
 use std::marker::PhantomData;
 use std::mem::transmute;
 
+use ulna_core::f16;
 use ulna_cpu_engine::{Floats, Requantization, Simd};
 
 use super::{Tier, Vectors};
@@ -12,6 +13,7 @@ use super::{Tier, Vectors};
 // SAFETY: only `kernels` and `assume` make a value, and each load and store is of whole, unaligned vectors.
 unsafe impl<T: Tier> Floats for Vectors<T> {
     const LANES: usize = 4;
+    const REGISTERS: usize = 32;
     const PREFERS_LOADS: bool = true;
     type Element = f32;
     type Vector = float32x4_t;
@@ -81,10 +83,10 @@ unsafe impl<T: Tier> Simd for Vectors<T> {
             to.cast::<i32>().write_unaligned(vget_lane_s32::<0>(vreinterpret_s32_s8(bytes)))
         }
         unsafe fn store_as_i16(to: *mut i16, value: int32x4_t) { to.cast::<int16x4_t>().write_unaligned(vmovn_s32(value)) }
-        unsafe fn load_finite_f16(from: *const u16) -> float32x4_t {
-            let widened: float32x4_t;
-            asm!("fcvtl {:v}.4s, {:v}.4h", lateout(vreg) widened, in(vreg) vld1_u16(from), options(pure, nomem, nostack));
-            widened
+        unsafe fn load_f16(from: *const f16) -> float32x4_t {
+            let wide;
+            asm!("fcvtl {0:v}.4s, {1:v}.4h", out(vreg) wide, in(vreg) vld1_u16(from.cast()), options(pure, nomem, nostack));
+            wide
         }
         unsafe fn load_i32(from: *const i32) -> int32x4_t { vld1q_s32(from) }
         unsafe fn store_i32(to: *mut i32, value: int32x4_t) { vst1q_s32(to, value) }

@@ -115,9 +115,7 @@ impl<'b> Attention<'b> {
     /// The result, from one `Attention` layer if that can express the case.
     pub fn apply(&self) -> Result<Value<'b>> {
         let default_scale = self.query.size(3)?.fixed().map(|size| (size as f32).sqrt().recip());
-        let fits = self.query.float_type() == DataType::F32
-            && self.soft_cap <= 0.0
-            && self.bias.is_none_or(|bias| bias.rank() <= 4);
+        let fits = self.query.float_type() == DataType::F32 && self.bias.is_none_or(|bias| bias.rank() <= 4);
         let scale = match self.scale.or(default_scale) {
             Some(scale) if fits => scale,
             _ => return Ok(self.with_scores()?.result),
@@ -126,7 +124,7 @@ impl<'b> Attention<'b> {
         if let Some(bias) = self.bias {
             operands.push(bias.reshape_to(&[&[1.into(); 4][bias.rank()..], &bias.shape()].concat())?);
         }
-        let mut layer = layers::Attention::new(scale).nan_as_zero(self.nan_as_zero);
+        let mut layer = layers::Attention::new(scale).nan_as_zero(self.nan_as_zero).soft_cap(self.soft_cap.max(0.0));
         if let Some(CausalMask { starts, before }) = self.causal {
             let window = before.map_or(0, |before| before.min(i64::from(i32::MAX) - 1) as usize + 1);
             layer = layer.causal(true).window(window);
@@ -135,7 +133,7 @@ impl<'b> Attention<'b> {
         self.query.builder.layer(layer, &operands)?.cast(self.query.data_type())
     }
 
-    /// The formula in plain layers, which can also cap the scores, give them, and compute in `f64`.
+    /// The formula in plain layers, which can also give the scores, and compute in `f64`.
     fn with_scores(&self) -> Result<Attended<'b>> {
         let [.., size] = self.query.sizes::<4>()?;
         let (builder, float_type) = (self.query.builder, self.query.float_type());

@@ -13,14 +13,23 @@ use crate::value::{Value, concat, stack};
 pub fn rotate<'b>(x: Value<'b>, [cosines, sines]: [Value<'b>; 2], is_interleaved: bool) -> Result<Value<'b>> {
     let (pairs, [.., size]) = (cosines.size(-1)?, x.sizes::<4>()?);
     let (turned, rest) = (pairs.clone() * 2, size - pairs.clone() * 2);
+    // The layer's width is a plain number, and 0 stands for the whole row.
+    let width = match (turned.fixed(), rest.fixed()) {
+        (_, Some(0)) => Some(0),
+        (Some(width @ 1..), Some(1..)) => usize::try_from(width).ok(),
+        _ => None,
+    };
+    if let Some(width) = width
+        && x.float_type() == DataType::F32
+    {
+        let layer = RotaryEmbedding::new().interleaved(is_interleaved).width(width);
+        return x.builder.layer(layer, &[x.to_f32()?, cosines.to_f32()?, sines.to_f32()?])?.cast(x.data_type());
+    }
     let front = x.slice(3, 0, &turned)?;
     let mut parts = if is_interleaved {
         let neighbours = front.split_axis(3, dims![pairs, 2])?;
         let rotated = rotate_pairs([neighbours.index(4, 0)?, neighbours.index(4, 1)?], cosines, sines)?;
         vec![stack(&rotated, 4)?.merge_axes(3..5)?]
-    } else if x.float_type() == DataType::F32 {
-        let operands = [front.to_f32()?, cosines.to_f32()?, sines.to_f32()?];
-        vec![x.builder.layer(RotaryEmbedding::new(), &operands)?.cast(x.data_type())?]
     } else {
         rotate_pairs(front.chunks(3)?, cosines, sines)?.to_vec()
     };
@@ -30,7 +39,7 @@ pub fn rotate<'b>(x: Value<'b>, [cosines, sines]: [Value<'b>; 2], is_interleaved
     concat(&parts, 3)
 }
 
-/// The formula in plain layers, for what a `RotaryEmbedding` does not take: interleaved pairs, and `f64`.
+/// The formula in plain layers, for what a `RotaryEmbedding` does not take: `f64`, and a part of dynamic length.
 fn rotate_pairs<'b>([first, second]: [Value<'b>; 2], cosines: Value<'b>, sines: Value<'b>) -> Result<[Value<'b>; 2]> {
     Ok([first.mul(cosines)?.sub(second.mul(sines)?)?, second.mul(cosines)?.add(first.mul(sines)?)?])
 }

@@ -1,7 +1,9 @@
 //! Finds attention in what exporters spell out: two products of matrices with a softmax between them.
 
 use ulna_core::layers::BinaryOperation::Add;
-use ulna_core::layers::{Attention, ComparisonOperation, ElementwiseBinary, Reshape, Select, Transpose};
+use ulna_core::layers::{
+    ActivationFunction, Attention, ComparisonOperation, ElementwiseBinary, Reshape, Select, Transpose,
+};
 use ulna_core::semantics::MASKED;
 use ulna_core::{DataType, Dim, Dims, Layer, Node, Size, Tensor, ValueId};
 
@@ -10,6 +12,8 @@ use super::{Replacement, Rewriter, only_if};
 
 /// The most layers that are looked through between two parts of the pattern.
 const MOST_STEPS: usize = 8;
+/// The same from a bias back to the product, where the ways branch. A soft cap takes three.
+const MOST_STEPS_TO_PRODUCT: usize = 6;
 
 /// The [axes](Heads::axes) of the two layouts that `Attention` reads.
 const BY_HEAD: [usize; 4] = [0, 1, 2, 3];
@@ -36,7 +40,8 @@ pub(super) fn fuse(rewriter: &mut Rewriter, node: &Node) -> Replacement {
         Some(Heads::of(operand, heads.four_axes(&operand.dims(), result.rank())?, is_transposed))
     });
     let sources = earliest_views(rewriter, [queries?, keys?, values?])?;
-    let layer = reading(&sources, Attention::new(scores.scale).nan_as_zero(scores.nan_as_zero));
+    let layer =
+        reading(&sources, Attention::new(scores.scale).nan_as_zero(scores.nan_as_zero).soft_cap(scores.soft_cap));
     let biases = scores.biases;
     if heads.sizes[1].fixed()? > 1 && shapes.iter().any(|shape| shape.rank() == 3) {
         let product = rewriter.size(Dim::product(&heads.sizes))?;
@@ -130,6 +135,7 @@ enum Bias {
 struct Scores<'a> {
     product: Term<'a>,
     scale: f32,
+    soft_cap: f32,
     biases: Vec<Bias>,
     nan_as_zero: bool,
     /// Those of the weights, and of the scores wherever something is added.
@@ -147,6 +153,7 @@ impl<'a> Scores<'a> {
         let mut this = Self {
             product: softmax.operand(0),
             scale: 1.0,
+            soft_cap: 0.0,
             biases: Vec::new(),
             nan_as_zero: softmax != guarded,
             shapes: vec![shape],
@@ -159,6 +166,12 @@ impl<'a> Scores<'a> {
                 (_, Some((rest, factor))) => {
                     this.scale *= factor;
                     rest
+                }
+                _ if this.soft_cap != 0.0 => return None,
+                _ if scores.activation(ActivationFunction::TanH).is_some() => {
+                    // The factors so far are the cap. Those that follow are the scale over the cap.
+                    this.soft_cap = Some(this.scale).filter(|cap| cap.is_normal())?;
+                    scores.operand(0)
                 }
                 _ if this.scale == 1.0 => this.without_bias(scores)?,
                 _ => {
@@ -197,7 +210,7 @@ impl<'a> Scores<'a> {
             });
             return Some(scores.operand(3 - masked));
         }
-        let [rest, bias] = scores.either_way(Add).find(|&[rest, _]| comes_from_product(rest, MOST_STEPS / 2))?;
+        let [rest, bias] = scores.either_way(Add).find(|&[rest, _]| comes_from_product(rest, MOST_STEPS_TO_PRODUCT))?;
         self.biases.push(Bias::Values(bias.value, rank));
         Some(rest)
     }
@@ -217,7 +230,8 @@ fn unmerged_shape(queries: Term<'_>) -> Option<Dims> {
 }
 
 fn comes_from_product(term: Term<'_>, steps: usize) -> bool {
-    let passes = matches!(term.layer(), Some(Layer::ElementwiseBinary(_) | Layer::Reshape(_) | Layer::Select(_)));
+    let passes = matches!(term.layer(), Some(Layer::ElementwiseBinary(_) | Layer::Reshape(_) | Layer::Select(_)))
+        || term.activation(ActivationFunction::TanH).is_some();
     if !passes || steps == 0 {
         return product(term).is_some();
     }

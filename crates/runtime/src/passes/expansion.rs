@@ -3,6 +3,7 @@
 #![expect(clippy::disallowed_methods, reason = "composites are expanded once their shapes are known")]
 
 use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
+use std::ops::Range;
 
 use ulna_core::layers::BinaryOperation::{Add, Div, Maximum, Minimum, Mul, Sub};
 use ulna_core::layers::*;
@@ -36,7 +37,7 @@ pub(super) fn expand(rewriter: &mut Rewriter, composite: NodeView<'_>, inputs: &
         Layer::DynamicQuantize(_) => return expansion.dynamic_quantize(inputs[0]),
         Layer::Attention(layer) => expansion.attention(layer, inputs),
         Layer::LayerNormalization(layer) => expansion.layer_normalization(layer, inputs),
-        Layer::RotaryEmbedding(_) => expansion.rotary_embedding(inputs[0], inputs[1], inputs[2]),
+        Layer::RotaryEmbedding(layer) => expansion.rotary_embedding(layer, inputs),
         Layer::GroupNormalization(layer) => plain_group_normalization(expansion.rewriter, &composite, layer, inputs),
         Layer::WeightedGather(layer) => expansion.weighted_gather(layer, inputs),
         Layer::GatherElements(layer) => expansion.gather_elements(layer, inputs[0]),
@@ -63,12 +64,22 @@ impl Expansion<'_> {
         if layer.scale != 1.0 {
             scores = self.with_number(Mul, scores, layer.scale)?;
         }
+        if layer.soft_cap != 0.0 {
+            let squash = Activation::new(ActivationFunction::TanH).a(layer.soft_cap).b(layer.soft_cap.recip());
+            scores = self.add(squash, &[scores])?;
+        }
         let (bias, starts) = layer.bias_and_starts(inputs);
+        let unbiased = scores;
         if let Some(bias) = bias {
             scores = self.binary(Add, scores, bias)?;
         }
         if let Some(starts) = starts {
-            scores = self.mask_causally(scores, starts, layer.window)?;
+            let is_visible = self.causal_mask(scores, starts, layer.window)?;
+            let hidden = match layer.bias_of_hidden_keys(inputs) {
+                Some(bias) => self.binary(Add, unbiased, bias)?,
+                None => self.number(f32::NEG_INFINITY)?,
+            };
+            scores = self.add(Select::new(), &[is_visible, scores, hidden])?;
         }
         let mut weights = self.add(Softmax::new(), &[scores])?;
         if layer.nan_as_zero {
@@ -79,8 +90,8 @@ impl Expansion<'_> {
         self.add(BatchMatMul::new(), &[weights, values])
     }
 
-    /// The scores, with -∞ for the keys that a query does not see.
-    fn mask_causally(&mut self, scores: ValueId, starts: ValueId, window: usize) -> Option<ValueId> {
+    /// For each of the scores, whether its query sees its key.
+    fn causal_mask(&mut self, scores: ValueId, starts: ValueId, window: usize) -> Option<ValueId> {
         let [_, _, queries, keys] = (*self.shape(scores)).try_into().ok()?;
         let starts = self.add(Reshape::new(vec![self.shape(starts)[0], 1, 1, 1]), &[starts])?;
         let offsets = self.integers(&[queries, 1], 0..queries)?;
@@ -92,8 +103,7 @@ impl Expansion<'_> {
             let is_recent = self.add(Comparison::new(ComparisonOperation::Greater), &[expiries, own])?;
             is_visible = self.add(LogicalBinary::new(LogicalBinaryOperation::LogicalAnd), &[is_visible, is_recent])?;
         }
-        let hidden = self.number(f32::NEG_INFINITY)?;
-        self.add(Select::new(), &[is_visible, scores, hidden])
+        Some(is_visible)
     }
 
     /// An operand of attention as `[batch, heads, positions, size]`, with a copy of each head that several share.
@@ -130,27 +140,69 @@ impl Expansion<'_> {
         }
     }
 
-    fn rotary_embedding(&mut self, x: ValueId, mut cosines: ValueId, mut sines: ValueId) -> Option<ValueId> {
-        if self.shape(cosines).last() != self.shape(x).last() {
-            cosines = self.add(Concat::new(-1), &[cosines, cosines])?;
-            sines = self.add(Concat::new(-1), &[sines, sines])?;
+    fn rotary_embedding(&mut self, layer: &RotaryEmbedding, inputs: &[ValueId]) -> Option<ValueId> {
+        let length = *self.shape(inputs[0]).last()?;
+        let width = layer.turned(length);
+        let x = self.columns(inputs[0], 0..width)?;
+        let [mut cosines, mut sines] = [inputs[1], inputs[2]];
+        if self.shape(cosines).last() != Some(&width) {
+            cosines = self.join_pairs(layer, [cosines, cosines])?;
+            sines = self.join_pairs(layer, [sines, sines])?;
         }
-        let first = self.half(x, 0)?;
-        let second = self.half(x, 1)?;
-        let negated = self.add(ElementwiseUnary::new(UnaryOperation::Neg), &[second])?;
-        let turned = self.add(Concat::new(-1), &[negated, first])?;
+        let [firsts, seconds] = self.split_pairs(layer, x)?;
+        let negated = self.add(ElementwiseUnary::new(UnaryOperation::Neg), &[seconds])?;
+        let turned = self.join_pairs(layer, [negated, firsts])?;
         let straight = self.binary(Mul, x, cosines)?;
         let crossed = self.binary(Mul, turned, sines)?;
-        self.binary(Add, straight, crossed)
+        let front = self.binary(Add, straight, crossed)?;
+        if width == length {
+            return Some(front);
+        }
+        let mut rest = self.columns(inputs[0], width..length)?;
+        let rows = self.shape(front);
+        let shape = [&rows[..rows.rank() - 1], &[length - width]].concat();
+        if *self.shape(rest) != *shape {
+            rest = self.add(BroadcastTo::new(shape), &[rest])?;
+        }
+        self.add(Concat::new(-1), &[front, rest])
     }
 
-    /// The first half of each row, or the second.
-    fn half(&mut self, x: ValueId, which: usize) -> Option<ValueId> {
+    /// The first and the second element of each pair that a rotary embedding turns.
+    fn split_pairs(&mut self, layer: &RotaryEmbedding, x: ValueId) -> Option<[ValueId; 2]> {
+        let mut shape = self.shape(x).to_vec();
+        let half = shape.pop()? / 2;
+        if !layer.interleaved {
+            return Some([self.columns(x, 0..half)?, self.columns(x, half..2 * half)?]);
+        }
+        shape.push(half);
+        let pairs = self.add(Reshape::new(vec![shape.iter().product(), 2]), &[x])?;
+        let [firsts, seconds] = [self.columns(pairs, 0..1)?, self.columns(pairs, 1..2)?];
+        Some([self.add(Reshape::new(shape.clone()), &[firsts])?, self.add(Reshape::new(shape), &[seconds])?])
+    }
+
+    /// The reverse of [`Self::split_pairs`].
+    fn join_pairs(&mut self, layer: &RotaryEmbedding, parts: [ValueId; 2]) -> Option<ValueId> {
+        if !layer.interleaved {
+            return self.add(Concat::new(-1), &parts);
+        }
+        let mut shape = self.shape(parts[0]).to_vec();
+        let column = Reshape::new(vec![shape.iter().product(), 1]);
+        let columns = [self.add(column.clone(), &parts[..1])?, self.add(column, &parts[1..])?];
+        let pairs = self.add(Concat::new(-1), &columns)?;
+        *shape.last_mut()? *= 2;
+        self.add(Reshape::new(shape), &[pairs])
+    }
+
+    /// A range of each row.
+    fn columns(&mut self, x: ValueId, range: Range<usize>) -> Option<ValueId> {
         let mut size = self.shape(x).to_vec();
         let last = size.len() - 1;
-        size[last] /= 2;
+        if size[last] == range.len() {
+            return Some(x);
+        }
+        size[last] = range.len();
         let mut begin = vec![0; size.len()];
-        begin[last] = which * size[last];
+        begin[last] = range.start;
         self.add(Slice::new(begin, size), &[x])
     }
 

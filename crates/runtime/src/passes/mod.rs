@@ -8,6 +8,7 @@ mod assumptions;
 mod attention;
 mod blocks;
 mod constants;
+mod diagonals;
 mod dynamic_range;
 mod expansion;
 mod formulas;
@@ -16,10 +17,12 @@ mod half;
 mod layer_normalization;
 mod layout;
 mod loops;
+mod masks;
 mod movement;
 mod normalization;
 mod planar;
 mod quantization;
+mod ramps;
 mod resizing;
 mod rewriter;
 mod rotary;
@@ -93,8 +96,10 @@ const FUSION_RULES: &[Rule] = &[
     gated::fuse,
     layer_normalization::fuse,
     rotary::fuse,
+    rotary::join_unturned_rest,
     attention::fuse,
     attention::read_operands_in_place,
+    masks::drop_dense_mask,
 ];
 
 /// A transpose that has become a reshape can no longer cancel, nor can anything fold into a convolution that has moved.

@@ -16,6 +16,7 @@ use ulna_core::{
 };
 
 use super::assumptions::Assumptions;
+use super::diagonals::KnownRows;
 use super::{expansion, layout, only_if, subgraph_constants};
 
 /// The values that take the place of a layer's results, or `None` if the rule does not apply.
@@ -82,6 +83,7 @@ pub(super) struct Rewriter {
     /// Counts the constants that rules make.
     pub budget: Budget,
     pub assumptions: Assumptions,
+    pub known_rows: KnownRows,
     pub result_uses: ResultUses,
     /// Whether a layer is being moved before a transpose. It must not be moved straight back.
     pub sinking: bool,
@@ -109,6 +111,11 @@ impl Rewriter {
 
     pub fn size(&mut self, number: Dim) -> Option<Size> {
         self.graph.size(number).ok()
+    }
+
+    /// The same for a number that may be negative.
+    pub fn any_number(&mut self, number: Dim) -> Size {
+        dimensions_mut(&mut self.graph).store(&number)
     }
 
     /// Adds a layer, with the name of `like` and the encodings of its results.

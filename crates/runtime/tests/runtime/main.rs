@@ -8,11 +8,13 @@ mod composites;
 mod control;
 mod inspection;
 mod integers;
+mod masks;
 mod memory;
 mod passes;
 mod rows;
 mod sessions;
 mod shapes;
+mod transformers;
 
 use ulna_core::layers::{BinaryOperation, ElementwiseBinary};
 use ulna_core::{BackendRegistry, DataType, Graph, Network, Size, Tensor, TensorInfo, ValueId};

@@ -6,6 +6,8 @@
 
 use std::mem::MaybeUninit;
 
+use ulna_core::f16;
+
 use super::{BlockCall, BlockFormat, CHUNK_BYTES, MOST_BLOCK_ROWS, PANEL_VECTORS, QuantizedChunk, epilogue};
 use crate::memory::CACHE_LINE;
 use crate::{BlockDot, Simd, opaque_add, unrolled};
@@ -140,7 +142,7 @@ unsafe fn load_header<S: Simd>(s: S, format: &BlockFormat, header: *const i32, v
     // SAFETY: the caller vouches for that many vectors.
     unsafe {
         if format.has_half_header {
-            s.load_finite_f16(header.cast::<u16>().add(vector * S::LANES))
+            s.load_f16(header.cast::<f16>().add(vector * S::LANES))
         } else {
             s.load(header.cast::<f32>().add(vector * S::LANES))
         }
