@@ -68,6 +68,12 @@ pub unsafe trait Isa: Simd {
     /// The 8-bit depthwise kernel for weights with a zero point.
     fn i8_depthwise(self, zero_point: i32) -> DepthwiseKernel;
 
+    /// A faster one for a filter of this height whose weights, less their zero point, lie within ±127, if there is one.
+    /// It may add two products in 16 bits.
+    fn paired_depthwise(self, _height: usize) -> Option<DepthwiseKernel> {
+        None
+    }
+
     /// How many 8-bit multiply-adds take the time of one in float.
     fn integer_gain(self) -> f32;
 

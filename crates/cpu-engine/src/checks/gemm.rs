@@ -9,7 +9,7 @@ use crate::element::{ElementType, Elements};
 use crate::gemm::{Activation, Epilogue, Layout, Lhs, Offsets, Precision, QuantizedRow, RhsShape, gemm, stage_bytes};
 use crate::task::{Part, Target};
 use crate::weights::{Matrix, Order, PackedMatrices, WeightCache, Weights};
-use crate::{Float, Kernels, Requantization};
+use crate::{Float, Kernels, MAX_LANES, Requantization};
 
 /// M, N and K: every count of each up to past two tiles, the others at random; long, narrow ones; and GEMVs.
 fn sizes(kernels: &dyn Kernels, random: &mut Rng) -> Vec<[usize; 3]> {
@@ -146,6 +146,9 @@ pub fn bf16_gemm(kernels: &'static dyn Kernels) {
 /// The 8-bit microkernels: accumulators are exact, also at the extreme values, and are then rounded to the nearest LSB.
 pub fn i8_gemm(kernels: &'static dyn Kernels) {
     integer_gemm(kernels, Precision::I8);
+    if kernels.i8_microkernels()[0].paired.is_some() {
+        paired_sums_fit(kernels);
+    }
     if kernels.saturating_microkernels().is_empty() {
         return;
     }
@@ -153,6 +156,19 @@ pub fn i8_gemm(kernels: &'static dyn Kernels) {
     for (weight, input_type) in [(64i8, ElementType::U8), (65, ElementType::I16), (-65, ElementType::I16)] {
         let packed = pack(kernels, Precision::I8, 16, &[weight; 16 * 64]);
         assert_eq!(packed.layout.format().input_type(), input_type, "for weights of {weight}");
+    }
+}
+
+/// Two weights of -128 at every distance: only those whose products would be added lose the paired loop.
+fn paired_sums_fit(kernels: &'static dyn Kernels) {
+    for [first, second] in (0..16).flat_map(|first| (0..first).map(move |second| [first, second])) {
+        let mut weights = [-127i8; 16];
+        (weights[first], weights[second]) = (i8::MIN, i8::MIN);
+        let (packed, mut found) = (pack(kernels, Precision::I8, 1, &weights), [0]);
+        assert_eq!(packed.layout.can_pair(), first - second == 2, "at {first} and {second}");
+        let epilogue = Epilogue::Accumulators { biases: &[0; MAX_LANES], zero_point_terms: None };
+        multiply(1, Elements::of(&[i8::MIN; 16]), &packed, epilogue, Target::of(&mut found));
+        assert_eq!(found, [128 * (14 * 127 + 2 * 128)], "at {first} and {second}");
     }
 }
 

@@ -101,8 +101,13 @@ pub fn depthwise(kernels: &'static dyn Kernels) {
             }
 
             let input = bytes(&mut random, input.len());
-            let taps = bytes(&mut random, taps.len());
-            let zero = [0, 127, -128, -127, 0][width % 5];
+            let mut taps = bytes(&mut random, taps.len());
+            let zero = [0, 127, -128, -127, 0, 0, 1][(width + size + window.1) % 7];
+            // Most weights with a zero point of 0 or 1 suit the paired kernels.
+            let is_paired = (0..=1).contains(&zero) && width % 4 > 0;
+            if is_paired {
+                taps.iter_mut().for_each(|tap| *tap = (*tap).max(zero as i8 - 127));
+            }
             let filter = TensorInfo::new(shape, Encoding::quantized(DataType::I8, 0.125, zero))
                 .and_then(|info| Tensor::new(info, &taps));
             let filter = filter.expect("the lengths agree");
@@ -113,6 +118,9 @@ pub fn depthwise(kernels: &'static dyn Kernels) {
             let weights = Weights::new(&filter, true);
             let layer = IntegerLayer { weights, bias: Some(&bias), input: params, output_scale: 8.0 * size as f32 };
             let packed = pack(DepthwiseFilter::Integer(layer));
+            if let Some(kernel) = kernels.paired_depthwise(size).filter(|_| is_paired) {
+                assert_eq!(packed.kernel.format, kernel.format);
+            }
             let operation = Depthwise::integer(kernels, geometry, packed, params.zero_point as i8, requantization);
             let exact = model(&geometry, |channel, window| {
                 let product = |(tap, pixel): (usize, usize)| {

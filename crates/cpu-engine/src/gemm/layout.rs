@@ -130,6 +130,18 @@ impl Layout {
         Self { panels, shape, format, padded_k, least_nr, bytes: offset }
     }
 
+    /// Whether its microkernels have [paired](Microkernel::with_paired) loops that are not in use.
+    pub fn can_pair(&self) -> bool {
+        self.panels.iter().any(|panel| panel.microkernel.paired.is_some())
+    }
+
+    /// Takes those loops. Every column must [suit](suits_pairing) them.
+    pub fn pair(&mut self) {
+        for Panel { microkernel, .. } in &mut self.panels {
+            microkernel.entry = microkernel.paired.take().unwrap_or(microkernel.entry);
+        }
+    }
+
     pub fn shape(&self) -> RhsShape {
         self.shape
     }
@@ -246,6 +258,12 @@ impl Layout {
             });
         }
     }
+}
+
+/// Whether the sums of a [paired](Microkernel::with_paired) loop fit 16 bits for this column, whatever the inputs.
+pub fn suits_pairing(column: &[i8]) -> bool {
+    let pairs = column.iter().zip(column.iter().skip(2));
+    pairs.fold(true, |suits, (&first, &second)| suits & (first.max(second) > i8::MIN))
 }
 
 /// Writes four columns, in blocks of `BLOCK` bytes, into a panel that is `nr` columns wide.

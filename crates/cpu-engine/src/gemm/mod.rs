@@ -13,7 +13,7 @@ use ulna_core::layers::Clamp;
 pub use self::blocks::PackedBlocks;
 pub use self::corrections::{Corrections, Extraction, may_saturate};
 use self::layout::Panel;
-pub use self::layout::{Layout, Precision, RhsShape};
+pub use self::layout::{Layout, Precision, RhsShape, suits_pairing};
 pub use self::lhs::{Lhs, Offsets, stage_bytes};
 use crate::element::{ElementType, Elements};
 pub use crate::kernels::gemm::{Activation, PackedFormat, QuantizedRow};

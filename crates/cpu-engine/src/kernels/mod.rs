@@ -105,6 +105,7 @@ kernels! {
         fn encoded_scale(scale: f64) -> i32 = I::encode_scale(scale);
         fn i8_depthwise(zero_point: i32) -> DepthwiseKernel = Isa::i8_depthwise(isa, zero_point);
         fn map(function: &Function, input: &[f32], output: &mut [f32]) = derived::map(&isa, function, input, output);
+        fn paired_depthwise(height: usize) -> Option<DepthwiseKernel> = Isa::paired_depthwise(isa, height);
     }
 
     s: S;

@@ -31,6 +31,8 @@ pub enum TapWeights {
     I8,
     /// The same, and after each tap four channels' worth of the negated zero point.
     OffsetI8,
+    /// With their zero point taken off, and with the channels of each filter row side by side.
+    PlanarI8,
 }
 
 impl TapFormat {
@@ -39,7 +41,7 @@ impl TapFormat {
             * match self.weights {
                 TapWeights::F16 => 2,
                 TapWeights::F32 => 4,
-                TapWeights::I16 | TapWeights::I8 | TapWeights::OffsetI8 => 8,
+                TapWeights::I16 | TapWeights::I8 | TapWeights::OffsetI8 | TapWeights::PlanarI8 => 8,
             }
     }
 
@@ -49,6 +51,7 @@ impl TapFormat {
             TapWeights::F16 | TapWeights::I16 => self.channels * self.rows * 2,
             TapWeights::I8 => self.channels * 4,
             TapWeights::OffsetI8 => (self.channels + 4) * 4,
+            TapWeights::PlanarI8 => self.channels * self.rows,
         }
     }
 

@@ -23,13 +23,25 @@ pub enum DepthwiseFilter<'a> {
 }
 
 impl DepthwiseFilter<'_> {
-    fn kernel(&self, kernels: &dyn Kernels) -> DepthwiseKernel {
+    fn kernel(&self, kernels: &dyn Kernels, height: usize) -> DepthwiseKernel {
         match self {
             Self::Float { is_half: true, .. } => kernels.halves().expect(NO_HALVES).depthwise(),
             Self::Float { .. } => kernels.floats().depthwise(),
-            Self::Integer(layer) => kernels.i8_depthwise(layer.weights.params(0).zero_point),
+            Self::Integer(layer) => match kernels.paired_depthwise(height) {
+                Some(kernel) if lie_within_127(layer.weights) => kernel,
+                _ => kernels.i8_depthwise(layer.weights.params(0).zero_point),
+            },
         }
     }
+}
+
+/// Whether all 8-bit weights do, less their common zero point.
+fn lie_within_127(weights: Weights<'_>) -> bool {
+    let (zero_point, mut row) = (weights.params(0).zero_point, vec![0; weights.k()]);
+    (0..weights.rows).all(|index| {
+        weights.read_i8(index, 0, &mut row);
+        row.iter().all(|&weight| (i32::from(weight) - zero_point).abs() <= 127)
+    })
 }
 
 pub struct PackedTaps {
@@ -57,7 +69,7 @@ impl PackedTaps {
     ) -> Result<Self, Error> {
         let (DepthwiseFilter::Float { weights, .. } | DepthwiseFilter::Integer(IntegerLayer { weights, .. })) = filter;
         assert_eq!(height * width, weights.k());
-        let kernel @ DepthwiseKernel { format, .. } = filter.kernel(kernels);
+        let kernel @ DepthwiseKernel { format, .. } = filter.kernel(kernels, height);
         let channels = weights.rows.max(format.channels);
         let packed = allocator.take(channels.div_ceil(format.channels) * format.group_bytes(height, width))?;
         let mut this = Self { kernel, channels, height, width, packed };
@@ -130,6 +142,9 @@ impl PackedTaps {
                     }
                     (Channel::Float { taps, .. }, _) => cast_slice_mut(slots)[at] = taps[tap],
                     (Channel::Integer { taps, .. }, TapWeights::I16) => cast_slice_mut(slots)[at] = taps[tap],
+                    (Channel::Integer { taps, .. }, TapWeights::PlanarI8) => {
+                        slots[member * format.channels + lane] = taps[tap] as u8
+                    }
                     (Channel::Integer { taps, zero_point, .. }, weights) => {
                         slots[4 * lane + member] = (taps[tap] + zero_point) as u8;
                         if weights == TapWeights::OffsetI8 {

@@ -6,7 +6,7 @@ use bytemuck::{Pod, cast_slice};
 use ulna_core::{Error, f16};
 
 use super::view::Weights;
-use crate::gemm::{Corrections, Extraction, Layout, Precision, Rhs, RhsShape, may_saturate};
+use crate::gemm::{Corrections, Extraction, Layout, Precision, Rhs, RhsShape, may_saturate, suits_pairing};
 use crate::kernels::NO_HALVES;
 use crate::memory::{Allocator, Block};
 use crate::{ElementType, Kernels};
@@ -168,9 +168,11 @@ impl PackedMatrices {
     ) -> Result<(), Error> {
         let n = matrix.shape.n;
         self.column_sums = vec![0; matrix.groups * n];
+        let mut is_paired = self.layout.can_pair();
         for (group, packed) in self.packed.chunks_exact_mut(self.layout.bytes()).enumerate() {
             let column = |index: usize, values: &mut [i8]| {
                 self.column_sums[group * n + index] = matrix.integer_column(group * n + index, values);
+                is_paired = is_paired && suits_pairing(values);
             };
             if precision == Precision::CorrectedI8 {
                 let mut extraction = Extraction::new(&self.layout);
@@ -179,6 +181,9 @@ impl PackedMatrices {
             } else {
                 pack_panels(&self.layout, packed, column, |_| ());
             }
+        }
+        if is_paired {
+            self.layout.pair();
         }
         Ok(())
     }

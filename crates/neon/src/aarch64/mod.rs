@@ -1,6 +1,7 @@
 //! The three tiers of instructions, which differ only in how they multiply 8-bit numbers.
 
 mod blocks;
+mod bytes;
 mod dot;
 mod float;
 mod half;
@@ -18,9 +19,10 @@ use ulna_cpu_engine::{
     BlockKernel, DepthwiseKernel, HalfKernels, IntegerGemm, Isa, Kernels, Microkernel, Prefetch, Scalar,
 };
 
+use self::bytes::{ByteTaps, Bytes};
 use self::dot::{DotProduct, DotTaps};
 use self::matrix::I8mm;
-use self::widening::{Widening, WideningTaps};
+use self::widening::WideningTaps;
 
 /// Proof that the processor has a tier's instructions.
 #[derive(Clone, Copy)]
@@ -31,7 +33,7 @@ pub struct Vectors<T> {
 }
 
 /// What every AArch64 processor has.
-type Plain = Vectors<Widening>;
+type Plain = Vectors<Bytes>;
 
 /// The kernels of the best tier that the processor has, scheduled for one kind of core.
 pub fn kernels(in_order: bool) -> &'static dyn Kernels {
@@ -45,7 +47,7 @@ pub fn kernels(in_order: bool) -> &'static dyn Kernels {
     match (is_aarch64_feature_detected!("dotprod"), is_aarch64_feature_detected!("i8mm")) {
         (true, true) => of::<I8mm>(in_order),
         (true, false) => of::<DotProduct<false>>(in_order),
-        (false, _) => of::<Widening>(in_order),
+        (false, _) => of::<Bytes>(in_order),
     }
 }
 
@@ -61,6 +63,18 @@ pub unsafe trait Tier: Copy + Send + Sync + 'static {
     /// Its twin that is scheduled for cores which issue in order.
     type InOrder: Tier;
     type Input: Scalar;
+    /// See [`Isa::integer_gain`].
+    const GAIN: f32 = Self::K_BLOCK as f32;
+    const MICROKERNELS: &[Microkernel] = &[
+        // A widened value must be in one of the first sixteen registers, which leaves no room for six rows.
+        if size_of::<Self::Input>() == 2 {
+            Microkernel::integer::<Vectors<Self>, Vectors<Self>, 4, 4>()
+        } else {
+            Microkernel::integer::<Vectors<Self>, Vectors<Self>, 6, 4>()
+        },
+        Microkernel::integer::<Vectors<Self>, Vectors<Self>, 8, 2>(),
+        Microkernel::integer::<Vectors<Self>, Vectors<Self>, 8, 1>(),
+    ];
 
     unsafe fn vectorize<R>(code: impl FnOnce() -> R) -> R;
 
@@ -75,20 +89,7 @@ pub unsafe trait Tier: Copy + Send + Sync + 'static {
     fn swizzle<const ROWS: usize, const VECTORS: usize>(_sums: &mut Accumulators<ROWS, VECTORS>) {}
 }
 
-impl<T: Tier> Vectors<T> {
-    const I8_MICROKERNELS: &[Microkernel] = &[
-        // A widened value must be in one of the first sixteen registers, which leaves no room for six rows.
-        if size_of::<T::Input>() == 2 {
-            Microkernel::integer::<Self, Self, 4, 4>()
-        } else {
-            Microkernel::integer::<Self, Self, 6, 4>()
-        },
-        Microkernel::integer::<Self, Self, 8, 2>(),
-        Microkernel::integer::<Self, Self, 8, 1>(),
-    ];
-}
-
-// SAFETY: `kernels` detects the tier, `half` detects `fp16`, and twins for in-order cores pack alike.
+// SAFETY: `kernels` detects the tier, `half` detects `fp16`, and a twin for in-order cores needs no more than its tier.
 unsafe impl<T: Tier> Isa for Vectors<T> {
     type Base = Plain;
 
@@ -103,7 +104,7 @@ unsafe impl<T: Tier> Isa for Vectors<T> {
     fn f32_microkernels(self) -> &'static [Microkernel] {
         match (self.in_order, T::K_BLOCK) {
             (false, _) => float::OUT_OF_ORDER,
-            (true, 1) => float::IN_TURNS,
+            (true, ..4) => float::IN_TURNS,
             (true, _) => float::IN_ORDER,
         }
     }
@@ -121,7 +122,7 @@ unsafe impl<T: Tier> Isa for Vectors<T> {
     }
 
     fn i8_microkernels(self) -> &'static [Microkernel] {
-        if self.in_order { Vectors::<T::InOrder>::I8_MICROKERNELS } else { Self::I8_MICROKERNELS }
+        if self.in_order { T::InOrder::MICROKERNELS } else { T::MICROKERNELS }
     }
 
     fn i8_depthwise(self, zero_point: i32) -> DepthwiseKernel {
@@ -135,8 +136,18 @@ unsafe impl<T: Tier> Isa for Vectors<T> {
         }
     }
 
+    fn paired_depthwise(self, height: usize) -> Option<DepthwiseKernel> {
+        if T::K_BLOCK >= 4 || self.in_order || height == 1 {
+            None
+        } else if height == 3 {
+            Some(DepthwiseKernel::new::<_, ByteTaps<3>>(self.base()))
+        } else {
+            Some(DepthwiseKernel::new::<_, ByteTaps<2>>(self.base()))
+        }
+    }
+
     fn integer_gain(self) -> f32 {
-        T::K_BLOCK as f32
+        if self.in_order { T::InOrder::GAIN } else { T::GAIN }
     }
 }
 

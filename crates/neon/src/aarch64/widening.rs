@@ -6,6 +6,7 @@ use std::arch::asm;
 use ulna_core::layers::Clamp;
 use ulna_cpu_engine::{Requantization, Simd, TapFormat, TapWeights, Taps, opaque_add};
 
+use super::bytes::Bytes;
 use super::lanes::{for_k, for_lanes};
 use super::vectors::load_four;
 use super::{Accumulators, Plain, Tier, Vectors};
@@ -44,7 +45,7 @@ fn add_lane<const LANE: usize>(acc: &mut [int32x4_t], pair: usize, columns: int1
     }
 }
 
-/// Widened weights are always loaded ahead, so there is one schedule for all cores.
+/// The GEMM for cores that issue in order. Weights are loaded and widened ahead of their use.
 #[derive(Clone, Copy)]
 pub struct Widening;
 
@@ -131,7 +132,7 @@ unsafe impl Taps<Plain> for WideningTaps {
     type Pixel = int16x8_t;
     type Weights = int16x8_t;
 
-    integer_accumulators!(Widening);
+    integer_accumulators!(Bytes);
 
     #[inline(always)]
     unsafe fn pixel(_: Plain, rows: [*const i8; 4]) -> int16x8_t {

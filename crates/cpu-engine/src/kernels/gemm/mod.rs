@@ -91,6 +91,8 @@ pub struct Microkernel {
     /// See [`IntegerGemm::SATURATES`].
     pub(crate) saturates: bool,
     pub(crate) entry: EntryPoint,
+    /// See [`Self::with_paired`].
+    pub(crate) paired: Option<EntryPoint>,
 }
 
 impl Microkernel {
@@ -115,8 +117,18 @@ impl Microkernel {
         Self { saturates: P::SATURATES, ..Self::new::<S>(ROWS, VECTORS, format, entry) }
     }
 
+    /// The same with a faster loop, which adds the products of weights that lie two apart along K in 16 bits. A matrix
+    /// gets that loop if packing finds no two such weights that are both -128.
+    pub const fn with_paired<S: Simd, P: IntegerGemm<S>, const ROWS: usize, const VECTORS: usize>(self) -> Self {
+        let paired = Self::integer::<S, P, ROWS, VECTORS>();
+        assert!(paired.nr == self.nr && !paired.saturates);
+        let PackedFormat::I8 { input, k_block } = self.format else { panic!("only integers are paired") };
+        assert!(input as u8 == P::Input::TYPE as u8 && k_block == P::K_BLOCK);
+        Self { paired: Some(paired.entry), ..self }
+    }
+
     const fn new<S: Floats>(mr: usize, vectors: usize, format: PackedFormat, entry: EntryPoint) -> Self {
         assert!(mr >= 4 && vectors > 0 && S::LANES <= MAX_LANES && vectors * S::LANES <= MAX_NR);
-        Self { mr, nr: vectors * S::LANES, least_columns: vectors * S::LANES, format, saturates: false, entry }
+        Self { mr, nr: vectors * S::LANES, least_columns: vectors * S::LANES, format, saturates: false, entry, paired: None }
     }
 }
