@@ -91,7 +91,7 @@ unsafe impl Simd for Vectors {
             let four: i16x8 = cast([from.cast::<u64>().read_unaligned(), 0]);
             let high_halves: i32x4 = cast(i16x8::ZERO.interleave_low(four));
             // With its fields in the places of an `f32`, a number is too small by the difference of the exponents' biases.
-            let fields = (high_halves >> 3) & i32x4::splat(0x8fff_e000u32 as i32);
+            let fields: i32x4 = (high_halves >> 3) & i32x4::splat(0x8fff_e000u32 as i32);
             let finite: i32x4 = cast(cast::<_, f32x4>(fields) * f32x4::splat((1u128 << 112) as f32));
             let full_exponent = i32x4::splat(0x0f80_0000);
             let is_infinite_or_nan = (fields & full_exponent).simd_eq(full_exponent);

@@ -129,6 +129,14 @@ impl Microkernel {
 
     const fn new<S: Floats>(mr: usize, vectors: usize, format: PackedFormat, entry: EntryPoint) -> Self {
         assert!(mr >= 4 && vectors > 0 && S::LANES <= MAX_LANES && vectors * S::LANES <= MAX_NR);
-        Self { mr, nr: vectors * S::LANES, least_columns: vectors * S::LANES, format, saturates: false, entry, paired: None }
+        Self {
+            mr,
+            nr: vectors * S::LANES,
+            least_columns: vectors * S::LANES,
+            format,
+            saturates: false,
+            entry,
+            paired: None,
+        }
     }
 }
