@@ -199,8 +199,9 @@ unsafe impl Simd for Avx512 {
         fn shift_into_exponent(a: __m512) -> __m512 {
             _mm512_castsi512_ps(_mm512_slli_epi32::<23>(_mm512_castps_si512(a)))
         }
-        fn sum_lanes(a: __m512) -> f32 {
-            Avx2::assume().sum_lanes(_mm256_add_ps(_mm512_castps512_ps256(a), _mm512_extractf32x8_ps::<1>(a)))
+        fn sum_lanes(a: __m512) -> f32 { Avx2::assume().sum_lanes(add_halves(a)) }
+        fn sum_lanes_x4(v: [__m512; 4]) -> [f32; 4] {
+            Avx2::assume().sum_lanes_x4([add_halves(v[0]), add_halves(v[1]), add_halves(v[2]), add_halves(v[3])])
         }
         fn max_lane(a: __m512) -> f32 {
             Avx2::assume().max_lane(_mm256_max_ps(_mm512_castps512_ps256(a), _mm512_extractf32x8_ps::<1>(a)))
@@ -281,4 +282,12 @@ unsafe impl Simd for Avx512 {
         // SAFETY: `self` proves AVX-512, and VBMI has just been looked for.
         unsafe { look_up(table, input, output) }
     }
+}
+
+/// # Safety
+/// The processor has AVX-512.
+#[inline(always)]
+unsafe fn add_halves(a: __m512) -> __m256 {
+    // SAFETY: the caller vouches for the instructions.
+    unsafe { _mm256_add_ps(_mm512_castps512_ps256(a), _mm512_extractf32x8_ps::<1>(a)) }
 }

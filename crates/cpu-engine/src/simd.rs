@@ -81,6 +81,12 @@ pub unsafe trait Simd: Floats<Element = f32> {
         self.mul_add(a, b, sum)
     }
 
+    /// The sum of the lanes of each vector.
+    #[inline(always)]
+    fn sum_lanes_x4(self, [a, b, c, d]: [Self::Vector; 4]) -> [f32; 4] {
+        [self.sum_lanes(a), self.sum_lanes(b), self.sum_lanes(c), self.sum_lanes(d)]
+    }
+
     /// Loads four vectors' worth.
     #[inline(always)]
     unsafe fn load_i8x4(self, from: *const i8) -> [Self::I32; 4] {

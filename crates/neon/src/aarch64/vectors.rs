@@ -67,6 +67,9 @@ unsafe impl<T: Tier> Simd for Vectors<T> {
             vreinterpretq_f32_s32(vshlq_n_s32::<23>(vreinterpretq_s32_f32(a)))
         }
         fn sum_lanes(a: float32x4_t) -> f32 { vaddvq_f32(a) }
+        fn sum_lanes_x4(v: [float32x4_t; 4]) -> [f32; 4] {
+            transmute::<float32x4_t, [f32; 4]>(vpaddq_f32(vpaddq_f32(v[0], v[1]), vpaddq_f32(v[2], v[3])))
+        }
         fn max_lane(a: float32x4_t) -> f32 { vmaxvq_f32(a) }
         fn sub_i32(a: int32x4_t, b: int32x4_t) -> int32x4_t { vsubq_s32(a, b) }
         fn bit_fields(a: int32x4_t, shift: i32, mask: i32) -> int32x4_t {

@@ -1,19 +1,23 @@
 //! Attention for a few queries, with vectors along the rows of the keys and values.
 //!
-//! These loops wait for memory. So they prefetch the next block, a line at a time: a burst of requests would be dropped.
-
-use std::mem::transmute_copy;
-use std::ops::Range;
+//! These loops wait for memory. So they take a few rows at a time, and prefetch some later ones in the order of their
+//! addresses: any other order halves the bandwidth.
 
 use ulna_core::f16;
 
-use super::{Block, Gemm, Stored, prefetch};
+use super::{Block, Gemm, Stored};
+use crate::Simd;
 use crate::element::ElementType;
 use crate::kernels::{math, read, write};
-use crate::{MAX_LANES, Simd, unrolled};
+use crate::memory::CACHE_LINE;
 
 /// The keys of a block, and the length of a query's row of scores.
 pub const BLOCK_KEYS: usize = 64;
+/// The keys that are scored together, and the values that are weighed together.
+const TILE_KEYS: usize = 4;
+const TILE_VALUES: usize = 8;
+/// How far ahead rows are prefetched.
+const PREFETCH_ROWS: usize = 16;
 
 /// A query's softmax so far.
 #[derive(Clone, Copy)]
@@ -23,7 +27,7 @@ pub struct Softmax {
     pub total: f32,
 }
 
-/// Scores a block of keys, whose rows are whole vectors. A last vector of scores is filled up with any numbers.
+/// Scores a block of keys, whose rows are whole vectors. Up to three further scores get any numbers.
 #[inline(always)]
 pub fn score<S: Simd>(s: S, queries: &[f32], keys: Block<'_>, scores: &mut [f32]) {
     match keys.elements.element_type() {
@@ -35,69 +39,68 @@ pub fn score<S: Simd>(s: S, queries: &[f32], keys: Block<'_>, scores: &mut [f32]
 #[inline(always)]
 fn score_stored<S: Simd, T: Stored>(s: S, queries: &[f32], keys: Block<'_>, scores: &mut [f32]) {
     let count = queries.len() / keys.size;
-    for group in 0..keys.rows.div_ceil(S::LANES) {
-        let first = group * S::LANES;
-        for query in 0..count {
-            // The queries take turns to prefetch, and the last one does what is left.
-            let prefetched = query..if query + 1 < count { query + 1 } else { usize::MAX };
-            let products = dot_products::<S, T>(s, &queries[query * keys.size..][..keys.size], keys, first, prefetched);
-            write(s, &mut scores[query * BLOCK_KEYS + first..], products);
+    let most_queries = if S::REGISTERS >= 32 { 4 } else { 3 };
+    for first in (0..keys.rows).step_by(TILE_KEYS) {
+        prefetch::<S, T>(s, keys, first, TILE_KEYS);
+        for query in (0..count).step_by(most_queries) {
+            let (queries, scores) = (&queries[query * keys.size..], &mut scores[query * BLOCK_KEYS + first..]);
+            match most_queries.min(count - query) {
+                1 => score_tile::<S, T, 1>(s, queries, keys, first, scores),
+                2 => score_tile::<S, T, 2>(s, queries, keys, first, scores),
+                3 => score_tile::<S, T, 3>(s, queries, keys, first, scores),
+                _ => score_tile::<S, T, 4>(s, queries, keys, first, scores),
+            }
         }
     }
 }
 
-/// The products of a query with a vector's worth of keys, from `first` on. The last key stands in for those that the
-/// block lacks. The keys are taken in fours, and those of some fours are `prefetched` for the next block.
+/// Scores [`TILE_KEYS`] keys from `first` on. The last key stands in for those that the block lacks.
 #[inline(always)]
-fn dot_products<S: Simd, T: Stored>(
+fn score_tile<S: Simd, T: Stored, const QUERIES: usize>(
     s: S,
-    query: &[f32],
+    queries: &[f32],
     keys: Block<'_>,
     first: usize,
-    prefetched: Range<usize>,
-) -> S::Vector {
+    scores: &mut [f32],
+) {
     let last = keys.rows.checked_sub(1).expect("the block is not empty");
-    let start = keys.elements.values::<T>()[..last * keys.stride + query.len()].as_ptr();
-    let mut sums = [s.splat(0.0); MAX_LANES];
-    unrolled!(four < S::LANES / 4 => {
-        let mut rows = [start; 4];
-        for key in 0..4 {
-            rows[key] = start.wrapping_add(last.min(first + 4 * four + key) * keys.stride);
-        }
-        for (at, part) in query.chunks_exact(S::LANES).enumerate() {
-            let part = read(s, part);
-            for key in 0..4 {
-                // SAFETY: no row lies after the last, which was checked to be as long as the query.
-                let of_key = unsafe { T::load(s, rows[key].add(at * S::LANES)) };
-                let sum = &mut sums[(4 * four + key) % MAX_LANES];
-                *sum = s.mul_add(part, of_key, *sum);
+    let queries = queries[..QUERIES * keys.size].as_ptr();
+    let mut rows = [keys.elements.values::<T>()[..last * keys.stride + keys.size].as_ptr(); TILE_KEYS];
+    for key in 0..TILE_KEYS {
+        rows[key] = rows[key].wrapping_add(last.min(first + key) * keys.stride);
+    }
+    let mut acc = [[s.splat(0.0); TILE_KEYS]; QUERIES];
+    for vector in 0..keys.size / S::LANES {
+        let at = vector * S::LANES;
+        // SAFETY: the queries and the last key were checked to be whole, and no row lies after the last.
+        unsafe {
+            let mut parts = [s.splat(0.0); QUERIES];
+            for query in 0..QUERIES {
+                parts[query] = s.load(queries.add(query * keys.size + at));
             }
-            if prefetched.contains(&four) {
-                for row in rows {
-                    prefetch(s, row, at, keys.lookahead);
+            for key in 0..TILE_KEYS {
+                let of_key = T::load(s, rows[key].add(at));
+                for query in 0..QUERIES {
+                    acc[query][key] = s.accumulate(acc[query][key], parts[query], of_key);
                 }
             }
         }
-    });
-    // A transposition that adds as it goes: each round leaves half the vectors, and half the lanes for each key.
-    unrolled!(round < S::LANES.ilog2() => {
-        let half = S::LANES >> (round + 1);
-        for key in 0..half {
-            let [low, high] = zip(s, sums[key], sums[half + key]);
-            sums[key] = s.add(low, high);
-        }
-    });
-    sums[0]
+    }
+    for query in 0..QUERIES {
+        scores[query * BLOCK_KEYS..][..TILE_KEYS].copy_from_slice(&s.sum_lanes_x4(acc[query]));
+    }
 }
 
-/// The lanes of two vectors by turns.
+/// Prefetches the rows that lie [`PREFETCH_ROWS`] after `count` rows from `first` on, if they are to be read.
 #[inline(always)]
-fn zip<S: Simd>(s: S, a: S::Vector, b: S::Vector) -> [S::Vector; 2] {
-    if size_of::<S::Vector>() != 16 {
-        return s.zip_vectors(a, b);
+fn prefetch<S: Simd, T: Stored>(s: S, block: Block<'_>, first: usize, count: usize) {
+    let start = block.elements.values::<T>().as_ptr();
+    for row in first + PREFETCH_ROWS..(first + PREFETCH_ROWS + count).min(block.rows + block.later_rows) {
+        let bytes = start.wrapping_add(row * block.stride).cast::<u8>();
+        for line in 0..(block.size * size_of::<T>()).div_ceil(CACHE_LINE) {
+            s.prefetch(bytes.wrapping_add(line * CACHE_LINE));
+        }
     }
-    // SAFETY: a vector is 16 bytes, and any bits are floats.
-    unsafe { transmute_copy(&s.zip::<4>(transmute_copy(&a), transmute_copy(&b))) }
 }
 
 /// Turns a query's scores into weights, and rescales the `sums` of earlier blocks. Both are whole vectors.
@@ -135,23 +138,25 @@ pub fn weigh<S: Simd>(s: S, weights: &[f32], values: Block<'_>, sums: &mut [f32]
 
 #[inline(always)]
 fn weigh_stored<S: Simd, T: Stored>(s: S, weights: &[f32], values: Block<'_>, sums: &mut [f32]) {
-    let gemm = Gemm {
-        lhs: weights,
-        lhs_strides: [BLOCK_KEYS, 1],
-        rhs: values.elements.values::<T>(),
-        rhs_stride: values.stride,
-        rhs_lookahead: Some(values.lookahead),
-        k: values.rows,
-        output_stride: values.size,
-        accumulates: true,
-    };
     let queries = sums.len() / values.size;
-    for row in (0..queries).step_by(4) {
-        match queries - row {
-            1 => across_columns::<S, T, 1>(s, &gemm, row, sums),
-            2 => across_columns::<S, T, 2>(s, &gemm, row, sums),
-            3 => across_columns::<S, T, 3>(s, &gemm, row, sums),
-            _ => across_columns::<S, T, 4>(s, &gemm, row, sums),
+    for first in (0..values.rows).step_by(TILE_VALUES) {
+        prefetch::<S, T>(s, values, first, TILE_VALUES);
+        let gemm = Gemm {
+            lhs: &weights[first..],
+            lhs_strides: [BLOCK_KEYS, 1],
+            rhs: &values.elements.values::<T>()[first * values.stride..],
+            rhs_stride: values.stride,
+            k: TILE_VALUES.min(values.rows - first),
+            output_stride: values.size,
+            accumulates: true,
+        };
+        for row in (0..queries).step_by(4) {
+            match queries - row {
+                1 => across_columns::<S, T, 1>(s, &gemm, row, sums),
+                2 => across_columns::<S, T, 2>(s, &gemm, row, sums),
+                3 => across_columns::<S, T, 3>(s, &gemm, row, sums),
+                _ => across_columns::<S, T, 4>(s, &gemm, row, sums),
+            }
         }
     }
 }

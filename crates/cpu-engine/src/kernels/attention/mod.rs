@@ -21,8 +21,8 @@ pub struct Block<'a> {
     /// The length of a row.
     pub size: usize,
     pub stride: usize,
-    /// How many elements after those that are read lie the ones to prefetch.
-    pub lookahead: usize,
+    /// The rows after these that will be read next, and so may be prefetched.
+    pub later_rows: usize,
 }
 
 /// A type in which keys and values are stored.
@@ -45,15 +45,6 @@ impl Stored for f16 {
     unsafe fn load<S: Simd>(s: S, from: *const Self) -> S::Vector {
         // SAFETY: the caller vouches for the pointer.
         unsafe { s.load_f16(from) }
-    }
-}
-
-/// Prefetches what lies some elements after the `vector`th vector of a row, once for each cache line.
-#[inline(always)]
-fn prefetch<S: Simd, T>(s: S, row: *const T, vector: usize, lookahead: usize) {
-    const CACHE_LINE: usize = 64;
-    if (vector * S::LANES * size_of::<T>()).is_multiple_of(CACHE_LINE) {
-        s.prefetch(row.wrapping_add(vector * S::LANES + lookahead).cast());
     }
 }
 
@@ -105,8 +96,6 @@ struct Gemm<'a, T> {
     rhs: &'a [T],
     /// Along K.
     rhs_stride: usize,
-    /// See [`Block::lookahead`].
-    rhs_lookahead: Option<usize>,
     k: usize,
     /// From one row of the results to the next.
     output_stride: usize,
@@ -143,11 +132,7 @@ impl<T: Stored> Gemm<'_, T> {
             for index in 0..self.k {
                 let mut columns = [s.splat(0.0); VECTORS];
                 for vector in 0..VECTORS {
-                    let row = rhs.add(index * self.rhs_stride);
-                    columns[vector] = T::load(s, row.add(vector * S::LANES));
-                    if let Some(lookahead) = self.rhs_lookahead {
-                        prefetch(s, row, vector, lookahead);
-                    }
+                    columns[vector] = T::load(s, rhs.add(index * self.rhs_stride + vector * S::LANES));
                 }
                 unrolled!(row < ROWS => {
                     let value = s.splat(*lhs.add(row * row_stride + index * k_stride));

@@ -102,8 +102,8 @@ impl DecodingAttention {
         let keys = within(&needed, &(span * self.span_keys..(span + 1) * self.span_keys));
         for first in keys.clone().step_by(BLOCK_KEYS) {
             let block = first..keys.end.min(first + BLOCK_KEYS);
-            let is_last = block.end == needed.end;
-            let of_keys = self.readable(operands.keys(group, block.clone()), is_last, buffers.staged);
+            let later_rows = needed.end - block.end;
+            let of_keys = self.readable(operands.keys(group, block.clone()), later_rows, buffers.staged);
             kernels.score_keys(buffers.queries, of_keys, buffers.scores);
             for query in 0..queries {
                 let scores = &mut buffers.scores[query * BLOCK_KEYS..][..block.len().next_multiple_of(kernels.lanes())];
@@ -111,7 +111,7 @@ impl DecodingAttention {
                 let sums = &mut buffers.sums[query * self.value_width..][..self.value_width];
                 kernels.exponentiate_row(&mut softmaxes[query], scores, sums);
             }
-            let of_values = self.readable(operands.values(group, block), is_last, buffers.staged);
+            let of_values = self.readable(operands.values(group, block), later_rows, buffers.staged);
             kernels.weigh_values(buffers.scores, of_values, buffers.sums);
         }
 
@@ -126,13 +126,13 @@ impl DecodingAttention {
         }
     }
 
-    /// A block in rows of whole vectors. Unless it is the last, reading it prefetches the next.
-    fn readable<'a>(&self, block: Block<'a>, is_last: bool, staged: &'a mut [f32]) -> Block<'a> {
+    /// A block in rows of whole vectors.
+    fn readable<'a>(&self, block: Block<'a>, later_rows: usize, staged: &'a mut [f32]) -> Block<'a> {
         let width = block.size.next_multiple_of(self.attention.kernels.lanes());
         if width > block.size {
             return self.attention.stage(block, width, staged);
         }
-        Block { lookahead: if is_last { 0 } else { BLOCK_KEYS * block.stride }, ..block }
+        Block { later_rows, ..block }
     }
 
     /// Caps, biases and masks a query's scores for a block. Those after its end are masked too.

@@ -97,7 +97,7 @@ impl Attention {
     /// Copies a block that cannot be read where it lies to rows of `width` floats.
     fn stage<'a>(&self, block: Block<'_>, width: usize, staged: &'a mut [f32]) -> Block<'a> {
         self.kernels.stage_block(block, width, staged);
-        Block { elements: Elements::of(staged), rows: block.rows, size: width, stride: width, lookahead: 0 }
+        Block { elements: Elements::of(staged), rows: block.rows, size: width, stride: width, later_rows: 0 }
     }
 
     fn apply_soft_cap(&self, scores: &mut [f32]) {
@@ -148,7 +148,7 @@ impl<'a> Operands<'a> {
         let groups = self.attention.groups;
         let start =
             if positions.is_empty() { 0 } else { rows.start([group / groups, group % groups, positions.start]) };
-        Block { elements: all.skip(start), rows: positions.len(), size, stride: rows.strides[2], lookahead: 0 }
+        Block { elements: all.skip(start), rows: positions.len(), size, stride: rows.strides[2], later_rows: 0 }
     }
 }
 
