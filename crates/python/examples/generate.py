@@ -52,7 +52,7 @@ ends = end_tokens(folder)
 inputs = ulna.load(folder / arguments.file).inputs
 past = [port for port in inputs if port.name.startswith("past_key_values")]
 bindings = {port.name.replace("past_key_values", "present"): port.name for port in past}
-session = ulna.load(folder / arguments.file, bind=bindings).session()
+session = ulna.load(folder / arguments.file, bind=bindings, last_row=["logits"]).session()
 cache = {port.name: np.zeros((1, port.shape[1], 0, port.shape[3]), port.dtype) for port in past}
 
 print(arguments.prompt, end="")

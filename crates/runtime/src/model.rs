@@ -37,6 +37,9 @@ impl Model {
         for signature in network.signatures() {
             let optimized = options.optimized(&signature.graph, &budget)?;
             let (entry, mut report) = Entry::compile(&optimized, options, &backends, &budget)?;
+            if options.f16_cache && entry.plan.caches.is_empty() {
+                warnings.push(format!("f16_cache has no effect on {:?}: no bound cache gets a buffer", signature.name));
+            }
             entries.push((Arc::new(entry), LruCache::default()));
             warnings.append(&mut report.warnings);
             warnings.extend(backends.fallback_warnings.at_load(&report.fallbacks));

@@ -61,7 +61,7 @@ impl Session {
 
     /// An input, as the next run will find it. Reading a bound KV cache copies it.
     pub fn input<'a>(&self, input: impl Into<Key<'a>>) -> Result<&Tensor, Error> {
-        Ok(self.selected.input(find("input", input.into(), &self.signature().inputs)?))
+        self.selected.input(find("input", input.into(), &self.signature().inputs)?)
     }
 
     /// An input, to fill in place.
@@ -127,7 +127,7 @@ impl Session {
 
     /// An output of the last run.
     pub fn output<'a>(&self, output: impl Into<Key<'a>>) -> Result<&Tensor, Error> {
-        Ok(self.selected.output(find("output", output.into(), &self.signature().outputs)?))
+        self.selected.output(find("output", output.into(), &self.signature().outputs)?)
     }
 
     /// The same, to change in place. The next run overwrites it.
@@ -140,12 +140,15 @@ impl Session {
     /// run, which allocates a new one.
     pub fn take_output<'a>(&mut self, output: impl Into<Key<'a>>) -> Result<Tensor, Error> {
         let position = find("output", output.into(), &self.signature().outputs)?;
-        Ok(self.selected.take_output(position))
+        self.selected.take_output(position)
     }
 
     /// All outputs of the last run, in the model's order.
+    ///
+    /// # Panics
+    /// If there is no memory to copy a bound KV cache, for which [`Self::output`] gives an error.
     pub fn outputs(&self) -> impl ExactSizeIterator<Item = &Tensor> {
-        (0..self.signature().outputs.len()).map(|position| self.selected.output(position))
+        (0..self.signature().outputs.len()).map(|position| self.selected.output(position).expect("out of memory"))
     }
 
     /// Each layer with its results in the last run; a branch or a loop is one layer. There are none unless the model

@@ -106,13 +106,13 @@ impl Loader {
     }
 
     /// Makes an output an input after each run, without a copy, in every signature that has both. That carries a KV cache
-    /// or a recurrent state over. Where `DynamicUpdateSlice` makes the one of the other, only the slice is written.
+    /// or a recurrent state over. Where the output is the input with new rows or a new slice, only those are written.
     pub fn bind(mut self, output: impl Into<String>, input: impl Into<String>) -> Self {
         self.options.bindings.push((output.into(), input.into()));
         self
     }
 
-    /// Whether a [bound](Self::bind) `f32` KV cache that grows is kept in `f16`. That halves its memory and the time to
+    /// Whether a [bound](Self::bind) `f32` KV cache of a dynamic model is kept in `f16`. That halves its memory and the time to
     /// read it, and rounds the keys and values. Callers still give and get `f32`.
     pub fn f16_cache(mut self, f16_cache: bool) -> Self {
         self.options.f16_cache = f16_cache;

@@ -154,7 +154,7 @@ fn a_gated_feed_forward_block_with_weights_in_blocks_is_two_gemms() {
 }
 
 #[test]
-fn products_of_one_row_with_weights_in_blocks_are_one_gemm_whose_parts_are_views() {
+fn dense_layers_of_one_row_with_weights_in_blocks_are_one_gemm_whose_parts_are_views() {
     let (mut net, x) = Net::new(DataType::F32, [1, 1, 1, 64]);
     let products = [40, 8, 8].map(|outputs| net.in_blocks(x, outputs));
     let joined = net.add(Concat::new(3), &products);
@@ -428,4 +428,28 @@ fn channels_first_volumes_are_pooled_without_being_transposed() {
     let y = net.add(pool, &[volumes]);
     let Some((steps, _)) = net.run(y, Loader::new()) else { return };
     assert!(steps.iter().map(|step| &step.layers[..]).eq([["Pooling2d"]; 2].each_ref()), "{steps:#?}");
+}
+
+#[test]
+fn attention_reads_a_bound_cache_where_it_lies() -> Result<(), ulna::Error> {
+    if ulna::default_backends().len() == 1 {
+        stderr().write_all(b"skipped: there is no fast backend for this processor\n").unwrap();
+        return Ok(());
+    }
+    for in_f16 in [false, true] {
+        let (mut net, x) = Net::new(DataType::F32, [1, 2, 1, 16]);
+        let length = net.graph.dimension("length", 5);
+        let past = net.graph.input("past", TensorInfo::sized([1.into(), 2.into(), length, 16.into()], DataType::F32)?);
+        let present = net.add(Concat::new(2), &[past, x]);
+        let y = net.add(Attention::new(), &[x, present, present]);
+        net.graph.output("present", present)?;
+        net.graph.output("y", y)?;
+        let mut session = Loader::new().bind("present", "past").f16_cache(in_f16).compile(net.graph)?.session()?;
+        let steps = session.profile()?;
+        let reads_cache = |step: &&Step| step.layers.contains(&"Slice") || step.layers.contains(&"Attention");
+        let kernels = Vec::from_iter(steps.iter().filter(reads_cache).map(|step| &step.kernel));
+        assert!(matches!(kernels[..], [kernel] if kernel.starts_with("attention")), "{steps:#?}");
+        assert_eq!(session.input("past")?.shape(), [1, 2, 6, 16]);
+    }
+    Ok(())
 }

@@ -31,7 +31,7 @@ pub mod winograd;
 use ulna_core::QuantParams;
 use ulna_core::layers::{BinaryOperation, ComparisonOperation, LayerNormalization};
 
-use self::attention::{Block, bands, decoding};
+use self::attention::{KvBlock, bands, decoding};
 use self::blocks::{BlockFormat, BlockKernel, QuantizedChunk};
 use self::bytes::{BytePanel, DepthwiseTap};
 use self::depthwise::DepthwiseKernel;
@@ -195,17 +195,17 @@ kernels! {
     fn arg_max_columns(sign: f32, input: &[f32], output: &mut [i32]) = reduction::arg_max_columns(sign, input, output);
     fn arg_max_i8(length: usize, input: &[i8], output: &mut [i32]) = reduction::arg_max_i8(s, length, input, output);
 
-    fn stage_block(block: Block<'_>, width: usize, output: &mut [f32]) = attention::stage(s, block, width, output);
+    fn stage_block(block: KvBlock<'_>, width: usize, output: &mut [f32]) = attention::stage(s, block, width, output);
     fn soft_cap(cap: f32, scores: &mut [f32]) = attention::soft_cap(s, cap, scores);
     fn score_band(factors: [&[f32]; 2], shape: [usize; 3], scores: &mut [f32]) = bands::score(s, factors, shape, scores);
     fn add_to_rows(terms: &[f32], width: usize, scores: &mut [f32]) = bands::add_to_rows(s, terms, width, scores);
     fn hide_scores(limits: [&[f32]; 2], scores: &mut [f32]) = bands::hide(s, limits, scores);
-    fn exponentiate_band(softmax: &mut bands::Softmax<'_>, scores: &mut [f32]) = bands::exponentiate(s, softmax, scores);
+    fn exponentiate_band(softmax: &mut bands::OnlineSoftmax<'_>, scores: &mut [f32]) = bands::exponentiate(s, softmax, scores);
     fn weigh_band(factors: [&[f32]; 2], shape: [usize; 2], sums: &mut [f32]) = bands::weigh(s, factors, shape, sums);
-    fn score_keys(queries: &[f32], keys: Block<'_>, scores: &mut [f32]) = decoding::score(s, queries, keys, scores);
-    fn exponentiate_row(softmax: &mut decoding::Softmax, scores: &mut [f32], sums: &mut [f32]) =
+    fn score_keys(queries: &[f32], keys: KvBlock<'_>, scores: &mut [f32]) = decoding::score(s, queries, keys, scores);
+    fn exponentiate_row(softmax: &mut decoding::OnlineSoftmax, scores: &mut [f32], sums: &mut [f32]) =
         decoding::exponentiate(s, softmax, scores, sums);
-    fn weigh_values(weights: &[f32], values: Block<'_>, sums: &mut [f32]) = decoding::weigh(s, weights, values, sums);
+    fn weigh_values(weights: &[f32], values: KvBlock<'_>, sums: &mut [f32]) = decoding::weigh(s, weights, values, sums);
 
     fn add_to(terms: &[f32], sums: &mut [f32]) = transformer::add_to(terms, sums);
     fn scale(factor: f32, input: &[f32], output: &mut [f32]) = transformer::scale(s, factor, input, output);

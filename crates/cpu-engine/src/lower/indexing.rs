@@ -71,7 +71,8 @@ impl<'a> Indexing<'a> {
                 Ok(Self::ReverseSequence(layer))
             }
             Layer::UpdateCache(layer) => {
-                unless(input.data_type() == U8, "it does not lengthen uint8")?;
+                let lengthens = input.dims() != node.output(0).dims();
+                unless(lengthens && input.data_type() == U8, "it does not lengthen uint8")?;
                 Ok(Self::UpdateCache { axis: layer.axis })
             }
             Layer::OneHot(layer) => Ok(Self::OneHot { axis: layer.axis }),

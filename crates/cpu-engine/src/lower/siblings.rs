@@ -57,7 +57,7 @@ struct GatedUnit<'a> {
 }
 
 impl<'a> GatedUnit<'a> {
-    /// The one whose function is the operand `side` of a product.
+    /// The gated unit that ends in a multiplication, whose operand `side` is the activated gate.
     fn ending_at(graph: &'a Graph, uses: &[usize], steps: &Steps, product: NodeView<'a>, side: usize) -> Option<Self> {
         if *product.layer() != ElementwiseBinary::new(BinaryOperation::Mul).into() {
             return None;

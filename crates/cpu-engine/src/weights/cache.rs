@@ -37,7 +37,7 @@ enum Packing {
     Blocks {
         encoding: BlockEncoding,
         is_gated: bool,
-        /// For each source, as that tells whose constant is whose.
+        /// For each source. Without this, the flat list of constants could be divided among them in several ways.
         has_zero_points: Vec<bool>,
     },
     /// With the bits of the scales that are folded in; a float filter has none for the output.

@@ -6,7 +6,7 @@ use ulna_core::{Graph, NodeView, Step, ValueId};
 
 use super::buffers::share_buffers;
 use super::carry::Carry;
-use super::{Action, BoundOutput, Cache, Delivery, Plan, Segment, Slot, Stage, Update};
+use super::{Action, BoundOutput, Delivery, KvCache, Plan, Segment, Slot, Stage, Update};
 use crate::Refusal;
 use crate::run::{copy_work, update};
 
@@ -60,7 +60,7 @@ impl<'a> PlanBuilder<'a> {
     }
 
     /// For a graph whose shapes are found as it runs.
-    pub fn dynamic(graph: &'a Graph, role: Role<'a>, caches: &[Cache]) -> Self {
+    pub fn dynamic(graph: &'a Graph, role: Role<'a>, caches: &[KvCache]) -> Self {
         let plan = Plan {
             is_dynamic: true,
             caches: caches.to_vec(),

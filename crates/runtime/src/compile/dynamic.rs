@@ -9,7 +9,7 @@ use ulna_core::{Graph, Layer, NodeView};
 use super::builder::{PlanBuilder, Role};
 use super::compiler::{RUNTIME, summarize};
 use super::partition::{self, Cut};
-use super::{Action, Backends, BoundOutput, Cache, Control, Plan, Segment, Update, caches, room};
+use super::{Action, Backends, BoundOutput, Control, KvCache, Plan, Segment, Update, cache_segments, kv_cache};
 use crate::Error;
 
 /// How far back a segment looks for its twin. A decoder repeats itself within a few blocks.
@@ -19,8 +19,8 @@ const MOST_COMPARED: usize = 16;
 pub fn plan(graph: &Graph, role: Role<'_>, backends: &Backends) -> Result<Arc<Plan>, Error> {
     if let Role::Entry { bindings } = role
         && !graph.nodes().any(NodeView::measures_dimensions)
-        && caches::may_cut(graph, backends)
-        && let Some((graph, caches)) = room::add_room(graph, bindings, backends.f16_cache)?
+        && cache_segments::may_cut(graph, backends)
+        && let Some((graph, caches)) = kv_cache::add_room(graph, bindings, backends.f16_cache)?
     {
         return plan_with(&graph, &caches, role, backends);
     }
@@ -28,14 +28,14 @@ pub fn plan(graph: &Graph, role: Role<'_>, backends: &Backends) -> Result<Arc<Pl
 }
 
 /// The same for a graph in which some caches have room.
-fn plan_with(graph: &Graph, caches: &[Cache], role: Role<'_>, backends: &Backends) -> Result<Arc<Plan>, Error> {
+fn plan_with(graph: &Graph, caches: &[KvCache], role: Role<'_>, backends: &Backends) -> Result<Arc<Plan>, Error> {
     let mut builder = PlanBuilder::dynamic(graph, role, caches);
     let bindings = role.bindings(graph);
     let all_layers = Vec::from_iter(0..graph.nodes().len());
     let groups = if graph.nodes().any(NodeView::measures_dimensions) {
         let is_plain = |&layer: &usize| !graph.node(layer).measures_dimensions();
         all_layers.chunk_by(|a, b| is_plain(a) && is_plain(b)).map(Vec::from).collect()
-    } else if let Some(groups) = caches::separate(graph, caches, backends) {
+    } else if let Some(groups) = cache_segments::separate(graph, caches, backends) {
         groups
     } else {
         return Ok(Arc::new(builder.finish_as_one_segment(Segment::new(graph.clone(), all_layers, bindings))));
@@ -52,12 +52,12 @@ fn plan_with(graph: &Graph, caches: &[Cache], role: Role<'_>, backends: &Backend
             builder.push(layers[0], first.to_string(), action, &first.inputs, &first.outputs, summary);
             continue;
         }
-        if let Some(&Cache { axis, past, length, .. }) = caches.iter().find(|cache| cache.layer == layers[0]) {
+        if let Some(&KvCache { axis, past, length, .. }) = caches.iter().find(|cache| cache.layer == layers[0]) {
             builder.push_update(first, Update::Cache { axis, past, length }, summary);
             continue;
         }
         let cut = partition::cut(graph, &builder.uses, layers)?;
-        // Only the last stage may overwrite an input: nothing reads it afterwards, and no later stage can fail.
+        // Of the segments, only the last may overwrite an input: nothing reads it afterwards, and no later stage can fail.
         let mut own_bindings = Vec::new();
         if position + 1 == groups.len() {
             own_bindings.extend(bindings.iter().filter_map(|&binding| binding_within(&cut, graph, binding)));

@@ -9,7 +9,7 @@ use ulna_core::{BackendError, Budget, Dims, Graph, Layer, NodeView, Program, Sha
 
 use super::builder::Role;
 use super::carry::Carry;
-use super::{Cache, Segment, counted};
+use super::{KvCache, Segment, counted};
 use crate::Error;
 
 /// A tensor that exists outside the partitions.
@@ -77,7 +77,7 @@ pub enum Update {
 }
 
 impl Update {
-    /// That of a layer whose result has the shape of its first operand.
+    /// The update that a layer makes, if its result has the shape of its first operand.
     pub fn of(node: NodeView<'_>) -> Self {
         let Layer::UpdateCache(layer) = node.layer() else { return Self::Slice };
         let axis = node.input(0).dims().axis(layer.axis).expect("the graph has checked the axis");
@@ -175,7 +175,7 @@ pub struct Plan {
     pub is_dynamic: bool,
     pub dimensions: Dimensions,
     pub input_names: Vec<String>,
-    pub caches: Vec<Cache>,
+    pub caches: Vec<KvCache>,
     pub slots: Vec<Slot>,
     /// The largest tensor of each buffer that transient slots share.
     pub buffers: Vec<TensorInfo>,

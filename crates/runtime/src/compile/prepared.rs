@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use ulna_core::dynamic::Resolver;
-use ulna_core::{Graph, Layer, NodeView, PreparedGraph, Size};
+use ulna_core::{Graph, PreparedGraph, Size};
 
 use super::compiler::summarize;
 use super::{BoundOutput, Compiler, Plan};
 use crate::Error;
+use crate::run::update;
 
 pub struct Prepared {
     pub resolver: Resolver,
@@ -21,11 +22,11 @@ pub struct Prepared {
 
 impl Prepared {
     pub fn new(graph: &Graph, bindings: &[BoundOutput], resolver: Resolver, symbols: Vec<Size>) -> Self {
-        let may_update =
-            |node: NodeView<'_>| !bindings.is_empty() && matches!(node.layer(), Layer::DynamicUpdateSlice(_));
+        let may_update = !bindings.is_empty() && graph.nodes().any(|node| update::is_update(node.layer()));
         let may_be_one_program = graph.states().is_empty()
             && graph.results().all(|result| graph.producer(result).is_some())
-            && !graph.nodes().any(|node| may_update(node) || node.layer().subgraphs().next().is_some());
+            && !may_update
+            && !graph.nodes().any(|node| node.layer().subgraphs().next().is_some());
         Self { resolver, symbols, may_be_one_program, program: None }
     }
 

@@ -107,7 +107,7 @@ impl Segment {
         let mut prepared = self.plans.prepared.lock().unwrap_or_else(PoisonError::into_inner);
         let prepared = match &mut *prepared {
             Some(prepared) => {
-                // It may have been made of a twin, whose sizes come to other numbers.
+                // A twin may have prepared it, and the sizes in its descriptors may differ from this segment's.
                 let agrees =
                     prepared.symbols.iter().zip(&self.symbols).all(|(&a, &b)| sizes.number(a) == sizes.number(b));
                 if !(agrees && prepared.resolver.resize(&self.graph, shapes, sizes)) {

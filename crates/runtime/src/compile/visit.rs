@@ -5,7 +5,7 @@
 use ulna_core::Shape;
 use ulna_core::dynamic::Sizes;
 
-use super::{Action, Cache, Plan, Segment};
+use super::{Action, Plan, Segment};
 use crate::Error;
 
 /// A segment with the shapes that it gets first.
@@ -48,7 +48,7 @@ fn visit_within(
     }
     for cache in &plan.caches {
         let Ok(length) = sizes.size(cache.length) else { return Ok(()) };
-        sizes.set_all(&[cache.buffer[cache.axis]], [Cache::capacity_for(length) as i64]);
+        sizes.set_all(&[cache.buffer[cache.axis]], [cache.capacity_for(length) as i64]);
     }
     let mut is_sure_to_run = within.is_empty();
     for stage in &plan.stages {

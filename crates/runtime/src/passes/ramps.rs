@@ -76,8 +76,8 @@ impl Ramp {
 
     /// After a reshape that only adds or drops axes of size 1.
     fn reshaped(mut self, rewriter: &Rewriter, from: &[Size], to: &[Size]) -> Option<Self> {
-        let [(old_axes, old_sizes), (new_axes, new_sizes)]: [(Vec<usize>, Vec<Size>); 2] =
-            [from, to].map(|dims| dims.iter().copied().rev().enumerate().filter(|&(_, size)| size != 1).unzip());
+        let (old_axes, old_sizes) = long_axes(from);
+        let (new_axes, new_sizes) = long_axes(to);
         only_if(rewriter.equal(&old_sizes, &new_sizes))?;
         for slope in &mut self.slopes {
             slope.axis = new_axes[old_axes.iter().position(|&axis| axis == slope.axis)?];
@@ -95,4 +95,9 @@ impl Ramp {
         }
         Some(sums)
     }
+}
+
+/// The axes whose size is not 1, counted from the last, and their sizes.
+fn long_axes(dims: &[Size]) -> (Vec<usize>, Vec<Size>) {
+    dims.iter().copied().rev().enumerate().filter(|&(_, size)| size != 1).unzip()
 }

@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use ulna_core::layers::{Slice, StridedSlice};
+use ulna_core::layers::{LogSoftmax, Slice, Softmax, StridedSlice};
 use ulna_core::{Graph, Layer, Node, NodeView, ValueId};
 
 use super::{Replacement, Rewriter, only_if};
@@ -33,7 +33,12 @@ pub(super) fn select_first(rewriter: &mut Rewriter, selection: &Node) -> Replace
             };
             selected.insert(whole, inputs[operand]);
         }
-        selected.insert(node.outputs[0], rewriter.add_like(node, node.layer.clone(), &inputs)?[0]);
+        let mut layer = node.layer.clone();
+        // The selection may change the rank.
+        if let Layer::Softmax(Softmax { axis, .. }) | Layer::LogSoftmax(LogSoftmax { axis, .. }) = &mut layer {
+            *axis = -1;
+        }
+        selected.insert(node.outputs[0], rewriter.add_like(node, layer, &inputs)?[0]);
     }
     Some(vec![selected[&selection.inputs[0]]])
 }

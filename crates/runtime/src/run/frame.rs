@@ -13,7 +13,7 @@ use super::context::Context;
 use super::control::ControlFrames;
 use super::copying::{copy, placeholder, relabel, total_bytes};
 use super::segment::SegmentFrame;
-use super::{cache, update};
+use super::{kv_cache, update};
 use crate::Error;
 use crate::compile::{Action, Delivery, Plan, Slot, Stage, Update};
 
@@ -82,7 +82,7 @@ impl Frame {
         })
     }
 
-    /// Gets ready for the caller's inputs, which stand for tensors of some shapes. That of a cache is given room.
+    /// Binds the sizes to the inputs' `declared` shapes, and gives each KV cache among the inputs its room.
     pub fn accept_inputs(
         &mut self,
         inputs: &mut [Tensor],
@@ -97,8 +97,8 @@ impl Frame {
         }
         for cache in &self.plan.caches {
             let (tensor, past) = (&mut inputs[cache.input], declared[cache.input].shape());
-            let budget = (memory, &mut self.counted_bytes[cache.input]);
-            cache::make_room(&self.plan, cache, tensor, past, &mut self.sizes, budget)?;
+            let counted = &mut self.counted_bytes[cache.input];
+            kv_cache::make_room(&self.plan, cache, tensor, past, &mut self.sizes, memory, counted)?;
             if self.slot_shapes.as_ref().is_some_and(|shapes| shapes[cache.input] != tensor.shape()) {
                 self.slot_shapes = None;
             }

@@ -5,10 +5,10 @@ use std::sync::{Arc, OnceLock};
 
 use ulna_core::{Budget, Cancellation, Limit, Meter, Shape, Shared, Tensor, TensorInfo};
 
-use super::cache::{copy_of_filled, with_length};
 use super::context::Context;
 use super::copying::placeholder;
 use super::frame::Frame;
+use super::kv_cache::{copy_of_filled, with_length};
 use super::{Profile, Variables};
 use crate::compile::{BoundOutput, Entry, fallback};
 use crate::{Error, Interface, Model, Port};
@@ -85,13 +85,13 @@ impl Invocation {
     }
 
     /// An input as the model declares it, without any room.
-    pub fn input(&self, position: usize) -> &Tensor {
-        match &self.filled_parts[position] {
-            Some(part) => {
-                part.get_or_init(|| self.copy_filled_part(position).expect("there is no memory to copy a cache"))
-            }
-            None => &self.inputs[position],
+    pub fn input(&self, position: usize) -> Result<&Tensor, Error> {
+        let Some(part) = &self.filled_parts[position] else { return Ok(&self.inputs[position]) };
+        if let Some(copy) = part.get() {
+            return Ok(copy);
         }
+        let copy = self.copy_filled_part(position)?;
+        Ok(part.get_or_init(|| copy))
     }
 
     /// The same, to change. A cache gives up its room.
@@ -112,15 +112,17 @@ impl Invocation {
     }
 
     pub fn resize_input(&mut self, position: usize, shape: &[usize]) -> Result<(), Error> {
-        self.input_mut(position)?;
         let port = &self.interface().inputs[position];
         let info = port.info.with_shape(shape)?;
-        if *self.inputs[position].info() != info {
+        let has_room = self.filled_parts[position].is_some();
+        let present = if has_room { &self.expected[position] } else { self.inputs[position].info() };
+        if *present != info {
             let limits = &self.model.0.backends.limits;
             limits.check_tensor(&info, format_args!("input {:?}", port.name))?;
             limits.check(Limit::MemoryBytes, info.bytes() as u64, format_args!("{info} of input {:?}", port.name))?;
             self.inputs[position].recycle(&info)?;
             self.inputs[position].bytes_mut().fill(0);
+            self.filled_parts[position] = None;
         }
         self.settled &= self.expected[position] == info;
         self.expected[position] = info;
@@ -128,8 +130,8 @@ impl Invocation {
     }
 
     /// An output. One that is bound has moved to its input.
-    pub fn output(&self, position: usize) -> &Tensor {
-        self.entry.input_bound_to(position).map_or(&self.outputs[position], |input| self.input(input))
+    pub fn output(&self, position: usize) -> Result<&Tensor, Error> {
+        self.entry.input_bound_to(position).map_or(Ok(&self.outputs[position]), |input| self.input(input))
     }
 
     pub fn output_mut(&mut self, position: usize) -> Result<&mut Tensor, Error> {
@@ -140,12 +142,15 @@ impl Invocation {
     }
 
     /// Moves an output out. One that is bound is an input as well, so it is copied.
-    pub fn take_output(&mut self, position: usize) -> Tensor {
-        if self.entry.input_bound_to(position).is_some() {
-            return self.output(position).clone();
+    pub fn take_output(&mut self, position: usize) -> Result<Tensor, Error> {
+        match self.entry.input_bound_to(position) {
+            Some(input) if self.filled_parts[input].is_some() => self.copy_filled_part(input),
+            Some(input) => Ok(self.inputs[input].clone()),
+            None => {
+                self.planned_outputs[position] = false;
+                Ok(replace(&mut self.outputs[position], placeholder()))
+            }
         }
-        self.planned_outputs[position] = false;
-        replace(&mut self.outputs[position], placeholder())
     }
 
     /// One of the entry's states, with the shape that the entry takes.
@@ -234,7 +239,7 @@ impl Invocation {
     }
 
     /// Tries again with the next [fallback] for as long as the sizes break an assumption. A run has changed nothing by
-    /// then: only its last stage may overwrite an input, and that is checked before it starts.
+    /// then: assumptions are checked before any stage overwrites an input.
     fn with_fallbacks<T>(&mut self, mut attempt: impl FnMut(&mut Self) -> Result<T, Error>) -> Result<T, Error> {
         loop {
             match attempt(self) {

@@ -2,12 +2,12 @@
 //! interprets its plan.
 
 mod borrow;
-mod cache;
 mod context;
 mod control;
 mod copying;
 mod frame;
 mod invocation;
+mod kv_cache;
 mod profile;
 mod segment;
 pub mod update;

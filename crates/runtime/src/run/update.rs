@@ -8,6 +8,10 @@ use ulna_core::{DataType, Graph, Layer, NodeView, Tensor, ValueId};
 
 use crate::compile::Update;
 
+pub fn is_update(layer: &Layer) -> bool {
+    matches!(layer, Layer::DynamicUpdateSlice(_) | Layer::UpdateCache(_))
+}
+
 /// The layers that can update in place, given those inputs of a graph that may be overwritten.
 ///
 /// Each is the last reader of such an input, or of another's result. It must run after the other readers.
@@ -17,8 +21,8 @@ pub fn find(graph: &Graph, writable: impl IntoIterator<Item = ValueId>) -> HashS
     let mut layers = HashSet::new();
     for node in graph.nodes() {
         node.inputs.iter().for_each(|value| unread[value.index()] -= 1);
-        if let (Layer::DynamicUpdateSlice(_) | Layer::UpdateCache(_), &[target, update, begin]) =
-            (node.layer(), &node.inputs[..])
+        if is_update(node.layer())
+            && let [target, update, begin] = node.inputs[..]
             && writable.contains(&target)
             && unread[target.index()] == 0
             && ![update, begin].contains(&target)

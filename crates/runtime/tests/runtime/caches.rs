@@ -196,6 +196,67 @@ fn a_refused_step_leaves_a_bound_cache_as_it_was() -> Result<(), Error> {
 }
 
 #[test]
+fn a_cache_of_a_fixed_length_is_updated_in_place() -> Result<(), Error> {
+    for is_dynamic in [false, true] {
+        let mut graph = Graph::new();
+        let count = if is_dynamic { graph.dimension("count", 1) } else { 1.into() };
+        let cache = graph.input("past 0", TensorInfo::new([3, WIDTH], DataType::F32)?);
+        let rows = graph.input("rows", sized(&[count, WIDTH.into()]));
+        let starts = graph.input("starts", TensorInfo::new([1], DataType::I64)?);
+        let present = graph.add(UpdateCache::new(0, 3), &[cache, rows, starts])?;
+        let sum = graph.add(Reduce::new(ReduceOperation::Sum), &[present])?;
+        graph.output("present 0", present)?;
+        graph.output("y", sum)?;
+
+        let (mut session, compiled) = watched(graph, &binding(1))?;
+        let mut expected = [0.0; 3 * WIDTH];
+        for start in [2, 0] {
+            session.set_input("rows", noise(&[1, WIDTH], start))?;
+            session.set_input("starts", Tensor::from_values([1], &[start as i64])?)?;
+            session.run()?;
+            expected[start * WIDTH..][..WIDTH].copy_from_slice(&noise(&[1, WIDTH], start).to_f32());
+            assert_eq!(session.output(0)?.to_f32(), expected);
+        }
+        let layers = Vec::from_iter(compiled.try_iter().flatten());
+        assert!(layers.contains(&"Reduce") && !layers.contains(&"UpdateCache"), "{layers:?}");
+    }
+    Ok(())
+}
+
+#[test]
+fn a_bound_cache_may_fill_the_limit_on_one_tensor() -> Result<(), Error> {
+    let mut options = binding(1);
+    options.limits.tensor_bytes = (2 * 100 * WIDTH * size_of::<f32>()) as u64;
+    let (mut session, _compiled) = watched(cache_with_starts(), &options)?;
+    write_rows(&mut session, 1, [0, 99], 100)?;
+    let message = write_rows(&mut session, 1, [0, 100], 101).unwrap_err().to_string();
+    assert!(message.contains("\"past 0\" is past the limit"), "{message}");
+    Ok(())
+}
+
+#[test]
+fn resizing_a_bound_cache_keeps_it_only_if_the_shape_is_the_same() -> Result<(), Error> {
+    let (mut session, _compiled) = watched(cache_with_starts(), &binding(1))?;
+    write_rows(&mut session, 3, [0, 0], 3)?;
+    session.resize_input(0, [2, 3, WIDTH])?;
+    assert_eq!(session.take_output(0)?, noise(&[2, 3, WIDTH], 3));
+    session.resize_input(0, [2, 1, WIDTH])?;
+    assert_eq!(session.input(0)?.to_f32(), [0.0; 2 * WIDTH]);
+    Ok(())
+}
+
+#[test]
+fn loading_warns_if_no_cache_can_be_kept_in_f16() -> Result<(), Error> {
+    for (blocks, warnings) in [(0, 1), (1, 0)] {
+        let mut options = binding(blocks);
+        options.f16_cache = true;
+        let (session, _compiled) = watched(cache_with_starts(), &options)?;
+        assert_eq!(session.model().warnings().iter().filter(|warning| warning.contains("f16_cache")).count(), warnings);
+    }
+    Ok(())
+}
+
+#[test]
 fn a_cache_in_f16_is_rounded_and_still_read_as_f32() -> Result<(), Error> {
     let mut options = binding(1);
     options.f16_cache = true;

@@ -94,6 +94,19 @@ fn a_gather_moves_unless_it_takes_columns() {
 }
 
 #[test]
+fn a_softmax_stays_on_the_rows_whatever_rank_a_gather_gives_them() {
+    for softmax in [Layer::from(Softmax::new().axis(2)), LogSoftmax::new().axis(2).into()] {
+        for shape in [&[][..], &[1], &[1, 1]] {
+            let (mut graph, tokens, logits) = decoder(Between::Nothing);
+            let scores = graph.add(softmax.clone(), &[logits]).unwrap();
+            let index = graph.constant(Tensor::from_values(shape, &[2]).unwrap());
+            let gather = Gather::new().axis(1).into();
+            assert_eq!(dense_layers_of_all_tokens(graph, tokens, gather, &[scores, index]), 0, "{shape:?}");
+        }
+    }
+}
+
+#[test]
 fn a_strided_slice_moves_unless_it_cuts_or_reverses_the_rows() {
     for (first_column, stride, expected) in [(None, 1, 0), (None, -1, 4), (Some(1), 1, 4)] {
         let (graph, tokens, logits) = decoder(Between::Nothing);

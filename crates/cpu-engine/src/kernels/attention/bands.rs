@@ -13,7 +13,7 @@ pub const BAND_VECTORS: usize = 3;
 pub const TILE_ROWS: usize = 8;
 
 /// A band's softmax so far. Each row has a number for each query.
-pub struct Softmax<'a> {
+pub struct OnlineSoftmax<'a> {
     /// One row: the greatest score.
     pub greatest: &'a mut [f32],
     /// One row: the sum of the weights, `exp(score - greatest)`.
@@ -73,7 +73,7 @@ fn in_tiles<S: Simd, const ROWS: usize, const VECTORS: usize>(
     // The strides are now constants.
     let gemm = Gemm { rhs_stride: VECTORS * S::LANES, output_stride: VECTORS * S::LANES, ..*gemm };
     for tile in 0..rows.div_ceil(ROWS) {
-        gemm.tile::<S, ROWS, VECTORS>(s, [tile * ROWS, 0], output);
+        gemm.tile::<S, ROWS, VECTORS>(s, [tile * ROWS, 0], None, output);
     }
 }
 
@@ -106,7 +106,7 @@ pub fn hide<S: Simd>(s: S, [firsts, lasts]: [&[f32]; 2], scores: &mut [f32]) {
 
 /// Turns the scores of a block into weights, and rescales what earlier blocks gave to the new greatest scores.
 #[inline(always)]
-pub fn exponentiate<S: Simd>(s: S, softmax: &mut Softmax<'_>, scores: &mut [f32]) {
+pub fn exponentiate<S: Simd>(s: S, softmax: &mut OnlineSoftmax<'_>, scores: &mut [f32]) {
     match softmax.totals.len() / S::LANES {
         1 => exponentiate_vectors::<S, 1>(s, softmax, scores),
         2 => exponentiate_vectors::<S, 2>(s, softmax, scores),
@@ -115,7 +115,7 @@ pub fn exponentiate<S: Simd>(s: S, softmax: &mut Softmax<'_>, scores: &mut [f32]
 }
 
 #[inline(always)]
-fn exponentiate_vectors<S: Simd, const VECTORS: usize>(s: S, softmax: &mut Softmax<'_>, scores: &mut [f32]) {
+fn exponentiate_vectors<S: Simd, const VECTORS: usize>(s: S, softmax: &mut OnlineSoftmax<'_>, scores: &mut [f32]) {
     let width = VECTORS * S::LANES;
     let earlier = read_row::<S, VECTORS>(s, softmax.greatest);
     let mut greatest = earlier;

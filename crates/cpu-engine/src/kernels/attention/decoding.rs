@@ -1,27 +1,25 @@
 //! Attention for a few queries, with vectors along the rows of the keys and values.
 //!
-//! These loops wait for memory. So they take a few rows at a time, and prefetch some later ones in the order of their
-//! addresses: any other order halves the bandwidth.
+//! These loops wait for memory. So they take a few rows at a time, and prefetch later ones at an even pace and in the
+//! order of their addresses. Bursts or strides halve the bandwidth.
 
 use ulna_core::f16;
 
-use super::{Block, Gemm, Stored};
+use super::prefetch::Prefetcher;
+use super::{Gemm, KvBlock, Stored};
 use crate::Simd;
 use crate::element::ElementType;
 use crate::kernels::{math, read, write};
-use crate::memory::CACHE_LINE;
 
 /// The keys of a block, and the length of a query's row of scores.
 pub const BLOCK_KEYS: usize = 64;
 /// The keys that are scored together, and the values that are weighed together.
 const TILE_KEYS: usize = 4;
-const TILE_VALUES: usize = 8;
-/// How far ahead rows are prefetched.
-const PREFETCH_ROWS: usize = 16;
+const TILE_VALUES: usize = 16;
 
 /// A query's softmax so far.
 #[derive(Clone, Copy)]
-pub struct Softmax {
+pub struct OnlineSoftmax {
     pub greatest: f32,
     /// The sum of the weights, `exp(score - greatest)`.
     pub total: f32,
@@ -29,7 +27,7 @@ pub struct Softmax {
 
 /// Scores a block of keys, whose rows are whole vectors. Up to three further scores get any numbers.
 #[inline(always)]
-pub fn score<S: Simd>(s: S, queries: &[f32], keys: Block<'_>, scores: &mut [f32]) {
+pub fn score<S: Simd>(s: S, queries: &[f32], keys: KvBlock<'_>, scores: &mut [f32]) {
     match keys.elements.element_type() {
         ElementType::F16 => score_stored::<S, f16>(s, queries, keys, scores),
         _ => score_stored::<S, f32>(s, queries, keys, scores),
@@ -37,11 +35,10 @@ pub fn score<S: Simd>(s: S, queries: &[f32], keys: Block<'_>, scores: &mut [f32]
 }
 
 #[inline(always)]
-fn score_stored<S: Simd, T: Stored>(s: S, queries: &[f32], keys: Block<'_>, scores: &mut [f32]) {
+fn score_stored<S: Simd, T: Stored>(s: S, queries: &[f32], keys: KvBlock<'_>, scores: &mut [f32]) {
     let count = queries.len() / keys.size;
     let most_queries = if S::REGISTERS >= 32 { 4 } else { 3 };
     for first in (0..keys.rows).step_by(TILE_KEYS) {
-        prefetch::<S, T>(s, keys, first, TILE_KEYS);
         for query in (0..count).step_by(most_queries) {
             let (queries, scores) = (&queries[query * keys.size..], &mut scores[query * BLOCK_KEYS + first..]);
             match most_queries.min(count - query) {
@@ -59,7 +56,7 @@ fn score_stored<S: Simd, T: Stored>(s: S, queries: &[f32], keys: Block<'_>, scor
 fn score_tile<S: Simd, T: Stored, const QUERIES: usize>(
     s: S,
     queries: &[f32],
-    keys: Block<'_>,
+    keys: KvBlock<'_>,
     first: usize,
     scores: &mut [f32],
 ) {
@@ -69,8 +66,10 @@ fn score_tile<S: Simd, T: Stored, const QUERIES: usize>(
     for key in 0..TILE_KEYS {
         rows[key] = rows[key].wrapping_add(last.min(first + key) * keys.stride);
     }
+    let mut prefetcher = Prefetcher::ahead_of::<T>(keys, first);
     let mut acc = [[s.splat(0.0); TILE_KEYS]; QUERIES];
     for vector in 0..keys.size / S::LANES {
+        prefetcher.advance::<S, T>(s, TILE_KEYS);
         let at = vector * S::LANES;
         // SAFETY: the queries and the last key were checked to be whole, and no row lies after the last.
         unsafe {
@@ -91,21 +90,9 @@ fn score_tile<S: Simd, T: Stored, const QUERIES: usize>(
     }
 }
 
-/// Prefetches the rows that lie [`PREFETCH_ROWS`] after `count` rows from `first` on, if they are to be read.
-#[inline(always)]
-fn prefetch<S: Simd, T: Stored>(s: S, block: Block<'_>, first: usize, count: usize) {
-    let start = block.elements.values::<T>().as_ptr();
-    for row in first + PREFETCH_ROWS..(first + PREFETCH_ROWS + count).min(block.rows + block.later_rows) {
-        let bytes = start.wrapping_add(row * block.stride).cast::<u8>();
-        for line in 0..(block.size * size_of::<T>()).div_ceil(CACHE_LINE) {
-            s.prefetch(bytes.wrapping_add(line * CACHE_LINE));
-        }
-    }
-}
-
 /// Turns a query's scores into weights, and rescales the `sums` of earlier blocks. Both are whole vectors.
 #[inline(always)]
-pub fn exponentiate<S: Simd>(s: S, softmax: &mut Softmax, scores: &mut [f32], sums: &mut [f32]) {
+pub fn exponentiate<S: Simd>(s: S, softmax: &mut OnlineSoftmax, scores: &mut [f32], sums: &mut [f32]) {
     let mut greatest = s.splat(softmax.greatest);
     for vector in scores.chunks_exact(S::LANES) {
         greatest = s.max(read(s, vector), greatest);
@@ -122,14 +109,14 @@ pub fn exponentiate<S: Simd>(s: S, softmax: &mut Softmax, scores: &mut [f32], su
         for vector in sums.chunks_exact_mut(S::LANES) {
             write(s, vector, s.mul(read(s, vector), factor));
         }
-        *softmax = Softmax { greatest, total: softmax.total * s.max_lane(factor) };
+        *softmax = OnlineSoftmax { greatest, total: softmax.total * s.max_lane(factor) };
     }
     softmax.total += s.sum_lanes(totals);
 }
 
 /// Adds a block of weighted values, whose rows are whole vectors, to each query's row of sums.
 #[inline(always)]
-pub fn weigh<S: Simd>(s: S, weights: &[f32], values: Block<'_>, sums: &mut [f32]) {
+pub fn weigh<S: Simd>(s: S, weights: &[f32], values: KvBlock<'_>, sums: &mut [f32]) {
     match values.elements.element_type() {
         ElementType::F16 => weigh_stored::<S, f16>(s, weights, values, sums),
         _ => weigh_stored::<S, f32>(s, weights, values, sums),
@@ -137,10 +124,9 @@ pub fn weigh<S: Simd>(s: S, weights: &[f32], values: Block<'_>, sums: &mut [f32]
 }
 
 #[inline(always)]
-fn weigh_stored<S: Simd, T: Stored>(s: S, weights: &[f32], values: Block<'_>, sums: &mut [f32]) {
+fn weigh_stored<S: Simd, T: Stored>(s: S, weights: &[f32], values: KvBlock<'_>, sums: &mut [f32]) {
     let queries = sums.len() / values.size;
     for first in (0..values.rows).step_by(TILE_VALUES) {
-        prefetch::<S, T>(s, values, first, TILE_VALUES);
         let gemm = Gemm {
             lhs: &weights[first..],
             lhs_strides: [BLOCK_KEYS, 1],
@@ -151,11 +137,12 @@ fn weigh_stored<S: Simd, T: Stored>(s: S, weights: &[f32], values: Block<'_>, su
             accumulates: true,
         };
         for row in (0..queries).step_by(4) {
+            let prefetcher = Prefetcher::ahead_of::<T>(values, first);
             match queries - row {
-                1 => across_columns::<S, T, 1>(s, &gemm, row, sums),
-                2 => across_columns::<S, T, 2>(s, &gemm, row, sums),
-                3 => across_columns::<S, T, 3>(s, &gemm, row, sums),
-                _ => across_columns::<S, T, 4>(s, &gemm, row, sums),
+                1 => across_columns::<S, T, 1>(s, &gemm, row, prefetcher, sums),
+                2 => across_columns::<S, T, 2>(s, &gemm, row, prefetcher, sums),
+                3 => across_columns::<S, T, 3>(s, &gemm, row, prefetcher, sums),
+                _ => across_columns::<S, T, 4>(s, &gemm, row, prefetcher, sums),
             }
         }
     }
@@ -163,18 +150,24 @@ fn weigh_stored<S: Simd, T: Stored>(s: S, weights: &[f32], values: Block<'_>, su
 
 /// Computes some whole rows of the results, in the widest tiles that the registers hold.
 #[inline(always)]
-fn across_columns<S: Simd, T: Stored, const ROWS: usize>(s: S, gemm: &Gemm<'_, T>, row: usize, output: &mut [f32]) {
+fn across_columns<S: Simd, T: Stored, const ROWS: usize>(
+    s: S,
+    gemm: &Gemm<'_, T>,
+    row: usize,
+    mut prefetcher: Prefetcher,
+    output: &mut [f32],
+) {
     let mut column = 0;
     while column < gemm.output_stride {
         let vectors = (gemm.output_stride - column) / S::LANES;
         if vectors >= 4 && 4 * (ROWS + 1) < S::REGISTERS {
-            gemm.tile::<S, ROWS, 4>(s, [row, column], output);
+            gemm.tile::<S, ROWS, 4>(s, [row, column], Some(&mut prefetcher), output);
             column += 4 * S::LANES;
         } else if vectors >= 2 {
-            gemm.tile::<S, ROWS, 2>(s, [row, column], output);
+            gemm.tile::<S, ROWS, 2>(s, [row, column], Some(&mut prefetcher), output);
             column += 2 * S::LANES;
         } else {
-            gemm.tile::<S, ROWS, 1>(s, [row, column], output);
+            gemm.tile::<S, ROWS, 1>(s, [row, column], Some(&mut prefetcher), output);
             column += S::LANES;
         }
     }

@@ -2,9 +2,11 @@
 
 pub mod bands;
 pub mod decoding;
+mod prefetch;
 
 use ulna_core::f16;
 
+use self::prefetch::Prefetcher;
 use super::{for_vectors, math, read, write};
 use crate::element::{ElementType, Elements};
 use crate::{Float, Simd, unrolled};
@@ -14,7 +16,7 @@ pub const LEAST_SCORE: f32 = f32::MIN;
 
 /// Some keys or values where they lie, in `f32` or `f16`.
 #[derive(Clone, Copy)]
-pub struct Block<'a> {
+pub struct KvBlock<'a> {
     /// From the first row on.
     pub elements: Elements<'a>,
     pub rows: usize,
@@ -50,7 +52,7 @@ impl Stored for f16 {
 
 /// Copies a block to rows of `f32` that are padded with zeros to `width`.
 #[inline(always)]
-pub fn stage<S: Simd>(s: S, block: Block<'_>, width: usize, output: &mut [f32]) {
+pub fn stage<S: Simd>(s: S, block: KvBlock<'_>, width: usize, output: &mut [f32]) {
     let output = &mut output[..block.rows * width];
     if width > block.size {
         output.fill(0.0);
@@ -62,8 +64,8 @@ pub fn stage<S: Simd>(s: S, block: Block<'_>, width: usize, output: &mut [f32]) 
 }
 
 #[inline(always)]
-fn copy_rows<S: Simd, T: Stored>(s: S, block: Block<'_>, width: usize, output: &mut [f32]) {
-    let Block { elements, size, stride, .. } = block;
+fn copy_rows<S: Simd, T: Stored>(s: S, block: KvBlock<'_>, width: usize, output: &mut [f32]) {
+    let KvBlock { elements, size, stride, .. } = block;
     let elements = elements.values::<T>();
     for (row, line) in output.chunks_exact_mut(width).enumerate() {
         let (input, line) = (&elements[row * stride..][..size], &mut line[..size]);
@@ -110,6 +112,7 @@ impl<T: Stored> Gemm<'_, T> {
         &self,
         s: S,
         [row, column]: [usize; 2],
+        mut prefetcher: Option<&mut Prefetcher>,
         output: &mut [f32],
     ) {
         let [row_stride, k_stride] = self.lhs_strides;
@@ -130,6 +133,9 @@ impl<T: Stored> Gemm<'_, T> {
                 });
             }
             for index in 0..self.k {
+                if let Some(prefetcher) = &mut prefetcher {
+                    prefetcher.advance::<S, T>(s, VECTORS);
+                }
                 let mut columns = [s.splat(0.0); VECTORS];
                 for vector in 0..VECTORS {
                     columns[vector] = T::load(s, rhs.add(index * self.rhs_stride + vector * S::LANES));

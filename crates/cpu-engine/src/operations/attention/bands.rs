@@ -11,8 +11,8 @@ use super::mask::RowMask;
 use super::{Attention, Operands, within};
 use crate::MAX_LANES;
 use crate::element::ElementType;
-use crate::kernels::attention::bands::{BAND_VECTORS, Softmax, TILE_ROWS};
-use crate::kernels::attention::{Block, LEAST_SCORE};
+use crate::kernels::attention::bands::{BAND_VECTORS, OnlineSoftmax, TILE_ROWS};
+use crate::kernels::attention::{KvBlock, LEAST_SCORE};
 use crate::kernels::movement::Transposition;
 use crate::operations::{Grain, Operation, Properties, Role, same_rows};
 use crate::task::{Scratch, Task};
@@ -47,15 +47,15 @@ struct Buffers<'a> {
 
 struct KeysAndValues<'a> {
     positions: Range<usize>,
-    keys: Block<'a>,
-    values: Block<'a>,
+    keys: KvBlock<'a>,
+    values: KvBlock<'a>,
 }
 
 /// What a band keeps from block to block.
 struct Band<'a> {
     /// Transposed.
     queries: &'a mut [f32],
-    softmax: Softmax<'a>,
+    softmax: OnlineSoftmax<'a>,
 }
 
 impl BandedAttention {
@@ -98,7 +98,7 @@ impl BandedAttention {
         let (queries, rest) = memory.split_at_mut(self.key_width * width);
         let (greatest, rest) = rest.split_at_mut(width);
         let (totals, rest) = rest.split_at_mut(width);
-        Band { queries, softmax: Softmax { greatest, totals, sums: &mut rest[..self.value_width * width] } }
+        Band { queries, softmax: OnlineSoftmax { greatest, totals, sums: &mut rest[..self.value_width * width] } }
     }
 
     /// Computes rows of the result that belong to one group.
@@ -136,7 +136,7 @@ impl BandedAttention {
         for (results, memory) in
             output.chunks_mut(self.band_queries * value_size).zip(bands.chunks_mut(self.band_floats()))
         {
-            let Softmax { totals, sums, .. } = self.band(memory, results.len() / value_size).softmax;
+            let OnlineSoftmax { totals, sums, .. } = self.band(memory, results.len() / value_size).softmax;
             self.transpose(sums, totals.len(), buffers.lines);
             let lines = buffers.lines.chunks_exact(self.value_width);
             for ((results, sums), &total) in results.chunks_exact_mut(value_size).zip(lines).zip(&*totals) {
@@ -146,8 +146,8 @@ impl BandedAttention {
     }
 
     /// A block in `f32`, of which whole tiles can be read.
-    fn readable<'a>(&self, block: Block<'a>, staged: &'a mut [f32]) -> Block<'a> {
-        let Block { elements, rows, size, stride, .. } = block;
+    fn readable<'a>(&self, block: KvBlock<'a>, staged: &'a mut [f32]) -> KvBlock<'a> {
+        let KvBlock { elements, rows, size, stride, .. } = block;
         let is_in_place = elements.element_type() == ElementType::F32
             && size.is_multiple_of(TILE_ROWS)
             && !stride.is_multiple_of(CROWDED_STRIDE)

@@ -9,8 +9,8 @@ use ulna_core::BackendError;
 
 use super::mask::RowMask;
 use super::{Attention, Operands, normalizer, within};
-use crate::kernels::attention::decoding::{BLOCK_KEYS, Softmax};
-use crate::kernels::attention::{Block, LEAST_SCORE};
+use crate::kernels::attention::decoding::{BLOCK_KEYS, OnlineSoftmax};
+use crate::kernels::attention::{KvBlock, LEAST_SCORE};
 use crate::operations::{Operation, Properties, Role, same_rows};
 use crate::task::{Scratch, Task};
 
@@ -19,7 +19,7 @@ pub const MOST_QUERIES: usize = 8;
 /// So many keys take some microseconds, which pays for merging their results.
 const LEAST_SPAN_KEYS: usize = 256;
 const MOST_SPANS: usize = 16;
-/// A partial result is a query's sums of weighted values, and then the two numbers of its [`Softmax`].
+/// A partial result is a query's sums of weighted values, and then the two numbers of its [`OnlineSoftmax`].
 const SOFTMAX_FLOATS: usize = 2;
 
 /// Gives the layer's result if there is one span. If not, it gives partial results for each group, span and query.
@@ -95,7 +95,7 @@ impl DecodingAttention {
         for (query, line) in buffers.queries.chunks_exact_mut(self.key_width).enumerate() {
             masks[query] = operands.read_query(group * queries + query, line);
         }
-        let mut softmaxes = [Softmax { greatest: LEAST_SCORE, total: 0.0 }; MOST_QUERIES];
+        let mut softmaxes = [OnlineSoftmax { greatest: LEAST_SCORE, total: 0.0 }; MOST_QUERIES];
         buffers.sums.fill(0.0);
 
         let needed = RowMask::keys_of_any(&masks);
@@ -127,12 +127,12 @@ impl DecodingAttention {
     }
 
     /// A block in rows of whole vectors.
-    fn readable<'a>(&self, block: Block<'a>, later_rows: usize, staged: &'a mut [f32]) -> Block<'a> {
+    fn readable<'a>(&self, block: KvBlock<'a>, later_rows: usize, staged: &'a mut [f32]) -> KvBlock<'a> {
         let width = block.size.next_multiple_of(self.attention.kernels.lanes());
         if width > block.size {
             return self.attention.stage(block, width, staged);
         }
-        Block { later_rows, ..block }
+        KvBlock { later_rows, ..block }
     }
 
     /// Caps, biases and masks a query's scores for a block. Those after its end are masked too.

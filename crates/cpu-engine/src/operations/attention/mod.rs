@@ -16,7 +16,7 @@ pub use self::decoding::DecodingAttention;
 use self::mask::{Mask, MaskOperands, RowMask};
 use crate::Kernels;
 use crate::element::Elements;
-use crate::kernels::attention::Block;
+use crate::kernels::attention::KvBlock;
 use crate::task::Task;
 
 /// Where the rows of the queries, the keys or the values lie.
@@ -95,9 +95,9 @@ impl Attention {
     }
 
     /// Copies a block that cannot be read where it lies to rows of `width` floats.
-    fn stage<'a>(&self, block: Block<'_>, width: usize, staged: &'a mut [f32]) -> Block<'a> {
+    fn stage<'a>(&self, block: KvBlock<'_>, width: usize, staged: &'a mut [f32]) -> KvBlock<'a> {
         self.kernels.stage_block(block, width, staged);
-        Block { elements: Elements::of(staged), rows: block.rows, size: width, stride: width, later_rows: 0 }
+        KvBlock { elements: Elements::of(staged), rows: block.rows, size: width, stride: width, later_rows: 0 }
     }
 
     fn apply_soft_cap(&self, scores: &mut [f32]) {
@@ -136,19 +136,19 @@ impl<'a> Operands<'a> {
     }
 
     /// Some keys of a group, which counts through the whole batch.
-    fn keys(&self, group: usize, positions: Range<usize>) -> Block<'a> {
+    fn keys(&self, group: usize, positions: Range<usize>) -> KvBlock<'a> {
         self.block(self.keys, self.attention.operands[1], self.attention.key_size, group, positions)
     }
 
-    fn values(&self, group: usize, positions: Range<usize>) -> Block<'a> {
+    fn values(&self, group: usize, positions: Range<usize>) -> KvBlock<'a> {
         self.block(self.values, self.attention.operands[2], self.attention.value_size, group, positions)
     }
 
-    fn block(&self, all: Elements<'a>, rows: Rows, size: usize, group: usize, positions: Range<usize>) -> Block<'a> {
+    fn block(&self, all: Elements<'a>, rows: Rows, size: usize, group: usize, positions: Range<usize>) -> KvBlock<'a> {
         let groups = self.attention.groups;
         let start =
             if positions.is_empty() { 0 } else { rows.start([group / groups, group % groups, positions.start]) };
-        Block { elements: all.skip(start), rows: positions.len(), size, stride: rows.strides[2], later_rows: 0 }
+        KvBlock { elements: all.skip(start), rows: positions.len(), size, stride: rows.strides[2], later_rows: 0 }
     }
 }
 

@@ -21,7 +21,7 @@ use super::BoundOutput;
 
 /// A bound input that grows in place.
 #[derive(Clone)]
-pub struct Cache {
+pub struct KvCache {
     pub input: usize,
     /// The position of the layer that updates it.
     pub layer: usize,
@@ -33,16 +33,16 @@ pub struct Cache {
     pub buffer: Dims,
 }
 
-impl Cache {
+impl KvCache {
     /// The capacity for a length that has outgrown the old one. Pages that are never written cost no memory.
-    pub fn capacity_for(length: usize) -> usize {
-        length + length / 4 + 16
+    pub fn capacity_for(&self, length: usize) -> usize {
+        if self.past == self.length { length } else { length + length / 4 + 16 }
     }
 }
 
 /// The graph with a buffer for each bound input that only grows or is updated, if it has any. With `in_f16`, the
 /// buffers of `f32` caches are `f16`.
-pub fn add_room(old: &Graph, bindings: &[BoundOutput], in_f16: bool) -> Result<Option<(Graph, Vec<Cache>)>, Error> {
+pub fn add_room(old: &Graph, bindings: &[BoundOutput], in_f16: bool) -> Result<Option<(Graph, Vec<KvCache>)>, Error> {
     let uses = old.use_counts();
     let updates: HashMap<_, _> = bindings.iter().filter_map(|&binding| find_update(old, &uses, binding)).collect();
     if updates.is_empty() {
@@ -79,13 +79,13 @@ pub fn add_room(old: &Graph, bindings: &[BoundOutput], in_f16: bool) -> Result<O
 }
 
 #[derive(Clone, Copy)]
-struct Update {
+struct CacheUpdate {
     input: usize,
     axis: usize,
 }
 
 /// The position of the layer that makes a bound output by writing rows into its input, which nothing else reads.
-fn find_update(graph: &Graph, uses: &[usize], binding: BoundOutput) -> Option<(usize, Update)> {
+fn find_update(graph: &Graph, uses: &[usize], binding: BoundOutput) -> Option<(usize, CacheUpdate)> {
     let (past, present) = (graph.inputs()[binding.input].value, graph.outputs()[binding.output].value);
     let node = graph.producer(present)?;
     let axis = match node.layer() {
@@ -96,8 +96,10 @@ fn find_update(graph: &Graph, uses: &[usize], binding: BoundOutput) -> Option<(u
     let axis = node.input(0).dims().axis(axis)?;
     let is_private = uses[past.index()] == 1 && graph.results().filter(|&result| result == present).count() == 1;
     let rescales = node.input(1).encoding() != node.output(0).encoding();
-    let grows_in_place = node.inputs[0] == past && is_private && !rescales && node.input(0).dims()[axis].is_dynamic();
-    grows_in_place.then_some((node.index(), Update { input: binding.input, axis }))
+    let keeps_length = node.input(0).dims() == node.output(0).dims();
+    let may_be_bound = keeps_length || node.input(0).dims()[axis].is_dynamic();
+    let is_in_place = node.inputs[0] == past && is_private && !rescales && may_be_bound;
+    is_in_place.then_some((node.index(), CacheUpdate { input: binding.input, axis }))
 }
 
 /// The new graph in the making.
@@ -106,7 +108,7 @@ struct GraphCopy<'a> {
     new: Graph,
     /// The new value for each old one. That of an updated cache is its buffer.
     values: HashMap<ValueId, ValueId>,
-    caches: Vec<Cache>,
+    caches: Vec<KvCache>,
     /// By the old value of each updated cache, its position in `caches`.
     buffers: HashMap<ValueId, usize>,
 }
@@ -118,7 +120,7 @@ impl GraphCopy<'_> {
         })
     }
 
-    fn add_update(&mut self, node: NodeView<'_>, Update { input, axis }: Update) -> Result<(), Error> {
+    fn add_update(&mut self, node: NodeView<'_>, CacheUpdate { input, axis }: CacheUpdate) -> Result<(), Error> {
         let mut operands = self.operands(node)?;
         let stored = self.new.info(operands[0]).data_type();
         operands[1] = self.cast(node, operands[1], stored)?;
@@ -126,7 +128,7 @@ impl GraphCopy<'_> {
         let buffer = self.new.add_node_like(&node, UpdateCache::sized(axis as i32, capacity), &operands, &[])?[0];
         self.values.insert(node.outputs[0], buffer);
         self.buffers.insert(node.outputs[0], self.caches.len());
-        self.caches.push(Cache {
+        self.caches.push(KvCache {
             input,
             layer: self.new.nodes().len() - 1,
             axis,
@@ -154,7 +156,7 @@ impl GraphCopy<'_> {
     /// Whether a slice is of an updated cache, and is proved to stay out of its room.
     fn lies_within_cache(&mut self, node: NodeView<'_>, slice: &Slice) -> Result<bool, Error> {
         let Some(&cache) = self.buffers.get(&node.inputs[0]) else { return Ok(false) };
-        let Cache { axis, length, .. } = self.caches[cache];
+        let KvCache { axis, length, .. } = self.caches[cache];
         let reach = (Dim::from(slice.begin[axis]) + slice.size[axis]).max(length);
         Ok(self.new.size(reach)? == length && node.input(0).encoding() == node.output(0).encoding())
     }

@@ -1,25 +1,31 @@
-//! The tensors of bound KV caches, which have [room](crate::compile::Cache) along one axis.
+//! The tensors of bound KV caches, which have [room](crate::compile::KvCache) along one axis.
 
 use ulna_core::dynamic::Sizes;
 use ulna_core::{Budget, Error, Shape, Tensor, TensorInfo};
 
-use crate::compile::{Cache, Plan};
+use crate::compile::{KvCache, Plan};
 
 /// Makes a cache's tensor the buffer that the next run needs: large enough, and with zeros where the cache grows.
 /// `past` is the shape of its filled part, and `counted` what the budget has counted for it.
 pub fn make_room(
     plan: &Plan,
-    cache: &Cache,
+    cache: &KvCache,
     tensor: &mut Tensor,
     past: Shape,
     sizes: &mut Sizes,
-    budget: (&Budget, &mut u64),
+    budget: &Budget,
+    counted: &mut u64,
 ) -> Result<(), Error> {
     let (axis, name, stored) = (cache.axis, &plan.input_names[cache.input], plan.slots[cache.input].info());
     let refusal = |reason: String| Error::Binding(format!("input {name:?} is {past}, but {reason}"));
     let length = sizes.size(cache.length).map_err(refusal)?;
     let fits = tensor.shape()[axis] >= length && tensor.data_type() == stored.data_type();
-    let capacity = if fits { tensor.shape()[axis] } else { Cache::capacity_for(length) };
+    let capacity = if fits {
+        tensor.shape()[axis]
+    } else {
+        let filled = stored.with_shape(with_length(past, axis, length)?)?;
+        allowed_capacity(cache, &filled, name, budget)?
+    };
     sizes.set_all(&[cache.buffer[axis]], [capacity as i64]);
     let buffer = sizes.shape(&cache.buffer).map_err(refusal)?;
     if past[axis] > length || (0..past.rank()).any(|other| other != axis && past[other] != buffer[other]) {
@@ -27,7 +33,6 @@ pub fn make_room(
     }
     if !fits {
         let info = stored.with_shape(buffer)?;
-        let (budget, counted) = budget;
         budget.hold_growth(counted, info.bytes() as u64, "a KV cache")?;
         *tensor = copy_of_filled(tensor, past, info)?;
     } else if tensor.elements() > 0 {
@@ -37,6 +42,19 @@ pub fn make_room(
         }
     }
     Ok(())
+}
+
+/// The capacity of a new buffer. Its spare rows never take a cache past the limit on one tensor.
+fn allowed_capacity(cache: &KvCache, filled: &TensorInfo, name: &str, budget: &Budget) -> Result<usize, Error> {
+    let length = filled.shape()[cache.axis];
+    let wanted = cache.capacity_for(length);
+    let limits = budget.limits().unwrap_or_default();
+    if filled.bytes() == 0 {
+        return Ok(wanted);
+    }
+    limits.check_tensor(filled, format_args!("input {name:?}"))?;
+    let most = limits.tensor_bytes / (filled.bytes() / length) as u64;
+    Ok(most.min(wanted as u64) as usize)
 }
 
 pub fn with_length(shape: Shape, axis: usize, length: usize) -> Result<Shape, Error> {

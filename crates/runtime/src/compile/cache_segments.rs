@@ -12,13 +12,13 @@ use ulna_core::layers::{Concat, UpdateCache};
 use ulna_core::{Graph, Layer, NodeView, Size};
 
 use super::partition::{self, Owner};
-use super::{Backends, Cache};
+use super::{Backends, KvCache};
 
 /// The layers in groups that can run in turn, if a cache grows and only some groups depend on its length. The update of
 /// each of the `caches` that have room is a group of its own.
-pub fn separate(graph: &Graph, caches: &[Cache], backends: &Backends) -> Option<Vec<Vec<usize>>> {
+pub fn separate(graph: &Graph, caches: &[KvCache], backends: &Backends) -> Option<Vec<Vec<usize>>> {
     let lengths = Vec::from_iter(graph.nodes().filter_map(|node| cache_length(graph, node)));
-    if lengths.is_empty() || !may_cut(graph, backends) {
+    if (lengths.is_empty() && caches.is_empty()) || !may_cut(graph, backends) {
         return None;
     }
     let cache_sizes = CacheSizes::find(graph);
@@ -41,7 +41,7 @@ pub fn separate(graph: &Graph, caches: &[Cache], backends: &Backends) -> Option<
 }
 
 /// Moves each view of a buffer to the first group that reads it. As a group's result, it would be a copy of the cache.
-fn keep_views_with_readers(graph: &Graph, caches: &[Cache], groups: Vec<Vec<usize>>) -> Vec<Vec<usize>> {
+fn keep_views_with_readers(graph: &Graph, caches: &[KvCache], groups: Vec<Vec<usize>>) -> Vec<Vec<usize>> {
     let mut group_of = vec![0; graph.nodes().len()];
     for (group, layers) in groups.iter().enumerate() {
         layers.iter().for_each(|&layer| group_of[layer] = group);
@@ -90,7 +90,7 @@ fn cache_length(graph: &Graph, node: NodeView<'_>) -> Option<Size> {
 pub fn may_cut(graph: &Graph, backends: &Backends) -> bool {
     // Each cut would be a round trip to the device.
     let copies = backends.available.iter().any(|backend| backend.copies_tensors());
-    // Only a last segment writes in place.
+    // Such a layer writes in place only in the last segment.
     let updates = graph.nodes().any(|node| matches!(node.layer(), Layer::DynamicUpdateSlice(_)));
     // A backend must see all weights at once to refuse them before it has packed any.
     let may_be_refused = graph.weight_bytes() > backends.limits.memory_bytes / 2;
