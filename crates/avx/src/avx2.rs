@@ -9,7 +9,7 @@ use ulna_cpu_engine::{
 };
 
 use crate::blocks;
-use crate::in_order::in_order;
+use crate::in_order::{in_order, integers_in_order};
 use crate::vnni::{SaturatingPairs, Vnni};
 
 /// Proof that the processor has AVX2, FMA and F16C.
@@ -100,8 +100,9 @@ impl GemmInstructions for Avx2 {
     ulna_cpu_engine::intrinsics! {
         unsafe:
         fn add_byte_products(sum: __m256i, unsigned: __m256i, signed: __m256i) -> __m256i {
-            _mm256_add_epi16(sum, _mm256_maddubs_epi16(unsigned, signed))
+            add_byte_products(sum, unsigned, signed)
         }
+        fn multiply_bytes(unsigned: __m256i, signed: __m256i) -> __m256i { _mm256_maddubs_epi16(unsigned, signed) }
         fn sum_pairs(pairs: __m256i) -> __m256i { _mm256_madd_epi16(pairs, _mm256_set1_epi16(1)) }
         fn widen_bf16(pairs: __m256, is_high: bool) -> __m256 {
             let bits = _mm256_castps_si256(pairs);
@@ -110,10 +111,12 @@ impl GemmInstructions for Avx2 {
         fn splat_pair(pair: i32) -> __m256i { _mm256_set1_epi32(pair) }
         fn add_product(sum: __m256, a: __m256, b: __m256) -> __m256 { add_product(sum, a, b) }
         fn add_products(sum: __m256i, a: __m256i, b: __m256i) -> __m256i { add_products(sum, a, b) }
+        fn multiply_pairs(a: __m256i, b: __m256i) -> __m256i { _mm256_madd_epi16(a, b) }
     }
 }
 
 in_order!("avx2,fma", ymm_reg, __m256, __m256i);
+integers_in_order!(add_byte_products, "vpmaddubsw", "vpaddw", "avx2", ymm_reg, __m256i);
 
 // SAFETY: only `detect` and `assume` make a value, and each load and store is of whole, unaligned vectors.
 unsafe impl Floats for Avx2 {

@@ -8,9 +8,9 @@ use crate::vnni::{DotProduct, Vnni};
 
 /// Without VNNI, weights of 8 bits could saturate a product of bytes, and so get inputs of 16 bits.
 pub const AVX2: &[BlockKernel] = &[
-    BlockKernel::new::<Avx2, NibblePairs, 4, 2, 1>(),
-    BlockKernel::new::<Avx2, Pairs, 4, 2, 1>(),
-    BlockKernel::new::<Avx2, Pairs, 8, 2, 1>(),
+    BlockKernel::new::<Avx2, NibblePairs, 4, 4, 1>(),
+    BlockKernel::new::<Avx2, Pairs, 4, 4, 1>(),
+    BlockKernel::new::<Avx2, Pairs, 8, 4, 1>(),
 ];
 
 pub const AVX2_VNNI: &[BlockKernel] = &[
@@ -52,7 +52,7 @@ unsafe impl<S: DotProduct> BlockDot<S> for Vnni {
                 weights,
                 rows,
                 #[inline(always)]
-                |sum, weights, inputs| S::add_dot(sum, weights, inputs),
+                |sum, weights, inputs| S::add_dot(sum.unwrap_or(s.splat_pair(0)), weights, inputs),
             )
         }
     }
@@ -79,7 +79,7 @@ unsafe impl<S: DotProduct> BlockDot<S> for VnniPairs {
                 weights,
                 rows,
                 #[inline(always)]
-                |sum, weights, inputs| S::add_pair_dot(sum, weights, inputs),
+                |sum, weights, inputs| S::add_pair_dot(sum.unwrap_or(s.splat_pair(0)), weights, inputs),
             )
         }
     }

@@ -20,16 +20,24 @@ macro_rules! in_order {
             sum
         }
 
+        $crate::in_order::integers_in_order!(add_products, "vpmaddwd", "vpaddd", $features, $register, $integers);
+    };
+}
+pub(crate) use in_order;
+
+/// Writes one such function of two instructions.
+macro_rules! integers_in_order {
+    ($name:ident, $multiply:literal, $add:literal, $features:literal, $register:ident, $integers:ty) => {
         #[inline]
         #[target_feature(enable = $features)]
-        fn add_products(mut sum: $integers, a: $integers, b: $integers) -> $integers {
+        fn $name(mut sum: $integers, a: $integers, b: $integers) -> $integers {
             // With `_` for an operand, LLVM may choose no vector register at all.
             let _products: $integers;
             // SAFETY: this only computes in registers.
             unsafe {
                 std::arch::asm!(
-                    "vpmaddwd {products}, {a}, {b}",
-                    "vpaddd {sum}, {sum}, {products}",
+                    concat!($multiply, " {products}, {a}, {b}"),
+                    concat!($add, " {sum}, {sum}, {products}"),
                     sum = inout($register) sum,
                     a = in($register) a,
                     b = in($register) b,
@@ -41,4 +49,4 @@ macro_rules! in_order {
         }
     };
 }
-pub(crate) use in_order;
+pub(crate) use integers_in_order;

@@ -441,7 +441,7 @@ fn attention_reads_a_bound_cache_where_it_lies() -> Result<(), ulna::Error> {
         let length = net.graph.dimension("length", 5);
         let past = net.graph.input("past", TensorInfo::sized([1.into(), 2.into(), length, 16.into()], DataType::F32)?);
         let present = net.add(Concat::new(2), &[past, x]);
-        let y = net.add(Attention::new(), &[x, present, present]);
+        let y = net.add(Attention::new(0.25), &[x, present, present]);
         net.graph.output("present", present)?;
         net.graph.output("y", y)?;
         let mut session = Loader::new().bind("present", "past").f16_cache(in_f16).compile(net.graph)?.session()?;

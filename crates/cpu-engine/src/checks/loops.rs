@@ -96,11 +96,14 @@ pub fn conversions(kernels: &'static dyn Kernels) {
             input.iter().map(|&byte| table[usize::from(byte)]).collect::<Vec<_>>()
         );
 
-        if len >= kernels.lanes() {
-            // Integers pass as floats, so even the bits of a signalling NaN must be kept.
-            let values = [0x7f80_0001, 0, 1];
-            let found = filled(2 * len, |found| kernels.fill_rows(&values.map(f32::from_bits), 2, len, found));
-            assert_eq!(bytemuck::cast_slice::<f32, u32>(&found), [vec![values[0]; len], vec![values[2]; len]].concat());
+        for size in [1, 2, 4, 8] {
+            // Integers may pass as floats, so even the bits of a signalling NaN must be kept.
+            let words = [0x0302_0405_7f80_0001u64, 6, 7];
+            let values: &[u8] = bytemuck::cast_slice(&words);
+            let mut memory = vec![0u64; 2 * len];
+            let found = &mut bytemuck::cast_slice_mut(&mut memory)[..2 * len * size];
+            kernels.fill_rows(size, values, 2, len, found);
+            assert_eq!(found, [values[..size].repeat(len), values[2 * size..][..size].repeat(len)].concat());
         }
 
         let params = QuantParams { scale: 0.02, zero_point: random.i8(..).into() };

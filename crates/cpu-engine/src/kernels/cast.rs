@@ -27,7 +27,7 @@ pub fn cast(input: Elements<'_>, to: ElementType, output: &mut [u8]) {
     use ElementType::{F32, I32, I64, U8};
     match (input.element_type(), to) {
         (F32, I32) => each(input.values(), cast_slice_mut(output), |value| truncated!(value, i32)),
-        (F32, I64) => each(input.values(), cast_slice_mut(output), |value| truncated!(value, i64)),
+        (F32, I64) => truncate_to_i64(input.values(), cast_slice_mut(output)),
         (F32, U8) => each(input.values(), output, |value: f32| u8::from(value != 0.0)),
         (I32, F32) => each(input.values(), cast_slice_mut(output), |value: i32| value as f32),
         (I32, I64) => each(input.values(), cast_slice_mut(output), |value: i32| i64::from(value)),
@@ -36,5 +36,23 @@ pub fn cast(input: Elements<'_>, to: ElementType, output: &mut [u8]) {
         (U8, F32) => each(input.values(), cast_slice_mut(output), |flag: u8| f32::from(flag.min(1))),
         (U8, I32) => each(input.values(), cast_slice_mut(output), |flag: u8| i32::from(flag.min(1))),
         (from, to) => unreachable!("there is no loop from {from} to {to}"),
+    }
+}
+
+/// Before AVX-512, x86-64 converts vectors only to 32 bits. Those hold most numbers that are cast, such as indices.
+#[inline(always)]
+fn truncate_to_i64(input: &[f32], output: &mut [i64]) {
+    const PIECE: usize = 256;
+    for (input, output) in input.chunks(PIECE).zip(output.chunks_mut(PIECE)) {
+        let mut all_fit = cfg!(target_arch = "x86_64");
+        for value in input {
+            all_fit &= value.abs() < -(i32::MIN as f32);
+        }
+        if all_fit {
+            // SAFETY: each is finite and fits.
+            each(input, output, |value: f32| i64::from(unsafe { value.to_int_unchecked::<i32>() }));
+        } else {
+            each(input, output, |value| truncated!(value, i64));
+        }
     }
 }

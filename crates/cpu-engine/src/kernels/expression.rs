@@ -4,6 +4,7 @@ use std::mem::MaybeUninit;
 
 use ulna_core::layers::Clamp;
 
+use super::elementwise::each;
 use super::for_vectors;
 use crate::Simd;
 
@@ -43,6 +44,9 @@ const VECTORS: usize = 8;
 /// Starts from the first operand, and applies each term. An operand may be a single value that stands for all.
 #[inline(always)]
 pub fn evaluate<S: Simd>(s: S, terms: &[Term], operands: [&[f32]; MOST_OPERANDS], output: &mut [f32]) {
+    if let Some((input, scale, shift)) = as_affine(terms, operands) {
+        return each(&input[..output.len()], output, |value: f32| value * scale + shift);
+    }
     let (length, width) = (output.len(), VECTORS * S::LANES);
     // Single values, and slices that are shorter than a block, go through the stack.
     let mut copies = [[MaybeUninit::<S::Vector>::uninit(); VECTORS]; MOST_OPERANDS + 1];
@@ -86,6 +90,22 @@ pub fn evaluate<S: Simd>(s: S, terms: &[Term], operands: [&[f32]; MOST_OPERANDS]
     if length < width {
         // SAFETY: a whole block has been written there.
         output.copy_from_slice(unsafe { std::slice::from_raw_parts(to, length) });
+    }
+}
+
+/// The slice, the factor and the term of a scaling by single values. Those are so common, and so little work, that
+/// choosing their operations would take a third of the time.
+#[inline(always)]
+fn as_affine<'a>(terms: &[Term], operands: [&'a [f32]; MOST_OPERANDS]) -> Option<(&'a [f32], f32, f32)> {
+    let &[Term { operator: Operator::Mul, operand: factor }, Term { operator: Operator::Add, operand: term }] = terms
+    else {
+        return None;
+    };
+    match (operands[0], operands[factor], operands[term]) {
+        (input @ [_, _, ..], &[scale], &[shift]) | (&[scale], input @ [_, _, ..], &[shift]) => {
+            Some((input, scale, shift))
+        }
+        _ => None,
     }
 }
 

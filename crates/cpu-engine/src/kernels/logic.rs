@@ -6,7 +6,7 @@ use std::ops::{Add, Mul, Sub};
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use ulna_core::layers::{BinaryOperation, ComparisonOperation};
 
-use super::elementwise::each_pair;
+use super::elementwise::{each, each_pair};
 
 #[inline(always)]
 pub fn compare<T: Copy + PartialOrd>(operation: ComparisonOperation, a: &[T], b: &[T], output: &mut [u8]) {
@@ -108,10 +108,20 @@ where
     Wrapping<T>: Add<Output = Wrapping<T>> + Sub<Output = Wrapping<T>> + Mul<Output = Wrapping<T>>,
 {
     match operation {
-        BinaryOperation::Add => each_pair(a, b, output, |a, b| (Wrapping(a) + Wrapping(b)).0),
-        BinaryOperation::Sub => each_pair(a, b, output, |a, b| (Wrapping(a) - Wrapping(b)).0),
-        BinaryOperation::Mul => each_pair(a, b, output, |a, b| (Wrapping(a) * Wrapping(b)).0),
-        BinaryOperation::Maximum => each_pair(a, b, output, T::max),
-        _ => each_pair(a, b, output, T::min),
+        BinaryOperation::Add => each_pair_or_single(a, b, output, |a, b| (Wrapping(a) + Wrapping(b)).0),
+        BinaryOperation::Sub => each_pair_or_single(a, b, output, |a, b| (Wrapping(a) - Wrapping(b)).0),
+        BinaryOperation::Mul => each_pair_or_single(a, b, output, |a, b| (Wrapping(a) * Wrapping(b)).0),
+        BinaryOperation::Maximum => each_pair_or_single(a, b, output, T::max),
+        _ => each_pair_or_single(a, b, output, T::min),
+    }
+}
+
+/// As [`each_pair`], but an operand may be a single value that stands for all.
+#[inline(always)]
+fn each_pair_or_single<T: Copy>(a: &[T], b: &[T], output: &mut [T], function: impl Fn(T, T) -> T) {
+    match (a, b) {
+        (&[a], _) => each(b, output, |b| function(a, b)),
+        (_, &[b]) => each(a, output, |a| function(a, b)),
+        _ => each_pair(a, b, output, function),
     }
 }

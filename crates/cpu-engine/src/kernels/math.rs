@@ -80,8 +80,12 @@ pub fn times_sigmoid<S: Simd>(s: S, numerator: S::Vector, x: S::Vector) -> S::Ve
 
 #[inline(always)]
 pub fn tanh<S: Simd>(s: S, x: S::Vector) -> S::Vector {
-    let less_one = exp_less_one(s, s.min(s.splat(40.0), s.add(x, x)));
-    s.div(less_one, s.add(less_one, s.splat(2.0)))
+    // In the square, the quotient with the least relative error from `tanh(x) / x` up to 9: 2.2e-8. Beyond, tanh is 1.
+    const NUMERATOR: [f32; 5] = [1.341_982_8e-8, 2.066_126_8e-5, 3.498_996_4e-3, 0.133_839_8, 1.0];
+    const DENOMINATOR: [f32; 5] = [7.804_732e-7, 3.291_038_7e-4, 2.589_020_7e-2, 0.467_173, 1.0];
+    let square = s.min(s.splat(81.0), s.mul(x, x));
+    let quotient = s.div(s.mul(x, polynomial(s, square, NUMERATOR)), polynomial(s, square, DENOMINATOR));
+    s.clamp(quotient, -1.0, 1.0)
 }
 
 /// `1 / erfc(z)` for `z` from 0 to about 9. Abramowitz and Stegun 7.1.28 puts `erfc` within 3e-7.

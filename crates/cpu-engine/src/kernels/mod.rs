@@ -139,8 +139,8 @@ kernels! {
 
     fn transpose(matrix: Transposition<'_>) = movement::transpose(s, matrix);
     fn take_every(bytes: usize, step: usize, input: &[u8], output: &mut [u8]) = movement::take_every(bytes, step, input, output);
-    fn fill_rows(values: &[f32], stride: usize, length: usize, output: &mut [f32]) =
-        movement::fill_rows(s, values, stride, length, output);
+    fn fill_rows(element_size: usize, values: &[u8], stride: usize, length: usize, output: &mut [u8]) =
+        movement::fill_rows(s, element_size, values, stride, length, output);
     fn flip_sign_bits(input: &[u8], output: &mut [u8]) = elementwise::each(input, output, |byte| byte ^ 0x80);
     fn widen(input: &[i8], output: &mut [i16]) = elementwise::each(input, output, i16::from);
     fn dequantize_i8(params: QuantParams, input: &[i8], output: &mut [f32]) = elementwise::dequantize(params, input, output);

@@ -1,6 +1,6 @@
 //! Loops that move elements without looking at them.
 
-use bytemuck::Pod;
+use bytemuck::{Pod, cast_slice, cast_slice_mut};
 
 use super::{for_vectors, write};
 use crate::{MAX_LANES, Simd, unrolled};
@@ -134,12 +134,28 @@ pub fn take_every(bytes: usize, step: usize, input: &[u8], output: &mut [u8]) {
     }
 }
 
-/// Fills each row of `length`, which is at least one vector, with the bits of one of the values, taken `stride` apart.
+/// Fills each row of `length` elements with one of the values, taken `stride` apart.
 #[inline(always)]
-pub fn fill_rows<S: Simd>(s: S, values: &[f32], stride: usize, length: usize, output: &mut [f32]) {
+pub fn fill_rows<S: Simd>(s: S, element_size: usize, values: &[u8], stride: usize, length: usize, output: &mut [u8]) {
+    match element_size {
+        1 => fill_each_row(values, stride, length, output),
+        2 => fill_each_row::<u16>(cast_slice(values), stride, length, cast_slice_mut(output)),
+        4 if length >= S::LANES => {
+            let values: &[f32] = cast_slice(values);
+            for (index, row) in cast_slice_mut(output).chunks_exact_mut(length).enumerate() {
+                let value = s.splat(values[index * stride]);
+                for_vectors!(at in length, S::LANES => { write(s, &mut row[at..], value) });
+            }
+        }
+        4 => fill_each_row::<u32>(cast_slice(values), stride, length, cast_slice_mut(output)),
+        _ => fill_each_row::<u64>(cast_slice(values), stride, length, cast_slice_mut(output)),
+    }
+}
+
+#[inline(always)]
+fn fill_each_row<T: Copy>(values: &[T], stride: usize, length: usize, output: &mut [T]) {
     for (index, row) in output.chunks_exact_mut(length).enumerate() {
-        let value = s.splat(values[index * stride]);
-        for_vectors!(at in length, S::LANES => { write(s, &mut row[at..], value) });
+        row.fill(values[index * stride]);
     }
 }
 

@@ -19,6 +19,18 @@ pub trait GemmInstructions: Simd {
     fn add_product(self, sum: Self::Vector, a: Self::Vector, b: Self::Vector) -> Self::Vector;
     /// Adds both products of each lane's pair.
     fn add_products(self, sum: Self::I32, a: Self::I32, b: Self::I32) -> Self::I32;
+
+    /// [`Self::add_byte_products`] with nothing to add them to.
+    #[inline(always)]
+    fn multiply_bytes(self, unsigned: Self::I32, signed: Self::I32) -> Self::I32 {
+        self.add_byte_products(self.splat_pair(0), unsigned, signed)
+    }
+
+    /// [`Self::add_products`] with nothing to add them to.
+    #[inline(always)]
+    fn multiply_pairs(self, a: Self::I32, b: Self::I32) -> Self::I32 {
+        self.add_products(self.splat_pair(0), a, b)
+    }
 }
 
 /// Runs the body for each block along K, four at a time with one share of the prefetch. `$next` has the block's weights.

@@ -55,13 +55,14 @@ impl Builder<'_> {
         if data_type == DataType::I32 && INTEGER_OPERATIONS.contains(&operation) {
             let inputs = [0, 1].map(|input| self.stored(node.inputs[input]));
             let function = SliceFunction::binary("binary", move |a, b, to| kernels.binary_i32(operation, a, b, to));
-            return self.broadcast(node, &inputs, function);
+            return self.broadcast(node, &inputs, function.taking_single_values(true));
         }
         let [a, mut b] = [0, 1].map(|input| self.cast_value(node.inputs[input], DataType::I64));
         if is_division(operation) && node.constant(1).is_none_or(|divisors| divisors.to_i64().contains(&0)) {
             b = self.emit::<i64>(CheckDivisors { layer: node.to_string() }, &[b], b.len());
         }
         let function = SliceFunction::binary("binary", move |a, b, to| kernels.binary_i64(operation, a, b, to));
+        let function = function.taking_single_values(INTEGER_OPERATIONS.contains(&operation));
         let wide = self.broadcast(node, &[a, b], function);
         self.cast(wide, DataType::I64, data_type)
     }

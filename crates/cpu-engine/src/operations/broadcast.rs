@@ -1,12 +1,12 @@
 //! Element-wise functions of operands that broadcast.
 //!
 //! The kernels know only slices of equal length. An operand that is stretched is written out for one chunk of results
-//! at a time, and not again while it repeats: a vector of channels is written out once. Only an
-//! expression also takes a single value for a long row.
+//! at a time, and not again while it repeats: a vector of channels is written out once. Some functions
+//! also take a single value for a long row.
 
 use std::ops::Range;
 
-use bytemuck::{Pod, cast_slice, cast_slice_mut};
+use bytemuck::{cast_slice, cast_slice_mut};
 use smallvec::{SmallVec, smallvec};
 use ulna_core::{BackendError, Shape};
 
@@ -42,6 +42,11 @@ impl SliceFunction {
         let run: ByteFunction =
             Box::new(move |[a, b, ..], output| function(cast_slice(a), cast_slice(b), cast_slice_mut(output)));
         Self { name, inputs: smallvec![I::TYPE; 2], output: O::TYPE, run, takes_single_values: false }
+    }
+
+    /// Says whether the function also takes one element in the place of a slice.
+    pub fn taking_single_values(self, takes_single_values: bool) -> Self {
+        Self { takes_single_values, ..self }
     }
 
     /// Chooses between its second and third operand by the first.
@@ -175,21 +180,10 @@ impl Input {
         [rows, length]: [usize; 2],
         copy: &mut [u8],
     ) {
-        fn fill<T: Pod>(values: &[u8], across: usize, length: usize, copy: &mut [u8]) {
-            for (row, copy) in cast_slice_mut(copy).chunks_exact_mut(length).enumerate() {
-                copy.fill(cast_slice::<u8, T>(values)[row * across]);
-            }
-        }
         let (stride, bytes) = (across * self.element_size, length * self.element_size);
         match self.element_size {
             _ if along == 1 => copy_evenly(values, 0, (rows, stride as isize), bytes, copy, bytes),
-            1 => fill::<u8>(values, across, length, copy),
-            2 => fill::<u16>(values, across, length, copy),
-            4 if length >= kernels.lanes() => {
-                kernels.fill_rows(cast_slice(values), across, length, cast_slice_mut(copy))
-            }
-            4 => fill::<u32>(values, across, length, copy),
-            _ => fill::<u64>(values, across, length, copy),
+            size => kernels.fill_rows(size, values, across, length, copy),
         }
     }
 }

@@ -15,6 +15,10 @@ fn area(corners: Corners) -> f32 {
 }
 
 fn intersection_over_union(a: Corners, b: Corners) -> f32 {
+    // Most pairs lie apart.
+    if (a[2] <= b[0]) | (b[2] <= a[0]) | (a[3] <= b[1]) | (b[3] <= a[1]) {
+        return 0.0;
+    }
     let shared = area([a[0].max(b[0]), a[1].max(b[1]), a[2].min(b[2]), a[3].min(b[3])]);
     if shared > 0.0 { shared / (area(a) + area(b) - shared) } else { 0.0 }
 }
@@ -71,7 +75,7 @@ impl Operation for Suppression {
         let (most_overlap, least_score) = (task.input::<f32>(2, 0..1)[0], task.input::<f32>(3, 0..1)[0]);
         let sigma = if self.has_sigma { task.input::<f32>(4, 0..1)[0] } else { 0.0 };
 
-        let mut queue = ScoreQueue::new(candidates, scores, |score| score > least_score);
+        let mut queue = ScoreQueue::of_slice(candidates, scores, |score| score > least_score);
         let results = task.target.into_slice::<i32>();
         results.fill(0);
         seen.fill(0);
@@ -186,7 +190,7 @@ impl Detection {
     ) -> usize {
         let DetectionPostProcess { classes, max_detections, max_classes_per_detection: reported, .. } = self.layer;
         let (for_anchors, for_classes) = memory.split_at_mut(self.anchors);
-        let mut queue = ScoreQueue::new(for_anchors, best_scores, |score| score >= self.layer.score_threshold);
+        let mut queue = ScoreQueue::of_slice(for_anchors, best_scores, |score| score >= self.layer.score_threshold);
         while boxes.count < max_detections
             && let Some((anchor, _)) = queue.pop()
         {

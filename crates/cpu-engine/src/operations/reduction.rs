@@ -38,7 +38,6 @@ pub fn running_sums<T: Scalar, A: Copy + Default + From<T>>(
     add: impl Fn(A, A) -> A + Send + Sync,
     finish: impl Fn(A) -> T + Send + Sync,
 ) -> impl Operation {
-    const COLUMNS: usize = 64;
     Map::rows("running sum", 3.0, [length * inner; 2], move |input: &[T], output: &mut [T]| {
         let rows = || (0..length).map(|row| if reverse { length - 1 - row } else { row });
         let advance = |sum: &mut A, term: T| {
@@ -60,15 +59,52 @@ pub fn running_sums<T: Scalar, A: Copy + Default + From<T>>(
                 rows().skip(done).for_each(|row| results[row] = advance(&mut sum, terms[row]));
                 continue;
             }
-            for column in (0..inner).step_by(COLUMNS) {
-                let sums = &mut [A::default(); COLUMNS][..COLUMNS.min(inner - column)];
-                for at in rows().map(|row| row * inner + column) {
-                    let each = results[at..].iter_mut().zip(&terms[at..]).zip(&mut *sums);
-                    each.for_each(|((result, &term), sum)| *result = advance(sum, term));
-                }
+            match inner {
+                2..4 => narrow_running_sums::<T, A, 2>(terms, results, inner, rows(), advance),
+                4..8 => narrow_running_sums::<T, A, 4>(terms, results, inner, rows(), advance),
+                8..=16 => narrow_running_sums::<T, A, 8>(terms, results, inner, rows(), advance),
+                _ => wide_running_sums(terms, results, inner, rows(), advance),
             }
         }
     })
+}
+
+/// Keeps the sums of `COLUMNS` in registers. The last group of columns may overlap the one before.
+fn narrow_running_sums<T: Copy, A: Copy + Default, const COLUMNS: usize>(
+    terms: &[T],
+    results: &mut [T],
+    inner: usize,
+    rows: impl Iterator<Item = usize> + Clone,
+    advance: impl Fn(&mut A, T) -> T,
+) {
+    for column in (0..inner).step_by(COLUMNS) {
+        let mut sums = [A::default(); COLUMNS];
+        for row in rows.clone() {
+            let at = row * inner + column.min(inner - COLUMNS);
+            let mut values: [T; COLUMNS] = *terms[at..].first_chunk().expect("the group lies within the row");
+            for (value, sum) in values.iter_mut().zip(&mut sums) {
+                *value = advance(sum, *value);
+            }
+            results[at..][..COLUMNS].copy_from_slice(&values);
+        }
+    }
+}
+
+fn wide_running_sums<T: Copy, A: Copy + Default>(
+    terms: &[T],
+    results: &mut [T],
+    inner: usize,
+    rows: impl Iterator<Item = usize> + Clone,
+    advance: impl Fn(&mut A, T) -> T,
+) {
+    const COLUMNS: usize = 64;
+    for column in (0..inner).step_by(COLUMNS) {
+        let sums = &mut [A::default(); COLUMNS][..COLUMNS.min(inner - column)];
+        for at in rows.clone().map(|row| row * inner + column) {
+            let each = results[at..].iter_mut().zip(&terms[at..]).zip(&mut *sums);
+            each.for_each(|((result, &term), sum)| *result = advance(sum, term));
+        }
+    }
 }
 
 /// The first position of the maximum or the minimum.

@@ -18,6 +18,23 @@ fn entry(position: usize, score: f32) -> u64 {
     candidate(ordered(score.to_bits() as i32), position)
 }
 
+/// Writes an entry for each wanted score, and counts them. The first score has the position `first`.
+fn write_entries<'s>(
+    entries: &mut [u64],
+    first: usize,
+    scores: impl IntoIterator<Item = &'s f32>,
+    is_wanted: impl Fn(f32) -> bool,
+) -> usize {
+    let mut count = 0;
+    for (position, &score) in (first..).zip(scores) {
+        if is_wanted(score) {
+            entries[count] = entry(position, score);
+            count += 1;
+        }
+    }
+    count
+}
+
 impl<'a> ScoreQueue<'a> {
     /// A queue of the positions of those scores that are wanted. `memory` has room for all scores.
     pub fn new<'s>(
@@ -25,14 +42,27 @@ impl<'a> ScoreQueue<'a> {
         scores: impl IntoIterator<Item = &'s f32>,
         is_wanted: impl Fn(f32) -> bool,
     ) -> Self {
+        let len = write_entries(memory, 0, scores, is_wanted);
+        Self::of_entries(memory, len)
+    }
+
+    /// The same for scores that lie side by side, and of which few are wanted.
+    pub fn of_slice(memory: &'a mut [u64], scores: &[f32], is_wanted: impl Fn(f32) -> bool) -> Self {
+        const PIECE: usize = 16;
+        let (pieces, rest) = scores.as_chunks::<PIECE>();
         let mut len = 0;
-        for (position, &score) in scores.into_iter().enumerate() {
-            if is_wanted(score) {
-                memory[len] = entry(position, score);
-                len += 1;
+        for (index, piece) in pieces.iter().enumerate() {
+            // Without an early exit, the search is vectorized.
+            if piece.iter().fold(false, |found, &score| found | is_wanted(score)) {
+                len += write_entries(&mut memory[len..], index * PIECE, piece, &is_wanted);
             }
         }
-        let mut queue = Self { heap: memory, len };
+        len += write_entries(&mut memory[len..], pieces.len() * PIECE, rest, is_wanted);
+        Self::of_entries(memory, len)
+    }
+
+    fn of_entries(heap: &'a mut [u64], len: usize) -> Self {
+        let mut queue = Self { heap, len };
         for node in (0..len / 2).rev() {
             queue.replace(node, queue.heap[node]);
         }

@@ -4,7 +4,7 @@ use ulna_conformance::Tolerance;
 use ulna_core::layers::BinaryOperation::{Add, Mul, Sub};
 use ulna_core::layers::ComparisonOperation::{Equal, Greater, GreaterOrEqual, Less, LessOrEqual};
 use ulna_core::layers::*;
-use ulna_core::{DataType, Graph, Layer, Size, Tensor, ValueId};
+use ulna_core::{Graph, Layer, Size, Tensor, ValueId};
 use ulna_runtime::{Options, optimize};
 
 use crate::{binary, compile_with, session, sized};
@@ -167,7 +167,11 @@ fn check_answers(name: &str, graph: Graph) {
             }
             session.run().unwrap();
         }
-        assert_eq!(Tolerance::LAYER.check(fused.outputs(), plain.outputs()), Ok(()), "{name}, {queries} after {past}");
+        assert_eq!(
+            Tolerance::LAYER.check(fused.outputs(), &Vec::from_iter(plain.outputs().cloned())),
+            Ok(()),
+            "{name}, {queries} after {past}"
+        );
     }
 }
 

@@ -23,7 +23,7 @@ fn fused_layers(mut graph: Graph, result: ValueId) -> Vec<Layer> {
         }
         session.run().unwrap();
     }
-    assert_eq!(Tolerance::LAYER.check(sessions[1].outputs(), sessions[0].outputs()), Ok(()));
+    assert_eq!(Tolerance::LAYER.check(sessions[1].outputs(), &Vec::from_iter(sessions[0].outputs().cloned())), Ok(()));
     optimize(&graph).unwrap().nodes().map(|node| node.layer().clone()).collect()
 }
 

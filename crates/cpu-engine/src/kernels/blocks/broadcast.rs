@@ -2,7 +2,8 @@
 
 use crate::{BlockDot, GemmInstructions, Pairs, unrolled};
 
-/// As [`BlockDot::dot`]. `add` takes an accumulator, a vector of weights and the inputs, and adds their products.
+/// As [`BlockDot::dot`]. `add` takes an accumulator, a vector of weights and the inputs, and adds their products. At the
+/// first step there is no accumulator.
 ///
 /// # Safety
 /// Each row has 32 bytes.
@@ -12,7 +13,7 @@ pub unsafe fn broadcast_dot<S: GemmInstructions, T, const ROWS: usize, const VEC
     s: S,
     weights: &[[S::I32; 8]; VECTORS],
     rows: [*const T; ROWS],
-    add: impl Fn(S::I32, S::I32, S::I32) -> S::I32,
+    add: impl Fn(Option<S::I32>, S::I32, S::I32) -> S::I32,
 ) -> [[S::I32; VECTORS]; ROWS] {
     let mut acc = [[s.splat_pair(0); VECTORS]; ROWS];
     unrolled!(step < 8 => {
@@ -20,7 +21,8 @@ pub unsafe fn broadcast_dot<S: GemmInstructions, T, const ROWS: usize, const VEC
             // SAFETY: the caller vouches for the rows.
             let inputs = s.splat_pair(unsafe { rows[row].cast::<i32>().add(step).read_unaligned() });
             for vector in 0..VECTORS {
-                acc[row][vector] = add(acc[row][vector], weights[vector][step], inputs);
+                let sum = if step == 0 { None } else { Some(acc[row][vector]) };
+                acc[row][vector] = add(sum, weights[vector][step], inputs);
             }
         }
     });
@@ -48,7 +50,10 @@ unsafe impl<S: GemmInstructions> BlockDot<S> for NibblePairs {
                 weights,
                 rows,
                 #[inline(always)]
-                |sum, weights, inputs| s.add_byte_products(sum, weights, inputs),
+                |sum, weights, inputs| match sum {
+                    Some(sum) => s.add_byte_products(sum, weights, inputs),
+                    None => s.multiply_bytes(weights, inputs),
+                },
             )
         };
         for row in 0..ROWS {
@@ -78,7 +83,10 @@ unsafe impl<S: GemmInstructions> BlockDot<S> for Pairs {
                 weights,
                 rows,
                 #[inline(always)]
-                |sum, weights, inputs| s.add_products(sum, weights, inputs),
+                |sum, weights, inputs| match sum {
+                    Some(sum) => s.add_products(sum, weights, inputs),
+                    None => s.multiply_pairs(weights, inputs),
+                },
             )
         }
     }

@@ -12,7 +12,7 @@ use crate::kernels::read;
 pub struct QuantizedChunk {
     pub(super) values: [[u8; 16]; 2],
     pub(super) scale: f32,
-    /// Minus the sum of the values, times the weights' zero point if that is the same for all.
+    /// Minus the sum of the dequantized values, times the weights' zero point if that is the same for all.
     pub(super) offset: f32,
 }
 
@@ -109,6 +109,6 @@ fn quantize_chunk<S: Simd, const LEN: usize>(
     QuantizedChunk {
         values: [s.shuffle(values[0], order), s.shuffle(values[1], order)],
         scale,
-        offset: s.sum_lanes(sum) * factor,
+        offset: s.sum_lanes(sum) * factor * scale,
     }
 }

@@ -168,14 +168,10 @@ unsafe fn tile<S: Simd, D: BlockDot<S>, const ROWS: usize, const VECTORS: usize,
             let chunk = &*inputs.add(row);
             let (scale, offset) = (s.splat(chunk.scale), s.splat(chunk.offset));
             for vector in 0..VECTORS {
-                let product = s.to_f32(products[row][vector]);
-                let centred = if ZERO_POINTS {
-                    s.mul_add(columns.zero_points[vector], offset, product)
-                } else {
-                    s.add(product, offset)
-                };
+                let offset = if ZERO_POINTS { s.mul(columns.zero_points[vector], offset) } else { offset };
+                let centred = s.mul_add(s.to_f32(products[row][vector]), scale, offset);
                 let sum = sums.add(row * PANEL_VECTORS + vector);
-                *sum = s.mul_add(s.mul(centred, scale), columns.scales[vector], *sum);
+                *sum = s.mul_add(centred, columns.scales[vector], *sum);
             }
         });
     }
