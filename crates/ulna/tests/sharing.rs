@@ -148,19 +148,19 @@ fn layers_that_share_weights_keep_their_own_biases_and_scales() {
     }
 }
 
-/// Rounds of two dense layers with the same weights, and a layer that only `cpu-ref` takes.
+/// Rounds of two dense layers with the same weights, and layers that only `cpu-ref` takes.
 fn rounds(count: usize) -> Graph {
     let float = Encoding::from(DataType::F32);
     let mut graph = Graph::new();
     let input = graph.input("x", TensorInfo::new([256, 64], DataType::F32).unwrap());
     let weights = graph.constant(noise(&[64, 64], &float, 1));
-    let lengths = graph.constant(Tensor::from_values([256], &[40; 256]).unwrap());
     let round = |graph: &mut Graph, x: ValueId| -> Result<_, ulna::CoreError> {
         let a = graph.add(FullyConnected::new(), &[x, weights])?;
         let b = graph.add(FullyConnected::new(), &[a, weights])?;
         let sum = graph.add(ElementwiseBinary::new(BinaryOperation::Maximum), &[a, b])?;
         let unit = graph.add(L2Normalization::new(), &[sum])?;
-        graph.add(ReverseSequence::new(1, 0), &[unit, lengths])
+        let bytes = graph.add_as(Bitcast::new(), &[unit], DataType::U8)?;
+        graph.add_as(Bitcast::new(), &[bytes], DataType::F32)
     };
     let y = (0..count).fold(input, |x, _| round(&mut graph, x).unwrap());
     graph.output("y", y).unwrap();
