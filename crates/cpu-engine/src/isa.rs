@@ -1,5 +1,6 @@
 use half::f16;
 
+use crate::memory::{CACHE_LINE, STREAM_PREFETCH_BYTES};
 use crate::{BlockKernel, DepthwiseKernel, Floats, HalfKernels, Kernels, Microkernel, Scalar, Simd};
 
 /// Weights that will be needed next, to be fetched a little at a time.
@@ -19,9 +20,17 @@ impl Prefetch {
         if block_bytes > 128 { 3 } else { 1 }
     }
 
-    /// Fetches the share of four blocks, each of which has `block_len` such weights.
+    /// Fetches the share of four blocks, each of which has `block_len` weights, for a tile of some rows.
     #[inline(always)]
-    pub fn advance<W>(&mut self, s: impl Floats, _weights: *const W, block_len: usize) {
+    pub fn advance<W>(&mut self, s: impl Floats, rows: usize, weights: *const W, block_len: usize) {
+        // A GEMV waits for its own weights. For wide vectors, a prefetch for each line would be as many as the loads.
+        let own_lines = (4 * block_len * size_of::<W>()).div_ceil(CACHE_LINE);
+        if rows == 1 && own_lines <= 4 {
+            for line in 0..own_lines {
+                s.prefetch(weights.cast::<u8>().wrapping_add(STREAM_PREFETCH_BYTES + line * CACHE_LINE));
+            }
+            return;
+        }
         let lines = Self::lines(block_len * size_of::<W>());
         for line in 0..lines {
             s.prefetch(self.next.wrapping_add(line * self.stride / lines));

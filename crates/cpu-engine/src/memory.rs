@@ -14,6 +14,9 @@ use ulna_core::{Budget, Error};
 pub const CACHE_LINE: usize = 64;
 /// That of everything that the engine allocates.
 pub const ALIGNMENT: usize = CACHE_LINE;
+/// How far ahead a GEMV asks for weights. One core's hardware prefetcher reaches only about 60% of its bandwidth. Layers
+/// are packed in the order in which they run, so the end of one fetches the start of the next.
+pub const STREAM_PREFETCH_BYTES: usize = 4096;
 const HUGE_PAGE: usize = 2 << 20;
 /// A first mapping below this size gets little room to spare, so that a tiny model stays tiny.
 const SMALL: usize = 64 << 10;

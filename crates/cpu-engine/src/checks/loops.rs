@@ -241,6 +241,12 @@ pub fn reductions(kernels: &'static dyn Kernels) {
                 filled(9, |found| kernels.arg_max_i8(len, &rows, found)),
                 rows.chunks(len).flat_map(first).collect::<Vec<_>>()
             );
+
+            let mut long_row = vec![i8::MIN; 4096 + 7 * len];
+            let peaks = Vec::from_iter((0..len % 4).map(|_| random.usize(..long_row.len())));
+            peaks.iter().for_each(|&at| long_row[at] = -3);
+            let found = filled(1, |found| kernels.arg_max_i8(long_row.len(), &long_row, found));
+            assert_eq!(found, [peaks.into_iter().min().unwrap_or(0) as i32]);
         }
     }
 }

@@ -340,6 +340,12 @@ pub fn arg_max_f32<S: Simd>(s: S, length: usize, input: &[f32], output: &mut [i3
 /// The first position of the greatest value in each row of `length` values, which is at least one vector.
 #[inline(always)]
 pub fn arg_max_i8<S: Simd>(s: S, length: usize, input: &[i8], output: &mut [i32]) {
+    if length >= 8 * SEARCHED_BYTES {
+        for (row, result) in input.chunks_exact(length).zip(output) {
+            *result = first_greatest_byte(row) as i32;
+        }
+        return;
+    }
     let lanes = read(s, &LANE_NUMBERS);
     let weight = s.splat(LONGEST_ARG_MAX as f32);
     let advance = s.splat(S::LANES as f32);
@@ -354,4 +360,23 @@ pub fn arg_max_i8<S: Simd>(s: S, length: usize, input: &[i8], output: &mut [i32]
         }
         *result = (s.max_lane(greatest) as i32).wrapping_neg() & (LONGEST_ARG_MAX as i32 - 1);
     }
+}
+
+/// A long row is compared in bytes, in pieces of this size.
+const SEARCHED_BYTES: usize = 512;
+
+/// Finds the first piece that has the greatest value, and searches only that for its position.
+#[inline(always)]
+fn first_greatest_byte(row: &[i8]) -> usize {
+    let (mut greatest, mut start) = (i8::MIN, 0);
+    for (index, piece) in row.chunks(SEARCHED_BYTES).enumerate() {
+        let mut of_piece = i8::MIN;
+        for &value in piece {
+            of_piece = of_piece.max(value);
+        }
+        if of_piece > greatest {
+            (greatest, start) = (of_piece, index * SEARCHED_BYTES);
+        }
+    }
+    start + row[start..].iter().take_while(|&&value| value != greatest).count()
 }

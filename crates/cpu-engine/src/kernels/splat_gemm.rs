@@ -33,7 +33,7 @@ pub trait GemmInstructions: Simd {
     }
 }
 
-/// Runs the body for each block along K, four at a time with one share of the prefetch. `$next` has the block's weights.
+/// Runs the body for each block along K, four at a time with one share of the prefetch for a tile of `ROWS`. `$next` has the block's weights.
 #[macro_export]
 macro_rules! for_k {
     ($s:ident, $index:ident in $blocks:expr, $next:ident in $weights:ident by $size:expr, $prefetch:ident => $body:block) => {
@@ -41,7 +41,7 @@ macro_rules! for_k {
 
         let (blocks, mut done) = ($blocks, 0);
         while done < blocks & !3 {
-            $prefetch.advance($s, $weights, $size);
+            $prefetch.advance($s, ROWS, $weights, $size);
             unrolled!(offset < 4 => {
                 let ($index, $next) = (done + offset, $weights.add(offset * $size));
                 $body

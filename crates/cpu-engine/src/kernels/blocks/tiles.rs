@@ -9,12 +9,8 @@ use std::mem::MaybeUninit;
 use ulna_core::f16;
 
 use super::{BlockCall, BlockFormat, CHUNK_BYTES, MOST_BLOCK_ROWS, PANEL_VECTORS, QuantizedChunk, epilogue};
-use crate::memory::CACHE_LINE;
+use crate::memory::{CACHE_LINE, STREAM_PREFETCH_BYTES};
 use crate::{BlockDot, Simd, opaque_add, unrolled};
-
-/// How far ahead weights are asked for. One core's hardware prefetcher reaches only about 60% of its bandwidth. Layers
-/// are packed in the order in which they run, so the end of one fetches the start of the next.
-const PREFETCH_BYTES: usize = 4096;
 
 /// What one chunk of `VECTORS` vectors of columns is multiplied with.
 struct Columns<S: Simd, const VECTORS: usize> {
@@ -97,11 +93,11 @@ unsafe fn accumulate<
     }
 }
 
-/// Asks for what lies [`PREFETCH_BYTES`] after some words.
+/// Asks for what lies [`STREAM_PREFETCH_BYTES`] after some words.
 #[inline(always)]
 fn prefetch<S: Simd>(s: S, start: *const i32, words: usize) {
     for line in 0..(4 * words).div_ceil(CACHE_LINE) {
-        s.prefetch(start.cast::<u8>().wrapping_add(PREFETCH_BYTES + line * CACHE_LINE));
+        s.prefetch(start.cast::<u8>().wrapping_add(STREAM_PREFETCH_BYTES + line * CACHE_LINE));
     }
 }
 
