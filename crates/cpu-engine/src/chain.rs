@@ -22,6 +22,8 @@ pub struct Chain {
     pub parts: usize,
     /// The bytes of each member's band; none for the last.
     pub band_bytes: SmallVec<[usize; 4]>,
+    /// For each band that is a ring, its elements. Element `i` of the result then lies at `i % ring`, and never moves.
+    pub rings: SmallVec<[Option<usize>; 4]>,
 }
 
 /// What one member of a chain does in one task.
@@ -38,17 +40,30 @@ impl Band {
         self.fresh..self.wanted.end
     }
 
-    /// Moves what `memory` can keep of the elements that it `held` to its front, and gives the room for the others.
-    pub fn slide<'a>(&self, held: &mut Range<usize>, memory: &'a mut [u8], element_size: usize) -> &'a mut [u8] {
-        let kept = (self.fresh - self.wanted.start) * element_size;
-        if !self.wanted.is_empty() {
-            let from = std::mem::replace(held, self.wanted.clone()).start;
-            if kept > 0 && from != self.wanted.start {
-                let start = (self.wanted.start - from) * element_size;
-                memory.copy_within(start..start + kept, 0);
-            }
+    /// Keeps what is still wanted of the elements that `memory` has `held`. Unless it is a ring, they move to its front.
+    ///
+    /// Gives the elements that lie there from the front on. In a ring, any later ones start at the front again.
+    pub fn advance(
+        &self,
+        held: &mut Range<usize>,
+        memory: &mut [u8],
+        size: usize,
+        ring: Option<usize>,
+    ) -> Range<usize> {
+        if self.wanted.is_empty() {
+            return self.wanted.clone();
         }
-        &mut memory[kept..self.wanted.len() * element_size]
+        let from = std::mem::replace(held, self.wanted.clone()).start;
+        if let Some(ring) = ring {
+            let front = self.wanted.start / ring * ring;
+            return front..front + ring;
+        }
+        let kept = (self.fresh - self.wanted.start) * size;
+        if kept > 0 && from != self.wanted.start {
+            let start = (self.wanted.start - from) * size;
+            memory.copy_within(start..start + kept, 0);
+        }
+        self.wanted.clone()
     }
 }
 
@@ -103,4 +118,19 @@ pub fn needed(graph: &LoweredGraph, [producer, reader]: [usize; 2], results: Ran
     }
     let grain = producer.properties.grain;
     needed.map(|needed| grain.round_down(needed.start)..grain.round_up(needed.end))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn kept_elements_slide_to_the_front_unless_the_band_is_a_ring() {
+        let band = Band { wanted: 6..10, fresh: 8 };
+        for (ring, lap, expected) in [(None, 6..10, [6, 7, 6, 7]), (Some(4), 4..8, [4, 5, 6, 7])] {
+            let (mut held, mut memory) = (4..8, [4, 5, 6, 7]);
+            assert_eq!(band.advance(&mut held, &mut memory, 1, ring), lap);
+            assert_eq!((held, memory), (6..10, expected));
+        }
+    }
 }

@@ -2,7 +2,8 @@
 
 use ulna_core::f16;
 
-use crate::{Scalar, opaque_add};
+use crate::kernels::taps::FloatTaps;
+use crate::{DepthwiseKernel, Scalar, opaque_add};
 
 /// `f32` or `f16`.
 pub trait Float: Scalar + Default + Into<f32> {
@@ -102,6 +103,18 @@ pub unsafe trait Floats: Copy + Send + Sync + 'static {
     #[inline(always)]
     fn reloaded<T>(self, pointer: *const T) -> *const T {
         if Self::PREFERS_LOADS { opaque_add(pointer, 0) } else { pointer }
+    }
+
+    /// The same vector. The compiler may be kept from moving arithmetic on it above earlier stores, and so from holding
+    /// more values at once than there are registers.
+    #[inline(always)]
+    fn pinned(self, value: Self::Vector) -> Self::Vector {
+        value
+    }
+
+    /// The depthwise kernel for these floats.
+    fn depthwise(self) -> DepthwiseKernel {
+        DepthwiseKernel::new::<Self, FloatTaps>(self)
     }
 
     /// For loops that the compiler vectorizes. Without the instruction, [`f32::mul_add`] would be a slow call.

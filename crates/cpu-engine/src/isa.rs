@@ -1,7 +1,7 @@
 use half::f16;
 
 use crate::memory::{CACHE_LINE, STREAM_PREFETCH_BYTES};
-use crate::{BlockKernel, DepthwiseKernel, Floats, HalfKernels, Kernels, Microkernel, Scalar, Simd};
+use crate::{BlockKernel, DepthwiseKernel, Floats, HalfKernels, Kernels, MatrixUnit, Microkernel, Scalar, Simd};
 
 /// Weights that will be needed next, to be fetched a little at a time.
 #[derive(Clone, Copy, Debug)]
@@ -83,11 +83,21 @@ pub unsafe trait Isa: Simd {
         None
     }
 
+    /// One whose weights have [16 bits](crate::TapWeights::I16), if that is faster than the way through float.
+    fn widened_depthwise(self) -> Option<DepthwiseKernel> {
+        None
+    }
+
     /// How many 8-bit multiply-adds take the time of one in float.
     fn integer_gain(self) -> f32;
 
     /// The kernels in `f16`, if the processor computes faster in that.
     fn halves(self) -> Option<&'static dyn HalfKernels> {
+        None
+    }
+
+    /// A unit that may be faster than the `f32` and the 8-bit microkernels. It reads their panels.
+    fn matrix_unit(self) -> Option<MatrixUnit> {
         None
     }
 
@@ -184,6 +194,9 @@ pub unsafe trait BlockDot<S: Simd> {
     const TAKES_FULL_BYTES: bool = false;
     /// Whether weights of 8 bits are to be signed. All others are unsigned.
     const HAS_SIGNED_BYTES: bool = false;
+    /// Whether the zero points are taken off the products before those are scaled. That is exact, and so rounds as a
+    /// [`PromptTile`](crate::PromptTile) does.
+    const CENTRES_FIRST: bool = false;
 
     /// The dot products of each row's 32 bytes of inputs with each column. A column is one lane of as many vectors as
     /// its weights fill.

@@ -86,10 +86,18 @@ impl<'a> Run<'a> {
             let (member, band) = (chain.members[link], &bands[link]);
             let Place { buffer, element_type, .. } = self.program.routes[member].output;
             let memory = memory.split_off_mut(..bytes).expect("the bands add up");
-            let target = Target::new(element_type, band.slide(&mut held[link], memory, element_type.size()));
-            self.operation(member, band.to_compute(), previous, target, scratch, times)?;
-            let present = Elements::new(element_type, memory).slice(0..band.wanted.len());
-            previous = Some((buffer, Source { present, start: band.wanted.start }));
+            let size = element_type.size();
+            let lap = band.advance(&mut held[link], memory, size, chain.rings[link]);
+            let Range { start, end } = band.to_compute();
+            let wrap = lap.end.clamp(start, end);
+            for (piece, front) in [(start..wrap, lap.start), (wrap..end, lap.end)] {
+                if !piece.is_empty() {
+                    let room = &mut memory[(piece.start - front) * size..(piece.end - front) * size];
+                    self.operation(member, piece, previous, Target::new(element_type, room), scratch, times)?;
+                }
+            }
+            let present = Elements::new(element_type, memory).slice(0..lap.len());
+            previous = Some((buffer, Source { present, start: lap.start }));
         }
         self.operation(chain.last(), range, previous, target, scratch, times)
     }

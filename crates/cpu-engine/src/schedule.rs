@@ -162,7 +162,8 @@ impl Scheduler<'_> {
         let len = self.len(last);
         let least_bands = (self.cycles(&members) / LONGEST_TASK_CYCLES).ceil() as usize;
         if threads == 1 && members.len() == 1 && least_bands <= 1 {
-            return Chain { members, cuts: smallvec![0, len], parts: 1, band_bytes: SmallVec::new() };
+            let (band_bytes, rings) = (SmallVec::new(), SmallVec::new());
+            return Chain { members, cuts: smallvec![0, len], parts: 1, band_bytes, rings };
         }
         let most = self.most_bands(&members);
         let between: usize = members[..members.len() - 1].iter().map(|&member| self.bytes(member)).sum();
@@ -197,6 +198,18 @@ impl Scheduler<'_> {
                 }
             }
         }
-        Chain { members, cuts, parts, band_bytes }
+        let links = members.windows(2).zip(&band_bytes);
+        let rings = links.map(|(pair, &bytes)| self.ring([pair[0], pair[1]], bytes)).collect();
+        Chain { members, cuts, parts, band_bytes, rings }
+    }
+
+    /// The elements of a band of so many bytes as a ring, if its reader can take one. That saves moving the rows that
+    /// tasks share, but the producer must stop where the ring ends, so a row must be enough work by itself.
+    fn ring(&self, [producer, reader]: [usize; 2], bytes: usize) -> Option<usize> {
+        let row = self.graph.ops[reader].operation.ring_row()?;
+        let Properties { grain, least_band, .. } = *self.properties(producer);
+        let can_stop = grain.size == grain.period && row.is_multiple_of(grain.size) && 2 * row >= least_band;
+        let rows = bytes / self.element_size(producer) / row;
+        (can_stop && rows > 0).then_some(rows * row)
     }
 }

@@ -23,6 +23,8 @@ pub struct Requantization {
 #[allow(missing_docs, reason = "the plain operations are named for what they do")]
 #[allow(clippy::missing_safety_doc, reason = "each pointer must be valid for `LANES` elements, aligned or not")]
 pub unsafe trait Simd: Floats<Element = f32> {
+    /// Whether [`Self::scaled_products`] and [`Self::weighted_sums`] exist, and beat the way through float.
+    const HAS_WIDENING_PRODUCTS: bool = false;
     type I32: Copy;
 
     fn abs(self, a: Self::Vector) -> Self::Vector;
@@ -60,6 +62,22 @@ pub unsafe trait Simd: Floats<Element = f32> {
         values: [Self::I32; 4],
         requantization: Requantization,
     );
+
+    /// Loads four vectors' worth of two operands, takes off their zero points, and [rescales](Self::rescale) the products.
+    unsafe fn scaled_products(self, _from: [*const i8; 2], _zero_points: [i8; 2], _scale: i32) -> [Self::I32; 4] {
+        unreachable!("these vectors multiply bytes in float")
+    }
+
+    /// Loads likewise, and gives `(a * weights[0] + b * weights[1]) >> shift`, rounded.
+    unsafe fn weighted_sums(
+        self,
+        _from: [*const i8; 2],
+        _zero_points: [i8; 2],
+        _weights: [i16; 2],
+        _shift: i32,
+    ) -> [Self::I32; 4] {
+        unreachable!("these vectors add bytes in float")
+    }
 
     /// The elements of `a` and of `b` by turns. Each has `SIZE` bytes if that is 1 or 2, and else 4.
     fn zip<const SIZE: usize>(self, a: [u8; 16], b: [u8; 16]) -> [[u8; 16]; 2];

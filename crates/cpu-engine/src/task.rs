@@ -48,6 +48,15 @@ impl<'a> Source<'a> {
     pub fn bytes(self, range: Range<usize>) -> &'a [u8] {
         self.elements(range).bytes()
     }
+
+    /// The same for one row of a band that may be a [ring](crate::chain::Chain::rings).
+    #[inline]
+    pub fn row(self, start: usize, length: usize) -> &'a [u8] {
+        let (bytes, size) = (self.present.bytes(), self.present.element_type().size());
+        let from_front = (start - self.start) * size;
+        let at = from_front.checked_sub(bytes.len()).unwrap_or(from_front);
+        &bytes[at..at + length * size]
+    }
 }
 
 /// One of `count` shares of a GEMM's columns.

@@ -1,7 +1,8 @@
 //! Ulna's backend for AArch64 processors. On others it builds, and says why it is unavailable.
 //!
 //! One binary serves all of them: it finds out at run time whether there is the dot product of ARMv8.2, or the matrix
-//! product of ARMv8.6.
+//! product of ARMv8.6. Where there is SME, GEMMs use it for the shapes at which it is timed to win. The environment
+//! variable `ULNA_SME`, as `on` or `off`, overrides that.
 //!
 //! ```
 //! use ulna_core::Backend;
@@ -43,6 +44,7 @@ ulna_cpu_engine::delegate_backend!(Neon);
 fn kernels() -> Result<&'static dyn Kernels, String> {
     use ulna_cpu_engine::{CoreKind, Processor};
 
+    aarch64::SmeSetting::get()?;
     Ok(aarch64::kernels(Processor::get().kind == CoreKind::InOrder))
 }
 
@@ -82,5 +84,25 @@ mod tests {
         plain: "NEON", "NEON, in order";
         dotprod: "NEON with dotprod", "NEON with dotprod, in order";
         i8mm: "NEON with dotprod and i8mm", "NEON with dotprod and i8mm, in order";
+    }
+
+    mod sme {
+        fn kernels() -> Result<&'static dyn crate::Kernels, String> {
+            let kernels = crate::kernels()?;
+            if kernels.matrix_unit().is_some() { Ok(kernels) } else { Err("SME is missing or switched off".into()) }
+        }
+
+        ulna_cpu_engine::tier_tests!("NEON with dotprod and i8mm, SME", kernels(); matrix_unit);
+
+        /// The check above passes by way of NEON where the unit's 8-bit kernel is not in use.
+        #[test]
+        fn bytes_are_announced() {
+            let has_bytes = |kernels: &dyn crate::Kernels| kernels.matrix_unit().and_then(|it| (it.i8.block_rows)());
+            let kernels = match kernels() {
+                Ok(kernels) if has_bytes(kernels).is_none() => Err("its smopa is wrong".into()),
+                other => other,
+            };
+            ulna_cpu_engine::checks::announce("NEON with dotprod and i8mm, SME in 8 bits", kernels);
+        }
     }
 }

@@ -27,7 +27,12 @@ fn sizes(kernels: &dyn Kernels, random: &mut Rng) -> Vec<[usize; 3]> {
 }
 
 /// Packs `n` columns of two segments each.
-fn pack<T: Element>(kernels: &dyn Kernels, precision: Precision, n: usize, weights: &[T]) -> Arc<PackedMatrices> {
+pub(super) fn pack<T: Element>(
+    kernels: &dyn Kernels,
+    precision: Precision,
+    n: usize,
+    weights: &[T],
+) -> Arc<PackedMatrices> {
     let tensor = Tensor::from_values([n, weights.len() / n], weights).expect("the lengths agree");
     let shape = RhsShape { n, segments: 2, k: weights.len() / n / 2 };
     let matrix = Matrix { sources: &[Weights::new(&tensor, false)], order: Order::Rows, groups: 1, shape };

@@ -63,24 +63,24 @@ pub fn elementwise(kernels: &'static dyn Kernels) {
         let a = bytes(&mut random, len);
         let b = bytes(&mut random, len);
         let requantization = Requantization { zero_point: random.i8(..), min: -100, max: 127 };
-        for (product, factors) in [
-            (false, [0.7, -1.3, 4.1]),
-            (false, [1024.0, 1024.0, 0.0]),
-            (true, [5.0, 0.013, -0.4]),
-            (true, [-127.0, 1024.0, -130_048.0]),
+        for (product, scales) in [
+            (false, [0.7, -1.3]),
+            (false, [0.5, 0.999]),
+            (false, [1.9999, 1e-6]),
+            (false, [2.0, 0.3]),
+            (false, [1024.0, 1024.0]),
+            (true, [1.0, 0.013]),
+            (true, [1.0, 0.999]),
+            (true, [1.0, 1024.0]),
         ] {
-            let [f, g, h] = factors.map(f64::from);
-            let model = |(&a, &b): (&i8, &i8)| {
-                if product {
-                    (f64::from(a) + f) * (f64::from(b) * g + h)
-                } else {
-                    f64::from(a) * f + f64::from(b) * g + h
-                }
+            let zero_points = [0, 1].map(|_| bytes(&mut random, 1)[0]);
+            let real = |operand: usize, stored: i8| {
+                (f64::from(stored) - f64::from(zero_points[operand])) * f64::from(scales[operand])
             };
-            let found = filled(len, |found| {
-                kernels.binary_i8(&QuantizedBinary { product, factors, requantization }, &a, &b, found)
-            });
-            assert_rounded(&found, &a.iter().zip(&b).map(model).collect::<Vec<_>>(), requantization, 1e-3, factors);
+            let model = |(&a, &b): (&i8, &i8)| if product { real(0, a) * real(1, b) } else { real(0, a) + real(1, b) };
+            let operation = QuantizedBinary { product, zero_points, scales, requantization };
+            let found = filled(len, |found| kernels.binary_i8(&operation, &a, &b, found));
+            assert_rounded(&found, &a.iter().zip(&b).map(model).collect::<Vec<_>>(), requantization, 0.04, operation);
         }
     }
 }
@@ -204,6 +204,10 @@ pub fn reductions(kernels: &'static dyn Kernels) {
                 (0..width).map(|column| narrow[column..].iter().step_by(width).copied().map(f32::from).sum()).collect();
             assert_eq!(filled(width, |found| kernels.sum_i8(&narrow, found)), sums);
         }
+
+        // More rows than 16 bits can add up.
+        let least = vec![i8::MIN; (190 + len) * 33];
+        assert_eq!(filled(33, |found| kernels.sum_i8(&least, found)), [-128.0 * (190 + len) as f32; 33]);
 
         let factors = [1e20, 1e-20].repeat(len);
         assert_near(

@@ -1,18 +1,22 @@
 //! Holds an instruction set's kernels to scalar models, at every edge size and at extreme values, with every buffer
 //! against a guard page. The backends' tests call these. Each function panics at the first difference.
 
+mod blocks;
 mod gemm;
 pub mod guard_pages;
 mod isolated;
 mod loops;
 mod panels;
+mod unit;
 mod widths;
 mod windows;
 
+pub use self::blocks::prompt_tiles;
 pub use self::gemm::{bf16_gemm, f16_gemm, f32_gemm, i8_gemm};
 pub use self::isolated::Isolated;
 pub use self::loops::{conversions, elementwise, pieces, reductions, transpositions};
 pub use self::panels::byte_panels;
+pub use self::unit::matrix_unit;
 pub use self::widths::{f16_loops, f32_loops};
 pub use self::windows::{depthwise, pooling, winograd};
 use crate::{Float, Kernels};
@@ -52,7 +56,7 @@ macro_rules! tier_tests {
     ($tier:literal, $kernels:expr) => {
         $crate::tier_tests!($tier, $kernels;
             f32_gemm f16_gemm bf16_gemm i8_gemm depthwise winograd pooling
-            f32_loops f16_loops elementwise conversions reductions transpositions pieces byte_panels);
+            f32_loops f16_loops elementwise conversions reductions transpositions pieces byte_panels prompt_tiles);
 
         #[test]
         fn conforms_between_guard_pages() {

@@ -116,7 +116,9 @@ pub fn depthwise(kernels: &'static dyn Kernels) {
             let biases: Vec<_> = (0..channels).map(|_| random.i32(-9999..9999)).collect();
             let bias = Tensor::from_values([channels], &biases).expect("the lengths agree");
             let weights = Weights::new(&filter, true);
-            let layer = IntegerLayer { weights, bias: Some(&bias), input: params, output_scale: 8.0 * size as f32 };
+            let has_gain = kernels.widened_depthwise().is_some() && width % 12 == 0;
+            let output_scale = if has_gain { 0.02 } else { 8.0 * size as f32 };
+            let layer = IntegerLayer { weights, bias: Some(&bias), input: params, output_scale };
             let packed = pack(DepthwiseFilter::Integer(layer));
             if let Some(kernel) = kernels.paired_depthwise(size).filter(|_| is_paired) {
                 assert_eq!(packed.kernel.format, kernel.format);

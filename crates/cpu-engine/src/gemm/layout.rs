@@ -13,6 +13,7 @@ use std::ops::Range;
 
 use bytemuck::{cast_slice, cast_slice_mut};
 
+use super::{MatrixUnit, UnitUse};
 use crate::kernels::NO_HALVES;
 use crate::kernels::gemm::{Microkernel, PackedFormat};
 use crate::kernels::movement::{TILE_BYTES, Transposition, copy_pieces};
@@ -83,6 +84,8 @@ pub struct Layout {
     /// The columns of the narrowest microkernel.
     least_nr: usize,
     bytes: usize,
+    /// A matrix unit that reads these panels too.
+    pub unit: Option<UnitUse>,
 }
 
 impl Layout {
@@ -94,6 +97,15 @@ impl Layout {
             Precision::I8 => kernels.i8_microkernels(),
             Precision::CorrectedI8 => kernels.saturating_microkernels(),
         };
+        let unit = kernels.matrix_unit().and_then(|MatrixUnit { f32, i8, is_forced }| match precision {
+            Precision::F32 => Some(UnitUse { kernel: f32, is_forced }),
+            Precision::I8 => Some(UnitUse { kernel: i8, is_forced }),
+            _ => None,
+        });
+        Self { unit, ..Self::for_microkernels(microkernels, shape) }
+    }
+
+    pub(super) fn for_microkernels(microkernels: &[Microkernel], shape: RhsShape) -> Self {
         let narrowest = microkernels.iter().min_by_key(|kernel| kernel.nr).expect("the precision has microkernels");
         let Microkernel { nr: least_nr, format, .. } = *narrowest;
         assert!(shape.segments > 0 && (shape.n >= least_nr || least_nr <= MAX_LANES));
@@ -127,7 +139,7 @@ impl Layout {
         for run in panels.chunk_by_mut(continues) {
             run.iter_mut().rev().zip(1..).for_each(|(panel, alike)| panel.alike = alike);
         }
-        Self { panels, shape, format, padded_k, least_nr, bytes: offset }
+        Self { panels, shape, format, padded_k, least_nr, bytes: offset, unit: None }
     }
 
     /// Whether its microkernels have [paired](Microkernel::with_paired) loops that are not in use.

@@ -5,6 +5,8 @@ mod bytes;
 mod corrections;
 mod layout;
 mod lhs;
+mod trial;
+mod unit;
 
 use std::ptr::null;
 
@@ -15,6 +17,8 @@ pub use self::corrections::{Corrections, Extraction, may_saturate};
 use self::layout::Panel;
 pub use self::layout::{Layout, Precision, RhsShape, suits_pairing};
 pub use self::lhs::{Lhs, Offsets, stage_bytes};
+pub use self::trial::Trials;
+pub use self::unit::{MatrixUnit, PackCall, UNIT_NR, UnitCall, UnitKernel, UnitUse};
 use crate::element::{ElementType, Elements};
 pub use crate::kernels::gemm::{Activation, PackedFormat, QuantizedRow};
 use crate::kernels::gemm::{
@@ -111,7 +115,8 @@ pub fn gemm(lhs: Lhs<'_>, rhs: Rhs<'_>, epilogue: Epilogue<'_>, mut target: Targ
         epilogue: (),
     };
     let may_overrun = stride == n && !matches!(epilogue, Epilogue::Dequantize { .. });
-    let all = Panels { layout, corrections, panels: layout.panels_of(target.part()), call, may_overrun };
+    let panels = layout.panels_of(target.part());
+    let mut all = Panels { layout, corrections, panels, call, may_overrun, float_biases: None };
     let columns = n.max(layout.least_nr());
 
     let has_residual =
@@ -127,10 +132,14 @@ pub fn gemm(lhs: Lhs<'_>, rhs: Rhs<'_>, epilogue: Epilogue<'_>, mut target: Targ
             let biases = biases.map(|biases| start(biases, columns));
             let residual = residual.map(|residual| start(residual, results));
             let activation = activation.map(|&slopes| start(slopes, columns));
+            all.float_biases = biases;
             let biases = biases.unwrap_or(NO_BIASES.as_ptr().cast());
-            let epilogue = |_| FloatEpilogue { biases, residual: residual.unwrap_or(null()), activation };
+            let epilogue = |row: usize| {
+                let residual = residual.map_or(null(), |residual| residual.wrapping_add(row * stride * size));
+                FloatEpilogue { biases, residual, activation }
+            };
             let entry = |entry| if let EntryPoint::Float(entry) = entry { entry } else { panic!("{MISMATCH}") };
-            // SAFETY: all bounds were checked above. With a residual the GEMM is not narrow, so its first row is 0.
+            // SAFETY: all bounds were checked above.
             unsafe { all.run(entry, epilogue) }
         }
         Epilogue::Requantize { biases, .. }
@@ -148,7 +157,7 @@ pub fn gemm(lhs: Lhs<'_>, rhs: Rhs<'_>, epilogue: Epilogue<'_>, mut target: Targ
                     IntegerOutput::Requantized(requantization, scales[..columns].as_ptr())
                 }
                 Epilogue::Dequantize { rows, columns: all, residual, clamp, .. } => IntegerOutput::Dequantized {
-                    residual: residual.map_or(null(), |residual| residual[..results].as_ptr()),
+                    residual: residual.map_or(null(), |residual| residual[row * stride..results].as_ptr()),
                     rows: if let [shared] = rows { (shared, 0) } else { (rows[row..m].as_ptr(), 1) },
                     columns: all.map(|values| values[..columns].as_ptr()),
                     clamp,
@@ -178,6 +187,8 @@ struct Panels<'a> {
     call: PanelCall<'a, ()>,
     /// Whether a row may be written past its end: the next one follows it, and is written later and never read.
     may_overrun: bool,
+    /// Those of the first column. A matrix unit starts from them, since the order of a sum decides its rounding.
+    float_biases: Option<*const u8>,
 }
 
 impl Panels<'_> {
@@ -197,6 +208,10 @@ impl Panels<'_> {
         let prefetches_per_tile = segments.len() * (k / format.k_block() / 4);
         let mut call = self.call.with_epilogue(epilogue(0));
         let (mut column, mut width, mut left) = (0, 0, self.panels);
+        if let Some(unit) = self.layout.unit {
+            // SAFETY: the caller vouches for the call.
+            left = &left[unsafe { self.run_on_unit(unit, &entry, &epilogue) }..];
+        }
         while let Some(panel) = left.first() {
             let Microkernel { mr, nr, least_columns, .. } = panel.microkernel;
             if nr != width {

@@ -1,8 +1,9 @@
-//! One output row of a depthwise convolution.
+//! Output rows of a depthwise convolution.
 //!
 //! The loop keeps a block of neighbouring output pixels in registers, so that each loaded pixel serves every tap that
 //! meets it. What a tap is made of is left to [`Taps`].
 
+use std::hint::select_unpredictable;
 use std::ops::Range;
 
 use ulna_core::layers::Clamp;
@@ -17,10 +18,14 @@ const BLOCK: usize = 8;
 /// [`Taps::store`] takes this many pixels, and [`Taps::pixel`] up to this many rows.
 const AT_ONCE: usize = 4;
 
-/// One row of results. Lengths are in pixels.
+/// One row of results, or several that follow each other. Lengths are in pixels.
 pub struct DepthwiseRow<'a> {
-    /// The input row under each filter row, padded to whole groups. Above and below the image it is `padding`.
+    /// For each row of results, the input row under each filter row. Above and below the image it is `padding`.
     pub rows: &'a [&'a [u8]],
+    /// The filter's rows, padded to whole groups.
+    pub height: usize,
+    /// That of a row of results.
+    pub width: usize,
     /// A row that holds the zero point.
     pub padding: &'a [u8],
     /// Those of the slice.
@@ -64,6 +69,7 @@ pub struct DepthwiseKernel {
 impl DepthwiseKernel {
     /// The kernel on some vectors.
     pub fn new<S: Floats, T: Taps<S>>(_proof: S) -> Self {
+        const { assert!(T::FORMAT.rows == 1 || !T::WALKS_POINTER) };
         let row = |row: &mut DepthwiseRow<'_>| {
             // SAFETY: this function is reached only through a kernel that was made from a proof.
             let s = unsafe { S::assume() };
@@ -80,15 +86,16 @@ impl DepthwiseKernel {
 fn filter_row<S: Floats, T: Taps<S>>(s: S, row: &mut DepthwiseRow<'_>) {
     let format = T::FORMAT;
     let pixel = row.channels * size_of::<T::Element>();
-    let group_bytes = format.group_bytes(row.rows.len(), row.columns);
+    let group_bytes = format.group_bytes(row.height, row.columns);
     assert!(row.slice.len() >= format.channels && row.slice.end <= row.channels);
-    assert!(row.rows.len().is_multiple_of(format.rows));
+    assert!(row.height.is_multiple_of(format.rows) && row.rows.len().is_multiple_of(row.height));
+    assert!(row.output.len() == row.rows.len() / row.height * row.width * pixel);
     assert!(row.weights.len() == row.slice.len().div_ceil(format.channels) * group_bytes);
     assert!(row.padding.len().is_multiple_of(pixel) && row.rows.iter().all(|input| input.len() == row.padding.len()));
     assert!(!row.padding.is_empty() && !row.rows.is_empty() && row.columns > 0 && row.stride > 0 && row.dilation > 0);
     assert!(row.weights.as_ptr().cast::<i32>().is_aligned());
 
-    let (width, pixel_stride) = (row.output.len() / pixel, pixel as isize);
+    let (width, pixel_stride) = (row.width, pixel as isize);
     let (stride, dilation) = (row.stride as isize, row.dilation as isize);
     let input = -(row.left_padding as isize) * pixel_stride;
     let dense = Run {
@@ -160,7 +167,7 @@ fn wide_block_size(left: usize) -> usize {
     }
 }
 
-/// Covers a run with blocks of pixels. The last block may overlap its neighbour.
+/// Covers a run with blocks of pixels, in each row of results. The last block may overlap its neighbour.
 #[inline(always)]
 unsafe fn run<S: Floats, T: Taps<S>, const COLUMNS: usize, const STRIDE: usize>(
     s: S,
@@ -191,7 +198,7 @@ unsafe fn run<S: Floats, T: Taps<S>, const COLUMNS: usize, const STRIDE: usize>(
         if size == 1 {
             first = done;
         }
-        let blocks =
+        let mut blocks =
             Run { count: inside.max(1), input: start(first), output: run.output + first * run.output_stride, ..run };
         macro_rules! blocks_of {
             ($pixels:expr) => {
@@ -202,23 +209,30 @@ unsafe fn run<S: Floats, T: Taps<S>, const COLUMNS: usize, const STRIDE: usize>(
                 }
             };
         }
-        // SAFETY: the blocks lie within the run, and taps go unchecked only if they are inside the row.
-        unsafe {
-            match size {
-                BLOCK if inside > 0 => run_blocks::<S, T, COLUMNS, STRIDE, BLOCK, false>(s, row, &blocks),
-                BLOCK => blocks_of!(BLOCK),
-                7 => blocks_of!(7),
-                6 => blocks_of!(6),
-                5 => blocks_of!(5),
-                4 => blocks_of!(4),
-                _ => run_blocks::<S, T, COLUMNS, STRIDE, 1, true>(s, row, &blocks),
+        let all_rows = row.rows;
+        let mut rest = all_rows;
+        while let Some((rows, later)) = rest.split_at_checked(row.height) {
+            (row.rows, rest) = (rows, later);
+            // SAFETY: the blocks lie within the run, and taps go unchecked only if they are inside the row.
+            unsafe {
+                match size {
+                    BLOCK if inside > 0 => run_blocks::<S, T, COLUMNS, STRIDE, BLOCK, false>(s, row, &blocks),
+                    BLOCK => blocks_of!(BLOCK),
+                    7 => blocks_of!(7),
+                    6 => blocks_of!(6),
+                    5 => blocks_of!(5),
+                    4 => blocks_of!(4),
+                    _ => run_blocks::<S, T, COLUMNS, STRIDE, 1, true>(s, row, &blocks),
+                }
             }
+            blocks.output += row.width * row.channels * size_of::<T::Element>();
         }
+        row.rows = all_rows;
         done = first + blocks.count * size;
     }
 }
 
-/// Computes `run.count` blocks of `PIXELS` pixels. At an `EDGE` any tap may be padding, and else only those of the margins:
+/// Computes `run.count` blocks of `PIXELS` pixels, in a single row. At an `EDGE` any tap may be padding, and else only those of the margins:
 /// the first and the last `COLUMNS / 2` pixels that are loaded.
 #[inline(always)]
 unsafe fn run_blocks<
@@ -293,13 +307,18 @@ unsafe fn block<
                     weights[column] = T::weights(s, packed.add(column * T::FORMAT.tap_bytes()));
                 }
                 packed = opaque_add(packed, COLUMNS * T::FORMAT.tap_bytes());
-                // Left of the row, this wraps round to beyond its end.
-                let mut offset = (input + repeat as isize * run.repeat_stride) as usize;
+                // `offset - origin` is the place in the row. Left of the row, it wraps round to beyond its end.
+                let origin = if T::WALKS_POINTER { rows[0].expose_provenance() } else { 0 };
+                let mut offset = origin.wrapping_add_signed(input + repeat as isize * run.repeat_stride);
                 unrolled!(loaded < (PIXELS - 1) * STRIDE + COLUMNS => {
                     offset = opaque(offset.wrapping_add_signed(if loaded > 0 { run.input_stride } else { 0 }));
                     let mut from = [row.padding.as_ptr().cast(); AT_ONCE];
                     let is_inner = (COLUMNS / 2..(PIXELS - 1) * STRIDE + COLUMNS - COLUMNS / 2).contains(&loaded);
-                    let pixel = if !EDGE && is_inner || offset < row.padding.len() {
+                    let is_inside = !EDGE && is_inner || offset.wrapping_sub(origin) < row.padding.len();
+                    let pixel = if T::WALKS_POINTER {
+                        let address = std::ptr::with_exposed_provenance(offset);
+                        T::pixel(s, [select_unpredictable(is_inside, address, from[0]); AT_ONCE])
+                    } else if is_inside {
                         for member in 0..T::FORMAT.rows {
                             from[member] = rows[member].add(offset).cast();
                         }

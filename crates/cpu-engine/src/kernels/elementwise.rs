@@ -310,43 +310,71 @@ pub fn prelu<S: Floats>(s: S, input: &[S::Element], alpha: &[S::Element], output
     apply!(s, [x = input, slope = alpha] to output => math::leaky(s, x, slope));
 }
 
-/// A sum or a product of stored 8-bit numbers, with all scales and zero points folded into three factors.
+/// A sum or a product of 8-bit numbers, each less its zero point and times its scale. The result stays below 2³¹.
 #[derive(Clone, Copy, Debug)]
 pub struct QuantizedBinary {
-    /// `(a + f[0]) (b f[1] + f[2])` if set, else `a f[0] + b f[1] + f[2]`. The result stays below 2³¹.
     pub product: bool,
-    pub factors: [f32; 3],
+    pub zero_points: [i8; 2],
+    /// In LSBs of the result. The first of a product is 1.
+    pub scales: [f32; 2],
     pub requantization: Requantization,
+}
+
+impl QuantizedBinary {
+    /// For `(a + f[0]) (b f[1] + f[2])` or for `a f[0] + b f[1] + f[2]`, where `a` and `b` are the stored numbers.
+    fn factors(&self) -> [f32; 3] {
+        let ([a_zero, b_zero], [a, b]) = (self.zero_points.map(f32::from), self.scales);
+        if self.product { [-a_zero, b, -b * b_zero] } else { [a, b, -a * a_zero - b * b_zero] }
+    }
+
+    /// The scales of a sum as multiples of `2^-shift` that fit 16 bits, if that costs a result less than 0.04 LSB.
+    fn fixed_point(&self) -> Option<([i16; 2], i32)> {
+        // Rounded away from zero, so that a result halfway between two integers usually is too, as in the reference.
+        let weight = |scale: f32, shift: i32| ((scale * (1 << shift) as f32).abs().floor() + 1.0).copysign(scale);
+        let greatest = self.scales[0].abs().max(self.scales[1].abs());
+        let shift = [15, 14].into_iter().find(|&shift| weight(greatest, shift) <= i16::MAX.into())?;
+        Some((self.scales.map(|scale| weight(scale, shift) as i16), shift))
+    }
 }
 
 #[inline(always)]
 pub fn binary_i8<S: Simd>(s: S, operation: &QuantizedBinary, a: &[i8], b: &[i8], output: &mut [i8]) {
-    let (f, requantization) = (operation.factors, operation.requantization);
-    let f = [s.splat(f[0]), s.splat(f[1]), s.splat(f[2])];
-    macro_rules! requantized {
-        ($x:ident, $y:ident => $result:expr) => {
+    let QuantizedBinary { product, zero_points, scales, requantization } = *operation;
+    macro_rules! stored {
+        ($from:ident => $values:expr) => {
             blocks::<S, _, _, 2>(
                 [a, b],
                 output,
                 #[inline(always)]
-                |from, to| {
-                    // SAFETY: `blocks` gives pointers to four vectors.
-                    let (mut a, b) = unsafe { (s.load_i8x4(from[0]), s.load_i8x4(from[1])) };
-                    for vector in 0..4 {
-                        let ($x, $y) = (s.to_f32(a[vector]), s.mul_add(s.to_f32(b[vector]), f[1], f[2]));
-                        a[vector] = s.round($result);
-                    }
-                    // SAFETY: likewise.
-                    unsafe { s.store_i8x4::<4>([to; 4], a, requantization) };
-                },
+                // SAFETY: `blocks` gives pointers to four vectors.
+                |$from, to| unsafe { s.store_i8x4::<4>([to; 4], $values, requantization) },
             )
         };
     }
-    if operation.product {
-        requantized!(x, y => s.mul(s.add(x, f[0]), y))
-    } else {
-        requantized!(x, y => s.mul_add(x, f[0], y))
+    if S::HAS_WIDENING_PRODUCTS {
+        if product && (0.0..1.0).contains(&scales[1]) {
+            let scale = S::encode_scale(scales[1].into());
+            return stored!(from => s.scaled_products(from, zero_points, scale));
+        }
+        if !product && let Some((weights, shift)) = operation.fixed_point() {
+            return stored!(from => s.weighted_sums(from, zero_points, weights, shift));
+        }
     }
+    let f = operation.factors();
+    let f = [s.splat(f[0]), s.splat(f[1]), s.splat(f[2])];
+    macro_rules! requantized {
+        ($x:ident, $y:ident => $result:expr) => {
+            stored!(from => {
+                let (mut a, b) = (s.load_i8x4(from[0]), s.load_i8x4(from[1]));
+                for vector in 0..4 {
+                    let ($x, $y) = (s.to_f32(a[vector]), s.mul_add(s.to_f32(b[vector]), f[1], f[2]));
+                    a[vector] = s.round($result);
+                }
+                a
+            })
+        };
+    }
+    if product { requantized!(x, y => s.mul(s.add(x, f[0]), y)) } else { requantized!(x, y => s.mul_add(x, f[0], y)) }
 }
 
 #[inline(always)]

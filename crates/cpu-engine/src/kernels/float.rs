@@ -9,7 +9,6 @@ use ulna_core::semantics::Blend;
 use super::depthwise::DepthwiseKernel;
 use super::gemm::Activation;
 use super::pooling::{self, PoolingRow};
-use super::taps::FloatTaps;
 use super::{elementwise, resize};
 use crate::{Floats, HalfIsa, MAX_LANES, Microkernel};
 
@@ -49,7 +48,7 @@ macro_rules! float_kernels {
             }
 
             fn depthwise(&self) -> DepthwiseKernel {
-                DepthwiseKernel::new::<$S, FloatTaps>(self.proof())
+                self.proof().depthwise()
             }
 
             $(fn $name(&self, $($argument: $type),*) {

@@ -14,7 +14,7 @@ pub mod float;
 pub mod gemm;
 mod gemv;
 pub mod logic;
-mod math;
+pub mod math;
 pub mod movement;
 pub mod normalization;
 pub mod overlap_add;
@@ -47,7 +47,7 @@ use self::reduction::Reducer;
 use self::weighted_gather::TapTable;
 use self::winograd::{InputTile, OutputTile};
 use crate::element::{ElementType, Elements};
-use crate::{Floats, Isa, MAX_LANES, Microkernel, Requantization, Simd};
+use crate::{Floats, Isa, MAX_LANES, MatrixUnit, Microkernel, Requantization, Simd};
 
 pub const NO_HALVES: &str = "f16 is chosen only where the processor has it";
 
@@ -99,6 +99,7 @@ kernels! {
         fn saturating_microkernels() -> &'static [Microkernel] = Isa::saturating_microkernels(isa);
         fn bf16_microkernels() -> &'static [Microkernel] = Isa::bf16_microkernels(isa);
         fn block_kernels() -> &'static [BlockKernel] = Isa::block_kernels(isa);
+        fn matrix_unit() -> Option<MatrixUnit> = Isa::matrix_unit(isa);
         fn narrower() -> Option<&'static dyn Kernels> = Isa::narrower(isa);
         fn least_wide_gemm() -> usize = Isa::least_wide_gemm(isa);
         fn integer_gain() -> f32 = Isa::integer_gain(isa);
@@ -106,6 +107,7 @@ kernels! {
         fn i8_depthwise(zero_point: i32) -> DepthwiseKernel = Isa::i8_depthwise(isa, zero_point);
         fn map(function: &Function, input: &[f32], output: &mut [f32]) = derived::map(&isa, function, input, output);
         fn paired_depthwise(height: usize) -> Option<DepthwiseKernel> = Isa::paired_depthwise(isa, height);
+        fn widened_depthwise() -> Option<DepthwiseKernel> = Isa::widened_depthwise(isa);
     }
 
     s: S;

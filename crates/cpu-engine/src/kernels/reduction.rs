@@ -153,18 +153,47 @@ fn reduce_floats<S: Simd>(s: S, reducer: Reducer, input: &[f32], output: &mut [f
     );
 }
 
+/// The sum of so many bytes cannot overflow 16 bits.
+const BYTES_IN_16_BITS: usize = 256;
+/// The columns of bytes whose sums stay in registers.
+const BYTE_COLUMNS: usize = 32;
+
+/// [`sum_i8`] for long rows, which are converted to float only after they have been added in 16 bits.
+#[inline(always)]
+fn sum_byte_columns(input: &[i8], output: &mut [f32]) {
+    let length = output.len();
+    output.fill(0.0);
+    for rows in input.chunks(BYTES_IN_16_BITS * length) {
+        for first in (0..length).step_by(BYTE_COLUMNS) {
+            // The last columns overlap those before them.
+            let start = first.min(length - BYTE_COLUMNS);
+            let (mut sums, mut at) = ([0i16; BYTE_COLUMNS], start);
+            while let Some(values) = rows.get(at..at + BYTE_COLUMNS) {
+                for column in 0..BYTE_COLUMNS {
+                    sums[column] += i16::from(values[column]);
+                }
+                at += length;
+            }
+            let finished = sums;
+            for (total, &sum) in output[first..].iter_mut().zip(&finished[first - start..]) {
+                *total += f32::from(sum);
+            }
+        }
+    }
+}
+
 /// Adds up the rows of the input, which are as long as the output.
 #[inline(always)]
 pub fn sum_i8<S: Simd>(s: S, input: &[i8], output: &mut [f32]) {
     match output {
         [total] => {
             let mut sum = 0;
-            // So many bytes cannot overflow 16 bits.
-            for part in input.chunks(256) {
+            for part in input.chunks(BYTES_IN_16_BITS) {
                 sum += i64::from(part.iter().fold(0, |sum, &value| sum + i16::from(value)));
             }
             *total = sum as f32;
         }
+        _ if output.len() >= BYTE_COLUMNS => sum_byte_columns(input, output),
         // SAFETY: `reduce_rows` gives pointers to whole vectors.
         _ => reduce_rows(
             s,

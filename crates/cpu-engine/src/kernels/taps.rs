@@ -36,6 +36,12 @@ pub enum TapWeights {
 }
 
 impl TapFormat {
+    /// For so many vectors of channels, which are multiplied in float.
+    pub const fn of_floats<S: Floats>(vectors: usize) -> Self {
+        let weights = if size_of::<S::Element>() == 2 { TapWeights::F16 } else { TapWeights::F32 };
+        Self { channels: vectors * S::LANES, rows: 1, weights }
+    }
+
     pub(crate) const fn header_bytes(self) -> usize {
         self.channels
             * match self.weights {
@@ -69,6 +75,9 @@ impl TapFormat {
 pub unsafe trait Taps<S: Floats> {
     /// The packing that it reads.
     const FORMAT: TapFormat;
+    /// Whether a pixel's load cannot add an offset to its address for free. The loop then moves one pointer along the
+    /// row, and `FORMAT.rows` must be 1.
+    const WALKS_POINTER: bool = false;
     /// The type of inputs and results.
     type Element: Scalar;
     /// One pixel of each row of a group.
@@ -106,7 +115,7 @@ macro_rules! float_taps {
 
         // SAFETY: each access is one vector, which is a group of channels.
         unsafe impl<S: $vectors> Taps<S> for $name {
-            const FORMAT: TapFormat = TapFormat { channels: S::LANES, rows: 1, weights: if size_of::<S::Element>() == 2 { TapWeights::F16 } else { TapWeights::F32 } };
+            const FORMAT: TapFormat = TapFormat::of_floats::<S>(1);
             type Element = $element;
             type Pixel = S::Vector;
             type Weights = S::Vector;

@@ -131,13 +131,24 @@ pub fn uses_winograd(kernels: &'static dyn Kernels, node: NodeView<'_>, options:
 
 /// The layer in integers, if the 8-bit kernels can compute it.
 pub fn integer_layer<'a>(node: NodeView<'a>, weights: Weights<'a>) -> Option<IntegerLayer<'a>> {
+    byte_layer(node, weights).filter(IntegerLayer::fits_integer_kernels)
+}
+
+/// The same for a depthwise filter, whose scales may reach 1 if there is a kernel for weights of 16 bits.
+pub fn integer_filter<'a>(kernels: &dyn Kernels, node: NodeView<'a>, weights: Weights<'a>) -> Option<IntegerLayer<'a>> {
+    let layer = byte_layer(node, weights)?;
+    let fits = layer.fits_integer_kernels() || kernels.widened_depthwise().is_some() && layer.fits_with_gain();
+    fits.then_some(layer)
+}
+
+fn byte_layer<'a>(node: NodeView<'a>, weights: Weights<'a>) -> Option<IntegerLayer<'a>> {
     let layer = IntegerLayer {
         weights,
         bias: node.constant(2),
         input: signed_params(node.input(0)),
         output_scale: node.output(0).quant_params().scale,
     };
-    (is_8_bit(node.input(0)) && is_8_bit(weights.tensor.info()) && layer.fits_integer_kernels()).then_some(layer)
+    (is_8_bit(node.input(0)) && is_8_bit(weights.tensor.info())).then_some(layer)
 }
 
 /// Whether a float input can be quantized to meet the weights.

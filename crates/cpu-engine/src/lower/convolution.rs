@@ -3,7 +3,7 @@
 use ulna_core::layers::{Clamp, Convolution3d, TransposeConvolution2d};
 use ulna_core::{Error, NodeView, Shape, ToFixed};
 
-use super::algorithm::integer_layer;
+use super::algorithm::integer_filter;
 use super::builder::Builder;
 use super::method::{DynamicRange, GemmLayer, window};
 use crate::floats::F16_STRETCH;
@@ -19,7 +19,7 @@ use crate::weights::{DepthwiseFilter, Matrix, Order, Weights};
 impl Builder<'_> {
     pub fn depthwise(&mut self, node: NodeView<'_>, window: Window, weights: Weights<'_>) -> Result<Operand, Error> {
         let (kernels, result) = (self.kernels, node.output(0));
-        let integer = integer_layer(node, weights);
+        let integer = integer_filter(kernels, node, weights);
         let is_half = weights.k() <= F16_STRETCH && self.halves_for(node).is_some();
         let float = DepthwiseFilter::Float {
             weights,

@@ -155,18 +155,17 @@ fn quantized_binary(node: NodeView<'_>) -> Option<QuantizedBinary> {
     let a = signed_params(node.input(0));
     let b = signed_params(node.input(1));
     let scale = node.output(0).quant_params().scale;
-    let (a_zero, b_zero) = (a.zero_point as f32, b.zero_point as f32);
-    let sum = |a: f32, b: f32| [a, b, -a * a_zero - b * b_zero];
-    let factors = match layer.operation {
-        BinaryOperation::Add => sum(a.scale / scale, b.scale / scale),
-        BinaryOperation::Sub => sum(a.scale / scale, -b.scale / scale),
-        BinaryOperation::Mul => [-a_zero, a.scale * b.scale / scale, -b_zero * a.scale * b.scale / scale],
+    let scales = match layer.operation {
+        BinaryOperation::Add => [a.scale / scale, b.scale / scale],
+        BinaryOperation::Sub => [a.scale / scale, -b.scale / scale],
+        BinaryOperation::Mul => [1.0, a.scale * b.scale / scale],
         _ => return None,
     };
-    let fits = is_8_bit(node.output(0)) && factors[..2].iter().all(|factor| factor.abs() <= 1024.0);
+    let fits = is_8_bit(node.output(0)) && scales.iter().all(|scale| scale.abs() <= 1024.0);
     fits.then(|| QuantizedBinary {
         product: layer.operation == BinaryOperation::Mul,
-        factors,
+        zero_points: [a.zero_point as i8, b.zero_point as i8],
+        scales,
         requantization: requantization(node.output(0), layer.clamp),
     })
 }

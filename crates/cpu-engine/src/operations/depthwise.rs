@@ -17,6 +17,8 @@ use crate::{ElementType, Kernels, Requantization};
 const SLICE_BYTES: usize = 32 << 10;
 /// A slice takes a multiple of so many bytes of each pixel, which are whole groups of channels.
 const SLICE_GRAIN: usize = 128;
+/// Short rows go to the kernel together, up to this size, so that they share its setup.
+const BATCH_BYTES: usize = 4 << 10;
 
 pub struct Depthwise {
     kernels: &'static dyn Kernels,
@@ -80,6 +82,10 @@ impl Operation for Depthwise {
         Some(self.geometry.needs(results))
     }
 
+    fn ring_row(&self) -> Option<usize> {
+        Some(self.geometry.input_row())
+    }
+
     fn run(&self, task: Task<'_>) -> Result<(), BackendError> {
         let (geometry, format) = (&self.geometry, self.taps.kernel.format);
         let input = (task.inputs)(0);
@@ -88,16 +94,25 @@ impl Operation for Depthwise {
         let outputs = task.target.into_bytes();
         let group_bytes = format.group_bytes(geometry.y.size, geometry.x.size);
         let mut rows = [&self.padding[..]; MOST_ROWS + 3];
+        let height = geometry.y.size.next_multiple_of(format.rows);
+        let batch = (BATCH_BYTES / row_bytes).clamp(1, rows.len() / height);
         for slice in slices(geometry, self.element_type.size(), outputs.len() / row_bytes) {
             let groups = slice.start / format.channels..slice.end.div_ceil(format.channels);
             let weights = &self.taps.packed[groups.start * group_bytes..groups.end * group_bytes];
-            for ((image, y), output) in geometry.rows(task.range.clone()).zip(outputs.chunks_exact_mut(row_bytes)) {
-                for (tap, row) in rows[..geometry.y.size].iter_mut().enumerate() {
-                    let start = geometry.y.tap_inside(y, tap).map(|row| (image * geometry.y.input + row) * length);
-                    *row = start.map_or(&self.padding, |start| input.bytes(start..start + length));
+            let mut positions = geometry.rows(task.range.clone());
+            for output in outputs.chunks_mut(batch * row_bytes) {
+                let mut filled = 0;
+                for (image, y) in positions.by_ref().take(batch) {
+                    for (tap, row) in rows[filled..][..geometry.y.size].iter_mut().enumerate() {
+                        let start = geometry.y.tap_inside(y, tap).map(|row| (image * geometry.y.input + row) * length);
+                        *row = start.map_or(&self.padding, |start| input.row(start, length));
+                    }
+                    filled += height;
                 }
                 let mut row = DepthwiseRow {
-                    rows: &rows[..geometry.y.size.next_multiple_of(format.rows)],
+                    rows: &rows[..filled],
+                    height,
+                    width: geometry.x.output,
                     padding: &self.padding,
                     weights,
                     output,

@@ -60,6 +60,12 @@ pub trait Operation: Send + Sync {
         None
     }
 
+    /// The length of the rows of its only input, if it needs whole ones and takes each through
+    /// [`Source::row`](crate::task::Source::row).
+    fn ring_row(&self) -> Option<usize> {
+        None
+    }
+
     /// Computes the task's range, which begins and ends on its [`Grain`]. No result depends on the range.
     fn run(&self, task: Task<'_>) -> Result<(), BackendError>;
 }

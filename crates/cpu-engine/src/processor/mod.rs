@@ -30,6 +30,8 @@ pub struct Processor {
     pub kind: CoreKind,
     /// The bytes of second-level cache that one of them can count on.
     pub l2_cache: usize,
+    /// Whether they have Arm's Scalable Matrix Extension. Rust's own detection of that is not stable yet.
+    pub has_sme: bool,
     /// Counted when first asked for, since that reads two files for each core.
     fast_cores: OnceLock<Option<usize>>,
 }
@@ -44,7 +46,7 @@ impl Processor {
     fn new(kind: CoreKind, l2_cache: Option<usize>) -> Self {
         const USUAL_CACHE: usize = 512 << 10;
         let l2_cache = l2_cache.filter(|&bytes| bytes > 0).unwrap_or(USUAL_CACHE);
-        Self { kind, l2_cache, fast_cores: OnceLock::new() }
+        Self { kind, l2_cache, has_sme: detect_sme(), fast_cores: OnceLock::new() }
     }
 
     /// The number of fast cores, if the system tells them from slow ones.
@@ -76,6 +78,23 @@ fn detect() -> Processor {
 fn detect() -> Processor {
     let text = std::fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
     cpuinfo::describe(&text, std::path::Path::new(SYSFS))
+}
+
+#[cfg(all(target_arch = "aarch64", any(target_os = "linux", target_os = "android")))]
+fn detect_sme() -> bool {
+    const HWCAP2_SME: libc::c_ulong = 1 << 23;
+    // SAFETY: it takes any number, and gives 0 for one that it does not know.
+    unsafe { libc::getauxval(libc::AT_HWCAP2) & HWCAP2_SME != 0 }
+}
+
+#[cfg(all(target_arch = "aarch64", target_vendor = "apple"))]
+fn detect_sme() -> bool {
+    sysctl(c"hw.optional.arm.FEAT_SME") == Some(1)
+}
+
+#[cfg(not(all(target_arch = "aarch64", any(target_os = "linux", target_os = "android", target_vendor = "apple"))))]
+fn detect_sme() -> bool {
+    false
 }
 
 /// A number of 32 or 64 bits that the system knows by name.

@@ -7,6 +7,7 @@ use ulna_core::{Error, NodeView, Tensor, f16};
 
 use crate::gemm::PackedBlocks;
 use crate::kernels::blocks::{BlockFormat, BlockKernel, PANEL_VECTORS};
+use crate::kernels::math::ROUNDER;
 use crate::memory::Allocator;
 use crate::{Kernels, MAX_LANES};
 
@@ -87,7 +88,8 @@ impl BlockMatrix<'_> {
         let headers = Vec::from_iter(self.sources.iter().map(|&source| Header::new(source, kernel, has_zero_points)));
         let has_half_header = headers.iter().all(|header| fits_f16(&header.scales) && fits_f16(&header.zero_points));
         let BlockEncoding { blocks, block_size, .. } = encoding;
-        let format = BlockFormat { kernel, blocks, block_size, has_zero_points, has_half_header };
+        let centres_to_bytes = headers.iter().all(|header| header.centres_to_bytes(kernel));
+        let format = BlockFormat { kernel, blocks, block_size, has_zero_points, has_half_header, centres_to_bytes };
 
         let n =
             if self.is_gated { self.sources[0].columns() } else { self.sources.iter().map(|it| it.columns()).sum() };
@@ -147,6 +149,12 @@ impl Header {
         let shift = encoding.shift(kernel);
         zero_points.iter_mut().for_each(|zero_point| *zero_point += shift);
         Self { scales, zero_points }
+    }
+
+    /// See [`BlockFormat::centres_to_bytes`]. Without an early exit, the loop is vectorized.
+    fn centres_to_bytes(&self, kernel: BlockKernel) -> bool {
+        let is_nibble = |value: f32| (value.clamp(0.0, 15.0) + ROUNDER) - ROUNDER == value;
+        self.zero_points.iter().fold(true, |all, &zero_point| all & (kernel.bits == 4) & is_nibble(zero_point))
     }
 }
 

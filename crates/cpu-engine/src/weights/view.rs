@@ -120,9 +120,26 @@ impl IntegerLayer<'_> {
         self.bias.map_or_else(|| vec![0; self.weights.rows], Tensor::to_i64)
     }
 
+    fn largest_scale(&self) -> f64 {
+        self.scale_for(self.weights.stored_params().iter().map(|params| params.scale).fold(0.0, f32::max))
+    }
+
     /// Whether the integer kernels can express it: they take scales below 1, and one zero point for all weights.
     pub fn fits_integer_kernels(&self) -> bool {
-        let largest = self.weights.stored_params().iter().map(|params| params.scale).fold(0.0, f32::max);
-        self.weights.common_zero_point().is_some() && self.scale_for(largest) < 1.0
+        self.weights.common_zero_point().is_some() && self.largest_scale() < 1.0
+    }
+
+    /// A factor that brings the scales below 1 if it moves from those to weights of 16 bits and to the biases.
+    pub fn weight_gain(&self) -> i64 {
+        (self.largest_scale() as i64).saturating_add(1)
+    }
+
+    /// Whether the weights and the accumulators have room for that factor.
+    pub fn fits_with_gain(&self) -> bool {
+        let (gain, products) = (self.weight_gain() as f64, 255.0 * 255.0 * self.weights.k() as f64);
+        let fits = |bias: i64| (bias.unsigned_abs() as f64 + products) * gain <= i32::MAX.into();
+        self.largest_scale() < 128.0
+            && self.weights.common_zero_point().is_some()
+            && self.biases().into_iter().all(fits)
     }
 }

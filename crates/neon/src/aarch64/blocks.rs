@@ -2,12 +2,11 @@
 
 use std::arch::aarch64::*;
 
-use ulna_cpu_engine::{BlockDot, BlockKernel};
+use ulna_cpu_engine::{BlockDot, BlockKernel, PromptTile};
 
-use super::dot::{DotProduct, add_lane};
-use super::{Accumulators, Plain, Vectors};
-
-type WithDot = Vectors<DotProduct<false>>;
+use super::dot::{WithDot, add_lane};
+use super::prompt::{DotTile, MatrixTile};
+use super::{Accumulators, Plain};
 
 /// Weights of 8 bits could overflow sums of 16, and so get inputs of 16 bits.
 pub const PLAIN: &[BlockKernel] = &[
@@ -16,12 +15,17 @@ pub const PLAIN: &[BlockKernel] = &[
     BlockKernel::new::<Plain, WideningPairs, 8, 2, 2>(),
 ];
 
-pub const WITH_DOT: &[BlockKernel] = &[
-    BlockKernel::new::<WithDot, DotBytes, 4, 2, 2>(),
-    BlockKernel::new::<WithDot, DotBytes, 8, 2, 2>(),
-    BlockKernel::new::<WithDot, DotDigits, 4, 4, 2>(),
-    BlockKernel::new::<WithDot, DotDigits, 8, 4, 2>(),
-];
+pub const WITH_DOT: &[BlockKernel] = &with_dot::<DotTile>();
+pub const WITH_I8MM: &[BlockKernel] = &with_dot::<MatrixTile>();
+
+const fn with_dot<P: PromptTile<WithDot>>() -> [BlockKernel; 4] {
+    [
+        BlockKernel::new::<WithDot, DotBytes, 4, 2, 2>().with_prompt_tile::<WithDot, DotBytes, P, 4>(),
+        BlockKernel::new::<WithDot, DotBytes, 8, 2, 2>().with_prompt_tile::<WithDot, DotBytes, P, 8>(),
+        BlockKernel::new::<WithDot, DotDigits, 4, 4, 2>(),
+        BlockKernel::new::<WithDot, DotDigits, 8, 4, 2>(),
+    ]
+}
 
 /// Adds the products of sixteen inputs with the four vectors of weights from `first` on.
 #[inline(always)]
@@ -50,6 +54,7 @@ unsafe impl BlockDot<WithDot> for DotBytes {
     type Input = i8;
     const WEIGHTS_PER_LANE: usize = 4;
     const TAKES_FULL_BYTES: bool = true;
+    const CENTRES_FIRST: bool = true;
     const HAS_SIGNED_BYTES: bool = true;
 
     #[inline(always)]

@@ -8,7 +8,7 @@ use std::arch::asm;
 
 use ulna_core::layers::Clamp;
 use ulna_cpu_engine::{
-    IntegerGemm, Microkernel, Prefetch, Requantization, Simd, TapFormat, TapWeights, Taps, opaque, opaque_add,
+    IntegerGemm, Microkernel, Prefetch, Requantization, Simd, TapFormat, TapWeights, Taps, opaque, opaque_add, unrolled,
 };
 
 use super::widening::{Widening, integer_accumulators};
@@ -64,7 +64,8 @@ fn add_columns(acc: &mut [int32x4_t], columns: &[int8x16_t], pairs: [int8x16_t; 
 ///
 /// A block has two weights of each column side by side, so `sadalp` leaves each column in a lane of its own.
 #[inline(always)]
-unsafe fn add_blocks<const ROWS: usize, const VECTORS: usize, const BLOCKS: usize, const IS_PAIRED: bool>(
+#[allow(unconditional_panic, reason = "the rounds beyond the end are never compiled")]
+unsafe fn add_blocks<const ROWS: usize, const VECTORS: usize, const BLOCKS: usize>(
     acc: &mut Accumulators<ROWS, VECTORS>,
     rows: [*const i8; ROWS],
     done: usize,
@@ -80,7 +81,7 @@ unsafe fn add_blocks<const ROWS: usize, const VECTORS: usize, const BLOCKS: usiz
                     if VECTORS == 1 { vcombine_s8(vld1_s8(from), vdup_n_s8(0)) } else { vld1q_s8(from) };
             }
         }
-        for row in 0..ROWS {
+        unrolled!(row < ROWS => {
             let values;
             if BLOCKS == 2 {
                 asm!("ldr {:s}, [{}, {}]", out(vreg) values, in(reg) rows[row], in(reg) done, options(readonly, nostack));
@@ -90,16 +91,9 @@ unsafe fn add_blocks<const ROWS: usize, const VECTORS: usize, const BLOCKS: usiz
             let first = broadcast::<0>(values);
             let pairs = [first, if BLOCKS == 2 { broadcast::<1>(values) } else { first }];
             for half in 0..VECTORS.div_ceil(2) {
-                let acc = &mut acc[row][2 * half..VECTORS.min(2 * half + 2)];
-                if IS_PAIRED {
-                    add_columns(acc, &columns[half], pairs);
-                } else {
-                    for block in 0..BLOCKS {
-                        add_columns(acc, &[columns[half][block]], [pairs[block]; 2]);
-                    }
-                }
+                add_columns(&mut acc[row][2 * half..VECTORS.min(2 * half + 2)], &columns[half], pairs);
             }
-        }
+        });
     }
 }
 
@@ -114,14 +108,14 @@ unsafe fn multiply<const ROWS: usize, const VECTORS: usize, const IS_PAIRED: boo
     let mut done = 0;
     // SAFETY: the caller vouches for `k` values of each row, and for their weights.
     unsafe {
-        while done < k / 8 * 8 {
-            add_blocks::<ROWS, VECTORS, 2, IS_PAIRED>(acc, rows, done, weights);
+        while IS_PAIRED && done < k / 8 * 8 {
+            add_blocks::<ROWS, VECTORS, 2>(acc, rows, done, weights);
             done = opaque(done + 4);
-            add_blocks::<ROWS, VECTORS, 2, IS_PAIRED>(acc, rows, done, weights.add(16 * VECTORS));
+            add_blocks::<ROWS, VECTORS, 2>(acc, rows, done, weights.add(16 * VECTORS));
             (done, weights) = (opaque(done + 4), opaque_add(weights, 32 * VECTORS));
         }
         while done < k {
-            add_blocks::<ROWS, VECTORS, 1, false>(acc, rows, done, weights);
+            add_blocks::<ROWS, VECTORS, 1>(acc, rows, done, weights);
             (done, weights) = (opaque(done + 2), opaque_add(weights, 8 * VECTORS));
         }
     }

@@ -49,20 +49,35 @@ unsafe fn load_first(from: *const i8) -> int8x16_t {
     unsafe { vreinterpretq_s8_f32(vsetq_lane_f32::<0>(from.cast::<f32>().read_unaligned(), vdupq_n_f32(0.0))) }
 }
 
-/// Four vectors, and the step past them, in one instruction. The intrinsic becomes three.
 #[inline(always)]
-unsafe fn load_four(from: &mut *const i8) -> [int8x16_t; 4] {
-    let (a, b, c, d);
-    // SAFETY: the caller vouches for 64 bytes.
-    unsafe {
-        asm!(
-            "ld1 {{v28.16b-v31.16b}}, [{}], #64",
-            inout(reg) *from, out("v28") a, out("v29") b, out("v30") c, out("v31") d,
-            options(readonly, nostack, preserves_flags),
-        );
-    }
-    [a, b, c, d]
+unsafe fn load_half(from: *const i8) -> int8x16_t {
+    // SAFETY: the caller vouches for eight bytes.
+    unsafe { vcombine_s8(vld1_s8(from), vdup_n_s8(0)) }
 }
+
+/// Writes a function that loads four vectors and steps past them, in one instruction. The intrinsic becomes three.
+///
+/// That instruction needs neighbouring registers, which only their names can ask for.
+macro_rules! four_loader {
+    ($visibility:vis $name:ident: $a:tt $b:tt $c:tt $d:tt) => {
+        #[inline(always)]
+        $visibility unsafe fn $name(from: &mut *const i8) -> [int8x16_t; 4] {
+            let (a, b, c, d);
+            // SAFETY: the caller vouches for 64 bytes.
+            unsafe {
+                std::arch::asm!(
+                    concat!("ld1 {{", $a, ".16b-", $d, ".16b}}, [{}], #64"),
+                    inout(reg) *from, out($a) a, out($b) b, out($c) c, out($d) d,
+                    options(readonly, nostack, preserves_flags),
+                );
+            }
+            [a, b, c, d]
+        }
+    };
+}
+pub(super) use four_loader;
+
+four_loader!(pub load_four: "v28" "v29" "v30" "v31");
 
 #[derive(Clone, Copy)]
 pub struct DotProduct<const IN_ORDER: bool>;
@@ -113,11 +128,20 @@ unsafe impl<const IN_ORDER: bool> Tier for DotProduct<IN_ORDER> {
                 for_lanes!([0 1 2 3], VECTORS, IN_ORDER, load, identity, add_lane, acc, values);
                 weights = opaque_add(weights, 64 * VECTORS);
             });
-            for_k!(values = load_first, 4 of rows from done to k => {
+            if k.is_multiple_of(16) {
+                return weights;
+            }
+            for_k!(once values = load_half, 8 of rows from done to k => {
+                let load = |index: usize| vld1q_s8(weights.add(16 * index));
+                for_lanes!([0 1], VECTORS, IN_ORDER, load, identity, add_lane, acc, values);
+                weights = opaque_add(weights, 32 * VECTORS);
+            });
+            for_k!(once values = load_first, 4 of rows from done to k => {
                 let load = |index: usize| vld1q_s8(weights.add(16 * index));
                 for_lanes!([0], VECTORS, IN_ORDER, load, identity, add_lane, acc, values);
                 weights = opaque_add(weights, 16 * VECTORS);
             });
+            debug_assert_eq!(done, k);
         }
         weights
     }
@@ -128,7 +152,7 @@ unsafe impl<const IN_ORDER: bool> Tier for DotProduct<IN_ORDER> {
 /// Weights less a zero point need nine bits. So with an `OFFSET`, the pixels are multiplied with each of the two.
 pub struct DotTaps<const OFFSET: bool>;
 
-type WithDot = Vectors<DotProduct<false>>;
+pub type WithDot = Vectors<DotProduct<false>>;
 
 // SAFETY: it touches eight channels of three rows, and its vectors prove `sdot`.
 unsafe impl<const OFFSET: bool> Taps<WithDot> for DotTaps<OFFSET> {
@@ -146,8 +170,7 @@ unsafe impl<const OFFSET: bool> Taps<WithDot> for DotTaps<OFFSET> {
         const HIGH: [u8; 16] = [8, 9, 20, 20, 10, 11, 21, 21, 12, 13, 22, 22, 14, 15, 23, 23];
         // SAFETY: the caller vouches for the pointers.
         unsafe {
-            let load = |row: usize| vcombine_s8(vld1_s8(rows[row]), vdup_n_s8(0));
-            let table = int8x16x2_t(vzip1q_s8(load(0), load(1)), load(2));
+            let table = int8x16x2_t(vzip1q_s8(load_half(rows[0]), load_half(rows[1])), load_half(rows[2]));
             [vqtbl2q_s8(table, vld1q_u8(LOW.as_ptr())), vqtbl2q_s8(table, vld1q_u8(HIGH.as_ptr()))]
         }
     }

@@ -6,9 +6,13 @@ use std::convert::identity;
 use std::mem::transmute;
 
 use ulna_core::f16;
-use ulna_cpu_engine::{FloatGemm, Floats, HalfIsa, HalfKernels, Microkernel, Prefetch, half_kernels, opaque_add};
+use ulna_cpu_engine::{
+    DepthwiseKernel, FloatGemm, Floats, HalfIsa, HalfKernels, Microkernel, Prefetch, half_kernels, opaque_add,
+};
 
+use super::float_taps::PairTaps;
 use super::lanes::{for_k, for_lanes};
+use super::vectors::pinned;
 
 /// Proof that the processor has `fp16`.
 #[derive(Clone, Copy)]
@@ -54,7 +58,12 @@ unsafe impl Floats for Halves {
         unsafe { with_features(code) }
     }
 
+    fn depthwise(self) -> DepthwiseKernel {
+        DepthwiseKernel::new::<Self, PairTaps>(self)
+    }
+
     operations! {
+        fn pinned(value: float16x8_t) -> float16x8_t { vreinterpretq_f16_f32(pinned(vreinterpretq_f32_f16(value))) }
         fn splat(value: f32) -> float16x8_t {
             let four = vcvt_f16_f32(vdupq_n_f32(value));
             vcombine_f16(four, four)

@@ -3,11 +3,13 @@
 //! The arithmetic is assembly that is not declared pure, so that it and the loads between stay in the order written.
 //! A tile takes every register, and a core that issues in order runs no better than that order is.
 
-/// Runs the body for as long as `$count` more values of each row are left, with those values loaded.
+/// Runs the body for as long as `$count` more values of each row are left, with those values loaded. After a loop that
+/// takes twice as many, `once` says that there is at most one round.
 macro_rules! for_k {
-    ($values:ident = $load:expr, $count:literal of $rows:ident from $done:ident to $k:ident => $body:block) => {
+    (once $($rest:tt)*) => { for_k!(@ if $($rest)*) };
+    (@ $repeat:tt $values:ident = $load:expr, $count:literal of $rows:ident from $done:ident to $k:ident => $body:block) => {
         let size = size_of_val(&*$rows[0]);
-        while $done < $k / $count * $count * size {
+        $repeat $done < $k / $count * $count * size {
             let mut $values = [$load($rows[0].byte_add($done)); ROWS];
             for row in 1..ROWS {
                 $values[row] = $load($rows[row].byte_add($done));
@@ -16,6 +18,7 @@ macro_rules! for_k {
             $body
         }
     };
+    ($($rest:tt)*) => { for_k!(@ while $($rest)*) };
 }
 pub(super) use for_k;
 

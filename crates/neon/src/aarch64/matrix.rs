@@ -3,14 +3,14 @@
 use std::arch::aarch64::*;
 use std::arch::asm;
 
-use ulna_cpu_engine::opaque_add;
+use ulna_cpu_engine::{opaque, opaque_add, unrolled};
 
 use super::dot::dot;
 use super::{Accumulators, Tier};
 
 #[inline]
 #[target_feature(enable = "i8mm")]
-fn multiply_pairs(mut acc: int32x4_t, rows: int8x16_t, columns: int8x16_t) -> int32x4_t {
+pub fn multiply_pairs(mut acc: int32x4_t, rows: int8x16_t, columns: int8x16_t) -> int32x4_t {
     // SAFETY: this only computes in registers.
     unsafe {
         asm!(
@@ -24,22 +24,42 @@ fn multiply_pairs(mut acc: int32x4_t, rows: int8x16_t, columns: int8x16_t) -> in
     acc
 }
 
-/// Eight bytes from each of two rows, which move on.
+/// The low halves of two vectors, and their high halves.
 #[inline(always)]
-unsafe fn load_pair([first, second]: &mut [*const i8; 2]) -> int8x16_t {
-    let pair;
-    // SAFETY: the caller vouches for the pointers.
+fn zip_halves(first: int8x16_t, mut second: int8x16_t) -> [int8x16_t; 2] {
+    let low;
+    // SAFETY: this only computes in registers.
     unsafe {
         asm!(
-            "ldr {0:d}, [{1}], #8",
-            "ld1 {{{0:v}.d}}[1], [{2}], #8",
-            out(vreg) pair,
-            inout(reg) *first,
-            inout(reg) *second,
-            options(readonly, nostack, preserves_flags),
+            "zip1 {0:v}.2d, {1:v}.2d, {2:v}.2d",
+            "zip2 {2:v}.2d, {1:v}.2d, {2:v}.2d",
+            out(vreg) low,
+            in(vreg) first,
+            inout(vreg) second,
+            options(nostack, preserves_flags),
         );
     }
-    pair
+    [low, second]
+}
+
+/// Adds one block along K, of which `pairs` has each two rows.
+#[inline(always)]
+#[allow(unconditional_panic, reason = "the rounds beyond the end are never compiled")]
+unsafe fn add_block<const ROWS: usize, const VECTORS: usize>(
+    acc: &mut Accumulators<ROWS, VECTORS>,
+    pairs: &[int8x16_t; ROWS],
+    weights: *const i8,
+) {
+    // SAFETY: the caller vouches for the instructions and the weights.
+    unsafe {
+        unrolled!(half < 2 * VECTORS => {
+            let columns = vld1q_s8(weights.add(16 * half));
+            for pair in 0..ROWS / 2 {
+                let sum = &mut acc[2 * pair + half % 2][half / 2];
+                *sum = multiply_pairs(*sum, pairs[pair], columns);
+            }
+        });
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -61,40 +81,35 @@ unsafe impl Tier for I8mm {
     #[inline(always)]
     unsafe fn multiply<const ROWS: usize, const VECTORS: usize>(
         acc: &mut Accumulators<ROWS, VECTORS>,
-        mut rows: [*const i8; ROWS],
+        rows: [*const i8; ROWS],
         mut weights: *const i8,
         k: usize,
     ) -> *const i8 {
         const { assert!(ROWS == 1 || ROWS.is_multiple_of(2)) };
-        macro_rules! block {
-            ($first:expr) => {
-                let mut pairs = [vdupq_n_s8(0); ROWS];
-                for pair in 0..ROWS / 2 {
-                    pairs[pair] = load_pair(&mut rows.as_chunks_mut().0[pair]);
-                }
-                for vector in 0..VECTORS {
-                    let from = weights.add(32 * ($first + vector));
-                    let columns = [vld1q_s8(from), vld1q_s8(from.add(16))];
-                    for row in 0..ROWS {
-                        acc[row][vector] = multiply_pairs(acc[row][vector], pairs[row / 2], columns[row % 2]);
-                    }
-                }
-            };
-        }
         // SAFETY: the caller vouches for the instructions, for `k` values of each row, and for their weights.
         unsafe {
             if ROWS == 1 {
                 multiply_one_row(&mut acc[0], rows[0], weights, k);
                 return weights.add(k * 4 * VECTORS);
             }
-            let end = weights.add(k / 16 * 64 * VECTORS);
-            while weights < end {
-                block!(0);
-                block!(VECTORS);
+            let (mut first, mut second) = ([vdupq_n_s8(0); ROWS], [vdupq_n_s8(0); ROWS]);
+            let mut done = 0;
+            while done < k / 16 * 16 {
+                for pair in 0..ROWS / 2 {
+                    let (upper, lower) = (rows[2 * pair].add(done), rows[2 * pair + 1].add(done));
+                    [first[pair], second[pair]] = zip_halves(vld1q_s8(upper), vld1q_s8(lower));
+                }
+                done = opaque(done + 16);
+                add_block(acc, &first, weights);
+                add_block(acc, &second, weights.add(32 * VECTORS));
                 weights = opaque_add(weights, 64 * VECTORS);
             }
-            if !k.is_multiple_of(16) {
-                block!(0);
+            if done < k {
+                for pair in 0..ROWS / 2 {
+                    let (upper, lower) = (rows[2 * pair].add(done), rows[2 * pair + 1].add(done));
+                    first[pair] = vcombine_s8(vld1_s8(upper), vld1_s8(lower));
+                }
+                add_block(acc, &first, weights);
                 weights = weights.add(32 * VECTORS);
             }
         }

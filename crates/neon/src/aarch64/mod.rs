@@ -4,10 +4,14 @@ mod blocks;
 mod bytes;
 mod dot;
 mod float;
+mod float_taps;
 mod half;
 mod lanes;
 mod matrix;
 mod narrow;
+mod prompt;
+mod setting;
+mod sme;
 mod vectors;
 mod widening;
 
@@ -16,12 +20,14 @@ use std::arch::is_aarch64_feature_detected;
 use std::marker::PhantomData;
 
 use ulna_cpu_engine::{
-    BlockKernel, DepthwiseKernel, HalfKernels, IntegerGemm, Isa, Kernels, Microkernel, Prefetch, Scalar,
+    BlockKernel, DepthwiseKernel, HalfKernels, IntegerGemm, Isa, Kernels, MatrixUnit, Microkernel, Prefetch, Processor,
+    Scalar,
 };
 
 use self::bytes::{ByteTaps, Bytes};
 use self::dot::{DotProduct, DotTaps};
 use self::matrix::I8mm;
+pub use self::setting::SmeSetting;
 use self::widening::WideningTaps;
 
 /// Proof that the processor has a tier's instructions.
@@ -56,7 +62,7 @@ pub type Accumulators<const ROWS: usize, const VECTORS: usize> = [[int32x4_t; VE
 /// What [`Isa`] and [`IntegerGemm`] leave to each tier. The functions need the tier's instructions.
 ///
 /// # Safety
-/// As for [`IntegerGemm`]. A tier whose `K_BLOCK` is 4 or more has `sdot`.
+/// As for [`IntegerGemm`]. A tier whose `K_BLOCK` is 4 or more has `sdot`, and with 8 it has `smmla`.
 pub unsafe trait Tier: Copy + Send + Sync + 'static {
     const NAME: &'static str;
     const K_BLOCK: usize;
@@ -113,12 +119,22 @@ unsafe impl<T: Tier> Isa for Vectors<T> {
         half::kernels()
     }
 
+    fn matrix_unit(self) -> Option<MatrixUnit> {
+        let setting = SmeSetting::get().ok()?;
+        let is_usable = T::K_BLOCK == I8mm::K_BLOCK && setting != SmeSetting::Off && Processor::get().has_sme;
+        is_usable.then_some(MatrixUnit { f32: &sme::F32, i8: &sme::I8, is_forced: setting == SmeSetting::On })
+    }
+
     fn bf16_microkernels(self) -> &'static [Microkernel] {
         narrow::BF16_MICROKERNELS
     }
 
     fn block_kernels(self) -> &'static [BlockKernel] {
-        if T::K_BLOCK >= 4 { blocks::WITH_DOT } else { blocks::PLAIN }
+        match T::K_BLOCK {
+            8 => blocks::WITH_I8MM,
+            4 => blocks::WITH_DOT,
+            _ => blocks::PLAIN,
+        }
     }
 
     fn i8_microkernels(self) -> &'static [Microkernel] {
@@ -144,6 +160,10 @@ unsafe impl<T: Tier> Isa for Vectors<T> {
         } else {
             Some(DepthwiseKernel::new::<_, ByteTaps<2>>(self.base()))
         }
+    }
+
+    fn widened_depthwise(self) -> Option<DepthwiseKernel> {
+        Some(DepthwiseKernel::new::<_, WideningTaps>(self.base()))
     }
 
     fn integer_gain(self) -> f32 {

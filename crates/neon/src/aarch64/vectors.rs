@@ -6,8 +6,9 @@ use std::marker::PhantomData;
 use std::mem::transmute;
 
 use ulna_core::f16;
-use ulna_cpu_engine::{Floats, Requantization, Simd};
+use ulna_cpu_engine::{DepthwiseKernel, Floats, Requantization, Simd};
 
+use super::float_taps::PairTaps;
 use super::{Tier, Vectors};
 
 // SAFETY: only `kernels` and `assume` make a value, and each load and store is of whole, unaligned vectors.
@@ -26,6 +27,15 @@ unsafe impl<T: Tier> Floats for Vectors<T> {
     fn vectorize<R>(self, code: impl FnOnce() -> R) -> R {
         // SAFETY: `self` proves the tier's instructions.
         unsafe { T::vectorize(code) }
+    }
+
+    #[inline(always)]
+    fn pinned(self, value: float32x4_t) -> float32x4_t {
+        pinned(value)
+    }
+
+    fn depthwise(self) -> DepthwiseKernel {
+        DepthwiseKernel::new::<Self, PairTaps>(self)
     }
 
     ulna_cpu_engine::intrinsics! {
@@ -51,6 +61,7 @@ unsafe impl<T: Tier> Floats for Vectors<T> {
 
 // SAFETY: likewise.
 unsafe impl<T: Tier> Simd for Vectors<T> {
+    const HAS_WIDENING_PRODUCTS: bool = true;
     type I32 = int32x4_t;
 
     /// Accumulators are rescaled by one rounding multiplication in fixed point. The factor is off by at most 2⁻³², and so a
@@ -73,6 +84,9 @@ unsafe impl<T: Tier> Simd for Vectors<T> {
         fn max_lane(a: float32x4_t) -> f32 { vmaxvq_f32(a) }
         fn sub_i32(a: int32x4_t, b: int32x4_t) -> int32x4_t { vsubq_s32(a, b) }
         fn bit_fields(a: int32x4_t, shift: i32, mask: i32) -> int32x4_t {
+            if (shift, mask) == (4, 0x0f0f_0f0f) {
+                return vreinterpretq_s32_u8(vshrq_n_u8::<4>(vreinterpretq_u8_s32(a)));
+            }
             vandq_s32(vshlq_s32(a, vdupq_n_s32(-shift)), vdupq_n_s32(mask))
         }
         fn to_f32(a: int32x4_t) -> float32x4_t { vcvtq_f32_s32(a) }
@@ -98,6 +112,26 @@ unsafe impl<T: Tier> Simd for Vectors<T> {
             let bytes = vld1q_s8(from);
             let (low, high) = (vmovl_s8(vget_low_s8(bytes)), vmovl_high_s8(bytes));
             [vmovl_s16(vget_low_s16(low)), vmovl_high_s16(low), vmovl_s16(vget_low_s16(high)), vmovl_high_s16(high)]
+        }
+        unsafe fn scaled_products(from: [*const i8; 2], zero_points: [i8; 2], scale: i32) -> [int32x4_t; 4] {
+            let (a, b) = (load_centred(from[0], zero_points[0]), load_centred(from[1], zero_points[1]));
+            let mut results = [vdupq_n_s32(0); 4];
+            for half in 0..2 {
+                results[2 * half] = vqrdmulhq_n_s32(vmull_s16(vget_low_s16(a[half]), vget_low_s16(b[half])), scale);
+                results[2 * half + 1] = vqrdmulhq_n_s32(vmull_high_s16(a[half], b[half]), scale);
+            }
+            results
+        }
+        unsafe fn weighted_sums(from: [*const i8; 2], zero_points: [i8; 2], weights: [i16; 2], shift: i32) -> [int32x4_t; 4] {
+            let (a, b) = (load_centred(from[0], zero_points[0]), load_centred(from[1], zero_points[1]));
+            let mut results = [vdupq_n_s32(0); 4];
+            for half in 0..2 {
+                let low = vmlal_n_s16(vmull_n_s16(vget_low_s16(a[half]), weights[0]), vget_low_s16(b[half]), weights[1]);
+                let high = vmlal_high_n_s16(vmull_high_n_s16(a[half], weights[0]), b[half], weights[1]);
+                results[2 * half] = vrshlq_s32(low, vdupq_n_s32(-shift));
+                results[2 * half + 1] = vrshlq_s32(high, vdupq_n_s32(-shift));
+            }
+            results
         }
     }
 
@@ -158,17 +192,39 @@ unsafe impl<T: Tier> Simd for Vectors<T> {
         unsafe {
             let quarters = [0, 64, 128, 192].map(|start| vld1q_u8_x4(table[start..].as_ptr()));
             for (block, result) in blocks.iter().zip(results) {
-                // A lookup leaves alone each byte whose index is outside its quarter.
+                // A lookup gives zero for each byte whose index is outside its quarter.
                 let index = vld1q_u8(block.as_ptr());
                 let mut found = vqtbl4q_u8(quarters[0], index);
                 for quarter in 1..4 {
-                    found = vqtbx4q_u8(found, quarters[quarter], veorq_u8(index, vdupq_n_u8(64 * quarter as u8)));
+                    let within = veorq_u8(index, vdupq_n_u8(64 * quarter as u8));
+                    found = vorrq_u8(found, vqtbl4q_u8(quarters[quarter], within));
                 }
                 vst1q_u8(result.as_mut_ptr(), found);
             }
         }
         last.iter_mut().zip(rest).for_each(|(result, &byte)| *result = table[usize::from(byte)]);
     }
+}
+
+/// Sixteen bytes less a zero point.
+#[inline(always)]
+unsafe fn load_centred(from: *const i8, zero_point: i8) -> [int16x8_t; 2] {
+    // SAFETY: the caller vouches for the pointer.
+    unsafe {
+        let (bytes, zero_points) = (vld1q_s8(from), vdupq_n_s8(zero_point));
+        // The intrinsic for the high half becomes two instructions.
+        let high;
+        asm!("ssubl2 {:v}.8h, {:v}.16b, {:v}.16b", lateout(vreg) high, in(vreg) bytes, in(vreg) zero_points, options(pure, nomem, nostack));
+        [vsubl_s8(vget_low_s8(bytes), vget_low_s8(zero_points)), high]
+    }
+}
+
+/// See [`Floats::pinned`].
+#[inline(always)]
+pub fn pinned(mut value: float32x4_t) -> float32x4_t {
+    // SAFETY: there is no instruction.
+    unsafe { asm!("/* {0:v} */", inout(vreg) value, options(nomem, nostack, preserves_flags)) };
+    value
 }
 
 /// Four bytes, in the low half.

@@ -13,6 +13,7 @@ pub struct QuantizedChunk {
     pub(super) values: [[u8; 16]; 2],
     pub(super) scale: f32,
     /// Minus the sum of the dequantized values, times the weights' zero point if that is the same for all.
+    /// For a kernel that [centres first](crate::BlockDot::CENTRES_FIRST), the values are not dequantized.
     pub(super) offset: f32,
 }
 
@@ -39,6 +40,10 @@ pub fn quantize_chunks<S: Simd>(s: S, format: &BlockFormat, k: usize, rows: &[f3
     } else {
         quantize_rows::<S, { CHUNK_BYTES / 2 }>(s, format, k, rows, output);
     }
+    if let Some(prompt) = format.prompt_kernel(rows.len() / k) {
+        // SAFETY: the kernel came from `Kernels`, which proves its instructions.
+        unsafe { (prompt.arrange)(output, rows.len() / k) };
+    }
 }
 
 #[inline(always)]
@@ -52,7 +57,7 @@ fn quantize_rows<S: Simd, const LEN: usize>(
     let row_count = rows.len() / k;
     let chunks_per_block = format.chunks_per_block();
     let factor = if format.has_zero_points { -1.0 } else { -format.kernel.middle() };
-    let order = format.kernel.input_order;
+    let (order, centres_first) = (format.kernel.input_order, format.kernel.centres_first);
     for (row, values) in rows.chunks_exact(k).enumerate() {
         let mut at = row;
         for mut rest in values.chunks(format.block_size) {
@@ -67,7 +72,7 @@ fn quantize_rows<S: Simd, const LEN: usize>(
                     rest = &[];
                     &padded
                 };
-                output[at] = quantize_chunk(s, floats, factor, order);
+                output[at] = quantize_chunk(s, floats, factor, order, centres_first);
                 at += row_count;
             }
         }
@@ -80,6 +85,7 @@ fn quantize_chunk<S: Simd, const LEN: usize>(
     floats: &[f32; LEN],
     factor: f32,
     order: [u8; 16],
+    centres_first: bool,
 ) -> QuantizedChunk {
     // A kernel may split 16 bits into two signed bytes.
     let limit = if LEN == CHUNK_BYTES { 127.0 } else { 127.0 * 256.0 };
@@ -109,6 +115,6 @@ fn quantize_chunk<S: Simd, const LEN: usize>(
     QuantizedChunk {
         values: [s.shuffle(values[0], order), s.shuffle(values[1], order)],
         scale,
-        offset: s.sum_lanes(sum) * factor * scale,
+        offset: s.sum_lanes(sum) * factor * if centres_first { 1.0 } else { scale },
     }
 }

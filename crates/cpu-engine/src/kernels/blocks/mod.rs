@@ -14,11 +14,14 @@
 mod broadcast;
 mod epilogue;
 mod inputs;
+mod prompt;
 mod tiles;
 
 pub use self::broadcast::{NibblePairs, broadcast_dot};
 pub use self::epilogue::{BlockEpilogue, Gate};
 pub use self::inputs::{QuantizedChunk, quantize_chunks};
+use self::prompt::PromptKernel;
+pub use self::prompt::{PROMPT_ROWS, PromptTile, TileInputs};
 use crate::{BlockDot, Simd};
 
 /// The vectors of columns in a panel.
@@ -37,6 +40,8 @@ pub struct BlockFormat {
     pub has_zero_points: bool,
     /// Whether scales and zero points are `f16`, and not `f32`.
     pub has_half_header: bool,
+    /// Whether each weight less its zero point is a whole number that fits a byte.
+    pub centres_to_bytes: bool,
 }
 
 impl BlockFormat {
@@ -92,6 +97,8 @@ pub struct BlockKernel {
     pub(crate) is_signed: bool,
     /// For each of 16 bytes of a chunk, its position before the inputs were put in the order of the unpacked weights.
     input_order: [u8; 16],
+    centres_first: bool,
+    prompt: Option<PromptKernel>,
 }
 
 impl BlockKernel {
@@ -106,11 +113,19 @@ impl BlockKernel {
             chunk_len: CHUNK_BYTES / size_of::<D::Input>(),
             is_signed: BITS == 8 && D::HAS_SIGNED_BYTES,
             input_order: inputs::order(size_of::<D::Input>(), 32 / BITS, D::WEIGHTS_PER_LANE),
+            centres_first: D::CENTRES_FIRST,
+            prompt: None,
         }
     }
 
+    /// The same, with other tiles for many rows. `D` and `BITS` are those that it was made with.
+    pub const fn with_prompt_tile<S: Simd, D: BlockDot<S>, P: PromptTile<S>, const BITS: usize>(self) -> Self {
+        assert!(BITS == self.bits && self.has_byte_inputs() && self.centres_first);
+        Self { prompt: Some(PromptKernel::new::<S, D, P, BITS>()), ..self }
+    }
+
     /// Whether it quantizes inputs to 8 bits, and not to 16.
-    pub(crate) fn has_byte_inputs(&self) -> bool {
+    pub(crate) const fn has_byte_inputs(&self) -> bool {
         self.chunk_len == CHUNK_BYTES
     }
 

@@ -8,15 +8,17 @@ use std::mem::MaybeUninit;
 
 use ulna_core::f16;
 
-use super::{BlockCall, BlockFormat, CHUNK_BYTES, MOST_BLOCK_ROWS, PANEL_VECTORS, QuantizedChunk, epilogue};
+use super::{
+    BlockCall, BlockFormat, CHUNK_BYTES, MOST_BLOCK_ROWS, PANEL_VECTORS, PROMPT_ROWS, QuantizedChunk, epilogue,
+};
 use crate::memory::{CACHE_LINE, STREAM_PREFETCH_BYTES};
 use crate::{BlockDot, Simd, opaque_add, unrolled};
 
 /// What one chunk of `VECTORS` vectors of columns is multiplied with.
-struct Columns<S: Simd, const VECTORS: usize> {
-    weights: [[S::I32; 8]; VECTORS],
-    scales: [S::Vector; VECTORS],
-    zero_points: [S::Vector; VECTORS],
+pub(super) struct Columns<S: Simd, const VECTORS: usize> {
+    pub weights: [[S::I32; 8]; VECTORS],
+    pub scales: [S::Vector; VECTORS],
+    pub zero_points: [S::Vector; VECTORS],
 }
 
 /// See [`BlockKernel::entry`](super::BlockKernel::entry).
@@ -34,11 +36,19 @@ pub(super) unsafe fn panel<S: Simd, D: BlockDot<S>, const BITS: usize, const ROW
                 for row in accumulators.iter_mut() {
                     row.write([s.splat(0.0); PANEL_VECTORS]);
                 }
-                let sums = accumulators.as_mut_ptr().cast();
+                let mut done = 0;
+                if let Some(prompt) = call.format.prompt_kernel(call.rows) {
+                    (prompt.accumulate)(call, accumulators.as_mut_ptr().cast());
+                    done = call.rows / PROMPT_ROWS * PROMPT_ROWS;
+                    if done == call.rows {
+                        return;
+                    }
+                }
+                let sums = accumulators[done..].as_mut_ptr().cast();
                 if call.format.has_zero_points {
-                    accumulate::<S, D, BITS, ROWS, VECTORS, true>(s, call, sums);
+                    accumulate::<S, D, BITS, ROWS, VECTORS, true>(s, call, done, sums);
                 } else {
-                    accumulate::<S, D, BITS, ROWS, VECTORS, false>(s, call, sums);
+                    accumulate::<S, D, BITS, ROWS, VECTORS, false>(s, call, done, sums);
                 }
             },
         );
@@ -46,7 +56,7 @@ pub(super) unsafe fn panel<S: Simd, D: BlockDot<S>, const BITS: usize, const ROW
     }
 }
 
-/// Adds the products of all chunks to `sums`, which has [`PANEL_VECTORS`] for each row.
+/// Adds the products of all chunks to `sums`, which has [`PANEL_VECTORS`] for each row from `first_row` on.
 #[inline(always)]
 unsafe fn accumulate<
     S: Simd,
@@ -58,12 +68,13 @@ unsafe fn accumulate<
 >(
     s: S,
     call: &BlockCall<'_>,
+    first_row: usize,
     sums: *mut S::Vector,
 ) {
-    let (format, rows) = (*call.format, call.rows);
+    let (format, rows) = (*call.format, call.rows - first_row);
     let chunks_per_block = format.chunks_per_block();
     let chunk_words = CHUNK_BYTES / size_of::<D::Input>() * BITS / 32 * PANEL_VECTORS * S::LANES;
-    let (mut packed, mut inputs) = (call.weights, call.inputs);
+    let (mut packed, mut inputs) = (call.weights, call.inputs.wrapping_add(first_row));
     // SAFETY: the caller vouches for the processor and the addresses, and each tile lies within the rows.
     unsafe {
         for _ in 0..format.blocks {
@@ -87,7 +98,7 @@ unsafe fn accumulate<
                     }
                 }
                 packed = packed.add(chunk_words);
-                inputs = inputs.add(rows);
+                inputs = inputs.wrapping_add(call.rows);
             }
         }
     }
@@ -104,7 +115,13 @@ fn prefetch<S: Simd>(s: S, start: *const i32, words: usize) {
 /// Unpacks a chunk's `words`, and reads the `header` of its block, from the vector `first` of the panel on.
 #[inline(always)]
 #[allow(unconditional_panic, reason = "the rounds beyond the end are never compiled")]
-unsafe fn load_columns<S: Simd, D: BlockDot<S>, const BITS: usize, const VECTORS: usize, const ZERO_POINTS: bool>(
+pub(super) unsafe fn load_columns<
+    S: Simd,
+    D: BlockDot<S>,
+    const BITS: usize,
+    const VECTORS: usize,
+    const ZERO_POINTS: bool,
+>(
     s: S,
     format: &BlockFormat,
     header: *const i32,
@@ -165,7 +182,9 @@ unsafe fn tile<S: Simd, D: BlockDot<S>, const ROWS: usize, const VECTORS: usize,
             let (scale, offset) = (s.splat(chunk.scale), s.splat(chunk.offset));
             for vector in 0..VECTORS {
                 let offset = if ZERO_POINTS { s.mul(columns.zero_points[vector], offset) } else { offset };
-                let centred = s.mul_add(s.to_f32(products[row][vector]), scale, offset);
+                let product = s.to_f32(products[row][vector]);
+                let centred =
+                    if D::CENTRES_FIRST { s.mul(s.add(product, offset), scale) } else { s.mul_add(product, scale, offset) };
                 let sum = sums.add(row * PANEL_VECTORS + vector);
                 *sum = s.mul_add(centred, columns.scales[vector], *sum);
             }

@@ -89,7 +89,7 @@ impl<S: Floats, P: FloatGemm<S>> Kind for Float<S, P> {
                 Activation::None => store!(sum, vector => sum),
                 Activation::Clamp(Clamp::RELU) => store!(sum, vector => s.max(s.splat(0.0), sum)),
                 Activation::Clamp(Clamp { min, max }) => store!(sum, vector => s.clamp(sum, min, max)),
-                Activation::HardSwish => store!(sum, vector => math::hard_swish(s, sum)),
+                Activation::HardSwish => store!(sum, vector => math::hard_swish(s, s.pinned(sum))),
                 Activation::Leaky(slopes) => {
                     let slopes = slopes.cast::<S::Element>();
                     store!(sum, vector => math::leaky(s, sum, load!(slopes, vector)))

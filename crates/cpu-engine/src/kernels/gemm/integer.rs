@@ -7,7 +7,7 @@ use ulna_core::layers::Clamp;
 use super::tiles::{Kind, for_segments, for_tile, lines, starts};
 use super::{IntegerEpilogue, IntegerOutput, PanelCall, QuantizedRow};
 use crate::isa::{IntegerGemm, Prefetch};
-use crate::simd::{MAX_LANES, Requantization, Simd, opaque};
+use crate::simd::{MAX_LANES, Requantization, Simd, opaque, opaque_add};
 use crate::unrolled;
 
 pub struct Integer<S, P>(PhantomData<(S, P)>);
@@ -88,7 +88,7 @@ impl<S: Simd, P: IntegerGemm<S>> Kind for Integer<S, P> {
                     return;
                 }
             };
-            let output = lines::<i8, ROWS>(call.output, first, stride);
+            let first_line = call.output.wrapping_add(first * stride).cast::<i8>();
             let mut scales = acc[0];
             for vector in 0..VECTORS {
                 scales[vector] = s.load_i32(encoded_scales.add(vector * S::LANES));
@@ -96,12 +96,17 @@ impl<S: Simd, P: IntegerGemm<S>> Kind for Integer<S, P> {
             // Four vectors are requantized into one, so narrow tiles go several rows at a time.
             macro_rules! store {
                 ($requantization:expr) => {
+                    // Each address is worked out between the vector instructions, beside which it can issue.
+                    let mut line = first_line;
                     for group in 0..(ROWS * VECTORS).div_ceil(4) {
-                        let (mut values, mut to) = ([scales[0]; 4], [output[0]; 4]);
+                        let (mut values, mut to) = ([scales[0]; 4], [line; 4]);
                         for slot in 0..4 {
-                            let row = ((4 * group + slot) / VECTORS).min(ROWS - 1);
-                            values[slot] = s.rescale(acc[row][slot % VECTORS], scales[slot % VECTORS]);
-                            to[slot / VECTORS] = output[row];
+                            let row = (4 * group + slot) / VECTORS;
+                            if slot % VECTORS == 0 && (1..ROWS).contains(&row) {
+                                line = opaque_add(line, stride).cast_mut();
+                            }
+                            values[slot] = s.rescale(acc[row.min(ROWS - 1)][slot % VECTORS], scales[slot % VECTORS]);
+                            to[slot / VECTORS] = line;
                         }
                         s.store_i8x4::<VECTORS>(to, values, $requantization);
                     }
@@ -110,9 +115,11 @@ impl<S: Simd, P: IntegerGemm<S>> Kind for Integer<S, P> {
             // Converters choose the output's range so that a ReLU needs no clamp, and the compiler drops one that it knows.
             match requantization {
                 Requantization { zero_point, min: i8::MIN, max: i8::MAX } if ROWS > 4 => {
-                    store!(Requantization { zero_point, min: i8::MIN, max: i8::MAX })
+                    store!(Requantization { zero_point, min: i8::MIN, max: i8::MAX });
                 }
-                _ => store!(requantization),
+                _ => {
+                    store!(requantization);
+                }
             }
         }
     }
