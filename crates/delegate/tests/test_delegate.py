@@ -71,7 +71,7 @@ def test_a_model_is_shared_with_litert_s_kernels_and_its_weights_stay_constant(c
 
 
 def test_a_node_that_no_listed_backend_takes_is_left():
-    for name, count in (("REVERSE_SEQUENCE/float32", 0), ("CONV_2D/float32", 1)):
+    for name, count in (("FAKE_QUANT/float32", 0), ("CONV_2D/float32", 1)):
         interpreter = delegated(name, {"backends": "CpuAcc"})
         RECORDINGS[name].replay(interpreter)
         assert len(pieces(interpreter)) == count

@@ -125,6 +125,23 @@ def test_a_bound_output_is_the_next_input(recordings):
     assert (session.input(0) == 1).all()
 
 
+def test_a_decoder_can_keep_its_cache_in_f16_and_give_its_last_row_only():
+    onnx = pytest.importorskip("onnx")
+    file = onnx.parser.parse_model("""<ir_version: 8, opset_import: ["": 17]>
+        decoder (float[1, 1, N, 2] keys, float[1, 1, P, 2] past) => (float[1, 1, N, 2] logits, float[1, 1, T, 2] present) {
+            present = Concat<axis = 2>(past, keys)
+            turned = Transpose<perm = [0, 1, 3, 2]>(present)
+            scores = MatMul(keys, turned)
+            weights = Softmax(scores)
+            logits = MatMul(weights, present)
+        }""").SerializeToString()
+    keys = np.linspace(0.1, 0.9, 6, dtype="f4").reshape(1, 1, 3, 2)
+    logits, _ = ulna.load(file).session().run(keys, keys[:, :, :0])
+    session = ulna.load(file, bind={"present": "past"}, f16_cache=True, last_row=["logits"]).session()
+    np.testing.assert_allclose(session.run(keys, keys[:, :, :0])["logits"], logits[:, :, -1:], atol=1e-3)
+    np.testing.assert_array_equal(session.input("past"), keys.astype("f2"))
+
+
 def test_a_model_can_be_looked_into():
     model = ulna.load(DIGITS, backends=["cpu-ref"])
     assert {layer.backend for layer in model.explain()} == {"cpu-ref"}

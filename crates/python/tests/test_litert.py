@@ -190,7 +190,7 @@ def test_arm_nn_s_delegate_carries_its_options(tmp_path, capfd):
 
 
 def test_what_arm_nn_would_leave_to_litert_runs_unless_that_is_forbidden():
-    recording = RECORDINGS["REVERSE_SEQUENCE/float32"]
+    recording = RECORDINGS["FAKE_QUANT/float32"]
 
     def interpreter(**options):
         delegate = litert.load_delegate("libarmnnDelegate.so", {"backends": "CpuAcc", **options})
