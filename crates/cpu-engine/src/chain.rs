@@ -127,9 +127,9 @@ mod tests {
     #[test]
     fn kept_elements_slide_to_the_front_unless_the_band_is_a_ring() {
         let band = Band { wanted: 6..10, fresh: 8 };
-        for (ring, lap, expected) in [(None, 6..10, [6, 7, 6, 7]), (Some(4), 4..8, [4, 5, 6, 7])] {
+        for (ring, in_place, expected) in [(None, 6..10, [6, 7, 6, 7]), (Some(4), 4..8, [4, 5, 6, 7])] {
             let (mut held, mut memory) = (4..8, [4, 5, 6, 7]);
-            assert_eq!(band.advance(&mut held, &mut memory, 1, ring), lap);
+            assert_eq!(band.advance(&mut held, &mut memory, 1, ring), in_place);
             assert_eq!((held, memory), (6..10, expected));
         }
     }

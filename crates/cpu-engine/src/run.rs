@@ -87,17 +87,17 @@ impl<'a> Run<'a> {
             let Place { buffer, element_type, .. } = self.program.routes[member].output;
             let memory = memory.split_off_mut(..bytes).expect("the bands add up");
             let size = element_type.size();
-            let lap = band.advance(&mut held[link], memory, size, chain.rings[link]);
+            let in_place = band.advance(&mut held[link], memory, size, chain.rings[link]);
             let Range { start, end } = band.to_compute();
-            let wrap = lap.end.clamp(start, end);
-            for (piece, front) in [(start..wrap, lap.start), (wrap..end, lap.end)] {
+            let wrap = in_place.end.clamp(start, end);
+            for (piece, front) in [(start..wrap, in_place.start), (wrap..end, in_place.end)] {
                 if !piece.is_empty() {
                     let room = &mut memory[(piece.start - front) * size..(piece.end - front) * size];
                     self.operation(member, piece, previous, Target::new(element_type, room), scratch, times)?;
                 }
             }
-            let present = Elements::new(element_type, memory).slice(0..lap.len());
-            previous = Some((buffer, Source { present, start: lap.start }));
+            let present = Elements::new(element_type, memory).slice(0..in_place.len());
+            previous = Some((buffer, Source { present, start: in_place.start, is_ring: chain.rings[link].is_some() }));
         }
         self.operation(chain.last(), range, previous, target, scratch, times)
     }
@@ -137,7 +137,7 @@ impl<'a> Run<'a> {
             // SAFETY: the elements lie there, and the running chain does not write what it reads.
             _ => unsafe { std::slice::from_raw_parts(self.address(place), place.bytes.len()) },
         };
-        Source { present: Elements::new(place.element_type, bytes), start: 0 }
+        Source::new(Elements::new(place.element_type, bytes), 0)
     }
 
     /// # Safety

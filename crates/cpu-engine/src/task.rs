@@ -30,9 +30,16 @@ pub struct Source<'a> {
     pub present: Elements<'a>,
     /// The position of the first of those in the tensor.
     pub start: usize,
+    /// Whether the elements after those start at the front again. See [`Chain::rings`](crate::chain::Chain::rings).
+    pub is_ring: bool,
 }
 
 impl<'a> Source<'a> {
+    #[inline]
+    pub fn new(present: Elements<'a>, start: usize) -> Self {
+        Self { present, start, is_ring: false }
+    }
+
     #[inline]
     pub fn elements(self, range: Range<usize>) -> Elements<'a> {
         self.present.slice(if range.is_empty() { 0..0 } else { range.start - self.start..range.end - self.start })
@@ -49,12 +56,12 @@ impl<'a> Source<'a> {
         self.elements(range).bytes()
     }
 
-    /// The same for one row of a band that may be a [ring](crate::chain::Chain::rings).
+    /// The same for one row of a band that may be a ring.
     #[inline]
     pub fn row(self, start: usize, length: usize) -> &'a [u8] {
         let (bytes, size) = (self.present.bytes(), self.present.element_type().size());
         let from_front = (start - self.start) * size;
-        let at = from_front.checked_sub(bytes.len()).unwrap_or(from_front);
+        let at = if self.is_ring && from_front >= bytes.len() { from_front - bytes.len() } else { from_front };
         &bytes[at..at + length * size]
     }
 }

@@ -102,6 +102,24 @@ fn a_bottleneck_is_one_chain_with_the_sum_in_its_epilogue() {
     );
 }
 
+/// The rows are long, so the band is a ring, and they are many, so it wraps.
+#[test]
+fn a_depthwise_filter_reads_a_band_of_long_rows_as_it_would_the_whole_image() {
+    for (stride, threads) in [(1, 1), (2, 1), (1, 2), (2, 2)] {
+        let run = |backend| {
+            let (mut net, x) = Net::new(DataType::F32, [2, 37, 96, 4]);
+            let wide = net.weighted(Convolution2d::new(), x, [64, 1, 1, 4]);
+            let filter = DepthwiseConvolution2d::new().stride([stride; 2]).padding([[1; 2]; 2]);
+            let filtered = net.weighted(filter, wide, [1, 3, 3, 64]);
+            net.threads = threads;
+            net.run_on(backend, filtered, Loader::new())
+        };
+        let (Some((steps, found)), Some((_, expected))) = (run(None), run(Some("cpu-ref"))) else { return };
+        assert!(steps[1].kernel.starts_with("+ depthwise"), "{steps:#?}");
+        assert_near(&found, &expected, 1e-5);
+    }
+}
+
 #[test]
 fn a_filter_bank_writes_channels_first_without_a_transposition() {
     let run = |loader: Loader| {

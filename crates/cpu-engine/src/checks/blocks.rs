@@ -1,5 +1,7 @@
 use bytemuck::{Zeroable, cast_slice_mut};
 use fastrand::Rng;
+use half::f16;
+use half::slice::HalfFloatSliceExt;
 use ulna_core::layers::Clamp;
 
 use super::{bytes, floats};
@@ -20,16 +22,25 @@ pub fn prompt_tiles(kernels: &'static dyn Kernels) {
                 blocks,
                 block_size,
                 has_zero_points,
-                has_half_header: false,
+                has_half_header: block_size > 32,
                 centres_to_bytes: true,
             };
             let weights = random_panel(&mut random, format, kernels.lanes());
             let k = blocks * block_size;
             let mut input = floats(&mut random, rows * k);
             input[..k].fill(-1.0);
+            (input[k + 9], input[3 * k - 1]) = (f32::NAN, f32::INFINITY);
             let together = multiply(kernels, &weights, &input, k);
             let alone = Vec::from_iter(input.chunks(k).flat_map(|row| multiply(kernels, &weights, row, k)));
-            assert_eq!(together, alone, "{rows} rows by {blocks} blocks of {block_size} in {} bits", kernel.bits);
+            let bits =
+                |results: &[f32]| Vec::from_iter(results.iter().map(|it| (!it.is_nan()).then_some(it.to_bits())));
+            assert!(together[weights.n..3 * weights.n].iter().all(|result| result.is_nan()));
+            assert_eq!(
+                bits(&together),
+                bits(&alone),
+                "{rows} rows by {blocks} blocks of {block_size} in {} bits",
+                kernel.bits
+            );
         }
     }
 }
@@ -39,9 +50,15 @@ fn random_panel(random: &mut Rng, format: BlockFormat, lanes: usize) -> PackedBl
     let mut packed = Allocator::default().take(4 * lanes * format.vectors_per_panel()).expect("it is small");
     for block in packed.chunks_exact_mut(4 * lanes * format.vectors_per_block()) {
         let (header, weights) = block.split_at_mut(4 * lanes * format.header_vectors());
-        let (scales, zero_points) = cast_slice_mut::<_, f32>(header).split_at_mut(n);
-        scales.copy_from_slice(&floats(random, n));
-        zero_points.fill_with(|| random.u8(..16).into());
+        let mut fields = floats(random, n);
+        if format.has_zero_points {
+            fields.extend((0..n).map(|_| f32::from(random.u8(..16))));
+        }
+        if format.has_half_header {
+            cast_slice_mut::<_, f16>(header).convert_from_f32_slice(&fields);
+        } else {
+            cast_slice_mut(header).copy_from_slice(&fields);
+        }
         let values = bytes(random, weights.len());
         cast_slice_mut(weights).copy_from_slice(&values);
     }

@@ -164,13 +164,13 @@ pub fn i8_gemm(kernels: &'static dyn Kernels) {
     }
 }
 
-/// Two weights of -128 at every distance: only those whose products would be added lose the paired loop.
+/// Two weights of -128 at every distance: only those that lie two apart lose the paired loop.
 fn paired_sums_fit(kernels: &'static dyn Kernels) {
     for [first, second] in (0..16).flat_map(|first| (0..first).map(move |second| [first, second])) {
         let mut weights = [-127i8; 16];
         (weights[first], weights[second]) = (i8::MIN, i8::MIN);
         let (packed, mut found) = (pack(kernels, Precision::I8, 1, &weights), [0]);
-        assert_eq!(packed.layout.can_pair(), first - second == 2, "at {first} and {second}");
+        assert_eq!(packed.layout.has_unused_paired_loops(), first - second == 2, "at {first} and {second}");
         let epilogue = Epilogue::Accumulators { biases: &[0; MAX_LANES], zero_point_terms: None };
         multiply(1, Elements::of(&[i8::MIN; 16]), &packed, epilogue, Target::of(&mut found));
         assert_eq!(found, [128 * (14 * 127 + 2 * 128)], "at {first} and {second}");

@@ -82,9 +82,8 @@ impl Walk {
         let copies = copies.collect::<Vec<_>>();
         let element_type = self.lowered.buffers[op.output].element_type;
         let mut result = vec![0xff; range.len() * element_type.size()];
-        let inputs = |input: usize| Source {
-            present: Elements::new(op.inputs[input].element_type(), &copies[input].0),
-            start: copies[input].1,
+        let inputs = |input: usize| {
+            Source::new(Elements::new(op.inputs[input].element_type(), &copies[input].0), copies[input].1)
         };
         let task =
             Task { range, inputs: &inputs, target: Target::new(element_type, &mut result), scratch: Scratch(&mut []) };

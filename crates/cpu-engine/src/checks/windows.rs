@@ -36,7 +36,7 @@ fn geometry(
 fn run<T: Scalar>(operation: &dyn Operation, geometry: &Geometry, input: &[T]) -> Vec<T> {
     let mut results = vec![T::zeroed(); geometry.result_at(1, 0)];
     let mut scratch = vec![0u64; operation.properties().scratch_bytes / 8];
-    let inputs = |_| Source { present: Elements::of(input), start: 0 };
+    let inputs = |_| Source::new(Elements::of(input), 0);
     let task = Task {
         range: 0..results.len(),
         inputs: &inputs,
@@ -100,7 +100,7 @@ pub fn depthwise(kernels: &'static dyn Kernels) {
                 );
             }
 
-            let input = bytes(&mut random, input.len());
+            let mut input = bytes(&mut random, input.len());
             let mut taps = bytes(&mut random, taps.len());
             let zero = [0, 127, -128, -127, 0, 0, 1][(width + size + window.1) % 7];
             // Most weights with a zero point of 0 or 1 suit the paired kernels.
@@ -113,11 +113,17 @@ pub fn depthwise(kernels: &'static dyn Kernels) {
             let filter = filter.expect("the lengths agree");
             let requantization = Requantization { zero_point: random.i8(..), min: -120, max: 127 };
             let params = QuantParams { scale: 0.25, zero_point: random.i8(..).into() };
-            let biases: Vec<_> = (0..channels).map(|_| random.i32(-9999..9999)).collect();
+            let (mut output_scale, mut largest_bias) = (8.0 * size as f32, 9999);
+            if kernels.widened_depthwise().is_some() && width % 12 == 0 {
+                // The scale is above 1, or just below 128. Few inputs are not zero, or every result would be clamped.
+                output_scale = 0.125 * params.scale / if width == 12 { 1.56 } else { 127.9 };
+                largest_bias = 20;
+                let step = |random: &mut Rng| if random.usize(..size * size) == 0 { random.i8(-1..=1) } else { 0 };
+                input.fill_with(|| (params.zero_point as i8).saturating_add(step(&mut random)));
+            }
+            let biases: Vec<_> = (0..channels).map(|_| random.i32(-largest_bias..largest_bias)).collect();
             let bias = Tensor::from_values([channels], &biases).expect("the lengths agree");
             let weights = Weights::new(&filter, true);
-            let has_gain = kernels.widened_depthwise().is_some() && width % 12 == 0;
-            let output_scale = if has_gain { 0.02 } else { 8.0 * size as f32 };
             let layer = IntegerLayer { weights, bias: Some(&bias), input: params, output_scale };
             let packed = pack(DepthwiseFilter::Integer(layer));
             if let Some(kernel) = kernels.paired_depthwise(size).filter(|_| is_paired) {

@@ -143,7 +143,7 @@ impl Layout {
     }
 
     /// Whether its microkernels have [paired](Microkernel::with_paired) loops that are not in use.
-    pub fn can_pair(&self) -> bool {
+    pub fn has_unused_paired_loops(&self) -> bool {
         self.panels.iter().any(|panel| panel.microkernel.paired.is_some())
     }
 

@@ -19,7 +19,7 @@ const SIZES: [usize; 3] = [16, 64, 256];
 /// The first round fills the caches and wakes the unit.
 const ROUNDS: usize = 3;
 /// A smaller lead may be noise.
-const LEAST_GAIN: f32 = 1.1;
+const LEAST_SPEEDUP: f32 = 1.1;
 
 /// For each N and K of those that are timed, the unit's time for a block of rows over that of the vectors.
 #[derive(Default)]
@@ -41,13 +41,13 @@ impl UnitKernel {
             return false;
         }
         let ratio = self.trials.0[n][k].get_or_init(|| self.time(block_rows, RhsShape::plain(SIZES[n], SIZES[k])));
-        LEAST_GAIN * ratio * (m.next_multiple_of(block_rows) as f32) < m as f32
+        pays(*ratio, m, block_rows)
     }
 
     #[cold]
     fn time(&'static self, m: usize, shape: RhsShape) -> f32 {
         let RhsShape { n, k, .. } = shape;
-        let mut layout = Layout::for_microkernels(self.rivals, shape);
+        let mut layout = Layout::for_microkernels(self.vector_kernels, shape);
         let input_type = layout.format().input_type();
         // Zeros take as long as any other numbers, and serve as every operand.
         let zeros = vec![0i32; (m * k).max(layout.bytes() / 4)];
@@ -69,9 +69,25 @@ impl UnitKernel {
             black_box(&results);
             fastest[round % 2] = fastest[round % 2].min(start.elapsed());
         }
-        // A clock that is too coarse to see the vectors gives infinity or NaN, and then the unit never wins.
         let ratio = fastest[1].div_duration_f32(fastest[0]);
         tracing::debug!(m, n, k, ?input_type, ratio, "timed the matrix unit");
         ratio
+    }
+}
+
+/// A clock that is too coarse gives a ratio of 0, infinity or NaN, and then the unit never wins.
+fn pays(ratio: f32, m: usize, block_rows: usize) -> bool {
+    ratio > 0.0 && LEAST_SPEEDUP * ratio * (m.next_multiple_of(block_rows) as f32) < m as f32
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_unit_must_win_clearly_and_with_its_unused_rows() {
+        assert!(pays(0.9, 32, 32) && !pays(0.95, 32, 32));
+        assert!(pays(0.5, 64, 32) && !pays(0.5, 33, 32));
+        assert!([0.0, f32::INFINITY, f32::NAN].iter().all(|&ratio| !pays(ratio, 32, 32)));
     }
 }

@@ -69,9 +69,9 @@ pub struct UnitKernel {
     /// Multiplies it.
     pub multiply: unsafe fn(&UnitCall),
     /// Has rows of accumulators for its inputs. Floats replace the biases, and integers are added to them.
-    pub finish: Microkernel,
+    pub epilogue: Microkernel,
     /// The vector microkernels, whose panels it reads and which it must beat.
-    pub rivals: &'static [Microkernel],
+    pub vector_kernels: &'static [Microkernel],
     /// What has been timed so far.
     pub trials: Trials,
 }
@@ -162,7 +162,7 @@ impl Panels<'_> {
                     call.advance(group[0].column);
                     for panel in 0..group.len() {
                         call.input = accumulators.add(panel * panel_len).cast();
-                        entry(unit.kernel.finish.entry)(&call);
+                        entry(unit.kernel.epilogue.entry)(&call);
                         call.advance(UNIT_NR);
                     }
                 }

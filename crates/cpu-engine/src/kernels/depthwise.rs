@@ -19,7 +19,7 @@ const BLOCK: usize = 8;
 const AT_ONCE: usize = 4;
 
 /// One row of results, or several that follow each other. Lengths are in pixels.
-pub struct DepthwiseRow<'a> {
+pub struct DepthwiseRows<'a> {
     /// For each row of results, the input row under each filter row. Above and below the image it is `padding`.
     pub rows: &'a [&'a [u8]],
     /// The filter's rows, padded to whole groups.
@@ -63,14 +63,14 @@ pub struct DepthwiseKernel {
     pub(crate) format: TapFormat,
     /// That of inputs and results.
     pub(crate) element_type: ElementType,
-    pub(crate) row: fn(&mut DepthwiseRow<'_>),
+    pub(crate) row: fn(&mut DepthwiseRows<'_>),
 }
 
 impl DepthwiseKernel {
     /// The kernel on some vectors.
     pub fn new<S: Floats, T: Taps<S>>(_proof: S) -> Self {
         const { assert!(T::FORMAT.rows == 1 || !T::WALKS_POINTER) };
-        let row = |row: &mut DepthwiseRow<'_>| {
+        let row = |row: &mut DepthwiseRows<'_>| {
             // SAFETY: this function is reached only through a kernel that was made from a proof.
             let s = unsafe { S::assume() };
             s.vectorize(
@@ -83,7 +83,7 @@ impl DepthwiseKernel {
 }
 
 #[inline(always)]
-fn filter_row<S: Floats, T: Taps<S>>(s: S, row: &mut DepthwiseRow<'_>) {
+fn filter_row<S: Floats, T: Taps<S>>(s: S, row: &mut DepthwiseRows<'_>) {
     let format = T::FORMAT;
     let pixel = row.channels * size_of::<T::Element>();
     let group_bytes = format.group_bytes(row.height, row.columns);
@@ -171,7 +171,7 @@ fn wide_block_size(left: usize) -> usize {
 #[inline(always)]
 unsafe fn run<S: Floats, T: Taps<S>, const COLUMNS: usize, const STRIDE: usize>(
     s: S,
-    row: &mut DepthwiseRow<'_>,
+    row: &mut DepthwiseRows<'_>,
     run: Run,
 ) {
     let mut done = 0;
@@ -244,7 +244,7 @@ unsafe fn run_blocks<
     const EDGE: bool,
 >(
     s: S,
-    row: &mut DepthwiseRow<'_>,
+    row: &mut DepthwiseRows<'_>,
     run: &Run,
 ) {
     s.vectorize(
@@ -252,7 +252,7 @@ unsafe fn run_blocks<
         move || {
             let mut input = run.input;
             let mut output = row.output.as_mut_ptr().wrapping_add(run.output);
-            let (run, row) = (*run, DepthwiseRow { output: &mut [], slice: row.slice.clone(), ..*row });
+            let (run, row) = (*run, DepthwiseRows { output: &mut [], slice: row.slice.clone(), ..*row });
             for _ in 0..if PIXELS == BLOCK { run.count } else { 1 } {
                 let mut packed = row.weights.as_ptr();
                 super::for_vectors!(channel in row.slice.end - row.slice.start, T::FORMAT.channels => {
@@ -281,7 +281,7 @@ unsafe fn block<
     const EDGE: bool,
 >(
     s: S,
-    row: &DepthwiseRow<'_>,
+    row: &DepthwiseRows<'_>,
     run: &Run,
     header: *const u8,
     input: isize,

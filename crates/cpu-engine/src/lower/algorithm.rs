@@ -137,7 +137,7 @@ pub fn integer_layer<'a>(node: NodeView<'a>, weights: Weights<'a>) -> Option<Int
 /// The same for a depthwise filter, whose scales may reach 1 if there is a kernel for weights of 16 bits.
 pub fn integer_filter<'a>(kernels: &dyn Kernels, node: NodeView<'a>, weights: Weights<'a>) -> Option<IntegerLayer<'a>> {
     let layer = byte_layer(node, weights)?;
-    let fits = layer.fits_integer_kernels() || kernels.widened_depthwise().is_some() && layer.fits_with_gain();
+    let fits = layer.fits_integer_kernels() || kernels.widened_depthwise().is_some() && layer.fits_with_multiplier();
     fits.then_some(layer)
 }
 

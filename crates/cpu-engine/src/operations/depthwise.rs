@@ -8,7 +8,7 @@ use ulna_core::layers::Clamp;
 
 use super::geometry::Geometry;
 use super::{Operation, Properties, Role};
-use crate::kernels::depthwise::{DepthwiseRow, MOST_ROWS};
+use crate::kernels::depthwise::{DepthwiseRows, MOST_ROWS};
 use crate::task::Task;
 use crate::weights::PackedTaps;
 use crate::{ElementType, Kernels, Requantization};
@@ -109,7 +109,7 @@ impl Operation for Depthwise {
                     }
                     filled += height;
                 }
-                let mut row = DepthwiseRow {
+                let mut row = DepthwiseRows {
                     rows: &rows[..filled],
                     height,
                     width: geometry.x.output,

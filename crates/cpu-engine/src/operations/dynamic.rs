@@ -103,7 +103,7 @@ impl DynamicDense {
     /// Multiplies some rows within another operation's task. `scratch` has the bytes that its properties ask for.
     pub fn multiply(&self, rows: &[f32], scratch: &mut [u8], results: &mut [f32]) -> Result<(), BackendError> {
         let range = 0..rows.len() / self.geometry.channels * self.geometry.output_channels;
-        let inputs = &|_| Source { present: Elements::of(rows), start: 0 };
+        let inputs = &|_| Source::new(Elements::of(rows), 0);
         self.run(Task { range, inputs, target: Target::of(results), scratch: Scratch(scratch) })
     }
 

@@ -154,7 +154,8 @@ impl Header {
     /// See [`BlockFormat::centres_to_bytes`]. Without an early exit, the loop is vectorized.
     fn centres_to_bytes(&self, kernel: BlockKernel) -> bool {
         let is_nibble = |value: f32| (value.clamp(0.0, 15.0) + ROUNDER) - ROUNDER == value;
-        self.zero_points.iter().fold(true, |all, &zero_point| all & (kernel.bits == 4) & is_nibble(zero_point))
+        self.zero_points.is_empty()
+            || (kernel.bits == 4 && self.zero_points.iter().fold(true, |all, &zero_point| all & is_nibble(zero_point)))
     }
 }
 

@@ -27,7 +27,7 @@ impl DepthwiseFilter<'_> {
         match self {
             Self::Float { is_half: true, .. } => kernels.halves().expect(NO_HALVES).depthwise(),
             Self::Float { .. } => kernels.floats().depthwise(),
-            Self::Integer(layer) if layer.weight_gain() > 1 => {
+            Self::Integer(layer) if layer.weight_multiplier() > 1 => {
                 kernels.widened_depthwise().expect("lowering admits a scale of 1 only with this kernel")
             }
             Self::Integer(layer) => match kernels.paired_depthwise(height) {
@@ -90,18 +90,18 @@ impl PackedTaps {
     }
 
     fn write_integers(&mut self, kernels: &dyn Kernels, layer: &IntegerLayer<'_>) {
-        let (k, gain) = (layer.weights.k(), layer.weight_gain());
+        let (k, multiplier) = (layer.weights.k(), layer.weight_multiplier());
         let (mut stored, mut centred, mut scaled) = (vec![0; k], vec![0; k], vec![0.0; k]);
         for (channel, bias) in layer.biases().into_iter().enumerate() {
             layer.weights.read_i8(channel, 0, &mut stored);
-            let scale = layer.scale(channel) / gain as f64;
+            let scale = layer.scale(channel) / multiplier as f64;
             let zero_point = layer.weights.params(channel).zero_point;
             for tap in 0..k {
-                centred[tap] = (i16::from(stored[tap]) - zero_point as i16) * gain as i16;
+                centred[tap] = (i16::from(stored[tap]) - zero_point as i16) * multiplier as i16;
                 scaled[tap] = (f64::from(centred[tap]) * scale) as f32;
             }
             let sum: i64 = centred.iter().copied().map(i64::from).sum();
-            let bias = (bias * gain).wrapping_sub(i64::from(layer.input.zero_point) * sum) as i32;
+            let bias = (bias * multiplier).wrapping_sub(i64::from(layer.input.zero_point) * sum) as i32;
             let parameters = match self.kernel.format.weights {
                 TapWeights::F32 => Channel::Float { bias: (f64::from(bias) * scale) as f32, taps: &scaled },
                 _ => Channel::Integer {

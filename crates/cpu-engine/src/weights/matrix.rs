@@ -168,7 +168,7 @@ impl PackedMatrices {
     ) -> Result<(), Error> {
         let n = matrix.shape.n;
         self.column_sums = vec![0; matrix.groups * n];
-        let mut is_paired = self.layout.can_pair();
+        let mut is_paired = self.layout.has_unused_paired_loops();
         for (group, packed) in self.packed.chunks_exact_mut(self.layout.bytes()).enumerate() {
             let column = |index: usize, values: &mut [i8]| {
                 self.column_sums[group * n + index] = matrix.integer_column(group * n + index, values);

@@ -130,14 +130,14 @@ impl IntegerLayer<'_> {
     }
 
     /// A factor that brings the scales below 1 if it moves from those to weights of 16 bits and to the biases.
-    pub fn weight_gain(&self) -> i64 {
+    pub fn weight_multiplier(&self) -> i64 {
         (self.largest_scale() as i64).saturating_add(1)
     }
 
     /// Whether the weights and the accumulators have room for that factor.
-    pub fn fits_with_gain(&self) -> bool {
-        let (gain, products) = (self.weight_gain() as f64, 255.0 * 255.0 * self.weights.k() as f64);
-        let fits = |bias: i64| (bias.unsigned_abs() as f64 + products) * gain <= i32::MAX.into();
+    pub fn fits_with_multiplier(&self) -> bool {
+        let (multiplier, products) = (self.weight_multiplier() as f64, 255.0 * 255.0 * self.weights.k() as f64);
+        let fits = |bias: i64| (bias.unsigned_abs() as f64 + products) * multiplier <= i32::MAX.into();
         self.largest_scale() < 128.0
             && self.weights.common_zero_point().is_some()
             && self.biases().into_iter().all(fits)

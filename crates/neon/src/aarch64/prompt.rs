@@ -151,7 +151,8 @@ fn swizzled(sums: Sums) -> Sums {
     }
 }
 
-// SAFETY: it reads the ten vectors of inputs.
+// SAFETY: it reads the ten vectors of inputs. Only the tier with i8mm lists it. It takes the token for `sdot`, so that
+// both tiers share one copy of the other loops.
 unsafe impl PromptTile<WithDot> for MatrixTile {
     type Columns = Columns<4>;
 

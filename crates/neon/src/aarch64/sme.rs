@@ -16,8 +16,8 @@ pub static F32: UnitKernel = UnitKernel {
     block_rows,
     pack,
     multiply: multiply_f32,
-    finish: Microkernel::float::<Plain, Stored, 4, { UNIT_NR / 4 }>(),
-    rivals: float::OUT_OF_ORDER,
+    epilogue: Microkernel::float::<Plain, Stored, 4, { UNIT_NR / 4 }>(),
+    vector_kernels: float::OUT_OF_ORDER,
     trials: Trials::new(),
 };
 
@@ -25,8 +25,8 @@ pub static I8: UnitKernel = UnitKernel {
     block_rows: || block_rows().filter(|&rows| multiplies_bytes(rows)),
     pack,
     multiply: multiply_i8,
-    finish: Microkernel::integer::<Plain, Stored, 4, { UNIT_NR / 4 }>(),
-    rivals: I8mm::MICROKERNELS,
+    epilogue: Microkernel::integer::<Plain, Stored, 4, { UNIT_NR / 4 }>(),
+    vector_kernels: I8mm::MICROKERNELS,
     trials: Trials::new(),
 };
 
@@ -270,10 +270,10 @@ unsafe fn multiply_i8(call: &UnitCall) {
     }
 }
 
-/// In the place of an inner loop, loads what the unit has computed. See [`UnitKernel::finish`].
+/// In the place of an inner loop, loads what the unit has computed. See [`UnitKernel::epilogue`].
 struct Stored;
 
-// SAFETY: it is only a `finish`, whose rows have a panel's accumulators.
+// SAFETY: it is only an `epilogue`, whose rows have a panel's accumulators.
 unsafe impl FloatGemm<Plain> for Stored {
     #[inline(always)]
     unsafe fn multiply<const ROWS: usize, const VECTORS: usize>(

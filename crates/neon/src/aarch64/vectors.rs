@@ -107,7 +107,7 @@ unsafe impl<T: Tier> Simd for Vectors<T> {
         }
         unsafe fn load_i32(from: *const i32) -> int32x4_t { vld1q_s32(from) }
         unsafe fn store_i32(to: *mut i32, value: int32x4_t) { vst1q_s32(to, value) }
-        unsafe fn load_i8(from: *const i8) -> int32x4_t { vmovl_s16(vget_low_s16(vmovl_s8(load_four(from)))) }
+        unsafe fn load_i8(from: *const i8) -> int32x4_t { vmovl_s16(vget_low_s16(vmovl_s8(load_four_bytes(from)))) }
         unsafe fn load_i8x4(from: *const i8) -> [int32x4_t; 4] {
             let bytes = vld1q_s8(from);
             let (low, high) = (vmovl_s8(vget_low_s8(bytes)), vmovl_high_s8(bytes));
@@ -229,7 +229,7 @@ pub fn pinned(mut value: float32x4_t) -> float32x4_t {
 
 /// Four bytes, in the low half.
 #[inline(always)]
-pub unsafe fn load_four(from: *const i8) -> int8x8_t {
+pub unsafe fn load_four_bytes(from: *const i8) -> int8x8_t {
     // SAFETY: the caller vouches for the pointer.
     unsafe { vreinterpret_s8_f32(vset_lane_f32::<0>(from.cast::<f32>().read_unaligned(), vdup_n_f32(0.0))) }
 }

@@ -8,7 +8,7 @@ use ulna_cpu_engine::{Requantization, Simd, TapFormat, TapWeights, Taps, opaque_
 
 use super::bytes::Bytes;
 use super::lanes::{for_k, for_lanes};
-use super::vectors::load_four;
+use super::vectors::load_four_bytes;
 use super::{Accumulators, Plain, Tier, Vectors};
 
 #[inline(always)]
@@ -71,7 +71,7 @@ unsafe impl Tier for Widening {
         // SAFETY: the caller vouches for `k` values of each row, and for their weights.
         unsafe {
             let load = |weights: *const i8, index: usize| {
-                if VECTORS == 1 { load_four(weights.add(4 * index)) } else { vld1_s8(weights.add(8 * index)) }
+                if VECTORS == 1 { load_four_bytes(weights.add(4 * index)) } else { vld1_s8(weights.add(8 * index)) }
             };
             let mut done = 0;
             for_k!(values = vld1q_s16, 8 of rows from done to k => {

@@ -81,7 +81,9 @@ unsafe fn arrange<S: Simd, P: PromptTile<S>>(chunks: &mut [QuantizedChunk], rows
     let s = unsafe { S::assume() };
     for all_rows in chunks.chunks_exact_mut(rows) {
         for tile in all_rows.as_chunks_mut::<PROMPT_ROWS>().0 {
-            let inputs = P::inputs(s, tile.map(|row| row.values), tile.map(|row| row.scale));
+            // Tiles read no offset, so the scale must carry its NaN to the results.
+            let scales = tile.map(|row| if row.offset.is_nan() { f32::NAN } else { row.scale });
+            let inputs = P::inputs(s, tile.map(|row| row.values), scales);
             cast_slice_mut(tile).copy_from_slice(&inputs);
         }
     }
