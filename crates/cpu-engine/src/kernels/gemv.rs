@@ -2,34 +2,50 @@
 
 use super::{for_vectors, read};
 use crate::Simd;
-use crate::memory::CACHE_LINE;
 
-/// How many bytes ahead long rows are fetched. The processor's own prefetching stops at the end of a page.
-const PREFETCH_DISTANCE: usize = 4096;
+/// So many rows that lie far apart are read side by side. The processor prefetches each such stream by itself, and one
+/// goes on while another waits at the end of a page.
+const STREAMS: usize = 4;
 
 /// The dot product of a vector with each row.
 #[inline(always)]
 pub fn dot_rows<S: Simd>(s: S, vector: &[f32], rows: &[f32], stride: usize, products: &mut [f32]) {
-    let (blocks, whole) = (vector.len() / (4 * S::LANES) * 4 * S::LANES, vector.len() / S::LANES * S::LANES);
-    for (at, product) in products.iter_mut().enumerate() {
-        let (row, mut sums) = (&rows[at * stride..][..vector.len()], [s.splat(0.0); 4]);
-        for (a, b) in vector.chunks_exact(4 * S::LANES).zip(row.chunks_exact(4 * S::LANES)) {
-            for part in 0..4 {
-                if (part * S::LANES).is_multiple_of(CACHE_LINE / size_of::<f32>()) {
-                    s.prefetch(b[part * S::LANES..].as_ptr().wrapping_byte_add(PREFETCH_DISTANCE).cast());
-                }
-                sums[part] = s.mul_add(read(s, &a[part * S::LANES..]), read(s, &b[part * S::LANES..]), sums[part]);
+    let apart = products.len() / STREAMS;
+    for first in 0..apart {
+        let found = dot::<S, STREAMS>(s, vector, &rows[first * stride..], apart * stride);
+        for (stream, product) in found.into_iter().enumerate() {
+            products[first + stream * apart] = product;
+        }
+    }
+    for (at, product) in products.iter_mut().enumerate().skip(STREAMS * apart) {
+        [*product] = dot(s, vector, &rows[at * stride..], 0);
+    }
+}
+
+#[inline(always)]
+fn dot<S: Simd, const ROWS: usize>(s: S, vector: &[f32], rows: &[f32], stride: usize) -> [f32; ROWS] {
+    let rows: [_; ROWS] = std::array::from_fn(|row| &rows[row * stride..][..vector.len()]);
+    let (mut sums, mut done) = ([[s.splat(0.0); 2]; ROWS], 0);
+    for pair in vector.chunks_exact(2 * S::LANES) {
+        for (row, sums) in rows.iter().zip(&mut sums) {
+            let row = &row[done..][..pair.len()];
+            for (at, sum) in [0, S::LANES].into_iter().zip(sums) {
+                *sum = s.mul_add(read(s, &pair[at..]), read(s, &row[at..]), *sum);
             }
         }
-        let mut sum = s.add(s.add(sums[0], sums[1]), s.add(sums[2], sums[3]));
-        for (a, b) in vector[blocks..].chunks_exact(S::LANES).zip(row[blocks..].chunks_exact(S::LANES)) {
-            sum = s.mul_add(read(s, a), read(s, b), sum);
-        }
-        *product = vector[whole..]
-            .iter()
-            .zip(&row[whole..])
-            .fold(s.sum_lanes(sum), |sum, (a, b)| s.scalar_mul_add(*a, *b, sum));
+        done += pair.len();
     }
+    let whole = vector.len() / S::LANES * S::LANES;
+    let mut products = [0.0; ROWS];
+    for ((product, row), [even, odd]) in products.iter_mut().zip(rows).zip(sums) {
+        let mut sum = s.add(even, odd);
+        if done < whole {
+            sum = s.mul_add(read(s, &vector[done..]), read(s, &row[done..]), sum);
+        }
+        let rest = vector[whole..].iter().zip(&row[whole..]);
+        *product = rest.fold(s.sum_lanes(sum), |sum, (a, b)| s.scalar_mul_add(*a, *b, sum));
+    }
+    products
 }
 
 /// The sum of the rows, each times its weight.

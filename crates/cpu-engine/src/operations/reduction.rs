@@ -59,34 +59,42 @@ pub fn running_sums<T: Scalar, A: Copy + Default + From<T>>(
                 rows().skip(done).for_each(|row| results[row] = advance(&mut sum, terms[row]));
                 continue;
             }
-            match inner {
-                2..4 => narrow_running_sums::<T, A, 2>(terms, results, inner, rows(), advance),
-                4..8 => narrow_running_sums::<T, A, 4>(terms, results, inner, rows(), advance),
-                8..=16 => narrow_running_sums::<T, A, 8>(terms, results, inner, rows(), advance),
-                _ => wide_running_sums(terms, results, inner, rows(), advance),
+            if inner > 16 {
+                wide_running_sums(terms, results, inner, rows(), advance);
+                continue;
+            }
+            let mut done = 0;
+            while done < inner {
+                // The last group of columns may overlap the one before.
+                let width = (inner - done).next_power_of_two().clamp(2, 8).min(1 << inner.ilog2());
+                let column = done.min(inner - width);
+                let starts = rows().map(|row| row * inner + column);
+                match width {
+                    2 => narrow_running_sums::<T, A, 2>(terms, results, starts, advance),
+                    4 => narrow_running_sums::<T, A, 4>(terms, results, starts, advance),
+                    _ => narrow_running_sums::<T, A, 8>(terms, results, starts, advance),
+                }
+                done += width;
             }
         }
     })
 }
 
-/// Keeps the sums of `COLUMNS` in registers. The last group of columns may overlap the one before.
+/// Keeps the sums of `COLUMNS` in registers.
+#[inline(never)]
 fn narrow_running_sums<T: Copy, A: Copy + Default, const COLUMNS: usize>(
     terms: &[T],
     results: &mut [T],
-    inner: usize,
-    rows: impl Iterator<Item = usize> + Clone,
+    starts: impl Iterator<Item = usize>,
     advance: impl Fn(&mut A, T) -> T,
 ) {
-    for column in (0..inner).step_by(COLUMNS) {
-        let mut sums = [A::default(); COLUMNS];
-        for row in rows.clone() {
-            let at = row * inner + column.min(inner - COLUMNS);
-            let mut values: [T; COLUMNS] = *terms[at..].first_chunk().expect("the group lies within the row");
-            for (value, sum) in values.iter_mut().zip(&mut sums) {
-                *value = advance(sum, *value);
-            }
-            results[at..][..COLUMNS].copy_from_slice(&values);
+    let mut sums = [A::default(); COLUMNS];
+    for at in starts {
+        let mut values: [T; COLUMNS] = *terms[at..].first_chunk().expect("the group lies within the row");
+        for (value, sum) in values.iter_mut().zip(&mut sums) {
+            *value = advance(sum, *value);
         }
+        results[at..][..COLUMNS].copy_from_slice(&values);
     }
 }
 
