@@ -80,7 +80,9 @@ pub fn elementwise(kernels: &'static dyn Kernels) {
             let model = |(&a, &b): (&i8, &i8)| if product { real(0, a) * real(1, b) } else { real(0, a) + real(1, b) };
             let operation = QuantizedBinary { product, zero_points, scales, requantization };
             let found = filled(len, |found| kernels.binary_i8(&operation, &a, &b, found));
-            assert_rounded(&found, &a.iter().zip(&b).map(model).collect::<Vec<_>>(), requantization, 0.04, operation);
+            let is_fixed_point = kernels.has_widening_products() && !product && operation.fixed_point().is_some();
+            let slack = if is_fixed_point { 0.04 } else { 1e-3 };
+            assert_rounded(&found, &a.iter().zip(&b).map(model).collect::<Vec<_>>(), requantization, slack, operation);
         }
     }
 }

@@ -328,7 +328,7 @@ impl QuantizedBinary {
     }
 
     /// The scales of a sum as multiples of `2^-shift` that fit 16 bits, if that costs a result less than 0.04 LSB.
-    fn fixed_point(&self) -> Option<([i16; 2], i32)> {
+    pub fn fixed_point(&self) -> Option<([i16; 2], i32)> {
         // Rounded away from zero, so that a result halfway between two integers usually is too, as in the reference.
         let weight = |scale: f32, shift: i32| ((scale * (1 << shift) as f32).abs().floor() + 1.0).copysign(scale);
         let greatest = self.scales[0].abs().max(self.scales[1].abs());

@@ -92,6 +92,7 @@ kernels! {
     isa: I {
         fn name() -> &'static str = Isa::name(isa);
         fn lanes() -> usize = I::LANES;
+        fn has_widening_products() -> bool = I::HAS_WIDENING_PRODUCTS;
         fn floats() -> &'static dyn FloatKernels<f32> = float_kernels(isa.base());
         fn halves() -> Option<&'static dyn HalfKernels> = Isa::halves(isa);
         fn f32_microkernels() -> &'static [Microkernel] = Isa::f32_microkernels(isa);
