@@ -63,6 +63,7 @@ pub use kernels::blocks::{BlockKernel, NibblePairs, PROMPT_ROWS, PromptTile, Til
 pub use kernels::depthwise::DepthwiseKernel;
 pub use kernels::float::{HalfKernels, half_kernels};
 pub use kernels::gemm::Microkernel;
+pub use kernels::math::ROUNDER;
 pub use kernels::splat_gemm::{Broadcast, GemmInstructions, Pairs, WidenedBroadcast};
 pub use kernels::taps::{ConvertedTaps, TapFormat, TapWeights, Taps};
 pub use processor::{CoreKind, Processor};

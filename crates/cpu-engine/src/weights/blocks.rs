@@ -7,9 +7,8 @@ use ulna_core::{Error, NodeView, Tensor, f16};
 
 use crate::gemm::PackedBlocks;
 use crate::kernels::blocks::{BlockFormat, BlockKernel, PANEL_VECTORS};
-use crate::kernels::math::ROUNDER;
 use crate::memory::Allocator;
-use crate::{Kernels, MAX_LANES};
+use crate::{Kernels, MAX_LANES, ROUNDER};
 
 /// What must be the same for matrices that are packed as one.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]

@@ -11,6 +11,7 @@ use ulna_cpu_engine::{
     IntegerGemm, Microkernel, Prefetch, Requantization, Simd, TapFormat, TapWeights, Taps, opaque, opaque_add, unrolled,
 };
 
+use super::vectors::load_half;
 use super::widening::{Widening, integer_accumulators};
 use super::{Accumulators, Plain, Tier, Vectors};
 
@@ -77,8 +78,7 @@ unsafe fn add_blocks<const ROWS: usize, const VECTORS: usize, const BLOCKS: usiz
         for block in 0..BLOCKS {
             for half in 0..VECTORS.div_ceil(2) {
                 let from = weights.add(8 * VECTORS * block + 16 * half);
-                columns[half][block] =
-                    if VECTORS == 1 { vcombine_s8(vld1_s8(from), vdup_n_s8(0)) } else { vld1q_s8(from) };
+                columns[half][block] = if VECTORS == 1 { load_half(from) } else { vld1q_s8(from) };
             }
         }
         unrolled!(row < ROWS => {

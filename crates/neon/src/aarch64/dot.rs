@@ -8,6 +8,7 @@ use ulna_core::layers::Clamp;
 use ulna_cpu_engine::{Requantization, Simd, TapFormat, TapWeights, Taps, opaque_add};
 
 use super::lanes::{for_k, for_lanes};
+use super::vectors::load_half;
 use super::widening::integer_accumulators;
 use super::{Accumulators, Tier, Vectors};
 
@@ -47,12 +48,6 @@ pub fn add_lane<const LANE: usize>(acc: &mut [int32x4_t], vector: usize, columns
 unsafe fn load_first(from: *const i8) -> int8x16_t {
     // SAFETY: the caller vouches for four bytes.
     unsafe { vreinterpretq_s8_f32(vsetq_lane_f32::<0>(from.cast::<f32>().read_unaligned(), vdupq_n_f32(0.0))) }
-}
-
-#[inline(always)]
-unsafe fn load_half(from: *const i8) -> int8x16_t {
-    // SAFETY: the caller vouches for eight bytes.
-    unsafe { vcombine_s8(vld1_s8(from), vdup_n_s8(0)) }
 }
 
 /// Writes a function that loads four vectors and steps past them, in one instruction. The intrinsic becomes three.

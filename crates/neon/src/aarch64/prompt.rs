@@ -1,23 +1,22 @@
 //! Tiles of four rows by eight columns, for a prompt's rows and weights in blocks.
 //!
 //! Each chunk's products are converted to float and scaled twice, which takes the same units as `sdot` and `smmla`. A
-//! conversion would take two turns of one unit. So accumulators start at the bits of [`BASE`], and that is subtracted.
+//! conversion would take two turns of one unit. So accumulators start at the bits of [`ROUNDER`], and that is subtracted.
 
 use std::arch::aarch64::*;
 use std::arch::asm;
 use std::mem::transmute;
 
-use ulna_cpu_engine::{PROMPT_ROWS, PromptTile, TileInputs, opaque_add, unrolled};
+use ulna_cpu_engine::{PROMPT_ROWS, PromptTile, ROUNDER, TileInputs, opaque_add, unrolled};
 
 use super::dot::{WithDot, add_lane, four_loader, load_four};
 use super::matrix::{I8mm, multiply_pairs};
 use super::vectors::pinned;
 use super::{Accumulators, Tier};
 
-/// 1.5 × 2²³. Adding an integer below 2²² in size to its bits adds that integer to its value.
-const BASE: f32 = 12_582_912.0;
+/// Adding an integer below 2²² in size to the bits of one of these adds that integer to its value.
 /// Loading these takes no vector unit, as a copy would.
-static BASES: [f32; 32] = [BASE; 32];
+static BASES: [f32; 32] = [ROUNDER; 32];
 
 type Sums = [[float32x4_t; 2]; PROMPT_ROWS];
 
@@ -44,11 +43,11 @@ fn centred(weights: &[[int32x4_t; 8]; 2], zero_points: [float32x4_t; 2]) -> [[in
     }
 }
 
-/// The integer that has been added to [`BASE`].
+/// The integer that has been added to [`ROUNDER`].
 #[inline(always)]
 fn above_base(acc: int32x4_t) -> float32x4_t {
     // SAFETY: every AArch64 processor has NEON.
-    unsafe { vsubq_f32(vreinterpretq_f32_s32(acc), vdupq_n_f32(BASE)) }
+    unsafe { vsubq_f32(vreinterpretq_f32_s32(acc), vdupq_n_f32(ROUNDER)) }
 }
 
 four_loader!(load_upper_rows: "v16" "v17" "v18" "v19");

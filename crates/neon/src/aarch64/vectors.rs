@@ -233,3 +233,10 @@ pub unsafe fn load_four_bytes(from: *const i8) -> int8x8_t {
     // SAFETY: the caller vouches for the pointer.
     unsafe { vreinterpret_s8_f32(vset_lane_f32::<0>(from.cast::<f32>().read_unaligned(), vdup_n_f32(0.0))) }
 }
+
+/// Eight bytes, in the low half.
+#[inline(always)]
+pub unsafe fn load_half(from: *const i8) -> int8x16_t {
+    // SAFETY: the caller vouches for the pointer.
+    unsafe { vcombine_s8(vld1_s8(from), vdup_n_s8(0)) }
+}

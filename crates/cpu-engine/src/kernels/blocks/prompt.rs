@@ -7,7 +7,7 @@ use std::mem::MaybeUninit;
 
 use bytemuck::cast_slice_mut;
 
-use super::tiles::load_columns;
+use super::tiles::{load_columns, load_header};
 use super::{BlockCall, BlockFormat, CHUNK_BYTES, PANEL_VECTORS, QuantizedChunk};
 use crate::{BlockDot, Simd};
 
@@ -107,13 +107,14 @@ unsafe fn accumulate<S: Simd, D: BlockDot<S>, P: PromptTile<S>, const BITS: usiz
                     (header, left_in_block) = (packed, format.chunks_per_block());
                     packed = packed.add(format.header_vectors() * S::LANES);
                 }
-                let mut columns = load_columns::<S, D, BITS, PANEL_VECTORS, false>(s, format, header, packed, 0);
-                columns.zero_points = if format.has_zero_points {
-                    load_columns::<S, D, BITS, PANEL_VECTORS, true>(s, format, header, packed, 0).zero_points
-                } else {
-                    [s.splat(format.kernel.middle()); PANEL_VECTORS]
-                };
-                slot.write(P::columns(s, &columns.weights, columns.zero_points, columns.scales));
+                let columns = load_columns::<S, D, BITS, PANEL_VECTORS, false>(s, format, header, packed, 0);
+                let mut zero_points = [s.splat(format.kernel.middle()); PANEL_VECTORS];
+                if format.has_zero_points {
+                    for (vector, zero_point) in zero_points.iter_mut().enumerate() {
+                        *zero_point = load_header(s, format, header, PANEL_VECTORS + vector);
+                    }
+                }
+                slot.write(P::columns(s, &columns.weights, zero_points, columns.scales));
                 packed = packed.add(chunk_words);
                 left_in_block -= 1;
             }

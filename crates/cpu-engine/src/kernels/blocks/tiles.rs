@@ -151,7 +151,7 @@ pub(super) unsafe fn load_columns<
 }
 
 #[inline(always)]
-unsafe fn load_header<S: Simd>(s: S, format: &BlockFormat, header: *const i32, vector: usize) -> S::Vector {
+pub(super) unsafe fn load_header<S: Simd>(s: S, format: &BlockFormat, header: *const i32, vector: usize) -> S::Vector {
     // SAFETY: the caller vouches for that many vectors.
     unsafe {
         if format.has_half_header {
