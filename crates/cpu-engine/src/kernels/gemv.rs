@@ -1,4 +1,4 @@
-//! Products of a vector with a matrix that is not packed. Its rows lie `stride` apart.
+//! Products of vectors with a matrix that is not packed.
 
 use super::{for_vectors, read};
 use crate::Simd;
@@ -7,7 +7,7 @@ use crate::Simd;
 /// goes on while another waits at the end of a page.
 const STREAMS: usize = 4;
 
-/// The dot product of a vector with each row.
+/// The dot product of a vector with each row. The rows lie `stride` apart.
 #[inline(always)]
 pub fn dot_rows<S: Simd>(s: S, vector: &[f32], rows: &[f32], stride: usize, products: &mut [f32]) {
     let apart = products.len() / STREAMS;
@@ -48,27 +48,38 @@ fn dot<S: Simd, const ROWS: usize>(s: S, vector: &[f32], rows: &[f32], stride: u
     products
 }
 
-/// The sum of the rows, each times its weight.
+/// Multiplies rows of `k` values by a matrix of `k` rows and `n` columns.
 #[inline(always)]
-pub fn weigh_rows<S: Simd>(s: S, weights: &[f32], rows: &[f32], stride: usize, sum: &mut [f32]) {
-    match sum.len() {
-        64.. => weigh_columns::<S, 64>(s, weights, rows, stride, sum),
-        16.. => weigh_columns::<S, 16>(s, weights, rows, stride, sum),
-        4.. => weigh_columns::<S, 4>(s, weights, rows, stride, sum),
-        _ => weigh_columns::<S, 1>(s, weights, rows, stride, sum),
+pub fn multiply_rows<S: Simd>(s: S, [k, n]: [usize; 2], rows: &[f32], matrix: &[f32], products: &mut [f32]) {
+    match n {
+        64.. => multiply_columns::<S, 64>(s, [k, n], rows, matrix, products),
+        16.. => multiply_columns::<S, 16>(s, [k, n], rows, matrix, products),
+        4.. => multiply_columns::<S, 4>(s, [k, n], rows, matrix, products),
+        _ => multiply_columns::<S, 1>(s, [k, n], rows, matrix, products),
     }
 }
 
 #[inline(always)]
-fn weigh_columns<S: Simd, const WIDTH: usize>(s: S, weights: &[f32], rows: &[f32], stride: usize, sum: &mut [f32]) {
-    for_vectors!(column in sum.len(), WIDTH => {
-        let mut totals = [0.0; WIDTH];
-        for (at, weight) in weights.iter().enumerate() {
-            let row = &rows[at * stride + column..][..WIDTH];
-            for lane in 0..WIDTH {
-                totals[lane] = s.scalar_mul_add(*weight, row[lane], totals[lane]);
+fn multiply_columns<S: Simd, const WIDTH: usize>(
+    s: S,
+    [k, n]: [usize; 2],
+    mut rows: &[f32],
+    matrix: &[f32],
+    mut products: &mut [f32],
+) {
+    // Not `chunks_exact`, whose division takes as long as a small matrix.
+    while !products.is_empty() {
+        let (row, results);
+        ((row, rows), (results, products)) = (rows.split_at(k), products.split_at_mut(n));
+        for_vectors!(column in n, WIDTH => {
+            let mut totals = [0.0; WIDTH];
+            for (at, value) in row.iter().enumerate() {
+                let weights = &matrix[at * n + column..][..WIDTH];
+                for lane in 0..WIDTH {
+                    totals[lane] = s.scalar_mul_add(*value, weights[lane], totals[lane]);
+                }
             }
-        }
-        sum[column..][..WIDTH].copy_from_slice(&totals);
-    });
+            results[column..][..WIDTH].copy_from_slice(&totals);
+        });
+    }
 }

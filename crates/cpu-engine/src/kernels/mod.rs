@@ -214,8 +214,8 @@ kernels! {
     fn scale(factor: f32, input: &[f32], output: &mut [f32]) = transformer::scale(s, factor, input, output);
     fn dot_rows(vector: &[f32], rows: &[f32], stride: usize, products: &mut [f32]) =
         gemv::dot_rows(s, vector, rows, stride, products);
-    fn weigh_rows(weights: &[f32], rows: &[f32], stride: usize, sum: &mut [f32]) =
-        gemv::weigh_rows(s, weights, rows, stride, sum);
+    fn multiply_rows(sizes: [usize; 2], rows: &[f32], matrix: &[f32], products: &mut [f32]) =
+        gemv::multiply_rows(s, sizes, rows, matrix, products);
     fn layer_normalization(layer: &LayerNormalization, operands: [&[f32]; 3], output: &mut [f32]) =
         transformer::normalize(s, layer, operands, output);
     fn rotate_halves(operands: [&[f32]; 3], output: &mut [f32]) = transformer::rotate_halves(s, operands, output);

@@ -63,15 +63,12 @@ impl MatMul {
             ((rows, left), (results, output)) = (left.split_at(count * k), output.split_at_mut(count * n));
             if n == 1 {
                 kernels.dot_rows(&right[..k], rows, k, results);
-                continue;
-            }
-            for row in 0..count {
-                let (row, results) = (&rows[row * k..][..k], &mut results[row * n..][..n]);
-                if self.transposed {
-                    kernels.dot_rows(row, right, k, results)
-                } else {
-                    kernels.weigh_rows(row, right, n, results)
+            } else if self.transposed {
+                for row in 0..count {
+                    kernels.dot_rows(&rows[row * k..][..k], right, k, &mut results[row * n..][..n]);
                 }
+            } else {
+                kernels.multiply_rows([k, n], rows, right, results);
             }
         }
     }
