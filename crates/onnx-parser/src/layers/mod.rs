@@ -1,5 +1,8 @@
 //! The table of operators. Each module beside it translates one family.
 
+#[macro_use]
+mod table;
+
 mod attention;
 mod blocks;
 mod control;
@@ -37,57 +40,29 @@ use ulna_import::Result;
 use self::elementwise::{binary, compare, fold};
 use self::normalization::Rows;
 use self::reduction::{in_exact_float, reduce, reduce_with};
+use self::table::{MICROSOFT, STANDARD, Table, Translation};
 use crate::operator::Op;
 use crate::scope::Item;
 use crate::value::Value;
 
-const STANDARD: &str = "";
-const MICROSOFT: &str = "com.microsoft";
-
-/// What a translation may give.
-trait Results<'b> {
-    fn into_items(self) -> Vec<Item<'b>>;
-}
-
-impl<'b> Results<'b> for Value<'b> {
-    fn into_items(self) -> Vec<Item<'b>> {
-        vec![self.into()]
-    }
-}
-
-impl<'b> Results<'b> for Item<'b> {
-    fn into_items(self) -> Vec<Item<'b>> {
-        vec![self]
-    }
-}
-
-impl<'b, T: Into<Item<'b>>> Results<'b> for Vec<T> {
-    fn into_items(self) -> Vec<Item<'b>> {
-        self.into_iter().map(T::into).collect()
-    }
-}
-
-macro_rules! operators {
-    (|$op:ident| $($domain:ident { $($($name:ident)|+ => $translation:expr,)* })*) => {
-        const NAMES: &[(&str, &str)] = &[$($($(($domain, stringify!($name)),)+)*)*];
-
-        pub fn is_known(domain: &str, name: &str) -> bool {
-            matches!((domain, name), $($($(| ($domain, stringify!($name)))+)*)*)
-        }
-
-        pub fn translate<'b>($op: &Op<'b>) -> Result<Vec<Item<'b>>> {
-            // Each is a function of its own, so that the frames of nested graphs stay small.
-            let translation: fn(&Op<'b>) -> Result<Vec<Item<'b>>> = match ($op.node.domain(), &*$op.node.operator) {
-                $($($(($domain, stringify!($name)))|+ => |$op| $translation.map(Results::into_items),)*)*
-                _ => return Err(unsupported!("it is unknown")),
-            };
-            translation($op)
-        }
-    };
-}
+/// The tables that this build has.
+const TABLES: &[Table] = &[TABLE];
 
 pub fn names() -> impl Iterator<Item = (&'static str, &'static str)> {
-    NAMES.iter().copied()
+    TABLES.iter().flat_map(|table| table.names).copied()
+}
+
+pub fn is_known(domain: &str, name: &str) -> bool {
+    find(domain, name).is_some()
+}
+
+pub fn translate<'b>(op: &Op<'b>) -> Result<Vec<Item<'b>>> {
+    let translation = find(op.node.domain(), &op.node.operator).ok_or_else(|| unsupported!("it is unknown"))?;
+    translation(op)
+}
+
+fn find(domain: &str, name: &str) -> Option<Translation> {
+    TABLES.iter().find_map(|table| (table.find)(domain, name))
 }
 
 operators! { |op|
