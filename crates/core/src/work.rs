@@ -11,7 +11,8 @@ impl NodeView<'_> {
     /// The units of work that [`Limits::work`](crate::Limits::work) counts for this layer, without the graphs that it holds.
     ///
     /// Each element that is written is one unit, as are 512 multiply-adds. Each value that a pool or a normalization
-    /// looks at, and each pair of boxes that may be compared, is four. Starting the layer is 500.
+    /// looks at, and each pair of boxes that may be compared, is four. Each split on the longest path of a tree is one for
+    /// each row. Starting the layer is 500.
     pub fn work(self) -> u64 {
         if !self.is_fixed() {
             return UNITS_PER_LAYER;
@@ -57,6 +58,11 @@ impl NodeView<'_> {
             }
             Layer::WeightedGather(_) => {
                 self.output(0).elements() as u64 * self.input(1).shape()[1] as u64 / UNITS_PER_TAP
+            }
+            Layer::TreeEnsemble(layer) => {
+                let paths = self.input(0).shape()[0] as u64 * self.input(1).elements() as u64;
+                let steps = layer.depth.min(self.input(3).elements()) as u64 + self.input(5).shape()[1] as u64;
+                paths.saturating_mul(steps) / UNITS_PER_TAP
             }
             Layer::NonMaxSuppression(layer) => pairs(self.input(1).elements(), layer.max_boxes.get()),
             Layer::DetectionPostProcess(layer) if layer.regular_nms => {

@@ -325,5 +325,5 @@ macro_rules! choices {
 choices! {
     ActivationFunction ArgMinMaxFunction BinaryOperation ComparisonOperation DataLayout Distribution
     LogicalBinaryOperation NormalizationChannel NormalizationMethod OutputShapeRounding PaddingMethod PaddingMode
-    PoolingAlgorithm ReduceOperation ResizeMethod ScatterNdFunction UnaryOperation
+    PoolingAlgorithm ReduceOperation ResizeMethod ScatterNdFunction TreeAggregate UnaryOperation
 }

@@ -10,6 +10,7 @@ mod movement;
 mod reduction;
 mod special;
 mod transformer;
+mod trees;
 mod unoptimized;
 mod windows;
 
@@ -72,6 +73,7 @@ const FAMILIES: &[&[Kind]] = &[
     integers::KINDS,
     special::KINDS,
     transformer::KINDS,
+    trees::KINDS,
     blocks::KINDS,
     bytes::KINDS,
     graphs::KINDS,

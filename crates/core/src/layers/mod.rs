@@ -37,6 +37,7 @@ mod signal;
 mod sizes;
 mod slicing;
 mod transformer;
+mod trees;
 mod window;
 
 use std::sync::Arc;
@@ -66,6 +67,7 @@ pub use signal::*;
 pub use sizes::*;
 pub use slicing::*;
 pub use transformer::*;
+pub use trees::*;
 pub use window::{DataLayout, same_padding};
 
 use crate::{DataType, Graph, NodeView, TensorInfo};
@@ -88,7 +90,7 @@ layers! {
     78 => DynamicQuantize, 79 => IntegerMatMul, 80 => IntegerConvolution2d, 81 => BlockDequantize,
     82 => UpdateCache,
     83 => GatherElements, 84 => ScatterElements, 85 => WeightedGather, 86 => Gru, 87 => Rnn,
-    88 => GroupNormalization,
+    88 => GroupNormalization, 89 => TreeEnsemble,
 }
 
 /// The `layout` field of a layer that has one, borrowed as the layer is.

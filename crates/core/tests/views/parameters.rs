@@ -97,6 +97,7 @@ fn descriptors() -> Vec<Layer> {
         Gru::new().resets_late(true).into(),
         Rnn::new().into(),
         GroupNormalization::new(32).into(),
+        TreeEnsemble::new(3, 6).aggregate(TreeAggregate::Max).into(),
         RoiAlign::new([2, 3]).samples(4).into(),
         RotaryEmbedding::new().into(),
         NonZero::new(3).into(),

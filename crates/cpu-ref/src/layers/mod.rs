@@ -21,6 +21,7 @@ mod regions;
 mod resize;
 mod signal;
 mod transformer;
+mod trees;
 mod weighted_gather;
 mod window;
 
@@ -141,6 +142,7 @@ fn single(layer: &Layer, inputs: &[&Tensor], output: &TensorInfo) -> Result<Tens
         Layer::Tile(_) => movement::tile(inputs[0], output),
         Layer::Transpose(layer) => movement::transpose(layer, inputs[0], output),
         Layer::TransposeConvolution2d(layer) => convolution::transposed(layer, inputs, output),
+        Layer::TreeEnsemble(layer) => trees::tree_ensemble(layer, inputs, output),
         Layer::WeightedGather(layer) => weighted_gather::weighted_gather(layer, inputs, output),
         Layer::WriteSizes(layer) => from_integers(output, layer.sizes.iter().map(|size| size.get() as i64)),
         _ => Err(no_kernel()),

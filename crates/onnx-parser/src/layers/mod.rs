@@ -17,6 +17,8 @@ mod integer_operators;
 mod linear_attention;
 mod matrix;
 mod microsoft_attention;
+#[cfg(feature = "ml")]
+mod ml;
 mod normalization;
 mod pooling;
 mod quantization;
@@ -46,7 +48,11 @@ use crate::scope::Item;
 use crate::value::Value;
 
 /// The tables that this build has.
-const TABLES: &[Table] = &[TABLE];
+const TABLES: &[Table] = &[
+    TABLE,
+    #[cfg(feature = "ml")]
+    ml::TABLE,
+];
 
 pub fn names() -> impl Iterator<Item = (&'static str, &'static str)> {
     TABLES.iter().flat_map(|table| table.names).copied()
