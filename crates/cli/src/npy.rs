@@ -5,7 +5,7 @@ use std::io::{self, Read, Write};
 
 use anyhow::{Context, Result, bail, ensure};
 use npyz::{DType, Endianness, NpyHeader, Order, TypeChar, TypeStr, WriteOptions, WriterBuilder};
-use ulna::{DataType, Shape, Tensor};
+use ulna::{DataType, Limit, Limits, Shape, Tensor, TensorInfo};
 
 pub const MAGIC: &[u8] = b"\x93NUMPY";
 
@@ -27,8 +27,31 @@ impl<R: Read> Array<R> {
             TypeChar::Complex => size <= 16,
             _ => false,
         };
-        ensure!(holds_numbers, "expected an array of numbers of at most 64 bits, found {array}");
+        ensure!(kind != TypeChar::Object, "the array holds Python's objects; save strings with `astype(str)`");
+        ensure!(holds_numbers || array.holds_text(), "expected an array of numbers of at most 64 bits, found {array}");
         Ok(array)
+    }
+
+    pub fn holds_text(&self) -> bool {
+        matches!(self.element.type_char(), TypeChar::UnicodeStr | TypeChar::ByteStr)
+    }
+
+    /// The whole array, in its own type.
+    pub fn into_tensor(self, limits: &Limits) -> Result<Tensor> {
+        let (shape, (kind, size)) = (Shape::new(self.shape())?, self.element());
+        limits.check(Limit::TensorBytes, (shape.elements() as u64).saturating_mul(size.max(1) as u64), &self)?;
+        if self.holds_text() {
+            limits.check_tensor(&TensorInfo::new(shape, DataType::String)?, "the array")?;
+            let mut bytes = vec![0; shape.elements() * size];
+            self.read_into(&mut bytes)?;
+            let texts = (0..shape.elements()).map(|at| decode(&bytes[at * size..][..size], kind));
+            return Ok(Tensor::from_strings(shape, texts.collect::<Result<Vec<_>>>()?)?);
+        }
+        let own = DataType::NUMPY.iter().copied().find(|data_type| data_type.to_string() == self.type_name());
+        let mut tensor =
+            Tensor::zeros(TensorInfo::new(shape, own.with_context(|| format!("no tensor holds {self}"))?)?)?;
+        self.read_into(tensor.bytes_mut())?;
+        Ok(tensor)
     }
 
     pub fn shape(&self) -> Vec<usize> {
@@ -62,8 +85,16 @@ impl<R: Read> Array<R> {
             }
             outcome => outcome?,
         }
+        if bytes.is_empty() {
+            return Ok(());
+        }
         if self.element.endianness() == Endianness::Big {
-            let number = if kind == TypeChar::Complex { size / 2 } else { size };
+            let number = match kind {
+                TypeChar::Complex => size / 2,
+                TypeChar::UnicodeStr => 4,
+                TypeChar::ByteStr => 1,
+                _ => size,
+            };
             bytes.chunks_exact_mut(number).for_each(<[u8]>::reverse);
         }
         if kind == TypeChar::Bool {
@@ -79,6 +110,17 @@ impl<R: Read> Array<R> {
         }
         Ok(())
     }
+}
+
+/// A string that is padded with zeros: code points of 32 bits, or UTF-8.
+fn decode(bytes: &[u8], kind: TypeChar) -> Result<String> {
+    let text = match kind {
+        TypeChar::UnicodeStr => {
+            bytes.as_chunks().0.iter().map(|&code| char::from_u32(u32::from_le_bytes(code))).collect()
+        }
+        _ => String::from_utf8(bytes.into()).ok(),
+    };
+    Ok(text.context("a string is not Unicode")?.trim_end_matches('\0').into())
 }
 
 /// NumPy reads two forms that `npyz` does not: `=` for the machine's byte order, and Python 2's sizes, such as `2L`.
@@ -109,18 +151,36 @@ impl<R: Read> fmt::Display for Array<R> {
     }
 }
 
-/// Writes a tensor in its stored type.
+/// Writes numbers or strings in their stored type; bfloat16, which NumPy lacks, as float32.
 pub fn write(tensor: &Tensor, out: impl Write) -> Result<()> {
     let kind = match tensor.data_type() {
+        DataType::String => return write_strings(tensor, out),
+        DataType::BF16 => return write(&tensor.encode(DataType::F32)?, out),
+        DataType::Tensor | DataType::Map => bail!("an .npy file cannot hold {}", tensor.info()),
         DataType::Bool => 'b',
-        DataType::U8 => 'u',
+        other if other.is_unsigned() => 'u',
         DataType::Complex64 => 'c',
         other if other.is_float() => 'f',
         _ => 'i',
     };
     let size = tensor.data_type().size();
-    let element = format!("{}{kind}{size}", if size == 1 { '|' } else { '<' }).parse()?;
-    let shape: Vec<_> = tensor.shape().iter().map(|&dim| dim as u64).collect();
-    let options = WriteOptions::new_header_only().dtype(DType::Plain(element)).shape(&shape);
-    Ok(options.writer(out).write_header_only()?.write_all(tensor.bytes())?)
+    let element = format!("{}{kind}{size}", if size == 1 { '|' } else { '<' });
+    Ok(write_header(&element, tensor.shape(), out)?.write_all(tensor.bytes())?)
+}
+
+fn write_strings(tensor: &Tensor, out: impl Write) -> Result<()> {
+    let strings = tensor.strings()?;
+    let width = strings.iter().map(|text| text.chars().count()).fold(1, usize::max);
+    let mut out = write_header(&format!("<U{width}"), tensor.shape(), out)?;
+    for text in strings {
+        let padded = text.chars().map(u32::from).chain(std::iter::repeat(0)).take(width);
+        out.write_all(&Vec::from_iter(padded.flat_map(u32::to_le_bytes)))?;
+    }
+    Ok(())
+}
+
+fn write_header<W: Write>(element: &str, shape: Shape, out: W) -> Result<W> {
+    let shape: Vec<_> = shape.iter().map(|&dim| dim as u64).collect();
+    let options = WriteOptions::new_header_only().dtype(DType::Plain(element.parse()?)).shape(&shape);
+    Ok(options.writer(out).write_header_only()?)
 }

@@ -3,12 +3,14 @@
 use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::fs::{self, File};
-use std::io::Write;
+use std::io::{BufWriter, Seek, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
-use ulna::{DataType, Session, Tensor, TensorInfo};
+use ulna::{DataType, Object, Session, Tensor, TensorInfo};
+use zip::ZipWriter;
+use zip::write::SimpleFileOptions;
 
 use crate::{files, npy};
 
@@ -20,11 +22,47 @@ pub fn as_asked(tensor: &Tensor, dequantize: bool) -> Result<Cow<'_, Tensor>> {
     Ok(if converts { Cow::Owned(tensor.encode(DataType::F32)?) } else { Cow::Borrowed(tensor) })
 }
 
+/// Writes a tensor to a file that is named for its kind, and gives that name. Maps are JSON, and the tensors of a sequence
+/// or an optional are the arrays of an `.npz` file.
+fn write(tensor: &Tensor, folder: &Path, stem: &str) -> Result<String> {
+    let extension = match tensor.data_type() {
+        DataType::Tensor => "npz",
+        DataType::Map => "json",
+        _ => "npy",
+    };
+    let name = format!("{stem}.{extension}");
+    let mut file = BufWriter::new(File::create(folder.join(&name))?);
+    match tensor.data_type() {
+        DataType::Tensor => write_npz(tensor, &mut file)?,
+        DataType::Map => write_values(tensor, &mut file)?,
+        _ => npy::write(tensor, &mut file)?,
+    }
+    file.flush()?;
+    Ok(name)
+}
+
+fn write_npz(tensors: &Tensor, out: impl Write + Seek) -> Result<()> {
+    let mut items = tensors.tensors()?;
+    // An optional sequence is written as that sequence.
+    if let [only] = items[..]
+        && only.data_type() == DataType::Tensor
+    {
+        items = only.tensors()?;
+    }
+    let mut archive = ZipWriter::new(out);
+    for (position, item) in items.into_iter().enumerate() {
+        archive.start_file(format!("arr_{position}.npy"), SimpleFileOptions::default().large_file(true))?;
+        npy::write(item, &mut archive)?;
+    }
+    archive.finish()?;
+    Ok(())
+}
+
 /// Writes the outputs as `0.npy`, `1.npy` and so on.
 pub fn save<'a>(outputs: impl Iterator<Item = &'a Tensor>, dequantize: bool, folder: &Path) -> Result<()> {
     files::fill_folder(folder, |folder| {
         outputs.enumerate().try_for_each(|(position, tensor)| {
-            npy::write(&*as_asked(tensor, dequantize)?, File::create(folder.join(format!("{position}.npy")))?)
+            write(&*as_asked(tensor, dequantize)?, folder, &position.to_string()).map(drop)
         })
     })
 }
@@ -39,8 +77,7 @@ pub fn dump_layers(session: &Session, dequantize: bool, folder: &Path) -> Result
                 let kind = node.layer().kind();
                 let tensor = as_asked(tensor, dequantize)?;
                 let suffix = if results.len() > 1 { format!("_{result}") } else { String::new() };
-                let file = format!("{:04}_{kind}{suffix}.npy", node.index());
-                npy::write(&tensor, File::create(folder.join(&file))?)?;
+                let file = write(&tensor, folder, &format!("{:04}_{kind}{suffix}", node.index()))?;
                 stale.remove(&file);
                 let tensor = describe(&node.name, tensor.info());
                 index.push(json!({ "file": file, "layer": node.index(), "kind": kind, "tensor": tensor }));
@@ -57,7 +94,10 @@ fn dumped_files(folder: &Path) -> BTreeSet<String> {
     let index: Option<Vec<Value>> =
         fs::read(folder.join(INDEX)).ok().and_then(|text| serde_json::from_slice(&text).ok());
     let is_ours = |name: &&str| {
-        let stem = name.strip_suffix(".npy").filter(|stem| stem.starts_with(|c: char| c.is_ascii_digit()));
+        let stem = [".npy", ".npz", ".json"]
+            .iter()
+            .find_map(|extension| name.strip_suffix(extension))
+            .filter(|stem| stem.starts_with(|c: char| c.is_ascii_digit()));
         stem.is_some_and(|stem| stem.chars().all(|c| c.is_ascii_alphanumeric() || c == '_'))
     };
     index.iter().flatten().filter_map(|entry| entry["file"].as_str()).filter(is_ours).map(Into::into).collect()
@@ -83,17 +123,41 @@ fn pieces(tensor: &Tensor) -> impl Iterator<Item = Result<Tensor>> {
     })
 }
 
+/// The stored values of a tensor, in one flat list.
+fn to_json(tensor: &Tensor) -> Result<Vec<Value>> {
+    Ok(match tensor.data_type() {
+        DataType::Bool => tensor.to_i64().into_iter().map(|stored| Value::from(stored != 0)).collect(),
+        DataType::U64 => tensor.values::<u64>()?.iter().copied().map(Value::from).collect(),
+        DataType::F64 => tensor.to_f64().into_iter().map(Value::from).collect(),
+        other if other.is_integer() => tensor.to_i64().into_iter().map(Value::from).collect(),
+        other if other.is_object() => tensor.objects().iter().map(object_to_json).collect::<Result<_>>()?,
+        _ => tensor.to_f32().into_iter().map(Value::from).collect(),
+    })
+}
+
+fn object_to_json(object: &Object) -> Result<Value> {
+    Ok(match object {
+        Object::String(text) => Value::from(&**text),
+        Object::Tensor(item) => {
+            json!({ "type": item.data_type().to_string(), "shape": *item.shape(), "values": to_json(item)? })
+        }
+        Object::Map(map) => {
+            let keys =
+                to_json(map.keys())?.into_iter().map(|key| key.as_str().map_or_else(|| key.to_string(), Into::into));
+            keys.zip(to_json(&map.values()?)?).collect()
+        }
+        _ => Value::Null,
+    })
+}
+
 /// Writes all stored values as one flat list in JSON.
 pub fn write_values(tensor: &Tensor, out: &mut impl Write) -> Result<()> {
+    if tensor.data_type().is_object() {
+        return Ok(write!(out, "{}", Value::from(to_json(tensor)?))?);
+    }
     out.write_all(b"[")?;
     for (index, piece) in pieces(tensor).enumerate() {
-        let piece = piece?;
-        let values: Value = match piece.data_type() {
-            DataType::Bool => piece.to_i64().into_iter().map(|stored| stored != 0).collect(),
-            other if other.is_integer() => piece.to_i64().into(),
-            DataType::F64 => piece.to_f64().into(),
-            _ => piece.to_f32().into(),
-        };
+        let values = Value::from(to_json(&piece?)?);
         write!(out, "{}{}", if index > 0 { "," } else { "" }, values.to_string().trim_matches(['[', ']']))?;
     }
     Ok(out.write_all(b"]")?)

@@ -6,7 +6,7 @@ use std::io::Write;
 
 use anyhow::Result;
 use serde_json::{Value, json};
-use ulna::{DataType, Tensor};
+use ulna::{DataType, Object, Tensor};
 use ulna_support::{Detection, Keypoint};
 
 use crate::findings::{Class, Findings};
@@ -148,15 +148,33 @@ impl Report<'_> {
 
 /// The first of the numbers that a tensor stands for.
 fn first_values(tensor: &Tensor, count: usize) -> String {
+    if tensor.data_type().is_object() {
+        return first(tensor.objects().iter().map(summary), count);
+    }
     // One more tells whether any are left out.
     let head = head(tensor, count + 1);
     let tensor = head.as_ref().unwrap_or(tensor);
-    if tensor.data_type().is_integer() && tensor.info().quantization().is_none() {
+    if let Ok(unsigned) = tensor.values::<u64>() {
+        first(unsigned.iter().map(u64::to_string), count)
+    } else if tensor.data_type().is_integer() && tensor.info().quantization().is_none() {
         first(tensor.to_i64().iter().map(i64::to_string), count)
     } else if tensor.data_type() == DataType::F64 {
         first(tensor.to_f64().iter().map(|value| format!("{value:?}")), count)
     } else {
         first(tensor.to_f32().iter().map(|value| format!("{value:?}")), count)
+    }
+}
+
+/// A string, a tensor's type and shape, or the first entries of a map.
+fn summary(object: &Object) -> String {
+    match object {
+        Object::String(text) => format!("{text:?}"),
+        Object::Tensor(item) => item.info().to_string(),
+        Object::Map(map) => {
+            let values = map.values().map_or(String::new(), |values| first_values(&values, SHOWN));
+            format!("{{{}: {values}}}", first_values(map.keys(), SHOWN))
+        }
+        _ => "none".into(),
     }
 }
 

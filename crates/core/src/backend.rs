@@ -25,6 +25,11 @@ pub trait Backend: Send + Sync {
     /// Whether it takes a layer; if not, the reason.
     fn supports(&self, node: NodeView<'_>) -> Result<(), String>;
 
+    /// Whether it is asked about layers with [rare types](crate::DataType::is_rare). If not, it sees no such tensor.
+    fn takes_rare_types(&self) -> bool {
+        false
+    }
+
     /// Whether each run copies its inputs to another device and its outputs back. The runtime then passes on a
     /// partition that is too cheap to pay for the copies, if later backends take its layers.
     fn copies_tensors(&self) -> bool {
@@ -46,6 +51,16 @@ pub trait Backend: Send + Sync {
     /// [`Self::supports`] has not been asked. The graph may have unused inputs, and may give an output twice.
     fn prepare(&self, _graph: &Graph, _options: &BackendOptions) -> Option<Box<dyn PreparedGraph>> {
         None
+    }
+}
+
+impl dyn Backend + '_ {
+    /// Whether the runtime may give it a layer, by the layer's types and by [`Backend::supports`]; if not, the reason.
+    pub fn takes(&self, node: NodeView<'_>) -> Result<(), String> {
+        match node.input_infos().chain(node.output_infos()).find(|info| info.data_type().is_rare()) {
+            Some(rare) if !self.takes_rare_types() => Err(format!("it takes no {}", rare.data_type())),
+            _ => self.supports(node),
+        }
     }
 }
 
@@ -87,18 +102,14 @@ pub trait Executor: Send {
     fn run(&mut self, inputs: Inputs<'_>, outputs: &mut [Tensor]) -> Result<(), BackendError>;
 
     /// The same for outputs in the user's memory. Implementing it spares a copy of them.
-    fn run_into(&mut self, inputs: Inputs<'_>, mut outputs: Outputs<'_>) -> Result<(), BackendError> {
+    fn run_into(&mut self, inputs: Inputs<'_>, outputs: Outputs<'_>) -> Result<(), BackendError> {
         let mut own = outputs.infos().cloned().map(Tensor::zeros).collect::<Result<Vec<_>, _>>()?;
         self.run(inputs, &mut own)?;
-        for (bytes, result) in outputs.bytes_mut().zip(&own) {
-            if result.bytes().len() != bytes.len() {
-                return Err(BackendError::new(format!(
-                    "it gave {} for an output of {} bytes",
-                    result.info(),
-                    bytes.len()
-                )));
+        for (output, result) in outputs.0.iter_mut().zip(&own) {
+            if (result.data_type(), result.elements()) != (output.data_type(), output.elements()) {
+                return Err(BackendError::new(format!("it gave {} for an output of {}", result.info(), output.info())));
             }
-            bytes.copy_from_slice(result.bytes());
+            output.copy_from(result);
         }
         Ok(())
     }

@@ -1,7 +1,9 @@
 use std::fmt;
 
 use bytemuck::{CheckedBitPattern, NoUninit, Pod, Zeroable};
-use half::f16;
+use half::{bf16, f16};
+
+use crate::Object;
 
 /// The type in which a tensor's elements are stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -27,16 +29,37 @@ pub enum DataType {
     Complex64,
     /// `f64`.
     F64,
+    /// `u16`.
+    U16,
+    /// `u32`.
+    U32,
+    /// `u64`.
+    U64,
+    /// [`bf16`](struct@bf16). Layers cast and move it, and compute in other types.
+    BF16,
+    /// [`Object::String`].
+    String,
+    /// [`Object::Tensor`]. A vector of tensors is a sequence, and a scalar is an optional.
+    Tensor,
+    /// [`Object::Map`].
+    Map,
 }
 
 impl DataType {
-    /// Bytes per element.
+    /// The types of numbers that NumPy has too, under the names that these print as.
+    pub const NUMPY: &[Self] = {
+        use DataType::*;
+        &[F32, F64, F16, I64, I32, I16, I8, U64, U32, U16, U8, Bool, Complex64]
+    };
+
+    /// Bytes per element, without those that an [`Object`] refers to.
     pub const fn size(self) -> usize {
         match self {
             Self::I8 | Self::U8 | Self::Bool => 1,
-            Self::F16 | Self::I16 => 2,
-            Self::F32 | Self::I32 => 4,
-            Self::F64 | Self::I64 | Self::Complex64 => 8,
+            Self::F16 | Self::BF16 | Self::I16 | Self::U16 => 2,
+            Self::F32 | Self::I32 | Self::U32 => 4,
+            Self::F64 | Self::I64 | Self::U64 | Self::Complex64 => 8,
+            Self::String | Self::Tensor | Self::Map => size_of::<Object>(),
         }
     }
 
@@ -47,16 +70,33 @@ impl DataType {
 
     /// Whether this is one of the integer types.
     pub const fn is_integer(self) -> bool {
-        matches!(self, Self::I8 | Self::U8 | Self::I16 | Self::I32 | Self::I64)
+        matches!(self, Self::I8 | Self::I16 | Self::I32 | Self::I64) || self.is_unsigned()
     }
 
-    /// The least and the greatest whole number of the type; those of `i64` for types that are no integers.
+    /// Whether this is one of the integer types without a sign.
+    pub const fn is_unsigned(self) -> bool {
+        matches!(self, Self::U8 | Self::U16 | Self::U32 | Self::U64)
+    }
+
+    /// Whether the elements are [`Object`]s, and so a tensor has no bytes.
+    pub const fn is_object(self) -> bool {
+        matches!(self, Self::String | Self::Tensor | Self::Map)
+    }
+
+    /// Whether a backend sees this type only if it [asks for such types](crate::Backend::takes_rare_types).
+    pub const fn is_rare(self) -> bool {
+        matches!(self, Self::U16 | Self::U32 | Self::U64 | Self::BF16) || self.is_object()
+    }
+
+    /// The least and the greatest whole number of the type; those of `i64` for `U64`, and for types that are no integers.
     pub const fn limits(self) -> (i64, i64) {
         match self {
             Self::Bool => (0, 1),
             Self::I8 => (-128, 127),
             Self::U8 => (0, 255),
             Self::I16 => (i16::MIN as i64, i16::MAX as i64),
+            Self::U16 => (0, u16::MAX as i64),
+            Self::U32 => (0, u32::MAX as i64),
             Self::I32 => (i32::MIN as i64, i32::MAX as i64),
             _ => (i64::MIN, i64::MAX),
         }
@@ -76,6 +116,13 @@ impl fmt::Display for DataType {
             Self::I64 => "int64",
             Self::Bool => "bool",
             Self::Complex64 => "complex64",
+            Self::U16 => "uint16",
+            Self::U32 => "uint32",
+            Self::U64 => "uint64",
+            Self::BF16 => "bfloat16",
+            Self::String => "string",
+            Self::Tensor => "tensor",
+            Self::Map => "map",
         })
     }
 }
@@ -110,4 +157,4 @@ macro_rules! elements {
 }
 
 elements!(f64 => F64, f32 => F32, f16 => F16, i8 => I8, u8 => U8, i16 => I16, i32 => I32, i64 => I64, bool => Bool,
-          Complex => Complex64);
+          Complex => Complex64, u16 => U16, u32 => U32, u64 => U64, bf16 => BF16);

@@ -132,6 +132,9 @@ impl Graph {
         if self.find_state(&name).is_some() {
             return Err(Error::Binding(format!("there already is a state {name:?}")));
         }
+        if initial.data_type().is_object() {
+            return Err(Error::Binding(format!("state {name:?} must hold numbers, but is {}", initial.info())));
+        }
         let before = self.push(Value::Given(initial.info().clone()));
         self.state_positions.insert(name.clone(), self.states.len());
         self.states.push(State { name, initial: initial.into_shared(), before, after: before });

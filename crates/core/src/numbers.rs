@@ -1,19 +1,22 @@
 //! A tensor's elements as `f32`, `f64` or `i64`, whatever their stored type.
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
-use half::f16;
 use half::slice::HalfFloatSliceExt;
+use half::{bf16, f16};
 
 use crate::{DataType, Encoding, Error, QuantParams, Tensor, TensorInfo};
 
 impl Tensor {
     /// The values as `f32`: dequantized, widened or converted.
-    /// Of complex numbers it gives both parts, one after the other.
+    /// Of complex numbers it gives both parts, one after the other, and of [objects](crate::Object) NaN.
     pub fn to_f32(&self) -> Vec<f32> {
         match self.data_type() {
             DataType::F32 | DataType::Complex64 => cast_slice(self.bytes()).to_vec(),
             DataType::F16 => cast_slice::<u8, f16>(self.bytes()).to_f32_vec(),
+            DataType::BF16 => cast_slice::<u8, bf16>(self.bytes()).to_f32_vec(),
             DataType::F64 => cast_slice::<u8, f64>(self.bytes()).iter().map(|&value| value as f32).collect(),
+            DataType::U64 => cast_slice::<u8, u64>(self.bytes()).iter().map(|&value| value as f32).collect(),
+            DataType::String | DataType::Tensor | DataType::Map => vec![f32::NAN; self.elements()],
             DataType::I8 => self.dequantize_short::<i8>(),
             DataType::U8 => self.dequantize_short::<u8>(),
             DataType::I16 => self.dequantize_short::<i16>(),
@@ -30,14 +33,15 @@ impl Tensor {
         match self.data_type() {
             DataType::F64 => cast_slice(self.bytes()).to_vec(),
             DataType::F32 => cast_slice::<u8, f32>(self.bytes()).iter().map(|&value| value.into()).collect(),
-            DataType::I32 | DataType::I64 if self.info().quantization().is_none() => {
+            DataType::U64 => cast_slice::<u8, u64>(self.bytes()).iter().map(|&value| value as f64).collect(),
+            DataType::I32 | DataType::U32 | DataType::I64 if self.info().quantization().is_none() => {
                 self.to_i64().into_iter().map(|value| value as f64).collect()
             }
             _ => self.to_f32().into_iter().map(f64::from).collect(),
         }
     }
 
-    /// The stored numbers as integers, with no regard to quantization. Floats are truncated.
+    /// The stored numbers as integers, with no regard to quantization. Floats are truncated, and `u64`s wrap round.
     pub fn to_i64(&self) -> Vec<i64> {
         fn widen<T: Pod + Into<i64>>(bytes: &[u8]) -> Vec<i64> {
             cast_slice::<u8, T>(bytes).iter().map(|&value| value.into()).collect()
@@ -48,7 +52,9 @@ impl Tensor {
             DataType::I8 => widen::<i8>(self.bytes()),
             DataType::I16 => widen::<i16>(self.bytes()),
             DataType::I32 => widen::<i32>(self.bytes()),
-            DataType::I64 => widen::<i64>(self.bytes()),
+            DataType::U16 => widen::<u16>(self.bytes()),
+            DataType::U32 => widen::<u32>(self.bytes()),
+            DataType::I64 | DataType::U64 => widen::<i64>(self.bytes()),
             _ => self.to_f64().into_iter().map(|float| float as i64).collect(),
         }
     }
@@ -60,6 +66,9 @@ impl Tensor {
             DataType::F32 | DataType::Complex64 => self.set_values(floats)?,
             DataType::F16 => self.values_mut::<f16>()?.convert_from_f32_slice(floats),
             DataType::F64 => self.set_values(&Vec::from_iter(floats.iter().map(|&value| f64::from(value))))?,
+            DataType::BF16 => self.values_mut::<bf16>()?.convert_from_f32_slice(floats),
+            DataType::U64 => self.set_values(&Vec::from_iter(floats.iter().map(|&value| value.round() as u64)))?,
+            DataType::String | DataType::Tensor | DataType::Map => self.check_type::<f32>()?,
             DataType::I8 | DataType::U8 => self.quantize_short(floats, |stored| stored as u8),
             DataType::I16 => self.quantize_short(floats, |stored| stored as u16),
             data_type => {
@@ -89,9 +98,9 @@ impl Tensor {
         match self.data_type() {
             DataType::Bool => narrow(self.bytes_mut(), integers, |value| u8::from(value != 0)),
             DataType::I8 | DataType::U8 => narrow(self.bytes_mut(), integers, |value| value as u8),
-            DataType::I16 => narrow(self.bytes_mut(), integers, |value| value as i16),
-            DataType::I32 => narrow(self.bytes_mut(), integers, |value| value as i32),
-            DataType::I64 => narrow(self.bytes_mut(), integers, |value| value),
+            DataType::I16 | DataType::U16 => narrow(self.bytes_mut(), integers, |value| value as i16),
+            DataType::I32 | DataType::U32 => narrow(self.bytes_mut(), integers, |value| value as i32),
+            DataType::I64 | DataType::U64 => narrow(self.bytes_mut(), integers, |value| value),
             DataType::F64 => narrow(self.bytes_mut(), integers, |value| value as f64),
             _ => self.set_f32(&integers.iter().map(|&value| value as f32).collect::<Vec<_>>())?,
         }

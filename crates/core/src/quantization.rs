@@ -71,7 +71,7 @@ impl Quantization {
 
     pub(crate) fn check(&self, shape: &[Size], data_type: DataType) -> Result<(), Error> {
         let refuse = |reason| Err(Error::Tensor(reason));
-        if !data_type.is_integer() {
+        if !data_type.is_integer() || data_type.is_rare() {
             return refuse(format!("a {data_type} tensor cannot be quantized"));
         }
         if let Some(axis) = self.axis

@@ -1,7 +1,9 @@
+use std::sync::Arc;
+
 use bytemuck::{cast_slice, cast_slice_mut};
 
 use crate::loan::Loan;
-use crate::{Buffer, DataType, Element, Error, Shape, Storage, TensorInfo};
+use crate::{Buffer, DataType, Element, Error, Object, Shape, Storage, TensorInfo};
 
 /// A cache line, which is also what TFLite's C interface promises.
 const ALIGNMENT: usize = 64;
@@ -55,6 +57,7 @@ enum Data {
     Owned(Aligned),
     Shared(Buffer),
     Borrowed(Loan),
+    Objects(Arc<Vec<Object>>),
 }
 
 impl Clone for Data {
@@ -63,6 +66,7 @@ impl Clone for Data {
             Self::Owned(bytes) => Self::Owned(Aligned::copy_of(bytes.bytes())),
             Self::Shared(buffer) => Self::Shared(buffer.clone()),
             Self::Borrowed(loan) => Self::Owned(Aligned::copy_of(loan.bytes())),
+            Self::Objects(objects) => Self::Objects(Arc::clone(objects)),
         }
     }
 }
@@ -70,6 +74,7 @@ impl Clone for Data {
 /// An array of numbers, densely stored with the last dimension innermost.
 ///
 /// A tensor owns its bytes, which then start on a multiple of 64, or shares them with a [`Buffer`]; writing to a shared one copies them first.
+/// A tensor of [`Object`]s, such as strings, has no bytes.
 #[derive(Clone)]
 pub struct Tensor {
     info: TensorInfo,
@@ -77,9 +82,15 @@ pub struct Tensor {
 }
 
 impl Tensor {
-    /// A tensor whose bytes are all zero.
+    /// A tensor whose bytes are all zero, whose strings are empty, or whose other objects are absent.
     pub fn zeros(info: TensorInfo) -> Result<Self, Error> {
         require_fixed(&info)?;
+        if info.data_type().is_object() {
+            let mut objects = Vec::new();
+            objects.try_reserve_exact(info.elements()).map_err(|_| Error::OutOfMemory(info.bytes()))?;
+            objects.resize(info.elements(), Object::zero(info.data_type()));
+            return Ok(Self { info, data: Data::Objects(objects.into()) });
+        }
         Ok(Self { data: Data::Owned(Aligned::zeros(info.bytes(), 0)?), info })
     }
 
@@ -95,6 +106,18 @@ impl Tensor {
         Ok(tensor)
     }
 
+    /// Strings, tensors or maps.
+    pub fn from_objects(info: TensorInfo, objects: Vec<Object>) -> Result<Self, Error> {
+        require_fixed(&info)?;
+        if !info.data_type().is_object() || !objects.iter().all(|object| object.is_of(info.data_type())) {
+            return Err(Error::Tensor(format!("{info} cannot hold these objects")));
+        }
+        let count = objects.len();
+        let tensor = Self { info, data: Data::Objects(objects.into()) };
+        tensor.check_count(count)?;
+        Ok(tensor)
+    }
+
     /// Floats, rounded to the stored type and its quantization.
     pub fn from_f32(info: TensorInfo, values: &[f32]) -> Result<Self, Error> {
         let mut tensor = Self::zeros(info)?;
@@ -104,7 +127,7 @@ impl Tensor {
 
     /// Shares little-endian bytes. They are copied only if they are not aligned for the type.
     pub fn from_buffer(info: TensorInfo, buffer: Buffer) -> Result<Self, Error> {
-        require_fixed(&info)?;
+        require_bytes(&info)?;
         if buffer.len() != info.bytes() {
             return Err(Error::Tensor(format!("{info} takes {} bytes, but there are {}", info.bytes(), buffer.len())));
         }
@@ -114,7 +137,7 @@ impl Tensor {
     }
 
     pub(crate) fn from_loan(info: TensorInfo, mut loan: Loan) -> Result<Self, Error> {
-        require_fixed(&info)?;
+        require_bytes(&info)?;
         if !loan.fit(&info) {
             return Err(Error::Tensor(format!(
                 "{} borrowed bytes are too few or misaligned for {info}",
@@ -128,7 +151,7 @@ impl Tensor {
     pub fn into_shared(self) -> Self {
         match self.data {
             Data::Owned(bytes) => Self { info: self.info, data: Data::Shared(Buffer::new(bytes)) },
-            Data::Shared(_) => self,
+            Data::Shared(_) | Data::Objects(_) => self,
             Data::Borrowed(_) => self.clone().into_shared(),
         }
     }
@@ -144,6 +167,10 @@ impl Tensor {
     /// Gives the tensor another shape and encoding, and unspecified values. It keeps its memory if that has room.
     pub fn recycle(&mut self, info: &TensorInfo) -> Result<(), Error> {
         require_fixed(info)?;
+        if info.data_type().is_object() {
+            *self = Self::zeros(info.clone())?;
+            return Ok(());
+        }
         let has_room = match &mut self.data {
             Data::Owned(bytes) if info.bytes() <= bytes.room() => {
                 bytes.len = info.bytes();
@@ -175,7 +202,7 @@ impl Tensor {
     pub fn capacity(&self) -> usize {
         match &self.data {
             Data::Owned(bytes) => bytes.room(),
-            Data::Shared(_) | Data::Borrowed(_) => self.info.bytes(),
+            Data::Shared(_) | Data::Borrowed(_) | Data::Objects(_) => self.info.bytes(),
         }
     }
 
@@ -206,21 +233,52 @@ impl Tensor {
             Data::Owned(bytes) => bytes.bytes(),
             Data::Shared(buffer) => buffer,
             Data::Borrowed(loan) => loan.bytes(),
+            Data::Objects(_) => &[],
         }
     }
 
     /// The stored bytes, to write.
     pub fn bytes_mut(&mut self) -> &mut [u8] {
         match &self.data {
-            Data::Owned(_) => {}
+            Data::Owned(_) | Data::Objects(_) => {}
             Data::Borrowed(loan) if loan.is_writable() => {}
             _ => self.data = Data::Owned(Aligned::copy_of(self.bytes())),
         }
         match &mut self.data {
             Data::Owned(bytes) => bytes.bytes_mut(),
             Data::Borrowed(loan) => loan.bytes_mut(),
+            Data::Objects(_) => &mut [],
             Data::Shared(_) => unreachable!("shared bytes were just copied"),
         }
+    }
+
+    /// Its strings, tensors or maps; none if it holds numbers.
+    pub fn objects(&self) -> &[Object] {
+        if let Data::Objects(objects) = &self.data { objects } else { &[] }
+    }
+
+    /// Overwrites all elements with those of a tensor that has as many, of the same type. It panics for any other.
+    #[inline]
+    pub fn copy_from(&mut self, source: &Self) {
+        if self.data_type().is_object() {
+            assert_eq!((self.data_type(), self.elements()), (source.data_type(), source.elements()));
+            self.data = source.data.clone();
+        } else {
+            self.bytes_mut().copy_from_slice(source.bytes());
+        }
+    }
+
+    /// A vector of the elements at some positions, without their quantization. It panics if one is out of range.
+    pub fn select(&self, positions: &[usize]) -> Result<Self, Error> {
+        let info = TensorInfo::new([positions.len()], self.data_type())?;
+        if self.data_type().is_object() {
+            return Self::from_objects(info, positions.iter().map(|&at| self.objects()[at].clone()).collect());
+        }
+        let (size, mut selected) = (self.data_type().size(), Self::zeros(info)?);
+        for (slot, &at) in selected.bytes_mut().chunks_exact_mut(size).zip(positions) {
+            slot.copy_from_slice(&self.bytes()[at * size..][..size]);
+        }
+        Ok(selected)
     }
 
     /// The stored values; an error if `T` is not the stored type.
@@ -256,7 +314,7 @@ impl Tensor {
         if let Data::Shared(buffer) = &self.data { Some(buffer) } else { None }
     }
 
-    fn check_type<T: Element>(&self) -> Result<(), Error> {
+    pub(crate) fn check_type<T: Element>(&self) -> Result<(), Error> {
         if T::TYPE == self.data_type() {
             return Ok(());
         }
@@ -278,13 +336,22 @@ fn require_fixed(info: &TensorInfo) -> Result<(), Error> {
     Err(Error::Tensor(format!("a tensor cannot have the dynamic dimensions of {info}")))
 }
 
+fn require_bytes(info: &TensorInfo) -> Result<(), Error> {
+    if info.data_type().is_object() {
+        return Err(Error::Tensor(format!("{info} cannot be made of bytes")));
+    }
+    require_fixed(info)
+}
+
 fn invalid_bytes(_: bytemuck::checked::CheckedCastError) -> Error {
     Error::Tensor("a bool tensor holds a byte other than 0 and 1".into())
 }
 
 impl PartialEq for Tensor {
     fn eq(&self, other: &Self) -> bool {
-        self.info == other.info && (std::ptr::eq(self.bytes(), other.bytes()) || self.bytes() == other.bytes())
+        self.info == other.info
+            && (std::ptr::eq(self.bytes(), other.bytes()) || self.bytes() == other.bytes())
+            && self.objects() == other.objects()
     }
 }
 
@@ -293,6 +360,7 @@ impl std::fmt::Debug for Tensor {
         write!(f, "{}", self.info)?;
         match self.data_type() {
             _ if self.info.elements() > 64 => Ok(()),
+            data_type if data_type.is_object() => write!(f, " {:?}", self.objects()),
             DataType::F64 => write!(f, " {:?}", self.to_f64()),
             _ => write!(f, " {:?}", self.to_f32()),
         }

@@ -2,8 +2,8 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use ulna_core::{
-    Backend, BackendOptions, Cancellation, Executor, Graph, Inputs, Layer, NodeView, Program, Shared, Step, Tensor,
-    ValueId,
+    Backend, BackendOptions, Cancellation, Executor, Graph, Inputs, Layer, Limits, NodeView, Program, Shared, Step,
+    Tensor, ValueId,
 };
 
 use crate::{Result, evaluate, memory};
@@ -42,9 +42,17 @@ impl Backend for CpuRef {
         }
     }
 
+    fn takes_rare_types(&self) -> bool {
+        true
+    }
+
     fn compile(&self, graph: &Graph, options: &BackendOptions) -> Result<Arc<dyn Program>> {
         memory::hold_for_run(graph, &options.budget)?;
-        Ok(Arc::new(Interpreter { graph: graph.clone(), use_counts: graph.use_counts() }))
+        Ok(Arc::new(Interpreter {
+            graph: graph.clone(),
+            use_counts: graph.use_counts(),
+            limits: options.budget.limits().unwrap_or_default(),
+        }))
     }
 }
 
@@ -52,6 +60,7 @@ impl Backend for CpuRef {
 struct Interpreter {
     graph: Graph,
     use_counts: Vec<usize>,
+    limits: Limits,
 }
 
 impl Interpreter {
@@ -69,6 +78,7 @@ impl Interpreter {
             let _span = tracing::trace_span!("step", name = node.layer().kind()).entered();
             let operands: Vec<_> = node.inputs.iter().map(|&value| self.find(value, &results, inputs)).collect();
             for (value, result) in node.outputs.iter().zip(evaluate(node, &operands)?) {
+                memory::check_objects(&result, node, &self.limits)?;
                 results[value.index()] = Some(result);
             }
             for value in &node.inputs {
@@ -80,7 +90,7 @@ impl Interpreter {
             done(node);
         }
         for (output, binding) in outputs.iter_mut().zip(self.graph.outputs()) {
-            output.bytes_mut().copy_from_slice(self.find(binding.value, &results, inputs).bytes());
+            output.copy_from(self.find(binding.value, &results, inputs));
         }
         Ok(())
     }

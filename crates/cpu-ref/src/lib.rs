@@ -44,6 +44,12 @@ pub fn evaluate(node: NodeView<'_>, inputs: &[&Tensor]) -> Result<Vec<Tensor>> {
     })
 }
 
+/// Whether a layer with constant operands may be evaluated as its model loads. Not if it gives objects, whose size
+/// [`reserve`] cannot know.
+pub fn is_foldable(node: NodeView<'_>) -> bool {
+    node.is_fixed() && !node.output_infos().any(|info| info.data_type().is_object())
+}
+
 /// Counts against a budget what [`evaluate`] will allocate for a layer: its scratch memory, and its results, which are
 /// taken to be kept. Call it first when folding the constants of a model that is not trusted.
 pub fn reserve(node: NodeView<'_>, budget: &Budget) -> Result<(), ulna_core::Error> {

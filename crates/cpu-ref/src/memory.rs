@@ -3,7 +3,7 @@
 use ulna_core::layers::Movement;
 use ulna_core::layers::Transpose;
 use ulna_core::semantics::channels_last_twin;
-use ulna_core::{Budget, Error, Graph, Layer, NodeView, TensorInfo};
+use ulna_core::{Budget, Error, Graph, Layer, Limit, Limits, NodeView, Object, Tensor, TensorInfo};
 
 use crate::Result;
 use crate::layers::movement;
@@ -108,6 +108,12 @@ pub fn hold_for_run(graph: &Graph, budget: &Budget) -> Result<(), Error> {
         }
     }
     Ok(())
+}
+
+/// What objects hold is known only once they exist. It counts as their tensor's size.
+pub fn check_objects(result: &Tensor, node: NodeView<'_>, limits: &Limits) -> Result<(), Error> {
+    let held: u64 = result.objects().iter().map(Object::held_bytes).sum();
+    limits.check(Limit::TensorBytes, held, format_args!("the result of {node}"))
 }
 
 /// Scratch memory is ordinary vectors, and failing to allocate one would abort the process. So where it is much, the

@@ -91,8 +91,7 @@ fn refusals(subgraph: &Subgraph, options: &Options) -> Result<Vec<Option<String>
     // The reference takes every layer, and asking a GPU would open it.
     let has_reference = backends.iter().any(|backend| backend.id() == "cpu-ref");
     let is_taken = |layer: NodeView<'_>| {
-        has_reference
-            || backends.iter().any(|backend| backend.availability().is_ok() && backend.supports(layer).is_ok())
+        has_reference || backends.iter().any(|backend| backend.availability().is_ok() && backend.takes(layer).is_ok())
     };
     let mut parser = ParserOptions::default();
     parser.buffers = buffers;

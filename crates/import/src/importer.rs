@@ -56,7 +56,7 @@ impl<'a> Importer<'a> {
 
     /// The results of a layer of any graph, counted against the budget. `None` if it fails.
     pub fn evaluate(&self, node: NodeView<'_>, operands: &[&Tensor]) -> Result<Option<Vec<Tensor>>> {
-        if !node.is_fixed() {
+        if !ulna_cpu_ref::is_foldable(node) {
             return Ok(None);
         }
         self.budget.evaluation(node)?;

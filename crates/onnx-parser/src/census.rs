@@ -22,6 +22,8 @@ enum Message {
     Port,
     Type,
     TensorType,
+    ContainerType,
+    MapType,
     Shape,
 }
 
@@ -36,7 +38,9 @@ impl Message {
             (Graph, 15) | (Attribute, 22) => SparseTensor,
             (Graph | Attribute, 5) | (SparseTensor, 1 | 2) => Tensor,
             (Graph, 11 | 12) => Port,
-            (Port, 2) => Type,
+            (Port | MapType, 2) | (Attribute, 14) | (ContainerType, 1) => Type,
+            (Type, 4 | 9) => ContainerType,
+            (Type, 5) => MapType,
             (Type, 1) => TensorType,
             (TensorType, 2) => Shape,
             _ => return None,
@@ -47,7 +51,7 @@ impl Message {
     fn contents(self, field: u64, bytes: &[u8]) -> u64 {
         match (self, field) {
             (Self::Tensor, 9) => 0,
-            (Self::Tensor, 1 | 5 | 7) | (Self::Attribute, 8) | (Self::SparseTensor, 3) => {
+            (Self::Tensor, 1 | 5 | 7 | 11) | (Self::Attribute, 8) | (Self::SparseTensor, 3) => {
                 BYTES_PER_NUMBER * bytes.iter().filter(|&&byte| byte < 0x80).count() as u64
             }
             _ => bytes.len() as u64,

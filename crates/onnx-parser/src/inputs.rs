@@ -1,11 +1,13 @@
 //! Chooses the shapes of a model's inputs and which of their dimensions are dynamic, and translates it for those.
 
-use ulna_core::{Graph, MAX_RANK, Shape, Size, TensorInfo};
+use ulna_core::{DataType, Graph, MAX_RANK, Shape, Size, TensorInfo};
 use ulna_import::{Axis, Cause, InputAxes, ParseBudget, Reason, Result};
 
 use crate::builder::Builder;
 use crate::model::Model;
 use crate::scope::{Context, Item, Scope};
+use crate::types::Type;
+use crate::value::Value;
 use crate::{DeclaredPort, DeclaredSize, Description, DynamicDimensions, ParserOptions};
 
 /// The sizes that are tried for a dimension that must be fixed and is not given one.
@@ -104,21 +106,26 @@ fn translate_with(
     for (position, input) in description.inputs.iter().enumerate() {
         let info = input_info(input, &axes.0[position], &dims[position], budget)
             .map_err(|reason| reason.within(format_args!("input {:?}", input.name)))?;
-        inputs.push(Item::from(builder.input(&input.name, info)));
+        let kind = input.kind.as_ref().ok_or("it has no type")?;
+        inputs.push(Item::unpacked(builder.input(&input.name, info), kind).widened()?);
     }
     let context = Context::of_model(model, seed, !builder.graph().is_fixed())?;
     let results = Scope::new(&builder, context).call(&model.graph, inputs)?;
     for (output, result) in description.outputs.iter().zip(results) {
-        let value = result.tensor().map_err(|reason| reason.within(format_args!("output {:?}", output.name)))?;
-        if let Some(declared) = output.data_type {
-            require!(
-                declared == value.data_type(),
-                "output {:?} must be {declared}, but is {}",
-                output.name,
-                value.info()
-            );
-        }
+        let value =
+            output_value(output, result).map_err(|reason| reason.within(format_args!("output {:?}", output.name)))?;
         builder.output(&output.name, value)?;
     }
     Ok(builder.finish())
+}
+
+fn output_value<'b>(output: &DeclaredPort, result: Item<'b>) -> Result<Value<'b>> {
+    let (value, found) = result.packed()?;
+    match &output.kind {
+        Some(Type::Tensor(DataType::BF16, _)) if value.data_type() == DataType::F32 => value.cast(DataType::BF16),
+        Some(declared) if declared.join(&found).is_err() => {
+            Err(format!("it must be {declared}, but is {found}").into())
+        }
+        _ => Ok(value),
+    }
 }

@@ -23,6 +23,7 @@ macro_rules! dims {
 mod census;
 mod external;
 mod inputs;
+mod item;
 mod layers;
 mod loops;
 mod model;
@@ -37,6 +38,7 @@ mod stand_in;
 mod tensors;
 #[cfg(test)]
 mod tests;
+mod types;
 
 use std::path::Path;
 

@@ -109,6 +109,8 @@ pub struct Attribute {
     pub integers: ::prost::alloc::vec::Vec<i64>,
     #[prost(bytes = "bytes", repeated, tag = "9")]
     pub texts: ::prost::alloc::vec::Vec<::prost::bytes::Bytes>,
+    #[prost(message, optional, tag = "14")]
+    pub declared: ::core::option::Option<Type>,
     #[prost(enumeration = "attribute::Kind", tag = "20")]
     pub kind: i32,
     #[prost(string, tag = "21")]
@@ -141,6 +143,7 @@ pub mod attribute {
         Integers = 7,
         Texts = 8,
         SparseTensor = 11,
+        Type = 13,
     }
     impl Kind {
         /// String value of the enum field names used in the ProtoBuf definition.
@@ -159,6 +162,7 @@ pub mod attribute {
                 Self::Integers => "INTEGERS",
                 Self::Texts => "TEXTS",
                 Self::SparseTensor => "SPARSE_TENSOR",
+                Self::Type => "TYPE",
             }
         }
         /// Creates an enum from field names used in the ProtoBuf definition.
@@ -174,6 +178,7 @@ pub mod attribute {
                 "INTEGERS" => Some(Self::Integers),
                 "TEXTS" => Some(Self::Texts),
                 "SPARSE_TENSOR" => Some(Self::SparseTensor),
+                "TYPE" => Some(Self::Type),
                 _ => None,
             }
         }
@@ -189,6 +194,8 @@ pub struct Tensor {
     pub floats: ::prost::alloc::vec::Vec<f32>,
     #[prost(int32, repeated, tag = "5")]
     pub words: ::prost::alloc::vec::Vec<i32>,
+    #[prost(bytes = "bytes", repeated, tag = "6")]
+    pub texts: ::prost::alloc::vec::Vec<::prost::bytes::Bytes>,
     #[prost(int64, repeated, tag = "7")]
     pub longs: ::prost::alloc::vec::Vec<i64>,
     #[prost(bytes = "bytes", tag = "8")]
@@ -197,6 +204,8 @@ pub struct Tensor {
     pub raw: ::prost::bytes::Bytes,
     #[prost(double, repeated, tag = "10")]
     pub doubles: ::prost::alloc::vec::Vec<f64>,
+    #[prost(uint64, repeated, tag = "11")]
+    pub unsigned: ::prost::alloc::vec::Vec<u64>,
     #[prost(message, repeated, tag = "13")]
     pub external: ::prost::alloc::vec::Vec<Entry>,
     #[prost(bool, tag = "14")]
@@ -222,6 +231,28 @@ pub struct Port {
 pub struct Type {
     #[prost(message, optional, tag = "1")]
     pub tensor: ::core::option::Option<TensorType>,
+    #[prost(message, optional, boxed, tag = "4")]
+    pub sequence: ::core::option::Option<::prost::alloc::boxed::Box<ContainerType>>,
+    #[prost(message, optional, boxed, tag = "5")]
+    pub map: ::core::option::Option<::prost::alloc::boxed::Box<MapType>>,
+    #[prost(bytes = "bytes", optional, tag = "7")]
+    pub opaque: ::core::option::Option<::prost::bytes::Bytes>,
+    #[prost(bytes = "bytes", optional, tag = "8")]
+    pub sparse_tensor: ::core::option::Option<::prost::bytes::Bytes>,
+    #[prost(message, optional, boxed, tag = "9")]
+    pub optional: ::core::option::Option<::prost::alloc::boxed::Box<ContainerType>>,
+}
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct ContainerType {
+    #[prost(message, optional, boxed, tag = "1")]
+    pub item: ::core::option::Option<::prost::alloc::boxed::Box<Type>>,
+}
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct MapType {
+    #[prost(enumeration = "Element", tag = "1")]
+    pub key: i32,
+    #[prost(message, optional, boxed, tag = "2")]
+    pub value: ::core::option::Option<::prost::alloc::boxed::Box<Type>>,
 }
 #[derive(Clone, PartialEq, ::prost::Message)]
 pub struct TensorType {

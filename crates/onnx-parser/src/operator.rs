@@ -4,7 +4,7 @@
 use std::cell::Cell;
 
 use bytes::Bytes;
-use ulna_core::{DataType, Dim};
+use ulna_core::{DataType, Dim, Tensor};
 use ulna_import::Result;
 
 use crate::builder::Builder;
@@ -203,6 +203,22 @@ impl<'b> Op<'b> {
         let found = self.attribute(name, Kind::Text)?;
         self.builder.budget.text(found.map_or(0, |attribute| attribute.text.len()))?;
         Ok(found.map(|attribute| text(&attribute.text).into()))
+    }
+
+    /// A list of strings, as a vector.
+    pub fn strings(&self, name: &str) -> Result<Option<Tensor>> {
+        let found = self.attribute(name, Kind::Texts)?;
+        found
+            .map(|attribute| tensors::strings(&[attribute.texts.len()], &attribute.texts, self.builder.budget))
+            .transpose()
+    }
+
+    /// One string, as a scalar.
+    pub fn string(&self, name: &str) -> Result<Option<Tensor>> {
+        let found = self.attribute(name, Kind::Text)?;
+        found
+            .map(|attribute| tensors::strings(&[], std::slice::from_ref(&attribute.text), self.builder.budget))
+            .transpose()
     }
 
     /// What one of some words stands for. The first is the default.

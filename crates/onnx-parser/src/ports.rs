@@ -9,6 +9,7 @@ use ulna_import::{Result, SignatureInfo};
 use crate::model::{Model, text};
 use crate::schema::Port;
 use crate::tensors;
+use crate::types::Type;
 
 /// What a model declares of itself.
 #[derive(Clone, Debug, PartialEq)]
@@ -31,10 +32,18 @@ pub struct Description {
 pub struct DeclaredPort {
     /// Its name.
     pub name: String,
-    /// Its type. Only an output may go without.
+    /// The type of its elements. Only an output may go without.
     pub data_type: Option<DataType>,
-    /// Its sizes, unless its rank is unknown.
+    /// Its sizes, unless its rank is unknown. A sequence is a vector, and an optional or a map a scalar.
     pub shape: Option<Vec<DeclaredSize>>,
+    pub(crate) kind: Option<Type>,
+}
+
+impl DeclaredPort {
+    /// Its whole type as ONNX spells it, such as `seq(tensor(float))`.
+    pub fn type_name(&self) -> Option<String> {
+        self.kind.as_ref().map(Type::to_string)
+    }
 }
 
 /// The size of one axis.
@@ -116,7 +125,7 @@ impl Model {
 
 pub fn declared(role: &str, port: &Port) -> Result<DeclaredPort> {
     let name = text(&port.name).into_owned();
-    let mut declared = DeclaredPort { name, data_type: None, shape: None };
+    let mut declared = DeclaredPort { name, data_type: None, shape: None, kind: None };
     read_type(port, &mut declared).map_err(|reason| reason.within(format_args!("{role} {:?}", declared.name)))?;
     Ok(declared)
 }
@@ -124,13 +133,14 @@ pub fn declared(role: &str, port: &Port) -> Result<DeclaredPort> {
 /// Fills in the type and the shape, as far as the port has them.
 fn read_type(port: &Port, declared: &mut DeclaredPort) -> Result<()> {
     let Some(given) = &port.declared else { return Ok(()) };
-    let Some(tensor) = &given.tensor else {
-        return Err(unsupported!("it is no tensor, but a sequence, a map or an optional"));
+    declared.kind = Type::read(given)?;
+    declared.data_type = declared.kind.as_ref().map(Type::data_type);
+    declared.shape = match declared.kind {
+        Some(Type::Sequence(_)) => Some(vec![DeclaredSize::Dynamic(String::new())]),
+        Some(Type::Optional(_) | Type::Map(..)) => Some(Vec::new()),
+        Some(Type::Tensor(..)) | None => None,
     };
-    if tensor.element != 0 {
-        declared.data_type = Some(tensors::data_type(tensors::element(tensor.element.into())?)?);
-    }
-    if let Some(shape) = &tensor.shape {
+    if let Some(shape) = given.tensor.as_ref().and_then(|tensor| tensor.shape.as_ref()) {
         let mut sizes = Vec::new();
         for dimension in &shape.dimensions {
             sizes.push(match dimension.size {

@@ -7,62 +7,12 @@ use bytes::Bytes;
 use ulna_import::Result;
 
 use crate::builder::Builder;
+pub use crate::item::Item;
 use crate::model::{Model, standard_version, text};
 use crate::operator::Op;
 use crate::schema::{Attribute, Function, Graph, Node};
 use crate::stand_in::Declarations;
-use crate::tensors::{self, Constant, Nibbles};
-use crate::value::Value;
-use crate::{layers, order};
-
-/// What a name stands for.
-#[derive(Clone)]
-pub enum Item<'b> {
-    Tensor(Value<'b>),
-    /// Its length is known before the model runs.
-    Sequence(Rc<[Value<'b>]>),
-    Nibbles(Nibbles),
-}
-
-impl<'b> Item<'b> {
-    pub fn of(constant: Constant, builder: &'b Builder<'b>) -> Result<Self> {
-        match constant {
-            Constant::Tensor(tensor) => builder.constant(tensor).map(Self::Tensor),
-            Constant::Nibbles(nibbles) => Ok(Self::Nibbles(nibbles)),
-        }
-    }
-
-    pub fn tensor(&self) -> Result<Value<'b>> {
-        match self {
-            Self::Tensor(value) => Ok(*value),
-            Self::Sequence(_) => Err("expected a tensor, found a sequence".into()),
-            Self::Nibbles(_) => Err(unsupported!("4-bit elements are supported only as weights to dequantize")),
-        }
-    }
-
-    pub fn values(&self) -> &[Value<'b>] {
-        match self {
-            Self::Tensor(value) => std::slice::from_ref(value),
-            Self::Sequence(values) => values,
-            Self::Nibbles(_) => &[],
-        }
-    }
-
-    /// An item of the same kind, whose values are the next ones of `values`.
-    pub fn with_values<'i>(&self, values: &mut impl Iterator<Item = Value<'i>>) -> Item<'i> {
-        match self {
-            Self::Tensor(_) => Item::Tensor(values.next().expect("there is one for each")),
-            Self::Sequence(own) => Item::Sequence(values.take(own.len()).collect()),
-            Self::Nibbles(nibbles) => Item::Nibbles(nibbles.clone()),
-        }
-    }
-}
-
-impl<'b> From<Value<'b>> for Item<'b> {
-    fn from(value: Value<'b>) -> Self {
-        Self::Tensor(value)
-    }
-}
+use crate::{layers, order, tensors};
 
 /// What decides the meaning of a node, besides the node.
 #[derive(Clone)]
@@ -184,6 +134,7 @@ impl<'b> Scope<'b> {
         };
         let missing = (results.len()..node.outputs.len()).find(|&position| !node.outputs[position].is_empty());
         supported_if!(missing.is_none(), "its result {} is not supported", missing.unwrap_or_default());
+        let results = results.into_iter().map(Item::widened).collect::<Result<Vec<_>>>()?;
         self.bind(node.outputs.iter().cloned().zip(results));
         Ok(())
     }

@@ -1,5 +1,6 @@
 //! Element types, and the constants of a file.
 
+use bytes::Bytes;
 use ulna_core::{Buffer, DataType, Shape, Tensor, TensorInfo};
 use ulna_import::{ParseBudget, Result};
 
@@ -22,6 +23,11 @@ pub fn data_type(element: Element) -> Result<DataType> {
         Element::Int32 => DataType::I32,
         Element::Int64 => DataType::I64,
         Element::Bool => DataType::Bool,
+        Element::Uint16 => DataType::U16,
+        Element::Uint32 => DataType::U32,
+        Element::Uint64 => DataType::U64,
+        Element::Bfloat16 => DataType::BF16,
+        Element::String => DataType::String,
         other => return Err(unsupported!("element type {} is not supported", other.as_str_name().to_lowercase())),
     })
 }
@@ -71,7 +77,6 @@ pub fn read(stored: &schema::Tensor, model: &Model, budget: &ParseBudget) -> Res
 fn bits(element: Element) -> Result<usize> {
     Ok(match element {
         Element::Int4 | Element::Uint4 => 4,
-        Element::Bfloat16 => 16,
         other => 8 * data_type(other)?.size(),
     })
 }
@@ -83,6 +88,9 @@ pub fn stored_bytes(stored: &schema::Tensor) -> Result<u64> {
 
 fn read_unnamed(stored: &schema::Tensor, model: &Model, budget: &ParseBudget) -> Result<Constant> {
     let (shape, element) = (shape(&stored.shape)?, element(stored.element.into())?);
+    if element == Element::String {
+        return Ok(Constant::Tensor(strings(&shape, &stored.texts, budget)?));
+    }
     let (bits, expected) = (bits(element)?, usize::try_from(stored_bytes(stored)?).unwrap_or(usize::MAX));
     let bytes = match stored.is_external {
         true => model.external.read(&stored.external, expected)?,
@@ -118,12 +126,22 @@ fn read_unnamed(stored: &schema::Tensor, model: &Model, budget: &ParseBudget) ->
     }))
 }
 
+pub fn strings(shape: &[usize], texts: &[Bytes], budget: &ParseBudget) -> Result<Tensor> {
+    budget.tensor(&TensorInfo::new(shape, DataType::String)?, 0)?;
+    budget.memory.hold(texts.iter().map(|text| text.len() as u64).sum(), "its strings")?;
+    let strings: Result<Vec<_>, _> = texts.iter().map(|text| str::from_utf8(text)).collect();
+    Ok(Tensor::from_strings(shape, strings.map_err(|_| "a string is not UTF-8")?)?)
+}
+
 /// The elements of a tensor that has them in a typed list, as the bytes that `raw` would hold.
 fn listed_bytes(stored: &schema::Tensor, element: Element, bits: usize, budget: &ParseBudget) -> Result<Buffer> {
     let bytes: Vec<_> = match element {
         Element::Float => stored.floats.iter().flat_map(|value| value.to_le_bytes()).collect(),
         Element::Double => stored.doubles.iter().flat_map(|value| value.to_le_bytes()).collect(),
         Element::Int64 => stored.longs.iter().flat_map(|value| value.to_le_bytes()).collect(),
+        Element::Uint32 | Element::Uint64 => {
+            stored.unsigned.iter().flat_map(|value| value.to_le_bytes().into_iter().take(bits / 8)).collect()
+        }
         _ => stored.words.iter().flat_map(|word| word.to_le_bytes().into_iter().take(bits.div_ceil(8))).collect(),
     };
     budget.memory.hold(bytes.len() as u64, "its data")?;
@@ -156,7 +174,7 @@ pub fn read_sparse(sparse: &schema::SparseTensor, model: &Model, budget: &ParseB
 
 fn sparse_part(part: Option<&schema::Tensor>, model: &Model, budget: &ParseBudget) -> Result<Tensor> {
     match read(part.ok_or("a sparse tensor lacks its values or indices")?, model, budget)? {
-        Constant::Tensor(tensor) => Ok(tensor),
-        Constant::Nibbles(_) => Err(unsupported!("a sparse tensor cannot have 4-bit elements")),
+        Constant::Tensor(tensor) if !tensor.data_type().is_object() => Ok(tensor),
+        _ => Err(unsupported!("a sparse tensor cannot have strings or 4-bit elements")),
     }
 }

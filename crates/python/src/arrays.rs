@@ -8,10 +8,10 @@ use std::ptr::null_mut;
 use std::sync::{Arc, Mutex, Weak};
 
 use numpy::npyffi::{self, NPY_ARRAY_WRITEABLE, NPY_TYPES, NpyTypes, PY_ARRAY_API, npy_intp};
-use numpy::{PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
+use numpy::{PyArray1, PyArrayDescr, PyArrayDescrMethods, PyArrayMethods, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
-use ulna::{DataType, Tensor, TensorInfo};
+use ulna::{DataType, Shape, Tensor, TensorInfo};
 
 use crate::errors::exception;
 
@@ -31,6 +31,11 @@ pub fn dtype(py: Python<'_>, data_type: DataType) -> PyResult<Bound<'_, PyArrayD
         DataType::I64 => return Ok(numpy::dtype::<i64>(py)),
         DataType::Bool => NPY_TYPES::NPY_BOOL,
         DataType::Complex64 => NPY_TYPES::NPY_CFLOAT,
+        DataType::U16 => NPY_TYPES::NPY_USHORT,
+        DataType::U32 => return Ok(numpy::dtype::<u32>(py)),
+        DataType::U64 => return Ok(numpy::dtype::<u64>(py)),
+        DataType::BF16 => return PyArrayDescr::new(py, py.import("ml_dtypes")?.getattr("bfloat16")?),
+        DataType::String | DataType::Tensor | DataType::Map => NPY_TYPES::NPY_OBJECT,
         other => return Err(PyTypeError::new_err(format!("NumPy has no {other}"))),
     };
     // SAFETY: NumPy gives a new reference to a descriptor.
@@ -91,9 +96,31 @@ impl<'py> Dense<'py> {
         self.0.shape()
     }
 
-    /// Its bytes, if it has that type.
+    /// Whether its elements are strings, or objects that may be.
+    pub fn holds_text(&self) -> bool {
+        matches!(self.dtype().kind(), b'O' | b'S' | b'T' | b'U')
+    }
+
+    /// Its elements as a list of Python's objects.
+    pub fn flat_list(&self) -> PyResult<Bound<'py, PyAny>> {
+        self.0.call_method0("ravel")?.call_method0("tolist")
+    }
+
+    /// A copy of its numbers, in their own type.
+    pub fn to_tensor(&self) -> PyResult<Tensor> {
+        for &data_type in DataType::NUMPY {
+            if let Some(bytes) = self.bytes(data_type)? {
+                let mut tensor = TensorInfo::new(self.shape(), data_type).and_then(Tensor::zeros).map_err(exception)?;
+                tensor.bytes_mut().copy_from_slice(bytes);
+                return Ok(tensor);
+            }
+        }
+        Err(PyTypeError::new_err(format!("no tensor holds {}", self.dtype())))
+    }
+
+    /// Its bytes, if it has that type of number.
     pub fn bytes(&self, data_type: DataType) -> PyResult<Option<&[u8]>> {
-        if !self.dtype().is_equiv_to(&dtype(self.0.py(), data_type)?) {
+        if data_type.is_object() || !self.dtype().is_equiv_to(&dtype(self.0.py(), data_type)?) {
             return Ok(None);
         }
         // SAFETY: a dense array has that many bytes, and NumPy moves none while there is a reference to it. As with any
@@ -109,7 +136,7 @@ fn data(array: &Bound<'_, PyUntypedArray>) -> *mut u8 {
 
 /// A new array with a copy of some bytes.
 pub fn copy<'py>(py: Python<'py>, info: &TensorInfo, bytes: &[u8]) -> PyResult<Bound<'py, PyUntypedArray>> {
-    assert_eq!(bytes.len(), info.bytes());
+    assert!(bytes.len() == info.bytes() || info.data_type().is_object());
     // SAFETY: without data, NumPy allocates as many bytes as were just checked.
     unsafe {
         let array = new(py, info, null_mut())?;
@@ -120,6 +147,12 @@ pub fn copy<'py>(py: Python<'py>, info: &TensorInfo, bytes: &[u8]) -> PyResult<B
 
 pub fn copy_of<'py>(py: Python<'py>, tensor: &Tensor) -> PyResult<Bound<'py, PyUntypedArray>> {
     copy(py, tensor.info(), tensor.bytes())
+}
+
+/// A new array of Python's objects.
+pub fn of_objects<'py>(py: Python<'py>, shape: Shape, items: Vec<Bound<'py, PyAny>>) -> PyResult<Bound<'py, PyAny>> {
+    let array = PyArray1::from_iter(py, items.into_iter().map(Bound::unbind));
+    Ok(if shape.rank() == 1 { array.into_any() } else { array.reshape(&*shape)?.into_any() })
 }
 
 /// The tensor of an output's array that has been freed. The next run writes to it, as new memory must be zeroed first.
@@ -202,6 +235,9 @@ unsafe fn within<'py>(
 /// # Safety
 /// `data` is null, or has the bytes of such a tensor for as long as the array is used.
 unsafe fn new<'py>(py: Python<'py>, info: &TensorInfo, data: *mut u8) -> PyResult<Bound<'py, PyUntypedArray>> {
+    if info.data_type().is_object() {
+        return Err(PyTypeError::new_err(format!("{info} has no bytes that an array could hold")));
+    }
     let (shape, descriptor) = (info.shape(), dtype(py, info.data_type())?);
     // Without data, any flag would ask for Fortran's order.
     let flags = if data.is_null() { 0 } else { NPY_ARRAY_WRITEABLE };

@@ -4,6 +4,7 @@ mod arrays;
 mod errors;
 mod litert;
 mod model;
+mod objects;
 mod onnx;
 mod session;
 

@@ -7,11 +7,29 @@ use numpy::PyUntypedArray;
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyIterator, PyString, PyTuple};
-use ulna::{Borrow, Key, Port, Tensor, TensorInfo};
+use ulna::{Borrow, DataType, Key, Port, Tensor, TensorInfo};
 
 use crate::arrays::{self, Dense, Spare};
 use crate::errors::{Caller, exception, exclusive};
 use crate::model::{Choice, Signature};
+use crate::objects;
+
+/// What an input is given.
+enum Argument<'py> {
+    Numbers(Dense<'py>),
+    Objects(Tensor),
+}
+
+impl<'py> Argument<'py> {
+    fn new(value: &Bound<'py, PyAny>, port: &Port) -> PyResult<Self> {
+        let data_type = port.info.data_type();
+        if !data_type.is_object() {
+            return Dense::new(value, Some(data_type)).map(Self::Numbers);
+        }
+        let named = |error: PyErr| PyTypeError::new_err(format!("input {:?}: {}", port.name, error.value(value.py())));
+        objects::to_tensor(value, &port.info).map(Self::Objects).map_err(named)
+    }
+}
 
 /// One user of a signature, with its working memory and state. It serves one thread at a time.
 #[pyclass(frozen, module = "ulna")]
@@ -46,32 +64,42 @@ impl Session {
         }
     }
 
-    /// For each input, the array that it is given. Only a bound one may go without.
-    fn arrays<'py>(
+    /// For each input, what it is given. Only a bound one may go without, and an optional, which is then None.
+    fn arguments<'py>(
         &self,
         listed: &Bound<'py, PyTuple>,
         named: Option<&Bound<'py, PyDict>>,
-    ) -> PyResult<Vec<Option<Dense<'py>>>> {
-        let mut arrays: Vec<_> = self.inputs.iter().map(|_| None).collect();
+    ) -> PyResult<Vec<Option<Argument<'py>>>> {
+        let mut arguments: Vec<_> = self.inputs.iter().map(|_| None).collect();
         let mut give = |key: Key<'_>, value: Bound<'py, PyAny>| {
             let found = key.find("input", self.inputs.iter().map(|port| &*port.name));
             let position = found.map_err(|error| PyTypeError::new_err(error.to_string()))?;
             let port = &self.inputs[position];
-            match arrays[position].replace(Dense::new(&value, Some(port.info.data_type()))?) {
+            match arguments[position].replace(Argument::new(&value, port)?) {
                 Some(_) => Err(PyTypeError::new_err(format!("input {:?} is given twice", port.name))),
                 None => Ok(()),
             }
         };
         listed.iter().enumerate().try_for_each(|(position, value)| give(position.into(), value))?;
         named.into_iter().flatten().try_for_each(|(name, value)| give(Key::Name(&name.extract::<String>()?), value))?;
-        match (0..arrays.len()).find(|&position| arrays[position].is_none() && !self.bound_inputs[position]) {
-            Some(missing) => Err(PyTypeError::new_err(format!("input {:?} is missing", self.inputs[missing].name))),
-            None => Ok(arrays),
+        for (position, port) in self.inputs.iter().enumerate() {
+            if arguments[position].is_some() || self.bound_inputs[position] {
+                continue;
+            }
+            if (port.info.data_type(), port.info.rank()) != (DataType::Tensor, 0) {
+                return Err(PyTypeError::new_err(format!("input {:?} is missing", port.name)));
+            }
+            arguments[position] = Some(Argument::Objects(Tensor::from_optional(None).map_err(exception)?));
         }
+        Ok(arguments)
     }
 
-    /// Copies an array into an input.
-    fn keep(&self, session: &mut ulna::Session, position: usize, array: &Dense<'_>) -> PyResult<()> {
+    /// Copies an argument into an input.
+    fn keep(&self, session: &mut ulna::Session, position: usize, argument: &Argument<'_>) -> PyResult<()> {
+        let array = match argument {
+            Argument::Numbers(array) => array,
+            Argument::Objects(tensor) => return session.set_input(position, tensor.clone()).map_err(exception),
+        };
         let port = &self.inputs[position];
         let bytes = bytes_for(&port.name, &port.info, array)?;
         let mut tensor = port.info.with_shape(array.shape()).and_then(Tensor::zeros).map_err(exception)?;
@@ -97,19 +125,22 @@ impl Session {
     ///
     /// An array must have the input's type, and may have any size where that is dynamic. It is read where it lies if it is
     /// C-contiguous. A bound input may be left out, and a bound output is None: `input` reads it.
+    ///
+    /// Strings are arrays of `str`, a sequence is a list of arrays, an optional may be None, and a map is a dict.
     #[pyo3(signature = (*inputs, **named_inputs))]
     fn run(&self, inputs: &Bound<'_, PyTuple>, named_inputs: Option<&Bound<'_, PyDict>>) -> PyResult<Outputs> {
-        let (py, arrays) = (inputs.py(), self.arrays(inputs, named_inputs)?);
+        let (py, arguments) = (inputs.py(), self.arguments(inputs, named_inputs)?);
         let session = &mut *exclusive(&self.inner)?;
         // Another thread could give an array another shape while the GIL is released.
         let mut lent = Vec::new();
-        for (position, array) in arrays.iter().enumerate().filter_map(|(at, array)| Some((at, array.as_ref()?))) {
-            let port = &self.inputs[position];
-            if self.bound_inputs[position] {
-                self.keep(session, position, array)?;
-            } else {
-                let shape = ulna::Shape::new(array.shape()).map_err(exception)?;
-                lent.push((position, shape, bytes_for(&port.name, &port.info, array)?));
+        for (position, (argument, port)) in arguments.iter().zip(&self.inputs).enumerate() {
+            match argument {
+                Some(Argument::Numbers(array)) if !self.bound_inputs[position] => {
+                    let shape = ulna::Shape::new(array.shape()).map_err(exception)?;
+                    lent.push((position, shape, bytes_for(&port.name, &port.info, array)?));
+                }
+                Some(argument) => self.keep(session, position, argument)?,
+                None => {}
             }
         }
         let mut borrows: Vec<_> =
@@ -122,10 +153,15 @@ impl Session {
         py.detach(|| session.run_with(&mut borrows)).map_err(|error| self.caller.exception(error))?;
         let mut values = Vec::new();
         for (position, spare) in self.spares.iter().enumerate() {
-            values.push(if self.bound_outputs[position] {
-                None
+            if self.bound_outputs[position] {
+                values.push(py.None().into_bound(py));
+                continue;
+            }
+            let output = session.output_mut(position).map_err(exception)?;
+            values.push(if output.data_type().is_object() {
+                objects::to_python(py, output)?
             } else {
-                Some(arrays::take(py, session.output_mut(position).map_err(exception)?, spare)?)
+                arrays::take(py, output, spare)?.into_any()
             });
         }
         Ok(Outputs { values: PyTuple::new(py, values)?.unbind(), names: Arc::clone(&self.output_names) })
@@ -134,10 +170,10 @@ impl Session {
     /// Runs as `run` does, and tells how long each step took.
     #[pyo3(signature = (*inputs, **named_inputs))]
     fn profile(&self, inputs: &Bound<'_, PyTuple>, named_inputs: Option<&Bound<'_, PyDict>>) -> PyResult<Vec<Step>> {
-        let arrays = self.arrays(inputs, named_inputs)?;
+        let arguments = self.arguments(inputs, named_inputs)?;
         let session = &mut *exclusive(&self.inner)?;
-        for (position, array) in arrays.iter().enumerate() {
-            array.iter().try_for_each(|array| self.keep(session, position, array))?;
+        for (position, argument) in arguments.iter().enumerate() {
+            argument.iter().try_for_each(|argument| self.keep(session, position, argument))?;
         }
         let step = |ulna::Step { kernel, layers, operator, backend, multiply_adds, time, .. }| Step {
             kernel,
@@ -156,7 +192,7 @@ impl Session {
     }
 
     /// A copy of a bound input, which is what the last run gave for its output.
-    fn input<'py>(&self, py: Python<'py>, input: Choice) -> PyResult<Bound<'py, PyUntypedArray>> {
+    fn input<'py>(&self, py: Python<'py>, input: Choice) -> PyResult<Bound<'py, PyAny>> {
         let position = input.key().find("input", self.inputs.iter().map(|port| &*port.name)).map_err(exception)?;
         if !self.bound_inputs[position] {
             return Err(PyValueError::new_err(format!(
@@ -164,7 +200,7 @@ impl Session {
                 self.inputs[position].name
             )));
         }
-        arrays::copy_of(py, exclusive(&self.inner)?.input(position).map_err(exception)?)
+        objects::to_python(py, exclusive(&self.inner)?.input(position).map_err(exception)?)
     }
 
     /// A copy of each state, by name.

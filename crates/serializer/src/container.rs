@@ -1,5 +1,6 @@
 //! The three parts of a file: a header, the description of the network, and the data of its constants.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::io::{self, Write};
 
@@ -51,7 +52,7 @@ pub fn range(buffer: &Buffer, start: u64, length: u64) -> Option<Buffer> {
 /// The data of a file that is to be written. It borrows the weights, so saving never holds them twice.
 #[derive(Default)]
 pub struct Data<'a> {
-    pieces: Vec<&'a [u8]>,
+    pieces: Vec<Cow<'a, [u8]>>,
     length: u64,
     by_contents: HashMap<&'a [u8], u64>,
     /// Spares hashing the same weights for each round of an unrolled loop.
@@ -61,14 +62,25 @@ pub struct Data<'a> {
 impl<'a> Data<'a> {
     /// The offset of some bytes, which are added unless equal ones are there.
     pub fn place(&mut self, bytes: &'a [u8]) -> u64 {
-        *self.by_address.entry(bytes).or_insert_with(|| {
-            *self.by_contents.entry(bytes).or_insert_with(|| {
-                let offset = self.length.next_multiple_of(ALIGNMENT);
-                self.pieces.push(bytes);
-                self.length = offset + bytes.len() as u64;
-                offset
-            })
-        })
+        if let Some(&offset) = self.by_address.get(&std::ptr::from_ref(bytes)) {
+            return offset;
+        }
+        let end = self.length.next_multiple_of(ALIGNMENT);
+        let known = self.by_contents.len();
+        let offset = *self.by_contents.entry(bytes).or_insert(end);
+        if self.by_contents.len() > known {
+            self.append(bytes.into());
+        }
+        self.by_address.insert(bytes, offset);
+        offset
+    }
+
+    /// Adds some bytes, and gives their offset.
+    pub fn append(&mut self, bytes: Cow<'a, [u8]>) -> u64 {
+        let offset = self.length.next_multiple_of(ALIGNMENT);
+        self.length = offset + bytes.len() as u64;
+        self.pieces.push(bytes);
+        offset
     }
 }
 
@@ -86,7 +98,7 @@ impl Contents<'_> {
         file.write_all(&self.description)?;
         let mut position = HEADER + described;
         // The empty piece pads the description even if there is no data.
-        for piece in [&[][..]].iter().chain(&self.data.pieces) {
+        for piece in [Cow::default()].iter().chain(&self.data.pieces) {
             let start = position.next_multiple_of(ALIGNMENT);
             file.write_all(&[0; ALIGNMENT as usize][..(start - position) as usize])?;
             file.write_all(piece)?;

@@ -4,7 +4,7 @@ use ulna_core::DataType;
 
 use crate::schema::DataType as Stored;
 
-const PAIRS: [(DataType, Stored); 10] = [
+const PAIRS: [(DataType, Stored); 17] = [
     (DataType::F32, Stored::F32),
     (DataType::F16, Stored::F16),
     (DataType::I8, Stored::I8),
@@ -15,6 +15,13 @@ const PAIRS: [(DataType, Stored); 10] = [
     (DataType::Bool, Stored::Bool),
     (DataType::Complex64, Stored::Complex64),
     (DataType::F64, Stored::F64),
+    (DataType::U16, Stored::U16),
+    (DataType::U32, Stored::U32),
+    (DataType::U64, Stored::U64),
+    (DataType::BF16, Stored::BF16),
+    (DataType::String, Stored::Text),
+    (DataType::Tensor, Stored::Tensor),
+    (DataType::Map, Stored::Map),
 ];
 
 pub fn store(data_type: DataType) -> Option<Stored> {

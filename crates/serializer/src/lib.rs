@@ -24,6 +24,7 @@ mod container;
 mod data_types;
 mod dimensions;
 mod error;
+mod objects;
 mod reader;
 mod stored;
 #[cfg(test)]

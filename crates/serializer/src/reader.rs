@@ -11,7 +11,7 @@ use ulna_core::{
 
 use crate::container::{self, ALIGNMENT};
 use crate::stored::{self, Record, Value, restore_layer};
-use crate::{Error, data_types, dimensions, schema};
+use crate::{Error, data_types, dimensions, objects, schema};
 
 /// How many times its size a description may seem to have, when a part counts once for each reference to it. The
 /// writer shares only the layouts of tables; a file that shares more could unfold without bound.
@@ -118,6 +118,10 @@ impl Reader {
 
     fn constant(&self, stored: schema::Constant<'_>) -> Result<Tensor, Error> {
         let (info, offset) = (info(stored.info(), &[])?, stored.offset());
+        if info.data_type().is_object() {
+            let rest = usize::try_from(offset).ok().and_then(|start| self.data.get(start..));
+            return objects::restore(info, rest.unwrap_or_default(), &self.budget);
+        }
         let length = info.fixed_bytes().expect("it was given no dimensions");
         let bytes = match container::range(&self.data, offset, length as u64) {
             Some(bytes) if offset % ALIGNMENT == 0 => bytes,

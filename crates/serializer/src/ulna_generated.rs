@@ -224,10 +224,10 @@ pub struct SourceUnionTableOffset {}
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
 pub const ENUM_MIN_DATA_TYPE: u8 = 0;
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
-pub const ENUM_MAX_DATA_TYPE: u8 = 9;
+pub const ENUM_MAX_DATA_TYPE: u8 = 16;
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
 #[allow(non_camel_case_types)]
-pub const ENUM_VALUES_DATA_TYPE: [DataType; 10] = [
+pub const ENUM_VALUES_DATA_TYPE: [DataType; 17] = [
   DataType::F32,
   DataType::F16,
   DataType::I8,
@@ -238,6 +238,13 @@ pub const ENUM_VALUES_DATA_TYPE: [DataType; 10] = [
   DataType::Bool,
   DataType::Complex64,
   DataType::F64,
+  DataType::U16,
+  DataType::U32,
+  DataType::U64,
+  DataType::BF16,
+  DataType::Text,
+  DataType::Tensor,
+  DataType::Map,
 ];
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Default)]
@@ -255,9 +262,16 @@ impl DataType {
   pub const Bool: Self = Self(7);
   pub const Complex64: Self = Self(8);
   pub const F64: Self = Self(9);
+  pub const U16: Self = Self(10);
+  pub const U32: Self = Self(11);
+  pub const U64: Self = Self(12);
+  pub const BF16: Self = Self(13);
+  pub const Text: Self = Self(14);
+  pub const Tensor: Self = Self(15);
+  pub const Map: Self = Self(16);
 
   pub const ENUM_MIN: u8 = 0;
-  pub const ENUM_MAX: u8 = 9;
+  pub const ENUM_MAX: u8 = 16;
   pub const ENUM_VALUES: &'static [Self] = &[
     Self::F32,
     Self::F16,
@@ -269,6 +283,13 @@ impl DataType {
     Self::Bool,
     Self::Complex64,
     Self::F64,
+    Self::U16,
+    Self::U32,
+    Self::U64,
+    Self::BF16,
+    Self::Text,
+    Self::Tensor,
+    Self::Map,
   ];
   /// Returns the variant's name or "" if unknown.
   pub fn variant_name(self) -> Option<&'static str> {
@@ -283,6 +304,13 @@ impl DataType {
       Self::Bool => Some("Bool"),
       Self::Complex64 => Some("Complex64"),
       Self::F64 => Some("F64"),
+      Self::U16 => Some("U16"),
+      Self::U32 => Some("U32"),
+      Self::U64 => Some("U64"),
+      Self::BF16 => Some("BF16"),
+      Self::Text => Some("Text"),
+      Self::Tensor => Some("Tensor"),
+      Self::Map => Some("Map"),
       _ => None,
     }
   }

@@ -10,7 +10,7 @@ use ulna_core::{Graph, Network, NodeView, Tensor, TensorInfo, ValueId};
 use crate::container::{Contents, Data};
 use crate::schema::{self, Content, Source};
 use crate::stored::{Value, store_layer};
-use crate::{Error, data_types, dimensions};
+use crate::{Error, data_types, dimensions, objects};
 
 type Written<T> = Result<WIPOffset<T>, Error>;
 
@@ -118,7 +118,11 @@ impl<'a> Writer<'a> {
 
     fn constant(&mut self, tensor: &'a Tensor) -> Written<schema::Constant<'a>> {
         let info = Some(self.info(tensor.info())?);
-        let offset = self.data.place(tensor.bytes());
+        let offset = if tensor.data_type().is_object() {
+            self.data.append(objects::store(tensor)?.into())
+        } else {
+            self.data.place(tensor.bytes())
+        };
         Ok(table!(self, Constant, ConstantArgs { info, offset }))
     }
 

@@ -75,9 +75,9 @@ pub use ndarray;
 pub use ulna_core::{
     Backend, BackendError, BackendOptions, BackendRegistry, Binding, Bound, Budget, Buffer, Cancellation, Complex,
     Cost, DataType, Dim, Dims, Dot, Element, Encoding, Error as CoreError, ErrorKind, Executor, FileAccess, Graph,
-    Inputs, Layer, Limit, Limits, MAX_RANK, Network, Node, NodeView, Prediction, Program, QuantParams, Quantization,
-    Rates, Shape, Shared, Signature, Size, State, Step, Storage, Tensor, TensorInfo, ThreadPool, ToFixed, ValueId, f16,
-    layers,
+    Inputs, Layer, Limit, Limits, MAX_RANK, Map, Network, Node, NodeView, Object, Prediction, Program, QuantParams,
+    Quantization, Rates, Shape, Shared, Signature, Size, State, Step, Storage, Tensor, TensorInfo, ThreadPool, ToFixed,
+    ValueId, bf16, f16, layers,
 };
 pub use ulna_import::{ModelData, ParseError, SignatureInfo};
 #[cfg(feature = "onnx")]

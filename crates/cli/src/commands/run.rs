@@ -175,6 +175,10 @@ impl Runner<'_> {
             if self.arguments.output_dir.is_some() {
                 for (position, output) in session.outputs().enumerate() {
                     let (output, frames) = (outputs::as_asked(output, self.arguments.dequantize)?, sound.frames());
+                    ensure!(
+                        !output.data_type().is_object(),
+                        "output {position} holds no numbers, so its frames cannot be saved"
+                    );
                     let info = ulna::TensorInfo::new([&[frames], &*output.shape()].concat(), output.data_type())?;
                     if frame == 0 {
                         self.model.limits.check_tensor(&info, format_args!("all frames of output {position}"))?;

@@ -12,7 +12,11 @@ use crate::model_file::describe;
 use crate::npy::Array;
 
 pub fn read(array: Array<impl Read>, input: &Port, conversion: &Conversion, limits: &Limits) -> Result<Tensor> {
+    if input.info.data_type() == DataType::String {
+        return super::objects::strings(array, input, limits);
+    }
     let mismatch = format!("input {:?} must be {}, but the file holds {array}", input.name, describe(input));
+    ensure!(!array.holds_text() && !input.info.data_type().is_object(), mismatch);
     let info = sized(input, &shape_for(input, &array.shape()).context(mismatch.clone())?, limits)?;
     let (kind, size) = array.element();
     let is_stored_type = array.type_name() == info.data_type().to_string();
@@ -41,7 +45,7 @@ pub fn read(array: Array<impl Read>, input: &Port, conversion: &Conversion, limi
 }
 
 /// The input's shape for an array, which may lack the batch, a last axis of one channel, or other axes of size 1.
-fn shape_for(input: &Port, array: &[usize]) -> Option<Vec<usize>> {
+pub fn shape_for(input: &Port, array: &[usize]) -> Option<Vec<usize>> {
     let padded =
         [(0, 0), (1, 0), (0, 1), (1, 1)].map(|(batch, channel)| [&[1][..batch], array, &[1][..channel]].concat());
     let squeezed = |shape: &[usize]| shape.iter().copied().filter(|&dim| dim != 1).collect::<Vec<_>>();

@@ -3,6 +3,7 @@
 mod array;
 mod images;
 mod numbers;
+mod objects;
 mod sound;
 pub mod sources;
 mod text;
@@ -104,6 +105,9 @@ impl InputOptions {
                 limits,
             );
         }
+        if input.info.data_type().is_object() {
+            return objects::read(file, input, limits);
+        }
         let start = file.fill_buf()?;
         ensure!(!start.is_empty(), "{FORMATS}, found an empty file");
         if start.starts_with(npy::MAGIC) {
@@ -168,7 +172,7 @@ fn fill_with_noise(tensor: &mut Tensor, random: &mut fastrand::Rng) -> Result<()
         DataType::F64 => tensor.values_mut()?.fill_with(|| random.f64() * 2.0 - 1.0),
         DataType::F32 => tensor.values_mut()?.fill_with(|| random.f32() * 2.0 - 1.0),
         DataType::F16 => tensor.values_mut()?.fill_with(|| f16::from_f32(random.f32() * 2.0 - 1.0)),
-        DataType::I8 | DataType::U8 | DataType::I16 => random.fill(tensor.bytes_mut()),
+        DataType::I8 | DataType::U8 | DataType::I16 | DataType::U16 => random.fill(tensor.bytes_mut()),
         _ => {}
     }
     Ok(())

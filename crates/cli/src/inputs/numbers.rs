@@ -39,7 +39,9 @@ impl Conversion {
         let default = if matches!(numbers, Numbers::Floats(_)) { Meaning::Real } else { Meaning::Stored };
         let mut tensor = Tensor::zeros(info.clone())?;
         match info.data_type() {
-            DataType::F64 | DataType::F32 | DataType::F16 | DataType::Complex64 => store_floats(numbers, &mut tensor),
+            DataType::F64 | DataType::F32 | DataType::F16 | DataType::BF16 | DataType::Complex64 => {
+                store_floats(numbers, &mut tensor)
+            }
             _ if info.is_quantized() && self.numbers.unwrap_or(default) == Meaning::Real => {
                 self.quantize(&numbers.into_floats(), &mut tensor)
             }
@@ -106,8 +108,11 @@ fn store_integers(numbers: Numbers, tensor: &mut Tensor) -> Result<()> {
             None => floats.into_iter().map(|float| float as i128).collect(),
         },
     };
-    let (least, greatest) = tensor.data_type().limits();
-    if let Some(position) = integers.iter().position(|integer| !(least.into()..=greatest.into()).contains(integer)) {
+    let (least, greatest): (i128, i128) = match tensor.data_type() {
+        DataType::U64 => (0, u64::MAX.into()),
+        other => (other.limits().0.into(), other.limits().1.into()),
+    };
+    if let Some(position) = integers.iter().position(|integer| !(least..=greatest).contains(integer)) {
         let advice = if tensor.info().is_quantized() { "; --numbers real quantizes the numbers" } else { "" };
         return lost(position, integers[position], &format!("is outside its range of {least} to {greatest}{advice}"));
     }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use image::ImageFormat;
-use ulna::{Key, Port};
+use ulna::{DataType, Key, Port};
 use zip::ZipArchive;
 
 use crate::files;
@@ -76,6 +76,10 @@ pub fn assign(arguments: &[Argument], inputs: &[Port], optional: &[usize]) -> Re
 
 /// A file for one input. Of an `.npz` file that is the only array, or else the input's own.
 fn single(path: &Path, inputs: &[Port], position: usize) -> Result<Source> {
+    // The arrays of an `.npz` file are then the items of a sequence.
+    if inputs[position].info.data_type() == DataType::Tensor {
+        return Ok(Source::File(path.into()));
+    }
     let bundle = path.is_file().then(|| Bundle::open(path)).transpose().with_context(|| path.display().to_string())?;
     match bundle.flatten() {
         None => Ok(Source::File(path.into())),

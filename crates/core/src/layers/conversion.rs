@@ -6,6 +6,8 @@ use crate::dynamic::agree;
 descriptor! {
     /// Converts stored numbers to the type given to [`Graph::add_as`](crate::Graph::add_as), with no regard to
     /// quantization. Floats are truncated and saturate, and integers wrap round.
+    ///
+    /// Numbers are written as strings and read from them. A tensor or a map becomes the bool that tells whether it is present.
     Cast {;}
 }
 
@@ -13,6 +15,14 @@ impl Infer for Cast {
     fn infer(&self, operands: &Operands<'_>) -> Inferred {
         let [input] = operands.exactly()?;
         let target = operands.encodings.first().ok_or("the result's type must be given")?;
+        let is_defined = match (input.data_type(), target.data_type) {
+            (from, to) if from == to => true,
+            (DataType::Tensor | DataType::Map, to) => to == DataType::Bool,
+            (_, DataType::Tensor | DataType::Map) => false,
+            (DataType::String, DataType::Complex64) | (DataType::Complex64, DataType::String) => false,
+            _ => true,
+        };
+        require!(is_defined, "{input} cannot be cast to {}", target.data_type);
         Ok(vec![info(input.dims(), target.clone())?])
     }
 }

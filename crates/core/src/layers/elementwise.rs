@@ -230,6 +230,9 @@ impl Infer for ElementwiseBinary {
         use BinaryOperation::*;
         let [a, b] = operands.exactly()?;
         same_type(a, b)?;
+        if a.data_type() == DataType::String && self.operation == Add && self.clamp == Clamp::NONE {
+            return operands.moved(operands.broadcast(&a.dims(), &b.dims())?, a);
+        }
         numbers(b)?;
         self.clamp.check()?;
         require!(a.is_quantized() == b.is_quantized(), "only one of {a} and {b} is quantized");
@@ -302,7 +305,7 @@ impl Infer for Comparison {
     fn infer(&self, operands: &Operands<'_>) -> Inferred {
         let [a, b] = operands.exactly()?;
         same_type(a, b)?;
-        if a.data_type() != DataType::Bool {
+        if !matches!(a.data_type(), DataType::Bool | DataType::String) {
             numbers(a)?;
         }
         Ok(vec![info(operands.broadcast(&a.dims(), &b.dims())?, DataType::Bool)?])

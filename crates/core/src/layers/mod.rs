@@ -27,6 +27,7 @@ mod joining;
 mod matrix;
 mod movement;
 mod normalization;
+mod objects;
 mod operands;
 mod pooling;
 mod random;
@@ -38,6 +39,7 @@ mod sizes;
 mod slicing;
 mod transformer;
 mod trees;
+mod types;
 mod window;
 
 use std::sync::Arc;
@@ -56,6 +58,7 @@ pub use joining::*;
 pub use matrix::*;
 pub use movement::*;
 pub use normalization::*;
+pub use objects::*;
 pub(crate) use operands::Operands;
 use operands::{Infer, Inferred};
 pub use pooling::*;
@@ -70,7 +73,7 @@ pub use transformer::*;
 pub use trees::*;
 pub use window::{DataLayout, same_padding};
 
-use crate::{DataType, Graph, NodeView, TensorInfo};
+use crate::{Graph, NodeView, TensorInfo};
 
 layers! {
     1 => Activation, 2 => ArgMinMax, 3 => BatchMatMul, 4 => BatchNormalization, 5 => BatchToSpaceNd, 6 => BroadcastTo,
@@ -91,6 +94,7 @@ layers! {
     82 => UpdateCache,
     83 => GatherElements, 84 => ScatterElements, 85 => WeightedGather, 86 => Gru, 87 => Rnn,
     88 => GroupNormalization, 89 => TreeEnsemble,
+    90 => Lookup, 91 => SplitToSequence, 92 => ConcatFromSequence, 93 => ItemShapes, 94 => ZipMap, 95 => UnzipMap,
 }
 
 /// The `layout` field of a layer that has one, borrowed as the layer is.
@@ -163,9 +167,8 @@ impl Layer {
     pub(crate) fn infer(&mut self, operands: &Operands<'_>) -> Inferred {
         let results = self.rules().infer(operands)?;
         operands.check_encodings(&results)?;
-        if !self.takes_f64() {
-            let mut tensors = operands.inputs.iter().copied().chain(&results);
-            supported_if!(tensors.all(|info| info.data_type() != DataType::F64), "it does not compute in float64");
+        for info in operands.inputs.iter().copied().chain(&results) {
+            supported_if!(self.takes(info.data_type()), "it does not compute in {}", info.data_type());
         }
         self.keep_measured(operands, &results);
         let mut declared =
@@ -173,26 +176,6 @@ impl Layer {
         self.for_each_size(|size| declared &= operands.knows(*size));
         require!(declared, "a size is past every limit, or is a dynamic dimension of another graph");
         Ok(results)
-    }
-
-    /// The other layers are defined in `f32`, to which no `f64` may be rounded silently.
-    fn takes_f64(&self) -> bool {
-        !matches!(
-            self,
-            Self::BlockDequantize(_)
-                | Self::BlockFullyConnected(_)
-                | Self::DetectionPostProcess(_)
-                | Self::FakeQuantization(_)
-                | Self::InstanceNormalization(_)
-                | Self::L2Normalization(_)
-                | Self::Lstm(_)
-                | Self::NonMaxSuppression(_)
-                | Self::Normalization(_)
-                | Self::Quantize(_)
-                | Self::Random(_)
-                | Self::Resize(_)
-                | Self::Svdf(_)
-        )
     }
 
     pub(crate) fn multiply_adds(&self, node: NodeView<'_>) -> u64 {

@@ -85,6 +85,7 @@ impl Layer {
             | Self::Pad(Pad { padding, .. })
             | Self::SpaceToBatchNd(SpaceToBatchNd { padding, .. }) => all(padding.as_flattened_mut()),
             Self::BroadcastTo(BroadcastTo { shape: sizes })
+            | Self::ConcatFromSequence(ConcatFromSequence { shape: sizes, .. })
             | Self::DynamicSlice(DynamicSlice { size: sizes })
             | Self::Fill(Fill { shape: sizes, .. })
             | Self::Random(Random { shape: sizes, .. })
@@ -106,6 +107,7 @@ impl Layer {
             | Self::NonZero(NonZero { count: size })
             | Self::OneHot(OneHot { depth: size, .. })
             | Self::TopK(TopK { k: size })
+            | Self::UnzipMap(UnzipMap { count: size })
             | Self::UpdateCache(UpdateCache { length: size, .. }) => visit(size),
             Self::Resize(layer) => all(&mut layer.size),
             Self::Slice(slice) => [&mut slice.begin, &mut slice.size].into_iter().for_each(|sizes| all(sizes)),

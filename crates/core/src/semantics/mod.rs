@@ -2,6 +2,7 @@
 
 mod blend;
 pub mod fixed_point;
+mod keys;
 mod layout;
 mod rearrangement;
 mod span;
@@ -9,6 +10,7 @@ pub mod tolerance;
 mod update;
 
 pub use self::blend::Blend;
+pub use self::keys::{Key, Keys};
 pub use self::layout::channels_last_twin;
 pub use self::rearrangement::Rearrangement;
 pub use self::span::{padding_for_same, span};

@@ -1,7 +1,8 @@
 use ulna_core::layers::{Clamp, FakeQuantization, Quantize};
 use ulna_core::semantics::fixed_point::Multiplier;
-use ulna_core::{Complex, DataType, Tensor, TensorInfo};
+use ulna_core::{Complex, DataType, Object, Tensor, TensorInfo};
 
+use super::strings;
 use crate::Result;
 use crate::values::{centered, from_doubles, from_floats, from_integers, scale};
 
@@ -9,8 +10,17 @@ pub fn cast(input: &Tensor, output: &TensorInfo) -> Result<Tensor> {
     let (from, to) = (input.data_type(), output.data_type());
     let floats = match from {
         _ if from == to => return Ok(input.clone().reinterpret(output.clone())?),
+        _ if to == DataType::String => return strings::write(input, output),
+        DataType::String => return strings::parse(input, output),
         DataType::Complex64 => input.values::<Complex>()?.iter().map(|z| z.re.into()).collect(),
-        _ if from.is_float() => input.to_f64(),
+        DataType::Tensor | DataType::Map => {
+            return from_integers(
+                output,
+                input.objects().iter().map(|object| i64::from(!matches!(object, Object::Absent))),
+            );
+        }
+        DataType::U64 if !to.is_integer() => input.to_f64(),
+        _ if from.is_float() || from == DataType::BF16 => input.to_f64(),
         _ if to == DataType::Complex64 => input.to_i64().into_iter().map(|value| value as f64).collect(),
         _ => return from_integers(output, input.to_i64()),
     };
@@ -20,7 +30,8 @@ pub fn cast(input: &Tensor, output: &TensorInfo) -> Result<Tensor> {
         DataType::Complex64 => {
             Ok(Tensor::new(output.clone(), &floats.map(|re| Complex { re: re as f32, im: 0.0 }).collect::<Vec<_>>())?)
         }
-        _ if to.is_float() => from_doubles(output, floats),
+        _ if to.is_float() || to == DataType::BF16 => from_doubles(output, floats),
+        DataType::U64 => from_integers(output, floats.map(|value| value as u64 as i64)),
         DataType::Bool => from_integers(output, floats.map(|value| i64::from(value != 0.0))),
         _ => from_integers(output, floats.map(|value| (value as i64).clamp(least, greatest))),
     }

@@ -13,10 +13,10 @@ use crate::values::{
 };
 
 /// The pair of operands for each element of the result, as `read` gives them.
-fn pairs<T: Copy>(
-    read: fn(&Tensor) -> Vec<T>,
-    a: &Tensor,
-    b: &Tensor,
+pub fn pairs<'a, T: Copy>(
+    read: fn(&'a Tensor) -> Vec<T>,
+    a: &'a Tensor,
+    b: &'a Tensor,
     output: &TensorInfo,
 ) -> impl Iterator<Item = (T, T)> {
     let [a, b] = [a, b].map(|operand| broadcast(read(operand), operand.shape(), output.shape()));

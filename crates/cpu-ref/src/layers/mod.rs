@@ -10,35 +10,48 @@ mod gemm;
 mod indexing;
 mod integer;
 mod joining;
+mod lookup;
+mod maps;
 mod matrix;
 pub mod movement;
 mod normalization;
+mod objects;
 mod pooling;
 mod random;
 mod recurrent;
 mod reduction;
 mod regions;
 mod resize;
+mod sequences;
 mod signal;
+mod strings;
 mod transformer;
 mod trees;
+mod unsigned;
 mod weighted_gather;
 mod window;
 
 use ulna_core::layers::Transpose;
 use ulna_core::semantics::channels_last_twin;
-use ulna_core::{BackendError, Layer, Tensor, TensorInfo};
+use ulna_core::{BackendError, DataType, Layer, Tensor, TensorInfo};
 
 use crate::Result;
 use crate::values::{from_floats, from_integers};
 
 pub fn compute(layer: &Layer, inputs: &[&Tensor], outputs: &[&TensorInfo]) -> Result<Vec<Tensor>> {
+    if (layer.movement().is_some() || matches!(layer, Layer::Select(_)))
+        && outputs.iter().any(|output| output.data_type().is_object())
+    {
+        return objects::moved(layer, inputs, outputs);
+    }
     if let Some((twin, count)) = channels_last_twin(layer) {
         return Ok(vec![with_channels_first(&twin, count, inputs, outputs[0])?]);
     }
     match layer {
+        Layer::ConcatFromSequence(layer) => Ok(vec![sequences::concat(layer, inputs[0], outputs[0])?]),
         Layer::DetectionPostProcess(layer) => detection::post_process(layer, inputs, outputs),
         Layer::DynamicQuantize(_) => integer::dynamic_quantize(inputs[0], outputs),
+        Layer::ItemShapes(layer) => Ok(vec![sequences::shapes(layer, inputs[0], outputs[0])?]),
         Layer::Lstm(layer) => recurrent::lstm(layer, inputs, outputs),
         Layer::NonMaxSuppression(layer) => detection::non_max_suppression(layer, inputs, outputs),
         Layer::Random(layer) => random::random(layer, inputs, outputs),
@@ -47,6 +60,7 @@ pub fn compute(layer: &Layer, inputs: &[&Tensor], outputs: &[&TensorInfo]) -> Re
         Layer::TopK(layer) => reduction::top_k(layer, inputs[0], outputs),
         Layer::NonZero(_) => Ok(vec![indexing::non_zero(inputs[0], outputs[0])?]),
         Layer::Unique(_) => indexing::unique(inputs[0], outputs),
+        Layer::UnzipMap(_) => maps::unzip(inputs[0], outputs),
         Layer::AssumeSizes(_) | Layer::If(_) | Layer::ReadSizes(_) | Layer::StandIn(_) | Layer::While(_) => {
             Err(no_kernel())
         }
@@ -70,7 +84,13 @@ fn single(layer: &Layer, inputs: &[&Tensor], output: &TensorInfo) -> Result<Tens
         indexing::check_indices(layer, inputs)?;
         return Ok(Tensor::zeros(output.clone())?);
     }
+    let has = |data_type| inputs.first().is_some_and(|input| input.data_type() == data_type);
     match layer {
+        Layer::Comparison(layer) if has(DataType::String) => strings::compare(layer, inputs[0], inputs[1], output),
+        Layer::ElementwiseBinary(_) if has(DataType::String) => strings::join(inputs[0], inputs[1], output),
+        Layer::Comparison(layer) if has(DataType::U64) => unsigned::compare(layer, inputs[0], inputs[1], output),
+        Layer::ElementwiseBinary(layer) if has(DataType::U64) => unsigned::binary(layer, inputs[0], inputs[1], output),
+        Layer::ElementwiseUnary(layer) if has(DataType::U64) => unsigned::unary(layer, inputs[0], output),
         Layer::Activation(layer) => activation::activation(layer, inputs[0], output),
         Layer::ArgMinMax(layer) => reduction::arg_min_max(layer, inputs[0], output),
         Layer::BatchMatMul(layer) => matrix::batch_mat_mul(layer, inputs[0], inputs[1], output),
@@ -109,6 +129,7 @@ fn single(layer: &Layer, inputs: &[&Tensor], output: &TensorInfo) -> Result<Tens
         Layer::L2Normalization(layer) => normalization::l2(layer, inputs[0], output),
         Layer::LogicalBinary(layer) => elementwise::logical(layer, inputs[0], inputs[1], output),
         Layer::LogSoftmax(layer) => normalization::log_softmax(layer, inputs[0], output),
+        Layer::Lookup(_) => lookup::lookup(inputs[0], inputs[1], output),
         Layer::Normalization(layer) => normalization::local_response(layer, inputs[0], output),
         Layer::OneHot(layer) => indexing::one_hot(layer, inputs, output),
         Layer::Pad(layer) => movement::pad(layer, inputs, output),
@@ -137,6 +158,7 @@ fn single(layer: &Layer, inputs: &[&Tensor], output: &TensorInfo) -> Result<Tens
         Layer::Softmax(layer) => normalization::softmax(layer, inputs[0], output),
         Layer::SpaceToBatchNd(layer) => blocks::space_to_batch(layer, inputs[0], output),
         Layer::SpaceToDepth(layer) => blocks::space_to_depth(layer, inputs[0], output),
+        Layer::SplitToSequence(layer) => sequences::split(layer, inputs[0], inputs[1]),
         Layer::Stack(layer) => joining::stack(layer, inputs, output),
         Layer::StridedSlice(layer) => movement::strided_slice(layer, inputs[0], output),
         Layer::Tile(_) => movement::tile(inputs[0], output),
@@ -145,6 +167,7 @@ fn single(layer: &Layer, inputs: &[&Tensor], output: &TensorInfo) -> Result<Tens
         Layer::TreeEnsemble(layer) => trees::tree_ensemble(layer, inputs, output),
         Layer::WeightedGather(layer) => weighted_gather::weighted_gather(layer, inputs, output),
         Layer::WriteSizes(layer) => from_integers(output, layer.sizes.iter().map(|size| size.get() as i64)),
+        Layer::ZipMap(_) => maps::zip(inputs[0], inputs[1], output),
         _ => Err(no_kernel()),
     }
 }

@@ -11,6 +11,8 @@ mod creation;
 mod detection;
 mod einsum;
 mod elementwise;
+#[cfg(feature = "ml")]
+mod encoders;
 mod fourier;
 mod indexing;
 mod integer_operators;
@@ -52,6 +54,8 @@ const TABLES: &[Table] = &[
     TABLE,
     #[cfg(feature = "ml")]
     ml::TABLE,
+    #[cfg(feature = "ml")]
+    encoders::TABLE,
 ];
 
 pub fn names() -> impl Iterator<Item = (&'static str, &'static str)> {
@@ -150,7 +154,7 @@ operators! { |op|
         HammingWindow => signal::hamming_window(op),
         HannWindow => signal::cosine_window(op, &[0.5, -0.5]),
         Hardmax => normalization::hardmax(op),
-        Identity | Optional | OptionalGetElement => op.item(0).cloned(),
+        Identity => op.item(0).cloned(),
         If => control::branch(op),
         InstanceNormalization => normalization::instance(op),
         IsInf => elementwise::is_infinite(op),
@@ -184,7 +188,9 @@ operators! { |op|
         NonZero => indexing::non_zero(op),
         Not => op.input(0)?.not(),
         OneHot => indexing::one_hot(op),
-        OptionalHasElement => op.builder.number(i32::from(op.optional_item(0).is_some()), ulna_core::DataType::Bool),
+        Optional => sequences::optional(op),
+        OptionalGetElement => sequences::element(op),
+        OptionalHasElement => sequences::has_element(op),
         Or => op.input(0)?.or(op.input(1)?),
         PRelu => elementwise::prelu(op),
         Pad => slicing::pad(op),
@@ -236,6 +242,7 @@ operators! { |op|
         SplitToSequence => sequences::split(op),
         Sqrt => op.input(0)?.sqrt(),
         Squeeze => shapes::squeeze(op),
+        StringConcat => binary(op, Binary::Add),
         Sub => binary(op, Binary::Sub),
         Sum => fold(op, Binary::Add),
         SwiGLU => elementwise::swish(op.input(0)?, op.float("alpha", 1.0)?)?.mul(op.input(1)?),

@@ -1,11 +1,12 @@
 //! Between floats and integers. ONNX's integers are plain, so each gets its quantization where it is read.
 
-use ulna_core::layers::{Dequantize, DynamicQuantize, Quantize};
-use ulna_core::{DataType, Encoding, QuantParams, Quantization, TensorInfo};
+use ulna_core::layers::{BinaryOperation, Bitcast, Dequantize, DynamicQuantize, Quantize};
+use ulna_core::{DataType, Encoding, Layer, QuantParams, Quantization, TensorInfo};
 use ulna_import::Result;
 
 use super::blocks;
 use crate::operator::Op;
+use crate::schema::Element;
 use crate::scope::Item;
 use crate::value::Value;
 
@@ -74,7 +75,16 @@ impl<'b> Scales<'b> {
         }
     }
 
+    /// Those of the int16 numbers that stand for uint16 ones.
+    fn signed(&self) -> Result<Self> {
+        let zero_point = self.zero_point.map_or_else(|| self.scale.builder.number(0, DataType::U16), Ok)?;
+        Ok(Self { zero_point: Some(to_signed(zero_point)?), ..*self })
+    }
+
     pub fn dequantize(&self, x: Value<'b>) -> Result<Value<'b>> {
+        if x.data_type() == DataType::U16 {
+            return self.signed()?.dequantize(to_signed(x)?);
+        }
         if let Some(encoding) = self.encoding(x, x.data_type())? {
             return x.relabel(&x.shape(), encoding)?.apply(Dequantize::new());
         }
@@ -94,6 +104,9 @@ impl<'b> Scales<'b> {
     pub fn quantize(&self, x: Value<'b>, default: DataType) -> Result<Value<'b>> {
         let (x, data_type) = (x.to_f32()?, self.zero_point.map_or(default, Value::data_type));
         supported_if!(data_type.is_integer(), "it cannot quantize to {data_type}");
+        if data_type == DataType::U16 {
+            return flip_sign(self.signed()?.quantize(x, DataType::I16)?)?.apply_as(Bitcast::new(), data_type);
+        }
         if let Some(encoding) = self.encoding(x, data_type)?
             && data_type.size() <= 2
         {
@@ -101,17 +114,55 @@ impl<'b> Scales<'b> {
                 .apply_as(Quantize::new().ties_to_even(true).fusible(true), encoding)?
                 .relabel(&x.shape(), data_type.into());
         }
+        self.quantize_within(x, data_type.limits(), data_type)
+    }
+
+    fn quantize_within(&self, x: Value<'b>, (least, greatest): (i64, i64), data_type: DataType) -> Result<Value<'b>> {
         let zero_point = self.zero_point.map(|zero_point| self.spread(zero_point, x)).transpose()?;
-        let (least, greatest) = data_type.limits();
         x.div(self.spread(self.scale, x)?)?.round()?.plus(zero_point)?.clamp(least, greatest)?.cast(data_type)
     }
 }
 
+/// uint16 numbers less 32768, as the int16 that layers compute with. Where they were just made of those, it gives those.
+fn to_signed(x: Value<'_>) -> Result<Value<'_>> {
+    if let Some((Layer::Bitcast(_), flipped)) = x.source()
+        && let Some((Layer::ElementwiseBinary(layer), operands)) = flipped[0].source()
+        && layer.operation == BinaryOperation::BitwiseXor
+        && (operands[0].data_type(), operands[0].shape()) == (DataType::I16, x.shape())
+        && operands[1].as_float() == Some(i16::MIN.into())
+    {
+        return Ok(operands[0]);
+    }
+    x.builder.eagerly(|| flip_sign(x.apply_as(Bitcast::new(), DataType::I16)?))
+}
+
+fn flip_sign(x: Value<'_>) -> Result<Value<'_>> {
+    x.binary(BinaryOperation::BitwiseXor, i32::from(i16::MIN))
+}
+
+/// Whether the result has four bits, and if so whether it has a sign.
+fn nibble_sign(op: &Op<'_>) -> Result<Option<bool>> {
+    Ok(match op.optional_item(2) {
+        Some(Item::Nibbles(zero_point)) => Some(zero_point.is_signed),
+        _ => match crate::tensors::element(op.integer("output_dtype", 0)?)? {
+            Element::Int4 => Some(true),
+            Element::Uint4 => Some(false),
+            _ => None,
+        },
+    })
+}
+
 pub fn quantize_linear<'b>(op: &Op<'b>) -> Result<Value<'b>> {
     op.ignore(&["saturate"]);
-    supported_if!(!matches!(op.optional_item(2), Some(Item::Nibbles(_))), "it cannot quantize to 4 bits");
     supported_if!(op.data_type("precision")?.is_none_or(|asked| asked == DataType::F32), "it divides only in float32");
-    Scales::of_linear(op)?.quantize(op.input(0)?, op.data_type("output_dtype")?.unwrap_or(DataType::U8))
+    let (x, scales) = (op.input(0)?, Scales::of_linear(op)?);
+    let Some(is_signed) = nibble_sign(op)? else {
+        return scales.quantize(x, op.data_type("output_dtype")?.unwrap_or(DataType::U8));
+    };
+    // Each number gets a byte.
+    op.ignore(&["output_dtype"]);
+    let (range, data_type) = if is_signed { ((-8, 7), DataType::I8) } else { ((0, 15), DataType::U8) };
+    scales.quantize_within(x.to_f32()?, range, data_type)
 }
 
 pub fn dequantize_linear<'b>(op: &Op<'b>) -> Result<Value<'b>> {

@@ -9,6 +9,9 @@ use crate::value::Value;
 pub const STANDARD: &str = "";
 pub const MICROSOFT: &str = "com.microsoft";
 
+#[cfg(feature = "ml")]
+pub const ML: &str = "ai.onnx.ml";
+
 pub type Translation = for<'b> fn(&Op<'b>) -> Result<Vec<Item<'b>>>;
 
 pub struct Table {

@@ -163,7 +163,7 @@ impl<'a> Compiler<'a> {
         let mut refusals = Vec::new();
         for (position, backend) in self.backends.available.iter().enumerate() {
             let failure = failed.iter().find(|failure| failure.backend == backend.id());
-            match failure.map_or_else(|| backend.supports(node), |failure| Err(failure.reason.clone())) {
+            match failure.map_or_else(|| backend.takes(node), |failure| Err(failure.reason.clone())) {
                 Ok(()) => return Ok(Owner::Backend(position)),
                 Err(reason) => refusals.push(Refusal { backend: backend.id().into(), reason }),
             }

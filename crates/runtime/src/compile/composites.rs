@@ -33,7 +33,7 @@ pub fn expand_for(graph: &Graph, backends: &[Arc<dyn Backend>]) -> Result<Option
 }
 
 fn prefers_plain_layers(composite: NodeView<'_>, plain: &Graph, backends: &[Arc<dyn Backend>]) -> bool {
-    let Some(taker) = backends.iter().position(|backend| backend.supports(composite).is_ok()) else {
+    let Some(taker) = backends.iter().position(|backend| backend.takes(composite).is_ok()) else {
         return plain.nodes().all(|part| any_takes(backends, part));
     };
     // Matrix products outweigh everything else, and any arithmetic outweighs moving elements.
@@ -46,5 +46,5 @@ fn prefers_plain_layers(composite: NodeView<'_>, plain: &Graph, backends: &[Arc<
 }
 
 fn any_takes(backends: &[Arc<dyn Backend>], node: NodeView<'_>) -> bool {
-    backends.iter().any(|backend| backend.supports(node).is_ok())
+    backends.iter().any(|backend| backend.takes(node).is_ok())
 }

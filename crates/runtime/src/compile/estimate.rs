@@ -41,7 +41,7 @@ impl Fallbacks {
             return;
         }
         for node in graph.nodes() {
-            let reason = preferred.supports(node).err().unwrap_or_else(|| "it did not keep the layer".into());
+            let reason = preferred.takes(node).err().unwrap_or_else(|| "it did not keep the layer".into());
             let operator = node.operator().map(|operator| format!(", from {operator}")).unwrap_or_default();
             let refusal = format!("{} declined {node}{operator}: {reason}", preferred.id());
             self.total_ns += reference_ns(node);

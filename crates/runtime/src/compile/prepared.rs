@@ -26,6 +26,7 @@ impl Prepared {
         let may_be_one_program = graph.states().is_empty()
             && graph.results().all(|result| graph.producer(result).is_some())
             && !may_update
+            && !graph.values().any(|value| graph.info(value).data_type().is_rare())
             && !graph.nodes().any(|node| node.layer().subgraphs().next().is_some());
         Self { resolver, symbols, may_be_one_program, program: None }
     }

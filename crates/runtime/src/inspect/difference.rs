@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use ulna_core::{DataType, Tensor};
+use ulna_core::{DataType, Object, Tensor};
 
 /// The largest error of any element of a tensor. It is infinite where only one of two floats is NaN or infinite,
 /// or where shapes that depend on the data differ.
@@ -21,7 +21,7 @@ pub struct Difference {
 impl Difference {
     /// Both tensors have the same encoding. `terms` is what the reference is a reduction of, if it is one.
     pub(crate) fn between(reference: &Tensor, candidate: &Tensor, terms: Option<&Tensor>) -> Self {
-        if reference.shape() != candidate.shape() {
+        if reference.shape() != candidate.shape() || !are_alike(reference.objects(), candidate.objects()) {
             return Self { absolute: f64::INFINITY, relative: f64::INFINITY, steps: None };
         }
         let (expected, found) = (reference.to_f64(), candidate.to_f64());
@@ -33,6 +33,11 @@ impl Difference {
         });
         Self { absolute, relative: absolute / largest, steps: lsbs }
     }
+}
+
+/// Strings must be equal. The numbers in sequences and maps are judged where they are computed.
+fn are_alike(reference: &[Object], candidate: &[Object]) -> bool {
+    reference.iter().zip(candidate).all(|pair| !matches!(pair, (Object::String(a), Object::String(b)) if a != b))
 }
 
 fn distance(a: f64, b: f64) -> f64 {

@@ -214,7 +214,7 @@ type Listed = (Arc<dyn Backend>, Option<String>);
 
 fn refusal((backend, unavailable): &Listed, node: NodeView<'_>) -> Option<Refusal> {
     let unavailable = unavailable.as_ref().map(|reason| format!("it is unavailable: {reason}"));
-    let reason = unavailable.or_else(|| backend.supports(node).err())?;
+    let reason = unavailable.or_else(|| backend.takes(node).err())?;
     Some(Refusal { backend: backend.id().into(), reason })
 }
 

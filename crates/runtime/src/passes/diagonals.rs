@@ -158,6 +158,7 @@ impl<'a> BandReader<'a> {
     fn of_constant(&mut self, constant: &Tensor) -> Option<Bands> {
         let dims = constant.info().dims().fixed()?;
         let &[queries, keys] = dims.last_chunk()?;
+        only_if(!constant.data_type().is_rare())?;
         only_if(keys > 1 && queries > 1 && constant.elements() == queries * keys)?;
         let size = constant.data_type().size();
         let rows = Vec::from_iter(constant.bytes().chunks_exact(keys * size));

@@ -185,7 +185,7 @@ impl Rewriter {
 
     /// The results of a constant layer, unless it fails or they do not fit the budget.
     pub fn evaluate(&self, node: NodeView<'_>, operands: &[&Tensor]) -> Option<Vec<Tensor>> {
-        only_if(node.is_fixed())?;
+        only_if(ulna_cpu_ref::is_foldable(node))?;
         ulna_cpu_ref::reserve(node, &self.budget).ok()?;
         ulna_cpu_ref::evaluate(node, operands).ok()
     }

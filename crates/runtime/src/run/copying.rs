@@ -18,13 +18,13 @@ pub fn placeholder() -> Tensor {
     TensorInfo::new([0], DataType::U8).and_then(Tensor::zeros).expect("an empty tensor allocates nothing")
 }
 
-/// Gives `target` the shape and the bytes of `source`, and the quantization that is `declared` for it.
+/// Gives `target` the shape and the elements of `source`, and the quantization that is `declared` for it.
 pub fn copy(target: &mut Tensor, source: &Tensor, declared: &TensorInfo, meter: &mut Meter) -> Result<(), Error> {
     if target.shape() != source.shape() || target.info().encoding() != declared.encoding() {
         target.recycle(&declared.with_shape(source.shape())?)?;
     }
     meter.add(Limit::Work, copy_work(source.info()));
-    target.bytes_mut().copy_from_slice(source.bytes());
+    target.copy_from(source);
     Ok(())
 }
 

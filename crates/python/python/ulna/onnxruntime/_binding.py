@@ -15,13 +15,13 @@ if TYPE_CHECKING:
     from ._session import InferenceSession
 
 # ONNX's numbers for the types of elements.
-_TYPES = {1: "f4", 2: "u1", 3: "i1", 5: "i2", 6: "i4", 7: "i8", 9: "?", 10: "f2", 11: "f8"}
+_TYPES = {1: "f4", 2: "u1", 3: "i1", 4: "u2", 5: "i2", 6: "i4", 7: "i8", 9: "?", 10: "f2", 11: "f8", 12: "u4", 13: "u8"}
 ELEMENT_TYPES = {number: np.dtype(code) for number, code in _TYPES.items()}
 
 
 def type_name(dtype: np.dtype[Any]) -> str:
     """Such as `tensor(float)`."""
-    element = {"float32": "float", "float64": "double"}.get(dtype.name, dtype.name)
+    element = {"float32": "float", "float64": "double", "object": "string"}.get(dtype.name, dtype.name)
     return f"tensor({element})"
 
 

@@ -17,8 +17,6 @@ from ._binding import IOBinding, type_name
 from ._options import RunOptions, SessionOptions
 
 if TYPE_CHECKING:
-    from numpy.typing import ArrayLike, NDArray
-
     _Providers = Sequence[str | tuple[str, Mapping[str, Any]]]
 
 PROVIDER = "CPUExecutionProvider"
@@ -70,12 +68,12 @@ class InferenceSession:
         self._provider_options = self.get_provider_options()
         self._model = _native.load_onnx(path_or_bytes, self._options.intra_op_num_threads or None)
         inputs, outputs, self._metadata = _native.describe_onnx(self._model)
-        self._inputs = [_argument(port, shape) for port, shape in zip(self._model.inputs, inputs)]
-        self._outputs = [_argument(port, shape) for port, shape in zip(self._model.outputs, outputs)]
+        self._inputs = [_argument(port, *declared) for port, declared in zip(self._model.inputs, inputs)]
+        self._outputs = [_argument(port, *declared) for port, declared in zip(self._model.outputs, outputs)]
         # These may have shapes for which the model must be read again.
         self._narrowed = [
             (port.name, declared)
-            for port, declared in zip(self._model.inputs, inputs)
+            for port, (_, declared) in zip(self._model.inputs, inputs)
             if declared is None or [not isinstance(size, int) for size in declared] != list(map(bool, port.dimensions))
         ]
         self._session_numbers = itertools.count()
@@ -84,10 +82,13 @@ class InferenceSession:
     def run(
         self,
         output_names: Sequence[str] | None,
-        input_feed: Mapping[str, ArrayLike],
+        input_feed: Mapping[str, Any],
         run_options: RunOptions | None = None,
-    ) -> list[NDArray[Any]]:
-        """The named outputs, or all of them. An input is an array of its type, or nested lists."""
+    ) -> list[Any]:
+        """The named outputs, or all of them. An input is an array of its type, or nested lists.
+
+        A sequence is a list of arrays, an optional may be None, and a map is a dict.
+        """
         if run_options is not None and run_options.terminate:
             raise RuntimeError("the run's options say to terminate")
         try:
@@ -163,8 +164,9 @@ class InferenceSession:
                 warnings.warn(f"provider {name!r} is not available; {PROVIDER!r} is used", stacklevel=2)
 
 
-def _argument(port: _native.Port, declared: list[int | str | None] | None) -> NodeArg:
-    return NodeArg(port.name, type_name(port.dtype), declared or [])
+def _argument(port: _native.Port, declared_type: str | None, shape: list[int | str | None] | None) -> NodeArg:
+    kind = declared_type or type_name(port.dtype)
+    return NodeArg(port.name, kind, shape if shape and kind.startswith("tensor") else [])
 
 
 def _checked_shape(name: str, declared: list[int | str | None] | None, shape: tuple[int, ...]) -> tuple[int, ...]:
