@@ -5,12 +5,14 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use numpy::PyUntypedArray;
 use pyo3::exceptions::{PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
+use pyo3::types::PyBytes;
 use ulna::{Tensor, TensorInfo};
 use ulna_litert::{Options, Place, abi};
 
 use crate::arrays::{self, Dense};
 use crate::errors::{exception, exclusive, litert_exception};
 use crate::model::Source;
+use crate::objects;
 
 /// A delegate's options, once they are checked.
 #[pyclass(frozen, module = "ulna._native")]
@@ -140,6 +142,16 @@ impl Interpreter {
     fn set(&self, subgraph: i64, tensor: i64, value: &Bound<'_, PyAny>) -> PyResult<()> {
         let array = Dense::new(value, None)?;
         let (mut inner, place) = self.find(subgraph, tensor)?;
+        if let Some(live) = inner.live(place).map_err(litert_exception)?.filter(|live| live.data_type().is_object()) {
+            let given = objects::to_tensor(value, live.info())?;
+            if given.info() != live.info() {
+                let message =
+                    format!("Cannot set tensor: tensor {tensor} is {}, but is given {}", live.info(), given.info());
+                return Err(PyValueError::new_err(message));
+            }
+            *live = given;
+            return Ok(());
+        }
         let overwrite = |info: &TensorInfo, bytes: &mut [u8]| {
             let given = if *info.shape() == *array.shape() { array.bytes(info.data_type())? } else { None };
             let Some(given) = given else {
@@ -161,13 +173,17 @@ impl Interpreter {
     fn get<'py>(&self, py: Python<'py>, subgraph: i64, tensor: i64) -> PyResult<Bound<'py, PyAny>> {
         let (mut inner, place) = self.find(subgraph, tensor)?;
         let array = match constant(&inner, place)? {
-            Some(constant) => arrays::copy_of(py, &constant)?,
-            None => {
-                inner.with_bytes(place, |info, bytes| arrays::copy(py, info, bytes)).map_err(litert_exception)??
-            }
+            Some(constant) => arrays::copy_of(py, &constant)?.into_any(),
+            None => match inner.live(place).map_err(litert_exception)? {
+                Some(live) if live.data_type().is_object() => encoded_strings(py, live)?,
+                _ => inner
+                    .with_bytes(place, |info, bytes| arrays::copy(py, info, bytes))
+                    .map_err(litert_exception)??
+                    .into_any(),
+            },
         };
         // LiteRT gives a scalar for a tensor without dimensions.
-        if inner.shape(place).is_empty() { array.get_item(()) } else { Ok(array.into_any()) }
+        if inner.shape(place).is_empty() { array.get_item(()) } else { Ok(array) }
     }
 
     fn view<'py>(&self, py: Python<'py>, tensor: i64) -> PyResult<Bound<'py, PyUntypedArray>> {
@@ -182,6 +198,16 @@ impl Interpreter {
             arrays::view(live, owner)
         }
     }
+}
+
+/// LiteRT gives strings as `bytes`.
+fn encoded_strings<'py>(py: Python<'py>, tensor: &Tensor) -> PyResult<Bound<'py, PyAny>> {
+    let strings = tensor.strings().map_err(exception)?;
+    arrays::of_objects(
+        py,
+        tensor.shape(),
+        strings.iter().map(|text| PyBytes::new(py, text.as_bytes()).into_any()).collect(),
+    )
 }
 
 /// A tensor's values in the file, if it has no others.

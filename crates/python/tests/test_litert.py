@@ -199,3 +199,16 @@ def test_what_arm_nn_would_leave_to_litert_runs_unless_that_is_forbidden():
     recording.replay(interpreter())
     with pytest.raises(RuntimeError, match="no kernel"):
         interpreter(**{"disable-tflite-runtime-fallback": True}).allocate_tensors()
+
+
+@pytest.mark.parametrize("given", [np.array(["yes", "nö"]), np.array([b"yes", "nö".encode()])])
+def test_strings_pass_as_in_litert(peer, models, given):
+    answers = []
+    for module in (litert, peer):
+        interpreter = module.Interpreter(model_content=models.strings_at_the_edges())
+        interpreter.allocate_tensors()
+        interpreter.set_tensor(0, given)
+        interpreter.invoke()
+        outputs = [interpreter.get_tensor(output["index"]) for output in interpreter.get_output_details()]
+        answers.append([(output.dtype, output.tolist()) for output in outputs])
+    assert answers[0] == answers[1] == [(object, ["nö".encode(), b"yes"]), (bool, [True, False])]

@@ -203,7 +203,18 @@ unsafe extern "C" fn TfLiteInterpreterResizeInputTensor(
 
 #[unsafe(no_mangle)]
 extern "C" fn TfLiteInterpreterAllocateTensors(this: Option<&Interpreter>) -> Status {
-    this.map_or(abi::ERROR, |this| this.change(0, |inner| inner.allocate(0)))
+    this.map_or(abi::ERROR, |this| this.change(0, |inner| allocate(inner, 0)))
+}
+
+/// A program would reach strings through their tensor's bytes, and Ulna's have none.
+pub fn allocate(inner: &mut ulna_litert::Interpreter, subgraph: usize) -> Result<(), Error> {
+    let stored = &inner.outline().subgraphs[subgraph];
+    let mut ports = stored.inputs.iter().chain(&stored.outputs).map(|&tensor| &stored.tensors[tensor]);
+    if let Some(port) = ports.find(|port| port.element.variant_name() == Some("STRING")) {
+        let message = format!("tensor {:?} holds strings, which the C library does not pass", port.name);
+        return Err(Error::runtime(ulna::ErrorKind::Unsupported, message));
+    }
+    inner.allocate(subgraph)
 }
 
 #[unsafe(no_mangle)]

@@ -149,7 +149,7 @@ unsafe extern "C" fn TfLiteSignatureRunnerResizeInputTensor(
 #[unsafe(no_mangle)]
 extern "C" fn TfLiteSignatureRunnerAllocateTensors(this: Option<&Runner<'_>>) -> Status {
     let Some(&Runner { interpreter, signature }) = this else { return abi::ERROR };
-    interpreter.change(signature.subgraph, |inner| inner.allocate(signature.subgraph))
+    interpreter.change(signature.subgraph, |inner| crate::interpreter::allocate(inner, signature.subgraph))
 }
 
 #[unsafe(no_mangle)]

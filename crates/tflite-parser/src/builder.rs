@@ -378,6 +378,14 @@ impl<'a> Builder<'a> {
         Ok(self.graph.state(name, initial)?)
     }
 
+    /// What a variable holds, if that is a constant which has been assigned here or by CALL_ONCE.
+    pub fn assigned_constant(&self, name: &str) -> Option<Tensor> {
+        match self.assigned.get(name) {
+            Some(&value) => self.graph.constant_value(value).cloned(),
+            None => self.translation.initial.get(name).cloned(),
+        }
+    }
+
     pub fn assign(&mut self, name: &str, value: ValueId) -> Result<()> {
         self.variable(name, &self.graph.info(value).clone())?;
         self.assigned.insert(name.into(), value);

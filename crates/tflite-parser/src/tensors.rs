@@ -33,7 +33,7 @@ pub fn info(tensor: schema::Tensor<'_>) -> Result<TensorInfo> {
     Ok(TensorInfo::new(sizes(tensor.shape().unwrap_or_default())?, encoding(tensor)?)?)
 }
 
-/// The type in which Ulna holds a file's elements.
+/// The type in which Ulna holds a file's numbers.
 pub fn data_type(element: Element) -> Result<DataType> {
     Ok(match element {
         Element::FLOAT32 => DataType::F32,
@@ -50,6 +50,9 @@ pub fn data_type(element: Element) -> Result<DataType> {
 }
 
 pub fn encoding(tensor: schema::Tensor<'_>) -> Result<Encoding> {
+    if tensor.element() == Element::STRING {
+        return Ok(DataType::String.into());
+    }
     let data_type = data_type(tensor.element())?;
     let stored = match tensor.quantization() {
         Some(stored) if data_type.is_integer() => stored,
@@ -84,6 +87,9 @@ pub fn quant_params(tensor: schema::Tensor<'_>) -> Result<Vec<QuantParams>> {
 /// A constant shares its bytes with the file, unless they are sparse, unaligned or narrower than a byte.
 pub fn constant(tensor: schema::Tensor<'_>, bytes: Buffer, budget: &ParseBudget) -> Result<Tensor> {
     let info = info(tensor)?;
+    if info.data_type() == DataType::String {
+        return strings(&bytes, &info, budget);
+    }
     let packed = packed_range(tensor.element()).is_some();
     if tensor.sparsity().is_some() {
         budget.tensor(&info, sparse::SCRATCH_BYTES)?;
@@ -95,6 +101,21 @@ pub fn constant(tensor: schema::Tensor<'_>, bytes: Buffer, budget: &ParseBudget)
         Some(sparsity) => sparse::densify(sparsity, &bytes, info, budget),
         None => Ok(Tensor::from_buffer(info.clone(), bytes.slice(0..info.bytes()).unwrap_or(bytes))?),
     }
+}
+
+/// The bytes are a count, the offset of each string and of their end, and then their text.
+fn strings(bytes: &[u8], info: &TensorInfo, budget: &ParseBudget) -> Result<Tensor> {
+    budget.tensor(info, 0)?;
+    budget.memory.hold(bytes.len() as u64, "its strings")?;
+    let (words, count) = (bytes.as_chunks::<4>().0, info.elements());
+    let number = |position: usize| u32::from_le_bytes(words[position]) as usize;
+    require!(words.len() >= count + 2 && number(0) == count, "it does not hold the strings of {info}");
+    let mut strings = Vec::new();
+    for position in 1..=count {
+        let text = bytes.get(number(position)..number(position + 1)).ok_or("a string lies outside its data")?;
+        strings.push(str::from_utf8(text).map_err(|_| unsupported!("a string is not UTF-8"))?);
+    }
+    Ok(Tensor::from_strings(info.shape(), strings)?)
 }
 
 /// The least and the greatest value of a type that is narrower than a byte.

@@ -91,7 +91,7 @@ fn each_refusal_names_its_cause() {
             &[FLOATS; 2],
             &[("WHERE", &[0], 1), ("Flex\nErf", &[0], 1), ("SKIP_GRAM", &[0], 1), ("SKIP_GRAM", &[0], 1)],
         ),
-        model(&[(&[2], Element::STRING, &[])], &[]),
+        model(&[(&[2], Element::COMPLEX128, &[])], &[]),
         model(&[(&[1; 9], Element::FLOAT32, &[])], &[]),
         model(&[integers(&[]); 2], &[("EXPAND_DIMS", &[0, 0], 1)]),
         model(&[FLOATS; 2], &[("WHILE", &[0], 1)]),

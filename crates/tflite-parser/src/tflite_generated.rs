@@ -1266,7 +1266,7 @@ pub const ENUM_MIN_OPTIONS: u8 = 0;
 pub const ENUM_MAX_OPTIONS: u8 = 116;
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
 #[allow(non_camel_case_types)]
-pub const ENUM_VALUES_OPTIONS: [Options; 47] = [
+pub const ENUM_VALUES_OPTIONS: [Options; 48] = [
   Options::NONE,
   Options::ConvolutionOptions,
   Options::DepthwiseOptions,
@@ -1310,6 +1310,7 @@ pub const ENUM_VALUES_OPTIONS: [Options; 47] = [
   Options::CumsumOptions,
   Options::CallOnceOptions,
   Options::VolumeOptions,
+  Options::TableOptions,
   Options::VariableOptions,
   Options::RandomOptions,
   Options::BucketOptions,
@@ -1364,6 +1365,7 @@ impl Options {
   pub const CumsumOptions: Self = Self(102);
   pub const CallOnceOptions: Self = Self(103);
   pub const VolumeOptions: Self = Self(106);
+  pub const TableOptions: Self = Self(107);
   pub const VariableOptions: Self = Self(111);
   pub const RandomOptions: Self = Self(114);
   pub const BucketOptions: Self = Self(115);
@@ -1415,6 +1417,7 @@ impl Options {
     Self::CumsumOptions,
     Self::CallOnceOptions,
     Self::VolumeOptions,
+    Self::TableOptions,
     Self::VariableOptions,
     Self::RandomOptions,
     Self::BucketOptions,
@@ -1466,6 +1469,7 @@ impl Options {
       Self::CumsumOptions => Some("CumsumOptions"),
       Self::CallOnceOptions => Some("CallOnceOptions"),
       Self::VolumeOptions => Some("VolumeOptions"),
+      Self::TableOptions => Some("TableOptions"),
       Self::VariableOptions => Some("VariableOptions"),
       Self::RandomOptions => Some("RandomOptions"),
       Self::BucketOptions => Some("BucketOptions"),
@@ -4989,6 +4993,21 @@ impl<'a> Operator<'a> {
 
   #[inline]
   #[allow(non_snake_case)]
+  pub fn options_as_table_options(&self) -> Option<TableOptions<'a>> {
+    if self.options_type() == Options::TableOptions {
+      self.options().map(|t| {
+       // Safety:
+       // Created from a valid Table for this object
+       // Which contains a valid union in this slot
+       unsafe { TableOptions::init_from_table(t) }
+     })
+    } else {
+      None
+    }
+  }
+
+  #[inline]
+  #[allow(non_snake_case)]
   pub fn options_as_variable_options(&self) -> Option<VariableOptions<'a>> {
     if self.options_type() == Options::VariableOptions {
       self.options().map(|t| {
@@ -5177,6 +5196,7 @@ impl ::flatbuffers::Verifiable for Operator<'_> {
           Options::CumsumOptions => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<CumsumOptions>>("Options::CumsumOptions", pos),
           Options::CallOnceOptions => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<CallOnceOptions>>("Options::CallOnceOptions", pos),
           Options::VolumeOptions => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<VolumeOptions>>("Options::VolumeOptions", pos),
+          Options::TableOptions => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<TableOptions>>("Options::TableOptions", pos),
           Options::VariableOptions => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<VariableOptions>>("Options::VariableOptions", pos),
           Options::RandomOptions => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<RandomOptions>>("Options::RandomOptions", pos),
           Options::BucketOptions => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<BucketOptions>>("Options::BucketOptions", pos),
@@ -5595,6 +5615,13 @@ impl ::core::fmt::Debug for Operator<'_> {
         },
         Options::VolumeOptions => {
           if let Some(x) = self.options_as_volume_options() {
+            ds.field("options", &x)
+          } else {
+            ds.field("options", &"InvalidFlatbuffer: Union discriminant does not match value.")
+          }
+        },
+        Options::TableOptions => {
+          if let Some(x) = self.options_as_table_options() {
             ds.field("options", &x)
           } else {
             ds.field("options", &"InvalidFlatbuffer: Union discriminant does not match value.")
@@ -10760,6 +10787,102 @@ impl ::core::fmt::Debug for VariableOptions<'_> {
     let mut ds = f.debug_struct("VariableOptions");
       ds.field("container", &self.container());
       ds.field("name", &self.name());
+      ds.finish()
+  }
+}
+pub enum TableOptionsOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+pub struct TableOptions<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for TableOptions<'a> {
+  type Inner = TableOptions<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> TableOptions<'a> {
+  pub const VT_ID: ::flatbuffers::VOffsetT = 4;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    TableOptions { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args TableOptionsArgs
+  ) -> ::flatbuffers::WIPOffset<TableOptions<'bldr>> {
+    let mut builder = TableOptionsBuilder::new(_fbb);
+    builder.add_id(args.id);
+    builder.finish()
+  }
+
+
+  #[inline]
+  pub fn id(&self) -> i32 {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<i32>(TableOptions::VT_ID, Some(0)).unwrap()}
+  }
+}
+
+impl ::flatbuffers::Verifiable for TableOptions<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<i32>("id", Self::VT_ID, false)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct TableOptionsArgs {
+    pub id: i32,
+}
+impl<'a> Default for TableOptionsArgs {
+  #[inline]
+  fn default() -> Self {
+    TableOptionsArgs {
+      id: 0,
+    }
+  }
+}
+
+pub struct TableOptionsBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> TableOptionsBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_id(&mut self, id: i32) {
+    self.fbb_.push_slot::<i32>(TableOptions::VT_ID, id, 0);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> TableOptionsBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    TableOptionsBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<TableOptions<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for TableOptions<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("TableOptions");
+      ds.field("id", &self.id());
       ds.finish()
   }
 }

@@ -27,10 +27,10 @@ pub fn variable_handle(op: &mut Op<'_, '_>) -> Result<()> {
     op.finish([Value::Handle(parts.join("/").into())])
 }
 
-fn handle(op: &mut Op<'_, '_>) -> Result<Rc<str>> {
+pub fn handle(op: &mut Op<'_, '_>) -> Result<Rc<str>> {
     match op.value(0)? {
         Value::Handle(name) => Ok(name),
-        _ => Err("operand 0 is not the handle of a variable".into()),
+        _ => Err("operand 0 is not the handle of a variable or a table".into()),
     }
 }
 

@@ -22,6 +22,7 @@ mod shapes;
 mod signal;
 mod slicing;
 mod stablehlo;
+mod tables;
 mod unrolling;
 mod window;
 
@@ -102,6 +103,10 @@ fn builtin(builtin: Builtin) -> Option<Translate> {
         Builtin::GREATER => |op| compare(op, ComparisonOperation::Greater),
         Builtin::GREATER_EQUAL => |op| compare(op, ComparisonOperation::GreaterOrEqual),
         Builtin::HARD_SWISH => |op| activation(op, ActivationFunction::HardSwish),
+        Builtin::HASHTABLE => tables::table,
+        Builtin::HASHTABLE_FIND => tables::find,
+        Builtin::HASHTABLE_IMPORT => tables::import,
+        Builtin::HASHTABLE_SIZE => tables::size,
         Builtin::IF => control::branch,
         Builtin::IMAG => |op| unary(op, UnaryOperation::Imaginary),
         Builtin::L2_NORMALIZATION => normalization::l2,
