@@ -15,7 +15,8 @@ fn the_reference_passes_and_takes_every_kind_of_layer() {
     let report = Suite::new().only("#01").run(&CpuRef::new());
     report.assert_passed();
     let untested: Vec<_> = Layer::KINDS.iter().copied().filter(|kind| report.taken(kind) == 0).collect();
-    assert_eq!(untested, ["If", "StandIn", "While", "ReadSizes", "AssumeSizes"]);
+    let of_objects = ["Lookup", "SplitToSequence", "ConcatFromSequence", "ItemShapes", "ZipMap", "UnzipMap"];
+    assert_eq!(untested, [&["If", "StandIn", "While", "ReadSizes", "AssumeSizes"][..], &of_objects].concat());
 }
 
 /// Changes an output, given the number of threads.

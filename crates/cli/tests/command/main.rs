@@ -9,6 +9,7 @@ mod looking;
 mod manual;
 #[cfg(target_os = "linux")]
 mod memory;
+mod objects;
 mod refusals;
 mod released;
 mod running;

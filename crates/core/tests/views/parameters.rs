@@ -109,6 +109,12 @@ fn descriptors() -> Vec<Layer> {
         IntegerMatMul::new().transpose_y(true).into(),
         IntegerConvolution2d::new().stride([2, 3]).into(),
         BlockDequantize::new(4, 60).into(),
+        Lookup::new().into(),
+        SplitToSequence::new(1).keep_axis(false).into(),
+        ConcatFromSequence::new(0, vec![2, 3]).new_axis(true).into(),
+        ItemShapes::new(2).into(),
+        ZipMap::new().into(),
+        UnzipMap::new(4).into(),
     ]
 }
 

@@ -61,7 +61,8 @@ fn random_networks_come_back_equal() {
             earlier.push(Arc::new(graph));
         }
     }
-    assert_eq!(unseen, ["While", "ReadSizes", "AssumeSizes"]);
+    let of_objects = ["Lookup", "SplitToSequence", "ConcatFromSequence", "ItemShapes", "ZipMap", "UnzipMap"];
+    assert_eq!(unseen, [&["While", "ReadSizes", "AssumeSizes"][..], &of_objects].concat());
     assert!(read(to_bytes(&version1::network()).unwrap()).unwrap() == version1::network());
 }
 

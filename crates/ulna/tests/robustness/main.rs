@@ -9,6 +9,7 @@ mod kinds;
 mod limits;
 mod memory;
 mod numbers;
+mod objects;
 #[path = "../onnx_writer/mod.rs"]
 mod onnx_writer;
 mod ranks;
