@@ -14,6 +14,7 @@ mod expansion;
 mod formulas;
 mod gated;
 mod half;
+mod invariants;
 mod layer_normalization;
 mod layout;
 mod loops;

@@ -17,7 +17,7 @@ use ulna_core::{
 
 use super::assumptions::Assumptions;
 use super::diagonals::KnownRows;
-use super::{expansion, layout, only_if, subgraph_constants};
+use super::{expansion, invariants, layout, only_if, subgraph_constants};
 
 /// The values that take the place of a layer's results, or `None` if the rule does not apply.
 pub(super) type Replacement = Option<Vec<ValueId>>;
@@ -344,6 +344,10 @@ pub(super) fn rewrite(old: &Graph, pass: Pass<'_>, budget: &Budget) -> Result<Re
         if let Some(subgraph_pass) = pass.subgraphs {
             lost_results = subgraph_constants::move_constants_inside(&new, &mut layer, &mut inputs)?;
             rewrite_subgraphs(&mut layer, subgraph_pass)?;
+            // No rule could do this: a loop that measures dimensions stays in the graph once it is added.
+            if let Layer::While(layer) = &mut layer {
+                invariants::hoist(&mut new, layer, &mut inputs)?;
+            }
         }
         // The layers so far will have run before any later one is planned.
         if node.measures_dimensions() {
@@ -357,7 +361,8 @@ pub(super) fn rewrite(old: &Graph, pass: Pass<'_>, budget: &Budget) -> Result<Re
         {
             results
         } else {
-            let encodings = if lost_results.is_empty() { node.encodings() } else { Vec::new() };
+            let has_same_results = lost_results.is_empty() && inputs.len() == node.inputs.len();
+            let encodings = if has_same_results { node.encodings() } else { Vec::new() };
             new.add_node(&node, layer, &inputs, &encodings)?
         };
         for (position, value) in lost_results {
