@@ -39,7 +39,7 @@ impl Infer for Convolution2d {
         let window =
             Window { size: [rows, columns], stride: self.stride, dilation: self.dilation, padding: self.padding };
         operands.float_or_quantized(
-            self.layout.write(batch, &window.positions([height, width], false, operands)?, outputs.into()),
+            self.layout.write(batch, &window.positions([height, width], operands)?, outputs.into()),
             input,
         )
     }
@@ -76,7 +76,7 @@ impl Infer for DepthwiseConvolution2d {
         let window =
             Window { size: [rows, columns], stride: self.stride, dilation: self.dilation, padding: self.padding };
         operands.float_or_quantized(
-            self.layout.write(batch, &window.positions([height, width], false, operands)?, outputs.into()),
+            self.layout.write(batch, &window.positions([height, width], operands)?, outputs.into()),
             input,
         )
     }
@@ -150,10 +150,8 @@ impl Infer for Convolution3d {
         self.clamp.check()?;
         require!(agree(filter_channels, channels), "filter has {filter_channels} input channels, input has {channels}");
         let window = Window { size, stride: self.stride, dilation: self.dilation, padding: self.padding };
-        operands.float_or_quantized(
-            self.layout.write(batch, &window.positions(extent, false, operands)?, outputs.into()),
-            input,
-        )
+        operands
+            .float_or_quantized(self.layout.write(batch, &window.positions(extent, operands)?, outputs.into()), input)
     }
 
     fn multiply_adds(&self, node: NodeView<'_>) -> u64 {

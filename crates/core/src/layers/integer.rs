@@ -114,7 +114,7 @@ impl Infer for IntegerConvolution2d {
         require!(outputs % groups == 0, "{outputs} output channels do not divide into {groups} groups");
         let window =
             Window { size: [rows, columns], stride: self.stride, dilation: self.dilation, padding: self.padding };
-        let places = window.positions([height, width], false, operands)?;
+        let places = window.positions([height, width], operands)?;
         Ok(vec![info([batch, places[0], places[1], outputs.into()], DataType::I32)?])
     }
 

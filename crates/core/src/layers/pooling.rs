@@ -65,7 +65,7 @@ macro_rules! pooling {
                 self.clamp.check()?;
                 let window =
                     Window { size: self.size, stride: self.stride, dilation: [1; $axes], padding: self.padding };
-                let positions = window.positions(extent, self.rounding == OutputShapeRounding::Ceiling, operands)?;
+                let positions = window.pooled_positions(extent, self.rounding, operands)?;
                 operands.computed(self.layout.write(batch, &positions, channels), input)
             }
         }

@@ -1,6 +1,6 @@
 //! Layouts, and the geometry of kernels and pooling windows that slide over spatial axes.
 
-use super::Operands;
+use super::{Operands, OutputShapeRounding};
 use crate::dynamic::may_fit;
 use crate::semantics::padding_for_same;
 use crate::{Size, TensorInfo};
@@ -73,8 +73,28 @@ impl<const N: usize> Window<N> {
         Ok(())
     }
 
-    /// How many positions the window takes along each axis; with `round_up`, also one that overhangs the end.
-    pub fn positions(&self, input: [Size; N], round_up: bool, operands: &Operands<'_>) -> Result<[Size; N], String> {
+    /// How many positions a kernel takes along each axis.
+    pub fn positions(&self, input: [Size; N], operands: &Operands<'_>) -> Result<[Size; N], String> {
+        self.count_positions(input, None, operands)
+    }
+
+    /// The same for a pooling window, which may be larger than the input for as long as the count is not negative.
+    pub fn pooled_positions(
+        &self,
+        input: [Size; N],
+        rounding: OutputShapeRounding,
+        operands: &Operands<'_>,
+    ) -> Result<[Size; N], String> {
+        self.count_positions(input, Some(rounding), operands)
+    }
+
+    fn count_positions(
+        &self,
+        input: [Size; N],
+        pooling: Option<OutputShapeRounding>,
+        operands: &Operands<'_>,
+    ) -> Result<[Size; N], String> {
+        let round_up = pooling == Some(OutputShapeRounding::Ceiling);
         self.check()?;
         let mut counts = [Size::default(); N];
         for (axis, count) in counts.iter_mut().enumerate() {
@@ -83,9 +103,13 @@ impl<const N: usize> Window<N> {
             let reach = (self.size[axis] - 1).saturating_mul(self.dilation[axis]).saturating_add(1);
             let start = input[axis] + before;
             let room = start.clone() + after - reach;
-            // An empty axis that falls short by no more than one stride has no positions.
-            let least = if input[axis] == 0 { -(stride as i64) } else { 0 };
-            let fits = room.fixed().is_none_or(|room| room >= least);
+            // An axis that falls short by one stride has no positions. A kernel allows that only if the axis is empty.
+            let most_shortfall = match pooling {
+                Some(_) if round_up => 2 * stride - 1,
+                None if input[axis] != 0 => 0,
+                _ => stride,
+            };
+            let fits = room.fixed().is_none_or(|room| room >= -(most_shortfall as i64));
             require!(fits, "a window of {reach} does not fit {} elements and their padding", input[axis]);
             let mut positions = room.clone() / stride + 1;
             if round_up {

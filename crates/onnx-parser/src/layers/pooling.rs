@@ -26,6 +26,15 @@ struct Pool<'b> {
 impl<'b> Pool<'b> {
     fn read(op: &Op<'b>, x: Value<'b>) -> Result<Self> {
         let (slides, rounds_up) = (Slide::over(op, x, window_sizes(op, x)?)?, op.flag("ceil_mode", false)?);
+        Self::new(x, slides, rounds_up)
+    }
+
+    fn new(x: Value<'b>, mut slides: Vec<Slide>, rounds_up: bool) -> Result<Self> {
+        if !rounds_up {
+            for (slide, extent) in slides.iter_mut().zip(&x.dims()[2..]) {
+                slide.padding[1] = x.builder.settled(overhang(slide, extent) + &slide.padding[1])?;
+            }
+        }
         Ok(Self { x, places: Self::places(&slides, x, rounds_up), slides, rounds_up })
     }
 
@@ -72,6 +81,17 @@ impl<'b> Pool<'b> {
     }
 }
 
+/// How much more padding gives a window that is larger than its axis the places that it has in ONNX Runtime, which rounds
+/// their count towards zero. So the window has one place if it is too large by less than a stride.
+fn overhang(slide: &Slide, extent: &Dim) -> Dim {
+    let needed = slide.reach() - &slide.padding[0] - &slide.padding[1];
+    // Padding that is dynamic comes from `auto_pad`, and always fits.
+    if needed.fixed().is_none_or(|needed| needed <= 1) || slide.stride == 1 {
+        return 0.into();
+    }
+    (needed - extent).max(0).min(slide.stride - 1)
+}
+
 fn window_sizes(op: &Op<'_>, x: Value<'_>) -> Result<Vec<Dim>> {
     let sizes = op.sizes("kernel_shape", x.rank().saturating_sub(2))?.ok_or_else(|| missing("kernel_shape"))?;
     require!(!sizes.contains(&0), "its window is empty");
@@ -79,7 +99,15 @@ fn window_sizes(op: &Op<'_>, x: Value<'_>) -> Result<Vec<Dim>> {
 }
 
 pub fn average<'b>(op: &Op<'b>, x: Value<'b>) -> Result<Value<'b>> {
-    let (mut pool, counts_padding) = (Pool::read(op, x)?, op.flag("count_include_pad", false)?);
+    let (mut pool, mut counts_padding) = (Pool::read(op, x)?, op.flag("count_include_pad", false)?);
+    let mut slides = Slide::over(op, x, window_sizes(op, x)?)?;
+    let may_overhang =
+        slides.iter().zip(&x.dims()[2..]).any(|(slide, extent)| overhang(slide, extent).fixed() != Some(0));
+    if counts_padding && may_overhang && !pool.rounds_up && op.since(19) {
+        // From this opset on, ONNX Runtime counts the padding but not the overhang.
+        pool = Pool::new(with_zero_padding(x, &mut slides)?, slides, false)?;
+        counts_padding = false;
+    }
     if pool.has_layer() {
         let method = if counts_padding { PaddingMethod::IgnoreValue } else { PaddingMethod::Exclude };
         return pool.layer(PoolingAlgorithm::Average, method);
@@ -90,12 +118,18 @@ pub fn average<'b>(op: &Op<'b>, x: Value<'b>) -> Result<Value<'b>> {
         "its last windows overhang the padding, and ONNX and ONNX Runtime disagree on whether such taps count"
     );
     if counts_padding {
-        for (axis, slide) in (2..).zip(&mut pool.slides) {
-            pool.x = pool.x.pad(axis, std::mem::replace(&mut slide.padding, Slide::unit().padding), 0.0)?;
-        }
+        pool.x = with_zero_padding(pool.x, &mut pool.slides)?;
     }
     let ones = op.builder.number(1, x.data_type())?.broadcast([dims![1, 1], pool.x.dims().split_off(2)].concat())?;
     pool.sum(pool.x)?.div(pool.sum(ones)?.max(1)?)
+}
+
+/// Moves the padding from some slides into the tensor.
+fn with_zero_padding<'b>(mut x: Value<'b>, slides: &mut [Slide]) -> Result<Value<'b>> {
+    for (axis, slide) in (2..).zip(slides) {
+        x = x.pad(axis, std::mem::replace(&mut slide.padding, Slide::unit().padding), 0.0)?;
+    }
+    Ok(x)
 }
 
 pub fn sum<'b>(op: &Op<'b>, x: Value<'b>) -> Result<Value<'b>> {
