@@ -18,16 +18,20 @@ pub struct Builder<'b> {
     name: RefCell<Rc<str>>,
     /// Whether it is a branch or a loop, and so can have no state.
     pub is_inner: bool,
+    /// What random operators have in place of a state.
+    pub random_counter: Cell<Option<ValueId>>,
     evaluates_all: Cell<bool>,
     /// The inputs that stand for [foldable](Value::is_foldable) values of the outer graph.
     pub(crate) foldable_inputs: RefCell<HashSet<ValueId>>,
+    /// Each flag that is [assumed](Self::assume_flag), and its value.
+    assumed_flags: RefCell<HashSet<(ValueId, bool)>>,
 }
 
 impl<'b> Builder<'b> {
     /// An empty graph.
     pub fn new(budget: &'b ParseBudget) -> Self {
-        let (graph, name, evaluates_all, foldable_inputs) = Default::default();
-        Self { graph, budget, name, is_inner: false, evaluates_all, foldable_inputs }
+        let (graph, name, random_counter, evaluates_all, foldable_inputs, assumed_flags) = Default::default();
+        Self { graph, budget, name, is_inner: false, random_counter, evaluates_all, foldable_inputs, assumed_flags }
     }
 
     /// A builder for a graph that one of this one's layers holds.
@@ -169,6 +173,21 @@ impl<'b> Builder<'b> {
     pub fn assume_equal(&self, pairs: &[[Dim; 2]]) -> Result<()> {
         let name = self.name.borrow().clone();
         self.with(|importer| importer.assume_equal(&name, pairs))
+    }
+
+    /// [`Self::assume_equal`] for one bool, which may depend on the data. `claim` tells a failed run what was assumed.
+    pub fn assume_flag(&self, flag: Value<'_>, expected: bool, claim: &str) -> Result<()> {
+        if !self.assumed_flags.borrow_mut().insert((flag.id, expected)) {
+            return Ok(());
+        }
+        let number = flag.cast(DataType::I32)?.number()?;
+        self.assume([number, i64::from(expected).into()], claim)
+    }
+
+    /// [`Self::assume_equal`] for one pair. `claim` tells a failed run what was assumed.
+    pub fn assume(&self, pair: [Dim; 2], claim: &str) -> Result<()> {
+        let name = format!("{}, if {claim}", self.name.borrow());
+        self.with(|importer| importer.assume_equal(&name, &[pair]))
     }
 
     /// A number as a size for a descriptor.

@@ -62,6 +62,7 @@ mod error;
 mod format;
 mod importer;
 mod lookup;
+mod measured;
 mod numbers;
 mod options;
 mod reason;

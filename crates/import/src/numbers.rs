@@ -1,7 +1,7 @@
 //! Between short integer tensors and the numbers that they hold, which may be formulas over dynamic dimensions.
 
 use ulna_core::dynamic::{dimensions_mut, dimensions_of};
-use ulna_core::layers::WriteSizes;
+use ulna_core::layers::{BinaryOperation, Clamp, WriteSizes};
 use ulna_core::{DataType, Dim, Layer, Shape, Size, Tensor, TensorInfo, ValueId};
 
 use crate::{Cause, Importer, Reason, Result, SMALL};
@@ -10,6 +10,15 @@ use crate::{Cause, Importer, Reason, Result, SMALL};
 const MAX_DEPTH: usize = 4;
 /// What a number or an entry with its normal form takes, as references in the budget.
 const REFERENCES_PER_NUMBER: usize = 16;
+
+const WIDENING: [DataType; 2] = [DataType::I32, DataType::I64];
+
+/// `operand × factor + offset`
+struct Affine {
+    operand: ValueId,
+    factor: i64,
+    offset: i64,
+}
 
 impl Importer<'_> {
     /// The elements of a small tensor of plain integers or bools, if they follow from constants and dimensions.
@@ -29,6 +38,13 @@ impl Importer<'_> {
     }
 
     fn numbers_within(&mut self, value: ValueId, depth: usize) -> Result<Vec<Dim>> {
+        if depth > 0
+            && let Some(Affine { operand, factor, offset }) = self.as_affine(value)
+        {
+            let numbers = self.numbers_within(operand, depth - 1)?;
+            return Ok(numbers.into_iter().map(|number| number * factor + offset).collect());
+        }
+        let value = self.with_window_size(value)?;
         let info = self.graph.info(value);
         let shape = self.fixed_shape(value)?;
         require!(info.data_type().is_integer(), "sizes must be integers, but are {info}");
@@ -50,6 +66,33 @@ impl Importer<'_> {
         }
         self.budget().values(1)?;
         Ok(self.graph.read_sizes(value)?.into_iter().map(Dim::from).collect())
+    }
+
+    /// How a list follows from another. That relates the end of a slice to its start.
+    fn as_affine(&self, list: ValueId) -> Option<Affine> {
+        let node = self.graph.producer(list)?;
+        if node.input_infos().any(|info| info.is_quantized()) {
+            return None;
+        }
+        let layer = match node.layer() {
+            Layer::Cast(_) if [node.input(0), node.output(0)].map(TensorInfo::data_type) == WIDENING => {
+                return Some(Affine { operand: node.inputs[0], factor: 1, offset: 0 });
+            }
+            Layer::ElementwiseBinary(layer) if layer.clamp == Clamp::NONE => layer,
+            _ => return None,
+        };
+        let constant = usize::from(node.constant(1).is_some());
+        let number = node.constant(constant).filter(|tensor| tensor.elements() == 1)?.to_i64()[0];
+        // Tensors wrap around where formulas do not.
+        let number = i64::from(i16::try_from(number).ok()?);
+        let (factor, offset) = match layer.operation {
+            _ if !WIDENING.contains(&node.output(0).data_type()) => return None,
+            BinaryOperation::Add => (1, number),
+            BinaryOperation::Sub if constant == 1 => (1, -number),
+            BinaryOperation::Mul => (number, 0),
+            _ => return None,
+        };
+        Some(Affine { operand: node.inputs[1 - constant], factor, offset })
     }
 
     /// The few values whose elements, one after the other, are those of a list.

@@ -42,6 +42,11 @@ impl Value<'_> {
         self.shape().is_fixed()
     }
 
+    /// Whether it has one element, whatever the dynamic dimensions are.
+    pub fn is_single(self) -> bool {
+        self.shape().iter().all(|&size| size == 1)
+    }
+
     /// The number of its axes.
     pub fn rank(self) -> usize {
         self.shape().rank()

@@ -47,9 +47,11 @@ struct CausalMask<'b> {
 }
 
 /// The result, and the scores: capped, then biased, and then as probabilities.
-struct Attended<'b> {
-    result: Value<'b>,
-    scores: [Value<'b>; 3],
+pub struct Attended<'b> {
+    pub result: Value<'b>,
+    pub capped: Value<'b>,
+    pub biased: Value<'b>,
+    pub weights: Value<'b>,
 }
 
 impl<'b> Attention<'b> {
@@ -112,6 +114,26 @@ impl<'b> Attention<'b> {
         self.penalize_unless(self.key_positions()?.at_most(reach)?, f32::NEG_INFINITY)
     }
 
+    /// Gives each head's softmax one more score, which adds only to the divisor. It becomes the bias of a first key and
+    /// value of zeros, so this must come after all masks.
+    pub fn add_sinks(&mut self, sinks: Value<'b>) -> Result<()> {
+        if let Some(CausalMask { starts, before }) = self.causal.take() {
+            match before {
+                // The layer's window would hide the first key.
+                Some(_) => self.penalize_unless(self.is_in_window(starts, [before, Some(0)])?, f32::NEG_INFINITY)?,
+                None => self.causal = Some(CausalMask { starts: starts.add(1)?, before }),
+            }
+        }
+        let one_before = || [Dim::from(1), Dim::from(0)];
+        if let Some(bias) = self.bias {
+            self.bias = Some(bias.pad(bias.axis(-1)?, one_before(), 0.0)?);
+        }
+        self.add_bias(sinks.to_float()?.along(1, 4)?.pad(3, [0.into(), self.keys.size(2)?], 0.0)?)?;
+        self.keys = self.keys.pad(2, one_before(), 0.0)?;
+        self.values = self.values.pad(2, one_before(), 0.0)?;
+        Ok(())
+    }
+
     /// The result, from one `Attention` layer if that can express the case.
     pub fn apply(&self) -> Result<Value<'b>> {
         let default_scale = self.query.size(3)?.fixed().map(|size| (size as f32).sqrt().recip());
@@ -134,7 +156,7 @@ impl<'b> Attention<'b> {
     }
 
     /// The formula in plain layers, which can also give the scores, and compute in `f64`.
-    fn with_scores(&self) -> Result<Attended<'b>> {
+    pub fn with_scores(&self) -> Result<Attended<'b>> {
         let [.., size] = self.query.sizes::<4>()?;
         let (builder, float_type) = (self.query.builder, self.query.float_type());
         let scale = match self.scale {
@@ -154,7 +176,7 @@ impl<'b> Attention<'b> {
             weights = weights.replace_if(weights.differs_from(weights)?, 0)?;
         }
         let result = weights.matmul(self.for_all_heads(self.values)?, false)?;
-        Ok(Attended { result: result.cast(self.query.data_type())?, scores: [capped, biased, weights] })
+        Ok(Attended { result: result.cast(self.query.data_type())?, capped, biased, weights })
     }
 
     /// Keys or values, repeated for each head of the query that shares them.
@@ -228,8 +250,8 @@ pub fn attention<'b>(op: &Op<'b>) -> Result<Vec<Value<'b>>> {
         other => return Err(format!("attribute \"qk_matmul_output_mode\" cannot be {other}").into()),
     };
     let mut results = if op.wants(3) {
-        let Attended { result, scores } = attention.with_scores()?;
-        vec![result, keys, values, scores[stage].cast(query.data_type())?]
+        let Attended { result, capped, biased, weights } = attention.with_scores()?;
+        vec![result, keys, values, [capped, biased, weights][stage].cast(query.data_type())?]
     } else {
         vec![attention.apply()?, keys, values]
     };

@@ -19,7 +19,7 @@ fn bits(op: &Op<'_>) -> Result<usize> {
 }
 
 /// The first `count` numbers that the bytes along the last axis hold, as unsigned `F32`.
-fn unpack<'b>(bytes: Value<'b>, bits: usize, count: &Dim) -> Result<Value<'b>> {
+pub fn unpack<'b>(bytes: Value<'b>, bits: usize, count: &Dim) -> Result<Value<'b>> {
     let (last, units) = (bytes.axis(-1)?, Vec::from_iter((0..8).step_by(bits).map(|shift| 0.5_f32.powi(shift))));
     let units = bytes.builder.constant(Tensor::from_values([units.len()], &units)?)?;
     let (shifted, range) = (bytes.to_f32()?.unsqueeze(last + 1)?.mul(units)?.floor()?, 1_i32 << bits);
@@ -38,12 +38,69 @@ pub fn matmul<'b>(op: &Op<'b>) -> Result<Value<'b>> {
         }
         _ => given.reshape(dims![outputs, blocks]),
     });
-    let x = x.split_axis(x.axis(-1)?, dims![k])?;
-    let operands =
-        [weights.reshape(dims![outputs, blocks, block_size / (8 / bits)]), scales.reshape(dims![outputs, blocks])];
-    let operands = [Ok(x)].into_iter().chain(operands).chain(zero_points).collect::<Result<Vec<_>>>()?;
+    let zero_points = zero_points.transpose()?;
+    let last = x.axis(-1)?;
+    let mut x = x.split_axis(last, dims![k])?;
+    let mut weights = weights.reshape(dims![outputs, blocks, block_size / (8 / bits)])?;
+    let scales = scales.reshape(dims![outputs, blocks])?;
+    if let Some(groups) = op.optional(4)? {
+        let groups = op.builder.eagerly(|| groups.flatten()?.slice(0, 0, k))?;
+        let (Some(order), Some(packed)) = (order_by_group(groups, block_size), weights.constant()) else {
+            let floats = dequantize_by_group(weights, bits, scales, zero_points, groups)?;
+            return x.dense(floats.cast(x.data_type())?, true, op.optional(5)?);
+        };
+        weights = reorder(op, &packed, bits, &order)?;
+        if !order.is_sorted() {
+            x = x.gather(last, op.builder.constant(Tensor::from_values([k], &order)?)?)?;
+        }
+    }
+    let mut operands = vec![x, weights, scales];
+    operands.extend(zero_points);
     let layer = BlockFullyConnected::new(bits).quantize_inputs(op.integer("accuracy_level", 0)? == INT8_ACCURACY);
     op.builder.layer(layer, &operands)?.plus(op.optional(5)?)
+}
+
+/// The positions along K in the order of their groups, if that makes a block of each group, as GPTQ's `g_idx` does.
+fn order_by_group(groups: Value<'_>, block_size: usize) -> Option<Vec<i32>> {
+    let groups = groups.constant().filter(|groups| groups.data_type().is_integer())?.to_i64();
+    let mut order = Vec::from_iter(0..groups.len() as i32);
+    order.sort_by_key(|&position| groups[position as usize]);
+    let fills_blocks = order.iter().enumerate().all(|(at, &from)| groups[from as usize] == (at / block_size) as i64);
+    fills_blocks.then_some(order)
+}
+
+/// Packed weights `[outputs, blocks, bytes]` with their positions along K in another order.
+fn reorder<'b>(op: &Op<'b>, packed: &Tensor, bits: usize, order: &[i32]) -> Result<Value<'b>> {
+    require!(packed.data_type() == DataType::U8, "weights {} are not bytes", packed.info());
+    if order.is_sorted() {
+        return op.builder.constant(packed.clone());
+    }
+    op.builder.budget.tensor(packed.info(), 0)?;
+    let mut result = Tensor::zeros(packed.info().clone())?;
+    let (row_bytes, mask) = (packed.shape()[1] * packed.shape()[2], u8::MAX >> (8 - bits));
+    for (row, old_row) in result.bytes_mut().chunks_mut(row_bytes).zip(packed.bytes().chunks(row_bytes)) {
+        for (position, &old_position) in order.iter().enumerate() {
+            let (bit, old_bit) = (position * bits, old_position as usize * bits);
+            row[bit / 8] |= (old_row[old_bit / 8] >> (old_bit % 8) & mask) << (bit % 8);
+        }
+    }
+    op.builder.constant(result)
+}
+
+/// `[outputs, K]` floats, where each position along K has the scale and the zero point of any block.
+fn dequantize_by_group<'b>(
+    weights: Value<'b>,
+    bits: usize,
+    scales: Value<'b>,
+    zero_points: Option<Value<'b>>,
+    groups: Value<'b>,
+) -> Result<Value<'b>> {
+    let numbers = unpack(weights.merge_axes(1..3)?, bits, &groups.size(0)?)?;
+    let centred = match zero_points {
+        Some(zero_points) => numbers.sub(zero_points.to_f32()?.gather(1, groups)?)?,
+        None => numbers.sub(1_i32 << (bits - 1))?,
+    };
+    centred.mul(scales.to_f32()?.gather(1, groups)?)
 }
 
 /// Dequantizes constant `[K, N]` weights in blocks along K, by a layer from which the optimizer can take them packed.

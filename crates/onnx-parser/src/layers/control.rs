@@ -1,23 +1,40 @@
-//! Branches and loops.
+//! If and Loop.
 
-use ulna_core::DataType;
 use ulna_core::layers::If;
+use ulna_core::{DataType, Dim};
 use ulna_import::Result;
 
+use super::{generator, ranks};
 use crate::builder::Builder;
 use crate::loops::{Loop, Outcome, Subgraph};
 use crate::operator::Op;
 use crate::schema::Graph;
 use crate::scope::{Item, Scope};
-use crate::value::{Value, resolve, stack};
+use crate::value::{Value, stack};
 
 /// The values around an operator that its subgraphs read.
 fn captured<'b>(op: &Op<'b>) -> Vec<Value<'b>> {
     op.captured.iter().flat_map(|(_, item)| item.values()).copied().collect()
 }
 
-/// Adds the layers of a subgraph to a graph in which `shared` stand for the [`captured`] values.
-fn call<'i>(
+/// What is passed to subgraphs that become graphs of their own: the [`captured`] values, and perhaps a random counter.
+pub fn shared<'b>(op: &Op<'b>) -> Result<Vec<Value<'b>>> {
+    let mut values = captured(op);
+    values.extend(generator::counter_for_subgraphs(op)?);
+    Ok(values)
+}
+
+/// The [`shared`] values for one round of a loop.
+pub fn shared_in_round<'i>(op: &Op<'i>, shared: &[Value<'i>], index: Value<'i>) -> Result<Vec<Value<'i>>> {
+    let mut values = shared.to_vec();
+    if let Some(counter) = values.get_mut(captured(op).len()) {
+        *counter = generator::counter_for_round(*counter, index)?;
+    }
+    Ok(values)
+}
+
+/// Adds the layers of a subgraph to a graph in which `shared` stand for the [`captured`] or the [`shared`] values.
+pub fn call<'i>(
     op: &Op<'i>,
     graph: &'i Graph,
     builder: &'i Builder<'i>,
@@ -27,10 +44,14 @@ fn call<'i>(
     let (mut scope, mut shared) = (Scope::new(builder, op.context.deeper()), shared.iter().copied());
     builder.budget.references(op.captured.len() + shared.len())?;
     scope.bind(op.captured.iter().map(|(name, item)| (name.clone(), item.with_values(&mut shared))));
-    scope.call(graph, arguments)
+    let outer_counter = builder.random_counter.get();
+    builder.random_counter.set(shared.next().map(|counter| counter.id).or(outer_counter));
+    let results = scope.call(graph, arguments);
+    builder.random_counter.set(outer_counter);
+    results
 }
 
-fn tensors<'b>(items: &[Item<'b>]) -> Result<Vec<Value<'b>>> {
+pub fn tensors<'b>(items: &[Item<'b>]) -> Result<Vec<Value<'b>>> {
     items.iter().map(Item::tensor).collect()
 }
 
@@ -47,7 +68,11 @@ pub fn branch<'b>(op: &Op<'b>) -> Result<Vec<Item<'b>>> {
         return inline(graphs[0]);
     }
     match add_if(op, condition, graphs) {
-        Ok(results) => Ok(results.into_iter().map(Item::from).collect()),
+        Ok(Branching::Results(results)) => Ok(results.into_iter().map(Item::from).collect()),
+        Ok(Branching::OnlyIf(flag)) => {
+            op.builder.assume_flag(condition, flag, "it takes the branch whose result has the higher rank")?;
+            inline(graphs[usize::from(!flag)])
+        }
         Err(reason) if reason.is_limit() => Err(reason),
         // A condition that follows from dimensions is a constant once they are fixed. The other branch then need not fit.
         Err(reason) => match condition.integer("") {
@@ -57,23 +82,82 @@ pub fn branch<'b>(op: &Op<'b>) -> Result<Vec<Item<'b>>> {
     }
 }
 
-fn add_if<'b>(op: &Op<'b>, condition: Value<'b>, graphs: [&'b Graph; 2]) -> Result<Vec<Value<'b>>> {
-    let (then, operands) = translate_branch(op, graphs[0])?;
-    let (otherwise, _) = translate_branch(op, graphs[1])?;
-    op.builder.add(If::new(then.into(), otherwise.into()), &[vec![condition], operands].concat(), &[])
+/// What becomes of an If.
+enum Branching<'b> {
+    Results(Vec<Value<'b>>),
+    /// The ranks of its branches cannot be made equal, so the graph has room only for this value of the condition.
+    OnlyIf(bool),
 }
 
-/// A branch and its operands. Both branches of an If have the same.
-fn translate_branch<'b>(op: &Op<'b>, graph: &'b Graph) -> Result<(ulna_core::Graph, Vec<Value<'b>>)> {
-    let inner = op.builder.inner();
-    let mut subgraph = Subgraph::new(&inner);
-    let shared = captured(op).into_iter().map(|value| subgraph.share(value)).collect::<Result<Vec<_>>>()?;
-    let results = call(op, graph, &inner, &shared, Vec::new())
-        .map_err(|reason| subgraph.arguments.outer_reason(&op.builder.graph(), reason))?;
-    for result in tensors(&results)? {
-        inner.output("", result)?;
+fn add_if<'b>(op: &Op<'b>, condition: Value<'b>, graphs: [&'b Graph; 2]) -> Result<Branching<'b>> {
+    let (shared, builders) = (shared(op)?, [op.builder.inner(), op.builder.inner()]);
+    let (subgraph, then) = translate_branch(op, graphs[0], &builders[0], &shared)?;
+    let (_, otherwise) = translate_branch(op, graphs[1], &builders[1], &shared)?;
+    require!(then.len() == otherwise.len(), "its branches give {} and {} values", then.len(), otherwise.len());
+    for (position, (then, otherwise)) in then.into_iter().zip(otherwise).enumerate() {
+        let mut pair = [then, otherwise];
+        if then.rank() != otherwise.rank() && is_decided_by_data(op, condition)? {
+            match with_one_rank(op, position, pair, &subgraph)? {
+                Some(alike) => pair = alike,
+                None => return Ok(Branching::OnlyIf(then.rank() > otherwise.rank())),
+            }
+        }
+        builders[0].output("", pair[0])?;
+        builders[1].output("", pair[1])?;
     }
-    Ok((inner.finish(), subgraph.operands))
+    let layer = If::new(builders[0].finish().into(), builders[1].finish().into());
+    op.builder.add(layer, &[vec![condition], subgraph.operands].concat(), &[]).map(Branching::Results)
+}
+
+/// A branch and its results. Both branches of an If have the same inputs.
+fn translate_branch<'i, 'b: 'i>(
+    op: &Op<'b>,
+    graph: &'b Graph,
+    inner: &'i Builder<'i>,
+    shared: &[Value<'b>],
+) -> Result<(Subgraph<'i, 'b>, Vec<Value<'i>>)> {
+    let mut subgraph = Subgraph::new(inner);
+    let shared = shared.iter().map(|&value| subgraph.share(value)).collect::<Result<Vec<_>>>()?;
+    let results = call(op, graph, inner, &shared, Vec::new())
+        .map_err(|reason| subgraph.arguments.outer_reason(&op.builder.graph(), reason))?;
+    Ok((subgraph, tensors(&results)?))
+}
+
+/// Whether a condition would still be no constant if the file were read for fixed inputs.
+fn is_decided_by_data(op: &Op<'_>, condition: Value<'_>) -> Result<bool> {
+    match op.builder.with(|importer| importer.known(condition.id)).as_deref() {
+        Some([flag]) => ranks::depends_on_data(op, op.builder.size(flag)?),
+        _ => Ok(true),
+    }
+}
+
+/// What the two branches give as one result, with [equal ranks](ranks) if that is harmless.
+fn with_one_rank<'i>(
+    op: &Op<'_>,
+    position: usize,
+    mut pair: [Value<'i>; 2],
+    subgraph: &Subgraph<'_, '_>,
+) -> Result<Option<[Value<'i>; 2]>> {
+    let [low, high] = if pair[0].rank() < pair[1].rank() { [0, 1] } else { [1, 0] };
+    for [own, other] in [[low, high], [high, low]] {
+        if pair[own].shape().has_empty_axis() && pair[other].rank() > 0 {
+            // It stands for none of the other branch's rows. Their sizes hold here too, if they are those of inputs.
+            let mut dims = dims![0];
+            for &size in &pair[other].shape()[1..] {
+                dims.push(if subgraph.arguments.outer_size(size).is_some() { size.into() } else { Dim::from(0) });
+            }
+            pair[own] = pair[own].reshape(dims)?;
+            return Ok(Some(pair));
+        }
+    }
+    if pair[high].is_single() && !pair[low].is_single() {
+        pair[high] = ranks::with_rank(pair[high], pair[low].rank())?;
+    } else if pair[low].is_single() || ranks::may_get_leading_axes(op, position)? {
+        pair[low] = ranks::with_rank(pair[low], pair[high].rank())?;
+    } else {
+        return Ok(None);
+    }
+    Ok(Some(pair))
 }
 
 /// PyTorch writes `squeeze` of a dynamic axis as a choice between two ranks. A dynamic graph has room for one, and
@@ -100,10 +184,12 @@ pub fn repeat<'b>(op: &Op<'b>) -> Result<Vec<Item<'b>>> {
     let Ok(carried) = tensors(&first) else { return unroll(op, body, count, condition, first) };
     let is_endless = count.is_none() && condition.is_none();
     let count = count.map_or_else(|| op.builder.number(i64::MAX, DataType::I64), Ok)?;
-    let results = Loop { count, condition, carried, shared: captured(op) }.add(|round| {
+    let results = Loop { count, condition, carried, shared: shared(op)? }.add(|round| {
         let carried = round.carried.iter().map(|&value| value.into()).collect();
         let (condition, carried, scanned) = call_round(op, body, round.index, &round.shared, carried)?;
-        supported_if!(condition.is_some() || !is_endless, "it never ends");
+        // In a round that is peeled off, the condition may be constant only because the index is.
+        let is_peeled = round.index.constant().is_some();
+        supported_if!(condition.is_some() || !is_endless || is_peeled, "it never ends");
         Ok(Outcome { condition, carried: tensors(&carried)?, scanned })
     })?;
     Ok(results.into_iter().map(Item::from).collect())
@@ -122,9 +208,16 @@ fn call_round<'i>(
     carried: Vec<Item<'i>>,
 ) -> Result<(Option<Value<'i>>, Vec<Item<'i>>, Vec<Value<'i>>)> {
     let (count, goes_on) = (carried.len(), index.builder.number(1, DataType::Bool)?);
-    let results = call(op, body, index.builder, shared, [vec![index.into(), goes_on.into()], carried].concat())?;
+    let leading = vec![as_declared(body, 0, index)?.into(), as_declared(body, 1, goes_on)?.into()];
+    let results = call(op, body, index.builder, &shared_in_round(op, shared, index)?, [leading, carried].concat())?;
     require!(results.len() > count, "its body gives too few values");
     Ok((unless_true(results[0].tensor()?.scalar()?), results[1..=count].to_vec(), tensors(&results[count + 1..])?))
+}
+
+/// The counter or the flag of a Loop, which is a vector of one if its body declares it with any axis.
+fn as_declared<'i>(body: &Graph, position: usize, scalar: Value<'i>) -> Result<Value<'i>> {
+    let shape = body.inputs.get(position).and_then(|port| port.declared.as_ref()?.tensor.as_ref()?.shape.as_ref());
+    if shape.is_some_and(|shape| !shape.dimensions.is_empty()) { scalar.unsqueeze(0) } else { Ok(scalar) }
 }
 
 /// A sequence has a length of its own in each round.
@@ -148,45 +241,4 @@ fn unroll<'b>(
     }
     let stacked = |at: usize| stack(&Vec::from_iter(rounds.iter().map(|scanned| scanned[at])), 0).map(Item::from);
     carried.into_iter().map(Ok).chain((0..rounds.first().map_or(0, Vec::len)).map(stacked)).collect()
-}
-
-pub fn scan<'b>(op: &Op<'b>) -> Result<Vec<Value<'b>>> {
-    supported_if!(op.since(9), "it is supported from opset 9");
-    let (body, mut carried) = (op.graph("body")?, op.inputs_from(0)?);
-    let inputs = op.count("num_scan_inputs", None)?;
-    op.ignore(&["scan_output_axes", "scan_output_directions"]);
-    let states = carried.len().checked_sub(inputs).ok_or("it has too few operands")?;
-    let mut sequences = carried.split_off(states);
-    for (at, x) in sequences.iter_mut().enumerate() {
-        *x = x.move_axis(x.axis(listed(op, "scan_input_axes", at)?)?, 0)?;
-        if listed(op, "scan_input_directions", at)? != 0 {
-            *x = x.reverse(0)?;
-        }
-    }
-    let rounds = sequences[0].size(0)?;
-    let mut shared = sequences.iter().map(|x| x.split_axis(0, vec![rounds.clone()])).collect::<Result<Vec<_>>>()?;
-    shared.extend(captured(op));
-    let mut results = Loop::counted(rounds, carried, shared, op.builder)?.add(|round| {
-        let (sequences, captured) = round.shared.split_at(inputs);
-        let mut arguments: Vec<_> = round.carried.iter().copied().map(Item::from).collect();
-        for sequence in sequences {
-            arguments.push(sequence.gather(0, round.index)?.into());
-        }
-        let results = call(op, body, round.index.builder, captured, arguments)?;
-        let (carried, scanned) = results.split_at_checked(states).ok_or("its body gives too few values")?;
-        Ok(Outcome { condition: None, carried: tensors(carried)?, scanned: tensors(scanned)? })
-    })?;
-    for (at, x) in results[states..].iter_mut().enumerate() {
-        let axis = resolve(listed(op, "scan_output_axes", at)?, x.rank())?;
-        if listed(op, "scan_output_directions", at)? != 0 {
-            *x = x.reverse(0)?;
-        }
-        *x = x.move_axis(0, axis)?;
-    }
-    Ok(results)
-}
-
-/// An entry of an attribute that lists a number for each scanned value, or else 0.
-fn listed(op: &Op<'_>, name: &'static str, position: usize) -> Result<i64> {
-    Ok(op.integers(name)?.and_then(|list| list.get(position).copied()).unwrap_or(0))
 }

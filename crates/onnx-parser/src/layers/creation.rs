@@ -1,11 +1,10 @@
 //! Operators that create tensors: constants, ranges and random numbers.
 
-use std::hash::{BuildHasher, RandomState};
-
 use ulna_core::layers::{Distribution, Random};
-use ulna_core::{DataType, Dim, Size, Tensor, TensorInfo};
+use ulna_core::{DataType, Dim, Size, Tensor};
 use ulna_import::Result;
 
+use super::generator::draw;
 use crate::operator::{Op, missing};
 use crate::schema::attribute::Kind;
 use crate::scope::Item;
@@ -91,18 +90,4 @@ pub fn multinomial<'b>(op: &Op<'b>) -> Result<Value<'b>> {
         vec![logits.sizes::<2>()?[0], op.count("sample_size", Some(1))?.into()],
     );
     draw(op, layer, Some(logits))?.cast(op.data_type("dtype")?.unwrap_or(DataType::I32))
-}
-
-/// The generator's counter is a state, so that every run draws new numbers.
-fn draw<'b>(op: &Op<'b>, layer: Random, logits: Option<Value<'b>>) -> Result<Value<'b>> {
-    supported_if!(!op.builder.is_inner, "random numbers are not supported within a branch or a loop");
-    let stream = op.builder.graph().states().len();
-    let own = op.optional_float("seed")?.map(|seed| u64::from(seed.to_bits()));
-    let seed = op.context.seed.or(own).unwrap_or_else(|| RandomState::new().hash_one(stream));
-    let zero = Tensor::zeros(TensorInfo::new([], DataType::I64)?)?;
-    let counter = op.builder.with(|importer| importer.graph.state(format!("generator {stream}"), zero))?;
-    let operands = Vec::from_iter([op.builder.value(counter)].into_iter().chain(logits));
-    let results = op.builder.add(layer.seed([seed as i64, stream as i64]), &operands, &[])?;
-    op.builder.with(|importer| importer.graph.update_state(counter, results[1].id))?;
-    Ok(results[0])
 }

@@ -55,7 +55,7 @@ pub fn defaults(name: &str) -> &'static [f32] {
         "Clip" => &[f32::MIN, f32::MAX],
         "HardSigmoid" => &[0.2, 0.5],
         "LeakyRelu" => &[0.01],
-        "ScaledTanh" => &[1.0, 1.0],
+        "ParametricSoftplus" | "ScaledTanh" => &[1.0, 1.0],
         "Selu" => &[1.673_263_2, 1.050_701],
         _ => &[],
     }
@@ -85,6 +85,7 @@ pub fn named<'b>(x: Value<'b>, name: &str, parameters: [Option<f32>; 2]) -> Resu
         "HardSwish" => x.activate(HardSwish),
         "LeakyRelu" => x.apply(Activation::new(LeakyReLu).a(a)),
         "Mish" => x.mul(x.activate(SoftReLu)?.activate(TanH)?),
+        "ParametricSoftplus" => x.mul(b)?.activate(SoftReLu)?.mul(a),
         "Relu" if x.data_type().is_integer() => x.max(0),
         "Relu" => x.activate(ReLu),
         "ScaledTanh" => x.apply(Activation::new(TanH).a(a).b(b)),
@@ -166,7 +167,16 @@ pub fn dropout<'b>(op: &Op<'b>) -> Result<Vec<Value<'b>>> {
     op.ignore(&["ratio", "seed"]);
     let (x, ratio, is_training) = (op.input(0)?, op.optional(1)?, op.optional(2)?);
     let is_zero = |value: Value<'_>| value.as_float() == Some(0.0);
-    supported_if!(is_training.is_none_or(is_zero) || ratio.is_some_and(is_zero), "training is not supported");
+    if let Some(mut drops) = is_training
+        && !is_zero(drops)
+        && !ratio.is_some_and(is_zero)
+    {
+        if let Some(ratio) = ratio.filter(|ratio| ratio.constant().is_none()) {
+            drops = drops.and(ratio.differs_from(0)?)?;
+        }
+        supported_if!(drops.constant().is_none(), "training is not supported");
+        op.builder.assume_flag(drops, false, "it is not training")?;
+    }
     let kept = op.builder.number(1, if op.since(10) { DataType::Bool } else { x.data_type() })?;
     Ok(if op.wants(1) { vec![x, kept.broadcast(x.dims())?] } else { vec![x] })
 }

@@ -1,7 +1,7 @@
 //! Operators whose positions are data.
 
 use ulna_core::layers::{
-    GatherElements, GatherNd, OneHot, ReverseSequence, ScatterElements, ScatterNdFunction, TopK, Unique, UpdateCache,
+    BinaryOperation, GatherElements, GatherNd, OneHot, ReverseSequence, ScatterElements, ScatterNdFunction, UpdateCache,
 };
 use ulna_core::{DataType, Dim, Layer};
 use ulna_import::Result;
@@ -54,6 +54,13 @@ pub fn gather_elements<'b>(op: &Op<'b>) -> Result<Value<'b>> {
     }
 }
 
+/// Picks elements along an axis, by positions that broadcast along the other axes.
+pub fn take_along<'b>(x: Value<'b>, axis: usize, positions: Value<'b>) -> Result<Value<'b>> {
+    let mut dims = x.dims();
+    dims[x.axis(axis as i64)?] = positions.size(axis as i64)?;
+    x.builder.layer(GatherElements::new(axis as i32), &[x, positions.broadcast(dims)?])
+}
+
 /// Rows of coordinates along the axes of `x` from `first` on, with none negative.
 fn natural_rows<'b>(x: Value<'b>, first: usize, rows: Value<'b>) -> Result<Value<'b>> {
     let (dims, count) = (x.dims(), x.builder.fixed(rows.size(-1)?)?);
@@ -78,29 +85,61 @@ pub fn gather_nd<'b>(op: &Op<'b>) -> Result<Value<'b>> {
     op.builder.layer(GatherNd::new(), &[x, rows])
 }
 
-fn reduction(op: &Op<'_>) -> Result<ScatterNdFunction> {
+/// Applies the reduction that an operator names. `scatter` takes a tensor, its updates and a function.
+fn with_reduction<'b>(
+    op: &Op<'b>,
+    scatter: impl Fn(Value<'b>, Value<'b>, ScatterNdFunction) -> Result<Value<'b>>,
+) -> Result<Value<'b>> {
     use ScatterNdFunction::*;
-    op.choice("reduction", &[("none", Update), ("add", Add), ("mul", Mul), ("max", Max), ("min", Min)])
+    let [x, _, updates] = op.inputs()?;
+    let functions = [
+        ("none", Some(Update)),
+        ("add", Some(Add)),
+        ("mul", Some(Mul)),
+        ("max", Some(Max)),
+        ("min", Some(Min)),
+        ("mean", None),
+    ];
+    if let Some(function) = op.choice("reduction", &functions)? {
+        return scatter(x, updates, function);
+    }
+    // The mean includes the old element, and that of integers is rounded down.
+    let stored = x.data_type();
+    require!(stored.is_float() || stored.is_integer(), "it cannot take the mean of {}", x.info());
+    require!(updates.data_type() == stored, "updates {} do not have the type of {}", updates.info(), x.info());
+    let (wide, division) = match stored.is_float() {
+        true => (x.float_type(), BinaryOperation::Div),
+        false => (DataType::I64, BinaryOperation::FloorDiv),
+    };
+    let one = op.builder.number(1, wide)?;
+    let counts = scatter(one.broadcast(x.dims())?, one.broadcast(updates.dims())?, Add)?;
+    scatter(x.cast(wide)?, updates.cast(wide)?, Add)?.binary(division, counts)?.cast(stored)
 }
 
 pub fn scatter_elements<'b>(op: &Op<'b>) -> Result<Value<'b>> {
-    let [x, indices, updates] = op.inputs()?;
-    let (axis, function) = (indexed_axis(op, x, indices)?, reduction(op)?);
+    let [x, indices] = op.inputs()?;
+    let axis = indexed_axis(op, x, indices)?;
     let size = x.size(axis as i64)?;
     let covers_other_axes = (0..x.rank()).all(|other| other == axis || x.shape()[other] == indices.shape()[other]);
     if !covers_other_axes {
         let rows = coordinates(op, &indices.dims(), Some((axis, indices.counted_from_start(size)?)))?;
-        return x.scatter(rows, updates.flatten()?, function);
+        return with_reduction(op, |x, updates, function| x.scatter(rows, updates.flatten()?, function));
     }
     match repeated_list(indices, axis) {
-        Some(list) if axis == 0 => x.scatter(list.along(0, 2)?.counted_from_start(size)?, updates, function),
-        _ => op.builder.layer(ScatterElements::new(function, axis as i32), &[x, indices, updates]),
+        Some(list) if axis == 0 => {
+            let rows = list.along(0, 2)?.counted_from_start(size)?;
+            with_reduction(op, |x, updates, function| x.scatter(rows, updates, function))
+        }
+        _ => with_reduction(op, |x, updates, function| {
+            op.builder.layer(ScatterElements::new(function, axis as i32), &[x, indices, updates])
+        }),
     }
 }
 
 pub fn scatter_nd<'b>(op: &Op<'b>) -> Result<Value<'b>> {
-    let [x, rows, updates] = op.inputs()?;
-    x.scatter(natural_rows(x, 0, rows)?, updates, reduction(op)?)
+    let [x, rows] = op.inputs()?;
+    let rows = natural_rows(x, 0, rows)?;
+    with_reduction(op, |x, updates, function| x.scatter(rows, updates, function))
 }
 
 pub fn tensor_scatter<'b>(op: &Op<'b>) -> Result<Value<'b>> {
@@ -193,24 +232,4 @@ pub fn triangle<'b>(op: &Op<'b>) -> Result<Value<'b>> {
         None => op.builder.number(0, DataType::I32)?,
     };
     x.keep_if(if op.flag("upper", true)? { offsets.at_least(edge)? } else { offsets.at_most(edge)? }, 0)
-}
-
-/// Its results are the distinct values, their first positions, each element's place among them, and their counts.
-pub fn unique<'b>(op: &Op<'b>) -> Result<Vec<Value<'b>>> {
-    let list = op.input(0)?.flatten()?;
-    let found =
-        op.builder.add(Unique::new(), &[list], &[list.data_type(), DataType::I64, DataType::I32].map(Into::into))?;
-    let (count, length) = (found[2].number()?, list.size(0)?);
-    let (mut values, mut places) = (found[0].slice(0, 0, &count)?, found[1]);
-    let zeros = op.builder.zeros(vec![count.clone()], DataType::I64)?;
-    if op.flag("sorted", true)? {
-        let order = op.builder.add(TopK::sized(op.builder.size(&count)?), &[values], &[])?[1].reverse(0)?;
-        let ranks =
-            zeros.scatter(order.unsqueeze(1)?, op.builder.iota(count, DataType::I64)?, ScatterNdFunction::Update)?;
-        (values, places) = (values.gather(0, order)?, ranks.gather(0, places)?);
-    }
-    let (rows, positions) = (places.unsqueeze(1)?, op.builder.iota(&length, DataType::I64)?);
-    let firsts = zeros.add(&length)?.scatter(rows, positions, ScatterNdFunction::Min)?;
-    let ones = op.builder.number(1, DataType::I64)?.broadcast(vec![length])?;
-    Ok(vec![values, firsts, places, zeros.scatter(rows, ones, ScatterNdFunction::Add)?])
 }

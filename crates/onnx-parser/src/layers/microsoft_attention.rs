@@ -1,31 +1,28 @@
-//! The attention operators that ONNX Runtime's optimizer and model builder write.
+//! The attention operators that ONNX Runtime's optimizer writes.
 
-use ulna_core::Dim;
-use ulna_core::dynamic::dimensions_mut;
+use ulna_core::{DataType, Dim};
 use ulna_import::Result;
 
 use super::attention::{Attention, append, merge_heads, split_heads};
-use super::indexing::{positions_from, update_cache};
+use super::indexing::{take_along, update_cache};
 use super::quantization::Scales;
-use super::rotary::rotate;
 use crate::operator::Op;
-use crate::value::{Value, concat, stack};
+use crate::value::{Value, concat, same, stack};
 
-/// Attention with the attributes that most of these operators share. The result has its heads merged. `past_length` of
-/// the keys are from earlier calls.
+/// Attention with the attributes that these operators share. `past_length` of the keys are from earlier calls.
 fn attend<'b>(
     op: &Op<'b>,
     tensors: [Value<'b>; 3],
     past_length: Dim,
     mask: Option<Value<'b>>,
     bias: Option<Value<'b>>,
-) -> Result<Value<'b>> {
+) -> Result<Attention<'b>> {
     let [query, keys, values] = tensors;
     let mut attention = Attention::new(query, keys, values)?;
     attention.scale = op.optional_float("scale")?.filter(|&scale| scale != 0.0);
     let penalty = op.float("mask_filter_value", -10_000.0)?;
     match mask.map(|mask| (mask, mask.rank())) {
-        Some((counts, 1)) => attention.limit_keys(counts.reshape(vec![query.size(0)?])?, penalty)?,
+        Some((bounds, 1)) => attention.penalize_unless(is_within_bounds(bounds, keys)?, penalty)?,
         Some((flags, 2)) => attention.penalize_unless(flags.greater(0)?.unsqueeze(1)?.unsqueeze(1)?, penalty)?,
         Some((flags, 3)) => attention.penalize_unless(flags.greater(0)?.unsqueeze(1)?, penalty)?,
         Some((other, _)) => return Err(unsupported!("the mask {} is not supported", other.info())),
@@ -37,7 +34,25 @@ fn attend<'b>(
     if op.flag("unidirectional", false)? {
         attention.limit_to_past(past_length)?;
     }
-    merge_heads(attention.apply()?)
+    Ok(attention)
+}
+
+/// Which keys a mask of rank 1 leaves. It has the end of the keys for each entry of the batch. Their starts may follow,
+/// or else `2 × batch + 2` offsets that only GPUs need.
+fn is_within_bounds<'b>(bounds: Value<'b>, keys: Value<'b>) -> Result<Value<'b>> {
+    let (batch, length) = (keys.size(0)?, bounds.size(0)?);
+    let has_starts = keys.builder.settled(same(&length, batch.clone() * 2))?;
+    let has_offsets = same(&length, batch.clone() * 3 + 2);
+    // The reshape refuses any other length.
+    let expected = batch.clone() + has_starts.clone() * &batch + has_offsets * (batch.clone() * 2 + 2);
+    let bounds = bounds.reshape(vec![expected])?.cast(DataType::I32)?;
+    let positions = keys.builder.iota(keys.size(2)?, DataType::I32)?;
+    let is_before_end = positions.less(bounds.slice(0, 0, &batch)?.along(0, 4)?)?;
+    if has_starts.fixed() == Some(0) {
+        return Ok(is_before_end);
+    }
+    let starts = bounds.slice(0, has_starts.clone() * &batch, &batch)?.mul(has_starts)?;
+    is_before_end.and(positions.at_least(starts.along(0, 4)?)?)
 }
 
 /// Attention on the query, keys and values that lie side by side in one projection.
@@ -61,7 +76,8 @@ fn on_projection<'b>(
         values = concat(&[past.index(0, 1)?, values], 2)?;
         past_length = past.size(3)?;
     }
-    let result = attend(op, [split_heads(parts[0], heads)?, keys, values], past_length, mask, bias)?;
+    let attention = attend(op, [split_heads(parts[0], heads)?, keys, values], past_length, mask, bias)?;
+    let result = merge_heads(attention.apply()?)?;
     Ok(if op.wants(1) { vec![result, stack(&[keys, values], 0)?] } else { vec![result] })
 }
 
@@ -90,69 +106,56 @@ fn biased_heads<'b>(op: &Op<'b>, position: usize) -> Result<Value<'b>> {
     split_heads(x, op.count("num_heads", None)?)
 }
 
+/// The keys or the values of MultiHeadAttention, with those of earlier calls.
+struct Cached<'b> {
+    /// What the next call is given.
+    present: Value<'b>,
+    /// What this call attends to.
+    visible: Value<'b>,
+    past_length: Dim,
+}
+
+impl<'b> Cached<'b> {
+    /// With `filled`, the past is a buffer in which only so many rows are in use.
+    fn new(past: Option<Value<'b>>, new: Value<'b>, filled: Option<&Dim>, beams: Option<Value<'b>>) -> Result<Self> {
+        let (Some(buffer), Some(filled)) = (past, filled) else {
+            let (all, past_length) = (append(past, new)?, past.map_or(Ok(0.into()), |past| past.size(2))?);
+            return Ok(Self { present: all, visible: all, past_length });
+        };
+        let present = update_cache(buffer, new, 2, new.builder.number(filled, DataType::I64)?, buffer.size(2)?)?;
+        let mut visible = present.slice(2, 0, new.size(2)? + filled)?;
+        if let Some(beams) = beams {
+            // ONNX Runtime follows the beams only when it decodes one token.
+            visible = follow_beams(visible, beams, same(new.size(2)?, 1) * filled)?;
+        }
+        Ok(Self { present, visible, past_length: filled.clone() })
+    }
+}
+
+/// Takes each of the first `count` rows of a cache from the beam that `[batch, beams, positions]` names for it.
+fn follow_beams<'b>(cache: Value<'b>, beams: Value<'b>, count: Dim) -> Result<Value<'b>> {
+    let ([_, width, _], length) = (beams.sizes()?, cache.size(2)?);
+    if width == 1 {
+        return Ok(cache);
+    }
+    let own = cache.builder.iota(cache.size(0)?, DataType::I32)?.unsqueeze(1)?;
+    let named = beams.cast(DataType::I32)?.merge_axes(0..2)?.slice(1, 0, &length)?;
+    let is_past = cache.builder.iota(length, DataType::I32)?.less(count)?;
+    let sources = own.sub(own.modulo(width)?)?.add(named)?.keep_if(is_past, own)?;
+    take_along(cache, 0, sources.unsqueeze(1)?.unsqueeze(3)?)
+}
+
 pub fn multi_head<'b>(op: &Op<'b>) -> Result<Vec<Value<'b>>> {
-    let past = op.optional(6)?;
-    let keys = append(past, biased_heads(op, 1)?)?;
-    let values = append(op.optional(7)?, biased_heads(op, 2)?)?;
-    let past_length = match past {
-        Some(past) => past.size(2)?,
-        None => 0.into(),
-    };
-    let result = attend(op, [biased_heads(op, 0)?, keys, values], past_length, op.optional(4)?, op.optional(5)?)?;
-    Ok(vec![result, keys, values])
-}
-
-/// The model builder leaves the size of a cache's heads dynamic, though only one fits.
-fn default_to_head_size(cache: Value<'_>, rows: Value<'_>) {
-    if let (Some(&declared), Some(size)) = (cache.shape().last(), rows.shape().last().and_then(|size| size.fixed())) {
-        cache.builder.with(|importer| dimensions_mut(&mut importer.graph).set_defaults(&[declared], &[size]));
+    let (filled, beams) = (op.optional(8)?.map(Value::number).transpose()?, op.optional(9)?);
+    let keys = Cached::new(op.optional(6)?, biased_heads(op, 1)?, filled.as_ref(), beams)?;
+    let values = Cached::new(op.optional(7)?, biased_heads(op, 2)?, filled.as_ref(), beams)?;
+    let query = biased_heads(op, 0)?;
+    let attention =
+        attend(op, [query, keys.visible, values.visible], keys.past_length, op.optional(4)?, op.optional(5)?)?;
+    if !op.wants(3) {
+        return Ok(vec![merge_heads(attention.apply()?)?, keys.present, values.present]);
     }
-}
-
-pub fn group_query<'b>(op: &Op<'b>) -> Result<Vec<Value<'b>>> {
-    op.require_unset(&["qk_output", "sliding_window_cache", "kv_cache_bit_width"])?;
-    supported_if!(op.integer("smooth_softmax", 0)? <= 0, "attribute \"smooth_softmax\" is not supported");
-    supported_if!(op.flag("causal", true)?, "attribute \"causal\" is supported only as 1");
-    let (heads, groups) = (op.count("num_heads", None)?, op.count("kv_num_heads", None)?);
-    let [mut query, mut keys, mut values] = match op.optional(1)? {
-        Some(keys) => {
-            [split_heads(op.input(0)?, heads)?, split_heads(keys, groups)?, split_heads(op.input(2)?, groups)?]
-        }
-        None => {
-            let parts = split_heads(op.input(0)?, heads + 2 * groups)?.split(1, dims![heads, groups, groups])?;
-            [parts[0], parts[1], parts[2]]
-        }
-    };
-    // A first call may have prompts that are padded at the end.
-    let (length, counts) = (query.size(2)?, op.input(5)?.flatten()?.add(1)?);
-    let starts = counts.sub(&length)?.max(0)?;
-    let positions = positions_from(starts, length)?;
-
-    let (cosines, sines) = (op.optional(7)?, op.optional(8)?);
-    let is_interleaved = op.flag("rotary_interleaved", false)?;
-    let rows = op.optional(9)?.unwrap_or(positions);
-    if op.flag("do_rotary", false)? {
-        let (cosines, sines) = cosines.zip(sines).ok_or("it has no table of angles")?;
-        let angles = [cosines.gather(0, rows)?.unsqueeze(1)?, sines.gather(0, rows)?.unsqueeze(1)?];
-        query = rotate(query, angles, is_interleaved)?;
-        keys = rotate(keys, angles, is_interleaved)?;
-    }
-    let total = op.input(6)?.number()?;
-    for (position, new) in [(3, &mut keys), (4, &mut values)] {
-        if let Some(past) = op.optional(position)? {
-            default_to_head_size(past, *new);
-            *new = update_cache(past, *new, 2, starts, past.size(2)?.max(&total))?;
-        }
-    }
-
-    let mut attention = Attention::new(query, keys.slice(2, 0, &total)?, values.slice(2, 0, &total)?)?;
-    attention.scale = op.optional_float("scale")?.filter(|&scale| scale != 0.0);
-    attention.soft_cap = op.float("softcap", 0.0)?;
-    if let Some(bias) = op.optional(10)? {
-        attention.add_bias(bias.slice(3, 0, &total)?)?;
-    }
-    let window = op.integer("local_window_size", -1)?;
-    let before = if window > 0 { Some(window - 1) } else { None };
-    attention.limit_window(starts, [before, Some(0)])?;
-    Ok(vec![merge_heads(attention.apply()?)?, keys, values])
+    let attended = attention.with_scores()?;
+    let scores = attended.biased.max(f32::MIN)?.cast(query.data_type())?;
+    Ok(vec![merge_heads(attended.result)?, keys.present, values.present, scores])
 }

@@ -8,12 +8,16 @@ mod blocks;
 mod control;
 mod convolution;
 mod creation;
+mod deformable_convolution;
 mod detection;
 mod einsum;
 mod elementwise;
 #[cfg(feature = "ml")]
 mod encoders;
 mod fourier;
+mod generator;
+mod gguf;
+mod group_query;
 mod indexing;
 mod integer_operators;
 mod linear_attention;
@@ -22,19 +26,24 @@ mod microsoft_attention;
 #[cfg(feature = "ml")]
 mod ml;
 mod normalization;
+mod old_images;
+mod packing;
 mod pooling;
 mod quantization;
+mod ranks;
 mod recurrent;
 mod recurrent_weights;
 mod reduction;
 mod resize;
 mod rotary;
 mod sampling;
+mod scan;
 mod sequences;
 mod shapes;
 mod signal;
 mod slicing;
 mod transposed_convolution;
+mod unique;
 mod window;
 
 use ulna_core::layers::{ActivationFunction as Function, BinaryOperation as Binary, UnaryOperation as Unary};
@@ -104,8 +113,8 @@ operators! { |op|
         CastLike => elementwise::cast(op, Some(op.input(1)?.data_type())),
         CausalConvWithState => convolution::causal(op),
         Ceil => op.input(0)?.unary(Unary::Ceil),
-        Celu | Elu | HardSigmoid | HardSwish | LeakyRelu | Mish | Relu | Selu | Sigmoid | Softplus | Softsign | Swish
-        | Tanh | ThresholdedRelu => elementwise::activation(op),
+        Affine | Celu | Elu | HardSigmoid | HardSwish | LeakyRelu | Mish | ParametricSoftplus | Relu | ScaledTanh | Selu
+        | Sigmoid | Softplus | Softsign | Swish | Tanh | ThresholdedRelu => elementwise::activation(op),
         CenterCropPad => slicing::center_crop_pad(op),
         Clip => elementwise::clip(op),
         Col2Im => window::columns_to_image(op),
@@ -119,11 +128,14 @@ operators! { |op|
         ConvTranspose => transposed_convolution::transposed(op),
         Cos => op.input(0)?.unary(Unary::Cos),
         Cosh => op.input(0)?.unary(Unary::Cosh),
+        Crop => old_images::crop(op),
         CumProd => reduction::running_product(op),
         CumSum => reduction::running_sum(op),
         DFT => signal::dft(op),
+        DeformConv => deformable_convolution::deformable(op),
         DepthToSpace => shapes::depth_to_space(op),
         DequantizeLinear => quantization::dequantize_linear(op),
+        DequantizePacked => gguf::dequantize(op),
         Div => binary(op, Binary::Div),
         Dropout => elementwise::dropout(op),
         DynamicQuantizeLinear => quantization::quantize_dynamically(op.input(0)?),
@@ -156,6 +168,7 @@ operators! { |op|
         Hardmax => normalization::hardmax(op),
         Identity => op.item(0).cloned(),
         If => control::branch(op),
+        ImageScaler => old_images::image_scaler(op),
         InstanceNormalization => normalization::instance(op),
         IsInf => elementwise::is_infinite(op),
         IsNaN => op.input(0)?.differs_from(op.input(0)?),
@@ -179,6 +192,7 @@ operators! { |op|
         MaxUnpool => pooling::unpool(op),
         Mean => fold(op, Binary::Add)?.div(op.input_count()),
         MeanVarianceNormalization => normalization::mean_variance(op),
+        MelWeightMatrix => signal::mel_weights(op),
         Min => fold(op, Binary::Minimum),
         Mod => binary(op, if op.flag("fmod", false)? { Binary::TruncatedMod } else { Binary::FloorMod }),
         Mul => binary(op, Binary::Mul),
@@ -193,6 +207,7 @@ operators! { |op|
         OptionalHasElement => sequences::has_element(op),
         Or => op.input(0)?.or(op.input(1)?),
         PRelu => elementwise::prelu(op),
+        Pack => packing::pack(op),
         Pad => slicing::pad(op),
         Pow => elementwise::power(op.input(0)?, op.input(1)?),
         QLinearConv => integer_operators::convolution(op),
@@ -221,7 +236,8 @@ operators! { |op|
         RotaryEmbedding => rotary::standard(op),
         Round => op.input(0)?.round(),
         STFT => signal::stft(op),
-        Scan => control::scan(op),
+        Scale => op.input(0)?.scale(op.float("scale", 1.0)?),
+        Scan => scan::scan(op),
         Scatter | ScatterElements => indexing::scatter_elements(op),
         ScatterND => indexing::scatter_nd(op),
         SequenceAt => sequences::at(op),
@@ -252,7 +268,8 @@ operators! { |op|
         TopK => reduction::top_k(op),
         Transpose => shapes::transpose(op),
         Trilu => indexing::triangle(op),
-        Unique => indexing::unique(op),
+        Unique => unique::unique(op),
+        Unpack => packing::unpack(op),
         Unsqueeze => shapes::unsqueeze(op),
         Upsample => resize::upsample(op),
         Where => op.input(1)?.keep_if(op.input(0)?, op.input(2)?),
@@ -272,7 +289,7 @@ operators! { |op|
         GatherBlockQuantized => blocks::gather(op),
         Gelu => op.input(0)?.activate(Function::Gelu),
         GridSample => sampling::grid_sample(op),
-        GroupQueryAttention => microsoft_attention::group_query(op),
+        GroupQueryAttention => group_query::group_query(op),
         MatMulIntegerToFloat => integer_operators::integer_matmul_to_float(op),
         MatMulNBits => blocks::matmul(op),
         MultiHeadAttention => microsoft_attention::multi_head(op),

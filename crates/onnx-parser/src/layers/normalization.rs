@@ -242,8 +242,8 @@ pub fn batch<'b>(op: &Op<'b>) -> Result<Vec<Value<'b>>> {
     let (epsilon, momentum) = (op.float("epsilon", 1e-5)?, op.float("momentum", 0.9)?);
     // Further outputs mean training even if nothing reads them.
     let is_training = if op.since(14) { op.flag("training_mode", false)? } else { op.node.outputs.len() > 1 };
-    // With `spatial` unset, each element of an example has statistics of its own.
-    let rows = if op.flag("spatial", true)? { x } else { x.merge_axes(1..x.rank())? }.to_float()?;
+    // With `spatial` unset, each element of an example has statistics of its own. A vector has one channel.
+    let rows = if op.flag("spatial", true)? && x.rank() != 1 { x } else { x.merge_axes(1..x.rank())? }.to_float()?;
     let list = |each: Value<'b>| each.flatten()?.cast(rows.data_type());
     if !is_training {
         let operands = [rows, list(mean)?, list(variance)?, list(bias)?, list(scale)?];

@@ -55,7 +55,7 @@ pub struct Taps<'b> {
 
 impl<'b> Taps<'b> {
     /// The whole positions around exact ones, which are `[batch, 1, samples]`.
-    fn around(exact: Value<'b>, filter: Filter) -> Result<Self> {
+    pub fn around(exact: Value<'b>, filter: Filter) -> Result<Self> {
         let (builder, data_type) = (exact.builder, exact.data_type());
         let Filter::Blend(kernel) = filter else {
             let weights = builder.scalar(1.0, data_type)?.broadcast(exact.dims())?;
@@ -66,8 +66,18 @@ impl<'b> Taps<'b> {
         Ok(Self { positions, weights: kernel.weight(exact.sub(positions)?)? })
     }
 
+    /// The same with all positions within an axis. Without a border, what lies beyond its ends is zero.
+    pub fn within(self, extent: &Dim, border: Option<Border>) -> Result<Self> {
+        let inside = self.positions.folded_into(extent.clone(), border.unwrap_or(Border::Edge))?;
+        let weights = match border {
+            Some(_) => self.weights,
+            None => self.weights.keep_if(inside.equal(self.positions)?, 0)?,
+        };
+        Ok(Self { positions: inside.cast(DataType::I32)?, weights })
+    }
+
     /// Each tap with each of those along a further, inner axis of some extent.
-    fn times(self, inner: Self, extent: &Dim) -> Result<Self> {
+    pub fn times(self, inner: Self, extent: &Dim) -> Result<Self> {
         let positions = self.positions.mul(extent)?.unsqueeze(2)?.add(inner.positions.unsqueeze(1)?)?;
         let weights = self.weights.unsqueeze(2)?.mul(inner.weights.unsqueeze(1)?)?;
         Ok(Self { positions: positions.merge_axes(1..3)?, weights: weights.merge_axes(1..3)? })
@@ -103,12 +113,7 @@ impl GridSampling {
     fn taps<'b>(&self, coordinates: Value<'b>, extent: &Dim) -> Result<Taps<'b>> {
         let unit = coordinates.add(1)?.mul(0.5)?;
         let exact = if self.aligns_corners { unit.mul(extent.clone() - 1)? } else { unit.mul(extent)?.sub(0.5)? };
-        let Taps { positions, mut weights } = Taps::around(exact, self.filter)?;
-        let inside = positions.folded_into(extent.clone(), self.border.unwrap_or(Border::Edge))?;
-        if self.border.is_none() {
-            weights = weights.keep_if(inside.equal(positions)?, 0)?;
-        }
-        Ok(Taps { positions: inside.cast(DataType::I32)?, weights })
+        Taps::around(exact, self.filter)?.within(extent, self.border)
     }
 }
 

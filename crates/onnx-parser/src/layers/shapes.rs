@@ -4,6 +4,7 @@ use ulna_core::layers::{ChannelShuffle, DepthToSpace, SpaceToDepth, Tile};
 use ulna_core::{DataType, Dim};
 use ulna_import::Result;
 
+use super::ranks;
 use crate::operator::{Op, missing};
 use crate::value::{Value, concat, listed, pick, same, without};
 
@@ -56,11 +57,31 @@ pub fn squeeze<'b>(op: &Op<'b>) -> Result<Value<'b>> {
     let x = op.input(0)?;
     let axes = op.list("axes", 1, 13)?.map_or(Ok(Vec::new()), |axes| axes.axes(x.rank()))?;
     if axes.is_empty() {
-        let sizes = x.shape().iter().map(|&size| op.builder.fixed(size)).collect::<Result<Vec<_>>>()?;
-        return x.reshape(sizes.into_iter().filter(|&size| size != 1).map(Dim::from).collect());
+        return squeeze_all(op, x);
     }
     let rank = x.rank().checked_sub(axes.len()).ok_or("it lists an axis twice")?;
     x.reshape(without(&x.dims(), &listed(&axes, x.rank()), rank))
+}
+
+/// Drops the axes of size 1. One whose size depends on the data stays, unless it is a slice of one position.
+fn squeeze_all<'b>(op: &Op<'b>, x: Value<'b>) -> Result<Value<'b>> {
+    let mut kept = Vec::new();
+    for &size in x.shape().iter() {
+        let usual = match ranks::depends_on_data(op, size)? {
+            true => op.builder.with(|importer| importer.window_size(size))?,
+            false => Some(op.builder.fixed(size)?),
+        };
+        if usual != Some(1) {
+            kept.push(size);
+        }
+    }
+    for (axis, &size) in kept.iter().enumerate().filter(|(_, size)| size.is_dynamic()) {
+        let may_be_one = kept.len() == 1 || axis == 0 && ranks::may_get_leading_axes(op, 0)?;
+        if !may_be_one {
+            op.builder.assume([same(size, 1), 0.into()], "no size that depends on the data is 1")?;
+        }
+    }
+    x.reshape_to(&kept)
 }
 
 pub fn unsqueeze<'b>(op: &Op<'b>) -> Result<Value<'b>> {

@@ -1,4 +1,4 @@
-//! Windows and Fourier transforms.
+//! Windows, mel filters and Fourier transforms.
 
 use std::f64::consts::TAU;
 
@@ -10,6 +10,9 @@ use super::fourier::{Complex, Direction, transform};
 use super::indexing::positions_from;
 use crate::operator::Op;
 use crate::value::{Value, same, stack};
+
+/// Where the mel scale turns from linear to logarithmic.
+const MEL_BREAK_HERTZ: f64 = 700.0;
 
 /// A sum of harmonics with these amplitudes.
 pub fn cosine_window<'b>(op: &Op<'b>, amplitudes: &[f64]) -> Result<Value<'b>> {
@@ -31,6 +34,27 @@ pub fn hamming_window<'b>(op: &Op<'b>) -> Result<Value<'b>> {
         false => [25.0 / 46.0, -21.0 / 46.0],
     };
     cosine_window(op, &amplitudes)
+}
+
+/// `[frequencies, bands]`: triangles whose corners are evenly spaced on the mel scale, and rounded down to a bin.
+pub fn mel_weights<'b>(op: &Op<'b>) -> Result<Value<'b>> {
+    let [bands, length, rate, lowest, highest] = op.inputs()?;
+    let (bands, length) = (bands.number()?, length.number()?);
+    // The scale's own factor cancels.
+    let to_mel = |hertz: Value<'b>| hertz.scalar()?.cast(DataType::F64)?.div(MEL_BREAK_HERTZ)?.add(1)?.log();
+    let (first, last) = (to_mel(lowest)?, to_mel(highest)?);
+    let step = last.sub(first)?.div(bands.clone() + 2)?;
+    let mels = op.builder.iota(bands.clone() + 2, DataType::F64)?.mul(step)?.add(first)?;
+    let hertz = mels.exp()?.sub(1)?.mul(MEL_BREAK_HERTZ)?;
+    let corners = hertz.mul(length.clone() + 1)?.div(rate.scalar()?.cast(DataType::F64)?)?.floor()?;
+
+    let (left, peak) = (corners.slice(0, 0, &bands)?, corners.slice(0, 1, &bands)?);
+    let right = corners.slice(0, 2, &bands)?;
+    let bins = op.builder.iota(length / 2 + 1, DataType::F64)?.unsqueeze(1)?;
+    let rising = bins.sub(left)?.div(peak.sub(left)?.max(1)?)?;
+    let falling = right.sub(bins)?.div(right.sub(peak)?.max(1)?)?;
+    let weights = rising.min(falling)?.max(0)?.replace_if(bins.equal(peak)?, 1)?;
+    weights.cast(op.data_type("output_datatype")?.unwrap_or(DataType::F32))
 }
 
 /// Takes apart a tensor whose last axis has one part or two.

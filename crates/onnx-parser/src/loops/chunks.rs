@@ -8,7 +8,7 @@ use std::marker::PhantomData;
 use ulna_core::{DataType, Dim, TensorInfo};
 use ulna_import::Result;
 
-use super::{Body, Count, Loop, Outcome, Round};
+use super::{Body, Count, Loop, Outcome, Round, Translated};
 use crate::value::{Value, concat};
 
 /// The first chunk has at most so many rounds, and unless it has only one, at most so many bytes.
@@ -30,13 +30,9 @@ impl<'b> Loop<'b> {
             let sizes = info.dims().iter().map(|&size| Dim::from(size)).collect();
             carried.push(builder.zeros([dims![0], sizes].concat(), info.data_type())?);
         }
-        let mut starts = self.count.greater(0)?;
-        if let Some(condition) = self.condition {
-            starts = starts.and(condition)?;
-        }
         let chunks = Self {
             count: builder.number(i64::MAX, DataType::I64)?,
-            condition: Some(starts),
+            condition: Some(self.starts()?),
             carried,
             shared: [vec![self.count], self.shared.clone()].concat(),
         };
@@ -84,7 +80,9 @@ fn next_chunk<'i, 'b>(
         carried: before.into_list(),
         shared: shared.to_vec(),
     };
-    let results = chunk.translate(&|inner| next_round(inner, body), Count::OfChunk)?;
+    let Translated::Results(results) = chunk.translate(&|inner| next_round(inner, body), Count::OfChunk)? else {
+        return Err(unsupported!("the rank of a carried value depends on its sizes"));
+    };
     let (carried, parts) = results.split_at(chunk.carried.len());
     let after = Progress::from_list(carried);
 

@@ -1,6 +1,7 @@
 //! Builds `While` layers: for Loop and Scan, and for the operators that are recurrences.
 
 mod chunks;
+mod ranks;
 
 use std::marker::PhantomData;
 
@@ -55,6 +56,7 @@ impl<'i, 'b> Subgraph<'i, 'b> {
     }
 }
 
+#[derive(Clone)]
 pub struct Loop<'b> {
     /// The most rounds, as an `I64` scalar.
     pub count: Value<'b>,
@@ -96,6 +98,13 @@ enum Count {
     OfChunk,
 }
 
+/// What comes of translating a loop.
+enum Translated<'b> {
+    Results(Vec<Value<'b>>),
+    /// The ranks of the carried values after a round, which are not those before it.
+    OtherRanks(Vec<usize>),
+}
+
 /// How a scanned value is found among the loop's results.
 enum Collected {
     /// In a buffer with room for all rounds, which is written in place.
@@ -115,12 +124,21 @@ impl<'b> Loop<'b> {
     }
 
     /// Adds the loop, and gives the last carried values and then the scanned ones. The body is translated again when
-    /// a size turns out to change from round to round.
+    /// a size or a [rank](ranks) turns out to change from round to round.
     pub fn add(&self, body: impl for<'i> Fn(Round<'i, 'b>) -> Result<Outcome<'i>>) -> Result<Vec<Value<'b>>> {
-        self.translate(&body, Count::MayBeHuge)
+        self.with_steady_ranks(&body, ranks::MOST_CHANGES)
     }
 
-    fn translate(&self, body: Body<'_, 'b>, count: Count) -> Result<Vec<Value<'b>>> {
+    /// Whether there is a first round.
+    fn starts(&self) -> Result<Value<'b>> {
+        let has_rounds = self.count.greater(0)?;
+        match self.condition {
+            Some(condition) => has_rounds.and(condition),
+            None => Ok(has_rounds),
+        }
+    }
+
+    fn translate(&self, body: Body<'_, 'b>, count: Count) -> Result<Translated<'b>> {
         let outer = self.count.builder;
         let mut changing = ChangingAxes::default();
         loop {
@@ -134,6 +152,9 @@ impl<'b> Loop<'b> {
                 .map_err(|reason| subgraph.arguments.outer_reason(&outer.graph(), reason))?;
             require!(outcome.carried.len() == carried.len(), "its body gives too few values");
 
+            if carried.iter().zip(&outcome.carried).any(|(before, after)| before.rank() != after.rank()) {
+                return Ok(Translated::OtherRanks(outcome.carried.iter().map(|value| value.rank()).collect()));
+            }
             let mut has_new_changes = false;
             for (at, (before, after)) in carried.iter().zip(&outcome.carried).enumerate() {
                 // Operand 0 is the index.
@@ -149,9 +170,9 @@ impl<'b> Loop<'b> {
                 && let Some(scanned) = outer_infos(&subgraph, &outcome.scanned)
                 && !scanned.is_empty()
             {
-                return self.in_chunks(body, &scanned);
+                return self.in_chunks(body, &scanned).map(Translated::Results);
             }
-            return self.finish(subgraph, index, outcome, count);
+            return self.finish(subgraph, index, outcome, count).map(Translated::Results);
         }
     }
 
