@@ -25,6 +25,7 @@ pub mod resize;
 pub mod splat_gemm;
 pub mod taps;
 pub mod transformer;
+pub mod trees;
 pub mod weighted_gather;
 pub mod winograd;
 

@@ -83,6 +83,7 @@ pub fn hold_tables(
             table(3 * size_of::<usize>(), result[..result.rank() - 2].iter().product())
                 + table(BYTES_PER_COLUMN, channels)
         }
+        Method::Trees(tables) => return budget.hold_scratch(tables.scratch_bytes(), node),
         Method::Attention(_) => 0,
         Method::BlockDense(..) => 0,
         Method::Integer(method) => method.table_bytes(node),

@@ -23,7 +23,7 @@ use crate::kernels::normalization::RowFunction;
 use crate::kernels::reduction::Reducer;
 use crate::operations::convolution::Convolution;
 use crate::operations::geometry::{Geometry, Window};
-use crate::weights::{BlockWeights, Matrix, Order, Weights};
+use crate::weights::{BlockWeights, Matrix, Order, TreeTables, Weights};
 
 pub enum Method<'a> {
     Gemm(GemmLayer<'a>),
@@ -72,6 +72,7 @@ pub enum Method<'a> {
     Suppression,
     Detection(&'a DetectionPostProcess),
     RoiAlign(&'a RoiAlign),
+    Trees(TreeTables<'a>),
     /// See [`Rearrangement`].
     Rearrange,
 }
@@ -342,6 +343,10 @@ impl<'a> Method<'a> {
                 unless(!is_f32, "it pools only regions of float32")?;
                 wide_indices(node.input(2))?;
                 Ok(Self::RoiAlign(layer))
+            }
+            Layer::TreeEnsemble(layer) => {
+                constant_from(node, 1)?;
+                Ok(Self::Trees(TreeTables::of(node, layer)))
             }
             Layer::Pad(layer) => {
                 no_complex_padding()?;

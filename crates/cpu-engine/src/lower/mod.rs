@@ -36,6 +36,7 @@ mod steps;
 mod svdf;
 mod tables;
 mod transformer;
+mod trees;
 mod views;
 
 use smallvec::{SmallVec, smallvec};
@@ -100,6 +101,7 @@ fn lower_layer(
         Method::Suppression => return Ok(SmallVec::from_slice(&builder.suppression(node))),
         Method::Detection(layer) => return Ok(builder.detection(node, layer)),
         Method::RoiAlign(layer) => builder.roi_align(node, layer),
+        Method::Trees(tables) => builder.trees(node, tables)?,
         Method::Rearrange => return (0..node.outputs.len()).map(|result| builder.rearranged(node, result)).collect(),
     }])
 }

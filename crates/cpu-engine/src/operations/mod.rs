@@ -34,6 +34,7 @@ pub mod strided;
 pub mod sum;
 pub mod svdf;
 pub mod transposed;
+pub mod trees;
 pub mod weighted_gather;
 mod window_sums;
 pub mod winograd;

@@ -5,16 +5,19 @@
 
 use std::any::{Any, TypeId};
 use std::hash::BuildHasher;
+use std::mem::{Discriminant, discriminant};
 use std::sync::Arc;
 
 use bytemuck::{Pod, cast_slice};
 use foldhash::{HashMap, HashSet};
+use ulna_core::layers::TreeAggregate;
 use ulna_core::{Budget, DataType, Error, NodeView, QuantParams, Tensor, f16};
 
 use super::blocks::{BlockEncoding, BlockMatrix};
 use super::depthwise::{DepthwiseFilter, PackedTaps};
 use super::identity::{BYTES_PER_ENTRY, ConstantId, Constants, buffer, fingerprint};
 use super::matrix::{Matrix, Order, PackedMatrices};
+use super::trees::{PackedTrees, TreeTables};
 use super::view::Weights;
 use super::winograd;
 use crate::gemm::{PackedBlocks, Precision, RhsShape};
@@ -48,6 +51,12 @@ enum Packing {
         input_zero_point: i32,
         input_scale: u32,
         output_scale: Option<u32>,
+    },
+    Trees {
+        features: usize,
+        targets: usize,
+        depth: usize,
+        aggregate: Discriminant<TreeAggregate>,
     },
 }
 
@@ -85,6 +94,7 @@ pub struct WeightCache {
     matrices: HashMap<Key, Arc<PackedMatrices>>,
     taps: HashMap<Key, Arc<PackedTaps>>,
     blocks: HashMap<Key, Arc<PackedBlocks>>,
+    trees: HashMap<Key, Arc<PackedTrees>>,
     fit_bf16: HashMap<ConstantId, bool>,
     fit_f16: HashMap<ConstantId, bool>,
     epilogues: HashMap<EpilogueKey, Box<dyn Any + Send>>,
@@ -110,6 +120,7 @@ impl WeightCache {
         in_use.extend(ids_in_use(&self.matrices));
         in_use.extend(ids_in_use(&self.taps));
         in_use.extend(ids_in_use(&self.blocks));
+        in_use.extend(ids_in_use(&self.trees));
         in_use.extend(self.signed.iter().filter(|(_, copy)| buffer(copy).storage_users() > 1).map(|(&id, _)| id));
         let known = self.constants.forget_unused(in_use);
 
@@ -117,6 +128,7 @@ impl WeightCache {
         self.matrices.retain(|key, _| is_known(key));
         self.taps.retain(|key, _| is_known(key));
         self.blocks.retain(|key, _| is_known(key));
+        self.trees.retain(|key, _| is_known(key));
         self.fit_bf16.retain(|id, _| known.contains(id));
         self.fit_f16.retain(|id, _| known.contains(id));
         self.signed.retain(|id, _| known.contains(id));
@@ -138,7 +150,7 @@ impl WeightCache {
 
     /// The number of things that have been packed.
     pub fn packed(&self) -> usize {
-        self.matrices.len() + self.taps.len() + self.blocks.len()
+        self.matrices.len() + self.taps.len() + self.blocks.len() + self.trees.len()
     }
 
     pub fn gemm(
@@ -180,6 +192,15 @@ impl WeightCache {
         let packing = Packing::Blocks { encoding: sources[0].encoding, is_gated, has_zero_points };
         let key = Key { constants, instruction_set: kernels.name(), packing };
         get_or_pack(&mut self.blocks, key, || matrix.pack(kernels, &mut self.allocator))
+    }
+
+    pub fn trees(&mut self, trees: TreeTables<'_>) -> Result<Arc<PackedTrees>, Error> {
+        let TreeTables { layer, features, tables } = trees;
+        let constants = tables.iter().map(|table| (self.constants.id(table), false)).collect();
+        let aggregate = discriminant(&layer.aggregate);
+        let packing = Packing::Trees { features, targets: layer.targets, depth: layer.depth, aggregate };
+        let key = Key { constants, instruction_set: "", packing };
+        get_or_pack(&mut self.trees, key, || trees.pack(&mut self.allocator))
     }
 
     pub fn winograd(

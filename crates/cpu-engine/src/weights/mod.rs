@@ -5,6 +5,7 @@ mod cache;
 mod depthwise;
 mod identity;
 mod matrix;
+mod trees;
 mod view;
 mod winograd;
 
@@ -12,4 +13,5 @@ pub use self::blocks::{BlockMatrix, BlockWeights};
 pub use self::cache::WeightCache;
 pub use self::depthwise::{DepthwiseFilter, PackedTaps};
 pub use self::matrix::{Matrix, Order, PackedMatrices};
+pub use self::trees::{PackedTrees, TreeTables};
 pub use self::view::{IntegerLayer, Weights};

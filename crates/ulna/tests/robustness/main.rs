@@ -14,6 +14,7 @@ mod objects;
 mod onnx_writer;
 mod ranks;
 mod specializing;
+mod trees;
 
 use ulna::{DataType, Graph, Layer, Loader, TensorInfo};
 
