@@ -1,9 +1,42 @@
 //! Classical machine learning: the operators of `ai.onnx.ml` that compute with numbers.
+//!
+//! The standard leaves much open, above all for two classes. There the answer is ONNX Runtime's, on which converters rely.
 
-const ML: &str = "ai.onnx.ml";
+mod attributes;
+mod coupling;
+mod coverage;
+mod distances;
+mod features;
+mod forest;
+mod labels;
+mod linear;
+mod svm;
+#[cfg(test)]
+mod tests;
+mod transform;
+mod tree_classifier;
+mod tree_tables;
+mod trees;
+
+use super::table::{MICROSOFT, ML};
 
 operators! { |op|
     ML {
-        Binarizer => op.input(0)?.greater(op.float("threshold", 0.0)?)?.cast(op.input(0)?.data_type()),
+        ArrayFeatureExtractor => features::extract(op),
+        Binarizer => features::binarize(op),
+        FeatureVectorizer => features::vectorize(op),
+        Imputer => features::impute(op),
+        LinearClassifier => linear::classifier(op),
+        LinearRegressor => linear::regressor(op),
+        Normalizer => features::normalize(op),
+        SVMClassifier => svm::classifier(op),
+        SVMRegressor => svm::regressor(op),
+        Scaler => features::scale(op),
+        TreeEnsemble => trees::ensemble(op),
+        TreeEnsembleClassifier => tree_classifier::classifier(op),
+        TreeEnsembleRegressor => trees::regressor(op),
+    }
+    MICROSOFT {
+        CDist => distances::pairwise(op),
     }
 }
