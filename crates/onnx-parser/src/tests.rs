@@ -36,7 +36,7 @@ fn floats(name: &'static str, floats: &[f32]) -> Tensor {
 fn port(name: &'static str) -> Port {
     let dimensions = vec![Dimension { size: None, name: "rows".into() }, Dimension { size: Some(3), name: "".into() }];
     let tensor = schema::TensorType { element: Element::Float.into(), shape: Some(schema::Shape { dimensions }) };
-    Port { name: name.into(), declared: Some(schema::Type { tensor: Some(tensor) }) }
+    Port { name: name.into(), declared: Some(schema::Type { tensor: Some(tensor), ..Default::default() }) }
 }
 
 fn opsets(version: i64) -> Vec<Opset> {

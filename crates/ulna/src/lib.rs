@@ -37,6 +37,10 @@ mod library_page {}
 mod shapes_page {}
 
 #[cfg(doctest)]
+#[doc = include_str!("../../../docs/values.md")]
+mod values_page {}
+
+#[cfg(doctest)]
 #[doc = include_str!("../../../docs/format.md")]
 mod format_page {}
 
