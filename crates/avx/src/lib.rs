@@ -29,6 +29,10 @@ mod vnni;
 
 use ulna_cpu_engine::{CpuBackend, Kernels};
 
+#[cfg(target_arch = "x86_64")]
+#[doc(hidden)]
+pub use self::{avx2::Avx2, avx512::Avx512};
+
 /// The `avx` backend.
 #[derive(Clone, Debug)]
 pub struct Avx(CpuBackend);
@@ -49,37 +53,14 @@ impl Default for Avx {
 ulna_cpu_engine::delegate_backend!(Avx);
 
 #[cfg(target_arch = "x86_64")]
-fn kernels() -> Result<&'static dyn Kernels, String> {
-    let widest = avx512::Avx512::detect_with_vnni().or_else(|_| avx512::Avx512::detect());
-    widest.or_else(|_| avx2::Avx2::detect_with_vnni()).or_else(|_| avx2::Avx2::detect())
+#[doc(hidden)]
+pub fn kernels() -> Result<&'static dyn Kernels, String> {
+    let widest = Avx512::detect_with_vnni().or_else(|_| Avx512::detect());
+    widest.or_else(|_| Avx2::detect_with_vnni()).or_else(|_| Avx2::detect())
 }
 
 #[cfg(not(target_arch = "x86_64"))]
-fn kernels() -> Result<&'static dyn Kernels, String> {
+#[doc(hidden)]
+pub fn kernels() -> Result<&'static dyn Kernels, String> {
     Err(format!("it needs an x86-64 processor, and this is {}", std::env::consts::ARCH))
-}
-
-#[cfg(test)]
-mod tests {
-    ulna_cpu_engine::backend_tests!(super::Avx::new(), super::kernels());
-
-    #[cfg(target_arch = "x86_64")]
-    mod avx2 {
-        ulna_cpu_engine::tier_tests!("AVX2 with FMA", crate::avx2::Avx2::detect());
-    }
-
-    #[cfg(target_arch = "x86_64")]
-    mod avx2_vnni {
-        ulna_cpu_engine::tier_tests!("AVX2 with VNNI", crate::avx2::Avx2::detect_with_vnni());
-    }
-
-    #[cfg(target_arch = "x86_64")]
-    mod avx512 {
-        ulna_cpu_engine::tier_tests!("AVX-512", crate::avx512::Avx512::detect());
-    }
-
-    #[cfg(target_arch = "x86_64")]
-    mod vnni {
-        ulna_cpu_engine::tier_tests!("AVX-512 with VNNI", crate::avx512::Avx512::detect_with_vnni());
-    }
 }

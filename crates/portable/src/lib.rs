@@ -14,7 +14,8 @@ mod vectors;
 
 use ulna_cpu_engine::{CpuBackend, Kernels};
 
-const KERNELS: Result<&dyn Kernels, String> = Ok(&vectors::Vectors);
+#[doc(hidden)]
+pub const KERNELS: Result<&dyn Kernels, String> = Ok(&vectors::Vectors);
 
 /// The `portable` backend.
 #[derive(Clone, Debug)]
@@ -34,9 +35,3 @@ impl Default for Portable {
 }
 
 ulna_cpu_engine::delegate_backend!(Portable);
-
-#[cfg(test)]
-mod tests {
-    ulna_cpu_engine::backend_tests!(super::Portable::new(), super::KERNELS);
-    ulna_cpu_engine::tier_tests!("portable vectors", super::KERNELS);
-}

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 
 use anyhow::{Context, Result, bail, ensure};
 use rubato::audioadapter_buffers::direct::InterleavedSlice;
-use rubato::{Fft, FixedSync, Resampler};
+use rubato::{Async, FixedAsync, Resampler, SincInterpolationParameters, SincInterpolationType, WindowFunction};
 use ulna::{DataType, Limits, Port, Tensor, TensorInfo};
 
 use super::sized;
@@ -81,9 +81,16 @@ fn decode(file: impl Read + Seek, rate: u32) -> Result<Vec<f32>> {
     ensure!(resampled > 0, "the file holds no sound");
     let all = wav.samples().context(DAMAGED)?;
     let mono: Vec<_> = all.chunks(channels).map(|samples| samples.iter().sum::<f32>() / channels as f32).collect();
-    if own_rate == rate {
-        return Ok(mono);
-    }
-    let mut resampler = Fft::new(own_rate as usize, rate as usize, 1024, 1, FixedSync::Input)?;
-    Ok(resampler.process_all(&InterleavedSlice::new(&mono, 1, mono.len())?, mono.len(), None)?.take_data())
+    if own_rate == rate { Ok(mono) } else { resample(&mono, own_rate, rate) }
+}
+
+fn resample(samples: &[f32], from: u32, to: u32) -> Result<Vec<f32>> {
+    // The filter spans 256 samples at the lower rate, and is tabulated at 256 points between two of them.
+    let stretch = from.div_ceil(to) as usize;
+    let filter = SincInterpolationParameters::new(256 * stretch, WindowFunction::BlackmanHarris2)
+        .oversampling_factor(256_usize.div_ceil(stretch).max(2))
+        .interpolation(SincInterpolationType::Linear);
+    let ratio = f64::from(to) / f64::from(from);
+    let mut resampler = Async::new_sinc(ratio, 1.0, &filter, 1024 * stretch, 1, FixedAsync::Input)?;
+    Ok(resampler.process_all(&InterleavedSlice::new(samples, 1, samples.len())?, samples.len(), None)?.take_data())
 }
