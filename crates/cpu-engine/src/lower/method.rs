@@ -344,7 +344,7 @@ impl<'a> Method<'a> {
                 wide_indices(node.input(2))?;
                 Ok(Self::RoiAlign(layer))
             }
-            Layer::TreeEnsemble(layer) => {
+            Layer::TreeEnsemble(layer) if cfg!(feature = "trees") => {
                 constant_from(node, 1)?;
                 Ok(Self::Trees(TreeTables::of(node, layer)))
             }

@@ -9,6 +9,10 @@ use crate::weights::TreeTables;
 
 impl Builder<'_> {
     pub fn trees(&mut self, node: NodeView<'_>, tables: TreeTables<'_>) -> Result<Operand, Error> {
+        // This lets the compiler drop the kernel and its packing.
+        if !cfg!(feature = "trees") {
+            unreachable!("the layer is declined without that feature");
+        }
         let packed = self.cache.trees(tables)?;
         let input = self.stored(node.inputs[0]);
         let (rows, len) = (node.input(0).shape()[0], node.output(0).elements());
