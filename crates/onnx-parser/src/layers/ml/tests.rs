@@ -29,8 +29,7 @@ fn modes(list: &[&'static str]) -> Attribute {
 fn input() -> Port {
     let dimensions = [1, 3].map(|size| Dimension { size: Some(size), ..Dimension::default() }).to_vec();
     let tensor = schema::TensorType { element: Element::Float.into(), shape: Some(schema::Shape { dimensions }) };
-    let mut declared = schema::Type::default();
-    declared.tensor.replace(tensor);
+    let declared = schema::Type { tensor: Some(tensor), ..schema::Type::default() };
     Port { name: "x".into(), declared: Some(declared) }
 }
 
