@@ -14,6 +14,7 @@ use crate::vnni::{SaturatingPairs, Vnni};
 
 /// Proof that the processor has AVX2, FMA and F16C.
 #[derive(Clone, Copy)]
+#[doc(hidden)]
 pub struct Avx2 {
     vnni: bool,
 }

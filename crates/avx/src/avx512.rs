@@ -16,6 +16,7 @@ use crate::vnni::Vnni;
 
 /// Proof that the processor has the subsets F, BW, DQ and VL of AVX-512, and all that [`Avx2`] proves.
 #[derive(Clone, Copy)]
+#[doc(hidden)]
 pub struct Avx512 {
     vnni: bool,
 }

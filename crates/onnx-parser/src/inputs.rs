@@ -4,8 +4,9 @@ use ulna_core::{DataType, Graph, MAX_RANK, Shape, Size, TensorInfo};
 use ulna_import::{Axis, Cause, InputAxes, ParseBudget, Reason, Result};
 
 use crate::builder::Builder;
+use crate::item::Item;
 use crate::model::Model;
-use crate::scope::{Context, Item, Scope};
+use crate::scope::{Context, Scope};
 use crate::types::Type;
 use crate::value::Value;
 use crate::{DeclaredPort, DeclaredSize, Description, DynamicDimensions, ParserOptions};

@@ -120,6 +120,14 @@ impl<'b> From<Value<'b>> for Item<'b> {
     }
 }
 
+pub fn pack_all<'b>(items: &[Item<'b>]) -> Result<Vec<(Value<'b>, Type)>> {
+    items.iter().map(Item::packed).collect()
+}
+
+pub fn unpack_all<'b>(values: &[Value<'b>], kinds: &[Type]) -> Vec<Item<'b>> {
+    values.iter().zip(kinds).map(|(&value, kind)| Item::unpacked(value, kind)).collect()
+}
+
 pub fn type_of(value: Value<'_>) -> Type {
     Type::Tensor(value.data_type(), Sizes::of(value.shape()))
 }

@@ -8,10 +8,11 @@ use ulna_core::{DataType, Dim, Tensor};
 use ulna_import::Result;
 
 use crate::builder::Builder;
+use crate::item::Item;
 use crate::model::text;
 use crate::schema::attribute::Kind;
 use crate::schema::{Attribute, Graph, Node};
-use crate::scope::{Context, Item};
+use crate::scope::Context;
 use crate::tensors;
 use crate::value::Value;
 

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use ulna_import::Result;
 
 use crate::builder::Builder;
-pub use crate::item::Item;
+use crate::item::Item;
 use crate::model::{Model, standard_version, text};
 use crate::operator::Op;
 use crate::schema::{Attribute, Function, Graph, Node};

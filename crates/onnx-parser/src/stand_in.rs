@@ -9,11 +9,11 @@ use ulna_core::{DataType, TensorInfo};
 use ulna_import::{ParseBudget, Result};
 
 use crate::builder::Builder;
+use crate::item::Item;
 use crate::model::text;
 use crate::ports::declared;
 use crate::schema::attribute::Kind;
 use crate::schema::{Graph, Node, Port};
-use crate::scope::Item;
 use crate::value::Value;
 use crate::{DeclaredPort, DeclaredSize, census};
 

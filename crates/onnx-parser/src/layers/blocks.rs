@@ -5,8 +5,8 @@ use ulna_core::{DataType, Dim, Tensor, TensorInfo};
 use ulna_import::Result;
 
 use super::quantization::{Scales, integers};
+use crate::item::Item;
 use crate::operator::Op;
-use crate::scope::Item;
 use crate::value::Value;
 
 /// The `accuracy_level` at which inputs may be quantized to 8 bits.

@@ -1,16 +1,22 @@
 //! If and Loop.
 
+use std::cell::RefCell;
+
 use ulna_core::layers::If;
 use ulna_core::{DataType, Dim};
 use ulna_import::Result;
 
 use super::{generator, ranks};
 use crate::builder::Builder;
+use crate::item::{Item, pack_all, unpack_all};
 use crate::loops::{Loop, Outcome, Subgraph};
 use crate::operator::Op;
 use crate::schema::Graph;
-use crate::scope::{Item, Scope};
+use crate::scope::Scope;
+use crate::types::Type;
 use crate::value::{Value, stack};
+
+const MOST_UNROLLED_ROUNDS: f32 = 256.0;
 
 /// The values around an operator that its subgraphs read.
 fn captured<'b>(op: &Op<'b>) -> Vec<Value<'b>> {
@@ -68,7 +74,7 @@ pub fn branch<'b>(op: &Op<'b>) -> Result<Vec<Item<'b>>> {
         return inline(graphs[0]);
     }
     match add_if(op, condition, graphs) {
-        Ok(Branching::Results(results)) => Ok(results.into_iter().map(Item::from).collect()),
+        Ok(Branching::Results(results)) => Ok(results),
         Ok(Branching::OnlyIf(flag)) => {
             op.builder.assume_flag(condition, flag, "it takes the branch whose result has the higher rank")?;
             inline(graphs[usize::from(!flag)])
@@ -84,7 +90,7 @@ pub fn branch<'b>(op: &Op<'b>) -> Result<Vec<Item<'b>>> {
 
 /// What becomes of an If.
 enum Branching<'b> {
-    Results(Vec<Value<'b>>),
+    Results(Vec<Item<'b>>),
     /// The ranks of its branches cannot be made equal, so the graph has room only for this value of the condition.
     OnlyIf(bool),
 }
@@ -94,7 +100,9 @@ fn add_if<'b>(op: &Op<'b>, condition: Value<'b>, graphs: [&'b Graph; 2]) -> Resu
     let (subgraph, then) = translate_branch(op, graphs[0], &builders[0], &shared)?;
     let (_, otherwise) = translate_branch(op, graphs[1], &builders[1], &shared)?;
     require!(then.len() == otherwise.len(), "its branches give {} and {} values", then.len(), otherwise.len());
-    for (position, (then, otherwise)) in then.into_iter().zip(otherwise).enumerate() {
+    let mut kinds = Vec::new();
+    for (position, ((then, kind), (otherwise, other_kind))) in then.into_iter().zip(otherwise).enumerate() {
+        kinds.push(kind.join(&other_kind).map_err(|reason| reason.within(format_args!("result {position}")))?);
         let mut pair = [then, otherwise];
         if then.rank() != otherwise.rank() && is_decided_by_data(op, condition)? {
             match with_one_rank(op, position, pair, &subgraph)? {
@@ -106,7 +114,8 @@ fn add_if<'b>(op: &Op<'b>, condition: Value<'b>, graphs: [&'b Graph; 2]) -> Resu
         builders[1].output("", pair[1])?;
     }
     let layer = If::new(builders[0].finish().into(), builders[1].finish().into());
-    op.builder.add(layer, &[vec![condition], subgraph.operands].concat(), &[]).map(Branching::Results)
+    let results = op.builder.add(layer, &[vec![condition], subgraph.operands].concat(), &[])?;
+    Ok(Branching::Results(unpack_all(&results, &kinds)))
 }
 
 /// A branch and its results. Both branches of an If have the same inputs.
@@ -115,12 +124,12 @@ fn translate_branch<'i, 'b: 'i>(
     graph: &'b Graph,
     inner: &'i Builder<'i>,
     shared: &[Value<'b>],
-) -> Result<(Subgraph<'i, 'b>, Vec<Value<'i>>)> {
+) -> Result<(Subgraph<'i, 'b>, Vec<(Value<'i>, Type)>)> {
     let mut subgraph = Subgraph::new(inner);
     let shared = shared.iter().map(|&value| subgraph.share(value)).collect::<Result<Vec<_>>>()?;
     let results = call(op, graph, inner, &shared, Vec::new())
         .map_err(|reason| subgraph.arguments.outer_reason(&op.builder.graph(), reason))?;
-    Ok((subgraph, tensors(&results)?))
+    Ok((subgraph, pack_all(&results)?))
 }
 
 /// Whether a condition would still be no constant if the file were read for fixed inputs.
@@ -181,18 +190,31 @@ pub fn repeat<'b>(op: &Op<'b>) -> Result<Vec<Item<'b>>> {
     let count = op.optional(0)?.map(Value::scalar).transpose()?;
     let condition = op.optional(1)?.map(Value::scalar).transpose()?.and_then(unless_true);
     let first = (2..op.input_count()).map(|position| op.item(position).cloned()).collect::<Result<Vec<_>>>()?;
-    let Ok(carried) = tensors(&first) else { return unroll(op, body, count, condition, first) };
+    if tensors(&first).is_err()
+        && let Some(results) = unroll(op, body, count, condition, first.clone())?
+    {
+        return Ok(results);
+    }
+    let (carried, first_kinds): (Vec<_>, Vec<_>) = pack_all(&first)?.into_iter().unzip();
+    // A later round may find other sizes in a sequence than the first does.
+    let kinds_in_a_round = Vec::from_iter(first_kinds.iter().map(Type::with_any_sizes));
+    let last_kinds = RefCell::new(first_kinds);
     let is_endless = count.is_none() && condition.is_none();
     let count = count.map_or_else(|| op.builder.number(i64::MAX, DataType::I64), Ok)?;
     let results = Loop { count, condition, carried, shared: shared(op)? }.add(|round| {
-        let carried = round.carried.iter().map(|&value| value.into()).collect();
+        let carried = unpack_all(&round.carried, &kinds_in_a_round);
         let (condition, carried, scanned) = call_round(op, body, round.index, &round.shared, carried)?;
         // In a round that is peeled off, the condition may be constant only because the index is.
         let is_peeled = round.index.constant().is_some();
         supported_if!(condition.is_some() || !is_endless || is_peeled, "it never ends");
-        Ok(Outcome { condition, carried: tensors(&carried)?, scanned })
+        let (carried, kinds): (Vec<_>, Vec<_>) = pack_all(&carried)?.into_iter().unzip();
+        for (so_far, kind) in last_kinds.borrow_mut().iter_mut().zip(&kinds) {
+            *so_far = so_far.join(kind)?;
+        }
+        Ok(Outcome { condition, carried, scanned })
     })?;
-    Ok(results.into_iter().map(Item::from).collect())
+    let (carried, scanned) = results.split_at(first.len());
+    Ok(unpack_all(carried, &last_kinds.borrow()).into_iter().chain(scanned.iter().copied().map(Item::from)).collect())
 }
 
 fn unless_true(condition: Value<'_>) -> Option<Value<'_>> {
@@ -220,19 +242,21 @@ fn as_declared<'i>(body: &Graph, position: usize, scalar: Value<'i>) -> Result<V
     if shape.is_some_and(|shape| !shape.dimensions.is_empty()) { scalar.unsqueeze(0) } else { Ok(scalar) }
 }
 
-/// A sequence has a length of its own in each round.
+/// Keeps the sequences of a short loop as lists of tensors. `None` if its rounds are too many, or are not known.
 fn unroll<'b>(
     op: &Op<'b>,
     body: &'b Graph,
     count: Option<Value<'b>>,
     mut condition: Option<Value<'b>>,
     mut carried: Vec<Item<'b>>,
-) -> Result<Vec<Item<'b>>> {
-    const WHAT: &str = "the end of a loop that carries a sequence";
+) -> Result<Option<Vec<Item<'b>>>> {
+    let Some(count @ ..=MOST_UNROLLED_ROUNDS) = count.and_then(Value::as_float) else { return Ok(None) };
     let mut rounds = Vec::new();
-    for index in 0..count.map_or(Ok(i64::MAX), |count| count.integer(WHAT))? {
-        if condition.map_or(Ok(1), |flag| flag.cast(DataType::I64)?.integer(WHAT))? == 0 {
-            break;
+    for index in 0..count as i64 {
+        match condition.map(Value::as_float) {
+            Some(Some(0.0)) => break,
+            Some(None) => return Ok(None),
+            _ => {}
         }
         let scanned;
         (condition, carried, scanned) =
@@ -240,5 +264,10 @@ fn unroll<'b>(
         rounds.push(scanned);
     }
     let stacked = |at: usize| stack(&Vec::from_iter(rounds.iter().map(|scanned| scanned[at])), 0).map(Item::from);
-    carried.into_iter().map(Ok).chain((0..rounds.first().map_or(0, Vec::len)).map(stacked)).collect()
+    carried
+        .into_iter()
+        .map(Ok)
+        .chain((0..rounds.first().map_or(0, Vec::len)).map(stacked))
+        .collect::<Result<_>>()
+        .map(Some)
 }

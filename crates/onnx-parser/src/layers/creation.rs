@@ -5,9 +5,9 @@ use ulna_core::{DataType, Dim, Size, Tensor};
 use ulna_import::Result;
 
 use super::generator::draw;
+use crate::item::Item;
 use crate::operator::{Op, missing};
 use crate::schema::attribute::Kind;
-use crate::scope::Item;
 use crate::tensors;
 use crate::value::Value;
 
@@ -24,8 +24,10 @@ pub fn constant<'b>(op: &Op<'b>) -> Result<Item<'b>> {
         Tensor::from_values([], &[number])
     } else if let Some(numbers) = op.integers("value_ints")? {
         Tensor::from_values([numbers.len()], numbers)
+    } else if let Some(strings) = op.string("value_string")?.or(op.strings("value_strings")?) {
+        Ok(strings)
     } else {
-        return op.tensor("value")?.ok_or_else(|| unsupported!("it has no value, or one of text"));
+        return Ok(op.tensor("value")?.ok_or("it has no value")?);
     };
     op.builder.constant(tensor?).map(Item::from)
 }

@@ -12,8 +12,6 @@ mod deformable_convolution;
 mod detection;
 mod einsum;
 mod elementwise;
-#[cfg(feature = "ml")]
-mod encoders;
 mod fourier;
 mod generator;
 mod gguf;
@@ -54,8 +52,8 @@ use self::elementwise::{binary, compare, fold};
 use self::normalization::Rows;
 use self::reduction::{in_exact_float, reduce, reduce_with};
 use self::table::{MICROSOFT, STANDARD, Table, Translation};
+use crate::item::Item;
 use crate::operator::Op;
-use crate::scope::Item;
 use crate::value::Value;
 
 /// The tables that this build has.
@@ -63,8 +61,6 @@ const TABLES: &[Table] = &[
     TABLE,
     #[cfg(feature = "ml")]
     ml::TABLE,
-    #[cfg(feature = "ml")]
-    encoders::TABLE,
 ];
 
 pub fn names() -> impl Iterator<Item = (&'static str, &'static str)> {
@@ -245,6 +241,7 @@ operators! { |op|
         SequenceErase => sequences::erase(op),
         SequenceInsert => sequences::insert(op),
         SequenceLength => sequences::length(op),
+        SequenceMap => sequences::map(op),
         Shape => shapes::shape(op),
         Shrink => elementwise::shrink(op),
         Sign => op.input(0)?.unary(Unary::Sign),

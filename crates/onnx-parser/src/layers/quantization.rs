@@ -5,9 +5,9 @@ use ulna_core::{DataType, Encoding, Layer, QuantParams, Quantization, TensorInfo
 use ulna_import::Result;
 
 use super::blocks;
+use crate::item::Item;
 use crate::operator::Op;
 use crate::schema::Element;
-use crate::scope::Item;
 use crate::value::Value;
 
 /// The scales and zero points of a tensor: one, one for each position along an axis, or one for each block along it.

@@ -3,9 +3,9 @@
 use ulna_import::Result;
 
 use super::control::{call, shared, shared_in_round, tensors};
+use crate::item::Item;
 use crate::loops::{Loop, Outcome};
 use crate::operator::Op;
-use crate::scope::Item;
 use crate::value::{Value, resolve};
 
 pub fn scan<'b>(op: &Op<'b>) -> Result<Vec<Value<'b>>> {

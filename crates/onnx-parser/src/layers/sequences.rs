@@ -1,10 +1,14 @@
 //! Sequences and optionals.
 
+use std::cell::RefCell;
+
 use ulna_core::layers::{ConcatFromSequence, ItemShapes, SplitToSequence};
-use ulna_core::{DataType, Dim};
+use ulna_core::{DataType, Dim, Tensor};
 use ulna_import::Result;
 
-use crate::item::{Container, Item, first_shape, only_item, ranked, sequence_of, type_of};
+use super::control;
+use crate::item::{Container, Item, first_shape, only_item, ranked, sequence_of, type_of, unpack_all};
+use crate::loops::{Loop, Outcome};
 use crate::operator::{Op, missing};
 use crate::schema::attribute::Kind;
 use crate::types::{Sizes, Type};
@@ -14,25 +18,25 @@ use crate::value::{Value, concat, resolve, stack};
 const MOST_LISTED_PARTS: usize = 256;
 
 /// A sequence that the run fills.
-pub struct Sequence<'b> {
-    pub items: Value<'b>,
-    pub item_type: Type,
+struct Sequence<'b> {
+    items: Value<'b>,
+    item_type: Type,
 }
 
 impl<'b> Sequence<'b> {
-    pub fn of(item: &Item<'b>) -> Result<Self> {
+    fn of(item: &Item<'b>) -> Result<Self> {
         match item.packed()? {
             (items, Type::Sequence(item_type)) => Ok(Self { items, item_type: Type::clone(&item_type) }),
             (_, other) => Err(format!("expected a sequence, found {other}").into()),
         }
     }
 
-    pub fn into_item(self) -> Item<'b> {
+    fn into_item(self) -> Item<'b> {
         Item::Container(Container { value: self.items, kind: Type::Sequence(self.item_type.into()) })
     }
 
     /// The item at a position, which is a scalar that counts from the start.
-    pub fn at(&self, position: Value<'b>) -> Result<Item<'b>> {
+    fn at(&self, position: Value<'b>) -> Result<Item<'b>> {
         let chosen = self.items.gather(0, position.unsqueeze(0)?)?;
         match self.item_type {
             Type::Map(..) => Ok(Item::unpacked(chosen.scalar()?, &self.item_type)),
@@ -192,6 +196,33 @@ fn even_sizes<'b>(op: &Op<'b>, total: Dim, part: Dim) -> Result<Value<'b>> {
     let count = op.builder.settled((total.clone() + &part - 1) / &part)?;
     let left = op.builder.eagerly(|| op.builder.iota(count, DataType::I64)?.mul(&part)?.sub_from(total))?;
     op.builder.eagerly(|| left.min(part))
+}
+
+/// A loop over the items of the operands that are sequences, which appends to one sequence for each result.
+pub fn map<'b>(op: &Op<'b>) -> Result<Vec<Item<'b>>> {
+    let (body, count) = (op.graph("body")?, Sequence::of(op.item(0)?)?.length()?);
+    let operands = (0..op.input_count()).map(|position| op.item(position)?.packed()).collect::<Result<Vec<_>>>()?;
+    let (operands, kinds): (Vec<_>, Vec<_>) = operands.into_iter().unzip();
+    let empty = op.builder.constant(Tensor::from_sequence([])?)?;
+    let result_kinds = RefCell::new(Vec::new());
+    let shared = [operands, control::shared(op)?].concat();
+    let results = Loop::counted(count, vec![empty; body.outputs.len()], shared, op.builder)?.add(|round| {
+        let (operands, captured) = round.shared.split_at(kinds.len());
+        let mut arguments = Vec::new();
+        for (operand, kind) in unpack_all(operands, &kinds).into_iter().zip(&kinds) {
+            arguments.push(if matches!(kind, Type::Sequence(_)) {
+                Sequence::of(&operand)?.at(round.index)?
+            } else {
+                operand
+            });
+        }
+        let captured = control::shared_in_round(op, captured, round.index)?;
+        let items = control::tensors(&control::call(op, body, round.index.builder, &captured, arguments)?)?;
+        result_kinds.replace(items.iter().map(|&item| Type::Sequence(type_of(item).into())).collect());
+        let longer = round.carried.iter().zip(items).map(|(&so_far, item)| concat(&[so_far, sequence_of(item)?], 0));
+        Ok(Outcome { condition: None, carried: longer.collect::<Result<_>>()?, scanned: Vec::new() })
+    })?;
+    Ok(unpack_all(&results, &result_kinds.borrow()))
 }
 
 pub fn optional<'b>(op: &Op<'b>) -> Result<Item<'b>> {

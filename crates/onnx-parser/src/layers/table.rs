@@ -2,15 +2,12 @@
 
 use ulna_import::Result;
 
+use crate::item::Item;
 use crate::operator::Op;
-use crate::scope::Item;
 use crate::value::Value;
 
 pub const STANDARD: &str = "";
 pub const MICROSOFT: &str = "com.microsoft";
-
-#[cfg(feature = "ml")]
-pub const ML: &str = "ai.onnx.ml";
 
 pub type Translation = for<'b> fn(&Op<'b>) -> Result<Vec<Item<'b>>>;
 

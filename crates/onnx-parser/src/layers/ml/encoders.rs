@@ -1,25 +1,13 @@
-//! The operators of `ai.onnx.ml` that look up labels and categories, or read or make maps.
+//! The operators that look up labels and categories, or read or make maps.
 
 use ulna_core::layers::{ItemShapes, Lookup, UnzipMap, ZipMap};
 use ulna_core::{DataType, Tensor, TensorInfo};
 use ulna_import::{Result, SortedTable};
 
-use super::table::ML;
 use crate::item::{Container, Item};
 use crate::operator::{Op, missing};
 use crate::types::Type;
 use crate::value::{Value, concat};
-
-operators! { |op|
-    ML {
-        CastMap => cast_map(op),
-        CategoryMapper => map_categories(op, op.strings("cats_strings")?, integers(op, "cats_int64s")?),
-        DictVectorizer => vectorize(op),
-        LabelEncoder => encode_labels(op),
-        OneHotEncoder => one_hot(op),
-        ZipMap => zip_map(op),
-    }
-}
 
 fn integers(op: &Op<'_>, name: &str) -> Result<Option<Tensor>> {
     Ok(op.integers(name)?.map(|list| Tensor::from_values([list.len()], list)).transpose()?)
@@ -67,7 +55,7 @@ fn counting(count: usize) -> Result<Tensor> {
     Ok(Tensor::from_values([count], &Vec::from_iter(0..count as i64))?)
 }
 
-fn encode_labels<'b>(op: &Op<'b>) -> Result<Value<'b>> {
+pub fn encode_labels<'b>(op: &Op<'b>) -> Result<Value<'b>> {
     if let Some(classes) = op.strings("classes_strings")? {
         let numbers = counting(classes.elements())?;
         return map_categories(op, Some(classes), Some(numbers));
@@ -87,6 +75,10 @@ fn encode_labels<'b>(op: &Op<'b>) -> Result<Value<'b>> {
     look_up(op.input(0)?, table, default)
 }
 
+pub fn categories<'b>(op: &Op<'b>) -> Result<Value<'b>> {
+    map_categories(op, op.strings("cats_strings")?, integers(op, "cats_int64s")?)
+}
+
 /// From strings to integers, or the other way round.
 fn map_categories<'b>(op: &Op<'b>, strings: Option<Tensor>, numbers: Option<Tensor>) -> Result<Value<'b>> {
     let (x, strings, numbers) =
@@ -95,7 +87,7 @@ fn map_categories<'b>(op: &Op<'b>, strings: Option<Tensor>, numbers: Option<Tens
     look_up(x, SortedTable::last_of_each(&keys, &values, op.builder.budget)?, default_value(op, values.data_type())?)
 }
 
-fn one_hot<'b>(op: &Op<'b>) -> Result<Value<'b>> {
+pub fn one_hot<'b>(op: &Op<'b>) -> Result<Value<'b>> {
     let categories = first_filled([op.strings("cats_strings")?, integers(op, "cats_int64s")?], "cats_int64s")?;
     let (x, count) = (op.input(0)?, categories.elements());
     let queries = if x.data_type() == DataType::String { x } else { x.cast(DataType::I64)? };
@@ -109,7 +101,7 @@ fn one_hot<'b>(op: &Op<'b>) -> Result<Value<'b>> {
     positions.unsqueeze(x.rank())?.equal(columns)?.to_f32()
 }
 
-fn zip_map<'b>(op: &Op<'b>) -> Result<Item<'b>> {
+pub fn zip_map<'b>(op: &Op<'b>) -> Result<Item<'b>> {
     let labels =
         first_filled([op.strings("classlabels_strings")?, integers(op, "classlabels_int64s")?], "classlabels_int64s")?;
     let (x, count) = (op.input(0)?, labels.elements());
@@ -139,7 +131,7 @@ fn row_of<'b>([keys, values]: [Value<'b>; 2], wanted: Value<'b>, default: Value<
     concat(&[values, default.unsqueeze(0)?], 0)?.gather(0, positions)?.unsqueeze(0)
 }
 
-fn vectorize<'b>(op: &Op<'b>) -> Result<Value<'b>> {
+pub fn vectorize<'b>(op: &Op<'b>) -> Result<Value<'b>> {
     let vocabulary =
         first_filled([op.strings("string_vocabulary")?, integers(op, "int64_vocabulary")?], "string_vocabulary")?;
     let [keys, values] = entries(op)?;
@@ -147,7 +139,7 @@ fn vectorize<'b>(op: &Op<'b>) -> Result<Value<'b>> {
     row_of([keys, values], op.builder.constant(vocabulary)?, zero)
 }
 
-fn cast_map<'b>(op: &Op<'b>) -> Result<Value<'b>> {
+pub fn cast_map<'b>(op: &Op<'b>) -> Result<Value<'b>> {
     let to = op.choice(
         "cast_to",
         &[("TO_FLOAT", DataType::F32), ("TO_STRING", DataType::String), ("TO_INT64", DataType::I64)],
