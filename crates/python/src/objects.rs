@@ -9,6 +9,8 @@ use ulna::{DataType, Map, Object, Tensor, TensorInfo};
 use crate::arrays::{self, Dense};
 use crate::errors::exception;
 
+const RECENT_STRINGS: usize = 31;
+
 /// A value for an input whose elements are objects.
 pub fn to_tensor(value: &Bound<'_, PyAny>, input: &TensorInfo) -> PyResult<Tensor> {
     match (input.data_type(), input.rank()) {
@@ -92,10 +94,16 @@ fn elements<'py>(py: Python<'py>, tensor: &Tensor) -> PyResult<Vec<Bound<'py, Py
     }
     // A classifier's maps share their keys, and so do their dicts.
     let mut last_keys: Option<(&Tensor, Vec<_>)> = None;
+    // Its labels are a few strings, each of which comes many times.
+    let mut recent_strings: [Option<(*const u8, Bound<'py, PyString>)>; RECENT_STRINGS] = Default::default();
     let mut elements = Vec::new();
     for object in tensor.objects() {
         elements.push(match object {
-            Object::String(text) => PyString::new(py, text).into_any(),
+            Object::String(text) => {
+                let slot = &mut recent_strings[text.as_ptr().addr() / 16 % RECENT_STRINGS];
+                slot.take_if(|(address, _)| *address != text.as_ptr());
+                slot.get_or_insert_with(|| (text.as_ptr(), PyString::new(py, text))).1.clone().into_any()
+            }
             Object::Tensor(item) => to_python(py, item)?,
             Object::Map(map) => {
                 let keys = match last_keys.take() {

@@ -35,6 +35,7 @@ impl<'a> Keys<'a> {
     }
 
     /// The key at a position.
+    #[inline]
     pub fn get(&self, position: usize) -> Key<'a> {
         match self {
             Self::Strings(strings) => string_key(&strings[position]),
@@ -43,10 +44,12 @@ impl<'a> Keys<'a> {
     }
 
     /// The position of a key among ones that are in ascending order.
+    #[inline]
     pub fn find(&self, key: Key<'_>) -> Option<usize> {
-        match self {
-            Self::Strings(strings) => strings.binary_search_by(|own| string_key(own).cmp(&key)).ok(),
-            Self::Numbers(numbers) => numbers.binary_search_by(|&own| Key::Number(own).cmp(&key)).ok(),
+        match (self, key) {
+            (Self::Strings(strings), _) => strings.binary_search_by(|own| string_key(own).cmp(&key)).ok(),
+            (Self::Numbers(numbers), Key::Number(number)) => numbers.binary_search(&number).ok(),
+            (Self::Numbers(_), Key::String(_)) => None,
         }
     }
 
