@@ -9,6 +9,9 @@ pub struct ParserOptions {
     /// Other shapes for inputs, by name. Each goes to the inputs of that name whose dynamic dimensions allow it. If there
     /// are none, it resizes the first. Without one, a dynamic dimension has the size in a TFLite file, or 1 in an ONNX file.
     pub input_shapes: Vec<(String, Vec<usize>)>,
+    /// The initializers of an ONNX file that become inputs, after the others and in this order. Its graph must also
+    /// declare them as inputs.
+    pub fed_initializers: Vec<String>,
     /// Which dimensions of the inputs stay dynamic.
     pub dynamic: DynamicDimensions,
     /// The only signature to read, if the model has it.

@@ -70,6 +70,7 @@ pub fn parse(data: impl Into<ModelData>, options: &ParserOptions) -> Result<Netw
     let _span = tracing::debug_span!("parse").entered();
     let budget = ParseBudget::new(options.limits);
     let mut model = Model::decode(data.into(), &budget)?;
+    model.feed_initializers(&options.fed_initializers)?;
     model.simplify();
     let unknown = model.check_operators().err();
     if !options.stand_ins

@@ -54,6 +54,11 @@ impl Model {
         Ok(Self { root, graph, functions, file, external: ExternalData(data) })
     }
 
+    /// Before version 4 of the format, each initializer had to be an input too. The version is the file's first field.
+    pub fn lists_all_initializers(&self) -> bool {
+        matches!(*self.file, [0x08, 0..4, ..])
+    }
+
     /// Drops what no output needs, and puts the rest in order.
     pub fn simplify(&mut self) {
         self.graph.inputs = self.inputs().cloned().collect();

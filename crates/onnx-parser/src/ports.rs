@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use bytes::Bytes;
 use ulna_core::{Buffer, DataType, TensorInfo};
-use ulna_import::{Result, SignatureInfo};
+use ulna_import::{Cause, Reason, Result, SignatureInfo};
 
 use crate::model::{Model, text};
 use crate::schema::Port;
@@ -17,6 +17,8 @@ use crate::types::Type;
 pub struct Description {
     /// The inputs of its graph that have no initializer, in order.
     pub inputs: Vec<DeclaredPort>,
+    /// The inputs that have one, and [can be fed](crate::ParserOptions::fed_initializers) in its place.
+    pub overridable: Vec<DeclaredPort>,
     /// Its outputs, in order. Their shapes need not be right.
     pub outputs: Vec<DeclaredPort>,
     /// Its own entries, and those of `onnx.producer_name`, `onnx.domain`, `onnx.version`, `onnx.description`,
@@ -108,6 +110,8 @@ impl Description {
         let metadata = standard.map(|(name, value)| (format!("onnx.{name}"), value)).chain(own);
         Ok(Self {
             inputs,
+            // As a constant, an initializer may have a type that no input can have.
+            overridable: model.overridable().filter_map(|port| declared("input", port).ok()).collect(),
             weight_bytes: weight_bytes(graph),
             outputs: graph.outputs.iter().map(|port| declared("output", port)).collect::<Result<_>>()?,
             metadata: metadata.map(|(name, value)| (name, model.share(value))).collect(),
@@ -120,6 +124,31 @@ impl Model {
     pub fn inputs(&self) -> impl Iterator<Item = &Port> {
         let constants: HashSet<_> = self.graph.initializer_names().collect();
         self.graph.inputs.iter().filter(move |port| !constants.contains(&port.name))
+    }
+
+    /// The inputs that have an initializer, unless the format's version demands that of every constant.
+    fn overridable(&self) -> impl Iterator<Item = &Port> {
+        let mut constants = HashSet::new();
+        if !self.lists_all_initializers() {
+            constants.extend(self.graph.initializer_names());
+        }
+        self.graph.inputs.iter().filter(move |port| constants.contains(&port.name))
+    }
+
+    /// Drops some initializers, and moves their inputs to the end.
+    pub fn feed_initializers(&mut self, names: &[String]) -> Result<()> {
+        for name in names {
+            let Some(port) = self.overridable().find(|port| port.name == name).cloned() else {
+                let message = format!("there is no initializer {name:?} that can be fed");
+                return Err(Reason { message, cause: Cause::Options });
+            };
+            let graph = &mut self.graph;
+            graph.initializers.retain(|tensor| tensor.name != name);
+            graph.sparse_initializers.retain(|sparse| sparse.values.as_ref().is_none_or(|values| values.name != name));
+            graph.inputs.retain(|input| input.name != name);
+            graph.inputs.push(port);
+        }
+        Ok(())
     }
 }
 

@@ -77,6 +77,17 @@ fn an_initializer_that_is_also_an_input_is_a_constant() {
 }
 
 #[test]
+fn only_such_an_initializer_can_be_fed() {
+    let mut options = ParserOptions::default();
+    options.fed_initializers.push("w".into());
+    let mut model = sum_with(floats("w", &[1.0, 2.0, 3.0]));
+    assert!(matches!(parse(model.encode_to_vec(), &options), Err(ParseError::Options(_))));
+    model.graph.as_mut().unwrap().inputs.insert(0, port("w"));
+    let network = parse(model.encode_to_vec(), &options).unwrap();
+    assert_eq!(Vec::from_iter(network.graph().inputs().iter().map(|input| &*input.name)), ["x", "w"]);
+}
+
+#[test]
 fn a_sparse_initializer_is_filled_in() {
     let indices = Tensor { shape: vec![1], element: Element::Int64.into(), longs: vec![2], ..Tensor::default() };
     let sparse = SparseTensor { values: Some(floats("w", &[5.0])), indices: Some(indices), shape: vec![3] };

@@ -17,7 +17,7 @@ mod _native {
     #[pymodule_export]
     use crate::model::{Model, Placement, Port, Signature, load};
     #[pymodule_export]
-    use crate::onnx::{describe_onnx, load_onnx};
+    use crate::onnx::{describe_onnx, feed_initializers, load_onnx};
     #[pymodule_export]
     use crate::session::{Outputs, Session, Step};
 

@@ -217,11 +217,24 @@ impl Model {
         bindings: BTreeMap<String, String>,
         caller: Caller,
     ) -> PyResult<Self> {
-        let load = || {
-            let file = source.read(&loader)?;
-            Ok(Self { compiled: loader.load_bytes(file.clone())?, file, loader, bindings, caller })
-        };
-        let model = py.detach(load).map_err(|error: ulna::Error| caller.exception(error))?;
+        let file = py.detach(|| source.read(&loader)).map_err(|error| caller.exception(error))?;
+        Self::compile(py, file, loader, bindings, caller)
+    }
+
+    /// Loads the same file with other options.
+    pub fn reload(&self, py: Python<'_>, change: impl FnOnce(Loader) -> Loader) -> PyResult<Self> {
+        Self::compile(py, self.file.clone(), change(self.loader.clone()), self.bindings.clone(), self.caller)
+    }
+
+    fn compile(
+        py: Python<'_>,
+        file: ModelData,
+        loader: Loader,
+        bindings: BTreeMap<String, String>,
+        caller: Caller,
+    ) -> PyResult<Self> {
+        let compiled = py.detach(|| loader.load_bytes(file.clone())).map_err(|error| caller.exception(error))?;
+        let model = Self { compiled, file, loader, bindings, caller };
         for warning in model.compiled.warnings() {
             py.import("warnings")?.call_method1("warn", (warning, py.get_type::<PyRuntimeWarning>()))?;
         }

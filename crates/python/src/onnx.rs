@@ -11,8 +11,8 @@ use ulna_litert::limits_from_environment;
 use crate::errors::{Caller, litert_exception};
 use crate::model::{Model, Source};
 
-/// For each port, the name of its type and its shape. A size is a number, a name or None.
-type Ports<'py> = Vec<(Option<String>, Option<Vec<Bound<'py, PyAny>>>)>;
+/// For each port, its name, that of its type, and its shape. A size is a number, a name or None.
+type Ports<'py> = Vec<(String, Option<String>, Option<Vec<Bound<'py, PyAny>>>)>;
 type Metadata = Vec<(String, String)>;
 
 /// Loads a model with the limits that the environment sets.
@@ -25,9 +25,15 @@ pub fn load_onnx(py: Python<'_>, model: Source, threads: Option<usize>) -> PyRes
     Model::load(py, model, loader, BTreeMap::new(), Caller::StandIn)
 }
 
-/// The types and the shapes that an ONNX file declares for its inputs and its outputs, and its metadata.
+/// The same model, with some initializers as its last inputs.
 #[pyfunction]
-pub fn describe_onnx<'py>(model: &Bound<'py, Model>) -> PyResult<(Ports<'py>, Ports<'py>, Metadata)> {
+pub fn feed_initializers(model: &Bound<'_, Model>, names: Vec<String>) -> PyResult<Model> {
+    model.get().reload(model.py(), |loader| names.into_iter().fold(loader, Loader::feed_initializer))
+}
+
+/// What an ONNX file declares of its inputs, its overridable initializers and its outputs, and its metadata.
+#[pyfunction]
+pub fn describe_onnx<'py>(model: &Bound<'py, Model>) -> PyResult<(Ports<'py>, Ports<'py>, Ports<'py>, Metadata)> {
     let limits = limits_from_environment().map_err(litert_exception)?;
     let description =
         onnx::describe(&model.get().file.bytes, &limits).map_err(|error| Caller::StandIn.exception(error))?;
@@ -39,10 +45,12 @@ pub fn describe_onnx<'py>(model: &Bound<'py, Model>) -> PyResult<(Ports<'py>, Po
     let ports = |declared: Vec<DeclaredPort>| -> PyResult<Ports<'py>> {
         let mut ports = Vec::new();
         for port in declared {
-            ports.push((port.type_name(), port.shape.map(|sizes| sizes.into_iter().map(size).collect()).transpose()?));
+            let type_name = port.type_name();
+            let shape = port.shape.map(|sizes| sizes.into_iter().map(size).collect()).transpose()?;
+            ports.push((port.name, type_name, shape));
         }
         Ok(ports)
     };
     let metadata = description.metadata.into_iter().map(|(name, bytes)| (name, String::from_utf8_lossy(&bytes).into()));
-    Ok((ports(description.inputs)?, ports(description.outputs)?, metadata.collect()))
+    Ok((ports(description.inputs)?, ports(description.overridable)?, ports(description.outputs)?, metadata.collect()))
 }

@@ -139,3 +139,46 @@ def test_a_binding_runs_on_addresses_and_refuses_an_output_of_another_shape():
     binding.bind_ortvalue_output(name, onnxruntime.OrtValue.ortvalue_from_shape_and_type([3], np.float32))
     with pytest.raises(ValueError, match="cannot hold"):
         session.run_with_iobinding(binding)
+
+
+def parsed(graph, ir_version=8):
+    onnx = pytest.importorskip("onnx")
+    text = f'<ir_version: {ir_version}, opset_import: ["" : 13]> graph {graph}'
+    return onnxruntime.InferenceSession(onnx.parser.parse_model(text).SerializeToString())
+
+
+def test_a_scalar_input_takes_other_shapes_and_other_inputs_do_not():
+    session = parsed("(float[n, 2] x, int64 rate) => (float[n, 2] y, int64 z) { y = Neg(x) z = Neg(rate) }")
+    for rows, shape in enumerate([(), (1,), (1,), (), (1, 1), (3,)], 1):
+        y, z = session.run(None, {"x": np.ones((rows, 2), "f4"), "rate": np.full(shape, 8000)})
+        assert (y.shape, z.shape) == ((rows, 2), shape)
+        np.testing.assert_array_equal(z, -8000)
+    with pytest.raises(ValueError, match='"x"'):
+        session.run(None, {"x": np.ones(2, "f4"), "rate": np.full(1, 8000)})
+
+
+WITH_DEFAULTS = """(float[m] scale, float[n] x, float[1] shift) => (float[] y)
+    <float[1] scale = {2}, float[1] shift = {10}, float[1] hidden = {100}>
+    { scaled = Mul(x, scale) shifted = Add(scaled, shift) sum = Add(shifted, hidden) y = Squeeze(sum) }"""
+
+
+def test_a_fed_initializer_holds_for_that_run_alone():
+    session = parsed(WITH_DEFAULTS)
+    listed = [(argument.name, argument.shape) for argument in session.get_overridable_initializers()]
+    assert listed == [("scale", ["m"]), ("shift", [1])]
+    assert [argument.name for argument in session.get_inputs()] == ["x"]
+    for given, expected in [
+        ({"scale": [3, 4]}, [113, 118]),
+        ({}, [112, 114]),
+        ({"shift": [0], "scale": [5]}, [105, 110]),
+        ({"shift": [1]}, [103, 105]),
+        ({"scale": [1]}, [111, 112]),
+    ]:
+        np.testing.assert_array_equal(session.run(None, {"x": [1, 2], **given})[0], expected)
+    for name in ["hidden", "shift"]:
+        with pytest.raises(ValueError, match=name):
+            session.run(None, {"x": [1, 2], name: [1, 1]})
+
+
+def test_an_old_file_has_no_overridable_initializers():
+    assert parsed(WITH_DEFAULTS, ir_version=3).get_overridable_initializers() == []

@@ -64,8 +64,9 @@ impl FileSource {
         options.input_shapes.clear();
         let signatures = (self.format.describe)(&self.data.bytes, &options.limits)?;
         if let Some(known) = signatures.into_iter().find(|known| known.name == signature) {
-            for (input, shape) in known.inputs.into_iter().zip(shapes) {
-                options.input_shapes.push((input.name, shape.to_vec()));
+            let names = known.inputs.into_iter().map(|input| input.name).chain(self.options.fed_initializers.clone());
+            for (name, shape) in names.zip(shapes) {
+                options.input_shapes.push((name, shape.to_vec()));
             }
         }
         let mut graph = (self.format.parse)(self.data.clone(), &options)?.graph().clone();

@@ -98,6 +98,13 @@ impl Loader {
         self
     }
 
+    /// Makes an initializer of an `.onnx` file an input, after the others, if its graph also declares it as one. It then
+    /// has no default value, and is neither folded nor packed.
+    pub fn feed_initializer(mut self, name: impl Into<String>) -> Self {
+        self.parser.fed_initializers.push(name.into());
+        self
+    }
+
     /// Whether the dynamic dimensions of a `.tflite` or `.onnx` file stay dynamic. By default they do in a loaded model, and do not
     /// in what [`Self::parse`] gives. A model that is loaded without them cannot be resized, and lets go of its file.
     pub fn dynamic_shapes(mut self, dynamic: bool) -> Self {
@@ -273,6 +280,10 @@ impl Loader {
     /// The network with only the signature and the rows that were asked for.
     pub(crate) fn chosen(&self, network: Network) -> Result<Network, Error> {
         let network = self.with_chosen_signature(network)?;
+        // Only the ONNX parser makes such inputs.
+        for name in &self.parser.fed_initializers {
+            Key::Name(name).find("input", network.graph().inputs().iter().map(|input| &*input.name))?;
+        }
         if self.last_rows.is_empty() {
             return Ok(network);
         }

@@ -1,6 +1,6 @@
 from collections.abc import Iterator, Sequence
 from os import PathLike
-from typing import Any, final
+from typing import Any, TypeAlias, final
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -17,11 +17,12 @@ __all__ = [
     "Step",
     "__version__",
     "describe_onnx",
+    "feed_initializers",
     "load",
     "load_onnx",
 ]
 __version__: str
-_Declared = tuple[str | None, list[int | str | None] | None]
+_Declared: TypeAlias = tuple[str, str | None, list[int | str | None] | None]
 
 def load(
     model: str | PathLike[str] | bytes | bytearray,
@@ -127,7 +128,8 @@ class Step:
 # The rest is for `ulna.onnxruntime` and `ulna.litert` alone.
 
 def load_onnx(model: str | PathLike[str] | bytes | bytearray, threads: int | None) -> Model: ...
-def describe_onnx(model: Model) -> tuple[list[_Declared], list[_Declared], list[tuple[str, str]]]: ...
+def feed_initializers(model: Model, names: Sequence[str]) -> Model: ...
+def describe_onnx(model: Model) -> tuple[list[_Declared], list[_Declared], list[_Declared], list[tuple[str, str]]]: ...
 
 @final
 class DelegateOptions:

@@ -3,25 +3,25 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import itertools
 import os
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from ulna import _native
 
 from ._binding import IOBinding, type_name
 from ._options import RunOptions, SessionOptions
+from ._pool import SessionPool
 
 if TYPE_CHECKING:
     _Providers = Sequence[str | tuple[str, Mapping[str, Any]]]
 
 PROVIDER = "CPUExecutionProvider"
-# How far apart two of Ulna's sessions start in a random generator's sequence. Drawing that many numbers takes years.
-_GENERATOR_STRIDE = 1 << 50
+# A model is compiled again for each set of initializers that a run feeds. So many of these are kept.
+_KEPT_VARIANTS = 4
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,18 +66,20 @@ class InferenceSession:
         self._model_path = None if isinstance(path_or_bytes, bytes) else os.fspath(path_or_bytes)
         self._providers = self.get_providers()
         self._provider_options = self.get_provider_options()
-        self._model = _native.load_onnx(path_or_bytes, self._options.intra_op_num_threads or None)
-        inputs, outputs, self._metadata = _native.describe_onnx(self._model)
-        self._inputs = [_argument(port, *declared) for port, declared in zip(self._model.inputs, inputs)]
-        self._outputs = [_argument(port, *declared) for port, declared in zip(self._model.outputs, outputs)]
-        # These may have shapes for which the model must be read again.
-        self._narrowed = [
-            (port.name, declared)
-            for port, (_, declared) in zip(self._model.inputs, inputs)
-            if declared is None or [not isinstance(size, int) for size in declared] != list(map(bool, port.dimensions))
-        ]
-        self._session_numbers = itertools.count()
-        self._idle = [self._new_session()]
+        model = _native.load_onnx(path_or_bytes, self._options.intra_op_num_threads or None)
+        inputs, initializers, outputs, self._metadata = _native.describe_onnx(model)
+        self._inputs = _arguments(model.inputs, inputs)
+        self._outputs = _arguments(model.outputs, outputs)
+        self._overridable = {name: NodeArg(name, kind, shape or []) for name, kind, shape in initializers if kind}
+        shapes = {name: shape for name, _, shape in inputs + initializers}
+        numbers = itertools.count()
+        self._pool = SessionPool(model, shapes, numbers)
+
+        @functools.lru_cache(_KEPT_VARIANTS)
+        def pool_with_inputs(initializers: tuple[str, ...]) -> SessionPool:
+            return SessionPool(_native.feed_initializers(model, initializers), shapes, numbers)
+
+        self._pool_with_inputs = pool_with_inputs
 
     def run(
         self,
@@ -91,20 +93,10 @@ class InferenceSession:
         """
         if run_options is not None and run_options.terminate:
             raise RuntimeError("the run's options say to terminate")
-        try:
-            session = self._idle.pop()
-        except IndexError:
-            session = self._new_session()
-        try:
-            for name, declared in self._narrowed:
-                if name in input_feed:
-                    session.resize_input(name, _checked_shape(name, declared, np.shape(input_feed[name])))
-            outputs = session.run(**input_feed)
-            return [outputs[name] for name in output_names] if output_names else list(outputs)
-        except (KeyError, TypeError) as error:
-            raise ValueError(*error.args) from None
-        finally:
-            self._idle.append(session)
+        pool = self._pool
+        if self._overridable and (fed := self._overridable.keys() & input_feed.keys()):
+            pool = self._pool_with_inputs(tuple(sorted(fed)))
+        return pool.run(output_names, input_feed)
 
     def io_binding(self) -> IOBinding:
         """An empty set of inputs and outputs for `run_with_iobinding`."""
@@ -113,15 +105,6 @@ class InferenceSession:
     def run_with_iobinding(self, iobinding: IOBinding, run_options: RunOptions | None = None) -> None:
         """Runs on a binding's inputs, and leaves the results in its outputs."""
         iobinding._deliver(self.run(list(iobinding._outputs), iobinding._feed(), run_options))
-
-    def _new_session(self) -> _native.Session:
-        """Each thread that is within `run` needs its own, which must not draw the random numbers of another."""
-        session = self._model.session()
-        start = np.array(next(self._session_numbers) * _GENERATOR_STRIDE, np.int64)
-        # The only states of an ONNX model are the counters of its generators.
-        for name in session.states():
-            session.set_state(name, start)
-        return session
 
     def get_inputs(self) -> list[NodeArg]:
         """The inputs that have no initializer."""
@@ -132,8 +115,8 @@ class InferenceSession:
         return list(self._outputs)
 
     def get_overridable_initializers(self) -> list[NodeArg]:
-        """None: an initializer is a constant."""
-        return []
+        """The initializers that are also inputs. They are constants, except in a run that feeds them."""
+        return list(self._overridable.values())
 
     def get_modelmeta(self) -> ModelMetadata:
         """What the model says of itself."""
@@ -164,14 +147,9 @@ class InferenceSession:
                 warnings.warn(f"provider {name!r} is not available; {PROVIDER!r} is used", stacklevel=2)
 
 
-def _argument(port: _native.Port, declared_type: str | None, shape: list[int | str | None] | None) -> NodeArg:
-    kind = declared_type or type_name(port.dtype)
-    return NodeArg(port.name, kind, shape if shape and kind.startswith("tensor") else [])
-
-
-def _checked_shape(name: str, declared: list[int | str | None] | None, shape: tuple[int, ...]) -> tuple[int, ...]:
-    if declared is not None:
-        sizes_fit = all(own == size or not isinstance(own, int) for own, size in zip(declared, shape))
-        if len(declared) != len(shape) or not sizes_fit:
-            raise ValueError(f"input {name!r} must have shape {declared}, but has {list(shape)}")
-    return shape
+def _arguments(ports: Sequence[_native.Port], declared: Sequence[_native._Declared]) -> list[NodeArg]:
+    arguments = []
+    for port, (_, declared_type, shape) in zip(ports, declared):
+        kind = declared_type or type_name(port.dtype)
+        arguments.append(NodeArg(port.name, kind, shape if shape and kind.startswith("tensor") else []))
+    return arguments
