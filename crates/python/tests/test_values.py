@@ -47,7 +47,7 @@ def test_a_sequence_is_a_list_of_any_length():
     ]
     for items, at in [([[1, 2], [], [3]], -3), ([[4]], 0), ([[5], [6, 7, 8], [9], [10]], 1)]:
         rest, joined, one, length = model.run(None, {"s": [np.int32(item) for item in items], "at": np.array(at)})
-        assert (joined.tolist(), length) == (sum(items, []), len(items))
+        assert (joined.tolist(), length) == ([number for item in items for number in item], len(items))
         assert one.tolist() == items.pop(at)
         assert lists(rest) == [("int32", item) for item in items]
 
