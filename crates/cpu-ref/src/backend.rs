@@ -77,6 +77,7 @@ impl Interpreter {
             cancellation.check()?;
             let _span = tracing::trace_span!("step", name = node.layer().kind()).entered();
             let operands: Vec<_> = node.inputs.iter().map(|&value| self.find(value, &results, inputs)).collect();
+            memory::check_joined_strings(node, &operands, &self.limits)?;
             for (value, result) in node.outputs.iter().zip(evaluate(node, &operands)?) {
                 memory::check_objects(&result, node, &self.limits)?;
                 results[value.index()] = Some(result);

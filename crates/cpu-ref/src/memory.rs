@@ -3,10 +3,10 @@
 use ulna_core::layers::Movement;
 use ulna_core::layers::Transpose;
 use ulna_core::semantics::channels_last_twin;
-use ulna_core::{Budget, Error, Graph, Layer, Limit, Limits, NodeView, Object, Tensor, TensorInfo};
+use ulna_core::{Budget, DataType, Error, Graph, Layer, Limit, Limits, NodeView, Object, Tensor, TensorInfo};
 
 use crate::Result;
-use crate::layers::movement;
+use crate::layers::{movement, strings};
 
 /// How many of a convolution's windows are laid out as rows at one time.
 pub const WINDOWS_AT_ONCE: usize = 256;
@@ -112,8 +112,22 @@ pub fn hold_for_run(graph: &Graph, budget: &Budget) -> Result<(), Error> {
 
 /// What objects hold is known only once they exist. It counts as their tensor's size.
 pub fn check_objects(result: &Tensor, node: NodeView<'_>, limits: &Limits) -> Result<(), Error> {
-    let held: u64 = result.objects().iter().map(Object::held_bytes).sum();
-    limits.check(Limit::TensorBytes, held, format_args!("the result of {node}"))
+    check_held(result.objects().iter().map(Object::held_bytes).sum(), node, limits)
+}
+
+/// Joining strings is the one way to hold far more than the operands do, so it is checked beforehand.
+pub fn check_joined_strings(node: NodeView<'_>, operands: &[&Tensor], limits: &Limits) -> Result<(), Error> {
+    match (node.layer(), operands) {
+        (Layer::ElementwiseBinary(_), [a, b]) if a.data_type() == DataType::String => {
+            check_held(strings::joined_bytes(a, b, node.output(0)), node, limits)
+        }
+        _ => Ok(()),
+    }
+}
+
+fn check_held(bytes: u64, node: NodeView<'_>, limits: &Limits) -> Result<(), Error> {
+    limits.check(Limit::TensorBytes, bytes, format_args!("the result of {node}"))?;
+    limits.check(Limit::MemoryBytes, bytes, format_args!("the result of {node}"))
 }
 
 /// Scratch memory is ordinary vectors, and failing to allocate one would abort the process. So where it is much, the

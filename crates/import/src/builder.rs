@@ -146,7 +146,7 @@ impl<'b> Builder<'b> {
 
     /// A tensor of zeros.
     pub fn zeros(&'b self, dims: Vec<Dim>, data_type: DataType) -> Result<Value<'b>> {
-        self.scalar(0.0, data_type)?.broadcast(dims)
+        self.constant(Tensor::zeros(TensorInfo::new([], data_type)?)?)?.broadcast(dims)
     }
 
     /// The numbers from 0 up to a count.

@@ -9,16 +9,25 @@ use crate::{Importer, Result};
 impl Importer<'_> {
     /// Whether a size depends on a number that a layer of this graph finds when it runs.
     pub fn is_measured(&self, size: Size) -> Result<bool> {
+        Ok(self.measured_roots(size)? > 0)
+    }
+
+    fn measured_roots(&self, size: Size) -> Result<usize> {
         let dimensions = dimensions_of(&self.graph);
         self.budget().references(dimensions.entries().len())?;
-        Ok(dimensions.roots(&[size]).into_iter().any(|root| dimensions.entries()[root] == Dimension::Measured))
+        Ok(dimensions
+            .roots(&[size])
+            .into_iter()
+            .filter(|&root| dimensions.entries()[root] == Dimension::Measured)
+            .count())
     }
 
     /// The size of a window at a computed position, such as 1 for `x[i:i + 1]`, wherever it lies within its axis.
     ///
     /// The formula is tried at a few points, which proves nothing. So the caller must have each run check the size.
     pub fn window_size(&self, size: Size) -> Result<Option<usize>> {
-        if !self.is_measured(size)? {
+        // Where the start and the end are measured apart, nothing relates them.
+        if self.measured_roots(size)? != 1 {
             return Ok(None);
         }
         let first = self.size_at(size, 0, 64);

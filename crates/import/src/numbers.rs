@@ -65,7 +65,19 @@ impl Importer<'_> {
             return Ok(numbers);
         }
         self.budget().values(1)?;
-        Ok(self.graph.read_sizes(value)?.into_iter().map(Dim::from).collect())
+        let sizes = match self.recently_read(value) {
+            Some(sizes) => sizes,
+            None => self.graph.read_sizes(value)?,
+        };
+        Ok(sizes.into_iter().map(Dim::from).collect())
+    }
+
+    /// The sizes of a list, if one of the last layers has read it. A slice's start and end then have the same dimensions.
+    fn recently_read(&self, list: ValueId) -> Option<Vec<Size>> {
+        self.graph.nodes().rev().take(SMALL).find_map(|node| match node.layer() {
+            Layer::ReadSizes(layer) if node.inputs[0] == list => Some(layer.sizes.clone()),
+            _ => None,
+        })
     }
 
     /// How a list follows from another. That relates the end of a slice to its start.

@@ -239,6 +239,10 @@ fn with_stored_inputs(mut session: Session, subgraph: &StoredSubgraph) -> Result
         let stored = &subgraph.tensors[tensor];
         let Some(data) = &stored.data else { continue };
         let input = session.input_mut(position)?;
+        if input.data_type().is_object() {
+            *input = stored_strings(data, input.info())?;
+            continue;
+        }
         let size = input.info().bytes();
         if data.len() < size || is_packed(stored.element) {
             let (name, info, found) = (&stored.name, input.info(), data.len());
@@ -250,6 +254,12 @@ fn with_stored_inputs(mut session: Session, subgraph: &StoredSubgraph) -> Result
         input.bytes_mut().copy_from_slice(&data[..size]);
     }
     Ok(session)
+}
+
+/// The strings in a tensor's data.
+pub fn stored_strings(data: &[u8], info: &ulna::TensorInfo) -> Result<Tensor, Error> {
+    ulna::tflite::internal::strings(data, info)
+        .map_err(|reason| Error::runtime(ulna::ErrorKind::Damaged, reason.message))
 }
 
 fn checked_index(what: &str, index: i64, count: usize) -> Result<usize, Error> {

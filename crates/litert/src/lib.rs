@@ -21,7 +21,7 @@ mod limits;
 mod options;
 
 pub use error::{Error, Exception};
-pub use interpreter::{Interpreter, Place};
+pub use interpreter::{Interpreter, Place, stored_strings};
 pub use limits::{limits_from_environment, message_with_variable};
 pub use options::{Options, Severity};
 

@@ -11,7 +11,7 @@ use ulna_import::Result;
 
 use crate::builder::Builder;
 use crate::tensors::{Constant, Nibbles};
-use crate::types::{Sizes, Type};
+use crate::types::{ItemSizes, Type};
 use crate::value::{Value, concat};
 
 #[derive(Clone)]
@@ -129,7 +129,7 @@ pub fn unpack_all<'b>(values: &[Value<'b>], kinds: &[Type]) -> Vec<Item<'b>> {
 }
 
 pub fn type_of(value: Value<'_>) -> Type {
-    Type::Tensor(value.data_type(), Sizes::of(value.shape()))
+    Type::Tensor(value.data_type(), ItemSizes::of(value.shape()))
 }
 
 /// A sequence whose one item is the value.
@@ -150,9 +150,9 @@ pub fn only_item<'b>(sequence: Value<'b>, kind: &Type) -> Result<Item<'b>> {
     Ok(Item::unpacked(sequence.apply_as(layer, kind.data_type())?.squeeze(0)?, kind))
 }
 
-pub fn ranked(sizes: &Sizes) -> Result<&[Option<usize>]> {
+pub fn ranked(sizes: &ItemSizes) -> Result<&[Option<usize>]> {
     match sizes {
-        Sizes::Ranked(sizes) => Ok(sizes),
+        ItemSizes::Ranked(sizes) => Ok(sizes),
         _ => Err(unsupported!("the rank of the tensors in it is not known, or is not the same for all")),
     }
 }

@@ -54,9 +54,9 @@ impl Model {
         Ok(Self { root, graph, functions, file, external: ExternalData(data) })
     }
 
-    /// Before version 4 of the format, each initializer had to be an input too. The version is the file's first field.
+    /// Before version 4 of the format, each initializer had to be an input too.
     pub fn lists_all_initializers(&self) -> bool {
-        matches!(*self.file, [0x08, 0..4, ..])
+        (1..4).contains(&self.root.format_version)
     }
 
     /// Drops what no output needs, and puts the rest in order.

@@ -11,7 +11,7 @@ use crate::{schema, tensors};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Type {
-    Tensor(DataType, Sizes),
+    Tensor(DataType, ItemSizes),
     Sequence(Arc<Type>),
     Optional(Arc<Type>),
     /// The types of its keys and its values.
@@ -20,16 +20,16 @@ pub enum Type {
 
 /// What the shapes of some tensors have in common.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Sizes {
+pub enum ItemSizes {
     /// There is no tensor yet, as in an empty sequence.
-    Open,
+    NoneYet,
     /// A rank, and the sizes that are fixed.
     Ranked(Vec<Option<usize>>),
     /// Not even a rank.
     Unknown,
 }
 
-impl Sizes {
+impl ItemSizes {
     pub fn of(dims: Dims) -> Self {
         Self::Ranked(dims.iter().map(|size| size.fixed()).collect())
     }
@@ -53,8 +53,10 @@ impl Type {
         }
         let Some(tensor) = declared.tensor.as_ref().filter(|tensor| tensor.element != 0) else { return Ok(None) };
         let sizes = match &tensor.shape {
-            Some(shape) => Sizes::Ranked(shape.dimensions.iter().map(|axis| tensors::size(axis.size?).ok()).collect()),
-            None => Sizes::Unknown,
+            Some(shape) => {
+                ItemSizes::Ranked(shape.dimensions.iter().map(|axis| tensors::size(axis.size?).ok()).collect())
+            }
+            None => ItemSizes::Unknown,
         };
         Ok(Some(Self::Tensor(tensors::data_type(tensors::element(tensor.element.into())?)?, sizes)))
     }
@@ -87,17 +89,17 @@ impl Type {
     /// The same with no size fixed.
     pub fn with_any_sizes(&self) -> Self {
         self.map_sizes(|sizes| match sizes {
-            Sizes::Ranked(sizes) => Sizes::Ranked(vec![None; sizes.len()]),
+            ItemSizes::Ranked(sizes) => ItemSizes::Ranked(vec![None; sizes.len()]),
             other => other.clone(),
         })
     }
 
     /// The type of a container that is empty, and so says nothing of shapes unless it is declared with some.
     pub fn when_empty(&self) -> Self {
-        self.map_sizes(|sizes| if *sizes == Sizes::Unknown { Sizes::Open } else { sizes.clone() })
+        self.map_sizes(|sizes| if *sizes == ItemSizes::Unknown { ItemSizes::NoneYet } else { sizes.clone() })
     }
 
-    fn map_sizes(&self, change: fn(&Sizes) -> Sizes) -> Self {
+    fn map_sizes(&self, change: fn(&ItemSizes) -> ItemSizes) -> Self {
         match self {
             Self::Tensor(data_type, sizes) => Self::Tensor(*data_type, change(sizes)),
             Self::Sequence(item) => Self::Sequence(item.map_sizes(change).into()),
@@ -107,13 +109,13 @@ impl Type {
     }
 }
 
-fn join_sizes(a: &Sizes, b: &Sizes) -> Sizes {
+fn join_sizes(a: &ItemSizes, b: &ItemSizes) -> ItemSizes {
     match (a, b) {
-        (Sizes::Open, other) | (other, Sizes::Open) => other.clone(),
-        (Sizes::Ranked(a), Sizes::Ranked(b)) if a.len() == b.len() => {
-            Sizes::Ranked(a.iter().zip(b).map(|(&a, &b)| if a == b { a } else { None }).collect())
+        (ItemSizes::NoneYet, other) | (other, ItemSizes::NoneYet) => other.clone(),
+        (ItemSizes::Ranked(a), ItemSizes::Ranked(b)) if a.len() == b.len() => {
+            ItemSizes::Ranked(a.iter().zip(b).map(|(&a, &b)| if a == b { a } else { None }).collect())
         }
-        _ => Sizes::Unknown,
+        _ => ItemSizes::Unknown,
     }
 }
 

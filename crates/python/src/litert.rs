@@ -173,6 +173,7 @@ impl Interpreter {
     fn get<'py>(&self, py: Python<'py>, subgraph: i64, tensor: i64) -> PyResult<Bound<'py, PyAny>> {
         let (mut inner, place) = self.find(subgraph, tensor)?;
         let array = match constant(&inner, place)? {
+            Some(constant) if constant.data_type().is_object() => encoded_strings(py, &constant)?,
             Some(constant) => arrays::copy_of(py, &constant)?.into_any(),
             None => match inner.live(place).map_err(litert_exception)? {
                 Some(live) if live.data_type().is_object() => encoded_strings(py, live)?,
@@ -216,6 +217,10 @@ fn constant(interpreter: &ulna_litert::Interpreter, place: Place) -> PyResult<Op
     let is_unallocated_input = interpreter.is_input(place) && !interpreter.is_allocated(place.subgraph);
     let data = if is_unallocated_input { stored.data.as_ref() } else { interpreter.constant(place) };
     let Some(data) = data.cloned() else { return Ok(None) };
+    if stored.element.variant_name() == Some("STRING") {
+        let info = TensorInfo::new(abi::sizes(&stored.shape), ulna::DataType::String).map_err(exception)?;
+        return ulna_litert::stored_strings(&data, &info).map(Some).map_err(litert_exception);
+    }
     let data_type = if abi::is_packed(stored.element) { None } else { abi::data_type(stored.element) };
     let data_type = data_type
         .ok_or_else(|| PyValueError::new_err(format!("cannot read a constant of type {:?}", stored.element)))?;

@@ -30,6 +30,9 @@ fn sequence(value: &Bound<'_, PyAny>) -> PyResult<Tensor> {
         return Err(PyTypeError::new_err(format!("a sequence must be a list, but is {}", value.get_type().name()?)));
     }
     let items = value.try_iter()?.map(|item| any_tensor(&item?)).collect::<PyResult<Vec<_>>>()?;
+    if let Some(other) = items.iter().find(|item| item.data_type() != items[0].data_type()) {
+        return Err(PyTypeError::new_err(format!("its items are {} and {}", items[0].data_type(), other.data_type())));
+    }
     Tensor::from_sequence(items).map_err(exception)
 }
 

@@ -49,7 +49,7 @@ use ulna_import::{Format, ParseBudget};
 pub mod internal {
     pub use crate::outline::{Outline, StoredSignature, StoredSubgraph, StoredTensor, outline};
     pub use crate::survey::{OperatorRefusal, survey};
-    pub use crate::tensors::data_type;
+    pub use crate::tensors::{data_type, strings};
 
     pub mod schema {
         pub use crate::tflite_generated::*;

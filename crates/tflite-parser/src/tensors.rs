@@ -88,7 +88,9 @@ pub fn quant_params(tensor: schema::Tensor<'_>) -> Result<Vec<QuantParams>> {
 pub fn constant(tensor: schema::Tensor<'_>, bytes: Buffer, budget: &ParseBudget) -> Result<Tensor> {
     let info = info(tensor)?;
     if info.data_type() == DataType::String {
-        return strings(&bytes, &info, budget);
+        budget.tensor(&info, 0)?;
+        budget.memory.hold(bytes.len() as u64, "its strings")?;
+        return strings(&bytes, &info);
     }
     let packed = packed_range(tensor.element()).is_some();
     if tensor.sparsity().is_some() {
@@ -103,10 +105,8 @@ pub fn constant(tensor: schema::Tensor<'_>, bytes: Buffer, budget: &ParseBudget)
     }
 }
 
-/// The bytes are a count, the offset of each string and of their end, and then their text.
-fn strings(bytes: &[u8], info: &TensorInfo, budget: &ParseBudget) -> Result<Tensor> {
-    budget.tensor(info, 0)?;
-    budget.memory.hold(bytes.len() as u64, "its strings")?;
+/// A tensor of strings. Their bytes are a count, the offset of each string and of their end, and then their text.
+pub fn strings(bytes: &[u8], info: &TensorInfo) -> Result<Tensor> {
     let (words, count) = (bytes.as_chunks::<4>().0, info.elements());
     let number = |position: usize| u32::from_le_bytes(words[position]) as usize;
     require!(words.len() >= count + 2 && number(0) == count, "it does not hold the strings of {info}");

@@ -148,6 +148,9 @@ pub fn noise(inputs: &[Port], limits: &Limits) -> Result<Vec<Tensor>> {
     let mut random = fastrand::Rng::with_seed(0);
     let mut tensors = Vec::new();
     for input in inputs {
+        let (data_type, is_scalar) = (input.info.data_type(), input.info.rank() == 0);
+        let has_default = data_type != DataType::Map && (data_type != DataType::Tensor || is_scalar);
+        ensure!(has_default, "input {:?} is a sequence or a map, so it needs --input", input.name);
         let mut tensor = zeros(input, limits)?;
         fill_with_noise(&mut tensor, &mut random)?;
         tensors.push(tensor);

@@ -24,7 +24,7 @@ mod regions;
 mod resize;
 mod sequences;
 mod signal;
-mod strings;
+pub mod strings;
 mod transformer;
 mod trees;
 mod unsigned;

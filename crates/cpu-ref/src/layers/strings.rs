@@ -1,5 +1,5 @@
 use ulna_core::layers::Comparison;
-use ulna_core::{BackendError, DataType, Error, Tensor, TensorInfo};
+use ulna_core::{BackendError, DataType, Tensor, TensorInfo};
 
 use super::elementwise::pairs;
 use crate::Result;
@@ -16,12 +16,11 @@ pub fn compare(layer: &Comparison, a: &Tensor, b: &Tensor, output: &TensorInfo) 
     from_integers(output, pairs(strings, a, b, output).map(|(a, b)| layer.operation.evaluate(a, b).into()))
 }
 
+pub fn joined_bytes(a: &Tensor, b: &Tensor, output: &TensorInfo) -> u64 {
+    pairs(strings, a, b, output).map(|(a, b)| (a.len() + b.len()) as u64).sum()
+}
+
 pub fn join(a: &Tensor, b: &Tensor, output: &TensorInfo) -> Result<Tensor> {
-    // Broadcasting can ask for far more than the operands hold, and a string that cannot be allocated aborts.
-    let bytes = pairs(strings, a, b, output).fold(0usize, |sum, (a, b)| sum.saturating_add(a.len() + b.len()));
-    if bytes > i32::MAX as usize {
-        return Err(Error::OutOfMemory(bytes).into());
-    }
     Ok(Tensor::from_strings(output.shape(), pairs(strings, a, b, output).map(|(a, b)| [a, b].concat()))?)
 }
 

@@ -1,25 +1,21 @@
-//! If and Loop.
+//! If, and the calling of subgraphs.
 
-use std::cell::RefCell;
-
+use ulna_core::Dim;
 use ulna_core::layers::If;
-use ulna_core::{DataType, Dim};
 use ulna_import::Result;
 
 use super::{generator, ranks};
 use crate::builder::Builder;
 use crate::item::{Item, pack_all, unpack_all};
-use crate::loops::{Loop, Outcome, Subgraph};
+use crate::loops::Subgraph;
 use crate::operator::Op;
 use crate::schema::Graph;
 use crate::scope::Scope;
 use crate::types::Type;
-use crate::value::{Value, stack};
-
-const MOST_UNROLLED_ROUNDS: f32 = 256.0;
+use crate::value::Value;
 
 /// The values around an operator that its subgraphs read.
-fn captured<'b>(op: &Op<'b>) -> Vec<Value<'b>> {
+pub fn captured<'b>(op: &Op<'b>) -> Vec<Value<'b>> {
     op.captured.iter().flat_map(|(_, item)| item.values()).copied().collect()
 }
 
@@ -148,23 +144,19 @@ fn with_one_rank<'i>(
     subgraph: &Subgraph<'_, '_>,
 ) -> Result<Option<[Value<'i>; 2]>> {
     let [low, high] = if pair[0].rank() < pair[1].rank() { [0, 1] } else { [1, 0] };
-    for [own, other] in [[low, high], [high, low]] {
-        if pair[own].shape().has_empty_axis() && pair[other].rank() > 0 {
-            // It stands for none of the other branch's rows. Their sizes hold here too, if they are those of inputs.
-            let mut dims = dims![0];
-            for &size in &pair[other].shape()[1..] {
-                dims.push(if subgraph.arguments.outer_size(size).is_some() { size.into() } else { Dim::from(0) });
-            }
-            pair[own] = pair[own].reshape(dims)?;
-            return Ok(Some(pair));
+    if *pair[low].shape() == [0] {
+        // It stands for none of the other branch's rows. Their sizes hold here too, if they are those of inputs.
+        let mut dims = dims![0];
+        for &size in &pair[high].shape()[1..] {
+            dims.push(if subgraph.arguments.outer_size(size).is_some() { size.into() } else { Dim::from(0) });
         }
-    }
-    if pair[high].is_single() && !pair[low].is_single() {
-        pair[high] = ranks::with_rank(pair[high], pair[low].rank())?;
-    } else if pair[low].is_single() || ranks::may_get_leading_axes(op, position)? {
-        pair[low] = ranks::with_rank(pair[low], pair[high].rank())?;
-    } else {
+        pair[low] = pair[low].reshape(dims)?;
+    } else if !ranks::may_change_leading_axes(op, op.node.outputs.get(position))? {
         return Ok(None);
+    } else if pair[high].is_single() && !pair[low].is_single() {
+        pair[high] = ranks::with_rank(pair[high], pair[low].rank())?;
+    } else {
+        pair[low] = ranks::with_rank(pair[low], pair[high].rank())?;
     }
     Ok(Some(pair))
 }
@@ -183,91 +175,4 @@ fn operand_of_only<'a>(graph: &'a Graph, operator: &str) -> Option<&'a [u8]> {
         [only] if only.operator == operator => Some(only.inputs.first()?),
         _ => None,
     }
-}
-
-pub fn repeat<'b>(op: &Op<'b>) -> Result<Vec<Item<'b>>> {
-    let body = op.graph("body")?;
-    let count = op.optional(0)?.map(Value::scalar).transpose()?;
-    let condition = op.optional(1)?.map(Value::scalar).transpose()?.and_then(unless_true);
-    let first = (2..op.input_count()).map(|position| op.item(position).cloned()).collect::<Result<Vec<_>>>()?;
-    if tensors(&first).is_err()
-        && let Some(results) = unroll(op, body, count, condition, first.clone())?
-    {
-        return Ok(results);
-    }
-    let (carried, first_kinds): (Vec<_>, Vec<_>) = pack_all(&first)?.into_iter().unzip();
-    // A later round may find other sizes in a sequence than the first does.
-    let kinds_in_a_round = Vec::from_iter(first_kinds.iter().map(Type::with_any_sizes));
-    let last_kinds = RefCell::new(first_kinds);
-    let is_endless = count.is_none() && condition.is_none();
-    let count = count.map_or_else(|| op.builder.number(i64::MAX, DataType::I64), Ok)?;
-    let results = Loop { count, condition, carried, shared: shared(op)? }.add(|round| {
-        let carried = unpack_all(&round.carried, &kinds_in_a_round);
-        let (condition, carried, scanned) = call_round(op, body, round.index, &round.shared, carried)?;
-        // In a round that is peeled off, the condition may be constant only because the index is.
-        let is_peeled = round.index.constant().is_some();
-        supported_if!(condition.is_some() || !is_endless || is_peeled, "it never ends");
-        let (carried, kinds): (Vec<_>, Vec<_>) = pack_all(&carried)?.into_iter().unzip();
-        for (so_far, kind) in last_kinds.borrow_mut().iter_mut().zip(&kinds) {
-            *so_far = so_far.join(kind)?;
-        }
-        Ok(Outcome { condition, carried, scanned })
-    })?;
-    let (carried, scanned) = results.split_at(first.len());
-    Ok(unpack_all(carried, &last_kinds.borrow()).into_iter().chain(scanned.iter().copied().map(Item::from)).collect())
-}
-
-fn unless_true(condition: Value<'_>) -> Option<Value<'_>> {
-    (condition.as_float() != Some(1.0)).then_some(condition)
-}
-
-/// One round of a Loop: whether another may follow, what it carries on, and what it adds to the results.
-fn call_round<'i>(
-    op: &Op<'i>,
-    body: &'i Graph,
-    index: Value<'i>,
-    shared: &[Value<'i>],
-    carried: Vec<Item<'i>>,
-) -> Result<(Option<Value<'i>>, Vec<Item<'i>>, Vec<Value<'i>>)> {
-    let (count, goes_on) = (carried.len(), index.builder.number(1, DataType::Bool)?);
-    let leading = vec![as_declared(body, 0, index)?.into(), as_declared(body, 1, goes_on)?.into()];
-    let results = call(op, body, index.builder, &shared_in_round(op, shared, index)?, [leading, carried].concat())?;
-    require!(results.len() > count, "its body gives too few values");
-    Ok((unless_true(results[0].tensor()?.scalar()?), results[1..=count].to_vec(), tensors(&results[count + 1..])?))
-}
-
-/// The counter or the flag of a Loop, which is a vector of one if its body declares it with any axis.
-fn as_declared<'i>(body: &Graph, position: usize, scalar: Value<'i>) -> Result<Value<'i>> {
-    let shape = body.inputs.get(position).and_then(|port| port.declared.as_ref()?.tensor.as_ref()?.shape.as_ref());
-    if shape.is_some_and(|shape| !shape.dimensions.is_empty()) { scalar.unsqueeze(0) } else { Ok(scalar) }
-}
-
-/// Keeps the sequences of a short loop as lists of tensors. `None` if its rounds are too many, or are not known.
-fn unroll<'b>(
-    op: &Op<'b>,
-    body: &'b Graph,
-    count: Option<Value<'b>>,
-    mut condition: Option<Value<'b>>,
-    mut carried: Vec<Item<'b>>,
-) -> Result<Option<Vec<Item<'b>>>> {
-    let Some(count @ ..=MOST_UNROLLED_ROUNDS) = count.and_then(Value::as_float) else { return Ok(None) };
-    let mut rounds = Vec::new();
-    for index in 0..count as i64 {
-        match condition.map(Value::as_float) {
-            Some(Some(0.0)) => break,
-            Some(None) => return Ok(None),
-            _ => {}
-        }
-        let scanned;
-        (condition, carried, scanned) =
-            call_round(op, body, op.builder.number(index, DataType::I64)?, &captured(op), carried)?;
-        rounds.push(scanned);
-    }
-    let stacked = |at: usize| stack(&Vec::from_iter(rounds.iter().map(|scanned| scanned[at])), 0).map(Item::from);
-    carried
-        .into_iter()
-        .map(Ok)
-        .chain((0..rounds.first().map_or(0, Vec::len)).map(stacked))
-        .collect::<Result<_>>()
-        .map(Some)
 }

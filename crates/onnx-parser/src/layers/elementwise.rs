@@ -1,7 +1,7 @@
 //! Functions of single elements.
 
-use ulna_core::DataType;
 use ulna_core::layers::{Activation, ActivationFunction, BinaryOperation, Bitcast, ComparisonOperation, Prelu};
+use ulna_core::{DataType, Layer};
 use ulna_import::Result;
 
 use crate::operator::{Op, missing};
@@ -189,7 +189,22 @@ pub fn cast<'b>(op: &Op<'b>, to: Option<DataType>) -> Result<Value<'b>> {
         // The layer would saturate. ONNX Runtime and NumPy keep the low bits of an int32, which are 0 if it overflows.
         return x.keep_if(x.less(2f32.powi(31))?, 0)?.cast(DataType::I32)?.cast(to);
     }
-    x.cast(to)
+    // A negative number wraps round there.
+    match to {
+        DataType::U32 if x.data_type().is_float() => x.cast(DataType::I64)?.cast(to),
+        DataType::U64 if x.data_type().is_float() => {
+            x.cast(to)?.replace_if(x.less(0)?, x.cast(DataType::I64)?.cast(to)?)
+        }
+        _ => x.cast(to),
+    }
+}
+
+/// The type of a value before it was [widened](crate::item::Item::widened).
+pub fn type_in_file(x: Value<'_>) -> DataType {
+    match x.source() {
+        Some((Layer::Cast(_), operands)) if operands[0].data_type() == DataType::BF16 => DataType::BF16,
+        _ => x.data_type(),
+    }
 }
 
 pub fn bit_cast<'b>(op: &Op<'b>) -> Result<Value<'b>> {

@@ -19,6 +19,7 @@ mod group_query;
 mod indexing;
 mod integer_operators;
 mod linear_attention;
+mod looping;
 mod matrix;
 mod microsoft_attention;
 #[cfg(feature = "ml")]
@@ -106,7 +107,7 @@ operators! { |op|
         BitwiseXor => binary(op, Binary::BitwiseXor),
         BlackmanWindow => signal::cosine_window(op, &[0.42, -0.5, 0.08]),
         Cast => elementwise::cast(op, op.data_type("to")?),
-        CastLike => elementwise::cast(op, Some(op.input(1)?.data_type())),
+        CastLike => elementwise::cast(op, Some(elementwise::type_in_file(op.input(1)?))),
         CausalConvWithState => convolution::causal(op),
         Ceil => op.input(0)?.unary(Unary::Ceil),
         Affine | Celu | Elu | HardSigmoid | HardSwish | LeakyRelu | Mish | ParametricSoftplus | Relu | ScaledTanh | Selu
@@ -178,7 +179,7 @@ operators! { |op|
         Log1p => op.input(0)?.unary(Unary::Log1p),
         LogCumSumExp => reduction::running_log_sum_exp(op),
         LogSoftmax => normalization::log_softmax(op),
-        Loop => control::repeat(op),
+        Loop => looping::repeat(op),
         LpNormalization => normalization::lp(op),
         LpPool => pooling::norm(op, |powers| pooling::sum(op, powers)),
         MatMul => matrix::product(op.input(0)?, op.input(1)?),

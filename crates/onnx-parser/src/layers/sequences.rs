@@ -11,7 +11,7 @@ use crate::item::{Container, Item, first_shape, only_item, ranked, sequence_of, 
 use crate::loops::{Loop, Outcome};
 use crate::operator::{Op, missing};
 use crate::schema::attribute::Kind;
-use crate::types::{Sizes, Type};
+use crate::types::{ItemSizes, Type};
 use crate::value::{Value, concat, resolve, stack};
 
 /// A tensor that is split into more parts is split when the model runs.
@@ -65,7 +65,9 @@ impl<'b> Sequence<'b> {
 fn listed<'b>(op: &Op<'b>, operand: usize, extra_places: usize) -> Result<Option<(Vec<Value<'b>>, usize)>> {
     let values = match op.item(0)? {
         Item::Sequence(values) => values.to_vec(),
-        Item::Container(Container { value, kind: Type::Sequence(_) }) if value.shape()[0] == 0 => Vec::new(),
+        Item::Container(Container { value, kind: Type::Sequence(_) }) if value.shape()[0] == 0 && extra_places > 0 => {
+            Vec::new()
+        }
         _ => return Ok(None),
     };
     op.builder.budget.references(values.len())?;
@@ -82,7 +84,7 @@ fn listed<'b>(op: &Op<'b>, operand: usize, extra_places: usize) -> Result<Option
 
 fn list<'b>(op: &Op<'b>, values: Vec<Value<'b>>, data_type: DataType) -> Result<Item<'b>> {
     if values.is_empty() {
-        return Item::empty(Type::Sequence(Type::Tensor(data_type, Sizes::Open).into()), op.builder);
+        return Item::empty(Type::Sequence(Type::Tensor(data_type, ItemSizes::NoneYet).into()), op.builder);
     }
     Ok(Item::Sequence(values.into()))
 }
@@ -187,7 +189,7 @@ pub fn split<'b>(op: &Op<'b>) -> Result<Item<'b>> {
         known.remove(axis);
     }
     let items = op.builder.layer(SplitToSequence::new(axis as i32).keep_axis(keeps_axis), &[x, sizes])?;
-    Ok(Sequence { items, item_type: Type::Tensor(x.data_type(), Sizes::Ranked(known)) }.into_item())
+    Ok(Sequence { items, item_type: Type::Tensor(x.data_type(), ItemSizes::Ranked(known)) }.into_item())
 }
 
 /// The sizes of the parts of a total, all of which are `part` but for a shorter last one.

@@ -76,7 +76,7 @@ fn squeeze_all<'b>(op: &Op<'b>, x: Value<'b>) -> Result<Value<'b>> {
         }
     }
     for (axis, &size) in kept.iter().enumerate().filter(|(_, size)| size.is_dynamic()) {
-        let may_be_one = kept.len() == 1 || axis == 0 && ranks::may_get_leading_axes(op, 0)?;
+        let may_be_one = axis == 0 && ranks::may_change_leading_axes(op, &op.node.outputs)?;
         if !may_be_one {
             op.builder.assume([same(size, 1), 0.into()], "no size that depends on the data is 1")?;
         }

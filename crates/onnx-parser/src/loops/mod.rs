@@ -89,6 +89,9 @@ pub struct Outcome<'i> {
 /// Adds the layers of one round.
 type Body<'a, 'b> = &'a dyn for<'i> Fn(Round<'i, 'b>) -> Result<Outcome<'i>>;
 
+/// Whether the carried value at a position may start with other leading axes of size 1.
+type MayReshape<'a> = &'a dyn Fn(usize) -> Result<bool>;
+
 /// Whether a loop's buffers for scanned values may be made for all rounds that its count allows.
 #[derive(Clone, Copy, PartialEq)]
 enum Count {
@@ -126,7 +129,16 @@ impl<'b> Loop<'b> {
     /// Adds the loop, and gives the last carried values and then the scanned ones. The body is translated again when
     /// a size or a [rank](ranks) turns out to change from round to round.
     pub fn add(&self, body: impl for<'i> Fn(Round<'i, 'b>) -> Result<Outcome<'i>>) -> Result<Vec<Value<'b>>> {
-        self.with_steady_ranks(&body, ranks::MOST_CHANGES)
+        self.add_reshaping(&|_| Ok(false), body)
+    }
+
+    /// The same, where some first values may be given the rank that a round gives them.
+    pub fn add_reshaping(
+        &self,
+        may_reshape: MayReshape<'_>,
+        body: impl for<'i> Fn(Round<'i, 'b>) -> Result<Outcome<'i>>,
+    ) -> Result<Vec<Value<'b>>> {
+        self.with_steady_ranks(&body, may_reshape, ranks::MOST_CHANGES)
     }
 
     /// Whether there is a first round.
@@ -169,6 +181,7 @@ impl<'b> Loop<'b> {
                 && loop_depth(&inner.graph()) <= MOST_LOOPS_WITHIN_CHUNKS
                 && let Some(scanned) = outer_infos(&subgraph, &outcome.scanned)
                 && !scanned.is_empty()
+                && !scanned.iter().any(|info| info.data_type().is_object())
             {
                 return self.in_chunks(body, &scanned).map(Translated::Results);
             }
@@ -232,7 +245,11 @@ impl<'b> Loop<'b> {
     ) -> Result<Collected> {
         let (outer, inner, at) = (self.count.builder, subgraph.inner, next.len());
         let sizes: Vec<_> = value.shape().iter().map(|&size| subgraph.arguments.outer_size(size)).collect();
-        if is_counted && let Some(sizes) = sizes.iter().map(|size| size.map(Dim::from)).collect::<Option<Vec<_>>>() {
+        // An update in place writes bytes, which objects lack.
+        if is_counted
+            && !value.data_type().is_object()
+            && let Some(sizes) = sizes.iter().map(|size| size.map(Dim::from)).collect::<Option<Vec<_>>>()
+        {
             let buffer = outer.zeros([vec![self.count.number()?.max(1)], sizes].concat(), value.data_type())?;
             let begin = index.unsqueeze(0)?.pad(0, [0.into(), value.rank().into()], 0.0)?;
             let buffer = subgraph.pass(buffer)?;

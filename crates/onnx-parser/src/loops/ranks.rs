@@ -7,14 +7,19 @@ use std::marker::PhantomData;
 use ulna_core::{DataType, MAX_RANK};
 use ulna_import::Result;
 
-use super::{Body, Count, Loop, Outcome, Round, Translated};
+use super::{Body, Count, Loop, MayReshape, Outcome, Round, Translated};
 use crate::value::{Value, concat};
 
 /// In so many rounds, the ranks of one loop may change.
 pub const MOST_CHANGES: usize = MAX_RANK;
 
 impl<'b> Loop<'b> {
-    pub(super) fn with_steady_ranks(&self, body: Body<'_, 'b>, changes_left: usize) -> Result<Vec<Value<'b>>> {
+    pub(super) fn with_steady_ranks(
+        &self,
+        body: Body<'_, 'b>,
+        may_reshape: MayReshape<'_>,
+        changes_left: usize,
+    ) -> Result<Vec<Value<'b>>> {
         let ranks = match self.translate(body, Count::MayBeHuge)? {
             Translated::Results(results) => return Ok(results),
             Translated::OtherRanks(ranks) => ranks,
@@ -26,28 +31,26 @@ impl<'b> Loop<'b> {
             Some(_) => {}
             None => {
                 // There may be no round to peel off.
-                if let Some(carried) = self.first_values_with(&ranks)? {
-                    return Self { carried, ..self.clone() }.with_steady_ranks(body, changes_left - 1);
+                if let Some(carried) = self.first_values_with(&ranks, may_reshape)? {
+                    return Self { carried, ..self.clone() }.with_steady_ranks(body, may_reshape, changes_left - 1);
                 }
                 starts.builder.assume_flag(starts, true, "it runs the round that changes a rank")?;
             }
         }
-        self.peel(body, changes_left - 1)
+        self.peel(body, may_reshape, changes_left - 1)
     }
 
-    /// The first carried values in other ranks, if all that must change have at most one element.
-    fn first_values_with(&self, ranks: &[usize]) -> Result<Option<Vec<Value<'b>>>> {
+    /// The first carried values in other ranks, if all that must change have one element and may be reshaped.
+    fn first_values_with(&self, ranks: &[usize], may_reshape: MayReshape<'_>) -> Result<Option<Vec<Value<'b>>>> {
         let mut values = Vec::new();
-        for (&value, &rank) in self.carried.iter().zip(ranks) {
-            let mut dims = vec![1.into(); rank];
+        for (position, (&value, &rank)) in self.carried.iter().zip(ranks).enumerate() {
             if value.rank() == rank {
-                dims = value.dims();
-            } else if value.shape().has_empty_axis() && rank > 0 {
-                dims[0] = 0.into();
-            } else if !value.is_single() {
+                values.push(value);
+            } else if value.is_single() && may_reshape(position)? {
+                values.push(value.reshape(vec![1.into(); rank])?);
+            } else {
                 return Ok(None);
             }
-            values.push(value.reshape(dims)?);
         }
         Ok(Some(values))
     }
@@ -66,11 +69,11 @@ impl<'b> Loop<'b> {
         Ok(results)
     }
 
-    fn peel(&self, body: Body<'_, 'b>, changes_left: usize) -> Result<Vec<Value<'b>>> {
+    fn peel(&self, body: Body<'_, 'b>, may_reshape: MayReshape<'_>, changes_left: usize) -> Result<Vec<Value<'b>>> {
         let Outcome { condition, carried, scanned } = self.first_round(body)?;
         let rest = Self { count: self.count.sub(1)?, condition, carried, shared: self.shared.clone() };
         let later_body: Body<'_, 'b> = &|round| body(Round { index: round.index.add(1)?, ..round });
-        let mut results = rest.with_steady_ranks(later_body, changes_left)?;
+        let mut results = rest.with_steady_ranks(later_body, may_reshape, changes_left)?;
         for (later, first) in results.iter_mut().skip(self.carried.len()).zip(scanned) {
             // Without a further round, the later sizes may be unknown.
             let shaped = later.reshape([vec![later.size(0)?], first.dims()].concat())?;

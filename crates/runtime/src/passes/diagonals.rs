@@ -73,7 +73,7 @@ impl<'a> BandReader<'a> {
     pub fn read(&mut self, value: ValueId, matrix: [Size; 2]) -> Option<Bands> {
         self.layers_left = self.layers_left.checked_sub(1)?;
         let [queries, keys] = self.matrix_of(value);
-        only_if(!self.rewriter.info(value).is_quantized())?;
+        only_if(!self.rewriter.info(value).is_quantized() && !self.rewriter.info(value).data_type().is_rare())?;
         only_if(keys == 1 || self.rewriter.equal(&[keys], &matrix[1..]))?;
         if queries == 1 {
             return Some(Bands::uniform(self.as_row(value)?));
@@ -158,7 +158,6 @@ impl<'a> BandReader<'a> {
     fn of_constant(&mut self, constant: &Tensor) -> Option<Bands> {
         let dims = constant.info().dims().fixed()?;
         let &[queries, keys] = dims.last_chunk()?;
-        only_if(!constant.data_type().is_rare())?;
         only_if(keys > 1 && queries > 1 && constant.elements() == queries * keys)?;
         let size = constant.data_type().size();
         let rows = Vec::from_iter(constant.bytes().chunks_exact(keys * size));

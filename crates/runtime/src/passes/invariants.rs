@@ -49,6 +49,8 @@ fn is_invariant_dense(body: &Graph, node: NodeView<'_>) -> bool {
     let is_passed_through = |value| position(body, value).is_some_and(|input| body.outputs()[input].value == value);
     matches!(node.layer(), Layer::FullyConnected(_))
         && node.output(0).data_type().is_float()
+        // Rows of another length would fail the layer, even where the loop has no round.
+        && node.input(0).dims().last().is_some_and(|length| !length.is_dynamic())
         && is_passed_through(node.inputs[0])
         && node.inputs[1..].iter().all(|&value| body.constant_value(value).is_some())
 }

@@ -23,7 +23,9 @@ fn tensor(op: &Op<'_>, name: &str) -> Result<Option<Tensor>> {
 
 /// Exporters write the lists that they do not use as empty ones.
 fn first_filled<const COUNT: usize>(lists: [Option<Tensor>; COUNT], name: &str) -> Result<Tensor> {
-    Ok(lists.into_iter().flatten().min_by_key(|list| list.elements() == 0).ok_or_else(|| missing(name))?)
+    let given = Vec::from_iter(lists.into_iter().flatten());
+    let filled = given.iter().find(|list| list.elements() > 0);
+    Ok(filled.or(given.first()).cloned().ok_or_else(|| missing(name))?)
 }
 
 /// What a key that is not listed stands for.
@@ -90,7 +92,12 @@ fn map_categories<'b>(op: &Op<'b>, strings: Option<Tensor>, numbers: Option<Tens
 pub fn one_hot<'b>(op: &Op<'b>) -> Result<Value<'b>> {
     let categories = first_filled([op.strings("cats_strings")?, integers(op, "cats_int64s")?], "cats_int64s")?;
     let (x, count) = (op.input(0)?, categories.elements());
-    let queries = if x.data_type() == DataType::String { x } else { x.cast(DataType::I64)? };
+    let queries = match x.data_type() {
+        DataType::String => x,
+        // NaN, a missing value, is no category.
+        other if other.is_float() => x.cast(DataType::I64)?.keep_if(x.equal(x)?, i64::MIN)?,
+        _ => x.cast(DataType::I64)?,
+    };
     let table = SortedTable::last_of_each(&categories, &counting(count)?, op.builder.budget)?;
     let mut positions = look_up(queries, table, Tensor::from_values([], &[count as i64])?)?;
     let columns = op.builder.iota(count, DataType::I64)?;
@@ -108,7 +115,7 @@ pub fn zip_map<'b>(op: &Op<'b>) -> Result<Item<'b>> {
     let mut rows = if x.rank() == 1 { x.unsqueeze(0)? } else { x };
     let kind = Type::Sequence(Type::Map(labels.data_type(), x.data_type()).into());
     // ONNX Runtime's maps are in the order of their keys.
-    let sorted = SortedTable::first_of_each(&labels, &counting(count)?, op.builder.budget)?;
+    let sorted = SortedTable::last_of_each(&labels, &counting(count)?, op.builder.budget)?;
     if sorted.keys != labels {
         rows = rows.split_axis(1, dims![count])?.gather(1, op.builder.constant(sorted.values)?)?;
     }

@@ -1,6 +1,6 @@
 //! The preparation of features.
 
-use ulna_core::layers::{L2Normalization, ReduceOperation, Softmax};
+use ulna_core::layers::{ReduceOperation, Softmax};
 use ulna_core::{DataType, Dim, Layer};
 use ulna_import::Result;
 
@@ -96,15 +96,18 @@ pub fn normalize<'b>(op: &Op<'b>) -> Result<Value<'b>> {
     let normalized = match norm {
         // Converters write this after each logistic regression.
         Norm::L1 if is_softmax_of_rows(input) => input,
-        Norm::L1 => input.div(input.abs()?.reduce(ReduceOperation::Sum, [1], true)?.max(f32::MIN_POSITIVE)?)?,
-        Norm::L2 => input.apply(L2Normalization::new().epsilon(f32::MIN_POSITIVE))?,
+        Norm::L1 => divide_unless_zero(input, input.abs()?.reduce(ReduceOperation::Sum, [1], true)?)?,
+        Norm::L2 => divide_unless_zero(input, input.square()?.reduce(ReduceOperation::Sum, [1], true)?.sqrt()?)?,
         Norm::Max => {
             let numbers = input.keep_if(input.equal(input)?, f32::MIN)?;
-            let greatest = numbers.reduce(ReduceOperation::Max, [1], true)?;
-            input.div(greatest.replace_if(greatest.equal(0.0)?, 1.0)?)?
+            divide_unless_zero(input, numbers.reduce(ReduceOperation::Max, [1], true)?)?
         }
     };
     normalized.reshape(op.input(0)?.dims())
+}
+
+fn divide_unless_zero<'b>(rows: Value<'b>, norms: Value<'b>) -> Result<Value<'b>> {
+    rows.div(norms.replace_if(norms.equal(0.0)?, 1.0)?)
 }
 
 fn is_softmax_of_rows(matrix: Value<'_>) -> bool {

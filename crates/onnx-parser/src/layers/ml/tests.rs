@@ -3,7 +3,7 @@
 use prost::Message;
 use ulna_core::{Graph, Layer, Limit};
 
-use crate::layers::table::ML;
+use super::ML;
 use crate::schema::attribute::Kind;
 use crate::schema::{self, Attribute, Dimension, Element, Model, Node, Opset, Port};
 use crate::{ParseError, ParserOptions, parse};

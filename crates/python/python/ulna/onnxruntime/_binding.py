@@ -159,7 +159,9 @@ class IOBinding:
 
     def _deliver(self, arrays: Sequence[NDArray[Any]]) -> None:
         self._results = []
-        for target, array in zip(self._outputs.values(), arrays):
+        for (name, target), array in zip(self._outputs.items(), arrays):
+            if not isinstance(array, np.ndarray):
+                raise TypeError(f"output {name!r} is no tensor, so it cannot be bound; use `run`")
             if target is not None:
                 target.update_inplace(array)
             self._results.append(target or OrtValue(array))
