@@ -44,6 +44,9 @@ impl Importer<'_> {
             let numbers = self.numbers_within(operand, depth - 1)?;
             return Ok(numbers.into_iter().map(|number| number * factor + offset).collect());
         }
+        if let Some(sizes) = self.recently_read(value) {
+            return Ok(sizes.into_iter().map(Dim::from).collect());
+        }
         let value = self.with_window_size(value)?;
         let info = self.graph.info(value);
         let shape = self.fixed_shape(value)?;
@@ -65,19 +68,21 @@ impl Importer<'_> {
             return Ok(numbers);
         }
         self.budget().values(1)?;
-        let sizes = match self.recently_read(value) {
-            Some(sizes) => sizes,
-            None => self.graph.read_sizes(value)?,
-        };
-        Ok(sizes.into_iter().map(Dim::from).collect())
+        Ok(self.graph.read_sizes(value)?.into_iter().map(Dim::from).collect())
     }
 
     /// The sizes of a list, if one of the last layers has read it. A slice's start and end then have the same dimensions.
     fn recently_read(&self, list: ValueId) -> Option<Vec<Size>> {
-        self.graph.nodes().rev().take(SMALL).find_map(|node| match node.layer() {
-            Layer::ReadSizes(layer) if node.inputs[0] == list => Some(layer.sizes.clone()),
-            _ => None,
-        })
+        for node in self.graph.nodes().rev().take(SMALL) {
+            let Layer::ReadSizes(layer) = node.layer() else { continue };
+            let source = self.graph.producer(node.inputs[0]);
+            let is_reshaped =
+                source.is_some_and(|source| matches!(source.layer(), Layer::Reshape(_)) && source.inputs[0] == list);
+            if node.inputs[0] == list || is_reshaped {
+                return Some(layer.sizes.clone());
+            }
+        }
+        None
     }
 
     /// How a list follows from another. That relates the end of a slice to its start.

@@ -32,7 +32,11 @@ pub fn translate(
         input_axes(description, options, rank).translate(budget, |axes| {
             let guesses = if axes.needs_guess() { &GUESSES[..] } else { &GUESSES[..1] };
             first_success(guesses.iter().copied(), |guess| {
-                translate_with(model, description, axes, guess, options.seed, budget)
+                let graph = translate_with(model, description, axes, guess, options.seed, budget)?;
+                // A pool whose window is larger than the guess gives nothing.
+                let gives_nothing = graph.results().any(|result| graph.info(result).dims().has_empty_axis());
+                require!(!gives_nothing || guesses.last() == Some(&guess), "an output is empty at a size of {guess}");
+                Ok(graph)
             })
         })
     })

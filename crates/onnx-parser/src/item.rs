@@ -134,7 +134,7 @@ pub fn type_of(value: Value<'_>) -> Type {
 
 /// A sequence whose one item is the value.
 pub fn sequence_of(value: Value<'_>) -> Result<Value<'_>> {
-    let one = value.builder.list(&dims![1])?;
+    let one = value.builder.list(&[1.into()])?;
     value.builder.layer(SplitToSequence::new(0).keep_axis(false), &[value.unsqueeze(0)?, one])
 }
 

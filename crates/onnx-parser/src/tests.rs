@@ -185,6 +185,8 @@ fn each_refusal_names_its_cause() {
         sum_with(Tensor { shape: vec![-3], ..floats("w", &[1.0]) }),
         sum_with(Tensor { shape: vec![1 << 40], ..floats("w", &[]) }),
         sum_with(Tensor { element: Element::String.into(), ..floats("w", &[1.0]) }),
+        sum_with(Tensor { element: Element::String.into(), texts: vec![vec![0xff].into()], ..floats("w", &[1.0]) }),
+        sum_with(Tensor { element: Element::Float8e5m2.into(), ..floats("w", &[1.0]) }),
         external(&[("location", "data")]),
         external(&[("location", "data"), ("offset", "-1")]),
     ];

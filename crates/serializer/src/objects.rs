@@ -1,6 +1,8 @@
 //! Constants whose elements are no numbers. Strings are stored as their lengths, in 32 bits each, and then their text.
 //! Tensors and maps can only be absent, and take no bytes.
 
+#![expect(clippy::disallowed_methods, reason = "the shape of a constant is fixed")]
+
 use ulna_core::{Budget, DataType, Object, Tensor, TensorInfo};
 
 use crate::Error;

@@ -92,5 +92,11 @@ fn resample(samples: &[f32], from: u32, to: u32) -> Result<Vec<f32>> {
         .interpolation(SincInterpolationType::Linear);
     let ratio = f64::from(to) / f64::from(from);
     let mut resampler = Async::new_sinc(ratio, 1.0, &filter, 1024 * stretch, 1, FixedAsync::Input)?;
-    Ok(resampler.process_all(&InterleavedSlice::new(samples, 1, samples.len())?, samples.len(), None)?.take_data())
+    // The resampler's results come up to a sample early. After some silence, that can be cut to half a sample.
+    let padded = [&vec![0.0; stretch], samples].concat();
+    let early = 1.0 - (filter.sinc_len as f64 * ratio / 2.0).fract();
+    let silence = (stretch as f64 * ratio - early).round() as usize;
+    let results = resampler.process_all(&InterleavedSlice::new(&padded, 1, padded.len())?, padded.len(), None)?;
+    let length = (samples.len() as u64 * u64::from(to)).div_ceil(from.into()) as usize;
+    Ok(results.take_data().into_iter().skip(silence).take(length).collect())
 }

@@ -232,7 +232,7 @@ pub fn optional<'b>(op: &Op<'b>) -> Result<Item<'b>> {
     if let Some(item) = op.optional_item(0) {
         return Ok(Item::Present(item.clone().into()));
     }
-    let kind = declared.map(|declared| Type::read(declared)).transpose()?.flatten().ok_or_else(|| missing("type"))?;
+    let kind = declared.map(Type::read).transpose()?.flatten().ok_or_else(|| missing("type"))?;
     Item::empty(Type::Optional(kind.when_empty().into()), op.builder)
 }
 

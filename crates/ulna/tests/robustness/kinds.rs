@@ -80,7 +80,7 @@ fn each_failure_has_its_kind() -> anyhow::Result<()> {
         ("undefined operand", Damaged, load(one_node("Add", 17, &[bytes(1, "nothing")]))),
         ("unknown operator", Unsupported, load(one_node("Frobnicate", 17, &[]))),
         ("unknown attribute", Unsupported, load(one_node("Relu", 17, &[integer_attribute("new", 1)]))),
-        ("cast to strings", Unsupported, load(one_node("Cast", 17, &[integer_attribute("to", 8)]))),
+        ("cast to float8", Unsupported, load(one_node("Cast", 17, &[integer_attribute("to", 17)]))),
         ("later opset", Unsupported, load(one_node("Relu", 99, &[]))),
         ("later .ulna", Unsupported, load(later)),
         ("high rank", Unsupported, TensorInfo::new([1; 20], DataType::F32).map(drop).map_err(Error::from)),
