@@ -212,7 +212,7 @@ mod tests {
         let unwritten = Options::ENUM_VALUES.iter().filter(|tag| !PLAIN_TAGS.contains(tag) && !lists.contains(tag));
         assert_eq!(
             format!("{:?}", Vec::from_iter(unwritten)),
-            "[NONE, IfOptions, WhileOptions, CallOnceOptions, VariableOptions]"
+            "[NONE, IfOptions, WhileOptions, CallOnceOptions, TableOptions, VariableOptions]"
         );
         let of_stablehlo =
             "[NONE, ScatterOptions, SpreadingOptions, WindowOptions, SliceGatherOptions, CompositeOptions]";
