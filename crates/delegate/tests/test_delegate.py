@@ -34,6 +34,7 @@ def stays_with_litert(name):
         "IF",
         "WHILE",
         "VAR_HANDLE",
+        "HASHTABLE",
         "STABLEHLO_COMPOSITE",
         "STABLEHLO_GATHER",
         "STABLEHLO_PAD",
