@@ -15,15 +15,15 @@ pub fn deformable<'b>(op: &Op<'b>) -> Result<Value<'b>> {
     let (groups, offset_groups) = (op.count("group", Some(1))?, op.count("offset_group", Some(1))?);
     let (batch, extents) = (x.size(0)?, x.dims().split_off(2));
     let places: Vec<_> = slides.iter().zip(&extents).map(|(slide, extent)| slide.places(extent, false)).collect();
-    let grid = Grid { slides, places, batch: batch.clone(), offset_groups };
+    let windows = Windows { slides, places, batch: batch.clone(), offset_groups };
 
-    let offsets = grid.by_sample(offsets.to_float()?, extents.len())?;
-    let mut taps = grid.taps(offsets, 0, &extents[0])?;
+    let offsets = windows.by_sample(offsets.to_float()?, extents.len())?;
+    let mut taps = windows.taps(offsets, 0, &extents[0])?;
     for (axis, extent) in extents.iter().enumerate().skip(1) {
-        taps = taps.times(grid.taps(offsets, axis, extent)?, extent)?;
+        taps = taps.times(windows.taps(offsets, axis, extent)?, extent)?;
     }
     if let Some(mask) = op.optional(4)? {
-        taps.weights = taps.weights.mul(grid.by_sample(mask.to_float()?, 1)?)?;
+        taps.weights = taps.weights.mul(windows.by_sample(mask.to_float()?, 1)?)?;
     }
 
     // Each offset group is an image of its own.
@@ -33,15 +33,15 @@ pub fn deformable<'b>(op: &Op<'b>) -> Result<Value<'b>> {
     let samples = taps.apply(pixels, 1)?.split_axis(0, dims![&batch, offset_groups])?.transpose([0, 2, 1, 3])?;
 
     // An image with a row for each place and a column for each tap, which the filter covers in one window.
-    let window = grid.window();
-    let rows = samples.reshape(vec![batch, product(&grid.places), window.clone(), channels])?;
+    let window = windows.window();
+    let rows = samples.reshape(vec![batch, product(&windows.places), window.clone(), channels])?;
     let convolution = Convolution {
         filter: filter.to_float()?.merge_axes(2..filter.rank())?.unsqueeze(2)?,
         bias: op.optional(3)?.map(Value::to_float).transpose()?,
         slides: vec![Slide::unit(), Slide { size: window, ..Slide::unit() }],
         groups,
     };
-    convolution.apply(rows)?.squeeze(2)?.split_axis(1, grid.places)?.to_channels_first()?.cast(x.data_type())
+    convolution.apply(rows)?.squeeze(2)?.split_axis(1, windows.places)?.to_channels_first()?.cast(x.data_type())
 }
 
 fn product(sizes: &[Dim]) -> Dim {
@@ -49,14 +49,14 @@ fn product(sizes: &[Dim]) -> Dim {
 }
 
 /// The samples of one offset group are ordered by the place of their window, and then by tap.
-struct Grid {
+struct Windows {
     slides: Vec<Slide>,
     places: Vec<Dim>,
     batch: Dim,
     offset_groups: usize,
 }
 
-impl Grid {
+impl Windows {
     fn window_sizes(&self) -> Vec<Dim> {
         self.slides.iter().map(|slide| slide.size.clone()).collect()
     }

@@ -99,8 +99,9 @@ fn window_sizes(op: &Op<'_>, x: Value<'_>) -> Result<Vec<Dim>> {
 }
 
 pub fn average<'b>(op: &Op<'b>, x: Value<'b>) -> Result<Value<'b>> {
-    let (mut pool, mut counts_padding) = (Pool::read(op, x)?, op.flag("count_include_pad", false)?);
     let mut slides = Slide::over(op, x, window_sizes(op, x)?)?;
+    let mut pool = Pool::new(x, slides.clone(), op.flag("ceil_mode", false)?)?;
+    let mut counts_padding = op.flag("count_include_pad", false)?;
     let may_overhang =
         slides.iter().zip(&x.dims()[2..]).any(|(slide, extent)| overhang(slide, extent).fixed() != Some(0));
     if counts_padding && may_overhang && !pool.rounds_up && op.since(19) {

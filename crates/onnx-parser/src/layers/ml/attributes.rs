@@ -24,9 +24,13 @@ pub fn texts<'b>(op: &Op<'b>, name: &str) -> Result<&'b [Bytes]> {
     Ok(texts)
 }
 
+pub fn tensor(op: &Op<'_>, name: &str) -> Result<Option<Tensor>> {
+    let Some(item) = op.tensor(name)? else { return Ok(None) };
+    Ok(Some(item.tensor()?.constant().expect("an attribute is a constant")))
+}
+
 pub fn tensor_numbers(op: &Op<'_>, name: &str) -> Result<Vec<f64>> {
-    let Some(item) = op.tensor(name)? else { return Ok(Vec::new()) };
-    let tensor = item.tensor()?.constant().expect("an attribute is a constant");
+    let Some(tensor) = tensor(op, name)? else { return Ok(Vec::new()) };
     let is_numeric = tensor.data_type().is_float() || tensor.data_type().is_integer();
     require!(is_numeric, "attribute {name:?} must hold numbers, but is {}", tensor.info());
     op.builder.budget.references(tensor.elements())?;

@@ -4,6 +4,7 @@ use ulna_core::layers::{ItemShapes, Lookup, UnzipMap, ZipMap};
 use ulna_core::{DataType, Tensor, TensorInfo};
 use ulna_import::{Result, SortedTable};
 
+use super::attributes::tensor;
 use crate::item::{Container, Item};
 use crate::operator::{Op, missing};
 use crate::types::Type;
@@ -15,10 +16,6 @@ fn integers(op: &Op<'_>, name: &str) -> Result<Option<Tensor>> {
 
 fn floats(op: &Op<'_>, name: &str) -> Result<Option<Tensor>> {
     Ok(op.floats(name)?.map(|list| Tensor::from_values([list.len()], list)).transpose()?)
-}
-
-fn tensor(op: &Op<'_>, name: &str) -> Result<Option<Tensor>> {
-    Ok(op.tensor(name)?.map(|item| item.tensor()).transpose()?.and_then(Value::constant))
 }
 
 /// Exporters write the lists that they do not use as empty ones.
@@ -60,7 +57,7 @@ fn counting(count: usize) -> Result<Tensor> {
 pub fn encode_labels<'b>(op: &Op<'b>) -> Result<Value<'b>> {
     if let Some(classes) = op.strings("classes_strings")? {
         let numbers = counting(classes.elements())?;
-        return map_categories(op, Some(classes), Some(numbers));
+        return map_categories(op, classes, numbers);
     }
     let [keys, values] = ["keys", "values"].map(|role| {
         let name = |kind: &str| format!("{role}_{kind}");
@@ -78,13 +75,13 @@ pub fn encode_labels<'b>(op: &Op<'b>) -> Result<Value<'b>> {
 }
 
 pub fn categories<'b>(op: &Op<'b>) -> Result<Value<'b>> {
-    map_categories(op, op.strings("cats_strings")?, integers(op, "cats_int64s")?)
+    let (strings, numbers) = (op.strings("cats_strings")?, integers(op, "cats_int64s")?);
+    map_categories(op, strings.ok_or_else(|| missing("cats_strings"))?, numbers.ok_or_else(|| missing("cats_int64s"))?)
 }
 
 /// From strings to integers, or the other way round.
-fn map_categories<'b>(op: &Op<'b>, strings: Option<Tensor>, numbers: Option<Tensor>) -> Result<Value<'b>> {
-    let (x, strings, numbers) =
-        (op.input(0)?, strings.ok_or_else(|| missing("cats_strings"))?, numbers.ok_or_else(|| missing("cats_int64s"))?);
+fn map_categories<'b>(op: &Op<'b>, strings: Tensor, numbers: Tensor) -> Result<Value<'b>> {
+    let x = op.input(0)?;
     let (keys, values) = if x.data_type() == DataType::String { (strings, numbers) } else { (numbers, strings) };
     look_up(x, SortedTable::last_of_each(&keys, &values, op.builder.budget)?, default_value(op, values.data_type())?)
 }
@@ -142,7 +139,7 @@ pub fn vectorize<'b>(op: &Op<'b>) -> Result<Value<'b>> {
     let vocabulary =
         first_filled([op.strings("string_vocabulary")?, integers(op, "int64_vocabulary")?], "string_vocabulary")?;
     let [keys, values] = entries(op)?;
-    let zero = op.builder.constant(Tensor::zeros(TensorInfo::new([], values.data_type())?)?)?;
+    let zero = op.builder.zeros(Vec::new(), values.data_type())?;
     row_of([keys, values], op.builder.constant(vocabulary)?, zero)
 }
 
